@@ -1,0 +1,1 @@
+"""Sayso: an agent with real tools in your chats, acting only on someone's say-so."""

@@ -1,0 +1,1 @@
+"""What the runtime's ports plug into: the store, the queue, models and tools."""

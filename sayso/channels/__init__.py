@@ -1,0 +1,1 @@
+"""Chat platforms: thin adapters around one shared way in (intake) and out (courier)."""

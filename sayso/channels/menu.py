@@ -1,0 +1,15 @@
+"""The commands, as `/help` and the platforms' own menus list them."""
+
+MENU = {
+    "help": "List the commands",
+    "new": "Start a fresh conversation, keeping the files",
+    "stop": "Stop the current run",
+    "pause": "Pause the current run at its next step",
+    "resume": "Continue a paused run",
+    "status": "Show what is running and what waits",
+    "steer": "Add an instruction to the running turn",
+    "retry": "Answer the last message again",
+    "approve": "Approve a request: reply to its card, or give its id",
+    "deny": "Deny a request, with a reason if you like",
+    "whoami": "Show your id and your role",
+}

@@ -1,0 +1,51 @@
+"""The port for language models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from sayso.runtime.ports.tool import ToolSpec
+from sayso.runtime.values import Message, Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    messages: Sequence[Message]  # One system message first; every call directly before its result.
+    tools: Sequence[ToolSpec] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    message: Message
+    usage: Usage = field(default_factory=Usage)
+
+
+class Listener(Protocol):
+    """Hears a reply as it is written."""
+
+    def write(self, delta: str) -> None: ...
+
+    def think(self, delta: str) -> None: ...
+
+
+class ModelError(Exception):
+    """No reply. The text is for the person who asked. Only a `transient` one is tried again."""
+
+    def __init__(self, text: str, *, transient: bool = False, wait: float | None = None) -> None:
+        super().__init__(text)
+        self.transient, self.wait = transient, wait
+
+
+class ContextOverflow(ModelError):
+    """The request was too long for the model."""
+
+
+class Model(Protocol):
+    name: str
+    context_tokens: int
+
+    async def complete(self, request: Request, listener: Listener) -> Completion:
+        """Ask once, without retries. Raises `ModelError`, also when the reply stalls."""
+        ...
+
+    async def close(self) -> None: ...

@@ -1,0 +1,104 @@
+"""Small frozen values that travel through the whole engine."""
+
+import hashlib
+import os
+import time
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import orjson
+
+Json = dict[str, Any]
+Role = Literal["member", "approver", "admin"]
+
+DEFAULT_TENANT = "default"
+WEB = "web"  # The channel name of people who come by token or through the page.
+
+
+def new_id() -> str:
+    """A unique id that sorts by time, which keeps the store's indexes compact."""
+    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+
+
+@dataclass(frozen=True, slots=True)
+class Person:
+    """Someone who speaks or decides. Rights follow the person, never the session."""
+
+    channel: str
+    user: str
+    name: str
+    role: Role = "member"
+    tenant: str = DEFAULT_TENANT
+
+    @property
+    def id(self) -> str:
+        return f"{self.channel}:{self.user}"
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """Where a reply goes. A channel makes it, and it travels unchanged with the run.
+
+    In a direct message (`private`), `chat` is the *person's* id, so that anyone can be addressed
+    before they have spoken; the channel finds the conversation.
+    """
+
+    channel: str
+    chat: str
+    thread: str | None = None
+    private: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.channel}/{self.chat}/{self.thread or ''}"
+
+
+@dataclass(frozen=True, slots=True)
+class Button:
+    label: str
+    data: str  # ASCII, at most 64 bytes, unique within its message. It comes back with a click.
+    style: Literal["primary", "danger", "plain"] = "plain"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    tool: str
+    arguments: Json
+    defect: str | None = None  # Why the model's arguments were unusable; such a call never runs.
+    extras: Json = field(default_factory=dict)  # The provider's own fields, kept untouched.
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One step of a conversation, in our own shape. Model adapters translate it."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str | None = None  # In a tool's result: the call that it answers.
+    ok: bool = True
+    model: str | None = None  # Who made `extras`; they go back to that model alone.
+    extras: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.prompt_tokens + other.prompt_tokens,
+            self.completion_tokens + other.completion_tokens,
+            self.cached_tokens + other.cached_tokens,
+        )
+
+    @property
+    def total(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
