@@ -1,0 +1,18 @@
+"""`current_time`."""
+
+from datetime import datetime, tzinfo
+
+from sayso.adapters.tools.typed import Arguments, TypedTool
+from sayso.runtime.ports.tool import ToolContext
+
+
+class CurrentTime(TypedTool[Arguments]):
+    def __init__(self, zone: tzinfo | None = None) -> None:
+        super().__init__("current_time", "The current date and time.", Arguments, read_only=True)
+        self._zone = zone
+
+    async def call(self, arguments: Arguments, context: ToolContext) -> str:
+        now = datetime.now(self._zone) if self._zone else datetime.now().astimezone()
+        return (
+            f"{now:%A} {now.isoformat(sep=' ', timespec='seconds')} ({self._zone or now.tzname()})"
+        )

@@ -1,0 +1,47 @@
+"""A tool whose arguments are a pydantic model, which gives both its schema and its checks."""
+
+from abc import abstractmethod
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from sayso.runtime.ports.tool import Reading, Tool, ToolContext, ToolError, ToolSpec
+from sayso.runtime.values import Json
+
+
+class Arguments(BaseModel):
+    # An argument that the card shows and the tool ignores would mislead whoever approves it.
+    model_config = ConfigDict(extra="forbid")
+
+
+A = TypeVar("A", bound=Arguments)
+
+
+class TypedTool(Tool, Generic[A]):
+    def __init__(
+        self, name: str, description: str, arguments: type[A], *, read_only: bool = False
+    ) -> None:
+        schema = arguments.model_json_schema()
+        for part in (schema, *schema["properties"].values()):
+            part.pop("title", None)  # Every request pays for each byte here.
+        self.spec = ToolSpec(name, description, schema, read_only=read_only, repeatable=read_only)
+        self._arguments = arguments
+
+    def read(self, arguments: Json, context: ToolContext) -> Reading:
+        return self.inspect(self._parse(arguments), context)
+
+    async def run(self, arguments: Json, context: ToolContext) -> str:
+        return await self.call(self._parse(arguments), context)
+
+    def inspect(self, arguments: A, context: ToolContext) -> Reading:
+        return Reading(arguments.model_dump())
+
+    @abstractmethod
+    async def call(self, arguments: A, context: ToolContext) -> str: ...
+
+    def _parse(self, arguments: Json) -> A:
+        try:
+            return self._arguments.model_validate(arguments)
+        except ValidationError as error:
+            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            raise ToolError(f"Invalid arguments. {'; '.join(faults)}.") from None
