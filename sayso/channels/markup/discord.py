@@ -1,0 +1,89 @@
+"""Discord: its own Markdown, with whatever was literal in the source escaped."""
+
+import re
+
+from sayso.channels.markup import Part
+from sayso.channels.markup.grammar import URL
+from sayso.channels.markup.parse import Run, Style, parse
+from sayso.channels.markup.split import split, utf16_length
+
+_MAX_UNITS = 2000
+_INVISIBLE = "\N{ZERO WIDTH SPACE}"
+_SPECIAL = re.compile(
+    rf"(?P<url>{URL.pattern})"
+    r"|(?P<snake>(?<=[A-Za-z0-9])_(?=[A-Za-z0-9]))"
+    r"|[\\*_~`|\[\]]"
+    r"|<(?=[@#:/]|[\w+.-]+:)"  # Mentions, timestamps, custom emoji and autolinks.
+    r"|:(?<!\w:)(?=[\w+-]+:)"  # Emoji by name.
+)
+_LINE_MARKER = re.compile(r"\A(?:(?=>|#{1,3}(?: |$)|-#?(?: |$))|\d+(?=[.)](?: |$)))")
+_PING = re.compile(r"@(?=everyone|here)|(?<=<)@")
+_URL_END = re.compile(r"""[.,:;"')]*(?:\s|$)""")
+_CLOSING_UNDERSCORE = re.compile(r"_(?![A-Za-z0-9])")
+
+
+def render(markdown: str) -> list[Part]:
+    return split(parse(markdown), _draw, _MAX_UNITS)
+
+
+def _draw(runs: list[Run]) -> tuple[Part, float]:
+    # Discord would pair the underscore of a snake_case word with one in the code that follows.
+    code = (run.text for run in runs if run.style.code or run.style.fence is not None)
+    keep_snakes = not any(map(_CLOSING_UNDERSCORE.search, code))
+    content = ""
+    for text, style, _ in runs:
+        if style.fence is not None:
+            content += _code_block(text, style.fence)
+            continue
+        for number, line in enumerate(text.split("\n")):
+            if number:
+                content += "\n"
+            if style.quote and content[-1:] in ("", "\n"):
+                content += "> "
+            marked = _styled(line, style, keep_snakes)
+            if content.endswith(("*", "~", "`")) and marked.startswith(content[-1]):
+                content += _INVISIBLE  # Or the two markers would be read as one.
+            content += marked
+    return Part(content, content), utf16_length(content) / _MAX_UNITS
+
+
+def _code_block(code: str, language: str) -> str:
+    # Any three backticks end a block, whatever its fence, and nothing escapes them.
+    code = re.sub("`{3,}", lambda run: _INVISIBLE.join(run[0]), code)
+    return f"```{language}\n{code}\n```"
+
+
+def _styled(line: str, style: Style, keep_snakes: bool) -> str:
+    """One line of one run. Markers must touch the text, so its outer spaces stay outside."""
+    text = line.strip()
+    if not text:
+        return line
+    before, _, after = line.partition(text)
+    if style.code:
+        marked = _code_span(text)
+    else:
+        marker = "~~" * style.strike + "**" * style.bold + "*" * style.italic
+        marked = marker + _escape(text, keep_snakes) + marker[::-1]
+    if style.url and (style.code or text != style.url):
+        url = style.url.replace("(", "%28").replace(")", "%29")
+        # Discord does not mask a link whose label looks like an address.
+        marked = f"{marked} (<{url}>)" if "://" in text else f"[{marked}]({url})"
+    return before + marked + after
+
+
+def _code_span(code: str) -> str:
+    if "`" not in code:
+        return f"`{code}`"
+    return "`` " + re.sub("`(?=`)", f"`{_INVISIBLE}", code) + " ``"
+
+
+def _escape(text: str, keep_snakes: bool) -> str:
+    def escape(found: re.Match[str]) -> str:
+        if url := found["url"]:
+            url = _PING.sub("%40", url)
+            # A bare address runs on to the next space, and would swallow an escape.
+            return url if _URL_END.match(text, found.end()) else f"<{url}>"
+        return found[0] if found["snake"] and keep_snakes else f"\\{found[0]}"
+
+    escaped = _LINE_MARKER.sub(r"\g<0>\\", _SPECIAL.sub(escape, text))
+    return _PING.sub(f"@{_INVISIBLE}", escaped) if "@" in escaped else escaped

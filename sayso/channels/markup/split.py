@@ -1,0 +1,89 @@
+"""Cuts styled runs into messages, by rendering each candidate and measuring the result."""
+
+import re
+import unicodedata
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from itertools import accumulate
+
+from sayso.channels.markup import Part
+from sayso.channels.markup.parse import Run
+
+# Renders one message, and says how full it is: above 1, it does not fit.
+Draw = Callable[[list[Run]], tuple[Part, float]]
+
+_VISIBLE = re.compile(r"[^\s\u200b-\u200f\u2060\ufeff]")
+# Best first. An unindented line makes the better start, as platforms may trim a message.
+_BREAKS = [re.compile(f"(?s:.*)({space})") for space in (r"\n(?=\S)", r"\n", r"[ \t]")]
+_EMOJI_TAIL = re.compile(r"[\u200d\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f]")
+_FLAG_LETTERS = "".join(map(chr, range(0x1F1E6, 0x1F200)))
+
+
+def utf16_length(text: str) -> int:
+    return len(text.encode("utf-16-le")) // 2
+
+
+def split(runs: list[Run], draw: Draw, limit: int) -> list[Part]:
+    """`limit` is the most characters that a message could hold."""
+    document = _Document(runs)
+    parts = []
+    start, room = 0, limit
+    while start < len(document.text):
+        end, resume = document.cut(start, room)
+        if _VISIBLE.search(document.text, start, end):
+            part, fullness = draw(document.slice(start, end))
+            if fullness > 1 and end - start > 1:
+                # Shrinking by a tenth at least bounds the tries when the weight is uneven.
+                room = max(int((end - start) * min(1 / fullness, 0.9)), 1)
+                continue
+            parts.append(part)
+            # The next message is likely to be as dense as this one.
+            room = min(int((end - start) / fullness) + 1, limit) if fullness > 0.5 else limit
+        start = resume
+    return parts
+
+
+class _Document:
+    def __init__(self, runs: list[Run]) -> None:
+        self.runs = runs
+        self.text = "".join(run.text for run in runs)
+        self.offsets = [0, *accumulate(len(run.text) for run in runs)]
+
+    def run_at(self, offset: int) -> int:
+        return bisect_right(self.offsets, offset) - 1
+
+    def slice(self, start: int, end: int) -> list[Run]:
+        runs = []
+        for index in range(self.run_at(start), bisect_left(self.offsets, end)):
+            run, offset = self.runs[index], self.offsets[index]
+            runs.append(Run(run.text[max(start - offset, 0) : end - offset], run.style))
+        return runs
+
+    def cut(self, start: int, room: int) -> tuple[int, int]:
+        """Where a message of at most `room` characters ends, and where the next begins."""
+        end = start + room
+        if end >= len(self.text):
+            return len(self.text), len(self.text)
+        earliest = start + room // 3  # A tidy break is not worth a nearly empty message.
+        for index in range(self.run_at(end), self.run_at(earliest), -1):
+            if self.runs[index].gap:
+                return self.offsets[index], self.offsets[index + 1]
+        for pattern in _BREAKS:
+            if found := pattern.match(self.text, earliest, end):
+                # The end of a message stands for a line break; a space is kept, for code's sake.
+                return found.start(1) if found[1] == "\n" else found.end(), found.end()
+        while end > earliest + 1 and self.is_joined(start, end):
+            end -= 1
+        return end, end
+
+    def is_joined(self, start: int, offset: int) -> bool:
+        """Whether the characters on either side of `offset` are drawn as one."""
+        char = self.text[offset]
+        if char in _FLAG_LETTERS:
+            before = self.text[start:offset]
+            return (len(before) - len(before.rstrip(_FLAG_LETTERS))) % 2 == 1
+        return (
+            self.text[offset - 1] == "\u200d"
+            or unicodedata.category(char).startswith("M")
+            or _EMOJI_TAIL.match(char) is not None
+        )
