@@ -1,0 +1,5 @@
+"""Discord, on discord.py, by its gateway."""
+
+from sayso.channels.discord.channel import DiscordChannel
+
+__all__ = ["DiscordChannel"]

@@ -1,0 +1,269 @@
+"""Logging in, sending, and reading back what was said."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from typing import ClassVar
+from weakref import WeakValueDictionary
+
+import discord
+import yarl
+from discord.gateway import DiscordWebSocket
+from discord.http import Route
+
+from sayso.channels.discord import reader
+from sayso.channels.discord.connection import Connection
+from sayso.channels.discord.errors import (
+    HOLDS_NO_MESSAGES,
+    UNKNOWN_CHANNEL,
+    ContentWithheld,
+    Refused,
+    translated,
+)
+from sayso.channels.markup import Part
+from sayso.channels.markup.discord import render
+from sayso.channels.port import (
+    Abilities,
+    Channel,
+    ChannelError,
+    Incoming,
+    MessageGone,
+    Misconfigured,
+    Quote,
+    Receiver,
+    Undeliverable,
+)
+from sayso.channels.support import Recent
+from sayso.runtime.values import Address, Button, digest
+
+log = logging.getLogger(__name__)
+
+API_BASE = Route.BASE
+GATEWAY_URL = str(DiscordWebSocket.DEFAULT_GATEWAY)
+PAGE = 100
+MENU_SECONDS = 5
+STYLES = {
+    "primary": discord.ButtonStyle.primary,
+    "danger": discord.ButtonStyle.danger,
+    "plain": discord.ButtonStyle.secondary,
+}
+
+
+class DiscordChannel(Channel):
+    # Discord allows 5 edits in 5 s in a channel, and 50 requests a second in all.
+    abilities = Abilities(
+        typing_seconds=10,
+        preview_seconds=1.25,
+        group_preview_seconds=1.25,
+        courtesies_per_minute=1200,
+        catches_up=True,
+    )
+    _listening: ClassVar[set["DiscordChannel"]] = set()
+
+    def __init__(
+        self, name: str, *, token: str, api_base: str | None = None, gateway_url: str | None = None
+    ) -> None:
+        self.name = name
+        self._token = token
+        self._api_base = (api_base or API_BASE).rstrip("/")
+        self._gateway_url = gateway_url or (None if api_base else GATEWAY_URL)
+        self._connection: Connection | None = None
+        self._content = True  # Whether to ask for the Message Content intent.
+        self._menu_set = False
+        self._threads: Recent[int] = Recent()  # A thread's id -> the channel that serves as it.
+        self._opening: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def listen(self, receiver: Receiver) -> None:
+        # discord.py keeps its addresses for the whole process.
+        if any(other._api_base != self._api_base for other in self._listening):
+            raise Misconfigured("give every Discord channel the same `api_base`")
+        Route.BASE = self._api_base
+        self._listening.add(self)
+        try:
+            await self._hold(receiver)
+        except ContentWithheld:
+            log.warning(
+                "%s: Discord hides the text of messages that do not mention the bot. To follow "
+                "threads, turn on Message Content Intent on the portal's Bot page and restart.",
+                self.name,
+            )
+            self._content = False
+            await self._hold(receiver)
+        finally:
+            self._listening.discard(self)
+
+    async def _hold(self, receiver: Receiver) -> None:
+        client = self._connection = Connection(self.name, receiver, content=self._content)
+        try:
+            async with client.calling():
+                await client.login(self._token)
+                gateway = self._gateway_url or (await client.http.get_bot_gateway())[1]
+            await self._set_menu(client)
+            DiscordWebSocket.DEFAULT_GATEWAY = yarl.URL(gateway)
+            await client.hold()
+        finally:
+            self._connection = None
+            await client.close()
+
+    async def _set_menu(self, client: Connection) -> None:
+        if self._menu_set:
+            return
+        try:
+            with translated():
+                await asyncio.wait_for(client.tree.sync(), MENU_SECONDS)
+            self._menu_set = True
+        except ChannelError as error:
+            log.warning("%s: the slash commands were not set: %s", self.name, error)
+
+    @property
+    def _client(self) -> Connection:
+        if self._connection is None or not self._connection.live.is_set():
+            raise ChannelError("not connected to Discord")
+        return self._connection
+
+    async def _chat(self, client: Connection, address: Address) -> int:
+        if not address.private:
+            return _snowflake(address.chat)
+        if address.chat not in client.direct:
+            async with client.calling():
+                opened = await client.create_dm(discord.Object(_snowflake(address.chat)))
+            client.direct[address.chat] = opened.id
+        return client.direct[address.chat]
+
+    async def _target(self, client: Connection, address: Address) -> discord.PartialMessageable:
+        """Where to write, opening the address's thread if nobody has yet."""
+        target = await self._chat(client, address)
+        if address.thread:
+            # The typing sign and the answer may both get here first.
+            async with self._opening.setdefault(address.thread, asyncio.Lock()):
+                if address.thread not in self._threads:
+                    thread = _snowflake(address.thread)
+                    opened = await _open_thread(client, target, thread)
+                    self._threads[address.thread] = thread if opened else target
+                target = self._threads[address.thread]
+        return client.get_partial_messageable(target)
+
+    def render(self, markdown: str) -> list[Part]:
+        return render(markdown)
+
+    async def send(
+        self, address: Address, part: Part, buttons: Sequence[Button], *, key: str, doubtful: bool
+    ) -> str:
+        client = self._client
+        target = await self._target(client, address)
+        async with client.calling():
+            # For some minutes, Discord answers a known nonce with the message that it made then.
+            # That also makes the library's own retries harmless.
+            sent = await target.send(
+                _content(part), view=_view(buttons), nonce=digest(key)[:25], suppress_embeds=True
+            )
+        if doubtful and (sent.content != _content(part) or buttons or sent.components):
+            await self.edit(address, str(sent.id), part, buttons)
+        return str(sent.id)
+
+    async def edit(
+        self, address: Address, message_id: str, part: Part, buttons: Sequence[Button]
+    ) -> None:
+        client = self._client
+        # Unlike a whole message's `edit`, a partial one's leaves link previews off.
+        message = (await self._target(client, address)).get_partial_message(int(message_id))
+        async with client.calling():
+            await message.edit(content=_content(part), view=_view(buttons))
+
+    async def delete(self, address: Address, message_id: str) -> None:
+        client = self._client
+        message = (await self._target(client, address)).get_partial_message(int(message_id))
+        async with client.calling():
+            await message.delete()
+
+    async def typing(self, address: Address, message_id: str, *, on: bool) -> None:
+        if on:  # The sign lapses by itself, or with our next message.
+            client = self._client
+            target = await self._target(client, address)
+            async with client.calling():
+                await target.typing()
+
+    async def thread(self, incoming: Incoming, limit: int) -> list[Quote]:
+        address = incoming.address
+        if address.thread is None or incoming.opens_thread:
+            return []
+        client = self._client
+        inside = client.get_partial_messageable(int(address.thread))
+        async with client.calling():
+            listing = inside.history(limit=limit, before=discord.Object(incoming.id))
+            latest = [message async for message in listing if not message.is_system()]
+        # The root stands in the parent channel, or in a forum as the thread's own first message.
+        roots: list[discord.Message] = []
+        for place in (client.get_partial_messageable(int(address.chat)), inside):
+            if not roots and incoming.id != address.thread:
+                with suppress(Refused, MessageGone):
+                    async with client.calling():
+                        roots.append(await place.fetch_message(inside.id))
+        rest = [m for m in latest if m.id != inside.id and (m.content or m.embeds)]
+        return [reader.quote(m) for m in roots + rest[: limit - len(roots)][::-1]]
+
+    async def history(self, place: Address, after: str) -> AsyncIterator[Incoming]:
+        client = self._client
+        source = client.get_partial_messageable(
+            _snowflake(place.thread) if place.thread else await self._chat(client, place)
+        )
+        last = int(after)
+        while True:
+            try:
+                async with client.calling():
+                    listing = source.history(limit=PAGE, after=discord.Object(last))
+                    page = [message async for message in listing]
+            except Refused as refusal:
+                if refusal.code in (UNKNOWN_CHANNEL, HOLDS_NO_MESSAGES):
+                    return  # A thread that was never opened, or a forum.
+                raise
+            for message in filter(reader.is_from_person, page):
+                yield reader.read(message, place, client.me, backlog=True)
+            if len(page) < PAGE:
+                return
+            last = page[-1].id
+
+    async def close(self) -> None:
+        if self._connection is not None:
+            await self._connection.close()
+
+
+async def _open_thread(client: Connection, chat: int, thread: int) -> bool:
+    """Whether the thread now exists. It shares its id with the message that it starts at."""
+    if client.get_channel(thread):
+        return True
+    with suppress(Refused, MessageGone):
+        async with client.calling():
+            root = await client.get_partial_messageable(chat).fetch_message(thread)
+            if not root.flags.has_thread:
+                # `root.create_thread` would need the guild, which may not have arrived yet.
+                await client.http.start_thread_with_message(
+                    chat, thread, name=reader.title(root), auto_archive_duration=1440
+                )
+            return True
+    # It may be there all the same: someone was quicker, or it has no first message.
+    with suppress(Refused):
+        async with client.calling():
+            await client.fetch_channel(thread)
+        return True
+    return False
+
+
+def _snowflake(text: str) -> int:
+    if not text.isdecimal():  # Ids may come from the settings.
+        raise Undeliverable(f"{text!r} is not a Discord id")
+    return int(text)
+
+
+def _content(part: Part) -> str:
+    return part.plain if part.rich is None else str(part.rich)
+
+
+def _view(buttons: Sequence[Button]) -> discord.ui.View:
+    view = discord.ui.View(timeout=None)
+    for button in buttons:
+        style = STYLES[button.style]
+        view.add_item(discord.ui.Button(label=button.label, custom_id=button.data, style=style))
+    view.stop()  # So the library keeps nothing: clicks come by `on_interaction`, restart or not.
+    return view

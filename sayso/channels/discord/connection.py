@@ -1,0 +1,173 @@
+"""One gateway session, from logging in until events may have been missed."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import discord
+from discord import app_commands
+
+from sayso.channels.discord import reader
+from sayso.channels.discord.errors import Refused, translated
+from sayso.channels.menu import MENU
+from sayso.channels.port import ChannelError, Click, Incoming, Receiver
+from sayso.channels.support import Recent, Relay
+from sayso.runtime.values import Address
+
+CALL_SECONDS = 60  # The library sits out waits of up to 30 s inside a call.
+READY_SECONDS = 30
+ANSWER_SECONDS = 1.5  # Of the three in which an interaction must be acknowledged.
+STEADY_SECONDS = 5  # A connection that drops sooner after a resume is not resumed again.
+
+# We use no voice, so the library need not warn that it cannot.
+discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
+
+
+class Connection(discord.Client):
+    def __init__(self, name: str, receiver: Receiver, *, content: bool) -> None:
+        super().__init__(
+            intents=discord.Intents(guilds=True, messages=True, message_content=content),
+            allowed_mentions=discord.AllowedMentions.none(),
+            max_messages=None,
+            max_ratelimit_timeout=30,
+        )
+        self.name = name
+        self.live = asyncio.Event()
+        self.direct: Recent[int] = Recent()  # A person's id -> our channel with them.
+        self.tree = app_commands.CommandTree(self)
+        for command, description in MENU.items():
+            self.tree.add_command(self._command(command, description))
+        self._relay = Relay(receiver)
+        self._places: Recent[Address] = Recent()
+        self._dropped_at = -math.inf
+
+    @property
+    def me(self) -> int:
+        assert self.user is not None  # Set by logging in.
+        return self.user.id
+
+    @asynccontextmanager
+    async def calling(self) -> AsyncIterator[None]:
+        """Give a call its time limit, and our errors."""
+        with translated():
+            try:
+                async with asyncio.timeout(CALL_SECONDS):
+                    yield
+            except TimeoutError:
+                # A call cut short in a global wait leaves the library's lock shut for good.
+                self._relay.fail(ChannelError("Discord did not answer in time"))
+                raise
+            except RuntimeError:
+                if not self.is_closed():
+                    raise
+                raise ChannelError("the connection to Discord was closed") from None
+
+    async def hold(self) -> None:
+        async def connect() -> None:
+            with translated():
+                await self.connect(reconnect=False)  # It still resumes, where Discord lets it.
+
+        def check_ready() -> None:
+            if not self.live.is_set():
+                self._relay.fail(ChannelError("Discord's gateway did not become ready"))
+
+        deadline = asyncio.get_running_loop().call_later(READY_SECONDS, check_ready)
+        try:
+            await self._relay.run(connect)
+        finally:
+            deadline.cancel()
+
+    async def on_connect(self) -> None:
+        # Not `on_ready`: that comes seconds later, when messages are already flowing.
+        self.live.set()
+        self._relay.receiver.connected()
+
+    async def on_disconnect(self) -> None:
+        if self.is_closed():
+            return  # `connect` is about to raise, and knows the reason.
+        earlier, self._dropped_at = self._dropped_at, time.monotonic()
+        if self.ws is None or self.ws.session_id is None:
+            self._relay.fail(ChannelError("Discord ended the session, so events were missed"))
+        elif self._dropped_at - earlier < STEADY_SECONDS:  # The library would retry at once.
+            self._relay.fail(ChannelError("the connection to Discord keeps dropping"))
+
+    async def on_message(self, message: discord.Message) -> None:
+        async def translate() -> Incoming:
+            place = await self._place(message.channel, message.author)
+            return reader.read(message, place, self.me, backlog=False)
+
+        if reader.is_from_person(message):
+            with suppress(Exception):  # The relay ends `listen` with it.
+                await self._relay.message(translate)
+
+    async def _place(self, channel: Any, author: discord.abc.User) -> Address:
+        if isinstance(channel, discord.DMChannel):
+            self.direct[str(author.id)] = channel.id
+        if isinstance(channel, discord.abc.PrivateChannel):
+            return Address(self.name, str(author.id), private=True)
+        if isinstance(channel, discord.Thread):
+            return Address(self.name, str(channel.parent_id), str(channel.id))
+        key = str(channel.id)
+        if isinstance(channel, discord.PartialMessageable):  # The gateway has not described it.
+            with suppress(Refused):
+                if key not in self._places:
+                    async with self.calling():
+                        fetched = await self.fetch_channel(channel.id)
+                    self._places[key] = await self._place(fetched, author)
+                return self._places[key]
+        return Address(self.name, key)
+
+    async def on_interaction(self, interaction: discord.Interaction) -> None:
+        if interaction.type is discord.InteractionType.component and interaction.data:
+            user = interaction.user
+            click = Click(str(user.id), user.display_name, str(interaction.data.get("custom_id")))
+            await self._answer(interaction, self._relay.click(click))
+
+    def _command(self, name: str, description: str) -> app_commands.Command[Any, ..., None]:
+        @app_commands.describe(text="What follows the command, if anything")
+        async def run(interaction: discord.Interaction, text: str = "") -> None:
+            await self._answer(interaction, self._pass_command(interaction, name, text))
+
+        return app_commands.Command(name=name, description=description, callback=run)
+
+    async def _pass_command(self, interaction: discord.Interaction, name: str, text: str) -> str:
+        async def translate() -> Incoming:
+            return Incoming(
+                id=str(interaction.id),
+                address=await self._place(interaction.channel, interaction.user),
+                user=str(interaction.user.id),
+                name=interaction.user.display_name,
+                text=f"/{name} {text}".strip(),
+                sent_at=interaction.created_at.timestamp(),
+                addressed=True,
+                in_history=False,
+            )
+
+        await self._relay.message(translate)
+        return f"Got `/{name}`."
+
+    async def _answer(
+        self, interaction: discord.Interaction, storing: Coroutine[Any, Any, str]
+    ) -> None:
+        """Show the outcome to the one who acted, asking for more time if storing is slow."""
+        stored = asyncio.create_task(storing, name=f"{self.name} interaction")
+        await asyncio.wait([stored], timeout=ANSWER_SECONDS)
+        if not stored.done():
+            with suppress(ChannelError):
+                async with self.calling():
+                    await interaction.response.defer(ephemeral=True, thinking=True)
+        try:
+            line = await stored
+        except Exception:
+            return  # The relay ends `listen` with it, and Discord shows that this failed.
+        with suppress(ChannelError):  # What was stored counts, shown or not.
+            async with self.calling():
+                if interaction.response.is_done():
+                    await interaction.followup.send(line, ephemeral=True, suppress_embeds=True)
+                else:
+                    await interaction.response.send_message(
+                        line, ephemeral=True, suppress_embeds=True
+                    )

@@ -1,0 +1,72 @@
+"""Discord's messages, read into ours."""
+
+import re
+
+import discord
+
+from sayso.channels.port import Incoming, Quote
+from sayso.runtime.values import Address
+
+SPOKEN = (discord.MessageType.default, discord.MessageType.reply)
+MENTION = re.compile(r"<(@[!&]?|#)(\d+)>( ?)")
+
+
+def is_from_person(message: discord.Message) -> bool:
+    return message.type in SPOKEN and not message.author.bot
+
+
+def read(message: discord.Message, place: Address, me: int, *, backlog: bool) -> Incoming:
+    """`place` is the chat or thread in which the message stands."""
+    ours = {me}
+    if message.guild and (role := message.guild.self_role):
+        ours.add(role.id)  # It bears the bot's name, so people often pick it by mistake.
+    mentioned = not ours.isdisjoint([*message.raw_mentions, *message.raw_role_mentions])
+
+    replied = message.reference.resolved if message.reference else None
+    if not isinstance(replied, discord.Message):
+        replied = None
+    answers_us = replied is not None and replied.author.id == me
+
+    opens_thread = not place.private and place.thread is None
+    return Incoming(
+        id=str(message.id),
+        address=Address(place.channel, place.chat, str(message.id)) if opens_thread else place,
+        user=str(message.author.id),
+        name=message.author.display_name,
+        text=_readable(message, without=ours),
+        sent_at=message.created_at.timestamp(),
+        addressed=place.private or mentioned or answers_us,
+        opens_thread=opens_thread,
+        reply_to=quote(replied) if replied else None,
+        files=tuple(attachment.filename for attachment in message.attachments),
+        backlog=backlog,
+    )
+
+
+def quote(message: discord.Message) -> Quote:
+    lines: list[str | None] = [_readable(message, without=set())]
+    if message.author.bot:  # Alerts and reports usually come as embeds.
+        for embed in message.embeds:
+            lines += [embed.title, embed.description]
+            lines += [f"{field.name}: {field.value}" for field in embed.fields]
+    return Quote(str(message.id), message.author.display_name, "\n".join(filter(None, lines)))
+
+
+def title(message: discord.Message) -> str:
+    """A name for the thread that this message opens."""
+    words = " ".join(MENTION.sub("", message.content).split())
+    return words[:50] or "Conversation"  # The limit is 100, and an emoji may count as two.
+
+
+def _readable(message: discord.Message, *, without: set[int]) -> str:
+    names = {user.id: f"@{user.display_name}" for user in message.mentions}
+    names |= {role.id: f"@{role.name}" for role in message.role_mentions}
+    names |= {channel.id: f"#{channel.name}" for channel in message.channel_mentions}
+
+    def replace(match: re.Match[str]) -> str:
+        target = int(match[2])
+        if target in without:
+            return ""
+        return names[target] + match[3] if target in names else match[0]
+
+    return MENTION.sub(replace, message.content).strip()

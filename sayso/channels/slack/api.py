@@ -1,0 +1,152 @@
+"""Calls to the Web API, with its errors turned into the port's."""
+
+import logging
+import time
+from collections.abc import AsyncIterator
+from functools import cached_property
+from typing import Any
+
+import aiohttp
+from slack_sdk.errors import SlackApiError
+from slack_sdk.web.async_client import AsyncWebClient
+from slack_sdk.web.async_slack_response import AsyncSlackResponse
+
+from sayso.channels.port import (
+    ChannelError,
+    MarkupRefused,
+    MessageGone,
+    Misconfigured,
+    RateLimited,
+    Undeliverable,
+)
+from sayso.channels.support import Recent
+from sayso.runtime.values import Json
+
+# Below this level the SDK logs whole payloads, and warns of settings that we do not use.
+sdk_log = logging.getLogger("slack_bolt")
+sdk_log.setLevel(logging.ERROR)
+
+CALL_SECONDS = 20
+PAGE = 200
+WRITES = {"chat.postMessage", "chat.update", "chat.postEphemeral"}  # Only these take JSON here.
+
+BAD_TOKEN = {
+    "account_inactive",
+    "invalid_auth",
+    "not_allowed_token_type",
+    "not_authed",
+    "token_expired",
+    "token_revoked",
+}
+BAD_MARKUP = {"invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long", "msg_too_long"}
+GONE = {"cant_delete_message", "cant_update_message", "edit_window_closed", "message_not_found"}
+PASSING = {
+    "fatal_error",
+    "internal_error",
+    "org_login_required",
+    "request_timeout",
+    "service_unavailable",
+    "team_added_to_org",
+}
+
+
+class Refused(Undeliverable):
+    def __init__(self, method: str, code: str) -> None:
+        super().__init__(f"Slack refused {method}: {code}")
+        self.code = code
+
+
+class Api:
+    def __init__(self, bot_token: str, app_token: str, base: str | None) -> None:
+        self._bot_token = bot_token.strip()
+        self.app_token = app_token.strip()
+        self._base = base.rstrip("/") + "/" if base else AsyncWebClient.BASE_URL
+        self._not_before: Recent[float] = Recent()
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        # Left to itself, the SDK opens a new connection for every call.
+        return aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=CALL_SECONDS))
+
+    @cached_property
+    def client(self) -> AsyncWebClient:
+        return AsyncWebClient(
+            self._bot_token,
+            base_url=self._base,
+            session=self._session,
+            logger=sdk_log,
+            retry_handlers=[],  # The default one would repeat a post whose answer was lost.
+        )
+
+    async def call(self, method: str, **fields: Any) -> Json:
+        # A wait holds for one method in the whole workspace, or for posts in one channel. Keeping
+        # it here spares the other chats a refusal, and holds up no other kind of call.
+        bucket = fields["channel"] if method == "chat.postMessage" else method
+        if (wait := self._not_before.get(bucket, 0) - time.monotonic()) > 0:
+            raise RateLimited(wait)
+        try:
+            return await self._request(method, fields)
+        except RateLimited as limit:
+            self._not_before[bucket] = time.monotonic() + limit.wait
+            raise
+
+    async def _request(self, method: str, fields: Json) -> Json:
+        fields = {key: value for key, value in fields.items() if value is not None}
+        try:
+            if method == "apps.connections.open":
+                response = await self.client.apps_connections_open(app_token=self.app_token)
+            elif method in WRITES:
+                response = await self.client.api_call(method, json=fields)
+            else:
+                response = await self.client.api_call(method, params=fields)
+        except SlackApiError as error:
+            raise _translate(method, error.response) from None
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            # Only the kind is named, since some of these quote the request's headers.
+            raise ChannelError(f"Slack could not be reached: {type(error).__name__}") from None
+        if not isinstance(response.data, dict):
+            raise ChannelError(f"Slack's answer to {method} could not be read")
+        return response.data
+
+    async def messages(self, method: str, **fields: Any) -> AsyncIterator[Json]:
+        """Every message of a listing, page after page."""
+        cursor = None
+        while True:
+            page = await self.call(method, limit=PAGE, cursor=cursor, **fields)
+            for message in page["messages"]:
+                yield message
+            cursor = page.get("response_metadata", {}).get("next_cursor")
+            if not cursor:
+                return
+
+    async def close(self) -> None:
+        if "_session" in vars(self):
+            await self._session.close()
+
+
+def _translate(method: str, response: object) -> ChannelError:
+    if not isinstance(response, AsyncSlackResponse):
+        return ChannelError(f"Slack's answer to {method} could not be read")
+    body = response.data if isinstance(response.data, dict) else {}
+    code = body.get("error")
+    if response.status_code == 429 or code in ("ratelimited", "rate_limited"):
+        return RateLimited(float(response.headers.get("Retry-After", 1)))
+    if response.status_code >= 500 or code is None or code in PASSING:
+        return ChannelError(f"Slack failed at {method}: {code or response.status_code}")
+    if method == "apps.connections.open":
+        return Misconfigured(
+            f"Slack refused the app token ({code}): set `app_token` (SLACK_APP_TOKEN) "
+            "to an xapp- token with the scope connections:write, and turn Socket Mode on"
+        )
+    if code in BAD_TOKEN:
+        return Misconfigured(
+            f"Slack refused the bot token ({code}): set `bot_token` (SLACK_BOT_TOKEN) "
+            "to the xoxb- token under OAuth & Permissions"
+        )
+    if code in BAD_MARKUP:
+        return MarkupRefused(f"Slack refused {method}: {code}")
+    if code in GONE:
+        return MessageGone(f"Slack refused {method}: {code}")
+    if code == "missing_scope":
+        return Refused(method, f"add the scope {body.get('needed')} and reinstall the app")
+    return Refused(method, code)

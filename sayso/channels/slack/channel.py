@@ -1,0 +1,151 @@
+"""Sending, and reading back what was said."""
+
+import math
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from decimal import Decimal
+
+from sayso.channels.markup import Part
+from sayso.channels.markup.slack import render
+from sayso.channels.port import Abilities, Channel, Incoming, MessageGone, Quote, Receiver
+from sayso.channels.slack.api import PAGE, Api, Refused
+from sayso.channels.slack.connection import Connection
+from sayso.channels.slack.content import content
+from sayso.channels.slack.reader import Reader
+from sayso.channels.support import Recent
+from sayso.runtime.values import Address, Button, Json
+
+WORKING = "eyes"
+TIMESTAMP = re.compile(r"\d+\.\d+")
+
+
+class SlackChannel(Channel):
+    # `chat.update` allows 50 calls a minute for the whole workspace, and final answers and
+    # settled cards need their share.
+    abilities = Abilities(
+        typing_seconds=math.inf,
+        preview_seconds=1.5,
+        group_preview_seconds=1.5,
+        courtesies_per_minute=35,
+        catches_up=True,
+    )
+
+    def __init__(
+        self, name: str, *, bot_token: str, app_token: str, api_base: str | None = None
+    ) -> None:
+        self.name = name
+        self._api = Api(bot_token, app_token, api_base)
+        self._reader: Reader | None = None
+        self._direct: Recent[str] = Recent()  # A person's id -> our conversation with them.
+
+    async def listen(self, receiver: Receiver) -> None:
+        await Connection(self._api, await self._identify(), receiver, self._direct).run()
+
+    async def _identify(self) -> Reader:
+        if self._reader is None:
+            self._reader = Reader(self.name, self._api, await self._api.call("auth.test"))
+        return self._reader
+
+    async def _conversation(self, address: Address) -> str:
+        if not address.private:
+            return address.chat
+        if address.chat not in self._direct:
+            opened = await self._api.call("conversations.open", users=address.chat)
+            self._direct[address.chat] = opened["channel"]["id"]
+        return self._direct[address.chat]
+
+    def render(self, markdown: str) -> list[Part]:
+        return render(markdown)
+
+    async def send(
+        self, address: Address, part: Part, buttons: Sequence[Button], *, key: str, doubtful: bool
+    ) -> str:
+        chat = await self._conversation(address)
+        metadata = {"event_type": "sayso_message", "event_payload": {"key": key}}
+        if doubtful and (earlier := await self._find(chat, address.thread, metadata)):
+            with suppress(MessageGone):
+                await self.edit(address, earlier, part, buttons)
+                return earlier
+        posted = await self._api.call(
+            "chat.postMessage",
+            channel=chat,
+            thread_ts=address.thread,
+            metadata=metadata,
+            unfurl_links=False,
+            unfurl_media=False,
+            **content(part, buttons),
+        )
+        return str(posted["ts"])
+
+    async def _find(self, chat: str, thread: str | None, metadata: Json) -> str | None:
+        """Look through a whole thread, or a chat's latest page, for a message of ours."""
+        query: Json = {"channel": chat, "include_all_metadata": True}
+        try:
+            if thread:
+                replies = self._api.messages("conversations.replies", ts=thread, **query)
+                messages = [message async for message in replies]
+            else:
+                page = await self._api.call("conversations.history", limit=PAGE, **query)
+                messages = page["messages"]
+        except Refused:
+            return None  # We may not read here; a repeat is better than a loss.
+        return next((m["ts"] for m in messages if m.get("metadata") == metadata), None)
+
+    async def edit(
+        self, address: Address, message_id: str, part: Part, buttons: Sequence[Button]
+    ) -> None:
+        chat = await self._conversation(address)
+        await self._api.call("chat.update", channel=chat, ts=message_id, **content(part, buttons))
+
+    async def delete(self, address: Address, message_id: str) -> None:
+        chat = await self._conversation(address)
+        await self._api.call("chat.delete", channel=chat, ts=message_id)
+
+    async def typing(self, address: Address, message_id: str, *, on: bool) -> None:
+        if not TIMESTAMP.fullmatch(message_id):
+            return  # A slash command leaves no message to react to.
+        chat = await self._conversation(address)
+        method = "reactions.add" if on else "reactions.remove"
+        try:
+            await self._api.call(method, channel=chat, timestamp=message_id, name=WORKING)
+        except Refused as refusal:
+            if refusal.code not in ("already_reacted", "no_reaction"):
+                raise
+
+    async def thread(self, incoming: Incoming, limit: int) -> list[Quote]:
+        root = incoming.address.thread
+        if root is None or incoming.opens_thread:
+            return []
+        reader = await self._identify()
+        chat = await self._conversation(incoming.address)
+        messages = await self._read(chat, root, latest=incoming.id)
+        earlier = [m for m in messages if Decimal(m["ts"]) < Decimal(incoming.id)]
+        del earlier[1 : max(1, len(earlier) - limit + 1)]
+        return [await reader.quote(message) for message in earlier]
+
+    async def history(self, place: Address, after: str) -> AsyncIterator[Incoming]:
+        reader = await self._identify()
+        chat = await self._conversation(place)
+        for message in await self._read(chat, place.thread, oldest=after):
+            if Decimal(message["ts"]) <= Decimal(after):
+                continue  # A thread's root comes whatever the range.
+            if incoming := await reader.message(chat, message, backlog=True):
+                yield incoming
+
+    async def _read(self, chat: str, thread: str | None, **span: str) -> list[Json]:
+        """The messages of a chat or thread, oldest first."""
+        method = "conversations.replies" if thread else "conversations.history"
+        listing = self._api.messages(method, channel=chat, ts=thread, **span)
+        try:
+            found = {Decimal(message["ts"]): message async for message in listing}
+        except Refused as refusal:
+            if refusal.code == "thread_not_found":
+                return []
+            raise
+        return [found[ts] for ts in sorted(found)]
+
+    async def close(self) -> None:
+        if self._reader is not None:
+            await self._reader.close()
+        await self._api.close()

@@ -1,0 +1,119 @@
+"""One Socket Mode connection: every event is stored first, and acknowledged after."""
+
+import asyncio
+import re
+import time
+from contextlib import suppress
+from functools import partial
+
+from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
+from slack_bolt.async_app import AsyncAck, AsyncApp
+from slack_bolt.authorization import AuthorizeResult
+from slack_sdk.socket_mode.aiohttp import SocketModeClient
+
+from sayso.channels.port import ChannelError, Click, Receiver
+from sayso.channels.slack.api import Api, sdk_log
+from sayso.channels.slack.content import escape
+from sayso.channels.slack.reader import Reader, is_direct
+from sayso.channels.support import Recent, Relay
+from sayso.runtime.values import Json
+
+CONNECT_SECONDS = 10
+CHECK_SECONDS = 0.25  # The SDK has no callback for a connection that was cut.
+ANY = re.compile(".*")
+
+
+class Connection:
+    def __init__(self, api: Api, reader: Reader, receiver: Receiver, direct: Recent[str]) -> None:
+        self._api = api
+        self._reader = reader
+        self._relay = Relay(receiver)
+        self._direct = direct
+        self._began = time.time()
+        self._notices: set[asyncio.Task[None]] = set()
+
+    async def run(self) -> None:
+        # Asked for here because the SDK would try a wrong token again for ever.
+        url = (await self._api.call("apps.connections.open"))["url"]
+        socket = AsyncSocketModeHandler(self._app(), self._api.app_token).client
+        socket.wss_uri = url
+        # Slack does not keep what is said during a gap, so a gap has to end `listen`.
+        socket.default_auto_reconnect_enabled = False
+        try:
+            await self._relay.run(partial(self._hold, socket))
+        finally:
+            await socket.close()  # type: ignore[no-untyped-call]
+            await asyncio.gather(*self._notices)
+
+    async def _hold(self, socket: SocketModeClient) -> None:
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                await socket.connect()  # type: ignore[no-untyped-call]
+            self._relay.receiver.connected()
+            while True:
+                await asyncio.sleep(CHECK_SECONDS)
+                # The SDK holds this lock while it moves to a fresh socket at Slack's request.
+                async with asyncio.timeout(CONNECT_SECONDS), socket.connect_operation_lock:
+                    if not await socket.is_connected():
+                        raise ChannelError("the connection to Slack was lost")
+        except TimeoutError:
+            raise ChannelError("Slack's socket could not be opened") from None
+
+    def _app(self) -> AsyncApp:
+        async def authorize() -> AuthorizeResult:
+            # Bolt would repeat `auth.test` for the first events, and they would lose their order.
+            return AuthorizeResult(enterprise_id=None, team_id=self._reader.identity["team_id"])
+
+        async def leave_to_listen() -> None:
+            """Bolt withholds the acknowledgement, and the relay reports the error."""
+
+        app = AsyncApp(
+            name="sayso",
+            client=self._api.client,
+            authorize=authorize,
+            logger=sdk_log,
+            process_before_response=True,  # Acknowledge only when the listener has returned.
+            ignoring_self_events_enabled=False,  # The reader drops every bot's.
+            attaching_conversation_kwargs_enabled=False,
+        )
+        app.event(ANY)(self._on_event)  # Slack retries an event that has no listener.
+        app.command(ANY)(self._on_command)
+        app.action(ANY)(self._on_action)
+        app.error(leave_to_listen)
+        return app
+
+    async def _on_event(self, event: Json) -> None:
+        if event["type"] not in ("message", "app_mention") or "edited" in event:
+            return
+        chat = event["channel"]
+        if is_direct(chat) and "user" in event:
+            self._direct[event["user"]] = chat
+        backlog = float(event["ts"]) < self._began
+        await self._relay.message(partial(self._reader.message, chat, event, backlog=backlog))
+
+    async def _on_command(self, ack: AsyncAck, command: Json) -> None:
+        await self._relay.message(partial(self._reader.command, command))
+        await ack()
+
+    async def _on_action(self, ack: AsyncAck, body: Json, action: Json) -> None:
+        user = body["user"]["id"]
+        click = Click(user, await self._reader.name(user), action.get("value", ""))
+        line = await self._relay.click(click)
+        await ack()
+        # The acknowledgement of a click cannot carry text, and must not wait for another call.
+        notice = asyncio.create_task(self._tell(body, line), name="slack notice")
+        self._notices.add(notice)
+        notice.add_done_callback(self._notices.discard)
+
+    async def _tell(self, click: Json, line: str) -> None:
+        message = click.get("message", {})
+        root = message.get("thread_ts")
+        with suppress(ChannelError, TimeoutError):  # The click counts, shown or not.
+            async with asyncio.timeout(3):
+                await self._api.call(
+                    "chat.postEphemeral",
+                    channel=click["channel"]["id"],
+                    user=click["user"]["id"],
+                    thread_ts=root if root != message.get("ts") else None,
+                    text=escape(line),
+                )

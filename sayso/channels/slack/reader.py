@@ -1,0 +1,154 @@
+"""Slack's messages and commands, read into ours."""
+
+import asyncio
+import re
+import time
+from typing import Any
+
+from sayso.channels.port import ChannelError, Incoming, Quote
+from sayso.channels.slack.api import Api
+from sayso.channels.support import Recent
+from sayso.runtime.values import Address, Json
+
+NAME_SECONDS = 1  # Of the three in which an event must be acknowledged.
+NAMED_MENTIONS = 10  # Any more in one message stay ids, rather than use up the rate limit.
+SPOKEN = (None, "file_share", "thread_broadcast", "me_message")  # The subtypes that people write.
+RUNNING_TEXT = ("rich_text_section", "rich_text_quote", "rich_text_preformatted")
+MENTION = re.compile(r"<@(\w+)")
+BRACKETS = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
+
+
+class Reader:
+    def __init__(self, channel: str, api: Api, identity: Json) -> None:
+        self._channel = channel
+        self._api = api
+        self.identity = identity  # The answer to `auth.test`.
+        self._me = identity["user_id"]
+        self._our_mention = re.compile(rf"<@{self._me}(?:\|[^<>]*)?> ?")
+        self._names: Recent[asyncio.Task[str]] = Recent()
+
+    async def message(self, chat: str, message: Json, *, backlog: bool) -> Incoming | None:
+        user, ts = message.get("user"), message["ts"]
+        if user in (None, self._me, "USLACKBOT") or message.get("bot_id"):
+            return None
+        if message.get("subtype") not in SPOKEN:
+            return None
+
+        text, mentions = self._our_mention.subn("", message.get("text", ""))
+        names = await self._names_of(user, *MENTION.findall(text)[:NAMED_MENTIONS])
+        # In history, a root that has replies names itself as its thread.
+        root = message.get("thread_ts") if message.get("thread_ts") != ts else None
+        reply_to = None
+        if root and message.get("parent_user_id") == self._me:
+            reply_to = Quote(root, self.identity["user"], "")
+
+        private = is_direct(chat)
+        if private:
+            address = Address(self._channel, user, root, private=True)
+        else:
+            address = Address(self._channel, chat, root or ts)
+        return Incoming(
+            id=ts,
+            address=address,
+            user=user,
+            name=names[user],
+            text=_as_typed(text, names),
+            sent_at=float(ts),
+            addressed=private or bool(mentions or reply_to),
+            opens_thread=not private and root is None,
+            reply_to=reply_to,
+            files=tuple(file.get("name") or "file" for file in message.get("files", ())),
+            backlog=backlog,
+        )
+
+    async def command(self, command: Json) -> Incoming:
+        user, chat = command["user_id"], command["channel_id"]
+        names = await self._names_of(user)
+        name, rest = command["command"], _as_typed(command.get("text", ""), names)
+        text = "/" + (rest.lstrip("/!") or "help") if name == "/sayso" else f"{name} {rest}"
+        private = is_direct(chat)
+        return Incoming(
+            id=command["trigger_id"],
+            address=Address(self._channel, user if private else chat, private=private),
+            user=user,
+            name=names[user],
+            text=text.strip(),
+            sent_at=time.time(),  # A command carries no time.
+            addressed=True,
+            in_history=False,
+        )
+
+    async def quote(self, message: Json) -> Quote:
+        text = message.get("text", "")
+        if message.get("bot_id"):  # A bot's `text` is often only the notification's summary.
+            text = "\n".join(_texts([message.get("blocks"), message.get("attachments")])) or text
+        author = message.get("bot_profile", {}).get("name") or message.get("username")
+        if not author:
+            author = await self.name(message["user"]) if "user" in message else "a bot"
+        names = await self._names_of(*MENTION.findall(text)[:NAMED_MENTIONS])
+        return Quote(message["ts"], author, _as_typed(text, names))
+
+    async def name(self, user: str) -> str:
+        return (await self._names_of(user))[user]
+
+    async def _names_of(self, *users: str) -> dict[str, str]:
+        """Display names. One that is slow to come is the id for now, and known next time."""
+        lookups = {user: self._names.get(user) or self._look_up(user) for user in users}
+        if pending := [task for task in lookups.values() if not task.done()]:
+            await asyncio.wait(pending, timeout=NAME_SECONDS)
+        return {user: task.result() if task.done() else user for user, task in lookups.items()}
+
+    def _look_up(self, user: str) -> asyncio.Task[str]:
+        async def ask() -> str:
+            try:
+                found = (await self._api.call("users.info", user=user))["user"]
+            except ChannelError:
+                self._names.pop(user, None)
+                return user
+            shown = found.get("profile", {}).get("display_name")
+            return str(shown or found.get("real_name") or found.get("name") or user)
+
+        task = self._names[user] = asyncio.create_task(ask(), name=f"{self._channel} name")
+        return task
+
+    async def close(self) -> None:
+        lookups = list(self._names.values())
+        for task in lookups:
+            task.cancel()
+        await asyncio.gather(*lookups, return_exceptions=True)
+
+
+def is_direct(chat: str) -> bool:
+    # Mentions, commands and history carry no `channel_type`; the id's first letter tells.
+    return chat.startswith("D")
+
+
+def _as_typed(text: str, names: dict[str, str]) -> str:
+    def readable(match: re.Match[str]) -> str:
+        target, label = match[1], match[2]
+        sign, rest = target[0], target[1:]
+        if sign in "@#":
+            return sign + (names.get(rest) or label or rest)
+        if sign == "!":
+            return label or f"@{rest}"
+        if label and target.endswith((f"//{label}", f":{label}")):
+            return label  # Slack made the link out of a bare domain or address.
+        return f"{label} ({target})" if label and label != target else target
+
+    text = BRACKETS.sub(readable, text)
+    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&").strip()
+
+
+def _texts(node: Any) -> list[str]:
+    """The words in blocks and attachments, leaving out buttons."""
+    if isinstance(node, list):
+        return [text for child in node for text in _texts(child)]
+    if not isinstance(node, dict) or node.get("type") == "actions":
+        return []
+    if node.get("type") in RUNNING_TEXT:
+        return ["".join(run.get("text") or run.get("url", "") for run in node["elements"])]
+    found: list[str] = []
+    for key, value in node.items():
+        is_text = isinstance(value, str) and key in ("pretext", "title", "text", "value")
+        found += [value] if is_text else _texts(value)
+    return found

@@ -1,0 +1,100 @@
+"""Calls to the Bot API through aiogram, with its errors turned into the port's."""
+
+from functools import cache, cached_property
+from typing import Any
+
+import orjson
+from aiogram import Bot, exceptions
+from aiogram.client.session.aiohttp import AiohttpSession
+from aiogram.client.telegram import PRODUCTION, TelegramAPIServer
+from aiogram.methods import TelegramMethod
+from aiogram.utils.token import TokenValidationError
+
+from sayso.channels.port import ChannelError, Misconfigured, RateLimited, Undeliverable
+
+CALL_SECONDS = 20
+CONNECTIONS = 512  # aiogram's 100 would queue sends, and the next poll, behind each other.
+BAD_TOKEN = "Telegram refused the bot token: copy `token` (TELEGRAM_BOT_TOKEN) from @BotFather"
+
+
+class BadRequest(Undeliverable):
+    """Telegram tells its refusals apart only by their wording, which the caller must read."""
+
+    def says(self, *phrases: str) -> bool:
+        return any(phrase in str(self).lower() for phrase in phrases)
+
+
+class Migrated(Undeliverable):
+    def __init__(self, chat: int) -> None:
+        super().__init__(f"the group became the supergroup {chat}")
+        self.chat = str(chat)
+
+
+@cache
+def _method(name: str) -> type[TelegramMethod[Any]]:
+    """An aiogram method that answers in plain JSON.
+
+    The stock ones parse each answer into models that we would barely read. Those are built on
+    first use, which stalls the loop, and one field of an unexpected shape fails a whole poll.
+    """
+
+    class Method(TelegramMethod[Any]):
+        __returning__ = Any
+        __api_method__ = name
+
+    return Method
+
+
+class Api:
+    def __init__(self, token: str, base: str | None) -> None:
+        self._token = token.strip()
+        self._server = TelegramAPIServer.from_base(base) if base else PRODUCTION
+
+    @cached_property
+    def _bot(self) -> Bot:
+        session = AiohttpSession(api=self._server, limit=CONNECTIONS, json_loads=orjson.loads)
+        return Bot(self._token, session)
+
+    async def call(self, method: str, *, seconds: int = CALL_SECONDS, **fields: Any) -> Any:
+        # aiogram passes strings on untouched, and walks anything else in Python.
+        form = {
+            key: value if isinstance(value, str) else orjson.dumps(value).decode()
+            for key, value in fields.items()
+            if value is not None
+        }
+        try:
+            return await self._bot(_method(method)(**form), seconds)
+        except TokenValidationError:
+            raise Misconfigured(BAD_TOKEN) from None
+        except (exceptions.AiogramError, UnicodeDecodeError) as error:
+            raise self._translate(error) from None  # The cause may quote the URL, with the token.
+
+    def _translate(self, error: Exception) -> ChannelError:
+        if not isinstance(error, exceptions.TelegramAPIError):
+            return ChannelError("Telegram's answer could not be read")
+        text = "Telegram: " + error.message.replace(self._token.partition(":")[2], "***")
+        match error:
+            case exceptions.TelegramRetryAfter():
+                return RateLimited(error.retry_after)
+            case exceptions.TelegramMigrateToChat():
+                return Migrated(error.migrate_to_chat_id)
+            case exceptions.TelegramUnauthorizedError() | exceptions.TelegramNotFound():
+                return Misconfigured(BAD_TOKEN)
+            case exceptions.TelegramConflictError() if "webhook" in text.lower():
+                return Misconfigured(
+                    "this Telegram bot has a webhook, so it cannot be polled: "
+                    "remove it with the Bot API's deleteWebhook, or use another bot"
+                )
+            case exceptions.TelegramConflictError():
+                return ChannelError(
+                    "another program is polling this Telegram bot: stop it, or use another bot"
+                )
+            case exceptions.TelegramBadRequest():
+                return BadRequest(text)
+            case exceptions.TelegramForbiddenError() | exceptions.TelegramEntityTooLarge():
+                return Undeliverable(text)
+        return ChannelError(text)
+
+    async def close(self) -> None:
+        if "_bot" in vars(self):
+            await self._bot.session.close()

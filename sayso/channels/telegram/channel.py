@@ -1,0 +1,191 @@
+"""The poll loop, and sending."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Coroutine, Sequence
+from contextlib import suppress
+from typing import Any
+
+from sayso.channels.markup import Part
+from sayso.channels.markup.telegram import render
+from sayso.channels.menu import MENU
+from sayso.channels.port import (
+    Abilities,
+    Channel,
+    ChannelError,
+    Click,
+    MarkupRefused,
+    MessageGone,
+    RateLimited,
+    Receiver,
+)
+from sayso.channels.telegram.api import Api, BadRequest, Migrated
+from sayso.channels.telegram.reader import Reader, full_name
+from sayso.runtime.values import Address, Button, Json
+
+log = logging.getLogger(__name__)
+
+BATCH = 100
+POLL_SECONDS = 25
+GRACE_SECONDS = 10  # A poll that is overdue by this much is on a dead connection.
+GONE = ("message to edit", "message to delete", "message can't be", "message_id_invalid")
+BARRED = ("not found", "rights", "topic_", "chat_", "peer_id_invalid")
+
+
+class TelegramChannel(Channel):
+    # Telegram allows about 1 message a second in a chat, 20 a minute in a group and 30 a second
+    # in all. Courtesies leave room for the answers themselves.
+    abilities = Abilities(
+        typing_seconds=5, preview_seconds=1, group_preview_seconds=4, courtesies_per_minute=900
+    )
+
+    def __init__(self, name: str, *, token: str, api_base: str | None = None) -> None:
+        self.name = name
+        self._api = Api(token, api_base)
+        self._errands: set[asyncio.Task[None]] = set()
+        self._menu_set = False
+
+    async def listen(self, receiver: Receiver) -> None:
+        reader = Reader(self.name, await self._api.call("getMe"))
+        updates = await self._poll(None, wait=0)
+        receiver.connected()
+        if not self._menu_set:
+            self._start(self._set_menu())
+        backlog = True
+        while True:
+            await self._pass_on(updates, reader, receiver, backlog=backlog)
+            backlog = backlog and len(updates) == BATCH
+            # This offset is the acknowledgement. It is not kept past an empty poll, since ids
+            # start again at random after a quiet week.
+            offset = updates[-1]["update_id"] + 1 if updates else None
+            updates = await self._poll(offset, wait=0 if backlog else POLL_SECONDS)
+
+    async def _poll(self, offset: int | None, *, wait: int) -> list[Json]:
+        while True:
+            try:
+                updates: list[Json] = await self._api.call(
+                    "getUpdates",
+                    seconds=wait + GRACE_SECONDS,
+                    offset=offset,
+                    limit=BATCH,
+                    timeout=wait,
+                    allowed_updates=["message", "callback_query"],
+                )
+                return updates
+            except RateLimited as limit:
+                await asyncio.sleep(limit.wait)
+
+    async def _pass_on(
+        self, updates: list[Json], reader: Reader, receiver: Receiver, *, backlog: bool
+    ) -> None:
+        calls: list[Awaitable[None]] = []
+        for update in updates:
+            if query := update.get("callback_query"):
+                calls.append(self._click(query, receiver))
+            elif incoming := reader.read(update.get("message", {}), backlog=backlog):
+                calls.append(receiver.message(incoming))
+        for outcome in await asyncio.gather(*calls, return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+
+    async def _click(self, query: Json, receiver: Receiver) -> None:
+        user = query["from"]
+        line = await receiver.click(Click(str(user["id"]), full_name(user), query.get("data", "")))
+        self._start(self._answer(query["id"], line))
+
+    async def _answer(self, query_id: str, line: str) -> None:
+        shown = line.encode("utf-16-le")[:400].decode("utf-16-le", "ignore")  # At most 200 units.
+        with suppress(ChannelError):  # Too late to show it, perhaps; the click still counts.
+            await self._api.call("answerCallbackQuery", callback_query_id=query_id, text=shown)
+
+    async def _set_menu(self) -> None:
+        commands = [{"command": name, "description": text} for name, text in MENU.items()]
+        try:
+            await self._api.call("setMyCommands", commands=commands)
+            self._menu_set = True
+        except ChannelError as error:
+            log.warning("%s: the command menu was not set: %s", self.name, error)
+
+    def _start(self, errand: Coroutine[Any, Any, None]) -> None:
+        """Run a call that the next poll should not wait for."""
+        task = asyncio.create_task(errand, name=f"{self.name} errand")
+        self._errands.add(task)
+        task.add_done_callback(self._errands.discard)
+
+    def render(self, markdown: str) -> list[Part]:
+        return render(markdown)
+
+    async def send(
+        self, address: Address, part: Part, buttons: Sequence[Button], *, key: str, doubtful: bool
+    ) -> str:
+        # A bot can neither name a send nor read history, so a doubtful one is simply sent again.
+        fields: Json = {"message_thread_id": address.thread, **_content(part, buttons)}
+        try:
+            try:
+                sent = await self._api.call("sendMessage", chat_id=address.chat, **fields)
+                return str(sent["message_id"])
+            except Migrated as moved:
+                sent = await self._api.call("sendMessage", chat_id=moved.chat, **fields)
+                return f"{moved.chat}/{sent['message_id']}"  # The number means nothing elsewhere.
+        except BadRequest as error:
+            raise _refusal(error, part) from None
+
+    async def edit(
+        self, address: Address, message_id: str, part: Part, buttons: Sequence[Button]
+    ) -> None:
+        fields = _locate(address, message_id) | _content(part, buttons)
+        try:
+            await self._api.call("editMessageText", **fields)
+        except Migrated as error:
+            raise MessageGone(str(error)) from None
+        except BadRequest as error:
+            if not error.says("message is not modified"):
+                raise _refusal(error, part) from None
+
+    async def delete(self, address: Address, message_id: str) -> None:
+        try:
+            await self._api.call("deleteMessage", **_locate(address, message_id))
+        except (BadRequest, Migrated) as error:
+            raise MessageGone(str(error)) from None
+
+    async def typing(self, address: Address, message_id: str, *, on: bool) -> None:
+        if on:  # The sign lapses by itself, or with our next message.
+            await self._api.call(
+                "sendChatAction",
+                chat_id=address.chat,
+                message_thread_id=address.thread,
+                action="typing",
+            )
+
+    async def close(self) -> None:
+        for task in self._errands:
+            task.cancel()
+        await asyncio.gather(*self._errands, return_exceptions=True)
+        await self._api.close()
+
+
+def _locate(address: Address, message_id: str) -> Json:
+    moved_to, _, number = message_id.rpartition("/")
+    return {"chat_id": moved_to or address.chat, "message_id": number}
+
+
+def _content(part: Part, buttons: Sequence[Button]) -> Json:
+    fields: Json = {"text": part.plain, "link_preview_options": {"is_disabled": True}}
+    if part.rich is not None:
+        fields |= {"text": part.rich["text"], "entities": part.rich["entities"] or None}
+    if buttons:  # An edit that names no keyboard removes the old one.
+        fields["reply_markup"] = {"inline_keyboard": [[_button(button) for button in buttons]]}
+    return fields
+
+
+def _button(button: Button) -> Json:
+    style = {} if button.style == "plain" else {"style": button.style}
+    return {"text": button.label, "callback_data": button.data, **style}
+
+
+def _refusal(error: BadRequest, part: Part) -> ChannelError:
+    if error.says(*GONE):
+        return MessageGone(str(error))
+    if part.rich is not None and (error.says("entit") or not error.says(*BARRED)):
+        return MarkupRefused(str(error))
+    return error

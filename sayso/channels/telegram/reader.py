@@ -1,0 +1,74 @@
+"""Telegram's messages, read into ours."""
+
+import re
+
+from sayso.channels.port import Incoming, Quote
+from sayso.runtime.values import Address, Json
+
+COMMAND = re.compile(r"(/[A-Za-z0-9_]+)(?:@(\w+))?(?=\s|$)")
+# An animation also comes as a `document`, so only the first kind found counts.
+ATTACHMENTS = ("document", "photo", "audio", "video", "voice", "video_note", "sticker")
+
+
+class Reader:
+    def __init__(self, channel: str, me: Json) -> None:
+        self._channel = channel
+        self._id = me["id"]
+        self._username = me["username"].lower()
+        self._mention = re.compile(rf"(?<![\w/])@{re.escape(self._username)}\b ?", re.IGNORECASE)
+
+    def read(self, message: Json, *, backlog: bool) -> Incoming | None:
+        """None for a service message, a bot's, and a command that names another bot."""
+        sender = message.get("from")
+        if sender is None or sender.get("is_bot") or message.get("is_automatic_forward"):
+            return None
+        text, files = _text(message), _files(message)
+        if not text and not files:
+            return None
+
+        command = COMMAND.match(text)
+        if command:
+            if command[2] and command[2].lower() != self._username:
+                return None
+            text = command[1] + text[command.end() :]
+        text, mentions = self._mention.subn("", text)
+
+        replied = message.get("reply_to_message")
+        if replied and "forum_topic_created" in replied:
+            replied = None  # Every message in a topic "replies" to the topic's creation.
+        answers_us = replied is not None and replied.get("from", {}).get("id") == self._id
+
+        private = message["chat"]["type"] == "private"
+        topic = str(message["message_thread_id"]) if message.get("is_topic_message") else None
+        return Incoming(
+            id=str(message["message_id"]),
+            address=Address(self._channel, str(message["chat"]["id"]), topic, private),
+            user=str(sender["id"]),
+            name=full_name(sender),
+            text=text.strip(),
+            sent_at=float(message["date"]),
+            addressed=private or answers_us or bool(command or mentions),
+            reply_to=_quote(replied, message.get("quote")) if replied else None,
+            files=files,
+            backlog=backlog,
+        )
+
+
+def full_name(user: Json) -> str:
+    return f"{user.get('first_name', '')} {user.get('last_name', '')}".strip()
+
+
+def _text(message: Json) -> str:
+    return message.get("text") or message.get("caption") or ""
+
+
+def _files(message: Json) -> tuple[str, ...]:
+    for kind in ATTACHMENTS:
+        if kind in message:
+            return ("photo.jpg" if kind == "photo" else message[kind].get("file_name", kind),)
+    return ()
+
+
+def _quote(replied: Json, selection: Json | None) -> Quote:
+    author = replied.get("sender_chat", {}).get("title") or full_name(replied.get("from", {}))
+    return Quote(str(replied["message_id"]), author, _text(selection or replied))
