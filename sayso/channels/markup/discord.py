@@ -16,7 +16,8 @@ _SPECIAL = re.compile(
     r"|<(?=[@#:/]|[\w+.-]+:)"  # Mentions, timestamps, custom emoji and autolinks.
     r"|:(?<!\w:)(?=[\w+-]+:)"  # Emoji by name.
 )
-_LINE_MARKER = re.compile(r"\A(?:(?=>|#{1,3}(?: |$)|-#?(?: |$))|\d+(?=[.)](?: |$)))")
+_MAY_BE_SPECIAL = re.compile(r"[\\*_~`|\[\]<:]")  # Much faster to look for.
+_LINE_MARKER = re.compile(r"(?=>|(?:#{1,3}|-#?)(?: |$))|\d+(?=[.)](?: |$))")
 _PING = re.compile(r"@(?=everyone|here)|(?<=<)@")
 _URL_END = re.compile(r"""[.,:;"')]*(?:\s|$)""")
 _CLOSING_UNDERSCORE = re.compile(r"_(?![A-Za-z0-9])")
@@ -60,14 +61,18 @@ def _styled(line: str, style: Style, keep_snakes: bool) -> str:
         return line
     before, _, after = line.partition(text)
     if style.code:
-        marked = _code_span(text)
+        marked = _code_span(text)  # Without emphasis, which an asterisk inside would close.
     else:
         marker = "~~" * style.strike + "**" * style.bold + "*" * style.italic
         marked = marker + _escape(text, keep_snakes) + marker[::-1]
-    if style.url and (style.code or text != style.url):
-        url = style.url.replace("(", "%28").replace(")", "%29")
-        # Discord does not mask a link whose label looks like an address.
-        marked = f"{marked} (<{url}>)" if "://" in text else f"[{marked}]({url})"
+    if style.url:
+        url = _PING.sub("%40", style.url).replace("(", "%28").replace(")", "%29")
+        if text == style.url:
+            marked = f"<{url}>"
+        elif "://" in text:  # Discord does not mask a link whose label looks like an address.
+            marked = f"{marked} (<{url}>)"
+        else:
+            marked = f"[{marked}]({url})"
     return before + marked + after
 
 
@@ -85,5 +90,7 @@ def _escape(text: str, keep_snakes: bool) -> str:
             return url if _URL_END.match(text, found.end()) else f"<{url}>"
         return found[0] if found["snake"] and keep_snakes else f"\\{found[0]}"
 
-    escaped = _LINE_MARKER.sub(r"\g<0>\\", _SPECIAL.sub(escape, text))
+    escaped = _SPECIAL.sub(escape, text) if _MAY_BE_SPECIAL.search(text) else text
+    if marker := _LINE_MARKER.match(escaped):
+        escaped = f"{marker[0]}\\{escaped[marker.end() :]}"
     return _PING.sub(f"@{_INVISIBLE}", escaped) if "@" in escaped else escaped

@@ -15,8 +15,9 @@ URL = re.compile(rf"https?://(?:{_URL_BODY}|\({_URL_BODY}*\))*(?:[^\W_]|[/=-]|\(
 _MAX_DEPTH = 16  # Short of markdown-it's own limit of 20, at which it discards the rest.
 _MAX_COLUMNS = 100
 # A megabyte of brackets takes markdown-it a minute. Real answers stay far below these budgets.
-_BLOCK_STEPS = 80_000
-_INLINE_STEPS = 80_000
+_MAX_CHARACTERS = 250_000
+_BLOCK_STEPS = 40_000
+_INLINE_STEPS = 40_000
 
 
 def tokenize(markdown: str) -> list[Token]:
@@ -28,7 +29,8 @@ def tokenize(markdown: str) -> list[Token]:
 def _bound_blocks(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     """Once the budget is spent, end the open block and show the rest verbatim."""
     state.env["block_steps"] += 1
-    if state.env["block_steps"] + len(state.tokens) < _BLOCK_STEPS:
+    steps = state.env["block_steps"] + len(state.tokens)
+    if steps < _BLOCK_STEPS and state.eMarks[start] < _MAX_CHARACTERS:
         return False
     if not silent:
         state.push("code_block", "code", 0).content = state.getLines(start, end, 0, True)
@@ -80,7 +82,7 @@ def _web_autolink(state: StateInline, silent: bool) -> bool:
 
 def _take_text(state: StateInline, end: int, silent: bool) -> bool:
     if not silent:
-        state.pending += state.src[state.pos : end]
+        state.push("text", "", 0).content = state.src[state.pos : end]
     state.pos = end
     return True
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from itertools import groupby, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
 from markdown_it.common.normalize_url import normalizeLink
@@ -14,7 +14,7 @@ from sayso.channels.markup.grammar import tokenize
 _EMPHASIS = {"strong": "bold", "em": "italic", "s": "strike"}
 _LANGUAGE = re.compile(r"[A-Za-z0-9_+#.-]{0,32}")
 _WEB_ADDRESS = re.compile(r"https?://(?:[\w-]+\.)+[\w-]+(?::[1-9]\d{0,3})?(?:[/?#]\S*)?", re.ASCII)
-_MAX_ADDRESS = 1500  # Leaves room for a label in the smallest message.
+_MAX_ADDRESS = 2048
 _MAX_PADDING = 60  # One huge cell must not widen every row.
 
 
@@ -40,16 +40,14 @@ def parse(markdown: str) -> list[Run]:
     tokens = iter(tokenize(markdown))
     for token in tokens:
         writer.read(token, tokens)
-    return writer.runs
+    # An answer of just `#` is still an answer.
+    return writer.runs or [Run(" ".join(markdown.split()))]
 
 
-def with_addresses(runs: list[Run]) -> str:
-    """Unstyled text, in which each link is followed by its address."""
-    pieces = []
-    for url, group in groupby(runs, lambda run: run.style.url):
-        label = "".join(run.text for run in group)
-        pieces.append(label if url in ("", label) else f"{label} ({url})")
-    return "".join(pieces)
+def spelled_out(run: Run) -> str:
+    """The text of a run and, if it is a link, its address."""
+    url = run.style.url
+    return run.text if url in ("", run.text) else f"{run.text} ({url})"
 
 
 class _Writer:
@@ -105,6 +103,7 @@ class _Writer:
 
     def write_marker(self) -> None:
         if self.marker:
+            self.marker = self.marker.rstrip()
             self.write([])
             self.gap = "\n"
 
@@ -156,7 +155,9 @@ def _link(token: Token, label: list[Run], style: Style) -> list[Run]:
     url = normalizeLink(address) if len(address) <= _MAX_ADDRESS else ""
     holds_link = any(run.style.url for run in label)
     if len(url) <= _MAX_ADDRESS and _WEB_ADDRESS.fullmatch(url) and not holds_link:
-        label = [Run(run.text, run.style._replace(url=url)) for run in label]
+        # One run on one line, or a platform would have to repeat the address for each piece.
+        shared = label[0].style if len(label) == 1 else style
+        label = [Run(text.replace("\n", " "), shared._replace(url=url))]
     elif address not in ("", text, f"mailto:{text}"):
         label.append(Run(f" ({address})", style))
     if title := token.attrs.get("title"):
@@ -173,7 +174,7 @@ def _table(tokens: Iterator[Token]) -> str:
         elif token.type == "th_open":
             alignments.append(str(token.attrs.get("style", "")).removeprefix("text-align:"))
         elif token.type == "inline":
-            rows[-1].append(with_addresses(_inline(token, Style())))
+            rows[-1].append("".join(map(spelled_out, _inline(token, Style()))))
     widths = [min(max(map(_width, column)), _MAX_PADDING) for column in zip(*rows, strict=True)]
     lines = [" | ".join(map(_pad, row, widths, alignments)).rstrip() for row in rows]
     lines.insert(1, "-+-".join("-" * width for width in widths))

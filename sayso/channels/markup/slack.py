@@ -6,10 +6,11 @@ from typing import Any
 
 from sayso.channels.markup import Part
 from sayso.channels.markup.grammar import URL
-from sayso.channels.markup.parse import Run, parse, with_addresses
+from sayso.channels.markup.parse import Run, parse, spelled_out
 from sayso.channels.markup.split import split
 
 _MAX_BYTES = 4000  # Of the escaped text in `chat.update`; blocks may hold far more.
+_STYLES = ("bold", "italic", "strike", "code")
 
 
 def render(markdown: str) -> list[Part]:
@@ -26,7 +27,7 @@ def _draw(runs: list[Run]) -> tuple[Part, float]:
         elif elements := _elements(list(group)):
             kind = "rich_text_quote" if quote else "rich_text_section"
             sections.append({"type": kind, "elements": elements})
-    plain = with_addresses(runs)
+    plain = "".join(map(spelled_out, runs))
     size = len(html.escape(plain, quote=False).encode())
     return Part(plain, [{"type": "rich_text", "elements": sections}]), size / _MAX_BYTES
 
@@ -36,11 +37,8 @@ def _elements(runs: list[Run]) -> list[dict[str, Any]]:
     runs[0] = Run(runs[0].text.lstrip("\n"), runs[0].style)
     runs[-1] = Run(runs[-1].text.rstrip("\n"), runs[-1].style)
     elements = []
-    for style, group in groupby(runs, lambda run: run.style):
-        text = "".join(run.text for run in group)
-        flags = {
-            name: True for name in ("bold", "italic", "strike", "code") if getattr(style, name)
-        }
+    for text, style, _ in runs:
+        flags = {name: True for name in _STYLES if getattr(style, name)}
         for piece, url in [(text, style.url)] if style.url or style.code else _find_links(text):
             element: dict[str, Any] = {"type": "link", "url": url} if url else {"type": "text"}
             if flags:

@@ -10,8 +10,8 @@ from sayso.channels.markup.split import split, utf16_length
 _MAX_UNITS = 4096
 _MAX_ENTITIES = 100
 _MAX_ADDRESSES = 8000  # Characters in all the links of a message; Telegram caps entities' size.
-# An @ that starts a word. One in the path of a web address is part of that address.
-_MENTION = re.compile(r"(https?://(?:[\w-]+\.)+[a-z]{2,}/[\w./@-]*)|(?<!\w)@(?=\w|\Z)")
+# An @ that starts a word. One that starts a segment of a web address is left to the address.
+_MENTION = re.compile(r"(https?://(?:[\w-]+\.)+[a-z]{2,}/(?:[\w.-]*/)*@)|(?<!\w)@(?=\w|\Z)")
 
 
 def render(markdown: str) -> list[Part]:
