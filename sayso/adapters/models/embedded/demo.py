@@ -1,0 +1,125 @@
+"""Gets tool calls out of a very small model, by asking it one easy question at a time.
+
+A turn takes two requests. The first chooses a tool, or none. The second answers: from the tool's
+result if there is one, and otherwise from the conversation.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sayso.adapters.models.embedded import examples
+from sayso.runtime.ports.model import Completion, Listener, Model, ModelError, Request
+from sayso.runtime.ports.tool import ToolSpec
+from sayso.runtime.values import Message, ToolCall
+
+TEMPLATE = Path(__file__).with_name("demo.jinja")
+PARAMETERS = {
+    "temperature": 0,
+    "max_tokens": 256,
+    "tool_choice": "required",  # Without tools in the request, it has no effect.
+    "parallel_tool_calls": False,
+}
+
+
+class DemoModel:
+    def __init__(self, model: Model) -> None:
+        self.name = model.name
+        self.context_tokens = model.context_tokens
+        self._model = model
+        self._warm_up = asyncio.create_task(self._read_ahead(), name="demo model warm-up")
+
+    async def complete(self, request: Request, listener: Listener) -> Completion:
+        if request.messages[-1].role == "tool":
+            return await self._model.complete(_report(request), listener)
+        if not request.tools:
+            return await self._model.complete(_in_plain_words(request), listener)
+        question = request.messages[-1].content
+        choice = await self._model.complete(_choose(question, request.tools), _Unheard())
+        offered = {tool.name for tool in request.tools}
+        if calls := [call for call in choice.message.calls if call.tool in offered]:
+            return replace(choice, message=replace(choice.message, content="", calls=(calls[0],)))
+        reply = await self._model.complete(_talk(request), listener)
+        return replace(reply, usage=choice.usage + reply.usage)
+
+    async def close(self) -> None:
+        self._warm_up.cancel()
+        await asyncio.wait([self._warm_up])
+        await self._model.close()
+
+    async def _read_ahead(self) -> None:
+        """Have the server read the examples now; it keeps them for every later request."""
+        request = _choose("Hello!", list(examples.BRIEF_SPECS.values()))
+        with contextlib.suppress(ModelError):  # A real request meets it again, and reports it.
+            await self._model.complete(request, _Unheard())
+
+
+class _Unheard:
+    def write(self, delta: str) -> None:
+        """Nobody reads along while a tool is chosen."""
+
+    think = write
+
+
+def _choose(question: str, tools: Sequence[ToolSpec]) -> Request:
+    """Only the newest message is shown: given the history, the model copies its last reply."""
+    offered = {tool.name: tool for tool in tools}
+    known = [spec for name, spec in examples.BRIEF_SPECS.items() if name in offered]
+    others = [spec for name, spec in offered.items() if name not in examples.BRIEF_SPECS]
+    specs = [examples.CHAT, *known, *others]
+    messages = [Message("system", examples.CHOOSE)]
+    for number, example in enumerate(examples.CHOICES):
+        if example.tool in offered or example.tool == examples.CHAT.name:
+            call = ToolCall(f"example{number}", example.tool, example.arguments)
+            messages += [Message("user", example.request), Message("assistant", calls=(call,))]
+    return Request([*messages, Message("user", question)], specs)
+
+
+def _report(request: Request) -> Request:
+    """No tools are offered, or the model would call one again. So a turn has one call at most."""
+    result = request.messages[-1]
+    if result.ok:
+        instruction, answers = examples.REPORT_SUCCESS, examples.SUCCESSES
+    else:  # With no success to imitate, it does not claim one.
+        instruction, answers = examples.REPORT_FAILURE, examples.FAILURES
+    tools = {tool.name for tool in request.tools}
+    tools |= {call.tool for message in request.messages for call in message.calls}
+    messages = [Message("system", instruction)]
+    for example in answers:
+        if example.tool in tools:
+            messages.append(_with_result(example.request, example.result))
+            messages.append(Message("assistant", example.answer))
+    return Request([*messages, _with_result(_what_was_asked(request.messages), result.content)])
+
+
+def _talk(request: Request) -> Request:
+    """The conversation without its calls and results, which the model's own answers repeat."""
+    system, *history = request.messages
+    spoken = [Message(m.role, m.content) for m in history if m.role != "tool" and m.content]
+    return Request([system, *examples.SMALL_TALK, *spoken])
+
+
+def _in_plain_words(request: Request) -> Request:
+    """The whole conversation, as a summary needs it, but not the markup, which would be echoed."""
+    messages: list[Message] = []
+    for message in request.messages:
+        if message.role == "tool":
+            messages.append(Message("user", f"Tool result: {message.content}"))
+        elif message.content:
+            messages.append(Message(message.role, message.content))
+    return Request(messages)
+
+
+def _what_was_asked(messages: Sequence[Message]) -> str:
+    """The request behind the last result. After a late approval, only the call still tells it."""
+    *_, before, asking = (message for message in messages if message.role != "tool")
+    if before.role == "user":
+        return before.content
+    call = next(call for call in asking.calls if call.id == messages[-1].call_id)
+    return f"Use {call.tool} with {', '.join(map(str, call.arguments.values()))}"
+
+
+def _with_result(question: str, result: str) -> Message:
+    return Message("user", f"{question}\nTool result: {result}")

@@ -1,0 +1,111 @@
+"""A `Model` that keeps a llama.cpp server running and takes turns at its one slot."""
+
+import asyncio
+import re
+import secrets
+import tempfile
+from pathlib import Path
+
+from sayso.adapters.models.embedded.child import Child
+from sayso.adapters.models.openai import OpenAIModel
+from sayso.runtime.ports.model import Completion, Listener, ModelError, Request
+from sayso.runtime.values import Json
+
+ENGINE = Path(__file__).with_name("engine.py")
+GPU_SETTINGS = ("GGML_", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+LOAD_SECONDS = 300
+SILENCE_SECONDS = 600  # A CPU can read a long prompt for minutes before it writes a word.
+
+
+class LocalModel:
+    def __init__(
+        self, name: str, path: Path, *, context_tokens: int, template: Path | None, parameters: Json
+    ) -> None:
+        self.name = name
+        self.context_tokens = context_tokens
+        self._path = path
+        self._template = template.read_text(encoding="utf-8") if template else None
+        self._parameters = parameters
+        self._slot = asyncio.Lock()
+        self._key = secrets.token_urlsafe(32)
+        self._child: Child | None = None
+        self._address = ""
+        self._closed = False
+
+    async def start(self) -> Child:
+        """Start the server, unless it is running."""
+        if self._closed:
+            raise ModelError("The embedded model has been shut down.")
+        if not self._child or self._child.process.returncode is not None:
+            self._child, ready = await self._launch()
+            self._address, self.context_tokens = ready["address"], ready["context_tokens"]
+        return self._child
+
+    async def complete(self, request: Request, listener: Listener) -> Completion:
+        # Waiting here, rather than in the server, keeps the wait from counting as a stall.
+        async with self._slot:
+            child = await self.start()
+            # A client for each request: llama.cpp drops the connection after a stream without
+            # saying that it will, so a request that follows at once on the same one fails.
+            client = OpenAIModel(
+                self.name,
+                base_url=f"{self._address}/v1",
+                api_key=self._key,
+                context_tokens=self.context_tokens,
+                timeout=SILENCE_SECONDS,
+                parameters=self._parameters,
+            )
+            try:
+                return await client.complete(request, listener)
+            except ModelError as error:
+                if error.transient and await child.ends_within(0.5):
+                    text = "The embedded model stopped. It starts again with the next request."
+                    raise ModelError(text, transient=True) from error
+                raise
+            finally:
+                await client.close()
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._stop()
+        async with self._slot:  # A request may have been in the middle of starting another.
+            await self._stop()
+
+    async def _launch(self) -> tuple[Child, Json]:
+        orders = {
+            "path": str(self._path),
+            "template": self._template,
+            "context_tokens": self.context_tokens,
+            "key": self._key,
+        }
+        with tempfile.TemporaryFile() as log:
+            # Detached, so that after Ctrl-C it can finish the replies that the gateway waits for.
+            child = await Child.start(
+                str(ENGINE), orders=orders, inherit=GPU_SETTINGS, errors=log.fileno(), detached=True
+            )
+            ready = None
+            try:
+                ready = await asyncio.wait_for(child.read(), LOAD_SECONDS)
+            except TimeoutError:
+                raise ModelError(f"{self.name} did not load in {LOAD_SECONDS} seconds.") from None
+            finally:
+                if not ready:
+                    await child.stop()
+            if ready:
+                return child, ready
+            log.seek(0)
+            cause = _cause(log.read().decode(errors="replace"), child.process.returncode)
+        raise ModelError(f"The embedded model {self.name} did not start: {cause}")
+
+    async def _stop(self) -> None:
+        if self._child:
+            await self._child.stop()
+
+
+def _cause(log: str, status: int | None) -> str:
+    """llama.cpp's first error is the cause; the rest follow from it. Python's is its last line."""
+    if error := re.search(r"^\S+ E (.+)", log, re.MULTILINE):
+        return error[1].strip()
+    if status is not None and status < 0:
+        return f"it was ended by signal {-status}. It needs enough memory and, on x86, AVX2."
+    return log.strip().rpartition("\n")[2] or f"it exited with status {status}."
