@@ -1,17 +1,20 @@
-"""What adapters need whose SDK handles each event in a task of its own."""
+"""Small things that more than one adapter needs."""
 
 import asyncio
+import time
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import NoReturn, TypeVar
 
-from sayso.channels.port import ChannelError, Click, Incoming, Receiver
+from sayso.channels.port import ChannelError, Click, Incoming, RateLimited, Receiver
 
 V = TypeVar("V")
 
 
 class Relay:
-    """Hands one connection's events to the receiver in order, and its failure to `listen`."""
+    """For an SDK that runs each event in a task of its own: hands one connection's events to the
+    receiver in order, and its first failure to `listen`."""
 
     def __init__(self, receiver: Receiver) -> None:
         self.receiver = receiver
@@ -77,3 +80,20 @@ class Recent(OrderedDict[str, V]):
         self.move_to_end(key)
         if len(self) > self.SIZE:
             self.popitem(last=False)
+
+
+class Waits:
+    """Remembers stated waits, so that other chats under the same limit do not run into it."""
+
+    def __init__(self) -> None:
+        self._until: Recent[float] = Recent()
+
+    @contextmanager
+    def obeyed(self, scope: str) -> Iterator[None]:
+        if (wait := self._until.get(scope, 0) - time.monotonic()) > 0:
+            raise RateLimited(wait)
+        try:
+            yield
+        except RateLimited as limit:
+            self._until[scope] = time.monotonic() + limit.wait
+            raise

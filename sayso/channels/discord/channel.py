@@ -12,7 +12,7 @@ import yarl
 from discord.gateway import DiscordWebSocket
 from discord.http import Route
 
-from sayso.channels.discord import reader
+from sayso.channels.discord import reader, threads
 from sayso.channels.discord.connection import Connection
 from sayso.channels.discord.errors import (
     HOLDS_NO_MESSAGES,
@@ -99,6 +99,8 @@ class DiscordChannel(Channel):
             async with client.calling():
                 await client.login(self._token)
                 gateway = self._gateway_url or (await client.http.get_bot_gateway())[1]
+            if self._content and not client.may_read_content:
+                raise ContentWithheld  # Known without spending one of the day's sessions.
             await self._set_menu(client)
             DiscordWebSocket.DEFAULT_GATEWAY = yarl.URL(gateway)
             await client.hold()
@@ -139,7 +141,7 @@ class DiscordChannel(Channel):
             async with self._opening.setdefault(address.thread, asyncio.Lock()):
                 if address.thread not in self._threads:
                     thread = _snowflake(address.thread)
-                    opened = await _open_thread(client, target, thread)
+                    opened = await threads.ensure(client, target, thread)
                     self._threads[address.thread] = thread if opened else target
                 target = self._threads[address.thread]
         return client.get_partial_messageable(target)
@@ -205,9 +207,10 @@ class DiscordChannel(Channel):
 
     async def history(self, place: Address, after: str) -> AsyncIterator[Incoming]:
         client = self._client
-        source = client.get_partial_messageable(
-            _snowflake(place.thread) if place.thread else await self._chat(client, place)
-        )
+        chat = await self._chat(client, place)
+        if place.thread and await threads.unopened(client, chat, int(place.thread)) is not None:
+            return
+        source = client.get_partial_messageable(int(place.thread or chat))
         last = int(after)
         while True:
             try:
@@ -216,7 +219,7 @@ class DiscordChannel(Channel):
                     page = [message async for message in listing]
             except Refused as refusal:
                 if refusal.code in (UNKNOWN_CHANNEL, HOLDS_NO_MESSAGES):
-                    return  # A thread that was never opened, or a forum.
+                    return  # A deleted channel or thread, or a forum.
                 raise
             for message in filter(reader.is_from_person, page):
                 yield reader.read(message, place, client.me, backlog=True)
@@ -227,27 +230,6 @@ class DiscordChannel(Channel):
     async def close(self) -> None:
         if self._connection is not None:
             await self._connection.close()
-
-
-async def _open_thread(client: Connection, chat: int, thread: int) -> bool:
-    """Whether the thread now exists. It shares its id with the message that it starts at."""
-    if client.get_channel(thread):
-        return True
-    with suppress(Refused, MessageGone):
-        async with client.calling():
-            root = await client.get_partial_messageable(chat).fetch_message(thread)
-            if not root.flags.has_thread:
-                # `root.create_thread` would need the guild, which may not have arrived yet.
-                await client.http.start_thread_with_message(
-                    chat, thread, name=reader.title(root), auto_archive_duration=1440
-                )
-            return True
-    # It may be there all the same: someone was quicker, or it has no first message.
-    with suppress(Refused):
-        async with client.calling():
-            await client.fetch_channel(thread)
-        return True
-    return False
 
 
 def _snowflake(text: str) -> int:

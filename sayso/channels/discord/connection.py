@@ -36,6 +36,7 @@ class Connection(discord.Client):
         )
         self.name = name
         self.live = asyncio.Event()
+        self.described = asyncio.Event()  # The guilds' channels and open threads are known.
         self.direct: Recent[int] = Recent()  # A person's id -> our channel with them.
         self.tree = app_commands.CommandTree(self)
         for command, description in MENU.items():
@@ -48,6 +49,11 @@ class Connection(discord.Client):
     def me(self) -> int:
         assert self.user is not None  # Set by logging in.
         return self.user.id
+
+    @property
+    def may_read_content(self) -> bool:
+        flags = self.application_flags
+        return flags.gateway_message_content or flags.gateway_message_content_limited
 
     @asynccontextmanager
     async def calling(self) -> AsyncIterator[None]:
@@ -80,10 +86,21 @@ class Connection(discord.Client):
         finally:
             deadline.cancel()
 
+    def dispatch(self, event: str, /, *args: Any, **kwargs: Any) -> None:
+        if not self.is_closed():  # The library's wait for guilds outlives `close`, and would crash.
+            super().dispatch(event, *args, **kwargs)
+
     async def on_connect(self) -> None:
         # Not `on_ready`: that comes seconds later, when messages are already flowing.
         self.live.set()
         self._relay.receiver.connected()
+
+    async def on_guild_available(self, guild: discord.Guild) -> None:
+        if not any(other.unavailable for other in self.guilds):
+            self.described.set()
+
+    async def on_ready(self) -> None:
+        self.described.set()  # The library has stopped waiting for any that are missing.
 
     async def on_disconnect(self) -> None:
         if self.is_closed():

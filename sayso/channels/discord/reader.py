@@ -52,9 +52,9 @@ def quote(message: discord.Message) -> Quote:
     return Quote(str(message.id), message.author.display_name, "\n".join(filter(None, lines)))
 
 
-def title(message: discord.Message) -> str:
-    """A name for the thread that this message opens."""
-    words = " ".join(MENTION.sub("", message.content).split())
+def title(content: str) -> str:
+    """A name for the thread that starts with this text."""
+    words = " ".join(MENTION.sub("", content).split())
     return words[:50] or "Conversation"  # The limit is 100, and an emoji may count as two.
 
 

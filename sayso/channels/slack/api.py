@@ -1,7 +1,6 @@
 """Calls to the Web API, with its errors turned into the port's."""
 
 import logging
-import time
 from collections.abc import AsyncIterator
 from functools import cached_property
 from typing import Any
@@ -19,7 +18,7 @@ from sayso.channels.port import (
     RateLimited,
     Undeliverable,
 )
-from sayso.channels.support import Recent
+from sayso.channels.support import Waits
 from sayso.runtime.values import Json
 
 # Below this level the SDK logs whole payloads, and warns of settings that we do not use.
@@ -61,7 +60,7 @@ class Api:
         self._bot_token = bot_token.strip()
         self.app_token = app_token.strip()
         self._base = base.rstrip("/") + "/" if base else AsyncWebClient.BASE_URL
-        self._not_before: Recent[float] = Recent()
+        self._waits = Waits()
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
@@ -79,16 +78,9 @@ class Api:
         )
 
     async def call(self, method: str, **fields: Any) -> Json:
-        # A wait holds for one method in the whole workspace, or for posts in one channel. Keeping
-        # it here spares the other chats a refusal, and holds up no other kind of call.
-        bucket = fields["channel"] if method == "chat.postMessage" else method
-        if (wait := self._not_before.get(bucket, 0) - time.monotonic()) > 0:
-            raise RateLimited(wait)
-        try:
+        # A wait holds for posts in one channel, or for one other method in the whole workspace.
+        with self._waits.obeyed(fields["channel"] if method == "chat.postMessage" else method):
             return await self._request(method, fields)
-        except RateLimited as limit:
-            self._not_before[bucket] = time.monotonic() + limit.wait
-            raise
 
     async def _request(self, method: str, fields: Json) -> Json:
         fields = {key: value for key, value in fields.items() if value is not None}

@@ -11,6 +11,7 @@ from aiogram.methods import TelegramMethod
 from aiogram.utils.token import TokenValidationError
 
 from sayso.channels.port import ChannelError, Misconfigured, RateLimited, Undeliverable
+from sayso.channels.support import Waits
 
 CALL_SECONDS = 20
 CONNECTIONS = 512  # aiogram's 100 would queue sends, and the next poll, behind each other.
@@ -49,6 +50,7 @@ class Api:
     def __init__(self, token: str, base: str | None) -> None:
         self._token = token.strip()
         self._server = TelegramAPIServer.from_base(base) if base else PRODUCTION
+        self._waits = Waits()
 
     @cached_property
     def _bot(self) -> Bot:
@@ -62,12 +64,13 @@ class Api:
             for key, value in fields.items()
             if value is not None
         }
-        try:
-            return await self._bot(_method(method)(**form), seconds)
-        except TokenValidationError:
-            raise Misconfigured(BAD_TOKEN) from None
-        except (exceptions.AiogramError, UnicodeDecodeError) as error:
-            raise self._translate(error) from None  # The cause may quote the URL, with the token.
+        with self._waits.obeyed(form.get("chat_id", method)):  # A forum's topics share one limit.
+            try:
+                return await self._bot(_method(method)(**form), seconds)
+            except TokenValidationError:
+                raise Misconfigured(BAD_TOKEN) from None
+            except (exceptions.AiogramError, UnicodeDecodeError) as error:
+                raise self._translate(error) from None  # The cause may quote the token's URL.
 
     def _translate(self, error: Exception) -> ChannelError:
         if not isinstance(error, exceptions.TelegramAPIError):
