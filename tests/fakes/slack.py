@@ -1,0 +1,389 @@
+"""A fake Slack workspace: the Web API and Socket Mode."""
+
+import html
+import itertools
+import math
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, Literal
+
+from aiohttp import WSMsgType, web
+
+from tests.fakes.platform import Failure, Json, Platform, Post, Refusal, cut
+
+BOT_TOKEN = "xoxb-fake-slack-bot-secret"
+APP_TOKEN = "xapp-fake-slack-app-secret"
+ANSWER_SECONDS = 10
+PING = re.compile(r"<[!@][^>]*>")
+
+
+def error(code: str, *, fair: bool = False, status: int = 200, wait: float = 0) -> Refusal:
+    return Refusal(status, {"ok": False, "error": code}, fair=fair, wait=wait)
+
+
+class FakeSlack(Platform):
+    kind = "slack"
+    bot = "UBOT"
+    other_bot = "UPAGER"
+    opens_threads = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.reactions: set[tuple[str, str]] = set()  # The chat and id of each marked message.
+        self.slow_users: set[str] = set()  # `users.info` hangs for these.
+        self._sockets: dict[web.WebSocketResponse, web.Request] = {}
+        self._pending: dict[str, Json] = {}  # Envelopes that await their acknowledgement.
+        self._notices: list[tuple[str, str]] = []  # Who alone was shown what.
+        self._serials = itertools.count(1)
+        self._microseconds = 0
+
+    @property
+    def settings(self) -> dict[str, str]:
+        tokens = {"bot_token": BOT_TOKEN, "app_token": APP_TOKEN}
+        return {"type": "slack", "api_base": f"{self.url}/api/", **tokens}
+
+    @property
+    def online(self) -> bool:
+        return bool(self._sockets)
+
+    @property
+    def unacknowledged(self) -> int:
+        return len(self._pending)
+
+    def _user_id(self, number: int) -> str:
+        return f"U{number:06}"
+
+    def group(self, number: int = 1) -> str:
+        return f"C{number:06}"
+
+    async def say(
+        self,
+        user: str,
+        text: str,
+        *,
+        group: str | None = None,
+        thread: str | None = None,
+        mention: bool = False,
+        reply_to: Post | None = None,
+        files: Sequence[str] = (),
+        redeliver: bool = False,
+    ) -> Post:
+        chat = group or user
+        if reply_to:  # A reply is no more than a message in the same thread.
+            chat, thread = reply_to.chat, reply_to.thread or reply_to.id
+        post = self._add(self._post(chat, thread, user, text))
+        post.wire["text"] = f"<@{self.bot}> " * mention + html.escape(text, quote=False)
+        if files:
+            post.wire |= {"subtype": "file_share", "files": [{"name": name} for name in files]}
+        for _ in range(1 + redeliver):
+            await self._announce(post)
+            if mention and not self._is_private(chat):
+                await self.push(post.wire | {"type": "app_mention", "channel": chat})
+        return post
+
+    async def open_thread(self, user: str, group: str, text: str) -> str:
+        return (await self.say(user, text, group=group)).id
+
+    async def click(self, user: str, post: Post, label: str) -> str | None:
+        data, seen = post.data[label], len(self._notices)
+        press = {
+            "type": "block_actions",
+            "team": {"id": "T1"},
+            "user": {"id": user, "team_id": "T1"},
+            "channel": {"id": self._channel(post.chat)},
+            "message": post.wire,
+            "actions": [{"type": "button", "block_id": "b", "action_id": data, "value": data}],
+        }
+        if not await self._interact("interactive", press):
+            return None
+
+        def notice() -> str | None:
+            return next((text for to, text in self._notices[seen:] if to == user), None)
+
+        return await self._shown(notice, ANSWER_SECONDS)
+
+    async def command(self, user: str, line: str, *, group: str | None = None) -> None:
+        """Gives `/stop now` as the manifest has it, `/sayso stop now`."""
+        await self.slash(user, "/sayso", line.removeprefix("/"), group=group)
+
+    async def slash(self, user: str, name: str, text: str, *, group: str | None = None) -> None:
+        command = {
+            "command": name,
+            "text": html.escape(text, quote=False),
+            "team_id": "T1",
+            "user_id": user,
+            "channel_id": self._channel(group or user),
+            "trigger_id": f"1.{next(self._serials)}.trigger",
+        }
+        await self._interact("slash_commands", command)
+
+    async def push(self, event: Json) -> None:
+        """Send any event. One that is not acknowledged comes again on the next connection."""
+        callback = {"type": "event_callback", "team_id": "T1", "event": event}
+        await self._deliver(self._envelope("events_api", callback))
+
+    async def ask_to_reconnect(self) -> None:
+        """Retire the socket, as Slack does every few hours."""
+        await self._deliver({"type": "disconnect", "reason": "refresh_requested"})
+
+    async def drop_connections(self) -> None:
+        while self._sockets:
+            cut(self._sockets.popitem()[1])
+
+    def expire(self) -> None:
+        self._pending.clear()
+
+    def _channel(self, chat: str) -> str:
+        return f"D{chat[1:]}" if self._is_private(chat) else chat
+
+    def _chat(self, channel: str) -> str:
+        chat = f"U{channel[1:]}" if channel.startswith("D") else channel
+        if not channel.startswith(("C", "D")) or (chat[0] == "U" and chat not in self.names):
+            raise error("channel_not_found", fair=True)
+        return chat
+
+    def _post(self, chat: str, thread: str | None, author: str | None, text: str) -> Post:
+        self._microseconds = max(self._microseconds + 1, time.time_ns() // 1000)
+        ts = "{}.{:06}".format(*divmod(self._microseconds, 1_000_000))
+        user = author or self.bot
+        wire: Json = {"type": "message", "ts": ts, "user": user}
+        if user in (self.bot, self.other_bot):
+            wire |= {"bot_id": f"B{user}", "bot_profile": {"name": self.names[user]}}
+        if thread:
+            root = self._posts[chat, thread]
+            root.wire = root.wire | {"thread_ts": thread}
+            wire |= {"thread_ts": thread, "parent_user_id": root.wire["user"]}
+        return Post(ts, chat, thread, author, text, wire=wire)
+
+    async def _announce(self, post: Post) -> None:
+        kind = "im" if self._is_private(post.chat) else "channel"
+        await self.push(post.wire | {"channel": self._channel(post.chat), "channel_type": kind})
+
+    def _envelope(self, kind: str, payload: Json) -> Json:
+        key = str(next(self._serials))
+        self._pending[key] = {"envelope_id": key, "type": kind, "payload": payload}
+        return self._pending[key]
+
+    async def _deliver(self, frame: Json) -> None:
+        if self._sockets:
+            with suppress(ConnectionError):
+                await next(reversed(self._sockets)).send_json(frame)
+
+    async def _interact(self, kind: str, payload: Json) -> bool:
+        """Whether a click or a command was acknowledged. Neither is ever sent again."""
+        envelope = self._envelope(kind, payload)
+        key = envelope["envelope_id"]
+        await self._deliver(envelope)
+        with suppress(TimeoutError):
+            await self.until(lambda: key not in self._pending or not self.online, ANSWER_SECONDS)
+        return self._pending.pop(key, None) is None
+
+    # The bot's side.
+
+    def _routes(self) -> list[web.RouteDef]:
+        return [web.get("/socket", self._socket), web.route("*", "/api/{method}", self._handle)]
+
+    def _respond(self, body: Any, status: int = 200, wait: float = 0) -> web.Response:
+        headers = {"Retry-After": str(math.ceil(wait))} if wait else None
+        return web.json_response({"ok": True} | body, status=status, headers=headers)
+
+    def _refusal(self, failure: Failure | Literal["blocked"], wait: float = 0) -> Refusal:
+        if failure == "rate_limit":
+            return error("ratelimited", fair=True, status=429, wait=wait)
+        if failure == "server_error":
+            return error("internal_error", fair=True, status=500)
+        return error("not_in_channel" if failure == "blocked" else "invalid_blocks", fair=True)
+
+    async def _socket(self, request: web.Request) -> web.WebSocketResponse:
+        socket = web.WebSocketResponse(compress=False)
+        await socket.prepare(request)
+        try:
+            await socket.send_json({"type": "hello"})
+            self._sockets[socket] = request
+            self._notify()
+            for envelope in reversed([*self._pending.values()]):  # Retries keep no order.
+                if envelope["type"] == "events_api":
+                    await socket.send_json(envelope | {"retry_attempt": 1})
+            async for frame in socket:
+                if frame.type is WSMsgType.TEXT:
+                    self._pending.pop(frame.json()["envelope_id"], None)
+                    self._notify()
+        except ConnectionError:
+            pass  # The bot was killed.
+        finally:
+            self._sockets.pop(socket, None)
+            self._notify()
+        return socket
+
+    async def _handle(self, request: web.Request) -> web.Response:
+        method = request.match_info["method"]
+        is_json = request.content_type == "application/json"
+        fields = {**request.query, **(await request.json() if is_json else await request.post())}
+        handlers = {
+            "apps.connections.open": self._open_socket,
+            "auth.test": self._identify,
+            "users.info": self._describe,
+            "conversations.open": self._open_direct,
+            "conversations.history": self._history,
+            "conversations.replies": self._replies,
+            "chat.postMessage": self._send,
+            "chat.postEphemeral": self._whisper,
+            "chat.update": self._edit,
+            "chat.delete": self._delete,
+            "reactions.add": self._react,
+            "reactions.remove": self._unreact,
+        }
+
+        async def handle() -> Json:
+            token = APP_TOKEN if method == "apps.connections.open" else BOT_TOKEN
+            if request.headers.get("Authorization") != f"Bearer {token}":
+                raise error("invalid_auth", fair=True)
+            return await handlers[method](request, fields)
+
+        return await self._serve(method, fields, handle)
+
+    async def _open_socket(self, request: web.Request, fields: Json) -> Json:
+        return {"url": self.url.replace("http", "ws") + "/socket"}
+
+    async def _identify(self, request: web.Request, fields: Json) -> Json:
+        return {"team_id": "T1", "user": "Sayso", "user_id": self.bot, "bot_id": f"B{self.bot}"}
+
+    async def _describe(self, request: web.Request, fields: Json) -> Json:
+        user = fields["user"]
+        await self.until(lambda: user not in self.slow_users)
+        if user not in self.names:
+            raise error("user_not_found", fair=True)
+        return {"user": {"id": user, "profile": {"display_name": self.names[user]}}}
+
+    async def _open_direct(self, request: web.Request, fields: Json) -> Json:
+        if fields["users"] not in self.names:
+            raise error("user_not_found", fair=True)
+        return {"channel": {"id": self._channel(fields["users"])}}
+
+    async def _history(self, request: web.Request, fields: Json) -> Json:
+        posts = self._places[self._chat(fields["channel"]), None]
+        return _page(_within(posts, fields)[::-1], fields)
+
+    async def _replies(self, request: web.Request, fields: Json) -> Json:
+        chat = self._chat(fields["channel"])
+        root = self._find(chat, fields["ts"])
+        if root is None:
+            raise error("thread_not_found", fair=True)
+        return _page([root, *_within(self._places[chat, root.id], fields)], fields)
+
+    async def _send(self, request: web.Request, fields: Json) -> Json:
+        chat, thread = self._chat(fields["channel"]), fields.get("thread_ts")
+        self._strike(request, chat, chat, markup=_has_markup(fields))
+        if thread and (chat, thread) not in self._posts:
+            raise error("invalid_thread_ts")
+        if fields.get("unfurl_links") is not False or fields.get("unfurl_media") is not False:
+            self.violations.append("link previews are on")
+        text, buttons = self._content(fields)
+        post = self._add(self._post(chat, thread, None, text), buttons)
+        post.wire |= {key: fields[key] for key in ("text", "blocks", "metadata") if key in fields}
+        await self._announce(post)
+        return {"channel": fields["channel"], "ts": post.id}
+
+    async def _whisper(self, request: web.Request, fields: Json) -> Json:
+        self._chat(fields["channel"])
+        self._notices.append((fields["user"], self._content(fields)[0]))
+        return {}
+
+    def _message(self, channel: str, ts: str) -> Post:
+        post = self._find(self._chat(channel), ts)
+        if post is None:
+            raise error("message_not_found", fair=True)
+        return post
+
+    async def _edit(self, request: web.Request, fields: Json) -> Json:
+        channel = fields["channel"]
+        self._strike(request, self._chat(channel), "chat.update", markup=_has_markup(fields))
+        post = self._message(channel, fields["ts"])
+        if post.author is not None:
+            raise error("cant_update_message")
+        self._change(post, *self._content(fields))
+        post.wire = post.wire | {"text": fields["text"], "blocks": fields.get("blocks", [])}
+        change = {"type": "message", "subtype": "message_changed", "message": post.wire}
+        await self.push(change | {"channel": channel, "ts": f"{time.time():.6f}"})
+        return {"ts": post.id}
+
+    async def _delete(self, request: web.Request, fields: Json) -> Json:
+        self._message(fields["channel"], fields["ts"]).deleted = True
+        return {}
+
+    async def _react(self, request: web.Request, fields: Json) -> Json:
+        post = self._message(fields["channel"], fields["timestamp"])
+        if (post.chat, post.id) in self.reactions:
+            raise error("already_reacted", fair=True)
+        self.reactions.add((post.chat, post.id))
+        self.typing.append((post.chat, post.thread))
+        return {}
+
+    async def _unreact(self, request: web.Request, fields: Json) -> Json:
+        post = self._message(fields["channel"], fields["timestamp"])
+        if (post.chat, post.id) not in self.reactions:
+            raise error("no_reaction", fair=True)
+        self.reactions.remove((post.chat, post.id))
+        return {}
+
+    def _content(self, fields: Json) -> tuple[str, dict[str, str]]:
+        """The text and the buttons that a message shows."""
+        text, blocks = fields.get("text", ""), fields.get("blocks", [])
+        if not text and not blocks:
+            raise error("no_text")
+        if len(text.encode()) > 4000:
+            raise error("msg_too_long")
+        self.violations += [f"pings {ping}" for ping in PING.findall(text)]
+        if not blocks:
+            return html.unescape(text), {}
+
+        shown = "\n".join(line for block in blocks for line in self._lines(block))
+        if len(blocks) > 50 or len(shown) > 13_000:
+            raise error("msg_blocks_too_long")
+        buttons = [b for block in blocks if block["type"] == "actions" for b in block["elements"]]
+        if len({button["action_id"] for button in buttons}) < len(buttons):
+            raise error("invalid_blocks")
+        if len(buttons) > 25 or any(len(button["text"]["text"]) > 75 for button in buttons):
+            raise error("invalid_blocks")
+        return shown, {button["text"]["text"]: button["value"] for button in buttons}
+
+    def _lines(self, block: Json) -> Iterator[str]:
+        if block["type"] == "section":
+            text = block["text"]["text"]
+            if not 1 <= len(text) <= 3000:
+                raise error("invalid_blocks")
+            self.violations += [f"pings {ping}" for ping in PING.findall(text)]
+            yield html.unescape(text)
+        elif block["type"] == "rich_text":
+            for section in block["elements"]:
+                runs = section["elements"]
+                if not runs or any(run.get("text") == "" for run in runs):
+                    raise error("invalid_blocks")
+                pings = [run for run in runs if run["type"] in ("broadcast", "user", "usergroup")]
+                self.violations += [f"pings {ping}" for ping in pings]
+                yield "".join(run.get("text") or run.get("url", "") for run in runs)
+        elif block["type"] != "actions":
+            raise error(f"this fake cannot show a {block['type']} block")
+
+
+def _has_markup(fields: Json) -> bool:
+    return any(block["type"] == "rich_text" for block in fields.get("blocks", []))
+
+
+def _within(posts: list[Post], fields: Json) -> list[Post]:
+    oldest, latest = Decimal(fields.get("oldest", 0)), Decimal(fields.get("latest", "inf"))
+    return [post for post in posts if not post.deleted and oldest < Decimal(post.id) < latest]
+
+
+def _page(posts: list[Post], fields: Json) -> Json:
+    start = int(fields.get("cursor", 0))
+    end = start + int(fields.get("limit", 100))
+    messages = [dict(post.wire) for post in posts[start:end]]
+    if fields.get("include_all_metadata") not in ("1", "true"):
+        for message in messages:
+            message.pop("metadata", None)
+    cursor = str(end) if end < len(posts) else ""
+    return {"messages": messages, "response_metadata": {"next_cursor": cursor}}

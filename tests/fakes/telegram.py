@@ -1,0 +1,293 @@
+"""A fake Bot API, for a bot with privacy mode off. Every group is a forum."""
+
+import asyncio
+import itertools
+import json
+import math
+import re
+import time
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Literal
+
+from aiohttp import web
+
+from tests.fakes.platform import Failure, Json, Platform, Post, Refusal, cut, utf16
+
+TOKEN = "7000:fake-telegram-secret"
+USERNAME = "sayso_test_bot"
+CLICK_SECONDS = 10
+PING = re.compile(r"(?<![\w/])@[A-Za-z]\w{3,}")
+
+
+def error(status: int, description: str, *, fair: bool = False, **parameters: int) -> Refusal:
+    body = {"ok": False, "error_code": status, "description": description}
+    return Refusal(status, body | ({"parameters": parameters} if parameters else {}), fair=fair)
+
+
+def bad(reason: str, *, fair: bool = False, **parameters: int) -> Refusal:
+    return error(400, f"Bad Request: {reason}", fair=fair, **parameters)
+
+
+class FakeTelegram(Platform):
+    kind = "telegram"
+    bot = "7000"
+    other_bot = "7001"
+    opens_threads = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.webhook = False
+        self.migrated: dict[str, str] = {}  # A group -> the supergroup that it became.
+        self._updates: deque[Json] = deque()
+        self._update_ids = itertools.count(500)
+        self._message_ids: dict[str, Any] = defaultdict(lambda: itertools.count(1))
+        self._answers: dict[str, str | None] = {}
+        self._poller: web.Request | None = None
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {"type": "telegram", "token": TOKEN, "api_base": self.url}
+
+    @property
+    def online(self) -> bool:
+        return self._poller is not None
+
+    @property
+    def unacknowledged(self) -> int:
+        return len(self._updates)
+
+    def _user_id(self, number: int) -> str:
+        return str(100_000 + number)
+
+    def group(self, number: int = 1) -> str:
+        return str(-1_002_000_000_000 - number)
+
+    async def say(
+        self,
+        user: str,
+        text: str,
+        *,
+        group: str | None = None,
+        thread: str | None = None,
+        mention: bool = False,
+        reply_to: Post | None = None,
+        files: Sequence[str] = (),
+        redeliver: bool = False,
+    ) -> Post:
+        chat, thread = (reply_to.chat, reply_to.thread) if reply_to else (group or user, thread)
+        post = self._add(self._post(chat, thread, user, f"@{USERNAME} {text}" if mention else text))
+        if mention:
+            post.wire["entities"] = [{"type": "mention", "offset": 0, "length": len(USERNAME) + 1}]
+        if files:
+            post.wire["caption"] = post.wire.pop("text")
+            post.wire["document"] = {"file_id": "f", "file_unique_id": "u", "file_name": files[0]}
+        if reply_to:
+            post.wire["reply_to_message"] = reply_to.wire | {"reply_to_message": None}
+            if not self._is_private(chat):  # Plain replies carry one too, outside any topic.
+                post.wire.setdefault("message_thread_id", int(reply_to.id))
+        for _ in range(1 + redeliver):
+            self.push(message=post.wire)
+        return post
+
+    async def open_thread(self, user: str, group: str, text: str) -> str:
+        created = self._add(self._post(group, None, user, text))
+        created.wire["forum_topic_created"] = {"name": created.wire.pop("text"), "icon_color": 0}
+        self.push(message=created.wire)
+        return created.id
+
+    async def click(self, user: str, post: Post, label: str) -> str | None:
+        query = str(len(self._answers))
+        self._answers[query] = None
+        press = {"id": query, "from": self._user(user), "chat_instance": post.chat}
+        self.push(callback_query=press | {"message": post.wire, "data": post.data[label]})
+        return await self._shown(lambda: self._answers[query], CLICK_SECONDS)
+
+    async def command(self, user: str, line: str, *, group: str | None = None) -> None:
+        name, space, rest = line.partition(" ")
+        await self.say(user, f"{name}@{USERNAME}{space}{rest}" if group else line, group=group)
+
+    def push(self, **update: Json) -> None:
+        """Queue any update."""
+        self._updates.append({"update_id": next(self._update_ids), **update})
+        self._notify()
+
+    async def drop_connections(self) -> None:
+        if self._poller is not None:
+            cut(self._poller)
+            self._poller = None
+
+    def expire(self) -> None:
+        self._updates = deque(u for u in self._updates if "callback_query" not in u)
+
+    def _user(self, user: str) -> Json:
+        is_bot = user in (self.bot, self.other_bot)
+        return {"id": int(user), "is_bot": is_bot, "first_name": self.names[user]}
+
+    def _post(self, chat: str, thread: str | None, author: str | None, text: str) -> Post:
+        number = next(self._message_ids[chat])
+        wire = {
+            "message_id": number,
+            "date": int(time.time()),
+            "chat": {"id": int(chat), "type": "supergroup" if chat[0] == "-" else "private"},
+            "from": self._user(author or self.bot),
+            "text": text,
+        }
+        if thread:
+            wire |= {"message_thread_id": int(thread), "is_topic_message": True}
+            wire["reply_to_message"] = self._posts[chat, thread].wire
+        return Post(str(number), chat, thread, author, text, wire=wire)
+
+    # The bot's side.
+
+    def _routes(self) -> list[web.RouteDef]:
+        return [web.post("/bot{token}/{method}", self._handle)]
+
+    def _respond(self, body: Any, status: int = 200, wait: float = 0) -> web.Response:
+        answer = {"ok": True, "result": body} if status == 200 else body
+        return web.json_response(answer, status=status)
+
+    def _refusal(self, failure: Failure | Literal["blocked"], wait: float = 0) -> Refusal:
+        if failure == "rate_limit":
+            return error(429, "Too Many Requests", fair=True, retry_after=math.ceil(wait))
+        if failure == "blocked":
+            return error(403, "Forbidden: bot was blocked by the user", fair=True)
+        if failure == "refused_markup":
+            return bad("can't parse entities", fair=True)
+        return error(502, "Bad Gateway", fair=True)
+
+    async def _handle(self, request: web.Request) -> web.Response:
+        method, form = request.match_info["method"], dict(await request.post())
+        handlers = {
+            "getMe": self._get_me,
+            "setMyCommands": self._set_commands,
+            "sendMessage": self._send,
+            "editMessageText": self._edit,
+            "deleteMessage": self._delete,
+            "sendChatAction": self._act,
+            "answerCallbackQuery": self._answer,
+        }
+
+        async def handle() -> Any:
+            if request.match_info["token"] != TOKEN:
+                raise error(401, "Unauthorized", fair=True)
+            if method == "getUpdates":
+                return await self._poll(request, form)
+            return handlers[method](request, form)
+
+        return await self._serve(method, form, handle)
+
+    async def _poll(self, request: web.Request, form: Json) -> list[Json]:
+        if self.webhook:
+            raise error(409, "Conflict: can't use getUpdates while webhook is active", fair=True)
+        while self._updates and self._updates[0]["update_id"] < int(form.get("offset", 0)):
+            self._updates.popleft()
+        self._poller = request
+        self._notify()
+        try:
+            with suppress(TimeoutError):
+                wait = int(form.get("timeout", 0))
+                await self.until(lambda: self._updates or self._poller is not request, wait)
+        except asyncio.CancelledError:
+            if self._poller is request:
+                self._poller = None
+            raise
+        if self._poller is not request:
+            raise error(409, "Conflict: terminated by other getUpdates request", fair=True)
+        return list(itertools.islice(self._updates, int(form.get("limit", 100))))
+
+    def _get_me(self, request: web.Request, form: Json) -> Json:
+        return self._user(self.bot) | {"username": USERNAME, "can_read_all_group_messages": True}
+
+    def _set_commands(self, request: web.Request, form: Json) -> bool:
+        commands = json.loads(form["commands"])
+        for entry in commands:
+            if not re.fullmatch(r"[a-z0-9_]{1,32}", entry["command"]):
+                raise bad("BOT_COMMAND_INVALID")
+            if not 1 <= len(entry["description"]) <= 256:
+                raise bad("BOT_COMMAND_DESCRIPTION_INVALID")
+        self.commands = [entry["command"] for entry in commands]
+        return True
+
+    def _place(self, form: Json) -> tuple[str, str | None]:
+        chat, thread = form["chat_id"], form.get("message_thread_id")
+        if chat in self.migrated:
+            moved = int(self.migrated[chat])
+            raise bad("group chat was upgraded", fair=True, migrate_to_chat_id=moved)
+        if chat[0] != "-" and chat not in self.names:
+            raise bad("chat not found", fair=True)
+        topic = self._find(chat, thread) if thread else None
+        if thread and (topic is None or "forum_topic_created" not in topic.wire):
+            raise bad("message thread not found")
+        return chat, thread
+
+    def _send(self, request: web.Request, form: Json) -> Json:
+        chat, thread = self._place(form)
+        self._strike(request, chat, chat, markup="entities" in form)
+        text, entities, buttons = self._content(form)
+        post = self._add(self._post(chat, thread, None, text), buttons)
+        post.wire["entities"] = entities
+        return post.wire
+
+    def _edit(self, request: web.Request, form: Json) -> Json:
+        chat, _ = self._place(form)
+        self._strike(request, chat, chat, markup="entities" in form)
+        post = self._find(chat, form["message_id"])
+        if post is None:
+            raise bad("message to edit not found", fair=True)
+        if post.author is not None:
+            raise bad("message can't be edited")
+        text, entities, buttons = self._content(form)
+        shown = {label: post.data[label] for label in post.buttons}
+        if (text, entities, buttons) == (post.text, post.wire["entities"], shown):
+            raise bad("message is not modified", fair=True)
+        self._change(post, text, buttons)
+        post.wire |= {"text": text, "entities": entities}
+        return post.wire
+
+    def _delete(self, request: web.Request, form: Json) -> bool:
+        post = self._find(self._place(form)[0], form["message_id"])
+        if post is None:
+            raise bad("message to delete not found", fair=True)
+        post.deleted = True
+        return True
+
+    def _act(self, request: web.Request, form: Json) -> bool:
+        chat, thread = self._place(form)
+        self._admit(chat, chat)
+        self.typing.append((chat, thread))
+        return True
+
+    def _answer(self, request: web.Request, form: Json) -> bool:
+        if utf16(form.get("text", "")) > 200:
+            raise bad("MESSAGE_TOO_LONG")
+        if self._answers[form["callback_query_id"]] is not None:
+            raise bad("query is too old", fair=True)
+        self._answers[form["callback_query_id"]] = form.get("text", "")
+        return True
+
+    def _content(self, form: Json) -> tuple[str, list[Json], dict[str, str]]:
+        text, entities = form.get("text", ""), json.loads(form.get("entities", "[]"))
+        if not text.strip():
+            raise bad("message text is empty")
+        if utf16(text) > 4096:
+            raise bad("message is too long")
+        if "parse_mode" in form:
+            raise bad("this fake takes entities, and parses no markup")
+        spans = [range(e["offset"], e["offset"] + e["length"]) for e in entities]
+        if any(not span or span.start < 0 or span.stop > utf16(text) for span in spans):
+            raise bad("can't parse entities: one lies outside the text")
+
+        if not json.loads(form.get("link_preview_options", "{}")).get("is_disabled"):
+            self.violations.append("link previews are on")
+        inert = [s for s, e in zip(spans, entities, strict=True) if e["type"] in ("code", "pre")]
+        for ping in PING.finditer(text):
+            if not any(utf16(text[: ping.start()]) in span for span in inert):
+                self.violations.append(f"pings {ping[0]}")
+
+        rows = json.loads(form.get("reply_markup", "{}")).get("inline_keyboard", [])
+        buttons = {button["text"]: button["callback_data"] for row in rows for button in row}
+        if any(not 1 <= len(data.encode()) <= 64 for data in buttons.values()):
+            raise bad("BUTTON_DATA_INVALID")
+        return text.strip(), entities, buttons
