@@ -12,10 +12,10 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 MAX_NESTING = 8  # Of `sh -c "sh -c …"`. Anything deeper counts as not understood.
-MAX_COMMANDS = 2000
+MAX_COMMANDS = 500
 # A command is plain only if it is made of these alone.
 _PLAIN = {"program", "command", "command_name", "word", "number", "string", "string_content"}
-_PLAIN |= {"raw_string", "concatenation"}
+_PLAIN |= {"raw_string", "concatenation", '"'}
 # These run the command that their arguments spell out.
 _WRAPPERS = {"sudo", "doas", "env", "nohup", "nice", "time", "timeout", "xargs", "exec", "command"}
 _INTERPRETERS = {"sh", "bash", "dash", "zsh", "eval"}
@@ -35,15 +35,14 @@ def _parser() -> Parser:
 
 def parse(script: str, depth: int = 0) -> Parsed:
     root = _parser().parse(script.encode()).root_node
-    nodes = list(_walk(root))
-    calls = [node for node in nodes if node.type == "command"]
+    calls = [node for node in _walk(root) if node.type == "command"]
     if depth > MAX_NESTING or len(calls) > MAX_COMMANDS:
         return Parsed((), compound=True, understood=False)
     understood = not root.has_error
     commands: list[str] = []
     for call in calls:
         name = call.child_by_field_name("name")
-        if name is None or any(node.type not in _PLAIN for node in _walk(name)):
+        if name is None or not _literal(name):
             understood = False  # `$CMD` could be anything.
             continue
         words = [_unquoted(node) for node in (name, *call.children_by_field_name("argument"))]
@@ -55,7 +54,7 @@ def parse(script: str, depth: int = 0) -> Parsed:
                 understood &= inner.understood
     plain = (
         len(calls) == 1
-        and all(node.type in _PLAIN or node.type == '"' for node in nodes)
+        and _literal(root)
         # A second line of defence, in case this parser and the shell ever read a line differently.
         and not re.search(r"[\n\r`]|\$\(", script.strip())
     )
@@ -69,10 +68,15 @@ def _walk(root: Node) -> Iterator[Node]:
         stack += reversed(node.children)
 
 
+def _literal(root: Node) -> bool:
+    return all(node.type in _PLAIN for node in _walk(root))
+
+
 def _unquoted(node: Node) -> str:
-    text = (node.text or b"")[:4096].decode(errors="ignore")
-    with contextlib.suppress(ValueError):
-        return " ".join(shlex.split(text))
+    text = (node.text or b"").decode()
+    if _literal(node):
+        with contextlib.suppress(ValueError):
+            return " ".join(shlex.split(text))
     return text
 
 

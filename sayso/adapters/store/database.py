@@ -1,0 +1,161 @@
+"""The database file: connect to it, check it, bring its schema up to date, copy it."""
+
+import contextlib
+import os
+import sqlite3
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import cast
+
+import sqlalchemy as sa
+
+from sayso.adapters.store.rows import Tx
+from sayso.runtime.ports import store as port
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+# Known without Alembic, which takes long to import and is needed only when there is work for it.
+REVISIONS = sorted(path.name[:4] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
+FULL_CHECK_BYTES = 256 * 2**20  # Reading a larger file through would hold up every start.
+
+
+class UnusableDatabase(Exception):
+    """It was left as it is. The text says why, and what to do."""
+
+
+def connect(path: Path) -> sa.Connection:
+    """A connection whose transactions are begun and ended by hand, through `driver`."""
+    engine = sa.create_engine(
+        sa.URL.create("sqlite", database=str(path)),
+        isolation_level="AUTOCOMMIT",
+        poolclass=sa.NullPool,
+        hide_parameters=True,
+        connect_args={"check_same_thread": False, "timeout": 5},
+    )
+    connection = engine.connect()
+    for setting in (
+        "journal_mode = WAL",
+        "synchronous = FULL",
+        "fullfsync = ON",
+        "secure_delete = ON",
+    ):
+        driver(connection).execute(f"PRAGMA {setting}")
+    return connection
+
+
+def driver(connection: sa.Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.driver_connection)
+
+
+@contextlib.contextmanager
+def transaction(path: Path, *, write: bool) -> Iterator[port.Tx]:
+    """For commands that work on the file without an engine."""
+    with connect(path) as connection:
+        try:
+            driver(connection).execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            with driver(connection):
+                yield Tx(connection)
+        except (sqlite3.OperationalError, sa.exc.OperationalError) as error:
+            raise UnusableDatabase(
+                f"{path} cannot be used: {getattr(error, 'orig', error)}."
+            ) from error
+
+
+def revision(path: Path, *, thorough: bool = False) -> str | None:
+    """Look the file over without changing it. None if it holds nothing yet."""
+    if not path.exists():
+        return None
+    try:
+        with contextlib.closing(_read_only(path)) as database:
+            tables = {name for [name] in database.execute("SELECT name FROM sqlite_master")}
+            if thorough and path.stat().st_size <= FULL_CHECK_BYTES:
+                _check_pages(database)
+            if not tables:
+                return None
+            if "alembic_version" not in tables:
+                raise UnusableDatabase(f"{path} is not Sayso's database. Choose another data_dir.")
+            [found] = database.execute("SELECT max(version_num) FROM alembic_version").fetchone()
+    except sqlite3.OperationalError as error:
+        raise UnusableDatabase(f"{path} cannot be read: {error}.") from error
+    except sqlite3.DatabaseError as error:
+        advice = "It was left as it is. Put a backup in its place, or move it away to start afresh"
+        raise UnusableDatabase(f"{path} is damaged: {error}. {advice}.") from error
+    if found not in REVISIONS:
+        raise UnusableDatabase(
+            f"{path} was written by a newer Sayso (format {found}; this one knows up to "
+            f"{REVISIONS[-1]}). It was left as it is. Upgrade Sayso, or restore an older backup."
+        )
+    return str(found)
+
+
+def prepare(path: Path) -> Path | None:
+    """Make the file ready for use. Returns the backup, if a migration called for one."""
+    found = revision(path, thorough=True)
+    if found == REVISIONS[-1]:
+        return None
+    saved = None
+    if found:
+        saved = path.parent / "backups" / f"sayso-{found}-{time.strftime('%Y%m%d-%H%M%S')}.db"
+        saved.parent.mkdir(exist_ok=True)
+        backup(path, saved)
+    path.touch(mode=0o600)
+    _migrate(path)
+    return saved
+
+
+def backup(path: Path, target: Path) -> None:
+    """A consistent, checked copy, also while the gateway writes. It appears whole or not at all."""
+    partial = target.with_name(target.name + ".partial")
+    partial.unlink(missing_ok=True)
+    partial.touch(mode=0o600)
+    try:
+        with contextlib.closing(_read_only(path)) as database:
+            database.execute("VACUUM INTO ?", (str(partial),))
+        with contextlib.closing(_read_only(partial)) as copy:
+            _check_pages(copy)
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except sqlite3.Error as error:
+        raise UnusableDatabase(f"{path} could not be copied to {target}: {error}.") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def restore(path: Path, source: Path) -> Path | None:
+    """Replace the database, which may be damaged. Returns the folder where it was put aside."""
+    backup(source, fresh := path.with_name(path.name + ".restored"))
+    aside = None
+    if present := [p for end in ("", "-wal", "-shm") if (p := Path(f"{path}{end}")).exists()]:
+        backups = path.parent / "backups"
+        backups.mkdir(exist_ok=True)
+        aside = Path(tempfile.mkdtemp(prefix=f"replaced-{time.strftime('%Y%m%d')}-", dir=backups))
+        for file in present:
+            file.rename(aside / file.name)
+    fresh.rename(path)
+    return aside
+
+
+def _read_only(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
+
+
+def _check_pages(database: sqlite3.Connection) -> None:
+    [verdict] = database.execute("PRAGMA quick_check(1)").fetchone()
+    if verdict != "ok":
+        raise sqlite3.DatabaseError(" ".join(verdict.split()))
+
+
+def _migrate(path: Path) -> None:
+    """All of the migrations, or none of them."""
+    from alembic import command
+    from alembic.config import Config
+
+    with connect(path) as connection:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        connection.begin()  # Seeing this, Alembic leaves the commit to us.
+        driver(connection).execute("BEGIN IMMEDIATE")
+        with driver(connection):
+            command.upgrade(config, "head")

@@ -1,0 +1,144 @@
+"""The store on SQLite, with group commit.
+
+Statements take microseconds, so they run on the event loop: on a thread of their own, each would
+wait for the interpreter's lock. Only the commit, which waits for the disk, goes to a thread. Jobs
+that arrive meanwhile share the next commit, each inside a savepoint of its own.
+"""
+
+import asyncio
+import contextvars
+import logging
+import sqlite3
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import sqlalchemy as sa
+
+from sayso.adapters.store.database import connect, driver
+from sayso.adapters.store.rows import Tx
+from sayso.runtime.errors import StoreUnavailable
+from sayso.runtime.ports import store as port
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+MAX_BATCH = 64  # So that a long queue of jobs leaves the loop time for other work.
+_UNAVAILABLE = (sqlite3.OperationalError, sa.exc.OperationalError)
+
+
+@dataclass(slots=True)
+class _Job:
+    work: Callable[[port.Tx], Any]
+    future: asyncio.Future[Any]
+    context: contextvars.Context
+    result: Any = None
+    error: Exception | None = None
+
+    def answer(self) -> None:
+        if self.future.cancelled():
+            return
+        if self.error:
+            self.future.set_exception(self.error)
+        else:
+            self.future.set_result(self.result)
+
+
+class SqliteStore:
+    def __init__(self, path: Path) -> None:
+        self.problem: str | None = None
+        self._writer, self._reader = connect(path), connect(path)
+        self._write_tx, self._read_tx = Tx(self._writer), Tx(self._reader)
+        self._raw = driver(self._writer)
+        driver(self._reader).execute("PRAGMA query_only = ON")
+        self._thread = ThreadPoolExecutor(1, "commit")
+        self._jobs: deque[_Job] = deque()
+        self._flusher: asyncio.Task[None] | None = None
+
+    async def read(self, job: Callable[[port.Tx], T]) -> T:
+        raw = driver(self._reader)
+        try:
+            raw.execute("BEGIN")  # One snapshot for all of the job's statements.
+            return job(self._read_tx)
+        except _UNAVAILABLE as error:
+            raise _unavailable(error) from error
+        finally:
+            raw.rollback()
+
+    async def write(self, job: Callable[[port.Tx], T]) -> T:
+        future = asyncio.get_running_loop().create_future()
+        self._jobs.append(_Job(job, future, contextvars.copy_context()))
+        if self._flusher is None:
+            self._flusher = asyncio.create_task(
+                self._flush(), name="store", context=contextvars.Context()
+            )
+        return cast(T, await future)
+
+    async def close(self) -> None:
+        if self._flusher:
+            await self._flusher
+        self._thread.shutdown()
+        self._reader.close()
+        self._writer.close()
+
+    async def _flush(self) -> None:
+        try:
+            while self._jobs:
+                await self._commit(
+                    [self._jobs.popleft() for _ in range(min(len(self._jobs), MAX_BATCH))]
+                )
+                await asyncio.sleep(0)  # Those just woken can join the next commit.
+        finally:
+            self._flusher = None
+
+    async def _commit(self, batch: list[_Job]) -> None:
+        effects, changes = self._write_tx.effects, self._raw.total_changes
+        try:
+            self._raw.execute("BEGIN IMMEDIATE")
+            for job in batch:
+                self._apply(job)
+            if self._raw.total_changes == changes:
+                self._raw.rollback()
+            else:
+                await asyncio.get_running_loop().run_in_executor(self._thread, self._raw.commit)
+                self._report(None)
+        except (sqlite3.Error, sa.exc.OperationalError) as error:
+            self._raw.rollback()
+            effects.clear()
+            for job in batch:
+                job.error = _unavailable(error)
+            self._report(str(batch[0].error))
+        for effect in effects:
+            try:
+                effect()
+            except Exception:
+                log.exception("Something that follows a commit failed")
+        effects.clear()
+        for job in batch:
+            job.answer()
+
+    def _apply(self, job: _Job) -> None:
+        effects = self._write_tx.effects
+        before = len(effects)
+        self._raw.execute("SAVEPOINT job")
+        try:
+            job.result = job.context.run(job.work, self._write_tx)
+        except _UNAVAILABLE:
+            raise  # SQLite may have rolled back the whole batch.
+        except Exception as error:
+            job.error = error
+            del effects[before:]
+            self._raw.execute("ROLLBACK TO job")
+        self._raw.execute("RELEASE job")
+
+    def _report(self, problem: str | None) -> None:
+        if problem != self.problem:
+            log.warning(problem or "The database can be written again.")
+        self.problem = problem
+
+
+def _unavailable(error: Exception) -> StoreUnavailable:
+    return StoreUnavailable(f"The database cannot be used: {getattr(error, 'orig', error)}.")

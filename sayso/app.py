@@ -1,0 +1,128 @@
+"""The gateway: the one place where the parts are wired together, started and stopped."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+from collections.abc import AsyncIterator, Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+from sayso import datadir, parts
+from sayso.adapters.queue import MemoryQueue
+from sayso.adapters.store.sqlite import SqliteStore
+from sayso.channels.link import Link
+from sayso.config import Settings
+from sayso.runtime import tokens
+from sayso.runtime.deps import Workspaces
+from sayso.runtime.engine import Engine
+from sayso.runtime.limits import Limits
+from sayso.runtime.models import Models
+from sayso.runtime.people import People, Roster
+from sayso.runtime.ports.model import ModelError
+from sayso.runtime.secrets import Secrets
+from sayso.web.app import create_app
+from sayso.web.auth import sign_in_link
+from sayso.web.server import Server
+
+log = logging.getLogger(__name__)
+
+Say = Callable[[str], None]
+FLUSH_SECONDS = 5  # For the outbox, at shutdown.
+
+
+@dataclass(frozen=True, slots=True)
+class Gateway:
+    engine: Engine
+    links: list[Link]
+    url: str | None  # None while the port is taken.
+    admin_token: str
+
+
+@contextlib.asynccontextmanager
+async def running(settings: Settings, secrets: Secrets, say: Say) -> AsyncIterator[Gateway]:
+    """Everything, started. Leaving stops the intake, drains the runs, then flushes the outbox."""
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(datadir.occupy(settings, say))
+        secrets.add(admin_token := datadir.admin_token(settings))
+        server = stack.enter_context(Server(settings.server.host, settings.server.port))
+        if server.problem:
+            if not settings.channels:
+                raise datadir.CannotStart(server.problem)
+            log.error("%s The chat channels go on.", server.problem)
+        engine = await _engine(settings, secrets, say, stack)
+        # Every SDK is imported before any connects: a slow import would miss others' deadlines.
+        links = [
+            Link(engine, parts.channel(name, channel), channel.agent)
+            for name, channel in settings.channels.items()
+        ]
+        web = create_app(engine, admin_token, lambda: {k.channel.name: k.problem for k in links})
+        for link in links:
+            stack.push_async_callback(link.close, FLUSH_SECONDS)
+            await link.start()
+        await engine.start()
+        gc.freeze()  # The SDKs' million objects need not be walked at every collection.
+        await stack.enter_async_context(_tasks(engine.run(), server.serve(web)))
+        stack.push_async_callback(server.stop)
+        stack.push_async_callback(engine.drain, settings.server.drain)
+        await stack.enter_async_context(_tasks(*(link.run() for link in links)))
+        url = None if server.problem else settings.server.url(server.port)
+        yield Gateway(engine, links, url, admin_token)
+
+
+async def greet(gateway: Gateway, settings: Settings, say: Say) -> None:
+    """Tell the operator where to go next."""
+    for link in gateway.links:
+        if code := link.intake.claim_code:
+            name = link.channel.name
+            say(f"{name} has no admin yet. Send the bot this code in a direct message: {code}")
+    if gateway.url:
+        token = await gateway.engine.write(lambda work: tokens.issue(work.tx, tokens.ADMIN, "link"))
+        link_text = sign_in_link(settings.server.public_url or gateway.url, token)
+        say("Sayso is ready. Open this to chat (it works once; `sayso login` makes another):")
+        say(f"  {link_text}")
+
+
+async def _engine(
+    settings: Settings, secrets: Secrets, say: Say, stack: contextlib.AsyncExitStack
+) -> Engine:
+    tools = parts.tools(settings)
+    guard = parts.guard(settings, tools)
+    models = {}
+    for name, entry in settings.models.items():
+        try:
+            models[name] = await parts.model(entry, settings, say)
+        except ModelError as error:
+            raise datadir.CannotStart(str(error)) from None
+        stack.push_async_callback(models[name].close)
+    say(f"Model: {models['default'].name} ({settings.models['default'].provider})")
+    say(f"Data: {settings.data_dir}")
+    store = SqliteStore(settings.database)
+    stack.push_async_callback(store.close)
+    fallbacks = {name: entry.fallback for name, entry in settings.models.items() if entry.fallback}
+    rosters = {
+        name: Roster(frozenset(channel.admins), frozenset(channel.allow))
+        for name, channel in settings.channels.items()
+    }
+    named = {name: workspace.path for name, workspace in settings.workspaces.items()}
+    return Engine(
+        store=store,
+        queue=MemoryQueue(),
+        models=Models(models, fallbacks),
+        tools=tools,
+        guard=guard,
+        people=People(rosters),
+        workspaces=Workspaces(settings.data_dir / "workspaces", named),
+        limits=Limits(**dict(settings.limits), approval_timeout=settings.approvals.timeout),
+        secrets=secrets,
+    )
+
+
+@contextlib.asynccontextmanager
+async def _tasks(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Standing tasks. One that dies stops the gateway, rather than leave it half alive."""
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(job) for job in work]
+        yield
+        for task in tasks:
+            task.cancel()

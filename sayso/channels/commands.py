@@ -1,0 +1,197 @@
+"""Chat commands. Each acts on arrival, in one transaction with its receipt and its answer."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from sayso.channels.menu import MENU
+from sayso.channels.port import Incoming
+from sayso.runtime import cards, control, decisions, sessions
+from sayso.runtime.accept import Submission, accept
+from sayso.runtime.errors import Conflict, Forbidden
+from sayso.runtime.records import Choice, Decision, Run
+from sayso.runtime.states import IN_LANE, RESTING, UNFINISHED, Status
+from sayso.runtime.values import Person
+from sayso.runtime.work import Work
+
+_COMMAND = re.compile(r"([/!])([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
+CLOCK_SLACK = 2  # Telegram counts in whole seconds.
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    name: str
+    rest: str
+    by: Person
+    incoming: Incoming
+
+
+def parse(incoming: Incoming) -> tuple[str, str] | None:
+    """A command's name and the rest. `!important` is only text, and so is `/etc/hosts`."""
+    if found := _COMMAND.fullmatch(incoming.text.strip()):
+        name = found[2].lower()
+        if name in _HANDLERS or (found[1] == "/" and not found[3]):
+            return name, found[3] or ""
+    return None
+
+
+def obey(work: Work, command: Command) -> None:
+    """Raises `Refused` with the answer, if it cannot be done."""
+    if command.name not in _HANDLERS:
+        raise Conflict(f"There is no command /{command.name}. /help lists them.")
+    if answer := _HANDLERS[command.name](work, command):
+        work.post(command.incoming.address, answer)
+
+
+def _help(work: Work, command: Command) -> str:
+    lines = "\n".join(f"- `/{name}` {about}" for name, about in MENU.items())
+    return (
+        f"Write to me, and I will ask before doing anything risky.\n\n{lines}\n\n`!` works for `/`."
+    )
+
+
+def _whoami(work: Work, command: Command) -> str:
+    by = command.by
+    rights = "an admin, and may decide requests" if by.role == "admin" else "a member, and may chat"
+    return f"You are {cards.escape(by.name)}, `{by.id}`. You are {rights}."
+
+
+def _new(work: Work, command: Command) -> str:
+    if session := sessions.of_conversation(work, command.by.tenant, command.incoming.address.key):
+        sessions.close(work, session)
+    return "Started a fresh conversation. The files are still here."
+
+
+def _stop(work: Work, command: Command) -> None:
+    control.cancel(work, _busy_session(work, command), command.by)  # The run's end says so.
+
+
+def _pause(work: Work, command: Command) -> str | None:
+    session_id = _busy_session(work, command)
+    before = control.current(work, session_id)
+    if control.pause(work, session_id, command.by).status == Status.PAUSE_REQUESTED:
+        return "Pausing after the current step."
+    return "Already paused." if before and before.status == Status.PAUSED else None
+
+
+def _resume(work: Work, command: Command) -> str:
+    control.resume(work, _busy_session(work, command), command.by)
+    return "Going on."
+
+
+def _steer(work: Work, command: Command) -> str:
+    control.steer(work, _busy_session(work, command), command.by, command.rest)
+    return "I will take that in at the next step."
+
+
+def _retry(work: Work, command: Command) -> str:
+    address, by = command.incoming.address, command.by
+    session = sessions.of_conversation(work, by.tenant, address.key)
+    runs = session and work.tx.runs.find(session_id=session.id, order="-created_at", limit=1)
+    if not session or not runs:
+        raise Conflict("There is nothing to retry yet.")
+    last = runs[0]
+    if by.id != last.sender_id and by.role != "admin":
+        raise Forbidden(f"Only {last.sender.name} or an admin can retry that message.")
+    if last.status in IN_LANE:
+        raise Conflict("That message is still being answered. /stop it first.")
+    again = Submission(
+        sender=by,
+        agent=session.agent_id,
+        content=last.content,
+        model_content=last.model_content,
+        address=address,
+        replaces=last.turn_id,
+        sent_at=command.incoming.sent_at,
+    )
+    if run := accept(work, again)[0]:
+        work.tx.after_commit(partial(work.deps.dispatcher.wake, run.session_id))
+    return "Trying that again."
+
+
+def _status(work: Work, command: Command) -> str:
+    runs = _unfinished(work, command)
+    lines = [f"- {_describe(run)}: {cards.escape(run.content[:60])}" for run in runs[:10]]
+    if len(runs) > len(lines):
+        lines.append(f"- and {len(runs) - len(lines)} more")
+    return "\n".join(lines) or "Nothing is running or waiting here."
+
+
+def _describe(run: Run) -> str:
+    if run.decision_id:
+        return f"Waiting for a decision on `{run.decision_id[: cards.SHORT_ID]}`"
+    if run.status == Status.RUNNING and run.checkpoint:
+        tools = [f"`{step.call.tool}`" for step in run.checkpoint.journal if step.attempts]
+        return f"Running {', '.join(tools)}" if tools else "Thinking"
+    return {Status.QUEUED: "Queued", Status.PAUSED: "Paused"}.get(run.status, "Pausing")
+
+
+def _decide(choice: Choice, work: Work, command: Command) -> str:
+    decision, reason = _meant(work, command)
+    decision = decisions.decide(work, decision.id, command.by, choice, reason)
+    return cards.escape(cards.receipt(decision))
+
+
+def _meant(work: Work, command: Command) -> tuple[Decision, str]:
+    """The open request that a typed decision is about, and the words after its id."""
+    incoming = command.incoming
+    pending = work.tx.decisions.find(tenant=command.by.tenant, status="pending")
+    if incoming.backlog:  # It cannot be about a card that did not exist when it was typed.
+        pending = [d for d in pending if d.created_at < incoming.sent_at + CLOCK_SLACK]
+    word, _, after = command.rest.strip("` ").partition(" ")
+    if re.fullmatch(rf"[0-9a-f]{{{cards.SHORT_ID},}}", word := word.strip("`").lower()):
+        meant, reason = [d for d in pending if d.id.startswith(word)], after
+    else:
+        chat = (incoming.address.channel, incoming.address.chat)
+        meant, reason = [d for d in pending if incoming.address in d.cards], command.rest
+        if reason and command.name == "approve":  # It may be a mistyped id.
+            raise Conflict("That is not a request's id. Give the one on the card, or nothing.")
+        if incoming.reply_to:
+            nearby = (d for d in pending if any((a.channel, a.chat) == chat for a in d.cards))
+            meant = [d for d in nearby if _shows(work, d, incoming)]
+    if not meant:
+        raise Conflict("No such request is open here.")
+    if len(meant) > 1:
+        ids = ", ".join(decision.id[: cards.SHORT_ID] for decision in meant)
+        raise Conflict(f"Several requests are open. Reply to a card, or add an id: {ids}.")
+    return meant[0], reason
+
+
+def _shows(work: Work, decision: Decision, incoming: Incoming) -> bool:
+    """Whether the message that was replied to is this decision's card."""
+    return any(
+        post.address.chat == incoming.address.chat
+        and any(incoming.reply_to and s.message_id == incoming.reply_to.id for s in post.shown)
+        for post in work.tx.outbox.find(slot=cards.slots(decision))
+    )
+
+
+def _unfinished(work: Work, command: Command) -> list[Run]:
+    """Those of this chat, running first. `/new` may have left some in an earlier session."""
+    where = {"tenant": command.by.tenant, "conversation": command.incoming.address.key}
+    recent = work.tx.sessions.find(order="-created_at", limit=5, **where)
+    runs = work.tx.runs.find(session_id=tuple(s.id for s in recent), status=UNFINISHED)
+    return sorted(runs, key=lambda run: (run.status in RESTING, run.position))
+
+
+def _busy_session(work: Work, command: Command) -> str:
+    if not (runs := _unfinished(work, command)):
+        raise Conflict("Nothing is running or paused here.")
+    return (runs[-1] if runs[0].status in RESTING else runs[0]).session_id
+
+
+_HANDLERS: dict[str, Callable[[Work, Command], str | None]] = {
+    "help": _help,
+    "start": _help,  # Telegram sends it when someone opens the chat.
+    "new": _new,
+    "stop": _stop,
+    "pause": _pause,
+    "resume": _resume,
+    "status": _status,
+    "steer": _steer,
+    "retry": _retry,
+    "approve": partial(_decide, "approve"),
+    "deny": partial(_decide, "deny"),
+    "whoami": _whoami,
+}

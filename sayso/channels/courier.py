@@ -1,0 +1,217 @@
+"""The way out: one sender for each chat, which moves it toward what the outbox says it should show.
+
+Stored messages come first and are never dropped. Previews and typing signs are courtesies: they
+go only when nothing else waits and the platform's budget allows, and their failures are ignored.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+import time
+from dataclasses import dataclass, field
+from functools import partial
+
+from sayso.channels.port import Channel, ChannelError, RateLimited, Undeliverable
+from sayso.channels.screen import Screen
+from sayso.runtime.engine import Engine
+from sayso.runtime.errors import StoreUnavailable
+from sayso.runtime.hub import Draft
+from sayso.runtime.records import Post, Run
+from sayso.runtime.values import Address
+from sayso.runtime.work import Work, insist
+
+log = logging.getLogger(__name__)
+
+GRACE_SECONDS = 0.4  # An answer quicker than this needs no sign that it is coming.
+PREVIEW_CHARACTERS = 4000
+MAX_BACKOFF = 60
+MAX_FAILURES = 30  # Of one message while the channel is connected: some 25 minutes.
+
+
+@dataclass(slots=True)
+class _Progress:
+    """A run that is being shown at work."""
+
+    run: Run
+    slot: str
+    draft: Draft
+    previewed: str = ""
+    typing_until: float = 0
+
+
+@dataclass(slots=True)
+class _Lane:
+    address: Address
+    wake: asyncio.Event = field(default_factory=asyncio.Event)
+    stored: bool = False  # The outbox may hold something for it.
+    following: list[_Progress] = field(default_factory=list)
+    next_courtesy: float = 0
+    failures: int = 0
+
+
+class Courier:
+    def __init__(self, engine: Engine, channel: Channel, connected: asyncio.Event) -> None:
+        self._engine, self._channel, self._connected = engine, channel, connected
+        self._screen = Screen(engine, channel)
+        self._lanes: dict[str, _Lane] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._quiet_until: dict[str | None, float] = {}  # By chat; None is for all of them.
+        self._courtesies, self._counted_at = 0.0, 0.0
+        self._closed = False
+
+    async def start(self) -> None:
+        """Take up what was left. The first message of each chat may have gone out already."""
+        for post in await self._engine.read(
+            lambda tx: tx.outbox.find(status="pending", order="id")
+        ):
+            if post.address.channel == self._channel.name:
+                if post.lane not in self._lanes:
+                    self._screen.doubt(post.slot)
+                self.deliver(post.address)
+
+    def deliver(self, address: Address) -> None:
+        lane = self._lane(address)
+        lane.stored = True
+        lane.wake.set()
+
+    def follow(self, run: Run, draft: Draft) -> None:
+        assert run.address
+        if draft.begun:  # It is resuming, and may have died just after posting its preview.
+            self._screen.doubt(run.slot)
+        progress = _Progress(run, run.slot, draft)
+        timer = asyncio.get_running_loop().call_later(
+            GRACE_SECONDS, self._show, run.address, progress
+        )
+        draft.on_close = timer.cancel
+
+    async def drain(self, seconds: float) -> None:
+        """Send what can be sent in this time. The rest stays in the outbox for the next start."""
+        if self._tasks and self._connected.is_set():
+            await asyncio.wait(self._tasks, timeout=seconds)
+        self._closed = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _show(self, address: Address, progress: _Progress) -> None:
+        lane = self._lane(address)
+        lane.following.append(progress)
+        progress.draft.on_close = lane.wake.set
+        lane.wake.set()
+
+    def _lane(self, address: Address) -> _Lane:
+        if (lane := self._lanes.get(address.key)) is None:
+            lane = self._lanes[address.key] = _Lane(address)
+            if not self._closed:
+                task = asyncio.create_task(self._serve(lane), context=contextvars.Context())
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+        return lane
+
+    async def _serve(self, lane: _Lane) -> None:
+        while lane.stored or lane.following:
+            lane.wake.clear()
+            await self._connected.wait()
+            if (quiet := self._quiet_seconds(lane.address)) > 0:
+                await asyncio.sleep(quiet)
+                continue
+            try:
+                if lane.stored:
+                    await self._deliver_next(lane)
+                else:
+                    await self._be_courteous(lane)
+            except RateLimited as limit:
+                scope = None if limit.everywhere else lane.address.chat
+                until = max(time.monotonic() + limit.wait, self._quiet_until.get(scope, 0))
+                self._quiet_until[scope] = until
+            except StoreUnavailable:
+                await asyncio.sleep(1)
+        del self._lanes[lane.address.key]
+
+    def _quiet_seconds(self, address: Address) -> float:
+        now = time.monotonic()
+        if self._quiet_until:
+            self._quiet_until = {k: until for k, until in self._quiet_until.items() if until > now}
+        return max(self._quiet_until.get(scope, 0) for scope in (None, address.chat)) - now
+
+    async def _deliver_next(self, lane: _Lane) -> None:
+        where = {"lane": lane.address.key, "status": "pending"}
+        posts = await self._engine.read(lambda tx: tx.outbox.find(order="id", limit=2, **where))
+        if posts and not await self._deliver(lane, posts[0]):
+            return
+        lane.stored = len(posts) > 1 or lane.wake.is_set()
+
+    async def _deliver(self, lane: _Lane, post: Post) -> bool:
+        """Whether we are done with the post, one way or the other."""
+        try:
+            await self._screen.deliver(post)
+        except RateLimited:
+            raise
+        except Exception as error:
+            lane.failures += 1
+            passing = isinstance(error, ChannelError) and not isinstance(error, Undeliverable)
+            if passing and lane.failures < MAX_FAILURES:
+                log.warning("A message to %s will be tried again: %s", post.lane, error)
+                await asyncio.sleep(min(0.25 * 2**lane.failures, MAX_BACKOFF))
+                return False
+            unforeseen = not isinstance(error, ChannelError)
+            log.error("A message to %s is set aside: %s", post.lane, error, exc_info=unforeseen)
+            await insist(self._engine.deps, partial(_set_aside, post, str(error) or repr(error)))
+        lane.failures = 0
+        return True
+
+    async def _be_courteous(self, lane: _Lane) -> None:
+        abilities = self._channel.abilities
+        try:
+            for progress in list(lane.following):
+                if not progress.draft.open:
+                    lane.following.remove(progress)
+                    if progress.typing_until:
+                        await self._typing(progress, on=False)
+                elif time.monotonic() >= lane.next_courtesy and await self._update(progress):
+                    private = lane.address.private
+                    pause = (
+                        abilities.preview_seconds if private else abilities.group_preview_seconds
+                    )
+                    lane.next_courtesy = time.monotonic() + pause
+        except RateLimited:
+            raise
+        except Exception as error:
+            log.debug("A preview failed: %s", error, exc_info=not isinstance(error, ChannelError))
+            lane.next_courtesy = time.monotonic() + 5
+        if lane.following:
+            with contextlib.suppress(TimeoutError):
+                wait = max(lane.next_courtesy - time.monotonic(), GRACE_SECONDS)
+                await asyncio.wait_for(lane.wake.wait(), wait)
+
+    async def _update(self, progress: _Progress) -> bool:
+        """Show a newer preview, and say so; or else keep the typing sign up."""
+        text = progress.draft.text[:PREVIEW_CHARACTERS]
+        if text.strip() and text != progress.previewed:
+            if self._may_spend():
+                await self._screen.preview(progress.run, progress.slot, text)
+                progress.previewed = text
+                return True
+        elif time.monotonic() >= progress.typing_until and self._may_spend():
+            progress.typing_until = time.monotonic() + self._channel.abilities.typing_seconds - 1
+            await self._typing(progress, on=True)
+        return False
+
+    async def _typing(self, progress: _Progress, *, on: bool) -> None:
+        assert progress.run.address
+        await self._channel.typing(progress.run.address, progress.run.client_message_id, on=on)
+
+    def _may_spend(self) -> bool:
+        """A token bucket that holds a few seconds' worth."""
+        rate, now = self._channel.abilities.courtesies_per_minute / 60, time.monotonic()
+        self._courtesies = min(self._courtesies + (now - self._counted_at) * rate, max(rate, 4))
+        self._counted_at = now
+        if self._courtesies < 1:
+            return False
+        self._courtesies -= 1
+        return True
+
+
+def _set_aside(post: Post, error: str, work: Work) -> None:
+    work.tx.outbox.update({"id": post.id}, status="dead", error=work.deps.secrets.mask(error))

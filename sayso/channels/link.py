@@ -1,0 +1,114 @@
+"""One channel joined to the engine: its connection supervised, its way in and its way out."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+
+from sayso.channels.catchup import CatchUp
+from sayso.channels.courier import Courier
+from sayso.channels.intake import Intake
+from sayso.channels.port import Channel, ChannelError, Click, Incoming, Misconfigured, RateLimited
+from sayso.runtime.engine import Engine
+from sayso.runtime.errors import StoreUnavailable
+from sayso.runtime.hub import Draft
+from sayso.runtime.records import Run
+from sayso.runtime.values import Address
+
+log = logging.getLogger(__name__)
+
+FIRST_BACKOFF, MAX_BACKOFF = 0.25, 120  # Discord resets a token after 1000 logins in a day.
+STABLE_SECONDS = 60
+MISCONFIGURED_SECONDS = 300
+
+
+class Link:
+    """The engine's `Outlet`, and the channel's `Receiver`."""
+
+    def __init__(self, engine: Engine, channel: Channel, agent: str) -> None:
+        self.channel = channel
+        self.problem: str | None = "connecting"
+        self._secrets = engine.deps.secrets
+        self._connected = asyncio.Event()
+        self._catch_up = CatchUp(engine, channel)
+        self.intake = Intake(engine, channel, agent, self._catch_up)
+        self._courier = Courier(engine, channel, self._connected)
+        engine.deps.outlets[channel.name] = self
+
+    async def start(self) -> None:
+        """Before the engine starts any run."""
+        await self.intake.start()
+        await self._catch_up.arm()
+        await self._courier.start()
+
+    async def run(self) -> None:
+        """Stay connected, until cancelled. Whatever goes wrong here takes nothing else down."""
+        backoff = FIRST_BACKOFF
+        while True:
+            began = time.monotonic()
+            error = await self._connect()
+            if self._connected.is_set() and time.monotonic() - began > STABLE_SECONDS:
+                backoff = FIRST_BACKOFF
+            self._lost(error)
+            wait = error.wait if isinstance(error, RateLimited) else 0
+            if isinstance(error, StoreUnavailable):
+                backoff = min(backoff, 5)
+            await asyncio.sleep(
+                MISCONFIGURED_SECONDS if isinstance(error, Misconfigured) else max(wait, backoff)
+            )
+            backoff = min(backoff * 2, MAX_BACKOFF)
+
+    async def close(self, seconds: float) -> None:
+        await self._courier.drain(seconds)
+        await self.channel.close()
+
+    async def _connect(self) -> Exception:
+        """Listen until something goes wrong, and return what did."""
+        try:
+            await self._catch_up.arm()
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._read_back())
+                await self.channel.listen(self)
+                raise ChannelError("the connection ended")
+        except ExceptionGroup as errors:
+            return errors.exceptions[0]
+        except StoreUnavailable as error:
+            return error
+
+    async def _read_back(self) -> None:
+        await self._connected.wait()
+        await self._catch_up.run(partial(self.intake.message, fetched=True))
+
+    def _lost(self, error: Exception) -> None:
+        self._connected.clear()
+        self._catch_up.release()
+        problem = self._secrets.mask(str(error) or repr(error))
+        if problem != self.problem:
+            unforeseen = not isinstance(error, ChannelError | StoreUnavailable)
+            log.error("%s: %s", self.channel.name, problem, exc_info=error if unforeseen else None)
+        self.problem = problem
+
+    def connected(self) -> None:
+        if self.problem:
+            log.info("%s: connected", self.channel.name)
+        self.problem = None
+        self._connected.set()
+
+    async def message(self, incoming: Incoming) -> None:
+        await self.intake.message(incoming)
+
+    async def click(self, click: Click) -> str:
+        return await self.intake.click(click)
+
+    def deliver(self, address: Address) -> None:
+        self._courier.deliver(address)
+
+    def follow(self, run: Run, draft: Draft) -> None:
+        self._courier.follow(run, draft)
+
+    def behind(self, address: Address) -> bool:
+        return self._catch_up.behind(address)
+
+    def when_caught_up(self, address: Address, callback: Callable[[], None]) -> None:
+        self._catch_up.when_caught_up(address, callback)

@@ -1,0 +1,122 @@
+"""Make a slot in a chat show a text: send what is missing, edit what differs, delete the rest.
+
+Each message's id is stored before the next is sent, so a crash can repeat one message at most.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from sayso.channels.markup import Part
+from sayso.channels.port import (
+    Channel,
+    ChannelError,
+    MarkupRefused,
+    MessageGone,
+    RateLimited,
+)
+from sayso.runtime.engine import Engine
+from sayso.runtime.records import Post, Run, Shown
+from sayso.runtime.values import Button, digest
+from sayso.runtime.work import Work, insist
+
+LONG_TEXT = 20_000  # Rendering more than this would hold up the other chats.
+MAX_DOUBTS = 10_000
+
+
+class Screen:
+    def __init__(self, engine: Engine, channel: Channel) -> None:
+        self._engine, self._channel = engine, channel
+        self._doubted: dict[str, None] = {}
+
+    def doubt(self, slot: str) -> None:
+        """The slot's next message may have been sent without our hearing of it."""
+        self._doubted[slot] = None
+        if len(self._doubted) > MAX_DOUBTS:
+            del self._doubted[next(iter(self._doubted))]
+
+    async def deliver(self, post: Post) -> None:
+        if len(post.text) > LONG_TEXT:
+            parts = await asyncio.to_thread(self._channel.render, post.text)
+        else:
+            parts = self._channel.render(post.text)
+        for number, part in enumerate(parts):
+            last = number == len(parts) - 1
+            # Buttons come only after the whole of what they decide.
+            if await self._show(post, number, part, post.buttons if last else ()) and not last:
+                await insist(self._engine.deps, partial(_remember, post))
+        for surplus in post.shown[len(parts) :]:
+            with contextlib.suppress(MessageGone):
+                await self._channel.delete(post.address, surplus.message_id)
+        post.shown = post.shown[: len(parts)]
+        self._doubted.pop(post.slot, None)
+        await insist(self._engine.deps, partial(_delivered, post))
+
+    async def preview(self, run: Run, slot: str, text: str) -> None:
+        assert run.address
+        post = await self._engine.read(lambda tx: tx.outbox.get(slot=slot)) or Post(
+            tenant=run.tenant,
+            slot=slot,
+            session_id=run.session_id,
+            lane=run.address.key,
+            address=run.address,
+            text="",
+            status="standing",
+            created_at=run.created_at,
+        )
+        if post.status == "standing" and (parts := self._channel.render(f"{text} …")):
+            known = [shown.message_id for shown in post.shown]
+            await self._show(post, 0, parts[0], ())
+            if known != [shown.message_id for shown in post.shown]:
+                # No digest, since later edits of a preview are not stored.
+                post.shown = tuple(replace(shown, digest="") for shown in post.shown)
+                await insist(self._engine.deps, partial(_remember, post))
+
+    async def _show(self, post: Post, number: int, part: Part, buttons: Sequence[Button]) -> bool:
+        """Bring one message up to date, in `post.shown` too. Returns whether it had to change."""
+        wanted = digest(part.plain, part.rich, buttons)
+        earlier = post.shown[number] if number < len(post.shown) else None
+        if earlier and earlier.digest == wanted:
+            return False
+        try:
+            message_id = await self._put(post, number, earlier, part, buttons)
+        except MarkupRefused:
+            message_id = await self._put(post, number, earlier, Part(part.plain), buttons)
+        post.shown = (*post.shown[:number], Shown(message_id, wanted), *post.shown[number + 1 :])
+        return True
+
+    async def _put(
+        self, post: Post, number: int, earlier: Shown | None, part: Part, buttons: Sequence[Button]
+    ) -> str:
+        key = f"{post.slot}.{number}"
+        if earlier:
+            try:
+                await self._channel.edit(post.address, earlier.message_id, part, buttons)
+            except MessageGone:
+                key += f".{earlier.message_id}"
+            else:
+                return earlier.message_id
+        doubtful = post.slot in self._doubted
+        try:
+            return await self._channel.send(post.address, part, buttons, key=key, doubtful=doubtful)
+        except ChannelError as error:
+            if not isinstance(error, RateLimited | MarkupRefused):
+                self.doubt(post.slot)
+            raise
+
+
+def _remember(post: Post, work: Work) -> None:
+    """By slot, since the row may have been replaced by a newer text meanwhile."""
+    if not work.tx.outbox.update({"slot": post.slot}, shown=post.shown) and not post.id:
+        work.tx.outbox.add(post)
+
+
+def _delivered(post: Post, work: Work) -> None:
+    outbox = work.tx.outbox
+    if post.buttons:  # An open card will change.
+        outbox.update({"id": post.id}, status="standing")
+    elif outbox.delete(id=post.id):
+        return
+    _remember(post, work)

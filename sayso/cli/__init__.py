@@ -1,0 +1,108 @@
+"""The `sayso` command. Each subcommand imports what it needs only when it runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sayso.cli.failure import explained
+
+app = typer.Typer(
+    help="An agent with real tools in your chats, acting only on someone's say-so.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # Those tracebacks can show local variables, and so secrets.
+    rich_markup_mode=None,
+)
+
+Config = Annotated[
+    Path | None,
+    typer.Option("--config", "-c", help="The settings file. Default: ./sayso.toml, if it exists."),
+]
+
+
+@app.command()
+def serve(config: Config = None) -> None:
+    """Start the gateway: the chat page, the HTTP API and every configured channel."""
+    from sayso.cli import serving
+
+    with explained(config) as settings:
+        serving.serve(settings)
+
+
+@app.command()
+def login(config: Config = None) -> None:
+    """Print a single-use link that signs a browser in to the chat page."""
+    from sayso.cli import data
+
+    with explained(config) as settings:
+        data.login(settings)
+
+
+@app.command()
+def backup(
+    target: Annotated[Path, typer.Argument(help="The file to write.")], config: Config = None
+) -> None:
+    """Copy the database, also while the gateway is serving."""
+    from sayso.cli import data
+
+    with explained(config) as settings:
+        data.backup(settings, target)
+
+
+@app.command()
+def restore(
+    source: Annotated[Path, typer.Argument(help="A file that `sayso backup` wrote.")],
+    config: Config = None,
+) -> None:
+    """Put a backup in the database's place, keeping the present one aside."""
+    from sayso.cli import data
+
+    with explained(config) as settings:
+        data.restore(settings, source)
+
+
+@app.command()
+def export(
+    target: Annotated[Path | None, typer.Argument(help="Default: standard output.")] = None,
+    session: Annotated[
+        list[str] | None, typer.Option(help="Only this session; repeatable.")
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Write sessions as JSONL, also while the gateway is serving."""
+    from sayso.cli import data
+
+    with explained(config) as settings:
+        data.export(settings, target, session)
+
+
+@app.command("import")
+def import_(
+    source: Annotated[Path, typer.Argument(help="A file that `sayso export` wrote.")],
+    config: Config = None,
+) -> None:
+    """Add exported sessions: all of the file, or none of it."""
+    from sayso.cli import data
+
+    with explained(config) as settings:
+        data.import_(settings, source)
+
+
+@app.command()
+def erase(
+    person: Annotated[str, typer.Argument(help="As /whoami shows it, such as telegram:4711.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    config: Config = None,
+) -> None:
+    """Delete one person's sessions, turns, votes and files."""
+    from sayso.cli import data
+
+    with explained(config) as settings:
+        if not yes:
+            typer.confirm(f"Erase all data of {person}? This cannot be undone", abort=True)
+        data.erase(settings, person)
+
+
+def main() -> None:
+    app()

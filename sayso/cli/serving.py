@@ -1,0 +1,39 @@
+"""`sayso serve`: run until a signal, then drain."""
+
+import asyncio
+import contextlib
+import os
+import signal
+
+import uvloop
+
+from sayso import app, logs
+from sayso.cli.failure import say
+from sayso.config import Settings
+from sayso.runtime.secrets import Secrets
+
+
+def serve(settings: Settings) -> None:
+    secrets = Secrets(settings.secrets)
+    logs.configure(settings.log_level, secrets)
+    with contextlib.suppress(asyncio.CancelledError):
+        uvloop.run(_serve(settings, secrets))
+
+
+async def _serve(settings: Settings, secrets: Secrets) -> None:
+    stop, started, task = asyncio.Event(), False, asyncio.current_task()
+
+    def on_signal() -> None:
+        if stop.is_set():
+            os._exit(1)  # Asked twice. All is stored, and the next start takes it up.
+        stop.set()
+        if task and not started:
+            task.cancel()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    async with app.running(settings, secrets, say) as gateway:
+        started = True
+        await app.greet(gateway, settings, say)
+        await stop.wait()
+        say("Stopping: runs go on to their next checkpoint.")

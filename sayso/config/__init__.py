@@ -1,0 +1,6 @@
+"""Settings: `sayso.toml`, `.env` and the environment, read into one typed value."""
+
+from sayso.config.loader import SettingsError, load
+from sayso.config.schema import Settings
+
+__all__ = ["Settings", "SettingsError", "load"]

@@ -1,0 +1,120 @@
+"""The kinds of value that settings are made of, read as people really type them."""
+
+import difflib
+import re
+from pathlib import Path
+from typing import Annotated, Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    SecretStr,
+    TypeAdapter,
+    ValidationInfo,
+    model_validator,
+)
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def _duration(value: object) -> float:
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) *(ms|s|m|h|d)", str(value).strip().lower())
+    if not found or not float(found[1]):
+        raise ValueError(f'{value!r} is not a duration. Write it like "90s", "30m", "24h" or "7d"')
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+def _path(value: object, info: ValidationInfo) -> Path:
+    if not isinstance(value, str | Path) or not str(value).strip():
+        raise ValueError("give a path, in quotes")
+    base = (info.context or {}).get("folder", Path.cwd())
+    return Path(base, Path(str(value).strip()).expanduser()).resolve()
+
+
+def _existing(path: Path) -> Path:
+    if not path.exists():
+        raise ValueError(f"{path} does not exist. Create it, or correct the path")
+    return path
+
+
+def _folder(path: Path) -> Path:
+    if not _existing(path).is_dir():
+        raise ValueError(f"{path} is not a folder")
+    return path
+
+
+def _text(value: object) -> object:
+    """Ids may be numbers."""
+    return str(value).strip() if type(value) in (int, str) else value
+
+
+def _secret(value: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[!-~]+", value.get_secret_value()):
+        raise ValueError("it is empty, or holds a space or an unusual character. Copy it again")
+    return value
+
+
+def _url(value: str) -> str:
+    try:
+        TypeAdapter(HttpUrl).validate_python(re.sub("^ws", "http", value))
+    except ValueError:
+        raise ValueError('it is not an address. Write it like "http://127.0.0.1:8000/v1"') from None
+    return value
+
+
+def _zone(value: str) -> str:
+    try:
+        ZoneInfo(value)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f'{value!r} is not a time zone. Name one like "Europe/Berlin"') from None
+    return value
+
+
+def _off(value: object) -> object:
+    return None if value is False or str(value).strip().lower() == "off" else value
+
+
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Off = BeforeValidator(_off)
+Duration = Annotated[float, BeforeValidator(_duration)]
+Location = Annotated[Path, BeforeValidator(_path)]
+Existing = Annotated[Location, AfterValidator(_existing)]
+Folder = Annotated[Location, AfterValidator(_folder)]
+Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
+Secret = Annotated[SecretStr, BeforeValidator(_text), AfterValidator(_secret)]
+Url = Annotated[Text, AfterValidator(_url)]
+Zone = Annotated[Text, AfterValidator(_zone)]
+Count = Annotated[int, Field(ge=1, le=10**12)]
+
+
+class UnknownKey(ValueError):
+    def __init__(self, key: str, known: list[str]) -> None:
+        close = difflib.get_close_matches(key, known, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"The keys here are: {', '.join(known)}."
+        super().__init__(f"unknown key. {hint}")
+        self.key = key
+
+
+class Table(BaseModel):
+    """A table of the file. Its keys ignore letter case, and an unknown one is an error."""
+
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        known: dict[str, Any] = {}
+        for key, value in table.items():
+            if (name := key.strip().lower()) not in cls.model_fields:
+                raise UnknownKey(key, list(cls.model_fields))
+            if name in known:
+                raise ValueError(f"{name} is given twice. Keep one")
+            known[name] = value
+        return known

@@ -1,0 +1,194 @@
+"""Read the settings. Anything unclear stops the start; nothing falls back to a default."""
+
+import io
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dotenv.parser import parse_stream
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from sayso.config import schema
+from sayso.config.fields import Table, UnknownKey
+
+DEFAULT_FILE = Path("sayso.toml")
+MAX_FILE_BYTES = 2**20
+OPENAI_MODEL = "gpt-5.4-mini"
+TOKEN_VARIABLES = {
+    "telegram": {"token": "TELEGRAM_BOT_TOKEN"},
+    "slack": {"bot_token": "SLACK_BOT_TOKEN", "app_token": "SLACK_APP_TOKEN"},
+    "discord": {"token": "DISCORD_BOT_TOKEN"},
+}
+_HOMES: dict[str, type[Table]] = {
+    "at the top of the file, before any [table]": schema.Settings,
+    "under [server]": schema.Server,
+    "under [models.NAME]": schema.ModelSettings,
+    "under [channels.NAME]": schema.ChannelSettings,
+    "under [[guard]]": schema.GuardRule,
+    "under [shell]": schema.Shell,
+    "under [limits]": schema.LimitSettings,
+}
+
+Environment = Mapping[str, str]
+
+
+class SettingsError(Exception):
+    """The text names the file, the key and the likely fix."""
+
+
+def load(path: Path | None = None, environment: Environment | None = None) -> schema.Settings:
+    """Public. Without a `path`, `sayso.toml` in the working folder is read if it is there."""
+    if path is None and DEFAULT_FILE.exists():
+        path = DEFAULT_FILE
+    folder = path.absolute().parent if path else Path.cwd()
+    variables: dict[str, str] = {}
+    for source in (
+        _dotenv(Path(".env")),
+        _dotenv(folder / ".env"),
+        os.environ if environment is None else environment,
+    ):
+        variables |= {name: value.strip() for name, value in source.items() if value.strip()}
+    origin = str(path or "the environment")
+    try:
+        table = _expand(tomllib.loads(_read(path)), variables, "") if path else {}
+        _fill_from(variables, table)
+        return schema.Settings.model_validate(table, context={"folder": folder})
+    except ValidationError as error:
+        faults = (f"{origin}: {_explain(fault)}" for fault in error.errors())
+        raise SettingsError("\n".join(faults)) from None
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(
+            f"{origin}: not valid TOML: {error}. Text needs straight quotes."
+        ) from None
+    except RecursionError:
+        raise SettingsError(f"{origin}: it is nested too deeply.") from None
+    except ValueError as error:
+        raise SettingsError(f"{origin}: {error}") from None
+
+
+def _read(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise SettingsError(f"{path}: it is over the limit of 1 MiB. Is it the right file?")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise SettingsError(f"{path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"{path}: it is not UTF-8. Save it with that encoding.") from None
+
+
+def _dotenv(path: Path) -> Environment:
+    if not path.is_file():
+        return {}
+    variables = {}
+    for line in parse_stream(io.StringIO(_read(path))):
+        if line.error or (line.key and line.value is None):
+            raise SettingsError(f"{path}: line {line.original.line} should read NAME=value.")
+        if line.key and line.value:
+            variables[line.key] = variables[line.key.upper()] = line.value
+    return variables
+
+
+def _expand(value: Any, variables: Environment, key: str) -> Any:
+    """Put the environment in for each `${NAME}`. `$${NAME}` stays as `${NAME}`."""
+
+    def substitute(found: re.Match[str]) -> str:
+        if found[1]:
+            return found[0][1:]
+        if found[2] not in variables:
+            raise ValueError(f"{key}: {found[2]} is not set. Set it in the environment or in .env.")
+        return variables[found[2]]
+
+    if isinstance(value, dict):
+        return {k: _expand(v, variables, f"{key}.{k}".lstrip(".")) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_expand(item, variables, key) for item in value]
+    return re.sub(r"\$(\$)?\{(\w+)\}", substitute, value) if isinstance(value, str) else value
+
+
+def _key_in(table: dict[str, Any], name: str) -> str:
+    """The key as the file spells it."""
+    return next((key for key in table if key.strip().lower() == name), name)
+
+
+def _default(table: dict[str, Any], name: str, value: Any) -> Any:
+    if value is None:
+        return table.get(_key_in(table, name))
+    return table.setdefault(_key_in(table, name), value)
+
+
+def _tables(parent: Any) -> dict[str, dict[str, Any]]:
+    """Those of its values that are tables. The schema reports the rest."""
+    items = parent.items() if isinstance(parent, dict) else ()
+    return {name: value for name, value in items if isinstance(value, dict)}
+
+
+def _fill_from(variables: Environment, table: dict[str, Any]) -> None:
+    """A well-known variable switches its part on, and stands in for a key that is left out."""
+    _default(table, "log_level", variables.get("SAYSO_LOG_LEVEL"))
+    if isinstance(server := _default(table, "server", {}), dict):
+        _default(server, "admin_token", variables.get("SAYSO_ADMIN_TOKEN"))
+    if isinstance(channels := _default(table, "channels", {}), dict):
+        _fill_channels(variables, channels)
+    if (models := _default(table, "models", {})) == {}:
+        hosted = variables.keys() & {"OPENAI_API_KEY", "OPENAI_BASE_URL"}
+        models["default"] = {"provider": "openai" if hosted else "embedded"}
+    for name, model in _tables(models).items():
+        if name == "default":
+            _default(model, "name", variables.get("SAYSO_MODEL"))
+        if str(_default(model, "provider", "openai")).strip().lower() == "openai":
+            _fill_openai(variables, name, model)
+
+
+def _fill_openai(variables: Environment, name: str, model: dict[str, Any]) -> None:
+    usual = variables.get("OPENAI_BASE_URL")
+    if _default(model, "base_url", usual) == usual:  # The key goes to no other server.
+        key = _default(model, "api_key", variables.get("OPENAI_API_KEY"))
+        if key is None and usual is None:
+            raise ValueError(
+                f"models.{name}: give it an api_key or a base_url, or set OPENAI_API_KEY."
+            )
+    _default(model, "name", OPENAI_MODEL)
+
+
+def _fill_channels(variables: Environment, channels: dict[str, Any]) -> None:
+    types = {
+        name: str(
+            _default(channel, "type", name.lower() if name.lower() in TOKEN_VARIABLES else None)
+        )
+        .strip()
+        .lower()
+        for name, channel in _tables(channels).items()
+    }
+    for platform, keys in TOKEN_VARIABLES.items():
+        names = [name for name, kind in types.items() if kind == platform]
+        if not names and (present := variables.keys() & keys.values()):
+            if missing := set(keys.values()) - present:
+                raise ValueError(f"{min(present)} is set, so set {min(missing)} too.")
+            channels.setdefault(platform, {"type": platform})
+            names = [platform]
+        if len(names) == 1 and isinstance(channels[names[0]], dict):
+            for key, variable in keys.items():
+                _default(channels[names[0]], key, variables.get(variable))
+
+
+def _explain(fault: ErrorDetails) -> str:
+    steps = [f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in fault["loc"]]
+    text = fault["msg"].removeprefix("Value error, ")
+    if isinstance(unknown := fault.get("ctx", {}).get("error"), UnknownKey):
+        steps.append(f".{unknown.key}")
+        homes = [home for home, kind in _HOMES.items() if unknown.key.lower() in kind.model_fields]
+        if homes:
+            text = f"it belongs {' or '.join(homes)}"
+    elif fault["type"] == "missing":
+        text = "it is missing. Add it"
+    elif fault["type"] in ("dict_type", "model_type"):
+        text = "it should be a [table] of keys"
+    elif fault["type"] == "list_type":
+        text = 'it should be a list, like ["one", "two"] or, for rules, [[guard]]'
+    where = "".join(steps).lstrip(".")
+    return f"{where + ': ' if where else ''}{text}{'' if text[-1] in '.?' else '.'}"

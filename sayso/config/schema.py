@@ -1,0 +1,197 @@
+"""What `sayso.toml` may say. `docs/settings.md` describes each key."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import platformdirs
+from pydantic import Field, SecretStr, model_validator
+
+from sayso.config.fields import (
+    AnyCase,
+    Count,
+    Duration,
+    Existing,
+    Folder,
+    Location,
+    Off,
+    Secret,
+    Table,
+    Text,
+    Url,
+    Zone,
+)
+from sayso.runtime.agents import FIRST_AGENT
+from sayso.runtime.limits import Limits
+from sayso.runtime.values import WEB
+
+_DEFAULTS = Limits()
+_SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|KEY$|CREDENTIAL$", re.IGNORECASE)
+
+
+class Server(Table):
+    host: Text = "127.0.0.1"
+    port: int = Field(18088, ge=0, le=65535)
+    admin_token: Secret | None = None
+    public_url: Url | None = None
+    drain: Duration = 20
+
+    @model_validator(mode="after")
+    def _token_is_long_enough(self) -> Self:
+        if self.admin_token and len(self.admin_token) < 8:
+            raise ValueError("admin_token is too easy to guess. Give it 8 characters or more")
+        return self
+
+    def url(self, port: int | None = None) -> str:
+        """Where this machine reaches the server."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://{f'[{host}]' if ':' in host else host}:{port or self.port}"
+
+
+class ModelSettings(Table):
+    provider: Annotated[Literal["openai", "embedded"], AnyCase] = "openai"
+    name: Text | None = None
+    base_url: Url | None = None
+    api_key: Secret | None = None
+    context_tokens: Annotated[Count, Field(ge=1024)] | None = None
+    timeout: Duration = 120
+    fallback: Text | None = None
+    parameters: dict[str, Any] = Field(default_factory=dict)
+
+
+class ChannelSettings(Table):
+    NEEDS: ClassVar = {
+        "telegram": ["token"],
+        "slack": ["bot_token", "app_token"],
+        "discord": ["token"],
+    }
+
+    type: Annotated[Literal["telegram", "slack", "discord"], AnyCase]
+    token: Secret | None = None
+    bot_token: Secret | None = None
+    app_token: Secret | None = None
+    api_base: Url | None = None
+    gateway_url: Url | None = None
+    agent: Text = FIRST_AGENT
+    admins: list[Text] = Field(default_factory=list)
+    allow: list[Text] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _keys_fit_the_type(self) -> Self:
+        needs = self.NEEDS[self.type]
+        takes = needs + ["gateway_url"] * (self.type == "discord")
+        for key in ("token", "bot_token", "app_token", "gateway_url"):
+            if getattr(self, key) and key not in takes:
+                raise ValueError(
+                    f"{key} is not a key of {self.type}, which takes {', '.join(takes)}"
+                )
+        if missing := [key for key in needs if not getattr(self, key)]:
+            raise ValueError(f"{self.type} needs {' and '.join(missing)}")
+        if "*" in self.admins:
+            raise ValueError('admins cannot be "*". List their ids; /whoami shows them')
+        return self
+
+    @property
+    def tokens(self) -> dict[str, str]:
+        return {key: getattr(self, key).get_secret_value() for key in self.NEEDS[self.type]}
+
+
+class Approvals(Table):
+    timeout: Duration = _DEFAULTS.approval_timeout
+
+
+class GuardRule(Table):
+    tool: Text
+    action: Annotated[Literal["allow", "ask", "deny"], AnyCase]
+    match: dict[str, Text] = Field(default_factory=dict)
+    approvers: list[Text] = Field(default_factory=list)
+    quorum: Count = 1
+    self_approval: bool = True
+    notify: Text | None = None
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        extras = self.model_fields_set & {"approvers", "quorum", "self_approval", "notify"}
+        if extras and self.action != "ask":
+            raise ValueError(f'{min(extras)} goes only with action = "ask"')
+        if self.approvers and self.quorum > len(set(self.approvers)):
+            raise ValueError(f"quorum is {self.quorum}, more than its approvers. Lower it")
+        return self
+
+
+class Shell(Table):
+    sandbox: Annotated[Literal["auto", "required", "off"], AnyCase] = "auto"
+    network: bool = False
+    env: dict[str, str] = Field(default_factory=dict)
+    mounts: list[Existing] = Field(default_factory=list)
+    timeout: Duration = 120
+
+
+class Workspace(Table):
+    path: Folder
+
+
+class LimitSettings(Table):
+    max_concurrent_runs: Count = _DEFAULTS.max_concurrent_runs
+    max_waiting_sessions: Count = _DEFAULTS.max_waiting_sessions
+    max_queued_per_session: Count = _DEFAULTS.max_queued_per_session
+    max_message_characters: Count = _DEFAULTS.max_message_characters
+    max_result_characters: Annotated[Count, Field(ge=100)] = _DEFAULTS.max_result_characters
+    summarize_after_results: Count = _DEFAULTS.summarize_after_results
+    summarize_after_characters: Count = _DEFAULTS.summarize_after_characters
+    daily_tokens_per_user: Annotated[Count | None, Off] = _DEFAULTS.daily_tokens_per_user
+    max_turns_per_session: Annotated[Count | None, Off] = None
+    session_idle: Annotated[Duration | None, Off] = None
+    retention: Annotated[Duration | None, Off] = None
+    channel_wait: Duration = _DEFAULTS.channel_wait
+
+
+class Settings(Table):
+    """Public."""
+
+    data_dir: Location = Field(default_factory=lambda: platformdirs.user_data_path("sayso"))
+    timezone: Zone | None = None
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
+    server: Server = Server()
+    models: dict[str, ModelSettings] = Field(default_factory=dict)
+    channels: dict[str, ChannelSettings] = Field(default_factory=dict)
+    approvals: Approvals = Approvals()
+    guard: list[GuardRule] = Field(default_factory=list)
+    shell: Shell = Shell()
+    workspaces: dict[str, Workspace] = Field(default_factory=dict)
+    limits: LimitSettings = LimitSettings()
+
+    @model_validator(mode="after")
+    def _names_lead_somewhere(self) -> Self:
+        if "default" not in self.models:
+            raise ValueError("models: one of them must be [models.default]")
+        for name, model in self.models.items():
+            if model.fallback and model.fallback not in self.models:
+                others = ", ".join(other for other in self.models if other != name) or "none"
+                raise ValueError(f"models.{name}.fallback: no such model. The others are: {others}")
+        for name in self.channels:
+            if name == WEB or not re.fullmatch(r"[\w-]{1,40}", name):
+                raise ValueError(f"channels.{name}: choose a name of letters and digits, not {WEB}")
+        for number, rule in enumerate(self.guard, 1):
+            named = [("approvers", who, {*self.channels, WEB}) for who in rule.approvers]
+            named += [("notify", rule.notify, {*self.channels})] if rule.notify else []
+            for key, who, channels in named:
+                channel, _, rest = who.partition(":")
+                if channel not in channels or not rest:
+                    raise ValueError(
+                        f"guard[{number}].{key}: {who!r} should be CHANNEL:ID, "
+                        f"where CHANNEL is one of: {', '.join(sorted(channels))}"
+                    )
+        return self
+
+    @property
+    def database(self) -> Path:
+        return self.data_dir / "sayso.db"
+
+    @property
+    def secrets(self) -> list[str]:
+        found: list[SecretStr | None] = [self.server.admin_token]
+        found += [model.api_key for model in self.models.values()]
+        values = [secret.get_secret_value() for secret in found if secret]
+        values += [token for channel in self.channels.values() for token in channel.tokens.values()]
+        return values + [v for name, v in self.shell.env.items() if _SECRET_NAME.search(name)]

@@ -1,0 +1,58 @@
+"""The data folder: its lock, its database and the admin's token."""
+
+import contextlib
+import secrets
+from collections.abc import Callable, Iterator
+
+from filelock import FileLock, Timeout
+
+from sayso.adapters.store import database
+from sayso.config import Settings
+
+
+class CannotStart(Exception):
+    """The text is one line that says why."""
+
+
+class InUse(CannotStart):
+    pass
+
+
+@contextlib.contextmanager
+def lock(settings: Settings) -> Iterator[None]:
+    """Be the only process that works on this data. The lock dies with the process."""
+    folder = settings.data_dir
+    file_lock = FileLock(folder / "sayso.lock", blocking=False)
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file_lock.acquire()
+    except Timeout:
+        raise InUse(
+            f"Another Sayso is using {folder}. Stop it, or choose another data_dir."
+        ) from None
+    except OSError as error:
+        raise CannotStart(f"The data_dir {folder} cannot be used: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        file_lock.release()
+
+
+@contextlib.contextmanager
+def occupy(settings: Settings, say: Callable[[str], None]) -> Iterator[None]:
+    """Take the lock, and make the database ready."""
+    with lock(settings):
+        if saved := database.prepare(settings.database):
+            say(f"The database was upgraded. Its earlier form is in {saved}.")
+        yield
+
+
+def admin_token(settings: Settings) -> str:
+    """From the settings, or else made once and kept where only this user can read it."""
+    if settings.server.admin_token:
+        return settings.server.admin_token.get_secret_value()
+    path = settings.data_dir / "admin_token"
+    path.touch(mode=0o600)
+    if not (token := path.read_text(encoding="utf-8-sig").strip()):
+        path.write_text(token := secrets.token_urlsafe(32))
+    return token

@@ -1,0 +1,74 @@
+"""Agents are rows, read at each run, so an edit needs no restart."""
+
+from dataclasses import replace
+from typing import Any
+
+from sayso.runtime import sessions
+from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound
+from sayso.runtime.graphs import GRAPHS
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.records import Agent
+from sayso.runtime.values import DEFAULT_TENANT, Person
+from sayso.runtime.work import Work
+
+FIRST_AGENT = "assistant"
+
+
+def ensure_first(work: Work) -> None:
+    if not work.tx.agents.count(tenant=DEFAULT_TENANT):
+        description = "A general assistant with every tool."
+        work.tx.agents.add(Agent(tenant=DEFAULT_TENANT, name=FIRST_AGENT, description=description))
+
+
+def get(tx: Tx, person: Person, agent_id: int) -> Agent:
+    if (agent := tx.agents.get(tenant=person.tenant, id=agent_id)) is None:
+        raise NotFound(f"There is no agent {agent_id}.")
+    return agent
+
+
+def create(work: Work, by: Person, fields: dict[str, Any]) -> Agent:
+    _require_admin(by)
+    agent = Agent(tenant=by.tenant, **fields)
+    _check(work, agent, fields)
+    work.tx.agents.add(agent)
+    return work.tx.agents.find(tenant=by.tenant, name=agent.name)[0]
+
+
+def update(work: Work, by: Person, agent_id: int, fields: dict[str, Any]) -> Agent:
+    agent = replace(get(work.tx, by, agent_id), **fields)
+    _require_admin(by)
+    _check(work, agent, fields)
+    if fields:
+        work.tx.agents.update({"id": agent.id}, **fields)
+    return agent
+
+
+def delete(work: Work, by: Person, agent_id: int) -> None:
+    """Its sessions stay readable. Its unfinished runs fail when they next go on."""
+    agent = get(work.tx, by, agent_id)
+    _require_admin(by)
+    work.tx.agents.delete(id=agent.id)
+
+
+def _require_admin(person: Person) -> None:
+    if person.role != "admin":
+        raise Forbidden("Only an admin can change agents.")
+
+
+def _check(work: Work, agent: Agent, fields: dict[str, Any]) -> None:
+    """Check the fields that are being set; the rest may be from other settings than today's."""
+    deps = work.deps
+    namesake = work.tx.agents.get(tenant=agent.tenant, name=agent.name)
+    if namesake and namesake.id != agent.id:
+        raise Conflict(f"There is already an agent called {agent.name!r}.")
+    sessions.check_workspace(work, fields.get("workspace"))
+    for what, names, known in (
+        ("agent type", [fields.get("agent_type")], GRAPHS),
+        ("model", [fields.get("model")], deps.models.by_name),
+        ("tool", fields.get("tools") or (), deps.tools),
+    ):
+        for name in names:
+            if name is not None and name not in known:
+                raise Invalid(
+                    f"The {what} {name!r} is not supported. Choose from: {', '.join(known)}."
+                )

@@ -1,0 +1,94 @@
+"""Answer the journal's calls in three stages: check, run, record."""
+
+import asyncio
+import logging
+
+from sayso.runtime.decisions import Question
+from sayso.runtime.ports.tool import Tool, ToolError
+from sayso.runtime.records import Outcome, Step
+from sayso.runtime.turn import Turn
+
+log = logging.getLogger(__name__)
+
+MAX_ATTEMPTS = 3
+
+
+async def run_calls(turn: Turn) -> Question | None:
+    """Reads go side by side, the rest in order, up to the first call that needs approval."""
+    reads: list[str] = []
+    for step in [step for step in turn.journal.values() if step.outcome is None]:
+        checked = _check(turn, step)
+        if isinstance(checked, Outcome):
+            turn.finish_call(step.call.id, checked)
+        elif isinstance(checked, Tool) and checked.spec.read_only:
+            reads.append(step.call.id)
+        else:
+            await _run(turn, reads)
+            reads = []
+            if isinstance(checked, Question):
+                return checked
+            await _run(turn, [step.call.id])
+    await _run(turn, reads)
+    return None
+
+
+def _check(turn: Turn, step: Step) -> Tool | Outcome | Question:
+    """The tool, if the call may run now, under today's rules."""
+    call = step.call
+    if (tool := turn.tools.get(call.tool)) is None:
+        known = ", ".join(turn.tools) or "none"
+        return Outcome(False, f"There is no tool called {call.tool!r}. The tools are: {known}.")
+    if call.defect:
+        return Outcome(False, f"{call.defect} The call did not run.")
+    if step.attempts >= MAX_ATTEMPTS:
+        return Outcome(False, f"The call was cut short {MAX_ATTEMPTS} times, and was given up.")
+    try:
+        reading = tool.read(call.arguments, turn.tool_context)
+    except ToolError as error:
+        return Outcome(False, str(error))
+    verdict = turn.deps.guard.judge(tool.spec, reading, late=turn.run.late)
+    log.debug("Guard on %s: %s. %s", call.tool, verdict.action, verdict.reason)
+    policy = verdict.policy
+    if verdict.action == "deny":
+        return Outcome(False, f"{verdict.reason}. It did not run. Do not try to work around that.")
+    if verdict.action == "allow" or (step.approved and step.approved.satisfies(policy)):
+        return tool
+    voters = set(policy.approvers) - (set() if policy.self_approval else {turn.run.sender_id})
+    if policy.approvers and len(voters) < policy.quorum:
+        why = f"{policy.quorum} must approve it, and only {len(voters)} may"
+        return Outcome(False, f"Denied: {why}. The call did not run.")
+    reasons = ["The rules became stricter" * bool(step.approved), verdict.reason, reading.caution]
+    return Question("call", ". ".join(filter(None, reasons)) + ".", policy, step)
+
+
+async def _run(turn: Turn, call_ids: list[str]) -> None:
+    while call_ids:
+        await turn.checkpoint(starting=call_ids)
+        async with asyncio.TaskGroup() as group:
+            for call_id in call_ids:
+                group.create_task(_attempt(turn, turn.journal[call_id]))
+        call_ids = [call_id for call_id in call_ids if turn.journal[call_id].outcome is None]
+
+
+async def _attempt(turn: Turn, step: Step) -> None:
+    """Run a call once. It is left without an outcome only if it is to be tried again."""
+    call, tool = step.call, turn.tools[step.call.tool]
+    unknown = "" if tool.spec.read_only else " Its outcome is unknown: it may have taken effect."
+    transient = False
+    try:
+        async with asyncio.timeout(tool.timeout):
+            outcome = Outcome(True, await tool.run(call.arguments, turn.tool_context))
+    except ToolError as error:
+        outcome, transient = Outcome(False, str(error)), error.transient
+    except TimeoutError:
+        outcome = Outcome(False, f"The call timed out after {tool.timeout:g} s.{unknown}")
+        transient = True
+    except Exception as error:
+        log.exception("The tool %s failed", call.tool)
+        outcome = Outcome(False, f"The tool failed: {error!r}.{unknown}")
+    if transient and tool.spec.repeatable and step.attempts < MAX_ATTEMPTS:
+        await asyncio.sleep(0.2 * step.attempts)
+        return
+    turn.finish_call(call.id, outcome)
+    if finished := turn.journal[call.id].outcome:
+        log.debug("%s %s: %.120r", call.tool, "ok" if finished.ok else "failed", finished.text)

@@ -1,0 +1,115 @@
+"""How a decision looks in chat. A card is drawn afresh from its record at every change."""
+
+import re
+import unicodedata
+from datetime import UTC, datetime
+
+import orjson
+
+from sayso.runtime.records import Choice, Decision, DecisionKind, DecisionStatus
+from sayso.runtime.values import Button, ToolCall
+from sayso.runtime.work import Work
+
+CHOICES: dict[DecisionKind, dict[Choice, str]] = {
+    "call": {"approve": "Approve", "deny": "Deny"},
+    "outcome": {"retry": "Run again", "done": "It ran", "abandon": "Abandon"},
+    "change": {"continue": "Continue", "abandon": "Abandon"},
+}
+TITLES: dict[DecisionKind, str] = {
+    "call": "Approval needed",
+    "outcome": "Did this run?",
+    "change": "Go on with this run?",
+}
+SETTLED: dict[DecisionStatus, str] = {
+    "approved": "Approved",
+    "denied": "Denied",
+    "retried": "Sent to run again",
+    "done": "Marked as having run",
+    "continued": "Continued",
+    "abandoned": "Abandoned",
+    "expired": "Expired undecided",
+    "void": "Withdrawn, as its run ended",
+}
+SHORT_ID = 8
+
+
+def show(work: Work, decision: Decision) -> None:
+    """Post or update every copy of the card."""
+    buttons = []
+    if decision.status == "pending":
+        for number, (choice, label) in enumerate(CHOICES[decision.kind].items()):
+            data = f"{choice}:{decision.id}"
+            if choice in ("deny", "abandon"):
+                buttons.append(Button(label, data, "danger"))
+            else:
+                buttons.append(Button(label, data, "plain" if number else "primary"))
+    text = markdown(decision)
+    for slot, address in zip(slots(decision), decision.cards, strict=True):
+        work.post(address, text, slot=slot, buttons=buttons, session_id=decision.session_id)
+
+
+def slots(decision: Decision) -> tuple[str, ...]:
+    return tuple(f"{decision.id}.{number}" for number in range(len(decision.cards)))
+
+
+def markdown(decision: Decision) -> str:
+    pending = decision.status == "pending"
+    title = TITLES[decision.kind] if pending else "Request"
+    lines = [f"**{title}** · `{decision.id[:SHORT_ID]}`"]
+    if call := decision.call:
+        lines.append(f"`{call.tool}`, for {escape(decision.asker.name)}")
+        lines += [f"{escape(name)}:\n{_fenced(value)}" for name, value in shown(call)]
+    lines.append(escape(decision.reason))
+    if not pending:
+        lines.append(f"**{escape(outcome(decision))}**")
+    else:
+        if decision.policy.quorum > 1:
+            agreed = ", ".join(escape(vote.name) for vote in decision.votes) or "nobody yet"
+            lines.append(f"{decision.policy.quorum} people must agree. So far: {agreed}.")
+        until = datetime.fromtimestamp(decision.expires_at, UTC)
+        lines.append(f"Open until {until:%Y-%m-%d %H:%M} UTC.")
+    return "\n\n".join(lines)
+
+
+def outcome(decision: Decision) -> str:
+    """Who decided what, in one line."""
+    text = SETTLED[decision.status]
+    if decision.votes and decision.status not in ("expired", "void"):
+        last = decision.votes[-1]
+        text += " by " + ", ".join(v.name for v in decision.votes if v.choice == last.choice)
+        if last.reason:
+            text += f": {last.reason}"
+    return text
+
+
+def receipt(decision: Decision) -> str:
+    """For someone who has just voted."""
+    if decision.status == "pending":
+        return f"Counted: {len(decision.votes)} of {decision.policy.quorum}."
+    return f"{outcome(decision)}."
+
+
+def shown(call: ToolCall) -> list[tuple[str, str]]:
+    """Each argument in full, with characters that would hide or reorder text spelled out."""
+    return [
+        (visible(name), visible(value if isinstance(value, str) else orjson.dumps(value).decode()))
+        for name, value in call.arguments.items()
+    ]
+
+
+def visible(text: str) -> str:
+    def spell(found: re.Match[str]) -> str:
+        hidden = unicodedata.category(found[0]) in ("Cc", "Cf", "Zl", "Zp")
+        return f"⟨U+{ord(found[0]):04X}⟩" if hidden else found[0]
+
+    return re.sub(r"[^\n\t -~]", spell, text)
+
+
+def escape(text: str) -> str:
+    """One line of Markdown that shows this text as it is."""
+    return re.sub(r"[\\`*_\[\]<>~|&#!+-]", r"\\\g<0>", visible(" ".join(text.split())))
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}\n{text}\n{fence}" if text.strip() else f"({len(text)} blank characters)"

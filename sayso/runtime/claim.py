@@ -1,0 +1,120 @@
+"""Give a session's next run to a worker, or find why it cannot go on. One transaction."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from sayso.runtime import decisions, ending, ledger, recovery, sessions
+from sayso.runtime.errors import Conflict, Forbidden, Refused
+from sayso.runtime.graphs import GRAPHS
+from sayso.runtime.ports.store import Above
+from sayso.runtime.records import Agent, Run, Session
+from sayso.runtime.states import UNFINISHED, WORKING, Status
+from sayso.runtime.turn import Claim, take_steering
+from sayso.runtime.values import Address, Message
+from sayso.runtime.work import Work
+
+
+@dataclass(frozen=True, slots=True)
+class Parked:
+    """The lane waits for its channel: to catch up, or for so many seconds to be configured."""
+
+    address: Address
+    seconds: float = 0
+
+
+def claim(work: Work, session_id: str) -> tuple[Claim | Parked | None, bool]:
+    """What to do now, and whether the lane holds more after that."""
+    if (session := work.tx.sessions.lock(id=session_id)) is None:
+        return None, False
+    session = work.hold(session)
+    # A run that is marked as working, when no worker is, has lost its worker. It goes first.
+    runs = work.tx.runs.find(session_id=session_id, status=WORKING)
+    runs += work.tx.runs.find(
+        session_id=session_id, status=Status.QUEUED, order="position", limit=2
+    )
+    if not runs:
+        return None, False
+    run, more = runs[0], len(runs) > 1
+    try:
+        if parked := _await_channel(work, run):
+            return parked, False
+        agent = _checked_agent(work, session, run)
+    except Refused as refusal:
+        ending.fail(work, run, str(refusal))
+        return None, more
+    return _take(work, session, run, agent), more
+
+
+def _await_channel(work: Work, run: Run) -> Parked | None:
+    if (address := run.address) is None:
+        return None
+    if outlet := work.deps.outlets.get(address.channel):
+        unstarted = run.checkpoint is None
+        return Parked(address) if unstarted and outlet.behind(address) else None
+    since = max(work.deps.started_at, run.position)
+    if (left := since + work.deps.limits.channel_wait - work.now) > 0:
+        return Parked(address, left)
+    raise Conflict(f"The channel {address.channel!r} is no longer in the settings.")
+
+
+def _checked_agent(work: Work, session: Session, run: Run) -> Agent:
+    """The checks of accepting again, since time has passed."""
+    agent = sessions.agent(work, session.tenant, session.agent_id)
+    sessions.check_workspace(work, session.workspace)
+    if not work.deps.people.has_access(work.tx, run.sender):
+        raise Forbidden(f"{run.sender.name} no longer has access.")
+    if agent.agent_type not in GRAPHS:
+        raise Conflict(f"Agents of type {agent.agent_type!r} are not supported.")
+    return agent
+
+
+def _take(work: Work, session: Session, run: Run, agent: Agent) -> Claim | None:
+    if run.status == Status.PAUSE_REQUESTED:
+        ending.rest(work, run)
+        return None
+    checkpoint = today = recovery.fresh(GRAPHS[agent.agent_type], agent)
+    values: dict[str, Any] = {"crashes": run.crashes + (run.status == Status.RUNNING)}
+    resuming = run if run.checkpoint else None
+    if run.checkpoint:
+        tools = work.deps.tools_of(agent)
+        checkpoint, question = recovery.review(run.checkpoint, today, tools, values["crashes"])
+        if question:
+            decisions.ask(work, run, question, checkpoint=checkpoint, crashes=0)
+            return None
+        if not checkpoint.node:
+            ending.close_journal(work, run, checkpoint.journal)
+            checkpoint = today
+    else:
+        _begin(work, run)
+    if not checkpoint.journal:
+        values |= take_steering(work, run)
+    session.run_version += 1
+    work.move(run, Status.RUNNING, run_version=session.run_version, checkpoint=checkpoint, **values)
+    work.emit(run, "phase", {"phase": checkpoint.node})
+    work.tx.after_commit(partial(work.deps.dispatcher.took, session.id, run.id))
+    work.save_entries()
+    entries = ledger.recent(work.tx, session, resuming)
+    return Claim(run, session, agent, checkpoint, entries, resumed=resuming is not None)
+
+
+def _begin(work: Work, run: Run) -> None:
+    if run.replaces:
+        _branch(work, run)
+    work.record(run, Message("user", run.model_content))
+    work.emit(run, "run_started", {"messageId": run.message_id, "traceId": run.trace_id})
+
+
+def _branch(work: Work, run: Run) -> None:
+    """Go back to just before the turn that is replaced. The ledger keeps what came after."""
+    entries, session_id = work.tx.entries, run.session_id
+    where = {"session_id": session_id, "turn_id": run.replaces, "kind": "message"}
+    if not (first := entries.find(order="seq", limit=1, **where)):
+        return  # That turn never began.
+    parent = first[0].seq - 1
+    for other in work.tx.runs.find(session_id=session_id, status=UNFINISHED):
+        if other.checkpoint and entries.count(
+            session_id=session_id, seq=Above(parent), run_id=other.id
+        ):
+            ending.cancel(work, other, "Stopped, as the conversation went back to before this.")
+    work.record(run, Message("system"), "branch", parent)

@@ -1,0 +1,90 @@
+"""One lane a session: its runs go one at a time, and sessions go side by side.
+
+A lane holds no work. The store is the queue, and a lane is only the knowledge that a session may
+have something in it, so an idle lane costs nothing and a lost one is found again at start.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+# Does the session's next run, and says whether another waits.
+Worker = Callable[[str], Coroutine[Any, Any, bool]]
+RETRY_SECONDS = 5
+
+
+@dataclass(slots=True)
+class _Lane:
+    task: asyncio.Task[bool]
+    again: bool = False  # Woken while at work.
+    run_id: str | None = None
+
+
+class Dispatcher:
+    def __init__(self, worker: Worker, max_workers: int) -> None:
+        self.draining = False
+        self._worker, self._max_workers = worker, max_workers
+        self._started = False
+        self._working: dict[str, _Lane] = {}
+        self._waiting: dict[str, None] = {}  # For a free worker, in order of arrival.
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    def start(self) -> None:
+        self._started = True
+        self._fill()
+
+    def wake(self, session_id: str) -> None:
+        if lane := self._working.get(session_id):
+            lane.again = True
+        else:
+            self._waiting[session_id] = None
+            self._fill()
+
+    def wake_later(self, session_id: str, seconds: float) -> None:
+        asyncio.get_running_loop().call_later(seconds, self.wake, session_id)
+
+    def took(self, session_id: str, run_id: str) -> None:
+        if lane := self._working.get(session_id):
+            lane.run_id = run_id
+
+    def interrupt(self, session_id: str, run_id: str) -> None:
+        """Stop working on a run that has been ended from outside."""
+        lane = self._working.get(session_id)
+        if lane and lane.run_id == run_id:
+            lane.task.cancel()
+
+    async def drain(self, seconds: float) -> None:
+        """Start nothing more; give each worker this long to reach a checkpoint, then cancel it."""
+        self.draining = True
+        if tasks := [lane.task for lane in self._working.values()]:
+            await asyncio.wait(tasks, timeout=seconds)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    def _fill(self) -> None:
+        while self._waiting and len(self._working) < self._max_workers:
+            if self.draining or not self._started:
+                return
+            session_id = next(iter(self._waiting))
+            del self._waiting[session_id]
+            task = asyncio.create_task(self._worker(session_id), name=session_id)
+            task.add_done_callback(self._release)
+            self._working[session_id] = _Lane(task)
+
+    def _release(self, task: asyncio.Task[bool]) -> None:
+        session_id = task.get_name()
+        lane = self._working.pop(session_id)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("The lane of session %s failed; trying again", session_id, exc_info=error)
+            self.wake_later(session_id, RETRY_SECONDS)
+        elif task.cancelled() or task.result() or lane.again:
+            self._waiting[session_id] = None  # At the back, so that a busy chat starves no other.
+        self._fill()

@@ -1,0 +1,207 @@
+"""The engine's front door."""
+
+import asyncio
+import contextlib
+import logging
+import shutil
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TypeVar
+
+from sayso.runtime import agents, control, decisions, erasure, lookup, watching
+from sayso.runtime.accept import Submission, accept
+from sayso.runtime.deps import Deps, Workspaces
+from sayso.runtime.dispatcher import Dispatcher
+from sayso.runtime.errors import Conflict, Forbidden
+from sayso.runtime.guard import Guard
+from sayso.runtime.hub import Hub
+from sayso.runtime.limits import Limits
+from sayso.runtime.models import Models
+from sayso.runtime.people import People
+from sayso.runtime.ports.queue import Queue
+from sayso.runtime.ports.store import Store, Tx
+from sayso.runtime.ports.tool import Tool
+from sayso.runtime.records import Choice, Decision, Run
+from sayso.runtime.secrets import Secrets
+from sayso.runtime.states import IN_LANE
+from sayso.runtime.values import Person
+from sayso.runtime.work import Work, insist, write
+from sayso.runtime.worker import work_lane
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+TIDY_SECONDS = 3600
+
+
+class Engine:
+    """Public: `submit`, `submit_local`, `decide`, `cancel`, `pause`, `resume` and `follow`."""
+
+    def __init__(
+        self,
+        *,
+        store: Store,
+        queue: Queue,
+        models: Models,
+        tools: Mapping[str, Tool],
+        guard: Guard,
+        people: People,
+        workspaces: Workspaces,
+        limits: Limits,
+        secrets: Secrets,
+    ) -> None:
+        self._queue = queue
+        dispatcher = Dispatcher(lambda lane: work_lane(self.deps, lane), limits.max_concurrent_runs)
+        self.deps: Deps = Deps(
+            store=store,
+            models=models,
+            tools=tools,
+            guard=guard,
+            people=people,
+            workspaces=workspaces,
+            limits=limits,
+            secrets=secrets,
+            hub=Hub(secrets),
+            dispatcher=dispatcher,
+        )
+
+    async def start(self) -> None:
+        """Take up what was unfinished when we last stopped."""
+        await self.write(agents.ensure_first)
+        lanes = await self.read(lambda tx: tx.runs.distinct("session_id", status=IN_LANE))
+        for session_id in lanes:
+            self.deps.dispatcher.wake(session_id)
+        self.deps.dispatcher.start()
+
+    async def run(self) -> None:
+        """The engine's standing work, until cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._take_from_queue(), name="queue")
+            tasks.create_task(self._expire_decisions(), name="expiry")
+            tasks.create_task(self._tidy(), name="retention")
+
+    async def drain(self, seconds: float) -> None:
+        await self.deps.dispatcher.drain(seconds)
+        self.deps.hub.close()
+
+    async def read(self, job: Callable[[Tx], T]) -> T:
+        return await self.deps.store.read(job)
+
+    async def write(self, job: Callable[[Work], T]) -> T:
+        return await write(self.deps, job)
+
+    async def submit_local(
+        self, submission: Submission, alongside: Callable[[Work], object] | None = None
+    ) -> Run:
+        """Store a message and run it on this node, which holds the way back to the sender.
+
+        `alongside` joins the transaction. A redelivery returns the first run.
+        """
+        return await self._submit(submission, self.deps.dispatcher.wake, alongside)
+
+    async def submit(self, submission: Submission) -> Run:
+        """Store a message for whichever node is free."""
+        return await self._submit(submission, self._queue.offer, None)
+
+    async def decide(
+        self, decision_id: str, by: Person, choice: Choice, reason: str = ""
+    ) -> Decision:
+        return await self.write(
+            lambda work: decisions.decide(work, decision_id, by, choice, reason)
+        )
+
+    async def cancel(
+        self, session_id: str, by: Person, client_message_id: str | None = None
+    ) -> Run:
+        return await self._control(control.cancel, session_id, by, client_message_id)
+
+    async def pause(self, session_id: str, by: Person, client_message_id: str | None = None) -> Run:
+        return await self._control(control.pause, session_id, by, client_message_id)
+
+    async def resume(
+        self, session_id: str, by: Person, client_message_id: str | None = None
+    ) -> Run:
+        return await self._control(control.resume, session_id, by, client_message_id)
+
+    async def steer(self, session_id: str, by: Person, instruction: str) -> Run:
+        return await self._control(control.steer, session_id, by, instruction)
+
+    def follow(self, run: Run, seen: int | None = None) -> watching.Events:
+        """A run's events until it ends or rests. Leaving early cancels nothing."""
+        return watching.turn(self.deps, run, seen)
+
+    async def result(self, run: Run, seen: int | None = None) -> Run:
+        """The run once it has ended or rests, or as it stands if the engine stops first."""
+        async with contextlib.aclosing(self.follow(run, seen)) as events:
+            async for _ in events:
+                pass
+        return await self.read(lambda tx: tx.runs.get(id=run.id)) or run
+
+    async def erase(self, person_id: str, by: Person) -> Counter[str]:
+        """Delete one person's data, their sessions' own folders included."""
+        if by.role != "admin":
+            raise Forbidden("Only an admin can erase a person.")
+        counts, sessions = await self.write(lambda work: erasure.erase(work, by.tenant, person_id))
+        for folder in {self.deps.workspaces.root / session.folder for session in sessions}:
+            if folder.exists():
+                await asyncio.to_thread(shutil.rmtree, folder)
+                counts["folders"] += 1
+        return counts
+
+    async def _submit(
+        self,
+        submission: Submission,
+        wake: Callable[[str], None],
+        alongside: Callable[[Work], object] | None,
+    ) -> Run:
+        def job(work: Work) -> Run:
+            run, new = accept(work, submission)
+            if run is None:
+                raise Conflict("That message was handled earlier, and its run is no longer kept.")
+            if new:
+                work.tx.after_commit(partial(wake, run.session_id))
+            if alongside:
+                alongside(work)
+            return run
+
+        return await self.write(job)
+
+    async def _control(
+        self, act: Callable[[Work, str, Person, T], Run], session_id: str, by: Person, detail: T
+    ) -> Run:
+        def job(work: Work) -> Run:
+            lookup.session(work.tx, by, session_id)
+            return act(work, session_id, by, detail)
+
+        return await self.write(job)
+
+    async def _take_from_queue(self) -> None:
+        while True:
+            self.deps.dispatcher.wake(await self._queue.take())
+
+    async def _expire_decisions(self) -> None:
+        """Sleeps until the next expiry, so waiting decisions cost nothing."""
+        while True:
+            self.deps.asked.clear()
+            due = await insist(self.deps, decisions.expire)
+            if due is None:
+                await self.deps.asked.wait()
+                continue
+            # The loop's clock stands still while a laptop sleeps, so look up now and then.
+            wait = min(due - time.time(), self.deps.limits.approval_timeout, 60)
+            await asyncio.sleep(max(wait, 0.01))
+
+    async def _tidy(self) -> None:
+        retention = self.deps.limits.retention
+        while True:
+            await insist(self.deps, erasure.old_receipts)
+            after = ""
+            while retention and (
+                seen := await insist(
+                    self.deps, partial(erasure.expired_sessions, retention=retention, after=after)
+                )
+            ):
+                after = seen[-1].id
+            await asyncio.sleep(min(retention or TIDY_SECONDS, TIDY_SECONDS))

@@ -1,0 +1,80 @@
+"""The only two ways in which history is ever removed: retention, and erasing a person."""
+
+from collections import Counter
+from dataclasses import replace
+
+from sayso.runtime import ending
+from sayso.runtime.ports.store import Above, Below
+from sayso.runtime.records import Run, Session, Vote
+from sayso.runtime.states import UNFINISHED
+from sayso.runtime.values import Address
+from sayso.runtime.work import Work
+
+BATCH = 50  # Rows a transaction, so that chats are not held up.
+# Platforms redeliver for a day at most, and a receipt holds no text.
+RECEIPT_SECONDS = 30 * 86_400
+
+
+def expired_sessions(work: Work, retention: float, after: str) -> list[Session]:
+    """Remove idle sessions past retention. Returns those looked at; go on after the last."""
+    cutoff = Below(work.now - retention)
+    sessions = work.tx.sessions.find(id=Above(after), active_at=cutoff, order="id", limit=BATCH)
+    for session in sessions:
+        if not work.tx.runs.count(session_id=session.id, status=UNFINISHED):
+            _remove_session(work, session)
+    return sessions
+
+
+def old_receipts(work: Work) -> None:
+    work.tx.inbox.delete(created_at=Below(work.now - RECEIPT_SECONDS))
+
+
+def erase(work: Work, tenant: str, person_id: str) -> tuple[Counter[str], list[Session]]:
+    """Remove a person's own sessions, and their turns and votes elsewhere.
+
+    Returns the counts, and the removed sessions, whose folders are still on disk.
+    """
+    tx, counts = work.tx, Counter[str]()
+    for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
+        ending.cancel(work, work.run(run.id, run.session_id), "Stopped, as its data was erased.")
+    work.flush()
+    for run in tx.runs.find(tenant=tenant, sender_id=person_id):
+        _remove_run(work, run)
+        counts["turns"] += 1
+    sessions = tx.sessions.find(tenant=tenant, owner=person_id)
+    for session in sessions:
+        _remove_session(work, session)
+        counts["sessions"] += 1
+    for decision in tx.decisions.find(tenant=tenant):
+        if any(vote.person_id == person_id for vote in decision.votes):
+            kept = [vote for vote in decision.votes if vote.person_id != person_id]
+            if decision.status != "pending":
+                kept.append(Vote("erased", "someone erased", decision.votes[-1].choice))
+            counts["votes"] += tx.decisions.update({"id": decision.id}, votes=tuple(kept))
+    channel, _, user = person_id.partition(":")
+    for place in tx.places.find(tenant=tenant, channel=channel):
+        if replace(place.address, thread=None) == Address(channel, user, private=True):
+            tx.places.delete(key=place.key)
+    tx.members.delete(tenant=tenant, channel=channel, user=user)
+    tx.tokens.delete(tenant=tenant, person_id=person_id)
+    tx.spending.delete(tenant=tenant, person_id=person_id)
+    return counts, sessions
+
+
+def _remove_run(work: Work, run: Run) -> None:
+    tx, own = work.tx, {"session_id": run.session_id, "run_id": run.id}
+    # A branch marker holds no text, and other people's turns depend on it.
+    tx.entries.delete(kind=("message", "summary", "note"), **own)
+    tx.events.delete(seq=Above(run.after_event), **own)
+    tx.decisions.delete(**own)
+    tx.outbox.delete(slot=run.slot, status="dead")
+    tx.runs.delete(id=run.id)
+    tx.sessions.update({"id": run.session_id, "created_at": run.created_at}, title="")
+
+
+def _remove_session(work: Work, session: Session) -> None:
+    tx = work.tx
+    for rows in (tx.entries, tx.events, tx.decisions, tx.runs):
+        rows.delete(session_id=session.id)
+    tx.outbox.delete(session_id=session.id, status=("dead", "standing"))
+    tx.sessions.delete(id=session.id)

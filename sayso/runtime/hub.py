@@ -1,0 +1,134 @@
+"""Live events, in this node's memory. Losing them loses nothing: the store has the rest."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from sayso.runtime.records import Event, EventType, Run
+from sayso.runtime.secrets import Secrets
+from sayso.runtime.values import Json
+
+MAILBOX_SIZE = 256
+
+
+class Mailbox:
+    """One watcher's events. When it falls behind they are dropped, and it reads the store."""
+
+    def __init__(self) -> None:
+        self.events: deque[Event] = deque()
+        self.behind = True
+        self.closed = False
+        self.changed = asyncio.Event()
+
+    def put(self, event: Event) -> None:
+        if len(self.events) >= MAILBOX_SIZE:
+            self.events.clear()
+            self.behind = True
+        self.events.append(event)
+        self.changed.set()
+
+    def close(self) -> None:
+        self.closed = True
+        self.changed.set()
+
+
+class Hub:
+    def __init__(self, secrets: Secrets) -> None:
+        self.secrets = secrets
+        self.drafts: dict[str, Draft] = {}  # By session.
+        self.mailboxes: dict[str, set[Mailbox]] = {}
+        self._closed = False
+
+    def publish(self, event: Event) -> None:
+        for mailbox in self.mailboxes.get(event.session_id, ()):
+            mailbox.put(event)
+
+    @contextlib.contextmanager
+    def subscribe(self, session_id: str) -> Iterator[Mailbox]:
+        mailbox = Mailbox()
+        mailbox.closed = self._closed
+        self.mailboxes.setdefault(session_id, set()).add(mailbox)
+        try:
+            yield mailbox
+        finally:
+            self.mailboxes[session_id].discard(mailbox)
+            if not self.mailboxes[session_id]:
+                del self.mailboxes[session_id]
+
+    def draft_of(self, run: Run) -> "Draft | None":
+        draft = self.drafts.get(run.session_id)
+        return draft if draft and draft.run.id == run.id else None
+
+    def close(self) -> None:
+        self._closed = True
+        for mailboxes in self.mailboxes.values():
+            for mailbox in mailboxes:
+                mailbox.close()
+
+
+class Draft:
+    """The answer that a running run has written so far."""
+
+    def __init__(self, hub: Hub, run: Run, *, resumed: bool) -> None:
+        self.run, self.open = run, True
+        self.begun = resumed  # Whether a watcher may hold some text of this run.
+        self.on_close: Callable[[], object] | None = None
+        self._hub = hub
+        self._pieces: list[str] = []
+        self._held = self._held_thought = ""
+        hub.drafts[run.session_id] = self
+
+    @property
+    def text(self) -> str:
+        self._pieces[:] = ["".join(self._pieces)]
+        return self._pieces[0]
+
+    def write(self, delta: str) -> None:
+        delta, self._held = self._hub.secrets.split(self._held + delta)
+        self._append(delta)
+
+    def think(self, delta: str) -> None:
+        delta, self._held_thought = self._hub.secrets.split(self._held_thought + delta)
+        if delta:
+            self._publish("thinking_delta", {"delta": delta})
+
+    def flush(self) -> None:
+        if self._held_thought:
+            self._publish("thinking_delta", {"delta": self._held_thought})
+        self._append(self._held)
+        self._held = self._held_thought = ""
+
+    def restart(self) -> None:
+        """Another reply begins, which replaces this one."""
+        self._held = self._held_thought = ""
+        if self.begun:
+            self._pieces.clear()
+            self._publish("snapshot", {"content": ""})
+
+    def snapshot(self) -> Event:
+        return self._event("snapshot", {"content": self.text})
+
+    def close(self) -> None:
+        if self.open:
+            self.open = False
+            if self._hub.drafts.get(self.run.session_id) is self:
+                del self._hub.drafts[self.run.session_id]
+            if self.on_close:
+                self.on_close()
+
+    def _append(self, delta: str) -> None:
+        if delta:
+            self.begun = True
+            self._pieces.append(delta)
+            self._publish("content_delta", {"delta": delta})
+
+    def _publish(self, kind: EventType, data: Json) -> None:
+        if self.open and self.run.session_id in self._hub.mailboxes:
+            self._hub.publish(self._event(kind, data))
+
+    def _event(self, kind: EventType, data: Json) -> Event:
+        run = self.run
+        return Event(
+            tenant=run.tenant, session_id=run.session_id, run_id=run.id, type=kind, data=data
+        )

@@ -1,0 +1,20 @@
+"""The engine's limits. Each is a key of the `[limits]` settings; durations are in seconds."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    max_concurrent_runs: int = 256
+    max_waiting_sessions: int = 10_000  # Waiting for one of those; beyond it, work is refused.
+    max_queued_per_session: int = 32
+    max_message_characters: int = 200_000
+    max_result_characters: int = 16_000
+    summarize_after_results: int = 20
+    summarize_after_characters: int = 100_000
+    daily_tokens_per_user: int | None = 2_000_000
+    max_turns_per_session: int | None = None
+    session_idle: float | None = None
+    retention: float | None = None
+    channel_wait: float = 60  # For a run whose channel is no longer configured.
+    approval_timeout: float = 24 * 3600

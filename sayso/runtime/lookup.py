@@ -1,0 +1,52 @@
+"""What a person may read. What they may not is reported as not existing."""
+
+from sayso.runtime import ledger
+from sayso.runtime.decisions import may_see
+from sayso.runtime.errors import NotFound
+from sayso.runtime.people import sees
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.records import Decision, Entry, Run, Session
+from sayso.runtime.values import Person
+
+MAX_LISTED = 1000
+
+
+def session(tx: Tx, person: Person, session_id: str, agent_id: int | None = None) -> Session:
+    found = tx.sessions.get(id=session_id)
+    if found is None or not sees(person, found) or agent_id not in (None, found.agent_id):
+        raise NotFound("There is no such session.")
+    return found
+
+
+def own_sessions(tx: Tx, person: Person, limit: int = 50) -> list[Session]:
+    return tx.sessions.find(tenant=person.tenant, owner=person.id, order="-active_at", limit=limit)
+
+
+def run(tx: Tx, person: Person, run_id: str) -> Run:
+    found = tx.runs.get(id=run_id)
+    if found and (its_session := tx.sessions.get(id=found.session_id)):
+        waits_for = found.decision_id and tx.decisions.get(id=found.decision_id)
+        if sees(person, its_session) or (waits_for and may_see(person, waits_for)):
+            return found
+    raise NotFound("There is no such run.")
+
+
+def history(
+    tx: Tx, session: Session, *, before: int | None = None, limit: int = MAX_LISTED
+) -> list[Entry]:
+    """The current branch, oldest first; `before` an entry's `seq` pages back."""
+    return ledger.branch(tx, session.id, before=before or session.last_entry + 1, limit=limit)
+
+
+def decision(tx: Tx, person: Person, decision_id: str) -> Decision:
+    found = tx.decisions.get(id=decision_id)
+    if found is None or not may_see(person, found):
+        raise NotFound("There is no such request.")
+    return found
+
+
+def decisions(tx: Tx, person: Person, status: str | None) -> list[Decision]:
+    """The newest, oldest first."""
+    where = {"tenant": person.tenant} | ({"status": status} if status else {})
+    found = tx.decisions.find(order="-created_at", limit=MAX_LISTED, **where)
+    return [decision for decision in reversed(found) if may_see(person, decision)]

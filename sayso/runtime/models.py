@@ -1,0 +1,85 @@
+"""Ask a model: fit the request, retry what may pass, then try the fallback."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from typing import Protocol
+
+from sayso.runtime import projection
+from sayso.runtime.ports.model import (
+    Completion,
+    ContextOverflow,
+    Listener,
+    Model,
+    ModelError,
+    Request,
+)
+
+log = logging.getLogger(__name__)
+
+DEFAULT = "default"
+RETRY_WAITS = (0.5, 2.0)
+MAX_STATED_WAIT = 30  # Asked to wait longer, we go to the fallback or tell the user.
+MAX_SHRINKS = 4
+MIN_WINDOW = 1024
+
+
+class Restartable(Listener, Protocol):
+    def restart(self) -> None: ...
+
+
+class Models:
+    def __init__(self, models: Mapping[str, Model], fallbacks: Mapping[str, str] | None = None):
+        self.by_name = models
+        self._fallbacks = fallbacks or {}
+        self._learned: dict[str, int] = {}  # Windows that proved smaller than the settings say.
+
+    async def ask(
+        self, name: str | None, build: Callable[[int], Request], listener: Restartable
+    ) -> Completion:
+        """`build` makes a request of at most so many tokens."""
+        failures = []
+        for entry in self._chain(name or DEFAULT):
+            try:
+                return await self._insist(entry, build, listener)
+            except ModelError as error:
+                log.warning("Model %r failed: %s", entry, error)
+                failures.append(str(error))
+        raise ModelError(" ".join(failures))
+
+    def _chain(self, name: str) -> Iterator[str]:
+        if name not in self.by_name:
+            raise ModelError(f"No model is called {name!r}. There is: {', '.join(self.by_name)}.")
+        tried: set[str | None] = {None}
+        entry: str | None = name
+        while entry is not None and entry not in tried:
+            tried.add(entry)
+            yield entry
+            entry = self._fallbacks.get(entry)
+
+    async def _insist(
+        self, name: str, build: Callable[[int], Request], listener: Restartable
+    ) -> Completion:
+        model = self.by_name[name]
+        waits, shrinks = list(RETRY_WAITS), 0
+        room_to_answer = min(8192, model.context_tokens // 4)
+        window = self._learned.get(name, model.context_tokens - room_to_answer)
+        while True:
+            request = build(window)
+            listener.restart()
+            try:
+                completion = await model.complete(request, listener)
+            except ContextOverflow:
+                shrinks += 1
+                window = min(window, projection.tokens(request)) * 2 // 3
+                if shrinks > MAX_SHRINKS or window < MIN_WINDOW:
+                    raise
+            except ModelError as error:
+                if not error.transient or not waits or (error.wait or 0) > MAX_STATED_WAIT:
+                    raise
+                log.debug("Model %r is tried again after: %s", name, error)
+                await asyncio.sleep(max(waits.pop(0), error.wait or 0))
+            else:
+                if shrinks:
+                    self._learned[name] = window
+                return completion

@@ -1,0 +1,21 @@
+"""The port through which a chat channel held by this node hears of work for it."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from sayso.runtime.hub import Draft
+from sayso.runtime.records import Run
+from sayso.runtime.values import Address
+
+
+class Outlet(Protocol):
+    def deliver(self, address: Address) -> None:
+        """The outbox has something new for this address."""
+
+    def follow(self, run: Run, draft: Draft) -> None:
+        """Show that the run is at work, and its text so far, until the draft closes."""
+
+    def behind(self, address: Address) -> bool:
+        """Whether earlier messages from this address may still be fetched."""
+
+    def when_caught_up(self, address: Address, callback: Callable[[], None]) -> None: ...

@@ -1,0 +1,73 @@
+"""The port for the store: typed tables, and plain functions run as transactions over them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from sayso.runtime import records
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Above:
+    bound: float | str
+
+
+@dataclass(frozen=True, slots=True)
+class Below:
+    bound: float | str
+
+
+class Rows(Protocol[T]):
+    """A table. In `where`, a field equals a value, is one of a tuple, or is `Above` or `Below`."""
+
+    def get(self, **where: object) -> T | None: ...
+
+    def lock(self, **where: object) -> T | None:
+        """Like `get`, and no other transaction changes the row until this one ends."""
+
+    def find(self, *, order: str = "", limit: int | None = None, **where: object) -> list[T]:
+        """`order` is a field's name, with `-` before it for the highest first."""
+
+    def count(self, **where: object) -> int: ...
+
+    def distinct(self, field: str, **where: object) -> list[Any]: ...
+
+    def add(self, *rows: T) -> None: ...
+
+    def update(self, where: Mapping[str, object], **values: object) -> int: ...
+
+    def delete(self, **where: object) -> int: ...
+
+
+class Tx(Protocol):
+    agents: Rows[records.Agent]
+    sessions: Rows[records.Session]
+    runs: Rows[records.Run]
+    entries: Rows[records.Entry]
+    events: Rows[records.Event]
+    decisions: Rows[records.Decision]
+    outbox: Rows[records.Post]
+    inbox: Rows[records.Receipt]
+    places: Rows[records.Place]
+    members: Rows[records.Member]
+    tokens: Rows[records.Token]
+    spending: Rows[records.Spending]
+
+    def after_commit(self, effect: Callable[[], object]) -> None:
+        """Run this on the event loop once the writes are durable, even if the caller has left."""
+
+
+class Store(Protocol):
+    """A job is short, never waits, and touches nothing but its `Tx`.
+
+    Both methods raise `StoreUnavailable`.
+    """
+
+    problem: str | None  # Why the last write failed, until one succeeds.
+
+    async def read(self, job: Callable[[Tx], T]) -> T: ...
+
+    async def write(self, job: Callable[[Tx], T]) -> T:
+        """All of the job, durably, or none of it if it raises. Jobs commit in the order given."""

@@ -1,0 +1,152 @@
+"""The one pure function that turns a ledger into a request that any model accepts."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import orjson
+
+from sayso.runtime.ports.model import Request
+from sayso.runtime.ports.tool import ToolSpec
+from sayso.runtime.records import Entry
+from sayso.runtime.values import Message, ToolCall
+
+BYTES_PER_TOKEN = 3  # Low for prose, about right for code and for Chinese.
+_OVERHEAD = 24  # Bytes that a message or a call costs beside its text.
+_SHORTEST_CLIP = 120
+NO_RESULT = "No result yet: this call waits for a person. Do not repeat it or assume that it ran."
+
+
+@dataclass(frozen=True, slots=True)
+class _Unit:
+    """Messages that stay or go together: one alone, or calls with their results."""
+
+    run_id: str
+    messages: Sequence[Message]
+    size: int
+
+
+def project(
+    system: str,
+    entries: Sequence[Entry],
+    *,
+    run_id: str,
+    window: int,
+    tools: Sequence[ToolSpec] = (),
+    instruction: str | None = None,
+) -> Request:
+    """One system message, the history, and perhaps a last instruction, within `window` tokens."""
+    first = Message("system", system)
+    last = [Message("user", instruction)] if instruction else []
+    budget = window * BYTES_PER_TOKEN - sum(map(_size, (first, *last))) - _tools_size(tools)
+    units = _drop_oldest(list(_units(_unsummarized(entries))), run_id, budget)
+    messages = [message for unit in units for message in unit.messages]
+    if sum(unit.size for unit in units) > budget:
+        messages = _clip_longest(messages, budget)
+    return Request([first, *messages, *last], tools)
+
+
+def tokens(request: Request) -> int:
+    """An estimate."""
+    return (sum(map(_size, request.messages)) + _tools_size(request.tools)) // BYTES_PER_TOKEN
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep the start and the end, which is where commands say what matters."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
+
+
+def _unsummarized(entries: Sequence[Entry]) -> list[Entry]:
+    covered = {entry.run_id: entry.seq for entry in entries if entry.kind == "summary"}
+    return [
+        entry
+        for entry in entries
+        if entry.seq >= covered.get(entry.run_id, 0)
+        or not (entry.message.calls or entry.message.call_id or entry.kind == "summary")
+    ]
+
+
+def _units(entries: Sequence[Entry]) -> Iterator[_Unit]:
+    """Put each call directly before its result.
+
+    A result that came late, after other turns, stays where it is, and its call moves down to it.
+    """
+    asked_in = {call.id: entry for entry in entries for call in entry.message.calls}
+    answered = {entry.message.call_id for entry in entries}
+    spoken: set[int] = set()  # Entries whose own words are already placed.
+
+    def exchange(entry: Entry) -> int:
+        """The entry that made the call which this one answers; else itself."""
+        return asked_in.get(entry.message.call_id or "", entry).seq
+
+    for _, grouped in itertools.groupby(entries, exchange):
+        group = list(grouped)
+        asking = asked_in.get(group[0].message.call_id or "", group[0])
+        if asking.message.call_id:
+            continue  # Its call lies outside the window.
+        messages = [asking.message]
+        if asking.kind == "note":
+            messages = [Message("assistant", f"[No answer was given. {asking.message.content}]")]
+        if calls := asking.message.calls:
+            results = {e.message.call_id: e.message for e in group if e is not asking}
+            if group[0] is asking:
+                for call in calls:
+                    if call.id not in answered:
+                        results[call.id] = Message("tool", NO_RESULT, call_id=call.id, ok=False)
+            if not (here := tuple(call for call in calls if call.id in results)):
+                continue
+            words = "" if asking.seq in spoken else asking.message.content
+            spoken.add(asking.seq)
+            messages = [replace(asking.message, calls=here, content=words)]
+            messages += [results[call.id] for call in here]
+        yield _Unit(asking.run_id, messages, sum(map(_size, messages)))
+
+
+def _drop_oldest(units: list[_Unit], run_id: str, budget: int) -> list[_Unit]:
+    """Drop other turns, a quarter of the budget at a time, so that the prefix seldom changes."""
+    excess = sum(unit.size for unit in units) - budget
+    step = max(budget // 4, 1)
+    to_drop = -(-excess // step) * step
+    kept: list[_Unit] = []
+    for unit in units:
+        opens = bool(kept) or unit.messages[0].role == "user"
+        if unit.run_id == run_id or (to_drop <= 0 and opens):
+            kept.append(unit)
+        else:
+            to_drop -= unit.size
+    return kept
+
+
+def _clip_longest(messages: list[Message], budget: int) -> list[Message]:
+    """The last resort, which needs no model."""
+    limit = max(budget, _SHORTEST_CLIP)
+    while True:
+        clipped = [_clipped(message, limit) for message in messages]
+        if limit <= _SHORTEST_CLIP or sum(map(_size, clipped)) <= budget:
+            return clipped
+        limit = limit * 4 // 5
+
+
+def _clipped(message: Message, limit: int) -> Message:
+    def shorter(call: ToolCall) -> ToolCall:
+        items = call.arguments.items()
+        arguments = {k: clip(v, limit) if isinstance(v, str) else v for k, v in items}
+        return replace(call, arguments=arguments)
+
+    calls = tuple(map(shorter, message.calls))
+    return replace(message, content=clip(message.content, limit), calls=calls)
+
+
+def _size(message: Message) -> int:
+    size = _OVERHEAD + len(message.content.encode())
+    if message.calls:
+        size += len(orjson.dumps(message.extras))
+        size += sum(_OVERHEAD * 2 + len(orjson.dumps(call.arguments)) for call in message.calls)
+    return size
+
+
+def _tools_size(tools: Sequence[ToolSpec]) -> int:
+    return sum(len(orjson.dumps((t.name, t.description, t.parameters))) for t in tools)

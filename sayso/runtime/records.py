@@ -1,0 +1,299 @@
+"""Everything that is stored: one class a table, one field a column, a tenant on every row.
+
+Times are seconds since the epoch. Changing a class needs a migration, and so does changing a
+value nested in one, unless the old JSON still loads.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sayso.runtime.states import FinishReason, Status
+from sayso.runtime.values import Address, Button, Json, Message, Person, Role, ToolCall, Usage
+
+
+@dataclass(slots=True, kw_only=True)
+class Agent:
+    id: int = 0  # The store gives it.
+    tenant: str
+    name: str
+    description: str = ""
+    agent_type: str = "react"
+    system_prompt: str = ""
+    max_iterations: int = 10
+    enabled: bool = True
+    icon: str = ""
+    tags: str = ""
+    model: str | None = None  # None: the default model.
+    tools: tuple[str, ...] | None = None  # None: all of them.
+    workspace: str | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Session:
+    id: str
+    tenant: str
+    agent_id: int
+    owner: str | None  # A person's id; None where several people share it.
+    conversation: str | None  # A chat, or a caller's own name. It has one open session at most.
+    title: str
+    workspace: str | None  # One named in the settings,
+    folder: str  # or else this one of its own.
+    open: bool = True
+    turns: int = 0
+    run_version: int = 0  # The fence: it rises whenever a run takes the session.
+    last_entry: int = 0
+    last_event: int = 0
+    created_at: float
+    active_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """Who must agree to a call."""
+
+    approvers: tuple[str, ...] = ()  # None named: the asking channel's admins, or an approver.
+    quorum: int = 1
+    self_approval: bool = True
+    notify: Address | None = None
+
+    def satisfies(self, other: "Policy") -> bool:
+        """Whether an approval under this policy is also one under the other."""
+        same_people = self.approvers == other.approvers or (
+            bool(self.approvers) and set(self.approvers) <= set(other.approvers)
+        )
+        own_vote = other.self_approval or not self.self_approval
+        return same_people and own_vote and self.quorum >= other.quorum
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    ok: bool
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One call in the journal. Attempts without an outcome mean that it may have happened."""
+
+    call: ToolCall
+    definition: str | None  # The digest of the tool as the model saw it; None if there is none.
+    attempts: int = 0
+    outcome: Outcome | None = None
+    approved: Policy | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """All that a run needs in order to go on."""
+
+    graph: str  # Its name and version.
+    behaviour: str  # A digest of what steers the agent.
+    node: str
+    state: Json = field(default_factory=dict)
+    visits: int = 0
+    journal: tuple[Step, ...] = ()  # The calls whose results are not in the ledger yet.
+
+
+@dataclass(slots=True, kw_only=True)
+class Run:
+    """One accepted message, and the work of answering it."""
+
+    id: str
+    tenant: str
+    session_id: str
+    message_id: str
+    client_message_id: str
+    turn_id: str
+    trace_id: str
+    sender: Person
+    sender_id: str
+    address: Address | None  # None over HTTP, where the stored result is the reply.
+    content: str
+    model_content: str
+    attachments: tuple[Json, ...] = ()
+    web_search: str | None = None
+    late: bool = False  # It was over an hour old when we got it.
+    replaces: str | None = None  # The turn that it retries or edits, on a new branch.
+    status: Status = Status.QUEUED
+    position: float  # Its place in the session's lane.
+    run_version: int = 0
+    checkpoint: Checkpoint | None = None
+    steering: tuple[str, ...] = ()  # Instructions that wait for the next checkpoint.
+    crashes: int = 0  # Since its last checkpoint.
+    rests: int = 0
+    pause_reason: Literal["approval", "user"] | None = None
+    decision_id: str | None = None  # What it waits for.
+    finish_reason: FinishReason | None = None
+    answer: str = ""
+    error: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    after_event: int  # All of its events come after this one of the session's.
+    created_at: float
+
+    @property
+    def slot(self) -> str:
+        """The outbox message that it is writing: a new one after each rest."""
+        return f"{self.id}.{self.rests}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    """A line of a session's ledger, which is only ever appended to."""
+
+    tenant: str
+    session_id: str
+    seq: int
+    run_id: str
+    turn_id: str
+    # summary: stands for its run's earlier calls. note: why a turn has no answer.
+    # branch: the conversation goes on from entry `parent`, and what lies between is set aside.
+    kind: Literal["message", "summary", "note", "branch"]
+    message: Message
+    parent: int | None = None
+    created_at: float
+
+
+EventType = Literal[
+    "run_started",
+    "phase",
+    "content_delta",
+    "thinking_delta",
+    "snapshot",
+    "tool_call_start",
+    "tool_call_end",
+    "approval_required",
+    "approval_resolved",
+    "_usage_final",
+    "complete",
+    "error",
+    "cancel",
+    "paused",
+]
+LAST_EVENTS: tuple[EventType, ...] = ("complete", "error", "cancel", "paused")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    """Something that happened in a run. Public."""
+
+    tenant: str
+    session_id: str
+    seq: int = 0  # 0 on a live event that is not stored.
+    run_id: str
+    type: EventType
+    data: Json
+    created_at: float = 0
+
+
+DecisionKind = Literal["call", "outcome", "change"]
+Choice = Literal["approve", "deny", "retry", "done", "continue", "abandon"]
+DecisionStatus = Literal[
+    "pending", "approved", "denied", "retried", "done", "continued", "abandoned", "expired", "void"
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Vote:
+    person_id: str
+    name: str
+    choice: Choice
+    reason: str = ""
+
+
+@dataclass(slots=True, kw_only=True)
+class Decision:
+    """A question put to people: may this call run, did it run, may this run go on."""
+
+    id: str
+    tenant: str
+    session_id: str
+    run_id: str
+    kind: DecisionKind
+    call: ToolCall | None  # As shown, with secrets masked. The journal's copy is what runs.
+    digest: str | None  # Of the journal's copy.
+    reason: str
+    asker: Person
+    policy: Policy
+    cards: tuple[Address, ...]
+    votes: tuple[Vote, ...] = ()
+    status: DecisionStatus = "pending"
+    created_at: float
+    expires_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Shown:
+    """A message that stands in a chat, and a digest of what it shows."""
+
+    message_id: str
+    digest: str
+
+
+@dataclass(slots=True, kw_only=True)
+class Post:
+    """A row of the outbox: what a slot in a chat should come to show."""
+
+    id: int = 0  # The store gives it, rising: the order of delivery.
+    tenant: str
+    slot: str
+    session_id: str | None
+    lane: str  # The address's key.
+    address: Address
+    text: str  # Markdown. If blank, what the slot shows is taken down.
+    buttons: tuple[Button, ...] = ()
+    shown: tuple[Shown, ...] = ()
+    # standing: a preview or an open card, kept because it will change. dead: set aside.
+    status: Literal["pending", "standing", "dead"] = "pending"
+    error: str | None = None
+    created_at: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Receipt:
+    """A row of the inbox. Its unique key makes a redelivery a no-op."""
+
+    key: str
+    tenant: str
+    run_id: str | None  # None for a command.
+    created_at: float
+
+
+@dataclass(slots=True, kw_only=True)
+class Place:
+    """A chat or thread that we know, and how far we have read it."""
+
+    key: str
+    tenant: str
+    channel: str
+    address: Address
+    cursor: str
+    cursor_at: float
+    own: bool  # A thread opened by talking to us, where no mention is needed.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Member:
+    """Someone given a role at run time and not in the settings."""
+
+    tenant: str
+    channel: str
+    user: str
+    role: Role
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Token:
+    hash: str
+    tenant: str
+    kind: Literal["link", "browser"]
+    person: Person
+    person_id: str
+    expires_at: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Spending:
+    tenant: str
+    person_id: str
+    day: int  # Since the epoch, in UTC.
+    tokens: int

@@ -1,0 +1,79 @@
+"""Find or open the session for a message, and the checks that it must pass."""
+
+import re
+
+from sayso.runtime.errors import Conflict, Invalid, NotFound
+from sayso.runtime.records import Agent, Session
+from sayso.runtime.values import digest, new_id
+from sayso.runtime.work import Work
+
+TITLE_LENGTH = 80
+
+
+def agent(work: Work, tenant: str, which: int | str) -> Agent:
+    """An agent that can work, by id or by name."""
+    where = {"id": which} if isinstance(which, int) else {"name": which}
+    if (found := work.tx.agents.get(tenant=tenant, **where)) is None:
+        raise NotFound(f"There is no agent {which!r}.")
+    if not found.enabled:
+        raise Conflict(f"The agent {found.name!r} is switched off.")
+    return found
+
+
+def of_conversation(work: Work, tenant: str, conversation: str) -> Session | None:
+    session = work.tx.sessions.lock(tenant=tenant, conversation=conversation, open=True)
+    return session and work.hold(session)
+
+
+def worn_out(work: Work, session: Session) -> str | None:
+    """Why a session takes no more messages, if it does not."""
+    limits = work.deps.limits
+    if not session.open:
+        return "is closed"
+    if limits.session_idle and work.now - session.active_at > limits.session_idle:
+        return "has expired"
+    if limits.max_turns_per_session and session.turns >= limits.max_turns_per_session:
+        return f"has reached its limit of {limits.max_turns_per_session} turns"
+    return None
+
+
+def check_workspace(work: Work, name: str | None) -> None:
+    if name and name not in (named := work.deps.workspaces.named):
+        choices = ", ".join(named) or "none"
+        raise Invalid(f"The settings have no workspace {name!r}. They have: {choices}.")
+
+
+def close(work: Work, session: Session) -> None:
+    """Its conversation is free for a new session. Runs that it already holds still finish."""
+    session.open = False
+    work.tx.sessions.update({"id": session.id}, open=False)  # Now, before the next one is added.
+
+
+def create(
+    work: Work,
+    agent: Agent,
+    *,
+    owner: str | None,
+    conversation: str | None,
+    workspace: str | None,
+    first_message: str,
+) -> Session:
+    check_workspace(work, workspace := workspace or agent.workspace)
+    session_id = new_id()
+    # A conversation keeps its folder through all of its sessions.
+    name = conversation or session_id
+    label = re.sub(r"[^A-Za-z0-9]+", "-", name)[:48].strip("-")
+    session = Session(
+        id=session_id,
+        tenant=agent.tenant,
+        agent_id=agent.id,
+        owner=owner,
+        conversation=conversation,
+        title=" ".join(first_message[: TITLE_LENGTH * 4].split())[:TITLE_LENGTH],
+        workspace=workspace,
+        folder=f"{label}-{digest(agent.tenant, name)[:12]}" if conversation else session_id,
+        created_at=work.now,
+        active_at=work.now,
+    )
+    work.tx.sessions.add(session)
+    return work.hold(session)

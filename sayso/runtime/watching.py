@@ -1,0 +1,97 @@
+"""Follow a session or a run: subscribe, catch up from the store, then go on live."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+
+from sayso.runtime.deps import Deps
+from sayso.runtime.hub import Mailbox
+from sayso.runtime.ports.store import Above, Tx
+from sayso.runtime.records import LAST_EVENTS, Event, Run
+from sayso.runtime.states import IN_LANE
+
+PAGE = 200
+
+Events = AsyncGenerator[Event, None]
+
+
+async def after(deps: Deps, session_id: str, seen: int) -> Events:
+    """The session's events after stored event `seen`, until the engine stops."""
+    with deps.hub.subscribe(session_id) as mailbox:
+        while True:
+            if mailbox.behind:
+                async for event in _stored(deps, session_id, seen, mailbox):
+                    seen = event.seq
+                    yield event
+                # No await lies between the last read and here, so the snapshot joins up exactly.
+                if (draft := deps.hub.drafts.get(session_id)) and draft.begun:
+                    yield draft.snapshot()
+            elif mailbox.events:
+                event = mailbox.events.popleft()
+                if not event.seq or event.seq > seen:
+                    seen = event.seq or seen
+                    yield event
+            elif mailbox.closed:
+                return
+            else:
+                mailbox.changed.clear()
+                await mailbox.changed.wait()
+
+
+async def _stored(deps: Deps, session_id: str, seen: int, mailbox: Mailbox) -> Events:
+    """Read until the store has nothing more and nothing was stored meanwhile."""
+    while mailbox.behind:
+        mailbox.behind = False
+        mailbox.events.clear()
+
+        def read(tx: Tx, seen: int = seen) -> list[Event]:
+            return tx.events.find(session_id=session_id, seq=Above(seen), order="seq", limit=PAGE)
+
+        page = await deps.store.read(read)
+        for event in page:
+            seen = event.seq
+            yield event
+        if len(page) == PAGE or any(event.seq > seen for event in mailbox.events):
+            mailbox.behind = True
+            await asyncio.sleep(0)  # A long catch-up must not hold up the runs.
+    mailbox.events.clear()
+
+
+async def latest(deps: Deps, session_id: str) -> Events:
+    """The session's latest run so far, then all that follows."""
+
+    def read(tx: Tx) -> tuple[list[Run], int]:
+        session = tx.sessions.get(id=session_id)
+        runs = tx.runs.find(session_id=session_id, order="-position", limit=1)
+        return runs, session.last_event if session else 0
+
+    runs, now = await deps.store.read(read)
+    async with contextlib.aclosing(
+        after(deps, session_id, runs[0].after_event if runs else now)
+    ) as events:
+        async for event in events:
+            if not 0 < event.seq <= now or event.run_id == runs[0].id:
+                yield event
+
+
+async def turn(deps: Deps, run: Run, seen: int | None = None) -> Events:
+    """One run's events, from its start or after `seen`, until it has ended or come to rest."""
+    seen = run.after_event if seen is None else seen
+
+    def last_at_or_after(tx: Tx) -> int:
+        """A run that has gone on after a rest has earlier last events, which end nothing."""
+        session = tx.sessions.get(id=run.session_id)
+        if session and tx.runs.count(id=run.id, status=IN_LANE):
+            return session.last_event + 1
+        own = {"session_id": run.session_id, "seq": Above(run.after_event), "run_id": run.id}
+        return next((event.seq for event in tx.events.find(order="-seq", limit=1, **own)), 0)
+
+    end = await deps.store.read(last_at_or_after)
+    if end <= seen:
+        return
+    async with contextlib.aclosing(after(deps, run.session_id, seen)) as events:
+        async for event in events:
+            if event.run_id == run.id:
+                yield event
+                if event.type in LAST_EVENTS and event.seq >= end:
+                    return

@@ -1,0 +1,187 @@
+"""One transaction of the engine. What it stores commits together, and only then is anyone told."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Literal, TypeVar
+
+from sayso.runtime.deps import Deps
+from sayso.runtime.errors import Conflict, NotFound, StoreUnavailable
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.records import Entry, Event, EventType, Post, Receipt, Run, Session
+from sayso.runtime.states import MOVES, WORKING, Status
+from sayso.runtime.values import DEFAULT_TENANT, Address, Button, Json, Message, new_id
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+EntryKind = Literal["message", "summary", "note", "branch"]
+
+
+class Work:
+    def __init__(self, deps: Deps, tx: Tx) -> None:
+        self.deps, self.tx, self.now = deps, tx, time.time()
+        self.entries: list[Entry] = []
+        self._saved_entries = 0
+        self._events: list[Event] = []
+        self._sessions: dict[str, tuple[Session, Session]] = {}  # As it is, and as it was.
+
+    def session(self, session_id: str) -> Session:
+        """Lock a session; every change to its runs needs that. Changes to it are saved."""
+        if session_id not in self._sessions:
+            if (session := self.tx.sessions.lock(id=session_id)) is None:
+                raise NotFound("There is no such session.")
+            self.hold(session)
+        return self._sessions[session_id][0]
+
+    def hold(self, session: Session) -> Session:
+        """Take in a session that this transaction has locked or added."""
+        return self._sessions.setdefault(session.id, (session, replace(session)))[0]
+
+    def run(self, run_id: str, session_id: str) -> Run:
+        self.session(session_id)
+        if (run := self.tx.runs.get(id=run_id)) is None:
+            raise NotFound("There is no such run.")
+        return run
+
+    def move(self, run: Run, status: Status, **values: object) -> None:
+        """Change a run, naming the status that it leaves."""
+        if status != run.status:
+            if status not in MOVES[run.status]:
+                raise Conflict(f"A run that is {run.status} cannot become {status}.")
+            log.debug("Run %s: %s -> %s", run.id, run.status, status)
+        if not self.tx.runs.update({"id": run.id, "status": run.status}, status=status, **values):
+            raise Conflict("The run has changed meanwhile.")
+        if run.status in WORKING and status not in WORKING:
+            self.tx.after_commit(partial(self._close_draft, run))
+        run.status = status
+        for name, value in values.items():
+            setattr(run, name, value)
+
+    def requeue(self, run: Run, **values: object) -> None:
+        """Send a run at rest to the back of its lane."""
+        position = self.next_position(self.session(run.session_id))
+        self.move(
+            run, Status.QUEUED, position=position, pause_reason=None, decision_id=None, **values
+        )
+        self.tx.after_commit(partial(self.deps.dispatcher.wake, run.session_id))
+
+    def next_position(self, session: Session) -> float:
+        """The time, but always rising within a session, whatever the clock does."""
+        session.active_at = max(self.now, session.active_at + 1e-5)
+        return session.active_at
+
+    def record(
+        self, run: Run, message: Message, kind: EntryKind = "message", parent: int | None = None
+    ) -> None:
+        """Append to the session's ledger."""
+        session = self.session(run.session_id)
+        session.last_entry += 1
+        entry = Entry(
+            tenant=run.tenant,
+            session_id=session.id,
+            seq=session.last_entry,
+            run_id=run.id,
+            turn_id=run.turn_id,
+            kind=kind,
+            message=self.deps.secrets.mask_message(message),
+            parent=parent,
+            created_at=self.now,
+        )
+        self.entries.append(entry)
+
+    def emit(self, run: Run, kind: EventType, data: Json) -> None:
+        """Store an event, and publish it after the commit."""
+        session = self.session(run.session_id)
+        session.last_event += 1
+        event = Event(
+            tenant=run.tenant,
+            session_id=session.id,
+            seq=session.last_event,
+            run_id=run.id,
+            type=kind,
+            data=data,
+            created_at=self.now,
+        )
+        self._events.append(event)
+
+    def post(
+        self,
+        address: Address | None,
+        text: str,
+        *,
+        slot: str | None = None,
+        buttons: Sequence[Button] = (),
+        session_id: str | None = None,
+    ) -> None:
+        """Put a message in the outbox. With a `slot`, it replaces what that slot shows."""
+        if address is None:
+            return
+        earlier = self.tx.outbox.get(slot=slot) if slot else None
+        if earlier:
+            self.tx.outbox.delete(id=earlier.id)
+        post = Post(
+            tenant=DEFAULT_TENANT,
+            slot=slot or new_id(),
+            session_id=session_id,
+            lane=address.key,
+            address=address,
+            text=self.deps.secrets.mask(text),
+            buttons=tuple(buttons),
+            shown=earlier.shown if earlier else (),
+            created_at=self.now,
+        )
+        self.tx.outbox.add(post)
+        if outlet := self.deps.outlets.get(address.channel):
+            self.tx.after_commit(partial(outlet.deliver, address))
+
+    def first_sight(self, key: str) -> bool:
+        """Note a message that starts no run. False if it is a redelivery."""
+        if self.tx.inbox.get(key=key):
+            return False
+        self.tx.inbox.add(Receipt(key=key, tenant=DEFAULT_TENANT, run_id=None, created_at=self.now))
+        return True
+
+    def save_entries(self) -> None:
+        """Make what was recorded so far readable in this transaction."""
+        self.tx.entries.add(*self.entries[self._saved_entries :])
+        self._saved_entries = len(self.entries)
+
+    def flush(self) -> None:
+        for session, before in self._sessions.values():
+            values = {name: getattr(session, name) for name in Session.__slots__}
+            changed = {name: v for name, v in values.items() if v != getattr(before, name)}
+            if changed:
+                self.tx.sessions.update({"id": session.id}, **changed)
+        self.save_entries()
+        self.tx.events.add(*self._events)
+        for event in self._events:
+            self.tx.after_commit(partial(self.deps.hub.publish, event))
+        self._sessions, self._events = {}, []
+
+    def _close_draft(self, run: Run) -> None:
+        if draft := self.deps.hub.draft_of(run):
+            draft.close()
+
+
+async def write(deps: Deps, job: Callable[[Work], T]) -> T:
+    def transaction(tx: Tx) -> T:
+        work = Work(deps, tx)
+        result = job(work)
+        work.flush()
+        return result
+
+    return await deps.store.write(transaction)
+
+
+async def insist(deps: Deps, job: Callable[[Work], T]) -> T:
+    """Write, waiting out a store that is unavailable: the caller holds what must not be lost."""
+    wait = 0.1
+    while True:
+        try:
+            return await write(deps, job)
+        except StoreUnavailable:
+            await asyncio.sleep(wait := min(wait * 2, 3))

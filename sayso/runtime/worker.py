@@ -1,0 +1,108 @@
+"""The worker of a lane, and the one driver that every graph runs on."""
+
+import asyncio
+import contextlib
+import logging
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from sayso.runtime import decisions, ending
+from sayso.runtime.claim import Parked, claim
+from sayso.runtime.deps import Deps
+from sayso.runtime.errors import StoreUnavailable
+from sayso.runtime.graphs import GRAPHS
+from sayso.runtime.graphs.graph import End, Graph, Wait
+from sayso.runtime.ports.model import ModelError
+from sayso.runtime.records import Run
+from sayso.runtime.states import Status
+from sayso.runtime.turn import Claim, Released, Turn, take_steering
+from sayso.runtime.values import Message
+from sayso.runtime.work import Work, insist, write
+
+log = logging.getLogger(__name__)
+
+current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)  # For log lines.
+VISITS_PER_ITERATION = 12  # Twice what a lawful iteration needs; only a routing bug reaches it.
+
+
+async def drive(graph: Graph[Any], state: object, turn: Turn) -> None:
+    while turn.visits <= VISITS_PER_ITERATION * (turn.agent.max_iterations + 2):
+        following = await graph.nodes[turn.node](state, turn)
+        if isinstance(following, Wait):
+            turn.node, turn.visits = following.then.__name__, 0
+            await turn.commit(partial(_ask, following))
+            return
+        if isinstance(following, End):
+            if await turn.commit(partial(_end, graph, following)) != Status.RUNNING:
+                return
+            turn.node, turn.visits = graph.start, 0  # It was steered, and goes round again.
+        else:
+            log.debug("%s -> %s", turn.node, following.__name__)
+            turn.enter(following.__name__)
+    raise RuntimeError(f"the {graph.name} graph does not end")
+
+
+def _ask(wait: Wait, work: Work, run: Run, values: dict[str, Any]) -> None:
+    decisions.ask(work, run, wait.question, **values)
+
+
+def _end(graph: Graph[Any], end: End, work: Work, run: Run, values: dict[str, Any]) -> None:
+    checkpoint = values.pop("checkpoint")
+    if not run.steering:
+        ending.complete(work, run, end.answer, end.reason, **values)
+        return
+    # An instruction came while the answer was being written, so that is not the answer yet.
+    work.record(run, Message("assistant", end.answer))
+    values |= take_steering(work, run)
+    work.emit(run, "phase", {"phase": graph.start})
+    work.move(run, Status.RUNNING, checkpoint=replace(checkpoint, node=graph.start), **values)
+
+
+async def work_lane(deps: Deps, session_id: str) -> bool:
+    """Do the session's next run until it ends or rests. Returns whether another waits."""
+    current_run.set(None)
+    claimed, more = await insist(deps, lambda work: claim(work, session_id))
+    if isinstance(claimed, Claim):
+        current_run.set(claimed.run)
+        with contextlib.suppress(Released):
+            await _execute(deps, claimed)
+    elif isinstance(claimed, Parked):
+        if outlet := deps.outlets.get(claimed.address.channel):
+            outlet.when_caught_up(claimed.address, partial(deps.dispatcher.wake, session_id))
+        else:
+            deps.dispatcher.wake_later(session_id, claimed.seconds)
+    return more
+
+
+async def _execute(deps: Deps, claimed: Claim) -> None:
+    graph, run = GRAPHS[claimed.agent.agent_type], claimed.run
+    state: object = None
+    turn = Turn(deps, claimed, lambda: graph.state.dump_python(state, mode="json"))
+    try:
+        state = graph.state.validate_python(claimed.checkpoint.state)
+        if run.address:
+            deps.outlets[run.address.channel].follow(run, turn.draft)
+        await drive(graph, state, turn)
+    except Released:
+        raise
+    except asyncio.CancelledError:
+        if deps.dispatcher.draining:  # An orderly stop does not count as a crash.
+            with contextlib.suppress(Released, StoreUnavailable):
+                await write(deps, lambda work: _put_back(work, turn.hold(work)))
+        raise
+    except Exception as error:
+        if isinstance(error, ModelError):
+            text = str(error)
+        else:
+            log.exception("The run failed")
+            text = f"Sayso itself failed ({type(error).__name__}). See its log for run {run.id}."
+        await turn.fail(text)
+    finally:
+        turn.draft.close()
+
+
+def _put_back(work: Work, run: Run) -> None:
+    if run.status == Status.RUNNING:
+        work.move(run, Status.QUEUED)

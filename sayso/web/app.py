@@ -1,0 +1,68 @@
+"""The Quart application: its routes, its headers, and errors in the envelope."""
+
+import logging
+from collections.abc import Callable, Mapping
+
+from quart import Quart, Response
+from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
+
+from sayso.runtime import errors
+from sayso.runtime.engine import Engine
+from sayso.web import auth
+from sayso.web.http import answer
+from sayso.web.routes import agents, chat, operations, runs
+
+log = logging.getLogger(__name__)
+
+MAX_BODY_BYTES = 2 * 2**20
+_STATUS: dict[type[Exception], int] = {
+    errors.Invalid: 400,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.OverLimit: 429,
+    errors.StoreUnavailable: 503,
+}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+
+
+def create_app(
+    engine: Engine, admin_token: str, health: Callable[[], Mapping[str, str | None]]
+) -> Quart:
+    """`health` gives each channel's problem, or None where it works."""
+    app = Quart("sayso.web")
+    app.config.update(ADMIN_TOKEN=admin_token, MAX_CONTENT_LENGTH=MAX_BODY_BYTES)
+    app.extensions.update(engine=engine, health=health)
+    for module in (agents, chat, runs, operations):
+        app.register_blueprint(module.routes)
+    app.before_request(auth.authenticate)
+
+    @app.after_request
+    async def add_headers(response: Response) -> Response:
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
+        return response
+
+    @app.errorhandler(Exception)
+    async def explain(error: Exception) -> Response:
+        if isinstance(error, RequestEntityTooLarge):
+            return answer(code=413, msg=f"The body is over {MAX_BODY_BYTES // 2**20} MiB.")
+        if isinstance(error, HTTPException):
+            response = answer(code=error.code or 400, msg=error.description or error.name)
+            if error.code == 401:
+                response.headers["WWW-Authenticate"] = "Bearer"
+            return response
+        if code := _STATUS.get(type(error)):
+            return answer(code=code, msg=engine.deps.secrets.mask(str(error)))
+        log.error("A request failed", exc_info=error)
+        return answer(code=500, msg="Sayso itself failed. Its log says more.")
+
+    return app

@@ -1,0 +1,93 @@
+"""What every route shares: the envelope, checked bodies, and event streams."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import TypeVar, cast
+
+import orjson
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
+from quart import Response, current_app, request
+
+from sayso.runtime import views
+from sayso.runtime.engine import Engine
+from sayso.runtime.errors import Invalid
+from sayso.runtime.records import Event
+
+KEEP_ALIVE_SECONDS = 15
+AGENT_ID = "<int(max=2147483647):agent_id>"
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", strict=True)
+
+
+B = TypeVar("B", bound=Body)
+
+
+def engine() -> Engine:
+    return cast(Engine, current_app.extensions["engine"])
+
+
+def answer(data: object = None, code: int = 200, msg: str = "ok") -> Response:
+    payload = orjson.dumps({"code": code, "msg": msg, "data": data})
+    return Response(payload, code, content_type="application/json")
+
+
+async def body(kind: type[B]) -> B:
+    try:
+        return kind.model_validate_json((await request.get_data()).strip() or "{}")
+    except ValidationError as error:
+        faults = [f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors()]
+        raise Invalid("; ".join(fault[:200] for fault in faults[:10]) + ".") from None
+
+
+def option(name: str, *choices: str) -> str:
+    """A query parameter with a few possible values, of which the first is its default."""
+    if (value := request.args.get(name, "").strip().lower() or choices[0]) not in choices:
+        raise Invalid(f"{name} should be one of: {', '.join(choices)}.")
+    return value
+
+
+def whole_number(name: str, text: str | None) -> int | None:
+    if not (text := (text or "").strip()):
+        return None
+    if not (text.isascii() and text.isdigit() and len(text) < 16):
+        raise Invalid(f"{name} should be a whole number.")
+    return int(text)
+
+
+def frame(event: Event) -> bytes:
+    head = f"id: {event.seq}\nevent: {event.type}" if event.seq else f"event: {event.type}"
+    return b"%s\ndata: %s\n\n" % (head.encode(), orjson.dumps(views.event(event)))
+
+
+async def frames(events: AsyncGenerator[Event, None]) -> AsyncGenerator[bytes, None]:
+    async with contextlib.aclosing(events):
+        async for event in events:
+            yield frame(event)
+
+
+def stream(source: AsyncGenerator[bytes, None]) -> Response:
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    response = Response(_kept_alive(source), content_type="text/event-stream", headers=headers)
+    response.timeout = None  # Or Quart would stop the stream after a minute, without ending it.
+    return response
+
+
+async def _kept_alive(source: AsyncGenerator[bytes, None]) -> AsyncIterator[bytes]:
+    yield b": connected\n\n"
+    following = None
+    try:
+        while True:
+            following = asyncio.ensure_future(anext(source, None))
+            while not (await asyncio.wait([following], timeout=KEEP_ALIVE_SECONDS))[0]:
+                yield b": keep-alive\n\n"
+            if (data := following.result()) is None:
+                return
+            yield data
+    finally:
+        if following and following.cancel():
+            await asyncio.wait([following])
+        await source.aclose()

@@ -1,0 +1,1 @@
+"""The routes. Their paths and shapes are public; `docs/api.md` lists them."""

@@ -1,0 +1,102 @@
+"""For operators: health, messages that could not be sent, and erasing a person."""
+
+import contextlib
+from functools import partial
+
+from quart import Blueprint, Response, current_app
+
+from sayso.runtime import views
+from sayso.runtime.errors import Forbidden, NotFound, StoreUnavailable
+from sayso.runtime.lookup import MAX_LISTED
+from sayso.runtime.records import Post
+from sayso.runtime.values import Json, Person, new_id
+from sayso.runtime.work import Work
+from sayso.web.auth import caller, public
+from sayso.web.http import answer, engine
+
+routes = Blueprint("operations", __name__)
+
+POST_ID = "<int(max=9007199254740991):post_id>"
+
+
+@routes.get("/healthz")
+@public
+async def healthz() -> Response:
+    return answer()
+
+
+@routes.get("/readyz")
+@public
+async def readyz() -> Response:
+    deps = engine().deps
+    if deps.store.problem:  # Only a write shows that it has passed, and none may come unasked.
+        with contextlib.suppress(StoreUnavailable):
+            await engine().write(lambda work: work.first_sight(f"probe/{new_id()}"))
+    channels = current_app.extensions["health"]()
+    problems = [deps.store.problem, "shutting down" if deps.dispatcher.draining else None]
+    problems += [f"{name}: {problem}" for name, problem in channels.items() if problem]
+    parts = {
+        "store": deps.store.problem or "ok",
+        "channels": {n: p or "ok" for n, p in channels.items()},
+    }
+    if any(problems):
+        return answer(parts, 503, "; ".join(filter(None, problems)))
+    return answer(parts)
+
+
+@routes.get("/api/v1/outbox")
+async def list_outbox() -> Response:
+    """What waits to be sent, and what was set aside."""
+    where = {"tenant": _admin().tenant, "status": ("pending", "dead")}
+    posts = await engine().read(lambda tx: tx.outbox.find(order="id", limit=MAX_LISTED, **where))
+    return answer([_view(post) for post in posts])
+
+
+@routes.post(f"/api/v1/outbox/{POST_ID}/retry")
+async def retry_post(post_id: int) -> Response:
+    def job(tenant: str, work: Work) -> None:
+        if (post := work.tx.outbox.get(id=post_id, tenant=tenant, status="dead")) is None:
+            raise NotFound("No such message is set aside.")
+        work.post(
+            post.address,
+            post.text,
+            slot=post.slot,
+            buttons=post.buttons,
+            session_id=post.session_id,
+        )
+
+    await engine().write(partial(job, _admin().tenant))
+    return answer()
+
+
+@routes.delete(f"/api/v1/outbox/{POST_ID}")
+async def discard_post(post_id: int) -> Response:
+    tenant = _admin().tenant
+    if not await engine().write(lambda work: work.tx.outbox.delete(id=post_id, tenant=tenant)):
+        raise NotFound("There is no such message.")
+    return answer()
+
+
+@routes.delete("/api/v1/people/<person_id>")
+async def erase_person(person_id: str) -> Response:
+    return answer(dict(await engine().erase(person_id, caller())))
+
+
+def _admin() -> Person:
+    if caller().role != "admin":
+        raise Forbidden("Only an admin can see the outbox.")
+    return caller()
+
+
+def _view(post: Post) -> Json:
+    return {
+        "id": post.id,
+        "channel": post.address.channel,
+        "chat": post.address.chat,
+        "thread": post.address.thread,
+        "sessionId": post.session_id,
+        "text": post.text,
+        "status": post.status,
+        "error": post.error,
+        "createdAt": views.moment(post.created_at),
+    }

@@ -1,0 +1,79 @@
+"""uvicorn, inside our own event loop and under our own signal handling."""
+
+import asyncio
+import contextlib
+import errno
+import socket
+from collections.abc import Iterator
+from typing import Self
+
+import uvicorn
+from quart import Quart
+
+RETRY_SECONDS = 5
+
+
+class _Embedded(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+
+class Server:
+    """Takes its port at once, so that a taken one is known before anything slow starts."""
+
+    def __init__(self, host: str, port: int) -> None:
+        self.port = port
+        self.problem: str | None = None
+        self._host = host
+        self._socket: socket.socket | None = None
+        self._uvicorn: _Embedded | None = None
+        self._stopped = asyncio.Event()
+
+    def __enter__(self) -> Self:
+        self._bind()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._socket:
+            self._socket.close()
+
+    async def serve(self, app: Quart) -> None:
+        while self._socket is None:
+            await asyncio.sleep(RETRY_SECONDS)
+            self._bind()
+        config = uvicorn.Config(
+            app,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,  # A line would hold a sign-in token, or a whole message.
+            server_header=False,
+            timeout_graceful_shutdown=2,
+        )
+        self._uvicorn = _Embedded(config)
+        try:
+            await self._uvicorn.serve([self._socket])
+        finally:
+            self._stopped.set()
+
+    async def stop(self) -> None:
+        if self._uvicorn:
+            self._uvicorn.should_exit = True
+            await self._stopped.wait()
+
+    def _bind(self) -> None:
+        family = socket.AF_INET6 if ":" in self._host else socket.AF_INET
+        try:
+            self._socket = socket.create_server(
+                (self._host, self.port), family=family, backlog=2048
+            )
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                self.problem = f"Port {self.port} is already in use. Set another as [server] port."
+            else:
+                where = f"{self._host}:{self.port}"
+                self.problem = f"Cannot listen on {where}: {error.strerror}. See [server] host."
+        else:
+            self.port, self.problem = self._socket.getsockname()[1], None
