@@ -12,7 +12,9 @@ MENTION = re.compile(r"<(@[!&]?|#)(\d+)>( ?)")
 
 
 def is_from_person(message: discord.Message) -> bool:
-    return message.type in SPOKEN and not message.author.bot
+    # Without the Message Content intent, most messages arrive with nothing in them.
+    said = message.content or message.attachments or message.stickers or message.message_snapshots
+    return message.type in SPOKEN and not message.author.bot and bool(said)
 
 
 def read(message: discord.Message, place: Address, me: int, *, backlog: bool) -> Incoming:
@@ -37,8 +39,8 @@ def read(message: discord.Message, place: Address, me: int, *, backlog: bool) ->
         sent_at=message.created_at.timestamp(),
         addressed=place.private or mentioned or answers_us,
         opens_thread=opens_thread,
-        reply_to=quote(replied) if replied else None,
-        files=tuple(attachment.filename for attachment in message.attachments),
+        reply_to=quote(replied) if replied else _forwarded(message),
+        files=(*(a.filename for a in message.attachments), *(s.name for s in message.stickers)),
         backlog=backlog,
     )
 
@@ -50,6 +52,12 @@ def quote(message: discord.Message) -> Quote:
             lines += [embed.title, embed.description]
             lines += [f"{field.name}: {field.value}" for field in embed.fields]
     return Quote(str(message.id), message.author.display_name, "\n".join(filter(None, lines)))
+
+
+def _forwarded(message: discord.Message) -> Quote | None:
+    if not message.message_snapshots:
+        return None
+    return Quote(str(message.id), "someone", message.message_snapshots[0].content)
 
 
 def title(content: str) -> str:

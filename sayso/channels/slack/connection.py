@@ -68,7 +68,7 @@ class Connection:
             """Bolt withholds the acknowledgement, and the relay reports the error."""
 
         app = AsyncApp(
-            name="sayso",
+            name="slack_bolt.app",  # Bolt sets the level of the logger that has this name.
             client=self._api.client,
             authorize=authorize,
             logger=sdk_log,
