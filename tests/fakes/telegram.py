@@ -1,6 +1,5 @@
 """A fake Bot API, for a bot with privacy mode off. Every group is a forum."""
 
-import asyncio
 import itertools
 import json
 import math
@@ -52,7 +51,8 @@ class FakeTelegram(Platform):
 
     @property
     def online(self) -> bool:
-        return self._poller is not None
+        """Whether the connection of the latest poll is still open."""
+        return self._poller is not None and self._poller.transport is not None
 
     @property
     def unacknowledged(self) -> int:
@@ -183,16 +183,13 @@ class FakeTelegram(Platform):
             raise error(409, "Conflict: can't use getUpdates while webhook is active", fair=True)
         while self._updates and self._updates[0]["update_id"] < int(form.get("offset", 0)):
             self._updates.popleft()
+        if self._poller is None or self._poller.task is not request.task:
+            request.task.add_done_callback(lambda _: self._notify())  # It ends with the connection.
         self._poller = request
         self._notify()
-        try:
-            with suppress(TimeoutError):
-                wait = int(form.get("timeout", 0))
-                await self.until(lambda: self._updates or self._poller is not request, wait)
-        except asyncio.CancelledError:
-            if self._poller is request:
-                self._poller = None
-            raise
+        with suppress(TimeoutError):
+            wait = int(form.get("timeout", 0))
+            await self.until(lambda: self._updates or self._poller is not request, wait)
         if self._poller is not request:
             raise error(409, "Conflict: terminated by other getUpdates request", fair=True)
         return list(itertools.islice(self._updates, int(form.get("limit", 100))))
