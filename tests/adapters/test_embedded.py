@@ -444,8 +444,10 @@ class Scripted:
         self.asked.set()
         if not self.replies:
             await asyncio.Event().wait()
-        listener.write(self.replies[0].content)
-        return Completion(self.replies.pop(0), Usage(10, 1))
+        reply = self.replies.pop(0)
+        if reply.content:
+            listener.write(reply.content)
+        return Completion(reply, Usage(10, 1))
 
     async def close(self):
         self.replies.clear()
@@ -471,7 +473,7 @@ async def ask():
 
 async def test_a_tool_is_chosen_from_examples_of_the_offered_tools_alone(ask):
     question = Message("user", "Write b.txt")
-    chosen = Message("assistant", "Noise", calls=(CALL, CALL))
+    chosen = Message("assistant", calls=(CALL, CALL))
     reply, [_, sent] = await ask([*EARLIER, question], [WEATHER, WRITE], chosen)
     assert reply.message == Message("assistant", calls=(CALL,))
     assert [tool.name for tool in sent.tools] == ["chat", "write_file", "weather"]
@@ -492,6 +494,12 @@ async def test_choosing_no_tool_leads_to_a_reply_from_the_conversation(ask):
     reply, [*_, sent] = await ask([*EARLIER, thanks], [WRITE], no_tool, welcome)
     assert reply == Completion(welcome, Usage(20, 2))
     assert sent == Request([SYSTEM, *examples.SMALL_TALK, EARLIER[0], EARLIER[3], thanks])
+
+
+async def test_talking_instead_of_choosing_counts_as_no_tool(ask):
+    rambling, welcome = Message("assistant", "P.S.", (CALL,)), Message("assistant", "Welcome.")
+    reply, _ = await ask([Message("user", "Thanks")], [WRITE], rambling, welcome)
+    assert reply.message == welcome
 
 
 async def test_a_request_without_tools_gets_the_results_and_no_examples(ask):
@@ -515,4 +523,4 @@ async def test_a_late_result_is_not_taken_for_the_answer_to_a_later_message(ask)
     meanwhile = [Message("user", "hi"), Message("assistant", "Hello.")]
     messages = [EARLIER[0], *meanwhile, *EARLIER[1:3]]
     _, [_, sent] = await ask(messages, [WRITE], Message("assistant", "So."))
-    assert sent.messages[-1].content.startswith("Use write_file with a.txt, A\n")
+    assert sent.messages[-1].content.startswith("Please write file a.txt\n")

@@ -36,11 +36,10 @@ class DemoModel:
             return await self._model.complete(_report(request), listener)
         if not request.tools:
             return await self._model.complete(_in_plain_words(request), listener)
-        question = request.messages[-1].content
-        choice = await self._model.complete(_choose(question, request.tools), _Unheard())
+        choice = await self._choice(request.messages[-1].content, request.tools)
         offered = {tool.name for tool in request.tools}
         if calls := [call for call in choice.message.calls if call.tool in offered]:
-            return replace(choice, message=replace(choice.message, content="", calls=(calls[0],)))
+            return replace(choice, message=replace(choice.message, calls=(calls[0],)))
         reply = await self._model.complete(_talk(request), listener)
         return replace(reply, usage=choice.usage + reply.usage)
 
@@ -49,16 +48,27 @@ class DemoModel:
         await asyncio.wait([self._warm_up])
         await self._model.close()
 
+    async def _choice(self, question: str, tools: Sequence[ToolSpec]) -> Completion:
+        try:
+            return await self._model.complete(_choose(question, tools), _Interrupter())
+        except _Talking:
+            return Completion(Message("assistant"))
+
     async def _read_ahead(self) -> None:
         """Have the server read the examples now; it keeps them for every later request."""
-        request = _choose("Hello!", list(examples.BRIEF_SPECS.values()))
         with contextlib.suppress(ModelError):  # A real request meets it again, and reports it.
-            await self._model.complete(request, _Unheard())
+            await self._choice("Hello!", list(examples.BRIEF_SPECS.values()))
 
 
-class _Unheard:
+class _Talking(Exception):
+    """The model began to talk instead of calling, and so chose no tool."""
+
+
+class _Interrupter:
+    """Ends a choice at its first word. Since a call is required, it would ramble to the limit."""
+
     def write(self, delta: str) -> None:
-        """Nobody reads along while a tool is chosen."""
+        raise _Talking
 
     think = write
 
@@ -118,7 +128,8 @@ def _what_was_asked(messages: Sequence[Message]) -> str:
     if before.role == "user":
         return before.content
     call = next(call for call in asking.calls if call.id == messages[-1].call_id)
-    return f"Use {call.tool} with {', '.join(map(str, call.arguments.values()))}"
+    subject = next(iter(call.arguments.values()), "")
+    return f"Please {call.tool.replace('_', ' ')} {subject}"
 
 
 def _with_result(question: str, result: str) -> Message:
