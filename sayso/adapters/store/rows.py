@@ -127,7 +127,7 @@ class Tx:
         self.effects: list[Callable[[], object]] = []
         self._connection = connection
 
-    def __getattr__(self, table: str) -> Rows[Any]:
+    def __getattr__(self, table: str) -> Any:
         """Each table is an attribute, as the port lists them."""
         setattr(self, table, rows := Rows[Any](self._connection, metadata.tables[table]))
         return rows

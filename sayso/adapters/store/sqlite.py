@@ -103,7 +103,7 @@ class SqliteStore:
             if self._raw.total_changes == changes:
                 self._raw.rollback()
             else:
-                await asyncio.get_running_loop().run_in_executor(self._thread, self._raw.commit)
+                await asyncio.get_running_loop().run_in_executor(self._thread, self._make_durable)
                 self._report(None)
         except (sqlite3.Error, sa.exc.OperationalError) as error:
             self._raw.rollback()
@@ -119,6 +119,9 @@ class SqliteStore:
         effects.clear()
         for job in batch:
             job.answer()
+
+    def _make_durable(self) -> None:
+        self._raw.commit()
 
     def _apply(self, job: _Job) -> None:
         effects = self._write_tx.effects
