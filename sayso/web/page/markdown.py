@@ -1,0 +1,99 @@
+"""A model's Markdown as HTML that can run nothing and load nothing."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_inline import StateInline
+from markdown_it.token import Token
+from markupsafe import Markup, escape
+
+# A megabyte of brackets takes markdown-it a minute. Real answers stay far below these budgets.
+MAX_CHARACTERS = 250_000
+MAX_STEPS = 60_000
+MAX_DEPTH = 18  # Short of markdown-it's own limit of 20, at which it discards the rest.
+
+_BARE_URL = re.compile(r"""(https?://[^\s<>"()]*[\w/=])""")
+_LINK = Markup('<a href="{}" target="_blank" rel="noopener noreferrer">')
+
+
+class _TooCostly(Exception):
+    pass
+
+
+def blocks(text: str) -> list[str]:
+    """One element for each top-level block, so that a growing answer changes only its last."""
+    try:
+        if len(text) > MAX_CHARACTERS:
+            raise _TooCostly
+        tokens = _MARKDOWN.parse(text, {"steps": 0})
+    except _TooCostly:
+        return [Markup('<p class="verbatim">{}</p>').format(text)]
+    rendered, start = [], 0
+    for end, token in enumerate(tokens, 1):
+        if token.level == 0 and token.nesting <= 0:
+            rendered.append(_MARKDOWN.renderer.render(tokens[start:end], _MARKDOWN.options, {}))
+            start = end
+    return rendered
+
+
+def _spend(state: StateBlock | StateInline, *_: object) -> bool:
+    state.env["steps"] += 1
+    too_deep = isinstance(state, StateBlock) and state.level >= MAX_DEPTH
+    if too_deep or state.env["steps"] + len(state.tokens) > MAX_STEPS:
+        raise _TooCostly
+    return False
+
+
+def _link_open(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    env["in_link"] = True
+    return str(_LINK.format(tokens[index].attrs["href"]))
+
+
+def _link_close(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    env["in_link"] = False
+    return "</a>"
+
+
+def _text(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    text = tokens[index].content
+    pieces = [text] if env.get("in_link") else _BARE_URL.split(text)
+    return "".join(_link(p, p) if n % 2 else escape(p) for n, p in enumerate(pieces))
+
+
+def _image(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    """A link in its place: merely loading an image would carry its address out."""
+    label = f"Image: {tokens[index].content or tokens[index].attrs['src']}"
+    return str(escape(label)) if env.get("in_link") else _link(tokens[index].attrs["src"], label)
+
+
+def _link(url: object, label: str) -> str:
+    return f"{_LINK.format(url)}{escape(label)}</a>"
+
+
+def _cell(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    """Alignment as a class, since the content security policy forbids `style`."""
+    token = tokens[index]
+    side = str(token.attrs.get("style", "left")).removeprefix("text-align:")
+    return f'<{token.tag} class="align-{side}">'
+
+
+class _Markdown(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return url.lower().startswith(("http://", "https://", "mailto:"))
+
+
+_MARKDOWN = _Markdown("commonmark", {"html": False, "breaks": True})
+_MARKDOWN.enable(["table", "strikethrough"])
+# Definitions stay text: a parsed `[1]: source` vanishes unless something refers to it.
+_MARKDOWN.disable("reference")
+_MARKDOWN.block.ruler.before("table", "spend", _spend, {"alt": ["paragraph", "blockquote", "list"]})
+_MARKDOWN.inline.ruler.before("text", "spend", _spend)
+_MARKDOWN.add_render_rule("link_open", _link_open)
+_MARKDOWN.add_render_rule("link_close", _link_close)
+_MARKDOWN.add_render_rule("text", _text)
+_MARKDOWN.add_render_rule("image", _image)
+_MARKDOWN.add_render_rule("th_open", _cell)
+_MARKDOWN.add_render_rule("td_open", _cell)

@@ -1,0 +1,75 @@
+"""Records as HTML. These functions touch nothing shared, so they can run in a thread."""
+
+from dataclasses import dataclass
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from sayso.runtime import cards, views
+from sayso.runtime.decisions import MAX_REASON, may_decide
+from sayso.runtime.records import Run
+from sayso.runtime.states import Status
+from sayso.runtime.values import Json, Person
+from sayso.web.page import markdown, timeline
+from sayso.web.page.history import Turn
+
+Fragments = dict[str, str]  # By key, in order. Each is one element.
+
+templates = Environment(
+    loader=PackageLoader("sayso.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+templates.globals.update(
+    cards=cards, may_decide=may_decide, moment=views.moment, MAX_REASON=MAX_REASON
+)
+
+
+def fragment(kind: str, viewer: Person, **values: object) -> str:
+    macro = getattr(templates.get_template("parts.html").module, kind)
+    return str(macro(viewer, **values))
+
+
+@dataclass(frozen=True, slots=True)
+class DrawnTurn:
+    """A turn around its answer, which alone is drawn again while it streams."""
+
+    run: Run
+    above: Fragments
+    below: Fragments
+    last_said: str
+
+    def fragments(self, draft: str = "") -> Fragments:
+        run = self.run
+        text = run.answer or draft
+        if run.pause_reason == "user" and run.checkpoint:
+            text = run.checkpoint.state.get("answer", "")  # Paused with the answer in hand.
+        if run.status != Status.COMPLETED and text.strip() == self.last_said:
+            text = ""
+        return self.above | _markdown("answer", text) | self.below
+
+    def view(self, fragments: Json) -> Json:
+        return {"id": self.run.id, "status": self.run.status, "parts": list(fragments.items())}
+
+
+def turn(stored: Turn, viewer: Person) -> DrawnTurn:
+    run = stored.run
+    above = {"message": fragment("message", viewer, run=run)}
+    for key, part in timeline.parts(stored).items():
+        if part.kind == "markdown":
+            above |= _markdown(key, part.values["text"])
+        else:
+            above[key] = fragment(part.kind, viewer, **part.values)
+    below = {
+        f"steering-{number}": fragment("instruction", viewer, text=text, waiting=True)
+        for number, text in enumerate(run.steering)
+    }
+    below["state"] = fragment("state", viewer, run=run)
+    return DrawnTurn(run, above, below, timeline.last_said(stored))
+
+
+def _markdown(key: str, text: str) -> Fragments:
+    blocks = enumerate(markdown.blocks(text))
+    return {f"{key}-{number}": f'<div class="prose">{html}</div>' for number, html in blocks}

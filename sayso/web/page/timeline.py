@@ -1,0 +1,63 @@
+"""What a turn shows, in order: one rule for each kind of thing that can happen in it."""
+
+import heapq
+from dataclasses import dataclass
+
+from sayso.runtime.records import Entry, Event
+from sayso.runtime.states import WORKING
+from sayso.runtime.values import Json, ToolCall
+from sayso.web.page.history import Turn
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    kind: str  # The macro of `parts.html` that draws it, or "markdown".
+    values: Json
+
+
+Parts = dict[str, Part]  # By key. Setting a key again changes that part where it stands.
+
+
+def parts(turn: Turn) -> Parts:
+    """All between the person's message and the answer."""
+    found: Parts = {}
+    messages = [entry for entry in turn.entries if entry.kind == "message"]
+    # The first message is the person's own, and the last of a completed run is its answer.
+    between = messages[1 : -1 if turn.run.finish_reason else None]
+    happenings: list[list[Entry | Event]] = [[*between], [*turn.events]]
+    for item in heapq.merge(*happenings, key=lambda item: item.created_at):
+        if isinstance(item, Entry):
+            _add_entry(found, item)
+        else:
+            _add_event(found, item, turn)
+    return found
+
+
+def last_said(turn: Turn) -> str:
+    """The model's latest words in the ledger. A draft keeps them until the next reply begins."""
+    messages = (entry.message for entry in reversed(turn.entries) if entry.kind == "message")
+    return next((m.content.strip() for m in messages if m.role == "assistant"), "")
+
+
+def _add_entry(found: Parts, entry: Entry) -> None:
+    message, key = entry.message, f"entry-{entry.seq}"
+    if message.role == "user":
+        found[key] = Part("instruction", {"text": message.content})
+    elif message.role == "assistant":
+        found[key] = Part("markdown", {"text": message.content})
+
+
+def _add_event(found: Parts, event: Event, turn: Turn) -> None:
+    data = event.data
+    match event.type:
+        case "tool_call_start":
+            call = ToolCall(data["callId"], data["tool"], data["arguments"])
+            state = "running" if turn.run.status in WORKING else "interrupted"
+            found[f"call-{call.id}"] = Part("tool", {"call": call, "state": state})
+        case "tool_call_end":
+            if started := found.get(f"call-{data['callId']}"):
+                state = "done" if data["ok"] else "failed"
+                started.values.update(state=state, result=data["result"])
+        case "approval_required":
+            if decision := turn.decisions.get(data["approvalId"]):
+                found[f"card-{decision.id}"] = Part("card", {"decision": decision})

@@ -1,0 +1,30 @@
+// Requests to the gateway, and which conversation they are about.
+
+const page = document.body.dataset;
+
+/** The answer's data. Throws an error whose message is meant for the person. */
+export async function call(method, path, body) {
+  let envelope;
+  try {
+    const response = await fetch(path, {
+      method,
+      headers: { [page.pageHeader]: "1", "Content-Type": "application/json" },
+      body: JSON.stringify(body),
+      signal: AbortSignal.timeout(30_000),
+    });
+    envelope = await response.json();
+  } catch {
+    throw new Error("Sayso could not be reached. Try again.");
+  }
+  if (envelope.code !== 200) throw new Error(envelope.msg);
+  return envelope.data;
+}
+
+export function inSession(verb, body) {
+  return call("POST", `/v1/chatbot/${page.agent}/sessions/${page.session || "new"}/${verb}`, body);
+}
+
+/** Not `randomUUID`, which a page served over plain HTTP lacks. */
+export function newId() {
+  return crypto.getRandomValues(new Uint32Array(4)).join("-");
+}

@@ -1,0 +1,88 @@
+// The message box. What is typed stays, also through a reload, until the gateway has stored it.
+
+import { inSession, newId } from "./api.js";
+import { connect } from "./connection.js";
+import { byId, keepFocus } from "./dom.js";
+import { goToEnd } from "./transcript.js";
+
+const page = document.body.dataset;
+const box = byId("message");
+const touch = matchMedia("(pointer: coarse)").matches;
+const storageKey = () => `draft:${page.session}`;
+
+// `id` changes with the text and only then, so sending again after a failure cannot double it.
+let draft = JSON.parse(sessionStorage.getItem(storageKey())) ?? { text: "", id: newId() };
+let sending = false;
+
+showDraft();
+if (!touch) box.focus();
+box.addEventListener("input", () => setDraft({ ...draft, text: box.value }));
+box.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") cancelEdit();
+  // A phone has no Shift+Enter, so there Enter makes a new line.
+  if (event.key === "Enter" && !event.shiftKey && !event.isComposing && !touch) {
+    event.preventDefault();
+    box.form.requestSubmit();
+  }
+});
+
+export function send() {
+  return handOver(({ text, id, replaces }) => submit(text, id, replaces));
+}
+
+export function steer() {
+  if (!draft.text.trim()) throw new Error("Write the instruction first, then press Steer.");
+  return handOver(({ text }) => inSession("steer", { content: text }));
+}
+
+export async function submit(content, clientMessageId, replacesTurnId) {
+  const body = { content, clientMessageId, replacesTurnId };
+  const run = await inSession("chat?stream=true&sse=async", body);
+  goToEnd();
+  if (!page.session) {
+    sessionStorage.removeItem(storageKey());
+    page.session = run.sessionId;
+    history.replaceState(null, "", `/?session=${run.sessionId}`);
+    connect();
+  }
+}
+
+export function edit(text, replaces) {
+  setDraft({ text, replaces, aside: draft.aside ?? draft.text });
+  box.focus();
+}
+
+export function cancelEdit() {
+  if (draft.replaces) setDraft({ text: draft.aside });
+}
+
+export function setBusy(busy) {
+  keepFocus(touch ? box.form : box, () => (byId("running").hidden = !busy));
+  byId("send").textContent = busy ? "Queue" : "Send";
+}
+
+async function handOver(deliver) {
+  if (sending || !draft.text.trim()) return;
+  const sent = draft;
+  sending = true;
+  try {
+    await deliver(sent);
+  } finally {
+    sending = false;
+  }
+  const typedSince = draft.text.startsWith(sent.text) ? draft.text.slice(sent.text.length) : draft.text;
+  setDraft({ text: typedSince || (sent.aside ?? "") });
+}
+
+function setDraft(values) {
+  draft = { ...values, id: newId() };
+  showDraft();
+  sessionStorage.setItem(storageKey(), JSON.stringify(draft));
+}
+
+function showDraft() {
+  if (box.value !== draft.text) box.value = draft.text;
+  keepFocus(box, () => (byId("editing").hidden = !draft.replaces));
+  box.style.height = "auto";
+  box.style.height = `${box.scrollHeight}px`;
+}

@@ -1,0 +1,42 @@
+// The stream of updates. Each new one begins with all that the page should show.
+
+import { byId } from "./dom.js";
+
+const RETRY_MS = 1000;
+const SILENCE_MS = 25_000; // The server speaks at least every ten seconds.
+
+let source, timer, listener;
+
+export function listen(onUpdate) {
+  listener = onUpdate;
+  // A browser allows only six connections to a host, so a hidden tab gives its own up.
+  document.addEventListener("visibilitychange", () => (document.hidden ? close() : connect()));
+  connect();
+}
+
+export function connect() {
+  close();
+  timer = setTimeout(lost, SILENCE_MS);
+  source = new EventSource(`/page/feed?session=${encodeURIComponent(document.body.dataset.session)}`);
+  source.onerror = lost;
+  source.onmessage = ({ data }) => {
+    clearTimeout(timer);
+    timer = setTimeout(lost, SILENCE_MS);
+    byId("offline").hidden = true;
+    listener(JSON.parse(data));
+  };
+}
+
+function close() {
+  clearTimeout(timer);
+  source?.close();
+}
+
+async function lost() {
+  close();
+  byId("offline").hidden = false;
+  timer = setTimeout(connect, RETRY_MS);
+  // An EventSource does not say why it failed. If waiting cannot help, the page itself says why.
+  const response = await fetch(location.href, { method: "HEAD" }).catch(() => null);
+  if ([401, 404].includes(response?.status)) location.reload();
+}

@@ -1,0 +1,70 @@
+// The turns on the screen, and the scrolling that follows them.
+
+import { call } from "./api.js";
+import { announce, arrange, byId, keepFocus, patch } from "./dom.js";
+
+const list = byId("turns");
+const scroller = byId("scroller");
+const earlier = byId("earlier");
+let loaded = false;
+let following = true; // Whether the reader is at the end, and so wants to stay there.
+let lastTop = 0;
+
+scroller.addEventListener("scroll", () => {
+  const { scrollTop, scrollHeight, clientHeight } = scroller;
+  if (scrollHeight - scrollTop - clientHeight < 24) following = true;
+  else if (scrollTop < lastTop) following = false;
+  lastTop = scrollTop;
+});
+new ResizeObserver(follow).observe(scroller);
+
+export function show({ order, more, turns = [] }) {
+  if (order) keepFocus(scroller, () => setLatest(order, more));
+  for (const turn of turns) fill(turn, loaded);
+  if (order || turns.length) follow();
+  loaded = true;
+}
+
+export function goToEnd() {
+  following = true;
+  follow();
+}
+
+export async function loadEarlier() {
+  const first = list.firstElementChild;
+  const { turns, more } = await call("GET", `/page/turns-before/${first.id}`);
+  if (first !== list.firstElementChild) return;
+  const top = first.getBoundingClientRect().top;
+  list.prepend(...turns.map((turn) => article(turn.id)));
+  for (const turn of turns) fill(turn, false);
+  keepFocus(scroller, () => (earlier.hidden = !more));
+  scroller.scrollTop += first.getBoundingClientRect().top - top;
+}
+
+function follow() {
+  if (following) scroller.scrollTop = scroller.scrollHeight;
+}
+
+/** What stands above the latest turns stays, if it joins up with them. */
+function setLatest(order, more) {
+  const held = [...list.children];
+  const above = more ? held.slice(0, Math.max(held.indexOf(byId(order[0])), 0)) : [];
+  arrange(list, [...above, ...order.map(article)]);
+  if (!above.length) earlier.hidden = !more;
+}
+
+function article(id) {
+  return byId(id) ?? Object.assign(document.createElement("article"), { id, className: "turn" });
+}
+
+function fill({ id, status, parts }, aloud) {
+  const turn = byId(id);
+  if (!turn) return;
+  const news = patch(turn, parts).flatMap((part) => [...part.querySelectorAll("[data-announce]")]);
+  // An answer is read out once it is whole, and not word by word.
+  if (status === "COMPLETED" && turn.dataset.status !== status) {
+    news.push(...turn.querySelectorAll(".prose"));
+  }
+  turn.dataset.status = status;
+  if (aloud && news.length) announce(news.map((element) => element.textContent).join(" "));
+}
