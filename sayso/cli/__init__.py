@@ -31,6 +31,21 @@ def serve(config: Config = None) -> None:
 
 
 @app.command()
+def chat(
+    session: Annotated[
+        str | None,
+        typer.Option(help="A session's id, or `new`. Default: the terminal's last one."),
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Chat and decide requests in this terminal. Starts a gateway if none is running."""
+    from sayso.cli import terminal
+
+    with explained(config) as settings:
+        terminal.chat(settings, session)
+
+
+@app.command()
 def login(config: Config = None) -> None:
     """Print a single-use link that signs a browser in to the chat page."""
     from sayso.cli import data

@@ -1,12 +1,18 @@
 """A client of the running gateway's HTTP API, for commands that go through it."""
 
+from collections.abc import AsyncGenerator
 from typing import Any, Self
 
 import aiohttp
+import orjson
 
 from sayso import datadir
 from sayso.config import Settings
-from sayso.runtime.errors import Refused
+from sayso.runtime.errors import Conflict, NotFound, Refused
+from sayso.runtime.values import Json
+
+MAX_EVENT_BYTES = 2**24
+_REFUSALS: dict[int, type[Refused]] = {404: NotFound, 409: Conflict}
 
 
 class Remote:
@@ -16,6 +22,8 @@ class Remote:
             url,
             headers={"Authorization": f"Bearer {token}"},
             timeout=aiohttp.ClientTimeout(connect=10),
+            # While a command waits for input, it would not notice an idle connection closing.
+            connector=aiohttp.TCPConnector(force_close=True),
         )
 
     @classmethod
@@ -36,5 +44,20 @@ class Remote:
         except aiohttp.ClientError:
             raise Refused(f"No Sayso answers at {self.url}. Start it with `sayso serve`.") from None
         if envelope["code"] != 200:
-            raise Refused(envelope["msg"])
+            raise _REFUSALS.get(envelope["code"], Refused)(envelope["msg"])
         return envelope["data"]
+
+    async def events(self, path: str, seen: int) -> AsyncGenerator[tuple[int, str, Json], None]:
+        """Each event after `seen`: its id (0 if it has none), its type and its data."""
+        headers, fields = {"Last-Event-ID": str(seen)}, {}
+        try:
+            async with self.http.get(path, headers=headers, read_bufsize=MAX_EVENT_BYTES) as stream:
+                if stream.status != 200:
+                    raise Refused((await stream.json())["msg"])
+                async for line in stream.content:
+                    name, _, value = line.decode().rstrip("\n").partition(": ")
+                    fields[name] = value
+                    if name == "data":
+                        yield int(fields.pop("id", 0)), fields["event"], orjson.loads(value)
+        except aiohttp.ClientError:
+            raise Refused(f"The connection to {self.url} was lost. A turn outlives that.") from None

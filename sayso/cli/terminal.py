@@ -1,0 +1,201 @@
+"""`sayso chat`: the conversation and its approvals, in a terminal."""
+
+import asyncio
+import contextlib
+import io
+import signal
+import sys
+import termios
+
+from sayso import datadir
+from sayso.cli import hosting
+from sayso.cli.conversation import Conversation
+from sayso.cli.remote import Remote
+from sayso.cli.screen import DIM, RED, Screen
+from sayso.config import Settings
+from sayso.runtime import cards
+from sayso.runtime.errors import Conflict, NotFound, Refused
+from sayso.runtime.states import IN_LANE
+from sayso.runtime.values import Json
+
+HELP = """\
+/new            Start a new conversation
+/status         Show the session, its last turn and what waits for a decision
+/retry          Answer the last message again, on a new branch
+/approve        Look at a waiting request again, and decide it
+/deny [REASON]  Deny the waiting call
+/quit           Leave, as do Ctrl-D and, at the prompt, Ctrl-C
+Ctrl-C stops a running turn. Start a message with // to send one that begins with /."""
+SYNONYMS = {"y": "approve", "yes": "approve", "n": "deny", "no": "deny"}
+
+
+def chat(settings: Settings, session_id: str | None) -> None:
+    _prepare_terminal()
+    with hosting.gateway(settings) as url, asyncio.Runner() as runner:
+        remote = runner.run(_connect(url, datadir.admin_token(settings)))
+        try:
+            conversation = Conversation(runner, remote, settings.data_dir / "terminal_session")
+            failed = Terminal(conversation).talk(session_id)
+        finally:
+            runner.run(remote.http.close())
+    if failed and not sys.stdin.isatty():  # So that a script can tell.
+        sys.exit(1)
+
+
+async def _connect(url: str, token: str) -> Remote:
+    return Remote(url, token)  # aiohttp needs a running loop for this.
+
+
+def _prepare_terminal() -> None:
+    for stream in (sys.stdin, sys.stdout):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    if sys.stdin.isatty():
+        with contextlib.suppress(ImportError):
+            import readline  # noqa: F401  # Importing it gives `input` editing and history.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit(0))  # Unwinding drains a gateway of our own.
+
+
+class Terminal:
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation, self._screen = conversation, Screen()
+        self._interactive = sys.stdin.isatty()
+        self._failed = False
+
+    def talk(self, session_id: str | None) -> bool:
+        """Until the person leaves. Returns whether anything failed."""
+        try:
+            self._open(session_id)
+            while (line := self._read("> ")) not in ("/quit", "/exit"):
+                try:
+                    self._obey(line)
+                except Refused as refusal:
+                    self._complain(refusal)
+        except (EOFError, KeyboardInterrupt):
+            self._screen.write("\n" * self._interactive)
+        return self._failed
+
+    def _open(self, session_id: str | None) -> None:
+        conversation = self._conversation
+        if session_id:
+            conversation.switch("" if session_id == "new" else session_id)
+        else:
+            with contextlib.suppress(NotFound):  # It has been erased since.
+                conversation.switch(conversation.remembered())
+        if self._interactive:
+            self._screen.line("Write a message. /help lists the commands, and Ctrl-D leaves.", DIM)
+        last = conversation.last_message()
+        if last and self._interactive:
+            self._screen.line(f"Going on from: {last['content'][:60]!r}. /new starts afresh.", DIM)
+        if last and (run := conversation.run(last["runId"]))["status"] in IN_LANE:
+            self._see_through(run)
+        else:
+            self._offer(conversation.pending())
+
+    def _obey(self, line: str) -> None:
+        if not line.startswith("/") or line.startswith("//"):
+            if line:
+                self._see_through(self._conversation.send(line.removeprefix("/")))
+            return
+        command, _, rest = line.partition(" ")
+        match command:
+            case "/help":
+                self._screen.line(HELP)
+            case "/new":
+                self._conversation.switch("")
+                self._screen.line("This is a new conversation.", DIM)
+            case "/status":
+                self._status()
+            case "/retry":
+                if (last := self._conversation.last_message()) is None:
+                    raise Conflict("There is nothing to retry yet.")
+                self._see_through(self._conversation.send(last["content"], last["turnId"]))
+            case "/approve" | "/deny":
+                self._decide_later(command == "/deny", rest)
+            case _:
+                raise NotFound(f"There is no command {command}. /help lists them.")
+
+    def _status(self) -> None:
+        conversation = self._conversation
+        self._screen.line(f"Session: {conversation.session_id or 'new'}")
+        if last := conversation.last_message():
+            self._screen.line(f"Last turn: {conversation.run(last['runId'])['status']}")
+        self._screen.line(f"Waiting for a decision: {len(conversation.pending())}")
+
+    def _decide_later(self, deny: bool, reason: str) -> None:
+        """Only a denial with nothing to choose from goes through without showing the card."""
+        if not (requests := self._conversation.pending()):
+            raise Conflict("Nothing waits for a decision here.")
+        if not (deny and [request["kind"] for request in requests] == ["call"]):
+            self._offer(requests)
+        elif self._conversation.decide(requests[0], "deny", reason):
+            self._go_on(requests[0])
+
+    def _offer(self, requests: list[Json]) -> None:
+        for request in requests:
+            if self._ask(request):
+                self._go_on(request)
+
+    def _go_on(self, request: Json) -> None:
+        self._see_through(self._conversation.run(request["runId"]), request["approvalId"])
+
+    def _see_through(self, run: Json, after: str | None = None) -> None:
+        """Show a run until it ends or rests, and put its question if it has one."""
+        try:
+            run = self._conversation.follow(run["runId"], self._screen.event, after)
+        except KeyboardInterrupt:
+            self._conversation.cancel(run)
+            self._screen.line("Stopped.", DIM)
+            return
+        finally:
+            self._screen.end_reply()
+        self._failed |= run["status"] == "FAILED"
+        if run["pauseReason"] == "user":
+            self._screen.line("Someone paused this turn. It can be resumed on the chat page.", DIM)
+        elif run["approvalId"]:
+            pending = self._conversation.pending()
+            self._offer([r for r in pending if r["approvalId"] == run["approvalId"]])
+
+    def _ask(self, request: Json) -> bool:
+        """Whether the request is settled now."""
+        self._screen.card(request)
+        if (answer := self._choose(request)) is None:
+            self._screen.line("Left waiting. /approve brings it back.", DIM)
+            return False
+        try:
+            if self._conversation.decide(request, *answer):
+                return True
+            self._screen.line("Your vote is counted. Others must agree too.", DIM)
+        except Refused as refusal:
+            self._complain(refusal)
+        # Someone else may have been first.
+        return bool(self._conversation.run(request["runId"])["approvalId"] != request["approvalId"])
+
+    def _choose(self, request: Json) -> tuple[str, str] | None:
+        """A choice and its reason. There is no default: an empty line decides nothing."""
+        choices = cards.CHOICES[request["kind"]]
+        named = [c if c == label.lower() else f"{c} ({label})" for c, label in choices.items()]
+        question = ", ".join(named).replace("deny", "deny [reason]") + ", or Enter for later? "
+        if self._interactive:  # What was typed before the card appeared is no answer to it.
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        while line := self._read(question):
+            word, _, reason = line.removeprefix("/").partition(" ")
+            choice = SYNONYMS.get(word.lower(), word.lower())
+            # "yes but not in production" is not a yes.
+            if choice in choices and (choice == "deny" or not reason):
+                return choice, reason
+            if choice == "quit":
+                raise EOFError
+            self._screen.line("That is not one of the choices.", RED)
+            if not self._interactive:  # Or a later line, meant for something else, might approve.
+                self._failed = True
+                raise EOFError
+        return None
+
+    def _read(self, prompt: str) -> str:
+        return input(f"\n{prompt}" if self._interactive else "").strip()
+
+    def _complain(self, refusal: Refused) -> None:
+        self._failed = True
+        self._screen.line(str(refusal), RED)
