@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import socket
 import sys
 
 from tests.fakes.model import Reply, call, texts
@@ -68,6 +69,14 @@ async def test_it_starts_a_gateway_of_its_own_and_stops_it(world):
     assert "│   echo ran >> m\n" in output
     assert (output.count("all done"), world.marks("m")) == (1, 1)
     assert not await world.api.is_ready()
+
+
+async def test_a_gateway_that_cannot_start_says_why(world):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        world.configure(server={"port": port})
+        output = await piped(world, "hi\n", status=1)
+    assert output.splitlines()[-1].startswith(f"Port {port} is already in use.")
 
 
 async def test_the_end_of_input_approves_nothing_and_the_card_comes_again(world):

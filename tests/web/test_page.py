@@ -239,6 +239,20 @@ async def test_after_a_kill_the_page_catches_up_and_asks_whether_the_call_ran(wo
     assert world.marks("m") == 1
 
 
+async def test_a_run_whose_agent_has_changed_can_be_abandoned(world, page):
+    world.model.on("go", mark("m"))
+    await enter(world, page)
+    await say(page, "go")
+    await expect(button(page, "Approve")).to_be_visible()
+    await world.api.data("PUT", "/api/v1/agents/1", {"systemPrompt": "Be another."})
+    await button(page, "Approve").click()
+    card = page.get_by_role("region", name="Go on with this run?")
+    await expect(card.get_by_role("button")).to_have_text(["Continue", "Abandon"])
+    await button(page, "Abandon").click()
+    await expect(page.locator(".why")).to_have_text("Abandoned by admin.")
+    assert world.marks("m") == 0
+
+
 async def test_a_send_whose_reply_is_lost_keeps_the_text_and_counts_once(world, page):
     async def lose_the_reply(route):
         await route.fetch()
