@@ -41,7 +41,10 @@ class Gateway:
 
 @contextlib.asynccontextmanager
 async def running(settings: Settings, secrets: Secrets, say: Say) -> AsyncIterator[Gateway]:
-    """Everything, started. Leaving stops the intake, drains the runs, then flushes the outbox."""
+    """Everything, started. Leaving drains the runs, flushes the outbox, and then disconnects.
+
+    Until then clicks and `/stop` work, and new messages are stored for the next start.
+    """
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(datadir.occupy(settings, say))
         secrets.add(admin_token := datadir.admin_token(settings))
@@ -58,14 +61,15 @@ async def running(settings: Settings, secrets: Secrets, say: Say) -> AsyncIterat
         ]
         web = create_app(engine, admin_token, lambda: {k.channel.name: k.problem for k in links})
         for link in links:
-            stack.push_async_callback(link.close, FLUSH_SECONDS)
+            stack.push_async_callback(link.channel.close)
             await link.start()
         await engine.start()
         gc.freeze()  # The SDKs' million objects need not be walked at every collection.
-        await stack.enter_async_context(_tasks(engine.run(), server.serve(web)))
+        standing = (engine.run(), server.serve(web), *(link.run() for link in links))
+        await stack.enter_async_context(_tasks(*standing))
         stack.push_async_callback(server.stop)
+        stack.push_async_callback(lambda: asyncio.gather(*(k.flush(FLUSH_SECONDS) for k in links)))
         stack.push_async_callback(engine.drain, settings.server.drain)
-        await stack.enter_async_context(_tasks(*(link.run() for link in links)))
         url = None if server.problem else settings.server.url(server.port)
         yield Gateway(engine, links, url, admin_token)
 

@@ -59,9 +59,8 @@ class Link:
             )
             backoff = min(backoff * 2, MAX_BACKOFF)
 
-    async def close(self, seconds: float) -> None:
+    async def flush(self, seconds: float) -> None:
         await self._courier.drain(seconds)
-        await self.channel.close()
 
     async def _connect(self) -> Exception:
         """Listen until something goes wrong, and return what did."""

@@ -78,7 +78,8 @@ class Models:
                 if not error.transient or not waits or (error.wait or 0) > MAX_STATED_WAIT:
                     raise
                 log.debug("Model %r is tried again after: %s", name, error)
-                await asyncio.sleep(max(waits.pop(0), error.wait or 0))
+                usual = waits.pop(0)
+                await asyncio.sleep(usual if error.wait is None else error.wait)
             else:
                 if shrinks:
                     self._learned[name] = window

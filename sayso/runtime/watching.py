@@ -8,7 +8,7 @@ from sayso.runtime.deps import Deps
 from sayso.runtime.hub import Mailbox
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.records import LAST_EVENTS, Event, Run
-from sayso.runtime.states import IN_LANE
+from sayso.runtime.states import IN_LANE, WORKING, Status
 
 PAGE = 200
 
@@ -60,17 +60,21 @@ async def _stored(deps: Deps, session_id: str, seen: int, mailbox: Mailbox) -> E
 async def latest(deps: Deps, session_id: str) -> Events:
     """The session's latest run so far, then all that follows."""
 
-    def read(tx: Tx) -> tuple[list[Run], int]:
-        session = tx.sessions.get(id=session_id)
-        runs = tx.runs.find(session_id=session_id, order="-position", limit=1)
-        return runs, session.last_event if session else 0
+    def read(tx: Tx) -> tuple[Run | None, int]:
+        """The run that was last heard of, unless a newer one is about to begin."""
+        heard = tx.events.find(session_id=session_id, order="-seq", limit=1)
+        newest = tx.runs.find(session_id=session_id, order="-created_at", limit=1)
+        busy = tx.runs.count(session_id=session_id, status=WORKING)
+        if newest and (not heard or (newest[0].status == Status.QUEUED and not busy)):
+            return newest[0], heard[0].seq if heard else 0
+        return (tx.runs.get(id=heard[0].run_id), heard[0].seq) if heard else (None, 0)
 
-    runs, now = await deps.store.read(read)
+    run, now = await deps.store.read(read)
     async with contextlib.aclosing(
-        after(deps, session_id, runs[0].after_event if runs else now)
+        after(deps, session_id, run.after_event if run else now)
     ) as events:
         async for event in events:
-            if not 0 < event.seq <= now or event.run_id == runs[0].id:
+            if not 0 < event.seq <= now or (run and event.run_id == run.id):
                 yield event
 
 

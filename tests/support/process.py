@@ -26,6 +26,12 @@ _forking.set_forkserver_preload(
         "tests.support.process",
     ]
 )
+_STEP = """
+SELECT status, json_extract(checkpoint, '$.node'), json_extract(checkpoint, '$.journal[0].attempts'),
+       (SELECT count(*) FROM events WHERE run_id = runs.id),
+       (SELECT group_concat(status || json_array_length(shown)) FROM outbox)
+FROM runs WHERE content = ?
+"""
 
 
 def _main(arguments, folder, log, doom):
@@ -40,24 +46,28 @@ def _main(arguments, folder, log, doom):
     os.dup2(output, 1)
     os.dup2(output, 2)
     if doom:
-        _die_at(*doom, armed=folder / "armed")
+        _die_at_a_new_step(*doom, record=folder / "steps")
     sys.argv = ["sayso", *arguments]
     main()
 
 
-def _die_at(number, side, armed):
-    """`kill -9` just before or after the store's nth commit, counted once the file exists."""
+def _die_at_a_new_step(message, side, record):
+    """`kill -9` just before or after a commit that takes this message's turn somewhere new.
+
+    `record` lists the steps at which earlier processes died.
+    """
     from sayso.adapters.store.sqlite import SqliteStore
 
-    commit, count = SqliteStore._make_durable, 0
+    commit = SqliteStore._make_durable
+    record.touch()
 
     def doomed(store):
-        nonlocal count
-        count += armed.exists()
-        if (count, side) == (number, "before"):
-            os.kill(os.getpid(), signal.SIGKILL)
-        commit(store)
-        if count == number:
+        step = store._raw.execute(_STEP, (message,)).fetchone()
+        new = step and repr(step) not in record.read_text().splitlines()
+        if not new or side == "after":
+            commit(store)
+        if new:
+            record.write_text(f"{record.read_text()}{step!r}\n")
             os.kill(os.getpid(), signal.SIGKILL)
 
     SqliteStore._make_durable = doomed

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import socket
+import sqlite3
 
 import aiohttp
 
@@ -141,6 +142,10 @@ class World:
         """Run another `sayso` command to its end. Returns its exit status and its output."""
         process = Process(self.folder, *map(str, arguments))
         return await process.exited(), process.output
+
+    def rows(self, query):
+        with contextlib.closing(sqlite3.connect(self.data / "sayso.db")) as database:
+            return database.execute(query).fetchall()
 
     def marks(self, name):
         files = (self.data / "workspaces").glob(f"*/{name}")

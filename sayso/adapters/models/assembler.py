@@ -150,7 +150,11 @@ class Assembler:
     def _call_for(self, index: object, id_: object, name: str, piece: str) -> _Call:
         """The call that a delta continues, or a new one. Servers omit and reuse both labels."""
         for call in reversed(self._calls):
-            if call.index == index and id_ is not None and call.id == id_:
+            if (
+                id_ is not None
+                and (call.index, call.id) == (index, id_)
+                and name in ("", call.name)
+            ):
                 return call
         last = next((c for c in reversed(self._calls) if index in (None, c.index)), None)
         if last and name and last.name:

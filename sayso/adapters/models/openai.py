@@ -6,6 +6,7 @@ plain dicts, since building its typed objects costs more than all the rest of a 
 
 import asyncio
 import re
+import time
 from typing import cast
 
 import openai
@@ -35,6 +36,7 @@ class OpenAIModel:
     ) -> None:
         self.name, self.context_tokens = name, context_tokens
         self._patience = timeout
+        self._finished_at = 0.0
         self._parameters = parameters or {}
         self._client = openai.AsyncOpenAI(
             api_key=api_key,
@@ -52,6 +54,7 @@ class OpenAIModel:
             raise ModelError(f"{self.name} sent nothing for {self._patience:g} s.") from None
         except openai.APIError as error:
             raise self._explained(error) from None
+        self._finished_at = time.monotonic()
         return assembler.result()
 
     async def _stream(self, body: bytes, assembler: Assembler) -> None:
@@ -108,7 +111,10 @@ class OpenAIModel:
         if isinstance(error, openai.APIConnectionError):
             where = self._client.base_url.netloc.decode()
             text = f"The connection to {self.name} at {where} failed."
-            return ModelError(text, transient=True)
+            # Some servers, llama.cpp's among them, drop a kept connection just as it is reused.
+            stale = time.monotonic() - self._finished_at < 1
+            self._finished_at = 0
+            return ModelError(text, transient=True, wait=0 if stale else None)
         detail = error.body.get("message") if isinstance(error.body, dict) else None
         said = str(detail or error.message)
         said = said if len(said) < 1000 else said[:1000].rpartition(" ")[0]

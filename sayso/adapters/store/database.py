@@ -100,7 +100,13 @@ def prepare(path: Path) -> Path | None:
         saved.parent.mkdir(exist_ok=True)
         backup(path, saved)
     path.touch(mode=0o600)
-    _migrate(path)
+    try:
+        _migrate(path)
+    except Exception as error:
+        reason = getattr(error, "orig", error)
+        raise UnusableDatabase(
+            f"{path} could not be upgraded, and is unchanged: {reason}"
+        ) from error
     return saved
 
 

@@ -82,7 +82,14 @@ _table(
     _index("owner"),
     _index("tenant conversation", unique=True, sqlite_where=_OPEN, postgresql_where=_OPEN),
 )
-_table("runs", records.Run, "id", _index("session_id status position"), _index("status"))
+_table(
+    "runs",
+    records.Run,
+    "id",
+    _index("session_id status position"),
+    _index("session_id created_at"),
+    _index("status"),
+)
 _table("entries", records.Entry, "session_id seq")
 _table("events", records.Event, "session_id seq")
 _table("decisions", records.Decision, "id", _index("status expires_at"), _index("session_id"))

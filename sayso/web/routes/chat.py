@@ -29,12 +29,13 @@ routes = Blueprint("chat", __name__)
 SESSION = f"/v1/chatbot/{AGENT_ID}/sessions/<session_id>"
 MAX_NAME = 200
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
+Size = Annotated[int, Field(ge=0, lt=2**53)]
 
 
 class ChatRequest(Body):
     content: str
     client_message_id: Name | None = None
-    attachments: tuple[dict[str, str | int | None], ...] | None = Field(None, max_length=20)
+    attachments: tuple[dict[Name, str | Size | None], ...] | None = Field(None, max_length=20)
     web_search: bool | Name | None = None
     workspace: Name | None = None
     replaces_turn_id: Name | None = None

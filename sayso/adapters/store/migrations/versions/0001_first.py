@@ -155,6 +155,7 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double, nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("ix_runs_session_id_created_at", "runs", ["session_id", "created_at"])
     op.create_index(
         "ix_runs_session_id_status_position", "runs", ["session_id", "status", "position"]
     )

@@ -1,0 +1,98 @@
+"""The guard, with the real tools' reading of each call."""
+
+import pytest
+
+from sayso.adapters.tools.files import ReadFile, WriteFile
+from sayso.adapters.tools.shell import Shell
+from sayso.runtime.guard import Guard, Rule
+from sayso.runtime.ports.tool import ToolContext
+from sayso.runtime.records import Policy
+from sayso.runtime.tokens import ADMIN
+
+
+@pytest.fixture
+def judge(tmp_path):
+    def judge(rules, tool, **arguments):
+        reading = tool.read(arguments, ToolContext("session", 1, ADMIN, tmp_path))
+        return Guard(rules).judge(tool.spec, reading)
+
+    return judge
+
+
+def shell(**options):
+    return Shell(None, env={}, timeout=5, **options)
+
+
+def on(command, action, **policy):
+    return Rule("shell", action, {"command": command}, Policy(**policy))
+
+
+def test_with_no_rule_reading_is_allowed_and_the_rest_asks(judge):
+    assert judge([], ReadFile(), path="a").action == "allow"
+    assert judge([], WriteFile(), path="a", content="").action == "ask"
+    assert judge([], shell(), command="true").action == "ask"
+
+
+def test_the_first_rule_that_matches_decides(judge):
+    rules = [on("git push*", "deny"), on("git *", "allow"), Rule("sh*", "deny")]
+    verdicts = [judge(rules, shell(), command=c).action for c in ("git push", "git log", "ls")]
+    assert verdicts == ["deny", "allow", "deny"]
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        *("; touch x", " && touch x", " || touch x", " | tee x", " > x", " 2>x", " < x", " & x"),
+        *(" $(touch x)", " `touch x`", ' "$(touch x)"', " <(touch x)", "\ntouch x", " &"),
+        *(" ${X:=$(touch x)}", " $HOME", " <<< x", " 'unclosed", "\rtouch x", " # c\ntouch x"),
+    ],
+)
+def test_an_allow_pattern_matches_no_compound_command_unless_exactly(judge, tail):
+    command = "git status" + tail
+    assert judge([on("git status*", "allow")], shell(), command=command).action == "ask"
+    assert judge([on(command, "allow")], shell(), command=command).action == "allow"
+
+
+@pytest.mark.parametrize(
+    "command", ["git status -s", "git status 'a;b'", 'git status "a | b" *.py']
+)
+def test_quoted_punctuation_is_not_compound(judge, command):
+    assert judge([on("git status*", "allow")], shell(), command=command).action == "allow"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("ls; rm -rf x", "ls | rm -rf x", "echo $(rm -rf x)", "if true; then rm -rf x; fi"),
+        *("  rm   -rf x", "'rm' -rf x", "r\\m -rf x", "/bin/rm -rf x", "A=1 rm -rf x"),
+        *("sudo -u me rm -rf x", "bash -c 'ls; rm -rf x'", "eval rm -rf x", "$X -rf x", "ls ("),
+        "sh -c '" + " " * 5000 + "rm -rf x'",
+    ],
+)
+def test_a_deny_is_tried_on_each_command_inside(judge, command):
+    rules = [on("rm *", "deny"), Rule("shell", "allow")]
+    assert judge(rules, shell(), command=command).action == "deny"
+
+
+def test_the_strictest_inner_rule_wins(judge):
+    rules = [on("git *", "ask"), on("kubectl *", "ask", quorum=2), Rule("shell", "allow")]
+    assert judge(rules, shell(), command="git pull && kubectl apply").policy.quorum == 2
+    assert judge(rules, shell(), command="ls && echo rm").action == "allow"
+
+
+def test_without_the_wanted_sandbox_only_exact_allows_hold(judge):
+    bare = shell(unconfined=True)
+    assert judge([on("ls*", "allow")], bare, command="ls -l").action == "ask"
+    assert judge([Rule("*", "allow")], bare, command="ls").action == "ask"
+    assert judge([on("ls -l", "allow")], bare, command="ls -l").action == "allow"
+
+
+@pytest.mark.parametrize(
+    "path", ["private/key", "./private/key", "docs/../private/key", "link/key"]
+)
+def test_paths_are_resolved_before_matching(judge, tmp_path, path):
+    (tmp_path / "link").symlink_to("private")
+    assert (
+        judge([Rule("read_file", "deny", {"path": "private/*"})], ReadFile(), path=path).action
+        == "deny"
+    )

@@ -1,0 +1,162 @@
+"""Settings: as people really type them, and what they are told when something is unclear."""
+
+from pathlib import Path
+
+import pytest
+
+from sayso.config import SettingsError, load
+
+CLEAN = """\
+data_dir = "data"
+[server]
+port = 9000
+[channels.ops]
+type = "telegram"
+token = "${BOT}"
+admins = ["4711"]
+[approvals]
+timeout = "30m"
+[[guard]]
+tool = "shell"
+action = "deny"
+"""
+EXAMPLE = Path(__file__).parents[1] / "config" / "sayso.example.toml"
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def read(text=None, **environment):
+        if text is not None:
+            Path("sayso.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load(None, environment)
+
+    return read
+
+
+def test_a_clean_file(read, tmp_path):
+    settings = read(CLEAN, BOT="1:abc")
+    assert (settings.data_dir, settings.approvals.timeout) == (tmp_path / "data", 1800)
+    assert settings.channels["ops"].tokens == {"token": "1:abc"} and "1:abc" not in repr(settings)
+
+
+@pytest.mark.parametrize(
+    "untidy",
+    [
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "  \n\n\t"),
+        CLEAN.replace('"telegram"', '" Telegram "').replace('"deny"', '"DENY"'),
+        CLEAN.replace("[server]\nport", "[Server]\nPORT").replace("token", "Token"),
+        CLEAN.replace('"4711"', "4711").replace("9000", '"9000"').replace("30m", "30 M"),
+    ],
+)
+def test_an_untidy_file_means_the_same(read, untidy):
+    assert read(untidy, BOT=" 1:abc\r") == read(CLEAN, BOT="1:abc")
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ("[server]\nprot = 1", "server.prot: unknown key. Did you mean port?"),
+        ('[server]\ndata_dir = "x"', "server.data_dir: it belongs at the top"),
+        ("port = 1", "port: it belongs under [server]"),
+        ("[server]\nport = 70000", "server.port: Input should be less than"),
+        (
+            "[approvals]\ntimeout = 30",
+            'approvals.timeout: 30 is not a duration. Write it like "90s"',
+        ),
+        (
+            '[[guard]]\ntool = "a"\naction = "maybe"',
+            "guard[1].action: Input should be 'allow', 'ask'",
+        ),
+        ('[[guard]]\ntool = "a"', "guard[1].action: it is missing"),
+        ('[guard]\ntool = "a"', "guard: it should be a list"),
+        (
+            '[[guard]]\ntool = "a"\naction = "allow"\nquorum = 2',
+            'quorum goes only with action = "ask"',
+        ),
+        (
+            '[[guard]]\ntool = "a"\naction = "ask"\napprovers = ["tg:1"]',
+            "guard[1].approvers: 'tg:1'",
+        ),
+        (
+            '[[guard]]\ntool = "a"\naction = "ask"\napprovers = ["web:a"]\nquorum = 2',
+            "more than its approvers",
+        ),
+        ('[channels.a]\ntype = "slack"\ntoken = "x"', "channels.a: token is not a key of slack"),
+        ('[channels.a]\ntype = "discord"', "channels.a: discord needs token"),
+        ('[channels.a]\ntype = "discord"\ntoken = "${GONE}"', "channels.a.token: GONE is not set"),
+        (
+            '[channels.a]\ntype = "discord"\ntoken = "two words"',
+            "channels.a.token: it is empty, or holds a space",
+        ),
+        ('[models.big]\nprovider = "embedded"', "must be [models.default]"),
+        (
+            '[models.default]\nbase_url = "localhost:8000"',
+            "models.default.base_url: it is not an address",
+        ),
+        (
+            '[models.default]\nprovider = "embedded"\nfallback = "spare"',
+            "models.default.fallback: no such model",
+        ),
+        ('[workspaces.a]\npath = "absent"', "absent does not exist"),
+        ('timezone = "Mars/Olympus"', "timezone: 'Mars/Olympus' is not a time zone"),
+        ("data_dir = “data”", "not valid TOML: Invalid value (at line 1"),
+        ("a = " + "[" * 5000, "nested too deeply"),
+        ("server = 1", "server: it should be a [table]"),
+        ('data_dir = "data"'.encode("utf-16"), "it is not UTF-8"),
+    ],
+)
+def test_what_is_unclear_is_an_error_that_names_the_file_and_the_key(read, text, told):
+    with pytest.raises(SettingsError) as caught:
+        read(text)
+    assert str(caught.value).startswith("sayso.toml: ") and told in str(caught.value)
+    assert "two words" not in str(caught.value)
+
+
+def test_no_file_and_no_key_means_the_embedded_model_and_no_channel(read):
+    settings = read()
+    assert (settings.models["default"].provider, settings.channels) == ("embedded", {})
+
+
+def test_each_variable_switches_its_part_on(read):
+    Path(".env").write_bytes(
+        b'\xef\xbb\xbfOPENAI_API_KEY = "from-the-file"\r\nSAYSO_MODEL=small\r\n'
+    )
+    settings = read(SAYSO_MODEL="large", TELEGRAM_BOT_TOKEN="1:a", DISCORD_BOT_TOKEN="")
+    model = settings.models["default"]
+    assert (model.provider, model.name, list(settings.channels)) == (
+        "openai",
+        "large",
+        ["telegram"],
+    )
+    assert "from-the-file" in settings.secrets
+
+
+def test_a_channels_table_may_leave_its_token_to_the_environment(read):
+    settings = read("[channels.telegram]\nallow = [7]", TELEGRAM_BOT_TOKEN="1:a")
+    assert (settings.channels["telegram"].allow, settings.channels["telegram"].tokens) == (
+        ["7"],
+        {"token": "1:a"},
+    )
+
+
+def test_openais_key_goes_to_no_other_server(read):
+    settings = read(
+        '[models.default]\nname = "m"\nbase_url = "http://127.0.0.1:1/v1"', OPENAI_API_KEY="sk-1"
+    )
+    assert settings.models["default"].api_key is None
+
+
+def test_half_a_slack_and_a_broken_dotenv_are_errors(read):
+    with pytest.raises(SettingsError, match="set SLACK_APP_TOKEN too"):
+        read(SLACK_BOT_TOKEN="xoxb-1")
+    Path(".env").write_text("A=1\nOPENAI_API_KEY sk-1\n")
+    with pytest.raises(SettingsError, match=r"^\.env: line 2 should read NAME=value\.$"):
+        read()
+
+
+def test_the_example_file_loads(read):
+    assert read(EXAMPLE.read_text()).guard
