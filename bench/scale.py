@@ -53,7 +53,8 @@ async def restart(world):
     await world.stop()
     loaded = statistics.median([await seconds_to_work(world, send=False) for _ in range(5)])
     print(
-        f"Start to work: {clean:.2f} s clean, {loaded:.2f} s with 1,000 unfinished runs ({loaded / clean:.2f}x)"
+        f"Start to work: {clean:.2f} s clean, {loaded:.2f} s with 1,000 unfinished runs "
+        f"({loaded / clean:.2f}x)"
     )
 
 
@@ -70,7 +71,8 @@ async def long_session(world):
         costs.append((cpu_seconds(world.process.pid) - before) * 10)
     short, long = costs
     print(
-        f"CPU a turn: {short:.1f} ms at 1,000 entries, {long:.1f} ms at 10,000 ({long / short:.2f}x)"
+        f"CPU a turn: {short:.1f} ms at 1,000 entries, {long:.1f} ms at 10,000 "
+        f"({long / short:.2f}x)"
     )
 
 
@@ -93,7 +95,8 @@ async def stalled_watcher(world):
         watcher.sendall(f"{request}Authorization: Bearer {ADMIN_TOKEN}\r\n\r\n".encode())
         watched = await growth()
     print(
-        f"Memory over 100 answers of 100 KB: {alone:+.1f} MiB alone, {watched:+.1f} MiB with a watcher that reads nothing"
+        f"Memory over 100 answers of 100 KB: {alone:+.1f} MiB alone, "
+        f"{watched:+.1f} MiB with a watcher that reads nothing"
     )
 
 

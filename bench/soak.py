@@ -59,8 +59,9 @@ def count(world, plan):
         own = {n: acts for n, (*where, acts) in enumerate(plan) if where == [im, user]}
         shown = [post.text for post in im.messages(user) if not post.data]
         answers = [int(n) for text in shown for n in re.findall(r"done-m(\d+)$", text)]
-        # A turn that waits for approval lets later ones pass, so only the others have an order.
-        plain = [number for number in dict.fromkeys(answers) if not own.get(number)]
+        # A turn that waits for a person lets later ones pass, so only the others have an order.
+        cards = " ".join(post.text for post in im.messages(user) if post.data)
+        plain = [number for number in dict.fromkeys(answers) if f"m{number:05}" not in cards]
         effects = [world.marks(f"m{number:05}") for number, acts in own.items() if acts]
         totals[im.kind].update(
             {

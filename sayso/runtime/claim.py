@@ -1,6 +1,6 @@
 """Give a session's next run to a worker, or find why it cannot go on. One transaction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,7 @@ from sayso.runtime import decisions, ending, ledger, recovery, sessions
 from sayso.runtime.errors import Conflict, Forbidden, Refused
 from sayso.runtime.graphs import GRAPHS
 from sayso.runtime.ports.store import Above
+from sayso.runtime.projection import clip
 from sayso.runtime.records import Agent, Run, Session
 from sayso.runtime.states import UNFINISHED, WORKING, Status
 from sayso.runtime.turn import Claim, take_steering
@@ -80,6 +81,8 @@ def _take(work: Work, session: Session, run: Run, agent: Agent) -> Claim | None:
         tools = work.deps.tools_of(agent)
         checkpoint, question = recovery.review(run.checkpoint, today, tools, values["crashes"])
         if question:
+            reason = f"{question.reason} It is answering “{clip(run.content, 200)}”."
+            question = replace(question, reason=reason)
             decisions.ask(work, run, question, checkpoint=checkpoint, crashes=0)
             return None
         if not checkpoint.node:

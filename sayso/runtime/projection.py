@@ -1,7 +1,7 @@
 """The one pure function that turns a ledger into a request that any model accepts."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import orjson
@@ -24,6 +24,7 @@ class _Unit:
     run_id: str
     messages: Sequence[Message]
     size: int
+    late: bool = False  # A result that came after other turns.
 
 
 def project(
@@ -39,7 +40,8 @@ def project(
     first = Message("system", system)
     last = [Message("user", instruction)] if instruction else []
     budget = window * BYTES_PER_TOKEN - sum(map(_size, (first, *last))) - _tools_size(tools)
-    units = _drop_oldest(list(_units(_unsummarized(entries))), run_id, budget)
+    units = list(_with_reminders(_units(_unsummarized(entries)), run_id))
+    units = _drop_oldest(units, run_id, budget)
     messages = [message for unit in units for message in unit.messages]
     if sum(unit.size for unit in units) > budget:
         messages = _clip_longest(messages, budget)
@@ -102,7 +104,30 @@ def _units(entries: Sequence[Entry]) -> Iterator[_Unit]:
             spoken.add(asking.seq)
             messages = [replace(asking.message, calls=here, content=words)]
             messages += [results[call.id] for call in here]
-        yield _Unit(asking.run_id, messages, sum(map(_size, messages)))
+        yield _Unit(asking.run_id, messages, sum(map(_size, messages)), group[0] is not asking)
+
+
+def _with_reminders(units: Iterable[_Unit], run_id: str) -> Iterator[_Unit]:
+    """Where a paused run goes on after other turns, say which message it is answering.
+
+    A late result needs no such reminder, since its call stands right before it.
+    """
+    openings: dict[str, str] = {}
+    previous = run_id
+
+    def reminder(of: str) -> _Unit:
+        message = Message(
+            "user", f"[Now go back to this earlier message.]\n{clip(openings[of], 2000)}"
+        )
+        return _Unit(of, [message], _size(message))
+
+    for unit in units:
+        if unit.run_id != previous and unit.run_id in openings and not unit.late:
+            yield reminder(unit.run_id)
+        openings.setdefault(previous := unit.run_id, unit.messages[0].content)
+        yield unit
+    if previous != run_id and run_id in openings:
+        yield reminder(run_id)
 
 
 def _drop_oldest(units: list[_Unit], run_id: str, budget: int) -> list[_Unit]:

@@ -32,6 +32,21 @@ async def test_a_pause_waits_for_the_checkpoint_and_no_call_starts_after_it(worl
     assert (world.marks("m"), len(world.model.requests)) == (1, 2)
 
 
+async def test_a_run_that_resumes_after_other_turns_answers_its_own_message(world):
+    api = await world.start()
+    run, go = await held(world, "first")
+    await api.data("POST", at(run, "pause"))
+    await world.start()  # The model's reply is lost, so it will be asked again.
+    await api.reaches(run, "PAUSED")
+    await api.chat("second", run)
+    go.set()
+    await api.data("POST", at(run, "resume"))
+    assert (await api.reaches(run, "COMPLETED"))["content"] == "done"
+    await api.chat("third", run)
+    resumed, following = (request["messages"] for request in world.model.requests[-2:])
+    assert following[: len(resumed)] == resumed
+
+
 async def test_a_pause_during_the_last_reply_keeps_the_answer_for_the_resume(world):
     api = await world.start()
     run, go = await held(world)

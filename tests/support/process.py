@@ -27,7 +27,7 @@ _forking.set_forkserver_preload(
     ]
 )
 _STEP = """
-SELECT status, json_extract(checkpoint, '$.node'), json_extract(checkpoint, '$.journal[0].attempts'),
+SELECT status, json_extract(checkpoint, '$.node', '$.journal[0].attempts'),
        (SELECT count(*) FROM events WHERE run_id = runs.id),
        (SELECT group_concat(status || json_array_length(shown)) FROM outbox)
 FROM runs WHERE content = ?
