@@ -41,7 +41,7 @@ class Gateway:
 
 @contextlib.asynccontextmanager
 async def running(settings: Settings, secrets: Secrets, say: Say) -> AsyncIterator[Gateway]:
-    """Everything, started. Leaving drains the runs, flushes the outbox, and then disconnects.
+    """Public. Everything, started. Leaving drains the runs, flushes the outbox, then disconnects.
 
     Until then clicks and `/stop` work, and new messages are stored for the next start.
     """

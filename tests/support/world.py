@@ -144,7 +144,7 @@ class World:
         return await process.exited(), process.output
 
     def rows(self, query):
-        with contextlib.closing(sqlite3.connect(self.data / "sayso.db")) as database:
+        with contextlib.closing(sqlite3.connect(self.data / "sayso.db")) as database, database:
             return database.execute(query).fetchall()
 
     def marks(self, name):
