@@ -5,13 +5,17 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Message, Usage
+from sayso.runtime.values import Json, Message, Usage
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
     messages: Sequence[Message]  # One system message first; every call directly before its result.
-    tools: Sequence[ToolSpec] = ()
+    tools: Sequence[
+        ToolSpec
+    ] = ()  # The history may hold calls of others, also when there are none.
+    # A JSON Schema for the reply, for models that can enforce one. The prompt states it too.
+    schema: Json | None = None
 
 
 @dataclass(frozen=True, slots=True)
