@@ -94,7 +94,7 @@ async def soak(world, options):
     )
     deciding = [asyncio.create_task(decide(world, im, choices)) for im in ims]
     while kills < options.kills:
-        await asyncio.sleep(chance.uniform(0, 1.2))
+        await asyncio.sleep(chance.uniform(0, 2.5))
         await world.process.kill()
         kills += 1
         if chance.random() < 0.3:

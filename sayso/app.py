@@ -56,7 +56,7 @@ async def running(settings: Settings, secrets: Secrets, say: Say) -> AsyncIterat
         engine = await _engine(settings, secrets, say, stack)
         # Every SDK is imported before any connects: a slow import would miss others' deadlines.
         links = [
-            Link(engine, parts.channel(name, channel), channel.agent)
+            Link(engine, parts.channel(name, channel), [channel.agent, *channel.agents])
             for name, channel in settings.channels.items()
         ]
         web = create_app(engine, admin_token, lambda: {k.channel.name: k.problem for k in links})

@@ -2,29 +2,24 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from sayso.channels import switching
+from sayso.channels.command import Command
 from sayso.channels.menu import MENU
 from sayso.channels.port import Incoming
 from sayso.runtime import cards, control, decisions, sessions
-from sayso.runtime.accept import Submission, accept
+from sayso.runtime.accept import admit
+from sayso.runtime.compaction import COMPACT
 from sayso.runtime.errors import Conflict, Forbidden
 from sayso.runtime.records import Choice, Decision, Run
 from sayso.runtime.states import IN_LANE, RESTING, UNFINISHED, Status
-from sayso.runtime.values import Person
 from sayso.runtime.work import Work
 
 _COMMAND = re.compile(r"([/!])([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
 CLOCK_SLACK = 2  # Telegram counts in whole seconds.
-
-
-@dataclass(frozen=True, slots=True)
-class Command:
-    name: str
-    rest: str
-    by: Person
-    incoming: Incoming
 
 
 def parse(incoming: Incoming) -> tuple[str, str] | None:
@@ -46,9 +41,8 @@ def obey(work: Work, command: Command) -> None:
 
 def _help(work: Work, command: Command) -> str:
     lines = "\n".join(f"- `/{name}` {about}" for name, about in MENU.items())
-    return (
-        f"Write to me, and I will ask before doing anything risky.\n\n{lines}\n\n`!` works for `/`."
-    )
+    opening = "Write to me, and I will ask before doing anything risky."
+    return f"{opening}\n\n{lines}\n\nIf a command does not reach me, type `!` in place of `/`."
 
 
 def _whoami(work: Work, command: Command) -> str:
@@ -96,18 +90,27 @@ def _retry(work: Work, command: Command) -> str:
         raise Forbidden(f"Only {last.sender.name} or an admin can retry that message.")
     if last.status in IN_LANE:
         raise Conflict("That message is still being answered. /stop it first.")
-    again = Submission(
-        sender=by,
-        agent=session.agent_id,
-        content=last.content,
-        model_content=last.model_content,
-        address=address,
-        replaces=last.turn_id,
-        sent_at=command.incoming.sent_at,
+    _start(
+        work, command, replaces=last.turn_id, content=last.content, model_content=last.model_content
     )
-    if run := accept(work, again)[0]:
-        work.tx.after_commit(partial(work.deps.dispatcher.wake, run.session_id))
     return "Trying that again."
+
+
+def _plan(work: Work, command: Command) -> None:
+    if not command.rest:
+        raise Conflict("Say what to plan: /plan GOAL.")
+    _start(work, command, content=command.rest, graph="plan")
+
+
+def _compact(work: Work, command: Command) -> None:
+    _start(work, command, content=COMPACT, graph="compact")
+
+
+def _start(work: Work, command: Command, **changes: Any) -> None:
+    """Queue a run. The command's own receipt has already ruled out a redelivery."""
+    message = replace(command.message, **changes)
+    run = admit(work, message)
+    work.tx.after_commit(partial(work.deps.dispatcher.wake, run.session_id))
 
 
 def _status(work: Work, command: Command) -> str:
@@ -121,6 +124,8 @@ def _status(work: Work, command: Command) -> str:
 def _describe(run: Run) -> str:
     if run.decision_id:
         return f"Waiting for a decision on `{run.decision_id[: cards.SHORT_ID]}`"
+    if run.pause_reason == "delegation":
+        return "Waiting for sub-agents"
     if run.status == Status.RUNNING and run.checkpoint:
         tools = [f"`{step.call.tool}`" for step in run.checkpoint.journal if step.attempts]
         return f"Running {', '.join(tools)}" if tools else "Thinking"
@@ -193,5 +198,9 @@ _HANDLERS: dict[str, Callable[[Work, Command], str | None]] = {
     "retry": _retry,
     "approve": partial(_decide, "approve"),
     "deny": partial(_decide, "deny"),
+    "plan": _plan,
+    "compact": _compact,
+    "agent": switching.agent,
+    "model": switching.model,
     "whoami": _whoami,
 }

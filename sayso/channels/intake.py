@@ -5,12 +5,13 @@ import logging
 import secrets
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import cast
 
 from sayso.channels import commands
 from sayso.channels.catchup import CatchUp
+from sayso.channels.command import Command
 from sayso.channels.menu import MENU
 from sayso.channels.port import Channel, ChannelError, Click, Incoming, Quote
 from sayso.runtime import cards, decisions
@@ -32,9 +33,12 @@ _CODE_ALPHABET = "ABCDEFGHJKMNPQRSTVWXYZ23456789"
 
 
 class Intake:
-    def __init__(self, engine: Engine, channel: Channel, agent: str, catch_up: CatchUp) -> None:
+    def __init__(
+        self, engine: Engine, channel: Channel, agents: Sequence[str], catch_up: CatchUp
+    ) -> None:
+        """The first of the `agents` answers, until `/agent` chooses another."""
         self.claim_code: str | None = None  # Makes the first admin, on a channel that has none.
-        self._engine, self._channel, self._agent = engine, channel, agent
+        self._engine, self._channel, self._agents = engine, channel, agents
         self._catch_up = catch_up
         self._turnstiles = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._told: dict[str, float] = {}
@@ -58,10 +62,11 @@ class Intake:
                 elif role is None:
                     await self._once(incoming, partial(self._turn_away, incoming), fetched, False)
                 elif command := commands.parse(incoming):
-                    order = commands.Command(*command, self._person(incoming, role), incoming)
+                    quotes = await self._context(incoming) if command[0] == "plan" else []
+                    order = Command(*command, incoming, self._submission(incoming, role, quotes))
                     await self._once(incoming, lambda work: commands.obey(work, order), fetched)
                 else:
-                    submission = await self._submission(incoming, self._person(incoming, role))
+                    submission = self._submission(incoming, role, await self._context(incoming))
                     await self._engine.submit_local(submission, partial(note, ours=True))
             except Refused as refusal:
                 await self._answer(incoming, str(refusal), fetched)
@@ -141,11 +146,11 @@ class Intake:
             )
         work.post(incoming.address, text)
 
-    async def _submission(self, incoming: Incoming, sender: Person) -> Submission:
-        quotes = await self._context(incoming)
+    def _submission(self, incoming: Incoming, role: Role, quotes: list[Quote]) -> Submission:
         return Submission(
-            sender=sender,
-            agent=self._agent,
+            sender=self._person(incoming, role),
+            agent=self._agents[0],
+            choices=tuple(self._agents[1:]),
             content=incoming.text,
             address=incoming.address,
             client_message_id=incoming.id,

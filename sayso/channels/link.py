@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from sayso.channels.catchup import CatchUp
@@ -26,13 +26,13 @@ MISCONFIGURED_SECONDS = 300
 class Link:
     """The engine's `Outlet`, and the channel's `Receiver`."""
 
-    def __init__(self, engine: Engine, channel: Channel, agent: str) -> None:
+    def __init__(self, engine: Engine, channel: Channel, agents: Sequence[str]) -> None:
         self.channel = channel
         self.problem: str | None = "connecting"
         self._secrets = engine.deps.secrets
         self._connected = asyncio.Event()
         self._catch_up = CatchUp(engine, channel)
-        self.intake = Intake(engine, channel, agent, self._catch_up)
+        self.intake = Intake(engine, channel, agents, self._catch_up)
         self._courier = Courier(engine, channel, self._connected)
         engine.deps.outlets[channel.name] = self
 

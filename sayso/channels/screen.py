@@ -115,7 +115,7 @@ def _remember(post: Post, work: Work) -> None:
 
 def _delivered(post: Post, work: Work) -> None:
     outbox = work.tx.outbox
-    if post.buttons:  # An open card will change.
+    if post.buttons or post.lasting:
         outbox.update({"id": post.id}, status="standing")
     elif outbox.delete(id=post.id):
         return

@@ -33,9 +33,11 @@ class Conversation:
         self.session_id, self._seen = session_id, 0
         self._memo.write_text(session_id)
 
-    def send(self, content: str, replaces: str | None = None) -> Json:
+    def send(self, content: str, replaces: str | None = None, command: str | None = None) -> Json:
         path = f"{_path(self.session_id or 'new')}/chat?stream=true&sse=async"
-        run: Json = self._call("POST", path, {"content": content, "replacesTurnId": replaces})
+        run: Json = self._call(
+            "POST", path, {"content": content, "replacesTurnId": replaces, "command": command}
+        )
         if not self.session_id:
             self.switch(run["sessionId"])
         return run
@@ -47,7 +49,7 @@ class Conversation:
 
     def decide(self, request: Json, choice: str, reason: str) -> bool:
         """Whether that settled it."""
-        if request["kind"] == "call":
+        if request["kind"] in ("call", "plan"):
             path = f"/api/v1/approvals/{request['approvalId']}/{choice}"
             return bool(self._call("POST", path, {"reason": reason})["status"] != "pending")
         run = self._call("POST", f"/api/v1/runs/{request['runId']}/recover", {"action": choice})

@@ -45,6 +45,13 @@ class Screen:
             case "tool_call_end":
                 mark, style = ("✓", DIM) if data["ok"] else ("✗", RED)
                 self.line(f"  {mark} {_gist(data['result'])}", style)
+            case "plan_created":
+                for step in data["steps"]:
+                    self.line(f"{step['index'] + 1}. {_gist(step['description'])}", DIM)
+            case "step_start":
+                self.line(f"▸ Step {data['index'] + 1}: {_gist(data['description'])}", BOLD)
+            case "step_end":
+                self.line(f"  Step {data['index'] + 1} {data['status']}.", DIM)
             case "error" | "cancel":
                 self.line(data["error"], RED if kind == "error" else DIM)
 
@@ -74,7 +81,7 @@ class Screen:
 
 
 def _arguments(data: Json) -> list[tuple[str, str]]:
-    return cards.shown(ToolCall("", data["tool"], data["arguments"] or {}))
+    return cards.shown(ToolCall(data["callId"] or "", data["tool"], data["arguments"] or {}))
 
 
 def _gist(text: str) -> str:

@@ -14,6 +14,7 @@ from sayso.cli.remote import Remote
 from sayso.cli.screen import DIM, RED, Screen
 from sayso.config import Settings
 from sayso.runtime import cards
+from sayso.runtime.compaction import COMPACT
 from sayso.runtime.errors import Conflict, NotFound, Refused
 from sayso.runtime.states import IN_LANE
 from sayso.runtime.values import Json
@@ -22,6 +23,8 @@ HELP = """\
 /new            Start a new conversation
 /status         Show the session, its last turn and what waits for a decision
 /retry          Answer the last message again, on a new branch
+/plan GOAL      Make a plan for a goal, and work through it
+/compact        Summarise the conversation, to make room
 /approve        Look at a waiting request again, and decide it
 /deny [REASON]  Deny the waiting call
 /quit           Leave, as do Ctrl-D and, at the prompt, Ctrl-C
@@ -111,6 +114,10 @@ class Terminal:
                 if (last := self._conversation.last_message()) is None:
                     raise Conflict("There is nothing to retry yet.")
                 self._see_through(self._conversation.send(last["content"], last["turnId"]))
+            case "/plan":
+                self._see_through(self._conversation.send(rest, command="plan"))
+            case "/compact":
+                self._see_through(self._conversation.send(COMPACT, command="compact"))
             case "/approve" | "/deny":
                 self._decide_later(command == "/deny", rest)
             case _:

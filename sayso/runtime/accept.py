@@ -35,6 +35,8 @@ class Submission:
     web_search: str | None = None
     workspace: str | None = None
     replaces: str | None = None  # A turn to retry or edit.
+    graph: str | None = None  # "plan" or "compact", for this message alone.
+    choices: tuple[str, ...] = ()  # Other agents, which the conversation keeps if it has one.
     sent_at: float | None = None
     position: float | None = None  # Its place in the lane, where messages may arrive out of order.
     backlog: bool = False  # Sent while we were down, so exempt from the queue's caps.
@@ -49,23 +51,39 @@ def accept(work: Work, submission: Submission) -> tuple[Run | None, bool]:
     key = _key(submission, submission.session_id)
     if key and (receipt := work.tx.inbox.get(key=key)):
         return work.tx.runs.get(id=receipt.run_id) if receipt.run_id else None, False
-    _check(work, submission)
-    agent = sessions.agent(work, submission.sender.tenant, submission.agent)
-    session = _session(work, agent, submission)
-    refusal = None if submission.backlog else _overload(work, session)
-    run = _run(work, session, submission)
-    work.tx.runs.add(run)
+    run = admit(work, submission)
     # A first message may be repeated to "new" again, or to the session that it made.
-    for known in {key, _key(submission, session.id)}:
+    for known in {key, _key(submission, run.session_id)}:
         if known:
             work.tx.inbox.add(
                 Receipt(key=known, tenant=run.tenant, run_id=run.id, created_at=work.now)
             )
+    return run, True
+
+
+def admit(work: Work, submission: Submission) -> Run:
+    """Queue a message that is known to be new. If there is no room, its run has failed."""
+    _check(work, submission)
+    agent = chosen_agent(work, submission)
+    session = _session(work, agent, submission)
+    session.title = session.title or sessions.title(work.deps.secrets.mask(submission.content))
+    refusal = None if submission.backlog else _overload(work, session)
+    run = new_run(work, session, submission)
+    work.tx.runs.add(run)
     if refusal:
         ending.fail(work, run, refusal)
     else:
         session.turns += 1
-    return run, True
+    return run
+
+
+def chosen_agent(work: Work, submission: Submission) -> Agent:
+    tenant, which = submission.sender.tenant, submission.agent
+    if submission.choices and submission.address:
+        last = sessions.latest(work, tenant, submission.address.key)
+        if last and work.tx.agents.count(id=last.agent_id, name=submission.choices):
+            which = last.agent_id
+    return sessions.agent(work, tenant, which)
 
 
 def _key(submission: Submission, session_id: str | None) -> str | None:
@@ -111,7 +129,6 @@ def _session(work: Work, agent: Agent, submission: Submission) -> Session:
         owner=sender.id if address is None or address.private else None,
         conversation=conversation,
         workspace=submission.workspace,
-        first_message=work.deps.secrets.mask(submission.content),
     )
 
 
@@ -138,11 +155,14 @@ def _overload(work: Work, session: Session) -> str | None:
     return None
 
 
-def _run(work: Work, session: Session, submission: Submission) -> Run:
+def new_run(work: Work, session: Session, submission: Submission) -> Run:
     secrets, sender = work.deps.secrets, submission.sender
     replaces = submission.replaces
-    if replaces and not work.tx.runs.count(session_id=session.id, turn_id=replaces):
+    replaced = work.tx.runs.get(session_id=session.id, turn_id=replaces) if replaces else None
+    if replaces and not replaced:
         raise NotFound("This session has no such turn.")
+    # An edited goal is still to be planned, and a repeated command is still that command.
+    keeps = replaced and (replaced.graph == "plan" or replaced.content == submission.content)
     message_id, position = new_id(), work.next_position(session)
     return Run(
         id=new_id(),
@@ -161,6 +181,7 @@ def _run(work: Work, session: Session, submission: Submission) -> Run:
         web_search=submission.web_search,
         late=work.now - (submission.sent_at or work.now) > LATE_SECONDS,
         replaces=replaces,
+        graph=submission.graph or (replaced.graph if replaced and keeps else None),
         position=submission.position or position,
         after_event=session.last_event,
         created_at=work.now,

@@ -1,17 +1,27 @@
 """Agents are rows, read at each run, so an edit needs no restart."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
-from sayso.runtime import sessions
+from sayso.runtime import schemas, sessions
 from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound
 from sayso.runtime.graphs import GRAPHS
+from sayso.runtime.people import sees
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.records import Agent
+from sayso.runtime.records import Agent, Run
+from sayso.runtime.states import RESTING, UNFINISHED, FinishReason, Status
 from sayso.runtime.values import DEFAULT_TENANT, Person
 from sayso.runtime.work import Work
 
 FIRST_AGENT = "assistant"
+AgentState = Literal[
+    "IDLE", "PLANNING", "EXECUTING", "RUNNING", "WAITING_USER_INPUT", "DONE", "FAILED", "ERROR"
+]
+_ENDED_AS: dict[Status, AgentState] = {
+    Status.COMPLETED: "DONE",
+    Status.FAILED: "FAILED",
+    Status.CANCELLED: "IDLE",
+}
 
 
 def ensure_first(work: Work) -> None:
@@ -24,6 +34,35 @@ def get(tx: Tx, person: Person, agent_id: int) -> Agent:
     if (agent := tx.agents.get(tenant=person.tenant, id=agent_id)) is None:
         raise NotFound(f"There is no agent {agent_id}.")
     return agent
+
+
+def state(tx: Tx, person: Person, agent: Agent, session_id: str | None = None) -> AgentState:
+    """Derived from the runs that this person can see: the busiest, or else the latest."""
+    where: dict[str, Any] = {"tenant": agent.tenant, "agent_id": agent.id}
+    where |= {"id": session_id} if session_id else {}
+    unfinished = tx.runs.find(status=UNFINISHED)
+    among: dict[str, Any] = {"id": tuple({run.session_id for run in unfinished})} | where
+    busy = tx.sessions.find(**among)
+    visible = {session.id for session in busy if sees(person, session)}
+    runs = [run for run in unfinished if run.session_id in visible]
+    if not runs:
+        where |= {} if person.role == "admin" else {"owner": person.id}
+        for session in tx.sessions.find(order="-active_at", limit=1, **where):
+            runs = tx.runs.find(session_id=session.id, order="-created_at", limit=1)
+    latest = max(runs, key=lambda run: (run.status not in RESTING, run.position), default=None)
+    return _state_of(latest) if latest else "IDLE"
+
+
+def _state_of(run: Run) -> AgentState:
+    if run.status == Status.RECOVERY_BLOCKED or run.finish_reason == FinishReason.ERROR_FALLBACK:
+        return "ERROR"
+    if run.status in _ENDED_AS:
+        return _ENDED_AS[run.status]
+    if run.pause_reason in ("approval", "user"):
+        return "WAITING_USER_INPUT"
+    if run.checkpoint and run.checkpoint.node in ("plan_generation", "planning", "refining"):
+        return "PLANNING"
+    return "EXECUTING" if run.plan else "RUNNING"
 
 
 def create(work: Work, by: Person, fields: dict[str, Any]) -> Agent:
@@ -62,6 +101,8 @@ def _check(work: Work, agent: Agent, fields: dict[str, Any]) -> None:
     if namesake and namesake.id != agent.id:
         raise Conflict(f"There is already an agent called {agent.name!r}.")
     sessions.check_workspace(work, fields.get("workspace"))
+    if (schema := fields.get("output_schema")) is not None:
+        schemas.check(schema)
     for what, names, known in (
         ("agent type", [fields.get("agent_type")], GRAPHS),
         ("model", [fields.get("model")], deps.models.by_name),

@@ -13,7 +13,7 @@ from sayso.runtime.errors import Invalid, NotFound
 from sayso.runtime.ports.store import Above, Rows, Tx
 from sayso.runtime.states import UNFINISHED, Status
 
-FORMAT, VERSION = "sayso-sessions", 1
+FORMAT, VERSION = "sayso-sessions", 2
 PAGE = 1000
 MAX_LINE_BYTES = 64 * 2**20
 _KINDS: dict[str, TypeAdapter[Any]] = {
@@ -121,8 +121,10 @@ class _Importer:
     def _header(self, line: object) -> None:
         if not isinstance(line, dict) or line.get("format") != FORMAT:
             raise ValueError("this is not a file that `sayso export` wrote")
-        if line.get("version") != VERSION:
-            raise ValueError(f"its version is {line.get('version')}; this Sayso reads {VERSION}")
+        if line.get("version") not in range(1, VERSION + 1):
+            raise ValueError(
+                f"its version is {line.get('version')}; this Sayso reads up to {VERSION}"
+            )
 
     def _add(self, kind: str, record: Any) -> None:
         if kind == "agent":

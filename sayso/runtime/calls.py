@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from sayso.runtime.decisions import Question
+from sayso.runtime.delegation import Delegate, Delegation
 from sayso.runtime.ports.tool import Tool, ToolError
 from sayso.runtime.records import Outcome, Step
 from sayso.runtime.turn import Turn
@@ -13,13 +14,18 @@ log = logging.getLogger(__name__)
 MAX_ATTEMPTS = 3
 
 
-async def run_calls(turn: Turn) -> Question | None:
-    """Reads go side by side, the rest in order, up to the first call that needs approval."""
+async def run_calls(turn: Turn) -> Question | Delegation | None:
+    """Reads go side by side, the rest in order, up to the first call that must be waited for."""
     reads: list[str] = []
+    tasks: list[str] = []  # Delegations, which go side by side too.
     for step in [step for step in turn.journal.values() if step.outcome is None]:
-        checked = _check(turn, step)
+        checked = check(turn, step)
         if isinstance(checked, Outcome):
             turn.finish_call(step.call.id, checked)
+        elif isinstance(checked, Delegate):
+            tasks.append(step.call.id)
+        elif tasks:
+            break
         elif isinstance(checked, Tool) and checked.spec.read_only:
             reads.append(step.call.id)
         else:
@@ -29,10 +35,10 @@ async def run_calls(turn: Turn) -> Question | None:
                 return checked
             await _run(turn, [step.call.id])
     await _run(turn, reads)
-    return None
+    return Delegation(tuple(tasks)) if tasks else None
 
 
-def _check(turn: Turn, step: Step) -> Tool | Outcome | Question:
+def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
     """The tool, if the call may run now, under today's rules."""
     call = step.call
     if (tool := turn.tools.get(call.tool)) is None:

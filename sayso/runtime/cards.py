@@ -7,16 +7,18 @@ from datetime import UTC, datetime
 import orjson
 
 from sayso.runtime.records import Choice, Decision, DecisionKind, DecisionStatus
-from sayso.runtime.values import Button, ToolCall
+from sayso.runtime.values import Button, Json, ToolCall
 from sayso.runtime.work import Work
 
 CHOICES: dict[DecisionKind, dict[Choice, str]] = {
     "call": {"approve": "Approve", "deny": "Deny"},
+    "plan": {"approve": "Approve", "deny": "Deny"},
     "outcome": {"retry": "Run again", "done": "It ran", "abandon": "Abandon"},
     "change": {"continue": "Continue", "abandon": "Abandon"},
 }
 TITLES: dict[DecisionKind, str] = {
     "call": "Approval needed",
+    "plan": "Approve this plan?",
     "outcome": "Did this run?",
     "change": "Go on with this run?",
 }
@@ -31,6 +33,7 @@ SETTLED: dict[DecisionStatus, str] = {
     "void": "Withdrawn, as its run ended",
 }
 SHORT_ID = 8
+PLAN_ID = "plan_"  # How the id of the call that stands for a whole plan begins.
 
 
 def show(work: Work, decision: Decision) -> None:
@@ -57,7 +60,8 @@ def markdown(decision: Decision) -> str:
     title = TITLES[decision.kind] if pending else "Request"
     lines = [f"**{title}** · `{decision.id[:SHORT_ID]}`"]
     if call := decision.call:
-        lines.append(f"`{call.tool}`, for {escape(decision.asker.name)}")
+        what = "A plan" if decision.kind == "plan" else f"`{call.tool}`"
+        lines.append(f"{what}, for {escape(decision.asker.name)}")
         lines += [f"{escape(name)}:\n{_fenced(value)}" for name, value in shown(call)]
     lines.append(escape(decision.reason))
     if not pending:
@@ -91,10 +95,19 @@ def receipt(decision: Decision) -> str:
 
 def shown(call: ToolCall) -> list[tuple[str, str]]:
     """Each argument in full, with characters that would hide or reorder text spelled out."""
+    arguments = _plan_parts(call.arguments) if call.id.startswith(PLAN_ID) else call.arguments
     return [
         (visible(name), visible(value if isinstance(value, str) else orjson.dumps(value).decode()))
-        for name, value in call.arguments.items()
+        for name, value in arguments.items()
     ]
+
+
+def _plan_parts(plan: Json) -> Json:
+    parts = {"Steps": "\n".join(f"{n}. {step}" for n, step in enumerate(plan["steps"], 1))}
+    for number, call in enumerate(plan["calls"], 1):
+        for name, value in (call["arguments"] or {"no arguments": "{}"}).items():
+            parts[f"Call {number}, {call['tool']}, {name}"] = value
+    return parts
 
 
 def visible(text: str) -> str:

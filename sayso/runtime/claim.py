@@ -1,19 +1,23 @@
 """Give a session's next run to a worker, or find why it cannot go on. One transaction."""
 
+import logging
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from sayso.runtime import decisions, ending, ledger, recovery, sessions
+from sayso.runtime import decisions, delegation, ending, graphs, ledger, recovery, results, sessions
 from sayso.runtime.errors import Conflict, Forbidden, Refused
-from sayso.runtime.graphs import GRAPHS
+from sayso.runtime.graphs.graph import Graph
 from sayso.runtime.ports.store import Above
+from sayso.runtime.ports.tool import SEARCH_TOOL, Tool
 from sayso.runtime.projection import clip
 from sayso.runtime.records import Agent, Run, Session
 from sayso.runtime.states import UNFINISHED, WORKING, Status
 from sayso.runtime.turn import Claim, take_steering
 from sayso.runtime.values import Address, Message
 from sayso.runtime.work import Work
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,10 +45,13 @@ def claim(work: Work, session_id: str) -> tuple[Claim | Parked | None, bool]:
         if parked := _await_channel(work, run):
             return parked, False
         agent = _checked_agent(work, session, run)
+        if warning := graphs.warning(agent.agent_type):
+            log.warning(warning)
+        graph, tools = graphs.of(run.graph or agent.agent_type), _tools(work, run, agent)
     except Refused as refusal:
         ending.fail(work, run, str(refusal))
         return None, more
-    return _take(work, session, run, agent), more
+    return _take(work, session, run, agent, graph, tools), more
 
 
 def _await_channel(work: Work, run: Run) -> Parked | None:
@@ -65,20 +72,32 @@ def _checked_agent(work: Work, session: Session, run: Run) -> Agent:
     sessions.check_workspace(work, session.workspace)
     if not work.deps.people.has_access(work.tx, run.sender):
         raise Forbidden(f"{run.sender.name} no longer has access.")
-    if agent.agent_type not in GRAPHS:
-        raise Conflict(f"Agents of type {agent.agent_type!r} are not supported.")
     return agent
 
 
-def _take(work: Work, session: Session, run: Run, agent: Agent) -> Claim | None:
+def _tools(work: Work, run: Run, agent: Agent) -> dict[str, Tool]:
+    """A sub-agent has only those that every agent above it has too."""
+    above = [work.tx.sessions.get(id=ref.session_id) for ref in run.callers]
+    agents = [agent, *(sessions.agent(work, s.tenant, s.agent_id) for s in above if s)]
+    withheld = {delegation.NAME} if len(run.callers) >= delegation.MAX_DEPTH else set()
+    withheld |= {SEARCH_TOOL} if run.web_search == "off" else set()
+    return {
+        name: tool
+        for name, tool in work.deps.tools.items()
+        if name not in withheld and all(a.tools is None or name in a.tools for a in agents)
+    }
+
+
+def _take(
+    work: Work, session: Session, run: Run, agent: Agent, graph: Graph[Any], tools: dict[str, Tool]
+) -> Claim | None:
     if run.status == Status.PAUSE_REQUESTED:
         ending.rest(work, run)
         return None
-    checkpoint = today = recovery.fresh(GRAPHS[agent.agent_type], agent)
+    checkpoint = today = recovery.fresh(graph, agent)
     values: dict[str, Any] = {"crashes": run.crashes + (run.status == Status.RUNNING)}
     resuming = run if run.checkpoint else None
     if run.checkpoint:
-        tools = work.deps.tools_of(agent)
         checkpoint, question = recovery.review(run.checkpoint, today, tools, values["crashes"])
         if question:
             reason = f"{question.reason} It is answering “{clip(run.content, 200)}”."
@@ -86,7 +105,7 @@ def _take(work: Work, session: Session, run: Run, agent: Agent) -> Claim | None:
             decisions.ask(work, run, question, checkpoint=checkpoint, crashes=0)
             return None
         if not checkpoint.node:
-            ending.close_journal(work, run, checkpoint.journal)
+            results.close_journal(work, run, checkpoint.journal)
             checkpoint = today
     else:
         _begin(work, run)
@@ -98,7 +117,8 @@ def _take(work: Work, session: Session, run: Run, agent: Agent) -> Claim | None:
     work.tx.after_commit(partial(work.deps.dispatcher.took, session.id, run.id))
     work.save_entries()
     entries = ledger.recent(work.tx, session, resuming)
-    return Claim(run, session, agent, checkpoint, entries, resumed=resuming is not None)
+    colleagues = delegation.colleagues(work.tx, agent.tenant) if delegation.NAME in tools else ()
+    return Claim(run, session, agent, checkpoint, entries, bool(resuming), tools, colleagues)
 
 
 def _begin(work: Work, run: Run) -> None:

@@ -32,7 +32,7 @@ class AgentClient:
                 yield event
 
     async def execute(self, goal: str, conversation: str | None = None) -> Run:
-        """Under ReAct, the same as `chat`."""
+        """The same as `chat`: each type of agent decides for itself whether to plan."""
         return await self.chat(goal, conversation)
 
     async def chat_with_replay(self, approval_id: str) -> Run:

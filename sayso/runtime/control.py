@@ -36,6 +36,8 @@ def pause(work: Work, session_id: str, by: Person, client_message_id: str | None
         ending.rest(work, run)
     elif run.decision_id:
         raise Conflict("The run already rests: it waits for a decision.")
+    elif run.pause_reason == "delegation":
+        raise Conflict("The run already rests: it waits for its sub-agents.")
     return run
 
 

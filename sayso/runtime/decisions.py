@@ -3,9 +3,10 @@
 import os
 from dataclasses import dataclass, replace
 
-from sayso.runtime import cards, ending
+from sayso.runtime import cards, ending, results
 from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound
 from sayso.runtime.ports.store import Below
+from sayso.runtime.projection import clip
 from sayso.runtime.records import (
     Choice,
     Decision,
@@ -14,6 +15,7 @@ from sayso.runtime.records import (
     Outcome,
     Policy,
     Run,
+    RunRef,
     Step,
     Vote,
 )
@@ -41,23 +43,29 @@ class Question:
 
 def ask(work: Work, run: Run, question: Question, **values: object) -> None:
     """Bring the run to rest on a question."""
-    step = question.step
+    step, reason = question.step, question.reason
+    root, child = run, None
+    if run.callers:  # A sub-agent's question is put where the person is.
+        root = work.run(run.callers[0].run_id, run.callers[0].session_id)
+        child = RunRef(run.id, run.session_id)
+        reason += f" A sub-agent asks, whose task is “{clip(run.content, 200)}”."
     decision = Decision(
         id=os.urandom(12).hex(),
         tenant=run.tenant,
-        session_id=run.session_id,
-        run_id=run.id,
+        session_id=root.session_id,
+        run_id=root.id,
+        child=child,
         kind=question.kind,
         call=work.deps.secrets.mask_call(step.call) if step else None,
         digest=_digest(step) if step else None,
-        reason=work.deps.secrets.mask(question.reason),
+        reason=work.deps.secrets.mask(reason),
         asker=run.sender,
         policy=question.policy,
         cards=(),
         created_at=work.now,
         expires_at=work.now + work.deps.limits.approval_timeout,
     )
-    decision.cards = _destinations(work, run, decision)
+    decision.cards = _destinations(work, root, decision)
     ending.rest(work, run, decision, **values)
 
 
@@ -81,7 +89,7 @@ def decide(work: Work, decision_id: str, by: Person, choice: Choice, reason: str
     found = work.tx.decisions.get(id=decision_id, tenant=by.tenant)
     if found is None or (by.channel == WEB and not may_see(by, found)):
         raise NotFound("There is no such request.")
-    run = work.run(found.run_id, found.session_id)
+    run = _asking(work, found)
     decision = work.tx.decisions.get(id=decision_id) or found  # As it is under the lock.
     _check_vote(work, decision, by, choice)
     reason = work.deps.secrets.mask(reason.strip())[:MAX_REASON]
@@ -103,12 +111,18 @@ def decide(work: Work, decision_id: str, by: Person, choice: Choice, reason: str
 def expire(work: Work) -> float | None:
     """End the runs whose questions nobody answered. Returns when the next one is due."""
     for found in work.tx.decisions.find(status="pending", expires_at=Below(work.now), limit=100):
-        run = work.run(found.run_id, found.session_id)
+        run = _asking(work, found)
         if decision := work.tx.decisions.get(id=found.id, status="pending"):
             ending.settle(work, run, decision, "expired")
             ending.cancel(work, run, "Nobody decided in time, so this was stopped.")
     following = work.tx.decisions.find(status="pending", order="expires_at", limit=1)
     return following[0].expires_at if following else None
+
+
+def _asking(work: Work, decision: Decision) -> Run:
+    work.session(decision.session_id)
+    asking = decision.child or decision
+    return work.run(asking.run_id, asking.session_id)
 
 
 def _check_vote(work: Work, decision: Decision, by: Person, choice: Choice) -> None:
@@ -137,8 +151,8 @@ def _ruled(work: Work, run: Run, step: Step, decision: Decision) -> Step:
         outcome = Outcome(True, f"{vote.name} confirms that this call ran. Its output was lost.")
     else:
         reason = f" Reason: {vote.reason}" if vote.reason else ""
-        outcome = Outcome(False, f"Denied by {vote.name}. The call did not run.{reason}")
-    ending.announce_result(work, run, step, outcome)
+        outcome = Outcome(False, f"Denied by {vote.name}. The {decision.kind} did not run.{reason}")
+    results.announce_result(work, run, step, outcome)
     return replace(step, outcome=outcome)
 
 

@@ -15,7 +15,7 @@ from sayso.runtime.people import People
 from sayso.runtime.ports.outlet import Outlet
 from sayso.runtime.ports.store import Store
 from sayso.runtime.ports.tool import Tool
-from sayso.runtime.records import Agent, Session
+from sayso.runtime.records import Session
 from sayso.runtime.secrets import Secrets
 
 
@@ -43,8 +43,3 @@ class Deps:
     outlets: dict[str, Outlet] = field(default_factory=dict)  # The channels that this node holds.
     asked: asyncio.Event = field(default_factory=asyncio.Event)  # A new decision will expire.
     started_at: float = field(default_factory=time.time)
-
-    def tools_of(self, agent: Agent) -> Mapping[str, Tool]:
-        if agent.tools is None:
-            return self.tools
-        return {name: tool for name, tool in self.tools.items() if name in agent.tools}

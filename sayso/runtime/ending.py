@@ -4,18 +4,14 @@ The result, the history, the status and the reply are one transaction, and the l
 published after it. So whoever sees that event can read the result.
 """
 
-from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
-from sayso.runtime import cards, views
-from sayso.runtime.projection import clip
-from sayso.runtime.records import Decision, DecisionStatus, EventType, Outcome, Run, Step
-from sayso.runtime.states import WORKING, FinishReason, Status
+from sayso.runtime import cards, plans, results, views
+from sayso.runtime.records import Decision, DecisionStatus, EventType, Outcome, Run
+from sayso.runtime.states import RESTING, UNFINISHED, WORKING, FinishReason, Status
 from sayso.runtime.values import Json, Message
 from sayso.runtime.work import Work
-
-NOT_RUN = Outcome(False, "This call did not run: its turn ended first.")
-CUT_SHORT = Outcome(False, "This call was stopped while it ran. Its outcome is unknown.")
 
 
 def complete(work: Work, run: Run, answer: str, reason: FinishReason, **values: object) -> None:
@@ -25,6 +21,7 @@ def complete(work: Work, run: Run, answer: str, reason: FinishReason, **values: 
     work.post(run.address, answer, slot=run.slot, session_id=run.session_id)
     work.emit(run, "snapshot", {"content": answer})
     _last_event(work, run, "complete")
+    _report_back(work, run, Outcome(True, answer))
 
 
 def fail(work: Work, run: Run, error: str, **values: object) -> None:
@@ -36,6 +33,7 @@ def fail(work: Work, run: Run, error: str, **values: object) -> None:
     text = f"⚠️ I could not answer that. {cards.escape(error)}"
     work.post(run.address, text, slot=run.slot, session_id=run.session_id)
     _last_event(work, run, "error")
+    _report_back(work, run, Outcome(False, f"The sub-agent failed: {error}"))
 
 
 def cancel(work: Work, run: Run, why: str) -> None:
@@ -48,18 +46,17 @@ def cancel(work: Work, run: Run, why: str) -> None:
     work.post(run.address, so_far, slot=run.slot, session_id=run.session_id)
     work.post(run.address, cards.escape(why), session_id=run.session_id)
     _last_event(work, run, "cancel")
+    _report_back(work, run, Outcome(False, f"The sub-agent did not finish. {why}"))
 
 
 def rest(work: Work, run: Run, decision: Decision | None = None, **values: object) -> None:
     """Wait for a decision or, with none, for whoever paused the run. No coroutine waits."""
-    # What it wrote so far stays where it stands; the rest will come below the card.
-    work.post(run.address, _written(work, run), slot=run.slot, session_id=run.session_id)
-    values["rests"] = run.rests + 1
+    values |= _leave_off(work, run)
     if decision is None:
         work.move(run, Status.PAUSED, pause_reason="user", **values)
         work.post(run.address, "Paused. `/resume` goes on.", session_id=run.session_id)
     else:
-        if decision.kind == "call":
+        if decision.kind in ("call", "plan"):
             work.move(
                 run, Status.PAUSED, pause_reason="approval", decision_id=decision.id, **values
             )
@@ -68,8 +65,13 @@ def rest(work: Work, run: Run, decision: Decision | None = None, **values: objec
         work.tx.decisions.add(decision)
         work.tx.after_commit(work.deps.asked.set)
         cards.show(work, decision)
-        work.emit(run, "approval_required", views.decision(decision))
+        _tell(work, run, decision, "approval_required", views.decision(decision))
     _last_event(work, run, "paused")
+
+
+def await_children(work: Work, run: Run, **values: object) -> None:
+    """No person is needed, so watchers get no last event and keep watching."""
+    work.move(run, Status.PAUSED, pause_reason="delegation", **values, **_leave_off(work, run))
 
 
 def settle(work: Work, run: Run, decision: Decision, status: DecisionStatus) -> None:
@@ -82,40 +84,61 @@ def settle(work: Work, run: Run, decision: Decision, status: DecisionStatus) -> 
         if decision.votes and status not in ("expired", "void")
         else None
     )
-    work.emit(run, "approval_resolved", {"approvalId": decision.id, "decision": status, "by": by})
+    data = {"approvalId": decision.id, "decision": status, "by": by}
+    _tell(work, run, decision, "approval_resolved", data)
 
 
-def call_started(work: Work, step: Step) -> Json:
-    call = work.deps.secrets.mask_call(step.call)
-    return {"callId": call.id, "tool": call.tool, "arguments": call.arguments}
+def _tell(work: Work, run: Run, decision: Decision, kind: EventType, data: Json) -> None:
+    """Emit a decision's event. A sub-agent's is also its person's, whose run waits with it."""
+    work.emit(run, kind, data)
+    if decision.child is None:
+        return
+    root = work.run(decision.run_id, decision.session_id)
+    work.emit(root, kind, data)
+    if root.status == Status.PAUSED:
+        where = {"session_id": root.session_id, "run_id": root.id, "status": "pending"}
+        if waiting := work.tx.decisions.find(order="created_at", limit=1, **where):
+            work.move(root, Status.PAUSED, pause_reason="approval", decision_id=waiting[0].id)
+            _last_event(work, root, "paused")
+        else:
+            work.move(root, Status.PAUSED, pause_reason="delegation", decision_id=None)
 
 
-def announce_result(work: Work, run: Run, step: Step, outcome: Outcome) -> None:
-    """A call that never started is still shown as starting, so that clients see pairs."""
-    started = call_started(work, step)
-    if not step.attempts:
-        work.emit(run, "tool_call_start", started)
-    result = clip(work.deps.secrets.mask(outcome.text), work.deps.limits.max_result_characters)
-    end = {"callId": step.call.id, "tool": started["tool"], "ok": outcome.ok, "result": result}
-    work.emit(run, "tool_call_end", end)
+def _report_back(work: Work, child: Run, outcome: Outcome) -> None:
+    """Give a sub-agent's result to its parent, which goes on through its lane after the last."""
+    if not child.callers:
+        return
+    parent = work.run(child.callers[-1].run_id, child.callers[-1].session_id)
+    if parent.status not in RESTING or parent.checkpoint is None:
+        return
+    journal = []
+    for step in parent.checkpoint.journal:
+        if step.child and step.child.run_id == child.id:
+            results.announce_result(work, parent, step, outcome)
+            step = replace(step, outcome=outcome)
+        journal.append(step)
+    checkpoint = replace(parent.checkpoint, journal=tuple(journal))
+    if any(step.child and step.outcome is None for step in journal):
+        work.move(parent, parent.status, checkpoint=checkpoint)
+    else:
+        work.requeue(parent, checkpoint=checkpoint)
 
 
-def close_journal(work: Work, run: Run, journal: Iterable[Step]) -> None:
-    """Every call gets exactly one result, also when its run will not go on with it."""
-    for step in journal:
-        if (outcome := step.outcome) is None:
-            outcome = CUT_SHORT if step.attempts else NOT_RUN
-            if step.attempts:
-                announce_result(work, run, step, outcome)
-        text = clip(outcome.text, work.deps.limits.max_result_characters)
-        work.record(run, Message("tool", text, call_id=step.call.id, ok=outcome.ok))
+def _leave_off(work: Work, run: Run) -> Json:
+    """What it wrote so far stays where it stands, and the rest will come in a new message."""
+    work.post(run.address, _written(work, run), slot=run.slot, session_id=run.session_id)
+    return {"rests": run.rests + 1}
 
 
 def _end(work: Work, run: Run, status: Status, **values: object) -> None:
     checkpoint, decision_id = run.checkpoint, run.decision_id
     work.move(run, status, checkpoint=None, pause_reason=None, decision_id=None, **values)
-    if checkpoint:
-        close_journal(work, run, checkpoint.journal)
+    journal = checkpoint.journal if checkpoint else ()
+    for ref in (step.child for step in journal if step.child and step.outcome is None):
+        if (child := work.run(ref.run_id, ref.session_id)).status in UNFINISHED:
+            cancel(work, child, "The run that delegated this has ended.")
+    results.close_journal(work, run, journal)
+    plans.close(work, run)
     if decision_id and (decision := work.tx.decisions.get(id=decision_id, status="pending")):
         settle(work, run, decision, "void")
 

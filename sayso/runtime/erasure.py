@@ -32,11 +32,12 @@ def old_receipts(work: Work) -> None:
 def erase(work: Work, tenant: str, person_id: str) -> tuple[Counter[str], list[Session]]:
     """Remove a person's own sessions, and their turns and votes elsewhere.
 
-    Returns the counts, and the removed sessions, whose folders are still on disk.
+    Returns the counts, and the removed sessions, whose own folders are still on disk.
     """
     tx, counts = work.tx, Counter[str]()
     for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
-        ending.cancel(work, work.run(run.id, run.session_id), "Stopped, as its data was erased.")
+        if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
+            ending.cancel(work, run, "Stopped, as its data was erased.")
     work.flush()
     for run in tx.runs.find(tenant=tenant, sender_id=person_id):
         _remove_run(work, run)
@@ -58,13 +59,14 @@ def erase(work: Work, tenant: str, person_id: str) -> tuple[Counter[str], list[S
     tx.members.delete(tenant=tenant, channel=channel, user=user)
     tx.tokens.delete(tenant=tenant, person_id=person_id)
     tx.spending.delete(tenant=tenant, person_id=person_id)
-    return counts, sessions
+    return counts, [session for session in sessions if session.parent_id is None]
 
 
 def _remove_run(work: Work, run: Run) -> None:
     tx, own = work.tx, {"session_id": run.session_id, "run_id": run.id}
     # A branch marker holds no text, and other people's turns depend on it.
-    tx.entries.delete(kind=("message", "summary", "note"), **own)
+    tx.entries.delete(kind=("message", "aside", "summary", "note"), **own)
+    tx.entries.delete(session_id=run.session_id, kind="compaction")  # It may retell their words.
     tx.events.delete(seq=Above(run.after_event), **own)
     tx.decisions.delete(**own)
     tx.outbox.delete(slot=run.slot, status="dead")

@@ -76,6 +76,7 @@ class Draft:
         self.on_close: Callable[[], object] | None = None
         self._hub = hub
         self._pieces: list[str] = []
+        self._thoughts: list[str] = []
         self._held = self._held_thought = ""
         hub.drafts[run.session_id] = self
 
@@ -84,24 +85,27 @@ class Draft:
         self._pieces[:] = ["".join(self._pieces)]
         return self._pieces[0]
 
+    @property
+    def thinking(self) -> str:
+        return "".join(self._thoughts)
+
     def write(self, delta: str) -> None:
         delta, self._held = self._hub.secrets.split(self._held + delta)
         self._append(delta)
 
     def think(self, delta: str) -> None:
         delta, self._held_thought = self._hub.secrets.split(self._held_thought + delta)
-        if delta:
-            self._publish("thinking_delta", {"delta": delta})
+        self._append_thought(delta)
 
     def flush(self) -> None:
-        if self._held_thought:
-            self._publish("thinking_delta", {"delta": self._held_thought})
+        self._append_thought(self._held_thought)
         self._append(self._held)
         self._held = self._held_thought = ""
 
     def restart(self) -> None:
         """Another reply begins, which replaces this one."""
         self._held = self._held_thought = ""
+        self._thoughts.clear()
         if self.begun:
             self._pieces.clear()
             self._publish("snapshot", {"content": ""})
@@ -122,6 +126,11 @@ class Draft:
             self.begun = True
             self._pieces.append(delta)
             self._publish("content_delta", {"delta": delta})
+
+    def _append_thought(self, delta: str) -> None:
+        if delta:
+            self._thoughts.append(delta)
+            self._publish("thinking_delta", {"delta": delta})
 
     def _publish(self, kind: EventType, data: Json) -> None:
         if self.open and self.run.session_id in self._hub.mailboxes:

@@ -3,8 +3,8 @@
 from sayso.runtime.ports.store import Below, Tx
 from sayso.runtime.records import Entry, Run, Session
 
-# A turn reads no more than this, so its cost does not grow with the session. The window moves in
-# steps, because each move costs the provider's cache of the request's prefix.
+# A turn reads no more than this, so its cost does not grow with the session. Compaction keeps a
+# session within it. Failing that it moves in steps, as each move costs the provider's cache.
 WINDOW, STEP = 500, 100
 
 
@@ -24,15 +24,26 @@ def branch(tx: Tx, session_id: str, *, before: int, limit: int) -> list[Entry]:
 
 
 def recent(tx: Tx, session: Session, resuming: Run | None) -> list[Entry]:
-    """What a run's requests are made from: the latest entries, and all of a resuming run's."""
-    entries = branch(tx, session.id, before=session.last_entry + 1, limit=WINDOW)
-    if len(entries) < WINDOW:
-        return entries
-    start = -(-entries[0].seq // STEP) * STEP
-    entries = [entry for entry in entries if entry.seq >= start]
-    if resuming:
-        own = tx.entries.find(
-            session_id=session.id, seq=Below(start), run_id=resuming.id, order="seq"
-        )
-        entries = [entry for entry in own if entry.kind != "branch"] + entries
+    """What a run's requests are made from: what no compaction covers, and all of its own."""
+    entries: list[Entry] = []
+    before, start = session.last_entry + 1, 0
+    while before > start + 1 and len(entries) < WINDOW:
+        page = branch(tx, session.id, before=before, limit=STEP)
+        entries[:0] = page
+        start = max([start, *(e.parent or 0 for e in page if e.kind == "compaction")])
+        before = page[0].seq if len(page) == STEP else 0
+    if before > start + 1:  # Compaction has been failing.
+        start = before // STEP * STEP + STEP
+    # A turn that began before the start and went on after it is needed whole.
+    ids = {entry.run_id for entry in entries if entry.seq > start and entry.message.call_id}
+    ids -= {entry.run_id for entry in entries if entry.seq > start and entry.message.calls}
+    ids |= {resuming.id} if resuming else set()
+    entries = [entry for entry in entries if entry.seq > start]
+    if ids and start:
+        where = {
+            "seq": Below(start + 1),
+            "run_id": tuple(ids),
+            "kind": ("message", "aside", "summary"),
+        }
+        entries[:0] = tx.entries.find(session_id=session.id, order="seq", limit=None, **where)
     return entries

@@ -19,7 +19,9 @@ def session(tx: Tx, person: Person, session_id: str, agent_id: int | None = None
 
 
 def own_sessions(tx: Tx, person: Person, limit: int = 50) -> list[Session]:
-    return tx.sessions.find(tenant=person.tenant, owner=person.id, order="-active_at", limit=limit)
+    return tx.sessions.find(
+        tenant=person.tenant, owner=person.id, parent_id=None, order="-active_at", limit=limit
+    )
 
 
 def run(tx: Tx, person: Person, run_id: str) -> Run:

@@ -47,6 +47,12 @@ class Models:
                 failures.append(str(error))
         raise ModelError(" ".join(failures))
 
+    def window(self, name: str | None) -> int:
+        """How many tokens a request may hold, which leaves room for the reply."""
+        [entry, *_] = self._chain(name or DEFAULT)
+        size = self.by_name[entry].context_tokens
+        return self._learned.get(entry, size - min(8192, size // 4))
+
     def _chain(self, name: str) -> Iterator[str]:
         if name not in self.by_name:
             raise ModelError(f"No model is called {name!r}. There is: {', '.join(self.by_name)}.")
@@ -62,8 +68,7 @@ class Models:
     ) -> Completion:
         model = self.by_name[name]
         waits, shrinks = list(RETRY_WAITS), 0
-        room_to_answer = min(8192, model.context_tokens // 4)
-        window = self._learned.get(name, model.context_tokens - room_to_answer)
+        window = self.window(name)
         while True:
             request = build(window)
             listener.restart()

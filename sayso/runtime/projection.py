@@ -14,7 +14,9 @@ from sayso.runtime.values import Message, ToolCall
 BYTES_PER_TOKEN = 3  # Low for prose, about right for code and for Chinese.
 _OVERHEAD = 24  # Bytes that a message or a call costs beside its text.
 _SHORTEST_CLIP = 120
+_NO_RUN = "compaction"
 NO_RESULT = "No result yet: this call waits for a person. Do not repeat it or assume that it ran."
+GO_BACK = "[Now finish answering this earlier message. Repeat no call that already has a result.]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +41,8 @@ def project(
     """One system message, the history, and perhaps a last instruction, within `window` tokens."""
     first = Message("system", system)
     last = [Message("user", instruction)] if instruction else []
-    budget = window * BYTES_PER_TOKEN - sum(map(_size, (first, *last))) - _tools_size(tools)
-    units = list(_with_reminders(_units(_unsummarized(entries)), run_id))
+    budget = window * BYTES_PER_TOKEN - sum(map(size, (first, *last))) - _tools_size(tools)
+    units = list(_with_reminders(_units(_unsummarized(uncompacted(entries, run_id))), run_id))
     units = _drop_oldest(units, run_id, budget)
     messages = [message for unit in units for message in unit.messages]
     if sum(unit.size for unit in units) > budget:
@@ -50,7 +52,7 @@ def project(
 
 def tokens(request: Request) -> int:
     """An estimate."""
-    return (sum(map(_size, request.messages)) + _tools_size(request.tools)) // BYTES_PER_TOKEN
+    return (sum(map(size, request.messages)) + _tools_size(request.tools)) // BYTES_PER_TOKEN
 
 
 def clip(text: str, limit: int) -> str:
@@ -59,6 +61,17 @@ def clip(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
+
+
+def uncompacted(entries: Sequence[Entry], run_id: str) -> list[Entry]:
+    """The latest compaction, first, in place of the turns that it stands for."""
+    note = next((entry for entry in reversed(entries) if entry.kind == "compaction"), None)
+    if note is None:
+        return list(entries)
+    rest = [entry for entry in entries if entry.kind != "compaction"]
+    # A turn that went on afterwards, as after a late approval, is kept whole.
+    going_on = {run_id, *(entry.run_id for entry in rest if entry.seq > (note.parent or 0))}
+    return [replace(note, run_id=_NO_RUN), *(entry for entry in rest if entry.run_id in going_on)]
 
 
 def _unsummarized(entries: Sequence[Entry]) -> list[Entry]:
@@ -104,7 +117,7 @@ def _units(entries: Sequence[Entry]) -> Iterator[_Unit]:
             spoken.add(asking.seq)
             messages = [replace(asking.message, calls=here, content=words)]
             messages += [results[call.id] for call in here]
-        yield _Unit(asking.run_id, messages, sum(map(_size, messages)), group[0] is not asking)
+        yield _Unit(asking.run_id, messages, sum(map(size, messages)), group[0] is not asking)
 
 
 def _with_reminders(units: Iterable[_Unit], run_id: str) -> Iterator[_Unit]:
@@ -116,10 +129,8 @@ def _with_reminders(units: Iterable[_Unit], run_id: str) -> Iterator[_Unit]:
     previous = run_id
 
     def reminder(of: str) -> _Unit:
-        message = Message(
-            "user", f"[Now go back to this earlier message.]\n{clip(openings[of], 2000)}"
-        )
-        return _Unit(of, [message], _size(message))
+        message = Message("user", f"{GO_BACK}\n{clip(openings[of], 2000)}")
+        return _Unit(of, [message], size(message))
 
     for unit in units:
         if unit.run_id != previous and unit.run_id in openings and not unit.late:
@@ -138,7 +149,7 @@ def _drop_oldest(units: list[_Unit], run_id: str, budget: int) -> list[_Unit]:
     kept: list[_Unit] = []
     for unit in units:
         opens = bool(kept) or unit.messages[0].role == "user"
-        if unit.run_id == run_id or (to_drop <= 0 and opens):
+        if unit.run_id in (run_id, _NO_RUN) or (to_drop <= 0 and opens):
             kept.append(unit)
         else:
             to_drop -= unit.size
@@ -150,7 +161,7 @@ def _clip_longest(messages: list[Message], budget: int) -> list[Message]:
     limit = max(budget, _SHORTEST_CLIP)
     while True:
         clipped = [_clipped(message, limit) for message in messages]
-        if limit <= _SHORTEST_CLIP or sum(map(_size, clipped)) <= budget:
+        if limit <= _SHORTEST_CLIP or sum(map(size, clipped)) <= budget:
             return clipped
         limit = limit * 4 // 5
 
@@ -165,12 +176,13 @@ def _clipped(message: Message, limit: int) -> Message:
     return replace(message, content=clip(message.content, limit), calls=calls)
 
 
-def _size(message: Message) -> int:
-    size = _OVERHEAD + len(message.content.encode())
+def size(message: Message) -> int:
+    """In bytes, roughly as it is sent."""
+    total = _OVERHEAD + len(message.content.encode())
     if message.calls:
-        size += len(orjson.dumps(message.extras))
-        size += sum(_OVERHEAD * 2 + len(orjson.dumps(call.arguments)) for call in message.calls)
-    return size
+        total += len(orjson.dumps(message.extras))
+        total += sum(_OVERHEAD * 2 + len(orjson.dumps(call.arguments)) for call in message.calls)
+    return total
 
 
 def _tools_size(tools: Sequence[ToolSpec]) -> int:

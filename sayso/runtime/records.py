@@ -26,6 +26,8 @@ class Agent:
     model: str | None = None  # None: the default model.
     tools: tuple[str, ...] | None = None  # None: all of them.
     workspace: str | None = None
+    approve_plan: bool = False  # A plan is put to a person before any of it is done.
+    output_schema: Json | None = None  # For `generation`.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -38,6 +40,8 @@ class Session:
     title: str
     workspace: str | None  # One named in the settings,
     folder: str  # or else this one of its own.
+    model: str | None = None  # Chosen with `/model`, in place of the agent's.
+    parent_id: str | None = None  # The session that delegated to this one.
     open: bool = True
     turns: int = 0
     run_version: int = 0  # The fence: it rises whenever a run takes the session.
@@ -72,6 +76,12 @@ class Outcome:
 
 
 @dataclass(frozen=True, slots=True)
+class RunRef:
+    run_id: str
+    session_id: str
+
+
+@dataclass(frozen=True, slots=True)
 class Step:
     """One call in the journal. Attempts without an outcome mean that it may have happened."""
 
@@ -80,6 +90,7 @@ class Step:
     attempts: int = 0
     outcome: Outcome | None = None
     approved: Policy | None = None
+    child: RunRef | None = None  # The sub-agent's run that will give the outcome.
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +103,23 @@ class Checkpoint:
     state: Json = field(default_factory=dict)
     visits: int = 0
     journal: tuple[Step, ...] = ()  # The calls whose results are not in the ledger yet.
+    permits: tuple[Step, ...] = ()  # Calls approved with a plan. Each may be made once.
+
+
+@dataclass(frozen=True, slots=True)
+class PlanStep:
+    description: str
+    status: Literal["pending", "running", "completed", "failed"] = "pending"
+    result: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    id: str
+    steps: tuple[PlanStep, ...]
+
+    def first(self, status: str) -> int | None:
+        return next((n for n, step in enumerate(self.steps) if step.status == status), None)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -114,6 +142,8 @@ class Run:
     web_search: str | None = None
     late: bool = False  # It was over an hour old when we got it.
     replaces: str | None = None  # The turn that it retries or edits, on a new branch.
+    graph: str | None = None  # Asked for by a command, in place of the agent's own.
+    callers: tuple[RunRef, ...] = ()  # The runs that delegated down to it, the person's own first.
     status: Status = Status.QUEUED
     position: float  # Its place in the session's lane.
     run_version: int = 0
@@ -121,10 +151,12 @@ class Run:
     steering: tuple[str, ...] = ()  # Instructions that wait for the next checkpoint.
     crashes: int = 0  # Since its last checkpoint.
     rests: int = 0
-    pause_reason: Literal["approval", "user"] | None = None
-    decision_id: str | None = None  # What it waits for.
+    pause_reason: Literal["approval", "user", "delegation"] | None = None
+    decision_id: str | None = None  # What it waits for, itself or through a sub-agent.
     finish_reason: FinishReason | None = None
+    plan: Plan | None = None
     answer: str = ""
+    thinking: str = ""
     error: str | None = None
     usage: Usage = field(default_factory=Usage)
     after_event: int  # All of its events come after this one of the session's.
@@ -136,6 +168,16 @@ class Run:
         return f"{self.id}.{self.rests}"
 
 
+EntryKind = Literal[
+    "message",
+    "aside",  # Between the engine and the model, such as a plan's steps. People do not see it.
+    "note",  # Why a turn has no answer.
+    "summary",  # Stands for its run's earlier calls.
+    "compaction",  # Stands for the turns up to entry `parent`.
+    "branch",  # The conversation goes on from entry `parent`; what lies between is set aside.
+]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Entry:
     """A line of a session's ledger, which is only ever appended to."""
@@ -145,9 +187,7 @@ class Entry:
     seq: int
     run_id: str
     turn_id: str
-    # summary: stands for its run's earlier calls. note: why a turn has no answer.
-    # branch: the conversation goes on from entry `parent`, and what lies between is set aside.
-    kind: Literal["message", "summary", "note", "branch"]
+    kind: EntryKind
     message: Message
     parent: int | None = None
     created_at: float
@@ -161,6 +201,9 @@ EventType = Literal[
     "snapshot",
     "tool_call_start",
     "tool_call_end",
+    "plan_created",
+    "step_start",
+    "step_end",
     "approval_required",
     "approval_resolved",
     "_usage_final",
@@ -185,7 +228,7 @@ class Event:
     created_at: float = 0
 
 
-DecisionKind = Literal["call", "outcome", "change"]
+DecisionKind = Literal["call", "plan", "outcome", "change"]
 Choice = Literal["approve", "deny", "retry", "done", "continue", "abandon"]
 DecisionStatus = Literal[
     "pending", "approved", "denied", "retried", "done", "continued", "abandoned", "expired", "void"
@@ -202,12 +245,13 @@ class Vote:
 
 @dataclass(slots=True, kw_only=True)
 class Decision:
-    """A question put to people: may this call run, did it run, may this run go on."""
+    """A question put to people: may this call or plan run, did it run, may this run go on."""
 
     id: str
     tenant: str
     session_id: str
-    run_id: str
+    run_id: str  # The person's own run, where it is shown.
+    child: RunRef | None = None  # The sub-agent's run that asks, if it is not that one.
     kind: DecisionKind
     call: ToolCall | None  # As shown, with secrets masked. The journal's copy is what runs.
     digest: str | None  # Of the journal's copy.
@@ -241,8 +285,9 @@ class Post:
     address: Address
     text: str  # Markdown. If blank, what the slot shows is taken down.
     buttons: tuple[Button, ...] = ()
+    lasting: bool = False  # It will change, as a checklist does. So will one with buttons.
     shown: tuple[Shown, ...] = ()
-    # standing: a preview or an open card, kept because it will change. dead: set aside.
+    # standing: shown, and kept because it will change. dead: set aside.
     status: Literal["pending", "standing", "dead"] = "pending"
     error: str | None = None
     created_at: float

@@ -25,6 +25,18 @@ def of_conversation(work: Work, tenant: str, conversation: str) -> Session | Non
     return session and work.hold(session)
 
 
+def latest(work: Work, tenant: str, conversation: str) -> Session | None:
+    """Open or closed. A chat's choice of agent and model outlasts `/new` through it."""
+    found = work.tx.sessions.find(
+        tenant=tenant, conversation=conversation, order="-created_at", limit=1
+    )
+    return found[0] if found else None
+
+
+def title(first_message: str) -> str:
+    return " ".join(first_message[: TITLE_LENGTH * 4].split())[:TITLE_LENGTH]
+
+
 def worn_out(work: Work, session: Session) -> str | None:
     """Why a session takes no more messages, if it does not."""
     limits = work.deps.limits
@@ -56,20 +68,21 @@ def create(
     owner: str | None,
     conversation: str | None,
     workspace: str | None,
-    first_message: str,
 ) -> Session:
     check_workspace(work, workspace := workspace or agent.workspace)
     session_id = new_id()
     # A conversation keeps its folder through all of its sessions.
     name = conversation or session_id
     label = re.sub(r"[^A-Za-z0-9]+", "-", name)[:48].strip("-")
+    last = latest(work, agent.tenant, conversation) if conversation else None
     session = Session(
         id=session_id,
         tenant=agent.tenant,
         agent_id=agent.id,
         owner=owner,
         conversation=conversation,
-        title=" ".join(first_message[: TITLE_LENGTH * 4].split())[:TITLE_LENGTH],
+        title="",
+        model=last.model if last and last.agent_id == agent.id else None,
         workspace=workspace,
         folder=f"{label}-{digest(agent.tenant, name)[:12]}" if conversation else session_id,
         created_at=work.now,

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from sayso.runtime.records import Agent, Decision, Event, Run, Session
+from sayso.runtime.records import Agent, Decision, Event, Plan, Run, Session
 from sayso.runtime.values import Json, Usage
 
 
@@ -16,6 +16,14 @@ def usage(counts: Usage) -> Json:
         "completionTokens": counts.completion_tokens,
         "cachedTokens": counts.cached_tokens,
     }
+
+
+def plan(plan: Plan) -> Json:
+    steps = [
+        {"index": n, "description": s.description, "status": s.status, "result": s.result}
+        for n, s in enumerate(plan.steps)
+    ]
+    return {"planId": plan.id, "steps": steps}
 
 
 def run(run: Run) -> Json:
@@ -34,7 +42,8 @@ def run(run: Run) -> Json:
         "error": run.error,
         "usage": usage(run.usage),
         "approvalId": run.decision_id,
-        "plan": None,
+        "plan": plan(run.plan) if run.plan else None,
+        "thinking": run.thinking,
     }
 
 
@@ -89,4 +98,6 @@ def agent(agent: Agent) -> Json:
         "model": agent.model,
         "tools": agent.tools,
         "workspace": agent.workspace,
+        "approvePlan": agent.approve_plan,
+        "outputSchema": agent.output_schema,
     }

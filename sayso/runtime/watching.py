@@ -85,7 +85,8 @@ async def turn(deps: Deps, run: Run, seen: int | None = None) -> Events:
     def last_at_or_after(tx: Tx) -> int:
         """A run that has gone on after a rest has earlier last events, which end nothing."""
         session = tx.sessions.get(id=run.session_id)
-        if session and tx.runs.count(id=run.id, status=IN_LANE):
+        now = tx.runs.get(id=run.id)
+        if session and now and (now.status in IN_LANE or now.pause_reason == "delegation"):
             return session.last_event + 1
         own = {"session_id": run.session_id, "seq": Above(run.after_event), "run_id": run.id}
         return next((event.seq for event in tx.events.find(order="-seq", limit=1, **own)), 0)

@@ -6,19 +6,18 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import Conflict, NotFound, StoreUnavailable
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.records import Entry, Event, EventType, Post, Receipt, Run, Session
+from sayso.runtime.records import Entry, EntryKind, Event, EventType, Post, Receipt, Run, Session
 from sayso.runtime.states import MOVES, WORKING, Status
 from sayso.runtime.values import DEFAULT_TENANT, Address, Button, Json, Message, new_id
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-EntryKind = Literal["message", "summary", "note", "branch"]
 
 
 class Work:
@@ -115,6 +114,7 @@ class Work:
         *,
         slot: str | None = None,
         buttons: Sequence[Button] = (),
+        lasting: bool = False,
         session_id: str | None = None,
     ) -> None:
         """Put a message in the outbox. With a `slot`, it replaces what that slot shows."""
@@ -131,6 +131,7 @@ class Work:
             address=address,
             text=self.deps.secrets.mask(text),
             buttons=tuple(buttons),
+            lasting=lasting,
             shown=earlier.shown if earlier else (),
             created_at=self.now,
         )

@@ -8,11 +8,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sayso.runtime import decisions, ending
+from sayso.runtime import decisions, delegation, ending, graphs
 from sayso.runtime.claim import Parked, claim
 from sayso.runtime.deps import Deps
-from sayso.runtime.errors import StoreUnavailable
-from sayso.runtime.graphs import GRAPHS
+from sayso.runtime.errors import Refused, StoreUnavailable
 from sayso.runtime.graphs.graph import End, Graph, Wait
 from sayso.runtime.ports.model import ModelError
 from sayso.runtime.records import Run
@@ -24,15 +23,16 @@ from sayso.runtime.work import Work, insist, write
 log = logging.getLogger(__name__)
 
 current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)  # For log lines.
-VISITS_PER_ITERATION = 12  # Twice what a lawful iteration needs; only a routing bug reaches it.
+# Twice what a lawful iteration, and the longest plan, can need. Only a routing bug gets there.
+VISITS_PER_ITERATION, VISITS_PER_PLAN = 12, 240
 
 
 async def drive(graph: Graph[Any], state: object, turn: Turn) -> None:
-    while turn.visits <= VISITS_PER_ITERATION * (turn.agent.max_iterations + 2):
+    while turn.visits <= VISITS_PER_ITERATION * turn.agent.max_iterations + VISITS_PER_PLAN:
         following = await graph.nodes[turn.node](state, turn)
         if isinstance(following, Wait):
             turn.node, turn.visits = following.then.__name__, 0
-            await turn.commit(partial(_ask, following))
+            await turn.commit(partial(_wait, following))
             return
         if isinstance(following, End):
             if await turn.commit(partial(_end, graph, following)) != Status.RUNNING:
@@ -44,14 +44,17 @@ async def drive(graph: Graph[Any], state: object, turn: Turn) -> None:
     raise RuntimeError(f"the {graph.name} graph does not end")
 
 
-def _ask(wait: Wait, work: Work, run: Run, values: dict[str, Any]) -> None:
-    decisions.ask(work, run, wait.question, **values)
+def _wait(wait: Wait, work: Work, run: Run, values: dict[str, Any]) -> None:
+    if isinstance(wait.on, delegation.Delegation):
+        delegation.start(work, run, wait.on, values)
+    else:
+        decisions.ask(work, run, wait.on, **values)
 
 
 def _end(graph: Graph[Any], end: End, work: Work, run: Run, values: dict[str, Any]) -> None:
     checkpoint = values.pop("checkpoint")
     if not run.steering:
-        ending.complete(work, run, end.answer, end.reason, **values)
+        ending.complete(work, run, end.answer, end.reason, thinking=end.thinking, **values)
         return
     # An instruction came while the answer was being written, so that is not the answer yet.
     work.record(run, Message("assistant", end.answer))
@@ -77,7 +80,7 @@ async def work_lane(deps: Deps, session_id: str) -> bool:
 
 
 async def _execute(deps: Deps, claimed: Claim) -> None:
-    graph, run = GRAPHS[claimed.agent.agent_type], claimed.run
+    graph, run = graphs.of(claimed.run.graph or claimed.agent.agent_type), claimed.run
     state: object = None
     turn = Turn(deps, claimed, lambda: graph.state.dump_python(state, mode="json"))
     try:
@@ -93,7 +96,7 @@ async def _execute(deps: Deps, claimed: Claim) -> None:
                 await write(deps, lambda work: _put_back(work, turn.hold(work)))
         raise
     except Exception as error:
-        if isinstance(error, ModelError):
+        if isinstance(error, ModelError | Refused):
             text = str(error)
         else:
             log.exception("The run failed")

@@ -107,3 +107,32 @@ async def test_retry_answers_again_without_the_first_answer_in_view(world, im):
     await im.say(im.admin, "!retry")
     await im.wait_for(says("better"))
     assert world.model.requests[2]["messages"] == world.model.requests[1]["messages"]
+
+
+async def test_a_chats_choice_of_agent_and_model_outlasts_new_and_a_restart(world, im):
+    world.channels[im.kind]["agents"] = ["Poet", "sleeper"]
+    models = {"default": world.model.settings, "big": world.model.settings | {"name": "huge"}}
+    api = await world.start(models=models)
+    for fields in (
+        {"name": "Poet", "systemPrompt": "Rhyme."},
+        {"name": "sleeper", "enabled": False},
+        {"name": "spy"},
+    ):
+        await api.data("POST", "/api/v1/agents", fields)
+    for text, answer in [
+        ("!agent", "assistant (now)"),
+        ("!agent spy", "Choose from: assistant, Poet, sleeper"),
+        ("!agent sleeper", "switched off"),
+        ("!agent poet", "talking to Poet"),
+        ("!model tiny", "Choose from: default, big"),
+        ("!model BIG", "huge answers"),
+        ("!new", "fresh conversation. The files"),
+    ]:
+        await im.say(im.admin, text)
+        await im.wait_for(lambda post, answer=answer: answer in post.text.replace("**", ""))
+    await world.start()
+    for user, model, prompt in ((im.admin, "huge", "Rhyme."), (im.member, "fake", "You are")):
+        await im.say(user, "hi")
+        await im.wait_for(says("echo: hi"), user)
+        request = world.model.requests[-1]
+        assert request["model"] == model and texts(request, "system")[0].startswith(prompt)

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from sayso.runtime.projection import GO_BACK
+
 API_KEY = "sk-test-4f1c9a7b2e6d8035"
 
 
@@ -124,7 +126,9 @@ class FakeModel:
                 ask.split("\n")[-1].split(": ", 1)[-1]
             )
             if script and not after_tool:
-                return script[0]
+                # Sent back to an earlier message, it goes on after the calls that have results.
+                resumed = ask.startswith(GO_BACK)
+                return next((r for r in script if not (resumed and r.calls in rounds)), script[-1])
             for step, reply in enumerate(script or ()):
                 if rounds[-1][-1] in reply.calls:
                     return script[min(step + 1, len(script) - 1)]

@@ -2,7 +2,35 @@
 
 from typing import Any
 
-from sayso.runtime.graphs import react
+from sayso.runtime.errors import Invalid
+from sayso.runtime.graphs import expert, one_shot, plan_execute, react
 from sayso.runtime.graphs.graph import Graph
 
-GRAPHS: dict[str, Graph[Any]] = {graph.name: graph for graph in (react.GRAPH,)}
+GRAPHS: dict[str, Graph[Any]] = {
+    graph.name: graph
+    for graph in (
+        react.GRAPH,
+        plan_execute.GRAPH,
+        expert.DOMAIN_EXPERT,
+        expert.CHATBOT,
+        one_shot.GENERATION,
+        one_shot.TOOL_CALL,
+    )
+}
+# What `/plan` and `/compact` run, whatever the agent's type.
+COMMANDS: dict[str, Graph[Any]] = {"plan": plan_execute.GRAPH, "compact": one_shot.COMPACT}
+
+
+def of(name: str) -> Graph[Any]:
+    if name == "workflow":
+        raise Invalid(
+            f"Agents of type 'workflow' are not supported. There is: {', '.join(GRAPHS)}."
+        )
+    return GRAPHS.get(name) or COMMANDS.get(name) or expert.DOMAIN_EXPERT
+
+
+def warning(agent_type: str) -> str | None:
+    """For a type that this version does not know, as a newer one may have stored."""
+    if agent_type in GRAPHS or agent_type == "workflow":
+        return None
+    return f"The agent type {agent_type!r} is unknown, so it runs as domain_expert."

@@ -6,7 +6,11 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from pydantic import TypeAdapter
 
+from sayso.runtime.calls import run_calls
 from sayso.runtime.decisions import Question
+from sayso.runtime.delegation import Delegation
+from sayso.runtime.graphs.observing import Progress, observe
+from sayso.runtime.ports.model import ModelError
 from sayso.runtime.states import FinishReason
 from sayso.runtime.turn import Turn
 
@@ -19,13 +23,14 @@ Node: TypeAlias = Callable[[Any, Turn], Awaitable["Next"]]
 class End:
     answer: str
     reason: FinishReason
+    thinking: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """Rest until people have decided, then go on at a node."""
+    """Rest until people have decided or sub-agents have finished, then go on at a node."""
 
-    question: Question
+    on: Question | Delegation
     then: Node
 
 
@@ -33,9 +38,22 @@ Next: TypeAlias = Node | Wait | End
 
 
 class Graph(Generic[S]):
-    def __init__(self, name: str, version: int, state: type[S], *nodes: Node) -> None:
+    def __init__(self, name: str, version: int, about: str, state: type[S], *nodes: Node) -> None:
         """The first node is the start. Raise `version` when old checkpoints would mislead."""
-        self.name, self.signature = name, f"{name}/{version}"
+        self.name, self.about, self.signature = name, about, f"{name}/{version}"
         self.state = TypeAdapter(state)
         self.nodes = {node.__name__: node for node in nodes}
         self.start = nodes[0].__name__
+
+
+async def act(state: Progress, turn: Turn, node: Node) -> Wait | None:
+    """Run the journal's calls and observe them. If some must wait, the run comes back to `node`."""
+    waiting = await run_calls(turn)
+    observe(state, turn)
+    return Wait(waiting, then=node) if waiting else None
+
+
+def answer(state: Progress, turn: Turn) -> End:
+    if not state.answer.strip():
+        raise ModelError("The model's reply was empty.")
+    return End(state.answer, state.reason, turn.draft.thinking)

@@ -1,37 +1,30 @@
 """ReAct: reason, act, observe, and again, until there is an answer."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from sayso.runtime.calls import run_calls
 from sayso.runtime.decisions import Question
-from sayso.runtime.graphs.graph import End, Graph, Next, Wait
+from sayso.runtime.delegation import Delegation
+from sayso.runtime.graphs.graph import Graph, Next, Wait, answer
+from sayso.runtime.graphs.observing import WRAP_UP, Progress, observe
 from sayso.runtime.ports.model import ModelError
-from sayso.runtime.projection import clip
-from sayso.runtime.records import Outcome, Step
 from sayso.runtime.states import FinishReason
 from sayso.runtime.turn import Turn
-from sayso.runtime.values import Message, digest
+from sayso.runtime.values import Message
 
 log = logging.getLogger(__name__)
 
-MAX_SAME_FAILURE = 3
 SUMMARIZE = (
     "Summarise what the tool calls in this turn did and found. Keep every fact, name and number "
     "that the request needs, and say what is still to do."
 )
-WRAP_UP = "No more tool calls are possible. Give your best answer now, and say what is left undone."
 
 
 @dataclass
-class State:
-    iteration: int = 0
-    results: int = 0  # Observed since the last summary,
-    characters: int = 0  # and their length.
-    failures: dict[str, int] = field(default_factory=dict)  # By call, since the last success.
-    question: Question | None = None
-    answer: str = ""
-    reason: FinishReason = FinishReason.NORMAL
+class State(Progress):
+    # Between `action` and `observation` only, where there is no checkpoint.
+    waiting: Question | Delegation | None = None
 
 
 async def reasoning(state: State, turn: Turn) -> Next:
@@ -54,26 +47,23 @@ def after_reasoning(state: State, turn: Turn) -> Next:
 
 
 async def action(state: State, turn: Turn) -> Next:
-    state.question = await run_calls(turn)
+    state.waiting = await run_calls(turn)
     return observation
 
 
 async def observation(state: State, turn: Turn) -> Next:
-    for step in list(turn.journal.values()):
-        if step.outcome:
-            _observe(state, turn, step, step.outcome)
-    if not turn.journal:
-        state.iteration += 1
+    observe(state, turn)
     return after_observation(state, turn)
 
 
 def after_observation(state: State, turn: Turn) -> Next:
-    if question := state.question:
-        state.question = None
-        return Wait(question, then=action)
+    if waiting := state.waiting:
+        state.waiting = None
+        return Wait(waiting, then=action)
     if state.iteration >= turn.agent.max_iterations:
         return limit_exceeded
-    if state.reason == FinishReason.ERROR_FALLBACK:
+    if state.stuck:
+        state.reason = FinishReason.ERROR_FALLBACK
         return final_answer
     if _crowded(state, turn):
         return summarizing
@@ -89,38 +79,14 @@ async def limit_exceeded(state: State, turn: Turn) -> Next:
     turn.drop_calls()
     if _crowded(state, turn):
         await _summarize(state, turn)
-    message = await turn.ask_model(tools=False, instruction=WRAP_UP)
+    message = await turn.ask_model(tools=(), instruction=WRAP_UP)
     state.answer = message.content or f"I stopped at the limit of {state.iteration} steps."
     state.reason = FinishReason.MAX_ITERATIONS_REACHED
     return final_answer
 
 
 async def final_answer(state: State, turn: Turn) -> Next:
-    if not state.answer:
-        raise ModelError("The model's reply was empty.")
-    return End(state.answer, state.reason)
-
-
-def _observe(state: State, turn: Turn, step: Step, outcome: Outcome) -> None:
-    call = step.call
-    text = clip(outcome.text, turn.deps.limits.max_result_characters)
-    text = text if text.strip() else "The call gave no output."
-    turn.record(Message("tool", text, call_id=call.id, ok=outcome.ok))
-    del turn.journal[call.id]
-    state.results += 1
-    state.characters += len(text)
-    if outcome.ok:
-        state.failures.clear()
-        return
-    # A tool that does not exist fails in the same way whatever its arguments.
-    key = digest(call.tool, call.arguments if step.definition else None)
-    state.failures[key] = state.failures.get(key, 0) + 1
-    if state.failures[key] >= MAX_SAME_FAILURE:
-        state.reason = FinishReason.ERROR_FALLBACK
-        state.answer = (
-            f"I stopped, because the same call failed {MAX_SAME_FAILURE} times in a row.\n\n"
-            + "".join(f"    {line}\n" for line in clip(text, 500).splitlines())
-        )
+    return answer(state, turn)
 
 
 def _crowded(state: State, turn: Turn) -> bool:
@@ -134,7 +100,7 @@ def _crowded(state: State, turn: Turn) -> bool:
 async def _summarize(state: State, turn: Turn) -> None:
     """A summary only saves room, so the turn goes on without one that failed or is empty."""
     try:
-        summary = (await turn.ask_model(tools=False, instruction=SUMMARIZE, aloud=False)).content
+        summary = (await turn.ask_model(tools=(), instruction=SUMMARIZE, aloud=False)).content
     except ModelError:
         summary = ""
     state.results = state.characters = 0
@@ -145,5 +111,14 @@ async def _summarize(state: State, turn: Turn) -> None:
 
 
 GRAPH = Graph(
-    "react", 1, State, reasoning, action, observation, summarizing, limit_exceeded, final_answer
+    "react",
+    1,
+    "Reasons, calls tools and looks at the results, until it can answer",
+    State,
+    reasoning,
+    action,
+    observation,
+    summarizing,
+    limit_exceeded,
+    final_answer,
 )

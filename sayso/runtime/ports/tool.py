@@ -7,6 +7,8 @@ from pathlib import Path
 
 from sayso.runtime.values import Json, Person, digest
 
+SEARCH_TOOL = "web_search"  # The one that a message's `webSearch` mode is about.
+
 
 @dataclass(frozen=True)
 class ToolSpec:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sayso.runtime import cards, views
+from sayso.runtime import cards, plans, views
 from sayso.runtime.decisions import MAX_REASON, may_decide
 from sayso.runtime.records import Run
 from sayso.runtime.states import Status
@@ -23,7 +23,11 @@ templates = Environment(
     auto_reload=False,
 )
 templates.globals.update(
-    cards=cards, may_decide=may_decide, moment=views.moment, MAX_REASON=MAX_REASON
+    cards=cards,
+    may_decide=may_decide,
+    moment=views.moment,
+    MAX_REASON=MAX_REASON,
+    MARKS=plans.MARKS,
 )
 
 

@@ -58,6 +58,8 @@ def _add_event(found: Parts, event: Event, turn: Turn) -> None:
             if started := found.get(f"call-{data['callId']}"):
                 state = "done" if data["ok"] else "failed"
                 started.values.update(state=state, result=data["result"])
+        case "plan_created" if turn.run.plan:
+            found["plan"] = Part("plan", {"steps": turn.run.plan.steps})
         case "approval_required":
             if decision := turn.decisions.get(data["approvalId"]):
                 found[f"card-{decision.id}"] = Part("card", {"decision": decision})

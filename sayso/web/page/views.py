@@ -66,7 +66,8 @@ async def chat() -> Response:
             return _notice(404, "There is no such conversation")
     agent_id = session.agent_id if session else FIRST_AGENT
     agent = await engine().read(lambda tx: tx.agents.get(id=agent_id, tenant=viewer.tenant))
-    model = engine().deps.models.by_name.get((agent and agent.model) or "default")
+    chosen = (session.model if session else None) or (agent.model if agent else None)
+    model = engine().deps.models.by_name.get(chosen or "default")
     html = render.templates.get_template("chat.html").render(
         viewer=viewer,
         session=session,

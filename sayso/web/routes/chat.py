@@ -1,9 +1,9 @@
 """Talk in a session, watch it, and control its runs."""
 
 import contextlib
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from quart import Blueprint, Response, request
 
 from sayso.runtime import lookup, views, watching
@@ -28,17 +28,25 @@ routes = Blueprint("chat", __name__)
 
 SESSION = f"/v1/chatbot/{AGENT_ID}/sessions/<session_id>"
 MAX_NAME = 200
+_MODES: dict[object, Any] = {True: "on", False: "off"}
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 Size = Annotated[int, Field(ge=0, lt=2**53)]
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
 
 
 class ChatRequest(Body):
     content: str
     client_message_id: Name | None = None
     attachments: tuple[dict[Name, str | Size | None], ...] | None = Field(None, max_length=20)
-    web_search: bool | Name | None = None
+    web_search: bool | Annotated[Literal["on", "off", "auto"], BeforeValidator(_lower)] | None = (
+        None
+    )
     workspace: Name | None = None
     replaces_turn_id: Name | None = None
+    command: Literal["plan", "compact"] | None = None
 
 
 class Target(Body):
@@ -60,9 +68,10 @@ async def chat(agent_id: int, session_id: str) -> Response:
         content=given.content,
         client_message_id=given.client_message_id,
         attachments=given.attachments or (),
-        web_search=None if given.web_search is None else str(given.web_search).lower(),
+        web_search=_MODES.get(given.web_search, given.web_search),
         workspace=given.workspace,
         replaces=given.replaces_turn_id,
+        graph=given.command,
     )
     if streaming and mode == "async":
         return answer(views.run(await engine().submit(submission)))
@@ -121,7 +130,7 @@ async def messages(agent_id: int, session_id: str) -> Response:
     before = whole_number("before", request.args.get("before"))
     entries = await engine().read(lambda tx: lookup.history(tx, session, before=before))
     calls = {call.id: call for entry in entries for call in entry.message.calls}
-    said = (e for e in entries if e.kind != "summary" and e.message.content)
+    said = (e for e in entries if e.kind in ("message", "note") and e.message.content)
     return answer([_message(entry, calls) for entry in said])
 
 

@@ -36,7 +36,9 @@ async def recover(run_id: str) -> Response:
 
     def job(work: Work) -> Run:
         run = lookup.run(work.tx, by, run_id)
-        if run.status != Status.RECOVERY_BLOCKED or run.decision_id is None:
+        # The blocked run may be a sub-agent's, which this one waits for.
+        blocked = work.tx.decisions.count(id=run.decision_id, kind=("outcome", "change"))
+        if not blocked or run.decision_id is None:
             raise Conflict(f"The run is {run.status}, not {Status.RECOVERY_BLOCKED}.")
         decisions.decide(work, run.decision_id, by, action)
         return work.run(run.id, run.session_id)

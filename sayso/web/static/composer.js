@@ -36,7 +36,10 @@ export function steer() {
 }
 
 export async function submit(content, clientMessageId, replacesTurnId) {
-  const body = { content, clientMessageId, replacesTurnId };
+  const [, command, rest] = content.trim().match(/^\/(plan|compact)(?:\s+([^]*))?$/) ?? [];
+  if (command === "plan" && !rest) throw new Error("Say what to plan: /plan GOAL.");
+  if (command) content = rest ?? "Summarise our conversation.";
+  const body = { content, command, clientMessageId, replacesTurnId };
   const run = await inSession("chat?stream=true&sse=async", body);
   goToEnd();
   if (!page.session) {

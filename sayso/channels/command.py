@@ -1,0 +1,19 @@
+"""A command as its handler gets it."""
+
+from dataclasses import dataclass
+
+from sayso.channels.port import Incoming
+from sayso.runtime.accept import Submission
+from sayso.runtime.values import Person
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    name: str
+    rest: str
+    incoming: Incoming
+    message: Submission  # What it would have been as a message, for commands that start a run.
+
+    @property
+    def by(self) -> Person:
+        return self.message.sender

@@ -1,0 +1,61 @@
+"""`/agent` and `/model`: what answers in this chat. Both choices outlast `/new`."""
+
+from sayso.channels.command import Command
+from sayso.runtime import cards, sessions
+from sayso.runtime.accept import chosen_agent
+from sayso.runtime.errors import Invalid
+from sayso.runtime.models import DEFAULT
+from sayso.runtime.records import Agent, Session
+from sayso.runtime.work import Work
+
+
+def agent(work: Work, command: Command) -> str:
+    names = (str(command.message.agent), *command.message.choices)
+    offered = work.tx.agents.find(tenant=command.by.tenant, name=names, order="id")
+    last = sessions.latest(work, command.by.tenant, command.incoming.address.key)
+    current = next((a.name for a in offered if last and a.id == last.agent_id), names[0])
+    if not command.rest:
+        about = {a.name: a.description if a.enabled else "Switched off." for a in offered}
+        return _listing("agent", about, current)
+    name = _named("agent", command.rest, [a.name for a in offered])
+    _session(work, command, sessions.agent(work, command.by.tenant, name))
+    fresh = ", in a fresh conversation" * (name != current)
+    return f"You are talking to {cards.escape(name)}{fresh}."
+
+
+def model(work: Work, command: Command) -> str:
+    models = work.deps.models.by_name
+    answering = chosen_agent(work, command.message)
+    session = _session(work, command, answering)
+    if not command.rest:
+        about = {name: model.name for name, model in models.items()}
+        return _listing("model", about, session.model or answering.model or DEFAULT)
+    session.model = _named("model", command.rest, list(models))
+    return f"{cards.escape(models[session.model].name)} answers here from now on."
+
+
+def _session(work: Work, command: Command, agent: Agent) -> Session:
+    """The chat's open session, with this agent."""
+    address, by = command.incoming.address, command.by
+    if session := sessions.of_conversation(work, by.tenant, address.key):
+        if session.agent_id == agent.id:
+            return session
+        sessions.close(work, session)
+    owner = by.id if address.private else None
+    return sessions.create(work, agent, owner=owner, conversation=address.key, workspace=None)
+
+
+def _named(what: str, typed: str, names: list[str]) -> str:
+    typed = typed.strip()
+    alike = [name for name in names if name.casefold() == typed.casefold()]
+    if typed not in names and len(alike) != 1:
+        raise Invalid(f"There is no {what} {typed[:100]!r} here. Choose from: {', '.join(names)}.")
+    return typed if typed in names else alike[0]
+
+
+def _listing(what: str, about: dict[str, str], current: str) -> str:
+    lines = [
+        f"- **{cards.escape(name)}**{' (now)' * (name == current)} {cards.escape(text)}"
+        for name, text in about.items()
+    ]
+    return "\n".join([*lines, f"\n`/{what} NAME` switches."])

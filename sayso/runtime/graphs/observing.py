@@ -1,0 +1,60 @@
+"""What every graph does with the results of its calls."""
+
+from dataclasses import dataclass, field
+
+from sayso.runtime.projection import clip
+from sayso.runtime.records import Outcome, Step
+from sayso.runtime.states import FinishReason
+from sayso.runtime.turn import Turn
+from sayso.runtime.values import Message, digest
+
+MAX_SAME_FAILURE = 3
+WRAP_UP = "No more tool calls are possible. Give your best answer now, and say what is left undone."
+
+
+@dataclass
+class Progress:
+    """The state that all graphs share."""
+
+    iteration: int = 0
+    results: int = 0  # Observed since the last summary, or the start of a step,
+    characters: int = 0  # their length,
+    successes: int = 0  # and how many were good.
+    failures: dict[str, int] = field(default_factory=dict)  # By call, since the last success.
+    answer: str = ""
+    reason: FinishReason = FinishReason.NORMAL
+
+    @property
+    def stuck(self) -> bool:
+        return max(self.failures.values(), default=0) >= MAX_SAME_FAILURE
+
+
+def observe(state: Progress, turn: Turn) -> None:
+    """Move finished calls from the journal to the ledger. A whole batch is one iteration."""
+    for step in list(turn.journal.values()):
+        if step.outcome:
+            _observe(state, turn, step, step.outcome)
+    if not turn.journal:
+        state.iteration += 1
+
+
+def _observe(state: Progress, turn: Turn, step: Step, outcome: Outcome) -> None:
+    call = step.call
+    text = clip(outcome.text, turn.deps.limits.max_result_characters)
+    text = text if text.strip() else "The call gave no output."
+    turn.record(Message("tool", text, call_id=call.id, ok=outcome.ok))
+    del turn.journal[call.id]
+    state.results += 1
+    state.characters += len(text)
+    if outcome.ok:
+        state.successes += 1
+        state.failures.clear()
+        return
+    # A tool that does not exist fails in the same way whatever its arguments.
+    key = digest(call.tool, call.arguments if step.definition else None)
+    state.failures[key] = state.failures.get(key, 0) + 1
+    if state.stuck:
+        state.answer = (
+            f"I stopped, because the same call failed {MAX_SAME_FAILURE} times in a row.\n\n"
+            + "".join(f"    {line}\n" for line in clip(text, 500).splitlines())
+        )

@@ -1,0 +1,37 @@
+"""Every call gets exactly one result: how it is announced, and what an unfinished call gets."""
+
+from collections.abc import Iterable
+
+from sayso.runtime.projection import clip
+from sayso.runtime.records import Outcome, Run, Step
+from sayso.runtime.values import Json, Message
+from sayso.runtime.work import Work
+
+NOT_RUN = Outcome(False, "This call did not run: its turn ended first.")
+CUT_SHORT = Outcome(False, "This call was stopped while it ran. Its outcome is unknown.")
+
+
+def call_started(work: Work, step: Step) -> Json:
+    call = work.deps.secrets.mask_call(step.call)
+    return {"callId": call.id, "tool": call.tool, "arguments": call.arguments}
+
+
+def announce_result(work: Work, run: Run, step: Step, outcome: Outcome) -> None:
+    """A call that never started is still shown as starting, so that clients see pairs."""
+    started = call_started(work, step)
+    if not step.attempts:
+        work.emit(run, "tool_call_start", started)
+    result = clip(work.deps.secrets.mask(outcome.text), work.deps.limits.max_result_characters)
+    end = {"callId": step.call.id, "tool": started["tool"], "ok": outcome.ok, "result": result}
+    work.emit(run, "tool_call_end", end)
+
+
+def close_journal(work: Work, run: Run, journal: Iterable[Step]) -> None:
+    """Put the calls in the ledger as they stand, since their run will not go on with them."""
+    for step in journal:
+        if (outcome := step.outcome) is None:
+            outcome = CUT_SHORT if step.attempts else NOT_RUN
+            if step.attempts:
+                announce_result(work, run, step, outcome)
+        text = clip(outcome.text, work.deps.limits.max_result_characters)
+        work.record(run, Message("tool", text, call_id=step.call.id, ok=outcome.ok))

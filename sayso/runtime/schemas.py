@@ -1,0 +1,43 @@
+"""JSON Schemas for an agent's output. The library is imported only when an agent has one."""
+
+import re
+
+import orjson
+
+from sayso.runtime.errors import Invalid
+from sayso.runtime.values import Json
+
+MAX_SCHEMA_BYTES = 50_000
+
+
+def check(schema: Json) -> None:
+    import jsonschema
+
+    try:
+        if len(orjson.dumps(schema)) > MAX_SCHEMA_BYTES:
+            raise Invalid(f"outputSchema is over {MAX_SCHEMA_BYTES:,} bytes.")
+        jsonschema.validators.validator_for(schema).check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise Invalid(f"outputSchema is not a JSON Schema: {error.message[:200]}.") from None
+    except (RecursionError, TypeError):
+        raise Invalid("outputSchema is nested too deeply, or holds an unusable value.") from None
+
+
+def conforming(reply: str, schema: Json) -> str:
+    """The reply's JSON, without a code fence around it. Raises `ValueError` with its fault."""
+    import jsonschema
+    import referencing.exceptions
+
+    fenced = re.fullmatch(r"```\w*\n(.*)```", reply.strip(), re.DOTALL)
+    text = (fenced[1] if fenced else reply).strip()
+    # With a registry of our own, the library fetches no `$ref` from the network.
+    validator = jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry())
+    try:
+        fault = jsonschema.exceptions.best_match(validator.iter_errors(orjson.loads(text)))
+    except (referencing.exceptions.Unresolvable, RecursionError):
+        raise Invalid(
+            "The agent's outputSchema has a $ref that leads outside it, or in a circle."
+        ) from None
+    if fault:
+        raise ValueError(f"at {fault.json_path}, {fault.message[:300]}")
+    return text
