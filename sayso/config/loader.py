@@ -14,10 +14,10 @@ from pydantic_core import ErrorDetails
 
 from sayso.config import schema
 from sayso.config.fields import Table, UnknownKey
+from sayso.config.providers import PROVIDERS
 
 DEFAULT_FILE = Path("sayso.toml")
 MAX_FILE_BYTES = 2**20
-OPENAI_MODEL = "gpt-5.4-mini"
 TOKEN_VARIABLES = {
     "telegram": {"token": "TELEGRAM_BOT_TOKEN"},
     "slack": {"bot_token": "SLACK_BOT_TOKEN", "app_token": "SLACK_APP_TOKEN"},
@@ -134,25 +134,60 @@ def _fill_from(variables: Environment, table: dict[str, Any]) -> None:
         _default(server, "admin_token", variables.get("SAYSO_ADMIN_TOKEN"))
     if isinstance(channels := _default(table, "channels", {}), dict):
         _fill_channels(variables, channels)
-    if (models := _default(table, "models", {})) == {}:
-        hosted = variables.keys() & {"OPENAI_API_KEY", "OPENAI_BASE_URL"}
-        models["default"] = {"provider": "openai" if hosted else "embedded"}
+    _fill_models(variables, _default(table, "models", {}))
+
+
+def _fill_models(variables: Environment, models: Any) -> None:
+    keyed = _keyed_providers(variables)
+    if models == {}:
+        models["default"] = {"provider": keyed[0] if keyed else "embedded"}
+        models |= {provider: {"provider": provider} for provider in keyed[1:]}
     for name, model in _tables(models).items():
-        if name == "default":
-            _default(model, "name", variables.get("SAYSO_MODEL"))
-        if str(_default(model, "provider", "openai")).strip().lower() == "openai":
-            _fill_openai(variables, name, model)
+        wanted = variables.get("SAYSO_MODEL", "")
+        if name == "default" and wanted and wanted.lower() not in keyed:
+            _default(model, "name", wanted)
+        provider = str(_default(model, "provider", _implied_provider(name, model, keyed)))
+        if (provider := provider.strip().lower()) in PROVIDERS:
+            _fill_hosted(variables, name, model, provider)
 
 
-def _fill_openai(variables: Environment, name: str, model: dict[str, Any]) -> None:
-    usual = variables.get("OPENAI_BASE_URL")
-    if _default(model, "base_url", usual) == usual:  # The key goes to no other server.
-        key = _default(model, "api_key", variables.get("OPENAI_API_KEY"))
-        if key is None and usual is None:
-            raise ValueError(
-                f"models.{name}: give it an api_key or a base_url, or set OPENAI_API_KEY."
-            )
-    _default(model, "name", OPENAI_MODEL)
+def _keyed_providers(variables: Environment) -> list[str]:
+    """Those that the environment switches on, the default first."""
+    keyed = [name for name in PROVIDERS if f"{name.upper()}_API_KEY" in variables]
+    wanted = variables.get("SAYSO_MODEL", "").lower()
+    keyed.sort(key=lambda name: not wanted.startswith(PROVIDERS[name].family))
+    if "OPENAI_BASE_URL" in variables:  # It may need no key, and may serve models of any name.
+        keyed = ["openai", *(name for name in keyed if name != "openai")]
+    return sorted(keyed, key=lambda name: name != wanted)
+
+
+def _implied_provider(name: str, model: dict[str, Any], keyed: list[str]) -> str:
+    """For a table that names none. A key in the file is never sent to a guessed provider."""
+    if _default(model, "base_url", None):
+        return "openai"
+    if name.lower() in PROVIDERS:
+        return name.lower()
+    if _default(model, "api_key", None) or "openai" in keyed or not keyed:
+        return "openai"
+    return keyed[0]
+
+
+def _fill_hosted(variables: Environment, name: str, model: dict[str, Any], provider: str) -> None:
+    known, variable = PROVIDERS[provider], f"{provider.upper()}_API_KEY"
+    usual = variables.get(f"{provider.upper()}_BASE_URL")
+    if not _default(model, "region", None):
+        _default(model, "base_url", usual)
+    address = str(_default(model, "base_url", None) or known.addresses[0]).strip().rstrip("/")
+    # The environment's key goes to the server named beside it, or else to the provider's own.
+    meant_for = (usual or known.addresses[0]).rstrip("/")
+    if address == meant_for or {address, meant_for} <= set(known.addresses):
+        _default(model, "api_key", variables.get(variable))
+    if address in known.addresses and _default(model, "api_key", None) is None:
+        fix = f"or a base_url, or set {variable}"
+        if variable in variables:
+            fix = f"of its own, since {variable} is for the server in {provider.upper()}_BASE_URL"
+        raise ValueError(f"models.{name}: give it an api_key {fix}.")
+    _default(model, "name", known.model)
 
 
 def _fill_channels(variables: Environment, channels: dict[str, Any]) -> None:

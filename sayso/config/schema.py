@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import platformdirs
-from pydantic import Field, SecretStr, model_validator
+from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
 from sayso.config.fields import (
     AnyCase,
@@ -21,7 +21,7 @@ from sayso.config.fields import (
     Url,
     Zone,
 )
-from sayso.runtime.agents import FIRST_AGENT
+from sayso.config.providers import PROVIDERS, REGIONS, Region
 from sayso.runtime.limits import Limits
 from sayso.runtime.values import WEB
 
@@ -48,15 +48,48 @@ class Server(Table):
         return f"http://{f'[{host}]' if ':' in host else host}:{port or self.port}"
 
 
+def _on_or_off(value: object) -> object:
+    return ("on" if value else "off") if isinstance(value, bool) else value
+
+
+Thinking = Annotated[
+    Literal["off", "on", "low", "medium", "high"], AnyCase, BeforeValidator(_on_or_off)
+]
+
+
 class ModelSettings(Table):
-    provider: Annotated[Literal["openai", "embedded"], AnyCase] = "openai"
+    provider: Annotated[Literal["openai", "anthropic", "dashscope", "embedded"], AnyCase] = "openai"
     name: Text | None = None
     base_url: Url | None = None
     api_key: Secret | None = None
     context_tokens: Annotated[Count, Field(ge=1024)] | None = None
     timeout: Duration = 120
     fallback: Text | None = None
+    thinking: Thinking | None = None
+    max_tokens: Count | None = None
+    region: Annotated[Region, AnyCase] | None = None
     parameters: dict[str, Any] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _keys_fit_the_provider(self) -> Self:
+        if self.region and self.provider != "dashscope":
+            raise ValueError('region goes only with provider = "dashscope"')
+        if self.region and self.base_url:
+            raise ValueError("region and base_url both say where the server is. Keep one")
+        if self.provider == "embedded" and (self.thinking or self.max_tokens):
+            raise ValueError("the embedded model takes neither thinking nor max_tokens")
+        if self.max_tokens and self.context_tokens and self.max_tokens >= self.context_tokens:
+            raise ValueError("max_tokens leaves no room in context_tokens for a question. Lower it")
+        if taken := self.parameters.keys() & {"model", "messages", "system", "tools", "stream"}:
+            raise ValueError(f"parameters cannot hold {min(taken)}, which Sayso sets itself")
+        return self
+
+    @property
+    def address(self) -> str:
+        """Where its requests go, for any provider but the embedded one."""
+        if self.region:
+            return REGIONS[self.region]
+        return self.base_url or PROVIDERS[self.provider].addresses[0]
 
 
 class ChannelSettings(Table):
@@ -72,7 +105,8 @@ class ChannelSettings(Table):
     app_token: Secret | None = None
     api_base: Url | None = None
     gateway_url: Url | None = None
-    agent: Text = FIRST_AGENT
+    agent: Text | None = None
+    agents: list[Text] = Field(default_factory=list)
     admins: list[Text] = Field(default_factory=list)
     allow: list[Text] = Field(default_factory=list)
 

@@ -11,22 +11,12 @@ from sayso.adapters.models.assembler import Assembler
 from sayso.runtime import models
 from tests.fakes.model import API_KEY, Reply, call, delta, texts
 from tests.support.api import at, shown_text
+from tests.support.asking import Heard
 
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr(models, "RETRY_WAITS", (0, 0))
-
-
-class Heard:
-    def __init__(self):
-        self.text = self.thought = ""
-
-    def write(self, delta):
-        self.text += delta
-
-    def think(self, delta):
-        self.thought += delta
 
 
 def assemble(*chunks):

@@ -3,45 +3,22 @@
 Every field is optional. What arrived decides what the reply is; the finish reason only explains.
 """
 
-import os
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any
 
 import orjson
 
+from sayso.adapters.models import reply
+from sayso.adapters.models.dialect import own_name
+from sayso.adapters.models.reply import MAX_CALLS, MAX_REPLY_CHARACTERS, Draft
 from sayso.runtime.ports.model import Completion, Listener, ModelError
-from sayso.runtime.values import Json, Message, ToolCall, Usage
+from sayso.runtime.ports.tool import ToolSpec
+from sayso.runtime.values import Json, Message, Usage
 
-MAX_REPLY_CHARACTERS = 4_000_000
-MAX_CALLS = 128
-MAX_ARGUMENT_DEPTH = 32
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
+STATE_FIELDS = (*_REASONING_FIELDS, "reasoning_details", "extra_content")
 _OPEN, _CLOSE = "<think>", "</think>"
-
-
-@dataclass
-class _Call:
-    index: object
-    id: object
-    name: str = ""
-    pieces: list[str] = field(default_factory=list)
-    extras: Json = field(default_factory=dict)
-
-    def parsed(self) -> Json | None:
-        try:
-            value = orjson.loads("".join(self.pieces).strip() or "{}")
-        except orjson.JSONDecodeError:
-            return None
-        if value is None:
-            return {}
-        return value if isinstance(value, dict) and _shallow(value, MAX_ARGUMENT_DEPTH) else None
-
-
-def _shallow(value: object, depth: int) -> bool:
-    if not isinstance(value, dict | list):
-        return True
-    items = value.values() if isinstance(value, dict) else value
-    return depth > 0 and all(_shallow(item, depth - 1) for item in items)
+_FAILED = ("error", "abort", "insufficient_system_resource", "function_call_filter")
 
 
 class _ThinkBlock:
@@ -91,12 +68,14 @@ class _ThinkBlock:
 
 
 class Assembler:
-    def __init__(self, model: str, listener: Listener) -> None:
+    def __init__(self, model: str, listener: Listener, tools: Sequence[ToolSpec] = ()) -> None:
         self.size = 0  # Grows only with real progress; keep-alives leave it as it is.
-        self._model, self._listener = model, listener
+        self._model, self._listener, self._tools = model, listener, tools
         self._text = _ThinkBlock(listener)
         self._reasoning: dict[str, list[str]] = {}
-        self._calls: list[_Call] = []
+        self._details: list[Json] = []
+        self._extras: Json = {}
+        self._calls: list[Draft] = []
         self._usage = Usage()
         self._finish: object = None
 
@@ -106,18 +85,14 @@ class Assembler:
             self._usage = Usage(
                 int(usage.get("prompt_tokens") or 0),
                 int(usage.get("completion_tokens") or 0),
-                int(details.get("cached_tokens") or 0),
+                int(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0),
             )
         if not (choices := chunk.get("choices")):
             return
         self._finish = choices[0].get("finish_reason") or self._finish
         delta = choices[0].get("delta") or choices[0].get("message") or {}
-        for name in _REASONING_FIELDS:
-            if (thought := delta.get(name)) and isinstance(thought, str):
-                self.size += len(thought)
-                self._reasoning.setdefault(name, []).append(thought)
-                self._listener.think(thought)
-                break
+        if len(delta) > 1 or "content" not in delta:  # Most chunks hold nothing but text.
+            self._feed_reasoning(delta)
         if text := delta.get("content") or delta.get("refusal"):
             if isinstance(text, list):
                 text = "".join(part.get("text") or "" for part in text)
@@ -126,10 +101,37 @@ class Assembler:
         for call in delta.get("tool_calls") or ():
             self._feed_call(call)
         if self.size > MAX_REPLY_CHARACTERS or len(self._calls) > MAX_CALLS:
-            raise ModelError(
-                f"The reply of {self._model} passed the limit of "
-                f"{MAX_REPLY_CHARACTERS:,} characters or {MAX_CALLS} tool calls."
-            )
+            raise reply.too_large(self._model)
+
+    def _feed_reasoning(self, delta: Json) -> None:
+        shown = ""
+        for name in _REASONING_FIELDS:
+            if (thought := delta.get(name)) and isinstance(thought, str):
+                self._reasoning.setdefault(name, []).append(shown := thought)
+                break
+        self.size += len(shown)
+        for detail in delta.get("reasoning_details") or ():
+            words = detail.get("text") or detail.get("summary") or ""
+            self.size += len(words) + len(detail.get("data") or "")
+            shown = shown or words
+            self._feed_detail(detail)
+        if extra := delta.get("extra_content"):
+            self._extras["extra_content"] = extra
+        if shown:
+            self._listener.think(shown)
+
+    def _feed_detail(self, detail: Json) -> None:
+        """OpenRouter streams a block in pieces, but its signature holds only for the whole."""
+        last = self._details[-1] if self._details else {}
+        same = all(last.get(label) == detail.get(label) for label in ("type", "index"))
+        if not (last and same) or last.get("signature") or "data" in detail:
+            self._details.append(dict(detail))
+            return
+        for key, value in detail.items():
+            if key in ("text", "summary"):
+                last[key] = (last.get(key) or "") + (value or "")
+            elif value:
+                last[key] = value
 
     def _feed_call(self, delta: Json) -> None:
         function = delta.get("function") or {}
@@ -147,7 +149,7 @@ class Assembler:
             if key not in ("index", "id", "type", "function") and value is not None
         }
 
-    def _call_for(self, index: object, id_: object, name: str, piece: str) -> _Call:
+    def _call_for(self, index: object, id_: object, name: str, piece: str) -> Draft:
         """The call that a delta continues, or a new one. Servers omit and reuse both labels."""
         for call in reversed(self._calls):
             if (
@@ -163,21 +165,43 @@ class Assembler:
             if (relabelled or reopened) and last.parsed() is not None:
                 last = None
         if last is None:
-            self._calls.append(last := _Call(index, id_))
+            self._calls.append(last := Draft(index, id_))
         return last
 
-    def result(self) -> Completion:
-        calls = tuple(self._finished(call) for call in self._calls if call.name)
-        extras = {name: "".join(pieces) for name, pieces in self._reasoning.items()}
-        message = Message("assistant", self._text.end(), calls, model=self._model, extras=extras)
-        return Completion(message, self._usage)
+    @property
+    def ended(self) -> bool:
+        """Whether the server said that the reply was over."""
+        return self._finish is not None
 
-    def _finished(self, call: _Call) -> ToolCall:
-        arguments, defect = call.parsed(), None
-        cut_short = self._finish == "length" and call is self._calls[-1]
-        if cut_short and not arguments:
-            defect = "The arguments were cut off by the output limit. Send less at a time."
-        elif arguments is None:
-            defect = "The arguments were not one complete JSON object."
-        own_id = f"call_{os.urandom(10).hex()}"
-        return ToolCall(own_id, call.name, arguments or {}, defect, call.extras)
+    def looks_unfinished(self, *, by_its_words: bool) -> bool:
+        """For a stream that just stopped. A whole answer, too, may lack its full stop."""
+        if self._calls:
+            last = self._calls[-1]
+            return not any(last.pieces) or last.parsed() is None
+        text = self._text.end().rstrip()
+        if not text or text.count("```") % 2:
+            return True
+        return by_its_words and not self._usage.total and (text[-1].isalnum() or text[-1] in ",:;")
+
+    def result(self) -> Completion:
+        finish = str(self._finish).partition(":")[0].lower()  # Gemini adds its own reason.
+        if finish == "content_filter":
+            raise ModelError(f"The provider's content filter stopped the reply of {self._model}.")
+        if finish in _FAILED:
+            raise reply.broken_off(self._model)
+        cut = finish in ("length", "model_length", "max_tokens")
+        calls = tuple(
+            call.finished(
+                own_name(call.name, self._tools), cut_short=cut and call is self._calls[-1]
+            )
+            for call in self._calls
+            if call.name
+        )
+        text = self._text.end()
+        if cut and not calls:
+            text = reply.marked_as_cut(self._model, text, self._listener)
+        extras = self._extras | {name: "".join(pieces) for name, pieces in self._reasoning.items()}
+        if self._details:
+            extras["reasoning_details"] = self._details
+        message = Message("assistant", text, calls, model=self._model, extras=extras)
+        return Completion(message, self._usage)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sayso.adapters.models.embedded import examples
+from sayso.adapters.models.reply import NoRoomToAnswer
 from sayso.runtime.ports.model import Completion, Listener, Model, ModelError, Request
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.values import Message, ToolCall
@@ -51,7 +52,7 @@ class DemoModel:
     async def _choice(self, question: str, tools: Sequence[ToolSpec]) -> Completion:
         try:
             return await self._model.complete(_choose(question, tools), _Interrupter())
-        except _Talking:
+        except (_Talking, NoRoomToAnswer):
             return Completion(Message("assistant"))
 
     async def _read_ahead(self) -> None:

@@ -1,0 +1,79 @@
+"""Anthropic's Messages API, through the anthropic SDK, with ready bytes in and plain dicts out."""
+
+import functools
+
+import anthropic
+
+from sayso.adapters.models.anthropic.assembler import Assembler
+from sayso.adapters.models.anthropic.dialect import MessagesDialect
+from sayso.adapters.models.failures import Failure
+from sayso.adapters.models.remote import CONNECT_SECONDS, RemoteModel
+from sayso.runtime.ports.model import Completion, Listener, Request
+from sayso.runtime.values import Json
+
+_Stream = anthropic.AsyncStream[object]
+
+# An error inside a stream comes under status 200. Those not listed here may pass.
+_STATUSES = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+}
+
+
+class AnthropicModel(RemoteModel):
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str,
+        api_key: str,
+        context_tokens: int,
+        timeout: float = 120,
+        max_tokens: int | None = None,
+        thinking: str | None = None,
+        parameters: Json | None = None,
+    ) -> None:
+        super().__init__(name, context_tokens, timeout)
+        self._dialect = MessagesDialect(name, parameters or {}, max_tokens, thinking)
+        self._client = anthropic.AsyncAnthropic(
+            api_key=api_key,
+            base_url=base_url.rstrip("/").removesuffix("/v1"),
+            max_retries=0,
+            timeout=anthropic.Timeout(None, connect=CONNECT_SECONDS),
+            http_client=anthropic.DefaultAioHttpClient(),
+            open_telemetry=False,
+        )
+
+    async def _ask(self, request: Request, listener: Listener) -> Completion:
+        body, transcript = self._dialect.body(request)
+        assembler = Assembler(self.name, listener, request.tools)
+        try:
+            await self._read(functools.partial(self._post, body), assembler)
+        except anthropic.APIStatusError as error:
+            status = (
+                error.status_code if error.status_code != 200 else _STATUSES.get(error.type or "")
+            )
+            headers = error.response.headers
+            raise Failure.read(status, error.body, headers, midway=assembler.size > 0) from None
+        except anthropic.APIError:
+            raise self._unreachable(self._client.base_url.netloc) from None
+        return assembler.result(transcript)
+
+    async def _post(self, body: bytes) -> _Stream:
+        return await self._client.post(
+            "/v1/messages",
+            content=body,
+            options={"headers": {"Content-Type": "application/json"}},
+            cast_to=object,
+            stream=True,
+            stream_cls=_Stream,
+        )
+
+    def _learn(self, failure: Failure, request: Request) -> str | None:
+        return self._dialect.learn(failure, request)
+
+    async def close(self) -> None:
+        await self._client.close()

@@ -1,0 +1,135 @@
+"""Build one message from the events of a Messages stream."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import orjson
+
+from sayso.adapters.models import reply
+from sayso.adapters.models.anthropic.transcript import EXTRAS, THINKING, Transcript
+from sayso.adapters.models.dialect import own_name
+from sayso.adapters.models.reply import MAX_CALLS, MAX_REPLY_CHARACTERS, Draft
+from sayso.runtime.ports.model import Completion, ContextOverflow, Listener, ModelError
+from sayso.runtime.ports.tool import ToolSpec
+from sayso.runtime.values import Json, Message, ToolCall, Usage
+
+_DELTA_FIELDS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+
+
+@dataclass
+class _Block:
+    start: Json
+    pieces: dict[str, list[str]] = field(default_factory=dict)
+
+    def whole(self) -> Json:
+        return self.start | {name: "".join(pieces) for name, pieces in self.pieces.items()}
+
+
+class Assembler:
+    def __init__(self, model: str, listener: Listener, tools: Sequence[ToolSpec]) -> None:
+        self.size = 0
+        self._model, self._listener, self._tools = model, listener, tools
+        self._blocks: dict[int, _Block] = {}
+        self._calls = 0
+        self._counts: dict[str, int] = {}
+        self._stop: Json = {}
+        self._ended = False
+
+    def feed(self, event: Json) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                delta = event["delta"]
+                if name := _DELTA_FIELDS.get(delta["type"]):
+                    self._grow(self._blocks[event["index"]], name, delta[name])
+            case "content_block_start":
+                self._start(event["index"], event["content_block"])
+            case "message_start":
+                self._count(event["message"].get("usage"))
+            case "message_delta":
+                self._count(event.get("usage"))
+                self._stop = event["delta"]
+            case "message_stop":
+                self._ended = True
+        if self.size > MAX_REPLY_CHARACTERS or self._calls > MAX_CALLS:
+            raise reply.too_large(self._model)
+
+    def _start(self, index: int, start: Json) -> None:
+        block = self._blocks[index] = _Block(start)
+        self.size += len(start["type"]) + len(start.get("data") or "")
+        self._calls += start["type"] == "tool_use"
+        for name in ("text", "thinking"):
+            self._grow(block, name, start.get(name))
+
+    def _grow(self, block: _Block, name: str, piece: str | None) -> None:
+        if not piece:
+            return
+        self.size += len(piece)
+        block.pieces.setdefault(name, []).append(piece)
+        if name == "text":
+            self._listener.write(piece)
+        elif name == "thinking":
+            self._listener.think(piece)
+
+    def _count(self, usage: Json | None) -> None:
+        """The counts are running totals, and a later event may leave some out."""
+        self._counts |= {name: n for name, n in (usage or {}).items() if isinstance(n, int) and n}
+
+    def result(self, transcript: Transcript) -> Completion:
+        cut = self._checked_stop() == "max_tokens"
+        blocks = [block.whole() for block in self._blocks.values()]
+        text = "".join(block.get("text") or "" for block in blocks if block["type"] == "text")
+        calls = tuple(
+            self._call(block, cut_short=cut and block is blocks[-1])
+            for block in blocks
+            if block["type"] == "tool_use"
+        )
+        if cut and not calls:
+            text = reply.marked_as_cut(self._model, text, self._listener)
+        message = Message("assistant", text, calls, model=self._model)
+        if any(block["type"] in THINKING for block in blocks):
+            kept = {"seal": transcript.seal(message), "blocks": _layout(blocks)}
+            message = replace(message, extras={EXTRAS: kept})
+        return Completion(message, self._usage())
+
+    def _checked_stop(self) -> object:
+        reason = self._stop.get("stop_reason")
+        if reason is None and not self._ended:
+            raise reply.broken_off(self._model)
+        if reason == "refusal":
+            why = (self._stop.get("stop_details") or {}).get("explanation") or ""
+            raise ModelError(f"{self._model} declined to answer. {why}".strip())
+        if reason == "model_context_window_exceeded":
+            raise ContextOverflow(f"{self._model} ran out of context in mid-reply.")
+        if reason == "schema_enforcement_failed":
+            raise ModelError(f"{self._model} could not keep to the reply's schema.", transient=True)
+        return reason
+
+    def _call(self, block: Json, *, cut_short: bool) -> ToolCall:
+        name = str(block.get("name"))
+        arguments = block.get("partial_json") or orjson.dumps(block.get("input")).decode()
+        draft = Draft(None, None, name, [arguments])
+        return draft.finished(own_name(name, self._tools), cut_short=cut_short)
+
+    def _usage(self) -> Usage:
+        """Anthropic counts cached tokens apart from the input; we count them as part of it."""
+        count = self._counts.get
+        cached = count("cache_read_input_tokens", 0)
+        prompt = count("input_tokens", 0) + count("cache_creation_input_tokens", 0) + cached
+        return Usage(prompt, count("output_tokens", 0), cached)
+
+
+def _layout(blocks: list[Json]) -> list[Json]:
+    layout = []
+    for block in blocks:
+        if block["type"] in THINKING:
+            layout.append(block)
+        elif block["type"] == "text":
+            layout.append({"type": "text", "length": len(block.get("text") or "")})
+        elif block["type"] == "tool_use":
+            layout.append({"type": "tool_use"})
+    return layout

@@ -1,0 +1,97 @@
+"""Word a request for one model behind the Messages API."""
+
+from collections.abc import Callable
+
+import anthropic
+import orjson
+
+from sayso.adapters.models import schemas
+from sayso.adapters.models.anthropic.transcript import CACHE_MARK, Transcript
+from sayso.adapters.models.dialect import Dialect, wire_name
+from sayso.adapters.models.failures import Failure
+from sayso.runtime.ports.model import Request
+from sayso.runtime.values import Json
+
+MAX_TOKENS = 16_000  # The API has no default. Thinking counts toward it.
+_LEAST_BUDGET = 1024
+_BUDGETS = {"low": 2048, "medium": 8192, "on": 8192, "high": 32_768}
+
+
+class MessagesDialect(Dialect):
+    def __init__(
+        self, model: str, parameters: Json, max_tokens: int | None, thinking: str | None
+    ) -> None:
+        super().__init__(model, {"max_tokens": max_tokens or MAX_TOKENS} | parameters)
+        self._ways_to_think = _ways_to_think(thinking, max_tokens or MAX_TOKENS)
+
+    def body(self, request: Request) -> tuple[bytes, Transcript]:
+        system, *history = request.messages
+        body: Json = {"model": self._model, "stream": True}
+        body |= self._ways_to_think[0] | self._parameters
+        if tools := self._tools(request):
+            body["tools"] = tools
+        elif called := {wire_name(call.tool) for message in history for call in message.calls}:
+            # Calls in the history need tools in the request, even when none may be called now.
+            body["tools"] = [self._tool(name, "", {}) for name in sorted(called)]
+            body["tool_choice"] = {"type": "none"}
+        if system.content.strip():
+            body["system"] = [{"type": "text", "text": system.content, "cache_control": CACHE_MARK}]
+        if wanted := self._format(request):
+            body["output_config"] = body.get("output_config", {}) | {"format": wanted}
+
+        transcript = Transcript((system.content, body.get("tools")))
+        for message in history:
+            transcript.add(message, may_replay=self._may_replay(message))
+        transcript.hand_over()
+        transcript.mark_for_cache()
+        body["messages"] = transcript.turns
+        # Thinking on a budget cannot start in the middle of a round of calls.
+        if "budget_tokens" in body.get("thinking", ()) and not transcript.began_with_thinking():
+            del body["thinking"]
+        return orjson.dumps(body), transcript
+
+    def _tool(self, name: str, description: str, schema: Json) -> Json:
+        tool: Json = {"name": name, "input_schema": {"type": "object", "properties": {}} | schema}
+        return tool | {"description": description} if description else tool
+
+    def _formats(self, request: Request, schema: Json) -> list[Json]:
+        if schemas.has_open_object(schema):
+            return []
+        try:
+            return [{"type": "json_schema", "schema": anthropic.transform_schema(schema)}]
+        except (ValueError, TypeError, AttributeError):  # It allows what the API cannot express.
+            return []
+
+    def learn(self, failure: Failure, request: Request) -> str | None:
+        teachers: list[Callable[[Failure, Request], str | None]] = [
+            self._learn_stale,
+            self._learn_format,
+            self._learn_tools,
+            self._learn_thinking,
+            self._learn_parameter,
+        ]
+        return next(filter(None, (teach(failure, request) for teach in teachers)), None)
+
+    def _learn_thinking(self, failure: Failure, request: Request) -> str | None:
+        about = r"thinking\.type|adaptive|between_tools|support.* (thinking|effort)"
+        if len(self._ways_to_think) == 1 or not failure.says(about):
+            return None
+        del self._ways_to_think[0]
+        if way := self._ways_to_think[0]:
+            return f"thinking is sent as {way['thinking']['type']}"
+        return "the thinking setting has no effect"
+
+
+def _ways_to_think(thinking: str | None, max_tokens: int) -> list[Json]:
+    """Each generation of models has its own switch, and refuses the others. The last is none."""
+    if thinking is None:
+        return [{}]
+    if thinking == "off":
+        return [{"thinking": {"type": "disabled"}}, {"thinking": {"type": "between_tools"}}, {}]
+    adaptive: Json = {"thinking": {"type": "adaptive", "display": "summarized"}}
+    if thinking != "on":
+        adaptive["output_config"] = {"effort": thinking}
+    budget = min(_BUDGETS[thinking], max_tokens // 2)
+    if budget < _LEAST_BUDGET:
+        return [adaptive, {}]
+    return [adaptive, {"thinking": {"type": "enabled", "budget_tokens": budget}}, {}]

@@ -1,0 +1,155 @@
+"""Word a request for one chat-completions endpoint."""
+
+from collections.abc import Callable
+
+import orjson
+
+from sayso.adapters.models import schemas
+from sayso.adapters.models.assembler import STATE_FIELDS
+from sayso.adapters.models.dialect import EMPTY, Dialect, wire_name
+from sayso.adapters.models.failures import Failure
+from sayso.runtime.ports.model import Request
+from sayso.runtime.values import Json, Message, ToolCall, digest
+
+# What Gemini documents for a call that it did not make itself.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+# Each habit, by what the log calls it, and the refusal that teaches it.
+_SIGN = "calls without a thought signature get a stand-in"
+_REASON = "calls without reasoning get a stand-in"
+_FORGET = "reasoning is not sent back"
+_SHORT_IDS = "call ids have nine characters"
+_ALTERNATE = "user and assistant take strict turns"
+_NO_SYSTEM = "the system prompt opens the first user message"
+_HABITS = {
+    _SIGN: r"missing a thought_signature",
+    _REASON: r"reasoning_content.*(is missing|must be passed back)|missing \W?reasoning_content",
+    _FORGET: r"reasoning_(content|details)|messages\W+\d+\W+(assistant\W+)?reasoning\b",
+    _SHORT_IDS: r"length of 9",
+    _ALTERNATE: r"roles must alternate|after role 'tool'|successive user",
+    _NO_SYSTEM: r"system role not supported|developer instruction is not enabled",
+}
+
+
+class ChatDialect(Dialect):
+    def __init__(self, model: str, parameters: Json) -> None:
+        super().__init__(model, {"stream_options": {"include_usage": True}} | parameters)
+        self._habits: set[str] = set()
+        self._effort_with_tools: Json | None = None
+
+    def body(self, request: Request) -> bytes:
+        body: Json = {"model": self._model, "stream": True, **self._parameters}
+        if tools := self._tools(request):
+            body["tools"] = tools
+            if self._effort_with_tools is not None:
+                body.pop("reasoning_effort", None)
+                body |= self._effort_with_tools
+        else:  # OpenAI refuses these two without tools.
+            body.pop("tool_choice", None)
+            body.pop("parallel_tool_calls", None)
+        if wanted := self._format(request):
+            body["response_format"] = wanted
+        messages = [self._message(message) for message in request.messages]
+        if _NO_SYSTEM in self._habits:
+            messages[0]["role"] = "user"
+        if _NO_SYSTEM in self._habits or _ALTERNATE in self._habits:
+            messages = _in_turns(messages)
+        body["messages"] = messages
+        return orjson.dumps(body)
+
+    def _tool(self, name: str, description: str, schema: Json) -> Json:
+        function: Json = {"name": name, "description": description}
+        if "properties" in schema:  # A plain schema has none when empty, as Gemini wants.
+            function["parameters"] = schema
+        return {"type": "function", "function": function}
+
+    def _formats(self, request: Request, schema: Json) -> list[Json]:
+        if request.tools:  # On a local server, the schema's grammar would rule out every call.
+            return []
+        formats: list[Json] = [
+            {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema} | strict}
+            for strict in ([{"strict": True}, {}] if schemas.is_strict(schema) else [{}])
+        ]
+        if schema.get("type") == "object":
+            formats.append({"type": "json_object"})
+        return formats
+
+    def _message(self, message: Message) -> Json:
+        if not message.calls:
+            wire: Json = {"role": message.role, "content": message.content or EMPTY}
+            if message.call_id:
+                wire["tool_call_id"] = self._id(message.call_id)
+            return wire
+        own = self._may_replay(message)
+        calls = [self._call(call, with_extras=own) for call in message.calls]
+        wire = {"role": message.role, "content": message.content, "tool_calls": calls}
+        if own and message.extras and _FORGET not in self._habits:
+            wire |= {key: message.extras[key] for key in STATE_FIELDS if key in message.extras}
+        if _SIGN in self._habits:
+            calls[0].setdefault("extra_content", _UNSIGNED)
+        if _REASON in self._habits:
+            wire.setdefault("reasoning_content", EMPTY)
+        return wire
+
+    def _call(self, call: ToolCall, *, with_extras: bool) -> Json:
+        function = {
+            "name": wire_name(call.tool),
+            "arguments": orjson.dumps(call.arguments).decode(),
+        }
+        wire = {"id": self._id(call.id), "type": "function", "function": function}
+        return call.extras | wire if with_extras else wire
+
+    def _id(self, call_id: str) -> str:
+        return digest(call_id)[:9] if _SHORT_IDS in self._habits else call_id
+
+    def learn(self, failure: Failure, request: Request) -> str | None:
+        teachers: list[Callable[[Failure, Request], str | None]] = [
+            self._learn_format,
+            self._learn_tools,
+            self._learn_stale,
+            self._learn_habit,
+            self._learn_effort,
+            self._learn_limit,
+            self._learn_parameter,
+        ]
+        return next(filter(None, (teach(failure, request) for teach in teachers)), None)
+
+    def _learn_habit(self, failure: Failure, request: Request) -> str | None:
+        habit = next((habit for habit, sign in _HABITS.items() if failure.says(sign)), None)
+        if habit is None or habit in self._habits:
+            return None
+        self._habits.add(habit)
+        return habit
+
+    def _learn_effort(self, failure: Failure, request: Request) -> str | None:
+        if failure.says("tools with reasoning_effort"):
+            wanted = {"reasoning_effort": "none"} if failure.says("'none'") else {}
+            if wanted == self._effort_with_tools:
+                return None
+            self._effort_with_tools = wanted
+            return "it does not reason in requests with tools"
+        refused = failure.says("reasoning_effort|not support thinking")
+        if refused and self._parameters.pop("reasoning_effort", None):
+            return "reasoning_effort is left out"
+        return None
+
+    def _learn_limit(self, failure: Failure, request: Request) -> str | None:
+        if "max_tokens" in self._parameters and failure.says(r"use \W?max_completion_tokens"):
+            self._parameters["max_completion_tokens"] = self._parameters.pop("max_tokens")
+            return "max_tokens is sent as max_completion_tokens"
+        return None
+
+
+def _in_turns(messages: list[Json]) -> list[Json]:
+    """For chat templates that refuse two messages of one role, or a user right after a tool."""
+    turns = messages[:1]
+    for message in messages[1:]:
+        last = turns[-1]
+        if message["role"] == last["role"] != "tool":
+            both = filter(None, (last["content"], message["content"]))
+            turns[-1] = message | {"content": "\n\n".join(both)}
+            continue
+        if (last["role"], message["role"]) == ("tool", "user"):
+            turns.append({"role": "assistant", "content": EMPTY})
+        turns.append(message)
+    return turns

@@ -1,0 +1,78 @@
+"""What holds for a reply from any provider: its limits, its calls, and how a cut one is shown."""
+
+import os
+from dataclasses import dataclass, field
+
+import orjson
+
+from sayso.runtime.ports.model import Listener, ModelError
+from sayso.runtime.values import Json, ToolCall
+
+MAX_REPLY_CHARACTERS = 4_000_000
+MAX_CALLS = 128
+MAX_ARGUMENT_DEPTH = 32
+CUT_OFF = "[The reply was cut off by the model's output limit.]"
+
+
+class NoRoomToAnswer(ModelError):
+    """The output limit came before the first word of an answer."""
+
+
+@dataclass
+class Draft:
+    """A call that is still arriving."""
+
+    index: object
+    id: object
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+    extras: Json = field(default_factory=dict)
+
+    def parsed(self) -> Json | None:
+        try:
+            value = orjson.loads("".join(self.pieces).strip() or "{}")
+        except orjson.JSONDecodeError:
+            return None
+        if value is None:
+            return {}
+        return value if isinstance(value, dict) and _shallow(value, MAX_ARGUMENT_DEPTH) else None
+
+    def finished(self, tool: str, *, cut_short: bool) -> ToolCall:
+        arguments, defect = self.parsed(), None
+        if cut_short and not arguments:
+            defect = "The arguments were cut off by the output limit. Send less at a time."
+        elif arguments is None:
+            defect = "The arguments were not one complete JSON object."
+        own_id = f"call_{os.urandom(10).hex()}"
+        return ToolCall(own_id, tool, arguments or {}, defect, self.extras)
+
+
+def _shallow(value: object, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return depth > 0 and all(_shallow(item, depth - 1) for item in items)
+
+
+def too_large(model: str) -> ModelError:
+    return ModelError(
+        f"The reply of {model} passed the limit of "
+        f"{MAX_REPLY_CHARACTERS:,} characters or {MAX_CALLS} tool calls."
+    )
+
+
+def broken_off(model: str) -> ModelError:
+    return ModelError(f"The reply of {model} broke off before its end.", transient=True)
+
+
+def marked_as_cut(model: str, text: str, listener: Listener) -> str:
+    """Most of a long answer is worth having, as long as nobody takes it for the whole."""
+    if not text.strip():
+        raise NoRoomToAnswer(
+            f"{model} reached its output limit before it began to answer. "
+            "Raise its max_tokens, or lower its thinking."
+        )
+    fences = sum(line.startswith("```") for line in text.splitlines())
+    note = "\n```" * (fences % 2) + f"\n\n{CUT_OFF}"
+    listener.write(note)
+    return text + note

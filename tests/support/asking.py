@@ -1,0 +1,60 @@
+"""Ask a model adapter directly, made from settings as the gateway would make it."""
+
+import contextlib
+
+from sayso import parts
+from sayso.config.schema import ModelSettings, Settings
+from sayso.runtime.ports.model import Request
+from sayso.runtime.ports.tool import ToolSpec
+from sayso.runtime.values import Message, ToolCall
+
+SYSTEM, HI = Message("system", "Be brief."), Message("user", "hi")
+LOOK = ToolSpec("look", "Look.", {"type": "object", "properties": {"at": {"type": "string"}}})
+FOREIGN = Message(
+    "assistant",
+    calls=(ToolCall("call_1", "gone", {"a": 1}, extras={"extra_content": "theirs"}),),
+    model="another",
+    extras={"reasoning_content": "theirs"},
+)
+
+
+class Heard:
+    def __init__(self):
+        self.text = self.thought = ""
+
+    def write(self, delta):
+        self.text += delta
+
+    def think(self, delta):
+        self.thought += delta
+
+
+def answered(message, text="done", ok=True):
+    """A message with calls, and their results."""
+    return [message, *(Message("tool", text, call_id=call.id, ok=ok) for call in message.calls)]
+
+
+class Asker:
+    def __init__(self, model):
+        self.model = model
+
+    async def __call__(self, *history, system=SYSTEM, tools=(LOOK,), schema=None):
+        self.heard = Heard()
+        request = Request([system, *(history or [HI])], tools, schema)
+        completion = await self.model.complete(request, self.heard)
+        self.usage = completion.usage
+        return completion.message
+
+
+@contextlib.asynccontextmanager
+async def askers(server):
+    """Gives a function that makes an `Asker` for `server`, from any further settings."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def make(**more):
+            entry = ModelSettings.model_validate(server.settings | more)
+            model = await parts.model(entry, Settings(models={"default": entry}), print)
+            stack.push_async_callback(model.close)
+            return Asker(model)
+
+        yield make

@@ -1,0 +1,111 @@
+"""Which models the settings and the environment make, and where each key may go."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sayso.config import SettingsError, load
+
+KEYS = {"OPENAI_API_KEY": "key-o", "ANTHROPIC_API_KEY": "key-a", "DASHSCOPE_API_KEY": "key-d"}
+LOCAL = "http://127.0.0.1:1"
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def read(default=None, **environment):
+        if default is not None:
+            Path("sayso.toml").write_text(f"[models.default]\n{default}")
+        return load(None, environment).models
+
+    return read
+
+
+def key(model):
+    return model.api_key and model.api_key.get_secret_value()
+
+
+@pytest.mark.parametrize(
+    ("variable", "provider", "name", "host"),
+    [
+        ("ANTHROPIC_API_KEY", "anthropic", "claude-sonnet-5-6", "api.anthropic.com"),
+        ("DASHSCOPE_API_KEY", "dashscope", "qwen-plus", "dashscope.aliyuncs.com"),
+    ],
+)
+def test_a_key_switches_its_provider_on(read, variable, provider, name, host):
+    [model] = read(**{variable: "key"}).values()
+    assert (model.provider, model.name, key(model)) == (provider, name, "key")
+    assert model.address.startswith(f"https://{host}")
+    assert read(**{variable: "key"}, SAYSO_MODEL="other")["default"].name == "other"
+    assert read('thinking = "low"', **{variable: "key"})["default"].provider == provider
+
+
+def test_with_several_keys_the_others_go_by_their_providers_names(read):
+    keys = {name: key(model) for name, model in read(**KEYS).items()}
+    assert keys == {"default": "key-o", "anthropic": "key-a", "dashscope": "key-d"}
+    assert list(read('provider = "embedded"', **KEYS)) == ["default"]
+
+
+@pytest.mark.parametrize(
+    ("more", "provider", "name"),
+    [
+        ({"SAYSO_MODEL": "claude-opus-5-6"}, "anthropic", "claude-opus-5-6"),
+        ({"SAYSO_MODEL": "DashScope"}, "dashscope", "qwen-plus"),
+        ({"SAYSO_MODEL": "qwen3:8b", "OPENAI_BASE_URL": LOCAL}, "openai", "qwen3:8b"),
+    ],
+)
+def test_sayso_model_also_chooses_among_the_keys(read, more, provider, name):
+    models = read(**KEYS, **more)
+    assert (models["default"].provider, models["default"].name, len(models)) == (provider, name, 3)
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "dashscope"])
+def test_a_key_goes_only_to_the_server_that_it_was_meant_for(read, provider):
+    table, named = f'provider = "{provider}"\n', {f"{provider.upper()}_BASE_URL": LOCAL}
+    assert key(read(f'{table}base_url = "{LOCAL}"', **KEYS)["default"]) is None
+    assert key(read(f'{table}base_url = "{LOCAL}/"', **KEYS, **named)["default"])
+    assert read(table, **KEYS, **named)["default"].address == LOCAL
+
+
+def test_a_region_is_an_address(read):
+    table = 'provider = "DashScope"\nregion = "Singapore"'
+    model = read(table, **KEYS)["default"]
+    assert "dashscope-intl" in model.address and key(model) == "key-d"
+    with pytest.raises(SettingsError, match="is for the server in DASHSCOPE_BASE_URL"):
+        read(table, **KEYS, DASHSCOPE_BASE_URL=LOCAL)
+
+
+def test_a_table_named_after_a_provider_is_that_provider(read):
+    models = read('fallback = "anthropic"\n[models.anthropic]', **KEYS)
+    assert (models["anthropic"].provider, key(models["anthropic"])) == ("anthropic", "key-a")
+
+
+@pytest.mark.parametrize(
+    ("table", "told"),
+    [
+        ('provider = "anthropic"', "or set ANTHROPIC_API_KEY"),
+        ('provider = "claude"', "'openai', 'anthropic', 'dashscope' or 'embedded'"),
+        ('api_key = "k"\nthinking = "lots"', "thinking: Input should be 'off', 'on', 'low'"),
+        ('api_key = "k"\nregion = "beijing"', 'region goes only with provider = "dashscope"'),
+        ('provider = "dashscope"\napi_key = "k"\nregion = "mars"', "'beijing', 'singapore'"),
+        (f'provider = "dashscope"\nregion = "beijing"\nbase_url = "{LOCAL}"', "Keep one"),
+        ('api_key = "k"\nmax_tokens = 0', "max_tokens: Input should be greater"),
+        ('api_key = "k"\nmax_tokens = 9000\ncontext_tokens = 8000', "leaves no room"),
+        ('api_key = "k"\nparameters = { stream = false }', "parameters cannot hold stream"),
+        ('provider = "embedded"\nthinking = true', "takes neither thinking"),
+    ],
+)
+def test_what_is_unclear_names_the_fix(read, table, told):
+    with pytest.raises(SettingsError) as caught:
+        read(table)
+    assert told in str(caught.value) and "models.default" in str(caught.value)
+
+
+def test_anthropics_sdk_is_not_imported_for_other_providers():
+    code = (
+        "import sys, sayso.parts, sayso.adapters.models.openai; print('anthropic' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
