@@ -62,6 +62,8 @@ def count(world, plan):
         # A turn that waits for a person lets later ones pass, so only the others have an order.
         cards = " ".join(post.text for post in im.messages(user) if post.data)
         plain = [number for number in dict.fromkeys(answers) if f"m{number:05}" not in cards]
+        if plain != sorted(plain):
+            print(f"\nOut of order in {im.kind} {user}: {plain}", file=sys.stderr)
         effects = [world.marks(f"m{number:05}") for number, acts in own.items() if acts]
         totals[im.kind].update(
             {

@@ -14,6 +14,7 @@ from sayso.adapters.store.sqlite import SqliteStore
 from sayso.channels.link import Link
 from sayso.config import Settings
 from sayso.runtime import tokens
+from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.deps import Workspaces
 from sayso.runtime.engine import Engine
 from sayso.runtime.limits import Limits
@@ -56,7 +57,7 @@ async def running(settings: Settings, secrets: Secrets, say: Say) -> AsyncIterat
         engine = await _engine(settings, secrets, say, stack)
         # Every SDK is imported before any connects: a slow import would miss others' deadlines.
         links = [
-            Link(engine, parts.channel(name, channel), [channel.agent, *channel.agents])
+            Link(engine, parts.channel(name, channel), channel.agent or FIRST_AGENT, channel.agents)
             for name, channel in settings.channels.items()
         ]
         web = create_app(engine, admin_token, lambda: {k.channel.name: k.problem for k in links})

@@ -34,7 +34,6 @@ class CatchUp:
         self._engine, self._channel = engine, channel
         self._unread: dict[str, Place] = {}  # Most recently active first.
         self._waiting: dict[str, list[Callable[[], None]]] = {}
-        self._holding = False
 
     async def arm(self) -> None:
         """Read the cursors, before a new connection's events can move them."""
@@ -45,19 +44,15 @@ class CatchUp:
             lambda tx: tx.places.find(channel=name, order="-cursor_at")
         )
         self._unread = {p.key: p for p in places if not p.address.thread or p.cursor_at > recent}
-        self._holding = True
-
-    def release(self) -> None:
-        """The connection failed. That delays replies, and should not delay the runs too."""
-        self._holding = False
-        for key in list(self._waiting):
+        for key in self._waiting.keys() - self._unread.keys():
             self._wake(key)
 
-    def behind(self, address: Address) -> bool:
-        return self._holding and address.key in self._unread
+    def behind(self, address: Address, sent_at: float) -> bool:
+        place = self._unread.get(address.key)
+        return place is not None and sent_at > place.cursor_at
 
     def when_caught_up(self, address: Address, callback: Callable[[], None]) -> None:
-        if self.behind(address):
+        if address.key in self._unread:
             self._waiting.setdefault(address.key, []).append(callback)
         else:
             callback()

@@ -142,14 +142,12 @@ def _meant(work: Work, command: Command) -> tuple[Decision, str]:
     """The open request that a typed decision is about, and the words after its id."""
     incoming = command.incoming
     pending = work.tx.decisions.find(tenant=command.by.tenant, status="pending")
-    if incoming.backlog:  # It cannot be about a card that did not exist when it was typed.
-        pending = [d for d in pending if d.created_at < incoming.sent_at + CLOCK_SLACK]
     word, _, after = command.rest.strip("` ").partition(" ")
     if re.fullmatch(rf"[0-9a-f]{{{cards.SHORT_ID},}}", word := word.strip("`").lower()):
         meant, reason = [d for d in pending if d.id.startswith(word)], after
     else:
         chat = (incoming.address.channel, incoming.address.chat)
-        meant, reason = [d for d in pending if incoming.address in d.cards], command.rest
+        meant, reason = [d for d in pending if _seen(work, d, incoming)], command.rest
         if reason and command.name == "approve":  # It may be a mistyped id.
             raise Conflict("That is not a request's id. Give the one on the card, or nothing.")
         if incoming.reply_to:
@@ -161,6 +159,17 @@ def _meant(work: Work, command: Command) -> tuple[Decision, str]:
         ids = ", ".join(decision.id[: cards.SHORT_ID] for decision in meant)
         raise Conflict(f"Several requests are open. Reply to a card, or add an id: {ids}.")
     return meant[0], reason
+
+
+def _seen(work: Work, decision: Decision, incoming: Incoming) -> bool:
+    """Whether its whole card stood in this chat when the command was typed."""
+    if (
+        incoming.address not in decision.cards
+        or decision.created_at > incoming.sent_at + CLOCK_SLACK
+    ):
+        return False
+    post = work.tx.outbox.get(slot=cards.slots(decision), lane=incoming.address.key)
+    return post is not None and (post.status == "standing" or bool(post.shown and decision.votes))
 
 
 def _shows(work: Work, decision: Decision, incoming: Incoming) -> bool:

@@ -6,6 +6,7 @@ import secrets
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -21,7 +22,7 @@ from sayso.runtime.errors import Refused
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.projection import clip
 from sayso.runtime.records import Choice, Member
-from sayso.runtime.values import DEFAULT_TENANT, Person, Role
+from sayso.runtime.values import DEFAULT_TENANT, Person, Role, well_formed
 from sayso.runtime.work import Work
 
 log = logging.getLogger(__name__)
@@ -34,11 +35,21 @@ _CODE_ALPHABET = "ABCDEFGHJKMNPQRSTVWXYZ23456789"
 
 class Intake:
     def __init__(
-        self, engine: Engine, channel: Channel, agents: Sequence[str], catch_up: CatchUp
+        self,
+        engine: Engine,
+        channel: Channel,
+        agent: int | str,
+        others: Sequence[str],
+        catch_up: CatchUp,
     ) -> None:
-        """The first of the `agents` answers, until `/agent` chooses another."""
+        """`agent` answers, until `/agent` chooses one of the `others`."""
         self.claim_code: str | None = None  # Makes the first admin, on a channel that has none.
-        self._engine, self._channel, self._agents = engine, channel, agents
+        self._engine, self._channel, self._agent, self._others = (
+            engine,
+            channel,
+            agent,
+            tuple(others),
+        )
         self._catch_up = catch_up
         self._turnstiles = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._told: dict[str, float] = {}
@@ -49,6 +60,7 @@ class Intake:
             self.claim_code = "".join(secrets.choice(_CODE_ALPHABET) for _ in range(12))
 
     async def message(self, incoming: Incoming, *, fetched: bool = False) -> None:
+        incoming = replace(incoming, text=well_formed(incoming.text))
         # One at a time for each chat, so that fetching a thread cannot change their order.
         async with self._turnstiles.setdefault(incoming.address.key, asyncio.Lock()):
             note = partial(self._catch_up.note, incoming=incoming, fetched=fetched)
@@ -97,7 +109,7 @@ class Intake:
         return role, bool(place and place.own)
 
     def _person(self, who: Incoming | Click, role: Role) -> Person:
-        return Person(self._channel.name, who.user, who.name or who.user, role)
+        return Person(self._channel.name, who.user, well_formed(who.name) or who.user, role)
 
     async def _once(
         self, incoming: Incoming, act: Callable[[Work], None], fetched: bool, ours: bool = True
@@ -149,13 +161,13 @@ class Intake:
     def _submission(self, incoming: Incoming, role: Role, quotes: list[Quote]) -> Submission:
         return Submission(
             sender=self._person(incoming, role),
-            agent=self._agents[0],
-            choices=tuple(self._agents[1:]),
+            agent=self._agent,
+            choices=self._others,
             content=incoming.text,
             address=incoming.address,
             client_message_id=incoming.id,
-            quoted="\n".join(self._quotation(quote) for quote in quotes if quote.text),
-            attachments=tuple({"name": name} for name in incoming.files),
+            quoted=well_formed("\n".join(self._quotation(quote) for quote in quotes if quote.text)),
+            attachments=tuple({"name": well_formed(name)} for name in incoming.files),
             sent_at=incoming.sent_at,
             position=incoming.sent_at if self._channel.abilities.catches_up else None,
             backlog=incoming.backlog,

@@ -26,13 +26,15 @@ MISCONFIGURED_SECONDS = 300
 class Link:
     """The engine's `Outlet`, and the channel's `Receiver`."""
 
-    def __init__(self, engine: Engine, channel: Channel, agents: Sequence[str]) -> None:
+    def __init__(
+        self, engine: Engine, channel: Channel, agent: int | str, others: Sequence[str]
+    ) -> None:
         self.channel = channel
         self.problem: str | None = "connecting"
         self._secrets = engine.deps.secrets
         self._connected = asyncio.Event()
         self._catch_up = CatchUp(engine, channel)
-        self.intake = Intake(engine, channel, agents, self._catch_up)
+        self.intake = Intake(engine, channel, agent, others, self._catch_up)
         self._courier = Courier(engine, channel, self._connected)
         engine.deps.outlets[channel.name] = self
 
@@ -81,7 +83,6 @@ class Link:
 
     def _lost(self, error: Exception) -> None:
         self._connected.clear()
-        self._catch_up.release()
         problem = self._secrets.mask(str(error) or repr(error))
         if problem != self.problem:
             unforeseen = not isinstance(error, ChannelError | StoreUnavailable)
@@ -106,8 +107,8 @@ class Link:
     def follow(self, run: Run, draft: Draft) -> None:
         self._courier.follow(run, draft)
 
-    def behind(self, address: Address) -> bool:
-        return self._catch_up.behind(address)
+    def behind(self, address: Address, sent_at: float) -> bool:
+        return self._catch_up.behind(address, sent_at)
 
     def when_caught_up(self, address: Address, callback: Callable[[], None]) -> None:
         self._catch_up.when_caught_up(address, callback)

@@ -10,10 +10,12 @@ from sayso.runtime.work import Work
 
 
 def agent(work: Work, command: Command) -> str:
-    names = (str(command.message.agent), *command.message.choices)
-    offered = work.tx.agents.find(tenant=command.by.tenant, name=names, order="id")
+    usual, others = command.message.agent, command.message.choices
+    everyone = work.tx.agents.find(tenant=command.by.tenant, order="id")
+    offered = [a for a in everyone if usual in (a.id, a.name) or a.name in others]
     last = sessions.latest(work, command.by.tenant, command.incoming.address.key)
-    current = next((a.name for a in offered if last and a.id == last.agent_id), names[0])
+    current = next((a.name for a in offered if usual in (a.id, a.name)), "")
+    current = next((a.name for a in offered if last and a.id == last.agent_id), current)
     if not command.rest:
         about = {a.name: a.description if a.enabled else "Switched off." for a in offered}
         return _listing("agent", about, current)

@@ -8,11 +8,10 @@ from typing import Any
 from urllib.parse import quote
 
 from sayso.cli.remote import Remote
+from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.errors import Conflict, Refused
 from sayso.runtime.records import LAST_EVENTS
 from sayso.runtime.values import Json
-
-AGENT = 1
 
 
 class Conversation:
@@ -106,4 +105,4 @@ class Conversation:
 
 
 def _path(session_id: str) -> str:
-    return f"/v1/chatbot/{AGENT}/sessions/{quote(session_id, safe='')}"
+    return f"/v1/chatbot/{FIRST_AGENT}/sessions/{quote(session_id, safe='')}"

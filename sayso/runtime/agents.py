@@ -13,7 +13,7 @@ from sayso.runtime.states import RESTING, UNFINISHED, FinishReason, Status
 from sayso.runtime.values import DEFAULT_TENANT, Person
 from sayso.runtime.work import Work
 
-FIRST_AGENT = "assistant"
+FIRST_AGENT = 1  # It answers wherever no other is named.
 AgentState = Literal[
     "IDLE", "PLANNING", "EXECUTING", "RUNNING", "WAITING_USER_INPUT", "DONE", "FAILED", "ERROR"
 ]
@@ -27,7 +27,7 @@ _ENDED_AS: dict[Status, AgentState] = {
 def ensure_first(work: Work) -> None:
     if not work.tx.agents.count(tenant=DEFAULT_TENANT):
         description = "A general assistant with every tool."
-        work.tx.agents.add(Agent(tenant=DEFAULT_TENANT, name=FIRST_AGENT, description=description))
+        work.tx.agents.add(Agent(tenant=DEFAULT_TENANT, name="assistant", description=description))
 
 
 def get(tx: Tx, person: Person, agent_id: int) -> Agent:
@@ -86,6 +86,8 @@ def delete(work: Work, by: Person, agent_id: int) -> None:
     """Its sessions stay readable. Its unfinished runs fail when they next go on."""
     agent = get(work.tx, by, agent_id)
     _require_admin(by)
+    if agent.id == FIRST_AGENT:
+        raise Conflict("The first agent answers wherever no other is named. Disable it instead.")
     work.tx.agents.delete(id=agent.id)
 
 

@@ -9,6 +9,7 @@ import orjson
 from pydantic import TypeAdapter, ValidationError
 
 from sayso.runtime import records
+from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.errors import Invalid, NotFound
 from sayso.runtime.ports.store import Above, Rows, Tx
 from sayso.runtime.states import UNFINISHED, Status
@@ -44,7 +45,8 @@ def _lines(tx: Tx, which: dict[str, Any]) -> Iterator[bytes]:
 
 
 def _records(tx: Tx, which: dict[str, Any]) -> Iterator[tuple[str, object]]:
-    used = tuple(tx.sessions.distinct("agent_id", **which))
+    # The first agent always comes along, so that an empty store gets it as its first.
+    used = (FIRST_AGENT, *tx.sessions.distinct("agent_id", **which))
     yield from (("agent", agent) for agent in tx.agents.find(id=used, order="id"))
     for session_id in sorted(tx.sessions.distinct("id", **which)):
         yield "session", tx.sessions.get(id=session_id)

@@ -56,11 +56,12 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
     log.debug("Guard on %s: %s. %s", call.tool, verdict.action, verdict.reason)
     policy = verdict.policy
     if verdict.action == "deny":
-        return Outcome(False, f"{verdict.reason}. It did not run. Do not try to work around that.")
+        return Outcome(False, f"{verdict.reason}. It did not run.")
     if verdict.action == "allow" or (step.approved and step.approved.satisfies(policy)):
         return tool
-    voters = set(policy.approvers) - (set() if policy.self_approval else {turn.run.sender_id})
-    if policy.approvers and len(voters) < policy.quorum:
+    voters = set(policy.approvers or turn.admins)
+    voters -= set() if policy.self_approval else {turn.run.sender_id}
+    if len(voters) < policy.quorum:
         why = f"{policy.quorum} must approve it, and only {len(voters)} may"
         return Outcome(False, f"Denied: {why}. The call did not run.")
     reasons = ["The rules became stricter" * bool(step.approved), verdict.reason, reading.caution]

@@ -13,7 +13,7 @@ from sayso.runtime.ports.tool import SEARCH_TOOL, Tool
 from sayso.runtime.projection import clip
 from sayso.runtime.records import Agent, Run, Session
 from sayso.runtime.states import UNFINISHED, WORKING, Status
-from sayso.runtime.turn import Claim, take_steering
+from sayso.runtime.turn import Claim
 from sayso.runtime.values import Address, Message
 from sayso.runtime.work import Work
 
@@ -59,7 +59,7 @@ def _await_channel(work: Work, run: Run) -> Parked | None:
         return None
     if outlet := work.deps.outlets.get(address.channel):
         unstarted = run.checkpoint is None
-        return Parked(address) if unstarted and outlet.behind(address) else None
+        return Parked(address) if unstarted and outlet.behind(address, run.position) else None
     since = max(work.deps.started_at, run.position)
     if (left := since + work.deps.limits.channel_wait - work.now) > 0:
         return Parked(address, left)
@@ -109,16 +109,17 @@ def _take(
             checkpoint = today
     else:
         _begin(work, run)
-    if not checkpoint.journal:
-        values |= take_steering(work, run)
     session.run_version += 1
     work.move(run, Status.RUNNING, run_version=session.run_version, checkpoint=checkpoint, **values)
     work.emit(run, "phase", {"phase": checkpoint.node})
     work.tx.after_commit(partial(work.deps.dispatcher.took, session.id, run.id))
     work.save_entries()
     entries = ledger.recent(work.tx, session, resuming)
+    admins = work.deps.people.deciders(work.tx, run.sender.channel)
     colleagues = delegation.colleagues(work.tx, agent.tenant) if delegation.NAME in tools else ()
-    return Claim(run, session, agent, checkpoint, entries, bool(resuming), tools, colleagues)
+    return Claim(
+        run, session, agent, checkpoint, entries, bool(resuming), tools, colleagues, admins
+    )
 
 
 def _begin(work: Work, run: Run) -> None:

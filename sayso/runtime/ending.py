@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from sayso.runtime import cards, plans, results, views
-from sayso.runtime.records import Decision, DecisionStatus, EventType, Outcome, Run
+from sayso.runtime.records import Checkpoint, Decision, DecisionStatus, EventType, Outcome, Run
 from sayso.runtime.states import RESTING, UNFINISHED, WORKING, FinishReason, Status
 from sayso.runtime.values import Json, Message
 from sayso.runtime.work import Work
@@ -51,7 +51,11 @@ def cancel(work: Work, run: Run, why: str) -> None:
 
 def rest(work: Work, run: Run, decision: Decision | None = None, **values: object) -> None:
     """Wait for a decision or, with none, for whoever paused the run. No coroutine waits."""
-    values |= _leave_off(work, run)
+    checkpoint = values.get("checkpoint", run.checkpoint)
+    # Words that come before a call stay. A paused answer is sent when its run resumes.
+    values |= _leave_off(
+        work, run, keep=isinstance(checkpoint, Checkpoint) and bool(checkpoint.journal)
+    )
     if decision is None:
         work.move(run, Status.PAUSED, pause_reason="user", **values)
         work.post(run.address, "Paused. `/resume` goes on.", session_id=run.session_id)
@@ -71,7 +75,9 @@ def rest(work: Work, run: Run, decision: Decision | None = None, **values: objec
 
 def await_children(work: Work, run: Run, **values: object) -> None:
     """No person is needed, so watchers get no last event and keep watching."""
-    work.move(run, Status.PAUSED, pause_reason="delegation", **values, **_leave_off(work, run))
+    work.move(
+        run, Status.PAUSED, pause_reason="delegation", **values, **_leave_off(work, run, keep=True)
+    )
 
 
 def settle(work: Work, run: Run, decision: Decision, status: DecisionStatus) -> None:
@@ -124,9 +130,11 @@ def _report_back(work: Work, child: Run, outcome: Outcome) -> None:
         work.requeue(parent, checkpoint=checkpoint)
 
 
-def _leave_off(work: Work, run: Run) -> Json:
-    """What it wrote so far stays where it stands, and the rest will come in a new message."""
-    work.post(run.address, _written(work, run), slot=run.slot, session_id=run.session_id)
+def _leave_off(work: Work, run: Run, *, keep: bool) -> Json:
+    """Finish or take down the message that it was writing. The rest will come in a new one."""
+    work.post(
+        run.address, _written(work, run) if keep else "", slot=run.slot, session_id=run.session_id
+    )
     return {"rests": run.rests + 1}
 
 

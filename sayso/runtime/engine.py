@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TypeVar
 
-from sayso.runtime import agents, control, decisions, erasure, lookup, watching
+from sayso.runtime import agents, control, decisions, erasure, lookup, sessions, watching
 from sayso.runtime.accept import Submission, accept
 from sayso.runtime.deps import Deps, Workspaces
 from sayso.runtime.dispatcher import Dispatcher
@@ -143,11 +143,11 @@ class Engine:
         """Delete one person's data, their sessions' own folders included."""
         if by.role != "admin":
             raise Forbidden("Only an admin can erase a person.")
-        counts, sessions = await self.write(lambda work: erasure.erase(work, by.tenant, person_id))
-        for folder in {self.deps.workspaces.root / session.folder for session in sessions}:
-            if folder.exists():
-                await asyncio.to_thread(shutil.rmtree, folder)
-                counts["folders"] += 1
+        counts = await self.write(lambda work: erasure.erase(work, by.tenant, person_id))
+        own = sessions.folder_prefix(by.tenant, person_id) + "*"
+        for folder in self.deps.workspaces.root.glob(own):
+            await asyncio.to_thread(shutil.rmtree, folder)
+            counts["folders"] += 1
         return counts
 
     async def _submit(

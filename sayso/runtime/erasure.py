@@ -29,11 +29,8 @@ def old_receipts(work: Work) -> None:
     work.tx.inbox.delete(created_at=Below(work.now - RECEIPT_SECONDS))
 
 
-def erase(work: Work, tenant: str, person_id: str) -> tuple[Counter[str], list[Session]]:
-    """Remove a person's own sessions, and their turns and votes elsewhere.
-
-    Returns the counts, and the removed sessions, whose own folders are still on disk.
-    """
+def erase(work: Work, tenant: str, person_id: str) -> Counter[str]:
+    """Remove a person's own sessions, and their turns and votes elsewhere."""
     tx, counts = work.tx, Counter[str]()
     for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
         if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
@@ -42,8 +39,7 @@ def erase(work: Work, tenant: str, person_id: str) -> tuple[Counter[str], list[S
     for run in tx.runs.find(tenant=tenant, sender_id=person_id):
         _remove_run(work, run)
         counts["turns"] += 1
-    sessions = tx.sessions.find(tenant=tenant, owner=person_id)
-    for session in sessions:
+    for session in tx.sessions.find(tenant=tenant, owner=person_id):
         _remove_session(work, session)
         counts["sessions"] += 1
     for decision in tx.decisions.find(tenant=tenant):
@@ -59,7 +55,7 @@ def erase(work: Work, tenant: str, person_id: str) -> tuple[Counter[str], list[S
     tx.members.delete(tenant=tenant, channel=channel, user=user)
     tx.tokens.delete(tenant=tenant, person_id=person_id)
     tx.spending.delete(tenant=tenant, person_id=person_id)
-    return counts, [session for session in sessions if session.parent_id is None]
+    return counts
 
 
 def _remove_run(work: Work, run: Run) -> None:

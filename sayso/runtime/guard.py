@@ -2,7 +2,7 @@
 
 import fnmatch
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import orjson
@@ -73,7 +73,10 @@ class Guard:
             verdicts += [Verdict(rule.action, why, rule.policy) for _, rule in rules]
         if late and not tool.read_only:
             verdicts.append(Verdict("ask", "The message was over an hour old when it arrived"))
-        return max(verdicts, key=lambda verdict: verdict.strictness)
+        strictest = max(verdicts, key=lambda verdict: verdict.strictness)
+        if strictest.action != "ask":
+            return strictest
+        return _meeting_all(strictest, [v.policy for v in verdicts if v.action == "ask"])
 
     def _rules_for(self, name: str) -> list[tuple[int, Rule]]:
         if name not in self._by_tool:
@@ -96,6 +99,21 @@ class Guard:
         return Verdict("ask", "No rule allows this call")
 
 
+def _meeting_all(verdict: Verdict, policies: list[Policy]) -> Verdict:
+    """Joining two commands must not let the approvers of one decide the other."""
+    named = [policy.approvers for policy in policies if policy.approvers]
+    common = tuple(who for who in named[0] if all(who in other for other in named)) if named else ()
+    if named and len(common) < verdict.policy.quorum:
+        return Verdict(
+            "deny", "Its parts need different approvers, so each must be a call of its own"
+        )
+    own_vote = all(policy.self_approval for policy in policies)
+    return replace(
+        verdict, policy=replace(verdict.policy, approvers=common, self_approval=own_vote)
+    )
+
+
 def _verdict(number: int, rule: Rule) -> Verdict:
     verb = {"allow": "allows", "ask": "asks about", "deny": "forbids"}[rule.action]
-    return Verdict(rule.action, f"Guard rule {number} {verb} this call", rule.policy)
+    advice = ", and any way around it" * (rule.action == "deny")
+    return Verdict(rule.action, f"Guard rule {number} {verb} this call{advice}", rule.policy)

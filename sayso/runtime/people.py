@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Session
+from sayso.runtime.tokens import ADMIN
 from sayso.runtime.values import DEFAULT_TENANT, WEB, Person, Role
 
 
@@ -27,6 +28,10 @@ class People:
             return roster.admins
         claimed = tx.members.find(tenant=DEFAULT_TENANT, channel=channel, role="admin")
         return frozenset(member.user for member in claimed)
+
+    def deciders(self, tx: Tx, channel: str) -> frozenset[str]:
+        """The ids of those who decide for this channel where a rule names nobody."""
+        return frozenset({ADMIN.id, *(f"{channel}:{user}" for user in self.admins(tx, channel))})
 
     def role(self, tx: Tx, channel: str, user: str) -> Role | None:
         """None for a stranger."""

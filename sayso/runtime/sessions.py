@@ -33,6 +33,12 @@ def latest(work: Work, tenant: str, conversation: str) -> Session | None:
     return found[0] if found else None
 
 
+def folder_prefix(tenant: str, whose: str) -> str:
+    """A person's folders share it, so they can be found after their sessions are gone."""
+    label = re.sub(r"[^A-Za-z0-9]+", "-", whose)[:48].strip("-")
+    return f"{label}-{digest(tenant, whose)[:12]}-"
+
+
 def title(first_message: str) -> str:
     return " ".join(first_message[: TITLE_LENGTH * 4].split())[:TITLE_LENGTH]
 
@@ -73,7 +79,7 @@ def create(
     session_id = new_id()
     # A conversation keeps its folder through all of its sessions.
     name = conversation or session_id
-    label = re.sub(r"[^A-Za-z0-9]+", "-", name)[:48].strip("-")
+    folder = folder_prefix(agent.tenant, owner or name) + digest(name)[:12]
     last = latest(work, agent.tenant, conversation) if conversation else None
     session = Session(
         id=session_id,
@@ -84,7 +90,7 @@ def create(
         title="",
         model=last.model if last and last.agent_id == agent.id else None,
         workspace=workspace,
-        folder=f"{label}-{digest(agent.tenant, name)[:12]}" if conversation else session_id,
+        folder=last.folder if last else folder,
         created_at=work.now,
         active_at=work.now,
     )

@@ -6,6 +6,7 @@ first such call, and after a crash or a pause it is simply entered again.
 """
 
 import contextlib
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,6 +34,8 @@ from sayso.runtime.states import WORKING, Status
 from sayso.runtime.values import Json, Message, ToolCall, Usage, digest
 from sayso.runtime.work import Work, insist
 
+log = logging.getLogger(__name__)
+
 Deferred = Callable[[Work, Run], None]
 
 
@@ -52,6 +55,7 @@ class Claim:
     resumed: bool
     tools: Mapping[str, Tool]
     colleagues: Sequence[Agent]  # Those that it can delegate to.
+    admins: frozenset[str]  # Those who decide where a rule names nobody.
 
 
 class _Silent:
@@ -68,6 +72,7 @@ class Turn:
     def __init__(self, deps: Deps, claim: Claim, save_state: Callable[[], Json]) -> None:
         self.deps, self.run, self.agent = deps, claim.run, claim.agent
         self.tools, self.model = claim.tools, claim.session.model or claim.agent.model
+        self.admins = claim.admins
         self.plan, self.permits = claim.run.plan, list(claim.checkpoint.permits)
         self.journal = {step.call.id: step for step in claim.checkpoint.journal}
         self.node, self.visits = claim.checkpoint.node, claim.checkpoint.visits
@@ -75,14 +80,17 @@ class Turn:
         self._claim, self._save_state = claim, save_state
         self._entries, self._tried_compaction = claim.entries, False
         self._system = prompt.system(claim.agent, claim.session, claim.colleagues)
-        self._deferred: list[Deferred] = []
+        # A waiting instruction is taken at a commit, so there must be one before the next request.
+        self._deferred: list[Deferred] = [lambda work, run: None] if claim.run.steering else []
         self._unsaved_usage = Usage()
 
     @property
     def tool_context(self) -> ToolContext:
         session = self._claim.session
         workspace = self.deps.workspaces.path(session)
-        return ToolContext(session.id, self.agent.id, self.run.sender, workspace)
+        return ToolContext(
+            session.id, self.agent.id, self.run.sender, workspace, self.deps.secrets.mask
+        )
 
     def enter(self, node: str) -> None:
         self.node, self.visits = node, self.visits + 1
@@ -235,7 +243,13 @@ class Turn:
             run.checkpoint = replace(self._claim.checkpoint, journal=tuple(self.journal.values()))
             ending.fail(work, run, error, usage=run.usage)
 
-        await insist(self.deps, job)
+        try:
+            await insist(self.deps, job)
+        except Released:
+            raise
+        except Exception:  # What the turn had not stored yet may be the very thing that failed.
+            log.exception("The run's last step could not be stored")
+            await insist(self.deps, lambda work: ending.fail(work, self.hold(work), error))
 
     def hold(self, work: Work) -> Run:
         """The stored run, if this worker still holds its session. This is the fence."""

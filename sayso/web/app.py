@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 
-from quart import Quart, Response
+from quart import Quart, Response, request
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
 from sayso.runtime import errors
@@ -60,6 +60,8 @@ def create_app(
             if error.code == 401:
                 response.headers["WWW-Authenticate"] = "Bearer"
             return response
+        if isinstance(error, OSError) and request.endpoint == "static":  # A name too long, say.
+            return answer(code=404, msg="There is no such file.")
         if code := _STATUS.get(type(error)):
             return answer(code=code, msg=engine.deps.secrets.mask(str(error)))
         log.error("A request failed", exc_info=error)

@@ -5,6 +5,7 @@ import re
 
 from sayso.runtime import accept
 from tests.fakes.model import Reply, call, texts
+from tests.support.api import eventually
 from tests.support.world import allow, mark
 
 
@@ -125,6 +126,7 @@ async def test_with_several_cards_a_typed_decision_needs_an_id_or_a_reply(world,
         world.model.on(name, mark(name), f"finished {name}")
         await im.say(im.admin, name)
         cards[name] = await im.wait_for(lambda post, n=name: card(post) and f">> {n}" in post.text)
+    await world.all_sent()
     await im.say(im.admin, "!approve")
     await im.wait_for(says("Several requests"))
     await im.say(im.admin, "!approve", reply_to=cards["b"])
@@ -137,6 +139,18 @@ async def test_with_several_cards_a_typed_decision_needs_an_id_or_a_reply(world,
     await im.command(im.admin, "/approve")
     await im.wait_for(says("finished c"))
     assert [world.marks(name) for name in "abc"] == [0, 1, 1]
+
+
+async def test_a_typed_approval_is_not_for_a_card_that_has_not_arrived(world):
+    im = await world.platform("telegram")
+    api = await world.start()
+    world.model.on("go", mark("m"), "done")
+    im.fail_next("rate_limit", wait=600)
+    await im.say(im.admin, "go")
+    await eventually(api.pending)
+    await im.say(im.admin, "!approve")
+    await eventually(lambda: world.rows("SELECT 1 FROM outbox WHERE text LIKE 'No such%'"))
+    assert len(await api.pending()) == 1
 
 
 async def test_someone_who_has_lost_access_gets_no_replay(world):

@@ -205,6 +205,14 @@ async def test_a_cut_connection_is_rebuilt_and_nothing_said_meanwhile_is_lost(wo
     assert [post.text for post in im.messages()] == [f"echo: {n}" for n in range(4)]
 
 
+@pytest.mark.parametrize("kind", ["telegram", "slack"])  # discord.py refuses such a frame itself.
+async def test_half_an_emoji_stops_nothing(world, kind):
+    im = await world.platform(kind)
+    await world.start()
+    await im.say(im.admin, "broken \ud83d text")
+    assert await im.wait_for(says("echo: broken \ufffd text"))
+
+
 async def test_a_model_failure_is_told_and_the_next_message_works(world, im):
     await world.start()
     world.model.on("go", Reply("No such model", status=404))

@@ -21,7 +21,7 @@ async def test_every_command_is_answered_in_both_forms(world, im):
             await give(im.admin, prefix + name)
             await im.until(lambda before=before: len(im.messages()) > before)
     assert all(f"/{name}" in im.messages()[0].text for name in MENU)
-    assert world.model.requests == []
+    assert not [r for r in world.model.requests if "tools" in r]
 
 
 async def test_text_that_only_looks_like_a_command_reaches_the_model(world):
@@ -84,6 +84,21 @@ async def test_pause_and_resume(world, im):
     await im.say(im.admin, "!resume")
     await im.wait_for(says("done"))
     assert world.marks("m") == 1
+
+
+async def test_a_paused_answer_is_shown_once_and_heeds_a_steer_given_meanwhile(world, im):
+    await world.start()
+    world.model.on("go", Reply("slow and in English", midway=(go := asyncio.Event())))
+    await im.say(im.admin, "go")
+    await im.wait_for(says("slow"))
+    await im.say(im.admin, "!pause")
+    await im.wait_for(says("Pausing"))
+    go.set()
+    await im.wait_for(says("Paused."))
+    for command in ("!steer in Dutch", "!resume"):
+        await im.say(im.admin, command)
+    await im.wait_for(says("echo: in Dutch"))
+    assert not any("slow" in post.text for post in im.messages())
 
 
 async def test_steer_reaches_the_running_turn(world, im):

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from sayso.runtime.client import AgentClient
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import at
@@ -96,8 +98,9 @@ async def test_a_stricter_rule_asks_again(world):
     assert (await api.decide(asked), world.marks("m")) == (403, 0)
 
 
-async def test_a_quorum_that_cannot_be_reached_is_a_denial_that_says_why(world):
-    rule = {"tool": "shell", "action": "ask", "approvers": ["web:admin"], "self_approval": False}
+@pytest.mark.parametrize("approvers", [["web:admin"], []])
+async def test_a_quorum_that_cannot_be_reached_is_a_denial_that_says_why(world, approvers):
+    rule = {"tool": "shell", "action": "ask", "approvers": approvers, "self_approval": False}
     api = await world.start(guard=[rule])
     world.model.on("go", mark("m"), "done")
     assert (await api.chat("go"))["status"] == "COMPLETED"

@@ -82,6 +82,7 @@ async def test_compact_in_chat_keeps_a_waiting_call_whole(world):
     assert "gist" in str(world.model.requests[-1]) and "echo: old" not in str(
         world.model.requests[-1]
     )
+    await world.all_sent()
     await im.say(im.admin, "!approve")
     await im.wait_for(lambda post: post.text == "done")
     await im.say(im.admin, "after")

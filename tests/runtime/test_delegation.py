@@ -57,7 +57,7 @@ async def test_a_grandchilds_card_comes_to_the_chat_and_outlives_a_kill(world, i
     assert "sub-agent" in card.text and "delegate" not in offered(world.model.about("bottom")[0])
     await im.say(im.member, "aside")
     await im.wait_for(lambda post: post.text == "echo: aside")
-    await eventually(lambda: not world.rows("SELECT 1 FROM outbox WHERE status = 'pending'"))
+    await world.all_sent()
     await world.spawn()
     await im.click(im.admin, card, "Approve")
     await im.wait_for(lambda post: post.text == "all done", im.member)

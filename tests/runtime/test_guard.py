@@ -66,6 +66,8 @@ def test_quoted_punctuation_is_not_compound(judge, command):
         *("ls; rm -rf x", "ls | rm -rf x", "echo $(rm -rf x)", "if true; then rm -rf x; fi"),
         *("  rm   -rf x", "'rm' -rf x", "r\\m -rf x", "/bin/rm -rf x", "A=1 rm -rf x"),
         *("sudo -u me rm -rf x", "bash -c 'ls; rm -rf x'", "eval rm -rf x", "$X -rf x", "ls ("),
+        *("bash -euo pipefail -c 'rm -rf x'", "bash <<EOF\nrm -rf x\nEOF", "echo rm -rf x | sh"),
+        *("setsid rm -rf x", "env eval " * 3000 + "true"),
         "sh -c '" + " " * 5000 + "rm -rf x'",
     ],
 )
@@ -78,6 +80,16 @@ def test_the_strictest_inner_rule_wins(judge):
     rules = [on("git *", "ask"), on("kubectl *", "ask", quorum=2), Rule("shell", "allow")]
     assert judge(rules, shell(), command="git pull && kubectl apply").policy.quorum == 2
     assert judge(rules, shell(), command="ls && echo rm").action == "allow"
+
+
+def test_joining_commands_takes_the_approvers_that_they_share(judge):
+    rules = [
+        on("ls*", "ask", approvers=("web:a", "web:b")),
+        on("touch *", "ask", approvers=("web:b",), self_approval=False),
+        on("rm *", "ask", approvers=("web:c",)),
+    ]
+    assert judge(rules, shell(), command="ls; touch x").policy == Policy(("web:b",), 1, False)
+    assert judge(rules, shell(), command="ls; rm x").action == "deny"
 
 
 def test_without_the_wanted_sandbox_only_exact_allows_hold(judge):

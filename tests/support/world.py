@@ -147,6 +147,9 @@ class World:
         with contextlib.closing(sqlite3.connect(self.data / "sayso.db")) as database, database:
             return database.execute(query).fetchall()
 
+    async def all_sent(self):
+        await eventually(lambda: not self.rows("SELECT 1 FROM outbox WHERE status = 'pending'"))
+
     def marks(self, name):
         files = (self.data / "workspaces").glob(f"*/{name}")
         return sum(len(file.read_text().splitlines()) for file in files)

@@ -8,7 +8,7 @@ import pytest
 from sayso.runtime import tokens
 from sayso.runtime.values import Person
 from sayso.web.auth import PAGE_HEADER
-from tests.fakes.model import Reply, call, texts
+from tests.fakes.model import API_KEY, Reply, call, texts
 from tests.support.api import at, shown_text
 from tests.support.world import allow, mark
 
@@ -121,6 +121,14 @@ async def test_a_named_workspace_is_bound_when_the_session_is_made(world, tmp_pa
     assert await api.code("POST", at("new", "chat"), {"content": "go", "workspace": "/"}) == 400
 
 
+async def test_a_secret_cannot_be_read_from_its_second_character_on(world, tmp_path):
+    (tmp_path / "key").write_text(API_KEY)
+    api = await world.start(workspaces={"home": {"path": "."}})
+    world.model.on("go", call("read_file", path="key", offset=1), "done")
+    await api.chat("go", workspace="home")
+    assert texts(world.model.requests[-1], "tool") == ["secret]"]
+
+
 @pytest.mark.parametrize("limit", [{"max_turns_per_session": 1}, {"session_idle": "1ms"}])
 async def test_a_worn_out_session_is_an_error(world, limit):
     api = await world.start(limits=limit)
@@ -187,6 +195,8 @@ async def test_malformed_requests_get_a_4xx_in_the_envelope(world):
         (404, "GET", "/api/v1/runs/%00%ff"),
         (404, "GET", at("unknown", "messages")),
         (404, "POST", "/api/v1/approvals/unknown/approve"),
+        (404, "GET", "/static/" + "a" * 5000),
+        (409, "DELETE", f"{AGENTS}/1"),
         (405, "PATCH", AGENTS),
     ]:
         assert await api.code(method, path) == code, path

@@ -116,21 +116,21 @@ class FileTool(TypedTool[P]):
     async def call(self, arguments: P, context: ToolContext) -> str:
         path = confine(arguments.path, context.workspace)
         try:
-            return await asyncio.to_thread(self.work, arguments, context.workspace, path)
+            return await asyncio.to_thread(self.work, arguments, context, path)
         except OSError as error:
             raise ToolError(f"{path}: {error.strerror}.") from error
 
     @abstractmethod
-    def work(self, arguments: P, workspace: Path, path: Path) -> str: ...
+    def work(self, arguments: P, context: ToolContext, path: Path) -> str: ...
 
 
 class ReadFile(FileTool[Page]):
     def __init__(self) -> None:
         super().__init__("read_file", "Read a text file.", Page, read_only=True)
 
-    def work(self, arguments: Page, workspace: Path, path: Path) -> str:
-        with _file(workspace, path, os.O_RDONLY) as file:
-            text = _text(file, path, errors="replace").removeprefix("\ufeff")
+    def work(self, arguments: Page, context: ToolContext, path: Path) -> str:
+        with _file(context.workspace, path, os.O_RDONLY) as file:
+            text = context.mask(_text(file, path, errors="replace").removeprefix("\ufeff"))
         end = arguments.offset + PAGE_CHARACTERS
         page = text[arguments.offset : end]
         if end < len(text):
@@ -142,8 +142,11 @@ class ListFiles(FileTool[Folder]):
     def __init__(self) -> None:
         super().__init__("list_files", "List a folder.", Folder, read_only=True)
 
-    def work(self, arguments: Folder, workspace: Path, path: Path) -> str:
-        with _descriptor(workspace, path, os.O_DIRECTORY) as folder, os.scandir(folder) as entries:
+    def work(self, arguments: Folder, context: ToolContext, path: Path) -> str:
+        with (
+            _descriptor(context.workspace, path, os.O_DIRECTORY) as folder,
+            os.scandir(folder) as entries,
+        ):
             names = sorted(e.name + "/" * e.is_dir(follow_symlinks=False) for e in entries)
         if len(names) > MAX_LISTED:
             names[MAX_LISTED:] = [f"[and {len(names) - MAX_LISTED} more]"]
@@ -154,9 +157,9 @@ class WriteFile(FileTool[Content]):
     def __init__(self) -> None:
         super().__init__("write_file", "Create or replace a text file.", Content)
 
-    def work(self, arguments: Content, workspace: Path, path: Path) -> str:
+    def work(self, arguments: Content, context: ToolContext, path: Path) -> str:
         data = arguments.content.encode()
-        with _file(workspace, path, os.O_RDWR | os.O_CREAT) as file:
+        with _file(context.workspace, path, os.O_RDWR | os.O_CREAT) as file:
             _replace(file, data)
         return f"Wrote {len(data)} bytes to {path}."
 
@@ -165,8 +168,8 @@ class EditFile(FileTool[Edit]):
     def __init__(self) -> None:
         super().__init__("edit_file", "Replace one passage of a text file.", Edit)
 
-    def work(self, arguments: Edit, workspace: Path, path: Path) -> str:
-        with _file(workspace, path, os.O_RDWR) as file:
+    def work(self, arguments: Edit, context: ToolContext, path: Path) -> str:
+        with _file(context.workspace, path, os.O_RDWR) as file:
             # Bytes that are not UTF-8 pass through unchanged.
             text = _text(file, path, errors="surrogateescape")
             old, new = arguments.old, arguments.new

@@ -54,7 +54,7 @@ class Api:
 
     @cached_property
     def _bot(self) -> Bot:
-        session = AiohttpSession(api=self._server, limit=CONNECTIONS, json_loads=orjson.loads)
+        session = AiohttpSession(api=self._server, limit=CONNECTIONS)
         return Bot(self._token, session)
 
     async def call(self, method: str, *, seconds: int = CALL_SECONDS, **fields: Any) -> Any:

@@ -15,7 +15,7 @@ class Outlet(Protocol):
     def follow(self, run: Run, draft: Draft) -> None:
         """Show that the run is at work, and its text so far, until the draft closes."""
 
-    def behind(self, address: Address) -> bool:
-        """Whether earlier messages from this address may still be fetched."""
+    def behind(self, address: Address, sent_at: float) -> bool:
+        """Whether messages sent there before this time may still be fetched."""
 
     def when_caught_up(self, address: Address, callback: Callable[[], None]) -> None: ...

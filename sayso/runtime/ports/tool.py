@@ -1,6 +1,7 @@
 """The port for tools."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,6 +30,8 @@ class ToolContext:
     agent_id: int
     person: Person
     workspace: Path  # It may not exist yet.
+    # Results are masked anyway. A tool that gives out part of a text masks the whole first.
+    mask: Callable[[str], str] = str
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ import asyncio
 from quart import Blueprint, Response, request
 
 from sayso.runtime import lookup, tokens
+from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.errors import NotFound
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.values import Json
@@ -16,8 +17,6 @@ from sayso.web.page.feed import Feed
 routes = Blueprint("page", __name__)
 # A browser asks whether a script has changed, so an upgrade never meets the old one.
 routes.record_once(lambda setup: setup.app.config.update(SEND_FILE_MAX_AGE_DEFAULT=0))
-
-FIRST_AGENT = 1
 
 
 @routes.get("/login")
