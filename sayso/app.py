@@ -101,6 +101,8 @@ async def _engine(
             raise datadir.CannotStart(str(error)) from None
         stack.push_async_callback(models[name].close)
     say(f"Model: {models['default'].name} ({settings.models['default'].provider})")
+    if others := [f"{name} ({model.name})" for name, model in models.items() if name != "default"]:
+        say(f"Also, for /model and for agents: {', '.join(others)}")
     say(f"Data: {settings.data_dir}")
     store = SqliteStore(settings.database)
     stack.push_async_callback(store.close)

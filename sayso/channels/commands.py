@@ -110,7 +110,7 @@ def _start(work: Work, command: Command, **changes: Any) -> None:
     """Queue a run. The command's own receipt has already ruled out a redelivery."""
     message = replace(command.message, **changes)
     run = admit(work, message)
-    work.tx.after_commit(partial(work.deps.dispatcher.wake, run.session_id))
+    work.wake(run.session_id)
 
 
 def _status(work: Work, command: Command) -> str:

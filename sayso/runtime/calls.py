@@ -12,6 +12,7 @@ from sayso.runtime.turn import Turn
 log = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 3
+QUICK_SECONDS = 0.02
 
 
 async def run_calls(turn: Turn) -> Question | Delegation | None:
@@ -29,12 +30,12 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
         elif isinstance(checked, Tool) and checked.spec.read_only:
             reads.append(step.call.id)
         else:
-            await _run(turn, reads)
+            await _read(turn, reads)
             reads = []
             if isinstance(checked, Question):
                 return checked
-            await _run(turn, [step.call.id])
-    await _run(turn, reads)
+            await _run(turn, step.call.id)
+    await _read(turn, reads)
     return Delegation(tuple(tasks)) if tasks else None
 
 
@@ -68,34 +69,47 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
     return Question("call", ". ".join(filter(None, reasons)) + ".", policy, step)
 
 
-async def _run(turn: Turn, call_ids: list[str]) -> None:
-    while call_ids:
-        await turn.checkpoint(starting=call_ids)
-        async with asyncio.TaskGroup() as group:
-            for call_id in call_ids:
-                group.create_task(_attempt(turn, turn.journal[call_id]))
-        call_ids = [call_id for call_id in call_ids if turn.journal[call_id].outcome is None]
+async def _read(turn: Turn, call_ids: list[str]) -> None:
+    """A read need not wait for its intent to be stored, and a quick one is done before that."""
+    if not call_ids:
+        return
+    attempts = {key: asyncio.create_task(_attempt(turn, turn.journal[key])) for key in call_ids}
+    try:
+        _, slow = await asyncio.wait(attempts.values(), timeout=QUICK_SECONDS)
+        if slow or any(attempt.result() is None for attempt in attempts.values()):
+            await turn.checkpoint(starting=call_ids)
+        for call_id, attempt in attempts.items():
+            if outcome := await attempt:
+                turn.finish_call(call_id, outcome)
+    finally:
+        for attempt in attempts.values():
+            attempt.cancel()
+    for call_id in call_ids:
+        await _run(turn, call_id)
 
 
-async def _attempt(turn: Turn, step: Step) -> None:
-    """Run a call once. It is left without an outcome only if it is to be tried again."""
+async def _run(turn: Turn, call_id: str) -> None:
+    while (step := turn.journal[call_id]).outcome is None:
+        if step.attempts:
+            await asyncio.sleep(0.2 * step.attempts)
+        await turn.checkpoint(starting=[call_id])
+        if outcome := await _attempt(turn, step):
+            turn.finish_call(call_id, outcome)
+
+
+async def _attempt(turn: Turn, step: Step) -> Outcome | None:
+    """Run a call once more. None if it is to be tried again."""
     call, tool = step.call, turn.tools[step.call.tool]
     unknown = "" if tool.spec.read_only else " Its outcome is unknown: it may have taken effect."
-    transient = False
     try:
         async with asyncio.timeout(tool.timeout):
-            outcome = Outcome(True, await tool.run(call.arguments, turn.tool_context))
+            return Outcome(True, await tool.run(call.arguments, turn.tool_context))
     except ToolError as error:
-        outcome, transient = Outcome(False, str(error)), error.transient
+        text, transient = str(error), error.transient
     except TimeoutError:
-        outcome = Outcome(False, f"The call timed out after {tool.timeout:g} s.{unknown}")
-        transient = True
+        text, transient = f"The call timed out after {tool.timeout:g} s.{unknown}", True
     except Exception as error:
         log.exception("The tool %s failed", call.tool)
-        outcome = Outcome(False, f"The tool failed: {error!r}.{unknown}")
-    if transient and tool.spec.repeatable and step.attempts < MAX_ATTEMPTS:
-        await asyncio.sleep(0.2 * step.attempts)
-        return
-    turn.finish_call(call.id, outcome)
-    if finished := turn.journal[call.id].outcome:
-        log.debug("%s %s: %.120r", call.tool, "ok" if finished.ok else "failed", finished.text)
+        text, transient = f"The tool failed: {error!r}.{unknown}", False
+    again = transient and tool.spec.repeatable and step.attempts + 1 < MAX_ATTEMPTS
+    return None if again else Outcome(False, text)

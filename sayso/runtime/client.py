@@ -37,7 +37,8 @@ class AgentClient:
 
     async def chat_with_replay(self, approval_id: str) -> Run:
         """Approve a call. The stored call runs, without the model being asked for it again."""
-        return await self.engine.result(*await self._approve(approval_id))
+        run, _ = await self._approve(approval_id)
+        return await self.engine.result(run)
 
     async def chat_with_replay_stream(self, approval_id: str) -> Events:
         run, seen = await self._approve(approval_id)

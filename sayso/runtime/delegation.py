@@ -5,7 +5,6 @@ lose nor repeat one. `ending` brings their results back.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from sayso.runtime import budget, ending, results, sessions
@@ -78,7 +77,7 @@ def start(work: Work, parent: Run, delegation: Delegation, values: dict[str, Any
         ending.await_children(work, parent, **values)
     else:
         work.move(parent, Status.QUEUED, **values)
-        work.tx.after_commit(partial(work.deps.dispatcher.wake, parent.session_id))
+        work.wake(parent.session_id)
 
 
 def _spawn(work: Work, parent: Run, agent: str, task: str) -> RunRef:
@@ -106,5 +105,5 @@ def _spawn(work: Work, parent: Run, agent: str, task: str) -> RunRef:
     child.callers = (*parent.callers, RunRef(parent.id, parent.session_id))
     child.late, child.trace_id = parent.late, parent.trace_id
     work.tx.runs.add(child)
-    work.tx.after_commit(partial(work.deps.dispatcher.wake, session.id))
+    work.wake(session.id)
     return RunRef(child.id, session.id)

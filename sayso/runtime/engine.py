@@ -1,7 +1,6 @@
 """The engine's front door."""
 
 import asyncio
-import contextlib
 import logging
 import shutil
 import time
@@ -99,11 +98,15 @@ class Engine:
 
         `alongside` joins the transaction. A redelivery returns the first run.
         """
-        return await self._submit(submission, self.deps.dispatcher.wake, alongside)
+        return await self._submit(submission, Work.wake, alongside)
 
     async def submit(self, submission: Submission) -> Run:
         """Store a message for whichever node is free."""
-        return await self._submit(submission, self._queue.offer, None)
+
+        def offer(work: Work, session_id: str) -> None:
+            work.tx.after_commit(partial(self._queue.offer, session_id))
+
+        return await self._submit(submission, offer, None)
 
     async def decide(
         self, decision_id: str, by: Person, choice: Choice, reason: str = ""
@@ -132,12 +135,9 @@ class Engine:
         """A run's events until it ends or rests. Leaving early cancels nothing."""
         return watching.turn(self.deps, run, seen)
 
-    async def result(self, run: Run, seen: int | None = None) -> Run:
+    async def result(self, run: Run) -> Run:
         """The run once it has ended or rests, or as it stands if the engine stops first."""
-        async with contextlib.aclosing(self.follow(run, seen)) as events:
-            async for _ in events:
-                pass
-        return await self.read(lambda tx: tx.runs.get(id=run.id)) or run
+        return await watching.result(self.deps, run)
 
     async def erase(self, person_id: str, by: Person) -> Counter[str]:
         """Delete one person's data, their sessions' own folders included."""
@@ -153,7 +153,7 @@ class Engine:
     async def _submit(
         self,
         submission: Submission,
-        wake: Callable[[str], None],
+        wake: Callable[[Work, str], None],
         alongside: Callable[[Work], object] | None,
     ) -> Run:
         def job(work: Work) -> Run:
@@ -161,7 +161,7 @@ class Engine:
             if run is None:
                 raise Conflict("That message was handled earlier, and its run is no longer kept.")
             if new:
-                work.tx.after_commit(partial(wake, run.session_id))
+                wake(work, run.session_id)
             if alongside:
                 alongside(work)
             return run

@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from sayso.runtime.records import Event, EventType, Run
 from sayso.runtime.secrets import Secrets
-from sayso.runtime.values import Json
+from sayso.runtime.values import Json, well_formed
 
 MAILBOX_SIZE = 256
 
@@ -15,13 +15,16 @@ MAILBOX_SIZE = 256
 class Mailbox:
     """One watcher's events. When it falls behind they are dropped, and it reads the store."""
 
-    def __init__(self) -> None:
+    def __init__(self, only: Container[EventType] | None) -> None:
+        self._only = only
         self.events: deque[Event] = deque()
         self.behind = True
         self.closed = False
         self.changed = asyncio.Event()
 
     def put(self, event: Event) -> None:
+        if self._only is not None and event.type not in self._only:
+            return
         if len(self.events) >= MAILBOX_SIZE:
             self.events.clear()
             self.behind = True
@@ -45,8 +48,10 @@ class Hub:
             mailbox.put(event)
 
     @contextlib.contextmanager
-    def subscribe(self, session_id: str) -> Iterator[Mailbox]:
-        mailbox = Mailbox()
+    def subscribe(
+        self, session_id: str, only: Container[EventType] | None = None
+    ) -> Iterator[Mailbox]:
+        mailbox = Mailbox(only)
         mailbox.closed = self._closed
         self.mailboxes.setdefault(session_id, set()).add(mailbox)
         try:
@@ -90,16 +95,16 @@ class Draft:
         return "".join(self._thoughts)
 
     def write(self, delta: str) -> None:
-        delta, self._held = self._hub.secrets.split(self._held + delta)
+        delta, self._held = self._split(self._held + delta)
         self._append(delta)
 
     def think(self, delta: str) -> None:
-        delta, self._held_thought = self._hub.secrets.split(self._held_thought + delta)
+        delta, self._held_thought = self._split(self._held_thought + delta)
         self._append_thought(delta)
 
     def flush(self) -> None:
-        self._append_thought(self._held_thought)
-        self._append(self._held)
+        self._append_thought(well_formed(self._held_thought))
+        self._append(well_formed(self._held))
         self._held = self._held_thought = ""
 
     def restart(self) -> None:
@@ -120,6 +125,15 @@ class Draft:
                 del self._hub.drafts[self.run.session_id]
             if self.on_close:
                 self.on_close()
+
+    def _split(self, text: str) -> tuple[str, str]:
+        """What can be shown now, and an end that may be the start of a secret or of an emoji."""
+        half = ""
+        if not text.isascii():
+            cut = len(text) - ("\ud800" <= text[-1] <= "\udbff")
+            text, half = well_formed(text[:cut]), text[cut:]
+        shown, held = self._hub.secrets.split(text)
+        return shown, held + half
 
     def _append(self, delta: str) -> None:
         if delta:

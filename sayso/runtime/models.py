@@ -1,8 +1,10 @@
 """Ask a model: fit the request, retry what may pass, then try the fallback."""
 
 import asyncio
+import json
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Protocol
 
 from sayso.runtime import projection
@@ -14,6 +16,7 @@ from sayso.runtime.ports.model import (
     ModelError,
     Request,
 )
+from sayso.runtime.values import well_formed
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +54,7 @@ class Models:
         """How many tokens a request may hold, which leaves room for the reply."""
         [entry, *_] = self._chain(name or DEFAULT)
         size = self.by_name[entry].context_tokens
-        return self._learned.get(entry, size - min(8192, size // 4))
+        return self._learned.get(entry, size - min(16_384, size // 4))
 
     def _chain(self, name: str) -> Iterator[str]:
         if name not in self.by_name:
@@ -88,4 +91,14 @@ class Models:
             else:
                 if shrinks:
                     self._learned[name] = window
-                return completion
+                return _well_formed(completion)
+
+
+def _well_formed(completion: Completion) -> Completion:
+    """A server may cut an emoji in two between deltas, and the halves cannot be stored."""
+    message = completion.message
+    if message.content.isascii() and not message.extras:
+        return completion
+    extras = json.loads(well_formed(json.dumps(message.extras, ensure_ascii=False)))
+    whole = replace(message, content=well_formed(message.content), extras=extras)
+    return replace(completion, message=whole)

@@ -115,7 +115,8 @@ def _units(entries: Sequence[Entry]) -> Iterator[_Unit]:
                 continue
             words = "" if asking.seq in spoken else asking.message.content
             spoken.add(asking.seq)
-            messages = [replace(asking.message, calls=here, content=words)]
+            if (here, words) != (calls, asking.message.content):
+                messages = [replace(asking.message, calls=here, content=words)]
             messages += [results[call.id] for call in here]
         yield _Unit(asking.run_id, messages, sum(map(size, messages)), group[0] is not asking)
 
@@ -186,4 +187,4 @@ def size(message: Message) -> int:
 
 
 def _tools_size(tools: Sequence[ToolSpec]) -> int:
-    return sum(len(orjson.dumps((t.name, t.description, t.parameters))) for t in tools)
+    return sum(tool.size for tool in tools)

@@ -46,12 +46,11 @@ class Secrets:
         return replace(call, tool=self.mask(call.tool), arguments=self.mask_json(call.arguments))
 
     def mask_message(self, message: Message) -> Message:
-        return replace(
-            message,
-            content=self.mask(message.content),
-            calls=tuple(map(self.mask_call, message.calls)),
-            extras=self.mask_json(message.extras),
-        )
+        content = self.mask(message.content)
+        if content == message.content and not (message.calls or message.extras):
+            return message
+        calls = tuple(map(self.mask_call, message.calls))
+        return replace(message, content=content, calls=calls, extras=self.mask_json(message.extras))
 
     def split(self, text: str) -> tuple[str, str]:
         """For a stream: the masked text that can be shown, and an end that may begin a secret."""

@@ -116,7 +116,8 @@ class Turn:
     def finish_call(self, call_id: str, outcome: Outcome) -> None:
         step = self.journal[call_id]
         # Masked before anything cuts it short, since half a secret would no longer match.
-        outcome = replace(outcome, text=self.deps.secrets.mask(outcome.text))
+        outcome = Outcome(outcome.ok, self.deps.secrets.mask(outcome.text))
+        log.debug("%s %s: %.120r", step.call.tool, "ok" if outcome.ok else "failed", outcome.text)
         self.journal[call_id] = replace(step, outcome=outcome)
         self._deferred.append(lambda work, run: results.announce_result(work, run, step, outcome))
 

@@ -86,7 +86,7 @@ async def turn(deps: Deps, run: Run, seen: int | None = None) -> Events:
         """A run that has gone on after a rest has earlier last events, which end nothing."""
         session = tx.sessions.get(id=run.session_id)
         now = tx.runs.get(id=run.id)
-        if session and now and (now.status in IN_LANE or now.pause_reason == "delegation"):
+        if session and now and _goes_on(now):
             return session.last_event + 1
         own = {"session_id": run.session_id, "seq": Above(run.after_event), "run_id": run.id}
         return next((event.seq for event in tx.events.find(order="-seq", limit=1, **own)), 0)
@@ -100,3 +100,19 @@ async def turn(deps: Deps, run: Run, seen: int | None = None) -> Events:
                 yield event
                 if event.type in LAST_EVENTS and event.seq >= end:
                     return
+
+
+async def result(deps: Deps, run: Run) -> Run:
+    with deps.hub.subscribe(run.session_id, only=LAST_EVENTS) as mailbox:
+        while True:
+            mailbox.events.clear()
+            mailbox.changed.clear()
+            now = await deps.store.read(lambda tx: tx.runs.get(id=run.id))
+            if now is None or mailbox.closed or not _goes_on(now):
+                return now or run
+            await mailbox.changed.wait()
+
+
+def _goes_on(run: Run) -> bool:
+    """Whether it will reach its next last event without anyone's doing."""
+    return run.status in IN_LANE or run.pause_reason == "delegation"

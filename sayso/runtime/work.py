@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
+import operator
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -18,6 +18,7 @@ from sayso.runtime.values import DEFAULT_TENANT, Address, Button, Json, Message,
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+_session_values = operator.attrgetter(*Session.__slots__)
 
 
 class Work:
@@ -26,7 +27,9 @@ class Work:
         self.entries: list[Entry] = []
         self._saved_entries = 0
         self._events: list[Event] = []
-        self._sessions: dict[str, tuple[Session, Session]] = {}  # As it is, and as it was.
+        self._sessions: dict[
+            str, tuple[Session, tuple[object, ...]]
+        ] = {}  # As it is, and as it was.
 
     def session(self, session_id: str) -> Session:
         """Lock a session; every change to its runs needs that. Changes to it are saved."""
@@ -38,7 +41,7 @@ class Work:
 
     def hold(self, session: Session) -> Session:
         """Take in a session that this transaction has locked or added."""
-        return self._sessions.setdefault(session.id, (session, replace(session)))[0]
+        return self._sessions.setdefault(session.id, (session, _session_values(session)))[0]
 
     def run(self, run_id: str, session_id: str) -> Run:
         self.session(session_id)
@@ -66,7 +69,11 @@ class Work:
         self.move(
             run, Status.QUEUED, position=position, pause_reason=None, decision_id=None, **values
         )
-        self.tx.after_commit(partial(self.deps.dispatcher.wake, run.session_id))
+        self.wake(run.session_id)
+
+    def wake(self, session_id: str) -> None:
+        """Have this node look at the session's lane."""
+        self.tx.once_visible(partial(self.deps.dispatcher.wake, session_id))
 
     def next_position(self, session: Session) -> float:
         """The time, but always rising within a session, whatever the clock does."""
@@ -153,9 +160,8 @@ class Work:
 
     def flush(self) -> None:
         for session, before in self._sessions.values():
-            values = {name: getattr(session, name) for name in Session.__slots__}
-            changed = {name: v for name, v in values.items() if v != getattr(before, name)}
-            if changed:
+            values = zip(Session.__slots__, _session_values(session), before, strict=True)
+            if changed := {name: now for name, now, was in values if now != was}:
                 self.tx.sessions.update({"id": session.id}, **changed)
         self.save_entries()
         self.tx.events.add(*self._events)

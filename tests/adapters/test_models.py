@@ -176,3 +176,17 @@ async def test_reasoning_goes_back_to_its_own_model_only(world):
         {"signature": "abc"},
     )
     assert "hmm" not in str(different) and "signature" not in str(different)
+
+
+async def test_an_emoji_cut_between_deltas_is_put_together(world):
+    api = await world.start()
+    thought = [delta(reasoning_content=half) for half in ("\ud83d", "\ude80")]
+    words = [delta(content=part) for part in ("Up \ud83d", "\ude80 and \ud83d")]
+    in_turn(
+        world,
+        Reply(raw=[*thought, piece("current_time", "{}"), delta("tool_calls")]),
+        Reply(raw=[*words, delta("stop")]),
+    )
+    frames = await api.frames(at("new", "chat?stream=true"), {"content": "go"})
+    assert shown_text(frames[:-3]) == frames[-1].data["content"] == "Up 🚀 and \ufffd"
+    assert world.model.requests[-1]["messages"][2]["reasoning_content"] == "🚀"

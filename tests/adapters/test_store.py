@@ -53,7 +53,7 @@ async def test_a_failing_job_leaves_nothing_and_spoils_no_other_in_its_commit(st
 
     jobs = (note("a", effects), failing, note("c", effects))
     _, error, _ = await asyncio.gather(*map(store.write, jobs), return_exceptions=True)
-    assert isinstance(error, sa.exc.IntegrityError)
+    assert isinstance(error, sqlite3.IntegrityError)
     assert effects == await store.read(lambda tx: tx.inbox.distinct("key")) == ["a", "c"]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from sayso.runtime.ports.model import Listener, ModelError
-from sayso.runtime.values import Json, ToolCall
+from sayso.runtime.values import Json, ToolCall, well_formed
 
 MAX_REPLY_CHARACTERS = 4_000_000
 MAX_CALLS = 128
@@ -30,7 +30,7 @@ class Draft:
 
     def parsed(self) -> Json | None:
         try:
-            value = orjson.loads("".join(self.pieces).strip() or "{}")
+            value = orjson.loads(well_formed("".join(self.pieces)).strip() or "{}")
         except orjson.JSONDecodeError:
             return None
         if value is None:

@@ -56,10 +56,8 @@ def transaction(path: Path, *, write: bool) -> Iterator[port.Tx]:
             driver(connection).execute("BEGIN IMMEDIATE" if write else "BEGIN")
             with driver(connection):
                 yield Tx(connection)
-        except (sqlite3.OperationalError, sa.exc.OperationalError) as error:
-            raise UnusableDatabase(
-                f"{path} cannot be used: {getattr(error, 'orig', error)}."
-            ) from error
+        except sqlite3.OperationalError as error:
+            raise UnusableDatabase(f"{path} cannot be used: {error}.") from error
 
 
 def revision(path: Path, *, thorough: bool = False) -> str | None:

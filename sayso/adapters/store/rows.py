@@ -1,6 +1,5 @@
-"""The `Rows` and `Tx` ports on SQLAlchemy Core, for any database."""
+"""The `Rows` and `Tx` ports, for any database that SQLAlchemy can write SQL for."""
 
-import functools
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
@@ -8,123 +7,88 @@ from typing import Any, Generic, TypeVar
 import sqlalchemy as sa
 
 from sayso.adapters.store.schema import metadata
-from sayso.runtime.ports.store import Above, Below
+from sayso.adapters.store.statements import Verb, compiled, parted
 
 T = TypeVar("T")
-Shape = tuple[tuple[str, type], ...]  # A condition without its values: fields, and kinds of test.
-
-_TESTS: dict[type, Callable[[Any, Any], Any]] = {
-    Above: operator.gt,
-    Below: operator.lt,
-    object: operator.eq,
-}
-
-
-def _parted(where: Mapping[str, object]) -> tuple[Shape, dict[str, object]]:
-    shape, values = [], {}
-    for name, value in where.items():
-        kind = type(value)
-        if isinstance(value, Above | Below):
-            value = value.bound
-        elif kind is not tuple and value is not None:
-            kind = object
-        shape.append((name, kind))
-        if value is not None:
-            values[f"where_{name}"] = value
-    return tuple(shape), values
-
-
-def _conditions(table: sa.Table, shape: Shape) -> list[sa.ColumnElement[bool]]:
-    conditions: list[sa.ColumnElement[bool]] = []
-    for name, kind in shape:
-        column, key = table.c[name], f"where_{name}"
-        if kind is type(None):
-            conditions.append(column.is_(None))
-        elif kind is tuple:
-            conditions.append(column.in_(sa.bindparam(key, expanding=True)))
-        else:
-            conditions.append(_TESTS[kind](column, sa.bindparam(key)))
-    return conditions
-
-
-@functools.cache
-def _statement(table: sa.Table, verb: str, shape: Shape, order: str = "") -> Any:
-    """Building a statement costs more than running it, so each shape is built once."""
-    conditions = _conditions(table, shape)
-    match verb:
-        case "insert":
-            return table.insert()
-        case "update":
-            return table.update().where(*conditions)
-        case "delete":
-            return table.delete().where(*conditions)
-        case "count":
-            return sa.select(sa.func.count()).select_from(table).where(*conditions)
-        case "distinct":
-            return sa.select(table.c[order]).where(*conditions).distinct()
-    select = table.select().where(*conditions)
-    if order:
-        column = table.c[order.removeprefix("-")]
-        select = select.order_by(column.desc() if order.startswith("-") else column)
-    if verb == "lock":
-        return select.with_for_update()
-    return select.limit(sa.bindparam("limit")) if verb == "some" else select
 
 
 class Rows(Generic[T]):
     def __init__(self, connection: sa.Connection, table: sa.Table) -> None:
-        self._execute, self._table = connection.execute, table
+        self._cursor = connection.connection.cursor()
+        self._dialect, self._table = connection.dialect, table
         self._record: Callable[..., T] = table.info["record"]
-        self._columns = [column.name for column in table.columns]
+        self._columns = tuple(column.name for column in table.columns)
         self._given = self._columns[1:] if table.info["counted"] else self._columns
+        self._values_of = operator.attrgetter(*self._given)
+        self._readers = [
+            (column.name, read)
+            for column in table.columns
+            if (
+                read := column.type.dialect_impl(self._dialect).result_processor(
+                    self._dialect, None
+                )
+            )
+        ]
 
     def get(self, **where: object) -> T | None:
-        return next(iter(self._select("all", where)), None)
+        found = self._records(self._run("select", where))
+        return found[0] if found else None
 
     def lock(self, **where: object) -> T | None:
-        return next(iter(self._select("lock", where)), None)
+        found = self._records(self._run("lock", where))
+        return found[0] if found else None
 
     def find(self, *, order: str = "", limit: int | None = None, **where: object) -> list[T]:
-        return self._select("all" if limit is None else "some", where, order, limit)
+        more = None if limit is None else {"limit": limit}
+        return self._records(self._run("select", where, (order,) if order else (), more))
 
     def count(self, **where: object) -> int:
-        return int(self._run("count", where).scalar_one())
+        return int(self._run("count", where).fetchall()[0][0])
 
     def distinct(self, field: str, **where: object) -> list[Any]:
-        return list(self._run("distinct", where, field).scalars())
+        return [value for [value] in self._run("distinct", where, (field,)).fetchall()]
 
     def add(self, *rows: T) -> None:
         if rows:
-            values = [{name: getattr(row, name) for name in self._given} for row in rows]
-            self._execute(_statement(self._table, "insert", ()), values)
+            statement = compiled(self._dialect, self._table, "insert", (), self._given)
+            values = [dict(zip(self._given, self._values_of(row), strict=True)) for row in rows]
+            self._cursor.executemany(statement.text, [statement.parameters(v) for v in values])
 
     def update(self, where: Mapping[str, object], **values: object) -> int:
-        return self._run("update", where, more=values).rowcount
+        return int(self._run("update", where, tuple(values), values).rowcount)
 
     def delete(self, **where: object) -> int:
-        return self._run("delete", where).rowcount
-
-    def _select(
-        self, verb: str, where: Mapping[str, object], order: str = "", limit: int | None = None
-    ) -> list[T]:
-        rows = self._run(verb, where, order, None if limit is None else {"limit": limit}).all()
-        return [self._record(**dict(zip(self._columns, row, strict=True))) for row in rows]
+        return int(self._run("delete", where).rowcount)
 
     def _run(
         self,
-        verb: str,
+        verb: Verb,
         where: Mapping[str, object],
-        order: str = "",
+        fields: tuple[str, ...] = (),
         more: Mapping[str, object] | None = None,
-    ) -> sa.CursorResult[Any]:
-        shape, values = _parted(where)
+    ) -> Any:
+        shape, values = parted(where)
+        limited = more is not None and verb == "select"
+        statement = compiled(self._dialect, self._table, verb, shape, fields, limited)
         values.update(more or ())
-        return self._execute(_statement(self._table, verb, shape, order), values)
+        self._cursor.execute(statement.text, statement.parameters(values))
+        return self._cursor
+
+    def _records(self, cursor: Any) -> list[T]:
+        records = []
+        for row in cursor.fetchall():
+            fields = dict(zip(self._columns, row, strict=True))
+            for name, read in self._readers:
+                if fields[name] is not None:
+                    fields[name] = read(fields[name])
+            records.append(self._record(**fields))
+        return records
 
 
 class Tx:
     def __init__(self, connection: sa.Connection) -> None:
         self.effects: list[Callable[[], object]] = []
+        self.wakes: list[Callable[[], object]] = []
         self._connection = connection
 
     def __getattr__(self, table: str) -> Any:
@@ -134,3 +98,6 @@ class Tx:
 
     def after_commit(self, effect: Callable[[], object]) -> None:
         self.effects.append(effect)
+
+    def once_visible(self, wake: Callable[[], object]) -> None:
+        self.wakes.append(wake)

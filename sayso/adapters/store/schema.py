@@ -3,6 +3,7 @@
 import dataclasses
 import types
 import typing
+from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
@@ -32,11 +33,12 @@ class Typed(sa.TypeDecorator[Any]):
         self.kind = kind
         self._adapter = TypeAdapter(kind)
 
-    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
-        return None if value is None else self._adapter.dump_json(value).decode()
+    def bind_processor(self, dialect: sa.Dialect) -> Callable[[Any], str | None]:
+        dump = self._adapter.serializer.to_json
+        return lambda value: None if value is None else dump(value).decode()
 
-    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
-        return None if value is None else self._adapter.validate_json(value)
+    def result_processor(self, dialect: sa.Dialect, coltype: object) -> Callable[[Any], Any]:
+        return self._adapter.validator.validate_json  # `Rows` passes it no NULL.
 
 
 def _column(name: str, kind: Any, *, primary_key: bool) -> sa.Column[Any]:

@@ -16,8 +16,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import sqlalchemy as sa
-
 from sayso.adapters.store.database import connect, driver
 from sayso.adapters.store.rows import Tx
 from sayso.runtime.errors import StoreUnavailable
@@ -27,7 +25,6 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 MAX_BATCH = 64  # So that a long queue of jobs leaves the loop time for other work.
-_UNAVAILABLE = (sqlite3.OperationalError, sa.exc.OperationalError)
 
 
 @dataclass(slots=True)
@@ -63,7 +60,7 @@ class SqliteStore:
         try:
             raw.execute("BEGIN")  # One snapshot for all of the job's statements.
             return job(self._read_tx)
-        except _UNAVAILABLE as error:
+        except sqlite3.OperationalError as error:
             raise _unavailable(error) from error
         finally:
             raw.rollback()
@@ -87,30 +84,34 @@ class SqliteStore:
     async def _flush(self) -> None:
         try:
             while self._jobs:
-                await self._commit(
-                    [self._jobs.popleft() for _ in range(min(len(self._jobs), MAX_BATCH))]
-                )
+                await self._commit()
                 await asyncio.sleep(0)  # Those just woken can join the next commit.
         finally:
             self._flusher = None
 
-    async def _commit(self, batch: list[_Job]) -> None:
+    async def _commit(self) -> None:
         effects, changes = self._write_tx.effects, self._raw.total_changes
+        batch = [self._jobs.popleft()]
         try:
             self._raw.execute("BEGIN IMMEDIATE")
-            for job in batch:
+            for job in batch:  # It grows while more jobs wait.
                 self._apply(job)
+                if not self._jobs and self._wake():
+                    await asyncio.sleep(0)
+                if self._jobs and len(batch) < MAX_BATCH:
+                    batch.append(self._jobs.popleft())
             if self._raw.total_changes == changes:
                 self._raw.rollback()
             else:
                 await asyncio.get_running_loop().run_in_executor(self._thread, self._make_durable)
                 self._report(None)
-        except (sqlite3.Error, sa.exc.OperationalError) as error:
+        except sqlite3.Error as error:
             self._raw.rollback()
             effects.clear()
             for job in batch:
                 job.error = _unavailable(error)
             self._report(str(batch[0].error))
+        self._wake()
         for effect in effects:
             try:
                 effect()
@@ -119,6 +120,12 @@ class SqliteStore:
         effects.clear()
         for job in batch:
             job.answer()
+
+    def _wake(self) -> bool:
+        wakes, self._write_tx.wakes = self._write_tx.wakes, []
+        for wake in wakes:
+            wake()
+        return bool(wakes)
 
     def _make_durable(self) -> None:
         self._raw.commit()
@@ -129,7 +136,7 @@ class SqliteStore:
         self._raw.execute("SAVEPOINT job")
         try:
             job.result = job.context.run(job.work, self._write_tx)
-        except _UNAVAILABLE:
+        except sqlite3.OperationalError:
             raise  # SQLite may have rolled back the whole batch.
         except Exception as error:
             job.error = error
@@ -144,4 +151,4 @@ class SqliteStore:
 
 
 def _unavailable(error: Exception) -> StoreUnavailable:
-    return StoreUnavailable(f"The database cannot be used: {getattr(error, 'orig', error)}.")
+    return StoreUnavailable(f"The database cannot be used: {error}.")

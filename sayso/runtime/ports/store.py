@@ -58,6 +58,12 @@ class Tx(Protocol):
     def after_commit(self, effect: Callable[[], object]) -> None:
         """Run this on the event loop once the writes are durable, even if the caller has left."""
 
+    def once_visible(self, wake: Callable[[], object]) -> None:
+        """Run this as soon as later jobs can see the writes, which may be before the commit.
+
+        A job that it starts may then share the commit. It must be harmless if the writes fail.
+        """
+
 
 class Store(Protocol):
     """A job is short, never waits, and touches nothing but its `Tx`.

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import orjson
+
 from sayso.runtime.values import Json, Person, digest
 
 SEARCH_TOOL = "web_search"  # The one that a message's `webSearch` mode is about.
@@ -22,6 +24,11 @@ class ToolSpec:
     @cached_property
     def digest(self) -> str:
         return digest(self.name, self.description, self.parameters, self.read_only, self.repeatable)
+
+    @cached_property
+    def size(self) -> int:
+        """In bytes, roughly as it is sent."""
+        return len(orjson.dumps((self.name, self.description, self.parameters)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -120,7 +120,7 @@ def _in_plain_words(request: Request) -> Request:
             messages.append(Message("user", f"Tool result: {message.content}"))
         elif message.content:
             messages.append(Message(message.role, message.content))
-    return Request(messages)
+    return Request(messages, schema=request.schema)
 
 
 def _what_was_asked(messages: Sequence[Message]) -> str:
