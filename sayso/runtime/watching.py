@@ -20,12 +20,10 @@ async def after(deps: Deps, session_id: str, seen: int) -> Events:
     with deps.hub.subscribe(session_id) as mailbox:
         while True:
             if mailbox.behind:
-                async for event in _stored(deps, session_id, seen, mailbox):
-                    seen = event.seq
+                for event in await _catch_up(deps, session_id, seen, mailbox):
+                    seen = event.seq or seen
                     yield event
-                # No await lies between the last read and here, so the snapshot joins up exactly.
-                if (draft := deps.hub.drafts.get(session_id)) and draft.begun:
-                    yield draft.snapshot()
+                await asyncio.sleep(0)  # A long catch-up must not hold up the runs.
             elif mailbox.events:
                 event = mailbox.events.popleft()
                 if not event.seq or event.seq > seen:
@@ -38,23 +36,20 @@ async def after(deps: Deps, session_id: str, seen: int) -> Events:
                 await mailbox.changed.wait()
 
 
-async def _stored(deps: Deps, session_id: str, seen: int, mailbox: Mailbox) -> Events:
-    """Read until the store has nothing more and nothing was stored meanwhile."""
-    while mailbox.behind:
-        mailbox.behind = False
-        mailbox.events.clear()
-
-        def read(tx: Tx, seen: int = seen) -> list[Event]:
-            return tx.events.find(session_id=session_id, seq=Above(seen), order="seq", limit=PAGE)
-
-        page = await deps.store.read(read)
-        for event in page:
-            seen = event.seq
-            yield event
-        if len(page) == PAGE or any(event.seq > seen for event in mailbox.events):
-            mailbox.behind = True
-            await asyncio.sleep(0)  # A long catch-up must not hold up the runs.
+async def _catch_up(deps: Deps, session_id: str, seen: int, mailbox: Mailbox) -> list[Event]:
+    """A page of what happened up to this instant. All that follows it will be in the mailbox."""
+    mailbox.behind = False
     mailbox.events.clear()
+    draft = deps.hub.drafts.get(session_id)
+    snapshot = [draft.snapshot()] if draft and draft.begun else []
+    page = await deps.store.read(
+        lambda tx: tx.events.find(session_id=session_id, seq=Above(seen), order="seq", limit=PAGE)
+    )
+    if len(page) == PAGE:
+        mailbox.behind = True
+        return page
+    live = {event.seq for event in mailbox.events}
+    return [event for event in page if event.seq not in live] + snapshot
 
 
 async def latest(deps: Deps, session_id: str) -> Events:

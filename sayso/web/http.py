@@ -69,23 +69,29 @@ async def frames(events: AsyncGenerator[Event, None]) -> AsyncGenerator[bytes, N
             yield frame(event)
 
 
-def stream(source: AsyncGenerator[bytes, None]) -> Response:
+def stream(source: AsyncGenerator[bytes, None], *, at_once: bool = False) -> Response:
+    """`at_once` starts a source that ends by itself now, so that it misses no live event."""
+    first = asyncio.ensure_future(anext(source, None)) if at_once else None
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    response = Response(_kept_alive(source), content_type="text/event-stream", headers=headers)
+    response = Response(
+        _kept_alive(source, first), content_type="text/event-stream", headers=headers
+    )
     response.timeout = None  # Or Quart would stop the stream after a minute, without ending it.
     return response
 
 
-async def _kept_alive(source: AsyncGenerator[bytes, None]) -> AsyncIterator[bytes]:
-    yield b": connected\n\n"
-    following = None
+async def _kept_alive(
+    source: AsyncGenerator[bytes, None], following: asyncio.Task[bytes | None] | None
+) -> AsyncIterator[bytes]:
     try:
+        yield b": connected\n\n"
         while True:
-            following = asyncio.ensure_future(anext(source, None))
+            following = following or asyncio.ensure_future(anext(source, None))
             while not (await asyncio.wait([following], timeout=KEEP_ALIVE_SECONDS))[0]:
                 yield b": keep-alive\n\n"
             if (data := following.result()) is None:
                 return
+            following = None
             yield data
     finally:
         if following and following.cancel():

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 class Rows(Generic[T]):
     def __init__(self, connection: sa.Connection, table: sa.Table) -> None:
-        self._cursor = connection.connection.cursor()
+        self._cursor = connection.connection.cursor
         self._dialect, self._table = connection.dialect, table
         self._record: Callable[..., T] = table.info["record"]
         self._columns = tuple(column.name for column in table.columns)
@@ -52,7 +52,7 @@ class Rows(Generic[T]):
         if rows:
             statement = compiled(self._dialect, self._table, "insert", (), self._given)
             values = [dict(zip(self._given, self._values_of(row), strict=True)) for row in rows]
-            self._cursor.executemany(statement.text, [statement.parameters(v) for v in values])
+            self._cursor().executemany(statement.text, [statement.parameters(v) for v in values])
 
     def update(self, where: Mapping[str, object], **values: object) -> int:
         return int(self._run("update", where, tuple(values), values).rowcount)
@@ -71,8 +71,9 @@ class Rows(Generic[T]):
         limited = more is not None and verb == "select"
         statement = compiled(self._dialect, self._table, verb, shape, fields, limited)
         values.update(more or ())
-        self._cursor.execute(statement.text, statement.parameters(values))
-        return self._cursor
+        cursor = self._cursor()
+        cursor.execute(statement.text, statement.parameters(values))
+        return cursor
 
     def _records(self, cursor: Any) -> list[T]:
         records = []

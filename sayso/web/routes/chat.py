@@ -77,7 +77,7 @@ async def chat(agent_id: int, session_id: str) -> Response:
         return answer(views.run(await engine().submit(submission)))
     run = await engine().submit_local(submission)
     if streaming:
-        return stream(frames(engine().follow(run)))
+        return stream(frames(engine().follow(run)), at_once=True)
     return answer(views.run(await engine().result(run)))
 
 
@@ -91,7 +91,8 @@ async def chat_stream(agent_id: int) -> Response:
     submission = Submission(
         sender=caller(), agent=agent_id, content=message, conversation=conversation
     )
-    return stream(frames(engine().follow(await engine().submit_local(submission))))
+    run = await engine().submit_local(submission)
+    return stream(frames(engine().follow(run)), at_once=True)
 
 
 @routes.get(f"{SESSION}/sse/connect")
