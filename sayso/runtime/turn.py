@@ -1,7 +1,7 @@
 """A run at work, as a graph's nodes see it.
 
 Nodes change the turn in memory. A checkpoint commits all of it before anything slow or
-irreversible: before each model call and each tool call. So a node changes nothing before its
+irreversible: before each model call and each side effect. So a node changes nothing before its
 first such call, and after a crash or a pause it is simply entered again.
 """
 

@@ -327,3 +327,31 @@ async def test_another_site_cannot_approve_with_the_cookie(world, page):
             await button(page, "Win").click()
     assert (await response.value).status == 403
     assert len(await world.api.pending()) == 1
+
+
+async def test_a_plan_is_one_checklist_and_its_card_shows_the_calls(world, page):
+    await enter(world, page)
+    await world.api.data("PUT", "/api/v1/agents/1", {"approvePlan": True})
+    steps = ["Look at the <b>notes</b>", "Record that they were checked", "Report back"]
+    foreseen = [{"tool": tool, "arguments": arguments} for tool, arguments in mark("m").calls]
+    go = asyncio.Event()
+    replies = iter(
+        [
+            call("create_plan", steps=steps, calls=foreseen),
+            Reply("There are two notes."),
+            mark("m"),
+            Reply("Recorded.", before=go),
+            *[Reply("All is in order.")] * 2,
+        ]
+    )
+    world.model.intercept = lambda request: next(replies)
+    await say(page, "/plan check the notes")
+    await expect(page.get_by_role("region", name="Approve this plan?")).to_contain_text("echo ran")
+    await button(page, "Approve").click()
+    plan = page.get_by_role("region", name="Plan", exact=True)
+    await expect(plan.locator("li.running")).to_contain_text(steps[1])
+    await expect(plan.locator("li.completed")).to_contain_text(steps[0])
+    go.set()
+    await expect(answers(page)).to_have_text("All is in order.")
+    await expect(plan.locator("li.completed")).to_have_count(3)
+    assert world.marks("m") == 1
