@@ -17,6 +17,7 @@ from sayso.runtime import tokens
 from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.deps import Workspaces
 from sayso.runtime.engine import Engine
+from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models
 from sayso.runtime.people import People, Roster
@@ -82,7 +83,11 @@ async def greet(gateway: Gateway, settings: Settings, say: Say) -> None:
             name = link.channel.name
             say(f"{name} has no admin yet. Send the bot this code in a direct message: {code}")
     if gateway.url:
-        token = await gateway.engine.write(lambda work: tokens.issue(work.tx, tokens.ADMIN, "link"))
+        try:
+            token = await gateway.engine.write(lambda w: tokens.issue(w.tx, tokens.ADMIN, "link"))
+        except StoreUnavailable as error:
+            say(f"{error} Once it can, `sayso login` prints a link to the chat page.")
+            return
         link_text = sign_in_link(settings.server.public_url or gateway.url, token)
         say("Sayso is ready. Open this to chat (it works once; `sayso login` makes another):")
         say(f"  {link_text}")
@@ -128,8 +133,11 @@ async def _engine(
 @contextlib.asynccontextmanager
 async def _tasks(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
     """Standing tasks. One that dies stops the gateway, rather than leave it half alive."""
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(job) for job in work]
-        yield
-        for task in tasks:
-            task.cancel()
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(job) for job in work]
+            yield
+            for task in tasks:
+                task.cancel()
+    except ExceptionGroup as errors:  # The caller's own error reaches it as it was raised.
+        raise errors.exceptions[0] from None

@@ -77,6 +77,8 @@ def _checked_agent(work: Work, session: Session, run: Run) -> Agent:
 
 def _tools(work: Work, run: Run, agent: Agent) -> dict[str, Tool]:
     """A sub-agent has only those that every agent above it has too."""
+    if agent.agent_type == "generation":  # Also under `/plan`.
+        return {}
     above = [work.tx.sessions.get(id=ref.session_id) for ref in run.callers]
     agents = [agent, *(sessions.agent(work, s.tenant, s.agent_id) for s in above if s)]
     withheld = {delegation.NAME} if len(run.callers) >= delegation.MAX_DEPTH else set()

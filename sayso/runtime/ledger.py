@@ -35,10 +35,10 @@ def recent(tx: Tx, session: Session, resuming: Run | None) -> list[Entry]:
     if before > start + 1:  # Compaction has been failing.
         start = before // STEP * STEP + STEP
     # A turn that began before the start and went on after it is needed whole.
-    ids = {entry.run_id for entry in entries if entry.seq > start and entry.message.call_id}
-    ids -= {entry.run_id for entry in entries if entry.seq > start and entry.message.calls}
-    ids |= {resuming.id} if resuming else set()
     entries = [entry for entry in entries if entry.seq > start]
+    asked = {None, *(call.id for entry in entries for call in entry.message.calls)}
+    ids = {entry.run_id for entry in entries if entry.message.call_id not in asked}
+    ids |= {resuming.id} if resuming else set()
     if ids and start:
         where = {
             "seq": Below(start + 1),

@@ -169,17 +169,21 @@ class Turn:
     async def compact(self, *, everything: bool) -> bool:
         """Summarise the old turns: all, or those that crowd the window. Says if there were any."""
         self._tried_compaction = True
-        window = self.deps.models.window(self.model)
-        if not (old := compaction.due(self._entries, self.run.id, window, everything=everything)):
-            return False
+        for rounds in range(compaction.MAX_ROUNDS):
+            window = self.deps.models.window(self.model)
+            old = compaction.due(self._entries, self.run.id, window, everything=everything)
+            if not old:
+                return rounds > 0
+            await self._summarize(old)
+        return True
+
+    async def _summarize(self, old: list[Entry]) -> None:
         summary = await self._complete(partial(compaction.request, old), _Silent())
         if not summary.content.strip():
-            raise ModelError("The model's summary was empty, so nothing was changed.")
-        note = compaction.note(summary.content)
-        through = max(entry.seq for entry in old if entry.kind != "compaction")
+            raise ModelError("The model's summary was empty, so it was not kept.")
+        note, through = compaction.note(summary.content), compaction.reach(old)
         self._deferred.append(lambda work, run: work.record(run, note, "compaction", through))
         await self.checkpoint()
-        return True
 
     async def _complete(self, build: Callable[[int], Request], listener: Restartable) -> Message:
         completion = await self.deps.models.ask(self.model, build, listener)

@@ -275,7 +275,8 @@ async def test_generation_gives_json_by_its_schema_or_says_why_not(world):
     assert json.loads((await api.chat("go"))["content"]) == {"n": 1}
     assert "'n' is a required property" in (await api.chat("go"))["error"]
     assert not any(map(offered, world.model.requests))
-    assert await api.code("PUT", "/api/v1/agents/1", {"outputSchema": {"type": "thing"}}) == 400
+    for broken in ({"type": "thing"}, {"$schema": 5}, {"$schema": "http://[x"}):
+        assert await api.code("PUT", "/api/v1/agents/1", {"outputSchema": broken}) == 400
 
 
 async def test_a_schema_fetches_nothing(world):
@@ -337,3 +338,70 @@ async def test_an_agents_state_comes_from_its_runs(world):
     await api.decide(await api.run(run))
     assert statuses(await api.reaches(run, "FAILED")) == ["failed", "pending"]
     assert await state() == "FAILED"
+
+
+async def test_planning_gives_a_generation_agent_no_tools(world):
+    await world.start(guard=[allow("shell")])
+    await become(world, "generation")
+    planner(world, {"One": [mark("m")], "Two": []})
+    assert (await streamed(world, command="plan"))[-1].data["content"] == "the summary"
+    assert world.marks("m") == 0
+
+
+@pytest.mark.parametrize("kind", PLANNERS)
+async def test_a_pause_during_planning_still_leads_to_the_plans_card(world, kind):
+    api = await world.start()
+    await become(world, kind, approvePlan=True)
+    go = asyncio.Event()
+    world.model.on("go", Reply(calls=[("create_plan", {"steps": ["a", "b"]})], before=go))
+    run = await api.submit("go")
+    await world.model.asked("go")
+    await api.data("POST", at(run, "pause"))
+    go.set()
+    await api.reaches(run, "PAUSED")
+    await api.data("POST", at(run, "resume"))
+    assert (await eventually(api.pending))[0]["kind"] == "plan"
+
+
+async def test_a_denied_plan_stays_undone_when_its_graph_starts_over(world):
+    api = await world.start(guard=[allow("shell")])
+    await become(world, "domain_expert", approvePlan=True)
+    planner(world, {"One": [mark("m")], "Two": []})
+    run = await api.chat("go")
+    await become(world, "chatbot")
+    await api.decide(run, "deny")
+    await api.reaches(run, "RECOVERY_BLOCKED")
+    await api.data("POST", f"/api/v1/runs/{run['runId']}/recover", {"action": "continue"})
+    assert statuses(await api.reaches(run, "COMPLETED")) == ["failed", "failed"]
+    assert world.marks("m") == 0
+
+
+async def test_a_plans_card_goes_where_its_calls_card_would(world):
+    im = await world.platform("slack")
+    api = await world.start(
+        guard=[{"tool": "shell", "action": "ask", "notify": f"slack:{im.group()}"}]
+    )
+    await become(world, "plan_execute", approvePlan=True)
+    foreseen = [{"tool": tool, "arguments": arguments} for tool, arguments in mark("m").calls]
+    planner(world, {"One": [], "Two": []}, calls=foreseen)
+    await api.chat("go")
+    assert "echo ran >> m" in (await im.wait_for(lambda post: post.buttons, im.group())).text
+
+
+async def test_an_approved_plan_is_not_revised(world):
+    api = await world.start()
+    await become(world, "domain_expert", approvePlan=True)
+    planner(
+        world, {"Read": [call("read_file", path="no")], "Use": [], "Guess": []}, revised=["Guess"]
+    )
+    await api.decide(run := await api.chat("go"))
+    steps = (await api.reaches(run, "COMPLETED"))["plan"]["steps"]
+    assert [step["description"] for step in steps] == ["Read", "Use"]
+
+
+async def test_a_step_that_recovers_within_a_batch_is_not_called_stuck(world):
+    await world.start()
+    await become(world, "plan_execute")
+    bad = call("read_file", path="absent")
+    planner(world, {"Try": [bad, bad, Reply(calls=[*bad.calls, ("list_files", {})])], "Use": []})
+    assert (await streamed(world))[-1].data["content"] == "the summary"

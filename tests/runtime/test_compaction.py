@@ -4,7 +4,7 @@ import itertools
 import json
 
 from sayso.runtime import compaction, ledger
-from tests.fakes.model import Reply, texts
+from tests.fakes.model import Reply, call, texts
 from tests.support.world import mark
 
 
@@ -69,7 +69,7 @@ async def test_compact_in_chat_keeps_a_waiting_call_whole(world):
     im = await world.platform("slack")
     await world.start()
     summarise_as(world, Reply("gist"))
-    world.model.on("go", mark("m"), "done")
+    world.model.on("go", mark("m"), call("current_time"), "done")
     for text, answer in [
         ("!compact", "nothing new"),
         ("old", "echo: old"),
@@ -88,7 +88,7 @@ async def test_compact_in_chat_keeps_a_waiting_call_whole(world):
     await im.say(im.admin, "after")
     await im.wait_for(lambda post: post.text == "echo: after")
     for request in world.model.requests[-2:]:
-        assert "go" in texts(request, "user") and len(texts(request, "tool")) == 1
+        assert "go" in texts(request, "user") and len(texts(request, "tool")) == 2
 
 
 async def test_a_branch_from_before_a_compaction_has_its_turns_back(world):
@@ -98,3 +98,16 @@ async def test_a_branch_from_before_a_compaction_has_its_turns_back(world):
     await api.chat("Summarise.", second, command="compact")
     await api.chat("2", second, replacesTurnId=second["turnId"])
     assert texts(world.model.requests[-1], "user") == ["one", "2"]
+
+
+async def test_after_a_move_to_a_small_window_it_summarises_in_rounds_that_fit(world):
+    api, run = await world.start(), "new"
+    summarise_as(world, Reply("gist"))
+    for number in range(70):
+        run = await api.chat(f"turn {number} " + "word " * 40, run)
+    world.model.requests.clear()
+    await world.start(models={"default": world.model.settings | {"context_tokens": 4000}})
+    await api.chat("now", run)
+    assert all(len(json.dumps(request)) < 4000 * 3 for request in world.model.requests)
+    heard = {text[:7].strip() for r in world.model.requests for text in texts(r, "user")}
+    assert heard >= {f"turn {number}" for number in range(70)}

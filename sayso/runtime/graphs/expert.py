@@ -49,8 +49,7 @@ async def intent_recognition(state: State, turn: Turn) -> Next:
     call, which can answer at once, so that small talk never costs a second."""
     state.search = turn.run.web_search == "on" and not state.iteration
     state.plan_first = turn.agent.agent_type != "chatbot"
-    state.answer = ""
-    state.failures.clear()
+    planner.start_over(state, turn)
     return web_search_prefetch
 
 
@@ -73,12 +72,12 @@ async def planning(state: State, turn: Turn) -> Next:
     if isinstance(proposal, str):
         state.answer = proposal
         return task_end
-    if proposal and (question := planner.adopt(turn, proposal)):
-        return Wait(question, then=plan_approval)
-    return init
+    return plan_approval if proposal and planner.adopt(turn, proposal) else init
 
 
 async def plan_approval(state: State, turn: Turn) -> Next:
+    if question := planner.undecided(turn):
+        return Wait(question, then=plan_approval)
     return init if planner.approved(state, turn) else task_end
 
 
@@ -106,12 +105,13 @@ async def acting(state: State, turn: Turn) -> Next:
 
 
 async def refining(state: State, turn: Turn) -> Next:
-    """Close the step. If it failed, the steps that remain may be replaced."""
+    """Close the step. If it failed, those that remain may be replaced, unless approved."""
     if turn.plan is None or (index := planner.running(turn)) is None:
         state.reason = FinishReason.ERROR_FALLBACK if state.stuck else state.reason
         return task_end
     room, revised = planner.MAX_STEPS - index - 1, None
-    if not planner.went_well(state, state.answer) and room and state.revisions < MAX_REVISIONS:
+    may_revise = room and state.revisions < MAX_REVISIONS and not turn.agent.approve_plan
+    if may_revise and not planner.went_well(state, state.answer):
         revised = await planner.propose(turn, instruction=REVISE, steps=range(1, room + 1))
         state.revisions += 1
     planner.end_step(state, turn, state.answer)

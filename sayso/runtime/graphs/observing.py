@@ -31,11 +31,17 @@ class Progress:
 
 def observe(state: Progress, turn: Turn) -> None:
     """Move finished calls from the journal to the ledger. A whole batch is one iteration."""
+    last = ""
     for step in list(turn.journal.values()):
         if step.outcome:
             _observe(state, turn, step, step.outcome)
+            last = step.outcome.text
     if not turn.journal:
         state.iteration += 1
+        if state.stuck:
+            quoted = "".join(f"    {line}\n" for line in clip(last, 500).splitlines())
+            why = f"the same call failed {MAX_SAME_FAILURE} times in a row"
+            state.answer = f"I stopped, because {why}.\n\n{quoted}"
 
 
 def _observe(state: Progress, turn: Turn, step: Step, outcome: Outcome) -> None:
@@ -53,8 +59,3 @@ def _observe(state: Progress, turn: Turn, step: Step, outcome: Outcome) -> None:
     # A tool that does not exist fails in the same way whatever its arguments.
     key = digest(call.tool, call.arguments if step.definition else None)
     state.failures[key] = state.failures.get(key, 0) + 1
-    if state.stuck:
-        state.answer = (
-            f"I stopped, because the same call failed {MAX_SAME_FAILURE} times in a row.\n\n"
-            + "".join(f"    {line}\n" for line in clip(text, 500).splitlines())
-        )

@@ -8,17 +8,17 @@ from sayso.runtime.turn import Turn
 
 
 async def plan_generation(state: Progress, turn: Turn) -> Next:
+    planning.start_over(state, turn)
     proposal = await planning.propose(turn)
-    state.answer, state.results = proposal if isinstance(proposal, str) else "", 0
-    state.failures.clear()
     if not isinstance(proposal, planning.Proposal):
+        state.answer = proposal or ""
         return direct_answer
-    if question := planning.adopt(turn, proposal):
-        return Wait(question, then=plan_approval)
-    return _next_step(state, turn)
+    return plan_approval if planning.adopt(turn, proposal) else _next_step(state, turn)
 
 
 async def plan_approval(state: Progress, turn: Turn) -> Next:
+    if question := planning.undecided(turn):
+        return Wait(question, then=plan_approval)
     return _next_step(state, turn) if planning.approved(state, turn) else plan_summary
 
 

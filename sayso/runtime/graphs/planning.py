@@ -11,7 +11,7 @@ from sayso.runtime.graphs.observing import Progress, observe
 from sayso.runtime.guard import Verdict
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.projection import clip
-from sayso.runtime.records import Outcome, Plan, PlanStep, Policy
+from sayso.runtime.records import Outcome, Plan, PlanStep, Policy, Step
 from sayso.runtime.turn import Turn
 from sayso.runtime.values import Json, Message, ToolCall, new_id
 
@@ -43,7 +43,7 @@ async def propose(
 ) -> Proposal | str | None:
     """A plan, or an answer in its place; None if it gave no valid plan when asked twice."""
     revising, spec = instruction is not None, _spec(turn, steps)
-    guidance = INSIST if turn.run.graph == "plan" and not revising else DECIDE
+    guidance = INSIST if turn.run.graph == "plan" and turn.plan is None else DECIDE
     for _ in range(2):
         message = await turn.ask_model(
             tools=[spec], guidance=guidance, instruction=instruction, aloud=not revising
@@ -57,29 +57,47 @@ async def propose(
     return None
 
 
-def adopt(turn: Turn, proposal: Proposal) -> Question | None:
-    """Store the plan. If the agent is set to ask first, return the question."""
+def start_over(state: Progress, turn: Turn) -> None:
+    """A graph is entered again after a steer or a change. What was left of its plan is void."""
+    state.answer, state.results, turn.permits = "", 0, []
+    state.failures.clear()
+    while (plan := turn.plan) and {"pending", "running"} & {step.status for step in plan.steps}:
+        index = next(
+            n for n, step in enumerate(plan.steps) if step.status in ("pending", "running")
+        )
+        turn.set_plan(plans.changed(plan, index, status="failed", result="It was not done."))
+
+
+def adopt(turn: Turn, proposal: Proposal) -> bool:
+    """Store the plan. Returns whether people must approve it first."""
     turn.draft.restart()
     turn.set_plan(Plan(new_id(), tuple(map(PlanStep, proposal.steps))))
     if not turn.agent.approve_plan:
-        return None
+        return False
     steps = [turn.step_for(ToolCall(new_id(), c.tool, c.arguments)) for c in proposal.calls]
-    asking = [q for step in steps if isinstance(q := calls.check(turn, step), Question)]
-    # The strictest rule decides the card. A call that needs other people will ask them itself.
-    policies = [Policy(), *(question.policy for question in asking)]
-    policy = max(policies, key=lambda policy: Verdict("ask", "", policy).strictness)
-    covered = [q for q in asking if q.step and policy.satisfies(q.policy)]
+    asking = _guarded(turn, steps)
+    # A call that needs other people, or a card in another chat, will ask for itself.
+    policy = _strictest(asking)
+    covered = [
+        q for q in asking if policy.satisfies(q.policy) and q.policy.notify in (None, policy.notify)
+    ]
     turn.permits = [q.step for q in covered if q.step]  # They permit nothing until `approved`.
     listed = [{"tool": p.call.tool, "arguments": p.call.arguments} for p in turn.permits]
-    call = ToolCall(
-        cards.PLAN_ID + new_id()[-20:], TOOL, {"steps": proposal.steps, "calls": listed}
-    )
+    shown = {"steps": proposal.steps, "calls": listed}
+    call = ToolCall(cards.PLAN_ID + new_id()[-20:], TOOL, shown)
     turn.plan_calls(Message("assistant", calls=(call,)))
-    reasons = dict.fromkeys(question.reason for question in covered)
-    promise = (
-        "Each call listed may then run once without asking. Any other guarded call still asks."
-    )
-    return Question("plan", " ".join([*reasons, promise]), policy, turn.journal[call.id])
+    return True
+
+
+def undecided(turn: Turn) -> Question | None:
+    """The question about the plan, until people have answered it."""
+    [step] = turn.journal.values()
+    if step.approved or step.outcome:
+        return None
+    asking = _guarded(turn, turn.permits)
+    reasons = dict.fromkeys(question.reason for question in asking)
+    promise = "Each call listed may then run once without asking. Any other guarded call asks."
+    return Question("plan", " ".join([*reasons, promise]), _strictest(asking), step)
 
 
 def approved(state: Progress, turn: Turn) -> bool:
@@ -145,6 +163,17 @@ def end_step(state: Progress, turn: Turn, result: str) -> None:
     result = clip(turn.deps.secrets.mask(result), MAX_RESULT) or "The model gave no result."
     turn.set_plan(plans.changed(turn.plan, index, status=status, result=result))
     turn.record(Message("assistant", result), "aside")
+
+
+def _guarded(turn: Turn, steps: list[Step]) -> list[Question]:
+    return [asked for step in steps if isinstance(asked := calls.check(turn, step), Question)]
+
+
+def _strictest(questions: list[Question]) -> Policy:
+    def rank(policy: Policy) -> tuple[object, ...]:
+        return *Verdict("ask", "", policy).strictness, policy.notify is not None
+
+    return max((question.policy for question in questions), key=rank, default=Policy())
 
 
 def _parse(message: Message, allowed: range) -> Proposal:
