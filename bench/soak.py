@@ -21,6 +21,8 @@ from tests.fakes.model import Reply
 from tests.support.api import eventually
 from tests.support.world import PLATFORMS, World, mark
 
+CARD = re.compile(r".* · `?[0-9a-f]{8}")
+
 
 async def talk(world, chance, plan, stop_at):
     """Spread the messages evenly over the kills, whether the gateway is up or not."""
@@ -57,13 +59,13 @@ def count(world, plan):
     totals = {im.kind: Counter() for im in world.platforms}
     for im, user in dict.fromkeys((im, user) for im, user, _ in plan):
         own = {n: acts for n, (*where, acts) in enumerate(plan) if where == [im, user]}
-        shown = [post.text for post in im.messages(user) if not post.data]
+        # A copy of a card that is delivered after it was settled never has buttons.
+        texts = [post.text for post in im.messages(user)]
+        shown = [text for text in texts if not CARD.match(text)]
         answers = [int(n) for text in shown for n in re.findall(r"done-m(\d+)$", text)]
         # A turn that waits for a person lets later ones pass, so only the others have an order.
-        cards = " ".join(post.text for post in im.messages(user) if post.data)
+        cards = " ".join(filter(CARD.match, texts))
         plain = [number for number in dict.fromkeys(answers) if f"m{number:05}" not in cards]
-        if plain != sorted(plain):
-            print(f"\nOut of order in {im.kind} {user}: {plain}", file=sys.stderr)
         effects = [world.marks(f"m{number:05}") for number, acts in own.items() if acts]
         totals[im.kind].update(
             {
