@@ -32,6 +32,7 @@ from sayso.runtime.models import Models
 from sayso.runtime.people import People
 from sayso.runtime.ports.model import Completion
 from sayso.runtime.secrets import Secrets
+from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import Message, ToolCall, Usage, new_id
 
 ROUNDS, TURNS = 7, 200
@@ -73,7 +74,7 @@ async def ours(folder):
         store=SqliteStore(path),
         queue=MemoryQueue(),
         models=Models({"default": OurModel()}),
-        tools={"current_time": CurrentTime()},
+        tools=Toolbox([CurrentTime()]),
         guard=Guard(),
         people=People({}),
         workspaces=Workspaces(folder),

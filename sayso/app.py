@@ -8,13 +8,16 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
-from sayso import datadir, parts
+from sayso import datadir
 from sayso.adapters.queue import MemoryQueue
 from sayso.adapters.store.sqlite import SqliteStore
 from sayso.channels.link import Link
 from sayso.config import Settings
+from sayso.parts import channels, files, knowledge, mcp, schedules
+from sayso.parts.guard import guard
+from sayso.parts.models import model
+from sayso.parts.tools import toolbox
 from sayso.runtime import tokens
-from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.deps import Workspaces
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import StoreUnavailable
@@ -58,16 +61,16 @@ async def running(settings: Settings, secrets: Secrets, say: Say) -> AsyncIterat
         engine = await _engine(settings, secrets, say, stack)
         # Every SDK is imported before any connects: a slow import would miss others' deadlines.
         links = [
-            Link(engine, parts.channel(name, channel), channel.agent or FIRST_AGENT, channel.agents)
-            for name, channel in settings.channels.items()
+            channels.link(engine, name, channel) for name, channel in settings.channels.items()
         ]
+        servers = mcp.servers(settings, engine.deps.tools, secrets)
         web = create_app(engine, admin_token, lambda: {k.channel.name: k.problem for k in links})
         for link in links:
             stack.push_async_callback(link.channel.close)
             await link.start()
         await engine.start()
         gc.freeze()  # The SDKs' million objects need not be walked at every collection.
-        standing = (engine.run(), server.serve(web), *(link.run() for link in links))
+        standing = (engine.run(), server.serve(web), *servers, *(link.run() for link in links))
         await stack.enter_async_context(_tasks(*standing))
         stack.push_async_callback(server.stop)
         stack.push_async_callback(lambda: asyncio.gather(*(k.flush(FLUSH_SECONDS) for k in links)))
@@ -96,37 +99,46 @@ async def greet(gateway: Gateway, settings: Settings, say: Say) -> None:
 async def _engine(
     settings: Settings, secrets: Secrets, say: Say, stack: contextlib.AsyncExitStack
 ) -> Engine:
-    tools = parts.tools(settings)
-    guard = parts.guard(settings, tools)
+    store = SqliteStore(settings.database)
+    stack.push_async_callback(store.close)
+    tools = toolbox(settings)
+    library = knowledge.library(settings, store, tools)
+    rules = guard(settings, tools)
     models = {}
     for name, entry in settings.models.items():
         try:
-            models[name] = await parts.model(entry, settings, say)
+            models[name] = await model(entry, settings, say)
         except ModelError as error:
             raise datadir.CannotStart(str(error)) from None
         stack.push_async_callback(models[name].close)
     say(f"Model: {models['default'].name} ({settings.models['default'].provider})")
-    if others := [f"{name} ({model.name})" for name, model in models.items() if name != "default"]:
+    if others := [f"{name} ({one.name})" for name, one in models.items() if name != "default"]:
         say(f"Also, for /model and for agents: {', '.join(others)}")
     say(f"Data: {settings.data_dir}")
-    store = SqliteStore(settings.database)
-    stack.push_async_callback(store.close)
     fallbacks = {name: entry.fallback for name, entry in settings.models.items() if entry.fallback}
     rosters = {
         name: Roster(frozenset(channel.admins), frozenset(channel.allow))
         for name, channel in settings.channels.items()
     }
     named = {name: workspace.path for name, workspace in settings.workspaces.items()}
+    workspaces = Workspaces(settings.data_dir / "workspaces", named)
     return Engine(
         store=store,
         queue=MemoryQueue(),
         models=Models(models, fallbacks),
         tools=tools,
-        guard=guard,
+        guard=rules,
         people=People(rosters),
-        workspaces=Workspaces(settings.data_dir / "workspaces", named),
-        limits=Limits(**dict(settings.limits), approval_timeout=settings.approvals.timeout),
+        workspaces=workspaces,
+        limits=Limits(
+            **dict(settings.limits),
+            approval_timeout=settings.approvals.timeout,
+            max_file_bytes=settings.files.max_megabytes * 2**20,
+        ),
         secrets=secrets,
+        unpacker=files.unpacker(settings, workspaces),
+        calendar=schedules.calendar(settings),
+        library=library,
     )
 
 

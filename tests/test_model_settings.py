@@ -105,7 +105,6 @@ def test_what_is_unclear_names_the_fix(read, table, told):
 
 
 def test_anthropics_sdk_is_not_imported_for_other_providers():
-    code = (
-        "import sys, sayso.parts, sayso.adapters.models.openai; print('anthropic' in sys.modules)"
-    )
+    code = "import sys, sayso.parts.models, sayso.adapters.models.openai\n"
+    code += "print('anthropic' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sayso.channels import switching
+from sayso.channels import listing, scheduling, switching
 from sayso.channels.command import Command
 from sayso.channels.menu import MENU
 from sayso.channels.port import Incoming
 from sayso.runtime import cards, control, decisions, sessions
-from sayso.runtime.accept import admit
+from sayso.runtime.accept import CLOCK_SLACK, admit
 from sayso.runtime.compaction import COMPACT
 from sayso.runtime.errors import Conflict, Forbidden
 from sayso.runtime.records import Choice, Decision, Run
@@ -19,7 +19,6 @@ from sayso.runtime.states import IN_LANE, RESTING, UNFINISHED, Status
 from sayso.runtime.work import Work
 
 _COMMAND = re.compile(r"([/!])([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
-CLOCK_SLACK = 2  # Telegram counts in whole seconds.
 
 
 def parse(incoming: Incoming) -> tuple[str, str] | None:
@@ -91,7 +90,12 @@ def _retry(work: Work, command: Command) -> str:
     if last.status in IN_LANE:
         raise Conflict("That message is still being answered. /stop it first.")
     _start(
-        work, command, replaces=last.turn_id, content=last.content, model_content=last.model_content
+        work,
+        command,
+        replaces=last.turn_id,
+        content=last.content,
+        model_content=last.model_content,
+        attachments=last.attachments,
     )
     return "Trying that again."
 
@@ -141,7 +145,7 @@ def _decide(choice: Choice, work: Work, command: Command) -> str:
 def _meant(work: Work, command: Command) -> tuple[Decision, str]:
     """The open request that a typed decision is about, and the words after its id."""
     incoming = command.incoming
-    pending = work.tx.decisions.find(tenant=command.by.tenant, status="pending")
+    pending = work.tx.decisions.find(tenant=command.by.tenant, status="pending", asked_of=None)
     word, _, after = command.rest.strip("` ").partition(" ")
     if re.fullmatch(rf"[0-9a-f]{{{cards.SHORT_ID},}}", word := word.strip("`").lower()):
         meant, reason = [d for d in pending if d.id.startswith(word)], after
@@ -211,5 +215,8 @@ _HANDLERS: dict[str, Callable[[Work, Command], str | None]] = {
     "compact": _compact,
     "agent": switching.agent,
     "model": switching.model,
+    "memory": listing.facts,
+    "tools": listing.tools,
+    "schedules": scheduling.schedules,
     "whoami": _whoami,
 }

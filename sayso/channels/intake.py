@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 from sayso.channels import commands
 from sayso.channels.catchup import CatchUp
@@ -21,7 +20,7 @@ from sayso.runtime.engine import Engine
 from sayso.runtime.errors import Refused
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.projection import clip
-from sayso.runtime.records import Choice, Member
+from sayso.runtime.records import Member
 from sayso.runtime.values import DEFAULT_TENANT, Person, Role, well_formed
 from sayso.runtime.work import Work
 
@@ -84,13 +83,11 @@ class Intake:
                 await self._answer(incoming, str(refusal), fetched)
 
     async def click(self, click: Click) -> str:
-        choice, _, decision_id = click.data.partition(":")
-
         def job(work: Work) -> str:
             # A rule may name an approver who is not allowed to chat.
             role = work.deps.people.role(work.tx, self._channel.name, click.user) or "member"
             by = self._person(click, role)
-            return cards.receipt(decisions.decide(work, decision_id, by, cast(Choice, choice)))
+            return cards.receipt(decisions.press(work, click.data, by))
 
         try:
             return await self._engine.write(job)

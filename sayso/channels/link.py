@@ -14,7 +14,7 @@ from sayso.runtime.engine import Engine
 from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.hub import Draft
 from sayso.runtime.records import Run
-from sayso.runtime.values import Address
+from sayso.runtime.values import Address, Json
 
 log = logging.getLogger(__name__)
 
@@ -106,6 +106,9 @@ class Link:
 
     def follow(self, run: Run, draft: Draft) -> None:
         self._courier.follow(run, draft)
+
+    async def download(self, attachment: Json, limit: int) -> bytes:
+        raise NotImplementedError
 
     def behind(self, address: Address, sent_at: float) -> bool:
         return self._catch_up.behind(address, sent_at)

@@ -15,5 +15,8 @@ MENU = {
     "model": "List the models, or switch to one",
     "approve": "Approve a request: reply to its card, or give its id",
     "deny": "Deny a request, with a reason if you like",
+    "memory": "List what I remember about you, or forget some",
+    "schedules": "List your schedules, or pause or delete one",
+    "tools": "List the tools, servers and skills",
     "whoami": "Show your id and your role",
 }

@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
+from sayso.cli import mcp
 from sayso.cli.failure import explained
+from sayso.cli.options import Config
 
 app = typer.Typer(
     help="An agent with real tools in your chats, acting only on someone's say-so.",
@@ -15,10 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Config = Annotated[
-    Path | None,
-    typer.Option("--config", "-c", help="The settings file. Default: ./sayso.toml, if it exists."),
-]
+app.add_typer(mcp.app, name="mcp")
 
 
 @app.command()

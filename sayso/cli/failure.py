@@ -21,7 +21,7 @@ def explained(config: Path | None) -> Iterator["Settings"]:
     from sayso.config import SettingsError, load
     from sayso.config.loader import DEFAULT_FILE
     from sayso.datadir import CannotStart
-    from sayso.parts import BadRule
+    from sayso.parts.guard import BadRule
     from sayso.runtime.errors import Refused, StoreUnavailable
 
     try:

@@ -19,6 +19,7 @@ from pydantic import (
     model_validator,
 )
 
+SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|KEY$|CREDENTIAL$", re.IGNORECASE)
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 

@@ -15,6 +15,7 @@ from pydantic_core import ErrorDetails
 from sayso.config import schema
 from sayso.config.fields import Table, UnknownKey
 from sayso.config.providers import PROVIDERS
+from sayso.config.shell import Shell
 
 DEFAULT_FILE = Path("sayso.toml")
 MAX_FILE_BYTES = 2**20
@@ -29,7 +30,7 @@ _HOMES: dict[str, type[Table]] = {
     "under [models.NAME]": schema.ModelSettings,
     "under [channels.NAME]": schema.ChannelSettings,
     "under [[guard]]": schema.GuardRule,
-    "under [shell]": schema.Shell,
+    "under [shell]": Shell,
     "under [limits]": schema.LimitSettings,
 }
 

@@ -21,12 +21,16 @@ from sayso.config.fields import (
     Url,
     Zone,
 )
+from sayso.config.files import Files, Voice
+from sayso.config.knowledge import Knowledge
+from sayso.config.mcp import McpServer
 from sayso.config.providers import PROVIDERS, REGIONS, Region
+from sayso.config.shell import Shell
+from sayso.config.web import Web
 from sayso.runtime.limits import Limits
 from sayso.runtime.values import WEB
 
 _DEFAULTS = Limits()
-_SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|KEY$|CREDENTIAL$", re.IGNORECASE)
 
 
 class Server(Table):
@@ -67,6 +71,7 @@ class ModelSettings(Table):
     fallback: Text | None = None
     thinking: Thinking | None = None
     max_tokens: Count | None = None
+    vision: bool | None = None
     region: Annotated[Region, AnyCase] | None = None
     parameters: dict[str, Any] = Field(default_factory=dict)
 
@@ -109,6 +114,7 @@ class ChannelSettings(Table):
     agents: list[Text] = Field(default_factory=list)
     admins: list[Text] = Field(default_factory=list)
     allow: list[Text] = Field(default_factory=list)
+    overhear: int = Field(0, ge=0, le=100)
 
     @model_validator(mode="after")
     def _keys_fit_the_type(self) -> Self:
@@ -153,14 +159,6 @@ class GuardRule(Table):
         return self
 
 
-class Shell(Table):
-    sandbox: Annotated[Literal["auto", "required", "off"], AnyCase] = "auto"
-    network: bool = False
-    env: dict[str, str] = Field(default_factory=dict)
-    mounts: list[Existing] = Field(default_factory=list)
-    timeout: Duration = 120
-
-
 class Workspace(Table):
     path: Folder
 
@@ -192,6 +190,14 @@ class Settings(Table):
     approvals: Approvals = Approvals()
     guard: list[GuardRule] = Field(default_factory=list)
     shell: Shell = Shell()
+    skills_dir: Location | None = None
+    python_tools: list[Existing] = Field(default_factory=list)
+    mcp: dict[str, McpServer] = Field(default_factory=dict)
+    mcp_file: Existing | None = None
+    web: Web = Web()
+    files: Files = Files()
+    voice: Voice = Voice()
+    knowledge: Knowledge = Knowledge()
     workspaces: dict[str, Workspace] = Field(default_factory=dict)
     limits: LimitSettings = LimitSettings()
 
@@ -228,4 +234,6 @@ class Settings(Table):
         found += [model.api_key for model in self.models.values()]
         values = [secret.get_secret_value() for secret in found if secret]
         values += [token for channel in self.channels.values() for token in channel.tokens.values()]
-        return values + [v for name, v in self.shell.env.items() if _SECRET_NAME.search(name)]
+        values += [secret for server in self.mcp.values() for secret in server.secrets]
+        values += self.shell.secrets + self.web.secrets
+        return values + self.voice.secrets + self.knowledge.secrets

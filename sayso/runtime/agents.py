@@ -10,6 +10,7 @@ from sayso.runtime.people import sees
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Agent, Run
 from sayso.runtime.states import RESTING, UNFINISHED, FinishReason, Status
+from sayso.runtime.tools.box import unmatched
 from sayso.runtime.values import DEFAULT_TENANT, Person
 from sayso.runtime.work import Work
 
@@ -58,7 +59,7 @@ def _state_of(run: Run) -> AgentState:
         return "ERROR"
     if run.status in _ENDED_AS:
         return _ENDED_AS[run.status]
-    if run.pause_reason in ("approval", "user"):
+    if run.pause_reason in ("approval", "question", "user"):
         return "WAITING_USER_INPUT"
     if run.checkpoint and run.checkpoint.node in ("plan_generation", "planning", "refining"):
         return "PLANNING"
@@ -108,10 +109,12 @@ def _check(work: Work, agent: Agent, fields: dict[str, Any]) -> None:
     for what, names, known in (
         ("agent type", [fields.get("agent_type")], GRAPHS),
         ("model", [fields.get("model")], deps.models.by_name),
-        ("tool", fields.get("tools") or (), deps.tools),
     ):
         for name in names:
             if name is not None and name not in known:
                 raise Invalid(
                     f"The {what} {name!r} is not supported. Choose from: {', '.join(known)}."
                 )
+    tools = deps.tools.serving(agent.tenant)
+    if missing := unmatched(fields.get("tools") or (), tools):
+        raise Invalid(f"The tool {missing[0]!r} is not supported. Choose from: {', '.join(tools)}.")

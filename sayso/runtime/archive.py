@@ -14,7 +14,7 @@ from sayso.runtime.errors import Invalid, NotFound
 from sayso.runtime.ports.store import Above, Rows, Tx
 from sayso.runtime.states import UNFINISHED, Status
 
-FORMAT, VERSION = "sayso-sessions", 2
+FORMAT, VERSION = "sayso-sessions", 3
 PAGE = 1000
 MAX_LINE_BYTES = 64 * 2**20
 _KINDS: dict[str, TypeAdapter[Any]] = {
@@ -40,6 +40,8 @@ def _lines(tx: Tx, which: dict[str, Any]) -> Iterator[bytes]:
     count = 0
     for kind, record in _records(tx, which):
         count += 1
+        if isinstance(record, records.Run):
+            record.downstream_token = None
         yield b'{"%s":%s}\n' % (kind.encode(), _KINDS[kind].dump_json(record))
     yield orjson.dumps({"end": count}) + b"\n"  # So that a file cut short is known for it.
 

@@ -2,12 +2,19 @@
 
 import asyncio
 import logging
+from dataclasses import replace
 
+from sayso.runtime import grants
 from sayso.runtime.decisions import Question
 from sayso.runtime.delegation import Delegate, Delegation
-from sayso.runtime.ports.tool import Tool, ToolError
-from sayso.runtime.records import Outcome, Step
-from sayso.runtime.turn import Turn
+from sayso.runtime.errors import Refused
+from sayso.runtime.guard import Verdict, strictest
+from sayso.runtime.ports.tool import Reading, Result, Tool, ToolError
+from sayso.runtime.records import Outcome, Policy, Step
+from sayso.runtime.tools.asking import AskUser
+from sayso.runtime.tools.stored import StoreTool
+from sayso.runtime.turn import Released, Turn
+from sayso.runtime.work import insist
 
 log = logging.getLogger(__name__)
 
@@ -33,17 +40,17 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
             await _read(turn, reads)
             reads = []
             if isinstance(checked, Question):
-                return checked
+                return await _with_diff(turn, checked, step)
             await _run(turn, step.call.id)
     await _read(turn, reads)
-    return Delegation(tuple(tasks)) if tasks else None
+    return Delegation(tuple(tasks), turn.tool_context) if tasks else None
 
 
 def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
     """The tool, if the call may run now, under today's rules."""
     call = step.call
     if (tool := turn.tools.get(call.tool)) is None:
-        known = ", ".join(turn.tools) or "none"
+        known = ", ".join(spec.name for spec in turn.offered) or "none"
         return Outcome(False, f"There is no tool called {call.tool!r}. The tools are: {known}.")
     if call.defect:
         return Outcome(False, f"{call.defect} The call did not run.")
@@ -51,14 +58,18 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
         return Outcome(False, f"The call was cut short {MAX_ATTEMPTS} times, and was given up.")
     try:
         reading = tool.read(call.arguments, turn.tool_context)
+        verdict = _judge(turn, tool, reading)
     except ToolError as error:
         return Outcome(False, str(error))
-    verdict = turn.deps.guard.judge(tool.spec, reading, late=turn.run.late)
     log.debug("Guard on %s: %s. %s", call.tool, verdict.action, verdict.reason)
     policy = verdict.policy
     if verdict.action == "deny":
         return Outcome(False, f"{verdict.reason}. It did not run.")
-    if verdict.action == "allow" or (step.approved and step.approved.satisfies(policy)):
+    permissions = [grant.policy for grant in turn.grants if grant.key == grants.key(step)]
+    permissions += [step.approved] if step.approved else []
+    if verdict.action == "allow" or any(given.satisfies(policy) for given in permissions):
+        if isinstance(tool, AskUser):
+            return Question("question", "", Policy((turn.run.sender_id,)), step)
         return tool
     voters = set(policy.approvers or turn.admins)
     voters -= set() if policy.self_approval else {turn.run.sender_id}
@@ -67,6 +78,26 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
         return Outcome(False, f"Denied: {why}. The call did not run.")
     reasons = ["The rules became stricter" * bool(step.approved), verdict.reason, reading.caution]
     return Question("call", ". ".join(filter(None, reasons)) + ".", policy, step)
+
+
+def _judge(turn: Turn, tool: Tool, reading: Reading) -> Verdict:
+    """A call that would permit others for good is judged as strictly as each of them."""
+    guard = turn.deps.guard
+    verdicts = [guard.judge(tool.spec, reading, late=turn.run.late)]
+    for name, arguments in reading.grants:
+        if (other := turn.tools.get(name)) is None:
+            raise ToolError(f"There is no tool called {name!r}.")
+        inner = other.read(arguments, replace(turn.tool_context, read_outside=True))
+        verdict = guard.judge(other.spec, inner)
+        if inner.grants or verdict.policy.quorum > 1:
+            raise ToolError(f"That call of {name} cannot be granted ahead. Leave it out.")
+        verdicts += [Verdict("ask", "Approving also permits the calls listed, each time"), verdict]
+    return strictest(verdicts)
+
+
+async def _with_diff(turn: Turn, question: Question, step: Step) -> Question:
+    tool = turn.tools[step.call.tool]
+    return replace(question, diff=await tool.diff(step.call.arguments, turn.tool_context))
 
 
 async def _read(turn: Turn, call_ids: list[str]) -> None:
@@ -80,7 +111,7 @@ async def _read(turn: Turn, call_ids: list[str]) -> None:
             await turn.checkpoint(starting=call_ids)
         for call_id, attempt in attempts.items():
             if outcome := await attempt:
-                turn.finish_call(call_id, outcome)
+                _finish(turn, call_id, outcome)
     finally:
         for attempt in attempts.values():
             attempt.cancel()
@@ -94,16 +125,20 @@ async def _run(turn: Turn, call_id: str) -> None:
             await asyncio.sleep(0.2 * step.attempts)
         await turn.checkpoint(starting=[call_id])
         if outcome := await _attempt(turn, step):
-            turn.finish_call(call_id, outcome)
+            _finish(turn, call_id, outcome)
 
 
-async def _attempt(turn: Turn, step: Step) -> Outcome | None:
+async def _attempt(turn: Turn, step: Step) -> Result | Outcome | None:
     """Run a call once more. None if it is to be tried again."""
     call, tool = step.call, turn.tools[step.call.tool]
     unknown = "" if tool.spec.read_only else " Its outcome is unknown: it may have taken effect."
     try:
         async with asyncio.timeout(tool.timeout):
-            return Outcome(True, await tool.run(call.arguments, turn.tool_context))
+            result = await _result(turn, tool, step)
+    except Released:
+        raise
+    except Refused as refusal:
+        return Outcome(False, str(refusal))
     except ToolError as error:
         text, transient = str(error), error.transient
     except TimeoutError:
@@ -111,5 +146,23 @@ async def _attempt(turn: Turn, step: Step) -> Outcome | None:
     except Exception as error:
         log.exception("The tool %s failed", call.tool)
         text, transient = f"The tool failed: {error!r}.{unknown}", False
+    else:
+        return Result(result) if isinstance(result, str) else result
     again = transient and tool.spec.repeatable and step.attempts + 1 < MAX_ATTEMPTS
     return None if again else Outcome(False, text)
+
+
+async def _result(turn: Turn, tool: Tool, step: Step) -> str | Result:
+    if not isinstance(tool, StoreTool):
+        return await tool.run(step.call.arguments, turn.tool_context)
+    arguments = tool.parse(step.call.arguments)
+    return await insist(turn.deps, lambda work: tool.apply(arguments, work, turn.hold(work), step))
+
+
+def _finish(turn: Turn, call_id: str, result: Result | Outcome) -> None:
+    """Its files enter the outbox in the commit that records it, so each goes once."""
+    if isinstance(result, Result):
+        for file in result.files:
+            turn.send_file(file)
+        result = Outcome(True, result.text, result.images, result.links, result.loaded)
+    turn.finish_call(call_id, result)

@@ -15,12 +15,14 @@ CHOICES: dict[DecisionKind, dict[Choice, str]] = {
     "plan": {"approve": "Approve", "deny": "Deny"},
     "outcome": {"retry": "Run again", "done": "It ran", "abandon": "Abandon"},
     "change": {"continue": "Continue", "abandon": "Abandon"},
+    "question": {"answer": "Answer"},
 }
 TITLES: dict[DecisionKind, str] = {
     "call": "Approval needed",
     "plan": "Approve this plan?",
     "outcome": "Did this run?",
     "change": "Go on with this run?",
+    "question": "A question",
 }
 SETTLED: dict[DecisionStatus, str] = {
     "approved": "Approved",
@@ -29,17 +31,25 @@ SETTLED: dict[DecisionStatus, str] = {
     "done": "Marked as having run",
     "continued": "Continued",
     "abandoned": "Abandoned",
+    "answered": "Answered",
     "expired": "Expired undecided",
     "void": "Withdrawn, as its run ended",
 }
 SHORT_ID = 8
+MAX_CHOICES, LABEL_CHARACTERS = 10, 40
 PLAN_ID = "plan_"  # How the id of the call that stands for a whole plan begins.
 
 
 def show(work: Work, decision: Decision) -> None:
     """Post or update every copy of the card."""
     buttons = []
-    if decision.status == "pending":
+    if decision.status == "pending" and decision.kind == "question":
+        # Numbered, so that no choice can pass for the button of an approval.
+        for number, (choice, answer) in enumerate(answers(decision).items(), 1):
+            label = visible(" ".join(f"{number}. {answer}".split()))
+            label = label[: LABEL_CHARACTERS - 1] + "…" if len(label) > LABEL_CHARACTERS else label
+            buttons.append(Button(label, f"{choice}:{decision.id}"))
+    elif decision.status == "pending":
         for number, (choice, label) in enumerate(CHOICES[decision.kind].items()):
             data = f"{choice}:{decision.id}"
             if choice in ("deny", "abandon"):
@@ -51,18 +61,28 @@ def show(work: Work, decision: Decision) -> None:
         work.post(address, text, slot=slot, buttons=buttons, session_id=decision.session_id)
 
 
+def answers(decision: Decision) -> dict[str, str]:
+    """A question's choices, by what their buttons send."""
+    asked = decision.call.arguments if decision.call and decision.kind == "question" else {}
+    return {f"answer{n}": choice for n, choice in enumerate(asked.get("choices") or ())}
+
+
 def slots(decision: Decision) -> tuple[str, ...]:
     return tuple(f"{decision.id}.{number}" for number in range(len(decision.cards)))
 
 
 def markdown(decision: Decision) -> str:
     pending = decision.status == "pending"
+    if decision.call and decision.kind == "question":
+        return _question(decision, decision.call.arguments["question"])
     title = TITLES[decision.kind] if pending else "Request"
     lines = [f"**{title}** · `{decision.id[:SHORT_ID]}`"]
     if call := decision.call:
         what = "A plan" if decision.kind == "plan" else f"`{call.tool}`"
         lines.append(f"{what}, for {escape(decision.asker.name)}")
         lines += [f"{escape(name)}:\n{_fenced(value)}" for name, value in shown(call)]
+    if decision.diff:
+        lines.append(f"What it changes:\n{_fenced(visible(decision.diff), 'diff')}")
     lines.append(escape(decision.reason))
     if not pending:
         lines.append(f"**{escape(outcome(decision))}**")
@@ -75,6 +95,15 @@ def markdown(decision: Decision) -> str:
     return "\n\n".join(lines)
 
 
+def _question(decision: Decision, question: str) -> str:
+    lines = [f"**{TITLES['question']}** for {escape(decision.asker.name)}", escape(question)]
+    if decision.status != "pending":
+        return "\n\n".join([*lines, f"**{escape(outcome(decision))}**"])
+    choices = [f"{n}. {escape(text)}" for n, text in enumerate(answers(decision).values(), 1)]
+    how = "Choose one, or reply in your own words." if choices else "Reply to answer it."
+    return "\n\n".join(filter(None, [*lines, "\n".join(choices), escape(decision.reason), how]))
+
+
 def outcome(decision: Decision) -> str:
     """Who decided what, in one line."""
     text = SETTLED[decision.status]
@@ -82,7 +111,7 @@ def outcome(decision: Decision) -> str:
         last = decision.votes[-1]
         text += " by " + ", ".join(v.name for v in decision.votes if v.choice == last.choice)
         if last.reason:
-            text += f": {last.reason}"
+            text += f": {last.reason[:1000]}"
     return text
 
 
@@ -123,6 +152,8 @@ def escape(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>~|&#!+-]", r"\\\g<0>", visible(" ".join(text.split())))
 
 
-def _fenced(text: str) -> str:
+def _fenced(text: str, language: str = "") -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}\n{text}\n{fence}" if text.strip() else f"({len(text)} blank characters)"
+    return (
+        f"{fence}{language}\n{text}\n{fence}" if text.strip() else f"({len(text)} blank characters)"
+    )

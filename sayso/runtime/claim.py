@@ -5,7 +5,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from sayso.runtime import decisions, delegation, ending, graphs, ledger, recovery, results, sessions
+from sayso.runtime import (
+    decisions,
+    delegation,
+    ending,
+    grants,
+    graphs,
+    ledger,
+    memory,
+    recovery,
+    results,
+    sessions,
+)
 from sayso.runtime.errors import Conflict, Forbidden, Refused
 from sayso.runtime.graphs.graph import Graph
 from sayso.runtime.ports.store import Above
@@ -13,18 +24,22 @@ from sayso.runtime.ports.tool import SEARCH_TOOL, Tool
 from sayso.runtime.projection import clip
 from sayso.runtime.records import Agent, Run, Session
 from sayso.runtime.states import UNFINISHED, WORKING, Status
+from sayso.runtime.tools import catalog
+from sayso.runtime.tools.box import is_named
 from sayso.runtime.turn import Claim
 from sayso.runtime.values import Address, Message
 from sayso.runtime.work import Work
 
 log = logging.getLogger(__name__)
 
+PERSONAL_TOOLS = {"remember", "forget", "schedule", "list_schedules", "cancel_schedule"}
+
 
 @dataclass(frozen=True, slots=True)
 class Parked:
-    """The lane waits for its channel: to catch up, or for so many seconds to be configured."""
+    """The lane waits: for its channel to catch up, or so many seconds for a part to be there."""
 
-    address: Address
+    address: Address | None
     seconds: float = 0
 
 
@@ -48,6 +63,8 @@ def claim(work: Work, session_id: str) -> tuple[Claim | Parked | None, bool]:
         if warning := graphs.warning(agent.agent_type):
             log.warning(warning)
         graph, tools = graphs.of(run.graph or agent.agent_type), _tools(work, run, agent)
+        if work.deps.tools.starting and _lacks_tool(run, tools):
+            return Parked(None, 0.5), False
     except Refused as refusal:
         ending.fail(work, run, str(refusal))
         return None, more
@@ -64,6 +81,11 @@ def _await_channel(work: Work, run: Run) -> Parked | None:
     if (left := since + work.deps.limits.channel_wait - work.now) > 0:
         return Parked(address, left)
     raise Conflict(f"The channel {address.channel!r} is no longer in the settings.")
+
+
+def _lacks_tool(run: Run, tools: dict[str, Tool]) -> bool:
+    journal = run.checkpoint.journal if run.checkpoint else ()
+    return any(step.outcome is None and step.call.tool not in tools for step in journal)
 
 
 def _checked_agent(work: Work, session: Session, run: Run) -> Agent:
@@ -83,11 +105,13 @@ def _tools(work: Work, run: Run, agent: Agent) -> dict[str, Tool]:
     agents = [agent, *(sessions.agent(work, s.tenant, s.agent_id) for s in above if s)]
     withheld = {delegation.NAME} if len(run.callers) >= delegation.MAX_DEPTH else set()
     withheld |= {SEARCH_TOOL} if run.web_search == "off" else set()
-    return {
-        name: tool
-        for name, tool in work.deps.tools.items()
-        if name not in withheld and all(a.tools is None or name in a.tools for a in agents)
-    }
+    # A run that no person started breeds no more, and a sub-agent does not know who can hear it.
+    withheld |= {"schedule"} if run.schedule_id else set()
+    withheld |= PERSONAL_TOOLS if run.callers else set()
+    for names in (agent.tools for agent in agents if agent.tools is not None):
+        withheld |= {name for name in work.deps.tools if not is_named(name, names)}
+    served = work.deps.tools.serving(run.tenant)
+    return catalog.with_loader({name: served[name] for name in served if name not in withheld})
 
 
 def _take(
@@ -119,15 +143,29 @@ def _take(
     entries = ledger.recent(work.tx, session, resuming)
     admins = work.deps.people.deciders(work.tx, run.sender.channel)
     colleagues = delegation.colleagues(work.tx, agent.tenant) if delegation.NAME in tools else ()
+    recalls = not run.callers and agent.agent_type != "generation"
+    facts = memory.recall(work.tx, run.sender, run.address) if recalls else []
+    held = grants.held(work.tx, run, session)
     return Claim(
-        run, session, agent, checkpoint, entries, bool(resuming), tools, colleagues, admins
+        run,
+        session,
+        agent,
+        checkpoint,
+        entries,
+        bool(resuming),
+        tools,
+        colleagues,
+        admins,
+        facts,
+        held,
     )
 
 
 def _begin(work: Work, run: Run) -> None:
     if run.replaces:
         _branch(work, run)
-    work.record(run, Message("user", run.model_content))
+    if not run.attachments:  # Else the worker records it, once it has unpacked them.
+        work.record(run, Message("user", run.model_content, links=run.links))
     work.emit(run, "run_started", {"messageId": run.message_id, "traceId": run.trace_id})
 
 

@@ -43,7 +43,10 @@ def reach(old: Sequence[Entry]) -> int:
 
 def request(old: Sequence[Entry], window: int) -> Request:
     """All of them count as one turn, so too much is clipped evenly and none is dropped."""
-    entries = [replace(entry, run_id="", kind="message") for entry in old]
+    entries = [
+        replace(entry, run_id="", kind="message", message=replace(entry.message, images=()))
+        for entry in old
+    ]
     return projection.project(SYSTEM, entries, run_id="", window=window, instruction=INSTRUCTION)
 
 

@@ -2,8 +2,9 @@
 
 import os
 from dataclasses import dataclass, replace
+from typing import cast
 
-from sayso.runtime import cards, ending, results
+from sayso.runtime import cards, ending, provenance, results
 from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound
 from sayso.runtime.ports.store import Below
 from sayso.runtime.projection import clip
@@ -30,6 +31,7 @@ _STATUS: dict[Choice, DecisionStatus] = {
     "done": "done",
     "continue": "continued",
     "abandon": "abandoned",
+    "answer": "answered",
 }
 
 
@@ -39,6 +41,7 @@ class Question:
     reason: str
     policy: Policy
     step: Step | None = None
+    diff: str | None = None
 
 
 def ask(work: Work, run: Run, question: Question, **values: object) -> None:
@@ -58,8 +61,10 @@ def ask(work: Work, run: Run, question: Question, **values: object) -> None:
         kind=question.kind,
         call=work.deps.secrets.mask_call(step.call) if step else None,
         digest=_digest(step) if step else None,
+        diff=question.diff and work.deps.secrets.mask(question.diff),
         reason=work.deps.secrets.mask(reason),
         asker=run.sender,
+        asked_of=run.sender_id if question.kind == "question" else None,
         policy=question.policy,
         cards=(),
         created_at=work.now,
@@ -85,6 +90,15 @@ def may_see(person: Person, decision: Decision) -> bool:
     return person.tenant == decision.tenant and (involved or person.role != "member")
 
 
+def press(work: Work, data: str, by: Person) -> Decision:
+    """Decide by a button of a card."""
+    choice, _, decision_id = data.partition(":")
+    found = work.tx.decisions.get(id=decision_id, tenant=by.tenant)
+    if found and (answer := cards.answers(found).get(choice)):
+        return decide(work, decision_id, by, "answer", answer)
+    return decide(work, decision_id, by, cast(Choice, choice))
+
+
 def decide(work: Work, decision_id: str, by: Person, choice: Choice, reason: str = "") -> Decision:
     found = work.tx.decisions.get(id=decision_id, tenant=by.tenant)
     if found is None or (by.channel == WEB and not may_see(by, found)):
@@ -92,7 +106,9 @@ def decide(work: Work, decision_id: str, by: Person, choice: Choice, reason: str
     run = _asking(work, found)
     decision = work.tx.decisions.get(id=decision_id) or found  # As it is under the lock.
     _check_vote(work, decision, by, choice)
-    reason = work.deps.secrets.mask(reason.strip())[:MAX_REASON]
+    reason = work.deps.secrets.mask(reason.strip())[: None if choice == "answer" else MAX_REASON]
+    if choice == "answer" and not reason:
+        raise Invalid("The answer is empty.")
     decision.votes += (Vote(by.id, by.name, choice, reason),)
     # Only what lets a call run needs a quorum.
     if choice in ("approve", "retry") and len(decision.votes) < decision.policy.quorum:
@@ -127,6 +143,8 @@ def _asking(work: Work, decision: Decision) -> Run:
 
 def _check_vote(work: Work, decision: Decision, by: Person, choice: Choice) -> None:
     if not may_decide(by, decision):
+        if decision.asked_of:
+            raise Forbidden(f"This question is for {decision.asker.name}.")
         who = ", ".join(decision.policy.approvers) or "an admin"
         other = " other than the asker" * (not decision.policy.self_approval)
         raise Forbidden(f"Only {who}{other} can decide this.")
@@ -149,6 +167,10 @@ def _ruled(work: Work, run: Run, step: Step, decision: Decision) -> Step:
         return replace(step, approved=decision.policy, attempts=0)
     if vote.choice == "done":
         outcome = Outcome(True, f"{vote.name} confirms that this call ran. Its output was lost.")
+    elif vote.choice == "answer":
+        outcome = Outcome(
+            True, f"{vote.name} answers: {vote.reason}", links=provenance.links(vote.reason)
+        )
     else:
         reason = f" Reason: {vote.reason}" if vote.reason else ""
         outcome = Outcome(False, f"Denied by {vote.name}. The {decision.kind} did not run.{reason}")

@@ -26,6 +26,7 @@ MAX_LISTED = 20
 @dataclass(frozen=True, slots=True)
 class Delegation:
     call_ids: tuple[str, ...]
+    context: ToolContext  # The parent's. A child is trusted with no more.
 
 
 class Delegate(Tool):
@@ -67,7 +68,9 @@ def start(work: Work, parent: Run, delegation: Delegation, values: dict[str, Any
             try:
                 if sum(bool(other.child and not other.outcome) for other in journal) >= MAX_FAN_OUT:
                     raise OverLimit(f"At most {MAX_FAN_OUT} sub-agents can work at once.")
-                step = replace(step, child=_spawn(work, parent, **step.call.arguments))
+                step = replace(
+                    step, child=_spawn(work, parent, delegation.context, **step.call.arguments)
+                )
             except Refused as refusal:
                 results.announce_result(work, parent, step, outcome := Outcome(False, str(refusal)))
                 step = replace(step, outcome=outcome)
@@ -80,7 +83,7 @@ def start(work: Work, parent: Run, delegation: Delegation, values: dict[str, Any
         work.wake(parent.session_id)
 
 
-def _spawn(work: Work, parent: Run, agent: str, task: str) -> RunRef:
+def _spawn(work: Work, parent: Run, context: ToolContext, agent: str, task: str) -> RunRef:
     budget.check(work, parent.sender)
     try:
         worker = sessions.agent(work, parent.tenant, agent.strip())
@@ -104,6 +107,9 @@ def _spawn(work: Work, parent: Run, agent: str, task: str) -> RunRef:
     child = new_run(work, session, submission)
     child.callers = (*parent.callers, RunRef(parent.id, parent.session_id))
     child.late, child.trace_id = parent.late, parent.trace_id
+    child.schedule_id, child.downstream_token = parent.schedule_id, parent.downstream_token
+    child.outside = context.read_outside
+    child.links = tuple(link for link in child.links if link in context.links)
     work.tx.runs.add(child)
     work.wake(session.id)
     return RunRef(child.id, session.id)

@@ -1,6 +1,9 @@
 """The parts that an engine is made of. What can be saved is in `records`; this is the rest."""
 
 import asyncio
+import hashlib
+import os
+import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,11 +15,15 @@ from sayso.runtime.hub import Hub
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models
 from sayso.runtime.people import People
+from sayso.runtime.ports.calendar import Calendar
+from sayso.runtime.ports.library import Library
 from sayso.runtime.ports.outlet import Outlet
 from sayso.runtime.ports.store import Store
-from sayso.runtime.ports.tool import Tool
+from sayso.runtime.ports.unpacker import Unpacker
 from sayso.runtime.records import Session
 from sayso.runtime.secrets import Secrets
+from sayso.runtime.tools.box import Toolbox
+from sayso.runtime.values import File
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,12 +34,24 @@ class Workspaces:
     def path(self, session: Session) -> Path:
         return self.named[session.workspace] if session.workspace else self.root / session.folder
 
+    def keep(self, folder: str, name: str, data: bytes, media_type: str) -> File:
+        """Store bytes durably, beside a session's or a person's `folder` and erased with it."""
+        key = f"{folder}.kept/{hashlib.sha256(data).hexdigest()[:32]}"
+        if not (path := self.root / key).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            Path(file.name).replace(path)
+        return File(name, media_type, len(data), key)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Deps:
     store: Store
     models: Models
-    tools: Mapping[str, Tool]
+    tools: Toolbox
     guard: Guard
     people: People
     workspaces: Workspaces
@@ -40,6 +59,11 @@ class Deps:
     secrets: Secrets
     hub: Hub
     dispatcher: Dispatcher
+    # An embedded engine may do without these.
+    unpacker: Unpacker | None = None
+    calendar: Calendar | None = None
+    library: Library | None = None
     outlets: dict[str, Outlet] = field(default_factory=dict)  # The channels that this node holds.
     asked: asyncio.Event = field(default_factory=asyncio.Event)  # A new decision will expire.
+    scheduled: asyncio.Event = field(default_factory=asyncio.Event)  # A schedule has changed.
     started_at: float = field(default_factory=time.time)

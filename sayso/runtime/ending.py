@@ -13,12 +13,15 @@ from sayso.runtime.states import RESTING, UNFINISHED, WORKING, FinishReason, Sta
 from sayso.runtime.values import Json, Message
 from sayso.runtime.work import Work
 
+SILENCE = "NOTHING_TO_REPORT"  # As a scheduled run's whole answer, it is sent to no chat.
+
 
 def complete(work: Work, run: Run, answer: str, reason: FinishReason, **values: object) -> None:
     answer = work.deps.secrets.mask(answer)
     _end(work, run, Status.COMPLETED, answer=answer, finish_reason=reason, **values)
     work.record(run, Message("assistant", answer))
-    work.post(run.address, answer, slot=run.slot, session_id=run.session_id)
+    if not (run.schedule_id and answer.strip(" \n.*`") == SILENCE):
+        work.post(run.address, answer, slot=run.slot, session_id=run.session_id)
     work.emit(run, "snapshot", {"content": answer})
     _last_event(work, run, "complete")
     _report_back(work, run, Outcome(True, answer))
@@ -60,10 +63,8 @@ def rest(work: Work, run: Run, decision: Decision | None = None, **values: objec
         work.move(run, Status.PAUSED, pause_reason="user", **values)
         work.post(run.address, "Paused. `/resume` goes on.", session_id=run.session_id)
     else:
-        if decision.kind in ("call", "plan"):
-            work.move(
-                run, Status.PAUSED, pause_reason="approval", decision_id=decision.id, **values
-            )
+        if decision.kind in ("call", "plan", "question"):
+            work.move(run, Status.PAUSED, **_waiting_for(decision), **values)
         else:
             work.move(run, Status.RECOVERY_BLOCKED, decision_id=decision.id, **values)
         work.tx.decisions.add(decision)
@@ -94,6 +95,11 @@ def settle(work: Work, run: Run, decision: Decision, status: DecisionStatus) -> 
     _tell(work, run, decision, "approval_resolved", data)
 
 
+def _waiting_for(decision: Decision) -> Json:
+    reason = "question" if decision.kind == "question" else "approval"
+    return {"pause_reason": reason, "decision_id": decision.id}
+
+
 def _tell(work: Work, run: Run, decision: Decision, kind: EventType, data: Json) -> None:
     """Emit a decision's event. A sub-agent's is also its person's, whose run waits with it."""
     work.emit(run, kind, data)
@@ -104,7 +110,7 @@ def _tell(work: Work, run: Run, decision: Decision, kind: EventType, data: Json)
     if root.status == Status.PAUSED:
         where = {"session_id": root.session_id, "run_id": root.id, "status": "pending"}
         if waiting := work.tx.decisions.find(order="created_at", limit=1, **where):
-            work.move(root, Status.PAUSED, pause_reason="approval", decision_id=waiting[0].id)
+            work.move(root, Status.PAUSED, **_waiting_for(waiting[0]))
             _last_event(work, root, "paused")
         else:
             work.move(root, Status.PAUSED, pause_reason="delegation", decision_id=None)
@@ -140,7 +146,15 @@ def _leave_off(work: Work, run: Run, *, keep: bool) -> Json:
 
 def _end(work: Work, run: Run, status: Status, **values: object) -> None:
     checkpoint, decision_id = run.checkpoint, run.decision_id
-    work.move(run, status, checkpoint=None, pause_reason=None, decision_id=None, **values)
+    work.move(
+        run,
+        status,
+        checkpoint=None,
+        pause_reason=None,
+        decision_id=None,
+        downstream_token=None,
+        **values,
+    )
     journal = checkpoint.journal if checkpoint else ()
     for ref in (step.child for step in journal if step.child and step.outcome is None):
         if (child := work.run(ref.run_id, ref.session_id)).status in UNFINISHED:

@@ -5,7 +5,7 @@ import logging
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
@@ -19,12 +19,16 @@ from sayso.runtime.hub import Hub
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models
 from sayso.runtime.people import People
+from sayso.runtime.ports.calendar import Calendar
+from sayso.runtime.ports.library import Library
 from sayso.runtime.ports.queue import Queue
 from sayso.runtime.ports.store import Store, Tx
-from sayso.runtime.ports.tool import Tool
+from sayso.runtime.ports.unpacker import Unpacker
 from sayso.runtime.records import Choice, Decision, Run
+from sayso.runtime.schedules import firing
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.states import IN_LANE
+from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import Person
 from sayso.runtime.work import Work, insist, write
 from sayso.runtime.worker import work_lane
@@ -44,12 +48,15 @@ class Engine:
         store: Store,
         queue: Queue,
         models: Models,
-        tools: Mapping[str, Tool],
+        tools: Toolbox,
         guard: Guard,
         people: People,
         workspaces: Workspaces,
         limits: Limits,
         secrets: Secrets,
+        unpacker: Unpacker | None = None,
+        calendar: Calendar | None = None,
+        library: Library | None = None,
     ) -> None:
         self._queue = queue
         dispatcher = Dispatcher(lambda lane: work_lane(self.deps, lane), limits.max_concurrent_runs)
@@ -64,6 +71,9 @@ class Engine:
             secrets=secrets,
             hub=Hub(secrets),
             dispatcher=dispatcher,
+            unpacker=unpacker,
+            calendar=calendar,
+            library=library,
         )
 
     async def start(self) -> None:
@@ -80,6 +90,9 @@ class Engine:
             tasks.create_task(self._take_from_queue(), name="queue")
             tasks.create_task(self._expire_decisions(), name="expiry")
             tasks.create_task(self._tidy(), name="retention")
+            tasks.create_task(firing.keep_time(self.deps), name="schedules")
+            if self.deps.library:
+                tasks.create_task(self.deps.library.run(), name="library")
 
     async def drain(self, seconds: float) -> None:
         await self.deps.dispatcher.drain(seconds)

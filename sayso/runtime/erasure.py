@@ -6,6 +6,7 @@ from dataclasses import replace
 from sayso.runtime import ending
 from sayso.runtime.ports.store import Above, Below
 from sayso.runtime.records import Run, Session, Vote
+from sayso.runtime.schedules import managing
 from sayso.runtime.states import UNFINISHED
 from sayso.runtime.values import Address
 from sayso.runtime.work import Work
@@ -54,8 +55,11 @@ def erase(work: Work, tenant: str, person_id: str) -> Counter[str]:
             tx.places.delete(key=place.key)
     tx.members.delete(tenant=tenant, channel=channel, user=user)
     tx.tokens.delete(tenant=tenant, person_id=person_id)
-    tx.spending.delete(tenant=tenant, person_id=person_id)
-    return counts
+    for rows in (tx.spending, tx.grants, tx.overheard):
+        rows.delete(tenant=tenant, person_id=person_id)
+    counts["facts"] = tx.facts.delete(tenant=tenant, person_id=person_id)
+    counts["schedules"] = managing.remove_all_of(work, tenant, person_id)
+    return +counts
 
 
 def _remove_run(work: Work, run: Run) -> None:

@@ -73,10 +73,7 @@ class Guard:
             verdicts += [Verdict(rule.action, why, rule.policy) for _, rule in rules]
         if late and not tool.read_only:
             verdicts.append(Verdict("ask", "The message was over an hour old when it arrived"))
-        strictest = max(verdicts, key=lambda verdict: verdict.strictness)
-        if strictest.action != "ask":
-            return strictest
-        return _meeting_all(strictest, [v.policy for v in verdicts if v.action == "ask"])
+        return strictest(verdicts)
 
     def _rules_for(self, name: str) -> list[tuple[int, Rule]]:
         if name not in self._by_tool:
@@ -94,9 +91,17 @@ class Guard:
                 if reading.unconfined:
                     return Verdict("ask", f"Guard rule {number} would allow this only in a sandbox")
             return _verdict(number, rule)
-        if tool.read_only:
-            return Verdict("allow", "It only reads")
+        if tool.read_only if reading.harmless is None else reading.harmless:
+            return Verdict("allow", "No rule matches, and it is harmless")
         return Verdict("ask", "No rule allows this call")
+
+
+def strictest(verdicts: Sequence[Verdict]) -> Verdict:
+    """One verdict that is at least as strict as each of these."""
+    verdict = max(verdicts, key=lambda verdict: verdict.strictness)
+    if verdict.action != "ask":
+        return verdict
+    return _meeting_all(verdict, [v.policy for v in verdicts if v.action == "ask"])
 
 
 def _meeting_all(verdict: Verdict, policies: list[Policy]) -> Verdict:

@@ -9,6 +9,7 @@ class Limits:
     max_waiting_sessions: int = 10_000  # Waiting for one of those; beyond it, work is refused.
     max_queued_per_session: int = 32
     max_message_characters: int = 200_000
+    max_file_bytes: int = 25 * 2**20  # From `[files]`.
     max_result_characters: int = 16_000
     summarize_after_results: int = 20
     summarize_after_characters: int = 100_000

@@ -12,7 +12,9 @@ GROUND_RULES = (
 )
 
 
-def system(agent: Agent, session: Session, colleagues: Sequence[Agent]) -> str:
+def system(
+    agent: Agent, session: Session, colleagues: Sequence[Agent], briefings: Sequence[str]
+) -> str:
     parts = [agent.system_prompt or DEFAULT_PROMPT]
     if agent.agent_type != "generation":
         parts.append(GROUND_RULES)
@@ -21,6 +23,7 @@ def system(agent: Agent, session: Session, colleagues: Sequence[Agent]) -> str:
                 f"- {other.name}: {other.description[:120]}".rstrip(": ") for other in colleagues
             )
             parts.append("\n".join(["Agents that you can delegate to:", *listed]))
+    parts += filter(None, briefings)
     if session.workspace:
         parts.append(f"Files and commands are in the workspace {session.workspace!r}.")
     if session.owner is None:

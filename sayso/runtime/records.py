@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from sayso.runtime.states import FinishReason, Status
-from sayso.runtime.values import Address, Button, Json, Message, Person, Role, ToolCall, Usage
+from sayso.runtime.values import Address, Button, File, Json, Message, Person, Role, ToolCall, Usage
 
 
 @dataclass(slots=True, kw_only=True)
@@ -73,6 +73,13 @@ class Policy:
 class Outcome:
     ok: bool
     text: str
+    images: tuple[File, ...] = ()
+    links: tuple[str, ...] = ()
+    loaded: tuple[str, ...] = ()
+
+    def message(self, call_id: str, text: str) -> Message:
+        more: Json = {"images": self.images, "links": self.links, "loaded": self.loaded}
+        return Message("tool", text, call_id=call_id, ok=self.ok, **more)
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +151,10 @@ class Run:
     replaces: str | None = None  # The turn that it retries or edits, on a new branch.
     graph: str | None = None  # Asked for by a command, in place of the agent's own.
     callers: tuple[RunRef, ...] = ()  # The runs that delegated down to it, the person's own first.
+    schedule_id: str | None = None  # What started it, if no person did.
+    outside: bool = False  # Its message holds words that others wrote.
+    links: tuple[str, ...] = ()  # The addresses in it that a person typed.
+    downstream_token: str | None = field(default=None, repr=False)  # Until it ends.
     status: Status = Status.QUEUED
     position: float  # Its place in the session's lane.
     run_version: int = 0
@@ -151,12 +162,13 @@ class Run:
     steering: tuple[str, ...] = ()  # Instructions that wait for the next checkpoint.
     crashes: int = 0  # Since its last checkpoint.
     rests: int = 0
-    pause_reason: Literal["approval", "user", "delegation"] | None = None
+    pause_reason: Literal["approval", "question", "user", "delegation"] | None = None
     decision_id: str | None = None  # What it waits for, itself or through a sub-agent.
     finish_reason: FinishReason | None = None
     plan: Plan | None = None
     answer: str = ""
     thinking: str = ""
+    files: tuple[File, ...] = ()  # Those that it sent.
     error: str | None = None
     usage: Usage = field(default_factory=Usage)
     after_event: int  # All of its events come after this one of the session's.
@@ -201,6 +213,7 @@ EventType = Literal[
     "snapshot",
     "tool_call_start",
     "tool_call_end",
+    "file",
     "plan_created",
     "step_start",
     "step_end",
@@ -228,10 +241,19 @@ class Event:
     created_at: float = 0
 
 
-DecisionKind = Literal["call", "plan", "outcome", "change"]
-Choice = Literal["approve", "deny", "retry", "done", "continue", "abandon"]
+DecisionKind = Literal["call", "plan", "outcome", "change", "question"]
+Choice = Literal["approve", "deny", "retry", "done", "continue", "abandon", "answer"]
 DecisionStatus = Literal[
-    "pending", "approved", "denied", "retried", "done", "continued", "abandoned", "expired", "void"
+    "pending",
+    "approved",
+    "denied",
+    "retried",
+    "done",
+    "continued",
+    "abandoned",
+    "answered",
+    "expired",
+    "void",
 ]
 
 
@@ -255,8 +277,10 @@ class Decision:
     kind: DecisionKind
     call: ToolCall | None  # As shown, with secrets masked. The journal's copy is what runs.
     digest: str | None  # Of the journal's copy.
+    diff: str | None = None  # What the call would have changed when it was asked about.
     reason: str
     asker: Person
+    asked_of: str | None = None  # The person whose next message there answers it.
     policy: Policy
     cards: tuple[Address, ...]
     votes: tuple[Vote, ...] = ()
@@ -285,6 +309,7 @@ class Post:
     address: Address
     text: str  # Markdown. If blank, what the slot shows is taken down.
     buttons: tuple[Button, ...] = ()
+    file: File | None = None  # Sent in place of the text.
     lasting: bool = False  # It will change, as a checklist does. So will one with buttons.
     shown: tuple[Shown, ...] = ()
     # standing: shown, and kept because it will change. dead: set aside.
@@ -342,3 +367,41 @@ class Spending:
     person_id: str
     day: int  # Since the epoch, in UTC.
     tokens: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Fact:
+    id: str
+    tenant: str
+    person_id: str
+    room: str | None  # The group where it was told; None in private.
+    text: str
+    created_at: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Grant:
+    """Standing permission for one person's runs to make one exact call."""
+
+    id: str
+    tenant: str
+    person_id: str
+    schedule_id: str | None = None
+    tool: str
+    arguments: Json  # As shown, with secrets masked.
+    key: str
+    policy: Policy  # Under which it was approved. A stricter rule asks again.
+    created_at: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Overheard:
+    """Group talk that was not meant for us, where a channel is set to keep it as context."""
+
+    key: str
+    tenant: str
+    place: str
+    person_id: str
+    author: str
+    text: str
+    created_at: float

@@ -41,7 +41,8 @@ def review(
         if step.outcome is None and step.attempts and (changed or not _repeatable(tool)):
             doubted = doubted or step
         if step.outcome is None and changed:
-            reasons.append(f"The tool {step.call.tool} has changed since the call was made.")
+            how = "has changed" if tool else "has gone missing"
+            reasons.append(f"The tool {step.call.tool} {how} since the call was made.")
             step = replace(step, definition=definition, approved=None)
         journal.append(step)
     kept = replace(checkpoint, behaviour=today.behaviour, journal=tuple(journal))

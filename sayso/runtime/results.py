@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
+from sayso.runtime import views
 from sayso.runtime.projection import clip
 from sayso.runtime.records import Outcome, Run, Step
-from sayso.runtime.values import Json, Message
+from sayso.runtime.values import File, Json
 from sayso.runtime.work import Work
 
 NOT_RUN = Outcome(False, "This call did not run: its turn ended first.")
@@ -26,6 +27,16 @@ def announce_result(work: Work, run: Run, step: Step, outcome: Outcome) -> None:
     work.emit(run, "tool_call_end", end)
 
 
+def send_file(work: Work, run: Run, file: File) -> None:
+    """To the person, also from a sub-agent."""
+    if run.callers:
+        run = work.run(run.callers[0].run_id, run.callers[0].session_id)
+    run.files += (file,)
+    work.tx.runs.update({"id": run.id}, files=run.files)
+    work.post(run.address, file.name, file=file, session_id=run.session_id)
+    work.emit(run, "file", views.files(run)[-1])
+
+
 def close_journal(work: Work, run: Run, journal: Iterable[Step]) -> None:
     """Put the calls in the ledger as they stand, since their run will not go on with them."""
     for step in journal:
@@ -34,4 +45,4 @@ def close_journal(work: Work, run: Run, journal: Iterable[Step]) -> None:
             if step.attempts:
                 announce_result(work, run, step, outcome)
         text = clip(outcome.text, work.deps.limits.max_result_characters)
-        work.record(run, Message("tool", text, call_id=step.call.id, ok=outcome.ok))
+        work.record(run, outcome.message(step.call.id, text))

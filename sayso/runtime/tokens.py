@@ -34,6 +34,10 @@ def holder(tx: Tx, secret: str, kind: Kind) -> Person | None:
     return token.person if token and token.expires_at > time.time() else None
 
 
+def is_ours(tx: Tx, secret: str) -> bool:
+    return bool(tx.tokens.count(hash=_hash(secret)))
+
+
 def revoke(tx: Tx, secret: str) -> bool:
     return bool(tx.tokens.delete(hash=_hash(secret)))
 

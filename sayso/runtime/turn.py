@@ -12,7 +12,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from sayso.runtime import budget, compaction, ending, plans, projection, prompt, results
+from sayso.runtime import (
+    budget,
+    compaction,
+    ending,
+    grants,
+    memory,
+    plans,
+    projection,
+    prompt,
+    provenance,
+    results,
+)
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import NotFound
 from sayso.runtime.hub import Draft
@@ -24,14 +35,18 @@ from sayso.runtime.records import (
     Checkpoint,
     Entry,
     EntryKind,
+    Fact,
+    Grant,
     Outcome,
     Plan,
     Run,
     Session,
     Step,
 )
+from sayso.runtime.secrets import Secrets
 from sayso.runtime.states import WORKING, Status
-from sayso.runtime.values import Json, Message, ToolCall, Usage, digest
+from sayso.runtime.tools import catalog
+from sayso.runtime.values import File, Json, Message, ToolCall, Usage, well_formed
 from sayso.runtime.work import Work, insist
 
 log = logging.getLogger(__name__)
@@ -56,6 +71,8 @@ class Claim:
     tools: Mapping[str, Tool]
     colleagues: Sequence[Agent]  # Those that it can delegate to.
     admins: frozenset[str]  # Those who decide where a rule names nobody.
+    facts: Sequence[Fact]
+    grants: Sequence[Grant]
 
 
 class _Silent:
@@ -72,25 +89,43 @@ class Turn:
     def __init__(self, deps: Deps, claim: Claim, save_state: Callable[[], Json]) -> None:
         self.deps, self.run, self.agent = deps, claim.run, claim.agent
         self.tools, self.model = claim.tools, claim.session.model or claim.agent.model
-        self.admins = claim.admins
+        self.admins, self.grants = claim.admins, claim.grants
         self.plan, self.permits = claim.run.plan, list(claim.checkpoint.permits)
         self.journal = {step.call.id: step for step in claim.checkpoint.journal}
         self.node, self.visits = claim.checkpoint.node, claim.checkpoint.visits
         self.draft = Draft(deps.hub, claim.run, resumed=claim.resumed)
         self._claim, self._save_state = claim, save_state
         self._entries, self._tried_compaction = claim.entries, False
-        self._system = prompt.system(claim.agent, claim.session, claim.colleagues)
+        self._system: str | None = None
         # A waiting instruction is taken at a commit, so there must be one before the next request.
         self._deferred: list[Deferred] = [lambda work, run: None] if claim.run.steering else []
         self._unsaved_usage = Usage()
 
     @property
     def tool_context(self) -> ToolContext:
-        session = self._claim.session
-        workspace = self.deps.workspaces.path(session)
+        session, run, workspaces = self._claim.session, self.run, self.deps.workspaces
         return ToolContext(
-            session.id, self.agent.id, self.run.sender, workspace, self.deps.secrets.mask
+            session.id,
+            self.agent.id,
+            run.sender,
+            workspaces.path(session),
+            mask=self._mask,
+            keep=partial(workspaces.keep, session.folder),
+            links=provenance.vouched_links(self._entries),
+            read_outside=provenance.read_outside(
+                run, self._entries, self.journal.values(), self.tools
+            ),
+            downstream_token=run.downstream_token,
         )
+
+    @property
+    def offered(self) -> list[ToolSpec]:
+        return catalog.offered(self.tools, self._entries)
+
+    def _mask(self, text: str) -> str:
+        if token := self.run.downstream_token:
+            text = Secrets([token]).mask(text)
+        return self.deps.secrets.mask(text)
 
     def enter(self, node: str) -> None:
         self.node, self.visits = node, self.visits + 1
@@ -99,12 +134,21 @@ class Turn:
     def record(self, message: Message, kind: EntryKind = "message") -> None:
         self._deferred.append(lambda work, run: work.record(run, message, kind))
 
+    def tell(self, text: str) -> None:
+        """Send the chat a message of our own."""
+        self._deferred.append(
+            lambda work, run: work.post(run.address, text, session_id=run.session_id)
+        )
+
+    def send_file(self, file: File) -> None:
+        self._deferred.append(lambda work, run: results.send_file(work, run, file))
+
     def plan_calls(self, message: Message) -> None:
         """Record a model's request for tools, and enter its calls in the journal."""
         self.record(message)
         for call in message.calls:
             step = self.step_for(call)
-            if permit := next((p for p in self.permits if _same_call(p, step)), None):
+            if permit := next((p for p in self.permits if grants.key(p) == grants.key(step)), None):
                 self.permits.remove(permit)
                 step = replace(step, approved=permit.approved)
             self.journal[call.id] = step
@@ -116,7 +160,7 @@ class Turn:
     def finish_call(self, call_id: str, outcome: Outcome) -> None:
         step = self.journal[call_id]
         # Masked before anything cuts it short, since half a secret would no longer match.
-        outcome = Outcome(outcome.ok, self.deps.secrets.mask(outcome.text))
+        outcome = replace(outcome, text=self._mask(well_formed(outcome.text)))
         log.debug("%s %s: %.120r", step.call.tool, "ok" if outcome.ok else "failed", outcome.text)
         self.journal[call_id] = replace(step, outcome=outcome)
         self._deferred.append(lambda work, run: results.announce_result(work, run, step, outcome))
@@ -148,19 +192,23 @@ class Turn:
         if not self._tried_compaction:
             with contextlib.suppress(ModelError):  # Then the oldest turns are left out instead.
                 await self.compact(everything=False)
-        specs = [tool.spec for tool in self.tools.values()] if tools is None else tools
+        specs = self.offered if tools is None else tools
+        if self._system is None:
+            context, claim = self.tool_context, self._claim
+            briefings = [tool.briefing(context) for tool in self.tools.values()]
+            self._system = prompt.system(claim.agent, claim.session, claim.colleagues, briefings)
         system = self.deps.secrets.mask(f"{self._system}\n\n{guidance}".rstrip())
 
         def build(window: int) -> Request:
             request = projection.project(
                 system,
-                self._entries,
+                memory.with_facts(self._entries, self.run.id, self._claim.facts),
                 run_id=self.run.id,
                 window=window,
                 tools=specs,
                 instruction=instruction,
             )
-            return replace(request, schema=schema) if schema else request
+            return replace(request, schema=schema, files=self.deps.workspaces.root)
 
         message = await self._complete(build, self.draft if aloud else _Silent())
         self.draft.flush()
@@ -276,14 +324,8 @@ class Turn:
         return run
 
 
-def _same_call(one: Step, other: Step) -> bool:
-    """By digest, since in Python 1 equals True."""
-    mine, theirs = (digest(s.definition, s.call.tool, s.call.arguments) for s in (one, other))
-    return mine == theirs
-
-
 def take_steering(work: Work, run: Run) -> dict[str, Any]:
     """Put waiting instructions in the ledger. Returns the run's values that say so."""
     for instruction in run.steering:
-        work.record(run, Message("user", instruction))
+        work.record(run, Message("user", instruction, links=provenance.links(instruction)))
     return {"steering": ()} if run.steering else {}

@@ -70,6 +70,16 @@ class Button:
 
 
 @dataclass(frozen=True, slots=True)
+class File:
+    """Bytes that were kept, where no tool can change them."""
+
+    name: str
+    media_type: str
+    size: int
+    key: str  # Its path under the root of the `Workspaces`.
+
+
+@dataclass(frozen=True, slots=True)
 class ToolCall:
     id: str
     tool: str
@@ -89,6 +99,9 @@ class Message:
     ok: bool = True
     model: str | None = None  # Who made `extras`; they go back to that model alone.
     extras: Json = field(default_factory=dict)
+    images: tuple[File, ...] = ()  # From a person or a tool, for models that see.
+    links: tuple[str, ...] = ()  # Addresses in it that a person typed or a search returned.
+    loaded: tuple[str, ...] = ()  # Tools whose definitions it brought in.
 
 
 @dataclass(frozen=True, slots=True)

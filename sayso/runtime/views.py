@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from sayso.runtime.records import Agent, Decision, Event, Plan, Run, Session
+from sayso.runtime.records import Agent, Decision, Event, Fact, Plan, Run, Session
 from sayso.runtime.values import Json, Usage
 
 
@@ -44,6 +44,25 @@ def run(run: Run) -> Json:
         "approvalId": run.decision_id,
         "plan": plan(run.plan) if run.plan else None,
         "thinking": run.thinking,
+        "files": files(run),
+        "scheduleId": run.schedule_id,
+    }
+
+
+def files(run: Run) -> list[Json]:
+    return [
+        {"name": file.name, "mediaType": file.media_type, "size": file.size}
+        | {"url": f"/api/v1/runs/{run.id}/files/{number}"}
+        for number, file in enumerate(run.files)
+    ]
+
+
+def fact(fact: Fact) -> Json:
+    return {
+        "id": fact.id,
+        "fact": fact.text,
+        "group": fact.room,
+        "createdAt": moment(fact.created_at),
     }
 
 
@@ -57,6 +76,7 @@ def decision(decision: Decision) -> Json:
         "callId": call and call.id,
         "tool": call and call.tool,
         "arguments": call and call.arguments,
+        "diff": decision.diff,
         "reason": decision.reason,
         "askedBy": decision.asker.id,
         "status": decision.status,

@@ -13,7 +13,7 @@ from sayso.runtime.errors import Conflict, NotFound, StoreUnavailable
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Entry, EntryKind, Event, EventType, Post, Receipt, Run, Session
 from sayso.runtime.states import MOVES, WORKING, Status
-from sayso.runtime.values import DEFAULT_TENANT, Address, Button, Json, Message, new_id
+from sayso.runtime.values import DEFAULT_TENANT, Address, Button, File, Json, Message, new_id
 
 log = logging.getLogger(__name__)
 
@@ -121,6 +121,7 @@ class Work:
         *,
         slot: str | None = None,
         buttons: Sequence[Button] = (),
+        file: File | None = None,
         lasting: bool = False,
         session_id: str | None = None,
     ) -> None:
@@ -138,6 +139,7 @@ class Work:
             address=address,
             text=self.deps.secrets.mask(text),
             buttons=tuple(buttons),
+            file=file,
             lasting=lasting,
             shown=earlier.shown if earlier else (),
             created_at=self.now,

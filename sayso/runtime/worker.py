@@ -8,12 +8,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sayso.runtime import decisions, delegation, ending, graphs
+from sayso.runtime import cards, decisions, delegation, ending, graphs
 from sayso.runtime.claim import Parked, claim
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import Refused, StoreUnavailable
 from sayso.runtime.graphs.graph import End, Graph, Wait
 from sayso.runtime.ports.model import ModelError
+from sayso.runtime.ports.unpacker import Unpacked
 from sayso.runtime.records import Run
 from sayso.runtime.states import Status
 from sayso.runtime.turn import Claim, Released, Turn, take_steering
@@ -66,13 +67,14 @@ def _end(graph: Graph[Any], end: End, work: Work, run: Run, values: dict[str, An
 async def work_lane(deps: Deps, session_id: str) -> bool:
     """Do the session's next run until it ends or rests. Returns whether another waits."""
     current_run.set(None)
+    await deps.tools.started()
     claimed, more = await insist(deps, lambda work: claim(work, session_id))
     if isinstance(claimed, Claim):
         current_run.set(claimed.run)
         with contextlib.suppress(Released):
             await _execute(deps, claimed)
     elif isinstance(claimed, Parked):
-        if outlet := deps.outlets.get(claimed.address.channel):
+        if claimed.address and (outlet := deps.outlets.get(claimed.address.channel)):
             outlet.when_caught_up(claimed.address, partial(deps.dispatcher.wake, session_id))
         else:
             deps.dispatcher.wake_later(session_id, claimed.seconds)
@@ -85,8 +87,10 @@ async def _execute(deps: Deps, claimed: Claim) -> None:
     turn = Turn(deps, claimed, lambda: graph.state.dump_python(state, mode="json"))
     try:
         state = graph.state.validate_python(claimed.checkpoint.state)
-        if run.address:
+        if run.address and not run.schedule_id:  # Which may yet have nothing to say.
             deps.outlets[run.address.channel].follow(run, turn.draft)
+        if run.attachments and all(entry.run_id != run.id for entry in claimed.entries):
+            await _unpack(deps, turn)
         await drive(graph, state, turn)
     except Released:
         raise
@@ -104,6 +108,19 @@ async def _execute(deps: Deps, claimed: Claim) -> None:
         await turn.fail(text)
     finally:
         turn.draft.close()
+
+
+async def _unpack(deps: Deps, turn: Turn) -> None:
+    """The message was stored before its files were fetched. Now it enters the ledger with them."""
+    run, unpacked = turn.run, Unpacked("[Files were attached, but you cannot open any. Say so.]")
+    if deps.unpacker:
+        download = deps.outlets[run.address.channel].download if run.address else None
+        unpacked = await deps.unpacker.unpack(run.attachments, turn.tool_context, download)
+    text = f"{run.model_content}\n\n{unpacked.text}".strip()
+    turn.record(Message("user", text, images=unpacked.images, links=run.links))
+    for notice in unpacked.notices:
+        turn.tell(f"⚠️ {cards.escape(notice)}")
+    await turn.checkpoint()
 
 
 def _put_back(work: Work, run: Run) -> None:

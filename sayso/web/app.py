@@ -10,7 +10,7 @@ from sayso.runtime import errors
 from sayso.runtime.engine import Engine
 from sayso.web import auth, page
 from sayso.web.http import answer
-from sayso.web.routes import agents, chat, operations, runs
+from sayso.web.routes import agents, chat, files, knowledge, operations, runs, schedules, tools
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def create_app(
     app = Quart("sayso.web")
     app.config.update(ADMIN_TOKEN=admin_token, MAX_CONTENT_LENGTH=MAX_BODY_BYTES)
     app.extensions.update(engine=engine, health=health)
-    for module in (agents, chat, runs, operations, page):
+    for module in (agents, chat, runs, files, tools, knowledge, schedules, operations, page):
         app.register_blueprint(module.routes)
     app.before_request(auth.authenticate)
 

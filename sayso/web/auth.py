@@ -1,6 +1,7 @@
 """Who is calling: a bearer token, or the page's cookie."""
 
 import hmac
+import re
 from collections.abc import Callable
 from typing import TypeVar, cast
 
@@ -8,6 +9,7 @@ from quart import current_app, g, request
 from werkzeug.exceptions import Forbidden, Unauthorized
 
 from sayso.runtime import tokens
+from sayso.runtime.errors import Invalid
 from sayso.runtime.values import Person
 from sayso.web.http import engine
 
@@ -41,6 +43,19 @@ def cookie_name() -> str:
 
 def caller() -> Person:
     return cast(Person, g.caller)
+
+
+async def downstream_token() -> str | None:
+    """The caller's token for MCP servers, which must never be one that opens Sayso."""
+    if not (token := request.headers.get("X-Downstream-Token", "").strip()):
+        return None
+    if not re.fullmatch(r"[ -~]{8,8192}", token):
+        raise Invalid("X-Downstream-Token should be 8 to 8,192 ASCII characters.")
+    bare = token.split()[-1]
+    stored = await engine().read(lambda tx: tokens.is_ours(tx, bare))
+    if stored or hmac.compare_digest(bare.encode(), current_app.config["ADMIN_TOKEN"].encode()):
+        raise Invalid("X-Downstream-Token is a Sayso token, which no other server may see.")
+    return token
 
 
 async def cookie_holder() -> Person | None:

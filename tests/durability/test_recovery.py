@@ -227,7 +227,7 @@ async def test_only_a_repeatable_tool_is_tried_again(world, repeatable, attempts
             tried.append(context.session_id)
             raise ToolError("The clock is busy.", transient=True)
 
-    tool = world.engine.deps.tools["current_time"] = Flaky()
+    world.engine.deps.tools.supply("", [tool := Flaky()])
     tool.spec = replace(tool.spec, repeatable=repeatable)
     world.model.on("go", call("current_time"), "done")
     run = await api.chat("go")

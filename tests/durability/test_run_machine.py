@@ -34,6 +34,7 @@ from sayso.runtime.records import LAST_EVENTS
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.states import ENDED, IN_LANE, RESTING, WORKING, Status
 from sayso.runtime.tokens import ADMIN
+from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import Message, ToolCall, new_id
 
 
@@ -95,7 +96,7 @@ class RunMachine(RuleBasedStateMachine):
             store=self.store,
             queue=MemoryQueue(),
             models=Models({"default": self.outside}),
-            tools={"act": self.outside},
+            tools=Toolbox([self.outside]),
             guard=Guard(),
             people=People({}),
             workspaces=Workspaces(self.folder),

@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from sayso.adapters.tools.typed import Arguments, TypedTool
 from sayso.runtime.graphs import GRAPHS
+from sayso.runtime.tools.typed import Arguments, TypedTool
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import at, eventually
 from tests.support.world import allow, mark
@@ -190,7 +190,10 @@ async def test_the_prefetch_honours_the_web_search_mode(world):
     await become(world, "chatbot")
     await streamed(world, webSearch=True)
     assert "no search tool" in texts(world.model.requests[-1], "user")[-1]
-    world.engine.deps.tools["web_search"] = Search("web_search", "Search.", Query, read_only=True)
+    others = [t for name, t in world.engine.deps.tools.items() if name != "web_search"]
+    world.engine.deps.tools.supply(
+        "", [*others, Search("web_search", "Search.", Query, read_only=True)]
+    )
     for mode, found, offers in (
         ("ON", ["found: go"], True),
         ("auto", [], True),

@@ -2,8 +2,8 @@
 
 import contextlib
 
-from sayso import parts
 from sayso.config.schema import ModelSettings, Settings
+from sayso.parts import models
 from sayso.runtime.ports.model import Request
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.values import Message, ToolCall
@@ -53,7 +53,7 @@ async def askers(server):
 
         async def make(**more):
             entry = ModelSettings.model_validate(server.settings | more)
-            model = await parts.model(entry, Settings(models={"default": entry}), print)
+            model = await models.model(entry, Settings(models={"default": entry}), print)
             stack.push_async_callback(model.close)
             return Asker(model)
 

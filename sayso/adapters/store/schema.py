@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from sayso.runtime import records
+from sayso.runtime.schedules.records import Occurrence, Schedule
 
 metadata = sa.MetaData(naming_convention={"ix": "ix_%(table_name)s_%(column_0_N_name)s"})
 _WHOLE = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
@@ -54,7 +55,7 @@ def _column(name: str, kind: Any, *, primary_key: bool) -> sa.Column[Any]:
     return sa.Column(name, stored, nullable=nullable, primary_key=primary_key)
 
 
-def _table(name: str, record: type, key: str, *indexes: sa.Index) -> sa.Table:
+def table(name: str, record: type, key: str, *indexes: sa.Index) -> sa.Table:
     """`key` names the primary key's columns. A key that is one number is given by the store."""
     kinds = {field.name: field.type for field in dataclasses.fields(record)}
     columns = [_column(n, kind, primary_key=n in key.split()) for n, kind in kinds.items()]
@@ -69,35 +70,47 @@ def _table(name: str, record: type, key: str, *indexes: sa.Index) -> sa.Table:
     )
 
 
-def _index(columns: str, **options: Any) -> sa.Index:
+def index(columns: str, **options: Any) -> sa.Index:
     return sa.Index(None, *columns.split(), **options)
 
 
 _OPEN = sa.column("open", sa.Boolean)
 
-_table("agents", records.Agent, "id", _index("tenant name", unique=True))
-_table(
+table("agents", records.Agent, "id", index("tenant name", unique=True))
+table(
     "sessions",
     records.Session,
     "id",
-    _index("conversation"),
-    _index("owner"),
-    _index("tenant conversation", unique=True, sqlite_where=_OPEN, postgresql_where=_OPEN),
+    index("conversation"),
+    index("owner"),
+    index("tenant conversation", unique=True, sqlite_where=_OPEN, postgresql_where=_OPEN),
 )
-_table(
+table(
     "runs",
     records.Run,
     "id",
-    _index("session_id status position"),
-    _index("session_id created_at"),
-    _index("status"),
+    index("session_id status position"),
+    index("session_id created_at"),
+    index("status"),
 )
-_table("entries", records.Entry, "session_id seq")
-_table("events", records.Event, "session_id seq")
-_table("decisions", records.Decision, "id", _index("status expires_at"), _index("session_id"))
-_table("outbox", records.Post, "id", _index("slot", unique=True), _index("lane status"))
-_table("inbox", records.Receipt, "key")
-_table("places", records.Place, "key")
-_table("members", records.Member, "tenant channel user")
-_table("tokens", records.Token, "hash")
-_table("spending", records.Spending, "tenant person_id day")
+table("entries", records.Entry, "session_id seq")
+table("events", records.Event, "session_id seq")
+table(
+    "decisions",
+    records.Decision,
+    "id",
+    index("status expires_at"),
+    index("asked_of status"),
+    index("session_id"),
+)
+table("outbox", records.Post, "id", index("slot", unique=True), index("lane status"))
+table("inbox", records.Receipt, "key")
+table("places", records.Place, "key")
+table("members", records.Member, "tenant channel user")
+table("tokens", records.Token, "hash")
+table("spending", records.Spending, "tenant person_id day")
+table("facts", records.Fact, "id tenant", index("person_id"))
+table("grants", records.Grant, "id", index("person_id"))
+table("overheard", records.Overheard, "key", index("place created_at"))
+table("schedules", Schedule, "id", index("next_at"), index("creator_id"))
+table("occurrences", Occurrence, "schedule_id key", index("schedule_id created_at"))

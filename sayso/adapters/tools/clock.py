@@ -2,11 +2,13 @@
 
 from datetime import datetime, tzinfo
 
-from sayso.adapters.tools.typed import Arguments, TypedTool
 from sayso.runtime.ports.tool import ToolContext
+from sayso.runtime.tools.typed import Arguments, TypedTool
 
 
 class CurrentTime(TypedTool[Arguments]):
+    outside = False
+
     def __init__(self, zone: tzinfo | None = None) -> None:
         super().__init__("current_time", "The current date and time.", Arguments, read_only=True)
         self._zone = zone

@@ -11,8 +11,8 @@ from typing import BinaryIO, TypeVar
 
 from pydantic import Field
 
-from sayso.adapters.tools.typed import Arguments, TypedTool
 from sayso.runtime.ports.tool import Reading, ToolContext, ToolError
+from sayso.runtime.tools.typed import Arguments, TypedTool
 
 SANDBOX_WORKSPACE = Path("/workspace")  # What a sandboxed command calls the workspace.
 MAX_FILE_BYTES = 10 * 2**20

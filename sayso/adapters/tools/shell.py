@@ -13,8 +13,8 @@ from pydantic import Field
 from sayso.adapters.tools import bash
 from sayso.adapters.tools.files import SANDBOX_WORKSPACE
 from sayso.adapters.tools.sandbox import Sandbox
-from sayso.adapters.tools.typed import Arguments, TypedTool
 from sayso.runtime.ports.tool import Reading, ToolContext, ToolError
+from sayso.runtime.tools.typed import Arguments, TypedTool
 
 KEPT_BYTES = 64 * 1024  # Of the output's start, and again of its end.
 MAX_COMMAND_CHARACTERS = 30_000  # Linux allows one argument 128 KiB.

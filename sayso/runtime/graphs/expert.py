@@ -13,6 +13,7 @@ from sayso.runtime.graphs.observing import WRAP_UP, Progress
 from sayso.runtime.ports.tool import SEARCH_TOOL
 from sayso.runtime.records import Plan, PlanStep
 from sayso.runtime.states import FinishReason
+from sayso.runtime.tools.box import unmatched
 from sayso.runtime.turn import Turn
 from sayso.runtime.values import Message, ToolCall, new_id
 
@@ -33,7 +34,7 @@ class State(Progress):
 
 
 async def load_config(state: State, turn: Turn) -> Next:
-    missing = [f"the tool {n!r}" for n in turn.agent.tools or () if n not in turn.deps.tools]
+    missing = [f"the tool {n!r}" for n in unmatched(turn.agent.tools or (), turn.deps.tools)]
     if turn.model and turn.model not in turn.deps.models.by_name:
         missing.append(f"the model {turn.model!r}")
     if missing:

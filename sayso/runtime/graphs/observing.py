@@ -6,7 +6,7 @@ from sayso.runtime.projection import clip
 from sayso.runtime.records import Outcome, Step
 from sayso.runtime.states import FinishReason
 from sayso.runtime.turn import Turn
-from sayso.runtime.values import Message, digest
+from sayso.runtime.values import digest
 
 MAX_SAME_FAILURE = 3
 WRAP_UP = "No more tool calls are possible. Give your best answer now, and say what is left undone."
@@ -48,7 +48,7 @@ def _observe(state: Progress, turn: Turn, step: Step, outcome: Outcome) -> None:
     call = step.call
     text = clip(outcome.text, turn.deps.limits.max_result_characters)
     text = text if text.strip() else "The call gave no output."
-    turn.record(Message("tool", text, call_id=call.id, ok=outcome.ok))
+    turn.record(outcome.message(call.id, text))
     del turn.journal[call.id]
     state.results += 1
     state.characters += len(text)

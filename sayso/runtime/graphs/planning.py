@@ -196,8 +196,7 @@ def _spec(turn: Turn, steps: range) -> ToolSpec:
     limits = {"minItems": steps[0], "maxItems": steps[-1]}
     fields: Json = {"steps": {"type": "array", "items": {"type": "string"}, **limits}}
     tools = ", ".join(
-        f"{name}({', '.join(tool.spec.parameters.get('properties', ()))})"
-        for name, tool in turn.tools.items()
+        f"{spec.name}({', '.join(spec.parameters.get('properties', ()))})" for spec in turn.offered
     )
     about = f"Plan the work in {steps[0]} to {steps[-1]} short steps. They can use: {tools or '-'}"
     if turn.agent.approve_plan:

@@ -2,10 +2,9 @@
 
 import logging
 from dataclasses import dataclass
+from typing import Any
 
 from sayso.runtime.calls import run_calls
-from sayso.runtime.decisions import Question
-from sayso.runtime.delegation import Delegation
 from sayso.runtime.graphs.graph import Graph, Next, Wait, answer
 from sayso.runtime.graphs.observing import WRAP_UP, Progress, observe
 from sayso.runtime.ports.model import ModelError
@@ -24,7 +23,7 @@ SUMMARIZE = (
 @dataclass
 class State(Progress):
     # Between `action` and `observation` only, where there is no checkpoint.
-    waiting: Question | Delegation | None = None
+    waiting: Any = None
 
 
 async def reasoning(state: State, turn: Turn) -> Next:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from sayso.runtime.ports.tool import ToolSpec
@@ -16,6 +17,7 @@ class Request:
     ] = ()  # The history may hold calls of others, also when there are none.
     # A JSON Schema for the reply, for models that can enforce one. The prompt states it too.
     schema: Json | None = None
+    files: Path = Path()  # Where the keys of the messages' images start.
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from sayso.runtime.hub import Draft
 from sayso.runtime.records import Run
-from sayso.runtime.values import Address
+from sayso.runtime.values import Address, Json
 
 
 class Outlet(Protocol):
@@ -14,6 +14,9 @@ class Outlet(Protocol):
 
     def follow(self, run: Run, draft: Draft) -> None:
         """Show that the run is at work, and its text so far, until the draft closes."""
+
+    async def download(self, attachment: Json, limit: int) -> bytes:
+        """An attachment's bytes, if there are at most `limit`. Raises `Unfetchable`."""
 
     def behind(self, address: Address, sent_at: float) -> bool:
         """Whether messages sent there before this time may still be fetched."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from sayso.runtime import records
+from sayso.runtime.schedules.records import Occurrence, Schedule
 
 T = TypeVar("T")
 
@@ -54,6 +55,11 @@ class Tx(Protocol):
     members: Rows[records.Member]
     tokens: Rows[records.Token]
     spending: Rows[records.Spending]
+    facts: Rows[records.Fact]
+    grants: Rows[records.Grant]
+    overheard: Rows[records.Overheard]
+    schedules: Rows[Schedule]
+    occurrences: Rows[Occurrence]
 
     def after_commit(self, effect: Callable[[], object]) -> None:
         """Run this on the event loop once the writes are durable, even if the caller has left."""

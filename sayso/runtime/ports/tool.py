@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import orjson
 
-from sayso.runtime.values import Json, Person, digest
+from sayso.runtime.values import File, Json, Person, digest
 
 SEARCH_TOOL = "web_search"  # The one that a message's `webSearch` mode is about.
 
@@ -31,14 +31,36 @@ class ToolSpec:
         return len(orjson.dumps((self.name, self.description, self.parameters)))
 
 
+def _nowhere(name: str, data: bytes, media_type: str) -> File:
+    raise ToolError("Files cannot be kept here.")
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """What a call gives, where that is more than text. Public: `text`, `images`, `files`."""
+
+    text: str
+    images: tuple[File, ...] = ()  # For the model to see.
+    files: tuple[File, ...] = ()  # For the person to get.
+    links: tuple[str, ...] = ()  # Addresses that may now be fetched unasked.
+    loaded: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class ToolContext:
+    """Who calls a tool, and where. Public."""
+
     session_id: str
     agent_id: int
     person: Person
     workspace: Path  # It may not exist yet.
     # Results are masked anyway. A tool that gives out part of a text masks the whole first.
     mask: Callable[[str], str] = str
+    # Stores a name, bytes and a media type for a `Result`. It writes to disk: call it in a thread.
+    keep: Callable[[str, bytes, str], File] = _nowhere
+    links: frozenset[str] = frozenset()  # Addresses that came from a person or a search result.
+    read_outside: bool = False  # The run has seen words that anyone may have written.
+    downstream_token: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +73,8 @@ class Reading:
     understood: bool = True
     unconfined: bool = False  # A sandbox was wanted and there is none.
     caution: str | None = None  # For whoever is asked to approve it.
+    harmless: bool | None = None  # Whether it runs when no rule matches. None: if it only reads.
+    grants: tuple[tuple[str, Json], ...] = ()  # Other calls that approving this one would permit.
 
 
 class ToolError(Exception):
@@ -64,11 +88,22 @@ class ToolError(Exception):
 class Tool(ABC):
     spec: ToolSpec
     timeout: float = 30
+    outside: bool = True  # Its results may hold words that anyone wrote.
+    added: bool = False  # Not built in, so its definition may wait to be loaded.
+    tenants: frozenset[str] | None = None  # Those that it serves. None: all.
+
+    def briefing(self, context: ToolContext) -> str:
+        """A paragraph for the system message. It is asked for at each run, on the event loop."""
+        return ""
+
+    async def diff(self, arguments: Json, context: ToolContext) -> str | None:
+        """What the call would change, for whoever is asked to approve it."""
+        return None
 
     @abstractmethod
     def read(self, arguments: Json, context: ToolContext) -> Reading:
         """Check the arguments before anyone is asked. Raises `ToolError`."""
 
     @abstractmethod
-    async def run(self, arguments: Json, context: ToolContext) -> str:
+    async def run(self, arguments: Json, context: ToolContext) -> str | Result:
         """Do the work. Raises `ToolError`. When cancelled, leaves nothing running."""

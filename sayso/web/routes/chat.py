@@ -11,7 +11,7 @@ from sayso.runtime.accept import Submission
 from sayso.runtime.errors import Invalid
 from sayso.runtime.records import Entry, Session
 from sayso.runtime.values import Json, ToolCall
-from sayso.web.auth import bearer_only, caller
+from sayso.web.auth import bearer_only, caller, downstream_token
 from sayso.web.http import (
     AGENT_ID,
     Body,
@@ -72,6 +72,7 @@ async def chat(agent_id: int, session_id: str) -> Response:
         workspace=given.workspace,
         replaces=given.replaces_turn_id,
         graph=given.command,
+        downstream_token=await downstream_token(),
     )
     if streaming and mode == "async":
         return answer(views.run(await engine().submit(submission)))
@@ -89,7 +90,11 @@ async def chat_stream(agent_id: int) -> Response:
         raise Invalid(f"conversationId is over {MAX_NAME} characters.")
     message = request.args.get("message", "")
     submission = Submission(
-        sender=caller(), agent=agent_id, content=message, conversation=conversation
+        sender=caller(),
+        agent=agent_id,
+        content=message,
+        conversation=conversation,
+        downstream_token=await downstream_token(),
     )
     run = await engine().submit_local(submission)
     return stream(frames(engine().follow(run)), at_once=True)

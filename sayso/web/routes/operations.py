@@ -62,6 +62,7 @@ async def retry_post(post_id: int) -> Response:
             post.text,
             slot=post.slot,
             buttons=post.buttons,
+            file=post.file,
             session_id=post.session_id,
         )
 

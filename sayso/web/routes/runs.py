@@ -20,6 +20,10 @@ class Reason(Body):
     reason: str | None = Field(None, max_length=decisions.MAX_REASON)
 
 
+class Answer(Body):
+    answer: str = Field(max_length=20_000)
+
+
 class Recovery(Body):
     action: Literal["retry", "done", "continue", "abandon"]
 
@@ -58,3 +62,9 @@ async def list_approvals() -> Response:
 async def decide(approval_id: str, choice: Literal["approve", "deny"]) -> Response:
     reason = (await body(Reason)).reason or ""
     return answer(views.decision(await engine().decide(approval_id, caller(), choice, reason)))
+
+
+@routes.post("/approvals/<approval_id>/answer")
+async def answer_question(approval_id: str) -> Response:
+    text = (await body(Answer)).answer
+    return answer(views.decision(await engine().decide(approval_id, caller(), "answer", text)))

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from sayso.runtime.ports.tool import Reading, Tool, ToolContext, ToolError, ToolSpec
+from sayso.runtime.ports.tool import Reading, Result, Tool, ToolContext, ToolError, ToolSpec
 from sayso.runtime.values import Json
 
 
@@ -19,27 +19,36 @@ A = TypeVar("A", bound=Arguments)
 
 class TypedTool(Tool, Generic[A]):
     def __init__(
-        self, name: str, description: str, arguments: type[A], *, read_only: bool = False
+        self,
+        name: str,
+        description: str,
+        arguments: type[A],
+        *,
+        read_only: bool = False,
+        repeatable: bool = False,
     ) -> None:
         schema = arguments.model_json_schema()
         for part in (schema, *schema["properties"].values()):
             part.pop("title", None)  # Every request pays for each byte here.
-        self.spec = ToolSpec(name, description, schema, read_only=read_only, repeatable=read_only)
+            if part.get("default", "") is None and len(either := part.get("anyOf", ())) == 2:
+                del part["default"], part["anyOf"]  # It may be left out, which says as much.
+                part |= either[0]
+        self.spec = ToolSpec(name, description, schema, read_only, repeatable or read_only)
         self._arguments = arguments
 
     def read(self, arguments: Json, context: ToolContext) -> Reading:
-        return self.inspect(self._parse(arguments), context)
+        return self.inspect(self.parse(arguments), context)
 
-    async def run(self, arguments: Json, context: ToolContext) -> str:
-        return await self.call(self._parse(arguments), context)
+    async def run(self, arguments: Json, context: ToolContext) -> str | Result:
+        return await self.call(self.parse(arguments), context)
 
     def inspect(self, arguments: A, context: ToolContext) -> Reading:
         return Reading(arguments.model_dump())
 
     @abstractmethod
-    async def call(self, arguments: A, context: ToolContext) -> str: ...
+    async def call(self, arguments: A, context: ToolContext) -> str | Result: ...
 
-    def _parse(self, arguments: Json) -> A:
+    def parse(self, arguments: Json) -> A:
         try:
             return self._arguments.model_validate(arguments)
         except ValidationError as error:

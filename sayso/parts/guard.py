@@ -1,0 +1,58 @@
+"""The guard, from rules that are checked against the tools."""
+
+import fnmatch
+import logging
+import re
+from collections.abc import Mapping
+
+from sayso.config import Settings
+from sayso.config.schema import GuardRule
+from sayso.parts import mcp
+from sayso.runtime.guard import Guard, Rule
+from sayso.runtime.ports.tool import Tool
+from sayso.runtime.records import Policy
+from sayso.runtime.values import Address
+
+log = logging.getLogger(__name__)
+
+
+class BadRule(Exception):
+    """A guard rule that could never match, which whoever wrote it cannot have meant."""
+
+
+def guard(settings: Settings, tools: Mapping[str, Tool]) -> Guard:
+    for number, rule in enumerate(settings.guard, 1):
+        if not _may_name(rule.tool, mcp.prefixes(settings)):
+            _check_rule(number, rule, tools)
+    return Guard([Rule(r.tool, r.action, r.match, _policy(r)) for r in settings.guard])
+
+
+def _may_name(pattern: str, prefixes: list[str]) -> bool:
+    """Whether it could match a tool of a server, which are not known until it has started."""
+    literal = re.split(r"[*?\[]", pattern)[0]
+    wild = literal != pattern
+    return any(literal.startswith(p) or (wild and p.startswith(literal)) for p in prefixes)
+
+
+def _check_rule(number: int, rule: GuardRule, tools: Mapping[str, Tool]) -> None:
+    """A mistyped deny would forbid nothing. A mistyped allow is only useless."""
+    covered = [tool.spec for name, tool in tools.items() if fnmatch.fnmatchcase(name, rule.tool)]
+    arguments = {name for spec in covered for name in spec.parameters.get("properties", ())}
+    if not covered:
+        fault = f"tool: no tool matches {rule.tool!r}. The tools are: {', '.join(tools)}"
+    elif unknown := rule.match.keys() - arguments:
+        known = ", ".join(sorted(arguments)) or "none"
+        fault = f"match: {rule.tool} has no argument {min(unknown)!r}. It has: {known}"
+    else:
+        return
+    if rule.action != "allow":
+        raise BadRule(f"guard[{number}].{fault}.")
+    log.warning("guard[%d].%s.", number, fault)
+
+
+def _policy(rule: GuardRule) -> Policy:
+    notify = None
+    if rule.notify:
+        channel_name, _, chat = rule.notify.partition(":")
+        notify = Address(channel_name, chat)
+    return Policy(tuple(dict.fromkeys(rule.approvers)), rule.quorum, rule.self_approval, notify)

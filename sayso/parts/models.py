@@ -1,0 +1,82 @@
+"""The models."""
+
+import logging
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from sayso.config import Settings
+from sayso.config.providers import PROVIDERS
+from sayso.config.schema import ModelSettings
+from sayso.runtime.ports.model import Model
+from sayso.runtime.values import Json
+
+log = logging.getLogger(__name__)
+
+OLLAMA_PORT = 11434
+
+
+async def model(entry: ModelSettings, settings: Settings, say: Callable[[str], None]) -> Model:
+    if entry.provider == "embedded":
+        from sayso.adapters.models import embedded
+
+        folder = settings.data_dir / "models"
+        return await embedded.start(
+            entry.name, folder=folder, context_tokens=entry.context_tokens, say=say
+        )
+    return _remote_model(entry)
+
+
+def _remote_model(entry: ModelSettings) -> Model:
+    provider = PROVIDERS[entry.provider]
+    name = entry.name or provider.model
+    api_key = entry.api_key.get_secret_value() if entry.api_key else "none"
+    context_tokens = entry.context_tokens or provider.context_tokens
+    if entry.provider == "anthropic":
+        from sayso.adapters.models.anthropic import AnthropicModel
+
+        return AnthropicModel(
+            name,
+            base_url=entry.address,
+            api_key=api_key,
+            context_tokens=context_tokens,
+            timeout=entry.timeout,
+            max_tokens=entry.max_tokens,
+            thinking=entry.thinking,
+            parameters=entry.parameters,
+        )
+    from sayso.adapters.models.openai import OpenAIModel
+
+    if urlsplit(entry.address).port == OLLAMA_PORT and not entry.context_tokens:
+        log.warning(
+            "Ollama silently drops what does not fit its window. "
+            "Set context_tokens for %s to the server's OLLAMA_CONTEXT_LENGTH.",
+            name,
+        )
+    checks = "api_key and region" if entry.provider == "dashscope" else "api_key"
+    return OpenAIModel(
+        name,
+        base_url=entry.address,
+        api_key=api_key,
+        context_tokens=context_tokens,
+        timeout=entry.timeout,
+        parameters=_chat_parameters(entry) | entry.parameters,
+        key_advice=f"Check the model's {checks}.",
+    )
+
+
+def _chat_parameters(entry: ModelSettings) -> Json:
+    """`max_tokens` and `thinking`, as a chat-completions server spells them."""
+    at_openai = entry.address.rstrip("/") in PROVIDERS["openai"].addresses
+    parameters: Json = {}
+    if entry.max_tokens:
+        parameters["max_completion_tokens" if at_openai else "max_tokens"] = entry.max_tokens
+    if entry.thinking is None:
+        return parameters
+    switch = {"enable_thinking": entry.thinking != "off"}
+    if entry.provider == "dashscope":
+        return parameters | switch
+    efforts = {"off": "none", "on": "medium"}
+    parameters["reasoning_effort"] = efforts.get(entry.thinking, entry.thinking)
+    if not at_openai:  # vLLM and llama.cpp leave the switch to the model's chat template.
+        parameters["chat_template_kwargs"] = switch
+    return parameters

@@ -1,0 +1,5 @@
+"""Routes for files."""
+
+from quart import Blueprint
+
+routes = Blueprint("files", __name__)

@@ -1,0 +1,5 @@
+"""Routes for knowledge."""
+
+from quart import Blueprint
+
+routes = Blueprint("knowledge", __name__)
