@@ -1,0 +1,76 @@
+"""Text and pictures from real files, through the real child process."""
+
+import asyncio
+import io
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+from sayso.adapters.documents import Unreadable, child, picture_of, text_of
+from tests.support import documents
+
+PAGE = b"<html><script>track()</script><body><p>The ferry leaves at nine.</p></body></html>"
+SHEETS = "[Sheet: Costs]\nDay |  | Sum\n2027-03-01 | 0.3 | =B3*2\n\n[Sheet: Empty]"
+OLE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600)
+LETTER = "Sehr geehrte Frau Müller,\r\ndie Größe der Küche beträgt zwölf Quadratmeter.\r\n"
+
+
+async def test_each_kind_is_read_by_its_bytes_in_reading_order():
+    expected = {
+        documents.pdf("One", ""): "[Page 1]\nOne\n\n[Page 2 has no text]",
+        documents.pdf("Open", password=""): "[Page 1]\nOpen",
+        documents.docx(): "Lease\nRent | 900 €\nNotice is three months",
+        documents.xlsx(): SHEETS,
+        documents.pptx(): "[Slide 1]\nRoadmap\nShip in May\n[Notes] Speak slowly",
+        PAGE: "The ferry leaves at nine.",
+        b"": "",
+    }
+    for encoding in ("utf-8-sig", "utf-16", "cp1252"):
+        expected[LETTER.encode(encoding)] = LETTER.replace("\r", "")
+    texts = await asyncio.gather(*(text_of(data, "file.txt") for data in expected))
+    assert texts == list(expected.values())
+    assert await text_of(PAGE, "page.html", "text/plain") == PAGE.decode()
+
+
+async def test_what_cannot_be_read_is_named():
+    causes = {
+        documents.pdf("Pay", password="secret"): "encrypted",
+        documents.pdf(""): "scan",
+        documents.pdf("Cut")[:200]: "damaged",
+        OLE: "old Office format",
+        OLE + "EncryptedPackage".encode("utf-16-le"): "encrypted",
+        documents.archive("word/document.xml", megabytes=201): "unpacks to over 200 MB",
+        documents.archive("notes.txt"): "ZIP archive",
+        documents.picture(): "image/png",
+    }
+    reading = (text_of(data, "file") for data in causes)
+    errors = await asyncio.gather(*reading, return_exceptions=True)
+    for error, cause in zip(errors, causes.values(), strict=True):
+        assert isinstance(error, Unreadable) and cause in str(error), (cause, error)
+
+
+async def test_a_parser_that_overruns_is_stopped(monkeypatch):
+    monkeypatch.setattr(child, "SECONDS", 0.001)
+    with pytest.raises(Unreadable, match="took more than"):
+        await text_of(documents.pdf("Slow"), "slow.pdf")
+
+
+async def test_pictures_come_out_upright_small_and_as_png_or_jpeg():
+    assert await picture_of(documents.picture()) == (documents.picture(), "image/png")
+    assert (await picture_of(documents.picture("WEBP")))[1] == "image/png"
+    data, kind = await picture_of(documents.picture("JPEG", (3136, 1000), turned=True))
+    assert (kind, Image.open(io.BytesIO(data)).size) == ("image/jpeg", (500, 1568))
+    with pytest.raises(Unreadable, match="damaged"):
+        await picture_of(documents.picture(size=(900, 900))[:300])
+
+
+def test_the_gateway_imports_no_parser():
+    script = (
+        "import asyncio, sys; from sayso.adapters.documents import text_of;"
+        "print(asyncio.run(text_of(sys.stdin.buffer.read(), 'a.pdf')), *sys.modules)"
+    )
+    words = subprocess.check_output([sys.executable, "-c", script], input=documents.pdf("Hello"))
+    assert b"Hello" in words.split()
+    assert not {b"pypdf", b"lxml", b"PIL", b"openpyxl", b"trafilatura"} & set(words.split())
