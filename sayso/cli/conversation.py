@@ -32,11 +32,9 @@ class Conversation:
         self.session_id, self._seen = session_id, 0
         self._memo.write_text(session_id)
 
-    def send(self, content: str, replaces: str | None = None, command: str | None = None) -> Json:
+    def send(self, content: str | None, **more: object) -> Json:
         path = f"{_path(self.session_id or 'new')}/chat?stream=true&sse=async"
-        run: Json = self._call(
-            "POST", path, {"content": content, "replacesTurnId": replaces, "command": command}
-        )
+        run: Json = self._call("POST", path, {"content": content} | more)
         if not self.session_id:
             self.switch(run["sessionId"])
         return run
@@ -46,16 +44,19 @@ class Conversation:
             body = {"clientMessageId": run["clientMessageId"]}
             self._call("POST", f"{_path(self.session_id)}/cancel", body)
 
-    def decide(self, request: Json, choice: str, reason: str) -> bool:
+    def decide(self, request: Json, choice: str, body: Json) -> bool:
         """Whether that settled it."""
-        if request["kind"] in ("call", "plan"):
+        if request["kind"] not in ("outcome", "change"):
             path = f"/api/v1/approvals/{request['approvalId']}/{choice}"
-            return bool(self._call("POST", path, {"reason": reason})["status"] != "pending")
+            return bool(self._call("POST", path, body)["status"] != "pending")
         run = self._call("POST", f"/api/v1/runs/{request['runId']}/recover", {"action": choice})
         return bool(run["approvalId"] != request["approvalId"])
 
     def run(self, run_id: str) -> Json:
         return dict(self._call("GET", f"/api/v1/runs/{run_id}"))
+
+    def download(self, file: Json) -> bytes:
+        return self._runner.run(self._remote.download(file["url"]))
 
     def pending(self) -> list[Json]:
         requests = self._call("GET", "/api/v1/approvals?status=pending")
@@ -63,12 +64,20 @@ class Conversation:
 
     def last_message(self) -> Json | None:
         """The message that began the latest turn."""
+        return next(reversed(self._beginnings()), None)
+
+    def last_files(self) -> list[Json]:
+        """Those of the latest turn that sent any."""
+        runs = (self.run(first["runId"]) for first in reversed(self._beginnings()))
+        return next((run["files"] for run in runs if run["files"]), [])
+
+    def _beginnings(self) -> list[Json]:
         firsts: dict[str, Json] = {}
         if self.session_id:
             for message in self._call("GET", f"{_path(self.session_id)}/messages"):
                 if message["role"] == "user":
                     firsts.setdefault(message["turnId"], message)
-        return next(reversed(firsts.values()), None)
+        return list(firsts.values())
 
     def follow(self, run_id: str, show: Callable[[str, Json], None], after: str | None) -> Json:
         """Show a run's events, from the settling of request `after`, until it ends or rests."""

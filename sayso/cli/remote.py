@@ -1,5 +1,6 @@
 """A client of the running gateway's HTTP API, for commands that go through it."""
 
+import io
 from collections.abc import AsyncGenerator
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from sayso.runtime.errors import Conflict, NotFound, Refused
 from sayso.runtime.values import Json
 
 MAX_EVENT_BYTES = 2**24
+_JSON = {"Content-Type": "application/json"}
 _REFUSALS: dict[int, type[Refused]] = {404: NotFound, 409: Conflict}
 
 
@@ -39,13 +41,24 @@ class Remote:
     async def call(self, method: str, path: str, body: object = None) -> Any:
         """The answer's data. Raises `Refused` with the gateway's own words."""
         try:
-            async with self.http.request(method, path, json=body) as response:
+            # As a stream, or aiohttp would warn of a large one.
+            data = None if body is None else io.BytesIO(orjson.dumps(body))
+            async with self.http.request(method, path, data=data, headers=_JSON) as response:
                 envelope = await response.json()
         except aiohttp.ClientError:
             raise Refused(f"No Sayso answers at {self.url}. Start it with `sayso serve`.") from None
         if envelope["code"] != 200:
             raise _REFUSALS.get(envelope["code"], Refused)(envelope["msg"])
         return envelope["data"]
+
+    async def download(self, path: str) -> bytes:
+        try:
+            async with self.http.get(path) as response:
+                if response.status != 200:
+                    raise Refused((await response.json())["msg"])
+                return await response.read()
+        except aiohttp.ClientError:
+            raise Refused(f"The connection to {self.url} was lost.") from None
 
     async def events(self, path: str, seen: int) -> AsyncGenerator[tuple[int, str, Json], None]:
         """Each event after `seen`: its id (0 if it has none), its type and its data."""

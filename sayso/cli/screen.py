@@ -8,8 +8,10 @@ from datetime import datetime
 from sayso.runtime import cards
 from sayso.runtime.values import Json, ToolCall
 
-BOLD, DIM, RED, YELLOW = "1", "2", "31", "33"
-GIST_LENGTH = 100
+BOLD, DIM, RED, GREEN, YELLOW = "1", "2", "31", "32", "33"
+GIST_LENGTH, LONG_LINES = 100, 20
+_DIFF = {"+": GREEN, "-": RED, "@": DIM}
+_LIGHT = str.maketrans("┏┃┣┗", "┌│├└")  # Only a card has the heavy frame.
 # What a terminal would obey, and the marks that reorder text.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -22,9 +24,7 @@ class Screen:
 
     def write(self, text: str, style: str = "") -> None:
         if text := _CONTROLS.sub(lambda found: cards.visible(found[0]), text.replace("\r\n", "\n")):
-            self._mid_line = not text.endswith("\n")
-            styled = f"\x1b[{style}m{text}\x1b[0m" if style and self._colour else text
-            print(styled, end="", flush=True)
+            self._print(text.translate(_LIGHT), style)
 
     def line(self, text: str = "", style: str = "") -> None:
         self.write("\n" * self._mid_line + text + "\n", style)
@@ -39,12 +39,20 @@ class Screen:
                 self._show_answer(self._answer + data["delta"])
             case "snapshot":
                 self._show_answer(data["content"])
+            case "tool_call_start" | "tool_call_end" if data["tool"] == "ask_user":
+                pass  # It is shown as a question.
             case "tool_call_start":
                 arguments = " ".join(f"{name}={value}" for name, value in _arguments(data))
                 self.line(f"→ {data['tool']} {_gist(arguments)}", DIM)
             case "tool_call_end":
                 mark, style = ("✓", DIM) if data["ok"] else ("✗", RED)
                 self.line(f"  {mark} {_gist(data['result'])}", style)
+            case "file":
+                self.line(
+                    f"↓ {_flat(data['name'])} ({data['size']:,} bytes). /save keeps it.", BOLD
+                )
+            case "notice":
+                self.line(data["text"], YELLOW)
             case "plan_created":
                 for step in data["steps"]:
                     self.line(f"{step['index'] + 1}. {_gist(step['description'])}", DIM)
@@ -58,17 +66,37 @@ class Screen:
     def card(self, request: Json) -> None:
         """The whole call. A bar starts each of its lines, so that none can pass for ours."""
         title = cards.TITLES[request["kind"]]
-        self.line(f"┌ {title}  {request['tool'] or ''}".rstrip(), f"{BOLD};{YELLOW}")
+        self._framed("┏", f"{title}  {request['tool'] or ''}".rstrip(), f"{BOLD};{YELLOW}")
         for name, value in _arguments(request):
-            self._barred(f"{' '.join(name.split())}:", DIM)
-            for line in value.split("\n"):
-                self._barred(f"  {line}")
+            self._framed("┃", f"{' '.join(name.split())}:", DIM)
+            for line in (lines := value.split("\n")):
+                self._framed("┃", f"  {line}")
+            if len(lines) > LONG_LINES:  # Blank ones can push its start off the screen.
+                self._framed("┃", f"(That was {len(lines)} lines.)", YELLOW)
+        if request["diff"]:
+            self._framed("┣", "What it changes", YELLOW)
+            for line in cards.visible(request["diff"]).rstrip("\n").split("\n"):
+                self._framed("┃", f"  {line}", _DIFF.get(line[:1], ""))
         until = datetime.fromisoformat(request["expiresAt"]).astimezone()
-        self.line(f"└ {request['reason']} Open until {until:%Y-%m-%d %H:%M}.", YELLOW)
+        self._framed("┗", f"{_flat(request['reason'])} Open until {until:%Y-%m-%d %H:%M}.", YELLOW)
 
-    def _barred(self, text: str, style: str = "") -> None:
-        self.write("│ ", YELLOW)
+    def question(self, request: Json) -> None:
+        """The model wrote all of it, so it has no frame."""
+        asked = request["arguments"]
+        self.line(f"The agent asks: {cards.visible(asked['question'])}", BOLD)
+        for number, choice in enumerate(asked.get("choices") or (), 1):
+            self.line(f"  {number}. {_flat(choice)}")
+        if request["reason"]:
+            self.line(_flat(request["reason"]), DIM)
+
+    def _framed(self, edge: str, text: str, style: str = "") -> None:
+        self.write("\n" * self._mid_line)
+        self._print(f"{edge} ", YELLOW)
         self.write(f"{text}\n", style)
+
+    def _print(self, text: str, style: str) -> None:
+        self._mid_line = not text.endswith("\n")
+        print(f"\x1b[{style}m{text}\x1b[0m" if style and self._colour else text, end="", flush=True)
 
     def _show_answer(self, text: str) -> None:
         """A terminal cannot take text back, so a reply that replaces another starts below it."""
@@ -82,6 +110,10 @@ class Screen:
 
 def _arguments(data: Json) -> list[tuple[str, str]]:
     return cards.shown(ToolCall(data["callId"] or "", data["tool"], data["arguments"] or {}))
+
+
+def _flat(text: str) -> str:
+    return " ".join(cards.visible(text).split())
 
 
 def _gist(text: str) -> str:

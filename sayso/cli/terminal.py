@@ -8,7 +8,7 @@ import sys
 import termios
 
 from sayso import datadir
-from sayso.cli import hosting
+from sayso.cli import files, hosting
 from sayso.cli.conversation import Conversation
 from sayso.cli.remote import Remote
 from sayso.cli.screen import DIM, RED, Screen
@@ -25,10 +25,13 @@ HELP = """\
 /retry          Answer the last message again, on a new branch
 /plan GOAL      Make a plan for a goal, and work through it
 /compact        Summarise the conversation, to make room
-/approve        Look at a waiting request again, and decide it
+/attach [PATH]  Send a file with the next message; alone, drop those attached
+/save [FOLDER]  Save the files that the agent sent last, by default here
+/approve        Look at a waiting request or question again, and decide it
 /deny [REASON]  Deny the waiting call
 /quit           Leave, as do Ctrl-D and, at the prompt, Ctrl-C
 Ctrl-C stops a running turn. Start a message with // to send one that begins with /."""
+COMMANDS = {"/help", "/exit", *(line.split()[0] for line in HELP.splitlines())}
 SYNONYMS = {"y": "approve", "yes": "approve", "n": "deny", "no": "deny"}
 
 
@@ -38,7 +41,7 @@ def chat(settings: Settings, session_id: str | None) -> None:
         remote = runner.run(_connect(url, datadir.admin_token(settings)))
         try:
             conversation = Conversation(runner, remote, settings.data_dir / "terminal_session")
-            failed = Terminal(conversation).talk(session_id)
+            failed = Terminal(conversation, settings.files.max_megabytes * 2**20).talk(session_id)
         finally:
             runner.run(remote.http.close())
     if failed and not sys.stdin.isatty():  # So that a script can tell.
@@ -61,16 +64,20 @@ def _prepare_terminal() -> None:
 
 
 class Terminal:
-    def __init__(self, conversation: Conversation) -> None:
+    def __init__(self, conversation: Conversation, max_file_bytes: int) -> None:
         self._conversation, self._screen = conversation, Screen()
         self._interactive = sys.stdin.isatty()
         self._failed = False
+        self._max_file_bytes = max_file_bytes
+        self._attached: list[Json] = []
+        self._unread = ""  # A command that was typed in place of an answer.
 
     def talk(self, session_id: str | None) -> bool:
         """Until the person leaves. Returns whether anything failed."""
         try:
             self._open(session_id)
-            while (line := self._read("> ")) not in ("/quit", "/exit"):
+            while (line := self._unread or self._read("> ")) not in ("/quit", "/exit"):
+                self._unread = ""
                 try:
                     self._obey(line)
                 except Refused as refusal:
@@ -98,8 +105,8 @@ class Terminal:
 
     def _obey(self, line: str) -> None:
         if not line.startswith("/") or line.startswith("//"):
-            if line:
-                self._see_through(self._conversation.send(line.removeprefix("/")))
+            if line or self._attached:
+                self._send(line.removeprefix("/"))
             return
         command, _, rest = line.partition(" ")
         match command:
@@ -113,15 +120,39 @@ class Terminal:
             case "/retry":
                 if (last := self._conversation.last_message()) is None:
                     raise Conflict("There is nothing to retry yet.")
-                self._see_through(self._conversation.send(last["content"], last["turnId"]))
+                self._see_through(self._conversation.send(None, replacesTurnId=last["turnId"]))
             case "/plan":
-                self._see_through(self._conversation.send(rest, command="plan"))
+                self._send(rest, command="plan")
             case "/compact":
                 self._see_through(self._conversation.send(COMPACT, command="compact"))
+            case "/attach":
+                self._attach(rest.strip())
+            case "/save":
+                self._save(rest.strip())
             case "/approve" | "/deny":
                 self._decide_later(command == "/deny", rest)
             case _:
                 raise NotFound(f"There is no command {command}. /help lists them.")
+
+    def _send(self, content: str, command: str | None = None) -> None:
+        run = self._conversation.send(content, command=command, attachments=self._attached)
+        self._attached = []
+        self._see_through(run)
+
+    def _attach(self, path: str) -> None:
+        if path:
+            self._attached.append(files.attachment(files.typed_path(path), self._max_file_bytes))
+        else:
+            self._attached = []
+        names = ", ".join(record["name"] for record in self._attached) or "no file"
+        self._screen.line(f"To go with the next message: {names}.", DIM)
+
+    def _save(self, folder: str) -> None:
+        if not (sent := self._conversation.last_files()):
+            raise Conflict("The agent has sent no file in this conversation.")
+        for file in sent:
+            data = self._conversation.download(file)
+            self._screen.line(f"Saved {files.save(files.typed_path(folder), file['name'], data)}")
 
     def _status(self) -> None:
         conversation = self._conversation
@@ -136,12 +167,12 @@ class Terminal:
             raise Conflict("Nothing waits for a decision here.")
         if not (deny and [request["kind"] for request in requests] == ["call"]):
             self._offer(requests)
-        elif self._conversation.decide(requests[0], "deny", reason):
+        elif self._conversation.decide(requests[0], "deny", {"reason": reason}):
             self._go_on(requests[0])
 
     def _offer(self, requests: list[Json]) -> None:
         for request in requests:
-            if self._ask(request):
+            if not self._unread and self._ask(request):
                 self._go_on(request)
 
     def _go_on(self, request: Json) -> None:
@@ -166,8 +197,8 @@ class Terminal:
 
     def _ask(self, request: Json) -> bool:
         """Whether the request is settled now."""
-        self._screen.card(request)
-        if (answer := self._choose(request)) is None:
+        ask = self._answer if request["kind"] == "question" else self._choose
+        if (answer := ask(request)) is None:
             self._screen.line("Left waiting. /approve brings it back.", DIM)
             return False
         try:
@@ -179,19 +210,31 @@ class Terminal:
         # Someone else may have been first.
         return bool(self._conversation.run(request["runId"])["approvalId"] != request["approvalId"])
 
-    def _choose(self, request: Json) -> tuple[str, str] | None:
-        """A choice and its reason. There is no default: an empty line decides nothing."""
+    def _answer(self, request: Json) -> tuple[str, Json] | None:
+        self._screen.question(request)
+        choices = {
+            str(n): text for n, text in enumerate(request["arguments"].get("choices") or (), 1)
+        }
+        self._forget_typing()
+        line = self._read(f"{'A number, y' if choices else 'Y'}our answer, or Enter for later? ")
+        if line.startswith("/") and line.split()[0] in COMMANDS:  # But a path is an answer.
+            self._unread = line
+            return None
+        return ("answer", {"answer": choices.get(line, line)}) if line else None
+
+    def _choose(self, request: Json) -> tuple[str, Json] | None:
+        """A choice and what goes with it. There is no default: an empty line decides nothing."""
+        self._screen.card(request)
         choices = cards.CHOICES[request["kind"]]
         named = [c if c == label.lower() else f"{c} ({label})" for c, label in choices.items()]
         question = ", ".join(named).replace("deny", "deny [reason]") + ", or Enter for later? "
-        if self._interactive:  # What was typed before the card appeared is no answer to it.
-            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        self._forget_typing()
         while line := self._read(question):
             word, _, reason = line.removeprefix("/").partition(" ")
             choice = SYNONYMS.get(word.lower(), word.lower())
             # "yes but not in production" is not a yes.
             if choice in choices and (choice == "deny" or not reason):
-                return choice, reason
+                return choice, {"reason": reason}
             if choice == "quit":
                 raise EOFError
             self._screen.line("That is not one of the choices.", RED)
@@ -199,6 +242,11 @@ class Terminal:
                 self._failed = True
                 raise EOFError
         return None
+
+    def _forget_typing(self) -> None:
+        """What was typed before a request appeared is no answer to it."""
+        if self._interactive:
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
     def _read(self, prompt: str) -> str:
         return input(f"\n{prompt}" if self._interactive else "").strip()

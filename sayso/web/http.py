@@ -9,13 +9,22 @@ import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 from quart import Response, current_app, request
+from werkzeug.exceptions import RequestEntityTooLarge
 
 from sayso.runtime import views
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import Invalid
 from sayso.runtime.records import Event
+from sayso.runtime.values import Json
 
 KEEP_ALIVE_SECONDS = 15
+MAX_BODY_BYTES = 2 * 2**20
+PICTURES = (
+    "image/png",
+    "image/jpeg",
+    "image/gif",
+    "image/webp",
+)  # Not SVG, which can hold a script.
 AGENT_ID = "<int(max=2147483647):agent_id>"
 
 
@@ -35,9 +44,30 @@ def answer(data: object = None, code: int = 200, msg: str = "ok") -> Response:
     return Response(payload, code, content_type="application/json")
 
 
+def upload_limit(of: Engine) -> int:
+    """For a body with files in it. The largest file fits, in base64 too."""
+    return MAX_BODY_BYTES + 2 * of.deps.limits.max_file_bytes
+
+
+async def raw_body(limit: int = MAX_BODY_BYTES) -> bytes:
+    with contextlib.suppress(RequestEntityTooLarge):  # Quart's own, at `upload_limit`.
+        if (request.content_length or 0) <= limit:
+            data = await request.get_data(cache=False, as_text=False, parse_form_data=False)
+            if len(data) <= limit:
+                return data
+    raise RequestEntityTooLarge(f"The body is over {limit // 2**20} MiB.")
+
+
 async def body(kind: type[B]) -> B:
+    return checked(kind, await raw_body())
+
+
+def checked(kind: type[B], given: bytes | Json) -> B:
+    """From JSON, or from the fields of a form, which are all text."""
     try:
-        return kind.model_validate_json((await request.get_data()).strip() or "{}")
+        if isinstance(given, dict):
+            return kind.model_validate(given, strict=False)
+        return kind.model_validate_json(given.strip() or "{}")
     except ValidationError as error:
         faults = [f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors()]
         raise Invalid("; ".join(fault[:200] for fault in faults[:10]) + ".") from None

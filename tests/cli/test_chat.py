@@ -15,6 +15,7 @@ from tests.support.world import mark
 def command(world, *arguments, **streams):
     program = [sys.executable, "-c", "from sayso.cli import main; main()", "chat", *arguments]
     environment = {"PATH": os.environ["PATH"], "HOME": str(world.folder), "TERM": "dumb"}
+    environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
     return asyncio.create_subprocess_exec(*program, cwd=world.folder, env=environment, **streams)
 
 
@@ -66,7 +67,7 @@ async def test_it_starts_a_gateway_of_its_own_and_stops_it(world):
     world.model.on("go", mark("m"), "all done")
     output = await piped(world, "go\napprove\n")
     assert "No gateway is running" in output
-    assert "│   echo ran >> m\n" in output
+    assert "┃   echo ran >> m\n" in output
     assert (output.count("all done"), world.marks("m")) == (1, 1)
     assert not await world.api.is_ready()
 

@@ -185,7 +185,7 @@ async def test_malformed_requests_get_a_4xx_in_the_envelope(world):
         b'{"content": "%s"}' % (b"x" * 300_000),
     ]:
         assert await api.code("POST", at("new", "chat"), data=body) == 400, body[:80]
-    assert await api.code("POST", at("new", "chat"), data=io.BytesIO(b" " * 3 * 2**20)) == 413
+    assert await api.code("POST", AGENTS, data=io.BytesIO(b" " * 3 * 2**20)) == 413
     for code, method, path in [
         (400, "POST", at("new", "chat?stream=perhaps")),
         (400, "GET", "/api/v1/approvals?status=odd"),

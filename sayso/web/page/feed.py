@@ -126,7 +126,11 @@ class Feed:
     def _read_requests(self, tx: Tx) -> list[Decision]:
         """One that was shown stays a while once settled, to say who decided."""
         here = {run.id for run in self._page}
-        pending = [d for d in lookup.decisions(tx, self._viewer, "pending") if d.run_id not in here]
+        pending = [
+            decision
+            for decision in lookup.decisions(tx, self._viewer, "pending")
+            if decision.run_id not in here and decision.asked_of in (None, self._viewer.id)
+        ]
         settled = [d for d in tx.decisions.find(id=self._requests) if d.status != "pending"]
         chosen = [*pending, *reversed(settled)][:MAX_REQUESTS]
         self._requests = tuple(decision.id for decision in chosen)

@@ -1,6 +1,7 @@
 """Records as HTML. These functions touch nothing shared, so they can run in a thread."""
 
 from dataclasses import dataclass
+from itertools import groupby
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -9,10 +10,19 @@ from sayso.runtime.decisions import MAX_REASON, may_decide
 from sayso.runtime.records import Run
 from sayso.runtime.states import Status
 from sayso.runtime.values import Json, Person
+from sayso.web.http import PICTURES
 from sayso.web.page import markdown, timeline
 from sayso.web.page.history import Turn
 
 Fragments = dict[str, str]  # By key, in order. Each is one element.
+
+
+def _marked(diff: str) -> list[tuple[str, str]]:
+    """Each stretch of a diff's lines of one kind, with the name of that kind."""
+    kinds = {"+": "added", "-": "removed", "@": "place"}
+    stretches = groupby(diff.rstrip("\n").split("\n"), lambda line: kinds.get(line[:1], "same"))
+    return [(kind, "\n".join(lines)) for kind, lines in stretches]
+
 
 templates = Environment(
     loader=PackageLoader("sayso.web"),
@@ -24,11 +34,14 @@ templates = Environment(
 )
 templates.globals.update(
     cards=cards,
+    marked=_marked,
     may_decide=may_decide,
     moment=views.moment,
     MAX_REASON=MAX_REASON,
     MARKS=plans.MARKS,
+    PICTURES=PICTURES,
 )
+templates.filters.update(revealed=cards.visible)
 
 
 def fragment(kind: str, viewer: Person, **values: object) -> str:

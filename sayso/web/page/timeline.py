@@ -30,6 +30,9 @@ def parts(turn: Turn) -> Parts:
             _add_entry(found, item)
         else:
             _add_event(found, item, turn)
+    for decision in turn.decisions.values():
+        if decision.call and decision.kind == "question":  # Its card says all that the call would.
+            found.pop(f"call-{decision.call.id}", None)
     return found
 
 
@@ -58,6 +61,10 @@ def _add_event(found: Parts, event: Event, turn: Turn) -> None:
             if started := found.get(f"call-{data['callId']}"):
                 state = "done" if data["ok"] else "failed"
                 started.values.update(state=state, result=data["result"])
+        case "file":
+            found[f"file-{event.seq}"] = Part("sent", {"file": data})
+        case "notice":
+            found[f"notice-{event.seq}"] = Part("notice", {"text": data["text"]})
         case "plan_created" if turn.run.plan:
             found["plan"] = Part("plan", {"steps": turn.run.plan.steps})
         case "approval_required":

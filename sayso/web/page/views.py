@@ -9,7 +9,7 @@ from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.errors import NotFound
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.values import Json
-from sayso.web import auth
+from sayso.web import auth, uploads
 from sayso.web.http import answer, engine, stream
 from sayso.web.page import history, render
 from sayso.web.page.feed import Feed
@@ -73,6 +73,8 @@ async def chat() -> Response:
         agent_id=agent_id,
         model=model.name if model else "",
         page_header=auth.PAGE_HEADER,
+        max_files=uploads.MAX_FILES,
+        max_file_bytes=engine().deps.limits.max_file_bytes,
     )
     return Response(html)
 

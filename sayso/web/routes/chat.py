@@ -11,6 +11,7 @@ from sayso.runtime.accept import Submission
 from sayso.runtime.errors import Invalid
 from sayso.runtime.records import Entry, Session
 from sayso.runtime.values import Json, ToolCall
+from sayso.web import uploads
 from sayso.web.auth import bearer_only, caller, downstream_token
 from sayso.web.http import (
     AGENT_ID,
@@ -30,7 +31,6 @@ SESSION = f"/v1/chatbot/{AGENT_ID}/sessions/<session_id>"
 MAX_NAME = 200
 _MODES: dict[object, Any] = {True: "on", False: "off"}
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
-Size = Annotated[int, Field(ge=0, lt=2**53)]
 
 
 def _lower(value: object) -> object:
@@ -38,9 +38,9 @@ def _lower(value: object) -> object:
 
 
 class ChatRequest(Body):
-    content: str
+    content: str | None = None
     client_message_id: Name | None = None
-    attachments: tuple[dict[Name, str | Size | None], ...] | None = Field(None, max_length=20)
+    attachments: list[uploads.Attachment] | None = Field(None, max_length=uploads.MAX_FILES)
     web_search: bool | Annotated[Literal["on", "off", "auto"], BeforeValidator(_lower)] | None = (
         None
     )
@@ -60,14 +60,15 @@ class Instruction(Body):
 @routes.post(f"{SESSION}/chat")
 async def chat(agent_id: int, session_id: str) -> Response:
     streaming, mode = option("stream", "false", "true") == "true", option("sse", "sync", "async")
-    given = await body(ChatRequest)
+    given = await uploads.body_with_files(ChatRequest)
+    content, attachments = await _said(given, agent_id, session_id)
     submission = Submission(
         sender=caller(),
         agent=agent_id,
         session_id=None if session_id == "new" else session_id,
-        content=given.content,
+        content=content,
+        attachments=attachments,
         client_message_id=given.client_message_id,
-        attachments=given.attachments or (),
         web_search=_MODES.get(given.web_search, given.web_search),
         workspace=given.workspace,
         replaces=given.replaces_turn_id,
@@ -80,6 +81,20 @@ async def chat(agent_id: int, session_id: str) -> Response:
     if streaming:
         return stream(frames(engine().follow(run)), at_once=True)
     return answer(views.run(await engine().result(run)))
+
+
+async def _said(given: ChatRequest, agent_id: int, session_id: str) -> tuple[str, tuple[Json, ...]]:
+    """The text and the files. Whichever a retry or an edit leaves out, it keeps as they were."""
+    if session_id != "new" and (given.attachments or given.replaces_turn_id):
+        await _session(agent_id, session_id)  # Before anything is kept for it or read from it.
+    content, attachments = given.content, await uploads.kept(given.attachments or (), caller())
+    if turn_id := given.replaces_turn_id:
+        old = await engine().read(lambda tx: tx.runs.get(session_id=session_id, turn_id=turn_id))
+        if old and content is None:
+            content = old.content
+        if old and given.attachments is None:
+            attachments = old.attachments
+    return content or "", attachments
 
 
 @routes.get(f"/api/v1/agents/{AGENT_ID}/chat/stream")

@@ -1,5 +1,60 @@
-"""Routes for files."""
+"""Download the files of a run: those that the agent sent, and those that came with its message."""
 
-from quart import Blueprint
+import asyncio
+from urllib.parse import quote
 
-routes = Blueprint("files", __name__)
+from quart import Blueprint, Response
+
+from sayso.runtime import cards, lookup
+from sayso.runtime.errors import NotFound
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.records import Run
+from sayso.web.auth import caller
+from sayso.web.http import PICTURES, engine
+
+routes = Blueprint("files", __name__, url_prefix="/api/v1/runs/<run_id>")
+
+
+@routes.get("/files/<int:number>")
+async def sent_file(run_id: str, number: int) -> Response:
+    if number >= len(files := (await _run(run_id)).files):
+        raise NotFound("There is no such file.")
+    return await _download(files[number].key, files[number].name, files[number].media_type)
+
+
+@routes.get("/attachments/<int:number>")
+async def attachment(run_id: str, number: int) -> Response:
+    records = (await _run(run_id)).attachments
+    if number >= len(records) or "key" not in (record := records[number]):
+        raise NotFound("There is no such file.")
+    return await _download(record["key"], record["name"], record.get("mediaType"))
+
+
+async def _run(run_id: str) -> Run:
+    """An approver may see a run that waits for them, but not its files."""
+    by = caller()
+
+    def read(tx: Tx) -> Run:
+        run = lookup.run(tx, by, run_id)
+        lookup.session(tx, by, run.session_id)
+        return run
+
+    return await engine().read(read)
+
+
+async def _download(key: str, name: str, media_type: str | None) -> Response:
+    """Anyone may have written it, so a browser must take it for no page, script or style."""
+    try:
+        data = await asyncio.to_thread((engine().deps.workspaces.root / key).read_bytes)
+    except FileNotFoundError:
+        raise NotFound("That file is no longer kept.") from None
+    filename = quote(cards.visible(name), safe="")
+    headers = {
+        "Content-Type": media_type if media_type in PICTURES else "application/octet-stream",
+        "Content-Disposition": f"attachment; filename*=UTF-8''{filename}",
+        "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox",
+        "Cross-Origin-Resource-Policy": "same-origin",
+    }
+    response = Response(data, headers=headers)
+    response.timeout = None  # A slow line may need over a minute.
+    return response

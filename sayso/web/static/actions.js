@@ -4,7 +4,8 @@ import { call, inSession, newId } from "./api.js";
 import * as composer from "./composer.js";
 import { byId } from "./dom.js";
 
-export { cancelEdit, steer } from "./composer.js";
+export { pickFiles, removeFile } from "./attachments.js";
+export { cancelEdit, send, steer } from "./composer.js";
 export { loadEarlier } from "./transcript.js";
 
 const messageOf = (button) => button.closest(".turn").querySelector(".bubble").textContent;
@@ -13,6 +14,12 @@ export function decide(button) {
   const { approval, choice } = button.dataset;
   const reason = button.parentElement.querySelector("input").value;
   return vote(button, `/api/v1/approvals/${approval}/${choice}`, { reason });
+}
+
+export function answer(button) {
+  const { form } = button;
+  const answer = button.value || form.querySelector("input").value;
+  return vote(button, `/api/v1/approvals/${form.dataset.approval}/answer`, { answer });
 }
 
 export function recover(button) {

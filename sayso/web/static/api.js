@@ -4,13 +4,14 @@ const page = document.body.dataset;
 
 /** The answer's data. Throws an error whose message is meant for the person. */
 export async function call(method, path, body) {
+  const upload = body instanceof FormData;
   let envelope;
   try {
     const response = await fetch(path, {
       method,
-      headers: { [page.pageHeader]: "1", "Content-Type": "application/json" },
-      body: JSON.stringify(body),
-      signal: AbortSignal.timeout(30_000),
+      headers: { [page.pageHeader]: "1", ...(upload ? {} : { "Content-Type": "application/json" }) },
+      body: upload ? body : JSON.stringify(body),
+      signal: AbortSignal.timeout(upload ? 600_000 : 30_000),
     });
     envelope = await response.json();
   } catch {

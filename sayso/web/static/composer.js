@@ -1,6 +1,7 @@
 // The message box. What is typed stays, also through a reload, until the gateway has stored it.
 
 import { inSession, newId } from "./api.js";
+import * as attachments from "./attachments.js";
 import { connect } from "./connection.js";
 import { byId, keepFocus } from "./dom.js";
 import { goToEnd } from "./transcript.js";
@@ -10,13 +11,14 @@ const box = byId("message");
 const touch = matchMedia("(pointer: coarse)").matches;
 const storageKey = () => `draft:${page.session}`;
 
-// `id` changes with the text and only then, so sending again after a failure cannot double it.
+// `id` changes with the text or the files and only then, so sending again after a failure cannot double it.
 let draft = JSON.parse(sessionStorage.getItem(storageKey())) ?? { text: "", id: newId() };
 let sending = false;
 
 showDraft();
 if (!touch) box.focus();
 box.addEventListener("input", () => setDraft({ ...draft, text: box.value }));
+attachments.onChange(() => setDraft(draft));
 box.addEventListener("keydown", (event) => {
   if (event.key === "Escape") cancelEdit();
   // A phone has no Shift+Enter, so there Enter makes a new line.
@@ -26,8 +28,13 @@ box.addEventListener("keydown", (event) => {
   }
 });
 
-export function send() {
-  return handOver(({ text, id, replaces }) => submit(text, id, replaces));
+export async function send() {
+  const files = attachments.chosen();
+  if (!draft.text.trim() && !files.length) return;
+  await handOver(async ({ text, id, replaces }) => {
+    await submit(text, id, replaces, files);
+    attachments.remove(files);
+  });
 }
 
 export function steer() {
@@ -35,12 +42,12 @@ export function steer() {
   return handOver(({ text }) => inSession("steer", { content: text }));
 }
 
-export async function submit(content, clientMessageId, replacesTurnId) {
+export async function submit(content, clientMessageId, replacesTurnId, files = []) {
   const [, command, rest] = content.trim().match(/^\/(plan|compact)(?:\s+([^]*))?$/) ?? [];
   if (command === "plan" && !rest) throw new Error("Say what to plan: /plan GOAL.");
   if (command) content = rest ?? "Summarise our conversation.";
   const body = { content, command, clientMessageId, replacesTurnId };
-  const run = await inSession("chat?stream=true&sse=async", body);
+  const run = await inSession("chat?stream=true&sse=async", files.length ? attachments.form(body, files) : body);
   goToEnd();
   if (!page.session) {
     sessionStorage.removeItem(storageKey());
@@ -65,7 +72,7 @@ export function setBusy(busy) {
 }
 
 async function handOver(deliver) {
-  if (sending || !draft.text.trim()) return;
+  if (sending) return;
   const sent = draft;
   sending = true;
   try {

@@ -6,6 +6,8 @@ import { listen } from "./connection.js";
 import { announce, byId, patch } from "./dom.js";
 import * as transcript from "./transcript.js";
 
+const WAITING = ".card, .answers";
+
 listen((update) => {
   transcript.show(update);
   if ("busy" in update) composer.setBusy(update.busy);
@@ -19,15 +21,17 @@ document.addEventListener("click", (event) => {
   if (button && event.detail <= 1) attempt(button, actions[button.dataset.action]);
 });
 
-byId("composer").addEventListener("submit", (event) => {
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (!form.dataset.submit) return;
   event.preventDefault();
-  attempt(byId("send"), composer.send);
+  attempt(form.querySelector("button:not([type])"), actions[form.dataset.submit]);
 });
 
 /** Not `disabled` meanwhile, which would drop the focus. */
 async function attempt(button, action) {
   if (button.getAttribute("aria-disabled")) return;
-  const problem = button.closest(".card")?.querySelector(".problem") ?? byId("problem");
+  const problem = button.closest(".card, .question")?.querySelector(".problem") ?? byId("problem");
   problem.textContent = "";
   button.setAttribute("aria-disabled", "true");
   try {
@@ -48,9 +52,9 @@ function showConversations(parts) {
 
 function showRequests(parts) {
   const added = patch(byId("requests"), parts);
-  byId("request-count").textContent = byId("requests").querySelectorAll(".card").length || "";
+  byId("request-count").textContent = byId("requests").querySelectorAll(WAITING).length || "";
   byId("open-requests").hidden = !parts.length;
-  if (added.some((part) => part.querySelector(".card"))) {
+  if (added.some((part) => part.querySelector(WAITING))) {
     announce("A request from another conversation waits for a decision.");
   }
 }

@@ -17,6 +17,7 @@ scroller.addEventListener("scroll", () => {
   lastTop = scrollTop;
 });
 new ResizeObserver(follow).observe(scroller);
+list.addEventListener("load", follow, true); // A picture takes its room once it has loaded.
 
 export function show({ order, more, turns = [] }) {
   if (order) keepFocus(scroller, () => setLatest(order, more));

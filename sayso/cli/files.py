@@ -1,0 +1,49 @@
+"""Files on the terminal's side: read one to attach it, and save one that the agent sent."""
+
+import base64
+import contextlib
+import itertools
+import mimetypes
+import os
+import re
+import shlex
+from pathlib import Path
+
+from sayso.runtime.errors import Invalid
+from sayso.runtime.values import Json
+
+
+def typed_path(text: str) -> Path:
+    """As it stands, or else quoted or escaped, as a terminal writes a file dropped on it."""
+    with contextlib.suppress(ValueError, OSError):
+        if not Path(text).exists() and len(words := shlex.split(text)) == 1:
+            text = words[0]
+    return Path(os.path.expanduser(text))  # noqa: PTH111  # Path's own fails on `~notes`.
+
+
+def attachment(path: Path, limit: int) -> Json:
+    try:
+        if not path.is_file():
+            raise Invalid(f"There is no file {path}.")
+        if path.stat().st_size > limit:
+            raise Invalid(f"{path} is over the limit of {limit // 2**20} MiB.")
+        data = base64.b64encode(path.read_bytes()).decode()
+    except OSError as error:
+        raise Invalid(f"{path}: {error.strerror}.") from None
+    name = os.fsencode(path.name).decode(errors="replace")
+    return {"name": name, "mediaType": mimetypes.guess_type(name)[0], "data": data}
+
+
+def save(folder: Path, name: str, data: bytes) -> Path:
+    """The model chose the name. So it replaces nothing, stays in the folder and is not hidden."""
+    path = first = folder / (re.sub(r"[^\w .()+,-]", "_", name).lstrip(". -") or "file")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(2):
+            with contextlib.suppress(FileExistsError), path.open("xb") as file:
+                file.write(data)
+                break
+            path = first.with_stem(f"{first.stem}-{number}")
+    except OSError as error:
+        raise Invalid(f"{error.filename or path}: {error.strerror}.") from None
+    return path

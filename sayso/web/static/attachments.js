@@ -1,0 +1,78 @@
+// The files that will go with the next message: picked, pasted or dropped.
+
+import { byId, keepFocus } from "./dom.js";
+
+const picker = byId("picker");
+const { maxFiles, maxBytes } = picker.dataset;
+let files = [];
+let listener;
+
+picker.addEventListener("change", () => {
+  add(picker.files);
+  picker.value = ""; // Or picking the same file again would change nothing.
+});
+byId("message").addEventListener("paste", (event) => {
+  const pasted = event.clipboardData;
+  // A spreadsheet or a word processor puts a picture of the copied text beside that text.
+  if (!pasted.files.length || (pasted.getData("text/plain") && pasted.getData("text/html"))) return;
+  event.preventDefault();
+  add(pasted.files);
+});
+for (const type of ["dragover", "dragleave", "drop"]) {
+  document.addEventListener(type, (event) => {
+    if (!event.dataTransfer.types.includes("Files") || picker.form.hidden) return;
+    event.preventDefault();
+    document.body.classList.toggle("dropping", type === "dragover");
+    if (type === "drop") add(event.dataTransfer.files);
+  });
+}
+// Unlike the text, files do not outlive a reload.
+addEventListener("beforeunload", (event) => files.length && event.preventDefault());
+
+export const chosen = () => files;
+export const onChange = (callback) => (listener = callback);
+export const pickFiles = () => picker.click();
+export const removeFile = (button) => remove([files[button.value]]);
+
+export function remove(gone) {
+  if (gone.length) set(files.filter((file) => !gone.includes(file)));
+}
+
+export function form(fields, attached) {
+  const body = new FormData();
+  for (const [name, value] of Object.entries(fields)) if (value !== undefined) body.set(name, value);
+  for (const file of attached) body.append("attachments", file);
+  return body;
+}
+
+async function add(offered) {
+  const problems = [];
+  for (const file of [...offered]) {
+    const problem = await refusal(file);
+    if (problem) problems.push(`${file.name} was not attached: ${problem}.`);
+    else set([...files, file]);
+  }
+  byId("problem").textContent = problems.join(" ");
+}
+
+async function refusal(file) {
+  if (files.length >= maxFiles) return `a message takes ${maxFiles} files at most`;
+  if (file.size > maxBytes) return `it is over the limit of ${maxBytes / 2 ** 20} MiB`;
+  return file.slice(0, 1).arrayBuffer().then(() => null, () => "it is a folder, or cannot be read");
+}
+
+function set(now) {
+  files = now;
+  keepFocus(byId("message"), () => byId("attached").replaceChildren(...files.map(chip)));
+  listener();
+}
+
+function chip(file, value) {
+  const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
+  const item = make("li", { className: "file" });
+  const button = make("button", { type: "button", className: "quiet", textContent: "✕", value });
+  button.ariaLabel = `Remove ${file.name}`;
+  button.dataset.action = "removeFile";
+  item.append(make("span", { textContent: file.name }), button);
+  return item;
+}

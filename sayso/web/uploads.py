@@ -1,0 +1,88 @@
+"""Files that come with a message, as base64 records in JSON or as the parts of a form."""
+
+import asyncio
+import base64
+import io
+from collections.abc import Sequence
+from typing import Annotated, TypeVar
+
+from pydantic import BeforeValidator, ConfigDict, Field
+from quart import request
+from werkzeug.exceptions import RequestEntityTooLarge
+from werkzeug.formparser import FormDataParser
+
+from sayso.runtime import sessions
+from sayso.runtime.errors import Invalid
+from sayso.runtime.values import Json, Person
+from sayso.web.http import MAX_BODY_BYTES, Body, checked, engine, raw_body, upload_limit
+
+MAX_FILES = 20
+MAX_PARTS = 100
+UPLOAD_SECONDS = 600
+
+B = TypeVar("B", bound=Body)
+
+
+def _decoded(value: object) -> object:
+    """Line breaks may stay in, as `base64` writes them, and so may the start of a data URL."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return base64.b64decode("".join(value.split(";base64,")[-1].split()), validate=True)
+    except ValueError:
+        raise ValueError("it is not base64") from None
+
+
+class Attachment(Body):
+    # All else is dropped. With a `key` or a `ref`, a caller could name bytes that are not theirs.
+    model_config = ConfigDict(extra="ignore")
+
+    name: str = Field(min_length=1, max_length=255)
+    data: Annotated[bytes, BeforeValidator(_decoded)] | None = None
+    media_type: str | None = Field(None, max_length=255)
+    size: int | None = Field(None, ge=0, lt=2**53)  # Of a file that comes without its data.
+    voice: bool = False
+
+
+async def body_with_files(kind: type[B]) -> B:
+    """A form's files become the body's `attachments`."""
+    request.body_timeout = UPLOAD_SECONDS
+    data = await raw_body(upload_limit(engine()))
+    if request.mimetype == "multipart/form-data":
+        return await asyncio.to_thread(_form, kind, data, request.mimetype_params)
+    if len(data) > MAX_BODY_BYTES:
+        return await asyncio.to_thread(checked, kind, data)
+    return checked(kind, data)
+
+
+def _form(kind: type[B], data: bytes, options: dict[str, str]) -> B:
+    parser = FormDataParser(lambda *_, **__: io.BytesIO(), silent=False, max_form_parts=MAX_PARTS)
+    try:
+        _, fields, parts = parser.parse(io.BytesIO(data), "multipart/form-data", len(data), options)
+    except RequestEntityTooLarge:
+        raise Invalid(f"The form has over {MAX_PARTS} parts.") from None
+    except ValueError as error:
+        raise Invalid(f"The form cannot be read: {error}.") from None
+    # A browser turns each line break of a field into CRLF.
+    given: Json = {name: value.replace("\r\n", "\n") for name, value in fields.items()}
+    files = [
+        {"name": part.filename, "mediaType": part.mimetype or None, "data": part.read()}
+        for _, part in parts.items(multi=True)
+    ]
+    return checked(kind, given | ({"attachments": files} if files else {}))
+
+
+async def kept(attachments: Sequence[Attachment], sender: Person) -> tuple[Json, ...]:
+    """The records for a run, once their bytes are on disk. Of one too large, only its name is."""
+    deps, records = engine().deps, []
+    # A new session has no folder yet. This one is erased with the person, as theirs are.
+    folder = sessions.folder_prefix(sender.tenant, sender.id) + "uploads"
+    for one in attachments:
+        record = one.model_dump(by_alias=True, exclude={"data"}, exclude_defaults=True)
+        if one.data is not None:
+            record["size"] = len(one.data)
+            if len(one.data) <= deps.limits.max_file_bytes:
+                file = await asyncio.to_thread(deps.workspaces.keep, folder, one.name, one.data, "")
+                record["key"] = file.key
+        records.append(record)
+    return tuple(records)
