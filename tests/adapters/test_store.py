@@ -77,7 +77,8 @@ def test_every_commit_waits_for_the_disk(path):
 
 def test_the_migrations_build_the_schema_that_the_code_uses(path):
     with database.connect(path) as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        ours = {"include_name": lambda name, *_: not str(name).startswith("fts")}
+        assert compare_metadata(MigrationContext.configure(connection, opts=ours), metadata) == []
 
 
 def test_every_table_has_a_tenant_and_can_be_written_for_postgresql():

@@ -90,11 +90,11 @@ class Tx:
     def __init__(self, connection: sa.Connection) -> None:
         self.effects: list[Callable[[], object]] = []
         self.wakes: list[Callable[[], object]] = []
-        self._connection = connection
+        self.connection = connection
 
     def __getattr__(self, table: str) -> Any:
         """Each table is an attribute, as the port lists them."""
-        setattr(self, table, rows := Rows[Any](self._connection, metadata.tables[table]))
+        setattr(self, table, rows := Rows[Any](self.connection, metadata.tables[table]))
         return rows
 
     def after_commit(self, effect: Callable[[], object]) -> None:

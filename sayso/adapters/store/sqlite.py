@@ -3,6 +3,8 @@
 Statements take microseconds, so they run on the event loop: on a thread of their own, each would
 wait for the interpreter's lock. Only the commit, which waits for the disk, goes to a thread. Jobs
 that arrive meanwhile share the next commit, each inside a savepoint of its own.
+
+A job that may take milliseconds runs `aside`, on a thread.
 """
 
 import asyncio
@@ -32,6 +34,7 @@ class _Job:
     work: Callable[[port.Tx], Any]
     future: asyncio.Future[Any]
     context: contextvars.Context
+    aside: bool
     result: Any = None
     error: Exception | None = None
 
@@ -44,30 +47,42 @@ class _Job:
             self.future.set_result(self.result)
 
 
-class SqliteStore:
+class _Reader:
     def __init__(self, path: Path) -> None:
-        self.problem: str | None = None
-        self._writer, self._reader = connect(path), connect(path)
-        self._write_tx, self._read_tx = Tx(self._writer), Tx(self._reader)
-        self._raw = driver(self._writer)
-        driver(self._reader).execute("PRAGMA query_only = ON")
-        self._thread = ThreadPoolExecutor(1, "commit")
-        self._jobs: deque[_Job] = deque()
-        self._flusher: asyncio.Task[None] | None = None
+        self._tx = Tx(connection := connect(path))
+        self._raw, self.close = driver(connection), connection.close
+        self._raw.execute("PRAGMA query_only = ON")
 
-    async def read(self, job: Callable[[port.Tx], T]) -> T:
-        raw = driver(self._reader)
+    def run(self, job: Callable[[port.Tx], T]) -> T:
         try:
-            raw.execute("BEGIN")  # One snapshot for all of the job's statements.
-            return job(self._read_tx)
+            self._raw.execute("BEGIN")  # One snapshot for all of the job's statements.
+            return job(self._tx)
         except sqlite3.OperationalError as error:
             raise _unavailable(error) from error
         finally:
-            raw.rollback()
+            self._raw.rollback()
 
-    async def write(self, job: Callable[[port.Tx], T]) -> T:
+
+class SqliteStore:
+    def __init__(self, path: Path) -> None:
+        self.problem: str | None = None
+        self._writer = connect(path)
+        self._write_tx, self._raw = Tx(self._writer), driver(self._writer)
+        self._reader, self._slow_reader = _Reader(path), _Reader(path)
+        self._thread = ThreadPoolExecutor(1, "commit")
+        self._reading_thread = ThreadPoolExecutor(1, "read")
+        self._jobs: deque[_Job] = deque()
+        self._flusher: asyncio.Task[None] | None = None
+
+    async def read(self, job: Callable[[port.Tx], T], *, aside: bool = False) -> T:
+        if not aside:
+            return self._reader.run(job)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._reading_thread, self._slow_reader.run, job)
+
+    async def write(self, job: Callable[[port.Tx], T], *, aside: bool = False) -> T:
         future = asyncio.get_running_loop().create_future()
-        self._jobs.append(_Job(job, future, contextvars.copy_context()))
+        self._jobs.append(_Job(job, future, contextvars.copy_context(), aside))
         if self._flusher is None:
             self._flusher = asyncio.create_task(
                 self._flush(), name="store", context=contextvars.Context()
@@ -78,6 +93,8 @@ class SqliteStore:
         if self._flusher:
             await self._flusher
         self._thread.shutdown()
+        self._reading_thread.shutdown()
+        self._slow_reader.close()
         self._reader.close()
         self._writer.close()
 
@@ -91,11 +108,14 @@ class SqliteStore:
 
     async def _commit(self) -> None:
         effects, changes = self._write_tx.effects, self._raw.total_changes
-        batch = [self._jobs.popleft()]
+        batch, loop = [self._jobs.popleft()], asyncio.get_running_loop()
         try:
             self._raw.execute("BEGIN IMMEDIATE")
             for job in batch:  # It grows while more jobs wait.
-                self._apply(job)
+                if job.aside:
+                    await loop.run_in_executor(self._thread, self._apply, job)
+                else:
+                    self._apply(job)
                 if not self._jobs and self._wake():
                     await asyncio.sleep(0)
                 if self._jobs and len(batch) < MAX_BATCH:
@@ -103,7 +123,7 @@ class SqliteStore:
             if self._raw.total_changes == changes:
                 self._raw.rollback()
             else:
-                await asyncio.get_running_loop().run_in_executor(self._thread, self._make_durable)
+                await loop.run_in_executor(self._thread, self._make_durable)
                 self._report(None)
         except sqlite3.Error as error:
             self._raw.rollback()

@@ -1,11 +1,82 @@
-"""The port for the agents' knowledge bases."""
+"""The port for the agents' knowledge bases, and what they store."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
+
+from sayso.runtime.records import Agent
+
+MAX_QUERY_CHARACTERS = 2000
+
+
+@dataclass(slots=True, kw_only=True)
+class Document:
+    """One version of a file."""
+
+    id: int = 0  # The store gives it.
+    tenant: str
+    agent_id: int
+    name: str
+    folder: str | None = None  # Its name in the settings. None for an upload.
+    stamp: str = ""  # Changes whenever the file in the folder does.
+    digest: str = ""
+    size: int = 0
+    passages: int = 0
+    problem: str | None = None  # Why it could not be read.
+    current: bool = False  # Else it is still being written, or waits to be cleared away.
+    embedded_by: str = ""  # The model that has been through all of it.
+    updated_at: float
+
+
+@dataclass(slots=True, kw_only=True)
+class Passage:
+    id: int = 0
+    tenant: str
+    agent_id: int
+    document_id: int
+    section: str  # The headings above it.
+    text: str
+    terms: str  # What it is found by, each with a space on either side.
+
+
+@dataclass(slots=True, kw_only=True)
+class Vector:
+    passage_id: int
+    model: str
+    tenant: str
+    agent_id: int
+    numbers: bytes  # Of unit length, as 16-bit floats.
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    source: str
+    section: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    hits: Sequence[Hit]  # The best first.
+    notes: Sequence[str]  # Why something may be missing.
 
 
 class Library(Protocol):
+    """Callers check who is asking. Bad input raises `Refused`."""
+
     async def run(self) -> None:
         """Its standing work, until cancelled."""
 
-    async def drop(self, tenant: str, agent_id: int) -> None:
-        """Remove all that a deleted agent knew."""
+    def drop(self, agent_id: int) -> None:
+        """Clear away a deleted agent's documents, which are no longer `current`."""
+
+    async def documents(self, agent: Agent) -> list[Document]: ...
+
+    async def put(self, agent: Agent, name: str, data: bytes, media_type: str) -> Document:
+        """Add an upload, or replace the one of this name. It can be found once this returns."""
+
+    async def remove(self, agent: Agent, name: str) -> None: ...
+
+    async def search(self, tenant: str, agent_id: int, query: str, limit: int) -> Found: ...
+
+    def awaits_embedding(self, document: Document) -> bool: ...
