@@ -1,8 +1,31 @@
 """`/schedules`."""
 
 from sayso.channels.command import Command
+from sayso.runtime import cards
+from sayso.runtime.errors import Invalid
+from sayso.runtime.schedules import managing, timing
 from sayso.runtime.work import Work
 
 
 def schedules(work: Work, command: Command) -> str:
-    return "No schedules."
+    by, address = command.by, command.incoming.address
+    match command.rest.lower().split():
+        case ["pause", which]:
+            schedule = managing.pause(work, by, which)
+            return f"Paused. `/schedules resume {schedule.id}` goes on."
+        case ["resume", which]:
+            when = managing.resume(work, by, which).timing
+            echo = timing.echo(managing.calendar(work.deps), when, work.now)
+            return f"Resumed. {cards.escape(echo)}."
+        case ["delete" | "cancel", which]:
+            return f"Deleted `{managing.delete(work, by, which).id}`."
+        case ["secret", which]:
+            managing.send_secret(work, managing.renew_secret(work, by, which))
+            return "The old secret no longer works. The new one is in your direct messages."
+        case [] | ["list"]:
+            if not (lines := managing.listing(work.tx, by, address)):
+                where = "" if address.private else " in this group"
+                return f"You have no schedules{where}. To make one, tell me what to do and when."
+            hint = "`/schedules pause ID` pauses one. There are also `resume` and `delete`."
+            return "\n".join([*lines, "", hint])
+    raise Invalid("Use /schedules alone, or with pause, resume, delete or secret and an id.")

@@ -1,7 +1,143 @@
-"""Start each occurrence once."""
+"""Start each occurrence once: it is stored with its run and the next time, in one transaction."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import time
+from dataclasses import dataclass, replace
+from functools import partial
+from zoneinfo import ZoneInfo
 
 from sayso.runtime.deps import Deps
+from sayso.runtime.errors import Conflict, Forbidden, Refused, StoreUnavailable
+from sayso.runtime.ports.store import Above, Below, Tx
+from sayso.runtime.schedules import managing, starting, timing
+from sayso.runtime.schedules.records import Occurrence, Schedule
+from sayso.runtime.states import IN_LANE, UNFINISHED
+from sayso.runtime.work import Work, insist
+
+log = logging.getLogger(__name__)
+
+BATCH = 16  # Occurrences a commit, so that chats are not held up.
+LOOK_SECONDS = 60  # The loop's clock stands still while a laptop sleeps.
+LATE_SECONDS = 300  # From here on, the chat is told that a run is late.
+MAX_MISSED = 1000  # Counting stops here.
+HISTORY_SECONDS, DONE_SECONDS = 30 * 86_400, 7 * 86_400
+
+
+@dataclass(frozen=True, slots=True)
+class _Tick:
+    occurrence: Occurrence
+    following: float | None
 
 
 async def keep_time(deps: Deps) -> None:
-    """The standing work, until cancelled."""
+    """The standing work, until cancelled. Only the soonest schedule is ever looked at."""
+    while True:
+        deps.scheduled.clear()
+        try:
+            soonest, due = await deps.store.read(_due)
+        except StoreUnavailable:
+            soonest, due = time.time() + 1, []
+        if due:
+            ticks = await asyncio.to_thread(list, map(partial(_tick, deps), due))
+            await asyncio.gather(*map(partial(_deal_with, deps), due, ticks))
+            continue
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(soonest and min(soonest - time.time(), LOOK_SECONDS)):
+                await deps.scheduled.wait()
+
+
+def _due(tx: Tx) -> tuple[float | None, list[Schedule]]:
+    now = time.time()
+    first = tx.schedules.find(next_at=Above(0), order="next_at", limit=1)
+    soonest = first[0].next_at if first else None
+    return soonest, tx.schedules.find(next_at=Below(now), order="next_at", limit=BATCH)
+
+
+def _tick(deps: Deps, schedule: Schedule) -> _Tick | Exception:
+    """All the times that have passed become one occurrence."""
+    now, due, when = time.time(), schedule.next_at or 0, schedule.timing
+    missed, following = 0, None
+    if when.cron:
+        try:
+            times = partial(managing.calendar(deps).times, when.cron, ZoneInfo(when.zone))
+            passed = itertools.takewhile(lambda moment: moment <= now, times(due))
+            missed = sum(1 for _ in itertools.islice(passed, MAX_MISSED))
+            following = next(times(max(now, due)))
+        except Exception as error:  # As when the machine has lost the zone.
+            return error
+    occurrence = Occurrence(
+        tenant=schedule.tenant,
+        schedule_id=schedule.id,
+        key=repr(due),
+        due_at=due,
+        missed=missed,
+        created_at=now,
+    )
+    return _Tick(occurrence, following)
+
+
+async def _deal_with(deps: Deps, schedule: Schedule, tick: _Tick | Exception) -> None:
+    """Whatever goes wrong with one schedule, its creator hears of it and the others go on."""
+    try:
+        if isinstance(tick, Exception):
+            raise tick
+        try:
+            await insist(deps, partial(_fire, schedule, tick))
+        except Refused as refusal:
+            await insist(deps, partial(_pass_over, schedule, tick, refusal))
+    except Exception as error:
+        log.exception("The schedule %s failed", schedule.id)
+        why = Forbidden(f"Sayso itself failed ({type(error).__name__}). See its log.")
+        await insist(deps, partial(_halt, schedule, why))
+
+
+def _fire(seen: Schedule, tick: _Tick, work: Work) -> None:
+    if (schedule := _unchanged(work, seen)) is None:
+        return
+    last_run = partial(work.tx.runs.count, id=schedule.last_run_id or "")
+    if schedule.status == "done" and not last_run(status=UNFINISHED):
+        managing.remove(work, schedule)
+    elif _advance(work, schedule, tick):
+        if last_run(status=IN_LANE) or last_run(pause_reason="delegation"):
+            raise Conflict("Its last run has not finished.")
+        _own_up(work, schedule, tick.occurrence)
+        starting.start(work, schedule, tick.occurrence)
+
+
+def _pass_over(seen: Schedule, tick: _Tick, refusal: Refused, work: Work) -> None:
+    if (schedule := _unchanged(work, seen)) and _advance(work, schedule, tick):
+        starting.report(work, schedule, refusal)
+        work.tx.occurrences.add(replace(tick.occurrence, problem=schedule.problem))
+
+
+def _halt(seen: Schedule, why: Refused, work: Work) -> None:
+    if schedule := _unchanged(work, seen):
+        starting.report(work, schedule, why)
+
+
+def _unchanged(work: Work, seen: Schedule) -> Schedule | None:
+    """None if it was paused, deleted or fired since it was read."""
+    return work.tx.schedules.lock(id=seen.id, next_at=seen.next_at)
+
+
+def _advance(work: Work, schedule: Schedule, tick: _Tick) -> bool:
+    """Move on to the next time. False if this one is not new, as after the clock was set back."""
+    own, was_active = {"schedule_id": schedule.id}, schedule.status == "active"
+    if tick.following:
+        managing.change(work, schedule, next_at=tick.following)
+        work.tx.occurrences.delete(created_at=Below(work.now - HISTORY_SECONDS), **own)
+    else:  # It stays a while: its run needs its grants, and its creator may look for the result.
+        managing.change(work, schedule, status="done", next_at=work.now + DONE_SECONDS)
+    return was_active and not work.tx.occurrences.count(key=tick.occurrence.key, **own)
+
+
+def _own_up(work: Work, schedule: Schedule, occurrence: Occurrence) -> None:
+    if work.now - occurrence.due_at > LATE_SECONDS:
+        due, missed = timing.local(occurrence.due_at, schedule.timing.zone), occurrence.missed
+        count = f"{missed + 1:,}{' or more' * (missed == MAX_MISSED)}"
+        more = f" One run stands for the {count} that were missed." * bool(missed)
+        text = f"The schedule {managing.label(schedule)} is running late: it was due {due}.{more}"
+        work.post(schedule.address, text)

@@ -1,8 +1,189 @@
-"""List, pause and delete schedules."""
+"""Make, list, pause and delete schedules. People have their own, and admins their tenant's."""
 
+import base64
+import os
+
+from sayso.runtime import cards, memory, provenance
+from sayso.runtime.deps import Deps
+from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, OverLimit
+from sayso.runtime.ports.calendar import Calendar
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.records import Run, Session
+from sayso.runtime.schedules import timing
+from sayso.runtime.schedules.records import Schedule, When
+from sayso.runtime.values import Address, Json, Person, well_formed
 from sayso.runtime.work import Work
+
+MAX_PER_PERSON, MAX_PROMPT_CHARACTERS, MAX_LISTED = 100, 10_000, 100
+ID_LENGTH = 12
+LIVE = ("active", "paused")
+HOOKS = "/api/v1/hooks"
+SECRET_PREFIX = "whsec_"
+
+
+def calendar(deps: Deps) -> Calendar:
+    if deps.calendar is None:
+        raise Conflict("This engine was given no calendar, so it keeps no schedules.")
+    return deps.calendar
+
+
+def check_prompt(prompt: str) -> None:
+    if not 0 < len(prompt.strip()) <= MAX_PROMPT_CHARACTERS:
+        raise Invalid(f"The prompt should have 1 to {MAX_PROMPT_CHARACTERS:,} characters.")
+
+
+def create(
+    work: Work,
+    schedule_id: str,
+    by: Person,
+    prompt: str,
+    when: When,
+    session: Session,
+    address: Address | None = None,
+    unseen_in: Run | None = None,
+) -> Schedule:
+    """`unseen_in` is the run whose model wrote the prompt, if no person has approved it."""
+    check_prompt(prompt)
+    held = work.tx.schedules.count(tenant=by.tenant, creator_id=by.id, status=LIVE)
+    if held >= MAX_PER_PERSON:
+        raise OverLimit(f"{by.name} has {held} schedules, which is the limit. Delete one first.")
+    prompt = work.deps.secrets.mask(well_formed(prompt.strip()))
+    links = provenance.links(prompt)
+    schedule = Schedule(
+        id=schedule_id,
+        tenant=by.tenant,
+        creator=by,
+        creator_id=by.id,
+        prompt=prompt,
+        outside=unseen_in is not None,
+        links=tuple(link for link in links if unseen_in is None or link in unseen_in.links),
+        timing=when,
+        secret=_new_secret() if when.webhook else None,
+        agent_id=session.agent_id,
+        address=address,
+        room=memory.room(address),
+        session_id=session.id,
+        workspace=session.workspace,
+        folder=session.folder,
+        next_at=_first(work, when),
+        created_at=work.now,
+    )
+    work.tx.schedules.add(schedule)
+    work.tx.after_commit(work.deps.scheduled.set)
+    return schedule
+
+
+def scope(by: Person) -> Json:
+    return {"tenant": by.tenant} | ({} if by.role == "admin" else {"creator_id": by.id})
+
+
+def get(tx: Tx, by: Person, schedule_id: str) -> Schedule:
+    schedule_id = well_formed(schedule_id).strip("`[] ").lower()
+    if (schedule := tx.schedules.get(id=schedule_id, **scope(by))) is None:
+        raise NotFound("There is no schedule of yours with that id.")
+    return schedule
+
+
+def listing(tx: Tx, by: Person, address: Address | None) -> list[str]:
+    """Lines of Markdown. A group hears only of the schedules that were set up in it."""
+    where = scope(by) | {"status": LIVE}
+    if room := memory.room(address):
+        where["room"] = room
+    found = tx.schedules.find(order="-created_at", limit=MAX_LISTED, **where)
+    lines = [_line(schedule, by) for schedule in reversed(found)]
+    if more := tx.schedules.count(**where) - len(found):
+        lines.append(f"- and {more:,} older ones, which the HTTP API lists")
+    return lines
+
+
+def pause(work: Work, by: Person, schedule_id: str) -> Schedule:
+    return change(work, _live(work, by, schedule_id), status="paused", next_at=None)
+
+
+def resume(work: Work, by: Person, schedule_id: str) -> Schedule:
+    """A cron line goes on from now. A single time that has passed runs at once."""
+    schedule = _live(work, by, schedule_id)
+    if schedule.status == "paused":
+        next_at = _first(work, schedule.timing)
+        change(work, schedule, status="active", next_at=next_at, problem=None, told_at=0)
+        work.tx.after_commit(work.deps.scheduled.set)
+    return schedule
+
+
+def delete(work: Work, by: Person, schedule_id: str) -> Schedule:
+    remove(work, schedule := get(work.tx, by, schedule_id))
+    return schedule
+
+
+def renew_secret(work: Work, by: Person, schedule_id: str) -> Schedule:
+    schedule = get(work.tx, by, schedule_id)
+    if not schedule.timing.webhook:
+        raise Conflict("That schedule runs by the clock, so it has no secret.")
+    if by.id != schedule.creator_id:  # Whoever holds it starts runs in the creator's name.
+        raise Forbidden(f"Only {schedule.creator.name} can have its secret.")
+    return change(work, schedule, secret=_new_secret())
+
+
+def send_secret(work: Work, schedule: Schedule) -> None:
+    """To its creator alone, and past the model."""
+    creator = schedule.creator
+    text = (
+        f"The webhook {label(schedule)} takes POST requests at `{HOOKS}/{schedule.id}` on this "
+        f"gateway, signed as Standard Webhooks or GitHub sign them. Its secret:\n\n"
+        f"`{schedule.secret}`"
+    )
+    work.post(Address(creator.channel, creator.user, private=True), text)
 
 
 def remove_all_of(work: Work, tenant: str, person_id: str) -> int:
     """For a person who is erased or removed. Returns how many."""
-    return 0
+    found = work.tx.schedules.find(tenant=tenant, creator_id=person_id)
+    for schedule in found:
+        remove(work, schedule)
+    return len(found)
+
+
+def remove(work: Work, schedule: Schedule) -> None:
+    tx = work.tx
+    tx.grants.delete(person_id=schedule.creator_id, schedule_id=schedule.id)
+    tx.occurrences.delete(schedule_id=schedule.id)
+    tx.schedules.delete(id=schedule.id)
+
+
+def change(work: Work, schedule: Schedule, **values: object) -> Schedule:
+    work.tx.schedules.update({"id": schedule.id}, **values)
+    for name, value in values.items():
+        setattr(schedule, name, value)
+    return schedule
+
+
+def label(schedule: Schedule, length: int = 60) -> str:
+    more = "…" * (len(schedule.prompt) > length)
+    return f"`{schedule.id}` “{cards.escape(schedule.prompt[:length])}{more}”"
+
+
+def _line(schedule: Schedule, reader: Person) -> str:
+    when = schedule.timing
+    facts = [f"`{when.cron}`" if when.cron else "on its webhook" if when.webhook else "once"]
+    if schedule.status == "paused":
+        facts.append("paused")
+    elif schedule.next_at:
+        facts.append(f"next {timing.local(schedule.next_at, when.zone)} (`{when.zone}`)")
+    if schedule.creator_id != reader.id:
+        facts.append(f"by {cards.escape(schedule.creator.name)}")
+    problem = f" ⚠️ {cards.escape(schedule.problem)}" if schedule.problem else ""
+    return f"- {label(schedule, 120)}: {', '.join(facts)}.{problem}"
+
+
+def _live(work: Work, by: Person, schedule_id: str) -> Schedule:
+    if (schedule := get(work.tx, by, schedule_id)).status not in LIVE:
+        raise Conflict("That schedule's one time is over.")
+    return schedule
+
+
+def _first(work: Work, when: When) -> float | None:
+    return next(iter(timing.upcoming(calendar(work.deps), when, work.now, 1)), None)
+
+
+def _new_secret() -> str:
+    return SECRET_PREFIX + base64.b64encode(os.urandom(24)).decode()

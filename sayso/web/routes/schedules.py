@@ -1,5 +1,173 @@
-"""Routes for schedules."""
+"""Routes for schedules, and the way in for their webhooks."""
 
-from quart import Blueprint
+import os
+from collections.abc import Callable
+from typing import cast
+
+from pydantic import Field
+from quart import Blueprint, Response, request
+from werkzeug.exceptions import Unauthorized
+
+from sayso.runtime import lookup, sessions, views
+from sayso.runtime.agents import FIRST_AGENT
+from sayso.runtime.errors import Forbidden
+from sayso.runtime.ports.store import Above, Tx
+from sayso.runtime.ports.tool import Reading
+from sayso.runtime.records import Session
+from sayso.runtime.schedules import managing, timing, tools, webhooks
+from sayso.runtime.schedules.records import Occurrence, Schedule
+from sayso.runtime.values import Json, Person
+from sayso.runtime.work import Work
+from sayso.web import auth
+from sayso.web.http import Body, answer, body, engine
 
 routes = Blueprint("schedules", __name__)
+SCHEDULES = "/api/v1/schedules"
+ONE = f"{SCHEDULES}/<schedule_id>"
+PAGE, HISTORY = 200, 50
+
+
+class NewSchedule(Body):
+    prompt: str
+    cron: str | None = None
+    at: str | None = None
+    in_seconds: float | None = None
+    webhook: bool | None = None
+    timezone: str | None = None
+    session_id: str | None = None
+    agent_id: int | None = Field(None, ge=1, le=2**31 - 1)
+
+
+@routes.get(SCHEDULES)
+async def list_schedules() -> Response:
+    where = managing.scope(auth.caller()) | {"id": Above(request.args.get("after", ""))}
+    found = await engine().read(lambda tx: tx.schedules.find(order="id", limit=PAGE, **where))
+    return answer([_view(schedule) for schedule in found])
+
+
+@routes.post(SCHEDULES)
+async def create_schedule() -> Response:
+    asked = await body(NewSchedule)
+    arguments = asked.model_dump(exclude_none=True, exclude={"session_id", "agent_id"})
+
+    def create(work: Work, by: Person, schedule_id: str) -> Schedule:
+        # A person's own request needs nobody's approval, but what is forbidden stays so.
+        tool = work.deps.tools.get(tools.NAME)
+        if tool and work.deps.guard.judge(tool.spec, Reading(arguments)).action == "deny":
+            raise Forbidden("A guard rule forbids this schedule.")
+        fields = {name: value for name, value in arguments.items() if name != "prompt"}
+        when = timing.read(managing.calendar(work.deps), work.now, **fields)
+        return managing.create(work, schedule_id, by, asked.prompt, when, _session(work, by, asked))
+
+    return await _act(create, os.urandom(managing.ID_LENGTH // 2).hex(), with_secret=True)
+
+
+@routes.get(ONE)
+async def get_schedule(schedule_id: str) -> Response:
+    by = auth.caller()
+
+    def read(tx: Tx) -> Json:
+        schedule = managing.get(tx, by, schedule_id)
+        past = tx.occurrences.find(schedule_id=schedule.id, order="-created_at", limit=HISTORY)
+        granted = tx.grants.find(person_id=schedule.creator_id, schedule_id=schedule.id)
+        return _detail(schedule) | {
+            "grants": [{"tool": grant.tool, "arguments": grant.arguments} for grant in granted],
+            "occurrences": [_occurrence(occurrence) for occurrence in past],
+        }
+
+    return answer(await engine().read(read))
+
+
+@routes.post(f"{ONE}/pause")
+async def pause_schedule(schedule_id: str) -> Response:
+    return await _act(managing.pause, schedule_id)
+
+
+@routes.post(f"{ONE}/resume")
+async def resume_schedule(schedule_id: str) -> Response:
+    return await _act(managing.resume, schedule_id)
+
+
+@routes.post(f"{ONE}/secret")
+async def renew_secret(schedule_id: str) -> Response:
+    return await _act(managing.renew_secret, schedule_id, with_secret=True)
+
+
+@routes.delete(ONE)
+async def delete_schedule(schedule_id: str) -> Response:
+    by = auth.caller()
+    await engine().write(lambda work: managing.delete(work, by, schedule_id))
+    return answer()
+
+
+@routes.post(f"{managing.HOOKS}/<schedule_id>")
+@auth.public
+async def take_delivery(schedule_id: str) -> Response:
+    data = cast(bytes, await request.get_data())
+    if len(data) > webhooks.MAX_BODY_BYTES:
+        return answer(code=413, msg=f"The body is over {webhooks.MAX_BODY_BYTES // 2**10} KiB.")
+    headers = {name.lower(): value for name, value in request.headers.items()}
+    try:
+        return answer({"runId": await webhooks.deliver(engine().deps, schedule_id, headers, data)})
+    except webhooks.Unsigned as error:
+        raise Unauthorized(str(error)) from None
+
+
+async def _act(
+    act: Callable[[Work, Person, str], Schedule], schedule_id: str, *, with_secret: bool = False
+) -> Response:
+    by = auth.caller()
+    schedule = await engine().write(lambda work: act(work, by, schedule_id))
+    return answer(_detail(schedule) | ({"secret": schedule.secret} if with_secret else {}))
+
+
+def _session(work: Work, by: Person, asked: NewSchedule) -> Session:
+    """Where its runs will be: the session that was named, or a new one."""
+    if asked.session_id:
+        session = lookup.session(work.tx, by, asked.session_id, asked.agent_id)
+        if session.owner != by.id or session.parent_id:
+            raise Forbidden("A schedule can only run in a session of your own.")
+        sessions.agent(work, by.tenant, session.agent_id)
+        return session
+    agent = sessions.agent(work, by.tenant, asked.agent_id or FIRST_AGENT)
+    session = sessions.create(work, agent, owner=by.id, conversation=None, workspace=None)
+    session.title = sessions.title(work.deps.secrets.mask(asked.prompt))
+    return session
+
+
+def _view(schedule: Schedule) -> Json:
+    when, next_at = schedule.timing, schedule.next_at if schedule.status == "active" else None
+    return {
+        "scheduleId": schedule.id,
+        "prompt": schedule.prompt,
+        "cron": when.cron,
+        "at": when.at and views.moment(when.at),
+        "webhookPath": f"{managing.HOOKS}/{schedule.id}" if when.webhook else None,
+        "timezone": when.zone,
+        "status": schedule.status,
+        "nextAt": next_at and views.moment(next_at),
+        "problem": schedule.problem,
+        "createdBy": schedule.creator_id,
+        "createdAt": views.moment(schedule.created_at),
+        "agentId": schedule.agent_id,
+        "sessionId": schedule.session_id,
+        "chat": schedule.address and schedule.address.key,
+        "lastRunId": schedule.last_run_id,
+    }
+
+
+def _detail(schedule: Schedule) -> Json:
+    when, times = schedule.timing, []
+    if schedule.status == "active" and schedule.next_at:
+        times = timing.upcoming(managing.calendar(engine().deps), when, schedule.next_at - 1)
+    return _view(schedule) | {"nextRuns": [timing.iso(moment, when.zone) for moment in times]}
+
+
+def _occurrence(occurrence: Occurrence) -> Json:
+    return {
+        "dueAt": views.moment(occurrence.due_at),
+        "handledAt": views.moment(occurrence.created_at),
+        "missed": occurrence.missed,
+        "runId": occurrence.run_id,
+        "problem": occurrence.problem,
+    }

@@ -1,0 +1,146 @@
+"""Cron lines with cron's own meaning, on APScheduler's triggers.
+
+APScheduler finds the times, but reads a line otherwise: its weekday 0 is Monday, it wants both the
+day of the month and the weekday to fit, it takes `mon#2` for `mon`, and it fires twice in an hour
+that repeats. So it is given plain lists of values, and fixed hours are found on a clock without
+daylight saving.
+"""
+
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from sayso.runtime.errors import Invalid
+
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
+_WEEKDAYS = "sun mon tue wed thu fri sat".split()
+_MONTH_LENGTHS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_PART = re.compile(r"(?:\*|(\w{1,3})(?:-(\w{1,3}))?)(?:/(\d{1,2}))?", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class _Field:
+    name: str
+    low: int
+    high: int
+    names: list[str] | None = None
+
+    def values(self, text: str) -> set[int]:
+        return {value for part in text.split(",") for value in self._span(part)}
+
+    def _span(self, part: str) -> range:
+        if not (found := _PART.fullmatch(part)):
+            raise self._fault(part)
+        first, last, step = found.groups()
+        start = self._number(first, part) if first else self.low
+        end = self._number(last, part) if last else self.high if step or not first else start
+        if self.names is _WEEKDAYS and start > end == 0:
+            end = 7  # As in `fri-sun`.
+        if start > end or not 0 < int(step or 1) <= self.high - self.low + 1:
+            raise self._fault(part)
+        return range(start, end + 1, int(step or 1))
+
+    def _number(self, word: str, part: str) -> int:
+        if self.names and word in self.names:
+            return self.low + self.names.index(word)
+        if not (word.isdigit() and self.low <= int(word) <= self.high):
+            raise self._fault(part)
+        return int(word)
+
+    def _fault(self, part: str) -> Invalid:
+        names = f" or {self.names[0]} to {self.names[-1]}" if self.names else ""
+        return Invalid(
+            f"The cron line's {self.name} cannot be {part!r}. It takes {self.low} to {self.high}"
+            f"{names}, as *, a value, a rising range (a-b), a step within that (*/n) or a list."
+        )
+
+
+_MINUTE, _HOUR = _Field("minute", 0, 59), _Field("hour", 0, 23)
+_DAY, _MONTH = _Field("day of the month", 1, 31), _Field("month", 1, 12, _MONTHS)
+_WEEKDAY = _Field("day of the week", 0, 7, _WEEKDAYS)
+
+
+class CronCalendar:
+    def __init__(self, zone: str | None) -> None:
+        self._zone = zone
+
+    def default_zone(self) -> str:
+        if self._zone is None:
+            machine = str(_trigger().timezone)
+            self._zone = machine if "/" in machine else "UTC"  # Its zone may have no name.
+        return self._zone
+
+    def times(self, cron: str, zone: ZoneInfo, after: float) -> Iterator[float]:
+        triggers, hourly = _triggers(cron, zone)
+        return _elapsed(triggers, after) if hourly else _on_the_wall(triggers, zone, after)
+
+
+def _elapsed(triggers: list[Any], after: float) -> Iterator[float]:
+    while True:
+        now = datetime.fromtimestamp(after // 1 + 1, UTC)
+        yield (after := min(t.get_next_fire_time(None, now).timestamp() for t in triggers))
+
+
+def _on_the_wall(triggers: list[Any], zone: ZoneInfo, after: float) -> Iterator[float]:
+    """As cron does: a time that is skipped runs when the clock jumps, a repeated one runs once."""
+    start = datetime.fromtimestamp(after, zone).replace(tzinfo=UTC)
+    for reading in _elapsed(triggers, start.timestamp()):
+        wall = datetime.fromtimestamp(reading, UTC).replace(tzinfo=zone)
+        while wall.astimezone(UTC).astimezone(zone) != wall:
+            wall += timedelta(minutes=1)
+        if wall.timestamp() > after:
+            yield (after := wall.timestamp())
+
+
+@functools.lru_cache(maxsize=256)
+def _triggers(cron: str, zone: ZoneInfo) -> tuple[list[Any], bool]:
+    """Triggers of which any may fire, and whether they do so in every hour."""
+    fields = _SHORTHANDS.get(cron.lower(), cron.lower()).split()
+    if len(fields) != 5:
+        raise Invalid(
+            f"A cron line has five fields (minute, hour, day of the month, month, day of the "
+            f"week), as in '0 8 * * 1', so it runs once a minute at most. This has {len(fields)}."
+        )
+    minute, hour, day, month, weekday = fields
+    hours, months = _HOUR.values(hour), _MONTH.values(month)
+    hourly = len(hours) == 24
+    make = functools.partial(
+        _trigger,
+        zone if hourly else UTC,
+        minute=_listed(_MINUTE.values(minute)),
+        hour=_listed(hours),
+        month=_listed(months),
+    )
+    longest = max(_MONTH_LENGTHS[number - 1] for number in months)
+    days = "last" if day == "l" else _listed({n for n in _DAY.values(day) if n <= longest})
+    weekdays = _listed({(number - 1) % 7 for number in _WEEKDAY.values(weekday)})
+    if not (day.startswith("*") or weekday.startswith("*")):  # Then either will do.
+        return [make(day_of_week=weekdays), *([make(day=days)] if days else [])], hourly
+    if not days:
+        raise Invalid(f"The cron line would never run: month {month} has no day {day}.")
+    return [make(day=days, day_of_week=weekdays)], hourly
+
+
+def _listed(values: set[int]) -> str:
+    if len(values) > 1 and max(values) - min(values) == len(values) - 1:
+        return f"{min(values)}-{max(values)}"  # A trigger tries each item of a list in turn.
+    return ",".join(map(str, values))
+
+
+def _trigger(zone: tzinfo | None = None, **fields: str) -> Any:
+    from apscheduler.triggers.cron import CronTrigger  # type: ignore[import-untyped]
+
+    return CronTrigger(timezone=zone, **fields)

@@ -1,0 +1,93 @@
+"""Read when a schedule should run, and say it back."""
+
+import difflib
+import functools
+import itertools
+from datetime import datetime
+from zoneinfo import ZoneInfo, available_timezones
+
+from sayso.runtime.errors import Invalid
+from sayso.runtime.ports.calendar import Calendar
+from sayso.runtime.schedules.records import When
+
+MAX_YEARS, MAX_CHARACTERS = 10, 400
+ECHOED = 3
+
+
+def read(
+    calendar: Calendar,
+    now: float,
+    *,
+    cron: str | None = None,
+    at: str | None = None,
+    in_seconds: float | None = None,
+    webhook: bool | None = None,
+    timezone: str | None = None,
+) -> When:
+    """Blank values count as left out, since some models fill in every field."""
+    cron, at, timezone = (" ".join((text or "").split()) for text in (cron, at, timezone))
+    if max(map(len, (cron, at, timezone))) > MAX_CHARACTERS:
+        raise Invalid(f"A cron line, time or zone has at most {MAX_CHARACTERS} characters.")
+    if sum(map(bool, (cron, at, in_seconds, webhook))) != 1:
+        raise Invalid("Give exactly one of: a cron line, a time, a delay above 0, a webhook.")
+    zone = _zone(timezone or calendar.default_zone())
+    if cron:
+        calendar.times(cron, zone, now)
+    if cron or webhook:
+        return When(zone.key, cron=cron or None)
+    moment = now + in_seconds if in_seconds else _moment(at, zone)
+    if moment <= now:
+        raise Invalid(f"That time has passed. It is now {local(now, zone.key)} in {zone.key}.")
+    if not moment - now <= MAX_YEARS * 366 * 86_400:
+        raise Invalid(f"That is more than {MAX_YEARS} years away.")
+    return When(zone.key, at=moment)
+
+
+def upcoming(calendar: Calendar, when: When, after: float, count: int = ECHOED) -> list[float]:
+    if when.cron:
+        return list(itertools.islice(calendar.times(when.cron, ZoneInfo(when.zone), after), count))
+    return [] if when.at is None else [max(when.at, after)]
+
+
+def echo(calendar: Calendar, when: When, now: float) -> str:
+    """A sentence without its full stop."""
+    if when.webhook:
+        return "It runs whenever its signed webhook is called"
+    times = "; ".join(local(moment, when.zone) for moment in upcoming(calendar, when, now))
+    return f"{'Next runs' if when.cron else 'It runs once'}, in {when.zone}: {times}"
+
+
+def local(moment: float, zone: str) -> str:
+    return f"{datetime.fromtimestamp(moment, ZoneInfo(zone)):%A %Y-%m-%d %H:%M %Z}"
+
+
+def iso(moment: float, zone: str) -> str:
+    return datetime.fromtimestamp(moment, ZoneInfo(zone)).isoformat(timespec="seconds")
+
+
+def _moment(text: str, zone: ZoneInfo) -> float:
+    try:
+        moment = datetime.fromisoformat(text.upper())
+    except ValueError:
+        moment = None
+    if moment is None or ":" not in text:  # A date alone would be taken for midnight.
+        raise Invalid(f"{text!r} is not a date with a time. Write it as 2030-01-31 09:00.")
+    return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        zones, wanted = _zones(), name.lower().replace(" ", "_")
+    if wanted in zones:
+        return ZoneInfo(zones[wanted])
+    near = [key for key in zones if key.endswith(f"/{wanted}")]
+    near = near or difflib.get_close_matches(wanted, zones, 1, 0.8)
+    hint = f"Did you mean {zones[near[0]]}?" if near else "Use a name such as Europe/Berlin."
+    raise Invalid(f"There is no time zone {name!r}. {hint}")
+
+
+@functools.cache
+def _zones() -> dict[str, str]:
+    return {name.lower(): name for name in sorted(available_timezones())}

@@ -1,0 +1,121 @@
+"""`schedule`, `list_schedules` and `cancel_schedule`."""
+
+import time
+from typing import Annotated
+
+from pydantic import WithJsonSchema
+
+from sayso.runtime import grants
+from sayso.runtime.errors import Invalid
+from sayso.runtime.ports.calendar import Calendar
+from sayso.runtime.ports.tool import Reading, ToolContext, ToolError
+from sayso.runtime.records import Run, Step
+from sayso.runtime.schedules import managing, timing
+from sayso.runtime.schedules.records import Schedule, When
+from sayso.runtime.tools.remembering import Which
+from sayso.runtime.tools.stored import StoreTool
+from sayso.runtime.tools.typed import Arguments
+from sayso.runtime.values import Json, ToolCall, digest
+from sayso.runtime.work import Work
+
+NAME = "schedule"
+MAX_GRANTS = 10
+_CALL = {
+    "type": "object",
+    "properties": {"tool": {"type": "string"}, "arguments": {"type": "object"}},
+}
+
+
+class Granted(Arguments):
+    tool: str
+    arguments: Json | None = None
+
+
+class Request(Arguments):
+    prompt: str
+    cron: str | None = None
+    at: str | None = None
+    in_seconds: float | None = None
+    webhook: bool | None = None
+    timezone: str | None = None
+    grants: list[Annotated[Granted, WithJsonSchema(_CALL)]] | None = None
+
+
+class MakeSchedule(StoreTool[Request]):
+    outside = False
+
+    def __init__(self, calendar: Calendar) -> None:
+        about = (
+            "Have prompt sent to you here later. Give one of cron, at (ISO), in_seconds, webhook. "
+            "grants: exact calls it may make unasked."
+        )
+        super().__init__(NAME, about, Request, repeatable=True)
+        self._calendar = calendar
+
+    def inspect(self, arguments: Request, context: ToolContext) -> Reading:
+        now = time.time()
+        try:
+            managing.check_prompt(arguments.prompt)
+            echo = timing.echo(self._calendar, self._when(arguments, now), now)
+        except Invalid as error:
+            raise ToolError(str(error)) from None
+        calls = tuple((call.tool, call.arguments or {}) for call in arguments.grants or ())
+        if len(calls) > MAX_GRANTS:
+            raise ToolError(f"A schedule can be granted at most {MAX_GRANTS} calls.")
+        echo += ", if approved now" * bool(arguments.in_seconds)
+        return Reading(arguments.model_dump(exclude_none=True), caution=echo, grants=calls)
+
+    def apply(self, arguments: Request, work: Work, run: Run, step: Step) -> str:
+        schedule_id = digest(run.id, step.call.id)[: managing.ID_LENGTH]
+        schedule = work.tx.schedules.get(id=schedule_id)
+        schedule = schedule or self._make(schedule_id, arguments, work, run, step)
+        echo = timing.echo(self._calendar, schedule.timing, work.now)
+        if schedule.secret and run.address:
+            echo += ". Its address and secret went to the sender in a direct message"
+        elif schedule.secret:
+            echo += f". POST /api/v1/schedules/{schedule.id}/secret gives the sender its secret"
+        return f"Scheduled as {schedule.id}. {echo}."
+
+    def _make(
+        self, schedule_id: str, arguments: Request, work: Work, run: Run, step: Step
+    ) -> Schedule:
+        schedule = managing.create(
+            work,
+            schedule_id,
+            run.sender,
+            arguments.prompt,
+            self._when(arguments, work.now),
+            work.session(run.session_id),
+            run.address,
+            unseen_in=None if step.approved else run,
+        )
+        for call in arguments.grants or ():
+            if step.approved and (tool := work.deps.tools.get(call.tool)):
+                granted = Step(ToolCall("", call.tool, call.arguments or {}), tool.spec.digest)
+                grants.give(work, run, granted, step.approved, schedule_id=schedule.id)
+        if schedule.secret and run.address:
+            managing.send_secret(work, schedule)
+        return schedule
+
+    def _when(self, arguments: Request, now: float) -> When:
+        return timing.read(
+            self._calendar, now, **arguments.model_dump(exclude={"prompt", "grants"})
+        )
+
+
+class ListSchedules(StoreTool[Arguments]):
+    def __init__(self) -> None:
+        super().__init__("list_schedules", "List the schedules.", Arguments, read_only=True)
+
+    def apply(self, arguments: Arguments, work: Work, run: Run, step: Step) -> str:
+        return "\n".join(managing.listing(work.tx, run.sender, run.address)) or "There are none."
+
+
+class CancelSchedule(StoreTool[Which]):
+    outside = False
+
+    def __init__(self) -> None:
+        super().__init__("cancel_schedule", "Delete a schedule.", Which, repeatable=True)
+
+    def apply(self, arguments: Which, work: Work, run: Run, step: Step) -> str:
+        return f"Deleted {managing.delete(work, run.sender, arguments.id).id}."
