@@ -18,11 +18,12 @@ from sayso.parts.guard import guard
 from sayso.parts.models import model
 from sayso.parts.tools import toolbox
 from sayso.runtime import tokens
+from sayso.runtime.audit import acts
 from sayso.runtime.deps import Workspaces
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.limits import Limits
-from sayso.runtime.models import Models
+from sayso.runtime.models import Models, Price
 from sayso.runtime.people import People, Roster
 from sayso.runtime.ports.model import ModelError
 from sayso.runtime.secrets import Secrets
@@ -68,6 +69,7 @@ async def running(settings: Settings, secrets: Secrets, say: Say) -> AsyncIterat
         for link in links:
             stack.push_async_callback(link.channel.close)
             await link.start()
+        await engine.write(lambda work: acts.policy(work, settings.policy))
         await engine.start()
         gc.freeze()  # The SDKs' million objects need not be walked at every collection.
         standing = (engine.run(), server.serve(web), *servers, *(link.run() for link in links))
@@ -116,16 +118,24 @@ async def _engine(
         say(f"Also, for /model and for agents: {', '.join(others)}")
     say(f"Data: {settings.data_dir}")
     fallbacks = {name: entry.fallback for name, entry in settings.models.items() if entry.fallback}
+    prices = {
+        name: Price(
+            price.input, price.output, price.input if price.cached is None else price.cached
+        )
+        for name, entry in settings.models.items()
+        if (price := entry.price)
+    }
     rosters = {
         name: Roster(frozenset(channel.admins), frozenset(channel.allow))
         for name, channel in settings.channels.items()
     }
     named = {name: workspace.path for name, workspace in settings.workspaces.items()}
-    workspaces = Workspaces(settings.data_dir / "workspaces", named)
+    served = {name: workspace.tenants for name, workspace in settings.workspaces.items()}
+    workspaces = Workspaces(settings.data_dir / "workspaces", named, served)
     return Engine(
         store=store,
         queue=MemoryQueue(),
-        models=Models(models, fallbacks),
+        models=Models(models, fallbacks, prices),
         tools=tools,
         guard=rules,
         people=People(rosters),

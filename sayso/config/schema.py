@@ -28,7 +28,7 @@ from sayso.config.providers import PROVIDERS, REGIONS, Region
 from sayso.config.shell import Shell
 from sayso.config.web import Web
 from sayso.runtime.limits import Limits
-from sayso.runtime.values import WEB
+from sayso.runtime.values import DEFAULT_TENANT, WEB
 
 _DEFAULTS = Limits()
 
@@ -61,6 +61,21 @@ Thinking = Annotated[
 ]
 
 
+Money = Annotated[float, Field(ge=0, le=10**9, allow_inf_nan=False)]
+Allowance = Annotated[Annotated[Money, Field(gt=0)] | None, Off]
+OneOrMore = Annotated[
+    list[Text],
+    Field(min_length=1),
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+]
+
+
+class PriceSettings(Table):
+    input: Money
+    output: Money
+    cached: Money | None = None
+
+
 class ModelSettings(Table):
     provider: Annotated[Literal["openai", "anthropic", "dashscope", "embedded"], AnyCase] = "openai"
     name: Text | None = None
@@ -72,6 +87,7 @@ class ModelSettings(Table):
     thinking: Thinking | None = None
     max_tokens: Count | None = None
     vision: bool | None = None
+    price: PriceSettings | None = None
     region: Annotated[Region, AnyCase] | None = None
     parameters: dict[str, Any] = Field(default_factory=dict)
 
@@ -148,6 +164,10 @@ class GuardRule(Table):
     quorum: Count = 1
     self_approval: bool = True
     notify: Text | None = None
+    person: OneOrMore | None = None
+    agent: OneOrMore | None = None
+    channel: OneOrMore | None = None
+    tenant: OneOrMore | None = None
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -161,6 +181,7 @@ class GuardRule(Table):
 
 class Workspace(Table):
     path: Folder
+    tenants: OneOrMore = Field(default_factory=lambda: [DEFAULT_TENANT])
 
 
 class LimitSettings(Table):
@@ -171,7 +192,13 @@ class LimitSettings(Table):
     max_result_characters: Annotated[Count, Field(ge=100)] = _DEFAULTS.max_result_characters
     summarize_after_results: Count = _DEFAULTS.summarize_after_results
     summarize_after_characters: Count = _DEFAULTS.summarize_after_characters
+    messages_per_minute: Annotated[Count | None, Off] = _DEFAULTS.messages_per_minute
     daily_tokens_per_user: Annotated[Count | None, Off] = _DEFAULTS.daily_tokens_per_user
+    daily_tokens_per_agent: Annotated[Count | None, Off] = _DEFAULTS.daily_tokens_per_agent
+    daily_tokens_per_tenant: Annotated[Count | None, Off] = _DEFAULTS.daily_tokens_per_tenant
+    daily_cost_per_user: Allowance = _DEFAULTS.daily_cost_per_user
+    daily_cost_per_agent: Allowance = _DEFAULTS.daily_cost_per_agent
+    daily_cost_per_tenant: Allowance = _DEFAULTS.daily_cost_per_tenant
     max_turns_per_session: Annotated[Count | None, Off] = None
     session_idle: Annotated[Duration | None, Off] = None
     retention: Annotated[Duration | None, Off] = None
@@ -214,6 +241,12 @@ class Settings(Table):
                 raise ValueError(f"channels.{name}: choose a name of letters and digits, not {WEB}")
         for number, rule in enumerate(self.guard, 1):
             named = [("approvers", who, {*self.channels, WEB}) for who in rule.approvers]
+            named += [("person", who, {*self.channels, WEB}) for who in rule.person or ()]
+            if unknown := {*(rule.channel or ())} - {*self.channels, WEB}:
+                raise ValueError(
+                    f"guard[{number}].channel: there is no channel {min(unknown)!r}. "
+                    f"There is: {', '.join([*self.channels, WEB])}"
+                )
             named += [("notify", rule.notify, {*self.channels})] if rule.notify else []
             for key, who, channels in named:
                 channel, _, rest = who.partition(":")
@@ -227,6 +260,24 @@ class Settings(Table):
     @property
     def database(self) -> Path:
         return self.data_dir / "sayso.db"
+
+    @property
+    def policy(self) -> dict[str, Any]:
+        """What says who may do what, for the audit log. It holds no secret."""
+        reach = {"tenants", "trust_hints", "forward_token"}
+        return self.model_dump(
+            mode="json",
+            exclude_defaults=True,
+            include={
+                "guard": True,
+                "approvals": True,
+                "limits": True,
+                "workspaces": True,
+                "channels": {"__all__": {"admins", "allow", "agent", "agents"}},
+                "mcp": {"__all__": reach},
+                "shell": {"sandbox", "network", "mounts", "tenants"},
+            },
+        )
 
     @property
     def secrets(self) -> list[str]:

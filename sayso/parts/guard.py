@@ -8,12 +8,14 @@ from collections.abc import Mapping
 from sayso.config import Settings
 from sayso.config.schema import GuardRule
 from sayso.parts import mcp
-from sayso.runtime.guard import Guard, Rule
+from sayso.runtime.guard import Guard, Rule, scope_key
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.records import Policy
 from sayso.runtime.values import Address
 
 log = logging.getLogger(__name__)
+
+SCOPES = ("person", "agent", "channel", "tenant")  # The one that rules out most comes first.
 
 
 class BadRule(Exception):
@@ -24,7 +26,12 @@ def guard(settings: Settings, tools: Mapping[str, Tool]) -> Guard:
     for number, rule in enumerate(settings.guard, 1):
         if not _may_name(rule.tool, mcp.prefixes(settings)):
             _check_rule(number, rule, tools)
-    return Guard([Rule(r.tool, r.action, r.match, _policy(r)) for r in settings.guard])
+    return Guard([Rule(r.tool, r.action, r.match, _policy(r), _scope(r)) for r in settings.guard])
+
+
+def _scope(rule: GuardRule) -> tuple[frozenset[str], ...]:
+    given = {kind: getattr(rule, kind) for kind in SCOPES}
+    return tuple(frozenset(scope_key(k, n) for n in names) for k, names in given.items() if names)
 
 
 def _may_name(pattern: str, prefixes: list[str]) -> bool:

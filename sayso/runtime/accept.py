@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from sayso.runtime import budget, decisions, ending, provenance, sessions
 from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound
 from sayso.runtime.people import sees
+from sayso.runtime.projection import BYTES_PER_TOKEN
 from sayso.runtime.records import Agent, Receipt, Run, Session
 from sayso.runtime.states import Status
-from sayso.runtime.values import Address, Json, Person, digest, new_id
+from sayso.runtime.values import OPERATOR, Address, Json, Person, digest, new_id
 from sayso.runtime.work import Work
 
 LATE_SECONDS = 3600
@@ -96,6 +97,9 @@ def admit(work: Work, submission: Submission) -> Run:
     session.title = session.title or sessions.title(work.deps.secrets.mask(submission.content))
     refusal = None if submission.backlog else _overload(work, session)
     run = new_run(work, session, submission)
+    live = not (submission.backlog or submission.schedule_id)
+    prompt = session.context + len(run.model_content) // BYTES_PER_TOKEN
+    run.reserved = budget.reserve(work, run.sender, agent, prompt, session.model, live=live)
     work.tx.runs.add(run)
     if refusal:
         ending.fail(work, run, refusal)
@@ -110,6 +114,9 @@ def chosen_agent(work: Work, submission: Submission) -> Agent:
         last = sessions.latest(work, tenant, submission.address.key)
         if last and work.tx.agents.count(id=last.agent_id, name=submission.choices):
             which = last.agent_id
+    foreign = isinstance(which, int) and submission.sender == OPERATOR
+    if foreign and (found := work.tx.agents.get(id=which)) and found.tenant != tenant:
+        raise Forbidden(f"That agent is another tenant's. Send `X-Tenant: {found.tenant}`.")
     return sessions.agent(work, tenant, which)
 
 
@@ -130,7 +137,6 @@ def _check(work: Work, submission: Submission) -> None:
     context = submission.quoted or submission.attachments or submission.model_content
     if not (submission.content.strip() or context):
         raise Invalid("The message is empty.")
-    budget.check(work, submission.sender)
 
 
 def _conversation(submission: Submission, agent_id: int) -> str | None:
@@ -167,7 +173,7 @@ def _named_session(work: Work, agent: Agent, submission: Submission, session_id:
     session = work.session(session_id)
     if not sees(submission.sender, session) or session.agent_id != agent.id:
         raise NotFound("There is no such session.")
-    if session.owner != submission.sender.id:
+    if (session.tenant, session.owner) != (submission.sender.tenant, submission.sender.id):
         raise Forbidden("Only its owner can write in a session.")
     if reason := sessions.worn_out(work, session):
         raise Conflict(f"This session {reason}. Start a new one.")

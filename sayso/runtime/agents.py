@@ -32,7 +32,7 @@ def ensure_first(work: Work) -> None:
 
 
 def get(tx: Tx, person: Person, agent_id: int) -> Agent:
-    if (agent := tx.agents.get(tenant=person.tenant, id=agent_id)) is None:
+    if (agent := tx.agents.get(id=agent_id)) is None or not person.reaches(agent.tenant):
         raise NotFound(f"There is no agent {agent_id}.")
     return agent
 
@@ -59,7 +59,7 @@ def _state_of(run: Run) -> AgentState:
         return "ERROR"
     if run.status in _ENDED_AS:
         return _ENDED_AS[run.status]
-    if run.pause_reason in ("approval", "question", "user"):
+    if run.pause_reason in ("approval", "question", "budget", "user"):
         return "WAITING_USER_INPUT"
     if run.checkpoint and run.checkpoint.node in ("plan_generation", "planning", "refining"):
         return "PLANNING"
@@ -71,7 +71,9 @@ def create(work: Work, by: Person, fields: dict[str, Any]) -> Agent:
     agent = Agent(tenant=by.tenant, **fields)
     _check(work, agent, fields)
     work.tx.agents.add(agent)
-    return work.tx.agents.find(tenant=by.tenant, name=agent.name)[0]
+    [agent] = work.tx.agents.find(tenant=by.tenant, name=agent.name)
+    work.audit("agent_made", by, agent=agent.id, fields=fields)
+    return agent
 
 
 def update(work: Work, by: Person, agent_id: int, fields: dict[str, Any]) -> Agent:
@@ -80,6 +82,7 @@ def update(work: Work, by: Person, agent_id: int, fields: dict[str, Any]) -> Age
     _check(work, agent, fields)
     if fields:
         work.tx.agents.update({"id": agent.id}, **fields)
+        work.audit("agent_changed", by, tenant=agent.tenant, agent=agent.id, fields=fields)
     return agent
 
 
@@ -90,6 +93,8 @@ def delete(work: Work, by: Person, agent_id: int) -> None:
     if agent.id == FIRST_AGENT:
         raise Conflict("The first agent answers wherever no other is named. Disable it instead.")
     work.tx.agents.delete(id=agent.id)
+    work.tx.grants.delete(tenant=agent.tenant, agent_id=agent.id)
+    work.audit("agent_deleted", by, tenant=agent.tenant, agent=agent.id, name=agent.name)
 
 
 def _require_admin(person: Person) -> None:
@@ -103,7 +108,7 @@ def _check(work: Work, agent: Agent, fields: dict[str, Any]) -> None:
     namesake = work.tx.agents.get(tenant=agent.tenant, name=agent.name)
     if namesake and namesake.id != agent.id:
         raise Conflict(f"There is already an agent called {agent.name!r}.")
-    sessions.check_workspace(work, fields.get("workspace"))
+    sessions.check_workspace(work, agent.tenant, fields.get("workspace"))
     if (schema := fields.get("output_schema")) is not None:
         schemas.check(schema)
     for what, names, known in (

@@ -176,6 +176,8 @@ class _Importer:
             why = "It was unfinished when it was exported."
             rested = {"checkpoint": None, "pause_reason": None, "decision_id": None}
             record = replace(record, status=Status.CANCELLED, error=why, **rested)
+        if kind == "run":
+            record.reserved = None
         if kind == "decision" and record.status == "pending":
             record = replace(record, status="void")
         rows.add(record)

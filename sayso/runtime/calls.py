@@ -8,7 +8,7 @@ from sayso.runtime import grants
 from sayso.runtime.decisions import Question
 from sayso.runtime.delegation import Delegate, Delegation
 from sayso.runtime.errors import Refused
-from sayso.runtime.guard import Verdict, strictest
+from sayso.runtime.guard import Asker, Verdict, strictest
 from sayso.runtime.ports.tool import Reading, Result, Tool, ToolError
 from sayso.runtime.records import Outcome, Policy, Step
 from sayso.runtime.tools.asking import AskUser
@@ -27,7 +27,7 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
     reads: list[str] = []
     tasks: list[str] = []  # Delegations, which go side by side too.
     for step in [step for step in turn.journal.values() if step.outcome is None]:
-        checked = check(turn, step)
+        checked = await _granted(turn, step, check(turn, step))
         if isinstance(checked, Outcome):
             turn.finish_call(step.call.id, checked)
         elif isinstance(checked, Delegate):
@@ -65,30 +65,39 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
     policy = verdict.policy
     if verdict.action == "deny":
         return Outcome(False, f"{verdict.reason}. It did not run.")
-    permissions = [grant.policy for grant in turn.grants if grant.key == grants.key(step)]
-    permissions += [step.approved] if step.approved else []
-    if verdict.action == "allow" or any(given.satisfies(policy) for given in permissions):
+    if verdict.action == "allow" or (step.approved and step.approved.satisfies(policy)):
         if isinstance(tool, AskUser):
             return Question("question", "", Policy((turn.run.sender_id,)), step)
         return tool
-    voters = set(policy.approvers or turn.admins)
-    voters -= set() if policy.self_approval else {turn.run.sender_id}
-    if len(voters) < policy.quorum:
-        why = f"{policy.quorum} must approve it, and only {len(voters)} may"
-        return Outcome(False, f"Denied: {why}. The call did not run.")
     reasons = ["The rules became stricter" * bool(step.approved), verdict.reason, reading.caution]
     return Question("call", ". ".join(filter(None, reasons)) + ".", policy, step)
 
 
+async def _granted(
+    turn: Turn, step: Step, checked: Tool | Outcome | Question
+) -> Tool | Outcome | Question:
+    """A standing grant answers the question, where there is one."""
+    if not isinstance(checked, Question) or checked.kind != "call":
+        return checked
+    policy = checked.policy
+    grant = await turn.deps.store.read(lambda tx: grants.covering(tx, turn.run, step, policy))
+    if grant is None:
+        return checked
+    step = replace(step, approved=grant.policy, basis=f"grant:{grant.id}")
+    turn.journal[step.call.id] = step
+    return check(turn, step)
+
+
 def _judge(turn: Turn, tool: Tool, reading: Reading) -> Verdict:
     """A call that would permit others for good is judged as strictly as each of them."""
-    guard = turn.deps.guard
-    verdicts = [guard.judge(tool.spec, reading, late=turn.run.late)]
+    guard, run = turn.deps.guard, turn.run
+    askers = [Asker(run.sender, agent.id, agent.name) for agent in turn.agents]
+    verdicts = [guard.judge(tool.spec, reading, asker, late=run.late) for asker in askers]
     for name, arguments in reading.grants:
         if (other := turn.tools.get(name)) is None:
             raise ToolError(f"There is no tool called {name!r}.")
         inner = other.read(arguments, replace(turn.tool_context, read_outside=True))
-        verdict = guard.judge(other.spec, inner)
+        verdict = strictest([guard.judge(other.spec, inner, asker) for asker in askers])
         if inner.grants or verdict.policy.quorum > 1:
             raise ToolError(f"That call of {name} cannot be granted ahead. Leave it out.")
         verdicts += [Verdict("ask", "Approving also permits the calls listed, each time"), verdict]
@@ -165,4 +174,4 @@ def _finish(turn: Turn, call_id: str, result: Result | Outcome) -> None:
         for file in result.files:
             turn.send_file(file)
         result = Outcome(True, result.text, result.images, result.links, result.loaded)
-    turn.finish_call(call_id, result)
+    turn.finish_call(call_id, result, ran=True)

@@ -1,13 +1,13 @@
 """How a decision looks in chat. A card is drawn afresh from its record at every change."""
 
 import re
-import unicodedata
 from datetime import UTC, datetime
 
 import orjson
 
 from sayso.runtime.records import Choice, Decision, DecisionKind, DecisionStatus
-from sayso.runtime.values import Button, Json, ToolCall
+from sayso.runtime.values import Button, Json, Person, ToolCall
+from sayso.runtime.visible import CARD_MARK, revealed
 from sayso.runtime.work import Work
 
 CHOICES: dict[DecisionKind, dict[Choice, str]] = {
@@ -16,13 +16,16 @@ CHOICES: dict[DecisionKind, dict[Choice, str]] = {
     "outcome": {"retry": "Run again", "done": "It ran", "abandon": "Abandon"},
     "change": {"continue": "Continue", "abandon": "Abandon"},
     "question": {"answer": "Answer"},
+    "budget": {"approve": "Extend", "deny": "Stop"},
 }
+GRANTS: dict[str, str] = {"session": "Allow in this session", "always": "Always allow"}
 TITLES: dict[DecisionKind, str] = {
     "call": "Approval needed",
     "plan": "Approve this plan?",
     "outcome": "Did this run?",
     "change": "Go on with this run?",
     "question": "A question",
+    "budget": "Budget reached",
 }
 SETTLED: dict[DecisionStatus, str] = {
     "approved": "Approved",
@@ -46,7 +49,7 @@ def show(work: Work, decision: Decision) -> None:
     if decision.status == "pending" and decision.kind == "question":
         # Numbered, so that no choice can pass for the button of an approval.
         for number, (choice, answer) in enumerate(answers(decision).items(), 1):
-            label = visible(" ".join(f"{number}. {answer}".split()))
+            label = revealed(" ".join(f"{number}. {answer}".split()))
             label = label[: LABEL_CHARACTERS - 1] + "…" if len(label) > LABEL_CHARACTERS else label
             buttons.append(Button(label, f"{choice}:{decision.id}"))
     elif decision.status == "pending":
@@ -56,9 +59,10 @@ def show(work: Work, decision: Decision) -> None:
                 buttons.append(Button(label, data, "danger"))
             else:
                 buttons.append(Button(label, data, "plain" if number else "primary"))
-    text = markdown(decision)
+        buttons += [Button(GRANTS[scope], f"{scope}:{decision.id}") for scope in decision.offers]
+    text, session_id = markdown(decision), decision.session_id
     for slot, address in zip(slots(decision), decision.cards, strict=True):
-        work.post(address, text, slot=slot, buttons=buttons, session_id=decision.session_id)
+        work.post(address, text, slot=slot, buttons=buttons, session_id=session_id, card=True)
 
 
 def answers(decision: Decision) -> dict[str, str]:
@@ -76,13 +80,13 @@ def markdown(decision: Decision) -> str:
     if decision.call and decision.kind == "question":
         return _question(decision, decision.call.arguments["question"])
     title = TITLES[decision.kind] if pending else "Request"
-    lines = [f"**{title}** · `{decision.id[:SHORT_ID]}`"]
+    lines = [f"{CARD_MARK} **{title}** · `{decision.id[:SHORT_ID]}`"]
     if call := decision.call:
         what = "A plan" if decision.kind == "plan" else f"`{call.tool}`"
-        lines.append(f"{what}, for {escape(decision.asker.name)}")
+        lines.append(f"{what}, for {named(decision.asker)}")
         lines += [f"{escape(name)}:\n{_fenced(value)}" for name, value in shown(call)]
     if decision.diff:
-        lines.append(f"What it changes:\n{_fenced(visible(decision.diff), 'diff')}")
+        lines.append(f"What it changes:\n{_fenced(revealed(decision.diff), 'diff')}")
     lines.append(escape(decision.reason))
     if not pending:
         lines.append(f"**{escape(outcome(decision))}**")
@@ -90,9 +94,26 @@ def markdown(decision: Decision) -> str:
         if decision.policy.quorum > 1:
             agreed = ", ".join(escape(vote.name) for vote in decision.votes) or "nobody yet"
             lines.append(f"{decision.policy.quorum} people must agree. So far: {agreed}.")
-        until = datetime.fromtimestamp(decision.expires_at, UTC)
-        lines.append(f"Open until {until:%Y-%m-%d %H:%M} UTC.")
+        lines += [f"⚠️ {escape(warning)}" for warning in decision.warnings]
+        lines.append(f"Open until {_until(decision)}.")
     return "\n\n".join(lines)
+
+
+def reminder(decision: Decision) -> str:
+    what = f"`{decision.call.tool}`" if decision.call and decision.kind == "call" else "this"
+    who = escape(decision.asker.name)
+    waits = f"{who} still waits for a decision on {what} (`{decision.id[:SHORT_ID]}`)"
+    waits = "my question is still open" if decision.asked_of else waits
+    return f"Reminder: {waits}. It expires at {_until(decision)}."
+
+
+def _until(decision: Decision) -> str:
+    return f"{datetime.fromtimestamp(decision.expires_at, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def named(person: Person) -> str:
+    """Anyone can take any display name, so the id goes with it."""
+    return f"{escape(person.name)} ({escape(person.id)})"
 
 
 def _question(decision: Decision, question: str) -> str:
@@ -107,9 +128,13 @@ def _question(decision: Decision, question: str) -> str:
 def outcome(decision: Decision) -> str:
     """Who decided what, in one line."""
     text = SETTLED[decision.status]
+    if decision.kind == "budget":
+        text = {"approved": "Extended", "denied": "Stopped"}.get(decision.status, text)
     if decision.votes and decision.status not in ("expired", "void"):
         last = decision.votes[-1]
         text += " by " + ", ".join(v.name for v in decision.votes if v.choice == last.choice)
+        if last.grant:
+            text += f", and allowed {'in this session' if last.grant == 'session' else 'always'}"
         if last.reason:
             text += f": {last.reason[:1000]}"
     return text
@@ -126,7 +151,10 @@ def shown(call: ToolCall) -> list[tuple[str, str]]:
     """Each argument in full, with characters that would hide or reorder text spelled out."""
     arguments = _plan_parts(call.arguments) if call.id.startswith(PLAN_ID) else call.arguments
     return [
-        (visible(name), visible(value if isinstance(value, str) else orjson.dumps(value).decode()))
+        (
+            revealed(name),
+            revealed(value if isinstance(value, str) else orjson.dumps(value).decode()),
+        )
         for name, value in arguments.items()
     ]
 
@@ -139,17 +167,12 @@ def _plan_parts(plan: Json) -> Json:
     return parts
 
 
-def visible(text: str) -> str:
-    def spell(found: re.Match[str]) -> str:
-        hidden = unicodedata.category(found[0]) in ("Cc", "Cf", "Zl", "Zp")
-        return f"⟨U+{ord(found[0]):04X}⟩" if hidden else found[0]
-
-    return re.sub(r"[^\n\t -~]", spell, text)
+visible = revealed
 
 
 def escape(text: str) -> str:
     """One line of Markdown that shows this text as it is."""
-    return re.sub(r"[\\`*_\[\]<>~|&#!+-]", r"\\\g<0>", visible(" ".join(text.split())))
+    return re.sub(r"[\\`*_\[\]<>~|&#!+-]", r"\\\g<0>", revealed(" ".join(text.split())))
 
 
 def _fenced(text: str, language: str = "") -> str:

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from sayso.runtime import (
+    budget,
     decisions,
     delegation,
     ending,
-    grants,
     graphs,
     ledger,
     memory,
@@ -17,7 +17,7 @@ from sayso.runtime import (
     results,
     sessions,
 )
-from sayso.runtime.errors import Conflict, Forbidden, Refused
+from sayso.runtime.errors import Conflict, Forbidden, OverLimit, Refused
 from sayso.runtime.graphs.graph import Graph
 from sayso.runtime.ports.store import Above
 from sayso.runtime.ports.tool import SEARCH_TOOL, Tool
@@ -91,18 +91,28 @@ def _lacks_tool(run: Run, tools: dict[str, Tool]) -> bool:
 def _checked_agent(work: Work, session: Session, run: Run) -> Agent:
     """The checks of accepting again, since time has passed."""
     agent = sessions.agent(work, session.tenant, session.agent_id)
-    sessions.check_workspace(work, session.workspace)
+    sessions.check_workspace(work, session.tenant, session.workspace)
     if not work.deps.people.has_access(work.tx, run.sender):
         raise Forbidden(f"{run.sender.name} no longer has access.")
+    # One that has begun comes to rest instead, before its next model call.
+    if run.checkpoint is None and (
+        short := budget.shortage(work, budget.budgets(work, run.sender, agent))
+    ):
+        raise OverLimit(short)
     return agent
+
+
+def _agents(work: Work, run: Run, agent: Agent) -> list[Agent]:
+    """This one, and those that delegated down to it."""
+    above = [work.tx.sessions.get(id=ref.session_id) for ref in run.callers]
+    return [agent, *(sessions.agent(work, s.tenant, s.agent_id) for s in above if s)]
 
 
 def _tools(work: Work, run: Run, agent: Agent) -> dict[str, Tool]:
     """A sub-agent has only those that every agent above it has too."""
     if agent.agent_type == "generation":  # Also under `/plan`.
         return {}
-    above = [work.tx.sessions.get(id=ref.session_id) for ref in run.callers]
-    agents = [agent, *(sessions.agent(work, s.tenant, s.agent_id) for s in above if s)]
+    agents = _agents(work, run, agent)
     withheld = {delegation.NAME} if len(run.callers) >= delegation.MAX_DEPTH else set()
     withheld |= {SEARCH_TOOL} if run.web_search == "off" else set()
     # A run that no person started breeds no more, and a sub-agent does not know who can hear it.
@@ -141,11 +151,9 @@ def _take(
     work.tx.after_commit(partial(work.deps.dispatcher.took, session.id, run.id))
     work.save_entries()
     entries = ledger.recent(work.tx, session, resuming)
-    admins = work.deps.people.deciders(work.tx, run.sender.channel)
     colleagues = delegation.colleagues(work.tx, agent.tenant) if delegation.NAME in tools else ()
     recalls = not run.callers and agent.agent_type != "generation"
     facts = memory.recall(work.tx, run.sender, run.address) if recalls else []
-    held = grants.held(work.tx, run, session)
     return Claim(
         run,
         session,
@@ -155,9 +163,8 @@ def _take(
         bool(resuming),
         tools,
         colleagues,
-        admins,
         facts,
-        held,
+        _agents(work, run, agent),
     )
 
 

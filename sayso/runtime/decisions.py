@@ -2,10 +2,22 @@
 
 import os
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
 
-from sayso.runtime import cards, ending, provenance, results
-from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound
+from sayso.runtime import (
+    budget,
+    cards,
+    ending,
+    grants,
+    notices,
+    people,
+    provenance,
+    results,
+    voters,
+)
+from sayso.runtime.audit import acts
+from sayso.runtime.audit.chain import SAYSO
+from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, Refused
 from sayso.runtime.ports.store import Below
 from sayso.runtime.projection import clip
 from sayso.runtime.records import (
@@ -17,10 +29,14 @@ from sayso.runtime.records import (
     Policy,
     Run,
     RunRef,
+    Scope,
     Step,
     Vote,
 )
-from sayso.runtime.values import WEB, Address, Person, digest
+from sayso.runtime.states import Status
+from sayso.runtime.values import WEB, Json, Person, digest
+from sayso.runtime.voters import may_decide as may_decide
+from sayso.runtime.voters import may_see as may_see
 from sayso.runtime.work import Work
 
 MAX_REASON = 1000
@@ -44,8 +60,9 @@ class Question:
     diff: str | None = None
 
 
-def ask(work: Work, run: Run, question: Question, **values: object) -> None:
-    """Bring the run to rest on a question."""
+def ask(work: Work, run: Run, question: Question, **values: Any) -> None:
+    """Bring the run to rest on a question, unless too few people are there to approve it."""
+    timeout = work.deps.limits.approval_timeout
     step, reason = question.step, question.reason
     root, child = run, None
     if run.callers:  # A sub-agent's question is put where the person is.
@@ -68,26 +85,32 @@ def ask(work: Work, run: Run, question: Question, **values: object) -> None:
         policy=question.policy,
         cards=(),
         created_at=work.now,
-        expires_at=work.now + work.deps.limits.approval_timeout,
+        remind_at=work.now + timeout * notices.REMIND_AFTER,
+        expires_at=work.now + timeout,
     )
-    decision.cards = _destinations(work, root, decision)
+    if step and (why := voters.shortfall(work, decision)):
+        _deny_unasked(work, run, step, why, values)
+        return
+    decision.cards = notices.destinations(work, root, decision)
+    decision.warnings = notices.obstacles(work, root, decision)
+    policy = decision.policy
+    facts: Json = {"request": decision.id, "about": decision.kind, "quorum": policy.quorum}
+    facts |= {"approvers": policy.approvers, "selfApproval": policy.self_approval}
+    if step:
+        acts.call(work, run, step, "request", **facts)
+    else:
+        work.audit("request", run.sender, run=run.id, **facts)
     ending.rest(work, run, decision, **values)
 
 
-def may_decide(person: Person, decision: Decision) -> bool:
-    policy, asker = decision.policy, decision.asker
-    if person.tenant != decision.tenant or (person.id == asker.id and not policy.self_approval):
-        return False
-    if policy.approvers:
-        return person.id in policy.approvers
-    if person.channel == WEB:
-        return person.role != "member"
-    return person.role == "admin" and person.channel == asker.channel
-
-
-def may_see(person: Person, decision: Decision) -> bool:
-    involved = person.id in (decision.asker.id, *decision.policy.approvers)
-    return person.tenant == decision.tenant and (involved or person.role != "member")
+def _deny_unasked(work: Work, run: Run, step: Step, why: str, values: Json) -> None:
+    outcome = Outcome(False, f"Denied: {why}. The call did not run.")
+    acts.call(work, run, step, "refusal", why=why)
+    results.announce_result(work, run, step, outcome)
+    checkpoint = values.pop("checkpoint")
+    journal = (replace(s, outcome=outcome) if s.call == step.call else s for s in checkpoint.journal)
+    work.move(run, Status.QUEUED, checkpoint=replace(checkpoint, journal=tuple(journal)), **values)
+    work.wake(run.session_id)
 
 
 def press(work: Work, data: str, by: Person) -> Decision:
@@ -96,32 +119,79 @@ def press(work: Work, data: str, by: Person) -> Decision:
     found = work.tx.decisions.get(id=decision_id, tenant=by.tenant)
     if found and (answer := cards.answers(found).get(choice)):
         return decide(work, decision_id, by, "answer", answer)
+    if choice in cards.GRANTS:
+        return decide(work, decision_id, by, "approve", grant=cast(Scope, choice))
     return decide(work, decision_id, by, cast(Choice, choice))
 
 
-def decide(work: Work, decision_id: str, by: Person, choice: Choice, reason: str = "") -> Decision:
-    found = work.tx.decisions.get(id=decision_id, tenant=by.tenant)
-    if found is None or (by.channel == WEB and not may_see(by, found)):
+def decide(
+    work: Work,
+    decision_id: str,
+    by: Person,
+    choice: Choice,
+    reason: str = "",
+    grant: Scope | None = None,
+) -> Decision:
+    found = work.tx.decisions.get(id=decision_id)
+    if not (found and by.reaches(found.tenant)) or (by.channel == WEB and not may_see(by, found)):
         raise NotFound("There is no such request.")
     run = _asking(work, found)
     decision = work.tx.decisions.get(id=decision_id) or found  # As it is under the lock.
-    _check_vote(work, decision, by, choice)
+    _check_vote(work, decision, by, choice, grant)
     reason = work.deps.secrets.mask(reason.strip())[: None if choice == "answer" else MAX_REASON]
     if choice == "answer" and not reason:
         raise Invalid("The answer is empty.")
-    decision.votes += (Vote(by.id, by.name, choice, reason),)
+    decision.votes = (*voters.standing(work, decision), Vote(by.id, by.name, choice, reason, grant))
+    work.audit("vote", by, tenant=run.tenant, text=reason, request=decision.id, choice=choice)
     # Only what lets a call run needs a quorum.
     if choice in ("approve", "retry") and len(decision.votes) < decision.policy.quorum:
-        work.tx.decisions.update({"id": decision.id}, votes=decision.votes)
-        cards.show(work, decision)
+        _show_votes(work, decision)
         return decision
     ending.settle(work, run, decision, _STATUS[choice])
-    if choice == "abandon":
-        ending.cancel(work, run, f"Abandoned by {by.name}.")
-    elif run.checkpoint:
+    if choice == "abandon" or (choice, decision.kind) == ("deny", "budget"):
+        ending.cancel(work, run, f"{'Stopped' if choice == 'deny' else 'Abandoned'} by {by.name}.")
+        return decision
+    if decision.kind == "budget":
+        agent = work.tx.agents.get(id=work.session(run.session_id).agent_id)
+        budget.extend(work, by, budget.budgets(work, run.sender, agent) if agent else ())
+    _go_on(work, run, decision)
+    return decision
+
+
+def record_refusal(work: Work, by: Person, attempt: str, refusal: Refused) -> None:
+    """In a transaction of its own, since the refused one has left nothing."""
+    why = type(refusal).__name__.lower()
+    work.audit("vote_refused", by, text=attempt[:200], why=why)
+
+
+def recount(work: Work, tenant: str) -> None:
+    """After people were removed or linked: drop lapsed votes, and deny what can no longer pass."""
+    for found in work.tx.decisions.find(tenant=tenant, status="pending", asked_of=None):
+        if found.policy == Policy():  # It has no votes, and the operator can always decide it.
+            continue
+        run = _asking(work, found)
+        if (decision := work.tx.decisions.get(id=found.id, status="pending")) is None:
+            continue
+        before, decision.votes = decision.votes, voters.standing(work, decision)
+        for vote in (vote for vote in before if vote not in decision.votes):
+            work.audit("vote_lapsed", SAYSO, tenant=tenant, request=found.id, person=vote.person_id)
+        if why := voters.shortfall(work, decision):
+            decision.votes += (Vote(SAYSO, "Sayso", "deny", f"{why}."),)
+            ending.settle(work, run, decision, "denied")
+            _go_on(work, run, decision)
+        elif before != decision.votes:
+            _show_votes(work, decision)
+
+
+def _show_votes(work: Work, decision: Decision) -> None:
+    work.tx.decisions.update({"id": decision.id}, votes=decision.votes)
+    cards.show(work, decision)
+
+
+def _go_on(work: Work, run: Run, decision: Decision) -> None:
+    if run.checkpoint:
         journal = tuple(_ruled(work, run, step, decision) for step in run.checkpoint.journal)
         work.requeue(run, checkpoint=replace(run.checkpoint, journal=journal))
-    return decision
 
 
 def expire(work: Work) -> float | None:
@@ -141,8 +211,12 @@ def _asking(work: Work, decision: Decision) -> Run:
     return work.run(asking.run_id, asking.session_id)
 
 
-def _check_vote(work: Work, decision: Decision, by: Person, choice: Choice) -> None:
-    if not may_decide(by, decision):
+def _check_vote(
+    work: Work, decision: Decision, by: Person, choice: Choice, grant: Scope | None
+) -> None:
+    if people.removed(work.tx, by.tenant, by.id):
+        raise Forbidden("You no longer have access.")
+    if not may_decide(by, decision) or voters.barred(work, decision, by.id):
         if decision.asked_of:
             raise Forbidden(f"This question is for {decision.asker.name}.")
         who = ", ".join(decision.policy.approvers) or "an admin"
@@ -154,7 +228,10 @@ def _check_vote(work: Work, decision: Decision, by: Person, choice: Choice) -> N
         raise Conflict("This request has expired.")
     if choice not in (choices := cards.CHOICES[decision.kind]):
         raise Invalid(f"The choices here are: {', '.join(choices)}.")
-    if any(vote.person_id == by.id and vote.choice == choice for vote in decision.votes):
+    if grant and (choice != "approve" or grant not in decision.offers):
+        raise Invalid("This request can be approved only for this once.")
+    own = people.accounts(work.tx, decision.tenant, by.id)
+    if any(v.person_id in own and v.choice == choice for v in voters.standing(work, decision)):
         raise Conflict("Your vote is already counted.")
 
 
@@ -164,7 +241,10 @@ def _ruled(work: Work, run: Run, step: Step, decision: Decision) -> Step:
         return step
     vote = decision.votes[-1]
     if vote.choice in ("approve", "retry"):
-        return replace(step, approved=decision.policy, attempts=0)
+        step = replace(step, approved=decision.policy, basis=f"request:{decision.id}", attempts=0)
+        if vote.grant:
+            grants.give(work, run, step, decision.policy, scope=vote.grant, by=vote.person_id)
+        return step
     if vote.choice == "done":
         outcome = Outcome(True, f"{vote.name} confirms that this call ran. Its output was lost.")
     elif vote.choice == "answer":
@@ -180,18 +260,3 @@ def _ruled(work: Work, run: Run, step: Step, decision: Decision) -> Step:
 
 def _digest(step: Step) -> str:
     return digest(step.call.id, step.call.tool, step.call.arguments)
-
-
-def _destinations(work: Work, run: Run, decision: Decision) -> tuple[Address, ...]:
-    """The chat that asked and the rule's own; and the approvers, if they would not see it there."""
-    policy, origin = decision.policy, run.address
-    addresses = [address for address in (origin, policy.notify) if address]
-    alone = policy.quorum == 1 and may_decide(run.sender, decision)
-    if (origin is None or origin.private) and not alone and not policy.notify:
-        channel = run.sender.channel
-        admins = (f"{channel}:{user}" for user in sorted(work.deps.people.admins(work.tx, channel)))
-        for person_id in policy.approvers or admins:
-            channel_name, _, user = person_id.partition(":")
-            if channel_name != WEB and person_id != run.sender_id:
-                addresses.append(Address(channel_name, user, private=True))
-    return tuple(dict.fromkeys(addresses))

@@ -9,6 +9,7 @@ from typing import Any
 
 from sayso.runtime import budget, ending, results, sessions
 from sayso.runtime.accept import Submission, new_run
+from sayso.runtime.audit import acts
 from sayso.runtime.errors import NotFound, OverLimit, Refused
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.ports.tool import Reading, Tool, ToolContext, ToolError, ToolSpec
@@ -64,6 +65,7 @@ def start(work: Work, parent: Run, delegation: Delegation, values: dict[str, Any
     for step in checkpoint.journal:
         if step.call.id in delegation.call_ids:
             work.emit(parent, "tool_call_start", results.call_started(work, step))
+            acts.call(work, parent, step, "execution")
             step = replace(step, attempts=1)
             try:
                 if sum(bool(other.child and not other.outcome) for other in journal) >= MAX_FAN_OUT:
@@ -84,12 +86,12 @@ def start(work: Work, parent: Run, delegation: Delegation, values: dict[str, Any
 
 
 def _spawn(work: Work, parent: Run, context: ToolContext, agent: str, task: str) -> RunRef:
-    budget.check(work, parent.sender)
     try:
         worker = sessions.agent(work, parent.tenant, agent.strip())
     except NotFound as error:
         names = ", ".join(other.name for other in colleagues(work.tx, parent.tenant))
         raise NotFound(f"{error} There is: {names}.") from None
+    reserved = budget.reserve(work, parent.sender, worker, 0, None, live=False)
     # It works where its parent does, and not in a workspace that its own agent may name.
     above = work.session(parent.session_id)
     session = sessions.create(
@@ -108,7 +110,7 @@ def _spawn(work: Work, parent: Run, context: ToolContext, agent: str, task: str)
     child.callers = (*parent.callers, RunRef(parent.id, parent.session_id))
     child.late, child.trace_id = parent.late, parent.trace_id
     child.schedule_id, child.downstream_token = parent.schedule_id, parent.downstream_token
-    child.outside = context.read_outside
+    child.outside, child.reserved = context.read_outside, reserved
     child.links = tuple(link for link in child.links if link in context.links)
     work.tx.runs.add(child)
     work.wake(session.id)

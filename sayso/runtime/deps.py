@@ -5,7 +5,7 @@ import hashlib
 import os
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,13 +23,17 @@ from sayso.runtime.ports.unpacker import Unpacker
 from sayso.runtime.records import Session
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.tools.box import Toolbox
-from sayso.runtime.values import File
+from sayso.runtime.values import DEFAULT_TENANT, File
 
 
 @dataclass(frozen=True, slots=True)
 class Workspaces:
     root: Path  # Holds the sessions' own folders.
     named: Mapping[str, Path] = field(default_factory=dict)
+    tenants: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Whom each of those serves.
+
+    def serving(self, tenant: str) -> list[str]:
+        return [name for name in self.named if tenant in self.tenants.get(name, [DEFAULT_TENANT])]
 
     def path(self, session: Session) -> Path:
         return self.named[session.workspace] if session.workspace else self.root / session.folder

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from sayso.runtime import cards, plans, results, views
+from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.records import Checkpoint, Decision, DecisionStatus, EventType, Outcome, Run
 from sayso.runtime.states import RESTING, UNFINISHED, WORKING, FinishReason, Status
 from sayso.runtime.values import Json, Message
@@ -63,7 +64,7 @@ def rest(work: Work, run: Run, decision: Decision | None = None, **values: objec
         work.move(run, Status.PAUSED, pause_reason="user", **values)
         work.post(run.address, "Paused. `/resume` goes on.", session_id=run.session_id)
     else:
-        if decision.kind in ("call", "plan", "question"):
+        if decision.kind in ("call", "plan", "question", "budget"):
             work.move(run, Status.PAUSED, **_waiting_for(decision), **values)
         else:
             work.move(run, Status.RECOVERY_BLOCKED, decision_id=decision.id, **values)
@@ -91,12 +92,13 @@ def settle(work: Work, run: Run, decision: Decision, status: DecisionStatus) -> 
         if decision.votes and status not in ("expired", "void")
         else None
     )
+    work.audit("settled", SAYSO, tenant=run.tenant, request=decision.id, status=status)
     data = {"approvalId": decision.id, "decision": status, "by": by}
     _tell(work, run, decision, "approval_resolved", data)
 
 
 def _waiting_for(decision: Decision) -> Json:
-    reason = "question" if decision.kind == "question" else "approval"
+    reason = decision.kind if decision.kind in ("question", "budget") else "approval"
     return {"pause_reason": reason, "decision_id": decision.id}
 
 

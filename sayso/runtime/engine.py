@@ -9,11 +9,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from sayso.runtime import agents, control, decisions, erasure, lookup, sessions, watching
+from sayso.runtime import (
+    agents,
+    control,
+    decisions,
+    erasure,
+    lookup,
+    notices,
+    pairing,
+    sessions,
+    watching,
+)
 from sayso.runtime.accept import Submission, accept
 from sayso.runtime.deps import Deps, Workspaces
 from sayso.runtime.dispatcher import Dispatcher
-from sayso.runtime.errors import Conflict, Forbidden
+from sayso.runtime.errors import Conflict, Forbidden, Refused
 from sayso.runtime.guard import Guard
 from sayso.runtime.hub import Hub
 from sayso.runtime.limits import Limits
@@ -24,7 +34,7 @@ from sayso.runtime.ports.library import Library
 from sayso.runtime.ports.queue import Queue
 from sayso.runtime.ports.store import Store, Tx
 from sayso.runtime.ports.unpacker import Unpacker
-from sayso.runtime.records import Choice, Decision, Run
+from sayso.runtime.records import Choice, Decision, Run, Scope
 from sayso.runtime.schedules import firing
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.states import IN_LANE
@@ -37,6 +47,11 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 TIDY_SECONDS = 3600
+
+
+def _what_is_due(work: Work) -> float | None:
+    following = (decisions.expire(work), notices.remind(work), pairing.expire(work))
+    return min(filter(None, following), default=None)
 
 
 class Engine:
@@ -122,11 +137,28 @@ class Engine:
         return await self._submit(submission, offer, None)
 
     async def decide(
-        self, decision_id: str, by: Person, choice: Choice, reason: str = ""
+        self,
+        decision_id: str,
+        by: Person,
+        choice: Choice,
+        reason: str = "",
+        grant: Scope | None = None,
     ) -> Decision:
-        return await self.write(
-            lambda work: decisions.decide(work, decision_id, by, choice, reason)
+        return await self.vote(
+            by,
+            f"{choice}:{decision_id}",
+            lambda work: decisions.decide(work, decision_id, by, choice, reason, grant),
         )
+
+    async def vote(self, by: Person, attempt: str, job: Callable[[Work], T]) -> T:
+        """Write a vote. One that is refused changes nothing, and is entered in the audit log."""
+        try:
+            return await self.write(job)
+        except Refused as refusal:
+            await self.write(
+                partial(decisions.record_refusal, by=by, attempt=attempt, refusal=refusal)
+            )
+            raise
 
     async def cancel(
         self, session_id: str, by: Person, client_message_id: str | None = None
@@ -156,7 +188,7 @@ class Engine:
         """Delete one person's data, their sessions' own folders included."""
         if by.role != "admin":
             raise Forbidden("Only an admin can erase a person.")
-        counts = await self.write(lambda work: erasure.erase(work, by.tenant, person_id))
+        counts = await self.write(lambda work: erasure.erase(work, by, person_id))
         own = sessions.folder_prefix(by.tenant, person_id) + "*"
         for folder in self.deps.workspaces.root.glob(own):
             await asyncio.to_thread(shutil.rmtree, folder)
@@ -195,15 +227,15 @@ class Engine:
             self.deps.dispatcher.wake(await self._queue.take())
 
     async def _expire_decisions(self) -> None:
-        """Sleeps until the next expiry, so waiting decisions cost nothing."""
+        """Sleeps until the next reminder or expiry, so waiting decisions cost nothing."""
         while True:
             self.deps.asked.clear()
-            due = await insist(self.deps, decisions.expire)
-            if due is None:
+            if (due := await insist(self.deps, _what_is_due)) is None:
                 await self.deps.asked.wait()
                 continue
             # The loop's clock stands still while a laptop sleeps, so look up now and then.
-            wait = min(due - time.time(), self.deps.limits.approval_timeout, 60)
+            soonest_new = self.deps.limits.approval_timeout * notices.REMIND_AFTER
+            wait = min(due - time.time(), soonest_new, 60)
             await asyncio.sleep(max(wait, 0.01))
 
     async def _tidy(self) -> None:
@@ -217,4 +249,6 @@ class Engine:
                 )
             ):
                 after = seen[-1].id
+            while retention and await insist(self.deps, partial(erasure.old_audit, age=retention)):
+                pass
             await asyncio.sleep(min(retention or TIDY_SECONDS, TIDY_SECONDS))

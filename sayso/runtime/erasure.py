@@ -3,12 +3,13 @@
 from collections import Counter
 from dataclasses import replace
 
-from sayso.runtime import ending
+from sayso.runtime import ending, pairing
+from sayso.runtime.audit import chain
 from sayso.runtime.ports.store import Above, Below
 from sayso.runtime.records import Run, Session, Vote
 from sayso.runtime.schedules import managing
 from sayso.runtime.states import UNFINISHED
-from sayso.runtime.values import Address
+from sayso.runtime.values import DEFAULT_TENANT, Address, Person
 from sayso.runtime.work import Work
 
 BATCH = 50  # Rows a transaction, so that chats are not held up.
@@ -30,9 +31,14 @@ def old_receipts(work: Work) -> None:
     work.tx.inbox.delete(created_at=Below(work.now - RECEIPT_SECONDS))
 
 
-def erase(work: Work, tenant: str, person_id: str) -> Counter[str]:
-    """Remove a person's own sessions, and their turns and votes elsewhere."""
-    tx, counts = work.tx, Counter[str]()
+def old_audit(work: Work, age: float) -> bool:
+    return chain.erase_old(work.tx, DEFAULT_TENANT, work.now - age)
+
+
+def erase(work: Work, by: Person, person_id: str) -> Counter[str]:
+    """Remove an account's own sessions, its turns and votes elsewhere, and its audited text."""
+    tx, tenant, counts = work.tx, by.tenant, Counter[str]()
+    pairing.withdraw(work, tenant, person_id)
     for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
         if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
             ending.cancel(work, run, "Stopped, as its data was erased.")
@@ -53,12 +59,13 @@ def erase(work: Work, tenant: str, person_id: str) -> Counter[str]:
     for place in tx.places.find(tenant=tenant, channel=channel):
         if replace(place.address, thread=None) == Address(channel, user, private=True):
             tx.places.delete(key=place.key)
-    tx.members.delete(tenant=tenant, channel=channel, user=user)
-    tx.tokens.delete(tenant=tenant, person_id=person_id)
-    for rows in (tx.spending, tx.grants, tx.overheard):
+    tx.members.delete(tenant=tenant, channel=channel, user=user, role=("member", "admin"))
+    tx.spending.delete(tenant=tenant, holder=person_id)
+    for rows in (tx.tokens, tx.accounts, tx.grants, tx.overheard):
         rows.delete(tenant=tenant, person_id=person_id)
     counts["facts"] = tx.facts.delete(tenant=tenant, person_id=person_id)
     counts["schedules"] = managing.remove_all_of(work, tenant, person_id)
+    chain.erase_person(tx, tenant, person_id, by.id)
     return +counts
 
 
@@ -79,4 +86,5 @@ def _remove_session(work: Work, session: Session) -> None:
     for rows in (tx.entries, tx.events, tx.decisions, tx.runs):
         rows.delete(session_id=session.id)
     tx.outbox.delete(session_id=session.id, status=("dead", "standing"))
+    tx.grants.delete(session_id=session.id)
     tx.sessions.delete(id=session.id)

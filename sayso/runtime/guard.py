@@ -1,6 +1,7 @@
 """The guard: may this call run, must someone be asked, or is it forbidden? It fails closed."""
 
 import fnmatch
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -9,9 +10,30 @@ import orjson
 
 from sayso.runtime.ports.tool import Reading, ToolSpec
 from sayso.runtime.records import Policy
-from sayso.runtime.values import Json
+from sayso.runtime.values import Json, Person
 
 Action = Literal["allow", "ask", "deny"]
+
+
+def scope_key(kind: str, name: object) -> str:
+    """A person's id is taken as it is, and other names in any letter case."""
+    return f"{kind} {name if kind == 'person' else str(name).casefold()}"
+
+
+@dataclass(frozen=True, slots=True)
+class Asker:
+    """For whom, and by which agent, a call is made."""
+
+    person: Person
+    agent_id: int
+    agent_name: str
+
+    @property
+    def keys(self) -> frozenset[str]:
+        person = self.person
+        facts = [("person", person.id), ("channel", person.channel), ("tenant", person.tenant)]
+        agent = [("agent", self.agent_id), ("agent", self.agent_name)]
+        return frozenset(scope_key(*fact) for fact in (*facts, *agent))
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +42,10 @@ class Rule:
     action: Action
     match: Mapping[str, str] = field(default_factory=dict)  # Argument -> glob over its whole value.
     policy: Policy = field(default_factory=Policy)
+    scope: tuple[frozenset[str], ...] = ()  # Sets of `scope_key`s. An asker needs one of each.
+
+    def covers(self, asker: frozenset[str]) -> bool:
+        return not any(asker.isdisjoint(keys) for keys in self.scope)
 
     def fits(self, arguments: Json) -> bool:
         for name, pattern in self.match.items():
@@ -42,6 +68,7 @@ class Verdict:
     action: Action
     reason: str
     policy: Policy = field(default_factory=Policy)
+    rule: int | None = None  # The number of the one that decides.
 
     @property
     def strictness(self) -> tuple[int, int, bool, bool]:
@@ -54,42 +81,82 @@ def _text(value: object) -> str:
     return value if isinstance(value, str) else orjson.dumps(value).decode()
 
 
+Numbered = tuple[int, Rule]
+
+
+class _Sieve:
+    """One tool's rules, arranged so that a call is tried against few of them."""
+
+    def __init__(self, rules: Sequence[Numbered]) -> None:
+        self.rules = rules
+        self._general: list[Numbered] = []
+        self._by_scope: dict[str, list[Numbered]] = {}
+        # Argument -> the longest stretch that a value must hold -> rules.
+        self._by_text: dict[str, dict[str, list[Numbered]]] = {}
+        for numbered in rules:
+            rule = numbered[1]
+            if rule.scope:
+                for key in rule.scope[0]:
+                    self._by_scope.setdefault(key, []).append(numbered)
+            elif rule.match:
+                name, pattern = next(iter(rule.match.items()))
+                needle = max(re.split(r"[*?]", pattern.partition("[")[0]), key=len)
+                self._by_text.setdefault(name, {}).setdefault(needle, []).append(numbered)
+            else:
+                self._general.append(numbered)
+
+    def fitting(self, arguments: Json, asker: frozenset[str]) -> list[Numbered]:
+        likely = self._general + [rule for key in asker for rule in self._by_scope.get(key, ())]
+        for name in self._by_text.keys() & arguments.keys():
+            needles, text = self._by_text[name], _text(arguments[name])
+            likely += [
+                rule for needle in filter(text.__contains__, needles) for rule in needles[needle]
+            ]
+        return sorted({n: r for n, r in likely if r.covers(asker) and r.fits(arguments)}.items())
+
+
 class Guard:
     def __init__(self, rules: Sequence[Rule] = ()) -> None:
-        self._rules = list(enumerate(rules, 1))
-        self._by_tool: dict[str, list[tuple[int, Rule]]] = {}
+        self.rules = list(enumerate(rules, 1))
+        self.approvers = {who for rule in rules for who in rule.policy.approvers}
+        self._sieves: dict[str, _Sieve] = {}
 
-    def judge(self, tool: ToolSpec, reading: Reading, *, late: bool = False) -> Verdict:
+    def judge(
+        self, tool: ToolSpec, reading: Reading, asker: Asker | None = None, *, late: bool = False
+    ) -> Verdict:
         """The first rule that fits the whole call decides, unless something stricter applies."""
-        rules = self._rules_for(tool.name)
-        verdicts = [self._whole(rules, tool, reading)]
+        sieve, keys = self._sieve(tool.name), asker.keys if asker else frozenset()
+        whole = sieve.fitting(reading.arguments, keys)
+        verdicts = [self._whole(whole, tool, reading)]
         for arguments in reading.inner:
-            first = next(((n, rule) for n, rule in rules if rule.fits(arguments)), None)
+            fitting = whole if arguments == reading.arguments else sieve.fitting(arguments, keys)
             # A rule without a pattern is about whole calls, and has had its turn.
-            if first and first[1].match:
-                verdicts.append(_verdict(*first))
+            if fitting and fitting[0][1].match:
+                verdicts.append(_verdict(*fitting[0]))
         if not reading.understood:
             why = "The command could not be parsed, so the strictest rule applies"
-            verdicts += [Verdict(rule.action, why, rule.policy) for _, rule in rules]
+            verdicts += [
+                Verdict(r.action, why, r.policy, n) for n, r in sieve.rules if r.covers(keys)
+            ]
         if late and not tool.read_only:
             verdicts.append(Verdict("ask", "The message was over an hour old when it arrived"))
         return strictest(verdicts)
 
-    def _rules_for(self, name: str) -> list[tuple[int, Rule]]:
-        if name not in self._by_tool:
-            self._by_tool[name] = [r for r in self._rules if fnmatch.fnmatchcase(name, r[1].tool)]
-        return self._by_tool[name]
+    def _sieve(self, name: str) -> _Sieve:
+        if name not in self._sieves:
+            own = [rule for rule in self.rules if fnmatch.fnmatchcase(name, rule[1].tool)]
+            self._sieves[name] = _Sieve(own)
+        return self._sieves[name]
 
     @staticmethod
-    def _whole(rules: list[tuple[int, Rule]], tool: ToolSpec, reading: Reading) -> Verdict:
-        for number, rule in rules:
-            if not rule.fits(reading.arguments):
-                continue
+    def _whole(fitting: list[Numbered], tool: ToolSpec, reading: Reading) -> Verdict:
+        for number, rule in fitting:
             if rule.action == "allow" and not rule.spells_out(reading.arguments):
                 if reading.compound and rule.match:
                     continue
                 if reading.unconfined:
-                    return Verdict("ask", f"Guard rule {number} would allow this only in a sandbox")
+                    why = f"Guard rule {number} would allow this only in a sandbox"
+                    return Verdict("ask", why, rule=number)
             return _verdict(number, rule)
         if tool.read_only if reading.harmless is None else reading.harmless:
             return Verdict("allow", "No rule matches, and it is harmless")
@@ -121,4 +188,6 @@ def _meeting_all(verdict: Verdict, policies: list[Policy]) -> Verdict:
 def _verdict(number: int, rule: Rule) -> Verdict:
     verb = {"allow": "allows", "ask": "asks about", "deny": "forbids"}[rule.action]
     advice = ", and any way around it" * (rule.action == "deny")
-    return Verdict(rule.action, f"Guard rule {number} {verb} this call{advice}", rule.policy)
+    return Verdict(
+        rule.action, f"Guard rule {number} {verb} this call{advice}", rule.policy, number
+    )

@@ -13,7 +13,13 @@ class Limits:
     max_result_characters: int = 16_000
     summarize_after_results: int = 20
     summarize_after_characters: int = 100_000
+    messages_per_minute: int | None = 1200  # From one person.
     daily_tokens_per_user: int | None = 2_000_000
+    daily_tokens_per_agent: int | None = 50_000_000
+    daily_tokens_per_tenant: int | None = 100_000_000
+    daily_cost_per_user: float | None = 20  # In the currency of the models' prices.
+    daily_cost_per_agent: float | None = 200
+    daily_cost_per_tenant: float | None = 500
     max_turns_per_session: int | None = None
     session_idle: float | None = None
     retention: float | None = None

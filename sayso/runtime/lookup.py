@@ -1,14 +1,19 @@
 """What a person may read. What they may not is reported as not existing."""
 
 from sayso.runtime import ledger
-from sayso.runtime.decisions import may_see
 from sayso.runtime.errors import NotFound
 from sayso.runtime.people import sees
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Decision, Entry, Run, Session
-from sayso.runtime.values import Person
+from sayso.runtime.values import OPERATOR, Json, Person
+from sayso.runtime.voters import may_see
 
 MAX_LISTED = 1000
+
+
+def within(person: Person) -> Json:
+    """The condition for the rows of the tenants that they can see."""
+    return {} if person == OPERATOR else {"tenant": person.tenant}
 
 
 def session(tx: Tx, person: Person, session_id: str, agent_id: int | None = None) -> Session:
@@ -49,6 +54,6 @@ def decision(tx: Tx, person: Person, decision_id: str) -> Decision:
 
 def decisions(tx: Tx, person: Person, status: str | None) -> list[Decision]:
     """The newest, oldest first."""
-    where = {"tenant": person.tenant} | ({"status": status} if status else {})
+    where = within(person) | ({"status": status} if status else {})
     found = tx.decisions.find(order="-created_at", limit=MAX_LISTED, **where)
     return [decision for decision in reversed(found) if may_see(person, decision)]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sayso.runtime.errors import NotFound
+from sayso.runtime.people import accounts
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Entry, Fact
 from sayso.runtime.values import Address, Person
@@ -19,7 +20,8 @@ def room(address: Address | None) -> str | None:
 
 def recall(tx: Tx, person: Person, address: Address | None) -> list[Fact]:
     """In private, all of a person's facts. In a group, only those that they told there."""
-    facts = tx.facts.find(tenant=person.tenant, person_id=person.id, order="created_at")
+    ids = accounts(tx, person.tenant, person.id)
+    facts = tx.facts.find(tenant=person.tenant, person_id=ids, order="created_at")
     return [fact for fact in facts if room(address) in (None, fact.room)]
 
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from sayso.runtime import projection
@@ -16,7 +16,7 @@ from sayso.runtime.ports.model import (
     ModelError,
     Request,
 )
-from sayso.runtime.values import well_formed
+from sayso.runtime.values import Usage, well_formed
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +31,23 @@ class Restartable(Listener, Protocol):
     def restart(self) -> None: ...
 
 
+@dataclass(frozen=True, slots=True)
+class Price:
+    """For a million tokens."""
+
+    input: float
+    output: float
+    cached: float
+
+
 class Models:
-    def __init__(self, models: Mapping[str, Model], fallbacks: Mapping[str, str] | None = None):
-        self.by_name = models
+    def __init__(
+        self,
+        models: Mapping[str, Model],
+        fallbacks: Mapping[str, str] | None = None,
+        prices: Mapping[str, Price] | None = None,
+    ) -> None:
+        self.by_name, self.prices = models, prices or {}
         self._fallbacks = fallbacks or {}
         self._learned: dict[str, int] = {}  # Windows that proved smaller than the settings say.
 
@@ -55,6 +69,23 @@ class Models:
         [entry, *_] = self._chain(name or DEFAULT)
         size = self.by_name[entry].context_tokens
         return self._learned.get(entry, size - min(16_384, size // 4))
+
+    def cost(self, name: str | None, usage: Usage) -> float:
+        if (price := self.prices.get(name or DEFAULT)) is None:
+            return 0
+        cached = min(usage.cached_tokens, usage.prompt_tokens)
+        read = (usage.prompt_tokens - cached) * price.input + cached * price.cached
+        return (read + usage.completion_tokens * price.output) / 1e6
+
+    def _priced(self, name: str, request: Request, completion: Completion) -> Completion:
+        """A server that counts nothing is not free of budgets: its tokens are estimated."""
+        usage = completion.usage
+        if not usage.total:
+            reply = Request([completion.message])
+            usage = Usage(projection.tokens(request), projection.tokens(reply))
+        if name in self.prices:
+            usage = replace(usage, cost=self.cost(name, usage))
+        return completion if usage is completion.usage else replace(completion, usage=usage)
 
     def _chain(self, name: str) -> Iterator[str]:
         if name not in self.by_name:
@@ -91,7 +122,7 @@ class Models:
             else:
                 if shrinks:
                     self._learned[name] = window
-                return _well_formed(completion)
+                return self._priced(name, request, _well_formed(completion))
 
 
 def _well_formed(completion: Completion) -> Completion:

@@ -1,12 +1,12 @@
-"""Who may chat on each channel, and who may decide there."""
+"""Who may chat on each channel, who may decide there, and which accounts are one person."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from sayso.runtime.ports.store import Tx
+from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.records import Session
-from sayso.runtime.tokens import ADMIN
-from sayso.runtime.values import DEFAULT_TENANT, WEB, Person, Role
+from sayso.runtime.values import DEFAULT_TENANT, OPERATOR, WEB, Person, Role
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,33 +19,65 @@ class Roster:
 
 class People:
     def __init__(self, rosters: Mapping[str, Roster]) -> None:
-        self._rosters = rosters
+        self.rosters = rosters
 
     def admins(self, tx: Tx, channel: str) -> frozenset[str]:
-        if (roster := self._rosters.get(channel)) is None:
+        if (roster := self.rosters.get(channel)) is None:
             return frozenset()
-        if roster.admins:
-            return roster.admins
-        claimed = tx.members.find(tenant=DEFAULT_TENANT, channel=channel, role="admin")
-        return frozenset(member.user for member in claimed)
+        known = tx.members.find(tenant=DEFAULT_TENANT, channel=channel, role=("admin", "removed"))
+        named = roster.admins - {member.user for member in known if member.role == "removed"}
+        return named or frozenset(member.user for member in known if member.role == "admin")
 
-    def deciders(self, tx: Tx, channel: str) -> frozenset[str]:
+    def deciders(
+        self, tx: Tx, tenant: str, channel: str, roles: tuple[Role, ...] = ("approver", "admin")
+    ) -> set[str]:
         """The ids of those who decide for this channel where a rule names nobody."""
-        return frozenset({ADMIN.id, *(f"{channel}:{user}" for user in self.admins(tx, channel))})
+        live = tx.tokens.find(tenant=tenant, kind="api", expires_at=Above(time.time()))
+        by_token = (token.person_id for token in live if token.person.role in roles)
+        return {OPERATOR.id, *by_token, *(f"{channel}:{u}" for u in self.admins(tx, channel))}
 
     def role(self, tx: Tx, channel: str, user: str) -> Role | None:
-        """None for a stranger."""
-        if user in self.admins(tx, channel):
+        """None for a stranger, and for someone who was removed."""
+        if (roster := self.rosters.get(channel)) is None:
+            return None
+        member = tx.members.get(tenant=DEFAULT_TENANT, channel=channel, user=user)
+        if member and member.role == "removed":
+            return None
+        claimed = member and member.role == "admin"
+        if user in roster.admins or (claimed and user in self.admins(tx, channel)):
             return "admin"
-        allow = self._rosters.get(channel, Roster()).allow
-        return "member" if user in allow or "*" in allow else None
+        paired = member and not claimed
+        return "member" if paired or user in roster.allow or "*" in roster.allow else None
 
     def has_access(self, tx: Tx, person: Person) -> bool:
         """Whether someone who was let in earlier still would be."""
-        return person.channel == WEB or self.role(tx, person.channel, person.user) is not None
+        if person.channel != WEB:
+            return self.role(tx, person.channel, person.user) is not None
+        if person == OPERATOR:
+            return True
+        # A program that embeds the engine names its people itself, and they have no tokens.
+        held = tx.tokens.find(tenant=person.tenant, person_id=person.id, kind="api")
+        lapsed = held and all(token.expires_at <= time.time() for token in held)
+        return not (lapsed or removed(tx, person.tenant, person.id))
+
+
+def removed(tx: Tx, tenant: str, person_id: str) -> bool:
+    channel, _, user = person_id.partition(":")
+    return bool(tx.members.count(tenant=tenant, channel=channel, user=user, role="removed"))
+
+
+def accounts(tx: Tx, tenant: str, person_id: str) -> tuple[str, ...]:
+    """This id, then the same person's others."""
+    if (own := tx.accounts.get(tenant=tenant, person_id=person_id)) is None:
+        return (person_id,)
+    linked = sorted(tx.accounts.distinct("person_id", tenant=tenant, person=own.person))
+    return (person_id, *(other for other in linked if other != person_id))
+
+
+def heads(tx: Tx, tenant: str, person_ids: Iterable[str]) -> int:
+    """How many people these accounts are."""
+    return len({min(accounts(tx, tenant, person_id)) for person_id in person_ids})
 
 
 def sees(person: Person, session: Session) -> bool:
-    return person.tenant == session.tenant and (
-        person.role == "admin" or person.id == session.owner
-    )
+    return person.reaches(session.tenant) and (person.role == "admin" or person.id == session.owner)

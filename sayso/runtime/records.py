@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from sayso.runtime.states import FinishReason, Status
-from sayso.runtime.values import Address, Button, File, Json, Message, Person, Role, ToolCall, Usage
+from sayso.runtime.values import Address, Button, File, Json, Message, Person, ToolCall, Usage
 
 
 @dataclass(slots=True, kw_only=True)
@@ -44,6 +44,7 @@ class Session:
     parent_id: str | None = None  # The session that delegated to this one.
     open: bool = True
     turns: int = 0
+    context: int = 0  # The tokens of its latest model call, from which the next is estimated.
     run_version: int = 0  # The fence: it rises whenever a run takes the session.
     last_entry: int = 0
     last_event: int = 0
@@ -97,6 +98,7 @@ class Step:
     attempts: int = 0
     outcome: Outcome | None = None
     approved: Policy | None = None
+    basis: str | None = None  # The decision or grant that approved it.
     child: RunRef | None = None  # The sub-agent's run that will give the outcome.
 
 
@@ -127,6 +129,16 @@ class Plan:
 
     def first(self, status: str) -> int | None:
         return next((n for n, step in enumerate(self.steps) if step.status == status), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    """What is held back from a day's budgets until a run ends or rests."""
+
+    day: int
+    holders: tuple[str, ...]
+    tokens: int
+    cost: float
 
 
 @dataclass(slots=True, kw_only=True)
@@ -162,7 +174,7 @@ class Run:
     steering: tuple[str, ...] = ()  # Instructions that wait for the next checkpoint.
     crashes: int = 0  # Since its last checkpoint.
     rests: int = 0
-    pause_reason: Literal["approval", "question", "user", "delegation"] | None = None
+    pause_reason: Literal["approval", "question", "budget", "user", "delegation"] | None = None
     decision_id: str | None = None  # What it waits for, itself or through a sub-agent.
     finish_reason: FinishReason | None = None
     plan: Plan | None = None
@@ -171,6 +183,7 @@ class Run:
     files: tuple[File, ...] = ()  # Those that it sent.
     error: str | None = None
     usage: Usage = field(default_factory=Usage)
+    reserved: Reservation | None = None
     after_event: int  # All of its events come after this one of the session's.
     created_at: float
 
@@ -241,7 +254,8 @@ class Event:
     created_at: float = 0
 
 
-DecisionKind = Literal["call", "plan", "outcome", "change", "question"]
+DecisionKind = Literal["call", "plan", "outcome", "change", "question", "budget"]
+Scope = Literal["session", "always"]  # How long a grant lasts.
 Choice = Literal["approve", "deny", "retry", "done", "continue", "abandon", "answer"]
 DecisionStatus = Literal[
     "pending",
@@ -263,6 +277,7 @@ class Vote:
     name: str
     choice: Choice
     reason: str = ""
+    grant: Scope | None = None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -285,8 +300,15 @@ class Decision:
     cards: tuple[Address, ...]
     votes: tuple[Vote, ...] = ()
     status: DecisionStatus = "pending"
+    warnings: tuple[str, ...] = ()  # Whom its card does not reach, and why.
     created_at: float
+    remind_at: float | None = None
     expires_at: float
+
+    @property
+    def offers(self) -> tuple[Scope, ...]:
+        """The grants that can go with approving it."""
+        return ("session", "always") if self.kind == "call" and self.policy.quorum == 1 else ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -343,30 +365,85 @@ class Place:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Member:
-    """Someone given a role at run time and not in the settings."""
+    """Someone let in or removed at run time. A removal outranks the settings."""
 
     tenant: str
     channel: str
     user: str
-    role: Role
+    role: Literal["member", "admin", "removed"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Account:
+    """One of several ids of one person."""
+
+    tenant: str
+    person_id: str
+    person: str  # The same for all of them.
+
+
+@dataclass(slots=True, kw_only=True)
+class Pairing:
+    """A stranger's request to be let in."""
+
+    code: str
+    tenant: str
+    channel: str
+    person: Person
+    person_id: str
+    address: Address
+    cards: tuple[Address, ...]
+    refused: bool = False
+    expires_at: float
+
+
+# A link signs a browser in; a join code links two accounts.
+TokenKind = Literal["api", "link", "browser", "join"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Token:
     hash: str
     tenant: str
-    kind: Literal["link", "browser"]
+    kind: TokenKind
     person: Person
     person_id: str
-    expires_at: float
+    created_at: float
+    expires_at: float  # Infinite if it never does; 0 once it is revoked.
+
+    @property
+    def id(self) -> str:
+        return self.hash[:12]
+
+
+@dataclass(slots=True, kw_only=True)
+class Spending:
+    tenant: str
+    holder: str  # A person's id, `agent/ID` or `tenant`.
+    day: int  # Since the epoch, in UTC.
+    tokens: int = 0
+    cost: float = 0
+    reserved_tokens: int = 0
+    reserved_cost: float = 0
+    extra: float = 0  # What admins have added, as a share of the limit.
+    minute: int = 0  # The latest in which a person sent messages,
+    messages: int = 0  # and how many.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Spending:
+class AuditEntry:
+    """A link of the audit chain. Its hash covers the seal of its text, so the text can go."""
+
+    seq: int
     tenant: str
-    person_id: str
-    day: int  # Since the epoch, in UTC.
-    tokens: int
+    at: str
+    kind: str
+    actor: str
+    facts: str  # JSON, as it was hashed.
+    text: str | None  # The actor's own words, and their calls' arguments.
+    salt: str | None  # Erased with the text, so that the seal gives no way to test a guess.
+    seal: str | None
+    hash: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -386,12 +463,21 @@ class Grant:
     id: str
     tenant: str
     person_id: str
+    # It holds for one schedule; or else for one agent in one workspace, in one session or all.
     schedule_id: str | None = None
+    session_id: str | None = None
+    agent_id: int | None = None
+    workspace: str | None = None
+    given_by: str | None = None
     tool: str
     arguments: Json  # As shown, with secrets masked.
     key: str
     policy: Policy  # Under which it was approved. A stricter rule asks again.
     created_at: float
+
+    @property
+    def scope(self) -> str:
+        return "schedule" if self.schedule_id else "session" if self.session_id else "always"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

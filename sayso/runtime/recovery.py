@@ -43,7 +43,7 @@ def review(
         if step.outcome is None and changed:
             how = "has changed" if tool else "has gone missing"
             reasons.append(f"The tool {step.call.tool} {how} since the call was made.")
-            step = replace(step, definition=definition, approved=None)
+            step = replace(step, definition=definition, approved=None, basis=None)
         journal.append(step)
     kept = replace(checkpoint, behaviour=today.behaviour, journal=tuple(journal))
     if checkpoint.graph != today.graph:

@@ -55,8 +55,8 @@ def worn_out(work: Work, session: Session) -> str | None:
     return None
 
 
-def check_workspace(work: Work, name: str | None) -> None:
-    if name and name not in (named := work.deps.workspaces.named):
+def check_workspace(work: Work, tenant: str, name: str | None) -> None:
+    if name and name not in (named := work.deps.workspaces.serving(tenant)):
         choices = ", ".join(named) or "none"
         raise Invalid(f"The settings have no workspace {name!r}. They have: {choices}.")
 
@@ -75,7 +75,7 @@ def create(
     conversation: str | None,
     workspace: str | None,
 ) -> Session:
-    check_workspace(work, workspace := workspace or agent.workspace)
+    check_workspace(work, agent.tenant, workspace := workspace or agent.workspace)
     session_id = new_id()
     # A conversation keeps its folder through all of its sessions.
     name = conversation or session_id

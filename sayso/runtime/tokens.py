@@ -1,37 +1,48 @@
-"""Sign-in links and browser sessions. Only a token's hash is stored."""
+"""API tokens, sign-in links, browser sessions and join codes. Only a token's hash is stored."""
 
 import hashlib
+import math
+import re
 import secrets
 import time
-from typing import Literal
 
+from sayso.runtime.audit import chain
+from sayso.runtime.errors import Forbidden, Invalid, NotFound
 from sayso.runtime.ports.store import Below, Tx
-from sayso.runtime.records import Token
-from sayso.runtime.values import WEB, Person
+from sayso.runtime.records import Token, TokenKind
+from sayso.runtime.values import OPERATOR, WEB, Person, Role
 
-Kind = Literal["link", "browser"]
-ADMIN = Person(WEB, "admin", "admin", "admin")  # Whoever holds the admin token.
-LIFETIME: dict[Kind, int] = {"link": 3600, "browser": 30 * 86_400}
+ADMIN = OPERATOR
+LIFETIME: dict[TokenKind, int] = {"link": 3600, "browser": 30 * 86_400, "join": 600}
+NAME = re.compile(r"[\w@][\w.@+-]{0,99}")  # Of a token's user or tenant.
 
 
-def issue(tx: Tx, person: Person, kind: Kind) -> str:
-    secret, now = secrets.token_urlsafe(32), time.time()
-    tx.tokens.delete(expires_at=Below(now))
+def issue(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None) -> str:
+    # A join code is typed into a chat, where `_` would be markup.
+    secret = secrets.token_hex(10) if kind == "join" else secrets.token_urlsafe(32)
+    secret, now = "sayso_" * (kind == "api") + secret, time.time()
+    tx.tokens.delete(kind=tuple(LIFETIME), expires_at=Below(now))
     token = Token(
         hash=_hash(secret),
         tenant=person.tenant,
         kind=kind,
         person=person,
         person_id=person.id,
-        expires_at=now + LIFETIME[kind],
+        created_at=now,
+        expires_at=now + (seconds or LIFETIME.get(kind, math.inf)),
     )
     tx.tokens.add(token)
     return secret
 
 
-def holder(tx: Tx, secret: str, kind: Kind) -> Person | None:
+def live(tx: Tx, secret: str, kind: TokenKind) -> Token | None:
     token = tx.tokens.get(hash=_hash(secret), kind=kind)
-    return token.person if token and token.expires_at > time.time() else None
+    return token if token and token.expires_at > time.time() else None
+
+
+def holder(tx: Tx, secret: str, kind: TokenKind) -> Person | None:
+    token = live(tx, secret, kind)
+    return token.person if token else None
 
 
 def is_ours(tx: Tx, secret: str) -> bool:
@@ -46,6 +57,48 @@ def sign_in(tx: Tx, link: str) -> str | None:
     """Trade a link's token, once, for a browser's."""
     person = holder(tx, link, "link")
     return issue(tx, person, "browser") if person and revoke(tx, link) else None
+
+
+def create(
+    tx: Tx, by: Person, user: str, tenant: str, role: Role, seconds: float | None = None
+) -> tuple[str, Token]:
+    """An API token and its record. Someone who was removed is let in again by it."""
+    _require_admin(by)
+    for what, name in (("user", user), ("tenant", tenant)):
+        if not NAME.fullmatch(name):
+            raise Invalid(f"A {what} is up to 100 letters, digits and . _ - + @, without spaces.")
+    if not by.reaches(tenant):
+        raise Forbidden(f"You can make tokens only in your own tenant, {by.tenant}.")
+    person = Person(WEB, user, user, role, tenant)
+    if (person.id, tenant) == (OPERATOR.id, OPERATOR.tenant):
+        raise Invalid("The user `admin` is whoever holds the admin token. Choose another name.")
+    tx.members.delete(tenant=tenant, channel=WEB, user=user)
+    secret = issue(tx, person, "api", seconds)
+    [token] = tx.tokens.find(hash=_hash(secret))
+    facts = {"token": token.id, "person": person.id, "role": role, "seconds": seconds}
+    chain.append(tx, tenant, "token_made", by.id, facts)
+    return secret, token
+
+
+def listed(tx: Tx, by: Person) -> list[Token]:
+    _require_admin(by)
+    return [t for t in tx.tokens.find(kind="api", order="created_at") if by.reaches(t.tenant)]
+
+
+def withdraw(tx: Tx, by: Person, token_id: str) -> None:
+    """Revoke an API token, and sign its user's browsers out."""
+    wanted = token_id.strip().lower()
+    if not (token := next((t for t in listed(tx, by) if t.id == wanted), None)):
+        raise NotFound("There is no token with that id.")
+    tx.tokens.update({"hash": token.hash}, expires_at=0)
+    tx.tokens.delete(tenant=token.tenant, person_id=token.person_id, kind=tuple(LIFETIME))
+    facts = {"token": token.id, "person": token.person_id}
+    chain.append(tx, token.tenant, "token_revoked", by.id, facts)
+
+
+def _require_admin(person: Person) -> None:
+    if person.role != "admin":
+        raise Forbidden("Only an admin can manage tokens.")
 
 
 def _hash(secret: str) -> str:

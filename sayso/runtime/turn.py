@@ -15,6 +15,7 @@ from typing import Any
 from sayso.runtime import (
     budget,
     compaction,
+    decisions,
     ending,
     grants,
     memory,
@@ -24,6 +25,7 @@ from sayso.runtime import (
     provenance,
     results,
 )
+from sayso.runtime.audit import acts
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import NotFound
 from sayso.runtime.hub import Draft
@@ -36,9 +38,9 @@ from sayso.runtime.records import (
     Entry,
     EntryKind,
     Fact,
-    Grant,
     Outcome,
     Plan,
+    Policy,
     Run,
     Session,
     Step,
@@ -46,7 +48,7 @@ from sayso.runtime.records import (
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.states import WORKING, Status
 from sayso.runtime.tools import catalog
-from sayso.runtime.values import File, Json, Message, ToolCall, Usage, well_formed
+from sayso.runtime.values import OPERATOR, File, Json, Message, ToolCall, Usage, well_formed
 from sayso.runtime.work import Work, insist
 
 log = logging.getLogger(__name__)
@@ -70,9 +72,8 @@ class Claim:
     resumed: bool
     tools: Mapping[str, Tool]
     colleagues: Sequence[Agent]  # Those that it can delegate to.
-    admins: frozenset[str]  # Those who decide where a rule names nobody.
     facts: Sequence[Fact]
-    grants: Sequence[Grant]
+    agents: Sequence[Agent]  # Its own and those above it, whose rules all apply.
 
 
 class _Silent:
@@ -89,7 +90,7 @@ class Turn:
     def __init__(self, deps: Deps, claim: Claim, save_state: Callable[[], Json]) -> None:
         self.deps, self.run, self.agent = deps, claim.run, claim.agent
         self.tools, self.model = claim.tools, claim.session.model or claim.agent.model
-        self.admins, self.grants = claim.admins, claim.grants
+        self.agents = claim.agents
         self.plan, self.permits = claim.run.plan, list(claim.checkpoint.permits)
         self.journal = {step.call.id: step for step in claim.checkpoint.journal}
         self.node, self.visits = claim.checkpoint.node, claim.checkpoint.visits
@@ -97,9 +98,10 @@ class Turn:
         self._claim, self._save_state = claim, save_state
         self._entries, self._tried_compaction = claim.entries, False
         self._system: str | None = None
-        # A waiting instruction is taken at a commit, so there must be one before the next request.
-        self._deferred: list[Deferred] = [lambda work, run: None] if claim.run.steering else []
-        self._unsaved_usage = Usage()
+        # A commit takes a waiting instruction and checks the budget, so one must come first.
+        due = claim.run.steering or claim.resumed
+        self._deferred: list[Deferred] = [lambda work, run: None] if due else []
+        self._unsaved_usage, self._context = Usage(), 0
 
     @property
     def tool_context(self) -> ToolContext:
@@ -150,20 +152,21 @@ class Turn:
             step = self.step_for(call)
             if permit := next((p for p in self.permits if grants.key(p) == grants.key(step)), None):
                 self.permits.remove(permit)
-                step = replace(step, approved=permit.approved)
+                step = replace(step, approved=permit.approved, basis=permit.basis)
             self.journal[call.id] = step
 
     def step_for(self, call: ToolCall) -> Step:
         tool = self.tools.get(call.tool)
         return Step(call, tool.spec.digest if tool else None)
 
-    def finish_call(self, call_id: str, outcome: Outcome) -> None:
+    def finish_call(self, call_id: str, outcome: Outcome, *, ran: bool = False) -> None:
         step = self.journal[call_id]
         # Masked before anything cuts it short, since half a secret would no longer match.
         outcome = replace(outcome, text=self._mask(well_formed(outcome.text)))
         log.debug("%s %s: %.120r", step.call.tool, "ok" if outcome.ok else "failed", outcome.text)
         self.journal[call_id] = replace(step, outcome=outcome)
         self._deferred.append(lambda work, run: results.announce_result(work, run, step, outcome))
+        self._deferred.append(partial(acts.ended, step=step, ok=outcome.ok, ran=ran))
 
     def drop_calls(self) -> None:
         """Give the journal's calls their results as they stand, and run no more of them."""
@@ -236,10 +239,11 @@ class Turn:
     async def _complete(self, build: Callable[[int], Request], listener: Restartable) -> Message:
         completion = await self.deps.models.ask(self.model, build, listener)
         self._unsaved_usage += completion.usage
+        self._context = completion.usage.total
         return completion.message
 
     async def checkpoint(self, starting: Sequence[str] = ()) -> None:
-        """Commit, with the intent to start these calls. Raises `Released` to pause or drain."""
+        """Commit, with the intent to start these calls. Raises `Released` to rest or drain."""
         if not (self._deferred or starting):
             return
         steps = [self.journal[call_id] for call_id in starting]
@@ -249,8 +253,12 @@ class Turn:
             if self.deps.dispatcher.draining:
                 work.move(run, Status.QUEUED, **values)
                 return
+            if not steps and (question := _over_budget(work, run, self.agent)):
+                decisions.ask(work, run, question, **values)
+                return
             for step in steps:
                 work.emit(run, "tool_call_start", results.call_started(work, step))
+                acts.call(work, run, step, "execution")
             journal = tuple((self.journal | started).values())
             values["checkpoint"] = replace(values["checkpoint"], journal=journal)
             if not journal:
@@ -319,9 +327,21 @@ class Turn:
         run = self.hold(work)
         for deferred in self._deferred:
             deferred(work, run)
-        budget.spend(work, run.sender, self._unsaved_usage.total)
+        budget.spend(work, run.sender, self.agent, self._unsaved_usage)
+        if self._context:
+            work.session(run.session_id).context = self._context
         run.usage += self._unsaved_usage
         return run
+
+
+def _over_budget(work: Work, run: Run, agent: Agent) -> decisions.Question | None:
+    budgets = budget.budgets(work, run.sender, agent)
+    if (short := budget.shortage(work, budgets)) is None:
+        return None
+    policy = Policy((OPERATOR.id,) if budget.needs_operator(budgets) else ())
+    task = f"It is answering “{projection.clip(run.content, 200)}”."
+    offer = "Extend adds half of the daily limit, for today."
+    return decisions.Question("budget", f"{short} {task} {offer}", policy)
 
 
 def take_steering(work: Work, run: Run) -> dict[str, Any]:

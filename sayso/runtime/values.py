@@ -4,6 +4,7 @@ import hashlib
 import os
 import time
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import orjson
@@ -18,6 +19,10 @@ WEB = "web"  # The channel name of people who come by token or through the page.
 def new_id() -> str:
     """A unique id that sorts by time, which keeps the store's indexes compact."""
     return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+
+
+def moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def well_formed(text: str) -> str:
@@ -42,6 +47,12 @@ class Person:
     @property
     def id(self) -> str:
         return f"{self.channel}:{self.user}"
+
+    def reaches(self, tenant: str) -> bool:
+        return tenant == self.tenant or self == OPERATOR
+
+
+OPERATOR = Person(WEB, "admin", "admin", "admin")  # Whoever holds the admin token.
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,12 +120,14 @@ class Usage:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cached_tokens: int = 0
+    cost: float = 0  # In the currency of the models' prices.
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             self.prompt_tokens + other.prompt_tokens,
             self.completion_tokens + other.completion_tokens,
             self.cached_tokens + other.cached_tokens,
+            self.cost + other.cost,
         )
 
     @property

@@ -1,13 +1,21 @@
 """Records as clients see them, in events and over HTTP. These shapes are public."""
 
-from datetime import UTC, datetime
+import math
 
-from sayso.runtime.records import Agent, Decision, Event, Fact, Plan, Run, Session
+from sayso.runtime.records import (
+    Agent,
+    Decision,
+    Event,
+    Fact,
+    Grant,
+    Pairing,
+    Plan,
+    Run,
+    Session,
+    Token,
+)
 from sayso.runtime.values import Json, Usage
-
-
-def moment(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+from sayso.runtime.values import moment as moment
 
 
 def usage(counts: Usage) -> Json:
@@ -15,6 +23,7 @@ def usage(counts: Usage) -> Json:
         "promptTokens": counts.prompt_tokens,
         "completionTokens": counts.completion_tokens,
         "cachedTokens": counts.cached_tokens,
+        "cost": round(counts.cost, 6),
     }
 
 
@@ -81,10 +90,53 @@ def decision(decision: Decision) -> Json:
         "askedBy": decision.asker.id,
         "status": decision.status,
         "votes": [
-            {"by": vote.person_id, "choice": vote.choice, "reason": vote.reason}
-            for vote in decision.votes
+            {"by": v.person_id, "name": v.name, "choice": v.choice, "reason": v.reason}
+            | {"grant": v.grant}
+            for v in decision.votes
         ],
+        "approvers": decision.policy.approvers,
+        "quorum": decision.policy.quorum,
+        "offers": decision.offers,
+        "warnings": decision.warnings,
+        "tenant": decision.tenant,
         "expiresAt": moment(decision.expires_at),
+    }
+
+
+def grant(grant: Grant) -> Json:
+    return {
+        "id": grant.id,
+        "person": grant.person_id,
+        "scope": grant.scope,
+        "tool": grant.tool,
+        "arguments": grant.arguments,
+        "agentId": grant.agent_id,
+        "sessionId": grant.session_id,
+        "scheduleId": grant.schedule_id,
+        "workspace": grant.workspace,
+        "givenBy": grant.given_by,
+        "createdAt": moment(grant.created_at),
+    }
+
+
+def token(token: Token) -> Json:
+    return {
+        "id": token.id,
+        "user": token.person.user,
+        "tenant": token.tenant,
+        "role": token.person.role,
+        "createdAt": moment(token.created_at),
+        "expiresAt": moment(token.expires_at) if 0 < token.expires_at < math.inf else None,
+        "revoked": token.expires_at == 0,
+    }
+
+
+def pairing(pairing: Pairing) -> Json:
+    return {
+        "code": pairing.code,
+        "person": pairing.person_id,
+        "name": pairing.person.name,
+        "expiresAt": moment(pairing.expires_at),
     }
 
 
@@ -107,6 +159,7 @@ def session(session: Session) -> Json:
 def agent(agent: Agent) -> Json:
     return {
         "id": agent.id,
+        "tenant": agent.tenant,
         "name": agent.name,
         "description": agent.description,
         "agentType": agent.agent_type,

@@ -8,12 +8,24 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
+from sayso.runtime.audit import chain
+from sayso.runtime.books import Books
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import Conflict, NotFound, StoreUnavailable
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Entry, EntryKind, Event, EventType, Post, Receipt, Run, Session
-from sayso.runtime.states import MOVES, WORKING, Status
-from sayso.runtime.values import DEFAULT_TENANT, Address, Button, File, Json, Message, new_id
+from sayso.runtime.states import IN_LANE, MOVES, WORKING, Status
+from sayso.runtime.values import (
+    DEFAULT_TENANT,
+    Address,
+    Button,
+    File,
+    Json,
+    Message,
+    Person,
+    new_id,
+)
+from sayso.runtime.visible import disarmed
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +36,7 @@ _session_values = operator.attrgetter(*Session.__slots__)
 class Work:
     def __init__(self, deps: Deps, tx: Tx) -> None:
         self.deps, self.tx, self.now = deps, tx, time.time()
+        self.books = Books(tx)
         self.entries: list[Entry] = []
         self._saved_entries = 0
         self._events: list[Event] = []
@@ -55,6 +68,9 @@ class Work:
             if status not in MOVES[run.status]:
                 raise Conflict(f"A run that is {run.status} cannot become {status}.")
             log.debug("Run %s: %s -> %s", run.id, run.status, status)
+        if run.reserved and status not in IN_LANE:
+            self.books.hold(run.tenant, run.reserved, -1)
+            values["reserved"] = None
         if not self.tx.runs.update({"id": run.id, "status": run.status}, status=status, **values):
             raise Conflict("The run has changed meanwhile.")
         if run.status in WORKING and status not in WORKING:
@@ -114,6 +130,16 @@ class Work:
         )
         self._events.append(event)
 
+    def audit(
+        self, kind: str, by: Person | str, /, *, text: str = "", tenant: str = "", **facts: object
+    ) -> None:
+        """Add to the audit log. `text` is for people's own words, which can be erased later."""
+        actor, own = (by, DEFAULT_TENANT) if isinstance(by, str) else (by.id, by.tenant)
+        secrets = self.deps.secrets
+        chain.append(
+            self.tx, tenant or own, kind, actor, secrets.mask_json(facts), secrets.mask(text)
+        )
+
     def post(
         self,
         address: Address | None,
@@ -124,8 +150,12 @@ class Work:
         file: File | None = None,
         lasting: bool = False,
         session_id: str | None = None,
+        card: bool = False,
     ) -> None:
-        """Put a message in the outbox. With a `slot`, it replaces what that slot shows."""
+        """Put a message in the outbox. With a `slot`, it replaces what that slot shows.
+
+        Only a `card` may look like one.
+        """
         if address is None:
             return
         earlier = self.tx.outbox.get(slot=slot) if slot else None
@@ -137,7 +167,7 @@ class Work:
             session_id=session_id,
             lane=address.key,
             address=address,
-            text=self.deps.secrets.mask(text),
+            text=self.deps.secrets.mask(text if card else disarmed(text)),
             buttons=tuple(buttons),
             file=file,
             lasting=lasting,
@@ -166,6 +196,7 @@ class Work:
             if changed := {name: now for name, now, was in values if now != was}:
                 self.tx.sessions.update({"id": session.id}, **changed)
         self.save_entries()
+        self.books.flush()
         self.tx.events.add(*self._events)
         for event in self._events:
             self.tx.after_commit(partial(self.deps.hub.publish, event))

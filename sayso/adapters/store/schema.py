@@ -56,10 +56,10 @@ def _column(name: str, kind: Any, *, primary_key: bool) -> sa.Column[Any]:
 
 
 def table(name: str, record: type, key: str, *indexes: sa.Index) -> sa.Table:
-    """`key` names the primary key's columns. A key that is one number is given by the store."""
+    """`key` names the primary key's columns. An `id` that is a number is given by the store."""
     kinds = {field.name: field.type for field in dataclasses.fields(record)}
     columns = [_column(n, kind, primary_key=n in key.split()) for n, kind in kinds.items()]
-    counted = kinds.get(key) is int
+    counted = key == "id" and kinds[key] is int
     return sa.Table(
         name,
         metadata,
@@ -100,6 +100,7 @@ table(
     records.Decision,
     "id",
     index("status expires_at"),
+    index("status remind_at"),
     index("asked_of status"),
     index("session_id"),
 )
@@ -107,8 +108,11 @@ table("outbox", records.Post, "id", index("slot", unique=True), index("lane stat
 table("inbox", records.Receipt, "key")
 table("places", records.Place, "key")
 table("members", records.Member, "tenant channel user")
-table("tokens", records.Token, "hash")
-table("spending", records.Spending, "tenant person_id day")
+table("accounts", records.Account, "tenant person_id", index("person"))
+table("pairings", records.Pairing, "code")
+table("audit", records.AuditEntry, "seq", index("kind"))
+table("tokens", records.Token, "hash", index("person_id"))
+table("spending", records.Spending, "tenant holder day")
 table("facts", records.Fact, "id tenant", index("person_id"))
 table("grants", records.Grant, "id", index("person_id"))
 table("overheard", records.Overheard, "key", index("place created_at"))

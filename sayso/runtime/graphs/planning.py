@@ -104,7 +104,7 @@ def approved(state: Progress, turn: Turn) -> bool:
     """Take in what people decided about the plan."""
     [step] = turn.journal.values()
     if step.approved:
-        turn.permits = [replace(permit, approved=step.approved) for permit in turn.permits]
+        turn.permits = [replace(p, approved=step.approved, basis=step.basis) for p in turn.permits]
         text = "The plan is approved. Make the listed calls exactly as written, each in its step."
         turn.journal[step.call.id] = replace(step, outcome=Outcome(True, text))
     else:

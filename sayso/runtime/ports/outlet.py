@@ -9,6 +9,8 @@ from sayso.runtime.values import Address, Json
 
 
 class Outlet(Protocol):
+    problem: str | None  # Why it is not connected.
+
     def deliver(self, address: Address) -> None:
         """The outbox has something new for this address."""
 

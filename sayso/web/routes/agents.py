@@ -22,8 +22,9 @@ Line = Annotated[str, Field(max_length=2000)]
 class AgentFields(Body):
     """Only those that a request names are used, so these defaults are never stored."""
 
-    # These two are ignored, so that what was read can be written back.
+    # These three are ignored, so that what was read can be written back.
     id: int | None = None
+    tenant: str | None = None
     warning: str | None = None
     name: Name = ""
     description: Line = ""
@@ -45,13 +46,15 @@ def _view(agent: Agent) -> Json:
 
 
 async def _named_fields() -> dict[str, Any]:
-    return (await body(AgentFields)).model_dump(exclude_unset=True, exclude={"id", "warning"})
+    return (await body(AgentFields)).model_dump(
+        exclude_unset=True, exclude={"id", "tenant", "warning"}
+    )
 
 
 @routes.get("/agents")
 async def list_agents() -> Response:
-    tenant = caller().tenant
-    found = await engine().read(lambda tx: tx.agents.find(tenant=tenant, order="id"))
+    within = lookup.within(caller())
+    found = await engine().read(lambda tx: tx.agents.find(order="id", **within))
     return answer([_view(agent) for agent in found])
 
 

@@ -64,6 +64,7 @@ async def retry_post(post_id: int) -> Response:
             buttons=post.buttons,
             file=post.file,
             session_id=post.session_id,
+            card=True,  # Whatever is not one was disarmed when it was first posted.
         )
 
     await engine().write(partial(job, _admin().tenant))

@@ -7,7 +7,7 @@ from quart import Blueprint, Response
 
 from sayso.runtime import decisions, lookup, views
 from sayso.runtime.errors import Conflict
-from sayso.runtime.records import DecisionStatus, Run
+from sayso.runtime.records import DecisionStatus, Run, Scope
 from sayso.runtime.states import Status
 from sayso.runtime.work import Work
 from sayso.web.auth import caller
@@ -16,8 +16,9 @@ from sayso.web.http import Body, answer, body, engine, option
 routes = Blueprint("runs", __name__, url_prefix="/api/v1")
 
 
-class Reason(Body):
+class Verdict(Body):
     reason: str | None = Field(None, max_length=decisions.MAX_REASON)
+    grant: Scope | None = None
 
 
 class Answer(Body):
@@ -47,7 +48,7 @@ async def recover(run_id: str) -> Response:
         decisions.decide(work, run.decision_id, by, action)
         return work.run(run.id, run.session_id)
 
-    return answer(views.run(await engine().write(job)))
+    return answer(views.run(await engine().vote(by, f"{action}:{run_id}", job)))
 
 
 @routes.get("/approvals")
@@ -60,8 +61,9 @@ async def list_approvals() -> Response:
 
 @routes.post("/approvals/<approval_id>/<any(approve, deny):choice>")
 async def decide(approval_id: str, choice: Literal["approve", "deny"]) -> Response:
-    reason = (await body(Reason)).reason or ""
-    return answer(views.decision(await engine().decide(approval_id, caller(), choice, reason)))
+    given = await body(Verdict)
+    decided = await engine().decide(approval_id, caller(), choice, given.reason or "", given.grant)
+    return answer(views.decision(decided))
 
 
 @routes.post("/approvals/<approval_id>/answer")

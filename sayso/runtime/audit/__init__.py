@@ -1,0 +1,1 @@
+"""The hash-chained record of who asked, agreed and did what."""

@@ -1,0 +1,74 @@
+"""Append to the audit log, in the transaction of the act, and erase text from it."""
+
+import hashlib
+import itertools
+import os
+import time
+from dataclasses import replace
+
+import orjson
+
+from sayso.runtime.ports.store import Above, Tx
+from sayso.runtime.records import AuditEntry
+from sayso.runtime.values import Json, moment, well_formed
+
+SAYSO = "sayso"  # The actor where no person acted.
+MAX_TEXT = 20_000
+BATCH = 1000
+
+
+def append(tx: Tx, tenant: str, kind: str, actor: str, facts: Json, text: str = "") -> None:
+    """`facts` stay for good, so people's words go in `text`."""
+    text = well_formed(text)
+    if len(text) > MAX_TEXT:
+        whole = hashlib.sha256(text.encode()).hexdigest()
+        text = f"{text[:MAX_TEXT]}… [{len(text):,} characters, SHA-256 {whole}]"
+    salt = os.urandom(16).hex() if text else None
+    last = latest(tx)
+    entry = AuditEntry(
+        seq=last.seq + 1 if last else 1,
+        tenant=tenant,
+        at=moment(time.time()),
+        kind=kind,
+        actor=actor,
+        facts=orjson.dumps(facts, option=orjson.OPT_SORT_KEYS).decode(),
+        text=text or None,
+        salt=salt,
+        seal=salt and seal(salt, text),
+        hash="",
+    )
+    tx.audit.add(replace(entry, hash=link(last.hash if last else "", entry)))
+
+
+def latest(tx: Tx, **where: str) -> AuditEntry | None:
+    return next(iter(tx.audit.find(order="-seq", limit=1, **where)), None)
+
+
+def link(previous: str, e: AuditEntry) -> str:
+    return _sha256(previous, e.seq, e.tenant, e.at, e.kind, e.actor, e.facts, e.seal)
+
+
+def seal(salt: str | None, text: str) -> str:
+    return _sha256(salt, text)
+
+
+def _sha256(*parts: object) -> str:
+    return hashlib.sha256(orjson.dumps(parts, default=repr)).hexdigest()
+
+
+def erase_person(tx: Tx, tenant: str, person_id: str, by: str) -> None:
+    tx.audit.update({"tenant": tenant, "actor": person_id}, text=None, salt=None)
+    append(tx, tenant, "erasure", by, {"person": person_id})
+
+
+def erase_old(tx: Tx, tenant: str, before: float) -> bool:
+    """Erase a batch of text that is past retention. Returns whether more may be."""
+    last, cutoff = latest(tx, kind="retention"), moment(before)
+    done = orjson.loads(last.facts)["through"] if last else 0
+    worded = tx.audit.find(seq=Above(done), seal=Above(""), order="seq", limit=BATCH)
+    old = tuple(entry.seq for entry in itertools.takewhile(lambda e: e.at < cutoff, worded))
+    if old:
+        for seq in old:
+            tx.audit.update({"seq": seq}, text=None, salt=None)
+        append(tx, tenant, "retention", SAYSO, {"through": old[-1]})
+    return len(old) == BATCH
