@@ -6,15 +6,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sayso.channels import listing, scheduling, switching
+from sayso.channels import deciding, listing, scheduling, switching, team
 from sayso.channels.command import Command
 from sayso.channels.menu import MENU
 from sayso.channels.port import Incoming
-from sayso.runtime import cards, control, decisions, sessions
-from sayso.runtime.accept import CLOCK_SLACK, admit
+from sayso.runtime import cards, control, sessions
+from sayso.runtime.accept import admit
 from sayso.runtime.compaction import COMPACT
 from sayso.runtime.errors import Conflict, Forbidden
-from sayso.runtime.records import Choice, Decision, Run
+from sayso.runtime.records import Run
 from sayso.runtime.states import IN_LANE, RESTING, UNFINISHED, Status
 from sayso.runtime.work import Work
 
@@ -42,12 +42,6 @@ def _help(work: Work, command: Command) -> str:
     lines = "\n".join(f"- `/{name}` {about}" for name, about in MENU.items())
     opening = "Write to me, and I will ask before doing anything risky."
     return f"{opening}\n\n{lines}\n\nIf a command does not reach me, type `!` in place of `/`."
-
-
-def _whoami(work: Work, command: Command) -> str:
-    by = command.by
-    rights = "an admin, and may decide requests" if by.role == "admin" else "a member, and may chat"
-    return f"You are {cards.escape(by.name)}, `{by.id}`. You are {rights}."
 
 
 def _new(work: Work, command: Command) -> str:
@@ -136,55 +130,6 @@ def _describe(run: Run) -> str:
     return {Status.QUEUED: "Queued", Status.PAUSED: "Paused"}.get(run.status, "Pausing")
 
 
-def _decide(choice: Choice, work: Work, command: Command) -> str:
-    decision, reason = _meant(work, command)
-    decision = decisions.decide(work, decision.id, command.by, choice, reason)
-    return cards.escape(cards.receipt(decision))
-
-
-def _meant(work: Work, command: Command) -> tuple[Decision, str]:
-    """The open request that a typed decision is about, and the words after its id."""
-    incoming = command.incoming
-    pending = work.tx.decisions.find(tenant=command.by.tenant, status="pending", asked_of=None)
-    word, _, after = command.rest.strip("` ").partition(" ")
-    if re.fullmatch(rf"[0-9a-f]{{{cards.SHORT_ID},}}", word := word.strip("`").lower()):
-        meant, reason = [d for d in pending if d.id.startswith(word)], after
-    else:
-        chat = (incoming.address.channel, incoming.address.chat)
-        meant, reason = [d for d in pending if _seen(work, d, incoming)], command.rest
-        if reason and command.name == "approve":  # It may be a mistyped id.
-            raise Conflict("That is not a request's id. Give the one on the card, or nothing.")
-        if incoming.reply_to:
-            nearby = (d for d in pending if any((a.channel, a.chat) == chat for a in d.cards))
-            meant = [d for d in nearby if _shows(work, d, incoming)]
-    if not meant:
-        raise Conflict("No such request is open here.")
-    if len(meant) > 1:
-        ids = ", ".join(decision.id[: cards.SHORT_ID] for decision in meant)
-        raise Conflict(f"Several requests are open. Reply to a card, or add an id: {ids}.")
-    return meant[0], reason
-
-
-def _seen(work: Work, decision: Decision, incoming: Incoming) -> bool:
-    """Whether its whole card stood in this chat when the command was typed."""
-    if (
-        incoming.address not in decision.cards
-        or decision.created_at > incoming.sent_at + CLOCK_SLACK
-    ):
-        return False
-    post = work.tx.outbox.get(slot=cards.slots(decision), lane=incoming.address.key)
-    return post is not None and (post.status == "standing" or bool(post.shown and decision.votes))
-
-
-def _shows(work: Work, decision: Decision, incoming: Incoming) -> bool:
-    """Whether the message that was replied to is this decision's card."""
-    return any(
-        post.address.chat == incoming.address.chat
-        and any(incoming.reply_to and s.message_id == incoming.reply_to.id for s in post.shown)
-        for post in work.tx.outbox.find(slot=cards.slots(decision))
-    )
-
-
 def _unfinished(work: Work, command: Command) -> list[Run]:
     """Those of this chat, running first. `/new` may have left some in an earlier session."""
     where = {"tenant": command.by.tenant, "conversation": command.incoming.address.key}
@@ -209,8 +154,9 @@ _HANDLERS: dict[str, Callable[[Work, Command], str | None]] = {
     "status": _status,
     "steer": _steer,
     "retry": _retry,
-    "approve": partial(_decide, "approve"),
-    "deny": partial(_decide, "deny"),
+    "approve": partial(deciding.decide, "approve"),
+    "deny": partial(deciding.decide, "deny"),
+    "request": deciding.request,
     "plan": _plan,
     "compact": _compact,
     "agent": switching.agent,
@@ -218,5 +164,9 @@ _HANDLERS: dict[str, Callable[[Work, Command], str | None]] = {
     "memory": listing.facts,
     "tools": listing.tools,
     "schedules": scheduling.schedules,
-    "whoami": _whoami,
+    "usage": team.usage,
+    "grants": team.standing_grants,
+    "link": team.link,
+    "people": team.roster,
+    "whoami": team.whoami,
 }

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli import mcp
+from sayso.cli import audit, guard, mcp, team
 from sayso.cli.failure import explained
 from sayso.cli.options import Config
 
@@ -17,6 +17,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+app.add_typer(guard.app, name="guard")
+app.add_typer(team.grants, name="grants")
+app.add_typer(team.people, name="people")
+app.add_typer(team.token, name="token")
+app.add_typer(audit.app, name="audit")
 app.add_typer(mcp.app, name="mcp")
 
 
@@ -116,6 +121,9 @@ def erase(
         if not yes:
             typer.confirm(f"Erase all data of {person}? This cannot be undone", abort=True)
         data.erase(settings, person)
+
+
+app.command()(team.pair)
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ from sayso.runtime.ports.store import Tx
 def login(settings: Settings) -> None:
     from sayso.web.auth import sign_in_link
 
-    with _beside_the_gateway(settings, write=True) as tx:
+    with beside_the_gateway(settings, write=True) as tx:
         token = tokens.issue(tx, tokens.ADMIN, "link")
     say(sign_in_link(settings.server.public_url or settings.server.url(), token))
 
@@ -44,16 +44,19 @@ def restore(settings: Settings, source: Path) -> None:
 
 
 def export(settings: Settings, target: Path | None, session_ids: list[str] | None) -> None:
-    with _beside_the_gateway(settings, write=False) as tx:
-        lines = archive.export(tx, session_ids)
-        if target is None:
-            sys.stdout.buffer.writelines(lines)
-            return
-        if target.exists():
-            raise Conflict(f"{target} already exists. Choose another name.")
-        target.touch(mode=0o600)
-        with target.open("wb") as file:
-            file.writelines(lines)
+    with beside_the_gateway(settings, write=False) as tx:
+        write_out(archive.export(tx, session_ids), target)
+
+
+def write_out(lines: Iterator[bytes], target: Path | None) -> None:
+    if target is None:
+        sys.stdout.buffer.writelines(lines)
+        return
+    if target.exists():
+        raise Conflict(f"{target} already exists. Choose another name.")
+    target.touch(mode=0o600)
+    with target.open("wb") as file:
+        file.writelines(lines)
     say(f"Saved {target}.")
 
 
@@ -86,7 +89,7 @@ def _require_database(settings: Settings) -> str:
 
 
 @contextlib.contextmanager
-def _beside_the_gateway(settings: Settings, *, write: bool) -> Iterator[Tx]:
+def beside_the_gateway(settings: Settings, *, write: bool) -> Iterator[Tx]:
     if _require_database(settings) != database.REVISIONS[-1]:
         raise Conflict("The database is from an earlier version. `sayso serve` upgrades it.")
     with database.transaction(settings.database, write=write) as tx:

@@ -23,7 +23,7 @@ SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|KEY$|CREDENTIAL$", re.IGNORECASE)
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
-def _duration(value: object) -> float:
+def duration(value: object) -> float:
     found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) *(ms|s|m|h|d)", str(value).strip().lower())
     if not found or not float(found[1]):
         raise ValueError(f'{value!r} is not a duration. Write it like "90s", "30m", "24h" or "7d"')
@@ -82,7 +82,7 @@ def _off(value: object) -> object:
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Off = BeforeValidator(_off)
-Duration = Annotated[float, BeforeValidator(_duration)]
+Duration = Annotated[float, BeforeValidator(duration)]
 Location = Annotated[Path, BeforeValidator(_path)]
 Existing = Annotated[Location, AfterValidator(_existing)]
 Folder = Annotated[Location, AfterValidator(_folder)]

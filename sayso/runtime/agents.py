@@ -14,7 +14,7 @@ from sayso.runtime.tools.box import unmatched
 from sayso.runtime.values import DEFAULT_TENANT, Person
 from sayso.runtime.work import Work
 
-FIRST_AGENT = 1  # It answers wherever no other is named.
+FIRST_AGENT, FIRST_NAME = 1, "assistant"  # It answers wherever no other is named.
 AgentState = Literal[
     "IDLE", "PLANNING", "EXECUTING", "RUNNING", "WAITING_USER_INPUT", "DONE", "FAILED", "ERROR"
 ]
@@ -28,7 +28,7 @@ _ENDED_AS: dict[Status, AgentState] = {
 def ensure_first(work: Work) -> None:
     if not work.tx.agents.count(tenant=DEFAULT_TENANT):
         description = "A general assistant with every tool."
-        work.tx.agents.add(Agent(tenant=DEFAULT_TENANT, name="assistant", description=description))
+        work.tx.agents.add(Agent(tenant=DEFAULT_TENANT, name=FIRST_NAME, description=description))
 
 
 def get(tx: Tx, person: Person, agent_id: int) -> Agent:

@@ -34,7 +34,8 @@ class Books:
     def flush(self) -> None:
         for key, row in self._rows.items():
             if (before := self._stored.get(key)) is None:
-                self._tx.spending.add(row)
+                if row != Spending(tenant=row.tenant, holder=row.holder, day=row.day):
+                    self._tx.spending.add(row)
                 continue
             values = zip(Spending.__slots__, _values(row), before, strict=True)
             if changed := {name: now for name, now, was in values if now != was}:

@@ -53,10 +53,9 @@ class Budget:
 
 
 def budgets(work: Work, person: Person, agent: Agent) -> list[Budget]:
-    ids, limits = accounts(work.tx, person.tenant, person.id), work.deps.limits
-    *own, agents, tenants = work.books.open(
-        person.tenant, _today(work), (*ids, _holder(agent), TENANT)
-    )
+    ids, limits = accounts(work.tx, agent.tenant, person.id), work.deps.limits
+    holders = (*ids, _holder(agent), TENANT)
+    *own, agents, tenants = work.books.open(agent.tenant, _today(work), holders)
     return [
         Budget("user", person.name, own, limits.daily_tokens_per_user, limits.daily_cost_per_user),
         Budget(
@@ -68,7 +67,7 @@ def budgets(work: Work, person: Person, agent: Agent) -> list[Budget]:
         ),
         Budget(
             "tenant",
-            f"The tenant {person.tenant}",
+            f"The tenant {agent.tenant}",
             [tenants],
             limits.daily_tokens_per_tenant,
             limits.daily_cost_per_tenant,

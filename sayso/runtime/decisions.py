@@ -108,7 +108,9 @@ def _deny_unasked(work: Work, run: Run, step: Step, why: str, values: Json) -> N
     acts.call(work, run, step, "refusal", why=why)
     results.announce_result(work, run, step, outcome)
     checkpoint = values.pop("checkpoint")
-    journal = (replace(s, outcome=outcome) if s.call == step.call else s for s in checkpoint.journal)
+    journal = (
+        replace(s, outcome=outcome) if s.call == step.call else s for s in checkpoint.journal
+    )
     work.move(run, Status.QUEUED, checkpoint=replace(checkpoint, journal=tuple(journal)), **values)
     work.wake(run.session_id)
 

@@ -1,9 +1,10 @@
 """Get a request before the people who can decide it, and say when that fails."""
 
 from sayso.runtime import cards, people, voters
+from sayso.runtime.errors import Forbidden
 from sayso.runtime.ports.store import Above, Below
 from sayso.runtime.records import Decision, Post, Run
-from sayso.runtime.values import DEFAULT_TENANT, OPERATOR, WEB, Address
+from sayso.runtime.values import DEFAULT_TENANT, OPERATOR, WEB, Address, Person
 from sayso.runtime.work import Work
 
 REMIND_AFTER = 0.75  # Of the time that a request is open.
@@ -56,6 +57,19 @@ def undelivered(work: Work, post: Post, error: str) -> None:
         short = decision.id[: cards.SHORT_ID]
         text = f"⚠️ {cards.escape(warning)} An approver can send me `/request {short}` to see it."
         work.post(run.address, text, session_id=decision.session_id)
+
+
+def copy_to(work: Work, found: Decision, by: Person, address: Address) -> None:
+    """Show an open card in one more direct message, at the wish of someone who may decide it."""
+    if not (address.private and voters.may_decide(by, found)):
+        raise Forbidden("Only someone who can decide it gets its card, and in a direct message.")
+    work.session(found.session_id)
+    if decision := work.tx.decisions.get(id=found.id, status="pending"):
+        decision.cards = tuple(dict.fromkeys((*decision.cards, address)))
+        decision.warnings = tuple(w for w in decision.warnings if not w.startswith(f"{by.id} "))
+        work.tx.decisions.update({"id": found.id}, cards=decision.cards, warnings=decision.warnings)
+        cards.show(work, decision)
+        work.post(address, "That request's card is in this chat.")
 
 
 def remind(work: Work) -> float | None:

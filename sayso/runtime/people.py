@@ -3,10 +3,13 @@
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import get_args
 
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.records import Session
 from sayso.runtime.values import DEFAULT_TENANT, OPERATOR, WEB, Person, Role
+
+_RANK = get_args(Role).index
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +60,8 @@ class People:
             return True
         # A program that embeds the engine names its people itself, and they have no tokens.
         held = tx.tokens.find(tenant=person.tenant, person_id=person.id, kind="api")
-        lapsed = held and all(token.expires_at <= time.time() for token in held)
+        live = [_RANK(token.person.role) for token in held if token.expires_at > time.time()]
+        lapsed = held and max(live, default=-1) < _RANK(person.role)
         return not (lapsed or removed(tx, person.tenant, person.id))
 
 

@@ -227,6 +227,7 @@ EventType = Literal[
     "tool_call_start",
     "tool_call_end",
     "file",
+    "notice",
     "plan_created",
     "step_start",
     "step_end",

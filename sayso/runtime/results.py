@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sayso.runtime import views
+from sayso.runtime import cards, views
 from sayso.runtime.projection import clip
 from sayso.runtime.records import Outcome, Run, Step
 from sayso.runtime.values import File, Json
@@ -35,6 +35,12 @@ def send_file(work: Work, run: Run, file: File) -> None:
     work.tx.runs.update({"id": run.id}, files=run.files)
     work.post(run.address, file.name, file=file, session_id=run.session_id)
     work.emit(run, "file", views.files(run)[-1])
+
+
+def warn(work: Work, run: Run, text: str) -> None:
+    text = work.deps.secrets.mask(text)
+    work.post(run.address, f"⚠️ {cards.escape(text)}", session_id=run.session_id)
+    work.emit(run, "notice", {"text": text})
 
 
 def close_journal(work: Work, run: Run, journal: Iterable[Step]) -> None:

@@ -136,11 +136,9 @@ class Turn:
     def record(self, message: Message, kind: EntryKind = "message") -> None:
         self._deferred.append(lambda work, run: work.record(run, message, kind))
 
-    def tell(self, text: str) -> None:
-        """Send the chat a message of our own."""
-        self._deferred.append(
-            lambda work, run: work.post(run.address, text, session_id=run.session_id)
-        )
+    def warn(self, text: str) -> None:
+        """Tell the person something of our own, in the chat and as an event."""
+        self._deferred.append(lambda work, run: results.warn(work, run, text))
 
     def send_file(self, file: File) -> None:
         self._deferred.append(lambda work, run: results.send_file(work, run, file))

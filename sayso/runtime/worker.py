@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sayso.runtime import cards, decisions, delegation, ending, graphs
+from sayso.runtime import decisions, delegation, ending, graphs
 from sayso.runtime.claim import Parked, claim
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import Refused, StoreUnavailable
@@ -119,7 +119,7 @@ async def _unpack(deps: Deps, turn: Turn) -> None:
     text = f"{run.model_content}\n\n{unpacked.text}".strip()
     turn.record(Message("user", text, images=unpacked.images, links=run.links))
     for notice in unpacked.notices:
-        turn.tell(f"⚠️ {cards.escape(notice)}")
+        turn.warn(notice)
     await turn.checkpoint()
 
 

@@ -4,17 +4,40 @@ import logging
 from collections.abc import Callable, Mapping
 
 from quart import Quart, Response, request
-from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
+from werkzeug.exceptions import HTTPException
 
 from sayso.runtime import errors
 from sayso.runtime.engine import Engine
 from sayso.web import auth, page
-from sayso.web.http import answer
-from sayso.web.routes import agents, chat, files, knowledge, operations, runs, schedules, tools
+from sayso.web.http import answer, upload_limit
+from sayso.web.routes import (
+    agents,
+    chat,
+    files,
+    knowledge,
+    operations,
+    oversight,
+    people,
+    runs,
+    schedules,
+    tools,
+)
 
 log = logging.getLogger(__name__)
 
-MAX_BODY_BYTES = 2 * 2**20
+_ROUTES = (
+    agents,
+    chat,
+    runs,
+    files,
+    tools,
+    knowledge,
+    schedules,
+    people,
+    oversight,
+    operations,
+    page,
+)
 _STATUS: dict[type[Exception], int] = {
     errors.Invalid: 400,
     errors.Forbidden: 403,
@@ -39,11 +62,12 @@ def create_app(
 ) -> Quart:
     """`health` gives each channel's problem, or None where it works."""
     app = Quart("sayso.web")
-    app.config.update(ADMIN_TOKEN=admin_token, MAX_CONTENT_LENGTH=MAX_BODY_BYTES)
+    app.config.update(ADMIN_TOKEN=admin_token, MAX_CONTENT_LENGTH=upload_limit(engine))
     app.extensions.update(engine=engine, health=health)
-    for module in (agents, chat, runs, files, tools, knowledge, schedules, operations, page):
+    for module in _ROUTES:
         app.register_blueprint(module.routes)
     app.before_request(auth.authenticate)
+    app.after_request(auth.end_with_token)
 
     @app.after_request
     async def add_headers(response: Response) -> Response:
@@ -53,8 +77,6 @@ def create_app(
 
     @app.errorhandler(Exception)
     async def explain(error: Exception) -> Response:
-        if isinstance(error, RequestEntityTooLarge):
-            return answer(code=413, msg=f"The body is over {MAX_BODY_BYTES // 2**20} MiB.")
         if isinstance(error, HTTPException):
             response = answer(code=error.code or 400, msg=error.description or error.name)
             if error.code == 401:

@@ -1,22 +1,30 @@
 """Who is calling: a bearer token, or the page's cookie."""
 
+import contextlib
 import hmac
 import re
-from collections.abc import Callable
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from dataclasses import replace
+from functools import partial
 from typing import TypeVar, cast
 
-from quart import current_app, g, request
+from quart import Response, current_app, g, request
+from quart.wrappers.response import IterableBody
 from werkzeug.exceptions import Forbidden, Unauthorized
 
 from sayso.runtime import tokens
 from sayso.runtime.errors import Invalid
-from sayso.runtime.values import Person
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.records import TokenKind
+from sayso.runtime.values import OPERATOR, Person
 from sayso.web.http import engine
 
 V = TypeVar("V", bound=Callable[..., object])
 
 # No other site can make a browser send a header of our own without asking us, and we never agree.
 PAGE_HEADER = "X-Sayso-Page"
+RECHECK_SECONDS = 1.0
 _PUBLIC: set[object] = set()
 _BEARER_ONLY: set[object] = set()
 
@@ -58,9 +66,20 @@ async def downstream_token() -> str | None:
     return token
 
 
+def _holder(secret: str, kind: TokenKind) -> Callable[[], Awaitable[Person | None]]:
+    """A check that can be made again later, outside the request."""
+    running = engine()
+
+    def read(tx: Tx) -> Person | None:
+        person = tokens.holder(tx, secret, kind)
+        return person if person and running.deps.people.has_access(tx, person) else None
+
+    return partial(running.read, read)
+
+
 async def cookie_holder() -> Person | None:
     cookie = request.cookies.get(cookie_name())
-    return await engine().read(lambda tx: tokens.holder(tx, cookie, "browser")) if cookie else None
+    return await _holder(cookie, "browser")() if cookie else None
 
 
 async def authenticate() -> None:
@@ -70,13 +89,48 @@ async def authenticate() -> None:
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         expected = current_app.config["ADMIN_TOKEN"].encode()
-        if not hmac.compare_digest(token.strip().encode(errors="replace"), expected):
-            raise Unauthorized("That token is not valid.")
-        g.caller = tokens.ADMIN
+        if hmac.compare_digest(token.strip().encode(errors="replace"), expected):
+            person: Person | None = OPERATOR
+        else:
+            g.holder = _holder(token.strip(), "api")
+            person = await g.holder()
+        if person is None:
+            raise Unauthorized("That token is not valid. It may have expired or been revoked.")
     elif view not in _BEARER_ONLY and (person := await cookie_holder()):
         foreign = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
         if foreign or (request.method != "GET" and PAGE_HEADER not in request.headers):
             raise Forbidden("A request from another site cannot use your sign-in.")
-        g.caller = person
     else:
         raise Unauthorized("Send `Authorization: Bearer TOKEN`, or sign in with `sayso login`.")
+    g.caller = _in_tenant(person, request.headers.get("X-Tenant", "").strip())
+
+
+def _in_tenant(person: Person, tenant: str) -> Person:
+    """The operator may act as an admin of any tenant."""
+    if not tenant or tenant == person.tenant:
+        return person
+    if person != OPERATOR:
+        raise Forbidden("Only the admin token can act in another tenant.")
+    if not tokens.NAME.fullmatch(tenant):
+        raise Invalid("X-Tenant is not a tenant's name.")
+    return replace(person, tenant=tenant)
+
+
+async def end_with_token(response: Response) -> Response:
+    """A stream that is open when its token is revoked sends nothing more."""
+    if "holder" in g and isinstance(source := response.response, IterableBody):
+        source.iter = _while_valid(source.iter, g.holder)
+    return response
+
+
+async def _while_valid(
+    chunks: AsyncIterator[bytes], holder: Callable[[], Awaitable[Person | None]]
+) -> AsyncGenerator[bytes, None]:
+    checked = time.monotonic()
+    async with contextlib.aclosing(cast(AsyncGenerator[bytes, None], chunks)):
+        async for chunk in chunks:
+            if time.monotonic() - checked >= RECHECK_SECONDS:
+                if await holder() is None:
+                    return
+                checked = time.monotonic()
+            yield chunk

@@ -10,7 +10,7 @@ from tests.support.world import allow, mark
 
 
 def card(post):
-    return post.buttons == ["Approve", "Deny"]
+    return post.buttons[:2] == ["Approve", "Deny"]
 
 
 def says(text):

@@ -186,7 +186,7 @@ async def test_the_prefetch_honours_the_web_search_mode(world):
         async def call(self, arguments, context):
             return f"found: {arguments.query}"
 
-    await world.start()
+    await world.start(web={"search": "off"})
     await become(world, "chatbot")
     await streamed(world, webSearch=True)
     assert "no search tool" in texts(world.model.requests[-1], "user")[-1]

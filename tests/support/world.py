@@ -89,6 +89,7 @@ class World:
             "models": {"default": self.model.settings},
             "channels": self.channels,
             "shell": {"sandbox": "off"},
+            "web": {"search_url": self.model.url},  # No test may reach the real search service.
         } | self._settings
         server = {"port": self.port, "admin_token": ADMIN_TOKEN, "drain": "100ms"}
         table["server"] = server | table.get("server", {})

@@ -67,6 +67,18 @@ def view(entry: AuditEntry) -> Json:
     return {name: getattr(entry, name) for name in _COLUMNS} | {"facts": orjson.loads(entry.facts)}
 
 
+def brief(entry: AuditEntry) -> Json:
+    """For a terminal, with the long ids cut to the length that cards show."""
+    facts = [
+        f"{name}={value if isinstance(value, str) else orjson.dumps(value).decode()}"
+        for name, value in orjson.loads(entry.facts).items()
+        if name not in ("run", "call", "digest") and value not in (None, [])
+    ]
+    what = re.sub(r"\b([0-9a-f]{8})[0-9a-f]{16}\b", r"\1", " ".join(facts))
+    what = f"{what} {entry.text or ''}"[:300]
+    return {"seq": entry.seq, "at": entry.at, "kind": entry.kind, "by": entry.actor, "what": what}
+
+
 def jsonl(log: Iterable[AuditEntry]) -> Iterator[bytes]:
     return (orjson.dumps(view(entry)) + b"\n" for entry in log)
 

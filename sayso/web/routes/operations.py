@@ -1,4 +1,4 @@
-"""For operators: health, messages that could not be sent, and erasing a person."""
+"""For operators: health, and messages that could not be sent."""
 
 import contextlib
 from functools import partial
@@ -77,11 +77,6 @@ async def discard_post(post_id: int) -> Response:
     if not await engine().write(lambda work: work.tx.outbox.delete(id=post_id, tenant=tenant)):
         raise NotFound("There is no such message.")
     return answer()
-
-
-@routes.delete("/api/v1/people/<person_id>")
-async def erase_person(person_id: str) -> Response:
-    return answer(dict(await engine().erase(person_id, caller())))
 
 
 def _admin() -> Person:

@@ -1,0 +1,128 @@
+"""`/usage`, `/grants`, `/link` and `/people`."""
+
+import orjson
+
+from sayso.channels.command import Command
+from sayso.runtime import budget, grants, membership, pairing, people
+from sayso.runtime.accept import chosen_agent
+from sayso.runtime.cards import escape
+from sayso.runtime.errors import Conflict, Invalid
+from sayso.runtime.projection import clip
+from sayso.runtime.records import Grant
+from sayso.runtime.values import Json
+from sayso.runtime.work import Work
+
+MAX_LINES = 50
+
+
+def usage(work: Work, command: Command) -> str:
+    agent = chosen_agent(work, command.message)
+    match _words(command):
+        case ["extend", whose]:
+            budget.extend_for(work, command.by, _account(command, whose), agent)
+            return "Extended by half of the daily limit, for today."
+        case [_, *_]:
+            raise Invalid("Use /usage or, as an admin, /usage extend ID.")
+    these = budget.budgets(work, command.by, agent)
+    names = ("You", f"The agent {escape(agent.name)}", "Everyone")
+    lines = [
+        f"- {name}: {_spent(budget.view(work, one), priced=bool(work.deps.models.prices))}"
+        for name, one in zip(names, these, strict=True)
+    ]
+    return "\n".join(["Used today, until 00:00 UTC:", "", *lines])
+
+
+def _spent(view: Json, *, priced: bool) -> str:
+    tokens, cost = f"{view['tokens']:,}", f"{view['cost']:,.2f}"
+    tokens += f" of {view['maxTokens']:,}" if view["maxTokens"] else ""
+    cost += f" of {view['maxCost']:,.2f}" if view["maxCost"] else ""
+    return f"{tokens} tokens" + f", {cost} in cost" * priced
+
+
+def standing_grants(work: Work, command: Command) -> str:
+    match _words(command):
+        case ["revoke" | "delete", which]:
+            grants.revoke(work, command.by, which)
+            return "Revoked. That call will ask again."
+        case [_, *_]:
+            raise Invalid("Use /grants or /grants revoke ID.")
+    _in_private(command)
+    lines = [_grant(grant) for grant in grants.listed(work.tx, command.by)]
+    return _listing(lines, "`/grants revoke ID` ends one.") if lines else "There are no grants."
+
+
+def _grant(grant: Grant) -> str:
+    lasts = {"always": "always", "session": "in one session", "schedule": "in one schedule"}
+    call = escape(f"{grant.tool} {clip(orjson.dumps(grant.arguments).decode(), 200)}")
+    return f"- `{grant.id}` {escape(grant.person_id)}, {lasts[grant.scope]}: {call}"
+
+
+def link(work: Work, command: Command) -> str:
+    _in_private(command)
+    if command.rest:
+        other = membership.take_link(work, command.by, command.rest)
+        shared = "share memory and budget, and count once in a quorum"
+        return f"Linked with {escape(other.name)}, `{other.id}`. Both accounts now {shared}."
+    code = membership.offer_link(work, command.by)
+    return (
+        f"Within 10 minutes, send me `!link {code}` in a direct message from your other account. "
+        "Give this code to nobody: whoever uses it shares what I remember about you."
+    )
+
+
+def roster(work: Work, command: Command) -> str:
+    by = command.by
+    membership.require_admin(by)
+    match _words(command):
+        case ["add", whom]:
+            membership.add(work, by, _account(command, whom))
+            return "They can chat now."
+        case ["remove", whom]:
+            ids = membership.remove(work, by, _account(command, whom))
+            return (
+                f"Removed {escape(', '.join(ids))}, with their runs, votes, grants and schedules."
+            )
+        case ["unlink", whom]:
+            membership.unlink(work, by, _account(command, whom))
+            return "That account now stands alone."
+        case [_, *_]:
+            raise Invalid("Use /people, or /people with add, remove or unlink and an id.")
+    _in_private(command)
+    lines = [
+        f"- `{one['id']}` {one['role']}" + "".join(f", also `{other}`" for other in one["linked"])
+        for one in membership.listed(work.tx, by, work.deps.people)
+    ]
+    lines += [f"- `{p.person_id}` asks to be let in" for p in pairing.waiting(work.tx, by)]
+    return _listing(
+        lines, "`/people add ID`, `/people remove ID` and `/people unlink ID` change it."
+    )
+
+
+def whoami(work: Work, command: Command) -> str:
+    by = command.by
+    rights = "an admin, and may decide requests" if by.role == "admin" else "a member, and may chat"
+    text = f"You are {escape(by.name)}, `{by.id}`. You are {rights}."
+    others = people.accounts(work.tx, by.tenant, by.id)[1:]
+    if others and command.incoming.address.private:
+        text += f" You are also {escape(', '.join(others))}."
+    return text
+
+
+def _words(command: Command) -> list[str]:
+    """The first in lower case, and ids as they were typed."""
+    words = [word.strip("`") for word in command.rest.split()]
+    return [word.lower() for word in words[:1]] + words[1:]
+
+
+def _account(command: Command, typed: str) -> str:
+    return typed if ":" in typed else f"{command.by.channel}:{typed}"
+
+
+def _in_private(command: Command) -> None:
+    if not command.incoming.address.private:
+        raise Conflict(f"Send /{command.name} in a direct message, where nobody else can read it.")
+
+
+def _listing(lines: list[str], hint: str) -> str:
+    more = [f"- and {len(lines) - MAX_LINES} earlier ones"] * (len(lines) > MAX_LINES)
+    return "\n".join([*more, *lines[-MAX_LINES:], "", hint])

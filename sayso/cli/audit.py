@@ -1,0 +1,62 @@
+"""`sayso audit`. It reads the database itself, so it needs no gateway and trusts none."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from sayso.cli.failure import explained, say
+from sayso.cli.options import Config
+from sayso.cli.tables import tabulate
+
+app = typer.Typer(help="Read, verify and export the audit log.", no_args_is_help=True)
+
+
+@app.command()
+def show(
+    last: Annotated[int, typer.Option(min=1, max=100_000, help="How many entries.")] = 20,
+    config: Config = None,
+) -> None:
+    """Print the latest entries."""
+    from sayso.cli.data import beside_the_gateway
+    from sayso.runtime.audit import reading
+
+    with explained(config) as settings, beside_the_gateway(settings, write=False) as tx:
+        latest = reversed(tx.audit.find(order="-seq", limit=last))
+        tabulate([reading.brief(entry) for entry in latest], "The log is empty.")
+
+
+@app.command()
+def verify(
+    head: Annotated[
+        str | None, typer.Option(help="One that was printed earlier. The log must still hold it.")
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Check the chain, and print its head. Exits with 1 at the first fault."""
+    from sayso.cli.data import beside_the_gateway
+    from sayso.runtime.audit import reading
+
+    with explained(config) as settings, beside_the_gateway(settings, write=False) as tx:
+        now = reading.verify(reading.entries(tx), head)
+        say(f"The log is whole. Its head is {now}" if now else "The log is empty.")
+
+
+@app.command()
+def export(
+    target: Annotated[Path | None, typer.Argument(help="Default: standard output.")] = None,
+    kind: Annotated[
+        Literal["jsonl", "csv"] | None,
+        typer.Option("--format", case_sensitive=False, help="Default: csv for NAME.csv, or jsonl."),
+    ] = None,
+    tenant: Annotated[str | None, typer.Option(help="Only this tenant's entries.")] = None,
+    config: Config = None,
+) -> None:
+    """Write the log as JSONL or CSV."""
+    from sayso.cli.data import beside_the_gateway, write_out
+    from sayso.runtime.audit import reading
+
+    as_table = kind == "csv" if kind else bool(target and target.suffix.lower() == ".csv")
+    with explained(config) as settings, beside_the_gateway(settings, write=False) as tx:
+        log = reading.entries(tx, tenant=tenant) if tenant else reading.entries(tx)
+        write_out(reading.table(log) if as_table else reading.jsonl(log), target)

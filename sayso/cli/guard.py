@@ -1,0 +1,35 @@
+"""`sayso guard explain`."""
+
+from typing import Annotated
+
+import typer
+
+from sayso.cli.failure import explained, say
+from sayso.cli.options import Config
+
+app = typer.Typer(help="Try the guard's rules.", no_args_is_help=True)
+
+
+@app.command()
+def explain(
+    tool: str,
+    arguments: Annotated[
+        list[str] | None, typer.Argument(help='Each as NAME=VALUE, such as command="git push".')
+    ] = None,
+    person: Annotated[str, typer.Option(help="Who asks, as CHANNEL:ID.")] = "web:admin",
+    agent: Annotated[str, typer.Option(help="Its name or id.")] = "1",
+    tenant: str = "default",
+    config: Config = None,
+) -> None:
+    """Show which rule decides a call, and why. Nothing is run."""
+    from sayso.cli import explaining
+
+    given: dict[str, str] = {}
+    for argument in arguments or ():
+        name, equals, value = argument.partition("=")
+        if not (name and equals):
+            raise typer.BadParameter(f"{argument!r} should be NAME=VALUE.")
+        given[name] = value
+    with explained(config) as settings:
+        for line in explaining.explain(settings, tool, given, person, agent, tenant):
+            say(line)

@@ -1,0 +1,26 @@
+"""Listings in a terminal."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+from sayso.cli.failure import say
+from sayso.runtime.visible import revealed
+
+
+def tabulate(rows: Sequence[Mapping[str, object]], empty: str) -> None:
+    """Columns under their names. A cell is one line, and cannot steer the terminal."""
+    if not rows:
+        say(empty)
+        return
+    cells = [[name.upper() for name in rows[0]]]
+    cells += [[revealed(_cell(value)) for value in row.values()] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for line in cells:
+        say("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        value = ", ".join(value)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return " ".join(text.split()) if value else "-"

@@ -1,0 +1,157 @@
+"""`sayso token`, `sayso people`, `sayso pair` and `sayso grants`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+from urllib.parse import quote
+
+import typer
+
+from sayso.cli.failure import explained, say
+from sayso.cli.options import Config
+from sayso.cli.tables import tabulate
+
+if TYPE_CHECKING:
+    from sayso.config import Settings
+
+token = typer.Typer(help="Make, list and revoke API tokens.", no_args_is_help=True)
+people = typer.Typer(help="List, add, remove and link people.", no_args_is_help=True)
+grants = typer.Typer(help="List and revoke calls that need no approval.", no_args_is_help=True)
+
+Who = Annotated[str, typer.Argument(help="As /whoami shows it, such as telegram:4711.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="As `list` shows it.")]
+Tenant = Annotated[str, typer.Option(help="Chat channels are in the tenant `default`.")]
+
+
+@token.command("create")
+def create_token(
+    user: Annotated[str, typer.Argument(help="Rules name this person as web:USER.")],
+    role: Annotated[
+        Literal["member", "approver", "admin"], typer.Option(case_sensitive=False)
+    ] = "member",
+    tenant: Tenant = "default",
+    expires: Annotated[str | None, typer.Option(help="Such as 30d. Default: never.")] = None,
+    config: Config = None,
+) -> None:
+    """Print a new token. Only its hash is kept, so it is shown this once."""
+    from sayso.cli.data import beside_the_gateway
+    from sayso.config.fields import duration
+    from sayso.runtime import tokens
+
+    try:
+        seconds = None if expires is None else duration(expires)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--expires") from None
+    with explained(config) as settings:
+        with beside_the_gateway(settings, write=True) as tx:
+            secret, made = tokens.create(tx, tokens.ADMIN, user, tenant, role, seconds)
+        print(f"Token {made.id}, for {made.person_id}, {role} in {tenant}:", file=sys.stderr)
+        say(secret)
+
+
+@token.command("list")
+def list_tokens(config: Config = None) -> None:
+    """List the tokens of every tenant."""
+    from sayso.cli.data import beside_the_gateway
+    from sayso.runtime import tokens, views
+
+    with explained(config) as settings, beside_the_gateway(settings, write=False) as tx:
+        tabulate([views.token(one) for one in tokens.listed(tx, tokens.ADMIN)], "No tokens.")
+
+
+@token.command("revoke")
+def revoke_token(token_id: Id, config: Config = None) -> None:
+    """Revoke a token, at once."""
+    from sayso.cli.data import beside_the_gateway
+    from sayso.runtime import tokens
+
+    with explained(config) as settings:
+        with beside_the_gateway(settings, write=True) as tx:
+            tokens.withdraw(tx, tokens.ADMIN, token_id)
+        say("Revoked.")
+
+
+def pair(
+    code: Annotated[str | None, typer.Argument(help="Without it, list the open codes.")] = None,
+    refuse: Annotated[bool, typer.Option("--refuse", help="Turn them down instead.")] = False,
+    config: Config = None,
+) -> None:
+    """Let in a stranger who has a pairing code."""
+    with explained(config) as settings:
+        if code is None:
+            tabulate(_call(settings, "GET", "pairings"), "Nobody is asking to be let in.")
+            return
+        settled = _call(settings, "POST", "pairings", code, "refuse" if refuse else "accept")
+        say(f"{settled['person']} is {'refused' if refuse else 'let in'}.")
+
+
+@people.command("list")
+def list_people(tenant: Tenant = "default", config: Config = None) -> None:
+    """List everyone who is named in the settings, was let in, has a token or was removed."""
+    with explained(config) as settings:
+        tabulate(_call(settings, "GET", "people", tenant=tenant), "Nobody yet.")
+
+
+@people.command()
+def add(person: Who, config: Config = None) -> None:
+    """Let someone chat, also after a removal."""
+    with explained(config) as settings:
+        _call(settings, "PUT", "people", person, "access")
+        say(f"{person} can chat.")
+
+
+@people.command()
+def remove(person: Who, tenant: Tenant = "default", config: Config = None) -> None:
+    """End someone's access, runs, open votes, grants, tokens and schedules. History stays."""
+    with explained(config) as settings:
+        done = _call(settings, "DELETE", "people", person, "access", tenant=tenant)
+        say(f"Removed {', '.join(done['removed'])}.")
+
+
+@people.command()
+def link(person: Who, other: Who, tenant: Tenant = "default", config: Config = None) -> None:
+    """Declare that two accounts are one person."""
+    with explained(config) as settings:
+        _call(settings, "PUT", "people", person, "link", body={"account": other}, tenant=tenant)
+        say("Linked.")
+
+
+@people.command()
+def unlink(person: Who, tenant: Tenant = "default", config: Config = None) -> None:
+    """Part an account from those that it is linked with."""
+    with explained(config) as settings:
+        _call(settings, "DELETE", "people", person, "link", tenant=tenant)
+        say("Unlinked.")
+
+
+@grants.command("list")
+def list_grants(tenant: Tenant = "default", config: Config = None) -> None:
+    """List the grants."""
+    shown = ("id", "person", "scope", "givenBy", "tool", "arguments")
+    with explained(config) as settings:
+        found = _call(settings, "GET", "grants", tenant=tenant)
+        tabulate([{name: grant[name] for name in shown} for grant in found], "No grants.")
+
+
+@grants.command("revoke")
+def revoke_grant(grant_id: Id, tenant: Tenant = "default", config: Config = None) -> None:
+    """Revoke a grant, at once."""
+    with explained(config) as settings:
+        _call(settings, "DELETE", "grants", grant_id, tenant=tenant)
+        say("Revoked.")
+
+
+def _call(
+    settings: "Settings", method: str, *parts: str, body: object = None, tenant: str = "default"
+) -> Any:
+    """Through the running gateway, which has runs to stop and cards to update."""
+    import asyncio
+
+    from sayso.cli.remote import Remote
+
+    async def ask() -> Any:
+        path = "/".join(quote(part.strip(), safe="") for part in parts)
+        async with Remote.of(settings) as remote:
+            remote.http.headers["X-Tenant"] = quote(tenant, safe="@+")
+            return await remote.call(method, f"/api/v1/{path}", body)
+
+    return asyncio.run(ask())
