@@ -25,6 +25,8 @@ oauth_config:
       - chat:write
       - chat:write.public # To answer /sayso in a public channel that the bot has not joined.
       - commands
+      - files:read
+      - files:write
       - groups:history
       - im:history
       - im:write # To open a direct message with an approver.

@@ -14,6 +14,7 @@ from functools import partial
 
 from sayso.channels.port import Channel, ChannelError, RateLimited, Undeliverable
 from sayso.channels.screen import Screen
+from sayso.runtime import cards
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.hub import Draft
@@ -27,6 +28,7 @@ GRACE_SECONDS = 0.4  # An answer quicker than this needs no sign that it is comi
 PREVIEW_CHARACTERS = 4000
 MAX_BACKOFF = 60
 MAX_FAILURES = 30  # Of one message while the channel is connected: some 25 minutes.
+MAX_FILE_FAILURES = 8  # Words may get through where a file does not, and they wait behind it.
 
 
 @dataclass(slots=True)
@@ -151,7 +153,7 @@ class Courier:
         except Exception as error:
             lane.failures += 1
             passing = isinstance(error, ChannelError) and not isinstance(error, Undeliverable)
-            if passing and lane.failures < MAX_FAILURES:
+            if passing and lane.failures < (MAX_FILE_FAILURES if post.file else MAX_FAILURES):
                 log.warning("A message to %s will be tried again: %s", post.lane, error)
                 await asyncio.sleep(min(0.25 * 2**lane.failures, MAX_BACKOFF))
                 return False
@@ -215,3 +217,6 @@ class Courier:
 
 def _set_aside(post: Post, error: str, work: Work) -> None:
     work.tx.outbox.update({"id": post.id}, status="dead", error=work.deps.secrets.mask(error))
+    if post.file:
+        text = cards.escape(f"I could not send {post.file.name}: {error}.")
+        work.post(post.address, f"⚠️ {text}", session_id=post.session_id)

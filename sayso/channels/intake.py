@@ -9,25 +9,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from sayso.channels import commands
+from sayso.channels import commands, pieces, questions
 from sayso.channels.catchup import CatchUp
 from sayso.channels.command import Command
+from sayso.channels.context import Context
 from sayso.channels.menu import MENU
-from sayso.channels.port import Channel, ChannelError, Click, Incoming, Quote
+from sayso.channels.port import Channel, Click, Incoming
 from sayso.runtime import cards, decisions
 from sayso.runtime.accept import Submission, receipt_key
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import Refused
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.projection import clip
 from sayso.runtime.records import Member
-from sayso.runtime.values import DEFAULT_TENANT, Person, Role, well_formed
+from sayso.runtime.values import DEFAULT_TENANT, Json, Person, Role, well_formed
 from sayso.runtime.work import Work
 
 log = logging.getLogger(__name__)
 
-THREAD_MESSAGES, THREAD_SECONDS = 20, 2  # Slack wants its acknowledgement within three.
-QUOTE_CHARACTERS = 2000
 STRANGER_SECONDS, MAX_STRANGERS = 60, 200  # Each is told once a minute; so many in a minute.
 _CODE_ALPHABET = "ABCDEFGHJKMNPQRSTVWXYZ23456789"
 
@@ -40,6 +38,7 @@ class Intake:
         agent: int | str,
         others: Sequence[str],
         catch_up: CatchUp,
+        context: Context,
     ) -> None:
         """`agent` answers, until `/agent` chooses one of the `others`."""
         self.claim_code: str | None = None  # Makes the first admin, on a channel that has none.
@@ -49,7 +48,7 @@ class Intake:
             agent,
             tuple(others),
         )
-        self._catch_up = catch_up
+        self._catch_up, self._context = catch_up, context
         self._turnstiles = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._told: dict[str, float] = {}
 
@@ -59,26 +58,25 @@ class Intake:
             self.claim_code = "".join(secrets.choice(_CODE_ALPHABET) for _ in range(12))
 
     async def message(self, incoming: Incoming, *, fetched: bool = False) -> None:
-        incoming = replace(incoming, text=well_formed(incoming.text))
         # One at a time for each chat, so that fetching a thread cannot change their order.
         async with self._turnstiles.setdefault(incoming.address.key, asyncio.Lock()):
-            note = partial(self._catch_up.note, incoming=incoming, fetched=fetched)
-            role, for_us = await self._engine.read(partial(self._standing, incoming))
+            incoming, role, for_us = await self._engine.read(partial(self._read, incoming))
             try:
                 if not for_us:
-                    if self._channel.abilities.catches_up:
-                        await self._engine.write(partial(note, ours=False))
+                    if self._channel.abilities.catches_up or self._context.overhear:
+                        await self._engine.write(partial(self._overhear, incoming, fetched))
                 elif self._claims(incoming):
                     await self._once(incoming, partial(self._make_admin, incoming), fetched)
                 elif role is None:
                     await self._once(incoming, partial(self._turn_away, incoming), fetched, False)
                 elif command := commands.parse(incoming):
-                    quotes = await self._context(incoming) if command[0] == "plan" else []
-                    order = Command(*command, incoming, self._submission(incoming, role, quotes))
+                    about = await self._context.of(incoming) if command[0] == "plan" else ("", ())
+                    order = Command(*command, incoming, self._submission(incoming, role, *about))
                     await self._once(incoming, lambda work: commands.obey(work, order), fetched)
                 else:
-                    submission = self._submission(incoming, role, await self._context(incoming))
-                    await self._engine.submit_local(submission, partial(note, ours=True))
+                    submission = self._submission(incoming, role, *await self._context.of(incoming))
+                    note = partial(self._note, incoming, fetched, True)
+                    await self._engine.submit_local(submission, note)
             except Refused as refusal:
                 await self._answer(incoming, str(refusal), fetched)
 
@@ -93,6 +91,20 @@ class Intake:
             return await self._engine.write(job)
         except Refused as refusal:
             return str(refusal)
+
+    def _read(self, incoming: Incoming, tx: Tx) -> tuple[Incoming, Role | None, bool]:
+        incoming = pieces.unseen(incoming, tx)
+        incoming = replace(incoming, text=well_formed(incoming.text))
+        incoming = questions.as_answer(tx, incoming) or incoming
+        return incoming, *self._standing(incoming, tx)
+
+    def _overhear(self, incoming: Incoming, fetched: bool, work: Work) -> None:
+        self._context.keep(work, incoming)
+        self._catch_up.note(work, incoming, ours=False, fetched=fetched)
+
+    def _note(self, incoming: Incoming, fetched: bool, ours: bool, work: Work) -> None:
+        pieces.note(work, incoming)
+        self._catch_up.note(work, incoming, ours=ours, fetched=fetched)
 
     def _standing(self, incoming: Incoming, tx: Tx) -> tuple[Role | None, bool]:
         """The speaker's role, and whether the message is meant for us."""
@@ -116,7 +128,7 @@ class Intake:
         def job(work: Work) -> None:
             if work.first_sight(receipt_key(incoming.address, incoming.id)):
                 act(work)
-            self._catch_up.note(work, incoming, ours=ours, fetched=fetched)
+            self._note(incoming, fetched, ours, work)
 
         await self._engine.write(job)
 
@@ -155,7 +167,9 @@ class Intake:
             )
         work.post(incoming.address, text)
 
-    def _submission(self, incoming: Incoming, role: Role, quotes: list[Quote]) -> Submission:
+    def _submission(
+        self, incoming: Incoming, role: Role, quoted: str, files: tuple[Json, ...]
+    ) -> Submission:
         return Submission(
             sender=self._person(incoming, role),
             agent=self._agent,
@@ -163,31 +177,9 @@ class Intake:
             content=incoming.text,
             address=incoming.address,
             client_message_id=incoming.id,
-            quoted=well_formed("\n".join(self._quotation(quote) for quote in quotes if quote.text)),
-            attachments=tuple({"name": well_formed(name)} for name in incoming.files),
+            quoted=quoted,
+            attachments=incoming.files + files,
             sent_at=incoming.sent_at,
             position=incoming.sent_at if self._channel.abilities.catches_up else None,
             backlog=incoming.backlog,
         )
-
-    def _quotation(self, quote: Quote) -> str:
-        return (
-            f"{quote.author}: {clip(self._engine.deps.secrets.mask(quote.text), QUOTE_CHARACTERS)}"
-        )
-
-    async def _context(self, incoming: Incoming) -> list[Quote]:
-        """What it replies to and, when we are first called into a thread, what was said there."""
-        quotes, address = [], incoming.address
-        in_thread = address.thread and not incoming.opens_thread
-        if in_thread and not await self._engine.read(
-            lambda tx: tx.sessions.count(conversation=address.key)
-        ):
-            try:
-                async with asyncio.timeout(THREAD_SECONDS):
-                    quotes = await self._channel.thread(incoming, THREAD_MESSAGES)
-            except (ChannelError, TimeoutError) as error:
-                log.warning("The thread %s could not be read: %r", address.key, error)
-                quotes = [Quote("", "Note", "The earlier messages here could not be read; say so.")]
-        if incoming.reply_to and all(quote.id != incoming.reply_to.id for quote in quotes):
-            quotes.append(incoming.reply_to)
-        return quotes

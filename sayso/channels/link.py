@@ -6,7 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from sayso.channels import files
 from sayso.channels.catchup import CatchUp
+from sayso.channels.context import Context
 from sayso.channels.courier import Courier
 from sayso.channels.intake import Intake
 from sayso.channels.port import Channel, ChannelError, Click, Incoming, Misconfigured, RateLimited
@@ -27,14 +29,20 @@ class Link:
     """The engine's `Outlet`, and the channel's `Receiver`."""
 
     def __init__(
-        self, engine: Engine, channel: Channel, agent: int | str, others: Sequence[str]
+        self,
+        engine: Engine,
+        channel: Channel,
+        agent: int | str,
+        others: Sequence[str],
+        overhear: int,
     ) -> None:
         self.channel = channel
         self.problem: str | None = "connecting"
         self._secrets = engine.deps.secrets
         self._connected = asyncio.Event()
         self._catch_up = CatchUp(engine, channel)
-        self.intake = Intake(engine, channel, agent, others, self._catch_up)
+        context = Context(engine, channel, overhear)
+        self.intake = Intake(engine, channel, agent, others, self._catch_up, context)
         self._courier = Courier(engine, channel, self._connected)
         engine.deps.outlets[channel.name] = self
 
@@ -108,7 +116,13 @@ class Link:
         self._courier.follow(run, draft)
 
     async def download(self, attachment: Json, limit: int) -> bytes:
-        raise NotImplementedError
+        async def attempt() -> bytes:
+            await self._connected.wait()  # After a restart, runs go on before we are connected.
+            return await self.channel.download(attachment, limit)
+
+        if attachment.get("size", 0) > limit:
+            raise files.too_large(limit)
+        return await files.patiently(attempt)
 
     def behind(self, address: Address, sent_at: float) -> bool:
         return self._catch_up.behind(address, sent_at)

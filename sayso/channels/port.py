@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from sayso.channels.markup import Part
-from sayso.runtime.values import Address, Button
+from sayso.runtime.values import Address, Button, File, Json
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +21,7 @@ class Quote:
     id: str
     author: str
     text: str
+    files: tuple[Json, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +37,10 @@ class Incoming:
     addressed: bool  # A direct message, a mention, a reply to us, or a native command.
     opens_thread: bool = False  # Posted in a channel; `address` is the thread that it would start.
     reply_to: Quote | None = None
-    files: tuple[str, ...] = ()  # The names of its attachments.
+    files: tuple[Json, ...] = ()  # Made by `files.attachment`. Nothing is fetched yet.
     backlog: bool = False  # Sent while we were not connected.
     in_history: bool = True  # False for a native command, which `history` can never return.
+    pieces: tuple["Incoming", ...] = ()  # If it arrived as several messages: see `pieces.join`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +56,7 @@ class Abilities:
     preview_seconds: float  # The least time between edits of a preview in a direct message,
     group_preview_seconds: float  # and anywhere else.
     courtesies_per_minute: float  # Previews and typing signs, over all chats together.
+    upload_bytes: int  # The largest file that it can send.
     # What is said while we are away must be fetched with `history`. Such a platform may also
     # deliver out of order, so `sent_at` must be exact enough to order a chat's messages.
     catches_up: bool = False
@@ -129,6 +132,16 @@ class Channel(ABC):
         may have arrived, perhaps with other content: where the platform lets us find it, bring
         that message up to date and return its id instead of posting again.
         """
+
+    @abstractmethod
+    async def send_file(
+        self, address: Address, file: File, data: bytes, *, key: str, doubtful: bool
+    ) -> None:
+        """Post a file, as a picture if it is one. `key` and `doubtful` are as for `send`."""
+
+    @abstractmethod
+    async def download(self, attachment: Json, limit: int) -> bytes:
+        """The bytes of an attachment that this channel made. May also raise `Unfetchable`."""
 
     @abstractmethod
     async def edit(

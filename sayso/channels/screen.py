@@ -5,10 +5,11 @@ Each message's id is stored before the next is sent, so a crash can repeat one m
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from sayso.channels.files import megabytes
 from sayso.channels.markup import Part
 from sayso.channels.port import (
     Channel,
@@ -16,10 +17,11 @@ from sayso.channels.port import (
     MarkupRefused,
     MessageGone,
     RateLimited,
+    Undeliverable,
 )
 from sayso.runtime.engine import Engine
 from sayso.runtime.records import Post, Run, Shown
-from sayso.runtime.values import Button, digest
+from sayso.runtime.values import Button, File, digest
 from sayso.runtime.work import Work, insist
 
 LONG_TEXT = 20_000  # Rendering more than this would hold up the other chats.
@@ -38,6 +40,30 @@ class Screen:
             del self._doubted[next(iter(self._doubted))]
 
     async def deliver(self, post: Post) -> None:
+        await (self._send_file(post, post.file) if post.file else self._show_text(post))
+        self._doubted.pop(post.slot, None)
+        await insist(self._engine.deps, partial(_delivered, post))
+
+    async def _send_file(self, post: Post, file: File) -> None:
+        if file.size > (limit := self._channel.abilities.upload_bytes):
+            sizes = f"it is {megabytes(file.size)}, and this platform takes {megabytes(limit)}"
+            raise Undeliverable(sizes)
+        try:
+            data = await asyncio.to_thread(
+                (self._engine.deps.workspaces.root / file.key).read_bytes
+            )
+        except OSError as error:
+            raise Undeliverable(f"my copy cannot be read ({error.strerror})") from None
+        if not data:
+            raise Undeliverable("it is empty")
+        # The name goes in a header.
+        file = replace(file, name="".join(c if c.isprintable() else " " for c in file.name))
+        with self._sending(post.slot) as doubtful:
+            await self._channel.send_file(
+                post.address, file, data, key=post.slot, doubtful=doubtful
+            )
+
+    async def _show_text(self, post: Post) -> None:
         if len(post.text) > LONG_TEXT:
             parts = await asyncio.to_thread(self._channel.render, post.text)
         else:
@@ -51,8 +77,6 @@ class Screen:
             with contextlib.suppress(MessageGone):
                 await self._channel.delete(post.address, surplus.message_id)
         post.shown = post.shown[: len(parts)]
-        self._doubted.pop(post.slot, None)
-        await insist(self._engine.deps, partial(_delivered, post))
 
     async def preview(self, run: Run, slot: str, text: str) -> None:
         assert run.address
@@ -98,12 +122,17 @@ class Screen:
                 key += f".{earlier.message_id}"
             else:
                 return earlier.message_id
-        doubtful = post.slot in self._doubted
-        try:
+        with self._sending(post.slot) as doubtful:
             return await self._channel.send(post.address, part, buttons, key=key, doubtful=doubtful)
+
+    @contextlib.contextmanager
+    def _sending(self, slot: str) -> Iterator[bool]:
+        """Gives whether an earlier try may have arrived, and notes if this one may have."""
+        try:
+            yield slot in self._doubted
         except ChannelError as error:
             if not isinstance(error, RateLimited | MarkupRefused):
-                self.doubt(post.slot)
+                self.doubt(slot)
             raise
 
 

@@ -8,7 +8,8 @@ from sayso.runtime.engine import Engine
 
 
 def link(engine: Engine, name: str, settings: ChannelSettings) -> Link:
-    return Link(engine, channel(name, settings), settings.agent or FIRST_AGENT, settings.agents)
+    agent = settings.agent or FIRST_AGENT
+    return Link(engine, channel(name, settings), agent, settings.agents, settings.overhear)
 
 
 def channel(name: str, settings: ChannelSettings) -> Channel:

@@ -55,7 +55,7 @@ async def hello(platform: Platform, bot: Recorder) -> Incoming:
 
 async def test_a_direct_message_arrives_as_typed(platform, bot, hello):
     user = platform.user(1)
-    said = await platform.say(user, "<pat@example.com> re: R&D &amp; 😀", files=["notes.txt"])
+    said = await platform.say(user, "<pat@example.com> re: R&D &amp; 😀")
 
     incoming = await bot.next()
 
@@ -68,7 +68,6 @@ async def test_a_direct_message_arrives_as_typed(platform, bot, hello):
         text="<pat@example.com> re: R&D &amp; 😀",
         sent_at=0,
         addressed=True,
-        files=("notes.txt",),
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from aiohttp import WSMsgType, web
 
-from tests.fakes.platform import Failure, Json, Platform, Post, Refusal, cut, utf16
+from tests.fakes.platform import Failure, Json, Platform, Post, Refusal, Upload, cut, utf16
 
 TOKEN = "fake.discord.secret"
 GUILD = "900"
@@ -60,6 +60,7 @@ class FakeDiscord(Platform):
         self._nonces: dict[str, Post] = {}
         self._interactions: dict[str, Interaction] = {}
         self._last_id = 0
+        self._signature = 0  # Of the addresses of files that still work.
 
     @property
     def settings(self) -> dict[str, str]:
@@ -93,7 +94,7 @@ class FakeDiscord(Platform):
         thread: str | None = None,
         mention: bool = False,
         reply_to: Post | None = None,
-        files: Sequence[str] = (),
+        files: Sequence[Upload] = (),
         redeliver: bool = False,
     ) -> Post:
         chat, thread = (reply_to.chat, reply_to.thread) if reply_to else (group or user, thread)
@@ -102,8 +103,7 @@ class FakeDiscord(Platform):
         post = self._add(self._post(chat, thread, user, f"<@{self.bot}> " * mention + text))
         mentioned = re.findall(r"<@(\d+)>", post.text)
         post.wire["mentions"] = [self._user(one) for one in mentioned if one in self.names]
-        file = {"id": post.id, "size": 1, "url": self.url, "proxy_url": self.url}
-        post.wire["attachments"] = [file | {"filename": name} for name in files]
+        self._attach(post, files)
         if reply_to:
             reference = {"message_id": reply_to.id, "channel_id": reply_to.wire["channel_id"]}
             post.wire |= {"type": 19, "message_reference": reference}
@@ -139,6 +139,7 @@ class FakeDiscord(Platform):
     def expire(self) -> None:
         self._session = None
         self._nonces.clear()
+        self._signature += 1
 
     def _new_id(self) -> str:
         # A millisecond each, so that their times order them, as they do at a human pace.
@@ -174,8 +175,25 @@ class FakeDiscord(Platform):
         }
         return Post(wire["id"], chat, thread, author, text, wire=wire)
 
+    def _attach(self, post: Post, files: Sequence[Upload]) -> None:
+        post.files, post.wire["attachments"], post.wire["sticker_items"] = list(files), [], []
+        for file in files:
+            wire: Json = {"id": self._store(file)}
+            if file.kind == "sticker":
+                post.wire["sticker_items"].append(wire | {"name": file.name, "format_type": 1})
+                continue
+            wire |= {"filename": file.name, "size": file.claimed, "content_type": file.media_type}
+            wire |= {"duration_secs": 1.5, "waveform": "AAAA"} if file.kind == "voice" else {}
+            post.wire["attachments"].append(wire)
+        self._sign(post)
+
+    def _sign(self, post: Post) -> None:
+        for file in post.wire.get("attachments", ()):
+            file["url"] = file["proxy_url"] = f"{self.url}/cdn/{file['id']}?hm={self._signature}"
+
     def _as_seen(self, post: Post) -> Json:
         """Without the intent, the text shows only in direct messages and mentions."""
+        self._sign(post)
         open_to_bot = post.author is None or self._is_private(post.chat) or self.bot in post.text
         if open_to_bot or (self._session and self._session.content):
             return post.wire
@@ -307,13 +325,27 @@ class FakeDiscord(Platform):
             "POST /webhooks/{application}/{token}": self._follow_up,
             "* /{unknown:.*}": self._unknown,
         }
-        return [web.get("/gateway", self._gateway), *map(self._route, handlers.items())]
+        files = [web.get(path, self._download) for path in ("/cdn/{id}", "/stickers/{id}.png")]
+        return [web.get("/gateway", self._gateway), *files, *map(self._route, handlers.items())]
+
+    async def _download(self, request: web.Request) -> web.Response:
+        if "Authorization" in request.headers:
+            self.violations.append("the token was sent to the file host")
+        if request.path.startswith("/cdn") and request.query.get("hm") != str(self._signature):
+            return web.Response(status=404, text="This content is no longer available.")
+        return self._serve_file(request.match_info["id"])
 
     def _route(self, entry: tuple[str, Handler]) -> web.RouteDef:
         name, handler = entry
 
         async def serve(request: web.Request) -> web.Response:
-            body = await request.json() if request.can_read_body else dict(request.query)
+            if request.content_type == "multipart/form-data":
+                form = await request.post()
+                with (part := form["files[0]"]).file:
+                    file = Upload(part.filename, part.file.read())
+                body = json.loads(form["payload_json"]) | {"file": file}
+            else:
+                body = await request.json() if request.can_read_body else dict(request.query)
 
             async def handle() -> Any:
                 signed = request.headers.get("Authorization") == f"Bot {TOKEN}"
@@ -412,13 +444,18 @@ class FakeDiscord(Platform):
     async def _send(self, request: web.Request, body: Json) -> Json:
         chat, thread = self._place(request)
         self._strike(request, chat, f"send {thread or chat}", markup=False)
-        text, buttons = self._content(body, body.get("flags", 0))
+        files = [body["file"]] if "file" in body else []
+        if any(len(file.data) > 10 << 20 for file in files):
+            raise error(413, 40005, "Request entity too large")
+        text, buttons = ("", {}) if files else self._content(body, body.get("flags", 0))
         if len(body.get("nonce", "")) > 25:
             raise error(400, 50035, "Invalid Form Body: nonce")
         if body.get("enforce_nonce") and body["nonce"] in self._nonces:
             return self._nonces[body["nonce"]].wire
         post = self._add(self._post(chat, thread, None, text), buttons)
         post.wire |= {"flags": body.get("flags", 0), "components": body.get("components", [])}
+        post.rows = [[b["label"] for b in row["components"]] for row in post.wire["components"]]
+        self._attach(post, files)
         self._nonces[body.get("nonce", "")] = post
         await self._announce(post)
         return post.wire

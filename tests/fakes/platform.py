@@ -5,6 +5,7 @@ no rate limit of their own; one is stated only after `fail_next("rate_limit")`.
 """
 
 import asyncio
+import itertools
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
@@ -23,6 +24,23 @@ IN_FLIGHT = 0.2  # A call this soon after a stated wait may have left before the
 
 
 @dataclass(eq=False)
+class Upload:
+    """A file in a chat, sent by a person or by the bot."""
+
+    name: str
+    data: bytes = b"some words"
+    media_type: str = "text/plain"
+    kind: str = "document"  # Or any other of Telegram's: photo, voice, sticker…
+    size: int | None = None  # What the platform claims, if not the truth.
+    failures: list[int] = field(default_factory=list)  # Statuses for the next downloads.
+    downloads: int = 0
+
+    @property
+    def claimed(self) -> int:
+        return len(self.data) if self.size is None else self.size
+
+
+@dataclass(eq=False)
 class Post:
     """A message as people see it. It follows later edits."""
 
@@ -32,6 +50,8 @@ class Post:
     author: str | None  # None for the bot under test.
     text: str
     buttons: list[str] = field(default_factory=list)  # The labels now shown.
+    rows: list[list[str]] = field(default_factory=list)  # The same, as first laid out.
+    files: list[Upload] = field(default_factory=list)
     earlier: list[str] = field(default_factory=list)  # The text before each edit.
     deleted: bool = False
     at: float = field(default_factory=time.monotonic)
@@ -76,6 +96,8 @@ class Platform(ABC):
         self.typing: list[tuple[str, str | None]] = []  # The chat and thread of each sign shown.
         self.commands: list[str] = []  # The menu that the bot has set.
         self.names = {self.bot: "Sayso", self.other_bot: "Pager"}
+        self.uploads: dict[str, Upload] = {}  # By id. Take one out to delete it.
+        self._file_ids = itertools.count(1)
         self._posts: dict[tuple[str, str], Post] = {}
         self._places: dict[tuple[str, str | None], list[Post]] = defaultdict(list)
         self._by_bot: dict[str | None, list[Post]] = defaultdict(list)  # By chat; None has all.
@@ -85,7 +107,7 @@ class Platform(ABC):
         self._changed = asyncio.Event()
 
     async def __aenter__(self) -> Self:
-        app = web.Application()
+        app = web.Application(client_max_size=2**26)
         app.add_routes(self._routes())
         # Cancelling a handler whose client has gone is how a killed bot is noticed.
         self._runner = web.AppRunner(
@@ -126,7 +148,7 @@ class Platform(ABC):
         thread: str | None = None,
         mention: bool = False,
         reply_to: Post | None = None,
-        files: Sequence[str] = (),
+        files: Sequence[Upload] = (),
         redeliver: bool = False,
     ) -> Post:
         """Write to the bot directly, or in a group, whether or not it is connected.
@@ -225,6 +247,22 @@ class Platform(ABC):
 
     @abstractmethod
     def _respond(self, body: Any, status: int = 200, wait: float = 0) -> web.Response: ...
+
+    def _store(self, file: Upload) -> str:
+        self.uploads[file_id := str(next(self._file_ids))] = file
+        return file_id
+
+    def _serve_file(self, file_id: str) -> web.Response:
+        """In chunks, so that only counting them tells its size."""
+        if (file := self.uploads.get(file_id)) is None:
+            return web.Response(status=404)
+        file.downloads += 1
+        self._notify()
+        if file.failures:
+            return web.Response(status=file.failures.pop(0))
+        response = web.Response(body=file.data, content_type=file.media_type)
+        response.enable_chunked_encoding()
+        return response
 
     def _is_private(self, chat: str) -> bool:
         return chat in self.names

@@ -2,6 +2,7 @@
 
 import html
 import itertools
+import json
 import math
 import re
 import time
@@ -12,7 +13,7 @@ from typing import Any, Literal
 
 from aiohttp import WSMsgType, web
 
-from tests.fakes.platform import Failure, Json, Platform, Post, Refusal, cut
+from tests.fakes.platform import Failure, Json, Platform, Post, Refusal, Upload, cut
 
 BOT_TOKEN = "xoxb-fake-slack-bot-secret"
 APP_TOKEN = "xapp-fake-slack-app-secret"
@@ -34,6 +35,7 @@ class FakeSlack(Platform):
         super().__init__()
         self.reactions: set[tuple[str, str]] = set()  # The chat and id of each marked message.
         self.slow_users: set[str] = set()  # `users.info` hangs for these.
+        self.may_read_files = True  # The scope files:read.
         self._sockets: dict[web.WebSocketResponse, web.Request] = {}
         self._pending: dict[str, Json] = {}  # Envelopes that await their acknowledgement.
         self._notices: list[tuple[str, str]] = []  # Who alone was shown what.
@@ -68,7 +70,7 @@ class FakeSlack(Platform):
         thread: str | None = None,
         mention: bool = False,
         reply_to: Post | None = None,
-        files: Sequence[str] = (),
+        files: Sequence[Upload] = (),
         redeliver: bool = False,
     ) -> Post:
         chat = group or user
@@ -77,7 +79,7 @@ class FakeSlack(Platform):
         post = self._add(self._post(chat, thread, user, text))
         post.wire["text"] = f"<@{self.bot}> " * mention + html.escape(text, quote=False)
         if files:
-            post.wire |= {"subtype": "file_share", "files": [{"name": name} for name in files]}
+            self._attach(post, [self._store(file) for file in files])
         for _ in range(1 + redeliver):
             await self._announce(post)
             if mention and not self._is_private(chat):
@@ -158,6 +160,16 @@ class FakeSlack(Platform):
             wire |= {"thread_ts": thread, "parent_user_id": root.wire["user"]}
         return Post(ts, chat, thread, author, text, wire=wire)
 
+    def _attach(self, post: Post, ids: list[str]) -> None:
+        post.files = [self.uploads[file_id] for file_id in ids]
+        post.wire |= {"subtype": "file_share", "files": [self._file(one) for one in ids]}
+
+    def _file(self, file_id: str) -> Json:
+        file = self.uploads[file_id]
+        wire = {"id": f"F{file_id}", "name": file.name, "size": file.claimed}
+        wire |= {"mimetype": file.media_type, "url_private": f"{self.url}/files/{file_id}"}
+        return wire | ({"subtype": "slack_audio"} if file.kind == "voice" else {})
+
     async def _announce(self, post: Post) -> None:
         kind = "im" if self._is_private(post.chat) else "channel"
         await self.push(post.wire | {"channel": self._channel(post.chat), "channel_type": kind})
@@ -184,7 +196,24 @@ class FakeSlack(Platform):
     # The bot's side.
 
     def _routes(self) -> list[web.RouteDef]:
-        return [web.get("/socket", self._socket), web.route("*", "/api/{method}", self._handle)]
+        return [
+            web.get("/socket", self._socket),
+            web.route("*", "/api/{method}", self._handle),
+            web.get("/files/{id}", self._download),
+            web.post("/upload/{id}", self._take_upload),
+        ]
+
+    async def _download(self, request: web.Request) -> web.Response:
+        if request.headers.get("Authorization") != f"Bearer {BOT_TOKEN}" or not self.may_read_files:
+            return web.Response(
+                text="<!DOCTYPE html><title>Sign in</title>", content_type="text/html"
+            )
+        return self._serve_file(request.match_info["id"])
+
+    async def _take_upload(self, request: web.Request) -> web.Response:
+        file = self.uploads[request.match_info["id"]]
+        file.data = await request.read()
+        return web.Response(text="OK", status=200 if len(file.data) == file.size else 400)
 
     def _respond(self, body: Any, status: int = 200, wait: float = 0) -> web.Response:
         headers = {"Retry-After": str(math.ceil(wait))} if wait else None
@@ -233,6 +262,9 @@ class FakeSlack(Platform):
             "chat.postEphemeral": self._whisper,
             "chat.update": self._edit,
             "chat.delete": self._delete,
+            "files.info": self._describe_file,
+            "files.getUploadURLExternal": self._begin_upload,
+            "files.completeUploadExternal": self._share,
             "reactions.add": self._react,
             "reactions.remove": self._unreact,
         }
@@ -284,8 +316,29 @@ class FakeSlack(Platform):
         text, buttons = self._content(fields)
         post = self._add(self._post(chat, thread, None, text), buttons)
         post.wire |= {key: fields[key] for key in ("text", "blocks", "metadata") if key in fields}
+        rows = (block["elements"] for block in fields["blocks"] if block["type"] == "actions")
+        post.rows = [[button["text"]["text"] for button in row] for row in rows]
         await self._announce(post)
         return {"channel": fields["channel"], "ts": post.id}
+
+    async def _describe_file(self, request: web.Request, fields: Json) -> Json:
+        if fields["file"][1:] not in self.uploads:
+            raise error("file_not_found", fair=True)
+        return {"file": self._file(fields["file"][1:])}
+
+    async def _begin_upload(self, request: web.Request, fields: Json) -> Json:
+        if not int(fields["length"]):
+            raise error("missing_argument")
+        file_id = self._store(Upload(fields["filename"], b"", size=int(fields["length"])))
+        return {"file_id": f"F{file_id}", "upload_url": f"{self.url}/upload/{file_id}"}
+
+    async def _share(self, request: web.Request, fields: Json) -> Json:
+        chat = self._chat(fields["channel_id"])
+        self._strike(request, chat, "files.completeUploadExternal", markup=False)
+        post = self._post(chat, fields.get("thread_ts"), None, "")
+        self._attach(post, [file["id"][1:] for file in json.loads(fields["files"])])
+        await self._announce(self._add(post))
+        return {"files": post.wire["files"]}
 
     async def _whisper(self, request: web.Request, fields: Json) -> Json:
         self._chat(fields["channel"])

@@ -1,5 +1,6 @@
 """A fake Bot API, for a bot with privacy mode off. Every group is a forum."""
 
+import io
 import itertools
 import json
 import math
@@ -11,8 +12,9 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from aiohttp import web
+from PIL import Image
 
-from tests.fakes.platform import Failure, Json, Platform, Post, Refusal, cut, utf16
+from tests.fakes.platform import Failure, Json, Platform, Post, Refusal, Upload, cut, utf16
 
 TOKEN = "7000:fake-telegram-secret"
 USERNAME = "sayso_test_bot"
@@ -73,16 +75,26 @@ class FakeTelegram(Platform):
         thread: str | None = None,
         mention: bool = False,
         reply_to: Post | None = None,
-        files: Sequence[str] = (),
+        files: Sequence[Upload] = (),
         redeliver: bool = False,
+        album: str | None = None,
     ) -> Post:
+        """Several files are an album, with the text on the first. `album` adds to one."""
+        if len(files) > 1:
+            same = {"group": group, "thread": thread, "reply_to": reply_to}
+            same |= {"redeliver": redeliver, "album": album or str(time.time_ns())}
+            first = await self.say(user, text, mention=mention, files=files[:1], **same)
+            for file in files[1:]:
+                await self.say(user, "", files=[file], **same)
+            return first
         chat, thread = (reply_to.chat, reply_to.thread) if reply_to else (group or user, thread)
         post = self._add(self._post(chat, thread, user, f"@{USERNAME} {text}" if mention else text))
         if mention:
             post.wire["entities"] = [{"type": "mention", "offset": 0, "length": len(USERNAME) + 1}]
         if files:
-            post.wire["caption"] = post.wire.pop("text")
-            post.wire["document"] = {"file_id": "f", "file_unique_id": "u", "file_name": files[0]}
+            self._attach(post, files[0])
+        if album:
+            post.wire["media_group_id"] = album
         if reply_to:
             post.wire["reply_to_message"] = reply_to.wire | {"reply_to_message": None}
             if not self._is_private(chat):  # Plain replies carry one too, outside any topic.
@@ -125,6 +137,20 @@ class FakeTelegram(Platform):
         is_bot = user in (self.bot, self.other_bot)
         return {"id": int(user), "is_bot": is_bot, "first_name": self.names[user]}
 
+    def _attach(self, post: Post, file: Upload) -> None:
+        post.files = [file]
+        if caption := post.wire.pop("text"):
+            post.wire["caption"] = caption
+        wire: Any = {"file_id": self._store(file), "file_size": file.claimed}
+        if file.kind == "photo":
+            wire = [{"file_id": "thumbnail", "width": 90}, wire | {"width": 1280}]
+        elif file.kind == "sticker":
+            wire = {"file_id": "moving", "is_animated": True, "emoji": "👍", "thumbnail": wire}
+        else:
+            wire["mime_type"] = file.media_type
+            wire |= {} if file.kind in ("voice", "video_note") else {"file_name": file.name}
+        post.wire[file.kind] = wire
+
     def _post(self, chat: str, thread: str | None, author: str | None, text: str) -> Post:
         number = next(self._message_ids[chat])
         wire = {
@@ -142,7 +168,13 @@ class FakeTelegram(Platform):
     # The bot's side.
 
     def _routes(self) -> list[web.RouteDef]:
-        return [web.post("/bot{token}/{method}", self._handle)]
+        return [
+            web.post("/bot{token}/{method}", self._handle),
+            web.get(f"/file/bot{TOKEN}/files/{{id}}", self._download),
+        ]
+
+    async def _download(self, request: web.Request) -> web.Response:
+        return self._serve_file(request.match_info["id"])
 
     def _respond(self, body: Any, status: int = 200, wait: float = 0) -> web.Response:
         answer = {"ok": True, "result": body} if status == 200 else body
@@ -163,6 +195,9 @@ class FakeTelegram(Platform):
             "getMe": self._get_me,
             "setMyCommands": self._set_commands,
             "sendMessage": self._send,
+            "sendDocument": self._send_file,
+            "sendPhoto": self._send_file,
+            "getFile": self._locate_file,
             "editMessageText": self._edit,
             "deleteMessage": self._delete,
             "sendChatAction": self._act,
@@ -225,7 +260,35 @@ class FakeTelegram(Platform):
         text, entities, buttons = self._content(form)
         post = self._add(self._post(chat, thread, None, text), buttons)
         post.wire["entities"] = entities
+        rows = json.loads(form.get("reply_markup", "{}")).get("inline_keyboard", [])
+        post.rows = [[button["text"] for button in row] for row in rows]
         return post.wire
+
+    def _send_file(self, request: web.Request, form: Json) -> Json:
+        chat, thread = self._place(form)
+        self._strike(request, chat, chat, markup=False)
+        kind = "photo" if "photo" in form else "document"
+        part = form[form[kind].removeprefix("attach://")]
+        with part.file:
+            file = Upload(part.filename, part.file.read(), kind=kind)
+        if not file.data:
+            raise bad("file must be non-empty")
+        if len(file.data) > (10 if kind == "photo" else 50) << 20:
+            raise error(413, "Request Entity Too Large")
+        if kind == "photo":
+            width, height = Image.open(io.BytesIO(file.data)).size
+            if width + height > 10_000 or max(width, height) > 20 * min(width, height):
+                raise bad("PHOTO_INVALID_DIMENSIONS", fair=True)
+        post = self._post(chat, thread, None, "")
+        self._attach(post, file)
+        return self._add(post).wire
+
+    def _locate_file(self, request: web.Request, form: Json) -> Json:
+        if (file := self.uploads.get(form["file_id"])) is None:
+            raise bad("invalid file_id", fair=True)
+        if file.claimed > 20 << 20:
+            raise bad("file is too big", fair=True)
+        return {"file_id": form["file_id"], "file_path": f"files/{form['file_id']}"}
 
     def _edit(self, request: web.Request, form: Json) -> Json:
         chat, _ = self._place(form)

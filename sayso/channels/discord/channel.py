@@ -1,6 +1,7 @@
 """Logging in, sending, and reading back what was said."""
 
 import asyncio
+import io
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
@@ -12,6 +13,8 @@ import yarl
 from discord.gateway import DiscordWebSocket
 from discord.http import Route
 
+from sayso.channels import files
+from sayso.channels.buttons import rows
 from sayso.channels.discord import reader, threads
 from sayso.channels.discord.connection import Connection
 from sayso.channels.discord.errors import (
@@ -35,7 +38,7 @@ from sayso.channels.port import (
     Undeliverable,
 )
 from sayso.channels.support import Recent
-from sayso.runtime.values import Address, Button, digest
+from sayso.runtime.values import Address, Button, File, Json, digest
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +46,7 @@ API_BASE = Route.BASE
 GATEWAY_URL = str(DiscordWebSocket.DEFAULT_GATEWAY)
 PAGE = 100
 MENU_SECONDS = 5
+BUTTON_ROWS = 5
 STYLES = {
     "primary": discord.ButtonStyle.primary,
     "danger": discord.ButtonStyle.danger,
@@ -57,6 +61,7 @@ class DiscordChannel(Channel):
         preview_seconds=1.25,
         group_preview_seconds=1.25,
         courtesies_per_minute=1200,
+        upload_bytes=10 * 2**20,
         catches_up=True,
     )
     _listening: ClassVar[set["DiscordChannel"]] = set()
@@ -164,6 +169,40 @@ class DiscordChannel(Channel):
             await self.edit(address, str(sent.id), part, buttons)
         return str(sent.id)
 
+    async def send_file(
+        self, address: Address, file: File, data: bytes, *, key: str, doubtful: bool
+    ) -> None:
+        client = self._client
+        target = await self._target(client, address)
+        async with client.calling(files.TRANSFER_SECONDS):
+            await target.send(
+                file=discord.File(io.BytesIO(data), file.name), nonce=digest(key)[:25]
+            )
+
+    async def download(self, attachment: Json, limit: int) -> bytes:
+        url = attachment["ref"]  # It is signed, and needs no token.
+        try:
+            data, _ = await files.get(url, limit)
+        except files.Denied:
+            if not (fresh := await self._signed_again(attachment)):
+                raise
+            data, _ = await files.get(fresh, limit)
+        return data
+
+    async def _signed_again(self, attachment: Json) -> str | None:
+        """An address expires after a day. Reading its message again gives a new one."""
+        if "origin" not in attachment:
+            return None
+        client, (place, message_id) = self._client, map(int, attachment["origin"])
+        try:
+            async with client.calling():
+                message = await client.get_partial_messageable(place).fetch_message(message_id)
+        except MessageGone:
+            return None
+        path = yarl.URL(attachment["ref"]).path
+        addresses = (file["ref"] for file in reader.attachments(message))
+        return next((url for url in addresses if yarl.URL(url).path == path), None)
+
     async def edit(
         self, address: Address, message_id: str, part: Part, buttons: Sequence[Button]
     ) -> None:
@@ -202,7 +241,7 @@ class DiscordChannel(Channel):
                 with suppress(Refused, MessageGone):
                     async with client.calling():
                         roots.append(await place.fetch_message(inside.id))
-        rest = [m for m in latest if m.id != inside.id and (m.content or m.embeds)]
+        rest = [m for m in latest if m.id != inside.id and (m.content or m.embeds or m.attachments)]
         return [reader.quote(m) for m in roots + rest[: limit - len(roots)][::-1]]
 
     async def history(self, place: Address, after: str) -> AsyncIterator[Incoming]:
@@ -244,8 +283,11 @@ def _content(part: Part) -> str:
 
 def _view(buttons: Sequence[Button]) -> discord.ui.View:
     view = discord.ui.View(timeout=None)
-    for button in buttons:
-        style = STYLES[button.style]
-        view.add_item(discord.ui.Button(label=button.label, custom_id=button.data, style=style))
+    for number, row in enumerate(rows(buttons, BUTTON_ROWS)):
+        for button in row:
+            label, style = button.label, STYLES[button.style]
+            view.add_item(
+                discord.ui.Button(label=label, custom_id=button.data, style=style, row=number)
+            )
     view.stop()  # So the library keeps nothing: clicks come by `on_interaction`, restart or not.
     return view

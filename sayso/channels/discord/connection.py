@@ -56,11 +56,11 @@ class Connection(discord.Client):
         return flags.gateway_message_content or flags.gateway_message_content_limited
 
     @asynccontextmanager
-    async def calling(self) -> AsyncIterator[None]:
+    async def calling(self, seconds: float = CALL_SECONDS) -> AsyncIterator[None]:
         """Give a call its time limit, and our errors."""
         with translated():
             try:
-                async with asyncio.timeout(CALL_SECONDS):
+                async with asyncio.timeout(seconds):
                     yield
             except TimeoutError:
                 # A call cut short in a global wait leaves the library's lock shut for good.

@@ -4,8 +4,9 @@ import re
 
 import discord
 
+from sayso.channels.files import attachment
 from sayso.channels.port import Incoming, Quote
-from sayso.runtime.values import Address
+from sayso.runtime.values import Address, Json
 
 SPOKEN = (discord.MessageType.default, discord.MessageType.reply)
 MENTION = re.compile(r"<(@[!&]?|#)(\d+)>( ?)")
@@ -35,14 +36,30 @@ def read(message: discord.Message, place: Address, me: int, *, backlog: bool) ->
         address=Address(place.channel, place.chat, str(message.id)) if opens_thread else place,
         user=str(message.author.id),
         name=message.author.display_name,
-        text=_readable(message, without=ours),
+        text=_readable(message, without=ours) or " ".join(f":{s.name}:" for s in message.stickers),
         sent_at=message.created_at.timestamp(),
         addressed=place.private or mentioned or answers_us,
         opens_thread=opens_thread,
         reply_to=quote(replied) if replied else _forwarded(message),
-        files=(*(a.filename for a in message.attachments), *(s.name for s in message.stickers)),
+        files=attachments(message),
         backlog=backlog,
     )
+
+
+def attachments(message: discord.Message) -> tuple[Json, ...]:
+    """Its files, forwarded ones too, and those of its stickers that are pictures."""
+    origin = {"origin": [str(message.channel.id), str(message.id)]}  # Where to get a fresh address.
+    forwarded = [a for snapshot in message.message_snapshots for a in snapshot.attachments]
+    found = [
+        attachment(a.filename, a.url, a.size, a.content_type, voice=a.is_voice_message()) | origin
+        for a in message.attachments + forwarded
+    ]
+    found += [
+        attachment(f"{sticker.name}.{sticker.format.file_extension}", sticker.url, None, None)
+        for sticker in message.stickers
+        if sticker.format is not discord.StickerFormatType.lottie
+    ]
+    return tuple(found)
 
 
 def quote(message: discord.Message) -> Quote:
@@ -51,7 +68,8 @@ def quote(message: discord.Message) -> Quote:
         for embed in message.embeds:
             lines += [embed.title, embed.description]
             lines += [f"{field.name}: {field.value}" for field in embed.fields]
-    return Quote(str(message.id), message.author.display_name, "\n".join(filter(None, lines)))
+    text = "\n".join(filter(None, lines))
+    return Quote(str(message.id), message.author.display_name, text, attachments(message))
 
 
 def _forwarded(message: discord.Message) -> Quote | None:

@@ -9,12 +9,13 @@ from decimal import Decimal
 from sayso.channels.markup import Part
 from sayso.channels.markup.slack import render
 from sayso.channels.port import Abilities, Channel, Incoming, MessageGone, Quote, Receiver
+from sayso.channels.slack import files
 from sayso.channels.slack.api import PAGE, Api, Refused
 from sayso.channels.slack.connection import Connection
 from sayso.channels.slack.content import content
 from sayso.channels.slack.reader import Reader
 from sayso.channels.support import Recent
-from sayso.runtime.values import Address, Button, Json
+from sayso.runtime.values import Address, Button, File, Json
 
 WORKING = "eyes"
 TIMESTAMP = re.compile(r"\d+\.\d+")
@@ -28,6 +29,7 @@ class SlackChannel(Channel):
         preview_seconds=1.5,
         group_preview_seconds=1.5,
         courtesies_per_minute=35,
+        upload_bytes=2**30,
         catches_up=True,
     )
 
@@ -38,6 +40,7 @@ class SlackChannel(Channel):
         self._api = Api(bot_token, app_token, api_base)
         self._reader: Reader | None = None
         self._direct: Recent[str] = Recent()  # A person's id -> our conversation with them.
+        self._uploads: Recent[str] = Recent()  # A send's key -> the file that it tried to share.
 
     async def listen(self, receiver: Receiver) -> None:
         await Connection(self._api, await self._identify(), receiver, self._direct).run()
@@ -63,10 +66,11 @@ class SlackChannel(Channel):
     ) -> str:
         chat = await self._conversation(address)
         metadata = {"event_type": "sayso_message", "event_payload": {"key": key}}
-        if doubtful and (earlier := await self._find(chat, address.thread, metadata)):
-            with suppress(MessageGone):
-                await self.edit(address, earlier, part, buttons)
-                return earlier
+        for earlier in await self._latest(chat, address.thread) if doubtful else ():
+            if earlier.get("metadata") == metadata:
+                with suppress(MessageGone):
+                    await self.edit(address, earlier["ts"], part, buttons)
+                    return str(earlier["ts"])
         posted = await self._api.call(
             "chat.postMessage",
             channel=chat,
@@ -78,19 +82,31 @@ class SlackChannel(Channel):
         )
         return str(posted["ts"])
 
-    async def _find(self, chat: str, thread: str | None, metadata: Json) -> str | None:
-        """Look through a whole thread, or a chat's latest page, for a message of ours."""
+    async def send_file(
+        self, address: Address, file: File, data: bytes, *, key: str, doubtful: bool
+    ) -> None:
+        chat = await self._conversation(address)
+        if tried := self._uploads.get(key):  # A file carries no metadata, so a restart forgets it.
+            shown = await self._latest(chat, address.thread)
+            if any(one["id"] == tried for message in shown for one in message.get("files", ())):
+                return
+        self._uploads[key] = await files.upload(self._api, file.name, data)
+        await files.share(self._api, self._uploads[key], file.name, chat, address.thread)
+
+    async def download(self, attachment: Json, limit: int) -> bytes:
+        return await files.download(self._api, attachment, limit)
+
+    async def _latest(self, chat: str, thread: str | None) -> list[Json]:
+        """A whole thread, or a chat's latest page, in which to look for a message of ours."""
         query: Json = {"channel": chat, "include_all_metadata": True}
         try:
             if thread:
                 replies = self._api.messages("conversations.replies", ts=thread, **query)
-                messages = [message async for message in replies]
-            else:
-                page = await self._api.call("conversations.history", limit=PAGE, **query)
-                messages = page["messages"]
+                return [message async for message in replies]
+            page = await self._api.call("conversations.history", limit=PAGE, **query)
+            return list(page["messages"])
         except Refused:
-            return None  # We may not read here; a repeat is better than a loss.
-        return next((m["ts"] for m in messages if m.get("metadata") == metadata), None)
+            return []  # We may not read here; a repeat is better than a loss.
 
     async def edit(
         self, address: Address, message_id: str, part: Part, buttons: Sequence[Button]

@@ -3,12 +3,14 @@
 import html
 from collections.abc import Sequence
 
+from sayso.channels.buttons import rows
 from sayso.channels.markup import Part
 from sayso.runtime.values import Button, Json
 
 TEXT_BYTES = 4000  # Beyond this an edit is refused, and a post is cut in two.
 SECTION_CHARACTERS = 3000
 NOTIFICATION_CHARACTERS = 300
+BUTTON_ROWS = 5
 
 
 def escape(text: str) -> str:
@@ -23,8 +25,8 @@ def content(part: Part, buttons: Sequence[Button]) -> Json:
         blocks += part.rich
     elif buttons or len(text.encode()) > TEXT_BYTES:
         blocks += _sections(part.plain)
-    if buttons:
-        blocks.append({"type": "actions", "elements": [_button(button) for button in buttons]})
+    for row in rows(buttons, BUTTON_ROWS):
+        blocks.append({"type": "actions", "elements": [_button(button) for button in row]})
     if blocks:
         text = escape(part.plain[:NOTIFICATION_CHARACTERS])
     return {"text": text, "blocks": blocks, "mrkdwn": False, "parse": "none"}

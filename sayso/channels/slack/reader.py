@@ -7,6 +7,7 @@ from typing import Any
 
 from sayso.channels.port import ChannelError, Incoming, Quote
 from sayso.channels.slack.api import Api
+from sayso.channels.slack.files import attachments
 from sayso.channels.support import Recent
 from sayso.runtime.values import Address, Json
 
@@ -57,7 +58,7 @@ class Reader:
             addressed=private or bool(mentions or reply_to),
             opens_thread=not private and root is None,
             reply_to=reply_to,
-            files=tuple(file.get("name") or "file" for file in message.get("files", ())),
+            files=attachments(message),
             backlog=backlog,
         )
 
@@ -86,7 +87,7 @@ class Reader:
         if not author:
             author = await self.name(message["user"]) if "user" in message else "a bot"
         names = await self._names_of(*MENTION.findall(text)[:NAMED_MENTIONS])
-        return Quote(message["ts"], author, _as_typed(text, names))
+        return Quote(message["ts"], author, _as_typed(text, names), attachments(message))
 
     async def name(self, user: str) -> str:
         return (await self._names_of(user))[user]

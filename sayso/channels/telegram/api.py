@@ -8,6 +8,7 @@ from aiogram import Bot, exceptions
 from aiogram.client.session.aiohttp import AiohttpSession
 from aiogram.client.telegram import PRODUCTION, TelegramAPIServer
 from aiogram.methods import TelegramMethod
+from aiogram.types import InputFile
 from aiogram.utils.token import TokenValidationError
 
 from sayso.channels.port import ChannelError, Misconfigured, RateLimited, Undeliverable
@@ -59,8 +60,8 @@ class Api:
 
     async def call(self, method: str, *, seconds: int = CALL_SECONDS, **fields: Any) -> Any:
         # aiogram passes strings on untouched, and walks anything else in Python.
-        form = {
-            key: value if isinstance(value, str) else orjson.dumps(value).decode()
+        form: dict[str, Any] = {
+            key: value if isinstance(value, str | InputFile) else orjson.dumps(value).decode()
             for key, value in fields.items()
             if value is not None
         }
@@ -71,6 +72,10 @@ class Api:
                 raise Misconfigured(BAD_TOKEN) from None
             except (exceptions.AiogramError, UnicodeDecodeError) as error:
                 raise self._translate(error) from None  # The cause may quote the token's URL.
+
+    def file_url(self, path: str) -> str:
+        """It holds the token."""
+        return self._server.file_url(self._token, path)
 
     def _translate(self, error: Exception) -> ChannelError:
         if not isinstance(error, exceptions.TelegramAPIError):

@@ -6,6 +6,10 @@ from collections.abc import Awaitable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
+from aiogram.types import BufferedInputFile
+
+from sayso.channels import files, pieces
+from sayso.channels.buttons import rows
 from sayso.channels.markup import Part
 from sayso.channels.markup.telegram import render
 from sayso.channels.menu import MENU
@@ -20,14 +24,19 @@ from sayso.channels.port import (
     Receiver,
 )
 from sayso.channels.telegram.api import Api, BadRequest, Migrated
+from sayso.channels.telegram.gathering import Gatherer
 from sayso.channels.telegram.reader import Reader, full_name
-from sayso.runtime.values import Address, Button, Json
+from sayso.runtime.ports.unpacker import Unfetchable
+from sayso.runtime.values import Address, Button, File, Json
 
 log = logging.getLogger(__name__)
 
 BATCH = 100
 POLL_SECONDS = 25
 GRACE_SECONDS = 10  # A poll that is overdue by this much is on a dead connection.
+GATHER_SECONDS = 0.1  # Between polls while an album is held back, since those return at once.
+KEYBOARD_ROWS = 20
+PHOTO_TYPES, PHOTO_BYTES = ("image/jpeg", "image/png"), 10 * 2**20
 GONE = ("message to edit", "message to delete", "message can't be", "message_id_invalid")
 BARRED = ("not found", "rights", "topic_", "chat_", "peer_id_invalid")
 
@@ -36,7 +45,11 @@ class TelegramChannel(Channel):
     # Telegram allows about 1 message a second in a chat, 20 a minute in a group and 30 a second
     # in all. Courtesies leave room for the answers themselves.
     abilities = Abilities(
-        typing_seconds=5, preview_seconds=1, group_preview_seconds=4, courtesies_per_minute=900
+        typing_seconds=5,
+        preview_seconds=1,
+        group_preview_seconds=4,
+        courtesies_per_minute=900,
+        upload_bytes=50 * 2**20,
     )
 
     def __init__(self, name: str, *, token: str, api_base: str | None = None) -> None:
@@ -51,14 +64,15 @@ class TelegramChannel(Channel):
         receiver.connected()
         if not self._menu_set:
             self._start(self._set_menu())
-        backlog = True
+        backlog, gatherer = True, Gatherer()
         while True:
-            await self._pass_on(updates, reader, receiver, backlog=backlog)
-            backlog = backlog and len(updates) == BATCH
-            # This offset is the acknowledgement. It is not kept past an empty poll, since ids
-            # start again at random after a quiet week.
-            offset = updates[-1]["update_id"] + 1 if updates else None
-            updates = await self._poll(offset, wait=0 if backlog else POLL_SECONDS)
+            gathered = gatherer.take(updates)
+            await self._pass_on(gathered.ready, reader, receiver, backlog=backlog)
+            backlog = backlog and (len(updates) == BATCH or gathered.holding)
+            if gathered.holding:
+                await asyncio.sleep(GATHER_SECONDS)
+            # This offset is the acknowledgement.
+            updates = await self._poll(gathered.offset, wait=0 if backlog else POLL_SECONDS)
 
     async def _poll(self, offset: int | None, *, wait: int) -> list[Json]:
         while True:
@@ -76,14 +90,15 @@ class TelegramChannel(Channel):
                 await asyncio.sleep(limit.wait)
 
     async def _pass_on(
-        self, updates: list[Json], reader: Reader, receiver: Receiver, *, backlog: bool
+        self, wholes: list[list[Json]], reader: Reader, receiver: Receiver, *, backlog: bool
     ) -> None:
         calls: list[Awaitable[None]] = []
-        for update in updates:
-            if query := update.get("callback_query"):
+        for whole in wholes:
+            read = (reader.read(update.get("message", {}), backlog=backlog) for update in whole)
+            if query := whole[0].get("callback_query"):
                 calls.append(self._click(query, receiver))
-            elif incoming := reader.read(update.get("message", {}), backlog=backlog):
-                calls.append(receiver.message(incoming))
+            elif messages := [message for message in read if message]:
+                calls.append(receiver.message(pieces.join(messages)))
         for outcome in await asyncio.gather(*calls, return_exceptions=True):
             if outcome is not None:
                 raise outcome
@@ -119,16 +134,39 @@ class TelegramChannel(Channel):
         self, address: Address, part: Part, buttons: Sequence[Button], *, key: str, doubtful: bool
     ) -> str:
         # A bot can neither name a send nor read history, so a doubtful one is simply sent again.
-        fields: Json = {"message_thread_id": address.thread, **_content(part, buttons)}
         try:
-            try:
-                sent = await self._api.call("sendMessage", chat_id=address.chat, **fields)
-                return str(sent["message_id"])
-            except Migrated as moved:
-                sent = await self._api.call("sendMessage", chat_id=moved.chat, **fields)
-                return f"{moved.chat}/{sent['message_id']}"  # The number means nothing elsewhere.
+            return await self._post("sendMessage", address, **_content(part, buttons))
         except BadRequest as error:
             raise _refusal(error, part) from None
+
+    async def send_file(
+        self, address: Address, file: File, data: bytes, *, key: str, doubtful: bool
+    ) -> None:
+        upload, seconds = BufferedInputFile(data, file.name), files.TRANSFER_SECONDS
+        if file.media_type in PHOTO_TYPES and file.size <= PHOTO_BYTES:
+            with suppress(BadRequest):  # One too long or too thin for a photo goes as a document.
+                await self._post("sendPhoto", address, seconds=seconds, photo=upload)
+                return
+        await self._post("sendDocument", address, seconds=seconds, document=upload)
+
+    async def _post(self, method: str, address: Address, **fields: Any) -> str:
+        fields["message_thread_id"] = address.thread
+        try:
+            sent = await self._api.call(method, chat_id=address.chat, **fields)
+            return str(sent["message_id"])
+        except Migrated as moved:
+            sent = await self._api.call(method, chat_id=moved.chat, **fields)
+            return f"{moved.chat}/{sent['message_id']}"  # The number means nothing elsewhere.
+
+    async def download(self, attachment: Json, limit: int) -> bytes:
+        try:  # A file's id lasts, but its path is good for only an hour.
+            found = await self._api.call("getFile", file_id=attachment["ref"])
+        except BadRequest as error:
+            if error.says("too big"):
+                raise Unfetchable("Telegram gives bots no file over 20 MB") from None
+            raise
+        data, _ = await files.get(self._api.file_url(found["file_path"]), limit)
+        return data
 
     async def edit(
         self, address: Address, message_id: str, part: Part, buttons: Sequence[Button]
@@ -174,7 +212,8 @@ def _content(part: Part, buttons: Sequence[Button]) -> Json:
     if part.rich is not None:
         fields |= {"text": part.rich["text"], "entities": part.rich["entities"] or None}
     if buttons:  # An edit that names no keyboard removes the old one.
-        fields["reply_markup"] = {"inline_keyboard": [[_button(button) for button in buttons]]}
+        keyboard = [[_button(button) for button in row] for row in rows(buttons, KEYBOARD_ROWS)]
+        fields["reply_markup"] = {"inline_keyboard": keyboard}
     return fields
 
 

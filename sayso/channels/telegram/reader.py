@@ -2,12 +2,22 @@
 
 import re
 
+from sayso.channels.files import attachment
 from sayso.channels.port import Incoming, Quote
+from sayso.channels.support import Recent
 from sayso.runtime.values import Address, Json
 
 COMMAND = re.compile(r"(/[A-Za-z0-9_]+)(?:@(\w+))?(?=\s|$)")
-# An animation also comes as a `document`, so only the first kind found counts.
-ATTACHMENTS = ("document", "photo", "audio", "video", "voice", "video_note", "sticker")
+# Each kind, and a name for one that has none. An animation also comes as a `document`.
+ATTACHMENTS = {
+    "document": "document",
+    "photo": "photo.jpg",
+    "audio": "audio.mp3",
+    "video": "video.mp4",
+    "voice": "voice.ogg",
+    "video_note": "video.mp4",
+    "sticker": "sticker.webp",
+}
 
 
 class Reader:
@@ -16,6 +26,7 @@ class Reader:
         self._id = me["id"]
         self._username = me["username"].lower()
         self._mention = re.compile(rf"(?<![\w/])@{re.escape(self._username)}\b ?", re.IGNORECASE)
+        self._albums: Recent[bool] = Recent()  # Whether each was for us, in case a piece is late.
 
     def read(self, message: Json, *, backlog: bool) -> Incoming | None:
         """None for a service message, a bot's, and a command that names another bot."""
@@ -39,6 +50,9 @@ class Reader:
         answers_us = replied is not None and replied.get("from", {}).get("id") == self._id
 
         private = message["chat"]["type"] == "private"
+        addressed = private or answers_us or bool(command or mentions)
+        if album := message.get("media_group_id"):
+            addressed = self._albums[album] = addressed or self._albums.get(album, False)
         topic = str(message["message_thread_id"]) if message.get("is_topic_message") else None
         return Incoming(
             id=str(message["message_id"]),
@@ -47,7 +61,7 @@ class Reader:
             name=full_name(sender),
             text=text.strip(),
             sent_at=float(message["date"]),
-            addressed=private or answers_us or bool(command or mentions),
+            addressed=addressed,
             reply_to=_quote(replied, message.get("quote")) if replied else None,
             files=files,
             backlog=backlog,
@@ -59,16 +73,24 @@ def full_name(user: Json) -> str:
 
 
 def _text(message: Json) -> str:
-    return message.get("text") or message.get("caption") or ""
+    emoji = message.get("sticker", {}).get("emoji")
+    return message.get("text") or message.get("caption") or emoji or ""
 
 
-def _files(message: Json) -> tuple[str, ...]:
-    for kind in ATTACHMENTS:
-        if kind in message:
-            return ("photo.jpg" if kind == "photo" else message[kind].get("file_name", kind),)
-    return ()
+def _files(message: Json) -> tuple[Json, ...]:
+    kind = next((kind for kind in ATTACHMENTS if kind in message), None)
+    if kind is None:
+        return ()
+    file = message[kind]
+    if kind == "photo":  # It comes in several sizes.
+        file = max(file, key=lambda size: size["width"]) | {"mime_type": "image/jpeg"}
+    elif file.get("is_animated") or file.get("is_video"):  # A model can see a sticker's still.
+        file = file.get("thumbnail", file)
+    name, voice = file.get("file_name") or ATTACHMENTS[kind], kind in ("voice", "video_note")
+    size, media_type = file.get("file_size"), file.get("mime_type")
+    return (attachment(name, file["file_id"], size, media_type, voice=voice),)
 
 
 def _quote(replied: Json, selection: Json | None) -> Quote:
     author = replied.get("sender_chat", {}).get("title") or full_name(replied.get("from", {}))
-    return Quote(str(replied["message_id"]), author, _text(selection or replied))
+    return Quote(str(replied["message_id"]), author, _text(selection or replied), _files(replied))

@@ -1,0 +1,95 @@
+"""What a message refers to: the one it replies to, its thread, and talk that was overheard."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from sayso.channels.catchup import posted_in
+from sayso.channels.port import Channel, ChannelError, Incoming, Quote
+from sayso.runtime.accept import receipt_key
+from sayso.runtime.engine import Engine
+from sayso.runtime.ports.store import Above, Tx
+from sayso.runtime.projection import clip
+from sayso.runtime.records import Overheard
+from sayso.runtime.values import DEFAULT_TENANT, Json, well_formed
+from sayso.runtime.work import Work
+
+log = logging.getLogger(__name__)
+
+THREAD_MESSAGES, THREAD_SECONDS = 20, 2  # Slack wants its acknowledgement within three.
+QUOTE_CHARACTERS, OVERHEARD_CHARACTERS = 2000, 500
+OVERHEARD_SECONDS = 86_400
+
+
+class Context:
+    def __init__(self, engine: Engine, channel: Channel, overhear: int) -> None:
+        """`overhear` is how many messages that were not meant for us each chat or thread keeps."""
+        self.overhear = overhear
+        self._engine, self._channel = engine, channel
+
+    async def of(self, incoming: Incoming) -> tuple[str, tuple[Json, ...]]:
+        """The quotation that goes with a message, and the quoted files that it may be about."""
+        quotes = await self._thread(incoming)
+        meant = quotes[:1] + quotes[-1:]  # The root, and what was said just before.
+        if reply := incoming.reply_to:
+            meant.append(reply)
+            if all(quote.id != reply.id for quote in quotes):
+                quotes.append(reply)
+        if self.overhear and not incoming.address.private:
+            quoted = {quote.id for quote in quotes}
+            heard = await self._engine.read(partial(self._overheard, incoming))
+            quotes = [quote for quote in heard if quote.id not in quoted] + quotes
+        said = ((q.author, self._words(q.text, q.files, QUOTE_CHARACTERS)) for q in quotes)
+        text = "\n".join(f"{author}: {words}" for author, words in said if words)
+        files = {file["ref"]: file for quote in meant for file in quote.files}
+        return well_formed(text), tuple(files.values())
+
+    def keep(self, work: Work, incoming: Incoming) -> None:
+        """Store a message that was not meant for us, in place of the oldest."""
+        rows, key = work.tx.overheard, receipt_key(incoming.address, incoming.id)
+        if not self.overhear or rows.count(key=key):
+            return
+        place = posted_in(incoming).key
+        for old in rows.find(place=place, order="-created_at")[self.overhear - 1 :]:
+            rows.delete(key=old.key)
+        heard = Overheard(
+            key=key,
+            tenant=DEFAULT_TENANT,
+            place=place,
+            person_id=f"{self._channel.name}:{incoming.user}",
+            author=well_formed(incoming.name),
+            text=self._words(incoming.text, incoming.files, OVERHEARD_CHARACTERS),
+            created_at=work.now,
+        )
+        rows.add(heard)
+
+    def _overheard(self, incoming: Incoming, tx: Tx) -> list[Quote]:
+        """What was said there since the conversation's last turn, which quoted the rest."""
+        since = time.time() - OVERHEARD_SECONDS
+        talk = {"tenant": DEFAULT_TENANT, "conversation": incoming.address.key}
+        for session in tx.sessions.find(order="-created_at", limit=1, **talk):
+            for run in tx.runs.find(session_id=session.id, order="-created_at", limit=1):
+                since = max(since, run.created_at)
+        where = {"place": posted_in(incoming).key, "created_at": Above(since)}
+        rows = tx.overheard.find(order="-created_at", limit=self.overhear, **where)
+        return [Quote(row.key.rpartition("/")[2], row.author, row.text) for row in reversed(rows)]
+
+    async def _thread(self, incoming: Incoming) -> list[Quote]:
+        """What was said in a thread before we were first called into it."""
+        address = incoming.address
+        if not address.thread or incoming.opens_thread:
+            return []
+        if await self._engine.read(lambda tx: tx.sessions.count(conversation=address.key)):
+            return []
+        try:
+            async with asyncio.timeout(THREAD_SECONDS):
+                return await self._channel.thread(incoming, THREAD_MESSAGES)
+        except (ChannelError, TimeoutError) as error:
+            log.warning("The thread %s could not be read: %r", address.key, error)
+            return [Quote("", "Note", "The earlier messages here could not be read; say so.")]
+
+    def _words(self, text: str, files: Sequence[Json], limit: int) -> str:
+        names = "".join(f" [attached: {file['name']}]" for file in files)
+        return clip(self._engine.deps.secrets.mask(f"{text}{names}".strip()), limit)

@@ -1,0 +1,75 @@
+"""Attachments: the record that is stored with a message, and fetching its bytes later."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import aiohttp
+
+from sayso.channels.port import ChannelError, RateLimited, Undeliverable
+from sayso.runtime.ports.unpacker import Unfetchable
+from sayso.runtime.values import Json, well_formed
+
+TRANSFER_SECONDS = 120  # For one file, in or out.
+RETRY_WAITS = (0.5, 1, 3)
+
+
+class Denied(Unfetchable):
+    """The address no longer leads to the file, or not for us."""
+
+
+def attachment(
+    name: str, ref: str, size: int | None, media_type: str | None, *, voice: bool = False
+) -> Json:
+    """`ref` is what the platform's `download` needs, and holds no token of ours."""
+    claimed = {"size": size, "mediaType": media_type, "voice": voice}
+    return {"name": well_formed(name), "ref": ref} | {k: v for k, v in claimed.items() if v}
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 2**20:.4g} MB"
+
+
+def too_large(limit: int) -> Unfetchable:
+    return Unfetchable(f"it is over the limit of {megabytes(limit)}")
+
+
+async def patiently(download: Callable[[], Awaitable[bytes]]) -> bytes:
+    """Try again after what may pass, within the time limit. Raises only `Unfetchable`."""
+    waits = list(RETRY_WAITS)
+    try:
+        async with asyncio.timeout(TRANSFER_SECONDS):
+            while True:
+                try:
+                    return await download()
+                except RateLimited as limit:
+                    await asyncio.sleep(limit.wait)
+                except ChannelError as error:
+                    if isinstance(error, Undeliverable) or not waits:
+                        raise Unfetchable(str(error)) from None
+                    await asyncio.sleep(waits.pop(0))
+    except TimeoutError:
+        raise Unfetchable(f"it did not arrive within {TRANSFER_SECONDS} seconds") from None
+
+
+async def get(url: str, limit: int, bearer: str | None = None) -> tuple[bytes, str]:
+    """A body of at most `limit` bytes, and its media type.
+
+    aiohttp drops the token at a redirect to another origin.
+    """
+    headers = {"Authorization": f"Bearer {bearer}"} if bearer else None
+    try:
+        async with aiohttp.request("GET", url, headers=headers) as response:
+            if response.status in (401, 403, 404, 410):
+                raise Denied(f"it is deleted, or closed to me (status {response.status})")
+            if response.status != 200:
+                raise ChannelError(f"its download failed with status {response.status}")
+            if (response.content_length or 0) > limit:
+                raise too_large(limit)
+            body = bytearray()
+            async for chunk in response.content.iter_any():
+                body += chunk
+                if len(body) > limit:
+                    raise too_large(limit)
+            return bytes(body), response.content_type
+    except aiohttp.ClientError as error:  # Only the kind is named: the address may hold a token.
+        raise ChannelError(f"its download failed: {type(error).__name__}") from None

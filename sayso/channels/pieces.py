@@ -1,0 +1,36 @@
+"""What a person sent as one thing, and a platform delivered as several messages, is one turn.
+
+Each piece gets a receipt of its own, so a redelivery may group them differently and still lose or
+repeat none.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sayso.channels.port import Incoming
+from sayso.runtime.accept import receipt_key
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.work import Work
+
+
+def join(pieces: Sequence[Incoming]) -> Incoming:
+    if len(pieces) == 1:
+        return pieces[0]
+    return replace(
+        pieces[0],
+        text="\n".join(piece.text for piece in pieces if piece.text),
+        files=tuple(file for piece in pieces for file in piece.files),
+        addressed=any(piece.addressed for piece in pieces),
+        pieces=tuple(pieces),
+    )
+
+
+def unseen(whole: Incoming, tx: Tx) -> Incoming:
+    """Without the pieces that are stored already. If all are, it is a plain redelivery."""
+    new = [p for p in whole.pieces if not tx.inbox.count(key=receipt_key(p.address, p.id))]
+    return replace(join(new), addressed=whole.addressed) if new else whole
+
+
+def note(work: Work, whole: Incoming) -> None:
+    for piece in whole.pieces:
+        work.first_sight(receipt_key(piece.address, piece.id))

@@ -1,0 +1,79 @@
+"""Albums and long texts arrive as several updates, and nothing marks the last.
+
+Their pieces are left unacknowledged until no more come, so Telegram keeps them through a crash.
+Meanwhile each poll repeats them, along with later updates that have been passed on already.
+"""
+
+import time
+from dataclasses import dataclass
+
+from sayso.runtime.values import Json
+
+QUIET_SECONDS = 1.0
+CUT_CHARACTERS = 4000  # An app cuts a text just short of 4096, and sends the rest at once.
+CUT_SECONDS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Gathered:
+    ready: list[list[Json]]  # The updates to pass on. Each inner list was sent as one thing.
+    offset: int | None  # Acknowledges all before the first that is held back.
+    holding: bool
+
+
+class Gatherer:
+    def __init__(self) -> None:
+        self._seen_at: dict[int, float] = {}
+        self._passed: set[int] = set()
+
+    def take(self, updates: list[Json]) -> Gathered:
+        now, ids = time.monotonic(), [update["update_id"] for update in updates]
+        self._seen_at = {number: self._seen_at.get(number, now) for number in ids}
+        self._passed.intersection_update(ids)
+        ready: list[list[Json]] = []
+        held: dict[int, int] = {}  # By chat, so that nothing overtakes it there.
+        for whole in _wholes([u for u in updates if u["update_id"] not in self._passed]):
+            message = whole[-1].get("message", {})
+            chat = message.get("chat", {}).get("id")
+            fresh = now - self._seen_at[whole[-1]["update_id"]] < QUIET_SECONDS
+            if chat in held or (fresh and ("media_group_id" in message or _is_cut(message))):
+                held.setdefault(chat, whole[0]["update_id"])
+            else:
+                ready.append(whole)
+                self._passed.update(update["update_id"] for update in whole)
+        # An offset is not kept past an empty poll: ids start again at random after a quiet week.
+        offset = next(iter(held.values()), ids[-1] + 1 if ids else None)
+        return Gathered(ready, offset, bool(held))
+
+
+def _wholes(updates: list[Json]) -> list[list[Json]]:
+    wholes: list[list[Json]] = []
+    latest: dict[tuple[object, ...], list[Json]] = {}
+    for update in updates:
+        if "from" not in (message := update.get("message", {})):
+            wholes.append([update])
+            continue
+        topic = message.get("is_topic_message") and message["message_thread_id"]
+        source = (
+            message["chat"]["id"],
+            topic,
+            message["from"]["id"],
+            message.get("media_group_id"),
+        )
+        if source in latest and _continues(latest[source][-1]["message"], message):
+            latest[source].append(update)
+        else:
+            latest[source] = [update]
+            wholes.append(latest[source])
+    return wholes
+
+
+def _continues(earlier: Json, message: Json) -> bool:
+    if "media_group_id" in message:
+        return True
+    at_once = message["date"] - earlier["date"] <= CUT_SECONDS
+    return _is_cut(earlier) and at_once and not message.get("text", "/").startswith("/")
+
+
+def _is_cut(message: Json) -> bool:
+    return len(message.get("text", "")) >= CUT_CHARACTERS
