@@ -188,6 +188,7 @@ class LimitSettings(Table):
     max_concurrent_runs: Count = _DEFAULTS.max_concurrent_runs
     max_waiting_sessions: Count = _DEFAULTS.max_waiting_sessions
     max_queued_per_session: Count = _DEFAULTS.max_queued_per_session
+    max_schedules_per_user: Count = _DEFAULTS.max_schedules_per_user
     max_message_characters: Count = _DEFAULTS.max_message_characters
     max_result_characters: Annotated[Count, Field(ge=100)] = _DEFAULTS.max_result_characters
     summarize_after_results: Count = _DEFAULTS.summarize_after_results

@@ -1,6 +1,7 @@
 """Agents are rows, read at each run, so an edit needs no restart."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from sayso.runtime import schemas, sessions
@@ -95,6 +96,9 @@ def delete(work: Work, by: Person, agent_id: int) -> None:
     work.tx.agents.delete(id=agent.id)
     work.tx.grants.delete(tenant=agent.tenant, agent_id=agent.id)
     work.audit("agent_deleted", by, tenant=agent.tenant, agent=agent.id, name=agent.name)
+    work.tx.documents.update({"agent_id": agent.id}, current=False)
+    if library := work.deps.library:
+        work.tx.after_commit(partial(library.drop, agent.id))
 
 
 def _require_admin(person: Person) -> None:

@@ -8,6 +8,7 @@ class Limits:
     max_concurrent_runs: int = 256
     max_waiting_sessions: int = 10_000  # Waiting for one of those; beyond it, work is refused.
     max_queued_per_session: int = 32
+    max_schedules_per_user: int = 100
     max_message_characters: int = 200_000
     max_file_bytes: int = 25 * 2**20  # From `[files]`.
     max_result_characters: int = 16_000

@@ -122,7 +122,8 @@ class Turn:
 
     @property
     def offered(self) -> list[ToolSpec]:
-        return catalog.offered(self.tools, self._entries)
+        useful = {name: tool for name, tool in self.tools.items() if tool.is_of_use(self.agent.id)}
+        return catalog.offered(useful, self._entries)
 
     def _mask(self, text: str) -> str:
         if token := self.run.downstream_token:

@@ -128,5 +128,5 @@ async def test_children_spend_their_originators_allowance(world):
     api = await world.start(limits={"daily_tokens_per_user": 1000})
     world.model.on("go", hand("costly"), hand("more"), "noted")
     world.model.on("costly", Reply("phew", tokens=5000))
-    await api.chat("go")
-    assert "has used today's" in texts(world.model.requests[-1], "tool")[-1]
+    run = await api.chat("go")
+    assert (run["pauseReason"], len(world.model.requests)) == ("budget", 2)

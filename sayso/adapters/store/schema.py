@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from sayso.runtime import records
+from sayso.runtime.ports.library import Document, Passage, Vector
 from sayso.runtime.schedules.records import Occurrence, Schedule
 
 metadata = sa.MetaData(naming_convention={"ix": "ix_%(table_name)s_%(column_0_N_name)s"})
@@ -20,6 +21,7 @@ _PLAIN: dict[object, sa.types.TypeEngine[Any]] = {
     int: _WHOLE,
     float: sa.Double(),
     bool: sa.Boolean(),
+    bytes: sa.LargeBinary(),
 }
 
 
@@ -116,5 +118,8 @@ table("spending", records.Spending, "tenant holder day")
 table("facts", records.Fact, "id tenant", index("person_id"))
 table("grants", records.Grant, "id", index("person_id"))
 table("overheard", records.Overheard, "key", index("place created_at"))
+table("documents", Document, "id", index("agent_id current name"))
+table("passages", Passage, "id", index("document_id id"))
+table("vectors", Vector, "passage_id model", index("agent_id model passage_id"))
 table("schedules", Schedule, "id", index("next_at"), index("creator_id"))
 table("occurrences", Occurrence, "schedule_id key", index("schedule_id created_at"))

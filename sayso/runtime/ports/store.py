@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from sayso.runtime import records
+from sayso.runtime.ports.library import Document, Passage, Vector
 from sayso.runtime.schedules.records import Occurrence, Schedule
 
 T = TypeVar("T")
@@ -61,6 +62,9 @@ class Tx(Protocol):
     facts: Rows[records.Fact]
     grants: Rows[records.Grant]
     overheard: Rows[records.Overheard]
+    documents: Rows[Document]
+    passages: Rows[Passage]
+    vectors: Rows[Vector]
     schedules: Rows[Schedule]
     occurrences: Rows[Occurrence]
 
@@ -77,12 +81,13 @@ class Tx(Protocol):
 class Store(Protocol):
     """A job is short, never waits, and touches nothing but its `Tx`.
 
-    Both methods raise `StoreUnavailable`.
+    One that may take milliseconds runs `aside`, off the event loop. Both methods raise
+    `StoreUnavailable`.
     """
 
     problem: str | None  # Why the last write failed, until one succeeds.
 
-    async def read(self, job: Callable[[Tx], T]) -> T: ...
+    async def read(self, job: Callable[[Tx], T], *, aside: bool = False) -> T: ...
 
-    async def write(self, job: Callable[[Tx], T]) -> T:
+    async def write(self, job: Callable[[Tx], T], *, aside: bool = False) -> T:
         """All of the job, durably, or none of it if it raises. Jobs commit in the order given."""

@@ -92,6 +92,10 @@ class Tool(ABC):
     added: bool = False  # Not built in, so its definition may wait to be loaded.
     tenants: frozenset[str] | None = None  # Those that it serves. None: all.
 
+    def is_of_use(self, agent_id: int) -> bool:
+        """Whether this agent's requests should carry its definition. It must be quick."""
+        return True
+
     def briefing(self, context: ToolContext) -> str:
         """A paragraph for the system message. It is asked for at each run, on the event loop."""
         return ""
