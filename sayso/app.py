@@ -84,7 +84,7 @@ async def running(settings: Settings, secrets: Secrets, say: Say) -> AsyncIterat
 async def greet(gateway: Gateway, settings: Settings, say: Say) -> None:
     """Tell the operator where to go next."""
     for link in gateway.links:
-        if code := link.intake.claim_code:
+        if code := link.intake.door.claim_code:
             name = link.channel.name
             say(f"{name} has no admin yet. Send the bot this code in a direct message: {code}")
     if gateway.url:

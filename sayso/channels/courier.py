@@ -14,12 +14,13 @@ from functools import partial
 
 from sayso.channels.port import Channel, ChannelError, RateLimited, Undeliverable
 from sayso.channels.screen import Screen
-from sayso.runtime import cards
+from sayso.runtime import cards, notices
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.hub import Draft
 from sayso.runtime.records import Post, Run
 from sayso.runtime.values import Address
+from sayso.runtime.visible import disarmed
 from sayso.runtime.work import Work, insist
 
 log = logging.getLogger(__name__)
@@ -189,7 +190,7 @@ class Courier:
 
     async def _update(self, progress: _Progress) -> bool:
         """Show a newer preview, and say so; or else keep the typing sign up."""
-        text = progress.draft.text[:PREVIEW_CHARACTERS]
+        text = disarmed(progress.draft.text[:PREVIEW_CHARACTERS])
         if text.strip() and text != progress.previewed:
             if self._may_spend():
                 await self._screen.preview(progress.run, progress.slot, text)
@@ -217,6 +218,7 @@ class Courier:
 
 def _set_aside(post: Post, error: str, work: Work) -> None:
     work.tx.outbox.update({"id": post.id}, status="dead", error=work.deps.secrets.mask(error))
+    notices.undelivered(work, post, error)
     if post.file:
         text = cards.escape(f"I could not send {post.file.name}: {error}.")
         work.post(post.address, f"⚠️ {text}", session_id=post.session_id)

@@ -1,33 +1,25 @@
 """The way in: who is speaking, is it for us, is it a command, and what does it refer to?"""
 
 import asyncio
-import logging
-import secrets
-import time
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from sayso.channels import commands, pieces, questions
+from sayso.channels import commands, deciding, pieces, questions
 from sayso.channels.catchup import CatchUp
 from sayso.channels.command import Command
 from sayso.channels.context import Context
+from sayso.channels.door import Door
 from sayso.channels.menu import MENU
 from sayso.channels.port import Channel, Click, Incoming
-from sayso.runtime import cards, decisions
+from sayso.runtime import cards, decisions, pairing
 from sayso.runtime.accept import Submission, receipt_key
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import Refused
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.records import Member
-from sayso.runtime.values import DEFAULT_TENANT, Json, Person, Role, well_formed
+from sayso.runtime.values import Json, Person, Role, well_formed
 from sayso.runtime.work import Work
-
-log = logging.getLogger(__name__)
-
-STRANGER_SECONDS, MAX_STRANGERS = 60, 200  # Each is told once a minute; so many in a minute.
-_CODE_ALPHABET = "ABCDEFGHJKMNPQRSTVWXYZ23456789"
 
 
 class Intake:
@@ -41,7 +33,7 @@ class Intake:
         context: Context,
     ) -> None:
         """`agent` answers, until `/agent` chooses one of the `others`."""
-        self.claim_code: str | None = None  # Makes the first admin, on a channel that has none.
+        self.door = Door(channel.name, engine.deps.people)
         self._engine, self._channel, self._agent, self._others = (
             engine,
             channel,
@@ -50,12 +42,9 @@ class Intake:
         )
         self._catch_up, self._context = catch_up, context
         self._turnstiles = weakref.WeakValueDictionary[str, asyncio.Lock]()
-        self._told: dict[str, float] = {}
 
     async def start(self) -> None:
-        people, name = self._engine.deps.people, self._channel.name
-        if not await self._engine.read(lambda tx: people.admins(tx, name)):
-            self.claim_code = "".join(secrets.choice(_CODE_ALPHABET) for _ in range(12))
+        await self._engine.read(self.door.arm)
 
     async def message(self, incoming: Incoming, *, fetched: bool = False) -> None:
         # One at a time for each chat, so that fetching a thread cannot change their order.
@@ -65,10 +54,12 @@ class Intake:
                 if not for_us:
                     if self._channel.abilities.catches_up or self._context.overhear:
                         await self._engine.write(partial(self._overhear, incoming, fetched))
-                elif self._claims(incoming):
-                    await self._once(incoming, partial(self._make_admin, incoming), fetched)
+                elif self.door.claims(incoming):
+                    claim = partial(self.door.make_admin, self._person(incoming), incoming)
+                    await self._once(incoming, claim, fetched)
                 elif role is None:
-                    await self._once(incoming, partial(self._turn_away, incoming), fetched, False)
+                    refuse = partial(self.door.turn_away, self._person(incoming), incoming)
+                    await self._once(incoming, refuse, fetched, False)
                 elif command := commands.parse(incoming):
                     about = await self._context.of(incoming) if command[0] == "plan" else ("", ())
                     order = Command(*command, incoming, self._submission(incoming, role, *about))
@@ -78,17 +69,22 @@ class Intake:
                     note = partial(self._note, incoming, fetched, True)
                     await self._engine.submit_local(submission, note)
             except Refused as refusal:
-                await self._answer(incoming, str(refusal), fetched)
+                await self._once(incoming, partial(self._refuse, incoming, refusal), fetched)
 
     async def click(self, click: Click) -> str:
+        data = well_formed(click.data)
+
         def job(work: Work) -> str:
             # A rule may name an approver who is not allowed to chat.
             role = work.deps.people.role(work.tx, self._channel.name, click.user) or "member"
-            by = self._person(click, role)
-            return cards.receipt(decisions.press(work, click.data, by))
+            by, (button, _, code) = self._person(click, role), data.partition(":")
+            if button not in pairing.BUTTONS:
+                return cards.receipt(decisions.press(work, data, by))
+            pairing.settle(work, by, code, accept=pairing.BUTTONS[button])
+            return "Let in." if pairing.BUTTONS[button] else "Refused."
 
         try:
-            return await self._engine.write(job)
+            return await self._engine.vote(self._person(click), data, job)
         except Refused as refusal:
             return str(refusal)
 
@@ -109,6 +105,8 @@ class Intake:
     def _standing(self, incoming: Incoming, tx: Tx) -> tuple[Role | None, bool]:
         """The speaker's role, and whether the message is meant for us."""
         role = self._engine.deps.people.role(tx, self._channel.name, incoming.user)
+        if role is None and self._votes(incoming):
+            role = "member"
         if incoming.addressed or role is None or incoming.opens_thread:
             return role, incoming.addressed
         place = tx.places.get(key=incoming.address.key)
@@ -117,7 +115,14 @@ class Intake:
             return role, bool(tx.sessions.count(conversation=incoming.address.key))
         return role, bool(place and place.own)
 
-    def _person(self, who: Incoming | Click, role: Role) -> Person:
+    def _votes(self, incoming: Incoming) -> bool:
+        """Whether someone whom a rule names is typing what a button would do."""
+        if self._person(incoming).id not in self._engine.deps.guard.approvers:
+            return False
+        command = commands.parse(incoming)
+        return command is not None and command[0] in deciding.FOR_APPROVERS
+
+    def _person(self, who: Incoming | Click, role: Role = "member") -> Person:
         return Person(self._channel.name, who.user, well_formed(who.name) or who.user, role)
 
     async def _once(
@@ -132,40 +137,10 @@ class Intake:
 
         await self._engine.write(job)
 
-    async def _answer(self, incoming: Incoming, text: str, fetched: bool) -> None:
-        await self._once(incoming, lambda w: w.post(incoming.address, cards.escape(text)), fetched)
-
-    def _claims(self, incoming: Incoming) -> bool:
-        code = self.claim_code
-        return code is not None and incoming.address.private and code in incoming.text.upper()
-
-    def _make_admin(self, incoming: Incoming, work: Work) -> None:
-        name = self._channel.name
-        if work.deps.people.admins(work.tx, name):
-            work.post(incoming.address, "That code has been used.")
-            return
-        member = Member(tenant=DEFAULT_TENANT, channel=name, user=incoming.user, role="admin")
-        work.tx.members.add(member)
-        work.tx.after_commit(partial(setattr, self, "claim_code", None))
-        work.post(incoming.address, "You are now this bot's admin. Say something, or try `/help`.")
-        log.info("%s:%s is now an admin", name, incoming.user)
-
-    def _turn_away(self, incoming: Incoming, work: Work) -> None:
-        now = time.monotonic()
-        self._told = {user: at for user, at in self._told.items() if now - at < STRANGER_SECONDS}
-        who = f"{incoming.user}/{incoming.address.chat}"
-        if who in self._told or len(self._told) >= MAX_STRANGERS:
-            return
-        work.tx.after_commit(lambda: self._told.update({who: now}))
-        text = (
-            f"I only talk with people on my list. Ask my operator to add your id, "
-            f"`{incoming.user}`, to `allow` under `[channels.{self._channel.name}]`."
-        )
-        if self.claim_code:
-            text += (
-                " If you are the operator, send me the code that I printed at start, in private."
-            )
-        work.post(incoming.address, text)
+    def _refuse(self, incoming: Incoming, refusal: Refused, work: Work) -> None:
+        work.post(incoming.address, cards.escape(str(refusal)))
+        if (command := commands.parse(incoming)) and command[0] in deciding.VOTES:
+            decisions.record_refusal(work, self._person(incoming), incoming.text, refusal)
 
     def _submission(
         self, incoming: Incoming, role: Role, quoted: str, files: tuple[Json, ...]

@@ -3,7 +3,7 @@
 import orjson
 
 from sayso.channels.command import Command
-from sayso.runtime import budget, grants, membership, pairing, people
+from sayso.runtime import budget, grants, membership, pairing, people, tokens
 from sayso.runtime.accept import chosen_agent
 from sayso.runtime.cards import escape
 from sayso.runtime.errors import Conflict, Invalid
@@ -58,6 +58,9 @@ def _grant(grant: Grant) -> str:
 
 
 def link(work: Work, command: Command) -> str:
+    if command.rest and not command.incoming.address.private:
+        work.tx.tokens.delete(kind="join", hash=tokens.hashed(command.rest.strip("` ").lower()))
+        return "Others can read this, so that code is void. Start again in a direct message."
     _in_private(command)
     if command.rest:
         other = membership.take_link(work, command.by, command.rest)
@@ -75,7 +78,7 @@ def roster(work: Work, command: Command) -> str:
     membership.require_admin(by)
     match _words(command):
         case ["add", whom]:
-            membership.add(work, by, _account(command, whom))
+            pairing.let_in(work, by, _account(command, whom))
             return "They can chat now."
         case ["remove", whom]:
             ids = membership.remove(work, by, _account(command, whom))

@@ -15,6 +15,7 @@ from sayso.runtime.work import Work
 BATCH = 50  # Rows a transaction, so that chats are not held up.
 # Platforms redeliver for a day at most, and a receipt holds no text.
 RECEIPT_SECONDS = 30 * 86_400
+OVERHEARD_SECONDS = 86_400
 
 
 def expired_sessions(work: Work, retention: float, after: str) -> list[Session]:
@@ -29,6 +30,7 @@ def expired_sessions(work: Work, retention: float, after: str) -> list[Session]:
 
 def old_receipts(work: Work) -> None:
     work.tx.inbox.delete(created_at=Below(work.now - RECEIPT_SECONDS))
+    work.tx.overheard.delete(created_at=Below(work.now - OVERHEARD_SECONDS))
 
 
 def old_audit(work: Work, age: float) -> bool:

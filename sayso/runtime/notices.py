@@ -51,7 +51,9 @@ def undelivered(work: Work, post: Post, error: str) -> None:
     start = f"{post.address.channel}:{post.address.chat} cannot be reached"
     if not decision or any(warning.startswith(start) for warning in decision.warnings):
         return
-    decision.warnings += (warning := f"{start}: {error.rstrip('.')[:200]}.",)
+    decision.warnings += (
+        warning := f"{start}: {work.deps.secrets.mask(error).rstrip('.')[:200]}.",
+    )
     work.tx.decisions.update({"id": decision.id}, warnings=decision.warnings)
     if post.address != run.address:
         short = decision.id[: cards.SHORT_ID]
@@ -61,7 +63,7 @@ def undelivered(work: Work, post: Post, error: str) -> None:
 
 def copy_to(work: Work, found: Decision, by: Person, address: Address) -> None:
     """Show an open card in one more direct message, at the wish of someone who may decide it."""
-    if not (address.private and voters.may_decide(by, found)):
+    if not (address.private and voters.may_decide(by, found)) or voters.barred(work, found, by.id):
         raise Forbidden("Only someone who can decide it gets its card, and in a direct message.")
     work.session(found.session_id)
     if decision := work.tx.decisions.get(id=found.id, status="pending"):

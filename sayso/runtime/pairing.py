@@ -2,7 +2,7 @@
 
 import secrets
 
-from sayso.runtime import cards, membership
+from sayso.runtime import cards, membership, people
 from sayso.runtime.errors import NotFound
 from sayso.runtime.ports.store import Below, Tx
 from sayso.runtime.records import Pairing
@@ -58,18 +58,25 @@ def waiting(tx: Tx, by: Person) -> list[Pairing]:
 def settle(work: Work, by: Person, code: str, *, accept: bool) -> Pairing:
     wanted = code.strip("` ").upper()
     pairing = next((p for p in waiting(work.tx, by) if p.code == wanted), None)
-    if pairing is None or pairing.expires_at <= work.now:
+    lapsed = pairing and people.removed(work.tx, pairing.tenant, pairing.person_id)
+    if pairing is None or pairing.expires_at <= work.now or lapsed:
         raise NotFound("No such pairing code is open. It may have expired or been used.")
     if accept:
-        membership.add(work, by, pairing.person_id)
-        work.tx.pairings.delete(code=pairing.code)
-        work.post(pairing.address, "You have been let in. Send your message again, or `/help`.")
+        let_in(work, by, pairing.person_id)
     else:
         until = work.now + REFUSED_SECONDS
         work.tx.pairings.update({"code": pairing.code}, refused=True, expires_at=until)
         work.audit("pairing_refused", by, person=pairing.person_id)
-    _show(work, pairing, f"{'Let in' if accept else 'Refused'} by {by.name}")
+        _show(work, pairing, f"Refused by {by.name}")
     return pairing
+
+
+def let_in(work: Work, by: Person, person_id: str) -> None:
+    """Whether or not they have asked."""
+    membership.add(work, by, person_id)
+    for pairing in work.tx.pairings.find(tenant=by.tenant, person_id=person_id):
+        _close(work, pairing, f"Let in by {by.name}")
+        work.post(pairing.address, "You have been let in. Send your message again, or `/help`.")
 
 
 def withdraw(work: Work, tenant: str, person_id: str) -> None:

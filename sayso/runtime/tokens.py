@@ -23,7 +23,7 @@ def issue(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None)
     secret, now = "sayso_" * (kind == "api") + secret, time.time()
     tx.tokens.delete(kind=tuple(LIFETIME), expires_at=Below(now))
     token = Token(
-        hash=_hash(secret),
+        hash=hashed(secret),
         tenant=person.tenant,
         kind=kind,
         person=person,
@@ -36,7 +36,7 @@ def issue(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None)
 
 
 def live(tx: Tx, secret: str, kind: TokenKind) -> Token | None:
-    token = tx.tokens.get(hash=_hash(secret), kind=kind)
+    token = tx.tokens.get(hash=hashed(secret), kind=kind)
     return token if token and token.expires_at > time.time() else None
 
 
@@ -46,11 +46,11 @@ def holder(tx: Tx, secret: str, kind: TokenKind) -> Person | None:
 
 
 def is_ours(tx: Tx, secret: str) -> bool:
-    return bool(tx.tokens.count(hash=_hash(secret)))
+    return bool(tx.tokens.count(hash=hashed(secret)))
 
 
 def revoke(tx: Tx, secret: str) -> bool:
-    return bool(tx.tokens.delete(hash=_hash(secret)))
+    return bool(tx.tokens.delete(hash=hashed(secret)))
 
 
 def sign_in(tx: Tx, link: str) -> str | None:
@@ -74,7 +74,7 @@ def create(
         raise Invalid("The user `admin` is whoever holds the admin token. Choose another name.")
     tx.members.delete(tenant=tenant, channel=WEB, user=user)
     secret = issue(tx, person, "api", seconds)
-    [token] = tx.tokens.find(hash=_hash(secret))
+    [token] = tx.tokens.find(hash=hashed(secret))
     facts = {"token": token.id, "person": person.id, "role": role, "seconds": seconds}
     chain.append(tx, tenant, "token_made", by.id, facts)
     return secret, token
@@ -101,5 +101,5 @@ def _require_admin(person: Person) -> None:
         raise Forbidden("Only an admin can manage tokens.")
 
 
-def _hash(secret: str) -> str:
+def hashed(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -41,7 +41,7 @@ async def test_a_stranger_is_told_how_to_get_access_and_reaches_no_model(world, 
     await world.start()
     for text in ("let me in", "/help"):
         await im.say(im.stranger, text)
-    told = await im.wait_for(says("allow"), im.stranger)
+    told = await im.wait_for(says("pairing code"), im.stranger)
     await im.say(im.admin, "hi")
     await im.wait_for(says("echo: hi"))
     assert im.stranger in told.text and im.messages(im.stranger) == [told]

@@ -67,10 +67,11 @@ class Stream:
 
 
 class Api:
-    def __init__(self, http: aiohttp.ClientSession, url):
-        self.http, self.url = http, url
+    def __init__(self, http: aiohttp.ClientSession, url, token=ADMIN_TOKEN):
+        self.http, self.url, self.token = http, url, token
 
-    def request(self, method, path, body=None, *, token=ADMIN_TOKEN, headers=None, **options):
+    def request(self, method, path, body=None, *, headers=None, **options):
+        token = options.pop("token", self.token)
         headers = ({"Authorization": f"Bearer {token}"} if token else {}) | (headers or {})
         return self.http.request(method, self.url + path, json=body, headers=headers, **options)
 

@@ -68,7 +68,7 @@ async def list_people() -> Response:
 @routes.put("/people/<person_id>/access")
 async def add_person(person_id: str) -> Response:
     by = caller()
-    await engine().write(lambda work: membership.add(work, by, person_id))
+    await engine().write(lambda work: pairing.let_in(work, by, person_id))
     return answer()
 
 

@@ -1,0 +1,59 @@
+"""What a stranger meets: the code that makes the first admin, and pairing."""
+
+import logging
+import time
+from functools import partial
+
+from sayso.channels.port import Incoming
+from sayso.runtime import pairing, people
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.records import Member
+from sayso.runtime.values import Json, Person
+from sayso.runtime.work import Work
+
+log = logging.getLogger(__name__)
+
+STRANGER_SECONDS, MAX_STRANGERS = 60, 200  # Each is told once a minute; so many in a minute.
+
+
+class Door:
+    def __init__(self, channel: str, known: people.People) -> None:
+        self.claim_code: str | None = None  # Makes the first admin, on a channel that has none.
+        self._channel, self._known = channel, known
+        self._told: dict[str, float] = {}
+
+    def arm(self, tx: Tx) -> None:
+        if not self._known.admins(tx, self._channel):
+            self.claim_code = pairing.new_code(12)
+
+    def claims(self, incoming: Incoming) -> bool:
+        code = self.claim_code
+        return code is not None and incoming.address.private and code in incoming.text.upper()
+
+    def make_admin(self, person: Person, incoming: Incoming, work: Work) -> None:
+        if self._known.admins(work.tx, self._channel):
+            work.post(incoming.address, "That code has been used.")
+            return
+        where: Json = {"tenant": person.tenant, "channel": person.channel, "user": person.user}
+        work.tx.members.delete(**where)
+        work.tx.members.add(Member(role="admin", **where))
+        pairing.withdraw(work, person.tenant, person.id)
+        work.audit("admin_claimed", person)
+        work.tx.after_commit(partial(setattr, self, "claim_code", None))
+        work.post(incoming.address, "You are now this bot's admin. Say something, or try `/help`.")
+        log.info("%s is now an admin", person.id)
+
+    def turn_away(self, person: Person, incoming: Incoming, work: Work) -> None:
+        now = time.monotonic()
+        self._told = {user: at for user, at in self._told.items() if now - at < STRANGER_SECONDS}
+        who = f"{incoming.user}/{incoming.address.chat}"
+        if who in self._told or len(self._told) >= MAX_STRANGERS:
+            return
+        work.tx.after_commit(lambda: self._told.update({who: now}))
+        if people.removed(work.tx, person.tenant, person.id):
+            work.post(incoming.address, "You no longer have access. An admin can give it back.")
+            return
+        text = pairing.request(work, person, incoming.address)
+        if self.claim_code:
+            text += " If you are the operator, send me the code printed at my start, in private."
+        work.post(incoming.address, text)

@@ -1,0 +1,129 @@
+"""Budgets of tokens and money, and each person's rate."""
+
+import asyncio
+
+import pytest
+
+from tests.fakes.model import Reply, call, delta
+from tests.support.api import at
+from tests.support.team import answer, audited, client, says
+from tests.support.world import allow, mark
+
+CHAT = at("new", "chat")
+
+
+def spending(text, tokens):
+    return Reply(text, tokens=tokens - 5)
+
+
+async def usage(api, agent=1):
+    return {one["scope"]: one for one in await api.data("GET", f"/api/v1/agents/{agent}/usage")}
+
+
+async def test_a_hundred_requests_at_once_stay_within_their_reservations(world):
+    api = await world.start(limits={"daily_tokens_per_user": 40_000})
+    world.model.on("go", Reply("done", tokens=3995, before=(gate := asyncio.Event())))
+    path = at("new", "chat?stream=true&sse=async")
+    answers = await asyncio.gather(*(api.ask("POST", path, {"content": "go"}) for _ in range(100)))
+    runs = [one["data"] for one in answers if one["code"] == 200]
+    refusals = [one for one in answers if one["code"] == 429]
+    assert (len(runs), len(refusals)) == (10, 90) and "reserved" in refusals[0]["msg"]
+    await api.data("POST", at(runs[0], "cancel"))
+    assert (await usage(api))["user"]["reservedTokens"] == 36_000
+    await world.start()  # Reservations outlast a restart, as their runs do.
+    assert (await usage(api))["tenant"]["reservedTokens"] == 36_000
+    gate.set()
+    for run in runs[1:]:
+        await api.reaches(run, "COMPLETED")
+    for budget in (await usage(api)).values():
+        assert (budget["tokens"], budget["reservedTokens"]) == (36_000, 0)
+
+
+@pytest.mark.parametrize(
+    ("scope", "whose", "refused"),
+    [
+        ("user", "ada", [1, 0, 1]),
+        ("agent", "The agent assistant", [1, 1, 0]),
+        ("tenant", "The tenant default", [1, 1, 1]),
+    ],
+)
+@pytest.mark.parametrize(("measure", "limit"), [("tokens", 50_000), ("cost", 0.5)])
+async def test_a_refusal_says_whose_budget_and_when_it_resets(
+    world, scope, whose, refused, measure, limit
+):
+    priced = world.model.settings | {"price": {"input": 10, "output": 30}}
+    limits = {f"daily_{measure}_per_{scope}": limit}
+    api = await world.start(models={"default": priced}, limits=limits)
+    other = (await api.data("POST", "/api/v1/agents", {"name": "other"}))["id"]
+    ada, bo = await client(world, "ada"), await client(world, "bo")
+    world.model.on("costly", spending("phew", 60_005))
+    assert (await ada.chat("costly"))["usage"]["cost"] == 0.60015
+    tries = [(ada, 1), (bo, 1), (ada, other)]
+    told = [
+        await who.ask("POST", at("new", "chat", agent), {"content": "hi"}) for who, agent in tries
+    ]
+    assert [one["code"] == 429 for one in told] == [bool(flag) for flag in refused]
+    for words in (f"{whose} has used", f"daily_{measure}_per_{scope}", "resets at 00:00 UTC"):
+        assert words in told[0]["msg"]
+    assert await ada.code("POST", "/api/v1/agents/1/usage/extend", {"person": "web:ada"}) == 403
+    await api.data("POST", "/api/v1/agents/1/usage/extend", {"person": "web:ada"})
+    assert (await ada.chat("hi"))["status"] == "COMPLETED"
+
+
+async def test_a_run_that_reaches_its_budget_rests_until_an_admin_extends_it(world, im):
+    await world.start(limits={"daily_tokens_per_user": 50_000}, guard=[allow("shell")])
+    world.model.on("go", Reply(calls=mark("m").calls, tokens=59_995), "done")
+    await im.say(im.member, "go")
+    shown = await im.wait_for(lambda post: post.buttons == ["Extend", "Stop"], im.admin)
+    assert "User 2 has used today's budget of 50,000 tokens" in shown.text
+    assert "Only an admin" in await im.click(im.member, shown, "Extend")
+    await world.all_sent()
+    await world.start()
+    assert len(world.model.requests) == 1
+    assert "Extended by User 1" in await im.click(im.admin, shown, "Extend")
+    await im.wait_for(says("done"), im.member)
+    assert world.marks("m") == 1
+    assert "You: 60,015 of 85,000 tokens" in await answer(im, im.member, "!usage")
+    assert len(audited(world, "budget_extended")) == 1
+
+
+async def test_a_tenants_own_admin_cannot_lift_its_limit_and_stop_ends_the_run(world):
+    api = await world.start(limits={"daily_tokens_per_tenant": 50_000})
+    boss = await client(world, "boss", "admin", "acme")
+    agent = (await boss.data("POST", "/api/v1/agents", {"name": "own"}))["id"]
+    world.model.on("go", Reply(calls=call("current_time").calls, tokens=60_000), "done")
+    run = await boss.chat("go", agent=agent)
+    assert run["pauseReason"] == "budget" and await boss.decide(run) == 403
+    extend = f"/api/v1/agents/{agent}/usage/extend"
+    assert await boss.code("POST", extend, {"person": "web:boss"}) == 403
+    assert (await api.chat("hi"))["status"] == "COMPLETED"
+    assert await api.decide(run, "deny") == 200
+    await boss.reaches(run, "CANCELLED")
+
+
+async def test_a_queued_message_fails_when_those_before_it_spent_the_budget(world):
+    api = await world.start(limits={"daily_tokens_per_user": 50_000})
+    world.model.on("costly", Reply("phew", tokens=60_000, before=(gate := asyncio.Event())))
+    waiting = await api.submit("next", await api.submit("costly"))
+    gate.set()
+    assert "has used" in (await api.reaches(waiting, "FAILED"))["error"]
+
+
+async def test_a_model_that_counts_nothing_is_estimated(world):
+    api = await world.start()
+    world.model.on(
+        "go", Reply(raw=[delta(content="word " * 300), delta("stop"), b"data: [DONE]\n\n"])
+    )
+    assert (await api.chat("go"))["usage"]["completionTokens"] > 300
+    assert (await usage(api))["user"]["tokens"] > 600
+
+
+async def test_each_person_has_a_rate(world):
+    api = await world.start(limits={"messages_per_minute": 2})
+    told = [await api.ask("POST", CHAT, {"content": "hi"}) for _ in range(5)]
+    # A minute may end among them, but not twice.
+    refusal = next(one for one in told if one["code"] == 429)
+    assert "messages_per_minute" in refusal["msg"] and "Send it again in" in refusal["msg"]
+    assert (await (await client(world, "ada")).chat("hi"))["status"] == "COMPLETED"
+    world.rows("UPDATE spending SET minute = minute - 1")
+    assert await api.code("POST", CHAT, {"content": "hi"}) == 200
