@@ -78,7 +78,7 @@ async def test_calls_and_changes_of_agents_and_policy_are_entered(world):
     assert audited(world, "agent_changed") == [
         ("web:admin", {"agent": 1, "fields": {"system_prompt": "Be brief."}})
     ]
-    world.model.on("go", call("current_time"), mark("m", f" # {API_KEY}"), call("nothing"), "done")
+    world.model.on("go", call("current_time"), call("nothing"), mark("m", f" # {API_KEY}"))
     await api.chat("go")
     assert [facts["tool"] for _, facts in audited(world, "execution")] == ["current_time", "shell"]
     assert [facts["tool"] for _, facts in audited(world, "refusal")] == ["nothing"]

@@ -9,7 +9,7 @@ from tests.support.world import mark
 
 
 def code_in(text):
-    return re.search(r"code is (\w{8})", text)[1]
+    return re.search(r"code is `?(\w{8})", text)[1]
 
 
 def pairing_card(post):
