@@ -245,7 +245,7 @@ def _ruled(work: Work, run: Run, step: Step, decision: Decision) -> Step:
     if vote.choice in ("approve", "retry"):
         step = replace(step, approved=decision.policy, basis=f"request:{decision.id}", attempts=0)
         if vote.grant:
-            grants.give(work, run, step, decision.policy, scope=vote.grant, by=vote.person_id)
+            grants.give(work, run, step, decision.policy, scope=vote.grant)
         return step
     if vote.choice == "done":
         outcome = Outcome(True, f"{vote.name} confirms that this call ran. Its output was lost.")

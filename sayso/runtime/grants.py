@@ -24,9 +24,10 @@ def give(
     *,
     schedule_id: str | None = None,
     scope: Scope | None = None,
-    by: str | None = None,
 ) -> None:
-    """To a schedule, or else to the run's sender."""
+    """To a schedule, or else to the run's sender. Whoever approved `step` is its giver."""
+    decision = work.tx.decisions.get(id=(step.basis or "").removeprefix("request:"))
+    by = decision.votes[-1].person_id if decision and decision.votes else None
     call, session = work.deps.secrets.mask_call(step.call), _session(work.tx, run)
     grant = Grant(
         id="",

@@ -24,8 +24,12 @@ class Secrets:
 
     def add(self, value: str) -> None:
         if len(value) >= MIN_LENGTH:
-            spellings = {value, quote(value, safe=""), json.dumps(value)[1:-1]}
-            self._values = sorted({*self._values, *spellings}, key=len, reverse=True)
+            self._values = sorted({*self._values, *_spellings(value)}, key=len, reverse=True)
+
+    def discard(self, value: str) -> None:
+        """For a token that was replaced long ago."""
+        spellings = _spellings(value)
+        self._values = [known for known in self._values if known not in spellings]
 
     def mask(self, text: str) -> str:
         for value in self._values:
@@ -63,3 +67,7 @@ class Secrets:
             if 0 <= start < cut:
                 cut = start
         return text[:cut], text[cut:]
+
+
+def _spellings(value: str) -> set[str]:
+    return {value, quote(value, safe=""), json.dumps(value)[1:-1]}

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import fnmatch
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from sayso.runtime.ports.tool import Tool
 
-START_SECONDS = 10  # How long the first runs wait for servers that are still starting.
+START_SECONDS = 10  # For so long after the start, runs wait for servers that are still starting.
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +38,7 @@ class Toolbox(Mapping[str, Tool]):
         self._sources: dict[str, list[Tool]] = {}
         self._tools: dict[str, Tool] = {}
         self._reports: list[Callable[[], Iterable[Condition]]] = []
-        self._started = asyncio.Event()
+        self._started, self._deadline = asyncio.Event(), 0.0
         self.supply("", tools)
 
     def __getitem__(self, name: str) -> Tool:
@@ -53,6 +54,7 @@ class Toolbox(Mapping[str, Tool]):
         """Before the engine starts: this source will soon `supply` its tools, or none."""
         self.starting.add(source)
         self._started.clear()
+        self._deadline = time.monotonic() + START_SECONDS
 
     def supply(self, source: str, tools: Iterable[Tool]) -> None:
         """Replace a source's tools. Their order never depends on which source was quickest."""
@@ -67,7 +69,7 @@ class Toolbox(Mapping[str, Tool]):
     async def started(self) -> None:
         if not self._started.is_set():
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._started.wait(), START_SECONDS)
+                await asyncio.wait_for(self._started.wait(), self._deadline - time.monotonic())
             self._started.set()
 
     def serving(self, tenant: str) -> dict[str, Tool]:

@@ -9,7 +9,7 @@ from sayso.runtime import views
 from sayso.runtime.errors import Forbidden, NotFound, StoreUnavailable
 from sayso.runtime.lookup import MAX_LISTED
 from sayso.runtime.records import Post
-from sayso.runtime.values import Json, Person, new_id
+from sayso.runtime.values import DEFAULT_TENANT, Json, Person, new_id
 from sayso.runtime.work import Work
 from sayso.web.auth import caller, public
 from sayso.web.http import answer, engine
@@ -39,6 +39,9 @@ async def readyz() -> Response:
         "store": deps.store.problem or "ok",
         "channels": {n: p or "ok" for n, p in channels.items()},
     }
+    # Servers do not count. Why one fails may be private, so that is in /api/v1/tools.
+    if servers := [c for c in deps.tools.conditions(DEFAULT_TENANT) if c.kind == "mcp"]:
+        parts["mcp"] = {c.name: "not working" if c.problem else "ok" for c in servers}
     if any(problems):
         return answer(parts, 503, "; ".join(filter(None, problems)))
     return answer(parts)
