@@ -1,5 +1,49 @@
 """`sayso mcp`."""
 
+from typing import Annotated
+
 import typer
 
+from sayso.cli.failure import explained
+from sayso.cli.options import Config
+
 app = typer.Typer(help="See the MCP servers, and sign in to them.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(help="A server's name in the settings.")]
+
+
+@app.command("list")
+def list_(
+    name: Annotated[str | None, typer.Argument(help="Only this one, with descriptions.")] = None,
+    config: Config = None,
+) -> None:
+    """Connect to each server once, and show its tools or what is wrong."""
+    from sayso.cli import mcp_servers
+
+    with explained(config) as settings:
+        if not mcp_servers.show(settings, name):
+            raise typer.Exit(1)
+
+
+@app.command()
+def login(
+    name: Name,
+    paste: Annotated[
+        bool, typer.Option("--paste", help="The browser is on another machine.")
+    ] = False,
+    config: Config = None,
+) -> None:
+    """Sign in to a server by OAuth. A running gateway takes it up within a minute."""
+    from sayso.cli import mcp_servers
+
+    with explained(config) as settings:
+        mcp_servers.login(settings, name, paste=paste)
+
+
+@app.command()
+def logout(name: Name, config: Config = None) -> None:
+    """Delete a server's tokens, and ask it to revoke them."""
+    from sayso.cli import mcp_servers
+
+    with explained(config) as settings:
+        mcp_servers.logout(settings, name)

@@ -1,9 +1,90 @@
 """The [mcp.NAME] tables."""
 
-from sayso.config.fields import Table
+import json
+import re
+from collections.abc import Iterable
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import parse_qsl, urlsplit
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from sayso.config.fields import SECRET_NAME, AnyCase, Duration, Folder, Secret, Table, Text, Url
+from sayso.runtime.values import DEFAULT_TENANT
+
+# A number or a truth value, as the program will see it.
+Word = Annotated[str, BeforeValidator(lambda v: json.dumps(v) if isinstance(v, int | float) else v)]
+_SECRET_HEADER = re.compile(f"{SECRET_NAME.pattern}|AUTH|COOKIE", re.IGNORECASE)
+
+
+class OAuth(Table):
+    """For a service that registers no clients by itself, or to narrow the scopes."""
+
+    scopes: list[Text] | None = None
+    issuer: Url | None = None
+    client_id: Text | None = None
+    client_secret: Secret | None = None
+    redirect_uri: Url | None = None
+
+    @model_validator(mode="after")
+    def _client_is_whole(self) -> Self:
+        if (self.client_id or self.client_secret) and not (self.client_id and self.issuer):
+            raise ValueError("a client of your own needs both client_id and issuer")
+        return self
 
 
 class McpServer(Table):
+    enabled: bool = True
+    command: Text | None = None
+    args: list[Word] = Field(default_factory=list, repr=False)
+    env: dict[str, Word] = Field(default_factory=dict, repr=False)
+    cwd: Folder = Field(Path(), validate_default=True)
+    url: Url | None = Field(None, repr=False)
+    transport: Annotated[Literal["http", "sse"], AnyCase] = "http"
+    headers: dict[Text, Text] = Field(default_factory=dict, repr=False)
+    oauth: OAuth = OAuth()
+    tools: list[Text] = Field(default_factory=lambda: ["*"])
+    tenants: list[Text] = Field(default_factory=lambda: [DEFAULT_TENANT])
+    trust_hints: bool = False
+    forward_token: bool = False
+    timeout: Duration = 60
+    start_timeout: Duration = 60
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if self.enabled and bool(self.command) == bool(self.url):
+            raise ValueError("give either a command that starts the server, or its url")
+        own, others = "command", {"transport", "headers", "oauth"}
+        if self.url:
+            own, others = "url", {"args", "env", "cwd"}
+        if self.enabled and (stray := others & self.model_fields_set):
+            raise ValueError(f"{min(stray)} does not go with {own}")
+        if self.url and not self.url.lower().startswith("http"):
+            raise ValueError("url must start with http:// or https://")
+        for name, value in self.headers.items():
+            if not (re.fullmatch(r"[\w-]+", name, re.ASCII) and re.fullmatch(r"[ -~]+", value)):
+                raise ValueError(f"the header {name!r} holds an unusual character. Copy it again")
+        return self
+
     @property
     def secrets(self) -> list[str]:
-        return []
+        """Values with a name such as TOKEN or --api-key, and passwords inside addresses."""
+        named = [*self.env.items(), *parse_qsl(urlsplit(self.url or "").query)]
+        named += [(arg.partition("=")[0], arg.partition("=")[2]) for arg in self.args]
+        named += [pair for pair in pairwise(self.args) if re.fullmatch(r"--[\w-]+", pair[0])]
+        found = [value for name, value in named if SECRET_NAME.search(name)]
+        found += [v.split()[-1] for name, v in self.headers.items() if _SECRET_HEADER.search(name)]
+        for text in (self.url or "", *self.args, *self.env.values()):
+            found += re.findall(r"(?:://[^/:@\s]*:(?=[^/@\s]+@)|\bBearer )([^@\s]+)", text)
+        secret = self.oauth.client_secret
+        return found + ([secret.get_secret_value()] if secret else [])
+
+
+def check_names(names: Iterable[str]) -> None:
+    """With two underscores in a name, one server's tool could pass for another's."""
+    for name in names:
+        if len(name) > 40 or not re.fullmatch(r"[a-zA-Z0-9-]+(_[a-zA-Z0-9-]+)*", name):
+            raise ValueError(
+                f"mcp.{name}: choose a name of up to 40 letters, digits, - and single inner _"
+            )

@@ -7,12 +7,14 @@ from sayso.runtime.values import Json
 
 _CHOICES = ("anyOf", "oneOf", "allOf")
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
+_BY_NAME = ("properties", "$defs", "definitions")
 _MAX_DEPTH = 8
 _MAX_REFERENCES = 200  # References that refer to each other would otherwise multiply.
 
 
 def for_tool(schema: Json) -> Json:
     """Every provider wants an object at the top, with properties and without alternatives."""
+    schema = _lean(schema)
     top = _resolved(schema, schema)
     properties = dict(_table(top.get("properties")))
     required = _names(top.get("required"))
@@ -80,6 +82,22 @@ def has_open_object(schema: Json) -> bool:
         or "patternProperties" in node
         for node in _objects(schema)
     )
+
+
+def _lean(node: Any) -> Any:
+    """Without the labels that generators add, and with the `items` that OpenAI insists on."""
+    if isinstance(node, list):
+        return [_lean(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    lean = {key: value for key, value in node.items() if key not in ("$schema", "title")}
+    for key in lean.keys() & {*_CHOICES, "items", "prefixItems", "additionalProperties"}:
+        lean[key] = _lean(lean[key])
+    for key in lean.keys() & _BY_NAME:
+        lean[key] = {name: _lean(value) for name, value in _table(lean[key]).items()}
+    if "array" in (lean.get("type"), *_names(lean.get("type"))):
+        lean.setdefault("items", {})
+    return lean
 
 
 def _objects(node: object) -> Iterator[Json]:

@@ -3,7 +3,11 @@
 Which are loaded follows from the ledger, so it outlasts a restart and needs no state of its own.
 """
 
+import copy
+import functools
+import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from pydantic import Field
@@ -14,8 +18,10 @@ from sayso.runtime.tools.typed import Arguments, TypedTool
 
 NAME = "load_tools"
 UPFRONT_BYTES = 10_000  # Of added tools' definitions. With more, all of them wait to be loaded.
-LISTED_BYTES = 6000
-MAX_FOUND, MAX_LOADED = 8, 24
+LISTED_BYTES, LOADED_BYTES = 4000, 7500  # Then these two are what they cost a request.
+WRAPPING_BYTES = 70  # What a provider's format adds to each definition.
+MAX_FOUND = 6
+_NAME_WEIGHT = 3
 
 
 class Wanted(Arguments):
@@ -24,55 +30,97 @@ class Wanted(Arguments):
 
 class LoadTools(TypedTool[Wanted]):
     outside = False
+    waiting: Mapping[str, Tool]
 
-    def __init__(self, waiting: Mapping[str, Tool]) -> None:
-        about = "Load more tools, so that you can call them."
-        super().__init__(NAME, about, Wanted, read_only=True)
-        self.waiting = waiting
+    def __init__(self) -> None:
+        super().__init__(
+            NAME, "Load more tools, so that you can call them.", Wanted, read_only=True
+        )
 
     def briefing(self, context: ToolContext) -> str:
         by_source: dict[str, list[str]] = {}
         for name in self.waiting:
             source, joint, rest = name.partition("__")
             by_source.setdefault(source + joint if rest else "", []).append(rest or name)
-        lines = [f"More tools, to be loaded with {NAME} before use:"]
-        for prefix, names in by_source.items():
-            listed, room = ", ".join(names), LISTED_BYTES // len(by_source)
-            if len(listed) > room:
-                listed = f"{listed[:room].rpartition(', ')[0]} and more; search by keyword"
-            lines.append(f"- {prefix}*: {listed}")
-        return "\n".join(lines)
+        whole = {source: f"- {source}*: {', '.join(names)}" for source, names in by_source.items()}
+        lines: dict[str, str] = {}
+        room = LISTED_BYTES
+        # Short lists first, so that the long ones share what those leave.
+        for source in sorted(whole, key=lambda source: len(whole[source])):
+            line, share = whole[source].encode(), room // (len(whole) - len(lines))
+            if len(line) > share:
+                start = line[: max(0, share - 25)].rpartition(b", ")[0] or f"- {source}*:".encode()
+                line = start + f" ... {len(by_source[source])} in all".encode()
+            lines[source], room = line.decode(), room - len(line) - 1
+        heading = f"More tools. Before use, load them with {NAME}, by name or by keywords:"
+        return "\n".join([heading, *(lines[source] for source in whole)])
 
     async def call(self, arguments: Wanted, context: ToolContext) -> Result:
-        terms = set(re.findall(r"[\w-]+", arguments.query.lower()))
-        words = _words(arguments.query)
-        named = [n for n in self.waiting if {n.lower(), n.lower().partition("__")[2]} & terms]
-        scores = {
-            name: 3 * len(words & _words(name)) + len(words & _words(tool.spec.description))
-            for name, tool in self.waiting.items()
-        }
-        likely = sorted(filter(scores.__getitem__, scores), key=scores.__getitem__, reverse=True)
-        exact = len(named) >= len(terms)
-        found = list(dict.fromkeys(named + ([] if exact else likely[:MAX_FOUND])))[:MAX_LOADED]
+        terms = set(re.findall(r"[^\s,;'\"`]+", arguments.query.lower()))
+        spellings = {name: {name.lower(), name.lower().partition("__")[2]} for name in self.waiting}
+        found = [name for name in self.waiting if spellings[name] & terms]
+        if terms.difference(*(spellings[name] for name in found)):
+            found = list(dict.fromkeys(found + self._search(arguments.query)))
         if not found:
             raise ToolError("No tool fits that. Try its name from the list, or other words.")
-        lines = (f"- {name}: {self.waiting[name].spec.description[:100]}" for name in found)
-        return Result("\n".join(["You can now call:", *lines]), loaded=tuple(found))
+        loaded = _fitting(found, self.waiting)
+        lines = ["You can now call:"]
+        lines += [f"- {name}: {self.waiting[name].spec.description[:100]}" for name in loaded]
+        if rest := [name for name in found if name not in loaded]:
+            lines.append(f"These did not fit too; load one when you need it: {', '.join(rest)}")
+        return Result("\n".join(lines), loaded=tuple(loaded))
+
+    def _search(self, query: str) -> list[str]:
+        """A word counts for more in a name, and for less the more tools have it."""
+        words = _words(query)
+        hits = {
+            name: dict.fromkeys(words & _words(tool.spec.description), 1)
+            | dict.fromkeys(words & _words(name), _NAME_WEIGHT)
+            for name, tool in self.waiting.items()
+        }
+        spread = Counter(word for hit in hits.values() for word in hit)
+        scores = {
+            name: sum(weight * math.log(1 + len(hits) / spread[w]) for w, weight in hit.items())
+            for name, hit in hits.items()
+            if hit
+        }
+        return sorted(scores, key=scores.__getitem__, reverse=True)[:MAX_FOUND]
+
+
+_LOADER = LoadTools()  # Making its schema takes longer than all else here.
 
 
 def with_loader(tools: dict[str, Tool]) -> dict[str, Tool]:
     added = {name: tool for name, tool in tools.items() if tool.added}
-    if sum(tool.spec.size for tool in added.values()) <= UPFRONT_BYTES:
+    if sum(map(_cost, added.values())) <= UPFRONT_BYTES:
         return tools
-    return tools | {NAME: LoadTools(added)}
+    loader = copy.copy(_LOADER)
+    loader.waiting = added
+    return tools | {NAME: loader}
 
 
 def offered(tools: Mapping[str, Tool], entries: Sequence[Entry]) -> list[ToolSpec]:
+    """Those last loaded or called push out the others, which can still be called by name."""
     if not isinstance(loader := tools.get(NAME), LoadTools):
         return [tool.spec for tool in tools.values()]
     latest = dict.fromkeys(name for name in _mentioned(entries) if name in loader.waiting)
     names = [name for name in tools if name not in loader.waiting]
-    return [tools[name].spec for name in names + sorted(list(latest)[:MAX_LOADED])]
+    return [tools[name].spec for name in names + sorted(_fitting(latest, tools))]
+
+
+def _fitting(names: Iterable[str], tools: Mapping[str, Tool]) -> list[str]:
+    """The first always does, or a tool with a huge schema could never be used."""
+    kept: list[str] = []
+    room = LOADED_BYTES
+    for name in names:
+        if (cost := _cost(tools[name])) <= room or not kept:
+            kept.append(name)
+            room -= cost
+    return kept
+
+
+def _cost(tool: Tool) -> int:
+    return tool.spec.size + WRAPPING_BYTES
 
 
 def _mentioned(entries: Sequence[Entry]) -> Iterable[str]:
@@ -81,5 +129,10 @@ def _mentioned(entries: Sequence[Entry]) -> Iterable[str]:
         yield from (call.tool for call in entry.message.calls)
 
 
-def _words(text: str) -> set[str]:
-    return {word.removesuffix("s") for word in re.findall(r"[^\W_]{2,}", text.lower())}
+@functools.lru_cache(maxsize=4096)
+def _words(text: str) -> frozenset[str]:
+    """Also the parts of camelCase, and pairs of letters in scripts that have no spaces."""
+    text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()
+    words = re.findall(r"[^\W_\u3040-\u9fff]{2,}", text)
+    pairs = re.findall(r"(?=([\u3040-\u9fff]{2}))", text)
+    return frozenset([word.removesuffix("s") for word in words] + pairs)

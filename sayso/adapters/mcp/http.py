@@ -1,0 +1,109 @@
+"""A server on the network: streamable HTTP, or the older SSE."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextvars import ContextVar
+from http import HTTPStatus
+from typing import Any
+
+import httpx2
+from mcp.client.oauth import AuthorizationRequiredError
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+
+from sayso.adapters.mcp.endpoint import MAX_MESSAGE_BYTES, TOO_LARGE, Endpoint, said
+
+CONNECT_SECONDS, GOODBYE_SECONDS = 10, 2
+# The SDK sends each request in its caller's context, so one caller's token reaches no other's.
+forwarded: ContextVar[str | None] = ContextVar("forwarded", default=None)
+
+
+class Service(Endpoint):
+    def __init__(
+        self,
+        name: str,
+        url: str,
+        headers: Mapping[str, str],
+        auth: httpx2.Auth | None,
+        *,
+        sse: bool,
+        timeout: float,
+    ) -> None:
+        self.about = httpx2.URL(url).netloc.decode()
+        self.modes = ("legacy",) if sse else ("auto",)
+        self._name, self._url, self._headers, self._auth, self._sse = name, url, headers, auth, sse
+        # Calls have their own limit. This one frees the connections of those that were given up.
+        self._timeout = httpx2.Timeout(timeout + 300, connect=CONNECT_SECONDS)
+        self._refusal: int | None = None  # The SDK does not tell an error's status.
+
+    @contextlib.asynccontextmanager
+    async def open(self, ended: Callable[[], None]) -> AsyncIterator[Any]:
+        self._refusal = None
+        if self._sse:
+            async with sse_client(
+                self._url, httpx_client_factory=self._client, max_sse_event_size=MAX_MESSAGE_BYTES
+            ) as streams:
+                yield streams
+            return
+        async with (
+            self._client() as client,
+            streamable_http_client(
+                self._url,
+                http_client=client,
+                max_sse_event_size=MAX_MESSAGE_BYTES,
+                keep_open_on_network_error=True,  # One broken call must not break those beside it.
+            ) as streams,
+        ):
+            yield streams
+
+    def explain(self, error: BaseException) -> str:
+        if isinstance(error, AuthorizationRequiredError):
+            return f"it wants a sign-in. Run `sayso mcp login {self._name}`, or give it headers"
+        if isinstance(failure := error.__cause__ or error, httpx2.RequestError):
+            return f"the connection to {self.about} failed: {said(failure)}"
+        if (status := self._refusal) is None:
+            return said(error)
+        if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            return f"it answered HTTP {status}. Check its headers"
+        if status in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
+            return f"it answered HTTP {status}. If that lasts, check its url and transport"
+        return f"it answered HTTP {status}"
+
+    def _client(self, *_: object, **__: object) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
+            headers=dict(self._headers),
+            auth=self._auth,
+            timeout=self._timeout,
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
+            event_hooks={"request": [self._prepare], "response": [self._inspect]},
+        )
+
+    async def _prepare(self, request: httpx2.Request) -> None:
+        if request.method == "DELETE":
+            request.extensions["timeout"] = httpx2.Timeout(GOODBYE_SECONDS).as_dict()
+        elif request.method == "GET":  # The stream of notifications may be silent for days.
+            request.extensions["timeout"] = self._timeout.as_dict() | {"read": None}
+        elif token := forwarded.get():
+            request.headers["X-Downstream-Token"] = token
+
+    async def _inspect(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST" or self._sse:
+            self._refusal = response.status_code if response.is_error else None
+        if "event-stream" not in response.headers.get("Content-Type", ""):
+            assert isinstance(response.stream, httpx2.AsyncByteStream)
+            response.stream = _Bounded(response.stream)
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+                raise httpx2.ReadError(TOO_LARGE)
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()

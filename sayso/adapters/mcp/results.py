@@ -1,0 +1,83 @@
+"""A call's content, as text and pictures for the model and files in the workspace."""
+
+import asyncio
+import base64
+import contextlib
+import hashlib
+import json
+import mimetypes
+from pathlib import Path
+
+import filetype  # type: ignore[import-untyped]
+import mcp_types as types
+
+from sayso.adapters.documents import Unreadable, picture_of
+from sayso.runtime.ports.tool import Result, ToolContext
+from sayso.runtime.values import File
+
+MAX_FILES, MAX_IMAGES = 20, 5
+
+
+async def convert(server: str, answer: types.CallToolResult, context: ToolContext) -> Result:
+    lines, files = [], 0
+    images: list[File] = []
+    for block in answer.content:
+        if not (encoded := _encoded(block)):
+            lines.append(_text(block))
+        elif (files := files + 1) <= MAX_FILES:
+            lines.append(await _file(server, *encoded, context, images))
+    if files > MAX_FILES:
+        lines.append(f"[{files - MAX_FILES} more files were left out.]")
+    worded = any(isinstance(block, types.TextContent) and block.text for block in answer.content)
+    if answer.structured_content is not None and not worded:
+        lines.append(json.dumps(answer.structured_content, ensure_ascii=False))
+    return Result("\n".join(filter(None, lines)) or "The call gave no output.", tuple(images))
+
+
+def _encoded(block: types.ContentBlock) -> tuple[str, str | None] | None:
+    match block:
+        case types.ImageContent() | types.AudioContent():
+            return block.data, block.mime_type
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as resource):
+            return resource.blob, resource.mime_type
+    return None
+
+
+def _text(block: types.ContentBlock) -> str:
+    match block:
+        case types.TextContent():
+            return block.text
+        case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
+            return f"[{resource.uri}]\n{resource.text}"
+        case types.ResourceLink():
+            return f"[Link: {block.name}, {block.uri}] {block.description or ''}".rstrip()
+    return ""
+
+
+async def _file(
+    server: str, encoded: str, label: str | None, context: ToolContext, images: list[File]
+) -> str:
+    try:
+        data, name, kind = await asyncio.to_thread(_save, server, encoded, label, context.workspace)
+        if kind.startswith("image/") and len(images) < MAX_IMAGES:
+            images.append(await asyncio.to_thread(context.keep, name, *await picture_of(data)))
+    except Unreadable as why:
+        return f"[Saved in the workspace as {name}, but not shown. {why}]"
+    except ValueError:
+        return "[A file came that is not valid base64.]"
+    except OSError as error:
+        return f"[A file came that could not be saved: {error.strerror}.]"
+    return f"[Saved in the workspace as {name}: {kind}, {len(data):,} bytes.]"
+
+
+def _save(server: str, encoded: str, label: str | None, folder: Path) -> tuple[bytes, str, str]:
+    """Its bytes say what it is, and we name it: nothing that the server says becomes a path."""
+    data = base64.b64decode(encoded)
+    kind = filetype.guess_mime(data) or label or "application/octet-stream"
+    name = f"{server}-{hashlib.sha256(data).hexdigest()[:10]}"
+    name += mimetypes.guess_extension(kind) or f".{filetype.guess_extension(data) or 'bin'}"
+    folder.mkdir(parents=True, exist_ok=True)
+    # "x" follows no link that may be waiting under this name.
+    with contextlib.suppress(FileExistsError), (folder / name).open("xb") as file:
+        file.write(data)
+    return data, name, kind

@@ -1,0 +1,78 @@
+"""OAuth. The SDK discovers, registers and refreshes; this says where its tokens are kept."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mcp.client.oauth import (
+    FileOAuthStore,
+    OAuthApp,
+    RegisteredClient,
+    ServerSettings,
+    StoredTokens,
+    StoreKey,
+    UserAuth,
+)
+
+from sayso.runtime.secrets import Secrets
+
+KEPT_SECRETS = 12  # Tokens are replaced every hour or so, and masking pays for each one.
+
+
+class _Store(FileOAuthStore):
+    """Each token is a known secret before it is first sent."""
+
+    def __init__(self, folder: Path, secrets: Secrets) -> None:
+        super().__init__(folder, encryption_key=None)
+        self._secrets = secrets
+        self._known: list[str] = []
+
+    async def get(self, key: StoreKey) -> str | None:
+        self._learn(key, value := await super().get(key))
+        return value
+
+    async def compare_and_set(
+        self, key: StoreKey, expected: str | None, value: str | None, ttl: int | None
+    ) -> bool:
+        self._learn(key, value)
+        return await super().compare_and_set(key, expected, value, ttl)
+
+    def _learn(self, key: StoreKey, value: str | None) -> None:
+        if key.kind != "tokens" or not value:
+            return
+        if tokens := StoredTokens.model_validate_json(value).tokens:
+            client_secret = tokens.client.client_secret if tokens.client else None
+            for secret in filter(None, (tokens.access_token, tokens.refresh_token, client_secret)):
+                if secret in self._known:
+                    self._known.remove(secret)
+                else:
+                    self._secrets.add(secret)
+                self._known.append(secret)
+        while len(self._known) > KEPT_SECRETS:
+            self._secrets.discard(self._known.pop(0))
+
+
+def account(
+    name: str,
+    url: str,
+    folder: Path,
+    secrets: Secrets,
+    *,
+    scopes: Sequence[str] | None,
+    issuer: str | None,
+    client_id: str | None,
+    client_secret: str | None,
+    redirect_uri: str | None,
+) -> UserAuth:
+    """The one account that the gateway has at a server. Until a sign-in it sends no token."""
+    client = None
+    if issuer and client_id:
+        client = RegisteredClient(issuer=issuer, client_id=client_id, client_secret=client_secret)
+    settings = ServerSettings(
+        client=client,
+        issuer=issuer,
+        scopes=scopes,
+        redirect_uri=redirect_uri,
+        allow_fixed_redirect_uri=bool(redirect_uri),
+    )
+    app = OAuthApp("Sayso", store=_Store(folder, secrets), server_settings={url: settings})
+    return app.auth(url, user_id=name)

@@ -1,0 +1,159 @@
+"""A server that we start, and speak to through its pipes.
+
+The SDK's own launcher keeps the process to itself: it tells no exit status, bounds no message,
+and spares the children of a server that ends by itself.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import anyio
+from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from mcp.client.stdio import get_default_environment
+from mcp.shared.message import SessionMessage
+from mcp_types import jsonrpc_message_adapter
+
+from sayso.adapters.mcp.endpoint import MAX_MESSAGE_BYTES, TOO_LARGE, Endpoint, is_broken, said
+from sayso.runtime.secrets import Secrets
+
+GRACE_SECONDS = 1  # After its input is closed, and again after SIGTERM.
+KEPT_LINES, LINE_LENGTH = 5, 300
+
+
+class _Child(asyncio.subprocess.SubprocessStreamProtocol):
+    """Its whole process group ends with it."""
+
+    process: asyncio.SubprocessTransport
+
+    def __init__(self) -> None:
+        super().__init__(MAX_MESSAGE_BYTES, asyncio.get_running_loop())
+        self.exited = asyncio.Event()
+
+    def connection_made(self, transport: Any) -> None:
+        self.process = transport
+        super().connection_made(transport)
+
+    def process_exited(self) -> None:
+        self.send(signal.SIGKILL)
+        self.exited.set()
+        super().process_exited()
+
+    def send(self, number: int) -> None:
+        if not self.exited.is_set():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.get_pid(), number)
+
+    async def stop(self) -> None:
+        assert self.stdin
+        self.stdin.close()
+        try:
+            for number in (signal.SIGTERM, signal.SIGKILL, 0):
+                with anyio.move_on_after(GRACE_SECONDS):
+                    await self.exited.wait()
+                self.send(number)
+        finally:
+            self.send(signal.SIGKILL)
+            self.process.close()
+
+
+class Program(Endpoint):
+    # Older servers crash on the newer opening question, or ignore it for ten seconds.
+    modes = ("legacy", "auto")
+
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str], cwd: Path, secrets: Secrets
+    ) -> None:
+        self.about = Path(command[0]).name
+        self._command, self._cwd, self._secrets = command, cwd, secrets
+        harmless = {k: os.environ[k] for k in ("LANG", "TZ", "TMPDIR") if k in os.environ}
+        self._env = {**get_default_environment(), **harmless, **env}
+        self._last_lines: deque[str] = deque(maxlen=KEPT_LINES)
+        self._fate: str | None = None
+
+    @contextlib.asynccontextmanager
+    async def open(self, ended: Callable[[], None]) -> AsyncIterator[Any]:
+        self._last_lines.clear()
+        self._fate = None
+        _, child = await asyncio.get_running_loop().subprocess_exec(
+            _Child, *self._command, env=self._env, cwd=self._cwd, start_new_session=True
+        )
+        heard, incoming = anyio.create_memory_object_stream[SessionMessage]()
+        outgoing, spoken = anyio.create_memory_object_stream[SessionMessage]()
+        pumps = [self._read(child, heard, ended), self._write(child, spoken), self._overhear(child)]
+        tasks = [asyncio.create_task(pump) for pump in pumps]
+        with heard, incoming, outgoing, spoken:
+            try:
+                yield incoming, outgoing
+            finally:
+                tasks[0].cancel()
+                try:
+                    await child.stop()
+                finally:
+                    for task in tasks:
+                        task.cancel()
+
+    def explain(self, error: BaseException) -> str:
+        why = (is_broken(error) and self._fate) or said(error)
+        if isinstance(error, OSError) and error.strerror:
+            why = f"{self._command[0]} cannot be started: {error.strerror}"
+            why += ". Put its arguments in args" * (" " in self._command[0])
+        lines = " | ".join(self._last_lines)
+        return f"{why}. Its last output: {lines}" if lines else why
+
+    async def _read(
+        self, child: _Child, heard: ObjectSendStream[SessionMessage], ended: Callable[[], None]
+    ) -> None:
+        assert child.stdout
+        async with heard:
+            try:
+                async for line in child.stdout:
+                    if message := self._parse(line.decode("utf-8-sig", "replace")):
+                        await heard.send(message)
+                with anyio.move_on_after(GRACE_SECONDS):
+                    await child.exited.wait()
+                status = child.process.get_returncode()
+                self._fate = "it closed its output" if status is None else _exit(status)
+            except ValueError:
+                self._fate = TOO_LARGE
+            except anyio.BrokenResourceError:
+                return
+        ended()
+
+    def _parse(self, line: str) -> SessionMessage | None:
+        try:
+            parsed = json.loads(line)  # Pydantic's parser would drop all for half an emoji.
+            return SessionMessage(jsonrpc_message_adapter.validate_python(parsed, by_name=False))
+        except (ValueError, RecursionError):
+            self._note(line)  # Many servers print a banner there.
+            return None
+
+    async def _write(self, child: _Child, spoken: ObjectReceiveStream[SessionMessage]) -> None:
+        assert child.stdin
+        async for item in spoken:
+            line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+            if not child.stdin.is_closing():  # Else its end is about to be read.
+                with contextlib.suppress(ConnectionError):
+                    child.stdin.write(f"{line}\n".encode())
+                    await child.stdin.drain()
+
+    async def _overhear(self, child: _Child) -> None:
+        assert child.stderr
+        while not child.stderr.at_eof():
+            with contextlib.suppress(ValueError):  # A line without an end is dropped.
+                self._note((await child.stderr.readline()).decode(errors="replace"))
+            await asyncio.sleep(0)
+
+    def _note(self, line: str) -> None:
+        if line := " ".join(self._secrets.mask(line)[:LINE_LENGTH].split()):
+            self._last_lines.append(line)
+
+
+def _exit(status: int) -> str:
+    return f"it was ended by signal {-status}" if status < 0 else f"it exited with status {status}"

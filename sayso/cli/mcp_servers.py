@@ -1,0 +1,142 @@
+"""What `sayso mcp` does. It needs no gateway, and works beside a running one."""
+
+import asyncio
+import logging
+import textwrap
+from collections.abc import Coroutine
+from typing import Any
+
+import typer
+from mcp.client import oauth
+
+from sayso.adapters.mcp.endpoint import cause
+from sayso.adapters.mcp.server import Server
+from sayso.cli.failure import say
+from sayso.config import Settings
+from sayso.parts import mcp
+from sayso.runtime.errors import Invalid, NotFound
+from sayso.runtime.secrets import Secrets
+from sayso.runtime.tools.box import Toolbox
+
+# Nothing listens there: the browser only has to show the address.
+PASTED_REDIRECT = "http://127.0.0.1:18089/{issuer_hash}/callback"
+
+
+def show(settings: Settings, only: str | None) -> bool:
+    """Says whether all of them work."""
+    if only:
+        _check_name(settings, only)
+    elif not settings.mcp:
+        say("There are no MCP servers. Add [mcp.NAME] or mcp_file to the settings.")
+    names, secrets = [only] if only else list(settings.mcp), Secrets(settings.secrets)
+    enabled = [name for name in names if settings.mcp[name].enabled]
+    servers = [mcp.server(name, settings, Toolbox(), secrets) for name in enabled]
+
+    async def look(server: Server) -> None:
+        await server.probe()
+        say("\n".join(map(_printable, _lines(server, long=bool(only)))))
+
+    async def look_at_all() -> None:
+        await asyncio.gather(*map(look, servers))
+
+    _run(look_at_all())
+    for name in names:
+        if name not in enabled:
+            say(f"{name}: switched off")
+    return not any(server.problem for server in servers)
+
+
+def login(settings: Settings, name: str, *, paste: bool) -> None:
+    secrets = Secrets(settings.secrets)
+    account = _account(settings, name, secrets)
+    server = mcp.server(name, settings, Toolbox(), secrets)
+    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    async def sign_in() -> None:
+        challenge = await _challenge(server)
+        if paste:
+            redirect = settings.mcp[name].oauth.redirect_uri or PASTED_REDIRECT
+            request = await account.start_authorization(
+                challenge, session_id=name, redirect_uri=redirect
+            )
+            say(f"Open this in any browser, and sign in:\n  {request.url}")
+            address = typer.prompt("It ends on a page that cannot load. Paste that page's address")
+            await account.finish_authorization(address.strip(), session_id=name)
+        else:
+            await oauth.authorize_in_browser(account, challenge)
+        await server.probe()
+
+    _run(sign_in())
+    if server.problem:
+        raise Invalid(f"Signed in to {name}, but {server.problem}.")
+    say(f"Signed in to {name}. Tools: {len(server.tools)}.")
+
+
+def logout(settings: Settings, name: str) -> None:
+    account = _account(settings, name, Secrets(settings.secrets))
+
+    async def sign_out() -> None:
+        if await account.get_tokens() is None:
+            say(f"{name} is not signed in.")
+        elif await account.delete_tokens():
+            say(f"Signed out of {name}, which revoked the tokens.")
+        else:
+            say(f"Signed out of {name}. It did not revoke the tokens; they are deleted here.")
+
+    _run(sign_out())
+
+
+async def _challenge(server: Server) -> oauth.Challenge | None:
+    """A refusal says where to sign in, and for which scopes."""
+    try:
+        async with asyncio.timeout(server.terms.start_timeout), server.endpoint.connect() as client:
+            await client.list_tools()
+    except Exception as errors:  # Any other fault shows again after the sign-in, or stops it.
+        if isinstance(error := cause(errors), oauth.AuthorizationRequiredError):
+            return error.challenge
+    return None
+
+
+def _run(work: Coroutine[Any, Any, None]) -> None:
+    logging.disable()  # Each problem is printed instead.
+    try:
+        asyncio.run(work)
+    except oauth.PreRegistrationRequiredError as error:
+        raise Invalid(
+            f"{error.issuer} registers no clients by itself. Register one there, and give its "
+            "issuer, client_id, client_secret and redirect_uri under [mcp.NAME.oauth]."
+        ) from None
+    except oauth.OAuthError as error:
+        raise Invalid(_printable(f"The sign-in failed: {error}.")) from None
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _lines(server: Server, *, long: bool) -> list[str]:
+    state, *flaws = server.conditions()
+    if state.problem:
+        return [f"{state.name} is not working: {state.problem}"]
+    lines = [f"{state.name}: {state.about}"]
+    for name, tool in server.tools.items():
+        about = textwrap.shorten(tool.spec.description, 100, placeholder="…") if long else ""
+        reads = " (reads)" if tool.spec.read_only else ""
+        lines.append(f"  {name}{reads}  {about}".rstrip())
+    return lines + [f"  {flaw.name} is left out: {flaw.problem}" for flaw in flaws]
+
+
+def _printable(line: str) -> str:
+    """A server's words must not steer the terminal."""
+    return "".join(filter(str.isprintable, line))
+
+
+def _account(settings: Settings, name: str, secrets: Secrets) -> oauth.UserAuth:
+    _check_name(settings, name)
+    if (account := mcp.account(name, settings, secrets)) is None:
+        raise Invalid(f"{name} takes no sign-in: that is for a url with no Authorization header.")
+    return account
+
+
+def _check_name(settings: Settings, name: str) -> None:
+    if name not in settings.mcp:
+        known = ", ".join(settings.mcp) or "none"
+        raise NotFound(f"There is no MCP server called {name!r}. The servers are: {known}.")

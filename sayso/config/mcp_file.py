@@ -1,0 +1,129 @@
+"""Servers from a JSON file of Claude Desktop, Cursor or VS Code, as [mcp.NAME] tables.
+
+Only how to reach each server is taken. What the other program trusts or approves is not.
+"""
+
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dotenv import dotenv_values
+from pydantic import ValidationError
+
+from sayso.config.mcp import McpServer
+from sayso.runtime.values import Json
+
+MAX_BYTES = 8 * 2**20
+_STRING = r'("(?:[^"\\\n]|\\.)*+")'
+_KEYS = {key: key for key in ("command", "args", "env", "cwd", "url", "headers", "envfile")}
+_KEYS |= {"serverurl": "url", "httpurl": "url"}
+
+
+def merged(path: Path, own: Json, variables: Mapping[str, str], folder: Path) -> Json:
+    """The file's servers and `own`. A table of the same name adds its keys to the file's."""
+    servers: Json = {}
+    try:
+        for title, entry in _entries(path).items():
+            name = re.sub(r"[^a-zA-Z0-9-]+", "_", title)[-40:].strip("_")
+            if name in servers or not name:
+                raise ValueError(f"{title!r} needs a name of its own, in letters and digits")
+            if isinstance(added := own.get(name, {}), dict):
+                servers[name] = _server(name, entry, _lowered(added), path, variables, folder)
+    except (OSError, UnicodeDecodeError, RecursionError, ValueError) as error:
+        why = {
+            UnicodeDecodeError: "it is not UTF-8. Save it with that encoding",
+            json.JSONDecodeError: f"not valid JSON: {error}",
+            RecursionError: "it is nested too deeply",
+        }.get(type(error), getattr(error, "strerror", error))
+        raise ValueError(f"mcp_file: {path}: {why}.") from None
+    return own | servers
+
+
+def _entries(path: Path) -> Json:
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError("it is over the limit of 8 MiB")
+    text = path.read_text(encoding="utf-8-sig")
+    # The editors allow comments and a last comma. Blanks keep an error's line and column true.
+    for extra in (r"//.*|/\*[\s\S]*?(?:\*/|\Z)", r",(?=\s*+[}\]])"):
+        text = re.sub(f"{_STRING}|{extra}", lambda m: m[1] or re.sub(".", " ", m[0]), text)
+    top = _lowered(json.loads(text, object_pairs_hook=_unique))
+    for found in (
+        top.get("mcpservers"),
+        top.get("servers"),
+        _lowered(top.get("mcp")).get("servers"),
+    ):
+        if isinstance(found, dict):
+            return found
+    raise ValueError('it has no "mcpServers" or "servers" object')
+
+
+def _server(
+    name: str, entry: object, added: Json, path: Path, variables: Mapping[str, str], folder: Path
+) -> Json:
+    given = _lowered(entry)
+    if added.get("enabled", not given.get("disabled") and given.get("enabled", True)) is False:
+        return added | {"enabled": False}
+    project = path.parent.parent if path.parent.name in (".vscode", ".cursor") else path.parent
+    known = {**variables, "workspaceFolder": str(project), "userHome": str(Path.home())}
+    known |= {"workspaceFolderBasename": project.name, "pathSeparator": "/", "/": "/"}
+    taken = {_KEYS[key]: value for key, value in given.items() if key in _KEYS and value}
+    try:
+        table = _expanded({key: taken[key] for key in taken.keys() - added.keys()}, known)
+        if "url" in table and str(given.get("type", given.get("transport"))).lower() == "sse":
+            table["transport"] = "sse"
+        if isinstance(command := table.get("command"), str):
+            table["cwd"] = project / Path(str(table.get("cwd", ""))).expanduser()
+            if "args" not in table and not (table["cwd"] / command).exists():  # A whole line.
+                table["command"], *table["args"] = shlex.split(command) or [""]
+        if (dotenv := table.pop("envfile", None)) and isinstance(table.get("env", {}), dict):
+            if not (dotenv := project / str(dotenv)).is_file():
+                raise ValueError(f"its envFile {dotenv} does not exist")
+            values = dotenv_values(dotenv, interpolate=False, encoding="utf-8-sig")
+            table["env"] = {key: value or "" for key, value in values.items()} | table.get(
+                "env", {}
+            )
+        # The added keys are judged with the other settings, so that their faults name that file.
+        reach = {key: added[key] for key in added.keys() & {"command", "url"}}
+        McpServer.model_validate(table | reach, context={"folder": folder})
+    except ValueError as error:
+        where, why = name, str(error)
+        if isinstance(error, ValidationError):
+            fault = error.errors()[0]
+            where = ".".join(map(str, (name, *fault["loc"])))
+            why = fault["msg"].removeprefix("Value error, ")
+        way_out = f"To leave the server out, add [mcp.{name}] with enabled = false"
+        raise ValueError(f"{where}: {why}. {way_out}") from None
+    return {**table, **added}
+
+
+def _expanded(value: Any, known: Mapping[str, str]) -> Any:
+    def substitute(found: re.Match[str]) -> str:
+        name, has_default, default = found[2].partition(":-")
+        if found[1] == "input:":  # VS Code would ask for it.
+            name = re.sub(r"\W", "_", name).upper()
+        if name not in known and not has_default:
+            raise ValueError(f"{name} is not set. Set it in the environment or in .env")
+        return known.get(name, default)
+
+    if isinstance(value, dict):
+        return {key: _expanded(item, known) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_expanded(item, known) for item in value]
+    if isinstance(value, str):
+        return re.sub(r"\$\{(env:|input:)?([^{}]+)\}", substitute, value)
+    return value
+
+
+def _lowered(table: object) -> Json:
+    return {k.strip().lower(): v for k, v in table.items()} if isinstance(table, dict) else {}
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> Json:
+    table: Json = {}
+    for key, value in pairs:
+        if table.setdefault(key, value) != value:
+            raise ValueError(f"{key!r} is given twice. Keep one")
+    return table
