@@ -68,12 +68,33 @@ def test_quoted_punctuation_is_not_compound(judge, command):
         *("sudo -u me rm -rf x", "bash -c 'ls; rm -rf x'", "eval rm -rf x", "$X -rf x", "ls ("),
         *("bash -euo pipefail -c 'rm -rf x'", "bash <<EOF\nrm -rf x\nEOF", "echo rm -rf x | sh"),
         *("setsid rm -rf x", "env eval " * 3000 + "true"),
+        *("rm >/dev/null -rf x", "ls | rm 2>&1 -rf x", "rm <<EOF -rf x\na\nEOF", "r\\\nm -rf x"),
+        *("cat <<EOF\n`rm -rf x`\nEOF", "cat <<EOF\n  $(rm -rf x)\nEOF", "echo ${X:-`rm -rf x`}"),
+        *("echo ${X#$(rm -rf x)}", "echo `echo \\`rm -rf x\\``", "echo \\ #; rm -rf x"),
+        *("ls | cat | cat\nrm -rf x > log", "ls\n\\rm -rf x", "/bin/r? -rf x", "env $X -rf x"),
+        *("find . -exec rm {} +", "ls | xargs rm", "trap 'rm -rf x' EXIT", "env -S'rm -rf x'"),
+        *("source <(echo rm -rf x)", "eval -- rm -rf x", 'bash -c "ls $X"', "su -c 'rm -rf x'"),
+        "env " + "A=1 " * 20 + "rm -rf x",
         "sh -c '" + " " * 5000 + "rm -rf x'",
     ],
 )
 def test_a_deny_is_tried_on_each_command_inside(judge, command):
     rules = [on("rm *", "deny"), Rule("shell", "allow")]
     assert judge(rules, shell(), command=command).action == "deny"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("cat > notes.md <<'EOF'\nNever `rm -rf x` or $(rm -rf x)\nEOF", "echo '$(rm -rf x)'"),
+        *("cat <<EOF > f\n$(date) in $HOME\nEOF", "python x.py \\\n  --flag", "bash -x run.sh $X"),
+        *("source .venv/bin/activate && pytest", "ls | xargs -I{} cp {} {}.bak", "[ -f a ] && ls"),
+        *("find . -name '*.py' -exec wc -l {} +", "timeout 9 pytest tests/*.py > log 2>&1"),
+    ],
+)
+def test_a_deny_leaves_ordinary_commands_alone(judge, command):
+    rules = [on("rm *", "deny"), Rule("shell", "allow")]
+    assert judge(rules, shell(), command=command).action == "allow"
 
 
 def test_the_strictest_inner_rule_wins(judge):

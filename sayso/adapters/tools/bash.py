@@ -2,24 +2,28 @@
 
 import contextlib
 import functools
+import itertools
 import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from typing import NamedTuple
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 # Parsing happens on the event loop. A command beyond these counts as not understood.
-MAX_SCRIPTS, MAX_COMMANDS = 12, 1000
+MAX_SCRIPTS, MAX_NODES = 12, 8000
+MAX_STARTS = 12  # Words after a wrapper at which its command may start.
 # A command is plain only if it is made of these alone.
 _PLAIN = {"program", "command", "command_name", "word", "number", "string", "string_content"}
 _PLAIN |= {"raw_string", "concatenation", '"'}
 # These run the command that their arguments spell out.
 _WRAPPERS = {"sudo", "doas", "env", "nohup", "nice", "time", "timeout", "xargs", "exec", "command"}
-_WRAPPERS |= {"setsid", "stdbuf", "builtin", "busybox", "watch", "flock", "ionice"}
+_WRAPPERS |= {"setsid", "stdbuf", "builtin", "busybox", "watch", "flock", "ionice", "coproc"}
+_WRAPPERS |= {"taskset", "chrt", "prlimit", "chroot", "unshare", "runuser", "strace"}
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
+_SUBSTITUTION = re.compile(rb"\\.|(`|\$\()", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,16 @@ class Parsed:
     understood: bool
 
 
+class _Word(NamedTuple):
+    text: str
+    literal: bool = True  # The shell expands nothing in it, bar patterns.
+
+    @property
+    def known(self) -> bool:
+        """As a program's name. `$CMD`, `r?` and `{a,b}` could be anything."""
+        return self.literal and not re.search(r"[*?]|\[.|\{[^}]", self.text)
+
+
 @functools.cache
 def _parser() -> Parser:
     return Parser(Language(tree_sitter_bash.language()))
@@ -36,12 +50,14 @@ def _parser() -> Parser:
 
 def parse(script: str) -> Parsed:
     commands: dict[str, None] = {}
-    scripts, understood = [script], True
+    scripts, understood, room = [script], True, MAX_NODES
     for number, inner in enumerate(scripts):  # It grows as scripts are found inside scripts.
         root = _parser().parse(inner.encode()).root_node
-        calls = [node for node in _walk(root) if node.type == "command"]
-        if number >= MAX_SCRIPTS or len(commands) + len(calls) > MAX_COMMANDS:
+        room -= root.descendant_count
+        if len(scripts) > MAX_SCRIPTS or room < 0:
             return Parsed((), compound=True, understood=False)
+        nodes = list(_walk(root))
+        calls = [node for node in nodes if node.type == "command"]
         if number == 0:
             # The pattern is a second line of defence, should the shell read a line differently.
             plain = (
@@ -49,33 +65,106 @@ def parse(script: str) -> Parsed:
                 and _literal(root)
                 and not re.search(r"[\n\r`]|\$\(", script.strip())
             )
-        understood &= not root.has_error
+        understood &= not (root.has_error or re.search(r"\\[ \t]#", inner))
+        understood &= not any(map(_misread, nodes))
+        strays = _strays(nodes)
         for call in calls:
             name = call.child_by_field_name("name")
-            if name is None or not _literal(name):
-                understood = False  # `$CMD` could be anything.
+            if name is None or not _word(name).known:
+                understood = False
                 continue
-            words = [_unquoted(node) for node in (name, *call.children_by_field_name("argument"))]
+            arguments = call.children_by_field_name("argument") + strays.get(call.end_byte, [])
+            words = [_word(node) for node in (name, *arguments)]
+            commands[" ".join(word.text for word in words)] = None
             for spelled in _spellings(words):
-                commands[" ".join(spelled)] = None
-                found = _scripts_in(spelled)
-                understood &= found is not None
-                scripts += found or ()
+                if spelled is None or (found := _scripts_in(spelled)) is None:
+                    understood = False
+                    continue
+                commands[" ".join(word.text for word in spelled)] = None
+                understood &= all(word.literal for word in found)
+                scripts += [word.text for word in found]
     return Parsed(tuple(commands), not (plain and understood), understood)
 
 
-def _scripts_in(words: list[str]) -> list[str] | None:
+def _misread(node: Node) -> bool:
+    """Where the grammar is known to differ from bash, which would run a command that it hides."""
+    match node.type:
+        case "command":  # It can join two lines, and split a word that goes on in the next line.
+            text, start = _text(node), node.start_byte
+            pairs = itertools.pairwise(node.children)
+            gaps = (text[a.end_byte - start : b.start_byte - start] for a, b in pairs)
+            return any(gap == b"\\\n" or b"\n" in gap.replace(b"\\\n", b"") for gap in gaps)
+        case "word" | "regex" | "extglob_pattern":
+            return _substitutions(node) > 0 or _text(node).startswith(b"\n")
+        case "command_substitution":
+            return _text(node).startswith(b"`") and b"\\`" in _text(node)
+        case "heredoc_redirect":
+            parts = {child.type: child for child in node.children}
+            start_word, body = parts.get("heredoc_start"), parts.get("heredoc_body")
+            if not start_word or not body or re.search(rb"['\"\\]", _text(start_word)):
+                return False  # Quoted, so that nothing in it is run.
+            parsed = (child for child in body.children if child.type != "heredoc_content")
+            return _substitutions(body) > sum(map(_substitutions, parsed))
+    return False
+
+
+def _strays(nodes: list[Node]) -> dict[int, list[Node]]:
+    """The grammar gives the words after a redirection to it. By where their command ends."""
+    found: dict[int, list[Node]] = {}
+    for node in nodes:
+        if node.type == "redirected_statement" and (body := node.child_by_field_name("body")):
+            for redirect in node.children_by_field_name("redirect"):
+                words = found.setdefault(body.end_byte, [])
+                words += redirect.children_by_field_name("destination")[1:]
+                words += redirect.children_by_field_name("argument")
+    return found
+
+
+def _spellings(words: list[_Word]) -> Iterator[list[_Word] | None]:
+    """The command without its folder, and those that it runs, as `sudo -u me` and `find` do.
+
+    None stands for one that could be anything.
+    """
+    name = _bare(words[0]).text
+    starts: list[int] = []
+    if name in _WRAPPERS:
+        starts = [n for n, w in enumerate(words) if n and not re.match(r"-|\d+$|\w+=", w.text)]
+    elif name == "find":
+        actions = ("-exec", "-execdir", "-ok", "-okdir")
+        starts = [n + 1 for n, word in enumerate(words[:-1]) if word.text in actions]
+    yield [_bare(words[0]), *words[1:]]
+    if starts and not words[starts[0]].known:
+        yield None
+    for start in starts[:MAX_STARTS]:
+        rest = [_bare(words[start]), *words[start + 1 :]]
+        if name == "find":
+            rest = list(itertools.takewhile(lambda word: word.text not in (";", "+"), rest))
+        if rest:
+            yield rest
+        if rest and any(_bare(word).text == "xargs" for word in words[:start]):
+            yield [*rest, _Word("…", literal=False)]  # It adds arguments.
+
+
+def _scripts_in(words: list[_Word]) -> list[_Word] | None:
     """The shell code among a command's arguments. None if it runs code that we cannot see."""
-    name, *arguments = words
+    name, arguments = words[0].text, words[1:]
+    operands = [word for word in arguments if not word.text.startswith(("-", "+"))]
     if name == "eval":
-        return [" ".join(arguments)]
-    if name not in _SHELLS:
+        text = " ".join(word.text for word in arguments).removeprefix("-- ")
+        return [_Word(text, all(word.literal for word in arguments))]
+    if name in ("trap", "watch"):
+        return [word for word in operands if " " in word.text]
+    if name == "alias" or (name == "env" and any(w.text.startswith("-S") for w in arguments)):
+        return None
+    if name in _SHELLS or name in ("su", "runuser", "flock"):
+        for position, argument in enumerate(arguments):
+            if re.fullmatch(r"-[A-Za-z]*c[A-Za-z]*|--command", argument.text):
+                after = arguments[position + 1 :]
+                return [word for word in after if not word.text.startswith("-")][:1]
+    if name not in _SHELLS and name not in ("source", "."):
         return []
-    for position, argument in enumerate(arguments):
-        if re.fullmatch(r"-[A-Za-z]*c[A-Za-z]*", argument):
-            return [word for word in arguments[position + 1 :] if not word.startswith("-")]
-    from_file = arguments and not arguments[0].startswith(("-", "+", "/dev/"))
-    return [] if from_file else None
+    file = next((w.text for w in arguments if not re.fullmatch("-[euvx]+", w.text)), "-")
+    return None if file.startswith(("-", "+", "/dev/", "/proc/", "<(")) else []
 
 
 def _walk(root: Node) -> Iterator[Node]:
@@ -85,23 +174,25 @@ def _walk(root: Node) -> Iterator[Node]:
         stack += reversed(node.children)
 
 
+def _text(node: Node) -> bytes:
+    return node.text or b""
+
+
+def _substitutions(node: Node) -> int:
+    return sum(map(bool, _SUBSTITUTION.findall(_text(node))))
+
+
 def _literal(root: Node) -> bool:
     return all(node.type in _PLAIN for node in _walk(root))
 
 
-def _unquoted(node: Node) -> str:
-    text = (node.text or b"").decode()
-    if _literal(node):
+def _word(node: Node) -> _Word:
+    text, literal = _text(node).decode(), _literal(node)
+    if re.search(r"['\"\\]", text) and (literal or not _substitutions(node)):
         with contextlib.suppress(ValueError):
-            return " ".join(shlex.split(text))
-    return text
+            text = " ".join(shlex.split(re.sub(r"^\$(?=')|\\\n", "", text)))
+    return _Word(text, literal)
 
 
-def _spellings(words: list[str]) -> Iterator[list[str]]:
-    """The command as typed, without its folder, and without a wrapper such as `sudo -u me`."""
-    yield words
-    starts = range(min(len(words), 12)) if PurePosixPath(words[0]).name in _WRAPPERS else [0]
-    for start in starts:
-        bare = [PurePosixPath(words[start]).name, *words[start + 1 :]]
-        if bare != words:
-            yield bare
+def _bare(word: _Word) -> _Word:
+    return word._replace(text=word.text.rpartition("/")[2] or word.text)
