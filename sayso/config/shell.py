@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from sayso.config.fields import SECRET_NAME, AnyCase, Duration, Existing, Table
+from sayso.config.fields import SECRET_NAME, AnyCase, Count, Duration, Existing, Table, Text
 
 
 class Shell(Table):
@@ -12,7 +12,11 @@ class Shell(Table):
     network: bool = False
     env: dict[str, str] = Field(default_factory=dict)
     mounts: list[Existing] = Field(default_factory=list)
+    tenants: list[Text] = Field(default_factory=lambda: ["default"])
     timeout: Duration = 120
+    max_memory_megabytes: Count = 2048
+    max_processes: Count = 256
+    max_output_megabytes: Count = 64
 
     @property
     def secrets(self) -> list[str]:

@@ -1,9 +1,11 @@
 """The shell tool, and its sandbox."""
 
 import logging
+import shutil
 
 from sayso.adapters.tools.sandbox import Sandbox
 from sayso.adapters.tools.shell import Shell
+from sayso.adapters.tools.usage import Caps
 from sayso.config import Settings
 from sayso.datadir import CannotStart
 
@@ -22,4 +24,12 @@ def shell(settings: Settings) -> Shell:
             obstacle,
         )
         sandbox = None
-    return Shell(sandbox, env=shell.env, timeout=shell.timeout, unconfined=bool(obstacle))
+    return Shell(
+        sandbox,
+        env=shell.env,
+        timeout=shell.timeout,
+        unconfined=bool(obstacle),
+        caps=Caps(shell.max_memory_megabytes, shell.max_processes, shell.max_output_megabytes),
+        trusted=shell.tenants,
+        guests=not obstacle and bool(shutil.which("bwrap")),
+    )

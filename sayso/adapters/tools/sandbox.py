@@ -2,7 +2,7 @@
 
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +21,8 @@ class Sandbox:
     network: bool = False
     mounts: Sequence[Path] = ()
 
-    def prefix(self, workspace: Path | None) -> list[str]:
+    def prefix(self, workspace: Path | None, shown: Mapping[str, Path]) -> list[str]:
+        """`shown` are more read-only folders, by their places inside."""
         words = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent"]
         words += ["--new-session", "--cap-drop", "ALL"]
         words += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
@@ -31,6 +32,8 @@ class Sandbox:
             words += ["--ro-bind-try", path, path]
         for mount in self.mounts:
             words += ["--ro-bind", str(mount), str(mount)]
+        for place, folder in shown.items():
+            words += ["--ro-bind-try", str(folder), place]
         if workspace:
             inside = str(SANDBOX_WORKSPACE)
             words += ["--bind", str(workspace), inside, "--chdir", inside]
@@ -40,7 +43,10 @@ class Sandbox:
         """Why this machine cannot run the sandbox, if it cannot."""
         try:
             trial = subprocess.run(
-                [*self.prefix(None), "/bin/sh", "-c", ":"], capture_output=True, env={}, timeout=10
+                [*self.prefix(None, {}), "/bin/sh", "-c", ":"],
+                capture_output=True,
+                env={},
+                timeout=10,
             )
         except FileNotFoundError:
             return "bubblewrap is not installed"
