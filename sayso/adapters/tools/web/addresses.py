@@ -1,0 +1,52 @@
+"""Which addresses are the same, and which may be connected to."""
+
+import contextlib
+import fnmatch
+from collections.abc import Iterable
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+
+from yarl import URL
+
+MAX_URL_CHARACTERS = 8000
+_GLOBAL_UNICAST, _NAT64 = ip_network("2000::/3"), ip_network("64:ff9b::/96")
+# Some versions of Python call the first two global. The last is Azure's service for its guests.
+_INTERNAL = [ip_network(n) for n in ("192.0.0.0/24", "3fff::/20", "168.63.129.16/32")]
+
+
+def canonical(text: str, base: URL | None = None) -> URL | None:
+    """One spelling for each address, as it will be requested. None if it cannot be fetched."""
+    if len(text) > MAX_URL_CHARACTERS:
+        return None
+    try:
+        url = base.join(URL(text.strip())) if base else URL(text.strip())
+        if url.scheme not in ("http", "https") or not url.host or "@" in url.raw_authority:
+            return None
+        return URL(f"{url.with_host(url.host.rstrip('.')).origin()}{url.raw_path_qs}")
+    except ValueError:
+        return None
+
+
+def permitted(host: str, address: str, private: Iterable[str]) -> bool:
+    """Whether `address`, which `host` resolved to, is public or among the `private` places."""
+    ip = _unwrapped(ip_address(address))
+    return _is_public(ip) or any(_covers(place, host, ip) for place in private)
+
+
+def _unwrapped(ip: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
+    """Some IPv6 addresses stand for an IPv4 one."""
+    if isinstance(ip, IPv4Address):
+        return ip
+    if ip in _NAT64:
+        return IPv4Address(ip.packed[-4:])
+    return ip.ipv4_mapped or ip.sixtofour or ip
+
+
+def _is_public(ip: IPv4Address | IPv6Address) -> bool:
+    unicast = ip in _GLOBAL_UNICAST if ip.version == 6 else not ip.is_multicast
+    return unicast and ip.is_global and not any(ip in network for network in _INTERNAL)
+
+
+def _covers(place: str, host: str, ip: IPv4Address | IPv6Address) -> bool:
+    with contextlib.suppress(ValueError):
+        return ip in ip_network(place)
+    return fnmatch.fnmatchcase(host, place)

@@ -1,0 +1,113 @@
+"""A download that is bounded in size, time and redirects, and that connects only where it may."""
+
+import asyncio
+import contextlib
+import errno
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import aiohttp
+from yarl import URL
+
+from sayso.adapters.documents import Unreadable, text_of
+from sayso.adapters.tools.web.addresses import canonical, permitted
+from sayso.runtime.ports.tool import ToolError
+
+MAX_REDIRECTS = 10
+HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Sayso)"}
+PASSING = (502, 503, 504)  # Statuses that are worth another try.
+_REDIRECTS = (301, 302, 303, 307, 308)
+
+
+@dataclass(frozen=True, slots=True)
+class Download:
+    url: URL  # After redirects.
+    data: bytes
+    media_type: str
+    charset: str | None
+
+
+async def download(url: URL, private: Sequence[str], max_bytes: int, seconds: float) -> Download:
+    cookies = aiohttp.CookieJar()  # Some sites set one and redirect. They end with this call.
+    try:
+        async with asyncio.timeout(seconds):
+            for _ in range(MAX_REDIRECTS + 1):
+                if isinstance(found := await _hop(url, private, cookies, max_bytes), Download):
+                    return found
+                url = found
+    except TimeoutError:
+        raise ToolError(f"{url.host} took over {seconds:g} s ([web] timeout).") from None
+    raise ToolError(f"The address redirects more than {MAX_REDIRECTS} times.")
+
+
+async def body(response: aiohttp.ClientResponse, max_bytes: int, limit: str) -> bytes:
+    """It is counted as it is unpacked, whatever the headers claim."""
+    data = bytearray()
+    while max(len(data), response.content_length or 0) <= max_bytes:
+        if not (chunk := await response.content.read(2**16)):
+            return bytes(data)
+        data += chunk
+    raise ToolError(f"The answer of {response.url.host} is over {max_bytes / 2**20:g} MB{limit}.")
+
+
+def failure(who: object, error: aiohttp.ClientError) -> ToolError:
+    cause = " ".join(str(error).split())[:300] or type(error).__name__
+    dropped = isinstance(error, aiohttp.ServerDisconnectedError)
+    return ToolError(f"The request to {who} failed: {cause}", transient=dropped)
+
+
+async def readable(found: Download) -> str:
+    data = found.data
+    if found.charset and found.media_type.startswith("text/") and not data.startswith(b"%PDF-"):
+        with contextlib.suppress(LookupError, ValueError):  # Then the bytes speak for themselves.
+            data = data.decode(found.charset).encode()
+    try:
+        text = await text_of(data, found.url.name, found.media_type)
+    except Unreadable as error:
+        raise ToolError(f"It was fetched ({found.media_type}) but not read: {error}") from None
+    return text.strip() or "The page has no text. It may need a browser, to run its scripts."
+
+
+async def _hop(
+    url: URL, private: Sequence[str], cookies: aiohttp.CookieJar, max_bytes: int
+) -> Download | URL:
+    refused = []
+
+    def checked(info: aiohttp.AddrInfoType) -> socket.socket:
+        """This is the very address that is dialled, so no second lookup can differ from it."""
+        family, kind, protocol, _, (address, *_) = info
+        if not permitted(url.host or "", address, private):
+            refused.append(address)
+            raise OSError(errno.EACCES, "not a public address")
+        return socket.socket(family, kind, protocol)
+
+    connector = aiohttp.TCPConnector(socket_factory=checked)
+    try:
+        async with (
+            aiohttp.ClientSession(
+                connector=connector,
+                cookie_jar=cookies,
+                headers=HEADERS,
+                timeout=aiohttp.ClientTimeout(),
+                max_field_size=2**16,  # Real sites send longer headers than the default allows.
+            ) as session,
+            session.get(url, allow_redirects=False) as response,
+        ):
+            status, location = response.status, response.headers.get("Location")
+            if status in _REDIRECTS and location:
+                if (target := canonical(location, url)) is None:
+                    raise ToolError(f"It redirects to {location[:200]!r}, which is not fetched.")
+                return target
+            if status >= 300:
+                answer = f"{status} {response.reason or ''}"[:60].strip()
+                raise ToolError(f"{url.host} answered {answer}.", transient=status in PASSING)
+            data = await body(response, max_bytes, " ([web] max_megabytes)")
+            return Download(url, data, response.content_type, response.charset)
+    except aiohttp.ClientError as error:
+        if refused and getattr(error, "errno", None) == errno.EACCES:
+            raise ToolError(
+                f"{url.host} is not a public address, so it was not contacted. "
+                "The operator can list it in [web] allow_private."
+            ) from None
+        raise failure(url.host, error) from None
