@@ -113,7 +113,15 @@ async def test_each_limit_and_failure_is_named(site):
             await fetcher().run({"url": site.url + path}, CONTEXT)
     with pytest.raises(ToolError, match=r"\[web\] timeout"):
         await fetcher(timeout=0.1).run({"url": f"{site.url}/stalled"}, CONTEXT)
-    for url in ("", "example.test", "file:///a", "http://", "http://a:b@c/", "http://a:x", "http://["):
+    for url in (
+        "",
+        "example.test",
+        "file:///a",
+        "http://",
+        "http://a:b@c/",
+        "http://a:x",
+        "http://[",
+    ):
         with pytest.raises(ToolError, match="cannot be fetched"):
             fetcher().read({"url": url}, CONTEXT)
 
@@ -165,7 +173,9 @@ def test_an_address_runs_unasked_only_as_a_person_typed_it(typed, url, action):
         Rule("web_fetch", "deny", {"url": "https://no.test/*"}),
         Rule("web_fetch", "allow", {"url": "https://docs.test/open/*"}),
     ]
-    reading = fetcher().read({"url": url}, replace(CONTEXT, links=frozenset(provenance.links(typed))))
+    reading = fetcher().read(
+        {"url": url}, replace(CONTEXT, links=frozenset(provenance.links(typed)))
+    )
     assert Guard(rules).judge(fetcher().spec, reading).action == action
 
 
@@ -178,7 +188,9 @@ async def test_each_service_gives_results_or_says_that_there_are_none(engine, se
         ("javascript:x()", "Not an address", ""),
     ]
     found = await search(engine, service, "c++ & 潮汐 #1")
-    assert found.text == "1. R&D <b>\nhttps://a.test/?x=1&y=%2F\none two\n\n2. Zwölf\nhttps://b.test/"
+    assert (
+        found.text == "1. R&D <b>\nhttps://a.test/?x=1&y=%2F\none two\n\n2. Zwölf\nhttps://b.test/"
+    )
     assert found.links == ("https://a.test/?x=1&y=%2F", "https://b.test/")
     assert engine.queries[-1] == "c++ & 潮汐 #1"
 

@@ -30,7 +30,8 @@ class TypedTool(Tool, Generic[A]):
         schema = arguments.model_json_schema()
         for part in (schema, *schema["properties"].values()):
             part.pop("title", None)  # Every request pays for each byte here.
-            if part.get("default", "") is None and len(either := part.get("anyOf", ())) == 2:
+            either = part.get("anyOf", [])
+            if part.get("default", "") is None and either[1:] == [{"type": "null"}]:
                 del part["default"], part["anyOf"]  # It may be left out, which says as much.
                 part |= either[0]
         self.spec = ToolSpec(name, description, schema, read_only, repeatable or read_only)

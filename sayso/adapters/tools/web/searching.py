@@ -119,7 +119,7 @@ def _brave(data: bytes) -> list[Hit]:
 def _duckduckgo(data: bytes) -> list[Hit]:
     page = _ResultPage()
     page.feed(text := data.decode(errors="replace"))
-    if not page.hits and "no-results" not in text:  # A challenge must not pass for "nothing".
+    if not page.hits and "no-result" not in text:  # A challenge must not pass for "nothing".
         raise ToolError(f"duckduckgo sent a page without results, perhaps a challenge. {_OTHERS}")
     return [hit for hit in page.hits if not hit.url.startswith("https://duckduckgo.com/y.js")]
 
