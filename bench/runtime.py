@@ -78,7 +78,7 @@ async def ours(folder):
         guard=Guard(),
         people=People({}),
         workspaces=Workspaces(folder),
-        limits=Limits(),
+        limits=Limits(messages_per_minute=None),
         secrets=Secrets(),
     )
     await engine.start()

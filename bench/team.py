@@ -1,0 +1,141 @@
+"""What rules, waiting approvals and the audit log cost.
+
+.venv/bin/python -m bench.team
+"""
+
+import asyncio
+import statistics
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+import uvloop
+
+from sayso.adapters.queue import MemoryQueue
+from sayso.adapters.store import database
+from sayso.adapters.store.sqlite import SqliteStore
+from sayso.adapters.tools.files import ListFiles, WriteFile
+from sayso.runtime.audit import chain, reading
+from sayso.runtime.client import AgentClient
+from sayso.runtime.deps import Workspaces
+from sayso.runtime.engine import Engine
+from sayso.runtime.guard import Asker, Guard, Rule, scope_key
+from sayso.runtime.limits import Limits
+from sayso.runtime.models import Models
+from sayso.runtime.people import People
+from sayso.runtime.ports.model import Completion
+from sayso.runtime.ports.tool import Reading
+from sayso.runtime.secrets import Secrets
+from sayso.runtime.tools.box import Toolbox
+from sayso.runtime.values import OPERATOR, Message, ToolCall, Usage, new_id
+
+ROUNDS, TURNS, RULES = 9, 100, 1000
+PENDING, IDLE_SECONDS = 10_000, 20
+ARGUMENTS = {"list_files": {"path": "."}, "write_file": {"path": "a.txt", "content": "a"}}
+
+
+class Model:
+    """Calls the tool that the message names, if it names one."""
+
+    name, context_tokens = "instant", 128_000
+
+    async def complete(self, request, listener):
+        if (said := request.messages[-1].content) in ARGUMENTS:
+            calls = (ToolCall(new_id(), said, ARGUMENTS[said]),)
+            return Completion(Message("assistant", calls=calls), Usage(10, 5))
+        return Completion(Message("assistant", "Done."), Usage(10, 5))
+
+
+async def engine_in(folder, rules=()):
+    folder.mkdir()
+    database.prepare(path := folder / "sayso.db")
+    engine = Engine(
+        store=SqliteStore(path),
+        queue=MemoryQueue(),
+        models=Models({"default": Model()}),
+        tools=Toolbox([ListFiles(), WriteFile()]),
+        guard=Guard(rules),
+        people=People({}),
+        workspaces=Workspaces(folder),
+        limits=Limits(messages_per_minute=None),
+        secrets=Secrets(),
+    )
+    await engine.start()
+    return engine
+
+
+def rules_for_one_tool():
+    """None fits, so each must be ruled out: by a prefix, an inner stretch, a suffix or a person."""
+    shapes = ("team-{}/*", "*/secret-{}/*", "*.ext{}")
+    rules = [Rule("list_files", "deny", {"path": shapes[n % 3].format(n)}) for n in range(900)]
+    people = (frozenset({scope_key("person", f"web:{n}")}) for n in range(RULES - len(rules)))
+    return rules + [Rule("list_files", "deny", scope=(keys,)) for keys in people]
+
+
+async def turn_ms(engine, message):
+    began = time.process_time()
+    for _ in range(TURNS):
+        assert (await AgentClient(engine, 1).chat(message)).answer == "Done."
+    return (time.process_time() - began) * 1000 / TURNS
+
+
+def verdict_ms(guard):
+    spec, call = ListFiles().spec, Reading({"path": "src/service/handlers"})
+    began = time.process_time()
+    for _ in range(2000):
+        assert guard.judge(spec, call, Asker(OPERATOR, 1, "assistant")).action == "allow"
+    return (time.process_time() - began) / 2
+
+
+async def rules(folder):
+    """The difference is too small to see between whole turns, so the verdict is timed alone."""
+    engine, none, many = await engine_in(folder / "rules"), Guard(), Guard(rules_for_one_tool())
+    calls, added = [], []
+    for _ in range(ROUNDS):
+        calls.append(await turn_ms(engine, "list_files") - await turn_ms(engine, "hi"))
+        added.append(verdict_ms(many) - verdict_ms(none))
+    call, extra = statistics.median(calls), statistics.median(added)
+    print(f"A tool call adds {call:.2f} ms of CPU to a turn")
+    print(f"{RULES:,} rules for that tool add {extra:.3f} ms, which is {extra / call:.1%}")
+
+
+async def idle(folder):
+    engine = await engine_in(folder / "idle")
+    standing = asyncio.create_task(engine.run())
+    for waiting in (0, PENDING):
+        for _ in range(waiting // 100):
+            await asyncio.gather(*(AgentClient(engine, 1).chat("write_file") for _ in range(100)))
+        assert await engine.read(lambda tx: tx.decisions.count(status="pending")) == waiting
+        await asyncio.sleep(1)
+        began = time.process_time()
+        await asyncio.sleep(IDLE_SECONDS)
+        used = (time.process_time() - began) * 1000
+        print(f"{waiting:,} pending approvals: {used:.1f} ms of CPU in {IDLE_SECONDS} s")
+    standing.cancel()
+
+
+def audit(folder):
+    database.prepare(path := folder / "audit.db")
+    written = 0
+    for size in (100_000, 1_000_000):
+        with database.transaction(path, write=True) as tx:
+            for n in range(written, written := size):
+                facts = {"run": new_id(), "tool": "shell"}
+                chain.append(tx, "default", "execution", f"web:{n % 500}", facts, f"command {n}")
+        with database.transaction(path, write=False) as tx:
+            began = time.process_time()
+            assert reading.verify(reading.entries(tx)).startswith(f"{size}:")
+            seconds = time.process_time() - began
+            tracemalloc.start()
+            reading.verify(reading.entries(tx))
+            peak = tracemalloc.get_traced_memory()[1] / 2**20
+            tracemalloc.stop()
+        print(f"Verifying {size:,} entries: {seconds:.1f} s of CPU, {peak:.1f} MiB at most")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        uvloop.run(rules(Path(scratch)))
+        uvloop.run(idle(Path(scratch)))
+        audit(Path(scratch))
