@@ -12,8 +12,9 @@ from dotenv.parser import parse_stream
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from sayso.config import schema
+from sayso.config import mcp_file, schema
 from sayso.config.fields import Table, UnknownKey
+from sayso.config.mcp import McpServer
 from sayso.config.providers import PROVIDERS
 from sayso.config.shell import Shell
 
@@ -31,6 +32,7 @@ _HOMES: dict[str, type[Table]] = {
     "under [channels.NAME]": schema.ChannelSettings,
     "under [[guard]]": schema.GuardRule,
     "under [shell]": Shell,
+    "under [mcp.NAME]": McpServer,
     "under [limits]": schema.LimitSettings,
 }
 
@@ -57,6 +59,7 @@ def load(path: Path | None = None, environment: Environment | None = None) -> sc
     try:
         table = _expand(tomllib.loads(_read(path)), variables, "") if path else {}
         _fill_from(variables, table)
+        _add_mcp_file(variables, table, folder)
         return schema.Settings.model_validate(table, context={"folder": folder})
     except ValidationError as error:
         faults = (f"{origin}: {_explain(fault)}" for fault in error.errors())
@@ -136,6 +139,13 @@ def _fill_from(variables: Environment, table: dict[str, Any]) -> None:
     if isinstance(channels := _default(table, "channels", {}), dict):
         _fill_channels(variables, channels)
     _fill_models(variables, _default(table, "models", {}))
+
+
+def _add_mcp_file(variables: Environment, table: dict[str, Any], folder: Path) -> None:
+    path, own = _default(table, "mcp_file", None), _default(table, "mcp", {})
+    if isinstance(path, str) and isinstance(own, dict):
+        path = folder / Path(path.strip()).expanduser()
+        table[_key_in(table, "mcp")] = mcp_file.merged(path, own, variables, folder)
 
 
 def _fill_models(variables: Environment, models: Any) -> None:

@@ -23,7 +23,7 @@ from sayso.config.fields import (
 )
 from sayso.config.files import Files, Voice
 from sayso.config.knowledge import Knowledge
-from sayso.config.mcp import McpServer
+from sayso.config.mcp import McpServer, check_names
 from sayso.config.providers import PROVIDERS, REGIONS, Region
 from sayso.config.shell import Shell
 from sayso.config.web import Web
@@ -237,6 +237,7 @@ class Settings(Table):
             if model.fallback and model.fallback not in self.models:
                 others = ", ".join(other for other in self.models if other != name) or "none"
                 raise ValueError(f"models.{name}.fallback: no such model. The others are: {others}")
+        check_names(self.mcp)
         for name in self.channels:
             if name == WEB or not re.fullmatch(r"[\w-]{1,40}", name):
                 raise ValueError(f"channels.{name}: choose a name of letters and digits, not {WEB}")
