@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 
-from sayso.runtime.schedules import managing, webhooks
+from sayso.runtime.schedules import webhooks
 from sayso.runtime.tokens import ADMIN
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import eventually
@@ -235,9 +235,10 @@ async def test_a_run_has_its_creators_rights_of_today_and_leaves_the_chats_agent
     assert await im.wait_for(says("was paused. User 1 no longer has access."))
 
 
-async def test_over_http_a_schedule_runs_in_its_session_and_says_why_it_did_not(world, monkeypatch):
+async def test_over_http_a_schedule_runs_in_its_session_and_says_why_it_did_not(world):
     deny = {"tool": "schedule", "match": {"cron": "@hourly"}, "action": "deny"}
-    api = await world.start(guard=[deny], limits={"max_turns_per_session": 1})
+    limits = {"max_turns_per_session": 1, "max_schedules_per_user": 1}
+    api = await world.start(guard=[deny], limits=limits)
     for code, body in [
         (400, {"cron": "soon"}),
         (400, {"inSeconds": 5, "webhook": True}),
@@ -271,7 +272,6 @@ async def test_over_http_a_schedule_runs_in_its_session_and_says_why_it_did_not(
     broken = """UPDATE schedules SET timing = '{"zone": "Gone/Away", "cron": "@daily"}'"""
     world.rows(broken)
     assert (await strike(world, yearly["scheduleId"]))["data"]["status"] == "paused"
-    monkeypatch.setattr(managing, "MAX_PER_PERSON", 1)
     assert await api.code("POST", SCHEDULES, {"prompt": "x", "inSeconds": 60}) == 429
     await api.data("DELETE", f"{SCHEDULES}/{yearly['scheduleId']}")
     assert not world.rows("SELECT 1 FROM occurrences")

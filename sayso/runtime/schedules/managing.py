@@ -14,7 +14,7 @@ from sayso.runtime.schedules.records import Schedule, When
 from sayso.runtime.values import Address, Json, Person, well_formed
 from sayso.runtime.work import Work
 
-MAX_PER_PERSON, MAX_PROMPT_CHARACTERS, MAX_LISTED = 100, 10_000, 100
+MAX_PROMPT_CHARACTERS, MAX_LISTED = 10_000, 100
 ID_LENGTH = 12
 LIVE = ("active", "paused")
 HOOKS = "/api/v1/hooks"
@@ -45,8 +45,11 @@ def create(
     """`unseen_in` is the run whose model wrote the prompt, if no person has approved it."""
     check_prompt(prompt)
     held = work.tx.schedules.count(tenant=by.tenant, creator_id=by.id, status=LIVE)
-    if held >= MAX_PER_PERSON:
-        raise OverLimit(f"{by.name} has {held} schedules, which is the limit. Delete one first.")
+    if held >= (limit := work.deps.limits.max_schedules_per_user):
+        raise OverLimit(
+            f"{by.name} is at the limit of {limit:,} schedules (max_schedules_per_user). "
+            "Delete one first."
+        )
     prompt = work.deps.secrets.mask(well_formed(prompt.strip()))
     links = provenance.links(prompt)
     schedule = Schedule(
@@ -84,13 +87,13 @@ def get(tx: Tx, by: Person, schedule_id: str) -> Schedule:
     return schedule
 
 
-def listing(tx: Tx, by: Person, address: Address | None) -> list[str]:
+def listing(tx: Tx, by: Person, address: Address | None, length: int = 120) -> list[str]:
     """Lines of Markdown. A group hears only of the schedules that were set up in it."""
     where = scope(by) | {"status": LIVE}
     if room := memory.room(address):
         where["room"] = room
     found = tx.schedules.find(order="-created_at", limit=MAX_LISTED, **where)
-    lines = [_line(schedule, by) for schedule in reversed(found)]
+    lines = [_line(schedule, by, length) for schedule in reversed(found)]
     if more := tx.schedules.count(**where) - len(found):
         lines.append(f"- and {more:,} older ones, which the HTTP API lists")
     return lines
@@ -162,7 +165,7 @@ def label(schedule: Schedule, length: int = 60) -> str:
     return f"`{schedule.id}` “{cards.escape(schedule.prompt[:length])}{more}”"
 
 
-def _line(schedule: Schedule, reader: Person) -> str:
+def _line(schedule: Schedule, reader: Person, length: int) -> str:
     when = schedule.timing
     facts = [f"`{when.cron}`" if when.cron else "on its webhook" if when.webhook else "once"]
     if schedule.status == "paused":
@@ -172,7 +175,7 @@ def _line(schedule: Schedule, reader: Person) -> str:
     if schedule.creator_id != reader.id:
         facts.append(f"by {cards.escape(schedule.creator.name)}")
     problem = f" ⚠️ {cards.escape(schedule.problem)}" if schedule.problem else ""
-    return f"- {label(schedule, 120)}: {', '.join(facts)}.{problem}"
+    return f"- {label(schedule, length)}: {', '.join(facts)}.{problem}"
 
 
 def _live(work: Work, by: Person, schedule_id: str) -> Schedule:

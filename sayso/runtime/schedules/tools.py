@@ -20,6 +20,7 @@ from sayso.runtime.work import Work
 
 NAME = "schedule"
 MAX_GRANTS = 10
+LISTED_CHARACTERS = 1000  # Of each prompt: a model changes a schedule by making it anew.
 _CALL = {
     "type": "object",
     "properties": {"tool": {"type": "string"}, "arguments": {"type": "object"}},
@@ -108,7 +109,8 @@ class ListSchedules(StoreTool[Arguments]):
         super().__init__("list_schedules", "List the schedules.", Arguments, read_only=True)
 
     def apply(self, arguments: Arguments, work: Work, run: Run, step: Step) -> str:
-        return "\n".join(managing.listing(work.tx, run.sender, run.address)) or "There are none."
+        lines = managing.listing(work.tx, run.sender, run.address, LISTED_CHARACTERS)
+        return "\n".join(lines) or "There are none."
 
 
 class CancelSchedule(StoreTool[Which]):
