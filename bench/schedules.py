@@ -28,7 +28,9 @@ async def idle(world, label):
 async def fill(world):
     body = {"prompt": "report", "cron": "0 8 29 2 *", "timezone": "Europe/Berlin"}
     for _ in range(WAITING // 50):
-        await asyncio.gather(*(world.api.data("POST", "/api/v1/schedules", body) for _ in range(50)))
+        await asyncio.gather(
+            *(world.api.data("POST", "/api/v1/schedules", body) for _ in range(50))
+        )
 
 
 async def burst(world):

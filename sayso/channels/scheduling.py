@@ -20,7 +20,7 @@ def schedules(work: Work, command: Command) -> str:
         case ["delete" | "cancel", which]:
             return f"Deleted `{managing.delete(work, by, which).id}`."
         case ["secret", which]:
-            managing.send_secret(work, managing.renew_secret(work, by, which))
+            managing.send_secret(work, managing.renew_secret(work, by, which), by)
             return "The old secret no longer works. The new one is in your direct messages."
         case [] | ["list"]:
             if not (lines := managing.listing(work.tx, by, address)):

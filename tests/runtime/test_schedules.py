@@ -155,7 +155,9 @@ async def test_grants_serve_one_schedule_and_a_waiting_run_holds_back_the_next(w
     world.model.on("job", mark("b"), "job done")
     await run_once(world, first, "PAUSED")
     assert (await api.data("GET", f"{SCHEDULES}/{first}"))["grants"] == granted
-    await hear(im, im.admin, f"/schedules delete {first}")
+    assert world.rows("SELECT given_by FROM grants") == [(f"telegram:{im.admin}",)]
+    await im.say(im.admin, f"/schedules delete {first}")
+    await im.wait_for(says("Deleted"))
     assert not world.rows("SELECT 1 FROM grants") and world.marks("a") == 2
 
 
@@ -275,6 +277,39 @@ async def test_over_http_a_schedule_runs_in_its_session_and_says_why_it_did_not(
     assert await api.code("POST", SCHEDULES, {"prompt": "x", "inSeconds": 60}) == 429
     await api.data("DELETE", f"{SCHEDULES}/{yearly['scheduleId']}")
     assert not world.rows("SELECT 1 FROM occurrences")
+
+
+async def test_tokens_keep_to_their_own_and_a_spent_budget_or_lapsed_token_stops_a_run(world):
+    api = await world.start(limits={"daily_tokens_per_user": 10})
+
+    async def token(user, role, tenant="default"):
+        return await api.data(
+            "POST", "/api/v1/tokens", {"user": user, "role": role, "tenant": tenant}
+        )
+
+    pat, sam = await token("pat", "admin"), await token("sam", "member")
+    made = await api.data("POST", SCHEDULES, {"prompt": "x", "cron": YEARLY}, token=pat["token"])
+    one, path = made["scheduleId"], f"{SCHEDULES}/{made['scheduleId']}"
+    for other in (sam["token"], (await token("pat", "admin", "acme"))["token"]):
+        assert await api.data("GET", SCHEDULES, token=other) == []
+        for method, tail in [("GET", ""), ("DELETE", ""), ("POST", "/pause"), ("POST", "/secret")]:
+            assert await api.code(method, path + tail, token=other) == 404
+        body = {"prompt": "x", "cron": YEARLY, "sessionId": made["sessionId"]}
+        assert await api.code("POST", SCHEDULES, body, token=other) == 404
+
+    lesser = await token("pat", "member")
+    await api.data("DELETE", f"/api/v1/tokens/{pat['id']}")
+    await run_once(world, one)
+    assert world.rows("SELECT json_extract(sender, '$.role') FROM runs") == [("member",)]
+    for _ in range(2):
+        assert "daily_tokens_per_user" in (await strike(world, one))["data"]["problem"]
+    assert len(world.rows("SELECT 1 FROM runs WHERE error LIKE '%was skipped%'")) == 1
+    await api.data("DELETE", f"/api/v1/tokens/{lesser['id']}")
+    assert (await strike(world, one))["data"]["status"] == "paused"
+    await api.data("POST", f"{path}/resume")
+    await api.data("DELETE", path)
+    logged = world.rows("SELECT kind FROM audit WHERE kind LIKE 'schedule%' ORDER BY seq")
+    assert logged == [(f"schedule_{act}",) for act in ("made", "paused", "resumed", "deleted")]
 
 
 async def test_a_signed_delivery_starts_one_run_whose_body_is_only_data(world, monkeypatch):

@@ -3,7 +3,8 @@
 import base64
 import os
 
-from sayso.runtime import cards, memory, provenance
+from sayso.runtime import cards, memory, people, provenance
+from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, OverLimit
 from sayso.runtime.ports.calendar import Calendar
@@ -11,7 +12,7 @@ from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Run, Session
 from sayso.runtime.schedules import timing
 from sayso.runtime.schedules.records import Schedule, When
-from sayso.runtime.values import Address, Json, Person, well_formed
+from sayso.runtime.values import Address, Json, Person, moment, well_formed
 from sayso.runtime.work import Work
 
 MAX_PROMPT_CHARACTERS, MAX_LISTED = 10_000, 100
@@ -44,7 +45,7 @@ def create(
 ) -> Schedule:
     """`unseen_in` is the run whose model wrote the prompt, if no person has approved it."""
     check_prompt(prompt)
-    held = work.tx.schedules.count(tenant=by.tenant, creator_id=by.id, status=LIVE)
+    held = work.tx.schedules.count(tenant=by.tenant, creator_id=_own(work.tx, by), status=LIVE)
     if held >= (limit := work.deps.limits.max_schedules_per_user):
         raise OverLimit(
             f"{by.name} is at the limit of {limit:,} schedules (max_schedules_per_user). "
@@ -72,24 +73,26 @@ def create(
         created_at=work.now,
     )
     work.tx.schedules.add(schedule)
+    facts: Json = {"cron": when.cron, "at": when.at and moment(when.at), "timezone": when.zone}
+    work.audit("schedule_made", by, text=prompt, schedule=schedule_id, **facts)
     work.tx.after_commit(work.deps.scheduled.set)
     return schedule
 
 
-def scope(by: Person) -> Json:
-    return {"tenant": by.tenant} | ({} if by.role == "admin" else {"creator_id": by.id})
+def scope(tx: Tx, by: Person) -> Json:
+    return {"tenant": by.tenant} | ({} if by.role == "admin" else {"creator_id": _own(tx, by)})
 
 
 def get(tx: Tx, by: Person, schedule_id: str) -> Schedule:
     schedule_id = well_formed(schedule_id).strip("`[] ").lower()
-    if (schedule := tx.schedules.get(id=schedule_id, **scope(by))) is None:
+    if (schedule := tx.schedules.get(id=schedule_id, **scope(tx, by))) is None:
         raise NotFound("There is no schedule of yours with that id.")
     return schedule
 
 
 def listing(tx: Tx, by: Person, address: Address | None, length: int = 120) -> list[str]:
     """Lines of Markdown. A group hears only of the schedules that were set up in it."""
-    where = scope(by) | {"status": LIVE}
+    where = scope(tx, by) | {"status": LIVE}
     if room := memory.room(address):
         where["room"] = room
     found = tx.schedules.find(order="-created_at", limit=MAX_LISTED, **where)
@@ -100,7 +103,14 @@ def listing(tx: Tx, by: Person, address: Address | None, length: int = 120) -> l
 
 
 def pause(work: Work, by: Person, schedule_id: str) -> Schedule:
-    return change(work, _live(work, by, schedule_id), status="paused", next_at=None)
+    if (schedule := _live(work, by, schedule_id)).status == "active":
+        halt(work, by, schedule)
+    return schedule
+
+
+def halt(work: Work, by: Person | str, schedule: Schedule) -> None:
+    change(work, schedule, status="paused", next_at=None)
+    work.audit("schedule_paused", by, tenant=schedule.tenant, schedule=schedule.id)
 
 
 def resume(work: Work, by: Person, schedule_id: str) -> Schedule:
@@ -109,12 +119,14 @@ def resume(work: Work, by: Person, schedule_id: str) -> Schedule:
     if schedule.status == "paused":
         next_at = _first(work, schedule.timing)
         change(work, schedule, status="active", next_at=next_at, problem=None, told_at=0)
+        work.audit("schedule_resumed", by, schedule=schedule.id)
         work.tx.after_commit(work.deps.scheduled.set)
     return schedule
 
 
 def delete(work: Work, by: Person, schedule_id: str) -> Schedule:
     remove(work, schedule := get(work.tx, by, schedule_id))
+    work.audit("schedule_deleted", by, schedule=schedule.id)
     return schedule
 
 
@@ -122,14 +134,15 @@ def renew_secret(work: Work, by: Person, schedule_id: str) -> Schedule:
     schedule = get(work.tx, by, schedule_id)
     if not schedule.timing.webhook:
         raise Conflict("That schedule runs by the clock, so it has no secret.")
-    if by.id != schedule.creator_id:  # Whoever holds it starts runs in the creator's name.
+    # Whoever holds it starts runs in the creator's name.
+    if schedule.creator_id not in _own(work.tx, by):
         raise Forbidden(f"Only {schedule.creator.name} can have its secret.")
+    work.audit("schedule_secret_renewed", by, schedule=schedule.id)
     return change(work, schedule, secret=_new_secret())
 
 
-def send_secret(work: Work, schedule: Schedule) -> None:
+def send_secret(work: Work, schedule: Schedule, creator: Person) -> None:
     """To its creator alone, and past the model."""
-    creator = schedule.creator
     text = (
         f"The webhook {label(schedule)} takes POST requests at `{HOOKS}/{schedule.id}` on this "
         f"gateway, signed as Standard Webhooks or GitHub sign them. Its secret:\n\n"
@@ -143,6 +156,7 @@ def remove_all_of(work: Work, tenant: str, person_id: str) -> int:
     found = work.tx.schedules.find(tenant=tenant, creator_id=person_id)
     for schedule in found:
         remove(work, schedule)
+        work.audit("schedule_deleted", SAYSO, tenant=tenant, schedule=schedule.id)
     return len(found)
 
 
@@ -176,6 +190,10 @@ def _line(schedule: Schedule, reader: Person, length: int) -> str:
         facts.append(f"by {cards.escape(schedule.creator.name)}")
     problem = f" ⚠️ {cards.escape(schedule.problem)}" if schedule.problem else ""
     return f"- {label(schedule, length)}: {', '.join(facts)}.{problem}"
+
+
+def _own(tx: Tx, person: Person) -> tuple[str, ...]:
+    return people.accounts(tx, person.tenant, person.id)
 
 
 def _live(work: Work, by: Person, schedule_id: str) -> Schedule:

@@ -6,6 +6,7 @@ import orjson
 
 from sayso.runtime import cards, ending, sessions
 from sayso.runtime.accept import Submission, admit, new_run
+from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.errors import Conflict, Forbidden, NotFound, OverLimit, Refused
 from sayso.runtime.records import Session
 from sayso.runtime.schedules import managing, timing
@@ -14,7 +15,7 @@ from sayso.runtime.states import RESTING, Status
 from sayso.runtime.values import WEB, Person
 from sayso.runtime.work import Work
 
-NOTICE_SECONDS = 3600  # Between notices of one and the same problem.
+NOTICE_SECONDS = 3600  # Between notices, while its occurrences go on being refused.
 
 
 def start(work: Work, schedule: Schedule, occurrence: Occurrence, body: str | None = None) -> str:
@@ -48,11 +49,11 @@ def report(work: Work, schedule: Schedule, refusal: Refused) -> None:
     """Tell the creator why nothing ran. What will not mend itself also pauses the schedule."""
     problem = work.deps.secrets.mask(str(refusal))
     lasting = isinstance(refusal, Forbidden | NotFound)
-    stale = problem == schedule.problem or schedule.timing.webhook  # Its sender is told each time.
+    again = schedule.problem or schedule.timing.webhook  # Whose sender is told each time.
     managing.change(work, schedule, problem=problem)
     if lasting:
-        managing.change(work, schedule, status="paused", next_at=None)
-    elif stale and work.now - schedule.told_at < NOTICE_SECONDS:
+        managing.halt(work, SAYSO, schedule)
+    elif again and work.now - schedule.told_at < NOTICE_SECONDS:
         return
     managing.change(work, schedule, told_at=work.now)
     what = "paused" if lasting else "skipped"
@@ -72,11 +73,12 @@ def report(work: Work, schedule: Schedule, refusal: Refused) -> None:
 
 def _creator_today(work: Work, creator: Person) -> Person:
     people = work.deps.people
-    if not people.has_access(work.tx, creator):
-        raise Forbidden(f"{creator.name} no longer has access.")
-    if creator.channel == WEB:
-        return creator
-    return replace(creator, role=people.role(work.tx, creator.channel, creator.user) or "member")
+    # On the web, a role is what a live token still vouches for.
+    in_chat = people.role(work.tx, creator.channel, creator.user)
+    for role in (creator.role, "member") if creator.channel == WEB else (in_chat,):
+        if role and people.has_access(work.tx, today := replace(creator, role=role)):
+            return today
+    raise Forbidden(f"{creator.name} no longer has access.")
 
 
 def _placed(work: Work, schedule: Schedule, submission: Submission) -> Submission:

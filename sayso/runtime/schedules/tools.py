@@ -64,6 +64,7 @@ class MakeSchedule(StoreTool[Request]):
         if len(calls) > MAX_GRANTS:
             raise ToolError(f"A schedule can be granted at most {MAX_GRANTS} calls.")
         echo += ", if approved now" * bool(arguments.in_seconds)
+        echo += ". Each run may make the calls under grants without asking" * bool(calls)
         return Reading(arguments.model_dump(exclude_none=True), caution=echo, grants=calls)
 
     def apply(self, arguments: Request, work: Work, run: Run, step: Step) -> str:
@@ -92,10 +93,11 @@ class MakeSchedule(StoreTool[Request]):
         )
         for call in arguments.grants or ():
             if step.approved and (tool := work.deps.tools.get(call.tool)):
-                granted = Step(ToolCall("", call.tool, call.arguments or {}), tool.spec.digest)
+                exact = ToolCall(step.call.id, call.tool, call.arguments or {})
+                granted = Step(exact, tool.spec.digest, basis=step.basis)
                 grants.give(work, run, granted, step.approved, schedule_id=schedule.id)
         if schedule.secret and run.address:
-            managing.send_secret(work, schedule)
+            managing.send_secret(work, schedule, run.sender)
         return schedule
 
     def _when(self, arguments: Request, now: float) -> When:

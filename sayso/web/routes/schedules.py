@@ -11,6 +11,7 @@ from werkzeug.exceptions import Unauthorized
 from sayso.runtime import lookup, sessions, views
 from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.errors import Forbidden
+from sayso.runtime.guard import Asker
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.ports.tool import Reading
 from sayso.runtime.records import Session
@@ -40,8 +41,10 @@ class NewSchedule(Body):
 
 @routes.get(SCHEDULES)
 async def list_schedules() -> Response:
-    where = managing.scope(auth.caller()) | {"id": Above(request.args.get("after", ""))}
-    found = await engine().read(lambda tx: tx.schedules.find(order="id", limit=PAGE, **where))
+    by, after = auth.caller(), Above(request.args.get("after", ""))
+    found = await engine().read(
+        lambda tx: tx.schedules.find(id=after, order="id", limit=PAGE, **managing.scope(tx, by))
+    )
     return answer([_view(schedule) for schedule in found])
 
 
@@ -51,13 +54,15 @@ async def create_schedule() -> Response:
     arguments = asked.model_dump(exclude_none=True, exclude={"session_id", "agent_id"})
 
     def create(work: Work, by: Person, schedule_id: str) -> Schedule:
+        session = _session(work, by, asked)
+        asker = Asker(by, session.agent_id, sessions.agent(work, by.tenant, session.agent_id).name)
         # A person's own request needs nobody's approval, but what is forbidden stays so.
         tool = work.deps.tools.get(tools.NAME)
-        if tool and work.deps.guard.judge(tool.spec, Reading(arguments)).action == "deny":
+        if tool and work.deps.guard.judge(tool.spec, Reading(arguments), asker).action == "deny":
             raise Forbidden("A guard rule forbids this schedule.")
         fields = {name: value for name, value in arguments.items() if name != "prompt"}
         when = timing.read(managing.calendar(work.deps), work.now, **fields)
-        return managing.create(work, schedule_id, by, asked.prompt, when, _session(work, by, asked))
+        return managing.create(work, schedule_id, by, asked.prompt, when, session)
 
     return await _act(create, os.urandom(managing.ID_LENGTH // 2).hex(), with_secret=True)
 
@@ -125,9 +130,8 @@ def _session(work: Work, by: Person, asked: NewSchedule) -> Session:
     """Where its runs will be: the session that was named, or a new one."""
     if asked.session_id:
         session = lookup.session(work.tx, by, asked.session_id, asked.agent_id)
-        if session.owner != by.id or session.parent_id:
+        if (session.tenant, session.owner) != (by.tenant, by.id) or session.parent_id:
             raise Forbidden("A schedule can only run in a session of your own.")
-        sessions.agent(work, by.tenant, session.agent_id)
         return session
     agent = sessions.agent(work, by.tenant, asked.agent_id or FIRST_AGENT)
     session = sessions.create(work, agent, owner=by.id, conversation=None, workspace=None)
