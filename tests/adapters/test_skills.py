@@ -70,6 +70,25 @@ def test_a_broken_skill_is_named_with_its_line_and_the_others_load(tmp_path):
     assert "No such file" in Shelf(tmp_path / "absent").conditions()[0].problem
 
 
+def test_every_change_shows_at_the_next_use(tmp_path, monkeypatch):
+    monkeypatch.setattr("sayso.adapters.skills.shelf.SETTLE_SECONDS", -1)  # Stamps alone decide.
+    shelf = Shelf(root := tmp_path / "skills")
+    assert not shelf.skills()
+    file = put(root, "group/a/SKILL.md", CLEAN)
+    (root / "link").symlink_to(tmp_path / "later")
+    assert [(c.name, bool(c.problem)) for c in shelf.conditions()] == [
+        ("link", True),
+        ("tides", False),
+    ]
+    assert shelf.skills() is shelf.skills()
+    put(tmp_path, "later/SKILL.md", CLEAN.replace("tides", "winds"))
+    assert list(shelf.skills()) == ["tides", "winds"]
+    file.write_text(CLEAN.replace(" tides", "\xa0waves"))
+    assert list(shelf.skills()) == ["waves", "winds"]
+    shutil.rmtree(root / "group")
+    assert list(shelf.skills()) == ["winds"]
+
+
 async def test_bundled_files_are_read_and_nothing_outside_them(tmp_path):
     put(tmp_path, "skills/tides/SKILL.md", CLEAN)
     put(tmp_path, "skills/tides/references/ports.md", "Hamburg")

@@ -29,7 +29,7 @@ class Broken(Exception):
 def read(file: Path) -> tuple[Skill, str]:
     """The skill, and its instructions. Raises `Broken` and `OSError`."""
     head, instructions = _split(text_in(file))
-    fields = _fields(head)
+    fields = _fields(head.replace("\xa0", " "))  # As pasted from a page.
     line, name = fields.get("name", (1, ""))
     if not _NAME.fullmatch(name := name or file.parent.name):
         raise Broken(line, "the name must be up to 64 letters, digits and hyphens")
