@@ -1,0 +1,250 @@
+"""Every route, tried by every role and by another tenant."""
+
+import itertools
+import re
+
+from sayso.runtime import pairing
+from sayso.runtime.values import Address, Person
+from sayso.web.app import create_app
+from tests.fakes.model import call
+from tests.support.api import Api, eventually
+from tests.support.team import client
+from tests.support.world import mark
+
+MINE = "owners-own-words"
+SESSION = "/v1/chatbot/{agent}/sessions/{session}"
+RESTING = "/v1/chatbot/{agent}/sessions/{resting}"
+CALLERS = ("nobody", "foreign", "member", "approver", "owner", "admin", "operator")
+# The status for each caller. `foreign` is another tenant's admin, and `owner` the member whose
+# things the route is about.
+OPEN = (200, 200, 200, 200, 200, 200, 200)
+SIGNED_IN = (401, 200, 200, 200, 200, 200, 200)
+TENANT = (401, 404, 200, 200, 200, 200, 200)
+OWN = (401, 404, 404, 404, 200, 200, 200)
+OWN_ALONE = (401, 404, 404, 404, 200, 403, 403)
+ADMINS = (401, 200, 403, 403, 403, 200, 200)  # Each within their own tenant.
+TENANTS_ADMINS = (401, 404, 403, 403, 403, 200, 200)
+DECIDERS = (401, 404, 404, 200, 403, 200, 200)
+
+ROUTES = [
+    ("GET /healthz", None, OPEN),
+    ("GET /readyz", None, OPEN),
+    ("GET /static/base.css", None, OPEN),
+    ("GET /", None, (401,) * 7),  # These three take no bearer token.
+    ("GET /login", None, (401,) * 7),
+    ("POST /api/v1/hooks/{schedule}", None, (401,) * 7),
+    ("POST /logout", None, SIGNED_IN),
+    ("GET /page/feed?session={session}", None, OWN),
+    ("GET /page/turns-before/{run}", None, OWN),
+    ("GET /api/v1/agent-types", None, SIGNED_IN),
+    ("GET /api/v1/agents", None, SIGNED_IN),
+    ("POST /api/v1/agents", {"name": "{name}"}, ADMINS),
+    ("GET /api/v1/agents/{agent}", None, TENANT),
+    ("PUT /api/v1/agents/{spare}", {"icon": "x"}, TENANTS_ADMINS),
+    ("DELETE /api/v1/agents/{spare}", None, TENANTS_ADMINS),
+    ("GET /api/v1/agents/{agent}/state?sessionId={session}", None, OWN),
+    ("GET /api/v1/agents/{agent}/chat/stream?message=hi", None, TENANT),
+    ("GET /api/v1/agents/{agent}/usage", None, TENANT),
+    ("POST /api/v1/agents/{agent}/usage/extend", {"person": "{spent}"}, TENANTS_ADMINS),
+    (f"POST {SESSION}/chat", {"content": "hi"}, OWN_ALONE),
+    (f"GET {SESSION}/messages", None, OWN),
+    (f"GET {SESSION}/trace", None, OWN),
+    (f"GET {SESSION}/sse/connect", None, OWN),
+    (f"POST {RESTING}/cancel", None, OWN),
+    (f"POST {RESTING}/steer", {"content": "more"}, OWN),
+    ("GET /api/v1/runs/{run}", None, OWN),
+    ("GET /api/v1/runs/{run}/files/0", None, OWN),
+    ("GET /api/v1/runs/{run}/attachments/0", None, OWN),
+    ("POST /api/v1/runs/{blocked}/recover", {"action": "abandon"}, DECIDERS),
+    ("GET /api/v1/approvals", None, SIGNED_IN),
+    ("POST /api/v1/approvals/{approval}/deny", None, DECIDERS),
+    ("POST /api/v1/approvals/{question}/answer", {"answer": "a"}, (401, 404, 404, 403, 200, 403, 403)),
+    ("GET /api/v1/grants", None, SIGNED_IN),
+    ("DELETE /api/v1/grants/{grant}", None, (401, 404, 404, 200, 200, 200, 200)),
+    ("GET /api/v1/tools", None, SIGNED_IN),
+    ("GET /api/v1/memory", None, SIGNED_IN),
+    ("DELETE /api/v1/memory/{fact}", None, (401, 404, 404, 404, 200, 404, 404)),
+    ("GET /api/v1/schedules", None, SIGNED_IN),
+    ("POST /api/v1/schedules", {"prompt": "p", "webhook": True, "sessionId": "{session}"}, OWN_ALONE),
+    ("GET /api/v1/schedules/{schedule}", None, OWN),
+    ("POST /api/v1/schedules/{schedule}/pause", None, OWN),
+    ("POST /api/v1/schedules/{schedule}/resume", None, OWN),
+    ("POST /api/v1/schedules/{schedule}/secret", None, OWN_ALONE),
+    ("DELETE /api/v1/schedules/{schedule}", None, OWN),
+    ("GET /api/v1/outbox", None, ADMINS),
+    ("POST /api/v1/outbox/{post}/retry", None, TENANTS_ADMINS),
+    ("DELETE /api/v1/outbox/{post}", None, TENANTS_ADMINS),
+    ("GET /api/v1/audit", None, ADMINS),
+    ("GET /api/v1/tokens", None, ADMINS),
+    ("POST /api/v1/tokens", {"user": "{name}", "tenant": "default"}, (401, 403, 403, 403, 403, 200, 200)),
+    ("DELETE /api/v1/tokens/{token}", None, TENANTS_ADMINS),
+    ("POST /api/v1/login-links", None, SIGNED_IN),
+    ("POST /api/v1/link", {"code": "{join}"}, TENANT),
+    ("GET /api/v1/people", None, ADMINS),
+    ("PUT /api/v1/people/telegram:{name}/access", None, (401, 400, 403, 403, 403, 200, 200)),
+    ("DELETE /api/v1/people/{person}/access", None, ADMINS),
+    ("DELETE /api/v1/people/{person}", None, ADMINS),
+    ("PUT /api/v1/people/{person}/link", {"account": "web:{name}"}, ADMINS),
+    ("DELETE /api/v1/people/{linked}/link", None, TENANTS_ADMINS),
+    ("GET /api/v1/pairings", None, ADMINS),
+    ("POST /api/v1/pairings/{code}/refuse", None, TENANTS_ADMINS),
+]  # fmt: skip
+
+
+class Things:
+    """What the routes are about, all in the tenant `default`. Each is made when first named."""
+
+    def __init__(self, world, owner):
+        self.world, self.api, self.owner = world, world.api, owner
+        self.made, self._numbers = {}, itertools.count(1)
+        world.model.on(MINE, call("send_file", path="a.txt"), "done")
+        world.model.on("ask", mark(MINE), "done")
+        world.model.on("grant", mark(f"{MINE}-granted"), "done")
+        world.model.on("question", call("ask_user", question=MINE), "done")
+        world.model.on("note", call("remember", fact=MINE), "done")
+
+    async def fill(self, template):
+        if isinstance(template, dict):
+            return {key: await self.fill(value) for key, value in template.items()}
+        if not isinstance(template, str):
+            return template
+        for name in re.findall(r"{(\w+)}", template):
+            if name not in self.made:
+                self.made[name] = await getattr(self, name)()
+        return template.format(**self.made)
+
+    async def name(self):
+        return f"name{next(self._numbers)}"
+
+    async def agent(self):
+        return 1
+
+    async def spare(self):
+        return (await self.api.data("POST", "/api/v1/agents", {"name": await self.name()}))["id"]
+
+    async def session(self):
+        return (await self.owner.chat(f"about {MINE}"))["sessionId"]
+
+    async def run(self):
+        path = self.world.folder / "site" / "a.txt"
+        path.write_text(MINE)
+        file = {"name": "b.txt", "data": "YQ=="}
+        run = await self.owner.chat(MINE, workspace="site")
+        attached = await self.owner.chat("hi", attachments=[file])
+        # One run with both, since a message with files does not match the model's script.
+        self.world.rows(
+            f"UPDATE runs SET attachments = (SELECT attachments FROM runs "
+            f"WHERE id = '{attached['runId']}') WHERE id = '{run['runId']}'"
+        )
+        return run["runId"]
+
+    async def resting(self):
+        return (await self.owner.chat("ask"))["sessionId"]
+
+    async def approval(self):
+        return (await self.owner.chat("ask"))["approvalId"]
+
+    async def question(self):
+        return (await self.owner.chat("question"))["approvalId"]
+
+    async def blocked(self):
+        run = await self.owner.chat("ask", agent=(agent := await self.spare()))
+        await self.api.data("PUT", f"/api/v1/agents/{agent}", {"systemPrompt": "Changed."})
+        await self.api.decide(run)
+        return (await self.api.reaches(run, "RECOVERY_BLOCKED"))["runId"]
+
+    async def grant(self):
+        await self.api.decide(run := await self.owner.chat("grant"), grant="session")
+        await self.api.reaches(run, "COMPLETED")
+        return (await self.owner.data("GET", "/api/v1/grants"))[-1]["id"]
+
+    async def fact(self):
+        await self.owner.chat("note")
+        return (await self.owner.data("GET", "/api/v1/memory"))[0]["id"]
+
+    async def schedule(self):
+        asked = {"prompt": MINE, "webhook": True}
+        return (await self.owner.data("POST", "/api/v1/schedules", asked))["scheduleId"]
+
+    async def post(self):
+        await self.world.engine.write(lambda work: work.post(Address("gone", "1"), MINE))
+        self.world.rows("UPDATE outbox SET status = 'dead' WHERE lane LIKE 'gone/%'")
+        return self.world.rows("SELECT max(id) FROM outbox WHERE status = 'dead'")[0][0]
+
+    async def _someone(self):
+        self.someone = await client(self.world, name := f"{MINE}-{await self.name()}")
+        return f"web:{name}"
+
+    async def token(self):
+        await self._someone()
+        return self.someone.token_id
+
+    async def person(self):
+        return await self._someone()
+
+    async def spent(self):
+        person = await self._someone()
+        await self.someone.chat("hi")
+        self.world.rows(f"UPDATE spending SET tokens = 9000000 WHERE holder = '{person}'")
+        return person
+
+    async def linked(self):
+        person, other = await self._someone(), {"account": await self._someone()}
+        await self.api.data("PUT", f"/api/v1/people/{person}/link", other)
+        return person
+
+    async def join(self):
+        await self._someone()
+        return (await self.someone.data("POST", "/api/v1/link"))["code"]
+
+    async def code(self):
+        user = self.world.platforms[0].user(200 + next(self._numbers))
+        person, address = Person("telegram", user, MINE), Address("telegram", user, private=True)
+        told = await self.world.engine.write(lambda work: pairing.request(work, person, address))
+        return told.split("`")[1]
+
+
+async def attempt(who, method, path, body):
+    async with who.request(method, path, body) as response:
+        endless = response.content_type == "text/event-stream"
+        return response.status, "" if endless else await response.text()
+
+
+async def test_each_caller_gets_what_the_table_says(world):
+    await world.platform("telegram")
+    (world.folder / "site").mkdir()
+    api = await world.start(workspaces={"site": {"path": "site"}})
+    callers = {name: await client(world, name) for name in ("member", "owner")} | {
+        "nobody": Api(api.http, api.url, None),
+        # Its user has the owner's name, which must count for nothing.
+        "foreign": await client(world, "owner", "admin", "acme"),
+        "approver": await client(world, "approver", "approver"),
+        "admin": await client(world, "boss", "admin"),
+        "operator": api,
+    }
+    things, wrong = Things(world, callers["owner"]), []
+    # So that every listing has something to leak.
+    await things.fill("{approval} {grant} {fact} {schedule} {post} {token} {code} {spare}")
+    for route, body, statuses in ROUTES:
+        for name, expected in zip(CALLERS, statuses, strict=True):
+            method, path = (await things.fill(route)).split()
+            status, text = await attempt(callers[name], method, path, await things.fill(body))
+            if status != expected or (name in CALLERS[:3] and method == "GET" and MINE in text):
+                wrong.append((route, name, status, text[:200]))
+            if name == "foreign" and "{person}" in route:  # It reached only its own tenant.
+                assert await things.someone.code("GET", "/api/v1/agents") == 200
+            if status == 200 and method != "GET":
+                for used in re.findall(r"{(\w+)}", f"{route} {body}"):
+                    things.made.pop(used, None)
+    assert not wrong, "\n".join(map(str, wrong))
+
+
+async def test_the_table_has_every_route(world):
+    await world.start()
+    routes = create_app(world.engine, "token", dict).url_map
+    adapter, tried = routes.bind("localhost"), set()
+    for route, _, _ in ROUTES:
+        method, path = re.sub(r"{\w+}", "1", route).partition("?")[0].split()
+        tried.add((method, adapter.match(path, method, return_rule=True)[0].rule))
+    served = {(m, rule.rule) for rule in routes.iter_rules() for m in rule.methods}
+    assert {(m, rule) for m, rule in served if m not in ("HEAD", "OPTIONS")} == tried
