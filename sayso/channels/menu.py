@@ -21,7 +21,7 @@ MENU = {
     "link": "Join your accounts on different platforms",
     "people": "For admins: list, add or remove people",
     "memory": "List what I remember about you, or forget some",
-    "schedules": "List your schedules, or pause or delete one",
+    "schedules": "List your schedules, or pause, resume or delete one",
     "tools": "List the tools, servers and skills",
     "whoami": "Show your id and your role",
 }

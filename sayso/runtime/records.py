@@ -308,8 +308,10 @@ class Decision:
 
     @property
     def offers(self) -> tuple[Scope, ...]:
-        """The grants that can go with approving it."""
-        return ("session", "always") if self.kind == "call" and self.policy.quorum == 1 else ()
+        """The grants that can go with approving it. None for a schedule, which gives its own."""
+        lasts = self.call is not None and self.call.tool == "schedule"
+        plain = self.kind == "call" and self.policy.quorum == 1 and not lasts
+        return ("session", "always") if plain else ()
 
 
 @dataclass(frozen=True, slots=True)

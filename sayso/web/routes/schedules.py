@@ -56,10 +56,13 @@ async def create_schedule() -> Response:
     def create(work: Work, by: Person, schedule_id: str) -> Schedule:
         session = _session(work, by, asked)
         asker = Asker(by, session.agent_id, sessions.agent(work, by.tenant, session.agent_id).name)
-        # A person's own request needs nobody's approval, but what is forbidden stays so.
-        tool = work.deps.tools.get(tools.NAME)
-        if tool and work.deps.guard.judge(tool.spec, Reading(arguments), asker).action == "deny":
-            raise Forbidden("A guard rule forbids this schedule.")
+        # A person's own request needs nobody's approval, unless a rule says otherwise.
+        if tool := work.deps.tools.get(tools.NAME):
+            verdict = work.deps.guard.judge(tool.spec, Reading(arguments), asker)
+            if verdict.action == "deny":
+                raise Forbidden(f"Guard rule {verdict.rule} forbids this schedule.")
+            if verdict.action == "ask" and verdict.rule:
+                raise Forbidden(f"Guard rule {verdict.rule} wants it approved. Ask the agent for it.")
         fields = {name: value for name, value in arguments.items() if name != "prompt"}
         when = timing.read(managing.calendar(work.deps), work.now, **fields)
         return managing.create(work, schedule_id, by, asked.prompt, when, session)
