@@ -38,7 +38,7 @@ class WebFetch(TypedTool[Link]):
         vouched = arguments.url in context.links or url in map(canonical, context.links)
         return Reading(
             arguments.model_dump() | {"url": str(url)},
-            inner=(arguments.model_dump(),),
+            inner=() if str(url) == arguments.url else (arguments.model_dump(),),
             harmless=vouched,
             caution=None if vouched else "No person or search result gave this address",
         )
