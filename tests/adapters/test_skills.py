@@ -131,6 +131,7 @@ async def test_a_skill_is_picked_up_while_running_and_its_script_runs_in_the_san
     assert "high at noon\ntides\n" in ran and "Read-only" in ran
     parts = {p["name"]: p["problem"] for p in (await api.data("GET", "/api/v1/tools"))["parts"]}
     assert "bad/SKILL.md, line 3" in parts["bad"] and parts["tides"] is None
+    assert (await api.data("GET", "/readyz"))["skills"].startswith("1 broken")
 
     file.write_text(CLEAN.replace("Tide tables", "Tide charts!"))
     await api.chat("hi")

@@ -40,8 +40,12 @@ async def readyz() -> Response:
         "channels": {n: p or "ok" for n, p in channels.items()},
     }
     # Servers do not count. Why one fails may be private, so that is in /api/v1/tools.
-    if servers := [c for c in deps.tools.conditions(DEFAULT_TENANT) if c.kind == "mcp"]:
+    conditions = deps.tools.conditions(DEFAULT_TENANT)
+    if servers := [c for c in conditions if c.kind == "mcp"]:
         parts["mcp"] = {c.name: "not working" if c.problem else "ok" for c in servers}
+    for kind, key in (("skill", "skills"), ("python", "pythonTools")):
+        if faults := [bool(c.problem) for c in conditions if c.kind == kind]:
+            parts[key] = f"{sum(faults)} broken; see /api/v1/tools" if any(faults) else "ok"
     if any(problems):
         return answer(parts, 503, "; ".join(filter(None, problems)))
     return answer(parts)
