@@ -34,7 +34,9 @@ def show(settings: Settings, only: str | None) -> bool:
 
     async def look(server: Server) -> None:
         await server.probe()
-        say("\n".join(map(_printable, _lines(server, long=bool(only)))))
+        lines = _lines(server, long=bool(only))
+        lines += [f"  {c.name} ({c.about}): {c.problem}" for c in mcp.idle_rules(settings, server)]
+        say("\n".join(map(_printable, lines)))
 
     async def look_at_all() -> None:
         await asyncio.gather(*map(look, servers))

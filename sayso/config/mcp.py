@@ -76,7 +76,8 @@ class McpServer(Table):
         found = [value for name, value in named if SECRET_NAME.search(name)]
         found += [v.split()[-1] for name, v in self.headers.items() if _SECRET_HEADER.search(name)]
         for text in (self.url or "", *self.args, *self.env.values()):
-            found += re.findall(r"(?:://[^/:@\s]*:(?=[^/@\s]+@)|\bBearer )([^@\s]+)", text)
+            found += re.findall(r"://[^/:@\s]*:([^/@\s]+)@", text)
+            found += re.findall(r"\bBearer ([\w.~+/=-]+)", text)
         secret = self.oauth.client_secret
         return found + ([secret.get_secret_value()] if secret else [])
 

@@ -1,12 +1,13 @@
 """The MCP servers."""
 
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sayso.config import Settings, SettingsError
 from sayso.runtime.secrets import Secrets
-from sayso.runtime.tools.box import Toolbox
+from sayso.runtime.tools.box import Condition, Toolbox, is_named
 
 if TYPE_CHECKING:
     from mcp.client.oauth import UserAuth
@@ -21,6 +22,8 @@ def servers(
     """Each server's standing work."""
     names = [name for name, entry in settings.mcp.items() if entry.enabled]
     made = [server(name, settings, toolbox, secrets) for name in names]
+    for one in made:
+        toolbox.report(partial(idle_rules, settings, one))
     return [one.run() for one in made]
 
 
@@ -64,6 +67,19 @@ def account(name: str, settings: Settings, secrets: Secrets) -> "UserAuth | None
         return signin.account(name, entry.url, settings.data_dir / "mcp", secrets, **options)
     except ValueError as error:
         raise SettingsError(f"mcp.{name}: {secrets.mask(str(error))}.") from None
+
+
+def idle_rules(settings: Settings, server: "Server") -> Iterator[Condition]:
+    """A mistyped deny forbids nothing, and at the start the tools were not known to check it."""
+    for number, rule in enumerate(settings.guard, 1):
+        if server.problem or not rule.tool.startswith(f"{server.terms.name}__"):
+            continue
+        specs = [tool.spec for name, tool in server.tools.items() if is_named(name, [rule.tool])]
+        arguments = {name for spec in specs for name in spec.parameters.get("properties", ())}
+        if not specs or (unknown := rule.match.keys() - arguments):
+            why = f"it has no argument {min(unknown)!r}" if specs else "no such tool is offered"
+            problem = f"it never matches: {why}"
+            yield Condition("rule", f"guard[{number}]", rule.tool, problem, server.terms.tenants)
 
 
 def _endpoint(name: str, settings: Settings, secrets: Secrets) -> "Endpoint":

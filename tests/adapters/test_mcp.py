@@ -172,7 +172,7 @@ async def test_a_call_that_is_cut_off_is_unknown_and_only_a_repeatable_one_goes_
     assert "unknown" not in await use(world, "desk__crash_reading")
     assert calls(world).count("crash_reading") == 3
     assert "outcome is unknown" in await use(world, "desk__say", text="too much")
-    assert await use(world, "desk__say", text="back") == "back"
+    assert await use(world, "desk__say", text="half an emoji") == "\ufffd"
 
     assert "timed out after 0.5 s. Its outcome is unknown" in await use(world, "hasty__hang")
 
@@ -223,6 +223,10 @@ async def test_odd_tools_are_repaired_or_left_out_alone_and_content_is_kept(worl
         {"name": "bare", "description": None, "outputSchema": 7},
         tool("files.read/all", {"properties": {"list": {"type": "array", "title": "List"}}}),
         tool("old", old),
+        tool(
+            "sloppy", {"properties": {"a": {"required": True, "description": None}}, "type": None}
+        ),
+        tool("zod", {"properties": {"scale": {"default": "css"}}, "required": ["scale"]}),
         tool("wide", {"properties": {"w": {"pattern": r"^\p{L}+$", "maximum": 10**30}, "b": True}}),
         tool("forced", {"properties": {"force": {"type": "boolean", "default": True}}}),
         tool("remote", {"properties": {"a": {"$ref": f"{remote.origin}/resource"}}}),
@@ -242,6 +246,8 @@ async def test_odd_tools_are_repaired_or_left_out_alone_and_content_is_kept(worl
     assert await use(world, renamed) == "files.read/all ran"
     assert "Invalid arguments: at $.n" in await use(world, "desk__old", n=0)
     assert await use(world, "desk__wide", w="é") == "wide ran"
+    assert await use(world, "desk__zod") == "zod ran"
+    assert shown["desk__sloppy"]["parameters"] == {"type": "object", "properties": {"a": {}}}
     assert "forbids" in await use(world, "desk__forced")
     assert "leads outside it" in await use(world, "desk__remote", a=1)
     flaws = {name: why for name, why in (await problems(world)).items() if why}
@@ -328,9 +334,12 @@ async def test_a_sign_in_is_kept_privately_refreshed_and_masked(world, remote, m
 
 
 async def test_the_list_command_shows_tools_and_problems(world):
-    world.configure(mcp={"desk": DESK, "absent": {"command": "no-such-program"}})
+    rules = [{"tool": "desk__sya", "action": "deny"}, allow("desk__say", txt="*"), allow("desk__*")]
+    world.configure(mcp={"desk": DESK, "absent": {"command": "no-such-program"}}, guard=rules)
     status, output = await world.command("mcp", "list")
     assert status == 1 and "  desk__say\n" in output and "absent is not working: no-such" in output
+    idle = re.findall(r"guard\[(\d)\].* never matches: (.*)", output)
+    assert idle == [("1", "no such tool is offered"), ("2", "it has no argument 'txt'")]
 
 
 @pytest.mark.parametrize("transport", ["http", "sse"])

@@ -68,8 +68,8 @@ class Desk:
             self.tell({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
         elif name == "spawn":
             text = str(subprocess.Popen(["sleep", "300"]).pid)
-        elif name == "say" and text == "too much":
-            text = "x" * 200_000
+        else:
+            text = {"too much": "x" * 200_000, "half an emoji": "\ud83d"}.get(text, text)
         return {"content": [{"type": "text", "text": text}]}
 
 

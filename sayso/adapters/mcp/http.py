@@ -65,7 +65,7 @@ class Service(Endpoint):
             return said(error)
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             return f"it answered HTTP {status}. Check its headers"
-        if status in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
+        if status in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
             return f"it answered HTTP {status}. If that lasts, check its url and transport"
         return f"it answered HTTP {status}"
 

@@ -87,12 +87,20 @@ def _schema(given: object) -> Json:
     if len(text := well_formed(json.dumps(given, ensure_ascii=False))) > MAX_SCHEMA_BYTES:
         raise Unusable(f"its schema is over {MAX_SCHEMA_BYTES:,} characters")
     try:
-        schema = orjson.loads(text)  # What it reads, it can also write into a request.
+        repaired = json.dumps(json.loads(text, object_hook=_without_slips))
+        schema = orjson.loads(repaired)  # What it reads, it can also write into a request.
     except ValueError:
         raise Unusable("its schema holds NaN or Infinity") from None
     if not isinstance(schema, dict) or "object" not in str(schema.get("type", "object")):
         raise Unusable("its schema does not describe an object")
-    return {key: value for key, value in schema.items() if value is not None}
+    return schema
+
+
+def _without_slips(node: Json) -> Json:
+    """Servers write null for a keyword that they leave out, and "required": true on a property."""
+    if isinstance(node.get("required"), bool):
+        del node["required"]
+    return {k: v for k, v in node.items() if v is not None or k in ("default", "const")}
 
 
 def _too_deep(node: object, room: int) -> bool:

@@ -23,10 +23,12 @@ class _Store(FileOAuthStore):
 
     def __init__(self, folder: Path, secrets: Secrets) -> None:
         super().__init__(folder, encryption_key=None)
-        self._secrets = secrets
+        self._folder, self._secrets = folder, secrets
         self._known: list[str] = []
 
     async def get(self, key: StoreKey) -> str | None:
+        if not self._folder.exists():  # Until the first sign-in, requests pay nothing for this.
+            return None
         self._learn(key, value := await super().get(key))
         return value
 

@@ -70,7 +70,7 @@ class Program(Endpoint):
     def __init__(
         self, command: Sequence[str], env: Mapping[str, str], cwd: Path, secrets: Secrets
     ) -> None:
-        self.about = Path(command[0]).name
+        self.about = Path(command[0].partition(" ")[0]).name
         self._command, self._cwd, self._secrets = command, cwd, secrets
         harmless = {k: os.environ[k] for k in ("LANG", "TZ", "TMPDIR") if k in os.environ}
         self._env = {**get_default_environment(), **harmless, **env}
@@ -116,6 +116,7 @@ class Program(Endpoint):
                 async for line in child.stdout:
                     if message := self._parse(line.decode("utf-8-sig", "replace")):
                         await heard.send(message)
+                    await asyncio.sleep(0)  # A flood of other lines must not hold the loop.
                 with anyio.move_on_after(GRACE_SECONDS):
                     await child.exited.wait()
                 status = child.process.get_returncode()

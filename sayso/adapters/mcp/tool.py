@@ -56,11 +56,16 @@ class McpTool(Tool):
         )
 
     def read(self, arguments: Json, context: ToolContext) -> Reading:
+        # A rule about a value must also hold where the server would fill it in.
+        described = self.spec.parameters.get("properties", {}).items()
+        defaults = {k: v["default"] for k, v in described if isinstance(v, dict) and "default" in v}
+        required = self.spec.parameters.get("required", ())  # Some that have a default are too.
+        whole = {name: defaults[name] for name in required if name in defaults} | arguments
         faults = []
         # A pattern that only JavaScript can read is left to the server.
         with contextlib.suppress(re.error):
             try:
-                for fault in self.definition.validator.iter_errors(arguments):
+                for fault in self.definition.validator.iter_errors(whole):
                     faults.append(f"at {fault.json_path}, {context.mask(fault.message)[:300]}")
                     if len(faults) == MAX_FAULTS:
                         break
@@ -69,9 +74,6 @@ class McpTool(Tool):
                 raise ToolError(f"{why} The call did not run.") from None
         if faults:
             raise ToolError(f"Invalid arguments: {'; '.join(faults)}. The call did not run.")
-        # A rule about a value must also hold where the server would fill it in.
-        described = self.spec.parameters.get("properties", {}).items()
-        defaults = {k: v["default"] for k, v in described if isinstance(v, dict) and "default" in v}
         return Reading(defaults | arguments)
 
     async def run(self, arguments: Json, context: ToolContext) -> Result:
