@@ -1,10 +1,46 @@
 """The knowledge bases, and the tool that searches them."""
 
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from sayso.adapters.knowledge.embedders import Embedder, Endpoint, Local
+from sayso.adapters.knowledge.folders import Folder
+from sayso.adapters.knowledge.library import Library
+from sayso.adapters.knowledge.tool import SearchKnowledge
 from sayso.config import Settings
-from sayso.runtime.ports.library import Library
+from sayso.datadir import CannotStart
 from sayso.runtime.ports.store import Store
 from sayso.runtime.tools.box import Toolbox
 
+if TYPE_CHECKING:
+    from sayso.adapters.knowledge.meaning import Meaning
 
-def library(settings: Settings, store: Store, toolbox: Toolbox) -> Library | None:
-    return None
+
+def library(settings: Settings, store: Store, toolbox: Toolbox) -> Library:
+    rescan, max_bytes = settings.knowledge.rescan, settings.files.max_megabytes * 2**20
+    folders = [
+        Folder(name, folder.path, folder.tenant, folder.agent, rescan, max_bytes)
+        for name, folder in settings.knowledge.folders.items()
+    ]
+    made = Library(store, toolbox, folders, _meaning(settings, store))
+    toolbox.supply("knowledge", [SearchKnowledge(made)])
+    return made
+
+
+def _meaning(settings: Settings, store: Store) -> "Meaning | None":
+    if (entry := settings.knowledge.embeddings) is None:
+        return None
+    if not find_spec("numpy" if entry.base_url else "fastembed"):
+        raise CannotStart(
+            "[knowledge.embeddings] needs the embeddings extra. "
+            'In a clone of Sayso, run: pip install ".[embeddings]"'
+        )
+    from sayso.adapters.knowledge.meaning import Meaning
+
+    embedder: Embedder
+    if entry.base_url:
+        api_key = entry.api_key.get_secret_value() if entry.api_key else "none"
+        embedder = Endpoint(entry.model, entry.base_url, api_key)
+    else:
+        embedder = Local(entry.model, settings.data_dir / "models" / "embeddings", entry.path)
+    return Meaning(embedder, entry.min_similarity, store)

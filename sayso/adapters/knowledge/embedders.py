@@ -1,0 +1,90 @@
+"""Text to vectors: by fastembed in this process, or by an OpenAI-compatible endpoint."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Protocol
+
+
+class EmbeddingFailed(Exception):
+    """The text says why, for a person."""
+
+
+class Embedder(Protocol):
+    name: str  # Vectors compare only with those made under the same name.
+
+    async def embed(self, texts: Sequence[str], *, query: bool) -> Sequence[Any]:
+        """A sequence of numbers for each text. Raises `EmbeddingFailed`."""
+
+    async def close(self) -> None: ...
+
+
+class Endpoint:
+    def __init__(self, model: str, base_url: str, api_key: str) -> None:
+        import openai
+
+        self.name, self._model = f"{model} at {base_url.rstrip('/')}", model
+        self._client = openai.AsyncOpenAI(
+            api_key=api_key,
+            base_url=base_url,
+            max_retries=0,
+            timeout=120,
+            http_client=openai.DefaultAioHttpClient(),
+        )
+
+    async def embed(self, texts: Sequence[str], *, query: bool) -> Sequence[Any]:
+        import openai
+
+        body = {"model": self._model, "input": list(texts), "encoding_format": "float"}
+        try:
+            answer: Any = await self._client.post("/embeddings", body=body, cast_to=object)
+            rows = sorted(answer["data"], key=lambda row: row.get("index", 0))
+            return [row["embedding"] for row in rows]
+        except openai.APIStatusError as error:
+            said = error.body.get("message") if isinstance(error.body, dict) else error.body
+            raise EmbeddingFailed(f"The endpoint answered {error.status_code}: {said}") from None
+        except openai.APIError:
+            raise EmbeddingFailed("The endpoint cannot be reached.") from None
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise EmbeddingFailed("The endpoint's answer holds no embeddings.") from None
+
+    async def close(self) -> None:
+        await self._client.close()
+
+
+class Local:
+    def __init__(self, model: str, cache: Path, files: Path | None) -> None:
+        self.name, self._cache, self._files = model, cache, files
+        self._model: Future[Any] | None = None
+
+    async def embed(self, texts: Sequence[str], *, query: bool) -> Sequence[Any]:
+        if self._model is None or (self._model.done() and self._model.exception()):
+            self._model = Future()
+            self._model.set_running_or_notify_cancel()  # One who stops waiting stops nothing.
+            # A daemon, since a download must not hold up the gateway's end.
+            threading.Thread(target=self._load, args=(self._model,), daemon=True).start()
+        try:
+            model = await asyncio.wrap_future(self._model)
+            return await asyncio.to_thread(
+                list, (model.query_embed if query else model.embed)(texts)
+            )
+        except Exception as error:  # fastembed, its downloads and ONNX raise all kinds.
+            raise EmbeddingFailed(f"fastembed failed: {error}") from None
+
+    async def close(self) -> None:
+        self._model = None
+
+    def _load(self, result: Future[Any]) -> None:
+        try:
+            from fastembed import TextEmbedding
+
+            threads = max(1, (os.cpu_count() or 1) // 2)  # The rest is for the chats.
+            files = self._files and str(self._files)
+            result.set_result(
+                TextEmbedding(self.name, str(self._cache), threads, specific_model_path=files)
+            )
+        except Exception as error:
+            result.set_exception(error)

@@ -1,0 +1,170 @@
+"""Keeps an agent's knowledge in step with a folder, by comparing its files' sizes and times."""
+
+import asyncio
+import hashlib
+import logging
+import os
+import time
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from sayso.adapters.knowledge.shelves import Shelves
+from sayso.runtime.agents import FIRST_AGENT
+from sayso.runtime.errors import Invalid, NotFound, OverLimit, Refused, StoreUnavailable
+from sayso.runtime.ports.library import Document
+from sayso.runtime.ports.store import Store, Tx
+from sayso.runtime.records import Agent
+from sayso.runtime.tools.box import Condition
+
+log = logging.getLogger(__name__)
+
+MAX_FILES = 50_000
+REST = 200  # After a look, wait at least this many times the processor time that it took.
+_LITTER = ("node_modules", "__pycache__", "Thumbs.db", "desktop.ini")
+
+Listing = dict[str, tuple[str, str]]  # By document name: its path and its stamp.
+
+
+async def text_in(data: bytes, name: str, media_type: str = "") -> str:
+    from sayso.adapters.documents import Unreadable, text_of
+
+    try:
+        text = await text_of(data, name, media_type)
+    except Unreadable as error:
+        raise Invalid(str(error)) from None
+    if not text or text.isspace():
+        raise Invalid("It holds no text.")
+    return text
+
+
+@dataclass
+class Folder:
+    name: str
+    path: Path
+    tenant: str
+    agent: str | None  # Its name or number. None: the first agent.
+    rescan: float
+    max_bytes: int
+    agent_id: int | None = None
+    problem: str | None = None
+    reading: bool = True
+    read_once: asyncio.Event = field(default_factory=asyncio.Event)
+    _stored: dict[str, Document] = field(default_factory=dict)
+
+    def condition(self) -> Condition:
+        broken = [d for d in self._stored.values() if d.problem]
+        about = f"{len(self._stored) - len(broken)} files" + ", reading more" * self.reading
+        faults = [f"{d.name}: {d.problem}" for d in broken[:3]]
+        faults += [f"{len(broken) - 3} more cannot be read."] * (len(broken) > 3)
+        problem = self.problem or " ".join(faults) or None
+        return Condition("knowledge", self.name, about, problem, frozenset({self.tenant}))
+
+    def owner(self, tx: Tx) -> Agent | None:
+        wanted = self.agent or str(FIRST_AGENT)
+        agents = tx.agents.find(tenant=self.tenant)
+        return next((a for a in agents if wanted.lower() in (a.name.lower(), str(a.id))), None)
+
+    async def watch(self, store: Store, shelves: Shelves) -> None:
+        listed = None
+        while True:
+            seconds, problem = 0.0, None
+            try:
+                if (agent := await store.read(self.owner)) is None:
+                    self.agent_id = None
+                    raise NotFound(f"Tenant {self.tenant} has no agent {self.agent!r}.")
+                self.agent_id = agent.id
+                listing, seconds = await asyncio.to_thread(self._list)
+                if (agent.id, listing) != listed:
+                    self.reading, listed = True, None
+                    await self._follow(listing, agent, store, shelves)
+                    listed = (agent.id, listing)
+            except OSError as error:  # A disk that is not mounted just now erases nothing.
+                problem = f"It cannot be opened: {error.strerror}."
+            except (Refused, StoreUnavailable) as error:
+                problem = str(error)
+            if problem and problem != self.problem:
+                log.warning("The knowledge folder %s: %s", self.name, problem)
+            self.problem, self.reading = problem, False
+            self.read_once.set()
+            await asyncio.sleep(max(self.rescan, REST * seconds))
+
+    def _list(self) -> tuple[Listing, float]:
+        began, listing, top = time.thread_time(), Listing(), str(self.path)
+        waiting = [(top, self.name)]
+        while waiting:
+            path, name = waiting.pop()
+            try:
+                with os.scandir(path) as entries:
+                    found = [e for e in entries if e.name[0] not in ".~" and e.name not in _LITTER]
+            except OSError as error:
+                if path == top:
+                    raise
+                listing[name] = (path, str(error.errno))  # Reading it will say why.
+                continue
+            for entry in found:
+                inner = f"{name}/{os.fsencode(entry.name).decode(errors='backslashreplace')}"
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append((entry.path, inner))
+                else:
+                    listing[inner] = (entry.path, _stamp(entry))
+            if len(listing) > MAX_FILES:
+                raise OverLimit(f"It holds over {MAX_FILES:,} files. Name a smaller folder.")
+        return listing, time.thread_time() - began
+
+    async def _follow(self, listing: Listing, agent: Agent, store: Store, shelves: Shelves) -> None:
+        stored = await store.read(
+            lambda tx: tx.documents.find(folder=self.name, current=True), aside=True
+        )
+        self._stored = {d.name: d for d in stored if d.agent_id == agent.id and d.name in listing}
+        for document in stored:
+            if self._stored.get(document.name) is not document:
+                await shelves.remove(document)
+        for name, (path, stamp) in sorted(listing.items()):
+            old = self._stored.get(name)
+            # What failed is tried once more after a start: the machine may only have been busy.
+            if old and old.stamp == stamp and (self.read_once.is_set() or not old.problem):
+                continue
+            new = Document(
+                tenant=agent.tenant,
+                agent_id=agent.id,
+                name=name,
+                folder=self.name,
+                stamp=stamp,
+                updated_at=time.time(),
+            )
+            try:
+                data, new.digest = await asyncio.to_thread(self._read, Path(path))
+                if old and old.digest == new.digest and not old.problem:  # Only touched, or copied.
+                    await store.write(partial(_restamp, old, stamp))
+                    continue
+                new.size, text = len(data), await text_in(data, name)
+            except Invalid as error:
+                new.problem, text = str(error), ""
+                log.warning("%s is left out of the knowledge base. %s", name, error)
+            self._stored[name] = await shelves.put(new, text)
+
+    def _read(self, path: Path) -> tuple[bytes, str]:
+        try:
+            # Else whoever can write in the folder could have any file of the machine read out.
+            if not Path(os.path.realpath(path)).is_relative_to(self.path):
+                raise Invalid("It is a link that leads out of the folder.")
+            with open(path, "rb", opener=lambda p, how: os.open(p, how | os.O_NONBLOCK)) as file:
+                data = file.read(self.max_bytes + 1) or b""
+        except OSError as error:
+            raise Invalid(f"It cannot be opened: {error.strerror}.") from None
+        if len(data) > self.max_bytes:
+            raise Invalid(f"It is over the limit of {self.max_bytes // 2**20} MB.")
+        return data, hashlib.sha256(data).hexdigest()
+
+
+def _stamp(entry: os.DirEntry[str]) -> str:
+    try:
+        status = entry.stat()
+    except OSError as error:
+        return str(error.errno)
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _restamp(document: Document, stamp: str, tx: Tx) -> None:
+    tx.documents.update({"id": document.id}, stamp=stamp)

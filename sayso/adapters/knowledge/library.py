@@ -1,0 +1,181 @@
+"""The `Library` port: uploads, folders, and one search over both."""
+
+import asyncio
+import contextlib
+import time
+import unicodedata
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from sayso.adapters.knowledge import ranking, terms
+from sayso.adapters.knowledge.embedders import EmbeddingFailed
+from sayso.adapters.knowledge.folders import Folder, text_in
+from sayso.adapters.knowledge.shelves import Shelves
+from sayso.runtime.errors import Conflict, Invalid, NotFound, StoreUnavailable
+from sayso.runtime.ports.library import MAX_QUERY_CHARACTERS, Document, Found, Hit
+from sayso.runtime.ports.store import Store, Tx
+from sayso.runtime.records import Agent
+from sayso.runtime.tools.box import Condition, Toolbox
+
+if TYPE_CHECKING:
+    from sayso.adapters.knowledge.meaning import Meaning
+
+MAX_NAME_CHARACTERS = 255
+FIRST_READING_SECONDS = 5  # How long a search just after the start waits for a folder.
+RETRY_SECONDS = 3
+FUSED, FUSION_K = 50, 10  # Reciprocal rank fusion: how many of each ranking, and how flat.
+
+
+class Library:
+    def __init__(
+        self, store: Store, toolbox: Toolbox, folders: Sequence[Folder], meaning: "Meaning | None"
+    ) -> None:
+        self._store, self._toolbox, self._folders, self._meaning = store, toolbox, folders, meaning
+        self._shelves = Shelves(store)
+        self._counted, self._untidy = asyncio.Event(), asyncio.Event()
+        toolbox.expect(__name__)  # The first runs must know which agents have knowledge.
+        toolbox.report(self._conditions)
+
+    async def run(self) -> None:
+        await self._shelves.count()
+        for folder in self._folders:
+            owner = await self._store.read(folder.owner)
+            folder.agent_id = owner.id if owner else None
+        self._counted.set()
+        self._toolbox.supply(__name__, ())
+        async with asyncio.TaskGroup() as tasks:
+            for folder in self._folders:
+                tasks.create_task(folder.watch(self._store, self._shelves), name="folder")
+            if self._meaning:
+                tasks.create_task(self._meaning.keep_up(self._shelves), name="embedding")
+            await self._keep_tidy()
+
+    def has_any(self, agent_id: int) -> bool:
+        return self._shelves.sizes[agent_id] > 0 or bool(self._folders_of(agent_id))
+
+    def drop(self, agent_id: int) -> None:
+        self._shelves.note(agent_id, -self._shelves.sizes[agent_id])
+        self._untidy.set()
+
+    def awaits_embedding(self, document: Document) -> bool:
+        meaning = self._meaning
+        return bool(meaning and document.passages and document.embedded_by != meaning.model)
+
+    async def documents(self, agent: Agent) -> list[Document]:
+        return await self._store.read(
+            lambda tx: tx.documents.find(agent_id=agent.id, current=True, order="name"), aside=True
+        )
+
+    async def put(self, agent: Agent, name: str, data: bytes, media_type: str) -> Document:
+        name = await self._upload_name(agent, name)
+        try:
+            text = await text_in(data, name, media_type)
+        except Invalid as error:
+            raise Invalid(f"{name} was not added. {error}") from None
+        document = Document(
+            tenant=agent.tenant,
+            agent_id=agent.id,
+            name=name,
+            size=len(data),
+            updated_at=time.time(),
+        )
+        try:
+            return await self._shelves.put(document, text)
+        except BaseException:  # Also when the caller leaves.
+            self._untidy.set()
+            raise
+
+    async def remove(self, agent: Agent, name: str) -> None:
+        name = await self._upload_name(agent, name)
+        document = await self._store.read(
+            lambda tx: tx.documents.get(agent_id=agent.id, current=True, name=name, folder=None)
+        )
+        if document is None:
+            raise NotFound(f"There is no document {name!r}.")
+        try:
+            await self._shelves.remove(document)
+        finally:
+            self._untidy.set()
+
+    async def search(self, tenant: str, agent_id: int, query: str, limit: int) -> Found:
+        if not 0 < len(query := query.strip()) <= MAX_QUERY_CHARACTERS:
+            raise Invalid(f"query should be 1 to {MAX_QUERY_CHARACTERS:,} characters.")
+        await self._counted.wait()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(FIRST_READING_SECONDS):
+                for folder in self._folders_of(agent_id):
+                    await folder.read_once.wait()
+        notes, nearest = list(self._gaps(agent_id)), []
+        if self._meaning and self._shelves.sizes[agent_id]:
+            try:
+                nearest = await self._meaning.nearest(agent_id, query)
+            except EmbeddingFailed as error:
+                notes.append(f"Searched by words only. {str(error)[:300]}")
+            else:
+                if self._meaning.behind(agent_id, self._shelves):
+                    why = self._meaning.problem or "They are still being embedded."
+                    notes.append(f"Some documents were searched by words only. {why}")
+        job = partial(self._hits, tenant, agent_id, query, nearest[:FUSED], limit)
+        return Found(await self._store.read(job, aside=True), notes)
+
+    def _hits(
+        self, tenant: str, agent_id: int, query: str, nearest: list[int], limit: int, tx: Tx
+    ) -> list[Hit]:
+        worded = ranking.best(tx, agent_id, self._shelves.sizes[agent_id], terms.of_query(query))
+        passages = {p.id: p for p in (*worded, *ranking.read(tx, nearest))}
+        scores = dict.fromkeys(passages, 0.0)
+        for ids in ([p.id for p in worded[:FUSED]], [n for n in nearest if n in passages]):
+            for place, passage_id in enumerate(ids, 1):
+                scores[passage_id] += 1 / (FUSION_K + place)
+        hits: dict[str, Hit] = {}  # The same text in two files is told once.
+        for passage in sorted(passages.values(), key=lambda p: -scores[p.id]):
+            if source := tx.documents.get(id=passage.document_id, tenant=tenant, current=True):
+                hits.setdefault(passage.text, Hit(source.name, passage.section, passage.text))
+            if len(hits) == limit:
+                break
+        return list(hits.values())
+
+    def _gaps(self, agent_id: int) -> Iterator[str]:
+        for folder in self._folders_of(agent_id):
+            if folder.problem:
+                yield f"The folder {folder.name} may have changed since. {folder.problem}"
+            elif folder.reading:
+                yield f"The folder {folder.name} is still being read."
+
+    def _folders_of(self, agent_id: int) -> list[Folder]:
+        return [folder for folder in self._folders if folder.agent_id == agent_id]
+
+    async def _upload_name(self, agent: Agent, name: str) -> str:
+        await self._counted.wait()
+        name = unicodedata.normalize("NFC", name.strip())
+        if not 0 < len(name) <= MAX_NAME_CHARACTERS or any(c < " " for c in name):
+            raise Invalid(f"A name should be one line of up to {MAX_NAME_CHARACTERS} characters.")
+        for folder in self._folders_of(agent.id):
+            if name.startswith(f"{folder.name}/"):
+                raise Conflict(f"That belongs to the folder {folder.name}. Change the file there.")
+        return name
+
+    async def _keep_tidy(self) -> None:
+        named = {None, *(folder.name for folder in self._folders)}
+
+        def unnamed(tx: Tx) -> list[Document]:
+            """Those from folders that have left the settings."""
+            gone = tuple(set(tx.documents.distinct("folder")) - named)
+            return tx.documents.find(folder=gone, current=True)
+
+        while True:
+            self._untidy.clear()
+            try:
+                for document in await self._store.read(unnamed, aside=True):
+                    await self._shelves.remove(document)
+                await self._shelves.tidy()
+            except (NotFound, StoreUnavailable):
+                await asyncio.sleep(RETRY_SECONDS)
+            else:
+                await self._untidy.wait()
+
+    def _conditions(self) -> Iterator[Condition]:
+        yield from (folder.condition() for folder in self._folders)
+        if self._meaning:
+            yield Condition("knowledge", "embeddings", "on", self._meaning.problem)
