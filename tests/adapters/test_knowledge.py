@@ -13,9 +13,6 @@ from aiohttp import web
 from sayso import config
 from sayso.adapters.knowledge import cutting, meaning, ranking, shelves
 from sayso.adapters.store import database
-from sayso.runtime.records import Agent
-from sayso.runtime.values import Person
-from sayso.web.routes import knowledge as routes
 from tests.fakes.model import call, texts
 from tests.support.api import eventually
 
@@ -144,22 +141,22 @@ async def test_any_script_is_found_and_a_query_is_only_text(world):
         assert await base.sources(query) == [], query
 
 
-async def test_a_base_is_its_agents_alone_and_goes_with_it(world, monkeypatch):
+async def test_a_base_is_its_agents_alone_and_goes_with_it(world):
     api = await world.start()
     second = (await api.data("POST", "/api/v1/agents", {"name": "second"}))["id"]
-    await world.engine.write(lambda work: work.tx.agents.add(Agent(tenant="other", name="theirs")))
     base = Base(api, second)
     await base.put("leave.md", LEAVE + "\n" + filler(70))
     assert await Base(api).sources("holidays") == []
-    assert (await Base(api, second + 1).put("a.txt", "text"))["code"] == 404
     assert "28 paid" in (await used(world, "holidays", second))[1]
 
-    with monkeypatch.context() as patch:
-        member = Person(channel="web", user="pat", name="Pat", role="member")
-        patch.setattr(routes, "caller", lambda: member)
-        assert await base.sources("holidays") == ["leave.md"]
-        assert (await base.put("a.txt", "text"))["code"] == 403
-        assert await api.code("DELETE", base.at("leave.md")) == 403
+    requests = [("GET", base.path), ("GET", f"{base.path}/search?query=a")]
+    requests += [(method, base.at("leave.md")) for method in ("PUT", "DELETE")]
+    for who, codes in [
+        ({"role": "member"}, [200, 200, 403, 403]),
+        ({"role": "admin", "tenant": "other"}, [404] * 4),
+    ]:
+        token = (await api.data("POST", "/api/v1/tokens", {"user": "pat"} | who))["token"]
+        assert [await api.code(*request, token=token) for request in requests] == codes
 
     await api.data("DELETE", f"/api/v1/agents/{second}")
     await eventually(lambda: leftovers(world) == [])
@@ -265,6 +262,8 @@ async def test_the_best_passage_is_found_behind_many_with_common_words(world, mo
     await base.put("rare.md", "The zebra joins the meeting.")
     assert await base.sources("team budget", limit=1) == ["both.md"]
     assert await base.sources("zebra meeting", limit=1) == ["rare.md"]
+    await base.put("meetings.md", "Meetings begin on time. A meeting needs a room.")
+    assert await base.sources("meeting", limit=1) == ["meetings.md"]
     assert len(await base.sources("the", limit=5)) == 5
 
 

@@ -6,40 +6,47 @@ The index yields a bounded number of likely passages, and only those are read an
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from functools import partial
 
 from sayso.adapters.knowledge import fts
+from sayso.adapters.knowledge.terms import STRESSED
 from sayso.runtime.ports.library import Passage
 from sayso.runtime.ports.store import Tx
 
-MAX_TERMS = 64
-COMMON = 1000  # A term in this many passages is not followed to all of them.
-READ = 128  # Of the passages with the rarer terms, and again of those with the common ones.
+MAX_TERMS, MAX_JOINED = 64, 8
+COMMON = 800  # A term in this many passages is not followed to all of them.
+READ = 256  # So many passages are scored.
 K1, B = 1.2, 0.75
 
 
 def best(tx: Tx, agent_id: int, size: int, query: Mapping[str, float]) -> list[Passage]:
     """`size` is the number of the agent's passages."""
-    hidden, worth, common = _hidden(tx, agent_id), dict[str, float](), list[str]()
-    promise = defaultdict[int, float](float)
+    holding = partial(fts.holding, tx, agent_id, limit=COMMON, hidden=_hidden(tx, agent_id))
+    holders, worth, common = dict[str, set[int]](), dict[str, float](), list[str]()
     for term in heapq.nlargest(MAX_TERMS, query, key=query.__getitem__):
-        if not (count := len(ids := fts.holding(tx, agent_id, [term], COMMON, hidden))):
-            continue
-        if count == COMMON:
-            count = max(count, fts.estimate(tx, agent_id, term))
-            common.append(term)
-        worth[term] = gain = query[term] * math.log(
-            1 + (max(size - count, 0) + 0.5) / (count + 0.5)
-        )
-        if len(ids) < COMMON:
-            for passage_id in ids:
-                promise[passage_id] += gain
-    likely = set(heapq.nlargest(READ, promise, key=promise.__getitem__))
-    if common:
-        for terms in (worth, common):
-            ordered = sorted(terms, key=worth.__getitem__, reverse=True)
-            likely.update(_with_most(tx, agent_id, ordered, hidden))
-    return _scored(read(tx, likely), query, worth)
+        if count := len(ids := holding([term])):
+            if count == COMMON:
+                count = max(count, fts.estimate(tx, agent_id, term))
+                common.append(term)
+            holders[term] = set(ids)
+            worth[term] = query[term] * math.log(1 + (max(size - count, 0) + 0.5) / (count + 0.5))
+    if common:  # Their later holders count too, where they also hold the rarer terms.
+        for some in (worth, common):
+            terms = sorted(some, key=worth.__getitem__, reverse=True)[:MAX_JOINED]
+            while len(terms) > 1 and not set(common).isdisjoint(terms):
+                ids = holding(terms)
+                for term in terms:
+                    holders[term].update(ids)
+                terms = terms[:-1] if len(ids) < READ else []
+    promise = defaultdict[int, float](float)
+    for term, gain in worth.items():
+        stressed = holding([term + STRESSED])
+        for passage_id in holders[term].union(stressed):
+            promise[passage_id] += gain
+        for passage_id in stressed:
+            promise[passage_id] += gain * 0.7
+    return _scored(read(tx, heapq.nlargest(READ, promise, key=promise.__getitem__)), query, worth)
 
 
 def read(tx: Tx, ids: Iterable[int]) -> list[Passage]:
@@ -50,16 +57,6 @@ def padded(ids: Iterable[int]) -> tuple[int, ...]:
     """The store compiles a statement for each number of choices, so keep to a few."""
     given = tuple(ids)
     return given + (0,) * (-len(given) % 64)
-
-
-def _with_most(tx: Tx, agent_id: int, terms: list[str], hidden: Sequence[fts.Span]) -> list[int]:
-    """Passages with all of the terms, then with all but the last, and so on."""
-    found: dict[int, None] = {}
-    for count in range(min(len(terms), 8), 0, -1):
-        found |= dict.fromkeys(fts.holding(tx, agent_id, terms[:count], READ, hidden))
-        if len(found) >= READ:
-            break
-    return list(found)[:READ]
 
 
 def _scored(

@@ -94,7 +94,7 @@ def _passages(document: Document, text: str) -> Iterator[Passage]:
             document_id=document.id,
             section=section,
             text=piece,
-            terms=" ".join(["", *terms.of_text(f"{title} {section} {piece}"), ""]),
+            terms=terms.of_passage(f"{title} {section} {piece}"),
         )
 
 

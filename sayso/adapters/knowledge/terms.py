@@ -8,9 +8,11 @@ import functools
 import operator
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 MAX_TERM_CHARACTERS = 64
+STRESSED = "·"
 _HIRAGANA = "\u3041-\u3096"
 _HAN = "\u3005-\u3007\u3400-\u9fff\U00020000-\U000323af"
 _KATAKANA, _HANGUL, _THAI_AND_LAO = "\u30a1-\u30fa\u30fc", "\uac00-\ud7a3", "\u0e01-\u0edf"
@@ -27,7 +29,15 @@ _FILLERS = frozenset(
 )
 
 
-def of_text(text: str) -> Iterator[str]:
+def of_passage(text: str) -> str:
+    """Each with a space on either side. Those that make up much of it come again, `STRESSED`."""
+    found = list(_of_text(text))
+    often = 1 + len(found) / 50
+    stressed = [term + STRESSED for term, count in Counter(found).items() if count > often]
+    return " ".join(["", *found, *stressed, ""])
+
+
+def _of_text(text: str) -> Iterator[str]:
     stem = _stemmer()
     for run, word in _runs(text):
         if word:
