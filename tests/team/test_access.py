@@ -7,13 +7,14 @@ from sayso.runtime import pairing
 from sayso.runtime.values import Address, Person
 from sayso.web.app import create_app
 from tests.fakes.model import call
-from tests.support.api import Api, eventually
+from tests.support.api import Api
 from tests.support.team import client
 from tests.support.world import mark
 
 MINE = "owners-own-words"
 SESSION = "/v1/chatbot/{agent}/sessions/{session}"
 RESTING = "/v1/chatbot/{agent}/sessions/{resting}"
+HOOK = {"prompt": MINE, "webhook": True}
 CALLERS = ("nobody", "foreign", "member", "approver", "owner", "admin", "operator")
 # The status for each caller. `foreign` is another tenant's admin, and `owner` the member whose
 # things the route is about.
@@ -24,6 +25,8 @@ OWN = (401, 404, 404, 404, 200, 200, 200)
 OWN_ALONE = (401, 404, 404, 404, 200, 403, 403)
 ADMINS = (401, 200, 403, 403, 403, 200, 200)  # Each within their own tenant.
 TENANTS_ADMINS = (401, 404, 403, 403, 403, 200, 200)
+NAMED_TENANTS = (401, 403, 403, 403, 403, 200, 200)  # Its admins.
+ASKER = (401, 404, 404, 403, 200, 403, 403)
 DECIDERS = (401, 404, 404, 200, 403, 200, 200)
 
 ROUTES = [
@@ -46,6 +49,10 @@ ROUTES = [
     ("GET /api/v1/agents/{agent}/chat/stream?message=hi", None, TENANT),
     ("GET /api/v1/agents/{agent}/usage", None, TENANT),
     ("POST /api/v1/agents/{agent}/usage/extend", {"person": "{spent}"}, TENANTS_ADMINS),
+    ("GET /api/v1/agents/{agent}/knowledge", None, TENANT),
+    ("GET /api/v1/agents/{agent}/knowledge/search?query=a", None, TENANT),
+    ("PUT /api/v1/agents/{agent}/knowledge/documents/{name}.txt", "words", TENANTS_ADMINS),
+    ("DELETE /api/v1/agents/{agent}/knowledge/documents/{document}", None, TENANTS_ADMINS),
     (f"POST {SESSION}/chat", {"content": "hi"}, OWN_ALONE),
     (f"GET {SESSION}/messages", None, OWN),
     (f"GET {SESSION}/trace", None, OWN),
@@ -58,14 +65,14 @@ ROUTES = [
     ("POST /api/v1/runs/{blocked}/recover", {"action": "abandon"}, DECIDERS),
     ("GET /api/v1/approvals", None, SIGNED_IN),
     ("POST /api/v1/approvals/{approval}/deny", None, DECIDERS),
-    ("POST /api/v1/approvals/{question}/answer", {"answer": "a"}, (401, 404, 404, 403, 200, 403, 403)),
+    ("POST /api/v1/approvals/{question}/answer", {"answer": "a"}, ASKER),
     ("GET /api/v1/grants", None, SIGNED_IN),
     ("DELETE /api/v1/grants/{grant}", None, (401, 404, 404, 200, 200, 200, 200)),
     ("GET /api/v1/tools", None, SIGNED_IN),
     ("GET /api/v1/memory", None, SIGNED_IN),
     ("DELETE /api/v1/memory/{fact}", None, (401, 404, 404, 404, 200, 404, 404)),
     ("GET /api/v1/schedules", None, SIGNED_IN),
-    ("POST /api/v1/schedules", {"prompt": "p", "webhook": True, "sessionId": "{session}"}, OWN_ALONE),
+    ("POST /api/v1/schedules", HOOK | {"sessionId": "{session}"}, OWN_ALONE),
     ("GET /api/v1/schedules/{schedule}", None, OWN),
     ("POST /api/v1/schedules/{schedule}/pause", None, OWN),
     ("POST /api/v1/schedules/{schedule}/resume", None, OWN),
@@ -76,7 +83,7 @@ ROUTES = [
     ("DELETE /api/v1/outbox/{post}", None, TENANTS_ADMINS),
     ("GET /api/v1/audit", None, ADMINS),
     ("GET /api/v1/tokens", None, ADMINS),
-    ("POST /api/v1/tokens", {"user": "{name}", "tenant": "default"}, (401, 403, 403, 403, 403, 200, 200)),
+    ("POST /api/v1/tokens", {"user": "{name}", "tenant": "default"}, NAMED_TENANTS),
     ("DELETE /api/v1/tokens/{token}", None, TENANTS_ADMINS),
     ("POST /api/v1/login-links", None, SIGNED_IN),
     ("POST /api/v1/link", {"code": "{join}"}, TENANT),
@@ -122,6 +129,10 @@ class Things:
     async def spare(self):
         return (await self.api.data("POST", "/api/v1/agents", {"name": await self.name()}))["id"]
 
+    async def document(self):
+        await self.api.data("PUT", "/api/v1/agents/1/knowledge/documents/a.txt", "words")
+        return "a.txt"
+
     async def session(self):
         return (await self.owner.chat(f"about {MINE}"))["sessionId"]
 
@@ -163,8 +174,7 @@ class Things:
         return (await self.owner.data("GET", "/api/v1/memory"))[0]["id"]
 
     async def schedule(self):
-        asked = {"prompt": MINE, "webhook": True}
-        return (await self.owner.data("POST", "/api/v1/schedules", asked))["scheduleId"]
+        return (await self.owner.data("POST", "/api/v1/schedules", HOOK))["scheduleId"]
 
     async def post(self):
         await self.world.engine.write(lambda work: work.post(Address("gone", "1"), MINE))

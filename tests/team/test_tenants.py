@@ -8,14 +8,15 @@ from sayso.web import auth
 from tests.fakes.model import call, texts
 from tests.support.api import Api, at
 from tests.support.team import ask, client
-from tests.support.world import mark
 
 AGENTS, TOKENS = "/api/v1/agents", "/api/v1/tokens"
 
 
 async def test_the_terminal_makes_lists_and_revokes_a_token_that_is_stored_hashed(world):
     api = await world.start()
-    status, output = await world.command("token", "create", "ada", "--role", "Approver", "--expires", "2d")
+    status, output = await world.command(
+        "token", "create", "ada", "--role", "Approver", "--expires", "2d"
+    )
     secret = next(word for word in output.split() if word.startswith("sayso_"))
     ada = Api(api.http, api.url, secret)
     assert status == 0 and (await ada.chat("hi"))["status"] == "COMPLETED"
@@ -32,7 +33,10 @@ async def test_a_token_expires_and_its_browsers_with_it(world):
     ada = await client(world, "ada")
     link = (await ada.data("POST", "/api/v1/login-links"))["url"]
     async with api.http.get(link, allow_redirects=False) as response:
-        browser = {"token": None, "headers": {"Cookie": response.headers["Set-Cookie"].split(";")[0]}}
+        browser = {
+            "token": None,
+            "headers": {"Cookie": response.headers["Set-Cookie"].split(";")[0]},
+        }
     assert await api.code("GET", AGENTS, **browser) == 200
     assert await api.code("GET", TOKENS, **browser) == 403
     world.rows("UPDATE tokens SET expires_at = 1 WHERE kind = 'api'")
@@ -40,7 +44,13 @@ async def test_a_token_expires_and_its_browsers_with_it(world):
 
 
 @pytest.mark.parametrize(
-    "body", [{"user": "admin"}, {"user": "a b"}, {"user": "a", "tenant": "../x"}, {"user": "a", "role": "root"}]
+    "body",
+    [
+        {"user": "admin"},
+        {"user": "a b"},
+        {"user": "a", "tenant": "../x"},
+        {"user": "a", "role": "root"},
+    ],
 )
 async def test_a_token_that_would_mislead_is_refused(world, body):
     assert await (await world.start()).code("POST", TOKENS, body) == 400
@@ -66,7 +76,9 @@ async def test_a_workspace_serves_the_tenants_that_it_names(world):
     refusal = await boss.ask("POST", AGENTS, {"name": "a", "workspace": "ours"})
     assert refusal["code"] == 400 and refusal["msg"].endswith("They have: theirs.")
     agent = (await boss.data("POST", AGENTS, {"name": "a", "workspace": "theirs"}))["id"]
-    assert await api.code("POST", at("new", "chat"), {"content": "hi", "workspace": "theirs"}) == 400
+    assert (
+        await api.code("POST", at("new", "chat"), {"content": "hi", "workspace": "theirs"}) == 400
+    )
     run = await boss.chat("hi", agent=agent)
     await world.start(workspaces=named | {"theirs": {"path": "theirs"}})
     assert (await boss.chat("hi", run, agent))["status"] == "FAILED"

@@ -62,7 +62,9 @@ async def create_schedule() -> Response:
             if verdict.action == "deny":
                 raise Forbidden(f"Guard rule {verdict.rule} forbids this schedule.")
             if verdict.action == "ask" and verdict.rule:
-                raise Forbidden(f"Guard rule {verdict.rule} wants it approved. Ask the agent for it.")
+                raise Forbidden(
+                    f"Guard rule {verdict.rule} wants it approved. Ask the agent for it."
+                )
         fields = {name: value for name, value in arguments.items() if name != "prompt"}
         when = timing.read(managing.calendar(work.deps), work.now, **fields)
         return managing.create(work, schedule_id, by, asked.prompt, when, session)
