@@ -92,7 +92,7 @@ async def build(path, size):
 
 
 async def search(library, query):
-    return await library.search(AGENT.tenant, AGENT.id, query, 6)
+    return await library.search(AGENT.id, query, 6)
 
 
 async def costs(paths, kinds, *, hybrid):

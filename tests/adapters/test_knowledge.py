@@ -235,7 +235,7 @@ async def test_chats_searches_and_backups_see_a_document_whole_while_it_is_repla
         return result
 
     monkeypatch.setattr(store, "write", pausing)
-    putting = asyncio.create_task(base.put("plan.md", filler(3 * shelves.BATCH, "The new plan")))
+    putting = asyncio.create_task(base.put("plan.md", filler(6 * shelves.BATCH, "The new plan")))
     await halfway.wait()
     assert (await api.chat("hello"))["content"] == "echo: hello"
     assert await base.sources("new") == [] and len(await base.sources("old", limit=50)) == 40
@@ -356,8 +356,13 @@ async def test_embeddings_find_by_meaning_and_their_failure_is_told(endpoint, wo
 async def test_a_local_model_that_cannot_load_leaves_search_by_words(world):
     (world.folder / "empty").mkdir()
     base = Base(await world.start(knowledge={"embeddings": {"path": "empty"}}))
+
+    async def told():
+        return (await problems(world.api))["embeddings"]
+
+    assert (await eventually(told)).startswith("fastembed failed")
     await base.put("leave.md", LEAVE)
-    await eventually(lambda: noted(base, "fastembed failed"))
+    assert await noted(base, "fastembed failed")
     assert await base.sources("holidays") == ["leave.md"]
 
 
@@ -389,6 +394,8 @@ def test_a_passage_knows_its_page_or_headings_but_not_a_comment():
         return [section for section, _ in cutting.passages(name, text)]
 
     text = "Intro\n# A\n## B\n```\n# comment\n```\n## C\nc\n# D\nd"
-    assert sections("a.MD", text) == ["", "A › B", "A › C", "D"]
+    assert sections("a.MD", text) == sections("a.md", text.replace("\n", "\r"))
+    assert sections("a.md", text) == ["", "A › B", "A › C", "D"]
     assert sections("a.py", text) == [""]
+    assert len(sections("a.md", "# a\n" * 200_000)) < 21_000
     assert sections("a.pdf", "[Page 1]\none\n\n[Page 2]\ntwo") == ["Page 1", "Page 2"]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 PASSAGE_BYTES = 1200  # Not characters: one of Chinese says about as much as three of English.
+MAX_SECTIONS = 20_000  # The rest is cut by size alone, or a file could make millions of passages.
 _BREAKS = ("\n\n", "\n", ". ", "。", "！", "？", " ")  # The best first.
 _MARKS = re.compile(
     r"^(?:(?P<fence>```|~~~)"
@@ -16,6 +17,7 @@ _MARKDOWN = (".md", ".markdown", ".mdx", ".html", ".htm")  # Elsewhere, # may be
 
 def passages(name: str, text: str) -> Iterator[tuple[str, str]]:
     """Each one's section, and its text."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     for section, body in _sections(text, markdown=name.lower().endswith(_MARKDOWN)):
         start = 0
         while window := body[start : start + PASSAGE_BYTES]:
@@ -32,7 +34,10 @@ def _sections(text: str, *, markdown: bool) -> Iterator[tuple[str, str]]:
     above: dict[int, str] = {}
     start = body = 0
     in_code = False
-    for mark in _MARKS.finditer(text):
+    for number, mark in enumerate(_MARKS.finditer(text)):
+        if number == MAX_SECTIONS:
+            above = {}
+            break
         in_code ^= markdown and bool(mark["fence"])
         if mark["place"] or (mark["heading"] and markdown and not in_code):
             level = len(mark["level"] or "")

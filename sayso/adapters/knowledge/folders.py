@@ -79,7 +79,7 @@ class Folder:
                     self.reading, listed = True, None
                     await self._follow(listing, agent, store, shelves)
                     listed = (agent.id, listing)
-            except OSError as error:  # A disk that is not mounted just now erases nothing.
+            except OSError as error:  # A folder that is away just now erases nothing.
                 problem = f"It cannot be opened: {error.strerror}."
             except (Refused, StoreUnavailable) as error:
                 problem = str(error)
@@ -122,8 +122,8 @@ class Folder:
                 await shelves.remove(document)
         for name, (path, stamp) in sorted(listing.items()):
             old = self._stored.get(name)
-            # What failed is tried once more after a start: the machine may only have been busy.
-            if old and old.stamp == stamp and (self.read_once.is_set() or not old.problem):
+            # One that was not even opened is tried again after a start: the limit may be higher.
+            if old and old.stamp == stamp and (old.digest or self.read_once.is_set()):
                 continue
             new = Document(
                 tenant=agent.tenant,

@@ -98,7 +98,7 @@ class Library:
         finally:
             self._untidy.set()
 
-    async def search(self, tenant: str, agent_id: int, query: str, limit: int) -> Found:
+    async def search(self, agent_id: int, query: str, limit: int) -> Found:
         if not 0 < len(query := query.strip()) <= MAX_QUERY_CHARACTERS:
             raise Invalid(f"query should be 1 to {MAX_QUERY_CHARACTERS:,} characters.")
         await self._counted.wait()
@@ -116,12 +116,10 @@ class Library:
                 if self._meaning.behind(agent_id, self._shelves):
                     why = self._meaning.problem or "They are still being embedded."
                     notes.append(f"Some documents were searched by words only. {why}")
-        job = partial(self._hits, tenant, agent_id, query, nearest[:FUSED], limit)
+        job = partial(self._hits, agent_id, query, nearest[:FUSED], limit)
         return Found(await self._store.read(job, aside=True), notes)
 
-    def _hits(
-        self, tenant: str, agent_id: int, query: str, nearest: list[int], limit: int, tx: Tx
-    ) -> list[Hit]:
+    def _hits(self, agent_id: int, query: str, nearest: list[int], limit: int, tx: Tx) -> list[Hit]:
         worded = ranking.best(tx, agent_id, self._shelves.sizes[agent_id], terms.of_query(query))
         passages = {p.id: p for p in (*worded, *ranking.read(tx, nearest))}
         scores = dict.fromkeys(passages, 0.0)
@@ -130,7 +128,7 @@ class Library:
                 scores[passage_id] += 1 / (FUSION_K + place)
         hits: dict[str, Hit] = {}  # The same text in two files is told once.
         for passage in sorted(passages.values(), key=lambda p: -scores[p.id]):
-            if source := tx.documents.get(id=passage.document_id, tenant=tenant, current=True):
+            if source := tx.documents.get(id=passage.document_id, agent_id=agent_id, current=True):
                 hits.setdefault(passage.text, Hit(source.name, passage.section, passage.text))
             if len(hits) == limit:
                 break

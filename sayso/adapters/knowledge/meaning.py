@@ -5,7 +5,6 @@ passages, and only their real vectors are read and compared.
 """
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Sequence
@@ -66,13 +65,17 @@ class Meaning:
         return await self._store.read(partial(self._nearest, sketch, vector), aside=True)
 
     async def keep_up(self, shelves: Shelves) -> None:
-        wait = FIRST_RETRY_SECONDS
-        with contextlib.suppress(EmbeddingFailed):  # A local model takes a while to load.
-            await self._embedder.embed(["ready"], query=True)
+        wait, tried = FIRST_RETRY_SECONDS, False
         try:
             while True:
                 shelves.changed.clear()
                 failures = []
+                try:
+                    if not tried:  # So a local model is loaded, and a wrong key told, at the start.
+                        await self._embedder.embed(["ready"], query=True)
+                        tried = True
+                except EmbeddingFailed as error:
+                    failures.append(str(error)[:300])
                 for agent_id in [a for a in shelves.sizes if self.behind(a, shelves)]:
                     try:
                         changes = shelves.changes[agent_id]

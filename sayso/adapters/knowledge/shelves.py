@@ -18,7 +18,7 @@ from sayso.runtime.errors import NotFound
 from sayso.runtime.ports.library import Document, Passage
 from sayso.runtime.ports.store import Below, Store, Tx
 
-BATCH = 32
+BATCH = 16
 
 
 class Shelves:

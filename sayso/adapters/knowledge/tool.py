@@ -28,9 +28,7 @@ class SearchKnowledge(TypedTool[Query]):
         if not self._library.has_any(context.agent_id):
             return "Found nothing: this agent's knowledge base is empty."
         try:
-            found = await self._library.search(
-                context.person.tenant, context.agent_id, arguments.query, RESULTS
-            )
+            found = await self._library.search(context.agent_id, arguments.query, RESULTS)
         except (Invalid, StoreUnavailable) as error:
             raise ToolError(str(error), transient=isinstance(error, StoreUnavailable)) from None
         parts = [

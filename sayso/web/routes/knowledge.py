@@ -71,7 +71,7 @@ async def search(agent_id: int) -> Response:
     if limit is not None and not 1 <= limit <= MAX_RESULTS:
         raise Invalid(f"limit should be 1 to {MAX_RESULTS}.")
     query = request.args.get("query", "")
-    found = await library.search(agent.tenant, agent.id, query, limit or RESULTS)
+    found = await library.search(agent.id, query, limit or RESULTS)
     data = {"results": [asdict(hit) for hit in found.hits], "notes": found.notes}
     return answer(
         engine().deps.secrets.mask_json(data), msg="ok" if found.hits else "Found nothing."
