@@ -7,6 +7,7 @@ from datetime import datetime
 
 from sayso.runtime import cards
 from sayso.runtime.values import Json, ToolCall
+from sayso.runtime.visible import revealed
 
 BOLD, DIM, RED, GREEN, YELLOW = "1", "2", "31", "32", "33"
 GIST_LENGTH, LONG_LINES = 100, 20
@@ -23,7 +24,7 @@ class Screen:
         self._answer = ""  # What is shown of the reply that is being written.
 
     def write(self, text: str, style: str = "") -> None:
-        if text := _CONTROLS.sub(lambda found: cards.visible(found[0]), text.replace("\r\n", "\n")):
+        if text := _CONTROLS.sub(lambda found: revealed(found[0]), text.replace("\r\n", "\n")):
             self._print(text.translate(_LIGHT), style)
 
     def line(self, text: str = "", style: str = "") -> None:
@@ -66,24 +67,30 @@ class Screen:
     def card(self, request: Json) -> None:
         """The whole call. A bar starts each of its lines, so that none can pass for ours."""
         title = cards.TITLES[request["kind"]]
-        self._framed("┏", f"{title}  {request['tool'] or ''}".rstrip(), f"{BOLD};{YELLOW}")
+        self._framed("┏", f"{title}  {_flat(request['tool'] or '')}".rstrip(), f"{BOLD};{YELLOW}")
         for name, value in _arguments(request):
             self._framed("┃", f"{' '.join(name.split())}:", DIM)
             for line in (lines := value.split("\n")):
                 self._framed("┃", f"  {line}")
-            if len(lines) > LONG_LINES:  # Blank ones can push its start off the screen.
+            if len(lines) > LONG_LINES:  # Its start may be off the screen.
                 self._framed("┃", f"(That was {len(lines)} lines.)", YELLOW)
         if request["diff"]:
             self._framed("┣", "What it changes", YELLOW)
-            for line in cards.visible(request["diff"]).rstrip("\n").split("\n"):
+            for line in revealed(request["diff"]).rstrip("\n").split("\n"):
                 self._framed("┃", f"  {line}", _DIFF.get(line[:1], ""))
+        if request["quorum"] > 1:
+            agreed = ", ".join(f"{vote['name']} ({vote['by']})" for vote in request["votes"])
+            votes = f"{len(request['votes'])} of {request['quorum']} approvals"
+            self._framed("┣", _flat(f"{votes}: {agreed or 'nobody yet'}"), YELLOW)
+        for warning in request["warnings"]:
+            self._framed("┣", _flat(warning), RED)
         until = datetime.fromisoformat(request["expiresAt"]).astimezone()
         self._framed("┗", f"{_flat(request['reason'])} Open until {until:%Y-%m-%d %H:%M}.", YELLOW)
 
     def question(self, request: Json) -> None:
         """The model wrote all of it, so it has no frame."""
         asked = request["arguments"]
-        self.line(f"The agent asks: {cards.visible(asked['question'])}", BOLD)
+        self.line(f"The agent asks: {revealed(asked['question'])}", BOLD)
         for number, choice in enumerate(asked.get("choices") or (), 1):
             self.line(f"  {number}. {_flat(choice)}")
         if request["reason"]:
@@ -113,7 +120,7 @@ def _arguments(data: Json) -> list[tuple[str, str]]:
 
 
 def _flat(text: str) -> str:
-    return " ".join(cards.visible(text).split())
+    return revealed(" ".join(text.split()))
 
 
 def _gist(text: str) -> str:

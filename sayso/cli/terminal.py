@@ -226,15 +226,19 @@ class Terminal:
         """A choice and what goes with it. There is no default: an empty line decides nothing."""
         self._screen.card(request)
         choices = cards.CHOICES[request["kind"]]
-        named = [c if c == label.lower() else f"{c} ({label})" for c, label in choices.items()]
-        question = ", ".join(named).replace("deny", "deny [reason]") + ", or Enter for later? "
+        labels = [*choices.items(), *((scope, cards.GRANTS[scope]) for scope in request["offers"])]
+        named = [c if c == label.lower() else f"{c} ({label})" for c, label in labels]
+        question = f"{', '.join(named)}, or Enter for later? ".replace("deny,", "deny [reason],")
+        synonyms = SYNONYMS | {label.lower(): choice for choice, label in choices.items()}
         self._forget_typing()
         while line := self._read(question):
             word, _, reason = line.removeprefix("/").partition(" ")
-            choice = SYNONYMS.get(word.lower(), word.lower())
+            choice = synonyms.get(word.lower(), word.lower())
             # "yes but not in production" is not a yes.
             if choice in choices and (choice == "deny" or not reason):
                 return choice, {"reason": reason}
+            if choice in request["offers"] and not reason:
+                return "approve", {"grant": choice}
             if choice == "quit":
                 raise EOFError
             self._screen.line("That is not one of the choices.", RED)

@@ -1,5 +1,6 @@
 """Records as HTML. These functions touch nothing shared, so they can run in a thread."""
 
+import re
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -10,6 +11,7 @@ from sayso.runtime.decisions import MAX_REASON, may_decide
 from sayso.runtime.records import Run
 from sayso.runtime.states import Status
 from sayso.runtime.values import Json, Person
+from sayso.runtime.visible import revealed
 from sayso.web.http import PICTURES
 from sayso.web.page import markdown, timeline
 from sayso.web.page.history import Turn
@@ -20,6 +22,7 @@ Fragments = dict[str, str]  # By key, in order. Each is one element.
 def _marked(diff: str) -> list[tuple[str, str]]:
     """Each stretch of a diff's lines of one kind, with the name of that kind."""
     kinds = {"+": "added", "-": "removed", "@": "place"}
+    diff = re.sub(r"\A--- .*\n\+\+\+ .*\n", "", diff)  # The card names the file already.
     stretches = groupby(diff.rstrip("\n").split("\n"), lambda line: kinds.get(line[:1], "same"))
     return [(kind, "\n".join(lines)) for kind, lines in stretches]
 
@@ -41,7 +44,7 @@ templates.globals.update(
     MARKS=plans.MARKS,
     PICTURES=PICTURES,
 )
-templates.filters.update(revealed=cards.visible)
+templates.filters.update(revealed=revealed)
 
 
 def fragment(kind: str, viewer: Person, **values: object) -> str:
@@ -83,6 +86,8 @@ def turn(stored: Turn, viewer: Person) -> DrawnTurn:
         f"steering-{number}": fragment("instruction", viewer, text=text, waiting=True)
         for number, text in enumerate(run.steering)
     }
+    if run.files:  # Below the answer, where they are found without scrolling back.
+        below = {"files": fragment("sent", viewer, files=views.files(run))} | below
     below["state"] = fragment("state", viewer, run=run)
     return DrawnTurn(run, above, below, timeline.last_said(stored))
 

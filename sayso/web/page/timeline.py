@@ -61,8 +61,6 @@ def _add_event(found: Parts, event: Event, turn: Turn) -> None:
             if started := found.get(f"call-{data['callId']}"):
                 state = "done" if data["ok"] else "failed"
                 started.values.update(state=state, result=data["result"])
-        case "file":
-            found[f"file-{event.seq}"] = Part("sent", {"file": data})
         case "notice":
             found[f"notice-{event.seq}"] = Part("notice", {"text": data["text"]})
         case "plan_created" if turn.run.plan:

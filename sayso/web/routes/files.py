@@ -5,10 +5,11 @@ from urllib.parse import quote
 
 from quart import Blueprint, Response
 
-from sayso.runtime import cards, lookup
+from sayso.runtime import lookup
 from sayso.runtime.errors import NotFound
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Run
+from sayso.runtime.visible import revealed
 from sayso.web.auth import caller
 from sayso.web.http import PICTURES, engine
 
@@ -48,7 +49,7 @@ async def _download(key: str, name: str, media_type: str | None) -> Response:
         data = await asyncio.to_thread((engine().deps.workspaces.root / key).read_bytes)
     except FileNotFoundError:
         raise NotFound("That file is no longer kept.") from None
-    filename = quote(cards.visible(name), safe="")
+    filename = quote(revealed(" ".join(name.split())), safe="")
     headers = {
         "Content-Type": media_type if media_type in PICTURES else "application/octet-stream",
         "Content-Disposition": f"attachment; filename*=UTF-8''{filename}",

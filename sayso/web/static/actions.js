@@ -8,23 +8,25 @@ export { pickFiles, removeFile } from "./attachments.js";
 export { cancelEdit, send, steer } from "./composer.js";
 export { loadEarlier } from "./transcript.js";
 
+const groupOf = (button) => button.closest("[data-approval]");
 const messageOf = (button) => button.closest(".turn").querySelector(".bubble").textContent;
 
 export function decide(button) {
-  const { approval, choice } = button.dataset;
-  const reason = button.parentElement.querySelector("input").value;
-  return vote(button, `/api/v1/approvals/${approval}/${choice}`, { reason });
+  const { choice, grant } = button.dataset;
+  const { approval } = groupOf(button).dataset;
+  const reason = groupOf(button).querySelector("input")?.value;
+  return vote(button, `/api/v1/approvals/${approval}/${choice}`, { reason, grant });
 }
 
 export function answer(button) {
-  const { form } = button;
-  const answer = button.value || form.querySelector("input").value;
-  return vote(button, `/api/v1/approvals/${form.dataset.approval}/answer`, { answer });
+  const { approval } = groupOf(button).dataset;
+  const answer = button.value || groupOf(button).querySelector("input").value;
+  return vote(button, `/api/v1/approvals/${approval}/answer`, { answer });
 }
 
 export function recover(button) {
-  const { run, choice } = button.dataset;
-  return vote(button, `/api/v1/runs/${run}/recover`, { action: choice });
+  const { run } = groupOf(button).dataset;
+  return vote(button, `/api/v1/runs/${run}/recover`, { action: button.dataset.choice });
 }
 
 export function control({ dataset }) {
@@ -54,5 +56,5 @@ export async function signOut() {
 /** The card is dimmed until the update that replaces it. */
 async function vote(button, path, body) {
   await call("POST", path, body);
-  button.parentElement.classList.add("sent");
+  groupOf(button).classList.add("sent");
 }
