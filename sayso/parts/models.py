@@ -43,6 +43,7 @@ def _remote_model(entry: ModelSettings) -> Model:
             max_tokens=entry.max_tokens,
             thinking=entry.thinking,
             parameters=entry.parameters,
+            vision=entry.vision,
         )
     from sayso.adapters.models.openai import OpenAIModel
 
@@ -60,6 +61,7 @@ def _remote_model(entry: ModelSettings) -> Model:
         context_tokens=context_tokens,
         timeout=entry.timeout,
         parameters=_chat_parameters(entry) | entry.parameters,
+        vision=entry.vision,
         key_advice=f"Check the model's {checks}.",
     )
 

@@ -12,6 +12,9 @@ from sayso.runtime.records import Entry
 from sayso.runtime.values import Message, ToolCall
 
 BYTES_PER_TOKEN = 3  # Low for prose, about right for code and for Chinese.
+PICTURE_TOKENS = 1600  # About what providers count for one of the largest that are sent.
+MAX_PICTURES = 10
+PICTURE_TURNS = 3
 _OVERHEAD = 24  # Bytes that a message or a call costs beside its text.
 _SHORTEST_CLIP = 120
 _NO_RUN = "compaction"
@@ -42,7 +45,8 @@ def project(
     first = Message("system", system)
     last = [Message("user", instruction)] if instruction else []
     budget = window * BYTES_PER_TOKEN - sum(map(size, (first, *last))) - _tools_size(tools)
-    units = list(_with_reminders(_units(_unsummarized(uncompacted(entries, run_id))), run_id))
+    shown = _with_recent_pictures(_unsummarized(uncompacted(entries, run_id)), run_id, budget)
+    units = list(_with_reminders(_units(shown), run_id))
     units = _drop_oldest(units, run_id, budget)
     messages = [message for unit in units for message in unit.messages]
     if sum(unit.size for unit in units) > budget:
@@ -82,6 +86,24 @@ def _unsummarized(entries: Sequence[Entry]) -> list[Entry]:
         if entry.seq >= covered.get(entry.run_id, 0)
         or not (entry.message.calls or entry.message.call_id or entry.kind == "summary")
     ]
+
+
+def _with_recent_pictures(entries: list[Entry], run_id: str, budget: int) -> list[Entry]:
+    """A picture is sent for a few turns, while it has room. Then only its name is."""
+    if not any(entry.message.images for entry in entries):
+        return entries
+    turns = list(dict.fromkeys([run_id, *(entry.run_id for entry in reversed(entries))]))
+    room = min(MAX_PICTURES, max(budget, 0) * 2 // 3 // (PICTURE_TOKENS * BYTES_PER_TOKEN))
+    shown = []
+    for entry in reversed(entries):
+        images = entry.message.images
+        kept = images[:room] if images and entry.run_id in turns[:PICTURE_TURNS] else ()
+        room -= len(kept)
+        if left_out := ", ".join(image.name for image in images[len(kept) :]):
+            content = f"{entry.message.content}\n[Not shown here, to save room: {left_out}]"
+            entry = replace(entry, message=replace(entry.message, content=content, images=kept))
+        shown.append(entry)
+    return shown[::-1]
 
 
 def _units(entries: Sequence[Entry]) -> Iterator[_Unit]:
@@ -180,6 +202,7 @@ def _clipped(message: Message, limit: int) -> Message:
 def size(message: Message) -> int:
     """In bytes, roughly as it is sent."""
     total = _OVERHEAD + len(message.content.encode())
+    total += len(message.images) * PICTURE_TOKENS * BYTES_PER_TOKEN
     if message.calls:
         total += len(orjson.dumps(message.extras))
         total += sum(_OVERHEAD * 2 + len(orjson.dumps(call.arguments)) for call in message.calls)

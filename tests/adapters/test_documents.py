@@ -8,7 +8,7 @@ import sys
 import pytest
 from PIL import Image
 
-from sayso.adapters.documents import Unreadable, child, picture_of, text_of
+from sayso.adapters.documents import Unreadable, child, fitted, kind_of, text_of
 from tests.support import documents
 
 PAGE = b"<html><script>track()</script><body><p>The ferry leaves at nine.</p></body></html>"
@@ -51,19 +51,29 @@ async def test_what_cannot_be_read_is_named():
         assert isinstance(error, Unreadable) and cause in str(error), (cause, error)
 
 
-async def test_a_parser_that_overruns_is_stopped(monkeypatch):
-    monkeypatch.setattr(child, "SECONDS", 0.001)
-    with pytest.raises(Unreadable, match="took more than"):
-        await text_of(documents.pdf("Slow"), "slow.pdf")
+async def test_a_parser_is_stopped_at_its_limits_of_time_and_memory():
+    huge = documents.picture("BMP", (1, 1))
+    huge = huge[:18] + (9000).to_bytes(4, "little") * 2 + huge[26:]  # Its stated width and height.
+    for bounds, why in (
+        (child.Bounds(seconds=0.001), "seconds"),
+        (child.Bounds(megabytes=200), "memory"),
+    ):
+        with pytest.raises(Unreadable, match=why):
+            await child.run("documents.pictures:fitted", huge, bounds=bounds)
 
 
-async def test_pictures_come_out_upright_small_and_as_png_or_jpeg():
-    assert await picture_of(documents.picture()) == (documents.picture(), "image/png")
-    assert (await picture_of(documents.picture("WEBP")))[1] == "image/png"
-    data, kind = await picture_of(documents.picture("JPEG", (3136, 1000), turned=True))
-    assert (kind, Image.open(io.BytesIO(data)).size) == ("image/jpeg", (500, 1568))
+async def test_pictures_come_out_upright_small_and_as_png_or_jpeg(tmp_path):
+    async def fit(name, data):
+        (tmp_path / name).write_bytes(data)
+        return (await fitted(tmp_path / name)).read_bytes()
+
+    assert await fit("a", documents.picture()) == documents.picture()
+    assert kind_of(await fit("b", documents.picture("WEBP")), "b.webp") == "image/png"
+    photo = Image.open(io.BytesIO(await fit("c", documents.picture("JPEG", (3136, 1000), True))))
+    assert (photo.format, photo.size) == ("JPEG", (500, 1568))
     with pytest.raises(Unreadable, match="damaged"):
-        await picture_of(documents.picture(size=(900, 900))[:300])
+        await fit("d", documents.picture(size=(900, 900))[:300])
+    assert kind_of(b"BMW,2027", "cars.csv") == "text/csv"  # A bitmap starts with "BM" too.
 
 
 def test_the_gateway_imports_no_parser():

@@ -1,28 +1,46 @@
 """The text of a document, and a picture as models take it. The parsers run in a child process."""
 
-from pathlib import PurePath
+import asyncio
+import mimetypes
+from pathlib import Path, PurePath
 
 from sayso.adapters.documents import child
 from sayso.adapters.documents.child import Unreadable
+from sayso.runtime.values import new_id
 
-__all__ = ["Unreadable", "picture_of", "text_of"]
+__all__ = ["Unreadable", "fitted", "is_html", "kind_of", "plain_text", "text_of"]
 
 _PARSED = (b"%PDF-", b"{\\rtf")  # They may be valid UTF-8, and still are not plain text.
 
 
 async def text_of(data: bytes, name: str, media_type: str | None = None) -> str:
     """Raises `Unreadable`. The bytes decide the format; the labels only tell HTML from text."""
-    if _is_html(data, name, media_type):
-        return (await child.run("documents.parsers", "html", data)).decode()
-    if (text := plain_text(data)) is not None:
+    if is_html(data, name, media_type):
+        return (await child.run("documents.parsers:html", data)).decode()
+    if (text := await asyncio.to_thread(plain_text, data)) is not None:
         return text
-    return (await child.run("documents.parsers", "document", data)).decode()
+    return (await child.run("documents.parsers:document", data)).decode()
 
 
-async def picture_of(data: bytes) -> tuple[bytes, str]:
-    """An upright PNG or JPEG that every provider accepts, and its type. Raises `Unreadable`."""
-    picture = await child.run("documents.pictures", "fitted", data)
-    return picture, "image/png" if picture.startswith(b"\x89PNG") else "image/jpeg"
+async def fitted(kept: Path) -> Path:
+    """A kept picture's copy that every provider accepts, made once. Raises `Unreadable`."""
+    if not (copy := kept.with_suffix(".fit")).exists():
+        data = await child.run(
+            "documents.pictures:fitted", await asyncio.to_thread(kept.read_bytes)
+        )
+        await asyncio.to_thread((draft := kept.with_name(new_id())).write_bytes, data)
+        draft.replace(copy)
+    return copy
+
+
+def kind_of(data: bytes, name: str) -> str:
+    """The media type, by the bytes. The name only says what kind of text a text is."""
+    import filetype  # type: ignore[import-untyped]
+
+    if plain_text(data) is None:
+        return filetype.guess_mime(data) or "application/octet-stream"
+    named = mimetypes.guess_type(name)[0] or ""
+    return named if named.startswith("text/") or named == "application/json" else "text/plain"
 
 
 def plain_text(data: bytes) -> str | None:
@@ -35,7 +53,7 @@ def plain_text(data: bytes) -> str | None:
         return None
 
 
-def _is_html(data: bytes, name: str, media_type: str | None) -> bool:
+def is_html(data: bytes, name: str, media_type: str | None) -> bool:
     label = (media_type or "").partition(";")[0].strip().lower()
     start = data[:64].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if start.startswith((b"%pdf-", b"pk\x03\x04")):

@@ -6,16 +6,14 @@ A parser may take minutes and gigabytes over a bad file, and a thread cannot be 
 import asyncio
 import contextlib
 import functools
-import importlib
 import os
+import pkgutil
 import resource
 import signal
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
+from dataclasses import dataclass
 
-SECONDS = 60
-MEMORY = 2**30
-AT_ONCE = 4
 _REFUSED = 3  # The exit status that says: the output is the reason.
 # What Python and native libraries need in order to start. Keys and tokens are left behind.
 _BASICS = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
@@ -25,19 +23,35 @@ class Unreadable(Exception):
     """The text says why, for a person, in sentences that call the file "it"."""
 
 
-@functools.lru_cache(1)
-def _slots(loop: asyncio.AbstractEventLoop) -> asyncio.Semaphore:
-    return asyncio.Semaphore(AT_ONCE)
+@dataclass(frozen=True, slots=True)
+class Bounds:
+    seconds: float = 60
+    megabytes: int = 1024
+    at_once: int = 4
+    inherit: tuple[str, ...] = ()  # Prefixes of further environment variables to pass on.
 
 
-async def run(module: str, function: str, data: bytes) -> bytes:
-    """`module` is under `sayso.adapters`. When cancelled, it leaves nothing running."""
-    environment = {name: os.environ[name] for name in _BASICS if name in os.environ}
-    async with _slots(asyncio.get_running_loop()):
+PARSING = Bounds()
+
+
+@functools.lru_cache(8)
+def _slots(loop: asyncio.AbstractEventLoop, bounds: Bounds) -> asyncio.Semaphore:
+    return asyncio.Semaphore(bounds.at_once)
+
+
+async def run(function: str, data: bytes, *more: str, bounds: Bounds = PARSING) -> bytes:
+    """`function` is a path under `sayso.adapters`. When cancelled, it leaves nothing running."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _BASICS or name.upper().startswith(bounds.inherit)
+    }
+    async with _slots(asyncio.get_running_loop(), bounds):
         process = await asyncio.create_subprocess_exec(
             sys.executable,
             "-P",  # Never import from the current folder: the agent may be able to write there.
-            *("-c", f"from {__name__} import serve; serve()", module, function),
+            *("-c", f"import sys; from {__name__} import serve; serve(*sys.argv[1:])"),
+            *(str(bounds.seconds), str(bounds.megabytes), function, *more),
             stdin=PIPE,
             stdout=PIPE,
             stderr=DEVNULL,
@@ -45,9 +59,9 @@ async def run(module: str, function: str, data: bytes) -> bytes:
             start_new_session=True,  # Ctrl-C lets the gateway finish its work.
         )
         try:
-            output, _ = await asyncio.wait_for(process.communicate(data), SECONDS)
+            output, _ = await asyncio.wait_for(process.communicate(data), bounds.seconds)
         except TimeoutError:
-            raise Unreadable(f"Reading it took more than {SECONDS} seconds.") from None
+            raise Unreadable(f"Reading it took more than {bounds.seconds:g} seconds.") from None
         finally:
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
@@ -59,19 +73,19 @@ async def run(module: str, function: str, data: bytes) -> bytes:
     return output
 
 
-def serve() -> None:
-    signal.alarm(SECONDS + 5)  # Should the gateway be killed meanwhile.
+def serve(seconds: str, megabytes: str, path: str, *more: str) -> None:
+    signal.alarm(int(float(seconds)) + 5)  # Should the gateway be killed meanwhile.
     os.nice(5)
     with contextlib.suppress(ValueError):  # macOS has no such limit.
-        resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
+        resource.setrlimit(resource.RLIMIT_AS, (int(megabytes) * 2**20,) * 2)
     out, sys.stdout = sys.stdout.buffer, sys.stderr  # Libraries print.
-    function = getattr(importlib.import_module(f"sayso.adapters.{sys.argv[1]}"), sys.argv[2])
+    function = pkgutil.resolve_name(f"sayso.adapters.{path}")
     try:
-        status, output = 0, function(sys.stdin.buffer.read())
+        status, output = 0, function(sys.stdin.buffer.read(), *more)
     except Unreadable as error:
         status, output = _REFUSED, str(error)
     except MemoryError:
-        status, output = _REFUSED, f"Reading it takes more than {MEMORY // 2**20} MB of memory."
+        status, output = _REFUSED, f"Reading it takes more than {megabytes} MB of memory."
     except Exception as error:  # Parsers raise anything at all over a bad file.
         status, output = _REFUSED, f"It is damaged or incomplete ({type(error).__name__})."
     out.write(output.encode(errors="replace") if isinstance(output, str) else output)

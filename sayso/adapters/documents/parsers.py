@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import filetype  # type: ignore[import-untyped]
 
 from sayso.adapters.documents import office
-from sayso.adapters.documents.child import SECONDS, Unreadable
+from sayso.adapters.documents.child import PARSING, Unreadable
 
 MAX_UNPACKED_BYTES = 200 * 2**20
 MAX_CHARACTERS = 10_000_000
@@ -87,7 +87,7 @@ def _archive(data: bytes) -> Iterator[str]:
 
 def _joined(pieces: Iterable[str]) -> str:
     """The start of a very long document is worth more than a refusal."""
-    deadline, kept, length = time.monotonic() + SECONDS / 2, [], 0
+    deadline, kept, length = time.monotonic() + PARSING.seconds / 2, [], 0
     for piece in pieces:
         kept.append(piece[: MAX_CHARACTERS - length])
         if (length := length + len(piece) + 1) > MAX_CHARACTERS or time.monotonic() > deadline:

@@ -43,9 +43,10 @@ class OpenAIModel(RemoteModel):
         context_tokens: int,
         timeout: float = 120,
         parameters: Json | None = None,
+        vision: bool | None = None,
         key_advice: str = KEY_ADVICE,
     ) -> None:
-        super().__init__(name, context_tokens, timeout, key_advice)
+        super().__init__(name, context_tokens, timeout, vision, key_advice)
         self._dialect = ChatDialect(name, parameters or {})
         self._marks_ends = False  # Whether this server has been seen to say where a reply ends.
         self._client = openai.AsyncOpenAI(
@@ -58,7 +59,7 @@ class OpenAIModel(RemoteModel):
 
     async def _ask(self, request: Request, listener: Listener) -> Completion:
         assembler = Assembler(self.name, listener, request.tools)
-        post = functools.partial(self._post, self._dialect.body(request))
+        post = functools.partial(self._post, await self._worded(self._dialect.body, request))
         try:
             stream = await self._read(post, assembler)
         except openai.APIConnectionError:

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterable, Awaitable, Callable
 from typing import Any, Protocol, TypeVar, cast
 
 from sayso.adapters.models.failures import Failure
+from sayso.adapters.models.sight import Sight, has_pictures
 from sayso.runtime.ports.model import Completion, Listener, ModelError, Request
 from sayso.runtime.values import Json
 
@@ -31,15 +32,22 @@ class Reader(Protocol):
 
 
 _Events = TypeVar("_Events", bound=Events)
+_Body = TypeVar("_Body")
 
 
 class RemoteModel(ABC):
     def __init__(
-        self, name: str, context_tokens: int, timeout: float, key_advice: str = KEY_ADVICE
+        self,
+        name: str,
+        context_tokens: int,
+        timeout: float,
+        vision: bool | None,
+        key_advice: str = KEY_ADVICE,
     ) -> None:
         self.name, self.context_tokens = name, context_tokens
         self._patience = timeout
         self._key_advice = key_advice
+        self._sight = Sight(name, vision)
         self._lessons = 0
         self._finished_at = 0.0
 
@@ -52,6 +60,18 @@ class RemoteModel(ABC):
         """Change how requests are worded, and say how; None if the refusal teaches nothing."""
 
     async def complete(self, request: Request, listener: Listener) -> Completion:
+        try:
+            if has_pictures(request):
+                return await self._sight.show(request, lambda shown: self._insist(shown, listener))
+            return await self._insist(request, listener)
+        except Failure as failure:
+            raise failure.explained(self.name, self._key_advice) from None
+
+    async def _worded(self, word: Callable[[Request], _Body], request: Request) -> _Body:
+        """With pictures, this reads and encodes megabytes."""
+        return await asyncio.to_thread(word, request) if has_pictures(request) else word(request)
+
+    async def _insist(self, request: Request, listener: Listener) -> Completion:
         rewordings = 0
         while True:
             known = self._lessons
@@ -60,7 +80,7 @@ class RemoteModel(ABC):
             except Failure as failure:
                 rewordings += 1
                 if rewordings > MAX_REWORDINGS or not self._reworded(failure, request, known):
-                    raise failure.explained(self.name, self._key_advice) from None
+                    raise
             else:
                 self._finished_at = time.monotonic()
                 return completion

@@ -1,23 +1,28 @@
-"""`read_file`, `list_files`, `write_file` and `edit_file`, confined to the workspace."""
+"""The tools that read, list, write, edit and send files, confined to the workspace."""
 
 import asyncio
-import contextlib
+import difflib
+import hashlib
 import os
-import stat
 from abc import abstractmethod
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from pydantic import Field
 
-from sayso.runtime.ports.tool import Reading, ToolContext, ToolError
+from sayso.adapters import documents
+from sayso.adapters.workspace import descriptor, opened, overwrite
+from sayso.runtime.ports.tool import Reading, Result, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
+from sayso.runtime.values import Json
 
 SANDBOX_WORKSPACE = Path("/workspace")  # What a sandboxed command calls the workspace.
 MAX_FILE_BYTES = 10 * 2**20
 PAGE_CHARACTERS = 15_000
 MAX_LISTED = 500
+MAX_COMPARED_LINES = 10_000  # Comparing takes quadratic time at worst.
+MAX_DIFF_CHARACTERS = 3000
 
 
 class Place(Arguments):
@@ -58,53 +63,15 @@ def confine(path: str, workspace: Path) -> Path:
     return real.relative_to(root)
 
 
-@contextlib.contextmanager
-def _descriptor(workspace: Path, path: Path, flags: int) -> Iterator[int]:
-    """Open a confined path one step at a time, following no link.
-
-    A command running meanwhile may have swapped a folder for a link since the path was resolved.
-    """
-    workspace.mkdir(parents=True, exist_ok=True)
-    with contextlib.ExitStack() as opened:
-        folder = os.open(workspace, os.O_DIRECTORY)
-        opened.callback(os.close, folder)
-        for name in path.parts[:-1]:
-            if flags & os.O_CREAT:
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(name, dir_fd=folder)
-            folder = os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-            opened.callback(os.close, folder)
-        # Without O_NONBLOCK a named pipe would hang the opening thread for ever.
-        flags |= os.O_NOFOLLOW | os.O_NONBLOCK
-        descriptor = os.open(path.name or ".", flags, 0o666, dir_fd=folder)
-        opened.callback(os.close, descriptor)
-        yield descriptor
+def _bytes(file: BinaryIO, path: Path, limit: int) -> bytes:
+    if len(data := file.read(limit + 1)) > limit:
+        raise ToolError(f"{path} is over the limit of {limit // 2**20} MiB.")
+    return data
 
 
-@contextlib.contextmanager
-def _file(workspace: Path, path: Path, flags: int) -> Iterator[BinaryIO]:
-    with _descriptor(workspace, path, flags) as descriptor:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            raise ToolError(f"{path} is not a regular file.")
-        with open(descriptor, "rb" if flags == os.O_RDONLY else "r+b", closefd=False) as file:
-            yield file
-
-
-def _text(file: BinaryIO, path: Path, errors: str) -> str:
-    data = file.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise ToolError(f"{path} is over {MAX_FILE_BYTES // 2**20} MiB. Use the shell for it.")
-    if b"\0" in data:
-        raise ToolError(f"{path} is not UTF-8 text.")
-    return data.decode(errors=errors)
-
-
-def _replace(file: BinaryIO, data: bytes) -> None:
-    file.seek(0)
-    file.write(data)
-    file.truncate()
-    file.flush()
-    os.fsync(file.fileno())  # The journal is about to say that this is done.
+def _load(context: ToolContext, path: Path, limit: int) -> bytes:
+    with opened(context.workspace, path, os.O_RDONLY) as file:
+        return _bytes(file, path, limit)
 
 
 class FileTool(TypedTool[P]):
@@ -113,24 +80,41 @@ class FileTool(TypedTool[P]):
         caution = None if Path(path) == Path(arguments.path) else f"The path leads to {path}"
         return Reading(arguments.model_dump() | {"path": path}, caution=caution)
 
-    async def call(self, arguments: P, context: ToolContext) -> str:
+    async def call(self, arguments: P, context: ToolContext) -> str | Result:
         path = confine(arguments.path, context.workspace)
         try:
-            return await asyncio.to_thread(self.work, arguments, context, path)
+            return await self.work(arguments, context, path)
         except OSError as error:
             raise ToolError(f"{path}: {error.strerror}.") from error
 
     @abstractmethod
-    def work(self, arguments: P, context: ToolContext, path: Path) -> str: ...
+    async def work(self, arguments: P, context: ToolContext, path: Path) -> str | Result: ...
 
 
 class ReadFile(FileTool[Page]):
-    def __init__(self) -> None:
-        super().__init__("read_file", "Read a text file.", Page, read_only=True)
+    timeout = 120  # A parser may have to wait for its turn.
 
-    def work(self, arguments: Page, context: ToolContext, path: Path) -> str:
-        with _file(context.workspace, path, os.O_RDONLY) as file:
-            text = context.mask(_text(file, path, errors="replace").removeprefix("\ufeff"))
+    def __init__(self, limit: int = MAX_FILE_BYTES) -> None:
+        about = "Read a text, PDF or Office file, or look at a picture."
+        super().__init__("read_file", about, Page, read_only=True)
+        self._limit = max(limit, MAX_FILE_BYTES)
+        self._latest = (b"", "")  # A digest and its text, so that reading on parses nothing.
+
+    async def work(self, arguments: Page, context: ToolContext, path: Path) -> str | Result:
+        def look() -> tuple[bytes, bytes, str]:
+            data = _load(context, path, self._limit)
+            return data, hashlib.sha256(data).digest(), documents.kind_of(data, path.name)
+
+        data, digest, kind = await asyncio.to_thread(look)
+        if kind.startswith("image/"):
+            picture = await asyncio.to_thread(context.keep, str(path), data, kind)
+            return Result(f"{path} is a picture.", images=(picture,))
+        if self._latest[0] != digest:
+            try:  # HTML is given as it is written, so that it can be edited.
+                self._latest = digest, await documents.text_of(data, path.name, "text/plain")
+            except documents.Unreadable as error:
+                raise ToolError(f"{path} cannot be read. {error}") from None
+        text = await asyncio.to_thread(context.mask, self._latest[1])
         end = arguments.offset + PAGE_CHARACTERS
         page = text[arguments.offset : end]
         if end < len(text):
@@ -142,40 +126,109 @@ class ListFiles(FileTool[Folder]):
     def __init__(self) -> None:
         super().__init__("list_files", "List a folder.", Folder, read_only=True)
 
-    def work(self, arguments: Folder, context: ToolContext, path: Path) -> str:
-        with (
-            _descriptor(context.workspace, path, os.O_DIRECTORY) as folder,
-            os.scandir(folder) as entries,
-        ):
-            names = sorted(e.name + "/" * e.is_dir(follow_symlinks=False) for e in entries)
-        if len(names) > MAX_LISTED:
+    async def work(self, arguments: Folder, context: ToolContext, path: Path) -> str:
+        def listed() -> list[str]:
+            with (
+                descriptor(context.workspace, path, os.O_DIRECTORY) as folder,
+                os.scandir(folder) as entries,
+            ):
+                return sorted(e.name + "/" * e.is_dir(follow_symlinks=False) for e in entries)
+
+        if len(names := await asyncio.to_thread(listed)) > MAX_LISTED:
             names[MAX_LISTED:] = [f"[and {len(names) - MAX_LISTED} more]"]
         return "\n".join(names) or "The folder is empty."
 
 
-class WriteFile(FileTool[Content]):
+class SendFile(FileTool[Place]):
+    outside = False
+
+    def __init__(self, limit: int = MAX_FILE_BYTES) -> None:
+        # Not `read_only`, so that it waits for the calls before it, which may make the file.
+        super().__init__("send_file", "Send a file to the person.", Place, repeatable=True)
+        self._limit = limit
+
+    def inspect(self, arguments: Place, context: ToolContext) -> Reading:
+        return replace(super().inspect(arguments, context), harmless=True)
+
+    async def work(self, arguments: Place, context: ToolContext, path: Path) -> Result:
+        def kept() -> Result:
+            if not (data := _load(context, path, self._limit)):
+                raise ToolError(f"{path} is empty.")
+            if documents.plain_text(data) is not None:
+                data = context.mask(data.decode()).encode()
+            file = context.keep(path.name, data, documents.kind_of(data, path.name))
+            return Result(f"Sent {path.name} ({len(data)} bytes).", files=(file,))
+
+        return await asyncio.to_thread(kept)
+
+
+class Changing(FileTool[P]):
+    """A tool whose card shows what it would change."""
+
+    outside = False
+
+    @abstractmethod
+    def changed(self, arguments: P, before: bytes, path: Path) -> bytes: ...
+
+    async def diff(self, arguments: Json, context: ToolContext) -> str:
+        try:
+            return await asyncio.to_thread(self._diff, self.parse(arguments), context)
+        except (ToolError, OSError) as error:
+            return f"No comparison: {error.strerror if isinstance(error, OSError) else error}"
+
+    def _diff(self, arguments: P, context: ToolContext) -> str:
+        path = confine(arguments.path, context.workspace)
+        exists = (context.workspace / path).exists()
+        before = _load(context, path, MAX_FILE_BYTES) if exists else b""
+        old, new = (
+            context.mask(data.decode(errors="replace")).splitlines()
+            for data in (before, self.changed(arguments, before, path))
+        )
+        if b"\0" in before or max(len(old), len(new)) > MAX_COMPARED_LINES:
+            raise ToolError(f"{path} is not text, or has over {MAX_COMPARED_LINES:,} lines.")
+        names = (str(path) if exists else "/dev/null", str(path))
+        text = "\n".join(difflib.unified_diff(old, new, *names, lineterm=""))
+        # All of a new file is on the card already.
+        limit = MAX_DIFF_CHARACTERS if exists else MAX_DIFF_CHARACTERS // 10
+        if len(text) > limit:
+            return f"{text[:limit]}\n[{len(text) - limit} more characters of differences]"
+        return text or "No line changes."
+
+
+class WriteFile(Changing[Content]):
     def __init__(self) -> None:
         super().__init__("write_file", "Create or replace a text file.", Content)
 
-    def work(self, arguments: Content, context: ToolContext, path: Path) -> str:
-        data = arguments.content.encode()
-        with _file(context.workspace, path, os.O_RDWR | os.O_CREAT) as file:
-            _replace(file, data)
-        return f"Wrote {len(data)} bytes to {path}."
+    def changed(self, arguments: Content, before: bytes, path: Path) -> bytes:
+        return arguments.content.encode()
+
+    async def work(self, arguments: Content, context: ToolContext, path: Path) -> str:
+        def write(data: bytes) -> str:
+            with opened(context.workspace, path, os.O_RDWR | os.O_CREAT) as file:
+                overwrite(file, data)
+            return f"Wrote {len(data)} bytes to {path}."
+
+        return await asyncio.to_thread(write, arguments.content.encode())
 
 
-class EditFile(FileTool[Edit]):
+class EditFile(Changing[Edit]):
     def __init__(self) -> None:
         super().__init__("edit_file", "Replace one passage of a text file.", Edit)
 
-    def work(self, arguments: Edit, context: ToolContext, path: Path) -> str:
-        with _file(context.workspace, path, os.O_RDWR) as file:
-            # Bytes that are not UTF-8 pass through unchanged.
-            text = _text(file, path, errors="surrogateescape")
-            old, new = arguments.old, arguments.new
-            if "\r\n" in text and "\r" not in old + new:  # Models write plain line feeds.
-                old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
-            if (count := text.count(old)) != 1:
-                raise ToolError(f"The old text occurs {count} times in {path}, not exactly once.")
-            _replace(file, text.replace(old, new).encode(errors="surrogateescape"))
-        return f"Edited {path}."
+    def changed(self, arguments: Edit, before: bytes, path: Path) -> bytes:
+        if b"\0" in before:
+            raise ToolError(f"{path} is not UTF-8 text.")
+        old, new = arguments.old.encode(), arguments.new.encode()
+        if b"\r\n" in before and b"\r" not in old + new:  # Models write plain line feeds.
+            old, new = old.replace(b"\n", b"\r\n"), new.replace(b"\n", b"\r\n")
+        if (count := before.count(old)) != 1:
+            raise ToolError(f"The old text occurs {count} times in {path}, not exactly once.")
+        return before.replace(old, new)
+
+    async def work(self, arguments: Edit, context: ToolContext, path: Path) -> str:
+        def edit() -> str:
+            with opened(context.workspace, path, os.O_RDWR) as file:
+                overwrite(file, self.changed(arguments, _bytes(file, path, MAX_FILE_BYTES), path))
+            return f"Edited {path}."
+
+        return await asyncio.to_thread(edit)

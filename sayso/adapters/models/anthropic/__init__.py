@@ -35,8 +35,9 @@ class AnthropicModel(RemoteModel):
         max_tokens: int | None = None,
         thinking: str | None = None,
         parameters: Json | None = None,
+        vision: bool | None = None,
     ) -> None:
-        super().__init__(name, context_tokens, timeout)
+        super().__init__(name, context_tokens, timeout, vision)
         self._dialect = MessagesDialect(name, parameters or {}, max_tokens, thinking)
         self._client = anthropic.AsyncAnthropic(
             api_key=api_key,
@@ -48,7 +49,7 @@ class AnthropicModel(RemoteModel):
         )
 
     async def _ask(self, request: Request, listener: Listener) -> Completion:
-        body, transcript = self._dialect.body(request)
+        body, transcript = await self._worded(self._dialect.body, request)
         assembler = Assembler(self.name, listener, request.tools)
         try:
             await self._read(functools.partial(self._post, body), assembler)

@@ -39,7 +39,7 @@ class MessagesDialect(Dialect):
         if wanted := self._format(request):
             body["output_config"] = body.get("output_config", {}) | {"format": wanted}
 
-        transcript = Transcript((system.content, body.get("tools")))
+        transcript = Transcript((system.content, body.get("tools")), request.files)
         for message in history:
             transcript.add(message, may_replay=self._may_replay(message))
         transcript.hand_over()

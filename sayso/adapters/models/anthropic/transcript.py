@@ -6,10 +6,12 @@ thinking goes back only while the seal still fits. The API takes a history with 
 """
 
 import hashlib
+from pathlib import Path
 
 import orjson
 
 from sayso.adapters.models.dialect import EMPTY, wire_name
+from sayso.adapters.models.sight import encoded
 from sayso.runtime.values import Json, Message
 
 EXTRAS = "anthropic"
@@ -19,13 +21,14 @@ _CONTINUE = "[Continue.]"
 
 
 class Transcript:
-    def __init__(self, head: object) -> None:
+    def __init__(self, head: object, files: Path) -> None:
+        self._files = files
         self.turns: list[Json] = []
         self._hash = hashlib.sha256(orjson.dumps(head))
 
     def add(self, message: Message, *, may_replay: bool) -> None:
         if message.role != "assistant":
-            self._append("user", [_from_user(message)])
+            self._append("user", _from_user(message, self._files))
             return
         if not (blocks := _spoken(message)):
             return
@@ -73,12 +76,17 @@ def _text(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def _from_user(message: Message) -> Json:
+def _from_user(message: Message, files: Path) -> list[Json]:
     text = message.content if message.content.strip() else EMPTY
+    pictures = [
+        {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
+        for kind, data in encoded(message, files)
+    ]
     if message.call_id is None:
-        return _text(text)
-    result: Json = {"type": "tool_result", "tool_use_id": message.call_id, "content": text}
-    return result if message.ok else result | {"is_error": True}
+        return [*pictures, _text(text)]
+    content = [_text(text), *pictures] if pictures else text
+    result: Json = {"type": "tool_result", "tool_use_id": message.call_id, "content": content}
+    return [result if message.ok else result | {"is_error": True}]
 
 
 def _uses(message: Message) -> list[Json]:

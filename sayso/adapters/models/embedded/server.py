@@ -54,6 +54,7 @@ class LocalModel:
                 context_tokens=self.context_tokens,
                 timeout=SILENCE_SECONDS,
                 parameters=self._parameters,
+                vision=False,
             )
             try:
                 return await client.complete(request, listener)

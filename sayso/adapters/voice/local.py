@@ -1,0 +1,35 @@
+"""Transcription by faster-whisper, in a process that holds the model only while it works."""
+
+import io
+from pathlib import Path
+
+from sayso.adapters.documents import Unreadable, child
+
+MODEL = "base"
+MEGABYTES = 8192  # Enough for the largest Whisper.
+_FOR_THE_HUB = ("HF_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_", "REQUESTS_CA_")
+
+
+async def transcribe(
+    data: bytes, *, model: str, folder: Path, language: str | None, timeout: float
+) -> str:
+    bounds = child.Bounds(timeout, MEGABYTES, at_once=1, inherit=_FOR_THE_HUB)
+    more = (model, str(folder), language or "")
+    return (await child.run("voice.local:listen", data, *more, bounds=bounds)).decode()
+
+
+def listen(data: bytes, model: str, folder: str, language: str) -> str:
+    """In the child. The first use downloads the model into `folder`."""
+    from faster_whisper import WhisperModel, decode_audio  # type: ignore[import-untyped]
+
+    sound = decode_audio(io.BytesIO(data))
+    try:
+        whisper = WhisperModel(model, "cpu", compute_type="int8", download_root=folder)
+    except Exception as error:
+        why = str(error).partition("\n")[0]
+        raise Unreadable(f"The [voice] model {model} could not be loaded: {why}") from None
+    if language and language not in whisper.supported_languages:
+        raise Unreadable(f"The [voice] model {model} does not know the language {language}.")
+    # Without the filter, Whisper hears words in silence.
+    segments, _ = whisper.transcribe(sound, language or None, vad_filter=True)
+    return "".join(segment.text for segment in segments)

@@ -1,0 +1,79 @@
+"""Opening and adding files in a workspace, where a command may be changing things meanwhile."""
+
+import contextlib
+import itertools
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from sayso.runtime.ports.tool import ToolError
+from sayso.runtime.values import new_id
+
+
+@contextlib.contextmanager
+def descriptor(workspace: Path, path: Path, flags: int) -> Iterator[int]:
+    """Open a confined path one step at a time, following no link.
+
+    A command running meanwhile may have swapped a folder for a link since the path was resolved.
+    """
+    workspace.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        folder = os.open(workspace, os.O_DIRECTORY)
+        stack.callback(os.close, folder)
+        for name in path.parts[:-1]:
+            if flags & os.O_CREAT:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=folder)
+            folder = os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            stack.callback(os.close, folder)
+        # Without O_NONBLOCK a named pipe would hang the opening thread for ever.
+        flags |= os.O_NOFOLLOW | os.O_NONBLOCK
+        number = os.open(path.name or ".", flags, 0o666, dir_fd=folder)
+        stack.callback(os.close, number)
+        yield number
+
+
+@contextlib.contextmanager
+def opened(workspace: Path, path: Path, flags: int) -> Iterator[BinaryIO]:
+    with descriptor(workspace, path, flags) as number:
+        if not stat.S_ISREG(os.fstat(number).st_mode):
+            raise ToolError(f"{path} is not a regular file.")
+        with open(number, "rb" if flags == os.O_RDONLY else "r+b", closefd=False) as file:
+            yield file
+
+
+def overwrite(file: BinaryIO, data: bytes) -> None:
+    file.seek(0)
+    file.write(data)
+    file.truncate()
+    file.flush()
+    os.fsync(file.fileno())  # The store is about to say that this is done.
+
+
+def add(workspace: Path, wanted: Path, data: bytes) -> Path:
+    """Add a file whole, as `a.txt`, else `a-2.txt` and so on. The same bytes again add nothing."""
+    draft = wanted.with_name(f".{new_id()}")
+    with (
+        opened(workspace, draft, os.O_RDWR | os.O_CREAT) as file,
+        descriptor(workspace, wanted.parent, os.O_DIRECTORY) as folder,
+    ):
+        try:
+            overwrite(file, data)
+            path, numbers = wanted, itertools.count(2)
+            while not _holds(workspace, path, data):
+                try:
+                    os.link(draft.name, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+                    break
+                except FileExistsError:
+                    path = wanted.with_stem(f"{wanted.stem}-{next(numbers)}")
+            return path
+        finally:
+            os.unlink(draft.name, dir_fd=folder)
+
+
+def _holds(workspace: Path, path: Path, data: bytes) -> bool:
+    with contextlib.suppress(OSError, ToolError), opened(workspace, path, os.O_RDONLY) as file:
+        return os.fstat(file.fileno()).st_size == len(data) and file.read() == data
+    return False
