@@ -86,7 +86,7 @@ class Attachments:
         if isinstance(size := attachment.get("size"), int) and size > self._limit:
             raise too_large
         if "key" in attachment:
-            kept = (self._root / attachment["key"]).resolve()
+            kept = (self._root / str(attachment["key"])).resolve()
             if kept.parent.suffix != ".kept" or not kept.is_relative_to(self._root.resolve()):
                 raise Unfetchable("It was never uploaded.")
             data = await asyncio.to_thread(kept.read_bytes)

@@ -13,7 +13,7 @@ from sayso.runtime.ports.unpacker import Unpacker
 
 def tools(settings: Settings) -> list[Tool]:
     limit = settings.files.max_megabytes * 2**20
-    changing = [files.WriteFile(), files.EditFile()]
+    changing: list[Tool] = [files.WriteFile(), files.EditFile()]
     return [files.ReadFile(limit), files.ListFiles(), *changing, files.SendFile(limit)]
 
 

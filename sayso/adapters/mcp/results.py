@@ -11,7 +11,6 @@ from pathlib import Path
 import filetype  # type: ignore[import-untyped]
 import mcp_types as types
 
-from sayso.adapters.documents import Unreadable, picture_of
 from sayso.runtime.ports.tool import Result, ToolContext
 from sayso.runtime.values import File
 
@@ -60,9 +59,7 @@ async def _file(
     try:
         data, name, kind = await asyncio.to_thread(_save, server, encoded, label, context.workspace)
         if kind.startswith("image/") and len(images) < MAX_IMAGES:
-            images.append(await asyncio.to_thread(context.keep, name, *await picture_of(data)))
-    except Unreadable as why:
-        return f"[Saved in the workspace as {name}, but not shown. {why}]"
+            images.append(await asyncio.to_thread(context.keep, name, data, kind))
     except ValueError:
         return "[A file came that is not valid base64.]"
     except OSError as error:
