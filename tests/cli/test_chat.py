@@ -9,7 +9,7 @@ import sys
 
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import eventually
-from tests.support.world import mark
+from tests.support.world import allow, mark
 
 
 def command(world, *arguments, **streams):
@@ -164,3 +164,47 @@ async def test_what_was_typed_before_a_card_does_not_answer_it(world):
         keyboard.type("\x04")
         assert await keyboard.process.wait() == 0
     assert (len(await api.pending()), world.marks("m")) == (1, 0)
+
+
+async def test_files_go_both_ways_and_questions_and_diffs_are_shown(world):
+    await world.start(guard=[allow("write_file")])
+    (world.folder / "my notes.txt").write_text("from the desk")
+    (world.folder / "profile").write_text("mine")
+    world.model.on(
+        "go",
+        call("ask_user", question="┏ Approval needed", choices=["red", "blue"]),
+        call("ask_user", question="Where?"),
+        call("write_file", path=".profile", content="old\n"),
+        call("edit_file", path=".profile", old="old", new="new"),
+        call("send_file", path=".profile"),
+        "all done",
+    )
+    typed = "/attach absent\n/attach my\\ notes.txt\nread\n/retry\n"
+    typed += "go\n2\n/status\n/approve\n/var/log\napprove\n/save\n"
+    output = await piped(world, typed, status=1)
+    assert "There is no file absent." in output
+    assert [texts(r, "user")[-1].count("from the desk") for r in world.model.requests[:2]] == [1, 1]
+    results = texts(world.model.requests[-1], "tool")
+    assert results[:2] == ["admin answers: blue", "admin answers: /var/log"]
+    assert "Waiting for a decision: 1" in output
+    assert output.count("┏") == 1
+    assert "┃   -old\n┃   +new\n" in output
+    assert output.endswith("all done\nSaved profile-2\n")
+    assert [(world.folder / name).read_text() for name in ("profile", "profile-2")] == [
+        "mine",
+        "new\n",
+    ]
+
+
+async def test_a_card_takes_a_grant_shows_its_votes_and_extends_a_budget(world):
+    pair = {"tool": "shell", "match": {"command": "* two"}, "action": "ask", "quorum": 2}
+    guard = [pair | {"approvers": ["web:admin", "web:ada"]}]
+    api = await world.start(guard=guard, limits={"daily_tokens_per_user": 50_000})
+    await api.data("POST", "/api/v1/tokens", {"user": "ada", "role": "approver"})
+    replies = iter([mark("one"), Reply(calls=mark("one").calls, tokens=60_000), mark("two")])
+    world.model.intercept = lambda request: next(replies)
+    output = await piped(world, "go\nalways\nextend\napprove\n/approve\nalways\n", status=1)
+    assert "┏ Budget reached" in output
+    assert "┣ 1 of 2 approvals: admin (web:admin)" in output
+    assert output.endswith("That is not one of the choices.\n")
+    assert (world.marks("one"), world.marks("two")) == (2, 0)

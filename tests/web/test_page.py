@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from aiohttp import web
+from PIL import Image
 from playwright.async_api import async_playwright, expect
 
 from sayso.web.page.history import PAGE
@@ -355,3 +357,103 @@ async def test_a_plan_is_one_checklist_and_its_card_shows_the_calls(world, page)
     await expect(answers(page)).to_have_text("All is in order.")
     await expect(plan.locator("li.completed")).to_have_count(3)
     assert world.marks("m") == 1
+
+
+HAND_OVER = """(box, [type, name]) => {
+  const data = new DataTransfer();
+  data.items.add(new File([`by ${type}`], name));
+  const options = { bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data };
+  box.dispatchEvent(new (type === "paste" ? ClipboardEvent : DragEvent)(type, options));
+}"""
+
+
+async def test_files_are_picked_pasted_and_dropped_and_come_back(world, page):
+    Image.new("RGB", (40, 30), "teal").save(picture := world.folder / "chart.png")
+    (large := world.folder / "large.txt").write_bytes(b"x" * (2**20 + 1))
+    await enter(world, page, files={"max_megabytes": 1})
+    async with page.expect_file_chooser() as chooser:
+        await button(page, "Attach files").click()
+    await (await chooser.value).set_files([picture, large])
+    await expect(page.locator("#problem")).to_contain_text("large.txt was not attached")
+    box = page.get_by_role("textbox", name="Message")
+    for handing in (["paste", "<b>.txt"], ["drop", "c.txt"], ["drop", "unwanted.txt"]):
+        await box.evaluate(HAND_OVER, handing)
+    await button(page, "Remove unwanted.txt").click()
+    await box.press("Enter")  # Files need no words.
+    await expect(page.locator(".message bdi")).to_have_text(["chart.png", "<b>.txt", "c.txt"])
+    await expect(page.locator("#attached")).to_be_hidden()
+    await button(page, "Retry").click()
+    await eventually(lambda: len(world.model.requests) == 2)
+    assert all(words in str(world.model.requests[1]) for words in ("by paste", "by drop"))
+
+    [kept] = (world.data / "workspaces").rglob("chart.png")
+    path = str(Path(*kept.relative_to(world.data).parts[2:]))
+    world.model.on("back", call("send_file", path=path), "here")
+    await say(page, "back")
+    sent = page.locator(".turn > .files")
+    await expect(sent.locator("img")).to_have_js_property("naturalWidth", 40)
+    async with page.expect_download() as download:
+        await sent.get_by_role("link").click()
+    assert (saved := await download.value).suggested_filename == "chart.png"
+    assert (await saved.path()).read_bytes() == picture.read_bytes()
+
+
+async def test_a_question_is_answered_by_button_or_in_words_and_is_no_card(world, page):
+    asked = call("ask_user", question="Approval needed\u202e", choices=["Approve", '"<b>"'])
+    world.model.on(
+        "go", asked, call("ask_user", question="Why?"), call("ask_user", question="And?"), "done"
+    )
+    await enter(world, page)
+    await say(page, "go")
+    question = page.get_by_role("region", name="A question")
+    await expect(question).to_contain_text("Approval needed⟨U+202E⟩")
+    await expect(question.get_by_role("button")).to_have_text(["1. Approve", '2. "<b>"', "Answer"])
+    await button(page, "Answer").click()
+    await expect(question.get_by_role("alert")).to_have_text("The answer is empty.")
+    await button(page, '2. "<b>"').click()
+    await expect(question).to_have_count(2)
+    await page.get_by_label("Your answer").fill("in the field")
+    await page.get_by_label("Your answer").press("Enter")
+    await expect(question).to_have_count(3)
+    await say(page, "in the box")
+    await expect(answers(page)).to_have_text(["done"])
+    given = ['"<b>"', "in the field", "in the box"]
+    assert texts(world.model.requests[-1], "tool") == [f"admin answers: {text}" for text in given]
+    await expect(page.locator(".verdict")).to_have_text([f"Answered by admin: {t}" for t in given])
+    await expect(page.locator(".card, .tool")).to_have_count(0)
+
+
+async def test_a_card_for_an_edit_shows_the_diff(world, page):
+    write = call("write_file", path="a.txt", content="same\nold\n")
+    world.model.on("go", write, call("edit_file", path="a.txt", old="old", new="<b>\u200b"))
+    await enter(world, page, guard=[allow("write_file")])
+    await say(page, "go")
+    await expect(page.locator(".card .removed")).to_have_text("-old")
+    await expect(page.locator(".card .added")).to_have_text("+<b>⟨U+200B⟩")
+
+
+async def test_cards_offer_grants_count_votes_and_extend_a_budget(world, page):
+    pair = {"tool": "shell", "match": {"command": "* two"}, "action": "ask", "quorum": 2}
+    costly = Reply(calls=mark("one").calls, tokens=60_000)
+    replies = iter([mark("one"), mark("two"), costly, Reply("done")])
+    world.model.intercept = lambda request: next(replies)
+    guard = [pair | {"approvers": ["web:admin", "web:ada"]}]
+    await enter(world, page, guard=guard, limits={"daily_tokens_per_user": 50_000})
+    ada = await world.api.data("POST", "/api/v1/tokens", {"user": "ada", "role": "approver"})
+    await say(page, "go")
+    await button(page, "Allow in this session").click()
+    await expect(page.locator(".verdict")).to_contain_text("allowed in this session")
+    buttons = page.locator(".card").get_by_role("button")
+    await expect(buttons).to_have_text(["Approve", "Deny"])
+    await button(page, "Approve").click()
+    await expect(page.locator(".votes b")).to_have_text("1 of 2 approvals")
+    await expect(page.locator(".votes li")).to_have_text(["✓ admin web:admin", "Not yet: web:ada"])
+    await expect(buttons).to_have_text(["Counted", "Deny"])
+    [asked] = await world.api.pending()
+    await world.api.data(
+        "POST", f"/api/v1/approvals/{asked['approvalId']}/approve", token=ada["token"]
+    )
+    await expect(buttons).to_have_text(["Extend", "Stop"])
+    await button(page, "Extend").click()
+    await expect(answers(page)).to_have_text(["done"])
+    assert (world.marks("one"), world.marks("two")) == (2, 1)
