@@ -68,7 +68,7 @@ async def test_a_caller_cannot_name_bytes_on_the_server(world):
 
 async def test_a_file_too_large_lets_its_message_through_and_bad_bodies_are_explained(world):
     api = await world.start(files={"max_megabytes": 1})
-    attachments = [record("big.txt", b"x" * (2**20 + 1)), record("fits.bin", b"\0" * 2**20)]
+    attachments = [record("big.txt", b"x" * (2**20 + 1)), record("fits.txt", b"y" * 2**20)]
     body = {"content": "look", "attachments": attachments}
     frames = await api.frames(at("new", "chat?stream=true"), body)
     [notice] = [frame.data["text"] for frame in frames if frame.type == "notice"]
