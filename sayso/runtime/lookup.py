@@ -1,9 +1,12 @@
 """What a person may read. What they may not is reported as not existing."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 from sayso.runtime import ledger
 from sayso.runtime.errors import NotFound
 from sayso.runtime.people import sees
-from sayso.runtime.ports.store import Tx
+from sayso.runtime.ports.store import Below, Tx
 from sayso.runtime.records import Decision, Entry, Run, Session
 from sayso.runtime.values import OPERATOR, Json, Person
 from sayso.runtime.voters import may_see
@@ -52,8 +55,24 @@ def decision(tx: Tx, person: Person, decision_id: str) -> Decision:
     return found
 
 
-def decisions(tx: Tx, person: Person, status: str | None) -> list[Decision]:
-    """The newest, oldest first."""
+def decisions(
+    tx: Tx, person: Person, status: str | None, before: str | None = None, limit: int = MAX_LISTED
+) -> list[Decision]:
+    """The newest, oldest first; `before` a request's id pages back."""
     where = within(person) | ({"status": status} if status else {})
-    found = tx.decisions.find(order="-created_at", limit=MAX_LISTED, **where)
-    return [decision for decision in reversed(found) if may_see(person, decision)]
+    older = _older(tx, where, decision(tx, person, before) if before else None, limit)
+    return list(islice((one for one in older if may_see(person, one)), limit))[::-1]
+
+
+def _older(tx: Tx, where: Json, than: Decision | None, batch: int) -> Iterator[Decision]:
+    """Newest first. Those of one instant come together, in the order of their ids."""
+    if than:
+        twins = tx.decisions.find(order="-id", created_at=than.created_at, **where)
+        yield from (twin for twin in twins if twin.id < than.id)
+    bound = {"created_at": Below(than.created_at)} if than else {}
+    while found := tx.decisions.find(order="-created_at", limit=batch, **where, **bound):
+        last = found[-1].created_at
+        found = [one for one in found if one.created_at > last]
+        found += tx.decisions.find(created_at=last, **where)
+        yield from sorted(found, key=lambda one: (one.created_at, one.id), reverse=True)
+        bound, batch = {"created_at": Below(last)}, batch * 2

@@ -2,13 +2,13 @@
 
 import contextlib
 import hmac
-import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar, cast
+from typing import Annotated, TypeVar, cast
 
+from pydantic import Field
 from quart import Response, current_app, g, request
 from quart.wrappers.response import IterableBody
 from werkzeug.exceptions import Forbidden, Unauthorized
@@ -18,6 +18,7 @@ from sayso.runtime.errors import Invalid
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import TokenKind
 from sayso.runtime.values import OPERATOR, Person
+from sayso.web.declared import Header
 from sayso.web.http import engine
 
 V = TypeVar("V", bound=Callable[..., object])
@@ -28,10 +29,25 @@ RECHECK_SECONDS = 1.0
 _PUBLIC: set[object] = set()
 _BEARER_ONLY: set[object] = set()
 
+Downstream = Annotated[
+    str | None,
+    Header("X-Downstream-Token"),
+    Field(
+        min_length=8,
+        max_length=8192,
+        pattern="^[ -~]+$",
+        description="The caller's token for the MCP servers that are set to get it.",
+    ),
+]
+
 
 def public(view: V) -> V:
     _PUBLIC.add(view)
     return view
+
+
+def is_public(view: object) -> bool:
+    return view in _PUBLIC
 
 
 def bearer_only(view: V) -> V:
@@ -53,12 +69,10 @@ def caller() -> Person:
     return cast(Person, g.caller)
 
 
-async def downstream_token() -> str | None:
+async def downstream_token(token: str | None) -> str | None:
     """The caller's token for MCP servers, which must never be one that opens Sayso."""
-    if not (token := request.headers.get("X-Downstream-Token", "").strip()):
+    if token is None:
         return None
-    if not re.fullmatch(r"[ -~]{8,8192}", token):
-        raise Invalid("X-Downstream-Token should be 8 to 8,192 ASCII characters.")
     bare = token.split()[-1]
     stored = await engine().read(lambda tx: tokens.is_ours(tx, bare))
     if stored or hmac.compare_digest(bare.encode(), current_app.config["ADMIN_TOKEN"].encode()):
@@ -84,7 +98,8 @@ async def cookie_holder() -> Person | None:
 
 async def authenticate() -> None:
     view = current_app.view_functions.get(request.endpoint or "")
-    if view in _PUBLIC or request.endpoint == "static":
+    view = getattr(view, "__wrapped__", view)
+    if is_public(view) or request.endpoint == "static":
         return
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer":

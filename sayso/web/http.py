@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
-from typing import TypeVar, cast
+from typing import Any, Generic, Self, TypeVar, cast
 
 import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -31,17 +31,53 @@ AGENT_ID = "<int(max=2147483647):agent_id>"
 class Body(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", strict=True)
 
+    @classmethod
+    async def of_request(cls) -> Self:
+        return checked(cls, await raw_body())
 
-B = TypeVar("B", bound=Body)
+
+class Bytes:
+    """A body of any type, which is read only once the handler has checked the caller."""
+
+    @classmethod
+    async def of_request(cls) -> Self:
+        return cls()
+
+    async def read(self, limit: int) -> bytes:
+        return await raw_body(limit)
+
+
+B = TypeVar("B", bound=BaseModel)
+T = TypeVar("T")
+
+
+class Answer(Response, Generic[T]):
+    """The envelope, with data of this shape."""
+
+
+class Bare(Response, Generic[T]):
+    """JSON of this shape without the envelope, or with `str`, plain text."""
+
+
+class Events(Response):
+    """A stream of a session's events."""
+
+
+class Download(Response):
+    """A file."""
 
 
 def engine() -> Engine:
     return cast(Engine, current_app.extensions["engine"])
 
 
-def answer(data: object = None, code: int = 200, msg: str = "ok") -> Response:
+def answer(data: object = None, code: int = 200, msg: str = "ok") -> Answer[Any]:
     payload = orjson.dumps({"code": code, "msg": msg, "data": data})
-    return Response(payload, code, content_type="application/json")
+    return Answer(payload, code, content_type="application/json")
+
+
+def bare(data: object, code: int = 200) -> Bare[Any]:
+    return Bare(orjson.dumps(data), code, content_type="application/json")
 
 
 def upload_limit(of: Engine) -> int:
@@ -55,7 +91,8 @@ async def raw_body(limit: int = MAX_BODY_BYTES) -> bytes:
             data = await request.get_data(cache=False, as_text=False, parse_form_data=False)
             if len(data) <= limit:
                 return data
-    raise RequestEntityTooLarge(f"The body is over {limit // 2**20} MiB.")
+    size = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit // 2**10} KiB"
+    raise RequestEntityTooLarge(f"The body is over {size}.")
 
 
 async def body(kind: type[B]) -> B:
@@ -63,7 +100,7 @@ async def body(kind: type[B]) -> B:
 
 
 def checked(kind: type[B], given: bytes | Json) -> B:
-    """From JSON, or from the fields of a form, which are all text."""
+    """From JSON, or from the fields of a form or a query, which are all text."""
     try:
         if isinstance(given, dict):
             return kind.model_validate(given, strict=False)
@@ -99,13 +136,11 @@ async def frames(events: AsyncGenerator[Event, None]) -> AsyncGenerator[bytes, N
             yield frame(event)
 
 
-def stream(source: AsyncGenerator[bytes, None], *, at_once: bool = False) -> Response:
+def stream(source: AsyncGenerator[bytes, None], *, at_once: bool = False) -> Events:
     """`at_once` starts a source that ends by itself now, so that it misses no live event."""
     first = asyncio.ensure_future(anext(source, None)) if at_once else None
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    response = Response(
-        _kept_alive(source, first), content_type="text/event-stream", headers=headers
-    )
+    response = Events(_kept_alive(source, first), content_type="text/event-stream", headers=headers)
     response.timeout = None  # Or Quart would stop the stream after a minute, without ending it.
     return response
 

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import io
 from collections.abc import Sequence
-from typing import Annotated, TypeVar
+from typing import Annotated, Self, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field
 from quart import request
@@ -44,12 +44,25 @@ class Attachment(Body):
     voice: bool = False
 
 
-async def body_with_files(kind: type[B]) -> B:
-    """A form's files become the body's `attachments`."""
+class WithFiles(Body):
+    """It may also come as a form, whose files become its `attachments`."""
+
+    attachments: list[Attachment] | None = Field(None, max_length=MAX_FILES)
+
+    @classmethod
+    async def of_request(cls) -> Self:
+        if request.mimetype != "multipart/form-data":
+            return await large_json(cls)
+        return await asyncio.to_thread(_form, cls, await _large_body(), request.mimetype_params)
+
+
+async def _large_body() -> bytes:
     request.body_timeout = UPLOAD_SECONDS
-    data = await raw_body(upload_limit(engine()))
-    if request.mimetype == "multipart/form-data":
-        return await asyncio.to_thread(_form, kind, data, request.mimetype_params)
+    return await raw_body(upload_limit(engine()))
+
+
+async def large_json(kind: type[B]) -> B:
+    data = await _large_body()
     if len(data) > MAX_BODY_BYTES:
         return await asyncio.to_thread(checked, kind, data)
     return checked(kind, data)

@@ -8,6 +8,7 @@ from sayso.runtime.values import Address, Person
 from sayso.web.app import create_app
 from tests.fakes.model import call
 from tests.support.api import Api
+from tests.support.openapi import Contract
 from tests.support.team import client
 from tests.support.world import mark
 
@@ -32,6 +33,7 @@ DECIDERS = (401, 404, 404, 200, 403, 200, 200)
 ROUTES = [
     ("GET /healthz", None, OPEN),
     ("GET /readyz", None, OPEN),
+    ("GET /openapi.json", None, SIGNED_IN),
     ("GET /static/base.css", None, OPEN),
     ("GET /", None, (401,) * 7),  # These three take no bearer token.
     ("GET /login", None, (401,) * 7),
@@ -217,7 +219,7 @@ class Things:
 async def attempt(who, method, path, body):
     async with who.request(method, path, body) as response:
         endless = response.content_type == "text/event-stream"
-        return response.status, "" if endless else await response.text()
+        return response.status, response.content_type, "" if endless else await response.text()
 
 
 async def test_each_caller_gets_what_the_table_says(world):
@@ -233,12 +235,14 @@ async def test_each_caller_gets_what_the_table_says(world):
         "operator": api,
     }
     things, wrong = Things(world, callers["owner"]), []
+    contract = await Contract.of(api)
     # So that every listing has something to leak.
     await things.fill("{approval} {grant} {fact} {schedule} {post} {token} {code} {spare}")
     for route, body, statuses in ROUTES:
         for name, expected in zip(CALLERS, statuses, strict=True):
             method, path = (await things.fill(route)).split()
-            status, text = await attempt(callers[name], method, path, await things.fill(body))
+            status, kind, text = await attempt(callers[name], method, path, await things.fill(body))
+            wrong += [(route, fault) for fault in contract.faults(method, path, status, kind, text)]
             if status != expected or (name in CALLERS[:3] and method == "GET" and MINE in text):
                 wrong.append((route, name, status, text[:200]))
             if name == "foreign" and "{person}" in route:  # It reached only its own tenant.

@@ -2,25 +2,33 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, StringConstraints
-from quart import Blueprint, Response, request
+from pydantic import AfterValidator, ConfigDict, Field, StringConstraints
 
 from sayso.runtime import agents, graphs, lookup, views
-from sayso.runtime.errors import Invalid
-from sayso.runtime.ports.store import Tx
+from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.records import Agent
 from sayso.runtime.values import Json
+from sayso.web import shapes
 from sayso.web.auth import caller
-from sayso.web.http import AGENT_ID, Body, answer, body, engine
+from sayso.web.declared import Routes
+from sayso.web.http import AGENT_ID, Answer, Body, answer, engine
+from sayso.web.paging import AfterNumber, Limit
+from sayso.web.shapes import Shape
 
-routes = Blueprint("agents", __name__, url_prefix="/api/v1")
+routes = Routes("agents", "/api/v1")
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
 Line = Annotated[str, Field(max_length=2000)]
 
 
+def _without_defaults(schema: Json) -> None:
+    for field in schema["properties"].values():
+        field.pop("default", None)
+
+
 class AgentFields(Body):
-    """Only those that a request names are used, so these defaults are never stored."""
+    # Only those that a request names are used, so these defaults are never stored.
+    model_config = ConfigDict(json_schema_extra=_without_defaults)
 
     # These three are ignored, so that what was read can be written back.
     id: int | None = None
@@ -41,54 +49,73 @@ class AgentFields(Body):
     output_schema: Json | None = None
 
 
+class NewAgent(AgentFields):
+    name: Name
+
+
+class AgentState(Shape):
+    agent_id: int
+    state: str
+
+
+class AgentType(Shape):
+    agent_type: str
+    description: str
+    nodes: list[str]
+
+
 def _view(agent: Agent) -> Json:
     return views.agent(agent) | {"warning": graphs.warning(agent.agent_type)}
 
 
-async def _named_fields() -> dict[str, Any]:
-    return (await body(AgentFields)).model_dump(
-        exclude_unset=True, exclude={"id", "tenant", "warning"}
-    )
+def _named_fields(body: AgentFields) -> dict[str, Any]:
+    return body.model_dump(exclude_unset=True, exclude={"id", "tenant", "warning"})
 
 
 @routes.get("/agents")
-async def list_agents() -> Response:
-    within = lookup.within(caller())
-    found = await engine().read(lambda tx: tx.agents.find(order="id", **within))
+async def list_agents(
+    after: AfterNumber = 0, limit: Limit | None = None
+) -> Answer[list[shapes.Agent]]:
+    """List the agents."""
+    where = lookup.within(caller()) | {"id": Above(after)}
+    found = await engine().read(lambda tx: tx.agents.find(order="id", limit=limit, **where))
     return answer([_view(agent) for agent in found])
 
 
 @routes.post("/agents")
-async def create_agent() -> Response:
-    by, fields = caller(), await _named_fields()
-    if "name" not in fields:
-        raise Invalid("name: Field required.")
+async def create_agent(body: NewAgent) -> Answer[shapes.Agent]:
+    """Make an agent. For admins."""
+    by, fields = caller(), _named_fields(body)
     return answer(_view(await engine().write(lambda work: agents.create(work, by, fields))))
 
 
 @routes.get(f"/agents/{AGENT_ID}")
-async def get_agent(agent_id: int) -> Response:
+async def get_agent(agent_id: int) -> Answer[shapes.Agent]:
+    """Read an agent."""
     by = caller()
     return answer(_view(await engine().read(lambda tx: agents.get(tx, by, agent_id))))
 
 
 @routes.put(f"/agents/{AGENT_ID}")
-async def update_agent(agent_id: int) -> Response:
-    by, fields = caller(), await _named_fields()
+async def update_agent(agent_id: int, body: AgentFields) -> Answer[shapes.Agent]:
+    """Change the fields that are named. For admins."""
+    by, fields = caller(), _named_fields(body)
     agent = await engine().write(lambda work: agents.update(work, by, agent_id, fields))
     return answer(_view(agent))
 
 
 @routes.delete(f"/agents/{AGENT_ID}")
-async def delete_agent(agent_id: int) -> Response:
+async def delete_agent(agent_id: int) -> Answer[None]:
+    """Delete an agent. For admins."""
     by = caller()
     await engine().write(lambda work: agents.delete(work, by, agent_id))
     return answer()
 
 
 @routes.get(f"/agents/{AGENT_ID}/state")
-async def get_state(agent_id: int) -> Response:
-    by, session_id = caller(), request.args.get("sessionId")
+async def get_state(agent_id: int, session_id: str | None = None) -> Answer[AgentState]:
+    """Say what an agent is doing, for the caller or in one session."""
+    by = caller()
 
     def read(tx: Tx) -> str:
         if session_id:
@@ -99,7 +126,8 @@ async def get_state(agent_id: int) -> Response:
 
 
 @routes.get("/agent-types")
-async def list_types() -> Response:
+async def list_types() -> Answer[list[AgentType]]:
+    """List the types of agent, with their nodes."""
     types = graphs.GRAPHS.values()
     return answer(
         [{"agentType": g.name, "description": g.about, "nodes": list(g.nodes)} for g in types]

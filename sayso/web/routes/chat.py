@@ -3,47 +3,45 @@
 import contextlib
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
-from quart import Blueprint, Response, request
+from pydantic import Field
 
 from sayso.runtime import lookup, views, watching
 from sayso.runtime.accept import Submission
 from sayso.runtime.errors import Invalid
+from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Entry, Session
 from sayso.runtime.values import Json, ToolCall
-from sayso.web import uploads
-from sayso.web.auth import bearer_only, caller, downstream_token
+from sayso.web import http, shapes, uploads
+from sayso.web.auth import Downstream, bearer_only, caller, downstream_token
+from sayso.web.declared import ANY_CASE, Header, Routes
 from sayso.web.http import (
     AGENT_ID,
+    Answer,
     Body,
+    Events,
     answer,
-    body,
     engine,
     frames,
-    option,
-    stream,
-    whole_number,
 )
+from sayso.web.paging import Limit
+from sayso.web.shapes import Shape
 
-routes = Blueprint("chat", __name__)
+routes = Routes("chat")
 
 SESSION = f"/v1/chatbot/{AGENT_ID}/sessions/<session_id>"
 MAX_NAME = 200
 _MODES: dict[object, Any] = {True: "on", False: "off"}
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
+LastEvent = Annotated[int | None, Header("Last-Event-ID"), Field(ge=0)]
+Before = Annotated[
+    int | None, Field(ge=1, lt=2**53, description="The `seq` of the oldest message that you have.")
+]
 
 
-def _lower(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-class ChatRequest(Body):
+class ChatRequest(uploads.WithFiles):
     content: str | None = None
     client_message_id: Name | None = None
-    attachments: list[uploads.Attachment] | None = Field(None, max_length=uploads.MAX_FILES)
-    web_search: bool | Annotated[Literal["on", "off", "auto"], BeforeValidator(_lower)] | None = (
-        None
-    )
+    web_search: bool | Annotated[Literal["on", "off", "auto"], ANY_CASE] | None = None
     workspace: Name | None = None
     replaces_turn_id: Name | None = None
     command: Literal["plan", "compact"] | None = None
@@ -57,102 +55,138 @@ class Instruction(Body):
     content: str
 
 
+class Message(Shape):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+    turn_id: str
+    run_id: str
+    seq: int
+    tool: str | None = None
+    arguments: Json | None = None
+    ok: bool | None = None
+
+
 @routes.post(f"{SESSION}/chat")
-async def chat(agent_id: int, session_id: str) -> Response:
-    streaming, mode = option("stream", "false", "true") == "true", option("sse", "sync", "async")
-    given = await uploads.body_with_files(ChatRequest)
-    content, attachments = await _said(given, agent_id, session_id)
+async def chat(
+    agent_id: int,
+    session_id: str,
+    body: ChatRequest,
+    stream: bool = False,
+    sse: Annotated[Literal["sync", "async"], ANY_CASE] = "sync",
+    downstream: Downstream = None,
+) -> Answer[shapes.Run] | Events:
+    """Send a message. The session `new` makes one.
+
+    It waits until the run ends or rests. With `stream` it answers in events, or with `sse=async`
+    as well, returns the queued run at once.
+    """
+    content, attachments = await _said(body, agent_id, session_id)
     submission = Submission(
         sender=caller(),
         agent=agent_id,
         session_id=None if session_id == "new" else session_id,
         content=content,
         attachments=attachments,
-        client_message_id=given.client_message_id,
-        web_search=_MODES.get(given.web_search, given.web_search),
-        workspace=given.workspace,
-        replaces=given.replaces_turn_id,
-        graph=given.command,
-        downstream_token=await downstream_token(),
+        client_message_id=body.client_message_id,
+        web_search=_MODES.get(body.web_search, body.web_search),
+        workspace=body.workspace,
+        replaces=body.replaces_turn_id,
+        graph=body.command,
+        downstream_token=await downstream_token(downstream),
     )
-    if streaming and mode == "async":
+    if stream and sse == "async":
         return answer(views.run(await engine().submit(submission)))
     run = await engine().submit_local(submission)
-    if streaming:
-        return stream(frames(engine().follow(run)), at_once=True)
+    if stream:
+        return http.stream(frames(engine().follow(run)), at_once=True)
     return answer(views.run(await engine().result(run)))
 
 
-async def _said(given: ChatRequest, agent_id: int, session_id: str) -> tuple[str, tuple[Json, ...]]:
+async def _said(body: ChatRequest, agent_id: int, session_id: str) -> tuple[str, tuple[Json, ...]]:
     """The text and the files. Whichever a retry or an edit leaves out, it keeps as they were."""
-    if session_id != "new" and (given.attachments or given.replaces_turn_id):
+    if session_id != "new" and (body.attachments or body.replaces_turn_id):
         await _session(agent_id, session_id)  # Before anything is kept for it or read from it.
-    content, attachments = given.content, await uploads.kept(given.attachments or (), caller())
-    if turn_id := given.replaces_turn_id:
+    content, attachments = body.content, await uploads.kept(body.attachments or (), caller())
+    if turn_id := body.replaces_turn_id:
         old = await engine().read(lambda tx: tx.runs.get(session_id=session_id, turn_id=turn_id))
         if old and content is None:
             content = old.content
-        if old and given.attachments is None:
+        if old and body.attachments is None:
             attachments = old.attachments
     return content or "", attachments
 
 
 @routes.get(f"/api/v1/agents/{AGENT_ID}/chat/stream")
 @bearer_only
-async def chat_stream(agent_id: int) -> Response:
-    conversation = request.args.get("conversationId") or None
-    if conversation and len(conversation) > MAX_NAME:
-        raise Invalid(f"conversationId is over {MAX_NAME} characters.")
-    message = request.args.get("message", "")
+async def chat_stream(
+    agent_id: int, message: str, conversation_id: Name | None = None, downstream: Downstream = None
+) -> Events:
+    """Send a message to the conversation of that name, and follow the turn."""
     submission = Submission(
         sender=caller(),
         agent=agent_id,
         content=message,
-        conversation=conversation,
-        downstream_token=await downstream_token(),
+        conversation=conversation_id,
+        downstream_token=await downstream_token(downstream),
     )
     run = await engine().submit_local(submission)
-    return stream(frames(engine().follow(run)), at_once=True)
+    return http.stream(frames(engine().follow(run)), at_once=True)
 
 
 @routes.get(f"{SESSION}/sse/connect")
-async def connect(agent_id: int, session_id: str) -> Response:
-    seen = _last_event_id(await _session(agent_id, session_id))
+async def connect(agent_id: int, session_id: str, seen: LastEvent = None) -> Events:
+    """Watch a session until you leave: from `Last-Event-ID`, or else from its latest run."""
+    _check_seen(await _session(agent_id, session_id), seen)
     if seen is None:
-        return stream(frames(watching.latest(engine().deps, session_id)))
-    return stream(frames(watching.after(engine().deps, session_id, seen)))
+        return http.stream(frames(watching.latest(engine().deps, session_id)))
+    return http.stream(frames(watching.after(engine().deps, session_id, seen)))
 
 
 @routes.get(f"{SESSION}/trace")
-async def trace(agent_id: int, session_id: str) -> Response:
-    seen = _last_event_id(await _session(agent_id, session_id))
-    return stream(frames(_stored_only(watching.after(engine().deps, session_id, seen or 0))))
+async def trace(agent_id: int, session_id: str, seen: LastEvent = None) -> Events:
+    """Watch a session's stored events, from `Last-Event-ID` or the start."""
+    _check_seen(await _session(agent_id, session_id), seen)
+    return http.stream(frames(_stored_only(watching.after(engine().deps, session_id, seen or 0))))
 
 
 @routes.post(f"{SESSION}/<any(cancel, pause, resume):action>")
-async def control(agent_id: int, session_id: str, action: str) -> Response:
+async def run(agent_id: int, session_id: str, action: str, body: Target) -> Answer[shapes.Run]:
+    """Control the current run, or the one with this `clientMessageId`."""
     await _session(agent_id, session_id)
     act = {"cancel": engine().cancel, "pause": engine().pause, "resume": engine().resume}[action]
-    return answer(
-        views.run(await act(session_id, caller(), (await body(Target)).client_message_id))
-    )
+    return answer(views.run(await act(session_id, caller(), body.client_message_id)))
 
 
 @routes.post(f"{SESSION}/steer")
-async def steer(agent_id: int, session_id: str) -> Response:
+async def steer(agent_id: int, session_id: str, body: Instruction) -> Answer[shapes.Run]:
+    """Add an instruction to the current run."""
     await _session(agent_id, session_id)
-    instruction = (await body(Instruction)).content
-    return answer(views.run(await engine().steer(session_id, caller(), instruction)))
+    return answer(views.run(await engine().steer(session_id, caller(), body.content)))
 
 
 @routes.get(f"{SESSION}/messages")
-async def messages(agent_id: int, session_id: str) -> Response:
+async def messages(
+    agent_id: int, session_id: str, before: Before = None, limit: Limit = lookup.MAX_LISTED
+) -> Answer[list[Message]]:
+    """Read the latest messages of the current branch, oldest first."""
     session = await _session(agent_id, session_id)
-    before = whole_number("before", request.args.get("before"))
-    entries = await engine().read(lambda tx: lookup.history(tx, session, before=before))
+    entries = await engine().read(lambda tx: _enough(tx, session, before, limit))
     calls = {call.id: call for entry in entries for call in entry.message.calls}
-    said = (e for e in entries if e.kind in ("message", "note") and e.message.content)
-    return answer([_message(entry, calls) for entry in said])
+    return answer([_message(entry, calls) for entry in _shown(entries)[-limit:]])
+
+
+def _enough(tx: Tx, session: Session, before: int | None, limit: int) -> list[Entry]:
+    """Entries that fill a page, with the calls that its results answer."""
+    entries: list[Entry] = []
+    while older := lookup.history(tx, session, before=before, limit=limit):
+        entries, before = older + entries, older[0].seq
+        if any(entry.message.role != "tool" for entry in _shown(entries)[:-limit]):
+            break
+    return entries
+
+
+def _shown(entries: list[Entry]) -> list[Entry]:
+    return [e for e in entries if e.kind in ("message", "note") and e.message.content]
 
 
 def _message(entry: Entry, calls: dict[str, ToolCall]) -> Json:
@@ -170,11 +204,9 @@ async def _session(agent_id: int, session_id: str) -> Session:
     return await engine().read(lambda tx: lookup.session(tx, by, session_id, agent_id))
 
 
-def _last_event_id(session: Session) -> int | None:
-    seen = whole_number("Last-Event-ID", request.headers.get("Last-Event-ID"))
+def _check_seen(session: Session, seen: int | None) -> None:
     if seen is not None and seen > session.last_event:
         raise Invalid(f"Last-Event-ID is beyond this session's last event, {session.last_event}.")
-    return seen
 
 
 async def _stored_only(events: watching.Events) -> watching.Events:

@@ -3,28 +3,29 @@
 import asyncio
 from urllib.parse import quote
 
-from quart import Blueprint, Response
-
 from sayso.runtime import lookup
 from sayso.runtime.errors import NotFound
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Run
 from sayso.runtime.visible import revealed
 from sayso.web.auth import caller
-from sayso.web.http import PICTURES, engine
+from sayso.web.declared import Routes
+from sayso.web.http import PICTURES, Download, engine
 
-routes = Blueprint("files", __name__, url_prefix="/api/v1/runs/<run_id>")
+routes = Routes("files", "/api/v1/runs/<run_id>")
 
 
 @routes.get("/files/<int:number>")
-async def sent_file(run_id: str, number: int) -> Response:
+async def sent_file(run_id: str, number: int) -> Download:
+    """Download a file that the run sent."""
     if number >= len(files := (await _run(run_id)).files):
         raise NotFound("There is no such file.")
     return await _download(files[number].key, files[number].name, files[number].media_type)
 
 
 @routes.get("/attachments/<int:number>")
-async def attachment(run_id: str, number: int) -> Response:
+async def attachment(run_id: str, number: int) -> Download:
+    """Download a file that came with the run's message."""
     records = (await _run(run_id)).attachments
     if number >= len(records) or "key" not in (record := records[number]):
         raise NotFound("There is no such file.")
@@ -43,7 +44,7 @@ async def _run(run_id: str) -> Run:
     return await engine().read(read)
 
 
-async def _download(key: str, name: str, media_type: str | None) -> Response:
+async def _download(key: str, name: str, media_type: str | None) -> Download:
     """Anyone may have written it, so a browser must take it for no page, script or style."""
     try:
         data = await asyncio.to_thread((engine().deps.workspaces.root / key).read_bytes)
@@ -56,6 +57,6 @@ async def _download(key: str, name: str, media_type: str | None) -> Response:
         "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox",
         "Cross-Origin-Resource-Policy": "same-origin",
     }
-    response = Response(data, headers=headers)
+    response = Download(data, headers=headers)
     response.timeout = None  # A slow line may need over a minute.
     return response

@@ -1,20 +1,47 @@
 """An agent's knowledge base. Whoever may use the agent may read it; only admins write."""
 
 from dataclasses import asdict
+from typing import Annotated, Literal
 
-from quart import Blueprint, Response, request
+from pydantic import Field
+from quart import request
 
 from sayso.runtime import agents, views
 from sayso.runtime.errors import Forbidden, Invalid, NotFound
-from sayso.runtime.ports.library import Document, Library
+from sayso.runtime.ports.library import Document, Hit, Library
 from sayso.runtime.records import Agent
 from sayso.runtime.values import Json
 from sayso.web.auth import caller
-from sayso.web.http import AGENT_ID, answer, engine, raw_body, whole_number
+from sayso.web.declared import Routes
+from sayso.web.http import (
+    AGENT_ID,
+    Answer,
+    Bytes,
+    answer,
+    engine,
+)
+from sayso.web.paging import Limit
+from sayso.web.shapes import Moment, Shape
 
-routes = Blueprint("knowledge", __name__, url_prefix=f"/api/v1/agents/{AGENT_ID}/knowledge")
+routes = Routes("knowledge", f"/api/v1/agents/{AGENT_ID}/knowledge")
 
 RESULTS, MAX_RESULTS = 10, 50
+AfterName = Annotated[str, Field(description="The name of the last document of the page before.")]
+
+
+class KnownDocument(Shape):
+    name: str
+    folder: str | None
+    bytes: int
+    passages: int
+    status: Literal["ready", "embedding", "unreadable"]
+    problem: str | None
+    updated_at: Moment
+
+
+class Search(Shape):
+    results: list[Hit]
+    notes: list[str]
 
 
 async def _opened(agent_id: int, *, to_write: bool = False) -> tuple[Library, Agent]:
@@ -41,37 +68,42 @@ def _view(library: Library, document: Document) -> Json:
 
 
 @routes.get("")
-async def list_documents(agent_id: int) -> Response:
+async def list_documents(
+    agent_id: int, after: AfterName = "", limit: Limit | None = None
+) -> Answer[list[KnownDocument]]:
+    """List an agent's documents by name."""
     library, agent = await _opened(agent_id)
-    return answer([_view(library, document) for document in await library.documents(agent)])
+    found = [document for document in await library.documents(agent) if document.name > after]
+    return answer([_view(library, document) for document in found[:limit]])
 
 
 @routes.put("/documents/<path:name>")
-async def put_document(agent_id: int, name: str) -> Response:
+async def put_document(agent_id: int, name: str, body: Bytes) -> Answer[KnownDocument]:
+    """Add a document, or replace the one of this name. For admins."""
     library, agent = await _opened(agent_id, to_write=True)
     if request.mimetype.startswith("multipart/"):
         raise Invalid("Send the file itself as the body, not a form: curl -T FILE URL.")
     # `curl --data-binary` says this of any file.
     label = "" if request.mimetype == "application/x-www-form-urlencoded" else request.mimetype
-    data = await raw_body(engine().deps.limits.max_file_bytes)
+    data = await body.read(engine().deps.limits.max_file_bytes)
     return answer(_view(library, await library.put(agent, name, data, label)))
 
 
 @routes.delete("/documents/<path:name>")
-async def delete_document(agent_id: int, name: str) -> Response:
+async def delete_document(agent_id: int, name: str) -> Answer[None]:
+    """Remove an uploaded document. For admins."""
     library, agent = await _opened(agent_id, to_write=True)
     await library.remove(agent, name)
     return answer()
 
 
 @routes.get("/search")
-async def search(agent_id: int) -> Response:
+async def search(
+    agent_id: int, query: str, limit: Annotated[int, Field(ge=1, le=MAX_RESULTS)] = RESULTS
+) -> Answer[Search]:
+    """Search an agent's documents, as the agent does."""
     library, agent = await _opened(agent_id)
-    limit = whole_number("limit", request.args.get("limit"))
-    if limit is not None and not 1 <= limit <= MAX_RESULTS:
-        raise Invalid(f"limit should be 1 to {MAX_RESULTS}.")
-    query = request.args.get("query", "")
-    found = await library.search(agent.id, query, limit or RESULTS)
+    found = await library.search(agent.id, query, limit)
     data = {"results": [asdict(hit) for hit in found.hits], "notes": found.notes}
     return answer(
         engine().deps.secrets.mask_json(data), msg="ok" if found.hits else "Found nothing."

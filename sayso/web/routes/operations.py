@@ -2,32 +2,70 @@
 
 import contextlib
 from functools import partial
+from typing import Literal
 
-from quart import Blueprint, Response, current_app
+from quart import current_app
 
 from sayso.runtime import views
 from sayso.runtime.errors import Forbidden, NotFound, StoreUnavailable
 from sayso.runtime.lookup import MAX_LISTED
+from sayso.runtime.ports.store import Above
 from sayso.runtime.records import Post
 from sayso.runtime.values import DEFAULT_TENANT, Json, Person, new_id
 from sayso.runtime.work import Work
+from sayso.web import openapi
 from sayso.web.auth import caller, public
-from sayso.web.http import answer, engine
+from sayso.web.declared import Routes
+from sayso.web.http import Answer, Bare, answer, bare, engine
+from sayso.web.paging import AfterNumber, Limit
+from sayso.web.shapes import Moment, Shape
 
-routes = Blueprint("operations", __name__)
+routes = Routes("operations")
 
 POST_ID = "<int(max=9007199254740991):post_id>"
 
 
+class Readiness(Shape):
+    """Each part is `ok`, or says what is wrong."""
+
+    store: str
+    channels: dict[str, str]
+    mcp: dict[str, str] | None = None
+    skills: str | None = None
+    python_tools: str | None = None
+
+
+class Outgoing(Shape):
+    id: int
+    channel: str
+    chat: str
+    thread: str | None
+    session_id: str | None
+    text: str
+    status: Literal["pending", "dead"]
+    error: str | None
+    created_at: Moment
+
+
+@routes.get("/openapi.json")
+async def describe_api() -> Bare[Json]:
+    """Read this document."""
+    if "openapi" not in current_app.extensions:
+        current_app.extensions["openapi"] = openapi.document(current_app)
+    return bare(current_app.extensions["openapi"])
+
+
 @routes.get("/healthz")
 @public
-async def healthz() -> Response:
+async def healthz() -> Answer[None]:
+    """Say that the process is up."""
     return answer()
 
 
 @routes.get("/readyz")
 @public
-async def readyz() -> Response:
+async def readyz() -> Answer[Readiness]:
+    """Say whether the store and every channel work. If not, it is a 503."""
     deps = engine().deps
     if deps.store.problem:  # Only a write shows that it has passed, and none may come unasked.
         with contextlib.suppress(StoreUnavailable):
@@ -52,15 +90,17 @@ async def readyz() -> Response:
 
 
 @routes.get("/api/v1/outbox")
-async def list_outbox() -> Response:
-    """What waits to be sent, and what was set aside."""
-    where = {"tenant": _admin().tenant, "status": ("pending", "dead")}
-    posts = await engine().read(lambda tx: tx.outbox.find(order="id", limit=MAX_LISTED, **where))
+async def list_outbox(after: AfterNumber = 0, limit: Limit = MAX_LISTED) -> Answer[list[Outgoing]]:
+    """List what waits to be sent, and what was set aside. For admins."""
+    where = {"tenant": _admin().tenant, "status": ("pending", "dead"), "id": Above(after)}
+    posts = await engine().read(lambda tx: tx.outbox.find(order="id", limit=limit, **where))
     return answer([_view(post) for post in posts])
 
 
 @routes.post(f"/api/v1/outbox/{POST_ID}/retry")
-async def retry_post(post_id: int) -> Response:
+async def retry_post(post_id: int) -> Answer[None]:
+    """Try again to send a message that was set aside. For admins."""
+
     def job(tenant: str, work: Work) -> None:
         if (post := work.tx.outbox.get(id=post_id, tenant=tenant, status="dead")) is None:
             raise NotFound("No such message is set aside.")
@@ -79,7 +119,8 @@ async def retry_post(post_id: int) -> Response:
 
 
 @routes.delete(f"/api/v1/outbox/{POST_ID}")
-async def discard_post(post_id: int) -> Response:
+async def discard_post(post_id: int) -> Answer[None]:
+    """Give a message up. For admins."""
     tenant = _admin().tenant
     if not await engine().write(lambda work: work.tx.outbox.delete(id=post_id, tenant=tenant)):
         raise NotFound("There is no such message.")

@@ -1,17 +1,19 @@
 """Grants, budgets and the audit log."""
 
-from quart import Blueprint, Response, request
-
 from sayso.runtime import agents, budget, grants, lookup, views
 from sayso.runtime.audit import reading
 from sayso.runtime.errors import Forbidden
 from sayso.runtime.ports.store import Above
 from sayso.runtime.values import Json
 from sayso.runtime.work import Work
+from sayso.web import shapes
 from sayso.web.auth import caller
-from sayso.web.http import AGENT_ID, Body, answer, body, engine, whole_number
+from sayso.web.declared import Routes
+from sayso.web.http import AGENT_ID, Answer, Body, answer, engine
+from sayso.web.paging import After, AfterNumber, Limit, following
+from sayso.web.shapes import Moment, Shape
 
-routes = Blueprint("oversight", __name__, url_prefix="/api/v1")
+routes = Routes("oversight", "/api/v1")
 
 AUDIT_PAGE = 200
 
@@ -20,21 +22,49 @@ class Whose(Body):
     person: str
 
 
+class Budget(Shape):
+    scope: str
+    holder: str
+    tokens: int
+    reserved_tokens: int
+    max_tokens: int | None
+    cost: float
+    max_cost: float | None
+    resets_at: Moment
+
+
+class AuditEntry(Shape):
+    seq: int
+    tenant: str
+    at: Moment
+    kind: str
+    actor: str
+    facts: Json
+    text: str | None
+    salt: str | None
+    seal: str | None
+    hash: str
+
+
 @routes.get("/grants")
-async def list_grants() -> Response:
+async def list_grants(after: After = "", limit: Limit | None = None) -> Answer[list[shapes.Grant]]:
+    """List the grants that the caller may see, oldest first."""
     by = caller()
-    return answer([views.grant(g) for g in await engine().read(lambda tx: grants.listed(tx, by))])
+    found = await engine().read(lambda tx: grants.listed(tx, by))
+    return answer([views.grant(g) for g in following(found, lambda g: g.id, after, limit)])
 
 
 @routes.delete("/grants/<grant_id>")
-async def revoke_grant(grant_id: str) -> Response:
+async def revoke_grant(grant_id: str) -> Answer[None]:
+    """Revoke a grant."""
     by = caller()
     await engine().write(lambda work: grants.revoke(work, by, grant_id))
     return answer()
 
 
 @routes.get(f"/agents/{AGENT_ID}/usage")
-async def usage(agent_id: int) -> Response:
+async def get_usage(agent_id: int) -> Answer[list[Budget]]:
+    """Read the budgets that the caller's runs of this agent draw on."""
     by = caller()
 
     def job(work: Work) -> list[Json]:
@@ -45,17 +75,18 @@ async def usage(agent_id: int) -> Response:
 
 
 @routes.post(f"/agents/{AGENT_ID}/usage/extend")
-async def extend(agent_id: int) -> Response:
-    by, whose = caller(), (await body(Whose)).person
+async def extend_budgets(agent_id: int, body: Whose) -> Answer[None]:
+    """Extend those of a person's budgets that are spent. For admins."""
+    by, whose = caller(), body.person
     await engine().write(lambda w: budget.extend_for(w, by, whose, agents.get(w.tx, by, agent_id)))
     return answer()
 
 
 @routes.get("/audit")
-async def audit() -> Response:
+async def read_audit(after: AfterNumber = 0, limit: Limit = AUDIT_PAGE) -> Answer[list[AuditEntry]]:
+    """Read the audit log, oldest first. An entry's id is its `seq`. For admins."""
     if caller().role != "admin":
         raise Forbidden("Only an admin can read the audit log.")
-    after = whole_number("after", request.args.get("after")) or 0
     where = lookup.within(caller()) | {"seq": Above(after)}
-    page = await engine().read(lambda tx: tx.audit.find(order="seq", limit=AUDIT_PAGE, **where))
+    page = await engine().read(lambda tx: tx.audit.find(order="seq", limit=limit, **where))
     return answer([reading.view(entry) for entry in page])

@@ -3,21 +3,25 @@
 from typing import Literal
 
 from pydantic import Field
-from quart import Blueprint, Response, request
+from quart import request
 
 from sayso.runtime import membership, pairing, tokens, views
 from sayso.runtime.values import Role
+from sayso.web import shapes
 from sayso.web.auth import bearer_only, caller, sign_in_link
-from sayso.web.http import Body, answer, body, engine
+from sayso.web.declared import Routes
+from sayso.web.http import Answer, Body, answer, engine
+from sayso.web.paging import After, Limit, following
+from sayso.web.shapes import Shape
 
-routes = Blueprint("people", __name__, url_prefix="/api/v1")
+routes = Routes("people", "/api/v1")
 
 
 class NewToken(Body):
     user: str
     tenant: str | None = None
     role: Role = "member"
-    expires_in: int | None = Field(None, ge=1, le=10**10)  # Seconds.
+    expires_in: int | None = Field(None, ge=1, le=10**10, description="Seconds.")
 
 
 class Code(Body):
@@ -28,24 +32,51 @@ class Other(Body):
     account: str
 
 
+class IssuedToken(shapes.Token):
+    token: str
+
+
+class LoginLink(Shape):
+    url: str
+
+
+class Member(Shape):
+    id: str
+    role: Role | Literal["removed", "no access"]
+    linked: list[str]
+
+
+class Removal(Shape):
+    removed: list[str]
+
+
+class Linking(Shape):
+    code: str | None = None
+    linked: str | None = None
+
+
 @routes.post("/tokens")
-async def create_token() -> Response:
-    by, new = caller(), await body(NewToken)
-    user, tenant = new.user.strip(), (new.tenant or by.tenant).strip()
+async def create_token(body: NewToken) -> Answer[IssuedToken]:
+    """Make a token, which is shown this once. For admins."""
+    by = caller()
+    user, tenant = body.user.strip(), (body.tenant or by.tenant).strip()
     secret, token = await engine().write(
-        lambda work: tokens.create(work.tx, by, user, tenant, new.role, new.expires_in)
+        lambda work: tokens.create(work.tx, by, user, tenant, body.role, body.expires_in)
     )
     return answer(views.token(token) | {"token": secret})
 
 
 @routes.get("/tokens")
-async def list_tokens() -> Response:
+async def list_tokens(after: After = "", limit: Limit | None = None) -> Answer[list[shapes.Token]]:
+    """List the tokens, oldest first. For admins."""
     by = caller()
-    return answer([views.token(t) for t in await engine().read(lambda tx: tokens.listed(tx, by))])
+    found = await engine().read(lambda tx: tokens.listed(tx, by))
+    return answer([views.token(t) for t in following(found, lambda t: t.id, after, limit)])
 
 
 @routes.delete("/tokens/<token_id>")
-async def revoke_token(token_id: str) -> Response:
+async def revoke_token(token_id: str) -> Answer[None]:
+    """Revoke a token. For admins."""
     by = caller()
     await engine().write(lambda work: tokens.withdraw(work.tx, by, token_id))
     return answer()
@@ -53,54 +84,62 @@ async def revoke_token(token_id: str) -> Response:
 
 @routes.post("/login-links")
 @bearer_only  # Or a browser's sign-in could renew itself for ever.
-async def login_link() -> Response:
+async def login_link() -> Answer[LoginLink]:
+    """Make a link that signs one browser in as the caller."""
     by = caller()
     secret = await engine().write(lambda work: tokens.issue(work.tx, by, "link"))
     return answer({"url": sign_in_link(request.host_url, secret)})
 
 
 @routes.get("/people")
-async def list_people() -> Response:
+async def list_people(after: After = "", limit: Limit | None = None) -> Answer[list[Member]]:
+    """List the people by id. For admins."""
     by, known = caller(), engine().deps.people
-    return answer(await engine().read(lambda tx: membership.listed(tx, by, known)))
+    found = await engine().read(lambda tx: membership.listed(tx, by, known))
+    return answer([person for person in found if person["id"] > after][:limit])
 
 
 @routes.put("/people/<person_id>/access")
-async def add_person(person_id: str) -> Response:
+async def add_person(person_id: str) -> Answer[None]:
+    """Let someone in. For admins."""
     by = caller()
     await engine().write(lambda work: pairing.let_in(work, by, person_id))
     return answer()
 
 
 @routes.delete("/people/<person_id>/access")
-async def remove_person(person_id: str) -> Response:
+async def remove_person(person_id: str) -> Answer[Removal]:
+    """End someone's access, on each of their accounts. For admins."""
     by = caller()
     return answer({"removed": await engine().write(lambda w: membership.remove(w, by, person_id))})
 
 
 @routes.delete("/people/<person_id>")
-async def erase_person(person_id: str) -> Response:
+async def erase_person(person_id: str) -> Answer[dict[str, int]]:
+    """Erase someone's data, and count what went. For admins."""
     return answer(dict(await engine().erase(person_id, caller())))
 
 
 @routes.put("/people/<person_id>/link")
-async def link_accounts(person_id: str) -> Response:
-    by, other = caller(), (await body(Other)).account
+async def link_accounts(person_id: str, body: Other) -> Answer[None]:
+    """Say that two accounts are one person. For admins."""
+    by, other = caller(), body.account
     await engine().write(lambda work: membership.link(work, by, person_id, other))
     return answer()
 
 
 @routes.delete("/people/<person_id>/link")
-async def unlink_account(person_id: str) -> Response:
+async def unlink_account(person_id: str) -> Answer[None]:
+    """Part an account from those that it is linked with. For admins."""
     by = caller()
     await engine().write(lambda work: membership.unlink(work, by, person_id))
     return answer()
 
 
 @routes.post("/link")
-async def link_own() -> Response:
-    """As `/link` in a chat: without a code it makes one."""
-    by, code = caller(), (await body(Code)).code
+async def link_own(body: Code) -> Answer[Linking]:
+    """Make a code to give from your other account, or give one."""
+    by, code = caller(), body.code
     if code is None:
         return answer({"code": await engine().write(lambda w: membership.offer_link(w, by))})
     other = await engine().write(lambda work: membership.take_link(work, by, code))
@@ -108,14 +147,16 @@ async def link_own() -> Response:
 
 
 @routes.get("/pairings")
-async def list_pairings() -> Response:
+async def list_pairings() -> Answer[list[shapes.Pairing]]:
+    """List the strangers who ask to be let in. For admins."""
     by = caller()
     found = await engine().read(lambda tx: pairing.waiting(tx, by))
     return answer([views.pairing(one) for one in found])
 
 
 @routes.post("/pairings/<code>/<any(accept, refuse):choice>")
-async def settle_pairing(code: str, choice: Literal["accept", "refuse"]) -> Response:
+async def pairing_request(code: str, choice: Literal["accept", "refuse"]) -> Answer[shapes.Pairing]:
+    """Settle a stranger's request. For admins."""
     by, accept = caller(), choice == "accept"
     settled = await engine().write(lambda work: pairing.settle(work, by, code, accept=accept))
     return answer(views.pairing(settled))

@@ -1,19 +1,23 @@
 """Runs, and the decisions that they wait for."""
 
-from typing import Literal, get_args
+from typing import Annotated, Literal
 
 from pydantic import Field
-from quart import Blueprint, Response
 
 from sayso.runtime import decisions, lookup, views
 from sayso.runtime.errors import Conflict
 from sayso.runtime.records import DecisionStatus, Run, Scope
 from sayso.runtime.states import Status
 from sayso.runtime.work import Work
+from sayso.web import shapes
 from sayso.web.auth import caller
-from sayso.web.http import Body, answer, body, engine, option
+from sayso.web.declared import ANY_CASE, Routes
+from sayso.web.http import Answer, Body, answer, engine
+from sayso.web.paging import Limit
 
-routes = Blueprint("runs", __name__, url_prefix="/api/v1")
+routes = Routes("runs", "/api/v1")
+
+Before = Annotated[str | None, Field(description="The oldest `approvalId` that you have.")]
 
 
 class Verdict(Body):
@@ -21,7 +25,7 @@ class Verdict(Body):
     grant: Scope | None = None
 
 
-class Answer(Body):
+class Reply(Body):
     answer: str = Field(max_length=20_000)
 
 
@@ -30,14 +34,16 @@ class Recovery(Body):
 
 
 @routes.get("/runs/<run_id>")
-async def get_run(run_id: str) -> Response:
+async def get_run(run_id: str) -> Answer[shapes.Run]:
+    """Read a run."""
     by = caller()
     return answer(views.run(await engine().read(lambda tx: lookup.run(tx, by, run_id))))
 
 
 @routes.post("/runs/<run_id>/recover")
-async def recover(run_id: str) -> Response:
-    by, action = caller(), (await body(Recovery)).action
+async def recover(run_id: str, body: Recovery) -> Answer[shapes.Run]:
+    """Say how a blocked run goes on."""
+    by, action = caller(), body.action
 
     def job(work: Work) -> Run:
         run = lookup.run(work.tx, by, run_id)
@@ -52,21 +58,31 @@ async def recover(run_id: str) -> Response:
 
 
 @routes.get("/approvals")
-async def list_approvals() -> Response:
-    by, status = caller(), option("status", "any", *get_args(DecisionStatus))
-    wanted = None if status == "any" else status
-    found = await engine().read(lambda tx: lookup.decisions(tx, by, wanted))
+async def list_approvals(
+    status: Annotated[Literal["any", DecisionStatus], ANY_CASE] = "any",
+    before: Before = None,
+    limit: Limit = lookup.MAX_LISTED,
+) -> Answer[list[shapes.Approval]]:
+    """List the latest requests that the caller may see, oldest first."""
+    by, wanted = caller(), None if status == "any" else status
+    found = await engine().deps.store.read(
+        lambda tx: lookup.decisions(tx, by, wanted, before, limit), aside=True
+    )
     return answer([views.decision(decision) for decision in found])
 
 
 @routes.post("/approvals/<approval_id>/<any(approve, deny):choice>")
-async def decide(approval_id: str, choice: Literal["approve", "deny"]) -> Response:
-    given = await body(Verdict)
-    decided = await engine().decide(approval_id, caller(), choice, given.reason or "", given.grant)
+async def approval(
+    approval_id: str, choice: Literal["approve", "deny"], body: Verdict
+) -> Answer[shapes.Approval]:
+    """Vote on a request. On a budget, approving extends it. 409 once it is settled."""
+    decided = await engine().decide(approval_id, caller(), choice, body.reason or "", body.grant)
     return answer(views.decision(decided))
 
 
 @routes.post("/approvals/<approval_id>/answer")
-async def answer_question(approval_id: str) -> Response:
-    text = (await body(Answer)).answer
-    return answer(views.decision(await engine().decide(approval_id, caller(), "answer", text)))
+async def answer_question(approval_id: str, body: Reply) -> Answer[shapes.Approval]:
+    """Answer the agent's question."""
+    return answer(
+        views.decision(await engine().decide(approval_id, caller(), "answer", body.answer))
+    )

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable
-from typing import cast
+from typing import Literal
 
 from pydantic import Field
-from quart import Blueprint, Response, request
+from quart import request
 from werkzeug.exceptions import Unauthorized
 
 from sayso.runtime import lookup, sessions, views
@@ -20,9 +20,12 @@ from sayso.runtime.schedules.records import Occurrence, Schedule
 from sayso.runtime.values import Json, Person
 from sayso.runtime.work import Work
 from sayso.web import auth
-from sayso.web.http import Body, answer, body, engine
+from sayso.web.declared import Routes
+from sayso.web.http import Answer, Body, Bytes, answer, engine
+from sayso.web.paging import After, Limit
+from sayso.web.shapes import Moment, Shape
 
-routes = Blueprint("schedules", __name__)
+routes = Routes("schedules")
 SCHEDULES = "/api/v1/schedules"
 ONE = f"{SCHEDULES}/<schedule_id>"
 PAGE, HISTORY = 200, 50
@@ -39,22 +42,68 @@ class NewSchedule(Body):
     agent_id: int | None = Field(None, ge=1, le=2**31 - 1)
 
 
+class ScheduleSummary(Shape):
+    schedule_id: str
+    prompt: str
+    cron: str | None
+    at: Moment | None
+    webhook_path: str | None
+    timezone: str
+    status: Literal["active", "paused", "done"]
+    next_at: Moment | None
+    problem: str | None
+    created_by: str
+    created_at: Moment
+    agent_id: int
+    session_id: str
+    chat: str | None
+    last_run_id: str | None
+
+
+class ScheduleDetail(ScheduleSummary):
+    next_runs: list[str]
+    secret: str | None = Field(None, description="A webhook's, only when it has just been made.")
+
+
+class GrantedCall(Shape):
+    tool: str
+    arguments: Json
+
+
+class PastOccurrence(Shape):
+    due_at: Moment
+    handled_at: Moment
+    missed: int
+    run_id: str | None
+    problem: str | None
+
+
+class ScheduleHistory(ScheduleDetail):
+    grants: list[GrantedCall]
+    occurrences: list[PastOccurrence]
+
+
+class Delivery(Shape):
+    run_id: str | None
+
+
 @routes.get(SCHEDULES)
-async def list_schedules() -> Response:
-    by, after = auth.caller(), Above(request.args.get("after", ""))
+async def list_schedules(after: After = "", limit: Limit = PAGE) -> Answer[list[ScheduleSummary]]:
+    """List the schedules that the caller may see, by id."""
+    by, later = auth.caller(), Above(after)
     found = await engine().read(
-        lambda tx: tx.schedules.find(id=after, order="id", limit=PAGE, **managing.scope(tx, by))
+        lambda tx: tx.schedules.find(id=later, order="id", limit=limit, **managing.scope(tx, by))
     )
     return answer([_view(schedule) for schedule in found])
 
 
 @routes.post(SCHEDULES)
-async def create_schedule() -> Response:
-    asked = await body(NewSchedule)
-    arguments = asked.model_dump(exclude_none=True, exclude={"session_id", "agent_id"})
+async def create_schedule(body: NewSchedule) -> Answer[ScheduleDetail]:
+    """Make a schedule, with one of `cron`, `at`, `inSeconds` and `webhook`."""
+    arguments = body.model_dump(exclude_none=True, exclude={"session_id", "agent_id"})
 
     def create(work: Work, by: Person, schedule_id: str) -> Schedule:
-        session = _session(work, by, asked)
+        session = _session(work, by, body)
         asker = Asker(by, session.agent_id, sessions.agent(work, by.tenant, session.agent_id).name)
         # A person's own request needs nobody's approval, unless a rule says otherwise.
         if tool := work.deps.tools.get(tools.NAME):
@@ -67,13 +116,14 @@ async def create_schedule() -> Response:
                 )
         fields = {name: value for name, value in arguments.items() if name != "prompt"}
         when = timing.read(managing.calendar(work.deps), work.now, **fields)
-        return managing.create(work, schedule_id, by, asked.prompt, when, session)
+        return managing.create(work, schedule_id, by, body.prompt, when, session)
 
     return await _act(create, os.urandom(managing.ID_LENGTH // 2).hex(), with_secret=True)
 
 
 @routes.get(ONE)
-async def get_schedule(schedule_id: str) -> Response:
+async def get_schedule(schedule_id: str) -> Answer[ScheduleHistory]:
+    """Read a schedule, with its grants and its latest occurrences."""
     by = auth.caller()
 
     def read(tx: Tx) -> Json:
@@ -89,22 +139,26 @@ async def get_schedule(schedule_id: str) -> Response:
 
 
 @routes.post(f"{ONE}/pause")
-async def pause_schedule(schedule_id: str) -> Response:
+async def pause_schedule(schedule_id: str) -> Answer[ScheduleDetail]:
+    """Pause a schedule."""
     return await _act(managing.pause, schedule_id)
 
 
 @routes.post(f"{ONE}/resume")
-async def resume_schedule(schedule_id: str) -> Response:
+async def resume_schedule(schedule_id: str) -> Answer[ScheduleDetail]:
+    """Resume a schedule."""
     return await _act(managing.resume, schedule_id)
 
 
 @routes.post(f"{ONE}/secret")
-async def renew_secret(schedule_id: str) -> Response:
+async def renew_secret(schedule_id: str) -> Answer[ScheduleDetail]:
+    """Replace a webhook's secret."""
     return await _act(managing.renew_secret, schedule_id, with_secret=True)
 
 
 @routes.delete(ONE)
-async def delete_schedule(schedule_id: str) -> Response:
+async def delete_schedule(schedule_id: str) -> Answer[None]:
+    """Delete a schedule."""
     by = auth.caller()
     await engine().write(lambda work: managing.delete(work, by, schedule_id))
     return answer()
@@ -112,10 +166,9 @@ async def delete_schedule(schedule_id: str) -> Response:
 
 @routes.post(f"{managing.HOOKS}/<schedule_id>")
 @auth.public
-async def take_delivery(schedule_id: str) -> Response:
-    data = cast(bytes, await request.get_data())
-    if len(data) > webhooks.MAX_BODY_BYTES:
-        return answer(code=413, msg=f"The body is over {webhooks.MAX_BODY_BYTES // 2**10} KiB.")
+async def take_delivery(schedule_id: str, body: Bytes) -> Answer[Delivery]:
+    """Start a webhook's run. A signature made with its secret stands in for a token."""
+    data = await body.read(webhooks.MAX_BODY_BYTES)
     headers = {name.lower(): value for name, value in request.headers.items()}
     try:
         return answer({"runId": await webhooks.deliver(engine().deps, schedule_id, headers, data)})
@@ -125,7 +178,7 @@ async def take_delivery(schedule_id: str) -> Response:
 
 async def _act(
     act: Callable[[Work, Person, str], Schedule], schedule_id: str, *, with_secret: bool = False
-) -> Response:
+) -> Answer[ScheduleDetail]:
     by = auth.caller()
     schedule = await engine().write(lambda work: act(work, by, schedule_id))
     return answer(_detail(schedule) | ({"secret": schedule.secret} if with_secret else {}))

@@ -1,16 +1,40 @@
 """The tools, and what `remember` has kept about the caller."""
 
-from quart import Blueprint, Response
-
 from sayso.runtime import memory, views
+from sayso.web import shapes
 from sayso.web.auth import caller
-from sayso.web.http import answer, engine
+from sayso.web.declared import Routes
+from sayso.web.http import Answer, answer, engine
+from sayso.web.shapes import Shape
 
-routes = Blueprint("tools", __name__, url_prefix="/api/v1")
+routes = Routes("tools", "/api/v1")
+
+
+class Tool(Shape):
+    name: str
+    description: str
+    read_only: bool
+
+
+class ToolSource(Shape):
+    kind: str
+    name: str
+    about: str
+    problem: str | None
+
+
+class Toolbox(Shape):
+    tools: list[Tool]
+    parts: list[ToolSource]
+
+
+class Forgetting(Shape):
+    forgotten: int
 
 
 @routes.get("/tools")
-async def list_tools() -> Response:
+async def list_tools() -> Answer[Toolbox]:
+    """List the caller's tools, and how servers and skills are doing."""
     by, deps = caller(), engine().deps
     tools = [
         {"name": name, "description": tool.spec.description, "readOnly": tool.spec.read_only}
@@ -25,14 +49,16 @@ async def list_tools() -> Response:
 
 
 @routes.get("/memory")
-async def list_facts() -> Response:
+async def list_facts() -> Answer[list[shapes.Fact]]:
+    """List what is remembered about the caller."""
     by = caller()
     facts = await engine().read(lambda tx: memory.recall(tx, by, None))
     return answer([views.fact(fact) for fact in facts])
 
 
 @routes.delete("/memory/<fact_id>")
-async def forget_fact(fact_id: str) -> Response:
+async def forget_fact(fact_id: str) -> Answer[Forgetting]:
+    """Forget a fact, or with the id `all`, every one."""
     by = caller()
     count = await engine().write(lambda work: memory.forget(work.tx, by, None, fact_id))
     return answer({"forgotten": count})

@@ -1,0 +1,161 @@
+"""What answers look like, for `/openapi.json`. Tests hold every route's real answer to it."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from sayso.runtime.records import Choice, DecisionKind, DecisionStatus, Scope
+from sayso.runtime.states import FinishReason, Status
+from sayso.runtime.values import Json, Role
+
+Moment = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+
+
+class Shape(BaseModel):
+    """A field with a default may be absent."""
+
+    model_config = ConfigDict(alias_generator=to_camel, defer_build=True)
+
+
+class Error(Shape):
+    code: int = Field(description="The HTTP status.")
+    msg: str = Field(description="The cause, for people.")
+    data: Json | None
+
+
+class Usage(Shape):
+    prompt_tokens: int
+    completion_tokens: int
+    cached_tokens: int
+    cost: float
+
+
+class Step(Shape):
+    index: int
+    description: str
+    status: Literal["pending", "running", "completed", "failed"]
+    result: str | None
+
+
+class Plan(Shape):
+    plan_id: str
+    steps: list[Step]
+
+
+class File(Shape):
+    name: str
+    media_type: str
+    size: int
+    url: str
+
+
+class Run(Shape):
+    """One message, and the work of answering it."""
+
+    run_id: str
+    session_id: str
+    message_id: str
+    client_message_id: str
+    turn_id: str
+    trace_id: str
+    run_version: int
+    status: Status
+    pause_reason: Literal["approval", "question", "budget", "user", "delegation"] | None
+    finish_reason: FinishReason | None
+    content: str = Field(description="The answer.")
+    error: str | None
+    usage: Usage
+    approval_id: str | None = Field(description="What it waits for.")
+    plan: Plan | None
+    thinking: str
+    files: list[File]
+    schedule_id: str | None
+
+
+class Vote(Shape):
+    by: str
+    name: str
+    choice: Choice
+    reason: str
+    grant: Scope | None
+
+
+class Approval(Shape):
+    """Something put to people: a call, a plan, a question, a budget or a recovery."""
+
+    approval_id: str
+    run_id: str
+    session_id: str
+    kind: DecisionKind
+    call_id: str | None
+    tool: str | None
+    arguments: Json | None
+    diff: str | None
+    reason: str
+    asked_by: str
+    status: DecisionStatus
+    votes: list[Vote]
+    approvers: list[str]
+    quorum: int
+    offers: list[Scope] = Field(description="The grants that can go with approving it.")
+    warnings: list[str]
+    tenant: str
+    expires_at: Moment
+
+
+class Grant(Shape):
+    id: str
+    person: str
+    scope: Literal["session", "always", "schedule"]
+    tool: str
+    arguments: Json
+    agent_id: int | None
+    session_id: str | None
+    schedule_id: str | None
+    workspace: str | None
+    given_by: str | None
+    created_at: Moment
+
+
+class Token(Shape):
+    id: str
+    user: str
+    tenant: str
+    role: Role
+    created_at: Moment
+    expires_at: Moment | None
+    revoked: bool
+
+
+class Pairing(Shape):
+    code: str
+    person: str
+    name: str
+    expires_at: Moment
+
+
+class Fact(Shape):
+    id: str
+    fact: str
+    group: str | None
+    created_at: Moment
+
+
+class Agent(Shape):
+    id: int
+    tenant: str
+    name: str
+    description: str
+    agent_type: str
+    system_prompt: str
+    max_iterations: int
+    enabled: bool
+    icon: str
+    tags: str = Field(description="Separated by commas.")
+    model: str | None
+    tools: list[str] | None = Field(description="Null for all of them.")
+    workspace: str | None
+    approve_plan: bool
+    output_schema: Json | None
+    warning: str | None
