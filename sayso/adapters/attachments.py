@@ -21,8 +21,8 @@ FOLDER = Path("attachments")  # Not the top, where a file called `Makefile` woul
 MAX_ATTACHMENTS = 20
 SHOWN_CHARACTERS = 15_000  # Of all the documents of one message together.
 DOWNLOAD_SECONDS = 300
-AT_ONCE = 4
-NO_VOICE = "Transcription is off. To switch it on, an admin adds a [voice] table to sayso.toml."
+AT_ONCE = 3  # Fewer than there are parsers, so that one message cannot take them all.
+NO_VOICE = "Transcription is off. An admin can switch it on under [voice] in sayso.toml."
 
 
 def safe_name(claimed: object) -> str:

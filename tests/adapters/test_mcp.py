@@ -26,7 +26,7 @@ from sayso.runtime.tools import box
 from tests.fakes import mcp as fake
 from tests.fakes.mcp import tool
 from tests.fakes.mcp_http import FakeMcp
-from tests.fakes.model import API_KEY, call, texts
+from tests.fakes.model import API_KEY, call, pictures, texts
 from tests.support.api import at, eventually
 from tests.support.world import allow
 
@@ -267,9 +267,7 @@ async def test_odd_tools_are_repaired_or_left_out_alone_and_content_is_kept(worl
     assert all(part in told for part in ("image/png", "inside", "desk://c", "not valid base64"))
     saved = {f.suffix: f.read_bytes() for f in (world.data / "workspaces").rglob("desk-*")}
     assert saved == {".png": png.getvalue(), ".bin": b"\0\1\2"}
-    assert "image/png" in str(
-        world.rows("SELECT message FROM entries WHERE message LIKE '%.kept/%'")
-    )
+    assert pictures(world.model.requests[-1]) == [("image/png", png.getvalue())]
     assert await use(world, "desk__give", content=[], structuredContent={"n": 1}) == '{"n": 1}'
     failed = {"content": [{"type": "text", "text": "No such ticket"}], "isError": True}
     assert "No such ticket" in await use(world, "desk__give", **failed)

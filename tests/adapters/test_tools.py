@@ -90,9 +90,9 @@ async def test_a_link_made_after_the_check_is_not_followed(use, workspace, monke
 
 async def test_what_is_not_a_text_file_is_refused(use, workspace):
     os.mkfifo(workspace / "pipe")
-    (workspace / "image").write_bytes(b"\x89PNG\0")
+    (workspace / "code").write_bytes(b"\x7fELF\2\1\1" + bytes(range(256)))
     (workspace / "huge").write_bytes(b"x" * (files.MAX_FILE_BYTES + 1))
-    for path, why in (("pipe", "regular"), (".", "regular"), ("image", "text"), ("huge", "MiB")):
+    for path, why in (("pipe", "regular"), (".", "regular"), ("code", "text"), ("huge", "MiB")):
         with pytest.raises(ToolError, match=why):
             await use(files.ReadFile(), path=path)
 

@@ -1,6 +1,7 @@
 """A strict Messages API. It signs thinking, binds it to all that came before, and keeps a cache."""
 
 import asyncio
+import base64
 import hashlib
 import itertools
 import json
@@ -8,6 +9,8 @@ import re
 from dataclasses import dataclass, field
 
 from aiohttp import web
+
+from tests.fakes.model import is_picture
 
 API_KEY = "sk-ant-test-7d20c4e9b1a35f68"
 CURRENT, ON_A_BUDGET, ALWAYS_THINKING = "claude-sonnet-5-6", "claude-haiku-4-5", "claude-opus-5-5"
@@ -21,6 +24,7 @@ FIELDS = set(
 )
 BLOCK_FIELDS = {
     "text": {"text", "cache_control"},
+    "image": {"source", "cache_control"},
     "tool_use": {"id", "name", "input", "cache_control"},
     "tool_result": {"tool_use_id", "content", "is_error", "cache_control"},
     "thinking": {"thinking", "signature"},
@@ -75,6 +79,14 @@ def use(tool, arguments):
 def blocks(request, *kinds):
     every = (block for message in request["messages"] for block in message["content"])
     return [block for block in every if block["type"] in kinds]
+
+
+def pictures(request):
+    """The stated type and the bytes of each, in results too."""
+    inside = (b["content"] for b in blocks(request, "tool_result"))
+    every = blocks(request, "image") + [b for one in inside if isinstance(one, list) for b in one]
+    sources = (block["source"] for block in every if block["type"] == "image")
+    return [(source["media_type"], base64.b64decode(source["data"])) for source in sources]
 
 
 def _require(condition, why):
@@ -152,6 +164,7 @@ def _check_messages(request):
             )
             _require(block.get("text", "x").strip(), f"{place}: text must hold non-whitespace")
             _require(block.get("content") or not block.get("is_error"), f"{place}: empty error")
+    _require(all(is_picture(*one) for one in pictures(request)), "Could not process image")
     ids = [block["id"] for block in blocks(request, "tool_use")]
     _require(len(set(ids)) == len(ids), "tool_use ids must be unique")
     _require(all(re.fullmatch(r"[\w-]+", id_, re.A) for id_ in ids), "tool_use.id: bad pattern")

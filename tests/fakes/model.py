@@ -4,13 +4,16 @@ The reply follows from the request alone, so a request repeated after a crash ge
 """
 
 import asyncio
+import base64
 import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import filetype
 from aiohttp import web
 
+from sayso.adapters.models.chat_dialect import TOOL_PICTURES
 from sayso.runtime.projection import GO_BACK
 
 API_KEY = "sk-test-4f1c9a7b2e6d8035"
@@ -38,8 +41,26 @@ def delta(finish=None, **fields):
     return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
 
 
+def _parts(message, kind):
+    content = message["content"]
+    parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
+    return [part[kind] for part in parts if part["type"] == kind]
+
+
 def texts(request, role):
-    return [m["content"] for m in request["messages"] if m["role"] == role]
+    return ["\n".join(_parts(m, "text")) for m in request["messages"] if m["role"] == role]
+
+
+def pictures(request):
+    """The stated type and the bytes of each."""
+    urls = (part["url"] for m in request["messages"] for part in _parts(m, "image_url"))
+    found = (url.removeprefix("data:").split(";base64,") for url in urls)
+    return [(kind, base64.b64decode(data)) for kind, data in found]
+
+
+def is_picture(kind, data):
+    taken = ("image/png", "image/jpeg", "image/gif", "image/webp")
+    return kind in taken and kind == filetype.guess_mime(data) and len(data) <= 5 * 2**20
 
 
 def refusal(request):
@@ -51,7 +72,7 @@ def refusal(request):
         return "tools must not be empty"
     unanswered, used = [], set()
     for message in messages:
-        if not isinstance(message["content"], str):
+        if not isinstance(message["content"], str | list if message["role"] == "user" else str):
             return "content must be a string"
         if message["role"] == "tool":
             if message["tool_call_id"] not in unanswered:
@@ -68,6 +89,8 @@ def refusal(request):
                 return "arguments must be a JSON object"
             used.add(made["id"])
             unanswered.append(made["id"])
+    if not all(is_picture(*picture) for picture in pictures(request)):
+        return "a picture is too large, or not of its stated type"
     return "a call has no result" if unanswered else None
 
 
@@ -112,7 +135,8 @@ class FakeModel:
                 await self._arrived.wait()
 
     def _scripted(self, request):
-        messages = request["messages"]
+        shown = [m for m in request["messages"] if _parts(m, "text") != [TOOL_PICTURES]]
+        messages = (request := request | {"messages": shown})["messages"]
         rounds = [
             [(c["function"]["name"], json.loads(c["function"]["arguments"])) for c in calls]
             for calls in (m.get("tool_calls") for m in messages)
@@ -132,7 +156,7 @@ class FakeModel:
             for step, reply in enumerate(script or ()):
                 if rounds[-1][-1] in reply.calls:
                     return script[min(step + 1, len(script) - 1)]
-        return Reply(f"echo: {messages[-1]['content']}")
+        return Reply(f"echo: {texts(request, messages[-1]['role'])[-1]}")
 
     async def _answer(self, http):
         request = await http.json()

@@ -1,7 +1,6 @@
 """The tools that read, list, write, edit and send files, confined to the workspace."""
 
 import asyncio
-import difflib
 import hashlib
 import os
 from abc import abstractmethod
@@ -12,6 +11,7 @@ from typing import BinaryIO, TypeVar
 from pydantic import Field
 
 from sayso.adapters import documents
+from sayso.adapters.documents import differences
 from sayso.adapters.workspace import descriptor, opened, overwrite
 from sayso.runtime.ports.tool import Reading, Result, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
@@ -21,7 +21,6 @@ SANDBOX_WORKSPACE = Path("/workspace")  # What a sandboxed command calls the wor
 MAX_FILE_BYTES = 10 * 2**20
 PAGE_CHARACTERS = 15_000
 MAX_LISTED = 500
-MAX_COMPARED_LINES = 10_000  # Comparing takes quadratic time at worst.
 MAX_DIFF_CHARACTERS = 3000
 
 
@@ -172,27 +171,26 @@ class Changing(FileTool[P]):
 
     async def diff(self, arguments: Json, context: ToolContext) -> str:
         try:
-            return await asyncio.to_thread(self._diff, self.parse(arguments), context)
-        except (ToolError, OSError) as error:
+            name, old, new = await asyncio.to_thread(self._versions, self.parse(arguments), context)
+            text = await differences.between(old, new, name)
+        except (ToolError, OSError, documents.Unreadable) as error:
             return f"No comparison: {error.strerror if isinstance(error, OSError) else error}"
-
-    def _diff(self, arguments: P, context: ToolContext) -> str:
-        path = confine(arguments.path, context.workspace)
-        exists = (context.workspace / path).exists()
-        before = _load(context, path, MAX_FILE_BYTES) if exists else b""
-        old, new = (
-            context.mask(data.decode(errors="replace")).splitlines()
-            for data in (before, self.changed(arguments, before, path))
-        )
-        if b"\0" in before or max(len(old), len(new)) > MAX_COMPARED_LINES:
-            raise ToolError(f"{path} is not text, or has over {MAX_COMPARED_LINES:,} lines.")
-        names = (str(path) if exists else "/dev/null", str(path))
-        text = "\n".join(difflib.unified_diff(old, new, *names, lineterm=""))
         # All of a new file is on the card already.
-        limit = MAX_DIFF_CHARACTERS if exists else MAX_DIFF_CHARACTERS // 10
+        limit = MAX_DIFF_CHARACTERS // 10 if old is None else MAX_DIFF_CHARACTERS
         if len(text) > limit:
             return f"{text[:limit]}\n[{len(text) - limit} more characters of differences]"
-        return text or "No line changes."
+        return text or ("Nothing." if old == new else "No words, at most the ends of lines.")
+
+    def _versions(self, arguments: P, context: ToolContext) -> tuple[str, str | None, str]:
+        path = confine(arguments.path, context.workspace)
+        exists = (context.workspace / path).exists()
+        if b"\0" in (before := _load(context, path, MAX_FILE_BYTES) if exists else b""):
+            raise ToolError(f"{path} is not UTF-8 text.")
+        old, new = (
+            context.mask(data.decode(errors="replace"))
+            for data in (before, self.changed(arguments, before, path))
+        )
+        return str(path), old if exists else None, new
 
 
 class WriteFile(Changing[Content]):
