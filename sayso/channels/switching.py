@@ -4,7 +4,6 @@ from sayso.channels.command import Command
 from sayso.runtime import cards, sessions
 from sayso.runtime.accept import chosen_agent
 from sayso.runtime.errors import Invalid
-from sayso.runtime.models import DEFAULT
 from sayso.runtime.records import Agent, Session
 from sayso.runtime.work import Work
 
@@ -31,7 +30,9 @@ def model(work: Work, command: Command) -> str:
     session = _session(work, command, answering)
     if not command.rest:
         about = {name: model.name for name, model in models.items()}
-        return _listing("model", about, session.model or answering.model or DEFAULT)
+        return _listing(
+            "model", about, session.model or answering.model or work.deps.models.default
+        )
     session.model = _named("model", command.rest, list(models))
     return f"{cards.escape(models[session.model].name)} answers here from now on."
 

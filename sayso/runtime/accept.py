@@ -1,6 +1,5 @@
 """Accept a message: one transaction stores it, with its ids and its address, as a queued run."""
 
-import os
 from dataclasses import dataclass, field, replace
 
 from sayso.runtime import budget, decisions, ending, provenance, sessions
@@ -208,7 +207,7 @@ def new_run(work: Work, session: Session, submission: Submission) -> Run:
         message_id=message_id,
         client_message_id=submission.client_message_id or message_id,
         turn_id=new_id(),
-        trace_id=os.urandom(16).hex(),
+        trace_id=new_id(),
         sender=sender,
         sender_id=sender.id,
         address=submission.address,

@@ -3,8 +3,9 @@
 import asyncio
 import json
 import logging
+import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from sayso.runtime import projection
@@ -40,6 +41,22 @@ class Price:
     cached: float
 
 
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One request to one model, and how it ended."""
+
+    model: str  # Its entry in the settings.
+    window: int
+    started_at: float
+    ended_at: float = field(default_factory=time.time)
+    usage: Usage = field(default_factory=Usage)
+    sent: bytes = b""
+    error: str | None = None
+
+
+Note = Callable[[Attempt], object]
+
+
 class Models:
     def __init__(
         self,
@@ -48,17 +65,18 @@ class Models:
         prices: Mapping[str, Price] | None = None,
     ) -> None:
         self.by_name, self.prices = models, prices or {}
-        self._fallbacks = fallbacks or {}
+        self.fallbacks = fallbacks or {}
+        self.default = DEFAULT  # The entry that answers where none is named.
         self._learned: dict[str, int] = {}  # Windows that proved smaller than the settings say.
 
     async def ask(
-        self, name: str | None, build: Callable[[int], Request], listener: Restartable
+        self, name: str | None, build: Callable[[int], Request], listener: Restartable, note: Note
     ) -> Completion:
-        """`build` makes a request of at most so many tokens."""
+        """`build` makes a request of at most so many tokens, and `note` hears of each try."""
         failures = []
-        for entry in self._chain(name or DEFAULT):
+        for entry in self._chain(name or self.default):
             try:
-                return await self._insist(entry, build, listener)
+                return await self._insist(entry, build, listener, note)
             except ModelError as error:
                 log.warning("Model %r failed: %s", entry, error)
                 failures.append(str(error))
@@ -66,12 +84,12 @@ class Models:
 
     def window(self, name: str | None) -> int:
         """How many tokens a request may hold, which leaves room for the reply."""
-        [entry, *_] = self._chain(name or DEFAULT)
+        [entry, *_] = self._chain(name or self.default)
         size = self.by_name[entry].context_tokens
         return self._learned.get(entry, size - min(16_384, size // 4))
 
     def cost(self, name: str | None, usage: Usage) -> float:
-        if (price := self.prices.get(name or DEFAULT)) is None:
+        if (price := self.prices.get(name or self.default)) is None:
             return 0
         cached = min(usage.cached_tokens, usage.prompt_tokens)
         read = (usage.prompt_tokens - cached) * price.input + cached * price.cached
@@ -95,19 +113,17 @@ class Models:
         while entry is not None and entry not in tried:
             tried.add(entry)
             yield entry
-            entry = self._fallbacks.get(entry)
+            entry = self.fallbacks.get(entry)
 
     async def _insist(
-        self, name: str, build: Callable[[int], Request], listener: Restartable
+        self, name: str, build: Callable[[int], Request], listener: Restartable, note: Note
     ) -> Completion:
-        model = self.by_name[name]
         waits, shrinks = list(RETRY_WAITS), 0
         window = self.window(name)
         while True:
             request = build(window)
-            listener.restart()
             try:
-                completion = await model.complete(request, listener)
+                completion = await self._try(name, window, request, listener, note)
             except ContextOverflow:
                 shrinks += 1
                 window = min(window, projection.tokens(request)) * 2 // 3
@@ -122,7 +138,21 @@ class Models:
             else:
                 if shrinks:
                     self._learned[name] = window
-                return self._priced(name, request, _well_formed(completion))
+                return completion
+
+    async def _try(
+        self, name: str, window: int, request: Request, listener: Restartable, note: Note
+    ) -> Completion:
+        listener.restart()
+        began = time.time()
+        try:
+            completion = await self.by_name[name].complete(request, listener)
+        except ModelError as error:
+            note(Attempt(name, window, began, error=str(error)))
+            raise
+        completion = self._priced(name, request, _well_formed(completion))
+        note(Attempt(name, window, began, usage=completion.usage, sent=completion.sent))
+        return completion
 
 
 def _well_formed(completion: Completion) -> Completion:

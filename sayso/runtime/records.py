@@ -224,6 +224,7 @@ EventType = Literal[
     "content_delta",
     "thinking_delta",
     "snapshot",
+    "model_call",
     "tool_call_start",
     "tool_call_end",
     "file",
@@ -494,3 +495,22 @@ class Overheard:
     author: str
     text: str
     created_at: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Prompt:
+    """The part that many model requests share, kept once. It holds no person's words."""
+
+    key: str
+    tenant: str
+    system: str
+    tools: tuple[Json, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Preference:
+    """A choice made at run time, which outranks the settings."""
+
+    tenant: str
+    name: Literal["default_model"]
+    value: str

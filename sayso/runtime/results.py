@@ -17,14 +17,16 @@ def call_started(work: Work, step: Step) -> Json:
     return {"callId": call.id, "tool": call.tool, "arguments": call.arguments}
 
 
-def announce_result(work: Work, run: Run, step: Step, outcome: Outcome) -> None:
+def announce_result(
+    work: Work, run: Run, step: Step, outcome: Outcome, at: float | None = None
+) -> None:
     """A call that never started is still shown as starting, so that clients see pairs."""
     started = call_started(work, step)
     if not step.attempts:
-        work.emit(run, "tool_call_start", started)
+        work.emit(run, "tool_call_start", started, at=at)
     result = clip(work.deps.secrets.mask(outcome.text), work.deps.limits.max_result_characters)
     end = {"callId": step.call.id, "tool": started["tool"], "ok": outcome.ok, "result": result}
-    work.emit(run, "tool_call_end", end)
+    work.emit(run, "tool_call_end", end, at=at)
 
 
 def send_file(work: Work, run: Run, file: File) -> None:

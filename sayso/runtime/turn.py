@@ -7,6 +7,7 @@ first such call, and after a crash or a pause it is simply entered again.
 
 import contextlib
 import logging
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,8 +18,8 @@ from sayso.runtime import (
     compaction,
     decisions,
     ending,
+    exchanges,
     grants,
-    memory,
     plans,
     projection,
     prompt,
@@ -29,8 +30,8 @@ from sayso.runtime.audit import acts
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import NotFound
 from sayso.runtime.hub import Draft
-from sayso.runtime.models import Restartable
-from sayso.runtime.ports.model import ModelError, Request
+from sayso.runtime.models import Attempt, Restartable
+from sayso.runtime.ports.model import ModelError
 from sayso.runtime.ports.tool import Tool, ToolContext, ToolSpec
 from sayso.runtime.records import (
     Agent,
@@ -132,7 +133,8 @@ class Turn:
 
     def enter(self, node: str) -> None:
         self.node, self.visits = node, self.visits + 1
-        self._deferred.append(lambda work, run: work.emit(run, "phase", {"phase": node}))
+        now = time.time()
+        self._deferred.append(lambda work, run: work.emit(run, "phase", {"phase": node}, at=now))
 
     def record(self, message: Message, kind: EntryKind = "message") -> None:
         self._deferred.append(lambda work, run: work.record(run, message, kind))
@@ -164,7 +166,9 @@ class Turn:
         outcome = replace(outcome, text=self._mask(well_formed(outcome.text)))
         log.debug("%s %s: %.120r", step.call.tool, "ok" if outcome.ok else "failed", outcome.text)
         self.journal[call_id] = replace(step, outcome=outcome)
-        self._deferred.append(lambda work, run: results.announce_result(work, run, step, outcome))
+        self._deferred.append(
+            partial(results.announce_result, step=step, outcome=outcome, at=time.time())
+        )
         self._deferred.append(partial(acts.ended, step=step, ok=outcome.ok, ran=ran))
 
     def drop_calls(self) -> None:
@@ -200,19 +204,9 @@ class Turn:
             briefings = [tool.briefing(context) for tool in self.tools.values()]
             self._system = prompt.system(claim.agent, claim.session, claim.colleagues, briefings)
         system = self.deps.secrets.mask(f"{self._system}\n\n{guidance}".rstrip())
-
-        def build(window: int) -> Request:
-            request = projection.project(
-                system,
-                memory.with_facts(self._entries, self.run.id, self._claim.facts),
-                run_id=self.run.id,
-                window=window,
-                tools=specs,
-                instruction=instruction,
-            )
-            return replace(request, schema=schema, files=self.deps.workspaces.root)
-
-        message = await self._complete(build, self.draft if aloud else _Silent())
+        entries, facts = list(self._entries), self._claim.facts
+        recipe = exchanges.Recipe(self.run.id, entries, system, specs, facts, instruction, schema)
+        message = await self._complete(recipe, self.draft if aloud else _Silent())
         self.draft.flush()
         return message if specs else replace(message, calls=())
 
@@ -228,15 +222,19 @@ class Turn:
         return True
 
     async def _summarize(self, old: list[Entry]) -> None:
-        summary = await self._complete(partial(compaction.request, old), _Silent())
+        summary = await self._complete(exchanges.Recipe(self.run.id, old), _Silent())
         if not summary.content.strip():
             raise ModelError("The model's summary was empty, so it was not kept.")
         note, through = compaction.note(summary.content), compaction.reach(old)
         self._deferred.append(lambda work, run: work.record(run, note, "compaction", through))
         await self.checkpoint()
 
-    async def _complete(self, build: Callable[[int], Request], listener: Restartable) -> Message:
-        completion = await self.deps.models.ask(self.model, build, listener)
+    async def _complete(self, recipe: exchanges.Recipe, listener: Restartable) -> Message:
+        def note(attempt: Attempt) -> None:
+            self._deferred.append(partial(exchanges.record, recipe=recipe, attempt=attempt))
+
+        build = partial(recipe.request, self.deps.workspaces.root)
+        completion = await self.deps.models.ask(self.model, build, listener, note)
         self._unsaved_usage += completion.usage
         self._context = completion.usage.total
         return completion.message

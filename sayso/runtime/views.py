@@ -17,6 +17,8 @@ from sayso.runtime.records import (
 from sayso.runtime.values import Json, Usage
 from sayso.runtime.values import moment as moment
 
+PRIVATE = "private"  # The key of what an event keeps for the engine alone.
+
 
 def usage(counts: Usage) -> Json:
     return {
@@ -141,7 +143,9 @@ def pairing(pairing: Pairing) -> Json:
 
 
 def event(event: Event) -> Json:
-    return {"runId": event.run_id, "sessionId": event.session_id} | event.data
+    view = {"runId": event.run_id, "sessionId": event.session_id} | event.data
+    view.pop(PRIVATE, None)
+    return view
 
 
 def session(session: Session) -> Json:

@@ -115,8 +115,8 @@ class Work:
         )
         self.entries.append(entry)
 
-    def emit(self, run: Run, kind: EventType, data: Json) -> None:
-        """Store an event, and publish it after the commit."""
+    def emit(self, run: Run, kind: EventType, data: Json, *, at: float | None = None) -> None:
+        """Store an event, and publish it after the commit. `at` is when it happened, if earlier."""
         session = self.session(run.session_id)
         session.last_event += 1
         event = Event(
@@ -126,7 +126,7 @@ class Work:
             run_id=run.id,
             type=kind,
             data=data,
-            created_at=self.now,
+            created_at=at or self.now,
         )
         self._events.append(event)
 

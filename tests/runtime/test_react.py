@@ -22,7 +22,7 @@ async def test_small_talk_is_one_model_call(world):
     run, phases = await traced(await world.start(), "hi")
     assert (run["finishReason"], phases) == ("NORMAL", ["reasoning", "final_answer"])
     assert len(world.model.requests) == 1
-    assert run["usage"] == {"promptTokens": 10, "completionTokens": 5, "cachedTokens": 0}
+    assert run["usage"] == {"promptTokens": 10, "completionTokens": 5, "cachedTokens": 0, "cost": 0}
 
 
 async def test_a_tools_own_error_is_an_observation(world):

@@ -21,7 +21,7 @@ async def test_a_turns_stream(world):
     frames = await api.frames(at("new", "chat?stream=true&sse=sync"), {"content": "go"})
     kinds = [frame.type for frame in frames if frame.type not in ("phase", "snapshot")]
     assert list(dict.fromkeys(kinds)) == [
-        *("run_started", "content_delta", "tool_call_start", "tool_call_end"),
+        *("run_started", "content_delta", "model_call", "tool_call_start", "tool_call_end"),
         *("_usage_final", "complete"),
     ]
     assert [number for number, _ in stored(frames)] == list(range(1, len(stored(frames)) + 1))

@@ -7,6 +7,7 @@ plain dicts, since building its typed objects costs more than all the rest of a 
 import contextlib
 import functools
 from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import replace
 from typing import Any, cast
 
 import openai
@@ -59,9 +60,9 @@ class OpenAIModel(RemoteModel):
 
     async def _ask(self, request: Request, listener: Listener) -> Completion:
         assembler = Assembler(self.name, listener, request.tools)
-        post = functools.partial(self._post, await self._worded(self._dialect.body, request))
+        body = await self._worded(self._body, request)
         try:
-            stream = await self._read(post, assembler)
+            stream = await self._read(functools.partial(self._post, body), assembler)
         except openai.APIConnectionError:
             raise self._unreachable(self._client.base_url.netloc) from None
         except openai.APIStatusError as error:
@@ -73,7 +74,10 @@ class OpenAIModel(RemoteModel):
             self._marks_ends = True
         elif assembler.looks_unfinished(by_its_words=self._marks_ends):
             raise reply.broken_off(self.name)
-        return assembler.result()
+        return replace(assembler.result(), sent=body)
+
+    def _body(self, request: Request) -> bytes:
+        return self._dialect.body(request)
 
     async def _post(self, body: bytes) -> _Stream:
         return await self._client.post(

@@ -56,6 +56,9 @@ class RemoteModel(ABC):
         """One HTTP request. Raises `Failure` for whatever the server refuses."""
 
     @abstractmethod
+    def _body(self, request: Request) -> bytes: ...
+
+    @abstractmethod
     def _learn(self, failure: Failure, request: Request) -> str | None:
         """Change how requests are worded, and say how; None if the refusal teaches nothing."""
 
@@ -66,6 +69,9 @@ class RemoteModel(ABC):
             return await self._insist(request, listener)
         except Failure as failure:
             raise failure.explained(self.name, self._key_advice) from None
+
+    async def wording(self, request: Request) -> bytes:
+        return await self._worded(self._body, await self._sight.shown(request))
 
     async def _worded(self, word: Callable[[Request], _Body], request: Request) -> _Body:
         """With pictures, this reads and encodes megabytes."""

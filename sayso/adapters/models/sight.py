@@ -44,7 +44,7 @@ class Sight:
         self, request: Request, ask: Callable[[Request], Awaitable[Completion]]
     ) -> Completion:
         """Servers word their refusals freely, so the test is whether it passes without pictures."""
-        shown = await self._prepared(request, BLIND if self._vision is False else None)
+        shown = await self.shown(request)
         try:
             return await ask(shown)
         except Failure as failure:
@@ -63,6 +63,9 @@ class Sight:
             self._refused.clear()
         self._refused.update(p.key for message in request.messages for p in message.images)
         return completion
+
+    async def shown(self, request: Request) -> Request:
+        return await self._prepared(request, BLIND if self._vision is False else None)
 
     async def _prepared(self, request: Request, why_not: str | None) -> Request:
         """Each picture is fitted, or gives way to a note."""

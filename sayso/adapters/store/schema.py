@@ -84,7 +84,8 @@ table(
     records.Session,
     "id",
     index("conversation"),
-    index("owner"),
+    index("owner active_at"),
+    index("tenant active_at"),
     index("tenant conversation", unique=True, sqlite_where=_OPEN, postgresql_where=_OPEN),
 )
 table(
@@ -93,7 +94,10 @@ table(
     "id",
     index("session_id status position"),
     index("session_id created_at"),
-    index("status"),
+    index("status id"),
+    index("tenant id"),
+    index("sender_id id"),
+    index("client_message_id"),
 )
 table("entries", records.Entry, "session_id seq")
 table("events", records.Event, "session_id seq")
@@ -114,10 +118,12 @@ table("accounts", records.Account, "tenant person_id", index("person"))
 table("pairings", records.Pairing, "code")
 table("audit", records.AuditEntry, "seq", index("kind"))
 table("tokens", records.Token, "hash", index("person_id"))
-table("spending", records.Spending, "tenant holder day")
+table("spending", records.Spending, "tenant holder day", index("tenant day"))
 table("facts", records.Fact, "id tenant", index("person_id"))
 table("grants", records.Grant, "id", index("person_id"))
 table("overheard", records.Overheard, "key", index("place created_at"))
+table("prompts", records.Prompt, "key")
+table("preferences", records.Preference, "tenant name")
 table("documents", Document, "id", index("agent_id current name"))
 table("passages", Passage, "id", index("document_id id"))
 table("vectors", Vector, "passage_id model", index("agent_id model passage_id"))

@@ -6,6 +6,7 @@ bookkeeping on every call, which costs several times what SQLite needs for the s
 
 import functools
 import operator
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,7 +14,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from sayso.runtime.ports.store import Above, Below
+from sayso.runtime.ports.store import Above, Below, Between, Containing
 
 Verb = Literal["select", "lock", "count", "distinct", "insert", "update", "delete"]
 # A condition without its values: each field, with the kind of test or the number of choices.
@@ -23,6 +24,7 @@ Convert = Callable[[Any], Any] | None
 _TESTS: dict[object, Callable[[Any, Any], Any]] = {
     Above: operator.gt,
     Below: operator.lt,
+    Containing: lambda column, pattern: column.ilike(pattern, escape="/"),
     object: operator.eq,
 }
 
@@ -54,6 +56,12 @@ def parted(where: Mapping[str, object]) -> tuple[Shape, dict[str, object]]:
         elif type(value) is Above or type(value) is Below:
             shape.append((name, type(value)))
             values["where_" + name] = value.bound
+        elif type(value) is Between:
+            shape.append((name, Between))
+            values |= {f"where_{name}_0": value.low, f"where_{name}_1": value.high}
+        elif type(value) is Containing:
+            shape.append((name, Containing))
+            values["where_" + name] = "%" + re.sub("[%_/]", r"/\g<0>", value.text) + "%"
         else:
             shape.append((name, type(None) if value is None else object))
             values["where_" + name] = value
@@ -108,6 +116,9 @@ def _conditions(table: sa.Table, shape: Shape) -> list[Any]:
         if isinstance(test, int):
             choices = [sa.bindparam(f"where_{name}_{n}", type_=column.type) for n in range(test)]
             conditions.append(column.in_(choices) if choices else sa.false())
+        elif test is Between:
+            low, high = (sa.bindparam(f"where_{name}_{n}", type_=column.type) for n in (0, 1))
+            conditions.append(column.between(low, high))
         elif test is type(None):
             conditions.append(column.is_(None))
         else:

@@ -24,6 +24,7 @@ class Request:
 class Completion:
     message: Message
     usage: Usage = field(default_factory=Usage)
+    sent: bytes = field(default=b"", repr=False, compare=False)  # The request, as it went out.
 
 
 class Listener(Protocol):
@@ -52,6 +53,10 @@ class Model(Protocol):
 
     async def complete(self, request: Request, listener: Listener) -> Completion:
         """Ask once, without retries. Raises `ModelError`, also when the reply stalls."""
+        ...
+
+    async def wording(self, request: Request) -> bytes:
+        """What `complete` would send."""
         ...
 
     async def close(self) -> None: ...

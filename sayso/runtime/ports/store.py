@@ -21,8 +21,21 @@ class Below:
     bound: float | str
 
 
+@dataclass(frozen=True, slots=True)
+class Between:
+    low: str
+    high: str
+
+
+@dataclass(frozen=True, slots=True)
+class Containing:
+    """These characters, in either case. No index helps, so it reads every row it is tried on."""
+
+    text: str
+
+
 class Rows(Protocol[T]):
-    """A table. In `where`, a field equals a value, is one of a tuple, or is `Above` or `Below`."""
+    """A table. In `where`, a field equals a value, is one of a tuple, or passes a test above."""
 
     def get(self, **where: object) -> T | None: ...
 
@@ -62,6 +75,8 @@ class Tx(Protocol):
     facts: Rows[records.Fact]
     grants: Rows[records.Grant]
     overheard: Rows[records.Overheard]
+    prompts: Rows[records.Prompt]
+    preferences: Rows[records.Preference]
     documents: Rows[Document]
     passages: Rows[Passage]
     vectors: Rows[Vector]

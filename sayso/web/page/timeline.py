@@ -24,7 +24,8 @@ def parts(turn: Turn) -> Parts:
     messages = [entry for entry in turn.entries if entry.kind == "message"]
     # The first message is the person's own, and the last of a completed run is its answer.
     between = messages[1 : -1 if turn.run.finish_reason else None]
-    happenings: list[list[Entry | Event]] = [[*between], [*turn.events]]
+    shown = (event for event in turn.events if event.type not in ("phase", "model_call"))
+    happenings: list[list[Entry | Event]] = [[*between], [*shown]]
     for item in heapq.merge(*happenings, key=lambda item: item.created_at):
         if isinstance(item, Entry):
             _add_entry(found, item)

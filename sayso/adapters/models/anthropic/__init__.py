@@ -1,6 +1,7 @@
 """Anthropic's Messages API, through the anthropic SDK, with ready bytes in and plain dicts out."""
 
 import functools
+from dataclasses import replace
 
 import anthropic
 
@@ -61,7 +62,10 @@ class AnthropicModel(RemoteModel):
             raise Failure.read(status, error.body, headers, midway=assembler.size > 0) from None
         except anthropic.APIError:
             raise self._unreachable(self._client.base_url.netloc) from None
-        return assembler.result(transcript)
+        return replace(assembler.result(transcript), sent=body)
+
+    def _body(self, request: Request) -> bytes:
+        return self._dialect.body(request)[0]
 
     async def _post(self, body: bytes) -> _Stream:
         return await self._client.post(

@@ -44,6 +44,10 @@ class DemoModel:
         reply = await self._model.complete(_talk(request), listener)
         return replace(reply, usage=choice.usage + reply.usage)
 
+    async def wording(self, request: Request) -> bytes:
+        """Before it is cut down to what so small a model can follow."""
+        return await self._model.wording(request)
+
     async def close(self) -> None:
         self._warm_up.cancel()
         await asyncio.wait([self._warm_up])

@@ -47,15 +47,7 @@ class LocalModel:
             child = await self.start()
             # A client for each request: llama.cpp drops the connection after a stream without
             # saying that it will, so a request that follows at once on the same one fails.
-            client = OpenAIModel(
-                self.name,
-                base_url=f"{self._address}/v1",
-                api_key=self._key,
-                context_tokens=self.context_tokens,
-                timeout=SILENCE_SECONDS,
-                parameters=self._parameters,
-                vision=False,
-            )
+            client = self._client()
             try:
                 return await client.complete(request, listener)
             except ModelError as error:
@@ -66,11 +58,29 @@ class LocalModel:
             finally:
                 await client.close()
 
+    async def wording(self, request: Request) -> bytes:
+        client = self._client()
+        try:
+            return await client.wording(request)
+        finally:
+            await client.close()
+
     async def close(self) -> None:
         self._closed = True
         await self._stop()
         async with self._slot:  # A request may have been in the middle of starting another.
             await self._stop()
+
+    def _client(self) -> OpenAIModel:
+        return OpenAIModel(
+            self.name,
+            base_url=f"{self._address}/v1",
+            api_key=self._key,
+            context_tokens=self.context_tokens,
+            timeout=SILENCE_SECONDS,
+            parameters=self._parameters,
+            vision=False,
+        )
 
     async def _launch(self) -> tuple[Child, Json]:
         orders = {

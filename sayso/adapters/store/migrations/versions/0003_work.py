@@ -1,4 +1,4 @@
-"""Files, memory, grants, overheard talk, people, budgets and the audit log."""
+"""Files, memory, knowledge, schedules, teams, and what the console lists."""
 
 from typing import Any
 
@@ -17,6 +17,10 @@ def _text(names: str, *, nullable: bool = False) -> list[sa.Column[str]]:
 
 def _time(name: str) -> sa.Column[float]:
     return sa.Column(name, sa.Double, nullable=False)
+
+
+def _whole(names: str) -> list[sa.Column[int]]:
+    return [sa.Column(name, _WHOLE, nullable=False) for name in names.split()]
 
 
 def _index(table: str, columns: str) -> None:
@@ -62,6 +66,9 @@ def upgrade() -> None:
     )
     _index("overheard", "place created_at")
     _teams()
+    _schedules()
+    _knowledge()
+    _console()
 
 
 def _teams() -> None:
@@ -99,3 +106,82 @@ def _teams() -> None:
         *_text("text salt seal", nullable=True),
     )
     _index("audit", "kind")
+
+
+def _schedules() -> None:
+    op.create_table(
+        "schedules",
+        *_text("id tenant creator creator_id prompt links timing session_id folder status"),
+        *_text("secret address room workspace last_run_id problem", nullable=True),
+        sa.Column("outside", sa.Boolean, nullable=False),
+        *_whole("agent_id"),
+        _time("told_at"),
+        _time("created_at"),
+        sa.Column("next_at", sa.Double, nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    _index("schedules", "next_at")
+    _index("schedules", "creator_id")
+    op.create_table(
+        "occurrences",
+        *_text("tenant schedule_id key"),
+        *_text("run_id problem", nullable=True),
+        *_whole("missed"),
+        _time("due_at"),
+        _time("created_at"),
+        sa.PrimaryKeyConstraint("schedule_id", "key"),
+    )
+    _index("occurrences", "schedule_id created_at")
+
+
+def _knowledge() -> None:
+    op.create_table(
+        "documents",
+        sa.Column("id", _WHOLE, primary_key=True),
+        *_text("tenant name stamp digest embedded_by"),
+        *_whole("agent_id size passages"),
+        *_text("folder problem", nullable=True),
+        sa.Column("current", sa.Boolean, nullable=False),
+        _time("updated_at"),
+        sqlite_autoincrement=True,
+    )
+    _index("documents", "agent_id current name")
+    op.create_table(
+        "passages",
+        sa.Column("id", _WHOLE, primary_key=True),
+        *_whole("agent_id document_id"),
+        *_text("tenant section text terms"),
+        sqlite_autoincrement=True,
+    )
+    _index("passages", "document_id id")
+    op.create_table(
+        "vectors",
+        *_whole("passage_id agent_id"),
+        *_text("model tenant"),
+        sa.Column("numbers", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("passage_id", "model"),
+    )
+    _index("vectors", "agent_id model passage_id")
+    op.execute(  # For `knowledge/fts.py`. It is not in `schema.py`, since only SQLite has it.
+        "CREATE VIRTUAL TABLE fts USING fts5"
+        "(terms, content = '', detail = none, columnsize = 0, tokenize = ascii)"
+    )
+
+
+def _console() -> None:
+    op.create_table("prompts", *_text("key tenant system tools"), sa.PrimaryKeyConstraint("key"))
+    op.create_table(
+        "preferences", *_text("tenant name value"), sa.PrimaryKeyConstraint("tenant", "name")
+    )
+    op.drop_index("ix_sessions_owner")
+    op.drop_index("ix_runs_status")
+    for table, columns in [
+        ("sessions", "owner active_at"),
+        ("sessions", "tenant active_at"),
+        ("runs", "status id"),
+        ("runs", "tenant id"),
+        ("runs", "sender_id id"),
+        ("runs", "client_message_id"),
+        ("spending", "tenant day"),
+    ]:
+        _index(table, columns)
