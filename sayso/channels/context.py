@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from sayso.channels.catchup import posted_in
+from sayso.channels.files import second_hand
 from sayso.channels.port import Channel, ChannelError, Incoming, Quote
 from sayso.runtime.accept import receipt_key
 from sayso.runtime.engine import Engine
+from sayso.runtime.erasure import OVERHEARD_SECONDS
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.projection import clip
 from sayso.runtime.records import Overheard
@@ -20,7 +22,6 @@ log = logging.getLogger(__name__)
 
 THREAD_MESSAGES, THREAD_SECONDS = 20, 2  # Slack wants its acknowledgement within three.
 QUOTE_CHARACTERS, OVERHEARD_CHARACTERS = 2000, 500
-OVERHEARD_SECONDS = 86_400
 
 
 class Context:
@@ -43,7 +44,7 @@ class Context:
             quotes = [quote for quote in heard if quote.id not in quoted] + quotes
         said = ((q.author, self._words(q.text, q.files, QUOTE_CHARACTERS)) for q in quotes)
         text = "\n".join(f"{author}: {words}" for author, words in said if words)
-        files = {file["ref"]: file for quote in meant for file in quote.files}
+        files = {file["ref"]: second_hand(file) for quote in meant for file in quote.files}
         return well_formed(text), tuple(files.values())
 
     def keep(self, work: Work, incoming: Incoming) -> None:

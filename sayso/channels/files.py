@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-import aiohttp
-
 from sayso.channels.port import ChannelError, RateLimited, Undeliverable
 from sayso.runtime.ports.unpacker import Unfetchable
 from sayso.runtime.values import Json, well_formed
@@ -25,12 +23,17 @@ def attachment(
     return {"name": well_formed(name), "ref": ref} | {k: v for k, v in claimed.items() if v}
 
 
+def second_hand(file: Json) -> Json:
+    """A voice note that is quoted or forwarded is only a recording, not the sender's own words."""
+    return {key: value for key, value in file.items() if key != "voice"}
+
+
 def megabytes(size: int) -> str:
     return f"{size / 2**20:.4g} MB"
 
 
 def too_large(limit: int) -> Unfetchable:
-    return Unfetchable(f"it is over the limit of {megabytes(limit)}")
+    return Unfetchable(f"It is too large: the limit is {megabytes(limit)}.")
 
 
 async def patiently(download: Callable[[], Awaitable[bytes]]) -> bytes:
@@ -45,10 +48,10 @@ async def patiently(download: Callable[[], Awaitable[bytes]]) -> bytes:
                     await asyncio.sleep(limit.wait)
                 except ChannelError as error:
                     if isinstance(error, Undeliverable) or not waits:
-                        raise Unfetchable(str(error)) from None
+                        raise Unfetchable(f"{error}.") from None
                     await asyncio.sleep(waits.pop(0))
     except TimeoutError:
-        raise Unfetchable(f"it did not arrive within {TRANSFER_SECONDS} seconds") from None
+        raise Unfetchable(f"It did not arrive within {TRANSFER_SECONDS} seconds.") from None
 
 
 async def get(url: str, limit: int, bearer: str | None = None) -> tuple[bytes, str]:
@@ -56,13 +59,15 @@ async def get(url: str, limit: int, bearer: str | None = None) -> tuple[bytes, s
 
     aiohttp drops the token at a redirect to another origin.
     """
+    import aiohttp  # Here, so that a gateway with no channel does not load it.
+
     headers = {"Authorization": f"Bearer {bearer}"} if bearer else None
     try:
         async with aiohttp.request("GET", url, headers=headers) as response:
             if response.status in (401, 403, 404, 410):
-                raise Denied(f"it is deleted, or closed to me (status {response.status})")
+                raise Denied(f"It is deleted, or closed to me (status {response.status}).")
             if response.status != 200:
-                raise ChannelError(f"its download failed with status {response.status}")
+                raise ChannelError(f"Its download failed with status {response.status}")
             if (response.content_length or 0) > limit:
                 raise too_large(limit)
             body = bytearray()
@@ -72,4 +77,4 @@ async def get(url: str, limit: int, bearer: str | None = None) -> tuple[bytes, s
                     raise too_large(limit)
             return bytes(body), response.content_type
     except aiohttp.ClientError as error:  # Only the kind is named: the address may hold a token.
-        raise ChannelError(f"its download failed: {type(error).__name__}") from None
+        raise ChannelError(f"Its download failed: {type(error).__name__}") from None

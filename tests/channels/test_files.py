@@ -10,8 +10,10 @@ from PIL import Image
 
 from sayso.channels import courier, files
 from sayso.channels.slack.files import is_slacks
+from sayso.channels.telegram import gathering
 from sayso.runtime.ports.unpacker import Unfetchable
 from sayso.runtime.values import Address
+from tests.fakes.model import Reply, call, texts
 from tests.fakes.platform import Upload
 from tests.support.api import eventually
 
@@ -59,7 +61,7 @@ async def test_attachments_are_stored_as_records_and_fetched_within_limits(world
     assert page.downloads == 0 and "voice" not in found
     im.expire()  # Discord's addresses lapse.
     assert await link.download(found, 20) == page.data
-    with pytest.raises(Unfetchable, match="over the limit"):
+    with pytest.raises(Unfetchable, match="too large"):
         await link.download(found, 19)
     assert page.downloads == 2
     if im.kind == "discord":
@@ -70,7 +72,7 @@ async def test_attachments_are_stored_as_records_and_fetched_within_limits(world
         assert found.get("voice", False) == (kind == "voice")
         assert await link.download(found, 100) == kind.encode()
 
-    with pytest.raises(Unfetchable, match="over the limit of 1 MB"):
+    with pytest.raises(Unfetchable, match="the limit is 1 MB"):
         await link.download(await record(Upload("liar", bytes(2**21), size=5)), 2**20)
     with pytest.raises(Unfetchable, match="status 500"):
         await link.download(await record(Upload("sick", failures=[500] * 3)), 100)
@@ -88,6 +90,35 @@ async def test_attachments_are_stored_as_records_and_fetched_within_limits(world
         await link.download(await record(Upload("slow", failures=[500])), 100)
 
 
+async def test_a_reply_brings_in_the_file_but_not_as_the_senders_own_voice(world, im, monkeypatch):
+    link = await start_without_unpacking(world, monkeypatch)
+    note = Upload("voice.ogg", b"spoken", "audio/ogg", "voice")
+    posted = await im.say(im.stranger, "", group=im.group(), files=[note])
+    [found] = await stored(world, await im.say(im.admin, "what?", reply_to=posted, mention=True))
+    assert "voice" not in found and await link.download(found, 99) == b"spoken"
+    [(quoting,)] = world.rows("SELECT model_content FROM runs")
+    assert "> User 99: [attached: voice.ogg]" in quoting
+
+
+async def test_what_is_sent_together_is_read_in_one_turn_and_goes_back(world, im, monkeypatch):
+    monkeypatch.setattr(gathering, "QUIET_SECONDS", 0.1)
+    await world.start()
+
+    def answer(request):
+        sent = request["messages"][-1]["role"] == "tool"
+        return Reply("Done.") if sent else call("send_file", path="attachments/a.txt")
+
+    world.model.intercept = answer
+    three = [Upload("a.txt", b"alpha"), Upload("b.txt", b"beta"), Upload("c.txt", failures=[404] * 2)]
+    await im.say(im.admin, "read these", files=three, redeliver=True)
+    await im.wait_for(says("Done."))
+    [asked] = texts(world.model.requests[0], "user")
+    assert all(words in asked for words in ("read these", "alpha", "beta", "c.txt did not get"))
+    assert await im.wait_for(says("c.txt did not get through. It is deleted"))
+    assert [file.data for post in im.messages() for file in post.files] == [b"alpha"]
+    assert len(world.model.requests) == 2
+
+
 async def test_slacks_token_stays_with_slack_and_a_sign_in_page_is_no_file(
     world, monkeypatch, caplog
 ):
@@ -97,6 +128,10 @@ async def test_slacks_token_stays_with_slack_and_a_sign_in_page_is_no_file(
     assert await link.download({"name": "from a shared channel", "ref": "F1"}, 99) == b"some words"
     with pytest.raises(Unfetchable, match="outside Slack"):
         await link.download(found | {"ref": f"{elsewhere.url}/cdn/1"}, 99)
+    # That fake reports any token that reaches it.
+    moved = await elsewhere.say(elsewhere.stranger, "", files=[Upload("b.txt", b"moved")])
+    im.file_host = moved.wire["attachments"][0]["url"]
+    assert await link.download(found, 99) == b"moved"
     im.may_read_files = False
     with pytest.raises(Unfetchable, match=r"sign-in page.*files:read"):
         await link.download(found, 99)

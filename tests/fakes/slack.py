@@ -36,6 +36,7 @@ class FakeSlack(Platform):
         self.reactions: set[tuple[str, str]] = set()  # The chat and id of each marked message.
         self.slow_users: set[str] = set()  # `users.info` hangs for these.
         self.may_read_files = True  # The scope files:read.
+        self.file_host: str | None = None  # Where downloads are redirected.
         self._sockets: dict[web.WebSocketResponse, web.Request] = {}
         self._pending: dict[str, Json] = {}  # Envelopes that await their acknowledgement.
         self._notices: list[tuple[str, str]] = []  # Who alone was shown what.
@@ -208,6 +209,8 @@ class FakeSlack(Platform):
             return web.Response(
                 text="<!DOCTYPE html><title>Sign in</title>", content_type="text/html"
             )
+        if self.file_host:
+            raise web.HTTPFound(self.file_host)
         return self._serve_file(request.match_info["id"])
 
     async def _take_upload(self, request: web.Request) -> web.Response:

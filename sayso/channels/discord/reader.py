@@ -4,7 +4,7 @@ import re
 
 import discord
 
-from sayso.channels.files import attachment
+from sayso.channels.files import attachment, second_hand
 from sayso.channels.port import Incoming, Quote
 from sayso.runtime.values import Address, Json
 
@@ -48,12 +48,14 @@ def read(message: discord.Message, place: Address, me: int, *, backlog: bool) ->
 
 def attachments(message: discord.Message) -> tuple[Json, ...]:
     """Its files, forwarded ones too, and those of its stickers that are pictures."""
-    origin = {"origin": [str(message.channel.id), str(message.id)]}  # Where to get a fresh address.
-    forwarded = [a for snapshot in message.message_snapshots for a in snapshot.attachments]
-    found = [
-        attachment(a.filename, a.url, a.size, a.content_type, voice=a.is_voice_message()) | origin
-        for a in message.attachments + forwarded
-    ]
+
+    def record(file: discord.Attachment) -> Json:
+        voice = file.is_voice_message()
+        found = attachment(file.filename, file.url, file.size, file.content_type, voice=voice)
+        return found | {"origin": [str(message.channel.id), str(message.id)]}  # To renew `ref`.
+
+    found = [record(file) for file in message.attachments]
+    found += [second_hand(record(a)) for one in message.message_snapshots for a in one.attachments]
     found += [
         attachment(f"{sticker.name}.{sticker.format.file_extension}", sticker.url, None, None)
         for sticker in message.stickers

@@ -15,7 +15,7 @@ from sayso.runtime.values import Json
 log = logging.getLogger(__name__)
 
 HOSTS = (".slack.com", ".slack-gov.com")
-NO_ACCESS = "it is deleted, or my Slack app lacks the scope files:read"
+NO_ACCESS = "It is deleted, or my Slack app lacks the scope files:read."
 
 
 def attachments(message: Json) -> tuple[Json, ...]:
@@ -52,14 +52,14 @@ async def download(api: Api, attachment: Json, limit: int) -> bytes:
         file = (await api.call("files.info", file=url))["file"]
         url, size = _address(file), file.get("size")
     if not url:
-        raise Unfetchable("Slack no longer has it")
+        raise Unfetchable("Slack no longer has it.")
     if not is_slacks(url, api.client.base_url):
-        raise Unfetchable("it is a link to a file outside Slack; upload the file itself")
+        raise Unfetchable("It is a link to a file outside Slack. Upload the file itself.")
     try:
         data, media_type = await files.get(url, limit, api.client.token)
         if media_type != "text/html" or len(data) == size:
             return data
-        reason = "Slack sent its sign-in page instead; my Slack app needs the scope files:read"
+        reason = "Slack sent its sign-in page instead. My Slack app needs the scope files:read."
     except files.Denied:
         reason = NO_ACCESS
     log.warning("A file could not be downloaded: %s", reason)

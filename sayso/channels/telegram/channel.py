@@ -163,7 +163,7 @@ class TelegramChannel(Channel):
             found = await self._api.call("getFile", file_id=attachment["ref"])
         except BadRequest as error:
             if error.says("too big"):
-                raise Unfetchable("Telegram gives bots no file over 20 MB") from None
+                raise Unfetchable("Telegram gives bots no file over 20 MB.") from None
             raise
         data, _ = await files.get(self._api.file_url(found["file_path"]), limit)
         return data

@@ -86,7 +86,8 @@ def _files(message: Json) -> tuple[Json, ...]:
         file = max(file, key=lambda size: size["width"]) | {"mime_type": "image/jpeg"}
     elif file.get("is_animated") or file.get("is_video"):  # A model can see a sticker's still.
         file = file.get("thumbnail", file)
-    name, voice = file.get("file_name") or ATTACHMENTS[kind], kind in ("voice", "video_note")
+    name = file.get("file_name") or ATTACHMENTS[kind]
+    voice = kind in ("voice", "video_note") and "forward_origin" not in message
     size, media_type = file.get("file_size"), file.get("mime_type")
     return (attachment(name, file["file_id"], size, media_type, voice=voice),)
 
