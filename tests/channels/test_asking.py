@@ -88,3 +88,20 @@ async def test_overheard_talk_is_quoted_once_and_bounded_and_only_where_it_is_on
     await im.say(im.member, "unkept", group=other)
     assert ">" not in await heard_with("and now?", other)
     assert world.rows("SELECT 1 FROM overheard WHERE text = 'unkept'") == []
+
+
+async def test_overheard_talk_goes_with_its_speaker_and_after_a_day(world):
+    def kept():
+        return {text for [text] in world.rows("SELECT text FROM overheard")}
+
+    im = await world.platform("telegram", overhear=5)
+    api = await world.start()
+    for user, text in ((im.member, "old"), (im.stranger, "erased"), (im.member, "new")):
+        await im.say(user, text, group=im.group())
+    await eventually(lambda: kept() == {"old", "erased", "new"})
+    await api.data("DELETE", f"/api/v1/people/telegram:{im.stranger}")
+    assert kept() == {"old", "new"}
+    await world.stop()
+    world.rows("UPDATE overheard SET created_at = created_at - 86401 WHERE text = 'old'")
+    await world.start()
+    await eventually(lambda: kept() == {"new"})
