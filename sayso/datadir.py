@@ -38,6 +38,14 @@ def lock(settings: Settings) -> Iterator[None]:
         file_lock.release()
 
 
+def in_use(settings: Settings) -> bool:
+    try:
+        with lock(settings):
+            return False
+    except InUse:
+        return True
+
+
 @contextlib.contextmanager
 def occupy(settings: Settings, say: Callable[[str], None]) -> Iterator[None]:
     """Take the lock, and make the database ready."""

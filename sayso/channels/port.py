@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from sayso.channels.markup import Part
+from sayso.runtime.findings import Finding
 from sayso.runtime.values import Address, Button, File, Json
 
 
@@ -163,6 +164,13 @@ class Channel(ABC):
     def history(self, place: Address, after: str) -> AsyncIterator[Incoming]:
         """People's messages in a chat or thread since the one with this id, oldest first."""
         raise NotImplementedError  # Only asked of a channel that `catches_up`.
+
+    async def check(self, *, alone: bool) -> AsyncIterator[Finding]:
+        """For `sayso doctor`, in place of `listen`. It takes no event and changes nothing.
+
+        Unless `alone`, a gateway may be using this bot, and must notice nothing.
+        """
+        yield Finding("ok", "This type of channel has no checks of its own.")
 
     @abstractmethod
     async def close(self) -> None: ...

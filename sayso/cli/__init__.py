@@ -6,13 +6,12 @@ from typing import Annotated
 import typer
 
 from sayso.cli import audit, guard, mcp, team
-from sayso.cli.failure import explained
+from sayso.cli.failure import explained, say
 from sayso.cli.options import Config
 
 app = typer.Typer(
     help="An agent with real tools in your chats, acting only on someone's say-so.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,  # Those tracebacks can show local variables, and so secrets.
     rich_markup_mode=None,
 )
@@ -23,6 +22,24 @@ app.add_typer(team.people, name="people")
 app.add_typer(team.token, name="token")
 app.add_typer(audit.app, name="audit")
 app.add_typer(mcp.app, name="mcp")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"sayso {version('sayso')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from sayso.cli.failure import explained, say
-from sayso.cli.options import Config
+from sayso.cli.options import AsJson, Config
 from sayso.cli.tables import tabulate
 
 app = typer.Typer(help="Read, verify and export the audit log.", no_args_is_help=True)
@@ -15,6 +15,7 @@ app = typer.Typer(help="Read, verify and export the audit log.", no_args_is_help
 @app.command()
 def show(
     last: Annotated[int, typer.Option(min=1, max=100_000, help="How many entries.")] = 20,
+    as_json: AsJson = False,
     config: Config = None,
 ) -> None:
     """Print the latest entries."""
@@ -23,7 +24,8 @@ def show(
 
     with explained(config) as settings, beside_the_gateway(settings, write=False) as tx:
         latest = reversed(tx.audit.find(order="-seq", limit=last))
-        tabulate([reading.brief(entry) for entry in latest], "The log is empty.")
+        view = reading.view if as_json else reading.brief
+        tabulate([view(entry) for entry in latest], "The log is empty.", as_json)
 
 
 @app.command()

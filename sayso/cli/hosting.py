@@ -16,7 +16,7 @@ from sayso.config import Settings
 @contextlib.contextmanager
 def gateway(settings: Settings) -> Iterator[str]:
     """Gives its address. Our own runs in a thread, so that the command may block on its input."""
-    if _in_use(settings):
+    if datadir.in_use(settings):
         yield settings.server.url()
         return
     _tell("No gateway is running on this data, so one starts here, and stops when you leave.")
@@ -33,14 +33,6 @@ def gateway(settings: Settings) -> Iterator[str]:
         finally:
             stop.set_result(None)
     serving.result()
-
-
-def _in_use(settings: Settings) -> bool:
-    try:
-        with datadir.lock(settings):
-            return False
-    except datadir.InUse:
-        return True
 
 
 async def _serve(settings: Settings, url: Future[str], stop: Future[None]) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from sayso.cli.failure import explained
-from sayso.cli.options import Config
+from sayso.cli.options import AsJson, Config
 
 app = typer.Typer(help="See the MCP servers, and sign in to them.", no_args_is_help=True)
 
@@ -15,13 +15,14 @@ Name = Annotated[str, typer.Argument(help="A server's name in the settings.")]
 @app.command("list")
 def list_(
     name: Annotated[str | None, typer.Argument(help="Only this one, with descriptions.")] = None,
+    as_json: AsJson = False,
     config: Config = None,
 ) -> None:
     """Connect to each server once, and show its tools or what is wrong."""
     from sayso.cli import mcp_servers
 
     with explained(config) as settings:
-        if not mcp_servers.show(settings, name):
+        if not mcp_servers.show(settings, name, as_json=as_json):
             raise typer.Exit(1)
 
 

@@ -12,21 +12,23 @@ from mcp.client import oauth
 from sayso.adapters.mcp.endpoint import cause
 from sayso.adapters.mcp.server import Server
 from sayso.cli.failure import say
+from sayso.cli.tables import say_json
 from sayso.config import Settings
 from sayso.parts import mcp
 from sayso.runtime.errors import Invalid, NotFound
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.tools.box import Toolbox
+from sayso.runtime.values import Json
 
 # Nothing listens there: the browser only has to show the address.
 PASTED_REDIRECT = "http://127.0.0.1:18089/{issuer_hash}/callback"
 
 
-def show(settings: Settings, only: str | None) -> bool:
+def show(settings: Settings, only: str | None, *, as_json: bool = False) -> bool:
     """Says whether all of them work."""
     if only:
         _check_name(settings, only)
-    elif not settings.mcp:
+    elif not (settings.mcp or as_json):
         say("There are no MCP servers. Add [mcp.NAME] or mcp_file to the settings.")
     names, secrets = [only] if only else list(settings.mcp), Secrets(settings.secrets)
     enabled = [name for name in names if settings.mcp[name].enabled]
@@ -34,6 +36,8 @@ def show(settings: Settings, only: str | None) -> bool:
 
     async def look(server: Server) -> None:
         await server.probe()
+        if as_json:
+            return
         lines = _lines(server, long=bool(only))
         lines += [f"  {c.name} ({c.about}): {c.problem}" for c in mcp.idle_rules(settings, server)]
         say("\n".join(map(_printable, lines)))
@@ -42,9 +46,11 @@ def show(settings: Settings, only: str | None) -> bool:
         await asyncio.gather(*map(look, servers))
 
     _run(look_at_all())
-    for name in names:
-        if name not in enabled:
-            say(f"{name}: switched off")
+    off = [name for name in names if name not in enabled]
+    if as_json:
+        say_json([*map(_view, servers), *({"name": name, "enabled": False} for name in off)])
+    elif off:
+        say("\n".join(f"{name}: switched off" for name in off))
     return not any(server.problem for server in servers)
 
 
@@ -124,6 +130,15 @@ def _lines(server: Server, *, long: bool) -> list[str]:
         reads = " (reads)" if tool.spec.read_only else ""
         lines.append(f"  {name}{reads}  {about}".rstrip())
     return lines + [f"  {flaw.name} is left out: {flaw.problem}" for flaw in flaws]
+
+
+def _view(server: Server) -> Json:
+    tools = [
+        {"name": name, "description": tool.spec.description, "readOnly": tool.spec.read_only}
+        for name, tool in server.tools.items()
+    ]
+    state = {"name": server.terms.name, "enabled": True, "problem": server.problem}
+    return state | {"tools": tools, "leftOut": server.flaws}
 
 
 def _printable(line: str) -> str:

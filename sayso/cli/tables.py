@@ -7,8 +7,16 @@ from sayso.cli.failure import say
 from sayso.runtime.visible import revealed
 
 
-def tabulate(rows: Sequence[Mapping[str, object]], empty: str) -> None:
+def say_json(value: object) -> None:
+    """In ASCII, so that it cannot steer a terminal."""
+    say(json.dumps(value, indent=2))
+
+
+def tabulate(rows: Sequence[Mapping[str, object]], empty: str, as_json: bool) -> None:
     """Columns under their names. A cell is one line, and cannot steer the terminal."""
+    if as_json:
+        say_json(rows)
+        return
     if not rows:
         say(empty)
         return

@@ -7,8 +7,8 @@ from urllib.parse import quote
 import typer
 
 from sayso.cli.failure import explained, say
-from sayso.cli.options import Config
-from sayso.cli.tables import tabulate
+from sayso.cli.options import AsJson, Config
+from sayso.cli.tables import say_json, tabulate
 
 if TYPE_CHECKING:
     from sayso.config import Settings
@@ -49,13 +49,14 @@ def create_token(
 
 
 @token.command("list")
-def list_tokens(config: Config = None) -> None:
+def list_tokens(as_json: AsJson = False, config: Config = None) -> None:
     """List the tokens of every tenant."""
     from sayso.cli.data import beside_the_gateway
     from sayso.runtime import tokens, views
 
     with explained(config) as settings, beside_the_gateway(settings, write=False) as tx:
-        tabulate([views.token(one) for one in tokens.listed(tx, tokens.ADMIN)], "No tokens.")
+        rows = [views.token(one) for one in tokens.listed(tx, tokens.ADMIN)]
+        tabulate(rows, "No tokens.", as_json)
 
 
 @token.command("revoke")
@@ -73,22 +74,26 @@ def revoke_token(token_id: Id, config: Config = None) -> None:
 def pair(
     code: Annotated[str | None, typer.Argument(help="Without it, list the open codes.")] = None,
     refuse: Annotated[bool, typer.Option("--refuse", help="Turn them down instead.")] = False,
+    as_json: AsJson = False,
     config: Config = None,
 ) -> None:
     """Let in a stranger who has a pairing code."""
     with explained(config) as settings:
         if code is None:
-            tabulate(_call(settings, "GET", "pairings"), "Nobody is asking to be let in.")
+            tabulate(_call(settings, "GET", "pairings"), "Nobody is asking to be let in.", as_json)
             return
         settled = _call(settings, "POST", "pairings", code, "refuse" if refuse else "accept")
-        say(f"{settled['person']} is {'refused' if refuse else 'let in'}.")
+        if as_json:
+            say_json(settled)
+        else:
+            say(f"{settled['person']} is {'refused' if refuse else 'let in'}.")
 
 
 @people.command("list")
-def list_people(tenant: Tenant = "default", config: Config = None) -> None:
+def list_people(tenant: Tenant = "default", as_json: AsJson = False, config: Config = None) -> None:
     """List everyone who is named in the settings, was let in, has a token or was removed."""
     with explained(config) as settings:
-        tabulate(_call(settings, "GET", "people", tenant=tenant), "Nobody yet.")
+        tabulate(_call(settings, "GET", "people", tenant=tenant), "Nobody yet.", as_json)
 
 
 @people.command()
@@ -124,12 +129,13 @@ def unlink(person: Who, tenant: Tenant = "default", config: Config = None) -> No
 
 
 @grants.command("list")
-def list_grants(tenant: Tenant = "default", config: Config = None) -> None:
+def list_grants(tenant: Tenant = "default", as_json: AsJson = False, config: Config = None) -> None:
     """List the grants."""
     shown = ("id", "person", "scope", "givenBy", "tool", "arguments")
     with explained(config) as settings:
         found = _call(settings, "GET", "grants", tenant=tenant)
-        tabulate([{name: grant[name] for name in shown} for grant in found], "No grants.")
+        brief = [{name: grant[name] for name in shown} for grant in found]
+        tabulate(found if as_json else brief, "No grants.", as_json)
 
 
 @grants.command("revoke")

@@ -48,16 +48,25 @@ def load(path: Path | None = None, environment: Environment | None = None) -> sc
     if path is None and DEFAULT_FILE.exists():
         path = DEFAULT_FILE
     folder = path.absolute().parent if path else Path.cwd()
+    variables = variables_for(folder, environment)
+    return parse(read(path) if path else "", variables, folder, str(path or "the environment"))
+
+
+def variables_for(folder: Path, environment: Environment | None = None) -> Environment:
+    """Those that settings in this folder can read."""
     variables: dict[str, str] = {}
     for source in (
-        _dotenv(Path(".env")),
-        _dotenv(folder / ".env"),
+        dotenv(Path(".env")),
+        dotenv(folder / ".env"),
         os.environ if environment is None else environment,
     ):
         variables |= {name: value.strip() for name, value in source.items() if value.strip()}
-    origin = str(path or "the environment")
+    return variables
+
+
+def parse(text: str, variables: Environment, folder: Path, origin: str) -> schema.Settings:
     try:
-        table = _expand(tomllib.loads(_read(path)), variables, "") if path else {}
+        table = _expand(tomllib.loads(text), variables, "")
         _fill_from(variables, table)
         _add_mcp_file(variables, table, folder)
         return schema.Settings.model_validate(table, context={"folder": folder})
@@ -74,7 +83,7 @@ def load(path: Path | None = None, environment: Environment | None = None) -> sc
         raise SettingsError(f"{origin}: {error}") from None
 
 
-def _read(path: Path) -> str:
+def read(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise SettingsError(f"{path}: it is over the limit of 1 MiB. Is it the right file?")
@@ -85,11 +94,11 @@ def _read(path: Path) -> str:
         raise SettingsError(f"{path}: it is not UTF-8. Save it with that encoding.") from None
 
 
-def _dotenv(path: Path) -> Environment:
+def dotenv(path: Path) -> Environment:
     if not path.is_file():
         return {}
     variables = {}
-    for line in parse_stream(io.StringIO(_read(path))):
+    for line in parse_stream(io.StringIO(read(path))):
         if line.error or (line.key and line.value is None):
             raise SettingsError(f"{path}: line {line.original.line} should read NAME=value.")
         if line.key and line.value:

@@ -52,6 +52,8 @@ class FakeDiscord(Platform):
         super().__init__()
         self.content_intent = True  # The switch in the developer portal.
         self.may_open_threads = True
+        self.rights: int | None = 309237746688  # In the guild, as listed. None: not invited.
+        self.interactions_url: str | None = None
         self.sessions = 0  # How often the bot has identified.
         self.resumes = 0
         self.channels: dict[str, Json] = {}  # The guild's, and its threads.
@@ -309,6 +311,7 @@ class FakeDiscord(Platform):
         message = "/channels/{channel}/messages/{message}"
         handlers: dict[str, Handler] = {
             "GET /users/@me": self._identify,
+            "GET /users/@me/guilds": self._list_guilds,
             "GET /oauth2/applications/@me": self._application,
             "GET /gateway/bot": self._locate_gateway,
             "PUT /applications/{application}/commands": self._set_commands,
@@ -393,6 +396,10 @@ class FakeDiscord(Platform):
     async def _identify(self, request: web.Request, body: Json) -> Json:
         return self._user(self.bot)
 
+    async def _list_guilds(self, request: web.Request, body: Json) -> list[Json]:
+        guild = {"id": GUILD, "name": "The Guild", "permissions": str(self.rights)}
+        return [] if self.rights is None else [guild]
+
     async def _application(self, request: web.Request, body: Json) -> Json:
         return {
             "id": self.bot,
@@ -403,6 +410,7 @@ class FakeDiscord(Platform):
             "bot_require_code_grant": False,
             "owner": self._user(self.user(0)),
             "verify_key": "",
+            "interactions_endpoint_url": self.interactions_url,
             "flags": CONTENT_ALLOWED * self.content_intent,
         }
 

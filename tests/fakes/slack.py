@@ -17,6 +17,10 @@ from tests.fakes.platform import Failure, Json, Platform, Post, Refusal, Upload,
 
 BOT_TOKEN = "xoxb-fake-slack-bot-secret"
 APP_TOKEN = "xapp-fake-slack-app-secret"
+SCOPES = (
+    "app_mentions:read channels:history chat:write chat:write.public commands files:read "
+    "files:write groups:history im:history im:write mpim:history reactions:write users:read"
+).split()
 ANSWER_SECONDS = 10
 PING = re.compile(r"<[!@][^>]*>")
 
@@ -37,6 +41,7 @@ class FakeSlack(Platform):
         self.slow_users: set[str] = set()  # `users.info` hangs for these.
         self.may_read_files = True  # The scope files:read.
         self.file_host: str | None = None  # Where downloads are redirected.
+        self.scopes = set(SCOPES)  # Only as each answer reports them.
         self._sockets: dict[web.WebSocketResponse, web.Request] = {}
         self._pending: dict[str, Json] = {}  # Envelopes that await their acknowledgement.
         self._notices: list[tuple[str, str]] = []  # Who alone was shown what.
@@ -219,7 +224,8 @@ class FakeSlack(Platform):
         return web.Response(text="OK", status=200 if len(file.data) == file.size else 400)
 
     def _respond(self, body: Any, status: int = 200, wait: float = 0) -> web.Response:
-        headers = {"Retry-After": str(math.ceil(wait))} if wait else None
+        headers = {"Retry-After": str(math.ceil(wait))} if wait else {}
+        headers["x-oauth-scopes"] = ",".join(self.scopes)
         return web.json_response({"ok": True} | body, status=status, headers=headers)
 
     def _refusal(self, failure: Failure | Literal["blocked"], wait: float = 0) -> Refusal:

@@ -40,6 +40,7 @@ class FakeTelegram(Platform):
     def __init__(self) -> None:
         super().__init__()
         self.webhook = False
+        self.privacy_mode = False  # Only as `getMe` reports it.
         self.migrated: dict[str, str] = {}  # A group -> the supergroup that it became.
         self._updates: deque[Json] = deque()
         self._update_ids = itertools.count(500)
@@ -193,6 +194,7 @@ class FakeTelegram(Platform):
         method, form = request.match_info["method"], dict(await request.post())
         handlers = {
             "getMe": self._get_me,
+            "getWebhookInfo": self._describe_webhook,
             "setMyCommands": self._set_commands,
             "sendMessage": self._send,
             "sendDocument": self._send_file,
@@ -230,7 +232,12 @@ class FakeTelegram(Platform):
         return list(itertools.islice(self._updates, int(form.get("limit", 100))))
 
     def _get_me(self, request: web.Request, form: Json) -> Json:
-        return self._user(self.bot) | {"username": USERNAME, "can_read_all_group_messages": True}
+        reads = {"can_read_all_group_messages": not self.privacy_mode}
+        return self._user(self.bot) | {"username": USERNAME} | reads
+
+    def _describe_webhook(self, request: web.Request, form: Json) -> Json:
+        url = "https://other.example/secret-path" if self.webhook else ""
+        return {"url": url, "pending_update_count": len(self._updates)}
 
     def _set_commands(self, request: web.Request, form: Json) -> bool:
         commands = json.loads(form["commands"])

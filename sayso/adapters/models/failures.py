@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 
-from sayso.runtime.ports.model import ContextOverflow, ModelError
+from sayso.runtime.ports.model import ContextOverflow, KeyRefused, ModelError
 
 _OVERFLOW = (
     r"context[ _](length|size|window|limit)|too many tokens|(prompt|input) is too long"
@@ -65,7 +65,7 @@ class Failure(Exception):
 
     def explained(self, model: str, key_advice: str) -> ModelError:
         if self.status == 401:  # The provider's own words tend to quote part of the key.
-            return ModelError(f"{model} refused the API key (401). {key_advice}")
+            return KeyRefused(f"{model} refused the API key (401). {key_advice}")
         said = self.said
         if len(said) > _LONGEST_QUOTE:  # Cut between words, or half a secret would escape masking.
             said = said[:_LONGEST_QUOTE].rpartition(" ")[0]

@@ -15,7 +15,7 @@ from discord.http import Route
 
 from sayso.channels import files
 from sayso.channels.buttons import rows
-from sayso.channels.discord import reader, threads
+from sayso.channels.discord import checks, reader, threads
 from sayso.channels.discord.connection import Connection
 from sayso.channels.discord.errors import (
     HOLDS_NO_MESSAGES,
@@ -38,6 +38,7 @@ from sayso.channels.port import (
     Undeliverable,
 )
 from sayso.channels.support import Recent
+from sayso.runtime.findings import Finding
 from sayso.runtime.values import Address, Button, File, Json, digest
 
 log = logging.getLogger(__name__)
@@ -265,6 +266,10 @@ class DiscordChannel(Channel):
             if len(page) < PAGE:
                 return
             last = page[-1].id
+
+    def check(self, *, alone: bool) -> AsyncIterator[Finding]:
+        Route.BASE = self._api_base
+        return checks.check(discord.Client(intents=discord.Intents(guilds=True)), self._token)
 
     async def close(self) -> None:
         if self._connection is not None:

@@ -61,6 +61,7 @@ class Api:
         self.app_token = app_token.strip()
         self._base = base.rstrip("/") + "/" if base else AsyncWebClient.BASE_URL
         self._waits = Waits()
+        self.scopes: set[str] | None = None  # The bot token's, as `auth.test` last gave them.
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
@@ -98,6 +99,8 @@ class Api:
             raise ChannelError(f"Slack could not be reached: {type(error).__name__}") from None
         if not isinstance(response.data, dict):
             raise ChannelError(f"Slack's answer to {method} could not be read")
+        if method == "auth.test" and (scopes := response.headers.get("x-oauth-scopes")):
+            self.scopes = {scope.strip() for scope in scopes.split(",")}
         return response.data
 
     async def messages(self, method: str, **fields: Any) -> AsyncIterator[Json]:

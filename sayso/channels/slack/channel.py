@@ -9,12 +9,13 @@ from decimal import Decimal
 from sayso.channels.markup import Part
 from sayso.channels.markup.slack import render
 from sayso.channels.port import Abilities, Channel, Incoming, MessageGone, Quote, Receiver
-from sayso.channels.slack import files
+from sayso.channels.slack import checks, files
 from sayso.channels.slack.api import PAGE, Api, Refused
 from sayso.channels.slack.connection import Connection
 from sayso.channels.slack.content import content
 from sayso.channels.slack.reader import Reader
 from sayso.channels.support import Recent
+from sayso.runtime.findings import Finding
 from sayso.runtime.values import Address, Button, File, Json
 
 WORKING = "eyes"
@@ -160,6 +161,9 @@ class SlackChannel(Channel):
                 return []
             raise
         return [found[ts] for ts in sorted(found)]
+
+    def check(self, *, alone: bool) -> AsyncIterator[Finding]:
+        return checks.check(self._api)
 
     async def close(self) -> None:
         if self._reader is not None:

@@ -26,6 +26,10 @@ class BadRequest(Undeliverable):
         return any(phrase in str(self).lower() for phrase in phrases)
 
 
+class Contested(ChannelError):
+    """Another poller ended our poll."""
+
+
 class Migrated(Undeliverable):
     def __init__(self, chat: int) -> None:
         super().__init__(f"the group became the supergroup {chat}")
@@ -94,7 +98,7 @@ class Api:
                     "remove it with the Bot API's deleteWebhook, or use another bot"
                 )
             case exceptions.TelegramConflictError():
-                return ChannelError(
+                return Contested(
                     "another program is polling this Telegram bot: stop it, or use another bot"
                 )
             case exceptions.TelegramBadRequest():

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -23,9 +23,11 @@ from sayso.channels.port import (
     RateLimited,
     Receiver,
 )
+from sayso.channels.telegram import checks
 from sayso.channels.telegram.api import Api, BadRequest, Migrated
 from sayso.channels.telegram.gathering import Gatherer
 from sayso.channels.telegram.reader import Reader, full_name
+from sayso.runtime.findings import Finding
 from sayso.runtime.ports.unpacker import Unfetchable
 from sayso.runtime.values import Address, Button, File, Json
 
@@ -194,6 +196,9 @@ class TelegramChannel(Channel):
                 message_thread_id=address.thread,
                 action="typing",
             )
+
+    def check(self, *, alone: bool) -> AsyncIterator[Finding]:
+        return checks.check(self._api, alone=alone)
 
     async def close(self) -> None:
         for task in self._errands:

@@ -43,6 +43,10 @@ class ModelError(Exception):
         self.transient, self.wait = transient, wait
 
 
+class KeyRefused(ModelError):
+    """The server does not take the API key."""
+
+
 class ContextOverflow(ModelError):
     """The request was too long for the model."""
 

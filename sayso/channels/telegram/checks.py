@@ -1,0 +1,47 @@
+"""What can be wrong with a Telegram bot. Nothing here confirms an update or changes the bot."""
+
+from collections.abc import AsyncIterator
+
+from yarl import URL
+
+from sayso.channels.port import Misconfigured
+from sayso.channels.telegram.api import CALL_SECONDS, Api, Contested
+from sayso.runtime.findings import Finding
+
+LISTEN_SECONDS = 4  # Time for another poller to come back, and so end our poll.
+
+
+async def check(api: Api, *, alone: bool) -> AsyncIterator[Finding]:
+    try:
+        me = await api.call("getMe")
+    except Misconfigured:
+        fix = "Send @BotFather /mybots, choose the bot, then API Token. It looks like 123456:ABC…"
+        yield Finding("problem", "Telegram refused the token.", fix, key="token")
+        return
+    yield Finding("ok", f"The token is @{me['username']}'s: https://t.me/{me['username']}")
+    if not me.get("can_read_all_group_messages"):
+        yield Finding(
+            "warning",
+            "Privacy mode is on, so in groups the bot may miss mentions. Direct messages work.",
+            "Send @BotFather /setprivacy and choose Disable, then remove the bot from each group "
+            "and add it again. Or make it an admin of the group.",
+        )
+    hook = await api.call("getWebhookInfo")
+    if hook["url"]:
+        yield Finding(
+            "problem",
+            f"Its messages go to a webhook at {URL(hook['url']).host}, so Sayso gets none.",
+            "If nothing needs that webhook, open https://api.telegram.org/botTOKEN/deleteWebhook "
+            "with the token in place of TOKEN. Otherwise make another bot.",
+        )
+    elif alone:
+        try:  # Without an offset, whatever waits goes on waiting.
+            await api.call(
+                "getUpdates", seconds=LISTEN_SECONDS + CALL_SECONDS, limit=1, timeout=LISTEN_SECONDS
+            )
+        except Contested:
+            yield Finding(
+                "problem",
+                "Another program is polling this bot, and takes its messages.",
+                "Stop it. If you cannot find it, send @BotFather /revoke and use the new token.",
+            )
