@@ -169,6 +169,7 @@ async def test_a_folder_is_followed_and_what_cannot_be_read_is_listed(world):
     (word := docx.Document()).add_paragraph("Trains are booked by the office.")
     word.save(top / "travel.docx")
     (top / ".env").write_text("holidays")
+    (top / "Logo.PNG").write_bytes(b"\x89PNG\r\n\x1a\n")
     (top / "huge.txt").write_text("x " * 2**20)
     (world.folder / "outside.txt").write_text("holidays")
     (top / "link.txt").symlink_to(world.folder / "outside.txt")

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import logging
 import os
+import re
 import time
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 MAX_FILES = 50_000
 REST = 200  # After a look, wait at least this many times the processor time that it took.
 _LITTER = ("node_modules", "__pycache__", "Thumbs.db", "desktop.ini")
+# Nobody expects these to be searched, so they do not make their folder look broken.
+_MEDIA = re.compile(r"\.(png|jpe?g|gif|webp|ico|bmp|tiff?|heic|mp[34]|m4a|ogg|wav|mov|webm)$", re.I)
 
 Listing = dict[str, tuple[str, str]]  # By document name: its path and its stamp.
 
@@ -106,7 +109,7 @@ class Folder:
                 inner = f"{name}/{os.fsencode(entry.name).decode(errors='backslashreplace')}"
                 if entry.is_dir(follow_symlinks=False):
                     waiting.append((entry.path, inner))
-                else:
+                elif not _MEDIA.search(entry.name):
                     listing[inner] = (entry.path, _stamp(entry))
             if len(listing) > MAX_FILES:
                 raise OverLimit(f"It holds over {MAX_FILES:,} files. Name a smaller folder.")
