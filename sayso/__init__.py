@@ -1,22 +1,73 @@
 """Sayso: an agent with real tools in your chats, acting only on someone's say-so.
 
-Public: all that a tool written in Python needs. `docs/tools.md` shows how they are used.
+Public: the names in `__all__`, and `sayso.testing`. `docs/python.md` shows how they are used. All
+else in this package may change in any release.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sayso.runtime.tools.declared import tool
 
 if TYPE_CHECKING:
+    from sayso.api import Approval, Event, Gateway, Run, start
+    from sayso.channels.files import attachment
+    from sayso.channels.markup import Part
+    from sayso.channels.port import (
+        Abilities,
+        Channel,
+        ChannelError,
+        Click,
+        Incoming,
+        MarkupRefused,
+        MessageGone,
+        Misconfigured,
+        Quote,
+        RateLimited,
+        Receiver,
+        Undeliverable,
+    )
+    from sayso.config import SettingsError
+    from sayso.config.channels import ChannelOptions
+    from sayso.datadir import CannotStart
+    from sayso.runtime.errors import Refused, StoreUnavailable
     from sayso.runtime.ports.tool import Result, ToolContext, ToolError
+    from sayso.runtime.values import Address, Button, File
 
-__all__ = ["Result", "ToolContext", "ToolError", "tool"]
+__all__ = [  # noqa: RUF022
+    # To embed the engine.
+    "start", "Gateway", "Run", "Event", "Approval",
+    "SettingsError", "CannotStart", "Refused", "StoreUnavailable",
+    # To add a tool.
+    "tool", "Result", "ToolContext", "ToolError",
+    # To add a channel.
+    "Channel", "ChannelOptions", "Abilities", "Receiver",
+    "Incoming", "Click", "Quote", "attachment", "Address", "Part", "Button", "File",
+    "ChannelError", "MarkupRefused", "MessageGone", "Misconfigured", "RateLimited", "Undeliverable",
+]  # fmt: skip
 
+_HOMES = {
+    "api": "start Gateway Run Event Approval",
+    "channels.files": "attachment",
+    "channels.markup": "Part",
+    "channels.port": "Abilities Channel ChannelError Click Incoming MarkupRefused MessageGone "
+    "Misconfigured Quote RateLimited Receiver Undeliverable",
+    "config": "SettingsError",
+    "config.channels": "ChannelOptions",
+    "datadir": "CannotStart",
+    "runtime.errors": "Refused StoreUnavailable",
+    "runtime.ports.tool": "Result ToolContext ToolError",
+    "runtime.values": "Address Button File",
+}
 
-def __getattr__(name: str) -> Any:
-    """Every command and child process imports this package, so the rest waits to be asked for."""
-    if name not in __all__:
+if not TYPE_CHECKING:  # Or a mistyped name would pass a type check.
+
+    def __getattr__(name: str) -> Any:
+        """Every command and child process imports this package, so the rest waits until asked."""
+        for home, names in _HOMES.items():
+            if name in names.split():
+                return globals().setdefault(name, getattr(import_module(f"sayso.{home}"), name))
         raise AttributeError(f"module 'sayso' has no attribute {name!r}")
-    from sayso.runtime.ports import tool as port
 
-    return getattr(port, name)
+    def __dir__() -> list[str]:
+        return __all__

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import gc
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,7 @@ from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models, Price
 from sayso.runtime.people import People, Roster
 from sayso.runtime.ports.model import ModelError
+from sayso.runtime.ports.tool import Tool
 from sayso.runtime.secrets import Secrets
 from sayso.web.app import create_app
 from sayso.web.auth import sign_in_link
@@ -41,25 +42,37 @@ FLUSH_SECONDS = 5  # For the outbox, at shutdown.
 class Gateway:
     engine: Engine
     links: list[Link]
-    url: str | None  # None while the port is taken.
+    url: str | None  # None while the port is taken, and where none is served.
     admin_token: str
 
 
+@dataclass(frozen=True, slots=True)
+class Guest:
+    """What differs when we run inside another program."""
+
+    tools: Sequence[Tool]
+    http: bool
+
+
 @contextlib.asynccontextmanager
-async def running(settings: Settings, secrets: Secrets, say: Say) -> AsyncIterator[Gateway]:
-    """Public. Everything, started. Leaving drains the runs, flushes the outbox, then disconnects.
+async def running(
+    settings: Settings, secrets: Secrets, say: Say, guest: Guest | None = None
+) -> AsyncIterator[Gateway]:
+    """Everything, started. Leaving drains the runs, flushes the outbox, then disconnects.
 
     Until then clicks and `/stop` work, and new messages are stored for the next start.
     """
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(datadir.occupy(settings, say))
         secrets.add(admin_token := datadir.admin_token(settings))
-        server = stack.enter_context(Server(settings.server.host, settings.server.port))
+        server = Server(settings.server.host, settings.server.port)
+        if http := guest is None or guest.http:
+            stack.enter_context(server)
         if server.problem:
             if not settings.channels:
                 raise datadir.CannotStart(server.problem)
             log.error("%s The chat channels go on.", server.problem)
-        engine = await _engine(settings, secrets, say, stack)
+        engine = await _engine(settings, secrets, say, stack, guest.tools if guest else ())
         # Every SDK is imported before any connects: a slow import would miss others' deadlines.
         links = [
             channels.link(engine, name, channel) for name, channel in settings.channels.items()
@@ -71,13 +84,15 @@ async def running(settings: Settings, secrets: Secrets, say: Say) -> AsyncIterat
             await link.start()
         await engine.write(lambda work: acts.policy(work, settings.policy))
         await engine.start()
-        gc.freeze()  # The SDKs' million objects need not be walked at every collection.
-        standing = (engine.run(), server.serve(web), *servers, *(link.run() for link in links))
+        if guest is None:
+            gc.freeze()  # The SDKs' million objects need not be walked at every collection.
+        standing = [engine.run(), *servers, *(link.run() for link in links)]
+        standing += [server.serve(web)] if http else []
         await stack.enter_async_context(_tasks(*standing))
         stack.push_async_callback(server.stop)
         stack.push_async_callback(lambda: asyncio.gather(*(k.flush(FLUSH_SECONDS) for k in links)))
         stack.push_async_callback(engine.drain, settings.server.drain)
-        url = None if server.problem else settings.server.url(server.port)
+        url = settings.server.url(server.port) if http and not server.problem else None
         yield Gateway(engine, links, url, admin_token)
 
 
@@ -99,11 +114,15 @@ async def greet(gateway: Gateway, settings: Settings, say: Say) -> None:
 
 
 async def _engine(
-    settings: Settings, secrets: Secrets, say: Say, stack: contextlib.AsyncExitStack
+    settings: Settings,
+    secrets: Secrets,
+    say: Say,
+    stack: contextlib.AsyncExitStack,
+    own: Sequence[Tool],
 ) -> Engine:
     store = SqliteStore(settings.database)
     stack.push_async_callback(store.close)
-    tools = toolbox(settings)
+    tools = toolbox(settings, own)
     library = knowledge.library(settings, store, tools)
     rules = guard(settings, tools)
     models = {}

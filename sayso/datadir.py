@@ -11,7 +11,7 @@ from sayso.config import Settings
 
 
 class CannotStart(Exception):
-    """The text is one line that says why."""
+    """Public. The text is one line that says why."""
 
 
 class InUse(CannotStart):

@@ -1,4 +1,4 @@
-"""What a chat platform's adapter gives, and what it is given.
+"""What a chat platform's adapter gives, and what it is given. Public, as `sayso` exports it.
 
 An adapter only translates and declares its limits. Access, commands, deduplication, ordering,
 previews and retries are written once, in `intake` and `courier`. SDK exceptions end in the
@@ -106,7 +106,10 @@ class Undeliverable(ChannelError):
 
 
 class Channel(ABC):
-    """One bot on one platform. Every call to the platform has a time limit of its own."""
+    """One bot on one platform. Every call to the platform has a time limit of its own.
+
+    One from another package names its `Options`, and is made as `TheChannel(name, options)`.
+    """
 
     name: str
     abilities: Abilities
@@ -134,15 +137,15 @@ class Channel(ABC):
         that message up to date and return its id instead of posting again.
         """
 
-    @abstractmethod
     async def send_file(
         self, address: Address, file: File, data: bytes, *, key: str, doubtful: bool
     ) -> None:
         """Post a file, as a picture if it is one. `key` and `doubtful` are as for `send`."""
+        raise Undeliverable("this channel takes no files")
 
-    @abstractmethod
     async def download(self, attachment: Json, limit: int) -> bytes:
         """The bytes of an attachment that this channel made. May also raise `Unfetchable`."""
+        raise Undeliverable("this channel fetches no files")
 
     @abstractmethod
     async def edit(
@@ -153,9 +156,9 @@ class Channel(ABC):
     @abstractmethod
     async def delete(self, address: Address, message_id: str) -> None: ...
 
-    @abstractmethod
     async def typing(self, address: Address, message_id: str, *, on: bool) -> None:
         """Show, or take down, a sign that we are working on the person's message."""
+        return
 
     async def thread(self, incoming: Incoming, limit: int) -> list[Quote]:
         """What came before a message in its thread, oldest first: the root and the latest rest."""

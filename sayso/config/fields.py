@@ -94,11 +94,12 @@ Count = Annotated[int, Field(ge=1, le=10**12)]
 
 
 class UnknownKey(ValueError):
-    def __init__(self, key: str, known: list[str]) -> None:
+    def __init__(self, key: str, known: list[str], *, elsewhere: bool = True) -> None:
         close = difflib.get_close_matches(key, known, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"The keys here are: {', '.join(known)}."
         super().__init__(f"unknown key. {hint}")
         self.key = key
+        self.elsewhere = elsewhere  # Whether it may be a key of ours that is in the wrong table.
 
 
 class Table(BaseModel):

@@ -1,10 +1,11 @@
 """Read the settings. Anything unclear stops the start; nothing falls back to a default."""
 
+import contextlib
 import io
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,19 +38,34 @@ _HOMES: dict[str, type[Table]] = {
 }
 
 Environment = Mapping[str, str]
+Types = Mapping[str, type] | None  # Of channel, which a program adds.
 
 
 class SettingsError(Exception):
-    """The text names the file, the key and the likely fix."""
+    """Public. The text names the file, the key and the likely fix."""
 
 
-def load(path: Path | None = None, environment: Environment | None = None) -> schema.Settings:
-    """Public. Without a `path`, `sayso.toml` in the working folder is read if it is there."""
+def load(
+    path: Path | None = None,
+    environment: Environment | None = None,
+    channels: Types = None,
+) -> schema.Settings:
+    """Without a `path`, `sayso.toml` in the working folder is read if it is there."""
     if path is None and DEFAULT_FILE.exists():
         path = DEFAULT_FILE
     folder = path.absolute().parent if path else Path.cwd()
     variables = variables_for(folder, environment)
-    return parse(read(path) if path else "", variables, folder, str(path or "the environment"))
+    origin = str(path or "the environment")
+    return parse(read(path) if path else "", variables, folder, origin, channels)
+
+
+def from_table(table: Mapping[str, Any], channels: Types = None) -> schema.Settings:
+    """Settings that a program gives. A bot's token in its environment starts no channel."""
+    variables = variables_for(Path.cwd())
+    tokens = {name for keys in TOKEN_VARIABLES.values() for name in keys.values()}
+    implied = {name: value for name, value in variables.items() if name not in tokens}
+    with _explained("the settings"):
+        return _checked(_expand(dict(table), variables, ""), implied, Path.cwd(), channels)
 
 
 def variables_for(folder: Path, environment: Environment | None = None) -> Environment:
@@ -64,12 +80,26 @@ def variables_for(folder: Path, environment: Environment | None = None) -> Envir
     return variables
 
 
-def parse(text: str, variables: Environment, folder: Path, origin: str) -> schema.Settings:
+def parse(
+    text: str, variables: Environment, folder: Path, origin: str, channels: Types = None
+) -> schema.Settings:
+    with _explained(origin):
+        return _checked(_expand(tomllib.loads(text), variables, ""), variables, folder, channels)
+
+
+def _checked(
+    table: dict[str, Any], variables: Environment, folder: Path, channels: Types
+) -> schema.Settings:
+    _fill_from(variables, table)
+    _add_mcp_file(variables, table, folder)
+    context = {"folder": folder, "channels": channels or {}}
+    return schema.Settings.model_validate(table, context=context)
+
+
+@contextlib.contextmanager
+def _explained(origin: str) -> Iterator[None]:
     try:
-        table = _expand(tomllib.loads(text), variables, "")
-        _fill_from(variables, table)
-        _add_mcp_file(variables, table, folder)
-        return schema.Settings.model_validate(table, context={"folder": folder})
+        yield
     except ValidationError as error:
         faults = (f"{origin}: {_explain(fault)}" for fault in error.errors())
         raise SettingsError("\n".join(faults)) from None
@@ -237,7 +267,7 @@ def _explain(fault: ErrorDetails) -> str:
     if isinstance(unknown := fault.get("ctx", {}).get("error"), UnknownKey):
         steps.append(f".{unknown.key}")
         homes = [home for home, kind in _HOMES.items() if unknown.key.lower() in kind.model_fields]
-        if homes:
+        if homes and unknown.elsewhere:
             text = f"it belongs {' or '.join(homes)}"
     elif fault["type"] == "missing":
         text = "it is missing. Add it"

@@ -2,11 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import platformdirs
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
+from sayso.config.channels import ChannelSettings as ChannelSettings
 from sayso.config.fields import (
     AnyCase,
     Count,
@@ -113,45 +114,6 @@ class ModelSettings(Table):
         return self.base_url or PROVIDERS[self.provider].addresses[0]
 
 
-class ChannelSettings(Table):
-    NEEDS: ClassVar = {
-        "telegram": ["token"],
-        "slack": ["bot_token", "app_token"],
-        "discord": ["token"],
-    }
-
-    type: Annotated[Literal["telegram", "slack", "discord"], AnyCase]
-    token: Secret | None = None
-    bot_token: Secret | None = None
-    app_token: Secret | None = None
-    api_base: Url | None = None
-    gateway_url: Url | None = None
-    agent: Text | None = None
-    agents: list[Text] = Field(default_factory=list)
-    admins: list[Text] = Field(default_factory=list)
-    allow: list[Text] = Field(default_factory=list)
-    overhear: int = Field(0, ge=0, le=100)
-
-    @model_validator(mode="after")
-    def _keys_fit_the_type(self) -> Self:
-        needs = self.NEEDS[self.type]
-        takes = needs + ["gateway_url"] * (self.type == "discord")
-        for key in ("token", "bot_token", "app_token", "gateway_url"):
-            if getattr(self, key) and key not in takes:
-                raise ValueError(
-                    f"{key} is not a key of {self.type}, which takes {', '.join(takes)}"
-                )
-        if missing := [key for key in needs if not getattr(self, key)]:
-            raise ValueError(f"{self.type} needs {' and '.join(missing)}")
-        if "*" in self.admins:
-            raise ValueError('admins cannot be "*". List their ids; /whoami shows them')
-        return self
-
-    @property
-    def tokens(self) -> dict[str, str]:
-        return {key: getattr(self, key).get_secret_value() for key in self.NEEDS[self.type]}
-
-
 class Approvals(Table):
     timeout: Duration = _DEFAULTS.approval_timeout
 
@@ -207,8 +169,6 @@ class LimitSettings(Table):
 
 
 class Settings(Table):
-    """Public."""
-
     data_dir: Location = Field(default_factory=lambda: platformdirs.user_data_path("sayso"))
     timezone: Zone | None = None
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
@@ -286,7 +246,7 @@ class Settings(Table):
         found: list[SecretStr | None] = [self.server.admin_token]
         found += [model.api_key for model in self.models.values()]
         values = [secret.get_secret_value() for secret in found if secret]
-        values += [token for channel in self.channels.values() for token in channel.tokens.values()]
+        values += [secret for channel in self.channels.values() for secret in channel.secrets]
         values += [secret for server in self.mcp.values() for secret in server.secrets]
         values += self.shell.secrets + self.web.secrets
         return values + self.voice.secrets + self.knowledge.secrets

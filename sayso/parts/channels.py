@@ -1,10 +1,12 @@
 """The chat channels."""
 
 from sayso.channels.link import Link
-from sayso.channels.port import Channel
-from sayso.config.schema import ChannelSettings
+from sayso.channels.port import Abilities, Channel
+from sayso.config.channels import ChannelSettings
+from sayso.datadir import CannotStart
 from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.engine import Engine
+from sayso.runtime.secrets import Secrets
 
 
 def link(engine: Engine, name: str, settings: ChannelSettings) -> Link:
@@ -31,3 +33,20 @@ def channel(name: str, settings: ChannelSettings) -> Channel:
                 api_base=settings.api_base,
                 gateway_url=settings.gateway_url,
             )
+    return _added(name, settings)
+
+
+def _added(name: str, settings: ChannelSettings) -> Channel:
+    assert settings.added  # The settings know no other type.
+    kind, options = settings.added
+    try:
+        made = kind(name, options)
+        if not isinstance(made, Channel):
+            raise TypeError("it is not a sayso.Channel")
+        if not isinstance(getattr(made, "abilities", None), Abilities):
+            raise TypeError("it declares no abilities")
+    except Exception as error:
+        fault = Secrets(settings.secrets).mask(f"{type(error).__name__}: {error}")
+        raise CannotStart(f"channels.{name}: the type {settings.type} is broken: {fault}") from None
+    made.name = name
+    return made

@@ -17,7 +17,7 @@ CLOCK_SLACK = 2  # Telegram counts in whole seconds.
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Submission:
-    """A message for an agent. Public.
+    """A message for an agent.
 
     It goes to the session with `session_id`; or to the open session of its `address`, or of the
     sender's own `conversation`; or else to a new one.

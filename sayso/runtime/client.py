@@ -1,4 +1,4 @@
-"""An agent as a program talks to it: five thin views of one stream of events. Public."""
+"""An agent as a program talks to it: five thin views of one stream of events."""
 
 import contextlib
 from dataclasses import dataclass

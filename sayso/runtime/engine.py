@@ -55,8 +55,6 @@ def _what_is_due(work: Work) -> float | None:
 
 
 class Engine:
-    """Public: `submit`, `submit_local`, `decide`, `cancel`, `pause`, `resume` and `follow`."""
-
     def __init__(
         self,
         *,

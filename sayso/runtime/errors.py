@@ -2,7 +2,7 @@
 
 
 class Refused(Exception):
-    """The request was understood and turned down. Nothing was changed."""
+    """Public. The request was understood and turned down. Nothing was changed."""
 
 
 class Invalid(Refused):
@@ -26,4 +26,4 @@ class OverLimit(Refused):
 
 
 class StoreUnavailable(Exception):
-    """The store cannot be used just now, as with a full disk. Nothing was changed; try later."""
+    """Public. The store cannot be used just now, as with a full disk. Nothing was changed."""

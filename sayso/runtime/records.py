@@ -245,7 +245,7 @@ LAST_EVENTS: tuple[EventType, ...] = ("complete", "error", "cancel", "paused")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Event:
-    """Something that happened in a run. Public."""
+    """Something that happened in a run."""
 
     tenant: str
     session_id: str

@@ -15,8 +15,6 @@ T = TypeVar("T")
 
 
 class Secrets:
-    """Public: the constructor."""
-
     def __init__(self, values: Iterable[str] = ()) -> None:
         self._values: list[str] = []
         for value in values:

@@ -1,7 +1,6 @@
-"""What every adapter must do, with its real SDK against a fake platform."""
+"""What our adapters must do, with their real SDKs against fake platforms."""
 
 import asyncio
-import time
 import traceback
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -12,18 +11,17 @@ import pytest
 from sayso.channels.markup import Part
 from sayso.channels.port import (
     ChannelError,
-    Click,
     Incoming,
     MarkupRefused,
-    MessageGone,
     Misconfigured,
     RateLimited,
-    Undeliverable,
 )
 from sayso.runtime.values import Address
+from sayso.testing import ChannelContract
+from sayso.testing.recorder import BUTTONS, Recorder
 from tests.fakes.discord import FakeDiscord
 from tests.fakes.platform import Platform
-from tests.fakes.receiver import BUTTONS, Recorder, recording
+from tests.fakes.receiver import recording
 from tests.fakes.slack import FakeSlack
 from tests.fakes.telegram import FakeTelegram
 
@@ -39,6 +37,7 @@ async def platform(request: pytest.FixtureRequest) -> AsyncIterator[Platform]:
     async with FAKES[request.param]() as fake:
         fake.group()
         yield fake
+    assert fake.violations == []
 
 
 @pytest.fixture
@@ -53,22 +52,8 @@ async def hello(platform: Platform, bot: Recorder) -> Incoming:
     return await bot.hear(await platform.say(platform.user(1), "hello"))
 
 
-async def test_a_direct_message_arrives_as_typed(platform, bot, hello):
-    user = platform.user(1)
-    said = await platform.say(user, "<pat@example.com> re: R&D &amp; 😀")
-
-    incoming = await bot.next()
-
-    assert incoming.sent_at == pytest.approx(time.time(), abs=30)
-    assert replace(incoming, sent_at=0, backlog=False) == Incoming(
-        id=said.id,
-        address=Address("test", user, private=True),
-        user=user,
-        name="User 1",
-        text="<pat@example.com> re: R&D &amp; 😀",
-        sent_at=0,
-        addressed=True,
-    )
+class TestThePublicContract(ChannelContract):
+    """What a channel from another package can run too."""
 
 
 async def test_in_a_group_only_a_mention_is_addressed(platform, bot):
@@ -104,24 +89,14 @@ async def test_a_reply_to_the_bot_is_addressed_and_names_the_message(platform, b
     assert (reply.reply_to.id, reply.reply_to.author) == (card.id, "Sayso")
 
 
-async def test_no_bot_is_passed_on(platform, bot, hello):
-    own = await bot.post(hello, "My own words")
-    await bot.channel.edit(hello.address, own.id, Part("My edited words"), ())
+async def test_no_other_bot_is_passed_on(platform, bot):
     await platform.say(platform.other_bot, "ping", group=platform.group(), mention=True)
     await platform.say(platform.user(1), "a person")
 
     assert (await bot.next()).text == "a person"
 
 
-async def test_a_redelivery_has_the_same_identity(platform, bot):
-    await platform.say(platform.user(1), "once", redeliver=True)
-
-    first, second = await bot.next(), await bot.next()
-
-    assert (first.id, first.address) == (second.id, second.address)
-
-
-async def test_a_burst_keeps_its_order_and_may_share_a_commit(platform, bot):
+async def test_a_burst_may_share_a_commit(platform, bot):
     bot.storing.clear()
     await asyncio.gather(*(platform.say(platform.user(n % 7), str(n)) for n in range(60)))
 
@@ -145,67 +120,11 @@ async def test_a_native_command_reads_like_a_typed_one(platform, bot):
     assert direct.in_history != bot.channel.abilities.catches_up
 
 
-async def test_a_card_is_clicked_after_a_restart_and_then_loses_its_buttons(platform, bot, hello):
-    card = await bot.post(hello, "Run `ls`?", buttons=True)
-    assert card.buttons == ["Approve", "Deny"]
-    await bot.stop()
-
-    async with recording(platform) as restarted:
-        await restarted.start()
-        assert await platform.click(hello.user, card, "Deny") == "Noted <no:1>"
-        assert restarted.clicks == [Click(hello.user, "User 1", "no:1")]
-        for _ in range(2):  # The second changes nothing.
-            await restarted.channel.edit(hello.address, card.id, Part("Denied."), ())
-
-    assert (card.text, card.buttons) == ("Denied.", [])
-
-
-async def test_a_person_who_never_spoke_here_can_be_addressed(platform, bot):
-    address = Address("test", platform.user(9), private=True)
-
-    await bot.channel.send(address, Part("Please decide"), (), key="k", doubtful=False)
-
-    assert [post.text for post in platform.messages(address.chat)] == ["Please decide"]
-
-
-@pytest.mark.parametrize("plain", [False, True], ids=["rich", "plain"])
-async def test_long_and_hostile_text_arrives_whole_and_pings_nobody(platform, bot, hello, plain):
-    text = "@everyone <!channel> https://example.com " + "😀" * 2500 + "漢" * 1400 + "&" * 900
-    for number, part in enumerate(bot.channel.render(text)):
-        part = Part(part.plain) if plain else part
-        sent = await bot.channel.send(hello.address, part, (), key=str(number), doubtful=False)
-        await bot.channel.edit(hello.address, sent, part, BUTTONS)
-
-    shown = "".join(post.text for post in platform.messages())
-    assert [shown.count(character) for character in "😀漢&"] == [2500, 1400, 900]
-    assert platform.violations == []
-
-
 async def test_typing_shows_and_may_be_repeated(platform, bot, hello):
     for on in (True, True, False, False):
         await bot.channel.typing(hello.address, hello.id, on=on)
 
     assert set(platform.typing) == {(hello.user, None)}
-
-
-async def test_a_deleted_message_is_gone(platform, bot, hello):
-    post = await bot.post(hello, "A preview")
-
-    await bot.channel.delete(hello.address, post.id)
-
-    assert platform.messages() == []
-    with pytest.raises(MessageGone):
-        await bot.channel.edit(hello.address, post.id, Part("Too late"), ())
-    with pytest.raises(MessageGone):
-        await bot.channel.delete(hello.address, post.id)
-
-
-async def test_a_blocked_or_unknown_chat_is_undeliverable(platform, bot, hello):
-    platform.blocked.add(hello.user)
-
-    for address in (hello.address, Address("test", "nobody", private=True)):
-        with pytest.raises(Undeliverable):
-            await bot.post(replace(hello, address=address), "**Hello**")
 
 
 async def test_a_long_wait_is_handed_to_the_caller(platform, bot, hello):
@@ -274,15 +193,6 @@ async def test_a_doubtful_send_updates_the_message_that_arrived(platform, bot, i
     assert (post.id, post.text, post.buttons) == (sent, "The answer", ["Approve", "Deny"])
 
 
-async def test_a_failure_to_store_ends_listening(platform, bot):
-    bot.error = OSError("disk full")
-
-    await platform.say(platform.user(1), "keep this")
-
-    with pytest.raises(OSError, match="disk full"):
-        await bot.ended()
-
-
 @only("telegram", "slack")
 async def test_what_was_not_stored_is_not_acknowledged_and_comes_again(platform, bot):
     bot.error = OSError("disk full")
@@ -297,20 +207,6 @@ async def test_what_was_not_stored_is_not_acknowledged_and_comes_again(platform,
 
     assert (await bot.hear(said)).backlog
     await platform.until(lambda: platform.unacknowledged == 0)
-
-
-async def test_listening_ends_with_the_connection_and_can_begin_again(platform, bot):
-    await platform.connected()
-    if isinstance(platform, FakeTelegram):  # Only a poll in progress can be cut.
-        await platform.until(lambda: any(c.fields.get("timeout") == "25" for c in platform.calls))
-    platform.expire()
-    await platform.drop_connections()
-    with pytest.raises(ChannelError):
-        await bot.ended()
-
-    await bot.start()
-
-    assert (await bot.hear(await platform.say(platform.user(1), "back"))).text == "back"
 
 
 @only("slack", "discord")

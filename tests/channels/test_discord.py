@@ -11,8 +11,9 @@ from sayso.channels.markup import Part
 from sayso.channels.menu import MENU
 from sayso.channels.port import ChannelError, Misconfigured
 from sayso.runtime.values import Address
+from sayso.testing.recorder import Recorder
 from tests.fakes.discord import FakeDiscord
-from tests.fakes.receiver import Recorder, recording
+from tests.fakes.receiver import recording
 
 
 @pytest.fixture

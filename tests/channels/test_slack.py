@@ -8,7 +8,8 @@ import pytest
 from sayso.channels.markup import Part
 from sayso.channels.port import RateLimited
 from sayso.channels.slack import reader
-from tests.fakes.receiver import Recorder, recording
+from sayso.testing.recorder import Recorder
+from tests.fakes.receiver import recording
 from tests.fakes.slack import FakeSlack
 
 

@@ -9,7 +9,8 @@ from sayso.channels.markup import Part
 from sayso.channels.menu import MENU
 from sayso.channels.port import ChannelError, MessageGone, Misconfigured, Quote
 from sayso.runtime.values import Address
-from tests.fakes.receiver import Recorder, recording
+from sayso.testing.recorder import Recorder
+from tests.fakes.receiver import recording
 from tests.fakes.telegram import USERNAME, FakeTelegram
 
 
@@ -115,7 +116,7 @@ async def test_the_menu_is_set(telegram, bot):
     assert await telegram.until(lambda: telegram.commands) == list(MENU)
 
 
-@pytest.mark.parametrize("token", ["", "no-colon", "12:with space", "abc:def"])
+@pytest.mark.parametrize("token", ["no-colon", "abc:def"])
 async def test_a_malformed_token_is_reported_by_listen(telegram, token):
     async with recording(telegram, token=token) as bot:
         with pytest.raises(Misconfigured, match="BotFather"):

@@ -15,6 +15,9 @@ from typing import Any, Literal, Self, TypeVar
 
 from aiohttp import web
 
+from sayso.config.channels import ChannelSettings
+from sayso.parts import channels
+
 T = TypeVar("T")
 Json = dict[str, Any]
 Failure = Literal["rate_limit", "server_error", "lost_reply", "refused_markup"]
@@ -129,6 +132,10 @@ class Platform(ABC):
     def settings(self) -> dict[str, str]:
         """A `[channels.NAME]` table."""
 
+    def channel(self, name: str, **changes: object) -> Any:
+        """The real adapter for this platform."""
+        return channels.channel(name, ChannelSettings.model_validate(self.settings | changes))
+
     def user(self, number: int) -> str:
         """The id of a person whose display name is `User <number>`."""
         user = self._user_id(number)
@@ -225,6 +232,15 @@ class Platform(ABC):
     @abstractmethod
     def expire(self) -> None:
         """Let a long absence pass: forget what is kept for redelivery only for minutes."""
+
+    async def hang_up(self) -> None:
+        """End the bot's connection in a way that it cannot resume."""
+        await self.connected()
+        self.expire()
+        await self.drop_connections()
+
+    def block(self, user: str) -> None:
+        self.blocked.add(user)
 
     def fail_next(self, failure: Failure, times: int = 1, *, wait: float = 1) -> None:
         """Fail the next sends or edits.

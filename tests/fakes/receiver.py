@@ -1,98 +1,15 @@
-"""A receiver that records what a real adapter passes on from a fake platform."""
+"""A real adapter, joined to a fake platform and to a receiver that records what it passes on."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from sayso.channels.discord import DiscordChannel
-from sayso.channels.port import Channel, Click, Incoming
-from sayso.channels.slack import SlackChannel
-from sayso.channels.telegram import TelegramChannel
-from sayso.runtime.values import Button, new_id
-from tests.fakes.platform import PATIENCE, Platform, Post
-
-CHANNELS = {"telegram": TelegramChannel, "slack": SlackChannel, "discord": DiscordChannel}
-BUTTONS = (Button("Approve", "yes:1", "primary"), Button("Deny", "no:1", "danger"))
-
-
-class Recorder:
-    def __init__(self, platform: Platform, channel: Channel) -> None:
-        self.platform = platform
-        self.channel = channel
-        self.clicks: list[Click] = []
-        self.error: Exception | None = None  # Raised in place of storing.
-        self.storing = asyncio.Event()  # Clear it to hold every call up.
-        self.storing.set()
-        self._messages: asyncio.Queue[Incoming] = asyncio.Queue()
-        self._connected = asyncio.Event()
-        self._listening: asyncio.Task[None] | None = None
-
-    def connected(self) -> None:
-        self._connected.set()
-
-    async def message(self, incoming: Incoming) -> None:
-        self._messages.put_nowait(incoming)
-        await self._store()
-
-    async def click(self, click: Click) -> str:
-        self.clicks.append(click)
-        await self._store()
-        return f"Noted <{click.data}>"
-
-    async def _store(self) -> None:
-        await self.storing.wait()
-        if self.error:
-            raise self.error
-
-    async def next(self) -> Incoming:
-        return await asyncio.wait_for(self._messages.get(), PATIENCE)
-
-    async def hear(self, said: Post) -> Incoming:
-        """What was passed on for this message, skipping any before it."""
-        while (incoming := await self.next()).id != said.id:
-            pass
-        return incoming
-
-    async def post(self, incoming: Incoming, markdown: str, *, buttons: bool = False) -> Post:
-        """Answer with one message, and return it as people see it."""
-        [part] = self.channel.render(markdown)
-        sent = await self.channel.send(
-            incoming.address, part, BUTTONS if buttons else (), key=new_id(), doubtful=False
-        )
-        return await self.platform.wait_for(lambda post: post.id == sent, incoming.address.chat)
-
-    async def start(self) -> None:
-        """Listen, and return once connected. Raises what `listen` raises before that."""
-        self._connected.clear()
-        self._listening = asyncio.create_task(self.channel.listen(self))
-        connected = asyncio.create_task(self._connected.wait())
-        await asyncio.wait(
-            [self._listening, connected], timeout=PATIENCE, return_when=asyncio.FIRST_COMPLETED
-        )
-        connected.cancel()
-        if not self._connected.is_set():
-            await self.ended()
-
-    async def ended(self) -> None:
-        """Raises what ends `listen`."""
-        assert self._listening is not None
-        await asyncio.wait_for(self._listening, PATIENCE)
-
-    async def stop(self) -> None:
-        if self._listening is not None:
-            self._listening.cancel()
-            await asyncio.gather(self._listening, return_exceptions=True)
+from sayso.testing.recorder import Recorder
+from tests.fakes.platform import Platform
 
 
 @asynccontextmanager
-async def recording(platform: Platform, **changes: str | None) -> AsyncIterator[Recorder]:
+async def recording(platform: Platform, **changes: object) -> AsyncIterator[Recorder]:
     """An adapter for the platform, named `test` and not yet listening."""
-    settings = platform.settings | changes
-    recorder = Recorder(platform, CHANNELS[settings.pop("type")]("test", **settings))
-    try:
+    async with Recorder(platform, platform.channel("test", **changes)) as recorder:
         yield recorder
-    finally:
-        recorder.storing.set()
-        await recorder.stop()
-        await recorder.channel.close()
     assert platform.violations == []

@@ -131,6 +131,11 @@ class FakeTelegram(Platform):
             cut(self._poller)
             self._poller = None
 
+    async def hang_up(self) -> None:
+        """Only a poll in progress can be cut."""
+        await self.until(lambda: any(call.fields.get("timeout") == "25" for call in self.calls))
+        await super().hang_up()
+
     def expire(self) -> None:
         self._updates = deque(u for u in self._updates if "callback_query" not in u)
 

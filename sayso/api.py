@@ -1,0 +1,213 @@
+"""The engine inside another asyncio program. Public, by the names that `sayso` exports."""
+
+import contextlib
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import orjson
+
+from sayso import app, config
+from sayso.adapters.store.database import UnusableDatabase
+from sayso.channels.port import Channel
+from sayso.config import loader
+from sayso.datadir import CannotStart
+from sayso.parts import extensions
+from sayso.parts.guard import BadRule
+from sayso.runtime import lookup, records, tokens, views
+from sayso.runtime.accept import Submission
+from sayso.runtime.agents import FIRST_AGENT
+from sayso.runtime.engine import Engine
+from sayso.runtime.errors import Conflict, Invalid
+from sayso.runtime.secrets import Secrets
+from sayso.runtime.values import OPERATOR, WEB, Json, Person, Role, well_formed
+
+Choice = Literal["approve", "deny", "answer", "retry", "done", "continue", "abandon"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Run:
+    """Public. The work on one message, as it stood when it was read."""
+
+    id: str
+    session_id: str
+    status: str  # As over HTTP: QUEUED, RUNNING, PAUSED, COMPLETED, FAILED, CANCELLED…
+    answer: str | None
+    error: str | None
+    approval_id: str | None  # What it waits for.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    """Public. `type` and `data` are those of the HTTP API's event streams."""
+
+    id: int | None  # None for one that is not stored, such as a piece of text.
+    type: str
+    data: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Approval:
+    """Public. Something that a run asks a person."""
+
+    id: str
+    run_id: str
+    kind: str  # call, plan, question, budget, outcome or change
+    tool: str | None
+    arguments: dict[str, Any]
+    reason: str
+    asked_by: str
+    expires_at: datetime
+
+
+class Gateway:
+    """Public. A running Sayso, which `start` gives.
+
+    A method raises `Refused` if it turns the request down, and `StoreUnavailable` if nothing can
+    be stored just now. Either way nothing has changed.
+    """
+
+    def __init__(self, running: app.Gateway) -> None:
+        self.url = running.url  # Of the page and the HTTP API, if they are served.
+        self._running: Engine | None = running.engine
+
+    async def send(
+        self,
+        text: str,
+        *,
+        conversation: str | None = None,
+        agent: str | int = FIRST_AGENT,
+        user: str | None = None,
+        message_id: str | None = None,
+    ) -> Run:
+        """Store a message and return its queued run. From here on, a crash cannot lose it.
+
+        A user's messages with one `conversation`, any name of yours, share their history. With no
+        `user`, the admin speaks. A repeated `message_id` returns the first run.
+        """
+        submission = Submission(
+            sender=_person(user, "member"),
+            agent=agent,
+            content=well_formed(text),
+            conversation=conversation,
+            client_message_id=message_id,
+        )
+        return _run(await self._engine.submit_local(submission))
+
+    async def wait(self, run_id: str) -> Run:
+        """The run, once it has ended or waits for a person."""
+        return _run(await self._engine.result(await self._find(run_id)))
+
+    async def events(self, run_id: str, *, after: int | None = None) -> AsyncGenerator[Event, None]:
+        """The run's events, from its start or `after` an event's id, until it ends or waits."""
+        following = self._engine.follow(await self._find(run_id), after)
+        async with contextlib.aclosing(following):
+            async for event in following:
+                yield Event(id=event.seq or None, type=event.type, data=_own(views.event(event)))
+
+    async def cancel(self, run_id: str) -> Run:
+        """Stop a run, and withdraw what it has asked."""
+        run = await self._find(run_id)
+        return _run(await self._engine.cancel(run.session_id, OPERATOR, run.client_message_id))
+
+    async def approvals(self) -> list[Approval]:
+        """What is pending, from every channel, oldest first."""
+        found = await self._engine.read(lambda tx: lookup.decisions(tx, OPERATOR, "pending"))
+        return [_approval(decision) for decision in found]
+
+    async def decide(
+        self, approval_id: str, choice: Choice, text: str = "", *, by: str | None = None
+    ) -> None:
+        """Vote, as the admin or as the approver `by`. `text` is a reason, or a question's answer.
+
+        The guard's rules hold: with a quorum, the run waits on for the other votes.
+        """
+        if choice not in get_args(Choice):
+            raise Invalid(f"The choice should be one of: {', '.join(get_args(Choice))}.")
+        await self._engine.decide(approval_id, _person(by, "approver"), choice, well_formed(text))
+
+    @property
+    def _engine(self) -> Engine:
+        if self._running is None:
+            raise Conflict("This gateway has stopped. Use it inside its `async with`.")
+        return self._running
+
+    async def _find(self, run_id: str) -> records.Run:
+        return await self._engine.read(lambda tx: lookup.run(tx, OPERATOR, run_id))
+
+
+@contextlib.asynccontextmanager
+async def start(
+    settings: str | PathLike[str] | Mapping[str, Any] | None = None,
+    *,
+    tools: Iterable[Callable[..., Any]] = (),
+    channels: Mapping[str, type[Channel]] | None = None,
+    http: bool = False,
+    say: Callable[[str], None] | None = None,
+) -> AsyncGenerator[Gateway, None]:
+    """Public. Run Sayso for the length of an `async with`. Raises `SettingsError`, `CannotStart`.
+
+    `settings` is a file, or a dict of what the file would say; with none, they are found as by
+    `sayso serve`. `tools` are functions with `@sayso.tool`, and `channels` are more values for a
+    channel's `type`. `http` serves the page and the API. `say` gets the lines that a start prints.
+    """
+    if isinstance(settings, Mapping):
+        loaded = loader.from_table(settings, channels)
+    else:
+        loaded = config.load(None if settings is None else Path(settings), channels=channels)
+    guest = app.Guest(extensions.given(tools), http)
+    async with contextlib.AsyncExitStack() as stack:
+        starting = app.running(loaded, Secrets(loaded.secrets), say or (lambda _: None), guest)
+        try:
+            running = await stack.enter_async_context(starting)
+        except BadRule as error:
+            raise config.SettingsError(str(error)) from None
+        except UnusableDatabase as error:
+            raise CannotStart(str(error)) from None
+        if say:
+            await app.greet(running, loaded, say)
+        gateway = Gateway(running)
+        try:
+            yield gateway
+        finally:
+            gateway._running = None
+
+
+def _person(name: str | None, role: Role) -> Person:
+    if name is None:
+        return OPERATOR
+    if name == OPERATOR.user or not tokens.NAME.fullmatch(name):
+        raise Invalid("A user's name is up to 100 letters, digits and .@+-_, and is not admin.")
+    return Person(WEB, name, name, role)
+
+
+def _own(data: Json) -> Json:
+    """A copy, so that the caller cannot change what the engine holds."""
+    return dict(orjson.loads(orjson.dumps(data)))
+
+
+def _run(run: records.Run) -> Run:
+    return Run(
+        id=run.id,
+        session_id=run.session_id,
+        status=run.status.value,
+        answer=run.answer,
+        error=run.error,
+        approval_id=run.decision_id,
+    )
+
+
+def _approval(decision: records.Decision) -> Approval:
+    return Approval(
+        id=decision.id,
+        run_id=decision.run_id,
+        kind=decision.kind,
+        tool=decision.call.tool if decision.call else None,
+        arguments=_own(decision.call.arguments) if decision.call else {},
+        reason=decision.reason,
+        asked_by=decision.asker.id,
+        expires_at=datetime.fromtimestamp(decision.expires_at, UTC),
+    )

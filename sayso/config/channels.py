@@ -1,0 +1,135 @@
+"""`[channels.NAME]`, for our own platforms and for the types that other packages add."""
+
+from collections.abc import Iterator, Mapping
+from importlib.metadata import entry_points
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import (
+    BaseModel,
+    Field,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    SecretStr,
+    ValidationInfo,
+    model_validator,
+)
+
+from sayso.config.fields import AnyCase, Secret, Table, Text, UnknownKey, Url
+
+GROUP = "sayso.channels"
+SHARED = ("type", "agent", "agents", "admins", "allow", "overhear")  # The keys of every type.
+
+
+class ChannelOptions(Table):
+    """Public. The base of an added channel's own settings. Each `SecretStr` in it is masked."""
+
+
+class ChannelSettings(Table):
+    NEEDS: ClassVar = {
+        "telegram": ["token"],
+        "slack": ["bot_token", "app_token"],
+        "discord": ["token"],
+    }
+
+    type: Annotated[Text, AnyCase]
+    token: Secret | None = None
+    bot_token: Secret | None = None
+    app_token: Secret | None = None
+    api_base: Url | None = None
+    gateway_url: Url | None = None
+    agent: Text | None = None
+    agents: list[Text] = Field(default_factory=list)
+    admins: list[Text] = Field(default_factory=list)
+    allow: list[Text] = Field(default_factory=list)
+    overhear: int = Field(0, ge=0, le=100)
+    _added: tuple[Any, ChannelOptions] | None = PrivateAttr(None)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _own_keys_go_to_an_added_type(
+        cls, table: Any, read: ModelWrapValidatorHandler[Self], info: ValidationInfo
+    ) -> Self:
+        keys = {key.strip().lower(): key for key in table} if isinstance(table, dict) else {}
+        kind = str(table[keys["type"]]).strip().lower() if "type" in keys else None
+        if kind is None or kind in cls.NEEDS:
+            return read(table)
+        added = _added_type(kind, (info.context or {}).get("channels", {}))
+        if unknown := keys.keys() - (known := [*SHARED, *added.Options.model_fields]):
+            raise UnknownKey(keys[min(unknown)], known, elsewhere=False)
+        own = {key: value for key, value in table.items() if key.strip().lower() not in SHARED}
+        settings = read({key: value for key, value in table.items() if key not in own})
+        settings._added = added, added.Options.model_validate(own, context=info.context)
+        return settings
+
+    @model_validator(mode="after")
+    def _keys_fit_the_type(self) -> Self:
+        takes = self._needs + ["gateway_url"] * (self.type == "discord")
+        for key in ("token", "bot_token", "app_token", "gateway_url"):
+            if getattr(self, key) and key not in takes:
+                raise ValueError(
+                    f"{key} is not a key of {self.type}, which takes {', '.join(takes)}"
+                )
+        if missing := [key for key in self._needs if not getattr(self, key)]:
+            raise ValueError(f"{self.type} needs {' and '.join(missing)}")
+        if "*" in self.admins:
+            raise ValueError('admins cannot be "*". List their ids; /whoami shows them')
+        return self
+
+    @property
+    def _needs(self) -> list[str]:
+        return self.NEEDS.get(self.type, [])
+
+    @property
+    def added(self) -> tuple[Any, ChannelOptions] | None:
+        """For a type that is not ours: its class, and its own settings."""
+        return self._added
+
+    @property
+    def tokens(self) -> dict[str, str]:
+        return {key: getattr(self, key).get_secret_value() for key in self._needs}
+
+    @property
+    def secrets(self) -> list[str]:
+        return list(_secrets((self, self._added)))
+
+
+def _added_type(kind: str, given: Mapping[str, Any]) -> Any:
+    """Only a type that the settings name is imported."""
+    found = {name.lower(): added for name, added in given.items()}.get(kind)
+    if found is None:
+        installed = entry_points(group=GROUP)
+        points = [point for point in installed if point.name.lower() == kind]
+        if not points:
+            names = ", ".join([*ChannelSettings.NEEDS, *given, *sorted(installed.names)])
+            raise ValueError(
+                f"there is no type {kind!r}. Install its package, or choose from: {names}"
+            )
+        if len(targets := sorted({point.value for point in points})) > 1:
+            raise ValueError(f"{' and '.join(targets)} both claim the type {kind}. Uninstall one")
+        try:
+            found = points[0].load()
+        except (Exception, SystemExit) as error:
+            raise ValueError(
+                f"the type {kind} is installed, but {points[0].value} does not load: "
+                f"{type(error).__name__}: {error}"
+            ) from None
+    options = getattr(found, "Options", None)
+    if not (isinstance(options, type) and issubclass(options, ChannelOptions)):
+        raise ValueError(
+            f"the type {kind} must be a sayso.Channel whose Options is a sayso.ChannelOptions"
+        )
+    if taken := options.model_fields.keys() & SHARED:
+        raise ValueError(f"the type {kind} has an option {min(taken)}, a key that is Sayso's own")
+    return found
+
+
+def _secrets(value: object) -> Iterator[str]:
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, BaseModel):
+        yield from _secrets(vars(value))
+    elif isinstance(value, Mapping):
+        yield from _secrets(list(value.values()))
+    elif isinstance(value, list | tuple | set | frozenset):
+        for item in value:
+            yield from _secrets(item)
