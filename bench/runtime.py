@@ -22,6 +22,8 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from sayso.adapters.queue import MemoryQueue
 from sayso.adapters.store import database
 from sayso.adapters.store.sqlite import SqliteStore
+from sayso.adapters.telemetry.metrics import Metrics
+from sayso.adapters.telemetry.watching import Watcher
 from sayso.adapters.tools.clock import CurrentTime
 from sayso.runtime.client import AgentClient
 from sayso.runtime.deps import Workspaces
@@ -81,6 +83,7 @@ async def ours(folder):
         limits=Limits(messages_per_minute=None),
         secrets=Secrets(),
     )
+    Watcher(engine.deps, Metrics(engine.deps, dict).count).attach()  # As in every gateway.
     await engine.start()
 
     async def turn():

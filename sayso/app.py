@@ -13,7 +13,7 @@ from sayso.adapters.queue import MemoryQueue
 from sayso.adapters.store.sqlite import SqliteStore
 from sayso.channels.link import Link
 from sayso.config import Settings
-from sayso.parts import channels, files, knowledge, mcp, schedules
+from sayso.parts import channels, files, knowledge, mcp, schedules, telemetry
 from sayso.parts.guard import guard
 from sayso.parts.models import model
 from sayso.parts.tools import toolbox
@@ -78,7 +78,14 @@ async def running(
             channels.link(engine, name, channel) for name, channel in settings.channels.items()
         ]
         servers = mcp.servers(settings, engine.deps.tools, secrets)
-        web = create_app(engine, admin_token, lambda: {k.channel.name: k.problem for k in links})
+
+        def health() -> dict[str, str | None]:
+            return {link.channel.name: link.problem for link in links}
+
+        web = create_app(engine, admin_token, health)
+        metrics = await stack.enter_async_context(telemetry.watched(settings, engine.deps, health))
+        web.extensions["metrics"] = metrics.render
+        web.config["METRICS_TOKEN"] = settings.telemetry.token
         for link in links:
             stack.push_async_callback(link.channel.close)
             await link.start()

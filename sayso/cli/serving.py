@@ -8,19 +8,20 @@ import signal
 import uvloop
 
 from sayso import app, logs
-from sayso.cli.failure import say
+from sayso.cli import failure
 from sayso.config import Settings
 from sayso.runtime.secrets import Secrets
 
 
 def serve(settings: Settings) -> None:
     secrets = Secrets(settings.secrets)
-    logs.configure(settings.log_level, secrets)
+    logs.configure(settings.log_level, secrets, settings.log_format)
     with contextlib.suppress(asyncio.CancelledError):
         uvloop.run(_serve(settings, secrets))
 
 
 async def _serve(settings: Settings, secrets: Secrets) -> None:
+    say = logs.announce if settings.log_format == "json" else failure.say
     stop, started, task = asyncio.Event(), False, asyncio.current_task()
 
     def on_signal() -> None:

@@ -1,13 +1,13 @@
 """The [files] and [voice] tables."""
 
 import re
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import ValidationInfo, field_validator, model_validator
 
 from sayso.config.fields import AnyCase, Count, Duration, Secret, Table, Text, Url
+from sayso.runtime import extras
 
 
 class Files(Table):
@@ -34,10 +34,8 @@ class Voice(Table):
     def _keys_fit_the_provider(self) -> Self:
         if self.provider == "local" and self.remote:
             raise ValueError('provider = "local" takes neither base_url nor api_key')
-        if self.provider == "local" and not find_spec("faster_whisper"):
-            raise ValueError(
-                'it is not installed. In a clone of Sayso, run: pip install ".[voice]"'
-            )
+        if self.provider == "local" and (extra := extras.missing("voice", "faster_whisper")):
+            raise ValueError(f'provider = "local" needs {extra}')
         if self.model_fields_set and self.provider != "local" and not self.remote:
             raise ValueError(
                 'give api_key for OpenAI, base_url for another server, or provider = "local"'

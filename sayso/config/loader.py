@@ -13,7 +13,7 @@ from dotenv.parser import parse_stream
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from sayso.config import mcp_file, schema
+from sayso.config import mcp_file, schema, telemetry
 from sayso.config.fields import Table, UnknownKey
 from sayso.config.mcp import McpServer
 from sayso.config.providers import PROVIDERS
@@ -172,9 +172,15 @@ def _tables(parent: Any) -> dict[str, dict[str, Any]]:
 
 def _fill_from(variables: Environment, table: dict[str, Any]) -> None:
     """A well-known variable switches its part on, and stands in for a key that is left out."""
+    _default(table, "data_dir", variables.get("SAYSO_DATA_DIR"))
     _default(table, "log_level", variables.get("SAYSO_LOG_LEVEL"))
+    _default(table, "log_format", variables.get("SAYSO_LOG_FORMAT"))
+    if isinstance(observed := _default(table, "telemetry", {}), dict):
+        for key, value in telemetry.from_variables(variables).items():
+            _default(observed, key, value)
     if isinstance(server := _default(table, "server", {}), dict):
-        _default(server, "admin_token", variables.get("SAYSO_ADMIN_TOKEN"))
+        for key in ("admin_token", "host", "public_url"):
+            _default(server, key, variables.get(f"SAYSO_{key.upper()}"))
     if isinstance(channels := _default(table, "channels", {}), dict):
         _fill_channels(variables, channels)
     _fill_models(variables, _default(table, "models", {}))

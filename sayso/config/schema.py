@@ -27,6 +27,7 @@ from sayso.config.knowledge import Knowledge
 from sayso.config.mcp import McpServer, check_names
 from sayso.config.providers import PROVIDERS, REGIONS, Region
 from sayso.config.shell import Shell
+from sayso.config.telemetry import Telemetry
 from sayso.config.web import Web
 from sayso.runtime.limits import Limits
 from sayso.runtime.values import DEFAULT_TENANT, WEB
@@ -172,6 +173,7 @@ class Settings(Table):
     data_dir: Location = Field(default_factory=lambda: platformdirs.user_data_path("sayso"))
     timezone: Zone | None = None
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
+    log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
     server: Server = Server()
     models: dict[str, ModelSettings] = Field(default_factory=dict)
     channels: dict[str, ChannelSettings] = Field(default_factory=dict)
@@ -188,6 +190,7 @@ class Settings(Table):
     knowledge: Knowledge = Knowledge()
     workspaces: dict[str, Workspace] = Field(default_factory=dict)
     limits: LimitSettings = LimitSettings()
+    telemetry: Telemetry = Telemetry()
 
     @model_validator(mode="after")
     def _names_lead_somewhere(self) -> Self:
@@ -248,5 +251,5 @@ class Settings(Table):
         values = [secret.get_secret_value() for secret in found if secret]
         values += [secret for channel in self.channels.values() for secret in channel.secrets]
         values += [secret for server in self.mcp.values() for secret in server.secrets]
-        values += self.shell.secrets + self.web.secrets
+        values += self.shell.secrets + self.web.secrets + self.telemetry.secrets
         return values + self.voice.secrets + self.knowledge.secrets

@@ -1,6 +1,5 @@
 """The knowledge bases, and the tool that searches them."""
 
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from sayso.adapters.knowledge.embedders import Embedder, Endpoint, Local
@@ -9,6 +8,7 @@ from sayso.adapters.knowledge.library import Library
 from sayso.adapters.knowledge.tool import SearchKnowledge
 from sayso.config import Settings
 from sayso.datadir import CannotStart
+from sayso.runtime import extras
 from sayso.runtime.ports.store import Store
 from sayso.runtime.tools.box import Toolbox
 
@@ -30,11 +30,8 @@ def library(settings: Settings, store: Store, toolbox: Toolbox) -> Library:
 def _meaning(settings: Settings, store: Store) -> "Meaning | None":
     if (entry := settings.knowledge.embeddings) is None:
         return None
-    if not find_spec("numpy" if entry.base_url else "fastembed"):
-        raise CannotStart(
-            "[knowledge.embeddings] needs the embeddings extra. "
-            'In a clone of Sayso, run: pip install ".[embeddings]"'
-        )
+    if extra := extras.missing("embeddings", "numpy" if entry.base_url else "fastembed"):
+        raise CannotStart(f"[knowledge.embeddings] needs {extra}")
     from sayso.adapters.knowledge.meaning import Meaning
 
     embedder: Embedder

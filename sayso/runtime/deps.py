@@ -5,7 +5,7 @@ import hashlib
 import os
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,9 +18,9 @@ from sayso.runtime.people import People
 from sayso.runtime.ports.calendar import Calendar
 from sayso.runtime.ports.library import Library
 from sayso.runtime.ports.outlet import Outlet
-from sayso.runtime.ports.store import Store
+from sayso.runtime.ports.store import Store, Tx
 from sayso.runtime.ports.unpacker import Unpacker
-from sayso.runtime.records import Session
+from sayso.runtime.records import Event, Run, Session
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import DEFAULT_TENANT, File
@@ -68,6 +68,8 @@ class Deps:
     calendar: Calendar | None = None
     library: Library | None = None
     outlets: dict[str, Outlet] = field(default_factory=dict)  # The channels that this node holds.
+    # Each sees every stored event inside its transaction, and acts with `Tx.after_commit`.
+    observers: list[Callable[[Tx, Run, Event], None]] = field(default_factory=list)
     asked: asyncio.Event = field(default_factory=asyncio.Event)  # A new decision will expire.
     scheduled: asyncio.Event = field(default_factory=asyncio.Event)  # A schedule has changed.
     started_at: float = field(default_factory=time.time)

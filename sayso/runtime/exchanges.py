@@ -57,9 +57,11 @@ def record(work: Work, run: Run, recipe: Recipe, attempt: Attempt) -> None:
         "window": attempt.window,
         "digest": _digest(attempt.sent) if attempt.sent else None,
     }
+    first = attempt.first_word_at
     data = {
         "model": attempt.model,
         "seconds": round(attempt.ended_at - attempt.started_at, 4),
+        "firstTokenSeconds": first and round(first - attempt.started_at, 4),
         "usage": views.usage(attempt.usage),
         "error": attempt.error and work.deps.secrets.mask(attempt.error),
         views.PRIVATE: made_from,

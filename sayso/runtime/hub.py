@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections import deque
 from collections.abc import Callable, Container, Iterator
 
@@ -79,6 +80,7 @@ class Draft:
         self.run, self.open = run, True
         self.begun = resumed  # Whether a watcher may hold some text of this run.
         self.on_close: Callable[[], object] | None = None
+        self.first_word_at: float | None = None  # Of the present reply.
         self._hub = hub
         self._pieces: list[str] = []
         self._thoughts: list[str] = []
@@ -111,6 +113,7 @@ class Draft:
         """Another reply begins, which replaces this one."""
         self._held = self._held_thought = ""
         self._thoughts.clear()
+        self.first_word_at = None
         if self.begun:
             self._pieces.clear()
             self._publish("snapshot", {"content": ""})
@@ -128,6 +131,7 @@ class Draft:
 
     def _split(self, text: str) -> tuple[str, str]:
         """What can be shown now, and an end that may be the start of a secret or of an emoji."""
+        self.first_word_at = self.first_word_at or time.time()
         half = ""
         if not text.isascii():
             cut = len(text) - ("\ud800" <= text[-1] <= "\udbff")

@@ -52,6 +52,7 @@ class Attempt:
     usage: Usage = field(default_factory=Usage)
     sent: bytes = b""
     error: str | None = None
+    first_word_at: float | None = None  # Of a reply that a person could watch.
 
 
 Note = Callable[[Attempt], object]

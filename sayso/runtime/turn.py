@@ -231,6 +231,8 @@ class Turn:
 
     async def _complete(self, recipe: exchanges.Recipe, listener: Restartable) -> Message:
         def note(attempt: Attempt) -> None:
+            if listener is self.draft:
+                attempt = replace(attempt, first_word_at=self.draft.first_word_at)
             self._deferred.append(partial(exchanges.record, recipe=recipe, attempt=attempt))
 
         build = partial(recipe.request, self.deps.workspaces.root)

@@ -129,6 +129,8 @@ class Work:
             created_at=at or self.now,
         )
         self._events.append(event)
+        for observe in self.deps.observers:
+            observe(self.tx, run, event)
 
     def audit(
         self, kind: str, by: Person | str, /, *, text: str = "", tenant: str = "", **facts: object

@@ -15,6 +15,7 @@ from sayso.web.routes import (
     chat,
     files,
     knowledge,
+    metrics,
     operations,
     oversight,
     people,
@@ -36,6 +37,7 @@ _ROUTES = (
     people,
     oversight,
     operations,
+    metrics,
     page,
 )
 _STATUS: dict[type[Exception], int] = {

@@ -28,6 +28,7 @@ PAGE_HEADER = "X-Sayso-Page"
 RECHECK_SECONDS = 1.0
 _PUBLIC: set[object] = set()
 _BEARER_ONLY: set[object] = set()
+_FOR_SCRAPERS: set[object] = set()
 
 Downstream = Annotated[
     str | None,
@@ -53,6 +54,12 @@ def is_public(view: object) -> bool:
 def bearer_only(view: V) -> V:
     """For a GET that does something, which any link could otherwise trigger."""
     _BEARER_ONLY.add(view)
+    return view
+
+
+def for_scrapers(view: V) -> V:
+    """Here, and nowhere else, the metrics token stands for the admin's."""
+    _FOR_SCRAPERS.add(view)
     return view
 
 
@@ -103,8 +110,9 @@ async def authenticate() -> None:
         return
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer":
-        expected = current_app.config["ADMIN_TOKEN"].encode()
-        if hmac.compare_digest(token.strip().encode(errors="replace"), expected):
+        given, config = token.strip().encode(errors="replace"), current_app.config
+        own = (config["ADMIN_TOKEN"], view in _FOR_SCRAPERS and config.get("METRICS_TOKEN"))
+        if any(one and hmac.compare_digest(given, one.encode()) for one in own):
             person: Person | None = OPERATOR
         else:
             g.holder = _holder(token.strip(), "api")

@@ -247,7 +247,7 @@ async def test_a_local_model_that_does_not_load_is_named(world):
 @pytest.mark.parametrize(
     ("voice", "advice"),
     [
-        ({"provider": "local"}, 'pip install ".[voice]"'),
+        ({"provider": "local"}, "sayso[voice]"),
         ({"provider": "local", "api_key": "k"}, "neither base_url nor api_key"),
         ({"model": "whisper-1"}, "give api_key"),
         ({"api_key": "k", "language": "German"}, "a code such as"),

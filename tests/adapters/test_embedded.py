@@ -306,7 +306,7 @@ def test_a_failed_conversion_leaves_no_file(checkpoint, tmp_path, monkeypatch):
 
 async def test_without_the_extra(start, monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
-    assert 'pip install ".[embedded]"' in await failure(start())
+    assert "'sayso[embedded]'" in await failure(start())
 
 
 @pytest.mark.parametrize("name", ["/nowhere/m.gguf", "models/m.gguf", "qwen", "~nobody-at-all/m"])

@@ -34,6 +34,7 @@ ROUTES = [
     ("GET /healthz", None, OPEN),
     ("GET /readyz", None, OPEN),
     ("GET /openapi.json", None, SIGNED_IN),
+    ("GET /metrics", None, (401, 403, 403, 403, 403, 403, 200)),
     ("GET /static/base.css", None, OPEN),
     ("GET /", None, (401,) * 7),  # These three take no bearer token.
     ("GET /login", None, (401,) * 7),

@@ -79,6 +79,7 @@ class Toolbox(Mapping[str, Tool]):
         """Have these listed for admins. It is called on the event loop, so it must be quick."""
         self._reports.append(conditions)
 
-    def conditions(self, tenant: str) -> list[Condition]:
+    def conditions(self, tenant: str | None) -> list[Condition]:
+        """Those that a tenant may know of; with None, all."""
         found = (condition for report in self._reports for condition in report())
-        return [c for c in found if c.tenants is None or tenant in c.tenants]
+        return [c for c in found if tenant is None or c.tenants is None or tenant in c.tenants]

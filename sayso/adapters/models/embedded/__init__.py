@@ -5,10 +5,10 @@ the hub's client or llama.cpp, and a crash in native code does not take it down.
 """
 
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 
 from sayso.adapters.models.embedded import demo, weights
+from sayso.runtime import extras
 from sayso.runtime.ports.model import Model, ModelError
 
 CONTEXT_TOKENS = 8192
@@ -22,11 +22,8 @@ async def start(
     name: str | None, *, folder: Path, context_tokens: int | None, say: Callable[[str], None]
 ) -> Model:
     """Get the named model, or the default one, and serve it. Raises `ModelError`."""
-    if not all(find_spec(package) for package in PACKAGES):
-        raise ModelError(
-            "The embedded model is not installed. "
-            'In a clone of Sayso, run: pip install ".[embedded]"'
-        )
+    if extra := extras.missing("embedded", *PACKAGES):
+        raise ModelError(f"Without a key such as OPENAI_API_KEY, the embedded model needs {extra}")
     # Imported late: the downloader lives in this package too, and has no use for the OpenAI SDK.
     from sayso.adapters.models.embedded.server import LocalModel
 
