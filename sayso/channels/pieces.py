@@ -14,6 +14,7 @@ from sayso.runtime.work import Work
 
 
 def join(pieces: Sequence[Incoming]) -> Incoming:
+    pieces = list({piece.id: piece for piece in pieces}.values())  # One may have come twice.
     if len(pieces) == 1:
         return pieces[0]
     return replace(

@@ -15,7 +15,7 @@ from sayso.channels.slack.files import is_slacks
 from sayso.channels.telegram import gathering
 from sayso.runtime.ports.unpacker import Unfetchable
 from sayso.runtime.values import Address
-from tests.fakes.model import Reply, call, texts
+from tests.fakes.model import Reply, call, pictures, texts
 from tests.fakes.platform import Upload
 from tests.support.api import eventually
 
@@ -107,19 +107,21 @@ async def test_what_is_sent_together_is_read_in_one_turn_and_goes_back(world, im
     await world.start()
 
     def answer(request):
-        sent = request["messages"][-1]["role"] == "tool"
-        return Reply("Done.") if sent else call("send_file", path="attachments/a.txt")
+        done = request["messages"][-1]["role"] == "tool"
+        return Reply("Done.") if done else call("send_file", path="attachments/a.txt")
 
     world.model.intercept = answer
-    three = [
+    sent = [
         Upload("a.txt", b"alpha"),
         Upload("b.txt", b"beta"),
         Upload("c.txt", failures=[404] * 2),
+        Upload("d.webp", png(), "image/webp"),
     ]
-    await im.say(im.admin, "read these", files=three, redeliver=True)
+    await im.say(im.admin, "read these", files=sent, redeliver=True)
     await im.wait_for(says("Done."))
     [asked] = texts(world.model.requests[0], "user")
     assert all(words in asked for words in ("read these", "alpha", "beta", "c.txt did not get"))
+    assert [kind for kind, _ in pictures(world.model.requests[0])] == ["image/png"]
     assert await im.wait_for(says("c.txt did not get through. It is deleted"))
     assert [file.data for post in im.messages() for file in post.files] == [b"alpha"]
     assert len(world.model.requests) == 2

@@ -370,8 +370,7 @@ HAND_OVER = """(box, [type, name]) => {
 async def test_files_are_picked_pasted_and_dropped_and_come_back(world, page):
     Image.new("RGB", (40, 30), "teal").save(picture := world.folder / "chart.png")
     (large := world.folder / "large.txt").write_bytes(b"x" * (2**20 + 1))
-    blind = {"default": world.model.settings | {"vision": False}}
-    await enter(world, page, files={"max_megabytes": 1}, models=blind)
+    await enter(world, page, files={"max_megabytes": 1})
     async with page.expect_file_chooser() as chooser:
         await button(page, "Attach files").click()
     await (await chooser.value).set_files([picture, large])
