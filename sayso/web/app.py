@@ -8,7 +8,7 @@ from werkzeug.exceptions import HTTPException
 
 from sayso.runtime import errors
 from sayso.runtime.engine import Engine
-from sayso.web import auth, page
+from sayso.web import auth, completions, page
 from sayso.web.http import answer, upload_limit
 from sayso.web.routes import (
     agents,
@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 _ROUTES = (
     agents,
     chat,
+    completions,
     runs,
     files,
     tools,
@@ -59,6 +60,10 @@ _HEADERS = {
 }
 
 
+def _failure(code: int, msg: str) -> Response:
+    return completions.failure(code, msg) if completions.is_asked() else answer(code=code, msg=msg)
+
+
 def create_app(
     engine: Engine, admin_token: str, health: Callable[[], Mapping[str, str | None]]
 ) -> Quart:
@@ -80,15 +85,15 @@ def create_app(
     @app.errorhandler(Exception)
     async def explain(error: Exception) -> Response:
         if isinstance(error, HTTPException):
-            response = answer(code=error.code or 400, msg=error.description or error.name)
+            response = _failure(error.code or 400, error.description or error.name)
             if error.code == 401:
                 response.headers["WWW-Authenticate"] = "Bearer"
             return response
         if isinstance(error, OSError) and request.endpoint == "static":  # A name too long, say.
-            return answer(code=404, msg="There is no such file.")
+            return _failure(404, "There is no such file.")
         if code := _STATUS.get(type(error)):
-            return answer(code=code, msg=engine.deps.secrets.mask(str(error)))
+            return _failure(code, engine.deps.secrets.mask(str(error)))
         log.error("A request failed", exc_info=error)
-        return answer(code=500, msg="Sayso itself failed. Its log says more.")
+        return _failure(500, "Sayso itself failed. Its log says more.")
 
     return app

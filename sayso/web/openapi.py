@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator
 from importlib.metadata import version
-from typing import Any, cast, get_args, get_origin
+from typing import Annotated, Any, cast, get_args, get_origin
 
 from pydantic import TypeAdapter
 from pydantic.alias_generators import to_camel
@@ -148,7 +148,9 @@ def _body(kind: Any, schemas: _Schemas) -> Json:
 def _answers(result: Any, schemas: _Schemas) -> Json:
     """Empty for a plain `Response`, which says nothing of itself."""
     content: Json = {}
-    for one in (result,) if get_origin(result) in (None, Answer, Bare) else get_args(result):
+    for one in (
+        (result,) if get_origin(result) in (None, Answer, Bare, Annotated) else get_args(result)
+    ):
         if get_origin(one) is Answer:
             data = schemas.of(*get_args(one))
             fields = {"code": {"const": 200}, "msg": {"type": "string"}, "data": data}
@@ -161,7 +163,7 @@ def _answers(result: Any, schemas: _Schemas) -> Json:
             }
         elif one is Download:
             content["*/*"] = {"schema": _BINARY}
-        elif issubclass(one, Events):
-            about = _EVENTS if one is Events else inspect.getdoc(one)
+        elif one is Events or get_origin(one) is Annotated:  # With what its events are.
+            about = _EVENTS if one is Events else get_args(one)[1]
             content["text/event-stream"] = {"schema": {"type": "string", "description": about}}
     return content

@@ -16,6 +16,7 @@ MINE = "owners-own-words"
 SESSION = "/v1/chatbot/{agent}/sessions/{session}"
 RESTING = "/v1/chatbot/{agent}/sessions/{resting}"
 HOOK = {"prompt": MINE, "webhook": True}
+HI = {"role": "user", "content": "hi"}
 CALLERS = ("nobody", "foreign", "member", "approver", "owner", "admin", "operator")
 # The status for each caller. `foreign` is another tenant's admin, and `owner` the member whose
 # things the route is about.
@@ -56,6 +57,9 @@ ROUTES = [
     ("GET /api/v1/agents/{agent}/knowledge/search?query=a", None, TENANT),
     ("PUT /api/v1/agents/{agent}/knowledge/documents/{name}.txt", "words", TENANTS_ADMINS),
     ("DELETE /api/v1/agents/{agent}/knowledge/documents/{document}", None, TENANTS_ADMINS),
+    ("GET /v1/models", None, SIGNED_IN),
+    ("GET /v1/models/{model}", None, TENANT),
+    ("POST /v1/chat/completions", {"model": "{model}", "messages": [HI]}, TENANT),
     (f"POST {SESSION}/chat", {"content": "hi"}, OWN_ALONE),
     (f"GET {SESSION}/messages", None, OWN),
     (f"GET {SESSION}/trace", None, OWN),
@@ -131,6 +135,9 @@ class Things:
 
     async def spare(self):
         return (await self.api.data("POST", "/api/v1/agents", {"name": await self.name()}))["id"]
+
+    async def model(self):
+        return (await self.api.data("POST", "/api/v1/agents", {"name": await self.name()}))["name"]
 
     async def document(self):
         await self.api.data("PUT", "/api/v1/agents/1/knowledge/documents/a.txt", "words")

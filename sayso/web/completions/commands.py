@@ -1,0 +1,71 @@
+"""What a person can type in place of a card's buttons."""
+
+import re
+from typing import cast
+
+from sayso.runtime import cards, transcripts
+from sayso.runtime.engine import Engine
+from sayso.runtime.errors import Refused
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.records import Choice, Decision, Run
+from sayso.runtime.states import UNFINISHED
+from sayso.runtime.transcripts import Transcript
+from sayso.runtime.values import Person
+
+# With `!` too, since some clients keep `/` for their own commands.
+_COMMAND = re.compile(
+    r"[!/](status|stop|approve|deny|retry|done|continue|abandon)(?:\s+(.*))?", re.I | re.A | re.S
+)
+NOTHING = "Nothing waits in this conversation. If its messages were edited, look in the console."
+
+
+def parse(content: str) -> tuple[str, str] | None:
+    found = _COMMAND.fullmatch(content.strip())
+    return (found[1].lower(), found[2] or "") if found else None
+
+
+async def obey(
+    engine: Engine, by: Person, transcript: Transcript, command: str, reason: str
+) -> tuple[str, Run] | None:
+    """What to say first and the run to tell of, if any has rested.
+
+    A vote is only for the card just above it.
+    """
+
+    def read(tx: Tx) -> tuple[Run | None, Decision | None]:
+        if (run := transcripts.previous(tx, transcript)) is None:
+            return None, None
+        waiting = transcripts.owed(tx, run.session_id)
+        if waiting and not run.rests:
+            run = waiting[-1]
+        return run, transcripts.shown(tx, transcript)
+
+    run, card = await engine.read(read)
+    if run is None or not run.rests:
+        return None
+    try:
+        if command == "stop" and run.status in UNFINISHED:
+            await engine.cancel(run.session_id, by, run.client_message_id)
+        elif command not in ("status", "stop"):
+            if card is None:
+                return "That decided nothing: there is no open request just above it.", run
+            decided = await engine.decide(card.id, by, cast(Choice, command), reason)
+            return cards.escape(cards.receipt(decided)), run
+    except Refused as refusal:
+        return cards.escape(str(refusal)), run
+    return "", run
+
+
+def hint(decision: Decision, *, may_decide: bool) -> str:
+    """How the conversation goes on from a card."""
+    if decision.kind == "question":
+        return f"`!stop` ends this instead. (`{decision.id[: cards.SHORT_ID]}`)"
+    if not may_decide:
+        who = ", ".join(decision.policy.approvers) or "an approver"
+        who = "an admin" if decision.kind == "budget" else cards.escape(who)
+        return f"This waits for {who}. Send `!status` for the result, or `!stop` to withdraw it."
+    choices = [
+        f"`!{choice}`" + (f" ({label})" if label.lower() != choice else "")
+        for choice, label in cards.CHOICES[decision.kind].items()
+    ]
+    return f"Send {' or '.join(choices)}. If it is decided elsewhere, `!status` gets the result."
