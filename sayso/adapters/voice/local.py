@@ -20,11 +20,13 @@ async def transcribe(
 
 def listen(data: bytes, model: str, folder: str, language: str) -> str:
     """In the child. The first use downloads the model into `folder`."""
-    from faster_whisper import WhisperModel, decode_audio  # type: ignore[import-untyped]
+    import faster_whisper  # type: ignore[import-untyped]
 
-    sound = decode_audio(io.BytesIO(data))
+    sound = faster_whisper.decode_audio(io.BytesIO(data))
     try:
-        whisper = WhisperModel(model, "cpu", compute_type="int8", download_root=folder)
+        if not Path(model).is_absolute():  # Or any folder called `base` would pass for the model.
+            model = faster_whisper.download_model(model, cache_dir=folder)
+        whisper = faster_whisper.WhisperModel(model, "cpu", compute_type="int8")
     except Exception as error:
         why = str(error).partition("\n")[0]
         raise Unreadable(f"The [voice] model {model} could not be loaded: {why}") from None

@@ -1,0 +1,53 @@
+"""What reading large and hostile documents does to other chats.
+
+.venv/bin/python -m bench.files
+"""
+
+import asyncio
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import aiohttp
+
+from tests.support import documents
+from tests.support.api import at
+from tests.support.world import World
+
+
+async def turns(api, more):
+    times = []
+    while more(times):
+        began = time.monotonic()
+        await api.chat("hi")
+        times.append(1000 * (time.monotonic() - began))
+    return f"median {statistics.median(times):.0f} ms, slowest {max(times):.0f} ms"
+
+
+async def attach(api, name, data):
+    form, began = aiohttp.FormData(), time.monotonic()
+    form.add_field("attachments", data, filename=name)
+    run = await api.data("POST", at("new", "chat"), data=form)
+    return f"answered in {time.monotonic() - began:.1f} s, ending {run['content'][-60:]!r}"
+
+
+async def main(folder):
+    samples = {
+        "3000-pages.pdf": documents.pdf(*["Some words on a page. " * 100] * 3000),
+        "20-megabytes.txt": "Ein Wort, zwölf Wörter.\n".encode() * 800_000,
+        "unpacks-to-2-gigabytes.docx": documents.archive("word/document.xml", 2000),
+    }
+    async with World(folder) as world:
+        api = await world.spawn(limits={"daily_tokens_per_user": "off"})
+        await api.chat("warm")
+        print(f"Alone: {await turns(api, lambda times: len(times) < 200)}")
+        for name, data in samples.items():
+            sent = asyncio.create_task(attach(api, name, data))
+            beside = await turns(api, lambda _, sent=sent: not sent.done())
+            print(f"Beside {name}: {beside}. It was {await sent}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        asyncio.run(main(Path(scratch)))
