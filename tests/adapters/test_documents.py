@@ -27,10 +27,12 @@ async def test_each_kind_is_read_by_its_bytes_in_reading_order():
         PAGE: "The ferry leaves at nine.",
         b"": "",
     }
-    for encoding in ("utf-8-sig", "utf-16", "cp1252"):
+    for encoding in ("utf-8-sig", "utf-16"):
         expected[LETTER.encode(encoding)] = LETTER.replace("\r", "")
     texts = await asyncio.gather(*(text_of(data, "file.txt") for data in expected))
     assert texts == list(expected.values())
+    warning, _, guessed = (await text_of(LETTER.encode("cp1252"), "old.txt")).partition("\n")
+    assert "a guess" in warning and guessed == LETTER.replace("\r", "")
     assert await text_of(PAGE, "page.html", "text/plain") == PAGE.decode()
 
 

@@ -44,11 +44,13 @@ def html(data: bytes) -> str:
 def _text(data: bytes) -> str:
     import charset_normalizer
 
-    text = str(charset_normalizer.from_bytes(data).best() or "\0")
-    if "\0" in text:
+    best = charset_normalizer.from_bytes(data).best()
+    if best is None or "\0" in str(best):
         kind = filetype.guess_mime(data) or "binary data"
         raise Unreadable(f"It is not text, a PDF or an Office file, but {kind}.")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+    guess = f"[Not UTF-8. Read as {best.encoding}, which is a guess: letters may be wrong.]\n"
+    sure = best.bom or best.encoding in ("ascii", "utf_8")
+    return ("" if sure else guess) + str(best).removeprefix("\ufeff").replace("\r\n", "\n")
 
 
 def _pdf(data: bytes) -> Iterator[str]:
