@@ -101,6 +101,8 @@ class Attachments:
     async def _read(
         self, attachment: Json, context: ToolContext, path: Path, data: bytes, share: int
     ) -> Unpacked:
+        if not data:
+            raise Unreadable("It is empty.")
         kind = await asyncio.to_thread(documents.kind_of, data, path.name)
         claimed = str(attachment.get("mediaType") or "")
         if kind.startswith("image/"):

@@ -77,6 +77,7 @@ async def test_a_bad_file_costs_only_a_note_to_the_person_and_the_model(world):
         "encrypted": file("locked.pdf", documents.pdf("Secret", password="pw")),
         "unpacks to": file("bomb.docx", documents.archive("word/document.xml", 201)),
         "damaged": file("cut.png", documents.picture(size=(900, 900))[:300]),
+        "is empty": file("export.pdf", b""),
         "without its content": {"name": "absent.txt"},
         "[voice]": file("note.wav", silence(), voice=True),
     }
