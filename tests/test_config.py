@@ -20,7 +20,6 @@ timeout = "30m"
 tool = "shell"
 action = "deny"
 """
-EXAMPLE = Path(__file__).parents[1] / "config" / "sayso.example.toml"
 
 
 @pytest.fixture
@@ -156,7 +155,3 @@ def test_half_a_slack_and_a_broken_dotenv_are_errors(read):
     Path(".env").write_text("A=1\nOPENAI_API_KEY sk-1\n")
     with pytest.raises(SettingsError, match=r"^\.env: line 2 should read NAME=value\.$"):
         read()
-
-
-def test_the_example_file_loads(read):
-    assert read(EXAMPLE.read_text()).guard

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli import audit, guard, mcp, team
+from sayso.cli import audit, guard, mcp, setup, team
 from sayso.cli.failure import explained, say
 from sayso.cli.options import Config
 
@@ -40,6 +40,10 @@ def _options(
     ] = False,
 ) -> None:
     pass
+
+
+app.command()(setup.init)
+app.command()(setup.doctor)
 
 
 @app.command()
@@ -141,6 +145,7 @@ def erase(
 
 
 app.command()(team.pair)
+app.command()(setup.schema)
 
 
 def main() -> None:

@@ -16,16 +16,25 @@ def say(line: str) -> None:
 
 @contextlib.contextmanager
 def explained(config: Path | None) -> Iterator["Settings"]:
-    """Gives the settings. Bad ones end with status 2, other foreseen failures with 1."""
+    """Gives the settings."""
+    from sayso.config import load
+
+    with foreseen(config):
+        yield load(config)
+
+
+@contextlib.contextmanager
+def foreseen(config: Path | None) -> Iterator[None]:
+    """Bad settings end with status 2, other foreseen failures with 1."""
     from sayso.adapters.store.database import UnusableDatabase
-    from sayso.config import SettingsError, load
+    from sayso.config import SettingsError
     from sayso.config.loader import DEFAULT_FILE
     from sayso.datadir import CannotStart
     from sayso.parts.guard import BadRule
     from sayso.runtime.errors import Refused, StoreUnavailable
 
     try:
-        yield load(config)
+        yield
     except SettingsError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

@@ -16,10 +16,12 @@ from pydantic import (
     SecretStr,
     TypeAdapter,
     ValidationInfo,
+    WithJsonSchema,
     model_validator,
 )
 
 SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|KEY$|CREDENTIAL$", re.IGNORECASE)
+DURATION = {"type": "string", "pattern": r"^\d+(\.\d+)? *(ms|s|m|h|d)$"}
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -82,11 +84,16 @@ def _off(value: object) -> object:
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Off = BeforeValidator(_off)
-Duration = Annotated[float, BeforeValidator(duration)]
+Duration = Annotated[float, BeforeValidator(duration), WithJsonSchema(DURATION)]
 Location = Annotated[Path, BeforeValidator(_path)]
 Existing = Annotated[Location, AfterValidator(_existing)]
 Folder = Annotated[Location, AfterValidator(_folder)]
-Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
+Text = Annotated[
+    str,
+    Field(min_length=1),
+    BeforeValidator(_text),
+    WithJsonSchema({"type": ["string", "integer"]}),
+]
 Secret = Annotated[SecretStr, BeforeValidator(_text), AfterValidator(_secret)]
 Url = Annotated[Text, AfterValidator(_url)]
 Zone = Annotated[Text, AfterValidator(_zone)]

@@ -14,7 +14,12 @@ from sayso.config.fields import SECRET_NAME, AnyCase, Duration, Folder, Secret, 
 from sayso.runtime.values import DEFAULT_TENANT
 
 # A number or a truth value, as the program will see it.
-Word = Annotated[str, BeforeValidator(lambda v: json.dumps(v) if isinstance(v, int | float) else v)]
+Word = Annotated[
+    str,
+    BeforeValidator(
+        lambda v: json.dumps(v) if isinstance(v, int | float) else v, str | float | bool
+    ),
+]
 _SECRET_HEADER = re.compile(f"{SECRET_NAME.pattern}|AUTH|COOKIE", re.IGNORECASE)
 
 

@@ -58,9 +58,8 @@ def _on_or_off(value: object) -> object:
     return ("on" if value else "off") if isinstance(value, bool) else value
 
 
-Thinking = Annotated[
-    Literal["off", "on", "low", "medium", "high"], AnyCase, BeforeValidator(_on_or_off)
-]
+_Effort = Literal["off", "on", "low", "medium", "high"]
+Thinking = Annotated[_Effort, AnyCase, BeforeValidator(_on_or_off, _Effort | bool)]
 
 
 Money = Annotated[float, Field(ge=0, le=10**9, allow_inf_nan=False)]
@@ -68,7 +67,7 @@ Allowance = Annotated[Annotated[Money, Field(gt=0)] | None, Off]
 OneOrMore = Annotated[
     list[Text],
     Field(min_length=1),
-    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value], list[Text] | Text),
 ]
 
 

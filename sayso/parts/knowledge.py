@@ -7,6 +7,7 @@ from sayso.adapters.knowledge.folders import Folder
 from sayso.adapters.knowledge.library import Library
 from sayso.adapters.knowledge.tool import SearchKnowledge
 from sayso.config import Settings
+from sayso.config.knowledge import Embeddings
 from sayso.datadir import CannotStart
 from sayso.runtime import extras
 from sayso.runtime.ports.store import Store
@@ -30,14 +31,16 @@ def library(settings: Settings, store: Store, toolbox: Toolbox) -> Library:
 def _meaning(settings: Settings, store: Store) -> "Meaning | None":
     if (entry := settings.knowledge.embeddings) is None:
         return None
-    if extra := extras.missing("embeddings", "numpy" if entry.base_url else "fastembed"):
-        raise CannotStart(f"[knowledge.embeddings] needs {extra}")
+    made = embedder(entry, settings)
     from sayso.adapters.knowledge.meaning import Meaning
 
-    embedder: Embedder
+    return Meaning(made, entry.min_similarity, store)
+
+
+def embedder(entry: Embeddings, settings: Settings) -> Embedder:
+    if extra := extras.missing("embeddings", "numpy" if entry.base_url else "fastembed"):
+        raise CannotStart(f"[knowledge.embeddings] needs {extra}")
     if entry.base_url:
         api_key = entry.api_key.get_secret_value() if entry.api_key else "none"
-        embedder = Endpoint(entry.model, entry.base_url, api_key)
-    else:
-        embedder = Local(entry.model, settings.data_dir / "models" / "embeddings", entry.path)
-    return Meaning(embedder, entry.min_similarity, store)
+        return Endpoint(entry.model, entry.base_url, api_key)
+    return Local(entry.model, settings.data_dir / "models" / "embeddings", entry.path)

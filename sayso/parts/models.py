@@ -23,10 +23,10 @@ async def model(entry: ModelSettings, settings: Settings, say: Callable[[str], N
         return await embedded.start(
             entry.name, folder=folder, context_tokens=entry.context_tokens, say=say
         )
-    return _remote_model(entry)
+    return remote_model(entry)
 
 
-def _remote_model(entry: ModelSettings) -> Model:
+def remote_model(entry: ModelSettings) -> Model:
     provider = PROVIDERS[entry.provider]
     name = entry.name or provider.model
     api_key = entry.api_key.get_secret_value() if entry.api_key else "none"

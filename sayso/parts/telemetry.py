@@ -14,6 +14,11 @@ from sayso.runtime.deps import Deps
 _PROVIDERS = {"embedded": "llama.cpp"}  # The others' names are the conventions' own.
 
 
+def obstacle() -> str | None:
+    extra = extras.missing("otel", "opentelemetry.exporter.otlp.proto.http")
+    return extra and f"Sending traces needs {extra}"
+
+
 @contextlib.asynccontextmanager
 async def watched(
     settings: Settings, deps: Deps, health: Callable[[], Mapping[str, str | None]]
@@ -23,8 +28,8 @@ async def watched(
         Watcher(deps, metrics.count).attach()
         yield metrics
         return
-    if extra := extras.missing("otel", "opentelemetry.exporter.otlp.proto.http"):
-        raise CannotStart(f"Sending traces needs {extra}")
+    if why := obstacle():
+        raise CannotStart(why)
     from sayso.adapters.telemetry.traces import Traces
 
     traces = Traces(

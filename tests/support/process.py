@@ -3,6 +3,7 @@
 It is forked from a server that has already imported the SDKs, so a restart takes a moment.
 """
 
+import io
 import itertools
 import multiprocessing
 import os
@@ -34,7 +35,7 @@ FROM runs WHERE content = ?
 """
 
 
-def _main(arguments, folder, log, doom):
+def _main(arguments, folder, log, doom, typed, variables):
     from sayso.cli import main
 
     os.setsid()
@@ -42,6 +43,9 @@ def _main(arguments, folder, log, doom):
     for name in os.environ.keys() - {"PATH", "LANG"}:
         del os.environ[name]
     os.environ["HOME"] = str(folder)
+    os.environ.update(variables)
+    if typed is not None:
+        sys.stdin = io.StringIO(typed)
     output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(output, 1)
     os.dup2(output, 2)
@@ -74,10 +78,11 @@ def _die_at_a_new_step(message, side, record):
 
 
 class Process:
-    def __init__(self, folder, *arguments, doom=None):
+    def __init__(self, folder, *arguments, doom=None, typed=None, variables=()):
         self._log = folder / f"output-{next(_numbers)}.log"
         self._log.touch()
-        self._process = _forking.Process(target=_main, args=(arguments, folder, self._log, doom))
+        given = (arguments, folder, self._log, doom, typed, variables)
+        self._process = _forking.Process(target=_main, args=given)
         self._process.start()
         self.pid = self._process.pid
 

@@ -139,9 +139,9 @@ class World:
             self._stopping.set()
             await serving
 
-    async def command(self, *arguments):
+    async def command(self, *arguments, **surroundings):
         """Run another `sayso` command to its end. Returns its exit status and its output."""
-        process = Process(self.folder, *map(str, arguments))
+        process = Process(self.folder, *map(str, arguments), **surroundings)
         return await process.exited(), process.output
 
     def rows(self, query):

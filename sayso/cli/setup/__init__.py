@@ -1,0 +1,65 @@
+"""`sayso init`, `sayso doctor` and `sayso schema`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from sayso.cli.failure import foreseen
+from sayso.cli.options import AsJson, Config
+from sayso.cli.tables import say_json
+
+
+def init(
+    provider: Annotated[
+        Literal["openai", "anthropic", "dashscope", "server", "embedded"] | None,
+        typer.Option(case_sensitive=False, help="`server` is any OpenAI-compatible one."),
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The model's name.")] = None,
+    base_url: Annotated[str | None, typer.Option(help="The model server's address.")] = None,
+    channels: Annotated[
+        str | None, typer.Option(help="Such as telegram,slack,discord, or none.")
+    ] = None,
+    api_base: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PLATFORM=URL", help="Where a platform's API is, if not as usual."),
+    ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Ask nothing: use options, variables and defaults.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace what is there.")] = False,
+    check: Annotated[bool, typer.Option(help="Try each key and token.")] = True,
+    config: Config = None,
+) -> None:
+    """Set Sayso up: choose a model and chat platforms, try their keys, and write the settings."""
+    from sayso.cli.setup import first_run
+    from sayso.config.loader import TOKEN_VARIABLES
+
+    given = {"provider": provider, "name": model, "base_url": base_url, "channels": channels}
+    for entry in api_base or ():
+        platform, _, url = entry.partition("=")
+        if not url or platform.lower() not in TOKEN_VARIABLES:
+            raise typer.BadParameter("write it like telegram=URL", param_hint="--api-base")
+        given[f"{platform.lower()}.api_base"] = url
+    with foreseen(config):
+        first_run.run(config, given, asking=not yes, force=force, checking=check)
+
+
+def doctor(
+    strict: Annotated[bool, typer.Option("--strict", help="Count warnings as problems.")] = False,
+    as_json: AsJson = False,
+    config: Config = None,
+) -> None:
+    """Find what is wrong with the set-up, and say how to fix it. Safe beside a running gateway.
+
+    Exits with 0 if there is no problem, 1 if there is, and 2 if the settings cannot be read.
+    """
+    from sayso.cli.setup import report
+
+    raise typer.Exit(report.run(config, strict=strict, as_json=as_json))
+
+
+def schema() -> None:
+    """Print the settings' JSON Schema, for editors."""
+    from sayso.config.json_schema import json_schema
+
+    say_json(json_schema())

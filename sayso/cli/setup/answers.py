@@ -1,0 +1,90 @@
+"""Questions for `init`. Each answer is saved at once, so that stopping midway loses none."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import typer
+
+from sayso.cli.setup.tidying import one_of
+from sayso.cli.setup.writing import put
+from sayso.config import SettingsError
+from sayso.config.loader import read
+from sayso.runtime.errors import Invalid
+
+
+class Answers:
+    def __init__(self, draft: Path, given: Mapping[str, str | None], *, asking: bool) -> None:
+        self.draft, self.asking = draft, asking
+        self.given = {key: value for key, value in given.items() if value is not None}
+        self.known = _earlier(draft) if asking and draft.exists() else {}
+
+    def ask(
+        self,
+        key: str,
+        question: str,
+        default: str = "",
+        *,
+        tidy: Callable[[str], str] = str,
+        secret: bool = False,
+    ) -> str:
+        """An option answers the first time, and Enter keeps the last answer or takes the default.
+
+        `tidy` raises `ValueError` with the reason to ask again.
+        """
+        default = self.known.get(key, default)
+        while True:
+            given = self.given.pop(key, None)
+            if given is None:
+                given = _prompt(question, default, secret=secret) if self.asking else default
+            try:
+                answer = tidy(given.strip())
+            except ValueError as error:
+                if not self.asking:
+                    raise SettingsError(f"{question}: {error} Nothing was written.") from None
+                typer.secho(f"  {error}", fg="red")
+                default = "" if given == default else default
+            else:
+                self.note(key, answer)
+                return answer
+
+    def choose(self, ways: Sequence[str], default: str) -> str:
+        """A choice that is for now, and is not remembered."""
+        while True:
+            answer = _prompt(f"What now? ({', '.join(ways)})", default, secret=False)
+            with contextlib.suppress(ValueError):
+                return one_of(ways)(answer)
+
+    def forget(self, *keys: str) -> None:
+        self.known = {key: answer for key, answer in self.known.items() if key not in keys}
+
+    def note(self, key: str, answer: str) -> None:
+        self.known[key] = answer
+        if self.asking:
+            put(self.draft, json.dumps(self.known), mode=0o600)
+
+    def allow(self, change: str) -> None:
+        """Go on only with leave to replace something."""
+        if not self.asking:
+            raise Invalid(f"This would replace {change}. Pass --force to allow that.")
+        if not typer.confirm(f"Replace {change}?"):
+            raise typer.Abort
+
+
+def _prompt(question: str, default: str, *, secret: bool) -> str:
+    shown = f"Enter keeps …{default[-4:] * (len(default) > 12)}" if secret else default
+    text = f"{question} [{shown}]" if default else question
+    terminal = sys.stdin.isatty()
+    answer: str = typer.prompt(text, default="", show_default=False, hide_input=secret and terminal)
+    if not terminal:
+        typer.echo()
+    return answer.removeprefix("\ufeff").strip() or default
+
+
+def _earlier(draft: Path) -> dict[str, str]:
+    try:
+        return {key: str(value) for key, value in json.loads(read(draft)).items()}
+    except (ValueError, AttributeError):
+        raise SettingsError(f"{draft}: it is not a draft of `sayso init`. Move it away.") from None

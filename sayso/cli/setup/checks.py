@@ -1,0 +1,159 @@
+"""The checks behind `doctor` and `init`. Each tries the real part, and changes nothing."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import shutil
+import stat
+from collections.abc import AsyncIterator, Iterator
+from logging.handlers import BufferingHandler
+from pathlib import Path
+
+from sayso.adapters.knowledge.embedders import EmbeddingFailed
+from sayso.adapters.models import embedded
+from sayso.adapters.store import database
+from sayso.adapters.tools.sandbox import Sandbox
+from sayso.channels.port import ChannelError
+from sayso.config import Settings
+from sayso.parts import channels, knowledge, models, telemetry
+from sayso.runtime import extras
+from sayso.runtime.findings import Finding
+from sayso.runtime.ports.model import KeyRefused, ModelError, Request
+from sayso.runtime.ports.tool import ToolSpec
+from sayso.runtime.values import Message
+
+Findings = AsyncIterator[Finding]
+
+PATIENCE = 60
+LOW_DISK_BYTES = 200 * 2**20
+TRIAL = Request(
+    [Message("system", "You are being tested."), Message("user", "Call the tool ping now.")],
+    [ToolSpec("ping", "Shows that tools work.", {"type": "object", "properties": {}})],
+)
+
+
+class _Deaf:
+    def write(self, delta: str) -> None: ...
+
+    def think(self, delta: str) -> None: ...
+
+
+@contextlib.contextmanager
+def warnings_of(part: str) -> Iterator[list[logging.LogRecord]]:
+    """What the start would log about a part."""
+    logger, handler = logging.getLogger(f"sayso.parts.{part}"), BufferingHandler(10_000)
+    logger.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        logger.removeHandler(handler)
+
+
+async def model(settings: Settings, name: str) -> Findings:
+    entry = settings.models[name]
+    if entry.provider == "embedded":  # Starting it could take a download, and gigabytes of memory.
+        if extra := extras.missing("embedded", *embedded.PACKAGES):
+            fix = "Or choose another model."
+            yield Finding("problem", f"The embedded model needs {extra}", fix)
+        else:
+            yield Finding("ok", "The embedded model's packages are installed. It was not started.")
+        return
+    with warnings_of("models") as logged:
+        made = models.remote_model(entry)
+    for record in logged:
+        yield Finding("warning", record.getMessage())
+    try:
+        reply = await asyncio.wait_for(made.complete(TRIAL, _Deaf()), PATIENCE)
+    except KeyRefused as error:
+        yield Finding("problem", str(error), key="api_key")
+    except ModelError as error:
+        fix = f"Check the model's name, and that {entry.address} is right and can be reached."
+        yield Finding("problem", str(error), None if "cannot call tools" in str(error) else fix)
+    except TimeoutError:
+        text = f"{made.name} did not answer within {PATIENCE} s."
+        yield Finding("problem", text, "If its server is still loading it, try again.")
+    else:
+        if reply.message.calls:
+            yield Finding("ok", f"{made.name} answers, and calls tools.")
+        else:
+            text = f"{made.name} answers, but did not call the tool that it was told to call."
+            yield Finding("warning", text, "Choose a model that is trained to call tools.")
+    finally:
+        await made.close()
+
+
+async def embeddings(settings: Settings) -> Findings:
+    if (entry := settings.knowledge.embeddings) is None:
+        return
+    made = knowledge.embedder(entry, settings)
+    try:
+        if entry.base_url:
+            await made.embed(["ping"], query=True)
+        yield Finding("ok", f"{entry.model} {'answers' if entry.base_url else 'was not started'}.")
+    except EmbeddingFailed as error:
+        yield Finding("problem", str(error), "Check [knowledge.embeddings].")
+    finally:
+        await made.close()
+
+
+async def channel(settings: Settings, name: str, *, alone: bool) -> Findings:
+    made = channels.channel(name, settings.channels[name])
+    try:
+        async with asyncio.timeout(PATIENCE):
+            async for finding in made.check(alone=alone):
+                yield finding
+    except (ChannelError, TimeoutError) as error:
+        fix = "Check the network, and any proxy or api_base that is set."
+        yield Finding("problem", f"{str(error).rstrip('.') or 'No answer came'}.", fix)
+    finally:
+        await made.close()
+
+
+def data(settings: Settings) -> Iterator[Finding]:
+    folder = settings.data_dir
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    fix = "Give this user the right to write there, or choose another data_dir."
+    if not nearest.is_dir():
+        yield Finding("problem", f"{nearest} is not a folder.", "Choose another data_dir.")
+        return
+    for path in (nearest, settings.database, folder / "workspaces"):
+        if os.path.lexists(path) and not os.access(path, os.W_OK | os.X_OK * path.is_dir()):
+            yield Finding("problem", f"{path} cannot be written.", fix)
+            return
+    try:
+        found = database.revision(settings.database, thorough=True)
+    except database.UnusableDatabase as error:
+        yield Finding("problem", str(error))
+        return
+    yield Finding("ok", f"{folder} {'holds a sound database' if found else 'can be written'}.")
+    if (free := shutil.disk_usage(nearest).free) < LOW_DISK_BYTES:
+        yield Finding("warning", f"Its disk has only {free // 2**20} MB free.", "Make room.")
+
+
+def absent_extras(settings: Settings) -> Iterator[Finding]:
+    if settings.telemetry.traces_url and (why := telemetry.obstacle()):
+        yield Finding("problem", why)
+
+
+def privacy(dotenv: Path) -> Iterator[Finding]:
+    if dotenv.is_file() and dotenv.stat().st_mode & stat.S_IROTH:
+        text = "Every user of this machine may read .env."
+        yield Finding("warning", text, f"Run: chmod 600 {dotenv}")
+
+
+def sandbox(settings: Settings) -> Iterator[Finding]:
+    shell = settings.shell
+    if shell.sandbox == "off":
+        yield Finding("ok", "It is switched off, so commands run with the gateway's rights.")
+    elif obstacle := Sandbox(shell.network, shell.mounts).obstacle():
+        required = shell.sandbox == "required"
+        outcome = "Sayso will not start" if required else "Commands run with the gateway's rights"
+        fix = (
+            "Allow unprivileged user namespaces. Containers and Ubuntu's AppArmor restrict them."
+            if shutil.which("bwrap")
+            else "On Linux, install it, as with: sudo apt install bubblewrap"
+        )
+        yield Finding("problem" if required else "warning", f"{outcome}: {obstacle}.", fix)
+    else:
+        yield Finding("ok", "Commands are confined by bubblewrap.")
