@@ -18,10 +18,13 @@ from sayso.web.declared import PLACEHOLDER, Handler, Routes
 from sayso.web.http import Answer, Bare, Bytes, Download, Events
 
 _BINARY = {"type": "string", "format": "binary"}
-_EVENTS = (
-    "Server-sent events. Each `data:` is JSON with `runId` and `sessionId`, and `event:` is one "
-    f"of: {', '.join(get_args(EventType))}."
-)
+_TEXT = {"type": "string"}
+_EVENT = {
+    "type": "object",
+    "description": "Each event of the stream. Its `data` is JSON with `runId` and `sessionId`.",
+    "properties": {"id": _TEXT, "event": {"enum": get_args(EventType)}, "data": _TEXT},
+    "required": ["event", "data"],
+}
 _TENANT = {
     "name": "X-Tenant",
     "in": "header",
@@ -153,7 +156,7 @@ def _answers(result: Any, schemas: _Schemas) -> Json:
     ):
         if get_origin(one) is Answer:
             data = schemas.of(*get_args(one))
-            fields = {"code": {"const": 200}, "msg": {"type": "string"}, "data": data}
+            fields = {"code": {"const": 200}, "msg": _TEXT, "data": data}
             envelope = {"type": "object", "properties": fields, "required": list(fields)}
             content["application/json"] = {"schema": envelope}
         elif get_origin(one) is Bare:
@@ -163,7 +166,9 @@ def _answers(result: Any, schemas: _Schemas) -> Json:
             }
         elif one is Download:
             content["*/*"] = {"schema": _BINARY}
-        elif one is Events or get_origin(one) is Annotated:  # With what its events are.
-            about = _EVENTS if one is Events else get_args(one)[1]
-            content["text/event-stream"] = {"schema": {"type": "string", "description": about}}
+        elif one is Events:
+            content["text/event-stream"] = {"schema": _EVENT}
+        elif get_origin(one) is Annotated:  # Other events, with their description.
+            event = {"description": get_args(one)[1], "properties": {"data": _TEXT}}
+            content["text/event-stream"] = {"schema": {"type": "object"} | event}
     return content

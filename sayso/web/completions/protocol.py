@@ -127,7 +127,7 @@ class Completion(_Theirs):
 
 
 Chunks = Annotated[
-    Events, "Server-sent `chat.completion.chunk` objects, or one with `error`, and then `[DONE]`."
+    Events, "Each event of the stream: a `chat.completion.chunk` or an `error`, and last `[DONE]`."
 ]
 
 
