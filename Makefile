@@ -2,6 +2,7 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 SYNC := $(UV) sync --locked --inexact --compile-bytecode --python $(PYTHON)
+INSTALL := $(SYNC) --no-dev --extra documents --extra otel
 
 .PHONY: run test lint install dev
 
@@ -20,7 +21,7 @@ lint: dev
 # The embedded model has no build for some systems, where a hosted model still works.
 install: .venv/.installed
 .venv/.installed: $(UV) pyproject.toml uv.lock
-	$(SYNC) --no-dev --extra embedded || $(SYNC) --no-dev
+	$(INSTALL) --extra embedded || $(INSTALL)
 	@touch $@
 
 dev: $(UV)

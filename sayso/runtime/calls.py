@@ -137,7 +137,7 @@ async def _run(turn: Turn, call_id: str) -> None:
             _finish(turn, call_id, outcome)
 
 
-async def _attempt(turn: Turn, step: Step) -> Result | Outcome | None:
+async def _attempt(turn: Turn, step: Step) -> Result | Outcome | ToolError | None:
     """Run a call once more. None if it is to be tried again."""
     call, tool = step.call, turn.tools[step.call.tool]
     unknown = "" if tool.spec.read_only else " Its outcome is unknown: it may have taken effect."
@@ -149,6 +149,8 @@ async def _attempt(turn: Turn, step: Step) -> Result | Outcome | None:
     except Refused as refusal:
         return Outcome(False, str(refusal))
     except ToolError as error:
+        if error.tell:
+            return error
         text, transient = str(error), error.transient
     except TimeoutError:
         text, transient = f"The call timed out after {tool.timeout:g} s.{unknown}", True
@@ -168,9 +170,12 @@ async def _result(turn: Turn, tool: Tool, step: Step) -> str | Result:
     return await insist(turn.deps, lambda work: tool.apply(arguments, work, turn.hold(work), step))
 
 
-def _finish(turn: Turn, call_id: str, result: Result | Outcome) -> None:
+def _finish(turn: Turn, call_id: str, result: Result | Outcome | ToolError) -> None:
     """Its files enter the outbox in the commit that records it, so each goes once."""
-    if isinstance(result, Result):
+    if isinstance(result, ToolError):
+        turn.warn(str(result))
+        result = Outcome(False, str(result))
+    elif isinstance(result, Result):
         for file in result.files:
             turn.send_file(file)
         result = Outcome(True, result.text, result.images, result.links, result.loaded)

@@ -5,10 +5,10 @@ import mimetypes
 from pathlib import Path, PurePath
 
 from sayso.adapters.documents import child
-from sayso.adapters.documents.child import Unreadable
+from sayso.adapters.documents.child import Absent, Unreadable
 from sayso.runtime.values import new_id
 
-__all__ = ["Unreadable", "fitted", "is_html", "kind_of", "plain_text", "text_of"]
+__all__ = ["Absent", "Unreadable", "fitted", "is_html", "kind_of", "plain_text", "text_of"]
 
 _PARSED = (b"%PDF-", b"{\\rtf")  # They may be valid UTF-8, and still are not plain text.
 

@@ -15,12 +15,17 @@ from asyncio.subprocess import DEVNULL, PIPE
 from dataclasses import dataclass
 
 _REFUSED = 3  # The exit status that says: the output is the reason.
+_ABSENT = 4  # The same, where the reason is an extra that is not installed.
 # What Python and native libraries need in order to start. Keys and tokens are left behind.
 _BASICS = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
 
 
 class Unreadable(Exception):
     """The text says why, for a person, in sentences that call the file "it"."""
+
+
+class Absent(Unreadable):
+    """Nothing is wrong with the file. The text gives the command that installs its parser."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +71,8 @@ async def run(function: str, data: bytes, *more: str, bounds: Bounds = PARSING) 
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
             await process.wait()
-    if process.returncode == _REFUSED:
-        raise Unreadable(output.decode())
+    if process.returncode in (_REFUSED, _ABSENT):
+        raise (Absent if process.returncode == _ABSENT else Unreadable)(output.decode())
     if process.returncode:
         raise Unreadable(f"The program that reads it stopped with status {process.returncode}.")
     return output
@@ -83,7 +88,7 @@ def serve(seconds: str, megabytes: str, path: str, *more: str) -> None:
     try:
         status, output = 0, function(sys.stdin.buffer.read(), *more)
     except Unreadable as error:
-        status, output = _REFUSED, str(error)
+        status, output = _ABSENT if isinstance(error, Absent) else _REFUSED, str(error)
     except MemoryError:
         status, output = _REFUSED, f"Reading it takes more than {megabytes} MB of memory."
     except Exception as error:  # Parsers raise anything at all over a bad file.

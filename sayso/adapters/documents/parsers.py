@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 import filetype  # type: ignore[import-untyped]
 
 from sayso.adapters.documents import office
-from sayso.adapters.documents.child import PARSING, Unreadable
+from sayso.adapters.documents.child import PARSING, Absent, Unreadable
+from sayso.runtime import extras
 
 MAX_UNPACKED_BYTES = 200 * 2**20
 MAX_CHARACTERS = 10_000_000
@@ -31,6 +32,7 @@ def document(data: bytes) -> str:
 
 
 def html(data: bytes) -> str:
+    _need("trafilatura")
     import trafilatura
 
     article = trafilatura.extract(
@@ -39,6 +41,11 @@ def html(data: bytes) -> str:
     if not (text := article or trafilatura.html2txt(data)):
         raise Unreadable("It is a page without text. It may need JavaScript to show any.")
     return text
+
+
+def _need(*modules: str) -> None:
+    if extra := extras.missing("documents", *modules):
+        raise Absent(f"It needs {extra}")
 
 
 def _text(data: bytes) -> str:
@@ -54,6 +61,7 @@ def _text(data: bytes) -> str:
 
 
 def _pdf(data: bytes) -> Iterator[str]:
+    _need("pypdf")
     import pypdf
 
     reader = pypdf.PdfReader(io.BytesIO(data))
@@ -81,6 +89,7 @@ def _archive(data: bytes) -> Iterator[str]:
         raise Unreadable(ENCRYPTED)
     for folder, parser in _OFFICE.items():
         if any(member.filename.startswith(folder) for member in members):
+            _need("docx", "openpyxl", "pptx")
             return parser(io.BytesIO(data))
     if any(member.filename == "content.xml" for member in members):
         raise Unreadable("It is an OpenDocument file. Save it as .docx, .xlsx, .pptx or PDF.")

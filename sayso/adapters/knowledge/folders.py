@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from sayso.adapters.documents import Absent, Unreadable, text_of
 from sayso.adapters.knowledge.shelves import Shelves
 from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.errors import Invalid, NotFound, OverLimit, Refused, StoreUnavailable
@@ -30,12 +31,10 @@ Listing = dict[str, tuple[str, str]]  # By document name: its path and its stamp
 
 
 async def text_in(data: bytes, name: str, media_type: str = "") -> str:
-    from sayso.adapters.documents import Unreadable, text_of
-
     try:
         text = await text_of(data, name, media_type)
     except Unreadable as error:
-        raise Invalid(str(error)) from None
+        raise Invalid(str(error)) from error
     if not text or text.isspace():
         raise Invalid("It holds no text.")
     return text
@@ -144,6 +143,8 @@ class Folder:
                 new.size, text = len(data), await text_in(data, name)
             except Invalid as error:
                 new.problem, text = str(error), ""
+                if isinstance(error.__cause__, Absent):  # So the next start tries it again.
+                    new.digest = ""
                 log.warning("%s is left out of the knowledge base. %s", name, error)
             self._stored[name] = await shelves.put(new, text)
 

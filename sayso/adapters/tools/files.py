@@ -112,7 +112,8 @@ class ReadFile(FileTool[Page]):
             try:  # HTML is given as it is written, so that it can be edited.
                 self._latest = digest, await documents.text_of(data, path.name, "text/plain")
             except documents.Unreadable as error:
-                raise ToolError(f"{path} cannot be read. {error}") from None
+                absent = isinstance(error, documents.Absent)
+                raise ToolError(f"{path} cannot be read. {error}", tell=absent) from None
         text = await asyncio.to_thread(context.mask, self._latest[1])
         end = arguments.offset + PAGE_CHARACTERS
         page = text[arguments.offset : end]

@@ -78,11 +78,14 @@ class Reading:
 
 
 class ToolError(Exception):
-    """The call failed. The text goes to the model; only a `transient` failure is tried again."""
+    """The call failed. The text goes to the model; only a `transient` failure is tried again.
 
-    def __init__(self, text: str, *, transient: bool = False) -> None:
+    With `tell`, the person is shown it too, since only they can mend it.
+    """
+
+    def __init__(self, text: str, *, transient: bool = False, tell: bool = False) -> None:
         super().__init__(text)
-        self.transient = transient
+        self.transient, self.tell = transient, tell
 
 
 class Tool(ABC):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import aiohttp
 from yarl import URL
 
-from sayso.adapters.documents import Unreadable, text_of
+from sayso.adapters.documents import Absent, Unreadable, text_of
 from sayso.adapters.tools.web.addresses import canonical, permitted
 from sayso.runtime.ports.tool import ToolError
 
@@ -64,6 +64,8 @@ async def readable(found: Download) -> str:
             data = data.decode(found.charset).encode()
     try:
         text = await text_of(data, found.url.name, found.media_type)
+    except Absent as error:
+        raise ToolError(f"The page was fetched, but not read. {error}", tell=True) from None
     except Unreadable as error:
         raise ToolError(f"It was fetched ({found.media_type}) but not read: {error}") from None
     return text.strip() or "The page has no text. It may need a browser, to run its scripts."
