@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 
 def missing(extra: str, *modules: str) -> str | None:
-    """If one of the modules is absent, words that follow "It needs", ending in the command.
+    """If one of the modules is absent, words that follow "It needs", with the command.
 
     The command names this very Python, where the installer finds Sayso and adds only the extra.
     """
@@ -14,7 +14,7 @@ def missing(extra: str, *modules: str) -> str | None:
         return None
     python = shlex.quote(sys.executable)
     install = f"{python} -m pip install" if _installed("pip") else f"uv pip install -p {python}"
-    return f"Sayso's {extra} extra, which is not installed. Run: `{install} 'sayso[{extra}]'`"
+    return f"Sayso's {extra} extra. Run {install} 'sayso[{extra}]' and try again."
 
 
 def _installed(module: str) -> bool:

@@ -11,7 +11,7 @@ from tests.fakes.model import call
 from tests.support import documents
 from tests.support.api import at, eventually
 
-COMMAND = "'sayso[documents]'`"
+COMMAND = "'sayso[documents]' and try again."
 
 
 def hide_parsers(folder, monkeypatch):
