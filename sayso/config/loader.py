@@ -105,7 +105,7 @@ def _explained(origin: str) -> Iterator[None]:
         raise SettingsError("\n".join(faults)) from None
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(
-            f"{origin}: not valid TOML: {error}. Text needs straight quotes."
+            f"{origin}: not valid TOML: {error}. Text needs straight quotes and plain spaces."
         ) from None
     except RecursionError:
         raise SettingsError(f"{origin}: it is nested too deeply.") from None

@@ -99,10 +99,21 @@ async def test_a_platform_is_added_to_settings_that_exist(world):
 async def test_a_model_can_be_changed_and_a_platform_skipped(world):
     await world.platform("discord")
     world.model.intercept = lambda r: Reply("unknown", status=404) if r["model"] == "fak" else None
-    first = ["server", world.model.url, "fak", "", API_KEY]
+    world.model.listed = ["fak"]
+    first = ["server", world.model.url, "", "", API_KEY]
     status, output = await init(world, *first, "change", "", "", "fake", "", "", "d", "wrong", "")
     assert status == 0 and "Discord is left out" in output, output
     assert loaded(world).models["default"].name == "fake" and not loaded(world).channels
+
+
+async def test_a_hosted_provider_takes_its_own_variable(world):
+    options = ["--no-check", "--base-url", world.model.url]
+    assert (await init(world, "2", "", "sk-ant-12345678", "", options=options))[0] == 0
+    assert "ANTHROPIC_API_KEY=sk-ant-12345678" in Path(".env").read_text()
+    assert loaded(world).models["default"].name.startswith("claude")
+    options = ["--no-check", "--force"]
+    assert (await init(world, "dash", "sing", "", "sk-87654321", "", options=options))[0] == 0
+    assert "dashscope-intl" in loaded(world).models["default"].address
 
 
 async def test_it_runs_without_questions(world):

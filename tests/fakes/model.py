@@ -98,6 +98,7 @@ class FakeModel:
     def __init__(self):
         self.requests: list[dict] = []
         self.violations: list[str] = []
+        self.listed: list[str] = []  # What /models names.
         # Tried first on every request; None leaves it to the scripts.
         self.intercept: Callable[[dict], Reply | None] = lambda request: None
         self._scripts: dict[str, list[Reply]] = {}
@@ -106,6 +107,7 @@ class FakeModel:
     async def __aenter__(self):
         app = web.Application(client_max_size=2**26)
         app.router.add_post("/v1/chat/completions", self._answer)
+        app.router.add_get("/v1/models", self._list)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
@@ -157,6 +159,9 @@ class FakeModel:
                 if rounds[-1][-1] in reply.calls:
                     return script[min(step + 1, len(script) - 1)]
         return Reply(f"echo: {texts(request, messages[-1]['role'])[-1]}")
+
+    async def _list(self, http):
+        return web.json_response({"data": [{"id": name} for name in self.listed]})
 
     async def _answer(self, http):
         request = await http.json()

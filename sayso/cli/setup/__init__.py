@@ -30,7 +30,7 @@ def init(
     check: Annotated[bool, typer.Option(help="Try each key and token.")] = True,
     config: Config = None,
 ) -> None:
-    """Set Sayso up: choose a model and chat platforms, try their keys, and write the settings."""
+    """Set up a model and chat platforms. Tries each key, then writes the settings."""
     from sayso.cli.setup import first_run
     from sayso.config.loader import TOKEN_VARIABLES
 

@@ -77,7 +77,10 @@ def _prompt(question: str, default: str, *, secret: bool) -> str:
     shown = f"Enter keeps …{default[-4:] * (len(default) > 12)}" if secret else default
     text = f"{question} [{shown}]" if default else question
     terminal = sys.stdin.isatty()
-    answer: str = typer.prompt(text, default="", show_default=False, hide_input=secret and terminal)
+    hidden = secret and terminal
+    if hidden and not default:
+        text += " (hidden)"
+    answer: str = typer.prompt(text, default="", show_default=False, hide_input=hidden)
     if not terminal:
         typer.echo()
     return answer.removeprefix("\ufeff").strip() or default

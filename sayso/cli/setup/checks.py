@@ -10,6 +10,8 @@ from collections.abc import AsyncIterator, Iterator
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
+import aiohttp
+
 from sayso.adapters.knowledge.embedders import EmbeddingFailed
 from sayso.adapters.models import embedded
 from sayso.adapters.store import database
@@ -26,6 +28,7 @@ from sayso.runtime.values import Message
 Findings = AsyncIterator[Finding]
 
 PATIENCE = 60
+LISTING_SECONDS = 3
 LOW_DISK_BYTES = 200 * 2**20
 TRIAL = Request(
     [Message("system", "You are being tested."), Message("user", "Call the tool ping now.")],
@@ -81,6 +84,19 @@ async def model(settings: Settings, name: str) -> Findings:
             yield Finding("warning", text, "Choose a model that is trained to call tools.")
     finally:
         await made.close()
+
+
+async def offered(base_url: str) -> list[str]:
+    """The models of an OpenAI-compatible server, if it lists them without a key."""
+    timeout = aiohttp.ClientTimeout(LISTING_SECONDS)
+    with contextlib.suppress(aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
+        async with (
+            aiohttp.ClientSession(timeout=timeout, trust_env=True) as http,
+            http.get(f"{base_url}/models") as response,
+        ):
+            names = (str(one["id"]) for one in (await response.json())["data"])
+            return sorted(filter(str.isprintable, names))
+    return []
 
 
 async def embeddings(settings: Settings) -> Findings:

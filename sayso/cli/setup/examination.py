@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -119,7 +120,8 @@ async def _tools(settings: Settings) -> Findings:
     # The sandbox and the embeddings have their own checks, and must not end this one.
     unconfined = settings.shell.model_copy(update={"sandbox": "off"})
     settings = settings.model_copy(update={"shell": unconfined, "knowledge": Knowledge()})
-    toolbox = tools.toolbox(settings)
+    with contextlib.redirect_stdout(sys.stderr):  # A tool's file may print as it loads.
+        toolbox = tools.toolbox(settings)
     conditions = toolbox.conditions(DEFAULT_TENANT)
     for one in conditions:
         if one.problem:

@@ -50,7 +50,7 @@ def run(
         note = "\nStopped. Your settings are as they were."
         if answers.draft.exists():
             note += f" The answers so far are in {answers.draft}, for the next `sayso init`."
-        sys.exit(note + " To ask nothing, pass --yes." * (not sys.stdin.isatty()))
+        sys.exit(note + " If the input ran out: --yes asks nothing." * (not sys.stdin.isatty()))
     option = f" --config {shlex.quote(str(config))}" if config else ""
     heading("Next")
     say(f"  sayso serve{option}    starts it, and prints a link to the chat page")

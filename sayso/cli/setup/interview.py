@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from importlib.resources import files
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import typer
 
@@ -15,12 +16,14 @@ from sayso.cli.setup.answers import Answers
 from sayso.config import Settings, loader
 from sayso.config.loader import TOKEN_VARIABLES
 from sayso.config.providers import PROVIDERS, REGIONS
+from sayso.parts.models import OLLAMA_PORT
 from sayso.runtime.errors import Invalid
 from sayso.runtime.findings import Finding
 from sayso.runtime.secrets import Secrets
 
 MODEL = "models.default"
-OLLAMA = "http://127.0.0.1:11434/v1"
+OLLAMA = f"http://127.0.0.1:{OLLAMA_PORT}/v1"
+LISTED = 12
 SOURCES = {
     "openai": "OpenAI, with a key from https://platform.openai.com/api-keys",
     "anthropic": "Anthropic, with a key from https://console.anthropic.com/settings/keys",
@@ -79,16 +82,26 @@ class Interview:
             table["region"] = answers.ask(
                 "region", question, "beijing", tidy=tidying.one_of(REGIONS)
             )
-        default = found.get("SAYSO_MODEL") or (
-            PROVIDERS[provider].model if provider in PROVIDERS else ""
-        )
-        table["name"] = answers.ask("name", "Model", default, tidy=tidying.model_name)
         if provider == "server":
-            question = "Its context window, in tokens"
-            table["context_tokens"] = int(
-                answers.ask("window", question, "32000", tidy=tidying.window)
-            )
+            self._describe_served_model(url)
+        else:
+            default = found.get("SAYSO_MODEL", "")
+            if not default or default.lower() in PROVIDERS:  # It may name just a provider.
+                default = PROVIDERS[provider].model
+            table["name"] = answers.ask("name", "Model", default, tidy=tidying.model_name)
         return self._ask_secret(MODEL, "api_key", variable, optional=provider == "server")
+
+    def _describe_served_model(self, url: str) -> None:
+        answers, table = self._answers, self.tables[MODEL]
+        names = asyncio.run(checks.offered(url)) if self._checking and answers.asking else []
+        if names:
+            say(f"  It has {', '.join(names[:LISTED])}{' and more' * (len(names) > LISTED)}.")
+        default = self._found.get("SAYSO_MODEL") or (names[0] if len(names) == 1 else "")
+        table["name"] = answers.ask("name", "Model", default, tidy=tidying.model_name)
+        question = "Its context window, in tokens"
+        if urlsplit(url).port == OLLAMA_PORT:
+            question += " (set Ollama's OLLAMA_CONTEXT_LENGTH to the same)"
+        table["context_tokens"] = int(answers.ask("window", question, "32000", tidy=tidying.window))
 
     def choose_channels(self, taken: set[str]) -> None:
         heading("Where should it chat? The browser and the terminal need nothing more.")
@@ -130,16 +143,11 @@ class Interview:
 
     def _ask_secret(self, part: str, key: str, variable: str, *, optional: bool = False) -> bool:
         """Says whether one was given."""
-        way_out = (
-            "if it needs one"
-            if optional
-            else "none to go back"
-            if part == MODEL
-            else "none to skip"
-        )
+        way_out = "go back" if part == MODEL else "skip"
+        hint = "if it needs one" if optional else f'or "none" to {way_out}'
         value = self._answers.ask(
             variable,
-            f"{variable} ({way_out})" if self._answers.asking else variable,
+            f"Paste {variable}, {hint}" if self._answers.asking else variable,
             self._found.get(variable, ""),
             tidy=tidying.secret(variable, needed=not (optional or self._answers.asking)),
             secret=True,
