@@ -19,7 +19,7 @@ def check(schema: Json) -> None:
         jsonschema.validators.validator_for(schema).check_schema(schema)
     except jsonschema.SchemaError as error:
         raise Invalid(f"outputSchema is not a JSON Schema: {error.message[:200]}.") from None
-    except (RecursionError, TypeError, AttributeError, ValueError):
+    except (RecursionError, OverflowError, TypeError, AttributeError, ValueError):
         raise Invalid("outputSchema is nested too deeply, or holds an unusable value.") from None
 
 

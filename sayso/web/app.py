@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 
 from quart import Quart, Response, request
-from werkzeug.exceptions import HTTPException
+from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from sayso.runtime import errors
 from sayso.runtime.engine import Engine
@@ -88,6 +88,8 @@ def create_app(
             response = _failure(error.code or 400, error.description or error.name)
             if error.code == 401:
                 response.headers["WWW-Authenticate"] = "Bearer"
+            if isinstance(error, MethodNotAllowed):
+                response.allow.update(sorted(error.valid_methods or ()))
             return response
         if isinstance(error, OSError) and request.endpoint == "static":  # A name too long, say.
             return _failure(404, "There is no such file.")

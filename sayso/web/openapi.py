@@ -11,6 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 from quart import Quart
 
+from sayso.runtime import tokens
 from sayso.runtime.records import EventType
 from sayso.runtime.values import Json
 from sayso.web import auth, uploads
@@ -29,7 +30,7 @@ _TENANT = {
     "name": "X-Tenant",
     "in": "header",
     "description": "The tenant to act in. Only the admin token may name another than its own.",
-    "schema": {"type": "string"},
+    "schema": {"type": "string", "pattern": f"^{tokens.NAME.pattern}$"},
 }
 
 

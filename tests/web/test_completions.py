@@ -217,6 +217,16 @@ async def test_a_spent_budget_stops_a_run_and_refuses_the_next(world, sdk):
     assert (await chat.say("!approve")).endswith("Done.")
 
 
+async def test_a_blocked_run_goes_on_by_its_own_words(world, sdk):
+    api = await world.start()
+    world.model.on("go", mark("a"), "Done.")
+    await (chat := Chat(sdk)).say("go")
+    await api.data("PUT", "/api/v1/agents/1", {"systemPrompt": "Changed."})
+    assert "`!continue` or `!abandon`" in await chat.say("!approve")
+    assert "The choices here are" in await chat.say("!approve") and world.marks("a") == 0
+    assert (await chat.say("!continue")).endswith("Done.") and world.marks("a") == 1
+
+
 async def test_a_retry_repeats_no_side_effect(world, sdk):
     api = await world.start(guard=[allow("shell")])
     world.model.on("go", mark("a"), Reply("Done.", before=(gate := asyncio.Event())))
@@ -224,7 +234,11 @@ async def test_a_retry_repeats_no_side_effect(world, sdk):
     await world.model.asked("go", 2)
     first.cancel()
     await eventually(lambda: not world.engine.deps.hub.mailboxes)
+    second = asyncio.create_task(Chat(sdk).say("go"))
+    await eventually(lambda: world.engine.deps.hub.mailboxes)
     await world.start()
+    with pytest.raises(openai.InternalServerError, match="is stopping"):
+        await second
     gate.set()
     await api.reaches({"runId": world.rows("SELECT id FROM runs")[0][0]}, "COMPLETED")
     assert await Chat(sdk).say("go") == "Done." and world.marks("a") == 1

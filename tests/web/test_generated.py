@@ -89,6 +89,14 @@ def exercise(operation, real, url, statuses):
     send()
 
 
+async def test_a_wrong_method_and_an_endless_pattern_are_refused(world):
+    api = await world.start()
+    async with api.request("PUT", "/healthz") as response:
+        assert (response.status, response.headers["Allow"]) == (405, "GET, HEAD, OPTIONS")
+    agent = {"name": "a", "outputSchema": {"pattern": "a{99999999999999999999}"}}
+    assert await api.code("POST", "/api/v1/agents", agent) == 400
+
+
 async def test_no_request_fails_and_every_answer_fits(world, loopback_only):
     (world.folder / "site").mkdir()
     api = await world.start(workspaces={"site": {"path": "site"}})

@@ -1,9 +1,9 @@
 """Talk in a session, watch it, and control its runs."""
 
 import contextlib
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from sayso.runtime import lookup, views, watching
 from sayso.runtime.accept import Submission
@@ -30,7 +30,7 @@ routes = Routes("chat")
 
 SESSION = f"/v1/chatbot/{AGENT_ID}/sessions/<session_id>"
 MAX_NAME = 200
-_MODES: dict[object, Any] = {True: "on", False: "off"}
+_MODES = {"true": "on", "false": "off"}
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 LastEvent = Annotated[int | None, Header("Last-Event-ID"), Field(ge=0)]
 Before = Annotated[
@@ -38,10 +38,19 @@ Before = Annotated[
 ]
 
 
+def _mode(value: object) -> str:
+    word = str(value).strip().lower()
+    return _MODES.get(word, word)
+
+
+Mode = Literal["on", "off", "auto"]
+WebSearch = Annotated[Mode, BeforeValidator(_mode, json_schema_input_type=bool | Mode)]
+
+
 class ChatRequest(uploads.WithFiles):
     content: str | None = None
     client_message_id: Name | None = None
-    web_search: bool | Annotated[Literal["on", "off", "auto"], ANY_CASE] | None = None
+    web_search: WebSearch | None = None
     workspace: Name | None = None
     replaces_turn_id: Name | None = None
     command: Literal["plan", "compact"] | None = None
@@ -88,7 +97,7 @@ async def chat(
         content=content,
         attachments=attachments,
         client_message_id=body.client_message_id,
-        web_search=_MODES.get(body.web_search, body.web_search),
+        web_search=body.web_search,
         workspace=body.workspace,
         replaces=body.replaces_turn_id,
         graph=body.command,

@@ -1,5 +1,6 @@
 """For operators: health, and messages that could not be sent."""
 
+import asyncio
 import contextlib
 from functools import partial
 from typing import Literal
@@ -51,7 +52,7 @@ class Outgoing(Shape):
 async def describe_api() -> Bare[Json]:
     """Read this document."""
     if "openapi" not in current_app.extensions:
-        current_app.extensions["openapi"] = openapi.document(current_app)
+        current_app.extensions["openapi"] = await asyncio.to_thread(openapi.document, current_app)
     return bare(current_app.extensions["openapi"])
 
 
