@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import io
+import sys
 import wave
 
 import pytest
@@ -255,7 +256,7 @@ async def test_a_local_model_that_does_not_load_is_named(world):
     ],
 )
 async def test_unclear_voice_settings_stop_the_start(world, monkeypatch, voice, advice):
-    monkeypatch.setattr("sayso.config.files.find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "faster_whisper", None)
     world.configure(voice=voice)
     with pytest.raises(config.SettingsError) as error:
         config.load(world.config, {})
