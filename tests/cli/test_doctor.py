@@ -11,7 +11,7 @@ import pytest
 from sayso import config
 from sayso.adapters.models import embedded
 from sayso.channels.telegram import checks as telegram_checks
-from sayso.cli.setup import examination
+from sayso.cli.setup import checks, examination
 from sayso.runtime.secrets import Secrets
 from tests.fakes import mcp
 from tests.fakes.model import API_KEY, Reply, call
@@ -134,6 +134,7 @@ async def test_the_machine_and_the_tools(world, monkeypatch):
     (world.folder / ".env").touch()
     (world.folder / ".env").chmod(0o644)
     (world.folder / "file").touch()
+    monkeypatch.setattr(checks, "PARSERS", ("a_package_that_is_absent",))
     with socket.create_server(("127.0.0.1", 0)) as taken:
         monkeypatch.setattr(examination, "ANSWER_SECONDS", 0.05)
         found = await faults(
@@ -153,7 +154,7 @@ async def test_the_machine_and_the_tools(world, monkeypatch):
     assert "will not start" in found["sandbox"] and "user namespaces" in found["sandbox"]
     assert "SKILL.md" in found["tools"] and "guard[2]" in found["tools"]
     assert "no-such-server" in found["mcp.desk"] and "chmod 600" in found["secrets"]
-    assert "404" in found["knowledge"]
+    assert "404" in found["knowledge"] and "[documents]" in found["extras"]
 
 
 async def test_data_that_cannot_be_used(world, monkeypatch):

@@ -30,6 +30,7 @@ Findings = AsyncIterator[Finding]
 PATIENCE = 60
 LISTING_SECONDS = 3
 LOW_DISK_BYTES = 200 * 2**20
+PARSERS = ("docx", "openpyxl", "pptx", "pypdf", "trafilatura")
 TRIAL = Request(
     [Message("system", "You are being tested."), Message("user", "Call the tool ping now.")],
     [ToolSpec("ping", "Shows that tools work.", {"type": "object", "properties": {}})],
@@ -148,6 +149,8 @@ def data(settings: Settings) -> Iterator[Finding]:
 
 
 def absent_extras(settings: Settings) -> Iterator[Finding]:
+    if extra := extras.missing("documents", *PARSERS):
+        yield Finding("warning", f"Reading web pages, PDF and Office files needs {extra}")
     if settings.telemetry.traces_url and (why := telemetry.obstacle()):
         yield Finding("problem", why)
 

@@ -1,5 +1,6 @@
 """`sayso init`: ask, try each answer, and only then write."""
 
+import io
 import logging
 import os
 import shlex
@@ -28,6 +29,7 @@ def run(
     checking: bool,
 ) -> None:
     logging.basicConfig(handlers=[logging.NullHandler()])  # Each fault is a finding instead.
+    sys.stdin = sys.stdin or io.StringIO()  # A service manager may leave it closed.
     path = config or loader.DEFAULT_FILE
     if path.is_dir():
         raise Invalid(f"{path} is a folder. Name a file, such as {path / loader.DEFAULT_FILE}.")

@@ -42,7 +42,7 @@ class Interview:
         self._found = loader.variables_for(self._folder)
 
     def choose_model(self) -> None:
-        heading("Which model should answer?")
+        heading("Which model should answer?" if self._answers.asking else "Model")
         if self._answers.asking:
             for number, (name, about) in enumerate(SOURCES.items(), 1):
                 say(f"  {number}  {name:<10} {about}")
@@ -51,6 +51,8 @@ class Interview:
             provider = self._answers.ask(
                 "provider", "Provider", self._likely_provider(), tidy=tidying.one_of(SOURCES)
             )
+            if not self._answers.asking:
+                say(f"  Provider: {provider}")
             if provider != earlier:
                 self._answers.forget("name", "base_url")
             described = self._describe_model(provider)
@@ -104,13 +106,14 @@ class Interview:
         table["context_tokens"] = int(answers.ask("window", question, "32000", tidy=tidying.window))
 
     def choose_channels(self, taken: set[str]) -> None:
-        heading("Where should it chat? The browser and the terminal need nothing more.")
+        if self._answers.asking:
+            heading("Where should it chat? The browser and the terminal need nothing more.")
         if not (free := [platform for platform in TOKEN_VARIABLES if platform not in taken]):
             raise Invalid(f"{self._path} has them all. For a second bot, add a [channels.NAME].")
         present = [one for one in free if self._found.keys() & TOKEN_VARIABLES[one].values()]
         chosen = self._answers.ask(
             "channels",
-            f"Any of {', '.join(free)}",
+            f"Any of {', '.join(free)}" if self._answers.asking else "--channels",
             ", ".join(present) or "none",
             tidy=tidying.some_of(free),
         )
