@@ -180,3 +180,8 @@ async def test_the_exit_status_and_json(world):
     world.configure(prot=1)
     status, output = await world.command("doctor", "--json")
     assert status == 2 and "prot" in json.loads(output)["findings"][0]["text"]
+
+
+async def test_the_documents_extra_is_missed(world, monkeypatch):
+    monkeypatch.setitem(sys.modules, "trafilatura", None)
+    assert "'sayso[documents]'" in (await faults(world))["extras"]

@@ -153,6 +153,8 @@ def absent_extras(settings: Settings) -> Iterator[Finding]:
         yield Finding("warning", f"Reading web pages, PDF and Office files needs {extra}")
     if settings.telemetry.traces_url and (why := telemetry.obstacle()):
         yield Finding("problem", why)
+    if extra := extras.missing("documents", "pypdf", "docx", "openpyxl", "pptx", "trafilatura"):
+        yield Finding("warning", f"Reading web pages, PDF and Office files needs {extra}")
 
 
 def privacy(dotenv: Path) -> Iterator[Finding]:
