@@ -68,14 +68,18 @@ async def running(
         server = Server(settings.server.host, settings.server.port)
         if http := guest is None or guest.http:
             stack.enter_context(server)
+        hooked = [name for name, channel in settings.channels.items() if channel.webhook]
+        if hooked and not http:
+            raise datadir.CannotStart(f"channels.{hooked[0]} has a webhook, so pass http=True.")
         if server.problem:
-            if not settings.channels:
+            if hooked or not settings.channels:
                 raise datadir.CannotStart(server.problem)
             log.error("%s The chat channels go on.", server.problem)
         engine = await _engine(settings, secrets, say, stack, guest.tools if guest else ())
         # Every SDK is imported before any connects: a slow import would miss others' deadlines.
         links = [
-            channels.link(engine, name, channel) for name, channel in settings.channels.items()
+            channels.link(engine, name, channel, settings.server.public_url)
+            for name, channel in settings.channels.items()
         ]
         servers = mcp.servers(settings, engine.deps.tools, secrets)
 
@@ -86,6 +90,7 @@ async def running(
         metrics = await stack.enter_async_context(telemetry.watched(settings, engine.deps, health))
         web.extensions["metrics"] = metrics.render
         web.config["METRICS_TOKEN"] = settings.telemetry.token
+        web.extensions["hooks"] = {k.channel.name: k.webhook.deliver for k in links if k.webhook}
         for link in links:
             stack.push_async_callback(link.channel.close)
             await link.start()

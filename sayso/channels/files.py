@@ -54,16 +54,23 @@ async def patiently(download: Callable[[], Awaitable[bytes]]) -> bytes:
         raise Unfetchable(f"It did not arrive within {TRANSFER_SECONDS} seconds.") from None
 
 
-async def get(url: str, limit: int, bearer: str | None = None) -> tuple[bytes, str]:
+async def get(
+    url: str, limit: int, proxy: str | None, bearer: str | None = None
+) -> tuple[bytes, str]:
     """A body of at most `limit` bytes, and its media type.
 
     aiohttp drops the token at a redirect to another origin.
     """
     import aiohttp  # Here, so that a gateway with no channel does not load it.
 
+    from sayso.channels.proxy import connector
+
     headers = {"Authorization": f"Bearer {bearer}"} if bearer else None
     try:
-        async with aiohttp.request("GET", url, headers=headers) as response:
+        async with (
+            connector(proxy, url) as route,
+            aiohttp.request("GET", url, headers=headers, connector=route) as response,
+        ):
             if response.status in (401, 403, 404, 410):
                 raise Denied(f"It is deleted, or closed to me (status {response.status}).")
             if response.status != 200:

@@ -12,6 +12,7 @@ from sayso.channels.context import Context
 from sayso.channels.courier import Courier
 from sayso.channels.intake import Intake
 from sayso.channels.port import Channel, ChannelError, Click, Incoming, Misconfigured, RateLimited
+from sayso.channels.webhook import Hooked
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.hub import Draft
@@ -37,7 +38,8 @@ class Link:
         overhear: int,
     ) -> None:
         self.channel = channel
-        self.problem: str | None = "connecting"
+        self.webhook = channel.hook if isinstance(channel, Hooked) else None
+        self._problem: str | None = "connecting"
         self._secrets = engine.deps.secrets
         self._connected = asyncio.Event()
         self._catch_up = CatchUp(engine, channel)
@@ -45,6 +47,10 @@ class Link:
         self.intake = Intake(engine, channel, agent, others, self._catch_up, context)
         self._courier = Courier(engine, channel, self._connected)
         engine.deps.outlets[channel.name] = self
+
+    @property
+    def problem(self) -> str | None:
+        return self._problem or (self.webhook.trouble if self.webhook else None)
 
     async def start(self) -> None:
         """Before the engine starts any run."""
@@ -92,15 +98,15 @@ class Link:
     def _lost(self, error: Exception) -> None:
         self._connected.clear()
         problem = self._secrets.mask(str(error) or repr(error))
-        if problem != self.problem:
+        if problem != self._problem:
             unforeseen = not isinstance(error, ChannelError | StoreUnavailable)
             log.error("%s: %s", self.channel.name, problem, exc_info=error if unforeseen else None)
-        self.problem = problem
+        self._problem = problem
 
     def connected(self) -> None:
-        if self.problem:
+        if self._problem:
             log.info("%s: connected", self.channel.name)
-        self.problem = None
+        self._problem = None
         self._connected.set()
 
     async def message(self, incoming: Incoming) -> None:

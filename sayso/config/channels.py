@@ -14,10 +14,17 @@ from pydantic import (
     model_validator,
 )
 
+from sayso.config import proxies
 from sayso.config.fields import AnyCase, Secret, Table, Text, UnknownKey, Url
+from sayso.config.proxies import Proxy
 
 GROUP = "sayso.channels"
 SHARED = ("type", "agent", "agents", "admins", "allow", "overhear")  # The keys of every type.
+_MAY_HAVE = {
+    "telegram": ["webhook"],
+    "slack": ["webhook", "signing_secret"],
+    "discord": ["gateway_url"],
+}
 
 
 class ChannelOptions(Table):
@@ -35,6 +42,9 @@ class ChannelSettings(Table):
     token: Secret | None = None
     bot_token: Secret | None = None
     app_token: Secret | None = None
+    webhook: bool = False
+    signing_secret: Secret | None = None
+    proxy: Proxy | None = None
     api_base: Url | None = None
     gateway_url: Url | None = None
     agent: Text | None = None
@@ -63,20 +73,25 @@ class ChannelSettings(Table):
 
     @model_validator(mode="after")
     def _keys_fit_the_type(self) -> Self:
-        takes = self._needs + ["gateway_url"] * (self.type == "discord")
-        for key in ("token", "bot_token", "app_token", "gateway_url"):
+        takes = self.NEEDS.get(self.type, []) + _MAY_HAVE.get(self.type, [])
+        for key in ("token", "bot_token", "app_token", "gateway_url", "webhook", "signing_secret"):
             if getattr(self, key) and key not in takes:
                 raise ValueError(
                     f"{key} is not a key of {self.type}, which takes {', '.join(takes)}"
                 )
         if missing := [key for key in self._needs if not getattr(self, key)]:
-            raise ValueError(f"{self.type} needs {' and '.join(missing)}")
+            instead = ", or webhook = true" * (
+                missing == ["app_token"] and bool(self.signing_secret)
+            )
+            raise ValueError(f"{self.type} needs {' and '.join(missing)}{instead}")
         if "*" in self.admins:
             raise ValueError('admins cannot be "*". List their ids; /whoami shows them')
         return self
 
     @property
     def _needs(self) -> list[str]:
+        if self.type == "slack" and self.webhook:
+            return ["bot_token", "signing_secret"]
         return self.NEEDS.get(self.type, [])
 
     @property
@@ -90,7 +105,8 @@ class ChannelSettings(Table):
 
     @property
     def secrets(self) -> list[str]:
-        return list(_secrets((self, self._added)))
+        proxy = self.proxy.get_secret_value() if self.proxy else ""
+        return [*_secrets((self, self._added)), *proxies.passwords([proxy])]
 
 
 def _added_type(kind: str, given: Mapping[str, Any]) -> Any:

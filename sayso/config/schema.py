@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import platformdirs
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
+from sayso.config import proxies
 from sayso.config.channels import ChannelSettings as ChannelSettings
 from sayso.config.fields import (
     AnyCase,
@@ -200,7 +201,15 @@ class Settings(Table):
                 others = ", ".join(other for other in self.models if other != name) or "none"
                 raise ValueError(f"models.{name}.fallback: no such model. The others are: {others}")
         check_names(self.mcp)
-        for name in self.channels:
+        for name, bot in self.channels.items():
+            # Telegram is told the address. A Bot API server of one's own takes plain HTTP too.
+            scheme = "http" if bot.api_base else "https://"
+            told = bot.webhook and bot.type == "telegram"
+            if told and not (self.server.public_url or "").startswith(scheme):
+                raise ValueError(
+                    f"channels.{name}.webhook: set [server] public_url to the https address "
+                    "at which Telegram can reach this gateway"
+                )
             if name == WEB or not re.fullmatch(r"[\w-]{1,40}", name):
                 raise ValueError(f"channels.{name}: choose a name of letters and digits, not {WEB}")
         for number, rule in enumerate(self.guard, 1):
@@ -250,5 +259,6 @@ class Settings(Table):
         values = [secret.get_secret_value() for secret in found if secret]
         values += [secret for channel in self.channels.values() for secret in channel.secrets]
         values += [secret for server in self.mcp.values() for secret in server.secrets]
+        values += proxies.passwords(proxies.in_environment())
         values += self.shell.secrets + self.web.secrets + self.telemetry.secrets
         return values + self.voice.secrets + self.knowledge.secrets

@@ -1,5 +1,9 @@
 """The chat channels."""
 
+from typing import Any
+from urllib.parse import quote
+
+from sayso.channels import webhook
 from sayso.channels.link import Link
 from sayso.channels.port import Abilities, Channel
 from sayso.config.channels import ChannelSettings
@@ -9,30 +13,30 @@ from sayso.runtime.engine import Engine
 from sayso.runtime.secrets import Secrets
 
 
-def link(engine: Engine, name: str, settings: ChannelSettings) -> Link:
+def link(engine: Engine, name: str, settings: ChannelSettings, public_url: str | None) -> Link:
     agent = settings.agent or FIRST_AGENT
-    return Link(engine, channel(name, settings), agent, settings.agents, settings.overhear)
+    return Link(
+        engine, channel(name, settings, public_url), agent, settings.agents, settings.overhear
+    )
 
 
-def channel(name: str, settings: ChannelSettings) -> Channel:
+def channel(name: str, settings: ChannelSettings, public_url: str | None = None) -> Channel:
+    proxy = settings.proxy.get_secret_value() if settings.proxy else None
+    shared: dict[str, Any] = {**settings.tokens, "api_base": settings.api_base, "proxy": proxy}
     match settings.type:
         case "telegram":
             from sayso.channels.telegram import TelegramChannel
 
-            return TelegramChannel(name, **settings.tokens, api_base=settings.api_base)
+            url = (public_url or "").rstrip("/") + quote(webhook.path(name))
+            return TelegramChannel(name, **shared, webhook_url=url if settings.webhook else None)
         case "slack":
             from sayso.channels.slack import SlackChannel
 
-            return SlackChannel(name, **settings.tokens, api_base=settings.api_base)
+            return SlackChannel(name, **shared)
         case "discord":
             from sayso.channels.discord import DiscordChannel
 
-            return DiscordChannel(
-                name,
-                **settings.tokens,
-                api_base=settings.api_base,
-                gateway_url=settings.gateway_url,
-            )
+            return DiscordChannel(name, **shared, gateway_url=settings.gateway_url)
     return _added(name, settings)
 
 

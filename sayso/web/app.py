@@ -12,6 +12,7 @@ from sayso.web import auth, completions, page
 from sayso.web.http import answer, upload_limit
 from sayso.web.routes import (
     agents,
+    channels,
     chat,
     files,
     knowledge,
@@ -35,6 +36,7 @@ _ROUTES = (
     tools,
     knowledge,
     schedules,
+    channels,
     people,
     oversight,
     operations,
@@ -70,7 +72,7 @@ def create_app(
     """`health` gives each channel's problem, or None where it works."""
     app = Quart("sayso.web")
     app.config.update(ADMIN_TOKEN=admin_token, MAX_CONTENT_LENGTH=upload_limit(engine))
-    app.extensions.update(engine=engine, health=health)
+    app.extensions.update(engine=engine, health=health, hooks={})
     for module in _ROUTES:
         app.register_blueprint(module.routes)
     app.before_request(auth.authenticate)

@@ -95,6 +95,7 @@ class Platform(ABC):
         self.url = ""
         self.calls: list[Call] = []
         self.violations: list[str] = []
+        self.peers: set[int] = set()  # The ports from which requests came.
         self.blocked: set[str] = set()  # Chats that refuse the bot's messages.
         self.typing: list[tuple[str, str | None]] = []  # The chat and thread of each sign shown.
         self.commands: list[str] = []  # The menu that the bot has set.
@@ -110,7 +111,12 @@ class Platform(ABC):
         self._changed = asyncio.Event()
 
     async def __aenter__(self) -> Self:
-        app = web.Application(client_max_size=2**26)
+        @web.middleware
+        async def note_peer(request: web.Request, handler: Any) -> Any:
+            self.peers.add(request.get_extra_info("peername", (0, 0))[1])
+            return await handler(request)
+
+        app = web.Application(client_max_size=2**26, middlewares=[note_peer])
         app.add_routes(self._routes())
         # Cancelling a handler whose client has gone is how a killed bot is noticed.
         self._runner = web.AppRunner(

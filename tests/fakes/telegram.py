@@ -209,6 +209,7 @@ class FakeTelegram(Platform):
             "deleteMessage": self._delete,
             "sendChatAction": self._act,
             "answerCallbackQuery": self._answer,
+            **self._more_methods(),
         }
 
         async def handle() -> Any:
@@ -219,6 +220,9 @@ class FakeTelegram(Platform):
             return handlers[method](request, form)
 
         return await self._serve(method, form, handle)
+
+    def _more_methods(self) -> Json:
+        return {}
 
     async def _poll(self, request: web.Request, form: Json) -> list[Json]:
         if self.webhook:

@@ -40,6 +40,7 @@ ROUTES = [
     ("GET /", None, (401,) * 7),  # These three take no bearer token.
     ("GET /login", None, (401,) * 7),
     ("POST /api/v1/hooks/{schedule}", None, (401,) * 7),
+    ("POST /api/v1/channels/telegram/events", None, (404,) * 7),  # It polls.
     ("POST /logout", None, SIGNED_IN),
     ("GET /page/feed?session={session}", None, OWN),
     ("GET /page/turns-before/{run}", None, OWN),

@@ -8,6 +8,8 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Protocol
 
+from sayso.adapters.http_client import http_client
+
 
 class EmbeddingFailed(Exception):
     """The text says why, for a person."""
@@ -32,7 +34,7 @@ class Endpoint:
             base_url=base_url,
             max_retries=0,
             timeout=120,
-            http_client=openai.DefaultAioHttpClient(),
+            http_client=http_client(openai),
         )
 
     async def embed(self, texts: Sequence[str], *, query: bool) -> Sequence[Any]:

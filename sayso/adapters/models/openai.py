@@ -12,6 +12,7 @@ from typing import Any, cast
 
 import openai
 
+from sayso.adapters.http_client import http_client
 from sayso.adapters.models import reply
 from sayso.adapters.models.assembler import Assembler
 from sayso.adapters.models.chat_dialect import ChatDialect
@@ -46,6 +47,7 @@ class OpenAIModel(RemoteModel):
         parameters: Json | None = None,
         vision: bool | None = None,
         key_advice: str = KEY_ADVICE,
+        direct: bool = False,  # Past any proxy.
     ) -> None:
         super().__init__(name, context_tokens, timeout, vision, key_advice)
         self._dialect = ChatDialect(name, parameters or {})
@@ -55,7 +57,7 @@ class OpenAIModel(RemoteModel):
             base_url=base_url,
             max_retries=0,
             timeout=openai.Timeout(None, connect=CONNECT_SECONDS),
-            http_client=openai.DefaultAioHttpClient(),
+            http_client=http_client(openai, direct=direct),
         )
 
     async def _ask(self, request: Request, listener: Listener) -> Completion:

@@ -6,6 +6,7 @@ import filetype  # type: ignore[import-untyped]
 import openai
 
 from sayso.adapters.documents import Unreadable
+from sayso.adapters.http_client import http_client
 from sayso.adapters.models.failures import Failure
 
 MODEL = "whisper-1"
@@ -17,9 +18,7 @@ async def transcribe(
 ) -> str:
     # Servers go by the file's name, which a platform may have left out or got wrong.
     file = (f"audio.{filetype.guess_extension(data) or 'ogg'}", data)
-    client = openai.AsyncOpenAI(
-        api_key=api_key, base_url=base_url, http_client=openai.DefaultAioHttpClient()
-    )
+    client = openai.AsyncOpenAI(api_key=api_key, base_url=base_url, http_client=http_client(openai))
     try:
         async with client, asyncio.timeout(timeout):
             heard = await client.audio.transcriptions.create(

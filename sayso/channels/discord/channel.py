@@ -37,6 +37,7 @@ from sayso.channels.port import (
     Receiver,
     Undeliverable,
 )
+from sayso.channels.proxy import connector
 from sayso.channels.support import Recent
 from sayso.runtime.findings import Finding
 from sayso.runtime.values import Address, Button, File, Json, digest
@@ -68,10 +69,16 @@ class DiscordChannel(Channel):
     _listening: ClassVar[set["DiscordChannel"]] = set()
 
     def __init__(
-        self, name: str, *, token: str, api_base: str | None = None, gateway_url: str | None = None
+        self,
+        name: str,
+        *,
+        token: str,
+        api_base: str | None = None,
+        gateway_url: str | None = None,
+        proxy: str | None = None,
     ) -> None:
         self.name = name
-        self._token = token
+        self._token, self._proxy = token, proxy
         self._api_base = (api_base or API_BASE).rstrip("/")
         self._gateway_url = gateway_url or (None if api_base else GATEWAY_URL)
         self._connection: Connection | None = None
@@ -100,7 +107,8 @@ class DiscordChannel(Channel):
             self._listening.discard(self)
 
     async def _hold(self, receiver: Receiver) -> None:
-        client = self._connection = Connection(self.name, receiver, content=self._content)
+        route = connector(self._proxy, self._api_base, limit=0)
+        client = self._connection = Connection(self.name, receiver, route, content=self._content)
         try:
             async with client.calling():
                 await client.login(self._token)
@@ -183,11 +191,11 @@ class DiscordChannel(Channel):
     async def download(self, attachment: Json, limit: int) -> bytes:
         url = attachment["ref"]  # It is signed, and needs no token.
         try:
-            data, _ = await files.get(url, limit)
+            data, _ = await files.get(url, limit, self._proxy)
         except files.Denied:
             if not (fresh := await self._signed_again(attachment)):
                 raise
-            data, _ = await files.get(fresh, limit)
+            data, _ = await files.get(fresh, limit, self._proxy)
         return data
 
     async def _signed_again(self, attachment: Json) -> str | None:
@@ -269,7 +277,9 @@ class DiscordChannel(Channel):
 
     def check(self, *, alone: bool) -> AsyncIterator[Finding]:
         Route.BASE = self._api_base
-        return checks.check(discord.Client(intents=discord.Intents(guilds=True)), self._token)
+        route = connector(self._proxy, self._api_base)
+        client = discord.Client(intents=discord.Intents(guilds=True), connector=route)
+        return checks.check(client, self._token)
 
     async def close(self) -> None:
         if self._connection is not None:

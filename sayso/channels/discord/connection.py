@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+import aiohttp
 import discord
 from discord import app_commands
 
@@ -27,10 +28,13 @@ discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
 
 
 class Connection(discord.Client):
-    def __init__(self, name: str, receiver: Receiver, *, content: bool) -> None:
+    def __init__(
+        self, name: str, receiver: Receiver, route: aiohttp.BaseConnector, *, content: bool
+    ) -> None:
         super().__init__(
             intents=discord.Intents(guilds=True, messages=True, message_content=content),
             allowed_mentions=discord.AllowedMentions.none(),
+            connector=route,
             max_messages=None,
             max_ratelimit_timeout=30,
         )

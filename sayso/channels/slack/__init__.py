@@ -1,4 +1,4 @@
-"""Slack, on slack-bolt, by Socket Mode."""
+"""Slack, on slack-bolt, by Socket Mode or over HTTP."""
 
 from sayso.channels.slack.channel import SlackChannel
 

@@ -18,6 +18,7 @@ from sayso.channels.port import (
     RateLimited,
     Undeliverable,
 )
+from sayso.channels.proxy import connector
 from sayso.channels.support import Waits
 from sayso.runtime.values import Json
 
@@ -56,7 +57,8 @@ class Refused(Undeliverable):
 
 
 class Api:
-    def __init__(self, bot_token: str, app_token: str, base: str | None) -> None:
+    def __init__(self, bot_token: str, app_token: str, base: str | None, proxy: str | None) -> None:
+        self.proxy = proxy
         self._bot_token = bot_token.strip()
         self.app_token = app_token.strip()
         self._base = base.rstrip("/") + "/" if base else AsyncWebClient.BASE_URL
@@ -66,17 +68,22 @@ class Api:
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
         # Left to itself, the SDK opens a new connection for every call.
-        return aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=CALL_SECONDS))
+        return aiohttp.ClientSession(
+            connector=connector(self.proxy, self._base),
+            timeout=aiohttp.ClientTimeout(total=CALL_SECONDS),
+        )
 
     @cached_property
     def client(self) -> AsyncWebClient:
-        return AsyncWebClient(
+        client = AsyncWebClient(
             self._bot_token,
             base_url=self._base,
             session=self._session,
             logger=sdk_log,
             retry_handlers=[],  # The default one would repeat a post whose answer was lost.
         )
+        client.proxy = None  # The session has it. The SDK's own choice ignores NO_PROXY.
+        return client
 
     async def call(self, method: str, **fields: Any) -> Json:
         # A wait holds for posts in one channel, or for one other method in the whole workspace.

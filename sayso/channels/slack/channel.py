@@ -8,13 +8,15 @@ from decimal import Decimal
 
 from sayso.channels.markup import Part
 from sayso.channels.markup.slack import render
-from sayso.channels.port import Abilities, Channel, Incoming, MessageGone, Quote, Receiver
+from sayso.channels.port import Abilities, Incoming, MessageGone, Quote, Receiver
 from sayso.channels.slack import checks, files
 from sayso.channels.slack.api import PAGE, Api, Refused
 from sayso.channels.slack.connection import Connection
 from sayso.channels.slack.content import content
+from sayso.channels.slack.hook import Hook
 from sayso.channels.slack.reader import Reader
 from sayso.channels.support import Recent
+from sayso.channels.webhook import Hooked
 from sayso.runtime.findings import Finding
 from sayso.runtime.values import Address, Button, File, Json
 
@@ -22,7 +24,7 @@ WORKING = "eyes"
 TIMESTAMP = re.compile(r"\d+\.\d+")
 
 
-class SlackChannel(Channel):
+class SlackChannel(Hooked):
     # `chat.update` allows 50 calls a minute for the whole workspace, and final answers and
     # settled cards need their share.
     abilities = Abilities(
@@ -35,16 +37,25 @@ class SlackChannel(Channel):
     )
 
     def __init__(
-        self, name: str, *, bot_token: str, app_token: str, api_base: str | None = None
+        self,
+        name: str,
+        *,
+        bot_token: str,
+        app_token: str = "",
+        signing_secret: str | None = None,
+        api_base: str | None = None,
+        proxy: str | None = None,
     ) -> None:
         self.name = name
-        self._api = Api(bot_token, app_token, api_base)
+        self._api = Api(bot_token, app_token, api_base, proxy)
+        self.hook = Hook(signing_secret) if signing_secret else None
         self._reader: Reader | None = None
         self._direct: Recent[str] = Recent()  # A person's id -> our conversation with them.
         self._uploads: Recent[str] = Recent()  # A send's key -> the file that it tried to share.
 
     async def listen(self, receiver: Receiver) -> None:
-        await Connection(self._api, await self._identify(), receiver, self._direct).run()
+        connection = Connection(self._api, await self._identify(), receiver, self._direct)
+        await (connection.serve(self.hook) if self.hook else connection.run())
 
     async def _identify(self) -> Reader:
         if self._reader is None:

@@ -20,6 +20,8 @@ APP_TOKEN = (
 async def check(api: Api) -> AsyncIterator[Finding]:
     async for finding in _bot(api):
         yield finding
+    if not api.app_token:
+        return  # Its events come over HTTP, and only Slack can try the signing secret.
     try:
         await api.call("apps.connections.open")
     except Misconfigured:

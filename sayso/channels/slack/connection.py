@@ -1,4 +1,4 @@
-"""One Socket Mode connection: every event is stored first, and acknowledged after."""
+"""One spell of listening: every event is stored first, and acknowledged after."""
 
 import asyncio
 import re
@@ -6,14 +6,18 @@ import time
 from contextlib import suppress
 from functools import partial
 
+import aiohttp
 from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_bolt.async_app import AsyncAck, AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 from slack_sdk.socket_mode.aiohttp import SocketModeClient
 
+from sayso.channels import webhook
 from sayso.channels.port import ChannelError, Click, Receiver
+from sayso.channels.proxy import connector
 from sayso.channels.slack.api import Api, sdk_log
 from sayso.channels.slack.content import escape
+from sayso.channels.slack.hook import dispatch
 from sayso.channels.slack.reader import Reader, is_direct
 from sayso.channels.support import Recent, Relay
 from sayso.runtime.values import Json
@@ -37,12 +41,27 @@ class Connection:
         url = (await self._api.call("apps.connections.open"))["url"]
         socket = AsyncSocketModeHandler(self._app(), self._api.app_token).client
         socket.wss_uri = url
+        # The SDK would take a proxy from the environment, whatever NO_PROXY and the settings say.
+        socket.proxy, unused = None, socket.aiohttp_client_session
         # Slack does not keep what is said during a gap, so a gap has to end `listen`.
         socket.default_auto_reconnect_enabled = False
         try:
+            await unused.close()
+            route = connector(self._api.proxy, url)
+            socket.aiohttp_client_session = aiohttp.ClientSession(connector=route)
             await self._relay.run(partial(self._hold, socket))
         finally:
             await socket.close()  # type: ignore[no-untyped-call]
+            await asyncio.gather(*self._notices)
+
+    async def serve(self, hook: webhook.Webhook) -> None:
+        check = partial(self._api.call, "auth.test")
+        await check()
+        try:
+            with hook.opened(partial(dispatch, self._app())):
+                self._relay.receiver.connected()
+                await self._relay.run(partial(webhook.watch, check))
+        finally:
             await asyncio.gather(*self._notices)
 
     async def _hold(self, socket: SocketModeClient) -> None:
@@ -73,6 +92,7 @@ class Connection:
             authorize=authorize,
             logger=sdk_log,
             process_before_response=True,  # Acknowledge only when the listener has returned.
+            request_verification_enabled=False,  # The hook does it, and a socket needs none.
             ignoring_self_events_enabled=False,  # The reader drops every bot's.
             attaching_conversation_kwargs_enabled=False,
         )

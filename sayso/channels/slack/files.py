@@ -8,6 +8,7 @@ from yarl import URL
 
 from sayso.channels import files
 from sayso.channels.port import ChannelError
+from sayso.channels.proxy import connector
 from sayso.channels.slack.api import Api
 from sayso.runtime.ports.unpacker import Unfetchable
 from sayso.runtime.values import Json
@@ -56,7 +57,7 @@ async def download(api: Api, attachment: Json, limit: int) -> bytes:
     if not is_slacks(url, api.client.base_url):
         raise Unfetchable("It is a link to a file outside Slack. Upload the file itself.")
     try:
-        data, media_type = await files.get(url, limit, api.client.token)
+        data, media_type = await files.get(url, limit, api.proxy, api.client.token)
         if media_type != "text/html" or len(data) == size:
             return data
         reason = "Slack sent its sign-in page instead. My Slack app needs the scope files:read."
@@ -71,9 +72,10 @@ async def upload(api: Api, name: str, data: bytes) -> str:
     ticket = await api.call("files.getUploadURLExternal", filename=name, length=len(data))
     timeout = aiohttp.ClientTimeout(total=files.TRANSFER_SECONDS)
     try:  # The address is its own permission, so no token goes with it.
-        async with aiohttp.request(
-            "POST", ticket["upload_url"], data=data, timeout=timeout
-        ) as sent:
+        async with (
+            connector(api.proxy, url := ticket["upload_url"]) as route,
+            aiohttp.request("POST", url, data=data, timeout=timeout, connector=route) as sent,
+        ):
             if sent.status != 200:
                 raise ChannelError(f"Slack failed at an upload: {sent.status}")
     except (aiohttp.ClientError, TimeoutError) as error:

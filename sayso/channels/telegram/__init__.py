@@ -1,4 +1,4 @@
-"""Telegram, on aiogram, by long polling."""
+"""Telegram, on aiogram, by long polling or by webhook."""
 
 from sayso.channels.telegram.channel import TelegramChannel
 

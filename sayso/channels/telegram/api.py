@@ -1,6 +1,6 @@
 """Calls to the Bot API through aiogram, with its errors turned into the port's."""
 
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import orjson
@@ -12,6 +12,7 @@ from aiogram.types import InputFile
 from aiogram.utils.token import TokenValidationError
 
 from sayso.channels.port import ChannelError, Misconfigured, RateLimited, Undeliverable
+from sayso.channels.proxy import connector
 from sayso.channels.support import Waits
 
 CALL_SECONDS = 20
@@ -52,7 +53,8 @@ def _method(name: str) -> type[TelegramMethod[Any]]:
 
 
 class Api:
-    def __init__(self, token: str, base: str | None) -> None:
+    def __init__(self, token: str, base: str | None, proxy: str | None) -> None:
+        self.proxy = proxy
         self._token = token.strip()
         self._server = TelegramAPIServer.from_base(base) if base else PRODUCTION
         self._waits = Waits()
@@ -60,6 +62,8 @@ class Api:
     @cached_property
     def _bot(self) -> Bot:
         session = AiohttpSession(api=self._server, limit=CONNECTIONS)
+        # aiogram's own `proxy` knows no NO_PROXY, and would check certificates differently.
+        vars(session)["_connector_type"] = partial(connector, self.proxy, self._server.base)
         return Bot(self._token, session)
 
     async def call(self, method: str, *, seconds: int = CALL_SECONDS, **fields: Any) -> Any:

@@ -15,18 +15,20 @@ from sayso.channels.markup.telegram import render
 from sayso.channels.menu import MENU
 from sayso.channels.port import (
     Abilities,
-    Channel,
     ChannelError,
     Click,
     MarkupRefused,
     MessageGone,
+    Misconfigured,
     RateLimited,
     Receiver,
 )
 from sayso.channels.telegram import checks
 from sayso.channels.telegram.api import Api, BadRequest, Migrated
 from sayso.channels.telegram.gathering import Gatherer
+from sayso.channels.telegram.hook import UPDATES, Hook, is_ours
 from sayso.channels.telegram.reader import Reader, full_name
+from sayso.channels.webhook import Hooked
 from sayso.runtime.findings import Finding
 from sayso.runtime.ports.unpacker import Unfetchable
 from sayso.runtime.values import Address, Button, File, Json
@@ -43,7 +45,7 @@ GONE = ("message to edit", "message to delete", "message can't be", "message_id_
 BARRED = ("not found", "rights", "topic_", "chat_", "peer_id_invalid")
 
 
-class TelegramChannel(Channel):
+class TelegramChannel(Hooked):
     # Telegram allows about 1 message a second in a chat, 20 a minute in a group and 30 a second
     # in all. Courtesies leave room for the answers themselves.
     abilities = Abilities(
@@ -54,18 +56,29 @@ class TelegramChannel(Channel):
         upload_bytes=50 * 2**20,
     )
 
-    def __init__(self, name: str, *, token: str, api_base: str | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        *,
+        token: str,
+        api_base: str | None = None,
+        proxy: str | None = None,
+        webhook_url: str | None = None,
+    ) -> None:
         self.name = name
-        self._api = Api(token, api_base)
+        self._api = Api(token, api_base, proxy)
+        self.hook: Hook | None = Hook(self._api, token, webhook_url) if webhook_url else None
         self._errands: set[asyncio.Task[None]] = set()
         self._menu_set = False
 
     async def listen(self, receiver: Receiver) -> None:
         reader = Reader(self.name, await self._api.call("getMe"))
-        updates = await self._poll(None, wait=0)
-        receiver.connected()
         if not self._menu_set:
             self._start(self._set_menu())
+        if self.hook:
+            await self.hook.run(reader, receiver, self._click)
+        updates = await self._first_poll()
+        receiver.connected()
         backlog, gatherer = True, Gatherer()
         while True:
             gathered = gatherer.take(updates)
@@ -76,6 +89,15 @@ class TelegramChannel(Channel):
             # This offset is the acknowledgement.
             updates = await self._poll(gathered.offset, wait=0 if backlog else POLL_SECONDS)
 
+    async def _first_poll(self) -> list[Json]:
+        try:
+            return await self._poll(None, wait=0)
+        except Misconfigured:
+            if not is_ours((await self._api.call("getWebhookInfo"))["url"], self.name):
+                raise
+        await self._api.call("deleteWebhook")  # Left from `webhook = true`. Its updates are kept.
+        return await self._poll(None, wait=0)
+
     async def _poll(self, offset: int | None, *, wait: int) -> list[Json]:
         while True:
             try:
@@ -85,7 +107,7 @@ class TelegramChannel(Channel):
                     offset=offset,
                     limit=BATCH,
                     timeout=wait,
-                    allowed_updates=["message", "callback_query"],
+                    allowed_updates=UPDATES,
                 )
                 return updates
             except RateLimited as limit:
@@ -167,7 +189,7 @@ class TelegramChannel(Channel):
             if error.says("too big"):
                 raise Unfetchable("Telegram gives bots no file over 20 MB.") from None
             raise
-        data, _ = await files.get(self._api.file_url(found["file_path"]), limit)
+        data, _ = await files.get(self._api.file_url(found["file_path"]), limit, self._api.proxy)
         return data
 
     async def edit(
@@ -198,7 +220,7 @@ class TelegramChannel(Channel):
             )
 
     def check(self, *, alone: bool) -> AsyncIterator[Finding]:
-        return checks.check(self._api, alone=alone)
+        return checks.check(self._api, self.name, hooked=bool(self.hook), alone=alone)
 
     async def close(self) -> None:
         for task in self._errands:

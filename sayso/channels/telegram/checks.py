@@ -6,12 +6,13 @@ from yarl import URL
 
 from sayso.channels.port import Misconfigured
 from sayso.channels.telegram.api import CALL_SECONDS, Api, Contested
+from sayso.channels.telegram.hook import failure, is_ours
 from sayso.runtime.findings import Finding
 
 LISTEN_SECONDS = 4  # Time for another poller to come back, and so end our poll.
 
 
-async def check(api: Api, *, alone: bool) -> AsyncIterator[Finding]:
+async def check(api: Api, name: str, *, hooked: bool, alone: bool) -> AsyncIterator[Finding]:
     try:
         me = await api.call("getMe")
     except Misconfigured:
@@ -27,7 +28,14 @@ async def check(api: Api, *, alone: bool) -> AsyncIterator[Finding]:
             "and add it again. Or make it an admin of the group.",
         )
     hook = await api.call("getWebhookInfo")
-    if hook["url"]:
+    if is_ours(hook["url"], name):
+        if hooked and not alone and (failed := failure(hook)):
+            fix = "Have that address lead to the gateway's port, or correct [server] public_url."
+            yield Finding("problem", f"{failed}.", fix)
+    elif hook["url"] and hooked:
+        host = URL(hook["url"]).host
+        yield Finding("warning", f"Its messages go to a webhook at {host}, which a start replaces.")
+    elif hook["url"]:
         yield Finding(
             "problem",
             f"Its messages go to a webhook at {URL(hook['url']).host}, so Sayso gets none.",

@@ -9,7 +9,9 @@ from sayso.runtime.values import Address, Json
 
 
 class Outlet(Protocol):
-    problem: str | None  # Why it is not connected.
+    @property
+    def problem(self) -> str | None:
+        """Why it does not work."""
 
     def deliver(self, address: Address) -> None:
         """The outbox has something new for this address."""

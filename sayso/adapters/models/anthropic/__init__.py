@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import anthropic
 
+from sayso.adapters.http_client import http_client
 from sayso.adapters.models.anthropic.assembler import Assembler
 from sayso.adapters.models.anthropic.dialect import MessagesDialect
 from sayso.adapters.models.failures import Failure
@@ -45,7 +46,7 @@ class AnthropicModel(RemoteModel):
             base_url=base_url.rstrip("/").removesuffix("/v1"),
             max_retries=0,
             timeout=anthropic.Timeout(None, connect=CONNECT_SECONDS),
-            http_client=anthropic.DefaultAioHttpClient(),
+            http_client=http_client(anthropic),
             open_telemetry=False,
         )
 

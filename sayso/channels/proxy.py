@@ -1,0 +1,72 @@
+"""The way out to a platform: direct, or through an HTTP or SOCKS proxy."""
+
+import ssl
+from typing import Any
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+import aiohttp
+from aiohttp.connector import Connection
+from aiohttp_socks import ProxyConnector, ProxyType
+from yarl import URL
+
+from sayso.channels.port import ChannelError, Misconfigured
+
+CONNECT_SECONDS = 8  # Less than any call has, so that a silent proxy is the one that gets named.
+KINDS = {
+    "http": ProxyType.HTTP,
+    "https": ProxyType.HTTP,
+    "socks5": ProxyType.SOCKS5,
+    "socks5h": ProxyType.SOCKS5,
+}
+
+
+def connector(setting: str | None, target: str, **options: Any) -> aiohttp.TCPConnector:
+    """`setting` is a channel's `proxy`. Without one, the environment decides for this target."""
+    address = setting or _from_environment(target)
+    if address == "off":
+        return aiohttp.TCPConnector(**options)
+    try:
+        return _Tunnel(URL(address if "://" in address else f"http://{address}"), **options)
+    except (KeyError, ValueError):
+        raise Misconfigured(
+            "the proxy's address is unusable: write HTTPS_PROXY, HTTP_PROXY and ALL_PROXY "
+            "like http://host:3128 or socks5://host:1080"
+        ) from None
+
+
+def _from_environment(target: str) -> str:
+    proxies = getproxies_environment()
+    try:
+        url = URL(target)
+    except ValueError:
+        return "off"  # The request itself will say so.
+    if proxy_bypass_environment(f"{url.host}:{url.port}", proxies):
+        return "off"
+    secure = url.scheme in ("https", "wss")
+    return str(proxies.get("https" if secure else "http") or proxies.get("all") or "off").strip()
+
+
+class _Tunnel(ProxyConnector):
+    """Its failure is a `ChannelError`, which the SDKs pass on as it is."""
+
+    def __init__(self, proxy: URL, **options: Any) -> None:
+        if not proxy.host:
+            raise ValueError("no host")
+        port = proxy.port or 1080
+        self._shown = f"{proxy.host}:{port}"
+        secure = ssl.create_default_context() if proxy.scheme == "https" else None
+        kind = KINDS[proxy.scheme]
+        super().__init__(
+            proxy.host, port, kind, proxy.user, proxy.password, True, secure, **options
+        )
+
+    async def connect(self, req: aiohttp.ClientRequest, traces: Any, timeout: Any) -> Connection:
+        try:
+            return await super().connect(
+                req, traces, aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS)
+            )
+        except Exception as error:
+            reason = str(error)[:200] or type(error).__name__
+            raise ChannelError(
+                f"{req.host} could not be reached through the proxy {self._shown}: {reason}"
+            ) from None

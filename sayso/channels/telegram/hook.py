@@ -1,0 +1,99 @@
+"""Updates by webhook."""
+
+import hmac
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NoReturn
+from urllib.parse import unquote
+
+import orjson
+
+from sayso.channels import webhook
+from sayso.channels.port import ChannelError, Misconfigured, Receiver
+from sayso.channels.support import Relay
+from sayso.channels.telegram.api import Api, BadRequest
+from sayso.channels.telegram.reader import Reader
+from sayso.runtime.values import Json
+
+UPDATES = ["message", "callback_query"]
+Press = Callable[[Json, Receiver], Awaitable[None]]
+
+
+def is_ours(url: str, channel: str) -> bool:
+    return unquote(url).endswith(webhook.path(channel))
+
+
+def failure(info: Json) -> str | None:
+    """From `getWebhookInfo`, which goes on naming an error after it has passed."""
+    if info.get("pending_update_count") and "last_error_message" in info:
+        return (
+            f"Telegram cannot deliver to {info['url']}: {info['last_error_message']} "
+            f"({info['pending_update_count']} waiting)"
+        )
+    return None
+
+
+class Hook(webhook.Webhook):
+    def __init__(self, api: Api, token: str, url: str) -> None:
+        super().__init__()
+        self._api, self._url = api, url
+        # Made from the token, so that it needs no setting and is the same after a restart.
+        self._secret = hmac.digest(token.strip().encode(), b"sayso webhook", "sha256").hex()
+        self._gap_ended = self._stored_at = 0.0
+
+    def refusal(self, headers: webhook.Headers, body: bytes) -> str | None:
+        given = headers.get("x-telegram-bot-api-secret-token", "").encode(errors="replace")
+        if hmac.compare_digest(given, self._secret.encode()):
+            return None
+        return "The secret token is not the one that Sayso gave to Telegram."
+
+    async def run(self, reader: Reader, receiver: Receiver, press: Press) -> NoReturn:
+        relay, self._gap_ended = Relay(receiver), time.time()
+        with self.opened(partial(self._take, reader, relay, press)):
+            await self._register()
+            receiver.connected()
+            await relay.run(partial(webhook.watch, self._check))
+
+    async def _register(self) -> None:
+        try:  # Over several connections, Telegram promises no order.
+            await self._api.call(
+                "setWebhook",
+                url=self._url,
+                secret_token=self._secret,
+                max_connections=1,
+                allowed_updates=UPDATES,
+            )
+        except BadRequest as error:
+            raise Misconfigured(
+                f"{error}. It needs [server] public_url to be a public https address "
+                "on port 443, 80, 88 or 8443"
+            ) from None
+
+    async def _check(self) -> None:
+        asked_at = time.time()
+        info = await self._api.call("getWebhookInfo")
+        if info["url"] != self._url:
+            raise ChannelError("another program changed this Telegram bot's webhook: stop it")
+        if self._stored_at < min(asked_at, info.get("last_error_date", asked_at)):
+            self.report(failure(info))
+
+    async def _take(
+        self, reader: Reader, relay: Relay, press: Press, _: webhook.Headers, body: bytes
+    ) -> webhook.Reply:
+        update = orjson.loads(body)
+        if self.trouble:
+            self._gap_ended = time.time()
+        message = update.get("message", {})
+        incoming = reader.read(message, backlog=message.get("date", 0) < self._gap_ended)
+        try:
+            if query := update.get("callback_query"):
+                await press(query, relay.receiver)
+            elif incoming:
+                await relay.receiver.message(incoming)
+        except Exception as error:
+            relay.fail(error)
+            return 503, ""
+        self._stored_at = time.time()
+        self.report(None)
+        return 200, ""

@@ -1,0 +1,34 @@
+"""Where chat platforms post their events."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from quart import abort, current_app, request
+
+from sayso.runtime.errors import NotFound
+from sayso.web import auth
+from sayso.web.declared import Routes
+from sayso.web.http import MAX_BODY_BYTES, Bare, Bytes
+
+# For each channel: from a request's headers and body to a status, and JSON or an error's reason.
+Hooks = Mapping[str, Callable[[Mapping[str, str], bytes], Awaitable[tuple[int, str]]]]
+
+routes = Routes("channels", "/api/v1")
+
+
+@routes.post("/channels/<channel>/events")
+@auth.public
+async def take_event(channel: str, body: Bytes) -> Bare[dict[str, Any]]:
+    """Take an event from Telegram or Slack, and answer once it is stored.
+
+    The platform's secret token or signature stands in for a bearer token.
+    """
+    hooks: Hooks = current_app.extensions["hooks"]
+    if channel not in hooks:
+        raise NotFound("No channel of that name has `webhook = true`.")
+    headers = {name.lower(): value for name, value in request.headers.items()}
+    status, text = await hooks[channel](headers, await body.read(MAX_BODY_BYTES))
+    if status != 200:
+        abort(status, text)
+    # Slack shows a command's answer to its sender, so there must be none at all.
+    return Bare(text, content_type="application/json" if text else "text/plain")
