@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from sayso.config.channels import ChannelOptions
     from sayso.datadir import CannotStart
     from sayso.runtime.errors import Refused, StoreUnavailable
+    from sayso.runtime.findings import Finding
     from sayso.runtime.ports.tool import Result, ToolContext, ToolError
     from sayso.runtime.values import Address, Button, File
 
@@ -41,7 +42,7 @@ __all__ = [  # noqa: RUF022
     # To add a tool.
     "tool", "Result", "ToolContext", "ToolError",
     # To add a channel.
-    "Channel", "ChannelOptions", "Abilities", "Receiver",
+    "Channel", "ChannelOptions", "Abilities", "Receiver", "Finding",
     "Incoming", "Click", "Quote", "attachment", "Address", "Part", "Button", "File",
     "ChannelError", "MarkupRefused", "MessageGone", "Misconfigured", "RateLimited", "Undeliverable",
 ]  # fmt: skip
@@ -56,6 +57,7 @@ _HOMES = {
     "config.channels": "ChannelOptions",
     "datadir": "CannotStart",
     "runtime.errors": "Refused StoreUnavailable",
+    "runtime.findings": "Finding",
     "runtime.ports.tool": "Result ToolContext ToolError",
     "runtime.values": "Address Button File",
 }

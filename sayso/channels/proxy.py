@@ -26,7 +26,7 @@ def connector(setting: str | None, target: str, **options: Any) -> aiohttp.TCPCo
     if address == "off":
         return aiohttp.TCPConnector(**options)
     try:
-        return _Tunnel(URL(address if "://" in address else f"http://{address}"), **options)
+        return Tunnel(URL(address if "://" in address else f"http://{address}"), **options)
     except (KeyError, ValueError):
         raise Misconfigured(
             "the proxy's address is unusable: write HTTPS_PROXY, HTTP_PROXY and ALL_PROXY "
@@ -46,8 +46,10 @@ def _from_environment(target: str) -> str:
     return str(proxies.get("https" if secure else "http") or proxies.get("all") or "off").strip()
 
 
-class _Tunnel(ProxyConnector):
+class Tunnel(ProxyConnector):
     """Its failure is a `ChannelError`, which the SDKs pass on as it is."""
+
+    failure: ChannelError | None = None  # The latest, for where one only logs it.
 
     def __init__(self, proxy: URL, **options: Any) -> None:
         if not proxy.host:
@@ -67,6 +69,7 @@ class _Tunnel(ProxyConnector):
             )
         except Exception as error:
             reason = str(error)[:200] or type(error).__name__
-            raise ChannelError(
+            self.failure = ChannelError(
                 f"{req.host} could not be reached through the proxy {self._shown}: {reason}"
-            ) from None
+            )
+            raise self.failure from None

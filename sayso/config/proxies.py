@@ -24,7 +24,7 @@ def _usable(value: SecretStr) -> SecretStr:
     return value
 
 
-Proxy = Annotated[SecretStr, BeforeValidator(_off), AfterValidator(_usable)]
+Proxy = Annotated[SecretStr, BeforeValidator(_off, str | bool), AfterValidator(_usable)]
 
 
 def passwords(addresses: Iterable[str]) -> list[str]:

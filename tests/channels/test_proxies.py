@@ -83,12 +83,22 @@ async def test_a_failing_proxy_is_named_without_its_password(proxy, world, im, c
     await echo(im, "again")
 
 
+async def test_a_proxy_that_refuses_only_slacks_socket_is_named(proxy, world, monkeypatch):
+    monkeypatch.setattr("sayso.channels.slack.connection.CONNECT_SECONDS", 0.3)
+    slack = await world.platform("slack", proxy=proxy.url())
+    slack.url = slack.url.replace("127.0.0.1", "localhost")  # For its socket; the proxy refuses it.
+    await world.start(ready=False)
+
+    told = f"localhost could not be reached through the proxy {proxy.address}"
+    await eventually(lambda: told in world.gateway.links[0].problem)
+
+
 @pytest.mark.parametrize("kind", [FakeModel, FakeAnthropic])
 @pytest.mark.parametrize(("variable", "scheme"), [("HTTP_PROXY", "http"), ("ALL_PROXY", "socks5")])
 async def test_models_honour_the_variables(proxy, monkeypatch, kind, variable, scheme):
     monkeypatch.setenv(variable, proxy.url(scheme))
     async with kind() as server, askers(server) as make:
-        assert "hi" in (await (await make())(HI)).content
+        assert (await (await make())(HI)).content in ("echo: hi", "fine")
 
     assert proxy.ports
 

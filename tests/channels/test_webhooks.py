@@ -157,6 +157,14 @@ async def test_health_says_when_slack_revokes_the_token(world, im, monkeypatch):
     await eventually(told)
 
 
+async def test_the_checks_find_no_fault_with_a_webhook(world, im):
+    world.channels[im.kind].pop("app_token", None)
+    await world.start()
+    channel = world.gateway.links[0].channel
+
+    assert {finding.status async for finding in channel.check(alone=False)} == {"ok"}
+
+
 @only("slack")
 async def test_a_webhook_needs_the_port(world, im):
     with pytest.raises(sayso.CannotStart, match="pass http=True"):

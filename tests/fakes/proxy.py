@@ -57,6 +57,9 @@ async def _http(first, reader, writer):
     if base64.b64encode(f"{USER}:{PASSWORD}".encode()) not in head:
         writer.write(b"HTTP/1.1 407 Proxy Authentication Required\r\nContent-Length: 0\r\n\r\n")
         return None
+    if "localhost" in target:
+        writer.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
+        return None
     if method == "CONNECT":
         writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
         target, head = f"//{target}", b""

@@ -14,7 +14,7 @@ from slack_sdk.socket_mode.aiohttp import SocketModeClient
 
 from sayso.channels import webhook
 from sayso.channels.port import ChannelError, Click, Receiver
-from sayso.channels.proxy import connector
+from sayso.channels.proxy import Tunnel, connector
 from sayso.channels.slack.api import Api, sdk_log
 from sayso.channels.slack.content import escape
 from sayso.channels.slack.hook import dispatch
@@ -76,6 +76,9 @@ class Connection:
                     if not await socket.is_connected():
                         raise ChannelError("the connection to Slack was lost")
         except TimeoutError:
+            route = socket.aiohttp_client_session.connector
+            if isinstance(route, Tunnel) and route.failure:
+                raise route.failure from None
             raise ChannelError("Slack's socket could not be opened") from None
 
     def _app(self) -> AsyncApp:

@@ -80,6 +80,7 @@ class LocalModel:
             timeout=SILENCE_SECONDS,
             parameters=self._parameters,
             vision=False,
+            direct=True,
         )
 
     async def _launch(self) -> tuple[Child, Json]:
