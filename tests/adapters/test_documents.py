@@ -26,13 +26,14 @@ async def test_each_kind_is_read_by_its_bytes_in_reading_order():
         documents.pptx(): "[Slide 1]\nRoadmap\nShip in May\n[Notes] Speak slowly",
         PAGE: "The ferry leaves at nine.",
         b"": "",
+        "5 €".encode(): "5 €",
+        "<html><meta charset=koi8-r><p>Приливы</p></html>".encode("koi8-r"): "Приливы",
     }
-    for encoding in ("utf-8-sig", "utf-16"):
+    for encoding in ("utf-8-sig", "utf-16", "cp1252"):
         expected[LETTER.encode(encoding)] = LETTER.replace("\r", "")
     texts = await asyncio.gather(*(text_of(data, "file.txt") for data in expected))
     assert texts == list(expected.values())
-    warning, _, guessed = (await text_of(LETTER.encode("cp1252"), "old.txt")).partition("\n")
-    assert "a guess" in warning and guessed == LETTER.replace("\r", "")
+    assert await text_of("да".encode("koi8-r"), "a", "application/json", "koi8-r") == "да"
     assert await text_of(PAGE, "page.html", "text/plain") == PAGE.decode()
 
 
@@ -46,6 +47,7 @@ async def test_what_cannot_be_read_is_named():
         documents.archive("word/document.xml", megabytes=201): "unpacks to over 200 MB",
         documents.archive("notes.txt"): "ZIP archive",
         documents.picture(): "image/png",
+        bytes(range(256)): "binary data",
     }
     reading = (text_of(data, "file") for data in causes)
     errors = await asyncio.gather(*reading, return_exceptions=True)

@@ -8,18 +8,32 @@ from sayso.adapters.documents import child
 from sayso.adapters.documents.child import Absent, Unreadable
 from sayso.runtime.values import new_id
 
-__all__ = ["Absent", "Unreadable", "fitted", "is_html", "kind_of", "plain_text", "text_of"]
+__all__ = ["Absent", "Unreadable", "decoded", "fitted", "is_html", "kind_of", "text_of"]
 
-_PARSED = (b"%PDF-", b"{\\rtf")  # They may be valid UTF-8, and still are not plain text.
+_PARSED = (b"%PDF-", b"{\\rtf", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-async def text_of(data: bytes, name: str, media_type: str | None = None) -> str:
+def decoded(data: bytes, charset: str | None = None) -> str:
+    """How every file and page becomes text. A long one takes a while: call it in a thread."""
+    from bs4 import UnicodeDammit
+
+    stated = [charset] if charset else []
+    return UnicodeDammit(data, stated, is_html=True, user_encodings=["utf-8"]).unicode_markup or ""
+
+
+async def text_of(
+    data: bytes, name: str, media_type: str | None = None, charset: str | None = None
+) -> str:
     """Raises `Unreadable`. The bytes decide the format; the labels only tell HTML from text."""
+    if _is_document(data):
+        return (await child.run("documents.parsers:document", data)).decode()
+    if (kind := _binary_kind(data)) or "\0" in (
+        text := await asyncio.to_thread(decoded, data, charset)
+    ):
+        raise Unreadable(f"It is not text, a PDF or an Office file, but {kind or 'binary data'}.")
     if is_html(data, name, media_type):
-        return (await child.run("documents.parsers:html", data)).decode()
-    if (text := await asyncio.to_thread(plain_text, data)) is not None:
-        return text
-    return (await child.run("documents.parsers:document", data)).decode()
+        return (await child.run("documents.parsers:html", text.encode(errors="replace"))).decode()
+    return text.replace("\r\n", "\n")
 
 
 async def fitted(kept: Path) -> Path:
@@ -35,28 +49,28 @@ async def fitted(kept: Path) -> Path:
 
 def kind_of(data: bytes, name: str) -> str:
     """The media type, by the bytes. The name only says what kind of text a text is."""
-    import filetype  # type: ignore[import-untyped]
-
-    if plain_text(data) is None:
-        return filetype.guess_mime(data) or "application/octet-stream"
+    if b"\0" in data or _is_document(data):
+        return _binary_kind(data) or "application/octet-stream"
     named = mimetypes.guess_type(name)[0] or ""
     return named if named.startswith("text/") or named == "application/json" else "text/plain"
 
 
-def plain_text(data: bytes) -> str | None:
-    """UTF-8 text needs no parser, and so no process."""
-    if b"\0" in data or data[:64].lstrip().startswith(_PARSED):
-        return None
-    try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
-    except UnicodeDecodeError:
-        return None
+def _is_document(data: bytes) -> bool:
+    """Some programs write a few bytes before a PDF's header."""
+    return data[:64].lstrip().startswith(_PARSED) or (b"%PDF-" in data[:1024] and b"\0" in data)
+
+
+def _binary_kind(data: bytes) -> str | None:
+    """Text may begin as a format does: `BMW` as a bitmap, say."""
+    import filetype  # type: ignore[import-untyped]
+
+    return filetype.guess_mime(data) if b"\0" in data or _is_document(data) else None
 
 
 def is_html(data: bytes, name: str, media_type: str | None) -> bool:
     label = (media_type or "").partition(";")[0].strip().lower()
     start = data[:64].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    if start.startswith((b"%pdf-", b"pk\x03\x04")):
+    if _is_document(data):
         return False
     if label not in ("", "application/octet-stream"):
         return label in ("text/html", "application/xhtml+xml")

@@ -5,8 +5,6 @@ import time
 import zipfile
 from collections.abc import Iterable, Iterator
 
-import filetype  # type: ignore[import-untyped]
-
 from sayso.adapters.documents import office
 from sayso.adapters.documents.child import PARSING, Absent, Unreadable
 from sayso.runtime import extras
@@ -22,13 +20,10 @@ def document(data: bytes) -> str:
         return _joined(_archive(data))
     if b"%PDF-" in data[:1024]:
         return _joined(_pdf(data))
-    # Office used this container until 2007, and still does for files with a password.
-    ole = data.startswith(b"\xd0\xcf\x11\xe0")
-    if ole and "EncryptedPackage".encode("utf-16-le") in data:
+    # Office's container until 2007 is still used for files with a password.
+    if "EncryptedPackage".encode("utf-16-le") in data:
         raise Unreadable(ENCRYPTED)
-    if ole or data.lstrip().startswith(b"{\\rtf"):
-        raise Unreadable("It is in an old Office format. Save it as .docx, .xlsx, .pptx or PDF.")
-    return _text(data)
+    raise Unreadable("It is in an old Office format. Save it as .docx, .xlsx, .pptx or PDF.")
 
 
 def html(data: bytes) -> str:
@@ -46,18 +41,6 @@ def html(data: bytes) -> str:
 def _need(*modules: str) -> None:
     if extra := extras.missing("documents", *modules):
         raise Absent(f"It needs {extra}")
-
-
-def _text(data: bytes) -> str:
-    import charset_normalizer
-
-    best = charset_normalizer.from_bytes(data).best()
-    if best is None or "\0" in str(best):
-        kind = filetype.guess_mime(data) or "binary data"
-        raise Unreadable(f"It is not text, a PDF or an Office file, but {kind}.")
-    guess = f"[Not UTF-8. Read as {best.encoding}, which is a guess: letters may be wrong.]\n"
-    sure = best.bom or best.encoding in ("ascii", "utf_8")
-    return ("" if sure else guess) + str(best).removeprefix("\ufeff").replace("\r\n", "\n")
 
 
 def _pdf(data: bytes) -> Iterator[str]:

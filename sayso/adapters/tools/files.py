@@ -154,9 +154,11 @@ class SendFile(FileTool[Place]):
         def kept() -> Result:
             if not (data := _load(context, path, self._limit)):
                 raise ToolError(f"{path} is empty.")
-            if documents.plain_text(data) is not None:
-                data = context.mask(data.decode()).encode()
-            file = context.keep(path.name, data, documents.kind_of(data, path.name))
+            kind = documents.kind_of(data, path.name)
+            if kind.startswith(("text/", "application/json")):  # All other bytes stay as they are.
+                masked = context.mask(data.decode(errors="surrogateescape"))
+                data = masked.encode(errors="surrogateescape")
+            file = context.keep(path.name, data, kind)
             return Result(f"Sent {path.name} ({len(data)} bytes).", files=(file,))
 
         return await asyncio.to_thread(kept)
@@ -188,7 +190,7 @@ class Changing(FileTool[P]):
         if b"\0" in (before := _load(context, path, MAX_FILE_BYTES) if exists else b""):
             raise ToolError(f"{path} is not UTF-8 text.")
         old, new = (
-            context.mask(data.decode(errors="replace"))
+            context.mask(documents.decoded(data))
             for data in (before, self.changed(arguments, before, path))
         )
         return str(path), old if exists else None, new

@@ -1,7 +1,6 @@
 """A download that is bounded in size, time and redirects, and that connects only where it may."""
 
 import asyncio
-import contextlib
 import errno
 import socket
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 import aiohttp
 from yarl import URL
 
-from sayso.adapters.documents import Absent, Unreadable, text_of
+from sayso.adapters.documents import Unreadable, text_of
 from sayso.adapters.tools.web.addresses import canonical, permitted
 from sayso.runtime.ports.tool import ToolError
 
@@ -58,14 +57,8 @@ def failure(who: object, error: aiohttp.ClientError) -> ToolError:
 
 
 async def readable(found: Download) -> str:
-    data = found.data
-    if found.charset and found.media_type.startswith("text/") and not data.startswith(b"%PDF-"):
-        with contextlib.suppress(LookupError, ValueError):  # Then the bytes speak for themselves.
-            data = data.decode(found.charset).encode()
     try:
-        text = await text_of(data, found.url.name, found.media_type)
-    except Absent as error:
-        raise ToolError(f"The page was fetched, but not read. {error}", tell=True) from None
+        text = await text_of(found.data, found.url.name, found.media_type, found.charset)
     except Unreadable as error:
         raise ToolError(f"It was fetched ({found.media_type}) but not read: {error}") from None
     return text.strip() or "The page has no text. It may need a browser, to run its scripts."

@@ -12,6 +12,7 @@ import aiohttp
 import orjson
 from yarl import URL
 
+from sayso.adapters.documents import decoded
 from sayso.adapters.tools.web import fetching
 from sayso.adapters.tools.web.addresses import canonical
 from sayso.runtime.ports.tool import ToolError
@@ -118,7 +119,7 @@ def _brave(data: bytes) -> list[Hit]:
 
 def _duckduckgo(data: bytes) -> list[Hit]:
     page = _ResultPage()
-    page.feed(text := data.decode(errors="replace"))
+    page.feed(text := decoded(data))
     if not page.hits and "no-result" not in text:  # A challenge must not pass for "nothing".
         raise ToolError(f"duckduckgo sent a page without results, perhaps a challenge. {_OTHERS}")
     return [hit for hit in page.hits if not hit.url.startswith("https://duckduckgo.com/y.js")]
