@@ -11,11 +11,13 @@ import pytest
 from sayso import config
 from sayso.adapters.models import embedded
 from sayso.channels.telegram import checks as telegram_checks
-from sayso.cli.setup import checks, examination
+from sayso.cli.setup import examination
 from sayso.runtime.secrets import Secrets
 from tests.fakes import mcp
 from tests.fakes.model import API_KEY, Reply, call
+from tests.fakes.proxy import PASSWORD, FakeProxy
 from tests.fakes.telegram import TOKEN
+from tests.fakes.webhooks import PostingTelegram
 from tests.support.api import eventually
 from tests.support.world import PLATFORMS
 
@@ -111,6 +113,36 @@ async def test_what_the_running_gateway_suffers_is_told(world):
     assert "restart it" in (await faults(world))["channels.telegram"]
 
 
+async def test_a_webhook_that_telegram_cannot_reach_or_that_is_left_over(world, monkeypatch):
+    monkeypatch.setitem(PLATFORMS, "telegram", PostingTelegram)
+    im = await world.platform("telegram", webhook=True)
+    assert await faults(world, server={"public_url": world.api.url}) == {}
+    await world.start()
+    assert await faults(world) == {}
+    im.reachable = False
+    await im.say(im.admin, "hello")
+    await im.until(lambda: im.statuses)
+    assert "public_url" in (await faults(world))["channels.telegram"]
+    await world.stop()
+    world.channels["telegram"]["webhook"] = False
+    assert "a start deletes" in (await faults(world))["channels.telegram"]
+    assert im.unacknowledged == 1 and not any(c.method == "getUpdates" for c in im.calls)
+
+
+async def test_the_checks_go_through_a_proxy_and_name_a_dead_one(world, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    async with FakeProxy() as proxy:
+        for kind in PLATFORMS:
+            await world.platform(kind, proxy=proxy.url())
+        assert await faults(world) == {}
+        await proxy.stop_working()
+        monkeypatch.setenv("HTTP_PROXY", f"http://{proxy.address}")
+        found = await faults(world)
+    assert all(f"proxy {proxy.address}" in found[f"channels.{kind}"] for kind in PLATFORMS)
+    assert "NO_PROXY" in found["models.default"] and PASSWORD not in str(found)
+
+
 async def test_models(world, monkeypatch):
     monkeypatch.setattr(embedded, "PACKAGES", ("a_package_that_is_absent",))
     replies = {"talker": Reply("pong"), "old": Reply("it does not support tools", status=400)}
@@ -131,10 +163,9 @@ async def test_the_machine_and_the_tools(world, monkeypatch):
     monkeypatch.setenv("PATH", str(world.folder))
     (world.folder / "skills/bad").mkdir(parents=True)
     (world.folder / "skills/bad/SKILL.md").write_text("---\nname: [\n")
-    (world.folder / ".env").touch()
+    (world.folder / ".env").write_text("HTTPS_PROXY=unused")
     (world.folder / ".env").chmod(0o644)
     (world.folder / "file").touch()
-    monkeypatch.setattr(checks, "PARSERS", ("a_package_that_is_absent",))
     with socket.create_server(("127.0.0.1", 0)) as taken:
         monkeypatch.setattr(examination, "ANSWER_SECONDS", 0.05)
         found = await faults(
@@ -153,8 +184,9 @@ async def test_the_machine_and_the_tools(world, monkeypatch):
     assert "not a folder" in found["data"] and "already in use" in found["server"]
     assert "will not start" in found["sandbox"] and "user namespaces" in found["sandbox"]
     assert "SKILL.md" in found["tools"] and "guard[2]" in found["tools"]
-    assert "no-such-server" in found["mcp.desk"] and "chmod 600" in found["secrets"]
-    assert "404" in found["knowledge"] and "[documents]" in found["extras"]
+    assert "no-such-server" in found["mcp.desk"]
+    assert "chmod 600" in found[".env"] and "HTTPS_PROXY has no effect" in found[".env"]
+    assert "404" in found["knowledge"]
 
 
 async def test_data_that_cannot_be_used(world, monkeypatch):

@@ -21,7 +21,8 @@ async def check(api: Api) -> AsyncIterator[Finding]:
     async for finding in _bot(api):
         yield finding
     if not api.app_token:
-        return  # Its events come over HTTP, and only Slack can try the signing secret.
+        yield Finding("ok", "Its events come by webhook. Only Slack can try the signing secret.")
+        return
     try:
         await api.call("apps.connections.open")
     except Misconfigured:

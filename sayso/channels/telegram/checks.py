@@ -28,17 +28,23 @@ async def check(api: Api, name: str, *, hooked: bool, alone: bool) -> AsyncItera
             "and add it again. Or make it an admin of the group.",
         )
     hook = await api.call("getWebhookInfo")
-    if is_ours(hook["url"], name):
-        if hooked and not alone and (failed := failure(hook)):
-            fix = "Have that address lead to the gateway's port, or correct [server] public_url."
-            yield Finding("problem", f"{failed}.", fix)
-    elif hook["url"] and hooked:
-        host = URL(hook["url"]).host
+    host, ours = URL(hook["url"]).host, is_ours(hook["url"], name)
+    if hooked and ours and not alone and (failed := failure(hook)):
+        fix = "Have that address lead to the gateway's port, or correct [server] public_url."
+        yield Finding("problem", f"{failed}.", fix)
+    elif hooked and ours:
+        yield Finding("ok", f"Its webhook is set, at {host}.")
+    elif hooked and host:
         yield Finding("warning", f"Its messages go to a webhook at {host}, which a start replaces.")
-    elif hook["url"]:
+    elif hooked and alone:
+        yield Finding("ok", "It has no webhook yet. The start sets it.")
+    elif ours:
+        text = f"Its messages go to a Sayso's webhook at {host}, which a start deletes."
+        yield Finding("warning", text, "If that Sayso is still in use, make another bot.")
+    elif host:
         yield Finding(
             "problem",
-            f"Its messages go to a webhook at {URL(hook['url']).host}, so Sayso gets none.",
+            f"Its messages go to a webhook at {host}, so Sayso gets none.",
             "If nothing needs that webhook, open https://api.telegram.org/botTOKEN/deleteWebhook "
             "with the token in place of TOKEN. Otherwise make another bot.",
         )

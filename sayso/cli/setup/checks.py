@@ -9,6 +9,8 @@ import stat
 from collections.abc import AsyncIterator, Iterator
 from logging.handlers import BufferingHandler
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies
 
 import aiohttp
 
@@ -17,7 +19,7 @@ from sayso.adapters.models import embedded
 from sayso.adapters.store import database
 from sayso.adapters.tools.sandbox import Sandbox
 from sayso.channels.port import ChannelError
-from sayso.config import Settings
+from sayso.config import Settings, loader
 from sayso.parts import channels, knowledge, models, telemetry
 from sayso.runtime import extras
 from sayso.runtime.findings import Finding
@@ -73,6 +75,8 @@ async def model(settings: Settings, name: str) -> Findings:
         yield Finding("problem", str(error), key="api_key")
     except ModelError as error:
         fix = f"Check the model's name, and that {entry.address} is right and can be reached."
+        if getproxies().keys() & {"all", urlsplit(entry.address).scheme}:
+            fix += " A proxy is set: to go round it, list the host in NO_PROXY."
         yield Finding("problem", str(error), None if "cannot call tools" in str(error) else fix)
     except TimeoutError:
         text = f"{made.name} did not answer within {PATIENCE} s."
@@ -153,14 +157,21 @@ def absent_extras(settings: Settings) -> Iterator[Finding]:
         yield Finding("warning", f"Reading web pages, PDF and Office files needs {extra}")
     if settings.telemetry.traces_url and (why := telemetry.obstacle()):
         yield Finding("problem", why)
-    if extra := extras.missing("documents", "pypdf", "docx", "openpyxl", "pptx", "trafilatura"):
-        yield Finding("warning", f"Reading web pages, PDF and Office files needs {extra}")
 
 
-def privacy(dotenv: Path) -> Iterator[Finding]:
-    if dotenv.is_file() and dotenv.stat().st_mode & stat.S_IROTH:
-        text = "Every user of this machine may read .env."
-        yield Finding("warning", text, f"Run: chmod 600 {dotenv}")
+def dotenv(path: Path) -> Iterator[Finding]:
+    if path.is_file() and path.stat().st_mode & stat.S_IROTH:
+        yield Finding(
+            "warning", "Every user of this machine may read it.", f"Run: chmod 600 {path}"
+        )
+    for scheme in ("http", "https", "all"):
+        if (name := f"{scheme.upper()}_PROXY") in loader.dotenv(
+            path
+        ) and scheme not in getproxies():
+            text = f"{name} has no effect here."
+            yield Finding(
+                "warning", text, "Set it in the environment, or give a channel a `proxy`."
+            )
 
 
 def sandbox(settings: Settings) -> Iterator[Finding]:

@@ -44,7 +44,7 @@ async def examine(
     """Each part's name and findings, in a fixed order."""
     running = Running(_locked(settings), await _health(settings))
     parts = {
-        "secrets": _each(checks.privacy(folder / ".env")),
+        ".env": _each(checks.dotenv(folder / ".env")),
         "data": _each(checks.data(settings)),
         "server": _each(_port(settings, running)),
         "sandbox": _each(checks.sandbox(settings)),
