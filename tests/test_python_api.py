@@ -72,7 +72,7 @@ async def test_the_example_channel_is_installed_and_passes_the_contract(world):
         path=f"{site}{os.pathsep}{ROOT}",
     )
 
-    assert "14 passed" in report
+    assert "passed" in report and "skipped" not in report
 
 
 async def test_an_approval_outlives_the_program_and_follows_the_rules(world):

@@ -3,12 +3,13 @@
 import pytest
 
 from sayso import config
+from sayso.adapters.models.openai import OpenAIModel
 from tests.fakes.anthropic import FakeAnthropic
 from tests.fakes.model import FakeModel, call
 from tests.fakes.platform import Upload
 from tests.fakes.proxy import PASSWORD, FakeProxy
 from tests.support.api import eventually
-from tests.support.asking import HI, askers
+from tests.support.asking import HI, Asker, askers
 from tests.support.world import allow, mark
 
 # Of the providers' SDKs, when a proxy has a password.
@@ -101,6 +102,17 @@ async def test_models_honour_the_variables(proxy, monkeypatch, kind, variable, s
         assert (await (await make())(HI)).content in ("echo: hi", "fine")
 
     assert proxy.ports
+
+
+async def test_the_embedded_models_client_takes_no_proxy(proxy, world, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", proxy.url())
+    settings = {key: world.model.settings[key] for key in ("base_url", "api_key")}
+    model = OpenAIModel("local", **settings, context_tokens=4096, direct=True)
+
+    answer = await Asker(model)(HI)
+    await model.close()
+
+    assert (answer.content, proxy.ports) == ("echo: hi", set())
 
 
 @pytest.mark.parametrize("address", ["proxy:3128", "ftp://proxy", "http://u:hun/ter2@proxy", 5])
