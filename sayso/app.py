@@ -14,7 +14,7 @@ from sayso.adapters.store.sqlite import SqliteStore
 from sayso.channels.link import Link
 from sayso.config import Settings
 from sayso.parts import channels, files, knowledge, mcp, schedules, telemetry
-from sayso.parts.guard import guard
+from sayso.parts.guard import guard, warn_of_unknown_agents
 from sayso.parts.models import model
 from sayso.parts.tools import toolbox
 from sayso.runtime import tokens
@@ -95,7 +95,9 @@ async def running(
             stack.push_async_callback(link.channel.close)
             await link.start()
         await engine.write(lambda work: acts.policy(work, settings.policy))
+        await engine.write(lambda work: tokens.note_admin_token(work.tx, admin_token))
         await engine.start()
+        warn_of_unknown_agents(settings, await engine.read(lambda tx: tx.agents.find()))
         if guest is None:
             gc.freeze()  # The SDKs' million objects need not be walked at every collection.
         standing = [engine.run(), *servers, *(link.run() for link in links)]

@@ -249,6 +249,8 @@ class Settings(Table):
                 "channels": {"__all__": {"admins", "allow", "agent", "agents"}},
                 "mcp": {"__all__": reach},
                 "shell": {"sandbox", "network", "mounts", "tenants"},
+                "web": {"allow_private", "tenants"},
+                "python_tools": True,
             },
         )
 

@@ -3,14 +3,14 @@
 import fnmatch
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from sayso.config import Settings
 from sayso.config.schema import GuardRule
 from sayso.parts import mcp
 from sayso.runtime.guard import Guard, Rule, scope_key
 from sayso.runtime.ports.tool import Tool
-from sayso.runtime.records import Policy
+from sayso.runtime.records import Agent, Policy
 from sayso.runtime.values import Address
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,16 @@ def guard(settings: Settings, tools: Mapping[str, Tool]) -> Guard:
         if not _may_name(rule.tool, mcp.prefixes(settings)):
             _check_rule(number, rule, tools)
     return Guard([Rule(r.tool, r.action, r.match, _policy(r), _scope(r)) for r in settings.guard])
+
+
+def warn_of_unknown_agents(settings: Settings, agents: Iterable[Agent]) -> None:
+    """No more than a warning, since agents are made while the gateway runs."""
+    known = {scope_key("agent", name) for agent in agents for name in (agent.id, agent.name)}
+    for number, rule in enumerate(settings.guard, 1):
+        for name in rule.agent or ():
+            if scope_key("agent", name) not in known:
+                text = "guard[%d].agent: there is no agent %r yet. Check its spelling."
+                log.warning(text, number, name)
 
 
 def _scope(rule: GuardRule) -> tuple[frozenset[str], ...]:

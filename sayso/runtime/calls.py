@@ -27,6 +27,8 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
     reads: list[str] = []
     tasks: list[str] = []  # Delegations, which go side by side too.
     for step in [step for step in turn.journal.values() if step.outcome is None]:
+        if not step.attempts and (step.basis or "").startswith("grant:"):  # It may be revoked now.
+            step = turn.journal[step.call.id] = replace(step, approved=None, basis=None)
         checked = await _granted(turn, step, check(turn, step))
         if isinstance(checked, Outcome):
             turn.finish_call(step.call.id, checked)

@@ -167,9 +167,6 @@ def _plan_parts(plan: Json) -> Json:
     return parts
 
 
-visible = revealed
-
-
 def escape(text: str) -> str:
     """One line of Markdown that shows this text as it is."""
     return re.sub(r"[\\`*_\[\]<>~|&#!+-]", r"\\\g<0>", revealed(" ".join(text.split())))

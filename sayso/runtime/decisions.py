@@ -166,15 +166,16 @@ def record_refusal(work: Work, by: Person, attempt: str, refusal: Refused) -> No
     work.audit("vote_refused", by, text=attempt[:200], why=why)
 
 
-def recount(work: Work, tenant: str) -> None:
-    """After people were removed or linked: drop lapsed votes, and deny what can no longer pass."""
+def recount(work: Work, tenant: str, erased: str | None = None) -> None:
+    """After a removal, an erasure or a link: drop lapsed votes, and deny what cannot pass."""
     for found in work.tx.decisions.find(tenant=tenant, status="pending", asked_of=None):
         if found.policy == Policy():  # It has no votes, and the operator can always decide it.
             continue
         run = _asking(work, found)
         if (decision := work.tx.decisions.get(id=found.id, status="pending")) is None:
             continue
-        before, decision.votes = decision.votes, voters.standing(work, decision)
+        before = decision.votes
+        decision.votes = tuple(v for v in voters.standing(work, decision) if v.person_id != erased)
         for vote in (vote for vote in before if vote not in decision.votes):
             work.audit("vote_lapsed", SAYSO, tenant=tenant, request=found.id, person=vote.person_id)
         if why := voters.shortfall(work, decision):

@@ -75,6 +75,7 @@ def start(work: Work, parent: Run, delegation: Delegation, values: dict[str, Any
                 )
             except Refused as refusal:
                 results.announce_result(work, parent, step, outcome := Outcome(False, str(refusal)))
+                acts.ended(work, parent, step, ok=False, ran=True)
                 step = replace(step, outcome=outcome)
         journal.append(step)
     values["checkpoint"] = replace(checkpoint, journal=tuple(journal))

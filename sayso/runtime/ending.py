@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from sayso.runtime import cards, plans, results, views
+from sayso.runtime.audit import acts
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.records import Checkpoint, Decision, DecisionStatus, EventType, Outcome, Run
 from sayso.runtime.states import RESTING, UNFINISHED, WORKING, FinishReason, Status
@@ -129,6 +130,7 @@ def _report_back(work: Work, child: Run, outcome: Outcome) -> None:
     for step in parent.checkpoint.journal:
         if step.child and step.child.run_id == child.id:
             results.announce_result(work, parent, step, outcome)
+            acts.ended(work, parent, step, ok=outcome.ok, ran=True)
             step = replace(step, outcome=outcome)
         journal.append(step)
     checkpoint = replace(parent.checkpoint, journal=tuple(journal))

@@ -3,8 +3,9 @@
 from collections import Counter
 from dataclasses import replace
 
-from sayso.runtime import ending, pairing
+from sayso.runtime import decisions, ending, pairing
 from sayso.runtime.audit import chain
+from sayso.runtime.errors import Invalid
 from sayso.runtime.ports.store import Above, Below
 from sayso.runtime.records import Run, Session, Vote
 from sayso.runtime.schedules import managing
@@ -40,6 +41,9 @@ def old_audit(work: Work, age: float) -> bool:
 def erase(work: Work, by: Person, person_id: str) -> Counter[str]:
     """Remove an account's own sessions, its turns and votes elsewhere, and its audited text."""
     tx, tenant, counts = work.tx, by.tenant, Counter[str]()
+    channel, _, user = person_id.partition(":")
+    if not (channel and user):
+        raise Invalid("A person is CHANNEL:ID, as /whoami shows it.")
     pairing.withdraw(work, tenant, person_id)
     for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
         if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
@@ -53,11 +57,11 @@ def erase(work: Work, by: Person, person_id: str) -> Counter[str]:
         counts["sessions"] += 1
     for decision in tx.decisions.find(tenant=tenant):
         if any(vote.person_id == person_id for vote in decision.votes):
-            kept = [vote for vote in decision.votes if vote.person_id != person_id]
+            counts["votes"] += 1
             if decision.status != "pending":
+                kept = [vote for vote in decision.votes if vote.person_id != person_id]
                 kept.append(Vote("erased", "someone erased", decision.votes[-1].choice))
-            counts["votes"] += tx.decisions.update({"id": decision.id}, votes=tuple(kept))
-    channel, _, user = person_id.partition(":")
+                tx.decisions.update({"id": decision.id}, votes=tuple(kept))
     for place in tx.places.find(tenant=tenant, channel=channel):
         if replace(place.address, thread=None) == Address(channel, user, private=True):
             tx.places.delete(key=place.key)
@@ -67,6 +71,7 @@ def erase(work: Work, by: Person, person_id: str) -> Counter[str]:
         rows.delete(tenant=tenant, person_id=person_id)
     counts["facts"] = tx.facts.delete(tenant=tenant, person_id=person_id)
     counts["schedules"] = managing.remove_all_of(work, tenant, person_id)
+    decisions.recount(work, tenant, erased=person_id)
     chain.erase_person(tx, tenant, person_id, by.id)
     return +counts
 

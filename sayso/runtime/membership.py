@@ -121,10 +121,12 @@ def link(work: Work, by: Person, one: str, other: str) -> None:
 
 
 def unlink(work: Work, by: Person, person_id: str) -> None:
-    """For admins alone, or anyone could split in two to make up a quorum."""
+    """By an admin and for someone else, or a person could split in two to make up a quorum."""
     _managed(work, by, person_id)
-    if len(people.accounts(work.tx, by.tenant, person_id)) == 1:
+    if len(ids := people.accounts(work.tx, by.tenant, person_id)) == 1:
         raise NotFound(f"{person_id} is not linked with another account.")
+    if by.id in ids and by.id != OPERATOR.id:
+        raise Conflict("You cannot unlink your own accounts. Ask another admin.")
     work.tx.accounts.delete(tenant=by.tenant, person_id=person_id)
     work.audit("unlinked", by, person=person_id)
 

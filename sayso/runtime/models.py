@@ -17,7 +17,7 @@ from sayso.runtime.ports.model import (
     ModelError,
     Request,
 )
-from sayso.runtime.values import Usage, well_formed
+from sayso.runtime.values import Message, Usage, well_formed
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,26 @@ MIN_WINDOW = 1024
 
 class Restartable(Listener, Protocol):
     def restart(self) -> None: ...
+
+
+class _Tap:
+    """Keeps what a listener hears, in case the reply is cut off before it is counted."""
+
+    def __init__(self, listener: Listener) -> None:
+        self.heard: list[str] = []
+        self._listener = listener
+
+    def write(self, delta: str) -> None:
+        self.heard.append(delta)
+        self._listener.write(delta)
+
+    def think(self, delta: str) -> None:
+        self.heard.append(delta)
+        self._listener.think(delta)
+
+    @property
+    def reply(self) -> Message:
+        return Message("assistant", well_formed("".join(self.heard)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,11 +165,13 @@ class Models:
         self, name: str, window: int, request: Request, listener: Restartable, note: Note
     ) -> Completion:
         listener.restart()
-        began = time.time()
+        began, tap = time.time(), _Tap(listener)
         try:
-            completion = await self.by_name[name].complete(request, listener)
-        except ModelError as error:
-            note(Attempt(name, window, began, error=str(error)))
+            completion = await self.by_name[name].complete(request, tap)
+        except (ModelError, asyncio.CancelledError) as error:
+            refused = isinstance(error, ModelError) and not tap.heard  # Which costs nothing.
+            usage = Usage() if refused else self._priced(name, request, Completion(tap.reply)).usage
+            note(Attempt(name, window, began, usage=usage, error=str(error) or "It was stopped."))
             raise
         completion = self._priced(name, request, _well_formed(completion))
         note(Attempt(name, window, began, usage=completion.usage, sent=completion.sent))

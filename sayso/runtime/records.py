@@ -401,8 +401,9 @@ class Pairing:
     expires_at: float
 
 
-# A link signs a browser in; a join code links two accounts.
-TokenKind = Literal["api", "link", "browser", "join"]
+# A link signs a browser in; a join code links two accounts. The admin token's row opens
+# nothing: it only shows when that token is changed.
+TokenKind = Literal["api", "link", "browser", "join", "admin"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -20,7 +20,14 @@ NAME = re.compile(r"[\w@][\w.@+-]{0,99}")  # Of a token's user or tenant.
 def issue(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None) -> str:
     # A join code is typed into a chat, where `_` would be markup.
     secret = secrets.token_hex(10) if kind == "join" else secrets.token_urlsafe(32)
-    secret, now = "sayso_" * (kind == "api") + secret, time.time()
+    _keep(tx, secret := "sayso_" * (kind == "api") + secret, person, kind, seconds)
+    return secret
+
+
+def _keep(
+    tx: Tx, secret: str, person: Person, kind: TokenKind, seconds: float | None = None
+) -> None:
+    now = time.time()
     tx.tokens.delete(kind=tuple(LIFETIME), expires_at=Below(now))
     token = Token(
         hash=hashed(secret),
@@ -32,7 +39,6 @@ def issue(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None)
         expires_at=now + (seconds or LIFETIME.get(kind, math.inf)),
     )
     tx.tokens.add(token)
-    return secret
 
 
 def live(tx: Tx, secret: str, kind: TokenKind) -> Token | None:
@@ -59,6 +65,17 @@ def sign_in(tx: Tx, link: str) -> str | None:
     return issue(tx, person, "browser") if person and revoke(tx, link) else None
 
 
+def note_admin_token(tx: Tx, secret: str) -> None:
+    """At a start. If it has been changed, whoever signed in by the last one is signed out."""
+    if live(tx, secret, "admin"):
+        return
+    if tx.tokens.delete(kind="admin"):
+        tx.tokens.delete(person_id=OPERATOR.id, kind=tuple(LIFETIME))
+        chain.append(tx, OPERATOR.tenant, "token_revoked", chain.SAYSO, {"person": OPERATOR.id})
+    revoke(tx, secret)  # It may have been someone's API token until now.
+    _keep(tx, secret, OPERATOR, "admin")
+
+
 def create(
     tx: Tx, by: Person, user: str, tenant: str, role: Role, seconds: float | None = None
 ) -> tuple[str, Token]:
@@ -70,7 +87,7 @@ def create(
     if not by.reaches(tenant):
         raise Forbidden(f"You can make tokens only in your own tenant, {by.tenant}.")
     person = Person(WEB, user, user, role, tenant)
-    if (person.id, tenant) == (OPERATOR.id, OPERATOR.tenant):
+    if person.id == OPERATOR.id:
         raise Invalid("The user `admin` is whoever holds the admin token. Choose another name.")
     tx.members.delete(tenant=tenant, channel=WEB, user=user)
     secret = issue(tx, person, "api", seconds)

@@ -28,7 +28,7 @@ from sayso.runtime import (
 )
 from sayso.runtime.audit import acts
 from sayso.runtime.deps import Deps
-from sayso.runtime.errors import NotFound
+from sayso.runtime.errors import NotFound, StoreUnavailable
 from sayso.runtime.hub import Draft
 from sayso.runtime.models import Attempt, Restartable
 from sayso.runtime.ports.model import ModelError
@@ -50,7 +50,7 @@ from sayso.runtime.secrets import Secrets
 from sayso.runtime.states import WORKING, Status
 from sayso.runtime.tools import catalog
 from sayso.runtime.values import OPERATOR, File, Json, Message, ToolCall, Usage, well_formed
-from sayso.runtime.work import Work, insist
+from sayso.runtime.work import Work, insist, write
 
 log = logging.getLogger(__name__)
 
@@ -103,6 +103,7 @@ class Turn:
         due = claim.run.steering or claim.resumed
         self._deferred: list[Deferred] = [lambda work, run: None] if due else []
         self._unsaved_usage, self._context = Usage(), 0
+        self._saved_tokens = claim.run.usage.total
 
     @property
     def tool_context(self) -> ToolContext:
@@ -231,13 +232,13 @@ class Turn:
 
     async def _complete(self, recipe: exchanges.Recipe, listener: Restartable) -> Message:
         def note(attempt: Attempt) -> None:
+            self._unsaved_usage += attempt.usage
             if listener is self.draft:
                 attempt = replace(attempt, first_word_at=self.draft.first_word_at)
             self._deferred.append(partial(exchanges.record, recipe=recipe, attempt=attempt))
 
         build = partial(recipe.request, self.deps.workspaces.root)
         completion = await self.deps.models.ask(self.model, build, listener, note)
-        self._unsaved_usage += completion.usage
         self._context = completion.usage.total
         return completion.message
 
@@ -294,6 +295,7 @@ class Turn:
 
         status, entries = await insist(self.deps, job)
         self._entries += entries
+        self._saved_tokens += self._unsaved_usage.total
         self._deferred, self._unsaved_usage = [], Usage()
         return status
 
@@ -310,6 +312,20 @@ class Turn:
         except Exception:  # What the turn had not stored yet may be the very thing that failed.
             log.exception("The run's last step could not be stored")
             await insist(self.deps, lambda work: ending.fail(work, self.hold(work), error))
+
+    async def book_the_rest(self) -> None:
+        """What a run had spent when it was stopped counts too. A stale worker books nothing."""
+
+        def job(work: Work) -> None:
+            run = work.run(self.run.id, self.run.session_id)
+            held = work.session(run.session_id).run_version == self.run.run_version
+            if held and run.usage.total == self._saved_tokens:  # Else a commit has booked it.
+                budget.spend(work, run.sender, self.agent, self._unsaved_usage)
+                work.tx.runs.update({"id": run.id}, usage=run.usage + self._unsaved_usage)
+
+        if self._unsaved_usage.total:
+            with contextlib.suppress(NotFound, StoreUnavailable):
+                await write(self.deps, job)
 
     def hold(self, work: Work) -> Run:
         """The stored run, if this worker still holds its session. This is the fence."""

@@ -108,6 +108,7 @@ async def _execute(deps: Deps, claimed: Claim) -> None:
         await turn.fail(text)
     finally:
         turn.draft.close()
+        await turn.book_the_rest()
 
 
 async def _unpack(deps: Deps, turn: Turn) -> None:

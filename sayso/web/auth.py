@@ -100,7 +100,10 @@ def _holder(secret: str, kind: TokenKind) -> Callable[[], Awaitable[Person | Non
 
 async def cookie_holder() -> Person | None:
     cookie = request.cookies.get(cookie_name())
-    return await _holder(cookie, "browser")() if cookie else None
+    if not cookie:
+        return None
+    g.holder = holder = _holder(cookie, "browser")
+    return await holder()
 
 
 async def authenticate() -> None:
@@ -140,7 +143,7 @@ def _in_tenant(person: Person, tenant: str) -> Person:
 
 
 async def end_with_token(response: Response) -> Response:
-    """A stream that is open when its token is revoked sends nothing more."""
+    """A stream that is open when its token or sign-in ends sends nothing more."""
     if "holder" in g and isinstance(source := response.response, IterableBody):
         source.iter = _while_valid(source.iter, g.holder)
     return response

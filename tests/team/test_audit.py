@@ -9,7 +9,7 @@ import pytest
 from sayso.adapters.store import database
 from sayso.runtime.audit import chain, reading
 from sayso.runtime.errors import Conflict, Invalid
-from tests.fakes.model import API_KEY, call
+from tests.fakes.model import API_KEY, Reply, call
 from tests.support.api import eventually
 from tests.support.team import audited, client
 from tests.support.world import allow, mark
@@ -129,3 +129,20 @@ async def test_the_commands_verify_and_export_with_text_kept_as_text(world):
     world.rows("DELETE FROM audit WHERE seq = (SELECT max(seq) FROM audit)")
     status, output = await world.command("audit", "verify", "--head", f"{e['seq']}:{head}")
     assert status == 1 and "tail has been cut" in output
+
+
+async def test_a_delegation_has_a_result_like_any_other_call(world):
+    api = await world.start()
+    tasks = [("delegate", {"agent": name, "task": "hi"}) for name in ("nobody", "assistant")]
+    world.model.on("go", Reply(calls=tasks), "done")
+    await api.chat("go")
+    started = [facts["call"] for _, facts in audited(world, "execution")]
+    ended = [(facts["call"], facts["ok"]) for _, facts in audited(world, "result")]
+    assert ended == list(zip(started, (False, True), strict=True))
+
+
+async def test_opening_the_local_network_is_a_change_of_policy(world):
+    await world.start()
+    await world.start(web={"search": "off", "allow_private": ["wiki.internal"]})
+    settings = audited(world, "policy")[-1][1]["settings"]
+    assert settings["web"] == {"allow_private": ["wiki.internal"]}

@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
+from sayso.runtime import models
 from tests.fakes.model import Reply, call, delta
-from tests.support.api import at
+from tests.support.api import at, eventually
 from tests.support.team import answer, audited, client, says
 from tests.support.world import allow, mark
 
@@ -35,8 +36,11 @@ async def test_a_hundred_requests_at_once_stay_within_their_reservations(world):
     gate.set()
     for run in runs[1:]:
         await api.reaches(run, "COMPLETED")
+    counts = [(await api.run(run))["usage"] for run in runs]
+    spent = sum(one["promptTokens"] + one["completionTokens"] for one in counts)
+    assert spent >= 36_000  # And the estimates of the calls that were cut off.
     for budget in (await usage(api)).values():
-        assert (budget["tokens"], budget["reservedTokens"]) == (36_000, 0)
+        assert (budget["tokens"], budget["reservedTokens"]) == (spent, 0)
 
 
 @pytest.mark.parametrize(
@@ -127,3 +131,50 @@ async def test_each_person_has_a_rate(world):
     assert (await (await client(world, "ada")).chat("hi"))["status"] == "COMPLETED"
     world.rows("UPDATE spending SET minute = minute - 1")
     assert await api.code("POST", CHAT, {"content": "hi"}) == 200
+
+
+async def test_a_call_that_is_stopped_is_booked_once_by_an_estimate(world):
+    api = await world.start()
+    slow = Reply("word " * 600, midway=asyncio.Event())
+    world.model.on("go", Reply(calls=call("current_time").calls, tokens=99_995), slow)
+    run = await api.submit("go")
+    await eventually(lambda: any(len(d.text) > 1400 for d in world.engine.deps.hub.drafts.values()))
+    await api.data("POST", at(run, "cancel"))
+    await api.chat("hi", run)  # The lane is free once the stopped run has been booked.
+    spent = (await api.run(run))["usage"]
+    assert 300 < spent["completionTokens"] < 1000 and 100_300 < spent["promptTokens"] < 110_000
+    total = spent["promptTokens"] + spent["completionTokens"] + 15
+    for budget in (await usage(api)).values():
+        assert (budget["tokens"], budget["reservedTokens"]) == (total, 0)
+
+
+async def test_a_reply_that_breaks_off_is_booked_and_a_refused_request_is_not(world, monkeypatch):
+    monkeypatch.setattr(models, "RETRY_WAITS", (0,))
+    priced = world.model.settings | {"price": {"input": 10, "output": 30}}
+    api = await world.start(models={"default": priced})
+    world.model.on("refused", Reply("busy", status=503))
+    assert (await api.chat("refused"))["status"] == "FAILED"
+    assert (await usage(api))["user"]["tokens"] == 0
+    world.model.on("go", Reply("word " * 100, cut=True, pace=0.001))
+    run = await api.chat("go")
+    assert run["status"] == "FAILED" and 0 < run["usage"]["completionTokens"] < 300
+    assert (await usage(api))["user"]["cost"] == run["usage"]["cost"] > 0
+
+
+async def test_the_budget_is_checked_before_a_reply_is_asked_for_again(world):
+    api = await world.start(limits={"daily_tokens_per_user": 50_000})
+    fields = {"name": "json", "agentType": "generation", "outputSchema": {"type": "object"}}
+    agent = (await api.data("POST", "/api/v1/agents", fields))["id"]
+    world.model.intercept = lambda request: spending("not JSON", 60_000)
+    assert (await api.chat("go", agent=agent))["pauseReason"] == "budget"
+    assert len(world.model.requests) == 1
+
+
+async def test_erasing_takes_only_a_person_and_so_resets_no_tenants_budget(world):
+    await world.start()
+    boss = await client(world, "boss", "admin", "acme")
+    agent = (await boss.data("POST", "/api/v1/agents", {"name": "own"}))["id"]
+    await boss.chat("hi", agent=agent)
+    refusal = await boss.ask("DELETE", "/api/v1/people/tenant")
+    assert (await usage(boss, agent))["tenant"]["tokens"] == 15
+    assert refusal["code"] == 400 and "CHANNEL:ID" in refusal["msg"]

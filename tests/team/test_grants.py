@@ -3,7 +3,8 @@
 import asyncio
 import re
 
-from tests.fakes.model import Reply
+from tests.fakes.model import Reply, call
+from tests.support.api import eventually
 from tests.support.team import answer, ask, audited, card, client, says
 from tests.support.world import mark
 
@@ -75,3 +76,20 @@ async def test_revoking_reaches_a_run_that_is_under_way(world):
     gate.set()
     await api.reaches(run, "PAUSED")
     assert world.marks("m") == 1 and len(audited(world, "grant_revoked")) == 1
+
+
+async def test_revoking_reaches_a_call_that_waits_behind_a_sub_agent(world):
+    api = await world.start()
+    world.model.on("go", mark("m"), "done")
+    await granted(api, "always")
+    both = call("delegate", agent="assistant", task="slow").calls + mark("m").calls
+    world.model.on("both", Reply(calls=both), "done")
+    world.model.on("slow", Reply("at last", before=(gate := asyncio.Event())))
+    await api.submit("both")
+    await world.model.asked("slow")
+    [grant] = await api.data("GET", "/api/v1/grants")
+    await api.data("DELETE", f"/api/v1/grants/{grant['id']}")
+    gate.set()
+    await eventually(lambda: len(audited(world, "request")) + world.marks("m") > 2)
+    assert world.marks("m") == 1
+    assert "stricter" not in (await api.pending())[0]["reason"]

@@ -157,3 +157,34 @@ async def test_an_admin_manages_their_own_channel_and_not_themselves(world):
     assert await ada.code("DELETE", "/api/v1/people/web:admin/access") == 409
     await api.data("DELETE", "/api/v1/people/web:ada/access")
     assert await ada.code("GET", "/api/v1/agents") == 401
+
+
+async def test_an_admin_cannot_split_in_two_to_make_up_a_quorum(world):
+    telegram, slack = await world.platform("telegram"), await world.platform("slack")
+    own = [f"telegram:{telegram.admin}", f"slack:{slack.member}"]
+    api = await world.start(guard=[ask(approvers=[*own, "web:admin"], quorum=2)])
+    await link(telegram, telegram.admin, slack, slack.member)
+    world.model.on("go", mark("m"), "done")
+    await api.chat("go")
+    await telegram.click(telegram.admin, await telegram.wait_for(card), "Approve")
+    assert "another admin" in await answer(telegram, telegram.admin, f"!people unlink {own[0]}")
+    assert "already counted" in await slack.click(
+        slack.member, await slack.wait_for(card), "Approve"
+    )
+    await api.data("DELETE", f"/api/v1/people/{own[0]}/link")
+
+
+async def test_erasing_a_voter_takes_their_name_off_an_open_card(world):
+    im = await world.platform("telegram")
+    api = await world.start(guard=[ask(quorum=2)])
+    await client(world, "ada", "approver")
+    world.model.on("go", mark("m"), "done")
+    await im.say(im.member, "go")
+    await im.click(im.admin, await im.wait_for(card, im.admin), "Approve")
+    shown = await im.wait_for(says("So far: User 1"), im.member)
+    await api.data("DELETE", f"/api/v1/people/telegram:{im.admin}")
+    await world.all_sent()
+    assert "So far: nobody" in shown.text and "User 1" not in str(
+        world.rows("SELECT * FROM outbox")
+    )
+    assert len(audited(world, "vote_lapsed")) == 1

@@ -163,3 +163,9 @@ async def test_guard_explain_names_the_rule_and_why_others_did_not_decide(world)
     assert "only for person web:ada" in output and '"kubectl *"}): DECIDES' in output
     status, output = await world.command("guard", "explain", "shel")
     assert status == 1 and "no tool called 'shel'" in output
+
+
+async def test_a_rule_for_an_agent_that_does_not_exist_is_named_at_the_start(world, caplog):
+    await world.start(guard=[ask(agent=["Assistant", 1]), ask(agent=["assistant", "intren"])])
+    [warning] = [line for line in caplog.messages if line.startswith("guard[")]
+    assert warning.startswith("guard[2].agent: there is no agent 'intren'")

@@ -4,10 +4,11 @@ import asyncio
 
 import pytest
 
+from sayso.runtime import tokens
 from sayso.web import auth
 from tests.fakes.model import call, texts
-from tests.support.api import Api, at
-from tests.support.team import ask, client
+from tests.support.api import Api, Stream, at
+from tests.support.team import ask, audited, client
 
 AGENTS, TOKENS = "/api/v1/agents", "/api/v1/tokens"
 
@@ -105,3 +106,40 @@ async def test_another_tenants_request_reaches_no_chat_and_the_operator_sees_it(
     assert await api.code("POST", chat, {"content": "hi"}) == 403
     assert await api.code("POST", chat, {"content": "hi"}, headers=acme) == 200
     assert await boss.code("GET", AGENTS, headers={"X-Tenant": "default"}) == 403
+
+
+async def signed_in(world, api):
+    """The headers of a browser that this caller has signed in."""
+    link = (await api.data("POST", "/api/v1/login-links"))["url"].partition("token=")[2]
+    cookie = await world.engine.write(lambda work: tokens.sign_in(work.tx, link))
+    return {"token": None, "headers": {"Cookie": f"sayso{world.port}={cookie}"}}
+
+
+async def test_a_removed_persons_browser_hears_no_more_of_an_open_stream(world, monkeypatch):
+    monkeypatch.setattr(auth, "RECHECK_SECONDS", 0)
+    api = await world.start()
+    browser = await signed_in(world, await client(world, "boss", "admin"))
+    run = await api.chat("first")
+    async with api.request("GET", at(run, "sse/connect"), **browser) as response:
+        await Stream(response).until()
+        await api.data("DELETE", "/api/v1/people/web:boss/access")
+        await api.chat("second", run)
+        async for line in response.content:
+            assert b"second" not in line
+
+
+async def test_changing_the_admin_token_signs_its_browsers_out(world):
+    api = await world.start()
+    operators, adas = [await signed_in(world, who) for who in (api, await client(world, "ada"))]
+    await world.start()
+    assert await api.code("GET", AGENTS, **operators) == 200
+    await world.start(server={"admin_token": "another-admin-token"})
+    assert [await api.code("GET", AGENTS, **who) for who in (operators, adas)] == [401, 200]
+    assert audited(world, "token_revoked") == [("sayso", {"person": "web:admin"})]
+
+
+async def test_no_tenants_admin_can_pass_for_the_operator(world):
+    await world.start()
+    boss = await client(world, "boss", "admin", "acme")
+    refusal = await boss.ask("POST", TOKENS, {"user": "admin"})
+    assert refusal["code"] == 400 and "Choose another name" in refusal["msg"]
