@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Literal
 
 from sayso.runtime import schemas, sessions
-from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound
+from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, about
 from sayso.runtime.graphs import GRAPHS
 from sayso.runtime.people import sees
 from sayso.runtime.ports.store import Tx
@@ -111,19 +111,20 @@ def _check(work: Work, agent: Agent, fields: dict[str, Any]) -> None:
     deps = work.deps
     namesake = work.tx.agents.get(tenant=agent.tenant, name=agent.name)
     if namesake and namesake.id != agent.id:
-        raise Conflict(f"There is already an agent called {agent.name!r}.")
-    sessions.check_workspace(work, agent.tenant, fields.get("workspace"))
+        raise Conflict(f"There is already an agent called {agent.name!r}.", field="name")
+    with about("workspace"):
+        sessions.check_workspace(work, agent.tenant, fields.get("workspace"))
     if (schema := fields.get("output_schema")) is not None:
-        schemas.check(schema)
-    for what, names, known in (
-        ("agent type", [fields.get("agent_type")], GRAPHS),
-        ("model", [fields.get("model")], deps.models.by_name),
-    ):
-        for name in names:
-            if name is not None and name not in known:
-                raise Invalid(
-                    f"The {what} {name!r} is not supported. Choose from: {', '.join(known)}."
-                )
+        with about("outputSchema"):
+            schemas.check(schema)
     tools = deps.tools.serving(agent.tenant)
-    if missing := unmatched(fields.get("tools") or (), tools):
-        raise Invalid(f"The tool {missing[0]!r} is not supported. Choose from: {', '.join(tools)}.")
+    for field, what, name, known in (
+        ("agentType", "agent type", fields.get("agent_type"), GRAPHS),
+        ("model", "model", fields.get("model"), deps.models.by_name),
+        ("tools", "tool", next(iter(unmatched(fields.get("tools") or (), tools)), None), tools),
+    ):
+        if name is not None and name not in known:
+            choices = ", ".join(known)
+            raise Invalid(
+                f"The {what} {name!r} is not supported. Choose from: {choices}.", field=field
+            )

@@ -15,6 +15,7 @@ from sayso.runtime import (
     decisions,
     erasure,
     lookup,
+    model_choice,
     notices,
     pairing,
     sessions,
@@ -92,6 +93,7 @@ class Engine:
     async def start(self) -> None:
         """Take up what was unfinished when we last stopped."""
         await self.write(agents.ensure_first)
+        await self.write(model_choice.restore)
         lanes = await self.read(lambda tx: tx.runs.distinct("session_id", status=IN_LANE))
         for session_id in lanes:
             self.deps.dispatcher.wake(session_id)

@@ -1,8 +1,25 @@
 """Errors, named for what the caller can do about them. Their text is meant for people."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class Refused(Exception):
     """Public. The request was understood and turned down. Nothing was changed."""
+
+    def __init__(self, text: str, *, field: str | None = None) -> None:
+        super().__init__(text)
+        self.field = field  # The one at fault, by its name in the API, where one is.
+
+
+@contextlib.contextmanager
+def about(field: str) -> Iterator[None]:
+    """Lay whatever is refused inside to this field."""
+    try:
+        yield
+    except Refused as refusal:
+        refusal.field = refusal.field or field
+        raise
 
 
 class Invalid(Refused):

@@ -50,6 +50,14 @@ class _Tap:
     @property
     def reply(self) -> Message:
         return Message("assistant", well_formed("".join(self.heard)))
+class Silent:
+    """Hears the replies to side requests, which nobody watches."""
+
+    def write(self, delta: str) -> None: ...
+
+    def think(self, delta: str) -> None: ...
+
+    def restart(self) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)

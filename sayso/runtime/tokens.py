@@ -83,12 +83,18 @@ def create(
     _require_admin(by)
     for what, name in (("user", user), ("tenant", tenant)):
         if not NAME.fullmatch(name):
-            raise Invalid(f"A {what} is up to 100 letters, digits and . _ - + @, without spaces.")
+            raise Invalid(
+                f"A {what} is up to 100 letters, digits and . _ - + @, without spaces.", field=what
+            )
     if not by.reaches(tenant):
-        raise Forbidden(f"You can make tokens only in your own tenant, {by.tenant}.")
+        raise Forbidden(
+            f"You can make tokens only in your own tenant, {by.tenant}.", field="tenant"
+        )
     person = Person(WEB, user, user, role, tenant)
     if person.id == OPERATOR.id:
-        raise Invalid("The user `admin` is whoever holds the admin token. Choose another name.")
+        raise Invalid(
+            "The user `admin` is whoever holds the admin token. Choose another name.", field="user"
+        )
     tx.members.delete(tenant=tenant, channel=WEB, user=user)
     secret = issue(tx, person, "api", seconds)
     [token] = tx.tokens.find(hash=hashed(secret))

@@ -30,7 +30,7 @@ from sayso.runtime.audit import acts
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import NotFound, StoreUnavailable
 from sayso.runtime.hub import Draft
-from sayso.runtime.models import Attempt, Restartable
+from sayso.runtime.models import Attempt, Restartable, Silent
 from sayso.runtime.ports.model import ModelError
 from sayso.runtime.ports.tool import Tool, ToolContext, ToolSpec
 from sayso.runtime.records import (
@@ -75,16 +75,6 @@ class Claim:
     colleagues: Sequence[Agent]  # Those that it can delegate to.
     facts: Sequence[Fact]
     agents: Sequence[Agent]  # Its own and those above it, whose rules all apply.
-
-
-class _Silent:
-    """Hears the replies to side requests, which nobody watches."""
-
-    def write(self, delta: str) -> None: ...
-
-    def think(self, delta: str) -> None: ...
-
-    def restart(self) -> None: ...
 
 
 class Turn:
@@ -207,7 +197,7 @@ class Turn:
         system = self.deps.secrets.mask(f"{self._system}\n\n{guidance}".rstrip())
         entries, facts = list(self._entries), self._claim.facts
         recipe = exchanges.Recipe(self.run.id, entries, system, specs, facts, instruction, schema)
-        message = await self._complete(recipe, self.draft if aloud else _Silent())
+        message = await self._complete(recipe, self.draft if aloud else Silent())
         self.draft.flush()
         return message if specs else replace(message, calls=())
 
@@ -223,7 +213,7 @@ class Turn:
         return True
 
     async def _summarize(self, old: list[Entry]) -> None:
-        summary = await self._complete(exchanges.Recipe(self.run.id, old), _Silent())
+        summary = await self._complete(exchanges.Recipe(self.run.id, old), Silent())
         if not summary.content.strip():
             raise ModelError("The model's summary was empty, so it was not kept.")
         note, through = compaction.note(summary.content), compaction.reach(old)

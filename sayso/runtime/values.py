@@ -48,6 +48,11 @@ class Person:
     def id(self) -> str:
         return f"{self.channel}:{self.user}"
 
+    @property
+    def hosts(self) -> bool:
+        """Whether they look after what all tenants share, such as the models."""
+        return self.role == "admin" and self.tenant == DEFAULT_TENANT
+
     def reaches(self, tenant: str) -> bool:
         return tenant == self.tenant or self == OPERATOR
 

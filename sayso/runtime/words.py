@@ -23,7 +23,7 @@ def speaking(chosen: str) -> Iterator[None]:
 
 
 def translated(text: str) -> str:
-    return _catalogue(language.get()).get(text, text)
+    return catalogue(language.get()).get(text, text)
 
 
 def tr(text: str, /, **values: object) -> str:
@@ -32,6 +32,6 @@ def tr(text: str, /, **values: object) -> str:
 
 
 @functools.cache
-def _catalogue(code: str) -> dict[str, str]:
-    files = sorted((CATALOGUES / code).glob("*.toml"))
+def catalogue(code: str, part: str = "*") -> dict[str, str]:
+    files = sorted((CATALOGUES / code).glob(f"{part}.toml"))
     return {k: v for file in files for k, v in tomllib.loads(file.read_text("utf-8")).items()}

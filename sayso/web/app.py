@@ -8,8 +8,9 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from sayso.runtime import errors
 from sayso.runtime.engine import Engine
-from sayso.web import auth, completions, page
+from sayso.web import auth, completions, console, page
 from sayso.web.http import answer, upload_limit
+from sayso.web.page import frame
 from sayso.web.routes import (
     agents,
     channels,
@@ -17,6 +18,7 @@ from sayso.web.routes import (
     files,
     knowledge,
     metrics,
+    models,
     operations,
     oversight,
     people,
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 
 _ROUTES = (
     agents,
+    models,
     chat,
     completions,
     runs,
@@ -42,6 +45,7 @@ _ROUTES = (
     operations,
     metrics,
     page,
+    console,
 )
 _STATUS: dict[type[Exception], int] = {
     errors.Invalid: 400,
@@ -60,10 +64,6 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
-
-
-def _failure(code: int, msg: str) -> Response:
-    return completions.failure(code, msg) if completions.is_asked() else answer(code=code, msg=msg)
 
 
 def create_app(
@@ -86,18 +86,30 @@ def create_app(
 
     @app.errorhandler(Exception)
     async def explain(error: Exception) -> Response:
-        if isinstance(error, HTTPException):
-            response = _failure(error.code or 400, error.description or error.name)
-            if error.code == 401:
-                response.headers["WWW-Authenticate"] = "Bearer"
-            if isinstance(error, MethodNotAllowed):
-                response.allow.update(sorted(error.valid_methods or ()))
-            return response
-        if isinstance(error, OSError) and request.endpoint == "static":  # A name too long, say.
-            return _failure(404, "There is no such file.")
-        if code := _STATUS.get(type(error)):
-            return _failure(code, engine.deps.secrets.mask(str(error)))
-        log.error("A request failed", exc_info=error)
-        return _failure(500, "Sayso itself failed. Its log says more.")
+        code, text = _explained(error)
+        text = engine.deps.secrets.mask(text)
+        if frame.wants_page():
+            return frame.notice(code, text)
+        field = error.field if isinstance(error, errors.Refused) else None
+        if completions.is_asked():
+            response: Response = completions.failure(code, text)
+        else:
+            response = answer({"field": field} if field else None, code, text)
+        if code == 401:
+            response.headers["WWW-Authenticate"] = "Bearer"
+        if isinstance(error, MethodNotAllowed):
+            response.allow.update(sorted(error.valid_methods or ()))
+        return response
 
     return app
+
+
+def _explained(error: Exception) -> tuple[int, str]:
+    if isinstance(error, HTTPException):
+        return error.code or 400, error.description or error.name
+    if isinstance(error, OSError) and request.endpoint == "static":  # A name too long, say.
+        return 404, "There is no such file."
+    if code := _STATUS.get(type(error)):
+        return code, str(error)
+    log.error("A request failed", exc_info=error)
+    return 500, "Sayso itself failed. Its log says more."

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, TypeVar, cast
+from urllib.parse import unquote
 
 from pydantic import Field
 from quart import Response, current_app, g, request
@@ -29,6 +30,8 @@ RECHECK_SECONDS = 1.0
 _PUBLIC: set[object] = set()
 _BEARER_ONLY: set[object] = set()
 _FOR_SCRAPERS: set[object] = set()
+_PAGES: set[object] = set()
+TENANT_COOKIE = "sayso_tenant"  # What `X-Tenant` is to a program.
 
 Downstream = Annotated[
     str | None,
@@ -61,6 +64,16 @@ def for_scrapers(view: V) -> V:
     """Here, and nowhere else, the metrics token stands for the admin's."""
     _FOR_SCRAPERS.add(view)
     return view
+
+
+def page(view: V) -> V:
+    """For a GET that only shows something, so that a link on any site may lead to it."""
+    _PAGES.add(view)
+    return view
+
+
+def is_page() -> bool:
+    return current_app.view_functions.get(request.endpoint or "") in _PAGES
 
 
 def sign_in_link(base_url: str, token: str) -> str:
@@ -111,6 +124,7 @@ async def authenticate() -> None:
     view = getattr(view, "__wrapped__", view)
     if is_public(view) or request.endpoint == "static":
         return
+    tenant = request.headers.get("X-Tenant", "").strip()
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         given, config = token.strip().encode(errors="replace"), current_app.config
@@ -124,11 +138,15 @@ async def authenticate() -> None:
             raise Unauthorized("That token is not valid. It may have expired or been revoked.")
     elif view not in _BEARER_ONLY and (person := await cookie_holder()):
         foreign = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
-        if foreign or (request.method != "GET" and PAGE_HEADER not in request.headers):
+        unasked = foreign or (request.method != "GET" and PAGE_HEADER not in request.headers)
+        if unasked and not is_page():
             raise Forbidden("A request from another site cannot use your sign-in.")
+        chosen = unquote(request.cookies.get(TENANT_COOKIE, ""))
+        if person == OPERATOR and tokens.NAME.fullmatch(chosen):
+            tenant = tenant or chosen
     else:
         raise Unauthorized("Send `Authorization: Bearer TOKEN`, or sign in with `sayso login`.")
-    g.caller = _in_tenant(person, request.headers.get("X-Tenant", "").strip())
+    g.caller, g.operator = _in_tenant(person, tenant), person == OPERATOR
 
 
 def _in_tenant(person: Person, tenant: str) -> Person:

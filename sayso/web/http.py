@@ -107,7 +107,8 @@ def checked(kind: type[B], given: bytes | Json) -> B:
         return kind.model_validate_json(given.strip() or "{}")
     except ValidationError as error:
         faults = [f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors()]
-        raise Invalid("; ".join(fault[:200] for fault in faults[:10]) + ".") from None
+        text = "; ".join(fault[:200] for fault in faults[:10]) + "."
+        raise Invalid(text, field=next(map(str, error.errors()[0]["loc"]), None)) from None
 
 
 def option(name: str, *choices: str) -> str:

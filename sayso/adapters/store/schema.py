@@ -83,8 +83,8 @@ table(
     "sessions",
     records.Session,
     "id",
-    index("conversation"),
-    index("owner active_at"),
+    index("conversation tenant"),
+    index("tenant owner active_at"),
     index("tenant active_at"),
     index("tenant conversation", unique=True, sqlite_where=_OPEN, postgresql_where=_OPEN),
 )
@@ -94,9 +94,9 @@ table(
     "id",
     index("session_id status position"),
     index("session_id created_at"),
-    index("status id"),
+    index("status tenant id"),
     index("tenant id"),
-    index("sender_id id"),
+    index("tenant sender_id id"),
     index("client_message_id"),
 )
 table("entries", records.Entry, "session_id seq")
@@ -107,6 +107,7 @@ table(
     "id",
     index("status expires_at"),
     index("status remind_at"),
+    index("status created_at"),
     index("asked_of status"),
     index("session_id"),
 )
@@ -116,9 +117,9 @@ table("places", records.Place, "key")
 table("members", records.Member, "tenant channel user")
 table("accounts", records.Account, "tenant person_id", index("person"))
 table("pairings", records.Pairing, "code")
-table("audit", records.AuditEntry, "seq", index("kind"))
+table("audit", records.AuditEntry, "seq", index("kind tenant seq"), index("tenant seq"))
 table("tokens", records.Token, "hash", index("person_id"))
-table("spending", records.Spending, "tenant holder day", index("tenant day"))
+table("spending", records.Spending, "tenant holder day", index("day tenant"))
 table("facts", records.Fact, "id tenant", index("person_id"))
 table("grants", records.Grant, "id", index("person_id"))
 table("overheard", records.Overheard, "key", index("place created_at"))

@@ -59,7 +59,9 @@ def verify(log: Iterable[AuditEntry], head: str | None = None) -> str | None:
 
 def _parse(head: str) -> tuple[int, str]:
     if not (found := re.fullmatch(r"([1-9][0-9]{0,15}):([0-9a-f]{64})", head.strip().lower())):
-        raise Invalid("A head is NUMBER:HASH, as an earlier `sayso audit verify` printed it.")
+        raise Invalid(
+            "A head is NUMBER:HASH, as an earlier `sayso audit verify` printed it.", field="head"
+        )
     return int(found[1]), found[2]
 
 

@@ -1,5 +1,7 @@
 """What a graph is: nodes that return the next node, over state that serialises."""
 
+import dis
+import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -15,6 +17,8 @@ from sayso.runtime.states import FinishReason
 from sayso.runtime.turn import Turn
 
 S = TypeVar("S")
+END = "end"
+_GLOBAL, _PACKAGE = "LOAD_GLOBAL", __name__.rpartition(".")[0]
 
 Node: TypeAlias = Callable[[Any, Turn], Awaitable["Next"]]
 
@@ -44,6 +48,20 @@ class Graph(Generic[S]):
         self.state = TypeAdapter(state)
         self.nodes = {node.__name__: node for node in nodes}
         self.start = nodes[0].__name__
+
+    def successors(self, name: str) -> list[str]:
+        """Where this node can lead, `END` too. It is read from the names that its code uses."""
+        reached: set[object] = set()
+        unread: list[Any] = [self.nodes[name]]
+        while unread:
+            function = unread.pop()
+            for step in dis.get_instructions(function):
+                named = function.__globals__.get(step.argval) if step.opname == _GLOBAL else None
+                if (named is End or inspect.isfunction(named)) and named not in reached:
+                    reached.add(named)
+                    routes = named is not End and named not in self.nodes.values()
+                    unread += [named] if routes and named.__module__.startswith(_PACKAGE) else []
+        return [to for to, node in (*self.nodes.items(), (END, End)) if node in reached]
 
 
 async def act(state: Progress, turn: Turn, node: Node) -> Wait | None:

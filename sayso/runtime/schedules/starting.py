@@ -35,7 +35,7 @@ def start(work: Work, schedule: Schedule, occurrence: Occurrence, body: str | No
     )
     run = admit(work, _placed(work, schedule, submission))
     if run.status == Status.FAILED:
-        raise OverLimit(run.error)
+        raise OverLimit(run.error or "")
     work.session(run.session_id).folder = schedule.folder  # A new session goes on with the files.
     outside = schedule.outside or body is not None
     work.tx.runs.update({"id": run.id}, outside=outside, links=schedule.links)

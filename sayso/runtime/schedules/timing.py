@@ -6,7 +6,7 @@ import itertools
 from datetime import datetime
 from zoneinfo import ZoneInfo, available_timezones
 
-from sayso.runtime.errors import Invalid
+from sayso.runtime.errors import Invalid, about
 from sayso.runtime.ports.calendar import Calendar
 from sayso.runtime.schedules.records import When
 
@@ -30,16 +30,20 @@ def read(
         raise Invalid(f"A cron line, time or zone has at most {MAX_CHARACTERS} characters.")
     if sum(map(bool, (cron, at, in_seconds, webhook))) != 1:
         raise Invalid("Give exactly one of: a cron line, a time, a delay above 0, a webhook.")
-    zone = _zone(timezone or calendar.default_zone())
+    with about("timezone"):
+        zone = _zone(timezone or calendar.default_zone())
     if cron:
-        calendar.times(cron, zone, now)
+        with about("cron"):
+            calendar.times(cron, zone, now)
     if cron or webhook:
         return When(zone.key, cron=cron or None)
     moment = now + in_seconds if in_seconds else _moment(at, zone)
     if moment <= now:
-        raise Invalid(f"That time has passed. It is now {local(now, zone.key)} in {zone.key}.")
+        raise Invalid(
+            f"That time has passed. It is now {local(now, zone.key)} in {zone.key}.", field="at"
+        )
     if not moment - now <= MAX_YEARS * 366 * 86_400:
-        raise Invalid(f"That is more than {MAX_YEARS} years away.")
+        raise Invalid(f"That is more than {MAX_YEARS} years away.", field="at")
     return When(zone.key, at=moment)
 
 
@@ -71,7 +75,9 @@ def _moment(text: str, zone: ZoneInfo) -> float:
     except ValueError:
         moment = None
     if moment is None or ":" not in text:  # A date alone would be taken for midnight.
-        raise Invalid(f"{text!r} is not a date with a time. Write it as 2030-01-31 09:00.")
+        raise Invalid(
+            f"{text!r} is not a date with a time. Write it as 2030-01-31 09:00.", field="at"
+        )
     return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
 
 

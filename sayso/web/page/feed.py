@@ -7,13 +7,13 @@ from collections.abc import AsyncGenerator
 
 import orjson
 
-from sayso.runtime import lookup, tokens
+from sayso.runtime import lookup, tokens, words
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.records import Decision, Run
+from sayso.runtime.records import Run
 from sayso.runtime.states import ENDED, IN_LANE, UNFINISHED
 from sayso.runtime.values import Json, Person
-from sayso.web.page import history, render
+from sayso.web.page import frame, history, render
 
 FRAME_SECONDS = 0.08  # The least time between updates,
 REST_FACTOR = 4  # or this many times what the last one took to draw.
@@ -21,18 +21,22 @@ REST_FACTOR = 4  # or this many times what the last one took to draw.
 BUSY_POLL_SECONDS = 0.3
 POLL_SECONDS = 2
 HEARTBEAT_SECONDS = 10  # A script cannot see keep-alive comments, and must notice a dead line.
-MAX_REQUESTS = 50
+
+Drafts = dict[str, tuple[str, str]]  # By run: its answer and its thinking so far.
 
 
 class Feed:
-    def __init__(self, engine: Engine, viewer: Person, session_id: str) -> None:
-        """`session_id` is empty in a new chat."""
+    def __init__(
+        self, engine: Engine, viewer: Person, session_id: str, fork: Run | None, language: str
+    ) -> None:
+        """`session_id` is empty in a new chat. A `fork` shows the branch that it set aside."""
+        self._fork, self._language = fork, language
         self._engine, self._viewer, self._session_id = engine, viewer, session_id
         self._stamp: object = None
         self._page: list[Run] = []
         self._turns: dict[str, render.DrawnTurn] = {}
-        self._drafts: dict[str, str] = {}
-        self._requests: tuple[str, ...] = ()
+        self._drafts: Drafts = {}
+        self._waiting: int | None = None
         self._sent: dict[str, dict[str, int]] = {}  # By region, then by key: a hash of the HTML.
 
     async def frames(self, cookie: str | None) -> AsyncGenerator[bytes, None]:
@@ -68,7 +72,7 @@ class Feed:
     async def _conversation(self) -> Json:
         update, stale = await self._engine.read(self._read_changes)
         draft = self._engine.deps.hub.drafts.get(self._session_id)
-        drafts = {draft.run.id: draft.text} if draft else {}
+        drafts = {draft.run.id: (draft.text, draft.thinking)} if draft else {}
         if stale or drafts != self._drafts:
             update["turns"] = await asyncio.to_thread(self._draw, stale, drafts)
         if "order" in update:
@@ -82,7 +86,7 @@ class Feed:
         if (stamp := (session, unfinished, waits)) == self._stamp:
             return {}, []
         self._stamp = stamp
-        self._page, more = history.page(tx, self._session_id)
+        self._page, more = history.page(tx, self._session_id, fork=self._fork)
         # A turn above the latest page may be on the screen too, so it is followed to its end.
         followed = tuple(key for key, turn in self._turns.items() if turn.run.status not in ENDED)
         runs = {run.id: run for run in (*self._page, *unfinished, *tx.runs.find(id=followed))}
@@ -91,50 +95,39 @@ class Feed:
         stale = [run for run in runs.values() if run.id in followed or run.id not in self._turns]
         return {"order": [run.id for run in self._page], "more": more}, history.turns(tx, stale)
 
-    def _draw(self, stale: list[history.Turn], drafts: dict[str, str]) -> list[Json]:
-        fresh = {turn.run.id: render.turn(turn, self._viewer) for turn in stale}
-        self._turns |= fresh
-        self._drafts = drafts
-        return [
-            turn.view(self._news(run_id, turn.fragments(drafts.get(run_id, ""))))
-            for run_id, turn in self._turns.items()
-            if run_id in fresh or run_id in drafts
-        ]
+    def _draw(self, stale: list[history.Turn], drafts: Drafts) -> list[Json]:
+        with words.speaking(self._language):
+            fresh = {turn.run.id: render.turn(turn, self._viewer) for turn in stale}
+            self._turns |= fresh
+            self._drafts = drafts
+            return [
+                turn.view(self._news(run_id, turn.fragments(*drafts.get(run_id, ()))))
+                for run_id, turn in self._turns.items()
+                if run_id in fresh or run_id in drafts
+            ]
 
     async def _surroundings(self) -> Json:
-        """The viewer's conversations, and the requests that the latest turns do not show."""
+        """The viewer's conversations, and how many requests wait."""
         viewer = self._viewer
-        sessions = await self._engine.read(lambda tx: lookup.own_sessions(tx, viewer))
-        requests = await self._engine.read(self._read_requests)
+        sessions, waiting = await self._engine.read(
+            lambda tx: (lookup.own_sessions(tx, viewer), frame.waiting(tx, viewer))
+        )
 
-        def draw() -> dict[str, render.Fragments]:
-            links = {
-                s.id: render.fragment("link", viewer, session=s, current=s.id == self._session_id)
-                for s in sessions
-            }
-            cards = {d.id: render.fragment("request", viewer, decision=d) for d in requests}
-            return {"conversations": links, "requests": cards}
+        def draw() -> render.Fragments:
+            with words.speaking(self._language):
+                return {
+                    s.id: render.fragment(
+                        "link", viewer, session=s, current=s.id == self._session_id
+                    )
+                    for s in sessions
+                }
 
-        update = {}
-        for region, fragments in (await asyncio.to_thread(draw)).items():
-            before = self._sent.get(region)
-            news = self._news(region, fragments)
-            if before is None or any(news.values()) or list(news) != list(before):
-                update[region] = list(news.items())
+        update: Json = {} if waiting == self._waiting else {"waiting": waiting}
+        before, self._waiting = self._sent.get("conversations"), waiting
+        news = self._news("conversations", await asyncio.to_thread(draw))
+        if before is None or any(news.values()) or list(news) != list(before):
+            update["conversations"] = list(news.items())
         return update
-
-    def _read_requests(self, tx: Tx) -> list[Decision]:
-        """One that was shown stays a while once settled, to say who decided."""
-        here = {run.id for run in self._page}
-        pending = [
-            decision
-            for decision in lookup.decisions(tx, self._viewer, "pending")
-            if decision.run_id not in here and decision.asked_of in (None, self._viewer.id)
-        ]
-        settled = [d for d in tx.decisions.find(id=self._requests) if d.status != "pending"]
-        chosen = [*pending, *reversed(settled)][:MAX_REQUESTS]
-        self._requests = tuple(decision.id for decision in chosen)
-        return sorted(chosen, key=lambda decision: decision.created_at)
 
     def _news(self, region: str, fragments: render.Fragments) -> Json:
         """The fragments, with None for each that the browser already has."""

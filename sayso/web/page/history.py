@@ -18,20 +18,24 @@ class Turn:
     decisions: dict[str, Decision] = field(default_factory=dict)
 
 
-def page(tx: Tx, session_id: str, before: Run | None = None) -> tuple[list[Run], bool]:
-    """The current branch's last runs, oldest first, and whether it has earlier ones.
+def page(
+    tx: Tx, session_id: str, before: Run | None = None, *, fork: Run | None = None
+) -> tuple[list[Run], bool]:
+    """A branch's last runs, oldest first, and whether it has earlier ones.
 
+    The branch is the current one, or the one that `fork` set aside.
     It goes by runs and not by the ledger, which knows nothing of a message that never began.
     """
     found: list[Run] = []
     while len(found) <= PAGE:
-        where = {"created_at": Below(_first_try(tx, before).created_at)} if before else {}
+        end = _first_try(tx, before) if before else fork
+        where = {"created_at": Below(end.created_at)} if end else {}
         runs = tx.runs.find(
             session_id=session_id, order="-created_at", limit=PAGE + 1 - len(found), **where
         )
-        fork = next((number for number, run in enumerate(runs, 1) if run.replaces), None)
-        found += runs[:fork]
-        if fork is None:
+        cut = next((number for number, run in enumerate(runs, 1) if run.replaces), None)
+        found += runs[:cut]
+        if cut is None:
             break
         before = found[-1]
     return found[:PAGE][::-1], len(found) > PAGE

@@ -1,17 +1,21 @@
 """Records as HTML. These functions touch nothing shared, so they can run in a thread."""
 
 import re
+import time
 from dataclasses import dataclass
 from itertools import groupby
 
+import orjson
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
-from sayso.runtime import cards, plans, views
+from sayso.runtime import cards, plans, views, words
 from sayso.runtime.decisions import MAX_REASON, may_decide
 from sayso.runtime.records import Run
-from sayso.runtime.states import Status
+from sayso.runtime.states import WORKING, Status
 from sayso.runtime.values import Json, Person
 from sayso.runtime.visible import revealed
+from sayso.web.auth import PAGE_HEADER
 from sayso.web.http import PICTURES
 from sayso.web.page import markdown, timeline
 from sayso.web.page.history import Turn
@@ -27,6 +31,14 @@ def _marked(diff: str) -> list[tuple[str, str]]:
     return [(kind, "\n".join(lines)) for kind, lines in stretches]
 
 
+def _json(value: object) -> str:
+    return orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
+
+
+def _tr(text: str, /, **values: object) -> Markup:
+    return Markup.escape(words.translated(text)).format(**values)
+
+
 templates = Environment(
     loader=PackageLoader("sayso.web"),
     autoescape=True,
@@ -36,6 +48,11 @@ templates = Environment(
     auto_reload=False,
 )
 templates.globals.update(
+    tr=_tr,
+    zip=zip,
+    now=time.time,
+    LANGUAGES=words.LANGUAGES,
+    PAGE_HEADER=PAGE_HEADER,
     cards=cards,
     marked=_marked,
     may_decide=may_decide,
@@ -44,7 +61,7 @@ templates.globals.update(
     MARKS=plans.MARKS,
     PICTURES=PICTURES,
 )
-templates.filters.update(revealed=revealed)
+templates.filters.update(revealed=revealed, json=_json)
 
 
 def fragment(kind: str, viewer: Person, **values: object) -> str:
@@ -60,15 +77,19 @@ class DrawnTurn:
     above: Fragments
     below: Fragments
     last_said: str
+    viewer: Person
 
-    def fragments(self, draft: str = "") -> Fragments:
-        run = self.run
+    def fragments(self, draft: str = "", thinking: str = "") -> Fragments:
+        run, thoughts = self.run, {}
+        if thinking := (run.thinking or thinking).strip():
+            live = run.status in WORKING and not draft
+            thoughts["thinking"] = fragment("thinking", self.viewer, text=thinking, live=live)
         text = run.answer or draft
         if run.pause_reason == "user" and run.checkpoint:
             text = run.checkpoint.state.get("answer", "")  # Paused with the answer in hand.
         if run.status != Status.COMPLETED and text.strip() == self.last_said:
             text = ""
-        return self.above | _markdown("answer", text) | self.below
+        return self.above | thoughts | _markdown("answer", text) | self.below
 
     def view(self, fragments: Json) -> Json:
         return {"id": self.run.id, "status": self.run.status, "parts": list(fragments.items())}
@@ -89,7 +110,7 @@ def turn(stored: Turn, viewer: Person) -> DrawnTurn:
     if run.files:  # Below the answer, where they are found without scrolling back.
         below = {"files": fragment("sent", viewer, files=views.files(run))} | below
     below["state"] = fragment("state", viewer, run=run)
-    return DrawnTurn(run, above, below, timeline.last_said(stored))
+    return DrawnTurn(run, above, below, timeline.last_said(stored), viewer)
 
 
 def _markdown(key: str, text: str) -> Fragments:

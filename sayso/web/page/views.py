@@ -4,14 +4,13 @@ import asyncio
 
 from quart import Blueprint, Response, request
 
-from sayso.runtime import lookup, tokens
-from sayso.runtime.agents import FIRST_AGENT
-from sayso.runtime.errors import NotFound
+from sayso.runtime import lookup, tokens, words
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.records import Run
 from sayso.runtime.values import Json
 from sayso.web import auth, uploads
 from sayso.web.http import answer, engine, stream
-from sayso.web.page import history, render
+from sayso.web.page import frame, history, render
 from sayso.web.page.feed import Feed
 
 routes = Blueprint("page", __name__)
@@ -29,7 +28,7 @@ async def sign_in() -> Response:
     known = await engine().read(lambda tx: tokens.holder(tx, link, "link"))
     secret = await engine().write(lambda work: tokens.sign_in(work.tx, link)) if known else None
     if secret is None:
-        return _notice(401, "This link has been used, or has expired")
+        return frame.notice(401, "", used_link=True)
     response = Response("", 303, {"Location": "/"})
     response.set_cookie(
         auth.cookie_name(),
@@ -53,39 +52,45 @@ async def sign_out() -> Response:
 
 
 @routes.get("/")
-@auth.public
+@auth.page
 async def chat() -> Response:
-    if (viewer := await auth.cookie_holder()) is None:
-        return _notice(401, "Sign in to Sayso")
-    session = None
-    if session_id := request.args.get("session"):
-        try:
-            session = await engine().read(lambda tx: lookup.session(tx, viewer, session_id))
-        except NotFound:
-            return _notice(404, "There is no such conversation")
-    agent_id = session.agent_id if session else FIRST_AGENT
-    agent = await engine().read(lambda tx: tx.agents.get(id=agent_id, tenant=viewer.tenant))
-    chosen = (session.model if session else None) or (agent.model if agent else None)
-    model = engine().deps.models.by_name.get(chosen or "default")
-    html = render.templates.get_template("chat.html").render(
-        viewer=viewer,
-        session=session,
-        agent_id=agent_id,
+    """A `session`, perhaps as it stood `before` a retry or edit; or a new one with an `agent`."""
+    viewer, asked = auth.caller(), request.args
+
+    def read(tx: Tx) -> Json:
+        session = lookup.session(tx, viewer, asked["session"]) if asked.get("session") else None
+        agents = tx.agents.find(tenant=viewer.tenant, enabled=True, order="id")
+        named = (agent for agent in agents if str(agent.id) == asked.get("agent"))
+        agent = tx.agents.get(id=session.agent_id) if session else next(named, None)
+        agent = agent or (agents[0] if agents and not session else None)
+        return {"session": session, "agents": agents, "agent": agent}
+
+    found, models = await engine().read(read), engine().deps.models
+    chosen = next(
+        (one.model for one in (found["session"], found["agent"]) if one and one.model), ""
+    )
+    model = models.by_name.get(chosen or models.default)
+    return await frame.show(
+        "chat.html",
         model=model.name if model else "",
-        page_header=auth.PAGE_HEADER,
         max_files=uploads.MAX_FILES,
         max_file_bytes=engine().deps.limits.max_file_bytes,
+        **found,
     )
-    return Response(html)
 
 
 @routes.get("/page/feed")
 async def feed() -> Response:
     viewer, session_id = auth.caller(), request.args.get("session", "")
-    if session_id:
-        await engine().read(lambda tx: lookup.session(tx, viewer, session_id))
+    before = request.args.get("before", "")
+
+    def read(tx: Tx) -> Run | None:
+        lookup.session(tx, viewer, session_id)
+        return tx.runs.get(id=before, session_id=session_id)
+
+    fork = await engine().read(read) if session_id else None
     cookie = request.cookies.get(auth.cookie_name())
-    return stream(Feed(engine(), viewer, session_id).frames(cookie))
+    return stream(Feed(engine(), viewer, session_id, fork, frame.language()).frames(cookie))
 
 
 @routes.get("/page/turns-before/<run_id>")
@@ -99,13 +104,9 @@ async def turns_before(run_id: str) -> Response:
         return history.turns(tx, runs), more
 
     def draw(turns: list[history.Turn]) -> list[Json]:
-        drawn = (render.turn(turn, viewer) for turn in turns)
-        return [turn.view(turn.fragments()) for turn in drawn]
+        with words.speaking(frame.language()):
+            drawn = (render.turn(turn, viewer) for turn in turns)
+            return [turn.view(turn.fragments()) for turn in drawn]
 
     turns, more = await engine().read(read)
     return answer({"turns": await asyncio.to_thread(draw, turns), "more": more})
-
-
-def _notice(status: int, title: str) -> Response:
-    html = render.templates.get_template("notice.html").render(status=status, title=title)
-    return Response(html, status)

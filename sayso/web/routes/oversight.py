@@ -22,6 +22,14 @@ class Whose(Body):
     person: str
 
 
+class EarlierHead(Body):
+    head: str | None = None
+
+
+class Head(Shape):
+    head: str | None
+
+
 class Budget(Shape):
     scope: str
     holder: str
@@ -90,3 +98,14 @@ async def read_audit(after: AfterNumber = 0, limit: Limit = AUDIT_PAGE) -> Answe
     where = lookup.within(caller()) | {"seq": Above(after)}
     page = await engine().read(lambda tx: tx.audit.find(order="seq", limit=limit, **where))
     return answer([reading.view(entry) for entry in page])
+
+
+@routes.post("/audit/verify")
+async def verify_audit(body: EarlierHead) -> Answer[Head]:
+    """Check the whole chain. A fault is a 409. For the default tenant's admins."""
+    if not caller().hosts:
+        raise Forbidden("All tenants share the chain, so only the default one's admins may.")
+    head = await engine().deps.store.read(
+        lambda tx: reading.verify(reading.entries(tx), body.head), aside=True
+    )
+    return answer({"head": head})

@@ -1,10 +1,12 @@
 // Requests to the gateway, and which conversation they are about.
 
+import { tr } from "./dom.js";
+
 const page = document.body.dataset;
 
-/** The answer's data. Throws an error whose message is meant for the person. */
+/** The answer's data. Throws an error whose message is meant for the person, perhaps with a `field`. */
 export async function call(method, path, body) {
-  const upload = body instanceof FormData;
+  const upload = body instanceof FormData || body instanceof File;
   let envelope;
   try {
     const response = await fetch(path, {
@@ -15,9 +17,9 @@ export async function call(method, path, body) {
     });
     envelope = await response.json();
   } catch {
-    throw new Error("Sayso could not be reached. Try again.");
+    throw new Error(tr("Sayso could not be reached. Try again."));
   }
-  if (envelope.code !== 200) throw new Error(envelope.msg);
+  if (envelope.code !== 200) throw Object.assign(new Error(envelope.msg), envelope.data);
   return envelope.data;
 }
 

@@ -1,6 +1,6 @@
 // The files that will go with the next message: picked, pasted or dropped.
 
-import { byId, keepFocus } from "./dom.js";
+import { byId, keepFocus, tr } from "./dom.js";
 
 const picker = byId("picker");
 const { maxFiles, maxBytes } = picker.dataset;
@@ -49,16 +49,16 @@ async function add(offered) {
   const problems = [];
   for (const file of [...offered]) {
     const problem = await refusal(file);
-    if (problem) problems.push(`${file.name} was not attached: ${problem}.`);
+    if (problem) problems.push(tr("{name} was not attached: {problem}.", { name: file.name, problem }));
     else set([...files, file]);
   }
   byId("problem").textContent = problems.join(" ");
 }
 
 async function refusal(file) {
-  if (files.length >= maxFiles) return `a message takes ${maxFiles} files at most`;
-  if (file.size > maxBytes) return `it is over the limit of ${maxBytes / 2 ** 20} MiB`;
-  return file.slice(0, 1).arrayBuffer().then(() => null, () => "it is a folder, or cannot be read");
+  if (files.length >= maxFiles) return tr("a message takes {count} files at most", { count: maxFiles });
+  if (file.size > maxBytes) return tr("it is over the limit of {size} MiB", { size: maxBytes / 2 ** 20 });
+  return file.slice(0, 1).arrayBuffer().then(() => null, () => tr("it is a folder, or cannot be read"));
 }
 
 function set(now) {
@@ -71,7 +71,7 @@ function chip(file, value) {
   const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
   const item = make("li", { className: "file" });
   const button = make("button", { type: "button", className: "quiet", textContent: "✕", value });
-  button.ariaLabel = `Remove ${file.name}`;
+  button.ariaLabel = tr("Remove {name}", { name: file.name });
   button.dataset.action = "removeFile";
   item.append(make("span", { textContent: file.name }), button);
   return item;

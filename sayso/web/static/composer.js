@@ -3,7 +3,7 @@
 import { inSession, newId } from "./api.js";
 import * as attachments from "./attachments.js";
 import { connect } from "./connection.js";
-import { byId, keepFocus } from "./dom.js";
+import { byId, keepFocus, tr } from "./dom.js";
 import { goToEnd } from "./transcript.js";
 
 const page = document.body.dataset;
@@ -38,20 +38,20 @@ export async function send() {
 }
 
 export function steer() {
-  if (!draft.text.trim()) throw new Error("Write the instruction first, then press Steer.");
+  if (!draft.text.trim()) throw new Error(tr("Write the instruction first, then press Steer."));
   return handOver(({ text }) => inSession("steer", { content: text }));
 }
 
 export async function submit(content, clientMessageId, replacesTurnId, files = []) {
   const [, command, rest] = content.trim().match(/^\/(plan|compact)(?:\s+([^]*))?$/) ?? [];
-  if (command === "plan" && !rest) throw new Error("Say what to plan: /plan GOAL.");
+  if (command === "plan" && !rest) throw new Error(tr("Say what to plan: /plan GOAL."));
   if (command) content = rest ?? "Summarise our conversation.";
   const body = { content, command, clientMessageId, replacesTurnId };
   const run = await inSession("chat?stream=true&sse=async", files.length ? attachments.form(body, files) : body);
   goToEnd();
-  if (!page.session) {
+  if (!page.session || page.before) {
     sessionStorage.removeItem(storageKey());
-    page.session = run.sessionId;
+    Object.assign(page, { session: run.sessionId, before: "" });
     history.replaceState(null, "", `/?session=${run.sessionId}`);
     connect();
   }
@@ -68,7 +68,7 @@ export function cancelEdit() {
 
 export function setBusy(busy) {
   keepFocus(touch ? box.form : box, () => (byId("running").hidden = !busy));
-  byId("send").textContent = busy ? "Queue" : "Send";
+  byId("send").textContent = busy ? tr("Queue") : tr("Send");
 }
 
 async function handOver(deliver) {

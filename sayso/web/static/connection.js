@@ -17,7 +17,8 @@ export function listen(onUpdate) {
 export function connect() {
   close();
   timer = setTimeout(lost, SILENCE_MS);
-  source = new EventSource(`/page/feed?session=${encodeURIComponent(document.body.dataset.session)}`);
+  const { session, before } = document.body.dataset;
+  source = new EventSource(`/page/feed?${new URLSearchParams({ session, before })}`);
   source.onerror = lost;
   source.onmessage = ({ data }) => {
     clearTimeout(timer);

@@ -2,8 +2,35 @@
 
 export const byId = (id) => document.getElementById(id);
 
+const TYPED = "input:not([type=hidden])";
+const words = JSON.parse(byId("words").textContent);
+const { lang } = document.documentElement;
+const locale = navigator.languages.find((tag) => tag.startsWith(lang)) ?? lang;
 const drawn = new WeakMap(); // For each container, by key: its element and that element's HTML.
-const dates = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const dates = new Intl.DateTimeFormat(locale, { dateStyle: "medium", timeStyle: "short" });
+
+/** Our own words in the page's language. `text` is a literal, with `{name}` for each value. */
+export function tr(text, values = {}) {
+  return (words[text] ?? text).replace(/{(\w+)}/g, (_, name) => values[name]);
+}
+
+/** A container's children as parts, each by its `data-key` or else its place. */
+export function partsOf(container) {
+  return [...container.children].map((child, place) => [child.dataset.key ?? place, child.outerHTML]);
+}
+
+/** Let `patch` take over what the server put in a container. */
+export function adopt(container) {
+  const parts = partsOf(container).map(([key, html], place) => [key, { html, element: container.children[place] }]);
+  drawn.set(container, new Map(parts));
+}
+
+export function localTimes(root) {
+  for (const time of root.querySelectorAll("time")) {
+    time.title = time.dateTime = time.textContent;
+    time.textContent = dates.format(new Date(time.dateTime));
+  }
+}
 
 /** Make a container hold these `[key, html]` parts; null keeps a part. Returns the new ones. */
 export function patch(container, parts) {
@@ -62,10 +89,7 @@ function focusOn(element) {
 function build(html) {
   const template = document.createElement("template");
   template.innerHTML = html;
-  for (const time of template.content.querySelectorAll("time")) {
-    time.dateTime = time.textContent;
-    time.textContent = dates.format(new Date(time.dateTime));
-  }
+  localTimes(template.content);
   return template.content.firstElementChild;
 }
 
@@ -73,8 +97,8 @@ function build(html) {
 function succeed(old, element) {
   const focused = old.contains(document.activeElement) && document.activeElement;
   if (old.open) element.open = true;
-  const field = element.querySelector("input");
-  if (field) field.value = old.querySelector("input")?.value ?? "";
+  const field = element.querySelector(TYPED);
+  if (field) field.value = old.querySelector(TYPED)?.value ?? "";
   old.replaceWith(element);
   if (focused) {
     const twin = focused.matches("input") ? field : element.querySelector("summary");

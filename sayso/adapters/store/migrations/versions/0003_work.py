@@ -105,7 +105,6 @@ def _teams() -> None:
         *_text("tenant at kind actor facts hash"),
         *_text("text salt seal", nullable=True),
     )
-    _index("audit", "kind")
 
 
 def _schedules() -> None:
@@ -173,15 +172,19 @@ def _console() -> None:
     op.create_table(
         "preferences", *_text("tenant name value"), sa.PrimaryKeyConstraint("tenant", "name")
     )
-    op.drop_index("ix_sessions_owner")
-    op.drop_index("ix_runs_status")
+    for name in ("sessions_owner", "sessions_conversation", "runs_status"):
+        op.drop_index(f"ix_{name}")
     for table, columns in [
-        ("sessions", "owner active_at"),
+        ("sessions", "conversation tenant"),
+        ("sessions", "tenant owner active_at"),
         ("sessions", "tenant active_at"),
-        ("runs", "status id"),
+        ("runs", "status tenant id"),
         ("runs", "tenant id"),
-        ("runs", "sender_id id"),
+        ("runs", "tenant sender_id id"),
         ("runs", "client_message_id"),
-        ("spending", "tenant day"),
+        ("decisions", "status created_at"),
+        ("audit", "tenant seq"),
+        ("audit", "kind tenant seq"),
+        ("spending", "day tenant"),
     ]:
         _index(table, columns)

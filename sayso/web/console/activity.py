@@ -1,0 +1,120 @@
+"""What is going on: requests, conversations and runs."""
+
+import time
+from typing import Annotated
+
+import orjson
+from pydantic import Field
+
+from sayso.runtime import browsing, exchanges, lookup
+from sayso.runtime.errors import NotFound
+from sayso.runtime.ports.store import Above, Tx
+from sayso.runtime.records import Run
+from sayso.runtime.states import ENDED, Status
+from sayso.runtime.values import Json, Person
+from sayso.web.auth import caller
+from sayso.web.console import waterfall
+from sayso.web.console.pages import ASKED, page, rows
+from sayso.web.http import engine
+
+Words = Annotated[str, Field(max_length=500)]
+CARDS, DECIDED = 20, 15
+MAX_SHOWN = 2**20  # Characters of a request.
+
+
+@page("/approvals")
+async def approvals(cursor: str = "") -> Json:
+    viewer = caller()
+
+    def read(tx: Tx) -> Json:
+        pending = lookup.decisions(tx, viewer, "pending", cursor or None, CARDS + 1)
+        return {
+            "pending": pending[-CARDS:],
+            "older": pending[1].id if len(pending) > CARDS else None,
+            "decided": browsing.lately_decided(tx, viewer, DECIDED),
+        }
+
+    return await engine().read(read)
+
+
+@page("/conversations")
+async def conversations(cursor: Annotated[float, Field(allow_inf_nan=False)] | None = None) -> Json:
+    viewer = caller()
+
+    def read(tx: Tx) -> Json:
+        found = browsing.sessions(tx, viewer, cursor, ASKED)
+        agents = tx.agents.find(id=tuple({session.agent_id for session in found}))
+        names = {agent.id: agent.name for agent in agents}
+        return {"sessions": rows(found, lambda session: session.active_at), "agents": names}
+
+    return await engine().read(read)
+
+
+@page("/search")
+async def search(q: Words = "", cursor: str = "") -> Json:
+    viewer, words = caller(), q.strip()
+
+    def read(tx: Tx) -> list[Run]:
+        by_id = browsing.identified(tx, viewer, words, cursor, ASKED)
+        return by_id or browsing.saying(tx, viewer, words, cursor, ASKED)
+
+    found = await engine().deps.store.read(read, aside=True) if words else []
+    return {"runs": rows(found, lambda run: run.id), "words": words, "excerpt": _excerpt}
+
+
+@page("/runs")
+async def runs(status: Status | None = None, cursor: str = "") -> Json:
+    viewer = caller()
+    found = await engine().read(lambda tx: browsing.runs(tx, viewer, status, cursor, ASKED))
+    return {"runs": rows(found, lambda run: run.id)}
+
+
+@page("/runs/<run_id>")
+async def run(run_id: str) -> Json:
+    viewer = caller()
+
+    def read(tx: Tx) -> Json:
+        run = _run(tx, viewer, run_id)
+        own: Json = {"session_id": run.session_id, "seq": Above(run.after_event), "run_id": run.id}
+        events = tx.events.find(order="seq", **own)
+        end = events[-1].created_at if events and run.status in ENDED else time.time()
+        session = lookup.session(tx, viewer, run.session_id)
+        return {
+            "run": run,
+            "agent": tx.agents.get(id=session.agent_id),
+            "seconds": max(end - run.created_at, 0),
+            "bars": waterfall.bars(run, events, end),
+            "children": browsing.delegated(tx, run, end),
+        }
+
+    return await engine().deps.store.read(read, aside=True)
+
+
+@page("/runs/<run_id>/calls/<int(max=2147483647):seq>")
+async def model_request(run_id: str, seq: int) -> Json:
+    viewer = caller()
+    run = await engine().read(lambda tx: _run(tx, viewer, run_id))
+    body, exact = await exchanges.request_sent(engine().deps, run, seq)
+    spread = orjson.dumps(orjson.loads(body), option=orjson.OPT_INDENT_2)
+    shown = engine().deps.secrets.mask(spread.decode())
+    text, cut = shown[:MAX_SHOWN], len(shown) > MAX_SHOWN
+    return {"run": run, "exact": exact, "size": len(body), "body": text, "cut": cut}
+
+
+def _run(tx: Tx, viewer: Person, run_id: str) -> Run:
+    """An approver sees a run's request, but not all that led to it."""
+    run = lookup.run(tx, viewer, run_id)
+    try:
+        lookup.session(tx, viewer, run.session_id)
+    except NotFound:
+        raise NotFound("There is no such run.") from None
+    return run
+
+
+def _excerpt(text: str, words: str) -> tuple[str, str, str]:
+    """What comes before the words, the words as they stand there, and what follows."""
+    if (start := text.lower().find(words.lower())) < 0:
+        return text[:160], "", ""
+    end = start + len(words)
+    lead = "…" * (start > 60) + text[max(start - 60, 0) : start]
+    return lead, text[start:end], text[end : end + 120]

@@ -1,0 +1,70 @@
+"""Agents, and what they know."""
+
+from sayso.runtime import agents as stored
+from sayso.runtime import graphs
+from sayso.runtime.errors import Refused
+from sayso.runtime.ports.library import Found
+from sayso.runtime.ports.store import Above
+from sayso.runtime.records import Agent
+from sayso.runtime.values import Json
+from sayso.web.auth import caller
+from sayso.web.console import diagram
+from sayso.web.console.pages import ASKED, page, rows, rows_after
+from sayso.web.http import AGENT_ID, engine
+from sayso.web.paging import AfterNumber
+
+HITS = 8
+
+
+@page("/agents")
+async def agents(cursor: AfterNumber = 0) -> Json:
+    where: Json = {"tenant": caller().tenant, "id": Above(cursor)}
+    found = await engine().read(lambda tx: tx.agents.find(order="id", limit=ASKED, **where))
+    return {"agents": rows(found, lambda agent: agent.id)}
+
+
+@page("/agents/new", admins=True)
+async def new_agent() -> Json:
+    return _form(Agent(tenant=caller().tenant, name=""))
+
+
+@page(f"/agents/{AGENT_ID}")
+async def agent(agent_id: int) -> Json:
+    viewer = caller()
+    return _form(await engine().read(lambda tx: stored.get(tx, viewer, agent_id)))
+
+
+def _form(agent: Agent) -> Json:
+    deps = engine().deps
+    return {
+        "agent": agent,
+        "warning": graphs.warning(agent.agent_type),
+        "types": {name: (graph.about, diagram.of(graph)) for name, graph in graphs.GRAPHS.items()},
+        "diagram": diagram,
+        "models": deps.models,
+        "workspaces": deps.workspaces.serving(agent.tenant),
+        "tools": list(deps.tools.serving(agent.tenant)),
+    }
+
+
+@page("/knowledge")
+async def knowledge(agent: AfterNumber = 0, q: str = "", cursor: str = "") -> Json:
+    viewer, deps = caller(), engine().deps
+    choices = await engine().read(lambda tx: tx.agents.find(tenant=viewer.tenant, order="id"))
+    chosen = next((one for one in choices if one.id == agent), choices[0] if choices else None)
+    documents, found = [], None
+    if chosen and deps.library:
+        documents = await deps.library.documents(chosen)
+        try:
+            found = await deps.library.search(chosen.id, q, HITS) if q else None
+        except Refused as refusal:
+            found = Found((), [str(refusal)])
+    return {
+        "agents": choices,
+        "agent": chosen,
+        "library": deps.library,
+        "documents": rows_after(documents, lambda document: document.name, cursor),
+        "found": found,
+        "mask": deps.secrets.mask,
+        "folders": [c for c in deps.tools.conditions(viewer.tenant) if c.kind == "knowledge"],
+    }

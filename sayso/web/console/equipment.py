@@ -1,0 +1,92 @@
+"""What the agents work with: models, channels, servers, tools, skills and schedules."""
+
+from dataclasses import replace
+
+from quart import current_app
+
+from sayso.runtime.ports.store import Above, Tx
+from sayso.runtime.schedules import managing
+from sayso.runtime.tools.box import Condition
+from sayso.runtime.values import Json
+from sayso.web.auth import caller
+from sayso.web.console.pages import ASKED, page, rows, rows_after
+from sayso.web.http import engine
+from sayso.web.paging import AfterNumber
+
+OCCURRENCES = 50
+
+
+@page("/models")
+async def models() -> Json:
+    return {"models": engine().deps.models}
+
+
+@page("/connections", admins=True)
+async def connections(cursor: AfterNumber = 0) -> Json:
+    viewer, mask = caller(), engine().deps.secrets.mask
+    channels = current_app.extensions["health"]() if viewer.hosts else {}
+
+    def read(tx: Tx) -> Json:
+        where: Json = {"tenant": viewer.tenant, "id": Above(cursor)}
+        dead = tx.outbox.find(status="dead", order="id", limit=ASKED, **where)
+        unsent = tx.outbox.count(tenant=viewer.tenant, status="pending")
+        return {"dead": rows(dead, lambda post: post.id), "unsent": unsent}
+
+    return await engine().read(read) | {
+        "channels": {name: problem and mask(problem) for name, problem in channels.items()},
+        "servers": _conditions("mcp"),
+    }
+
+
+@page("/tools")
+async def tools(cursor: str = "") -> Json:
+    specs = [tool.spec for tool in engine().deps.tools.serving(caller().tenant).values()]
+    return {
+        "tools": rows_after(specs, lambda spec: spec.name, cursor),
+        "faults": [c for c in _conditions("python", "tool", "rule") if c.problem],
+    }
+
+
+@page("/skills")
+async def skills(cursor: str = "") -> Json:
+    def broken_first(skill: Condition) -> str:
+        return f"{int(not skill.problem)}{skill.name}"
+
+    return {"skills": rows_after(_conditions("skill"), broken_first, cursor)}
+
+
+@page("/schedules")
+async def schedules(cursor: str = "") -> Json:
+    viewer, calendar = caller(), engine().deps.calendar
+
+    def read(tx: Tx) -> Json:
+        where = managing.scope(tx, viewer) | {"id": Above(cursor)}
+        found = tx.schedules.find(order="id", limit=ASKED, **where)
+        agents = tx.agents.find(tenant=viewer.tenant, enabled=True, order="id")
+        return {"schedules": rows(found, lambda schedule: schedule.id), "agents": agents}
+
+    return await engine().read(read) | {"zone": calendar.default_zone() if calendar else ""}
+
+
+@page("/schedules/<schedule_id>")
+async def schedule(schedule_id: str) -> Json:
+    viewer = caller()
+
+    def read(tx: Tx) -> Json:
+        found = managing.get(tx, viewer, schedule_id)
+        past = tx.occurrences.find(schedule_id=found.id, order="-created_at", limit=OCCURRENCES)
+        grants = tx.grants.find(person_id=found.creator_id, schedule_id=found.id)
+        return {"schedule": found, "occurrences": past, "grants": grants, "hooks": managing.HOOKS}
+
+    return await engine().read(read)
+
+
+def _conditions(*kinds: str) -> list[Condition]:
+    """Why something fails may be private, so only an admin is told."""
+    viewer, deps = caller(), engine().deps
+
+    def told(problem: str | None) -> str | None:
+        return problem and (deps.secrets.mask(problem) if viewer.role == "admin" else "–")
+
+    found = (c for c in deps.tools.conditions(viewer.tenant) if c.kind in kinds)
+    return [replace(c, about=deps.secrets.mask(c.about), problem=told(c.problem)) for c in found]

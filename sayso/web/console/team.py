@@ -1,0 +1,53 @@
+"""People, their tokens and grants, what is remembered of the viewer, and the audit log."""
+
+from sayso.runtime import grants as granted
+from sayso.runtime import membership, pairing
+from sayso.runtime import memory as remembered
+from sayso.runtime import tokens as issued
+from sayso.runtime.audit import reading
+from sayso.runtime.ports.store import Below, Tx
+from sayso.runtime.values import Json
+from sayso.web.auth import caller
+from sayso.web.console.pages import ASKED, page, rows, rows_after
+from sayso.web.http import engine
+from sayso.web.paging import AfterNumber
+
+
+@page("/people", admins=True)
+async def people(cursor: str = "") -> Json:
+    viewer, known = caller(), engine().deps.people
+
+    def read(tx: Tx) -> Json:
+        listed = rows_after(membership.listed(tx, viewer, known), lambda one: one["id"], cursor)
+        return {"people": listed, "pairings": pairing.waiting(tx, viewer)}
+
+    return await engine().read(read) | {"channels": list(known.rosters) if viewer.hosts else []}
+
+
+@page("/tokens", admins=True)
+async def tokens(cursor: str = "") -> Json:
+    viewer = caller()
+    found = await engine().read(lambda tx: issued.listed(tx, viewer))
+    return {"tokens": rows_after(found, lambda token: f"{token.person_id} {token.id}", cursor)}
+
+
+@page("/grants")
+async def grants(cursor: str = "") -> Json:
+    viewer = caller()
+    found = await engine().read(lambda tx: granted.listed(tx, viewer))
+    return {"grants": rows_after(found, lambda grant: f"{grant.tool} {grant.id}", cursor)}
+
+
+@page("/memory")
+async def memory() -> Json:
+    viewer = caller()
+    return {"facts": await engine().read(lambda tx: remembered.recall(tx, viewer, None))}
+
+
+@page("/audit", admins=True)
+async def audit(kind: str = "", cursor: AfterNumber = 0) -> Json:
+    where: Json = {"tenant": caller().tenant}
+    where |= ({"kind": kind} if kind else {}) | ({"seq": Below(cursor)} if cursor else {})
+    found = await engine().read(lambda tx: tx.audit.find(order="-seq", limit=ASKED, **where))
+    entries = [reading.view(one) | {"gist": reading.brief(one)["what"][:140]} for one in found]
+    return {"entries": rows(entries, lambda entry: entry["seq"])}

@@ -1,0 +1,80 @@
+"""Tokens and cost by day, by agent and by person. A member sees only their own."""
+
+import math
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from typing import Annotated
+
+from pydantic import Field
+
+from sayso.runtime import budget
+from sayso.runtime.people import accounts
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.records import Spending
+from sayso.runtime.values import Json
+from sayso.runtime.work import Work
+from sayso.web.auth import caller
+from sayso.web.console.pages import page
+from sayso.web.http import engine
+
+TOP = 10
+
+
+@dataclass(slots=True)
+class Total:
+    tokens: int = 0
+    cost: float = 0
+
+    def add(self, row: Spending) -> None:
+        self.tokens += row.tokens
+        self.cost += row.cost
+
+
+@page("/usage")
+async def usage(days: Annotated[int, Field(ge=1, le=366)] = 30) -> Json:
+    viewer, deps, today = caller(), engine().deps, int(time.time() // budget.DAY)
+    period = tuple(range(today - days + 1, today + 1))
+
+    def read(tx: Tx) -> Json:
+        own = accounts(tx, viewer.tenant, viewer.id)
+        whose: Json = {} if viewer.role == "admin" else {"holder": own}
+        agents = tx.agents.find(tenant=viewer.tenant, order="id")
+        names = {f"agent/{agent.id}": agent.name for agent in agents}
+        by_day = {_date(day): Total() for day in period}
+        by_agent, by_person = defaultdict[str, Total](Total), defaultdict[str, Total](Total)
+        for row in tx.spending.find(tenant=viewer.tenant, day=period, **whose):
+            if row.holder.startswith("agent/"):
+                by_agent[names.get(row.holder, row.holder)].add(row)
+            elif row.holder != budget.TENANT:
+                by_person[row.holder].add(row)
+            if whose or row.holder == budget.TENANT:
+                by_day[_date(row.day)].add(row)
+        work = Work(deps, tx)
+        today = [budget.view(work, b) for a in agents[:1] for b in budget.budgets(work, viewer, a)]
+        return {
+            "by_day": by_day,
+            "by_agent": _top(by_agent),
+            "by_person": _top(by_person),
+            "budgets": [view for view in today if view["scope"] != "agent"],
+            "agents": agents,
+        }
+
+    found = await deps.store.read(read, aside=True)
+    return found | {"days": days, "priced": bool(deps.models.prices), "ceiling": _ceiling}
+
+
+def _date(day: int) -> date:
+    return datetime.fromtimestamp(day * budget.DAY, UTC).date()
+
+
+def _top(totals: dict[str, Total]) -> list[tuple[str, Total]]:
+    spent = (item for item in totals.items() if item[1].tokens)
+    return sorted(spent, key=lambda item: -item[1].tokens)[:TOP]
+
+
+def _ceiling(highest: float) -> float:
+    """A round number for the top of a chart, whose half is round too."""
+    unit = 10.0 ** math.floor(math.log10(highest)) if highest > 0 else 2.0
+    return next(unit * times for times in (1, 2, 4, 6, 8, 10, 20) if unit * times >= highest)

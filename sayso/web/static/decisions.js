@@ -1,0 +1,29 @@
+// What the buttons of a card do.
+
+import { call } from "./api.js";
+
+const groupOf = (button) => button.closest("[data-approval]");
+
+export function decide(button) {
+  const { choice, grant } = button.dataset;
+  const { approval } = groupOf(button).dataset;
+  const reason = groupOf(button).querySelector("input")?.value;
+  return vote(button, `/api/v1/approvals/${approval}/${choice}`, { reason, grant });
+}
+
+export function answer(button) {
+  const { approval } = groupOf(button).dataset;
+  const answer = button.value || groupOf(button).querySelector("input").value;
+  return vote(button, `/api/v1/approvals/${approval}/answer`, { answer });
+}
+
+export function recover(button) {
+  const { run } = groupOf(button).dataset;
+  return vote(button, `/api/v1/runs/${run}/recover`, { action: button.dataset.choice });
+}
+
+/** The card is dimmed until the update that replaces it. */
+async function vote(button, path, body) {
+  await call("POST", path, body);
+  groupOf(button).classList.add("sent");
+}

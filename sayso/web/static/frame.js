@@ -1,0 +1,57 @@
+// What every page does: run its buttons' actions, keep preferences, and sign out.
+
+import { call } from "./api.js";
+import { announce, byId, tr } from "./dom.js";
+
+const YEAR = 365 * 86_400;
+
+/** A button names one of `actions` in `data-action`, or its form in `data-submit`, and is passed to it. */
+export function wire(actions, afterwards = () => {}) {
+  const run = (button, name) => attempt(button, { ...actions, signOut }[name]).then(afterwards);
+  document.addEventListener("click", (event) => {
+    const button = event.target.closest("[data-action]");
+    // A double click's second half could land on a card that has only just appeared.
+    if (button && event.detail <= 1) run(button, button.dataset.action);
+  });
+  document.addEventListener("submit", (event) => {
+    const { submit, call } = event.target.dataset;
+    if (!submit && !call) return;
+    event.preventDefault();
+    run(event.target.querySelector("button:not([type])"), submit ?? "send");
+  });
+}
+
+export function showWaiting(count) {
+  if (count > Number(byId("waiting").textContent)) announce(tr("A request waits for a decision."));
+  byId("waiting").textContent = count || "";
+}
+
+document.addEventListener("change", ({ target }) => {
+  const name = target.dataset.preference;
+  if (!name) return;
+  document.cookie = `sayso_${name}=${encodeURIComponent(target.value)}; path=/; max-age=${YEAR}; samesite=lax`;
+  if (name === "theme") document.documentElement.dataset.theme = target.value;
+  else location.assign(name === "tenant" ? "/console/agents" : location.href.split("#")[0]);
+});
+
+async function signOut() {
+  await call("POST", "/logout");
+  sessionStorage.clear();
+  location.assign("/");
+}
+
+/** Not `disabled` meanwhile, which would drop the focus. */
+async function attempt(button, action) {
+  if (button.getAttribute("aria-disabled")) return;
+  const near = button.closest(".card, .question, .submit")?.querySelector(".problem");
+  const problem = near ?? byId("problem");
+  problem.textContent = "";
+  button.setAttribute("aria-disabled", "true");
+  try {
+    await action(button);
+  } catch (error) {
+    problem.textContent = error.message;
+  } finally {
+    button.removeAttribute("aria-disabled");
+  }
+}

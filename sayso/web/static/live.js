@@ -1,0 +1,53 @@
+// Fetch the page again now and then, and bring its `data-live` parts up to date.
+
+import { adopt, byId, partsOf, patch } from "./dom.js";
+import { showWaiting } from "./frame.js";
+
+const RETRY_MS = 1000;
+const STEADY_MS = 700; // For so long after a card has moved, a press on it was meant for another.
+
+let every = Number(document.body.dataset.every);
+let timer;
+let latest = 0;
+
+for (const region of document.querySelectorAll("[data-live]")) adopt(region);
+document.addEventListener("visibilitychange", () => every && refresh());
+later(every * 1000);
+
+export async function refresh() {
+  clearTimeout(timer);
+  if (document.hidden) return;
+  const own = ++latest;
+  const page = await fetched();
+  if (own !== latest) return;
+  byId("offline").hidden = Boolean(page);
+  if (!page) return later(RETRY_MS);
+  const places = new Map([...document.querySelectorAll(".card")].map((card) => [card, card.offsetTop]));
+  for (const fresh of page.querySelectorAll("[data-live]")) {
+    if (byId(fresh.id)) patch(byId(fresh.id), partsOf(fresh));
+  }
+  for (const [card, top] of places) if (card.isConnected && card.offsetTop !== top) steady(card);
+  showWaiting(Number(page.getElementById("waiting").textContent));
+  every = Number(page.body.dataset.every);
+  later(every * 1000);
+}
+
+function later(milliseconds) {
+  if (milliseconds) timer = setTimeout(refresh, milliseconds);
+}
+
+async function fetched() {
+  try {
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(15_000) });
+    // If waiting cannot help, the page itself says why.
+    if ([401, 403, 404].includes(response.status)) location.reload();
+    return response.ok && new DOMParser().parseFromString(await response.text(), "text/html");
+  } catch {
+    return null;
+  }
+}
+
+function steady(card) {
+  card.classList.add("moved");
+  setTimeout(() => card.classList.remove("moved"), STEADY_MS);
+}
