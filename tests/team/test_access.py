@@ -30,6 +30,11 @@ TENANTS_ADMINS = (401, 404, 403, 403, 403, 200, 200)
 NAMED_TENANTS = (401, 403, 403, 403, 403, 200, 200)  # Its admins.
 ASKER = (401, 404, 404, 403, 200, 403, 403)
 DECIDERS = (401, 404, 404, 200, 403, 200, 200)
+EVERYONES_PAGES = (
+    "approvals conversations runs schedules agents models tools skills knowledge grants memory "
+    "usage"
+)
+ADMINS_PAGES = "agents/new connections people tokens audit"
 
 ROUTES = [
     ("GET /healthz", None, OPEN),
@@ -37,11 +42,23 @@ ROUTES = [
     ("GET /openapi.json", None, SIGNED_IN),
     ("GET /metrics", None, (401, 403, 403, 403, 403, 403, 200)),
     ("GET /static/base.css", None, OPEN),
-    ("GET /", None, (401,) * 7),  # These three take no bearer token.
-    ("GET /login", None, (401,) * 7),
+    ("GET /login", None, (401,) * 7),  # These two take no bearer token.
     ("POST /api/v1/hooks/{schedule}", None, (401,) * 7),
     ("POST /api/v1/channels/telegram/events", None, (404,) * 7),  # It polls.
     ("POST /logout", None, SIGNED_IN),
+    ("GET /?session={session}", None, OWN),
+    *((f"GET /console/{name}", None, SIGNED_IN) for name in EVERYONES_PAGES.split()),
+    *((f"GET /console/{name}", None, ADMINS) for name in ADMINS_PAGES.split()),
+    ("GET /console/search?q={run}", None, SIGNED_IN),
+    ("GET /console/search?q=own-words", None, SIGNED_IN),
+    ("GET /console/runs/{run}", None, OWN),
+    ("GET /console/runs/{call}", None, OWN),
+    ("GET /console/agents/{agent}", None, TENANT),
+    ("GET /console/schedules/{schedule}", None, OWN),
+    ("GET /api/v1/models", None, SIGNED_IN),
+    ("POST /api/v1/models/test", {"name": "default"}, NAMED_TENANTS),
+    ("PUT /api/v1/models/default", {"name": "default"}, NAMED_TENANTS),
+    ("POST /api/v1/audit/verify", None, NAMED_TENANTS),
     ("GET /page/feed?session={session}", None, OWN),
     ("GET /page/turns-before/{run}", None, OWN),
     ("GET /api/v1/agent-types", None, SIGNED_IN),
@@ -160,6 +177,11 @@ class Things:
         )
         return run["runId"]
 
+    async def call(self):
+        run = (await self.owner.chat(f"about {MINE}"))["runId"]
+        where = f"type = 'model_call' AND run_id = '{run}'"
+        return f"{run}/calls/{self.world.rows(f'SELECT seq FROM events WHERE {where}')[0][0]}"
+
     async def resting(self):
         return (await self.owner.chat("ask"))["sessionId"]
 
@@ -267,6 +289,7 @@ async def test_the_table_has_every_route(world):
     routes = create_app(world.engine, "token", dict).url_map
     adapter, tried = routes.bind("localhost"), set()
     for route, _, _ in ROUTES:
+        route = route.replace("{call}", "1/calls/1")
         method, path = re.sub(r"{\w+}", "1", route).partition("?")[0].split()
         tried.add((method, adapter.match(path, method, return_rule=True)[0].rule))
     served = {(m, rule.rule) for rule in routes.iter_rules() for m in rule.methods}

@@ -3,74 +3,17 @@
 import asyncio
 import contextlib
 import re
-import shutil
 from pathlib import Path
 
-import pytest
 from aiohttp import web
 from PIL import Image
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from sayso.web.page.history import PAGE
 from tests.fakes.model import Reply, call, texts
-from tests.support.api import PATIENCE, eventually
+from tests.support.api import eventually
+from tests.support.browser import answers, button, enter, say
 from tests.support.world import allow, mark
-
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-FLAGS = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
-expect.set_options(timeout=PATIENCE * 1000)
-
-
-@pytest.fixture
-async def page(world):
-    """A tab that must end with no script error, no breach of the policy and no outside request."""
-    if not (executable := next(filter(None, map(shutil.which, BROWSERS)), None)):
-        pytest.skip("Chromium is not installed: none of its names is on PATH.")
-    faults = []
-
-    def on_console(message):
-        # Tests provoke refused and broken requests, which the browser reports in these words.
-        if message.type == "error" and not message.text.startswith("Failed to load resource"):
-            faults.append(message.text)
-
-    def on_request(request):
-        if not request.url.startswith("http://127.0.0.1:"):
-            faults.append(request.url)
-
-    def on_response(response):
-        if response.status == 404 or response.status >= 500:
-            faults.append(response.url)
-
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=executable, args=FLAGS)
-        page = await browser.new_page()
-        page.on("console", on_console)
-        page.on("pageerror", faults.append)
-        page.on("request", on_request)
-        page.on("response", on_response)
-        yield page
-        await browser.close()
-    assert faults == []
-
-
-async def enter(world, page, **settings):
-    await world.start(**settings)
-    await page.goto(world.said[-1].strip())
-
-
-async def say(page, text, press="Enter"):
-    box = page.get_by_role("textbox", name="Message")
-    await box.fill(text)
-    await (box.press(press) if press == "Enter" else button(page, press).click())
-    await expect(box).to_have_value("")
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def answers(page):
-    return page.locator(".prose")
 
 
 async def test_an_answer_streams_as_markdown_and_outlives_a_reload(world, page):

@@ -1,0 +1,23 @@
+"""What a person does on the chat page."""
+
+from playwright.async_api import expect
+
+
+async def enter(world, page, **settings):
+    await world.start(**settings)
+    await page.goto(world.said[-1].strip())
+
+
+async def say(page, text, press="Enter"):
+    box = page.get_by_role("textbox", name="Message")
+    await box.fill(text)
+    await (box.press(press) if press == "Enter" else button(page, press).click())
+    await expect(box).to_have_value("")
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def answers(page):
+    return page.locator(".prose")
