@@ -50,6 +50,8 @@ class _Tap:
     @property
     def reply(self) -> Message:
         return Message("assistant", well_formed("".join(self.heard)))
+
+
 class Silent:
     """Hears the replies to side requests, which nobody watches."""
 

@@ -9,7 +9,7 @@ from sayso.web.shapes import Shape
 routes = Routes("models", "/api/v1")
 
 
-class Model(Shape):
+class ModelEntry(Shape):
     name: str
     model: str
     context_tokens: int
@@ -28,7 +28,7 @@ class Named(Body):
 
 
 @routes.get("/models")
-async def list_model_entries() -> Answer[list[Model]]:
+async def list_model_entries() -> Answer[list[ModelEntry]]:
     """List the models, by their names in the settings."""
     models = engine().deps.models
     return answer(
