@@ -3,15 +3,25 @@
 import base64
 import os
 import sys
+import tomllib
+from pathlib import Path
 
 from aiohttp import web
 from aiohttp.test_utils import TestServer
+from packaging.requirements import Requirement
 
 from tests.fakes.model import call
 from tests.support import documents
 from tests.support.api import at, eventually
 
 COMMAND = "'sayso[documents]' and try again."
+
+
+def test_the_base_install_brings_no_part_of_an_extra():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    base = {Requirement(line).name for line in project["dependencies"]}
+    for extra, lines in project["optional-dependencies"].items():
+        assert not base & {Requirement(line).name for line in lines}, extra
 
 
 def hide_parsers(folder, monkeypatch):
