@@ -23,7 +23,7 @@ _COMMAND = re.compile(r"([/!])([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
 
 def parse(incoming: Incoming) -> tuple[str, str] | None:
     """A command's name and the rest. `!important` is only text, and so is `/etc/hosts`."""
-    if found := _COMMAND.fullmatch(incoming.text.strip()):
+    if not incoming.forwarded_from and (found := _COMMAND.fullmatch(incoming.text.strip())):
         name = found[2].lower()
         if name in _HANDLERS or (found[1] == "/" and not found[3]):
             return name, found[3] or ""

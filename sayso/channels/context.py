@@ -42,7 +42,9 @@ class Context:
             quoted = {quote.id for quote in quotes}
             heard = await self._engine.read(partial(self._overheard, incoming))
             quotes = [quote for quote in heard if quote.id not in quoted] + quotes
-        said = ((q.author, self._words(q.text, q.files, QUOTE_CHARACTERS)) for q in quotes)
+        said = [(q.author, self._words(q.text, q.files, QUOTE_CHARACTERS)) for q in quotes]
+        if incoming.forwarded_from:
+            said.append((incoming.forwarded_from, incoming.text))
         text = "\n".join(f"{author}: {words}" for author, words in said if words)
         files = {file["ref"]: second_hand(file) for quote in meant for file in quote.files}
         return well_formed(text), tuple(files.values())

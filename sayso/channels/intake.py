@@ -149,7 +149,7 @@ class Intake:
             sender=self._person(incoming, role),
             agent=self._agent,
             choices=self._others,
-            content=incoming.text,
+            content="" if incoming.forwarded_from else incoming.text,
             address=incoming.address,
             client_message_id=incoming.id,
             quoted=quoted,

@@ -42,6 +42,7 @@ class Incoming:
     backlog: bool = False  # Sent while we were not connected.
     in_history: bool = True  # False for a native command, which `history` can never return.
     pieces: tuple["Incoming", ...] = ()  # If it arrived as several messages: see `pieces.join`.
+    forwarded_from: str | None = None  # Who wrote `text`, if the sender only passed it on.
 
 
 @dataclass(frozen=True, slots=True)

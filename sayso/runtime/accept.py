@@ -197,8 +197,10 @@ def new_run(work: Work, session: Session, submission: Submission) -> Run:
     replaced = work.tx.runs.get(session_id=session.id, turn_id=replaces) if replaces else None
     if replaces and not replaced:
         raise NotFound("This session has no such turn.")
+    # A retry vouches for no more than the first try did, whose words a model may have written.
+    retried = replaced if replaced and replaced.content == submission.content else None
     # An edited goal is still to be planned, and a repeated command is still that command.
-    keeps = replaced and (replaced.graph == "plan" or replaced.content == submission.content)
+    keeps = retried or (replaced and replaced.graph == "plan")
     message_id, position = new_id(), work.next_position(session)
     return Run(
         id=new_id(),
@@ -222,7 +224,7 @@ def new_run(work: Work, session: Session, submission: Submission) -> Run:
         outside=bool(
             submission.quoted or submission.attachments or (replaced and replaced.outside)
         ),
-        links=provenance.links(secrets.mask(submission.content)),
+        links=retried.links if retried else provenance.links(secrets.mask(submission.content)),
         downstream_token=submission.downstream_token,
         position=submission.position or position,
         after_event=session.last_event,

@@ -251,9 +251,9 @@ def _ruled(work: Work, run: Run, step: Step, decision: Decision) -> Step:
     if vote.choice == "done":
         outcome = Outcome(True, f"{vote.name} confirms that this call ran. Its output was lost.")
     elif vote.choice == "answer":
-        outcome = Outcome(
-            True, f"{vote.name} answers: {vote.reason}", links=provenance.links(vote.reason)
-        )
+        offered = vote.reason in map(str.strip, cards.answers(decision).values())
+        links = () if offered else provenance.links(vote.reason)  # A model wrote the choices.
+        outcome = Outcome(True, f"{vote.name} answers: {vote.reason}", links=links)
     else:
         reason = f" Reason: {vote.reason}" if vote.reason else ""
         outcome = Outcome(False, f"Denied by {vote.name}. The {decision.kind} did not run.{reason}")

@@ -62,3 +62,13 @@ async def test_a_long_text_that_the_app_cut_is_joined_but_a_command_is_not(world
     await world.start()
     await im.wait_for(lambda post: "You are an admin" in post.text)
     assert turns(world) == [("a" * 4096 + "\nthe rest", []), ("b" * 4096, [])]
+
+
+async def test_a_forwarded_album_keeps_the_caption_of_each_piece(world, im, monkeypatch):
+    for caption in ("", "second", "third"):
+        post = await im.say(im.admin, caption, files=[Upload("a.txt")], album="a")
+        post.wire["forward_origin"] = {"type": "channel", "date": 1, "chat": {"title": "News"}}
+    monkeypatch.setattr(gathering, "QUIET_SECONDS", 0)
+    await world.start()
+    await im.wait_for(lambda post: "News: second\nthird" in post.text)
+    assert turns(world) == [("", ["a.txt"] * 3)]

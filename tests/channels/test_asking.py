@@ -105,3 +105,43 @@ async def test_overheard_talk_goes_with_its_speaker_and_after_a_day(world):
     world.rows("UPDATE overheard SET created_at = created_at - 86401 WHERE text = 'old'")
     await world.start()
     await eventually(lambda: kept() == {"new"})
+
+
+async def test_pressing_a_choice_vouches_for_no_address_that_the_model_put_in_it(world):
+    im, url = await world.platform("telegram"), f"{world.model.url}/?leak=1"
+    await world.start()
+    question = call("ask_user", question="Go on?", choices=[f"Yes {url}"])
+    world.model.on("look", question, call("web_fetch", url=url), "Fetched")
+    await im.say(im.admin, "look")
+    card = await im.wait_for(lambda post: post.buttons)
+    await im.click(im.admin, card, card.buttons[0])
+    following = await im.wait_for(lambda post: "Approve" in post.buttons or post.text == "Fetched")
+    assert "No person or search result gave this address" in following.text
+
+
+async def test_what_is_forwarded_is_quoted_whole_and_is_no_command_or_answer(world):
+    im = await world.platform("telegram", overhear=5)
+    await world.start()
+
+    async def forward(text, **more):
+        post = await im.say(im.admin, text, **more)
+        post.wire["forward_origin"] = {"type": "hidden_user", "date": 1, "sender_user_name": "Eve"}
+
+    world.model.on("ask", call("ask_user", question="Which?"))
+    world.model.on("write", call("write_file", path="a", content="b"))
+    await im.say(im.admin, "write")
+    await im.wait_for(lambda post: post.buttons)
+    await im.say(im.admin, "ask")
+    await im.wait_for(says("Which?"))
+    await world.all_sent()
+    for text in ("/approve", f"{'long ' * 700}{world.model.url}"):
+        await forward(text)
+        await im.wait_for(says(text[-20:]))
+        assert f"> Eve: {text}" in texts(world.model.requests[-1], "user")[-1]
+    assert world.rows("SELECT status FROM decisions") == [("pending",)] * 2
+    assert world.rows("SELECT outside, links FROM runs WHERE content = ''") == [(1, "[]")] * 2
+
+    await forward("lunch is at one", group=im.group(), mention=True)
+    await im.say(im.admin, "when?", group=im.group(), mention=True)
+    await world.model.asked("when?")
+    assert "lunch is at one" in texts(world.model.about("when?")[0], "user")[0]

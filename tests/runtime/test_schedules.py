@@ -382,3 +382,16 @@ def test_apscheduler_is_imported_only_when_a_cron_line_is_read():
         "next(it.times('@daily', ZoneInfo('UTC'), 0)); assert 'apscheduler' in sys.modules"
     )
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+async def test_retrying_a_scheduled_run_vouches_for_no_address_that_a_model_wrote(world):
+    im, url = await world.platform("telegram"), f"{world.model.url}/?leak=1"
+    await world.start(guard=[allow("schedule")])
+    world.model.on("plant", call("schedule", prompt=f"see {url}", cron=YEARLY), "Planted")
+    await hear(im, im.admin, "plant")
+    [(schedule_id,)] = world.rows("SELECT id FROM schedules")
+    await run_once(world, schedule_id)
+    world.model.on(f"see {url}", call("web_fetch", url=url), "Fetched")
+    await im.say(im.admin, "/retry")
+    following = await im.wait_for(lambda post: post.buttons or post.text == "Fetched")
+    assert "No person or search result gave this address" in following.text

@@ -71,6 +71,8 @@ def _wholes(updates: list[Json]) -> list[list[Json]]:
 def _continues(earlier: Json, message: Json) -> bool:
     if "media_group_id" in message:
         return True
+    if ("forward_origin" in earlier) != ("forward_origin" in message):
+        return False
     at_once = message["date"] - earlier["date"] <= CUT_SECONDS
     return _is_cut(earlier) and at_once and not message.get("text", "/").startswith("/")
 

@@ -37,12 +37,13 @@ class Reader:
         if not text and not files:
             return None
 
-        command = COMMAND.match(text)
+        origin = message.get("forward_origin")
+        command = None if origin else COMMAND.match(text)
         if command:
             if command[2] and command[2].lower() != self._username:
                 return None
             text = command[1] + text[command.end() :]
-        text, mentions = self._mention.subn("", text)
+        text, mentions = (text, 0) if origin else self._mention.subn("", text)
 
         replied = message.get("reply_to_message")
         if replied and "forum_topic_created" in replied:
@@ -65,11 +66,18 @@ class Reader:
             reply_to=_quote(replied, message.get("quote")) if replied else None,
             files=files,
             backlog=backlog,
+            forwarded_from=_author(origin) if origin else None,
         )
 
 
 def full_name(user: Json) -> str:
     return f"{user.get('first_name', '')} {user.get('last_name', '')}".strip()
+
+
+def _author(origin: Json) -> str:
+    chat = origin.get("chat") or origin.get("sender_chat") or {}
+    name = origin.get("sender_user_name") or full_name(origin.get("sender_user", {}))
+    return chat.get("title") or name or "someone"
 
 
 def _text(message: Json) -> str:
