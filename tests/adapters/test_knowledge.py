@@ -4,6 +4,7 @@ import asyncio
 import io
 import os
 import shutil
+import threading
 from urllib.parse import quote
 
 import docx
@@ -400,3 +401,20 @@ def test_a_passage_knows_its_page_or_headings_but_not_a_comment():
     assert sections("a.py", text) == [""]
     assert len(sections("a.md", "# a\n" * 200_000)) < 21_000
     assert sections("a.pdf", "[Page 1]\none\n\n[Page 2]\ntwo") == ["Page 1", "Page 2"]
+
+
+async def test_a_model_that_is_slow_to_download_or_fails_to_is_told(world, monkeypatch):
+    fastembed, given_up = pytest.importorskip("fastembed"), threading.Event()
+
+    def download(*_, **__):
+        given_up.wait(20)
+        raise ValueError("Could not load model from any source.")
+
+    monkeypatch.setattr(fastembed.TextEmbedding, "__init__", download)
+    api = await world.start(knowledge={"embeddings": {}})
+    await (base := Base(api)).put("parking.txt", "Leave the car behind the hall.")
+    assert "downloaded" in (await problems(api))["embeddings"]
+    assert await noted(base, "downloaded")
+    given_up.set()
+    await eventually(lambda: noted(base, "[knowledge.embeddings] path"))
+    assert "any source" in (await problems(api))["embeddings"]

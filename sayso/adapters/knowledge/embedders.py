@@ -18,6 +18,10 @@ class EmbeddingFailed(Exception):
 class Embedder(Protocol):
     name: str  # Vectors compare only with those made under the same name.
 
+    @property
+    def delay(self) -> str | None:
+        """Why it cannot answer yet, for a person."""
+
     async def embed(self, texts: Sequence[str], *, query: bool) -> Sequence[Any]:
         """A sequence of numbers for each text. Raises `EmbeddingFailed`."""
 
@@ -25,6 +29,8 @@ class Embedder(Protocol):
 
 
 class Endpoint:
+    delay = None
+
     def __init__(self, model: str, base_url: str, api_key: str) -> None:
         import openai
 
@@ -62,6 +68,14 @@ class Local:
         self.name, self._cache, self._files = model, cache, files
         self._model: Future[Any] | None = None
 
+    @property
+    def delay(self) -> str | None:
+        if self._model is None or self._model.done():
+            return None
+        return (
+            f"The model {self.name} is still being {'' if self._files else 'downloaded or '}loaded."
+        )
+
     async def embed(self, texts: Sequence[str], *, query: bool) -> Sequence[Any]:
         if self._model is None or (self._model.done() and self._model.exception()):
             self._model = Future()
@@ -89,4 +103,5 @@ class Local:
                 TextEmbedding(self.name, str(self._cache), threads, specific_model_path=files)
             )
         except Exception as error:
-            result.set_exception(error)
+            fix = "Without a way to download it, set [knowledge.embeddings] path or base_url."
+            result.set_exception(error if self._files else OSError(f"{str(error)[:200]} {fix}"))

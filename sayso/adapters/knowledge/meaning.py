@@ -44,11 +44,15 @@ class _Sketch:
 class Meaning:
     def __init__(self, embedder: Embedder, min_similarity: float, store: Store) -> None:
         self.model = embedder.name
-        self.problem: str | None = None
+        self._failure: str | None = None
         self._embedder, self._min_similarity, self._store = embedder, min_similarity, store
         self._sketches: dict[int, _Sketch] = {}
         self._done: dict[int, int] = {}  # For each agent, how many changes it has caught up with.
         self._failed: dict[int, float] = {}  # When each document last did.
+
+    @property
+    def problem(self) -> str | None:
+        return self._failure or self._embedder.delay
 
     def behind(self, agent_id: int, shelves: Shelves) -> bool:
         return self._done.get(agent_id) != shelves.changes[agent_id]
@@ -83,9 +87,9 @@ class Meaning:
                         self._done[agent_id] = changes
                     except (EmbeddingFailed, StoreUnavailable) as error:
                         failures.append(str(error)[:300])
-                if failures and failures[0] != self.problem:
+                if failures and failures[0] != self._failure:
                     log.warning("Knowledge cannot be embedded just now. %s", failures[0])
-                self.problem = failures[0] if failures else None
+                self._failure = failures[0] if failures else None
                 await (asyncio.sleep(wait) if failures else shelves.changed.wait())
                 wait = min(wait * 2, LAST_RETRY_SECONDS) if failures else FIRST_RETRY_SECONDS
         finally:
