@@ -15,7 +15,7 @@ from sayso.channels.link import Link
 from sayso.config import Settings
 from sayso.parts import channels, files, knowledge, mcp, schedules, telemetry
 from sayso.parts.guard import guard, warn_of_unknown_agents
-from sayso.parts.models import model
+from sayso.parts.models import model, refused_tools
 from sayso.parts.tools import toolbox
 from sayso.runtime import tokens
 from sayso.runtime.audit import acts
@@ -146,6 +146,7 @@ async def _engine(
         except ModelError as error:
             raise datadir.CannotStart(str(error)) from None
         stack.push_async_callback(models[name].close)
+    tools.report(lambda: refused_tools(models, tools))
     say(f"Model: {models['default'].name} ({settings.models['default'].provider})")
     if others := [f"{name} ({one.name})" for name, one in models.items() if name != "default"]:
         say(f"Also, for /model and for agents: {', '.join(others)}")

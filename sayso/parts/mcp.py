@@ -45,6 +45,7 @@ def server(name: str, settings: Settings, toolbox: Toolbox, secrets: Secrets) ->
         entry.forward_token,
         entry.timeout,
         entry.start_timeout,
+        local=not entry.url,
     )
     made = Server(terms, _endpoint(name, settings, secrets), toolbox, secrets)
     toolbox.expect(source(name))

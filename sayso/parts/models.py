@@ -1,13 +1,14 @@
 """The models."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from urllib.parse import urlsplit
 
 from sayso.config import Settings
 from sayso.config.providers import PROVIDERS
 from sayso.config.schema import ModelSettings
 from sayso.runtime.ports.model import Model
+from sayso.runtime.tools.box import Condition, Toolbox
 from sayso.runtime.values import Json
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,16 @@ def remote_model(entry: ModelSettings) -> Model:
         vision=entry.vision,
         key_advice=f"Check the model's {checks}.",
     )
+
+
+def refused_tools(models: Mapping[str, Model], toolbox: Toolbox) -> Iterator[Condition]:
+    from sayso.adapters.models.remote import RemoteModel
+
+    remote = {name: one for name, one in models.items() if isinstance(one, RemoteModel)}
+    for name, tool in toolbox.items():
+        if refusing := [key for key, one in remote.items() if one.refuses(tool.spec)]:
+            problem = f"The model {', '.join(refusing)} refuses its schema, and goes without it."
+            yield Condition("tool", name, "", problem, tool.tenants)
 
 
 def _chat_parameters(entry: ModelSettings) -> Json:

@@ -23,7 +23,7 @@ def system(
                 f"- {other.name}: {other.description[:120]}".rstrip(": ") for other in colleagues
             )
             parts.append("\n".join(["Agents that you can delegate to:", *listed]))
-    parts += filter(None, briefings)
+    parts += filter(None, dict.fromkeys(briefings))
     if session.workspace:
         parts.append(f"Files and commands are in the workspace {session.workspace!r}.")
     if session.owner is None:

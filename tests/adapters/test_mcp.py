@@ -26,7 +26,7 @@ from sayso.runtime.tools import box
 from tests.fakes import mcp as fake
 from tests.fakes.mcp import tool
 from tests.fakes.mcp_http import FakeMcp
-from tests.fakes.model import API_KEY, call, pictures, texts
+from tests.fakes.model import API_KEY, Reply, call, pictures, texts
 from tests.support.api import at, eventually
 from tests.support.world import allow
 
@@ -365,3 +365,25 @@ async def test_the_sdks_own_server_in_its_newest_protocol_and_over_sse(world, tr
         await world.stop()
         server.should_exit = True
         await serving
+
+
+async def test_the_model_is_told_where_a_started_server_finds_the_workspace(world):
+    im = await world.platform("telegram")
+    await world.start(mcp={"desk": DESK, "other": DESK}, guard=ALL)
+    world.model.on("write", call("write_file", path="a.txt", content="b"), "Written")
+    await im.say(im.admin, "write")
+    await im.wait_for(lambda post: post.text == "Written")
+    [file] = world.data.glob("workspaces/*/a.txt")
+    assert texts(world.model.requests[0], "system")[0].count(str(file.parent)) == 1
+
+
+async def test_a_tool_that_the_provider_refuses_for_good_is_listed_as_broken(world):
+    im = await world.platform("telegram")
+    refusal = Reply("Invalid schema for function 'desk__say'", status=400)
+    world.model.intercept = lambda request: refusal if "desk__say" in str(request) else None
+    await world.start(mcp={"desk": DESK})
+    await im.say(im.admin, "hi")
+    await im.wait_for(lambda post: post.text == "echo: hi")
+    await im.say(im.admin, "/tools")
+    listed = await im.wait_for(lambda post: "Tools:" in post.text)
+    assert "desk__say: ⚠️ The model default refuses its schema" in listed.text

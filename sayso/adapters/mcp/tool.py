@@ -32,6 +32,7 @@ class Terms:
     forward_token: bool
     timeout: float
     start_timeout: float
+    local: bool  # We start it, so it shares our disk.
 
 
 class Caller(Protocol):
@@ -54,6 +55,11 @@ class McpTool(Tool):
             read_only,
             repeatable=read_only or (terms.trust_hints and definition.idempotent),
         )
+
+    def briefing(self, context: ToolContext) -> str:
+        if not self._terms.local:
+            return ""
+        return f"MCP tools need full paths. For them, the workspace is {context.workspace}"
 
     def read(self, arguments: Json, context: ToolContext) -> Reading:
         # A rule about a value must also hold where the server would fill it in.

@@ -45,7 +45,7 @@ class Dialect(ABC):
         self._parameters = dict(parameters)
         self._worded: dict[str, orjson.Fragment] = {}  # These three go by a tool's digest.
         self._simplified: set[str] = set()
-        self._withheld: set[str] = set()
+        self.withheld: set[str] = set()
         self._stale: set[str] = set()  # Calls whose signed reasoning was refused.
         self._formats_refused: dict[str, int] = {}  # By the digest of a reply's schema.
 
@@ -57,7 +57,7 @@ class Dialect(ABC):
         """The ways to ask for a reply in this schema, best first."""
 
     def _offered(self, request: Request) -> list[ToolSpec]:
-        return [spec for spec in request.tools if spec.digest not in self._withheld]
+        return [spec for spec in request.tools if spec.digest not in self.withheld]
 
     def _tools(self, request: Request) -> list[orjson.Fragment]:
         if len(self._worded) > _MAX_REMEMBERED:
@@ -105,7 +105,7 @@ class Dialect(ABC):
                 self._worded.pop(spec.digest, None)
             return f"it gets a simpler schema for {', '.join(spec.name for spec in fresh)}"
         if blamed:
-            self._withheld.update(spec.digest for spec in blamed)
+            self.withheld.update(spec.digest for spec in blamed)
             return f"it is not offered {', '.join(spec.name for spec in blamed)}"
         return None
 

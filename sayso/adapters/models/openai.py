@@ -50,7 +50,7 @@ class OpenAIModel(RemoteModel):
         direct: bool = False,  # Past any proxy.
     ) -> None:
         super().__init__(name, context_tokens, timeout, vision, key_advice)
-        self._dialect = ChatDialect(name, parameters or {})
+        self._dialect: ChatDialect = ChatDialect(name, parameters or {})
         self._marks_ends = False  # Whether this server has been seen to say where a reply ends.
         self._client = openai.AsyncOpenAI(
             api_key=api_key,

@@ -7,9 +7,11 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, Awaitable, Callable
 from typing import Any, Protocol, TypeVar, cast
 
+from sayso.adapters.models.dialect import Dialect
 from sayso.adapters.models.failures import Failure
 from sayso.adapters.models.sight import Sight, has_pictures
 from sayso.runtime.ports.model import Completion, Listener, ModelError, Request
+from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.values import Json
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,8 @@ _Body = TypeVar("_Body")
 
 
 class RemoteModel(ABC):
+    _dialect: Dialect
+
     def __init__(
         self,
         name: str,
@@ -69,6 +73,9 @@ class RemoteModel(ABC):
             return await self._insist(request, listener)
         except Failure as failure:
             raise failure.explained(self.name, self._key_advice) from None
+
+    def refuses(self, tool: ToolSpec) -> bool:
+        return tool.digest in self._dialect.withheld
 
     async def wording(self, request: Request) -> bytes:
         return await self._worded(self._body, await self._sight.shown(request))

@@ -40,7 +40,9 @@ class AnthropicModel(RemoteModel):
         vision: bool | None = None,
     ) -> None:
         super().__init__(name, context_tokens, timeout, vision)
-        self._dialect = MessagesDialect(name, parameters or {}, max_tokens, thinking)
+        self._dialect: MessagesDialect = MessagesDialect(
+            name, parameters or {}, max_tokens, thinking
+        )
         self._client = anthropic.AsyncAnthropic(
             api_key=api_key,
             base_url=base_url.rstrip("/").removesuffix("/v1"),
