@@ -76,6 +76,7 @@ async def running(
                 raise datadir.CannotStart(server.problem)
             log.error("%s The chat channels go on.", server.problem)
         engine = await _engine(settings, secrets, say, stack, guest.tools if guest else ())
+        engine.deps.languages.update(settings.languages)
         # Every SDK is imported before any connects: a slow import would miss others' deadlines.
         links = [
             channels.link(engine, name, channel, settings.server.public_url)

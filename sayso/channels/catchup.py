@@ -16,6 +16,7 @@ from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Below
 from sayso.runtime.records import Place
 from sayso.runtime.values import DEFAULT_TENANT, Address
+from sayso.runtime.words import tr
 from sayso.runtime.work import Work
 
 log = logging.getLogger(__name__)
@@ -106,7 +107,7 @@ class CatchUp:
                     "What was said in %s while we were away is unread: %s", place.key, error
                 )
                 if not isinstance(error, Undeliverable):
-                    await self._engine.write(lambda work: work.post(place.address, UNREAD))
+                    await self._engine.write(lambda work: work.post(place.address, tr(UNREAD)))
                 return
 
     def _wake(self, key: str) -> None:

@@ -16,6 +16,7 @@ from sayso.runtime.compaction import COMPACT
 from sayso.runtime.errors import Conflict, Forbidden
 from sayso.runtime.records import Run
 from sayso.runtime.states import IN_LANE, RESTING, UNFINISHED, Status
+from sayso.runtime.words import tr
 from sayso.runtime.work import Work
 
 _COMMAND = re.compile(r"([/!])([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
@@ -39,15 +40,16 @@ def obey(work: Work, command: Command) -> None:
 
 
 def _help(work: Work, command: Command) -> str:
-    lines = "\n".join(f"- `/{name}` {about}" for name, about in MENU.items())
-    opening = "Write to me, and I will ask before doing anything risky."
-    return f"{opening}\n\n{lines}\n\nIf a command does not reach me, type `!` in place of `/`."
+    lines = "\n".join(f"- `/{name}` {tr(about)}" for name, about in MENU.items())
+    opening = tr("Write to me, and I will ask before doing anything risky.")
+    closing = tr("If a command does not reach me, type `!` in place of `/`.")
+    return f"{opening}\n\n{lines}\n\n{closing}"
 
 
 def _new(work: Work, command: Command) -> str:
     if session := sessions.of_conversation(work, command.by.tenant, command.incoming.address.key):
         sessions.close(work, session)
-    return "Started a fresh conversation. The files are still here."
+    return tr("Started a fresh conversation. The files are still here.")
 
 
 def _stop(work: Work, command: Command) -> None:
@@ -58,18 +60,18 @@ def _pause(work: Work, command: Command) -> str | None:
     session_id = _busy_session(work, command)
     before = control.current(work, session_id)
     if control.pause(work, session_id, command.by).status == Status.PAUSE_REQUESTED:
-        return "Pausing after the current step."
-    return "Already paused." if before and before.status == Status.PAUSED else None
+        return tr("Pausing after the current step.")
+    return tr("Already paused.") if before and before.status == Status.PAUSED else None
 
 
 def _resume(work: Work, command: Command) -> str:
     control.resume(work, _busy_session(work, command), command.by)
-    return "Going on."
+    return tr("Going on.")
 
 
 def _steer(work: Work, command: Command) -> str:
     control.steer(work, _busy_session(work, command), command.by, command.rest)
-    return "I will take that in at the next step."
+    return tr("I will take that in at the next step.")
 
 
 def _retry(work: Work, command: Command) -> str:
@@ -91,7 +93,7 @@ def _retry(work: Work, command: Command) -> str:
         model_content=last.model_content,
         attachments=last.attachments,
     )
-    return "Trying that again."
+    return tr("Trying that again.")
 
 
 def _plan(work: Work, command: Command) -> None:
@@ -115,19 +117,19 @@ def _status(work: Work, command: Command) -> str:
     runs = _unfinished(work, command)
     lines = [f"- {_describe(run)}: {cards.escape(run.content[:60])}" for run in runs[:10]]
     if len(runs) > len(lines):
-        lines.append(f"- and {len(runs) - len(lines)} more")
-    return "\n".join(lines) or "Nothing is running or waiting here."
+        lines.append(tr("- and {count} more", count=len(runs) - len(lines)))
+    return "\n".join(lines) or tr("Nothing is running or waiting here.")
 
 
 def _describe(run: Run) -> str:
     if run.decision_id:
-        return f"Waiting for a decision on `{run.decision_id[: cards.SHORT_ID]}`"
+        return tr("Waiting for a decision on `{id}`", id=run.decision_id[: cards.SHORT_ID])
     if run.pause_reason == "delegation":
-        return "Waiting for sub-agents"
+        return tr("Waiting for sub-agents")
     if run.status == Status.RUNNING and run.checkpoint:
         tools = [f"`{step.call.tool}`" for step in run.checkpoint.journal if step.attempts]
-        return f"Running {', '.join(tools)}" if tools else "Thinking"
-    return {Status.QUEUED: "Queued", Status.PAUSED: "Paused"}.get(run.status, "Pausing")
+        return tr("Running {tools}", tools=", ".join(tools)) if tools else tr("Thinking")
+    return {Status.QUEUED: tr("Queued"), Status.PAUSED: tr("Paused")}.get(run.status, tr("Pausing"))
 
 
 def _unfinished(work: Work, command: Command) -> list[Run]:

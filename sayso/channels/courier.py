@@ -21,6 +21,7 @@ from sayso.runtime.hub import Draft
 from sayso.runtime.records import Post, Run
 from sayso.runtime.values import Address
 from sayso.runtime.visible import disarmed
+from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work, insist
 
 log = logging.getLogger(__name__)
@@ -220,5 +221,6 @@ def _set_aside(post: Post, error: str, work: Work) -> None:
     work.tx.outbox.update({"id": post.id}, status="dead", error=work.deps.secrets.mask(error))
     notices.undelivered(work, post, error)
     if post.file:
-        text = cards.escape(f"I could not send {post.file.name}: {error}.")
-        work.post(post.address, f"⚠️ {text}", session_id=post.session_id)
+        with work.speaking(post.address):
+            text = tr("I could not send {name}: {why}.", name=post.file.name, why=retold(error))
+        work.post(post.address, f"⚠️ {cards.escape(text)}", session_id=post.session_id)

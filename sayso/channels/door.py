@@ -9,6 +9,7 @@ from sayso.runtime import pairing, people
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Member
 from sayso.runtime.values import Json, Person
+from sayso.runtime.words import tr
 from sayso.runtime.work import Work
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ class Door:
 
     def make_admin(self, person: Person, incoming: Incoming, work: Work) -> None:
         if self._known.admins(work.tx, self._channel):
-            work.post(incoming.address, "That code has been used.")
+            work.post(incoming.address, tr("That code has been used."))
             return
         where: Json = {"tenant": person.tenant, "channel": person.channel, "user": person.user}
         work.tx.members.delete(**where)
@@ -40,7 +41,9 @@ class Door:
         pairing.withdraw(work, person.tenant, person.id)
         work.audit("admin_claimed", person)
         work.tx.after_commit(partial(setattr, self, "claim_code", None))
-        work.post(incoming.address, "You are now this bot's admin. Say something, or try `/help`.")
+        work.post(
+            incoming.address, tr("You are now this bot's admin. Say something, or try `/help`.")
+        )
         log.info("%s is now an admin", person.id)
 
     def turn_away(self, person: Person, incoming: Incoming, work: Work) -> None:
@@ -51,9 +54,11 @@ class Door:
             return
         work.tx.after_commit(lambda: self._told.update({who: now}))
         if people.removed(work.tx, person.tenant, person.id):
-            work.post(incoming.address, "You no longer have access. An admin can give it back.")
+            work.post(incoming.address, tr("You no longer have access. An admin can give it back."))
             return
         text = pairing.request(work, person, incoming.address)
         if self.claim_code:
-            text += " If you are the operator, send me the code printed at my start, in private."
+            text += tr(
+                " If you are the operator, send me the code printed at my start, in private."
+            )
         work.post(incoming.address, text)

@@ -19,6 +19,7 @@ from sayso.runtime.engine import Engine
 from sayso.runtime.errors import Refused
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.values import Json, Person, Role, well_formed
+from sayso.runtime.words import retold, speaking, tr
 from sayso.runtime.work import Work
 
 
@@ -40,6 +41,7 @@ class Intake:
             agent,
             tuple(others),
         )
+        self.language = engine.deps.languages.get(channel.name, "en")
         self._catch_up, self._context = catch_up, context
         self._turnstiles = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
@@ -81,12 +83,13 @@ class Intake:
             if button not in pairing.BUTTONS:
                 return cards.receipt(decisions.press(work, data, by))
             pairing.settle(work, by, code, accept=pairing.BUTTONS[button])
-            return "Let in." if pairing.BUTTONS[button] else "Refused."
+            return tr("Let in.") if pairing.BUTTONS[button] else tr("Refused.")
 
-        try:
-            return await self._engine.vote(self._person(click), data, job)
-        except Refused as refusal:
-            return str(refusal)
+        with speaking(self.language):
+            try:
+                return await self._engine.vote(self._person(click), data, job)
+            except Refused as refusal:
+                return retold(str(refusal))
 
     def _read(self, incoming: Incoming, tx: Tx) -> tuple[Incoming, Role | None, bool]:
         incoming = pieces.unseen(incoming, tx)
@@ -135,10 +138,11 @@ class Intake:
                 act(work)
             self._note(incoming, fetched, ours, work)
 
-        await self._engine.write(job)
+        with speaking(self.language):
+            await self._engine.write(job)
 
     def _refuse(self, incoming: Incoming, refusal: Refused, work: Work) -> None:
-        work.post(incoming.address, cards.escape(str(refusal)))
+        work.post(incoming.address, cards.escape(retold(str(refusal))))
         if (command := commands.parse(incoming)) and command[0] in deciding.VOTES:
             decisions.record_refusal(work, self._person(incoming), incoming.text, refusal)
 

@@ -18,6 +18,7 @@ from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.hub import Draft
 from sayso.runtime.records import Run
 from sayso.runtime.values import Address, Json
+from sayso.runtime.words import language
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,7 @@ class Link:
 
     async def run(self) -> None:
         """Stay connected, until cancelled. Whatever goes wrong here takes nothing else down."""
+        language.set(self.intake.language)  # For the platform's menu of commands.
         backoff = FIRST_BACKOFF
         while True:
             began = time.monotonic()

@@ -5,6 +5,7 @@ from sayso.runtime import cards, sessions
 from sayso.runtime.accept import chosen_agent
 from sayso.runtime.errors import Invalid
 from sayso.runtime.records import Agent, Session
+from sayso.runtime.words import tr
 from sayso.runtime.work import Work
 
 
@@ -16,12 +17,13 @@ def agent(work: Work, command: Command) -> str:
     current = next((a.name for a in offered if usual in (a.id, a.name)), "")
     current = next((a.name for a in offered if last and a.id == last.agent_id), current)
     if not command.rest:
-        about = {a.name: a.description if a.enabled else "Switched off." for a in offered}
+        about = {a.name: a.description if a.enabled else tr("Switched off.") for a in offered}
         return _listing("agent", about, current)
     name = _named("agent", command.rest, [a.name for a in offered])
     _session(work, command, sessions.agent(work, command.by.tenant, name))
-    fresh = ", in a fresh conversation" * (name != current)
-    return f"You are talking to {cards.escape(name)}{fresh}."
+    if name == current:
+        return tr("You are talking to {name}.", name=cards.escape(name))
+    return tr("You are talking to {name}, in a fresh conversation.", name=cards.escape(name))
 
 
 def model(work: Work, command: Command) -> str:
@@ -34,7 +36,7 @@ def model(work: Work, command: Command) -> str:
             "model", about, session.model or answering.model or work.deps.models.default
         )
     session.model = _named("model", command.rest, list(models))
-    return f"{cards.escape(models[session.model].name)} answers here from now on."
+    return tr("{name} answers here from now on.", name=cards.escape(models[session.model].name))
 
 
 def _session(work: Work, command: Command, agent: Agent) -> Session:
@@ -58,7 +60,7 @@ def _named(what: str, typed: str, names: list[str]) -> str:
 
 def _listing(what: str, about: dict[str, str], current: str) -> str:
     lines = [
-        f"- **{cards.escape(name)}**{' (now)' * (name == current)} {cards.escape(text)}"
+        f"- **{cards.escape(name)}**{tr(' (now)') * (name == current)} {cards.escape(text)}"
         for name, text in about.items()
     ]
-    return "\n".join([*lines, f"\n`/{what} NAME` switches."])
+    return "\n".join([*lines, "", tr("`/{command} NAME` switches.", command=what)])

@@ -10,6 +10,7 @@ from sayso.runtime.errors import Conflict, Invalid
 from sayso.runtime.projection import clip
 from sayso.runtime.records import Grant
 from sayso.runtime.values import Json
+from sayso.runtime.words import tr
 from sayso.runtime.work import Work
 
 MAX_LINES = 50
@@ -20,39 +21,47 @@ def usage(work: Work, command: Command) -> str:
     match _words(command):
         case ["extend", whose]:
             budget.extend_for(work, command.by, _account(command, whose), agent)
-            return "Extended by half of the daily limit, for today."
+            return tr("Extended by half of the daily limit, for today.")
         case [_, *_]:
             raise Invalid("Use /usage or, as an admin, /usage extend ID.")
     these = budget.budgets(work, command.by, agent)
-    names = ("You", f"The agent {escape(agent.name)}", "Everyone")
+    names = (tr("You"), tr("The agent {name}", name=escape(agent.name)), tr("Everyone"))
     lines = [
         f"- {name}: {_spent(budget.view(work, one), priced=bool(work.deps.models.prices))}"
         for name, one in zip(names, these, strict=True)
     ]
-    return "\n".join(["Used today, until 00:00 UTC:", "", *lines])
+    return "\n".join([tr("Used today, until 00:00 UTC:"), "", *lines])
 
 
 def _spent(view: Json, *, priced: bool) -> str:
     tokens, cost = f"{view['tokens']:,}", f"{view['cost']:,.2f}"
-    tokens += f" of {view['maxTokens']:,}" if view["maxTokens"] else ""
-    cost += f" of {view['maxCost']:,.2f}" if view["maxCost"] else ""
-    return f"{tokens} tokens" + f", {cost} in cost" * priced
+    tokens += tr(" of {limit}", limit=f"{view['maxTokens']:,}") if view["maxTokens"] else ""
+    cost += tr(" of {limit}", limit=f"{view['maxCost']:,.2f}") if view["maxCost"] else ""
+    return tr("{count} tokens", count=tokens) + tr(", {cost} in cost", cost=cost) * priced
 
 
 def standing_grants(work: Work, command: Command) -> str:
     match _words(command):
         case ["revoke" | "delete", which]:
             grants.revoke(work, command.by, which)
-            return "Revoked. That call will ask again."
+            return tr("Revoked. That call will ask again.")
         case [_, *_]:
             raise Invalid("Use /grants or /grants revoke ID.")
     _in_private(command)
     lines = [_grant(grant) for grant in grants.listed(work.tx, command.by)]
-    return _listing(lines, "`/grants revoke ID` ends one.") if lines else "There are no grants."
+    return (
+        _listing(lines, tr("`/grants revoke ID` ends one."))
+        if lines
+        else tr("There are no grants.")
+    )
 
 
 def _grant(grant: Grant) -> str:
-    lasts = {"always": "always", "session": "in one session", "schedule": "in one schedule"}
+    lasts = {
+        "always": tr("always"),
+        "session": tr("in one session"),
+        "schedule": tr("in one schedule"),
+    }
     call = escape(f"{grant.tool} {clip(orjson.dumps(grant.arguments).decode(), 200)}")
     return f"- `{grant.id}` {escape(grant.person_id)}, {lasts[grant.scope]}: {call}"
 
@@ -60,16 +69,21 @@ def _grant(grant: Grant) -> str:
 def link(work: Work, command: Command) -> str:
     if command.rest and not command.incoming.address.private:
         work.tx.tokens.delete(kind="join", hash=tokens.hashed(command.rest.strip("` ").lower()))
-        return "Others can read this, so that code is void. Start again in a direct message."
+        return tr("Others can read this, so that code is void. Start again in a direct message.")
     _in_private(command)
     if command.rest:
         other = membership.take_link(work, command.by, command.rest)
-        shared = "share memory and budget, and count once in a quorum"
-        return f"Linked with {escape(other.name)}, `{other.id}`. Both accounts now {shared}."
+        return tr(
+            "Linked with {name}, `{id}`. "
+            "Both accounts now share memory and budget, and count once in a quorum.",
+            name=escape(other.name),
+            id=other.id,
+        )
     code = membership.offer_link(work, command.by)
-    return (
-        f"Within 10 minutes, send me `!link {code}` in a direct message from your other account. "
-        "Give this code to nobody: whoever uses it shares what I remember about you."
+    return tr(
+        "Within 10 minutes, send me `!link {code}` in a direct message from your other account. "
+        "Give this code to nobody: whoever uses it shares what I remember about you.",
+        code=code,
     )
 
 
@@ -79,35 +93,42 @@ def roster(work: Work, command: Command) -> str:
     match _words(command):
         case ["add", whom]:
             pairing.let_in(work, by, _account(command, whom))
-            return "They can chat now."
+            return tr("They can chat now.")
         case ["remove", whom]:
             ids = membership.remove(work, by, _account(command, whom))
-            return (
-                f"Removed {escape(', '.join(ids))}, with their runs, votes, grants and schedules."
+            return tr(
+                "Removed {ids}, with their runs, votes, grants and schedules.",
+                ids=escape(", ".join(ids)),
             )
         case ["unlink", whom]:
             membership.unlink(work, by, _account(command, whom))
-            return "That account now stands alone."
+            return tr("That account now stands alone.")
         case [_, *_]:
             raise Invalid("Use /people, or /people with add, remove or unlink and an id.")
     _in_private(command)
     lines = [
-        f"- `{one['id']}` {one['role']}" + "".join(f", also `{other}`" for other in one["linked"])
+        f"- `{one['id']}` {tr(one['role'])}"
+        + "".join(tr(", also `{id}`", id=other) for other in one["linked"])
         for one in membership.listed(work.tx, by, work.deps.people)
     ]
-    lines += [f"- `{p.person_id}` asks to be let in" for p in pairing.waiting(work.tx, by)]
+    lines += [
+        tr("- `{id}` asks to be let in", id=p.person_id) for p in pairing.waiting(work.tx, by)
+    ]
     return _listing(
-        lines, "`/people add ID`, `/people remove ID` and `/people unlink ID` change it."
+        lines, tr("`/people add ID`, `/people remove ID` and `/people unlink ID` change it.")
     )
 
 
 def whoami(work: Work, command: Command) -> str:
     by = command.by
-    rights = "an admin, and may decide requests" if by.role == "admin" else "a member, and may chat"
-    text = f"You are {escape(by.name)}, `{by.id}`. You are {rights}."
+    text = tr("You are {name}, `{id}`.", name=escape(by.name), id=by.id)
+    if by.role == "admin":
+        text += tr(" You are an admin, and may decide requests.")
+    else:
+        text += tr(" You are a member, and may chat.")
     others = people.accounts(work.tx, by.tenant, by.id)[1:]
     if others and command.incoming.address.private:
-        text += f" You are also {escape(', '.join(others))}."
+        text += tr(" You are also {ids}.", ids=escape(", ".join(others)))
     return text
 
 
@@ -127,5 +148,6 @@ def _in_private(command: Command) -> None:
 
 
 def _listing(lines: list[str], hint: str) -> str:
-    more = [f"- and {len(lines) - MAX_LINES} earlier ones"] * (len(lines) > MAX_LINES)
+    hidden = len(lines) - MAX_LINES
+    more = [tr("- and {count} earlier ones", count=hidden)] * (hidden > 0)
     return "\n".join([*more, *lines[-MAX_LINES:], "", hint])

@@ -15,11 +15,12 @@ from pydantic import (
 )
 
 from sayso.config import proxies
-from sayso.config.fields import AnyCase, Secret, Table, Text, UnknownKey, Url
+from sayso.config.fields import AnyCase, Language, Secret, Table, Text, UnknownKey, Url
 from sayso.config.proxies import Proxy
 
 GROUP = "sayso.channels"
-SHARED = ("type", "agent", "agents", "admins", "allow", "overhear")  # The keys of every type.
+# The keys of every type.
+SHARED = ("type", "agent", "agents", "admins", "allow", "overhear", "language")
 _MAY_HAVE = {
     "telegram": ["webhook"],
     "slack": ["webhook", "signing_secret"],
@@ -52,6 +53,7 @@ class ChannelSettings(Table):
     admins: list[Text] = Field(default_factory=list)
     allow: list[Text] = Field(default_factory=list)
     overhear: int = Field(0, ge=0, le=100)
+    language: Language | None = None
     _added: tuple[Any, ChannelOptions] | None = PrivateAttr(None)
 
     @model_validator(mode="wrap")

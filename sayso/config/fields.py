@@ -20,6 +20,8 @@ from pydantic import (
     model_validator,
 )
 
+from sayso.runtime.words import LANGUAGES
+
 SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|KEY$|CREDENTIAL$", re.IGNORECASE)
 DURATION = {"type": "string", "pattern": r"^\d+(\.\d+)? *(ms|s|m|h|d)$"}
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -82,6 +84,16 @@ def _off(value: object) -> object:
     return None if value is False or str(value).strip().lower() == "off" else value
 
 
+def _language(value: object) -> str:
+    code, _, variant = str(value).strip().lower().replace("_", "-").partition("-")
+    if code not in LANGUAGES or not re.fullmatch(r"[a-z\d.-]*", variant):
+        raise ValueError(f"Sayso does not speak {value!r}. Choose from: {', '.join(LANGUAGES)}")
+    return code
+
+
+Language = Annotated[
+    str, BeforeValidator(_language), WithJsonSchema({"type": "string", "examples": [*LANGUAGES]})
+]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Off = BeforeValidator(_off)
 Duration = Annotated[float, BeforeValidator(duration), WithJsonSchema(DURATION)]

@@ -15,6 +15,7 @@ from sayso.config.fields import (
     Duration,
     Existing,
     Folder,
+    Language,
     Location,
     Off,
     Secret,
@@ -172,6 +173,7 @@ class LimitSettings(Table):
 class Settings(Table):
     data_dir: Location = Field(default_factory=lambda: platformdirs.user_data_path("sayso"))
     timezone: Zone | None = None
+    language: Language = "en"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
     log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
     server: Server = Server()
@@ -229,6 +231,10 @@ class Settings(Table):
                         f"where CHANNEL is one of: {', '.join(sorted(channels))}"
                     )
         return self
+
+    @property
+    def languages(self) -> dict[str, str]:
+        return {name: one.language or self.language for name, one in self.channels.items()}
 
     @property
     def database(self) -> Path:

@@ -9,6 +9,7 @@ from sayso.runtime.projection import BYTES_PER_TOKEN
 from sayso.runtime.records import Agent, Receipt, Run, Session
 from sayso.runtime.states import Status
 from sayso.runtime.values import OPERATOR, Address, Json, Person, digest, new_id
+from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work
 
 LATE_SECONDS = 3600
@@ -158,7 +159,9 @@ def _session(work: Work, agent: Agent, submission: Submission) -> Session:
         if address is None:
             raise Conflict(f"This conversation {reason}. Start another.")
         sessions.close(work, session)
-        work.post(address, f"Starting a fresh conversation, as the last one {reason}.")
+        with work.speaking(address):
+            text = tr("Starting a fresh conversation, as the last one {why}.", why=retold(reason))
+        work.post(address, text)
     return sessions.create(
         work,
         agent,

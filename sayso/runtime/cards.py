@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 
 import orjson
 
+from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.records import Choice, Decision, DecisionKind, DecisionStatus
 from sayso.runtime.values import Button, Json, Person, ToolCall
 from sayso.runtime.visible import CARD_MARK, revealed
+from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work
 
 CHOICES: dict[DecisionKind, dict[Choice, str]] = {
@@ -45,6 +47,14 @@ PLAN_ID = "plan_"  # How the id of the call that stands for a whole plan begins.
 
 def show(work: Work, decision: Decision) -> None:
     """Post or update every copy of the card."""
+    session_id = decision.session_id
+    for slot, address in zip(slots(decision), decision.cards, strict=True):
+        with work.speaking(address):
+            text, buttons = markdown(decision), _buttons(decision)
+        work.post(address, text, slot=slot, buttons=buttons, session_id=session_id, card=True)
+
+
+def _buttons(decision: Decision) -> list[Button]:
     buttons = []
     if decision.status == "pending" and decision.kind == "question":
         # Numbered, so that no choice can pass for the button of an approval.
@@ -56,13 +66,11 @@ def show(work: Work, decision: Decision) -> None:
         for number, (choice, label) in enumerate(CHOICES[decision.kind].items()):
             data = f"{choice}:{decision.id}"
             if choice in ("deny", "abandon"):
-                buttons.append(Button(label, data, "danger"))
+                buttons.append(Button(tr(label), data, "danger"))
             else:
-                buttons.append(Button(label, data, "plain" if number else "primary"))
-        buttons += [Button(GRANTS[scope], f"{scope}:{decision.id}") for scope in decision.offers]
-    text, session_id = markdown(decision), decision.session_id
-    for slot, address in zip(slots(decision), decision.cards, strict=True):
-        work.post(address, text, slot=slot, buttons=buttons, session_id=session_id, card=True)
+                buttons.append(Button(tr(label), data, "plain" if number else "primary"))
+        buttons += [Button(tr(GRANTS[s]), f"{s}:{decision.id}") for s in decision.offers]
+    return buttons
 
 
 def answers(decision: Decision) -> dict[str, str]:
@@ -79,32 +87,39 @@ def markdown(decision: Decision) -> str:
     pending = decision.status == "pending"
     if decision.call and decision.kind == "question":
         return _question(decision, decision.call.arguments["question"])
-    title = TITLES[decision.kind] if pending else "Request"
+    title = tr(TITLES[decision.kind]) if pending else tr("Request")
     lines = [f"{CARD_MARK} **{title}** · `{decision.id[:SHORT_ID]}`"]
     if call := decision.call:
-        what = "A plan" if decision.kind == "plan" else f"`{call.tool}`"
-        lines.append(f"{what}, for {named(decision.asker)}")
+        what = tr("A plan") if decision.kind == "plan" else f"`{call.tool}`"
+        lines.append(tr("{what}, for {name}", what=what, name=named(decision.asker)))
         lines += [f"{escape(name)}:\n{_fenced(value)}" for name, value in shown(call)]
     if decision.diff:
-        lines.append(f"What it changes:\n{_fenced(revealed(decision.diff), 'diff')}")
-    lines.append(escape(decision.reason))
+        lines.append(tr("What it changes:") + "\n" + _fenced(revealed(decision.diff), "diff"))
+    lines.append(escape(retold(decision.reason)))
     if not pending:
         lines.append(f"**{escape(outcome(decision))}**")
     else:
         if decision.policy.quorum > 1:
-            agreed = ", ".join(escape(vote.name) for vote in decision.votes) or "nobody yet"
-            lines.append(f"{decision.policy.quorum} people must agree. So far: {agreed}.")
-        lines += [f"⚠️ {escape(warning)}" for warning in decision.warnings]
-        lines.append(f"Open until {_until(decision)}.")
+            agreed = ", ".join(escape(vote.name) for vote in decision.votes) or tr("nobody yet")
+            quorum = decision.policy.quorum
+            lines.append(tr("{count} people must agree. So far: {who}.", count=quorum, who=agreed))
+        lines += [f"⚠️ {escape(retold(warning))}" for warning in decision.warnings]
+        lines.append(tr("Open until {time}.", time=_until(decision)))
     return "\n\n".join(lines)
 
 
 def reminder(decision: Decision) -> str:
-    what = f"`{decision.call.tool}`" if decision.call and decision.kind == "call" else "this"
-    who = escape(decision.asker.name)
-    waits = f"{who} still waits for a decision on {what} (`{decision.id[:SHORT_ID]}`)"
-    waits = "my question is still open" if decision.asked_of else waits
-    return f"Reminder: {waits}. It expires at {_until(decision)}."
+    if decision.asked_of:
+        return tr(
+            "Reminder: my question is still open. It expires at {time}.", time=_until(decision)
+        )
+    return tr(
+        "Reminder: {name} still waits for a decision on {what} (`{id}`). It expires at {time}.",
+        name=escape(decision.asker.name),
+        what=f"`{decision.call.tool}`" if decision.call and decision.kind == "call" else tr("this"),
+        id=decision.id[:SHORT_ID],
+        time=_until(decision),
+    )
 
 
 def _until(decision: Decision) -> str:
@@ -117,34 +132,40 @@ def named(person: Person) -> str:
 
 
 def _question(decision: Decision, question: str) -> str:
-    lines = [f"**{TITLES['question']}** for {escape(decision.asker.name)}", escape(question)]
+    lines = [tr("**A question** for {name}", name=escape(decision.asker.name)), escape(question)]
     if decision.status != "pending":
         return "\n\n".join([*lines, f"**{escape(outcome(decision))}**"])
     choices = [f"{n}. {escape(text)}" for n, text in enumerate(answers(decision).values(), 1)]
-    how = "Choose one, or reply in your own words." if choices else "Reply to answer it."
-    return "\n\n".join(filter(None, [*lines, "\n".join(choices), escape(decision.reason), how]))
+    how = tr("Choose one, or reply in your own words.") if choices else tr("Reply to answer it.")
+    lines += ["\n".join(choices), escape(retold(decision.reason)), how]
+    return "\n\n".join(filter(None, lines))
 
 
 def outcome(decision: Decision) -> str:
     """Who decided what, in one line."""
-    text = SETTLED[decision.status]
+    text = tr(SETTLED[decision.status])
     if decision.kind == "budget":
-        text = {"approved": "Extended", "denied": "Stopped"}.get(decision.status, text)
+        text = {"approved": tr("Extended"), "denied": tr("Stopped")}.get(decision.status, text)
     if decision.votes and decision.status not in ("expired", "void"):
         last = decision.votes[-1]
-        text += " by " + ", ".join(v.name for v in decision.votes if v.choice == last.choice)
-        if last.grant:
-            text += f", and allowed {'in this session' if last.grant == 'session' else 'always'}"
+        names = ", ".join(v.name for v in decision.votes if v.choice == last.choice)
+        text = tr("{verdict} by {names}", verdict=text, names=names)
+        if last.grant == "session":
+            text += tr(", and allowed in this session")
+        elif last.grant:
+            text += tr(", and allowed always")
         if last.reason:
-            text += f": {last.reason[:1000]}"
+            reason = retold(last.reason) if last.person_id == SAYSO else last.reason[:1000]
+            text += tr(": {reason}", reason=reason)
     return text
 
 
 def receipt(decision: Decision) -> str:
     """For someone who has just voted."""
     if decision.status == "pending":
-        return f"Counted: {len(decision.votes)} of {decision.policy.quorum}."
-    return f"{outcome(decision)}."
+        count, quorum = len(decision.votes), decision.policy.quorum
+        return tr("Counted: {count} of {quorum}.", count=count, quorum=quorum)
+    return outcome(decision) + tr(".")
 
 
 def shown(call: ToolCall) -> list[tuple[str, str]]:
@@ -160,10 +181,11 @@ def shown(call: ToolCall) -> list[tuple[str, str]]:
 
 
 def _plan_parts(plan: Json) -> Json:
-    parts = {"Steps": "\n".join(f"{n}. {step}" for n, step in enumerate(plan["steps"], 1))}
+    parts = {tr("Steps"): "\n".join(f"{n}. {step}" for n, step in enumerate(plan["steps"], 1))}
     for number, call in enumerate(plan["calls"], 1):
-        for name, value in (call["arguments"] or {"no arguments": "{}"}).items():
-            parts[f"Call {number}, {call['tool']}, {name}"] = value
+        for name, value in (call["arguments"] or {tr("no arguments"): "{}"}).items():
+            label = tr("Call {number}, {tool}, {name}", number=number, tool=call["tool"], name=name)
+            parts[label] = value
     return parts
 
 
@@ -173,7 +195,7 @@ def escape(text: str) -> str:
 
 
 def _fenced(text: str, language: str = "") -> str:
+    if not text.strip():
+        return tr("({count} blank characters)", count=len(text))
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return (
-        f"{fence}{language}\n{text}\n{fence}" if text.strip() else f"({len(text)} blank characters)"
-    )
+    return f"{fence}{language}\n{text}\n{fence}"

@@ -151,7 +151,8 @@ def decide(
         return decision
     ending.settle(work, run, decision, _STATUS[choice])
     if choice == "abandon" or (choice, decision.kind) == ("deny", "budget"):
-        ending.cancel(work, run, f"{'Stopped' if choice == 'deny' else 'Abandoned'} by {by.name}.")
+        why = f"Stopped by {by.name}." if choice == "deny" else f"Abandoned by {by.name}."
+        ending.cancel(work, run, why)
         return decision
     if decision.kind == "budget":
         agent = work.tx.agents.get(id=work.session(run.session_id).agent_id)
@@ -223,8 +224,9 @@ def _check_vote(
         if decision.asked_of:
             raise Forbidden(f"This question is for {decision.asker.name}.")
         who = ", ".join(decision.policy.approvers) or "an admin"
-        other = " other than the asker" * (not decision.policy.self_approval)
-        raise Forbidden(f"Only {who}{other} can decide this.")
+        if not decision.policy.self_approval:
+            raise Forbidden(f"Only {who} other than the asker can decide this.")
+        raise Forbidden(f"Only {who} can decide this.")
     if decision.status != "pending":
         raise Conflict(f"Already settled. {cards.outcome(decision)}.")
     if decision.expires_at <= work.now:

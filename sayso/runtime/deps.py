@@ -68,6 +68,7 @@ class Deps:
     calendar: Calendar | None = None
     library: Library | None = None
     outlets: dict[str, Outlet] = field(default_factory=dict)  # The channels that this node holds.
+    languages: dict[str, str] = field(default_factory=dict)  # By channel.
     # Each sees every stored event inside its transaction, and acts with `Tx.after_commit`.
     observers: list[Callable[[Tx, Run, Event], None]] = field(default_factory=list)
     asked: asyncio.Event = field(default_factory=asyncio.Event)  # A new decision will expire.

@@ -13,6 +13,7 @@ from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.records import Checkpoint, Decision, DecisionStatus, EventType, Outcome, Run
 from sayso.runtime.states import RESTING, UNFINISHED, WORKING, FinishReason, Status
 from sayso.runtime.values import Json, Message
+from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work
 
 SILENCE = "NOTHING_TO_REPORT"  # As a scheduled run's whole answer, it is sent to no chat.
@@ -22,7 +23,10 @@ def complete(work: Work, run: Run, answer: str, reason: FinishReason, **values: 
     answer = work.deps.secrets.mask(answer)
     _end(work, run, Status.COMPLETED, answer=answer, finish_reason=reason, **values)
     work.record(run, Message("assistant", answer))
-    if not (run.schedule_id and answer.strip(" \n.*`") == SILENCE):
+    if run.graph == "compact":  # Its answer is ours, not a model's.
+        with work.speaking(run.address):
+            work.post(run.address, retold(answer), slot=run.slot, session_id=run.session_id)
+    elif not (run.schedule_id and answer.strip(" \n.*`") == SILENCE):
         work.post(run.address, answer, slot=run.slot, session_id=run.session_id)
     work.emit(run, "snapshot", {"content": answer})
     _last_event(work, run, "complete")
@@ -35,7 +39,8 @@ def fail(work: Work, run: Run, error: str, **values: object) -> None:
     _end(work, run, Status.FAILED, error=error, **values)
     if begun:
         work.record(run, Message("assistant", error), "note")
-    text = f"⚠️ I could not answer that. {cards.escape(error)}"
+    with work.speaking(run.address):
+        text = tr("⚠️ I could not answer that. {why}", why=cards.escape(retold(error)))
     work.post(run.address, text, slot=run.slot, session_id=run.session_id)
     _last_event(work, run, "error")
     _report_back(work, run, Outcome(False, f"The sub-agent failed: {error}"))
@@ -49,7 +54,8 @@ def cancel(work: Work, run: Run, why: str) -> None:
     if begun:
         work.record(run, Message("assistant", why), "note")
     work.post(run.address, so_far, slot=run.slot, session_id=run.session_id)
-    work.post(run.address, cards.escape(why), session_id=run.session_id)
+    with work.speaking(run.address):
+        work.post(run.address, cards.escape(retold(why)), session_id=run.session_id)
     _last_event(work, run, "cancel")
     _report_back(work, run, Outcome(False, f"The sub-agent did not finish. {why}"))
 
@@ -63,7 +69,8 @@ def rest(work: Work, run: Run, decision: Decision | None = None, **values: objec
     )
     if decision is None:
         work.move(run, Status.PAUSED, pause_reason="user", **values)
-        work.post(run.address, "Paused. `/resume` goes on.", session_id=run.session_id)
+        with work.speaking(run.address):
+            work.post(run.address, tr("Paused. `/resume` goes on."), session_id=run.session_id)
     else:
         if decision.kind in ("call", "plan", "question", "budget"):
             work.move(run, Status.PAUSED, **_waiting_for(decision), **values)

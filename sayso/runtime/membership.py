@@ -7,6 +7,7 @@ from sayso.runtime.records import Account, Member
 from sayso.runtime.schedules import managing
 from sayso.runtime.states import UNFINISHED
 from sayso.runtime.values import DEFAULT_TENANT, OPERATOR, WEB, Address, Json, Person, new_id
+from sayso.runtime.words import tr
 from sayso.runtime.work import Work
 
 MAX_ACCOUNTS = 10
@@ -106,8 +107,12 @@ def take_link(work: Work, person: Person, code: str) -> Person:
     tokens.revoke(work.tx, code)
     _join(work, person, person.id, other.id)
     if other.channel != WEB:
-        text = f"This account is now linked with `{person.id}`. If that is not you, tell an admin."
-        work.post(Address(other.channel, other.user, private=True), text)
+        with work.speaking(address := Address(other.channel, other.user, private=True)):
+            text = tr(
+                "This account is now linked with `{id}`. If that is not you, tell an admin.",
+                id=person.id,
+            )
+        work.post(address, text)
     return other
 
 

@@ -5,6 +5,7 @@ from sayso.runtime.errors import Forbidden
 from sayso.runtime.ports.store import Above, Below
 from sayso.runtime.records import Decision, Post, Run
 from sayso.runtime.values import DEFAULT_TENANT, OPERATOR, WEB, Address, Person
+from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work
 
 REMIND_AFTER = 0.75  # Of the time that a request is open.
@@ -57,7 +58,9 @@ def undelivered(work: Work, post: Post, error: str) -> None:
     work.tx.decisions.update({"id": decision.id}, warnings=decision.warnings)
     if post.address != run.address:
         short = decision.id[: cards.SHORT_ID]
-        text = f"⚠️ {cards.escape(warning)} An approver can send me `/request {short}` to see it."
+        with work.speaking(run.address):
+            advice = tr("An approver can send me `/request {id}` to see it.", id=short)
+            text = f"⚠️ {cards.escape(retold(warning))} {advice}"
         work.post(run.address, text, session_id=decision.session_id)
 
 
@@ -71,7 +74,7 @@ def copy_to(work: Work, found: Decision, by: Person, address: Address) -> None:
         decision.warnings = tuple(w for w in decision.warnings if not w.startswith(f"{by.id} "))
         work.tx.decisions.update({"id": found.id}, cards=decision.cards, warnings=decision.warnings)
         cards.show(work, decision)
-        work.post(address, "That request's card is in this chat.")
+        work.post(address, tr("That request's card is in this chat."))
 
 
 def remind(work: Work) -> float | None:
@@ -98,4 +101,5 @@ def _remind(work: Work, decision: Decision) -> None:
         prefix = f"{address.channel}:"
         here = any(who.startswith(prefix) for who in awaited)
         if (prefix + address.chat in awaited) if address.private else here:
-            work.post(address, cards.reminder(decision), session_id=decision.session_id)
+            with work.speaking(address):
+                work.post(address, cards.reminder(decision), session_id=decision.session_id)

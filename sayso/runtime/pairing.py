@@ -8,6 +8,7 @@ from sayso.runtime.ports.store import Below, Tx
 from sayso.runtime.records import Pairing
 from sayso.runtime.values import Address, Button, Person
 from sayso.runtime.visible import CARD_MARK
+from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work
 
 OPEN_SECONDS, REFUSED_SECONDS = 3600, 86_400
@@ -22,10 +23,12 @@ def new_code(length: int) -> str:
 
 def request(work: Work, person: Person, address: Address) -> str:
     """What to tell the stranger. The code is no secret: it only names their request."""
-    rows, opening = work.tx.pairings, "I only talk with people on my list."
+    rows, opening = work.tx.pairings, tr("I only talk with people on my list. ")
     if (pairing := rows.get(tenant=person.tenant, person_id=person.id)) is None:
         if rows.count(channel=person.channel, refused=False) >= MAX_OPEN:
-            return f"{opening} Too many are asking just now. Give an admin your id: `{person.id}`."
+            return opening + tr(
+                "Too many are asking just now. Give an admin your id: `{id}`.", id=person.id
+            )
         admins = sorted(work.deps.people.admins(work.tx, person.channel))
         pairing = Pairing(
             code=new_code(8),
@@ -42,10 +45,12 @@ def request(work: Work, person: Person, address: Address) -> str:
         work.audit("pairing_asked", person, code=pairing.code)
         _show(work, pairing, None)
     if pairing.refused:
-        return f"{opening} An admin has turned your request down."
-    return (
-        f"{opening} Your pairing code is `{pairing.code}`, and your id is `{person.id}`. "
-        f"Within the hour, an admin can let you in with `sayso pair {pairing.code}`."
+        return opening + tr("An admin has turned your request down.")
+    return opening + tr(
+        "Your pairing code is `{code}`, and your id is `{id}`. "
+        "Within the hour, an admin can let you in with `sayso pair {code}`.",
+        code=pairing.code,
+        id=person.id,
     )
 
 
@@ -76,7 +81,9 @@ def let_in(work: Work, by: Person, person_id: str) -> None:
     membership.add(work, by, person_id)
     for pairing in work.tx.pairings.find(tenant=by.tenant, person_id=person_id):
         _close(work, pairing, f"Let in by {by.name}")
-        work.post(pairing.address, "You have been let in. Send your message again, or `/help`.")
+        with work.speaking(pairing.address):
+            text = tr("You have been let in. Send your message again, or `/help`.")
+        work.post(pairing.address, text)
 
 
 def withdraw(work: Work, tenant: str, person_id: str) -> None:
@@ -99,9 +106,14 @@ def _close(work: Work, pairing: Pairing, outcome: str) -> None:
 
 def _show(work: Work, pairing: Pairing, outcome: str | None) -> None:
     code = pairing.code
-    lines = [f"{CARD_MARK} **Pairing** · `{code}`", f"{cards.named(pairing.person)} asks to chat."]
-    lines += [f"**{cards.escape(outcome)}**"] if outcome else []
-    buttons = [Button("Let in", f"pair:{code}", "primary"), Button("Refuse", f"unpair:{code}")]
+    with work.speaking(pairing.address):  # Its cards are on the same channel.
+        lines = [f"{CARD_MARK} **{tr('Pairing')}** · `{code}`"]
+        lines += [tr("{name} asks to chat.", name=cards.named(pairing.person))]
+        lines += [f"**{cards.escape(retold(outcome))}**"] if outcome else []
+        buttons = [
+            Button(tr("Let in"), f"pair:{code}", "primary"),
+            Button(tr("Refuse"), f"unpair:{code}"),
+        ]
     for number, address in enumerate(pairing.cards):
         slot, shown = f"pairing-{code}.{number}", [] if outcome else buttons
         work.post(address, "\n\n".join(lines), slot=slot, buttons=shown, card=True)

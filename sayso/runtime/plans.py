@@ -6,6 +6,7 @@ from typing import Any
 from sayso.runtime import cards, views
 from sayso.runtime.records import Plan, PlanStep, Run
 from sayso.runtime.states import ENDED
+from sayso.runtime.words import tr
 from sayso.runtime.work import Work
 
 MARKS = {"pending": "○", "running": "▸", "completed": "✓", "failed": "✗"}
@@ -32,9 +33,11 @@ def store(work: Work, run: Run, plan: Plan) -> None:
                 run, "step_end", {"index": index, "status": step.status, "result": step.result}
             )
     lines = (f"{MARKS[step.status]} {cards.escape(step.description)}" for step in steps)
+    with work.speaking(run.address):
+        title = tr("Plan")
     work.post(
         run.address,
-        "\n".join(["**Plan**", *lines]),
+        "\n".join([f"**{title}**", *lines]),
         slot=f"{run.id}.plan",
         lasting=run.status not in ENDED,
         session_id=run.session_id,

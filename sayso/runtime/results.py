@@ -6,6 +6,7 @@ from sayso.runtime import cards, views
 from sayso.runtime.projection import clip
 from sayso.runtime.records import Outcome, Run, Step
 from sayso.runtime.values import File, Json
+from sayso.runtime.words import retold
 from sayso.runtime.work import Work
 
 NOT_RUN = Outcome(False, "This call did not run: its turn ended first.")
@@ -41,7 +42,8 @@ def send_file(work: Work, run: Run, file: File) -> None:
 
 def warn(work: Work, run: Run, text: str) -> None:
     text = work.deps.secrets.mask(text)
-    work.post(run.address, f"⚠️ {cards.escape(text)}", session_id=run.session_id)
+    with work.speaking(run.address):
+        work.post(run.address, f"⚠️ {cards.escape(retold(text))}", session_id=run.session_id)
     work.emit(run, "notice", {"text": text})
 
 

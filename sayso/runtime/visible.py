@@ -1,15 +1,21 @@
 """Text that cannot mislead: hidden characters are spelled out, and only cards look like cards."""
 
+import functools
 import re
 import unicodedata
+
+from sayso.runtime.words import LANGUAGES, speaking, tr
 
 CARD_MARK = "🛂"
 # The mark as Markdown or a platform could spell it, and the heading of a card without it.
 _MARKS = re.compile(r"🛂|&#0{0,8}128706;|&#x0{0,8}1f6c2;|passport(\\?)_control", re.IGNORECASE)
-_HEADING = re.compile(
-    r"(approval needed|approve this plan|did this run|go on with this run|budget reached|request)"
-    r"(?=[\W_]{0,12}·)",
-    re.IGNORECASE,
+HEADINGS = (
+    "Approval needed",
+    "Approve this plan?",
+    "Did this run?",
+    "Go on with this run?",
+    "Budget reached",
+    "Request",
 )
 _HIDDEN = ("Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp", "Zs")
 # Letters and marks that draw nothing, and our own bracket, which could fake a spelling.
@@ -34,7 +40,22 @@ def disarmed(text: str) -> str:
     lowered = text.lower()
     if CARD_MARK in text or "&#" in text or "passport" in lowered:
         text = _MARKS.sub(_without_mark, text)
-    return _HEADING.sub(r"(Not a real card) \1", text) if "·" in text else text
+    if "·" in text:
+        for heading, warning in _headings():
+            text = heading.sub(rf"{warning} \1", text)
+    return text
+
+
+@functools.cache
+def _headings() -> list[tuple[re.Pattern[str], str]]:
+    """In every language, whichever the chat has. Each comes with its warning."""
+    found = []
+    for code in LANGUAGES:
+        with speaking(code):
+            titles = "|".join(re.escape(re.sub(r"\W+$", "", tr(title))) for title in HEADINGS)
+            heading = re.compile(rf"({titles})(?=[\W_]{{0,12}}·)", re.IGNORECASE)
+            found.append((heading, tr("(Not a real card)")))
+    return found
 
 
 def _without_mark(found: re.Match[str]) -> str:
@@ -60,5 +81,5 @@ def _unmix(word: re.Match[str]) -> str:
 
 def _count(padding: re.Match[str]) -> str:
     if lines := padding[0].count("\n"):
-        return f"\n⟨{lines} blank lines⟩"
-    return f"⟨{len(padding[0])} spaces⟩"
+        return "\n" + tr("⟨{count} blank lines⟩", count=lines)
+    return tr("⟨{count} spaces⟩", count=len(padding[0]))

@@ -1,7 +1,12 @@
-"""Sayso's own words, in the reader's language. The English text is the key to its translations."""
+"""Sayso's own words, in the reader's language. The English text is the key to its translations.
+
+What is written for a reader goes through `tr`. What is raised or stored stays English, because
+models, logs and the API read it too, and is `retold` where a person sees it.
+"""
 
 import contextlib
 import functools
+import re
 import tomllib
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -9,6 +14,7 @@ from pathlib import Path
 
 LANGUAGES = {"en": "English", "zh": "中文"}
 CATALOGUES = Path(__file__).parents[1] / "locales"
+MAX_RETOLD = 1500  # Characters. None of our messages is longer.
 
 language: ContextVar[str] = ContextVar("language", default="en")
 
@@ -29,6 +35,43 @@ def translated(text: str) -> str:
 def tr(text: str, /, **values: object) -> str:
     """`text` is a literal, with `{name}` for each value."""
     return translated(text).format(**values)
+
+
+def retold(text: str) -> str:
+    """One or more of the messages in `messages.toml`, translated. Other text stays as it is."""
+    if language.get() == "en" or len(text) > MAX_RETOLD:
+        return text
+
+    @functools.cache
+    def series(rest: str) -> str | None:
+        for gap in re.finditer("[.;] ", rest):
+            if (head := _message(rest[: gap.start()])) and (tail := series(rest[gap.end() :])):
+                return head + (tr(". ") if gap[0] == ". " else tr("; ")) + tail
+        return _message(rest)
+
+    told = series(text.removesuffix("."))
+    return told + tr(".") * text.endswith(".") if told else text
+
+
+def _message(text: str) -> str | None:
+    """A value whose name starts with `our` is a message too. Any other is left alone."""
+    for pattern, translation in _patterns(language.get()):
+        if found := pattern.fullmatch(text):
+            values = found.groupdict().items()
+            return translation.format_map(
+                {name: retold(value) if name.startswith("our") else value for name, value in values}
+            )
+    return None
+
+
+@functools.cache
+def _patterns(code: str) -> list[tuple[re.Pattern[str], str]]:
+    """The wordiest first, as it is the least likely to fit by chance."""
+    messages = catalogue(code, "messages")
+    return [
+        (re.compile(re.sub(r"\\{(\w+)\\}", r"(?P<\1>.+?)", re.escape(key)), re.S), messages[key])
+        for key in sorted(messages, key=lambda key: -len(re.sub(r"{\w+}", "", key)))
+    ]
 
 
 @functools.cache

@@ -5,6 +5,7 @@ import logging
 import operator
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import TypeVar
 
@@ -26,6 +27,7 @@ from sayso.runtime.values import (
     new_id,
 )
 from sayso.runtime.visible import disarmed
+from sayso.runtime.words import speaking
 
 log = logging.getLogger(__name__)
 
@@ -179,6 +181,10 @@ class Work:
         self.tx.outbox.add(post)
         if outlet := self.deps.outlets.get(address.channel):
             self.tx.after_commit(partial(outlet.deliver, address))
+
+    def speaking(self, address: Address | None) -> AbstractContextManager[None]:
+        """Around the wording of a post: a chat has its language, whoever causes the post."""
+        return speaking(self.deps.languages.get(address.channel if address else "", "en"))
 
     def first_sight(self, key: str) -> bool:
         """Note a message that starts no run. False if it is a redelivery."""

@@ -8,6 +8,7 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from sayso.runtime import errors
 from sayso.runtime.engine import Engine
+from sayso.runtime.words import retold
 from sayso.web import auth, completions, console, page
 from sayso.web.http import answer, upload_limit
 from sayso.web.page import frame
@@ -75,6 +76,7 @@ def create_app(
     app.extensions.update(engine=engine, health=health, hooks={})
     for module in _ROUTES:
         app.register_blueprint(module.routes)
+    app.before_request(frame.speak_to_the_page)
     app.before_request(auth.authenticate)
     app.after_request(auth.end_with_token)
 
@@ -87,7 +89,7 @@ def create_app(
     @app.errorhandler(Exception)
     async def explain(error: Exception) -> Response:
         code, text = _explained(error)
-        text = engine.deps.secrets.mask(text)
+        text = retold(engine.deps.secrets.mask(text))
         if frame.wants_page():
             return frame.notice(code, text)
         field = error.field if isinstance(error, errors.Refused) else None

@@ -17,6 +17,7 @@ from sayso.channels.menu import MENU
 from sayso.channels.port import ChannelError, Click, Incoming, Receiver
 from sayso.channels.support import Recent, Relay
 from sayso.runtime.values import Address
+from sayso.runtime.words import tr
 
 CALL_SECONDS = 60  # The library sits out waits of up to 30 s inside a call.
 READY_SECONDS = 30
@@ -44,7 +45,7 @@ class Connection(discord.Client):
         self.direct: Recent[int] = Recent()  # A person's id -> our channel with them.
         self.tree = app_commands.CommandTree(self)
         for command, description in MENU.items():
-            self.tree.add_command(self._command(command, description))
+            self.tree.add_command(self._command(command, tr(description)))
         self._relay = Relay(receiver)
         self._places: Recent[Address] = Recent()
         self._dropped_at = -math.inf
@@ -148,7 +149,7 @@ class Connection(discord.Client):
             await self._answer(interaction, self._relay.click(click))
 
     def _command(self, name: str, description: str) -> app_commands.Command[Any, ..., None]:
-        @app_commands.describe(text="What follows the command, if anything")
+        @app_commands.describe(text=tr("What follows the command, if anything"))
         async def run(interaction: discord.Interaction, text: str = "") -> None:
             await self._answer(interaction, self._pass_command(interaction, name, text))
 
@@ -168,7 +169,7 @@ class Connection(discord.Client):
             )
 
         await self._relay.message(translate)
-        return f"Got `/{name}`."
+        return tr("Got `/{command}`.", command=name)
 
     async def _answer(
         self, interaction: discord.Interaction, storing: Coroutine[Any, Any, str]

@@ -32,6 +32,7 @@ from sayso.channels.webhook import Hooked
 from sayso.runtime.findings import Finding
 from sayso.runtime.ports.unpacker import Unfetchable
 from sayso.runtime.values import Address, Button, File, Json
+from sayso.runtime.words import tr
 
 log = logging.getLogger(__name__)
 
@@ -138,7 +139,7 @@ class TelegramChannel(Hooked):
             await self._api.call("answerCallbackQuery", callback_query_id=query_id, text=shown)
 
     async def _set_menu(self) -> None:
-        commands = [{"command": name, "description": text} for name, text in MENU.items()]
+        commands = [{"command": name, "description": tr(text)} for name, text in MENU.items()]
         try:
             await self._api.call("setMyCommands", commands=commands)
             self._menu_set = True

@@ -15,6 +15,7 @@ from sayso.runtime.ports.store import Above, Below, Tx
 from sayso.runtime.schedules import managing, starting, timing
 from sayso.runtime.schedules.records import Occurrence, Schedule
 from sayso.runtime.states import IN_LANE, UNFINISHED
+from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work, insist
 
 log = logging.getLogger(__name__)
@@ -137,7 +138,15 @@ def _advance(work: Work, schedule: Schedule, tick: _Tick) -> bool:
 def _own_up(work: Work, schedule: Schedule, occurrence: Occurrence) -> None:
     if work.now - occurrence.due_at > LATE_SECONDS:
         due, missed = timing.local(occurrence.due_at, schedule.timing.zone), occurrence.missed
-        count = f"{missed + 1:,}{' or more' * (missed == MAX_MISSED)}"
-        more = f" One run stands for the {count} that were missed." * bool(missed)
-        text = f"The schedule {managing.label(schedule)} is running late: it was due {due}.{more}"
+        with work.speaking(schedule.address):
+            label, count = managing.label(schedule), f"{missed + 1:,}"
+            count += tr(" or more") * (missed == MAX_MISSED)
+            text = tr(
+                "The schedule {label} is running late: it was due {time}.",
+                label=label,
+                time=retold(due),
+            )
+            text += tr(" One run stands for the {count} that were missed.", count=count) * bool(
+                missed
+            )
         work.post(schedule.address, text)

@@ -13,6 +13,7 @@ from sayso.runtime.records import Run, Session
 from sayso.runtime.schedules import timing
 from sayso.runtime.schedules.records import Schedule, When
 from sayso.runtime.values import Address, Json, Person, moment, well_formed
+from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work
 
 MAX_PROMPT_CHARACTERS, MAX_LISTED = 10_000, 100
@@ -98,7 +99,7 @@ def listing(tx: Tx, by: Person, address: Address | None, length: int = 120) -> l
     found = tx.schedules.find(order="-created_at", limit=MAX_LISTED, **where)
     lines = [_line(schedule, by, length) for schedule in reversed(found)]
     if more := tx.schedules.count(**where) - len(found):
-        lines.append(f"- and {more:,} older ones, which the HTTP API lists")
+        lines.append(tr("- and {count:,} older ones, which the HTTP API lists", count=more))
     return lines
 
 
@@ -143,12 +144,14 @@ def renew_secret(work: Work, by: Person, schedule_id: str) -> Schedule:
 
 def send_secret(work: Work, schedule: Schedule, creator: Person) -> None:
     """To its creator alone, and past the model."""
-    text = (
-        f"The webhook {label(schedule)} takes POST requests at `{HOOKS}/{schedule.id}` on this "
-        f"gateway, signed as Standard Webhooks or GitHub sign them. Its secret:\n\n"
-        f"`{schedule.secret}`"
-    )
-    work.post(Address(creator.channel, creator.user, private=True), text)
+    with work.speaking(address := Address(creator.channel, creator.user, private=True)):
+        text = tr(
+            "The webhook {label} takes POST requests at `{path}` on this gateway, "
+            "signed as Standard Webhooks or GitHub sign them. Its secret:",
+            label=label(schedule),
+            path=f"{HOOKS}/{schedule.id}",
+        )
+    work.post(address, f"{text}\n\n`{schedule.secret}`")
 
 
 def remove_all_of(work: Work, tenant: str, person_id: str) -> int:
@@ -181,15 +184,21 @@ def label(schedule: Schedule, length: int = 60) -> str:
 
 def _line(schedule: Schedule, reader: Person, length: int) -> str:
     when = schedule.timing
-    facts = [f"`{when.cron}`" if when.cron else "on its webhook" if when.webhook else "once"]
+    facts = [
+        f"`{when.cron}`" if when.cron else tr("on its webhook") if when.webhook else tr("once")
+    ]
     if schedule.status == "paused":
-        facts.append("paused")
+        facts.append(tr("paused"))
     elif schedule.next_at:
-        facts.append(f"next {timing.local(schedule.next_at, when.zone)} (`{when.zone}`)")
+        due = retold(timing.local(schedule.next_at, when.zone))
+        facts.append(tr("next {time} (`{zone}`)", time=due, zone=when.zone))
     if schedule.creator_id != reader.id:
-        facts.append(f"by {cards.escape(schedule.creator.name)}")
-    problem = f" ⚠️ {cards.escape(schedule.problem)}" if schedule.problem else ""
-    return f"- {label(schedule, length)}: {', '.join(facts)}.{problem}"
+        facts.append(tr("by {name}", name=cards.escape(schedule.creator.name)))
+    problem = f" ⚠️ {cards.escape(retold(schedule.problem))}" if schedule.problem else ""
+    return (
+        tr("- {label}: {facts}.", label=label(schedule, length), facts=tr(", ").join(facts))
+        + problem
+    )
 
 
 def _own(tx: Tx, person: Person) -> tuple[str, ...]:

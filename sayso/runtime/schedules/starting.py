@@ -13,6 +13,7 @@ from sayso.runtime.schedules import managing, timing
 from sayso.runtime.schedules.records import Occurrence, Schedule
 from sayso.runtime.states import RESTING, Status
 from sayso.runtime.values import WEB, Person
+from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work
 
 NOTICE_SECONDS = 3600  # Between notices, while its occurrences go on being refused.
@@ -57,7 +58,9 @@ def report(work: Work, schedule: Schedule, refusal: Refused) -> None:
         return
     managing.change(work, schedule, told_at=work.now)
     what = "paused" if lasting else "skipped"
-    text = f"⚠️ The schedule {managing.label(schedule)} was {what}. {cards.escape(problem)}"
+    with work.speaking(schedule.address):
+        label, why = managing.label(schedule), cards.escape(retold(problem))
+        text = tr("⚠️ The schedule {label} was {what}. {why}", label=label, what=tr(what), why=why)
     work.post(schedule.address, text)
     if schedule.address is None and (session := _own_session(work, schedule)):
         # With no chat to tell, a failed turn stands where the answer would have.

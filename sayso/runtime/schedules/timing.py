@@ -58,7 +58,9 @@ def echo(calendar: Calendar, when: When, now: float) -> str:
     if when.webhook:
         return "It runs whenever its signed webhook is called"
     times = "; ".join(local(moment, when.zone) for moment in upcoming(calendar, when, now))
-    return f"{'Next runs' if when.cron else 'It runs once'}, in {when.zone}: {times}"
+    if when.cron:
+        return f"Next runs, in {when.zone}: {times}"
+    return f"It runs once, in {when.zone}: {times}"
 
 
 def local(moment: float, zone: str) -> str:

@@ -63,7 +63,7 @@ class MakeSchedule(StoreTool[Request]):
         calls = tuple((call.tool, call.arguments or {}) for call in arguments.grants or ())
         if len(calls) > MAX_GRANTS:
             raise ToolError(f"A schedule can be granted at most {MAX_GRANTS} calls.")
-        echo += ", if approved now" * bool(arguments.in_seconds)
+        echo = f"{echo}, if approved now" if arguments.in_seconds else echo
         echo += ". Each run may make the calls under grants without asking" * bool(calls)
         return Reading(arguments.model_dump(exclude_none=True), caution=echo, grants=calls)
 

@@ -21,6 +21,12 @@ def language() -> str:
     return next((code for code in (chosen, *asked) if code in words.LANGUAGES), "en")
 
 
+async def speak_to_the_page() -> None:
+    """The page's own calls are refused in its language. Any other client gets English."""
+    if auth.PAGE_HEADER in request.headers:
+        words.language.set(language())
+
+
 def waiting(tx: Tx, viewer: Person) -> int:
     return len(lookup.decisions(tx, viewer, "pending", limit=MAX_COUNTED))
 

@@ -10,6 +10,8 @@ from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
+from sayso.runtime.words import tr
+
 # A megabyte of brackets takes markdown-it a minute. Real answers stay far below these budgets.
 MAX_CHARACTERS = 250_000
 MAX_STEPS = 60_000
@@ -65,7 +67,7 @@ def _text(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -
 
 def _image(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
     """A link in its place: merely loading an image would carry its address out."""
-    label = f"Image: {tokens[index].content or tokens[index].attrs['src']}"
+    label = tr("Image: {name}", name=tokens[index].content or tokens[index].attrs["src"])
     return str(escape(label)) if env.get("in_link") else _link(tokens[index].attrs["src"], label)
 
 

@@ -61,7 +61,7 @@ templates.globals.update(
     MARKS=plans.MARKS,
     PICTURES=PICTURES,
 )
-templates.filters.update(revealed=revealed, json=_json)
+templates.filters.update(revealed=revealed, json=_json, retold=words.retold)
 
 
 def fragment(kind: str, viewer: Person, **values: object) -> str:
@@ -84,7 +84,7 @@ class DrawnTurn:
         if thinking := (run.thinking or thinking).strip():
             live = run.status in WORKING and not draft
             thoughts["thinking"] = fragment("thinking", self.viewer, text=thinking, live=live)
-        text = run.answer or draft
+        text = (words.retold(run.answer) if run.graph == "compact" else run.answer) or draft
         if run.pause_reason == "user" and run.checkpoint:
             text = run.checkpoint.state.get("answer", "")  # Paused with the answer in hand.
         if run.status != Status.COMPLETED and text.strip() == self.last_said:
