@@ -19,7 +19,7 @@ from sayso.runtime.states import IN_LANE, RESTING, UNFINISHED, Status
 from sayso.runtime.words import tr
 from sayso.runtime.work import Work
 
-_COMMAND = re.compile(r"([/!])([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
+_COMMAND = re.compile(r"([/!！])([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
 
 
 def parse(incoming: Incoming) -> tuple[str, str] | None:

@@ -10,7 +10,7 @@ from sayso.runtime.errors import Conflict
 from sayso.runtime.records import Choice, Decision
 from sayso.runtime.work import Work
 
-WIDE_SPACE = "\u3000"  # As Chinese keyboards type it.
+_AFTER_ID = re.compile(r"[\s,:，：]+")
 VOTES = ("approve", "deny")
 FOR_APPROVERS = (*VOTES, "request")  # Open to someone whom a rule names, but who may not chat.
 
@@ -32,7 +32,7 @@ def _meant(work: Work, command: Command) -> tuple[Decision, str]:
     """The open request that a typed decision is about, and the words after its id."""
     incoming = command.incoming
     pending = work.tx.decisions.find(tenant=command.by.tenant, status="pending", asked_of=None)
-    word, _, after = command.rest.replace(WIDE_SPACE, " ").strip("` ").partition(" ")
+    word, after, *_ = *_AFTER_ID.split(command.rest.strip("` "), maxsplit=1), ""
     if re.fullmatch(rf"[0-9a-f]{{{cards.SHORT_ID},}}", word := word.strip("`").lower()):
         meant, reason = [d for d in pending if d.id.startswith(word)], after
     else:

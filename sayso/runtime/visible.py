@@ -9,6 +9,7 @@ from sayso.runtime.words import LANGUAGES, speaking, tr
 CARD_MARK = "🛂"
 # The mark as Markdown or a platform could spell it, and the heading of a card without it.
 _MARKS = re.compile(r"🛂|&#0{0,8}128706;|&#x0{0,8}1f6c2;|passport(\\?)_control", re.IGNORECASE)
+_DOTS = "·\u2027\u30fb\uff65"  # The one after a heading, and its East Asian likenesses.
 HEADINGS = (
     "Approval needed",
     "Approve this plan?",
@@ -40,7 +41,7 @@ def disarmed(text: str) -> str:
     lowered = text.lower()
     if CARD_MARK in text or "&#" in text or "passport" in lowered:
         text = _MARKS.sub(_without_mark, text)
-    if "·" in text:
+    if any(dot in text for dot in _DOTS):
         for heading, warning in _headings():
             text = heading.sub(rf"{warning} \1", text)
     return text
@@ -53,7 +54,7 @@ def _headings() -> list[tuple[re.Pattern[str], str]]:
     for code in LANGUAGES:
         with speaking(code):
             titles = "|".join(re.escape(re.sub(r"\W+$", "", tr(title))) for title in HEADINGS)
-            heading = re.compile(rf"({titles})(?=[\W_]{{0,12}}·)", re.IGNORECASE)
+            heading = re.compile(rf"({titles})(?=[\W_]{{0,12}}[{_DOTS}])", re.IGNORECASE)
             found.append((heading, tr("(Not a real card)")))
     return found
 

@@ -14,7 +14,9 @@ from pathlib import Path
 
 LANGUAGES = {"en": "English", "zh": "中文"}
 CATALOGUES = Path(__file__).parents[1] / "locales"
-MAX_RETOLD = 1500  # Characters. None of our messages is longer.
+# A message may quote a person, and matching it is slow. None of ours has more than these.
+MAX_RETOLD, MAX_GAPS = 1500, 12
+_GAP = re.compile("[.;] ")
 
 language: ContextVar[str] = ContextVar("language", default="en")
 
@@ -39,23 +41,25 @@ def tr(text: str, /, **values: object) -> str:
 
 def retold(text: str) -> str:
     """One or more of the messages in `messages.toml`, translated. Other text stays as it is."""
-    if language.get() == "en" or len(text) > MAX_RETOLD:
+    if language.get() == "en" or len(text) > MAX_RETOLD or len(_GAP.findall(text)) > MAX_GAPS:
         return text
-
-    @functools.cache
-    def series(rest: str) -> str | None:
-        for gap in re.finditer("[.;] ", rest):
-            if (head := _message(rest[: gap.start()])) and (tail := series(rest[gap.end() :])):
-                return head + (tr(". ") if gap[0] == ". " else tr("; ")) + tail
-        return _message(rest)
-
-    told = series(text.removesuffix("."))
+    told = _series(language.get(), text.removesuffix("."))
     return told + tr(".") * text.endswith(".") if told else text
 
 
-def _message(text: str) -> str | None:
+@functools.lru_cache(256)
+def _series(code: str, text: str) -> str | None:
+    for gap in _GAP.finditer(text):
+        head = _message(code, text[: gap.start()])
+        if head and (tail := _series(code, text[gap.end() :])):
+            return head + (tr(". ") if gap[0] == ". " else tr("; ")) + tail
+    return _message(code, text)
+
+
+@functools.lru_cache(256)
+def _message(code: str, text: str) -> str | None:
     """A value whose name starts with `our` is a message too. Any other is left alone."""
-    for pattern, translation in _patterns(language.get()):
+    for pattern, translation in _patterns(code):
         if found := pattern.fullmatch(text):
             values = found.groupdict().items()
             return translation.format_map(

@@ -2,6 +2,7 @@
 
 import ast
 import calendar
+import functools
 import re
 from pathlib import Path
 
@@ -14,13 +15,19 @@ from sayso.runtime import cards, errors, plans
 from sayso.web.page.render import templates
 
 SOURCE = Path(sayso.__file__).parent
-REFUSALS = {
-    "ModelError",
-    "Unfetchable",
+TEMPLATES = sorted(SOURCE.glob("web/templates/**/*.html"))
+# A string given to one of these is stored or raised in English, and shown to a person later.
+TELLING = {
+    *("ModelError", "Unfetchable", "Unreadable", "cancel", "fail", "warn"),
     *(kind.__name__ for kind in errors.Refused.__subclasses__()),
 }
-# Only the CLI and other programs meet what these raise.
-UNSEEN = {"archive.py", "client.py", "webhooks.py", "delegation.py"}
+# What these tell is for programs, models, the CLI or whoever sets Sayso up, and stays English.
+ENGLISH = re.compile(
+    r"api\.py|cli/|config/|testing/|adapters/(voice|models/embedded)/"
+    r"|runtime/(archive|client|delegation|schedules/webhooks)"
+    r"|web/(auth|http|uploads|paging|completions|routes/(metrics|channels))"
+)
+ENGLISH_MESSAGES = ("Last-Event-ID ", "Send the file itself as the body")
 # What `tr` is given by way of a variable.
 TABLED = {
     *(label for choices in cards.CHOICES.values() for label in choices.values()),
@@ -36,7 +43,7 @@ TABLED = {
 
 
 def shape(message):
-    return re.sub(r"{\w*}", "{}", message).removesuffix(".")
+    return re.sub(r"({\w*})+", "{}", message).removesuffix(".")
 
 
 def in_scripts():
@@ -44,33 +51,46 @@ def in_scripts():
     return set(re.findall(r'\btr\(\s*"([^"]+)"', text))
 
 
+@functools.cache
 def in_templates():
-    trees = [templates.parse(file.read_text()) for file in SOURCE.glob("web/templates/**/*.html")]
+    trees = [templates.parse(file.read_text()) for file in TEMPLATES]
     calls = (call for tree in trees for call in tree.find_all(nodes.Call))
     given = (call.args[0] for call in calls if getattr(call.node, "name", "") == "tr")
     return {text.value for text in given if isinstance(text, nodes.Const)}
 
 
+def bare_in_template(file):
+    """Its words that pass `tr` by, outside of code."""
+    html = re.sub(r"{{.*?}}|{%.*?%}|{#.*?#}", "", file.read_text(), flags=re.S)
+    labels = re.findall(r'\b(?:aria-label|title|placeholder|alt|data-confirm)="([^"]*)"', html)
+    text = re.sub(r"<(code|script)\b.*?</\1>|<[^>]*>|&\w+;", " ", html, flags=re.S)
+    return set(re.findall(r"\b[A-Z][a-z]+", " ".join([text, *labels]))) - {"Sayso"}
+
+
+@functools.cache
 def in_python():
-    """What `tr` is given; the shape of every string; and of every refusal that people meet."""
-    literals, refusals = set(TABLED), set()
+    """What `tr` is given, what is posted without it, what is told later, and every string."""
+    given, bare, told = set(TABLED), set(), set()
     strings = {f"{day} {{}}" for day in calendar.day_name}  # `strftime` writes these.
     for file in SOURCE.rglob("*.py"):
-        met = file.relative_to(SOURCE).parts[0] in ("runtime", "channels")
+        met = not ENGLISH.match(file.relative_to(SOURCE).as_posix())
         for node in ast.walk(ast.parse(file.read_text())):
-            strings.add(_shape(node))
-            if isinstance(node, ast.Call) and node.args:
+            strings.update(_shapes([node]))
+            if met and isinstance(node, ast.Call) and node.args:
                 name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
                 if name == "tr" and isinstance(node.args[0], ast.Constant):
-                    literals.add(node.args[0].value)
-                elif name in REFUSALS and met and file.name not in UNSEEN:
-                    refusals.add(_shape(node.args[0]))
-    return literals, strings, refusals - {None, "{}"}
+                    given.add(node.args[0].value)
+                elif name == "Button" or ast.unparse(node.func) == "work.post":
+                    bare.update(text for text in _shapes(node.args[:2]) if text[0].isupper())
+                elif name in TELLING:
+                    told.update(_shapes(node.args))
+    told = {text for text in told if " " in text and not text.startswith(ENGLISH_MESSAGES)}
+    return given, bare, told, strings
 
 
-def _shape(node):
-    if isinstance(node, ast.JoinedStr):
-        return shape("".join(p.value if isinstance(p, ast.Constant) else "{}" for p in node.values))
-    if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        return shape(node.value).removeprefix(". ")
-    return None
+def _shapes(found):
+    for node in found:
+        parts = node.values if isinstance(node, ast.JoinedStr) else [node]
+        text = "".join(str(p.value) if isinstance(p, ast.Constant) else "{}" for p in parts)
+        if re.search("[A-Za-z]", text):
+            yield shape(text)

@@ -146,7 +146,6 @@ def _own_up(work: Work, schedule: Schedule, occurrence: Occurrence) -> None:
                 label=label,
                 time=retold(due),
             )
-            text += tr(" One run stands for the {count} that were missed.", count=count) * bool(
-                missed
-            )
+            if missed:
+                text += tr(" One run stands for the {count} that were missed.", count=count)
         work.post(schedule.address, text)

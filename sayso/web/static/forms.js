@@ -14,7 +14,7 @@ const READERS = {
   optional: (text) => text.trim() || null,
   number: (text) => (text ? Number(text) : null),
   json: (text) => (text.trim() ? JSON.parse(text) : null),
-  list: (text) => (text.trim() ? (text.match(/[^\s,\[\]]+/g) ?? []) : null),
+  list: (text) => (text.trim() ? (text.match(/[^\s,，、\[\]]+/g) ?? []) : null),
   unsent: () => undefined,
 };
 
