@@ -4,6 +4,7 @@ import re
 import string
 
 import pytest
+from hatchling.builders.wheel import WheelBuilder
 
 from sayso.runtime import cards, visible
 from sayso.runtime.words import CATALOGUES, LANGUAGES, catalogue, retold, speaking, tr
@@ -84,3 +85,10 @@ def test_a_stored_message_is_retold_and_what_it_quotes_is_kept(english, chinese)
     assert retold(english) == english
     with speaking("zh"):
         assert retold(english) == chinese
+
+
+def test_the_wheel_holds_every_catalogue():
+    shipped = {
+        file.path for file in WheelBuilder(str(wording.SOURCE.parent)).recurse_included_files()
+    }
+    assert set() < set(map(str, CATALOGUES.glob("*/*.toml"))) <= shipped

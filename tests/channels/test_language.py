@@ -2,6 +2,7 @@
 
 import re
 
+from sayso.channels.markup.parse import parse
 from sayso.runtime.visible import CARD_MARK
 from tests.fakes.model import call, texts
 from tests.support.team import answer, card, says
@@ -56,3 +57,8 @@ async def test_the_model_reads_english(world):
     read = " ".join(texts(world.model.requests[-1], "tool"))
     assert "next Monday" in read and not re.search("[\u4e00-\u9fff]", read)
     assert "周一" in await answer(im, im.admin, "/schedules")
+
+
+def test_bold_needs_no_spaces_around_it():
+    runs = parse("**注意：**请看“**重点**”和**“引号”**内容，2 ** 3 ** 个")
+    assert [run.text for run in runs if run.style.bold] == ["注意：", "重点", "“引号”"]

@@ -8,6 +8,8 @@ from markdown_it.rules_block.table import escapedSplit, getLine
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
+from sayso import emphasis
+
 # A bare address, without the punctuation that may follow it in a sentence.
 _URL_BODY = r"[\w#$%&+,./:;=?@!~'-]"
 URL = re.compile(rf"https?://(?:{_URL_BODY}|\({_URL_BODY}*\))*(?:[^\W_]|[/=-]|\({_URL_BODY}*\))")
@@ -110,4 +112,5 @@ _MARKDOWN.block.ruler.before(
 _MARKDOWN.block.ruler.after("fence", "bound_depth", _bound_depth)
 _MARKDOWN.inline.ruler.before("text", "bound_inline", _bound_inline)
 _MARKDOWN.inline.ruler.after("text", "bare_url", _bare_url)
+_MARKDOWN.inline.ruler.at("emphasis", emphasis.rule)
 _MARKDOWN.inline.ruler.at("autolink", _web_autolink)

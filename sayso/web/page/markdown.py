@@ -10,6 +10,7 @@ from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
+from sayso import emphasis
 from sayso.runtime.words import tr
 
 # A megabyte of brackets takes markdown-it a minute. Real answers stay far below these budgets.
@@ -17,7 +18,7 @@ MAX_CHARACTERS = 250_000
 MAX_STEPS = 60_000
 MAX_DEPTH = 18  # Short of markdown-it's own limit of 20, at which it discards the rest.
 
-_BARE_URL = re.compile(r"""(https?://[^\s<>"()]*[\w/=])""")
+_BARE_URL = re.compile(r"""(https?://[^\s<>"()，。；：！？、（）“”]*[\w/=])""")
 _LINK = Markup('<a href="{}" target="_blank" rel="noopener noreferrer">')
 
 
@@ -93,6 +94,7 @@ _MARKDOWN.enable(["table", "strikethrough"])
 _MARKDOWN.disable("reference")
 _MARKDOWN.block.ruler.before("table", "spend", _spend, {"alt": ["paragraph", "blockquote", "list"]})
 _MARKDOWN.inline.ruler.before("text", "spend", _spend)
+_MARKDOWN.inline.ruler.at("emphasis", emphasis.rule)
 _MARKDOWN.add_render_rule("link_open", _link_open)
 _MARKDOWN.add_render_rule("link_close", _link_close)
 _MARKDOWN.add_render_rule("text", _text)
