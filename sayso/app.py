@@ -4,16 +4,16 @@ import asyncio
 import contextlib
 import gc
 import logging
+import socket
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from sayso import datadir
-from sayso.adapters.queue import MemoryQueue
-from sayso.adapters.store.sqlite import SqliteStore
 from sayso.channels.link import Link
 from sayso.config import Settings
-from sayso.parts import channels, files, knowledge, mcp, schedules, telemetry
+from sayso.parts import backing, channels, files, knowledge, mcp, schedules, telemetry
 from sayso.parts.guard import guard, warn_of_unknown_agents
 from sayso.parts.models import model, refused_tools
 from sayso.parts.tools import toolbox
@@ -63,7 +63,7 @@ async def running(
     Until then clicks and `/stop` work, and new messages are stored for the next start.
     """
     async with contextlib.AsyncExitStack() as stack:
-        stack.enter_context(datadir.occupy(settings, say))
+        base = await stack.enter_async_context(backing.opened(settings, secrets, say))
         secrets.add(admin_token := datadir.admin_token(settings))
         server = Server(settings.server.host, settings.server.port)
         if http := guest is None or guest.http:
@@ -75,7 +75,7 @@ async def running(
             if hooked or not settings.channels:
                 raise datadir.CannotStart(server.problem)
             log.error("%s The chat channels go on.", server.problem)
-        engine = await _engine(settings, secrets, say, stack, guest.tools if guest else ())
+        engine = await _engine(settings, secrets, say, stack, base, guest.tools if guest else ())
         engine.deps.languages.update(settings.languages)
         # Every SDK is imported before any connects: a slow import would miss others' deadlines.
         links = [
@@ -83,25 +83,24 @@ async def running(
             for name, channel in settings.channels.items()
         ]
         servers = mcp.servers(settings, engine.deps.tools, secrets)
-
-        def health() -> dict[str, str | None]:
-            return {link.channel.name: link.problem for link in links}
-
+        health = base.site.health
         web = create_app(engine, admin_token, health)
         metrics = await stack.enter_async_context(telemetry.watched(settings, engine.deps, health))
         web.extensions["metrics"] = metrics.render
         web.config["METRICS_TOKEN"] = settings.telemetry.token
-        web.extensions["hooks"] = {k.channel.name: k.webhook.deliver for k in links if k.webhook}
+        web.extensions["hooks"] = {name: partial(base.site.webhook, name) for name in hooked}
+        web.extensions["redis"] = base.redis
         for link in links:
             stack.push_async_callback(link.channel.close)
-            await link.start()
+        await base.site.join(engine.deps, f"{socket.gethostname()}:{server.port}")
         await engine.write(lambda work: acts.policy(work, settings.policy))
         await engine.write(lambda work: tokens.note_admin_token(work.tx, admin_token))
         await engine.start()
         warn_of_unknown_agents(settings, await engine.read(lambda tx: tx.agents.find()))
         if guest is None:
             gc.freeze()  # The SDKs' million objects need not be walked at every collection.
-        standing = [engine.run(), *servers, *(link.run() for link in links)]
+        standing = [engine.run(), *servers]
+        standing += [engine.sweep()] if base.redis and not settings.database_url else []
         standing += [server.serve(web)] if http else []
         await stack.enter_async_context(_tasks(*standing))
         stack.push_async_callback(server.stop)
@@ -113,10 +112,15 @@ async def running(
 
 async def greet(gateway: Gateway, settings: Settings, say: Say) -> None:
     """Tell the operator where to go next."""
-    for link in gateway.links:
+
+    def invite(link: Link) -> None:
         if code := link.intake.door.claim_code:
             name = link.channel.name
             say(f"{name} has no admin yet. Send the bot this code in a direct message: {code}")
+
+    for link in gateway.links:
+        invite(link)
+        link.on_start = partial(invite, link)  # When it is taken over from another node.
     if gateway.url:
         try:
             token = await gateway.engine.write(lambda w: tokens.issue(w.tx, tokens.ADMIN, "link"))
@@ -133,12 +137,11 @@ async def _engine(
     secrets: Secrets,
     say: Say,
     stack: contextlib.AsyncExitStack,
+    base: backing.Backing,
     own: Sequence[Tool],
 ) -> Engine:
-    store = SqliteStore(settings.database)
-    stack.push_async_callback(store.close)
     tools = toolbox(settings, own)
-    library = knowledge.library(settings, store, tools)
+    library = knowledge.library(settings, base.store, tools)
     rules = guard(settings, tools)
     models = {}
     for name, entry in settings.models.items():
@@ -168,8 +171,9 @@ async def _engine(
     served = {name: workspace.tenants for name, workspace in settings.workspaces.items()}
     workspaces = Workspaces(settings.data_dir / "workspaces", named, served)
     return Engine(
-        store=store,
-        queue=MemoryQueue(),
+        store=base.store,
+        queue=base.queue,
+        site=base.site,
         models=Models(models, fallbacks, prices),
         tools=tools,
         guard=rules,

@@ -18,20 +18,32 @@ class InUse(CannotStart):
     pass
 
 
+def create(settings: Settings) -> None:
+    with _usable(settings):
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+@contextlib.contextmanager
+def _usable(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        why = f"The data_dir {settings.data_dir} cannot be used: {error.strerror}."
+        raise CannotStart(why) from None
+
+
 @contextlib.contextmanager
 def lock(settings: Settings) -> Iterator[None]:
     """Be the only process that works on this data. The lock dies with the process."""
     folder = settings.data_dir
     file_lock = FileLock(folder / "sayso.lock", blocking=False)
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file_lock.acquire()
-    except Timeout:
-        raise InUse(
-            f"Another Sayso is using {folder}. Stop it, or choose another data_dir."
-        ) from None
-    except OSError as error:
-        raise CannotStart(f"The data_dir {folder} cannot be used: {error.strerror}.") from None
+    create(settings)
+    with _usable(settings):
+        try:
+            file_lock.acquire()
+        except Timeout:
+            why = f"Another Sayso is using {folder}. Stop it, or choose another data_dir."
+            raise InUse(why) from None
     try:
         yield
     finally:
@@ -60,7 +72,8 @@ def admin_token(settings: Settings) -> str:
     if settings.server.admin_token:
         return settings.server.admin_token.get_secret_value()
     path = settings.data_dir / "admin_token"
-    path.touch(mode=0o600)
-    if not (token := path.read_text(encoding="utf-8-sig").strip()):
-        path.write_text(token := secrets.token_urlsafe(32))
+    with FileLock(settings.data_dir / "admin_token.lock"):  # Nodes may start together.
+        path.touch(mode=0o600)
+        if not (token := path.read_text(encoding="utf-8-sig").strip()):
+            path.write_text(token := secrets.token_urlsafe(32))
     return token

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support import servers
 from tests.support.world import PLATFORMS, World
 
 
@@ -11,10 +12,45 @@ def no_proxies(monkeypatch):
         monkeypatch.delenv(f"{scheme.upper()}_PROXY", raising=False)
 
 
+def serving(server):
+    try:
+        with server:
+            yield server
+    except servers.Missing as missing:
+        pytest.skip(str(missing))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    yield from serving(servers.Postgres())
+
+
 @pytest.fixture
-async def world(tmp_path, monkeypatch):
+def redis():
+    yield from serving(servers.Redis())
+
+
+@pytest.fixture
+def database_url(request):
+    """None for SQLite. Tests marked `both_databases` run on each."""
+    if getattr(request, "param", request.config.getoption("--database")) == "sqlite":
+        yield None
+        return
+    postgres = request.getfixturevalue("postgres")
+    yield (url := postgres.database())
+    servers.query(postgres.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+
+def pytest_generate_tests(metafunc):
+    marked = metafunc.definition.get_closest_marker("both_databases")
+    if marked and "database_url" in metafunc.fixturenames:
+        metafunc.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
+
+
+@pytest.fixture
+async def world(tmp_path, monkeypatch, database_url):
     monkeypatch.chdir(tmp_path)  # Away from a developer's own `.env`.
-    async with World(tmp_path) as world:
+    async with World(tmp_path, database_url) as world:
         yield world
     assert world.violations == []
 
@@ -26,6 +62,7 @@ async def im(request, world):
 
 
 def pytest_addoption(parser):
+    parser.addoption("--database", choices=["sqlite", "postgres"], default="sqlite")
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")
 
 

@@ -12,3 +12,6 @@ class MemoryQueue:
 
     async def take(self) -> str:
         return await self._sessions.get()
+
+    async def close(self) -> None:
+        pass

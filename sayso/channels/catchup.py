@@ -6,12 +6,12 @@ and they do not move its cursor: a crash in between must not make us skip that p
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
 from sayso.channels.port import Channel, ChannelError, Incoming, RateLimited, Undeliverable
+from sayso.runtime import clock
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Below
 from sayso.runtime.records import Place
@@ -40,7 +40,7 @@ class CatchUp:
         """Read the cursors, before a new connection's events can move them."""
         if not self._channel.abilities.catches_up:
             return
-        name, recent = self._channel.name, time.time() - THREAD_SECONDS
+        name, recent = self._channel.name, clock.now() - THREAD_SECONDS
         places = await self._engine.read(
             lambda tx: tx.places.find(channel=name, order="-cursor_at")
         )

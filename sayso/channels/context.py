@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Sequence
 from functools import partial
 
 from sayso.channels.catchup import posted_in
 from sayso.channels.files import second_hand
 from sayso.channels.port import Channel, ChannelError, Incoming, Quote
+from sayso.runtime import clock
 from sayso.runtime.accept import receipt_key
 from sayso.runtime.engine import Engine
 from sayso.runtime.erasure import OVERHEARD_SECONDS
@@ -70,7 +70,7 @@ class Context:
 
     def _overheard(self, incoming: Incoming, tx: Tx) -> list[Quote]:
         """What was said there since the conversation's last turn, which quoted the rest."""
-        since = time.time() - OVERHEARD_SECONDS
+        since = clock.now() - OVERHEARD_SECONDS
         talk = {"tenant": DEFAULT_TENANT, "conversation": incoming.address.key}
         for session in tx.sessions.find(order="-created_at", limit=1, **talk):
             for run in tx.runs.find(session_id=session.id, order="-created_at", limit=1):

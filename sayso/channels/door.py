@@ -24,8 +24,7 @@ class Door:
         self._told: dict[str, float] = {}
 
     def arm(self, tx: Tx) -> None:
-        if not self._known.admins(tx, self._channel):
-            self.claim_code = pairing.new_code(12)
+        self.claim_code = None if self._known.admins(tx, self._channel) else pairing.new_code(12)
 
     def claims(self, incoming: Incoming) -> bool:
         code = self.claim_code

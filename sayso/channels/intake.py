@@ -55,7 +55,9 @@ class Intake:
             try:
                 if not for_us:
                     if self._channel.abilities.catches_up or self._context.overhear:
-                        await self._engine.write(partial(self._overhear, incoming, fetched))
+                        await self._engine.write(
+                            partial(self._overhear, incoming, fetched), shared=True
+                        )
                 elif self.door.claims(incoming):
                     claim = partial(self.door.make_admin, self._person(incoming), incoming)
                     await self._once(incoming, claim, fetched)

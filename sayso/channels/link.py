@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from sayso.channels import files
@@ -16,6 +16,7 @@ from sayso.channels.webhook import Hooked
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.hub import Draft
+from sayso.runtime.ports.outlet import Reply
 from sayso.runtime.records import Run
 from sayso.runtime.values import Address, Json
 from sayso.runtime.words import language
@@ -28,7 +29,7 @@ MISCONFIGURED_SECONDS = 300
 
 
 class Link:
-    """The engine's `Outlet`, and the channel's `Receiver`."""
+    """The node's `Duty`, the engine's `Outlet` while it is held, and the channel's `Receiver`."""
 
     def __init__(
         self,
@@ -47,17 +48,33 @@ class Link:
         context = Context(engine, channel, overhear)
         self.intake = Intake(engine, channel, agent, others, self._catch_up, context)
         self._courier = Courier(engine, channel, self._connected)
-        engine.deps.outlets[channel.name] = self
+        self._engine = engine
+        self.on_start: Callable[[], None] | None = None
+        engine.deps.site.duties[channel.name] = self
 
     @property
     def problem(self) -> str | None:
         return self._problem or (self.webhook.trouble if self.webhook else None)
 
     async def start(self) -> None:
-        """Before the engine starts any run."""
+        await self.stop()
         await self.intake.start()
         await self._catch_up.arm()
+        self._courier = Courier(self._engine, self.channel, self._connected)
+        self._engine.deps.outlets[self.channel.name] = self
         await self._courier.start()
+        if self.on_start:
+            self.on_start()
+
+    async def stop(self) -> None:
+        self._engine.deps.outlets.pop(self.channel.name, None)
+        self._problem = "connecting"
+        self._connected.clear()
+        await self._courier.drain(0)
+
+    async def posted(self, headers: Mapping[str, str], body: bytes) -> Reply:
+        assert self.webhook
+        return await self.webhook.deliver(headers, body)
 
     async def run(self) -> None:
         """Stay connected, until cancelled. Whatever goes wrong here takes nothing else down."""

@@ -42,7 +42,7 @@ class Screen:
     async def deliver(self, post: Post) -> None:
         await (self._send_file(post, post.file) if post.file else self._show_text(post))
         self._doubted.pop(post.slot, None)
-        await insist(self._engine.deps, partial(_delivered, post))
+        await insist(self._engine.deps, partial(_delivered, post), shared=not _changes(post))
 
     async def _send_file(self, post: Post, file: File) -> None:
         if file.size > (limit := self._channel.abilities.upload_bytes):
@@ -96,7 +96,7 @@ class Screen:
             if known != [shown.message_id for shown in post.shown]:
                 # No digest, since later edits of a preview are not stored.
                 post.shown = tuple(replace(shown, digest="") for shown in post.shown)
-                await insist(self._engine.deps, partial(_remember, post))
+                await insist(self._engine.deps, partial(_remember, post), shared=True)
 
     async def _show(self, post: Post, number: int, part: Part, buttons: Sequence[Button]) -> bool:
         """Bring one message up to date, in `post.shown` too. Returns whether it had to change."""
@@ -142,9 +142,14 @@ def _remember(post: Post, work: Work) -> None:
         work.tx.outbox.add(post)
 
 
+def _changes(post: Post) -> bool:
+    """If so, another node may be replacing its row just now."""
+    return bool(post.buttons or post.lasting)
+
+
 def _delivered(post: Post, work: Work) -> None:
     outbox = work.tx.outbox
-    if post.buttons or post.lasting:
+    if _changes(post):
         outbox.update({"id": post.id}, status="standing")
     elif outbox.delete(id=post.id):
         return

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from typing import Any, NoReturn
 
 from sayso.channels.port import Channel, RateLimited
+from sayso.runtime.ports.outlet import Reply as Reply
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +16,6 @@ CHECK_SECONDS = 30
 OPENING_SECONDS = 2  # Of the three in which Slack wants its answer.
 
 Headers = Mapping[str, str]  # With names in lower case.
-Reply = tuple[int, str]  # A status, and JSON or nothing; with an error, the reason.
 Handle = Callable[[Headers, bytes], Coroutine[Any, Any, Reply]]
 
 

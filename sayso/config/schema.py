@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
 from sayso.config import proxies
 from sayso.config.channels import ChannelSettings as ChannelSettings
+from sayso.config.cluster import Cluster, DatabaseUrl, RedisUrl, passwords
 from sayso.config.fields import (
     AnyCase,
     Count,
@@ -172,6 +173,8 @@ class LimitSettings(Table):
 
 class Settings(Table):
     data_dir: Location = Field(default_factory=lambda: platformdirs.user_data_path("sayso"))
+    database_url: DatabaseUrl | None = None
+    redis_url: RedisUrl | None = None
     timezone: Zone | None = None
     language: Language = "en"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
@@ -193,6 +196,7 @@ class Settings(Table):
     workspaces: dict[str, Workspace] = Field(default_factory=dict)
     limits: LimitSettings = LimitSettings()
     telemetry: Telemetry = Telemetry()
+    cluster: Cluster = Cluster()
 
     @model_validator(mode="after")
     def _names_lead_somewhere(self) -> Self:
@@ -268,5 +272,6 @@ class Settings(Table):
         values += [secret for channel in self.channels.values() for secret in channel.secrets]
         values += [secret for server in self.mcp.values() for secret in server.secrets]
         values += proxies.passwords(proxies.in_environment())
+        values += passwords(self.database_url, self.redis_url)
         values += self.shell.secrets + self.web.secrets + self.telemetry.secrets
         return values + self.voice.secrets + self.knowledge.secrets

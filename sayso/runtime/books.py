@@ -1,44 +1,83 @@
-"""The rows of spending that a transaction touches, read once and saved once."""
+"""The rows of spending that a job touches. Every session shares some, so they are saved in turn."""
 
+import copy
+import itertools
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Reservation, Spending
+from sayso.runtime.values import Json
 
-_values = operator.attrgetter(*Spending.__slots__)
+Key = tuple[str, int, str]  # Tenant, day and holder.
+_SUMS = ("tokens", "cost", "reserved_tokens", "reserved_cost", "extra")
 
 
 class Books:
     def __init__(self, tx: Tx) -> None:
         self._tx = tx
-        self._rows: dict[tuple[str, int, str], Spending] = {}
-        self._stored: dict[tuple[str, int, str], tuple[object, ...]] = {}
+        self._rows: dict[Key, Spending] = {}
 
     def open(self, tenant: str, day: int, holders: Sequence[str]) -> list[Spending]:
         """A row for each holder. Changes to them are saved."""
-        if unread := tuple(h for h in holders if (tenant, day, h) not in self._rows):
-            for holder in unread:
-                self._rows[tenant, day, holder] = Spending(tenant=tenant, holder=holder, day=day)
-            for row in self._tx.spending.find(tenant=tenant, holder=unread, day=day):
-                self._rows[tenant, day, row.holder] = row
-                self._stored[tenant, day, row.holder] = _values(row)
-        return [self._rows[tenant, day, holder] for holder in holders]
+        seen = self._tx.notes.setdefault("spending", {})
+        keys = [(tenant, day, holder) for holder in holders]
+        if unread := [key for key in keys if key not in seen]:
+            stored = _read(self._tx, unread)
+            seen.update({key: stored.get(key) or _blank(key) for key in unread})
+        self._rows |= {key: copy.copy(seen[key]) for key in keys if key not in self._rows}
+        return [self._rows[key] for key in keys]
 
     def hold(self, tenant: str, reservation: Reservation, sign: int) -> None:
         """Set a reservation aside (1), or give it back (-1)."""
         for row in self.open(tenant, reservation.day, reservation.holders):
-            row.reserved_tokens = max(row.reserved_tokens + sign * reservation.tokens, 0)
-            row.reserved_cost = max(round(row.reserved_cost + sign * reservation.cost, 9), 0)
+            row.reserved_tokens += sign * reservation.tokens
+            row.reserved_cost += sign * reservation.cost
 
     def flush(self) -> None:
-        for key, row in self._rows.items():
-            if (before := self._stored.get(key)) is None:
-                if row != Spending(tenant=row.tenant, holder=row.holder, day=row.day):
-                    self._tx.spending.add(row)
-                continue
-            values = zip(Spending.__slots__, _values(row), before, strict=True)
-            if changed := {name: now for name, now, was in values if now != was}:
-                where = {"tenant": row.tenant, "holder": row.holder, "day": row.day}
-                self._tx.spending.update(where, **changed)
-        self._rows, self._stored = {}, {}
+        tx, seen = self._tx, self._tx.notes.get("spending", {})
+        changed = {key: row for key, row in self._rows.items() if row != seen[key]}
+        self._rows = {}
+        if changed:
+            first = "unsaved" not in tx.notes
+            unsaved = tx.notes.setdefault("unsaved", {})
+            for key, row in changed.items():
+                unsaved.setdefault(key, seen[key])
+                seen[key] = row
+            if first:
+                tx.in_turn(lambda: _save(tx))
+
+
+def _save(tx: Tx) -> None:
+    """Add what these jobs have changed to the rows, which another node may have changed too."""
+    seen, unsaved = tx.notes.pop("spending"), tx.notes.pop("unsaved")
+    stored = _read(tx, sorted(unsaved))
+    for key, before in unsaved.items():
+        after, row = seen[key], stored.get(key) or _blank(key)
+        values: Json = {
+            name: max(round(getattr(row, name) + change, 12), 0)
+            for name in _SUMS
+            if (change := getattr(after, name) - getattr(before, name))
+        }
+        if sent := after.messages - before.messages * (before.minute == after.minute):
+            values["minute"] = after.minute
+            values["messages"] = sent + row.messages * (row.minute == after.minute)
+        if key not in stored:
+            tx.spending.add(replace(row, **values))
+        elif values:
+            tx.spending.amend(
+                {"tenant": row.tenant, "holder": row.holder, "day": row.day}, **values
+            )
+
+
+def _read(tx: Tx, keys: Sequence[Key]) -> dict[Key, Spending]:
+    return {
+        (tenant, day, row.holder): row
+        for (tenant, day), group in itertools.groupby(keys, operator.itemgetter(0, 1))
+        for row in tx.spending.find(tenant=tenant, holder=tuple(k[2] for k in group), day=day)
+    }
+
+
+def _blank(key: Key) -> Spending:
+    return Spending(tenant=key[0], day=key[1], holder=key[2])

@@ -53,7 +53,7 @@ def claim(work: Work, session_id: str) -> tuple[Claim | Parked | None, bool]:
     runs += work.tx.runs.find(
         session_id=session_id, status=Status.QUEUED, order="position", limit=2
     )
-    if not runs:
+    if not runs or work.deps.site.pass_on(work.tx, runs[0]):
         return None, False
     run, more = runs[0], len(runs) > 1
     try:
@@ -146,6 +146,7 @@ def _take(
     else:
         _begin(work, run)
     session.run_version += 1
+    values["node"] = work.deps.site.id
     work.move(run, Status.RUNNING, run_version=session.run_version, checkpoint=checkpoint, **values)
     work.emit(run, "phase", {"phase": checkpoint.node})
     work.tx.after_commit(partial(work.deps.dispatcher.took, session.id, run.id))

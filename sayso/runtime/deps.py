@@ -4,11 +4,11 @@ import asyncio
 import hashlib
 import os
 import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sayso.runtime import clock
 from sayso.runtime.dispatcher import Dispatcher
 from sayso.runtime.guard import Guard
 from sayso.runtime.hub import Hub
@@ -22,6 +22,7 @@ from sayso.runtime.ports.store import Store, Tx
 from sayso.runtime.ports.unpacker import Unpacker
 from sayso.runtime.records import Event, Run, Session
 from sayso.runtime.secrets import Secrets
+from sayso.runtime.site import Site
 from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import DEFAULT_TENANT, File
 
@@ -61,6 +62,7 @@ class Deps:
     workspaces: Workspaces
     limits: Limits
     secrets: Secrets
+    site: Site
     hub: Hub
     dispatcher: Dispatcher
     # An embedded engine may do without these.
@@ -73,4 +75,4 @@ class Deps:
     observers: list[Callable[[Tx, Run, Event], None]] = field(default_factory=list)
     asked: asyncio.Event = field(default_factory=asyncio.Event)  # A new decision will expire.
     scheduled: asyncio.Event = field(default_factory=asyncio.Event)  # A schedule has changed.
-    started_at: float = field(default_factory=time.time)
+    started_at: float = field(default_factory=clock.now)

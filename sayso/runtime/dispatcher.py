@@ -31,10 +31,22 @@ class Dispatcher:
         self._started = False
         self._working: dict[str, _Lane] = {}
         self._waiting: dict[str, None] = {}  # For a free worker, in order of arrival.
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._freed = asyncio.Event()
 
     @property
     def waiting(self) -> int:
         return len(self._waiting)
+
+    @property
+    def room(self) -> int:
+        """For how many more lanes there is a worker."""
+        return 0 if self.draining else max(self._max_workers - len(self._working), 0)
+
+    async def has_room(self) -> None:
+        while not self.room:
+            self._freed.clear()
+            await self._freed.wait()
 
     def start(self) -> None:
         self._started = True
@@ -48,7 +60,13 @@ class Dispatcher:
             self._fill()
 
     def wake_later(self, session_id: str, seconds: float) -> None:
-        asyncio.get_running_loop().call_later(seconds, self.wake, session_id)
+        def ring() -> None:
+            del self._timers[session_id]
+            self.wake(session_id)
+
+        if earlier := self._timers.get(session_id):
+            earlier.cancel()
+        self._timers[session_id] = asyncio.get_running_loop().call_later(seconds, ring)
 
     def took(self, session_id: str, run_id: str) -> None:
         if lane := self._working.get(session_id):
@@ -65,6 +83,11 @@ class Dispatcher:
         self.draining = True
         if tasks := [lane.task for lane in self._working.values()]:
             await asyncio.wait(tasks, timeout=seconds)
+        await self.abandon()
+
+    async def abandon(self) -> None:
+        """Stop every worker now. Their lanes are looked at again, unless we are draining."""
+        if tasks := [lane.task for lane in self._working.values()]:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
@@ -82,6 +105,7 @@ class Dispatcher:
     def _release(self, task: asyncio.Task[bool]) -> None:
         session_id = task.get_name()
         lane = self._working.pop(session_id)
+        self._freed.set()
         if not task.cancelled() and (error := task.exception()):
             log.error("The lane of session %s failed; trying again", session_id, exc_info=error)
             self.wake_later(session_id, RETRY_SECONDS)

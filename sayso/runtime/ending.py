@@ -50,6 +50,7 @@ def cancel(work: Work, run: Run, why: str) -> None:
     begun, so_far = run.checkpoint is not None, _written(work, run)
     if run.status in WORKING:
         work.tx.after_commit(partial(work.deps.dispatcher.interrupt, run.session_id, run.id))
+        work.tx.after_commit(partial(work.deps.site.tell, "interrupt", run.session_id, run.id))
     _end(work, run, Status.CANCELLED, answer=so_far, error=why)
     if begun:
         work.record(run, Message("assistant", why), "note")

@@ -1,9 +1,9 @@
 """The engine's front door."""
 
 import asyncio
+import contextlib
 import logging
 import shutil
-import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from sayso.runtime import (
     agents,
+    clock,
     control,
     decisions,
     erasure,
@@ -24,21 +25,22 @@ from sayso.runtime import (
 from sayso.runtime.accept import Submission, accept
 from sayso.runtime.deps import Deps, Workspaces
 from sayso.runtime.dispatcher import Dispatcher
-from sayso.runtime.errors import Conflict, Forbidden, Refused
+from sayso.runtime.errors import Conflict, Forbidden, Refused, StoreUnavailable
 from sayso.runtime.guard import Guard
-from sayso.runtime.hub import Hub
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models
 from sayso.runtime.people import People
 from sayso.runtime.ports.calendar import Calendar
+from sayso.runtime.ports.cluster import GRACE_SECONDS
 from sayso.runtime.ports.library import Library
 from sayso.runtime.ports.queue import Queue
-from sayso.runtime.ports.store import Store, Tx
+from sayso.runtime.ports.store import Below, Store, Tx
 from sayso.runtime.ports.unpacker import Unpacker
 from sayso.runtime.records import Choice, Decision, Run, Scope
 from sayso.runtime.schedules import firing
 from sayso.runtime.secrets import Secrets
-from sayso.runtime.states import IN_LANE
+from sayso.runtime.site import Site
+from sayso.runtime.states import IN_LANE, Status
 from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import Person
 from sayso.runtime.work import Work, insist, write
@@ -50,7 +52,7 @@ T = TypeVar("T")
 TIDY_SECONDS = 3600
 
 
-def _what_is_due(work: Work) -> float | None:
+def what_is_due(work: Work) -> float | None:
     following = (decisions.expire(work), notices.remind(work), pairing.expire(work))
     return min(filter(None, following), default=None)
 
@@ -71,8 +73,9 @@ class Engine:
         unpacker: Unpacker | None = None,
         calendar: Calendar | None = None,
         library: Library | None = None,
+        site: Site | None = None,
     ) -> None:
-        self._queue = queue
+        self._queue, site = queue, site or Site(secrets)
         dispatcher = Dispatcher(lambda lane: work_lane(self.deps, lane), limits.max_concurrent_runs)
         self.deps: Deps = Deps(
             store=store,
@@ -83,7 +86,8 @@ class Engine:
             workspaces=workspaces,
             limits=limits,
             secrets=secrets,
-            hub=Hub(secrets),
+            site=site,
+            hub=site.hub,
             dispatcher=dispatcher,
             unpacker=unpacker,
             calendar=calendar,
@@ -94,6 +98,7 @@ class Engine:
         """Take up what was unfinished when we last stopped."""
         await self.write(agents.ensure_first)
         await self.write(model_choice.restore)
+        await self.deps.site.start()
         lanes = await self.read(lambda tx: tx.runs.distinct("session_id", status=IN_LANE))
         for session_id in lanes:
             self.deps.dispatcher.wake(session_id)
@@ -102,6 +107,7 @@ class Engine:
     async def run(self) -> None:
         """The engine's standing work, until cancelled."""
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.deps.site.run(), name="site")
             tasks.create_task(self._take_from_queue(), name="queue")
             tasks.create_task(self._expire_decisions(), name="expiry")
             tasks.create_task(self._tidy(), name="retention")
@@ -116,8 +122,8 @@ class Engine:
     async def read(self, job: Callable[[Tx], T]) -> T:
         return await self.deps.store.read(job)
 
-    async def write(self, job: Callable[[Work], T]) -> T:
-        return await write(self.deps, job)
+    async def write(self, job: Callable[[Work], T], *, shared: bool = False) -> T:
+        return await write(self.deps, job, shared=shared)
 
     async def submit_local(
         self, submission: Submission, alongside: Callable[[Work], object] | None = None
@@ -211,7 +217,7 @@ class Engine:
                 alongside(work)
             return run
 
-        return await self.write(job)
+        return await self.write(job, shared=True)
 
     async def _control(
         self, act: Callable[[Work, str, Person, T], Run], session_id: str, by: Person, detail: T
@@ -224,24 +230,40 @@ class Engine:
 
     async def _take_from_queue(self) -> None:
         while True:
+            await self.deps.dispatcher.has_room()  # Until then, another node may have some.
             self.deps.dispatcher.wake(await self._queue.take())
+
+    async def sweep(self) -> None:
+        """For a node by itself whose queue can lose offers. One of several has its survey."""
+
+        def overdue(tx: Tx) -> list[str]:
+            before = Below(clock.now() - GRACE_SECONDS)
+            return tx.runs.distinct(
+                "session_id", status=Status.QUEUED, address=None, position=before
+            )
+
+        while True:
+            await asyncio.sleep(1)
+            with contextlib.suppress(StoreUnavailable):
+                for session_id in await self.read(overdue) if self.deps.dispatcher.room else ():
+                    self.deps.dispatcher.wake(session_id)
 
     async def _expire_decisions(self) -> None:
         """Sleeps until the next reminder or expiry, so waiting decisions cost nothing."""
         while True:
             self.deps.asked.clear()
-            if (due := await insist(self.deps, _what_is_due)) is None:
+            if (due := await insist(self.deps, what_is_due)) is None:
                 await self.deps.asked.wait()
                 continue
             # The loop's clock stands still while a laptop sleeps, so look up now and then.
             soonest_new = self.deps.limits.approval_timeout * notices.REMIND_AFTER
-            wait = min(due - time.time(), soonest_new, 60)
+            wait = min(due - clock.now(), soonest_new, 60)
             await asyncio.sleep(max(wait, 0.01))
 
     async def _tidy(self) -> None:
         retention = self.deps.limits.retention
         while True:
-            await insist(self.deps, erasure.old_receipts)
+            await insist(self.deps, erasure.old_receipts, shared=True)
             after = ""
             while retention and (
                 seen := await insist(

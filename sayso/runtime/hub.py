@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
-import time
 from collections import deque
 from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass
 
+from sayso.runtime import clock
 from sayso.runtime.records import Event, EventType, Run
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.values import Json, well_formed
@@ -32,9 +33,29 @@ class Mailbox:
         self.events.append(event)
         self.changed.set()
 
+    def missed(self) -> None:
+        self.behind = True
+        self.changed.set()
+
     def close(self) -> None:
         self.closed = True
         self.changed.set()
+
+
+@dataclass(frozen=True, slots=True)
+class SoFar:
+    """What a running run has written, for a watcher who comes late."""
+
+    tenant: str
+    session_id: str
+    run_id: str
+    text: str
+    thinking: str
+
+    @property
+    def snapshot(self) -> Event:
+        where: Json = {"tenant": self.tenant, "session_id": self.session_id, "run_id": self.run_id}
+        return Event(type="snapshot", data={"content": self.text}, **where)
 
 
 class Hub:
@@ -43,6 +64,15 @@ class Hub:
         self.drafts: dict[str, Draft] = {}  # By session.
         self.mailboxes: dict[str, set[Mailbox]] = {}
         self._closed = False
+
+    def watched(self, session_id: str) -> bool:
+        return session_id in self.mailboxes
+
+    def so_far(self, session_id: str) -> SoFar | None:
+        draft = self.drafts.get(session_id)
+        if draft is None or not (draft.begun or draft.thinking):
+            return None
+        return SoFar(draft.run.tenant, session_id, draft.run.id, draft.text, draft.thinking)
 
     def publish(self, event: Event) -> None:
         for mailbox in self.mailboxes.get(event.session_id, ()):
@@ -77,7 +107,7 @@ class Draft:
     """The answer that a running run has written so far."""
 
     def __init__(self, hub: Hub, run: Run, *, resumed: bool) -> None:
-        self.run, self.open = run, True
+        self.run, self.open, self.length = run, True, 0
         self.begun = resumed  # Whether a watcher may hold some text of this run.
         self.on_close: Callable[[], object] | None = None
         self.first_word_at: float | None = None  # Of the present reply.
@@ -115,11 +145,8 @@ class Draft:
         self._thoughts.clear()
         self.first_word_at = None
         if self.begun:
-            self._pieces.clear()
+            self._pieces, self.length = [], 0
             self._publish("snapshot", {"content": ""})
-
-    def snapshot(self) -> Event:
-        return self._event("snapshot", {"content": self.text})
 
     def close(self) -> None:
         if self.open:
@@ -131,7 +158,7 @@ class Draft:
 
     def _split(self, text: str) -> tuple[str, str]:
         """What can be shown now, and an end that may be the start of a secret or of an emoji."""
-        self.first_word_at = self.first_word_at or time.time()
+        self.first_word_at = self.first_word_at or clock.now()
         half = ""
         if not text.isascii():
             cut = len(text) - ("\ud800" <= text[-1] <= "\udbff")
@@ -143,6 +170,7 @@ class Draft:
         if delta:
             self.begun = True
             self._pieces.append(delta)
+            self.length += len(delta)
             self._publish("content_delta", {"delta": delta})
 
     def _append_thought(self, delta: str) -> None:
@@ -151,7 +179,7 @@ class Draft:
             self._publish("thinking_delta", {"delta": delta})
 
     def _publish(self, kind: EventType, data: Json) -> None:
-        if self.open and self.run.session_id in self._hub.mailboxes:
+        if self.open and self._hub.watched(self.run.session_id):
             self._hub.publish(self._event(kind, data))
 
     def _event(self, kind: EventType, data: Json) -> Event:

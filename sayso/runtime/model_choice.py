@@ -28,11 +28,14 @@ def choose(work: Work, by: Person, name: str) -> None:
 
 
 def restore(work: Work) -> None:
+    if chosen := work.tx.preferences.get(tenant=DEFAULT_TENANT, name="default_model"):
+        work.tx.after_commit(lambda: adopt(work.deps, chosen.value))
+
+
+def adopt(deps: Deps, name: str | None) -> None:
     """A choice of a model that has left the settings counts for nothing."""
-    models = work.deps.models
-    chosen = work.tx.preferences.get(tenant=DEFAULT_TENANT, name="default_model")
-    if chosen and (name := chosen.value) in models.by_name:
-        work.tx.after_commit(lambda: setattr(models, "default", name))
+    if name and name in deps.models.by_name:
+        deps.models.default = name
 
 
 async def test(deps: Deps, by: Person, name: str) -> Json:

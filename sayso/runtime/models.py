@@ -3,12 +3,11 @@
 import asyncio
 import json
 import logging
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from sayso.runtime import projection
+from sayso.runtime import clock, projection
 from sayso.runtime.ports.model import (
     Completion,
     ContextOverflow,
@@ -78,7 +77,7 @@ class Attempt:
     model: str  # Its entry in the settings.
     window: int
     started_at: float
-    ended_at: float = field(default_factory=time.time)
+    ended_at: float = field(default_factory=clock.now)
     usage: Usage = field(default_factory=Usage)
     sent: bytes = b""
     error: str | None = None
@@ -175,7 +174,7 @@ class Models:
         self, name: str, window: int, request: Request, listener: Restartable, note: Note
     ) -> Completion:
         listener.restart()
-        began, tap = time.time(), _Tap(listener)
+        began, tap = clock.now(), _Tap(listener)
         try:
             completion = await self.by_name[name].complete(request, tap)
         except (ModelError, asyncio.CancelledError) as error:

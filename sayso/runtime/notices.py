@@ -32,7 +32,7 @@ def obstacles(work: Work, run: Run, decision: Decision) -> tuple[str, ...]:
     """What is known beforehand to keep the card from someone."""
     found = []
     for channel in {address.channel: 0 for address in decision.cards if address != run.address}:
-        if (outlet := work.deps.outlets.get(channel)) and outlet.problem:
+        if work.deps.site.health().get(channel):
             found.append(f"{channel} is not connected, so approvers there get this once it is.")
     live = {"tenant": decision.tenant, "kind": "api", "expires_at": Above(work.now)}
     for who in () if decision.asked_of else decision.policy.approvers:

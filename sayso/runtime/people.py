@@ -1,10 +1,10 @@
 """Who may chat on each channel, who may decide there, and which accounts are one person."""
 
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import get_args
 
+from sayso.runtime import clock
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.records import Session
 from sayso.runtime.values import DEFAULT_TENANT, OPERATOR, WEB, Person, Role
@@ -35,7 +35,7 @@ class People:
         self, tx: Tx, tenant: str, channel: str, roles: tuple[Role, ...] = ("approver", "admin")
     ) -> set[str]:
         """The ids of those who decide for this channel where a rule names nobody."""
-        live = tx.tokens.find(tenant=tenant, kind="api", expires_at=Above(time.time()))
+        live = tx.tokens.find(tenant=tenant, kind="api", expires_at=Above(clock.now()))
         by_token = (token.person_id for token in live if token.person.role in roles)
         return {OPERATOR.id, *by_token, *(f"{channel}:{u}" for u in self.admins(tx, channel))}
 
@@ -60,7 +60,7 @@ class People:
             return True
         # A program that embeds the engine names its people itself, and they have no tokens.
         held = tx.tokens.find(tenant=person.tenant, person_id=person.id, kind="api")
-        live = [_RANK(token.person.role) for token in held if token.expires_at > time.time()]
+        live = [_RANK(token.person.role) for token in held if token.expires_at > clock.now()]
         lapsed = held and max(live, default=-1) < _RANK(person.role)
         return not (lapsed or removed(tx, person.tenant, person.id))
 

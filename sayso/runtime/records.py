@@ -170,6 +170,7 @@ class Run:
     status: Status = Status.QUEUED
     position: float  # Its place in the session's lane.
     run_version: int = 0
+    node: str | None = None  # The one of several that took it last.
     checkpoint: Checkpoint | None = None
     steering: tuple[str, ...] = ()  # Instructions that wait for the next checkpoint.
     crashes: int = 0  # Since its last checkpoint.
@@ -515,3 +516,19 @@ class Preference:
     tenant: str
     name: Literal["default_model"]
     value: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Node:
+    """The lease of one of several processes. While it stands, no other takes its work."""
+
+    id: str
+    tenant: str
+    name: str
+    version: str
+    channels: tuple[str, ...]  # Those in its settings,
+    holds: tuple[str, ...] = ()  # and those to which it is the one connected.
+    problems: dict[str, str] = field(default_factory=dict)  # By channel.
+    commits: int = 0  # It rises with each, so one whose answer was lost can be asked about.
+    started_at: float = 0
+    expires_at: float = 0

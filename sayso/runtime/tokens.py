@@ -4,8 +4,8 @@ import hashlib
 import math
 import re
 import secrets
-import time
 
+from sayso.runtime import clock
 from sayso.runtime.audit import chain
 from sayso.runtime.errors import Forbidden, Invalid, NotFound
 from sayso.runtime.ports.store import Below, Tx
@@ -27,7 +27,7 @@ def issue(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None)
 def _keep(
     tx: Tx, secret: str, person: Person, kind: TokenKind, seconds: float | None = None
 ) -> None:
-    now = time.time()
+    now = clock.now()
     tx.tokens.delete(kind=tuple(LIFETIME), expires_at=Below(now))
     token = Token(
         hash=hashed(secret),
@@ -43,7 +43,7 @@ def _keep(
 
 def live(tx: Tx, secret: str, kind: TokenKind) -> Token | None:
     token = tx.tokens.get(hash=hashed(secret), kind=kind)
-    return token if token and token.expires_at > time.time() else None
+    return token if token and token.expires_at > clock.now() else None
 
 
 def holder(tx: Tx, secret: str, kind: TokenKind) -> Person | None:

@@ -7,7 +7,6 @@ first such call, and after a crash or a pause it is simply entered again.
 
 import contextlib
 import logging
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +14,7 @@ from typing import Any
 
 from sayso.runtime import (
     budget,
+    clock,
     compaction,
     decisions,
     ending,
@@ -124,7 +124,7 @@ class Turn:
 
     def enter(self, node: str) -> None:
         self.node, self.visits = node, self.visits + 1
-        now = time.time()
+        now = clock.now()
         self._deferred.append(lambda work, run: work.emit(run, "phase", {"phase": node}, at=now))
 
     def record(self, message: Message, kind: EntryKind = "message") -> None:
@@ -158,7 +158,7 @@ class Turn:
         log.debug("%s %s: %.120r", step.call.tool, "ok" if outcome.ok else "failed", outcome.text)
         self.journal[call_id] = replace(step, outcome=outcome)
         self._deferred.append(
-            partial(results.announce_result, step=step, outcome=outcome, at=time.time())
+            partial(results.announce_result, step=step, outcome=outcome, at=clock.now())
         )
         self._deferred.append(partial(acts.ended, step=step, ok=outcome.ok, ran=ran))
 
@@ -283,7 +283,7 @@ class Turn:
                 then(work, run, values)
             return run.status, work.entries
 
-        status, entries = await insist(self.deps, job)
+        status, entries = await insist(self.deps, job, shared=True)
         self._entries += entries
         self._saved_tokens += self._unsaved_usage.total
         self._deferred, self._unsaved_usage = [], Usage()

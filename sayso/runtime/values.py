@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 import orjson
+
+from sayso.runtime import clock
 
 Json = dict[str, Any]
 Role = Literal["member", "approver", "admin"]
@@ -18,7 +19,7 @@ WEB = "web"  # The channel name of people who come by token or through the page.
 
 def new_id() -> str:
     """A unique id that sorts by time, which keeps the store's indexes compact."""
-    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+    return f"{int(clock.now() * 1000):012x}{os.urandom(10).hex()}"
 
 
 def moment(seconds: float) -> str:

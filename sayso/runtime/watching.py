@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import AsyncGenerator
 
 from sayso.runtime.deps import Deps
@@ -26,7 +27,9 @@ async def after(deps: Deps, session_id: str, seen: int) -> Events:
                 await asyncio.sleep(0)  # A long catch-up must not hold up the runs.
             elif mailbox.events:
                 event = mailbox.events.popleft()
-                if not event.seq or event.seq > seen:
+                if event.seq > seen + 1:  # Another node's news was lost, or has been overtaken.
+                    mailbox.missed()
+                elif not event.seq or event.seq > seen:
                     seen = event.seq or seen
                     yield event
             elif mailbox.closed:
@@ -40,16 +43,17 @@ async def _catch_up(deps: Deps, session_id: str, seen: int, mailbox: Mailbox) ->
     """A page of what happened up to this instant. All that follows it will be in the mailbox."""
     mailbox.behind = False
     mailbox.events.clear()
-    draft = deps.hub.drafts.get(session_id)
-    snapshot = [draft.snapshot()] if draft and draft.begun else []
+    so_far = deps.hub.so_far(session_id)
     page = await deps.store.read(
         lambda tx: tx.events.find(session_id=session_id, seq=Above(seen), order="seq", limit=PAGE)
     )
     if len(page) == PAGE:
         mailbox.behind = True
         return page
-    live = {event.seq for event in mailbox.events}
-    return [event for event in page if event.seq not in live] + snapshot
+    live = min((event.seq for event in mailbox.events if event.seq), default=math.inf)
+    page = [event for event in page if event.seq < live]
+    own = [event.type for event in page if so_far and event.run_id == so_far.run_id]
+    return page if so_far is None or (own and own[-1] in LAST_EVENTS) else [*page, so_far.snapshot]
 
 
 async def latest(deps: Deps, session_id: str) -> Events:

@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import operator
-import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TypeVar
 
+from sayso.runtime import clock
 from sayso.runtime.audit import chain
 from sayso.runtime.books import Books
 from sayso.runtime.deps import Deps
@@ -37,7 +37,7 @@ _session_values = operator.attrgetter(*Session.__slots__)
 
 class Work:
     def __init__(self, deps: Deps, tx: Tx) -> None:
-        self.deps, self.tx, self.now = deps, tx, time.time()
+        self.deps, self.tx, self.now = deps, tx, clock.now()
         self.books = Books(tx)
         self.entries: list[Entry] = []
         self._saved_entries = 0
@@ -73,8 +73,7 @@ class Work:
         if run.reserved and status not in IN_LANE:
             self.books.hold(run.tenant, run.reserved, -1)
             values["reserved"] = None
-        if not self.tx.runs.update({"id": run.id, "status": run.status}, status=status, **values):
-            raise Conflict("The run has changed meanwhile.")
+        self.tx.runs.amend({"id": run.id, "status": run.status}, True, status=status, **values)
         if run.status in WORKING and status not in WORKING:
             self.tx.after_commit(partial(self._close_draft, run))
         run.status = status
@@ -181,6 +180,8 @@ class Work:
         self.tx.outbox.add(post)
         if outlet := self.deps.outlets.get(address.channel):
             self.tx.after_commit(partial(outlet.deliver, address))
+        else:
+            self.tx.after_commit(partial(self.deps.site.tell, "deliver", address))
 
     def speaking(self, address: Address | None) -> AbstractContextManager[None]:
         """Around the wording of a post: a chat has its language, whoever causes the post."""
@@ -202,34 +203,36 @@ class Work:
         for session, before in self._sessions.values():
             values = zip(Session.__slots__, _session_values(session), before, strict=True)
             if changed := {name: now for name, now, was in values if now != was}:
-                self.tx.sessions.update({"id": session.id}, **changed)
+                self.tx.sessions.amend({"id": session.id}, **changed)
         self.save_entries()
-        self.books.flush()
         self.tx.events.add(*self._events)
         for event in self._events:
             self.tx.after_commit(partial(self.deps.hub.publish, event))
         self._sessions, self._events = {}, []
+        self.books.flush()  # Last, as other jobs go by it at once.
 
     def _close_draft(self, run: Run) -> None:
         if draft := self.deps.hub.draft_of(run):
             draft.close()
 
 
-async def write(deps: Deps, job: Callable[[Work], T]) -> T:
+async def write(deps: Deps, job: Callable[[Work], T], *, shared: bool = False) -> T:
+    """A `shared` job changes only what belongs to the sessions that it locks."""
+
     def transaction(tx: Tx) -> T:
         work = Work(deps, tx)
         result = job(work)
         work.flush()
         return result
 
-    return await deps.store.write(transaction)
+    return await deps.store.write(transaction, shared=shared)
 
 
-async def insist(deps: Deps, job: Callable[[Work], T]) -> T:
+async def insist(deps: Deps, job: Callable[[Work], T], *, shared: bool = False) -> T:
     """Write, waiting out a store that is unavailable: the caller holds what must not be lost."""
     wait = 0.1
     while True:
         try:
-            return await write(deps, job)
+            return await write(deps, job, shared=shared)
         except StoreUnavailable:
             await asyncio.sleep(wait := min(wait * 2, 3))

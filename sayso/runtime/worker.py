@@ -68,7 +68,7 @@ async def work_lane(deps: Deps, session_id: str) -> bool:
     """Do the session's next run until it ends or rests. Returns whether another waits."""
     current_run.set(None)
     await deps.tools.started()
-    claimed, more = await insist(deps, lambda work: claim(work, session_id))
+    claimed, more = await insist(deps, lambda work: claim(work, session_id), shared=True)
     if isinstance(claimed, Claim):
         current_run.set(claimed.run)
         with contextlib.suppress(Released):

@@ -14,6 +14,7 @@ from tests.fakes.discord import FakeDiscord
 from tests.fakes.model import FakeModel, call
 from tests.fakes.slack import FakeSlack
 from tests.fakes.telegram import FakeTelegram
+from tests.support import servers
 from tests.support.api import ADMIN_TOKEN, Api, eventually
 from tests.support.process import Process
 
@@ -38,7 +39,8 @@ def mark(name, then=""):
 
 
 class World:
-    def __init__(self, folder):
+    def __init__(self, folder, database_url=None):
+        self.database_url = database_url
         self.folder, self.data = folder, folder / "data"
         self.config = folder / "sayso.toml"
         self.model = FakeModel()
@@ -46,7 +48,7 @@ class World:
         self.said = []  # What an in-process gateway printed.
         self.gateway = self.process = self._serving = None
         self._stack = contextlib.AsyncExitStack()
-        self._settings = {}
+        self._settings = {"database_url": database_url, "cluster": {"lease": "3s"}} if database_url else {}
 
     async def __aenter__(self):
         await self._stack.enter_async_context(self.model)
@@ -145,6 +147,8 @@ class World:
         return await process.exited(), process.output
 
     def rows(self, query):
+        if self.database_url:
+            return servers.query(self.database_url, query)
         with contextlib.closing(sqlite3.connect(self.data / "sayso.db")) as database, database:
             return database.execute(query).fetchall()
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from sayso.adapters.documents import Absent, Unreadable, text_of
 from sayso.adapters.knowledge.shelves import Shelves
+from sayso.runtime import clock
 from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.errors import Invalid, NotFound, OverLimit, Refused, StoreUnavailable
 from sayso.runtime.ports.library import Document
@@ -133,7 +134,7 @@ class Folder:
                 name=name,
                 folder=self.name,
                 stamp=stamp,
-                updated_at=time.time(),
+                updated_at=clock.now(),
             )
             try:
                 data, new.digest = await asyncio.to_thread(self._read, Path(path))

@@ -4,14 +4,12 @@ Each term is filed under its agent's number, so one agent's documents neither sl
 colour another's search. FTS5's own ranking is not used: it reads every match of every term.
 """
 
-import sqlite3
 from collections.abc import Sequence
 from typing import cast
 
 import orjson
 
 from sayso.adapters.store import rows
-from sayso.adapters.store.database import driver
 from sayso.runtime.ports.store import Tx
 
 SAMPLE = 31  # One passage in so many is filed a second time, for estimating how common terms are.
@@ -25,13 +23,13 @@ Span = tuple[int, int]  # The first and the last of some passages' ids.
 
 
 def add(tx: Tx, document_id: int, span: Span) -> None:
-    _sqlite(tx).execute(f"INSERT INTO fts (rowid, terms) SELECT {_FILED}", (document_id, *span))
+    _sql(tx).change(f"INSERT INTO fts (rowid, terms) SELECT {_FILED}", (document_id, *span))
 
 
 def remove(tx: Tx, document_id: int, span: Span) -> None:
     """Before the passages themselves go."""
     statement = f"INSERT INTO fts (fts, rowid, terms) SELECT 'delete', {_FILED}"
-    _sqlite(tx).execute(statement, (document_id, *span))
+    _sql(tx).change(statement, (document_id, *span))
 
 
 def holding(
@@ -40,7 +38,7 @@ def holding(
     """The first passages that hold all of these terms."""
     query = " ".join(f'"{agent_id}t{term}"' for term in terms)
     outside = " AND rowid NOT BETWEEN ? AND ?" * len(hidden)
-    [found] = _sqlite(tx).execute(
+    [found] = _sql(tx).fetch(
         "SELECT json_group_array(rowid) "
         f"FROM (SELECT rowid FROM fts WHERE fts MATCH ?{outside} LIMIT ?)",
         (query, *(end for span in hidden for end in span), limit),
@@ -51,9 +49,9 @@ def holding(
 def estimate(tx: Tx, agent_id: int, term: str) -> int:
     """Roughly how many passages hold a common term."""
     statement = "SELECT count(*) FROM fts WHERE fts MATCH ?"
-    [found] = _sqlite(tx).execute(statement, (f'"{agent_id}s{term}"',))
+    [found] = _sql(tx).fetch(statement, (f'"{agent_id}s{term}"',))
     return SAMPLE * int(found[0])
 
 
-def _sqlite(tx: Tx) -> sqlite3.Connection:
-    return driver(cast(rows.Tx, tx).connection)
+def _sql(tx: Tx) -> rows.Sql:
+    return cast(rows.Tx, tx).sql

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -12,6 +11,7 @@ from sayso.adapters.knowledge import ranking, terms
 from sayso.adapters.knowledge.embedders import EmbeddingFailed
 from sayso.adapters.knowledge.folders import Folder, text_in
 from sayso.adapters.knowledge.shelves import Shelves
+from sayso.runtime import clock
 from sayso.runtime.errors import Conflict, Invalid, NotFound, StoreUnavailable
 from sayso.runtime.ports.library import MAX_QUERY_CHARACTERS, Document, Found, Hit
 from sayso.runtime.ports.store import Store, Tx
@@ -78,7 +78,7 @@ class Library:
             agent_id=agent.id,
             name=name,
             size=len(data),
-            updated_at=time.time(),
+            updated_at=clock.now(),
         )
         try:
             return await self._shelves.put(document, text)

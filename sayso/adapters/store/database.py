@@ -7,11 +7,12 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import sqlalchemy as sa
 
-from sayso.adapters.store.rows import Tx
+from sayso.adapters.store.rows import CHANGED, Tx, Values
+from sayso.runtime.errors import Conflict
 from sayso.runtime.ports import store as port
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -48,6 +49,32 @@ def driver(connection: sa.Connection) -> sqlite3.Connection:
     return cast(sqlite3.Connection, connection.connection.driver_connection)
 
 
+class SqliteSql:
+    def __init__(self, connection: sa.Connection) -> None:
+        self.dialect, self._raw = connection.dialect, driver(connection)
+
+    def fetch(self, text: str, values: Values = (), table: sa.Table | None = None) -> list[Any]:
+        return self._raw.execute(text, values).fetchall()
+
+    def change(self, text: str, values: Values = (), table: sa.Table | None = None) -> int:
+        return self._raw.execute(text, values).rowcount
+
+    def send(
+        self, text: str, each: list[Values], table: sa.Table | None = None, must: bool = False
+    ) -> None:
+        if not self._raw.executemany(text, each).rowcount and must:
+            raise Conflict(CHANGED)
+
+    def mark(self) -> None:
+        self._raw.execute("SAVEPOINT job")
+
+    def undo(self) -> None:
+        self._raw.execute("ROLLBACK TO job")
+
+    def keep(self) -> None:
+        self._raw.execute("RELEASE job")
+
+
 @contextlib.contextmanager
 def transaction(path: Path, *, write: bool) -> Iterator[port.Tx]:
     """For commands that work on the file without an engine."""
@@ -55,7 +82,7 @@ def transaction(path: Path, *, write: bool) -> Iterator[port.Tx]:
         try:
             driver(connection).execute("BEGIN IMMEDIATE" if write else "BEGIN")
             with driver(connection):
-                yield Tx(connection)
+                yield Tx(SqliteSql(connection))
         except sqlite3.OperationalError as error:
             raise UnusableDatabase(f"{path} cannot be used: {error}.") from error
 
@@ -153,13 +180,17 @@ def _check_pages(database: sqlite3.Connection) -> None:
 
 def _migrate(path: Path) -> None:
     """All of the migrations, or none of them."""
-    from alembic import command
-    from alembic.config import Config
-
     with connect(path) as connection:
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
         connection.begin()  # Seeing this, Alembic leaves the commit to us.
         driver(connection).execute("BEGIN IMMEDIATE")
         with driver(connection):
-            command.upgrade(config, "head")
+            upgrade(connection)
+
+
+def upgrade(connection: sa.Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(config, "head")

@@ -1,8 +1,8 @@
 """The `Rows` and `Tx` ports, for any database that SQLAlchemy can write SQL for."""
 
 import operator
-from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, Protocol, TypeVar
 
 import sqlalchemy as sa
 
@@ -10,12 +10,37 @@ from sayso.adapters.store.schema import metadata
 from sayso.adapters.store.statements import Verb, compiled, parted
 
 T = TypeVar("T")
+Values = Sequence[Any]
+CHANGED = "It has changed meanwhile."
+
+
+class Sql(Protocol):
+    """A connection, inside a transaction."""
+
+    dialect: sa.Dialect
+
+    def fetch(self, text: str, values: Values = (), table: sa.Table | None = None) -> list[Any]:
+        """`table` is the only one that the statement reads, if it may be answered from memory."""
+
+    def change(self, text: str, values: Values = (), table: sa.Table | None = None) -> int: ...
+
+    def send(
+        self, text: str, each: list[Values], table: sa.Table | None = None, must: bool = False
+    ) -> None:
+        """Write without waiting. If it `must` change a row and does not, that is a `Conflict`."""
+
+    def mark(self) -> None:
+        """A job begins."""
+
+    def undo(self) -> None: ...
+
+    def keep(self) -> None:
+        """The job is over, undone or not."""
 
 
 class Rows(Generic[T]):
-    def __init__(self, connection: sa.Connection, table: sa.Table) -> None:
-        self._cursor = connection.connection.cursor
-        self._dialect, self._table = connection.dialect, table
+    def __init__(self, sql: Sql, table: sa.Table) -> None:
+        self._sql, self._dialect, self._table = sql, sql.dialect, table
         self._record: Callable[..., T] = table.info["record"]
         self._columns = tuple(column.name for column in table.columns)
         self._given = self._columns[1:] if table.info["counted"] else self._columns
@@ -31,53 +56,59 @@ class Rows(Generic[T]):
         ]
 
     def get(self, **where: object) -> T | None:
-        found = self._records(self._run("select", where))
+        found = self._records(self._fetch("select", where))
         return found[0] if found else None
 
     def lock(self, **where: object) -> T | None:
-        found = self._records(self._run("lock", where))
+        found = self._records(self._sql.fetch(*self._statement("lock", where)))
         return found[0] if found else None
 
     def find(self, *, order: str = "", limit: int | None = None, **where: object) -> list[T]:
         more = None if limit is None else {"limit": limit}
-        return self._records(self._run("select", where, (order,) if order else (), more))
+        return self._records(self._fetch("select", where, (order,) if order else (), more))
 
     def count(self, **where: object) -> int:
-        return int(self._run("count", where).fetchall()[0][0])
+        return int(self._fetch("count", where)[0][0])
 
     def distinct(self, field: str, **where: object) -> list[Any]:
-        return [value for [value] in self._run("distinct", where, (field,)).fetchall()]
+        return [value for [value] in self._fetch("distinct", where, (field,))]
 
     def add(self, *rows: T) -> None:
         if rows:
             statement = compiled(self._dialect, self._table, "insert", (), self._given)
             values = [dict(zip(self._given, self._values_of(row), strict=True)) for row in rows]
-            self._cursor().executemany(statement.text, [statement.parameters(v) for v in values])
+            self._sql.send(statement.text, [statement.parameters(v) for v in values], self._table)
 
     def update(self, where: Mapping[str, object], **values: object) -> int:
-        return int(self._run("update", where, tuple(values), values).rowcount)
+        text, given = self._statement("update", where, tuple(values), values)
+        return self._sql.change(text, given, self._table)
+
+    def amend(self, where: Mapping[str, object], must: bool = False, /, **values: object) -> None:
+        text, given = self._statement("update", where, tuple(values), values)
+        self._sql.send(text, [given], self._table, must)
 
     def delete(self, **where: object) -> int:
-        return int(self._run("delete", where).rowcount)
+        return self._sql.change(*self._statement("delete", where), self._table)
 
-    def _run(
+    def _fetch(self, *question: Any) -> list[Any]:
+        return self._sql.fetch(*self._statement(*question), self._table)
+
+    def _statement(
         self,
         verb: Verb,
         where: Mapping[str, object],
         fields: tuple[str, ...] = (),
         more: Mapping[str, object] | None = None,
-    ) -> Any:
+    ) -> tuple[str, Values]:
         shape, values = parted(where)
         limited = more is not None and verb == "select"
         statement = compiled(self._dialect, self._table, verb, shape, fields, limited)
         values.update(more or ())
-        cursor = self._cursor()
-        cursor.execute(statement.text, statement.parameters(values))
-        return cursor
+        return statement.text, statement.parameters(values)
 
-    def _records(self, cursor: Any) -> list[T]:
+    def _records(self, rows: list[Any]) -> list[T]:
         records = []
-        for row in cursor.fetchall():
+        for row in rows:
             fields = dict(zip(self._columns, row, strict=True))
             for name, read in self._readers:
                 if fields[name] is not None:
@@ -87,14 +118,17 @@ class Rows(Generic[T]):
 
 
 class Tx:
-    def __init__(self, connection: sa.Connection) -> None:
+    def __init__(self, sql: Sql) -> None:
+        self.sql = sql
+        self.shared = False  # Whether the job at hand is.
+        self.notes: dict[str, Any] = {}
         self.effects: list[Callable[[], object]] = []
         self.wakes: list[Callable[[], object]] = []
-        self.connection = connection
+        self.last_steps: list[Callable[[], object]] = []
 
     def __getattr__(self, table: str) -> Any:
         """Each table is an attribute, as the port lists them."""
-        setattr(self, table, rows := Rows[Any](self.connection, metadata.tables[table]))
+        setattr(self, table, rows := Rows[Any](self.sql, metadata.tables[table]))
         return rows
 
     def after_commit(self, effect: Callable[[], object]) -> None:
@@ -102,3 +136,23 @@ class Tx:
 
     def once_visible(self, wake: Callable[[], object]) -> None:
         self.wakes.append(wake)
+
+    def in_turn(self, step: Callable[[], object]) -> None:
+        if self.shared:
+            self.last_steps.append(step)
+        else:
+            step()
+
+    def settle(self) -> None:
+        """Take the steps that waited for their turn."""
+        self.shared = False
+        for step in self.last_steps:
+            step()
+        self.last_steps.clear()
+        self.notes.clear()
+
+    def forget(self) -> None:
+        """The transaction was rolled back."""
+        self.effects.clear()
+        self.last_steps.clear()
+        self.notes.clear()

@@ -111,7 +111,7 @@ table(
     index("asked_of status"),
     index("session_id"),
 )
-table("outbox", records.Post, "id", index("slot", unique=True), index("lane status"))
+table("outbox", records.Post, "id", index("slot", unique=True), index("status lane"))
 table("inbox", records.Receipt, "key")
 table("places", records.Place, "key")
 table("members", records.Member, "tenant channel user")
@@ -125,6 +125,7 @@ table("grants", records.Grant, "id", index("person_id"))
 table("overheard", records.Overheard, "key", index("place created_at"))
 table("prompts", records.Prompt, "key")
 table("preferences", records.Preference, "tenant name")
+table("nodes", records.Node, "id")
 table("documents", Document, "id", index("agent_id current name"))
 table("passages", Passage, "id", index("document_id id"))
 table("vectors", Vector, "passage_id model", index("agent_id model passage_id"))

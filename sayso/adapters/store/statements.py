@@ -34,15 +34,11 @@ class Statement:
     text: str
     binds: tuple[tuple[str, Convert], ...]
     constants: Mapping[str, Any]  # Values that the dialect added, such as an offset of 0.
-    positional: bool
 
-    def parameters(self, values: Mapping[str, Any]) -> Any:
+    def parameters(self, values: Mapping[str, Any]) -> list[Any]:
         if self.constants:
             values = {**self.constants, **values}
-        given = [convert(values[name]) if convert else values[name] for name, convert in self.binds]
-        if self.positional:
-            return given
-        return {name: value for (name, _), value in zip(self.binds, given, strict=True)}
+        return [convert(values[name]) if convert else values[name] for name, convert in self.binds]
 
 
 def parted(where: Mapping[str, object]) -> tuple[Shape, dict[str, object]]:
@@ -83,12 +79,12 @@ def compiled(
         clause = clause.limit(sa.bindparam("limit"))
     writes = list(fields) if verb in ("insert", "update") else None
     sql: SQLCompiler = clause.compile(dialect=dialect, column_keys=writes)
-    binds = [sql.binds[name] for name in sql.positiontup or sql.bind_names.values()]
+    binds = [sql.binds[name] for name in sql.positiontup or ()]
     names = [sql.bind_names[bind] for bind in binds]
     converters = [bind.type.dialect_impl(dialect).bind_processor(dialect) for bind in binds]
     constants = {sql.bind_names[bind]: bind.value for bind in binds if not bind.required}
     pairs = tuple(zip(names, converters, strict=True))
-    return Statement(str(sql), pairs, constants, dialect.positional)
+    return Statement(str(sql), pairs, constants)
 
 
 def _build(table: sa.Table, verb: Verb, conditions: list[Any], fields: tuple[str, ...]) -> Any:

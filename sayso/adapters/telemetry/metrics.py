@@ -1,6 +1,5 @@
 """Prometheus metrics. A label's values come from the settings or the code, never from a person."""
 
-import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -8,6 +7,7 @@ import prometheus_client as prometheus
 from prometheus_client import Counter, Gauge, Histogram
 
 from sayso.adapters.telemetry.spells import AskedModel, AskedPeople, CalledTool, Queued, Ran, Spell
+from sayso.runtime import clock
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.ports.store import Tx
@@ -114,4 +114,4 @@ class Metrics:
         for state in ("pending", "dead"):
             self._outbox.labels(state).set(tx.outbox.count(status=state))
         oldest = tx.outbox.find(status="pending", order="id", limit=1)
-        self._outbox_age.set(time.time() - oldest[0].created_at if oldest else 0)
+        self._outbox_age.set(clock.now() - oldest[0].created_at if oldest else 0)

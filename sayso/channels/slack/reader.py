@@ -2,13 +2,13 @@
 
 import asyncio
 import re
-import time
 from typing import Any
 
 from sayso.channels.port import ChannelError, Incoming, Quote
 from sayso.channels.slack.api import Api
 from sayso.channels.slack.files import attachments
 from sayso.channels.support import Recent
+from sayso.runtime import clock
 from sayso.runtime.values import Address, Json
 
 NAME_SECONDS = 1  # Of the three in which an event must be acknowledged.
@@ -74,7 +74,7 @@ class Reader:
             user=user,
             name=names[user],
             text=text.strip(),
-            sent_at=time.time(),  # A command carries no time.
+            sent_at=clock.now(),  # A command carries no time.
             addressed=True,
             in_history=False,
         )

@@ -3,11 +3,11 @@
 import hashlib
 import itertools
 import os
-import time
 from dataclasses import replace
 
 import orjson
 
+from sayso.runtime import clock
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.records import AuditEntry
 from sayso.runtime.values import Json, moment, well_formed
@@ -24,11 +24,10 @@ def append(tx: Tx, tenant: str, kind: str, actor: str, facts: Json, text: str = 
         whole = hashlib.sha256(text.encode()).hexdigest()
         text = f"{text[:MAX_TEXT]}… [{len(text):,} characters, SHA-256 {whole}]"
     salt = os.urandom(16).hex() if text else None
-    last = latest(tx)
     entry = AuditEntry(
-        seq=last.seq + 1 if last else 1,
+        seq=0,
         tenant=tenant,
-        at=moment(time.time()),
+        at=moment(clock.now()),
         kind=kind,
         actor=actor,
         facts=orjson.dumps(facts, option=orjson.OPT_SORT_KEYS).decode(),
@@ -37,7 +36,14 @@ def append(tx: Tx, tenant: str, kind: str, actor: str, facts: Json, text: str = 
         seal=salt and seal(salt, text),
         hash="",
     )
-    tx.audit.add(replace(entry, hash=link(last.hash if last else "", entry)))
+    tx.in_turn(lambda: _add(tx, entry))
+
+
+def _add(tx: Tx, entry: AuditEntry) -> None:
+    last = tx.notes.get("audit") or latest(tx)
+    entry = replace(entry, seq=last.seq + 1 if last else 1)
+    tx.notes["audit"] = entry = replace(entry, hash=link(last.hash if last else "", entry))
+    tx.audit.add(entry)
 
 
 def latest(tx: Tx, **where: str) -> AuditEntry | None:

@@ -1,18 +1,35 @@
-"""The port through which a chat channel held by this node hears of work for it."""
+"""The ports of a chat channel: how a node holds it, and how it then hears of work for it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from sayso.runtime.hub import Draft
 from sayso.runtime.records import Run
 from sayso.runtime.values import Address, Json
 
+Reply = tuple[int, str]  # A status, and JSON or nothing; with an error, the reason.
 
-class Outlet(Protocol):
+
+class Duty(Protocol):
+    """A channel, which one node at a time holds. It can be started again after it has stopped."""
+
     @property
     def problem(self) -> str | None:
         """Why it does not work."""
 
+    async def start(self) -> None:
+        """Become the engine's `Outlet` for it."""
+
+    async def run(self) -> None: ...
+
+    async def stop(self) -> None:
+        """At once: another node may be about to take over."""
+
+    async def posted(self, headers: Mapping[str, str], body: bytes) -> Reply:
+        """Take a request to its webhook."""
+
+
+class Outlet(Protocol):
     def deliver(self, address: Address) -> None:
         """The outbox has something new for this address."""
 

@@ -4,7 +4,12 @@ from typing import Protocol
 
 
 class Queue(Protocol):
-    def offer(self, session_id: str) -> None:
-        """Tell some node that this session has work. Never waits."""
+    """An offer may be lost or repeated, as the engine also sweeps the store for waiting work."""
 
-    async def take(self) -> str: ...
+    def offer(self, session_id: str) -> None:
+        """Tell some node that this session has work. Never waits, and never raises."""
+
+    async def take(self) -> str:
+        """The oldest offer that no node has taken. It waits for one, through any outage."""
+
+    async def close(self) -> None: ...

@@ -53,6 +53,9 @@ class Rows(Protocol[T]):
 
     def update(self, where: Mapping[str, object], **values: object) -> int: ...
 
+    def amend(self, where: Mapping[str, object], must: bool = False, /, **values: object) -> None:
+        """`update`, with no answer to wait for. If it `must` find a row, none is a `Conflict`."""
+
     def delete(self, **where: object) -> int: ...
 
 
@@ -77,11 +80,20 @@ class Tx(Protocol):
     overheard: Rows[records.Overheard]
     prompts: Rows[records.Prompt]
     preferences: Rows[records.Preference]
+    nodes: Rows[records.Node]
     documents: Rows[Document]
     passages: Rows[Passage]
     vectors: Rows[Vector]
     schedules: Rows[Schedule]
     occurrences: Rows[Occurrence]
+
+    notes: dict[str, Any]  # What shared jobs have read, until their steps have had their turn.
+
+    def in_turn(self, step: Callable[[], object]) -> None:
+        """Run this in the transaction, while no other node runs such a step: now, or last of all.
+
+        It is how a shared job writes rows that all sessions have in common.
+        """
 
     def after_commit(self, effect: Callable[[], object]) -> None:
         """Run this on the event loop once the writes are durable, even if the caller has left."""
@@ -96,13 +108,21 @@ class Tx(Protocol):
 class Store(Protocol):
     """A job is short, never waits, and touches nothing but its `Tx`.
 
-    One that may take milliseconds runs `aside`, off the event loop. Both methods raise
-    `StoreUnavailable`.
+    It may be run again, if its first try was undone. One that may take milliseconds runs `aside`,
+    off the event loop. Both methods raise `StoreUnavailable`.
     """
 
-    problem: str | None  # Why the last write failed, until one succeeds.
+    @property
+    def problem(self) -> str | None:
+        """Why the last write failed, until one succeeds."""
 
     async def read(self, job: Callable[[Tx], T], *, aside: bool = False) -> T: ...
 
-    async def write(self, job: Callable[[Tx], T], *, aside: bool = False) -> T:
-        """All of the job, durably, or none of it if it raises. Jobs commit in the order given."""
+    async def write(
+        self, job: Callable[[Tx], T], *, aside: bool = False, shared: bool = False
+    ) -> T:
+        """All of the job, durably, or none of it if it raises. Jobs commit in the order given.
+
+        It has the database to itself, unless it is `shared`. Then other nodes' shared jobs run
+        beside it, so it must `lock` whatever it reads in order to change.
+        """

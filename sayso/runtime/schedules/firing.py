@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import itertools
 import logging
-import time
 from dataclasses import dataclass, replace
 from functools import partial
 from zoneinfo import ZoneInfo
 
+from sayso.runtime import clock
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import Conflict, Forbidden, Refused, StoreUnavailable
 from sayso.runtime.ports.store import Above, Below, Tx
@@ -40,18 +40,18 @@ async def keep_time(deps: Deps) -> None:
         try:
             soonest, due = await deps.store.read(_due)
         except StoreUnavailable:
-            soonest, due = time.time() + 1, []
+            soonest, due = clock.now() + 1, []
         if due:
             ticks = await asyncio.to_thread(list, map(partial(_tick, deps), due))
             await asyncio.gather(*map(partial(_deal_with, deps), due, ticks))
             continue
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(soonest and min(soonest - time.time(), LOOK_SECONDS)):
+            async with asyncio.timeout(soonest and min(soonest - clock.now(), LOOK_SECONDS)):
                 await deps.scheduled.wait()
 
 
 def _due(tx: Tx) -> tuple[float | None, list[Schedule]]:
-    now = time.time()
+    now = clock.now()
     first = tx.schedules.find(next_at=Above(0), order="next_at", limit=1)
     soonest = first[0].next_at if first else None
     return soonest, tx.schedules.find(next_at=Below(now), order="next_at", limit=BATCH)
@@ -59,7 +59,7 @@ def _due(tx: Tx) -> tuple[float | None, list[Schedule]]:
 
 def _tick(deps: Deps, schedule: Schedule) -> _Tick | Exception:
     """All the times that have passed become one occurrence."""
-    now, due, when = time.time(), schedule.next_at or 0, schedule.timing
+    now, due, when = clock.now(), schedule.next_at or 0, schedule.timing
     missed, following = 0, None
     if when.cron:
         try:

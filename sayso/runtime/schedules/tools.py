@@ -1,11 +1,10 @@
 """`schedule`, `list_schedules` and `cancel_schedule`."""
 
-import time
 from typing import Annotated
 
 from pydantic import WithJsonSchema
 
-from sayso.runtime import grants
+from sayso.runtime import clock, grants
 from sayso.runtime.errors import Invalid
 from sayso.runtime.ports.calendar import Calendar
 from sayso.runtime.ports.tool import Reading, ToolContext, ToolError
@@ -54,7 +53,7 @@ class MakeSchedule(StoreTool[Request]):
         self._calendar = calendar
 
     def inspect(self, arguments: Request, context: ToolContext) -> Reading:
-        now = time.time()
+        now = clock.now()
         try:
             managing.check_prompt(arguments.prompt)
             echo = timing.echo(self._calendar, self._when(arguments, now), now)

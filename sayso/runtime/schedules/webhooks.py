@@ -4,10 +4,10 @@ import base64
 import hashlib
 import hmac
 import re
-import time
 from collections.abc import Mapping
 from functools import partial
 
+from sayso.runtime import clock
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import Conflict, OverLimit, Refused
 from sayso.runtime.ports.store import Above
@@ -45,7 +45,7 @@ def _verified_key(secret: str | None, headers: Mapping[str, str], body: bytes) -
         name, stamp = headers.get("webhook-id", ""), headers.get("webhook-timestamp", "")
         if not (name and re.fullmatch(r"[0-9]{1,12}", stamp)):
             raise Unsigned("Send webhook-id, and webhook-timestamp in seconds since 1970.")
-        if abs(time.time() - int(stamp)) > TOLERANCE_SECONDS:
+        if abs(clock.now() - int(stamp)) > TOLERANCE_SECONDS:
             raise Unsigned(f"webhook-timestamp is over {TOLERANCE_SECONDS} s from our clock.")
         key = base64.b64decode((secret or "").removeprefix(managing.SECRET_PREFIX))
         identity = b"id:" + name.encode()

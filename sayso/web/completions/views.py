@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import re
-import time
 from collections.abc import AsyncGenerator
 from typing import Annotated
 
@@ -11,7 +10,7 @@ import orjson
 from pydantic import Field
 from quart import Response, request
 
-from sayso.runtime import transcripts, views
+from sayso.runtime import clock, transcripts, views
 from sayso.runtime.accept import Submission
 from sayso.runtime.errors import Invalid, StoreUnavailable
 from sayso.runtime.records import Agent, Run
@@ -76,7 +75,7 @@ async def create_completion(
         opening, run = "", await _submit(read, agent, token)
     origin = request.host_url.rstrip("/")
     reply = Reply(engine(), read.transcript, run, origin, opening, live=bool(body.stream))
-    head = {"id": f"chatcmpl-{new_id()}", "created": int(time.time()), "model": agent.name}
+    head = {"id": f"chatcmpl-{new_id()}", "created": int(clock.now()), "model": agent.name}
     response: Bare[Completion] | Chunks
     if body.stream:
         counted = bool(body.stream_options and body.stream_options.include_usage)

@@ -1,12 +1,11 @@
 """What is going on: requests, conversations and runs."""
 
-import time
 from typing import Annotated
 
 import orjson
 from pydantic import Field
 
-from sayso.runtime import browsing, exchanges, lookup
+from sayso.runtime import browsing, clock, exchanges, lookup
 from sayso.runtime.errors import NotFound
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.records import Run
@@ -77,7 +76,7 @@ async def run(run_id: str) -> Json:
         run = _run(tx, viewer, run_id)
         own: Json = {"session_id": run.session_id, "seq": Above(run.after_event), "run_id": run.id}
         events = tx.events.find(order="seq", **own)
-        end = events[-1].created_at if events and run.status in ENDED else time.time()
+        end = events[-1].created_at if events and run.status in ENDED else clock.now()
         session = lookup.session(tx, viewer, run.session_id)
         return {
             "run": run,

@@ -1,7 +1,6 @@
 """Tokens and cost by day, by agent and by person. A member sees only their own."""
 
 import math
-import time
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -9,7 +8,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from sayso.runtime import budget
+from sayso.runtime import budget, clock
 from sayso.runtime.people import accounts
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Spending
@@ -34,7 +33,7 @@ class Total:
 
 @page("/usage")
 async def usage(days: Annotated[int, Field(ge=1, le=366)] = 30) -> Json:
-    viewer, deps, today = caller(), engine().deps, int(time.time() // budget.DAY)
+    viewer, deps, today = caller(), engine().deps, int(clock.now() // budget.DAY)
     period = tuple(range(today - days + 1, today + 1))
 
     def read(tx: Tx) -> Json:

@@ -71,8 +71,8 @@ class Feed:
 
     async def _conversation(self) -> Json:
         update, stale = await self._engine.read(self._read_changes)
-        draft = self._engine.deps.hub.drafts.get(self._session_id)
-        drafts = {draft.run.id: (draft.text, draft.thinking)} if draft else {}
+        draft = self._engine.deps.hub.so_far(self._session_id)
+        drafts = {draft.run_id: (draft.text, draft.thinking)} if draft else {}
         if stale or drafts != self._drafts:
             update["turns"] = await asyncio.to_thread(self._draw, stale, drafts)
         if "order" in update:

@@ -1,7 +1,6 @@
 """Records as HTML. These functions touch nothing shared, so they can run in a thread."""
 
 import re
-import time
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -9,7 +8,7 @@ import orjson
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from sayso.runtime import cards, plans, views, words
+from sayso.runtime import cards, clock, plans, views, words
 from sayso.runtime.decisions import MAX_REASON, may_decide
 from sayso.runtime.records import Run
 from sayso.runtime.states import WORKING, Status
@@ -50,7 +49,7 @@ templates = Environment(
 templates.globals.update(
     tr=_tr,
     zip=zip,
-    now=time.time,
+    now=clock.now,
     LANGUAGES=words.LANGUAGES,
     PAGE_HEADER=PAGE_HEADER,
     cards=cards,

@@ -31,6 +31,7 @@ class Readiness(Shape):
 
     store: str
     channels: dict[str, str]
+    redis: str | None = None
     mcp: dict[str, str] | None = None
     skills: str | None = None
     python_tools: str | None = None
@@ -66,18 +67,21 @@ async def healthz() -> Answer[None]:
 @routes.get("/readyz")
 @public
 async def readyz() -> Answer[Readiness]:
-    """Say whether the store and every channel work. If not, it is a 503."""
+    """Say whether the store works, and every channel that no other node holds. Else it is a 503."""
     deps = engine().deps
     if deps.store.problem:  # Only a write shows that it has passed, and none may come unasked.
         with contextlib.suppress(StoreUnavailable):
             await engine().write(lambda work: work.first_sight(f"probe/{new_id()}"))
     channels = current_app.extensions["health"]()
     problems = [deps.store.problem, "shutting down" if deps.dispatcher.draining else None]
-    problems += [f"{name}: {problem}" for name, problem in channels.items() if problem]
+    own = {name: problem for name, problem in channels.items() if not deps.site.elsewhere(name)}
+    problems += [f"{name}: {problem}" for name, problem in own.items() if problem]
     parts = {
         "store": deps.store.problem or "ok",
         "channels": {n: p or "ok" for n, p in channels.items()},
     }
+    if redis := current_app.extensions.get("redis"):  # Without it, work only slows down.
+        parts["redis"] = redis.problem or "ok"
     # Servers do not count. Why one fails may be private, so that is in /api/v1/tools.
     conditions = deps.tools.conditions(DEFAULT_TENANT)
     if servers := [c for c in conditions if c.kind == "mcp"]:

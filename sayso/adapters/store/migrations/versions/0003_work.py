@@ -161,10 +161,11 @@ def _knowledge() -> None:
         sa.PrimaryKeyConstraint("passage_id", "model"),
     )
     _index("vectors", "agent_id model passage_id")
-    op.execute(  # For `knowledge/fts.py`. It is not in `schema.py`, since only SQLite has it.
-        "CREATE VIRTUAL TABLE fts USING fts5"
-        "(terms, content = '', detail = none, columnsize = 0, tokenize = ascii)"
-    )
+    if op.get_bind().dialect.name == "sqlite":  # For `knowledge/fts.py`.
+        op.execute(
+            "CREATE VIRTUAL TABLE fts USING fts5"
+            "(terms, content = '', detail = none, columnsize = 0, tokenize = ascii)"
+        )
 
 
 def _console() -> None:

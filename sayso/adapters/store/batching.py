@@ -1,0 +1,154 @@
+"""Group commit: write jobs that wait together share a transaction, and one flush to disk."""
+
+import asyncio
+import contextvars
+import logging
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from sayso.adapters.store.rows import Tx
+from sayso.runtime.errors import StoreUnavailable
+from sayso.runtime.ports import store as port
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+ALONE = 2  # A job is tried as it asked, then with the database to its batch, then by itself.
+
+
+@dataclass(slots=True)
+class Job:
+    work: Callable[[port.Tx], Any]
+    future: asyncio.Future[Any]
+    context: contextvars.Context
+    aside: bool = False
+    shared: bool = False
+    tries: int = 0
+    result: Any = None
+    error: Exception | None = None
+
+    def answer(self) -> None:
+        if self.future.cancelled():
+            return
+        if self.error:
+            self.future.set_exception(self.error)
+        else:
+            self.future.set_result(self.result)
+
+
+class BatchingStore(ABC):
+    max_batch: int
+    spoilers: tuple[type[Exception], ...]  # Errors after which the whole batch must be undone.
+
+    def __init__(self, tx: Tx) -> None:
+        self._tx = tx
+        self._problem: str | None = None
+        self._jobs: deque[Job] = deque()
+        self._flusher: asyncio.Task[None] | None = None
+
+    @property
+    def problem(self) -> str | None:
+        return self._problem
+
+    async def write(
+        self, job: Callable[[port.Tx], T], *, aside: bool = False, shared: bool = False
+    ) -> T:
+        future = asyncio.get_running_loop().create_future()
+        self._jobs.append(Job(job, future, contextvars.copy_context(), aside, shared))
+        if self._flusher is None:
+            self._flusher = asyncio.create_task(
+                self._flush(), name="store", context=contextvars.Context()
+            )
+        return cast(T, await future)
+
+    @abstractmethod
+    async def _begin(self, first: Job) -> None: ...
+
+    @abstractmethod
+    async def _run(self, job: Job) -> None:
+        """Call `_apply`, wherever this database's statements can be waited for."""
+
+    @abstractmethod
+    async def _commit(self) -> bool:
+        """Settle the `Tx`, and commit. Returns whether anything was written."""
+
+    @abstractmethod
+    async def _rollback(self, error: Exception) -> StoreUnavailable | None:
+        """Undo the batch. Returns the error for its callers, unless another try may help."""
+
+    def _admits(self, first: Job, job: Job) -> bool:
+        return ALONE not in (first.tries, job.tries)
+
+    async def _flush(self) -> None:
+        try:
+            while self._jobs:
+                await self._batch([self._jobs.popleft()])
+                await asyncio.sleep(0)  # Those just woken can join the next commit.
+        finally:
+            self._flusher = None
+
+    async def _batch(self, batch: list[Job]) -> None:
+        try:
+            await self._begin(batch[0])
+            for job in batch:  # It grows while more jobs wait.
+                await self._run(job)
+                if not self._jobs and self._wake():
+                    await asyncio.sleep(0)
+                room = self._jobs and len(batch) < self.max_batch
+                if room and self._admits(batch[0], self._jobs[0]):
+                    batch.append(self._jobs.popleft())
+            if await self._commit():
+                self._report(None)
+        except Exception as error:
+            self._tx.forget()
+            if unavailable := await self._rollback(error):
+                self._report(str(unavailable))
+            elif batch[0].tries < ALONE:
+                log.debug("A batch of %d is tried again: %r", len(batch), error)
+                for job in reversed(batch):
+                    job.shared, job.tries, job.error = False, job.tries + 1, None
+                    self._jobs.appendleft(job)
+                return
+            for job in batch:
+                job.error = unavailable or error
+        self._wake()
+        effects, self._tx.effects = self._tx.effects, []
+        for effect in effects:
+            try:
+                effect()
+            except Exception:
+                log.exception("Something that follows a commit failed")
+        for job in batch:
+            job.answer()
+
+    def _apply(self, job: Job) -> None:
+        tx = self._tx
+        if not job.shared:
+            tx.settle()
+        tx.shared, effects, steps = job.shared, len(tx.effects), len(tx.last_steps)
+        tx.sql.mark()
+        try:
+            job.result = job.context.run(job.work, tx)
+        except self.spoilers:
+            raise
+        except Exception as error:
+            job.error = error
+            del tx.effects[effects:], tx.last_steps[steps:]
+            tx.sql.undo()
+        tx.sql.keep()
+        if not job.shared:
+            tx.notes.clear()
+
+    def _wake(self) -> bool:
+        wakes, self._tx.wakes = self._tx.wakes, []
+        for wake in wakes:
+            wake()
+        return bool(wakes)
+
+    def _report(self, problem: str | None) -> None:
+        if problem != self._problem:
+            log.warning(problem or "The database can be written again.")
+        self._problem = problem

@@ -1,0 +1,63 @@
+"""What the engine stands on: SQLite and memory, or PostgreSQL and Redis."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from sayso import datadir
+from sayso.adapters.queue import MemoryQueue
+from sayso.adapters.store.sqlite import SqliteStore
+from sayso.config import Settings
+from sayso.runtime.ports.queue import Queue
+from sayso.runtime.ports.store import Store
+from sayso.runtime.secrets import Secrets
+from sayso.runtime.site import Site
+
+if TYPE_CHECKING:
+    from sayso.adapters.redis import RedisBroker
+
+
+@dataclass(frozen=True, slots=True)
+class Backing:
+    store: Store
+    queue: Queue
+    site: Site
+    redis: "RedisBroker | None"
+
+
+@contextlib.asynccontextmanager
+async def opened(
+    settings: Settings, secrets: Secrets, say: Callable[[str], None]
+) -> AsyncIterator[Backing]:
+    async with contextlib.AsyncExitStack() as stack:
+        redis = None
+        if settings.redis_url:
+            from sayso.adapters.redis import RedisBroker
+
+            redis = RedisBroker(settings.redis_url.get_secret_value())
+            stack.push_async_callback(redis.close)
+            if problem := await redis.check():
+                raise datadir.CannotStart(secrets.mask(problem))
+        queue = redis or MemoryQueue()
+        if not settings.database_url:
+            stack.enter_context(datadir.occupy(settings, say))
+            stack.push_async_callback((sqlite := SqliteStore(settings.database)).close)
+            yield Backing(sqlite, queue, Site(secrets), redis)
+            return
+
+        from sayso.adapters.store.postgres import database
+        from sayso.adapters.store.postgres.store import PostgresStore
+        from sayso.runtime.cluster.member import Member
+
+        url = settings.database_url.get_secret_value()
+        datadir.create(settings)
+        if earlier := await asyncio.to_thread(database.prepare, url):
+            say(f"The database was upgraded from format {earlier}.")
+        say(f"Database: {database.label(url)}")
+        store = PostgresStore(url, settings.cluster.lease)
+        member = Member(secrets, store.registry, redis)
+        stack.callback(member.tell, "look")  # What it held is free, with no lease to wait out.
+        stack.push_async_callback(store.close)
+        yield Backing(store, queue, member, redis)

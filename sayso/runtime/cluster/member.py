@@ -1,0 +1,198 @@
+"""One node of several: keep the lease, hold channels, and take up what others have left.
+
+Signals only make things quick. Whatever one would have set off, the next survey finds too.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+from sayso.runtime import clock, model_choice
+from sayso.runtime.cluster.sharing import SharedHub
+from sayso.runtime.cluster.signals import Signals
+from sayso.runtime.deps import Deps
+from sayso.runtime.engine import what_is_due
+from sayso.runtime.errors import StoreUnavailable
+from sayso.runtime.ports.cluster import Bus, Registry
+from sayso.runtime.ports.outlet import Reply
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.records import Node, Run
+from sayso.runtime.secrets import Secrets
+from sayso.runtime.site import Site
+from sayso.runtime.states import WORKING
+from sayso.runtime.values import DEFAULT_TENANT, new_id
+from sayso.runtime.work import Work, write
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS, RETRY_SECONDS = 1, 0.25
+
+
+class Member(Site):
+    hub: SharedHub
+
+    def __init__(self, secrets: Secrets, registry: Registry, bus: Bus | None) -> None:
+        super().__init__(secrets)
+        self._registry, self._tick = registry, min(TICK_SECONDS, registry.lease / 3)
+        self._signals = Signals(bus)
+        self.hub = SharedHub(secrets, self._signals)
+        self._held: dict[str, asyncio.Task[None]] = {}
+        self._look_now = asyncio.Event()
+
+    @property
+    def id(self) -> str:
+        return self._registry.id
+
+    async def join(self, deps: Deps, name: str) -> None:
+        self._deps, self._name = deps, name
+        self._signals.serve(deps, self._look_now.set)
+        await self._join()
+
+    async def start(self) -> None:
+        await self._look()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._signals.run(), name="signals")
+            try:
+                while True:
+                    await self._serve()
+                    log.error("This node could not renew its lease, and stops all of its work.")
+                    self._registry.give_up()
+                    await asyncio.gather(self._deps.dispatcher.abandon(), self._release())
+                    await self._rejoin()
+            finally:
+                await self._release()
+
+    def health(self) -> dict[str, str | None]:
+        found: dict[str, str | None] = dict.fromkeys(self.duties, "no node holds it yet")
+        for name, duty in self.duties.items():
+            if name in self._held:
+                found[name] = duty.problem
+            elif holder := self.elsewhere(name):
+                found[name] = holder.problems.get(name)
+        return found
+
+    def elsewhere(self, channel: str) -> Node | None:
+        return next((n for n in self.nodes if channel in n.holds and n.id != self.id), None)
+
+    def pass_on(self, tx: Tx, run: Run) -> bool:
+        worker = run.node if run.status in WORKING and run.node != self.id else None
+        channel = run.address.channel if run.address else None
+        if channel in self._deps.outlets:
+            channel = None
+        nodes = tx.nodes.find() if worker or channel else []
+        owners = [n for n in nodes if n.id == worker] or [n for n in nodes if channel in n.holds]
+        if owners and owners[0].id != self.id:
+            tx.after_commit(lambda: self.tell("wake", run.session_id, to=owners[0].id))
+        # A channel that is between two nodes will find its lanes in a survey.
+        return bool(owners) or any(channel in node.channels for node in nodes)
+
+    def tell(self, *signal: object, to: str | None = None) -> None:
+        self._signals.send(*signal, to=to)
+
+    async def webhook(self, channel: str, headers: Mapping[str, str], body: bytes) -> Reply:
+        if holder := self.elsewhere(channel):
+            return await self._signals.forward(holder.id, channel, headers, body)
+        return await super().webhook(channel, headers, body)
+
+    async def _join(self) -> None:
+        node = Node(
+            id=f"{self._signals.name}.{new_id()[-6:]}",
+            tenant=DEFAULT_TENANT,
+            name=self._name,
+            version=version("sayso"),
+            channels=tuple(self.duties),
+        )
+        await self._registry.join(node)
+
+    async def _rejoin(self) -> None:
+        while True:
+            with contextlib.suppress(StoreUnavailable):
+                await self._join()
+                log.warning("This node has a lease again.")
+                return
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def _serve(self) -> None:
+        """Until the lease can no longer be trusted."""
+        async with asyncio.TaskGroup() as tasks:
+            looking = tasks.create_task(self._keep_looking(), name="survey")
+            pause = RETRY_SECONDS
+            while (left := self._registry.seconds_left) > 0:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(left):
+                        await asyncio.sleep(pause)
+                        pause = self._tick if await self._renew() else RETRY_SECONDS
+            looking.cancel()
+
+    async def _renew(self) -> bool:
+        problems = {name: told for name in self._held if (told := self.duties[name].problem)}
+        try:
+            await self._registry.renew(problems)
+        except StoreUnavailable:
+            return False
+        return self._registry.seconds_left > 0
+
+    async def _keep_looking(self) -> None:
+        while True:
+            self._look_now.clear()
+            with contextlib.suppress(StoreUnavailable):
+                await self._look()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._tick):
+                    await self._look_now.wait()
+
+    async def _look(self) -> None:
+        deps, drafts = self._deps, list(self.hub.drafts.values())
+        survey = await self._registry.survey(deps.dispatcher.room, self.hub.mailboxes)
+        self.nodes = survey.nodes
+        for draft in drafts:
+            if draft.open and draft.run.id not in survey.working:
+                deps.dispatcher.interrupt(draft.run.session_id, draft.run.id)
+        for session_id in survey.lanes:
+            deps.dispatcher.wake(session_id)
+        for address in survey.unsent:
+            if outlet := deps.outlets.get(address.channel):
+                outlet.deliver(address)
+        self.hub.reconcile(survey.last_events)
+        model_choice.adopt(deps, survey.default_model)
+        if survey.schedules_due:
+            deps.scheduled.set()
+        if any(node.expires_at < clock.now() for node in self.nodes):
+            await self._registry.reap()
+            self._look_now.set()
+        elif not deps.dispatcher.draining:
+            await self._take_channels()
+        if survey.decisions_due:
+            await write(deps, what_is_due)
+
+    async def _take_channels(self) -> None:
+        if all(name in self._held or self.elsewhere(name) for name in self.duties):
+            return
+
+        def take(work: Work) -> list[str]:
+            taken = {name for n in work.tx.nodes.find() if n.id != self.id for name in n.holds}
+            mine = [name for name in self.duties if name not in taken]
+            work.tx.nodes.update({"id": self.id}, holds=tuple(mine))
+            return mine
+
+        for name in await write(self._deps, take):
+            if name not in self._held:
+                log.info("%s: this node now holds it", name)
+                await self.duties[name].start()
+                self._held[name] = asyncio.create_task(self.duties[name].run(), name=name)
+        self._look_now.set()
+        self.tell("look")
+
+    async def _release(self) -> None:
+        held = [*self._held.values()]
+        self._held.clear()
+        for task in held:
+            task.cancel()
+        await asyncio.gather(
+            *held, *(d.stop() for d in self.duties.values()), return_exceptions=True
+        )

@@ -1,0 +1,57 @@
+"""Where the engine runs. This is a node by itself; `cluster.member` is one of several."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from sayso.runtime.hub import Hub
+from sayso.runtime.ports.outlet import Duty, Reply
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.records import Node, Run
+from sayso.runtime.secrets import Secrets
+
+if TYPE_CHECKING:
+    from sayso.runtime.deps import Deps
+
+
+class Site:
+    def __init__(self, secrets: Secrets) -> None:
+        self.hub = Hub(secrets)
+        self.duties: dict[str, Duty] = {}  # The channels in this node's settings.
+        self.nodes: list[Node] = []  # As last seen, this one too. Empty if there can be no others.
+
+    @property
+    def id(self) -> str | None:
+        return None
+
+    async def join(self, deps: "Deps", name: str) -> None:
+        """Before the store is used."""
+
+    async def start(self) -> None:
+        """Take up the channels that no other node holds."""
+        for duty in self.duties.values():
+            await duty.start()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for duty in self.duties.values():
+                tasks.create_task(duty.run())
+
+    def health(self) -> dict[str, str | None]:
+        """Each channel's problem, wherever it is held. None where it works."""
+        return {name: duty.problem for name, duty in self.duties.items()}
+
+    def elsewhere(self, channel: str) -> Node | None:
+        """The other node that holds it."""
+        return None
+
+    def pass_on(self, tx: Tx, run: Run) -> bool:
+        """If this run is not for this node to take, say so, and wake the node that it is for."""
+        return False
+
+    def tell(self, *signal: object, to: str | None = None) -> None:
+        """Signal to another node, or to all others."""
+
+    async def webhook(self, channel: str, headers: Mapping[str, str], body: bytes) -> Reply:
+        """Give a platform's request to the node that holds its channel."""
+        return await self.duties[channel].posted(headers, body)

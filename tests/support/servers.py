@@ -1,0 +1,130 @@
+"""A PostgreSQL and a Redis of our own, on loopback."""
+
+import contextlib
+import itertools
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import psycopg
+import redis
+
+
+class Missing(Exception):
+    """The server's program is not installed."""
+
+
+def program(name):
+    debian = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), reverse=True)
+    if not (found := shutil.which(name) or next(iter(debian), None)):
+        raise Missing(f"{name} is not installed")
+    return found
+
+
+class Server:
+    """It can be stopped, and started again on the same port."""
+
+    def __enter__(self):
+        with contextlib.ExitStack() as stack:
+            self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sayso-")))
+            # Bound and never listening, this keeps the port from others while the server is down.
+            holder = stack.enter_context(socket.socket())
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            holder.bind(("127.0.0.1", 0))
+            self.port, self._process = holder.getsockname()[1], None
+            self._options = {"cwd": self.folder, "stdout": subprocess.DEVNULL}
+            self._set_up()
+            stack.callback(self.stop)
+            self.start()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            self._process = subprocess.Popen(self._command(), stderr=log, **self._options)
+        deadline = time.monotonic() + 60
+        while not self._answers():
+            running = self._process.poll() is None and time.monotonic() < deadline
+            assert running, (self.folder / "log").read_text()
+            time.sleep(0.02)
+
+    def stop(self):
+        """As a crash would."""
+        if self._process:
+            self._process.send_signal(self.abrupt)
+            self._process.wait()
+
+    @property
+    def pid(self):
+        return self._process.pid
+
+    def _set_up(self):
+        pass
+
+
+class Postgres(Server):
+    abrupt = signal.SIGQUIT
+
+    def __init__(self, *settings):
+        """Each setting is `name=value`. Without any, it does not wait for the disk."""
+        self._settings = settings or ("fsync=off",)
+        self._numbers = itertools.count(1)
+
+    def url(self, name="postgres"):
+        return f"postgresql://sayso@127.0.0.1:{self.port}/{name}"
+
+    def database(self, template="template1"):
+        """The URL of a new one."""
+        name = f"test{next(self._numbers)}"
+        query(self.url(), f"CREATE DATABASE {name} TEMPLATE {template}")
+        return self.url(name)
+
+    def _set_up(self):
+        self._options["env"] = {"PATH": os.environ["PATH"], "LC_ALL": "C"}
+        if os.getuid() == 0:  # It refuses to run as root.
+            user = pwd.getpwnam("nobody")
+            os.chown(self.folder, user.pw_uid, user.pw_gid)
+            self._options |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+        flags = ["--username=sayso", "--auth=trust", "--encoding=UTF8", "--no-sync"]
+        subprocess.run([program("initdb"), *flags, "data"], check=True, **self._options)
+
+    def _command(self):
+        own = ["listen_addresses=127.0.0.1", f"port={self.port}", "unix_socket_directories="]
+        return [program("postgres"), "-D", "data", *(f"--{s}" for s in (*own, *self._settings))]
+
+    def _answers(self):
+        with contextlib.suppress(psycopg.OperationalError):
+            return query(self.url(), "SELECT 1")
+
+
+class Redis(Server):
+    abrupt = signal.SIGKILL
+
+    def url(self, number=0):
+        return f"redis://127.0.0.1:{self.port}/{number}"
+
+    def command(self, *words):
+        with redis.Redis.from_url(self.url()) as client:
+            return client.execute_command(*words)
+
+    def _command(self):
+        return [program("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+
+    def _answers(self):
+        with contextlib.suppress(redis.ConnectionError):
+            return self.command("PING")
+
+
+def query(url, statement):
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(statement)
+        return cursor.fetchall() if cursor.description else []
