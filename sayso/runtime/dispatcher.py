@@ -32,7 +32,6 @@ class Dispatcher:
         self._working: dict[str, _Lane] = {}
         self._waiting: dict[str, None] = {}  # For a free worker, in order of arrival.
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._freed = asyncio.Event()
 
     @property
     def waiting(self) -> int:
@@ -42,11 +41,6 @@ class Dispatcher:
     def room(self) -> int:
         """For how many more lanes there is a worker."""
         return 0 if self.draining else max(self._max_workers - len(self._working), 0)
-
-    async def has_room(self) -> None:
-        while not self.room:
-            self._freed.clear()
-            await self._freed.wait()
 
     def start(self) -> None:
         self._started = True
@@ -105,7 +99,6 @@ class Dispatcher:
     def _release(self, task: asyncio.Task[bool]) -> None:
         session_id = task.get_name()
         lane = self._working.pop(session_id)
-        self._freed.set()
         if not task.cancelled() and (error := task.exception()):
             log.error("The lane of session %s failed; trying again", session_id, exc_info=error)
             self.wake_later(session_id, RETRY_SECONDS)

@@ -229,8 +229,8 @@ class Engine:
         return await self.write(job)
 
     async def _take_from_queue(self) -> None:
-        while True:
-            await self.deps.dispatcher.has_room()  # Until then, another node may have some.
+        """What then waits here for a worker, a node that has one free finds in its survey."""
+        while not self.deps.dispatcher.draining:
             self.deps.dispatcher.wake(await self._queue.take())
 
     async def sweep(self) -> None:

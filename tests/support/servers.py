@@ -117,7 +117,15 @@ class Redis(Server):
             return client.execute_command(*words)
 
     def _command(self):
-        return [program("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        return [
+            program("redis-server"),
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            str(self.port),
+            "--save",
+            "",
+        ]
 
     def _answers(self):
         with contextlib.suppress(redis.ConnectionError):

@@ -48,7 +48,9 @@ class World:
         self.said = []  # What an in-process gateway printed.
         self.gateway = self.process = self._serving = None
         self._stack = contextlib.AsyncExitStack()
-        self._settings = {"database_url": database_url, "cluster": {"lease": "3s"}} if database_url else {}
+        self._settings = (
+            {"database_url": database_url, "cluster": {"lease": "3s"}} if database_url else {}
+        )
 
     async def __aenter__(self):
         await self._stack.enter_async_context(self.model)

@@ -8,7 +8,6 @@ import contextlib
 import logging
 from collections.abc import Mapping
 from importlib.metadata import version
-from typing import Any
 
 from sayso.runtime import clock, model_choice
 from sayso.runtime.cluster.sharing import SharedHub
