@@ -173,6 +173,8 @@ def _tables(parent: Any) -> dict[str, dict[str, Any]]:
 def _fill_from(variables: Environment, table: dict[str, Any]) -> None:
     """A well-known variable switches its part on, and stands in for a key that is left out."""
     _default(table, "data_dir", variables.get("SAYSO_DATA_DIR"))
+    _default(table, "database_url", variables.get("SAYSO_DATABASE_URL"))
+    _default(table, "redis_url", variables.get("SAYSO_REDIS_URL"))
     _default(table, "log_level", variables.get("SAYSO_LOG_LEVEL"))
     _default(table, "log_format", variables.get("SAYSO_LOG_FORMAT"))
     if isinstance(observed := _default(table, "telemetry", {}), dict):
