@@ -1,9 +1,10 @@
 """Search over 10,000 and 100,000 passages, its relevance, and what indexing does to chats.
 
-.venv/bin/python -m bench.knowledge
+.venv/bin/python -m bench.knowledge [--postgres]
 
 The text is the installed packages' source and documentation, in a fixed shuffled order. The
 vectors are random, so the hybrid figure is the search's own cost, without a model's.
+With --postgres it starts a server, and measures only search, with the server's CPU time counted.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ import random
 import re
 import sqlite3
 import statistics
+import sys
 import sysconfig
 import tempfile
 import time
@@ -23,9 +25,14 @@ from sayso.adapters.knowledge import cutting, terms
 from sayso.adapters.knowledge.library import Library
 from sayso.adapters.knowledge.meaning import Meaning
 from sayso.adapters.store import database
+from sayso.adapters.store.postgres import database as postgres
+from sayso.adapters.store.postgres.store import PostgresStore
 from sayso.adapters.store.sqlite import SqliteStore
-from sayso.runtime.records import Agent
+from sayso.runtime.records import Agent, Node
+from sayso.runtime.secrets import Secrets
+from sayso.runtime.site import Site
 from sayso.runtime.tools.box import Toolbox
+from tests.support import servers
 from tests.support.world import World
 
 SIZES = (10_000, 100_000)
@@ -46,10 +53,15 @@ def files(passages):
     raise SystemExit("Too little text is installed. Install every extra and group.")
 
 
-def questions(path):
+def transaction(place, *, write):
+    """A place is a file, or the URL of a database."""
+    return (database if isinstance(place, Path) else postgres).transaction(place, write=write)
+
+
+def questions(place):
     """Sentences that the smaller base holds, whole and as three of their words."""
-    with contextlib.closing(sqlite3.connect(path)) as base:
-        texts = [text for [text] in base.execute("SELECT text FROM passages")]
+    with transaction(place, write=False) as tx:
+        texts = [passage.text for passage in tx.passages.find()]
     found = {m[0] for text in texts if (m := re.search(r"[A-Z][a-z]+( [a-z]+){7,14}", text))}
     chance = random.Random(2)
     sentences = chance.sample(sorted(found), 200)
@@ -69,9 +81,14 @@ class RandomVectors:
 
 
 @contextlib.asynccontextmanager
-async def opened(path, *, hybrid=False):
-    store = SqliteStore(path)
-    library = Library(store, Toolbox(), [], Meaning(RandomVectors(), 0, store) if hybrid else None)
+async def opened(place, *, hybrid=False):
+    if isinstance(place, Path):
+        store = SqliteStore(place)
+    else:
+        store = PostgresStore(place, lease=7200)
+        await store.registry.join(Node(id=place[-9:], tenant="", name="", version="", channels=()))
+    meaning = Meaning(RandomVectors(), 0, store) if hybrid else None
+    library = Library(store, Site(Secrets()), Toolbox(), [], meaning)
     running = asyncio.create_task(library.run())
     yield library
     running.cancel()
@@ -79,16 +96,31 @@ async def opened(path, *, hybrid=False):
     await store.close()
 
 
-async def build(path, size):
-    database.prepare(path)
-    with database.transaction(path, write=True) as tx:
+async def build(place, size):
+    (database if isinstance(place, Path) else postgres).prepare(place)
+    with transaction(place, write=True) as tx:
         tx.agents.add(AGENT)
-    async with opened(path) as library:
+    async with opened(place) as library:
         began = time.process_time()
         for name, text in files(size):
             await library.put(AGENT, name, text.encode(), "text/plain")
-    seconds, megabytes = time.process_time() - began, path.stat().st_size / 2**20
-    print(f"{size:,} passages: indexed in {seconds:.0f} CPU s, {megabytes:.0f} MiB")
+        seconds = time.process_time() - began + spent_by(backends(place))
+    if isinstance(place, Path):
+        stored = place.stat().st_size
+    else:
+        [[stored]] = servers.query(place, "SELECT pg_database_size(current_database())")
+    print(f"{size:,} passages: indexed in {seconds:.0f} CPU s, {stored / 2**20:.0f} MiB")
+
+
+def backends(place):
+    ours = "datname = current_database() AND application_name LIKE 'sayso%'"
+    if isinstance(place, Path):
+        return []
+    return [pid for [pid] in servers.query(place, f"SELECT pid FROM pg_stat_activity WHERE {ours}")]
+
+
+def spent_by(pids):
+    return sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for pid in pids) / 1e9
 
 
 async def search(library, query):
@@ -100,13 +132,14 @@ async def costs(paths, kinds, *, hybrid):
         for library in (small, large):
             while (await search(library, "ready")).notes:
                 await asyncio.sleep(0.5)
+        pids = [pid for path in paths for pid in backends(path)]
         for kind, queries in kinds.items():
             spent = {small: [], large: []}
             for query in queries:
                 for library, times in spent.items():
-                    began = time.process_time()
+                    began = spent_by(pids) + time.process_time()
                     await search(library, query)
-                    times.append(1000 * (time.process_time() - began))
+                    times.append(1000 * (time.process_time() + spent_by(pids) - began))
             few, many = map(statistics.mean, spent.values())
             print(
                 f"{'Hybrid' if hybrid else 'Words'}, {kind}: {few:.1f} and {many:.1f} CPU ms "
@@ -157,18 +190,26 @@ async def chats(folder):
         print(f"A turn: {idle}. While {(await upload)['passages']:,} passages go in: {busy}")
 
 
-async def main(folder):
-    paths = [folder / f"{size}.db" for size in SIZES]
-    for path, size in zip(paths, SIZES, strict=True):
-        await build(path, size)
-    kinds = questions(paths[0])
+async def searches(places):
+    for place, size in zip(places, SIZES, strict=True):
+        await build(place, size)
+    kinds = questions(places[0])
     for hybrid in (False, True):
-        await costs(paths, kinds, hybrid=hybrid)
+        await costs(places, kinds, hybrid=hybrid)
+    return kinds
+
+
+async def main(folder):
+    kinds = await searches(paths := [folder / f"{size}.db" for size in SIZES])
     for path in paths:
         await relevance(path, kinds)
     await chats(folder)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(main(Path(scratch)))
+    if "--postgres" in sys.argv:
+        with servers.Postgres() as server:
+            asyncio.run(searches([server.database() for _ in SIZES]))
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            asyncio.run(main(Path(scratch)))

@@ -141,7 +141,7 @@ async def _engine(
     own: Sequence[Tool],
 ) -> Engine:
     tools = toolbox(settings, own)
-    library = knowledge.library(settings, base.store, tools)
+    library = knowledge.library(settings, base.store, base.site, tools)
     rules = guard(settings, tools)
     models = {}
     for name, entry in settings.models.items():

@@ -11,19 +11,20 @@ from sayso.config.knowledge import Embeddings
 from sayso.datadir import CannotStart
 from sayso.runtime import extras
 from sayso.runtime.ports.store import Store
+from sayso.runtime.site import Site
 from sayso.runtime.tools.box import Toolbox
 
 if TYPE_CHECKING:
     from sayso.adapters.knowledge.meaning import Meaning
 
 
-def library(settings: Settings, store: Store, toolbox: Toolbox) -> Library:
+def library(settings: Settings, store: Store, site: Site, toolbox: Toolbox) -> Library:
     rescan, max_bytes = settings.knowledge.rescan, settings.files.max_megabytes * 2**20
     folders = [
         Folder(name, folder.path, folder.tenant, folder.agent, rescan, max_bytes)
         for name, folder in settings.knowledge.folders.items()
     ]
-    made = Library(store, toolbox, folders, _meaning(settings, store))
+    made = Library(store, site, toolbox, folders, _meaning(settings, store))
     toolbox.supply("knowledge", [SearchKnowledge(made)])
     return made
 

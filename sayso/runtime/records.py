@@ -511,10 +511,10 @@ class Prompt:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Preference:
-    """A choice made at run time, which outranks the settings."""
+    """A named value: a choice that outranks the settings, or a mark that the library keeps."""
 
     tenant: str
-    name: Literal["default_model"]
+    name: str
     value: str
 
 

@@ -62,8 +62,10 @@ async def problems(api):
 
 
 def leftovers(world):
-    world.rows("CREATE VIRTUAL TABLE IF NOT EXISTS seen USING fts5vocab(fts, row)")
-    tables = ("documents", "passages", "vectors", "seen")
+    index = ("fts", "fts_sample") if world.database_url else ("seen",)
+    if not world.database_url:
+        world.rows("CREATE VIRTUAL TABLE IF NOT EXISTS seen USING fts5vocab(fts, row)")
+    tables = ("documents", "passages", "vectors", *index)
     return [table for table in tables if world.rows(f"SELECT 1 FROM {table} LIMIT 1")]
 
 
@@ -71,6 +73,7 @@ def filler(count, text="The team has a meeting about the plan"):
     return "".join(f"# Part {number}\n{text} {number}.\n" for number in range(count))
 
 
+@pytest.mark.both_databases
 async def test_uploads_are_added_found_replaced_and_deleted(world):
     base = Base(api := await world.start())
     assert await used(world, "holidays") == (
@@ -108,6 +111,7 @@ async def test_uploads_are_added_found_replaced_and_deleted(world):
     assert not (await used(world, "leave"))[0]
 
 
+@pytest.mark.both_databases
 async def test_any_script_is_found_and_a_query_is_only_text(world):
     base = Base(await world.start())
     for name, text in {
@@ -142,6 +146,7 @@ async def test_any_script_is_found_and_a_query_is_only_text(world):
         assert await base.sources(query) == [], query
 
 
+@pytest.mark.both_databases
 async def test_a_base_is_its_agents_alone_and_goes_with_it(world):
     api = await world.start()
     second = (await api.data("POST", "/api/v1/agents", {"name": "second"}))["id"]
@@ -163,6 +168,7 @@ async def test_a_base_is_its_agents_alone_and_goes_with_it(world):
     await eventually(lambda: leftovers(world) == [])
 
 
+@pytest.mark.both_databases
 async def test_a_folder_is_followed_and_what_cannot_be_read_is_listed(world):
     (folder := world.folder / "handbook" / "hr").mkdir(parents=True)
     top = folder.parent
@@ -229,9 +235,9 @@ async def test_chats_searches_and_backups_see_a_document_whole_while_it_is_repla
     store, halfway, go_on = world.engine.deps.store, asyncio.Event(), asyncio.Event()
     write = store.write
 
-    async def pausing(job, *, aside=False):
-        result = await write(job, aside=aside)
-        if aside:
+    async def pausing(job, **how):
+        result = await write(job, **how)
+        if how.get("aside"):
             halfway.set()
             await go_on.wait()
         return result
@@ -255,6 +261,7 @@ async def test_chats_searches_and_backups_see_a_document_whole_while_it_is_repla
     assert leftovers(world) == []
 
 
+@pytest.mark.both_databases
 async def test_the_best_passage_is_found_behind_many_with_common_words(world, monkeypatch):
     monkeypatch.setattr(ranking, "COMMON", 40)
     monkeypatch.setattr(ranking, "READ", 8)
@@ -306,6 +313,7 @@ async def endpoint():
     await runner.cleanup()
 
 
+@pytest.mark.both_databases
 async def test_embeddings_find_by_meaning_and_their_failure_is_told(endpoint, world, monkeypatch):
     monkeypatch.setattr(meaning, "FIRST_RETRY_SECONDS", 0.01)
     monkeypatch.setattr(meaning, "COMPARED", 8)
@@ -360,9 +368,9 @@ async def test_a_local_model_that_cannot_load_leaves_search_by_words(world):
     base = Base(await world.start(knowledge={"embeddings": {"path": "empty"}}))
 
     async def told():
-        return (await problems(world.api))["embeddings"]
+        return ((await problems(world.api))["embeddings"] or "").startswith("fastembed failed")
 
-    assert (await eventually(told)).startswith("fastembed failed")
+    await eventually(told)
     await base.put("leave.md", LEAVE)
     assert await noted(base, "fastembed failed")
     assert await base.sources("holidays") == ["leave.md"]

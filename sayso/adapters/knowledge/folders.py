@@ -54,6 +54,7 @@ class Folder:
     reading: bool = True
     read_once: asyncio.Event = field(default_factory=asyncio.Event)
     _stored: dict[str, Document] = field(default_factory=dict)
+    _followed: bool = False
 
     def condition(self) -> Condition:
         broken = [d for d in self._stored.values() if d.problem]
@@ -69,26 +70,32 @@ class Folder:
         return next((a for a in agents if wanted.lower() in (a.name.lower(), str(a.id))), None)
 
     async def watch(self, store: Store, shelves: Shelves) -> None:
-        listed = None
+        listed, agent, survey = None, None, None
         while True:
-            seconds, problem = 0.0, None
+            seconds, problem, waiting = 0.0, None, False
             try:
-                if (agent := await store.read(self.owner)) is None:
+                if (now := shelves.survey) is None or now != survey:
+                    agent, survey = await store.read(self.owner), now
+                if agent is None:
                     self.agent_id = None
                     raise NotFound(f"Tenant {self.tenant} has no agent {self.agent!r}.")
                 self.agent_id = agent.id
                 listing, seconds = await asyncio.to_thread(self._list)
-                if (agent.id, listing) != listed:
-                    self.reading, listed = True, None
-                    await self._follow(listing, agent, store, shelves)
-                    listed = (agent.id, listing)
+                leading = shelves.leading
+                if (state := (agent.id, listing, None if leading else survey)) != listed:
+                    self.reading, listed = self.reading or leading, None
+                    stored = await self._load(listing, agent, store)
+                    if leading:
+                        await self._follow(listing, stored, agent, store, shelves)
+                    listed = state
+                waiting = not leading and len(self._stored) < len(listing)
             except OSError as error:  # A folder that is away just now erases nothing.
                 problem = f"It cannot be opened: {error.strerror}."
             except (Refused, StoreUnavailable) as error:
                 problem = str(error)
             if problem and problem != self.problem:
                 log.warning("The knowledge folder %s: %s", self.name, problem)
-            self.problem, self.reading = problem, False
+            self.problem, self.reading = problem, waiting
             self.read_once.set()
             await asyncio.sleep(max(self.rescan, REST * seconds))
 
@@ -115,18 +122,23 @@ class Folder:
                 raise OverLimit(f"It holds over {MAX_FILES:,} files. Name a smaller folder.")
         return listing, time.thread_time() - began
 
-    async def _follow(self, listing: Listing, agent: Agent, store: Store, shelves: Shelves) -> None:
+    async def _load(self, listing: Listing, agent: Agent, store: Store) -> list[Document]:
         stored = await store.read(
             lambda tx: tx.documents.find(folder=self.name, current=True), aside=True
         )
         self._stored = {d.name: d for d in stored if d.agent_id == agent.id and d.name in listing}
+        return stored
+
+    async def _follow(
+        self, listing: Listing, stored: list[Document], agent: Agent, store: Store, shelves: Shelves
+    ) -> None:
         for document in stored:
             if self._stored.get(document.name) is not document:
                 await shelves.remove(document)
         for name, (path, stamp) in sorted(listing.items()):
             old = self._stored.get(name)
             # One that was not even opened is tried again after a start: the limit may be higher.
-            if old and old.stamp == stamp and (old.digest or self.read_once.is_set()):
+            if old and old.stamp == stamp and (old.digest or self._followed):
                 continue
             new = Document(
                 tenant=agent.tenant,
@@ -148,6 +160,7 @@ class Folder:
                     new.digest = ""
                 log.warning("%s is left out of the knowledge base. %s", name, error)
             self._stored[name] = await shelves.put(new, text)
+        self._followed = True
 
     def _read(self, path: Path) -> tuple[bytes, str]:
         try:

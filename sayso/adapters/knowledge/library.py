@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 from sayso.adapters.knowledge import ranking, terms
 from sayso.adapters.knowledge.embedders import EmbeddingFailed
 from sayso.adapters.knowledge.folders import Folder, text_in
+from sayso.adapters.knowledge.marks import Tally
 from sayso.adapters.knowledge.shelves import Shelves
 from sayso.runtime import clock
 from sayso.runtime.errors import Conflict, Invalid, NotFound, StoreUnavailable
 from sayso.runtime.ports.library import MAX_QUERY_CHARACTERS, Document, Found, Hit
 from sayso.runtime.ports.store import Store, Tx
 from sayso.runtime.records import Agent
+from sayso.runtime.site import Site
 from sayso.runtime.tools.box import Condition, Toolbox
 
 if TYPE_CHECKING:
@@ -29,11 +31,18 @@ FUSED, FUSION_K = 50, 10  # Reciprocal rank fusion: how many of each ranking, an
 
 class Library:
     def __init__(
-        self, store: Store, toolbox: Toolbox, folders: Sequence[Folder], meaning: "Meaning | None"
+        self,
+        store: Store,
+        site: Site,
+        toolbox: Toolbox,
+        folders: Sequence[Folder],
+        meaning: "Meaning | None",
     ) -> None:
         self._store, self._toolbox, self._folders, self._meaning = store, toolbox, folders, meaning
-        self._shelves = Shelves(store)
+        self._shelves = Shelves(store, site)
+        self._site, self._nodes = site, list[str]()
         self._counted, self._untidy = asyncio.Event(), asyncio.Event()
+        self._outdated = asyncio.Event()
         toolbox.expect(__name__)  # The first runs must know which agents have knowledge.
         toolbox.report(self._conditions)
 
@@ -49,14 +58,26 @@ class Library:
                 tasks.create_task(folder.watch(self._store, self._shelves), name="folder")
             if self._meaning:
                 tasks.create_task(self._meaning.keep_up(self._shelves), name="embedding")
+            tasks.create_task(self._keep_count(), name="tallies")
             await self._keep_tidy()
 
     def has_any(self, agent_id: int) -> bool:
         return self._shelves.sizes[agent_id] > 0 or bool(self._folders_of(agent_id))
 
     def drop(self, agent_id: int) -> None:
-        self._shelves.note(agent_id, -self._shelves.sizes[agent_id])
         self._untidy.set()
+
+    def stocked(self, agent_id: int, changes: int, size: int) -> None:
+        self._shelves.note(agent_id, Tally(changes, size))
+
+    def surveyed(self, state: str) -> None:
+        if state != self._shelves.survey:
+            self._shelves.survey = state
+            self._outdated.set()
+        if (nodes := [node.id for node in self._site.nodes]) != self._nodes:
+            self._nodes = nodes  # One that has gone may have left its work half done.
+            self._untidy.set()
+            self._shelves.changed.set()
 
     def awaits_embedding(self, document: Document) -> bool:
         meaning = self._meaning
@@ -106,6 +127,7 @@ class Library:
             async with asyncio.timeout(FIRST_READING_SECONDS):
                 for folder in self._folders_of(agent_id):
                     await folder.read_once.wait()
+        await self._shelves.refresh(agent_id)
         notes, nearest = list(self._gaps(agent_id)), []
         if self._meaning and self._shelves.sizes[agent_id]:
             try:
@@ -154,6 +176,15 @@ class Library:
                 raise Conflict(f"That belongs to the folder {folder.name}. Change the file there.")
         return name
 
+    async def _keep_count(self) -> None:
+        while await self._outdated.wait():
+            self._outdated.clear()
+            try:
+                await self._shelves.refresh()
+            except StoreUnavailable:
+                await asyncio.sleep(RETRY_SECONDS)
+                self._outdated.set()
+
     async def _keep_tidy(self) -> None:
         named = {None, *(folder.name for folder in self._folders)}
 
@@ -165,8 +196,9 @@ class Library:
         while True:
             self._untidy.clear()
             try:
-                for document in await self._store.read(unnamed, aside=True):
-                    await self._shelves.remove(document)
+                if self._shelves.leading:
+                    for document in await self._store.read(unnamed, aside=True):
+                        await self._shelves.remove(document)
                 await self._shelves.tidy()
             except (NotFound, StoreUnavailable):
                 await asyncio.sleep(RETRY_SECONDS)

@@ -83,8 +83,8 @@ class Meaning:
                 for agent_id in [a for a in shelves.sizes if self.behind(a, shelves)]:
                     try:
                         changes = shelves.changes[agent_id]
-                        await self._catch_up(agent_id)
-                        self._done[agent_id] = changes
+                        if await self._catch_up(agent_id, shelves):
+                            self._done[agent_id] = changes
                     except (EmbeddingFailed, StoreUnavailable) as error:
                         failures.append(str(error)[:300])
                 if failures and failures[0] != self._failure:
@@ -95,14 +95,18 @@ class Meaning:
         finally:
             await self._embedder.close()
 
-    async def _catch_up(self, agent_id: int) -> None:
+    async def _catch_up(self, agent_id: int, shelves: Shelves) -> bool:
+        """Whether it is done. If not, a change will be announced when there is more to do."""
         documents = await self._store.read(
             lambda tx: tx.documents.find(agent_id=agent_id, current=True), aside=True
         )
         waiting = [d for d in documents if d.embedded_by != self.model]
+        if not (waiting and shelves.leading):
+            await self._sketch(agent_id)
+            return not waiting
         # One that the model refuses goes to the back, so that it holds up no other.
         waiting.sort(key=lambda document: self._failed.get(document.id, 0))
-        if waiting and agent_id not in self._sketches:
+        if agent_id not in self._sketches:
             await self._sketch(agent_id)
         sketched = time.monotonic()
         try:
@@ -111,13 +115,16 @@ class Meaning:
                 while after := await self._embed_some(document, after):
                     if time.monotonic() > sketched + SKETCH_SECONDS:
                         await self._sketch(agent_id)
+                        await shelves.announce(agent_id)
                         sketched = time.monotonic()
                 del self._failed[document.id]
         except EmbeddingFailed:
             if document is not waiting[0]:
                 await self._sketch(agent_id)
+                await shelves.announce(agent_id)
             raise
-        await self._sketch(agent_id)
+        await shelves.announce(agent_id)
+        return False
 
     async def _embed_some(self, document: Document, after: int) -> int:
         """Returns the last passage that is done, or 0 when the document is."""
@@ -200,7 +207,8 @@ class Meaning:
         if len(ids) > COMPARED:
             differing = np.bitwise_count(sketch.bits ^ _bits(vector[None] - sketch.centre))
             ids = ids[np.argpartition(differing.sum(axis=0, dtype=np.int32), COMPARED)[:COMPARED]]
-        if not (rows := tx.vectors.find(passage_id=padded(ids.tolist()), model=self.model)):
+        chosen = padded(ids.tolist())
+        if not (rows := tx.vectors.find(passage_id=chosen, model=self.model, order="passage_id")):
             return []
         similarity = (_matrix(rows) * vector).sum(axis=1)
         order = np.argsort(-similarity)

@@ -22,12 +22,13 @@ K1, B = 1.2, 0.75
 
 def best(tx: Tx, agent_id: int, size: int, query: Mapping[str, float]) -> list[Passage]:
     """`size` is the number of the agent's passages."""
-    holding = partial(fts.holding, tx, agent_id, limit=COMMON, hidden=_hidden(tx, agent_id))
+    index = fts.index(tx, agent_id)
+    holding = partial(index.holding, limit=COMMON)
     holders, worth, common = dict[str, set[int]](), dict[str, float](), list[str]()
     for term in heapq.nlargest(MAX_TERMS, query, key=query.__getitem__):
         if count := len(ids := holding([term])):
             if count == COMMON:
-                count = max(count, fts.estimate(tx, agent_id, term))
+                count = max(count, index.estimate(term))
                 common.append(term)
             holders[term] = set(ids)
             worth[term] = query[term] * math.log(1 + (max(size - count, 0) + 0.5) / (count + 0.5))
@@ -50,7 +51,7 @@ def best(tx: Tx, agent_id: int, size: int, query: Mapping[str, float]) -> list[P
 
 
 def read(tx: Tx, ids: Iterable[int]) -> list[Passage]:
-    return tx.passages.find(id=padded(ids))
+    return tx.passages.find(id=padded(ids), order="id")
 
 
 def padded(ids: Iterable[int]) -> tuple[int, ...]:
@@ -69,13 +70,3 @@ def _scored(
         if sum(map(query.__getitem__, counts)) > 0.99:
             scores[passage.id] = sum(worth[term] * n / (n + damping) for term, n in counts.items())
     return sorted((p for p in passages if p.id in scores), key=lambda p: -scores[p.id])
-
-
-def _hidden(tx: Tx, agent_id: int) -> list[fts.Span]:
-    """Passages that are half written or half cleared away. One document is written at a time."""
-    spans = []
-    for document in tx.documents.find(agent_id=agent_id, current=False):
-        ends = (tx.passages.find(document_id=document.id, order=o, limit=1) for o in ("id", "-id"))
-        if ids := [passage.id for end in ends for passage in end]:
-            spans.append((ids[0], ids[1]))
-    return spans

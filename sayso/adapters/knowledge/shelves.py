@@ -1,7 +1,8 @@
 """Writes and removes documents, a few passages to a transaction so that no chat has to wait.
 
 A new version is out of sight until one last transaction makes it current in place of the old.
-So a search, a backup and a crash each see a document whole, or not at all.
+So a search, a backup and a crash each see a document whole, or not at all. Several
+nodes may write at once: each leaves alone what a live node has begun, and the last to finish wins.
 """
 
 import asyncio
@@ -12,37 +13,59 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 
-from sayso.adapters.knowledge import cutting, fts, terms
+from sayso.adapters.knowledge import cutting, fts, marks, terms
+from sayso.adapters.knowledge.fts.index import ALL
+from sayso.adapters.knowledge.marks import Tally
 from sayso.adapters.knowledge.ranking import padded
-from sayso.runtime.errors import NotFound
+from sayso.runtime.errors import NotFound, StoreUnavailable
 from sayso.runtime.ports.library import Document, Passage
 from sayso.runtime.ports.store import Below, Store, Tx
+from sayso.runtime.site import Site
 
 BATCH = 16
 
 
 class Shelves:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, site: Site) -> None:
         self.sizes = Counter[int]()  # Each agent's number of passages.
         self.changes = Counter[int]()
         self.changed = asyncio.Event()
-        self._store = store
+        self.survey: str | None = None  # It changes with the agents and bases. None on SQLite.
+        self._store, self._site = store, site
         self._locks = defaultdict[int, asyncio.Lock](asyncio.Lock)
+
+    @property
+    def leading(self) -> bool:
+        """Of several nodes, the oldest reads the folders and embeds, so that none does it twice."""
+        site = self._site
+        return site.id == (site.nodes[0].id if site.nodes else None)
 
     async def count(self) -> None:
         """Once, before anything else."""
-        for document in await self._store.read(
-            lambda tx: tx.documents.find(current=True), aside=True
-        ):
-            self.sizes[document.agent_id] += document.passages
+
+        def every(tx: Tx) -> dict[int, Tally]:
+            return {a: marks.tally(tx, a) for a in tx.documents.distinct("agent_id", current=True)}
+
+        for agent_id, tally in (await self._store.read(every, aside=True)).items():
+            self.note(agent_id, tally)
+
+    async def refresh(self, agent_id: int | None = None) -> None:
+        """Learn what other nodes have done, to one base or to all."""
+        if self._site.id is None:
+            return
+        found = await self._store.read(
+            lambda tx: {agent_id: marks.tally(tx, agent_id)} if agent_id else marks.tallies(tx)
+        )
+        for one, tally in found.items():
+            self.note(one, tally)
 
     async def put(self, document: Document, text: str) -> Document:
         async with self._locks[document.agent_id]:
             await self._clear(document.agent_id)
-            document = await self._store.write(partial(_begin, document))
+            document = await self._store.write(partial(self._begin, document))
             waiting = _passages(document, text)
             while batch := await asyncio.to_thread(list, itertools.islice(waiting, BATCH)):
-                await self._store.write(partial(_add, batch), aside=True)
+                await self._store.write(partial(self._add, batch), aside=True, shared=True)
                 document.passages += len(batch)
             await self._store.write(partial(self._swap, document, document))
             await self._clear(document.agent_id)
@@ -59,30 +82,80 @@ class Shelves:
             lambda tx: tx.documents.distinct("agent_id", current=False), aside=True
         ):
             async with self._locks[agent_id]:
+                if not await self._store.read(partial(_exists, agent_id)):
+                    await self.announce(agent_id)
                 await self._clear(agent_id)
 
-    def note(self, agent_id: int, growth: int) -> None:
-        self.sizes[agent_id] += growth
-        self.changes[agent_id] += 1
-        self.changed.set()
+    async def announce(self, agent_id: int) -> None:
+        """Have every node, this one too, look at the base again."""
+        await self._store.write(partial(self._change, agent_id, 0))
+
+    def note(self, agent_id: int, tally: Tally) -> None:
+        if agent_id not in self.changes or tally.changes > self.changes[agent_id]:
+            self.changes[agent_id], self.sizes[agent_id] = tally
+            self.changed.set()
+
+    def _change(self, agent_id: int, growth: int, tx: Tx) -> None:
+        """Before the documents change."""
+        old = marks.tally(tx, agent_id)
+        new = Tally(old.changes + 1, old.size + growth if _exists(agent_id, tx) else 0)
+        marks.set_tally(tx, agent_id, new)
+        tx.after_commit(partial(self.note, agent_id, new))
+        tx.after_commit(partial(self._site.tell, "stocked", agent_id, *new))
+
+    def _begin(self, document: Document, tx: Tx) -> Document:
+        tx.documents.add(document)
+        [added] = tx.documents.find(agent_id=document.agent_id, current=False, order="-id", limit=1)
+        marks.set_writer(tx, added.id, self._site.id)
+        return replace(document, id=added.id)
+
+    def _add(self, batch: list[Passage], tx: Tx) -> None:
+        self._require_own(document_id := batch[0].document_id, tx)
+        before = tx.passages.find(document_id=document_id, order="-id", limit=1)
+        tx.passages.add(*batch)
+        span = (before[0].id + 1, ALL[1]) if before else ALL
+        fts.index(tx, batch[0].agent_id).add(document_id, span)
 
     def _swap(self, like: Document, new: Document | None, tx: Tx) -> None:
-        if not tx.agents.count(id=like.agent_id):
+        if not _exists(like.agent_id, tx):
             raise NotFound(f"There is no agent {like.agent_id}.")
-        growth = 0
-        if old := tx.documents.get(
+        old = tx.documents.get(
             agent_id=like.agent_id, current=True, name=like.name, folder=like.folder
-        ):
+        )
+        self._change(like.agent_id, (new.passages if new else 0) - (old.passages if old else 0), tx)
+        if old:
             tx.documents.update({"id": old.id}, current=False)
-            growth -= old.passages
         if new:
+            self._require_own(new.id, tx)
+            marks.set_writer(tx, new.id, None)
             tx.documents.update({"id": new.id}, current=True, passages=new.passages)
-            growth += new.passages
-        tx.after_commit(partial(self.note, like.agent_id, growth))
+
+    def _require_own(self, document_id: int, tx: Tx) -> None:
+        if marks.writer(tx, document_id) != self._site.id:
+            raise StoreUnavailable("This node lost its lease while it wrote the document.")
 
     async def _clear(self, agent_id: int) -> None:
-        while await self._store.read(partial(_stale, agent_id)):
-            await self._store.write(partial(_clear_some, agent_id), aside=True)
+        while await self._store.read(partial(self._stale, agent_id)):
+            await self._store.write(partial(self._clear_some, agent_id), aside=True)
+
+    def _stale(self, agent_id: int, tx: Tx) -> int | None:
+        """A document to clear away. The caller's lock says that this node is writing none."""
+        others = {node.id for node in tx.nodes.find()} - {self._site.id}
+        # Each of the others writes one at most, or it would have cleared the rest itself.
+        unseen = tx.documents.find(agent_id=agent_id, current=False, limit=len(others) + 1)
+        return next((d.id for d in unseen if marks.writer(tx, d.id) not in others), None)
+
+    def _clear_some(self, agent_id: int, tx: Tx) -> None:
+        if (document_id := self._stale(agent_id, tx)) is None:
+            return
+        ids = [p.id for p in tx.passages.find(document_id=document_id, order="id", limit=BATCH)]
+        if ids:
+            fts.index(tx, agent_id).remove(document_id, (ids[0], ids[-1]))
+            tx.vectors.delete(passage_id=padded(ids))
+            tx.passages.delete(document_id=document_id, id=Below(ids[-1] + 1))
+        if len(ids) < BATCH:
+            tx.documents.delete(id=document_id)
+            marks.set_writer(tx, document_id, None)
 
 
 def _passages(document: Document, text: str) -> Iterator[Passage]:
@@ -98,29 +171,5 @@ def _passages(document: Document, text: str) -> Iterator[Passage]:
         )
 
 
-def _begin(document: Document, tx: Tx) -> Document:
-    tx.documents.add(document)
-    [added] = tx.documents.find(agent_id=document.agent_id, current=False, order="-id", limit=1)
-    return replace(document, id=added.id)
-
-
-def _add(batch: list[Passage], tx: Tx) -> None:
-    document_id = batch[0].document_id
-    before = tx.passages.find(document_id=document_id, order="-id", limit=1)
-    tx.passages.add(*batch)
-    fts.add(tx, document_id, (before[0].id + 1 if before else 0, 2**62))
-
-
-def _stale(agent_id: int, tx: Tx) -> list[Document]:
-    return tx.documents.find(agent_id=agent_id, current=False, limit=1)
-
-
-def _clear_some(agent_id: int, tx: Tx) -> None:
-    for document in _stale(agent_id, tx):
-        ids = [p.id for p in tx.passages.find(document_id=document.id, order="id", limit=BATCH)]
-        if ids:
-            fts.remove(tx, document.id, (ids[0], ids[-1]))
-            tx.vectors.delete(passage_id=padded(ids))
-            tx.passages.delete(document_id=document.id, id=Below(ids[-1] + 1))
-        if len(ids) < BATCH:
-            tx.documents.delete(id=document.id)
+def _exists(agent_id: int, tx: Tx) -> bool:
+    return bool(tx.agents.count(id=agent_id))

@@ -25,12 +25,12 @@ class SearchKnowledge(TypedTool[Query]):
         return self._library.has_any(agent_id)
 
     async def call(self, arguments: Query, context: ToolContext) -> str:
-        if not self._library.has_any(context.agent_id):
-            return "Found nothing: this agent's knowledge base is empty."
         try:
             found = await self._library.search(context.agent_id, arguments.query, RESULTS)
         except (Invalid, StoreUnavailable) as error:
             raise ToolError(str(error), transient=isinstance(error, StoreUnavailable)) from None
+        if not self._library.has_any(context.agent_id):  # The search has brought it up to date.
+            return "Found nothing: this agent's knowledge base is empty."
         parts = [
             f"[{number}] Source: {hit.source}{hit.section and f' ({hit.section})'}\n{hit.text}"
             for number, hit in enumerate(found.hits, 1)

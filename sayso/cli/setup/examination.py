@@ -19,6 +19,7 @@ from sayso.parts import knowledge, mcp, tools
 from sayso.parts.guard import BadRule, guard
 from sayso.runtime.findings import Finding
 from sayso.runtime.secrets import Secrets
+from sayso.runtime.site import Site
 from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import DEFAULT_TENANT, Json
 from sayso.web.server import Server
@@ -131,7 +132,9 @@ async def _tools(settings: Settings) -> Findings:
         count = sum(one.kind == "skill" and not one.problem for one in conditions)
         yield Finding("ok" if count else "warning", f"Skills in {settings.skills_dir}: {count}.")
     unused = SqliteStore(Path(":memory:"))
-    knowledge.library(settings, unused, toolbox)  # For its tool, which rules may name.
+    knowledge.library(
+        settings, unused, Site(Secrets()), toolbox
+    )  # For its tool, which rules may name.
     await unused.close()
     with checks.warnings_of("guard") as logged:
         guard(settings, toolbox)

@@ -159,6 +159,8 @@ class Member(Site):
                 outlet.deliver(address)
         self.hub.reconcile(survey.last_events)
         model_choice.adopt(deps, survey.default_model)
+        if deps.library:
+            deps.library.surveyed(survey.knowledge)
         if survey.schedules_due:
             deps.scheduled.set()
         if any(node.expires_at < clock.now() for node in self.nodes):

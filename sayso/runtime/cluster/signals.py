@@ -35,6 +35,8 @@ class Signals:
             "posted": self._posted,
             "answered": self._answered,
         }
+        if library := deps.library:
+            self.handlers["stocked"] = lambda _, *news: library.stocked(*news)
 
     async def run(self) -> None:
         if self._bus:

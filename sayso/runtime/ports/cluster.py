@@ -22,6 +22,7 @@ class Survey:
     decisions_due: bool
     schedules_due: bool
     default_model: str | None
+    knowledge: str  # It changes when an agent's name or knowledge base does.
 
 
 class Registry(Protocol):

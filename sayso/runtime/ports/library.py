@@ -70,6 +70,12 @@ class Library(Protocol):
     def drop(self, agent_id: int) -> None:
         """Clear away a deleted agent's documents, which are no longer `current`."""
 
+    def stocked(self, agent_id: int, changes: int, size: int) -> None:
+        """Another node has changed this base."""
+
+    def surveyed(self, state: str) -> None:
+        """With several nodes, after each survey. `state` changes with the agents and the bases."""
+
     async def documents(self, agent: Agent) -> list[Document]: ...
 
     async def put(self, agent: Agent, name: str, data: bytes, media_type: str) -> Document:

@@ -60,6 +60,10 @@ SELECT json_build_object(
         (SELECT min(remind_at) FROM decisions WHERE status = 'pending'),
         (SELECT min(expires_at) FROM pairings), 'infinity') < due,
     'schedules_due', least((SELECT min(next_at) FROM schedules), 'infinity') < due,
+    'knowledge', concat(
+        (SELECT sum(hashtextextended(name, id)) FROM agents), ' ',
+        (SELECT sum(split_part(value, ' ', 1)::int8) FROM preferences
+         WHERE name LIKE 'knowledge/%')),
     'default_model', (SELECT value FROM preferences WHERE name = 'default_model'))
 FROM me"""
 _READ_SURVEY = TypeAdapter(Survey).validate_json

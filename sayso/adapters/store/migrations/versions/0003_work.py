@@ -161,7 +161,7 @@ def _knowledge() -> None:
         sa.PrimaryKeyConstraint("passage_id", "model"),
     )
     _index("vectors", "agent_id model passage_id")
-    if op.get_bind().dialect.name == "sqlite":  # For `knowledge/fts.py`.
+    if op.get_bind().dialect.name == "sqlite":  # For `knowledge/fts/sqlite.py`.
         op.execute(
             "CREATE VIRTUAL TABLE fts USING fts5"
             "(terms, content = '', detail = none, columnsize = 0, tokenize = ascii)"

@@ -1,0 +1,48 @@
+"""What nodes leave in the store for each other: how each base stands, and who is writing what."""
+
+from typing import NamedTuple
+
+from sayso.runtime.ports.store import Between, Tx
+from sayso.runtime.records import Preference
+from sayso.runtime.values import DEFAULT_TENANT
+
+
+class Tally(NamedTuple):
+    changes: int  # It only rises.
+    size: int  # In passages.
+
+
+def tally(tx: Tx, agent_id: int) -> Tally:
+    if found := _get(tx, f"knowledge/{agent_id}"):
+        return Tally(*map(int, found.split()))
+    return Tally(0, sum(d.passages for d in tx.documents.find(agent_id=agent_id, current=True)))
+
+
+def tallies(tx: Tx) -> dict[int, Tally]:
+    """Of the bases that have changed since tallies were first kept."""
+    found = tx.preferences.find(tenant=DEFAULT_TENANT, name=Between("knowledge/", "knowledge/:"))
+    return {int(p.name.partition("/")[2]): Tally(*map(int, p.value.split())) for p in found}
+
+
+def set_tally(tx: Tx, agent_id: int, new: Tally) -> None:
+    _set(tx, f"knowledge/{agent_id}", f"{new.changes} {new.size}")
+
+
+def writer(tx: Tx, document_id: int) -> str | None:
+    """The node that began this document, until it is whole."""
+    return _get(tx, f"writing/{document_id}")
+
+
+def set_writer(tx: Tx, document_id: int, node: str | None) -> None:
+    _set(tx, f"writing/{document_id}", node)
+
+
+def _get(tx: Tx, name: str) -> str | None:
+    found = tx.preferences.get(tenant=DEFAULT_TENANT, name=name)
+    return found.value if found else None
+
+
+def _set(tx: Tx, name: str, value: str | None) -> None:
+    tx.preferences.delete(tenant=DEFAULT_TENANT, name=name)
+    if value:
+        tx.preferences.add(Preference(tenant=DEFAULT_TENANT, name=name, value=value))
