@@ -8,8 +8,8 @@ from sayso.runtime.secrets import Secrets
 from sayso.runtime.worker import current_run
 
 
-def _ids() -> dict[str, str]:
-    if (run := current_run.get()) is None:
+def _ids(record: logging.LogRecord) -> dict[str, str]:
+    if (run := getattr(record, "run", None) or current_run.get()) is None:
         return {}
     return {
         "runId": run.id,
@@ -26,7 +26,7 @@ class _Formatter(logging.Formatter):
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         line = super().formatMessage(record).replace("\n", "\n  ")  # Text cannot pass for a line.
-        if ids := _ids():
+        if ids := _ids(record):
             line += f" [{' '.join(f'{name}={value}' for name, value in ids.items())}]"
         return line
 
@@ -44,7 +44,7 @@ class _JsonFormatter(_Formatter):
         }
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)
-        return json.dumps(self._secrets.mask_json(line) | _ids())
+        return json.dumps(self._secrets.mask_json(line) | _ids(record))
 
 
 def announce(text: str) -> None:

@@ -12,6 +12,7 @@ from sayso.cli.options import Config
 app = typer.Typer(
     help="An agent with real tools in your chats, acting only on someone's say-so.",
     no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     pretty_exceptions_enable=False,  # Those tracebacks can show local variables, and so secrets.
     rich_markup_mode=None,
 )
@@ -48,7 +49,7 @@ app.command()(setup.doctor)
 
 @app.command()
 def serve(config: Config = None) -> None:
-    """Start the gateway: the chat page, the HTTP API and every configured channel."""
+    """Start the chat page, the HTTP API and every configured channel."""
     from sayso.cli import serving
 
     with explained(config) as settings:
@@ -95,7 +96,7 @@ def restore(
     source: Annotated[Path, typer.Argument(help="A file that `sayso backup` wrote.")],
     config: Config = None,
 ) -> None:
-    """Put a backup in the database's place, keeping the present one aside."""
+    """Put a backup in the database's place. The present one is kept aside."""
     from sayso.cli import data
 
     with explained(config) as settings:

@@ -91,7 +91,7 @@ def pair(
 
 @people.command("list")
 def list_people(tenant: Tenant = "default", as_json: AsJson = False, config: Config = None) -> None:
-    """List everyone who is named in the settings, was let in, has a token or was removed."""
+    """List who has access or lost it."""
     with explained(config) as settings:
         tabulate(_call(settings, "GET", "people", tenant=tenant), "Nobody yet.", as_json)
 
@@ -106,7 +106,7 @@ def add(person: Who, config: Config = None) -> None:
 
 @people.command()
 def remove(person: Who, tenant: Tenant = "default", config: Config = None) -> None:
-    """End someone's access, runs, open votes, grants, tokens and schedules. History stays."""
+    """End someone's access. Their runs, open votes, grants, tokens and schedules end with it."""
     with explained(config) as settings:
         done = _call(settings, "DELETE", "people", person, "access", tenant=tenant)
         say(f"Removed {', '.join(done['removed'])}.")

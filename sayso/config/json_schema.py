@@ -40,10 +40,6 @@ def json_schema() -> dict[str, Any]:
         for key, value in table["properties"].items():
             table["properties"][key] = _key(value, words.get(name, {}).get(key))
     _loosen_channels(schema["definitions"]["ChannelSettings"])
-    channel = schema["definitions"]["ChannelSettings"]  # An added type has keys of its own.
-    channel["additionalProperties"] = True
-    channel["if"] = {"properties": {"type": {"enum": list(ChannelSettings.NEEDS)}}}
-    channel["then"] = {"propertyNames": {"enum": list(channel["properties"])}}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",  # The one that TOML editors know.
         "description": "Sayso's settings, as `sayso schema` prints them.",

@@ -69,7 +69,7 @@ class Work:
         if status != run.status:
             if status not in MOVES[run.status]:
                 raise Conflict(f"A run that is {run.status} cannot become {status}.")
-            log.debug("Run %s: %s -> %s", run.id, run.status, status)
+            log.debug("Run %s: %s -> %s", run.id, run.status, status, extra={"run": run})
         if run.reserved and status not in IN_LANE:
             self.books.hold(run.tenant, run.reserved, -1)
             values["reserved"] = None

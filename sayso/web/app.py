@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 
 from quart import Quart, Response, request
-from werkzeug.exceptions import HTTPException, MethodNotAllowed
+from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 
 from sayso.runtime import errors
 from sayso.runtime.engine import Engine
@@ -107,6 +107,8 @@ def create_app(
 
 
 def _explained(error: Exception) -> tuple[int, str]:
+    if isinstance(error, NotFound) and completions.is_asked():
+        return 404, completions.no_route()
     if isinstance(error, HTTPException):
         return error.code or 400, error.description or error.name
     if isinstance(error, OSError) and request.endpoint == "static":  # A name too long, say.

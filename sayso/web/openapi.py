@@ -16,9 +16,10 @@ from sayso.runtime.records import EventType
 from sayso.runtime.values import Json
 from sayso.web import auth, uploads
 from sayso.web.declared import PLACEHOLDER, Handler, Routes
-from sayso.web.http import Answer, Bare, Bytes, Download, Events
+from sayso.web.http import PICTURES, Answer, Bare, Bytes, Download, Events
 
 _BINARY = {"type": "string", "format": "binary"}
+_OCTETS = "application/octet-stream"
 _TEXT = {"type": "string"}
 _EVENT = {
     "type": "object",
@@ -138,7 +139,7 @@ def _operation(handler: Handler, routes: Routes, schemas: _Schemas, in_path: lis
 
 def _body(kind: Any, schemas: _Schemas) -> Json:
     if kind is Bytes:
-        return {"required": True, "content": {"application/octet-stream": {"schema": _BINARY}}}
+        return {"required": True, "content": {_OCTETS: {"schema": _BINARY}}}
     content = {"application/json": {"schema": schemas.of(kind)}}
     if issubclass(kind, uploads.WithFiles):
         form = schemas.of(kind, inline=True)
@@ -166,7 +167,7 @@ def _answers(result: Any, schemas: _Schemas) -> Json:
                 "schema": schemas.of(kind)
             }
         elif one is Download:
-            content["*/*"] = {"schema": _BINARY}
+            content |= {kind: {"schema": _BINARY} for kind in (_OCTETS, *sorted(PICTURES))}
         elif one is Events:
             content["text/event-stream"] = {"schema": _EVENT}
         elif get_origin(one) is Annotated:  # Other events, with their description.

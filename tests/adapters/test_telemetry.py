@@ -197,5 +197,7 @@ async def test_json_logs_carry_the_ids_and_no_secret(world):
     lines = [json.loads(line) for line in output.splitlines()]
     [warning] = [line for line in lines if "failed" in line["message"]]
     assert warning["level"] == "warning" and "[secret]" in warning["message"]
-    assert all(warning[id_] == run[id_] for id_ in ("runId", "messageId", "traceId", "sessionId"))
+    [start] = [line for line in lines if "QUEUED -> RUNNING" in line["message"]]
+    for id_ in ("runId", "messageId", "traceId", "sessionId"):
+        assert warning[id_] == start[id_] == run[id_]
     assert API_KEY not in output and any("Model: fake" in line["message"] for line in lines)

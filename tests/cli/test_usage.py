@@ -21,6 +21,11 @@ def test_help_imports_no_sdk():
     assert "typer" in imported and not imported & set(heavy.split())
 
 
+def test_it_runs_as_a_module_and_cuts_no_summary_short():
+    done = subprocess.run([sys.executable, "-m", "sayso", "-h"], capture_output=True, text=True)
+    assert "doctor" in done.stdout and "...\n" not in done.stdout.partition("Commands:")[2]
+
+
 def test_version_and_completion():
     assert CliRunner().invoke(app, ["--version"]).output == f"sayso {version('sayso')}\n"
     shell = {"_SAYSO_COMPLETE": "complete_bash", "COMP_WORDS": "sayso doc", "COMP_CWORD": "1"}

@@ -33,7 +33,7 @@ class Contract:
                 responses = operations[method.lower()]["responses"]
                 content = (responses.get(str(status)) or responses[f"{status // 100}XX"])["content"]
                 if media_type not in content:
-                    return [] if "*/*" in content else [f"{media_type} is not documented"]
+                    return [f"{media_type} is not documented"]
                 if media_type != "application/json":
                     return []
                 schema = content[media_type]["schema"] | {"components": self.document["components"]}

@@ -276,8 +276,11 @@ async def test_models_tenants_and_refusals(world, sdk):
     assert caught.value.code == "model_not_found"
     with pytest.raises(openai.AuthenticationError, match="not valid"):
         await sdk.with_options(api_key="wrong").models.list()
-    with pytest.raises(openai.NotFoundError) as caught:
-        await sdk.embeddings.create(model="assistant", input="hi")
+    with pytest.raises(openai.NotFoundError, match=r"no /v1/responses\. .*chat completions"):
+        await sdk.responses.create(model="assistant", input="hi")
+    rootless = sdk.with_options(base_url=str(sdk.base_url).removesuffix("v1/"))
+    with pytest.raises(openai.NotFoundError, match=r"base URL http://\S+/v1") as caught:
+        await rootless.chat.completions.create(model="assistant", messages=[user("hi")])
     assert caught.value.type == "invalid_request_error"
 
     mine, ada = Chat(sdk), await client(world, "ada")

@@ -156,7 +156,16 @@ class CompletionError(_Theirs):
 
 def is_asked() -> bool:
     """Also for its routes that we lack, so that a client can show why they fail."""
+    if request.path == "/chat/completions":  # Its base URL lacks /v1.
+        return True
     return request.path.startswith("/v1/") and not request.path.startswith("/v1/chatbot/")
+
+
+def no_route() -> str:
+    return (
+        f"Sayso has no {request.path[:100]}. Of OpenAI's API it has chat completions and models, "
+        f"at the base URL {request.host_url}v1"
+    )
 
 
 def fault(status: int, message: str, code: str | None = None) -> Json:
