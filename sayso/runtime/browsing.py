@@ -21,6 +21,7 @@ def sessions(tx: Tx, person: Person, before: float | None, limit: int) -> list[S
 
 
 def runs(tx: Tx, person: Person, status: Status | None, before: str, limit: int) -> list[Run]:
+    """With a status, a member's own runs are read until enough have it."""
     where = _runs(person, before) | ({"status": status} if status else {})
     return tx.runs.find(order="-id", limit=limit, **where)
 

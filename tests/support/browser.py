@@ -9,6 +9,7 @@ async def enter(world, page, **settings):
 
 
 async def say(page, text, press="Enter"):
+    await page.wait_for_load_state()
     box = page.get_by_role("textbox", name="Message")
     await box.fill(text)
     await (box.press(press) if press == "Enter" else button(page, press).click())

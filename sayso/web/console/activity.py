@@ -18,7 +18,7 @@ from sayso.web.http import engine
 
 Words = Annotated[str, Field(max_length=500)]
 CARDS, DECIDED = 20, 15
-MAX_SHOWN = 2**20  # Characters of a request.
+MAX_SHOWN = 2**20  # Characters of a request's field.
 
 
 @page("/approvals")
@@ -63,8 +63,10 @@ async def search(q: Words = "", cursor: str = "") -> Json:
 
 @page("/runs")
 async def runs(status: Status | None = None, cursor: str = "") -> Json:
-    viewer = caller()
-    found = await engine().read(lambda tx: browsing.runs(tx, viewer, status, cursor, ASKED))
+    viewer, store = caller(), engine().deps.store
+    found = await store.read(
+        lambda tx: browsing.runs(tx, viewer, status, cursor, ASKED), aside=True
+    )
     return {"runs": rows(found, lambda run: run.id)}
 
 
@@ -94,10 +96,12 @@ async def model_request(run_id: str, seq: int) -> Json:
     viewer = caller()
     run = await engine().read(lambda tx: _run(tx, viewer, run_id))
     body, exact = await exchanges.request_sent(engine().deps, run, seq)
-    spread = orjson.dumps(orjson.loads(body), option=orjson.OPT_INDENT_2)
-    shown = engine().deps.secrets.mask(spread.decode())
-    text, cut = shown[:MAX_SHOWN], len(shown) > MAX_SHOWN
-    return {"run": run, "exact": exact, "size": len(body), "body": text, "cut": cut}
+    mask = engine().deps.secrets.mask
+    fields = {
+        name: mask(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+        for name, value in orjson.loads(body).items()
+    }
+    return {"run": run, "exact": exact, "size": len(body), "fields": fields, "most": MAX_SHOWN}
 
 
 def _run(tx: Tx, viewer: Person, run_id: str) -> Run:

@@ -15,6 +15,8 @@ const storageKey = () => `draft:${page.session}`;
 let draft = JSON.parse(sessionStorage.getItem(storageKey())) ?? { text: "", id: newId() };
 let sending = false;
 
+// On a slow line, someone may have begun to type before this script came.
+if (box.value && box.value !== draft.text) setDraft({ ...draft, text: draft.text + box.value });
 showDraft();
 if (!touch) box.focus();
 box.addEventListener("input", () => setDraft({ ...draft, text: box.value }));

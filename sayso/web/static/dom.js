@@ -77,6 +77,12 @@ export function keepFocus(refuge, change) {
   if (showed && !shows()) focusOn(refuge);
 }
 
+/** Never settles, so that nothing which follows the action can call the navigation off. */
+export function leave(url) {
+  location.assign(url);
+  return new Promise(() => {});
+}
+
 export function announce(text) {
   byId("announcer").textContent = text;
 }

@@ -2,12 +2,13 @@
 //
 // On a form: `data-call` is the method and path, where `{name}` takes that field. `data-ask` is a
 // question to confirm, `data-then` where to go next, and `data-keep` keeps the fields afterwards.
+// `method="dialog"` makes a press before this script has loaded do nothing, and so lose nothing.
 // On a control: `data-as` names one of `READERS`, and a file input is sent file by file.
 // Inside it: `data-show` gets that field of the answer, `data-if` shows when those fields are set
 // (or with `!`, unset), and `data-when="name=value"` shows while that control has that value.
 
 import { call } from "./api.js";
-import { announce, tr } from "./dom.js";
+import { announce, leave, tr } from "./dom.js";
 
 const READERS = {
   text: (text) => text,
@@ -40,7 +41,7 @@ export async function send({ form }) {
     if (!control?.closest(".field") || (!error.field && form.querySelectorAll(".field").length > 1)) throw error;
     return markFault(control, error.message);
   }
-  if (then) return location.assign(filled(then, data));
+  if (then) return leave(filled(then, data));
   if (keep === undefined) form.reset();
   showChosen();
   for (const part of form.querySelectorAll("[data-show]")) part.textContent = data[part.dataset.show];

@@ -1,7 +1,7 @@
 // What every page does: run its buttons' actions, keep preferences, and sign out.
 
 import { call } from "./api.js";
-import { announce, byId, tr } from "./dom.js";
+import { announce, byId, leave, tr } from "./dom.js";
 
 const YEAR = 365 * 86_400;
 
@@ -37,7 +37,7 @@ document.addEventListener("change", ({ target }) => {
 async function signOut() {
   await call("POST", "/logout");
   sessionStorage.clear();
-  location.assign("/");
+  return leave("/");
 }
 
 /** Not `disabled` meanwhile, which would drop the focus. */

@@ -39,8 +39,8 @@ function later(milliseconds) {
 async function fetched() {
   try {
     const response = await fetch(location.href, { signal: AbortSignal.timeout(15_000) });
-    // If waiting cannot help, the page itself says why.
-    if ([401, 403, 404].includes(response.status)) location.reload();
+    // If waiting cannot help, the page itself says why. But a button at work may be about to leave it.
+    if ([401, 403, 404].includes(response.status) && !document.querySelector("[aria-disabled]")) location.reload();
     return response.ok && new DOMParser().parseFromString(await response.text(), "text/html");
   } catch {
     return null;
