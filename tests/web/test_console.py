@@ -197,7 +197,7 @@ async def test_each_role_is_shown_its_own_and_is_offered_no_page_that_it_cannot_
         assert set(links(inbox, "//nav//li/a")) == everywhere - hidden
         for url in links(inbox, "//article//a"):
             await read(who, url)
-        changes = said(await read(who, "/console/models"), "//main//button")
+        changes = said(await read(who, "/console/models"), "//section//button")
         assert changes == (["Test"] if role == "admin" else [])
 
 
