@@ -17,6 +17,8 @@ def decoded(data: bytes, charset: str | None = None) -> str:
     """How every file and page becomes text. A long one takes a while: call it in a thread."""
     from bs4 import UnicodeDammit
 
+    if not data:  # For which it would log that characters were lost.
+        return ""
     stated = [charset] if charset else []
     return UnicodeDammit(data, stated, is_html=True, user_encodings=["utf-8"]).unicode_markup or ""
 
