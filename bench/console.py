@@ -24,6 +24,7 @@ ROUNDS, REQUESTS = 7, 5
 PEOPLE = ("ada", "bo", "cy", "di", "ed")
 OTHERS = "usage schedules agents connections people tokens grants knowledge memory"
 PAGES = [
+    ("admin", "/?session={session}"),
     ("admin", "/console/runs"),
     ("admin", "/console/runs?cursor={run}"),
     ("admin", "/console/runs?status=FAILED"),
@@ -97,7 +98,9 @@ async def filled(world, size):
     await world.spawn()
 
     async def cost(who, page):
-        path = page.format(run=middle.id, trace=middle.trace_id, time=middle.created_at)
+        path = page.format(
+            run=middle.id, session=middle.session_id, trace=middle.trace_id, time=middle.created_at
+        )
         before = cpu_seconds(world.process.pid)
         for _ in range(REQUESTS):
             async with callers[who].request("GET", path) as response:

@@ -5,6 +5,7 @@ from sayso.runtime import graphs
 from sayso.runtime.errors import Refused
 from sayso.runtime.ports.library import Found
 from sayso.runtime.ports.store import Above
+from sayso.runtime.prompt import DEFAULT_PROMPT
 from sayso.runtime.records import Agent
 from sayso.runtime.values import Json
 from sayso.web.auth import caller
@@ -41,6 +42,7 @@ def _form(agent: Agent) -> Json:
         "warning": graphs.warning(agent.agent_type),
         "types": {name: (graph.about, diagram.of(graph)) for name, graph in graphs.GRAPHS.items()},
         "diagram": diagram,
+        "default_prompt": DEFAULT_PROMPT,
         "models": deps.models,
         "workspaces": deps.workspaces.serving(agent.tenant),
         "tools": list(deps.tools.serving(agent.tenant)),

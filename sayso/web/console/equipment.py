@@ -1,4 +1,4 @@
-"""What the agents work with: models, channels, servers, tools, skills and schedules."""
+"""What the agents work with: models, nodes, channels, servers, tools, skills and schedules."""
 
 from dataclasses import replace
 
@@ -6,6 +6,7 @@ from quart import current_app
 
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.schedules import managing
+from sayso.runtime.states import WORKING
 from sayso.runtime.tools.box import Condition
 from sayso.runtime.values import Json
 from sayso.web.auth import caller
@@ -25,16 +26,23 @@ async def models() -> Json:
 async def connections(cursor: AfterNumber = 0) -> Json:
     viewer, mask = caller(), engine().deps.secrets.mask
     channels = current_app.extensions["health"]() if viewer.hosts else {}
+    site = engine().deps.site
+    nodes = sorted(site.nodes, key=lambda node: node.name) if viewer.hosts else []
 
     def read(tx: Tx) -> Json:
         where: Json = {"tenant": viewer.tenant, "id": Above(cursor)}
         dead = tx.outbox.find(status="dead", order="id", limit=ASKED, **where)
         unsent = tx.outbox.count(tenant=viewer.tenant, status="pending")
-        return {"dead": rows(dead, lambda post: post.id), "unsent": unsent}
+        working = {node.id: tx.runs.count(status=WORKING, node=node.id) for node in nodes}
+        return {"dead": rows(dead, lambda post: post.id), "unsent": unsent, "working": working}
 
     return await engine().read(read) | {
-        "channels": {name: problem and mask(problem) for name, problem in channels.items()},
+        "channels": channels,
         "servers": _conditions("mcp"),
+        "nodes": nodes,
+        "here": site.id,
+        "redis": current_app.extensions.get("redis") if viewer.hosts else None,
+        "mask": mask,
     }
 
 

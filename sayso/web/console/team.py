@@ -49,5 +49,5 @@ async def audit(kind: str = "", cursor: AfterNumber = 0) -> Json:
     where: Json = {"tenant": caller().tenant}
     where |= ({"kind": kind} if kind else {}) | ({"seq": Below(cursor)} if cursor else {})
     found = await engine().read(lambda tx: tx.audit.find(order="-seq", limit=ASKED, **where))
-    entries = [reading.view(one) | {"gist": reading.brief(one)["what"][:140]} for one in found]
+    entries = [reading.view(one) | {"gist": reading.brief(one)["what"]} for one in found]
     return {"entries": rows(entries, lambda entry: entry["seq"])}
