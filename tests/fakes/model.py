@@ -174,6 +174,9 @@ class FakeModel:
             reply = Reply(f"Incorrect API key: {http.headers.get('Authorization')}", status=401)
         else:
             reply = self.intercept(request) or self._scripted(request)
+        return await self._respond(http, reply)
+
+    async def _respond(self, http, reply):
         if reply.before:
             await reply.before.wait()
         if reply.status != 200:
