@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import gc
 import logging
-import socket
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -92,7 +91,7 @@ async def running(
         web.extensions["redis"] = base.redis
         for link in links:
             stack.push_async_callback(link.channel.close)
-        await base.site.join(engine.deps, f"{socket.gethostname()}:{server.port}")
+        await base.site.join(engine.deps, datadir.node_name(server.port))
         await engine.write(lambda work: acts.policy(work, settings.policy))
         await engine.write(lambda work: tokens.note_admin_token(work.tx, admin_token))
         await engine.start()

@@ -2,6 +2,7 @@
 
 import contextlib
 import secrets
+import socket
 from collections.abc import Callable, Iterator
 
 from filelock import FileLock, Timeout
@@ -51,11 +52,38 @@ def lock(settings: Settings) -> Iterator[None]:
 
 
 def in_use(settings: Settings) -> bool:
+    """Whether the gateway that these settings start on this machine is running."""
+    if settings.postgres:
+        from sayso.adapters.store.postgres import database as postgres
+
+        return node_name(settings.server.port) in postgres.nodes(settings.postgres)
     try:
         with lock(settings):
             return False
     except InUse:
         return True
+
+
+def node_name(port: int) -> str:
+    return f"{socket.gethostname()}:{port}"
+
+
+def require_moved(settings: Settings) -> None:
+    """A start on an empty PostgreSQL would look as if all was lost, and would bar the move."""
+    if settings.postgres and settings.database.exists():
+        from sayso.adapters import copying
+        from sayso.adapters.store.postgres import database as postgres
+
+        if found := postgres.revision(settings.postgres):
+            if found != database.REVISIONS[-1]:
+                return
+            with postgres.transaction(settings.postgres, write=False) as tx:
+                if not copying.empty(tx):
+                    return
+        raise CannotStart(
+            f"{postgres.label(settings.postgres)} is empty, and the data is in "
+            f"{settings.database}. Run `sayso move`, or take that file away to start afresh."
+        )
 
 
 @contextlib.contextmanager

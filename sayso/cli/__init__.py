@@ -104,6 +104,15 @@ def restore(
 
 
 @app.command()
+def move(config: Config = None) -> None:
+    """Move from SQLite to the PostgreSQL at database_url, and verify the copy."""
+    from sayso.cli import moving
+
+    with explained(config) as settings:
+        moving.move(settings)
+
+
+@app.command()
 def export(
     target: Annotated[Path | None, typer.Argument(help="Default: standard output.")] = None,
     session: Annotated[

@@ -1,10 +1,11 @@
-"""The commands that work on the data folder."""
+"""The commands that work on the database, whichever kind it is."""
 
 import asyncio
 import contextlib
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from urllib.parse import quote
 
@@ -31,15 +32,28 @@ def backup(settings: Settings, target: Path) -> None:
         target /= f"sayso-{time.strftime('%Y%m%d-%H%M%S')}.db"
     if target.exists():
         raise Conflict(f"{target} already exists. Choose another name.")
-    database.backup(settings.database, target)
+    if not target.parent.is_dir():
+        raise NotFound(f"There is no folder {target.parent}.")
+    if settings.postgres:
+        from sayso.cli import moving
+
+        with beside_the_gateway(settings, write=False) as tx:
+            moving.backup(tx, target)
+    else:
+        database.backup(settings.database, target)
     say(f"Saved {target}. The files in {settings.data_dir / 'workspaces'} are not in it.")
 
 
 def restore(settings: Settings, source: Path) -> None:
     if database.revision(source, thorough=True) is None:
         raise NotFound(f"{source} is not a backup: it is missing or empty.")
-    with datadir.lock(settings):
-        aside = database.restore(settings.database, source)
+    if settings.postgres:
+        from sayso.cli import moving
+
+        aside = moving.restore(settings, settings.postgres, source)
+    else:
+        with datadir.lock(settings):
+            aside = database.restore(settings.database, source)
     say(f"Restored {source}." + (f" The database that it replaced is in {aside}." if aside else ""))
 
 
@@ -61,10 +75,9 @@ def write_out(lines: Iterator[bytes], target: Path | None) -> None:
 
 
 def import_(settings: Settings, source: Path) -> None:
-    with source.open("rb") as file, datadir.occupy(settings, say):
+    with source.open("rb") as file, _alone(settings) as tx:
         try:
-            with database.transaction(settings.database, write=True) as tx:
-                count = archive.import_(tx, file)
+            count = archive.import_(tx, file)
         except Invalid as error:
             raise Invalid(f"{source}: {error} Nothing was imported.") from None
     say(f"Imported {count} session{'s' * (count != 1)}.")
@@ -82,15 +95,43 @@ def erase(settings: Settings, person_id: str) -> None:
     say(f"Erased: {', '.join(counts)}." if counts else f"Nothing of {person_id} was stored.")
 
 
+def revision(settings: Settings) -> str | None:
+    if not settings.postgres:
+        return database.revision(settings.database)
+    from sayso.adapters.store.postgres import database as postgres
+
+    datadir.require_moved(settings)
+    return postgres.revision(settings.postgres)
+
+
 def _require_database(settings: Settings) -> str:
-    if (found := database.revision(settings.database)) is None:
-        raise NotFound(f"There is no database in {settings.data_dir}. Run `sayso serve` first.")
+    if (found := revision(settings)) is None:
+        place = "at database_url" if settings.postgres else f"in {settings.data_dir}"
+        raise NotFound(f"There is no database {place}. Run `sayso serve` first.")
     return found
 
 
-@contextlib.contextmanager
-def beside_the_gateway(settings: Settings, *, write: bool) -> Iterator[Tx]:
+def beside_the_gateway(settings: Settings, *, write: bool) -> AbstractContextManager[Tx]:
     if _require_database(settings) != database.REVISIONS[-1]:
         raise Conflict("The database is from an earlier version. `sayso serve` upgrades it.")
-    with database.transaction(settings.database, write=write) as tx:
-        yield tx
+    if not settings.postgres:
+        return database.transaction(settings.database, write=write)
+    from sayso.adapters.store.postgres import database as postgres
+
+    return postgres.transaction(settings.postgres, write=write)
+
+
+@contextlib.contextmanager
+def _alone(settings: Settings) -> Iterator[Tx]:
+    if settings.postgres:
+        from sayso.adapters.store.postgres import database as postgres
+
+        datadir.require_moved(settings)
+        with postgres.alone(settings.postgres) as tx:
+            yield tx
+    else:
+        with (
+            datadir.occupy(settings, say),
+            database.transaction(settings.database, write=True) as tx,
+        ):
+            yield tx

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 import orjson
 
-from sayso.adapters.store import database
-from sayso.cli.data import beside_the_gateway
+from sayso.cli.data import beside_the_gateway, revision
 from sayso.config import Settings
 from sayso.parts import mcp
 from sayso.parts.guard import guard
@@ -110,7 +109,7 @@ def _read(
 
 def _agent(settings: Settings, tenant: str, which: str) -> Agent:
     agents = [Agent(id=FIRST_AGENT, tenant=tenant, name=FIRST_NAME)]
-    if database.revision(settings.database):
+    if revision(settings):
         with beside_the_gateway(settings, write=False) as tx:
             agents = tx.agents.find(tenant=tenant, order="id")
     for agent in agents:

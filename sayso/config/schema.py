@@ -245,6 +245,10 @@ class Settings(Table):
         return self.data_dir / "sayso.db"
 
     @property
+    def postgres(self) -> str | None:
+        return self.database_url.get_secret_value() if self.database_url else None
+
+    @property
     def policy(self) -> dict[str, Any]:
         """What says who may do what, for the audit log. It holds no secret."""
         reach = {"tenants", "trust_hints", "forward_token"}

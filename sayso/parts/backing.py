@@ -53,6 +53,7 @@ async def opened(
 
         url = settings.database_url.get_secret_value()
         datadir.create(settings)
+        await asyncio.to_thread(datadir.require_moved, settings)
         if earlier := await asyncio.to_thread(database.prepare, url):
             say(f"The database was upgraded from format {earlier}.")
         say(f"Database: {database.label(url)}")

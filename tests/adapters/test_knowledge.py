@@ -16,6 +16,7 @@ from sayso.adapters.knowledge import cutting, meaning, ranking, shelves
 from sayso.adapters.store import database
 from tests.fakes.model import call, texts
 from tests.support.api import eventually
+from tests.support.world import World
 
 LEAVE = "# Leave\n\n## Holidays\n\nEveryone gets 28 paid holidays.\n\n## Illness\n\nPhone by nine."
 KEY = "sk-embed-93b1c07d55"
@@ -426,3 +427,44 @@ async def test_a_model_that_is_slow_to_download_or_fails_to_is_told(world, monke
     given_up.set()
     await eventually(lambda: noted(base, "[knowledge.embeddings] path"))
     assert "any source" in (await problems(api))["embeddings"]
+
+
+@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+async def test_nodes_read_a_folder_once_and_each_finds_what_is_current(endpoint, world):
+    (folder := world.folder / "book").mkdir()
+    (folder / "parking.txt").write_text("Leave the car behind the hall.")
+    (folder / "team.md").write_text(filler(40))
+    folders = {"book": {"path": str(folder)}}
+    knowledge = {"folders": folders, "rescan": "20ms", "embeddings": endpoint.settings}
+    (elsewhere := world.folder / "second").mkdir()
+    async with World(elsewhere, world.database_url) as second:
+        starts = (node.start(knowledge=knowledge) for node in (world, second))
+        one, other = bases = [Base(api) for api in await asyncio.gather(*starts)]
+        for base in bases:
+            await base.finds("automobile", "book/parking.txt")
+            await eventually(lambda base=base: settled(base))
+        assert world.rows("SELECT max(id) FROM passages") == [(41,)]
+        assert sum("meeting" in text or "hall" in text for text in endpoint.inputs) == 41
+
+        for writer, reader, city in [(one, other, "東京"), (other, one, "大阪")]:
+            await writer.put("office.txt", f"事務所は{city}にあります。")
+            [hit] = (await reader.search("事務所"))["results"][:1]
+            assert city in hit["text"]
+        await asyncio.gather(
+            one.put("both.md", filler(50, "red")), other.put("both.md", filler(50))
+        )
+        kept = "SELECT count(*) FROM passages JOIN documents d ON d.id = document_id"
+        assert world.rows(f"{kept} WHERE name = 'both.md'") == [(50,)]
+        await one.api.data("DELETE", one.at("both.md"))
+        assert "both.md" not in await other.sources("red meeting", limit=50)
+
+        [[first]] = world.rows("SELECT name FROM nodes ORDER BY started_at LIMIT 1")
+        leader, left = (world, other) if first.endswith(f":{world.port}") else (second, one)
+        await leader.stop()
+        (folder / "parking.txt").write_text("Everyone gets 28 holidays.")
+        await left.finds("vacation", "book/parking.txt")
+        assert await left.sources("automobile") == []
+
+
+async def settled(base):
+    return not (await base.search("anything"))["notes"]

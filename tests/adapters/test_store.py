@@ -1,21 +1,32 @@
-"""The store: its transactions, its schema, and the files that it refuses."""
+"""The store, on both databases: its transactions, its values, its schema, and what it refuses."""
 
 import asyncio
 import contextlib
+import math
 import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import psycopg
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy.dialects import postgresql
 
 from sayso.adapters.store import database
 from sayso.adapters.store.database import UnusableDatabase
+from sayso.adapters.store.postgres import database as pg
+from sayso.adapters.store.postgres.store import PostgresStore
 from sayso.adapters.store.schema import metadata
 from sayso.adapters.store.sqlite import SqliteStore
-from sayso.runtime.records import Receipt
+from sayso.runtime.ports.library import Vector
+from sayso.runtime.ports.store import Above, Between, Containing
+from sayso.runtime.records import Agent, Node, Receipt
+from tests.support import servers
+
+both = pytest.mark.both_databases
+on_postgres = pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
 
 
 @pytest.fixture
@@ -25,8 +36,14 @@ def path(tmp_path):
 
 
 @pytest.fixture
-async def store(path):
-    yield (store := SqliteStore(path))
+async def store(path, database_url):
+    if database_url:
+        pg.prepare(database_url)
+        store = PostgresStore(database_url, lease=600)
+        await store.registry.join(Node(id="n", tenant="t", name="n", version="", channels=()))
+    else:
+        store = SqliteStore(path)
+    yield store
     await store.close()
 
 
@@ -44,6 +61,7 @@ def sql(path, statement):
         return connection.execute(statement).fetchall()
 
 
+@both
 async def test_a_failing_job_leaves_nothing_and_spoils_no_other_in_its_commit(store):
     effects = []
 
@@ -53,10 +71,11 @@ async def test_a_failing_job_leaves_nothing_and_spoils_no_other_in_its_commit(st
 
     jobs = (note("a", effects), failing, note("c", effects))
     _, error, _ = await asyncio.gather(*map(store.write, jobs), return_exceptions=True)
-    assert isinstance(error, sqlite3.IntegrityError)
-    assert effects == await store.read(lambda tx: tx.inbox.distinct("key")) == ["a", "c"]
+    assert isinstance(error, sqlite3.IntegrityError | psycopg.IntegrityError)
+    assert effects == sorted(await store.read(lambda tx: tx.inbox.distinct("key"))) == ["a", "c"]
 
 
+@both
 async def test_what_follows_a_commit_happens_though_the_caller_has_left(store):
     effects = []
     leaving = asyncio.ensure_future(store.write(note("a", effects)))
@@ -64,6 +83,50 @@ async def test_what_follows_a_commit_happens_though_the_caller_has_left(store):
     leaving.cancel()
     await store.write(note("b", effects))
     assert effects == ["a", "b"]
+
+
+@both
+async def test_values_come_back_as_they_were_given(store):
+    texts = ["", "nul\0", "\uffff0", "漢字 🚀", "\\x00 '$1' %s", "\r\n\t", "x" * 2**20]
+    times = [0.1 + 0.2, math.inf, -1.5, 1e-300, 1.8e9 + 1e-6, 2.0**60, 0.0]
+    receipts = [
+        Receipt(key=str(number), tenant=text, run_id=None, created_at=time)
+        for number, (text, time) in enumerate(zip(texts, times, strict=True))
+    ]
+    vector = Vector(passage_id=2**63 - 1, model="", tenant="", agent_id=-1, numbers=b"\0\xff\\x")
+    await store.write(lambda tx: (tx.inbox.add(*receipts), tx.vectors.add(vector)))
+    assert await store.read(lambda tx: [tx.inbox.get(tenant=text) for text in texts]) == receipts
+    assert await store.read(lambda tx: tx.vectors.find(), aside=True) == [vector]
+
+
+@both
+async def test_text_is_ordered_by_bytes_and_searched_as_text(store):
+    keys = ["100%", "B", "Z_z", "a", "a/b", "a\\b", "ab", "é", "漢", "🚀"]
+    await asyncio.gather(*(store.write(note(key)) for key in reversed(keys)))
+
+    async def found(**where):
+        return [r.key for r in await store.read(lambda tx: tx.inbox.find(order="key", **where))]
+
+    assert await found() == keys
+    assert await found(key=Above("ab")) == keys[-3:]
+    assert await found(key=Between("a", "ab")) == keys[3:7]
+    assert await found(key=()) == []
+    assert await found(key=Containing("b")) == ["B", "a/b", "a\\b", "ab"]
+    for part, key in [("%", "100%"), ("_", "Z_z"), ("/", "a/b"), ("\\", "a\\b"), ("漢", "漢")]:
+        assert await found(key=Containing(part)) == [key]
+
+
+@both
+async def test_the_first_agent_is_number_one_and_no_number_is_given_twice(store):
+    def add(name, tx):
+        tx.agents.add(Agent(tenant="t", name=name))
+        return tx.agents.get(name=name).id
+
+    with pytest.raises(ZeroDivisionError):
+        await store.write(lambda tx: add("undone", tx) / 0)
+    assert [await store.write(partial(add, name)) for name in "ab"] == [1, 2]
+    await store.write(lambda tx: tx.agents.delete(name="b"))
+    assert await store.write(partial(add, "c")) == 3
 
 
 def test_every_commit_waits_for_the_disk(path):
@@ -75,17 +138,37 @@ def test_every_commit_waits_for_the_disk(path):
     assert settings == ["wal", 2]
 
 
-def test_the_migrations_build_the_schema_that_the_code_uses(path):
-    with database.connect(path) as connection:
+@both
+def test_the_migrations_build_the_schema_that_the_code_uses(path, database_url):
+    if database_url:
+        with ThreadPoolExecutor() as nodes:  # As when several start together.
+            assert list(nodes.map(pg.prepare, [database_url] * 3)) == [None] * 3
+        url = database_url.replace("://", "+psycopg://")
+        connection = sa.create_engine(url, poolclass=sa.NullPool).connect()
+    else:
+        connection = database.connect(path)
+    with connection:
         ours = {"include_name": lambda name, *_: not str(name).startswith("fts")}
         assert compare_metadata(MigrationContext.configure(connection, opts=ours), metadata) == []
 
 
-def test_every_table_has_a_tenant_and_can_be_written_for_postgresql():
-    for table in metadata.tables.values():
-        assert "tenant TEXT NOT NULL" in str(
-            sa.schema.CreateTable(table).compile(dialect=postgresql.dialect())
-        )
+def test_every_table_has_a_tenant():
+    assert not any(table.c.tenant.nullable for table in metadata.tables.values())
+
+
+@on_postgres
+@pytest.mark.parametrize(
+    ("spoil", "told"),
+    [
+        ("UPDATE alembic_version SET version_num = '9999'", "newer Sayso"),
+        ("DROP TABLE alembic_version", "not Sayso's"),
+    ],
+)
+def test_a_newer_or_foreign_postgresql_is_refused(database_url, spoil, told):
+    pg.prepare(database_url)
+    servers.query(database_url, spoil)
+    with pytest.raises(UnusableDatabase, match=told):
+        pg.prepare(database_url)
 
 
 def scribble(path):
@@ -112,18 +195,40 @@ def test_a_newer_foreign_or_damaged_file_is_refused_and_left_untouched(path, spo
     assert path.read_bytes() == before
 
 
-@pytest.mark.parametrize("works", [True, False])
-def test_a_migration_comes_after_a_backup_and_is_all_or_nothing(path, tmp_path, monkeypatch, works):
+def add_migration(tmp_path, monkeypatch, works):
     last = database.REVISIONS[-1]
     shutil.copytree(database.MIGRATIONS, migrations := tmp_path / "migrations")
     (migrations / "versions" / "9000_next.py").write_text(
         f"from alembic import op\nrevision, down_revision = '9000', {last!r}\n"
-        f"def upgrade():\n    op.drop_table('inbox')\n    assert {works}, 'it broke'\n"
+        f"def upgrade():\n    op.drop_table('inbox')\n    {works} or op.execute('SELECT broke')\n"
     )
     monkeypatch.setattr(database, "MIGRATIONS", migrations)
     monkeypatch.setattr(database, "REVISIONS", [last, "9000"])
-    with contextlib.nullcontext() if works else pytest.raises(UnusableDatabase, match="it broke"):
+    return last, contextlib.nullcontext() if works else pytest.raises(
+        UnusableDatabase, match="broke"
+    )
+
+
+@pytest.mark.parametrize("works", [True, False])
+def test_a_migration_comes_after_a_backup_and_is_all_or_nothing(path, tmp_path, monkeypatch, works):
+    last, outcome = add_migration(tmp_path, monkeypatch, works)
+    with outcome:
         database.prepare(path)
     [saved] = tmp_path.glob("backups/*.db")
     assert (database.revision(saved), database.revision(path)) == (last, "9000" if works else last)
     assert bool(sql(path, "SELECT 1 FROM sqlite_master WHERE name = 'inbox'")) != works
+
+
+@on_postgres
+@pytest.mark.parametrize("works", [True, False])
+async def test_postgresql_is_migrated_whole_once_no_node_runs(
+    store, database_url, tmp_path, monkeypatch, works
+):
+    last, outcome = add_migration(tmp_path, monkeypatch, works)
+    with pytest.raises(UnusableDatabase, match="still running: n"):
+        pg.prepare(database_url)
+    await store.registry.leave()
+    with outcome:
+        pg.prepare(database_url)
+    assert pg.revision(database_url) == ("9000" if works else last)
+    assert servers.query(database_url, "SELECT to_regclass('inbox') IS NULL") == [(works,)]

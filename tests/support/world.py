@@ -9,6 +9,8 @@ import sqlite3
 import aiohttp
 
 from sayso import app, config
+from sayso.adapters.store import database
+from sayso.adapters.store.postgres import database as postgres
 from sayso.runtime.secrets import Secrets
 from tests.fakes.discord import FakeDiscord
 from tests.fakes.model import FakeModel, call
@@ -148,11 +150,22 @@ class World:
         process = Process(self.folder, *map(str, arguments), **surroundings)
         return await process.exited(), process.output
 
+    def transaction(self, *, write=False):
+        """On the database itself, which is made ready if no gateway has done so."""
+        self.data.mkdir(exist_ok=True)
+        kind, place = (
+            (postgres, self.database_url)
+            if self.database_url
+            else (database, self.data / "sayso.db")
+        )
+        kind.prepare(place)
+        return kind.transaction(place, write=write)
+
     def rows(self, query):
         if self.database_url:
             return servers.query(self.database_url, query)
-        with contextlib.closing(sqlite3.connect(self.data / "sayso.db")) as database, database:
-            return database.execute(query).fetchall()
+        with contextlib.closing(sqlite3.connect(self.data / "sayso.db")) as file, file:
+            return file.execute(query).fetchall()
 
     async def all_sent(self):
         await eventually(lambda: not self.rows("SELECT 1 FROM outbox WHERE status = 'pending'"))

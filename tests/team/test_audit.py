@@ -6,7 +6,6 @@ import json
 
 import pytest
 
-from sayso.adapters.store import database
 from sayso.runtime.audit import chain, reading
 from sayso.runtime.errors import Conflict, Invalid
 from tests.fakes.model import API_KEY, Reply, call
@@ -14,9 +13,11 @@ from tests.support.api import eventually
 from tests.support.team import audited, client
 from tests.support.world import allow, mark
 
+pytestmark = pytest.mark.both_databases
+
 
 def verify(world, head=None):
-    with database.transaction(world.data / "sayso.db", write=False) as tx:
+    with world.transaction() as tx:
         return reading.verify(reading.entries(tx), head)
 
 
@@ -24,9 +25,7 @@ def verify(world, head=None):
 def log(world, monkeypatch):
     """Seven entries, read three at a time. Gives their head."""
     monkeypatch.setattr(chain, "BATCH", 3)
-    world.data.mkdir()
-    database.prepare(world.data / "sayso.db")
-    with database.transaction(world.data / "sayso.db", write=True) as tx:
+    with world.transaction(write=True) as tx:
         for number in range(7):
             chain.append(tx, "default", "vote", "web:ada", {"n": number}, f"reason {number}")
     return verify(world)
@@ -45,7 +44,7 @@ def log(world, monkeypatch):
     ],
 )
 def test_an_edited_or_removed_entry_is_found(world, log, tampering, told):
-    world.rows(tampering)
+    world.rows(tampering.replace("x'00'", "0") if world.database_url else tampering)
     with pytest.raises(Conflict, match=told):
         verify(world)
 
@@ -56,7 +55,7 @@ def test_a_cut_or_rewritten_tail_is_found_with_an_earlier_head(world, log):
     assert verify(world).startswith("5:")
     with pytest.raises(Conflict, match="tail has been cut"):
         verify(world, log)
-    with database.transaction(world.data / "sayso.db", write=True) as tx:
+    with world.transaction(write=True) as tx:
         for _ in range(3):
             chain.append(tx, "default", "vote", "web:bo", {})
     with pytest.raises(Conflict, match="rewritten"):
@@ -89,7 +88,11 @@ async def test_an_act_whose_entry_cannot_be_written_does_not_happen(world):
     api = await world.start()
     world.model.on("go", mark("m"), "done")
     run = await api.chat("go")
-    world.rows("CREATE TRIGGER t BEFORE INSERT ON audit BEGIN SELECT RAISE(ABORT, 'no'); END")
+    world.rows(
+        "ALTER TABLE audit ADD CHECK (false) NOT VALID"
+        if world.database_url
+        else "CREATE TRIGGER t BEFORE INSERT ON audit BEGIN SELECT RAISE(ABORT, 'no'); END"
+    )
     assert await api.decide(run) >= 500
     assert (await api.pending())[0]["votes"] == [] and world.marks("m") == 0
 

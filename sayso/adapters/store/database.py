@@ -157,14 +157,20 @@ def backup(path: Path, target: Path) -> None:
 def restore(path: Path, source: Path) -> Path | None:
     """Replace the database, which may be damaged. Returns the folder where it was put aside."""
     backup(source, fresh := path.with_name(path.name + ".restored"))
+    aside = put_aside(path, "replaced")
+    fresh.rename(path)
+    return aside
+
+
+def put_aside(path: Path, why: str) -> Path | None:
+    """Returns the folder where it now is, if there was one."""
     aside = None
     if present := [p for end in ("", "-wal", "-shm") if (p := Path(f"{path}{end}")).exists()]:
         backups = path.parent / "backups"
         backups.mkdir(exist_ok=True)
-        aside = Path(tempfile.mkdtemp(prefix=f"replaced-{time.strftime('%Y%m%d')}-", dir=backups))
+        aside = Path(tempfile.mkdtemp(prefix=f"{why}-{time.strftime('%Y%m%d')}-", dir=backups))
         for file in present:
             file.rename(aside / file.name)
-    fresh.rename(path)
     return aside
 
 

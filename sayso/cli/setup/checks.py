@@ -143,7 +143,7 @@ def data(settings: Settings) -> Iterator[Finding]:
             yield Finding("problem", f"{path} cannot be written.", fix)
             return
     try:
-        found = database.revision(settings.database, thorough=True)
+        found = not settings.postgres and database.revision(settings.database, thorough=True)
     except database.UnusableDatabase as error:
         yield Finding("problem", str(error))
         return

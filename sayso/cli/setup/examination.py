@@ -10,8 +10,9 @@ from pathlib import Path
 import aiohttp
 
 from sayso import datadir
+from sayso.adapters.store.database import UnusableDatabase
 from sayso.adapters.store.sqlite import SqliteStore
-from sayso.cli.setup import checks
+from sayso.cli.setup import checks, servers
 from sayso.cli.setup.checks import Findings
 from sayso.config import Settings, SettingsError
 from sayso.config.knowledge import Knowledge
@@ -32,6 +33,7 @@ class Running:
     """What is known of a gateway that may be at work."""
 
     locked: bool  # Some process holds the data.
+    anywhere: bool  # That one, or a node elsewhere.
     health: Json | None  # What `/readyz` says, if a Sayso answers on the port.
 
     def says(self, kind: str, name: str) -> str | None:
@@ -43,10 +45,12 @@ async def examine(
     settings: Settings, folder: Path, secrets: Secrets
 ) -> AsyncIterator[tuple[str, list[Finding]]]:
     """Each part's name and findings, in a fixed order."""
-    running = Running(_locked(settings), await _health(settings))
+    running = Running(*await asyncio.to_thread(_locked, settings), await _health(settings))
     parts = {
         ".env": _each(checks.dotenv(folder / ".env")),
         "data": _each(checks.data(settings)),
+        "database": servers.postgres(settings),
+        "redis": servers.redis(settings),
         "server": _each(_port(settings, running)),
         "sandbox": _each(checks.sandbox(settings)),
         "extras": _each(checks.absent_extras(settings)),
@@ -80,10 +84,19 @@ async def _each(findings: Iterable[Finding]) -> Findings:
         yield finding
 
 
-def _locked(settings: Settings) -> bool:
-    with contextlib.suppress(OSError, datadir.CannotStart):  # The data's own check tells of those.
-        return settings.database.exists() and datadir.in_use(settings)
-    return False
+def _locked(settings: Settings) -> tuple[bool, bool]:
+    """Whether it is running here, and anywhere. The data's own checks tell of what goes wrong."""
+    if settings.postgres:
+        from sayso.adapters.store.postgres import database
+
+        try:
+            nodes = database.nodes(settings.postgres)
+        except UnusableDatabase:
+            return False, True  # Nodes may hold the channels, which must not be disturbed.
+        return datadir.node_name(settings.server.port) in nodes, bool(nodes)
+    with contextlib.suppress(OSError, datadir.CannotStart):
+        return (here := settings.database.exists() and datadir.in_use(settings)), here
+    return False, False
 
 
 async def _health(settings: Settings) -> Json | None:
@@ -102,6 +115,9 @@ def _port(settings: Settings, running: Running) -> Iterator[Finding]:
         yield Finding("ok", f"Sayso is running at {server.url()}")
         if running.health["store"] != "ok":
             yield Finding("problem", running.health["store"])
+        return
+    if running.health and settings.postgres and running.health["store"] != "ok":
+        yield Finding("problem", f"The Sayso at {server.url()} says: {running.health['store']}")
         return
     if running.health:
         text = f"A Sayso with another data_dir is using port {server.port}."
@@ -132,9 +148,7 @@ async def _tools(settings: Settings) -> Findings:
         count = sum(one.kind == "skill" and not one.problem for one in conditions)
         yield Finding("ok" if count else "warning", f"Skills in {settings.skills_dir}: {count}.")
     unused = SqliteStore(Path(":memory:"))
-    knowledge.library(
-        settings, unused, Site(Secrets()), toolbox
-    )  # For its tool, which rules may name.
+    knowledge.library(settings, unused, Site(Secrets()), toolbox)  # Rules may name its tool.
     await unused.close()
     with checks.warnings_of("guard") as logged:
         guard(settings, toolbox)
@@ -145,7 +159,7 @@ async def _tools(settings: Settings) -> Findings:
 
 async def _channel(settings: Settings, name: str, running: Running) -> Findings:
     faulty = False
-    alone = not (running.locked or running.health)
+    alone = not (running.anywhere or running.health)
     async for finding in checks.channel(settings, name, alone=alone):
         faulty |= finding.status == "problem"
         yield finding

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import cast
 
 import psycopg
 import sqlalchemy as sa
@@ -13,6 +14,7 @@ from sayso.adapters.store.postgres.sql import PostgresSql
 from sayso.adapters.store.postgres.wire import Wire, connect
 from sayso.adapters.store.rows import Tx
 from sayso.adapters.store.schema import metadata
+from sayso.runtime.errors import Conflict
 from sayso.runtime.ports import store as port
 
 _KEY = int.from_bytes(b"sayso")
@@ -24,13 +26,23 @@ SNAPSHOT = "REPEATABLE READ READ ONLY"
 NOW = "extract(epoch FROM clock_timestamp())::float8"
 
 _TABLES = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()"
+_LIVE = f"SELECT name FROM nodes WHERE expires_at > {NOW} ORDER BY name"
+_OBSTACLE = """SELECT CASE
+    WHEN current_setting('transaction_read_only')::bool THEN 'is read-only, as a standby is'
+    WHEN NOT coalesce(has_schema_privilege(current_schema(), 'CREATE'), false)
+        THEN 'does not let ' || current_user || ' create tables, as its owner could' END"""
 _COLLATED = """SELECT table_name, column_name FROM information_schema.columns
     WHERE table_schema = current_schema() AND data_type = 'text' AND collation_name IS NULL"""
 
 
 def label(url: str) -> str:
     """Names it, without its password."""
-    given = conninfo_to_dict(url)
+    try:
+        given = conninfo_to_dict(url)
+    except (psycopg.Error, ValueError):  # Its words may quote the password.
+        raise UnusableDatabase(
+            "database_url has an option that PostgreSQL does not know, or a % not written as %25."
+        ) from None
     place = f"{given.get('host', 'this machine')}:{given.get('port', 5432)}"
     return f"PostgreSQL at {place}/{given.get('dbname', '')}".rstrip("/")
 
@@ -51,6 +63,37 @@ def transaction(url: str, *, write: bool) -> Iterator[port.Tx]:
         if wire.queue:
             wire.exchange()
         wire.fetch("COMMIT")
+
+
+@contextlib.contextmanager
+def alone(url: str) -> Iterator[port.Tx]:
+    """Make it ready, and write with no node running. One that starts meanwhile waits."""
+    prepare(url)
+    with transaction(url, write=True) as tx:
+        if names := ", ".join(name for [name] in cast(Tx, tx).sql.fetch(_LIVE)):
+            raise Conflict(
+                f"Sayso is running on {label(url)}: {names}. Stop every node first. "
+                "One that was killed counts until its lease ends."
+            )
+        yield tx
+
+
+def clear(tx: port.Tx) -> None:
+    cast(Tx, tx).sql.change(f"TRUNCATE {', '.join(metadata.tables)}, fts, fts_sample")
+
+
+def nodes(url: str) -> list[str]:
+    """The names of those that hold a lease."""
+    if revision(url) is None:
+        return []
+    with _wire(url) as wire:
+        return [name for [name] in wire.fetch(_LIVE)]
+
+
+def obstacle(url: str) -> str | None:
+    """What would keep it from being set up, written or upgraded."""
+    with _wire(url) as wire:
+        return cast(str | None, wire.fetch(_OBSTACLE)[0][0])
 
 
 def revision(url: str) -> str | None:
@@ -104,8 +147,7 @@ def prepare(url: str) -> str | None:
 
 
 def _require_no_nodes(connection: sa.Connection, url: str, found: str) -> None:
-    live = connection.exec_driver_sql(f"SELECT name FROM nodes WHERE expires_at > {NOW}")
-    if names := ", ".join(live.scalars()):
+    if names := ", ".join(connection.exec_driver_sql(_LIVE).scalars()):
         raise UnusableDatabase(
             f"{label(url)} is in format {found} and this Sayso needs {database.REVISIONS[-1]}, "
             f"but older nodes are still running: {names}. Stop them, then start this one."
@@ -123,8 +165,9 @@ def _order_by_bytes(connection: sa.Connection) -> None:
 
 @contextlib.contextmanager
 def _wire(url: str) -> Iterator[Wire]:
+    label(url)  # It refuses an address that cannot be read.
     try:
         with contextlib.closing(Wire(url)) as wire:
             yield wire
-    except psycopg.OperationalError as error:
+    except psycopg.Error as error:
         raise UnusableDatabase(trouble(url, error)) from None

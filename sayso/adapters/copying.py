@@ -1,0 +1,147 @@
+"""Copy all that is stored from one database to another, of either kind, and check the copy."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any, cast
+
+import sqlalchemy as sa
+
+from sayso.adapters.knowledge import fts
+from sayso.adapters.store import rows
+from sayso.adapters.store.database import UnusableDatabase
+from sayso.adapters.store.rows import Sql
+from sayso.adapters.store.schema import metadata
+from sayso.runtime.audit import reading
+from sayso.runtime.errors import Conflict
+from sayso.runtime.ports.store import Tx
+
+TABLES = [table for name, table in metadata.tables.items() if name != "nodes"]  # Leases stay.
+COUNTED = [table.name for table in TABLES if table.info["counted"]]
+PAGE = 500
+SEARCHED_DOCUMENTS = 50  # Of each agent's.
+
+
+def empty(tx: Tx) -> bool:
+    return not any(_sql(tx).fetch(f"SELECT 1 FROM {table.name} LIMIT 1") for table in TABLES)
+
+
+def copy(source: Tx, target: Tx) -> None:
+    """Into an empty database of the same format. Its search index is built, not copied."""
+    old, new = _sql(source), _sql(target)
+    for table in TABLES:
+        places = _places(new, len(table.c))
+        insert = f"INSERT INTO {table.name} ({_names(table.c)}) VALUES ({places})"
+        for page in _pages(old, table):
+            new.send(insert, page[:-1])
+            new.change(insert, page[-1])  # This one is waited for, so no more than a page queues.
+    for document in target.documents.find(order="id"):
+        fts.index(target, document.agent_id).add(document.id)
+    for name in COUNTED:
+        if last := _last_number(old, name):
+            _set_last_number(new, name, last)
+    if not _is_sqlite(new):
+        new.change(f"ANALYZE {', '.join(table.name for table in TABLES)}, fts, fts_sample")
+
+
+def difference(source: Tx, target: Tx) -> str | None:
+    """The first part in which they differ, if there is one."""
+    old, new = _sql(source), _sql(target)
+    for table in TABLES:
+        if _digest(old, table) != _digest(new, table):
+            return f"the table {table.name}"
+    for name in COUNTED:
+        if _last_number(new, name) < _last_number(old, name):
+            return f"the numbering of {name}"
+    return None if _search_agrees(source, target) else "the search index"
+
+
+def verified(source: Tx, target: Tx) -> None:
+    copy(source, target)
+    if part := difference(source, target):
+        raise UnusableDatabase(f"The copy differs from the original in {part}.")
+
+
+def summary(tx: Tx) -> list[str]:
+    """A broken audit chain is no reason to refuse a copy: it is evidence, and is kept."""
+    counts = {table.name: getattr(tx, table.name).count() for table in TABLES}
+    shown = ", ".join(f"{name} {counts[name]:,}" for name in ("sessions", "runs", "documents"))
+    try:
+        head = reading.verify(reading.entries(tx))
+        log = f"The audit log is whole. Its head is {head}" if head else "The audit log is empty."
+    except Conflict as fault:
+        log = f"The audit log has a fault, as the original has: {fault}"
+    return [f"{sum(counts.values()):,} rows match the original ({shown}).", log]
+
+
+def _pages(sql: Sql, table: sa.Table) -> Iterator[list[Any]]:
+    key = table.primary_key.columns
+    at = [table.c.keys().index(column.name) for column in key]
+    select = f"SELECT {_names(table.c)} FROM {table.name} {{}} ORDER BY {_names(key)} LIMIT {PAGE}"
+    following = select.format(f"WHERE ({_names(key)}) > ({_places(sql, len(key))})")
+    page = sql.fetch(select.format(""))
+    while page:
+        yield page
+        page = sql.fetch(following, [page[-1][index] for index in at])
+
+
+def _digest(sql: Sql, table: sa.Table) -> int:
+    """Of every value, whatever the order of the rows. SQLite has 1 for true."""
+    total = 0
+    for page in _pages(sql, table):
+        for row in page:
+            values = [int(value) if isinstance(value, bool) else value for value in row]
+            total += int.from_bytes(hashlib.sha256(repr(values).encode()).digest())
+    return total
+
+
+def _search_agrees(source: Tx, target: Tx) -> bool:
+    """Ask both indexes for words from the ends of documents."""
+    for agent_id in source.documents.distinct("agent_id"):
+        if not _is_sqlite(_sql(source)) and source.documents.count(
+            agent_id=agent_id, current=False
+        ):
+            continue  # Nodes were writing side by side, which SQLite's index sorts out at a start.
+        old, new = fts.index(source, agent_id), fts.index(target, agent_id)
+        found = source.documents.find(agent_id=agent_id, current=True, order="id")
+        for document in found[:: len(found) // SEARCHED_DOCUMENTS + 1]:
+            for last in source.passages.find(document_id=document.id, order="-id", limit=1):
+                if not (words := last.terms.split()[-3:]):
+                    continue
+                if old.holding(words, PAGE) != new.holding(words, PAGE):
+                    return False
+                if old.estimate(words[0]) != new.estimate(words[0]):
+                    return False
+    return True
+
+
+def _last_number(sql: Sql, table: str) -> int:
+    """The highest id ever given, which may be that of a deleted row."""
+    if _is_sqlite(sql):
+        found = sql.fetch("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,))
+    else:
+        found = sql.fetch(f"SELECT last_value FROM {table}_id_seq WHERE is_called")
+    return int(found[0][0]) if found else 0
+
+
+def _set_last_number(sql: Sql, table: str, last: int) -> None:
+    if _is_sqlite(sql):
+        sql.change("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
+        sql.change("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, last))
+    elif last > _last_number(sql, table):  # A rollback does not undo this, so it never goes down.
+        sql.fetch(f"SELECT setval('{table}_id_seq', $1)", (last,))
+
+
+def _names(columns: Any) -> str:
+    return ", ".join(f'"{column.name}"' for column in columns)
+
+
+def _places(sql: Sql, count: int) -> str:
+    return ", ".join("?" if _is_sqlite(sql) else f"${n + 1}" for n in range(count))
+
+
+def _is_sqlite(sql: Sql) -> bool:
+    return sql.dialect.name == "sqlite"
+
+
+def _sql(tx: Tx) -> Sql:
+    return cast(rows.Tx, tx).sql
