@@ -105,7 +105,7 @@ def restore(
 
 @app.command()
 def move(config: Config = None) -> None:
-    """Move from SQLite to the PostgreSQL at database_url, and verify the copy."""
+    """Move from SQLite to PostgreSQL, and verify the copy."""
     from sayso.cli import moving
 
     with explained(config) as settings:
