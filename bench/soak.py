@@ -55,9 +55,23 @@ async def decide(world, im, choices):
         await asyncio.sleep(0.1)
 
 
+def damage(world, own, answers, order):
+    """In one chat. `own` says of each message's number whether it asks for a command."""
+    effects = [world.marks(f"m{number:05}") for number, acts in own.items() if acts]
+    return {
+        "messages": len(own),
+        "lost": len(own.keys() - set(answers)),
+        "misordered": sum(b < a or b not in own for a, b in itertools.pairwise(order)),
+        "side effects": len(effects),
+        "side effects missing": effects.count(0),
+        "side effects repeated": sum(times > 1 for times in effects),
+        "replies repeated": len(answers) - len(set(answers)),
+    }
+
+
 def count(world, plan):
     totals = {im.kind: Counter() for im in world.platforms}
-    for im, user in dict.fromkeys((im, user) for im, user, _ in plan):
+    for im, user in dict.fromkeys((im, user) for im, user, _ in plan if im in world.platforms):
         own = {n: acts for n, (*where, acts) in enumerate(plan) if where == [im, user]}
         # A copy of a card that is delivered after it was settled never has buttons.
         texts = [post.text for post in im.messages(user)]
@@ -66,20 +80,15 @@ def count(world, plan):
         # A turn that waits for a person lets later ones pass, so only the others have an order.
         cards = " ".join(filter(CARD.match, texts))
         plain = [number for number in dict.fromkeys(answers) if f"m{number:05}" not in cards]
-        effects = [world.marks(f"m{number:05}") for number, acts in own.items() if acts]
-        totals[im.kind].update(
-            {
-                "messages": len(own),
-                "lost": len(own.keys() - set(answers)),
-                "misordered": sum(b < a or b not in own for a, b in itertools.pairwise(plain)),
-                "side effects": len(effects),
-                "side effects missing": effects.count(0),
-                "side effects repeated": sum(times > 1 for times in effects),
-                "replies repeated": len(answers) - len(set(answers)),
-                "previews left over": len(shown) - len(answers),
-            }
-        )
+        totals[im.kind].update(damage(world, own, answers, plain))
+        totals[im.kind]["previews left over"] += len(shown) - len(answers)
     return totals
+
+
+def show(totals):
+    print(f"\n{'':24}" + "".join(f"{kind:>10}" for kind in totals))
+    for row in totals["telegram"]:
+        print(f"{row:24}" + "".join(f"{counts[row]:>10}" for counts in totals.values()))
 
 
 async def soak(world, options):
@@ -120,9 +129,7 @@ async def main(options):
     with tempfile.TemporaryDirectory() as folder:
         async with World(Path(folder)) as world:
             totals, choices = await soak(world, options)
-    print(f"\n{'':24}" + "".join(f"{kind:>10}" for kind in totals))
-    for row in totals["telegram"]:
-        print(f"{row:24}" + "".join(f"{counts[row]:>10}" for counts in totals.values()))
+    show(totals)
     print(f"{options.kills} kills. Buttons pressed: {dict(choices)}.")
     print(f"Requests that a real service would have refused: {world.violations[:5] or 'none'}.")
     faults = ("lost", "misordered", "side effects missing", "side effects repeated")

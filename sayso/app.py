@@ -200,4 +200,7 @@ async def _tasks(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
             for task in tasks:
                 task.cancel()
     except ExceptionGroup as errors:  # The caller's own error reaches it as it was raised.
-        raise errors.exceptions[0] from None
+        error: Exception = errors
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        raise error from None

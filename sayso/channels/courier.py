@@ -66,13 +66,14 @@ class Courier:
 
     async def start(self) -> None:
         """Take up what was left. The first message of each chat may have gone out already."""
-        for post in await self._engine.read(
-            lambda tx: tx.outbox.find(status="pending", order="id")
-        ):
+        posts = await self._engine.read(lambda tx: tx.outbox.find(status="pending", order="id"))
+        firsts: dict[str, Post] = {}
+        for post in posts:
             if post.address.channel == self._channel.name:
-                if post.lane not in self._lanes:
-                    self._screen.doubt(post.slot)
-                self.deliver(post.address)
+                firsts.setdefault(post.lane, post)
+        for post in firsts.values():
+            self._screen.doubt(post.slot)
+            self.deliver(post.address)
 
     def deliver(self, address: Address) -> None:
         lane = self._lane(address)

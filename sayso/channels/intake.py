@@ -16,7 +16,7 @@ from sayso.channels.port import Channel, Click, Incoming
 from sayso.runtime import cards, decisions, pairing
 from sayso.runtime.accept import Submission, receipt_key
 from sayso.runtime.engine import Engine
-from sayso.runtime.errors import Refused
+from sayso.runtime.errors import Refused, StoreUnavailable
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.values import Json, Person, Role, well_formed
 from sayso.runtime.words import retold, speaking, tr
@@ -44,6 +44,8 @@ class Intake:
         self.language = engine.deps.languages.get(channel.name, "en")
         self._catch_up, self._context = catch_up, context
         self._turnstiles = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        # Why a message was not stored. None may overtake it until a new connection is made.
+        self.gap: str | None = None
 
     async def start(self) -> None:
         await self._engine.read(self.door.arm)
@@ -51,29 +53,38 @@ class Intake:
     async def message(self, incoming: Incoming, *, fetched: bool = False) -> None:
         # One at a time for each chat, so that fetching a thread cannot change their order.
         async with self._turnstiles.setdefault(incoming.address.key, asyncio.Lock()):
-            incoming, role, for_us = await self._engine.read(partial(self._read, incoming))
+            if self.gap:
+                raise StoreUnavailable(self.gap)
             try:
-                if not for_us:
-                    if self._channel.abilities.catches_up or self._context.overhear:
-                        await self._engine.write(
-                            partial(self._overhear, incoming, fetched), shared=True
-                        )
-                elif self.door.claims(incoming):
-                    claim = partial(self.door.make_admin, self._person(incoming), incoming)
-                    await self._once(incoming, claim, fetched)
-                elif role is None:
-                    refuse = partial(self.door.turn_away, self._person(incoming), incoming)
-                    await self._once(incoming, refuse, fetched, False)
-                elif command := commands.parse(incoming):
-                    about = await self._context.of(incoming) if command[0] == "plan" else ("", ())
-                    order = Command(*command, incoming, self._submission(incoming, role, *about))
-                    await self._once(incoming, lambda work: commands.obey(work, order), fetched)
-                else:
-                    submission = self._submission(incoming, role, *await self._context.of(incoming))
-                    note = partial(self._note, incoming, fetched, True)
-                    await self._engine.submit_local(submission, note)
-            except Refused as refusal:
-                await self._once(incoming, partial(self._refuse, incoming, refusal), fetched)
+                await self._take(incoming, fetched)
+            except StoreUnavailable as error:
+                self.gap = str(error)
+                raise
+
+    async def _take(self, incoming: Incoming, fetched: bool) -> None:
+        incoming, role, for_us = await self._engine.read(partial(self._read, incoming))
+        try:
+            if not for_us:
+                if self._channel.abilities.catches_up or self._context.overhear:
+                    await self._engine.write(
+                        partial(self._overhear, incoming, fetched), shared=True
+                    )
+            elif self.door.claims(incoming):
+                claim = partial(self.door.make_admin, self._person(incoming), incoming)
+                await self._once(incoming, claim, fetched)
+            elif role is None:
+                refuse = partial(self.door.turn_away, self._person(incoming), incoming)
+                await self._once(incoming, refuse, fetched, False)
+            elif command := commands.parse(incoming):
+                about = await self._context.of(incoming) if command[0] == "plan" else ("", ())
+                order = Command(*command, incoming, self._submission(incoming, role, *about))
+                await self._once(incoming, lambda work: commands.obey(work, order), fetched)
+            else:
+                submission = self._submission(incoming, role, *await self._context.of(incoming))
+                note = partial(self._note, incoming, fetched, True)
+                await self._engine.submit_local(submission, note)
+        except Refused as refusal:
+            await self._once(incoming, partial(self._refuse, incoming, refusal), fetched)
 
     async def click(self, click: Click) -> str:
         data = well_formed(click.data)

@@ -72,6 +72,10 @@ class Link:
         self._connected.clear()
         await self._courier.drain(0)
 
+    def refusal(self, headers: Mapping[str, str], body: bytes) -> str | None:
+        assert self.webhook
+        return self.webhook.refusal(headers, body)
+
     async def posted(self, headers: Mapping[str, str], body: bytes) -> Reply:
         assert self.webhook
         return await self.webhook.deliver(headers, body)
@@ -101,6 +105,7 @@ class Link:
         """Listen until something goes wrong, and return what did."""
         try:
             await self._catch_up.arm()
+            self.intake.gap = None
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._read_back())
                 await self.channel.listen(self)

@@ -135,6 +135,8 @@ async def _run(turn: Turn, call_id: str) -> None:
         if step.attempts:
             await asyncio.sleep(0.2 * step.attempts)
         await turn.checkpoint(starting=[call_id])
+        if not turn.deps.site.may_act:  # It was frozen since, and a person may have been asked.
+            raise Released
         if outcome := await _attempt(turn, step):
             _finish(turn, call_id, outcome)
 

@@ -24,6 +24,11 @@ class Site:
     def id(self) -> str | None:
         return None
 
+    @property
+    def may_act(self) -> bool:
+        """False once another node could have taken over its runs."""
+        return True
+
     async def join(self, deps: "Deps", name: str) -> None:
         """Before the store is used."""
 

@@ -90,8 +90,8 @@ class Turn:
         self._entries, self._tried_compaction = claim.entries, False
         self._system: str | None = None
         # A commit takes a waiting instruction and checks the budget, so one must come first.
-        due = claim.run.steering or claim.resumed
-        self._deferred: list[Deferred] = [lambda work, run: None] if due else []
+        self._commit_due = bool(claim.run.steering or claim.resumed)
+        self._deferred: list[Deferred] = []
         self._unsaved_usage, self._context = Usage(), 0
         self._saved_tokens = claim.run.usage.total
 
@@ -234,12 +234,14 @@ class Turn:
 
     async def checkpoint(self, starting: Sequence[str] = ()) -> None:
         """Commit, with the intent to start these calls. Raises `Released` to rest or drain."""
-        if not (self._deferred or starting):
+        if not (self._deferred or starting or self._commit_due):
             return
         steps = [self.journal[call_id] for call_id in starting]
         started = {step.call.id: replace(step, attempts=step.attempts + 1) for step in steps}
 
         def go_on(work: Work, run: Run, values: dict[str, Any]) -> None:
+            if not (self._deferred or steps):  # It has got no further than before a crash.
+                del values["crashes"]
             if self.deps.dispatcher.draining:
                 work.move(run, Status.QUEUED, **values)
                 return
@@ -286,7 +288,7 @@ class Turn:
         status, entries = await insist(self.deps, job, shared=True)
         self._entries += entries
         self._saved_tokens += self._unsaved_usage.total
-        self._deferred, self._unsaved_usage = [], Usage()
+        self._deferred, self._unsaved_usage, self._commit_due = [], Usage(), False
         return status
 
     async def fail(self, error: str) -> None:

@@ -10,6 +10,7 @@ import os
 import resource
 import signal
 import sys
+import time
 
 from tests.support.api import eventually
 
@@ -20,6 +21,8 @@ _forking.set_forkserver_preload(
         "sayso.app",
         "sayso.cli",
         "sayso.adapters.models.openai",
+        "sayso.adapters.redis",
+        "sayso.adapters.store.postgres.store",
         "sayso.channels.telegram",
         "sayso.channels.slack",
         "sayso.channels.discord",
@@ -35,7 +38,7 @@ FROM runs WHERE content = ?
 """
 
 
-def _main(arguments, folder, log, doom, typed, variables):
+def _main(arguments, folder, log, doom, typed, variables, skew):
     from sayso.cli import main
 
     os.setsid()
@@ -49,6 +52,9 @@ def _main(arguments, folder, log, doom, typed, variables):
     output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(output, 1)
     os.dup2(output, 2)
+    if skew is not None:
+        true_time = time.time
+        time.time = lambda: true_time() + skew.value
     if doom:
         _die_at_a_new_step(*doom, record=folder / "steps")
     sys.argv = ["sayso", *arguments]
@@ -78,10 +84,11 @@ def _die_at_a_new_step(message, side, record):
 
 
 class Process:
-    def __init__(self, folder, *arguments, doom=None, typed=None, variables=()):
+    def __init__(self, folder, *arguments, doom=None, typed=None, variables=(), skew=None):
+        """`skew` is a shared number: by how many seconds its clock is ahead."""
         self._log = folder / f"output-{next(_numbers)}.log"
         self._log.touch()
-        given = (arguments, folder, self._log, doom, typed, variables)
+        given = (arguments, folder, self._log, doom, typed, variables, skew)
         self._process = _forking.Process(target=_main, args=given)
         self._process.start()
         self.pid = self._process.pid

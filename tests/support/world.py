@@ -90,16 +90,20 @@ class World:
     def configure(self, **settings):
         """Write the settings file. What is given here also holds for later starts."""
         self._settings |= settings
+        self.write_settings(self.config, self.port)
+
+    def write_settings(self, path, port, /, **own):
         table = {
             "data_dir": "data",
             "models": {"default": self.model.settings},
             "channels": self.channels,
             "shell": {"sandbox": "off"},
             "web": {"search_url": self.model.url},  # No test may reach the real search service.
-        } | self._settings
-        server = {"port": self.port, "admin_token": ADMIN_TOKEN, "drain": "100ms"}
+        }
+        table |= self._settings | own
+        server = {"port": port, "admin_token": ADMIN_TOKEN, "drain": "100ms"}
         table["server"] = server | table.get("server", {})
-        self.config.write_text("".join(f"{k} = {toml(v)}\n" for k, v in table.items()))
+        path.write_text("".join(f"{k} = {toml(v)}\n" for k, v in table.items()))
 
     async def start(self, *, ready=True, **settings):
         """Run the gateway in this process, in place of any earlier one."""

@@ -1,7 +1,8 @@
 """`current_time`."""
 
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime, tzinfo
 
+from sayso.runtime import clock
 from sayso.runtime.ports.tool import ToolContext
 from sayso.runtime.tools.typed import Arguments, TypedTool
 
@@ -14,7 +15,7 @@ class CurrentTime(TypedTool[Arguments]):
         self._zone = zone
 
     async def call(self, arguments: Arguments, context: ToolContext) -> str:
-        now = datetime.now(self._zone) if self._zone else datetime.now().astimezone()
+        now = datetime.fromtimestamp(clock.now(), UTC).astimezone(self._zone)
         return (
             f"{now:%A} {now.isoformat(sep=' ', timespec='seconds')} ({self._zone or now.tzname()})"
         )

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import time
 from contextlib import suppress
 from functools import partial
 
@@ -20,6 +19,7 @@ from sayso.channels.slack.content import escape
 from sayso.channels.slack.hook import dispatch
 from sayso.channels.slack.reader import Reader, is_direct
 from sayso.channels.support import Recent, Relay
+from sayso.runtime import clock
 from sayso.runtime.values import Json
 
 CONNECT_SECONDS = 10
@@ -33,7 +33,7 @@ class Connection:
         self._reader = reader
         self._relay = Relay(receiver)
         self._direct = direct
-        self._began = time.time()
+        self._began = clock.now()
         self._notices: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:

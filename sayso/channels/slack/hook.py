@@ -3,15 +3,21 @@
 import asyncio
 
 from slack_bolt.async_app import AsyncApp, AsyncBoltRequest
-from slack_sdk.signature import SignatureVerifier
+from slack_sdk.signature import Clock, SignatureVerifier
 
 from sayso.channels import webhook
+from sayso.runtime import clock
+
+
+class _Clock(Clock):
+    def now(self) -> float:
+        return clock.now()
 
 
 class Hook(webhook.Webhook):
     def __init__(self, signing_secret: str) -> None:
         super().__init__()
-        self._verifier = SignatureVerifier(signing_secret)
+        self._verifier = SignatureVerifier(signing_secret, _Clock())
 
     def refusal(self, headers: webhook.Headers, body: bytes) -> str | None:
         stamp = headers.get("x-slack-request-timestamp", "")[:20]

@@ -1,7 +1,6 @@
 """Updates by webhook."""
 
 import hmac
-import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NoReturn
@@ -14,6 +13,7 @@ from sayso.channels.port import ChannelError, Misconfigured, Receiver
 from sayso.channels.support import Relay
 from sayso.channels.telegram.api import Api, BadRequest
 from sayso.channels.telegram.reader import Reader
+from sayso.runtime import clock
 from sayso.runtime.values import Json
 
 UPDATES = ["message", "callback_query"]
@@ -49,7 +49,7 @@ class Hook(webhook.Webhook):
         return "The secret token is not the one that Sayso gave to Telegram."
 
     async def run(self, reader: Reader, receiver: Receiver, press: Press) -> NoReturn:
-        relay, self._gap_ended = Relay(receiver), time.time()
+        relay, self._gap_ended = Relay(receiver), clock.now()
         with self.opened(partial(self._take, reader, relay, press)):
             await self._register()
             receiver.connected()
@@ -71,7 +71,7 @@ class Hook(webhook.Webhook):
             ) from None
 
     async def _check(self) -> None:
-        asked_at = time.time()
+        asked_at = clock.now()
         info = await self._api.call("getWebhookInfo")
         if info["url"] != self._url:
             raise ChannelError("another program changed this Telegram bot's webhook: stop it")
@@ -83,7 +83,7 @@ class Hook(webhook.Webhook):
     ) -> webhook.Reply:
         update = orjson.loads(body)
         if self.trouble:
-            self._gap_ended = time.time()
+            self._gap_ended = clock.now()
         message = update.get("message", {})
         incoming = reader.read(message, backlog=message.get("date", 0) < self._gap_ended)
         try:
@@ -94,6 +94,6 @@ class Hook(webhook.Webhook):
         except Exception as error:
             relay.fail(error)
             return 503, ""
-        self._stored_at = time.time()
+        self._stored_at = clock.now()
         self.report(None)
         return 200, ""

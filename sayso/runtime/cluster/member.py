@@ -45,6 +45,10 @@ class Member(Site):
     def id(self) -> str:
         return self._registry.id
 
+    @property
+    def may_act(self) -> bool:
+        return self._registry.seconds_left > 0
+
     async def join(self, deps: Deps, name: str) -> None:
         self._deps, self._name = deps, name
         self._signals.serve(deps, self._look_now.set)
@@ -95,6 +99,8 @@ class Member(Site):
 
     async def webhook(self, channel: str, headers: Mapping[str, str], body: bytes) -> Reply:
         if holder := self.elsewhere(channel):
+            if reason := self.duties[channel].refusal(headers, body):
+                return 401, reason
             return await self._signals.forward(holder.id, channel, headers, body)
         return await super().webhook(channel, headers, body)
 
@@ -141,8 +147,9 @@ class Member(Site):
             self._look_now.clear()
             with contextlib.suppress(StoreUnavailable):
                 await self._look()
+            ends = [node.expires_at - clock.now() for node in self.nodes]  # Be there when one does.
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._tick):
+                async with asyncio.timeout(min([self._tick, *(e + 0.02 for e in ends if e > 0)])):
                     await self._look_now.wait()
 
     async def _look(self) -> None:

@@ -25,6 +25,9 @@ class Duty(Protocol):
     async def stop(self) -> None:
         """At once: another node may be about to take over."""
 
+    def refusal(self, headers: Mapping[str, str], body: bytes) -> str | None:
+        """Why a request to its webhook is not the platform's. Any node can tell."""
+
     async def posted(self, headers: Mapping[str, str], body: bytes) -> Reply:
         """Take a request to its webhook."""
 

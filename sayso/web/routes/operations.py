@@ -70,8 +70,9 @@ async def readyz() -> Answer[Readiness]:
     """Say whether the store works, and every channel that no other node holds. Else it is a 503."""
     deps = engine().deps
     if deps.store.problem:  # Only a write shows that it has passed, and none may come unasked.
-        with contextlib.suppress(StoreUnavailable):
-            await engine().write(lambda work: work.first_sight(f"probe/{new_id()}"))
+        with contextlib.suppress(StoreUnavailable, TimeoutError):
+            async with asyncio.timeout(0.5):  # A database that is silent must not silence this.
+                await engine().write(lambda work: work.first_sight(f"probe/{new_id()}"))
     channels = current_app.extensions["health"]()
     problems = [deps.store.problem, "shutting down" if deps.dispatcher.draining else None]
     own = {name: problem for name, problem in channels.items() if not deps.site.elsewhere(name)}

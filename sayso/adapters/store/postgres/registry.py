@@ -73,6 +73,8 @@ class PostgresRegistry:
     def __init__(self, url: str, lease: float, on_lapse: Callable[[], None]) -> None:
         self.lease, self.id = lease, ""
         self.problem: str | None = None
+        # A node that freezes inside a transaction holds the others up no longer than this.
+        self.settings = {"idle_in_transaction_session_timeout": f"{max(lease / 4, 1):.3f}s"}
         self._url, self._on_lapse = url, on_lapse
         self._until = 0.0
         self._wire: Wire | None = None
@@ -133,6 +135,7 @@ class PostgresRegistry:
         try:
             await self._do(lambda wire: self._remove(wire, self.id))
         finally:
+            clock.stop_following()
             if self._wire:
                 self._wire.close()
 
@@ -149,7 +152,7 @@ class PostgresRegistry:
             try:
                 async with asyncio.timeout(patience or max(self.lease / 4, 1)):
                     if not (self._wire and self._wire.open):
-                        self._wire = await Wire.on_loop(self._url, "sayso lease")
+                        self._wire = await Wire.on_loop(self._url, "sayso lease", self.settings)
                     result = await greenlet_spawn(job, self._wire)
             except (psycopg.Error, TimeoutError) as error:
                 if self._wire:

@@ -47,8 +47,6 @@ class PostgresStore(BatchingStore):
         super().__init__(Tx(self._sql))
         self.registry = PostgresRegistry(url, lease, self._drop_all)
         self._url, self._commits = url, 0
-        # A node that freezes inside a transaction holds the others up no longer than this.
-        self._settings = {"idle_in_transaction_session_timeout": f"{max(lease / 4, 1):.3f}s"}
         self._wires: dict[str, Wire] = {}
         self._reads: list[Job] = []
         self._read_tx, self._slow_tx = Tx(PostgresSql()), Tx(PostgresSql())
@@ -101,7 +99,7 @@ class PostgresStore(BatchingStore):
         if not ((wire := self._wires.get(use)) and wire.open):
             node = self.registry.id
             try:
-                wire = await Wire.on_loop(self._url, f"sayso {node}", self._settings)
+                wire = await Wire.on_loop(self._url, f"sayso {node}", self.registry.settings)
             except psycopg.Error as error:
                 raise StoreUnavailable(trouble(self._url, error)) from None
             self._wires[use] = wire

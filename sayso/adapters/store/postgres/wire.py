@@ -20,7 +20,12 @@ from sqlalchemy.util import await_
 from sayso.adapters.store.rows import Values
 
 MAX_PREPARED = 1000
-_DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5}
+_DEFAULTS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 20_000,  # Else what is sent to a host that has gone waits 15 minutes.
+}
 # Every statement has an index to use. Planning each anew would cost more than running it.
 _SETTINGS = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "jit": "off"}
 _DURABLE = """SELECT set_config('synchronous_commit', 'on', false)
@@ -69,7 +74,12 @@ class Wire:
 
     @classmethod
     async def on_loop(cls, url: str, name: str, settings: Mapping[str, str] = {}) -> "Wire":
-        wire = await asyncio.to_thread(cls, url, name, settings)
+        opening = asyncio.get_running_loop().run_in_executor(None, cls, url, name, settings)
+        try:
+            wire = await asyncio.shield(opening)
+        except asyncio.CancelledError:  # The thread goes on, and may yet succeed.
+            opening.add_done_callback(_close_late)
+            raise
         assert wire._socket is not None
         wire._loop = asyncio.get_running_loop()
         wire._loop.add_reader(wire._socket, wire._readable)
@@ -186,6 +196,11 @@ class Wire:
     def _rouse(self) -> None:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
+
+
+def _close_late(opening: asyncio.Future[Wire]) -> None:
+    if not opening.exception():
+        opening.result().close()
 
 
 def _encoded(value: object) -> bytes | None:
