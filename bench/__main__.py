@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import os
 import re
+import shlex
 import signal
 import statistics
 import subprocess
@@ -26,15 +27,7 @@ from tests.fakes.telegram import FakeTelegram
 
 CHATS, TURNS, SINGLE_TURNS = 100, 5, 30
 ANSWER = "word " * 49
-ISOLATED = [
-    "unshare",
-    "--net",
-    "--map-root-user",
-    "sh",
-    "-c",
-    'ip link set lo up && exec "$@"',
-    "-",
-]
+ISOLATED = """unshare --net --map-root-user sh -c 'ip link set lo up && exec "$@"' -"""
 
 
 class Telegram(FakeTelegram):
@@ -150,5 +143,5 @@ async def main(rounds):
 if __name__ == "__main__":
     if "BENCH_ISOLATED" not in os.environ:
         os.environ["BENCH_ISOLATED"] = "1"
-        os.execvp(ISOLATED[0], [*ISOLATED, sys.executable, "-m", "bench", *sys.argv[1:]])
+        os.execvp("unshare", [*shlex.split(ISOLATED), sys.executable, "-m", "bench", *sys.argv[1:]])
     asyncio.run(main(int(sys.argv[1]) if sys.argv[1:] else 5))

@@ -146,7 +146,11 @@ def test_the_migrations_build_the_schema_that_the_code_uses(path, database_url):
         url = database_url.replace("://", "+psycopg://")
         connection = sa.create_engine(url, poolclass=sa.NullPool).connect()
     else:
-        connection = database.connect(path)
+        connection = database.connect(path.with_name("migrated.db"))
+        database.upgrade(connection)
+        made = "SELECT name, iif(name = 'fts', sql, '') FROM sqlite_master ORDER BY name"
+        with database.connect(path) as fresh:  # A new file is made without the migrations.
+            assert fresh.exec_driver_sql(made).all() == connection.exec_driver_sql(made).all()
     with connection:
         ours = {"include_name": lambda name, *_: not str(name).startswith("fts")}
         assert compare_metadata(MigrationContext.configure(connection, opts=ours), metadata) == []

@@ -8,6 +8,8 @@ from sayso.runtime.values import Json
 _CHOICES = ("anyOf", "oneOf", "allOf")
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 _BY_NAME = ("properties", "$defs", "definitions")
+# Models keep to these untold, and every request would pay for them.
+_OBVIOUS = (("additionalProperties", False), ("minLength", 1))
 _MAX_DEPTH = 8
 _MAX_REFERENCES = 200  # References that refer to each other would otherwise multiply.
 
@@ -85,12 +87,13 @@ def has_open_object(schema: Json) -> bool:
 
 
 def _lean(node: Any) -> Any:
-    """Without the labels that generators add, and with the `items` that OpenAI insists on."""
+    """Without what generators add, and with the `items` that OpenAI insists on."""
     if isinstance(node, list):
         return [_lean(item) for item in node]
     if not isinstance(node, dict):
         return node
     lean = {key: value for key, value in node.items() if key not in ("$schema", "title")}
+    lean = {key: value for key, value in lean.items() if (key, value) not in _OBVIOUS}
     for key in lean.keys() & {*_CHOICES, "items", "prefixItems", "additionalProperties"}:
         lean[key] = _lean(lean[key])
     for key in lean.keys() & _BY_NAME:

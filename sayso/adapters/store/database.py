@@ -5,12 +5,13 @@ import os
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
 import sqlalchemy as sa
 
+from sayso.adapters.store import schema
 from sayso.adapters.store.rows import CHANGED, Tx, Values
 from sayso.runtime.errors import Conflict
 from sayso.runtime.ports import store as port
@@ -126,7 +127,7 @@ def prepare(path: Path) -> Path | None:
         backup(path, saved)
     path.touch(mode=0o600)
     try:
-        _migrate(path)
+        _alter(path, upgrade if found else _create)
     except Exception as error:
         reason = getattr(error, "orig", error)
         raise UnusableDatabase(
@@ -184,13 +185,21 @@ def _check_pages(database: sqlite3.Connection) -> None:
         raise sqlite3.DatabaseError(" ".join(verdict.split()))
 
 
-def _migrate(path: Path) -> None:
-    """All of the migrations, or none of them."""
+def _alter(path: Path, change: Callable[[sa.Connection], None]) -> None:
+    """All of the change, or none of it."""
     with connect(path) as connection:
         connection.begin()  # Seeing this, Alembic leaves the commit to us.
         driver(connection).execute("BEGIN IMMEDIATE")
         with driver(connection):
-            upgrade(connection)
+            change(connection)
+
+
+def _create(connection: sa.Connection) -> None:
+    """What the migrations would make, without the 8 MiB that importing Alembic keeps."""
+    schema.metadata.create_all(connection, checkfirst=False)
+    connection.exec_driver_sql(schema.FTS5)
+    connection.exec_driver_sql("CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)")
+    connection.exec_driver_sql("INSERT INTO alembic_version VALUES (?)", (REVISIONS[-1],))
 
 
 def upgrade(connection: sa.Connection) -> None:

@@ -131,3 +131,9 @@ table("passages", Passage, "id", index("document_id id"))
 table("vectors", Vector, "passage_id model", index("agent_id model passage_id"))
 table("schedules", Schedule, "id", index("next_at"), index("creator_id"))
 table("occurrences", Occurrence, "schedule_id key", index("schedule_id created_at"))
+
+# SQLite's search index, which `knowledge/fts/sqlite.py` fills.
+FTS5 = (
+    "CREATE VIRTUAL TABLE fts USING fts5"
+    "(terms, content = '', detail = none, columnsize = 0, tokenize = ascii)"
+)
