@@ -138,7 +138,9 @@ def extend_for(work: Work, by: Person, person_id: str, agent: Agent) -> None:
     channel, _, user = person_id.partition(":")
     person = Person(channel, user, person_id, tenant=agent.tenant)
     if not extend(work, by, budgets(work, person, agent)):
-        raise NotFound(f"No budget of {person_id} with the agent {agent.name} is spent today.")
+        raise NotFound(
+            f"No budget of {person_id} with the agent {agent.name} is spent today.", field="person"
+        )
 
 
 def view(work: Work, budget: Budget) -> Json:

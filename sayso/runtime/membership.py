@@ -1,7 +1,7 @@
 """Let people in, remove them, and join one person's accounts."""
 
 from sayso.runtime import decisions, ending, grants, people, tokens
-from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound
+from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, about
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Account, Member
 from sayso.runtime.schedules import managing
@@ -118,10 +118,12 @@ def take_link(work: Work, person: Person, code: str) -> Person:
 
 def link(work: Work, by: Person, one: str, other: str) -> None:
     """An admin's word that two accounts are one person."""
-    _managed(work, by, one)
-    _managed(work, by, other)
-    if one == other:
-        raise Invalid("Name two different accounts.")
+    with about("personId"):
+        _managed(work, by, one)
+    with about("account"):
+        _managed(work, by, other)
+        if one == other:
+            raise Invalid("Name two different accounts.")
     _join(work, by, one, other)
 
 

@@ -8,7 +8,7 @@ from playwright.async_api import expect
 
 from tests.fakes.model import Reply, call, delta, texts
 from tests.support.browser import answers, button, enter, say
-from tests.support.team import ask, client
+from tests.support.team import ask, client, says
 from tests.support.world import allow, mark
 
 MARKUP = "<img src=/healthz class=planted><script class=planted></script>"
@@ -254,3 +254,72 @@ async def test_thinking_and_earlier_branches_show_and_a_timeline_grows(world, pa
     go.set()
     await expect(page.locator("#figures .tag")).to_have_text("Completed")
     await expect(page.locator(".bar").last).to_contain_text("final_answer")
+
+
+async def test_people_are_let_in_linked_and_removed_and_the_log_of_it_is_verified(world, page):
+    im = await world.platform("telegram")
+    await enter(world, page)
+    page.on("dialog", lambda dialog: dialog.accept())
+    await follow(page, "People")
+    await im.say(im.stranger, "Hello?")
+    await button(page.locator("#pairings"), "Let in").click()
+    row = page.locator("#people tr", has_text=(newcomer := f"telegram:{im.stranger}")).first
+    await expect(row).to_contain_text("Member")
+
+    await page.get_by_text("Link two accounts").click()
+    await field(page, "The other").fill("ada")
+    for one, at_fault, typed in [("bo", "One account", "bo"), (newcomer, "The other", "ada")]:
+        await field(page, "One account").fill(one)
+        await button(page, "Link").click()
+        await expect_fault(field(page, at_fault), typed, "CHANNEL:ID")
+    await field(page, "The other").fill("web:ada")
+    await button(page, "Link").click()
+    await expect(row).to_contain_text("Also web:ada")
+    await button(row, "Remove").click()
+    await expect(row).to_contain_text("Removed")
+
+    await follow(page, "Audit log")
+    await page.get_by_text("Verify the chain", exact=True).click()
+    await button(page, "Verify").click()
+    await expect(page.get_by_text("The chain is whole")).to_be_visible()
+    world.rows("DELETE FROM audit WHERE kind = 'linked'")
+    await button(page, "Verify").click()
+    await expect(page.locator(".submit .problem")).not_to_be_empty()
+    await expect(page.get_by_text("The chain is whole")).to_be_hidden()
+
+
+async def test_an_undeliverable_message_is_sent_again(world, page):
+    im = await world.platform("telegram")
+    await enter(world, page)
+    await follow(page, "Connections")
+    im.blocked.add(im.member)
+    await im.say(im.member, "one")
+    await expect(page.locator("#dead")).to_contain_text(re.compile("echo: one.*blocked", re.S))
+    im.blocked.clear()
+    await button(page, "Send again").click()
+    await im.wait_for(says("echo: one"))
+    await expect(page.get_by_text("Nothing was set aside")).to_be_visible()
+
+
+async def test_a_call_is_granted_and_the_grant_revoked_by_keyboard_alone(world, page):
+    async def press(control):
+        await page.wait_for_load_state()
+        await expect(control).to_be_visible()
+        for _ in range(60):
+            await page.keyboard.press("Tab")
+            if await control.evaluate("one => one.matches(':focus-visible')"):
+                return await page.keyboard.press("Enter")
+        raise AssertionError(f"Tab never reaches {control}")
+
+    world.model.on("go", mark("m"), "done")
+    await enter(world, page)
+    page.on("dialog", lambda dialog: dialog.accept())
+    await press(link(page, "Skip to the message box"))
+    await page.keyboard.type("go\n")
+    await press(button(page, "Always allow"))
+    await expect(answers(page)).to_have_text(["done"])
+    await press(link(page, "Grants"))
+    await expect(page.locator("#grants")).to_contain_text("echo ran >> m")
+    await press(button(page, "Revoke"))
+    await expect(page.locator("#grants .empty")).to_be_visible()
+    assert (await world.api.chat("go"))["status"] == "PAUSED"
