@@ -1,14 +1,17 @@
-"""What the console's pages cost with 1,000 runs stored, and with 100,000.
+"""What the first page weighs, and what each page costs with 1,000 runs stored and with 100,000.
 
 .venv/bin/python -m bench.console
 """
 
 import asyncio
 import contextlib
+import shutil
 import statistics
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+
+from playwright.async_api import async_playwright
 
 from bench.scale import cpu_seconds
 from sayso.adapters.store import database
@@ -16,8 +19,10 @@ from sayso.runtime.audit import chain
 from sayso.runtime.states import Status
 from sayso.runtime.values import new_id
 from tests.fakes.model import call
+from tests.support.browser import answers, enter, say
 from tests.support.team import client
 from tests.support.world import World
+from tests.web.conftest import BROWSERS, FLAGS
 
 SIZES = (1000, 100_000)
 ROUNDS, REQUESTS = 7, 5
@@ -111,7 +116,25 @@ async def filled(world, size):
     return cost
 
 
+async def first_page(world):
+    """All that Chromium asks for, with an empty cache, until the chat shows a first answer."""
+    executable, asked = next(filter(None, map(shutil.which, BROWSERS))), []
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=executable, args=FLAGS)
+        page = await browser.new_page()
+        page.on("request", lambda request: asked.append(request.url))
+        await enter(world, page)
+        await say(page, "hi")
+        await answers(page).wait_for()
+        size = sum(await page.evaluate("performance.getEntries().map(e => e.transferSize ?? 0)"))
+    outside = sum(not url.startswith(f"{world.api.url}/") for url in asked)
+    print(f"The first page: {size:,} bytes in {len(asked)} requests, {outside} to another host.")
+
+
 async def main():
+    with tempfile.TemporaryDirectory() as empty:
+        async with World(Path(empty)) as world:
+            await first_page(world)
     async with contextlib.AsyncExitStack() as stack:
         costs = []
         for size in SIZES:

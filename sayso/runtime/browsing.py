@@ -1,4 +1,4 @@
-"""Pages of what a person may see, newest first. A page costs the same however much is stored."""
+"""Pages of what a person may see, newest first. Only a search costs more as more is stored."""
 
 import re
 
@@ -21,7 +21,6 @@ def sessions(tx: Tx, person: Person, before: float | None, limit: int) -> list[S
 
 
 def runs(tx: Tx, person: Person, status: Status | None, before: str, limit: int) -> list[Run]:
-    """With a status, a member's own runs are read until enough have it."""
     where = _runs(person, before) | ({"status": status} if status else {})
     return tx.runs.find(order="-id", limit=limit, **where)
 

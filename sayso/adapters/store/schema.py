@@ -95,6 +95,7 @@ table(
     index("session_id status position"),
     index("session_id created_at"),
     index("status tenant id"),
+    index("status tenant sender_id id"),
     index("tenant id"),
     index("tenant sender_id id"),
     index("client_message_id"),
