@@ -26,13 +26,15 @@ import aiohttp
 from bench import soak
 from tests.fakes.model import Reply
 from tests.support import servers
-from tests.support.api import at, eventually
+from tests.support.api import at
 from tests.support.cluster import Cluster
 from tests.support.world import PLATFORMS, World, allow, mark
 
 MESSAGES_A_SECOND, CHATS, PATIENCE = 6, 3, 120
 SKEWS = (-86_400, -3600, -30, 30, 3600, 86_400)
 DAMAGE = ("lost", "misordered", "side effects missing", "side effects repeated")
+UNFINISHED = """SELECT id FROM runs WHERE status NOT IN ('COMPLETED', 'FAILED', 'CANCELLED')
+    UNION ALL SELECT slot FROM outbox WHERE status = 'pending'"""
 # It takes the newest message first, forgets that calls have begun, and drops some replies.
 SABOTAGE = """
 CREATE FUNCTION muddle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -140,7 +142,12 @@ class Faults:
         probe = f"probe {began}"
         for im in ims:
             await im.say(im.members[-1], probe)
-        await eventually(lambda: node.lease != lease and all(map(self.cluster.holder, held)))
+        async with asyncio.timeout(PATIENCE):
+            while True:  # In a thread, as this loop also carries the nodes' traffic.
+                holds = dict(await asyncio.to_thread(world.rows, "SELECT id, holds FROM nodes"))
+                if lease not in holds and all(name in str(holds.values()) for name in held):
+                    break
+                await asyncio.sleep(0.1)
         taken = time.monotonic() - began
         answers = [
             await im.wait_for(lambda post: post.text.endswith(probe), im.members[-1], PATIENCE)
@@ -148,8 +155,9 @@ class Faults:
         ]
         if answers:
             self.takeovers["held"].append(taken)
-            self.takeovers["answering"].append(answered := max(p.at for p in answers) - began)
-            print(f"  {held}: held in {taken:.1f} s, answering in {answered:.1f}", file=sys.stderr)
+            self.takeovers["answering"].append(max(post.at for post in answers) - began)
+            each = [f"{im.kind} {p.at - began:.1f}" for im, p in zip(ims, answers, strict=True)]
+            print(f"  held in {taken:.1f} s; answered: {', '.join(each)}", file=sys.stderr)
 
 
 async def talk(world, chance, chats, plan):
@@ -212,8 +220,9 @@ async def chaos(cluster, postgres, options):
         talking.cancel()
         for _ in range(PATIENCE // 2):
             await asyncio.sleep(2)
+            idle = not world.rows(UNFINISHED)
             totals = soak.count(world, plan) | {"http": await callers.count(plan)}
-            if not any(counts["lost"] for counts in totals.values()):
+            if idle and not any(counts["lost"] for counts in totals.values()):
                 break
         for task in helping:
             task.cancel()

@@ -5,7 +5,6 @@ go only when nothing else waits and the platform's budget allows, and their fail
 """
 
 import asyncio
-import contextlib
 import contextvars
 import logging
 import time
@@ -19,6 +18,7 @@ from sayso.runtime.engine import Engine
 from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.hub import Draft
 from sayso.runtime.records import Post, Run
+from sayso.runtime.tasks import end, within
 from sayso.runtime.values import Address
 from sayso.runtime.visible import disarmed
 from sayso.runtime.words import retold, tr
@@ -95,9 +95,7 @@ class Courier:
         if self._tasks and self._connected.is_set():
             await asyncio.wait(self._tasks, timeout=seconds)
         self._closed = True
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await end(self._tasks)
 
     def _show(self, address: Address, progress: _Progress) -> None:
         lane = self._lane(address)
@@ -186,9 +184,7 @@ class Courier:
             log.debug("A preview failed: %s", error, exc_info=not isinstance(error, ChannelError))
             lane.next_courtesy = time.monotonic() + 5
         if lane.following:
-            with contextlib.suppress(TimeoutError):
-                wait = max(lane.next_courtesy - time.monotonic(), GRACE_SECONDS)
-                await asyncio.wait_for(lane.wake.wait(), wait)
+            await within(lane.wake, max(lane.next_courtesy - time.monotonic(), GRACE_SECONDS))
 
     async def _update(self, progress: _Progress) -> bool:
         """Show a newer preview, and say so; or else keep the typing sign up."""

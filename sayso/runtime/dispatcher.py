@@ -10,6 +10,8 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
+from sayso.runtime.tasks import end
+
 log = logging.getLogger(__name__)
 
 # Does the session's next run, and says whether another waits.
@@ -81,10 +83,7 @@ class Dispatcher:
 
     async def abandon(self) -> None:
         """Stop every worker now. Their lanes are looked at again, unless we are draining."""
-        if tasks := [lane.task for lane in self._working.values()]:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+        await end(lane.task for lane in self._working.values())
 
     def _fill(self) -> None:
         while self._waiting and len(self._working) < self._max_workers:

@@ -186,3 +186,17 @@ async def test_a_skewed_clock_changes_nothing(world, cluster):
     days = {time.strftime("%Y-%m-%d", time.localtime(moment)) for moment in (first, last)}
     assert all(any(day in text for day in days) for text in told[:3])
     assert (world.rows("SELECT * FROM occurrences"), (true.lease, fast.lease)) == ([], leases)
+
+
+async def test_a_node_that_loses_its_lease_in_mid_preview_joins_again(world, cluster):
+    im = await world.platform("telegram")
+    node = await cluster.node(SHORT)
+    world.model.on("count", Reply("one two", midway=(gate := asyncio.Event())))
+    await im.say(im.member, "count")
+    await im.wait_for(says("one …"))
+    await eventually(lambda: world.rows("SELECT 1 FROM outbox"))
+    node.end_lease()
+    await world.model.asked("count", 2)
+    gate.set()
+    await im.wait_for(says("one two"))
+    assert shown(im) == ["one two"]

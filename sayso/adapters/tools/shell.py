@@ -15,6 +15,7 @@ from sayso.adapters.tools import bash, usage
 from sayso.adapters.tools.files import SANDBOX_WORKSPACE
 from sayso.adapters.tools.sandbox import Sandbox
 from sayso.runtime.ports.tool import Reading, ToolContext, ToolError
+from sayso.runtime.tasks import within
 from sayso.runtime.tools.typed import Arguments, TypedTool
 
 KEPT_BYTES = 64 * 1024  # Of the output's start, and again of its end.
@@ -112,7 +113,7 @@ class Shell(TypedTool[Command]):
             limit = await self._watch(transport, output, self.sandboxed(context))
             status = transport.get_returncode()
             _kill_group(transport)
-            await _within(output.closed, 1)  # One that left the group may hold the pipe.
+            await within(output.closed, 1)  # One that left the group may hold the pipe.
         finally:
             _kill_group(transport)
             transport.close()
@@ -136,7 +137,7 @@ class Shell(TypedTool[Command]):
         """Wait for the command's end, or for a limit that it passes."""
         try:
             async with asyncio.timeout(self._limit):
-                while not await _within(output.ended, _LOOK_SECONDS if sandboxed else None):
+                while not await within(output.ended, _LOOK_SECONDS if sandboxed else None):
                     over = await asyncio.to_thread(usage.exceeded, transport.get_pid(), self._caps)
                     if over:
                         return over
@@ -169,12 +170,6 @@ class Shell(TypedTool[Command]):
             env=env | dict(given),
             start_new_session=True,
         )
-
-
-async def _within(event: asyncio.Event, seconds: float | None) -> bool:
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), seconds)
-    return event.is_set()
 
 
 def _kill_group(transport: asyncio.SubprocessTransport) -> None:

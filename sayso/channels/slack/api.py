@@ -25,6 +25,8 @@ from sayso.runtime.values import Json
 # Below this level the SDK logs whole payloads, and warns of settings that we do not use.
 sdk_log = logging.getLogger("slack_bolt")
 sdk_log.setLevel(logging.ERROR)
+# An acknowledgement may find its socket closed. That is reported once, and the event comes again.
+sdk_log.addFilter(lambda line: not isinstance((line.exc_info or (0, 0))[1], ConnectionError))
 
 CALL_SECONDS = 20
 PAGE = 200

@@ -22,6 +22,7 @@ from sayso.runtime.records import Node, Run
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.site import Site
 from sayso.runtime.states import WORKING
+from sayso.runtime.tasks import end, within
 from sayso.runtime.values import DEFAULT_TENANT, new_id
 from sayso.runtime.work import Work, write
 
@@ -148,9 +149,7 @@ class Member(Site):
             with contextlib.suppress(StoreUnavailable):
                 await self._look()
             ends = [node.expires_at - clock.now() for node in self.nodes]  # Be there when one does.
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min([self._tick, *(e + 0.02 for e in ends if e > 0)])):
-                    await self._look_now.wait()
+            await within(self._look_now, min([self._tick, *(e + 0.02 for e in ends if e > 0)]))
 
     async def _look(self) -> None:
         deps, drafts = self._deps, list(self.hub.drafts.values())
@@ -199,8 +198,4 @@ class Member(Site):
     async def _release(self) -> None:
         held = [*self._held.values()]
         self._held.clear()
-        for task in held:
-            task.cancel()
-        await asyncio.gather(
-            *held, *(d.stop() for d in self.duties.values()), return_exceptions=True
-        )
+        await asyncio.gather(end(held), *(duty.stop() for duty in self.duties.values()))

@@ -1,13 +1,13 @@
 """Every tool that the engine has just now. Servers add and withdraw theirs as they come and go."""
 
 import asyncio
-import contextlib
 import fnmatch
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from sayso.runtime.ports.tool import Tool
+from sayso.runtime.tasks import within
 
 START_SECONDS = 10  # For so long after the start, runs wait for servers that are still starting.
 
@@ -68,8 +68,7 @@ class Toolbox(Mapping[str, Tool]):
 
     async def started(self) -> None:
         if not self._started.is_set():
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._started.wait(), self._deadline - time.monotonic())
+            await within(self._started, self._deadline - time.monotonic())
             self._started.set()
 
     def serving(self, tenant: str) -> dict[str, Tool]:

@@ -1,0 +1,25 @@
+"""Waiting and cancelling, where no cancellation may be lost."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable
+from typing import Any
+
+TIDY_SECONDS = 2
+
+
+async def end(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    """Cancel them until they end. A library may swallow the first cancellation."""
+    left = set(tasks)
+    while left:
+        for task in left:
+            task.cancel()
+        _, left = await asyncio.wait(left, timeout=TIDY_SECONDS)
+
+
+async def within(event: asyncio.Event, seconds: float | None) -> bool:
+    """Whether it is set in time. In 3.11, `wait_for` loses a cancellation that comes just then."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
