@@ -1,5 +1,6 @@
 import pytest
 
+from sayso.adapters.store.postgres import database
 from tests.support import servers
 from tests.support.world import PLATFORMS, World
 
@@ -25,6 +26,13 @@ def postgres():
     yield from serving(servers.Postgres())
 
 
+@pytest.fixture(scope="session")
+def template(postgres):
+    """The name of a database that has its tables. To copy it is quicker than to make them."""
+    database.prepare(url := postgres.database())
+    return url.rpartition("/")[2]
+
+
 @pytest.fixture
 def redis():
     yield from serving(servers.Redis())
@@ -32,12 +40,15 @@ def redis():
 
 @pytest.fixture
 def database_url(request):
-    """None for SQLite. Tests marked `both_databases` run on each."""
-    if getattr(request, "param", request.config.getoption("--database")) == "sqlite":
+    """None for SQLite. `--database` chooses, unless the test has a mark that does."""
+    kind = request.config.getoption("--database")
+    if mark := request.node.get_closest_marker("database"):
+        [kind] = mark.args
+    if getattr(request, "param", kind) == "sqlite":
         yield None
         return
     postgres = request.getfixturevalue("postgres")
-    yield (url := postgres.database())
+    yield (url := postgres.database(request.getfixturevalue("template")))
     servers.query(postgres.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
 

@@ -228,6 +228,7 @@ async def noted(base, words, query="anything"):
     return any(words in note for note in (await base.search(query))["notes"])
 
 
+@pytest.mark.database("sqlite")
 async def test_chats_searches_and_backups_see_a_document_whole_while_it_is_replaced(
     world, monkeypatch
 ):
@@ -429,7 +430,7 @@ async def test_a_model_that_is_slow_to_download_or_fails_to_is_told(world, monke
     assert "any source" in (await problems(api))["embeddings"]
 
 
-@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+@pytest.mark.database("postgres")
 async def test_nodes_read_a_folder_once_and_each_finds_what_is_current(endpoint, world):
     (folder := world.folder / "book").mkdir()
     (folder / "parking.txt").write_text("Leave the car behind the hall.")

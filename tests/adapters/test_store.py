@@ -26,7 +26,6 @@ from sayso.runtime.records import Agent, Node, Receipt
 from tests.support import servers
 
 both = pytest.mark.both_databases
-on_postgres = pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
 
 
 @pytest.fixture
@@ -38,7 +37,6 @@ def path(tmp_path):
 @pytest.fixture
 async def store(path, database_url):
     if database_url:
-        pg.prepare(database_url)
         store = PostgresStore(database_url, lease=600)
         await store.registry.join(Node(id="n", tenant="t", name="n", version="", channels=()))
     else:
@@ -141,6 +139,7 @@ def test_every_commit_waits_for_the_disk(path):
 @both
 def test_the_migrations_build_the_schema_that_the_code_uses(path, database_url):
     if database_url:
+        servers.empty(database_url)
         with ThreadPoolExecutor() as nodes:  # As when several start together.
             assert list(nodes.map(pg.prepare, [database_url] * 3)) == [None] * 3
         url = database_url.replace("://", "+psycopg://")
@@ -160,7 +159,7 @@ def test_every_table_has_a_tenant():
     assert not any(table.c.tenant.nullable for table in metadata.tables.values())
 
 
-@on_postgres
+@pytest.mark.database("postgres")
 @pytest.mark.parametrize(
     ("spoil", "told"),
     [
@@ -169,7 +168,6 @@ def test_every_table_has_a_tenant():
     ],
 )
 def test_a_newer_or_foreign_postgresql_is_refused(database_url, spoil, told):
-    pg.prepare(database_url)
     servers.query(database_url, spoil)
     with pytest.raises(UnusableDatabase, match=told):
         pg.prepare(database_url)
@@ -223,7 +221,7 @@ def test_a_migration_comes_after_a_backup_and_is_all_or_nothing(path, tmp_path, 
     assert bool(sql(path, "SELECT 1 FROM sqlite_master WHERE name = 'inbox'")) != works
 
 
-@on_postgres
+@pytest.mark.database("postgres")
 @pytest.mark.parametrize("works", [True, False])
 async def test_postgresql_is_migrated_whole_once_no_node_runs(
     store, database_url, tmp_path, monkeypatch, works

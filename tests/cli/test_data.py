@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shutil
 
 import pytest
 
@@ -23,7 +22,7 @@ async def exported(world):
     await api.chat("another session")
     assert await world.command("export", "all.jsonl") == (0, "Saved all.jsonl.\n")
     await world.stop()
-    shutil.rmtree(world.data)
+    world.wipe()
     return (world.folder / "all.jsonl").read_bytes(), run
 
 
@@ -75,12 +74,13 @@ async def test_an_imported_request_cannot_run_a_second_time(world):
     _, output = await world.command("export", "--session", run["sessionId"])
     assert json.loads(output.splitlines()[0]) == {"format": "sayso-sessions", "version": 3}
     await world.stop()
-    shutil.rmtree(world.data)
+    world.wipe()
     await imported(world, output.encode())
     await world.start()
     assert ((await api.run(run))["status"], await api.decide(run)) == ("CANCELLED", 409)
 
 
+@pytest.mark.database("sqlite")
 async def test_a_backup_made_while_serving_restores_over_a_damaged_database(world):
     api = await world.spawn()
     world.model.on("go", mark("m"), "done")

@@ -189,6 +189,7 @@ async def test_the_machine_and_the_tools(world, monkeypatch):
     assert "404" in found["knowledge"]
 
 
+@pytest.mark.database("sqlite")
 async def test_data_that_cannot_be_used(world, monkeypatch):
     world.data.mkdir()
     (world.data / "sayso.db").write_text("not a database" * 100)

@@ -24,9 +24,6 @@ AWKWARD = "nul \0 漢字 🚀 \uffff0 back\\slash\ttab"
 BASE = "/api/v1/agents/1/knowledge"
 PASSWORD = "pw-5c1e77a0"
 
-on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-on_postgres = pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
-
 
 @pytest.fixture
 def target(postgres):
@@ -69,7 +66,7 @@ async def goes_on(world, finished, waiting):
     assert "The log is whole" in (await world.command("audit", "verify"))[1]
 
 
-@on_sqlite
+@pytest.mark.database("sqlite")
 async def test_an_installation_moves_whole_and_its_waiting_requests_go_on(world, target):
     im = await world.platform("telegram")
     runs = await fill(world)
@@ -100,7 +97,7 @@ async def test_an_installation_moves_whole_and_its_waiting_requests_go_on(world,
     assert (await ada.chat("hi"))["status"] == "COMPLETED"
 
 
-@on_sqlite
+@pytest.mark.database("sqlite")
 async def test_a_move_that_fails_leaves_all_as_it_was(world, target, monkeypatch, capsys):
     await fill(world)
     await world.stop()
@@ -140,7 +137,7 @@ async def test_a_move_that_fails_leaves_all_as_it_was(world, target, monkeypatch
     assert status == 0 and "has a fault, as the original has: Entry 2 has been removed" in output
 
 
-@on_sqlite
+@pytest.mark.database("sqlite")
 async def test_a_database_that_cannot_be_used_is_named_without_its_password(world, target):
     world.data.mkdir()
     database.prepare(world.data / "sayso.db")
@@ -156,7 +153,7 @@ async def test_a_database_that_cannot_be_used_is_named_without_its_password(worl
             assert "Traceback" not in output
 
 
-@on_postgres
+@pytest.mark.database("postgres")
 async def test_a_backup_of_postgresql_restores_to_either_database(world):
     runs = await fill(world)
     assert (await world.command("backup", "copy.db"))[0] == 0
@@ -180,8 +177,9 @@ async def test_a_backup_of_postgresql_restores_to_either_database(world):
     await goes_on(world, *runs)
 
 
-@on_postgres
+@pytest.mark.database("postgres")
 async def test_the_commands_work_beside_a_node(world, redis):
+    world.wipe()
     world.configure(redis_url=redis.url())
     assert "no database at database_url" in (await world.command("login"))[1]
 

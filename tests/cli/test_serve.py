@@ -3,6 +3,8 @@
 import re
 import socket
 
+import pytest
+
 from tests.fakes.model import API_KEY, Reply, call
 from tests.support.api import ADMIN_TOKEN, eventually
 from tests.support.process import Process
@@ -56,6 +58,7 @@ async def test_a_wrong_bot_token_is_one_line_and_the_other_channels_go_on(world,
     im.violations.clear()
 
 
+@pytest.mark.database("sqlite")
 async def test_a_second_process_on_the_same_data_is_refused(world):
     api = await world.spawn()
     status, output = await world.command("serve")

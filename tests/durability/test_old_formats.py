@@ -26,8 +26,12 @@ def runs(world):
     return {content: {"runId": run, "sessionId": session} for content, run, session in rows}
 
 
+@pytest.mark.both_databases
 async def test_a_database(world, revision):
     unpack(revision, "db", world.data / "sayso.db")
+    if world.database_url:
+        world.configure()
+        assert (await world.command("move"))[0] == 0
     im = await world.platform("telegram")
     world.model.on("waiting", mark("waiting"), "approved at last")
     run = runs(world)

@@ -255,6 +255,7 @@ async def test_a_repeatable_tool_is_run_again_after_a_stop_but_three_times_at_mo
     assert len(tried) == 3 and "given up" in texts(world.model.requests[-1], "tool")[0]
 
 
+@pytest.mark.database("sqlite")
 async def test_a_full_disk_refuses_without_acknowledging_and_recovers(world, im):
     api = await world.spawn(guard=[allow("shell")])
     await im.say(im.admin, "hello")

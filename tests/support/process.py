@@ -3,6 +3,7 @@
 It is forked from a server that has already imported the SDKs, so a restart takes a moment.
 """
 
+import contextlib
 import io
 import itertools
 import multiprocessing
@@ -36,6 +37,12 @@ SELECT status, json_extract(checkpoint, '$.node', '$.journal[0].attempts'),
        (SELECT group_concat(status || json_array_length(shown)) FROM outbox)
 FROM runs WHERE content = ?
 """
+_STEP_ON_POSTGRES = """
+SELECT status, checkpoint::json ->> 'node', checkpoint::json #>> '{journal,0,attempts}',
+       (SELECT count(*) FROM events WHERE run_id = runs.id),
+       (SELECT string_agg(status || json_array_length(shown::json), ',' ORDER BY id) FROM outbox)
+FROM runs WHERE content = $1
+"""
 
 
 def _main(arguments, folder, log, doom, typed, variables, skew):
@@ -66,21 +73,34 @@ def _die_at_a_new_step(message, side, record):
 
     `record` lists the steps at which earlier processes died.
     """
+    from sqlalchemy.util import greenlet_spawn
+
+    from sayso.adapters.store.postgres.store import PostgresStore
     from sayso.adapters.store.sqlite import SqliteStore
 
-    commit = SqliteStore._make_durable
+    sqlite_commit, postgres_commit = SqliteStore._make_durable, PostgresStore._commit
     record.touch()
 
-    def doomed(store):
-        step = store._raw.execute(_STEP, (message,)).fetchone()
-        new = step and repr(step) not in record.read_text().splitlines()
-        if not new or side == "after":
-            commit(store)
-        if new:
-            record.write_text(f"{record.read_text()}{step!r}\n")
-            os.kill(os.getpid(), signal.SIGKILL)
+    @contextlib.contextmanager
+    def dying(step):
+        def die(now):
+            if now == side and step and repr(step) not in record.read_text().splitlines():
+                record.write_text(f"{record.read_text()}{step!r}\n")
+                os.kill(os.getpid(), signal.SIGKILL)
 
-    SqliteStore._make_durable = doomed
+        die("before")
+        yield
+        die("after")
+
+    def on_sqlite(store):
+        with dying(store._raw.execute(_STEP, (message,)).fetchone()):
+            sqlite_commit(store)
+
+    async def on_postgres(store):
+        with dying(await greenlet_spawn(store._sql.wire.fetch, _STEP_ON_POSTGRES, (message,))):
+            return await postgres_commit(store)
+
+    SqliteStore._make_durable, PostgresStore._commit = on_sqlite, on_postgres
 
 
 class Process:

@@ -136,3 +136,7 @@ def query(url, statement):
     with psycopg.connect(url, autocommit=True) as connection:
         cursor = connection.execute(statement)
         return cursor.fetchall() if cursor.description else []
+
+
+def empty(url):
+    query(url, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import shutil
 import socket
 import sqlite3
 
@@ -153,6 +154,13 @@ class World:
         """Run another `sayso` command to its end. Returns its exit status and its output."""
         process = Process(self.folder, *map(str, arguments), **surroundings)
         return await process.exited(), process.output
+
+    def wipe(self):
+        """As if nothing had ever run here."""
+        if self.data.exists():
+            shutil.rmtree(self.data)
+        if self.database_url:
+            servers.empty(self.database_url)
 
     def transaction(self, *, write=False):
         """On the database itself, which is made ready if no gateway has done so."""
