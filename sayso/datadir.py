@@ -57,6 +57,10 @@ def in_use(settings: Settings) -> bool:
         from sayso.adapters.store.postgres import database as postgres
 
         return node_name(settings.server.port) in postgres.nodes(settings.postgres)
+    return locked(settings)
+
+
+def locked(settings: Settings) -> bool:
     try:
         with lock(settings):
             return False

@@ -23,6 +23,8 @@ def move(settings: Settings) -> None:
     path, label = settings.database, postgres.label(url)
     if database.revision(path) is None:
         raise NotFound(f"There is nothing to move: {settings.data_dir} holds no SQLite database.")
+    if datadir.locked(settings):
+        raise Conflict(f"Sayso is running on {path}. Stop it, then run this again.")
     with datadir.occupy(settings, say):
         with (
             _or_else(f"{path} is still the database. Run this again when that is put right."),
@@ -41,12 +43,11 @@ def move(settings: Settings) -> None:
 
 
 def backup(source: Tx, target: Path) -> None:
-    """It appears whole or not at all."""
     with tempfile.TemporaryDirectory(prefix=f"{target.name}.partial-", dir=target.parent) as folder:
         database.prepare(partial := Path(folder, "sayso.db"))
         with database.transaction(partial, write=True) as copy:
             copying.verified(source, copy)
-        partial.replace(target)
+        database.backup(partial, target)
 
 
 def restore(settings: Settings, url: str, source: Path) -> Path | None:

@@ -19,24 +19,34 @@ Events = AsyncGenerator[Event, None]
 async def after(deps: Deps, session_id: str, seen: int) -> Events:
     """The session's events after stored event `seen`, until the engine stops."""
     with deps.hub.subscribe(session_id) as mailbox:
-        while True:
-            if mailbox.behind:
-                for event in await _catch_up(deps, session_id, seen, mailbox):
-                    seen = event.seq or seen
-                    yield event
-                await asyncio.sleep(0)  # A long catch-up must not hold up the runs.
-            elif mailbox.events:
-                event = mailbox.events.popleft()
-                if event.seq > seen + 1:  # Another node's news was lost, or has been overtaken.
-                    mailbox.missed()
-                elif not event.seq or event.seq > seen:
-                    seen = event.seq or seen
-                    yield event
-            elif mailbox.closed:
-                return
-            else:
-                mailbox.changed.clear()
-                await mailbox.changed.wait()
+        async for event in _follow(deps, session_id, seen, mailbox, []):
+            yield event
+
+
+async def _follow(
+    deps: Deps, session_id: str, seen: int, mailbox: Mailbox, page: list[Event]
+) -> Events:
+    while True:
+        if page:
+            for event in page:
+                seen = event.seq or seen
+                yield event
+            page = []
+            await asyncio.sleep(0)  # A long catch-up must not hold up the runs.
+        elif mailbox.behind:
+            page = await _catch_up(deps, session_id, seen, mailbox)
+        elif mailbox.events:
+            event = mailbox.events.popleft()
+            if event.seq > seen + 1:  # Another node's news was lost, or has been overtaken.
+                mailbox.missed()
+            elif not event.seq or event.seq > seen:
+                seen = event.seq or seen
+                yield event
+        elif mailbox.closed:
+            return
+        else:
+            mailbox.changed.clear()
+            await mailbox.changed.wait()
 
 
 async def _catch_up(deps: Deps, session_id: str, seen: int, mailbox: Mailbox) -> list[Event]:
@@ -90,11 +100,13 @@ async def turn(deps: Deps, run: Run, seen: int | None = None) -> Events:
         own = {"session_id": run.session_id, "seq": Above(run.after_event), "run_id": run.id}
         return next((event.seq for event in tx.events.find(order="-seq", limit=1, **own)), 0)
 
-    end = await deps.store.read(last_at_or_after)
-    if end <= seen:
-        return
-    async with contextlib.aclosing(after(deps, run.session_id, seen)) as events:
-        async for event in events:
+    # Listening comes before any read, in which a quick model would write its first words.
+    with deps.hub.subscribe(run.session_id) as mailbox:
+        page = await _catch_up(deps, run.session_id, seen, mailbox)
+        end = await deps.store.read(last_at_or_after)
+        if end <= seen:
+            return
+        async for event in _follow(deps, run.session_id, seen, mailbox, page):
             if event.run_id == run.id:
                 yield event
                 if event.type in LAST_EVENTS and event.seq >= end:

@@ -78,7 +78,7 @@ async def test_an_installation_moves_whole_and_its_waiting_requests_go_on(world,
     assert "Set database_url" in (await world.command("move"))[1]
     head = (await world.command("audit", "verify"))[1].split()[-1]
     world.configure(database_url=target)
-    assert "Another Sayso" in (await world.command("move"))[1]
+    assert "Sayso is running" in (await world.command("move"))[1]
     with pytest.raises(CannotStart, match="sayso move"):
         await world.start()
     assert "sayso move" in (await world.command("token", "create", "bo"))[1]
@@ -157,12 +157,12 @@ async def test_a_database_that_cannot_be_used_is_named_without_its_password(worl
 async def test_a_backup_of_postgresql_restores_to_either_database(world):
     runs = await fill(world)
     assert (await world.command("backup", "copy.db"))[0] == 0
-    assert [path.name for path in world.folder.glob("copy.db*")] == ["copy.db"]
     later = await world.api.chat("after the backup")
     status, output = await world.command("restore", "copy.db")
     assert status == 1 and f":{world.port}. Stop every node" in output
     await world.stop()
     assert (await world.command("restore", "copy.db"))[0] == 0
+    assert [path.name for path in world.folder.glob("copy.db*")] == ["copy.db"]
     [replaced] = world.data.glob("backups/replaced-*/sayso.db")
     with database.transaction(replaced, write=False) as tx:
         assert tx.runs.get(id=later["runId"])

@@ -78,6 +78,7 @@ async def test_a_half_streamed_preview_is_replaced(world, im, then):
     assert im.messages() == [last]
 
 
+@pytest.mark.both_databases
 async def test_a_finished_call_is_not_run_again(world):
     api = await world.spawn(guard=[allow("shell")])
     world.model.on("go", mark("m", "; echo RESULT"), Reply("done", before=(go := asyncio.Event())))
@@ -93,6 +94,7 @@ async def test_a_finished_call_is_not_run_again(world):
     ("action", "status", "marks"),
     [("retry", "COMPLETED", 2), ("done", "COMPLETED", 1), ("abandon", "CANCELLED", 1)],
 )
+@pytest.mark.both_databases
 async def test_a_side_effect_of_unknown_outcome_waits_for_a_person(world, action, status, marks):
     api = await world.spawn(guard=[allow("shell")])
     world.model.on("go", mark("m", SLOW_AT_FIRST), "done")
@@ -147,6 +149,7 @@ async def test_orderly_stops_do_not_count_as_crashes(world):
     await api.reaches(run, "COMPLETED")
 
 
+@pytest.mark.both_databases
 async def test_a_pause_that_a_crash_overtook_still_holds(world):
     api = await world.spawn()
     world.model.on("go", Reply("done", before=asyncio.Event()))
@@ -248,8 +251,7 @@ async def test_a_repeatable_tool_is_run_again_after_a_stop_but_three_times_at_mo
     world.model.on("go", call("current_time"), "done")
     run = await api.submit("go")
     for times in (1, 2, 3):
-        stored = "SELECT json_extract(checkpoint, '$.journal[0].attempts') FROM runs"
-        await eventually(lambda times=times, stored=stored: world.rows(stored) == [(times,)])
+        await eventually(lambda times=times: len(tried) == times)
         await world.start()
     await api.reaches(run, "COMPLETED")
     assert len(tried) == 3 and "given up" in texts(world.model.requests[-1], "tool")[0]

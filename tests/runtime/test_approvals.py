@@ -9,6 +9,8 @@ from tests.fakes.model import Reply, call, texts
 from tests.support.api import at
 from tests.support.world import allow, mark
 
+pytestmark = pytest.mark.both_databases
+
 
 async def test_a_call_waits_and_then_runs_once_for_two_approvals(world):
     api = await world.start()

@@ -2,10 +2,14 @@
 
 import asyncio
 
+import pytest
+
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import at, eventually
 from tests.support.commands import running
 from tests.support.world import allow, mark
+
+pytestmark = pytest.mark.both_databases
 
 
 async def held(world, said="go", reply=None, session="new", **more):

@@ -1,7 +1,11 @@
 """`ask_user` over HTTP. The chats' side is in `channels/test_asking.py`."""
 
+import pytest
+
 from tests.fakes.model import call, texts
 from tests.support.team import client
+
+pytestmark = pytest.mark.both_databases
 
 
 async def test_a_question_rests_the_run_until_its_asker_answers(world):

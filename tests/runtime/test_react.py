@@ -2,10 +2,14 @@
 
 import itertools
 
+import pytest
+
 from sayso.runtime.graphs import react
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import at
 from tests.support.world import allow
+
+pytestmark = pytest.mark.both_databases
 
 
 async def traced(api, content, agent=1):

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import hmac
+import json
 import re
 import subprocess
 import sys
@@ -229,8 +230,8 @@ async def test_a_run_has_its_creators_rights_of_today_and_leaves_the_chats_agent
     world.channels["telegram"] |= {"admins": [im.member], "allow": [im.admin]}
     await world.start()
     run = await run_once(world, report)
-    role = f"SELECT json_extract(sender, '$.role') FROM runs WHERE id = '{run['runId']}'"
-    assert world.rows(role) == [("member",)]
+    [[sender]] = world.rows(f"SELECT sender FROM runs WHERE id = '{run['runId']}'")
+    assert json.loads(sender)["role"] == "member"
     world.channels["telegram"] |= {"allow": []}
     await world.start()
     assert (await strike(world, report))["data"]["status"] == "paused"
@@ -300,7 +301,8 @@ async def test_tokens_keep_to_their_own_and_a_spent_budget_or_lapsed_token_stops
     lesser = await token("pat", "member")
     await api.data("DELETE", f"/api/v1/tokens/{pat['id']}")
     await run_once(world, one)
-    assert world.rows("SELECT json_extract(sender, '$.role') FROM runs") == [("member",)]
+    [[sender]] = world.rows("SELECT sender FROM runs")
+    assert json.loads(sender)["role"] == "member"
     for _ in range(2):
         assert "daily_tokens_per_user" in (await strike(world, one))["data"]["problem"]
     assert len(world.rows("SELECT 1 FROM runs WHERE error LIKE '%was skipped%'")) == 1

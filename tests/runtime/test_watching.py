@@ -10,6 +10,8 @@ from tests.fakes.model import API_KEY, Reply, call, delta
 from tests.support.api import at, eventually, shown_text
 from tests.support.world import mark
 
+pytestmark = pytest.mark.both_databases
+
 
 def stored(frames):
     return [(frame.id, frame.type) for frame in frames if frame.id]

@@ -8,6 +8,7 @@ import socket
 import sqlite3
 
 import aiohttp
+import psycopg
 
 from sayso import app, config
 from sayso.adapters.store import database
@@ -52,7 +53,7 @@ class World:
         self.gateway = self.process = self._serving = None
         self._stack = contextlib.AsyncExitStack()
         self._settings = (
-            {"database_url": database_url, "cluster": {"lease": "3s"}} if database_url else {}
+            {"database_url": database_url, "cluster": {"lease": "10m"}} if database_url else {}
         )
 
     async def __aenter__(self):
@@ -145,6 +146,9 @@ class World:
     async def stop(self):
         if self.process:
             await self.process.kill()
+            if self.database_url:  # In place of waiting for its lease to end.
+                with contextlib.suppress(psycopg.Error):
+                    self.rows(f"UPDATE nodes SET expires_at = 0 WHERE name LIKE '%:{self.port}'")
         if serving := self._serving:
             self._serving = None
             self._stopping.set()
