@@ -28,9 +28,10 @@ from tests.fakes.model import Reply
 from tests.support import servers
 from tests.support.api import at
 from tests.support.cluster import Cluster
+from tests.support.team import says
 from tests.support.world import PLATFORMS, World, allow, mark
 
-MESSAGES_A_SECOND, CHATS, PATIENCE = 6, 3, 120
+MESSAGES_A_SECOND, CHATS, PATIENCE = 4, 3, 120
 SKEWS = (-86_400, -3600, -30, 30, 3600, 86_400)
 DAMAGE = ("lost", "misordered", "side effects missing", "side effects repeated")
 UNFINISHED = """SELECT id FROM runs WHERE status NOT IN ('COMPLETED', 'FAILED', 'CANCELLED')
@@ -99,9 +100,10 @@ class Callers:
 class Faults:
     """Each method strikes, and mends what it broke."""
 
-    def __init__(self, cluster, postgres, chance, lease):
-        self.cluster, self.postgres, self.chance, self.lease = cluster, postgres, chance, lease
-        self.takeovers = defaultdict(list)  # Seconds from a fault until its channels were so.
+    def __init__(self, cluster, postgres, plan, options):
+        self.cluster, self.postgres, self.plan = cluster, postgres, plan
+        self.chance, self.lease = random.Random(options.seed), options.lease
+        self.takeovers = defaultdict(list)
 
     async def kill(self, node):
         async with self._taken_over(node):
@@ -135,41 +137,46 @@ class Faults:
 
     @contextlib.asynccontextmanager
     async def _taken_over(self, node):
+        """Time it by the table of nodes, and by a message written just after the fault."""
         world, lease, held = self.cluster.world, node.lease, node.holds
-        ims = [im for im in world.platforms if im.kind in held]
+        chats = [(im, im.members[-1]) for im in world.platforms if im.kind in held]
         began = time.monotonic()
         yield
-        probe = f"probe {began}"
-        for im in ims:
-            await im.say(im.members[-1], probe)
+        probes = {im: await say(world, self.plan, im, user) for im, user in chats}
         async with asyncio.timeout(PATIENCE):
             while True:  # In a thread, as this loop also carries the nodes' traffic.
                 holds = dict(await asyncio.to_thread(world.rows, "SELECT id, holds FROM nodes"))
                 if lease not in holds and all(name in str(holds.values()) for name in held):
                     break
                 await asyncio.sleep(0.1)
-        taken = time.monotonic() - began
-        answers = [
-            await im.wait_for(lambda post: post.text.endswith(probe), im.members[-1], PATIENCE)
-            for im in ims
-        ]
-        if answers:
-            self.takeovers["held"].append(taken)
-            self.takeovers["answering"].append(max(post.at for post in answers) - began)
-            each = [f"{im.kind} {p.at - began:.1f}" for im, p in zip(ims, answers, strict=True)]
-            print(f"  held in {taken:.1f} s; answered: {', '.join(each)}", file=sys.stderr)
+        times = {"Held by another node": time.monotonic() - began} if held else {}
+        for im, user in chats:
+            answered = began + PATIENCE
+            with contextlib.suppress(TimeoutError):  # If it never comes, it counts as lost.
+                answered = (await im.wait_for(says(probes[im]), user, PATIENCE)).at
+            times[f"Answering in {im.kind}"] = answered - began
+        for what, seconds in times.items():
+            self.takeovers[what].append(seconds)
+            print(f"  {what} after {seconds:.1f} s", file=sys.stderr)
+
+
+async def say(world, plan, where, chat, *, then=None, pace=0):
+    """Returns the answer to expect. With `then`, it asks for a command that ends so."""
+    name = f"m{len(plan):05}"
+    plan.append((where, chat, bool(then)))
+    answer = Reply(f"Here is a reply. done-{name}", pace=pace)
+    world.model.on(name, *([mark(name, then)] if then else []), answer)
+    world.model.requests.clear()
+    await where.say(chat, name)
+    return answer.text
 
 
 async def talk(world, chance, chats, plan):
     while True:
         where, chat = chance.choice(chats)
-        name, acts = f"m{len(plan):05}", chance.random() < 0.2
-        plan.append((where, chat, acts))
         asks = where in world.platforms and chance.random() < 0.3
-        calls = [mark(name, "; sleep 0.5" + " # ask" * asks)] * acts
-        pace = chance.choice([0] * 8 + [0.02, 0.1])
-        world.model.on(name, *calls, Reply(f"Here is a reply. done-{name}", pace=pace))
-        await where.say(chat, name)
+        then = "; sleep 0.5" + " # ask" * asks if chance.random() < 0.2 else None
+        await say(world, plan, where, chat, then=then, pace=chance.choice([0] * 8 + [0.02, 0.1]))
         await asyncio.sleep(chance.expovariate(MESSAGES_A_SECOND))
 
 
@@ -209,7 +216,7 @@ async def chaos(cluster, postgres, options):
     chats = await open_chats(world, callers)
     if options.sabotage:
         world.rows(SABOTAGE)
-    faults = Faults(cluster, postgres, random.Random(options.seed), options.lease)
+    faults = Faults(cluster, postgres, plan, options)
 
     async with asyncio.TaskGroup() as tasks:
         helping = [soak.decide(world, im, choices) for im in ims] + [callers.recover(choices)]
@@ -232,7 +239,7 @@ async def chaos(cluster, postgres, options):
     for what, times in faults.takeovers.items():
         late = sum(seconds > options.lease + 2 for seconds in times)
         print(
-            f"Channels {what} again: median {statistics.median(times):.1f} s, slowest"
+            f"{what}: median {statistics.median(times):.1f} s, slowest"
             f" {max(times):.1f} s. {late} of {len(times)} took over the lease plus 2 s."
         )
     tracebacks = sum(log.read_text().count("Traceback") for log in world.folder.glob("*.log"))

@@ -120,7 +120,7 @@ class DiscordChannel(Channel):
             await client.hold()
         finally:
             self._connection = None
-            await client.close()
+            await asyncio.shield(client.close())  # Cut short, it would leave the socket open.
 
     async def _set_menu(self, client: Connection) -> None:
         if self._menu_set:

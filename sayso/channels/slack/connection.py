@@ -51,7 +51,8 @@ class Connection:
             socket.aiohttp_client_session = aiohttp.ClientSession(connector=route)
             await self._relay.run(partial(self._hold, socket))
         finally:
-            await socket.close()  # type: ignore[no-untyped-call]
+            # Cut short, it would leave the socket open, and Slack would go on sending events to it.
+            await asyncio.shield(socket.close())  # type: ignore[no-untyped-call]
             await asyncio.gather(*self._notices)
 
     async def serve(self, hook: webhook.Webhook) -> None:
