@@ -111,7 +111,8 @@ def _agent(settings: Settings, tenant: str, which: str) -> Agent:
     agents = [Agent(id=FIRST_AGENT, tenant=tenant, name=FIRST_NAME)]
     if revision(settings):
         with beside_the_gateway(settings, write=False) as tx:
-            agents = tx.agents.find(tenant=tenant, order="id")
+            if tx.agents.count():  # The first start makes the first one.
+                agents = tx.agents.find(tenant=tenant, order="id")
     for agent in agents:
         if which.casefold() in (str(agent.id), agent.name.casefold()):
             return agent

@@ -64,7 +64,7 @@ async def test_a_broken_line_is_named_and_nothing_changes(world, exported):
         content = b"\n".join([*lines[:number], broken, *lines[number + 1 :]]) + b"\n"
         status, output = await imported(world, content)
         assert status == 1 and f"line {number + 1}: " in output and told in output, output
-        assert world.rows("SELECT id FROM sessions UNION SELECT id FROM agents") == []
+        assert world.rows("SELECT 1 FROM sessions UNION SELECT 1 FROM agents") == []
 
 
 async def test_an_imported_request_cannot_run_a_second_time(world):

@@ -100,7 +100,8 @@ async def test_a_running_gateway_notices_nothing(world):
     assert discord.sessions == len(slack._sockets) == len(starts.read_text()) == 1
 
     found = await faults(world, data_dir="elsewhere", mcp={})
-    assert "another data_dir" in found["server"]
+    if not world.database_url:  # With one, it is the same installation.
+        assert "another data_dir" in found["server"]
     assert sum(c.method == "getUpdates" for c in telegram.calls) == len(polls)
 
 

@@ -1,7 +1,9 @@
 """`sayso move`, and the other commands on PostgreSQL."""
 
+import gzip
 import json
 import math
+from pathlib import Path
 
 import pytest
 
@@ -151,6 +153,17 @@ async def test_a_database_that_cannot_be_used_is_named_without_its_password(worl
             status, output = await world.command(*command)
             assert status == 1 and told in output and PASSWORD not in output, output
             assert "Traceback" not in output
+
+
+@pytest.mark.database("postgres")
+async def test_the_oldest_format_is_upgraded_as_it_moves(world):
+    oldest = Path(__file__).parents[1] / "fixtures" / "format-0001.db.gz"
+    world.data.mkdir()
+    (world.data / "sayso.db").write_bytes(gzip.decompress(oldest.read_bytes()))
+    world.configure()
+    status, output = await world.command("move")
+    assert status == 0 and "sessions 4," in output
+    assert world.rows("SELECT name FROM agents ORDER BY id") == [("assistant",), ("poet",)]
 
 
 @pytest.mark.database("postgres")

@@ -29,7 +29,9 @@ async def test_a_taken_port_is_one_line(world):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         world.configure(server={"port": taken.getsockname()[1]})
         status, output = await world.command("serve")
-    assert status == 1 and re.fullmatch(r"Port \d+ is already in use\. .*\n", output)
+    assert status == 1 and re.fullmatch(
+        r"(Database: .*\n)?Port \d+ is already in use\. .*\n", output
+    )
 
 
 async def test_chat_goes_on_while_the_port_is_taken(world):

@@ -26,7 +26,6 @@ def runs(world):
     return {content: {"runId": run, "sessionId": session} for content, run, session in rows}
 
 
-@pytest.mark.both_databases
 async def test_a_database(world, revision):
     unpack(revision, "db", world.data / "sayso.db")
     if world.database_url:

@@ -251,7 +251,8 @@ async def test_a_repeatable_tool_is_run_again_after_a_stop_but_three_times_at_mo
     world.model.on("go", call("current_time"), "done")
     run = await api.submit("go")
     for times in (1, 2, 3):
-        await eventually(lambda times=times: len(tried) == times)
+        stored = f"""SELECT 1 FROM runs WHERE checkpoint LIKE '%"attempts":{times}%'"""
+        await eventually(lambda stored=stored: world.rows(stored))
         await world.start()
     await api.reaches(run, "COMPLETED")
     assert len(tried) == 3 and "given up" in texts(world.model.requests[-1], "tool")[0]
