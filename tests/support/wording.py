@@ -27,7 +27,7 @@ ENGLISH = re.compile(
     r"|runtime/(archive|client|delegation|schedules/webhooks)"
     r"|web/(auth|http|uploads|paging|completions|routes/(metrics|channels))"
 )
-ENGLISH_MESSAGES = ("Last-Event-ID ", "Send the file itself as the body")
+ENGLISH_MESSAGES = ("Last-Event-ID ", "Send the file itself as the body", "Sayso is running on ")
 # What `tr` is given by way of a variable.
 TABLED = {
     *(label for choices in cards.CHOICES.values() for label in choices.values()),
