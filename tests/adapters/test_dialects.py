@@ -243,6 +243,7 @@ def explained(status, body, headers=None):
         (400, "This model's maximum context length is 8192 tokens."),
         (400, "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
         (400, "Input tokens exceed the configured limit of 272000 tokens."),
+        (429, "Request too large for m on tokens per min (TPM): Limit 30000, Requested 30601."),
         (500, "the request exceeds the available context size"),
         (None, "<400> InternalError.Algo.InvalidParameter: Range of input length should be [1, 9]"),
     ],

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from sayso.adapters.models.assembler import Assembler
 from sayso.runtime import models
+from sayso.runtime.values import Usage
 from tests.fakes.model import API_KEY, Reply, call, delta, texts
 from tests.support.api import at, shown_text
 from tests.support.asking import Heard
@@ -131,6 +132,22 @@ async def test_a_server_that_is_down_gives_way_to_the_fallback(world):
         models={"default": down | {"fallback": "spare"}, "spare": world.model.settings}
     )
     assert (await api.chat("hi"))["content"] == "echo: hi"
+
+
+@pytest.mark.parametrize(("total", "written"), [(None, 5), (25, 5), (625, 605)])
+def test_thinking_that_only_the_total_counts_is_output_too(total, written):
+    assembler = Assembler("m", Heard())
+    assembler.feed({"usage": {"prompt_tokens": 20, "completion_tokens": 5, "total_tokens": total}})
+    assert assembler.result().usage == Usage(20, written)
+
+
+def test_thinking_among_the_parts_of_the_content_is_progress():
+    assembler = Assembler("m", heard := Heard())
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hmm"}]}
+    assembler.feed(delta(content=[thought]))
+    assert assembler.size > 0
+    assembler.feed(delta(content=[thought, {"type": "text", "text": "Yes."}]))
+    assert (heard.thought, assembler.result().message.content) == ("HmmHmm", "Yes.")
 
 
 async def test_an_overflow_shrinks_the_request_and_is_remembered(world):

@@ -9,10 +9,10 @@ import pytest
 from sayso.channels.discord import connection
 from sayso.channels.markup import Part
 from sayso.channels.menu import MENU
-from sayso.channels.port import ChannelError, Misconfigured
+from sayso.channels.port import ChannelError, MessageGone, Misconfigured
 from sayso.runtime.values import Address
 from sayso.testing.recorder import Recorder
-from tests.fakes.discord import FakeDiscord
+from tests.fakes.discord import BOT_ROLE, FakeDiscord
 from tests.fakes.receiver import recording
 
 
@@ -179,3 +179,25 @@ async def test_a_short_wait_is_sat_out(discord, bot):
 
     assert post.at - began >= 0.29
     assert discord.messages() == [post]
+
+
+async def test_a_message_in_an_archived_thread_must_be_sent_anew(discord, bot):
+    said = await discord.say(discord.user(1), "deploy", group=discord.group(), mention=True)
+    incoming = await bot.hear(said)
+    card = await bot.post(incoming, "May I?", buttons=True)
+    discord.channels[said.id]["thread_metadata"]["archived"] = True
+
+    with pytest.raises(MessageGone):
+        await bot.channel.edit(incoming.address, card.id, Part("Expired"), ())
+
+    assert (await bot.post(incoming, "Expired")).thread == said.id
+
+
+async def test_a_mention_of_the_bots_role_counts_when_read_back_too(discord):
+    await discord.say(discord.user(1), f"<@&{BOT_ROLE}> missed", group=discord.group())
+
+    async with recording(discord) as bot:
+        await bot.start()
+        [missed] = [one async for one in bot.channel.history(Address("test", discord.group()), "1")]
+
+    assert (missed.text, missed.addressed) == ("missed", True)

@@ -42,6 +42,7 @@ async def test_events_that_we_skip_are_acknowledged_too(slack, bot):
     event = {"type": "message", "user": user, "channel": group, "ts": "1.000001", "text": "x"}
     await slack.push(event | {"subtype": "channel_join"})
     await slack.push(event | {"type": "app_mention", "edited": {"user": user}})
+    await slack.push(event | {"user": "USLACK", "channel": "D1", "text": "You were removed."})
     await slack.push({"type": "app_home_opened", "user": user})
     await slack.say(user, "this one")
 
@@ -146,3 +147,31 @@ async def test_bolt_leaves_our_log_level_alone(slack, bot, caplog):
     await bot.hear(await slack.say(slack.user(1), "hello"))
 
     assert logging.getLogger("sayso").level == logging.INFO
+
+
+async def test_a_forwarded_message_is_quoted_with_its_files(slack, bot):
+    file = {"id": "F1", "name": "log.txt"}
+    share = {"is_share": True, "author_name": "Pager", "text": "disk &gt; 90%", "files": [file]}
+    preview = {"from_url": "https://a.example", "text": "A page"}
+    event = {"type": "message", "user": slack.user(1), "channel": "C1", "ts": "1.000001"}
+
+    await slack.push(event | {"text": "why?", "attachments": [preview, share]})
+
+    incoming = await bot.next()
+    quote = incoming.reply_to
+    assert (incoming.text, incoming.addressed) == ("why?", False)
+    assert (quote.author, quote.text, quote.files[0]["name"]) == ("Pager", "disk > 90%", "log.txt")
+
+
+async def test_a_pasted_table_is_part_of_the_text(slack, bot):
+    bold = {"type": "text", "text": "Host", "style": {"bold": True}}
+    head = {"type": "rich_text", "elements": [{"type": "rich_text_section", "elements": [bold]}]}
+    number = {"type": "raw_number", "value": 7.0, "text": "7"}
+    rows = [[head, {"type": "raw_text", "text": "<ms>"}], [None, number]]
+    pasted = {"fallback": "[no preview available]", "blocks": [{"type": "table", "rows": rows}]}
+    preview = pasted | {"app_unfurl_url": "https://a.example"}
+    event = {"type": "message", "user": slack.user(1), "channel": "C1", "ts": "1.000001"}
+
+    await slack.push(event | {"text": "which is slow?", "attachments": [pasted, preview]})
+
+    assert (await bot.next()).text == "which is slow?\nHost | <ms>\n | 7"

@@ -138,3 +138,49 @@ async def test_a_second_poller_is_named(telegram, bot):
         await rival.start()
         with pytest.raises(ChannelError, match="another program is polling"):
             await bot.ended()
+
+
+async def test_the_address_behind_a_link_is_kept(telegram, bot):
+    said = await telegram.say(telegram.user(1), "😀 compare this with https://b.example now")
+    said.wire["entities"] = [
+        {"type": "text_link", "offset": 11, "length": 4, "url": "https://a.example/"},
+        {"type": "url", "offset": 21, "length": 17},
+    ]
+
+    incoming = await bot.hear(said)
+
+    assert incoming.text == "😀 compare this (https://a.example/) with https://b.example now"
+
+
+async def test_a_rich_message_is_read_though_it_has_no_text(telegram, bot):
+    def paragraph(*text):
+        return {"type": "paragraph", "text": list(text)}
+
+    mention = {"type": "mention", "text": f"@{USERNAME}", "username": USERNAME}
+    link = {"type": "url", "text": {"type": "bold", "text": "this"}, "url": "https://a.example/"}
+    photo = {"type": "photo", "photo": [{"file_id": "P", "width": 9}], "caption": {"text": "Load"}}
+    blocks = [
+        paragraph(mention, " check ", link),
+        {"type": "divider"},
+        {"type": "list", "items": [{"label": "1.", "blocks": [paragraph("disk")]}]},
+        {"type": "table", "cells": [[{"text": "a"}, {}, {"text": "c"}], [{"text": "d"}]]},
+        {"type": "details", "summary": "More", "blocks": [photo]},
+    ]
+    said = await telegram.say(telegram.user(1), "", group=telegram.group())
+    del said.wire["text"]
+    said.wire["rich_message"] = {"blocks": blocks}
+
+    incoming = await bot.hear(said)
+
+    assert incoming.text == "check this (https://a.example/)\n1. disk\na |  | c\nd\nMore\nLoad"
+    assert incoming.addressed
+    assert [file["ref"] for file in incoming.files] == ["P"]
+
+
+async def test_a_reply_to_another_chat_or_topic_is_quoted(telegram, bot):
+    said = await telegram.say(telegram.user(1), "is this true?")
+    origin = {"type": "channel", "chat": {"id": -5, "title": "News"}, "message_id": 7}
+    said.wire["external_reply"] = {"origin": origin, "message_id": 7}
+    said.wire["quote"] = {"text": "It rains.", "position": 0}
+
+    assert (await bot.hear(said)).reply_to == Quote(said.id, "News", "It rains.")

@@ -14,6 +14,7 @@ from tests.fakes.platform import Failure, Json, Platform, Post, Refusal, Upload,
 
 TOKEN = "fake.discord.secret"
 GUILD = "900"
+BOT_ROLE = "900000000000000001"  # Made with the invitation, and named after the bot.
 EPOCH_MS = 1_420_070_400_000
 ANSWER_SECONDS = 10
 NO_EMBEDS, HAS_THREAD, EPHEMERAL = 1 << 2, 1 << 5, 1 << 6  # A message's flags.
@@ -303,6 +304,8 @@ class FakeDiscord(Platform):
         threads = [c for c in self.channels.values() if c["type"] == THREAD]
         guild = {"id": GUILD, "name": "Test", "unavailable": False, "channels": channels}
         guild["threads"] = [t for t in threads if not t["thread_metadata"]["archived"]]
+        role = {"id": BOT_ROLE, "name": "Sayso", "managed": True, "tags": {"bot_id": self.bot}}
+        guild["roles"] = [role]
         await self._dispatch("GUILD_CREATE", guild)
 
     # The REST API.
@@ -465,6 +468,8 @@ class FakeDiscord(Platform):
         post.rows = [[b["label"] for b in row["components"]] for row in post.wire["components"]]
         self._attach(post, files)
         self._nonces[body.get("nonce", "")] = post
+        if thread:
+            self.channels[thread]["thread_metadata"]["archived"] = False
         await self._announce(post)
         return post.wire
 
@@ -472,6 +477,8 @@ class FakeDiscord(Platform):
         chat, thread = self._place(request)
         self._strike(request, chat, f"edit {thread or chat}", markup=False)
         post = self._message(request)
+        if thread and self.channels[thread]["thread_metadata"]["archived"]:
+            raise error(400, 50083, "Thread is archived", fair=True)
         if post.author is not None:
             raise error(403, 50005, "Cannot edit a message authored by another user")
         body = {key: post.wire[key] for key in ("content", "components", "flags")} | body

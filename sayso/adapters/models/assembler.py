@@ -82,9 +82,12 @@ class Assembler:
     def feed(self, chunk: Json) -> None:
         if usage := chunk.get("usage"):
             details = usage.get("prompt_tokens_details") or {}
+            prompt = int(usage.get("prompt_tokens") or 0)
+            # Gemini and xAI count thinking in the total, but not in the completion.
+            rest = int(usage.get("total_tokens") or 0) - prompt if prompt else 0
             self._usage = Usage(
-                int(usage.get("prompt_tokens") or 0),
-                int(usage.get("completion_tokens") or 0),
+                prompt,
+                max(int(usage.get("completion_tokens") or 0), rest),
                 int(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0),
             )
         if not (choices := chunk.get("choices")):
@@ -95,13 +98,21 @@ class Assembler:
             self._feed_reasoning(delta)
         if text := delta.get("content") or delta.get("refusal"):
             if isinstance(text, list):
-                text = "".join(part.get("text") or "" for part in text)
+                text = self._feed_parts(text)
             self.size += len(text)
             self._text.feed(text)
         for call in delta.get("tool_calls") or ():
             self._feed_call(call)
         if self.size > MAX_REPLY_CHARACTERS or len(self._calls) > MAX_CALLS:
             raise reply.too_large(self._model)
+
+    def _feed_parts(self, parts: list[Json]) -> str:
+        """Returns their text. Mistral sends its thinking among them."""
+        inner = (piece for part in parts for piece in part.get("thinking") or ())
+        if thought := "".join(p if isinstance(p, str) else p.get("text") or "" for p in inner):
+            self.size += len(thought)
+            self._listener.think(thought)
+        return "".join(part.get("text") or "" for part in parts)
 
     def _feed_reasoning(self, delta: Json) -> None:
         shown = ""

@@ -56,7 +56,9 @@ class Failure(Exception):
 
     @property
     def overflow(self) -> bool:
-        return self.status == 413 or (self.status != 429 and self.says(_OVERFLOW))
+        if self.status == 429:  # OpenAI's words for more than a whole minute's allowance.
+            return self.says("request too large")
+        return self.status == 413 or self.says(_OVERFLOW)
 
     @property
     def about_wording(self) -> bool:

@@ -19,6 +19,7 @@ from sayso.channels.discord import checks, reader, threads
 from sayso.channels.discord.connection import Connection
 from sayso.channels.discord.errors import (
     HOLDS_NO_MESSAGES,
+    THREAD_ARCHIVED,
     UNKNOWN_CHANNEL,
     ContentWithheld,
     Refused,
@@ -218,8 +219,13 @@ class DiscordChannel(Channel):
         client = self._client
         # Unlike a whole message's `edit`, a partial one's leaves link previews off.
         message = (await self._target(client, address)).get_partial_message(int(message_id))
-        async with client.calling():
-            await message.edit(content=_content(part), view=_view(buttons))
+        try:
+            async with client.calling():
+                await message.edit(content=_content(part), view=_view(buttons))
+        except Refused as refusal:
+            if refusal.code == THREAD_ARCHIVED:  # Only a new message opens it again.
+                raise MessageGone(str(refusal)) from None
+            raise
 
     async def delete(self, address: Address, message_id: str) -> None:
         client = self._client
@@ -258,7 +264,9 @@ class DiscordChannel(Channel):
         chat = await self._chat(client, place)
         if place.thread and await threads.unopened(client, chat, int(place.thread)) is not None:
             return
-        source = client.get_partial_messageable(int(place.thread or chat))
+        # A fetched message names no guild, and without one a mention of our role goes unseen.
+        guild = None if place.private else await client.guild_of(chat)
+        source = client.get_partial_messageable(int(place.thread or chat), guild_id=guild)
         last = int(after)
         while True:
             try:

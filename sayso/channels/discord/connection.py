@@ -76,6 +76,12 @@ class Connection(discord.Client):
                     raise
                 raise ChannelError("the connection to Discord was closed") from None
 
+    async def guild_of(self, chat: int) -> int | None:
+        async with self.calling():
+            await self.described.wait()
+        channel = self.get_channel(chat)
+        return channel.guild.id if isinstance(channel, discord.abc.GuildChannel) else None
+
     async def hold(self) -> None:
         async def connect() -> None:
             with translated():

@@ -17,6 +17,7 @@ from sayso.channels.port import (
 UNKNOWN_CHANNEL = 10003
 UNKNOWN_MESSAGE = 10008
 HOLDS_NO_MESSAGES = 50008
+THREAD_ARCHIVED = 50083
 
 BAD_TOKEN = (
     "Discord refused the bot token: copy `token` (DISCORD_BOT_TOKEN) "

@@ -15,6 +15,7 @@ NAME_SECONDS = 1  # Of the three in which an event must be acknowledged.
 NAMED_MENTIONS = 10  # Any more in one message stay ids, rather than use up the rate limit.
 SPOKEN = (None, "file_share", "thread_broadcast", "me_message")  # The subtypes that people write.
 RUNNING_TEXT = ("rich_text_section", "rich_text_quote", "rich_text_preformatted")
+FOREIGN = {"is_share", "from_url", "app_unfurl_url"}  # An attachment that others wrote has one.
 MENTION = re.compile(r"<@(\w+)")
 BRACKETS = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 
@@ -30,7 +31,7 @@ class Reader:
 
     async def message(self, chat: str, message: Json, *, backlog: bool) -> Incoming | None:
         user, ts = message.get("user"), message["ts"]
-        if user in (None, self._me, "USLACKBOT") or message.get("bot_id"):
+        if user in (None, self._me, "USLACKBOT", "USLACK") or message.get("bot_id"):
             return None
         if message.get("subtype") not in SPOKEN:
             return None
@@ -53,11 +54,11 @@ class Reader:
             address=address,
             user=user,
             name=names[user],
-            text=_as_typed(text, names),
+            text=_with_tables(_as_typed(text, names), message),
             sent_at=float(ts),
             addressed=private or bool(mentions or reply_to),
             opens_thread=not private and root is None,
-            reply_to=reply_to,
+            reply_to=_forwarded(message) or reply_to,
             files=attachments(message),
             backlog=backlog,
         )
@@ -87,7 +88,9 @@ class Reader:
         if not author:
             author = await self.name(message["user"]) if "user" in message else "a bot"
         names = await self._names_of(*MENTION.findall(text)[:NAMED_MENTIONS])
-        return Quote(message["ts"], author, _as_typed(text, names), attachments(message))
+        text = _as_typed(text, names)
+        text = text if message.get("bot_id") else _with_tables(text, message)
+        return Quote(message["ts"], author, text, attachments(message))
 
     async def name(self, user: str) -> str:
         return (await self._names_of(user))[user]
@@ -138,6 +141,23 @@ def _as_typed(text: str, names: dict[str, str]) -> str:
 
     text = BRACKETS.sub(readable, text)
     return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&").strip()
+
+
+def _with_tables(text: str, message: Json) -> str:
+    """Cells that are pasted become a table, and `text` leaves that out."""
+    own = (one for one in message.get("attachments", ()) if FOREIGN.isdisjoint(one))
+    blocks = (block for holder in (message, *own) for block in holder.get("blocks", ()))
+    rows = (row for block in blocks if block["type"] == "table" for row in block["rows"])
+    lines = (" | ".join(" ".join(_texts(cell)) for cell in row) for row in rows)
+    return "\n".join(filter(None, (text, *lines)))
+
+
+def _forwarded(message: Json) -> Quote | None:
+    shared = next((one for one in message.get("attachments", ()) if one.get("is_share")), None)
+    if shared is None:
+        return None
+    author, text = shared.get("author_name") or "someone", _as_typed(shared.get("text") or "", {})
+    return Quote(message["ts"], author, text, attachments(shared))
 
 
 def _texts(node: Any) -> list[str]:

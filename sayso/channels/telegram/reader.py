@@ -5,6 +5,7 @@ import re
 from sayso.channels.files import attachment
 from sayso.channels.port import Incoming, Quote
 from sayso.channels.support import Recent
+from sayso.channels.telegram.text import blocks_of, text_of
 from sayso.runtime.values import Address, Json
 
 COMMAND = re.compile(r"(/[A-Za-z0-9_]+)(?:@(\w+))?(?=\s|$)")
@@ -33,7 +34,7 @@ class Reader:
         sender = message.get("from")
         if sender is None or sender.get("is_bot") or message.get("is_automatic_forward"):
             return None
-        text, files = _text(message), _files(message)
+        text, files = text_of(message), _files(message)
         if not text and not files:
             return None
 
@@ -63,7 +64,7 @@ class Reader:
             text=text.strip(),
             sent_at=float(message["date"]),
             addressed=addressed,
-            reply_to=_quote(replied, message.get("quote")) if replied else None,
+            reply_to=_quote(replied, message.get("quote")) if replied else _foreign(message),
             files=files,
             backlog=backlog,
             forwarded_from=_author(origin) if origin else None,
@@ -80,12 +81,9 @@ def _author(origin: Json) -> str:
     return chat.get("title") or name or "someone"
 
 
-def _text(message: Json) -> str:
-    emoji = message.get("sticker", {}).get("emoji")
-    return message.get("text") or message.get("caption") or emoji or ""
-
-
 def _files(message: Json) -> tuple[Json, ...]:
+    if rich := message.get("rich_message"):
+        return tuple(file for block in blocks_of(rich) for file in _files(block))
     kind = next((kind for kind in ATTACHMENTS if kind in message), None)
     if kind is None:
         return ()
@@ -102,4 +100,12 @@ def _files(message: Json) -> tuple[Json, ...]:
 
 def _quote(replied: Json, selection: Json | None) -> Quote:
     author = replied.get("sender_chat", {}).get("title") or full_name(replied.get("from", {}))
-    return Quote(str(replied["message_id"]), author, _text(selection or replied), _files(replied))
+    return Quote(str(replied["message_id"]), author, text_of(selection or replied), _files(replied))
+
+
+def _foreign(message: Json) -> Quote | None:
+    """What it replies to in another chat or topic. That one's id could be a card's here."""
+    if not (replied := message.get("external_reply")):
+        return None
+    text = text_of(message.get("quote", {}))
+    return Quote(str(message["message_id"]), _author(replied["origin"]), text, _files(replied))
