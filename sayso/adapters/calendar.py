@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from sayso.runtime.errors import Invalid
 
@@ -79,7 +79,10 @@ class CronCalendar:
 
     def default_zone(self) -> str:
         if self._zone is None:
-            machine = str(_trigger().timezone)
+            try:
+                machine = str(_trigger().timezone)
+            except ZoneInfoNotFoundError:  # TZ holds a rule, such as CST-8.
+                machine = ""
             self._zone = machine if "/" in machine else "UTC"  # Its zone may have no name.
         return self._zone
 

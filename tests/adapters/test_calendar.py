@@ -136,3 +136,9 @@ def test_the_next_runs_are_said_back(given, echo):
 def test_what_cannot_be_scheduled_is_explained(given, cause):
     with pytest.raises(Invalid, match=cause):
         timing.read(CALENDAR, NOW, **given)
+
+
+def test_a_machine_whose_zone_is_only_a_rule_schedules_in_utc(monkeypatch):
+    monkeypatch.setenv("TZ", "CST-8")
+    monkeypatch.setattr("tzlocal.unix._cache_tz", None)
+    assert CronCalendar(None).default_zone() == "UTC"

@@ -6,8 +6,9 @@ from collections.abc import AsyncIterator
 import pytest
 
 from sayso.channels.markup import Part
-from sayso.channels.port import RateLimited
+from sayso.channels.port import MessageGone, RateLimited
 from sayso.channels.slack import reader
+from sayso.runtime.values import Button
 from sayso.testing.recorder import Recorder
 from tests.fakes.receiver import recording
 from tests.fakes.slack import FakeSlack
@@ -175,3 +176,23 @@ async def test_a_pasted_table_is_part_of_the_text(slack, bot):
     await slack.push(event | {"text": "which is slow?", "attachments": [pasted, preview]})
 
     assert (await bot.next()).text == "which is slow?\nHost | <ms>\n | 7"
+
+
+async def test_plain_blocks_cannot_replace_rich_ones_so_they_are_sent_anew(slack, bot):
+    incoming = await bot.hear(await slack.say(slack.user(1), "hello"))
+    post = await bot.post(incoming, "**Rich**")
+
+    with pytest.raises(MessageGone):
+        await bot.channel.edit(incoming.address, post.id, Part("Plain"), [Button("Yes", "yes:1")])
+
+
+async def test_an_edit_leaves_room_for_emoji_to_be_stored_by_name(slack, bot):
+    incoming = await bot.hear(await slack.say(slack.user(1), "hello"))
+    post = await bot.post(incoming, "Preview")
+    [part] = bot.channel.render("✅" * 400)
+
+    await bot.channel.edit(incoming.address, post.id, part, ())
+    assert post.text == "✅" * 400
+
+    plain = await bot.channel.send(incoming.address, Part(part.plain), (), key="k", doubtful=False)
+    assert [one.text for one in slack.messages() if one.id == plain] == ["✅" * 400]

@@ -366,6 +366,9 @@ class FakeSlack(Platform):
         post = self._message(channel, fields["ts"])
         if post.author is not None:
             raise error("cant_update_message")
+        held = {block["type"] for block in post.wire.get("blocks", [])}
+        if held == {"rich_text"} and fields.get("blocks") and not _has_markup(fields):
+            raise error("block_mismatch", fair=True)
         self._change(post, *self._content(fields))
         post.wire = post.wire | {"text": fields["text"], "blocks": fields.get("blocks", [])}
         change = {"type": "message", "subtype": "message_changed", "message": post.wire}
@@ -396,7 +399,7 @@ class FakeSlack(Platform):
         text, blocks = fields.get("text", ""), fields.get("blocks", [])
         if not text and not blocks:
             raise error("no_text")
-        if len(text.encode()) > 4000:
+        if len(text.replace("✅", ":white_check_mark:").encode()) > 4000:  # As it is stored.
             raise error("msg_too_long")
         self.violations += [f"pings {ping}" for ping in PING.findall(text)]
         if not blocks:

@@ -41,7 +41,13 @@ BAD_TOKEN = {
     "token_revoked",
 }
 BAD_MARKUP = {"invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long", "msg_too_long"}
-GONE = {"cant_delete_message", "cant_update_message", "edit_window_closed", "message_not_found"}
+GONE = {
+    "block_mismatch",  # Rich text cannot give way to other blocks.
+    "cant_delete_message",
+    "cant_update_message",
+    "edit_window_closed",
+    "message_not_found",
+}
 PASSING = {
     "fatal_error",
     "internal_error",

@@ -1,6 +1,7 @@
 """A part and its buttons, as the fields of a Slack message."""
 
 import html
+import unicodedata
 from collections.abc import Sequence
 
 from sayso.channels.buttons import rows
@@ -8,6 +9,7 @@ from sayso.channels.markup import Part
 from sayso.runtime.values import Button, Json
 
 TEXT_BYTES = 4000  # Beyond this an edit is refused, and a post is cut in two.
+EMOJI_BYTES = 60  # At most. Slack stores one by its name, and counts that.
 SECTION_CHARACTERS = 3000
 NOTIFICATION_CHARACTERS = 300
 BUTTON_ROWS = 5
@@ -23,13 +25,20 @@ def content(part: Part, buttons: Sequence[Button]) -> Json:
     blocks: list[Json] = []  # Always named, since an edit would otherwise keep the old ones.
     if part.rich is not None:
         blocks += part.rich
-    elif buttons or len(text.encode()) > TEXT_BYTES:
+    elif buttons or not _fits(text):
         blocks += _sections(part.plain)
     for row in rows(buttons, BUTTON_ROWS):
         blocks.append({"type": "actions", "elements": [_button(button) for button in row]})
     if blocks:
         text = escape(part.plain[:NOTIFICATION_CHARACTERS])
+        if not _fits(text):
+            text = escape(part.plain[: TEXT_BYTES // EMOJI_BYTES])
     return {"text": text, "blocks": blocks, "mrkdwn": False, "parse": "none"}
+
+
+def _fits(text: str) -> bool:
+    emoji = sum(unicodedata.category(character) in ("So", "Cn") for character in text)
+    return len(text.encode()) + emoji * EMOJI_BYTES <= TEXT_BYTES
 
 
 def _sections(text: str) -> list[Json]:
