@@ -23,6 +23,7 @@ _WRAPPERS = {"sudo", "doas", "env", "nohup", "nice", "time", "timeout", "xargs",
 _WRAPPERS |= {"setsid", "stdbuf", "builtin", "busybox", "watch", "flock", "ionice", "coproc"}
 _WRAPPERS |= {"taskset", "chrt", "prlimit", "chroot", "unshare", "runuser", "strace"}
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
+_KEYWORDS = set("! { } [[ if then elif else fi for select while until do done case esac".split())
 _SUBSTITUTION = re.compile(rb"\\.|(`|\$\()", re.DOTALL)
 
 
@@ -89,15 +90,20 @@ def parse(script: str) -> Parsed:
 def _misread(node: Node) -> bool:
     """Where the grammar is known to differ from bash, which would run a command that it hides."""
     match node.type:
-        case "command":  # It can join two lines, and split a word that goes on in the next line.
+        case "command" | "file_redirect":
+            # It can join two lines, and split a word that goes on in the next line.
             text, start = _text(node), node.start_byte
             pairs = itertools.pairwise(node.children)
             gaps = (text[a.end_byte - start : b.start_byte - start] for a, b in pairs)
             return any(gap == b"\\\n" or b"\n" in gap.replace(b"\\\n", b"") for gap in gaps)
+        case "command_name":  # After `!` or `time`, it takes a keyword for a program.
+            return _text(node).decode() in _KEYWORDS
         case "word" | "regex" | "extglob_pattern":
             return _substitutions(node) > 0 or _text(node).startswith(b"\n")
         case "command_substitution":
             return _text(node).startswith(b"`") and b"\\`" in _text(node)
+        case "heredoc_start":  # It reads on to the next space.
+            return re.search(rb"[;&|]", _text(node)) is not None
         case "heredoc_redirect":
             parts = {child.type: child for child in node.children}
             start_word, body = parts.get("heredoc_start"), parts.get("heredoc_body")
@@ -133,8 +139,10 @@ def _spellings(words: list[_Word]) -> Iterator[list[_Word] | None]:
         actions = ("-exec", "-execdir", "-ok", "-okdir")
         starts = [n + 1 for n, word in enumerate(words[:-1]) if word.text in actions]
     yield [_bare(words[0]), *words[1:]]
-    if starts and not words[starts[0]].known:
-        yield None
+    for before, start in itertools.pairwise([0, *starts]):
+        program = name == "find" or _bare(words[before]).text in _WRAPPERS
+        if program and not words[start].known:
+            yield None
     for start in starts[:MAX_STARTS]:
         rest = [_bare(words[start]), *words[start + 1 :]]
         if name == "find":
@@ -152,7 +160,9 @@ def _scripts_in(words: list[_Word]) -> list[_Word] | None:
     if name == "eval":
         text = " ".join(word.text for word in arguments).removeprefix("-- ")
         return [_Word(text, all(word.literal for word in arguments))]
-    if name in ("trap", "watch"):
+    if name == "trap":
+        return operands[:1]
+    if name == "watch":
         return [word for word in operands if " " in word.text]
     if name == "alias" or (name == "env" and any(w.text.startswith("-S") for w in arguments)):
         return None
