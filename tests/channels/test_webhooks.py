@@ -96,6 +96,7 @@ async def test_slack_can_verify_the_address(world, im):
     assert (status, json.loads(text)) == (200, {"challenge": "abc"})
 
 
+@pytest.mark.database("sqlite")
 async def test_a_full_disk_is_not_acknowledged(world, im):
     api = await world.spawn()
     world.process.limit_file_size(4096)

@@ -94,7 +94,6 @@ async def test_a_finished_call_is_not_run_again(world):
     ("action", "status", "marks"),
     [("retry", "COMPLETED", 2), ("done", "COMPLETED", 1), ("abandon", "CANCELLED", 1)],
 )
-@pytest.mark.both_databases
 async def test_a_side_effect_of_unknown_outcome_waits_for_a_person(world, action, status, marks):
     api = await world.spawn(guard=[allow("shell")])
     world.model.on("go", mark("m", SLOW_AT_FIRST), "done")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import aiohttp
 from yarl import URL
 
-from sayso.adapters.documents import Unreadable, text_of
+from sayso.adapters.documents import Absent, Unreadable, text_of
 from sayso.adapters.tools.web.addresses import canonical, permitted
 from sayso.runtime.ports.tool import ToolError
 
@@ -60,7 +60,8 @@ async def readable(found: Download) -> str:
     try:
         text = await text_of(found.data, found.url.name, found.media_type, found.charset)
     except Unreadable as error:
-        raise ToolError(f"It was fetched ({found.media_type}) but not read: {error}") from None
+        why = f"It was fetched ({found.media_type}) but not read: {error}"
+        raise ToolError(why, tell=isinstance(error, Absent)) from None
     return text.strip() or "The page has no text. It may need a browser, to run its scripts."
 
 
