@@ -104,6 +104,7 @@ def test_an_untidy_file_means_the_same(read, untidy):
         ('timezone = "Mars/Olympus"', "timezone: 'Mars/Olympus' is not a time zone"),
         ("data_dir = “data”", "not valid TOML: Invalid value (at line 1"),
         ("a = " + "[" * 5000, "nested too deeply"),
+        ("a." * 300 + "a = 1", "nested too deeply"),
         ("server = 1", "server: it should be a [table]"),
         ('data_dir = "data"'.encode("utf-16"), "it is not UTF-8"),
     ],

@@ -87,6 +87,7 @@ def test_secrets_are_found_wherever_servers_take_them(load):
         ("", '{ // a\n"mcpServers": {\n"a" {}}}', "mcp.json: not valid JSON: .* line 3"),
         ("", "[]", 'no "mcpServers"'),
         ("", "[" * 5000, "nested too deeply"),
+        ("", '"' + '\\"' * 500_000, "not valid JSON: Unterminated string"),
         ("", '{"servers": {"a": {"command": "a"}, "a": {}}}', "'a' is given twice"),
         ("", {"a b": {"command": "a"}, "a.b": {"command": "a"}}, "'a.b' needs a name of its own"),
         ("", {"a": {"command": "a", "args": "-x"}}, r"mcp.json: a.args: .* valid list"),

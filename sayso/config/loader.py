@@ -84,6 +84,8 @@ def parse(
     text: str, variables: Environment, folder: Path, origin: str, channels: Types = None
 ) -> schema.Settings:
     with _explained(origin):
+        if re.search(r"(?:\.[\w-]++){200}", text):  # tomllib takes quadratic time over such a key.
+            raise RecursionError
         return _checked(_expand(tomllib.loads(text), variables, ""), variables, folder, channels)
 
 

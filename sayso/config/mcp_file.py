@@ -17,7 +17,7 @@ from sayso.config.mcp import McpServer
 from sayso.runtime.values import Json
 
 MAX_BYTES = 8 * 2**20
-_STRING = r'("(?:[^"\\\n]|\\.)*+")'
+_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
 _KEYS = {key: key for key in ("command", "args", "env", "cwd", "url", "headers", "envfile")}
 _KEYS |= {"serverurl": "url", "httpurl": "url"}
 

@@ -9,7 +9,7 @@ import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 from quart import Response, current_app, request
-from werkzeug.exceptions import RequestEntityTooLarge
+from werkzeug.exceptions import RequestEntityTooLarge, RequestTimeout
 
 from sayso.runtime import views
 from sayso.runtime.engine import Engine
@@ -19,6 +19,7 @@ from sayso.runtime.values import Json
 
 KEEP_ALIVE_SECONDS = 15
 MAX_BODY_BYTES = 2 * 2**20
+MAX_VALUES = 100_000  # Parsed, a tiny one takes a hundred times its size, and more as a fault.
 PICTURES = (
     "image/png",
     "image/jpeg",
@@ -88,11 +89,23 @@ def upload_limit(of: Engine) -> int:
 async def raw_body(limit: int = MAX_BODY_BYTES) -> bytes:
     with contextlib.suppress(RequestEntityTooLarge):  # Quart's own, at `upload_limit`.
         if (request.content_length or 0) <= limit:
-            data = await request.get_data(cache=False, as_text=False, parse_form_data=False)
-            if len(data) <= limit:
-                return data
+            return await _read_up_to(limit)
     size = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit // 2**10} KiB"
     raise RequestEntityTooLarge(f"The body is over {size}.")
+
+
+async def _read_up_to(limit: int) -> bytes:
+    """Piece by piece, since a chunked body states no length."""
+    data = bytearray()
+    try:
+        async with asyncio.timeout(request.body_timeout):
+            async for piece in request.body:
+                data += piece
+                if len(data) > limit:
+                    raise RequestEntityTooLarge
+    except TimeoutError:
+        raise RequestTimeout(f"The body took over {request.body_timeout} seconds.") from None
+    return bytes(data)
 
 
 async def body(kind: type[B]) -> B:
@@ -104,11 +117,21 @@ def checked(kind: type[B], given: bytes | Json) -> B:
     try:
         if isinstance(given, dict):
             return kind.model_validate(given, strict=False)
+        if len(given) > MAX_VALUES and _values_in(given) > MAX_VALUES:
+            raise Invalid(f"The body holds over {MAX_VALUES:,} JSON values.")
         return kind.model_validate_json(given.strip() or "{}")
     except ValidationError as error:
-        faults = [f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors()]
-        text = "; ".join(fault[:200] for fault in faults[:10]) + "."
-        raise Invalid(text, field=next(map(str, error.errors()[0]["loc"]), None)) from None
+        first = error.errors(include_url=False, include_input=False)[:10]
+        faults = [f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in first]
+        text = "; ".join(fault[:200] for fault in faults) + "."
+        raise Invalid(text, field=next(map(str, first[0]["loc"]), None)) from None
+
+
+def _values_in(data: bytes) -> int:
+    """Without parsing it: outside the strings, each value follows a comma or a bracket."""
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    outside = b"".join(unescaped.split(b'"', 4 * MAX_VALUES)[::2])  # A key and a text have four.
+    return sum(map(outside.count, b",[{"))
 
 
 def option(name: str, *choices: str) -> str:

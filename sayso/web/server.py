@@ -9,8 +9,30 @@ from typing import Self
 
 import uvicorn
 from quart import Quart
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 RETRY_SECONDS = 5
+MAX_HEAD_BYTES = 128 * 2**10
+
+
+class _Bounded(HttpToolsProtocol):
+    """httptools would take in an address and headers of any size, before any token is checked."""
+
+    _head_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The headers are over {MAX_HEAD_BYTES // 2**10} KiB.")
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
 
 
 class _Embedded(uvicorn.Server):
@@ -44,7 +66,7 @@ class Server:
             self._bind()
         config = uvicorn.Config(
             app,
-            http="httptools",
+            http=_Bounded,
             ws="none",
             lifespan="off",
             log_config=None,

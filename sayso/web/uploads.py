@@ -28,7 +28,8 @@ def _decoded(value: object) -> object:
     if not isinstance(value, str):
         return value
     try:
-        return base64.b64decode("".join(value.split(";base64,")[-1].split()), validate=True)
+        letters = value.rpartition(";base64,")[2].encode().translate(None, b" \t\r\n")
+        return base64.b64decode(letters, validate=True)
     except ValueError:
         raise ValueError("it is not base64") from None
 
@@ -69,11 +70,17 @@ async def large_json(kind: type[B]) -> B:
 
 
 def _form(kind: type[B], data: bytes, options: dict[str, str]) -> B:
-    parser = FormDataParser(lambda *_, **__: io.BytesIO(), silent=False, max_form_parts=MAX_PARTS)
+    parser = FormDataParser(
+        lambda *_, **__: io.BytesIO(),
+        silent=False,
+        max_form_parts=MAX_PARTS,
+        max_form_memory_size=MAX_BODY_BYTES,
+    )
     try:
         _, fields, parts = parser.parse(io.BytesIO(data), "multipart/form-data", len(data), options)
     except RequestEntityTooLarge:
-        raise Invalid(f"The form has over {MAX_PARTS} parts.") from None
+        text = f"over {MAX_BODY_BYTES // 2**20} MiB in one piece that is not a file"
+        raise Invalid(f"The form has over {MAX_PARTS} parts, or {text}.") from None
     except ValueError as error:
         raise Invalid(f"The form cannot be read: {error}.") from None
     # A browser turns each line break of a field into CRLF.
