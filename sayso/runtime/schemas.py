@@ -1,8 +1,11 @@
-"""JSON Schemas for an agent's output. The library is imported only when an agent has one."""
+"""JSON Schemas, as for an agent's output. The library is imported only when there is one."""
 
 import re
+from collections.abc import Iterator
+from typing import Any
 
 import orjson
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from sayso.runtime.errors import Invalid
 from sayso.runtime.values import Json
@@ -30,8 +33,7 @@ def conforming(reply: str, schema: Json) -> str:
 
     fenced = re.fullmatch(r"```\w*\n(.*)```", reply.strip(), re.DOTALL)
     text = (fenced[1] if fenced else reply).strip()
-    # With a registry of our own, the library fetches no `$ref` from the network.
-    validator = jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry())
+    validator = validator_of(schema, jsonschema.validators.validator_for(schema))
     try:
         fault = jsonschema.exceptions.best_match(validator.iter_errors(orjson.loads(text)))
     except (referencing.exceptions.Unresolvable, RecursionError):
@@ -41,3 +43,24 @@ def conforming(reply: str, schema: Json) -> str:
     if fault:
         raise ValueError(f"at {fault.json_path}, {fault.message[:300]}")
     return text
+
+
+def validator_of(schema: Json, draft: Any) -> Any:
+    import jsonschema
+    import referencing
+
+    def pattern(_: object, expression: str, value: object, __: object) -> Iterator[Exception]:
+        if isinstance(value, str) and not _matches(expression, value):
+            yield jsonschema.ValidationError(f"{value!r} does not match {expression!r}")
+
+    bounded = jsonschema.validators.extend(draft, {"pattern": pattern})  # type: ignore[no-untyped-call]
+    # With a registry of our own, the library fetches no `$ref` from the network.
+    return bounded(schema, registry=referencing.Registry())
+
+
+def _matches(expression: str, text: str) -> bool:
+    """pydantic's engine takes linear time, where `re` could stall the gateway for hours."""
+    try:
+        return SchemaValidator(core_schema.str_schema(pattern=expression)).isinstance_python(text)
+    except SchemaError:  # It knows no lookaround and no back-reference.
+        return bool(re.search(expression, text))

@@ -282,6 +282,16 @@ async def test_generation_gives_json_by_its_schema_or_says_why_not(world):
         assert await api.code("PUT", "/api/v1/agents/1", {"outputSchema": broken}) == 400
 
 
+@pytest.mark.parametrize("pattern", ["^(a+)+$", "^(?!.*b)a"])
+async def test_a_schemas_pattern_is_enforced_without_backtracking_for_ever(world, pattern):
+    api = await world.start()
+    await become(world, "generation", outputSchema={"type": "string", "pattern": pattern})
+    world.model.on("good", '"aaa"')
+    assert (await api.chat("good"))["content"] == '"aaa"'
+    world.model.intercept = lambda request: Reply(json.dumps("a" * 60 + "b"))
+    assert "does not match" in (await api.chat("bad"))["error"]
+
+
 async def test_a_schema_fetches_nothing(world):
     api = await world.start()
     await become(world, "generation", outputSchema={"$ref": f"{api.url}/healthz"})

@@ -7,10 +7,10 @@ from typing import Any
 
 import jsonschema
 import orjson
-import referencing
 from jsonschema.protocols import Validator
 from mcp.client import Client, MCPMessage, SendNext
 
+from sayso.runtime import schemas
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.values import Json, well_formed
 
@@ -120,8 +120,7 @@ def _validator(schema: Json) -> Validator:
         except jsonschema.SchemaError as fault:
             faults.append(f"at {fault.json_path}, {fault.message}"[:200])
         else:
-            # With a registry of our own, the library fetches no `$ref` from the network.
-            validator: Validator = draft(schema, registry=referencing.Registry())
+            validator: Validator = schemas.validator_of(schema, draft)
             return validator
     raise Unusable(f"its schema is invalid: {faults[0]}")
 
