@@ -45,7 +45,7 @@ class Webhook(ABC):
             return 503, "This channel is not ready. Send the event again."
         try:
             status, text = await self._handle(headers, body)
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return 400, "This is not an event that the platform would send."
         if status >= 500:
             return 503, "The event was not stored. Send it again."

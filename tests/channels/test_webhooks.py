@@ -80,6 +80,8 @@ async def test_only_the_platform_is_believed(world, im):
     assert {(await im.post(body, headers))[0] for headers in wrong} == {401}
     for odd in ("", "{", "[]", '{"message": 1, "type": "event_callback", "event": 1}'):
         assert (await im.post(odd, im.signed(odd)))[0] in (200, 400)
+    deep = '{"a":' + "[" * 100_000
+    assert (await im.post(deep, im.signed(deep)))[0] == 400
     assert (await im.post("x" * 3 * 2**20, good))[0] == 413
     assert (stored(world), await health(world, im)) == ([], "ok")
     assert (await im.post(body, good))[0] == 200
