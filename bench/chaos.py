@@ -108,6 +108,7 @@ class Faults:
     async def kill(self, node):
         async with self._taken_over(node):
             await node.process.kill()
+        node.to_redis.mend()  # It refuses to start without Redis.
         await node.start()
 
     async def freeze(self, node):

@@ -79,8 +79,10 @@ class SharedHub(Hub):
                     mailbox.missed()
         if (now := time.monotonic()) - self._reminded > REMIND_SECONDS:
             self._reminded = now
-            if self.mailboxes:
-                self._send("watch", [*self.mailboxes], False)
+            if self._echoes:
+                self._send("watch", [*self._echoes], False)
+            if unheard := self.mailboxes.keys() - self._echoes.keys():
+                self._send("watch", [*unheard], True)  # All of a draft may have been missed.
             for session_id, nodes in list(self._watchers.items()):
                 for node in [n for n, at in nodes.items() if now - at > 3 * REMIND_SECONDS]:
                     self._unwatch(node, session_id)
