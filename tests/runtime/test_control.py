@@ -152,6 +152,29 @@ async def test_beyond_the_workers_and_the_waiting_room_a_run_fails_visibly(world
     await api.reaches(waiting, "COMPLETED")
 
 
+async def test_a_worker_that_never_hears_of_a_cancel_runs_nothing(world, monkeypatch, caplog):
+    api = await world.start(guard=[allow("shell")])
+    monkeypatch.setattr(world.engine.deps.dispatcher, "interrupt", lambda *_: None)
+    run, go = await held(world, reply=mark("m"))
+    await api.data("POST", at(run, "cancel"))
+    history = await api.history(run)
+    world.model.on("next", "Next.")
+    go.set()
+    assert (await api.chat("next", run))["content"] == "Next."  # So the lane is free again.
+    assert world.marks("m") == 0 and (await api.history(run))[:-2] == history
+    assert (await api.run(run))["status"] == "CANCELLED" and "ERROR" not in caplog.text
+
+
+async def test_a_node_that_was_frozen_after_storing_its_intent_starts_no_call(world, monkeypatch):
+    api = await world.start(guard=[allow("shell")])
+    run, go = await held(world, reply=mark("m"))
+    monkeypatch.setattr(type(world.engine.deps.site), "may_act", False)
+    go.set()
+    await eventually(lambda: world.rows("SELECT 1 FROM events WHERE type = 'tool_call_start'"))
+    await eventually(lambda: not world.engine.deps.hub.drafts)
+    assert world.marks("m") == 0 and (await api.run(run))["status"] != "COMPLETED"
+
+
 async def test_a_stale_worker_changes_nothing(world):
     api = await world.start(guard=[allow("shell")])
     run, go = await held(world, reply=mark("m"))

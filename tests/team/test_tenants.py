@@ -1,10 +1,11 @@
 """Tokens, and what a tenant can reach. `test_access.py` tries every route."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
-from sayso.runtime import tokens
+from sayso.runtime import tokens, voters
 from sayso.web import auth
 from tests.fakes.model import call, texts
 from tests.support.api import Api, Stream, at
@@ -66,6 +67,16 @@ async def test_an_open_stream_ends_when_its_token_is_revoked(world, monkeypatch)
         await api.data("DELETE", f"{TOKENS}/{boss.token_id}")
         await api.chat("second", run)
         assert b"second" not in await asyncio.wait_for(stream.response.read(), 30)
+
+
+async def test_a_namesake_in_another_tenant_neither_sees_nor_decides_a_request(world):
+    await world.start(guard=[ask()])
+    world.model.on("go", call("shell", command="true"))
+    run = await (await client(world, "ada", "admin")).chat("go")
+    request = await world.engine.read(lambda tx: tx.decisions.get(id=run["approvalId"]))
+    for may in (voters.may_see, voters.may_decide):
+        assert may(request.asker, request)
+        assert not may(replace(request.asker, tenant="acme"), request)
 
 
 async def test_a_workspace_serves_the_tenants_that_it_names(world):
