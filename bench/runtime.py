@@ -25,15 +25,15 @@ from sayso.adapters.store.sqlite import SqliteStore
 from sayso.adapters.telemetry.metrics import Metrics
 from sayso.adapters.telemetry.watching import Watcher
 from sayso.adapters.tools.clock import CurrentTime
+from sayso.runtime.approval.guard import Guard
 from sayso.runtime.client import AgentClient
 from sayso.runtime.deps import Workspaces
 from sayso.runtime.engine import Engine
-from sayso.runtime.guard import Guard
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models
-from sayso.runtime.people import People
 from sayso.runtime.ports.model import Completion
 from sayso.runtime.secrets import Secrets
+from sayso.runtime.team.people import People
 from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import Message, ToolCall, Usage, new_id
 

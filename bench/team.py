@@ -16,17 +16,17 @@ from sayso.adapters.queue import MemoryQueue
 from sayso.adapters.store import database
 from sayso.adapters.store.sqlite import SqliteStore
 from sayso.adapters.tools.files import ListFiles, WriteFile
+from sayso.runtime.approval.guard import Asker, Guard, Rule, scope_key
 from sayso.runtime.audit import chain, reading
 from sayso.runtime.client import AgentClient
 from sayso.runtime.deps import Workspaces
 from sayso.runtime.engine import Engine
-from sayso.runtime.guard import Asker, Guard, Rule, scope_key
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models
-from sayso.runtime.people import People
 from sayso.runtime.ports.model import Completion
 from sayso.runtime.ports.tool import Reading
 from sayso.runtime.secrets import Secrets
+from sayso.runtime.team.people import People
 from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import OPERATOR, Message, ToolCall, Usage, new_id
 

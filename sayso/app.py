@@ -16,17 +16,17 @@ from sayso.parts import backing, channels, files, knowledge, mcp, schedules, tel
 from sayso.parts.guard import guard, warn_of_unknown_agents
 from sayso.parts.models import model, refused_tools
 from sayso.parts.tools import toolbox
-from sayso.runtime import tokens
 from sayso.runtime.audit import acts
 from sayso.runtime.deps import Workspaces
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models, Price
-from sayso.runtime.people import People, Roster
 from sayso.runtime.ports.model import ModelError
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.secrets import Secrets
+from sayso.runtime.team import tokens
+from sayso.runtime.team.people import People, Roster
 from sayso.web.app import create_app
 from sayso.web.auth import sign_in_link
 from sayso.web.server import Server

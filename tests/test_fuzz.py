@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 from sayso.adapters.models.assembler import Assembler
 from sayso.adapters.store import database
 from sayso.adapters.tools import bash
-from sayso.runtime import archive
 from sayso.runtime.errors import Invalid
+from sayso.runtime.history import archive
 from tests.fakes.model import delta
 from tests.support.asking import Heard
 

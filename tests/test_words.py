@@ -6,7 +6,7 @@ import string
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
-from sayso.runtime import cards, visible
+from sayso.runtime.approval import cards, visible
 from sayso.runtime.words import CATALOGUES, LANGUAGES, catalogue, retold, speaking, tr
 from tests.support import wording
 

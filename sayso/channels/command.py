@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sayso.channels.port import Incoming
-from sayso.runtime.accept import Submission
+from sayso.runtime.runs.accept import Submission
 from sayso.runtime.values import Person
 
 

@@ -10,11 +10,12 @@ from sayso.channels import deciding, listing, scheduling, switching, team
 from sayso.channels.command import Command
 from sayso.channels.menu import MENU
 from sayso.channels.port import Incoming
-from sayso.runtime import cards, control, sessions
-from sayso.runtime.accept import admit
-from sayso.runtime.compaction import COMPACT
+from sayso.runtime.approval import cards
 from sayso.runtime.errors import Conflict, Forbidden
+from sayso.runtime.history.compaction import COMPACT
 from sayso.runtime.records import Run
+from sayso.runtime.runs import control, sessions
+from sayso.runtime.runs.accept import admit
 from sayso.runtime.states import IN_LANE, RESTING, UNFINISHED, Status
 from sayso.runtime.words import tr
 from sayso.runtime.work import Work

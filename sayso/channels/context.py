@@ -9,12 +9,12 @@ from sayso.channels.catchup import posted_in
 from sayso.channels.files import second_hand
 from sayso.channels.port import Channel, ChannelError, Incoming, Quote
 from sayso.runtime import clock
-from sayso.runtime.accept import receipt_key
 from sayso.runtime.engine import Engine
-from sayso.runtime.erasure import OVERHEARD_SECONDS
+from sayso.runtime.history.erasure import OVERHEARD_SECONDS
+from sayso.runtime.history.projection import clip
 from sayso.runtime.ports.store import Above, Tx
-from sayso.runtime.projection import clip
 from sayso.runtime.records import Overheard
+from sayso.runtime.runs.accept import receipt_key
 from sayso.runtime.values import DEFAULT_TENANT, Json, well_formed
 from sayso.runtime.work import Work
 

@@ -13,14 +13,14 @@ from functools import partial
 
 from sayso.channels.port import Channel, ChannelError, RateLimited, Undeliverable
 from sayso.channels.screen import Screen
-from sayso.runtime import cards, notices
+from sayso.runtime.approval import cards, notices
+from sayso.runtime.approval.visible import disarmed
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import StoreUnavailable
-from sayso.runtime.hub import Draft
+from sayso.runtime.reading.hub import Draft
 from sayso.runtime.records import Post, Run
 from sayso.runtime.tasks import end, within
 from sayso.runtime.values import Address
-from sayso.runtime.visible import disarmed
 from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work, insist
 

@@ -4,10 +4,10 @@ import re
 
 from sayso.channels.command import Command
 from sayso.channels.port import Incoming
-from sayso.runtime import cards, decisions, notices
-from sayso.runtime.accept import CLOCK_SLACK
+from sayso.runtime.approval import cards, decisions, notices
 from sayso.runtime.errors import Conflict
 from sayso.runtime.records import Choice, Decision
+from sayso.runtime.runs.accept import CLOCK_SLACK
 from sayso.runtime.work import Work
 
 _AFTER_ID = re.compile(r"[\s,:，：]+")

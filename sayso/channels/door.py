@@ -5,9 +5,9 @@ import time
 from functools import partial
 
 from sayso.channels.port import Incoming
-from sayso.runtime import pairing, people
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Member
+from sayso.runtime.team import pairing, people
 from sayso.runtime.values import Json, Person
 from sayso.runtime.words import tr
 from sayso.runtime.work import Work

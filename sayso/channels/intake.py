@@ -13,11 +13,12 @@ from sayso.channels.context import Context
 from sayso.channels.door import Door
 from sayso.channels.menu import MENU
 from sayso.channels.port import Channel, Click, Incoming
-from sayso.runtime import cards, decisions, pairing
-from sayso.runtime.accept import Submission, receipt_key
+from sayso.runtime.approval import cards, decisions
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import Refused, StoreUnavailable
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.runs.accept import Submission, receipt_key
+from sayso.runtime.team import pairing
 from sayso.runtime.values import Json, Person, Role, well_formed
 from sayso.runtime.words import retold, speaking, tr
 from sayso.runtime.work import Work

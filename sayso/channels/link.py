@@ -15,8 +15,8 @@ from sayso.channels.port import Channel, ChannelError, Click, Incoming, Misconfi
 from sayso.channels.webhook import Hooked
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import StoreUnavailable
-from sayso.runtime.hub import Draft
 from sayso.runtime.ports.outlet import Reply
+from sayso.runtime.reading.hub import Draft
 from sayso.runtime.records import Run
 from sayso.runtime.values import Address, Json
 from sayso.runtime.words import language

@@ -1,8 +1,9 @@
 """`/memory` and `/tools`."""
 
 from sayso.channels.command import Command
-from sayso.runtime import cards, memory
+from sayso.runtime.approval import cards
 from sayso.runtime.errors import Invalid
+from sayso.runtime.history import memory
 from sayso.runtime.words import tr
 from sayso.runtime.work import Work
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sayso.channels.port import Incoming
-from sayso.runtime.accept import receipt_key
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.runs.accept import receipt_key
 from sayso.runtime.work import Work
 
 

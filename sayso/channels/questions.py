@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from sayso.channels.port import Incoming
-from sayso.runtime import cards
-from sayso.runtime.accept import CLOCK_SLACK
+from sayso.runtime.approval import cards
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.runs.accept import CLOCK_SLACK
 from sayso.runtime.values import DEFAULT_TENANT
 
 EXPECTED_SECONDS = 600  # Later than this, the asker's talk in a group is just talk.

@@ -1,7 +1,7 @@
 """`/schedules`."""
 
 from sayso.channels.command import Command
-from sayso.runtime import cards
+from sayso.runtime.approval import cards
 from sayso.runtime.errors import Invalid
 from sayso.runtime.schedules import managing, timing
 from sayso.runtime.words import retold, tr

@@ -1,10 +1,11 @@
 """`/agent` and `/model`: what answers in this chat. Both choices outlast `/new`."""
 
 from sayso.channels.command import Command
-from sayso.runtime import cards, sessions
-from sayso.runtime.accept import chosen_agent
+from sayso.runtime.approval import cards
 from sayso.runtime.errors import Invalid
 from sayso.runtime.records import Agent, Session
+from sayso.runtime.runs import sessions
+from sayso.runtime.runs.accept import chosen_agent
 from sayso.runtime.words import tr
 from sayso.runtime.work import Work
 

@@ -3,12 +3,13 @@
 import orjson
 
 from sayso.channels.command import Command
-from sayso.runtime import budget, grants, membership, pairing, people, tokens
-from sayso.runtime.accept import chosen_agent
-from sayso.runtime.cards import escape
+from sayso.runtime.approval import grants
+from sayso.runtime.approval.cards import escape
 from sayso.runtime.errors import Conflict, Invalid
-from sayso.runtime.projection import clip
+from sayso.runtime.history.projection import clip
 from sayso.runtime.records import Grant
+from sayso.runtime.runs.accept import chosen_agent
+from sayso.runtime.team import budget, membership, pairing, people, tokens
 from sayso.runtime.values import Json
 from sayso.runtime.words import tr
 from sayso.runtime.work import Work

@@ -13,9 +13,10 @@ from sayso import datadir
 from sayso.adapters.store import database
 from sayso.cli.failure import say
 from sayso.config import Settings
-from sayso.runtime import archive, tokens
 from sayso.runtime.errors import Conflict, Invalid, NotFound
+from sayso.runtime.history import archive
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.team import tokens
 
 
 def login(settings: Settings) -> None:

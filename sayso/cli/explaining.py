@@ -12,12 +12,12 @@ from sayso.parts import mcp
 from sayso.parts.guard import guard
 from sayso.parts.tools import toolbox
 from sayso.runtime.agents import FIRST_AGENT, FIRST_NAME
+from sayso.runtime.approval.guard import Asker, Rule, Verdict
+from sayso.runtime.approval.visible import revealed
 from sayso.runtime.errors import Invalid, NotFound
-from sayso.runtime.guard import Asker, Rule, Verdict
 from sayso.runtime.ports.tool import Reading, Tool, ToolContext, ToolError, ToolSpec
 from sayso.runtime.records import Agent
 from sayso.runtime.values import WEB, Json, Person
-from sayso.runtime.visible import revealed
 
 _ACTIONS = {"allow": "ALLOW: it runs", "ask": "ASK: it waits for approval", "deny": "DENY"}
 MAX_MISSES = 20

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 
 from sayso.cli.failure import say
-from sayso.runtime.visible import revealed
+from sayso.runtime.approval.visible import revealed
 
 
 def say_json(value: object) -> None:

@@ -35,7 +35,7 @@ def create_token(
     """Print a new token. Only its hash is kept, so it is shown this once."""
     from sayso.cli.data import beside_the_gateway
     from sayso.config.fields import duration
-    from sayso.runtime import tokens
+    from sayso.runtime.team import tokens
 
     try:
         seconds = None if expires is None else duration(expires)
@@ -52,7 +52,8 @@ def create_token(
 def list_tokens(as_json: AsJson = False, config: Config = None) -> None:
     """List the tokens of every tenant."""
     from sayso.cli.data import beside_the_gateway
-    from sayso.runtime import tokens, views
+    from sayso.runtime.reading import views
+    from sayso.runtime.team import tokens
 
     with explained(config) as settings, beside_the_gateway(settings, write=False) as tx:
         rows = [views.token(one) for one in tokens.listed(tx, tokens.ADMIN)]
@@ -63,7 +64,7 @@ def list_tokens(as_json: AsJson = False, config: Config = None) -> None:
 def revoke_token(token_id: Id, config: Config = None) -> None:
     """Revoke a token, at once."""
     from sayso.cli.data import beside_the_gateway
-    from sayso.runtime import tokens
+    from sayso.runtime.team import tokens
 
     with explained(config) as settings:
         with beside_the_gateway(settings, write=True) as tx:

@@ -13,9 +13,9 @@ from sayso.cli.conversation import Conversation
 from sayso.cli.remote import Remote
 from sayso.cli.screen import DIM, RED, Screen
 from sayso.config import Settings
-from sayso.runtime import cards
-from sayso.runtime.compaction import COMPACT
+from sayso.runtime.approval import cards
 from sayso.runtime.errors import Conflict, NotFound, Refused
+from sayso.runtime.history.compaction import COMPACT
 from sayso.runtime.states import IN_LANE
 from sayso.runtime.values import Json
 

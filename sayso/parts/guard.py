@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from sayso.config import Settings
 from sayso.config.schema import GuardRule
 from sayso.parts import mcp
-from sayso.runtime.guard import Guard, Rule, scope_key
+from sayso.runtime.approval.guard import Guard, Rule, scope_key
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.records import Agent, Policy
 from sayso.runtime.values import Address

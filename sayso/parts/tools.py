@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 from sayso.adapters.tools.clock import CurrentTime
 from sayso.config import Settings
 from sayso.parts import extensions, files, schedules, shell, web
-from sayso.runtime.delegation import Delegate
 from sayso.runtime.ports.tool import Tool
+from sayso.runtime.runs.delegation import Delegate
 from sayso.runtime.tools.asking import AskUser
 from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.tools.remembering import Forget, Remember

@@ -4,13 +4,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
-from sayso.runtime import schemas, sessions
+from sayso.runtime import schemas
 from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, about
 from sayso.runtime.graphs import GRAPHS
-from sayso.runtime.people import sees
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Agent, Run
+from sayso.runtime.runs import sessions
 from sayso.runtime.states import RESTING, UNFINISHED, FinishReason, Status
+from sayso.runtime.team.people import sees
 from sayso.runtime.tools.box import unmatched
 from sayso.runtime.values import DEFAULT_TENANT, Person
 from sayso.runtime.work import Work

@@ -3,14 +3,15 @@
 import contextlib
 from dataclasses import dataclass
 
-from sayso.runtime import lookup, tokens
-from sayso.runtime.accept import Submission
-from sayso.runtime.decisions import decide
+from sayso.runtime.approval.decisions import decide
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import NotFound
+from sayso.runtime.reading import lookup
+from sayso.runtime.reading.watching import Events
 from sayso.runtime.records import Run
+from sayso.runtime.runs.accept import Submission
+from sayso.runtime.team import tokens
 from sayso.runtime.values import Person
-from sayso.runtime.watching import Events
 from sayso.runtime.work import Work
 
 

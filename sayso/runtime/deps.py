@@ -9,20 +9,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sayso.runtime import clock
-from sayso.runtime.dispatcher import Dispatcher
-from sayso.runtime.guard import Guard
-from sayso.runtime.hub import Hub
+from sayso.runtime.approval.guard import Guard
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models
-from sayso.runtime.people import People
 from sayso.runtime.ports.calendar import Calendar
 from sayso.runtime.ports.library import Library
 from sayso.runtime.ports.outlet import Outlet
 from sayso.runtime.ports.store import Store, Tx
 from sayso.runtime.ports.unpacker import Unpacker
+from sayso.runtime.reading.hub import Hub
 from sayso.runtime.records import Event, Run, Session
+from sayso.runtime.runs.dispatcher import Dispatcher
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.site import Site
+from sayso.runtime.team.people import People
 from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import DEFAULT_TENANT, File
 

@@ -9,42 +9,35 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from sayso.runtime import (
-    agents,
-    clock,
-    control,
-    decisions,
-    erasure,
-    lookup,
-    model_choice,
-    notices,
-    pairing,
-    sessions,
-    watching,
-)
-from sayso.runtime.accept import Submission, accept
+from sayso.runtime import agents, clock, model_choice
+from sayso.runtime.approval import decisions, notices
+from sayso.runtime.approval.guard import Guard
 from sayso.runtime.deps import Deps, Workspaces
-from sayso.runtime.dispatcher import Dispatcher
 from sayso.runtime.errors import Conflict, Forbidden, Refused, StoreUnavailable
-from sayso.runtime.guard import Guard
+from sayso.runtime.history import erasure
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models
-from sayso.runtime.people import People
 from sayso.runtime.ports.calendar import Calendar
 from sayso.runtime.ports.cluster import GRACE_SECONDS
 from sayso.runtime.ports.library import Library
 from sayso.runtime.ports.queue import Queue
 from sayso.runtime.ports.store import Below, Store, Tx
 from sayso.runtime.ports.unpacker import Unpacker
+from sayso.runtime.reading import lookup, watching
 from sayso.runtime.records import Choice, Decision, Run, Scope
+from sayso.runtime.runs import control, sessions
+from sayso.runtime.runs.accept import Submission, accept
+from sayso.runtime.runs.dispatcher import Dispatcher
+from sayso.runtime.runs.worker import work_lane
 from sayso.runtime.schedules import firing
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.site import Site
 from sayso.runtime.states import IN_LANE, Status
+from sayso.runtime.team import pairing
+from sayso.runtime.team.people import People
 from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import Person
 from sayso.runtime.work import Work, insist, write
-from sayso.runtime.worker import work_lane
 
 log = logging.getLogger(__name__)
 

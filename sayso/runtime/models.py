@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from sayso.runtime import clock, projection
+from sayso.runtime import clock
+from sayso.runtime.history import projection
 from sayso.runtime.ports.model import (
     Completion,
     ContextOverflow,

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from sayso.runtime.hub import Hub
 from sayso.runtime.ports.outlet import Duty, Reply
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.reading.hub import Hub
 from sayso.runtime.records import Node, Run
 from sayso.runtime.secrets import Secrets
 

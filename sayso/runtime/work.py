@@ -9,13 +9,14 @@ from functools import partial
 from typing import TypeVar
 
 from sayso.runtime import clock
+from sayso.runtime.approval.visible import disarmed
 from sayso.runtime.audit import chain
-from sayso.runtime.books import Books
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import Conflict, NotFound, StoreUnavailable
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Entry, EntryKind, Event, EventType, Post, Receipt, Run, Session
 from sayso.runtime.states import IN_LANE, MOVES, WORKING, Status
+from sayso.runtime.team.books import Books
 from sayso.runtime.values import (
     DEFAULT_TENANT,
     Address,
@@ -26,7 +27,6 @@ from sayso.runtime.values import (
     Person,
     new_id,
 )
-from sayso.runtime.visible import disarmed
 from sayso.runtime.words import speaking
 
 log = logging.getLogger(__name__)

@@ -14,10 +14,10 @@ from quart import Response, current_app, g, request
 from quart.wrappers.response import IterableBody
 from werkzeug.exceptions import Forbidden, Unauthorized
 
-from sayso.runtime import tokens
 from sayso.runtime.errors import Invalid
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import TokenKind
+from sayso.runtime.team import tokens
 from sayso.runtime.values import OPERATOR, Person
 from sayso.web.declared import Header
 from sayso.web.http import engine

@@ -11,9 +11,9 @@ from pydantic.alias_generators import to_camel
 from quart import Response, current_app, request
 from werkzeug.exceptions import RequestEntityTooLarge, RequestTimeout
 
-from sayso.runtime import views
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import Invalid
+from sayso.runtime.reading import views
 from sayso.runtime.records import Event
 from sayso.runtime.values import Json
 

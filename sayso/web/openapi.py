@@ -11,8 +11,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 from quart import Quart
 
-from sayso.runtime import tokens
 from sayso.runtime.records import EventType
+from sayso.runtime.team import tokens
 from sayso.runtime.values import Json
 from sayso.web import auth, uploads
 from sayso.web.declared import PLACEHOLDER, Handler, Routes

@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 from pydantic import Field
 
 from sayso.runtime.errors import Invalid
-from sayso.runtime.lookup import MAX_LISTED
+from sayso.runtime.reading.lookup import MAX_LISTED
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from quart import request
 from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.formparser import FormDataParser
 
-from sayso.runtime import sessions
 from sayso.runtime.errors import Invalid
+from sayso.runtime.runs import sessions
 from sayso.runtime.values import Json, Person
 from sayso.web.http import MAX_BODY_BYTES, Body, checked, engine, raw_body, upload_limit
 

@@ -14,7 +14,7 @@ from sayso import config
 from sayso.adapters import attachments
 from sayso.adapters.documents import child
 from sayso.adapters.models.sight import BLIND
-from sayso.runtime.projection import PICTURE_TURNS
+from sayso.runtime.history.projection import PICTURE_TURNS
 from tests.fakes import anthropic
 from tests.fakes.model import API_KEY, Reply, call, pictures, texts
 from tests.fakes.platform import Upload

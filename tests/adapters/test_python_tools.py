@@ -11,7 +11,7 @@ import pytest
 import sayso
 from sayso.adapters.tools import python
 from sayso.adapters.tools.python.function import FunctionTool
-from sayso.runtime.tokens import ADMIN
+from sayso.runtime.team.tokens import ADMIN
 from tests.fakes.model import Reply, call, texts
 
 CONTEXT = sayso.ToolContext("s", 1, ADMIN, Path("unused"))

@@ -8,7 +8,7 @@ import pytest
 from sayso import config
 from sayso.parts.shell import shell
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.runtime.tokens import ADMIN
+from sayso.runtime.team.tokens import ADMIN
 
 pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
 

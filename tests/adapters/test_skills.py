@@ -9,7 +9,7 @@ import pytest
 from sayso.adapters.skills import LoadSkill
 from sayso.adapters.skills.shelf import Shelf
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.runtime.tokens import ADMIN
+from sayso.runtime.team.tokens import ADMIN
 from tests.fakes.model import call, texts
 from tests.support.world import allow
 

@@ -10,7 +10,7 @@ from sayso.adapters.tools import files
 from sayso.adapters.tools.sandbox import Sandbox
 from sayso.adapters.tools.shell import KEPT_BYTES, Shell
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.runtime.tokens import ADMIN
+from sayso.runtime.team.tokens import ADMIN
 from tests.support.api import eventually
 from tests.support.commands import running
 

@@ -3,7 +3,7 @@
 import asyncio
 import re
 
-from sayso.runtime import accept
+from sayso.runtime.runs import accept
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import eventually
 from tests.support.world import allow, mark

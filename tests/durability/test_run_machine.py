@@ -19,21 +19,22 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from sayso.adapters.queue import MemoryQueue
 from sayso.adapters.store import database
 from sayso.adapters.store.sqlite import SqliteStore
-from sayso.runtime import cards, projection
-from sayso.runtime.accept import Submission
+from sayso.runtime.approval import cards
+from sayso.runtime.approval.guard import Guard
 from sayso.runtime.deps import Workspaces
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import Refused
-from sayso.runtime.guard import Guard
+from sayso.runtime.history import projection
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models
-from sayso.runtime.people import People
 from sayso.runtime.ports.model import Completion, ModelError
 from sayso.runtime.ports.tool import Reading, Tool, ToolSpec
 from sayso.runtime.records import LAST_EVENTS
+from sayso.runtime.runs.accept import Submission
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.states import ENDED, IN_LANE, RESTING, WORKING, Status
-from sayso.runtime.tokens import ADMIN
+from sayso.runtime.team.people import People
+from sayso.runtime.team.tokens import ADMIN
 from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import Message, ToolCall, new_id
 

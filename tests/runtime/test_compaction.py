@@ -3,7 +3,7 @@
 import itertools
 import json
 
-from sayso.runtime import compaction, ledger
+from sayso.runtime.history import compaction, ledger
 from tests.fakes.model import Reply, call, texts
 from tests.support.world import mark
 

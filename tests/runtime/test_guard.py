@@ -4,10 +4,10 @@ import pytest
 
 from sayso.adapters.tools.files import ReadFile, WriteFile
 from sayso.adapters.tools.shell import Shell
-from sayso.runtime.guard import Guard, Rule
+from sayso.runtime.approval.guard import Guard, Rule
 from sayso.runtime.ports.tool import ToolContext
 from sayso.runtime.records import Policy
-from sayso.runtime.tokens import ADMIN
+from sayso.runtime.team.tokens import ADMIN
 
 
 @pytest.fixture

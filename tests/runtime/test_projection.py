@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sayso.runtime import projection
+from sayso.runtime.history import projection
 from sayso.runtime.records import Entry
 from sayso.runtime.values import Message, ToolCall
 

@@ -10,7 +10,7 @@ import sys
 import time
 
 from sayso.runtime.schedules import webhooks
-from sayso.runtime.tokens import ADMIN
+from sayso.runtime.team.tokens import ADMIN
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import eventually
 from tests.support.process import Process

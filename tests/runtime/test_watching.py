@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from sayso.runtime import hub, watching
+from sayso.runtime.reading import hub, watching
 from sayso.web import http
 from tests.fakes.model import API_KEY, Reply, call, delta
 from tests.support.api import at, eventually, shown_text

@@ -11,7 +11,9 @@ from jinja2 import nodes
 import sayso
 from sayso.channels import catchup
 from sayso.channels.menu import MENU
-from sayso.runtime import cards, errors, plans
+from sayso.runtime import errors
+from sayso.runtime.approval import cards
+from sayso.runtime.runs import plans
 from sayso.web.page.render import templates
 
 SOURCE = Path(sayso.__file__).parent

@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from sayso.runtime import pairing
+from sayso.runtime.team import pairing
 from sayso.runtime.values import Address, Person
 from sayso.web.app import create_app
 from tests.fakes.model import call

@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from sayso.runtime import tokens
+from sayso.runtime.team import tokens
 from sayso.runtime.values import Person
 from sayso.web.auth import PAGE_HEADER
 from tests.fakes.model import API_KEY, Reply, call, texts

@@ -19,7 +19,7 @@ from opentelemetry.sdk.trace.sampling import Decision
 
 from sayso.adapters.telemetry.spells import AskedModel, AskedPeople, CalledTool, Ran, Spell
 from sayso.runtime.deps import Deps
-from sayso.runtime.projection import clip
+from sayso.runtime.history.projection import clip
 from sayso.runtime.records import Run
 from sayso.runtime.states import Status
 from sayso.runtime.values import Json, Usage

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from sayso.runtime.cluster.signals import Signals
-from sayso.runtime.hub import Hub, Mailbox, SoFar
+from sayso.runtime.reading.hub import Hub, Mailbox, SoFar
 from sayso.runtime.records import LAST_EVENTS, Event, EventType
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.values import Json

@@ -12,9 +12,9 @@ from sayso.runtime.graphs.graph import Graph, Next, Wait, act, answer
 from sayso.runtime.graphs.observing import WRAP_UP, Progress
 from sayso.runtime.ports.tool import SEARCH_TOOL
 from sayso.runtime.records import Plan, PlanStep
+from sayso.runtime.runs.turn import Turn
 from sayso.runtime.states import FinishReason
 from sayso.runtime.tools.box import unmatched
-from sayso.runtime.turn import Turn
 from sayso.runtime.values import Message, ToolCall, new_id
 
 MAX_REVISIONS = 2

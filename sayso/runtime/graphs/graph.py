@@ -8,13 +8,13 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from pydantic import TypeAdapter
 
-from sayso.runtime.calls import run_calls
-from sayso.runtime.decisions import Question
-from sayso.runtime.delegation import Delegation
+from sayso.runtime.approval.decisions import Question
 from sayso.runtime.graphs.observing import Progress, observe
 from sayso.runtime.ports.model import ModelError
+from sayso.runtime.runs.calls import run_calls
+from sayso.runtime.runs.delegation import Delegation
+from sayso.runtime.runs.turn import Turn
 from sayso.runtime.states import FinishReason
-from sayso.runtime.turn import Turn
 
 S = TypeVar("S")
 END = "end"

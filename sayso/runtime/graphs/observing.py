@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from sayso.runtime.projection import clip
+from sayso.runtime.history.projection import clip
 from sayso.runtime.records import Outcome, Step
+from sayso.runtime.runs.turn import Turn
 from sayso.runtime.states import FinishReason
-from sayso.runtime.turn import Turn
 from sayso.runtime.values import digest
 
 MAX_SAME_FAILURE = 3

@@ -6,7 +6,7 @@ from sayso.runtime import schemas
 from sayso.runtime.graphs.graph import Graph, Next, act, answer
 from sayso.runtime.graphs.observing import Progress
 from sayso.runtime.ports.model import ModelError
-from sayso.runtime.turn import Turn
+from sayso.runtime.runs.turn import Turn
 
 REPORT = "Answer the request from these results. No more tool calls are possible."
 

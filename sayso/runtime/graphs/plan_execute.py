@@ -3,8 +3,8 @@
 from sayso.runtime.graphs import planning
 from sayso.runtime.graphs.graph import Graph, Next, Wait, act, answer
 from sayso.runtime.graphs.observing import Progress
+from sayso.runtime.runs.turn import Turn
 from sayso.runtime.states import FinishReason
-from sayso.runtime.turn import Turn
 
 
 async def plan_generation(state: Progress, turn: Turn) -> Next:

@@ -5,14 +5,15 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
-from sayso.runtime import calls, cards, plans
-from sayso.runtime.decisions import Question
+from sayso.runtime.approval import cards
+from sayso.runtime.approval.decisions import Question
+from sayso.runtime.approval.guard import Verdict
 from sayso.runtime.graphs.observing import Progress, observe
-from sayso.runtime.guard import Verdict
+from sayso.runtime.history.projection import clip
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.projection import clip
 from sayso.runtime.records import Outcome, Plan, PlanStep, Policy, Step
-from sayso.runtime.turn import Turn
+from sayso.runtime.runs import calls, plans
+from sayso.runtime.runs.turn import Turn
 from sayso.runtime.values import Json, Message, ToolCall, new_id
 
 TOOL = "create_plan"

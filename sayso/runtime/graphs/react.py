@@ -4,12 +4,12 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from sayso.runtime.calls import run_calls
 from sayso.runtime.graphs.graph import Graph, Next, Wait, answer
 from sayso.runtime.graphs.observing import WRAP_UP, Progress, observe
 from sayso.runtime.ports.model import ModelError
+from sayso.runtime.runs.calls import run_calls
+from sayso.runtime.runs.turn import Turn
 from sayso.runtime.states import FinishReason
-from sayso.runtime.turn import Turn
 from sayso.runtime.values import Message
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
-from sayso.runtime.hub import Draft
+from sayso.runtime.reading.hub import Draft
 from sayso.runtime.records import Run
 from sayso.runtime.values import Address, Json
 

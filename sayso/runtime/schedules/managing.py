@@ -3,15 +3,17 @@
 import base64
 import os
 
-from sayso.runtime import cards, memory, people, provenance
+from sayso.runtime.approval import cards, provenance
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, OverLimit
+from sayso.runtime.history import memory
 from sayso.runtime.ports.calendar import Calendar
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Run, Session
 from sayso.runtime.schedules import timing
 from sayso.runtime.schedules.records import Schedule, When
+from sayso.runtime.team import people
 from sayso.runtime.values import Address, Json, Person, moment, well_formed
 from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import orjson
 
-from sayso.runtime import cards, ending, sessions
-from sayso.runtime.accept import Submission, admit, new_run
+from sayso.runtime.approval import cards
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.errors import Conflict, Forbidden, NotFound, OverLimit, Refused
 from sayso.runtime.records import Session
+from sayso.runtime.runs import ending, sessions
+from sayso.runtime.runs.accept import Submission, admit, new_run
 from sayso.runtime.schedules import managing, timing
 from sayso.runtime.schedules.records import Occurrence, Schedule
 from sayso.runtime.states import RESTING, Status

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import WithJsonSchema
 
-from sayso.runtime import clock, grants
+from sayso.runtime import clock
+from sayso.runtime.approval import grants
 from sayso.runtime.errors import Invalid
 from sayso.runtime.ports.calendar import Calendar
 from sayso.runtime.ports.tool import Reading, ToolContext, ToolError

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
-from sayso.runtime.cards import MAX_CHOICES
+from sayso.runtime.approval.cards import MAX_CHOICES
 from sayso.runtime.ports.tool import ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
 

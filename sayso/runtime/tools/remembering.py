@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import StringConstraints
 
-from sayso.runtime import memory
 from sayso.runtime.errors import OverLimit
+from sayso.runtime.history import memory
 from sayso.runtime.ports.tool import Reading, ToolContext
 from sayso.runtime.records import Fact, Run, Step
 from sayso.runtime.tools.stored import StoreTool

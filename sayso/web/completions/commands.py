@@ -3,13 +3,14 @@
 import re
 from typing import cast
 
-from sayso.runtime import cards, transcripts
+from sayso.runtime.approval import cards
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import Refused
+from sayso.runtime.history import transcripts
+from sayso.runtime.history.transcripts import Transcript
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Choice, Decision, Run
 from sayso.runtime.states import UNFINISHED
-from sayso.runtime.transcripts import Transcript
 from sayso.runtime.values import Person
 
 # With `!` too, since some clients keep `/` for their own commands.

@@ -6,9 +6,9 @@ import mimetypes
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sayso.runtime import transcripts
 from sayso.runtime.errors import Invalid
-from sayso.runtime.transcripts import Transcript
+from sayso.runtime.history import transcripts
+from sayso.runtime.history.transcripts import Transcript
 from sayso.runtime.values import Json, Message, Person, digest
 from sayso.web import uploads
 from sayso.web.completions.protocol import (

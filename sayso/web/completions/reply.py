@@ -5,14 +5,16 @@ from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
-from sayso.runtime import cards, transcripts, views, voters
+from sayso.runtime.approval import cards, voters
+from sayso.runtime.approval.visible import disarmed
 from sayso.runtime.engine import Engine
+from sayso.runtime.history import transcripts
+from sayso.runtime.history.transcripts import Transcript
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.reading import views
 from sayso.runtime.records import Run
 from sayso.runtime.states import ENDED, RESTING, Status
-from sayso.runtime.transcripts import Transcript
 from sayso.runtime.values import Json
-from sayso.runtime.visible import disarmed
 from sayso.web.completions import commands
 
 Deltas = AsyncGenerator[Json, None]

@@ -10,10 +10,12 @@ import orjson
 from pydantic import Field
 from quart import Response, request
 
-from sayso.runtime import clock, transcripts, views
-from sayso.runtime.accept import Submission
+from sayso.runtime import clock
 from sayso.runtime.errors import Invalid, StoreUnavailable
+from sayso.runtime.history import transcripts
+from sayso.runtime.reading import views
 from sayso.runtime.records import Agent, Run
+from sayso.runtime.runs.accept import Submission
 from sayso.runtime.values import Json, Usage, new_id
 from sayso.web import http, uploads
 from sayso.web.auth import Downstream, caller, downstream_token

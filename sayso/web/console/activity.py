@@ -5,9 +5,11 @@ from typing import Annotated
 import orjson
 from pydantic import Field
 
-from sayso.runtime import browsing, clock, exchanges, lookup
+from sayso.runtime import clock
 from sayso.runtime.errors import NotFound
+from sayso.runtime.history import exchanges
 from sayso.runtime.ports.store import Above, Tx
+from sayso.runtime.reading import browsing, lookup
 from sayso.runtime.records import Run
 from sayso.runtime.states import ENDED, Status
 from sayso.runtime.values import Json, Person

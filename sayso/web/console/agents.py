@@ -3,9 +3,9 @@
 from sayso.runtime import agents as stored
 from sayso.runtime import graphs
 from sayso.runtime.errors import Refused
+from sayso.runtime.history.prompt import DEFAULT_PROMPT
 from sayso.runtime.ports.library import Found
 from sayso.runtime.ports.store import Above
-from sayso.runtime.prompt import DEFAULT_PROMPT
 from sayso.runtime.records import Agent
 from sayso.runtime.values import Json
 from sayso.web.auth import caller

@@ -1,11 +1,11 @@
 """People, their tokens and grants, what is remembered of the viewer, and the audit log."""
 
-from sayso.runtime import grants as granted
-from sayso.runtime import membership, pairing
-from sayso.runtime import memory as remembered
-from sayso.runtime import tokens as issued
+from sayso.runtime.approval import grants as granted
 from sayso.runtime.audit import reading
+from sayso.runtime.history import memory as remembered
 from sayso.runtime.ports.store import Below, Tx
+from sayso.runtime.team import membership, pairing
+from sayso.runtime.team import tokens as issued
 from sayso.runtime.values import Json
 from sayso.web.auth import caller
 from sayso.web.console.pages import ASKED, page, rows, rows_after

@@ -8,10 +8,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from sayso.runtime import budget, clock
-from sayso.runtime.people import accounts
+from sayso.runtime import clock
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Spending
+from sayso.runtime.team import budget
+from sayso.runtime.team.people import accounts
 from sayso.runtime.values import Json
 from sayso.runtime.work import Work
 from sayso.web.auth import caller

@@ -7,11 +7,13 @@ from collections.abc import AsyncGenerator
 
 import orjson
 
-from sayso.runtime import lookup, tokens, words
+from sayso.runtime import words
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.reading import lookup
 from sayso.runtime.records import Run
 from sayso.runtime.states import ENDED, IN_LANE, UNFINISHED
+from sayso.runtime.team import tokens
 from sayso.runtime.values import Json, Person
 from sayso.web.page import frame, history, render
 

@@ -4,8 +4,9 @@ import asyncio
 
 from quart import Response, g, request
 
-from sayso.runtime import lookup, words
+from sayso.runtime import words
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.reading import lookup
 from sayso.runtime.values import Json, Person
 from sayso.web import auth
 from sayso.web.http import engine

@@ -8,12 +8,15 @@ import orjson
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from sayso.runtime import cards, clock, plans, views, words
-from sayso.runtime.decisions import MAX_REASON, may_decide
+from sayso.runtime import clock, words
+from sayso.runtime.approval import cards
+from sayso.runtime.approval.decisions import MAX_REASON, may_decide
+from sayso.runtime.approval.visible import revealed
+from sayso.runtime.reading import views
 from sayso.runtime.records import Run
+from sayso.runtime.runs import plans
 from sayso.runtime.states import WORKING, Status
 from sayso.runtime.values import Json, Person
-from sayso.runtime.visible import revealed
 from sayso.web.auth import PAGE_HEADER
 from sayso.web.http import PICTURES
 from sayso.web.page import markdown, timeline

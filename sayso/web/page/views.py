@@ -4,9 +4,11 @@ import asyncio
 
 from quart import Blueprint, Response, request
 
-from sayso.runtime import lookup, tokens, words
+from sayso.runtime import words
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.reading import lookup
 from sayso.runtime.records import Run
+from sayso.runtime.team import tokens
 from sayso.runtime.values import Json
 from sayso.web import auth, uploads
 from sayso.web.http import answer, engine, stream

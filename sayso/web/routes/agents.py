@@ -4,8 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, StringConstraints
 
-from sayso.runtime import agents, graphs, lookup, views
+from sayso.runtime import agents, graphs
 from sayso.runtime.ports.store import Above, Tx
+from sayso.runtime.reading import lookup, views
 from sayso.runtime.records import Agent
 from sayso.runtime.values import Json
 from sayso.web import shapes

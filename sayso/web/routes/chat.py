@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from sayso.runtime import lookup, views, watching
-from sayso.runtime.accept import Submission
 from sayso.runtime.errors import Invalid
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.reading import lookup, views, watching
 from sayso.runtime.records import Entry, Session
+from sayso.runtime.runs.accept import Submission
 from sayso.runtime.values import Json, ToolCall
 from sayso.web import http, shapes, uploads
 from sayso.web.auth import Downstream, bearer_only, caller, downstream_token

@@ -3,11 +3,11 @@
 import asyncio
 from urllib.parse import quote
 
-from sayso.runtime import lookup
+from sayso.runtime.approval.visible import revealed
 from sayso.runtime.errors import NotFound
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.reading import lookup
 from sayso.runtime.records import Run
-from sayso.runtime.visible import revealed
 from sayso.web.auth import caller
 from sayso.web.declared import Routes
 from sayso.web.http import PICTURES, Download, engine

@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 from pydantic import Field
 from quart import request
 
-from sayso.runtime import agents, views
+from sayso.runtime import agents
 from sayso.runtime.errors import Forbidden, Invalid, NotFound
 from sayso.runtime.ports.library import Document, Hit, Library
+from sayso.runtime.reading import views
 from sayso.runtime.records import Agent
 from sayso.runtime.values import Json
 from sayso.web.auth import caller

@@ -7,10 +7,10 @@ from typing import Literal
 
 from quart import current_app
 
-from sayso.runtime import views
 from sayso.runtime.errors import Forbidden, NotFound, StoreUnavailable
-from sayso.runtime.lookup import MAX_LISTED
 from sayso.runtime.ports.store import Above
+from sayso.runtime.reading import views
+from sayso.runtime.reading.lookup import MAX_LISTED
 from sayso.runtime.records import Post
 from sayso.runtime.values import DEFAULT_TENANT, Json, Person, new_id
 from sayso.runtime.work import Work

@@ -1,9 +1,12 @@
 """Grants, budgets and the audit log."""
 
-from sayso.runtime import agents, budget, grants, lookup, views
+from sayso.runtime import agents
+from sayso.runtime.approval import grants
 from sayso.runtime.audit import reading
 from sayso.runtime.errors import Forbidden
 from sayso.runtime.ports.store import Above
+from sayso.runtime.reading import lookup, views
+from sayso.runtime.team import budget
 from sayso.runtime.values import Json
 from sayso.runtime.work import Work
 from sayso.web import shapes

@@ -5,7 +5,8 @@ from typing import Literal
 from pydantic import Field
 from quart import request
 
-from sayso.runtime import membership, pairing, tokens, views
+from sayso.runtime.reading import views
+from sayso.runtime.team import membership, pairing, tokens
 from sayso.runtime.values import Role
 from sayso.web import shapes
 from sayso.web.auth import bearer_only, caller, sign_in_link

@@ -4,8 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from sayso.runtime import decisions, lookup, views
+from sayso.runtime.approval import decisions
 from sayso.runtime.errors import Conflict
+from sayso.runtime.reading import lookup, views
 from sayso.runtime.records import DecisionStatus, Run, Scope
 from sayso.runtime.states import Status
 from sayso.runtime.work import Work

@@ -8,13 +8,14 @@ from pydantic import Field
 from quart import request
 from werkzeug.exceptions import Unauthorized
 
-from sayso.runtime import lookup, sessions, views
 from sayso.runtime.agents import FIRST_AGENT
+from sayso.runtime.approval.guard import Asker
 from sayso.runtime.errors import Forbidden
-from sayso.runtime.guard import Asker
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.ports.tool import Reading
+from sayso.runtime.reading import lookup, views
 from sayso.runtime.records import Session
+from sayso.runtime.runs import sessions
 from sayso.runtime.schedules import managing, timing, tools, webhooks
 from sayso.runtime.schedules.records import Occurrence, Schedule
 from sayso.runtime.values import Json, Person

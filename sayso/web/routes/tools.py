@@ -1,6 +1,7 @@
 """The tools, and what `remember` has kept about the caller."""
 
-from sayso.runtime import memory, views
+from sayso.runtime.history import memory
+from sayso.runtime.reading import views
 from sayso.web import shapes
 from sayso.web.auth import caller
 from sayso.web.declared import Routes

@@ -1,0 +1,1 @@
+"""Whether a call may run: the guard, the question put to people, and their votes."""

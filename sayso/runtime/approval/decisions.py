@@ -1,0 +1,259 @@
+"""Questions put to people. A vote, the run's requeue and the cards' updates commit together."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from sayso.runtime.approval import cards, grants, notices, provenance, voters
+from sayso.runtime.approval.voters import may_decide as may_decide
+from sayso.runtime.approval.voters import may_see as may_see
+from sayso.runtime.audit import acts
+from sayso.runtime.audit.chain import SAYSO
+from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, Refused
+from sayso.runtime.history.projection import clip
+from sayso.runtime.ports.store import Below
+from sayso.runtime.records import (
+    Choice,
+    Decision,
+    DecisionKind,
+    DecisionStatus,
+    Outcome,
+    Policy,
+    Run,
+    RunRef,
+    Scope,
+    Step,
+    Vote,
+)
+from sayso.runtime.runs import ending, results
+from sayso.runtime.states import Status
+from sayso.runtime.team import budget, people
+from sayso.runtime.values import WEB, Json, Person, digest
+from sayso.runtime.work import Work
+
+MAX_REASON = 1000
+_STATUS: dict[Choice, DecisionStatus] = {
+    "approve": "approved",
+    "deny": "denied",
+    "retry": "retried",
+    "done": "done",
+    "continue": "continued",
+    "abandon": "abandoned",
+    "answer": "answered",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    kind: DecisionKind
+    reason: str
+    policy: Policy
+    step: Step | None = None
+    diff: str | None = None
+
+
+def ask(work: Work, run: Run, question: Question, **values: Any) -> None:
+    """Bring the run to rest on a question, unless too few people are there to approve it."""
+    timeout = work.deps.limits.approval_timeout
+    step, reason = question.step, question.reason
+    root, child = run, None
+    if run.callers:  # A sub-agent's question is put where the person is.
+        root = work.run(run.callers[0].run_id, run.callers[0].session_id)
+        child = RunRef(run.id, run.session_id)
+        reason += f" A sub-agent asks, whose task is “{clip(run.content, 200)}”."
+    decision = Decision(
+        id=os.urandom(12).hex(),
+        tenant=run.tenant,
+        session_id=root.session_id,
+        run_id=root.id,
+        child=child,
+        kind=question.kind,
+        call=work.deps.secrets.mask_call(step.call) if step else None,
+        digest=_digest(step) if step else None,
+        diff=question.diff and work.deps.secrets.mask(question.diff),
+        reason=work.deps.secrets.mask(reason),
+        asker=run.sender,
+        asked_of=run.sender_id if question.kind == "question" else None,
+        policy=question.policy,
+        cards=(),
+        created_at=work.now,
+        remind_at=work.now + timeout * notices.REMIND_AFTER,
+        expires_at=work.now + timeout,
+    )
+    if step and (why := voters.shortfall(work, decision)):
+        _deny_unasked(work, run, step, why, values)
+        return
+    decision.cards = notices.destinations(work, root, decision)
+    decision.warnings = notices.obstacles(work, root, decision)
+    policy = decision.policy
+    facts: Json = {"request": decision.id, "about": decision.kind, "quorum": policy.quorum}
+    facts |= {"approvers": policy.approvers, "selfApproval": policy.self_approval}
+    if step:
+        acts.call(work, run, step, "request", **facts)
+    else:
+        work.audit("request", run.sender, run=run.id, **facts)
+    ending.rest(work, run, decision, **values)
+
+
+def _deny_unasked(work: Work, run: Run, step: Step, why: str, values: Json) -> None:
+    outcome = Outcome(False, f"Denied: {why}. The call did not run.")
+    acts.call(work, run, step, "refusal", why=why)
+    results.announce_result(work, run, step, outcome)
+    checkpoint = values.pop("checkpoint")
+    journal = (
+        replace(s, outcome=outcome) if s.call == step.call else s for s in checkpoint.journal
+    )
+    work.move(run, Status.QUEUED, checkpoint=replace(checkpoint, journal=tuple(journal)), **values)
+    work.wake(run.session_id)
+
+
+def press(work: Work, data: str, by: Person) -> Decision:
+    """Decide by a button of a card."""
+    choice, _, decision_id = data.partition(":")
+    found = work.tx.decisions.get(id=decision_id, tenant=by.tenant)
+    if found and (answer := cards.answers(found).get(choice)):
+        return decide(work, decision_id, by, "answer", answer)
+    if choice in cards.GRANTS:
+        return decide(work, decision_id, by, "approve", grant=cast(Scope, choice))
+    return decide(work, decision_id, by, cast(Choice, choice))
+
+
+def decide(
+    work: Work,
+    decision_id: str,
+    by: Person,
+    choice: Choice,
+    reason: str = "",
+    grant: Scope | None = None,
+) -> Decision:
+    found = work.tx.decisions.get(id=decision_id)
+    if not (found and by.reaches(found.tenant)) or (by.channel == WEB and not may_see(by, found)):
+        raise NotFound("There is no such request.")
+    run = _asking(work, found)
+    decision = work.tx.decisions.get(id=decision_id) or found  # As it is under the lock.
+    _check_vote(work, decision, by, choice, grant)
+    reason = work.deps.secrets.mask(reason.strip())[: None if choice == "answer" else MAX_REASON]
+    if choice == "answer" and not reason:
+        raise Invalid("The answer is empty.")
+    decision.votes = (*voters.standing(work, decision), Vote(by.id, by.name, choice, reason, grant))
+    work.audit("vote", by, tenant=run.tenant, text=reason, request=decision.id, choice=choice)
+    # Only what lets a call run needs a quorum.
+    if choice in ("approve", "retry") and len(decision.votes) < decision.policy.quorum:
+        _show_votes(work, decision)
+        return decision
+    ending.settle(work, run, decision, _STATUS[choice])
+    if choice == "abandon" or (choice, decision.kind) == ("deny", "budget"):
+        why = f"Stopped by {by.name}." if choice == "deny" else f"Abandoned by {by.name}."
+        ending.cancel(work, run, why)
+        return decision
+    if decision.kind == "budget":
+        agent = work.tx.agents.get(id=work.session(run.session_id).agent_id)
+        budget.extend(work, by, budget.budgets(work, run.sender, agent) if agent else ())
+    _go_on(work, run, decision)
+    return decision
+
+
+def record_refusal(work: Work, by: Person, attempt: str, refusal: Refused) -> None:
+    """In a transaction of its own, since the refused one has left nothing."""
+    why = type(refusal).__name__.lower()
+    work.audit("vote_refused", by, text=attempt[:200], why=why)
+
+
+def recount(work: Work, tenant: str, erased: str | None = None) -> None:
+    """After a removal, an erasure or a link: drop lapsed votes, and deny what cannot pass."""
+    for found in work.tx.decisions.find(tenant=tenant, status="pending", asked_of=None):
+        if found.policy == Policy():  # It has no votes, and the operator can always decide it.
+            continue
+        run = _asking(work, found)
+        if (decision := work.tx.decisions.get(id=found.id, status="pending")) is None:
+            continue
+        before = decision.votes
+        decision.votes = tuple(v for v in voters.standing(work, decision) if v.person_id != erased)
+        for vote in (vote for vote in before if vote not in decision.votes):
+            work.audit("vote_lapsed", SAYSO, tenant=tenant, request=found.id, person=vote.person_id)
+        if why := voters.shortfall(work, decision):
+            decision.votes += (Vote(SAYSO, "Sayso", "deny", f"{why}."),)
+            ending.settle(work, run, decision, "denied")
+            _go_on(work, run, decision)
+        elif before != decision.votes:
+            _show_votes(work, decision)
+
+
+def _show_votes(work: Work, decision: Decision) -> None:
+    work.tx.decisions.update({"id": decision.id}, votes=decision.votes)
+    cards.show(work, decision)
+
+
+def _go_on(work: Work, run: Run, decision: Decision) -> None:
+    if run.checkpoint:
+        journal = tuple(_ruled(work, run, step, decision) for step in run.checkpoint.journal)
+        work.requeue(run, checkpoint=replace(run.checkpoint, journal=journal))
+
+
+def expire(work: Work) -> float | None:
+    """End the runs whose questions nobody answered. Returns when the next one is due."""
+    for found in work.tx.decisions.find(status="pending", expires_at=Below(work.now), limit=100):
+        run = _asking(work, found)
+        if decision := work.tx.decisions.get(id=found.id, status="pending"):
+            ending.settle(work, run, decision, "expired")
+            ending.cancel(work, run, "Nobody decided in time, so this was stopped.")
+    following = work.tx.decisions.find(status="pending", order="expires_at", limit=1)
+    return following[0].expires_at if following else None
+
+
+def _asking(work: Work, decision: Decision) -> Run:
+    work.session(decision.session_id)
+    asking = decision.child or decision
+    return work.run(asking.run_id, asking.session_id)
+
+
+def _check_vote(
+    work: Work, decision: Decision, by: Person, choice: Choice, grant: Scope | None
+) -> None:
+    if people.removed(work.tx, by.tenant, by.id):
+        raise Forbidden("You no longer have access.")
+    if not may_decide(by, decision) or voters.barred(work, decision, by.id):
+        if decision.asked_of:
+            raise Forbidden(f"This question is for {decision.asker.name}.")
+        who = ", ".join(decision.policy.approvers) or "an admin"
+        if not decision.policy.self_approval:
+            raise Forbidden(f"Only {who} other than the asker can decide this.")
+        raise Forbidden(f"Only {who} can decide this.")
+    if decision.status != "pending":
+        raise Conflict(f"Already settled. {cards.outcome(decision)}.")
+    if decision.expires_at <= work.now:
+        raise Conflict("This request has expired.")
+    if choice not in (choices := cards.CHOICES[decision.kind]):
+        raise Invalid(f"The choices here are: {', '.join(choices)}.")
+    if grant and (choice != "approve" or grant not in decision.offers):
+        raise Invalid("This request can be approved only for this once.")
+    own = people.accounts(work.tx, decision.tenant, by.id)
+    if any(v.person_id in own and v.choice == choice for v in voters.standing(work, decision)):
+        raise Conflict("Your vote is already counted.")
+
+
+def _ruled(work: Work, run: Run, step: Step, decision: Decision) -> Step:
+    """The step as the decision leaves it. It binds only the very call that was shown."""
+    if _digest(step) != decision.digest:
+        return step
+    vote = decision.votes[-1]
+    if vote.choice in ("approve", "retry"):
+        step = replace(step, approved=decision.policy, basis=f"request:{decision.id}", attempts=0)
+        if vote.grant:
+            grants.give(work, run, step, decision.policy, scope=vote.grant)
+        return step
+    if vote.choice == "done":
+        outcome = Outcome(True, f"{vote.name} confirms that this call ran. Its output was lost.")
+    elif vote.choice == "answer":
+        offered = vote.reason in map(str.strip, cards.answers(decision).values())
+        links = () if offered else provenance.links(vote.reason)  # A model wrote the choices.
+        outcome = Outcome(True, f"{vote.name} answers: {vote.reason}", links=links)
+    else:
+        reason = f" Reason: {vote.reason}" if vote.reason else ""
+        outcome = Outcome(False, f"Denied by {vote.name}. The {decision.kind} did not run.{reason}")
+    results.announce_result(work, run, step, outcome)
+    return replace(step, outcome=outcome)
+
+
+def _digest(step: Step) -> str:
+    return digest(step.call.id, step.call.tool, step.call.arguments)

@@ -1,0 +1,106 @@
+"""Get a request before the people who can decide it, and say when that fails."""
+
+from sayso.runtime.approval import cards, voters
+from sayso.runtime.errors import Forbidden
+from sayso.runtime.ports.store import Above, Below
+from sayso.runtime.records import Decision, Post, Run
+from sayso.runtime.team import people
+from sayso.runtime.values import DEFAULT_TENANT, OPERATOR, WEB, Address, Person
+from sayso.runtime.words import retold, tr
+from sayso.runtime.work import Work
+
+REMIND_AFTER = 0.75  # Of the time that a request is open.
+BATCH = 100
+
+
+def destinations(work: Work, run: Run, decision: Decision) -> tuple[Address, ...]:
+    """The chat that asked and the rule's own; and the approvers who would see it in neither."""
+    policy, origin = decision.policy, run.address
+    if decision.tenant != DEFAULT_TENANT:
+        return (origin,) if origin else ()
+    addresses = [address for address in (origin, policy.notify) if address]
+    if policy.quorum > 1 or not voters.may_decide(run.sender, decision):
+        shared = {WEB, *(address.channel for address in addresses if not address.private)}
+        shared |= {run.sender.channel} if policy.notify else set()
+        for person_id in voters.electorate(work, decision):
+            channel, _, user = person_id.partition(":")
+            if channel not in shared and person_id != run.sender_id:
+                addresses.append(Address(channel, user, private=True))
+    return tuple(dict.fromkeys(addresses))
+
+
+def obstacles(work: Work, run: Run, decision: Decision) -> tuple[str, ...]:
+    """What is known beforehand to keep the card from someone."""
+    found = []
+    for channel in {address.channel: 0 for address in decision.cards if address != run.address}:
+        if work.deps.site.health().get(channel):
+            found.append(f"{channel} is not connected, so approvers there get this once it is.")
+    live = {"tenant": decision.tenant, "kind": "api", "expires_at": Above(work.now)}
+    for who in () if decision.asked_of else decision.policy.approvers:
+        by_token = who.startswith(f"{WEB}:") and who != OPERATOR.id
+        if by_token and not work.tx.tokens.count(person_id=who, **live):
+            found.append(f"{who} cannot be reached: they have no token.")
+    return tuple(found)
+
+
+def undelivered(work: Work, post: Post, error: str) -> None:
+    """If this was a copy of an open card, tell the asker."""
+    found = work.tx.decisions.get(id=post.slot.partition(".")[0], status="pending")
+    if found is None:
+        return
+    run = work.run(found.run_id, found.session_id)
+    decision = work.tx.decisions.get(id=found.id, status="pending")
+    start = f"{post.address.channel}:{post.address.chat} cannot be reached"
+    if not decision or any(warning.startswith(start) for warning in decision.warnings):
+        return
+    decision.warnings += (
+        warning := f"{start}: {work.deps.secrets.mask(error).rstrip('.')[:200]}.",
+    )
+    work.tx.decisions.update({"id": decision.id}, warnings=decision.warnings)
+    if post.address != run.address:
+        short = decision.id[: cards.SHORT_ID]
+        with work.speaking(run.address):
+            advice = tr("An approver can send me `/request {id}` to see it.", id=short)
+            text = f"⚠️ {cards.escape(retold(warning))} {advice}"
+        work.post(run.address, text, session_id=decision.session_id)
+
+
+def copy_to(work: Work, found: Decision, by: Person, address: Address) -> None:
+    """Show an open card in one more direct message, at the wish of someone who may decide it."""
+    if not (address.private and voters.may_decide(by, found)) or voters.barred(work, found, by.id):
+        raise Forbidden("Only someone who can decide it gets its card, and in a direct message.")
+    work.session(found.session_id)
+    if decision := work.tx.decisions.get(id=found.id, status="pending"):
+        decision.cards = tuple(dict.fromkeys((*decision.cards, address)))
+        decision.warnings = tuple(w for w in decision.warnings if not w.startswith(f"{by.id} "))
+        work.tx.decisions.update({"id": found.id}, cards=decision.cards, warnings=decision.warnings)
+        cards.show(work, decision)
+        work.post(address, tr("That request's card is in this chat."))
+
+
+def remind(work: Work) -> float | None:
+    """Send the reminders that are due, each once. Returns when the next one is."""
+    rows = work.tx.decisions
+    for found in rows.find(status="pending", remind_at=Below(work.now), limit=BATCH):
+        work.session(found.session_id)
+        if rows.update({"id": found.id, "status": "pending"}, remind_at=None):
+            _remind(work, found)
+    following = rows.find(status="pending", remind_at=Above(0), order="remind_at", limit=1)
+    return following[0].remind_at if following else None
+
+
+def _remind(work: Work, decision: Decision) -> None:
+    if decision.expires_at <= work.now:
+        return
+    voted = {
+        account
+        for vote in decision.votes
+        for account in people.accounts(work.tx, decision.tenant, vote.person_id)
+    }
+    awaited = set(voters.electorate(work, decision)) - voted
+    for address in decision.cards:
+        prefix = f"{address.channel}:"
+        here = any(who.startswith(prefix) for who in awaited)
+        if (prefix + address.chat in awaited) if address.private else here:
+            with work.speaking(address):
+                work.post(address, cards.reminder(decision), session_id=decision.session_id)

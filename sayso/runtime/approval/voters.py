@@ -1,0 +1,67 @@
+"""Who may see and decide a request, and whose votes count. A quorum counts people."""
+
+from sayso.runtime.records import Decision, Vote
+from sayso.runtime.team import people
+from sayso.runtime.values import DEFAULT_TENANT, OPERATOR, WEB, Person
+from sayso.runtime.work import Work
+
+
+def may_decide(person: Person, decision: Decision) -> bool:
+    """As far as can be told without the store, which knows of links and removals."""
+    policy, asker = decision.policy, decision.asker
+    if not person.reaches(decision.tenant) or (person.id == asker.id and not policy.self_approval):
+        return False
+    if decision.kind == "budget" and (policy.approvers or person.role != "admin"):
+        return person == OPERATOR
+    if policy.approvers:
+        return person.id in policy.approvers
+    if person.channel == WEB:
+        return person.role != "member"
+    return person.role == "admin" and person.channel == asker.channel
+
+
+def may_see(person: Person, decision: Decision) -> bool:
+    involved = person.id in (decision.asker.id, *decision.policy.approvers)
+    return person.reaches(decision.tenant) and (involved or person.role != "member")
+
+
+def barred(work: Work, decision: Decision, person_id: str) -> bool:
+    """Whether they were removed, or are the asker by another account where that matters."""
+    tx, tenant = work.tx, decision.tenant
+    return people.removed(tx, tenant, person_id) or (
+        not decision.policy.self_approval
+        and decision.asker.id in people.accounts(tx, tenant, person_id)
+    )
+
+
+def electorate(work: Work, decision: Decision) -> list[str]:
+    """The accounts that may vote now. Chat channels are the default tenant's alone."""
+    tenant = decision.tenant
+    named = decision.policy.approvers or sorted(
+        work.deps.people.deciders(work.tx, tenant, decision.asker.channel)
+    )
+    return [
+        who
+        for who in named
+        if (tenant == DEFAULT_TENANT or who.startswith(f"{WEB}:"))
+        and not barred(work, decision, who)
+    ]
+
+
+def standing(work: Work, decision: Decision) -> tuple[Vote, ...]:
+    """The votes that still count: one for each person who may still vote."""
+    allowed = electorate(work, decision) if decision.votes else []
+    first: dict[str, Vote] = {}
+    for vote in decision.votes:
+        if vote.person_id in allowed:
+            first.setdefault(min(people.accounts(work.tx, decision.tenant, vote.person_id)), vote)
+    return tuple(first.values())
+
+
+def shortfall(work: Work, decision: Decision) -> str | None:
+    """Why an approval can never be given, if so."""
+    if decision.kind not in ("call", "plan"):
+        return None
+    count = people.heads(work.tx, decision.tenant, electorate(work, decision))
+    quorum = decision.policy.quorum
+    return f"{quorum} must approve it, and only {count} may" if count < quorum else None

@@ -1,0 +1,1 @@
+"""What a session has said, and what a model is shown of it."""

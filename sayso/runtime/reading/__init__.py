@@ -1,0 +1,1 @@
+"""What clients see of the engine, live and stored."""

@@ -1,0 +1,87 @@
+"""Stop, pause, resume and steer. Each takes effect on arrival, never behind the run it controls."""
+
+from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, OverLimit
+from sayso.runtime.records import Run
+from sayso.runtime.runs import ending
+from sayso.runtime.states import ENDED, RESTING, WORKING, Status
+from sayso.runtime.values import Person
+from sayso.runtime.work import Work
+
+MAX_STEERING = 16
+
+
+def current(work: Work, session_id: str) -> Run | None:
+    """The running run, or the one about to run; else the newest at rest."""
+    for status, order in (
+        (WORKING, "position"),
+        (Status.QUEUED, "position"),
+        (RESTING, "-position"),
+    ):
+        if runs := work.tx.runs.find(session_id=session_id, status=status, order=order, limit=1):
+            return runs[0]
+    return None
+
+
+def cancel(work: Work, session_id: str, by: Person, client_message_id: str | None = None) -> Run:
+    run = _controlled(work, session_id, by, client_message_id)
+    ending.cancel(work, run, f"Stopped by {by.name}.")
+    return run
+
+
+def pause(work: Work, session_id: str, by: Person, client_message_id: str | None = None) -> Run:
+    run = _controlled(work, session_id, by, client_message_id)
+    if run.status == Status.RUNNING:
+        work.move(run, Status.PAUSE_REQUESTED)
+    elif run.status == Status.QUEUED:
+        ending.rest(work, run)
+    elif run.decision_id:
+        raise Conflict("The run already rests: it waits for a decision.")
+    elif run.pause_reason == "delegation":
+        raise Conflict("The run already rests: it waits for its sub-agents.")
+    return run
+
+
+def resume(work: Work, session_id: str, by: Person, client_message_id: str | None = None) -> Run:
+    if client_message_id is None:  # A paused run frees its lane, so another may be current.
+        where = {"session_id": session_id, "status": Status.PAUSED, "pause_reason": "user"}
+        paused = work.tx.runs.find(order="-position", limit=1, **where)
+        client_message_id = paused[0].client_message_id if paused else None
+    run = _controlled(work, session_id, by, client_message_id)
+    if run.status == Status.PAUSE_REQUESTED:
+        work.move(run, Status.RUNNING)
+    elif run.pause_reason == "user":
+        work.requeue(run)
+    elif run.decision_id:
+        raise Conflict("The run waits for a decision, which resuming cannot give.")
+    else:
+        raise Conflict("The run is not paused.")
+    return run
+
+
+def steer(work: Work, session_id: str, by: Person, instruction: str) -> Run:
+    limit = work.deps.limits.max_message_characters
+    if not instruction.strip() or len(instruction) > limit:
+        raise Invalid(f"Give an instruction of at most {limit:,} characters.")
+    run = _controlled(work, session_id, by, None)
+    if len(run.steering) >= MAX_STEERING:
+        raise OverLimit(f"{MAX_STEERING} instructions already wait for this run.")
+    if work.session(session_id).owner is None:
+        instruction = f"{by.name}: {instruction}"
+    work.move(run, run.status, steering=(*run.steering, work.deps.secrets.mask(instruction)))
+    return run
+
+
+def _controlled(work: Work, session_id: str, by: Person, client_message_id: str | None) -> Run:
+    work.session(session_id)
+    if client_message_id is None:
+        if (run := current(work, session_id)) is None:
+            raise Conflict("Nothing is running or paused here.")
+    else:
+        run = work.tx.runs.get(session_id=session_id, client_message_id=client_message_id)
+        if run is None:
+            raise NotFound("This session has no message with that clientMessageId.")
+    if by.id != run.sender_id and by.role != "admin":
+        raise Forbidden(f"Only {run.sender.name} or an admin can control this run.")
+    if run.status in ENDED:
+        raise Conflict(f"The run has already ended: it is {run.status}.")
+    return run

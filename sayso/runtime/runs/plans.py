@@ -1,0 +1,58 @@
+"""A run's plan: stored with it, announced as it changes, and shown in chat as one checklist."""
+
+from dataclasses import replace
+from typing import Any
+
+from sayso.runtime.approval import cards
+from sayso.runtime.reading import views
+from sayso.runtime.records import Plan, PlanStep, Run
+from sayso.runtime.states import ENDED
+from sayso.runtime.words import tr
+from sayso.runtime.work import Work
+
+MARKS = {"pending": "○", "running": "▸", "completed": "✓", "failed": "✗"}
+
+
+def store(work: Work, run: Run, plan: Plan) -> None:
+    """Its events follow from how it differs from the stored plan."""
+    mask = work.deps.secrets.mask
+    steps = [
+        PlanStep(mask(s.description), s.status, s.result and mask(s.result)) for s in plan.steps
+    ]
+    before, run.plan = run.plan, Plan(plan.id, tuple(steps))
+    work.tx.runs.update({"id": run.id}, plan=run.plan)
+    earlier = before.steps if before and before.id == plan.id else ()
+    if [s.description for s in earlier] != [s.description for s in steps]:
+        work.emit(run, "plan_created", views.plan(run.plan))
+    for index, (was, step) in enumerate(zip(earlier, steps, strict=False)):
+        if step.status == was.status or step.status == "pending":
+            continue
+        if step.status == "running":
+            work.emit(run, "step_start", {"index": index, "description": step.description})
+        else:
+            work.emit(
+                run, "step_end", {"index": index, "status": step.status, "result": step.result}
+            )
+    lines = (f"{MARKS[step.status]} {cards.escape(step.description)}" for step in steps)
+    with work.speaking(run.address):
+        title = tr("Plan")
+    work.post(
+        run.address,
+        "\n".join([f"**{title}**", *lines]),
+        slot=f"{run.id}.plan",
+        lasting=run.status not in ENDED,
+        session_id=run.session_id,
+    )
+
+
+def close(work: Work, run: Run) -> None:
+    """At the run's end, a step that is still running has failed."""
+    if plan := run.plan:
+        if (index := plan.first("running")) is not None:
+            plan = changed(plan, index, status="failed", result=run.error)
+        store(work, run, plan)
+
+
+def changed(plan: Plan, index: int, **values: Any) -> Plan:
+    steps = (*plan.steps[:index], replace(plan.steps[index], **values), *plan.steps[index + 1 :])
+    return Plan(plan.id, steps)

@@ -1,0 +1,59 @@
+"""Every call gets exactly one result: how it is announced, and what an unfinished call gets."""
+
+from collections.abc import Iterable
+
+from sayso.runtime.approval import cards
+from sayso.runtime.history.projection import clip
+from sayso.runtime.reading import views
+from sayso.runtime.records import Outcome, Run, Step
+from sayso.runtime.values import File, Json
+from sayso.runtime.words import retold
+from sayso.runtime.work import Work
+
+NOT_RUN = Outcome(False, "This call did not run: its turn ended first.")
+CUT_SHORT = Outcome(False, "This call was stopped while it ran. Its outcome is unknown.")
+
+
+def call_started(work: Work, step: Step) -> Json:
+    call = work.deps.secrets.mask_call(step.call)
+    return {"callId": call.id, "tool": call.tool, "arguments": call.arguments}
+
+
+def announce_result(
+    work: Work, run: Run, step: Step, outcome: Outcome, at: float | None = None
+) -> None:
+    """A call that never started is still shown as starting, so that clients see pairs."""
+    started = call_started(work, step)
+    if not step.attempts:
+        work.emit(run, "tool_call_start", started, at=at)
+    result = clip(work.deps.secrets.mask(outcome.text), work.deps.limits.max_result_characters)
+    end = {"callId": step.call.id, "tool": started["tool"], "ok": outcome.ok, "result": result}
+    work.emit(run, "tool_call_end", end, at=at)
+
+
+def send_file(work: Work, run: Run, file: File) -> None:
+    """To the person, also from a sub-agent."""
+    if run.callers:
+        run = work.run(run.callers[0].run_id, run.callers[0].session_id)
+    run.files += (file,)
+    work.tx.runs.update({"id": run.id}, files=run.files)
+    work.post(run.address, file.name, file=file, session_id=run.session_id)
+    work.emit(run, "file", views.files(run)[-1])
+
+
+def warn(work: Work, run: Run, text: str) -> None:
+    text = work.deps.secrets.mask(text)
+    with work.speaking(run.address):
+        work.post(run.address, f"⚠️ {cards.escape(retold(text))}", session_id=run.session_id)
+    work.emit(run, "notice", {"text": text})
+
+
+def close_journal(work: Work, run: Run, journal: Iterable[Step]) -> None:
+    """Put the calls in the ledger as they stand, since their run will not go on with them."""
+    for step in journal:
+        if (outcome := step.outcome) is None:
+            outcome = CUT_SHORT if step.attempts else NOT_RUN
+            if step.attempts:
+                announce_result(work, run, step, outcome)
+        text = clip(outcome.text, work.deps.limits.max_result_characters)
+        work.record(run, outcome.message(step.call.id, text))

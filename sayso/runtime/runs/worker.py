@@ -1,0 +1,131 @@
+"""The worker of a lane, and the one driver that every graph runs on."""
+
+import asyncio
+import contextlib
+import logging
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from sayso.runtime import graphs
+from sayso.runtime.approval import decisions
+from sayso.runtime.deps import Deps
+from sayso.runtime.errors import Refused, StoreUnavailable
+from sayso.runtime.graphs.graph import End, Graph, Wait
+from sayso.runtime.ports.model import ModelError
+from sayso.runtime.ports.unpacker import Unpacked
+from sayso.runtime.records import Run
+from sayso.runtime.runs import delegation, ending
+from sayso.runtime.runs.claim import Parked, claim
+from sayso.runtime.runs.turn import Claim, Released, Turn, take_steering
+from sayso.runtime.states import Status
+from sayso.runtime.values import Message
+from sayso.runtime.work import Work, insist, write
+
+log = logging.getLogger(__name__)
+
+current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)  # For log lines.
+# Twice what a lawful iteration, and the longest plan, can need. Only a routing bug gets there.
+VISITS_PER_ITERATION, VISITS_PER_PLAN = 12, 240
+
+
+async def drive(graph: Graph[Any], state: object, turn: Turn) -> None:
+    while turn.visits <= VISITS_PER_ITERATION * turn.agent.max_iterations + VISITS_PER_PLAN:
+        following = await graph.nodes[turn.node](state, turn)
+        if isinstance(following, Wait):
+            turn.node, turn.visits = following.then.__name__, 0
+            await turn.commit(partial(_wait, following))
+            return
+        if isinstance(following, End):
+            if await turn.commit(partial(_end, graph, following)) != Status.RUNNING:
+                return
+            turn.node, turn.visits = graph.start, 0  # It was steered, and goes round again.
+        else:
+            log.debug("%s -> %s", turn.node, following.__name__)
+            turn.enter(following.__name__)
+    raise RuntimeError(f"the {graph.name} graph does not end")
+
+
+def _wait(wait: Wait, work: Work, run: Run, values: dict[str, Any]) -> None:
+    if isinstance(wait.on, delegation.Delegation):
+        delegation.start(work, run, wait.on, values)
+    else:
+        decisions.ask(work, run, wait.on, **values)
+
+
+def _end(graph: Graph[Any], end: End, work: Work, run: Run, values: dict[str, Any]) -> None:
+    checkpoint = values.pop("checkpoint")
+    if not run.steering:
+        ending.complete(work, run, end.answer, end.reason, thinking=end.thinking, **values)
+        return
+    # An instruction came while the answer was being written, so that is not the answer yet.
+    work.record(run, Message("assistant", end.answer))
+    values |= take_steering(work, run)
+    work.emit(run, "phase", {"phase": graph.start})
+    work.move(run, Status.RUNNING, checkpoint=replace(checkpoint, node=graph.start), **values)
+
+
+async def work_lane(deps: Deps, session_id: str) -> bool:
+    """Do the session's next run until it ends or rests. Returns whether another waits."""
+    current_run.set(None)
+    await deps.tools.started()
+    claimed, more = await insist(deps, lambda work: claim(work, session_id), shared=True)
+    if isinstance(claimed, Claim):
+        current_run.set(claimed.run)
+        with contextlib.suppress(Released):
+            await _execute(deps, claimed)
+    elif isinstance(claimed, Parked):
+        if claimed.address and (outlet := deps.outlets.get(claimed.address.channel)):
+            outlet.when_caught_up(claimed.address, partial(deps.dispatcher.wake, session_id))
+        else:
+            deps.dispatcher.wake_later(session_id, claimed.seconds)
+    return more
+
+
+async def _execute(deps: Deps, claimed: Claim) -> None:
+    graph, run = graphs.of(claimed.run.graph or claimed.agent.agent_type), claimed.run
+    state: object = None
+    turn = Turn(deps, claimed, lambda: graph.state.dump_python(state, mode="json"))
+    try:
+        state = graph.state.validate_python(claimed.checkpoint.state)
+        if run.address and not run.schedule_id:  # Which may yet have nothing to say.
+            deps.outlets[run.address.channel].follow(run, turn.draft)
+        if run.attachments and all(entry.run_id != run.id for entry in claimed.entries):
+            await _unpack(deps, turn)
+        await drive(graph, state, turn)
+    except Released:
+        raise
+    except asyncio.CancelledError:
+        if deps.dispatcher.draining:  # An orderly stop does not count as a crash.
+            with contextlib.suppress(Released, StoreUnavailable):
+                await write(deps, lambda work: _put_back(work, turn.hold(work)))
+        raise
+    except Exception as error:
+        if isinstance(error, ModelError | Refused):
+            text = str(error)
+        else:
+            log.exception("The run failed")
+            text = f"Sayso itself failed ({type(error).__name__}). See its log for run {run.id}."
+        await turn.fail(text)
+    finally:
+        turn.draft.close()
+        await turn.book_the_rest()
+
+
+async def _unpack(deps: Deps, turn: Turn) -> None:
+    """The message was stored before its files were fetched. Now it enters the ledger with them."""
+    run, unpacked = turn.run, Unpacked("[Files were attached, but you cannot open any. Say so.]")
+    if deps.unpacker:
+        download = deps.outlets[run.address.channel].download if run.address else None
+        unpacked = await deps.unpacker.unpack(run.attachments, turn.tool_context, download)
+    text = f"{run.model_content}\n\n{unpacked.text}".strip()
+    turn.record(Message("user", text, images=unpacked.images, links=run.links))
+    for notice in unpacked.notices:
+        turn.warn(notice)
+    await turn.checkpoint()
+
+
+def _put_back(work: Work, run: Run) -> None:
+    if run.status == Status.RUNNING:
+        work.move(run, Status.QUEUED)
