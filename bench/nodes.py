@@ -19,7 +19,7 @@ from tests.support.api import Api, eventually
 from tests.support.process import Process
 from tests.support.world import World
 
-CHATS, TURNS, ROUNDS = 100, 5, 5
+CHATS, TURNS, ROUNDS = 100, 5, 11
 ANSWER = "One word after another, for fifty pieces or so. " * 5
 NUMBERS = itertools.count()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import signal
 
@@ -11,6 +12,9 @@ from sayso import app, logs
 from sayso.cli import failure
 from sayso.config import Settings
 from sayso.runtime.secrets import Secrets
+
+# New objects between collections. At Python's 700, a sixth of the start goes into them.
+STARTING_GC, RUNNING_GC = 50_000, 2000
 
 
 def serve(settings: Settings) -> None:
@@ -33,7 +37,9 @@ async def _serve(settings: Settings, secrets: Secrets) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    gc.set_threshold(STARTING_GC)
     async with app.running(settings, secrets, say) as gateway:
+        gc.set_threshold(RUNNING_GC)
         started = True
         await app.greet(gateway, settings, say)
         await stop.wait()
