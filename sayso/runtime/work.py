@@ -59,6 +59,9 @@ class Work:
         return self._sessions.setdefault(session.id, (session, _session_values(session)))[0]
 
     def run(self, run_id: str, session_id: str) -> Run:
+        if session_id not in self._sessions:
+            tx = self.tx
+            tx.ahead(lambda: (tx.sessions.lock(id=session_id), tx.runs.get(id=run_id)))
         self.session(session_id)
         if (run := self.tx.runs.get(id=run_id)) is None:
             raise NotFound("There is no such run.")

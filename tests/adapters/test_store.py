@@ -60,6 +60,22 @@ def sql(path, statement):
 
 
 @both
+async def test_reads_that_are_made_ahead_see_what_they_would_have_seen(store):
+    def job(tx):
+        def reads():
+            return [bool(tx.inbox.get(key=key)) for key in "ab"], tx.inbox.count()
+
+        note("a")(tx)
+        tx.ahead(reads)
+        first = reads()
+        tx.ahead(reads)
+        note("b")(tx)
+        return first, reads()
+
+    assert await store.write(job) == (([True, False], 1), ([True, True], 2))
+
+
+@both
 async def test_a_failing_job_leaves_nothing_and_spoils_no_other_in_its_commit(store):
     effects = []
 

@@ -57,6 +57,9 @@ class SqliteSql:
     def fetch(self, text: str, values: Values = (), table: sa.Table | None = None) -> list[Any]:
         return self._raw.execute(text, values).fetchall()
 
+    def ahead(self, reads: Callable[[], object]) -> None:
+        """There are no round trips to save."""
+
     def change(self, text: str, values: Values = (), table: sa.Table | None = None) -> int:
         return self._raw.execute(text, values).rowcount
 

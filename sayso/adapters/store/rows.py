@@ -22,6 +22,8 @@ class Sql(Protocol):
     def fetch(self, text: str, values: Values = (), table: sa.Table | None = None) -> list[Any]:
         """`table` is the only one that the statement reads, if it may be answered from memory."""
 
+    def ahead(self, reads: Callable[[], object]) -> None: ...
+
     def change(self, text: str, values: Values = (), table: sa.Table | None = None) -> int: ...
 
     def send(
@@ -68,7 +70,7 @@ class Rows(Generic[T]):
         return self._records(self._fetch("select", where, (order,) if order else (), more))
 
     def count(self, **where: object) -> int:
-        return int(self._fetch("count", where)[0][0])
+        return sum(int(count) for [count] in self._fetch("count", where))
 
     def distinct(self, field: str, **where: object) -> list[Any]:
         return [value for [value] in self._fetch("distinct", where, (field,))]
@@ -119,7 +121,7 @@ class Rows(Generic[T]):
 
 class Tx:
     def __init__(self, sql: Sql) -> None:
-        self.sql = sql
+        self.sql, self.ahead = sql, sql.ahead
         self.shared = False  # Whether the job at hand is.
         self.notes: dict[str, Any] = {}
         self.effects: list[Callable[[], object]] = []

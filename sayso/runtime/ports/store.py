@@ -95,6 +95,12 @@ class Tx(Protocol):
         It is how a shared job writes rows that all sessions have in common.
         """
 
+    def ahead(self, reads: Callable[[], object]) -> None:
+        """A hint that these reads come next, in this order, so they can share a round trip.
+
+        `reads` may be called with every answer empty, or not at all. It must change nothing.
+        """
+
     def after_commit(self, effect: Callable[[], object]) -> None:
         """Run this on the event loop once the writes are durable, even if the caller has left."""
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from sayso.runtime.approval import decisions, provenance
 from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound
 from sayso.runtime.history.projection import BYTES_PER_TOKEN
-from sayso.runtime.records import Agent, Receipt, Run, Session
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.records import Agent, Decision, Receipt, Run, Session
 from sayso.runtime.runs import ending, sessions
 from sayso.runtime.states import Status
 from sayso.runtime.team import budget
-from sayso.runtime.team.people import sees
+from sayso.runtime.team.people import accounts, sees
 from sayso.runtime.values import OPERATOR, Address, Json, Person, digest, new_id
 from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work
@@ -54,7 +55,14 @@ def receipt_key(address: Address, message_id: str) -> str:
 
 def accept(work: Work, submission: Submission) -> tuple[Run | None, bool]:
     """The run, and whether it is new. It is None if a redelivery's run is no longer kept."""
-    key = _key(submission, submission.session_id)
+    key, tx, sender = _key(submission, submission.session_id), work.tx, submission.sender
+    tx.ahead(
+        lambda: (
+            key and tx.inbox.get(key=key),
+            _open_questions(tx, sender),
+            accounts(tx, sender.tenant, sender.id),
+        )
+    )
     if key and (receipt := work.tx.inbox.get(key=key)):
         return work.tx.runs.get(id=receipt.run_id) if receipt.run_id else None, False
     run = _answer(work, submission) or admit(work, submission)
@@ -67,6 +75,12 @@ def accept(work: Work, submission: Submission) -> tuple[Run | None, bool]:
     return run, True
 
 
+def _open_questions(tx: Tx, person: Person) -> list[Decision]:
+    return tx.decisions.find(
+        order="created_at", tenant=person.tenant, status="pending", asked_of=person.id
+    )
+
+
 def _answer(work: Work, submission: Submission) -> Run | None:
     """If it is the typed reply to a question, the run that now goes on, as seen from here on."""
     sender, text = submission.sender, submission.content
@@ -74,10 +88,7 @@ def _answer(work: Work, submission: Submission) -> Run | None:
     if more or submission.schedule_id or not text.strip():
         return None
     typed_at = (submission.sent_at or work.now) + CLOCK_SLACK
-    open_questions = work.tx.decisions.find(
-        order="created_at", tenant=sender.tenant, status="pending", asked_of=sender.id
-    )
-    for question in open_questions:
+    for question in _open_questions(work.tx, sender):
         session = work.session(question.session_id)
         here = submission.session_id == session.id or (
             session.conversation

@@ -11,7 +11,7 @@ from sayso.runtime.errors import Conflict, Forbidden, OverLimit, Refused
 from sayso.runtime.graphs.graph import Graph
 from sayso.runtime.history import ledger, memory
 from sayso.runtime.history.projection import clip
-from sayso.runtime.ports.store import Above
+from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.ports.tool import SEARCH_TOOL, Tool
 from sayso.runtime.records import Agent, Run, Session
 from sayso.runtime.runs import delegation, ending, recovery, results, sessions
@@ -38,17 +38,15 @@ class Parked:
 
 def claim(work: Work, session_id: str) -> tuple[Claim | Parked | None, bool]:
     """What to do now, and whether the lane holds more after that."""
-    if (session := work.tx.sessions.lock(id=session_id)) is None:
+    tx, people = work.tx, work.deps.people
+    tx.ahead(lambda: (tx.sessions.lock(id=session_id), _lane(tx, session_id)))
+    if (session := tx.sessions.lock(id=session_id)) is None:
         return None, False
-    session = work.hold(session)
-    # A run that is marked as working, when no worker is, has lost its worker. It goes first.
-    runs = work.tx.runs.find(session_id=session_id, status=WORKING)
-    runs += work.tx.runs.find(
-        session_id=session_id, status=Status.QUEUED, order="position", limit=2
-    )
-    if not runs or work.deps.site.pass_on(work.tx, runs[0]):
+    session, runs = work.hold(session), _lane(tx, session_id)
+    if not runs or work.deps.site.pass_on(tx, runs[0]):
         return None, False
     run, more = runs[0], len(runs) > 1
+    tx.ahead(lambda: (people.has_access(tx, run.sender), memory.recall(tx, run.sender, None)))
     try:
         if parked := _await_channel(work, run):
             return parked, False
@@ -62,6 +60,12 @@ def claim(work: Work, session_id: str) -> tuple[Claim | Parked | None, bool]:
         ending.fail(work, run, str(refusal))
         return None, more
     return _take(work, session, run, agent, graph, tools), more
+
+
+def _lane(tx: Tx, session_id: str) -> list[Run]:
+    """A run that is marked as working, when no worker is, has lost its worker. It goes first."""
+    runs = partial(tx.runs.find, session_id=session_id)
+    return runs(status=WORKING) + runs(status=Status.QUEUED, order="position", limit=2)
 
 
 def _await_channel(work: Work, run: Run) -> Parked | None:

@@ -94,13 +94,11 @@ class Wire:
 
     def fetch(self, text: str, values: Values = ()) -> list[Any]:
         self.send(text, values)
-        result = self.exchange()
-        decode = [_DECODERS.get(result.ftype(column), _text) for column in range(result.nfields)]
-        get, columns = result.get_value, list(enumerate(decode))
-        return [
-            [None if (value := get(row, at)) is None else read(value) for at, read in columns]
-            for row in range(result.ntuples)
-        ]
+        return _rows(self.exchange())
+
+    def fetch_all(self, questions: list[Statement]) -> list[list[Any]]:
+        self.queue += questions
+        return [_rows(result) for result in self._exchange_all()[-len(questions) :]]
 
     def change(self, text: str, values: Values = ()) -> int:
         self.send(text, values)
@@ -108,6 +106,9 @@ class Wire:
 
     def exchange(self) -> pq.abc.PGresult:
         """Send what is queued, and return the last statement's result."""
+        return self._exchange_all()[-1]
+
+    def _exchange_all(self) -> list[pq.abc.PGresult]:
         queue, self.queue = self.queue, []
         if not self.open:
             raise psycopg.OperationalError(self._lost)
@@ -117,15 +118,18 @@ class Wire:
         except BaseException:  # Cancellation too: the answers could no longer be told apart.
             self.close()
             raise
-        for (text, _, must), result in zip(expected, results, strict=True):
+        answers = []
+        for one, result in zip(expected, results, strict=True):
             if result.status == pq.ExecStatus.FATAL_ERROR:
                 self._prepared.clear()  # Some that followed it were skipped.
                 if self._names > MAX_PREPARED:
                     self.close()
                 raise error_from_result(result)
-            if must and not result.command_tuples:
-                raise Missed(text)
-        return results[-1]
+            if one:
+                if one.must and not result.command_tuples:
+                    raise Missed(one.text)
+                answers.append(result)
+        return answers
 
     def close(self, why: str = "") -> None:
         if (socket := self._socket) is not None:
@@ -137,14 +141,15 @@ class Wire:
             self._connection.close()
             self._rouse()
 
-    def _transmit(self, queue: list[Statement]) -> list[Statement]:
-        pg, expected = self._pg, []
+    def _transmit(self, queue: list[Statement]) -> list[Statement | None]:
+        """Returns what each result will answer. None is the preparing of the next."""
+        pg, expected = self._pg, list[Statement | None]()
         for one in queue:
             if (name := self._prepared.get(one.text)) is None and self._names <= MAX_PREPARED:
                 self._names += 1
                 name = self._prepared[one.text] = b"s%d" % self._names
                 pg.send_prepare(name, one.text.encode())
-                expected.append(Statement(one.text, []))
+                expected.append(None)
             if name:
                 pg.send_query_prepared(name, one.values)
             else:
@@ -196,6 +201,17 @@ class Wire:
     def _rouse(self) -> None:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
+
+
+def _rows(result: pq.abc.PGresult) -> list[Any]:
+    if not result.ntuples:
+        return []
+    decode = [_DECODERS.get(result.ftype(column), _text) for column in range(result.nfields)]
+    get, columns = result.get_value, list(enumerate(decode))
+    return [
+        [None if (value := get(row, at)) is None else read(value) for at, read in columns]
+        for row in range(result.ntuples)
+    ]
 
 
 def _close_late(opening: asyncio.Future[Wire]) -> None:
