@@ -16,18 +16,21 @@ T = TypeVar("T")
 
 class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
-        self._values: list[str] = []
+        self._know(set())
         for value in values:
             self.add(value)
 
     def add(self, value: str) -> None:
         if len(value) >= MIN_LENGTH:
-            self._values = sorted({*self._values, *_spellings(value)}, key=len, reverse=True)
+            self._know({*self._values, *_spellings(value)})
 
     def discard(self, value: str) -> None:
         """For a token that was replaced long ago."""
-        spellings = _spellings(value)
-        self._values = [known for known in self._values if known not in spellings]
+        self._know({*self._values} - _spellings(value))
+
+    def _know(self, values: set[str]) -> None:
+        self._values = sorted(values, key=len, reverse=True)
+        self._initials = {value[0] for value in values}
 
     def mask(self, text: str) -> str:
         for value in self._values:
@@ -56,6 +59,8 @@ class Secrets:
 
     def split(self, text: str) -> tuple[str, str]:
         """For a stream: the masked text that can be shown, and an end that may begin a secret."""
+        if self._initials.isdisjoint(text):
+            return text, ""
         text = self.mask(text)
         cut = len(text)
         for value in self._values:

@@ -1,14 +1,10 @@
 """Any server that speaks OpenAI's chat completions, through the openai SDK.
 
-The SDK does the transport, the SSE and the errors. Requests go as ready bytes and chunks come as
+The SDK does the transport and the errors. Requests go as ready bytes and chunks come as
 plain dicts, since building its typed objects costs more than all the rest of a turn.
 """
 
-import contextlib
-import functools
-from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import replace
-from typing import Any, cast
 
 import openai
 
@@ -20,19 +16,6 @@ from sayso.adapters.models.failures import Failure
 from sayso.adapters.models.remote import CONNECT_SECONDS, KEY_ADVICE, RemoteModel
 from sayso.runtime.ports.model import Completion, Listener, Request
 from sayso.runtime.values import Json
-
-
-class _Stream(openai.AsyncStream[object]):
-    """Notes the closing `[DONE]`, which the SDK keeps to itself."""
-
-    done = False
-
-    async def _iter_events(self) -> AsyncIterator[Any]:
-        events = cast(AsyncGenerator[Any], super()._iter_events())
-        async with contextlib.aclosing(events):
-            async for event in events:
-                self.done = event.data.startswith("[DONE]")
-                yield event
 
 
 class OpenAIModel(RemoteModel):
@@ -64,15 +47,13 @@ class OpenAIModel(RemoteModel):
         assembler = Assembler(self.name, listener, request.tools)
         body = await self._worded(self._body, request)
         try:
-            stream = await self._read(functools.partial(self._post, body), assembler)
+            done = await self._read(self._client, "/chat/completions", body, assembler)
         except openai.APIConnectionError:
             raise self._unreachable(self._client.base_url.netloc) from None
         except openai.APIStatusError as error:
             headers = error.response.headers
             raise Failure.read(error.status_code, error.body, headers, midway=False) from None
-        except openai.APIError as error:
-            raise Failure.read(None, error.body, {}, midway=assembler.size > 0) from None
-        if stream.done or assembler.ended:
+        if done or assembler.ended:
             self._marks_ends = True
         elif assembler.looks_unfinished(by_its_words=self._marks_ends):
             raise reply.broken_off(self.name)
@@ -80,16 +61,6 @@ class OpenAIModel(RemoteModel):
 
     def _body(self, request: Request) -> bytes:
         return self._dialect.body(request)
-
-    async def _post(self, body: bytes) -> _Stream:
-        return await self._client.post(
-            "/chat/completions",
-            content=body,
-            options={"headers": {"Content-Type": "application/json"}},
-            cast_to=object,
-            stream=True,
-            stream_cls=_Stream,
-        )
 
     def _learn(self, failure: Failure, request: Request) -> str | None:
         return self._dialect.learn(failure, request)

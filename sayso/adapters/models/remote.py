@@ -1,18 +1,20 @@
-"""What every model behind an HTTP API shares: the stall deadline, and learning from refusals."""
+"""What every model behind an HTTP API shares: posting, and learning from refusals."""
 
 import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Awaitable, Callable
-from typing import Any, Protocol, TypeVar, cast
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
+import httpx2
+
+from sayso.adapters.models import stream
 from sayso.adapters.models.dialect import Dialect
 from sayso.adapters.models.failures import Failure
 from sayso.adapters.models.sight import Sight, has_pictures
 from sayso.runtime.ports.model import Completion, Listener, ModelError, Request
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Json
 
 log = logging.getLogger(__name__)
 
@@ -21,24 +23,12 @@ MAX_REWORDINGS = 12
 KEY_ADVICE = "Check the model's api_key."
 
 
-class Events(AsyncIterable[object], Protocol):
-    async def __aenter__(self) -> object: ...
-
-    async def __aexit__(self, kind: Any, error: Any, traceback: Any, /) -> None: ...
-
-
-class Reader(Protocol):
-    size: int  # Grows only with real progress; keep-alives leave it as it is.
-
-    def feed(self, event: Json, /) -> None: ...
-
-
-_Events = TypeVar("_Events", bound=Events)
 _Body = TypeVar("_Body")
 
 
 class RemoteModel(ABC):
     _dialect: Dialect
+    _stream_statuses: Mapping[str, int] = {}  # By the type of an error inside a stream.
 
     def __init__(
         self,
@@ -107,29 +97,20 @@ class RemoteModel(ABC):
             self._lessons += 1
         return self._lessons != known
 
-    async def _read(self, post: Callable[[], Awaitable[_Events]], reader: Reader) -> _Events:
-        """Feed a stream to `reader`, for as long as it makes progress."""
-        clock = asyncio.get_running_loop().time
-        renewed, progress, events = clock(), 0, 0
+    async def _read(self, client: Any, path: str, body: bytes, reader: stream.Reader) -> bool:
+        """Post through an SDK's client, whose errors pass. Returns whether `[DONE]` came."""
+        options = {"headers": {"Content-Type": "application/json"}}
+        posted = client.post(
+            path, content=body, options=options, cast_to=httpx2.Response, stream=True
+        )
         try:
-            async with asyncio.timeout(self._patience) as deadline:
-                stream = await post()
-                async with stream:
-                    async for event in stream:
-                        events += 1
-                        reader.feed(cast(Json, event))
-                        # Moving a timer for each token would cost more than the token.
-                        if reader.size > progress and clock() - renewed > self._patience / 50:
-                            renewed, progress = clock(), reader.size
-                            deadline.reschedule(renewed + self._patience)
-        except TimeoutError:
-            raise ModelError(f"{self.name} sent nothing for {self._patience:g} s.") from None
-        except (ValueError, TypeError, AttributeError, LookupError) as error:
-            text = f"{self.name} sent a reply that is not a chat completion ({error})."
-            raise ModelError(text, transient=True) from error
-        if not events:
-            raise ModelError(f"{self.name} sent no stream of events. Check its base_url.")
-        return stream
+            return await stream.read(self.name, posted, reader, self._patience)
+        except stream.Broken:
+            raise self._unreachable(client.base_url.netloc) from None
+        except stream.Stated as stated:
+            kind = stated.error.get("type") if isinstance(stated.error, dict) else None
+            status = self._stream_statuses.get(str(kind))
+            raise Failure.read(status, stated.error, {}, midway=reader.size > 0) from None
 
     def _unreachable(self, host: bytes) -> ModelError:
         text = f"The connection to {self.name} at {host.decode()} failed."

@@ -21,6 +21,7 @@ Verb = Literal["select", "lock", "count", "distinct", "insert", "update", "delet
 Shape = tuple[tuple[str, type | int], ...]
 Convert = Callable[[Any], Any] | None
 
+FEW, ROUND = 8, 32
 _TESTS: dict[object, Callable[[Any, Any], Any]] = {
     Above: operator.gt,
     Below: operator.lt,
@@ -47,6 +48,8 @@ def parted(where: Mapping[str, object]) -> tuple[Shape, dict[str, object]]:
     values: dict[str, object] = {}
     for name, value in where.items():
         if type(value) is tuple:
+            if len(value) > FEW:  # Each length is a statement of its own, so round it up.
+                value += value[-1:] * (-len(value) % ROUND)
             shape.append((name, len(value)))
             values |= {f"where_{name}_{n}": choice for n, choice in enumerate(value)}
         elif type(value) is Above or type(value) is Below:

@@ -7,7 +7,7 @@ import orjson
 from aiogram import Bot, exceptions
 from aiogram.client.session.aiohttp import AiohttpSession
 from aiogram.client.telegram import PRODUCTION, TelegramAPIServer
-from aiogram.methods import TelegramMethod
+from aiogram.methods import Response, TelegramMethod
 from aiogram.types import InputFile
 from aiogram.utils.token import TokenValidationError
 
@@ -48,6 +48,8 @@ def _method(name: str) -> type[TelegramMethod[Any]]:
     class Method(TelegramMethod[Any]):
         __returning__ = Any
         __api_method__ = name
+        # pydantic would forget this class at each collection, and build it anew for the next call.
+        __answer__ = Response[Any]
 
     return Method
 

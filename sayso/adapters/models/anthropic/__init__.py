@@ -1,6 +1,5 @@
 """Anthropic's Messages API, through the anthropic SDK, with ready bytes in and plain dicts out."""
 
-import functools
 from dataclasses import replace
 
 import anthropic
@@ -13,8 +12,6 @@ from sayso.adapters.models.remote import CONNECT_SECONDS, RemoteModel
 from sayso.runtime.ports.model import Completion, Listener, Request
 from sayso.runtime.values import Json
 
-_Stream = anthropic.AsyncStream[object]
-
 # An error inside a stream comes under status 200. Those not listed here may pass.
 _STATUSES = {
     "invalid_request_error": 400,
@@ -26,6 +23,8 @@ _STATUSES = {
 
 
 class AnthropicModel(RemoteModel):
+    _stream_statuses = _STATUSES
+
     def __init__(
         self,
         name: str,
@@ -56,29 +55,16 @@ class AnthropicModel(RemoteModel):
         body, transcript = await self._worded(self._dialect.body, request)
         assembler = Assembler(self.name, listener, request.tools)
         try:
-            await self._read(functools.partial(self._post, body), assembler)
+            await self._read(self._client, "/v1/messages", body, assembler)
         except anthropic.APIStatusError as error:
-            status = (
-                error.status_code if error.status_code != 200 else _STATUSES.get(error.type or "")
-            )
             headers = error.response.headers
-            raise Failure.read(status, error.body, headers, midway=assembler.size > 0) from None
+            raise Failure.read(error.status_code, error.body, headers, midway=False) from None
         except anthropic.APIError:
             raise self._unreachable(self._client.base_url.netloc) from None
         return replace(assembler.result(transcript), sent=body)
 
     def _body(self, request: Request) -> bytes:
         return self._dialect.body(request)[0]
-
-    async def _post(self, body: bytes) -> _Stream:
-        return await self._client.post(
-            "/v1/messages",
-            content=body,
-            options={"headers": {"Content-Type": "application/json"}},
-            cast_to=object,
-            stream=True,
-            stream_cls=_Stream,
-        )
 
     def _learn(self, failure: Failure, request: Request) -> str | None:
         return self._dialect.learn(failure, request)
