@@ -14,7 +14,7 @@ from sayso.config import Settings
 from sayso.runtime.secrets import Secrets
 
 # New objects between collections. At Python's 700, a sixth of the start goes into them.
-STARTING_GC, RUNNING_GC = 50_000, 2000
+STARTING_GC, RUNNING_GC = 50_000, 20_000
 
 
 def serve(settings: Settings) -> None:

@@ -1,7 +1,8 @@
 """The `Rows` and `Tx` ports, for any database that SQLAlchemy can write SQL for."""
 
+import dataclasses
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 import sqlalchemy as sa
@@ -44,12 +45,13 @@ class Rows(Generic[T]):
     def __init__(self, sql: Sql, table: sa.Table) -> None:
         self._sql, self._dialect, self._table = sql, sql.dialect, table
         self._record: Callable[..., T] = table.info["record"]
-        self._columns = tuple(column.name for column in table.columns)
+        # SQLAlchemy's names are of a subclass of `str`, which makes keyword arguments slow.
+        self._columns = tuple(field.name for field in dataclasses.fields(table.info["record"]))
         self._given = self._columns[1:] if table.info["counted"] else self._columns
         self._values_of = operator.attrgetter(*self._given)
         self._readers = [
-            (column.name, read)
-            for column in table.columns
+            (name, read)
+            for name, column in zip(self._columns, table.columns, strict=True)
             if (
                 read := column.type.dialect_impl(self._dialect).result_processor(
                     self._dialect, None
@@ -66,7 +68,7 @@ class Rows(Generic[T]):
         return found[0] if found else None
 
     def find(self, *, order: str = "", limit: int | None = None, **where: object) -> list[T]:
-        more = None if limit is None else {"limit": limit}
+        more = () if limit is None else (limit,)
         return self._records(self._fetch("select", where, (order,) if order else (), more))
 
     def count(self, **where: object) -> int:
@@ -78,15 +80,15 @@ class Rows(Generic[T]):
     def add(self, *rows: T) -> None:
         if rows:
             statement = compiled(self._dialect, self._table, "insert", (), self._given)
-            values = [dict(zip(self._given, self._values_of(row), strict=True)) for row in rows]
-            self._sql.send(statement.text, [statement.parameters(v) for v in values], self._table)
+            each: list[Values] = [statement.parameters([*self._values_of(row)]) for row in rows]
+            self._sql.send(statement.text, each, self._table)
 
     def update(self, where: Mapping[str, object], **values: object) -> int:
-        text, given = self._statement("update", where, tuple(values), values)
+        text, given = self._statement("update", where, tuple(values), values.values())
         return self._sql.change(text, given, self._table)
 
     def amend(self, where: Mapping[str, object], must: bool = False, /, **values: object) -> None:
-        text, given = self._statement("update", where, tuple(values), values)
+        text, given = self._statement("update", where, tuple(values), values.values())
         self._sql.send(text, [given], self._table, must)
 
     def delete(self, **where: object) -> int:
@@ -100,12 +102,12 @@ class Rows(Generic[T]):
         verb: Verb,
         where: Mapping[str, object],
         fields: tuple[str, ...] = (),
-        more: Mapping[str, object] | None = None,
+        more: Collection[object] = (),
     ) -> tuple[str, Values]:
         shape, values = parted(where)
-        limited = more is not None and verb == "select"
+        limited = verb == "select" and bool(more)
         statement = compiled(self._dialect, self._table, verb, shape, fields, limited)
-        values.update(more or ())
+        values += more
         return statement.text, statement.parameters(values)
 
     def _records(self, rows: list[Any]) -> list[T]:

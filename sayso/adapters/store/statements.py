@@ -19,7 +19,6 @@ from sayso.runtime.ports.store import Above, Below, Between, Containing
 Verb = Literal["select", "lock", "count", "distinct", "insert", "update", "delete"]
 # A condition without its values: each field, with the kind of test or the number of choices.
 Shape = tuple[tuple[str, type | int], ...]
-Convert = Callable[[Any], Any] | None
 
 FEW, ROUND = 8, 32
 _TESTS: dict[object, Callable[[Any, Any], Any]] = {
@@ -33,38 +32,44 @@ _TESTS: dict[object, Callable[[Any, Any], Any]] = {
 @dataclass(frozen=True, slots=True)
 class Statement:
     text: str
-    binds: tuple[tuple[str, Convert], ...]
-    constants: Mapping[str, Any]  # Values that the dialect added, such as an offset of 0.
+    places: list[int]  # Where each value that it binds stands among those given, and `constants`.
+    constants: list[Any]
+    converters: tuple[tuple[int, Callable[[Any], Any]], ...]
 
-    def parameters(self, values: Mapping[str, Any]) -> list[Any]:
-        if self.constants:
-            values = {**self.constants, **values}
-        return [convert(values[name]) if convert else values[name] for name, convert in self.binds]
+    def parameters(self, values: list[Any]) -> list[Any]:
+        """`values` are the conditions', then those of the fields to write, or the limit."""
+        bound = list(map((values + self.constants).__getitem__, self.places))
+        for at, convert in self.converters:
+            bound[at] = convert(bound[at])
+        return bound
 
 
-def parted(where: Mapping[str, object]) -> tuple[Shape, dict[str, object]]:
-    """A condition's shape, and its values under the names that the statement gives them."""
+def parted(where: Mapping[str, object]) -> tuple[Shape, list[Any]]:
+    """A condition's shape, and its values."""
     shape: list[tuple[str, type | int]] = []
-    values: dict[str, object] = {}
+    values: list[Any] = []
     for name, value in where.items():
-        if type(value) is tuple:
+        test, given = (object, (value,)) if type(value) is str else _test(value)
+        shape.append((name, test))
+        values += given
+    return tuple(shape), values
+
+
+def _test(value: object) -> tuple[type | int, tuple[Any, ...]]:
+    match value:
+        case tuple():
             if len(value) > FEW:  # Each length is a statement of its own, so round it up.
                 value += value[-1:] * (-len(value) % ROUND)
-            shape.append((name, len(value)))
-            values |= {f"where_{name}_{n}": choice for n, choice in enumerate(value)}
-        elif type(value) is Above or type(value) is Below:
-            shape.append((name, type(value)))
-            values["where_" + name] = value.bound
-        elif type(value) is Between:
-            shape.append((name, Between))
-            values |= {f"where_{name}_0": value.low, f"where_{name}_1": value.high}
-        elif type(value) is Containing:
-            shape.append((name, Containing))
-            values["where_" + name] = "%" + re.sub("[%_/]", r"/\g<0>", value.text) + "%"
-        else:
-            shape.append((name, type(None) if value is None else object))
-            values["where_" + name] = value
-    return tuple(shape), values
+            return len(value), value
+        case None:
+            return type(None), ()
+        case Above() | Below():
+            return type(value), (value.bound,)
+        case Between():
+            return Between, (value.low, value.high)
+        case Containing():
+            return Containing, ("%" + re.sub("[%_/]", r"/\g<0>", value.text) + "%",)
+    return object, (value,)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -77,17 +82,29 @@ def compiled(
     limited: bool = False,
 ) -> Statement:
     """`fields` are those to write or, in a query, the one to order by or to list."""
-    clause = _build(table, verb, _conditions(table, shape), fields)
+    given: list[str] = []  # The names of the values, as they will come.
+
+    def bind(kind: Any = None) -> Any:
+        given.append(f"where_{len(given)}")
+        return sa.bindparam(given[-1], type_=kind)
+
+    conditions = [_condition(table.c[name], test, bind) for name, test in shape]
+    clause = _build(table, verb, conditions, fields)
     if limited:
-        clause = clause.limit(sa.bindparam("limit"))
+        clause = clause.limit(bind())
     writes = list(fields) if verb in ("insert", "update") else None
+    given += writes or ()
     sql: SQLCompiler = clause.compile(dialect=dialect, column_keys=writes)
     binds = [sql.binds[name] for name in sql.positiontup or ()]
-    names = [sql.bind_names[bind] for bind in binds]
-    converters = [bind.type.dialect_impl(dialect).bind_processor(dialect) for bind in binds]
-    constants = {sql.bind_names[bind]: bind.value for bind in binds if not bind.required}
-    pairs = tuple(zip(names, converters, strict=True))
-    return Statement(str(sql), pairs, constants)
+    added = [bind for bind in binds if not bind.required]  # By the dialect, as an offset of 0 is.
+    given += (sql.bind_names[bind] for bind in added)
+    converters = (bind.type.dialect_impl(dialect).bind_processor(dialect) for bind in binds)
+    return Statement(
+        str(sql),
+        [given.index(sql.bind_names[bind]) for bind in binds],
+        [bind.value for bind in added],
+        tuple((at, convert) for at, convert in enumerate(converters) if convert),
+    )
 
 
 def _build(table: sa.Table, verb: Verb, conditions: list[Any], fields: tuple[str, ...]) -> Any:
@@ -108,18 +125,9 @@ def _build(table: sa.Table, verb: Verb, conditions: list[Any], fields: tuple[str
     return table.select().where(*conditions).order_by(*order)
 
 
-def _conditions(table: sa.Table, shape: Shape) -> list[Any]:
-    conditions: list[Any] = []
-    for name, test in shape:
-        column = table.c[name]
-        if isinstance(test, int):
-            choices = [sa.bindparam(f"where_{name}_{n}", type_=column.type) for n in range(test)]
-            conditions.append(column.in_(choices) if choices else sa.false())
-        elif test is Between:
-            low, high = (sa.bindparam(f"where_{name}_{n}", type_=column.type) for n in (0, 1))
-            conditions.append(column.between(low, high))
-        elif test is type(None):
-            conditions.append(column.is_(None))
-        else:
-            conditions.append(_TESTS[test](column, sa.bindparam(f"where_{name}")))
-    return conditions
+def _condition(column: sa.Column[Any], test: type | int, bind: Callable[..., Any]) -> Any:
+    if isinstance(test, int):
+        return column.in_([bind(column.type) for _ in range(test)]) if test else sa.false()
+    if test is Between:
+        return column.between(bind(column.type), bind(column.type))
+    return column.is_(None) if test is type(None) else _TESTS[test](column, bind())
