@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from dataclasses import dataclass
@@ -27,9 +26,7 @@ from sayso.runtime.ports.tool import Tool
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.team import tokens
 from sayso.runtime.team.people import People, Roster
-from sayso.web.app import create_app
-from sayso.web.auth import sign_in_link
-from sayso.web.server import Server
+from sayso.web.server import App, Server, sign_in_link
 
 log = logging.getLogger(__name__)
 
@@ -83,12 +80,17 @@ async def running(
         ]
         servers = mcp.servers(settings, engine.deps.tools, secrets)
         health = base.site.health
-        web = create_app(engine, admin_token, health)
         metrics = await stack.enter_async_context(telemetry.watched(settings, engine.deps, health))
-        web.extensions["metrics"] = metrics.render
-        web.config["METRICS_TOKEN"] = settings.telemetry.token
-        web.extensions["hooks"] = {name: partial(base.site.webhook, name) for name in hooked}
-        web.extensions["redis"] = base.redis
+
+        def web() -> App:
+            from sayso.web.app import create_app
+
+            made = create_app(engine, admin_token, health)
+            made.config["METRICS_TOKEN"] = settings.telemetry.token
+            hooks = {name: partial(base.site.webhook, name) for name in hooked}
+            made.extensions.update(metrics=metrics.render, hooks=hooks, redis=base.redis)
+            return made
+
         for link in links:
             stack.push_async_callback(link.channel.close)
         await base.site.join(engine.deps, datadir.node_name(server.port))
@@ -96,8 +98,6 @@ async def running(
         await engine.write(lambda work: tokens.note_admin_token(work.tx, admin_token))
         await engine.start()
         warn_of_unknown_agents(settings, await engine.read(lambda tx: tx.agents.find()))
-        if guest is None:
-            gc.freeze()  # The SDKs' million objects need not be walked at every collection.
         standing = [engine.run(), *servers]
         standing += [engine.sweep()] if base.redis and not settings.database_url else []
         standing += [server.serve(web)] if http else []

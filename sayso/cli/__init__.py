@@ -1,5 +1,6 @@
 """The `sayso` command. Each subcommand imports what it needs only when it runs."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -50,6 +51,7 @@ app.command()(setup.doctor)
 @app.command()
 def serve(config: Config = None) -> None:
     """Start the chat page, the HTTP API and every configured channel."""
+    gc.disable()  # Until all is loaded, which makes many objects and next to no garbage.
     from sayso.cli import serving
 
     with explained(config) as settings:

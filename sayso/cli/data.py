@@ -20,7 +20,7 @@ from sayso.runtime.team import tokens
 
 
 def login(settings: Settings) -> None:
-    from sayso.web.auth import sign_in_link
+    from sayso.web.server import sign_in_link
 
     with beside_the_gateway(settings, write=True) as tx:
         token = tokens.issue(tx, tokens.ADMIN, "link")

@@ -13,8 +13,7 @@ from sayso.cli import failure
 from sayso.config import Settings
 from sayso.runtime.secrets import Secrets
 
-# New objects between collections. At Python's 700, a sixth of the start goes into them.
-STARTING_GC, RUNNING_GC = 50_000, 20_000
+GC_THRESHOLD = 20_000  # New objects between collections. A busy gateway seldom gets that far.
 
 
 def serve(settings: Settings) -> None:
@@ -37,9 +36,10 @@ async def _serve(settings: Settings, secrets: Secrets) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
-    gc.set_threshold(STARTING_GC)
     async with app.running(settings, secrets, say) as gateway:
-        gc.set_threshold(RUNNING_GC)
+        gc.freeze()  # The SDKs' million objects need not be walked at every collection.
+        gc.set_threshold(GC_THRESHOLD)
+        gc.enable()
         started = True
         await app.greet(gateway, settings, say)
         await stop.wait()

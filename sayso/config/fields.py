@@ -124,7 +124,7 @@ class UnknownKey(ValueError):
 class Table(BaseModel):
     """A table of the file. Its keys ignore letter case, and an unknown one is an error."""
 
-    model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

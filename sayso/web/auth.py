@@ -76,10 +76,6 @@ def is_page() -> bool:
     return current_app.view_functions.get(request.endpoint or "") in _PAGES
 
 
-def sign_in_link(base_url: str, token: str) -> str:
-    return f"{base_url.rstrip('/')}/login?token={token}"
-
-
 def cookie_name() -> str:
     """Cookies ignore ports, so two gateways on one host need different names."""
     return f"sayso{request.server[1] if request.server else ''}"

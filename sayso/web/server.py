@@ -4,15 +4,33 @@ import asyncio
 import contextlib
 import errno
 import socket
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, Self
 
 import uvicorn
-from quart import Quart
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+App = Callable[[Any, Any, Any], Awaitable[None]]  # ASGI.
 RETRY_SECONDS = 5
 MAX_HEAD_BYTES = 128 * 2**10
+
+
+def sign_in_link(base_url: str, token: str) -> str:
+    return f"{base_url.rstrip('/')}/login?token={token}"
+
+
+class _OnDemand:
+    """Loads the application at the first request, so a gateway used from chats does without."""
+
+    def __init__(self, load: Callable[[], App]) -> None:
+        self._load, self._lock = load, asyncio.Lock()
+        self._app: App | None = None
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if self._app is None:
+            async with self._lock:
+                self._app = self._app or await asyncio.to_thread(self._load)
+        await self._app(scope, receive, send)
 
 
 class _Bounded(HttpToolsProtocol):
@@ -60,12 +78,12 @@ class Server:
         if self._socket:
             self._socket.close()
 
-    async def serve(self, app: Quart) -> None:
+    async def serve(self, load: Callable[[], App]) -> None:
         while self._socket is None:
             await asyncio.sleep(RETRY_SECONDS)
             self._bind()
         config = uvicorn.Config(
-            app,
+            _OnDemand(load),
             http=_Bounded,
             ws="none",
             lifespan="off",

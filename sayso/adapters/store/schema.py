@@ -1,6 +1,7 @@
 """The tables. Columns follow from the fields of `runtime.records`; keys and indexes are here."""
 
 import dataclasses
+import functools
 import types
 import typing
 from collections.abc import Callable
@@ -25,6 +26,11 @@ _PLAIN: dict[object, sa.types.TypeEngine[Any]] = {
 }
 
 
+@functools.cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
 class Typed(sa.TypeDecorator[Any]):
     """A nested value, kept as JSON text."""
 
@@ -34,14 +40,13 @@ class Typed(sa.TypeDecorator[Any]):
     def __init__(self, kind: Any) -> None:
         super().__init__()
         self.kind = kind
-        self._adapter = TypeAdapter(kind)
 
     def bind_processor(self, dialect: sa.Dialect) -> Callable[[Any], str | None]:
-        dump = self._adapter.serializer.to_json
+        dump = _adapter(self.kind).serializer.to_json
         return lambda value: None if value is None else dump(value).decode()
 
     def result_processor(self, dialect: sa.Dialect, coltype: object) -> Callable[[Any], Any]:
-        return self._adapter.validator.validate_json  # `Rows` passes it no NULL.
+        return _adapter(self.kind).validator.validate_json  # `Rows` passes it no NULL.
 
 
 def _column(name: str, kind: Any, *, primary_key: bool) -> sa.Column[Any]:
@@ -76,8 +81,6 @@ def index(columns: str, **options: Any) -> sa.Index:
     return sa.Index(None, *columns.split(), **options)
 
 
-_OPEN = sa.column("open", sa.Boolean)
-
 table("agents", records.Agent, "id", index("tenant name", unique=True))
 table(
     "sessions",
@@ -86,7 +89,8 @@ table(
     index("conversation tenant"),
     index("tenant owner active_at"),
     index("tenant active_at"),
-    index("tenant conversation", unique=True, sqlite_where=_OPEN, postgresql_where=_OPEN),
+    # On PostgreSQL, whose dialect it would take 3 MiB to load, the migrations give the condition.
+    index("tenant conversation", unique=True, sqlite_where=sa.column("open", sa.Boolean)),
 )
 table(
     "runs",

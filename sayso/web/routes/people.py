@@ -9,10 +9,11 @@ from sayso.runtime.reading import views
 from sayso.runtime.team import membership, pairing, tokens
 from sayso.runtime.values import Role
 from sayso.web import shapes
-from sayso.web.auth import bearer_only, caller, sign_in_link
+from sayso.web.auth import bearer_only, caller
 from sayso.web.declared import Routes
 from sayso.web.http import Answer, Body, answer, engine
 from sayso.web.paging import After, Limit, following
+from sayso.web.server import sign_in_link
 from sayso.web.shapes import Shape
 
 routes = Routes("people", "/api/v1")
