@@ -26,7 +26,7 @@ from sayso.runtime.ports.tool import Tool
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.team import tokens
 from sayso.runtime.team.people import People, Roster
-from sayso.web.server import App, Server, sign_in_link
+from sayso.web.port import Port, Server, sign_in_link
 
 log = logging.getLogger(__name__)
 
@@ -61,51 +61,51 @@ async def running(
     async with contextlib.AsyncExitStack() as stack:
         base = await stack.enter_async_context(backing.opened(settings, secrets, say))
         secrets.add(admin_token := datadir.admin_token(settings))
-        server = Server(settings.server.host, settings.server.port)
+        port = Port(settings.server.host, settings.server.port)
         if http := guest is None or guest.http:
-            stack.enter_context(server)
+            stack.enter_context(port)
         hooked = [name for name, channel in settings.channels.items() if channel.webhook]
         if hooked and not http:
             raise datadir.CannotStart(f"channels.{hooked[0]} has a webhook, so pass http=True.")
-        if server.problem:
+        if port.problem:
             if hooked or not settings.channels:
-                raise datadir.CannotStart(server.problem)
-            log.error("%s The chat channels go on.", server.problem)
+                raise datadir.CannotStart(port.problem)
+            log.error("%s The chat channels go on.", port.problem)
         engine = await _engine(settings, secrets, say, stack, base, guest.tools if guest else ())
         engine.deps.languages.update(settings.languages)
         # Every SDK is imported before any connects: a slow import would miss others' deadlines.
         links = [
-            channels.link(engine, name, channel, settings.server.public_url)
+            await channels.link(engine, name, channel, settings.server.public_url)
             for name, channel in settings.channels.items()
         ]
         servers = mcp.servers(settings, engine.deps.tools, secrets)
         health = base.site.health
         metrics = await stack.enter_async_context(telemetry.watched(settings, engine.deps, health))
 
-        def web() -> App:
-            from sayso.web.app import create_app
+        def web() -> Server:
+            from sayso.web import app, server
 
-            made = create_app(engine, admin_token, health)
+            made = app.create_app(engine, admin_token, health)
             made.config["METRICS_TOKEN"] = settings.telemetry.token
             hooks = {name: partial(base.site.webhook, name) for name in hooked}
             made.extensions.update(metrics=metrics.render, hooks=hooks, redis=base.redis)
-            return made
+            return server.Server(made)
 
         for link in links:
             stack.push_async_callback(link.channel.close)
-        await base.site.join(engine.deps, datadir.node_name(server.port))
+        await base.site.join(engine.deps, datadir.node_name(port.number))
         await engine.write(lambda work: acts.policy(work, settings.policy))
         await engine.write(lambda work: tokens.note_admin_token(work.tx, admin_token))
         await engine.start()
         warn_of_unknown_agents(settings, await engine.read(lambda tx: tx.agents.find()))
         standing = [engine.run(), *servers]
         standing += [engine.sweep()] if base.redis and not settings.database_url else []
-        standing += [server.serve(web)] if http else []
+        standing += [port.serve(web)] if http else []
         await stack.enter_async_context(_tasks(*standing))
-        stack.push_async_callback(server.stop)
+        stack.push_async_callback(port.stop)
         stack.push_async_callback(lambda: asyncio.gather(*(k.flush(FLUSH_SECONDS) for k in links)))
         stack.push_async_callback(engine.drain, settings.server.drain)
-        url = settings.server.url(server.port) if http and not server.problem else None
+        url = settings.server.url(port.number) if http and not port.problem else None
         yield Gateway(engine, links, url, admin_token)
 
 

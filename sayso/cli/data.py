@@ -17,11 +17,10 @@ from sayso.runtime.errors import Conflict, Invalid, NotFound
 from sayso.runtime.history import archive
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.team import tokens
+from sayso.web.port import sign_in_link
 
 
 def login(settings: Settings) -> None:
-    from sayso.web.server import sign_in_link
-
     with beside_the_gateway(settings, write=True) as tx:
         token = tokens.issue(tx, tokens.ADMIN, "link")
     say(sign_in_link(settings.server.public_url or settings.server.url(), token))

@@ -1,5 +1,7 @@
 """The chat channels."""
 
+import asyncio
+from importlib import import_module
 from typing import Any
 from urllib.parse import quote
 
@@ -13,7 +15,13 @@ from sayso.runtime.engine import Engine
 from sayso.runtime.secrets import Secrets
 
 
-def link(engine: Engine, name: str, settings: ChannelSettings, public_url: str | None) -> Link:
+async def link(
+    engine: Engine, name: str, settings: ChannelSettings, public_url: str | None
+) -> Link:
+    if not settings.added:
+        # On a stack of its own. How deep aiogram's import begins changes its time by a sixth,
+        # as Python maps memory anew whenever a recursion crosses the end of a block of frames.
+        await asyncio.to_thread(import_module, f"sayso.channels.{settings.type}")
     agent = settings.agent or FIRST_AGENT
     return Link(
         engine, channel(name, settings, public_url), agent, settings.agents, settings.overhear

@@ -23,7 +23,7 @@ from sayso.runtime.secrets import Secrets
 from sayso.runtime.site import Site
 from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import DEFAULT_TENANT, Json
-from sayso.web.server import Server
+from sayso.web.port import Port
 
 ANSWER_SECONDS = 5
 
@@ -126,7 +126,7 @@ def _port(settings: Settings, running: Running) -> Iterator[Finding]:
     if running.locked:
         text = f"A Sayso is using this data, but does not answer at {server.url()}"
         yield Finding("warning", text, "It may be starting. If the port has changed, restart it.")
-    with Server(server.host, server.port) as trial:
+    with Port(server.host, server.port) as trial:
         if trial.problem:
             yield Finding("problem", trial.problem)
         elif not running.locked:

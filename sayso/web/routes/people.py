@@ -13,7 +13,7 @@ from sayso.web.auth import bearer_only, caller
 from sayso.web.declared import Routes
 from sayso.web.http import Answer, Body, answer, engine
 from sayso.web.paging import After, Limit, following
-from sayso.web.server import sign_in_link
+from sayso.web.port import sign_in_link
 from sayso.web.shapes import Shape
 
 routes = Routes("people", "/api/v1")
