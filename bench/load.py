@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import itertools
 import resource
+import statistics
 import sys
 import tempfile
 import time
@@ -56,19 +57,25 @@ async def flood():
     async with started(sayso) as (_, telegram, _):
 
         async def quiet(label):
-            times = sorted([await telegram.turn(1 + n % 10) * 1000 for n in range(200)])
-            print(f"A quiet chat, {label}: {times[100]:.0f} ms, and {times[-1]:.0f} at worst")
+            times, end = [], time.monotonic() + 10
+            while time.monotonic() < end:
+                times.append(await telegram.turn(1 + len(times) % 10) * 1000)
+                await asyncio.sleep(0.05)
+            middle = statistics.median(times)
+            print(f"A quiet chat, {label}: {middle:.0f} ms, and {max(times):.0f} at worst")
 
-        async def flooding():
+        async def flooding(rate):
+            began = time.monotonic()
             for number in itertools.count():
-                await telegram.say(telegram.user(99), "again no0x")
-                await asyncio.sleep(began + number / 50 - time.monotonic())
+                await telegram.say(telegram.user(rate), "again no0x")
+                await asyncio.sleep(began + number / rate - time.monotonic())
 
         await telegram.turn(0)
         await quiet("alone")
-        began, noise = time.monotonic(), asyncio.create_task(flooding())
-        await quiet("beside one that sends 50 messages a second")
-        noise.cancel()
+        for rate in (50, 200, 1000):
+            noise = asyncio.create_task(flooding(rate))
+            await quiet(f"beside one that sends {rate:,} messages a second")
+            noise.cancel()
 
 
 async def answer():

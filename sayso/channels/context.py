@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from functools import partial
 
 from sayso.channels.catchup import posted_in
 from sayso.channels.files import second_hand
@@ -24,15 +23,20 @@ THREAD_MESSAGES, THREAD_SECONDS = 20, 2  # Slack wants its acknowledgement withi
 QUOTE_CHARACTERS, OVERHEARD_CHARACTERS = 2000, 500
 
 
+def is_new(tx: Tx, incoming: Incoming) -> bool:
+    """Whether we have never had a turn where it was said."""
+    return not tx.sessions.count(conversation=incoming.address.key)
+
+
 class Context:
     def __init__(self, engine: Engine, channel: Channel, overhear: int) -> None:
         """`overhear` is how many messages that were not meant for us each chat or thread keeps."""
         self.overhear = overhear
         self._engine, self._channel = engine, channel
 
-    async def of(self, incoming: Incoming) -> tuple[str, tuple[Json, ...]]:
+    def of(self, tx: Tx, incoming: Incoming, thread: list[Quote]) -> tuple[str, tuple[Json, ...]]:
         """The quotation that goes with a message, and the quoted files that it may be about."""
-        quotes = await self._thread(incoming)
+        quotes = [*thread] if thread and is_new(tx, incoming) else []
         meant = quotes[:1] + quotes[-1:]  # The root, and what was said just before.
         if reply := incoming.reply_to:
             meant.append(reply)
@@ -40,7 +44,7 @@ class Context:
                 quotes.append(reply)
         if self.overhear and not incoming.address.private:
             quoted = {quote.id for quote in quotes}
-            heard = await self._engine.read(partial(self._overheard, incoming))
+            heard = self._overheard(incoming, tx)
             quotes = [quote for quote in heard if quote.id not in quoted] + quotes
         said = [(q.author, self._words(q.text, q.files, QUOTE_CHARACTERS)) for q in quotes]
         if incoming.forwarded_from:
@@ -79,18 +83,12 @@ class Context:
         rows = tx.overheard.find(order="-created_at", limit=self.overhear, **where)
         return [Quote(row.key.rpartition("/")[2], row.author, row.text) for row in reversed(rows)]
 
-    async def _thread(self, incoming: Incoming) -> list[Quote]:
-        """What was said in a thread before we were first called into it."""
-        address = incoming.address
-        if not address.thread or incoming.opens_thread:
-            return []
-        if await self._engine.read(lambda tx: tx.sessions.count(conversation=address.key)):
-            return []
+    async def thread(self, incoming: Incoming) -> list[Quote]:
         try:
             async with asyncio.timeout(THREAD_SECONDS):
                 return await self._channel.thread(incoming, THREAD_MESSAGES)
         except (ChannelError, TimeoutError) as error:
-            log.warning("The thread %s could not be read: %r", address.key, error)
+            log.warning("The thread %s could not be read: %r", incoming.address.key, error)
             return [Quote("", "Note", "The earlier messages here could not be read; say so.")]
 
     def _words(self, text: str, files: Sequence[Json], limit: int) -> str:

@@ -1,27 +1,30 @@
 """The way in: who is speaking, is it for us, is it a command, and what does it refer to?"""
 
 import asyncio
+import contextlib
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from sayso.channels import commands, deciding, pieces, questions
 from sayso.channels.catchup import CatchUp
 from sayso.channels.command import Command
-from sayso.channels.context import Context
+from sayso.channels.context import Context, is_new
 from sayso.channels.door import Door
 from sayso.channels.menu import MENU
-from sayso.channels.port import Channel, Click, Incoming
+from sayso.channels.port import Channel, Click, Incoming, Quote
 from sayso.runtime.approval import cards, decisions
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import Refused, StoreUnavailable
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.runs.accept import Submission, receipt_key
+from sayso.runtime.runs.accept import Submission, accept_here, receipt_key
 from sayso.runtime.team import pairing
 from sayso.runtime.values import Json, Person, Role, well_formed
 from sayso.runtime.words import retold, speaking, tr
 from sayso.runtime.work import Work
+
+_Take = Callable[[bool, Work], bool]
 
 
 class Intake:
@@ -36,12 +39,8 @@ class Intake:
     ) -> None:
         """`agent` answers, until `/agent` chooses one of the `others`."""
         self.door = Door(channel.name, engine.deps.people)
-        self._engine, self._channel, self._agent, self._others = (
-            engine,
-            channel,
-            agent,
-            tuple(others),
-        )
+        self._engine, self._channel = engine, channel
+        self._agent, self._others = agent, tuple(others)
         self.language = engine.deps.languages.get(channel.name, "en")
         self._catch_up, self._context = catch_up, context
         self._turnstiles = weakref.WeakValueDictionary[str, asyncio.Lock]()
@@ -52,40 +51,79 @@ class Intake:
         await self._engine.read(self.door.arm)
 
     async def message(self, incoming: Incoming, *, fetched: bool = False) -> None:
-        # One at a time for each chat, so that fetching a thread cannot change their order.
+        """A chat's messages are stored in order, and those that come together share a commit."""
         async with self._turnstiles.setdefault(incoming.address.key, asyncio.Lock()):
-            if self.gap:
-                raise StoreUnavailable(self.gap)
-            try:
-                await self._take(incoming, fetched)
-            except StoreUnavailable as error:
-                self.gap = str(error)
-                raise
+            take = partial(self._take, incoming, await self._thread(incoming), fetched)
+            if commands.parse(incoming) or self.door.claims(incoming):
+                # The next waits, since a refusal is a second job and must not be overtaken.
+                await self._store(take, incoming, fetched, shared=False)
+                return
+        await self._store(take, incoming, fetched, shared=True)
 
-    async def _take(self, incoming: Incoming, fetched: bool) -> None:
-        incoming, role, for_us = await self._engine.read(partial(self._read, incoming))
+    async def _store(self, take: _Take, incoming: Incoming, fetched: bool, shared: bool) -> None:
+        with speaking(self.language), self._minding_the_gap():
+            try:
+                if not await self._engine.write(partial(take, shared), shared=shared):
+                    await self._engine.write(partial(take, False))
+            except Refused as refusal:
+                await self._engine.write(partial(self._refuse, incoming, refusal, fetched))
+
+    def _take(
+        self, incoming: Incoming, thread: list[Quote], fetched: bool, shared: bool, work: Work
+    ) -> bool:
+        """False if it can be done only with the database to itself, and the job is `shared`."""
+        if self.gap:
+            raise StoreUnavailable(self.gap)
+        incoming = self._as_meant(incoming, work.tx)
+        role, for_us = self._standing(incoming, work.tx)
+        if not for_us:
+            self._context.keep(work, incoming)
+            self._catch_up.note(work, incoming, ours=False, fetched=fetched)
+            return True
+        claims = self.door.claims(incoming)
+        if role and not (claims or commands.parse(incoming)):
+            about = self._context.of(work.tx, incoming, thread)
+            accept_here(work, self._submission(incoming, role, *about))
+        elif shared:
+            return False
+        elif work.first_sight(receipt_key(incoming.address, incoming.id)):
+            self._answer_at_once(work, incoming, role, thread)
+        self._note(work, incoming, fetched, ours=bool(role or claims))
+        return True
+
+    def _answer_at_once(
+        self, work: Work, incoming: Incoming, role: Role | None, thread: list[Quote]
+    ) -> None:
+        if self.door.claims(incoming):
+            self.door.make_admin(self._person(incoming), incoming, work)
+        elif role and (command := commands.parse(incoming)):
+            plans = command[0] == "plan"
+            about = self._context.of(work.tx, incoming, thread) if plans else ("", ())
+            submission = self._submission(incoming, role, *about)
+            commands.obey(work, Command(*command, incoming, submission))
+        else:
+            self.door.turn_away(self._person(incoming), incoming, work)
+
+    async def _thread(self, incoming: Incoming) -> list[Quote]:
+        """Only the platform has what was said in a thread before we were called into it."""
+
+        def first_call(tx: Tx) -> bool:
+            return is_new(tx, incoming) and all(self._standing(incoming, tx))
+
+        command = commands.parse(incoming)
+        needless = incoming.opens_thread or (command and command[0] != "plan")
+        with self._minding_the_gap():
+            if incoming.address.thread and not needless and await self._engine.read(first_call):
+                return await self._context.thread(incoming)
+        return []
+
+    @contextlib.contextmanager
+    def _minding_the_gap(self) -> Iterator[None]:
         try:
-            if not for_us:
-                if self._channel.abilities.catches_up or self._context.overhear:
-                    await self._engine.write(
-                        partial(self._overhear, incoming, fetched), shared=True
-                    )
-            elif self.door.claims(incoming):
-                claim = partial(self.door.make_admin, self._person(incoming), incoming)
-                await self._once(incoming, claim, fetched)
-            elif role is None:
-                refuse = partial(self.door.turn_away, self._person(incoming), incoming)
-                await self._once(incoming, refuse, fetched, False)
-            elif command := commands.parse(incoming):
-                about = await self._context.of(incoming) if command[0] == "plan" else ("", ())
-                order = Command(*command, incoming, self._submission(incoming, role, *about))
-                await self._once(incoming, lambda work: commands.obey(work, order), fetched)
-            else:
-                submission = self._submission(incoming, role, *await self._context.of(incoming))
-                note = partial(self._note, incoming, fetched, True)
-                await self._engine.submit_local(submission, note)
-        except Refused as refusal:
-            await self._once(incoming, partial(self._refuse, incoming, refusal), fetched)
+            yield
+        except StoreUnavailable as error:
+            self.gap = str(error)
+            raise
 
     async def click(self, click: Click) -> str:
         data = well_formed(click.data)
@@ -105,17 +143,12 @@ class Intake:
             except Refused as refusal:
                 return retold(str(refusal))
 
-    def _read(self, incoming: Incoming, tx: Tx) -> tuple[Incoming, Role | None, bool]:
+    def _as_meant(self, incoming: Incoming, tx: Tx) -> Incoming:
         incoming = pieces.unseen(incoming, tx)
         incoming = replace(incoming, text=well_formed(incoming.text))
-        incoming = questions.as_answer(tx, incoming) or incoming
-        return incoming, *self._standing(incoming, tx)
+        return questions.as_answer(tx, incoming) or incoming
 
-    def _overhear(self, incoming: Incoming, fetched: bool, work: Work) -> None:
-        self._context.keep(work, incoming)
-        self._catch_up.note(work, incoming, ours=False, fetched=fetched)
-
-    def _note(self, incoming: Incoming, fetched: bool, ours: bool, work: Work) -> None:
+    def _note(self, work: Work, incoming: Incoming, fetched: bool, *, ours: bool) -> None:
         pieces.note(work, incoming)
         self._catch_up.note(work, incoming, ours=ours, fetched=fetched)
 
@@ -142,23 +175,13 @@ class Intake:
     def _person(self, who: Incoming | Click, role: Role = "member") -> Person:
         return Person(self._channel.name, who.user, well_formed(who.name) or who.user, role)
 
-    async def _once(
-        self, incoming: Incoming, act: Callable[[Work], None], fetched: bool, ours: bool = True
-    ) -> None:
-        """Act on a message that starts no run, unless it is a redelivery."""
-
-        def job(work: Work) -> None:
-            if work.first_sight(receipt_key(incoming.address, incoming.id)):
-                act(work)
-            self._note(incoming, fetched, ours, work)
-
-        with speaking(self.language):
-            await self._engine.write(job)
-
-    def _refuse(self, incoming: Incoming, refusal: Refused, work: Work) -> None:
-        work.post(incoming.address, cards.escape(retold(str(refusal))))
-        if (command := commands.parse(incoming)) and command[0] in deciding.VOTES:
-            decisions.record_refusal(work, self._person(incoming), incoming.text, refusal)
+    def _refuse(self, incoming: Incoming, refusal: Refused, fetched: bool, work: Work) -> None:
+        incoming = self._as_meant(incoming, work.tx)
+        if work.first_sight(receipt_key(incoming.address, incoming.id)):
+            work.post(incoming.address, cards.escape(retold(str(refusal))))
+            if (command := commands.parse(incoming)) and command[0] in deciding.VOTES:
+                decisions.record_refusal(work, self._person(incoming), incoming.text, refusal)
+        self._note(work, incoming, fetched, ours=True)
 
     def _submission(
         self, incoming: Incoming, role: Role, quoted: str, files: tuple[Json, ...]

@@ -13,7 +13,7 @@ from sayso.runtime import agents, clock, model_choice
 from sayso.runtime.approval import decisions, notices
 from sayso.runtime.approval.guard import Guard
 from sayso.runtime.deps import Deps, Workspaces
-from sayso.runtime.errors import Conflict, Forbidden, Refused, StoreUnavailable
+from sayso.runtime.errors import Forbidden, Refused, StoreUnavailable
 from sayso.runtime.history import erasure
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models
@@ -26,7 +26,7 @@ from sayso.runtime.ports.unpacker import Unpacker
 from sayso.runtime.reading import lookup, watching
 from sayso.runtime.records import Choice, Decision, Run, Scope
 from sayso.runtime.runs import control, sessions
-from sayso.runtime.runs.accept import Submission, accept
+from sayso.runtime.runs.accept import Submission, accept, accept_here
 from sayso.runtime.runs.dispatcher import Dispatcher
 from sayso.runtime.runs.worker import work_lane
 from sayso.runtime.schedules import firing
@@ -118,22 +118,20 @@ class Engine:
     async def write(self, job: Callable[[Work], T], *, shared: bool = False) -> T:
         return await write(self.deps, job, shared=shared)
 
-    async def submit_local(
-        self, submission: Submission, alongside: Callable[[Work], object] | None = None
-    ) -> Run:
-        """Store a message and run it on this node, which holds the way back to the sender.
-
-        `alongside` joins the transaction. A redelivery returns the first run.
-        """
-        return await self._submit(submission, Work.wake, alongside)
+    async def submit_local(self, submission: Submission) -> Run:
+        """Store a message and run it on this node, which holds the way back to the sender."""
+        return await self.write(lambda work: accept_here(work, submission), shared=True)
 
     async def submit(self, submission: Submission) -> Run:
         """Store a message for whichever node is free."""
 
-        def offer(work: Work, session_id: str) -> None:
-            work.tx.after_commit(partial(self._queue.offer, session_id))
+        def job(work: Work) -> Run:
+            run, new = accept(work, submission)
+            if new:
+                work.tx.after_commit(partial(self._queue.offer, run.session_id))
+            return run
 
-        return await self._submit(submission, offer, None)
+        return await self.write(job, shared=True)
 
     async def decide(
         self,
@@ -193,24 +191,6 @@ class Engine:
             await asyncio.to_thread(shutil.rmtree, folder)
             counts["folders"] += 1
         return counts
-
-    async def _submit(
-        self,
-        submission: Submission,
-        wake: Callable[[Work, str], None],
-        alongside: Callable[[Work], object] | None,
-    ) -> Run:
-        def job(work: Work) -> Run:
-            run, new = accept(work, submission)
-            if run is None:
-                raise Conflict("That message was handled earlier, and its run is no longer kept.")
-            if new:
-                wake(work, run.session_id)
-            if alongside:
-                alongside(work)
-            return run
-
-        return await self.write(job, shared=True)
 
     async def _control(
         self, act: Callable[[Work, str, Person, T], Run], session_id: str, by: Person, detail: T

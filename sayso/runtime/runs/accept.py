@@ -53,8 +53,16 @@ def receipt_key(address: Address, message_id: str) -> str:
     return f"{address.channel}/{address.chat}/{message_id}"
 
 
-def accept(work: Work, submission: Submission) -> tuple[Run | None, bool]:
-    """The run, and whether it is new. It is None if a redelivery's run is no longer kept."""
+def accept_here(work: Work, submission: Submission) -> Run:
+    """Accept it, and have this node run it."""
+    run, new = accept(work, submission)
+    if new:
+        work.wake(run.session_id)
+    return run
+
+
+def accept(work: Work, submission: Submission) -> tuple[Run, bool]:
+    """The run, and whether it is new. A redelivery gives the first one."""
     key, tx, sender = _key(submission, submission.session_id), work.tx, submission.sender
     tx.ahead(
         lambda: (
@@ -64,7 +72,9 @@ def accept(work: Work, submission: Submission) -> tuple[Run | None, bool]:
         )
     )
     if key and (receipt := work.tx.inbox.get(key=key)):
-        return work.tx.runs.get(id=receipt.run_id) if receipt.run_id else None, False
+        if receipt.run_id and (first := tx.runs.get(id=receipt.run_id)):
+            return first, False
+        raise Conflict("That message was handled earlier, and its run is no longer kept.")
     run = _answer(work, submission) or admit(work, submission)
     # A first message may be repeated to "new" again, or to the session that it made.
     for known in {key, _key(submission, run.session_id)}:
