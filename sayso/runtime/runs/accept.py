@@ -64,11 +64,13 @@ def accept_here(work: Work, submission: Submission) -> Run:
 def accept(work: Work, submission: Submission) -> tuple[Run, bool]:
     """The run, and whether it is new. A redelivery gives the first one."""
     key, tx, sender = _key(submission, submission.session_id), work.tx, submission.sender
+    address = submission.address
     tx.ahead(
         lambda: (
             key and tx.inbox.get(key=key),
             _open_questions(tx, sender),
             accounts(tx, sender.tenant, sender.id),
+            address and sessions.of_conversation(work, sender.tenant, address.key),
         )
     )
     if key and (receipt := work.tx.inbox.get(key=key)):
