@@ -15,7 +15,7 @@ from hypothesis import strategies
 from schemathesis.specs.openapi import checks
 
 from tests.support.api import ADMIN_TOKEN
-from tests.team.test_access import Things
+from tests.web.test_access import Things
 
 EXAMPLES, SEED = int(os.environ.get("EXAMPLES", 3)), int(os.environ.get("SEED", 1))
 CHECKS = [

@@ -1,4 +1,4 @@
-"""The OpenAPI document. `tests/team/test_access.py` holds each route's answers to it."""
+"""The OpenAPI document. `tests/web/test_access.py` holds each route's answers to it."""
 
 from sayso.web import openapi
 from sayso.web.app import create_app

@@ -4,7 +4,7 @@ from tests.fakes.model import call
 from tests.support.api import at
 from tests.support.team import client
 from tests.support.world import mark
-from tests.team.test_access import Things
+from tests.web.test_access import Things
 
 
 async def paged(api, path, key, limit, cursor="after"):

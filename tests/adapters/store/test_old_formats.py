@@ -10,7 +10,7 @@ from tests.fakes.model import texts
 from tests.support.api import eventually
 from tests.support.world import mark
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 HISTORY = ["finished", "The folder is empty.", "It is empty. 漢字 🚀", "edited", "echo: edited"]
 
 pytestmark = pytest.mark.parametrize("revision", database.REVISIONS)

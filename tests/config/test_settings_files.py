@@ -11,7 +11,7 @@ from jsonschema import Draft7Validator
 from sayso.config import Settings, load
 from sayso.config.json_schema import json_schema
 
-CONFIG = Path(__file__).parents[1] / "config"
+CONFIG = Path(__file__).parents[2] / "config"
 EXAMPLE = (CONFIG / "sayso.example.toml").read_text()
 WHOLE_EXAMPLE = re.sub("(?m)^# ", "", EXAMPLE)
 SCHEMA = json_schema()

@@ -1,4 +1,4 @@
-"""Tokens, and what a tenant can reach. `test_access.py` tries every route."""
+"""Tokens, and what a tenant can reach. `web/test_access.py` tries every route."""
 
 import asyncio
 from dataclasses import replace
