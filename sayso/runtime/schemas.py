@@ -1,5 +1,6 @@
 """JSON Schemas, as for an agent's output. The library is imported only when there is one."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from sayso.runtime.errors import Invalid
 from sayso.runtime.values import Json
 
 MAX_SCHEMA_BYTES = 50_000
+MATCH_SECONDS = 0.1
 
 
 def check(schema: Json) -> None:
@@ -40,12 +42,18 @@ def conforming(reply: str, schema: Json) -> str:
         raise Invalid(
             "The agent's outputSchema has a $ref that leads outside it, or in a circle."
         ) from None
+    except re.error as error:
+        raise Invalid(
+            f"In the agent's outputSchema, the pattern {error} cannot be read, "
+            "or takes too long to match."
+        ) from None
     if fault:
         raise ValueError(f"at {fault.json_path}, {fault.message[:300]}")
     return text
 
 
 def validator_of(schema: Json, draft: Any) -> Any:
+    """Its patterns are matched in bounded time. It raises `re.error` for one that cannot be."""
     import jsonschema
     import referencing
 
@@ -53,14 +61,36 @@ def validator_of(schema: Json, draft: Any) -> Any:
         if isinstance(value, str) and not _matches(expression, value):
             yield jsonschema.ValidationError(f"{value!r} does not match {expression!r}")
 
-    bounded = jsonschema.validators.extend(draft, {"pattern": pattern})  # type: ignore[no-untyped-call]
+    def patterned(validator: Any, patterns: Json, value: Any, _: object) -> Iterator[Exception]:
+        for expression, name in _named(patterns, value):
+            yield from validator.descend(value[name], patterns[expression], path=name)
+
+    def additional(validator: Any, rule: object, value: object, around: Json) -> Any:
+        named = {name: True for _, name in _named(around.get("patternProperties", {}), value)}
+        known = {"properties": around.get("properties", {}) | named}
+        return draft.VALIDATORS["additionalProperties"](validator, rule, value, known)
+
+    own = {"pattern": pattern, "patternProperties": patterned, "additionalProperties": additional}
+    bounded = jsonschema.validators.extend(draft, own)  # type: ignore[no-untyped-call]
+    # A `$ref` to a root that names its draft would lead back to the library's own keywords.
+    unnamed = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}
     # With a registry of our own, the library fetches no `$ref` from the network.
-    return bounded(schema, registry=referencing.Registry())
+    return bounded(unnamed, registry=referencing.Registry())
+
+
+def _named(patterns: Json, value: object) -> list[tuple[str, str]]:
+    """Each pattern, with each of an object's keys that it matches."""
+    names = value if isinstance(value, dict) else ()
+    return [(one, name) for one in patterns for name in names if _matches(one, name)]
 
 
 def _matches(expression: str, text: str) -> bool:
     """pydantic's engine takes linear time, where `re` could stall the gateway for hours."""
-    try:
+    import regex
+
+    with contextlib.suppress(SchemaError):  # It knows no lookaround and no back-reference.
         return SchemaValidator(core_schema.str_schema(pattern=expression)).isinstance_python(text)
-    except SchemaError:  # It knows no lookaround and no back-reference.
-        return bool(re.search(expression, text))
+    try:
+        return bool(regex.search(expression, text, timeout=MATCH_SECONDS))
+    except (regex.error, TimeoutError):
+        raise re.error(repr(expression[:200])) from None

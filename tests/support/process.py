@@ -21,6 +21,8 @@ _forking.set_forkserver_preload(
     [
         "sayso.app",
         "sayso.cli",
+        "sayso.web.app",
+        "sayso.web.server",
         "sayso.adapters.models.openai",
         "sayso.adapters.redis",
         "sayso.adapters.store.postgres.store",

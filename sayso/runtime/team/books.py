@@ -3,15 +3,19 @@
 import copy
 import itertools
 import operator
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Reservation, Spending
 from sayso.runtime.values import Json
 
 Key = tuple[str, int, str]  # Tenant, day and holder.
+Full = Callable[[list[Spending]], object]
 _SUMS = ("tokens", "cost", "reserved_tokens", "reserved_cost", "extra")
+
+
+class _Overtaken(Exception):
+    """It undoes the batch, which the store then tries again with the database to itself."""
 
 
 class Books:
@@ -35,6 +39,11 @@ class Books:
             row.reserved_tokens += sign * reservation.tokens
             row.reserved_cost += sign * reservation.cost
 
+    def rely_on(self, rows: Sequence[Spending], full: Full) -> None:
+        """The job found room in these. It is done again if another node's makes them `full`."""
+        keys = tuple((row.tenant, row.day, row.holder) for row in rows)
+        self._tx.notes.setdefault("relied on", {})[keys] = full
+
     def flush(self) -> None:
         tx, seen = self._tx, self._tx.notes.get("spending", {})
         changed = {key: row for key, row in self._rows.items() if row != seen[key]}
@@ -52,7 +61,9 @@ class Books:
 def _save(tx: Tx) -> None:
     """Add what these jobs have changed to the rows, which another node may have changed too."""
     seen, unsaved = tx.notes.pop("spending"), tx.notes.pop("unsaved")
-    stored = _read(tx, sorted(unsaved))
+    relied_on: dict[tuple[Key, ...], Full] = tx.notes.pop("relied on", {})
+    stored = _read(tx, sorted(set(unsaved).union(*relied_on)))
+    overtaken = {key for key, row in stored.items() if row != unsaved.get(key, seen[key])}
     for key, before in unsaved.items():
         after, row = seen[key], stored.get(key) or _blank(key)
         values: Json = {
@@ -63,12 +74,17 @@ def _save(tx: Tx) -> None:
         if sent := after.messages - before.messages * (before.minute == after.minute):
             values["minute"] = after.minute
             values["messages"] = sent + row.messages * (row.minute == after.minute)
+        for name, value in values.items():
+            setattr(row, name, value)
         if key not in stored:
-            tx.spending.add(replace(row, **values))
+            tx.spending.add(stored.setdefault(key, row))
         elif values:
             tx.spending.amend(
                 {"tenant": row.tenant, "holder": row.holder, "day": row.day}, **values
             )
+    for keys, full in relied_on.items():
+        if overtaken.intersection(keys) and full([stored.get(k) or _blank(k) for k in keys]):
+            raise _Overtaken
 
 
 def _read(tx: Tx, keys: Sequence[Key]) -> dict[Key, Spending]:

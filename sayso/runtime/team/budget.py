@@ -6,7 +6,8 @@ rests. What it really spends is booked after each call, and checked before the n
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from sayso.runtime.errors import Forbidden, NotFound, OverLimit
@@ -97,6 +98,7 @@ def reserve(
                 why = f"Runs under way have reserved what is left of {limit}"
                 when = "Send it again once they end, or after it resets at 00:00 UTC"
                 raise OverLimit(f"{budget.whose} must wait. {why}. {when}.")
+            work.books.rely_on(budget.rows, partial(_is_full, work, budget))
         _count_message(work, these[0])
     estimate = Usage(max(prompt, LEAST_PROMPT), USUAL_REPLY)
     cost = work.deps.models.cost(model or agent.model, estimate)
@@ -157,9 +159,18 @@ def view(work: Work, budget: Budget) -> Json:
     }
 
 
+def _is_full(work: Work, budget: Budget, rows: Sequence[Spending]) -> bool:
+    return bool(replace(budget, rows=rows).reached(reserved=True)) or _is_hasty(work, rows)
+
+
+def _is_hasty(work: Work, rows: Sequence[Spending]) -> bool:
+    limit, minute = work.deps.limits.messages_per_minute, work.now // 60
+    return bool(limit and sum(row.messages for row in rows if row.minute == minute) >= limit)
+
+
 def _count_message(work: Work, person: Budget) -> None:
     limit, minute = work.deps.limits.messages_per_minute, int(work.now // 60)
-    if limit and sum(row.messages for row in person.rows if row.minute == minute) >= limit:
+    if _is_hasty(work, person.rows):
         raise OverLimit(
             f"{person.whose} has sent {limit:,} messages this minute (messages_per_minute). "
             f"Send it again in {math.ceil(60 - work.now % 60)} s."

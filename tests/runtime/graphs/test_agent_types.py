@@ -292,6 +292,39 @@ async def test_a_schemas_pattern_is_enforced_without_backtracking_for_ever(world
     assert "does not match" in (await api.chat("bad"))["error"]
 
 
+DRAFT = "https://json-schema.org/draft/2020-12/schema"
+SLOW, LONG = "^(?=a)(a|aa|aaa)+$", "a" * 60 + "b"
+
+
+@pytest.mark.parametrize(
+    ("schema", "reply"),
+    [
+        ({"pattern": SLOW}, LONG),
+        ({"patternProperties": {SLOW: True}}, {LONG: 1}),
+        ({"additionalProperties": False, "patternProperties": {SLOW: True}}, {LONG: 1}),
+        ({"$schema": DRAFT, "pattern": SLOW, "items": {"$ref": "#"}}, [LONG]),
+    ],
+)
+async def test_a_pattern_that_would_take_hours_is_named(world, schema, reply):
+    api = await world.start()
+    await become(world, "generation", outputSchema=schema)
+    world.model.on("go", json.dumps(reply))
+    assert "takes too long to match" in (await api.chat("go"))["error"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "fault"),
+    [({"x1": 1, "own": ""}, None), ({"x1": ""}, "at $.x1"), ({"y": 1}, "'y' was unexpected")],
+)
+async def test_keys_are_checked_by_their_patterns(world, reply, fault):
+    api = await world.start()
+    known = {"properties": {"own": {}}, "patternProperties": {"^x": {"type": "number"}}}
+    await become(world, "generation", outputSchema=known | {"additionalProperties": False})
+    world.model.intercept = lambda request: Reply(json.dumps(reply))
+    error = (await api.chat("go"))["error"]
+    assert fault in error if fault else error is None
+
+
 async def test_a_schema_fetches_nothing(world):
     api = await world.start()
     await become(world, "generation", outputSchema={"$ref": f"{api.url}/healthz"})
