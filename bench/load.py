@@ -1,11 +1,12 @@
 """Far more than most will ask: many chats, streams, messages and turns, a huge answer, a flood.
 
-.venv/bin/python -m bench.load [chats] [flood] [answer] [streams] [stored] [turns]
+.venv/bin/python -m bench.load [chats] [web] [flood] [answer] [streams] [stored] [turns]
 """
 
 import asyncio
 import contextlib
 import itertools
+import re
 import resource
 import statistics
 import sys
@@ -13,6 +14,8 @@ import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
+
+import aiohttp
 
 from bench.contenders import sayso
 from bench.scale import cpu_seconds, resident_mib
@@ -51,6 +54,14 @@ async def chats():
         for size in (100, 1000, 10_000):
             with cost(pid, f"{size:,} chats at once", size):
                 await asyncio.gather(*(telegram.turn(next(people)) for _ in range(size)))
+
+
+async def web():
+    async with started(sayso) as (pid, telegram, _), aiohttp.ClientSession() as http:
+        await telegram.turn(0)
+        url = re.search(r"http://[\d.:]+", Path(f"/proc/{pid}/cwd/log").read_text())[0]
+        with cost(pid, "The first HTTP request"):
+            await http.get(f"{url}/healthz", raise_for_status=True)
 
 
 async def flood():
@@ -153,6 +164,6 @@ async def turns():
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    parts = {part.__name__: part for part in (chats, flood, answer, streams, stored, turns)}
+    parts = {part.__name__: part for part in (chats, web, flood, answer, streams, stored, turns)}
     for name in sys.argv[1:] or parts:
         asyncio.run(parts[name]())
