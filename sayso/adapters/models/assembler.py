@@ -9,7 +9,6 @@ from typing import Any
 import orjson
 
 from sayso.adapters.models import reply
-from sayso.adapters.models.dialect import own_name
 from sayso.adapters.models.reply import MAX_CALLS, MAX_REPLY_CHARACTERS, Draft
 from sayso.runtime.ports.model import Completion, Listener, ModelError
 from sayso.runtime.ports.tool import ToolSpec
@@ -202,9 +201,7 @@ class Assembler:
             raise reply.broken_off(self._model)
         cut = finish in ("length", "model_length", "max_tokens")
         calls = tuple(
-            call.finished(
-                own_name(call.name, self._tools), cut_short=cut and call is self._calls[-1]
-            )
+            call.finished(self._tools, cut_short=cut and call is self._calls[-1])
             for call in self._calls
             if call.name
         )

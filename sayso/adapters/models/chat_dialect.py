@@ -1,6 +1,6 @@
 """Word a request for one chat-completions endpoint."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import orjson
 
@@ -126,25 +126,24 @@ class ChatDialect(Dialect):
         return digest(call_id)[:9] if _SHORT_IDS in self._habits else call_id
 
     def learn(self, failure: Failure, request: Request) -> str | None:
-        teachers: list[Callable[[Failure, Request], str | None]] = [
-            self._learn_format,
-            self._learn_tools,
-            self._learn_stale,
-            self._learn_habit,
-            self._learn_effort,
-            self._learn_limit,
-            self._learn_parameter,
-        ]
-        return next(filter(None, (teach(failure, request) for teach in teachers)), None)
+        return (
+            self._learn_format(failure, request)
+            or self._learn_tools(failure, request)
+            or self._learn_stale(failure, request)
+            or self._learn_habit(failure)
+            or self._learn_effort(failure)
+            or self._learn_limit(failure)
+            or self._learn_parameter(failure)
+        )
 
-    def _learn_habit(self, failure: Failure, request: Request) -> str | None:
+    def _learn_habit(self, failure: Failure) -> str | None:
         habit = next((habit for habit, sign in _HABITS.items() if failure.says(sign)), None)
         if habit is None or habit in self._habits:
             return None
         self._habits.add(habit)
         return habit
 
-    def _learn_effort(self, failure: Failure, request: Request) -> str | None:
+    def _learn_effort(self, failure: Failure) -> str | None:
         if failure.says("tools with reasoning_effort"):
             wanted = {"reasoning_effort": "none"} if failure.says("'none'") else {}
             if wanted == self._effort_with_tools:
@@ -156,7 +155,7 @@ class ChatDialect(Dialect):
             return "reasoning_effort is left out"
         return None
 
-    def _learn_limit(self, failure: Failure, request: Request) -> str | None:
+    def _learn_limit(self, failure: Failure) -> str | None:
         if "max_tokens" in self._parameters and failure.says(r"use \W?max_completion_tokens"):
             self._parameters["max_completion_tokens"] = self._parameters.pop("max_tokens")
             return "max_tokens is sent as max_completion_tokens"

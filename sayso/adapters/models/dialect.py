@@ -35,10 +35,6 @@ def wire_name(tool: str) -> str:
     return f"{readable[:55]}_{digest(tool)[:8]}"
 
 
-def own_name(name: str, tools: Sequence[ToolSpec]) -> str:
-    return next((spec.name for spec in tools if wire_name(spec.name) == name), name)
-
-
 class Dialect(ABC):
     def __init__(self, model: str, parameters: Json) -> None:
         self._model = model
@@ -48,6 +44,13 @@ class Dialect(ABC):
         self.withheld: set[str] = set()
         self._stale: set[str] = set()  # Calls whose signed reasoning was refused.
         self._formats_refused: dict[str, int] = {}  # By the digest of a reply's schema.
+
+    @abstractmethod
+    def body(self, request: Request) -> bytes: ...
+
+    @abstractmethod
+    def learn(self, failure: Failure, request: Request) -> str | None:
+        """Change how requests are worded, and say how; None if the refusal teaches nothing."""
 
     @abstractmethod
     def _tool(self, name: str, description: str, schema: Json) -> Json: ...
@@ -119,7 +122,7 @@ class Dialect(ABC):
         self._stale.update(calls)
         return "the earlier reasoning of this conversation is left out"
 
-    def _learn_parameter(self, failure: Failure, request: Request) -> str | None:
+    def _learn_parameter(self, failure: Failure) -> str | None:
         """The output limit is never given up: it bounds what a reply may cost."""
         if not failure.says(_UNSUPPORTED):
             return None

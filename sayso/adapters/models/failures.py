@@ -29,7 +29,7 @@ class Failure(Exception):
 
     @classmethod
     def read(
-        cls, status: int | None, body: object, headers: Mapping[str, str], *, midway: bool
+        cls, status: int | None, body: object, headers: Mapping[str, str], *, midway: bool = False
     ) -> "Failure":
         error = body[0] if isinstance(body, list) and body else body  # Gemini sends a list.
         if isinstance(error, dict):

@@ -12,13 +12,14 @@ from sayso.adapters.http_client import http_client
 from sayso.adapters.models import reply
 from sayso.adapters.models.assembler import Assembler
 from sayso.adapters.models.chat_dialect import ChatDialect
-from sayso.adapters.models.failures import Failure
 from sayso.adapters.models.remote import CONNECT_SECONDS, KEY_ADVICE, RemoteModel
 from sayso.runtime.ports.model import Completion, Listener, Request
 from sayso.runtime.values import Json
 
 
 class OpenAIModel(RemoteModel):
+    _sdk = openai
+
     def __init__(
         self,
         name: str,
@@ -33,7 +34,7 @@ class OpenAIModel(RemoteModel):
         direct: bool = False,  # Past any proxy.
     ) -> None:
         super().__init__(name, context_tokens, timeout, vision, key_advice)
-        self._dialect: ChatDialect = ChatDialect(name, parameters or {})
+        self._dialect = ChatDialect(name, parameters or {})
         self._marks_ends = False  # Whether this server has been seen to say where a reply ends.
         self._client = openai.AsyncOpenAI(
             api_key=api_key,
@@ -45,25 +46,9 @@ class OpenAIModel(RemoteModel):
 
     async def _ask(self, request: Request, listener: Listener) -> Completion:
         assembler = Assembler(self.name, listener, request.tools)
-        body = await self._worded(self._body, request)
-        try:
-            done = await self._read(self._client, "/chat/completions", body, assembler)
-        except openai.APIConnectionError:
-            raise self._unreachable(self._client.base_url.netloc) from None
-        except openai.APIStatusError as error:
-            headers = error.response.headers
-            raise Failure.read(error.status_code, error.body, headers, midway=False) from None
-        if done or assembler.ended:
+        body = await self._worded(self._dialect.body, request)
+        if await self._read("/chat/completions", body, assembler) or assembler.ended:
             self._marks_ends = True
         elif assembler.looks_unfinished(by_its_words=self._marks_ends):
             raise reply.broken_off(self.name)
         return replace(assembler.result(), sent=body)
-
-    def _body(self, request: Request) -> bytes:
-        return self._dialect.body(request)
-
-    def _learn(self, failure: Failure, request: Request) -> str | None:
-        return self._dialect.learn(failure, request)
-
-    async def close(self) -> None:
-        await self._client.close()

@@ -1,11 +1,14 @@
 """What holds for a reply from any provider: its limits, its calls, and how a cut one is shown."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import orjson
 
+from sayso.adapters.models.dialect import wire_name
 from sayso.runtime.ports.model import Listener, ModelError
+from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.values import Json, ToolCall, well_formed
 
 MAX_REPLY_CHARACTERS = 4_000_000
@@ -37,7 +40,8 @@ class Draft:
             return {}
         return value if isinstance(value, dict) and _shallow(value, MAX_ARGUMENT_DEPTH) else None
 
-    def finished(self, tool: str, *, cut_short: bool) -> ToolCall:
+    def finished(self, tools: Sequence[ToolSpec], *, cut_short: bool) -> ToolCall:
+        tool = next((spec.name for spec in tools if wire_name(spec.name) == self.name), self.name)
         arguments, defect = self.parsed(), None
         if cut_short and not arguments:
             defect = "The arguments were cut off by the output limit. Send less at a time."

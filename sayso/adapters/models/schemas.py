@@ -23,11 +23,8 @@ def for_tool(schema: Json) -> Json:
     for keyword in _CHOICES:
         for branch in _branches(top, keyword):
             branch = _resolved(branch, schema)
-            properties |= {
-                name: value
-                for name, value in _table(branch.get("properties")).items()
-                if name not in properties
-            }
+            for name, value in _table(branch.get("properties")).items():
+                properties.setdefault(name, value)
             if keyword == "allOf":
                 required += [
                     name for name in _names(branch.get("required")) if name not in required

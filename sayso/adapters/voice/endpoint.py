@@ -25,7 +25,7 @@ async def transcribe(
                 file=file, model=model, language=language or openai.omit
             )
     except openai.APIStatusError as error:
-        failure = Failure.read(error.status_code, error.body, {}, midway=False)
+        failure = Failure.read(error.status_code, error.body, {})
         raise Unreadable(str(failure.explained(ABOUT, "Check api_key under [voice]."))) from None
     except openai.APIError:
         raise Unreadable(f"{ABOUT} could not be reached. Check base_url under [voice].") from None

@@ -7,7 +7,6 @@ import anthropic
 from sayso.adapters.http_client import http_client
 from sayso.adapters.models.anthropic.assembler import Assembler
 from sayso.adapters.models.anthropic.dialect import MessagesDialect
-from sayso.adapters.models.failures import Failure
 from sayso.adapters.models.remote import CONNECT_SECONDS, RemoteModel
 from sayso.runtime.ports.model import Completion, Listener, Request
 from sayso.runtime.values import Json
@@ -23,6 +22,8 @@ _STATUSES = {
 
 
 class AnthropicModel(RemoteModel):
+    _sdk = anthropic
+    _dialect: MessagesDialect
     _stream_statuses = _STATUSES
 
     def __init__(
@@ -39,9 +40,7 @@ class AnthropicModel(RemoteModel):
         vision: bool | None = None,
     ) -> None:
         super().__init__(name, context_tokens, timeout, vision)
-        self._dialect: MessagesDialect = MessagesDialect(
-            name, parameters or {}, max_tokens, thinking
-        )
+        self._dialect = MessagesDialect(name, parameters or {}, max_tokens, thinking)
         self._client = anthropic.AsyncAnthropic(
             api_key=api_key,
             base_url=base_url.rstrip("/").removesuffix("/v1"),
@@ -52,22 +51,7 @@ class AnthropicModel(RemoteModel):
         )
 
     async def _ask(self, request: Request, listener: Listener) -> Completion:
-        body, transcript = await self._worded(self._dialect.body, request)
+        body, transcript = await self._worded(self._dialect.transcribed, request)
         assembler = Assembler(self.name, listener, request.tools)
-        try:
-            await self._read(self._client, "/v1/messages", body, assembler)
-        except anthropic.APIStatusError as error:
-            headers = error.response.headers
-            raise Failure.read(error.status_code, error.body, headers, midway=False) from None
-        except anthropic.APIError:
-            raise self._unreachable(self._client.base_url.netloc) from None
+        await self._read("/v1/messages", body, assembler)
         return replace(assembler.result(transcript), sent=body)
-
-    def _body(self, request: Request) -> bytes:
-        return self._dialect.body(request)[0]
-
-    def _learn(self, failure: Failure, request: Request) -> str | None:
-        return self._dialect.learn(failure, request)
-
-    async def close(self) -> None:
-        await self._client.close()

@@ -7,11 +7,10 @@ import orjson
 
 from sayso.adapters.models import reply
 from sayso.adapters.models.anthropic.transcript import EXTRAS, THINKING, Transcript
-from sayso.adapters.models.dialect import own_name
 from sayso.adapters.models.reply import MAX_CALLS, MAX_REPLY_CHARACTERS, Draft
 from sayso.runtime.ports.model import Completion, ContextOverflow, Listener, ModelError
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Json, Message, ToolCall, Usage
+from sayso.runtime.values import Json, Message, Usage
 
 _DELTA_FIELDS = {
     "text_delta": "text",
@@ -84,7 +83,7 @@ class Assembler:
         blocks = [block.whole() for block in self._blocks.values()]
         text = "".join(block.get("text") or "" for block in blocks if block["type"] == "text")
         calls = tuple(
-            self._call(block, cut_short=cut and block is blocks[-1])
+            _draft(block).finished(self._tools, cut_short=cut and block is blocks[-1])
             for block in blocks
             if block["type"] == "tool_use"
         )
@@ -109,18 +108,17 @@ class Assembler:
             raise ModelError(f"{self._model} could not keep to the reply's schema.", transient=True)
         return reason
 
-    def _call(self, block: Json, *, cut_short: bool) -> ToolCall:
-        name = str(block.get("name"))
-        arguments = block.get("partial_json") or orjson.dumps(block.get("input")).decode()
-        draft = Draft(None, None, name, [arguments])
-        return draft.finished(own_name(name, self._tools), cut_short=cut_short)
-
     def _usage(self) -> Usage:
         """Anthropic counts cached tokens apart from the input; we count them as part of it."""
         count = self._counts.get
         cached = count("cache_read_input_tokens", 0)
         prompt = count("input_tokens", 0) + count("cache_creation_input_tokens", 0) + cached
         return Usage(prompt, count("output_tokens", 0), cached)
+
+
+def _draft(block: Json) -> Draft:
+    arguments = block.get("partial_json") or orjson.dumps(block.get("input")).decode()
+    return Draft(None, None, str(block.get("name")), [arguments])
 
 
 def _layout(blocks: list[Json]) -> list[Json]:

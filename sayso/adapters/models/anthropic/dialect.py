@@ -1,7 +1,5 @@
 """Word a request for one model behind the Messages API."""
 
-from collections.abc import Callable
-
 import anthropic
 import orjson
 
@@ -24,7 +22,10 @@ class MessagesDialect(Dialect):
         super().__init__(model, {"max_tokens": max_tokens or MAX_TOKENS} | parameters)
         self._ways_to_think = _ways_to_think(thinking, max_tokens or MAX_TOKENS)
 
-    def body(self, request: Request) -> tuple[bytes, Transcript]:
+    def body(self, request: Request) -> bytes:
+        return self.transcribed(request)[0]
+
+    def transcribed(self, request: Request) -> tuple[bytes, Transcript]:
         system, *history = request.messages
         body: Json = {"model": self._model, "stream": True}
         body |= self._ways_to_think[0] | self._parameters
@@ -63,16 +64,15 @@ class MessagesDialect(Dialect):
             return []
 
     def learn(self, failure: Failure, request: Request) -> str | None:
-        teachers: list[Callable[[Failure, Request], str | None]] = [
-            self._learn_stale,
-            self._learn_format,
-            self._learn_tools,
-            self._learn_thinking,
-            self._learn_parameter,
-        ]
-        return next(filter(None, (teach(failure, request) for teach in teachers)), None)
+        return (
+            self._learn_stale(failure, request)
+            or self._learn_format(failure, request)
+            or self._learn_tools(failure, request)
+            or self._learn_thinking(failure)
+            or self._learn_parameter(failure)
+        )
 
-    def _learn_thinking(self, failure: Failure, request: Request) -> str | None:
+    def _learn_thinking(self, failure: Failure) -> str | None:
         about = r"thinking\.type|adaptive|between_tools|support.* (thinking|effort)"
         if len(self._ways_to_think) == 1 or not failure.says(about):
             return None
