@@ -11,9 +11,9 @@ import pytest
 from aiohttp import web
 
 from sayso import config
-from sayso.adapters import attachments
-from sayso.adapters.documents import child
+from sayso.adapters import attachments, child
 from sayso.adapters.models.sight import BLIND
+from sayso.adapters.voice import local
 from sayso.runtime.history.projection import PICTURE_TURNS
 from tests.fakes import anthropic
 from tests.fakes.model import API_KEY, Reply, call, pictures, texts
@@ -244,6 +244,19 @@ async def test_a_local_model_that_does_not_load_is_named(world):
     await world.start(voice={"provider": "local", "model": "whisper"})
     [notice] = await notices(world, file("note.wav", silence()))
     assert f"{world.folder / 'whisper'} could not be loaded" in notice
+
+
+async def test_a_local_model_is_downloaded_through_the_proxy_of_all_models(tmp_path, monkeypatch):
+    start = asyncio.create_subprocess_exec
+
+    async def environment(*_, **options):
+        return await start("env", **options)
+
+    monkeypatch.setattr(child.asyncio, "create_subprocess_exec", environment)
+    monkeypatch.setenv("ALL_PROXY", "socks5://proxy.test:1080")
+    monkeypatch.setenv("SLACK_BOT_TOKEN", "secret")
+    seen = await local.transcribe(b"", model="base", folder=tmp_path, language=None, timeout=30)
+    assert "ALL_PROXY=socks5://proxy.test:1080" in seen and "SLACK_BOT_TOKEN" not in seen
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ import sys
 import pytest
 from PIL import Image
 
-from sayso.adapters.documents import Unreadable, child, fitted, kind_of, text_of
+from sayso.adapters import child
+from sayso.adapters.documents import Unreadable, fitted, kind_of, text_of
 from tests.support import documents
 
 PAGE = b"<html><script>track()</script><body><p>The ferry leaves at nine.</p></body></html>"

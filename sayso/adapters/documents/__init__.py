@@ -4,8 +4,8 @@ import asyncio
 import mimetypes
 from pathlib import Path, PurePath
 
-from sayso.adapters.documents import child
-from sayso.adapters.documents.child import Absent, Unreadable
+from sayso.adapters import child
+from sayso.adapters.child import Absent, Unreadable
 from sayso.runtime.values import new_id
 
 __all__ = ["Absent", "Unreadable", "decoded", "fitted", "is_html", "kind_of", "text_of"]

@@ -3,7 +3,7 @@
 import difflib
 import json
 
-from sayso.adapters.documents import child
+from sayso.adapters import child
 
 SHORT_LINES, SHORT_CHARACTERS = 100, 100_000
 COMPARING = child.Bounds(seconds=10)

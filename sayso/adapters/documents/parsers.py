@@ -5,8 +5,8 @@ import time
 import zipfile
 from collections.abc import Iterable, Iterator
 
+from sayso.adapters.child import PARSING, Absent, Unreadable
 from sayso.adapters.documents import office
-from sayso.adapters.documents.child import PARSING, Absent, Unreadable
 from sayso.runtime import extras
 
 MAX_UNPACKED_BYTES = 200 * 2**20

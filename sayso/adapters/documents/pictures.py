@@ -4,7 +4,7 @@ import io
 
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from sayso.adapters.documents.child import Unreadable
+from sayso.adapters.child import Unreadable
 
 LONGEST_SIDE = 1568  # Providers scale anything larger down themselves.
 MAX_BYTES = 2**20

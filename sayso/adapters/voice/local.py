@@ -3,17 +3,17 @@
 import io
 from pathlib import Path
 
-from sayso.adapters.documents import Unreadable, child
+from sayso.adapters import child
+from sayso.adapters.child import Unreadable
 
 MODEL = "base"
 MEGABYTES = 8192  # Enough for the largest Whisper.
-_FOR_THE_HUB = ("HF_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_", "REQUESTS_CA_")
 
 
 async def transcribe(
     data: bytes, *, model: str, folder: Path, language: str | None, timeout: float
 ) -> str:
-    bounds = child.Bounds(timeout, MEGABYTES, at_once=1, inherit=_FOR_THE_HUB)
+    bounds = child.Bounds(timeout, MEGABYTES, at_once=1, inherit=child.HUB_SETTINGS)
     more = (model, str(folder), language or "")
     return (await child.run("voice.local:listen", data, *more, bounds=bounds)).decode()
 

@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 from aiohttp import web
 
+from sayso.adapters.child import HUB_SETTINGS
 from sayso.adapters.models import embedded
 from sayso.adapters.models.embedded import demo, examples, weights
 from sayso.adapters.models.embedded.convert import convert
@@ -136,7 +137,7 @@ async def hub(tmp_path, monkeypatch):
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     for name in list(os.environ):
-        if name.upper().startswith(weights.NETWORK_SETTINGS):
+        if name.upper().startswith(HUB_SETTINGS):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{runner.addresses[0][1]}")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))

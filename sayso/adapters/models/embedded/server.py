@@ -4,9 +4,10 @@ import asyncio
 import re
 import secrets
 import tempfile
+from asyncio.subprocess import Process
 from pathlib import Path
 
-from sayso.adapters.models.embedded.child import Child
+from sayso.adapters import child
 from sayso.adapters.models.openai import OpenAIModel
 from sayso.runtime.ports.model import Completion, Listener, ModelError, Request
 from sayso.runtime.values import Json
@@ -28,30 +29,30 @@ class LocalModel:
         self._parameters = parameters
         self._slot = asyncio.Lock()
         self._key = secrets.token_urlsafe(32)
-        self._child: Child | None = None
+        self._process: Process | None = None
         self._address = ""
         self._closed = False
 
-    async def start(self) -> Child:
+    async def start(self) -> Process:
         """Start the server, unless it is running."""
         if self._closed:
             raise ModelError("The embedded model has been shut down.")
-        if not self._child or self._child.process.returncode is not None:
-            self._child, ready = await self._launch()
+        if not self._process or self._process.returncode is not None:
+            self._process, ready = await self._launch()
             self._address, self.context_tokens = ready["address"], ready["context_tokens"]
-        return self._child
+        return self._process
 
     async def complete(self, request: Request, listener: Listener) -> Completion:
         # Waiting here, rather than in the server, keeps the wait from counting as a stall.
         async with self._slot:
-            child = await self.start()
+            process = await self.start()
             # A client for each request: llama.cpp drops the connection after a stream without
             # saying that it will, so a request that follows at once on the same one fails.
             client = self._client()
             try:
                 return await client.complete(request, listener)
             except ModelError as error:
-                if error.transient and await child.ends_within(0.5):
+                if error.transient and await child.ends_within(process, 0.5):
                     text = "The embedded model stopped. It starts again with the next request."
                     raise ModelError(text, transient=True) from error
                 raise
@@ -83,7 +84,7 @@ class LocalModel:
             direct=True,
         )
 
-    async def _launch(self) -> tuple[Child, Json]:
+    async def _launch(self) -> tuple[Process, Json]:
         orders = {
             "path": str(self._path),
             "template": self._template,
@@ -91,27 +92,30 @@ class LocalModel:
             "key": self._key,
         }
         with tempfile.TemporaryFile() as log:
-            # Detached, so that after Ctrl-C it can finish the replies that the gateway waits for.
-            child = await Child.start(
-                str(ENGINE), orders=orders, inherit=GPU_SETTINGS, errors=log.fileno(), detached=True
+            process = await child.start(
+                str(ENGINE),
+                orders=orders,
+                inherit=GPU_SETTINGS,
+                stderr=log.fileno(),
+                start_new_session=True,  # After Ctrl-C it finishes the replies that are awaited.
             )
             ready = None
             try:
-                ready = await asyncio.wait_for(child.read(), LOAD_SECONDS)
+                ready = await asyncio.wait_for(child.report(process), LOAD_SECONDS)
             except TimeoutError:
                 raise ModelError(f"{self.name} did not load in {LOAD_SECONDS} seconds.") from None
             finally:
                 if not ready:
-                    await child.stop()
+                    await child.stop(process)
             if ready:
-                return child, ready
+                return process, ready
             log.seek(0)
-            cause = _cause(log.read().decode(errors="replace"), child.process.returncode)
+            cause = _cause(log.read().decode(errors="replace"), process.returncode)
         raise ModelError(f"The embedded model {self.name} did not start: {cause}")
 
     async def _stop(self) -> None:
-        if self._child:
-            await self._child.stop()
+        if self._process:
+            await child.stop(self._process)
 
 
 def _cause(log: str, status: int | None) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from sayso.adapters.models.embedded.child import Child
+from sayso.adapters import child
 from sayso.runtime.ports.model import ModelError
 
 DEFAULT = "Qwen/Qwen3-1.7B-GGUF"
@@ -17,11 +17,6 @@ HUB_NAME = re.compile(
     r"(?P<repo>\w[\w.-]*/\w[\w.-]*?)(?<!\.gguf)(:(?P<quant>[\w.-]+)|/(?P<file>.+\.gguf))?"
 )
 SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
-NETWORK_SETTINGS = (
-    *("HF_", "HUGGINGFACE_", "XDG_CACHE_HOME", "TERM"),
-    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
-    *("SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
-)
 
 Say = Callable[[str], None]
 
@@ -94,19 +89,19 @@ async def _from_hub(name: str, folder: Path, say: Say) -> Path:
 
 async def _download(name: str, folder: Path, say: Say) -> Path:
     # A process, unlike a thread, can be stopped in mid-transfer. It draws its bar on our stderr.
-    child = await Child.start(
+    process = await child.start(
         "-m",
         f"{__package__}.download",
         orders={"name": name, "folder": str(folder.absolute())},
-        inherit=NETWORK_SETTINGS,
+        inherit=child.HUB_SETTINGS,
     )
     try:
-        while report := await child.read():
+        while report := await child.report(process):
             if "path" in report:
                 return Path(report["path"])
             if "error" in report:
                 raise Unavailable(name, report["error"])
             say(report["say"])
     finally:
-        await child.stop()
+        await child.stop(process)
     raise ModelError(f"The download of {name} was interrupted.")

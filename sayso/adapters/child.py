@@ -1,4 +1,4 @@
-"""Runs one function from bytes to bytes in a process of its own, with limits.
+"""Python in a process of its own: one function with limits, or a program that reports in JSON.
 
 A parser may take minutes and gigabytes over a bad file, and a thread cannot be stopped.
 """
@@ -6,18 +6,26 @@ A parser may take minutes and gigabytes over a bad file, and a thread cannot be 
 import asyncio
 import contextlib
 import functools
+import json
 import os
 import pkgutil
 import resource
 import signal
 import sys
-from asyncio.subprocess import DEVNULL, PIPE
+from asyncio.subprocess import DEVNULL, PIPE, Process
 from dataclasses import dataclass
+from typing import Any
 
+GRACE_SECONDS = 3
 _REFUSED = 3  # The exit status that says: the output is the reason.
 _ABSENT = 4  # The same, where the reason is an extra that is not installed.
 # What Python and native libraries need in order to start. Keys and tokens are left behind.
 _BASICS = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
+HUB_SETTINGS = (  # For a child that downloads from Hugging Face.
+    *("HF_", "HUGGINGFACE_", "XDG_CACHE_HOME", "TERM"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+    *("SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+)
 
 
 class Unreadable(Exception):
@@ -39,6 +47,23 @@ class Bounds:
 PARSING = Bounds()
 
 
+def _environment(inherit: tuple[str, ...]) -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if k in _BASICS or k.upper().startswith(inherit)}
+
+
+async def _python(*arguments: str, **options: Any) -> Process:
+    # With -P it never imports from the current folder: the agent may be able to write there.
+    return await asyncio.create_subprocess_exec(
+        sys.executable, "-P", *arguments, stdin=PIPE, stdout=PIPE, **options
+    )
+
+
+async def _kill(process: Process) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        process.kill()
+    await process.wait()
+
+
 @functools.lru_cache(8)
 def _slots(loop: asyncio.AbstractEventLoop, bounds: Bounds) -> asyncio.Semaphore:
     return asyncio.Semaphore(bounds.at_once)
@@ -46,21 +71,13 @@ def _slots(loop: asyncio.AbstractEventLoop, bounds: Bounds) -> asyncio.Semaphore
 
 async def run(function: str, data: bytes, *more: str, bounds: Bounds = PARSING) -> bytes:
     """`function` is a path under `sayso.adapters`. When cancelled, it leaves nothing running."""
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if name in _BASICS or name.upper().startswith(bounds.inherit)
-    }
     async with _slots(asyncio.get_running_loop(), bounds):
-        process = await asyncio.create_subprocess_exec(
-            sys.executable,
-            "-P",  # Never import from the current folder: the agent may be able to write there.
+        process = await _python(
             *("-c", f"import sys; from {__name__} import serve; serve(*sys.argv[1:])"),
             *(str(bounds.seconds), str(bounds.megabytes), function, *more),
-            stdin=PIPE,
-            stdout=PIPE,
             stderr=DEVNULL,
-            env=environment | {"OPENBLAS_NUM_THREADS": "1"},  # Each would reserve memory.
+            # Each thread would reserve memory.
+            env=_environment(bounds.inherit) | {"OPENBLAS_NUM_THREADS": "1"},
             start_new_session=True,  # Ctrl-C lets the gateway finish its work.
         )
         try:
@@ -68,9 +85,7 @@ async def run(function: str, data: bytes, *more: str, bounds: Bounds = PARSING) 
         except TimeoutError:
             raise Unreadable(f"Reading it took more than {bounds.seconds:g} seconds.") from None
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                process.kill()
-            await process.wait()
+            await _kill(process)
     if process.returncode in (_REFUSED, _ABSENT):
         raise (Absent if process.returncode == _ABSENT else Unreadable)(output.decode())
     if process.returncode:
@@ -96,3 +111,34 @@ def serve(seconds: str, megabytes: str, path: str, *more: str) -> None:
     out.write(output.encode(errors="replace") if isinstance(output, str) else output)
     out.flush()
     os._exit(status)
+
+
+async def start(*arguments: str, orders: object, inherit: tuple[str, ...], **how: Any) -> Process:
+    """Start a program that speaks in lines of JSON, and exits when its standard input closes.
+
+    The `orders` go through the pipe, since anyone can read a command line.
+    """
+    process = await _python(*arguments, env=_environment(inherit), **how)
+    assert process.stdin
+    process.stdin.write(f"{json.dumps(orders)}\n".encode())
+    return process
+
+
+async def report(process: Process) -> Any:
+    """The next one, or None once the program has ended."""
+    assert process.stdout
+    line = await process.stdout.readline()
+    return json.loads(line) if line else None
+
+
+async def ends_within(process: Process, seconds: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(process.wait(), seconds)
+    return process.returncode is not None
+
+
+async def stop(process: Process) -> None:
+    assert process.stdin
+    process.stdin.close()
+    if not await ends_within(process, GRACE_SECONDS):
+        await _kill(process)
