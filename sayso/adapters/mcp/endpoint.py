@@ -46,8 +46,8 @@ class Endpoint(ABC):
                     await stack.enter_async_context(client)
                     break
                 except Exception as errors:
-                    refused = isinstance(error := cause(errors), MCPError)
-                    if mode == self.modes[-1] or not refused or is_broken(error):
+                    broken = isinstance(error := cause(errors), ConnectionClosedError)
+                    if mode == self.modes[-1] or broken or not isinstance(error, MCPError):
                         raise
             yield client
 
@@ -55,10 +55,6 @@ class Endpoint(ABC):
 def cause(error: BaseException) -> BaseException:
     """The SDK's task groups wrap each error several times."""
     return cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
-
-
-def is_broken(error: BaseException) -> bool:
-    return isinstance(error, ConnectionClosedError)
 
 
 def said(error: BaseException) -> str:

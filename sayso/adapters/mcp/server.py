@@ -17,6 +17,7 @@ from sayso.adapters.mcp.endpoint import Endpoint, cause
 from sayso.adapters.mcp.tool import McpTool, Terms
 from sayso.runtime.ports.tool import ToolError
 from sayso.runtime.secrets import Secrets
+from sayso.runtime.tasks import within
 from sayso.runtime.tools.box import Condition, Toolbox, is_named
 from sayso.runtime.values import Json
 
@@ -78,9 +79,7 @@ class Server:
             self._failed(error)
 
     async def call(self, tool: McpTool, arguments: Json, meta: Any) -> types.CallToolResult:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(min(RECONNECT_SECONDS, tool.timeout / 2)):
-                await self._settled.wait()
+        await within(self._settled, min(RECONNECT_SECONDS, tool.timeout / 2))
         if (client := self._client) is None:
             text = f"The MCP server {self.terms.name} is not available. The call did not run."
             raise ToolError(text)
@@ -125,9 +124,7 @@ class Server:
             if client.protocol_version in MODERN_PROTOCOL_VERSIONS and able and able.list_changed:
                 tasks.create_task(self._subscribe(client))
             while True:
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._look.wait(), CHECK_EVERY)
-                lasted = not self._look.is_set()
+                lasted = not await within(self._look, CHECK_EVERY)
                 # Many servers do one thing at a time, so being busy is not being dead.
                 async with asyncio.timeout(CHECK_SECONDS + self.terms.timeout * bool(self._calls)):
                     await self._list(client)

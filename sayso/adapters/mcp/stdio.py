@@ -17,11 +17,13 @@ from typing import Any
 import anyio
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from mcp.client.stdio import get_default_environment
+from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
-from sayso.adapters.mcp.endpoint import MAX_MESSAGE_BYTES, TOO_LARGE, Endpoint, is_broken, said
+from sayso.adapters.mcp.endpoint import MAX_MESSAGE_BYTES, TOO_LARGE, Endpoint, said
 from sayso.runtime.secrets import Secrets
+from sayso.runtime.tasks import within
 
 GRACE_SECONDS = 1  # After its input is closed, and again after SIGTERM.
 KEPT_LINES, LINE_LENGTH = 5, 300
@@ -55,8 +57,7 @@ class _Child(asyncio.subprocess.SubprocessStreamProtocol):
         self.stdin.close()
         try:
             for number in (signal.SIGTERM, signal.SIGKILL, 0):
-                with anyio.move_on_after(GRACE_SECONDS):
-                    await self.exited.wait()
+                await within(self.exited, GRACE_SECONDS)
                 self.send(number)
         finally:
             self.send(signal.SIGKILL)
@@ -100,7 +101,7 @@ class Program(Endpoint):
                         task.cancel()
 
     def explain(self, error: BaseException) -> str:
-        why = (is_broken(error) and self._fate) or said(error)
+        why = (isinstance(error, ConnectionClosedError) and self._fate) or said(error)
         if isinstance(error, OSError) and error.strerror:
             why = f"{self._command[0]} cannot be started: {error.strerror}"
             why += ". Put its arguments in args" * (" " in self._command[0])
@@ -117,8 +118,7 @@ class Program(Endpoint):
                     if message := self._parse(line.decode("utf-8-sig", "replace")):
                         await heard.send(message)
                     await asyncio.sleep(0)  # A flood of other lines must not hold the loop.
-                with anyio.move_on_after(GRACE_SECONDS):
-                    await child.exited.wait()
+                await within(child.exited, GRACE_SECONDS)
                 status = child.process.get_returncode()
                 self._fate = "it closed its output" if status is None else _exit(status)
             except ValueError:

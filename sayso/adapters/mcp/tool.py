@@ -2,17 +2,18 @@
 
 import contextlib
 import re
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import httpx2
 import mcp_types as types
 from mcp.client.oauth import OAuthError
-from mcp.shared.exceptions import MCPError, SessionNotFoundError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from referencing.exceptions import Unresolvable
 
 from sayso.adapters.mcp import results
-from sayso.adapters.mcp.endpoint import is_broken, said
+from sayso.adapters.mcp.endpoint import said
 from sayso.adapters.mcp.http import forwarded
 from sayso.adapters.mcp.listing import Definition
 from sayso.runtime.ports.tool import Reading, Result, Tool, ToolContext, ToolError, ToolSpec
@@ -35,10 +36,7 @@ class Terms:
     local: bool  # We start it, so it shares our disk.
 
 
-class Caller(Protocol):
-    async def __call__(
-        self, tool: "McpTool", arguments: Json, meta: Any
-    ) -> types.CallToolResult: ...
+Caller = Callable[["McpTool", Json, Any], Awaitable[types.CallToolResult]]  # Arguments, then meta.
 
 
 class McpTool(Tool):
@@ -118,7 +116,7 @@ class McpTool(Tool):
             return ToolError(text, transient=True)
         if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
             return ToolError(f"{server} cannot be reached. {not_run}", transient=True)
-        if is_broken(error):
+        if isinstance(error, ConnectionClosedError):
             text = f"The connection to the MCP server {name} broke during the call.{unknown}"
             return ToolError(text, transient=True)
         if not isinstance(error, MCPError):
