@@ -30,12 +30,9 @@ class Index(ABC):
     def holding(self, terms: Sequence[str], limit: int) -> list[int]:
         """The first passages of current documents that hold all of these terms."""
 
+    @abstractmethod
     def estimate(self, term: str) -> int:
         """Roughly how many passages hold a common term."""
-        return SAMPLE * self._sampled(term)
-
-    @abstractmethod
-    def _sampled(self, term: str) -> int: ...
 
     @cached_property
     def _hidden(self) -> list[int]:

@@ -49,9 +49,9 @@ class GinIndex(Index):
         [[found]] = self._sql.fetch(_HOLDING, (self._shelves, " ".join(terms), hidden, limit))
         return cast(list[int], orjson.loads(found))
 
-    def _sampled(self, term: str) -> int:
+    def estimate(self, term: str) -> int:
         [[count]] = self._sql.fetch(_SAMPLED, (term, self._agent_id))
-        return int(count)
+        return SAMPLE * int(count)
 
     @cached_property
     def _shelves(self) -> str:

@@ -33,10 +33,10 @@ class Fts5Index(Index):
         )
         return cast(list[int], orjson.loads(found))
 
-    def _sampled(self, term: str) -> int:
+    def estimate(self, term: str) -> int:
         statement = "SELECT count(*) FROM fts WHERE fts MATCH ?"
         [[count]] = self._sql.fetch(statement, (f'"{self._agent_id}s{term}"',))
-        return int(count)
+        return SAMPLE * int(count)
 
     @cached_property
     def _hidden_ends(self) -> list[int]:
