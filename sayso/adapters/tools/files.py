@@ -12,6 +12,7 @@ from pydantic import Field
 
 from sayso.adapters import documents
 from sayso.adapters.documents import differences
+from sayso.adapters.tools.paging import page
 from sayso.adapters.workspace import descriptor, opened, overwrite
 from sayso.runtime.ports.tool import Reading, Result, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
@@ -115,11 +116,7 @@ class ReadFile(FileTool[Page]):
                 absent = isinstance(error, documents.Absent)
                 raise ToolError(f"{path} cannot be read. {error}", tell=absent) from None
         text = await asyncio.to_thread(context.mask, self._latest[1])
-        end = arguments.offset + PAGE_CHARACTERS
-        page = text[arguments.offset : end]
-        if end < len(text):
-            return f"{page}\n[{len(text) - end} more characters; read on with offset={end}]"
-        return page or f"Nothing to read: {path} has {len(text)} characters."
+        return page(text, arguments.offset, PAGE_CHARACTERS, str(path))
 
 
 class ListFiles(FileTool[Folder]):

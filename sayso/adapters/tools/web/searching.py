@@ -4,12 +4,12 @@ import asyncio
 import html
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from html.parser import HTMLParser
+from dataclasses import dataclass
 from typing import Any
 
 import aiohttp
 import orjson
+from bs4 import BeautifulSoup
 from yarl import URL
 
 from sayso.adapters.documents import decoded
@@ -21,10 +21,10 @@ MAX_HITS, MAX_ANSWER_BYTES = 8, 2 * 2**20
 _OTHERS = "The operator can choose another service with [web] search."
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Hit:
     url: str
-    title: str = ""
+    title: str
     snippet: str = ""
 
 
@@ -118,36 +118,15 @@ def _brave(data: bytes) -> list[Hit]:
 
 
 def _duckduckgo(data: bytes) -> list[Hit]:
-    page = _ResultPage()
-    page.feed(text := decoded(data))
-    if not page.hits and "no-result" not in text:  # A challenge must not pass for "nothing".
-        raise ToolError(f"duckduckgo sent a page without results, perhaps a challenge. {_OTHERS}")
-    return [hit for hit in page.hits if not hit.url.startswith("https://duckduckgo.com/y.js")]
-
-
-class _ResultPage(HTMLParser):
-    """DuckDuckGo's page for browsers without scripts. Links to `y.js` are advertisements."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.hits: list[Hit] = []
-        self._inside: tuple[str, str] | None = None  # An open tag, and the field that it holds.
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        classes = (dict(attrs).get("class") or "").split()
-        if "result__a" in classes:
-            link = dict(attrs).get("href") or ""
+    """Its page for browsers without scripts. Links to `y.js` are advertisements."""
+    page, hits = BeautifulSoup(text := decoded(data), "html.parser"), []
+    for tag in page.find_all(class_=["result__a", "result__snippet"]):
+        if "result__a" in tag["class"]:
+            link = str(tag.get("href", ""))
             wrapped = URL(link).query.get("uddg") if "duckduckgo.com/l/?" in link else None
-            self.hits.append(Hit(wrapped or link))
-            self._inside = tag, "title"
-        elif "result__snippet" in classes and self.hits:
-            self._inside = tag, "snippet"
-
-    def handle_endtag(self, tag: str) -> None:
-        if self._inside and self._inside[0] == tag:
-            self._inside = None
-
-    def handle_data(self, data: str) -> None:
-        if self._inside:
-            field, hit = self._inside[1], self.hits[-1]
-            self.hits[-1] = replace(hit, **{field: getattr(hit, field) + data})
+            hits.append(Hit(wrapped or link, tag.text))
+        elif hits:
+            hits[-1].snippet += tag.text
+    if not hits and "no-result" not in text:  # A challenge must not pass for "nothing".
+        raise ToolError(f"duckduckgo sent a page without results, perhaps a challenge. {_OTHERS}")
+    return [hit for hit in hits if not hit.url.startswith("https://duckduckgo.com/y.js")]
