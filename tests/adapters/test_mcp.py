@@ -274,6 +274,19 @@ async def test_odd_tools_are_repaired_or_left_out_alone_and_content_is_kept(worl
     assert "not valid MCP. Its outcome is unknown" in await use(world, "desk__give", content=3)
 
 
+async def test_a_file_is_saved_anew_when_its_earlier_copy_has_been_changed(world):
+    await world.start(mcp={"desk": DESK}, guard=ALL)
+    blob = {"type": "resource", "resource": {"uri": "file:///b", "blob": "AAEC"}}
+    world.model.on("first", call("desk__give", content=[blob]), "done")
+    run = await world.api.chat("first")
+    [first] = (world.data / "workspaces").rglob("desk-*")
+    first.write_bytes(b"changed")
+    world.model.on("again", call("desk__give", content=[blob]), "done")
+    await world.api.chat("again", run)
+    [name] = re.findall(r"desk-[\w-]+\.bin", texts(world.model.requests[-1], "tool")[-1])
+    assert (first.with_name(name).read_bytes(), first.read_bytes()) == (b"\0\1\2", b"changed")
+
+
 async def test_two_hundred_tools_cost_a_request_at_most_twelve_kilobytes(world, remote):
     fields = {f"field_{n}": {"type": "string", "description": "Some words. " * 5} for n in range(8)}
     about = "Does one of the many things that the desk can do. " * 4

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import contextlib
 import hashlib
 import json
 import mimetypes
@@ -11,6 +10,7 @@ from pathlib import Path
 import filetype  # type: ignore[import-untyped]
 import mcp_types as types
 
+from sayso.adapters import workspace
 from sayso.runtime.ports.tool import Result, ToolContext
 from sayso.runtime.values import File
 
@@ -73,8 +73,4 @@ def _save(server: str, encoded: str, label: str | None, folder: Path) -> tuple[b
     kind = filetype.guess_mime(data) or label or "application/octet-stream"
     name = f"{server}-{hashlib.sha256(data).hexdigest()[:10]}"
     name += mimetypes.guess_extension(kind) or f".{filetype.guess_extension(data) or 'bin'}"
-    folder.mkdir(parents=True, exist_ok=True)
-    # "x" follows no link that may be waiting under this name.
-    with contextlib.suppress(FileExistsError), (folder / name).open("xb") as file:
-        file.write(data)
-    return data, name, kind
+    return data, str(workspace.add(folder, Path(name), data)), kind
