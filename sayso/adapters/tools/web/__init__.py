@@ -48,9 +48,9 @@ class WebFetch(TypedTool[Link]):
 
         url = _address(arguments.url)
         private = self._private if context.person.tenant in self._trusted else ()
-        found = await fetching.download(url, private, self._max_bytes, self._seconds)
-        text = page(context.mask(await fetching.readable(found)), arguments.offset)
-        return text if found.url == url else f"[Redirected to {str(found.url)[:300]}]\n{text}"
+        reached, text = await fetching.fetch(url, private, self._max_bytes, self._seconds)
+        text = page(context.mask(text), arguments.offset)
+        return text if reached == url else f"[Redirected to {str(reached)[:300]}]\n{text}"
 
 
 class WebSearch(TypedTool[Query]):

@@ -4,7 +4,6 @@ import asyncio
 import errno
 import socket
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import aiohttp
 from yarl import URL
@@ -19,25 +18,28 @@ PASSING = (502, 503, 504)  # Statuses that are worth another try.
 _REDIRECTS = (301, 302, 303, 307, 308)
 
 
-@dataclass(frozen=True, slots=True)
-class Download:
-    url: URL  # After redirects.
-    data: bytes
-    media_type: str
-    charset: str | None
-
-
-async def download(url: URL, private: Sequence[str], max_bytes: int, seconds: float) -> Download:
+async def fetch(
+    url: URL, private: Sequence[str], max_bytes: int, seconds: float
+) -> tuple[URL, str]:
+    """The address after redirects, and its text."""
     cookies = aiohttp.CookieJar()  # Some sites set one and redirect. They end with this call.
     try:
         async with asyncio.timeout(seconds):
             for _ in range(MAX_REDIRECTS + 1):
-                if isinstance(found := await _hop(url, private, cookies, max_bytes), Download):
-                    return found
+                if not isinstance(found := await _hop(url, private, cookies, max_bytes), URL):
+                    break
                 url = found
+            else:
+                raise ToolError(f"The address redirects more than {MAX_REDIRECTS} times.")
     except TimeoutError:
         raise ToolError(f"{url.host} took over {seconds:g} s ([web] timeout).") from None
-    raise ToolError(f"The address redirects more than {MAX_REDIRECTS} times.")
+    response, data = found
+    try:
+        text = await text_of(data, url.name, response.content_type, response.charset)
+    except Unreadable as error:
+        why = f"It was fetched ({response.content_type}) but not read: {error}"
+        raise ToolError(why, tell=isinstance(error, Absent)) from None
+    return url, text.strip() or "The page has no text. It may need a browser, to run its scripts."
 
 
 async def body(response: aiohttp.ClientResponse, max_bytes: int, limit: str) -> bytes:
@@ -56,18 +58,9 @@ def failure(who: object, error: aiohttp.ClientError) -> ToolError:
     return ToolError(f"The request to {who} failed: {cause}", transient=dropped)
 
 
-async def readable(found: Download) -> str:
-    try:
-        text = await text_of(found.data, found.url.name, found.media_type, found.charset)
-    except Unreadable as error:
-        why = f"It was fetched ({found.media_type}) but not read: {error}"
-        raise ToolError(why, tell=isinstance(error, Absent)) from None
-    return text.strip() or "The page has no text. It may need a browser, to run its scripts."
-
-
 async def _hop(
     url: URL, private: Sequence[str], cookies: aiohttp.CookieJar, max_bytes: int
-) -> Download | URL:
+) -> tuple[aiohttp.ClientResponse, bytes] | URL:
     refused = []
 
     def checked(info: aiohttp.AddrInfoType) -> socket.socket:
@@ -98,8 +91,7 @@ async def _hop(
             if status >= 300:
                 answer = f"{status} {response.reason or ''}"[:60].strip()
                 raise ToolError(f"{url.host} answered {answer}.", transient=status in PASSING)
-            data = await body(response, max_bytes, " ([web] max_megabytes)")
-            return Download(url, data, response.content_type, response.charset)
+            return response, await body(response, max_bytes, " ([web] max_megabytes)")
     except aiohttp.ClientError as error:
         if refused and getattr(error, "errno", None) == errno.EACCES:
             raise ToolError(
