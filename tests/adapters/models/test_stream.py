@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from sayso.adapters.models import stream
+from sayso.adapters.models import remote
 from sayso.adapters.models.openai import OpenAIModel
 from sayso.runtime.ports.model import ModelError, Request
 from sayso.runtime.values import Message
@@ -62,7 +62,7 @@ async def test_a_reply_ends_at_done_though_the_server_keeps_it_open():
 
 
 async def test_the_connection_is_used_again(monkeypatch):
-    monkeypatch.setattr(stream, "LINGER_SECONDS", 60)
+    monkeypatch.setattr(remote, "LINGER_SECONDS", 60)
     async with served(WORDS + DONE) as (ask, peers):
         assert await ask() == await ask()
         assert len(peers) == 1
@@ -78,7 +78,7 @@ async def test_the_connection_is_used_again(monkeypatch):
     ids=["error", "deep", "endless"],
 )
 async def test_a_bad_event_ends_the_reply_at_once(monkeypatch, body, told):
-    monkeypatch.setattr(stream, "MAX_EVENT_BYTES", 10_000)
+    monkeypatch.setattr(remote, "MAX_EVENT_BYTES", 10_000)
     async with served(body, hang=True) as (ask, _):
         with pytest.raises(ModelError, match=told):
             await ask()
