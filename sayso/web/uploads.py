@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import io
+import re
 from collections.abc import Sequence
 from typing import Annotated, Self, TypeVar
 
@@ -10,6 +11,7 @@ from pydantic import BeforeValidator, ConfigDict, Field
 from quart import request
 from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.formparser import FormDataParser
+from werkzeug.sansio.multipart import BLANK_LINE_RE, LINE_BREAK
 
 from sayso.runtime.errors import Invalid
 from sayso.runtime.runs import sessions
@@ -18,6 +20,7 @@ from sayso.web.http import MAX_BODY_BYTES, Body, checked, engine, raw_body, uplo
 
 MAX_FILES = 20
 MAX_PARTS = 100
+MAX_HEADER_BYTES = 128 * 2**10  # Of all parts together.
 UPLOAD_SECONDS = 600
 
 B = TypeVar("B", bound=Body)
@@ -77,6 +80,7 @@ def _form(kind: type[B], data: bytes, options: dict[str, str]) -> B:
         max_form_memory_size=MAX_BODY_BYTES,
     )
     try:
+        _limit_headers(data, options.get("boundary", "").encode())
         _, fields, parts = parser.parse(io.BytesIO(data), "multipart/form-data", len(data), options)
     except RequestEntityTooLarge:
         text = f"over {MAX_BODY_BYTES // 2**20} MiB in one piece that is not a file"
@@ -90,6 +94,19 @@ def _form(kind: type[B], data: bytes, options: dict[str, str]) -> B:
         for _, part in parts.items(multi=True)
     ]
     return checked(kind, given | ({"attachments": files} if files else {}))
+
+
+def _limit_headers(data: bytes, boundary: bytes) -> None:
+    """The parser bounds only each part's, and is a hundred times slower on them than on data."""
+    opening = re.compile(rb"--%s[^\S\r\n]*+%s" % (re.escape(boundary), LINE_BREAK))
+    left, start = MAX_HEADER_BYTES, 0
+    while boundary and (part := opening.search(data, start)):
+        if end := BLANK_LINE_RE.search(data, part.end(), part.end() + left):
+            left, start = left - (end.end() - part.end()), part.start() + 1
+        elif len(data) - part.end() > left:
+            raise Invalid(f"The form's part headers are over {MAX_HEADER_BYTES // 2**10} KiB.")
+        else:
+            return  # It is cut short, as the parser will say.
 
 
 async def kept(attachments: Sequence[Attachment], sender: Person) -> tuple[Json, ...]:

@@ -55,4 +55,28 @@ async def test_a_form_whose_headers_never_end_is_refused(world):
     body = io.BytesIO(b"--b\r\n" + b"a: b\r\n" * 2**19)
     headers = {"Content-Type": "multipart/form-data; boundary=b"}
     refusal = await api.ask("POST", CHAT, data=body, headers=headers)
+    assert refusal["code"] == 400 and "over 128 KiB" in refusal["msg"]
+
+
+@pytest.mark.parametrize("padding", [b"\r\na:", b";a=b"])
+async def test_the_headers_of_a_forms_parts_are_limited_together(world, padding):
+    api = await world.start()
+    headers = {"Content-Type": "multipart/form-data; boundary=b"}
+
+    async def send(parts):
+        head = b'Content-Disposition: form-data; name="a"; filename="a.txt"' + padding * 2000
+        body = io.BytesIO(b"--b\r\n%s\r\n\r\ntext\r\n" % head * parts + b"--b--\r\n")
+        return await api.ask("POST", CHAT, data=body, headers=headers)
+
+    assert (await send(16))["code"] == 200
+    refusal = await send(17)
+    assert (refusal["code"], refusal["msg"]) == (400, "The form's part headers are over 128 KiB.")
+
+
+async def test_a_forms_field_is_limited(world):
+    api = await world.start()
+    head = b'--b\r\nContent-Disposition: form-data; name="content"\r\n\r\n'
+    body = io.BytesIO(head + b"a" * 3 * 2**20 + b"\r\n--b--\r\n")
+    headers = {"Content-Type": "multipart/form-data; boundary=b"}
+    refusal = await api.ask("POST", CHAT, data=body, headers=headers)
     assert refusal["code"] == 400 and "over 2 MiB" in refusal["msg"]
