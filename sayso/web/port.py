@@ -31,7 +31,7 @@ class Port:
         self._host = host
         self._socket: socket.socket | None = None
         self._server: Server | None = None
-        self._stopped = asyncio.Event()
+        self._serving: asyncio.Task[None]  # Set with the server.
 
     def __enter__(self) -> Self:
         self._bind()
@@ -47,15 +47,14 @@ class Port:
             self._bind()
         await _called(self._socket)
         self._server = await asyncio.to_thread(load)
-        try:
-            await self._server.serve([self._socket])
-        finally:
-            self._stopped.set()
+        self._serving = asyncio.create_task(self._server.serve([self._socket]), name="web")
+        # Only `stop` ends it. Cancelled, it would go on listening and keep its connections.
+        await asyncio.shield(self._serving)
 
     async def stop(self) -> None:
         if self._server:
             self._server.should_exit = True
-            await self._stopped.wait()
+            await asyncio.wait([self._serving])
 
     def _bind(self) -> None:
         family = socket.AF_INET6 if ":" in self._host else socket.AF_INET
