@@ -3,25 +3,23 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from sayso import datadir
+from sayso.adapters.telemetry.metrics import Metrics
 from sayso.channels.link import Link
 from sayso.config import Settings
-from sayso.parts import backing, channels, files, knowledge, mcp, schedules, telemetry
+from sayso.parts import backing, channels, files, knowledge, mcp, models, schedules, telemetry
 from sayso.parts.guard import guard, warn_of_unknown_agents
-from sayso.parts.models import model, refused_tools
 from sayso.parts.tools import toolbox
 from sayso.runtime.audit import acts
 from sayso.runtime.deps import Workspaces
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.limits import Limits
-from sayso.runtime.models import Models, Price
-from sayso.runtime.ports.model import ModelError
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.team import tokens
@@ -39,7 +37,6 @@ class Gateway:
     engine: Engine
     links: list[Link]
     url: str | None  # None while the port is taken, and where none is served.
-    admin_token: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,9 +47,12 @@ class Guest:
     http: bool
 
 
+ON_OUR_OWN = Guest(tools=(), http=True)
+
+
 @contextlib.asynccontextmanager
 async def running(
-    settings: Settings, secrets: Secrets, say: Say, guest: Guest | None = None
+    settings: Settings, secrets: Secrets, say: Say, guest: Guest = ON_OUR_OWN
 ) -> AsyncIterator[Gateway]:
     """Everything, started. Leaving drains the runs, flushes the outbox, then disconnects.
 
@@ -61,52 +61,28 @@ async def running(
     async with contextlib.AsyncExitStack() as stack:
         base = await stack.enter_async_context(backing.opened(settings, secrets, say))
         secrets.add(admin_token := datadir.admin_token(settings))
-        port = Port(settings.server.host, settings.server.port)
-        if http := guest is None or guest.http:
-            stack.enter_context(port)
-        hooked = [name for name, channel in settings.channels.items() if channel.webhook]
-        if hooked and not http:
-            raise datadir.CannotStart(f"channels.{hooked[0]} has a webhook, so pass http=True.")
-        if port.problem:
-            if hooked or not settings.channels:
-                raise datadir.CannotStart(port.problem)
-            log.error("%s The chat channels go on.", port.problem)
-        engine = await _engine(settings, secrets, say, stack, base, guest.tools if guest else ())
-        engine.deps.languages.update(settings.languages)
+        port = stack.enter_context(_port(settings, guest.http))
+        engine = await stack.enter_async_context(_engine(settings, secrets, say, base, guest.tools))
         # Every SDK is imported before any connects: a slow import would miss others' deadlines.
-        links = [
-            await channels.link(engine, name, channel, settings.server.public_url)
-            for name, channel in settings.channels.items()
-        ]
+        links = [await channels.link(engine, name, settings) for name in settings.channels]
         servers = mcp.servers(settings, engine.deps.tools, secrets)
-        health = base.site.health
-        metrics = await stack.enter_async_context(telemetry.watched(settings, engine.deps, health))
-
-        def web() -> Server:
-            from sayso.web import app, server
-
-            made = app.create_app(engine, admin_token, health)
-            made.config["METRICS_TOKEN"] = settings.telemetry.token
-            hooks = {name: partial(base.site.webhook, name) for name in hooked}
-            made.extensions.update(metrics=metrics.render, hooks=hooks, redis=base.redis)
-            return server.Server(made)
-
+        metrics = await stack.enter_async_context(telemetry.watched(settings, engine.deps))
         for link in links:
             stack.push_async_callback(link.channel.close)
-        await base.site.join(engine.deps, datadir.node_name(port.number))
-        await engine.write(lambda work: acts.policy(work, settings.policy))
-        await engine.write(lambda work: tokens.note_admin_token(work.tx, admin_token))
-        await engine.start()
-        warn_of_unknown_agents(settings, await engine.read(lambda tx: tx.agents.find()))
+        await _start(engine, settings, datadir.node_name(port.number), admin_token)
+
         standing = [engine.run(), *servers]
-        standing += [engine.sweep()] if base.redis and not settings.database_url else []
-        standing += [port.serve(web)] if http else []
+        if base.redis and not settings.postgres:
+            standing.append(engine.sweep())
+        if guest.http:
+            standing.append(port.serve(partial(_web, settings, engine, base, metrics, admin_token)))
         await stack.enter_async_context(_tasks(*standing))
+
         stack.push_async_callback(port.stop)
         stack.push_async_callback(lambda: asyncio.gather(*(k.flush(FLUSH_SECONDS) for k in links)))
         stack.push_async_callback(engine.drain, settings.server.drain)
-        url = settings.server.url(port.number) if http and not port.problem else None
-        yield Gateway(engine, links, url, admin_token)
+        url = settings.server.url(port.number) if guest.http and not port.problem else None
+        yield Gateway(engine, links, url)
 
 
 async def greet(gateway: Gateway, settings: Settings, say: Say) -> None:
@@ -131,37 +107,26 @@ async def greet(gateway: Gateway, settings: Settings, say: Say) -> None:
         say(f"  {link_text}")
 
 
+@contextlib.contextmanager
+def _port(settings: Settings, http: bool) -> Iterator[Port]:
+    port = Port(settings.server.host, settings.server.port)
+    if (hooked := settings.hooked) and not http:
+        raise datadir.CannotStart(f"channels.{hooked[0]} has a webhook, so pass http=True.")
+    with port if http else contextlib.nullcontext():
+        if port.problem:
+            if hooked or not settings.channels:
+                raise datadir.CannotStart(port.problem)
+            log.error("%s The chat channels go on.", port.problem)
+        yield port
+
+
+@contextlib.asynccontextmanager
 async def _engine(
-    settings: Settings,
-    secrets: Secrets,
-    say: Say,
-    stack: contextlib.AsyncExitStack,
-    base: backing.Backing,
-    own: Sequence[Tool],
-) -> Engine:
+    settings: Settings, secrets: Secrets, say: Say, base: backing.Backing, own: Sequence[Tool]
+) -> AsyncIterator[Engine]:
     tools = toolbox(settings, own)
     library = knowledge.library(settings, base.store, base.site, tools)
     rules = guard(settings, tools)
-    models = {}
-    for name, entry in settings.models.items():
-        try:
-            models[name] = await model(entry, settings, say)
-        except ModelError as error:
-            raise datadir.CannotStart(str(error)) from None
-        stack.push_async_callback(models[name].close)
-    tools.report(lambda: refused_tools(models, tools))
-    say(f"Model: {models['default'].name} ({settings.models['default'].provider})")
-    if others := [f"{name} ({one.name})" for name, one in models.items() if name != "default"]:
-        say(f"Also, for /model and for agents: {', '.join(others)}")
-    say(f"Data: {settings.data_dir}")
-    fallbacks = {name: entry.fallback for name, entry in settings.models.items() if entry.fallback}
-    prices = {
-        name: Price(
-            price.input, price.output, price.input if price.cached is None else price.cached
-        )
-        for name, entry in settings.models.items()
-        if (price := entry.price)
-    }
     rosters = {
         name: Roster(frozenset(channel.admins), frozenset(channel.allow))
         for name, channel in settings.channels.items()
@@ -169,25 +134,48 @@ async def _engine(
     named = {name: workspace.path for name, workspace in settings.workspaces.items()}
     served = {name: workspace.tenants for name, workspace in settings.workspaces.items()}
     workspaces = Workspaces(settings.data_dir / "workspaces", named, served)
-    return Engine(
-        store=base.store,
-        queue=base.queue,
-        site=base.site,
-        models=Models(models, fallbacks, prices),
-        tools=tools,
-        guard=rules,
-        people=People(rosters),
-        workspaces=workspaces,
-        limits=Limits(
-            **dict(settings.limits),
-            approval_timeout=settings.approvals.timeout,
-            max_file_bytes=settings.files.max_megabytes * 2**20,
-        ),
-        secrets=secrets,
-        unpacker=files.unpacker(settings, workspaces),
-        calendar=schedules.calendar(settings),
-        library=library,
-    )
+    async with models.opened(settings, tools, say) as opened:
+        say(f"Data: {settings.data_dir}")
+        engine = Engine(
+            store=base.store,
+            queue=base.queue,
+            site=base.site,
+            models=opened,
+            tools=tools,
+            guard=rules,
+            people=People(rosters),
+            workspaces=workspaces,
+            limits=Limits(
+                **dict(settings.limits),
+                approval_timeout=settings.approvals.timeout,
+                max_file_bytes=settings.files.max_bytes,
+            ),
+            secrets=secrets,
+            unpacker=files.unpacker(settings, workspaces),
+            calendar=schedules.calendar(settings),
+            library=library,
+        )
+        engine.deps.languages.update(settings.languages)
+        yield engine
+
+
+async def _start(engine: Engine, settings: Settings, node: str, admin_token: str) -> None:
+    await engine.deps.site.join(engine.deps, node)
+    await engine.write(lambda work: acts.policy(work, settings.policy))
+    await engine.write(lambda work: tokens.note_admin_token(work.tx, admin_token))
+    await engine.start()
+    warn_of_unknown_agents(settings, await engine.read(lambda tx: tx.agents.find()))
+
+
+def _web(
+    settings: Settings, engine: Engine, base: backing.Backing, metrics: Metrics, admin_token: str
+) -> Server:
+    from sayso.web import app, server
+
+    made = app.create_app(engine, admin_token)
+    made.config.update(METRICS_TOKEN=settings.telemetry.token, HOOKED=settings.hooked)
+    made.extensions.update(metrics=metrics.render, redis=base.redis)
+    return server.Server(made)
 
 
 @contextlib.asynccontextmanager

@@ -41,7 +41,7 @@ def chat(settings: Settings, session_id: str | None) -> None:
         remote = runner.run(_connect(url, datadir.admin_token(settings)))
         try:
             conversation = Conversation(runner, remote, settings.data_dir / "terminal_session")
-            failed = Terminal(conversation, settings.files.max_megabytes * 2**20).talk(session_id)
+            failed = Terminal(conversation, settings.files.max_bytes).talk(session_id)
         finally:
             runner.run(remote.http.close())
     if failed and not sys.stdin.isatty():  # So that a script can tell.

@@ -1,24 +1,20 @@
 """`[channels.NAME]`, for our own platforms and for the types that other packages add."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from importlib.metadata import entry_points
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
-    BaseModel,
     Field,
     ModelWrapValidatorHandler,
     PrivateAttr,
-    SecretStr,
     ValidationInfo,
     model_validator,
 )
 
-from sayso.config import proxies
-from sayso.config.fields import AnyCase, Language, Secret, Table, Text, UnknownKey, Url
-from sayso.config.proxies import Proxy
+from sayso.config.addresses import Proxy, proxy_passwords
+from sayso.config.fields import AnyCase, Language, Secret, Table, Text, UnknownKey, Url, secrets_in
 
-GROUP = "sayso.channels"
 # The keys of every type.
 SHARED = ("type", "agent", "agents", "admins", "allow", "overhear", "language")
 _MAY_HAVE = {
@@ -108,14 +104,14 @@ class ChannelSettings(Table):
     @property
     def secrets(self) -> list[str]:
         proxy = self.proxy.get_secret_value() if self.proxy else ""
-        return [*_secrets((self, self._added)), *proxies.passwords([proxy])]
+        return [*secrets_in((self, self._added)), *proxy_passwords([proxy])]
 
 
 def _added_type(kind: str, given: Mapping[str, Any]) -> Any:
     """Only a type that the settings name is imported."""
     found = {name.lower(): added for name, added in given.items()}.get(kind)
     if found is None:
-        installed = entry_points(group=GROUP)
+        installed = entry_points(group="sayso.channels")
         points = [point for point in installed if point.name.lower() == kind]
         if not points:
             names = ", ".join([*ChannelSettings.NEEDS, *given, *sorted(installed.names)])
@@ -139,15 +135,3 @@ def _added_type(kind: str, given: Mapping[str, Any]) -> Any:
     if taken := options.model_fields.keys() & SHARED:
         raise ValueError(f"the type {kind} has an option {min(taken)}, a key that is Sayso's own")
     return found
-
-
-def _secrets(value: object) -> Iterator[str]:
-    if isinstance(value, SecretStr):
-        yield value.get_secret_value()
-    elif isinstance(value, BaseModel):
-        yield from _secrets(vars(value))
-    elif isinstance(value, Mapping):
-        yield from _secrets(list(value.values()))
-    elif isinstance(value, list | tuple | set | frozenset):
-        for item in value:
-            yield from _secrets(item)

@@ -52,8 +52,3 @@ class Knowledge(Table):
             if not re.fullmatch(r"[\w-]{1,40}", name):
                 raise ValueError(f"folders.{name}: choose a name of letters and digits")
         return self
-
-    @property
-    def secrets(self) -> list[str]:
-        key = self.embeddings and self.embeddings.api_key
-        return [key.get_secret_value()] if key else []

@@ -14,10 +14,10 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from sayso.config import mcp_file, schema, telemetry
+from sayso.config.channels import ChannelSettings
 from sayso.config.fields import Table, UnknownKey
 from sayso.config.mcp import McpServer
 from sayso.config.providers import PROVIDERS
-from sayso.config.shell import Shell
 
 DEFAULT_FILE = Path("sayso.toml")
 MAX_FILE_BYTES = 2**20
@@ -30,9 +30,9 @@ _HOMES: dict[str, type[Table]] = {
     "at the top of the file, before any [table]": schema.Settings,
     "under [server]": schema.Server,
     "under [models.NAME]": schema.ModelSettings,
-    "under [channels.NAME]": schema.ChannelSettings,
+    "under [channels.NAME]": ChannelSettings,
     "under [[guard]]": schema.GuardRule,
-    "under [shell]": Shell,
+    "under [shell]": schema.Shell,
     "under [mcp.NAME]": McpServer,
     "under [limits]": schema.LimitSettings,
 }
@@ -174,11 +174,8 @@ def _tables(parent: Any) -> dict[str, dict[str, Any]]:
 
 def _fill_from(variables: Environment, table: dict[str, Any]) -> None:
     """A well-known variable switches its part on, and stands in for a key that is left out."""
-    _default(table, "data_dir", variables.get("SAYSO_DATA_DIR"))
-    _default(table, "database_url", variables.get("SAYSO_DATABASE_URL"))
-    _default(table, "redis_url", variables.get("SAYSO_REDIS_URL"))
-    _default(table, "log_level", variables.get("SAYSO_LOG_LEVEL"))
-    _default(table, "log_format", variables.get("SAYSO_LOG_FORMAT"))
+    for key in ("data_dir", "database_url", "redis_url", "log_level", "log_format"):
+        _default(table, key, variables.get(f"SAYSO_{key.upper()}"))
     if isinstance(observed := _default(table, "telemetry", {}), dict):
         for key, value in telemetry.from_variables(variables).items():
             _default(observed, key, value)
@@ -251,14 +248,10 @@ def _fill_hosted(variables: Environment, name: str, model: dict[str, Any], provi
 
 
 def _fill_channels(variables: Environment, channels: dict[str, Any]) -> None:
-    types = {
-        name: str(
-            _default(channel, "type", name.lower() if name.lower() in TOKEN_VARIABLES else None)
-        )
-        .strip()
-        .lower()
-        for name, channel in _tables(channels).items()
-    }
+    types = {}
+    for name, channel in _tables(channels).items():
+        implied = name.lower() if name.lower() in TOKEN_VARIABLES else None
+        types[name] = str(_default(channel, "type", implied)).strip().lower()
     for platform, keys in TOKEN_VARIABLES.items():
         names = [name for name, kind in types.items() if kind == platform]
         if not names and (present := variables.keys() & keys.values()):

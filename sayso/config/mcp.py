@@ -10,7 +10,17 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from sayso.config.fields import SECRET_NAME, AnyCase, Duration, Folder, Secret, Table, Text, Url
+from sayso.config.fields import (
+    SECRET_NAME,
+    AnyCase,
+    Duration,
+    Folder,
+    Secret,
+    Table,
+    Text,
+    Url,
+    secrets_in,
+)
 from sayso.runtime.values import DEFAULT_TENANT
 
 # A number or a truth value, as the program will see it.
@@ -83,8 +93,7 @@ class McpServer(Table):
         for text in (self.url or "", *self.args, *self.env.values()):
             found += re.findall(r"://[^/:@\s]*:([^/@\s]+)@", text)
             found += re.findall(r"\bBearer ([\w.~+/=-]+)", text)
-        secret = self.oauth.client_secret
-        return found + ([secret.get_secret_value()] if secret else [])
+        return [*found, *secrets_in(self.oauth)]
 
 
 def check_names(names: Iterable[str]) -> None:

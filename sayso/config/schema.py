@@ -1,16 +1,17 @@
 """What `sayso.toml` may say. `docs/settings.md` describes each key."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import platformdirs
-from pydantic import BeforeValidator, Field, SecretStr, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from sayso.config import proxies
-from sayso.config.channels import ChannelSettings as ChannelSettings
-from sayso.config.cluster import Cluster, DatabaseUrl, RedisUrl, passwords
+from sayso.config.addresses import DatabaseUrl, RedisUrl, proxy_passwords, server_passwords
+from sayso.config.channels import ChannelSettings
 from sayso.config.fields import (
+    SECRET_NAME,
     AnyCase,
     Count,
     Duration,
@@ -24,13 +25,13 @@ from sayso.config.fields import (
     Text,
     Url,
     Zone,
+    secrets_in,
 )
-from sayso.config.files import Files, Voice
 from sayso.config.knowledge import Knowledge
 from sayso.config.mcp import McpServer, check_names
 from sayso.config.providers import PROVIDERS, REGIONS, Region
-from sayso.config.shell import Shell
 from sayso.config.telemetry import Telemetry
+from sayso.config.voice import Voice
 from sayso.config.web import Web
 from sayso.runtime.limits import Limits
 from sayso.runtime.values import DEFAULT_TENANT, WEB
@@ -144,6 +145,30 @@ class GuardRule(Table):
         return self
 
 
+class Shell(Table):
+    sandbox: Annotated[Literal["auto", "required", "off"], AnyCase] = "auto"
+    network: bool = False
+    env: dict[str, str] = Field(default_factory=dict)
+    mounts: list[Existing] = Field(default_factory=list)
+    tenants: list[Text] = Field(default_factory=lambda: [DEFAULT_TENANT])
+    timeout: Duration = 120
+    max_memory_megabytes: Count = 2048
+    max_processes: Count = 256
+    max_output_megabytes: Count = 64
+
+
+class Files(Table):
+    max_megabytes: Count = 25
+
+    @property
+    def max_bytes(self) -> int:
+        return self.max_megabytes * 2**20
+
+
+class Cluster(Table):
+    lease: Annotated[Duration, Field(ge=1, le=600)] = 15
+
+
 class Workspace(Table):
     path: Folder
     tenants: OneOrMore = Field(default_factory=lambda: [DEFAULT_TENANT])
@@ -241,6 +266,11 @@ class Settings(Table):
         return {name: one.language or self.language for name, one in self.channels.items()}
 
     @property
+    def hooked(self) -> list[str]:
+        """The channels whose platform posts to us."""
+        return [name for name, channel in self.channels.items() if channel.webhook]
+
+    @property
     def database(self) -> Path:
         return self.data_dir / "sayso.db"
 
@@ -270,12 +300,12 @@ class Settings(Table):
 
     @property
     def secrets(self) -> list[str]:
-        found: list[SecretStr | None] = [self.server.admin_token]
-        found += [model.api_key for model in self.models.values()]
-        values = [secret.get_secret_value() for secret in found if secret]
-        values += [secret for channel in self.channels.values() for secret in channel.secrets]
-        values += [secret for server in self.mcp.values() for secret in server.secrets]
-        values += proxies.passwords(proxies.in_environment())
-        values += passwords(self.database_url, self.redis_url)
-        values += self.shell.secrets + self.web.secrets + self.telemetry.secrets
-        return values + self.voice.secrets + self.knowledge.secrets
+        return [
+            *secrets_in([self.server, self.models, self.web, self.voice, self.knowledge]),
+            *(secret for channel in self.channels.values() for secret in channel.secrets),
+            *(secret for server in self.mcp.values() for secret in server.secrets),
+            *(value for name, value in self.shell.env.items() if SECRET_NAME.search(name)),
+            *proxy_passwords(v for k, v in os.environ.items() if k.lower().endswith("_proxy")),
+            *server_passwords(self.database_url, self.redis_url),
+            *self.telemetry.secrets,
+        ]

@@ -53,7 +53,3 @@ class Web(Table):
     @property
     def search_address(self) -> str:
         return self.search_url or SEARCH_URLS[self.search]
-
-    @property
-    def secrets(self) -> list[str]:
-        return [self.search_key.get_secret_value()] if self.search_key else []

@@ -41,7 +41,7 @@ async def opened(
             if problem := await redis.check():
                 raise datadir.CannotStart(secrets.mask(problem))
         queue = redis or MemoryQueue()
-        if not settings.database_url:
+        if not (url := settings.postgres):
             stack.enter_context(datadir.occupy(settings, say))
             stack.push_async_callback((sqlite := SqliteStore(settings.database)).close)
             yield Backing(sqlite, queue, Site(secrets), redis)
@@ -51,7 +51,6 @@ async def opened(
         from sayso.adapters.store.postgres.store import PostgresStore
         from sayso.runtime.cluster.member import Member
 
-        url = settings.database_url.get_secret_value()
         datadir.create(settings)
         await asyncio.to_thread(datadir.require_moved, settings)
         if earlier := await asyncio.to_thread(database.prepare, url):

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from sayso.channels import webhook
 from sayso.channels.link import Link
 from sayso.channels.port import Abilities, Channel
+from sayso.config import Settings
 from sayso.config.channels import ChannelSettings
 from sayso.datadir import CannotStart
 from sayso.runtime.agents import FIRST_AGENT
@@ -15,17 +16,14 @@ from sayso.runtime.engine import Engine
 from sayso.runtime.secrets import Secrets
 
 
-async def link(
-    engine: Engine, name: str, settings: ChannelSettings, public_url: str | None
-) -> Link:
-    if not settings.added:
+async def link(engine: Engine, name: str, settings: Settings) -> Link:
+    entry = settings.channels[name]
+    if not entry.added:
         # On a stack of its own. How deep aiogram's import begins changes its time by a sixth,
         # as Python maps memory anew whenever a recursion crosses the end of a block of frames.
-        await asyncio.to_thread(import_module, f"sayso.channels.{settings.type}")
-    agent = settings.agent or FIRST_AGENT
-    return Link(
-        engine, channel(name, settings, public_url), agent, settings.agents, settings.overhear
-    )
+        await asyncio.to_thread(import_module, f"sayso.channels.{entry.type}")
+    made = channel(name, entry, settings.server.public_url)
+    return Link(engine, made, entry.agent or FIRST_AGENT, entry.agents, entry.overhear)
 
 
 def channel(name: str, settings: ChannelSettings, public_url: str | None = None) -> Channel:

@@ -1,25 +1,16 @@
-"""The file tools, and what reads attachments."""
+"""What reads attachments."""
 
 from functools import partial
 
 from sayso.adapters.attachments import Attachments, Transcribe
-from sayso.adapters.tools import files
 from sayso.config import Settings
 from sayso.config.providers import PROVIDERS
 from sayso.runtime.deps import Workspaces
-from sayso.runtime.ports.tool import Tool
 from sayso.runtime.ports.unpacker import Unpacker
 
 
-def tools(settings: Settings) -> list[Tool]:
-    limit = settings.files.max_megabytes * 2**20
-    changing: list[Tool] = [files.WriteFile(), files.EditFile()]
-    return [files.ReadFile(limit), files.ListFiles(), *changing, files.SendFile(limit)]
-
-
 def unpacker(settings: Settings, workspaces: Workspaces) -> Unpacker:
-    limit = settings.files.max_megabytes * 2**20
-    return Attachments(workspaces.root, limit, _transcriber(settings))
+    return Attachments(workspaces.root, settings.files.max_bytes, _transcriber(settings))
 
 
 def _transcriber(settings: Settings) -> Transcribe | None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def library(settings: Settings, store: Store, site: Site, toolbox: Toolbox) -> Library:
-    rescan, max_bytes = settings.knowledge.rescan, settings.files.max_megabytes * 2**20
+    rescan, max_bytes = settings.knowledge.rescan, settings.files.max_bytes
     folders = [
         Folder(name, folder.path, folder.tenant, folder.agent, rescan, max_bytes)
         for name, folder in settings.knowledge.folders.items()

@@ -1,19 +1,46 @@
 """The models."""
 
+import contextlib
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from urllib.parse import urlsplit
 
 from sayso.config import Settings
 from sayso.config.providers import PROVIDERS
 from sayso.config.schema import ModelSettings
-from sayso.runtime.ports.model import Model
+from sayso.datadir import CannotStart
+from sayso.runtime.models import Models, Price
+from sayso.runtime.ports.model import Model, ModelError
 from sayso.runtime.tools.box import Condition, Toolbox
 from sayso.runtime.values import Json
 
 log = logging.getLogger(__name__)
 
 OLLAMA_PORT = 11434
+
+
+@contextlib.asynccontextmanager
+async def opened(
+    settings: Settings, toolbox: Toolbox, say: Callable[[str], None]
+) -> AsyncIterator[Models]:
+    models, fallbacks, prices = {}, {}, {}
+    async with contextlib.AsyncExitStack() as stack:
+        for name, entry in settings.models.items():
+            try:
+                models[name] = await model(entry, settings, say)
+            except ModelError as error:
+                raise CannotStart(str(error)) from None
+            stack.push_async_callback(models[name].close)
+            if entry.fallback:
+                fallbacks[name] = entry.fallback
+            if price := entry.price:
+                cached = price.input if price.cached is None else price.cached
+                prices[name] = Price(price.input, price.output, cached)
+        toolbox.report(lambda: _refused_tools(models, toolbox))
+        say(f"Model: {models['default'].name} ({settings.models['default'].provider})")
+        if others := [f"{name} ({one.name})" for name, one in models.items() if name != "default"]:
+            say(f"Also, for /model and for agents: {', '.join(others)}")
+        yield Models(models, fallbacks, prices)
 
 
 async def model(entry: ModelSettings, settings: Settings, say: Callable[[str], None]) -> Model:
@@ -67,7 +94,7 @@ def remote_model(entry: ModelSettings) -> Model:
     )
 
 
-def refused_tools(models: Mapping[str, Model], toolbox: Toolbox) -> Iterator[Condition]:
+def _refused_tools(models: Mapping[str, Model], toolbox: Toolbox) -> Iterator[Condition]:
     from sayso.adapters.models.remote import RemoteModel
 
     remote = {name: one for name, one in models.items() if isinstance(one, RemoteModel)}

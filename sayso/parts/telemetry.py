@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator
 
 from sayso.adapters.telemetry.metrics import Metrics
 from sayso.adapters.telemetry.watching import Watcher
@@ -20,10 +20,8 @@ def obstacle() -> str | None:
 
 
 @contextlib.asynccontextmanager
-async def watched(
-    settings: Settings, deps: Deps, health: Callable[[], Mapping[str, str | None]]
-) -> AsyncIterator[Metrics]:
-    metrics, entry = Metrics(deps, health), settings.telemetry
+async def watched(settings: Settings, deps: Deps) -> AsyncIterator[Metrics]:
+    metrics, entry = Metrics(deps, deps.site.health), settings.telemetry
     if entry.traces_url is None:
         Watcher(deps, metrics.count).attach()
         yield metrics

@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 from zoneinfo import ZoneInfo
 
+from sayso.adapters.tools import files
 from sayso.adapters.tools.clock import CurrentTime
+from sayso.adapters.tools.web import WebFetch, WebSearch
 from sayso.config import Settings
-from sayso.parts import extensions, files, schedules, shell, web
+from sayso.config.web import Web
+from sayso.parts import extensions, schedules
+from sayso.parts.shell import shell
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.runs.delegation import Delegate
 from sayso.runtime.tools.asking import AskUser
@@ -14,12 +18,35 @@ from sayso.runtime.tools.remembering import Forget, Remember
 
 
 def toolbox(settings: Settings, own: Sequence[Tool] = ()) -> Toolbox:
-    clock = CurrentTime(ZoneInfo(settings.timezone) if settings.timezone else None)
     tools = Toolbox(
         [
-            *(clock, *files.tools(settings), shell.shell(settings), *web.tools(settings)),
-            *(Delegate(), AskUser(), Remember(), Forget(), *schedules.tools(settings)),
+            CurrentTime(ZoneInfo(settings.timezone) if settings.timezone else None),
+            files.ReadFile(settings.files.max_bytes),
+            files.ListFiles(),
+            files.WriteFile(),
+            files.EditFile(),
+            files.SendFile(settings.files.max_bytes),
+            shell(settings),
+            *_web_tools(settings.web),
+            Delegate(),
+            AskUser(),
+            Remember(),
+            Forget(),
+            *schedules.tools(settings),
         ]
     )
     extensions.install(settings, tools, own)
     return tools
+
+
+def _web_tools(web: Web) -> list[Tool]:
+    fetch = WebFetch(
+        private=web.allow_private,
+        tenants=web.tenants,
+        max_bytes=web.max_megabytes * 2**20,
+        timeout=web.timeout,
+    )
+    if web.search == "off":
+        return [fetch]
+    key = web.search_key.get_secret_value() if web.search_key else None
+    return [fetch, WebSearch(web.search, web.search_address, key, web.timeout)]

@@ -1,7 +1,6 @@
 """The Quart application: its routes, its headers, and errors in the envelope."""
 
 import logging
-from collections.abc import Callable, Mapping
 
 from quart import Quart, Response, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
@@ -67,13 +66,10 @@ _HEADERS = {
 }
 
 
-def create_app(
-    engine: Engine, admin_token: str, health: Callable[[], Mapping[str, str | None]]
-) -> Quart:
-    """`health` gives each channel's problem, or None where it works."""
+def create_app(engine: Engine, admin_token: str) -> Quart:
     app = Quart("sayso.web")
     app.config.update(ADMIN_TOKEN=admin_token, MAX_CONTENT_LENGTH=upload_limit(engine))
-    app.extensions.update(engine=engine, health=health, hooks={})
+    app.extensions["engine"] = engine
     for module in _ROUTES:
         app.register_blueprint(module.routes)
     app.before_request(frame.speak_to_the_page)

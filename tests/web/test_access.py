@@ -286,7 +286,7 @@ async def test_each_caller_gets_what_the_table_says(world):
 
 async def test_the_table_has_every_route(world):
     await world.start()
-    routes = create_app(world.engine, "token", dict).url_map
+    routes = create_app(world.engine, "token").url_map
     adapter, tried = routes.bind("localhost"), set()
     for route, _, _ in ROUTES:
         route = route.replace("{call}", "1/calls/1")

@@ -8,7 +8,7 @@ CONSOLE = ("sayso.web.page", "sayso.web.console")
 
 async def test_every_route_is_documented(world):
     await world.start()
-    app = create_app(world.engine, "token", dict)
+    app = create_app(world.engine, "token")
     undeclared = [
         name
         for name, view in app.view_functions.items()

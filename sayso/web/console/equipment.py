@@ -25,7 +25,6 @@ async def models() -> Json:
 @page("/connections", admins=True)
 async def connections(cursor: AfterNumber = 0) -> Json:
     viewer, mask = caller(), engine().deps.secrets.mask
-    channels = current_app.extensions["health"]() if viewer.hosts else {}
     site = engine().deps.site
     nodes = sorted(site.nodes, key=lambda node: node.name) if viewer.hosts else []
 
@@ -37,7 +36,7 @@ async def connections(cursor: AfterNumber = 0) -> Json:
         return {"dead": rows(dead, lambda post: post.id), "unsent": unsent, "working": working}
 
     return await engine().read(read) | {
-        "channels": channels,
+        "channels": site.health() if viewer.hosts else {},
         "servers": _conditions("mcp"),
         "nodes": nodes,
         "here": site.id,

@@ -1,6 +1,5 @@
 """Where chat platforms post their events."""
 
-from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from quart import abort, current_app, request
@@ -8,10 +7,7 @@ from quart import abort, current_app, request
 from sayso.runtime.errors import NotFound
 from sayso.web import auth
 from sayso.web.declared import Routes
-from sayso.web.http import MAX_BODY_BYTES, Bare, Bytes
-
-# For each channel: from a request's headers and body to a status, and JSON or an error's reason.
-Hooks = Mapping[str, Callable[[Mapping[str, str], bytes], Awaitable[tuple[int, str]]]]
+from sayso.web.http import MAX_BODY_BYTES, Bare, Bytes, engine
 
 routes = Routes("channels", "/api/v1")
 
@@ -23,11 +19,12 @@ async def take_event(channel: str, body: Bytes) -> Bare[dict[str, Any]]:
 
     The platform's secret token or signature stands in for a bearer token.
     """
-    hooks: Hooks = current_app.extensions["hooks"]
-    if channel not in hooks:
+    if channel not in current_app.config["HOOKED"]:
         raise NotFound("No channel of that name has `webhook = true`.")
     headers = {name.lower(): value for name, value in request.headers.items()}
-    status, text = await hooks[channel](headers, await body.read(MAX_BODY_BYTES))
+    status, text = await engine().deps.site.webhook(
+        channel, headers, await body.read(MAX_BODY_BYTES)
+    )
     if status != 200:
         abort(status, text)
     # Slack shows a command's answer to its sender, so there must be none at all.

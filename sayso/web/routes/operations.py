@@ -73,7 +73,7 @@ async def readyz() -> Answer[Readiness]:
         with contextlib.suppress(StoreUnavailable, TimeoutError):
             async with asyncio.timeout(0.5):  # A database that is silent must not silence this.
                 await engine().write(lambda work: work.first_sight(f"probe/{new_id()}"))
-    channels = current_app.extensions["health"]()
+    channels = deps.site.health()
     problems = [deps.store.problem, "shutting down" if deps.dispatcher.draining else None]
     own = {name: problem for name, problem in channels.items() if not deps.site.elsewhere(name)}
     problems += [f"{name}: {problem}" for name, problem in own.items() if problem]

@@ -1,14 +1,17 @@
-"""The settings for several nodes."""
+"""Addresses that may hold a password: those of PostgreSQL, Redis and proxies."""
 
+import re
+from collections.abc import Iterable
 from functools import partial
 from typing import Annotated
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, SecretStr
 
-from sayso.config.fields import Duration, Secret, Table
+from sayso.config.fields import Secret
 
 _EXAMPLES = {"postgresql": "postgresql://sayso@db/sayso", "redis": "redis://cache:6379/0"}
+_PROXY = re.compile(r"(https?|socks5h?)://([^/?#\s]*@)?([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?/?")
 
 
 def _address(schemes: tuple[str, ...], value: SecretStr) -> SecretStr:
@@ -32,7 +35,7 @@ DatabaseUrl = Annotated[Secret, AfterValidator(partial(_address, ("postgresql", 
 RedisUrl = Annotated[Secret, AfterValidator(partial(_address, ("redis", "rediss", "unix")))]
 
 
-def passwords(*urls: SecretStr | None) -> list[str]:
+def server_passwords(*urls: SecretStr | None) -> list[str]:
     found = []
     for parts in (urlsplit(url.get_secret_value()) for url in urls if url):
         found += [parts.password, unquote(parts.password)] if parts.password else []
@@ -40,5 +43,23 @@ def passwords(*urls: SecretStr | None) -> list[str]:
     return found
 
 
-class Cluster(Table):
-    lease: Annotated[Duration, Field(ge=1, le=600)] = 15
+def _off(value: object) -> object:
+    return "off" if value is False or str(value).strip().lower() == "off" else value
+
+
+def _usable(value: SecretStr) -> SecretStr:
+    if (text := value.get_secret_value()) != "off" and not _PROXY.fullmatch(text):
+        raise ValueError(
+            'write it like "http://user:password@host:3128" or "socks5://host:1080", with any '
+            '/, ? or # in the password percent-encoded; or "off"'
+        )
+    return value
+
+
+Proxy = Annotated[SecretStr, BeforeValidator(_off, str | bool), AfterValidator(_usable)]
+
+
+def proxy_passwords(addresses: Iterable[str]) -> list[str]:
+    """With the user's name too, which is masked even where the password alone is too short."""
+    found = filter(None, (re.match(r"(?:\w+://)?([^:]*:(.+))@", text) for text in addresses))
+    return [secret for match in found for secret in (match[1], match[2], unquote(match[2]))]

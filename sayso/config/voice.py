@@ -1,4 +1,4 @@
-"""The [files] and [voice] tables."""
+"""The [voice] table."""
 
 import re
 from pathlib import Path
@@ -6,12 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ValidationInfo, field_validator, model_validator
 
-from sayso.config.fields import AnyCase, Count, Duration, Secret, Table, Text, Url
+from sayso.config.fields import AnyCase, Duration, Secret, Table, Text, Url
 from sayso.runtime import extras
-
-
-class Files(Table):
-    max_megabytes: Count = 25
 
 
 class Voice(Table):
@@ -47,7 +43,3 @@ class Voice(Table):
     @property
     def remote(self) -> bool:
         return bool(self.base_url or self.api_key)
-
-    @property
-    def secrets(self) -> list[str]:
-        return [self.api_key.get_secret_value()] if self.api_key else []
