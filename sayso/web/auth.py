@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, TypeVar, cast
+from typing import Annotated, Concatenate, ParamSpec, TypeVar, cast
 from urllib.parse import unquote
 
 from pydantic import Field
@@ -19,18 +19,17 @@ from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import TokenKind
 from sayso.runtime.team import tokens
 from sayso.runtime.values import OPERATOR, Person
+from sayso.runtime.work import Work
 from sayso.web.declared import Header
 from sayso.web.http import engine
 
+P = ParamSpec("P")
+T = TypeVar("T")
 V = TypeVar("V", bound=Callable[..., object])
 
 # No other site can make a browser send a header of our own without asking us, and we never agree.
 PAGE_HEADER = "X-Sayso-Page"
 RECHECK_SECONDS = 1.0
-_PUBLIC: set[object] = set()
-_BEARER_ONLY: set[object] = set()
-_FOR_SCRAPERS: set[object] = set()
-_PAGES: set[object] = set()
 TENANT_COOKIE = "sayso_tenant"  # What `X-Tenant` is to a program.
 
 Downstream = Annotated[
@@ -45,35 +44,22 @@ Downstream = Annotated[
 ]
 
 
-def public(view: V) -> V:
-    _PUBLIC.add(view)
-    return view
+class _Mark(set[object]):
+    """A decorator that remembers the views it is put on."""
+
+    def __call__(self, view: V) -> V:
+        self.add(view)
+        return view
 
 
-def is_public(view: object) -> bool:
-    return view in _PUBLIC
-
-
-def bearer_only(view: V) -> V:
-    """For a GET that does something, which any link could otherwise trigger."""
-    _BEARER_ONLY.add(view)
-    return view
-
-
-def for_scrapers(view: V) -> V:
-    """Here, and nowhere else, the metrics token stands for the admin's."""
-    _FOR_SCRAPERS.add(view)
-    return view
-
-
-def page(view: V) -> V:
-    """For a GET that only shows something, so that a link on any site may lead to it."""
-    _PAGES.add(view)
-    return view
+public = _Mark()
+bearer_only = _Mark()  # For a GET that does something, which any link could otherwise trigger.
+for_scrapers = _Mark()  # Here, and nowhere else, the metrics token stands for the admin's.
+page = _Mark()  # For a GET that only shows something, so that a link on any site may lead to it.
 
 
 def is_page() -> bool:
-    return current_app.view_functions.get(request.endpoint or "") in _PAGES
+    return current_app.view_functions.get(request.endpoint or "") in page
 
 
 def cookie_name() -> str:
@@ -83,6 +69,20 @@ def cookie_name() -> str:
 
 def caller() -> Person:
     return cast(Person, g.caller)
+
+
+async def read_as_caller(
+    job: Callable[Concatenate[Tx, Person, P], T], *args: P.args, **kwargs: P.kwargs
+) -> T:
+    by = caller()
+    return await engine().read(lambda tx: job(tx, by, *args, **kwargs))
+
+
+async def write_as_caller(
+    job: Callable[Concatenate[Work, Person, P], T], *args: P.args, **kwargs: P.kwargs
+) -> T:
+    by = caller()
+    return await engine().write(lambda work: job(work, by, *args, **kwargs))
 
 
 async def downstream_token(token: str | None) -> str | None:
@@ -107,7 +107,7 @@ def _holder(secret: str, kind: TokenKind) -> Callable[[], Awaitable[Person | Non
     return partial(running.read, read)
 
 
-async def cookie_holder() -> Person | None:
+async def _cookie_holder() -> Person | None:
     cookie = request.cookies.get(cookie_name())
     if not cookie:
         return None
@@ -118,13 +118,13 @@ async def cookie_holder() -> Person | None:
 async def authenticate() -> None:
     view = current_app.view_functions.get(request.endpoint or "")
     view = getattr(view, "__wrapped__", view)
-    if is_public(view) or request.endpoint == "static":
+    if view in public or request.endpoint == "static":
         return
     tenant = request.headers.get("X-Tenant", "").strip()
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         given, config = token.strip().encode(errors="replace"), current_app.config
-        own = (config["ADMIN_TOKEN"], view in _FOR_SCRAPERS and config.get("METRICS_TOKEN"))
+        own = (config["ADMIN_TOKEN"], view in for_scrapers and config.get("METRICS_TOKEN"))
         if any(one and hmac.compare_digest(given, one.encode()) for one in own):
             person: Person | None = OPERATOR
         else:
@@ -132,7 +132,7 @@ async def authenticate() -> None:
             person = await g.holder()
         if person is None:
             raise Unauthorized("That token is not valid. It may have expired or been revoked.")
-    elif view not in _BEARER_ONLY and (person := await cookie_holder()):
+    elif view not in bearer_only and (person := await _cookie_holder()):
         foreign = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
         unasked = foreign or (request.method != "GET" and PAGE_HEADER not in request.headers)
         if unasked and not is_page():

@@ -20,12 +20,8 @@ from sayso.runtime.values import Json
 KEEP_ALIVE_SECONDS = 15
 MAX_BODY_BYTES = 2 * 2**20
 MAX_VALUES = 100_000  # Parsed, a tiny one takes a hundred times its size, and more as a fault.
-PICTURES = (
-    "image/png",
-    "image/jpeg",
-    "image/gif",
-    "image/webp",
-)  # Not SVG, which can hold a script.
+# Not SVG, which can hold a script.
+PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 AGENT_ID = "<int(max=2147483647):agent_id>"
 
 
@@ -108,10 +104,6 @@ async def _read_up_to(limit: int) -> bytes:
     return bytes(data)
 
 
-async def body(kind: type[B]) -> B:
-    return checked(kind, await raw_body())
-
-
 def checked(kind: type[B], given: bytes | Json) -> B:
     """From JSON, or from the fields of a form or a query, which are all text."""
     try:
@@ -134,30 +126,12 @@ def _values_in(data: bytes) -> int:
     return sum(map(outside.count, b",[{"))
 
 
-def option(name: str, *choices: str) -> str:
-    """A query parameter with a few possible values, of which the first is its default."""
-    if (value := request.args.get(name, "").strip().lower() or choices[0]) not in choices:
-        raise Invalid(f"{name} should be one of: {', '.join(choices)}.")
-    return value
-
-
-def whole_number(name: str, text: str | None) -> int | None:
-    if not (text := (text or "").strip()):
-        return None
-    if not (text.isascii() and text.isdigit() and len(text) < 16):
-        raise Invalid(f"{name} should be a whole number.")
-    return int(text)
-
-
-def frame(event: Event) -> bytes:
-    head = f"id: {event.seq}\nevent: {event.type}" if event.seq else f"event: {event.type}"
-    return b"%s\ndata: %s\n\n" % (head.encode(), orjson.dumps(views.event(event)))
-
-
 async def frames(events: AsyncGenerator[Event, None]) -> AsyncGenerator[bytes, None]:
     async with contextlib.aclosing(events):
         async for event in events:
-            yield frame(event)
+            number = f"id: {event.seq}\n" if event.seq else ""
+            head = f"{number}event: {event.type}".encode()
+            yield b"%s\ndata: %s\n\n" % (head, orjson.dumps(views.event(event)))
 
 
 def stream(source: AsyncGenerator[bytes, None], *, at_once: bool = False) -> Events:

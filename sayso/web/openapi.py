@@ -128,7 +128,7 @@ def _operation(handler: Handler, routes: Routes, schemas: _Schemas, in_path: lis
     }
     if more:
         operation["description"] = more
-    if auth.is_public(handler.function):
+    if handler.function in auth.public:
         operation["security"] = []
     else:
         parameters.append({"$ref": "#/components/parameters/tenant"})

@@ -13,7 +13,7 @@ from sayso.runtime.reading import browsing, lookup
 from sayso.runtime.records import Run
 from sayso.runtime.states import ENDED, Status
 from sayso.runtime.values import Json, Person
-from sayso.web.auth import caller
+from sayso.web.auth import caller, read_as_caller
 from sayso.web.console import waterfall
 from sayso.web.console.pages import ASKED, page, rows
 from sayso.web.http import engine
@@ -95,8 +95,7 @@ async def run(run_id: str) -> Json:
 
 @page("/runs/<run_id>/calls/<int(max=2147483647):seq>")
 async def model_request(run_id: str, seq: int) -> Json:
-    viewer = caller()
-    run = await engine().read(lambda tx: _run(tx, viewer, run_id))
+    run = await read_as_caller(_run, run_id)
     body, exact = await exchanges.request_sent(engine().deps, run, seq)
     mask = engine().deps.secrets.mask
     fields = {

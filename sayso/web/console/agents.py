@@ -8,7 +8,7 @@ from sayso.runtime.ports.library import Found
 from sayso.runtime.ports.store import Above
 from sayso.runtime.records import Agent
 from sayso.runtime.values import Json
-from sayso.web.auth import caller
+from sayso.web.auth import caller, read_as_caller
 from sayso.web.console import diagram
 from sayso.web.console.pages import ASKED, page, rows, rows_after
 from sayso.web.http import AGENT_ID, engine
@@ -31,8 +31,7 @@ async def new_agent() -> Json:
 
 @page(f"/agents/{AGENT_ID}")
 async def agent(agent_id: int) -> Json:
-    viewer = caller()
-    return _form(await engine().read(lambda tx: stored.get(tx, viewer, agent_id)))
+    return _form(await read_as_caller(stored.get, agent_id))
 
 
 def _form(agent: Agent) -> Json:

@@ -7,7 +7,7 @@ from sayso.runtime.ports.store import Below, Tx
 from sayso.runtime.team import membership, pairing
 from sayso.runtime.team import tokens as issued
 from sayso.runtime.values import Json
-from sayso.web.auth import caller
+from sayso.web.auth import caller, read_as_caller
 from sayso.web.console.pages import ASKED, page, rows, rows_after
 from sayso.web.http import engine
 from sayso.web.paging import AfterNumber
@@ -26,22 +26,19 @@ async def people(cursor: str = "") -> Json:
 
 @page("/tokens", admins=True)
 async def tokens(cursor: str = "") -> Json:
-    viewer = caller()
-    found = await engine().read(lambda tx: issued.listed(tx, viewer))
+    found = await read_as_caller(issued.listed)
     return {"tokens": rows_after(found, lambda token: f"{token.person_id} {token.id}", cursor)}
 
 
 @page("/grants")
 async def grants(cursor: str = "") -> Json:
-    viewer = caller()
-    found = await engine().read(lambda tx: granted.listed(tx, viewer))
+    found = await read_as_caller(granted.listed)
     return {"grants": rows_after(found, lambda grant: f"{grant.tool} {grant.id}", cursor)}
 
 
 @page("/memory")
 async def memory() -> Json:
-    viewer = caller()
-    return {"facts": await engine().read(lambda tx: remembered.recall(tx, viewer, None))}
+    return {"facts": await read_as_caller(remembered.recall, None)}
 
 
 @page("/audit", admins=True)

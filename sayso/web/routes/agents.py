@@ -10,7 +10,7 @@ from sayso.runtime.reading import lookup, views
 from sayso.runtime.records import Agent
 from sayso.runtime.values import Json
 from sayso.web import shapes
-from sayso.web.auth import caller
+from sayso.web.auth import caller, read_as_caller, write_as_caller
 from sayso.web.declared import Routes
 from sayso.web.http import AGENT_ID, Answer, Body, answer, engine
 from sayso.web.paging import AfterNumber, Limit
@@ -86,30 +86,25 @@ async def list_agents(
 @routes.post("/agents")
 async def create_agent(body: NewAgent) -> Answer[shapes.Agent]:
     """Make an agent. For admins."""
-    by, fields = caller(), _named_fields(body)
-    return answer(_view(await engine().write(lambda work: agents.create(work, by, fields))))
+    return answer(_view(await write_as_caller(agents.create, _named_fields(body))))
 
 
 @routes.get(f"/agents/{AGENT_ID}")
 async def get_agent(agent_id: int) -> Answer[shapes.Agent]:
     """Read an agent."""
-    by = caller()
-    return answer(_view(await engine().read(lambda tx: agents.get(tx, by, agent_id))))
+    return answer(_view(await read_as_caller(agents.get, agent_id)))
 
 
 @routes.put(f"/agents/{AGENT_ID}")
 async def update_agent(agent_id: int, body: AgentFields) -> Answer[shapes.Agent]:
     """Change the fields that are named. For admins."""
-    by, fields = caller(), _named_fields(body)
-    agent = await engine().write(lambda work: agents.update(work, by, agent_id, fields))
-    return answer(_view(agent))
+    return answer(_view(await write_as_caller(agents.update, agent_id, _named_fields(body))))
 
 
 @routes.delete(f"/agents/{AGENT_ID}")
 async def delete_agent(agent_id: int) -> Answer[None]:
     """Delete an agent. For admins."""
-    by = caller()
-    await engine().write(lambda work: agents.delete(work, by, agent_id))
+    await write_as_caller(agents.delete, agent_id)
     return answer()
 
 

@@ -12,26 +12,17 @@ from sayso.runtime.records import Entry, Session
 from sayso.runtime.runs.accept import Submission
 from sayso.runtime.values import Json, ToolCall
 from sayso.web import http, shapes, uploads
-from sayso.web.auth import Downstream, bearer_only, caller, downstream_token
+from sayso.web.auth import Downstream, bearer_only, caller, downstream_token, read_as_caller
 from sayso.web.declared import ANY_CASE, Header, Routes
-from sayso.web.http import (
-    AGENT_ID,
-    Answer,
-    Body,
-    Events,
-    answer,
-    engine,
-    frames,
-)
+from sayso.web.http import AGENT_ID, Answer, Body, Events, answer, engine, frames
 from sayso.web.paging import Limit
 from sayso.web.shapes import Shape
 
 routes = Routes("chat")
 
 SESSION = f"/v1/chatbot/{AGENT_ID}/sessions/<session_id>"
-MAX_NAME = 200
 _MODES = {"true": "on", "false": "off"}
-Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
 LastEvent = Annotated[int | None, Header("Last-Event-ID"), Field(ge=0)]
 Before = Annotated[
     int | None, Field(ge=1, lt=2**53, description="The `seq` of the oldest message that you have.")
@@ -209,8 +200,7 @@ def _message(entry: Entry, calls: dict[str, ToolCall]) -> Json:
 
 
 async def _session(agent_id: int, session_id: str) -> Session:
-    by = caller()
-    return await engine().read(lambda tx: lookup.session(tx, by, session_id, agent_id))
+    return await read_as_caller(lookup.session, session_id, agent_id)
 
 
 def _check_seen(session: Session, seen: int | None) -> None:

@@ -8,7 +8,8 @@ from sayso.runtime.errors import NotFound
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.reading import lookup
 from sayso.runtime.records import Run
-from sayso.web.auth import caller
+from sayso.runtime.values import Person
+from sayso.web.auth import read_as_caller
 from sayso.web.declared import Routes
 from sayso.web.http import PICTURES, Download, engine
 
@@ -18,7 +19,7 @@ routes = Routes("files", "/api/v1/runs/<run_id>")
 @routes.get("/files/<int:number>")
 async def sent_file(run_id: str, number: int) -> Download:
     """Download a file that the run sent."""
-    if number >= len(files := (await _run(run_id)).files):
+    if number >= len(files := (await read_as_caller(_run, run_id)).files):
         raise NotFound("There is no such file.")
     return await _download(files[number].key, files[number].name, files[number].media_type)
 
@@ -26,22 +27,17 @@ async def sent_file(run_id: str, number: int) -> Download:
 @routes.get("/attachments/<int:number>")
 async def attachment(run_id: str, number: int) -> Download:
     """Download a file that came with the run's message."""
-    records = (await _run(run_id)).attachments
+    records = (await read_as_caller(_run, run_id)).attachments
     if number >= len(records) or "key" not in (record := records[number]):
         raise NotFound("There is no such file.")
     return await _download(record["key"], record["name"], record.get("mediaType"))
 
 
-async def _run(run_id: str) -> Run:
+def _run(tx: Tx, by: Person, run_id: str) -> Run:
     """An approver may see a run that waits for them, but not its files."""
-    by = caller()
-
-    def read(tx: Tx) -> Run:
-        run = lookup.run(tx, by, run_id)
-        lookup.session(tx, by, run.session_id)
-        return run
-
-    return await engine().read(read)
+    run = lookup.run(tx, by, run_id)
+    lookup.session(tx, by, run.session_id)
+    return run
 
 
 async def _download(key: str, name: str, media_type: str | None) -> Download:

@@ -12,15 +12,9 @@ from sayso.runtime.ports.library import Document, Hit, Library
 from sayso.runtime.reading import views
 from sayso.runtime.records import Agent
 from sayso.runtime.values import Json
-from sayso.web.auth import caller
+from sayso.web.auth import caller, read_as_caller
 from sayso.web.declared import Routes
-from sayso.web.http import (
-    AGENT_ID,
-    Answer,
-    Bytes,
-    answer,
-    engine,
-)
+from sayso.web.http import AGENT_ID, Answer, Bytes, answer, engine
 from sayso.web.paging import Limit
 from sayso.web.shapes import Moment, Shape
 
@@ -46,11 +40,10 @@ class Search(Shape):
 
 
 async def _opened(agent_id: int, *, to_write: bool = False) -> tuple[Library, Agent]:
-    by = caller()
-    agent = await engine().read(lambda tx: agents.get(tx, by, agent_id))
+    agent = await read_as_caller(agents.get, agent_id)
     if (library := engine().deps.library) is None:
         raise NotFound("This gateway keeps no knowledge.")
-    if to_write and by.role != "admin":
+    if to_write and caller().role != "admin":
         raise Forbidden("Only an admin can change an agent's knowledge.")
     return library, agent
 

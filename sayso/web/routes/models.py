@@ -1,7 +1,7 @@
 """The models of the settings: list them, try one, and choose the default."""
 
 from sayso.runtime import model_choice
-from sayso.web.auth import caller
+from sayso.web.auth import caller, write_as_caller
 from sayso.web.declared import Routes
 from sayso.web.http import Answer, Body, answer, engine
 from sayso.web.shapes import Shape
@@ -49,6 +49,5 @@ async def test_model(body: Named) -> Answer[Trial]:
 @routes.put("/models/default")
 async def choose_default_model(body: Named) -> Answer[None]:
     """Choose the model that answers where none is named. For the default tenant's admins."""
-    by = caller()
-    await engine().write(lambda work: model_choice.choose(work, by, body.name))
+    await write_as_caller(model_choice.choose, body.name)
     return answer()

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from functools import partial
 from typing import Literal
 
 from quart import current_app
@@ -12,7 +11,7 @@ from sayso.runtime.ports.store import Above
 from sayso.runtime.reading import views
 from sayso.runtime.reading.lookup import MAX_LISTED
 from sayso.runtime.records import Post
-from sayso.runtime.values import DEFAULT_TENANT, Json, Person, new_id
+from sayso.runtime.values import DEFAULT_TENANT, Json, new_id
 from sayso.runtime.work import Work
 from sayso.web import openapi
 from sayso.web.auth import caller, public
@@ -98,7 +97,7 @@ async def readyz() -> Answer[Readiness]:
 @routes.get("/api/v1/outbox")
 async def list_outbox(after: AfterNumber = 0, limit: Limit = MAX_LISTED) -> Answer[list[Outgoing]]:
     """List what waits to be sent, and what was set aside. For admins."""
-    where = {"tenant": _admin().tenant, "status": ("pending", "dead"), "id": Above(after)}
+    where = {"tenant": _admin_tenant(), "status": ("pending", "dead"), "id": Above(after)}
     posts = await engine().read(lambda tx: tx.outbox.find(order="id", limit=limit, **where))
     return answer([_view(post) for post in posts])
 
@@ -106,8 +105,9 @@ async def list_outbox(after: AfterNumber = 0, limit: Limit = MAX_LISTED) -> Answ
 @routes.post(f"/api/v1/outbox/{POST_ID}/retry")
 async def retry_post(post_id: int) -> Answer[None]:
     """Try again to send a message that was set aside. For admins."""
+    tenant = _admin_tenant()
 
-    def job(tenant: str, work: Work) -> None:
+    def job(work: Work) -> None:
         if (post := work.tx.outbox.get(id=post_id, tenant=tenant, status="dead")) is None:
             raise NotFound("No such message is set aside.")
         work.post(
@@ -120,23 +120,23 @@ async def retry_post(post_id: int) -> Answer[None]:
             card=True,  # Whatever is not one was disarmed when it was first posted.
         )
 
-    await engine().write(partial(job, _admin().tenant))
+    await engine().write(job)
     return answer()
 
 
 @routes.delete(f"/api/v1/outbox/{POST_ID}")
 async def discard_post(post_id: int) -> Answer[None]:
     """Give a message up. For admins."""
-    tenant = _admin().tenant
+    tenant = _admin_tenant()
     if not await engine().write(lambda work: work.tx.outbox.delete(id=post_id, tenant=tenant)):
         raise NotFound("There is no such message.")
     return answer()
 
 
-def _admin() -> Person:
+def _admin_tenant() -> str:
     if caller().role != "admin":
         raise Forbidden("Only an admin can see the outbox.")
-    return caller()
+    return caller().tenant
 
 
 def _view(post: Post) -> Json:

@@ -10,7 +10,7 @@ from sayso.runtime.team import budget
 from sayso.runtime.values import Json
 from sayso.runtime.work import Work
 from sayso.web import shapes
-from sayso.web.auth import caller
+from sayso.web.auth import caller, read_as_caller, write_as_caller
 from sayso.web.declared import Routes
 from sayso.web.http import AGENT_ID, Answer, Body, answer, engine
 from sayso.web.paging import After, AfterNumber, Limit, following
@@ -60,16 +60,14 @@ class AuditEntry(Shape):
 @routes.get("/grants")
 async def list_grants(after: After = "", limit: Limit | None = None) -> Answer[list[shapes.Grant]]:
     """List the grants that the caller may see, oldest first."""
-    by = caller()
-    found = await engine().read(lambda tx: grants.listed(tx, by))
+    found = await read_as_caller(grants.listed)
     return answer([views.grant(g) for g in following(found, lambda g: g.id, after, limit)])
 
 
 @routes.delete("/grants/<grant_id>")
 async def revoke_grant(grant_id: str) -> Answer[None]:
     """Revoke a grant."""
-    by = caller()
-    await engine().write(lambda work: grants.revoke(work, by, grant_id))
+    await write_as_caller(grants.revoke, grant_id)
     return answer()
 
 

@@ -9,7 +9,7 @@ from sayso.runtime.reading import views
 from sayso.runtime.team import membership, pairing, tokens
 from sayso.runtime.values import Role
 from sayso.web import shapes
-from sayso.web.auth import bearer_only, caller
+from sayso.web.auth import bearer_only, caller, read_as_caller, write_as_caller
 from sayso.web.declared import Routes
 from sayso.web.http import Answer, Body, answer, engine
 from sayso.web.paging import After, Limit, following
@@ -71,8 +71,7 @@ async def create_token(body: NewToken) -> Answer[IssuedToken]:
 @routes.get("/tokens")
 async def list_tokens(after: After = "", limit: Limit | None = None) -> Answer[list[shapes.Token]]:
     """List the tokens, oldest first. For admins."""
-    by = caller()
-    found = await engine().read(lambda tx: tokens.listed(tx, by))
+    found = await read_as_caller(tokens.listed)
     return answer([views.token(t) for t in following(found, lambda t: t.id, after, limit)])
 
 
@@ -96,24 +95,21 @@ async def login_link() -> Answer[LoginLink]:
 @routes.get("/people")
 async def list_people(after: After = "", limit: Limit | None = None) -> Answer[list[Member]]:
     """List the people by id. For admins."""
-    by, known = caller(), engine().deps.people
-    found = await engine().read(lambda tx: membership.listed(tx, by, known))
+    found = await read_as_caller(membership.listed, engine().deps.people)
     return answer([person for person in found if person["id"] > after][:limit])
 
 
 @routes.put("/people/<person_id>/access")
 async def add_person(person_id: str) -> Answer[None]:
     """Let someone in. For admins."""
-    by = caller()
-    await engine().write(lambda work: pairing.let_in(work, by, person_id))
+    await write_as_caller(pairing.let_in, person_id)
     return answer()
 
 
 @routes.delete("/people/<person_id>/access")
 async def remove_person(person_id: str) -> Answer[Removal]:
     """End someone's access, on each of their accounts. For admins."""
-    by = caller()
-    return answer({"removed": await engine().write(lambda w: membership.remove(w, by, person_id))})
+    return answer({"removed": await write_as_caller(membership.remove, person_id)})
 
 
 @routes.delete("/people/<person_id>")
@@ -125,40 +121,35 @@ async def erase_person(person_id: str) -> Answer[dict[str, int]]:
 @routes.put("/people/<person_id>/link")
 async def link_accounts(person_id: str, body: Other) -> Answer[None]:
     """Say that two accounts are one person. For admins."""
-    by, other = caller(), body.account
-    await engine().write(lambda work: membership.link(work, by, person_id, other))
+    await write_as_caller(membership.link, person_id, body.account)
     return answer()
 
 
 @routes.delete("/people/<person_id>/link")
 async def unlink_account(person_id: str) -> Answer[None]:
     """Part an account from those that it is linked with. For admins."""
-    by = caller()
-    await engine().write(lambda work: membership.unlink(work, by, person_id))
+    await write_as_caller(membership.unlink, person_id)
     return answer()
 
 
 @routes.post("/link")
 async def link_own(body: Code) -> Answer[Linking]:
     """Make a code to give from your other account, or give one."""
-    by, code = caller(), body.code
-    if code is None:
-        return answer({"code": await engine().write(lambda w: membership.offer_link(w, by))})
-    other = await engine().write(lambda work: membership.take_link(work, by, code))
+    if body.code is None:
+        return answer({"code": await write_as_caller(membership.offer_link)})
+    other = await write_as_caller(membership.take_link, body.code)
     return answer({"linked": other.id})
 
 
 @routes.get("/pairings")
 async def list_pairings() -> Answer[list[shapes.Pairing]]:
     """List the strangers who ask to be let in. For admins."""
-    by = caller()
-    found = await engine().read(lambda tx: pairing.waiting(tx, by))
+    found = await read_as_caller(pairing.waiting)
     return answer([views.pairing(one) for one in found])
 
 
 @routes.post("/pairings/<code>/<any(accept, refuse):choice>")
 async def pairing_request(code: str, choice: Literal["accept", "refuse"]) -> Answer[shapes.Pairing]:
     """Settle a stranger's request. For admins."""
-    by, accept = caller(), choice == "accept"
-    settled = await engine().write(lambda work: pairing.settle(work, by, code, accept=accept))
+    settled = await write_as_caller(pairing.settle, code, accept=choice == "accept")
     return answer(views.pairing(settled))

@@ -11,7 +11,7 @@ from sayso.runtime.records import DecisionStatus, Run, Scope
 from sayso.runtime.states import Status
 from sayso.runtime.work import Work
 from sayso.web import shapes
-from sayso.web.auth import caller
+from sayso.web.auth import caller, read_as_caller
 from sayso.web.declared import ANY_CASE, Routes
 from sayso.web.http import Answer, Body, answer, engine
 from sayso.web.paging import Limit
@@ -37,8 +37,7 @@ class Recovery(Body):
 @routes.get("/runs/<run_id>")
 async def get_run(run_id: str) -> Answer[shapes.Run]:
     """Read a run."""
-    by = caller()
-    return answer(views.run(await engine().read(lambda tx: lookup.run(tx, by, run_id))))
+    return answer(views.run(await read_as_caller(lookup.run, run_id)))
 
 
 @routes.post("/runs/<run_id>/recover")
@@ -84,6 +83,5 @@ async def approval(
 @routes.post("/approvals/<approval_id>/answer")
 async def answer_question(approval_id: str, body: Reply) -> Answer[shapes.Approval]:
     """Answer the agent's question."""
-    return answer(
-        views.decision(await engine().decide(approval_id, caller(), "answer", body.answer))
-    )
+    decided = await engine().decide(approval_id, caller(), "answer", body.answer)
+    return answer(views.decision(decided))

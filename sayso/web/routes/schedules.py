@@ -20,7 +20,7 @@ from sayso.runtime.schedules import managing, timing, tools, webhooks
 from sayso.runtime.schedules.records import Occurrence, Schedule
 from sayso.runtime.values import Json, Person
 from sayso.runtime.work import Work
-from sayso.web import auth
+from sayso.web.auth import caller, public, read_as_caller, write_as_caller
 from sayso.web.declared import Routes
 from sayso.web.http import Answer, Body, Bytes, answer, engine
 from sayso.web.paging import After, Limit
@@ -91,7 +91,7 @@ class Delivery(Shape):
 @routes.get(SCHEDULES)
 async def list_schedules(after: After = "", limit: Limit = PAGE) -> Answer[list[ScheduleSummary]]:
     """List the schedules that the caller may see, by id."""
-    by, later = auth.caller(), Above(after)
+    by, later = caller(), Above(after)
     found = await engine().read(
         lambda tx: tx.schedules.find(id=later, order="id", limit=limit, **managing.scope(tx, by))
     )
@@ -125,9 +125,8 @@ async def create_schedule(body: NewSchedule) -> Answer[ScheduleDetail]:
 @routes.get(ONE)
 async def get_schedule(schedule_id: str) -> Answer[ScheduleHistory]:
     """Read a schedule, with its grants and its latest occurrences."""
-    by = auth.caller()
 
-    def read(tx: Tx) -> Json:
+    def read(tx: Tx, by: Person) -> Json:
         schedule = managing.get(tx, by, schedule_id)
         past = tx.occurrences.find(schedule_id=schedule.id, order="-created_at", limit=HISTORY)
         granted = tx.grants.find(person_id=schedule.creator_id, schedule_id=schedule.id)
@@ -136,7 +135,7 @@ async def get_schedule(schedule_id: str) -> Answer[ScheduleHistory]:
             "occurrences": [_occurrence(occurrence) for occurrence in past],
         }
 
-    return answer(await engine().read(read))
+    return answer(await read_as_caller(read))
 
 
 @routes.post(f"{ONE}/pause")
@@ -160,13 +159,12 @@ async def renew_secret(schedule_id: str) -> Answer[ScheduleDetail]:
 @routes.delete(ONE)
 async def delete_schedule(schedule_id: str) -> Answer[None]:
     """Delete a schedule."""
-    by = auth.caller()
-    await engine().write(lambda work: managing.delete(work, by, schedule_id))
+    await write_as_caller(managing.delete, schedule_id)
     return answer()
 
 
 @routes.post(f"{managing.HOOKS}/<schedule_id>")
-@auth.public
+@public
 async def take_delivery(schedule_id: str, body: Bytes) -> Answer[Delivery]:
     """Start a webhook's run. A signature made with its secret stands in for a token."""
     data = await body.read(webhooks.MAX_BODY_BYTES)
@@ -180,8 +178,7 @@ async def take_delivery(schedule_id: str, body: Bytes) -> Answer[Delivery]:
 async def _act(
     act: Callable[[Work, Person, str], Schedule], schedule_id: str, *, with_secret: bool = False
 ) -> Answer[ScheduleDetail]:
-    by = auth.caller()
-    schedule = await engine().write(lambda work: act(work, by, schedule_id))
+    schedule = await write_as_caller(act, schedule_id)
     return answer(_detail(schedule) | ({"secret": schedule.secret} if with_secret else {}))
 
 

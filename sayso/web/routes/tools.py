@@ -3,7 +3,7 @@
 from sayso.runtime.history import memory
 from sayso.runtime.reading import views
 from sayso.web import shapes
-from sayso.web.auth import caller
+from sayso.web.auth import caller, read_as_caller
 from sayso.web.declared import Routes
 from sayso.web.http import Answer, answer, engine
 from sayso.web.shapes import Shape
@@ -52,8 +52,7 @@ async def list_tools() -> Answer[Toolbox]:
 @routes.get("/memory")
 async def list_facts() -> Answer[list[shapes.Fact]]:
     """List what is remembered about the caller."""
-    by = caller()
-    facts = await engine().read(lambda tx: memory.recall(tx, by, None))
+    facts = await read_as_caller(memory.recall, None)
     return answer([views.fact(fact) for fact in facts])
 
 
