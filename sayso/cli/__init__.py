@@ -1,14 +1,15 @@
 """The `sayso` command. Each subcommand imports what it needs only when it runs."""
 
 import gc
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sayso.cli import audit, guard, mcp, setup, team
-from sayso.cli.failure import explained, say
-from sayso.cli.options import Config
+from sayso.cli.command import Config, ask_gateway, explained, transaction
+from sayso.cli.output import say
 
 app = typer.Typer(
     help="An agent with real tools in your chats, acting only on someone's say-so.",
@@ -76,10 +77,13 @@ def chat(
 @app.command()
 def login(config: Config = None) -> None:
     """Print a single-use link that signs a browser in to the chat page."""
-    from sayso.cli import data
+    from sayso.cli.data import beside_the_gateway
+    from sayso.runtime.team import tokens
+    from sayso.web.port import sign_in_link
 
-    with explained(config) as settings:
-        data.login(settings)
+    with explained(config) as settings, beside_the_gateway(settings, write=True) as tx:
+        token = tokens.issue(tx, tokens.ADMIN, "link")
+    say(sign_in_link(settings.server.public_url or settings.server.url(), token))
 
 
 @app.command()
@@ -123,10 +127,11 @@ def export(
     config: Config = None,
 ) -> None:
     """Write sessions as JSONL, also while the gateway is serving."""
-    from sayso.cli import data
+    from sayso.cli.data import write_out
+    from sayso.runtime.history import archive
 
-    with explained(config) as settings:
-        data.export(settings, target, session)
+    with transaction(config, write=False) as tx:
+        write_out(archive.export(tx, session), target)
 
 
 @app.command("import")
@@ -148,12 +153,11 @@ def erase(
     config: Config = None,
 ) -> None:
     """Delete one person's sessions, turns, votes and files."""
-    from sayso.cli import data
-
-    with explained(config) as settings:
-        if not yes:
-            typer.confirm(f"Erase all data of {person}? This cannot be undone", abort=True)
-        data.erase(settings, person)
+    if not yes:
+        typer.confirm(f"Erase all data of {person}? This cannot be undone", abort=True)
+    erased = ask_gateway(config, "DELETE", "people", person)
+    counts = ", ".join(f"{number} {what}" for what, number in erased.items())
+    say(f"Erased: {counts}." if counts else f"Nothing of {person} was stored.")
 
 
 app.command()(team.pair)
@@ -161,4 +165,7 @@ app.command()(setup.schema)
 
 
 def main() -> None:
-    app()
+    try:
+        app()  # It ends quietly by itself when the reader has left, as `head` does.
+    except OSError as error:
+        sys.exit(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")

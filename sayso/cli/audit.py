@@ -5,9 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from sayso.cli.failure import explained, say
-from sayso.cli.options import AsJson, Config
-from sayso.cli.tables import tabulate
+from sayso.cli.command import AsJson, Config, transaction
+from sayso.cli.output import say, tabulate
 
 app = typer.Typer(help="Read, verify and export the audit log.", no_args_is_help=True)
 
@@ -19,10 +18,9 @@ def show(
     config: Config = None,
 ) -> None:
     """Print the latest entries."""
-    from sayso.cli.data import beside_the_gateway
     from sayso.runtime.audit import reading
 
-    with explained(config) as settings, beside_the_gateway(settings, write=False) as tx:
+    with transaction(config, write=False) as tx:
         latest = reversed(tx.audit.find(order="-seq", limit=last))
         view = reading.view if as_json else reading.brief
         tabulate([view(entry) for entry in latest], "The log is empty.", as_json)
@@ -36,10 +34,9 @@ def verify(
     config: Config = None,
 ) -> None:
     """Check the chain, and print its head. Exits with 1 at the first fault."""
-    from sayso.cli.data import beside_the_gateway
     from sayso.runtime.audit import reading
 
-    with explained(config) as settings, beside_the_gateway(settings, write=False) as tx:
+    with transaction(config, write=False) as tx:
         now = reading.verify(reading.entries(tx), head)
         say(f"The log is whole. Its head is {now}" if now else "The log is empty.")
 
@@ -55,10 +52,10 @@ def export(
     config: Config = None,
 ) -> None:
     """Write the log as JSONL or CSV."""
-    from sayso.cli.data import beside_the_gateway, write_out
+    from sayso.cli.data import write_out
     from sayso.runtime.audit import reading
 
     as_table = kind == "csv" if kind else bool(target and target.suffix.lower() == ".csv")
-    with explained(config) as settings, beside_the_gateway(settings, write=False) as tx:
+    with transaction(config, write=False) as tx:
         log = reading.entries(tx, tenant=tenant) if tenant else reading.entries(tx)
         write_out(reading.table(log) if as_table else reading.jsonl(log), target)

@@ -1,17 +1,23 @@
-"""Turn what can go wrong in a command into one line and an exit status."""
+"""What commands share: their options, the settings, and one line for what can go wrong."""
 
 import contextlib
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import quote
+
+import typer
 
 if TYPE_CHECKING:
     from sayso.config import Settings
+    from sayso.runtime.ports.store import Tx
 
-
-def say(line: str) -> None:
-    print(line, flush=True)
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+Config = Annotated[
+    Path | None,
+    typer.Option("--config", "-c", help="The settings file. Default: ./sayso.toml, if it exists."),
+]
 
 
 @contextlib.contextmanager
@@ -21,6 +27,34 @@ def explained(config: Path | None) -> Iterator["Settings"]:
 
     with foreseen(config):
         yield load(config)
+
+
+@contextlib.contextmanager
+def transaction(config: Path | None, *, write: bool) -> Iterator["Tx"]:
+    """On the database itself, whether or not a gateway is running."""
+    from sayso.cli.data import beside_the_gateway
+
+    with explained(config) as settings, beside_the_gateway(settings, write=write) as tx:
+        yield tx
+
+
+def ask_gateway(
+    config: Path | None, method: str, *parts: str, body: object = None, tenant: str = "default"
+) -> Any:
+    """Through the running gateway, which has runs to stop and cards to update."""
+    import asyncio
+
+    from sayso.cli.remote import Remote
+
+    async def ask(settings: "Settings") -> Any:
+        path = "/".join(quote(part.strip(), safe="") for part in parts)
+        remote = Remote(settings.server.url(), settings)
+        async with remote.http:
+            remote.http.headers["X-Tenant"] = quote(tenant, safe="@+")
+            return await remote.call(method, f"/api/v1/{path}", body)
+
+    with explained(config) as settings:
+        return asyncio.run(ask(settings))
 
 
 @contextlib.contextmanager
@@ -43,7 +77,3 @@ def foreseen(config: Path | None) -> Iterator[None]:
         sys.exit(2)
     except (CannotStart, UnusableDatabase, StoreUnavailable, Refused) as error:
         sys.exit(str(error))
-    except BrokenPipeError:
-        raise  # The reader left, as `head` does; Typer ends quietly.
-    except OSError as error:
-        sys.exit(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")

@@ -1,29 +1,19 @@
-"""The commands that work on the database, whichever kind it is."""
+"""Work on the database itself, whichever kind it is."""
 
-import asyncio
 import contextlib
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from urllib.parse import quote
 
 from sayso import datadir
 from sayso.adapters.store import database
-from sayso.cli.failure import say
+from sayso.cli.output import say
 from sayso.config import Settings
 from sayso.runtime.errors import Conflict, Invalid, NotFound
 from sayso.runtime.history import archive
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.team import tokens
-from sayso.web.port import sign_in_link
-
-
-def login(settings: Settings) -> None:
-    with beside_the_gateway(settings, write=True) as tx:
-        token = tokens.issue(tx, tokens.ADMIN, "link")
-    say(sign_in_link(settings.server.public_url or settings.server.url(), token))
 
 
 def backup(settings: Settings, target: Path) -> None:
@@ -57,11 +47,6 @@ def restore(settings: Settings, source: Path) -> None:
     say(f"Restored {source}." + (f" The database that it replaced is in {aside}." if aside else ""))
 
 
-def export(settings: Settings, target: Path | None, session_ids: list[str] | None) -> None:
-    with beside_the_gateway(settings, write=False) as tx:
-        write_out(archive.export(tx, session_ids), target)
-
-
 def write_out(lines: Iterator[bytes], target: Path | None) -> None:
     if target is None:
         sys.stdout.buffer.writelines(lines)
@@ -81,18 +66,6 @@ def import_(settings: Settings, source: Path) -> None:
         except Invalid as error:
             raise Invalid(f"{source}: {error} Nothing was imported.") from None
     say(f"Imported {count} session{'s' * (count != 1)}.")
-
-
-def erase(settings: Settings, person_id: str) -> None:
-    """Through the running gateway, which has to stop the person's runs and withdraw their cards."""
-    from sayso.cli.remote import Remote
-
-    async def ask() -> dict[str, int]:
-        async with Remote.of(settings) as remote:
-            return dict(await remote.call("DELETE", f"/api/v1/people/{quote(person_id, safe='')}"))
-
-    counts = [f"{number} {what}" for what, number in asyncio.run(ask()).items()]
-    say(f"Erased: {', '.join(counts)}." if counts else f"Nothing of {person_id} was stored.")
 
 
 def revision(settings: Settings) -> str | None:

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.failure import explained, say
-from sayso.cli.options import Config
+from sayso.cli.command import Config, explained
+from sayso.cli.output import say
 
 app = typer.Typer(help="Try the guard's rules.", no_args_is_help=True)
 

@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.failure import explained
-from sayso.cli.options import AsJson, Config
+from sayso.cli.command import AsJson, Config, explained
 
 app = typer.Typer(help="See the MCP servers, and sign in to them.", no_args_is_help=True)
 

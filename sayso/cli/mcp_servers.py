@@ -11,8 +11,7 @@ from mcp.client import oauth
 
 from sayso.adapters.mcp.endpoint import cause
 from sayso.adapters.mcp.server import Server
-from sayso.cli.failure import say
-from sayso.cli.tables import say_json
+from sayso.cli.output import printable, say, say_json
 from sayso.config import Settings
 from sayso.parts import mcp
 from sayso.runtime.errors import Invalid, NotFound
@@ -40,7 +39,7 @@ def show(settings: Settings, only: str | None, *, as_json: bool = False) -> bool
             return
         lines = _lines(server, long=bool(only))
         lines += [f"  {c.name} ({c.about}): {c.problem}" for c in mcp.idle_rules(settings, server)]
-        say("\n".join(map(_printable, lines)))
+        say("\n".join(map(printable, lines)))
 
     async def look_at_all() -> None:
         await asyncio.gather(*map(look, servers))
@@ -115,7 +114,7 @@ def _run(work: Coroutine[Any, Any, None]) -> None:
             "issuer, client_id, client_secret and redirect_uri under [mcp.NAME.oauth]."
         ) from None
     except oauth.OAuthError as error:
-        raise Invalid(_printable(f"The sign-in failed: {error}.")) from None
+        raise Invalid(printable(f"The sign-in failed: {error}.")) from None
     finally:
         logging.disable(logging.NOTSET)
 
@@ -139,11 +138,6 @@ def _view(server: Server) -> Json:
     ]
     state = {"name": server.terms.name, "enabled": True, "problem": server.problem}
     return state | {"tools": tools, "leftOut": server.flaws}
-
-
-def _printable(line: str) -> str:
-    """A server's words must not steer the terminal."""
-    return "".join(filter(str.isprintable, line))
 
 
 def _account(settings: Settings, name: str, secrets: Secrets) -> oauth.UserAuth:

@@ -1,10 +1,18 @@
-"""Listings in a terminal."""
+"""What commands print: lines, JSON and tables."""
 
 import json
 from collections.abc import Mapping, Sequence
 
-from sayso.cli.failure import say
 from sayso.runtime.approval.visible import revealed
+
+
+def say(line: str) -> None:
+    print(line, flush=True)
+
+
+def printable(line: str) -> str:
+    """A server's words must not steer the terminal."""
+    return "".join(filter(str.isprintable, line))
 
 
 def say_json(value: object) -> None:

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import AsyncGenerator
-from typing import Any, Self
+from typing import Any
 
 import aiohttp
 import orjson
@@ -18,25 +18,15 @@ _REFUSALS: dict[int, type[Refused]] = {404: NotFound, 409: Conflict}
 
 
 class Remote:
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, settings: Settings) -> None:
         self.url = url
         self.http = aiohttp.ClientSession(
             url,
-            headers={"Authorization": f"Bearer {token}"},
+            headers={"Authorization": f"Bearer {datadir.admin_token(settings)}"},
             timeout=aiohttp.ClientTimeout(connect=10),
             # While a command waits for input, it would not notice an idle connection closing.
             connector=aiohttp.TCPConnector(force_close=True),
         )
-
-    @classmethod
-    def of(cls, settings: Settings) -> Self:
-        return cls(settings.server.url(), datadir.admin_token(settings))
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.http.close()
 
     async def call(self, method: str, path: str, body: object = None) -> Any:
         """The answer's data. Raises `Refused` with the gateway's own words."""

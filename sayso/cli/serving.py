@@ -9,7 +9,7 @@ import signal
 import uvloop
 
 from sayso import app, logs
-from sayso.cli import failure
+from sayso.cli import output
 from sayso.config import Settings
 from sayso.runtime.secrets import Secrets
 
@@ -24,7 +24,7 @@ def serve(settings: Settings) -> None:
 
 
 async def _serve(settings: Settings, secrets: Secrets) -> None:
-    say = logs.announce if settings.log_format == "json" else failure.say
+    say = logs.announce if settings.log_format == "json" else output.say
     stop, started, task = asyncio.Event(), False, asyncio.current_task()
 
     def on_signal() -> None:

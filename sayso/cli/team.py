@@ -1,17 +1,12 @@
 """`sayso token`, `sayso people`, `sayso pair` and `sayso grants`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated, Any, Literal
-from urllib.parse import quote
+from typing import Annotated, Literal
 
 import typer
 
-from sayso.cli.failure import explained, say
-from sayso.cli.options import AsJson, Config
-from sayso.cli.tables import say_json, tabulate
-
-if TYPE_CHECKING:
-    from sayso.config import Settings
+from sayso.cli.command import AsJson, Config, ask_gateway, transaction
+from sayso.cli.output import say, say_json, tabulate
 
 token = typer.Typer(help="Make, list and revoke API tokens.", no_args_is_help=True)
 people = typer.Typer(help="List, add, remove and link people.", no_args_is_help=True)
@@ -33,7 +28,6 @@ def create_token(
     config: Config = None,
 ) -> None:
     """Print a new token. Only its hash is kept, so it is shown this once."""
-    from sayso.cli.data import beside_the_gateway
     from sayso.config.fields import duration
     from sayso.runtime.team import tokens
 
@@ -41,21 +35,19 @@ def create_token(
         seconds = None if expires is None else duration(expires)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--expires") from None
-    with explained(config) as settings:
-        with beside_the_gateway(settings, write=True) as tx:
-            secret, made = tokens.create(tx, tokens.ADMIN, user, tenant, role, seconds)
-        print(f"Token {made.id}, for {made.person_id}, {role} in {tenant}:", file=sys.stderr)
-        say(secret)
+    with transaction(config, write=True) as tx:
+        secret, made = tokens.create(tx, tokens.ADMIN, user, tenant, role, seconds)
+    print(f"Token {made.id}, for {made.person_id}, {role} in {tenant}:", file=sys.stderr)
+    say(secret)
 
 
 @token.command("list")
 def list_tokens(as_json: AsJson = False, config: Config = None) -> None:
     """List the tokens of every tenant."""
-    from sayso.cli.data import beside_the_gateway
     from sayso.runtime.reading import views
     from sayso.runtime.team import tokens
 
-    with explained(config) as settings, beside_the_gateway(settings, write=False) as tx:
+    with transaction(config, write=False) as tx:
         rows = [views.token(one) for one in tokens.listed(tx, tokens.ADMIN)]
         tabulate(rows, "No tokens.", as_json)
 
@@ -63,13 +55,11 @@ def list_tokens(as_json: AsJson = False, config: Config = None) -> None:
 @token.command("revoke")
 def revoke_token(token_id: Id, config: Config = None) -> None:
     """Revoke a token, at once."""
-    from sayso.cli.data import beside_the_gateway
     from sayso.runtime.team import tokens
 
-    with explained(config) as settings:
-        with beside_the_gateway(settings, write=True) as tx:
-            tokens.withdraw(tx, tokens.ADMIN, token_id)
-        say("Revoked.")
+    with transaction(config, write=True) as tx:
+        tokens.withdraw(tx, tokens.ADMIN, token_id)
+    say("Revoked.")
 
 
 def pair(
@@ -79,86 +69,61 @@ def pair(
     config: Config = None,
 ) -> None:
     """Let in a stranger who has a pairing code."""
-    with explained(config) as settings:
-        if code is None:
-            tabulate(_call(settings, "GET", "pairings"), "Nobody is asking to be let in.", as_json)
-            return
-        settled = _call(settings, "POST", "pairings", code, "refuse" if refuse else "accept")
-        if as_json:
-            say_json(settled)
-        else:
-            say(f"{settled['person']} is {'refused' if refuse else 'let in'}.")
+    if code is None:
+        tabulate(ask_gateway(config, "GET", "pairings"), "Nobody is asking to be let in.", as_json)
+        return
+    settled = ask_gateway(config, "POST", "pairings", code, "refuse" if refuse else "accept")
+    if as_json:
+        say_json(settled)
+    else:
+        say(f"{settled['person']} is {'refused' if refuse else 'let in'}.")
 
 
 @people.command("list")
 def list_people(tenant: Tenant = "default", as_json: AsJson = False, config: Config = None) -> None:
     """List who has access or lost it."""
-    with explained(config) as settings:
-        tabulate(_call(settings, "GET", "people", tenant=tenant), "Nobody yet.", as_json)
+    tabulate(ask_gateway(config, "GET", "people", tenant=tenant), "Nobody yet.", as_json)
 
 
 @people.command()
 def add(person: Who, config: Config = None) -> None:
     """Let someone chat, also after a removal."""
-    with explained(config) as settings:
-        _call(settings, "PUT", "people", person, "access")
-        say(f"{person} can chat.")
+    ask_gateway(config, "PUT", "people", person, "access")
+    say(f"{person} can chat.")
 
 
 @people.command()
 def remove(person: Who, tenant: Tenant = "default", config: Config = None) -> None:
     """End someone's access. Their runs, open votes, grants, tokens and schedules end with it."""
-    with explained(config) as settings:
-        done = _call(settings, "DELETE", "people", person, "access", tenant=tenant)
-        say(f"Removed {', '.join(done['removed'])}.")
+    done = ask_gateway(config, "DELETE", "people", person, "access", tenant=tenant)
+    say(f"Removed {', '.join(done['removed'])}.")
 
 
 @people.command()
 def link(person: Who, other: Who, tenant: Tenant = "default", config: Config = None) -> None:
     """Declare that two accounts are one person."""
-    with explained(config) as settings:
-        _call(settings, "PUT", "people", person, "link", body={"account": other}, tenant=tenant)
-        say("Linked.")
+    ask_gateway(config, "PUT", "people", person, "link", body={"account": other}, tenant=tenant)
+    say("Linked.")
 
 
 @people.command()
 def unlink(person: Who, tenant: Tenant = "default", config: Config = None) -> None:
     """Part an account from those that it is linked with."""
-    with explained(config) as settings:
-        _call(settings, "DELETE", "people", person, "link", tenant=tenant)
-        say("Unlinked.")
+    ask_gateway(config, "DELETE", "people", person, "link", tenant=tenant)
+    say("Unlinked.")
 
 
 @grants.command("list")
 def list_grants(tenant: Tenant = "default", as_json: AsJson = False, config: Config = None) -> None:
     """List the grants."""
     shown = ("id", "person", "scope", "givenBy", "tool", "arguments")
-    with explained(config) as settings:
-        found = _call(settings, "GET", "grants", tenant=tenant)
-        brief = [{name: grant[name] for name in shown} for grant in found]
-        tabulate(found if as_json else brief, "No grants.", as_json)
+    found = ask_gateway(config, "GET", "grants", tenant=tenant)
+    brief = [{name: grant[name] for name in shown} for grant in found]
+    tabulate(found if as_json else brief, "No grants.", as_json)
 
 
 @grants.command("revoke")
 def revoke_grant(grant_id: Id, tenant: Tenant = "default", config: Config = None) -> None:
     """Revoke a grant, at once."""
-    with explained(config) as settings:
-        _call(settings, "DELETE", "grants", grant_id, tenant=tenant)
-        say("Revoked.")
-
-
-def _call(
-    settings: "Settings", method: str, *parts: str, body: object = None, tenant: str = "default"
-) -> Any:
-    """Through the running gateway, which has runs to stop and cards to update."""
-    import asyncio
-
-    from sayso.cli.remote import Remote
-
-    async def ask() -> Any:
-        path = "/".join(quote(part.strip(), safe="") for part in parts)
-        async with Remote.of(settings) as remote:
-            remote.http.headers["X-Tenant"] = quote(tenant, safe="@+")
-            return await remote.call(method, f"/api/v1/{path}", body)
-
-    return asyncio.run(ask())
+    ask_gateway(config, "DELETE", "grants", grant_id, tenant=tenant)
+    say("Revoked.")

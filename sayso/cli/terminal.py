@@ -7,7 +7,6 @@ import signal
 import sys
 import termios
 
-from sayso import datadir
 from sayso.cli import files, hosting
 from sayso.cli.conversation import Conversation
 from sayso.cli.remote import Remote
@@ -38,7 +37,7 @@ SYNONYMS = {"y": "approve", "yes": "approve", "n": "deny", "no": "deny"}
 def chat(settings: Settings, session_id: str | None) -> None:
     _prepare_terminal()
     with hosting.gateway(settings) as url, asyncio.Runner() as runner:
-        remote = runner.run(_connect(url, datadir.admin_token(settings)))
+        remote = runner.run(_connect(url, settings))
         try:
             conversation = Conversation(runner, remote, settings.data_dir / "terminal_session")
             failed = Terminal(conversation, settings.files.max_bytes).talk(session_id)
@@ -48,8 +47,8 @@ def chat(settings: Settings, session_id: str | None) -> None:
         sys.exit(1)
 
 
-async def _connect(url: str, token: str) -> Remote:
-    return Remote(url, token)  # aiohttp needs a running loop for this.
+async def _connect(url: str, settings: Settings) -> Remote:
+    return Remote(url, settings)  # aiohttp needs a running loop for this.
 
 
 def _prepare_terminal() -> None:

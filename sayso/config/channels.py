@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from importlib.metadata import entry_points
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     Field,
@@ -17,6 +17,12 @@ from sayso.config.fields import AnyCase, Language, Secret, Table, Text, UnknownK
 
 # The keys of every type.
 SHARED = ("type", "agent", "agents", "admins", "allow", "overhear", "language")
+# Our own types: the keys that each needs, and the variables that stand in for them.
+TOKEN_VARIABLES = {
+    "telegram": {"token": "TELEGRAM_BOT_TOKEN"},
+    "slack": {"bot_token": "SLACK_BOT_TOKEN", "app_token": "SLACK_APP_TOKEN"},
+    "discord": {"token": "DISCORD_BOT_TOKEN"},
+}
 _MAY_HAVE = {
     "telegram": ["webhook"],
     "slack": ["webhook", "signing_secret"],
@@ -29,12 +35,6 @@ class ChannelOptions(Table):
 
 
 class ChannelSettings(Table):
-    NEEDS: ClassVar = {
-        "telegram": ["token"],
-        "slack": ["bot_token", "app_token"],
-        "discord": ["token"],
-    }
-
     type: Annotated[Text, AnyCase]
     token: Secret | None = None
     bot_token: Secret | None = None
@@ -59,7 +59,7 @@ class ChannelSettings(Table):
     ) -> Self:
         keys = {key.strip().lower(): key for key in table} if isinstance(table, dict) else {}
         kind = str(table[keys["type"]]).strip().lower() if "type" in keys else None
-        if kind is None or kind in cls.NEEDS:
+        if kind is None or kind in TOKEN_VARIABLES:
             return read(table)
         added = _added_type(kind, (info.context or {}).get("channels", {}))
         if unknown := keys.keys() - (known := [*SHARED, *added.Options.model_fields]):
@@ -71,7 +71,7 @@ class ChannelSettings(Table):
 
     @model_validator(mode="after")
     def _keys_fit_the_type(self) -> Self:
-        takes = self.NEEDS.get(self.type, []) + _MAY_HAVE.get(self.type, [])
+        takes = [*TOKEN_VARIABLES.get(self.type, ()), *_MAY_HAVE.get(self.type, ())]
         for key in ("token", "bot_token", "app_token", "gateway_url", "webhook", "signing_secret"):
             if getattr(self, key) and key not in takes:
                 raise ValueError(
@@ -90,7 +90,7 @@ class ChannelSettings(Table):
     def _needs(self) -> list[str]:
         if self.type == "slack" and self.webhook:
             return ["bot_token", "signing_secret"]
-        return self.NEEDS.get(self.type, [])
+        return list(TOKEN_VARIABLES.get(self.type, ()))
 
     @property
     def added(self) -> tuple[Any, ChannelOptions] | None:
@@ -114,7 +114,7 @@ def _added_type(kind: str, given: Mapping[str, Any]) -> Any:
         installed = entry_points(group="sayso.channels")
         points = [point for point in installed if point.name.lower() == kind]
         if not points:
-            names = ", ".join([*ChannelSettings.NEEDS, *given, *sorted(installed.names)])
+            names = ", ".join([*TOKEN_VARIABLES, *given, *sorted(installed.names)])
             raise ValueError(
                 f"there is no type {kind!r}. Install its package, or choose from: {names}"
             )

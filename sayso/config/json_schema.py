@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from sayso.config.channels import ChannelSettings
+from sayso.config.channels import TOKEN_VARIABLES
 from sayso.config.fields import DURATION, Off
 from sayso.config.schema import Settings
 
@@ -50,7 +50,7 @@ def json_schema() -> dict[str, Any]:
 def _loosen_channels(table: dict[str, Any]) -> None:
     """A table's name may stand for its type, and a type from another package has its own keys."""
     del table["required"], table["additionalProperties"]
-    table["if"] = {"properties": {"type": {"enum": list(ChannelSettings.NEEDS)}}}
+    table["if"] = {"properties": {"type": {"enum": list(TOKEN_VARIABLES)}}}
     table["then"] = {"propertyNames": {"enum": list(table["properties"])}}
 
 

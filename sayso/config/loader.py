@@ -14,18 +14,13 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from sayso.config import mcp_file, schema, telemetry
-from sayso.config.channels import ChannelSettings
+from sayso.config.channels import TOKEN_VARIABLES, ChannelSettings
 from sayso.config.fields import Table, UnknownKey
 from sayso.config.mcp import McpServer
 from sayso.config.providers import PROVIDERS
 
 DEFAULT_FILE = Path("sayso.toml")
 MAX_FILE_BYTES = 2**20
-TOKEN_VARIABLES = {
-    "telegram": {"token": "TELEGRAM_BOT_TOKEN"},
-    "slack": {"bot_token": "SLACK_BOT_TOKEN", "app_token": "SLACK_APP_TOKEN"},
-    "discord": {"token": "DISCORD_BOT_TOKEN"},
-}
 _HOMES: dict[str, type[Table]] = {
     "at the top of the file, before any [table]": schema.Settings,
     "under [server]": schema.Server,

@@ -86,7 +86,7 @@ class McpServer(Table):
     def secrets(self) -> list[str]:
         """Values with a name such as TOKEN or --api-key, and passwords inside addresses."""
         named = [*self.env.items(), *parse_qsl(urlsplit(self.url or "").query)]
-        named += [(arg.partition("=")[0], arg.partition("=")[2]) for arg in self.args]
+        named += [arg.partition("=")[::2] for arg in self.args]
         named += [pair for pair in pairwise(self.args) if re.fullmatch(r"--[\w-]+", pair[0])]
         found = [value for name, value in named if SECRET_NAME.search(name)]
         found += [v.split()[-1] for name, v in self.headers.items() if _SECRET_HEADER.search(name)]

@@ -82,9 +82,8 @@ def _server(
             if not (dotenv := project / str(dotenv)).is_file():
                 raise ValueError(f"its envFile {dotenv} does not exist")
             values = dotenv_values(dotenv, interpolate=False, encoding="utf-8-sig")
-            table["env"] = {key: value or "" for key, value in values.items()} | table.get(
-                "env", {}
-            )
+            from_file = {key: value or "" for key, value in values.items()}
+            table["env"] = from_file | table.get("env", {})
         # The added keys are judged with the other settings, so that their faults name that file.
         reach = {key: added[key] for key in added.keys() & {"command", "url"}}
         McpServer.model_validate(table | reach, context={"folder": folder})

@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from sayso.cli.failure import foreseen
-from sayso.cli.options import AsJson, Config
-from sayso.cli.tables import say_json
+from sayso.cli.command import AsJson, Config, foreseen
+from sayso.cli.output import say_json
 
 
 def init(
@@ -32,7 +31,7 @@ def init(
 ) -> None:
     """Set up a model and chat platforms. Tries each key, then writes the settings."""
     from sayso.cli.setup import first_run
-    from sayso.config.loader import TOKEN_VARIABLES
+    from sayso.config.channels import TOKEN_VARIABLES
 
     given = {"provider": provider, "name": model, "base_url": base_url, "channels": channels}
     for entry in api_base or ():

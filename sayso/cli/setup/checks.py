@@ -14,6 +14,7 @@ from urllib.request import getproxies
 
 import aiohttp
 
+from sayso import datadir
 from sayso.adapters.knowledge.embedders import EmbeddingFailed
 from sayso.adapters.models import embedded
 from sayso.adapters.store import database
@@ -152,6 +153,50 @@ def data(settings: Settings) -> Iterator[Finding]:
         yield Finding("warning", f"Its disk has only {free // 2**20} MB free.", "Make room.")
 
 
+async def postgres(settings: Settings) -> Findings:
+    if not (url := settings.postgres):
+        return
+    from sayso.adapters.store.postgres import database as server
+
+    try:
+        found = await asyncio.to_thread(server.revision, url)
+        nodes = await asyncio.to_thread(server.nodes, url)
+        fault = await asyncio.to_thread(server.obstacle, url)
+        await asyncio.to_thread(datadir.require_moved, settings)
+    except database.UnusableDatabase as error:
+        yield Finding("problem", str(error), "Check database_url, and the server.")
+        return
+    label, running = server.label(url), ", ".join(nodes) or "none"
+    if fault:
+        yield Finding("problem", f"{label} {fault}.", "Correct that, or database_url.")
+    elif found is None:
+        yield Finding("ok", f"{label} is empty, and will be set up at the start.")
+    elif found == database.REVISIONS[-1]:
+        yield Finding("ok", f"{label} holds Sayso's database. Nodes running: {running}.")
+    else:
+        text = f"{label} is in an earlier format, {found}. Nodes running: {running}."
+        fix = "Back it up and stop every node. The next start upgrades it."
+        yield Finding("warning", text, fix)
+    if len(nodes) > 1 and not settings.redis_url:
+        text = "Without Redis, nodes learn of each other's work late, and share no live text."
+        yield Finding("warning", text, "Set redis_url.")
+
+
+async def redis(settings: Settings) -> Findings:
+    if not settings.redis_url:
+        return
+    from sayso.adapters.redis import RedisBroker
+
+    broker = RedisBroker(settings.redis_url.get_secret_value())
+    try:
+        if problem := await broker.check():
+            yield Finding("problem", problem, "Check redis_url, and the server.")
+        else:
+            yield Finding("ok", "It answers.")
+    finally:
+        await broker.close()
+
+
 def absent_extras(settings: Settings) -> Iterator[Finding]:
     if extra := extras.missing("documents", *PARSERS):
         yield Finding("warning", f"Reading web pages, PDF and Office files needs {extra}")
@@ -161,17 +206,13 @@ def absent_extras(settings: Settings) -> Iterator[Finding]:
 
 def dotenv(path: Path) -> Iterator[Finding]:
     if path.is_file() and path.stat().st_mode & stat.S_IROTH:
-        yield Finding(
-            "warning", "Every user of this machine may read it.", f"Run: chmod 600 {path}"
-        )
+        fix = f"Run: chmod 600 {path}"
+        yield Finding("warning", "Every user of this machine may read it.", fix)
     for scheme in ("http", "https", "all"):
-        if (name := f"{scheme.upper()}_PROXY") in loader.dotenv(
-            path
-        ) and scheme not in getproxies():
-            text = f"{name} has no effect here."
-            yield Finding(
-                "warning", text, "Set it in the environment, or give a channel a `proxy`."
-            )
+        name = f"{scheme.upper()}_PROXY"
+        if name in loader.dotenv(path) and scheme not in getproxies():
+            fix = "Set it in the environment, or give a channel a `proxy`."
+            yield Finding("warning", f"{name} has no effect here.", fix)
 
 
 def sandbox(settings: Settings) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ import aiohttp
 from sayso import datadir
 from sayso.adapters.store.database import UnusableDatabase
 from sayso.adapters.store.sqlite import SqliteStore
-from sayso.cli.setup import checks, servers
+from sayso.cli.setup import checks
 from sayso.cli.setup.checks import Findings
 from sayso.config import Settings, SettingsError
 from sayso.config.knowledge import Knowledge
@@ -49,8 +49,8 @@ async def examine(
     parts = {
         ".env": _each(checks.dotenv(folder / ".env")),
         "data": _each(checks.data(settings)),
-        "database": servers.postgres(settings),
-        "redis": servers.redis(settings),
+        "database": checks.postgres(settings),
+        "redis": checks.redis(settings),
         "server": _each(_port(settings, running)),
         "sandbox": _each(checks.sandbox(settings)),
         "extras": _each(checks.absent_extras(settings)),
@@ -95,7 +95,7 @@ def _locked(settings: Settings) -> tuple[bool, bool]:
             return False, True  # Nodes may hold the channels, which must not be disturbed.
         return datadir.node_name(settings.server.port) in nodes, bool(nodes)
     with contextlib.suppress(OSError, datadir.CannotStart):
-        return (here := settings.database.exists() and datadir.in_use(settings)), here
+        return (here := settings.database.exists() and datadir.locked(settings)), here
     return False, False
 
 

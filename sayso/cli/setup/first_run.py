@@ -11,7 +11,7 @@ from pathlib import Path
 
 import typer
 
-from sayso.cli.failure import say
+from sayso.cli.output import say
 from sayso.cli.setup.answers import Answers
 from sayso.cli.setup.interview import MODEL, Interview, heading
 from sayso.config import loader

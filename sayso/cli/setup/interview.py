@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 import typer
 
-from sayso.cli.failure import say
+from sayso.cli.output import say
 from sayso.cli.setup import checks, examination, report, tidying, writing
 from sayso.cli.setup.answers import Answers
 from sayso.config import Settings, loader
-from sayso.config.loader import TOKEN_VARIABLES
+from sayso.config.channels import TOKEN_VARIABLES
 from sayso.config.providers import PROVIDERS, REGIONS
 from sayso.parts.models import OLLAMA_PORT
 from sayso.runtime.errors import Invalid

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import typer
 
+from sayso.cli.output import printable, say_json
 from sayso.cli.setup import examination
-from sayso.cli.tables import say_json
 from sayso.config import Settings, SettingsError, load
 from sayso.config.loader import DEFAULT_FILE
 from sayso.runtime.findings import Finding
@@ -74,8 +74,7 @@ def show(findings: Iterable[Finding]) -> None:
 
 
 def _line(text: str) -> str:
-    """A server's words must not steer the terminal."""
-    return "".join(filter(str.isprintable, " ".join(text.split())))
+    return printable(" ".join(text.split()))
 
 
 def _count(number: int, noun: str) -> str:

@@ -30,10 +30,8 @@ def some_of(choices: Iterable[str]) -> Tidy:
 
     def tidy(answer: str) -> str:
         words = [word for word in re.findall(r"[^\s,;+&]+", answer) if word.lower() != "and"]
-        return (
-            ", ".join(name for name in dict.fromkeys(map(choose, words)) if name != "none")
-            or "none"
-        )
+        chosen = dict.fromkeys(map(choose, words))
+        return ", ".join(name for name in chosen if name != "none") or "none"
 
     return tidy
 
