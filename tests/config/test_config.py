@@ -1,5 +1,6 @@
 """Settings: as people really type them, and what they are told when something is unclear."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -156,3 +157,22 @@ def test_half_a_slack_and_a_broken_dotenv_are_errors(read):
     Path(".env").write_text("A=1\nOPENAI_API_KEY sk-1\n")
     with pytest.raises(SettingsError, match=r"^\.env: line 2 should read NAME=value\.$"):
         read()
+
+
+def test_every_table_gives_its_secrets_to_be_masked(tmp_path):
+    (path := tmp_path / "sayso.toml").write_text("""
+        redis_url = "redis://:of-redis@cache"
+        server.admin_token = "of-the-server"
+        models.default.api_key = "of-a-model"
+        channels.telegram = {token = "of-a-bot", proxy = "http://me:of-a-proxy@host"}
+        mcp.desk.url = "https://d.example"
+        mcp.desk.oauth = {issuer = "https://d.example", client_id = "a", client_secret = "of-mcp"}
+        shell.env = {A_TOKEN = "of-the-shell", COLOUR = "plain"}
+        web = {search = "brave", search_key = "of-search"}
+        voice.api_key = "of-voice"
+        knowledge.embeddings = {model = "m", base_url = "https://e.example", api_key = "of-vectors"}
+        telemetry.metrics_token = "of-metrics"
+    """)
+    secrets = load(path, {}).secrets
+    assert set(re.findall(r"of-[a-z-]+", path.read_text())) <= set(secrets)
+    assert "plain" not in secrets
