@@ -27,7 +27,6 @@ from sayso.adapters.telemetry.watching import Watcher
 from sayso.adapters.tools.clock import CurrentTime
 from sayso.runtime.approval.guard import Guard
 from sayso.runtime.client import AgentClient
-from sayso.runtime.deps import Workspaces
 from sayso.runtime.engine import Engine
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models
@@ -36,6 +35,7 @@ from sayso.runtime.secrets import Secrets
 from sayso.runtime.team.people import People
 from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import Message, ToolCall, Usage, new_id
+from sayso.runtime.workspaces import Workspaces
 
 ROUNDS, TURNS = 7, 200
 QUESTION, ANSWER = "What time is it?", "It is late."

@@ -19,7 +19,6 @@ from sayso.adapters.tools.files import ListFiles, WriteFile
 from sayso.runtime.approval.guard import Asker, Guard, Rule, scope_key
 from sayso.runtime.audit import chain, reading
 from sayso.runtime.client import AgentClient
-from sayso.runtime.deps import Workspaces
 from sayso.runtime.engine import Engine
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models
@@ -29,6 +28,7 @@ from sayso.runtime.secrets import Secrets
 from sayso.runtime.team.people import People
 from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import OPERATOR, Message, ToolCall, Usage, new_id
+from sayso.runtime.workspaces import Workspaces
 
 ROUNDS, TURNS, RULES = 9, 100, 1000
 PENDING, IDLE_SECONDS = 10_000, 20

@@ -16,7 +16,6 @@ from sayso.parts import backing, channels, files, knowledge, mcp, models, schedu
 from sayso.parts.guard import guard, warn_of_unknown_agents
 from sayso.parts.tools import toolbox
 from sayso.runtime.audit import acts
-from sayso.runtime.deps import Workspaces
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.limits import Limits
@@ -24,6 +23,8 @@ from sayso.runtime.ports.tool import Tool
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.team import tokens
 from sayso.runtime.team.people import People, Roster
+from sayso.runtime.values import OPERATOR
+from sayso.runtime.workspaces import Workspaces
 from sayso.web.port import Port, Server, sign_in_link
 
 log = logging.getLogger(__name__)
@@ -98,7 +99,7 @@ async def greet(gateway: Gateway, settings: Settings, say: Say) -> None:
         link.on_start = partial(invite, link)  # When it is taken over from another node.
     if gateway.url:
         try:
-            token = await gateway.engine.write(lambda w: tokens.issue(w.tx, tokens.ADMIN, "link"))
+            token = await gateway.engine.write(lambda w: tokens.issue(w.tx, OPERATOR, "link"))
         except StoreUnavailable as error:
             say(f"{error} Once it can, `sayso login` prints a link to the chat page.")
             return

@@ -15,7 +15,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from sayso.adapters.models.assembler import Assembler
+from sayso.adapters.models.openai.assembler import Assembler
 from sayso.adapters.store import database
 from sayso.adapters.tools import bash
 from sayso.runtime.errors import Invalid

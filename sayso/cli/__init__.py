@@ -79,10 +79,11 @@ def login(config: Config = None) -> None:
     """Print a single-use link that signs a browser in to the chat page."""
     from sayso.cli.data import beside_the_gateway
     from sayso.runtime.team import tokens
+    from sayso.runtime.values import OPERATOR
     from sayso.web.port import sign_in_link
 
     with explained(config) as settings, beside_the_gateway(settings, write=True) as tx:
-        token = tokens.issue(tx, tokens.ADMIN, "link")
+        token = tokens.issue(tx, OPERATOR, "link")
     say(sign_in_link(settings.server.public_url or settings.server.url(), token))
 
 

@@ -30,13 +30,14 @@ def create_token(
     """Print a new token. Only its hash is kept, so it is shown this once."""
     from sayso.config.fields import duration
     from sayso.runtime.team import tokens
+    from sayso.runtime.values import OPERATOR
 
     try:
         seconds = None if expires is None else duration(expires)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--expires") from None
     with transaction(config, write=True) as tx:
-        secret, made = tokens.create(tx, tokens.ADMIN, user, tenant, role, seconds)
+        secret, made = tokens.create(tx, OPERATOR, user, tenant, role, seconds)
     print(f"Token {made.id}, for {made.person_id}, {role} in {tenant}:", file=sys.stderr)
     say(secret)
 
@@ -46,9 +47,10 @@ def list_tokens(as_json: AsJson = False, config: Config = None) -> None:
     """List the tokens of every tenant."""
     from sayso.runtime.reading import views
     from sayso.runtime.team import tokens
+    from sayso.runtime.values import OPERATOR
 
     with transaction(config, write=False) as tx:
-        rows = [views.token(one) for one in tokens.listed(tx, tokens.ADMIN)]
+        rows = [views.token(one) for one in tokens.listed(tx, OPERATOR)]
         tabulate(rows, "No tokens.", as_json)
 
 
@@ -56,9 +58,10 @@ def list_tokens(as_json: AsJson = False, config: Config = None) -> None:
 def revoke_token(token_id: Id, config: Config = None) -> None:
     """Revoke a token, at once."""
     from sayso.runtime.team import tokens
+    from sayso.runtime.values import OPERATOR
 
     with transaction(config, write=True) as tx:
-        tokens.withdraw(tx, tokens.ADMIN, token_id)
+        tokens.withdraw(tx, OPERATOR, token_id)
     say("Revoked.")
 
 

@@ -5,8 +5,8 @@ from functools import partial
 from sayso.adapters.attachments import Attachments, Transcribe
 from sayso.config import Settings
 from sayso.config.providers import PROVIDERS
-from sayso.runtime.deps import Workspaces
 from sayso.runtime.ports.unpacker import Unpacker
+from sayso.runtime.workspaces import Workspaces
 
 
 def unpacker(settings: Settings, workspaces: Workspaces) -> Unpacker:

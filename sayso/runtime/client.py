@@ -10,8 +10,7 @@ from sayso.runtime.reading import lookup
 from sayso.runtime.reading.watching import Events
 from sayso.runtime.records import Run
 from sayso.runtime.runs.accept import Submission
-from sayso.runtime.team import tokens
-from sayso.runtime.values import Person
+from sayso.runtime.values import OPERATOR, Person
 from sayso.runtime.work import Work
 
 
@@ -21,7 +20,7 @@ class AgentClient:
 
     engine: Engine
     agent_id: int
-    person: Person = tokens.ADMIN
+    person: Person = OPERATOR
 
     async def chat(self, message: str, conversation: str | None = None) -> Run:
         return await self.engine.result(await self._submit(message, conversation))

@@ -12,7 +12,7 @@ from typing import TypeVar
 from sayso.runtime import agents, clock, model_choice
 from sayso.runtime.approval import decisions, notices
 from sayso.runtime.approval.guard import Guard
-from sayso.runtime.deps import Deps, Workspaces
+from sayso.runtime.deps import Deps
 from sayso.runtime.errors import Forbidden, Refused, StoreUnavailable
 from sayso.runtime.history import erasure
 from sayso.runtime.limits import Limits
@@ -38,6 +38,7 @@ from sayso.runtime.team.people import People
 from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import Person
 from sayso.runtime.work import Work, insist, write
+from sayso.runtime.workspaces import Workspaces
 
 log = logging.getLogger(__name__)
 

@@ -13,6 +13,7 @@ from werkzeug.exceptions import RequestEntityTooLarge, RequestTimeout
 
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import Invalid
+from sayso.runtime.json_size import holds_over
 from sayso.runtime.reading import views
 from sayso.runtime.records import Event
 from sayso.runtime.values import Json
@@ -109,7 +110,7 @@ def checked(kind: type[B], given: bytes | Json) -> B:
     try:
         if isinstance(given, dict):
             return kind.model_validate(given, strict=False)
-        if len(given) > MAX_VALUES and _values_in(given) > MAX_VALUES:
+        if holds_over(given, MAX_VALUES):
             raise Invalid(f"The body holds over {MAX_VALUES:,} JSON values.")
         return kind.model_validate_json(given.strip() or "{}")
     except ValidationError as error:
@@ -117,13 +118,6 @@ def checked(kind: type[B], given: bytes | Json) -> B:
         faults = [f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in first]
         text = "; ".join(fault[:200] for fault in faults) + "."
         raise Invalid(text, field=next(map(str, first[0]["loc"]), None)) from None
-
-
-def _values_in(data: bytes) -> int:
-    """Without parsing it: outside the strings, each value follows a comma or a bracket."""
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    outside = b"".join(unescaped.split(b'"', 4 * MAX_VALUES)[::2])  # A key and a text have four.
-    return sum(map(outside.count, b",[{"))
 
 
 async def frames(events: AsyncGenerator[Event, None]) -> AsyncGenerator[bytes, None]:

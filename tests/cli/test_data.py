@@ -54,6 +54,7 @@ async def test_a_broken_line_is_named_and_nothing_changes(world, exported):
         (len(lines) - 2, lines[-2][:-9], "not JSON"),
         (entry, b"\xff" + lines[entry], "not JSON"),
         (entry, b"[" * 100_000, "not JSON"),
+        (entry, b"[" + b"[]," * 3_000_000, "over 4,000,000 JSON values"),
         (entry, lines[entry].replace(b'"user"', b'"boss"'), "message.role"),
         (entry, lines[entry].replace(b'"seq":1', b'"seq":999'), "beyond"),
         (entry + 1, lines[entry], "already here"),

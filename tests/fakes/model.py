@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import filetype
 from aiohttp import web
 
-from sayso.adapters.models.chat_dialect import TOOL_PICTURES
+from sayso.adapters.models.openai.dialect import TOOL_PICTURES
 from sayso.runtime.history.projection import GO_BACK
 
 API_KEY = "sk-test-4f1c9a7b2e6d8035"

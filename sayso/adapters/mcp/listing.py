@@ -11,6 +11,7 @@ from jsonschema.protocols import Validator
 from mcp.client import Client, MCPMessage, SendNext
 
 from sayso.runtime import schemas
+from sayso.runtime.json_size import deeper_than
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.values import Json, well_formed
 
@@ -82,7 +83,7 @@ def define(entry: Any, secrets: Secrets) -> Definition:
 
 
 def _schema(given: object) -> Json:
-    if _too_deep(given, MAX_DEPTH):
+    if deeper_than(given, MAX_DEPTH):
         raise Unusable(f"its schema is nested over {MAX_DEPTH} levels deep")
     if len(text := well_formed(json.dumps(given, ensure_ascii=False))) > MAX_SCHEMA_BYTES:
         raise Unusable(f"its schema is over {MAX_SCHEMA_BYTES:,} characters")
@@ -101,11 +102,6 @@ def _without_slips(node: Json) -> Json:
     if isinstance(node.get("required"), bool):
         del node["required"]
     return {k: v for k, v in node.items() if v is not None or k in ("default", "const")}
-
-
-def _too_deep(node: object, room: int) -> bool:
-    children = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
-    return any(not room or _too_deep(child, room - 1) for child in children)
 
 
 def _validator(schema: Json) -> Validator:

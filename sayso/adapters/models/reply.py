@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from sayso.adapters.models.dialect import wire_name
+from sayso.runtime.json_size import deeper_than
 from sayso.runtime.ports.model import Listener, ModelError
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.values import Json, ToolCall, well_formed
@@ -38,7 +39,8 @@ class Draft:
             return None
         if value is None:
             return {}
-        return value if isinstance(value, dict) and _shallow(value, MAX_ARGUMENT_DEPTH) else None
+        usable = isinstance(value, dict) and not deeper_than(value, MAX_ARGUMENT_DEPTH)
+        return value if usable else None
 
     def finished(self, tools: Sequence[ToolSpec], *, cut_short: bool) -> ToolCall:
         tool = next((spec.name for spec in tools if wire_name(spec.name) == self.name), self.name)
@@ -49,13 +51,6 @@ class Draft:
             defect = "The arguments were not one complete JSON object."
         own_id = f"call_{os.urandom(10).hex()}"
         return ToolCall(own_id, tool, arguments or {}, defect, self.extras)
-
-
-def _shallow(value: object, depth: int) -> bool:
-    if not isinstance(value, dict | list):
-        return True
-    items = value.values() if isinstance(value, dict) else value
-    return depth > 0 and all(_shallow(item, depth - 1) for item in items)
 
 
 def too_large(model: str) -> ModelError:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from sayso.runtime.approval import cards, grants, notices, provenance, voters
-from sayso.runtime.approval.voters import may_decide as may_decide
-from sayso.runtime.approval.voters import may_see as may_see
+from sayso.runtime.approval.voters import may_decide, may_see
 from sayso.runtime.audit import acts
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, Refused

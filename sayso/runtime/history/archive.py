@@ -11,12 +11,14 @@ from pydantic import TypeAdapter, ValidationError
 from sayso.runtime import records
 from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.errors import Invalid, NotFound
+from sayso.runtime.json_size import holds_over
 from sayso.runtime.ports.store import Above, Rows, Tx
 from sayso.runtime.states import UNFINISHED, Status
 
 FORMAT, VERSION = "sayso-sessions", 3
 PAGE = 1000
 MAX_LINE_BYTES = 64 * 2**20
+MAX_LINE_VALUES = 4_000_000  # Above what a model's longest reply can hold.
 _KINDS: dict[str, TypeAdapter[Any]] = {
     "agent": TypeAdapter(records.Agent),
     "session": TypeAdapter(records.Session),
@@ -81,6 +83,8 @@ def import_(tx: Tx, file: BinaryIO) -> int:
         try:
             if len(line) > MAX_LINE_BYTES:
                 raise ValueError(f"it is over {MAX_LINE_BYTES // 2**20} MiB")
+            if holds_over(line, MAX_LINE_VALUES):
+                raise ValueError(f"it holds over {MAX_LINE_VALUES:,} JSON values")
             if line := line.removeprefix(codecs.BOM_UTF8).strip():
                 importer.take(orjson.loads(line))
         except ValidationError as error:

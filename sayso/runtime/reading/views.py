@@ -14,8 +14,7 @@ from sayso.runtime.records import (
     Session,
     Token,
 )
-from sayso.runtime.values import Json, Usage
-from sayso.runtime.values import moment as moment
+from sayso.runtime.values import Json, Usage, moment
 
 PRIVATE = "private"  # The key of what an event keeps for the engine alone.
 

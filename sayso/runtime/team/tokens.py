@@ -12,7 +12,6 @@ from sayso.runtime.ports.store import Below, Tx
 from sayso.runtime.records import Token, TokenKind
 from sayso.runtime.values import OPERATOR, WEB, Person, Role
 
-ADMIN = OPERATOR
 LIFETIME: dict[TokenKind, int] = {"link": 3600, "browser": 30 * 86_400, "join": 600}
 NAME = re.compile(r"[\w@][\w.@+-]{0,99}")  # Of a token's user or tenant.
 

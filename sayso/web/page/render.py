@@ -10,13 +10,14 @@ from markupsafe import Markup
 
 from sayso.runtime import clock, words
 from sayso.runtime.approval import cards
-from sayso.runtime.approval.decisions import MAX_REASON, may_decide
+from sayso.runtime.approval.decisions import MAX_REASON
 from sayso.runtime.approval.visible import revealed
+from sayso.runtime.approval.voters import may_decide
 from sayso.runtime.reading import views
 from sayso.runtime.records import Run
 from sayso.runtime.runs import plans
 from sayso.runtime.states import WORKING, Status
-from sayso.runtime.values import Json, Person
+from sayso.runtime.values import Json, Person, moment
 from sayso.web.auth import PAGE_HEADER
 from sayso.web.http import PICTURES
 from sayso.web.page import markdown, timeline
@@ -58,7 +59,7 @@ templates.globals.update(
     cards=cards,
     marked=_marked,
     may_decide=may_decide,
-    moment=views.moment,
+    moment=moment,
     MAX_REASON=MAX_REASON,
     MARKS=plans.MARKS,
     PICTURES=PICTURES,

@@ -9,9 +9,8 @@ from quart import request
 from sayso.runtime import agents
 from sayso.runtime.errors import Forbidden, Invalid, NotFound
 from sayso.runtime.ports.library import Document, Hit, Library
-from sayso.runtime.reading import views
 from sayso.runtime.records import Agent
-from sayso.runtime.values import Json
+from sayso.runtime.values import Json, moment
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.declared import Routes
 from sayso.web.http import AGENT_ID, Answer, Bytes, answer, engine
@@ -57,7 +56,7 @@ def _view(library: Library, document: Document) -> Json:
         "passages": document.passages,
         "status": "unreadable" if document.problem else status,
         "problem": document.problem,
-        "updatedAt": views.moment(document.updated_at),
+        "updatedAt": moment(document.updated_at),
     }
 
 

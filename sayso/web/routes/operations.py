@@ -8,10 +8,9 @@ from quart import current_app
 
 from sayso.runtime.errors import Forbidden, NotFound, StoreUnavailable
 from sayso.runtime.ports.store import Above
-from sayso.runtime.reading import views
 from sayso.runtime.reading.lookup import MAX_LISTED
 from sayso.runtime.records import Post
-from sayso.runtime.values import DEFAULT_TENANT, Json, new_id
+from sayso.runtime.values import DEFAULT_TENANT, Json, moment, new_id
 from sayso.runtime.work import Work
 from sayso.web import openapi
 from sayso.web.auth import caller, public
@@ -149,5 +148,5 @@ def _view(post: Post) -> Json:
         "text": post.text,
         "status": post.status,
         "error": post.error,
-        "createdAt": views.moment(post.created_at),
+        "createdAt": moment(post.created_at),
     }

@@ -13,12 +13,12 @@ from sayso.runtime.approval.guard import Asker
 from sayso.runtime.errors import Forbidden
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.ports.tool import Reading
-from sayso.runtime.reading import lookup, views
+from sayso.runtime.reading import lookup
 from sayso.runtime.records import Session
 from sayso.runtime.runs import sessions
 from sayso.runtime.schedules import managing, timing, tools, webhooks
 from sayso.runtime.schedules.records import Occurrence, Schedule
-from sayso.runtime.values import Json, Person
+from sayso.runtime.values import Json, Person, moment
 from sayso.runtime.work import Work
 from sayso.web.auth import caller, public, read_as_caller, write_as_caller
 from sayso.web.declared import Routes
@@ -201,14 +201,14 @@ def _view(schedule: Schedule) -> Json:
         "scheduleId": schedule.id,
         "prompt": schedule.prompt,
         "cron": when.cron,
-        "at": when.at and views.moment(when.at),
+        "at": when.at and moment(when.at),
         "webhookPath": f"{managing.HOOKS}/{schedule.id}" if when.webhook else None,
         "timezone": when.zone,
         "status": schedule.status,
-        "nextAt": next_at and views.moment(next_at),
+        "nextAt": next_at and moment(next_at),
         "problem": schedule.problem,
         "createdBy": schedule.creator_id,
-        "createdAt": views.moment(schedule.created_at),
+        "createdAt": moment(schedule.created_at),
         "agentId": schedule.agent_id,
         "sessionId": schedule.session_id,
         "chat": schedule.address and schedule.address.key,
@@ -225,8 +225,8 @@ def _detail(schedule: Schedule) -> Json:
 
 def _occurrence(occurrence: Occurrence) -> Json:
     return {
-        "dueAt": views.moment(occurrence.due_at),
-        "handledAt": views.moment(occurrence.created_at),
+        "dueAt": moment(occurrence.due_at),
+        "handledAt": moment(occurrence.created_at),
         "missed": occurrence.missed,
         "runId": occurrence.run_id,
         "problem": occurrence.problem,

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sayso.adapters.models import schemas
-from sayso.adapters.models.chat_dialect import ChatDialect
 from sayso.adapters.models.failures import Failure
+from sayso.adapters.models.openai.dialect import ChatDialect
 from sayso.adapters.models.reply import CUT_OFF
 from sayso.runtime.ports.model import ContextOverflow, ModelError, Request
 from sayso.runtime.ports.tool import ToolSpec

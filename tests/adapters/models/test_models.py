@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sayso.adapters.models.assembler import Assembler
+from sayso.adapters.models.openai.assembler import Assembler
 from sayso.runtime import models
 from sayso.runtime.values import Usage
 from tests.fakes.model import API_KEY, Reply, call, delta, texts

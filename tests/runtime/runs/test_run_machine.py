@@ -21,7 +21,6 @@ from sayso.adapters.store import database
 from sayso.adapters.store.sqlite import SqliteStore
 from sayso.runtime.approval import cards
 from sayso.runtime.approval.guard import Guard
-from sayso.runtime.deps import Workspaces
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import Refused
 from sayso.runtime.history import projection
@@ -37,6 +36,7 @@ from sayso.runtime.team.people import People
 from sayso.runtime.team.tokens import ADMIN
 from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import Message, ToolCall, new_id
+from sayso.runtime.workspaces import Workspaces
 
 
 @cache

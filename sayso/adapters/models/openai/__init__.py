@@ -10,8 +10,8 @@ import openai
 
 from sayso.adapters.http_client import http_client
 from sayso.adapters.models import reply
-from sayso.adapters.models.assembler import Assembler
-from sayso.adapters.models.chat_dialect import ChatDialect
+from sayso.adapters.models.openai.assembler import Assembler
+from sayso.adapters.models.openai.dialect import ChatDialect
 from sayso.adapters.models.remote import CONNECT_SECONDS, KEY_ADVICE, RemoteModel
 from sayso.runtime.ports.model import Completion, Listener, Request
 from sayso.runtime.values import Json

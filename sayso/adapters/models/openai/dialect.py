@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import orjson
 
 from sayso.adapters.models import schemas
-from sayso.adapters.models.assembler import STATE_FIELDS
 from sayso.adapters.models.dialect import EMPTY, Dialect, wire_name
 from sayso.adapters.models.failures import Failure
+from sayso.adapters.models.openai.assembler import STATE_FIELDS
 from sayso.adapters.models.sight import encoded
 from sayso.runtime.ports.model import Request
 from sayso.runtime.values import Json, Message, ToolCall, digest
