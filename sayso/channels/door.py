@@ -21,7 +21,7 @@ class Door:
     def __init__(self, channel: str, known: people.People) -> None:
         self.claim_code: str | None = None  # Makes the first admin, on a channel that has none.
         self._channel, self._known = channel, known
-        self._told: dict[str, float] = {}
+        self._told: dict[str, tuple[float, str]] = {}  # When, and in answer to which message.
 
     def arm(self, tx: Tx) -> None:
         self.claim_code = None if self._known.admins(tx, self._channel) else pairing.new_code(12)
@@ -47,11 +47,13 @@ class Door:
 
     def turn_away(self, person: Person, incoming: Incoming, work: Work) -> None:
         now = time.monotonic()
-        self._told = {user: at for user, at in self._told.items() if now - at < STRANGER_SECONDS}
+        self._told = {k: told for k, told in self._told.items() if now - told[0] < STRANGER_SECONDS}
         who = f"{incoming.user}/{incoming.address.chat}"
-        if who in self._told or len(self._told) >= MAX_STRANGERS:
+        if who not in self._told and len(self._told) >= MAX_STRANGERS:
             return
-        work.tx.after_commit(lambda: self._told.update({who: now}))
+        # Noted before the commit, which a burst shares. The same message again was not stored.
+        if self._told.setdefault(who, (now, incoming.id))[1] != incoming.id:
+            return
         if people.removed(work.tx, person.tenant, person.id):
             work.post(incoming.address, tr("You no longer have access. An admin can give it back."))
             return

@@ -1,10 +1,9 @@
 """The way in: who is speaking, is it for us, is it a command, and what does it refer to?"""
 
 import asyncio
-import contextlib
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from sayso.channels import commands, deciding, pieces, questions
@@ -24,7 +23,19 @@ from sayso.runtime.values import Json, Person, Role, well_formed
 from sayso.runtime.words import retold, speaking, tr
 from sayso.runtime.work import Work
 
-_Take = Callable[[bool, Work], bool]
+
+@dataclass(slots=True, weakref_slot=True)
+class _Arrival:
+    """A message on its way into the store, which may take more than one job."""
+
+    incoming: Incoming
+    fetched: bool
+    thread: list[Quote]
+    ahead: "_Arrival | None"  # The one before it in its chat.
+    shared: bool  # Whether its next job runs beside other nodes' jobs.
+    refusal: Refused | None = None  # It undid the last job, so the next one tells it.
+    taken: bool = False  # Its last job did all, though the commit may be yet to come.
+    over: bool = False  # It has no more jobs, whatever became of it.
 
 
 class Intake:
@@ -44,6 +55,7 @@ class Intake:
         self.language = engine.deps.languages.get(channel.name, "en")
         self._catch_up, self._context = catch_up, context
         self._turnstiles = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        self._last = weakref.WeakValueDictionary[str, _Arrival]()  # By chat.
         # Why a message was not stored. None may overtake it until a new connection is made.
         self.gap: str | None = None
 
@@ -52,43 +64,61 @@ class Intake:
 
     async def message(self, incoming: Incoming, *, fetched: bool = False) -> None:
         """A chat's messages are stored in order, and those that come together share a commit."""
-        async with self._turnstiles.setdefault(incoming.address.key, asyncio.Lock()):
-            take = partial(self._take, incoming, await self._thread(incoming), fetched)
-            if commands.parse(incoming) or self.door.claims(incoming):
-                # The next waits, since a refusal is a second job and must not be overtaken.
-                await self._store(take, incoming, fetched, shared=False)
-                return
-        await self._store(take, incoming, fetched, shared=True)
+        address = incoming.address
+        try:
+            # One at a time, so that fetching a thread cannot change the order in it.
+            async with self._turnstiles.setdefault(address.key, asyncio.Lock()):
+                thread = await self._thread(incoming)
+            ahead, shared = self._last.get(address.chat), not commands.parse(incoming)
+            arrival = self._last[address.chat] = _Arrival(incoming, fetched, thread, ahead, shared)
+            with speaking(self.language):
+                await self._store(arrival)
+        except StoreUnavailable as error:
+            self.gap = str(error)
+            raise
 
-    async def _store(self, take: _Take, incoming: Incoming, fetched: bool, shared: bool) -> None:
-        with speaking(self.language), self._minding_the_gap():
-            try:
-                if not await self._engine.write(partial(take, shared), shared=shared):
-                    await self._engine.write(partial(take, False))
-            except Refused as refusal:
-                await self._engine.write(partial(self._refuse, incoming, refusal, fetched))
+    async def _store(self, arrival: _Arrival) -> None:
+        try:
+            while not arrival.taken:
+                try:
+                    await self._engine.write(partial(self._try, arrival), shared=arrival.shared)
+                except Refused as refusal:
+                    if arrival.refusal:
+                        raise
+                    arrival.refusal, arrival.taken = refusal, False
+                arrival.shared = False
+        finally:
+            arrival.over, arrival.ahead = True, None
 
-    def _take(
-        self, incoming: Incoming, thread: list[Quote], fetched: bool, shared: bool, work: Work
-    ) -> bool:
-        """False if it can be done only with the database to itself, and the job is `shared`."""
+    def _try(self, arrival: _Arrival, work: Work) -> None:
+        """Does nothing while the one ahead needs another job, so that none overtakes it."""
+        arrival.taken = False  # The store may have undone this job, to do it again.
         if self.gap:
             raise StoreUnavailable(self.gap)
-        incoming = self._as_meant(incoming, work.tx)
+        if not (ahead := arrival.ahead) or ahead.taken or ahead.over:
+            arrival.taken = self._take(work, arrival)
+
+    def _take(self, work: Work, arrival: _Arrival) -> bool:
+        """False if it can be done only with the database to itself, and the job is shared."""
+        incoming = self._as_meant(arrival.incoming, work.tx)
         role, for_us = self._standing(incoming, work.tx)
+        claims = self.door.claims(incoming)
         if not for_us:
             self._context.keep(work, incoming)
-            self._catch_up.note(work, incoming, ours=False, fetched=fetched)
-            return True
-        claims = self.door.claims(incoming)
-        if role and not (claims or commands.parse(incoming)):
-            about = self._context.of(work.tx, incoming, thread)
+        elif role and not (arrival.refusal or claims or commands.parse(incoming)):
+            about = self._context.of(work.tx, incoming, arrival.thread)
             accept_here(work, self._submission(incoming, role, *about))
-        elif shared:
+        elif arrival.shared:
             return False
         elif work.first_sight(receipt_key(incoming.address, incoming.id)):
-            self._answer_at_once(work, incoming, role, thread)
-        self._note(work, incoming, fetched, ours=bool(role or claims))
+            if arrival.refusal:
+                self._refuse(work, incoming, arrival.refusal)
+            else:
+                self._answer_at_once(work, incoming, role, arrival.thread)
+        if for_us:
+            pieces.note(work, incoming)
+        ours = for_us and bool(role or claims)
+        self._catch_up.note(work, incoming, ours=ours, fetched=arrival.fetched)
         return True
 
     def _answer_at_once(
@@ -112,18 +142,9 @@ class Intake:
 
         command = commands.parse(incoming)
         needless = incoming.opens_thread or (command and command[0] != "plan")
-        with self._minding_the_gap():
-            if incoming.address.thread and not needless and await self._engine.read(first_call):
-                return await self._context.thread(incoming)
+        if incoming.address.thread and not needless and await self._engine.read(first_call):
+            return await self._context.thread(incoming)
         return []
-
-    @contextlib.contextmanager
-    def _minding_the_gap(self) -> Iterator[None]:
-        try:
-            yield
-        except StoreUnavailable as error:
-            self.gap = str(error)
-            raise
 
     async def click(self, click: Click) -> str:
         data = well_formed(click.data)
@@ -148,10 +169,6 @@ class Intake:
         incoming = replace(incoming, text=well_formed(incoming.text))
         return questions.as_answer(tx, incoming) or incoming
 
-    def _note(self, work: Work, incoming: Incoming, fetched: bool, *, ours: bool) -> None:
-        pieces.note(work, incoming)
-        self._catch_up.note(work, incoming, ours=ours, fetched=fetched)
-
     def _standing(self, incoming: Incoming, tx: Tx) -> tuple[Role | None, bool]:
         """The speaker's role, and whether the message is meant for us."""
         role = self._engine.deps.people.role(tx, self._channel.name, incoming.user)
@@ -175,13 +192,10 @@ class Intake:
     def _person(self, who: Incoming | Click, role: Role = "member") -> Person:
         return Person(self._channel.name, who.user, well_formed(who.name) or who.user, role)
 
-    def _refuse(self, incoming: Incoming, refusal: Refused, fetched: bool, work: Work) -> None:
-        incoming = self._as_meant(incoming, work.tx)
-        if work.first_sight(receipt_key(incoming.address, incoming.id)):
-            work.post(incoming.address, cards.escape(retold(str(refusal))))
-            if (command := commands.parse(incoming)) and command[0] in deciding.VOTES:
-                decisions.record_refusal(work, self._person(incoming), incoming.text, refusal)
-        self._note(work, incoming, fetched, ours=True)
+    def _refuse(self, work: Work, incoming: Incoming, refusal: Refused) -> None:
+        work.post(incoming.address, cards.escape(retold(str(refusal))))
+        if (command := commands.parse(incoming)) and command[0] in deciding.VOTES:
+            decisions.record_refusal(work, self._person(incoming), incoming.text, refusal)
 
     def _submission(
         self, incoming: Incoming, role: Role, quoted: str, files: tuple[Json, ...]

@@ -74,3 +74,55 @@ async def test_a_refused_command_is_answered_before_the_next(world, im):
     await burst(world, im.admin, "/nonsense", "/whoami")
     await eventually(lambda: len(im.messages(im.admin)) == 3)
     assert "no command /nonsense" in im.messages(im.admin)[1].text
+
+
+async def test_a_refused_message_is_answered_before_the_next(world, im):
+    await world.start(limits={"max_message_characters": 10})
+    await burst(world, im.admin, "far too long a message", "/whoami", "also far too long", "ok")
+    await im.wait_for(lambda post: post.text == "echo: ok")
+    answers = [post.text.split()[:2] for post in im.messages(im.admin)[1:]]
+    assert answers == [["The", "message"], ["You", "are"], ["The", "message"], ["echo:", "ok"]]
+
+
+async def test_none_overtakes_a_refusal_that_could_not_be_stored(world, im, monkeypatch):
+    def outage(*_):
+        raise StoreUnavailable("The disk is full.")
+
+    monkeypatch.setattr(world.gateway.links[0].intake, "_refuse", outage)
+    outcomes = await burst(world, im.admin, " ", "second")
+    assert [type(outcome) for outcome in outcomes] == [StoreUnavailable] * 2
+    assert stored(world) == []
+
+
+async def test_a_strangers_burst_is_answered_once_without_a_commit_for_each(world, im, monkeypatch):
+    commits = []
+    before_each_commit(world, monkeypatch, lambda: commits.append(1))
+    await burst(world, im.stranger, *map(str, range(25)))
+    assert len(commits) <= 4
+    await world.all_sent()
+    assert len(im.messages(im.stranger)) == 1
+
+
+async def test_what_a_stranger_says_before_the_admins_code_reaches_no_model(world):
+    im = await world.platform("telegram")
+    world.channels[im.kind] = im.settings
+    await world.start()
+    code = world.gateway.links[0].intake.door.claim_code
+    await burst(world, im.admin, "before", code, "after")
+    await im.wait_for(lambda post: post.text == "echo: after")
+    assert world.rows("SELECT content FROM runs") == [("after",)]
+
+
+async def test_a_batch_that_is_done_again_keeps_its_order_and_its_answers(world, im, monkeypatch):
+    tries = []
+
+    def clash_at_first():
+        tries.append(1)
+        if len(tries) in (1, 3):
+            raise RuntimeError
+
+    before_each_commit(world, monkeypatch, clash_at_first)
+    await asyncio.gather(burst(world, im.admin, "a", " ", "b"), burst(world, im.stranger, "c", "d"))
+    await world.all_sent()
+    assert stored(world) == ["a", "b"]
+    assert len(im.messages(im.stranger)) == 1
