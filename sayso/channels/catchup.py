@@ -6,15 +6,18 @@ and they do not move its cursor: a crash in between must not make us skip that p
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from sayso.channels.port import Channel, ChannelError, Incoming, RateLimited, Undeliverable
 from sayso.runtime import clock
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Below
 from sayso.runtime.records import Place
+from sayso.runtime.tasks import end
 from sayso.runtime.values import DEFAULT_TENANT, Address
 from sayso.runtime.words import tr
 from sayso.runtime.work import Work
@@ -22,8 +25,11 @@ from sayso.runtime.work import Work
 log = logging.getLogger(__name__)
 
 THREAD_SECONDS = 30 * 86_400  # Threads idle for longer are not read again: each costs a request.
+AT_ONCE = 4  # Discord allows 50 requests a second in all, and answers need their share.
 RETRY_WAITS = (0.5, 2, 5, 15)
 UNREAD = "I was offline, and could not read back. If you wrote to me meanwhile, send it again."
+
+Receive = Callable[[Incoming], Awaitable[None]]
 
 
 def posted_in(incoming: Incoming) -> Address:
@@ -35,6 +41,7 @@ class CatchUp:
         self._engine, self._channel = engine, channel
         self._unread: dict[str, Place] = {}  # Most recently active first.
         self._waiting: dict[str, list[Callable[[], None]]] = {}
+        self._quiet_until = 0.0
 
     async def arm(self) -> None:
         """Read the cursors, before a new connection's events can move them."""
@@ -81,24 +88,36 @@ class CatchUp:
                 earlier = {"key": place.key, "cursor_at": Below(incoming.sent_at)}
                 work.tx.places.update(earlier, cursor=incoming.id, cursor_at=incoming.sent_at)
 
-    async def run(self, receive: Callable[[Incoming], Awaitable[None]]) -> None:
-        while self._unread:
-            # Chats in which someone is waiting go first.
-            key = next(iter(self._waiting), None) or next(iter(self._unread))
-            await self._read(self._unread[key], receive)
-            del self._unread[key]
-            self._wake(key)
+    async def run(self, receive: Receive) -> None:
+        reads: dict[str, asyncio.Task[None]] = {}
+        try:
+            while self._unread:
+                # Chats in which someone is waiting go first.
+                for key in chain(self._waiting, self._unread):
+                    if len(reads) == AT_ONCE:
+                        break
+                    if key not in reads:
+                        reads[key] = asyncio.create_task(self._read(self._unread[key], receive))
+                await asyncio.wait(reads.values(), return_when=asyncio.FIRST_COMPLETED)
+                for key in [key for key, read in reads.items() if read.done()]:
+                    reads.pop(key).result()
+                    del self._unread[key]
+                    self._wake(key)
+        finally:
+            await end(reads.values())
 
-    async def _read(self, place: Place, receive: Callable[[Incoming], Awaitable[None]]) -> None:
+    async def _read(self, place: Place, receive: Receive) -> None:
         cursor, waits = place.cursor, list(RETRY_WAITS)
         while True:
             try:
+                await self._sit_out_limits()
                 async for incoming in self._channel.history(place.address, cursor):
                     await receive(replace(incoming, backlog=True))
                     cursor = incoming.id
+                    await self._sit_out_limits()  # The next may be on another page.
                 return
             except RateLimited as limit:
-                await asyncio.sleep(limit.wait)
+                self._quiet_until = max(self._quiet_until, time.monotonic() + limit.wait)
             except ChannelError as error:
                 if waits and not isinstance(error, Undeliverable):
                     await asyncio.sleep(waits.pop(0))
@@ -109,6 +128,13 @@ class CatchUp:
                 if not isinstance(error, Undeliverable):
                     await self._engine.write(lambda work: work.post(place.address, tr(UNREAD)))
                 return
+
+    async def _sit_out_limits(self) -> None:
+        """A wait that one read was told holds for all, and may grow meanwhile."""
+        until = time.monotonic()
+        while until < self._quiet_until:
+            until = self._quiet_until
+            await asyncio.sleep(until - time.monotonic())
 
     def _wake(self, key: str) -> None:
         for callback in self._waiting.pop(key, ()):
