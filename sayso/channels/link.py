@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from sayso.channels import files
-from sayso.channels.catchup import CatchUp
-from sayso.channels.context import Context
-from sayso.channels.courier import Courier
-from sayso.channels.intake import Intake
+from sayso.channels.inbound.catchup import CatchUp
+from sayso.channels.inbound.intake import Intake
+from sayso.channels.inbound.quoting import Context
+from sayso.channels.outbound.courier import Courier
 from sayso.channels.port import Channel, ChannelError, Click, Incoming, Misconfigured, RateLimited
 from sayso.channels.webhook import Hooked
 from sayso.runtime.engine import Engine

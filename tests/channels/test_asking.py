@@ -1,6 +1,6 @@
 """Questions in chat, and talk that is overheard."""
 
-from sayso.channels.buttons import rows
+from sayso.channels.markup.buttons import rows
 from sayso.runtime.values import Button
 from tests.fakes.model import call, texts
 from tests.support.api import eventually

@@ -6,7 +6,7 @@ from collections import defaultdict
 import pytest
 
 from sayso import RateLimited, StoreUnavailable
-from sayso.channels import catchup
+from sayso.channels.inbound import catchup
 from tests.support.api import eventually
 
 CHATS = catchup.AT_ONCE + 2

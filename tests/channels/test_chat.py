@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from sayso.channels import courier
+from sayso.channels.outbound import courier
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import eventually
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from sayso.channels.menu import MENU
+from sayso.channels.commands import MENU
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import eventually
 from tests.support.commands import running

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 
 import pytest
 
+from sayso.channels.commands import MENU
 from sayso.channels.discord import connection
 from sayso.channels.markup import Part
-from sayso.channels.menu import MENU
 from sayso.channels.port import ChannelError, MessageGone, Misconfigured
 from sayso.runtime.values import Address
 from sayso.testing.recorder import Recorder

@@ -10,7 +10,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from PIL import Image
 
-from sayso.channels import courier, files
+from sayso.channels import files
+from sayso.channels.outbound import courier
 from sayso.channels.slack.files import is_slacks
 from sayso.channels.telegram import gathering
 from sayso.runtime.ports.unpacker import Unfetchable

@@ -9,8 +9,8 @@ from pathlib import Path
 from jinja2 import nodes
 
 import sayso
-from sayso.channels import catchup
-from sayso.channels.menu import MENU
+from sayso.channels.commands import MENU
+from sayso.channels.inbound import catchup
 from sayso.runtime import errors
 from sayso.runtime.approval import cards
 from sayso.runtime.runs import plans

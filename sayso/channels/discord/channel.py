@@ -14,7 +14,7 @@ from discord.gateway import DiscordWebSocket
 from discord.http import Route
 
 from sayso.channels import files
-from sayso.channels.buttons import rows
+from sayso.channels.caches import Recent
 from sayso.channels.discord import checks, reader, threads
 from sayso.channels.discord.connection import Connection
 from sayso.channels.discord.errors import (
@@ -26,6 +26,7 @@ from sayso.channels.discord.errors import (
     translated,
 )
 from sayso.channels.markup import Part
+from sayso.channels.markup.buttons import rows
 from sayso.channels.markup.discord import render
 from sayso.channels.port import (
     Abilities,
@@ -39,7 +40,6 @@ from sayso.channels.port import (
     Undeliverable,
 )
 from sayso.channels.proxy import connector
-from sayso.channels.support import Recent
 from sayso.runtime.findings import Finding
 from sayso.runtime.values import Address, Button, File, Json, digest
 

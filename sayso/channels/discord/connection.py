@@ -11,11 +11,12 @@ import aiohttp
 import discord
 from discord import app_commands
 
+from sayso.channels.caches import Recent
+from sayso.channels.commands import MENU
 from sayso.channels.discord import reader
 from sayso.channels.discord.errors import Refused, translated
-from sayso.channels.menu import MENU
 from sayso.channels.port import ChannelError, Click, Incoming, Receiver
-from sayso.channels.support import Recent, Relay
+from sayso.channels.relay import Relay
 from sayso.runtime.values import Address
 from sayso.runtime.words import tr
 

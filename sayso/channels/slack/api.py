@@ -10,6 +10,7 @@ from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
+from sayso.channels.caches import Waits
 from sayso.channels.port import (
     ChannelError,
     MarkupRefused,
@@ -19,7 +20,6 @@ from sayso.channels.port import (
     Undeliverable,
 )
 from sayso.channels.proxy import connector
-from sayso.channels.support import Waits
 from sayso.runtime.values import Json
 
 # Below this level the SDK logs whole payloads, and warns of settings that we do not use.

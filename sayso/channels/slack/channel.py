@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
 
+from sayso.channels.caches import Recent
 from sayso.channels.markup import Part
 from sayso.channels.markup.slack import render
 from sayso.channels.port import Abilities, Incoming, MessageGone, Quote, Receiver
@@ -15,7 +16,6 @@ from sayso.channels.slack.connection import Connection
 from sayso.channels.slack.content import content
 from sayso.channels.slack.hook import Hook
 from sayso.channels.slack.reader import Reader
-from sayso.channels.support import Recent
 from sayso.channels.webhook import Hooked
 from sayso.runtime.findings import Finding
 from sayso.runtime.values import Address, Button, File, Json

@@ -12,13 +12,14 @@ from slack_bolt.authorization import AuthorizeResult
 from slack_sdk.socket_mode.aiohttp import SocketModeClient
 
 from sayso.channels import webhook
+from sayso.channels.caches import Recent
 from sayso.channels.port import ChannelError, Click, Receiver
 from sayso.channels.proxy import Tunnel, connector
+from sayso.channels.relay import Relay
 from sayso.channels.slack.api import Api, sdk_log
 from sayso.channels.slack.content import escape
 from sayso.channels.slack.hook import dispatch
 from sayso.channels.slack.reader import Reader, is_direct
-from sayso.channels.support import Recent, Relay
 from sayso.runtime import clock
 from sayso.runtime.values import Json
 

@@ -4,8 +4,8 @@ import html
 import unicodedata
 from collections.abc import Sequence
 
-from sayso.channels.buttons import rows
 from sayso.channels.markup import Part
+from sayso.channels.markup.buttons import rows
 from sayso.runtime.values import Button, Json
 
 TEXT_BYTES = 4000  # Beyond this an edit is refused, and a post is cut in two.

@@ -4,10 +4,10 @@ import asyncio
 import re
 from typing import Any
 
+from sayso.channels.caches import Recent
 from sayso.channels.port import ChannelError, Incoming, Quote
 from sayso.channels.slack.api import Api
 from sayso.channels.slack.files import attachments
-from sayso.channels.support import Recent
 from sayso.runtime import clock
 from sayso.runtime.values import Address, Json
 

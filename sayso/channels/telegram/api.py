@@ -11,9 +11,9 @@ from aiogram.methods import Response, TelegramMethod
 from aiogram.types import InputFile
 from aiogram.utils.token import TokenValidationError
 
+from sayso.channels.caches import Waits
 from sayso.channels.port import ChannelError, Misconfigured, RateLimited, Undeliverable
 from sayso.channels.proxy import connector
-from sayso.channels.support import Waits
 
 CALL_SECONDS = 20
 CONNECTIONS = 512  # aiogram's 100 would queue sends, and the next poll, behind each other.

@@ -8,11 +8,12 @@ from typing import Any
 
 from aiogram.types import BufferedInputFile
 
-from sayso.channels import files, pieces
-from sayso.channels.buttons import rows
+from sayso.channels import files
+from sayso.channels.commands import MENU
+from sayso.channels.inbound import pieces
 from sayso.channels.markup import Part
+from sayso.channels.markup.buttons import rows
 from sayso.channels.markup.telegram import render
-from sayso.channels.menu import MENU
 from sayso.channels.port import (
     Abilities,
     ChannelError,

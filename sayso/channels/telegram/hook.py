@@ -10,7 +10,7 @@ import orjson
 
 from sayso.channels import webhook
 from sayso.channels.port import ChannelError, Misconfigured, Receiver
-from sayso.channels.support import Relay
+from sayso.channels.relay import Relay
 from sayso.channels.telegram.api import Api, BadRequest
 from sayso.channels.telegram.reader import Reader
 from sayso.runtime import clock

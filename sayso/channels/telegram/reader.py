@@ -2,9 +2,9 @@
 
 import re
 
+from sayso.channels.caches import Recent
 from sayso.channels.files import attachment
 from sayso.channels.port import Incoming, Quote
-from sayso.channels.support import Recent
 from sayso.channels.telegram.text import blocks_of, text_of
 from sayso.runtime.values import Address, Json
 

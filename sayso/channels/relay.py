@@ -1,20 +1,14 @@
-"""Small things that more than one adapter needs."""
+"""For an SDK that runs each event in a task of its own."""
 
 import asyncio
-import time
-from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from typing import NoReturn, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
 
-from sayso.channels.port import ChannelError, Click, Incoming, RateLimited, Receiver
-
-V = TypeVar("V")
+from sayso.channels.port import ChannelError, Click, Incoming, Receiver
 
 
 class Relay:
-    """For an SDK that runs each event in a task of its own: hands one connection's events to the
-    receiver in order, and its first failure to `listen`."""
+    """Hands a connection's events to the receiver in order, and its first failure to `listen`."""
 
     def __init__(self, receiver: Receiver) -> None:
         self.receiver = receiver
@@ -68,32 +62,3 @@ class Relay:
         finally:
             holding.cancel()
             await asyncio.wait([holding])
-
-
-class Recent(OrderedDict[str, V]):
-    """A cache that forgets its oldest entries."""
-
-    SIZE = 4096
-
-    def __setitem__(self, key: str, value: V) -> None:
-        super().__setitem__(key, value)
-        self.move_to_end(key)
-        if len(self) > self.SIZE:
-            self.popitem(last=False)
-
-
-class Waits:
-    """Remembers stated waits, so that other chats under the same limit do not run into it."""
-
-    def __init__(self) -> None:
-        self._until: Recent[float] = Recent()
-
-    @contextmanager
-    def obeyed(self, scope: str) -> Iterator[None]:
-        if (wait := self._until.get(scope, 0) - time.monotonic()) > 0:
-            raise RateLimited(wait)
-        try:
-            yield
-        except RateLimited as limit:
-            self._until[scope] = time.monotonic() + limit.wait
-            raise

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from sayso.channels import commands, deciding, pieces, questions
-from sayso.channels.catchup import CatchUp
-from sayso.channels.command import Command
-from sayso.channels.context import Context, is_new
-from sayso.channels.door import Door
-from sayso.channels.menu import MENU
+from sayso.channels import commands
+from sayso.channels.commands import votes
+from sayso.channels.inbound import answers, pieces
+from sayso.channels.inbound.catchup import CatchUp
+from sayso.channels.inbound.quoting import Context, is_new
+from sayso.channels.inbound.strangers import Door
 from sayso.channels.port import Channel, Click, Incoming, Quote
 from sayso.runtime.approval import cards, decisions
 from sayso.runtime.engine import Engine
@@ -69,7 +69,7 @@ class Intake:
             # One at a time, so that fetching a thread cannot change the order in it.
             async with self._turnstiles.setdefault(address.key, asyncio.Lock()):
                 thread = await self._thread(incoming)
-            ahead, shared = self._last.get(address.chat), not commands.parse(incoming)
+            ahead, shared = self._last.get(address.chat), not commands.named(incoming)
             arrival = self._last[address.chat] = _Arrival(incoming, fetched, thread, ahead, shared)
             with speaking(self.language):
                 await self._store(arrival)
@@ -105,7 +105,7 @@ class Intake:
         claims = self.door.claims(incoming)
         if not for_us:
             self._context.keep(work, incoming)
-        elif role and not (arrival.refusal or claims or commands.parse(incoming)):
+        elif role and not (arrival.refusal or claims or commands.named(incoming)):
             about = self._context.of(work.tx, incoming, arrival.thread)
             accept_here(work, self._submission(incoming, role, *about))
         elif arrival.shared:
@@ -126,11 +126,9 @@ class Intake:
     ) -> None:
         if self.door.claims(incoming):
             self.door.make_admin(self._person(incoming), incoming, work)
-        elif role and (command := commands.parse(incoming)):
-            plans = command[0] == "plan"
-            about = self._context.of(work.tx, incoming, thread) if plans else ("", ())
-            submission = self._submission(incoming, role, *about)
-            commands.obey(work, Command(*command, incoming, submission))
+        elif role and (name := commands.named(incoming)):
+            about = self._context.of(work.tx, incoming, thread) if name == "plan" else ("", ())
+            commands.obey(work, name, incoming, self._submission(incoming, role, *about))
         else:
             self.door.turn_away(self._person(incoming), incoming, work)
 
@@ -140,8 +138,7 @@ class Intake:
         def first_call(tx: Tx) -> bool:
             return is_new(tx, incoming) and all(self._standing(incoming, tx))
 
-        command = commands.parse(incoming)
-        needless = incoming.opens_thread or (command and command[0] != "plan")
+        needless = incoming.opens_thread or commands.named(incoming) not in (None, "plan")
         if incoming.address.thread and not needless and await self._engine.read(first_call):
             return await self._context.thread(incoming)
         return []
@@ -167,34 +164,28 @@ class Intake:
     def _as_meant(self, incoming: Incoming, tx: Tx) -> Incoming:
         incoming = pieces.unseen(incoming, tx)
         incoming = replace(incoming, text=well_formed(incoming.text))
-        return questions.as_answer(tx, incoming) or incoming
+        return answers.as_answer(tx, incoming) or incoming
 
     def _standing(self, incoming: Incoming, tx: Tx) -> tuple[Role | None, bool]:
         """The speaker's role, and whether the message is meant for us."""
         role = self._engine.deps.people.role(tx, self._channel.name, incoming.user)
-        if role is None and self._votes(incoming):
-            role = "member"
+        if role is None and commands.named(incoming) in votes.FOR_APPROVERS:
+            # Someone whom a rule names may type what a button would do.
+            approver = self._person(incoming).id in self._engine.deps.guard.approvers
+            role = "member" if approver else None
         if incoming.addressed or role is None or incoming.opens_thread:
             return role, incoming.addressed
+        if commands.named(incoming) in commands.MENU:  # Where we take part, these need no mention.
+            return role, not is_new(tx, incoming)
         place = tx.places.get(key=incoming.address.key)
-        command = commands.parse(incoming)
-        if command and command[0] in MENU:  # Where we take part, these need no mention.
-            return role, bool(tx.sessions.count(conversation=incoming.address.key))
         return role, bool(place and place.own)
-
-    def _votes(self, incoming: Incoming) -> bool:
-        """Whether someone whom a rule names is typing what a button would do."""
-        if self._person(incoming).id not in self._engine.deps.guard.approvers:
-            return False
-        command = commands.parse(incoming)
-        return command is not None and command[0] in deciding.FOR_APPROVERS
 
     def _person(self, who: Incoming | Click, role: Role = "member") -> Person:
         return Person(self._channel.name, who.user, well_formed(who.name) or who.user, role)
 
     def _refuse(self, work: Work, incoming: Incoming, refusal: Refused) -> None:
         work.post(incoming.address, cards.escape(retold(str(refusal))))
-        if (command := commands.parse(incoming)) and command[0] in deciding.VOTES:
+        if commands.named(incoming) in votes.VOTES:
             decisions.record_refusal(work, self._person(incoming), incoming.text, refusal)
 
     def _submission(

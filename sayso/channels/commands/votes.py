@@ -2,7 +2,7 @@
 
 import re
 
-from sayso.channels.command import Command
+from sayso.channels.commands.command import Command
 from sayso.channels.port import Incoming
 from sayso.runtime.approval import cards, decisions, notices
 from sayso.runtime.errors import Conflict
@@ -19,10 +19,11 @@ def request(work: Work, command: Command) -> None:
     """For an approver whom the card did not reach."""
     if not command.rest:
         raise Conflict("Give the request's id: /request ID.")
-    notices.copy_to(work, _meant(work, command)[0], command.by, command.incoming.address)
+    notices.copy_to(work, _meant(work, command)[0], command.by, command.address)
 
 
-def decide(choice: Choice, work: Work, command: Command) -> str:
+def decide(work: Work, command: Command) -> str:
+    choice: Choice = "approve" if command.name == "approve" else "deny"
     decision, reason = _meant(work, command)
     decision = decisions.decide(work, decision.id, command.by, choice, reason)
     return cards.escape(cards.receipt(decision))

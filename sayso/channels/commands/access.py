@@ -1,8 +1,8 @@
-"""`/usage`, `/grants`, `/link` and `/people`."""
+"""Who may chat, do and spend what: `/usage`, `/grants`, `/link`, `/people` and `/whoami`."""
 
 import orjson
 
-from sayso.channels.command import Command
+from sayso.channels.commands.command import Command
 from sayso.runtime.approval import grants
 from sayso.runtime.approval.cards import escape
 from sayso.runtime.errors import Conflict, Invalid
@@ -68,7 +68,7 @@ def _grant(grant: Grant) -> str:
 
 
 def link(work: Work, command: Command) -> str:
-    if command.rest and not command.incoming.address.private:
+    if command.rest and not command.address.private:
         work.tx.tokens.delete(kind="join", hash=tokens.hashed(command.rest.strip("` ").lower()))
         return tr("Others can read this, so that code is void. Start again in a direct message.")
     _in_private(command)
@@ -128,7 +128,7 @@ def whoami(work: Work, command: Command) -> str:
     else:
         text += tr(" You are a member, and may chat.")
     others = people.accounts(work.tx, by.tenant, by.id)[1:]
-    if others and command.incoming.address.private:
+    if others and command.address.private:
         text += tr(" You are also {ids}.", ids=escape(", ".join(others)))
     return text
 
@@ -144,7 +144,7 @@ def _account(command: Command, typed: str) -> str:
 
 
 def _in_private(command: Command) -> None:
-    if not command.incoming.address.private:
+    if not command.address.private:
         raise Conflict(f"Send /{command.name} in a direct message, where nobody else can read it.")
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sayso.channels.port import Incoming
 from sayso.runtime.runs.accept import Submission
-from sayso.runtime.values import Person
+from sayso.runtime.values import Address, Person
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,3 +17,7 @@ class Command:
     @property
     def by(self) -> Person:
         return self.message.sender
+
+    @property
+    def address(self) -> Address:
+        return self.incoming.address

@@ -4,8 +4,8 @@ import asyncio
 import logging
 from collections.abc import Sequence
 
-from sayso.channels.catchup import posted_in
 from sayso.channels.files import second_hand
+from sayso.channels.inbound.catchup import posted_in
 from sayso.channels.port import Channel, ChannelError, Incoming, Quote
 from sayso.runtime import clock
 from sayso.runtime.engine import Engine

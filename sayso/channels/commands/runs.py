@@ -1,15 +1,9 @@
-"""Chat commands. Each acts on arrival, in one transaction with its receipt and its answer."""
+"""The commands that start, steer, stop and show a chat's runs."""
 
-import re
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from sayso.channels import deciding, listing, scheduling, switching, team
-from sayso.channels.command import Command
-from sayso.channels.menu import MENU
-from sayso.channels.port import Incoming
+from sayso.channels.commands.command import Command
 from sayso.runtime.approval import cards
 from sayso.runtime.errors import Conflict, Forbidden
 from sayso.runtime.history.compaction import COMPACT
@@ -20,44 +14,18 @@ from sayso.runtime.states import IN_LANE, RESTING, UNFINISHED, Status
 from sayso.runtime.words import tr
 from sayso.runtime.work import Work
 
-_COMMAND = re.compile(r"([/!！])([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
 
-
-def parse(incoming: Incoming) -> tuple[str, str] | None:
-    """A command's name and the rest. `!important` is only text, and so is `/etc/hosts`."""
-    if not incoming.forwarded_from and (found := _COMMAND.fullmatch(incoming.text.strip())):
-        name = found[2].lower()
-        if name in _HANDLERS or (found[1] == "/" and not found[3]):
-            return name, found[3] or ""
-    return None
-
-
-def obey(work: Work, command: Command) -> None:
-    """Raises `Refused` with the answer, if it cannot be done."""
-    if command.name not in _HANDLERS:
-        raise Conflict(f"There is no command /{command.name}. /help lists them.")
-    if answer := _HANDLERS[command.name](work, command):
-        work.post(command.incoming.address, answer)
-
-
-def _help(work: Work, command: Command) -> str:
-    lines = "\n".join(f"- `/{name}` {tr(about)}" for name, about in MENU.items())
-    opening = tr("Write to me, and I will ask before doing anything risky.")
-    closing = tr("If a command does not reach me, type `!` in place of `/`.")
-    return f"{opening}\n\n{lines}\n\n{closing}"
-
-
-def _new(work: Work, command: Command) -> str:
-    if session := sessions.of_conversation(work, command.by.tenant, command.incoming.address.key):
+def new(work: Work, command: Command) -> str:
+    if session := sessions.of_conversation(work, command.by.tenant, command.address.key):
         sessions.close(work, session)
     return tr("Started a fresh conversation. The files are still here.")
 
 
-def _stop(work: Work, command: Command) -> None:
+def stop(work: Work, command: Command) -> None:
     control.cancel(work, _busy_session(work, command), command.by)  # The run's end says so.
 
 
-def _pause(work: Work, command: Command) -> str | None:
+def pause(work: Work, command: Command) -> str | None:
     session_id = _busy_session(work, command)
     before = control.current(work, session_id)
     if control.pause(work, session_id, command.by).status == Status.PAUSE_REQUESTED:
@@ -65,19 +33,19 @@ def _pause(work: Work, command: Command) -> str | None:
     return tr("Already paused.") if before and before.status == Status.PAUSED else None
 
 
-def _resume(work: Work, command: Command) -> str:
+def resume(work: Work, command: Command) -> str:
     control.resume(work, _busy_session(work, command), command.by)
     return tr("Going on.")
 
 
-def _steer(work: Work, command: Command) -> str:
+def steer(work: Work, command: Command) -> str:
     control.steer(work, _busy_session(work, command), command.by, command.rest)
     return tr("I will take that in at the next step.")
 
 
-def _retry(work: Work, command: Command) -> str:
-    address, by = command.incoming.address, command.by
-    session = sessions.of_conversation(work, by.tenant, address.key)
+def retry(work: Work, command: Command) -> str:
+    by = command.by
+    session = sessions.of_conversation(work, by.tenant, command.address.key)
     runs = session and work.tx.runs.find(session_id=session.id, order="-created_at", limit=1)
     if not session or not runs:
         raise Conflict("There is nothing to retry yet.")
@@ -97,24 +65,22 @@ def _retry(work: Work, command: Command) -> str:
     return tr("Trying that again.")
 
 
-def _plan(work: Work, command: Command) -> None:
+def plan(work: Work, command: Command) -> None:
     if not command.rest:
         raise Conflict("Say what to plan: /plan GOAL.")
     _start(work, command, content=command.rest, graph="plan")
 
 
-def _compact(work: Work, command: Command) -> None:
+def compact(work: Work, command: Command) -> None:
     _start(work, command, content=COMPACT, graph="compact")
 
 
 def _start(work: Work, command: Command, **changes: Any) -> None:
     """Queue a run. The command's own receipt has already ruled out a redelivery."""
-    message = replace(command.message, **changes)
-    run = admit(work, message)
-    work.wake(run.session_id)
+    work.wake(admit(work, replace(command.message, **changes)).session_id)
 
 
-def _status(work: Work, command: Command) -> str:
+def status(work: Work, command: Command) -> str:
     runs = _unfinished(work, command)
     lines = [f"- {_describe(run)}: {cards.escape(run.content[:60])}" for run in runs[:10]]
     if len(runs) > len(lines):
@@ -135,7 +101,7 @@ def _describe(run: Run) -> str:
 
 def _unfinished(work: Work, command: Command) -> list[Run]:
     """Those of this chat, running first. `/new` may have left some in an earlier session."""
-    where = {"tenant": command.by.tenant, "conversation": command.incoming.address.key}
+    where = {"tenant": command.by.tenant, "conversation": command.address.key}
     recent = work.tx.sessions.find(order="-created_at", limit=5, **where)
     runs = work.tx.runs.find(session_id=tuple(s.id for s in recent), status=UNFINISHED)
     return sorted(runs, key=lambda run: (run.status in RESTING, run.position))
@@ -145,31 +111,3 @@ def _busy_session(work: Work, command: Command) -> str:
     if not (runs := _unfinished(work, command)):
         raise Conflict("Nothing is running or paused here.")
     return (runs[-1] if runs[0].status in RESTING else runs[0]).session_id
-
-
-_HANDLERS: dict[str, Callable[[Work, Command], str | None]] = {
-    "help": _help,
-    "start": _help,  # Telegram sends it when someone opens the chat.
-    "new": _new,
-    "stop": _stop,
-    "pause": _pause,
-    "resume": _resume,
-    "status": _status,
-    "steer": _steer,
-    "retry": _retry,
-    "approve": partial(deciding.decide, "approve"),
-    "deny": partial(deciding.decide, "deny"),
-    "request": deciding.request,
-    "plan": _plan,
-    "compact": _compact,
-    "agent": switching.agent,
-    "model": switching.model,
-    "memory": listing.facts,
-    "tools": listing.tools,
-    "schedules": scheduling.schedules,
-    "usage": team.usage,
-    "grants": team.standing_grants,
-    "link": team.link,
-    "people": team.roster,
-    "whoami": team.whoami,
-}

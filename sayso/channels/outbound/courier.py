@@ -11,8 +11,8 @@ import time
 from dataclasses import dataclass, field
 from functools import partial
 
+from sayso.channels.outbound.screen import Screen
 from sayso.channels.port import Channel, ChannelError, RateLimited, Undeliverable
-from sayso.channels.screen import Screen
 from sayso.runtime.approval import cards, notices
 from sayso.runtime.approval.visible import disarmed
 from sayso.runtime.engine import Engine

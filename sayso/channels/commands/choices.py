@@ -1,6 +1,6 @@
 """`/agent` and `/model`: what answers in this chat. Both choices outlast `/new`."""
 
-from sayso.channels.command import Command
+from sayso.channels.commands.command import Command
 from sayso.runtime.approval import cards
 from sayso.runtime.errors import Invalid
 from sayso.runtime.records import Agent, Session
@@ -14,7 +14,7 @@ def agent(work: Work, command: Command) -> str:
     usual, others = command.message.agent, command.message.choices
     everyone = work.tx.agents.find(tenant=command.by.tenant, order="id")
     offered = [a for a in everyone if usual in (a.id, a.name) or a.name in others]
-    last = sessions.latest(work, command.by.tenant, command.incoming.address.key)
+    last = sessions.latest(work, command.by.tenant, command.address.key)
     current = next((a.name for a in offered if usual in (a.id, a.name)), "")
     current = next((a.name for a in offered if last and a.id == last.agent_id), current)
     if not command.rest:
@@ -42,7 +42,7 @@ def model(work: Work, command: Command) -> str:
 
 def _session(work: Work, command: Command, agent: Agent) -> Session:
     """The chat's open session, with this agent."""
-    address, by = command.incoming.address, command.by
+    address, by = command.address, command.by
     if session := sessions.of_conversation(work, by.tenant, address.key):
         if session.agent_id == agent.id:
             return session

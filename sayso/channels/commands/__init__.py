@@ -1,0 +1,69 @@
+"""Chat commands. Each acts on arrival, in one transaction with its receipt and its answer."""
+
+import re
+from collections.abc import Callable
+
+from sayso.channels.commands import access, choices, listings, runs, votes
+from sayso.channels.commands.command import Command
+from sayso.channels.port import Incoming
+from sayso.runtime.errors import Conflict
+from sayso.runtime.runs.accept import Submission
+from sayso.runtime.words import tr
+from sayso.runtime.work import Work
+
+_COMMAND = re.compile(r"([/!！])([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
+
+
+def named(incoming: Incoming) -> str | None:
+    """The command that a message is. `!important` is only text, and so is `/etc/hosts`."""
+    if not incoming.forwarded_from and (found := _COMMAND.fullmatch(incoming.text.strip())):
+        name = found[2].lower()
+        if name in _HANDLERS or (found[1] == "/" and not found[3]):
+            return name
+    return None
+
+
+def obey(work: Work, name: str, incoming: Incoming, message: Submission) -> None:
+    """Raises `Refused` with the answer, if it cannot be done."""
+    if name not in _HANDLERS:
+        raise Conflict(f"There is no command /{name}. /help lists them.")
+    rest = "".join(incoming.text.strip().split(maxsplit=1)[1:])
+    if answer := _HANDLERS[name](work, Command(name, rest, incoming, message)):
+        work.post(incoming.address, answer)
+
+
+def _help(work: Work, command: Command) -> str:
+    lines = "\n".join(f"- `/{name}` {tr(about)}" for name, about in MENU.items())
+    opening = tr("Write to me, and I will ask before doing anything risky.")
+    closing = tr("If a command does not reach me, type `!` in place of `/`.")
+    return f"{opening}\n\n{lines}\n\n{closing}"
+
+
+_COMMANDS: dict[str, tuple[Callable[[Work, Command], str | None], str]] = {
+    "help": (_help, "List the commands"),
+    "new": (runs.new, "Start a fresh conversation, keeping the files"),
+    "stop": (runs.stop, "Stop the current run"),
+    "pause": (runs.pause, "Pause the current run at its next step"),
+    "resume": (runs.resume, "Continue a paused run"),
+    "status": (runs.status, "Show what is running and what waits"),
+    "steer": (runs.steer, "Add an instruction to the running turn"),
+    "retry": (runs.retry, "Answer the last message again"),
+    "plan": (runs.plan, "Make a plan for a goal, and work through it"),
+    "compact": (runs.compact, "Summarise the conversation, to make room"),
+    "agent": (choices.agent, "List the agents, or switch to one"),
+    "model": (choices.model, "List the models, or switch to one"),
+    "approve": (votes.decide, "Approve a request: reply to its card, or give its id"),
+    "deny": (votes.decide, "Deny a request, with a reason if you like"),
+    "request": (votes.request, "Show a request's card here, by its id"),
+    "grants": (access.standing_grants, "List the calls that need no approval, or revoke one"),
+    "usage": (access.usage, "Show today's use of the budgets"),
+    "link": (access.link, "Join your accounts on different platforms"),
+    "people": (access.roster, "For admins: list, add or remove people"),
+    "memory": (listings.facts, "List what I remember about you, or forget some"),
+    "schedules": (listings.schedules, "List your schedules, or pause, resume or delete one"),
+    "tools": (listings.tools, "List the tools, servers and skills"),
+    "whoami": (access.whoami, "Show your id and your role"),
+}
+MENU = {name: about for name, (_, about) in _COMMANDS.items()}  # For the platforms' menus too.
+_HANDLERS = {name: handler for name, (handler, _) in _COMMANDS.items()}
+_HANDLERS["start"] = _help  # Telegram sends it when someone opens the chat.

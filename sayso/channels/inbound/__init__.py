@@ -1,0 +1,1 @@
+"""From a platform's message to a stored one. Begin with `intake`."""

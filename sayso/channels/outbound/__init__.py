@@ -1,0 +1,1 @@
+"""From the outbox to a chat. `courier` chooses what goes when, and `screen` shows it."""
