@@ -14,12 +14,14 @@ V = TypeVar("V")
 class Recent(OrderedDict[str, V]):
     """A cache that forgets its oldest entries."""
 
-    SIZE = 4096
+    def __init__(self, size: int = 4096) -> None:
+        super().__init__()
+        self._size = size
 
     def __setitem__(self, key: str, value: V) -> None:
         super().__setitem__(key, value)
         self.move_to_end(key)
-        if len(self) > self.SIZE:
+        if len(self) > self._size:
             self.popitem(last=False)
 
 

@@ -7,9 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from sayso.channels import files
-from sayso.channels.inbound.catchup import CatchUp
 from sayso.channels.inbound.intake import Intake
-from sayso.channels.inbound.quoting import Context
 from sayso.channels.outbound.courier import Courier
 from sayso.channels.port import Channel, ChannelError, Click, Incoming, Misconfigured, RateLimited
 from sayso.channels.webhook import Hooked
@@ -42,11 +40,8 @@ class Link:
         self.channel = channel
         self.webhook = channel.hook if isinstance(channel, Hooked) else None
         self._problem: str | None = "connecting"
-        self._secrets = engine.deps.secrets
         self._connected = asyncio.Event()
-        self._catch_up = CatchUp(engine, channel)
-        context = Context(engine, channel, overhear)
-        self.intake = Intake(engine, channel, agent, others, self._catch_up, context)
+        self.intake = Intake(engine, channel, agent, others, overhear)
         self._courier = Courier(engine, channel, self._connected)
         self._engine = engine
         self.on_start: Callable[[], None] | None = None
@@ -58,8 +53,8 @@ class Link:
 
     async def start(self) -> None:
         await self.stop()
-        await self.intake.start()
-        await self._catch_up.arm()
+        await self._engine.read(self.intake.door.arm)
+        await self.intake.catch_up.arm()
         self._courier = Courier(self._engine, self.channel, self._connected)
         self._engine.deps.outlets[self.channel.name] = self
         await self._courier.start()
@@ -104,7 +99,7 @@ class Link:
     async def _connect(self) -> Exception:
         """Listen until something goes wrong, and return what did."""
         try:
-            await self._catch_up.arm()
+            await self.intake.catch_up.arm()
             self.intake.gap = None
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._read_back())
@@ -117,11 +112,11 @@ class Link:
 
     async def _read_back(self) -> None:
         await self._connected.wait()
-        await self._catch_up.run(partial(self.intake.message, fetched=True))
+        await self.intake.catch_up.run(partial(self.intake.message, fetched=True))
 
     def _lost(self, error: Exception) -> None:
         self._connected.clear()
-        problem = self._secrets.mask(str(error) or repr(error))
+        problem = self._engine.deps.secrets.mask(str(error) or repr(error))
         if problem != self._problem:
             unforeseen = not isinstance(error, ChannelError | StoreUnavailable)
             log.error("%s: %s", self.channel.name, problem, exc_info=error if unforeseen else None)
@@ -155,7 +150,7 @@ class Link:
         return await files.patiently(attempt)
 
     def behind(self, address: Address, sent_at: float) -> bool:
-        return self._catch_up.behind(address, sent_at)
+        return self.intake.catch_up.behind(address, sent_at)
 
     def when_caught_up(self, address: Address, callback: Callable[[], None]) -> None:
-        self._catch_up.when_caught_up(address, callback)
+        self.intake.catch_up.when_caught_up(address, callback)

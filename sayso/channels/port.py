@@ -1,7 +1,7 @@
 """What a chat platform's adapter gives, and what it is given. Public, as `sayso` exports it.
 
 An adapter only translates and declares its limits. Access, commands, deduplication, ordering,
-previews and retries are written once, in `intake` and `courier`. SDK exceptions end in the
+previews and retries are written once, in `inbound` and `outbound`. SDK exceptions end in the
 adapter, which raises the errors below in their place.
 """
 
@@ -162,7 +162,10 @@ class Channel(ABC):
         return
 
     async def thread(self, incoming: Incoming, limit: int) -> list[Quote]:
-        """What came before a message in its thread, oldest first: the root and the latest rest."""
+        """What came before a message in its thread, oldest first: the root and the latest rest.
+
+        Only asked of one that stands in a thread, and did not open it.
+        """
         return []
 
     def history(self, place: Address, after: str) -> AsyncIterator[Incoming]:

@@ -76,7 +76,7 @@ async def all_answered(im, users):
 async def test_a_few_are_read_at_once_and_one_where_someone_waits_is_next(world, im, users, reads):
     assert set(reads.begun) == set(users[2:])
     await im.say(users[0], "live")  # The one that was idle for longest.
-    await eventually(lambda: world.gateway.links[0]._catch_up._waiting)
+    await eventually(lambda: world.gateway.links[0].intake.catch_up._waiting)
     reads.let_go(users[0], users[-1])
     await im.wait_for(lambda post: post.text == "echo: live")
     assert reads.begun[catchup.AT_ONCE] == users[0]

@@ -3,6 +3,7 @@
 import re
 
 from sayso.channels.commands.command import Command
+from sayso.channels.inbound.answers import replies_to
 from sayso.channels.port import Incoming
 from sayso.runtime.approval import cards, decisions, notices
 from sayso.runtime.errors import Conflict
@@ -65,8 +66,5 @@ def _seen(work: Work, decision: Decision, incoming: Incoming) -> bool:
 
 def _shows(work: Work, decision: Decision, incoming: Incoming) -> bool:
     """Whether the message that was replied to is this decision's card."""
-    return any(
-        post.address.chat == incoming.address.chat
-        and any(incoming.reply_to and s.message_id == incoming.reply_to.id for s in post.shown)
-        for post in work.tx.outbox.find(slot=cards.slots(decision))
-    )
+    posts = work.tx.outbox.find(slot=cards.slots(decision))
+    return any(replies_to(incoming, post) for post in posts)

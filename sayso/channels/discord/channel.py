@@ -4,7 +4,7 @@ import asyncio
 import io
 import logging
 from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
@@ -16,7 +16,7 @@ from discord.http import Route
 from sayso.channels import files
 from sayso.channels.caches import Recent
 from sayso.channels.discord import checks, reader, threads
-from sayso.channels.discord.connection import Connection
+from sayso.channels.discord.connection import CALL_SECONDS, Connection
 from sayso.channels.discord.errors import (
     HOLDS_NO_MESSAGES,
     THREAD_ARCHIVED,
@@ -114,7 +114,7 @@ class DiscordChannel(Channel):
             async with client.calling():
                 await client.login(self._token)
                 gateway = self._gateway_url or (await client.http.get_bot_gateway())[1]
-            if self._content and not client.may_read_content:
+            if self._content and not checks.may_read_content(client.application_flags):
                 raise ContentWithheld  # Known without spending one of the day's sessions.
             await self._set_menu(client)
             DiscordWebSocket.DEFAULT_GATEWAY = yarl.URL(gateway)
@@ -148,8 +148,12 @@ class DiscordChannel(Channel):
             client.direct[address.chat] = opened.id
         return client.direct[address.chat]
 
-    async def _target(self, client: Connection, address: Address) -> discord.PartialMessageable:
-        """Where to write, opening the address's thread if nobody has yet."""
+    @asynccontextmanager
+    async def _writing(
+        self, address: Address, seconds: float = CALL_SECONDS
+    ) -> AsyncIterator[discord.PartialMessageable]:
+        """Around a call: gives where to write, opening the address's thread if nobody has yet."""
+        client = self._client
         target = await self._chat(client, address)
         if address.thread:
             # The typing sign and the answer may both get here first.
@@ -159,7 +163,8 @@ class DiscordChannel(Channel):
                     opened = await threads.ensure(client, target, thread)
                     self._threads[address.thread] = thread if opened else target
                 target = self._threads[address.thread]
-        return client.get_partial_messageable(target)
+        async with client.calling(seconds):
+            yield client.get_partial_messageable(target)
 
     def render(self, markdown: str) -> list[Part]:
         return render(markdown)
@@ -167,9 +172,7 @@ class DiscordChannel(Channel):
     async def send(
         self, address: Address, part: Part, buttons: Sequence[Button], *, key: str, doubtful: bool
     ) -> str:
-        client = self._client
-        target = await self._target(client, address)
-        async with client.calling():
+        async with self._writing(address) as target:
             # For some minutes, Discord answers a known nonce with the message that it made then.
             # That also makes the library's own retries harmless.
             sent = await target.send(
@@ -182,9 +185,7 @@ class DiscordChannel(Channel):
     async def send_file(
         self, address: Address, file: File, data: bytes, *, key: str, doubtful: bool
     ) -> None:
-        client = self._client
-        target = await self._target(client, address)
-        async with client.calling(files.TRANSFER_SECONDS):
+        async with self._writing(address, files.TRANSFER_SECONDS) as target:
             await target.send(
                 file=discord.File(io.BytesIO(data), file.name), nonce=digest(key)[:25]
             )
@@ -216,11 +217,10 @@ class DiscordChannel(Channel):
     async def edit(
         self, address: Address, message_id: str, part: Part, buttons: Sequence[Button]
     ) -> None:
-        client = self._client
-        # Unlike a whole message's `edit`, a partial one's leaves link previews off.
-        message = (await self._target(client, address)).get_partial_message(int(message_id))
         try:
-            async with client.calling():
+            async with self._writing(address) as target:
+                # Unlike a whole message's `edit`, a partial one's leaves link previews off.
+                message = target.get_partial_message(int(message_id))
                 await message.edit(content=_content(part), view=_view(buttons))
         except Refused as refusal:
             if refusal.code == THREAD_ARCHIVED:  # Only a new message opens it again.
@@ -228,23 +228,17 @@ class DiscordChannel(Channel):
             raise
 
     async def delete(self, address: Address, message_id: str) -> None:
-        client = self._client
-        message = (await self._target(client, address)).get_partial_message(int(message_id))
-        async with client.calling():
-            await message.delete()
+        async with self._writing(address) as target:
+            await target.get_partial_message(int(message_id)).delete()
 
     async def typing(self, address: Address, message_id: str, *, on: bool) -> None:
         if on:  # The sign lapses by itself, or with our next message.
-            client = self._client
-            target = await self._target(client, address)
-            async with client.calling():
+            async with self._writing(address) as target:
                 await target.typing()
 
     async def thread(self, incoming: Incoming, limit: int) -> list[Quote]:
-        address = incoming.address
-        if address.thread is None or incoming.opens_thread:
-            return []
-        client = self._client
+        client, address = self._client, incoming.address
+        assert address.thread
         inside = client.get_partial_messageable(int(address.thread))
         async with client.calling():
             listing = inside.history(limit=limit, before=discord.Object(incoming.id))

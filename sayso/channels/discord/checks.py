@@ -18,6 +18,10 @@ RIGHTS = {
 }
 
 
+def may_read_content(flags: discord.ApplicationFlags) -> bool:
+    return flags.gateway_message_content or flags.gateway_message_content_limited
+
+
 async def check(client: discord.Client, token: str) -> AsyncIterator[Finding]:
     try:
         with translated():
@@ -34,7 +38,7 @@ async def check(client: discord.Client, token: str) -> AsyncIterator[Finding]:
     rights = discord.Permissions(**dict.fromkeys(RIGHTS, True))
     invite = discord.utils.oauth_url(app.id, permissions=rights)
     yield Finding("ok", f"The token is {client.user.display_name}'s. To invite it: {invite}")
-    if not (app.flags.gateway_message_content or app.flags.gateway_message_content_limited):
+    if not may_read_content(app.flags):
         yield Finding(
             "warning",
             "Message Content Intent is off, so the bot reads only direct messages and mentions.",

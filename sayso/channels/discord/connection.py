@@ -56,11 +56,6 @@ class Connection(discord.Client):
         assert self.user is not None  # Set by logging in.
         return self.user.id
 
-    @property
-    def may_read_content(self) -> bool:
-        flags = self.application_flags
-        return flags.gateway_message_content or flags.gateway_message_content_limited
-
     @asynccontextmanager
     async def calling(self, seconds: float = CALL_SECONDS) -> AsyncIterator[None]:
         """Give a call its time limit, and our errors."""

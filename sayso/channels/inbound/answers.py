@@ -5,20 +5,27 @@ from dataclasses import replace
 from sayso.channels.port import Incoming
 from sayso.runtime.approval import cards
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.records import Post
 from sayso.runtime.runs.accept import CLOCK_SLACK
 from sayso.runtime.values import DEFAULT_TENANT
 
 EXPECTED_SECONDS = 600  # Later than this, the asker's talk in a group is just talk.
 
 
-def as_answer(tx: Tx, incoming: Incoming) -> Incoming | None:
+def replies_to(incoming: Incoming, post: Post) -> bool:
+    if not (reply := incoming.reply_to) or post.address.chat != incoming.address.chat:
+        return False
+    return any(shown.message_id == reply.id for shown in post.shown)
+
+
+def as_answer(tx: Tx, incoming: Incoming) -> Incoming:
     """The message, addressed to where its sender's open question stands, if it answers that.
 
     A reply to the card may stand in a thread of its own, and an answer in a group has no mention.
     """
     here, reply = incoming.address, incoming.reply_to
     if incoming.files or incoming.forwarded_from or (incoming.addressed and not reply):
-        return None
+        return incoming
     asked_of = f"{here.channel}:{incoming.user}"
     for question in tx.decisions.find(tenant=DEFAULT_TENANT, asked_of=asked_of, status="pending"):
         for card in tx.outbox.find(slot=cards.slots(question)):
@@ -26,6 +33,6 @@ def as_answer(tx: Tx, incoming: Incoming) -> Incoming | None:
                 soon = -CLOCK_SLACK < incoming.sent_at - question.created_at < EXPECTED_SECONDS
                 if card.address == here and card.shown and soon:
                     return replace(incoming, addressed=True)
-            elif card.address.chat == here.chat and reply.id in (s.message_id for s in card.shown):
+            elif replies_to(incoming, card):
                 return replace(incoming, address=card.address, addressed=True, opens_thread=False)
-    return None
+    return incoming

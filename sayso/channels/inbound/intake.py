@@ -10,7 +10,7 @@ from sayso.channels import commands
 from sayso.channels.commands import votes
 from sayso.channels.inbound import answers, pieces
 from sayso.channels.inbound.catchup import CatchUp
-from sayso.channels.inbound.quoting import Context, is_new
+from sayso.channels.inbound.quoting import Quoting, is_new
 from sayso.channels.inbound.strangers import Door
 from sayso.channels.port import Channel, Click, Incoming, Quote
 from sayso.runtime.approval import cards, decisions
@@ -45,22 +45,19 @@ class Intake:
         channel: Channel,
         agent: int | str,
         others: Sequence[str],
-        catch_up: CatchUp,
-        context: Context,
+        overhear: int,
     ) -> None:
         """`agent` answers, until `/agent` chooses one of the `others`."""
         self.door = Door(channel.name, engine.deps.people)
         self._engine, self._channel = engine, channel
         self._agent, self._others = agent, tuple(others)
         self.language = engine.deps.languages.get(channel.name, "en")
-        self._catch_up, self._context = catch_up, context
+        self.catch_up = CatchUp(engine, channel)
+        self._quoting = Quoting(engine, channel, overhear)
         self._turnstiles = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._last = weakref.WeakValueDictionary[str, _Arrival]()  # By chat.
         # Why a message was not stored. None may overtake it until a new connection is made.
         self.gap: str | None = None
-
-    async def start(self) -> None:
-        await self._engine.read(self.door.arm)
 
     async def message(self, incoming: Incoming, *, fetched: bool = False) -> None:
         """A chat's messages are stored in order, and those that come together share a commit."""
@@ -104,9 +101,9 @@ class Intake:
         role, for_us = self._standing(incoming, work.tx)
         claims = self.door.claims(incoming)
         if not for_us:
-            self._context.keep(work, incoming)
+            self._quoting.keep(work, incoming)
         elif role and not (arrival.refusal or claims or commands.named(incoming)):
-            about = self._context.of(work.tx, incoming, arrival.thread)
+            about = self._quoting.of(work.tx, incoming, arrival.thread)
             accept_here(work, self._submission(incoming, role, *about))
         elif arrival.shared:
             return False
@@ -118,7 +115,7 @@ class Intake:
         if for_us:
             pieces.note(work, incoming)
         ours = for_us and bool(role or claims)
-        self._catch_up.note(work, incoming, ours=ours, fetched=arrival.fetched)
+        self.catch_up.note(work, incoming, ours=ours, fetched=arrival.fetched)
         return True
 
     def _answer_at_once(
@@ -127,7 +124,7 @@ class Intake:
         if self.door.claims(incoming):
             self.door.make_admin(self._person(incoming), incoming, work)
         elif role and (name := commands.named(incoming)):
-            about = self._context.of(work.tx, incoming, thread) if name == "plan" else ("", ())
+            about = self._quoting.of(work.tx, incoming, thread) if name == "plan" else ("", ())
             commands.obey(work, name, incoming, self._submission(incoming, role, *about))
         else:
             self.door.turn_away(self._person(incoming), incoming, work)
@@ -140,7 +137,7 @@ class Intake:
 
         needless = incoming.opens_thread or commands.named(incoming) not in (None, "plan")
         if incoming.address.thread and not needless and await self._engine.read(first_call):
-            return await self._context.thread(incoming)
+            return await self._quoting.thread(incoming)
         return []
 
     async def click(self, click: Click) -> str:
@@ -163,8 +160,7 @@ class Intake:
 
     def _as_meant(self, incoming: Incoming, tx: Tx) -> Incoming:
         incoming = pieces.unseen(incoming, tx)
-        incoming = replace(incoming, text=well_formed(incoming.text))
-        return answers.as_answer(tx, incoming) or incoming
+        return answers.as_answer(tx, replace(incoming, text=well_formed(incoming.text)))
 
     def _standing(self, incoming: Incoming, tx: Tx) -> tuple[Role | None, bool]:
         """The speaker's role, and whether the message is meant for us."""

@@ -28,11 +28,11 @@ def is_new(tx: Tx, incoming: Incoming) -> bool:
     return not tx.sessions.count(conversation=incoming.address.key)
 
 
-class Context:
+class Quoting:
     def __init__(self, engine: Engine, channel: Channel, overhear: int) -> None:
         """`overhear` is how many messages that were not meant for us each chat or thread keeps."""
-        self.overhear = overhear
-        self._engine, self._channel = engine, channel
+        self._overhear = overhear
+        self._secrets, self._channel = engine.deps.secrets, channel
 
     def of(self, tx: Tx, incoming: Incoming, thread: list[Quote]) -> tuple[str, tuple[Json, ...]]:
         """The quotation that goes with a message, and the quoted files that it may be about."""
@@ -42,9 +42,9 @@ class Context:
             meant.append(reply)
             if all(quote.id != reply.id for quote in quotes):
                 quotes.append(reply)
-        if self.overhear and not incoming.address.private:
+        if self._overhear and not incoming.address.private:
             quoted = {quote.id for quote in quotes}
-            heard = self._overheard(incoming, tx)
+            heard = self._heard(incoming, tx)
             quotes = [quote for quote in heard if quote.id not in quoted] + quotes
         said = [(q.author, self._words(q.text, q.files, QUOTE_CHARACTERS)) for q in quotes]
         if incoming.forwarded_from:
@@ -56,10 +56,10 @@ class Context:
     def keep(self, work: Work, incoming: Incoming) -> None:
         """Store a message that was not meant for us, in place of the oldest."""
         rows, key = work.tx.overheard, receipt_key(incoming.address, incoming.id)
-        if not self.overhear or rows.count(key=key):
+        if not self._overhear or rows.count(key=key):
             return
         place = posted_in(incoming).key
-        for old in rows.find(place=place, order="-created_at")[self.overhear - 1 :]:
+        for old in rows.find(place=place, order="-created_at")[self._overhear - 1 :]:
             rows.delete(key=old.key)
         heard = Overheard(
             key=key,
@@ -72,7 +72,7 @@ class Context:
         )
         rows.add(heard)
 
-    def _overheard(self, incoming: Incoming, tx: Tx) -> list[Quote]:
+    def _heard(self, incoming: Incoming, tx: Tx) -> list[Quote]:
         """What was said there since the conversation's last turn, which quoted the rest."""
         since = clock.now() - OVERHEARD_SECONDS
         talk = {"tenant": DEFAULT_TENANT, "conversation": incoming.address.key}
@@ -80,7 +80,7 @@ class Context:
             for run in tx.runs.find(session_id=session.id, order="-created_at", limit=1):
                 since = max(since, run.created_at)
         where = {"place": posted_in(incoming).key, "created_at": Above(since)}
-        rows = tx.overheard.find(order="-created_at", limit=self.overhear, **where)
+        rows = tx.overheard.find(order="-created_at", limit=self._overhear, **where)
         return [Quote(row.key.rpartition("/")[2], row.author, row.text) for row in reversed(rows)]
 
     async def thread(self, incoming: Incoming) -> list[Quote]:
@@ -93,4 +93,4 @@ class Context:
 
     def _words(self, text: str, files: Sequence[Json], limit: int) -> str:
         names = "".join(f" [attached: {file['name']}]" for file in files)
-        return clip(self._engine.deps.secrets.mask(f"{text}{names}".strip()), limit)
+        return clip(self._secrets.mask(f"{text}{names}".strip()), limit)

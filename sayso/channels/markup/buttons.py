@@ -1,10 +1,10 @@
 """Buttons, laid out so that a phone shows their labels whole."""
 
 import math
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
+from sayso.channels.markup.measure import utf16_head, utf16_length, width_of
 from sayso.runtime.values import Button
 
 ROW_COLUMNS = 30  # About what fits across a phone, shared equally among a row's buttons.
@@ -28,15 +28,9 @@ def rows(buttons: Sequence[Button], most: int) -> list[list[Button]]:
 
 
 def _fits(row: list[Button]) -> bool:
-    widest = max(
-        sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in button.label)
-        for button in row
-    )
+    widest = max(width_of(button.label) for button in row)
     return len(row) <= ROW_BUTTONS and widest * len(row) <= ROW_COLUMNS
 
 
 def _clipped(label: str) -> str:
-    units = label.encode("utf-16-le")
-    if len(units) <= 2 * LABEL_UNITS:
-        return label
-    return units[: 2 * LABEL_UNITS - 2].decode("utf-16-le", "ignore") + "…"
+    return label if utf16_length(label) <= LABEL_UNITS else utf16_head(label, LABEL_UNITS - 1) + "…"

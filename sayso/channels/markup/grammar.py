@@ -9,6 +9,7 @@ from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 from sayso import emphasis
+from sayso.runtime.values import well_formed
 
 # A bare address, without the punctuation that may follow it in a sentence.
 _URL_BODY = r"[\w#$%&+,./:;=?@!~'-]"
@@ -23,9 +24,7 @@ _INLINE_STEPS = 40_000
 
 
 def tokenize(markdown: str) -> list[Token]:
-    # The round trip joins surrogates that make a pair, and replaces those that do not.
-    source = markdown.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return _MARKDOWN.parse(source, {"block_steps": 0, "inline_steps": 0})
+    return _MARKDOWN.parse(well_formed(markdown), {"block_steps": 0, "inline_steps": 0})
 
 
 def _bound_blocks(state: StateBlock, start: int, end: int, silent: bool) -> bool:

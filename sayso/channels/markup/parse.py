@@ -1,7 +1,6 @@
 """Markdown as a flat list of styled runs, which can be cut anywhere and still be well formed."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from markdown_it.common.normalize_url import normalizeLink
 from markdown_it.token import Token
 
 from sayso.channels.markup.grammar import tokenize
+from sayso.channels.markup.measure import width_of
 
 _EMPHASIS = {"strong": "bold", "em": "italic", "s": "strike"}
 _LANGUAGE = re.compile(r"[A-Za-z0-9_+#.-]{0,32}")
@@ -175,19 +175,13 @@ def _table(tokens: Iterator[Token]) -> str:
             alignments.append(str(token.attrs.get("style", "")).removeprefix("text-align:"))
         elif token.type == "inline":
             rows[-1].append("".join(map(spelled_out, _inline(token, Style()))))
-    widths = [min(max(map(_width, column)), _MAX_PADDING) for column in zip(*rows, strict=True)]
+    widths = [min(max(map(width_of, column)), _MAX_PADDING) for column in zip(*rows, strict=True)]
     lines = [" | ".join(map(_pad, row, widths, alignments)).rstrip() for row in rows]
     lines.insert(1, "-+-".join("-" * width for width in widths))
     return "\n".join(lines)
 
 
 def _pad(cell: str, width: int, alignment: str) -> str:
-    spare = width - _width(cell)
+    spare = width - width_of(cell)
     before = {"right": spare, "center": spare // 2}.get(alignment, 0)
     return " " * before + cell + " " * (spare - before)
-
-
-def _width(text: str) -> int:
-    """Columns in a monospace font, where CJK and emoji take two and accents none."""
-    visible = (char for char in text if unicodedata.category(char) not in ("Mn", "Me", "Cf"))
-    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in visible)

@@ -20,10 +20,6 @@ _LONGEST_CLUSTER = 32
 _FLAG_LETTERS = "".join(map(chr, range(0x1F1E6, 0x1F200)))
 
 
-def utf16_length(text: str) -> int:
-    return len(text.encode("utf-16-le")) // 2
-
-
 def split(runs: list[Run], draw: Draw, limit: int) -> list[Part]:
     """`limit` is the most characters that a message could hold."""
     document = _Document([_unlink_if_long(run, draw) for run in runs])

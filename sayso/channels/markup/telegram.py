@@ -4,8 +4,9 @@ import re
 from typing import Any
 
 from sayso.channels.markup import Part
+from sayso.channels.markup.measure import utf16_length
 from sayso.channels.markup.parse import Run, Style, parse
-from sayso.channels.markup.split import split, utf16_length
+from sayso.channels.markup.split import split
 
 _MAX_UNITS = 4096
 _MAX_ENTITIES = 100

@@ -165,18 +165,16 @@ class Courier:
         return True
 
     async def _be_courteous(self, lane: _Lane) -> None:
-        abilities = self._channel.abilities
+        abilities, private = self._channel.abilities, lane.address.private
+        pause = abilities.preview_seconds if private else abilities.group_preview_seconds
         try:
             for progress in list(lane.following):
                 if not progress.draft.open:
                     lane.following.remove(progress)
                     if progress.typing_until:
-                        await self._typing(progress, on=False)
-                elif time.monotonic() >= lane.next_courtesy and await self._update(progress):
-                    private = lane.address.private
-                    pause = (
-                        abilities.preview_seconds if private else abilities.group_preview_seconds
-                    )
+                        message_id = progress.run.client_message_id
+                        await self._channel.typing(lane.address, message_id, on=False)
+                elif time.monotonic() >= lane.next_courtesy and await self._update(lane, progress):
                     lane.next_courtesy = time.monotonic() + pause
         except RateLimited:
             raise
@@ -186,7 +184,7 @@ class Courier:
         if lane.following:
             await within(lane.wake, max(lane.next_courtesy - time.monotonic(), GRACE_SECONDS))
 
-    async def _update(self, progress: _Progress) -> bool:
+    async def _update(self, lane: _Lane, progress: _Progress) -> bool:
         """Show a newer preview, and say so; or else keep the typing sign up."""
         text = disarmed(progress.draft.text[:PREVIEW_CHARACTERS])
         if text.strip() and text != progress.previewed:
@@ -196,12 +194,8 @@ class Courier:
                 return True
         elif time.monotonic() >= progress.typing_until and self._may_spend():
             progress.typing_until = time.monotonic() + self._channel.abilities.typing_seconds - 1
-            await self._typing(progress, on=True)
+            await self._channel.typing(lane.address, progress.run.client_message_id, on=True)
         return False
-
-    async def _typing(self, progress: _Progress, *, on: bool) -> None:
-        assert progress.run.address
-        await self._channel.typing(progress.run.address, progress.run.client_message_id, on=on)
 
     def _may_spend(self) -> bool:
         """A token bucket that holds a few seconds' worth."""

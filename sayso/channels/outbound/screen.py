@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from sayso.channels.caches import Recent
 from sayso.channels.files import megabytes
 from sayso.channels.markup import Part
 from sayso.channels.port import (
@@ -31,13 +32,11 @@ MAX_DOUBTS = 10_000
 class Screen:
     def __init__(self, engine: Engine, channel: Channel) -> None:
         self._engine, self._channel = engine, channel
-        self._doubted: dict[str, None] = {}
+        self._doubted: Recent[None] = Recent(MAX_DOUBTS)
 
     def doubt(self, slot: str) -> None:
         """The slot's next message may have been sent without our hearing of it."""
         self._doubted[slot] = None
-        if len(self._doubted) > MAX_DOUBTS:
-            del self._doubted[next(iter(self._doubted))]
 
     async def deliver(self, post: Post) -> None:
         await (self._send_file(post, post.file) if post.file else self._show_text(post))

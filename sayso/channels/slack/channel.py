@@ -142,12 +142,9 @@ class SlackChannel(Hooked):
                 raise
 
     async def thread(self, incoming: Incoming, limit: int) -> list[Quote]:
-        root = incoming.address.thread
-        if root is None or incoming.opens_thread:
-            return []
         reader = await self._identify()
         chat = await self._conversation(incoming.address)
-        messages = await self._read(chat, root, latest=incoming.id)
+        messages = await self._read(chat, incoming.address.thread, latest=incoming.id)
         earlier = [m for m in messages if Decimal(m["ts"]) < Decimal(incoming.id)]
         del earlier[1 : max(1, len(earlier) - limit + 1)]
         return [await reader.quote(message) for message in earlier]

@@ -9,6 +9,7 @@ from sayso.channels.port import ChannelError, Incoming, Quote
 from sayso.channels.slack.api import Api
 from sayso.channels.slack.files import attachments
 from sayso.runtime import clock
+from sayso.runtime.tasks import end
 from sayso.runtime.values import Address, Json
 
 NAME_SECONDS = 1  # Of the three in which an event must be acknowledged.
@@ -116,10 +117,7 @@ class Reader:
         return task
 
     async def close(self) -> None:
-        lookups = list(self._names.values())
-        for task in lookups:
-            task.cancel()
-        await asyncio.gather(*lookups, return_exceptions=True)
+        await end(self._names.values())
 
 
 def is_direct(chat: str) -> bool:

@@ -13,6 +13,7 @@ from sayso.channels.commands import MENU
 from sayso.channels.inbound import pieces
 from sayso.channels.markup import Part
 from sayso.channels.markup.buttons import rows
+from sayso.channels.markup.measure import utf16_head
 from sayso.channels.markup.telegram import render
 from sayso.channels.port import (
     Abilities,
@@ -32,6 +33,7 @@ from sayso.channels.telegram.reader import Reader, full_name
 from sayso.channels.webhook import Hooked
 from sayso.runtime.findings import Finding
 from sayso.runtime.ports.unpacker import Unfetchable
+from sayso.runtime.tasks import end
 from sayso.runtime.values import Address, Button, File, Json
 from sayso.runtime.words import tr
 
@@ -135,7 +137,7 @@ class TelegramChannel(Hooked):
         self._start(self._answer(query["id"], line))
 
     async def _answer(self, query_id: str, line: str) -> None:
-        shown = line.encode("utf-16-le")[:400].decode("utf-16-le", "ignore")  # At most 200 units.
+        shown = utf16_head(line, 200)
         with suppress(ChannelError):  # Too late to show it, perhaps; the click still counts.
             await self._api.call("answerCallbackQuery", callback_query_id=query_id, text=shown)
 
@@ -225,9 +227,7 @@ class TelegramChannel(Hooked):
         return checks.check(self._api, self.name, hooked=bool(self.hook), alone=alone)
 
     async def close(self) -> None:
-        for task in self._errands:
-            task.cancel()
-        await asyncio.gather(*self._errands, return_exceptions=True)
+        await end(self._errands)
         await self._api.close()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from sayso.channels.markup.measure import utf16_head
 from sayso.runtime.values import Json
 
 _WORDS = ("summary", "text", "expression", "alternative_text")
@@ -16,7 +17,7 @@ def text_of(message: Json) -> str:
     entities = message.get("entities") or message.get("caption_entities") or ()
     links = [(e["offset"] + e["length"], e["url"]) for e in entities if e["type"] == "text_link"]
     for end, url in sorted(links, reverse=True):
-        place = len(text.encode("utf-16-le")[: 2 * end].decode("utf-16-le", "ignore"))
+        place = len(utf16_head(text, end))
         text = f"{text[:place]} ({url}){text[place:]}"
     return text
 
