@@ -115,10 +115,12 @@ async def test_a_failure_to_store_ends_every_read_and_all_begin_again(im, users,
     assert reads.most == catchup.AT_ONCE and f"{im.kind}: The disk is full." in caplog.messages
 
 
-async def test_a_thread_that_is_found_meanwhile_is_read_too(world, im):
+@pytest.mark.parametrize("called_first", [False, True])
+async def test_a_thread_that_is_found_meanwhile_is_read_too(world, im, monkeypatch, called_first):
     await world.start()
     await im.say(im.admin, "before", group=(group := im.group()), mention=True)
     await im.wait_for(lambda post: "before" in post.text)
+    reads = Reads(monkeypatch, type(world.gateway.links[0].channel))
     await world.stop()
     thread = (opener := await im.say(im.admin, "opened", group=group, mention=True)).id
     if im.kind == "discord":
@@ -126,4 +128,10 @@ async def test_a_thread_that_is_found_meanwhile_is_read_too(world, im):
     await im.say(im.admin, "inside", group=group, thread=thread)
     im.expire()
     await world.start()
-    assert (await im.wait_for(lambda post: "inside" in post.text)).thread == thread
+    if called_first:
+        await im.say(im.admin, "live", group=group, thread=thread, mention=True)
+        await im.wait_for(lambda post: "live" in post.text)
+    reads.let_go(group)
+    await eventually(lambda: world.rows("SELECT 1 FROM runs WHERE content = 'inside'"))
+    said = ["before", *["live"] * called_first, "opened", "inside"]
+    assert [text for [text] in world.rows("SELECT content FROM runs ORDER BY created_at")] == said

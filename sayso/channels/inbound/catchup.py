@@ -71,6 +71,11 @@ class CatchUp:
             return
         for address in {posted_in(incoming), incoming.address}:
             place = work.tx.places.get(key=address.key)
+            own = incoming.opens_thread and address.thread is not None
+            if place and own and ours and fetched and not place.own:
+                # A live message made the thread known, with a cursor past what is still unread.
+                work.tx.places.delete(key=place.key)
+                place = None
             if place is None and ours:
                 place = Place(
                     key=address.key,
@@ -79,7 +84,7 @@ class CatchUp:
                     address=address,
                     cursor=incoming.id,
                     cursor_at=incoming.sent_at,
-                    own=incoming.opens_thread and address.thread is not None,
+                    own=own,
                 )
                 work.tx.places.add(place)
                 if fetched:  # More may have been said in the thread that it opened.
