@@ -38,13 +38,15 @@ _session_values = operator.attrgetter(*Session.__slots__)
 class Work:
     def __init__(self, deps: Deps, tx: Tx) -> None:
         self.deps, self.tx, self.now = deps, tx, clock.now()
-        self.books = Books(tx)
+        self._begin()
+
+    def _begin(self) -> None:
+        self.books = Books(self.tx)
         self.entries: list[Entry] = []
         self._saved_entries = 0
         self._events: list[Event] = []
-        self._sessions: dict[
-            str, tuple[Session, tuple[object, ...]]
-        ] = {}  # As it is, and as it was.
+        # Each as it is, and as it was.
+        self._sessions: dict[str, tuple[Session, tuple[object, ...]]] = {}
 
     def session(self, session_id: str) -> Session:
         """Lock a session; every change to its runs needs that. Changes to it are saved."""
@@ -196,6 +198,11 @@ class Work:
             return False
         self.tx.inbox.add(Receipt(key=key, tenant=DEFAULT_TENANT, run_id=None, created_at=self.now))
         return True
+
+    def undo(self) -> None:
+        """Take back all that was done so far. Records read until now are out of date."""
+        self.tx.undo()
+        self._begin()
 
     def save_entries(self) -> None:
         """Make what was recorded so far readable in this transaction."""

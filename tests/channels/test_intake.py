@@ -84,6 +84,14 @@ async def test_a_refused_message_is_answered_before_the_next(world, im):
     assert answers == [["The", "message"], ["You", "are"], ["The", "message"], ["echo:", "ok"]]
 
 
+async def test_a_refused_burst_shares_a_commit_too(world, im, monkeypatch):
+    commits = []
+    before_each_commit(world, monkeypatch, lambda: commits.append(1))
+    await burst(world, im.admin, *(" " * n for n in range(1, 26)))
+    assert len(commits) == 1
+    await eventually(lambda: len(im.messages(im.admin)) == 26)
+
+
 async def test_none_overtakes_a_refusal_that_could_not_be_stored(world, im, monkeypatch):
     def outage(*_):
         raise StoreUnavailable("The disk is full.")

@@ -128,16 +128,14 @@ class BatchingStore(ABC):
         tx = self._tx
         if not job.shared:
             tx.settle()
-        tx.shared, effects, steps = job.shared, len(tx.effects), len(tx.last_steps)
-        tx.sql.mark()
+        tx.begin_job(job.shared)
         try:
             job.result = job.context.run(job.work, tx)
         except self.spoilers:
             raise
         except Exception as error:
             job.error = error
-            del tx.effects[effects:], tx.last_steps[steps:]
-            tx.sql.undo()
+            tx.undo()
         tx.sql.keep()
         if not job.shared:
             tx.notes.clear()

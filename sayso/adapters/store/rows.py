@@ -135,6 +135,17 @@ class Tx:
         setattr(self, table, rows := Rows[Any](self.sql, metadata.tables[table]))
         return rows
 
+    def begin_job(self, shared: bool) -> None:
+        self.shared, self._earlier = shared, (len(self.effects), len(self.last_steps))
+        self.sql.mark()
+
+    def undo(self) -> None:
+        effects, steps = self._earlier
+        del self.effects[effects:], self.last_steps[steps:]
+        self.sql.undo()
+        if not self.shared:  # Then they are its own.
+            self.notes.clear()
+
     def after_commit(self, effect: Callable[[], object]) -> None:
         self.effects.append(effect)
 

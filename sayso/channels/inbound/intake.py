@@ -26,14 +26,13 @@ from sayso.runtime.work import Work
 
 @dataclass(slots=True, weakref_slot=True)
 class _Arrival:
-    """A message on its way into the store, which may take more than one job."""
+    """A message on its way into the store, which takes a second job if it is a stranger's."""
 
     incoming: Incoming
     fetched: bool
     thread: list[Quote]
     ahead: "_Arrival | None"  # The one before it in its chat.
     shared: bool  # Whether its next job runs beside other nodes' jobs.
-    refusal: Refused | None = None  # It undid the last job, so the next one tells it.
     taken: bool = False  # Its last job did all, though the commit may be yet to come.
     over: bool = False  # It has no more jobs, whatever became of it.
 
@@ -77,12 +76,7 @@ class Intake:
     async def _store(self, arrival: _Arrival) -> None:
         try:
             while not arrival.taken:
-                try:
-                    await self._engine.write(partial(self._try, arrival), shared=arrival.shared)
-                except Refused as refusal:
-                    if arrival.refusal:
-                        raise
-                    arrival.refusal, arrival.taken = refusal, False
+                await self._engine.write(partial(self._try, arrival), shared=arrival.shared)
                 arrival.shared = False
         finally:
             arrival.over, arrival.ahead = True, None
@@ -100,18 +94,20 @@ class Intake:
         incoming = self._as_meant(arrival.incoming, work.tx)
         role, for_us = self._standing(incoming, work.tx)
         claims = self.door.claims(incoming)
-        if not for_us:
-            self._quoting.keep(work, incoming)
-        elif role and not (arrival.refusal or claims or commands.named(incoming)):
-            about = self._quoting.of(work.tx, incoming, arrival.thread)
-            accept_here(work, self._submission(incoming, role, *about))
-        elif arrival.shared:
-            return False
-        elif work.first_sight(receipt_key(incoming.address, incoming.id)):
-            if arrival.refusal:
-                self._refuse(work, incoming, arrival.refusal)
-            else:
+        try:
+            if not for_us:
+                self._quoting.keep(work, incoming)
+            elif role and not (claims or commands.named(incoming)):
+                about = self._quoting.of(work.tx, incoming, arrival.thread)
+                accept_here(work, self._submission(incoming, role, *about))
+            elif arrival.shared:
+                return False
+            elif work.first_sight(receipt_key(incoming.address, incoming.id)):
                 self._answer_at_once(work, incoming, role, arrival.thread)
+        except Refused as refusal:
+            work.undo()
+            if work.first_sight(receipt_key(incoming.address, incoming.id)):
+                self._refuse(work, incoming, refusal)
         if for_us:
             pieces.note(work, incoming)
         ours = for_us and bool(role or claims)

@@ -101,6 +101,9 @@ class Tx(Protocol):
         `reads` may be called with every answer empty, or not at all. It must change nothing.
         """
 
+    def undo(self) -> None:
+        """Take back all that this job has written. It may go on, and keeps its place in line."""
+
     def after_commit(self, effect: Callable[[], object]) -> None:
         """Run this on the event loop once the writes are durable, even if the caller has left."""
 

@@ -90,6 +90,23 @@ async def test_a_failing_job_leaves_nothing_and_spoils_no_other_in_its_commit(st
 
 
 @both
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("reads", [False, True])
+async def test_a_job_can_take_back_its_own_writes_and_go_on(store, shared, reads):
+    effects = []
+
+    def hesitant(tx):
+        note("b", effects)(tx)
+        assert not reads or tx.inbox.count(key="b")
+        tx.undo()
+        note("c", effects)(tx)
+
+    jobs = (note("a", effects), hesitant, note("d", effects))
+    await asyncio.gather(*(store.write(job, shared=shared) for job in jobs))
+    assert effects == sorted(await store.read(lambda tx: tx.inbox.distinct("key"))) == [*"acd"]
+
+
+@both
 async def test_what_follows_a_commit_happens_though_the_caller_has_left(store):
     effects = []
     leaving = asyncio.ensure_future(store.write(note("a", effects)))

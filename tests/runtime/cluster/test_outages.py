@@ -135,21 +135,22 @@ async def test_a_message_that_was_not_stored_is_not_overtaken(world, im, monkeyp
     await world.start(cluster={"lease": "10m"})
     await im.say(im.member, "m0")
     await im.wait_for(says("echo: m0"))
-    link, submit, arrived = world.gateway.links[0], world.engine.submit_local, []
-    receive = link.intake.message
+    link, arrived = world.gateway.links[0], []
+    receive, first_step = link.intake.message, link.intake._thread
 
     async def counted(incoming, **how):
         arrived.append(incoming.text)
         await receive(incoming, **how)
 
     async def fails_once(*_):
-        monkeypatch.setattr(world.engine, "submit_local", submit)
+        monkeypatch.setattr(link.intake, "_thread", first_step)
         await eventually(lambda: "m2" in arrived)
         raise StoreUnavailable("The database is restarting.")
 
     monkeypatch.setattr(link.intake, "message", counted)
-    monkeypatch.setattr(world.engine, "submit_local", fails_once)
+    monkeypatch.setattr(link.intake, "_thread", fails_once)
     await im.say(im.member, "m1")
     await im.say(im.member, "m2")
     await im.until(lambda: len(im.messages()) == 3)
     assert [post.text for post in im.messages()] == ["echo: m0", "echo: m1", "echo: m2"]
+    assert arrived.count("m1") > 1
