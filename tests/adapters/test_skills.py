@@ -9,11 +9,11 @@ import pytest
 from sayso.adapters.skills import LoadSkill
 from sayso.adapters.skills.shelf import Shelf
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.runtime.team.tokens import ADMIN
+from sayso.runtime.values import OPERATOR
 from tests.fakes.model import call, texts
 from tests.support.world import allow
 
-CONTEXT = ToolContext("s", 1, ADMIN, Path("unused"))
+CONTEXT = ToolContext("s", 1, OPERATOR, Path("unused"))
 CLEAN = (
     "---\nname: tides\ndescription: Tide tables, für Häfen.\n---\nAsk for the port.\nThen look.\n"
 )

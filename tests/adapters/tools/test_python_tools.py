@@ -11,10 +11,10 @@ import pytest
 import sayso
 from sayso.adapters.tools import python
 from sayso.adapters.tools.python.function import FunctionTool
-from sayso.runtime.team.tokens import ADMIN
+from sayso.runtime.values import OPERATOR
 from tests.fakes.model import Reply, call, texts
 
-CONTEXT = sayso.ToolContext("s", 1, ADMIN, Path("unused"))
+CONTEXT = sayso.ToolContext("s", 1, OPERATOR, Path("unused"))
 ORDERS = '''
 from __future__ import annotations
 import datetime

@@ -8,7 +8,7 @@ import pytest
 from sayso import config
 from sayso.parts.shell import shell
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.runtime.team.tokens import ADMIN
+from sayso.runtime.values import OPERATOR
 
 pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
 
@@ -24,7 +24,7 @@ def make(world):
 
 @pytest.fixture
 def context(tmp_path):
-    return ToolContext("s", 1, ADMIN, tmp_path / "workspace")
+    return ToolContext("s", 1, OPERATOR, tmp_path / "workspace")
 
 
 HOLD = "(held=$(head -c 4M /dev/zero | tr '\\0' x); sleep 600; :) &"
@@ -58,7 +58,7 @@ async def test_another_tenant_gets_a_bare_sandbox(make, context, world, sandbox)
     port = world.model.url.split(":")[2].removesuffix("/v1")
     probe = f"(echo $GIVEN; cat {mounted}; >/dev/tcp/127.0.0.1/{port} && echo net; :) 2>/tmp/e"
     assert await tool.run({"command": probe}, context) == "given\nmounted\nnet"
-    guest = replace(context, person=replace(ADMIN, tenant="other"))
+    guest = replace(context, person=replace(OPERATOR, tenant="other"))
     assert await tool.run({"command": probe}, guest) == "[exit status 0, no output]"
 
 

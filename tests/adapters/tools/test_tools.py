@@ -10,7 +10,7 @@ from sayso.adapters.tools import files
 from sayso.adapters.tools.sandbox import Sandbox
 from sayso.adapters.tools.shell import KEPT_BYTES, Shell
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.runtime.team.tokens import ADMIN
+from sayso.runtime.values import OPERATOR
 from tests.support.api import eventually
 from tests.support.commands import running
 
@@ -26,7 +26,7 @@ def workspace(tmp_path):
 
 @pytest.fixture
 def use(workspace):
-    return lambda tool, **arguments: tool.run(arguments, ToolContext("s", 1, ADMIN, workspace))
+    return lambda tool, **arguments: tool.run(arguments, ToolContext("s", 1, OPERATOR, workspace))
 
 
 def shell(sandbox=None, env=None, timeout=20):

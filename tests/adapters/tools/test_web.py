@@ -17,11 +17,11 @@ from sayso.config.web import Web
 from sayso.runtime.approval import provenance
 from sayso.runtime.approval.guard import Guard, Rule
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.runtime.team.tokens import ADMIN
+from sayso.runtime.values import OPERATOR
 from tests.fakes.model import call, texts
 from tests.fakes.search import KEY, FakeSearch
 
-CONTEXT = ToolContext("s", 1, ADMIN, Path("unused"))
+CONTEXT = ToolContext("s", 1, OPERATOR, Path("unused"))
 SERVICES = ["duckduckgo", "searxng", "brave", "tavily"]
 ARTICLE = (
     "<html><head><script>track()</script></head><body><nav><a href='/'>Menu</a></nav><article>"
@@ -128,7 +128,7 @@ async def test_each_limit_and_failure_is_named(site):
 
 async def test_a_private_address_is_refused_at_any_hop_unless_listed(site):
     named = f"http://localhost:{site.port}"
-    guest = replace(CONTEXT, person=replace(ADMIN, tenant="other"))
+    guest = replace(CONTEXT, person=replace(OPERATOR, tenant="other"))
     for tool, url, context in (
         (fetcher(()), f"{site.url}/secret", CONTEXT),
         (fetcher(()), f"{named}/secret", CONTEXT),

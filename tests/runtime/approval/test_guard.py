@@ -7,13 +7,13 @@ from sayso.adapters.tools.shell import Shell
 from sayso.runtime.approval.guard import Guard, Rule
 from sayso.runtime.ports.tool import ToolContext
 from sayso.runtime.records import Policy
-from sayso.runtime.team.tokens import ADMIN
+from sayso.runtime.values import OPERATOR
 
 
 @pytest.fixture
 def judge(tmp_path):
     def judge(rules, tool, **arguments):
-        reading = tool.read(arguments, ToolContext("session", 1, ADMIN, tmp_path))
+        reading = tool.read(arguments, ToolContext("session", 1, OPERATOR, tmp_path))
         return Guard(rules).judge(tool.spec, reading)
 
     return judge

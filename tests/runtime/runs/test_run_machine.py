@@ -33,9 +33,8 @@ from sayso.runtime.runs.accept import Submission
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.states import ENDED, IN_LANE, RESTING, WORKING, Status
 from sayso.runtime.team.people import People
-from sayso.runtime.team.tokens import ADMIN
 from sayso.runtime.tools.box import Toolbox
-from sayso.runtime.values import Message, ToolCall, new_id
+from sayso.runtime.values import OPERATOR, Message, ToolCall, new_id
 from sayso.runtime.workspaces import Workspaces
 
 
@@ -148,7 +147,7 @@ class RunMachine(RuleBasedStateMachine):
     def send(self, chat, number, edit):
         earlier = [run for (c, _), run in self.accepted.items() if c == chat]
         submission = Submission(
-            sender=ADMIN,
+            sender=OPERATOR,
             agent=1,
             content="hello",
             conversation=chat,
@@ -170,7 +169,7 @@ class RunMachine(RuleBasedStateMachine):
         asked = (pending and self.rows("decisions", status="pending")) or self.rows("decisions")
         decision = self.pick(asked[::-1], index)
         choice = self.pick(list(cards.CHOICES[decision.kind]), choice)
-        settled = self.do(self.engine.decide(decision.id, ADMIN, choice))
+        settled = self.do(self.engine.decide(decision.id, OPERATOR, choice))
         assert bool(settled) == (decision.status == "pending")
         if settled and choice in ("approve", "retry"):
             self.permits[decision.call.id] += 1
@@ -180,7 +179,7 @@ class RunMachine(RuleBasedStateMachine):
     def control(self, index, action):
         run = self.pick(list(self.accepted.values()), index)
         detail = "faster" if action == "steer" else run.client_message_id if index > 2 else None
-        self.do(getattr(self.engine, action)(run.session_id, ADMIN, detail))
+        self.do(getattr(self.engine, action)(run.session_id, OPERATOR, detail))
 
     @precondition(lambda self: self.outside.waiting)
     @rule()

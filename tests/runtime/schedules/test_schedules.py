@@ -10,7 +10,7 @@ import sys
 import time
 
 from sayso.runtime.schedules import webhooks
-from sayso.runtime.team.tokens import ADMIN
+from sayso.runtime.values import OPERATOR
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import eventually
 from tests.support.process import Process
@@ -210,7 +210,7 @@ async def test_people_manage_their_own_and_a_group_hears_only_of_its_own(world):
     await im.say(pat, "tidy")
     await im.wait_for(says("tidied"))
     assert re.findall(r"[0-9a-f]{12}", texts(world.model.requests[-1], "tool")[-1]) == [private]
-    await world.engine.erase(f"telegram:{pat}", ADMIN)
+    await world.engine.erase(f"telegram:{pat}", OPERATOR)
     assert await api.data("GET", SCHEDULES) == []
 
 
