@@ -1,11 +1,12 @@
 """Reading back several chats after an outage."""
 
 import asyncio
+import time
 from collections import defaultdict
 
 import pytest
 
-from sayso import RateLimited, StoreUnavailable
+from sayso import Address, Incoming, RateLimited, StoreUnavailable
 from sayso.channels.inbound import catchup
 from tests.support.api import eventually
 
@@ -135,3 +136,16 @@ async def test_a_thread_that_is_found_meanwhile_is_read_too(world, im, monkeypat
     await eventually(lambda: world.rows("SELECT 1 FROM runs WHERE content = 'inside'"))
     said = ["before", *["live"] * called_first, "opened", "inside"]
     assert [text for [text] in world.rows("SELECT content FROM runs ORDER BY created_at")] == said
+
+
+async def test_a_live_message_that_shares_the_openings_commit_skips_nothing(world, im):
+    await world.start()
+    link, now = world.gateway.links[0], time.time()
+    await link.stop()
+    thread = Address(im.kind, im.group(), "7")
+    opening = Incoming("7", thread, im.admin, "Ann", "opened", now - 60, True, opens_thread=True)
+    live = Incoming("9", thread, im.admin, "Ann", "live", now, False)
+    await asyncio.gather(link.intake.message(opening, fetched=True), link.intake.message(live))
+    # What lies between the two is still unread, and the next connection begins at this cursor.
+    place = await world.engine.read(lambda tx: tx.places.get(key=thread.key))
+    assert place.cursor == "7"

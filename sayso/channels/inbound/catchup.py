@@ -9,7 +9,6 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 
 from sayso.channels.port import Channel, ChannelError, Incoming, RateLimited, Undeliverable
@@ -88,7 +87,8 @@ class CatchUp:
                 )
                 work.tx.places.add(place)
                 if fetched:  # More may have been said in the thread that it opened.
-                    work.tx.after_commit(partial(self._unread.setdefault, place.key, place))
+                    # At once, or a live message that shares this commit would move the cursor.
+                    self._unread.setdefault(place.key, place)
             elif place and (fetched or place.key not in self._unread):
                 earlier = {"key": place.key, "cursor_at": Below(incoming.sent_at)}
                 work.tx.places.update(earlier, cursor=incoming.id, cursor_at=incoming.sent_at)
