@@ -255,7 +255,9 @@ class FakeAnthropic:
         try:
             await response.prepare(http)
             for event in self._events(request, reply):
-                data = f"event: {event['type']}\ndata: {json.dumps(event)}\n\n"
+                data = event
+                if not isinstance(event, str):
+                    data = f"event: {event['type']}\ndata: {json.dumps(event)}\n\n"
                 await response.write(data.encode())
                 await asyncio.sleep(reply.pace)
         except ConnectionError:

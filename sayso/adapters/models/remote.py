@@ -126,7 +126,7 @@ class RemoteModel(ABC):
                 contextlib.aclosing(_events(response)) as events,
             ):
                 async for event in events:
-                    if done or not event.data:
+                    if done or not event.data or event.event == "ping":
                         continue
                     if done := event.data.startswith("[DONE]"):
                         deadline.reschedule(clock() + LINGER_SECONDS)

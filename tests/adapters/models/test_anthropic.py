@@ -236,6 +236,12 @@ async def test_pings_are_no_progress(claude, make):
         await (await make(timeout="200ms"))()
 
 
+async def test_a_ping_need_not_hold_json(claude, ask, monkeypatch):
+    events, ping = claude._events, "event: ping\ndata: 2026-01-01 00:00:00\n\n"
+    monkeypatch.setattr(claude, "_events", lambda *given: [ping, *events(*given)])
+    assert (await ask()).content == "fine"
+
+
 async def test_a_wrong_key_or_address_is_told_without_the_key(claude, make, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", API_KEY)  # The SDK must not reach for it.
     for key in ("sk-ant-wrong", None):
