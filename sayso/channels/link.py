@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 
 from sayso.channels import files
 from sayso.channels.inbound.intake import Intake
@@ -112,7 +111,7 @@ class Link:
 
     async def _read_back(self) -> None:
         await self._connected.wait()
-        await self.intake.catch_up.run(partial(self.intake.message, fetched=True))
+        await self.intake.catch_up.run(self.intake.message)
 
     def _lost(self, error: Exception) -> None:
         self._connected.clear()

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
+from dataclasses import replace
 
 import pytest
 
@@ -116,11 +117,12 @@ async def test_a_failure_to_store_ends_every_read_and_all_begin_again(im, users,
     assert reads.most == catchup.AT_ONCE and f"{im.kind}: The disk is full." in caplog.messages
 
 
-@pytest.mark.parametrize("called_first", [False, True])
-async def test_a_thread_that_is_found_meanwhile_is_read_too(world, im, monkeypatch, called_first):
+@pytest.mark.parametrize("meanwhile", ["nothing", "a call", "a call and a restart"])
+async def test_a_thread_that_is_found_is_read_too_and_in_order(world, im, monkeypatch, meanwhile):
     await world.start()
     await im.say(im.admin, "before", group=(group := im.group()), mention=True)
     await im.wait_for(lambda post: "before" in post.text)
+    await world.all_sent()
     reads = Reads(monkeypatch, type(world.gateway.links[0].channel))
     await world.stop()
     thread = (opener := await im.say(im.admin, "opened", group=group, mention=True)).id
@@ -129,23 +131,88 @@ async def test_a_thread_that_is_found_meanwhile_is_read_too(world, im, monkeypat
     await im.say(im.admin, "inside", group=group, thread=thread)
     im.expire()
     await world.start()
-    if called_first:
+    if called := meanwhile != "nothing":
         await im.say(im.admin, "live", group=group, thread=thread, mention=True)
-        await im.wait_for(lambda post: "live" in post.text)
+        await eventually(lambda: world.gateway.links[0].intake.catch_up._waiting)
+    if "restart" in meanwhile:
+        await world.stop()
+        im.expire()
+        await world.start()
     reads.let_go(group)
-    await eventually(lambda: world.rows("SELECT 1 FROM runs WHERE content = 'inside'"))
-    said = ["before", *["live"] * called_first, "opened", "inside"]
-    assert [text for [text] in world.rows("SELECT content FROM runs ORDER BY created_at")] == said
+    said = ["before", "opened", "inside", *["live"] * called]
+    await im.wait_for(lambda post: said[-1] in post.text)
+    begun = "SELECT content FROM runs JOIN entries ON run_id = runs.id GROUP BY runs.id"
+    assert [text for [text] in world.rows(f"{begun} ORDER BY min(entries.created_at)")] == said
 
 
-async def test_a_live_message_that_shares_the_openings_commit_skips_nothing(world, im):
+class Outage:
+    """A known chat that is yet to be read, and messages of a thread in it."""
+
+    def __init__(self, world, im):
+        self.world, self.im, self.now = world, im, time.time()
+        self.intake = world.gateway.links[0].intake
+        self.chat = Address(im.kind, im.group())
+
+    def said(self, number, text, *, thread=7):
+        address = replace(self.chat, thread=str(thread))
+        opens, at = number == thread, self.now - 100 + number
+        who = self.im.admin, "Ann"
+        return Incoming(str(number), address, *who, text, at, opens, opens_thread=opens)
+
+    async def read_back(self, incoming):
+        await self.intake.message(incoming, self.intake.catch_up._unread[self.chat.key])
+
+    async def cursor(self):
+        """Where the next connection would begin to read the thread."""
+        key = replace(self.chat, thread="7").key
+        return (await self.world.engine.read(lambda tx: tx.places.get(key=key))).cursor
+
+
+@pytest.fixture
+async def outage(world, im):
     await world.start()
-    link, now = world.gateway.links[0], time.time()
-    await link.stop()
-    thread = Address(im.kind, im.group(), "7")
-    opening = Incoming("7", thread, im.admin, "Ann", "opened", now - 60, True, opens_thread=True)
-    live = Incoming("9", thread, im.admin, "Ann", "live", now, False)
-    await asyncio.gather(link.intake.message(opening, fetched=True), link.intake.message(live))
-    # What lies between the two is still unread, and the next connection begins at this cursor.
-    place = await world.engine.read(lambda tx: tx.places.get(key=thread.key))
-    assert place.cursor == "7"
+    await eventually(lambda: world.gateway.links[0].problem is None)
+    outage = Outage(world, im)
+    await world.gateway.links[0].stop()
+    await outage.intake.message(outage.said(1, "before", thread=1))
+    await outage.intake.catch_up.arm()
+    return outage
+
+
+async def test_a_live_message_that_shares_the_openings_commit_skips_nothing(outage):
+    opening, live = outage.said(7, "opened"), outage.said(9, "live")
+    await asyncio.gather(outage.read_back(opening), outage.intake.message(live))
+    assert await outage.cursor() == "7"
+
+
+async def test_a_reply_that_was_also_sent_to_the_chat_skips_nothing_in_its_thread(outage):
+    await outage.read_back(outage.said(7, "opened"))
+    await outage.read_back(outage.said(9, "also sent to the chat"))
+    assert await outage.cursor() == "7"
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+async def test_a_reply_that_came_again_before_its_opening_did_is_read(
+    world, outage, monkeypatch, restarted
+):
+    opening, inside, later = (outage.said(n, f"m{n}") for n in (7, 8, 9))
+    for incoming in (inside, opening, later):  # The first is for nobody yet.
+        await outage.intake.message(incoming)
+    if restarted:  # Then the thread is being read from too late a cursor.
+        await outage.intake.catch_up.arm()
+    found = asyncio.Event()
+
+    async def history(place, after):
+        if place.thread is None:
+            yield opening
+            found.set()
+        elif place.thread == "7":
+            await found.wait()
+            for incoming in (inside, later):
+                if incoming.id > after:
+                    yield incoming
+
+    monkeypatch.setattr(world.gateway.links[0].channel, "history", history)
+    await outage.intake.catch_up.run(outage.intake.message)
+    stored = world.rows("SELECT content FROM runs ORDER BY content")
+    assert stored == [("before",), ("m7",), ("m8",), ("m9",)]

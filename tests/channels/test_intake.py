@@ -70,6 +70,30 @@ async def test_none_overtakes_one_that_could_not_be_stored(world, im, monkeypatc
     assert stored(world) == []
 
 
+async def test_none_overtakes_one_whose_second_job_was_undone(world, im, monkeypatch):
+    [link], commits, late = world.gateway.links, [], []
+    commit = (store := world.engine.deps.store)._commit
+
+    def say(user, text):
+        said = Incoming(text, Address("telegram", "-100"), user, "Ann", text, time.time(), True)
+        return asyncio.create_task(link.message(said))
+
+    async def second_fails():
+        commits.append(1)
+        if len(commits) == 1:  # So its job stands before the second jobs of the other two.
+            late.append(say(im.admin, "/stop"))
+            await eventually(lambda: store._jobs)
+        if len(commits) == 2:
+            raise OSError
+        return await commit()
+
+    monkeypatch.setattr(store, "_commit", second_fails)
+    await asyncio.gather(say(im.stranger, "hi"), say(im.admin, "do it"))
+    await asyncio.gather(*late)
+    status = "SELECT status FROM runs WHERE content = 'do it'"
+    await eventually(lambda: world.rows(status) == [("CANCELLED",)])
+
+
 async def test_a_refused_command_is_answered_before_the_next(world, im):
     await burst(world, im.admin, "/nonsense", "/whoami")
     await eventually(lambda: len(im.messages(im.admin)) == 3)

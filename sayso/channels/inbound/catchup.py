@@ -28,7 +28,7 @@ AT_ONCE = 4  # Discord allows 50 requests a second in all, and answers need thei
 RETRY_WAITS = (0.5, 2, 5, 15)
 UNREAD = "I was offline, and could not read back. If you wrote to me meanwhile, send it again."
 
-Receive = Callable[[Incoming], Awaitable[None]]
+Receive = Callable[[Incoming, Place], Awaitable[None]]  # With the place that is being read.
 
 
 def posted_in(incoming: Incoming) -> Address:
@@ -56,7 +56,7 @@ class CatchUp:
 
     def behind(self, address: Address, sent_at: float) -> bool:
         place = self._unread.get(address.key)
-        return place is not None and sent_at > place.cursor_at
+        return place is not None and (sent_at > place.cursor_at or bool(self._chat_before(place)))
 
     def when_caught_up(self, address: Address, callback: Callable[[], None]) -> None:
         if address.key in self._unread:
@@ -64,15 +64,18 @@ class CatchUp:
         else:
             callback()
 
-    def note(self, work: Work, incoming: Incoming, *, ours: bool, fetched: bool) -> None:
-        """Move the cursors past a message. One that is `ours` makes its chat and thread known."""
+    def note(self, work: Work, incoming: Incoming, *, ours: bool, source: Place | None) -> None:
+        """Move the cursors past a message, which is live unless it was read back from `source`.
+
+        One that is `ours` makes its chat and thread known.
+        """
         if not (self._channel.abilities.catches_up and incoming.in_history):
             return
         for address in {posted_in(incoming), incoming.address}:
             place = work.tx.places.get(key=address.key)
             own = incoming.opens_thread and address.thread is not None
-            if place and own and ours and fetched and not place.own:
-                # A live message made the thread known, with a cursor past what is still unread.
+            if place and own and ours and source:
+                # A live message made the thread known, and its cursor may be past what is unread.
                 work.tx.places.delete(key=place.key)
                 place = None
             if place is None and ours:
@@ -86,41 +89,48 @@ class CatchUp:
                     own=own,
                 )
                 work.tx.places.add(place)
-                if fetched:  # More may have been said in the thread that it opened.
+                if source or self._chat_before(place):  # More may have been said in this thread.
                     # At once, or a live message that shares this commit would move the cursor.
-                    self._unread.setdefault(place.key, place)
-            elif place and (fetched or place.key not in self._unread):
+                    self._unread[place.key] = place
+            elif place and self._unread.get(place.key, source) is source:  # Or it would skip some.
                 earlier = {"key": place.key, "cursor_at": Below(incoming.sent_at)}
                 work.tx.places.update(earlier, cursor=incoming.id, cursor_at=incoming.sent_at)
 
     async def run(self, receive: Receive) -> None:
-        reads: dict[str, asyncio.Task[None]] = {}
+        reads: dict[str, asyncio.Task[Place]] = {}
         try:
             while self._unread:
                 # Chats in which someone is waiting go first.
                 for key in chain(self._waiting, self._unread):
                     if len(reads) == AT_ONCE:
                         break
-                    if key not in reads:
-                        reads[key] = asyncio.create_task(self._read(self._unread[key], receive))
+                    place = self._chat_before(self._unread[key]) or self._unread[key]
+                    if place.key not in reads:
+                        reads[place.key] = asyncio.create_task(self._read(place, receive))
                 await asyncio.wait(reads.values(), return_when=asyncio.FIRST_COMPLETED)
                 for key in [key for key, read in reads.items() if read.done()]:
-                    reads.pop(key).result()
-                    del self._unread[key]
-                    self._wake(key)
+                    if reads.pop(key).result() is self._unread[key]:  # Not wound back meanwhile.
+                        del self._unread[key]
+                        self._wake(key)
         finally:
             await end(reads.values())
 
-    async def _read(self, place: Place, receive: Receive) -> None:
+    def _chat_before(self, place: Place) -> Place | None:
+        """The unread chat that may hold a thread's opening, which says where to read it from."""
+        if place.own or not place.address.thread:
+            return None
+        return self._unread.get(replace(place.address, thread=None).key)
+
+    async def _read(self, place: Place, receive: Receive) -> Place:
         cursor, waits = place.cursor, list(RETRY_WAITS)
         while True:
             try:
                 await self._sit_out_limits()
                 async for incoming in self._channel.history(place.address, cursor):
-                    await receive(replace(incoming, backlog=True))
+                    await receive(replace(incoming, backlog=True), place)
                     cursor = incoming.id
                     await self._sit_out_limits()  # The next may be on another page.
-                return
+                return place
             except RateLimited as limit:
                 self._quiet_until = max(self._quiet_until, time.monotonic() + limit.wait)
             except ChannelError as error:
@@ -132,7 +142,7 @@ class CatchUp:
                 )
                 if not isinstance(error, Undeliverable):
                     await self._engine.write(lambda work: work.post(place.address, tr(UNREAD)))
-                return
+                return place
 
     async def _sit_out_limits(self) -> None:
         """A wait that one read was told holds for all, and may grow meanwhile."""

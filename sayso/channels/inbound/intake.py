@@ -1,6 +1,7 @@
 """The way in: who is speaking, is it for us, is it a command, and what does it refer to?"""
 
 import asyncio
+import itertools
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from sayso.runtime.approval import cards, decisions
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import Refused, StoreUnavailable
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.records import Place
 from sayso.runtime.runs.accept import Submission, accept_here, receipt_key
 from sayso.runtime.team import pairing
 from sayso.runtime.values import Json, Person, Role, well_formed
@@ -29,12 +31,19 @@ class _Arrival:
     """A message on its way into the store, which takes a second job if it is a stranger's."""
 
     incoming: Incoming
-    fetched: bool
+    source: Place | None  # Where it was read back from, unless it is live.
     thread: list[Quote]
     ahead: "_Arrival | None"  # The one before it in its chat.
     shared: bool  # Whether its next job runs beside other nodes' jobs.
+    job: int = 0  # Its last job's place in line.
     taken: bool = False  # Its last job did all, though the commit may be yet to come.
     over: bool = False  # It has no more jobs, whatever became of it.
+
+    @property
+    def is_next(self) -> bool:
+        if (ahead := self.ahead) is None or ahead.over:
+            return True
+        return ahead.taken and ahead.job < self.job  # A later job that has run was undone since.
 
 
 class Intake:
@@ -55,10 +64,11 @@ class Intake:
         self._quoting = Quoting(engine, channel, overhear)
         self._turnstiles = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._last = weakref.WeakValueDictionary[str, _Arrival]()  # By chat.
+        self._jobs = itertools.count()
         # Why a message was not stored. None may overtake it until a new connection is made.
         self.gap: str | None = None
 
-    async def message(self, incoming: Incoming, *, fetched: bool = False) -> None:
+    async def message(self, incoming: Incoming, source: Place | None = None) -> None:
         """A chat's messages are stored in order, and those that come together share a commit."""
         address = incoming.address
         try:
@@ -66,7 +76,7 @@ class Intake:
             async with self._turnstiles.setdefault(address.key, asyncio.Lock()):
                 thread = await self._thread(incoming)
             ahead, shared = self._last.get(address.chat), not commands.named(incoming)
-            arrival = self._last[address.chat] = _Arrival(incoming, fetched, thread, ahead, shared)
+            arrival = self._last[address.chat] = _Arrival(incoming, source, thread, ahead, shared)
             with speaking(self.language):
                 await self._store(arrival)
         except StoreUnavailable as error:
@@ -76,6 +86,7 @@ class Intake:
     async def _store(self, arrival: _Arrival) -> None:
         try:
             while not arrival.taken:
+                arrival.job = next(self._jobs)
                 await self._engine.write(partial(self._try, arrival), shared=arrival.shared)
                 arrival.shared = False
         finally:
@@ -86,7 +97,7 @@ class Intake:
         arrival.taken = False  # The store may have undone this job, to do it again.
         if self.gap:
             raise StoreUnavailable(self.gap)
-        if not (ahead := arrival.ahead) or ahead.taken or ahead.over:
+        if arrival.is_next:
             arrival.taken = self._take(work, arrival)
 
     def _take(self, work: Work, arrival: _Arrival) -> bool:
@@ -111,7 +122,7 @@ class Intake:
         if for_us:
             pieces.note(work, incoming)
         ours = for_us and bool(role or claims)
-        self.catch_up.note(work, incoming, ours=ours, fetched=arrival.fetched)
+        self.catch_up.note(work, incoming, ours=ours, source=arrival.source)
         return True
 
     def _answer_at_once(

@@ -138,9 +138,9 @@ async def test_a_message_that_was_not_stored_is_not_overtaken(world, im, monkeyp
     link, arrived = world.gateway.links[0], []
     receive, first_step = link.intake.message, link.intake._thread
 
-    async def counted(incoming, **how):
+    async def counted(incoming, *source):
         arrived.append(incoming.text)
-        await receive(incoming, **how)
+        await receive(incoming, *source)
 
     async def fails_once(*_):
         monkeypatch.setattr(link.intake, "_thread", first_step)
