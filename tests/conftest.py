@@ -1,8 +1,16 @@
+import signal
+
 import pytest
 
 from sayso.adapters.store.postgres import database
 from tests.support import servers
 from tests.support.world import PLATFORMS, World
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_is_heard():
+    """A shell's background job ignores it, and so would every process that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
