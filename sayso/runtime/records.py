@@ -90,6 +90,15 @@ class RunRef:
 
 
 @dataclass(frozen=True, slots=True)
+class Pin:
+    """A workspace file that a call depends on, as it was when people were asked about the call."""
+
+    path: str  # With links resolved, relative to the workspace.
+    digest: str | None  # Of its bytes. None if there was no such file.
+    text: str | None = None  # The start of its text, masked, for showing what has changed since.
+
+
+@dataclass(frozen=True, slots=True)
 class Step:
     """One call in the journal. Attempts without an outcome mean that it may have happened."""
 
@@ -479,6 +488,7 @@ class Grant:
     arguments: Json  # As shown, with secrets masked.
     key: str
     policy: Policy  # Under which it was approved. A stricter rule asks again.
+    pins: tuple[Pin, ...] | None = None  # The scripts that it runs. None before database 0006.
     created_at: float
 
     @property

@@ -1,0 +1,13 @@
+"""The scripts that a grant is bound to, and indexes for the hourly clean-up."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    op.add_column("grants", sa.Column("pins", sa.Text))
+    op.create_index("ix_inbox_created_at", "inbox", ["created_at"])
+    op.create_index("ix_overheard_created_at", "overheard", ["created_at"])
