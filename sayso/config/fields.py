@@ -38,8 +38,11 @@ def duration(value: object) -> float:
 def _path(value: object, info: ValidationInfo) -> Path:
     if not isinstance(value, str | Path) or not str(value).strip():
         raise ValueError("give a path, in quotes")
-    base = (info.context or {}).get("folder", Path.cwd())
-    return Path(base, Path(str(value).strip()).expanduser()).resolve()
+    context = info.context or {}
+    path = Path(context.get("folder", Path.cwd()), Path(str(value).strip()).expanduser())
+    if sources := context.get("sources"):
+        sources.named_paths.append(path)
+    return path.resolve()
 
 
 def _existing(path: Path) -> Path:

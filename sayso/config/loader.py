@@ -18,6 +18,7 @@ from sayso.config.channels import TOKEN_VARIABLES, ChannelSettings
 from sayso.config.fields import Table, UnknownKey
 from sayso.config.mcp import McpServer
 from sayso.config.providers import PROVIDERS
+from sayso.config.sources import Sources
 
 DEFAULT_FILE = Path("sayso.toml")
 MAX_FILE_BYTES = 2**20
@@ -51,7 +52,9 @@ def load(
     folder = path.absolute().parent if path else Path.cwd()
     variables = variables_for(folder, environment)
     origin = str(path or "the environment")
-    return parse(read(path) if path else "", variables, folder, origin, channels)
+    settings = parse(read(path) if path else "", variables, folder, origin, channels)
+    settings.sources.settings_file = (path or DEFAULT_FILE).absolute()
+    return settings
 
 
 def from_table(table: Mapping[str, Any], channels: Types = None) -> schema.Settings:
@@ -67,12 +70,16 @@ def variables_for(folder: Path, environment: Environment | None = None) -> Envir
     """Those that settings in this folder can read."""
     variables: dict[str, str] = {}
     for source in (
-        dotenv(Path(".env")),
-        dotenv(folder / ".env"),
+        *map(dotenv, _env_files(folder)),
         os.environ if environment is None else environment,
     ):
         variables |= {name: value.strip() for name, value in source.items() if value.strip()}
     return variables
+
+
+def _env_files(folder: Path) -> list[Path]:
+    """Where two files set one variable, the later file wins."""
+    return [Path(".env"), folder / ".env"]
 
 
 def parse(
@@ -88,8 +95,9 @@ def _checked(
     table: dict[str, Any], variables: Environment, folder: Path, channels: Types
 ) -> schema.Settings:
     _fill_from(variables, table)
-    _add_mcp_file(variables, table, folder)
-    context = {"folder": folder, "channels": channels or {}}
+    sources = Sources(env_files=[file.absolute() for file in _env_files(folder)])
+    _add_mcp_file(variables, table, folder, sources)
+    context = {"folder": folder, "channels": channels or {}, "sources": sources}
     return schema.Settings.model_validate(table, context=context)
 
 
@@ -182,11 +190,13 @@ def _fill_from(variables: Environment, table: dict[str, Any]) -> None:
     _fill_models(variables, _default(table, "models", {}))
 
 
-def _add_mcp_file(variables: Environment, table: dict[str, Any], folder: Path) -> None:
+def _add_mcp_file(
+    variables: Environment, table: dict[str, Any], folder: Path, sources: Sources
+) -> None:
     path, own = _default(table, "mcp_file", None), _default(table, "mcp", {})
     if isinstance(path, str) and isinstance(own, dict):
         path = folder / Path(path.strip()).expanduser()
-        table[_key_in(table, "mcp")] = mcp_file.merged(path, own, variables, folder)
+        table[_key_in(table, "mcp")] = mcp_file.merged(path, own, variables, folder, sources)
 
 
 def _fill_models(variables: Environment, models: Any) -> None:

@@ -14,6 +14,7 @@ from dotenv import dotenv_values
 from pydantic import ValidationError
 
 from sayso.config.mcp import McpServer
+from sayso.config.sources import Sources
 from sayso.runtime.values import Json
 
 MAX_BYTES = 8 * 2**20
@@ -22,7 +23,9 @@ _KEYS = {key: key for key in ("command", "args", "env", "cwd", "url", "headers",
 _KEYS |= {"serverurl": "url", "httpurl": "url"}
 
 
-def merged(path: Path, own: Json, variables: Mapping[str, str], folder: Path) -> Json:
+def merged(
+    path: Path, own: Json, variables: Mapping[str, str], folder: Path, sources: Sources
+) -> Json:
     """The file's servers and `own`. A table of the same name adds its keys to the file's."""
     servers: Json = {}
     try:
@@ -31,7 +34,9 @@ def merged(path: Path, own: Json, variables: Mapping[str, str], folder: Path) ->
             if name in servers or not name:
                 raise ValueError(f"{title!r} needs a name of its own, in letters and digits")
             if isinstance(added := own.get(name, {}), dict):
-                servers[name] = _server(name, entry, _lowered(added), path, variables, folder)
+                servers[name] = _server(
+                    name, entry, _lowered(added), path, variables, folder, sources
+                )
     except (OSError, UnicodeDecodeError, RecursionError, ValueError) as error:
         why = {
             UnicodeDecodeError: "it is not UTF-8. Save it with that encoding",
@@ -61,7 +66,13 @@ def _entries(path: Path) -> Json:
 
 
 def _server(
-    name: str, entry: object, added: Json, path: Path, variables: Mapping[str, str], folder: Path
+    name: str,
+    entry: object,
+    added: Json,
+    path: Path,
+    variables: Mapping[str, str],
+    folder: Path,
+    sources: Sources,
 ) -> Json:
     given = _lowered(entry)
     if added.get("enabled", not given.get("disabled") and given.get("enabled", True)) is False:
@@ -81,6 +92,7 @@ def _server(
         if (dotenv := table.pop("envfile", None)) and isinstance(table.get("env", {}), dict):
             if not (dotenv := project / str(dotenv)).is_file():
                 raise ValueError(f"its envFile {dotenv} does not exist")
+            sources.env_files.append(dotenv)
             values = dotenv_values(dotenv, interpolate=False, encoding="utf-8-sig")
             from_file = {key: value or "" for key, value in values.items()}
             table["env"] = from_file | table.get("env", {})

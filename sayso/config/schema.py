@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import platformdirs
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, model_validator
 
 from sayso.config.addresses import DatabaseUrl, RedisUrl, proxy_passwords, server_passwords
 from sayso.config.channels import ChannelSettings
@@ -30,6 +30,7 @@ from sayso.config.fields import (
 from sayso.config.knowledge import Knowledge
 from sayso.config.mcp import McpServer, check_names
 from sayso.config.providers import PROVIDERS, REGIONS, Region
+from sayso.config.sources import Sources
 from sayso.config.telemetry import Telemetry
 from sayso.config.voice import Voice
 from sayso.config.web import Web
@@ -222,6 +223,12 @@ class Settings(Table):
     limits: LimitSettings = LimitSettings()
     telemetry: Telemetry = Telemetry()
     cluster: Cluster = Cluster()
+    _sources: Sources = PrivateAttr(default_factory=Sources)
+
+    @model_validator(mode="after")
+    def _keep_sources(self, info: ValidationInfo) -> Self:
+        self._sources = (info.context or {}).get("sources", self._sources)
+        return self
 
     @model_validator(mode="after")
     def _names_lead_somewhere(self) -> Self:
@@ -260,6 +267,10 @@ class Settings(Table):
                         f"where CHANNEL is one of: {', '.join(sorted(channels))}"
                     )
         return self
+
+    @property
+    def sources(self) -> Sources:
+        return self._sources
 
     @property
     def languages(self) -> dict[str, str]:

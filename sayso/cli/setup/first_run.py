@@ -15,9 +15,8 @@ from sayso.cli.output import say
 from sayso.cli.setup.answers import Answers
 from sayso.cli.setup.interview import MODEL, Interview, heading
 from sayso.config import loader
+from sayso.config.sources import DOTENV_DRAFT
 from sayso.runtime.errors import Invalid
-
-DRAFT = ".env.draft"
 
 
 def run(
@@ -36,7 +35,7 @@ def run(
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         raise Invalid(f"{path.absolute().parent} cannot be written. Run this in another folder.")
-    answers = Answers(path.with_name(DRAFT), given, asking=asking)
+    answers = Answers(path.with_name(DOTENV_DRAFT), given, asking=asking)
     interview = Interview(path, answers, checking=checking)
     try:
         if answers.known:

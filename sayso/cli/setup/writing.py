@@ -13,6 +13,7 @@ from dotenv.parser import parse_stream
 
 from sayso.config.json_schema import json_schema
 from sayso.config.loader import read
+from sayso.config.sources import COPY_SUFFIX
 
 SCHEMA_FILE = "sayso.schema.json"
 Tables = dict[str, dict[str, str | int]]
@@ -69,9 +70,9 @@ def put_schema(path: Path) -> None:
 
 def set_aside(path: Path) -> Path:
     """Copy it to a name that is free."""
-    copy = path.with_name(f"{path.name}.old")
+    copy = path.with_name(path.name + COPY_SUFFIX)
     while copy.exists():
-        copy = copy.with_name(f"{copy.name}.old")
+        copy = copy.with_name(copy.name + COPY_SUFFIX)
     copy.touch(mode=0o600)
     copy.write_bytes(path.read_bytes())
     return copy
