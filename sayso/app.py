@@ -155,6 +155,7 @@ async def _engine(
             unpacker=files.unpacker(settings, workspaces),
             calendar=schedules.calendar(settings),
             library=library,
+            cipher=datadir.cipher(settings),
         )
         engine.deps.languages.update(settings.languages)
         yield engine

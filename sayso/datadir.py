@@ -1,14 +1,21 @@
-"""The data folder: its lock, its database and the admin's token."""
+"""The data folder: its lock, its database, the admin's token and the encryption key."""
 
 import contextlib
-import secrets
+import os
 import socket
+import stat
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from sayso.adapters.store import database
 from sayso.config import Settings
+from sayso.runtime.encryption import Cipher, new_key
+
+KEY_FILE = "secret_key"
+# What Sayso makes in the folder. The folder itself may be the operator's, and hold other things.
+_OWN = ("sayso.db*", "admin_token", KEY_FILE, "terminal_session", "mcp", "backups", "workspaces")
 
 
 class CannotStart(Exception):
@@ -22,6 +29,17 @@ class InUse(CannotStart):
 def create(settings: Settings) -> None:
     with _usable(settings):
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        settings.data_dir.joinpath("workspaces").mkdir(mode=0o700, exist_ok=True)
+        for pattern in _OWN:
+            for path in settings.data_dir.glob(pattern):
+                _make_private(path)
+
+
+def _make_private(path: Path) -> None:
+    """Earlier versions left these to the umask. Some file systems have no modes to change."""
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:
+            path.chmod(mode & ~0o077)
 
 
 @contextlib.contextmanager
@@ -37,7 +55,7 @@ def _usable(settings: Settings) -> Iterator[None]:
 def lock(settings: Settings) -> Iterator[None]:
     """Be the only process that works on this data. The lock dies with the process."""
     folder = settings.data_dir
-    file_lock = FileLock(folder / "sayso.lock", blocking=False)
+    file_lock = FileLock(folder / "sayso.lock", blocking=False, mode=0o600)
     create(settings)
     with _usable(settings):
         try:
@@ -103,9 +121,24 @@ def admin_token(settings: Settings) -> str:
     """From the settings, or else made once and kept where only this user can read it."""
     if settings.server.admin_token:
         return settings.server.admin_token.get_secret_value()
-    path = settings.data_dir / "admin_token"
-    with FileLock(settings.data_dir / "admin_token.lock"):  # Nodes may start together.
-        path.touch(mode=0o600)
-        if not (token := path.read_text(encoding="utf-8-sig").strip()):
-            path.write_text(token := secrets.token_urlsafe(32))
-    return token
+    return _generated(settings, "admin_token")
+
+
+def cipher(settings: Settings) -> Cipher:
+    """Under the key in the data folder, which is made the first time that it is asked for."""
+    create(settings)
+    return Cipher(_generated(settings, KEY_FILE))
+
+
+def _generated(settings: Settings, name: str) -> str:
+    """The random secret in this file. Nodes that start together get the same one."""
+    path = settings.data_dir / name
+    with _usable(settings), FileLock(f"{path}.lock", mode=0o600):
+        if not path.exists():
+            path.touch(mode=0o600)
+        if not (secret := path.read_text(encoding="utf-8-sig", errors="replace").strip()):
+            with path.open("w") as file:
+                file.write(secret := new_key())
+                file.flush()
+                os.fsync(file.fileno())
+    return secret

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from sayso.runtime import clock
 from sayso.runtime.approval.guard import Guard
+from sayso.runtime.encryption import Cipher
+from sayso.runtime.faults import Faults
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models
 from sayso.runtime.ports.calendar import Calendar
@@ -23,6 +25,18 @@ from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.workspaces import Workspaces
 
 
+@dataclass(slots=True)
+class LastRestore:
+    """When the database was last restored from a backup. Read from the store at the start."""
+
+    at: float = 0
+    webhooks_doubted_until: float = 0  # Set if nothing says which deliveries were handled.
+
+    def follows(self, sent_at: float | None) -> bool:
+        """Whether a message predates the restore, and so may have been acted on already."""
+        return sent_at is not None and sent_at < self.at
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Deps:
     store: Store
@@ -36,6 +50,8 @@ class Deps:
     site: Site
     hub: Hub
     dispatcher: Dispatcher
+    cipher: Cipher
+    faults: Faults
     # An embedded engine may do without these.
     unpacker: Unpacker | None = None
     calendar: Calendar | None = None
@@ -46,4 +62,5 @@ class Deps:
     observers: list[Callable[[Tx, Run, Event], None]] = field(default_factory=list)
     asked: asyncio.Event = field(default_factory=asyncio.Event)  # A new decision will expire.
     scheduled: asyncio.Event = field(default_factory=asyncio.Event)  # A schedule has changed.
+    last_restore: LastRestore = field(default_factory=LastRestore)
     started_at: float = field(default_factory=clock.now)

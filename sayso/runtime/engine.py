@@ -13,7 +13,9 @@ from sayso.runtime import agents, clock, model_choice
 from sayso.runtime.approval import decisions, notices
 from sayso.runtime.approval.guard import Guard
 from sayso.runtime.deps import Deps
+from sayso.runtime.encryption import Cipher
 from sayso.runtime.errors import Forbidden, Refused, StoreUnavailable
+from sayso.runtime.faults import Faults
 from sayso.runtime.history import erasure
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models
@@ -68,6 +70,8 @@ class Engine:
         calendar: Calendar | None = None,
         library: Library | None = None,
         site: Site | None = None,
+        cipher: Cipher | None = None,
+        faults: Faults | None = None,
     ) -> None:
         self._queue, site = queue, site or Site(secrets)
         dispatcher = Dispatcher(lambda lane: work_lane(self.deps, lane), limits.max_concurrent_runs)
@@ -83,6 +87,8 @@ class Engine:
             site=site,
             hub=site.hub,
             dispatcher=dispatcher,
+            cipher=cipher or Cipher(),
+            faults=faults or Faults(),
             unpacker=unpacker,
             calendar=calendar,
             library=library,

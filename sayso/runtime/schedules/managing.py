@@ -90,6 +90,16 @@ def get(tx: Tx, by: Person, schedule_id: str) -> Schedule:
     schedule_id = well_formed(schedule_id).strip("`[] ").lower()
     if (schedule := tx.schedules.get(id=schedule_id, **scope(tx, by))) is None:
         raise NotFound("There is no schedule of yours with that id.")
+    return as_shown(tx, schedule)
+
+
+def as_shown(tx: Tx, schedule: Schedule) -> Schedule:
+    """Set its `problem` if its agent cannot run it, without waiting for an occurrence to fail."""
+    if schedule.status in LIVE:
+        if (agent := tx.agents.get(tenant=schedule.tenant, id=schedule.agent_id)) is None:
+            schedule.problem = f"There is no agent {schedule.agent_id!r}."
+        elif not agent.enabled:
+            schedule.problem = f"The agent {agent.name!r} is switched off."
     return schedule
 
 
@@ -99,7 +109,7 @@ def listing(tx: Tx, by: Person, address: Address | None, length: int = 120) -> l
     if room := memory.room(address):
         where["room"] = room
     found = tx.schedules.find(order="-created_at", limit=MAX_LISTED, **where)
-    lines = [_line(schedule, by, length) for schedule in reversed(found)]
+    lines = [_line(as_shown(tx, schedule), by, length) for schedule in reversed(found)]
     if more := tx.schedules.count(**where) - len(found):
         lines.append(tr("- and {count:,} older ones, which the HTTP API lists", count=more))
     return lines
@@ -124,7 +134,7 @@ def resume(work: Work, by: Person, schedule_id: str) -> Schedule:
         change(work, schedule, status="active", next_at=next_at, problem=None, told_at=0)
         work.audit("schedule_resumed", by, schedule=schedule.id)
         work.tx.after_commit(work.deps.scheduled.set)
-    return schedule
+    return as_shown(work.tx, schedule)
 
 
 def delete(work: Work, by: Person, schedule_id: str) -> Schedule:

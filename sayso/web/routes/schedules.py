@@ -92,10 +92,12 @@ class Delivery(Shape):
 async def list_schedules(after: After = "", limit: Limit = PAGE) -> Answer[list[ScheduleSummary]]:
     """List the schedules that the caller may see, by id."""
     by, later = caller(), Above(after)
-    found = await engine().read(
-        lambda tx: tx.schedules.find(id=later, order="id", limit=limit, **managing.scope(tx, by))
-    )
-    return answer([_view(schedule) for schedule in found])
+
+    def read(tx: Tx) -> list[Json]:
+        found = tx.schedules.find(id=later, order="id", limit=limit, **managing.scope(tx, by))
+        return [_view(managing.as_shown(tx, schedule)) for schedule in found]
+
+    return answer(await engine().read(read))
 
 
 @routes.post(SCHEDULES)
