@@ -30,6 +30,7 @@ class Conversation:
         if session_id:
             self._call("GET", f"{_path(session_id)}/messages?before=1")
         self.session_id, self._seen = session_id, 0
+        self._memo.touch(mode=0o600)
         self._memo.write_text(session_id)
 
     def send(self, content: str | None, **more: object) -> Json:

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sayso import datadir
 from sayso.config import Settings, SettingsError
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.tools.box import Condition, Toolbox, is_named
@@ -64,8 +65,9 @@ def account(name: str, settings: Settings, secrets: Secrets) -> "UserAuth | None
         return None
     secret = entry.oauth.client_secret
     options = dict(entry.oauth) | {"client_secret": secret.get_secret_value() if secret else None}
+    folder, cipher = settings.data_dir / "mcp", datadir.cipher(settings)
     try:
-        return signin.account(name, entry.url, settings.data_dir / "mcp", secrets, **options)
+        return signin.account(name, entry.url, folder, secrets, cipher, **options)
     except ValueError as error:
         raise SettingsError(f"mcp.{name}: {secrets.mask(str(error))}.") from None
 

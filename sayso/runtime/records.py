@@ -169,13 +169,14 @@ class Run:
     attachments: tuple[Json, ...] = ()
     web_search: str | None = None
     late: bool = False  # It was over an hour old when we got it.
+    restored: bool = False  # It predates a restore from a backup, so it may have run already.
     replaces: str | None = None  # The turn that it retries or edits, on a new branch.
     graph: str | None = None  # Asked for by a command, in place of the agent's own.
     callers: tuple[RunRef, ...] = ()  # The runs that delegated down to it, the person's own first.
     schedule_id: str | None = None  # What started it, if no person did.
     outside: bool = False  # Its message holds words that others wrote.
     links: tuple[str, ...] = ()  # The addresses in it that a person typed.
-    downstream_token: str | None = field(default=None, repr=False)  # Until it ends.
+    downstream_token: str | None = field(default=None, repr=False)  # Encrypted. Until it ends.
     status: Status = Status.QUEUED
     position: float  # Its place in the session's lane.
     run_version: int = 0
@@ -312,6 +313,7 @@ class Decision:
     cards: tuple[Address, ...]
     votes: tuple[Vote, ...] = ()
     status: DecisionStatus = "pending"
+    edition: str | None = None  # Set by a restore. Only buttons that carry it still count.
     warnings: tuple[str, ...] = ()  # Whom its card does not reach, and why.
     created_at: float
     remind_at: float | None = None

@@ -44,7 +44,8 @@ async def fitted(kept: Path) -> Path:
         data = await child.run(
             "documents.pictures:fitted", await asyncio.to_thread(kept.read_bytes)
         )
-        await asyncio.to_thread((draft := kept.with_name(new_id())).write_bytes, data)
+        (draft := kept.with_name(new_id())).touch(mode=0o600)
+        await asyncio.to_thread(draft.write_bytes, data)
         draft.replace(copy)
     return copy
 

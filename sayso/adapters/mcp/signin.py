@@ -1,5 +1,6 @@
 """OAuth. The SDK discovers, registers and refreshes; this says where its tokens are kept."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,30 +14,40 @@ from mcp.client.oauth import (
     UserAuth,
 )
 
+from sayso.runtime.encryption import Cipher, WrongKey
 from sayso.runtime.secrets import Secrets
 
 KEPT_SECRETS = 12  # Tokens are replaced every hour or so, and masking pays for each one.
 
 
 class _Store(FileOAuthStore):
-    """Each token is a known secret before it is first sent."""
+    """Keeps each value encrypted. Each token is a known secret before it is first sent."""
 
-    def __init__(self, folder: Path, secrets: Secrets) -> None:
+    def __init__(self, folder: Path, secrets: Secrets, cipher: Cipher) -> None:
         super().__init__(folder, encryption_key=None)
-        self._folder, self._secrets = folder, secrets
+        self._folder, self._secrets, self._cipher = folder, secrets, cipher
         self._known: list[str] = []
 
     async def get(self, key: StoreKey) -> str | None:
         if not self._folder.exists():  # Until the first sign-in, requests pay nothing for this.
             return None
-        self._learn(key, value := await super().get(key))
+        self._learn(key, value := self._decrypted(await super().get(key)))
         return value
 
     async def compare_and_set(
         self, key: StoreKey, expected: str | None, value: str | None, ttl: int | None
     ) -> bool:
         self._learn(key, value)
-        return await super().compare_and_set(key, expected, value, ttl)
+        if self._decrypted(stored := await super().get(key)) != expected:
+            return False
+        encrypted = None if value is None else self._cipher.encrypt(value)
+        return await super().compare_and_set(key, stored, encrypted, ttl)
+
+    def _decrypted(self, stored: str | None) -> str | None:
+        """A value from under another key counts as missing, so the server asks for a sign-in."""
+        with contextlib.suppress(WrongKey):
+            return stored and self._cipher.decrypt(stored)
+        return None
 
     def _learn(self, key: StoreKey, value: str | None) -> None:
         if key.kind != "tokens" or not value:
@@ -58,6 +69,7 @@ def account(
     url: str,
     folder: Path,
     secrets: Secrets,
+    cipher: Cipher,
     *,
     scopes: Sequence[str] | None,
     issuer: str | None,
@@ -76,5 +88,6 @@ def account(
         redirect_uri=redirect_uri,
         allow_fixed_redirect_uri=bool(redirect_uri),
     )
-    app = OAuthApp("Sayso", store=_Store(folder, secrets), server_settings={url: settings})
+    store = _Store(folder, secrets, cipher)
+    app = OAuthApp("Sayso", store=store, server_settings={url: settings})
     return app.auth(url, user_id=name)

@@ -55,21 +55,21 @@ def show(work: Work, decision: Decision) -> None:
 
 
 def _buttons(decision: Decision) -> list[Button]:
-    buttons = []
+    buttons, target = [], ":".join(filter(None, (decision.id, decision.edition)))
     if decision.status == "pending" and decision.kind == "question":
         # Numbered, so that no choice can pass for the button of an approval.
         for number, (choice, answer) in enumerate(answers(decision).items(), 1):
             label = revealed(" ".join(f"{number}. {answer}".split()))
             label = label[: LABEL_CHARACTERS - 1] + "…" if len(label) > LABEL_CHARACTERS else label
-            buttons.append(Button(label, f"{choice}:{decision.id}"))
+            buttons.append(Button(label, f"{choice}:{target}"))
     elif decision.status == "pending":
         for number, (choice, label) in enumerate(CHOICES[decision.kind].items()):
-            data = f"{choice}:{decision.id}"
+            data = f"{choice}:{target}"
             if choice in ("deny", "abandon"):
                 buttons.append(Button(tr(label), data, "danger"))
             else:
                 buttons.append(Button(tr(label), data, "plain" if number else "primary"))
-        buttons += [Button(tr(GRANTS[s]), f"{s}:{decision.id}") for s in decision.offers]
+        buttons += [Button(tr(GRANTS[s]), f"{s}:{target}") for s in decision.offers]
     return buttons
 
 

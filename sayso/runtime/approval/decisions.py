@@ -108,8 +108,11 @@ def _deny_unasked(work: Work, run: Run, step: Step, why: str, values: Json) -> N
 
 def press(work: Work, data: str, by: Person) -> Decision:
     """Decide by a button of a card."""
-    choice, _, decision_id = data.partition(":")
+    choice, _, target = data.partition(":")
+    decision_id, _, edition = target.partition(":")
     found = work.tx.decisions.get(id=decision_id, tenant=by.tenant)
+    if found and found.status == "pending" and edition != (found.edition or ""):
+        raise Conflict("That button is from before a restore. Read the card again, then decide.")
     if found and (answer := cards.answers(found).get(choice)):
         return decide(work, decision_id, by, "answer", answer)
     if choice in cards.GRANTS:
@@ -198,6 +201,14 @@ def expire(work: Work) -> float | None:
             ending.cancel(work, run, "Nobody decided in time, so this was stopped.")
     following = work.tx.decisions.find(status="pending", order="expires_at", limit=1)
     return following[0].expires_at if following else None
+
+
+def lapse(work: Work, decision_id: str) -> None:
+    """End the run whose question nobody answered in time."""
+    if found := work.tx.decisions.get(id=decision_id, status="pending"):
+        run = _asking(work, found)
+        ending.settle(work, run, found, "expired")
+        ending.cancel(work, run, "Nobody decided in time, so this was stopped.")
 
 
 def _asking(work: Work, decision: Decision) -> Run:

@@ -83,6 +83,8 @@ def drop(work: Work, by: Person, grant: Grant) -> None:
 
 
 def _holds(tx: Tx, grant: Grant, run: Run) -> bool:
+    if run.restored:
+        return False
     if grant.schedule_id:
         return grant.schedule_id == run.schedule_id
     if run.late or (session := _session(tx, run)) is None:

@@ -89,6 +89,13 @@ def remind(work: Work) -> float | None:
     return following[0].remind_at if following else None
 
 
+def send_reminder(work: Work, decision_id: str) -> None:
+    """Remind the people whose votes are awaited, once."""
+    if found := work.tx.decisions.get(id=decision_id, status="pending", remind_at=Above(0)):
+        work.tx.decisions.update({"id": found.id}, remind_at=None)
+        _remind(work, found)
+
+
 def _remind(work: Work, decision: Decision) -> None:
     if decision.expires_at <= work.now:
         return

@@ -221,7 +221,7 @@ def _overload(work: Work, session: Session) -> str | None:
 
 def new_run(work: Work, session: Session, submission: Submission) -> Run:
     secrets, sender = work.deps.secrets, submission.sender
-    replaces = submission.replaces
+    replaces, token = submission.replaces, submission.downstream_token
     replaced = work.tx.runs.get(session_id=session.id, turn_id=replaces) if replaces else None
     if replaces and not replaced:
         raise NotFound("This session has no such turn.")
@@ -246,6 +246,7 @@ def new_run(work: Work, session: Session, submission: Submission) -> Run:
         attachments=tuple(secrets.mask_json(item) for item in submission.attachments),
         web_search=submission.web_search,
         late=work.now - (submission.sent_at or work.now) > LATE_SECONDS,
+        restored=work.deps.last_restore.follows(submission.sent_at),
         replaces=replaces,
         graph=submission.graph or (replaced.graph if replaced and keeps else None),
         schedule_id=submission.schedule_id,
@@ -253,7 +254,7 @@ def new_run(work: Work, session: Session, submission: Submission) -> Run:
             submission.quoted or submission.attachments or (replaced and replaced.outside)
         ),
         links=retried.links if retried else provenance.links(secrets.mask(submission.content)),
-        downstream_token=submission.downstream_token,
+        downstream_token=token and work.deps.cipher.encrypt(token),
         position=submission.position or position,
         after_event=session.last_event,
         created_at=work.now,

@@ -95,6 +95,9 @@ def _judge(turn: Turn, tool: Tool, reading: Reading) -> Verdict:
     guard, run = turn.deps.guard, turn.run
     askers = [Asker(run.sender, agent.id, agent.name) for agent in turn.agents]
     verdicts = [guard.judge(tool.spec, reading, asker, late=run.late) for asker in askers]
+    if run.restored and not tool.spec.read_only:  # First, so that a card gives this reason.
+        why = "This began before a restore from a backup, so it may have been done already"
+        verdicts.insert(0, Verdict("ask", why))
     for name, arguments in reading.grants:
         if (other := turn.tools.get(name)) is None:
             raise ToolError(f"There is no tool called {name!r}.")

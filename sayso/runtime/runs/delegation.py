@@ -110,7 +110,7 @@ def _spawn(work: Work, parent: Run, context: ToolContext, agent: str, task: str)
     )
     child = new_run(work, session, submission)
     child.callers = (*parent.callers, RunRef(parent.id, parent.session_id))
-    child.late, child.trace_id = parent.late, parent.trace_id
+    child.late, child.restored, child.trace_id = parent.late, parent.restored, parent.trace_id
     child.schedule_id, child.downstream_token = parent.schedule_id, parent.downstream_token
     child.outside, child.reserved = context.read_outside, reserved
     child.links = tuple(link for link in child.links if link in context.links)

@@ -9,7 +9,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from sayso.runtime import clock
@@ -100,7 +100,7 @@ class Turn:
             read_outside=provenance.read_outside(
                 run, self._entries, self.journal.values(), self.tools
             ),
-            downstream_token=run.downstream_token,
+            downstream_token=self._downstream_token,
         )
 
     @property
@@ -108,8 +108,13 @@ class Turn:
         useful = {name: tool for name, tool in self.tools.items() if tool.is_of_use(self.agent.id)}
         return catalog.offered(useful, self._entries)
 
+    @cached_property
+    def _downstream_token(self) -> str | None:
+        stored = self.run.downstream_token
+        return stored and self.deps.cipher.decrypt(stored)
+
     def _mask(self, text: str) -> str:
-        if token := self.run.downstream_token:
+        if token := self._downstream_token:
             text = Secrets([token]).mask(text)
         return self.deps.secrets.mask(text)
 

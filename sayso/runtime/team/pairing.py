@@ -99,6 +99,11 @@ def expire(work: Work) -> float | None:
     return next((p.expires_at for p in work.tx.pairings.find(order="expires_at", limit=1)), None)
 
 
+def lapse(work: Work, code: str) -> None:
+    if pairing := work.tx.pairings.get(code=code, expires_at=Below(work.now)):
+        _close(work, pairing, "Expired")
+
+
 def _close(work: Work, pairing: Pairing, outcome: str) -> None:
     work.tx.pairings.delete(code=pairing.code)
     if not pairing.refused:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 from typing import Annotated
 
 import orjson
@@ -75,6 +76,9 @@ async def create_completion(
         opening, run = obeyed or (commands.NOTHING, None)
     else:
         opening, run = "", await _submit(read, agent, token)
+    # Encoded files would stay in memory for as long as the answer takes.
+    read = replace(read, files=(), earlier_files=())
+    body.messages.clear()
     origin = request.host_url.rstrip("/")
     reply = Reply(engine(), read.transcript, run, origin, opening, live=bool(body.stream))
     head = {"id": f"chatcmpl-{new_id()}", "created": int(clock.now()), "model": agent.name}

@@ -68,7 +68,8 @@ async def schedules(cursor: str = "") -> Json:
 
     def read(tx: Tx) -> Json:
         where = managing.scope(tx, viewer) | {"id": Above(cursor)}
-        found = tx.schedules.find(order="id", limit=ASKED, **where)
+        stored = tx.schedules.find(order="id", limit=ASKED, **where)
+        found = [managing.as_shown(tx, schedule) for schedule in stored]
         agents = tx.agents.find(tenant=viewer.tenant, enabled=True, order="id")
         return {"schedules": rows(found, lambda schedule: schedule.id), "agents": agents}
 
