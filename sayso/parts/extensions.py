@@ -44,8 +44,8 @@ def install(settings: Settings, toolbox: Toolbox, own: Sequence[Tool]) -> None:
         shell, shelf = toolbox["shell"], Shelf(settings.skills_dir)
         assert isinstance(shell, Shell)
         shelf.skills()  # So that the start names the broken ones.
-        loader = LoadSkill(shelf, shell.sandboxed)
-        shell.shown = loader.mounts
+        loader = LoadSkill(shelf, shell.skill_folder)
+        shell.skills = loader.folders
         toolbox.supply("skills", [loader])
         toolbox.report(shelf.conditions)
     points = entry_points(group="sayso.tools")

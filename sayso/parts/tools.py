@@ -18,6 +18,7 @@ from sayso.runtime.tools.remembering import Forget, Remember
 
 
 def toolbox(settings: Settings, own: Sequence[Tool] = ()) -> Toolbox:
+    shell_tool, shell_conditions = shell(settings)
     tools = Toolbox(
         [
             CurrentTime(ZoneInfo(settings.timezone) if settings.timezone else None),
@@ -26,7 +27,7 @@ def toolbox(settings: Settings, own: Sequence[Tool] = ()) -> Toolbox:
             files.WriteFile(),
             files.EditFile(),
             files.SendFile(settings.files.max_bytes),
-            shell(settings),
+            shell_tool,
             *_web_tools(settings.web),
             Delegate(),
             AskUser(),
@@ -35,6 +36,7 @@ def toolbox(settings: Settings, own: Sequence[Tool] = ()) -> Toolbox:
             *schedules.tools(settings),
         ]
     )
+    tools.report(lambda: shell_conditions)
     extensions.install(settings, tools, own)
     return tools
 

@@ -26,7 +26,7 @@ def put(root, path, content):
 
 
 def loader(root):
-    return LoadSkill(Shelf(root), lambda context: False)
+    return LoadSkill(Shelf(root), lambda name, folder, context: folder)
 
 
 @pytest.mark.parametrize(

@@ -162,6 +162,7 @@ async def test_the_machine_and_the_tools(world, monkeypatch):
     (world.folder / "bwrap").write_text("#!/bin/sh\necho No permissions >&2; exit 1")
     (world.folder / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", str(world.folder))
+    monkeypatch.setattr("sayso.adapters.tools.sandbox.nono.find_spec", lambda name: None)
     (world.folder / "skills/bad").mkdir(parents=True)
     (world.folder / "skills/bad/SKILL.md").write_text("---\nname: [\n")
     (world.folder / ".env").write_text("HTTPS_PROXY=unused")
@@ -184,6 +185,7 @@ async def test_the_machine_and_the_tools(world, monkeypatch):
         )
     assert "not a folder" in found["data"] and "already in use" in found["server"]
     assert "will not start" in found["sandbox"] and "user namespaces" in found["sandbox"]
+    assert "bubblewrap: No permissions; Landlock: the package nono-py" in found["sandbox"]
     assert "SKILL.md" in found["tools"] and "guard[2]" in found["tools"]
     assert "no-such-server" in found["mcp.desk"]
     assert "chmod 600" in found[".env"] and "HTTPS_PROXY has no effect" in found[".env"]

@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Collection
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from pydantic import Field
 
@@ -15,7 +15,6 @@ from sayso.adapters.tools.paging import page
 from sayso.runtime.ports.tool import Reading, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
 
-SANDBOX_SKILLS = PurePosixPath("/skills")
 LISTED_BYTES = 4000  # For names and descriptions in the system message.
 MIN_DESCRIPTION_BYTES = 20  # A shorter piece of one says nothing.
 MAX_FOUND, MAX_FILES = 10, 200
@@ -30,13 +29,14 @@ class Wanted(Arguments):
 class LoadSkill(TypedTool[Wanted]):
     outside = False  # The operator put them there.
 
-    def __init__(self, shelf: Shelf, sandboxed: Callable[[ToolContext], bool]) -> None:
+    def __init__(self, shelf: Shelf, locate: Callable[[str, Path, ToolContext], Path]) -> None:
+        """`locate` takes a skill's name and folder, and says where commands find that folder."""
         super().__init__("load_skill", "Read a skill's instructions.", Wanted, read_only=True)
-        self._shelf, self._sandboxed = shelf, sandboxed
+        self._shelf, self._locate = shelf, locate
 
-    def mounts(self) -> dict[str, Path]:
-        """Where the sandbox shows each skill. Nothing else of their folder is shown."""
-        return {str(SANDBOX_SKILLS / s.name): s.file.parent for s in self._shelf.skills().values()}
+    def folders(self) -> dict[str, Path]:
+        """Each skill's folder, by name. Commands may read these, and nothing else of skills_dir."""
+        return {skill.name: skill.file.parent for skill in self._shelf.skills().values()}
 
     def briefing(self, context: ToolContext) -> str:
         if not (skills := self._shelf.skills().values()):
@@ -57,7 +57,7 @@ class LoadSkill(TypedTool[Wanted]):
         skills = self._shelf.skills()
         if (skill := skills.get(arguments.name.strip().lower())) is None:
             return _search(skills.values(), arguments.name)
-        place = SANDBOX_SKILLS / skill.name if self._sandboxed(context) else skill.file.parent
+        place = self._locate(skill.name, skill.file.parent, context)
         try:
             if arguments.file:
                 file = arguments.file.removeprefix(f"{place}/")

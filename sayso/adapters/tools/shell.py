@@ -1,34 +1,35 @@
 """`shell`: one command, in the workspace, with a clean environment and within limits."""
 
 import asyncio
+import codecs
 import contextlib
 import os
-import shutil
 import signal
 import subprocess
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from typing import cast
 
 from pydantic import Field
 
-from sayso.adapters.tools import bash, usage
-from sayso.adapters.tools.files import SANDBOX_WORKSPACE
-from sayso.adapters.tools.sandbox import Sandbox
+from sayso.adapters.tools import bash
+from sayso.adapters.tools.sandbox.base import (
+    SYSTEM_PATH,
+    Job,
+    Launch,
+    Sandbox,
+    shell_program,
+    with_lifeline,
+)
+from sayso.adapters.tools.sandbox.usage import Caps
 from sayso.runtime.ports.tool import Reading, ToolContext, ToolError
 from sayso.runtime.tasks import within
 from sayso.runtime.tools.typed import Arguments, TypedTool
 
-KEPT_BYTES = 64 * 1024  # Of the output's start, and again of its end.
+KEPT_CHARACTERS = 64 * 1024  # Of the output's start, and again of its end.
 MAX_COMMAND_CHARACTERS = 30_000  # Linux allows one argument 128 KiB.
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-# Our end of its standard input closes however we die, `kill -9` included, and the watcher then
-# kills the whole process group. So no command outlives the gateway that started it.
-_LIFELINE = 'exec 3<&0 </dev/null; (read _ <&3; kill -9 0) >/dev/null 2>&1 & exec "$@" 3<&-'
-# For what could happen between two looks at the sandbox: the kernel refuses a flood of processes
-# (it counts threads too, and exempts root), and if memory runs out it takes the command, not us.
-_BACKSTOP = '{ ulimit -u "$0"; echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null; exec "$@"'
-_THREADS_EACH = 16
-_LOOK_SECONDS = 0.1
+_MEASURE_SECONDS = 0.1
+_EXIT_SECONDS = 4  # For a sandbox to kill its processes and clean up.
 
 
 class Command(Arguments):
@@ -36,33 +37,43 @@ class Command(Arguments):
 
 
 class _Output(asyncio.SubprocessProtocol):
+    """Keeps the start and the end of a command's output, and counts the characters between."""
+
     def __init__(self, max_bytes: int) -> None:
-        self.ended, self.closed = asyncio.Event(), asyncio.Event()
-        self.overflowed, self._max_bytes = False, max_bytes
-        self._head, self._tail, self._size = bytearray(), bytearray(), 0
+        self.ended = asyncio.Event()  # The process has exited, or is to be killed.
+        self.exited, self.closed = asyncio.Event(), asyncio.Event()
+        self.overflowed, self._bytes_left = False, max_bytes
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._head, self._tail, self._characters = "", "", 0
 
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         assert isinstance(data, bytes)
-        self._size += len(data)
-        room = KEPT_BYTES - len(self._head)
-        self._head += data[:room]
-        self._tail += data[room:]
-        del self._tail[:-KEPT_BYTES]
-        if self._size > self._max_bytes:
+        self._keep(self._decoder.decode(data))
+        self._bytes_left -= len(data)
+        if self._bytes_left < 0:
             self.overflowed = True
             self.ended.set()
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == 1:
+            self._keep(self._decoder.decode(b"", final=True))
             self.closed.set()
 
     def process_exited(self) -> None:
+        self.exited.set()
         self.ended.set()
 
     def text(self) -> str:
-        dropped = self._size - len(self._head) - len(self._tail)
-        gap = f"\n[{dropped} bytes left out]\n".encode() if dropped else b""
-        return (self._head + gap + self._tail).decode(errors="replace")
+        dropped = self._characters - len(self._head) - len(self._tail)
+        # `projection.clip` knows this mark, and adds its count when it cuts the text further.
+        gap = f"\n[{dropped} characters left out]\n" if dropped else ""
+        return self._head + gap + self._tail
+
+    def _keep(self, text: str) -> None:
+        self._characters += len(text)
+        room = KEPT_CHARACTERS - len(self._head)
+        self._head += text[:room]
+        self._tail = (self._tail + text[room:])[-KEPT_CHARACTERS:]
 
 
 class Shell(TypedTool[Command]):
@@ -72,51 +83,71 @@ class Shell(TypedTool[Command]):
         *,
         env: Mapping[str, str],
         timeout: float,
-        unconfined: bool = False,
-        caps: usage.Caps | None = None,
+        caps: Caps | None = None,
         trusted: Collection[str] = ("default",),
-        guests: bool = False,
+        guest_sandbox: Sandbox | None = None,
     ) -> None:
-        """`unconfined` says that a sandbox was wanted, and this machine has none.
+        """The `trusted` tenants get `env` and `sandbox`, where None means no confinement.
 
-        `sandbox` and `env` are for the `trusted` tenants. With `guests` the others get a bare
-        sandbox, and without it no shell.
+        Other tenants get `guest_sandbox`, or no shell if that is None.
         """
         description = "Run a shell command in the workspace. Background processes end with it."
         super().__init__("shell", description, Command)
-        self._sandbox, self._env, self._unconfined = sandbox, env, unconfined
-        self._limit, self._caps, self._trusted = timeout, caps or usage.Caps(), trusted
-        self.tenants = None if guests else frozenset(trusted)
-        self.shown: Callable[[], Mapping[str, Path]] = dict  # More folders for the sandbox.
-        self.timeout = timeout + 5  # Our own limit comes first, and reports the output so far.
+        self._sandbox, self._guest_sandbox, self._env = sandbox, guest_sandbox, env
+        self._limit, self._caps, self._trusted = timeout, caps or Caps(), trusted
+        self.tenants = None if guest_sandbox else frozenset(trusted)
+        self.skills: Callable[[], Mapping[str, Path]] = dict  # Each skill's folder, by name.
+        self.timeout = timeout + 10  # Our own limit comes first, and reports the output so far.
 
-    def sandboxed(self, context: ToolContext) -> bool:
-        return self._setting(context)[0] is not None
+    def skill_folder(self, name: str, folder: Path, context: ToolContext) -> Path:
+        """The path at which this person's commands find a skill's folder."""
+        sandbox = self._sandbox_for(context)
+        return sandbox.skill_folder(name, folder) if sandbox else folder
+
+    def briefing(self, context: ToolContext) -> str:
+        sandbox = self._sandbox_for(context)
+        return sandbox.briefing() if sandbox else ""
 
     def inspect(self, arguments: Command, context: ToolContext) -> Reading:
         if "\0" in arguments.command:
             raise ToolError("A command cannot hold a NUL character.")
+        if sandbox := self._sandbox_for(context):
+            sandbox.check(context.workspace.resolve())
         parsed = bash.parse(arguments.command)
-        sandboxed = self.sandboxed(context)
         return Reading(
             arguments.model_dump(),
             inner=tuple({"command": command} for command in parsed.commands),
             compound=parsed.compound,
             understood=parsed.understood,
-            unconfined=self._unconfined and not sandboxed,
-            caution=None if sandboxed else "No sandbox: this runs with the gateway's rights",
+            caution=None if sandbox else "No sandbox: this runs with the gateway's rights",
         )
 
     async def call(self, arguments: Command, context: ToolContext) -> str:
-        transport, output = await self._start(arguments.command, context)
+        output = _Output(self._caps.output_megabytes * 2**20)
+        # The command has a task of its own, so that no cancellation cuts its clean-up short.
+        task = asyncio.create_task(self._run(arguments.command, context, output), name="shell")
         try:
-            limit = await self._watch(transport, output, self.sandboxed(context))
-            status = transport.get_returncode()
-            _kill_group(transport)
-            await within(output.closed, 1)  # One that left the group may hold the pipe.
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            output.ended.set()
+            await asyncio.shield(asyncio.gather(task, return_exceptions=True))
+            raise
+
+    def _sandbox_for(self, context: ToolContext) -> Sandbox | None:
+        return self._sandbox if context.person.tenant in self._trusted else self._guest_sandbox
+
+    async def _run(self, command: str, context: ToolContext, output: _Output) -> str:
+        cleanup = contextlib.ExitStack()
+        try:
+            launch = self._prepare(command, context, cleanup)
+            transport = await _start(launch, context.workspace, output)
+            try:
+                limit = await self._watch(launch, transport.get_pid(), output)
+                status = transport.get_returncode()
+            finally:
+                await _end(transport, output)
         finally:
-            _kill_group(transport)
-            transport.close()
+            await asyncio.to_thread(cleanup.close)
         text = output.text().rstrip()
         if status is None:
             raise ToolError(
@@ -127,51 +158,64 @@ class Shell(TypedTool[Command]):
             raise ToolError(f"{text}\n[exit status {status}]".lstrip())
         return text or "[exit status 0, no output]"
 
-    def _setting(self, context: ToolContext) -> tuple[Sandbox | None, Mapping[str, str]]:
-        trusted = context.person.tenant in self._trusted
-        return (self._sandbox, self._env) if trusted else (Sandbox(), {})
+    def _prepare(self, command: str, context: ToolContext, cleanup: contextlib.ExitStack) -> Launch:
+        trusted, sandbox = context.person.tenant in self._trusted, self._sandbox_for(context)
+        if not (trusted or sandbox):
+            raise ToolError("There is no working sandbox, so commands cannot run.", tell=True)
+        context.workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
+        argv, env = [shell_program(), "-c", command], {"LANG": "C.UTF-8"}
+        if trusted:
+            env |= self._env
+        if sandbox is None:
+            # The home folder is not the workspace, where a written dotfile could change what an
+            # allowed command does.
+            basics = {"PATH": os.environ.get("PATH", SYSTEM_PATH), "HOME": "/nonexistent"}
+            return Launch(with_lifeline(argv), basics | env)
+        job = Job(argv, context.workspace.resolve(), env, self.skills(), self._caps)
+        sandbox.check(job.workspace)
+        try:
+            return sandbox.launch(job, cleanup)
+        except OSError as error:
+            raise ToolError(f"{sandbox.name} could not start: {error}.", tell=True) from None
 
-    async def _watch(
-        self, transport: asyncio.SubprocessTransport, output: _Output, sandboxed: bool
-    ) -> str | None:
+    async def _watch(self, launch: Launch, process: int, output: _Output) -> str | None:
         """Wait for the command's end, or for a limit that it passes."""
         try:
             async with asyncio.timeout(self._limit):
-                while not await within(output.ended, _LOOK_SECONDS if sandboxed else None):
-                    over = await asyncio.to_thread(usage.exceeded, transport.get_pid(), self._caps)
-                    if over:
+                while launch.exceeded and not await within(output.ended, _MEASURE_SECONDS):
+                    if over := await asyncio.to_thread(launch.exceeded, process):
                         return over
+                await output.ended.wait()
         except TimeoutError:
             return f"it ran over {self._limit:g} s ([shell] timeout)"
         if output.overflowed:
             return f"it wrote over {self._caps.output_megabytes} MB ([shell] max_output_megabytes)"
         return None
 
-    async def _start(
-        self, command: str, context: ToolContext
-    ) -> tuple[asyncio.SubprocessTransport, _Output]:
-        workspace, (sandbox, given) = context.workspace, self._setting(context)
-        workspace.mkdir(parents=True, exist_ok=True)
-        words = [shutil.which("bash", path=_PATH) or "/bin/sh", "-c", command]
-        # The home folder is not the workspace, where a written dotfile could change what an
-        # allowed command does.
-        env = {"PATH": os.environ.get("PATH", _PATH), "HOME": "/nonexistent", "LANG": "C.UTF-8"}
-        if sandbox:
-            backstop = [words[0], "-c", _BACKSTOP, str(self._caps.processes * _THREADS_EACH)]
-            words = sandbox.prefix(workspace, self.shown()) + backstop + words
-            env |= {"PATH": _PATH, "HOME": "/tmp", "PWD": str(SANDBOX_WORKSPACE)}
-        return await asyncio.get_running_loop().subprocess_exec(
-            lambda: _Output(self._caps.output_megabytes * 2**20),
-            *("/bin/sh", "-c", _LIFELINE, "sayso-shell", *words),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            cwd=workspace,
-            env=env | dict(given),
-            start_new_session=True,
-        )
+
+async def _start(launch: Launch, workspace: Path, output: _Output) -> asyncio.SubprocessTransport:
+    transport, _ = await asyncio.get_running_loop().subprocess_exec(
+        lambda: output,
+        *launch.argv,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        cwd=workspace,
+        env=launch.env,
+        pass_fds=launch.pass_fds,
+        start_new_session=True,
+    )
+    if launch.stdin:
+        cast(asyncio.WriteTransport, transport.get_pipe_transport(0)).write(launch.stdin)
+    return transport
 
 
-def _kill_group(transport: asyncio.SubprocessTransport) -> None:
+async def _end(transport: asyncio.SubprocessTransport, output: _Output) -> None:
+    """Close standard input, on which the process kills all that the command started."""
+    if lifeline := transport.get_pipe_transport(0):
+        lifeline.close()
+    await within(output.exited, _EXIT_SECONDS)
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(transport.get_pid(), signal.SIGKILL)
+    await within(output.closed, 1)  # Without a sandbox, a process may have left the group.
+    transport.close()

@@ -18,14 +18,15 @@ from sayso import datadir
 from sayso.adapters.knowledge.embedders import EmbeddingFailed
 from sayso.adapters.models import embedded
 from sayso.adapters.store import database
-from sayso.adapters.tools.sandbox import Sandbox
+from sayso.adapters.tools.sandbox.selftest import NoSandbox, working_back_end
 from sayso.channels.port import ChannelError
 from sayso.config import Settings, loader
 from sayso.parts import channels, knowledge, models, telemetry
+from sayso.parts.private import private_paths, read_only_paths
 from sayso.runtime import extras
 from sayso.runtime.findings import Finding
 from sayso.runtime.ports.model import KeyRefused, ModelError, Request
-from sayso.runtime.ports.tool import ToolSpec
+from sayso.runtime.ports.tool import ToolError, ToolSpec
 from sayso.runtime.values import Message
 
 Findings = AsyncIterator[Finding]
@@ -219,14 +220,19 @@ def sandbox(settings: Settings) -> Iterator[Finding]:
     shell = settings.shell
     if shell.sandbox == "off":
         yield Finding("ok", "It is switched off, so commands run with the gateway's rights.")
-    elif obstacle := Sandbox(shell.network, shell.mounts).obstacle():
-        required = shell.sandbox == "required"
-        outcome = "Sayso will not start" if required else "Commands run with the gateway's rights"
-        fix = (
-            "Allow unprivileged user namespaces. Containers and Ubuntu's AppArmor restrict them."
-            if shutil.which("bwrap")
-            else "On Linux, install it, as with: sudo apt install bubblewrap"
-        )
-        yield Finding("problem" if required else "warning", f"{outcome}: {obstacle}.", fix)
-    else:
-        yield Finding("ok", "Commands are confined by bubblewrap.")
+        return
+    try:
+        back_end = working_back_end()
+    except NoSandbox as error:
+        if shell.sandbox == "required":
+            yield Finding("problem", f"Sayso will not start: {error}.", error.advice)
+        else:
+            yield Finding("warning", f"The shell tool is not offered: {error}.", error.advice)
+        return
+    confined = back_end(private=private_paths(settings), read_only=read_only_paths(settings))
+    yield Finding("ok", f"Commands are confined by {confined.name}.")
+    for name, workspace in settings.workspaces.items():
+        try:
+            confined.check(workspace.path)
+        except ToolError as error:
+            yield Finding("warning", f"workspaces.{name}: {error}")
