@@ -29,6 +29,10 @@ class Agent:
     approve_plan: bool = False  # A plan is put to a person before any of it is done.
     output_schema: Json | None = None  # For `generation`.
 
+    def is_named(self, *names: int | str) -> bool:
+        """Whether one of these is its name or its id, as the settings may give either."""
+        return any(name in (self.id, self.name, str(self.id)) for name in names)
+
 
 @dataclass(slots=True, kw_only=True)
 class Session:

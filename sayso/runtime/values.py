@@ -14,6 +14,7 @@ Json = dict[str, Any]
 Role = Literal["member", "approver", "admin"]
 
 DEFAULT_TENANT = "default"
+FIRST_AGENT = 1  # It answers wherever no other is named.
 WEB = "web"  # The channel name of people who come by token or through the page.
 
 

@@ -18,6 +18,7 @@ class Roster:
 
     admins: frozenset[str] = frozenset()
     allow: frozenset[str] = frozenset()  # "*" is anyone.
+    agents: tuple[int | str, ...] = ()  # Its own agent and those of `/agent`, by id or by name.
 
 
 class People:
