@@ -1,5 +1,6 @@
 """`[channels.NAME]`, for our own platforms and for the types that other packages add."""
 
+import re
 from collections.abc import Mapping
 from importlib.metadata import entry_points
 from typing import Annotated, Any, Self
@@ -13,7 +14,16 @@ from pydantic import (
 )
 
 from sayso.config.addresses import Proxy, proxy_passwords
-from sayso.config.fields import AnyCase, Language, Secret, Table, Text, UnknownKey, Url, secrets_in
+from sayso.config.fields import (
+    AnyCase,
+    Language,
+    Secret,
+    Table,
+    Text,
+    UnknownKey,
+    Url,
+    secrets_in,
+)
 
 # The keys of every type.
 SHARED = ("type", "agent", "agents", "admins", "allow", "overhear", "language")
@@ -84,7 +94,15 @@ class ChannelSettings(Table):
             raise ValueError(f"{self.type} needs {' and '.join(missing)}{instead}")
         if "*" in self.admins:
             raise ValueError('admins cannot be "*". List their ids; /whoami shows them')
+        for key in ("admins", "allow"):
+            for user in getattr(self, key):
+                self.check_user_id(key, user)
         return self
+
+    def check_user_id(self, key: str, user: str) -> None:
+        """A handle such as @ann, or several ids in one string, would silently match nobody."""
+        if self.type in TOKEN_VARIABLES and re.search(r"[@,\s]", user):
+            raise ValueError(f"{key}: {user!r} is not one person's id. /whoami shows theirs")
 
     @property
     def _needs(self) -> list[str]:

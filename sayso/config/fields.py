@@ -17,14 +17,21 @@ from pydantic import (
     SecretStr,
     TypeAdapter,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     WithJsonSchema,
+    field_validator,
     model_validator,
 )
 
 from sayso.runtime.words import LANGUAGES
 
 SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|KEY$|CREDENTIAL$", re.IGNORECASE)
+_HOW_TO_REFER = "Sayso replaces ${NAME} only in the settings file and in .env"
 DURATION = {"type": "string", "pattern": r"^\d+(\.\d+)? *(ms|s|m|h|d)$"}
+# A variable or a command that some program was meant to replace, as a shell would have.
+_UNEXPANDED = re.compile(
+    r"\$\{[A-Z_].*\}|\A(\$\{.*\}|\$[A-Z_][A-Z0-9_]*|\$\(.*\)|`.*`|%\w+%|\{\{.*\}\})\Z"
+)
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -40,6 +47,8 @@ def _path(value: object, info: ValidationInfo) -> Path:
         raise ValueError("give a path, in quotes")
     context = info.context or {}
     path = Path(context.get("folder", Path.cwd()), Path(str(value).strip()).expanduser())
+    if any(map(_UNEXPANDED.search, Path(str(value).strip()).parts)) and not path.exists():
+        raise ValueError(f"{value} holds a variable that was not replaced. {_HOW_TO_REFER}")
     if sources := context.get("sources"):
         sources.named_paths.append(path)
     return path.resolve()
@@ -65,6 +74,14 @@ def _text(value: object) -> object:
 def _secret(value: SecretStr) -> SecretStr:
     if not re.fullmatch(r"[!-~]+", value.get_secret_value()):
         raise ValueError("it is empty, or holds a space or an unusual character. Copy it again")
+    if _UNEXPANDED.search(value.get_secret_value()):
+        raise ValueError(f"it holds a variable's name in place of its value. {_HOW_TO_REFER}")
+    return value
+
+
+def _not_months(value: object) -> object:
+    if str(value).strip().endswith("M"):
+        raise ValueError(f'{value!r} could mean minutes or months. Write it like "30m" or "180d"')
     return value
 
 
@@ -101,6 +118,7 @@ Language = Annotated[
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Off = BeforeValidator(_off)
 Duration = Annotated[float, BeforeValidator(duration), WithJsonSchema(DURATION)]
+LongDuration = Annotated[Duration, BeforeValidator(_not_months)]
 Location = Annotated[Path, BeforeValidator(_path)]
 Existing = Annotated[Location, AfterValidator(_existing)]
 Folder = Annotated[Location, AfterValidator(_folder)]
@@ -143,6 +161,13 @@ class Table(BaseModel):
                 raise ValueError(f"{name} is given twice. Keep one")
             known[name] = value
         return known
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _true_is_no_number(cls, given: Any, read: ValidatorFunctionWrapHandler) -> Any:
+        if type(value := read(given)) in (int, float) and isinstance(given, bool):
+            raise ValueError("give a number, not true or false")
+        return value
 
 
 def secrets_in(value: object) -> Iterator[str]:

@@ -1,19 +1,17 @@
 """Read the settings. Anything unclear stops the start; nothing falls back to a default."""
 
 import contextlib
-import io
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from dotenv.parser import parse_stream
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from sayso.config import mcp_file, schema, telemetry
+from sayso.config import env_file, mcp_file, schema, telemetry
 from sayso.config.channels import TOKEN_VARIABLES, ChannelSettings
 from sayso.config.fields import Table, UnknownKey
 from sayso.config.mcp import McpServer
@@ -68,11 +66,14 @@ def from_table(table: Mapping[str, Any], channels: Types = None) -> schema.Setti
 
 def variables_for(folder: Path, environment: Environment | None = None) -> Environment:
     """Those that settings in this folder can read."""
+    return variables_in(_env_files(folder), environment)
+
+
+def variables_in(files: Iterable[Path], environment: Environment | None = None) -> Environment:
+    """The environment wins over the files. An empty value counts as not set."""
+    environment = os.environ if environment is None else environment
     variables: dict[str, str] = {}
-    for source in (
-        *map(dotenv, _env_files(folder)),
-        os.environ if environment is None else environment,
-    ):
+    for source in (*(dotenv(file, environment) for file in files), environment):
         variables |= {name: value.strip() for name, value in source.items() if value.strip()}
     return variables
 
@@ -129,16 +130,14 @@ def read(path: Path) -> str:
         raise SettingsError(f"{path}: it is not UTF-8. Save it with that encoding.") from None
 
 
-def dotenv(path: Path) -> Environment:
+def dotenv(path: Path, environment: Environment = os.environ) -> Environment:
     if not path.is_file():
         return {}
-    variables = {}
-    for line in parse_stream(io.StringIO(read(path))):
-        if line.error or (line.key and line.value is None):
-            raise SettingsError(f"{path}: line {line.original.line} should read NAME=value.")
-        if line.key and line.value:
-            variables[line.key] = variables[line.key.upper()] = line.value
-    return variables
+    try:
+        values = env_file.values_in(read(path), environment)
+    except ValueError as error:
+        raise SettingsError(f"{path}: {error}.") from None
+    return {name: value for key, value in values.items() if value for name in (key, key.upper())}
 
 
 def _expand(value: Any, variables: Environment, key: str) -> Any:
@@ -147,15 +146,20 @@ def _expand(value: Any, variables: Environment, key: str) -> Any:
     def substitute(found: re.Match[str]) -> str:
         if found[1]:
             return found[0][1:]
+        if not re.fullmatch(r"\w+", found[2]):
+            raise ValueError(
+                f"{key}: {found[0]} is not of the form ${{NAME}}. "
+                "To keep the text as it is, double the dollar sign."
+            )
         if found[2] not in variables:
             raise ValueError(f"{key}: {found[2]} is not set. Set it in the environment or in .env.")
         return variables[found[2]]
 
     if isinstance(value, dict):
         return {k: _expand(v, variables, f"{key}.{k}".lstrip(".")) for k, v in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_expand(item, variables, key) for item in value]
-    return re.sub(r"\$(\$)?\{(\w+)\}", substitute, value) if isinstance(value, str) else value
+    return re.sub(r"\$(\$)?\{(\w[^{}]*)\}", substitute, value) if isinstance(value, str) else value
 
 
 def _key_in(table: dict[str, Any], name: str) -> str:

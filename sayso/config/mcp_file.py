@@ -1,8 +1,10 @@
 """Servers from a JSON file of Claude Desktop, Cursor or VS Code, as [mcp.NAME] tables.
 
-Only how to reach each server is taken. What the other program trusts or approves is not.
+Only how to reach each server, and whether it is on, is taken. What the other program trusts or
+approves is not.
 """
 
+import difflib
 import json
 import re
 import shlex
@@ -10,9 +12,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dotenv import dotenv_values
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
+from sayso.config import env_file
 from sayso.config.mcp import McpServer
 from sayso.config.sources import Sources
 from sayso.runtime.values import Json
@@ -20,7 +22,7 @@ from sayso.runtime.values import Json
 MAX_BYTES = 8 * 2**20
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
 _KEYS = {key: key for key in ("command", "args", "env", "cwd", "url", "headers", "envfile")}
-_KEYS |= {"serverurl": "url", "httpurl": "url"}
+_KEYS |= {"serverurl": "url", "httpurl": "url", "includetools": "tools"}
 
 
 def merged(
@@ -37,6 +39,8 @@ def merged(
                 servers[name] = _server(
                     name, entry, _lowered(added), path, variables, folder, sources
                 )
+        for name in own.keys() - servers.keys():
+            _check_not_misspelled(name, _lowered(own[name]), servers)
     except (OSError, UnicodeDecodeError, RecursionError, ValueError) as error:
         why = {
             UnicodeDecodeError: "it is not UTF-8. Save it with that encoding",
@@ -45,6 +49,26 @@ def merged(
         }.get(type(error), getattr(error, "strerror", error))
         raise ValueError(f"mcp_file: {path}: {why}.") from None
     return own | servers
+
+
+def _check_not_misspelled(name: str, table: Json, servers: Json) -> None:
+    """`enabled = false` under a misspelled name would leave the server on."""
+    spellings = {known.lower(): known for known in servers}
+    close = difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.8)
+    if close and not table.keys() & {"command", "url"}:
+        raise ValueError(f"it has no server {name!r}. Write [mcp.{spellings[close[0]]}]")
+
+
+def _is_enabled(name: str, given: Json, added: Json) -> bool:
+    def flag(table: Json, key: str, default: bool) -> bool:
+        try:
+            return TypeAdapter(bool).validate_python(table.get(key, default))
+        except ValidationError:
+            raise ValueError(f"{name}.{key}: {table[key]!r} is neither true nor false") from None
+
+    if "enabled" in added:
+        return flag(added, "enabled", True)
+    return flag(given, "enabled", True) and not flag(given, "disabled", False)
 
 
 def _entries(path: Path) -> Json:
@@ -75,8 +99,13 @@ def _server(
     sources: Sources,
 ) -> Json:
     given = _lowered(entry)
-    if added.get("enabled", not given.get("disabled") and given.get("enabled", True)) is False:
+    if not _is_enabled(name, given, added):
         return added | {"enabled": False}
+    if (given.get("disabledtools") or given.get("excludetools")) and "tools" not in added:
+        raise ValueError(
+            f"{name}: Sayso cannot leave out single tools. "
+            f"Add [mcp.{name}] with tools = [...], and list the tools to offer"
+        )
     project = path.parent.parent if path.parent.name in (".vscode", ".cursor") else path.parent
     known = {**variables, "workspaceFolder": str(project), "userHome": str(Path.home())}
     known |= {"workspaceFolderBasename": project.name, "pathSeparator": "/", "/": "/"}
@@ -92,9 +121,8 @@ def _server(
         if (dotenv := table.pop("envfile", None)) and isinstance(table.get("env", {}), dict):
             if not (dotenv := project / str(dotenv)).is_file():
                 raise ValueError(f"its envFile {dotenv} does not exist")
-            sources.env_files.append(dotenv)
-            values = dotenv_values(dotenv, interpolate=False, encoding="utf-8-sig")
-            from_file = {key: value or "" for key, value in values.items()}
+            sources.mcp_env_files.append(dotenv)
+            from_file = env_file.values_in(dotenv.read_text(encoding="utf-8-sig"), variables)
             table["env"] = from_file | table.get("env", {})
         # The added keys are judged with the other settings, so that their faults name that file.
         reach = {key: added[key] for key in added.keys() & {"command", "url"}}

@@ -19,6 +19,7 @@ from sayso.config.fields import (
     Folder,
     Language,
     Location,
+    LongDuration,
     Off,
     Secret,
     Table,
@@ -192,8 +193,8 @@ class LimitSettings(Table):
     daily_cost_per_agent: Allowance = _DEFAULTS.daily_cost_per_agent
     daily_cost_per_tenant: Allowance = _DEFAULTS.daily_cost_per_tenant
     max_turns_per_session: Annotated[Count | None, Off] = None
-    session_idle: Annotated[Duration | None, Off] = None
-    retention: Annotated[Duration | None, Off] = None
+    session_idle: Annotated[LongDuration | None, Off] = None
+    retention: Annotated[LongDuration | None, Off] = None
     channel_wait: Duration = _DEFAULTS.channel_wait
 
 
@@ -266,6 +267,8 @@ class Settings(Table):
                         f"guard[{number}].{key}: {who!r} should be CHANNEL:ID, "
                         f"where CHANNEL is one of: {', '.join(sorted(channels))}"
                     )
+                if key != "notify" and channel in self.channels:
+                    self.channels[channel].check_user_id(f"guard[{number}].{key}", rest)
         return self
 
     @property
@@ -316,6 +319,7 @@ class Settings(Table):
             *(secret for channel in self.channels.values() for secret in channel.secrets),
             *(secret for server in self.mcp.values() for secret in server.secrets),
             *(value for name, value in self.shell.env.items() if SECRET_NAME.search(name)),
+            *proxy_passwords(value for value in self.shell.env.values() if "://" in value),
             *proxy_passwords(v for k, v in os.environ.items() if k.lower().endswith("_proxy")),
             *server_passwords(self.database_url, self.redis_url),
             *self.telemetry.secrets,

@@ -13,4 +13,5 @@ class Sources:
 
     settings_file: Path | None = None  # None when a program gave the settings as a dict.
     env_files: list[Path] = field(default_factory=list)
+    mcp_env_files: list[Path] = field(default_factory=list)  # Each is for one server only.
     named_paths: list[Path] = field(default_factory=list)  # Every path that a setting names.

@@ -25,7 +25,7 @@ _SCRIPT_SUFFIXES = {".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar"}
 def private_paths(settings: Settings) -> tuple[Path, ...]:
     """The paths that no tool or command may read, change or create."""
     paths = [settings.data_dir, *(settings.data_dir / name for name in _DATA_SUBFOLDERS)]
-    paths += [*settings.sources.env_files, *settings.python_tools]
+    paths += [*settings.sources.env_files, *settings.sources.mcp_env_files, *settings.python_tools]
     if settings.mcp_file:
         paths.append(settings.mcp_file)
     if file := settings.sources.settings_file:
@@ -36,7 +36,11 @@ def private_paths(settings: Settings) -> tuple[Path, ...]:
 
 
 def read_only_paths(settings: Settings) -> tuple[Path, ...]:
-    """The code that runs with the gateway's rights. Tools may read it, but not change it."""
+    """The paths that tools may read, but not change.
+
+    They hold code that runs with the gateway's rights, or skills, which the model takes as the
+    operator's own words.
+    """
     paths = [Path(__file__).absolute().parents[1]]  # The sayso package.
     paths += [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
     paths.append(Path(sys.prefix if sys.prefix != sys.base_prefix else sys.executable))
@@ -47,7 +51,8 @@ def read_only_paths(settings: Settings) -> tuple[Path, ...]:
             scripts = [word for word in server.args if Path(word).suffix in _SCRIPT_SUFFIXES]
             programs = [server.command] if "/" in server.command else []
             paths += [server.cwd / os.path.expanduser(word) for word in (*programs, *scripts)]  # noqa: PTH111
-    return _resolved_with_links(filter(os.path.exists, paths), settings)
+    skills = [settings.skills_dir] if settings.skills_dir else []
+    return _resolved_with_links([*filter(Path.exists, paths), *skills], settings)
 
 
 def _resolved_with_links(paths: Iterable[Path], settings: Settings) -> tuple[Path, ...]:

@@ -176,3 +176,55 @@ def test_every_table_gives_its_secrets_to_be_masked(tmp_path):
     secrets = load(path, {}).secrets
     assert set(re.findall(r"of-[a-z-]+", path.read_text())) <= set(secrets)
     assert "plain" not in secrets
+
+
+@pytest.mark.parametrize(
+    ("value", "token"),
+    [
+        ("${OUTER}", "outer-token"),
+        ('"${EARLIER}-${OUTER}" # joined', "earlier-token-outer-token"),
+        ("$EARLIER", "earlier-token"),
+        ("${UNSET:-the-default}", "the-default"),
+        ("pa$$word$OUTER", "pa$$word$OUTER"),
+    ],
+)
+def test_dotenv_values_refer_to_other_variables(read, value, token):
+    Path(".env").write_text(f"EARLIER=earlier-token\nSAYSO_ADMIN_TOKEN={value}\nPROMPT='${{A}}'")
+    assert read(OUTER="outer-token").server.admin_token.get_secret_value() == token
+
+
+@pytest.mark.parametrize("value", ["${MY_TOKEN}", "$MY_TOKEN", "${MY_TOKEN:?missing}"])
+def test_a_dotenv_reference_to_an_unset_variable_is_refused_by_name(read, value):
+    Path(".env").write_text(f"SAYSO_ADMIN_TOKEN={value}")
+    with pytest.raises(SettingsError, match=r"SAYSO_ADMIN_TOKEN refers to .*MY_TOKEN.* not set"):
+        read()
+
+
+@pytest.mark.parametrize("value", ["${MY_TOKEN}", "$MY_TOKEN", "$(<token.txt)", "{{admin_token}}"])
+def test_a_reference_that_nothing_replaced_is_no_secret(read, value):
+    with pytest.raises(SettingsError, match=r"server\.admin_token: it holds a variable's name"):
+        read(SAYSO_ADMIN_TOKEN=value)
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ('data_dir = "$HOME/sayso"', "data_dir: .* a variable that was not replaced"),
+        ('[shell]\nenv = { A = "${B:-c}" }', r"shell.env.A: \${B:-c} is not of the form"),
+        ('[limits]\nretention = "6M"', "minutes or months"),
+        ("[limits]\nmessages_per_minute = true", "give a number"),
+        ("[limits]\ndaily_cost_per_user = true", "give a number"),
+        ("[server]\nport = false", "give a number"),
+        ("[channels.telegram]\noverhear = true", "give a number"),
+        ('[channels.telegram]\nadmins = ["@ann"]', "'@ann' is not one person's id"),
+        ('[channels.telegram]\nallow = ["1,2"]', "'1,2' is not one person's id"),
+        ('[[guard]]\ntool = "*"\naction = "deny"\nperson = "telegram:@ann"', "not one person's"),
+    ],
+)
+def test_a_value_that_would_mean_something_else_is_refused(read, text, fault):
+    with pytest.raises(SettingsError, match=fault):
+        read(text, TELEGRAM_BOT_TOKEN="1:abc")
+
+
+def test_a_password_in_an_address_for_commands_is_a_secret(read):
+    assert "long-password" in read('shell.env.DB = "mysql://app:long-password@db/app"').secrets

@@ -99,3 +99,36 @@ def test_secrets_are_found_wherever_servers_take_them(load):
 def test_a_fault_names_its_file_and_its_cause(load, toml, servers, words):
     with pytest.raises(config.SettingsError, match=words):
         load(toml, servers)
+
+
+@pytest.mark.parametrize(
+    ("keys", "enabled"),
+    [
+        ({"enabled": "false"}, False),
+        ({"enabled": 0}, False),
+        ({"disabled": "true"}, False),
+        ({"disabled": "false"}, True),
+    ],
+)
+def test_a_switch_means_what_it_says_also_in_quotes(load, keys, enabled):
+    assert load(servers={"git": {"command": "git", **keys}}).mcp["git"].enabled is enabled
+
+
+@pytest.mark.parametrize(
+    ("toml", "keys", "fault"),
+    [
+        ("", {"enabled": "never"}, "git.enabled: 'never' is neither true nor false"),
+        ("[mcp.Git]\nenabled = false", {}, r"no server 'Git'. Write \[mcp.git\]"),
+        ("", {"disabledTools": ["push"]}, "list the tools to offer"),
+    ],
+)
+def test_a_restriction_is_never_dropped_silently(load, toml, keys, fault):
+    with pytest.raises(config.SettingsError, match=fault):
+        load(toml, {"git": {"command": "git", **keys}})
+
+
+def test_included_tools_and_references_in_an_env_file_hold(load, tmp_path):
+    (tmp_path / "git.env").write_text("TOKEN=${OUTER}")
+    entry = {"command": "git", "includeTools": ["log"], "envFile": "git.env"}
+    server = load(servers={"git": entry}, OUTER="outer").mcp["git"]
+    assert (server.tools, server.env) == (["log"], {"TOKEN": "outer"})
