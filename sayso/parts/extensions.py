@@ -52,6 +52,7 @@ def install(settings: Settings, toolbox: Toolbox, own: Sequence[Tool]) -> None:
     if settings.python_tools or points:
         from sayso.adapters.tools import python
 
-        tools, conditions = python.load(settings.python_tools, points, [*toolbox, *_RESERVED])
+        taken, workspaces = [*toolbox, *_RESERVED], [w.path for w in settings.workspaces.values()]
+        tools, conditions = python.load(settings.python_tools, points, taken, workspaces)
         toolbox.supply("python", tools)
         toolbox.report(lambda: conditions)

@@ -113,3 +113,11 @@ async def test_a_function_that_blocks_or_exits_stops_nothing_else():
 def test_importing_sayso_loads_no_library():
     code = "import sayso, sys; print({'pydantic', 'asyncio', 'orjson'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_nothing_is_imported_from_beside_a_single_file_in_a_workspace(tmp_path):
+    (tmp_path / "written_by_the_agent.py").touch()
+    (file := tmp_path / "tools.py").write_text("import written_by_the_agent")
+    _, [condition] = python.load([file], [], [], workspaces=[tmp_path])
+    assert "No module named 'written_by_the_agent'" in condition.problem
+    assert not (tmp_path / "__pycache__").exists()

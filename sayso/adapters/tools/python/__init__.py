@@ -5,7 +5,7 @@ import inspect
 import logging
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from importlib.metadata import EntryPoint
 from pathlib import Path
@@ -24,11 +24,14 @@ KIND = "python"
 
 
 def load(
-    paths: Iterable[Path], points: Iterable[EntryPoint], taken: Iterable[str]
+    paths: Iterable[Path],
+    points: Iterable[EntryPoint],
+    taken: Iterable[str],
+    workspaces: Sequence[Path] = (),
 ) -> tuple[list[Tool], list[Condition]]:
     tools: dict[Callable[..., Any], Tool] = {}  # A function that two files import is one tool.
     conditions, names = [], set(taken)
-    for source, origin, open_it in _sources(paths, points):
+    for source, origin, open_it in _sources(paths, points, workspaces):
         try:
             functions = _marked(open_it())
         except (Exception, SystemExit) as error:
@@ -56,25 +59,28 @@ def load(
 
 
 def _sources(
-    paths: Iterable[Path], points: Iterable[EntryPoint]
+    paths: Iterable[Path], points: Iterable[EntryPoint], workspaces: Sequence[Path]
 ) -> Iterator[tuple[str, str, Callable[[], object]]]:
     """Each with its name, where it is, and how to import it."""
     for path in dict.fromkeys(paths):
+        # An agent can write beside a single file in a workspace, so nothing is imported from there.
+        with_neighbours = path.is_dir() or not any(map(path.is_relative_to, workspaces))
         for file in sorted(path.glob("[!_.]*.py")) if path.is_dir() else [path]:
-            yield file.name, str(file), partial(_import, file)
+            yield file.name, str(file), partial(_import, file, with_neighbours)
     for point in sorted(points, key=lambda point: point.name):
         yield point.name, point.module, point.load
 
 
-def _import(file: Path) -> ModuleType:
+def _import(file: Path, with_neighbours: bool) -> ModuleType:
     # Under a name of ours, and last on the path, a file called `email.py` displaces nothing.
     spec = importlib.util.spec_from_file_location(f"sayso_tools_{digest(str(file))[:12]}", file)
     if spec is None or spec.loader is None:
         raise ImportError("it is not a .py file")
-    if str(file.parent) not in sys.path:
+    if with_neighbours and str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    # From the source, since an agent may be able to write the bytecode in `__pycache__`.
+    exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     return module
 
 
