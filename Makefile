@@ -7,7 +7,7 @@ INSTALL := $(SYNC) --no-dev --extra documents --extra otel
 .PHONY: run test lint install dev
 
 run: install
-	@.venv/bin/sayso serve
+	@SAYSO_PRINT_LOGIN=1 .venv/bin/sayso serve
 
 test: dev
 	.venv/bin/pytest -n 2 $(ARGS)

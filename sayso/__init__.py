@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     )
     from sayso.config import SettingsError
     from sayso.config.channels import ChannelOptions
+    from sayso.config.tool_secrets import secret
     from sayso.datadir import CannotStart
     from sayso.runtime.errors import Refused, StoreUnavailable
     from sayso.runtime.findings import Finding
@@ -40,7 +41,7 @@ __all__ = [  # noqa: RUF022
     "start", "Gateway", "Run", "Event", "Approval",
     "SettingsError", "CannotStart", "Refused", "StoreUnavailable",
     # To add a tool.
-    "tool", "Result", "ToolContext", "ToolError",
+    "tool", "secret", "Result", "ToolContext", "ToolError",
     # To add a channel.
     "Channel", "ChannelOptions", "Abilities", "Receiver", "Finding",
     "Incoming", "Click", "Quote", "attachment", "Address", "Part", "Button", "File",
@@ -55,6 +56,7 @@ _HOMES = {
     "Misconfigured Quote RateLimited Receiver Undeliverable",
     "config": "SettingsError",
     "config.channels": "ChannelOptions",
+    "config.tool_secrets": "secret",
     "datadir": "CannotStart",
     "runtime.errors": "Refused StoreUnavailable",
     "runtime.findings": "Finding",

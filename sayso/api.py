@@ -1,7 +1,10 @@
 """The engine inside another asyncio program. Public, by the names that `sayso` exports."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+import logging
+import sys
+import traceback
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from os import PathLike
@@ -14,8 +17,10 @@ from sayso import app, config
 from sayso.adapters.store.database import UnusableDatabase
 from sayso.channels.port import Channel
 from sayso.config import loader
+from sayso.config.tool_secrets import secrets_for
 from sayso.datadir import CannotStart
 from sayso.parts import extensions
+from sayso.parts.greeting import greet, is_watched
 from sayso.parts.guard import BadRule
 from sayso.runtime import records
 from sayso.runtime.agents import FIRST_AGENT
@@ -162,7 +167,8 @@ async def start(
         loaded = config.load(None if settings is None else Path(settings), channels=channels)
     guest = app.Guest(extensions.given(tools), http)
     async with contextlib.AsyncExitStack() as stack:
-        starting = app.running(loaded, Secrets(loaded.secrets), say or (lambda _: None), guest)
+        stack.enter_context(_masked_logs(secrets := secrets_for(loaded)))
+        starting = app.running(loaded, secrets, say or (lambda _: None), guest)
         try:
             running = await stack.enter_async_context(starting)
         except BadRule as error:
@@ -170,12 +176,37 @@ async def start(
         except UnusableDatabase as error:
             raise CannotStart(str(error)) from None
         if say:
-            await app.greet(running, loaded, say)
+            watched = is_watched(sys.stdout)
+            await greet(running.engine, running.links, running.url, loaded, say, watched=watched)
         gateway = Gateway(running)
         try:
             yield gateway
         finally:
             gateway._running = None
+
+
+@contextlib.contextmanager
+def _masked_logs(secrets: Secrets) -> Iterator[None]:
+    """Mask log records as they are made, since the handlers are the embedding program's own."""
+    make_record = logging.getLogRecordFactory()
+
+    def make_masked(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
+        with contextlib.suppress(TypeError, ValueError, KeyError):  # The handler reports these.
+            if (masked := secrets.mask(text := record.getMessage())) != text:
+                record.msg, record.args = masked, None
+        if record.exc_info and record.exc_info[1]:
+            text = "".join(traceback.format_exception(record.exc_info[1])).rstrip()
+            if (masked := secrets.mask(text)) != text:
+                record.exc_info, record.exc_text = None, masked
+        return record
+
+    logging.setLogRecordFactory(make_masked)
+    try:
+        yield
+    finally:
+        if logging.getLogRecordFactory() is make_masked:
+            logging.setLogRecordFactory(make_record)
 
 
 def _person(name: str | None, role: Role) -> Person:

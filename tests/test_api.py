@@ -198,3 +198,34 @@ async def test_an_unknown_or_broken_type_is_explained(world, monkeypatch, table,
     with pytest.raises((sayso.SettingsError, sayso.CannotStart), match=told):
         async with sayso.start(world.config):
             pass
+
+
+SHOP_TOOLS = '''
+import logging
+import sayso
+
+AT_IMPORT = sayso.secret("SHOP_KEY")
+
+@sayso.tool(read_only=True)
+def keys() -> str:
+    """Show the keys."""
+    text = f"{AT_IMPORT} and {sayso.secret('LATE_KEY')}"
+    logging.getLogger("shop").warning("Using %s", text, exc_info=ValueError(text))
+    return text
+'''
+
+
+async def test_a_tools_secrets_come_from_dotenv_and_are_masked(world, caplog):
+    (world.folder / ".env").write_text("SHOP_KEY=shop-key-value\nLATE_KEY=late-key-value")
+    (world.folder / "shop.py").write_text(SHOP_TOOLS)
+    world.model.on("keys", call("keys"), "Shown.")
+    world.configure(python_tools=["shop.py"])
+    async with sayso.start(world.config) as gateway:
+        await gateway.wait((await gateway.send("keys")).id)
+        assert sayso.secret("SHOP_KEY") == "shop-key-value"
+        with pytest.raises(sayso.SettingsError, match="OTHER_KEY is not set"):
+            sayso.secret("OTHER_KEY")
+
+    assert "[secret] and [secret]" in str(world.model.requests[-1])
+    assert "Using [secret] and [secret]" in caplog.text and "ValueError: [secret]" in caplog.text
+    assert "key-value" not in f"{caplog.text} {world.model.requests}"

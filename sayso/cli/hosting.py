@@ -37,9 +37,9 @@ def gateway(settings: Settings) -> Iterator[str]:
 
 async def _serve(settings: Settings, url: Future[str], stop: Future[None]) -> None:
     from sayso import app, logs
-    from sayso.runtime.secrets import Secrets
+    from sayso.config.tool_secrets import secrets_for
 
-    secrets = Secrets(settings.secrets)
+    secrets = secrets_for(settings)
     logs.configure(settings.log_level, secrets)
     stopped, task = asyncio.wrap_future(stop), asyncio.current_task()
 

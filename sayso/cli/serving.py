@@ -5,19 +5,22 @@ import contextlib
 import gc
 import os
 import signal
+import sys
 
 import uvloop
 
 from sayso import app, logs
 from sayso.cli import output
 from sayso.config import Settings
+from sayso.config.tool_secrets import secrets_for
+from sayso.parts.greeting import greet, is_watched
 from sayso.runtime.secrets import Secrets
 
 GC_THRESHOLD = 20_000  # New objects between collections. A busy gateway seldom gets that far.
 
 
 def serve(settings: Settings) -> None:
-    secrets = Secrets(settings.secrets)
+    secrets = secrets_for(settings)
     logs.configure(settings.log_level, secrets, settings.log_format)
     with contextlib.suppress(asyncio.CancelledError):
         uvloop.run(_serve(settings, secrets))
@@ -41,6 +44,7 @@ async def _serve(settings: Settings, secrets: Secrets) -> None:
         gc.set_threshold(GC_THRESHOLD)
         gc.enable()
         started = True
-        await app.greet(gateway, settings, say)
+        watched = is_watched(sys.stderr if settings.log_format == "json" else sys.stdout)
+        await greet(gateway.engine, gateway.links, gateway.url, settings, say, watched=watched)
         await stop.wait()
         say("Stopping: runs go on to their next checkpoint.")

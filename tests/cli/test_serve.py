@@ -1,10 +1,15 @@
 """`sayso serve` as an operator meets it."""
 
+import contextlib
+import io
+import os
 import re
 import socket
+from pathlib import Path
 
 import pytest
 
+from sayso.parts.greeting import is_watched
 from tests.fakes.model import API_KEY, Reply, call
 from tests.support.api import ADMIN_TOKEN, eventually
 from tests.support.process import Process
@@ -103,3 +108,24 @@ async def test_the_admin_token_is_made_once_and_never_printed(world):
     world.process = Process(world.folder, "serve")
     await eventually(world.api.is_ready)
     assert await world.api.code("GET", "/api/v1/agents", token=token) == 200
+
+
+async def test_a_service_log_holds_neither_a_sign_in_link_nor_a_claim_code(world):
+    im = await world.platform("telegram", admins=[])
+    await world.spawn()
+    await eventually(lambda: "`sayso login` prints a link" in world.process.output)
+    [file] = re.findall(r"send the bot the code in (.+)", world.process.output)
+    code = Path(file).read_text().strip()
+    assert code not in world.process.output and "token=" not in world.process.output
+    assert Path(file).stat().st_mode & 0o777 == 0o600
+    await im.connected()
+    await im.say(im.admin, code)
+    assert await im.wait_for(lambda post: "now this bot's admin" in post.text)
+
+
+def test_the_link_is_printed_at_a_terminal_and_for_make_run(monkeypatch):
+    with contextlib.ExitStack() as stack:
+        _, terminal = (stack.enter_context(os.fdopen(end, "w")) for end in os.openpty())
+        assert is_watched(terminal) and not is_watched(io.StringIO())
+    monkeypatch.setenv("SAYSO_PRINT_LOGIN", "1")
+    assert is_watched(io.StringIO())

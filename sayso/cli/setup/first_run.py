@@ -57,7 +57,7 @@ def run(
     say(f"  sayso serve{option}    starts it, and prints a link to the chat page")
     say(f"  sayso doctor{option}   checks it all again, at any time")
     if interview.tables.keys() - {MODEL}:
-        say("The start prints a code. Send that to your bot in private, and you are its admin.")
+        say("The start gives you a code. Send that to your bot in private, and you are its admin.")
 
 
 def _wants_to_add(path: Path, answers: Answers) -> bool:

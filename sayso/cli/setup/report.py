@@ -12,6 +12,7 @@ from sayso.cli.output import printable, say_json
 from sayso.cli.setup import examination
 from sayso.config import Settings, SettingsError, load
 from sayso.config.loader import DEFAULT_FILE
+from sayso.config.tool_secrets import secrets_for
 from sayso.runtime.findings import Finding
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.values import Json
@@ -45,7 +46,7 @@ def run(config: Path | None, *, strict: bool, as_json: bool) -> int:
         tell("settings", [Finding("problem", line) for line in str(error).splitlines()])
         failing = 2
     else:
-        secrets = Secrets(settings.secrets)
+        secrets = secrets_for(settings)
         absent = "There is no sayso.toml here, so variables alone count. `sayso init` writes one."
         tell("settings", [Finding("ok", f"{path} is valid." if path.exists() else absent)])
         asyncio.run(examine(settings))
