@@ -36,7 +36,7 @@ class Command(Arguments):
     command: str = Field(min_length=1, max_length=MAX_COMMAND_CHARACTERS)
 
 
-class _Output(asyncio.SubprocessProtocol):
+class _Output(asyncio.Protocol):
     """Keeps the start and the end of a command's output, and counts the characters between."""
 
     def __init__(self, max_bytes: int) -> None:
@@ -46,22 +46,16 @@ class _Output(asyncio.SubprocessProtocol):
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._head, self._tail, self._characters = "", "", 0
 
-    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
-        assert isinstance(data, bytes)
+    def data_received(self, data: bytes) -> None:
         self._keep(self._decoder.decode(data))
         self._bytes_left -= len(data)
         if self._bytes_left < 0:
             self.overflowed = True
             self.ended.set()
 
-    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        if fd == 1:
-            self._keep(self._decoder.decode(b"", final=True))
-            self.closed.set()
-
-    def process_exited(self) -> None:
-        self.exited.set()
-        self.ended.set()
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._keep(self._decoder.decode(b"", final=True))
+        self.closed.set()
 
     def text(self) -> str:
         dropped = self._characters - len(self._head) - len(self._tail)
@@ -74,6 +68,15 @@ class _Output(asyncio.SubprocessProtocol):
         room = KEPT_CHARACTERS - len(self._head)
         self._head += text[:room]
         self._tail = (self._tail + text[room:])[-KEPT_CHARACTERS:]
+
+
+class _Exit(asyncio.SubprocessProtocol):
+    def __init__(self, output: _Output) -> None:
+        self._output = output
+
+    def process_exited(self) -> None:
+        self._output.exited.set()
+        self._output.ended.set()
 
 
 class Shell(TypedTool[Command]):
@@ -137,17 +140,13 @@ class Shell(TypedTool[Command]):
         return self._sandbox if context.person.tenant in self._trusted else self._guest_sandbox
 
     async def _run(self, command: str, context: ToolContext, output: _Output) -> str:
-        cleanup = contextlib.ExitStack()
-        try:
+        async with contextlib.AsyncExitStack() as stack:
+            cleanup = contextlib.ExitStack()
+            stack.push_async_callback(asyncio.to_thread, cleanup.close)
             launch = self._prepare(command, context, cleanup)
-            transport = await _start(launch, context.workspace, output)
-            try:
-                limit = await self._watch(launch, transport.get_pid(), output)
-                status = transport.get_returncode()
-            finally:
-                await _end(transport, output)
-        finally:
-            await asyncio.to_thread(cleanup.close)
+            transport = await _start(launch, context.workspace, output, stack)
+            limit = await self._watch(launch, transport.get_pid(), output)
+            status = transport.get_returncode()
         text = output.text().rstrip()
         if status is None:
             raise ToolError(
@@ -193,18 +192,30 @@ class Shell(TypedTool[Command]):
         return None
 
 
-async def _start(launch: Launch, workspace: Path, output: _Output) -> asyncio.SubprocessTransport:
-    transport, _ = await asyncio.get_running_loop().subprocess_exec(
-        lambda: output,
-        *launch.argv,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        cwd=workspace,
-        env=launch.env,
-        pass_fds=launch.pass_fds,
-        start_new_session=True,
-    )
+async def _start(
+    launch: Launch, workspace: Path, output: _Output, stack: contextlib.AsyncExitStack
+) -> asyncio.SubprocessTransport:
+    """Start the process. Leaving `stack` ends it."""
+    loop = asyncio.get_running_loop()
+    # A pipe of our own, because uvloop would give a socket, on which `>/dev/stderr` fails.
+    reading, writing = os.pipe()
+    try:
+        pipe, _ = await loop.connect_read_pipe(lambda: output, os.fdopen(reading, "rb", 0))
+        stack.callback(pipe.close)
+        transport, _ = await loop.subprocess_exec(
+            lambda: _Exit(output),
+            *launch.argv,
+            stdin=subprocess.PIPE,
+            stdout=writing,
+            stderr=writing,
+            cwd=workspace,
+            env=launch.env,
+            pass_fds=launch.pass_fds,
+            start_new_session=True,
+        )
+    finally:
+        os.close(writing)
+    stack.push_async_callback(_end, transport, output)
     if launch.stdin:
         cast(asyncio.WriteTransport, transport.get_pipe_transport(0)).write(launch.stdin)
     return transport

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import uvloop
 
 from sayso import config
 from sayso.adapters.tools.sandbox import selftest, supervisor, usage
@@ -93,6 +94,11 @@ async def test_a_command_runs_in_the_workspace_with_a_clean_environment(
         await run("echo out; echo err >&2; exit 3")
 
 
+@confined_or_not
+def test_output_can_be_opened_by_name_on_the_gateways_event_loop(run):
+    assert uvloop.run(run("echo out >/dev/stdout; echo err >/dev/stderr")) == "out\nerr"
+
+
 @pytest.mark.parametrize("back_end", [None])
 @pytest.mark.parametrize("letter", ["a", "字"])
 async def test_long_output_keeps_both_ends_and_counts_the_characters_between(
@@ -114,6 +120,23 @@ async def test_nothing_outlives_the_command_or_its_cancelling(run, back_end):
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
+    await eventually(lambda: not running(SLEEP))
+
+
+@confined
+def test_a_descriptor_that_the_gateway_inherited_is_not_passed_on(run, outside):
+    with outside.open() as file:
+        os.set_inheritable(file.fileno(), True)
+        assert uvloop.run(succeeding(run, [f"cat <&{file.fileno()}"])) == []
+
+
+@only_bubblewrap
+async def test_a_command_that_is_stopped_while_its_sandbox_starts_does_not_run_on(run):
+    for milliseconds in range(15):
+        task = asyncio.ensure_future(run(SLEEP))
+        await asyncio.sleep(milliseconds / 1000)
+        task.cancel()
+        await asyncio.wait([task])
     await eventually(lambda: not running(SLEEP))
 
 

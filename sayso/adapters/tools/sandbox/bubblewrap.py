@@ -30,8 +30,16 @@ from sayso.adapters.tools.sandbox.base import (
 
 SANDBOX_SKILLS = Path("/skills")
 # For what could happen between two measurements: the kernel refuses a flood of processes (it
-# exempts root), and if memory runs out it kills the command rather than the gateway.
-_BACKSTOP = '{ ulimit -u "$0"; echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null; exec "$@"'
+# exempts root), and if memory runs out it kills the command rather than the gateway. The loop
+# closes the descriptors that the gateway itself inherited, which uvloop would pass on.
+_PREPARE = """
+{ ulimit -u "$0"; echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
+for fd in /proc/self/fd/*; do
+    fd=${fd##*/}
+    [ "$fd" -gt 2 ] && { [ "$BASH" ] || [ "$fd" -lt 10 ]; } && eval "exec $fd>&-"
+done
+exec "$@"
+"""
 _EXIT_SECONDS = 5
 
 
@@ -54,7 +62,7 @@ class Bubblewrap(Sandbox):
     def launch(self, job: Job, cleanup: ExitStack) -> Launch:
         if not (program := shutil.which("bwrap")):
             raise FileNotFoundError(errno.ENOENT, "it is not installed")
-        argv = [program, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+        argv = [program, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
         argv += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
         argv += ["--share-net"] * self.network
         for path in (*map(Path, SYSTEM_FILES + NETWORK_FILES * self.network), *self.mounts):
@@ -73,7 +81,10 @@ class Bubblewrap(Sandbox):
         argv += self._workspace_mounts(job.workspace, protected)
 
         threads = str(job.caps.processes * THREADS_PER_PROCESS)
-        argv += ["--chdir", str(SANDBOX_WORKSPACE), "--", job.argv[0], "-c", _BACKSTOP, threads]
+        argv += ["--chdir", str(SANDBOX_WORKSPACE), "--", job.argv[0], "-c", _PREPARE, threads]
+        # The command gets its own session here, and not by --new-session. That option would take
+        # the sandbox's first process out of our group, so that an early stop could miss it.
+        argv += filter(None, [shutil.which("setsid", path=SYSTEM_PATH)])
         env = {"PATH": SYSTEM_PATH, "HOME": "/tmp", "PWD": str(SANDBOX_WORKSPACE)}
         return Launch(
             with_lifeline([*argv, *job.argv]),

@@ -50,6 +50,11 @@ class Request(TypedDict):
 
 
 def main() -> NoReturn:
+    # A descriptor that the gateway inherited would give the command a way around the sandbox.
+    for descriptor in map(int, os.listdir("/dev/fd")):  # noqa: PTH208
+        if descriptor > 2:
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
     if not (line := sys.stdin.buffer.readline()).endswith(b"\n"):
         os._exit(CANNOT_CONFINE)  # The gateway has gone.
     request: Request = json.loads(line)
