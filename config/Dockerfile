@@ -11,9 +11,10 @@ RUN set --; for extra in $EXTRAS; do set -- "$@" --extra "$extra"; done; \
     uv sync --locked --no-dev --no-editable --no-cache --compile-bytecode "$@"
 
 FROM python:3.13-slim
+# Commands are confined by Landlock and seccomp, since bubblewrap cannot work in a container.
 # Add here the programs that the agent's commands and your MCP servers need.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends bubblewrap tini \
+    && apt-get install -y --no-install-recommends libseccomp2 tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --home-dir /data --no-create-home sayso \
     && install -d -o sayso -g sayso -m 0700 /data \

@@ -16,14 +16,10 @@ services:
     stop_grace_period: 45s # Longer than [server] drain and the last replies.
     read_only: true
     tmpfs:
-      - /tmp
+      - /tmp:exec,mode=1777 # Commands build and run programs in their temporary folders.
     cap_drop:
       - ALL
     security_opt:
       - no-new-privileges:true
-      # Bubblewrap needs these three, which weaken the container. See docs/deploying.md.
-      # - seccomp=unconfined
-      # - apparmor=unconfined
-      # - systempaths=unconfined
 volumes:
   data:
