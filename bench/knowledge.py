@@ -28,6 +28,7 @@ from sayso.adapters.store import database
 from sayso.adapters.store.postgres import database as postgres
 from sayso.adapters.store.postgres.store import PostgresStore
 from sayso.adapters.store.sqlite import SqliteStore
+from sayso.runtime.faults import Faults
 from sayso.runtime.records import Agent, Node
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.site import Site
@@ -89,7 +90,7 @@ async def opened(place, *, hybrid=False):
         await store.registry.join(Node(id=place[-9:], tenant="", name="", version="", channels=()))
     meaning = Meaning(RandomVectors(), 0, store) if hybrid else None
     library = Library(store, Site(Secrets()), Toolbox(), [], meaning)
-    running = asyncio.create_task(library.run())
+    running = asyncio.create_task(library.run(Faults()))
     yield library
     running.cancel()
     await asyncio.wait([running])

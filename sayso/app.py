@@ -3,29 +3,41 @@
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from sayso import datadir
+from sayso.adapters.backups import LocalBackups
 from sayso.adapters.telemetry.metrics import Metrics
 from sayso.channels.link import Link
 from sayso.config import Settings
-from sayso.parts import backing, channels, files, knowledge, mcp, models, schedules, telemetry
+from sayso.parts import (
+    backing,
+    channels,
+    encryption,
+    files,
+    knowledge,
+    mcp,
+    models,
+    schedules,
+    telemetry,
+)
+from sayso.parts.agents import offered, references
 from sayso.parts.guard import guard, warn_of_unknown_agents
 from sayso.parts.tools import toolbox
 from sayso.runtime.audit import acts
 from sayso.runtime.engine import Engine
-from sayso.runtime.errors import StoreUnavailable
+from sayso.runtime.faults import Faults
 from sayso.runtime.limits import Limits
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.team import tokens
 from sayso.runtime.team.people import People, Roster
-from sayso.runtime.values import OPERATOR
 from sayso.runtime.workspaces import Workspaces
-from sayso.web.port import Port, Server, sign_in_link
+from sayso.web.port import Port, Server
 
 log = logging.getLogger(__name__)
 
@@ -72,11 +84,13 @@ async def running(
             stack.push_async_callback(link.channel.close)
         await _start(engine, settings, datadir.node_name(port.number), admin_token)
 
-        standing = [engine.run(), *servers]
+        faults = engine.deps.faults
+        standing = [engine.run(), *(_contained(faults, server) for server in servers)]
         if base.redis and not settings.postgres:
-            standing.append(engine.sweep())
+            standing.append(faults.supervise("sweep", engine.sweep))
         if guest.http:
-            standing.append(port.serve(partial(_web, settings, engine, base, metrics, admin_token)))
+            web = partial(_web, settings, engine, base, metrics, admin_token)
+            standing.append(faults.supervise("the web server", partial(port.serve, web)))
         await stack.enter_async_context(_tasks(*standing))
 
         stack.push_async_callback(port.stop)
@@ -84,28 +98,6 @@ async def running(
         stack.push_async_callback(engine.drain, settings.server.drain)
         url = settings.server.url(port.number) if guest.http and not port.problem else None
         yield Gateway(engine, links, url)
-
-
-async def greet(gateway: Gateway, settings: Settings, say: Say) -> None:
-    """Tell the operator where to go next."""
-
-    def invite(link: Link) -> None:
-        if code := link.intake.door.claim_code:
-            name = link.channel.name
-            say(f"{name} has no admin yet. Send the bot this code in a direct message: {code}")
-
-    for link in gateway.links:
-        invite(link)
-        link.on_start = partial(invite, link)  # When it is taken over from another node.
-    if gateway.url:
-        try:
-            token = await gateway.engine.write(lambda w: tokens.issue(w.tx, OPERATOR, "link"))
-        except StoreUnavailable as error:
-            say(f"{error} Once it can, `sayso login` prints a link to the chat page.")
-            return
-        link_text = sign_in_link(settings.server.public_url or gateway.url, token)
-        say("Sayso is ready. Open this to chat (it works once; `sayso login` makes another):")
-        say(f"  {link_text}")
 
 
 @contextlib.contextmanager
@@ -129,7 +121,7 @@ async def _engine(
     library = knowledge.library(settings, base.store, base.site, tools)
     rules = guard(settings, tools)
     rosters = {
-        name: Roster(frozenset(channel.admins), frozenset(channel.allow))
+        name: Roster(frozenset(channel.admins), frozenset(channel.allow), offered(channel))
         for name, channel in settings.channels.items()
     }
     named = {name: workspace.path for name, workspace in settings.workspaces.items()}
@@ -152,17 +144,20 @@ async def _engine(
                 max_file_bytes=settings.files.max_bytes,
             ),
             secrets=secrets,
-            unpacker=files.unpacker(settings, workspaces),
+            unpacker=files.unpacker(settings, base.store, workspaces),
             calendar=schedules.calendar(settings),
             library=library,
             cipher=datadir.cipher(settings),
+            backups=LocalBackups(settings.data_dir),
         )
         engine.deps.languages.update(settings.languages)
+        engine.deps.agent_references.extend(references(settings))
         yield engine
 
 
 async def _start(engine: Engine, settings: Settings, node: str, admin_token: str) -> None:
     await engine.deps.site.join(engine.deps, node)
+    await encryption.check_key(settings, engine.deps)
     await engine.write(lambda work: acts.policy(work, settings.policy))
     await engine.write(lambda work: tokens.note_admin_token(work.tx, admin_token))
     await engine.start()
@@ -180,9 +175,15 @@ def _web(
     return server.Server(made)
 
 
+async def _contained(faults: Faults, server: Coroutine[Any, Any, None]) -> None:
+    """An MCP server's task reconnects by itself. If it dies even so, the rest goes on."""
+    with faults.contained("an MCP server", math.inf):
+        await server
+
+
 @contextlib.asynccontextmanager
 async def _tasks(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Standing tasks. One that dies stops the gateway, rather than leave it half alive."""
+    """Standing tasks. Each survives its own errors, so only a `Fatal` one stops the gateway."""
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(job) for job in work]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from sayso.adapters import backup_files, stored_secrets
 from sayso.adapters.store import database
 from sayso.config import Settings
 from sayso.runtime.encryption import Cipher, new_key
@@ -112,6 +113,11 @@ def require_moved(settings: Settings) -> None:
 def occupy(settings: Settings, say: Callable[[str], None]) -> Iterator[None]:
     """Take the lock, and make the database ready."""
     with lock(settings):
+        if database.revision(settings.database) and backup_files.held_in(settings.database):
+            raise CannotStart(
+                f"{settings.database} is a backup. Move it out of the data folder, "
+                "and give it to `sayso restore`."
+            )
         if saved := database.prepare(settings.database):
             say(f"The database was upgraded. Its earlier form is in {saved}.")
         yield
@@ -127,7 +133,9 @@ def admin_token(settings: Settings) -> str:
 def cipher(settings: Settings) -> Cipher:
     """Under the key in the data folder, which is made the first time that it is asked for."""
     create(settings)
-    return Cipher(_generated(settings, KEY_FILE))
+    made = Cipher(_generated(settings, KEY_FILE))
+    stored_secrets.encrypt_sign_ins(settings.data_dir / "mcp", made.encrypt)
+    return made
 
 
 def _generated(settings: Settings, name: str) -> str:

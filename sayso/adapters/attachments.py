@@ -1,14 +1,22 @@
 """Attachments become files in the workspace, and words and pictures for the model."""
 
 import asyncio
+import contextlib
+import hashlib
 import logging
+import os
 import re
 import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from sayso.adapters import documents, workspace
 from sayso.adapters.documents import Unreadable
+from sayso.runtime import folders
+from sayso.runtime.errors import StoreUnavailable
+from sayso.runtime.history import saved_files
+from sayso.runtime.ports.store import Store
 from sayso.runtime.ports.tool import ToolContext, ToolError
 from sayso.runtime.ports.unpacker import Download, Unfetchable, Unpacked
 from sayso.runtime.values import Json, digest, well_formed
@@ -22,6 +30,8 @@ MAX_ATTACHMENTS = 20
 SHOWN_CHARACTERS = 15_000  # Of all the documents of one message together.
 DOWNLOAD_SECONDS = 300
 AT_ONCE = 3  # Fewer than there are parsers, so that one message cannot take them all.
+# Of all messages together, since a file takes several times its size in memory while it is read.
+LARGE_BYTES, LARGE_AT_ONCE = 4 * 2**20, 2
 NO_VOICE = "Transcription is off. An admin can switch it on under [voice] in sayso.toml."
 
 
@@ -35,8 +45,9 @@ def safe_name(claimed: object) -> str:
 
 
 class Attachments:
-    def __init__(self, root: Path, limit: int, transcribe: Transcribe | None) -> None:
-        self._root, self._limit, self._transcribe = root, limit, transcribe
+    def __init__(self, store: Store, root: Path, limit: int, transcribe: Transcribe | None) -> None:
+        self._store, self._root, self._limit, self._transcribe = store, root, limit, transcribe
+        self._large = asyncio.Semaphore(LARGE_AT_ONCE)
 
     async def unpack(
         self, attachments: Sequence[Json], context: ToolContext, download: Download | None
@@ -44,7 +55,8 @@ class Attachments:
         taken, slots = attachments[:MAX_ATTACHMENTS], asyncio.Semaphore(AT_ONCE)
 
         async def one(attachment: Json) -> Unpacked:
-            async with slots:
+            large = isinstance(size := attachment.get("size"), int) and size > LARGE_BYTES
+            async with slots, self._large if large else contextlib.nullcontext():
                 return await self._one(
                     attachment, context, download, SHOWN_CHARACTERS // len(taken)
                 )
@@ -65,7 +77,7 @@ class Attachments:
         name = safe_name(attachment.get("name"))
         try:
             data = await self._fetch(attachment, download)
-            path = await asyncio.to_thread(workspace.add, context.workspace, FOLDER / name, data)
+            path = await asyncio.shield(self._save(context, name, data))
             try:
                 return await self._read(attachment, context, path, data, share)
             except Unreadable as error:
@@ -80,6 +92,35 @@ class Attachments:
             log.exception("An attachment could not be unpacked")
             why = f"Sayso itself failed ({type(error).__name__}). See its log."
         return _failed(f"{name} did not get through. {why}")
+
+    async def _save(self, context: ToolContext, name: str, data: bytes) -> Path:
+        """Save the file and note whose it is, even if its run is stopped meanwhile."""
+        path, sha256 = await asyncio.to_thread(self._write, context.workspace, name, data)
+        job = partial(
+            saved_files.note_attachment,
+            session_id=context.session_id,
+            sender=context.person,
+            path=path.as_posix(),
+            sha256=sha256,
+            size=len(data),
+        )
+        while True:
+            with contextlib.suppress(StoreUnavailable):
+                if not await self._store.write(job, shared=True):
+                    await asyncio.to_thread(folders.remove, context.workspace, path.parts)
+                return path
+            await asyncio.sleep(1)
+
+    def _write(self, folder: Path, name: str, data: bytes) -> tuple[Path, str]:
+        path = workspace.add(folder, FOLDER / name, data)
+        if folder.parent == self._root:  # The modes in a named workspace are its owner's matter.
+            for inner, mode in ((Path(), 0o700), (FOLDER, 0o700), (path, 0o600)):
+                with (
+                    contextlib.suppress(PermissionError),
+                    workspace.descriptor(folder, inner, os.O_RDONLY) as number,
+                ):
+                    os.fchmod(number, mode)
+        return path, hashlib.sha256(data).hexdigest()
 
     async def _fetch(self, attachment: Json, download: Download | None) -> bytes:
         too_large = Unfetchable(f"It is too large: the limit is {self._limit // 2**20} MB.")

@@ -96,9 +96,9 @@ class RedisBroker:
                         pipeline.xadd(STREAM, {"session": what}, maxlen=MAX_OFFERS)
                     else:
                         topics.setdefault(where, []).append(what)
-                for topic, signals in topics.items():
-                    pipeline.publish(topic, to_json(signals))
                 async with self._riding_out():
+                    for topic, signals in topics.items():
+                        pipeline.publish(topic, to_json(signals))
                     await pipeline.execute()
         finally:
             self._sender = None
@@ -115,7 +115,9 @@ class RedisBroker:
     async def _riding_out(self) -> AsyncIterator[None]:
         try:
             yield
-        except (RedisError, OSError) as error:
+        except Exception as error:
+            if not isinstance(error, RedisError | OSError):
+                log.exception("Using %s failed in an unforeseen way", self._label)
             self._report(self._trouble(error))
             await asyncio.sleep(RETRY_SECONDS)
 

@@ -91,11 +91,11 @@ def login(config: Config = None) -> None:
 def backup(
     target: Annotated[Path, typer.Argument(help="The file to write.")], config: Config = None
 ) -> None:
-    """Copy the database, also while the gateway is serving."""
-    from sayso.cli import data
+    """Save the database and the chats' files, also while the gateway is serving."""
+    from sayso.cli import backups
 
     with explained(config) as settings:
-        data.backup(settings, target)
+        backups.backup(settings, target)
 
 
 @app.command()
@@ -103,11 +103,20 @@ def restore(
     source: Annotated[Path, typer.Argument(help="A file that `sayso backup` wrote.")],
     config: Config = None,
 ) -> None:
-    """Put a backup in the database's place. The present one is kept aside."""
-    from sayso.cli import data
+    """Put a backup in place of the database and the chats' files, which are kept aside."""
+    from sayso.cli import backups
 
     with explained(config) as settings:
-        data.restore(settings, source)
+        backups.restore(settings, source)
+
+
+@app.command()
+def forget_secrets(config: Config = None) -> None:
+    """Give up the stored secrets whose key is lost, and list what must be renewed."""
+    from sayso.cli import backups
+
+    with explained(config) as settings:
+        backups.forget_secrets(settings)
 
 
 @app.command()

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -14,37 +13,6 @@ from sayso.config import Settings
 from sayso.runtime.errors import Conflict, Invalid, NotFound
 from sayso.runtime.history import archive
 from sayso.runtime.ports.store import Tx
-
-
-def backup(settings: Settings, target: Path) -> None:
-    _require_database(settings)
-    if target.is_dir():
-        target /= f"sayso-{time.strftime('%Y%m%d-%H%M%S')}.db"
-    if target.exists():
-        raise Conflict(f"{target} already exists. Choose another name.")
-    if not target.parent.is_dir():
-        raise NotFound(f"There is no folder {target.parent}.")
-    if settings.postgres:
-        from sayso.cli import moving
-
-        with beside_the_gateway(settings, write=False) as tx:
-            moving.backup(tx, target)
-    else:
-        database.backup(settings.database, target)
-    say(f"Saved {target}. The files in {settings.data_dir / 'workspaces'} are not in it.")
-
-
-def restore(settings: Settings, source: Path) -> None:
-    if database.revision(source, thorough=True) is None:
-        raise NotFound(f"{source} is not a backup: it is missing or empty.")
-    if settings.postgres:
-        from sayso.cli import moving
-
-        aside = moving.restore(settings, settings.postgres, source)
-    else:
-        with datadir.lock(settings):
-            aside = database.restore(settings.database, source)
-    say(f"Restored {source}." + (f" The database that it replaced is in {aside}." if aside else ""))
 
 
 def write_out(lines: Iterator[bytes], target: Path | None) -> None:
@@ -60,7 +28,7 @@ def write_out(lines: Iterator[bytes], target: Path | None) -> None:
 
 
 def import_(settings: Settings, source: Path) -> None:
-    with source.open("rb") as file, _alone(settings) as tx:
+    with source.open("rb") as file, alone(settings) as tx:
         try:
             count = archive.import_(tx, file)
         except Invalid as error:
@@ -77,7 +45,7 @@ def revision(settings: Settings) -> str | None:
     return postgres.revision(settings.postgres)
 
 
-def _require_database(settings: Settings) -> str:
+def require_database(settings: Settings) -> str:
     if (found := revision(settings)) is None:
         place = "at database_url" if settings.postgres else f"in {settings.data_dir}"
         raise NotFound(f"There is no database {place}. Run `sayso serve` first.")
@@ -85,7 +53,7 @@ def _require_database(settings: Settings) -> str:
 
 
 def beside_the_gateway(settings: Settings, *, write: bool) -> AbstractContextManager[Tx]:
-    if _require_database(settings) != database.REVISIONS[-1]:
+    if require_database(settings) != database.REVISIONS[-1]:
         raise Conflict("The database is from an earlier version. `sayso serve` upgrades it.")
     if not settings.postgres:
         return database.transaction(settings.database, write=write)
@@ -95,7 +63,7 @@ def beside_the_gateway(settings: Settings, *, write: bool) -> AbstractContextMan
 
 
 @contextlib.contextmanager
-def _alone(settings: Settings) -> Iterator[Tx]:
+def alone(settings: Settings) -> Iterator[Tx]:
     if settings.postgres:
         from sayso.adapters.store.postgres import database as postgres
 

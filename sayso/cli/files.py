@@ -38,10 +38,11 @@ def save(folder: Path, name: str, data: bytes) -> Path:
     """The model chose the name. So it replaces nothing, stays in the folder and is not hidden."""
     path = first = folder / (re.sub(r"[^\w .()+,-]", "_", name).lstrip(". -") or "file")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for number in itertools.count(2):
-            with contextlib.suppress(FileExistsError), path.open("xb") as file:
-                file.write(data)
+            with contextlib.suppress(FileExistsError):
+                path.touch(mode=0o600, exist_ok=False)
+                path.write_bytes(data)
                 break
             path = first.with_stem(f"{first.stem}-{number}")
     except OSError as error:

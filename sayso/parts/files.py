@@ -5,12 +5,13 @@ from functools import partial
 from sayso.adapters.attachments import Attachments, Transcribe
 from sayso.config import Settings
 from sayso.config.providers import PROVIDERS
+from sayso.runtime.ports.store import Store
 from sayso.runtime.ports.unpacker import Unpacker
 from sayso.runtime.workspaces import Workspaces
 
 
-def unpacker(settings: Settings, workspaces: Workspaces) -> Unpacker:
-    return Attachments(workspaces.root, settings.files.max_bytes, _transcriber(settings))
+def unpacker(settings: Settings, store: Store, workspaces: Workspaces) -> Unpacker:
+    return Attachments(store, workspaces.root, settings.files.max_bytes, _transcriber(settings))
 
 
 def _transcriber(settings: Settings) -> Transcribe | None:

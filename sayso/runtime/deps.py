@@ -10,6 +10,7 @@ from sayso.runtime.encryption import Cipher
 from sayso.runtime.faults import Faults
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models
+from sayso.runtime.ports.backups import Backups
 from sayso.runtime.ports.calendar import Calendar
 from sayso.runtime.ports.library import Library
 from sayso.runtime.ports.outlet import Outlet
@@ -17,6 +18,7 @@ from sayso.runtime.ports.store import Store, Tx
 from sayso.runtime.ports.unpacker import Unpacker
 from sayso.runtime.reading.hub import Hub
 from sayso.runtime.records import Event, Run
+from sayso.runtime.references import AgentReference
 from sayso.runtime.runs.dispatcher import Dispatcher
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.site import Site
@@ -56,8 +58,10 @@ class Deps:
     unpacker: Unpacker | None = None
     calendar: Calendar | None = None
     library: Library | None = None
+    backups: Backups | None = None
     outlets: dict[str, Outlet] = field(default_factory=dict)  # The channels that this node holds.
     languages: dict[str, str] = field(default_factory=dict)  # By channel.
+    agent_references: list[AgentReference] = field(default_factory=list)
     # Each sees every stored event inside its transaction, and acts with `Tx.after_commit`.
     observers: list[Callable[[Tx, Run, Event], None]] = field(default_factory=list)
     asked: asyncio.Event = field(default_factory=asyncio.Event)  # A new decision will expire.

@@ -1,24 +1,22 @@
 """The engine's front door."""
 
 import asyncio
-import contextlib
-import logging
-import shutil
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
-from sayso.runtime import agents, clock, model_choice
-from sayso.runtime.approval import decisions, notices
+from sayso.runtime import agents, clock, clock_jumps, deadlines, model_choice, restoring
+from sayso.runtime.approval import decisions
 from sayso.runtime.approval.guard import Guard
 from sayso.runtime.deps import Deps
 from sayso.runtime.encryption import Cipher
-from sayso.runtime.errors import Forbidden, Refused, StoreUnavailable
+from sayso.runtime.errors import Forbidden, Refused
 from sayso.runtime.faults import Faults
-from sayso.runtime.history import erasure
+from sayso.runtime.history import erasure, retention
 from sayso.runtime.limits import Limits
 from sayso.runtime.models import Models
+from sayso.runtime.ports.backups import Backups
 from sayso.runtime.ports.calendar import Calendar
 from sayso.runtime.ports.cluster import GRACE_SECONDS
 from sayso.runtime.ports.library import Library
@@ -27,7 +25,7 @@ from sayso.runtime.ports.store import Below, Store, Tx
 from sayso.runtime.ports.unpacker import Unpacker
 from sayso.runtime.reading import lookup, watching
 from sayso.runtime.records import Choice, Decision, Run, Scope
-from sayso.runtime.runs import control, sessions
+from sayso.runtime.runs import control, stuck
 from sayso.runtime.runs.accept import Submission, accept, accept_here
 from sayso.runtime.runs.dispatcher import Dispatcher
 from sayso.runtime.runs.worker import work_lane
@@ -35,22 +33,13 @@ from sayso.runtime.schedules import firing
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.site import Site
 from sayso.runtime.states import IN_LANE, Status
-from sayso.runtime.team import pairing
 from sayso.runtime.team.people import People
 from sayso.runtime.tools.box import Toolbox
 from sayso.runtime.values import Person
-from sayso.runtime.work import Work, insist, write
+from sayso.runtime.work import Work, write
 from sayso.runtime.workspaces import Workspaces
 
-log = logging.getLogger(__name__)
-
 T = TypeVar("T")
-TIDY_SECONDS = 3600
-
-
-def what_is_due(work: Work) -> float | None:
-    following = (decisions.expire(work), notices.remind(work), pairing.expire(work))
-    return min(filter(None, following), default=None)
 
 
 class Engine:
@@ -71,10 +60,15 @@ class Engine:
         library: Library | None = None,
         site: Site | None = None,
         cipher: Cipher | None = None,
-        faults: Faults | None = None,
+        backups: Backups | None = None,
     ) -> None:
         self._queue, site = queue, site or Site(secrets)
-        dispatcher = Dispatcher(lambda lane: work_lane(self.deps, lane), limits.max_concurrent_runs)
+        dispatcher = Dispatcher(
+            lambda lane: work_lane(self.deps, lane),
+            lambda lane, error: stuck.fail_first(self.deps, lane, error),
+            limits.max_concurrent_runs,
+            faults := Faults(),
+        )
         self.deps: Deps = Deps(
             store=store,
             models=models,
@@ -88,7 +82,8 @@ class Engine:
             hub=site.hub,
             dispatcher=dispatcher,
             cipher=cipher or Cipher(),
-            faults=faults or Faults(),
+            faults=faults,
+            backups=backups,
             unpacker=unpacker,
             calendar=calendar,
             library=library,
@@ -98,6 +93,7 @@ class Engine:
         """Take up what was unfinished when we last stopped."""
         await self.write(agents.ensure_first)
         await self.write(model_choice.restore)
+        await restoring.resume(self.deps)
         await self.deps.site.start()
         lanes = await self.read(lambda tx: tx.runs.distinct("session_id", status=IN_LANE))
         for session_id in lanes:
@@ -106,14 +102,20 @@ class Engine:
 
     async def run(self) -> None:
         """The engine's standing work, until cancelled."""
+        deps, faults = self.deps, self.deps.faults
+        standing: dict[str, Callable[[], Awaitable[None]]] = {
+            "site": partial(deps.site.run, faults),
+            "queue": self._take_from_queue,
+            "deadlines": partial(deadlines.keep, deps),
+            "clean-up": partial(retention.keep_clean, deps),
+            "schedules": partial(firing.keep_time, deps),
+            "clock": partial(clock_jumps.watch, deps),
+        }
+        if deps.library:
+            standing["knowledge"] = partial(deps.library.run, faults)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.deps.site.run(), name="site")
-            tasks.create_task(self._take_from_queue(), name="queue")
-            tasks.create_task(self._expire_decisions(), name="expiry")
-            tasks.create_task(self._tidy(), name="retention")
-            tasks.create_task(firing.keep_time(self.deps), name="schedules")
-            if self.deps.library:
-                tasks.create_task(self.deps.library.run(), name="library")
+            for name, task in standing.items():
+                tasks.create_task(faults.supervise(name, task), name=name)
 
     async def drain(self, seconds: float) -> None:
         await self.deps.dispatcher.drain(seconds)
@@ -192,12 +194,7 @@ class Engine:
         """Delete one person's data, their sessions' own folders included."""
         if by.role != "admin":
             raise Forbidden("Only an admin can erase a person.")
-        counts = await self.write(lambda work: erasure.erase(work, by, person_id))
-        own = sessions.folder_prefix(by.tenant, person_id) + "*"
-        for folder in self.deps.workspaces.root.glob(own):
-            await asyncio.to_thread(shutil.rmtree, folder)
-            counts["folders"] += 1
-        return counts
+        return await erasure.erase(self.deps, by, person_id)
 
     async def _control(
         self, act: Callable[[Work, str, Person, T], Run], session_id: str, by: Person, detail: T
@@ -224,33 +221,5 @@ class Engine:
 
         while True:
             await asyncio.sleep(1)
-            with contextlib.suppress(StoreUnavailable):
-                for session_id in await self.read(overdue) if self.deps.dispatcher.room else ():
-                    self.deps.dispatcher.wake(session_id)
-
-    async def _expire_decisions(self) -> None:
-        """Sleeps until the next reminder or expiry, so waiting decisions cost nothing."""
-        while True:
-            self.deps.asked.clear()
-            if (due := await insist(self.deps, what_is_due)) is None:
-                await self.deps.asked.wait()
-                continue
-            # The loop's clock stands still while a laptop sleeps, so look up now and then.
-            soonest_new = self.deps.limits.approval_timeout * notices.REMIND_AFTER
-            wait = min(due - clock.now(), soonest_new, 60)
-            await asyncio.sleep(max(wait, 0.01))
-
-    async def _tidy(self) -> None:
-        retention = self.deps.limits.retention
-        while True:
-            await insist(self.deps, erasure.old_receipts, shared=True)
-            after = ""
-            while retention and (
-                seen := await insist(
-                    self.deps, partial(erasure.expired_sessions, retention=retention, after=after)
-                )
-            ):
-                after = seen[-1].id
-            while retention and await insist(self.deps, partial(erasure.old_audit, age=retention)):
-                pass
-            await asyncio.sleep(min(retention or TIDY_SECONDS, TIDY_SECONDS))
+            for session_id in await self.read(overdue) if self.deps.dispatcher.room else ():
+                self.deps.dispatcher.wake(session_id)

@@ -1,53 +1,73 @@
 """Unforeseen errors in background work: each stays local, and shows in health until it passes."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Iterator
 
 from sayso.runtime.errors import StoreUnavailable
 
 log = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.25, 30
-RECOVERED_SECONDS = 60  # A restarted task that has run for this long counts as working again.
+SHOWN_SECONDS = 300  # A fault that has not come again for this long leaves the health report.
+
+
+class Fatal(Exception):
+    """No retry can help, so this stops the gateway."""
 
 
 class Faults:
-    """What is failing on this node, by the name of the task or the stored row."""
+    """What has been failing on this node, by the name of the task or of the stored row."""
 
     def __init__(self) -> None:
-        self.current: dict[str, str] = {}
+        self._shown: dict[str, tuple[str, float]] = {}  # The description, and until when.
 
-    def report(self, name: str, error: BaseException) -> None:
+    @property
+    def current(self) -> dict[str, str]:
+        now = time.monotonic()
+        self._shown = {name: shown for name, shown in self._shown.items() if shown[1] > now}
+        return {name: text for name, (text, _) in self._shown.items()}
+
+    def report(self, name: str, error: BaseException, retry_seconds: float = 0) -> None:
         """Health is public, so it gets only the error's type. The log gets its traceback."""
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        if isinstance(error, Fatal):
+            raise error
         text = f"failed with {type(error).__name__}; see the log"
         if self.current.get(name) != text:
             log.error("%s failed, and other work goes on", name, exc_info=error)
-        self.current[name] = text
+        self._shown[name] = text, time.monotonic() + retry_seconds + SHOWN_SECONDS
 
     def clear(self, name: str) -> None:
-        self.current.pop(name, None)
+        self._shown.pop(name, None)
+
+    @contextlib.contextmanager
+    def contained(self, name: str, retry_seconds: float = 0) -> Iterator[None]:
+        """Report an unforeseen error in the block, and go on after it."""
+        try:
+            yield
+        except StoreUnavailable:  # It concerns all work alike, and the store reports it.
+            raise
+        except Exception as error:
+            self.report(name, error, retry_seconds)
+        else:
+            self.clear(name)
 
     async def supervise(self, name: str, task: Callable[[], Awaitable[object]]) -> None:
         """Run a long-lived task until it returns or is cancelled. Restart it when it raises."""
-        loop, wait = asyncio.get_running_loop(), FIRST_RETRY_SECONDS
+        wait = FIRST_RETRY_SECONDS
         while True:
-            began = loop.time()
-            recovered = loop.call_later(RECOVERED_SECONDS, self.clear, name)
+            began = time.monotonic()
             try:
-                await task()
-            except StoreUnavailable:  # The store reports that itself.
+                with self.contained(name):
+                    await task()
+                    return
+            except StoreUnavailable:
                 wait = min(wait, 1)
-            except Exception as error:
-                self.report(name, error)
-            else:
-                self.clear(name)
-                return
-            finally:
-                recovered.cancel()
-            if loop.time() - began > RECOVERED_SECONDS:
+            if time.monotonic() - began > LAST_RETRY_SECONDS:
                 wait = FIRST_RETRY_SECONDS
             await asyncio.sleep(wait)
             wait = min(wait * 2, LAST_RETRY_SECONDS)

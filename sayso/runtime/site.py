@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from sayso.runtime.faults import Faults
 from sayso.runtime.ports.outlet import Duty, Reply
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.reading.hub import Hub
@@ -37,10 +38,10 @@ class Site:
         for duty in self.duties.values():
             await duty.start()
 
-    async def run(self) -> None:
+    async def run(self, faults: Faults) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for duty in self.duties.values():
-                tasks.create_task(duty.run())
+            for name, duty in self.duties.items():
+                tasks.create_task(faults.supervise(f"the channel {name}", duty.run))
 
     def health(self) -> dict[str, str | None]:
         """Each channel's problem, wherever it is held. None where it works."""

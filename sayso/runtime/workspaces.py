@@ -6,9 +6,33 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from sayso.runtime.records import Session
 from sayso.runtime.values import DEFAULT_TENANT, File
+
+KEPT = ".kept"  # After a folder's name, it names the folder of that folder's kept copies.
+UPLOADS = "uploads"  # After a person's prefix, it stands for the files that they sent over HTTP.
+
+FileKind = Literal["attachment", "copy", "folder"]
+Discarded = Literal["expired", "erased"]
+
+
+@dataclass(slots=True, kw_only=True)
+class SavedFile:
+    """A stored row: an attachment in a workspace, or a kept copy or folder to be deleted."""
+
+    id: str
+    tenant: str
+    session_id: str
+    person_id: str  # Who sent it. Empty if no person did.
+    kind: FileKind
+    folder: str  # The session's own.
+    workspace: str | None = None
+    path: str  # In the named workspace, or else under the root of the `Workspaces`.
+    digest: str = ""  # The SHA-256 of an attachment as it arrived. Empty before database 0006.
+    size: int = 0
+    discarded: Discarded | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,12 +49,17 @@ class Workspaces:
 
     def keep(self, folder: str, name: str, data: bytes, media_type: str) -> File:
         """Store bytes durably, beside a session's or a person's `folder` and erased with it."""
-        key = f"{folder}.kept/{hashlib.sha256(data).hexdigest()[:32]}"
+        key = f"{folder}{KEPT}/{hashlib.sha256(data).hexdigest()[:32]}"
         if not (path := self.root / key).exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            Path(file.name).replace(path)
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            number, draft = tempfile.mkstemp(dir=path.parent)
+            try:
+                with os.fdopen(number, "wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(number)
+                Path(draft).replace(path)
+            finally:
+                Path(draft).unlink(missing_ok=True)
         return File(name, media_type, len(data), key)

@@ -42,6 +42,9 @@ class Port:
             self._socket.close()
 
     async def serve(self, load: Callable[[], Server]) -> None:
+        if self._socket and self._socket.fileno() < 0:  # A server that failed has closed it.
+            self._socket = None
+            self._bind()
         while self._socket is None:
             await asyncio.sleep(RETRY_SECONDS)
             self._bind()

@@ -114,16 +114,6 @@ async def test_retention_removes_idle_sessions_but_none_that_waits(world):
         assert world.rows(f"SELECT DISTINCT session_id FROM {table}") == [(waiting["sessionId"],)]
 
 
-async def test_a_persons_files_are_erased_after_retention_has_taken_their_sessions(world):
-    api = await world.start(guard=[allow("shell")])
-    world.model.on("go", mark("m"), "done")
-    await api.chat("go")
-    await world.start(limits={"retention": "1ms"})
-    await eventually(lambda: not world.rows("SELECT id FROM sessions"))
-    assert await api.data("DELETE", "/api/v1/people/web:admin") == {"folders": 1}
-    assert world.marks("m") == 0
-
-
 async def test_erasing_a_person_leaves_none_of_their_words_and_all_of_the_others(world):
     im = await world.platform("telegram")
     await world.start(guard=[allow("write_file")])

@@ -13,6 +13,7 @@ import psycopg
 from sayso import app, config
 from sayso.adapters.store import database
 from sayso.adapters.store.postgres import database as postgres
+from sayso.parts.greeting import greet
 from sayso.runtime.secrets import Secrets
 from tests.fakes.discord import FakeDiscord
 from tests.fakes.model import FakeModel, call
@@ -117,7 +118,9 @@ class World:
         async def serve():
             async with app.running(loaded, Secrets(loaded.secrets), self.said.append) as gateway:
                 self.gateway, self.engine = gateway, gateway.engine
-                await app.greet(gateway, loaded, self.said.append)
+                await greet(
+                    self.engine, gateway.links, gateway.url, loaded, self.said.append, watched=True
+                )
                 started.set()
                 await self._stopping.wait()
 

@@ -99,6 +99,17 @@ class Folder:
             self.read_once.set()
             await asyncio.sleep(max(self.rescan, REST * seconds))
 
+    async def deleted(self, store: Store) -> list[Document]:
+        """The stored documents whose files are gone. None are, if the whole folder is away."""
+        try:
+            listing, _ = await asyncio.to_thread(self._list)
+        except (OSError, OverLimit):
+            return []
+        stored = await store.read(
+            lambda tx: tx.documents.find(folder=self.name, current=True), aside=True
+        )
+        return [document for document in stored if document.name not in listing]
+
     def _list(self) -> tuple[Listing, float]:
         began, listing, top = time.thread_time(), Listing(), str(self.path)
         waiting = [(top, self.name)]
@@ -159,6 +170,12 @@ class Folder:
                 if isinstance(error.__cause__, Absent):  # So the next start tries it again.
                     new.digest = ""
                 log.warning("%s is left out of the knowledge base. %s", name, error)
+            except StoreUnavailable:
+                raise
+            except Exception as error:  # One file must not keep out those that follow it.
+                new.problem = f"Sayso itself failed ({type(error).__name__}). See its log."
+                new.digest = text = ""
+                log.exception("%s is left out of the knowledge base", name)
             self._stored[name] = await shelves.put(new, text)
         self._followed = True
 

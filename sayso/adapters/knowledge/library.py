@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from sayso.adapters.knowledge.marks import Tally
 from sayso.adapters.knowledge.shelves import Shelves
 from sayso.runtime import clock
 from sayso.runtime.errors import Conflict, Invalid, NotFound, StoreUnavailable
+from sayso.runtime.faults import Faults
 from sayso.runtime.ports.library import MAX_QUERY_CHARACTERS, Document, Found, Hit
 from sayso.runtime.ports.store import Store, Tx
 from sayso.runtime.records import Agent
@@ -46,20 +47,38 @@ class Library:
         toolbox.expect(__name__)  # The first runs must know which agents have knowledge.
         toolbox.report(self._conditions)
 
-    async def run(self) -> None:
-        await self._shelves.count()
-        for folder in self._folders:
-            owner = await self._store.read(folder.owner)
-            folder.agent_id = owner.id if owner else None
-        self._counted.set()
-        self._toolbox.supply(__name__, ())
-        async with asyncio.TaskGroup() as tasks:
+    async def run(self, faults: Faults) -> None:
+        try:
+            await self._shelves.count()
             for folder in self._folders:
-                tasks.create_task(folder.watch(self._store, self._shelves), name="folder")
+                owner = await self._store.read(folder.owner)
+                folder.agent_id = owner.id if owner else None
+        finally:  # If this failed it is tried again, and no run or search waits for that.
+            self._counted.set()
+            self._toolbox.supply(__name__, ())
+        standing: dict[str, Callable[[], Awaitable[None]]] = {
+            "counting knowledge": self._keep_count,
+            "tidying knowledge": self._keep_tidy,
+        }
+        for folder in self._folders:
+            watch = partial(folder.watch, self._store, self._shelves)
+            standing[f"the knowledge folder {folder.name}"] = watch
+        if self._meaning:
+            standing["embedding"] = partial(self._meaning.keep_up, self._shelves)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for name, task in standing.items():
+                    tasks.create_task(faults.supervise(name, task), name=name)
+        finally:
             if self._meaning:
-                tasks.create_task(self._meaning.keep_up(self._shelves), name="embedding")
-            tasks.create_task(self._keep_count(), name="tallies")
-            await self._keep_tidy()
+                await self._meaning.close()
+
+    async def forget_deleted_files(self) -> None:
+        for folder in self._folders:
+            for document in await folder.deleted(self._store):
+                with contextlib.suppress(NotFound):  # Its agent is gone, and it is cleared anyway.
+                    await self._shelves.remove(document)
+        await self._shelves.tidy()
 
     def has_any(self, agent_id: int) -> bool:
         return self._shelves.sizes[agent_id] > 0 or bool(self._folders_of(agent_id))
@@ -181,9 +200,9 @@ class Library:
             self._outdated.clear()
             try:
                 await self._shelves.refresh()
-            except StoreUnavailable:
-                await asyncio.sleep(RETRY_SECONDS)
-                self._outdated.set()
+            except Exception:
+                self._outdated.set()  # For when this task is restarted.
+                raise
 
     async def _keep_tidy(self) -> None:
         named = {None, *(folder.name for folder in self._folders)}

@@ -70,30 +70,30 @@ class Meaning:
 
     async def keep_up(self, shelves: Shelves) -> None:
         wait, tried = FIRST_RETRY_SECONDS, False
-        try:
-            while True:
-                shelves.changed.clear()
-                failures = []
+        while True:
+            shelves.changed.clear()
+            failures = []
+            try:
+                if not tried:  # So a local model is loaded, and a wrong key told, at the start.
+                    await self._embedder.embed(["ready"], query=True)
+                    tried = True
+            except EmbeddingFailed as error:
+                failures.append(str(error)[:300])
+            for agent_id in [a for a in shelves.sizes if self.behind(a, shelves)]:
                 try:
-                    if not tried:  # So a local model is loaded, and a wrong key told, at the start.
-                        await self._embedder.embed(["ready"], query=True)
-                        tried = True
-                except EmbeddingFailed as error:
+                    changes = shelves.changes[agent_id]
+                    if await self._catch_up(agent_id, shelves):
+                        self._done[agent_id] = changes
+                except (EmbeddingFailed, StoreUnavailable) as error:
                     failures.append(str(error)[:300])
-                for agent_id in [a for a in shelves.sizes if self.behind(a, shelves)]:
-                    try:
-                        changes = shelves.changes[agent_id]
-                        if await self._catch_up(agent_id, shelves):
-                            self._done[agent_id] = changes
-                    except (EmbeddingFailed, StoreUnavailable) as error:
-                        failures.append(str(error)[:300])
-                if failures and failures[0] != self._failure:
-                    log.warning("Knowledge cannot be embedded just now. %s", failures[0])
-                self._failure = failures[0] if failures else None
-                await (asyncio.sleep(wait) if failures else shelves.changed.wait())
-                wait = min(wait * 2, LAST_RETRY_SECONDS) if failures else FIRST_RETRY_SECONDS
-        finally:
-            await self._embedder.close()
+            if failures and failures[0] != self._failure:
+                log.warning("Knowledge cannot be embedded just now. %s", failures[0])
+            self._failure = failures[0] if failures else None
+            await (asyncio.sleep(wait) if failures else shelves.changed.wait())
+            wait = min(wait * 2, LAST_RETRY_SECONDS) if failures else FIRST_RETRY_SECONDS
+
+    async def close(self) -> None:
+        await self._embedder.close()
 
     async def _catch_up(self, agent_id: int, shelves: Shelves) -> bool:
         """Whether it is done. If not, a change will be announced when there is more to do."""

@@ -3,10 +3,11 @@
 import asyncio
 import contextvars
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from sayso.adapters.store.rows import Tx
@@ -29,9 +30,10 @@ class Job:
     tries: int = 0
     result: Any = None
     error: Exception | None = None
+    queued_at: float = field(default_factory=time.monotonic)
 
     def answer(self) -> None:
-        if self.future.cancelled():
+        if self.future.done():
             return
         if self.error:
             self.future.set_exception(self.error)
@@ -64,6 +66,9 @@ class BatchingStore(ABC):
             )
         return cast(T, await future)
 
+    async def purge(self, *, rewrite: bool) -> None:  # noqa: B027
+        """A database server keeps its own files."""
+
     @abstractmethod
     async def _begin(self, first: Job) -> None: ...
 
@@ -85,7 +90,15 @@ class BatchingStore(ABC):
     async def _flush(self) -> None:
         try:
             while self._jobs:
-                await self._batch([self._jobs.popleft()])
+                batch = [self._jobs.popleft()]
+                try:
+                    await self._batch(batch)
+                except Exception as error:  # Even undoing it failed. Nobody may wait for ever.
+                    log.exception("A transaction could not be undone")
+                    self._report(problem := f"The database cannot be used: {type(error).__name__}.")
+                    for job in batch:
+                        job.error = StoreUnavailable(problem)
+                        job.answer()
                 await asyncio.sleep(0)  # Those just woken can join the next commit.
         finally:
             self._flusher = None
@@ -116,11 +129,7 @@ class BatchingStore(ABC):
                 job.error = unavailable or error
         self._wake()
         effects, self._tx.effects = self._tx.effects, []
-        for effect in effects:
-            try:
-                effect()
-            except Exception:
-                log.exception("Something that follows a commit failed")
+        _call_each(effects)
         for job in batch:
             job.answer()
 
@@ -142,11 +151,18 @@ class BatchingStore(ABC):
 
     def _wake(self) -> bool:
         wakes, self._tx.wakes = self._tx.wakes, []
-        for wake in wakes:
-            wake()
+        _call_each(wakes)
         return bool(wakes)
 
     def _report(self, problem: str | None) -> None:
         if problem != self._problem:
             log.warning(problem or "The database can be written again.")
         self._problem = problem
+
+
+def _call_each(effects: list[Callable[[], object]]) -> None:
+    for effect in effects:
+        try:
+            effect()
+        except Exception:
+            log.exception("Something that follows a commit failed")

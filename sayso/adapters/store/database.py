@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import sqlite3
 import tempfile
 import time
@@ -14,6 +15,7 @@ import sqlalchemy as sa
 from sayso.adapters.store import schema
 from sayso.adapters.store.rows import CHANGED, Tx, Values
 from sayso.runtime.errors import Conflict
+from sayso.runtime.faults import Fatal
 from sayso.runtime.ports import store as port
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -22,7 +24,7 @@ REVISIONS = sorted(path.name[:4] for path in (MIGRATIONS / "versions").glob("[0-
 FULL_CHECK_BYTES = 256 * 2**20  # Reading a larger file through would hold up every start.
 
 
-class UnusableDatabase(Exception):
+class UnusableDatabase(Fatal):
     """It was left as it is. The text says why, and what to do."""
 
 
@@ -96,7 +98,7 @@ def revision(path: Path, *, thorough: bool = False) -> str | None:
     if not path.exists():
         return None
     try:
-        with contextlib.closing(_read_only(path)) as database:
+        with contextlib.closing(read_only(path)) as database:
             tables = {name for [name] in database.execute("SELECT name FROM sqlite_master")}
             if thorough and path.stat().st_size <= FULL_CHECK_BYTES:
                 _check_pages(database)
@@ -108,7 +110,7 @@ def revision(path: Path, *, thorough: bool = False) -> str | None:
     except sqlite3.OperationalError as error:
         raise UnusableDatabase(f"{path} cannot be read: {error}.") from error
     except sqlite3.DatabaseError as error:
-        advice = "It was left as it is. Put a backup in its place, or move it away to start afresh"
+        advice = "It was left as it is. Run `sayso restore`, or move it away to start afresh"
         raise UnusableDatabase(f"{path} is damaged: {error}. {advice}.") from error
     if found not in REVISIONS:
         raise UnusableDatabase(
@@ -126,9 +128,17 @@ def prepare(path: Path) -> Path | None:
     saved = None
     if found:
         saved = path.parent / "backups" / f"sayso-{found}-{time.strftime('%Y%m%d-%H%M%S')}.db"
-        saved.parent.mkdir(exist_ok=True)
+        saved.parent.mkdir(mode=0o700, exist_ok=True)
         backup(path, saved)
     path.touch(mode=0o600)
+    migrate(path)
+    return saved
+
+
+def migrate(path: Path) -> None:
+    """Bring the file to the newest format, all or nothing."""
+    if (found := revision(path)) == REVISIONS[-1]:
+        return
     try:
         _alter(path, upgrade if found else _create)
     except Exception as error:
@@ -136,7 +146,6 @@ def prepare(path: Path) -> Path | None:
         raise UnusableDatabase(
             f"{path} could not be upgraded, and is unchanged: {reason}"
         ) from error
-    return saved
 
 
 def backup(path: Path, target: Path) -> None:
@@ -145,9 +154,9 @@ def backup(path: Path, target: Path) -> None:
     partial.unlink(missing_ok=True)
     partial.touch(mode=0o600)
     try:
-        with contextlib.closing(_read_only(path)) as database:
+        with contextlib.closing(read_only(path)) as database:
             database.execute("VACUUM INTO ?", (str(partial),))
-        with contextlib.closing(_read_only(partial)) as copy:
+        with contextlib.closing(read_only(partial)) as copy:
             _check_pages(copy)
         with partial.open("rb") as file:
             os.fsync(file.fileno())
@@ -158,27 +167,54 @@ def backup(path: Path, target: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
-def restore(path: Path, source: Path) -> Path | None:
-    """Replace the database, which may be damaged. Returns the folder where it was put aside."""
-    backup(source, fresh := path.with_name(path.name + ".restored"))
-    aside = put_aside(path, "replaced")
-    fresh.rename(path)
+def put_aside(path: Path, why: str) -> Path:
+    """Returns the folder where it now is."""
+    move_files(path, aside := new_folder_aside(path.parent, why))
     return aside
 
 
-def put_aside(path: Path, why: str) -> Path | None:
-    """Returns the folder where it now is, if there was one."""
-    aside = None
-    if present := [p for end in ("", "-wal", "-shm") if (p := Path(f"{path}{end}")).exists()]:
-        backups = path.parent / "backups"
-        backups.mkdir(exist_ok=True)
-        aside = Path(tempfile.mkdtemp(prefix=f"{why}-{time.strftime('%Y%m%d')}-", dir=backups))
-        for file in present:
-            file.rename(aside / file.name)
-    return aside
+def new_folder_aside(data_dir: Path, why: str) -> Path:
+    (backups := data_dir / "backups").mkdir(mode=0o700, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=f"{why}-{time.strftime('%Y%m%d')}-", dir=backups))
 
 
-def _read_only(path: Path) -> sqlite3.Connection:
+def move_files(path: Path, folder: Path) -> None:
+    """Move a database, which may be damaged, together with its write-ahead log."""
+    for ending in ("", "-wal", "-shm"):
+        if (file := Path(f"{path}{ending}")).exists():
+            shutil.move(file, folder / file.name)
+
+
+def purge(path: Path) -> None:
+    """Leave no deleted text in a database file that is not in use."""
+    try:
+        rewrite_file(path)
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            database.execute("PRAGMA journal_mode = DELETE")  # This empties the log, and ends it.
+    except sqlite3.Error as error:
+        raise UnusableDatabase(f"{path} could not be rewritten: {error}.") from error
+
+
+def rewrite_file(path: Path) -> None:
+    """Rebuild the file from its live rows. `empty_log` then overwrites the old pages.
+
+    `secure_delete` is not enough: rows that moved between pages leave copies behind, and the
+    search index keeps deleted words until its segments are merged.
+    """
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute("PRAGMA secure_delete = ON")
+        if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'fts'").fetchone():
+            database.execute("INSERT INTO fts (fts) VALUES ('optimize')")
+        database.execute("VACUUM")
+
+
+def empty_log(path: Path) -> bool:
+    """Move the write-ahead log into the file, and cut it to nothing. False if it is being read."""
+    with contextlib.closing(sqlite3.connect(path, timeout=0.1)) as database:
+        return not database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+
+def read_only(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
 
 

@@ -71,6 +71,12 @@ class Rows(Generic[T]):
         more = () if limit is None else (limit,)
         return self._records(self._fetch("select", where, (order,) if order else (), more))
 
+    def pluck(
+        self, field: str, *, order: str = "", limit: int | None = None, **where: object
+    ) -> list[Any]:
+        fields, more = (field, order) if order else (field,), () if limit is None else (limit,)
+        return [value for [value] in self._fetch("pluck", where, fields, more)]
+
     def count(self, **where: object) -> int:
         return sum(int(count) for [count] in self._fetch("count", where))
 
@@ -105,7 +111,7 @@ class Rows(Generic[T]):
         more: Collection[object] = (),
     ) -> tuple[str, Values]:
         shape, values = parted(where)
-        limited = verb == "select" and bool(more)
+        limited = verb in ("select", "pluck") and bool(more)
         statement = compiled(self._dialect, self._table, verb, shape, fields, limited)
         values += more
         return statement.text, statement.parameters(values)
@@ -132,6 +138,8 @@ class Tx:
 
     def __getattr__(self, table: str) -> Any:
         """Each table is an attribute, as the port lists them."""
+        if table not in metadata.tables:
+            raise AttributeError(f"There is no table {table!r}.")
         setattr(self, table, rows := Rows[Any](self.sql, metadata.tables[table]))
         return rows
 

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from sayso.runtime import records
 from sayso.runtime.ports.library import Document, Passage, Vector
 from sayso.runtime.schedules.records import Occurrence, Schedule
+from sayso.runtime.workspaces import SavedFile
 
 metadata = sa.MetaData(naming_convention={"ix": "ix_%(table_name)s_%(column_0_N_name)s"})
 _WHOLE = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
@@ -89,6 +90,7 @@ table(
     index("conversation tenant"),
     index("tenant owner active_at"),
     index("tenant active_at"),
+    index("folder"),
     # On PostgreSQL, whose dialect it would take 3 MiB to load, the migrations give the condition.
     index("tenant conversation", unique=True, sqlite_where=sa.column("open", sa.Boolean)),
 )
@@ -136,6 +138,7 @@ table("passages", Passage, "id", index("document_id id"))
 table("vectors", Vector, "passage_id model", index("agent_id model passage_id"))
 table("schedules", Schedule, "id", index("next_at"), index("creator_id"))
 table("occurrences", Occurrence, "schedule_id key", index("schedule_id created_at"))
+table("files", SavedFile, "id", index("session_id"), index("path"), index("discarded id"))
 
 # SQLite's search index, which `knowledge/fts/sqlite.py` fills.
 FTS5 = (

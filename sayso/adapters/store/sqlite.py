@@ -7,18 +7,21 @@ so does a job that runs `aside`.
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 from sayso.adapters.store.batching import BatchingStore, Job
-from sayso.adapters.store.database import SqliteSql, connect, driver
+from sayso.adapters.store.database import SqliteSql, connect, driver, empty_log, rewrite_file
 from sayso.adapters.store.rows import Tx
 from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.ports import store as port
 
 T = TypeVar("T")
+LOCK_SECONDS = 5  # How long a write waits for another program's lock.
+READER_SECONDS = 20  # How long a purge waits for another program to finish reading.
 
 
 class _Reader:
@@ -46,6 +49,8 @@ class SqliteStore(BatchingStore):
         self._writer = connect(path)
         super().__init__(Tx(SqliteSql(self._writer)))
         self._raw, self._changes = driver(self._writer), 0
+        self._raw.execute("PRAGMA busy_timeout = 0")  # SQLite would wait on the event loop.
+        self._path, self._purging, self._purged_at = path, asyncio.Lock(), 0.0
         self._reader, self._slow_reader = _Reader(path), _Reader(path)
         self._thread = ThreadPoolExecutor(1, "commit")
         self._reading_thread = ThreadPoolExecutor(1, "read")
@@ -55,6 +60,25 @@ class SqliteStore(BatchingStore):
             return self._reader.run(job)
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._reading_thread, self._slow_reader.run, job)
+
+    async def purge(self, *, rewrite: bool) -> None:
+        if rewrite:
+            await self._between_writes(rewrite_file)
+        deadline = time.monotonic() + READER_SECONDS
+        while not await self._between_writes(empty_log):
+            if time.monotonic() > deadline:
+                raise StoreUnavailable("Another program keeps reading the database's old pages.")
+            await asyncio.sleep(0.2)
+
+    async def _between_writes(self, step: Callable[[Path], T]) -> T:
+        """Run a step on a connection of its own, while new batches wait."""
+        async with self._purging:
+            try:
+                return await asyncio.to_thread(step, self._path)
+            except sqlite3.Error as error:
+                raise _unavailable(error) from error
+            finally:
+                self._purged_at = time.monotonic()
 
     async def close(self) -> None:
         if self._flusher:
@@ -67,7 +91,21 @@ class SqliteStore(BatchingStore):
 
     async def _begin(self, first: Job) -> None:
         self._changes = self._raw.total_changes
-        self._raw.execute("BEGIN IMMEDIATE")
+        pause = 0.002
+        while True:
+            if self._purging.locked():
+                async with self._purging:
+                    pass
+            try:
+                self._raw.execute("BEGIN IMMEDIATE")
+            except sqlite3.OperationalError as error:
+                locked = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+                waited = time.monotonic() - max(first.queued_at, self._purged_at)
+                if not locked or waited > LOCK_SECONDS:
+                    raise
+                await asyncio.sleep(pause := min(pause * 2, 0.05))
+            else:
+                return
 
     async def _run(self, job: Job) -> None:
         if job.aside:

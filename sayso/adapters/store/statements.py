@@ -16,7 +16,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from sayso.runtime.ports.store import Above, Below, Between, Containing
 
-Verb = Literal["select", "lock", "count", "distinct", "insert", "update", "delete"]
+Verb = Literal["select", "pluck", "lock", "count", "distinct", "insert", "update", "delete"]
 # A condition without its values: each field, with the kind of test or the number of choices.
 Shape = tuple[tuple[str, type | int], ...]
 
@@ -121,8 +121,12 @@ def _build(table: sa.Table, verb: Verb, conditions: list[Any], fields: tuple[str
             return sa.select(table.c[fields[0]]).where(*conditions).distinct()
         case "lock":
             return table.select().where(*conditions).with_for_update()
+        case "pluck":
+            selected, fields = sa.select(table.c[fields[0]]), fields[1:]
+        case _:
+            selected = table.select()
     order = (table.c[f[1:]].desc() if f.startswith("-") else table.c[f] for f in fields)
-    return table.select().where(*conditions).order_by(*order)
+    return selected.where(*conditions).order_by(*order)
 
 
 def _condition(column: sa.Column[Any], test: type | int, bind: Callable[..., Any]) -> Any:
@@ -130,4 +134,6 @@ def _condition(column: sa.Column[Any], test: type | int, bind: Callable[..., Any
         return column.in_([bind(column.type) for _ in range(test)]) if test else sa.false()
     if test is Between:
         return column.between(bind(column.type), bind(column.type))
+    if test is Containing:  # In a nested value, it searches the JSON text.
+        return _TESTS[test](column, bind(sa.Text()))
     return column.is_(None) if test is type(None) else _TESTS[test](column, bind())

@@ -52,6 +52,7 @@ class Metrics:
         self._store = gauge("store_up", "Whether the database works")
         self._channels = gauge("channel_up", "Whether a channel works", ["channel"])
         self._servers = gauge("mcp_up", "Whether an MCP server works", ["server"])
+        self._faults = gauge("faults", "Background tasks and stored rows that have been failing")
         self.lost_spans = counter("spans_lost", "Spans that the collector did not take")
         # A series that first appears at 1 shows no increase, so the first failure would be missed.
         for channel in (WEB, *health()):
@@ -84,6 +85,7 @@ class Metrics:
             self._store.set(self._deps.store.problem is None)
         except StoreUnavailable:
             self._store.set(0)
+        self._faults.set(len(self._deps.faults.current))
         self._waiting.set(self._deps.dispatcher.waiting)
         for name, problem in self._health().items():
             self._channels.labels(name).set(problem is None)

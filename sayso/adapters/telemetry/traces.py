@@ -31,8 +31,12 @@ class _Exporter(OTLPSpanExporter):
     lost: Callable[[int], object]
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        if (result := super().export(spans)) != SpanExportResult.SUCCESS:
-            self.lost(len(spans))
+        result = SpanExportResult.FAILURE
+        try:
+            result = super().export(spans)
+        finally:  # The SDK's thread logs an exception and goes on.
+            if result != SpanExportResult.SUCCESS:
+                self.lost(len(spans))
         return result
 
 

@@ -1,6 +1,5 @@
 """Make spells from the stored events."""
 
-import logging
 from collections.abc import Callable
 from functools import partial
 
@@ -10,8 +9,6 @@ from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Event, Run
 from sayso.runtime.tools import catalog
 from sayso.runtime.values import Usage
-
-log = logging.getLogger(__name__)
 
 Sink = Callable[[Spell], None]
 
@@ -27,6 +24,12 @@ class Watcher:
 
     def _observe(self, tx: Tx, run: Run, event: Event) -> None:
         """Inside the event's transaction. Nothing is told unless that commits."""
+        try:
+            self._measure(tx, run, event)
+        except Exception as error:  # Watching a run must never harm it.
+            self._deps.faults.report("telemetry", error)
+
+    def _measure(self, tx: Tx, run: Run, event: Event) -> None:
         spell: Spell | None = None
         match event.type:
             case "run_started":
@@ -73,8 +76,8 @@ class Watcher:
         for sink in self._sinks:
             try:
                 sink(spell)
-            except Exception:  # Watching a run must never harm it.
-                log.exception("A measurement was lost")
+            except Exception as error:
+                self._deps.faults.report("telemetry", error)
 
 
 def _model_call(run: Run, event: Event) -> AskedModel:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import orjson
 
 from sayso.runtime import clock
-from sayso.runtime.ports.store import Above, Tx
+from sayso.runtime.ports.store import Above, Below, Tx
 from sayso.runtime.records import AuditEntry
 from sayso.runtime.values import Json, moment, well_formed
 
@@ -68,13 +68,22 @@ def erase_person(tx: Tx, tenant: str, person_id: str, by: str) -> None:
 
 
 def erase_old(tx: Tx, tenant: str, before: float) -> bool:
-    """Erase a batch of text that is past retention. Returns whether more may be."""
+    """Erase a batch of text that is past retention. Returns whether there was any."""
     last, cutoff = latest(tx, kind="retention"), moment(before)
     done = orjson.loads(last.facts)["through"] if last else 0
     worded = tx.audit.find(seq=Above(done), seal=Above(""), order="seq", limit=BATCH)
-    old = tuple(entry.seq for entry in itertools.takewhile(lambda e: e.at < cutoff, worded))
+    # An entry from a clock that was ahead is as old as the entry that follows it.
+    now = moment(clock.now())
+    due = [*itertools.takewhile(lambda entry: not cutoff <= entry.at <= now, worded)]
+    while due and due[-1].at > now and not (len(due) == BATCH and _has_older(tx, due[-1], cutoff)):
+        due.pop()
+    old = tuple(entry.seq for entry in due)
     if old:
         for seq in old:
             tx.audit.update({"seq": seq}, text=None, salt=None)
         append(tx, tenant, "retention", SAYSO, {"through": old[-1]})
-    return len(old) == BATCH
+    return bool(old)
+
+
+def _has_older(tx: Tx, entry: AuditEntry, cutoff: str) -> bool:
+    return bool(tx.audit.pluck("seq", limit=1, seq=Above(entry.seq), at=Below(cutoff)))

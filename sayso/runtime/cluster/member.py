@@ -13,8 +13,8 @@ from sayso.runtime import clock, model_choice
 from sayso.runtime.cluster.sharing import SharedHub
 from sayso.runtime.cluster.signals import Signals
 from sayso.runtime.deps import Deps
-from sayso.runtime.engine import what_is_due
 from sayso.runtime.errors import StoreUnavailable
+from sayso.runtime.faults import Faults
 from sayso.runtime.ports.cluster import Bus, Registry
 from sayso.runtime.ports.outlet import Reply
 from sayso.runtime.ports.store import Tx
@@ -58,9 +58,9 @@ class Member(Site):
     async def start(self) -> None:
         await self._look()
 
-    async def run(self) -> None:
+    async def run(self, faults: Faults) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._signals.run(), name="signals")
+            tasks.create_task(faults.supervise("signals", self._signals.run), name="signals")
             try:
                 while True:
                     await self._serve()
@@ -117,7 +117,7 @@ class Member(Site):
 
     async def _rejoin(self) -> None:
         while True:
-            with contextlib.suppress(StoreUnavailable):
+            with contextlib.suppress(StoreUnavailable), self._deps.faults.contained("the lease"):
                 await self._join()
                 log.warning("This node has a lease again.")
                 return
@@ -136,17 +136,16 @@ class Member(Site):
             looking.cancel()
 
     async def _renew(self) -> bool:
-        problems = {name: told for name in self._held if (told := self.duties[name].problem)}
-        try:
+        with contextlib.suppress(StoreUnavailable), self._deps.faults.contained("the lease"):
+            problems = {name: told for name in self._held if (told := self.duties[name].problem)}
             await self._registry.renew(problems)
-        except StoreUnavailable:
-            return False
-        return self._registry.seconds_left > 0
+            return self._registry.seconds_left > 0
+        return False
 
     async def _keep_looking(self) -> None:
         while True:
             self._look_now.clear()
-            with contextlib.suppress(StoreUnavailable):
+            with contextlib.suppress(StoreUnavailable), self._deps.faults.contained("the survey"):
                 await self._look()
             ends = [node.expires_at - clock.now() for node in self.nodes]  # Be there when one does.
             await within(self._look_now, min([self._tick, *(e + 0.02 for e in ends if e > 0)]))
@@ -167,6 +166,8 @@ class Member(Site):
         model_choice.adopt(deps, survey.default_model)
         if deps.library:
             deps.library.surveyed(survey.knowledge)
+        if survey.decisions_due:
+            deps.asked.set()
         if survey.schedules_due:
             deps.scheduled.set()
         if any(node.expires_at < clock.now() for node in self.nodes):
@@ -174,8 +175,6 @@ class Member(Site):
             self._look_now.set()
         elif not deps.dispatcher.draining:
             await self._take_channels()
-        if survey.decisions_due:
-            await write(deps, what_is_due)
 
     async def _take_channels(self) -> None:
         if all(name in self._held or self.elsewhere(name) for name in self.duties):
@@ -187,13 +186,17 @@ class Member(Site):
             work.tx.nodes.update({"id": self.id}, holds=tuple(mine))
             return mine
 
+        faults, before = self._deps.faults, len(self._held)
         for name in await write(self._deps, take):
             if name not in self._held:
-                log.info("%s: this node now holds it", name)
-                await self.duties[name].start()
-                self._held[name] = asyncio.create_task(self.duties[name].run(), name=name)
-        self._look_now.set()
-        self.tell("look")
+                with faults.contained(task := f"the channel {name}"):
+                    await self.duties[name].start()
+                    log.info("%s: this node now holds it", name)
+                    running = faults.supervise(task, self.duties[name].run)
+                    self._held[name] = asyncio.create_task(running, name=name)
+        if len(self._held) > before:  # A channel that failed to start waits for the next tick.
+            self._look_now.set()
+            self.tell("look")
 
     async def _release(self) -> None:
         held = [*self._held.values()]

@@ -2,16 +2,15 @@
 
 import asyncio
 import base64
-import logging
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from sayso.runtime.deps import Deps
+from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.ports.cluster import Bus, Signal
 from sayso.runtime.ports.outlet import Reply
 from sayso.runtime.values import Address, Json, new_id
-
-log = logging.getLogger(__name__)
 
 FORWARD_SECONDS = 2.5  # Of the three in which Slack wants its answer.
 UNREACHED = 503, "The node that holds this channel did not answer. Send the event again."
@@ -63,8 +62,8 @@ class Signals:
             sender, kind, *arguments = signal
             if sender != self.name and kind in self.handlers:  # A newer node may know more kinds.
                 self.handlers[kind](sender, *arguments)
-        except Exception:
-            log.exception("A signal from another node could not be used")
+        except Exception as error:
+            self._deps.faults.report("a signal from another node", error)
 
     def _deliver(self, sender: str, address: Json) -> None:
         if outlet := self._deps.outlets.get(address["channel"]):
@@ -72,10 +71,14 @@ class Signals:
 
     def _posted(self, sender: str, key: str, channel: str, headers: Any, body: str) -> None:
         async def answer() -> None:
-            duty = self._deps.site.duties[channel]
-            self.send(
-                "answered", key, *await duty.posted(headers, base64.b64decode(body)), to=sender
-            )
+            reply = UNREACHED
+            with (
+                contextlib.suppress(StoreUnavailable),
+                self._deps.faults.contained(f"a forwarded event of {channel}"),
+            ):
+                duty = self._deps.site.duties[channel]
+                reply = await duty.posted(headers, base64.b64decode(body))
+            self.send("answered", key, *reply, to=sender)
 
         self._tasks.add(task := asyncio.create_task(answer()))
         task.add_done_callback(self._tasks.discard)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from sayso.runtime.faults import Faults
 from sayso.runtime.records import Agent
 
 MAX_QUERY_CHARACTERS = 2000
@@ -64,11 +65,14 @@ class Found:
 class Library(Protocol):
     """Callers check who is asking. Bad input raises `Refused`."""
 
-    async def run(self) -> None:
+    async def run(self, faults: Faults) -> None:
         """Its standing work, until cancelled."""
 
     def drop(self, agent_id: int) -> None:
         """Clear away a deleted agent's documents, which are no longer `current`."""
+
+    async def forget_deleted_files(self) -> None:
+        """Remove the documents whose files have left their folders, without waiting for a scan."""
 
     def stocked(self, agent_id: int, changes: int, size: int) -> None:
         """Another node has changed this base."""

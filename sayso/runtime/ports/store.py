@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 from sayso.runtime import records
 from sayso.runtime.ports.library import Document, Passage, Vector
 from sayso.runtime.schedules.records import Occurrence, Schedule
+from sayso.runtime.workspaces import SavedFile
 
 T = TypeVar("T")
 
@@ -23,8 +24,8 @@ class Below:
 
 @dataclass(frozen=True, slots=True)
 class Between:
-    low: str
-    high: str
+    low: float | str
+    high: float | str
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,11 @@ class Rows(Protocol[T]):
 
     def find(self, *, order: str = "", limit: int | None = None, **where: object) -> list[T]:
         """`order` is a field's name, with `-` before it for the highest first."""
+
+    def pluck(
+        self, field: str, *, order: str = "", limit: int | None = None, **where: object
+    ) -> list[Any]:
+        """Like `find`, but gives one plain field of each row, and so works on a damaged row too."""
 
     def count(self, **where: object) -> int: ...
 
@@ -86,6 +92,7 @@ class Tx(Protocol):
     vectors: Rows[Vector]
     schedules: Rows[Schedule]
     occurrences: Rows[Occurrence]
+    files: Rows[SavedFile]
 
     notes: dict[str, Any]  # What shared jobs have read, until their steps have had their turn.
 
@@ -134,4 +141,11 @@ class Store(Protocol):
 
         It has the database to itself, unless it is `shared`. Then other nodes' shared jobs run
         beside it, so it must `lock` whatever it reads in order to change.
+        """
+
+    async def purge(self, *, rewrite: bool) -> None:
+        """Remove deleted text from the write-ahead log, if the database's files are our own.
+
+        With `rewrite`, remove it from the database file and the search index too. Writes wait
+        meanwhile. Raises `StoreUnavailable`.
         """

@@ -5,18 +5,19 @@ have something in it, so an idle lane costs nothing and a lost one is found agai
 """
 
 import asyncio
-import logging
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
+from sayso.runtime.faults import Faults
 from sayso.runtime.tasks import end
-
-log = logging.getLogger(__name__)
 
 # Does the session's next run, and says whether another waits.
 Worker = Callable[[str], Coroutine[Any, Any, bool]]
-RETRY_SECONDS = 5
+# Fails the session's next run, which the worker has not been able to do.
+GiveUp = Callable[[str, BaseException], Coroutine[Any, Any, None]]
+RETRY_SECONDS = (0.25, 1, 30)  # After a lane's first, second and any later failure in a row.
+MAX_FAILURES = 3
 
 
 @dataclass(slots=True)
@@ -27,9 +28,11 @@ class _Lane:
 
 
 class Dispatcher:
-    def __init__(self, worker: Worker, max_workers: int) -> None:
+    def __init__(self, worker: Worker, give_up: GiveUp, max_workers: int, faults: Faults) -> None:
         self.draining = False
         self._worker, self._max_workers = worker, max_workers
+        self._give_up, self._faults = give_up, faults
+        self._failures: dict[str, int] = {}  # In a row, by session.
         self._started = False
         self._working: dict[str, _Lane] = {}
         self._waiting: dict[str, None] = {}  # For a free worker, in order of arrival.
@@ -91,16 +94,29 @@ class Dispatcher:
                 return
             session_id = next(iter(self._waiting))
             del self._waiting[session_id]
-            task = asyncio.create_task(self._worker(session_id), name=session_id)
+            task = asyncio.create_task(self._work(session_id), name=session_id)
             task.add_done_callback(self._release)
             self._working[session_id] = _Lane(task)
+
+    async def _work(self, session_id: str) -> bool:
+        try:
+            return await self._worker(session_id)
+        except Exception as error:
+            self._faults.report(f"a run of the session {session_id}", error)
+            self._failures[session_id] = self._failures.get(session_id, 0) + 1
+            if self._failures[session_id] < MAX_FAILURES:
+                raise
+            await self._give_up(session_id, error)
+            return True
 
     def _release(self, task: asyncio.Task[bool]) -> None:
         session_id = task.get_name()
         lane = self._working.pop(session_id)
-        if not task.cancelled() and (error := task.exception()):
-            log.error("The lane of session %s failed; trying again", session_id, exc_info=error)
-            self.wake_later(session_id, RETRY_SECONDS)
-        elif task.cancelled() or task.result() or lane.again:
-            self._waiting[session_id] = None  # At the back, so that a busy chat starves no other.
+        if not task.cancelled() and task.exception():
+            failures = min(self._failures[session_id], len(RETRY_SECONDS))
+            self.wake_later(session_id, RETRY_SECONDS[failures - 1])
+        else:
+            self._failures.pop(session_id, None)
+            if task.cancelled() or task.result() or lane.again:
+                self._waiting[session_id] = None  # At the back, so a busy chat starves no other.
         self._fill()

@@ -1,24 +1,21 @@
 """Start each occurrence once: it is stored with its run and the next time, in one transaction."""
 
 import asyncio
-import contextlib
 import itertools
-import logging
 from dataclasses import dataclass, replace
 from functools import partial
 from zoneinfo import ZoneInfo
 
 from sayso.runtime import clock
 from sayso.runtime.deps import Deps
-from sayso.runtime.errors import Conflict, Forbidden, Refused, StoreUnavailable
+from sayso.runtime.errors import Conflict, Forbidden, Refused
 from sayso.runtime.ports.store import Above, Below, Tx
 from sayso.runtime.schedules import managing, starting, timing
 from sayso.runtime.schedules.records import Occurrence, Schedule
 from sayso.runtime.states import IN_LANE, UNFINISHED
+from sayso.runtime.tasks import within
 from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work, insist
-
-log = logging.getLogger(__name__)
 
 BATCH = 16  # Occurrences a commit, so that chats are not held up.
 LOOK_SECONDS = 60  # The loop's clock stands still while a laptop sleeps.
@@ -34,27 +31,63 @@ class _Tick:
 
 
 async def keep_time(deps: Deps) -> None:
-    """The standing work, until cancelled. Only the soonest schedule is ever looked at."""
+    """The standing work, until cancelled. Only the soonest schedules are ever looked at."""
     while True:
         deps.scheduled.clear()
-        try:
-            soonest, due = await deps.store.read(_due)
-        except StoreUnavailable:
-            soonest, due = clock.now() + 1, []
+        soonest, due, damaged = await deps.store.read(_due)
+        for schedule_id, error in damaged.items():
+            await _set_aside(deps, schedule_id, error)
         if due:
             ticks = await asyncio.to_thread(list, map(partial(_tick, deps), due))
             await asyncio.gather(*map(partial(_deal_with, deps), due, ticks))
-            continue
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(soonest and min(soonest - clock.now(), LOOK_SECONDS)):
-                await deps.scheduled.wait()
+        elif not damaged:
+            await within(deps.scheduled, soonest and min(soonest - clock.now(), LOOK_SECONDS))
 
 
-def _due(tx: Tx) -> tuple[float | None, list[Schedule]]:
+async def rewind(deps: Deps, future: float) -> None:
+    """After the clock was put back, let each schedule go on from now.
+
+    An occurrence that has already fired is known by its key, and does not fire again.
+    """
     now = clock.now()
-    first = tx.schedules.find(next_at=Above(0), order="next_at", limit=1)
-    soonest = first[0].next_at if first else None
-    return soonest, tx.schedules.find(next_at=Below(now), order="next_at", limit=BATCH)
+
+    def overshot(schedule_id: str, tx: Tx) -> tuple[Schedule, float] | None:
+        if (schedule := tx.schedules.get(id=schedule_id)) is None:
+            return None
+        proper = now + DONE_SECONDS if schedule.status == "done" else None
+        if schedule.status == "active" and schedule.timing.cron:
+            [proper] = timing.upcoming(managing.calendar(deps), schedule.timing, now, 1)
+        return (schedule, proper) if proper and proper < (schedule.next_at or 0) else None
+
+    def move(seen: Schedule, next_at: float, work: Work) -> None:
+        if schedule := _unchanged(work, seen):
+            managing.change(work, schedule, next_at=next_at)
+
+    ids = await deps.store.read(lambda tx: tx.schedules.pluck("id", next_at=Above(future)))
+    for schedule_id in ids:
+        with deps.faults.contained(f"the schedule {schedule_id}"):
+            if found := await deps.store.read(partial(overshot, schedule_id), aside=True):
+                await insist(deps, partial(move, *found))
+
+
+def rewind_single_time(tx: Tx, schedule: Schedule, now: float) -> None:
+    """One that was made while the clock was ahead keeps its delay."""
+    if at := schedule.timing.at:
+        at -= schedule.created_at - now
+        when = replace(schedule.timing, at=at)
+        tx.schedules.update({"id": schedule.id}, timing=when, next_at=at, created_at=now)
+
+
+def _due(tx: Tx) -> tuple[float | None, list[Schedule], dict[str, Exception]]:
+    """The soonest time, the schedules that are due, and those of them that cannot be read."""
+    soonest = tx.schedules.pluck("next_at", next_at=Above(0), order="next_at", limit=1)
+    due, damaged = list[Schedule](), dict[str, Exception]()
+    for key in tx.schedules.pluck("id", next_at=Below(clock.now()), order="next_at", limit=BATCH):
+        try:
+            due += tx.schedules.find(id=key)
+        except ValueError as error:
+            damaged[key] = error
+    return next(iter(soonest), None), due, damaged
 
 
 def _tick(deps: Deps, schedule: Schedule) -> _Tick | Exception:
@@ -90,9 +123,22 @@ async def _deal_with(deps: Deps, schedule: Schedule, tick: _Tick | Exception) ->
         except Refused as refusal:
             await insist(deps, partial(_pass_over, schedule, tick, refusal))
     except Exception as error:
-        log.exception("The schedule %s failed", schedule.id)
-        why = Forbidden(f"Sayso itself failed ({type(error).__name__}). See its log.")
-        await insist(deps, partial(_halt, schedule, why))
+        deps.faults.report(f"the schedule {schedule.id}", error)
+        try:
+            await insist(deps, partial(_halt, schedule, Forbidden(_failure(error))))
+        except Exception:
+            await _set_aside(deps, schedule.id, error)
+
+
+async def _set_aside(deps: Deps, schedule_id: str, error: Exception) -> None:
+    """Pause a schedule that is too damaged even for telling its creator."""
+    deps.faults.report(f"the schedule {schedule_id}", error)
+    paused = {"status": "paused", "next_at": None, "problem": _failure(error)}
+    await insist(deps, lambda work: work.tx.schedules.update({"id": schedule_id}, **paused))
+
+
+def _failure(error: Exception) -> str:
+    return f"Sayso itself failed ({type(error).__name__}). See its log."
 
 
 def _fire(seen: Schedule, tick: _Tick, work: Work) -> None:

@@ -4,8 +4,10 @@ import base64
 import os
 
 from sayso.runtime.approval import cards, provenance
+from sayso.runtime.approval.visible import disarmed
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.deps import Deps
+from sayso.runtime.encryption import SECRET_SLOT
 from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, OverLimit
 from sayso.runtime.history import memory
 from sayso.runtime.ports.calendar import Calendar
@@ -14,7 +16,7 @@ from sayso.runtime.records import Run, Session
 from sayso.runtime.schedules import timing
 from sayso.runtime.schedules.records import Schedule, When
 from sayso.runtime.team import people
-from sayso.runtime.values import Address, Json, Person, moment, well_formed
+from sayso.runtime.values import Address, Json, Person, moment, new_id, well_formed
 from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work
 
@@ -65,7 +67,7 @@ def create(
         outside=unseen_in is not None,
         links=tuple(link for link in links if unseen_in is None or link in unseen_in.links),
         timing=when,
-        secret=_new_secret() if when.webhook else None,
+        secret=_new_secret(work) if when.webhook else None,
         agent_id=session.agent_id,
         address=address,
         room=memory.room(address),
@@ -151,7 +153,11 @@ def renew_secret(work: Work, by: Person, schedule_id: str) -> Schedule:
     if schedule.creator_id not in _own(work.tx, by):
         raise Forbidden(f"Only {schedule.creator.name} can have its secret.")
     work.audit("schedule_secret_renewed", by, schedule=schedule.id)
-    return change(work, schedule, secret=_new_secret())
+    return change(work, schedule, secret=_new_secret(work), problem=None)
+
+
+def secret(deps: Deps, schedule: Schedule) -> str | None:
+    return schedule.secret and deps.cipher.decrypt(schedule.secret)
 
 
 def send_secret(work: Work, schedule: Schedule, creator: Person) -> None:
@@ -163,7 +169,8 @@ def send_secret(work: Work, schedule: Schedule, creator: Person) -> None:
             label=label(schedule),
             path=f"{HOOKS}/{schedule.id}",
         )
-    work.post(address, f"{text}\n\n`{schedule.secret}`")
+    encrypted = work.deps.cipher.encrypt(f"{disarmed(text)}\n\n`{secret(work.deps, schedule)}`")
+    work.post(address, encrypted, slot=SECRET_SLOT + new_id(), card=True)
 
 
 def remove_all_of(work: Work, tenant: str, person_id: str) -> int:
@@ -227,5 +234,6 @@ def _first(work: Work, when: When) -> float | None:
     return next(iter(timing.upcoming(calendar(work.deps), when, work.now, 1)), None)
 
 
-def _new_secret() -> str:
-    return SECRET_PREFIX + base64.b64encode(os.urandom(24)).decode()
+def _new_secret(work: Work) -> str:
+    """Encrypted, as it is stored."""
+    return work.deps.cipher.encrypt(SECRET_PREFIX + base64.b64encode(os.urandom(24)).decode())

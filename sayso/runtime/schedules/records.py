@@ -29,7 +29,7 @@ class Schedule:
     outside: bool  # A model wrote the prompt, and no person has approved it.
     links: tuple[str, ...]  # The addresses in it that a person typed or approved.
     timing: When
-    secret: str | None = field(default=None, repr=False)  # What signs its webhook's deliveries.
+    secret: str | None = field(default=None, repr=False)  # Encrypted. It signs a webhook's calls.
     # Where it was set up.
     agent_id: int
     address: Address | None

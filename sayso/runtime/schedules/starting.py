@@ -40,7 +40,9 @@ def start(work: Work, schedule: Schedule, occurrence: Occurrence, body: str | No
         raise OverLimit(run.error or "")
     work.session(run.session_id).folder = schedule.folder  # A new session goes on with the files.
     outside = schedule.outside or body is not None
-    work.tx.runs.update({"id": run.id}, outside=outside, links=schedule.links)
+    doubted = body is not None and work.now < work.deps.last_restore.webhooks_doubted_until
+    marks = {"outside": outside, "links": schedule.links, "restored": run.restored or doubted}
+    work.tx.runs.update({"id": run.id}, **marks)
     work.tx.occurrences.add(replace(occurrence, run_id=run.id))
     managing.change(work, schedule, session_id=run.session_id, last_run_id=run.id, problem=None)
     work.wake(run.session_id)
@@ -55,7 +57,7 @@ def report(work: Work, schedule: Schedule, refusal: Refused) -> None:
     managing.change(work, schedule, problem=problem)
     if lasting:
         managing.halt(work, SAYSO, schedule)
-    elif again and work.now - schedule.told_at < NOTICE_SECONDS:
+    elif again and 0 <= work.now - schedule.told_at < NOTICE_SECONDS:
         return
     managing.change(work, schedule, told_at=work.now)
     what = "paused" if lasting else "skipped"

@@ -10,7 +10,7 @@ from functools import partial
 from sayso.runtime import clock
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import Conflict, OverLimit, Refused
-from sayso.runtime.ports.store import Above
+from sayso.runtime.ports.store import Between
 from sayso.runtime.schedules import managing, starting
 from sayso.runtime.schedules.records import Occurrence
 from sayso.runtime.work import Work, write
@@ -31,7 +31,7 @@ async def deliver(deps: Deps, schedule_id: str, headers: Mapping[str, str], body
     The names of `headers` are in lower case.
     """
     found = await deps.store.read(lambda tx: tx.schedules.get(id=schedule_id))
-    key = _verified_key(found.secret if found else None, headers, body)
+    key = _verified_key(managing.secret(deps, found) if found else None, headers, body)
     try:
         return await write(deps, partial(_take, schedule_id, key, body))
     except Refused as refusal:
@@ -69,7 +69,8 @@ def _take(schedule_id: str, key: str, body: bytes, work: Work) -> str:
         return earlier.run_id
     if schedule.status != "active":
         raise Conflict("This webhook is paused.")
-    recent = occurrences.count(schedule_id=schedule_id, created_at=Above(work.now - 60))
+    minute = Between(work.now - 60, work.now + 60)  # Later ones are from a clock that was ahead.
+    recent = occurrences.count(schedule_id=schedule_id, created_at=minute)
     if recent >= MAX_PER_MINUTE:
         raise OverLimit(f"A webhook takes at most {MAX_PER_MINUTE} deliveries a minute.")
     occurrence = Occurrence(

@@ -2,14 +2,17 @@
 
 import asyncio
 import contextlib
+import itertools
 from typing import Literal
 
 from quart import current_app
 
+from sayso.runtime.encryption import SECRET_SLOT
 from sayso.runtime.errors import Forbidden, NotFound, StoreUnavailable
 from sayso.runtime.ports.store import Above
 from sayso.runtime.reading.lookup import MAX_LISTED
 from sayso.runtime.records import Post
+from sayso.runtime.secrets import MASK
 from sayso.runtime.values import DEFAULT_TENANT, Json, moment, new_id
 from sayso.runtime.work import Work
 from sayso.web import openapi
@@ -21,6 +24,7 @@ from sayso.web.shapes import Moment, Shape
 
 routes = Routes("operations")
 
+MAX_FAULTS = 20
 POST_ID = "<int(max=9007199254740991):post_id>"
 
 
@@ -33,6 +37,7 @@ class Readiness(Shape):
     mcp: dict[str, str] | None = None
     skills: str | None = None
     python_tools: str | None = None
+    faults: dict[str, str] | None = None
 
 
 class Outgoing(Shape):
@@ -88,6 +93,8 @@ async def readyz() -> Answer[Readiness]:
     for kind, key in (("skill", "skills"), ("python", "pythonTools")):
         if faults := [bool(c.problem) for c in conditions if c.kind == kind]:
             parts[key] = f"{sum(faults)} broken; see /api/v1/tools" if any(faults) else "ok"
+    if faults_now := deps.faults.current:  # Each is local, so the node still takes requests.
+        parts["faults"] = dict(itertools.islice(faults_now.items(), MAX_FAULTS))
     if any(problems):
         return answer(parts, 503, "; ".join(filter(None, problems)))
     return answer(parts)
@@ -145,7 +152,7 @@ def _view(post: Post) -> Json:
         "chat": post.address.chat,
         "thread": post.address.thread,
         "sessionId": post.session_id,
-        "text": post.text,
+        "text": MASK if post.slot.startswith(SECRET_SLOT) else post.text,
         "status": post.status,
         "error": post.error,
         "createdAt": moment(post.created_at),

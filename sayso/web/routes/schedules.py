@@ -181,7 +181,8 @@ async def _act(
     act: Callable[[Work, Person, str], Schedule], schedule_id: str, *, with_secret: bool = False
 ) -> Answer[ScheduleDetail]:
     schedule = await write_as_caller(act, schedule_id)
-    return answer(_detail(schedule) | ({"secret": schedule.secret} if with_secret else {}))
+    secret = {"secret": managing.secret(engine().deps, schedule)} if with_secret else {}
+    return answer(_detail(schedule) | secret)
 
 
 def _session(work: Work, by: Person, asked: NewSchedule) -> Session:

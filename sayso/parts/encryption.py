@@ -1,0 +1,43 @@
+"""The check, at each start, that this node's key is the one that the stored secrets are under."""
+
+import asyncio
+
+from sayso import datadir
+from sayso.adapters import stored_secrets
+from sayso.adapters.backups import LocalBackups
+from sayso.config import Settings
+from sayso.runtime import clock, preferences
+from sayso.runtime.deps import Deps
+from sayso.runtime.ports.store import Above, Tx
+
+
+async def check_key(settings: Settings, deps: Deps) -> None:
+    """Raises `CannotStart` for the wrong key. The first start encrypts what was stored in clear."""
+    cipher, store, path = deps.cipher, deps.store, settings.data_dir / datadir.KEY_FILE
+    known = await store.read(lambda tx: preferences.get(tx, stored_secrets.FINGERPRINT))
+    if known == cipher.fingerprint:
+        return
+    if known is None:  # The fingerprint is stored last, so a start that is cut off does this again.
+        await asyncio.to_thread(LocalBackups(settings.data_dir).encrypt, cipher)
+        if await store.write(lambda tx: stored_secrets.encrypt_clear(tx, cipher), aside=True):
+            await store.purge(rewrite=True)
+
+    def adopt(tx: Tx) -> None:
+        if (stored := preferences.get(tx, stored_secrets.FINGERPRINT)) == cipher.fingerprint:
+            return
+        others = [
+            n.name for n in tx.nodes.find(expires_at=Above(clock.now())) if n.id != deps.site.id
+        ]
+        if stored and others:
+            raise datadir.CannotStart(
+                f"The key in {path} is not the one that {', '.join(others)} uses. "
+                "Give every node the same data_dir, or a copy of that node's file."
+            )
+        if lost := stored_secrets.unreadable(tx, cipher):
+            raise datadir.CannotStart(
+                f"The key in {path} does not decrypt the secrets in the database ({len(lost)}). "
+                "Put the right file there. If it is lost, run `sayso forget-secrets`."
+            )
+        stored_secrets.adopt(tx, cipher)
+
+    await store.write(adopt, aside=True)

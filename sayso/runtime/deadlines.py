@@ -1,0 +1,77 @@
+"""Expires requests and pairing codes and sends reminders, each in a transaction of its own."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from sayso.runtime import clock
+from sayso.runtime.approval import decisions, notices
+from sayso.runtime.deps import Deps
+from sayso.runtime.ports.store import Above, Below, Tx
+from sayso.runtime.tasks import within
+from sayso.runtime.team import pairing
+from sayso.runtime.values import Json
+from sayso.runtime.work import Work, insist
+
+BATCH = 100
+LOOK_SECONDS = 60  # The loop's clock stands still while a laptop sleeps.
+RETRY_SECONDS = 60  # For a row that could not be dealt with.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Deadline:
+    label: str
+    table: str
+    key: str
+    due: str  # The field that holds the time.
+    act: Callable[[Work, str], None]
+    where: Json = field(default_factory=dict)
+
+
+_PENDING = {"status": "pending"}
+_DEADLINES = (
+    _Deadline("expiring the request", "decisions", "id", "expires_at", decisions.lapse, _PENDING),
+    _Deadline("the reminder of", "decisions", "id", "remind_at", notices.send_reminder, _PENDING),
+    _Deadline("expiring the pairing code", "pairings", "code", "expires_at", pairing.lapse),
+)
+_Row = tuple[_Deadline, str]
+
+
+async def keep(deps: Deps) -> None:
+    """Sleeps until the next deadline, so waiting requests cost nothing."""
+    postponed: dict[_Row, float] = {}
+    while True:
+        deps.asked.clear()
+        postponed = {row: until for row, until in postponed.items() if until > time.monotonic()}
+        overdue, following = await deps.store.read(partial(_due, BATCH + len(postponed)))
+        if due := [row for row in overdue if row not in postponed]:
+            for row, done in zip(
+                due, await asyncio.gather(*(_meet(deps, *r) for r in due)), strict=True
+            ):
+                if not done:
+                    postponed[row] = time.monotonic() + RETRY_SECONDS
+        elif following is None:
+            await within(deps.asked, RETRY_SECONDS if postponed else None)
+        else:
+            await within(deps.asked, min(max(following - clock.now(), 0.01), LOOK_SECONDS))
+
+
+def _due(limit: int, tx: Tx) -> tuple[list[_Row], float | None]:
+    """The rows that are due, and the next deadline. No row is decoded, as one may be damaged."""
+    now, overdue, later = clock.now(), list[_Row](), list[float]()
+    for deadline in _DEADLINES:
+        pluck = partial(getattr(tx, deadline.table).pluck, order=deadline.due, **deadline.where)
+        keys = pluck(deadline.key, limit=limit, **{deadline.due: Below(now)})
+        overdue += [(deadline, key) for key in keys]
+        later += pluck(deadline.due, limit=1, **{deadline.due: Above(now - 0.001)})
+    return overdue, min(later, default=None)
+
+
+async def _meet(deps: Deps, deadline: _Deadline, key: str) -> bool:
+    """Whether it went well."""
+    with deps.faults.contained(f"{deadline.label} {key}", RETRY_SECONDS):
+        await insist(deps, lambda work: deadline.act(work, key))
+        return True
+    return False

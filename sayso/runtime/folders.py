@@ -1,0 +1,106 @@
+"""Walks and deletes below a folder that commands can write to, without ever following a link."""
+
+import contextlib
+import errno
+import hashlib
+import io
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+Parts = tuple[str, ...]  # A path below a root, one name at a time.
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+def parts_of(path: str) -> Parts:
+    parts = tuple(path.split("/"))
+    if {"", ".", ".."}.intersection(parts) or "\0" in path:
+        raise ValueError(f"{path!r} is not a path inside a folder")
+    return parts
+
+
+@contextlib.contextmanager
+def opened(root: Path, parts: Parts) -> Iterator[int]:
+    """The descriptor of a folder."""
+    folder = os.open(root, os.O_DIRECTORY)
+    try:
+        for name in parts:
+            above, folder = folder, os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            os.close(above)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+@contextlib.contextmanager
+def if_present() -> Iterator[None]:
+    """Skip the block if its file has gone, or a link now stands in its way."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _ABSENT:
+            raise
+
+
+@contextlib.contextmanager
+def reading(root: Path, parts: Parts) -> Iterator[io.BufferedReader]:
+    """A regular file. Without O_NONBLOCK, a named pipe would hang the thread for ever."""
+    with opened(root, parts[:-1]) as folder:
+        number = os.open(parts[-1], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    try:
+        if not stat.S_ISREG(os.fstat(number).st_mode):
+            raise FileNotFoundError(errno.ENOENT, "Not a regular file", "/".join(parts))
+        with open(number, "rb", closefd=False) as file:
+            yield file
+    finally:
+        os.close(number)
+
+
+def digest(root: Path, parts: Parts) -> str | None:
+    """The SHA-256 of a file. None if there is no such file."""
+    with if_present(), reading(root, parts) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
+def walk(
+    root: Path, top: Parts, unreadable: Callable[[Parts], object]
+) -> Iterator[tuple[Parts, os.stat_result]]:
+    """Everything below `top`, each folder before its contents."""
+    waiting = [top]
+    while waiting:
+        parts, found = waiting.pop(), []
+        try:
+            with if_present(), opened(root, parts) as folder:
+                for name in sorted(os.listdir(folder)):  # noqa: PTH208
+                    with if_present():
+                        found.append(((*parts, name), os.lstat(name, dir_fd=folder)))
+        except PermissionError:
+            unreadable(parts)
+        yield from found
+        waiting += [path for path, status in found if stat.S_ISDIR(status.st_mode)]
+
+
+def remove(root: Path, parts: Parts) -> bool:
+    """Delete a file, a link or a whole folder. Returns whether there was one."""
+    with if_present(), opened(root, parts[:-1]) as folder:
+        if not stat.S_ISDIR(os.lstat(parts[-1], dir_fd=folder).st_mode):
+            os.unlink(parts[-1], dir_fd=folder)
+            return True
+        try:
+            shutil.rmtree(parts[-1], dir_fd=folder)
+        except PermissionError:  # Some tools, such as Go, make their folders read-only.
+            _unlock(root, parts)
+            for path, status in walk(root, parts, lambda _: None):
+                if stat.S_ISDIR(status.st_mode):
+                    _unlock(root, path)
+            shutil.rmtree(parts[-1], dir_fd=folder)
+        return True
+    return False
+
+
+def _unlock(root: Path, parts: Parts) -> None:
+    with opened(root, parts[:-1]) as folder:
+        os.chmod(parts[-1], 0o700, dir_fd=folder, follow_symlinks=False)

@@ -1,0 +1,147 @@
+"""Keeps track of whose attachments lie where, and deletes files along with their sessions.
+
+The transaction that deletes a session or a run only marks its files as discarded. They are then
+deleted from the disk, and their rows last, so a crash in between leaves nothing behind for good.
+"""
+
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sayso.runtime import folders
+from sayso.runtime.ports.store import Containing, Tx
+from sayso.runtime.records import Session
+from sayso.runtime.values import Json, Person, digest
+from sayso.runtime.workspaces import KEPT, UPLOADS, Discarded, FileKind, SavedFile, Workspaces
+
+_NAMES_A_COPY = Containing(f"{KEPT}/")
+
+
+def note_attachment(
+    tx: Tx, session_id: str, sender: Person, path: str, sha256: str, size: int
+) -> bool:
+    """`path` is inside the session's workspace. False if the sender has been erased meanwhile."""
+    session = tx.sessions.get(id=session_id)
+    if not (session and tx.runs.pluck("id", limit=1, session_id=session_id, sender_id=sender.id)):
+        return False
+    path = path if session.workspace else f"{session.folder}/{path}"
+    file = SavedFile(
+        id=digest(session_id, sender.id, path, sha256),
+        tenant=session.tenant,
+        session_id=session_id,
+        person_id=sender.id,
+        kind="attachment",
+        folder=session.folder,
+        workspace=session.workspace,
+        path=path,
+        digest=sha256,
+        size=size,
+    )
+    tx.files.delete(id=file.id)
+    tx.files.add(file)
+    return True
+
+
+def discard_copies(tx: Tx, session: Session, why: Discarded, run_id: str | None = None) -> None:
+    """Mark the uploads, pictures and sent files of a session, or of one of its runs."""
+    of_run: Json = {"id": run_id} if run_id else {}
+    of_entry: Json = {"run_id": run_id} if run_id else {}
+    runs, keys = tx.runs, dict[str, str]()  # Each copy's key, and the sender if it is an upload.
+    for run in runs.find(session_id=session.id, attachments=_NAMES_A_COPY, **of_run):
+        keys |= {one["key"]: run.sender_id for one in run.attachments if "key" in one}
+    for run in runs.find(session_id=session.id, files=_NAMES_A_COPY, **of_run):
+        keys |= {file.key: "" for file in run.files}
+    for entry in tx.entries.find(session_id=session.id, message=_NAMES_A_COPY, **of_entry):
+        keys |= {image.key: "" for image in entry.message.images}
+    for key, person_id in keys.items():
+        if key.count("/") == 1 and key.partition("/")[0].endswith(KEPT):  # An import names any.
+            _discard(tx, session, why, "copy", key, person_id)
+
+
+def discard_session(tx: Tx, session: Session, why: Discarded) -> None:
+    discard_copies(tx, session, why)
+    tx.files.update({"session_id": session.id, "discarded": None}, discarded=why)
+    _discard(tx, session, why, "folder", session.folder, "")
+
+
+def _discard(
+    tx: Tx, session: Session, why: Discarded, kind: FileKind, path: str, person_id: str
+) -> None:
+    file = SavedFile(
+        id=digest(kind, path),
+        tenant=session.tenant,
+        session_id=session.id,
+        person_id=person_id,
+        kind=kind,
+        folder=session.folder,
+        path=path,
+        discarded=why,
+    )
+    tx.files.delete(id=file.id)
+    tx.files.add(file)
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    """A discarded file, and what still speaks for keeping it."""
+
+    file: SavedFile
+    in_use: bool = False
+    claimed: frozenset[str] = frozenset()  # Digests of others' attachments at the same path.
+
+
+def removal(tx: Tx, file: SavedFile) -> Removal:
+    if file.kind == "attachment":
+        same = {"workspace": file.workspace, "path": file.path, "discarded": None}
+        return Removal(file, claimed=frozenset(tx.files.distinct("digest", **same)))
+    if file.kind == "folder":
+        users = tx.sessions.count(folder=file.path) + tx.schedules.count(folder=file.path)
+        return Removal(file, bool(users))
+    key, folder = Containing(file.path), file.path.partition("/")[0].removesuffix(KEPT)
+    if folder.endswith(UPLOADS):
+        sent = tx.runs.count(tenant=file.tenant, sender_id=file.person_id, attachments=key)
+        return Removal(file, bool(sent))
+    shown = (
+        tx.runs.count(session_id=one, files=key) or tx.entries.count(session_id=one, message=key)
+        for one in tx.sessions.pluck("id", folder=folder)
+    )
+    return Removal(file, any(shown))
+
+
+def remove(workspaces: Workspaces, removal: Removal) -> int:
+    """Delete from the disk. Returns the number of files and folders that were there."""
+    return sum(folders.remove(root, parts) for root, parts in [*_targets(workspaces, removal)])
+
+
+def _targets(workspaces: Workspaces, removal: Removal) -> Iterator[tuple[Path, folders.Parts]]:
+    file, root = removal.file, workspaces.root
+    if removal.in_use:
+        return
+    if file.kind == "attachment":
+        yield from _attachment_targets(workspaces, removal)
+    else:  # A folder goes with its kept copies, and a picture with its scaled-down copy.
+        for ending in ("", KEPT if file.kind == "folder" else ".fit"):
+            yield root, folders.parts_of(file.path + ending)
+
+
+def _attachment_targets(
+    workspaces: Workspaces, removal: Removal
+) -> Iterator[tuple[Path, folders.Parts]]:
+    file, parts = removal.file, folders.parts_of(removal.file.path)
+    root = workspaces.named[file.workspace] if file.workspace else workspaces.root
+    present = folders.digest(root, parts)
+    original = file.digest or present
+    # In a named workspace, a changed file is someone's work. Only erasing its sender deletes it.
+    worked_on = file.workspace and file.discarded == "expired" and present != original
+    if present and not (worked_on or {present, ""} & removal.claimed):
+        yield root, parts
+    if file.discarded != "erased" or not original or {original, ""} & removal.claimed:
+        return
+    for ending in ("", ".fit"):
+        yield workspaces.root, (file.folder + KEPT, original[:32] + ending)
+    if not file.workspace:  # A command may have copied or moved it.
+        for path, status in folders.walk(root, (file.folder,), lambda _: None):
+            alike = stat.S_ISREG(status.st_mode) and 0 < file.size == status.st_size
+            if alike and path != parts and folders.digest(root, path) == original:
+                yield root, path

@@ -1,0 +1,38 @@
+"""Fails a run that no worker can take, so that its sender is told and its lane goes on."""
+
+import contextlib
+from functools import partial
+
+from sayso.runtime.deps import Deps
+from sayso.runtime.runs import ending
+from sayso.runtime.states import IN_LANE, WORKING, Status
+from sayso.runtime.work import Work, insist
+
+
+async def fail_first(deps: Deps, session_id: str, error: BaseException) -> None:
+    """The stored run may itself be damaged, so each further try relies on less of it."""
+
+    def first(work: Work) -> list[str]:
+        lane = partial(work.tx.runs.pluck, "id", order="position", limit=1, session_id=session_id)
+        return lane(status=WORKING) or lane(status=Status.QUEUED)
+
+    def fail(work: Work, **reset: object) -> None:
+        if reset:
+            work.tx.runs.update({"id": run_id}, **reset)
+        run = work.run(run_id, session_id)
+        if run.status in IN_LANE and not deps.site.pass_on(work.tx, run):
+            ending.fail(work, run, text)
+
+    def mark_failed(work: Work) -> None:
+        ended = {"error": text, "checkpoint": None, "downstream_token": None}
+        work.tx.runs.update({"id": run_id, "status": IN_LANE}, status=Status.FAILED, **ended)
+
+    if not (found := await insist(deps, first)):
+        return
+    [run_id] = found
+    text = f"Sayso itself failed ({type(error).__name__}). See its log for run {run_id}."
+    for job in (fail, partial(fail, checkpoint=None, plan=None, steering=(), reserved=None)):
+        with contextlib.suppress(Exception):
+            await insist(deps, job)
+            return
+    await insist(deps, mark_failed)
