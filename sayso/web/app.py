@@ -1,6 +1,8 @@
 """The Quart application: its routes, its headers, and errors in the envelope."""
 
+import asyncio
 import logging
+from collections import defaultdict
 
 from quart import Quart, Response, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
@@ -9,7 +11,7 @@ from sayso.runtime import errors
 from sayso.runtime.engine import Engine
 from sayso.runtime.words import retold
 from sayso.web import auth, completions, console, page
-from sayso.web.http import answer, upload_limit
+from sayso.web.http import answer, end_turn, upload_limit
 from sayso.web.page import frame
 from sayso.web.routes import (
     agents,
@@ -69,12 +71,13 @@ _HEADERS = {
 def create_app(engine: Engine, admin_token: str) -> Quart:
     app = Quart("sayso.web")
     app.config.update(ADMIN_TOKEN=admin_token, MAX_CONTENT_LENGTH=upload_limit(engine))
-    app.extensions["engine"] = engine
+    app.extensions.update(engine=engine, turns=defaultdict(asyncio.Lock))
     for module in _ROUTES:
         app.register_blueprint(module.routes)
     app.before_request(frame.speak_to_the_page)
     app.before_request(auth.authenticate)
     app.after_request(auth.end_with_token)
+    app.teardown_request(end_turn)
 
     @app.after_request
     async def add_headers(response: Response) -> Response:

@@ -2,17 +2,18 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator
-from typing import Any, Generic, Self, TypeVar, cast
+import tempfile
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from typing import IO, Any, Generic, Self, TypeVar, cast
 
 import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
-from quart import Response, current_app, request
+from quart import Response, current_app, g, request
 from werkzeug.exceptions import RequestEntityTooLarge, RequestTimeout
 
 from sayso.runtime.engine import Engine
-from sayso.runtime.errors import Invalid
+from sayso.runtime.errors import Invalid, StoreUnavailable
 from sayso.runtime.json_size import holds_over
 from sayso.runtime.reading import views
 from sayso.runtime.records import Event
@@ -92,17 +93,47 @@ async def raw_body(limit: int = MAX_BODY_BYTES) -> bytes:
 
 
 async def _read_up_to(limit: int) -> bytes:
+    """A large body waits on the disk for its turn, so that only one at a time is in memory."""
+    root = engine().deps.workspaces.root
+    with storing(), tempfile.SpooledTemporaryFile(MAX_BODY_BYTES, dir=str(root)) as spool:
+        await _receive(spool, limit)
+        large = spool.tell() > MAX_BODY_BYTES
+        spool.seek(0)
+        if not large:
+            return spool.read()
+        # A document takes long to index, so each group of routes has its own turns.
+        turn: asyncio.Lock = current_app.extensions["turns"][request.blueprint]
+        await turn.acquire()
+        g.turn = turn
+        return await asyncio.to_thread(spool.read)
+
+
+async def _receive(spool: IO[bytes], limit: int) -> None:
     """Piece by piece, since a chunked body states no length."""
-    data = bytearray()
     try:
         async with asyncio.timeout(request.body_timeout):
             async for piece in request.body:
-                data += piece
-                if len(data) > limit:
+                if spool.tell() + len(piece) > limit:
                     raise RequestEntityTooLarge
+                spool.write(piece)  # Not in a thread: Quart would pile up what arrives meanwhile.
+        spool.flush()
     except TimeoutError:
         raise RequestTimeout(f"The body took over {request.body_timeout} seconds.") from None
-    return bytes(data)
+
+
+async def end_turn(_: BaseException | None = None) -> None:
+    """This request's large body has left memory, so the next one may be read."""
+    if turn := g.pop("turn", None):
+        turn.release()
+
+
+@contextlib.contextmanager
+def storing() -> Iterator[None]:
+    """Around writing a request's bytes to the disk, so that a full one is answered with a 503."""
+    try:
+        yield
+    except OSError as error:
+        raise StoreUnavailable(f"The upload cannot be stored: {error.strerror}.") from error
 
 
 def checked(kind: type[B], given: bytes | Json) -> B:

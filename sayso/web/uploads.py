@@ -16,7 +16,17 @@ from werkzeug.sansio.multipart import BLANK_LINE_RE, LINE_BREAK
 from sayso.runtime.errors import Invalid
 from sayso.runtime.runs import sessions
 from sayso.runtime.values import Json, Person
-from sayso.web.http import MAX_BODY_BYTES, Body, checked, engine, raw_body, upload_limit
+from sayso.runtime.workspaces import UPLOADS
+from sayso.web.http import (
+    MAX_BODY_BYTES,
+    Body,
+    checked,
+    end_turn,
+    engine,
+    raw_body,
+    storing,
+    upload_limit,
+)
 
 MAX_FILES = 20
 MAX_PARTS = 100
@@ -110,16 +120,24 @@ def _limit_headers(data: bytes, boundary: bytes) -> None:
 
 
 async def kept(attachments: Sequence[Attachment], sender: Person) -> tuple[Json, ...]:
-    """The records for a run, once their bytes are on disk. Of one too large, only its name is."""
+    """The records for a run, once their bytes are on disk. Of one too large, only its name is.
+
+    The bytes are taken out of `attachments`, which live for as long as the request waits.
+    """
     deps, records = engine().deps, []
     # A new session has no folder yet. This one is erased with the person, as theirs are.
-    folder = sessions.folder_prefix(sender.tenant, sender.id) + "uploads"
+    folder = sessions.folder_prefix(sender.tenant, sender.id) + UPLOADS
     for one in attachments:
         record = one.model_dump(by_alias=True, exclude={"data"}, exclude_defaults=True)
         if one.data is not None:
             record["size"] = len(one.data)
             if len(one.data) <= deps.limits.max_file_bytes:
-                file = await asyncio.to_thread(deps.workspaces.keep, folder, one.name, one.data, "")
+                with storing():
+                    file = await asyncio.to_thread(
+                        deps.workspaces.keep, folder, one.name, one.data, ""
+                    )
                 record["key"] = file.key
+            one.data = None
         records.append(record)
+    await end_turn()
     return tuple(records)
