@@ -42,7 +42,7 @@ async def installation(postgres, redis, nodes=1, chat=False):
 
 
 async def reach(world, process):
-    link = await eventually(lambda: re.search(r"  (http://[\d.:]+)", process.output), 120)
+    link = await eventually(lambda: re.search(r"ready at (http://[\d.:]+\d)", process.output), 120)
     await eventually((api := Api(world.api.http, link[1])).is_ready)
     return api
 

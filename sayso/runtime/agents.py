@@ -118,7 +118,7 @@ def _check(work: Work, agent: Agent, fields: dict[str, Any]) -> None:
     if (schema := fields.get("output_schema")) is not None:
         with about("outputSchema"):
             schemas.check(schema)
-    tools = deps.tools.serving(agent.tenant)
+    tools = deps.tools.nameable(agent.tenant)
     for field, what, name, known in (
         ("agentType", "agent type", fields.get("agent_type"), GRAPHS),
         ("model", "model", fields.get("model"), deps.models.by_name),

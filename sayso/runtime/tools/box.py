@@ -74,6 +74,10 @@ class Toolbox(Mapping[str, Tool]):
     def serving(self, tenant: str) -> dict[str, Tool]:
         return {n: t for n, t in self._tools.items() if t.tenants is None or tenant in t.tenants}
 
+    def nameable(self, tenant: str) -> dict[str, Tool]:
+        """What an agent may list: also a tool that serves nobody now, like a sandboxless shell."""
+        return {n: t for n, t in self._tools.items() if not t.tenants or tenant in t.tenants}
+
     def report(self, conditions: Callable[[], Iterable[Condition]]) -> None:
         """Have these listed for admins. It is called on the event loop, so it must be quick."""
         self._reports.append(conditions)

@@ -44,7 +44,7 @@ def _form(agent: Agent) -> Json:
         "default_prompt": DEFAULT_PROMPT,
         "models": deps.models,
         "workspaces": deps.workspaces.serving(agent.tenant),
-        "tools": list(deps.tools.serving(agent.tenant)),
+        "tools": list(deps.tools.nameable(agent.tenant)),
     }
 
 

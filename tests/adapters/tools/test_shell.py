@@ -416,3 +416,9 @@ async def test_without_a_working_sandbox_there_is_no_shell(world, monkeypatch, c
     with pytest.raises(CannotStart, match="required"):
         toolbox(load("required"))
     assert toolbox(load("off"))["shell"].tenants == {"default"}
+
+
+async def test_an_agent_may_name_a_shell_that_is_not_offered(world, monkeypatch):
+    monkeypatch.setattr(selftest, "BACK_ENDS", (Leaky,))
+    api = await world.start(shell={})
+    assert await api.code("PUT", "/api/v1/agents/1", {"tools": ["shell", "read_file"]}) == 200

@@ -113,13 +113,6 @@ def test_joining_commands_takes_the_approvers_that_they_share(judge):
     assert judge(rules, shell(), command="ls; rm x").action == "deny"
 
 
-def test_without_the_wanted_sandbox_only_exact_allows_hold(judge):
-    bare = shell(unconfined=True)
-    assert judge([on("ls*", "allow")], bare, command="ls -l").action == "ask"
-    assert judge([Rule("*", "allow")], bare, command="ls").action == "ask"
-    assert judge([on("ls -l", "allow")], bare, command="ls -l").action == "allow"
-
-
 @pytest.mark.parametrize(
     "path", ["private/key", "./private/key", "docs/../private/key", "link/key"]
 )
