@@ -183,6 +183,9 @@ def _fill_from(variables: Environment, table: dict[str, Any]) -> None:
     """A well-known variable switches its part on, and stands in for a key that is left out."""
     for key in ("data_dir", "database_url", "redis_url", "log_level", "log_format"):
         _default(table, key, variables.get(f"SAYSO_{key.upper()}"))
+    # The C library obeys a TZ in the environment, but does not see one that is only in .env.
+    if (zone := variables.get("TZ")) and zone != os.environ.get("TZ", "").strip():
+        _default(table, "timezone", zone.removeprefix(":"))
     if isinstance(observed := _default(table, "telemetry", {}), dict):
         for key, value in telemetry.from_variables(variables).items():
             _default(observed, key, value)

@@ -228,3 +228,10 @@ def test_a_value_that_would_mean_something_else_is_refused(read, text, fault):
 
 def test_a_password_in_an_address_for_commands_is_a_secret(read):
     assert "long-password" in read('shell.env.DB = "mysql://app:long-password@db/app"').secrets
+
+
+def test_a_time_zone_in_dotenv_is_used(read, monkeypatch):
+    monkeypatch.delenv("TZ", raising=False)
+    Path(".env").write_text("TZ=America/Denver")
+    assert read().timezone == "America/Denver"
+    assert read('timezone = "Asia/Tokyo"').timezone == "Asia/Tokyo"
