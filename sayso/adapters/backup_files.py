@@ -5,6 +5,7 @@ followed, so a backup holds nothing from outside the workspaces, and a restore w
 """
 
 import contextlib
+import errno
 import os
 import sqlite3
 import stat
@@ -15,6 +16,7 @@ from sayso.runtime import folders
 
 TABLE = "backup_files"
 PIECE_BYTES = 4 * 2**20
+_MISPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EEXIST)
 # Names are bytes, since they need not be UTF-8.
 _CREATE = f"CREATE TABLE {TABLE} (path BLOB, mode INTEGER, modified INTEGER, data BLOB)"
 _INSERT = f"INSERT INTO {TABLE} VALUES (?, ?, ?, ?)"
@@ -69,7 +71,9 @@ def unpack(backup: Path, root: Path) -> None:
         with contextlib.closing(read_only(backup)) as file:
             for path, mode, modified, data in file.execute(f"SELECT * FROM {TABLE} ORDER BY rowid"):
                 _write(root, folders.parts_of(os.fsdecode(path)), mode, modified, data)
-    except (sqlite3.Error, ValueError, TypeError, NotADirectoryError, FileExistsError) as error:
+    except (sqlite3.Error, ValueError, TypeError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in _MISPLACED:
+            raise
         raise UnusableDatabase(f"The files in {backup} are damaged: {error}.") from error
 
 

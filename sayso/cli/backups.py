@@ -12,6 +12,7 @@ from pathlib import Path
 from sayso import datadir
 from sayso.adapters import backup_files, copying, stored_secrets
 from sayso.adapters.backups import LocalBackups, working_copy
+from sayso.adapters.knowledge import shelves
 from sayso.adapters.store import database
 from sayso.adapters.store.database import UnusableDatabase
 from sayso.cli import data
@@ -72,6 +73,7 @@ def restore(settings: Settings, source: Path) -> None:
             else contextlib.nullcontext() as old,
         ):
             report = restoring.prepare(tx, old, root)
+            shelves.clear_stale(tx)
             lost, people = stored_secrets.adopt(tx, cipher), restoring.access(tx)
         database.purge(fresh)
         if server:

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from sayso.runtime import preferences
 from sayso.runtime.ports.store import Between, Tx
-from sayso.runtime.records import Preference
 from sayso.runtime.values import DEFAULT_TENANT
 
 
@@ -13,7 +13,7 @@ class Tally(NamedTuple):
 
 
 def tally(tx: Tx, agent_id: int) -> Tally:
-    if found := _get(tx, f"knowledge/{agent_id}"):
+    if found := preferences.get(tx, f"knowledge/{agent_id}"):
         return Tally(*map(int, found.split()))
     return Tally(0, sum(d.passages for d in tx.documents.find(agent_id=agent_id, current=True)))
 
@@ -25,24 +25,13 @@ def tallies(tx: Tx) -> dict[int, Tally]:
 
 
 def set_tally(tx: Tx, agent_id: int, new: Tally) -> None:
-    _set(tx, f"knowledge/{agent_id}", f"{new.changes} {new.size}")
+    preferences.put(tx, f"knowledge/{agent_id}", f"{new.changes} {new.size}")
 
 
 def writer(tx: Tx, document_id: int) -> str | None:
     """The node that began this document, until it is whole."""
-    return _get(tx, f"writing/{document_id}")
+    return preferences.get(tx, f"writing/{document_id}")
 
 
 def set_writer(tx: Tx, document_id: int, node: str | None) -> None:
-    _set(tx, f"writing/{document_id}", node)
-
-
-def _get(tx: Tx, name: str) -> str | None:
-    found = tx.preferences.get(tenant=DEFAULT_TENANT, name=name)
-    return found.value if found else None
-
-
-def _set(tx: Tx, name: str, value: str | None) -> None:
-    tx.preferences.delete(tenant=DEFAULT_TENANT, name=name)
-    if value:
-        tx.preferences.add(Preference(tenant=DEFAULT_TENANT, name=name, value=value))
+    preferences.put(tx, f"writing/{document_id}", node)

@@ -158,6 +158,20 @@ class Shelves:
             marks.set_writer(tx, document_id, None)
 
 
+def clear_stale(tx: Tx) -> None:
+    """Delete every document that is not current, from a database that no engine is using."""
+    for document in tx.documents.find(current=False):
+        agent_id = document.agent_id
+        fts.index(tx, agent_id).remove(document.id, ALL)
+        for passage_id in tx.passages.pluck("id", document_id=document.id):
+            tx.vectors.delete(passage_id=passage_id)
+        tx.passages.delete(document_id=document.id)
+        tx.documents.delete(id=document.id)
+        marks.set_writer(tx, document.id, None)
+        size = sum(tx.documents.pluck("passages", agent_id=agent_id, current=True))
+        marks.set_tally(tx, agent_id, Tally(marks.tally(tx, agent_id).changes + 1, size))
+
+
 def _passages(document: Document, text: str) -> Iterator[Passage]:
     title = PurePath(document.name).stem
     for section, piece in cutting.passages(document.name, text):

@@ -64,7 +64,10 @@ async def erase(deps: Deps, by: Person, person_id: str) -> Counter[str]:
 
 
 def erase_from_copy(tx: Tx, root: Path, tenant: str, person_id: str, by: str) -> None:
-    """The same for a backup, whose sessions' folders are in `root`. No engine runs on it."""
+    """The same for a backup, whose sessions' folders are in `root`. No engine runs on it.
+
+    The caller clears away the knowledge documents that this leaves no longer `current`.
+    """
     own: Json = {"tenant": tenant, "sender_id": person_id, "status": UNFINISHED}
     for run in tx.runs.find(**own):
         if run.reserved:
@@ -85,6 +88,10 @@ def erase_from_copy(tx: Tx, root: Path, tenant: str, person_id: str, by: str) ->
     for file in tx.files.find(discarded="erased"):
         if file.workspace is None:  # A named workspace is no part of a backup.
             saved_files.remove(Workspaces(root), saved_files.removal(tx, file))
+        if file.kind == "attachment":  # A knowledge folder reads the file again if it still exists.
+            indexed = {"name": Containing("/".join(file.path.split("/")[-2:])), "folder": Above("")}
+            tx.documents.update(indexed, current=False)
+            tx.documents.update({"digest": file.digest or None, "folder": Above("")}, current=False)
         tx.files.delete(id=file.id)
 
 

@@ -3,9 +3,14 @@
 import contextlib
 from functools import partial
 
+import orjson
+
+from sayso.runtime.approval import cards
 from sayso.runtime.deps import Deps
 from sayso.runtime.runs import ending
 from sayso.runtime.states import IN_LANE, WORKING, Status
+from sayso.runtime.values import Address
+from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work, insist
 
 
@@ -26,6 +31,11 @@ async def fail_first(deps: Deps, session_id: str, error: BaseException) -> None:
     def mark_failed(work: Work) -> None:
         ended = {"error": text, "checkpoint": None, "downstream_token": None}
         work.tx.runs.update({"id": run_id, "status": IN_LANE}, status=Status.FAILED, **ended)
+        [stored] = work.tx.runs.pluck("address", id=run_id)
+        with contextlib.suppress(ValueError, TypeError):
+            with work.speaking(address := Address(**orjson.loads(stored))):
+                told = tr("⚠️ I could not answer that. {why}", why=cards.escape(retold(text)))
+            work.post(address, told, session_id=session_id)
 
     if not (found := await insist(deps, first)):
         return

@@ -397,3 +397,18 @@ async def test_retrying_a_scheduled_run_vouches_for_no_address_that_a_model_wrot
     await im.say(im.admin, "/retry")
     following = await im.wait_for(lambda post: post.buttons or post.text == "Fetched")
     assert "No person or search result gave this address" in following.text
+
+
+async def test_a_schedule_whose_agent_cannot_run_says_so_before_it_is_due(world):
+    api = await world.start()
+    agent = await api.data("POST", "/api/v1/agents", {"name": "poet"})
+    body = {"prompt": "x", "cron": YEARLY, "agentId": agent["id"]}
+    path = f"{SCHEDULES}/{(await api.data('POST', SCHEDULES, body))['scheduleId']}"
+    for change, told in [
+        ("UPDATE agents SET enabled = false", "The agent 'poet' is switched off."),
+        ("UPDATE agents SET enabled = true", None),
+        ("DELETE FROM agents", "There is no agent 2."),
+    ]:
+        world.rows(f"{change} WHERE name = 'poet'")
+        shown = [await api.data("GET", path), *await api.data("GET", SCHEDULES)]
+        assert [schedule["problem"] for schedule in shown] == [told, told]
