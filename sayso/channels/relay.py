@@ -1,10 +1,20 @@
 """For an SDK that runs each event in a task of its own."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 from sayso.channels.port import ChannelError, Click, Incoming, Receiver
+
+
+@dataclass(slots=True)
+class _Ticket:
+    """A message's place in the order of arrival."""
+
+    ready: bool = False  # Its translation has ended, well or badly.
+    called: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Relay:
@@ -14,27 +24,36 @@ class Relay:
         self.receiver = receiver
         self._failures: asyncio.Queue[Exception] = asyncio.Queue()
         self._lost_one = False
-        self._last_turn = asyncio.Event()
-        self._last_turn.set()
+        self._line: deque[_Ticket] = deque()
 
     async def message(self, translate: Callable[[], Awaitable[Incoming | None]]) -> None:
         """Translations may ask the platform, and so overlap; none overtakes an earlier one."""
-        earlier, mine = self._last_turn, asyncio.Event()
-        self._last_turn = mine
+        self._line.append(ticket := _Ticket())
         try:
-            incoming = await translate()
-            await earlier.wait()
+            try:
+                incoming = await translate()
+            finally:
+                ticket.ready = True
+                asyncio.get_running_loop().call_soon(self._call_ready)
+            if incoming is None:
+                return
+            await ticket.called.wait()
             if self._lost_one:  # Storing this one would move its chat's cursor past the gap.
                 raise ChannelError("an earlier message was not stored")
-            mine.set()  # The next in line wakes only once the call below has begun.
-            if incoming is not None:
-                await self.receiver.message(incoming)
+            await self.receiver.message(incoming)
         except Exception as error:
             self._lost_one = True
             self.fail(error)
             raise
-        finally:
-            mine.set()
+
+    def _call_ready(self) -> None:
+        """Wake every translated message at the head of the line. The loop runs them in order.
+
+        If each woke the next, a burst would need one pass of the event loop for every message.
+        A pass is slow while many runs are at work, so acknowledgements would come seconds late.
+        """
+        while self._line and self._line[0].ready:
+            self._line.popleft().called.set()
 
     async def click(self, click: Click) -> str:
         try:

@@ -247,14 +247,17 @@ class FakeSlack(Platform):
                     await socket.send_json(envelope | {"retry_attempt": 1})
             async for frame in socket:
                 if frame.type is WSMsgType.TEXT:
-                    self._pending.pop(frame.json()["envelope_id"], None)
-                    self._notify()
+                    self._acknowledged(frame.json()["envelope_id"])
         except ConnectionError:
             pass  # The bot was killed.
         finally:
             self._sockets.pop(socket, None)
             self._notify()
         return socket
+
+    def _acknowledged(self, key: str) -> None:
+        self._pending.pop(key, None)
+        self._notify()
 
     async def _handle(self, request: web.Request) -> web.Response:
         method = request.match_info["method"]

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from sayso.channels.caches import Recent
-from sayso.channels.port import ChannelError, Incoming, Quote
+from sayso.channels.port import Incoming, Quote
 from sayso.channels.slack.api import Api
 from sayso.channels.slack.files import attachments
 from sayso.runtime import clock
@@ -13,6 +13,9 @@ from sayso.runtime.tasks import end
 from sayso.runtime.values import Address, Json
 
 NAME_SECONDS = 1  # Of the three in which an event must be acknowledged.
+# Slack allows about 100 lookups a minute. In a larger burst of new speakers the rest would be
+# refused anyway, and making those requests would delay every acknowledgement.
+LOOKUPS_AT_ONCE = 50
 NAMED_MENTIONS = 10  # Any more in one message stay ids, rather than use up the rate limit.
 SPOKEN = (None, "file_share", "thread_broadcast", "me_message")  # The subtypes that people write.
 RUNNING_TEXT = ("rich_text_section", "rich_text_quote", "rich_text_preformatted")
@@ -29,6 +32,7 @@ class Reader:
         self._me = identity["user_id"]
         self._our_mention = re.compile(rf"<@{self._me}(?:\|[^<>]*)?> ?")
         self._names: Recent[asyncio.Task[str]] = Recent()
+        self._asking: set[asyncio.Task[str]] = set()
 
     async def message(self, chat: str, message: Json, *, backlog: bool) -> Incoming | None:
         user, ts = message.get("user"), message["ts"]
@@ -99,21 +103,25 @@ class Reader:
     async def _names_of(self, *users: str) -> dict[str, str]:
         """Display names. One that is slow to come is the id for now, and known next time."""
         lookups = {user: self._names.get(user) or self._look_up(user) for user in users}
-        if pending := [task for task in lookups.values() if not task.done()]:
+        if pending := [task for task in lookups.values() if task and not task.done()]:
             await asyncio.wait(pending, timeout=NAME_SECONDS)
-        return {user: task.result() if task.done() else user for user, task in lookups.items()}
+        return {user: t.result() if t and t.done() else user for user, t in lookups.items()}
 
-    def _look_up(self, user: str) -> asyncio.Task[str]:
+    def _look_up(self, user: str) -> asyncio.Task[str] | None:
         async def ask() -> str:
             try:
                 found = (await self._api.call("users.info", user=user))["user"]
-            except ChannelError:
+                shown = found.get("profile", {}).get("display_name")
+                return str(shown or found.get("real_name") or found.get("name") or user)
+            except Exception:  # A message is worth more than its sender's name.
                 self._names.pop(user, None)
                 return user
-            shown = found.get("profile", {}).get("display_name")
-            return str(shown or found.get("real_name") or found.get("name") or user)
 
+        if len(self._asking) >= LOOKUPS_AT_ONCE:
+            return None
         task = self._names[user] = asyncio.create_task(ask(), name=f"{self._channel} name")
+        self._asking.add(task)
+        task.add_done_callback(self._asking.discard)
         return task
 
     async def close(self) -> None:
