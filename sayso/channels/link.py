@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from sayso.channels import files
+from sayso.channels import faults, files
 from sayso.channels.inbound.intake import Intake
 from sayso.channels.outbound.courier import Courier
 from sayso.channels.port import Channel, ChannelError, Click, Incoming, Misconfigured, RateLimited
@@ -48,7 +48,8 @@ class Link:
 
     @property
     def problem(self) -> str | None:
-        return self._problem or (self.webhook.trouble if self.webhook else None)
+        trouble = self.webhook.trouble if self.webhook else None
+        return self._problem or trouble or self._courier.problem or self.intake.catch_up.problem
 
     async def start(self) -> None:
         await self.stop()
@@ -93,7 +94,7 @@ class Link:
             backoff = min(backoff * 2, MAX_BACKOFF)
 
     async def flush(self, seconds: float) -> None:
-        await self._courier.drain(seconds)
+        await self._courier.finish(seconds)
 
     async def _connect(self) -> Exception:
         """Listen until something goes wrong, and return what did."""
@@ -104,20 +105,20 @@ class Link:
                 tasks.create_task(self._read_back())
                 await self.channel.listen(self)
                 raise ChannelError("the connection ended")
-        except ExceptionGroup as errors:
-            return errors.exceptions[0]
-        except StoreUnavailable as error:
+        except Exception as error:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
             return error
 
     async def _read_back(self) -> None:
         await self._connected.wait()
-        await self.intake.catch_up.run(self.intake.message)
+        await self.intake.catch_up.run(self.intake.message, self)
 
     def _lost(self, error: Exception) -> None:
         self._connected.clear()
-        problem = self._engine.deps.secrets.mask(str(error) or repr(error))
+        unforeseen = not isinstance(error, ChannelError | StoreUnavailable)
+        problem = self._engine.deps.secrets.mask(faults.describe(error))
         if problem != self._problem:
-            unforeseen = not isinstance(error, ChannelError | StoreUnavailable)
             log.error("%s: %s", self.channel.name, problem, exc_info=error if unforeseen else None)
         self._problem = problem
 
@@ -129,6 +130,15 @@ class Link:
 
     async def message(self, incoming: Incoming) -> None:
         await self.intake.message(incoming)
+
+    async def deleted(self, chat: str, message_id: str) -> None:
+        await self.intake.deleted(chat, message_id)
+
+    async def moved(self, chat: str, new_chat: str) -> None:
+        await self.intake.moved(chat, new_chat)
+
+    async def unreadable(self, error: Exception) -> None:
+        await self.intake.unreadable(error)
 
     async def click(self, click: Click) -> str:
         return await self.intake.click(click)

@@ -43,6 +43,9 @@ class Incoming:
     in_history: bool = True  # False for a native command, which `history` can never return.
     pieces: tuple["Incoming", ...] = ()  # If it arrived as several messages: see `pieces.join`.
     forwarded_from: str | None = None  # Who wrote `text`, if the sender only passed it on.
+    edited_at: float | None = None  # When its sender last changed it. `sent_at` stays the same.
+    # Why the message could not be read in full. It is then set aside, and nothing acts on it.
+    fault: Exception | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,18 +65,33 @@ class Abilities:
     # What is said while we are away must be fetched with `history`. Such a platform may also
     # deliver out of order, so `sent_at` must be exact enough to order a chat's messages.
     catches_up: bool = False
+    # How many requests may go to looking for messages in chats that we do not know yet. Leave
+    # room for live chats. Above 0, the channel must have `chats`, `activity` and `cursor_at`.
+    searches_per_minute: float = 0
 
 
 class Receiver(Protocol):
-    """The shared way in. When `message` or `click` returns, the event is stored: acknowledge it
-    then, never before. If either raises, do not acknowledge, and let the error end `listen`."""
+    """The shared way in. When a call returns, the event is stored: acknowledge it then, never
+    before. If a call raises, do not acknowledge, and let the error end `listen`."""
 
     def connected(self) -> None:
         """Events now flow, and sending works."""
 
     async def message(self, incoming: Incoming) -> None:
         """Call this in the platform's order. Calls may overlap; they are stored in the order in
-        which they began, so a batch can be passed to `asyncio.gather` and share one commit."""
+        which they began, so a batch can be passed to `asyncio.gather` and share one commit.
+
+        Pass an edited message again, with its own id, its new text and `edited_at`.
+        """
+
+    async def deleted(self, chat: str, message_id: str) -> None:
+        """A message was deleted. `chat` is as in its `Address`."""
+
+    async def moved(self, chat: str, new_chat: str) -> None:
+        """A group has a new id, under which its messages are numbered afresh."""
+
+    async def unreadable(self, error: Exception) -> None:
+        """An event could not be translated at all. It is set aside for an admin."""
 
     async def click(self, click: Click) -> str:
         """Returns a short line to show to the one who clicked."""
@@ -81,6 +99,10 @@ class Receiver(Protocol):
 
 class ChannelError(Exception):
     """The platform could not be reached, or failed. It may pass; a send may have arrived."""
+
+
+class Unreachable(ChannelError):
+    """No connection could be made, so the request certainly did not arrive."""
 
 
 class Misconfigured(ChannelError):
@@ -104,6 +126,14 @@ class MessageGone(ChannelError):
 
 class Undeliverable(ChannelError):
     """This will never work: the bot is blocked, the chat is gone, a right is missing."""
+
+
+class Moved(Undeliverable):
+    """The group has a new id. The caller moves everything there, and sends again."""
+
+    def __init__(self, chat: str) -> None:
+        super().__init__(f"the group has moved to {chat}")
+        self.chat = chat
 
 
 class Channel(ABC):
@@ -140,9 +170,24 @@ class Channel(ABC):
 
     async def send_file(
         self, address: Address, file: File, data: bytes, *, key: str, doubtful: bool
-    ) -> None:
-        """Post a file, as a picture if it is one. `key` and `doubtful` are as for `send`."""
+    ) -> str | None:
+        """Post a file, as a picture if it is one. `key` and `doubtful` are as for `send`.
+
+        A channel that can list `copies` returns the file's id as that method would give it.
+        """
         raise Undeliverable("this channel takes no files")
+
+    async def copies(self, address: Address, content: Part | File) -> list[str] | None:
+        """Before a doubtful send: the ids of our latest messages that it could duplicate.
+
+        The list is empty if `send` is sure to find an earlier try, and None if the platform gives
+        no way to look. Unless a repeat can be ruled out, people are told that it may be one.
+        """
+        return None
+
+    def can_edit_in(self, part: Part) -> bool:
+        """False if `edit` would show less than `send`. An answer then replaces its preview."""
+        return True
 
     async def download(self, attachment: Json, limit: int) -> bytes:
         """The bytes of an attachment that this channel made. May also raise `Unfetchable`."""
@@ -171,6 +216,34 @@ class Channel(ABC):
     def history(self, place: Address, after: str) -> AsyncIterator[Incoming]:
         """People's messages in a chat or thread since the one with this id, oldest first."""
         raise NotImplementedError  # Only asked of a channel that `catches_up`.
+
+    async def reread(self, address: Address, message_id: str) -> Incoming | None:
+        """A message as it now stands, or None if there is no telling. `address` is its answer's.
+
+        Raises `MessageGone` only if it has been deleted. Only asked of a channel that `catches_up`.
+        """
+        return None
+
+    async def chats(
+        self, since: float, people: Sequence[str], known: Sequence[Address]
+    ) -> list[Address]:
+        """The chats in which, or in whose threads, someone may have written since this time.
+
+        For what the platform will not list, `known` are the chats that we read anyway, and
+        `people` are those who may use the bot and whose direct chat is not among them.
+        """
+        raise NotImplementedError
+
+    async def activity(
+        self, chat: Address, since: float, threads: Sequence[Address]
+    ) -> list[Address]:
+        """Which of a chat and its threads are worth reading from this time on. It should cost
+        about one request. `threads` are those that we know: return any that you cannot rule out."""
+        raise NotImplementedError
+
+    def cursor_at(self, moment: float) -> str:
+        """The id that a message sent at this time would have, for `history` to start after."""
+        raise NotImplementedError
 
     async def check(self, *, alone: bool) -> AsyncIterator[Finding]:
         """For `sayso doctor`, in place of `listen`. It takes no event and changes nothing.

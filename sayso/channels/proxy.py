@@ -9,7 +9,7 @@ from aiohttp.connector import Connection
 from aiohttp_socks import ProxyConnector, ProxyType
 from yarl import URL
 
-from sayso.channels.port import ChannelError, Misconfigured
+from sayso.channels.port import ChannelError, Misconfigured, Unreachable
 
 CONNECT_SECONDS = 8  # Less than any call has, so that a silent proxy is the one that gets named.
 KINDS = {
@@ -69,7 +69,7 @@ class Tunnel(ProxyConnector):
             )
         except Exception as error:
             reason = str(error)[:200] or type(error).__name__
-            self.failure = ChannelError(
+            self.failure = Unreachable(
                 f"{req.host} could not be reached through the proxy {self._shown}: {reason}"
             )
             raise self.failure from None

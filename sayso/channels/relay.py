@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from sayso.channels.port import ChannelError, Click, Incoming, Receiver
+from sayso.runtime.errors import StoreUnavailable
 
 
 @dataclass(slots=True)
@@ -27,11 +28,14 @@ class Relay:
         self._line: deque[_Ticket] = deque()
 
     async def message(self, translate: Callable[[], Awaitable[Incoming | None]]) -> None:
-        """Translations may ask the platform, and so overlap; none overtakes an earlier one."""
+        """Translations may ask the platform, and so overlap; none overtakes an earlier one.
+
+        One that returns None has nothing to pass on, or has told the receiver something else.
+        """
         self._line.append(ticket := _Ticket())
         try:
             try:
-                incoming = await translate()
+                incoming = await self._translated(translate)
             finally:
                 ticket.ready = True
                 asyncio.get_running_loop().call_soon(self._call_ready)
@@ -45,6 +49,17 @@ class Relay:
             self._lost_one = True
             self.fail(error)
             raise
+
+    async def _translated(
+        self, translate: Callable[[], Awaitable[Incoming | None]]
+    ) -> Incoming | None:
+        try:
+            return await translate()
+        except (ChannelError, StoreUnavailable):
+            raise
+        except Exception as error:  # The same event would fail again, so it is acknowledged.
+            await self.receiver.unreadable(error)
+            return None
 
     def _call_ready(self) -> None:
         """Wake every translated message at the head of the line. The loop runs them in order.

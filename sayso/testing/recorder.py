@@ -16,6 +16,9 @@ class Recorder:
         self.platform = platform
         self.channel = channel
         self.clicks: list[Click] = []
+        self.deletions: list[tuple[str, str]] = []  # Each one's chat and message id.
+        self.moves: list[tuple[str, str]] = []
+        self.faults: list[Exception] = []  # Of the events that could not be read.
         self.error: Exception | None = None  # Raised in place of storing.
         self.storing = asyncio.Event()  # Clear it to hold every call up.
         self.storing.set()
@@ -36,6 +39,18 @@ class Recorder:
 
     async def message(self, incoming: Incoming) -> None:
         self._messages.put_nowait(incoming)
+        await self._store()
+
+    async def deleted(self, chat: str, message_id: str) -> None:
+        self.deletions.append((chat, message_id))
+        await self._store()
+
+    async def moved(self, chat: str, new_chat: str) -> None:
+        self.moves.append((chat, new_chat))
+        await self._store()
+
+    async def unreadable(self, error: Exception) -> None:
+        self.faults.append(error)
         await self._store()
 
     async def click(self, click: Click) -> str:

@@ -173,7 +173,8 @@ async def outage(world, im):
     await world.start()
     await eventually(lambda: world.gateway.links[0].problem is None)
     outage = Outage(world, im)
-    await world.gateway.links[0].stop()
+    await (link := world.gateway.links[0]).stop()
+    outage.intake.catch_up = catchup.CatchUp(world.engine, link.channel)  # No task reads for it.
     await outage.intake.message(outage.said(1, "before", thread=1))
     await outage.intake.catch_up.arm()
     return outage
@@ -213,6 +214,6 @@ async def test_a_reply_that_came_again_before_its_opening_did_is_read(
                     yield incoming
 
     monkeypatch.setattr(world.gateway.links[0].channel, "history", history)
-    await outage.intake.catch_up.run(outage.intake.message)
+    await outage.intake.catch_up.read_all(outage.intake.message)
     stored = world.rows("SELECT content FROM runs ORDER BY content")
     assert stored == [("before",), ("m7",), ("m8",), ("m9",)]

@@ -202,6 +202,8 @@ async def test_files_go_out_in_order_and_one_that_cannot_is_named(world, im, mon
     await world.engine.write(post)
     await im.wait_for(says("lost.txt"))
     shown = im.messages(group, address.thread)
+    if im.kind == "telegram":
+        assert "may be a repeat" in shown.pop(1).text
     assert [post.files[0].data for post in shown[:3]] == [b"words", png(), png(900, 2)]
     assert shown[0].files[0].name == 'ré "sumé" .txt' and shown[3].text == "That is all."
     if im.kind == "telegram":

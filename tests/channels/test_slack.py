@@ -42,7 +42,8 @@ async def test_events_that_we_skip_are_acknowledged_too(slack, bot):
     user, group = slack.user(1), slack.group()
     event = {"type": "message", "user": user, "channel": group, "ts": "1.000001", "text": "x"}
     await slack.push(event | {"subtype": "channel_join"})
-    await slack.push(event | {"type": "app_mention", "edited": {"user": user}})
+    previewed = {"message": event | {"attachments": [{"from_url": "https://a.example"}]}}
+    await slack.push(event | previewed | {"subtype": "message_changed", "previous_message": event})
     await slack.push(event | {"user": "USLACK", "channel": "D1", "text": "You were removed."})
     await slack.push({"type": "app_home_opened", "user": user})
     await slack.say(user, "this one")

@@ -7,7 +7,7 @@ import pytest
 
 from sayso.channels.commands import MENU
 from sayso.channels.markup import Part
-from sayso.channels.port import ChannelError, MessageGone, Misconfigured, Quote
+from sayso.channels.port import ChannelError, MessageGone, Misconfigured, Moved, Quote
 from sayso.runtime.values import Address
 from sayso.testing.recorder import Recorder
 from tests.fakes.receiver import recording
@@ -76,10 +76,9 @@ async def test_what_addresses_the_bot_in_a_group(telegram, bot, typed, text, add
     assert (incoming.text, incoming.addressed) == (text, addressed)
 
 
-async def test_edits_service_messages_and_other_bots_commands_are_skipped(telegram, bot):
+async def test_service_messages_and_other_bots_commands_are_skipped(telegram, bot):
     user, group = telegram.user(1), telegram.group()
-    foreign = await telegram.say(user, "/stop@another_bot", group=group)
-    telegram.push(edited_message=foreign.wire | {"text": "edited"})
+    await telegram.say(user, "/stop@another_bot", group=group)
     telegram.push(a_future_kind={"id": 1})
     await telegram.open_thread(user, group, "A topic")
     await telegram.say(user, "this one")
@@ -99,17 +98,17 @@ async def test_a_reply_quotes_its_selection_and_makes_no_topic(telegram, bot):
     assert (incoming.address, incoming.addressed) == (Address("test", group), False)
 
 
-async def test_an_answer_follows_a_group_that_became_a_supergroup(telegram, bot):
+async def test_a_group_that_became_a_supergroup_names_its_new_id(telegram, bot):
     old, new = Address("test", "-55"), telegram.group()
     before = await bot.channel.send(old, Part("Before"), (), key="a", doubtful=False)
     telegram.migrated[old.chat] = new
 
-    after = await bot.channel.send(old, Part("After"), (), key="b", doubtful=False)
-    await bot.channel.edit(old, after, Part("Edited"), ())
+    with pytest.raises(Moved) as moved:
+        await bot.channel.send(old, Part("After"), (), key="b", doubtful=False)
     with pytest.raises(MessageGone):
         await bot.channel.edit(old, before, Part("Not this one"), ())
 
-    assert [post.text for post in telegram.messages(new)] == ["Edited"]
+    assert moved.value.chat == new
 
 
 async def test_the_menu_is_set(telegram, bot):

@@ -189,3 +189,26 @@ async def test_incomplete_settings_are_explained(world, table, told):
 
     with pytest.raises(config.SettingsError, match=told):
         config.load(world.config, {})
+
+
+@only("telegram")
+async def test_an_unreadable_update_is_acknowledged_and_set_aside(world, im):
+    await world.start()
+    im.push(callback_query={"id": "1"})
+    await im.say(im.admin, "next")
+    await im.wait_for(says("echo: next"))
+    assert set(im.statuses) == {200} and world.rows("SELECT 1 FROM outbox WHERE status = 'dead'")
+
+
+@only("slack")
+async def test_events_that_slack_gave_up_on_are_found_while_sayso_runs(world, im, monkeypatch):
+    monkeypatch.setattr("sayso.channels.inbound.catchup.WATCH_SECONDS", 0.2)
+    await world.start()
+    im.reachable = False
+    await im.say(im.admin, "lost")
+    im.expire()
+    im.reachable = True
+    await im.say(im.admin, "later")
+    for text in ("lost", "later"):
+        await im.wait_for(says(f"echo: {text}"))
+    assert sorted(stored(world)) == ["later", "lost"]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from aiohttp import WSMsgType, web
@@ -115,6 +116,18 @@ class FakeDiscord(Platform):
             await self._announce(post)
         return post
 
+    async def edit(self, post: Post, text: str, *, mention: bool = False) -> None:
+        post.text = f"<@{self.bot}> " * mention + text
+        post.wire |= {"content": post.text, "mentions": [self._user(self.bot)] * mention}
+        post.wire["edited_timestamp"] = datetime.now(UTC).isoformat()
+        await self._announce(post, "MESSAGE_UPDATE")
+
+    async def delete(self, post: Post) -> None:
+        post.deleted = True
+        guild = {} if self._is_private(post.chat) else {"guild_id": GUILD}
+        gone = {"id": post.id, "channel_id": post.wire["channel_id"]}
+        await self._dispatch("MESSAGE_DELETE", gone | guild)
+
     async def open_thread(self, user: str, group: str, text: str) -> str:
         root = await self.say(user, text, group=group)
         await self._start_thread(root, "A thread")
@@ -132,6 +145,10 @@ class FakeDiscord(Platform):
         options = [{"type": 3, "name": "text", "value": rest}] if rest else []
         data = {"id": "1", "type": 1, "name": name, "options": options}
         await self._interact(user, group or user, {"type": 2, "data": data})
+
+    def archive(self, thread: str) -> None:
+        now = datetime.now(UTC).isoformat()
+        self.channels[thread]["thread_metadata"] |= {"archived": True, "archive_timestamp": now}
 
     async def drop_connections(self) -> None:
         """The session can be resumed, unless `expire` comes first."""
@@ -162,8 +179,13 @@ class FakeDiscord(Platform):
 
     def _channel(self, place: str) -> Json:
         if self._is_private(place):
-            return {"id": f"2{place[1:]}", "type": DIRECT, "recipients": [self._user(place)]}
-        return self.channels[place]
+            channel = {"id": f"2{place[1:]}", "type": DIRECT, "recipients": [self._user(place)]}
+        else:
+            channel = self.channels[place]
+        posts = self._places[
+            (channel["parent_id"], place) if "parent_id" in channel else (place, None)
+        ]
+        return channel | {"last_message_id": posts[-1].id if posts else None}
 
     def _post(self, chat: str, thread: str | None, author: str | None, text: str) -> Post:
         wire = {
@@ -202,9 +224,9 @@ class FakeDiscord(Platform):
             return post.wire
         return post.wire | {"content": "", "attachments": []}
 
-    async def _announce(self, post: Post) -> None:
+    async def _announce(self, post: Post, event: str = "MESSAGE_CREATE") -> None:
         guild = {} if self._is_private(post.chat) else {"guild_id": GUILD, "member": MEMBER}
-        await self._dispatch("MESSAGE_CREATE", self._as_seen(post) | guild)
+        await self._dispatch(event, self._as_seen(post) | guild)
 
     async def _start_thread(self, root: Post, name: str) -> Json:
         archive = {"auto_archive_duration": 1440, "archive_timestamp": "2026-01-01T00:00:00+00:00"}
@@ -300,8 +322,8 @@ class FakeDiscord(Platform):
             "guilds": [{"id": GUILD, "unavailable": True}],
         }
         await self._dispatch("READY", ready)
-        channels = [c for c in self.channels.values() if c["type"] == TEXT]
-        threads = [c for c in self.channels.values() if c["type"] == THREAD]
+        channels = [c for c in map(self._channel, self.channels) if c["type"] == TEXT]
+        threads = [c for c in map(self._channel, self.channels) if c["type"] == THREAD]
         guild = {"id": GUILD, "name": "Test", "unavailable": False, "channels": channels}
         guild["threads"] = [t for t in threads if not t["thread_metadata"]["archived"]]
         role = {"id": BOT_ROLE, "name": "Sayso", "managed": True, "tags": {"bot_id": self.bot}}
@@ -320,6 +342,8 @@ class FakeDiscord(Platform):
             "PUT /applications/{application}/commands": self._set_commands,
             "POST /users/@me/channels": self._open_direct,
             "GET /channels/{channel}": self._describe,
+            "GET /channels/{channel}/threads/archived/public": self._list_archived,
+            "GET /channels/{channel}/users/@me/threads/archived/private": self._list_private,
             "POST /channels/{channel}/typing": self._type,
             "GET /channels/{channel}/messages": self._history,
             "POST /channels/{channel}/messages": self._send,
@@ -435,6 +459,16 @@ class FakeDiscord(Platform):
     async def _describe(self, request: web.Request, body: Json) -> Json:
         chat, thread = self._place(request)
         return self._channel(thread or chat)
+
+    async def _list_archived(self, request: web.Request, body: Json) -> Json:
+        chat, _ = self._place(request)
+        threads = [c for c in map(self._channel, self.channels) if c.get("parent_id") == chat]
+        archived = [thread for thread in threads if thread["thread_metadata"]["archived"]]
+        archived.sort(key=lambda one: one["thread_metadata"]["archive_timestamp"], reverse=True)
+        return {"threads": archived, "members": [], "has_more": False}
+
+    async def _list_private(self, request: web.Request, body: Json) -> Json:
+        return {"threads": [], "members": [], "has_more": False}
 
     async def _type(self, request: web.Request, body: Json) -> None:
         self.typing.append(self._place(request))

@@ -170,6 +170,14 @@ class Platform(ABC):
         """
 
     @abstractmethod
+    async def edit(self, post: Post, text: str, *, mention: bool = False) -> None:
+        """Change a person's message."""
+
+    @abstractmethod
+    async def delete(self, post: Post) -> None:
+        """Delete a person's message."""
+
+    @abstractmethod
     async def open_thread(self, user: str, group: str, text: str) -> str:
         """Start a thread or topic without addressing the bot, and return its id."""
 

@@ -19,8 +19,15 @@ BOT_TOKEN = "xoxb-fake-slack-bot-secret"
 APP_TOKEN = "xapp-fake-slack-app-secret"
 SCOPES = (
     "app_mentions:read channels:history chat:write chat:write.public commands files:read "
-    "files:write groups:history im:history im:write mpim:history reactions:write users:read"
+    "files:write groups:history im:history im:write mpim:history reactions:write users:read "
+    "channels:read groups:read im:read mpim:read"
 ).split()
+LISTING_SCOPES = {
+    "public_channel": "channels:read",
+    "private_channel": "groups:read",
+    "im": "im:read",
+    "mpim": "mpim:read",
+}
 ANSWER_SECONDS = 10
 PING = re.compile(r"<[!@][^>]*>")
 
@@ -41,7 +48,7 @@ class FakeSlack(Platform):
         self.slow_users: set[str] = set()  # `users.info` hangs for these.
         self.may_read_files = True  # The scope files:read.
         self.file_host: str | None = None  # Where downloads are redirected.
-        self.scopes = set(SCOPES)  # Only as each answer reports them.
+        self.scopes = set(SCOPES)  # Each answer reports them; only listings need them.
         self._sockets: dict[web.WebSocketResponse, web.Request] = {}
         self._pending: dict[str, Json] = {}  # Envelopes that await their acknowledgement.
         self._notices: list[tuple[str, str]] = []  # Who alone was shown what.
@@ -91,6 +98,27 @@ class FakeSlack(Platform):
             if mention and not self._is_private(chat):
                 await self.push(post.wire | {"type": "app_mention", "channel": chat})
         return post
+
+    async def edit(self, post: Post, text: str, *, mention: bool = False) -> None:
+        earlier, post.text = post.wire, text
+        post.wire = earlier | {"edited": {"user": post.author, "ts": self._ts()}}
+        post.wire["text"] = f"<@{self.bot}> " * mention + html.escape(text, quote=False)
+        await self._tell(post, "message_changed", message=post.wire, previous_message=earlier)
+        if mention and not self._is_private(post.chat):
+            await self.push(post.wire | {"type": "app_mention", "channel": post.chat})
+
+    async def delete(self, post: Post) -> None:
+        earlier = post.wire
+        if self._places[post.chat, post.id]:  # Its replies keep a stand-in for it.
+            post.wire = earlier | {"subtype": "tombstone", "user": "USLACKBOT"}
+            await self._tell(post, "message_changed", message=post.wire, previous_message=earlier)
+        else:
+            post.deleted = True
+            await self._tell(post, "message_deleted", deleted_ts=post.id, previous_message=earlier)
+
+    async def _tell(self, post: Post, subtype: str, **details: Any) -> None:
+        event = {"type": "message", "subtype": subtype, "hidden": True, "ts": self._ts()}
+        await self.push(event | details | {"channel": self._channel(post.chat)})
 
     async def open_thread(self, user: str, group: str, text: str) -> str:
         return (await self.say(user, text, group=group)).id
@@ -153,16 +181,18 @@ class FakeSlack(Platform):
             raise error("channel_not_found", fair=True)
         return chat
 
-    def _post(self, chat: str, thread: str | None, author: str | None, text: str) -> Post:
+    def _ts(self) -> str:
         self._microseconds = max(self._microseconds + 1, time.time_ns() // 1000)
-        ts = "{}.{:06}".format(*divmod(self._microseconds, 1_000_000))
-        user = author or self.bot
+        return "{}.{:06}".format(*divmod(self._microseconds, 1_000_000))
+
+    def _post(self, chat: str, thread: str | None, author: str | None, text: str) -> Post:
+        ts, user = self._ts(), author or self.bot
         wire: Json = {"type": "message", "ts": ts, "user": user}
         if user in (self.bot, self.other_bot):
             wire |= {"bot_id": f"B{user}", "bot_profile": {"name": self.names[user]}}
         if thread:
             root = self._posts[chat, thread]
-            root.wire = root.wire | {"thread_ts": thread}
+            root.wire = root.wire | {"thread_ts": thread, "latest_reply": ts}
             wire |= {"thread_ts": thread, "parent_user_id": root.wire["user"]}
         return Post(ts, chat, thread, author, text, wire=wire)
 
@@ -267,6 +297,7 @@ class FakeSlack(Platform):
             "apps.connections.open": self._open_socket,
             "auth.test": self._identify,
             "users.info": self._describe,
+            "users.conversations": self._list_chats,
             "conversations.open": self._open_direct,
             "conversations.history": self._history,
             "conversations.replies": self._replies,
@@ -306,6 +337,19 @@ class FakeSlack(Platform):
         if fields["users"] not in self.names:
             raise error("user_not_found", fair=True)
         return {"channel": {"id": self._channel(fields["users"])}}
+
+    async def _list_chats(self, request: web.Request, fields: Json) -> Json:
+        """The bot is in every chat in which something has been said."""
+        types = fields.get("types", "public_channel").split(",")
+        if any(LISTING_SCOPES[kind] not in self.scopes for kind in types):
+            raise error("missing_scope")
+        found = []
+        for chat in dict.fromkeys(chat for chat, _ in self._posts):
+            if not self._is_private(chat):
+                found += [{"id": chat, "is_im": False}] * ("public_channel" in types)
+            elif "im" in types:
+                found.append({"id": self._channel(chat), "is_im": True, "user": chat})
+        return {"channels": found, "response_metadata": {"next_cursor": ""}}
 
     async def _history(self, request: web.Request, fields: Json) -> Json:
         posts = self._places[self._chat(fields["channel"]), None]
@@ -372,6 +416,9 @@ class FakeSlack(Platform):
         held = {block["type"] for block in post.wire.get("blocks", [])}
         if held == {"rich_text"} and fields.get("blocks") and not _has_markup(fields):
             raise error("block_mismatch", fair=True)
+        # `chat.update` has no documented switch for previews. Plain text in a block is not linked.
+        if "'type': 'link'" in str(fields.get("blocks")) or "://" in fields["text"]:
+            self.violations.append("an edit brings a link, which Slack may preview")
         self._change(post, *self._content(fields))
         post.wire = post.wire | {"text": fields["text"], "blocks": fields.get("blocks", [])}
         change = {"type": "message", "subtype": "message_changed", "message": post.wire}
@@ -443,7 +490,9 @@ def _has_markup(fields: Json) -> bool:
 
 def _within(posts: list[Post], fields: Json) -> list[Post]:
     oldest, latest = Decimal(fields.get("oldest", 0)), Decimal(fields.get("latest", "inf"))
-    return [post for post in posts if not post.deleted and oldest < Decimal(post.id) < latest]
+    edges = (oldest, latest) if fields.get("inclusive") in ("1", "true") else ()
+    shown = ((Decimal(post.id), post) for post in posts if not post.deleted)
+    return [post for ts, post in shown if oldest < ts < latest or ts in edges]
 
 
 def _page(posts: list[Post], fields: Json) -> Json:
@@ -454,4 +503,8 @@ def _page(posts: list[Post], fields: Json) -> Json:
         for message in messages:
             message.pop("metadata", None)
     cursor = str(end) if end < len(posts) else ""
-    return {"messages": messages, "response_metadata": {"next_cursor": cursor}}
+    return {
+        "messages": messages,
+        "has_more": bool(cursor),
+        "response_metadata": {"next_cursor": cursor},
+    }

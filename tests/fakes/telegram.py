@@ -47,6 +47,7 @@ class FakeTelegram(Platform):
         self._message_ids: dict[str, Any] = defaultdict(lambda: itertools.count(1))
         self._answers: dict[str, str | None] = {}
         self._poller: web.Request | None = None
+        self._wanted: list[str] = []  # The kinds of update that the bot last asked for.
 
     @property
     def settings(self) -> dict[str, str]:
@@ -103,6 +104,26 @@ class FakeTelegram(Platform):
         for _ in range(1 + redeliver):
             self.push(message=post.wire)
         return post
+
+    async def edit(self, post: Post, text: str, *, mention: bool = False) -> None:
+        post.text = f"@{USERNAME} {text}" if mention else text
+        field = "caption" if post.files else "text"
+        post.wire = post.wire | {field: post.text, "edit_date": int(time.time())}
+        if "edited_message" in self._wanted:
+            self.push(edited_message=post.wire)
+
+    async def delete(self, post: Post) -> None:
+        post.deleted = True  # A bot is not told.
+
+    def upgrade(self, user: str, group: str, supergroup: str, *, announce: bool = True) -> None:
+        """Turn a group into a supergroup, whose messages are numbered afresh."""
+        self.migrated[group] = supergroup
+        notices = {group: {"migrate_to_chat_id": int(supergroup)}}
+        notices[supergroup] = {"migrate_from_chat_id": int(group)}
+        for chat, notice in notices.items() if announce else ():
+            wire = self._post(chat, None, user, "").wire
+            del wire["text"]
+            self.push(message=wire | notice)
 
     async def open_thread(self, user: str, group: str, text: str) -> str:
         created = self._add(self._post(group, None, user, text))
@@ -227,6 +248,8 @@ class FakeTelegram(Platform):
     async def _poll(self, request: web.Request, form: Json) -> list[Json]:
         if self.webhook:
             raise error(409, "Conflict: can't use getUpdates while webhook is active", fair=True)
+        if "allowed_updates" in form:
+            self._wanted = json.loads(form["allowed_updates"])
         while self._updates and self._updates[0]["update_id"] < int(form.get("offset", 0)):
             self._updates.popleft()
         if self._poller is None or self._poller.task is not request.task:

@@ -76,6 +76,7 @@ class PostingTelegram(_Posting, FakeTelegram):
             raise bad("this would lose or reorder updates")
         self.hook, self._secret = form["url"], form.get("secret_token")
         self.webhook = bool(self.hook)
+        self._wanted = json.loads(form.get("allowed_updates", "[]"))
         return True
 
     def _describe_webhook(self, request, form):

@@ -5,6 +5,7 @@ import io
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
@@ -15,7 +16,7 @@ from discord.http import Route
 
 from sayso.channels import files
 from sayso.channels.caches import Recent
-from sayso.channels.discord import checks, reader, threads
+from sayso.channels.discord import checks, reader, search, threads
 from sayso.channels.discord.connection import CALL_SECONDS, Connection
 from sayso.channels.discord.errors import (
     HOLDS_NO_MESSAGES,
@@ -66,6 +67,7 @@ class DiscordChannel(Channel):
         courtesies_per_minute=1200,
         upload_bytes=10 * 2**20,
         catches_up=True,
+        searches_per_minute=120,
     )
     _listening: ClassVar[set["DiscordChannel"]] = set()
 
@@ -130,7 +132,7 @@ class DiscordChannel(Channel):
             with translated():
                 await asyncio.wait_for(client.tree.sync(), MENU_SECONDS)
             self._menu_set = True
-        except ChannelError as error:
+        except Exception as error:  # Typed commands work, and the next connection tries again.
             log.warning("%s: the slash commands were not set: %s", self.name, error)
 
     @property
@@ -184,11 +186,28 @@ class DiscordChannel(Channel):
 
     async def send_file(
         self, address: Address, file: File, data: bytes, *, key: str, doubtful: bool
-    ) -> None:
+    ) -> str:
         async with self._writing(address, files.TRANSFER_SECONDS) as target:
-            await target.send(
+            sent = await target.send(
                 file=discord.File(io.BytesIO(data), file.name), nonce=digest(key)[:25]
             )
+        return str(sent.id)
+
+    async def copies(self, address: Address, content: Part | File) -> list[str] | None:
+        def is_copy(message: discord.Message) -> bool:
+            if isinstance(content, File):  # Discord changes some characters of a file's name.
+                return any(file.size == content.size for file in message.attachments)
+            return message.content.strip().startswith(_content(content).strip())
+
+        try:
+            async with self._writing(address) as target:
+                latest = [message async for message in target.history(limit=PAGE)]
+        except Refused:
+            return None
+        channel = self._client.get_channel(_snowflake(address.chat))
+        if isinstance(channel, search.Chat) and not search.may_read(channel):
+            return None  # Discord then gives an empty list, and no error.
+        return [str(m.id) for m in latest if m.author.id == self._client.me and is_copy(m)]
 
     async def download(self, attachment: Json, limit: int) -> bytes:
         url = attachment["ref"]  # It is signed, and needs no token.
@@ -276,6 +295,41 @@ class DiscordChannel(Channel):
             if len(page) < PAGE:
                 return
             last = page[-1].id
+
+    async def reread(self, address: Address, message_id: str) -> Incoming | None:
+        if not message_id.isdecimal():
+            return None  # A slash command leaves no message.
+        client = self._client
+        chat = await self._chat(client, address)
+        guild = None if address.private else await client.guild_of(chat)
+        # A thread's first message stands in the parent channel, unless that is a forum.
+        in_forum = isinstance(client.get_channel(chat), discord.ForumChannel)
+        if address.thread == message_id and not in_forum:
+            address = replace(address, thread=None)
+        source = client.get_partial_messageable(int(address.thread or chat), guild_id=guild)
+        try:
+            async with client.calling():
+                message = await source.fetch_message(int(message_id))
+        except Refused as refusal:
+            if refusal.code == UNKNOWN_CHANNEL:
+                raise MessageGone(str(refusal)) from None
+            raise
+        if not reader.is_from_person(message):
+            return None
+        return reader.read(message, address, client.me, backlog=True)
+
+    async def chats(
+        self, since: float, people: Sequence[str], known: Sequence[Address]
+    ) -> list[Address]:
+        return await search.chats(self._client, since, people)
+
+    async def activity(
+        self, chat: Address, since: float, threads: Sequence[Address]
+    ) -> list[Address]:
+        return await search.activity(self._client, chat, since)
+
+    def cursor_at(self, moment: float) -> str:
+        return str(search.snowflake_at(moment))
 
     def check(self, *, alone: bool) -> AsyncIterator[Finding]:
         Route.BASE = self._api_base

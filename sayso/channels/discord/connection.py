@@ -2,8 +2,9 @@
 
 import asyncio
 import math
+import sys
 import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -119,13 +120,57 @@ class Connection(discord.Client):
             self._relay.fail(ChannelError("the connection to Discord keeps dropping"))
 
     async def on_message(self, message: discord.Message) -> None:
-        async def translate() -> Incoming:
+        async def translate() -> Incoming | None:
+            if not reader.is_from_person(message):
+                return None
             place = await self._place(message.channel, message.author)
             return reader.read(message, place, self.me, backlog=False)
 
-        if reader.is_from_person(message):
-            with suppress(Exception):  # The relay ends `listen` with it.
-                await self._relay.message(translate)
+        with suppress(Exception):  # The relay ends `listen` with it.
+            await self._relay.message(translate)
+
+    async def on_raw_message_edit(self, event: discord.RawMessageUpdateEvent) -> None:
+        message = event.message
+        if not message.edited_at or message.author.bot:  # A link's preview is an update too.
+            return
+        await self.on_message(message)
+
+    async def on_raw_message_delete(self, event: discord.RawMessageDeleteEvent) -> None:
+        await self._on_deleted(event.channel_id, [event.message_id])
+
+    async def on_raw_bulk_message_delete(self, event: discord.RawBulkMessageDeleteEvent) -> None:
+        await self._on_deleted(event.channel_id, event.message_ids)
+
+    async def _on_deleted(self, channel_id: int, message_ids: Iterable[int]) -> None:
+        async def tell() -> None:
+            if chat := await self._chat_of(channel_id):
+                receiver = self._relay.receiver
+                await asyncio.gather(*(receiver.deleted(chat, str(one)) for one in message_ids))
+
+        with suppress(Exception):  # The relay ends `listen` with it.
+            await self._relay.message(tell)
+
+    async def _chat_of(self, channel_id: int) -> str | None:
+        """The `chat` of an address in this channel, or None if we may not see it."""
+        if person := next((who for who, one in self.direct.items() if one == channel_id), None):
+            return person
+        channel: Any = self.get_channel(channel_id)
+        if channel is None:
+            with suppress(Refused):
+                async with self.calling():
+                    channel = await self.fetch_channel(channel_id)
+        if isinstance(channel, discord.DMChannel):
+            return str(channel.recipient.id) if channel.recipient else None
+        return channel and str(getattr(channel, "parent_id", channel_id))
+
+    async def on_error(self, event_method: str, /, *args: Any, **kwargs: Any) -> None:
+        """The library would only log what one of these handlers raises."""
+        error = sys.exception()
+        assert isinstance(error, Exception)
+        try:
+            await self._relay.receiver.unreadable(error)
+        except Exception as failure:
+            self._relay.fail(failure)
 
     async def _place(self, channel: Any, author: discord.abc.User) -> Address:
         if isinstance(channel, discord.DMChannel):
@@ -160,7 +205,7 @@ class Connection(discord.Client):
     async def _pass_command(self, interaction: discord.Interaction, name: str, text: str) -> str:
         async def translate() -> Incoming:
             return Incoming(
-                id=str(interaction.id),
+                id=f"command-{interaction.id}",  # No message has this id.
                 address=await self._place(interaction.channel, interaction.user),
                 user=str(interaction.user.id),
                 name=interaction.user.display_name,

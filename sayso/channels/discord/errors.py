@@ -16,6 +16,7 @@ from sayso.channels.port import (
 
 UNKNOWN_CHANNEL = 10003
 UNKNOWN_MESSAGE = 10008
+OPENING_TOO_FAST = 40003  # Direct chats. It comes as a 403, and states no wait.
 HOLDS_NO_MESSAGES = 50008
 THREAD_ARCHIVED = 50083
 
@@ -60,6 +61,8 @@ def _from_response(error: discord.HTTPException) -> ChannelError:
         return RateLimited(float(headers.get("Retry-After", 5)), everywhere="Via" not in headers)
     if error.status >= 500 or (error.code == 0 and error.status != 403):
         return ChannelError(f"Discord failed with status {error.status}")
+    if error.code == OPENING_TOO_FAST:
+        return RateLimited(60)
     if error.code == UNKNOWN_MESSAGE:
         return MessageGone("Discord no longer has the message")
     return Refused(error)

@@ -1,6 +1,7 @@
 """Discord's messages, read into ours."""
 
 import re
+from dataclasses import replace
 
 import discord
 
@@ -15,11 +16,36 @@ MENTION = re.compile(r"<(@[!&]?|#)(\d+)>( ?)")
 def is_from_person(message: discord.Message) -> bool:
     # Without the Message Content intent, most messages arrive with nothing in them.
     said = message.content or message.attachments or message.stickers or message.message_snapshots
-    return message.type in SPOKEN and not message.author.bot and bool(said)
+    # An edit that takes the mention out empties a message too, and has to stop its run.
+    return message.type in SPOKEN and not message.author.bot and bool(said or message.edited_at)
 
 
 def read(message: discord.Message, place: Address, me: int, *, backlog: bool) -> Incoming:
     """`place` is the chat or thread in which the message stands."""
+    try:
+        return _read(message, place, me, backlog=backlog)
+    except Exception as error:
+        return replace(_essentials(message, place, me, backlog=backlog), fault=error)
+
+
+def _essentials(message: discord.Message, place: Address, me: int, *, backlog: bool) -> Incoming:
+    """Whose a message is, and whom it is for."""
+    opens_thread = not place.private and place.thread is None
+    return Incoming(
+        id=str(message.id),
+        address=Address(place.channel, place.chat, str(message.id)) if opens_thread else place,
+        user=str(message.author.id),
+        name=message.author.display_name,
+        text="",
+        sent_at=message.created_at.timestamp(),
+        addressed=place.private or any(user.id == me for user in message.mentions),
+        opens_thread=opens_thread,
+        backlog=backlog,
+        edited_at=message.edited_at.timestamp() if message.edited_at else None,
+    )
+
+
+def _read(message: discord.Message, place: Address, me: int, *, backlog: bool) -> Incoming:
     ours = {me}
     if message.guild and (role := message.guild.self_role):
         ours.add(role.id)  # It bears the bot's name, so people often pick it by mistake.
@@ -30,19 +56,12 @@ def read(message: discord.Message, place: Address, me: int, *, backlog: bool) ->
         replied = None
     answers_us = replied is not None and replied.author.id == me
 
-    opens_thread = not place.private and place.thread is None
-    return Incoming(
-        id=str(message.id),
-        address=Address(place.channel, place.chat, str(message.id)) if opens_thread else place,
-        user=str(message.author.id),
-        name=message.author.display_name,
+    return replace(
+        _essentials(message, place, me, backlog=backlog),
         text=_readable(message, without=ours) or " ".join(f":{s.name}:" for s in message.stickers),
-        sent_at=message.created_at.timestamp(),
         addressed=place.private or mentioned or answers_us,
-        opens_thread=opens_thread,
         reply_to=quote(replied) if replied else _forwarded(message),
         files=attachments(message),
-        backlog=backlog,
     )
 
 

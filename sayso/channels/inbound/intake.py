@@ -2,14 +2,16 @@
 
 import asyncio
 import itertools
+import logging
 import weakref
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from sayso.channels import commands
+from sayso.channels import commands, faults
 from sayso.channels.commands import votes
-from sayso.channels.inbound import answers, pieces
+from sayso.channels.inbound import answers, changes, pieces
 from sayso.channels.inbound.catchup import CatchUp
 from sayso.channels.inbound.quoting import Quoting, is_new
 from sayso.channels.inbound.strangers import Door
@@ -19,11 +21,15 @@ from sayso.runtime.engine import Engine
 from sayso.runtime.errors import Refused, StoreUnavailable
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Place
+from sayso.runtime.runs import edits
 from sayso.runtime.runs.accept import Submission, accept_here, receipt_key
+from sayso.runtime.runs.moves import move_chat
 from sayso.runtime.team import pairing
-from sayso.runtime.values import Json, Person, Role, well_formed
+from sayso.runtime.values import Address, Json, Person, Role, well_formed
 from sayso.runtime.words import retold, speaking, tr
 from sayso.runtime.work import Work
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True, weakref_slot=True)
@@ -69,19 +75,85 @@ class Intake:
         self.gap: str | None = None
 
     async def message(self, incoming: Incoming, source: Place | None = None) -> None:
-        """A chat's messages are stored in order, and those that come together share a commit."""
-        address = incoming.address
+        """A chat's messages are stored in order, and those that come together share a commit.
+
+        Raises only `StoreUnavailable`. A message that meets any other error is set aside.
+        """
+        async with self._contained():
+            try:
+                if incoming.fault:
+                    raise incoming.fault
+                await self._receive(incoming, source)
+            except StoreUnavailable:
+                raise
+            except Exception as error:
+                log.exception("Message %s in %s is set aside", incoming.id, incoming.address.key)
+                faults.show_in_health(self._engine.deps, self._channel.name, error)
+                await self._engine.write(partial(self._set_aside, incoming, source, error))
+
+    async def deleted(self, chat: str, message_id: str) -> None:
+        job = partial(changes.delete, chat=Address(self._channel.name, chat), message_id=message_id)
+        async with self._contained():
+            if not await self._engine.write(partial(job, shared=True), shared=True):
+                await self._engine.write(partial(job, shared=False))
+
+    async def moved(self, chat: str, new_chat: str) -> None:
+        async with self._contained():
+            await self._engine.write(lambda w: move_chat(w, self._channel.name, chat, new_chat))
+
+    async def unreadable(self, error: Exception) -> None:
+        log.error("%s: an event is set aside", self._channel.name, exc_info=error)
+        faults.show_in_health(self._engine.deps, self._channel.name, error)
+        reason = f"An event could not be handled: {faults.describe(error)}."
+
+        def job(work: Work) -> None:
+            faults.set_aside(work, Address(self._channel.name, ""), _apology(), reason)
+
+        with speaking(self.language):
+            await self._engine.write(job)
+
+    @asynccontextmanager
+    async def _contained(self) -> AsyncIterator[None]:
+        """Around the handling of one event, whose own fault must not hold up any other."""
         try:
-            # One at a time, so that fetching a thread cannot change the order in it.
-            async with self._turnstiles.setdefault(address.key, asyncio.Lock()):
-                thread = await self._thread(incoming)
-            ahead, shared = self._last.get(address.chat), not commands.named(incoming)
-            arrival = self._last[address.chat] = _Arrival(incoming, source, thread, ahead, shared)
             with speaking(self.language):
-                await self._store(arrival)
+                try:
+                    yield
+                except StoreUnavailable:
+                    raise
+                except Exception as error:
+                    await self.unreadable(error)
         except StoreUnavailable as error:
             self.gap = str(error)
             raise
+
+    def _set_aside(
+        self, incoming: Incoming, source: Place | None, error: Exception, work: Work
+    ) -> None:
+        if self.gap:
+            raise StoreUnavailable(self.gap)
+        key = receipt_key(incoming.address, incoming.id)
+        new = work.first_sight(key)
+        if incoming.edited_at is not None and (run := changes.waiting_run(work, incoming)):
+            edits.withdraw(work, run, edits.EDITED)
+        elif not new:
+            return
+        role, for_us = self._standing(incoming, work.tx)
+        if new and role and for_us:
+            work.post(incoming.address, _apology())
+        reason = f"Message {incoming.id} could not be handled: {faults.describe(error)}."
+        faults.set_aside(work, incoming.address, _apology(), reason)
+        pieces.note(work, incoming)
+        self.catch_up.note(work, incoming, ours=bool(role and for_us), source=source)
+
+    async def _receive(self, incoming: Incoming, source: Place | None) -> None:
+        address = incoming.address
+        # One at a time, so that fetching a thread cannot change the order in it.
+        async with self._turnstiles.setdefault(address.key, asyncio.Lock()):
+            thread = await self._thread(incoming)
+        ahead, shared = self._last.get(address.chat), not commands.named(incoming)
+        arrival = self._last[address.chat] = _Arrival(incoming, source, thread, ahead, shared)
+        await self._store(arrival)
 
     async def _store(self, arrival: _Arrival) -> None:
         try:
@@ -104,9 +176,16 @@ class Intake:
         """False if it can be done only with the database to itself, and the job is shared."""
         incoming = self._as_meant(arrival.incoming, work.tx)
         role, for_us = self._standing(incoming, work.tx)
-        claims = self.door.claims(incoming)
+        claims, edited = self.door.claims(incoming), incoming.edited_at is not None
         try:
-            if not for_us:
+            if edited and not self._counts_as_new(work, incoming, arrival.source):
+                stale = changes.is_stale(work, incoming)
+                if run := None if stale else changes.waiting_run(work, incoming):
+                    if arrival.shared:
+                        return False
+                    message = self._submission(incoming, role or "member", "", ())
+                    changes.apply(work, run, incoming, message, for_us=bool(role and for_us))
+            elif not for_us:
                 self._quoting.keep(work, incoming)
             elif role and not (claims or commands.named(incoming)):
                 about = self._quoting.of(work.tx, incoming, arrival.thread)
@@ -119,11 +198,21 @@ class Intake:
             work.undo()
             if work.first_sight(receipt_key(incoming.address, incoming.id)):
                 self._refuse(work, incoming, refusal)
+        if edited and not changes.is_stale(work, incoming):
+            changes.note(work, incoming)
         if for_us:
             pieces.note(work, incoming)
         ours = for_us and bool(role or claims)
         self.catch_up.note(work, incoming, ours=ours, source=arrival.source)
         return True
+
+    def _counts_as_new(self, work: Work, edited: Incoming, source: Place | None) -> bool:
+        """Whether it is certain that nothing was done about any earlier version of the message."""
+        if work.tx.inbox.count(key=receipt_key(edited.address, edited.id)):
+            return False
+        unread = source is not None and edited.sent_at > source.cursor_at
+        recent = work.now - edited.sent_at < changes.EDITABLE_SECONDS
+        return (unread or recent) and not changes.is_stale(work, edited)
 
     def _answer_at_once(
         self, work: Work, incoming: Incoming, role: Role | None, thread: list[Quote]
@@ -162,8 +251,13 @@ class Intake:
         with speaking(self.language):
             try:
                 return await self._engine.vote(self._person(click), data, job)
+            except StoreUnavailable:
+                raise
             except Refused as refusal:
                 return retold(str(refusal))
+            except Exception as error:
+                await self.unreadable(error)
+                return tr("A fault in Sayso kept that from counting. Please try again.")
 
     def _as_meant(self, incoming: Incoming, tx: Tx) -> Incoming:
         incoming = pieces.unseen(incoming, tx)
@@ -207,3 +301,7 @@ class Intake:
             position=incoming.sent_at if self._channel.abilities.catches_up else None,
             backlog=incoming.backlog,
         )
+
+
+def _apology() -> str:
+    return tr("⚠️ A fault in Sayso kept me from handling a message here. Please send it again.")

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from sayso.channels.port import Incoming
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.records import Receipt
 from sayso.runtime.runs.accept import receipt_key
 from sayso.runtime.work import Work
 
@@ -23,6 +24,7 @@ def join(pieces: Sequence[Incoming]) -> Incoming:
         files=tuple(file for piece in pieces for file in piece.files),
         addressed=any(piece.addressed for piece in pieces),
         pieces=tuple(pieces),
+        fault=next((piece.fault for piece in pieces if piece.fault), None),
     )
 
 
@@ -33,5 +35,13 @@ def unseen(whole: Incoming, tx: Tx) -> Incoming:
 
 
 def note(work: Work, whole: Incoming) -> None:
+    first = work.tx.inbox.get(key=receipt_key(whole.address, whole.id)) if whole.pieces else None
     for piece in whole.pieces:
-        work.first_sight(receipt_key(piece.address, piece.id))
+        work.first_sight(key := receipt_key(piece.address, piece.id))
+        if first and not work.tx.inbox.count(key=f"{key}/piece"):
+            work.tx.inbox.add(replace(first, key=f"{key}/piece"))
+
+
+def receipt_of_whole(tx: Tx, piece: Incoming) -> Receipt | None:
+    """If this message was one of several pieces, a receipt that names the run of them all."""
+    return tx.inbox.get(key=f"{receipt_key(piece.address, piece.id)}/piece")

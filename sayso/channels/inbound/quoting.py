@@ -50,13 +50,19 @@ class Quoting:
         if incoming.forwarded_from:
             said.append((incoming.forwarded_from, incoming.text))
         text = "\n".join(f"{author}: {words}" for author, words in said if words)
-        files = {file["ref"]: second_hand(file) for quote in meant for file in quote.files}
+        quoted_files = (file for quote in meant for file in quote.files)
+        files = {file["ref"]: second_hand(file) | {"quoted": True} for file in quoted_files}
         return well_formed(text), tuple(files.values())
 
     def keep(self, work: Work, incoming: Incoming) -> None:
         """Store a message that was not meant for us, in place of the oldest."""
         rows, key = work.tx.overheard, receipt_key(incoming.address, incoming.id)
-        if not self._overhear or rows.count(key=key):
+        if not self._overhear:
+            return
+        text = self._words(incoming.text, incoming.files, OVERHEARD_CHARACTERS)
+        if incoming.edited_at is not None and rows.update({"key": key}, text=text):
+            return
+        if rows.count(key=key) or work.tx.inbox.count(key=key):  # It was deleted, or handled.
             return
         place = posted_in(incoming).key
         for old in rows.find(place=place, order="-created_at")[self._overhear - 1 :]:
@@ -67,7 +73,7 @@ class Quoting:
             place=place,
             person_id=f"{self._channel.name}:{incoming.user}",
             author=well_formed(incoming.name),
-            text=self._words(incoming.text, incoming.files, OVERHEARD_CHARACTERS),
+            text=text,
             created_at=work.now,
         )
         rows.add(heard)

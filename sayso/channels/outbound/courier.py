@@ -5,23 +5,27 @@ go only when nothing else waits and the platform's budget allows, and their fail
 """
 
 import asyncio
+import contextlib
 import contextvars
 import logging
 import time
 from dataclasses import dataclass, field
 from functools import partial
 
+from sayso.channels import faults
+from sayso.channels.outbound.doubts import Doubts
 from sayso.channels.outbound.screen import Screen
-from sayso.channels.port import Channel, ChannelError, RateLimited, Undeliverable
+from sayso.channels.port import Channel, ChannelError, Moved, RateLimited, Undeliverable
 from sayso.runtime.approval import cards, notices
 from sayso.runtime.approval.visible import disarmed
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.reading.hub import Draft
 from sayso.runtime.records import Post, Run
+from sayso.runtime.runs.moves import move_chat
 from sayso.runtime.tasks import end, within
 from sayso.runtime.values import Address
-from sayso.runtime.words import retold, tr
+from sayso.runtime.words import retold, speaking, tr
 from sayso.runtime.work import Work, insist
 
 log = logging.getLogger(__name__)
@@ -29,6 +33,8 @@ log = logging.getLogger(__name__)
 GRACE_SECONDS = 0.4  # An answer quicker than this needs no sign that it is coming.
 PREVIEW_CHARACTERS = 4000
 MAX_BACKOFF = 60
+SAVE_SECONDS = 1  # For the last write of an orderly stop.
+APOLOGY = ".unsent"  # Ends the slot of the notice that a message could not be sent.
 MAX_FAILURES = 30  # Of one message while the channel is connected: some 25 minutes.
 MAX_FILE_FAILURES = 8  # Words may get through where a file does not, and they wait behind it.
 
@@ -52,17 +58,24 @@ class _Lane:
     following: list[_Progress] = field(default_factory=list)
     next_courtesy: float = 0
     failures: int = 0
+    fault: str | None = None  # Why its sender cannot work at all just now.
 
 
 class Courier:
     def __init__(self, engine: Engine, channel: Channel, connected: asyncio.Event) -> None:
         self._engine, self._channel, self._connected = engine, channel, connected
-        self._screen = Screen(engine, channel)
+        self._doubts = Doubts(engine, channel.name)
+        self._screen = Screen(engine, channel, self._doubts)
         self._lanes: dict[str, _Lane] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._quiet_until: dict[str | None, float] = {}  # By chat; None is for all of them.
         self._courtesies, self._counted_at = 0.0, 0.0
-        self._closed = False
+        self._started = self._closed = False
+
+    @property
+    def problem(self) -> str | None:
+        stuck = [lane.fault for lane in self._lanes.values() if lane.fault]
+        return f"messages to {len(stuck)} of its chats are held up: {stuck[0]}" if stuck else None
 
     async def start(self) -> None:
         """Take up what was left. The first message of each chat may have gone out already."""
@@ -71,8 +84,11 @@ class Courier:
         for post in posts:
             if post.address.channel == self._channel.name:
                 firsts.setdefault(post.lane, post)
+        await self._doubts.load(post.slot for post in firsts.values())
+        self._started = True
+        for lane in self._lanes.values():
+            self._spawn(lane)
         for post in firsts.values():
-            self._screen.doubt(post.slot)
             self.deliver(post.address)
 
     def deliver(self, address: Address) -> None:
@@ -83,7 +99,7 @@ class Courier:
     def follow(self, run: Run, draft: Draft) -> None:
         assert run.address
         if draft.begun:  # It is resuming, and may have died just after posting its preview.
-            self._screen.doubt(run.slot)
+            self._doubts.add(run.slot, preview=True)
         progress = _Progress(run, run.slot, draft)
         timer = asyncio.get_running_loop().call_later(
             GRACE_SECONDS, self._show, run.address, progress
@@ -97,6 +113,15 @@ class Courier:
         self._closed = True
         await end(self._tasks)
 
+    async def finish(self, seconds: float) -> None:
+        """Drain for an orderly stop, and tell the next start which messages are in doubt."""
+        at_work = self._started and not self._closed
+        await self.drain(seconds)
+        if at_work and self._engine.deps.site.may_act:
+            with contextlib.suppress(StoreUnavailable, TimeoutError):  # It then counts as a crash.
+                async with asyncio.timeout(SAVE_SECONDS):
+                    await self._doubts.save()
+
     def _show(self, address: Address, progress: _Progress) -> None:
         lane = self._lane(address)
         lane.following.append(progress)
@@ -106,13 +131,17 @@ class Courier:
     def _lane(self, address: Address) -> _Lane:
         if (lane := self._lanes.get(address.key)) is None:
             lane = self._lanes[address.key] = _Lane(address)
-            if not self._closed:
-                task = asyncio.create_task(self._serve(lane), context=contextvars.Context())
-                self._tasks.add(task)
-                task.add_done_callback(self._tasks.discard)
+            self._spawn(lane)
         return lane
 
+    def _spawn(self, lane: _Lane) -> None:
+        if self._started and not self._closed:
+            task = asyncio.create_task(self._serve(lane), context=contextvars.Context())
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
     async def _serve(self, lane: _Lane) -> None:
+        backoff = 0.25
         while lane.stored or lane.following:
             lane.wake.clear()
             await self._connected.wait()
@@ -124,12 +153,18 @@ class Courier:
                     await self._deliver_next(lane)
                 else:
                     await self._be_courteous(lane)
+                lane.fault, backoff = None, 0.25
             except RateLimited as limit:
                 scope = None if limit.everywhere else lane.address.chat
                 until = max(time.monotonic() + limit.wait, self._quiet_until.get(scope, 0))
                 self._quiet_until[scope] = until
             except StoreUnavailable:
                 await asyncio.sleep(1)
+            except Exception as error:
+                if lane.fault is None:
+                    log.exception("The sender for %s failed, and will try again", lane.address.key)
+                lane.fault = faults.describe(error)
+                await asyncio.sleep(backoff := min(backoff * 2, MAX_BACKOFF))
         del self._lanes[lane.address.key]
 
     def _quiet_seconds(self, address: Address) -> float:
@@ -151,6 +186,9 @@ class Courier:
             await self._screen.deliver(post)
         except RateLimited:
             raise
+        except Moved as moved:
+            old, new = post.address.chat, moved.chat
+            await insist(self._engine.deps, lambda w: move_chat(w, self._channel.name, old, new))
         except Exception as error:
             lane.failures += 1
             passing = isinstance(error, ChannelError) and not isinstance(error, Undeliverable)
@@ -160,9 +198,20 @@ class Courier:
                 return False
             unforeseen = not isinstance(error, ChannelError)
             log.error("A message to %s is set aside: %s", post.lane, error, exc_info=unforeseen)
-            await insist(self._engine.deps, partial(_set_aside, post, str(error) or repr(error)))
+            if unforeseen:
+                faults.show_in_health(self._engine.deps, self._channel.name, error)
+            await self._give_up(post, faults.describe(error), unforeseen)
         lane.failures = 0
         return True
+
+    async def _give_up(self, post: Post, reason: str, unforeseen: bool) -> None:
+        deps = self._engine.deps
+        try:
+            with speaking(deps.languages.get(self._channel.name, "en")):
+                await insist(deps, partial(_apologise, post, reason, unforeseen))
+        except Exception:  # The chat's later messages must not wait behind this one.
+            log.exception("Nobody could be told that a message to %s is set aside", post.lane)
+            await insist(deps, partial(_set_aside, post, reason))
 
     async def _be_courteous(self, lane: _Lane) -> None:
         abilities, private = self._channel.abilities, lane.address.private
@@ -210,8 +259,14 @@ class Courier:
 
 def _set_aside(post: Post, error: str, work: Work) -> None:
     work.tx.outbox.update({"id": post.id}, status="dead", error=work.deps.secrets.mask(error))
+
+
+def _apologise(post: Post, error: str, unforeseen: bool, work: Work) -> None:
+    _set_aside(post, error, work)
     notices.undelivered(work, post, error)
     if post.file:
-        with work.speaking(post.address):
-            text = tr("I could not send {name}: {why}.", name=post.file.name, why=retold(error))
+        text = tr("I could not send {name}: {why}.", name=post.file.name, why=retold(error))
         work.post(post.address, f"⚠️ {cards.escape(text)}", session_id=post.session_id)
+    elif unforeseen and not post.slot.endswith(APOLOGY):  # The chat itself may well be reachable.
+        text = tr("⚠️ A fault in Sayso kept me from sending a message. An admin can send it again.")
+        work.post(post.address, text, slot=post.slot + APOLOGY, session_id=post.session_id)

@@ -5,42 +5,30 @@ Each message's id is stored before the next is sent, so a crash can repeat one m
 
 import asyncio
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from sayso.channels.caches import Recent
 from sayso.channels.files import megabytes
 from sayso.channels.markup import Part
-from sayso.channels.port import (
-    Channel,
-    ChannelError,
-    MarkupRefused,
-    MessageGone,
-    RateLimited,
-    Undeliverable,
-)
+from sayso.channels.outbound.doubts import Doubts
+from sayso.channels.port import Channel, ChannelError, MarkupRefused, MessageGone, Undeliverable
 from sayso.runtime.engine import Engine
 from sayso.runtime.records import Post, Run, Shown
 from sayso.runtime.values import Button, File, digest
+from sayso.runtime.words import speaking, tr
 from sayso.runtime.work import Work, insist
 
 LONG_TEXT = 20_000  # Rendering more than this would hold up the other chats.
-MAX_DOUBTS = 10_000
 
 
 class Screen:
-    def __init__(self, engine: Engine, channel: Channel) -> None:
-        self._engine, self._channel = engine, channel
-        self._doubted: Recent[None] = Recent(MAX_DOUBTS)
-
-    def doubt(self, slot: str) -> None:
-        """The slot's next message may have been sent without our hearing of it."""
-        self._doubted[slot] = None
+    def __init__(self, engine: Engine, channel: Channel, doubts: Doubts) -> None:
+        self._engine, self._channel, self._doubts = engine, channel, doubts
 
     async def deliver(self, post: Post) -> None:
         await (self._send_file(post, post.file) if post.file else self._show_text(post))
-        self._doubted.pop(post.slot, None)
+        self._doubts.settle(post.slot)
         await insist(self._engine.deps, partial(_delivered, post), shared=not _changes(post))
 
     async def _send_file(self, post: Post, file: File) -> None:
@@ -57,16 +45,21 @@ class Screen:
             raise Undeliverable("it is empty")
         # The name goes in a header.
         file = replace(file, name="".join(c if c.isprintable() else " " for c in file.name))
-        with self._sending(post.slot) as doubtful:
-            await self._channel.send_file(
+        copies = await self._copies(post, file)
+        with self._doubts.sending(post.slot) as doubtful:
+            sent = await self._channel.send_file(
                 post.address, file, data, key=post.slot, doubtful=doubtful
             )
+        if copies is None or (copies and sent not in copies):
+            await self._send_warning(post, post.slot)
+
+    async def _render(self, text: str) -> list[Part]:
+        if len(text) > LONG_TEXT:
+            return await asyncio.to_thread(self._channel.render, text)
+        return self._channel.render(text)
 
     async def _show_text(self, post: Post) -> None:
-        if len(post.text) > LONG_TEXT:
-            parts = await asyncio.to_thread(self._channel.render, post.text)
-        else:
-            parts = self._channel.render(post.text)
+        parts = await self._render(self._engine.deps.cipher.text_of(post))
         for number, part in enumerate(parts):
             last = number == len(parts) - 1
             # Buttons come only after the whole of what they decide.
@@ -89,7 +82,8 @@ class Screen:
             status="standing",
             created_at=run.created_at,
         )
-        if post.status == "standing" and (parts := self._channel.render(f"{text} …")):
+        here = post.lane == run.address.key  # Not if the group has moved since the run began.
+        if here and post.status == "standing" and (parts := self._channel.render(f"{text} …")):
             known = [shown.message_id for shown in post.shown]
             await self._show(post, 0, parts[0], ())
             if known != [shown.message_id for shown in post.shown]:
@@ -113,32 +107,63 @@ class Screen:
     async def _put(
         self, post: Post, number: int, earlier: Shown | None, part: Part, buttons: Sequence[Button]
     ) -> str:
-        key = f"{post.slot}.{number}"
+        key, preview = f"{post.slot}.{number}", post.status == "standing"
         if earlier:
-            try:
-                await self._channel.edit(post.address, earlier.message_id, part, buttons)
-            except MessageGone:
-                key += f".{earlier.message_id}"
+            with contextlib.suppress(MessageGone):
+                if preview or earlier.digest or self._channel.can_edit_in(part):
+                    await self._channel.edit(post.address, earlier.message_id, part, buttons)
+                    return earlier.message_id
+                await self._channel.delete(post.address, earlier.message_id)
+            key += f".{earlier.message_id}"
+        copies = [] if preview else await self._copies(post, part)
+        marked = await self._marked(post, number, part) if copies != [] else None
+        with self._doubts.sending(post.slot, preview=preview) as doubtful:
+            shown = marked if marked and copies is None else part
+            sent = await self._channel.send(
+                post.address, shown, buttons, key=key, doubtful=doubtful
+            )
+        if shown is part and (copies is None or (copies and sent not in copies)):
+            if marked:
+                with contextlib.suppress(ChannelError):  # To try again would send a third copy.
+                    await self._channel.edit(post.address, sent, marked, buttons)
             else:
-                return earlier.message_id
-        with self._sending(post.slot) as doubtful:
-            return await self._channel.send(post.address, part, buttons, key=key, doubtful=doubtful)
+                await self._send_warning(post, key)
+        return sent
 
-    @contextlib.contextmanager
-    def _sending(self, slot: str) -> Iterator[bool]:
-        """Gives whether an earlier try may have arrived, and notes if this one may have."""
-        try:
-            yield slot in self._doubted
-        except ChannelError as error:
-            if not isinstance(error, RateLimited | MarkupRefused):
-                self.doubt(slot)
-            raise
+    async def _copies(self, post: Post, content: Part | File) -> list[str] | None:
+        """The messages that sending this now could duplicate, or None if nobody can tell."""
+        if not self._doubts.may_repeat(post.slot):
+            return []
+        return await self._channel.copies(post.address, content)
+
+    def _warning(self) -> str:
+        with speaking(self._engine.deps.languages.get(self._channel.name, "en")):
+            return tr("(This may be a repeat: I could not tell whether my first try arrived.)")
+
+    async def _marked(self, post: Post, number: int, part: Part) -> Part | None:
+        """The part with the warning at its end, if it is the post's last and has room for that."""
+        text = self._engine.deps.cipher.text_of(post)
+        parts = await self._render(f"{text}\n\n{self._warning()}")
+        if len(parts) != number + 1 or parts[number].plain == part.plain:
+            return None
+        return Part(parts[number].plain) if part.rich is None else parts[number]
+
+    async def _send_warning(self, post: Post, key: str) -> None:
+        """As a message of its own, right after the one that it is about."""
+        part = self._channel.render(self._warning())[0]
+        with contextlib.suppress(ChannelError):  # To try again would send a third copy.
+            await self._channel.send(post.address, part, (), key=f"{key}.repeat", doubtful=False)
 
 
 def _remember(post: Post, work: Work) -> None:
-    """By slot, since the row may have been replaced by a newer text meanwhile."""
-    if not work.tx.outbox.update({"slot": post.slot}, shown=post.shown) and not post.id:
-        work.tx.outbox.add(post)
+    """By slot, since the row may have been replaced by a newer text meanwhile.
+
+    If its group has moved meanwhile, these ids mean nothing there.
+    """
+    outbox = work.tx.outbox
+    known = outbox.update({"slot": post.slot, "lane": post.lane}, shown=post.shown) or post.id
+    if not (known or outbox.count(slot=post.slot)):
+        outbox.add(post)
 
 
 def _changes(post: Post) -> bool:
@@ -149,7 +174,7 @@ def _changes(post: Post) -> bool:
 def _delivered(post: Post, work: Work) -> None:
     outbox = work.tx.outbox
     if _changes(post):
-        outbox.update({"id": post.id}, status="standing")
+        outbox.update({"id": post.id, "lane": post.lane}, status="standing")
     elif outbox.delete(id=post.id):
         return
     _remember(post, work)

@@ -18,6 +18,7 @@ from sayso.channels.port import (
     Misconfigured,
     RateLimited,
     Undeliverable,
+    Unreachable,
 )
 from sayso.channels.proxy import connector
 from sayso.runtime.values import Json
@@ -29,7 +30,7 @@ sdk_log.setLevel(logging.ERROR)
 sdk_log.addFilter(lambda line: not isinstance((line.exc_info or (0, 0))[1], ConnectionError))
 
 CALL_SECONDS = 20
-PAGE = 200
+PAGE, LARGEST_PAGE = 200, 999
 WRITES = {"chat.postMessage", "chat.update", "chat.postEphemeral"}  # Only these take JSON here.
 
 BAD_TOKEN = {
@@ -111,20 +112,21 @@ class Api:
             raise _translate(method, error.response) from None
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             # Only the kind is named, since some of these quote the request's headers.
-            raise ChannelError(f"Slack could not be reached: {type(error).__name__}") from None
+            kind = Unreachable if isinstance(error, aiohttp.ClientConnectorError) else ChannelError
+            raise kind(f"Slack could not be reached: {type(error).__name__}") from None
         if not isinstance(response.data, dict):
             raise ChannelError(f"Slack's answer to {method} could not be read")
         if method == "auth.test" and (scopes := response.headers.get("x-oauth-scopes")):
             self.scopes = {scope.strip() for scope in scopes.split(",")}
         return response.data
 
-    async def messages(self, method: str, **fields: Any) -> AsyncIterator[Json]:
-        """Every message of a listing, page after page."""
+    async def listing(self, method: str, key: str, **fields: Any) -> AsyncIterator[Json]:
+        """Every item under `key`, page after page."""
         cursor = None
         while True:
-            page = await self.call(method, limit=PAGE, cursor=cursor, **fields)
-            for message in page["messages"]:
-                yield message
+            page = await self.call(method, **({"limit": PAGE, "cursor": cursor} | fields))
+            for item in page[key]:
+                yield item
             cursor = page.get("response_metadata", {}).get("next_cursor")
             if not cursor:
                 return

@@ -10,10 +10,10 @@ from sayso.channels.caches import Recent
 from sayso.channels.markup import Part
 from sayso.channels.markup.slack import render
 from sayso.channels.port import Abilities, Incoming, MessageGone, Quote, Receiver
-from sayso.channels.slack import checks, files
+from sayso.channels.slack import checks, files, search
 from sayso.channels.slack.api import PAGE, Api, Refused
 from sayso.channels.slack.connection import Connection
-from sayso.channels.slack.content import content
+from sayso.channels.slack.content import NO_PREVIEWS, content, has_links
 from sayso.channels.slack.hook import Hook
 from sayso.channels.slack.reader import Reader
 from sayso.channels.webhook import Hooked
@@ -34,6 +34,7 @@ class SlackChannel(Hooked):
         courtesies_per_minute=35,
         upload_bytes=2**30,
         catches_up=True,
+        searches_per_minute=20,  # Of the 50 that `conversations.history` allows.
     )
 
     def __init__(
@@ -78,53 +79,69 @@ class SlackChannel(Hooked):
     ) -> str:
         chat = await self._conversation(address)
         metadata = {"event_type": "sayso_message", "event_payload": {"key": key}}
-        for earlier in await self._latest(chat, address.thread) if doubtful else ():
+        for earlier in (await self._latest(chat, address.thread) or ()) if doubtful else ():
             if earlier.get("metadata") == metadata:
                 with suppress(MessageGone):
-                    await self.edit(address, earlier["ts"], part, buttons)
-                    return str(earlier["ts"])
+                    if self.can_edit_in(part):
+                        await self.edit(address, earlier["ts"], part, buttons)
+                        return str(earlier["ts"])
+                    await self.delete(address, earlier["ts"])
         posted = await self._api.call(
             "chat.postMessage",
             channel=chat,
             thread_ts=address.thread,
             metadata=metadata,
-            unfurl_links=False,
-            unfurl_media=False,
+            **NO_PREVIEWS,
             **content(part, buttons),
         )
         return str(posted["ts"])
 
     async def send_file(
         self, address: Address, file: File, data: bytes, *, key: str, doubtful: bool
-    ) -> None:
+    ) -> str:
         chat = await self._conversation(address)
         if tried := self._uploads.get(key):  # A file carries no metadata, so a restart forgets it.
-            shown = await self._latest(chat, address.thread)
+            shown = await self._latest(chat, address.thread) or ()
             if any(one["id"] == tried for message in shown for one in message.get("files", ())):
-                return
+                return tried
         self._uploads[key] = await files.upload(self._api, file.name, data)
         await files.share(self._api, self._uploads[key], file.name, chat, address.thread)
+        return self._uploads[key]
+
+    async def copies(self, address: Address, content: Part | File) -> list[str] | None:
+        shown = await self._latest(await self._conversation(address), address.thread)
+        if shown is None or isinstance(content, Part):  # `send` finds a text by its metadata.
+            return None if shown is None else []
+        me = (await self._identify()).identity["user_id"]
+        ours = (one for m in shown if m.get("user") == me for one in m.get("files", ()))
+        same = (content.name, content.size)
+        return [one["id"] for one in ours if (one.get("name"), one.get("size")) == same]
+
+    def can_edit_in(self, part: Part) -> bool:
+        return not has_links(part)
 
     async def download(self, attachment: Json, limit: int) -> bytes:
         return await files.download(self._api, attachment, limit)
 
-    async def _latest(self, chat: str, thread: str | None) -> list[Json]:
+    async def _latest(self, chat: str, thread: str | None) -> list[Json] | None:
         """A whole thread, or a chat's latest page, in which to look for a message of ours."""
         query: Json = {"channel": chat, "include_all_metadata": True}
         try:
             if thread:
-                replies = self._api.messages("conversations.replies", ts=thread, **query)
+                replies = self._api.listing("conversations.replies", "messages", ts=thread, **query)
                 return [message async for message in replies]
             page = await self._api.call("conversations.history", limit=PAGE, **query)
             return list(page["messages"])
         except Refused:
-            return []  # We may not read here; a repeat is better than a loss.
+            return None  # We may not read here; a repeat is better than a loss.
 
     async def edit(
         self, address: Address, message_id: str, part: Part, buttons: Sequence[Button]
     ) -> None:
         chat = await self._conversation(address)
-        await self._api.call("chat.update", channel=chat, ts=message_id, **content(part, buttons))
+        # Slack documents no way to turn previews off in an edit, so an edit carries no link.
+        fields = NO_PREVIEWS | content(part, buttons, links=False)
+        await self._api.call("chat.update", channel=chat, ts=message_id, **fields)
 
     async def delete(self, address: Address, message_id: str) -> None:
         chat = await self._conversation(address)
@@ -158,10 +175,46 @@ class SlackChannel(Hooked):
             if incoming := await reader.message(chat, message, backlog=True):
                 yield incoming
 
-    async def _read(self, chat: str, thread: str | None, **span: str) -> list[Json]:
+    async def reread(self, address: Address, message_id: str) -> Incoming | None:
+        if not TIMESTAMP.fullmatch(message_id):
+            return None  # A slash command leaves no message.
+        reader, chat = await self._identify(), await self._conversation(address)
+        thread = None if address.thread == message_id else address.thread
+        span: Json = {"oldest": message_id, "latest": message_id, "inclusive": True}
+        for message in await self._read(chat, thread, **span):
+            if message["ts"] == message_id and message.get("subtype") != "tombstone":
+                return await reader.message(chat, message, backlog=True)
+        raise MessageGone("Slack no longer has the message")
+
+    async def chats(
+        self, since: float, people: Sequence[str], known: Sequence[Address]
+    ) -> list[Address]:
+        await self._api.call("auth.test")  # For the scopes, which a reinstall may have changed.
+        listed, unlisted = await search.conversations(self._api)
+        found = []
+        for one in sorted(listed, key=lambda one: not one.get("is_im")):
+            if not one.get("is_im"):
+                found.append(Address(self.name, one["id"]))
+            elif one["user"] != "USLACKBOT" and not one.get("is_user_deleted"):
+                self._direct[one["user"]] = one["id"]
+                found.append(Address(self.name, one["user"], private=True))
+        if "im" in unlisted:
+            found += [Address(self.name, person, private=True) for person in people]
+        return list(dict.fromkeys([*found, *(known if unlisted else ())]))
+
+    async def activity(
+        self, chat: Address, since: float, threads: Sequence[Address]
+    ) -> list[Address]:
+        conversation = await self._conversation(chat)
+        return await search.activity(self._api, conversation, chat, since, threads)
+
+    def cursor_at(self, moment: float) -> str:
+        return f"{moment:.6f}"
+
+    async def _read(self, chat: str, thread: str | None, **span: str | bool) -> list[Json]:
         """The messages of a chat or thread, oldest first."""
         method = "conversations.replies" if thread else "conversations.history"
-        listing = self._api.messages(method, channel=chat, ts=thread, **span)
+        listing = self._api.listing(method, "messages", channel=chat, ts=thread, **span)
         try:
             found = {Decimal(message["ts"]): message async for message in listing}
         except Refused as refusal:

@@ -7,9 +7,11 @@ import yaml
 
 from sayso.channels.port import Misconfigured
 from sayso.channels.slack.api import Api
+from sayso.channels.slack.search import LISTING_SCOPES
 from sayso.runtime.findings import Finding
 
 ESSENTIAL = {"app_mentions:read", "chat:write", "im:history"}
+UNLISTED = " So a first message that is sent while Sayso is down may go unanswered."
 BOT_TOKEN = "Copy the Bot User OAuth Token, which starts with xoxb-, from OAuth & Permissions."
 APP_TOKEN = (
     "Under Basic Information, generate an app-level token with the scope connections:write. "
@@ -47,6 +49,7 @@ async def _bot(api: Api) -> AsyncIterator[Finding]:
     elif missing := set(manifest["oauth_config"]["scopes"]["bot"]) - api.scopes:
         yield Finding(
             "problem" if missing & ESSENTIAL else "warning",
-            f"The app lacks the scope{'s' * (len(missing) > 1)} {', '.join(sorted(missing))}.",
+            f"The app lacks the scope{'s' * (len(missing) > 1)} {', '.join(sorted(missing))}."
+            + UNLISTED * bool(missing & LISTING_SCOPES.keys()),
             "Under OAuth & Permissions, add to the Bot Token Scopes, then reinstall the app.",
         )

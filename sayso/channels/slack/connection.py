@@ -13,11 +13,12 @@ from slack_sdk.socket_mode.aiohttp import SocketModeClient
 
 from sayso.channels import webhook
 from sayso.channels.caches import Recent
-from sayso.channels.port import ChannelError, Click, Receiver
+from sayso.channels.markup import Part
+from sayso.channels.port import ChannelError, Click, Incoming, Receiver
 from sayso.channels.proxy import Tunnel, connector
 from sayso.channels.relay import Relay
 from sayso.channels.slack.api import Api, sdk_log
-from sayso.channels.slack.content import escape
+from sayso.channels.slack.content import NO_PREVIEWS, content
 from sayso.channels.slack.hook import dispatch
 from sayso.channels.slack.reader import Reader, is_direct
 from sayso.runtime import clock
@@ -108,13 +109,31 @@ class Connection:
         return app
 
     async def _on_event(self, event: Json) -> None:
-        if event["type"] not in ("message", "app_mention") or "edited" in event:
-            return
-        chat = event["channel"]
-        if is_direct(chat) and "user" in event:
-            self._direct[event["user"]] = chat
+        if event["type"] in ("message", "app_mention"):
+            await self._relay.message(partial(self._translate, event))
+
+    async def _translate(self, event: Json) -> Incoming | None:
+        chat, subtype = event["channel"], event.get("subtype")
         backlog = float(event["ts"]) < self._began
-        await self._relay.message(partial(self._reader.message, chat, event, backlog=backlog))
+        if subtype == "message_deleted":
+            await self._deleted(chat, event["deleted_ts"], event.get("previous_message") or {})
+        elif subtype != "message_changed":
+            if is_direct(chat) and "user" in event:
+                self._direct[event["user"]] = chat
+            return await self._reader.message(chat, event, backlog=backlog)
+        elif event["message"].get("subtype") == "tombstone":  # A deleted message that has replies.
+            await self._deleted(chat, event["message"]["ts"], event.get("previous_message") or {})
+        else:
+            return await self._reader.change(chat, event, backlog=backlog)
+        return None
+
+    async def _deleted(self, chat: str, ts: str, earlier: Json) -> None:
+        if earlier.get("bot_id"):
+            return
+        if is_direct(chat):
+            people = (user for user, direct in self._direct.items() if direct == chat)
+            chat = earlier.get("user") or next(people, chat)
+        await self._relay.receiver.deleted(chat, ts)
 
     async def _on_command(self, ack: AsyncAck, command: Json) -> None:
         await self._relay.message(partial(self._reader.command, command))
@@ -133,12 +152,13 @@ class Connection:
     async def _tell(self, click: Json, line: str) -> None:
         message = click.get("message", {})
         root = message.get("thread_ts")
-        with suppress(ChannelError, TimeoutError):  # The click counts, shown or not.
+        with suppress(Exception):  # The click counts, shown or not.
             async with asyncio.timeout(3):
                 await self._api.call(
                     "chat.postEphemeral",
                     channel=click["channel"]["id"],
                     user=click["user"]["id"],
                     thread_ts=root if root != message.get("ts") else None,
-                    text=escape(line),
+                    **NO_PREVIEWS,
+                    **content(Part(line), (), links=False),
                 )

@@ -1,8 +1,10 @@
 """A part and its buttons, as the fields of a Slack message."""
 
 import html
+import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 from sayso.channels.markup import Part
 from sayso.channels.markup.buttons import rows
@@ -13,6 +15,9 @@ EMOJI_BYTES = 60  # At most. Slack stores one by its name, and counts that.
 SECTION_CHARACTERS = 3000
 NOTIFICATION_CHARACTERS = 300
 BUTTON_ROWS = 5
+# To preview a link, Slack fetches it, and a model may have put private text in its address.
+NO_PREVIEWS = {"unfurl_links": False, "unfurl_media": False}
+ADDRESS = re.compile(r"\w+://\S+")
 
 
 def escape(text: str) -> str:
@@ -20,20 +25,38 @@ def escape(text: str) -> str:
     return html.escape(text, quote=False)
 
 
-def content(part: Part, buttons: Sequence[Button]) -> Json:
+def has_links(part: Part) -> bool:
+    return bool(ADDRESS.search(part.plain)) or _unlinked(part.rich) != part.rich
+
+
+def content(part: Part, buttons: Sequence[Button], *, links: bool = True) -> Json:
+    """Without `links`, each address is plain text inside a block, where Slack does not link it."""
     text = escape(part.plain)
+    summary = part.plain if links else ADDRESS.sub("…", part.plain)
     blocks: list[Json] = []  # Always named, since an edit would otherwise keep the old ones.
     if part.rich is not None:
-        blocks += part.rich
-    elif buttons or not _fits(text):
+        blocks += part.rich if links else _unlinked(part.rich)
+    elif buttons or not _fits(text) or summary != part.plain:
         blocks += _sections(part.plain)
     for row in rows(buttons, BUTTON_ROWS):
         blocks.append({"type": "actions", "elements": [_button(button) for button in row]})
     if blocks:
-        text = escape(part.plain[:NOTIFICATION_CHARACTERS])
+        text = escape(summary[:NOTIFICATION_CHARACTERS])
         if not _fits(text):
-            text = escape(part.plain[: TEXT_BYTES // EMOJI_BYTES])
+            text = escape(summary[: TEXT_BYTES // EMOJI_BYTES])
     return {"text": text, "blocks": blocks, "mrkdwn": False, "parse": "none"}
+
+
+def _unlinked(node: Any) -> Any:
+    if isinstance(node, list):
+        return [_unlinked(child) for child in node]
+    if not isinstance(node, dict):
+        return node
+    if node.get("type") == "link":
+        label, url = node["text"], node["url"]
+        style = {"style": node["style"]} if "style" in node else {}
+        return {"type": "text", "text": url if label == url else f"{label} ({url})", **style}
+    return node | {"elements": _unlinked(node["elements"])} if "elements" in node else node
 
 
 def _fits(text: str) -> bool:

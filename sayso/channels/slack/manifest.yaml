@@ -22,15 +22,19 @@ oauth_config:
     bot:
       - app_mentions:read
       - channels:history
+      - channels:read # The four :read scopes list its chats, to find messages missed while down.
       - chat:write
       - chat:write.public # To answer /sayso in a public channel that the bot has not joined.
       - commands
       - files:read
       - files:write
       - groups:history
+      - groups:read
       - im:history
+      - im:read
       - im:write # To open a direct message with an approver.
       - mpim:history
+      - mpim:read
       - reactions:write
       - users:read
 settings:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from dataclasses import replace
 from typing import Any
 
 from sayso.channels.caches import Recent
@@ -20,6 +21,8 @@ NAMED_MENTIONS = 10  # Any more in one message stay ids, rather than use up the 
 SPOKEN = (None, "file_share", "thread_broadcast", "me_message")  # The subtypes that people write.
 RUNNING_TEXT = ("rich_text_section", "rich_text_quote", "rich_text_preformatted")
 FOREIGN = {"is_share", "from_url", "app_unfurl_url"}  # An attachment that others wrote has one.
+# Enough to know whose a message is and whom it is for, if the rest cannot be read.
+ESSENTIALS = ("user", "ts", "thread_ts", "parent_user_id", "bot_id", "subtype")
 MENTION = re.compile(r"<@(\w+)")
 BRACKETS = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 
@@ -35,6 +38,28 @@ class Reader:
         self._asking: set[asyncio.Task[str]] = set()
 
     async def message(self, chat: str, message: Json, *, backlog: bool) -> Incoming | None:
+        try:
+            return await self._message(chat, message, backlog=backlog)
+        except Exception as error:
+            bare = {key: message[key] for key in ESSENTIALS if key in message}
+            bare["text"] = str(message.get("text"))
+            incoming = await self._message(chat, bare, backlog=backlog)
+            return incoming and replace(incoming, fault=error)
+
+    async def change(self, chat: str, event: Json, *, backlog: bool) -> Incoming | None:
+        """None unless its words or files changed: a link's preview or a reply is reported too."""
+        message, earlier = event["message"], event.get("previous_message")
+        if earlier is None:
+            changed = "edited" in message
+        else:
+            changed = _substance(message) != _substance(earlier)
+        incoming = await self.message(chat, message, backlog=backlog) if changed else None
+        if incoming is None:
+            return None
+        restamped = incoming.edited_at and message["edited"] != (earlier or {}).get("edited")
+        return incoming if restamped else replace(incoming, edited_at=float(event["ts"]))
+
+    async def _message(self, chat: str, message: Json, *, backlog: bool) -> Incoming | None:
         user, ts = message.get("user"), message["ts"]
         if user in (None, self._me, "USLACKBOT", "USLACK") or message.get("bot_id"):
             return None
@@ -66,6 +91,7 @@ class Reader:
             reply_to=_forwarded(message) or reply_to,
             files=attachments(message),
             backlog=backlog,
+            edited_at=float(message["edited"].get("ts", ts)) if "edited" in message else None,
         )
 
     async def command(self, command: Json) -> Incoming:
@@ -131,6 +157,11 @@ class Reader:
 def is_direct(chat: str) -> bool:
     # Mentions, commands and history carry no `channel_type`; the id's first letter tells.
     return chat.startswith("D")
+
+
+def _substance(message: Json) -> tuple[object, ...]:
+    names = [file.get("name") for file in message.get("files", ())]
+    return _with_tables(message.get("text", ""), message), names
 
 
 def _as_typed(text: str, names: dict[str, str]) -> str:

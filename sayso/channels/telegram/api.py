@@ -3,6 +3,7 @@
 from functools import cache, cached_property, partial
 from typing import Any
 
+import aiohttp
 import orjson
 from aiogram import Bot, exceptions
 from aiogram.client.session.aiohttp import AiohttpSession
@@ -12,7 +13,14 @@ from aiogram.types import InputFile
 from aiogram.utils.token import TokenValidationError
 
 from sayso.channels.caches import Waits
-from sayso.channels.port import ChannelError, Misconfigured, RateLimited, Undeliverable
+from sayso.channels.port import (
+    ChannelError,
+    Misconfigured,
+    Moved,
+    RateLimited,
+    Undeliverable,
+    Unreachable,
+)
 from sayso.channels.proxy import connector
 
 CALL_SECONDS = 20
@@ -29,12 +37,6 @@ class BadRequest(Undeliverable):
 
 class Contested(ChannelError):
     """Another poller ended our poll."""
-
-
-class Migrated(Undeliverable):
-    def __init__(self, chat: int) -> None:
-        super().__init__(f"the group became the supergroup {chat}")
-        self.chat = str(chat)
 
 
 @cache
@@ -95,7 +97,7 @@ class Api:
             case exceptions.TelegramRetryAfter():
                 return RateLimited(error.retry_after)
             case exceptions.TelegramMigrateToChat():
-                return Migrated(error.migrate_to_chat_id)
+                return Moved(str(error.migrate_to_chat_id))
             case exceptions.TelegramUnauthorizedError() | exceptions.TelegramNotFound():
                 return Misconfigured(BAD_TOKEN)
             case exceptions.TelegramConflictError() if "webhook" in text.lower():
@@ -111,6 +113,8 @@ class Api:
                 return BadRequest(text)
             case exceptions.TelegramForbiddenError() | exceptions.TelegramEntityTooLarge():
                 return Undeliverable(text)
+        if isinstance(error.__cause__, aiohttp.ClientConnectorError):
+            return Unreachable(text)
         return ChannelError(text)
 
     async def close(self) -> None:

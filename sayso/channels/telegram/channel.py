@@ -2,15 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Coroutine, Sequence
+import math
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from aiogram.types import BufferedInputFile
 
 from sayso.channels import files
 from sayso.channels.commands import MENU
-from sayso.channels.inbound import pieces
 from sayso.channels.markup import Part
 from sayso.channels.markup.buttons import rows
 from sayso.channels.markup.measure import utf16_head
@@ -22,14 +23,16 @@ from sayso.channels.port import (
     MarkupRefused,
     MessageGone,
     Misconfigured,
+    Moved,
     RateLimited,
     Receiver,
 )
 from sayso.channels.telegram import checks
-from sayso.channels.telegram.api import Api, BadRequest, Migrated
+from sayso.channels.telegram.api import Api, BadRequest
 from sayso.channels.telegram.gathering import Gatherer
-from sayso.channels.telegram.hook import UPDATES, Hook, is_ours
-from sayso.channels.telegram.reader import Reader, full_name
+from sayso.channels.telegram.hook import Hook, is_ours
+from sayso.channels.telegram.reader import Reader
+from sayso.channels.telegram.updates import KINDS, pass_on
 from sayso.channels.webhook import Hooked
 from sayso.runtime.findings import Finding
 from sayso.runtime.ports.unpacker import Unfetchable
@@ -80,7 +83,7 @@ class TelegramChannel(Hooked):
         if not self._menu_set:
             self._start(self._set_menu())
         if self.hook:
-            await self.hook.run(reader, receiver, self._click)
+            await self.hook.run(reader, receiver, partial(self._click, receiver))
         updates = await self._first_poll()
         receiver.connected()
         backlog, gatherer = True, Gatherer()
@@ -111,7 +114,7 @@ class TelegramChannel(Hooked):
                     offset=offset,
                     limit=BATCH,
                     timeout=wait,
-                    allowed_updates=UPDATES,
+                    allowed_updates=KINDS,
                 )
                 return updates
             except RateLimited as limit:
@@ -120,25 +123,18 @@ class TelegramChannel(Hooked):
     async def _pass_on(
         self, wholes: list[list[Json]], reader: Reader, receiver: Receiver, *, backlog: bool
     ) -> None:
-        calls: list[Awaitable[None]] = []
-        for whole in wholes:
-            read = (reader.read(update.get("message", {}), backlog=backlog) for update in whole)
-            if query := whole[0].get("callback_query"):
-                calls.append(self._click(query, receiver))
-            elif messages := [message for message in read if message]:
-                calls.append(receiver.message(pieces.join(messages)))
+        press, before = partial(self._click, receiver), math.inf if backlog else 0
+        calls = [pass_on(whole, reader, receiver, press, before=before) for whole in wholes]
         for outcome in await asyncio.gather(*calls, return_exceptions=True):
             if outcome is not None:
                 raise outcome
 
-    async def _click(self, query: Json, receiver: Receiver) -> None:
-        user = query["from"]
-        line = await receiver.click(Click(str(user["id"]), full_name(user), query.get("data", "")))
-        self._start(self._answer(query["id"], line))
+    async def _click(self, receiver: Receiver, query_id: str, click: Click) -> None:
+        self._start(self._answer(query_id, await receiver.click(click)))
 
     async def _answer(self, query_id: str, line: str) -> None:
         shown = utf16_head(line, 200)
-        with suppress(ChannelError):  # Too late to show it, perhaps; the click still counts.
+        with suppress(Exception):  # Too late to show it, perhaps; the click still counts.
             await self._api.call("answerCallbackQuery", callback_query_id=query_id, text=shown)
 
     async def _set_menu(self) -> None:
@@ -146,7 +142,7 @@ class TelegramChannel(Hooked):
         try:
             await self._api.call("setMyCommands", commands=commands)
             self._menu_set = True
-        except ChannelError as error:
+        except Exception as error:  # Commands work without it, and the next connection tries again.
             log.warning("%s: the command menu was not set: %s", self.name, error)
 
     def _start(self, errand: Coroutine[Any, Any, None]) -> None:
@@ -179,12 +175,8 @@ class TelegramChannel(Hooked):
 
     async def _post(self, method: str, address: Address, **fields: Any) -> str:
         fields["message_thread_id"] = address.thread
-        try:
-            sent = await self._api.call(method, chat_id=address.chat, **fields)
-            return str(sent["message_id"])
-        except Migrated as moved:
-            sent = await self._api.call(method, chat_id=moved.chat, **fields)
-            return f"{moved.chat}/{sent['message_id']}"  # The number means nothing elsewhere.
+        sent = await self._api.call(method, chat_id=address.chat, **fields)
+        return str(sent["message_id"])
 
     async def download(self, attachment: Json, limit: int) -> bytes:
         try:  # A file's id lasts, but its path is good for only an hour.
@@ -202,7 +194,7 @@ class TelegramChannel(Hooked):
         fields = _locate(address, message_id) | _content(part, buttons)
         try:
             await self._api.call("editMessageText", **fields)
-        except Migrated as error:
+        except Moved as error:
             raise MessageGone(str(error)) from None
         except BadRequest as error:
             if not error.says("message is not modified"):
@@ -211,7 +203,7 @@ class TelegramChannel(Hooked):
     async def delete(self, address: Address, message_id: str) -> None:
         try:
             await self._api.call("deleteMessage", **_locate(address, message_id))
-        except (BadRequest, Migrated) as error:
+        except (BadRequest, Moved) as error:
             raise MessageGone(str(error)) from None
 
     async def typing(self, address: Address, message_id: str, *, on: bool) -> None:
@@ -232,6 +224,7 @@ class TelegramChannel(Hooked):
 
 
 def _locate(address: Address, message_id: str) -> Json:
+    # Earlier versions stored the ids of messages that had followed a group as CHAT/NUMBER.
     moved_to, _, number = message_id.rpartition("/")
     return {"chat_id": moved_to or address.chat, "message_id": number}
 

@@ -33,8 +33,8 @@ class Gatherer:
         ready: list[list[Json]] = []
         held: dict[int, int] = {}  # By chat, so that nothing overtakes it there.
         for whole in _wholes([u for u in updates if u["update_id"] not in self._passed]):
-            message = whole[-1].get("message", {})
-            chat = message.get("chat", {}).get("id")
+            message = _message(whole[-1])
+            chat = (message or _message(whole[-1], "edited_message")).get("chat", {}).get("id")
             fresh = now - self._seen_at[whole[-1]["update_id"]] < QUIET_SECONDS
             if chat in held or (fresh and ("media_group_id" in message or _is_cut(message))):
                 held.setdefault(chat, whole[0]["update_id"])
@@ -50,22 +50,32 @@ def _wholes(updates: list[Json]) -> list[list[Json]]:
     wholes: list[list[Json]] = []
     latest: dict[tuple[object, ...], list[Json]] = {}
     for update in updates:
-        if "from" not in (message := update.get("message", {})):
+        if not (message := _message(update)):
             wholes.append([update])
             continue
-        topic = message.get("is_topic_message") and message["message_thread_id"]
-        source = (
-            message["chat"]["id"],
-            topic,
-            message["from"]["id"],
-            message.get("media_group_id"),
-        )
+        source = _source(message)
         if source in latest and _continues(latest[source][-1]["message"], message):
             latest[source].append(update)
         else:
             latest[source] = [update]
             wholes.append(latest[source])
     return wholes
+
+
+def _message(update: Json, kind: str = "message") -> Json:
+    """Empty if it has another shape than we expect. The update is then passed on by itself."""
+    try:
+        message: Json = update[kind]
+        hash(_source(message))
+        fits = isinstance(message["date"], int) and isinstance(message.get("text", ""), str)
+    except (LookupError, TypeError, AttributeError):
+        return {}
+    return message if fits else {}
+
+
+def _source(message: Json) -> tuple[object, ...]:
+    topic = message.get("is_topic_message") and message["message_thread_id"]
+    return message["chat"]["id"], topic, message["from"]["id"], message.get("media_group_id")
 
 
 def _continues(earlier: Json, message: Json) -> bool:

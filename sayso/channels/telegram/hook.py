@@ -1,7 +1,6 @@
 """Updates by webhook."""
 
 import hmac
-from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NoReturn
 from urllib.parse import unquote
@@ -13,11 +12,9 @@ from sayso.channels.port import ChannelError, Misconfigured, Receiver
 from sayso.channels.relay import Relay
 from sayso.channels.telegram.api import Api, BadRequest
 from sayso.channels.telegram.reader import Reader
+from sayso.channels.telegram.updates import KINDS, Press, pass_on
 from sayso.runtime import clock
 from sayso.runtime.values import Json
-
-UPDATES = ["message", "callback_query"]
-Press = Callable[[Json, Receiver], Awaitable[None]]
 
 
 def is_ours(url: str, channel: str) -> bool:
@@ -62,7 +59,7 @@ class Hook(webhook.Webhook):
                 url=self._url,
                 secret_token=self._secret,
                 max_connections=1,
-                allowed_updates=UPDATES,
+                allowed_updates=KINDS,
             )
         except BadRequest as error:
             raise Misconfigured(
@@ -82,15 +79,12 @@ class Hook(webhook.Webhook):
         self, reader: Reader, relay: Relay, press: Press, _: webhook.Headers, body: bytes
     ) -> webhook.Reply:
         update = orjson.loads(body)
+        if not isinstance(update["update_id"], int):
+            raise TypeError("not an update")
         if self.trouble:
             self._gap_ended = clock.now()
-        message = update.get("message", {})
-        incoming = reader.read(message, backlog=message.get("date", 0) < self._gap_ended)
         try:
-            if query := update.get("callback_query"):
-                await press(query, relay.receiver)
-            elif incoming:
-                await relay.receiver.message(incoming)
+            await pass_on([update], reader, relay.receiver, press, before=self._gap_ended)
         except Exception as error:
             relay.fail(error)
             return 503, ""

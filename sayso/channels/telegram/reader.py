@@ -1,6 +1,7 @@
 """Telegram's messages, read into ours."""
 
 import re
+from dataclasses import replace
 
 from sayso.channels.caches import Recent
 from sayso.channels.files import attachment
@@ -19,6 +20,16 @@ ATTACHMENTS = {
     "video_note": "video.mp4",
     "sticker": "sticker.webp",
 }
+# Enough to know whose a message is and whom it is for, if the rest cannot be read.
+ESSENTIALS = (
+    "message_id",
+    "date",
+    "edit_date",
+    "chat",
+    "from",
+    "is_topic_message",
+    "message_thread_id",
+)
 
 
 class Reader:
@@ -31,6 +42,15 @@ class Reader:
 
     def read(self, message: Json, *, backlog: bool) -> Incoming | None:
         """None for a service message, a bot's, and a command that names another bot."""
+        try:
+            return self._read(message, backlog=backlog)
+        except Exception as error:
+            bare = {key: message[key] for key in ESSENTIALS if key in message}
+            text = str(message.get("text") or message.get("caption") or "?")
+            incoming = self._read(bare | {"text": text}, backlog=backlog)
+            return incoming and replace(incoming, fault=error)
+
+    def _read(self, message: Json, *, backlog: bool) -> Incoming | None:
         sender = message.get("from")
         if sender is None or sender.get("is_bot") or message.get("is_automatic_forward"):
             return None
@@ -68,6 +88,7 @@ class Reader:
             files=files,
             backlog=backlog,
             forwarded_from=_author(origin) if origin else None,
+            edited_at=float(message["edit_date"]) if "edit_date" in message else None,
         )
 
 
