@@ -269,3 +269,14 @@ async def test_a_server_that_is_not_the_platform_is_an_error_without_the_token(p
             await bot.channel.send(Address("test", "1"), Part("Hi"), (), key="k", doubtful=False)
 
     assert "-secret" not in "".join(traceback.format_exception(failed.value))
+
+
+@only("discord")
+async def test_a_poll_is_put_into_words(platform, bot):
+    post = platform._post(platform.user(1), None, platform.user(1), "")
+    answers = [{"answer_id": n, "poll_media": {"text": text}} for n, text in enumerate("ab")]
+    expiry = "2030-01-01T00:00:00+00:00"
+    post.wire["poll"] = {"question": {"text": "Go?"}, "answers": answers, "expiry": expiry}
+    await platform._announce(post)
+
+    assert (await bot.next()).text == "[Poll: Go? a / b]"

@@ -17,7 +17,11 @@ def is_from_person(message: discord.Message) -> bool:
     # Without the Message Content intent, most messages arrive with nothing in them.
     said = message.content or message.attachments or message.stickers or message.message_snapshots
     # An edit that takes the mention out empties a message too, and has to stop its run.
-    return message.type in SPOKEN and not message.author.bot and bool(said or message.edited_at)
+    return (
+        message.type in SPOKEN
+        and not message.author.bot
+        and any((said, message.poll, message.edited_at))
+    )
 
 
 def read(message: discord.Message, place: Address, me: int, *, backlog: bool) -> Incoming:
@@ -58,11 +62,18 @@ def _read(message: discord.Message, place: Address, me: int, *, backlog: bool) -
 
     return replace(
         _essentials(message, place, me, backlog=backlog),
-        text=_readable(message, without=ours) or " ".join(f":{s.name}:" for s in message.stickers),
+        text=_readable(message, without=ours) or _in_words(message),
         addressed=place.private or mentioned or answers_us,
         reply_to=quote(replied) if replied else _forwarded(message),
         files=attachments(message),
     )
+
+
+def _in_words(message: discord.Message) -> str:
+    """For a message that has no text."""
+    if poll := message.poll:
+        return f"[Poll: {poll.question} {' / '.join(answer.text for answer in poll.answers)}]"
+    return " ".join(f":{sticker.name}:" for sticker in message.stickers)
 
 
 def attachments(message: discord.Message) -> tuple[Json, ...]:

@@ -11,7 +11,7 @@ from sayso.channels.inbound.pacing import Pacer
 from sayso.channels.port import Channel, ChannelError, MessageGone, Receiver
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.states import UNFINISHED
-from sayso.runtime.values import DEFAULT_TENANT, Address
+from sayso.runtime.values import DEFAULT_TENANT, Address, Json
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +34,13 @@ class Rechecks:
     def arm(self, tx: Tx) -> None:
         self._queue.clear()
         self._held.clear()
-        for run in tx.runs.find(tenant=DEFAULT_TENANT, status=UNFINISHED):
-            typed = not (run.schedule_id or run.callers)
-            if typed and run.address and run.address.channel == self._channel.name:
+        where: Json = {"tenant": DEFAULT_TENANT, "status": UNFINISHED, "schedule_id": None}
+        for run_id in tx.runs.distinct("id", **where):
+            try:
+                run = tx.runs.get(id=run_id)
+            except ValueError:  # The engine reports a damaged row. The channel must still connect.
+                continue
+            if run and run.address and run.address.channel == self._channel.name:
                 self.add(run.address, run.client_message_id, begun=run.checkpoint is not None)
 
     def add(self, address: Address, message_id: str, *, begun: bool = False) -> None:
@@ -77,6 +81,8 @@ class Rechecks:
         else:
             # Removing a file may leave no mark of an edit. A run that has begun needs the mark,
             # so that it is not stopped because someone whom it mentions has a new name.
-            if now and (now.edited_at or not waiting.begun):
-                edited_at = now.edited_at or now.sent_at
-                await receiver.message(replace(now, edited_at=edited_at, backlog=True))
+            if now and now.edited_at:
+                await receiver.message(replace(now, backlog=True))
+            elif now and not waiting.begun:
+                unmarked = replace(now, edited_at=now.sent_at, addressed=True, backlog=True)
+                await receiver.message(unmarked)

@@ -13,13 +13,27 @@ def text_of(message: Json) -> str:
     if "rich_message" in message:
         return _flat(message["rich_message"])
     emoji = message.get("sticker", {}).get("emoji")
-    text: str = message.get("text") or message.get("caption") or emoji or ""
+    text: str = message.get("text") or message.get("caption") or emoji or _shared(message)
     entities = message.get("entities") or message.get("caption_entities") or ()
     links = [(e["offset"] + e["length"], e["url"]) for e in entities if e["type"] == "text_link"]
     for end, url in sorted(links, reverse=True):
         place = len(utf16_head(text, end))
         text = f"{text[:place]} ({url}){text[place:]}"
     return text
+
+
+def _shared(message: Json) -> str:
+    """A place, a contact or a poll, in words for the model."""
+    if where := message.get("location"):  # A venue has one too.
+        venue = message.get("venue", {})
+        named = [venue[key] for key in ("title", "address") if key in venue]
+        return f"[Location: {', '.join([*named, str(where['latitude']), str(where['longitude'])])}]"
+    if contact := message.get("contact"):
+        keys = ("first_name", "last_name", "phone_number")
+        return f"[Contact: {' '.join(contact[key] for key in keys if key in contact)}]"
+    if poll := message.get("poll"):
+        return f"[Poll: {poll['question']} {' / '.join(one['text'] for one in poll['options'])}]"
+    return ""
 
 
 def blocks_of(node: Json) -> Iterator[Json]:

@@ -35,6 +35,8 @@ def _translate(
         click = Click(str(user["id"]), full_name(user), str(query.get("data", "")))
         return partial(press, query["id"], click)
     if edited := whole[0].get("edited_message"):
+        if "location" in edited:  # A live location is edited every few seconds.
+            return None
         edited = {"edit_date": edited["date"]} | edited
         incoming = reader.read(edited, backlog=False)
         return partial(receiver.message, incoming) if incoming else None
