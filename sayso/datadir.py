@@ -16,7 +16,18 @@ from sayso.runtime.encryption import Cipher, new_key
 
 KEY_FILE = "secret_key"
 # What Sayso makes in the folder. The folder itself may be the operator's, and hold other things.
-_OWN = ("sayso.db*", "admin_token", KEY_FILE, "terminal_session", "mcp", "backups", "workspaces")
+_OWN = (
+    "sayso.db*",
+    "sayso.lock",
+    "admin_token.lock",
+    "admin_token",
+    KEY_FILE,
+    "claim_code.*",
+    "terminal_session",
+    "mcp",
+    "backups",
+    "workspaces",
+)
 
 
 class CannotStart(Exception):

@@ -51,7 +51,7 @@ app.command()(setup.doctor)
 
 @app.command()
 def serve(config: Config = None) -> None:
-    """Start the chat page, the HTTP API and every configured channel."""
+    """Start the chat page, the HTTP API and every channel."""
     gc.disable()  # Until all is loaded, which makes many objects and next to no garbage.
     from sayso.cli import serving
 
@@ -76,7 +76,7 @@ def chat(
 
 @app.command()
 def login(config: Config = None) -> None:
-    """Print a single-use link that signs a browser in to the chat page."""
+    """Print a single-use link that signs a browser in."""
     from sayso.cli.data import beside_the_gateway
     from sayso.runtime.team import tokens
     from sayso.runtime.values import OPERATOR
@@ -91,7 +91,7 @@ def login(config: Config = None) -> None:
 def backup(
     target: Annotated[Path, typer.Argument(help="The file to write.")], config: Config = None
 ) -> None:
-    """Save the database and the chats' files, also while the gateway is serving."""
+    """Save the database and the chats' files, also while serving."""
     from sayso.cli import backups
 
     with explained(config) as settings:
@@ -101,22 +101,29 @@ def backup(
 @app.command()
 def restore(
     source: Annotated[Path, typer.Argument(help="A file that `sayso backup` wrote.")],
+    replace_files: Annotated[
+        bool,
+        typer.Option(
+            "--replace-files",
+            help="Put the present workspaces aside too. Default: add only the missing files.",
+        ),
+    ] = False,
     config: Config = None,
 ) -> None:
-    """Put a backup in place of the database and the chats' files, which are kept aside."""
+    """Bring back a backup, and keep the present database aside."""
     from sayso.cli import backups
 
     with explained(config) as settings:
-        backups.restore(settings, source)
+        backups.restore(settings, source, replace_files=replace_files)
 
 
 @app.command()
-def forget_secrets(config: Config = None) -> None:
-    """Give up the stored secrets whose key is lost, and list what must be renewed."""
+def reset_key(config: Config = None) -> None:
+    """Give up the stored secrets whose key is lost."""
     from sayso.cli import backups
 
     with explained(config) as settings:
-        backups.forget_secrets(settings)
+        backups.reset_key(settings)
 
 
 @app.command()

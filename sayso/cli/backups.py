@@ -1,9 +1,11 @@
 """`sayso backup` and `sayso restore`. A backup is one SQLite file, whichever database is in use."""
 
 import contextlib
+import filecmp
 import os
 import shutil
 import sqlite3
+import stat
 import tempfile
 import time
 from collections.abc import Iterator
@@ -18,9 +20,12 @@ from sayso.adapters.store.database import UnusableDatabase
 from sayso.cli import data
 from sayso.cli.output import say
 from sayso.config import Settings
-from sayso.runtime import restoring
+from sayso.runtime import preferences, restoring
+from sayso.runtime.encryption import Cipher
 from sayso.runtime.errors import Conflict, NotFound
 from sayso.runtime.ports.store import Tx
+
+LISTED = 20
 
 
 def backup(settings: Settings, target: Path) -> None:
@@ -41,7 +46,7 @@ def backup(settings: Settings, target: Path) -> None:
                 _to_sqlite(tx, partial)
         else:
             database.backup(settings.database, partial)
-        if found != database.REVISIONS[-1]:
+        if found != database.REVISIONS[-1] or not _all_encrypted(settings):
             stored_secrets.encrypt_copy(partial, datadir.cipher(settings))
         try:
             count, unreadable = backup_files.pack(partial, root)
@@ -56,32 +61,35 @@ def backup(settings: Settings, target: Path) -> None:
     say(f"Its secrets are encrypted. Keep a copy of {key} in another place.")
 
 
-def restore(settings: Settings, source: Path) -> None:
+def _all_encrypted(settings: Settings) -> bool:
+    """They are not if another command has upgraded the database, and no gateway has run since."""
+    with data.beside_the_gateway(settings, write=False) as tx:
+        return bool(preferences.get(tx, stored_secrets.FINGERPRINT))
+
+
+def restore(settings: Settings, source: Path, *, replace_files: bool = False) -> None:
     if database.revision(source, thorough=True) is None:
         raise NotFound(f"{source} is not a backup: it is missing or empty.")
     cipher, backups = datadir.cipher(settings), LocalBackups(settings.data_dir)
     with _stopped(settings) as server, backups.scratch() as scratch:
-        fresh, root = scratch / "sayso.db", settings.data_dir / "workspaces"
+        fresh, root = scratch / "sayso.db", (workspaces := settings.data_dir / "workspaces")
         if has_files := backup_files.held_in(source):
             backup_files.unpack(source, root := scratch / "workspaces")
         working_copy(source, fresh)
         replaced = _snapshot(settings, server, scratch / "replaced.db")
-        with (
-            database.transaction(fresh, write=True) as tx,
-            database.transaction(replaced, write=False)
-            if replaced
-            else contextlib.nullcontext() as old,
-        ):
-            report = restoring.prepare(tx, old, root)
-            shelves.clear_stale(tx)
-            lost, people = stored_secrets.adopt(tx, cipher), restoring.access(tx)
+        try:
+            report, lost, people = _make_safe(fresh, replaced, root, cipher)
+        except ValueError:  # A damaged row may be the very reason for this restore.
+            report, lost, people = _make_safe(fresh, None, root, cipher)
         database.purge(fresh)
         if server:
             _to_postgres(fresh, server)
         aside = database.new_folder_aside(settings.data_dir, "replaced")
+        changed = []
         if has_files:
-            _move_contents(settings.data_dir / "workspaces", aside / "workspaces")
-            _move_contents(root, settings.data_dir / "workspaces")
+            if replace_files:
+                _add_missing(workspaces, aside / "workspaces")
+            changed = _add_missing(root, workspaces)
             os.sync()
         if server is None:
             database.move_files(settings.database, aside)
@@ -94,6 +102,12 @@ def restore(settings: Settings, source: Path) -> None:
     say(f"Restored {source}." + f" What it replaced is in {aside}." * aside.exists())
     if not has_files:
         say("It is from an earlier version and holds no files, so the workspaces are as they were.")
+    _list(
+        "These files have changed since the backup, and were left as they are. "
+        "`sayso restore --replace-files` puts the backup's in their place:",
+        [ascii(name) for name in changed[:LISTED]]
+        + [f"and {len(changed) - LISTED:,} more"] * (len(changed) > LISTED),
+    )
     _list("", report.notes)
     _list(
         f"The key in {settings.data_dir / datadir.KEY_FILE} is not this backup's. "
@@ -112,7 +126,7 @@ def restore(settings: Settings, source: Path) -> None:
         )
 
 
-def forget_secrets(settings: Settings) -> None:
+def reset_key(settings: Settings) -> None:
     cipher = datadir.cipher(settings)
     data.require_database(settings)
     with data.alone(settings) as tx:
@@ -132,6 +146,18 @@ def _stopped(settings: Settings) -> Iterator[Tx | None]:
 
     with postgres.alone(settings.postgres) as tx:
         yield tx
+
+
+def _make_safe(
+    fresh: Path, replaced: Path | None, root: Path, cipher: Cipher
+) -> tuple[restoring.Report, list[str], list[str]]:
+    """Returns the report, the secrets that must be renewed, and who has access."""
+    with contextlib.ExitStack() as stack:
+        tx = stack.enter_context(database.transaction(fresh, write=True))
+        old = stack.enter_context(database.transaction(replaced, write=False)) if replaced else None
+        report = restoring.prepare(tx, old, root)
+        shelves.clear_stale(tx)
+        return report, stored_secrets.adopt(tx, cipher), restoring.access(tx)
 
 
 def _snapshot(settings: Settings, server: Tx | None, target: Path) -> Path | None:
@@ -162,11 +188,28 @@ def _to_postgres(source: Path, server: Tx) -> None:
         copying.verified(saved, server)
 
 
-def _move_contents(source: Path, target: Path) -> None:
-    """One entry at a time, as the folder itself may be a mount point."""
-    for path in sorted(source.iterdir()):
-        target.mkdir(mode=0o700, exist_ok=True)
-        shutil.move(path, target / path.name)
+def _add_missing(source: Path, target: Path) -> list[str]:
+    """Move over whatever `target` lacks. Returns the paths that it has with other contents."""
+    changed, waiting = [], [Path()]
+    while waiting:
+        for path in sorted((source / waiting.pop()).iterdir()):
+            there = target / (inner := path.relative_to(source))
+            if not os.path.lexists(there):
+                target.mkdir(mode=0o700, exist_ok=True)
+                shutil.move(path, there)
+            elif stat.S_ISDIR(path.lstat().st_mode) and stat.S_ISDIR(there.lstat().st_mode):
+                waiting.append(inner)
+            elif not _same(path, there):
+                changed.append(str(inner))
+    return changed
+
+
+def _same(one: Path, other: Path) -> bool:
+    if one.is_symlink() or other.is_symlink():
+        return one.is_symlink() and other.is_symlink() and one.readlink() == other.readlink()
+    with contextlib.suppress(PermissionError):
+        return filecmp.cmp(one, other)
+    return False
 
 
 def _list(heading: str, lines: list[str]) -> None:

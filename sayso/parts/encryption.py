@@ -8,6 +8,7 @@ from sayso.adapters.backups import LocalBackups
 from sayso.config import Settings
 from sayso.runtime import clock, preferences
 from sayso.runtime.deps import Deps
+from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.ports.store import Above, Tx
 
 
@@ -19,8 +20,14 @@ async def check_key(settings: Settings, deps: Deps) -> None:
         return
     if known is None:  # The fingerprint is stored last, so a start that is cut off does this again.
         await asyncio.to_thread(LocalBackups(settings.data_dir).encrypt, cipher)
-        if await store.write(lambda tx: stored_secrets.encrypt_clear(tx, cipher), aside=True):
-            await store.purge(rewrite=True)
+        found = await store.write(lambda tx: stored_secrets.encrypt_clear(tx, cipher), aside=True)
+        # The token of a run that has ended may be left in the file's unused space.
+        if found or await store.read(lambda tx: bool(tx.runs.pluck("id", limit=1))):
+            try:
+                await store.purge(rewrite=True)
+            except StoreUnavailable as error:
+                why = "Secrets that were stored in clear could not be overwritten."
+                raise datadir.CannotStart(f"{why} {error}") from None
 
     def adopt(tx: Tx) -> None:
         if (stored := preferences.get(tx, stored_secrets.FINGERPRINT)) == cipher.fingerprint:
@@ -36,7 +43,7 @@ async def check_key(settings: Settings, deps: Deps) -> None:
         if lost := stored_secrets.unreadable(tx, cipher):
             raise datadir.CannotStart(
                 f"The key in {path} does not decrypt the secrets in the database ({len(lost)}). "
-                "Put the right file there. If it is lost, run `sayso forget-secrets`."
+                "Put the right file there. If it is lost, run `sayso reset-key`."
             )
         stored_secrets.adopt(tx, cipher)
 

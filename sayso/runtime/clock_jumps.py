@@ -71,9 +71,11 @@ async def _note(deps: Deps) -> None:
     was_ahead = last is None or max(last.trusted, last.doubted) > now + SLACK_SECONDS
     if was_ahead and now > EARLIEST:
         await firing.rewind(deps, now + SLACK_SECONDS)
-        await deps.store.write(partial(_rewind_deadlines, now), aside=True)
+        with deps.faults.contained("correcting deadlines"):
+            await deps.store.write(partial(_rewind_deadlines, now), aside=True)
         if not reading.doubted:  # If the clock is behind, sessions would come to look idle.
-            await deps.store.write(partial(_rewind_sessions, now), aside=True)
+            with deps.faults.contained("correcting sessions' times"):
+                await deps.store.write(partial(_rewind_sessions, now), aside=True)
         await restoring.resume(deps)
         deps.asked.set()
     await deps.store.write(reading.save)

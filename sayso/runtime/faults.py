@@ -63,10 +63,13 @@ class Faults:
             began = time.monotonic()
             try:
                 with self.contained(name):
-                    await task()
+                    # In a task of its own, so that only a real cancellation counts below.
+                    await asyncio.ensure_future(task())
                     return
             except StoreUnavailable:
                 wait = min(wait, 1)
+            if (current := asyncio.current_task()) and current.cancelling():
+                raise asyncio.CancelledError  # An error on the way out has hidden it.
             if time.monotonic() - began > LAST_RETRY_SECONDS:
                 wait = FIRST_RETRY_SECONDS
             await asyncio.sleep(wait)

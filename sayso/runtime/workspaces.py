@@ -50,7 +50,9 @@ class Workspaces:
     def keep(self, folder: str, name: str, data: bytes, media_type: str) -> File:
         """Store bytes durably, beside a session's or a person's `folder` and erased with it."""
         key = f"{folder}{KEPT}/{hashlib.sha256(data).hexdigest()[:32]}"
-        if not (path := self.root / key).exists():
+        try:
+            os.utime(path := self.root / key)  # So that retention does not take it for a leftover.
+        except FileNotFoundError:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.parent.mkdir(mode=0o700, exist_ok=True)
             number, draft = tempfile.mkstemp(dir=path.parent)

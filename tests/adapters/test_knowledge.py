@@ -255,7 +255,7 @@ async def test_chats_searches_and_backups_see_a_document_whole_while_it_is_repla
     assert await base.sources("old") == [] and await base.sources("new 95", limit=1) == ["plan.md"]
 
     await world.stop()
-    database.restore(world.data / "sayso.db", saved)
+    saved.replace(world.data / "sayso.db")
     await world.start()
     assert await base.sources("new") == [] and len(await base.sources("old", limit=50)) == 40
     await eventually(lambda: world.rows("SELECT count(*) FROM passages") == [(40,)])
@@ -438,6 +438,8 @@ async def test_nodes_read_a_folder_once_and_each_finds_what_is_current(endpoint,
     folders = {"book": {"path": str(folder)}}
     knowledge = {"folders": folders, "rescan": "20ms", "embeddings": endpoint.settings}
     (elsewhere := world.folder / "second").mkdir()
+    world.data.mkdir()
+    (elsewhere / "data").symlink_to(world.data)
     async with World(elsewhere, world.database_url) as second:
         starts = (node.start(knowledge=knowledge) for node in (world, second))
         one, other = bases = [Base(api) for api in await asyncio.gather(*starts)]

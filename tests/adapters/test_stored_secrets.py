@@ -78,7 +78,7 @@ async def test_another_key_stops_the_start_until_the_secrets_are_given_up(world)
     assert (await deliver(await world.start(), hook))["code"] == 200
     await world.stop()
     key.unlink()
-    status, output = await world.command("forget-secrets")
+    status, output = await world.command("reset-key")
     assert status == 0 and hook["scheduleId"] in output
     await world.start()
 

@@ -29,15 +29,15 @@ async def back_up(world):
     return output
 
 
-async def restore(world, *, lost=False):
-    """With `lost`, the database has gone, and only the key was kept."""
+async def restore(world, *options, lost=False):
+    """With `lost`, the data folder has gone, and only the key was kept."""
     await world.stop()
     if lost:
         key = (world.data / "secret_key").read_bytes()
         world.wipe()
         world.data.mkdir()
         (world.data / "secret_key").write_bytes(key)
-    status, output = await world.command("restore", "copy.db")
+    status, output = await world.command("restore", "copy.db", *options)
     assert status == 0, output
     return output
 
@@ -64,8 +64,20 @@ async def test_files_come_back_and_no_link_is_followed(world):
     assert stat.S_IMODE((world.folder / "copy.db").stat().st_mode) == 0o600
 
     (own / "later").write_text("LATER-WORK")
-    await restore(world)
-    assert [path.split("/")[0] for path in holders(world.data, "LATER-WORK")] == ["backups"]
+    (own / "job.sh").write_text("LATER-WORK")
+    (own / "large").unlink()
+    (own / "bare").rmdir()
+    (own / "attachments").rename(own / "moved")
+    (own / "attachments").symlink_to(outside)
+    output = await restore(world)
+    assert f"{own.name}/job.sh" in output and f"{own.name}/key" not in output
+    assert (holders(own, "LATER-WORK"), (own / "large").read_bytes()) == (
+        ["job.sh", "later"],
+        large,
+    )
+    assert [path.name for path in outside.iterdir()] == ["key"]
+    await restore(world, "--replace-files")
+    assert {path.split("/")[0] for path in holders(world.data, "LATER-WORK")} == {"backups"}
     await restore(world, lost=True)
     assert {name: (own / name).read_bytes() for name in files} == files
     assert (own / "out").readlink() == outside and (own / "bare").is_dir()
@@ -128,7 +140,7 @@ async def test_a_message_that_is_read_back_runs_nothing_unasked(world, kind, los
     await im.say(im.admin, "anything new")
     await im.wait_for(says("anything new"))
     asked = [post.text for post in im.messages() if card(post)]
-    assert world.marks("m") == 0 and len(asked) == lost
+    assert world.marks("m") == (not lost) and len(asked) == lost
     assert all("before a restore" in text for text in asked)
 
 
@@ -149,10 +161,10 @@ async def test_work_that_was_under_way_or_approved_asks_again(world):
     await restore(world)
     await world.start()
     waiting = [await api.reaches(run, "PAUSED") for run in (approved, queued)]
-    assert world.marks("approved") + world.marks("allowed") == 0
+    assert world.marks("approved") + world.marks("allowed") == 2
     assert ["before a restore" in one["reason"] for one in await api.pending()] == [True, True]
     await api.decide(waiting[1])
-    await eventually(lambda: world.marks("allowed") == 1)
+    await eventually(lambda: world.marks("allowed") == 2)
 
 
 async def test_a_card_that_was_decided_since_says_so_and_its_old_button_is_void(world):
@@ -173,7 +185,7 @@ async def test_a_card_that_was_decided_since_says_so_and_its_old_button_is_void(
     with pytest.raises(Conflict, match="before a restore"):  # As Telegram would redeliver it.
         await world.engine.write(lambda work: decisions.press(work, f"approve:{request}", admin))
     await im.click(im.admin, again, "Approve")
-    await eventually(lambda: world.marks("m") == 1)
+    await eventually(lambda: world.marks("m") == 2)
 
 
 async def test_an_unsent_message_is_set_aside(world):
@@ -203,7 +215,7 @@ async def test_a_schedule_or_a_delivery_that_has_fired_since_does_not_act_again(
     assert (await deliver(api, hook))["code"] == 200
     statuses = [("PAUSED",)] * 2 * lost
     await eventually(lambda: world.rows("SELECT status FROM runs") == statuses)
-    assert world.marks("m") == 0
+    assert world.marks("m") == 2 * (not lost)
 
 
 @both

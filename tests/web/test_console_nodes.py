@@ -46,6 +46,7 @@ async def test_nodes_are_shown_with_what_they_hold_and_only_to_those_who_host(wo
     shared = {"redis_url": redis.url(), "cluster": {"lease": "10m"}}
     await world.start(**shared)
     (folder := world.folder / "other").mkdir()
+    (folder / "data").symlink_to(world.data)
     async with World(folder, world.database_url) as other:
         await other.start(channels=world.channels, **shared)
         await im.say(im.admin, "slow")

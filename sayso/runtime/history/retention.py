@@ -8,7 +8,7 @@ import contextlib
 import time
 from functools import partial
 
-from sayso.runtime import clock_jumps
+from sayso.runtime import clock, clock_jumps, folders
 from sayso.runtime.audit import chain
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import StoreUnavailable
@@ -29,6 +29,7 @@ REST_AFTER_REWRITE, QUICK_REWRITE_SECONDS = 10_000, 0.5
 
 async def keep_clean(deps: Deps) -> None:
     store, retention, purger = deps.store, deps.limits.retention, _Purger(deps)
+    next_search = 0.0
     while True:
         now = await store.read(clock_jumps.trusted_time)
         while await store.write(partial(_delete_old_receipts, now), aside=True, shared=True):
@@ -37,6 +38,10 @@ async def keep_clean(deps: Deps) -> None:
         if retention:
             deleted |= await _expire_sessions(deps, now - retention)
             deleted |= await _expire_audit_text(deps, now - retention)
+            if time.monotonic() >= next_search:  # It looks at every folder, so once a day will do.
+                next_search = time.monotonic() + 86_400
+                with deps.faults.contained("deleting leftover files", 86_400):
+                    await _delete_leftovers(deps, now - retention)
             if deps.backups:
                 with deps.faults.contained("deleting old backups", CLEAN_UP_SECONDS):
                     await asyncio.to_thread(deps.backups.expire, now - retention)
@@ -149,6 +154,13 @@ async def _expire_sessions(deps: Deps, cutoff: float) -> bool:
     while ids := await deps.store.read(partial(page, after), aside=True):
         deleted, after = any(await asyncio.gather(*map(expire, ids))) or deleted, ids[-1]
     return deleted
+
+
+async def _delete_leftovers(deps: Deps, cutoff: float) -> None:
+    # A minute's grace lets an upload's message be stored first.
+    root, cutoff = deps.workspaces.root, min(cutoff, clock.now() - 60)
+    for parts in await deps.store.read(partial(saved_files.leftovers, root, cutoff), aside=True):
+        await asyncio.to_thread(folders.remove, root, parts)
 
 
 async def _expire_audit_text(deps: Deps, cutoff: float) -> bool:

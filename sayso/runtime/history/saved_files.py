@@ -4,6 +4,7 @@ The transaction that deletes a session or a run only marks its files as discarde
 deleted from the disk, and their rows last, so a crash in between leaves nothing behind for good.
 """
 
+import re
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +17,9 @@ from sayso.runtime.values import Json, Person, digest
 from sayso.runtime.workspaces import KEPT, UPLOADS, Discarded, FileKind, SavedFile, Workspaces
 
 _NAMES_A_COPY = Containing(f"{KEPT}/")
+_OWN_NAME = re.compile(
+    rf"(?P<folder>.*-[0-9a-f]{{12}}-([0-9a-f]{{12}}|{UPLOADS}))(?P<kept>\{KEPT})?"
+)
 
 
 def note_attachment(
@@ -80,6 +84,23 @@ def _discard(
     )
     tx.files.delete(id=file.id)
     tx.files.add(file)
+
+
+def leftovers(root: Path, cutoff: float, tx: Tx) -> list[folders.Parts]:
+    """Attachments and kept copies from before `cutoff` that no stored session or run accounts for.
+
+    They come from refused messages, from restores, and from the retention of earlier versions.
+    """
+    used = {*tx.sessions.distinct("folder"), *tx.schedules.distinct("folder")}
+    sent = "".join(tx.runs.distinct("attachments", attachments=Containing(f"{UPLOADS}{KEPT}/")))
+    keys, found = set(re.findall(r'"key":"([^"]*)"', sent)), []
+    for path in root.glob("*"):
+        if (own := _OWN_NAME.fullmatch(path.name)) and own["folder"] not in used:
+            top = (path.name,) if own["kept"] else (path.name, "attachments")
+            for parts, status in folders.walk(root, top, lambda _: None):
+                old = stat.S_ISREG(status.st_mode) and status.st_mtime < cutoff
+                found += [parts] if old and "/".join(parts) not in keys else []
+    return found
 
 
 @dataclass(frozen=True, slots=True)

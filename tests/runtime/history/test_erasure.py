@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import sqlite3
 import threading
 
@@ -81,7 +82,7 @@ async def test_words_leave_the_log_the_backups_and_the_knowledge_index(world):
     await world.stop()
     assert (await world.command("restore", "data/own.db"))[0] == 0
     await world.start(knowledge={"folders": folders, "rescan": "1h"})
-    assert len(holders(world.data, "quokkaword")) >= 4
+    assert len(holders(world.data, "quokkaword")) >= 3
     erased = await api.data("DELETE", "/api/v1/people/web:ann")
     assert (erased["backups"], world.rows("SELECT 1 FROM passages")) == (2, [])
     assert holders(world.data, "quokkaword") == files_under(project) == []
@@ -140,6 +141,13 @@ async def test_retention_deletes_a_sessions_files_but_none_that_is_still_needed(
     recent = await api.chat("recent", attachments=shared, workspace="project")
     await world.stop()
     world.rows(f"UPDATE sessions SET active_at = 1 WHERE id <> '{recent['sessionId']}'")
+    world.engine.deps.workspaces.keep("web-x-0123456789ab-uploads", "refused", b"OLD-WORDS", "")
+    (orphan := world.data / "workspaces/web-x-0123456789ab-0123456789ab/attachments").mkdir(
+        parents=True
+    )
+    (orphan / "a.txt").write_text("OLD-WORDS")
+    for path in world.data.glob("workspaces/**/*"):
+        os.utime(path, (1, 1))
     (old_copy := world.data / "backups/replaced-20200101-x").mkdir(parents=True)
     await world.start(limits={"retention": "1h"})
     await eventually(
