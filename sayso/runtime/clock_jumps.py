@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
-from sayso.runtime import clock, preferences, restoring
+from sayso.runtime import clock, last_restore, preferences
 from sayso.runtime.deps import Deps
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.schedules import firing
@@ -76,7 +76,7 @@ async def _note(deps: Deps) -> None:
         if not reading.doubted:  # If the clock is behind, sessions would come to look idle.
             with deps.faults.contained("correcting sessions' times"):
                 await deps.store.write(partial(_rewind_sessions, now), aside=True)
-        await restoring.resume(deps)
+        await last_restore.load(deps)
         deps.asked.set()
     await deps.store.write(reading.save)
     deps.scheduled.set()

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
-from sayso.runtime import agents, clock, clock_jumps, deadlines, model_choice, restoring
+from sayso.runtime import agents, clock, clock_jumps, deadlines, last_restore, model_choice
 from sayso.runtime.approval import decisions
 from sayso.runtime.approval.guard import Guard
 from sayso.runtime.deps import Deps
@@ -93,7 +93,7 @@ class Engine:
         """Take up what was unfinished when we last stopped."""
         await self.write(agents.ensure_first)
         await self.write(model_choice.restore)
-        await restoring.resume(self.deps)
+        await last_restore.load(self.deps)
         await self.deps.site.start()
         lanes = await self.read(lambda tx: tx.runs.distinct("session_id", status=IN_LANE))
         for session_id in lanes:

@@ -10,23 +10,19 @@ from pathlib import Path
 
 import orjson
 
-from sayso.runtime import clock, preferences
-from sayso.runtime.approval import cards
+from sayso.runtime import clock, last_restore
 from sayso.runtime.audit import chain
-from sayso.runtime.deps import Deps
 from sayso.runtime.history import erasure
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.schedules.managing import LIVE
 from sayso.runtime.states import UNFINISHED
 from sayso.runtime.values import DEFAULT_TENANT, Json
-from sayso.runtime.work import Work, write
 
 PAGE = 512
 REDELIVERY_SECONDS = 86_400  # For so long, a webhook's sender may repeat a delivery.
 MAYBE_DONE = "This began before a restore from a backup, so it may have been done already."
 MAYBE_SENT = "It is from before a restore, and may have been sent already."
 DELETED_SINCE = "It was deleted after the backup was made, so the restore has paused it."
-_RESTORED, _CARDS_DUE = "restored", "restored/cards"  # Preferences.
 
 
 @dataclass(slots=True)
@@ -56,8 +52,7 @@ def prepare(tx: Tx, replaced: Tx | None, root: Path) -> Report:
     where = {"status": "pending", "text": Above("")}
     if held := tx.outbox.update(where, status="dead", error=MAYBE_SENT):
         report.notes.append(f"Unsent messages, set aside in /api/v1/outbox: {held}.")
-    preferences.put(tx, _RESTORED, f"{now} {0 if informed else now + REDELIVERY_SECONDS}")
-    preferences.put(tx, _CARDS_DUE, "yes")
+    last_restore.save(tx, now, 0 if informed else now + REDELIVERY_SECONDS)
     last = replaced and chain.latest(replaced)
     facts = {"replaced": f"{last.seq}:{last.hash}" if last else None}
     chain.append(tx, DEFAULT_TENANT, "restore", chain.SAYSO, facts)
@@ -72,26 +67,6 @@ def access(tx: Tx) -> list[str]:
         *(f"{t.person_id}: {t.person.role} in {t.tenant}, by the token {t.id}" for t in tokens),
         *(f"{member.channel}:{member.user}: {member.role}" for member in members),
     ]
-
-
-async def resume(deps: Deps) -> None:
-    """At a start: learn when the last restore was, and show its open cards afresh."""
-    if await deps.store.read(lambda tx: preferences.get(tx, _RESTORED)):
-        last = deps.last_restore
-        last.at, last.webhooks_doubted_until = await write(deps, _resume)
-
-
-def _resume(work: Work) -> tuple[float, float]:
-    tx = work.tx
-    at, until = map(float, (preferences.get(tx, _RESTORED) or "0 0").split())
-    if (ahead := at - work.now) > 0:  # The clock was wrong then.
-        at, until = at - ahead, until and until - ahead
-        preferences.put(tx, _RESTORED, f"{at} {until}")
-    if preferences.get(tx, _CARDS_DUE):
-        preferences.put(tx, _CARDS_DUE, None)
-        for decision in tx.decisions.find(status="pending"):
-            cards.show(work, decision)
-    return at, until
 
 
 def _keep_revocations(tx: Tx, replaced: Tx, root: Path, report: Report) -> None:
