@@ -22,10 +22,12 @@ if TYPE_CHECKING:
         MarkupRefused,
         MessageGone,
         Misconfigured,
+        Moved,
         Quote,
         RateLimited,
         Receiver,
         Undeliverable,
+        Unreachable,
     )
     from sayso.config import SettingsError
     from sayso.config.channels import ChannelOptions
@@ -46,6 +48,7 @@ __all__ = [  # noqa: RUF022
     "Channel", "ChannelOptions", "Abilities", "Receiver", "Finding",
     "Incoming", "Click", "Quote", "attachment", "Address", "Part", "Button", "File",
     "ChannelError", "MarkupRefused", "MessageGone", "Misconfigured", "RateLimited", "Undeliverable",
+    "Moved", "Unreachable",
 ]  # fmt: skip
 
 _HOMES = {
@@ -53,7 +56,7 @@ _HOMES = {
     "channels.files": "attachment",
     "channels.markup": "Part",
     "channels.port": "Abilities Channel ChannelError Click Incoming MarkupRefused MessageGone "
-    "Misconfigured Quote RateLimited Receiver Undeliverable",
+    "Misconfigured Moved Quote RateLimited Receiver Undeliverable Unreachable",
     "config": "SettingsError",
     "config.channels": "ChannelOptions",
     "config.tool_secrets": "secret",
