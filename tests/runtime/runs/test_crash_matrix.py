@@ -66,7 +66,7 @@ async def test_a_kill_at_every_commit(world, im, side):
         await world.spawn(doom=(name := f"turn{number}", side))
         posts, restarts = await play(world, im, name)
 
-        answers = [post for post in posts if post.text == f"finished {name}"]
+        answers = [post for post in posts if post.text.split("\n")[0] == f"finished {name}"]
         cards = [post for post in posts if "Approve" in post.data]
         doubts = [post for post in posts if "It ran" in post.data]
         assert world.marks(name) == 1, name
@@ -74,6 +74,7 @@ async def test_a_kill_at_every_commit(world, im, side):
         # Only Telegram has no way to tell whether a send arrived, and so may repeat one message.
         repeats = len(answers) + len(cards) - 2
         assert repeats <= (im.kind == "telegram" and side == "before"), posts
+        assert all("may be a repeat" in post.text for post in answers[1:]), posts
         blocked += len(doubts)
         if not restarts:
             break
