@@ -9,8 +9,8 @@ from sayso.channels.inbound.catchup import posted_in
 from sayso.channels.port import Channel, ChannelError, Incoming, Quote
 from sayso.runtime import clock
 from sayso.runtime.engine import Engine
-from sayso.runtime.history.erasure import OVERHEARD_SECONDS
 from sayso.runtime.history.projection import clip
+from sayso.runtime.history.retention import OVERHEARD_SECONDS
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.records import Overheard
 from sayso.runtime.runs.accept import receipt_key

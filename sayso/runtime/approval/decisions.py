@@ -10,7 +10,6 @@ from sayso.runtime.audit import acts
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, Refused
 from sayso.runtime.history.projection import clip
-from sayso.runtime.ports.store import Below
 from sayso.runtime.records import (
     Choice,
     Decision,
@@ -190,17 +189,6 @@ def _go_on(work: Work, run: Run, decision: Decision) -> None:
     if run.checkpoint:
         journal = tuple(_ruled(work, run, step, decision) for step in run.checkpoint.journal)
         work.requeue(run, checkpoint=replace(run.checkpoint, journal=journal))
-
-
-def expire(work: Work) -> float | None:
-    """End the runs whose questions nobody answered. Returns when the next one is due."""
-    for found in work.tx.decisions.find(status="pending", expires_at=Below(work.now), limit=100):
-        run = _asking(work, found)
-        if decision := work.tx.decisions.get(id=found.id, status="pending"):
-            ending.settle(work, run, decision, "expired")
-            ending.cancel(work, run, "Nobody decided in time, so this was stopped.")
-    following = work.tx.decisions.find(status="pending", order="expires_at", limit=1)
-    return following[0].expires_at if following else None
 
 
 def lapse(work: Work, decision_id: str) -> None:

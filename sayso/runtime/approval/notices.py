@@ -2,7 +2,7 @@
 
 from sayso.runtime.approval import cards, voters
 from sayso.runtime.errors import Forbidden
-from sayso.runtime.ports.store import Above, Below
+from sayso.runtime.ports.store import Above
 from sayso.runtime.records import Decision, Post, Run
 from sayso.runtime.team import people
 from sayso.runtime.values import DEFAULT_TENANT, OPERATOR, WEB, Address, Person
@@ -10,7 +10,6 @@ from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work
 
 REMIND_AFTER = 0.75  # Of the time that a request is open.
-BATCH = 100
 
 
 def destinations(work: Work, run: Run, decision: Decision) -> tuple[Address, ...]:
@@ -76,17 +75,6 @@ def copy_to(work: Work, found: Decision, by: Person, address: Address) -> None:
         work.tx.decisions.update({"id": found.id}, cards=decision.cards, warnings=decision.warnings)
         cards.show(work, decision)
         work.post(address, tr("That request's card is in this chat."))
-
-
-def remind(work: Work) -> float | None:
-    """Send the reminders that are due, each once. Returns when the next one is."""
-    rows = work.tx.decisions
-    for found in rows.find(status="pending", remind_at=Below(work.now), limit=BATCH):
-        work.session(found.session_id)
-        if rows.update({"id": found.id, "status": "pending"}, remind_at=None):
-            _remind(work, found)
-    following = rows.find(status="pending", remind_at=Above(0), order="remind_at", limit=1)
-    return following[0].remind_at if following else None
 
 
 def send_reminder(work: Work, decision_id: str) -> None:

@@ -12,7 +12,6 @@ from sayso.runtime.audit import chain
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import Conflict, Invalid, StoreUnavailable
 from sayso.runtime.history import retention, saved_files
-from sayso.runtime.history.retention import OVERHEARD_SECONDS as OVERHEARD_SECONDS
 from sayso.runtime.ports.store import Above, Between, Containing, Tx
 from sayso.runtime.records import Post, Run, Vote
 from sayso.runtime.runs import ending, sessions

@@ -92,13 +92,6 @@ def withdraw(work: Work, tenant: str, person_id: str) -> None:
         _close(work, pairing, "Withdrawn")
 
 
-def expire(work: Work) -> float | None:
-    """Returns when the next code expires."""
-    for pairing in work.tx.pairings.find(expires_at=Below(work.now)):
-        _close(work, pairing, "Expired")
-    return next((p.expires_at for p in work.tx.pairings.find(order="expires_at", limit=1)), None)
-
-
 def lapse(work: Work, code: str) -> None:
     if pairing := work.tx.pairings.get(code=code, expires_at=Below(work.now)):
         _close(work, pairing, "Expired")
