@@ -10,11 +10,12 @@ from sayso.channels.port import ChannelError, Click, Incoming, Receiver
 from sayso.runtime.errors import StoreUnavailable
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Ticket:
     """A message's place in the order of arrival."""
 
     ready: bool = False  # Its translation has ended, well or badly.
+    over: bool = False  # It waits no longer, and holds up nothing.
     called: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -26,6 +27,7 @@ class Relay:
         self._failures: asyncio.Queue[Exception] = asyncio.Queue()
         self._lost_one = False
         self._line: deque[_Ticket] = deque()
+        self._waking: set[_Ticket] = set()  # Called, but not yet resumed by the event loop.
 
     async def message(self, translate: Callable[[], Awaitable[Incoming | None]]) -> None:
         """Translations may ask the platform, and so overlap; none overtakes an earlier one.
@@ -35,13 +37,13 @@ class Relay:
         self._line.append(ticket := _Ticket())
         try:
             try:
-                incoming = await self._translated(translate)
+                if (incoming := await self._translated(translate)) is None:
+                    return
+                await self._wait_for_turn(ticket)
             finally:
-                ticket.ready = True
-                asyncio.get_running_loop().call_soon(self._call_ready)
-            if incoming is None:
-                return
-            await ticket.called.wait()
+                ticket.ready = ticket.over = True
+                self._waking.discard(ticket)
+                self._call_ready()
             if self._lost_one:  # Storing this one would move its chat's cursor past the gap.
                 raise ChannelError("an earlier message was not stored")
             await self.receiver.message(incoming)
@@ -61,6 +63,14 @@ class Relay:
             await self.receiver.unreadable(error)
             return None
 
+    async def _wait_for_turn(self, ticket: _Ticket) -> None:
+        if self._line[0] is ticket and not self._waking:
+            return  # The usual case costs no pass of the event loop.
+        ticket.ready = True
+        # Not at once: it has to be waiting by then, or it would overtake those being woken.
+        asyncio.get_running_loop().call_soon(self._call_ready)
+        await ticket.called.wait()
+
     def _call_ready(self) -> None:
         """Wake every translated message at the head of the line. The loop runs them in order.
 
@@ -68,7 +78,9 @@ class Relay:
         A pass is slow while many runs are at work, so acknowledgements would come seconds late.
         """
         while self._line and self._line[0].ready:
-            self._line.popleft().called.set()
+            if not (ticket := self._line.popleft()).over:
+                self._waking.add(ticket)
+                ticket.called.set()
 
     async def click(self, click: Click) -> str:
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from sayso.runtime.tasks import end
 from sayso.runtime.values import Address, Json
 
 NAME_SECONDS = 1  # Of the three in which an event must be acknowledged.
+IMPATIENT_SECONDS = 10  # After a name came too late, no message waits for one for this long.
 # Slack allows about 100 lookups a minute. In a larger burst of new speakers the rest would be
 # refused anyway, and making those requests would delay every acknowledgement.
 LOOKUPS_AT_ONCE = 50
@@ -36,6 +38,7 @@ class Reader:
         self._our_mention = re.compile(rf"<@{self._me}(?:\|[^<>]*)?> ?")
         self._names: Recent[asyncio.Task[str]] = Recent()
         self._asking: set[asyncio.Task[str]] = set()
+        self._impatient_until = 0.0
 
     async def message(self, chat: str, message: Json, *, backlog: bool) -> Incoming | None:
         try:
@@ -129,8 +132,11 @@ class Reader:
     async def _names_of(self, *users: str) -> dict[str, str]:
         """Display names. One that is slow to come is the id for now, and known next time."""
         lookups = {user: self._names.get(user) or self._look_up(user) for user in users}
-        if pending := [task for task in lookups.values() if task and not task.done()]:
+        pending = [task for task in lookups.values() if task and not task.done()]
+        if pending and (began := time.monotonic()) >= self._impatient_until:
             await asyncio.wait(pending, timeout=NAME_SECONDS)
+            if (now := time.monotonic()) - began >= NAME_SECONDS:
+                self._impatient_until = now + IMPATIENT_SECONDS
         return {user: t.result() if t and t.done() else user for user, t in lookups.items()}
 
     def _look_up(self, user: str) -> asyncio.Task[str] | None:
