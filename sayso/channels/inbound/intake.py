@@ -25,6 +25,7 @@ from sayso.runtime.runs import edits
 from sayso.runtime.runs.accept import Submission, accept_here, receipt_key
 from sayso.runtime.runs.moves import move_chat
 from sayso.runtime.team import pairing
+from sayso.runtime.urgency import urgently
 from sayso.runtime.values import Address, Json, Person, Role, well_formed
 from sayso.runtime.words import retold, speaking, tr
 from sayso.runtime.work import Work
@@ -116,7 +117,7 @@ class Intake:
     async def _contained(self) -> AsyncIterator[None]:
         """Around the handling of one event, whose own fault must not hold up any other."""
         try:
-            with speaking(self.language):
+            with speaking(self.language), urgently():
                 try:
                     yield
                 except StoreUnavailable:
@@ -248,7 +249,7 @@ class Intake:
             pairing.settle(work, by, code, accept=pairing.BUTTONS[button])
             return tr("Let in.") if pairing.BUTTONS[button] else tr("Refused.")
 
-        with speaking(self.language):
+        with speaking(self.language), urgently():
             try:
                 return await self._engine.vote(self._person(click), data, job)
             except StoreUnavailable:
