@@ -221,11 +221,23 @@ async def test_half_a_reply_is_no_answer(server, ask, chunks, told, transient):
     assert caught.value.transient is transient
 
 
-async def test_a_whole_reply_needs_no_finish_reason(server, ask):
-    # The first comes from a server that has never marked an end.
-    for words, end in (("42", []), ("42", [DONE]), ("It is 42.", [])):
+async def test_a_stream_that_just_stops_is_whole_only_from_a_server_that_never_marks_ends(
+    server, ask
+):
+    async def reply(words, *end):
         server.on("hi", Reply(raw=[delta(content=words), *end]))
-        assert (await ask()).content == words
+        try:
+            return (await ask()).content
+        except ModelError as error:
+            assert error.transient
+            return None
+
+    assert [await reply("It is 42."), await reply("It is 42."), await reply("42")] == [
+        None,
+        "It is 42.",
+        "42",
+    ]
+    assert [await reply("42", DONE), await reply("It is 42.")] == ["42", None]
 
 
 async def test_a_reply_at_the_output_limit_says_so_outside_its_code(server, ask):

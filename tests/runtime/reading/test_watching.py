@@ -110,7 +110,7 @@ async def test_a_stalled_watcher_holds_a_bounded_mailbox_and_still_gets_everythi
 async def test_a_secret_cut_across_deltas_is_masked(world):
     api = await world.start()
     pieces = [delta(content=character) for character in f"key {API_KEY} and sk-"]
-    world.model.on("go", Reply(raw=pieces))
+    world.model.on("go", Reply(raw=[*pieces, delta("stop")]))
     frames = await api.frames(at("new", "chat?stream=true"), {"content": "go"})
     streamed = "".join(frame.data["delta"] for frame in frames if frame.type == "content_delta")
     assert streamed == frames[-1].data["content"] == "key [secret] and sk-"

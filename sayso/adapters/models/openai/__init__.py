@@ -35,7 +35,7 @@ class OpenAIModel(RemoteModel):
     ) -> None:
         super().__init__(name, context_tokens, timeout, vision, key_advice)
         self._dialect = ChatDialect(name, parameters or {})
-        self._marks_ends = False  # Whether this server has been seen to say where a reply ends.
+        self._marks_ends: bool | None = None  # Whether this server says where a reply ends.
         self._client = openai.AsyncOpenAI(
             api_key=api_key,
             base_url=base_url,
@@ -49,6 +49,10 @@ class OpenAIModel(RemoteModel):
         body = await self._worded(self._dialect.body, request)
         if await self._read("/chat/completions", body, assembler) or assembler.ended:
             self._marks_ends = True
-        elif assembler.looks_unfinished(by_its_words=self._marks_ends):
+        elif self._marks_ends or assembler.looks_unfinished():
+            raise reply.broken_off(self.name)
+        elif self._marks_ends is None and not assembler.has_calls:
+            # Only a second answer without the mark shows that this server never sends it.
+            self._marks_ends = False
             raise reply.broken_off(self.name)
         return replace(assembler.result(), sent=body)

@@ -183,15 +183,17 @@ class Assembler:
         """Whether the server said that the reply was over."""
         return self._finish is not None
 
-    def looks_unfinished(self, *, by_its_words: bool) -> bool:
-        """For a stream that just stopped. A whole answer, too, may lack its full stop."""
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._calls)
+
+    def looks_unfinished(self) -> bool:
+        """For a server that is not known to say where a reply ends."""
         if self._calls:
             last = self._calls[-1]
             return not any(last.pieces) or last.parsed() is None
         text = self._text.end().rstrip()
-        if not text or text.count("```") % 2:
-            return True
-        return by_its_words and not self._usage.total and (text[-1].isalnum() or text[-1] in ",:;")
+        return not text or text.count("```") % 2 == 1
 
     def result(self) -> Completion:
         finish = str(self._finish).partition(":")[0].lower()  # Gemini adds its own reason.
