@@ -23,14 +23,13 @@ from sayso.parts import extensions
 from sayso.parts.greeting import greet, is_watched
 from sayso.parts.guard import BadRule
 from sayso.runtime import records
-from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import Conflict, Invalid
 from sayso.runtime.reading import lookup, views
 from sayso.runtime.runs.accept import Submission
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.team import tokens
-from sayso.runtime.values import OPERATOR, WEB, Json, Person, Role, well_formed
+from sayso.runtime.values import FIRST_AGENT, OPERATOR, WEB, Json, Person, Role, well_formed
 
 Choice = Literal["approve", "deny", "answer", "retry", "done", "continue", "abandon"]
 

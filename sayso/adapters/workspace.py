@@ -1,15 +1,20 @@
 """Opening and adding files in a workspace, where a command may be changing things meanwhile."""
 
 import contextlib
+import hashlib
 import itertools
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from sayso.runtime.ports.tool import ToolError
-from sayso.runtime.values import new_id
+from sayso.adapters import documents
+from sayso.runtime.ports.tool import ToolContext, ToolError
+from sayso.runtime.values import Pin, new_id
+
+PINNED_TEXT_BYTES = 32 * 1024
 
 
 @contextlib.contextmanager
@@ -45,11 +50,57 @@ def opened(workspace: Path, path: Path, flags: int) -> Iterator[BinaryIO]:
 
 
 def overwrite(file: BinaryIO, data: bytes) -> None:
-    file.seek(0)
+    """Fill a new file, and wait for the disk."""
     file.write(data)
-    file.truncate()
     file.flush()
     os.fsync(file.fileno())  # The store is about to say that this is done.
+
+
+def put(workspace: Path, path: Path, data: bytes) -> None:
+    """Create or replace a file in one step, so that a failure leaves the old file whole."""
+    draft = path.with_name(f".{new_id()}")
+    with (
+        opened(workspace, draft, os.O_RDWR | os.O_CREAT) as file,
+        descriptor(workspace, path.parent, os.O_DIRECTORY) as folder,
+    ):
+        try:
+            # Opened for writing, so that a file which may not be written is not replaced either.
+            with contextlib.suppress(FileNotFoundError), opened(workspace, path, os.O_RDWR) as old:
+                _copy_attributes(old.fileno(), file.fileno())
+            overwrite(file, data)
+            os.replace(draft.name, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+        except BaseException:
+            os.unlink(draft.name, dir_fd=folder)
+            raise
+        os.fsync(folder)
+
+
+def _copy_attributes(source: int, target: int) -> None:
+    """The mode; and the owner, the group and extended attributes as far as we may set them."""
+    old = os.fstat(source)
+    for user, group in ((-1, old.st_gid), (old.st_uid, -1)):
+        with contextlib.suppress(PermissionError):
+            os.fchown(target, user, group)
+    if sys.platform == "linux":  # Access control lists are among them.
+        with contextlib.suppress(OSError):
+            for name in os.listxattr(source):
+                os.setxattr(target, name, os.getxattr(source, name))
+    os.fchmod(target, stat.S_IMODE(old.st_mode))
+
+
+def pin(context: ToolContext, path: Path, *, script: bool) -> Pin:
+    """A confined path's file as it is now. Call it in a thread."""
+    try:
+        with opened(context.workspace, path, os.O_RDONLY) as file:
+            start = file.read(PINNED_TEXT_BYTES + 1)
+            digest, changed_at = hashlib.sha256(start), os.fstat(file.fileno()).st_ctime
+            while piece := file.read(2**20):
+                digest.update(piece)
+    except (OSError, ToolError):
+        return Pin(str(path), None, script)
+    text = documents.decoded(start) if len(start) <= PINNED_TEXT_BYTES else "\0"
+    shown = None if "\0" in text else context.mask(text)
+    return Pin(str(path), digest.hexdigest(), script, shown, changed_at)
 
 
 def add(workspace: Path, wanted: Path, data: bytes) -> Path:

@@ -8,10 +8,9 @@ from typing import Any
 from urllib.parse import quote
 
 from sayso.cli.remote import Remote
-from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.errors import Conflict, Refused
 from sayso.runtime.records import LAST_EVENTS
-from sayso.runtime.values import Json
+from sayso.runtime.values import FIRST_AGENT, Json
 
 
 class Conversation:

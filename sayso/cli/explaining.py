@@ -11,16 +11,17 @@ from sayso.config import Settings
 from sayso.parts import mcp
 from sayso.parts.guard import guard
 from sayso.parts.tools import toolbox
-from sayso.runtime.agents import FIRST_AGENT, FIRST_NAME
+from sayso.runtime.agents import FIRST_NAME
 from sayso.runtime.approval.guard import Asker, Rule, Verdict
 from sayso.runtime.approval.visible import revealed
 from sayso.runtime.errors import Invalid, NotFound
 from sayso.runtime.ports.tool import Reading, Tool, ToolContext, ToolError, ToolSpec
 from sayso.runtime.records import Agent
-from sayso.runtime.values import WEB, Json, Person
+from sayso.runtime.values import FIRST_AGENT, WEB, Json, Person
 
 _ACTIONS = {"allow": "ALLOW: it runs", "ask": "ASK: it waits for approval", "deny": "DENY"}
 MAX_MISSES = 20
+_NO_MATCH = "no, its pattern does not match"
 
 
 def explain(
@@ -47,7 +48,11 @@ def explain(
     own = [(n, rule) for n, rule in rules.rules if fnmatch.fnmatchcase(name, rule.tool)]
     misses = 0
     for number, rule in own:
-        finding = _finding(rule, reading, inner, asker, decides=number == verdict.rule)
+        findings = [
+            _finding(spelling, reading, inner, asker, decides=number == verdict.rule)
+            for spelling in rules.spellings(name, rule)
+        ]
+        finding = next((one for one in findings if one != _NO_MATCH), _NO_MATCH)
         misses += (missed := finding.startswith("no"))
         if not missed or misses <= MAX_MISSES:
             pattern = f" {_text(dict(rule.match))}" * bool(rule.match)
@@ -73,7 +78,7 @@ def _finding(
         return "matches, but an earlier or a stricter rule decides"
     if any(rule.fits(part) for part in inner):
         return "matches only a part, and the strictest verdict on the whole and its parts decides"
-    return "no, its pattern does not match"
+    return _NO_MATCH
 
 
 def _policy(verdict: Verdict, channel: str) -> Iterator[str]:

@@ -25,6 +25,9 @@ def create_token(
     ] = "member",
     tenant: Tenant = "default",
     expires: Annotated[str | None, typer.Option(help="Such as 30d. Default: never.")] = None,
+    agent: Annotated[
+        list[str] | None, typer.Option(help="Limit it to this agent, by name or id. Repeatable.")
+    ] = None,
     config: Config = None,
 ) -> None:
     """Print a new token. Only its hash is kept, so it is shown this once."""
@@ -37,7 +40,7 @@ def create_token(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--expires") from None
     with transaction(config, write=True) as tx:
-        secret, made = tokens.create(tx, OPERATOR, user, tenant, role, seconds)
+        secret, made = tokens.create(tx, OPERATOR, user, tenant, role, seconds, agent or None)
     print(f"Token {made.id}, for {made.person_id}, {role} in {tenant}:", file=sys.stderr)
     say(secret)
 

@@ -11,9 +11,9 @@ from sayso.channels.port import Abilities, Channel
 from sayso.config import Settings
 from sayso.config.channels import ChannelSettings
 from sayso.datadir import CannotStart
-from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.engine import Engine
 from sayso.runtime.secrets import Secrets
+from sayso.runtime.values import FIRST_AGENT
 
 
 async def link(engine: Engine, name: str, settings: Settings) -> Link:

@@ -26,7 +26,8 @@ def guard(settings: Settings, tools: Mapping[str, Tool]) -> Guard:
     for number, rule in enumerate(settings.guard, 1):
         if not _may_name(rule.tool, mcp.prefixes(settings)):
             _check_rule(number, rule, tools)
-    return Guard([Rule(r.tool, r.action, r.match, _policy(r), _scope(r)) for r in settings.guard])
+    rules = [Rule(r.tool, r.action, r.match, _policy(r), _scope(r)) for r in settings.guard]
+    return Guard(rules, tools)
 
 
 def warn_of_unknown_agents(settings: Settings, agents: Iterable[Agent]) -> None:
@@ -60,11 +61,26 @@ def _check_rule(number: int, rule: GuardRule, tools: Mapping[str, Tool]) -> None
     elif unknown := rule.match.keys() - arguments:
         known = ", ".join(sorted(arguments)) or "none"
         fault = f"match: {rule.tool} has no argument {min(unknown)!r}. It has: {known}"
-    else:
+    elif not (fault := _unmatchable(rule, [tools[spec.name] for spec in covered])):
         return
     if rule.action != "allow":
         raise BadRule(f"guard[{number}].{fault}.")
     log.warning("guard[%d].%s.", number, fault)
+
+
+def _unmatchable(rule: GuardRule, covered: list[Tool]) -> str:
+    """Why one of its patterns can match no call of any tool that the rule covers, if so."""
+    for name, pattern in rule.match.items():
+        faults = []
+        having = [tool for tool in covered if name in tool.spec.parameters.get("properties", ())]
+        for tool in having:
+            try:
+                tool.patterns(name, pattern)
+            except ValueError as error:
+                faults.append(f"match.{name}: {pattern!r} can never match, because {error}")
+        if len(faults) == len(having):
+            return faults[0]
+    return ""
 
 
 def _policy(rule: GuardRule) -> Policy:

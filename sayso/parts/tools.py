@@ -5,10 +5,12 @@ from zoneinfo import ZoneInfo
 
 from sayso.adapters.tools import files
 from sayso.adapters.tools.clock import CurrentTime
+from sayso.adapters.tools.confinement import Protected
 from sayso.adapters.tools.web import WebFetch, WebSearch
 from sayso.config import Settings
 from sayso.config.web import Web
 from sayso.parts import extensions, schedules
+from sayso.parts.private import private_paths, read_only_paths
 from sayso.parts.shell import shell
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.runs.delegation import Delegate
@@ -19,14 +21,11 @@ from sayso.runtime.tools.remembering import Forget, Remember
 
 def toolbox(settings: Settings, own: Sequence[Tool] = ()) -> Toolbox:
     shell_tool, shell_conditions = shell(settings)
+    protected = Protected(private_paths(settings), read_only_paths(settings))
     tools = Toolbox(
         [
             CurrentTime(ZoneInfo(settings.timezone) if settings.timezone else None),
-            files.ReadFile(settings.files.max_bytes),
-            files.ListFiles(),
-            files.WriteFile(),
-            files.EditFile(),
-            files.SendFile(settings.files.max_bytes),
+            *files.tools(settings.files.max_bytes, protected),
             shell_tool,
             *_web_tools(settings.web),
             Delegate(),

@@ -11,12 +11,13 @@ from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Agent, Run
 from sayso.runtime.runs import sessions
 from sayso.runtime.states import RESTING, UNFINISHED, FinishReason, Status
+from sayso.runtime.team import access
 from sayso.runtime.team.people import sees
 from sayso.runtime.tools.box import unmatched
-from sayso.runtime.values import DEFAULT_TENANT, Person
+from sayso.runtime.values import DEFAULT_TENANT, FIRST_AGENT, Person
 from sayso.runtime.work import Work
 
-FIRST_AGENT, FIRST_NAME = 1, "assistant"  # It answers wherever no other is named.
+FIRST_NAME = "assistant"
 AgentState = Literal[
     "IDLE", "PLANNING", "EXECUTING", "RUNNING", "WAITING_USER_INPUT", "DONE", "FAILED", "ERROR"
 ]
@@ -34,7 +35,7 @@ def ensure_first(work: Work) -> None:
 
 
 def get(tx: Tx, person: Person, agent_id: int) -> Agent:
-    if (agent := tx.agents.get(id=agent_id)) is None or not person.reaches(agent.tenant):
+    if (agent := tx.agents.get(id=agent_id)) is None or not access.may_use(tx, person, agent):
         raise NotFound(f"There is no agent {agent_id}.")
     return agent
 
@@ -79,9 +80,17 @@ def create(work: Work, by: Person, fields: dict[str, Any]) -> Agent:
 
 
 def update(work: Work, by: Person, agent_id: int, fields: dict[str, Any]) -> Agent:
-    agent = replace(get(work.tx, by, agent_id), **fields)
+    agent = replace(before := get(work.tx, by, agent_id), **fields)
     _require_admin(by)
     _check(work, agent, fields)
+    if lost := [
+        r.key for r in work.deps.agent_references if r.names(before) and not r.names(agent)
+    ]:
+        raise Conflict(
+            f"The settings name this agent in {', '.join(lost)}. "
+            f"Put its id, {agent.id}, there and restart before you rename it.",
+            field="name",
+        )
     if fields:
         work.tx.agents.update({"id": agent.id}, **fields)
         work.audit("agent_changed", by, tenant=agent.tenant, agent=agent.id, fields=fields)
@@ -94,6 +103,12 @@ def delete(work: Work, by: Person, agent_id: int) -> None:
     _require_admin(by)
     if agent.id == FIRST_AGENT:
         raise Conflict("The first agent answers wherever no other is named. Disable it instead.")
+    dependants = [r.key for r in work.deps.agent_references if r.names(agent)]
+    schedules = work.tx.schedules.find(agent_id=agent.id, status=("active", "paused"))
+    if dependants := dependants + [f"schedule {schedule.id}" for schedule in schedules]:
+        raise Conflict(
+            f"These depend on the agent: {', '.join(dependants)}. Change or delete them first."
+        )
     work.tx.agents.delete(id=agent.id)
     work.tx.grants.delete(tenant=agent.tenant, agent_id=agent.id)
     work.audit("agent_deleted", by, tenant=agent.tenant, agent=agent.id, name=agent.name)

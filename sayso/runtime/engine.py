@@ -2,12 +2,12 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
 from sayso.runtime import agents, clock, clock_jumps, deadlines, last_restore, model_choice
-from sayso.runtime.approval import decisions
+from sayso.runtime.approval import decisions, grants
 from sayso.runtime.approval.guard import Guard
 from sayso.runtime.deps import Deps
 from sayso.runtime.encryption import Cipher
@@ -35,7 +35,7 @@ from sayso.runtime.site import Site
 from sayso.runtime.states import IN_LANE, Status
 from sayso.runtime.team.people import People
 from sayso.runtime.tools.box import Toolbox
-from sayso.runtime.values import Person
+from sayso.runtime.values import Json, Person
 from sayso.runtime.work import Work, write
 from sayso.runtime.workspaces import Workspaces
 
@@ -93,6 +93,7 @@ class Engine:
         """Take up what was unfinished when we last stopped."""
         await self.write(agents.ensure_first)
         await self.write(model_choice.restore)
+        await self.write(grants.drop_lapsed)
         await last_restore.load(self.deps)
         await self.deps.site.start()
         lanes = await self.read(lambda tx: tx.runs.distinct("session_id", status=IN_LANE))
@@ -179,8 +180,11 @@ class Engine:
     ) -> Run:
         return await self._control(control.resume, session_id, by, client_message_id)
 
-    async def steer(self, session_id: str, by: Person, instruction: str) -> Run:
-        return await self._control(control.steer, session_id, by, instruction)
+    async def steer(
+        self, session_id: str, by: Person, instruction: str, attachments: Sequence[Json] = ()
+    ) -> Run:
+        act = partial(control.steer, attachments=attachments)
+        return await self._control(act, session_id, by, instruction)
 
     def follow(self, run: Run, seen: int | None = None) -> watching.Events:
         """A run's events until it ends or rests. Leaving early cancels nothing."""

@@ -8,7 +8,19 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from sayso.runtime.states import FinishReason, Status
-from sayso.runtime.values import Address, Button, File, Json, Message, Person, ToolCall, Usage
+from sayso.runtime.values import (
+    FULL_EXPOSURE,
+    Address,
+    Button,
+    Exposure,
+    File,
+    Json,
+    Message,
+    Person,
+    Pin,
+    ToolCall,
+    Usage,
+)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -47,6 +59,7 @@ class Session:
     model: str | None = None  # Chosen with `/model`, in place of the agent's.
     parent_id: str | None = None  # The session that delegated to this one.
     open: bool = True
+    exposure: Exposure = FULL_EXPOSURE  # An imported session may not say.
     turns: int = 0
     context: int = 0  # The tokens of its latest model call, from which the next is estimated.
     run_version: int = 0  # The fence: it rises whenever a run takes the session.
@@ -82,10 +95,6 @@ class Outcome:
     links: tuple[str, ...] = ()
     loaded: tuple[str, ...] = ()
 
-    def message(self, call_id: str, text: str) -> Message:
-        more: Json = {"images": self.images, "links": self.links, "loaded": self.loaded}
-        return Message("tool", text, call_id=call_id, ok=self.ok, **more)
-
 
 @dataclass(frozen=True, slots=True)
 class RunRef:
@@ -94,25 +103,24 @@ class RunRef:
 
 
 @dataclass(frozen=True, slots=True)
-class Pin:
-    """A workspace file that a call depends on, as it was when people were asked about the call."""
-
-    path: str  # With links resolved, relative to the workspace.
-    digest: str | None  # Of its bytes. None if there was no such file.
-    text: str | None = None  # The start of its text, masked, for showing what has changed since.
-
-
-@dataclass(frozen=True, slots=True)
 class Step:
     """One call in the journal. Attempts without an outcome mean that it may have happened."""
 
     call: ToolCall
-    definition: str | None  # The digest of the tool as the model saw it; None if there is none.
+    definition: str | None  # The tool's `identity` when the call was made; None if there is none.
     attempts: int = 0
     outcome: Outcome | None = None
     approved: Policy | None = None
     basis: str | None = None  # The decision or grant that approved it.
     child: RunRef | None = None  # The sub-agent's run that will give the outcome.
+    pins: tuple[Pin, ...] | None = None  # The files that the approval is bound to, once asked.
+    covers_session: bool = False  # Approving it allows the tool's later calls in its session too.
+
+    def result(self, outcome: Outcome, text: str) -> Message:
+        """The ledger's entry for its outcome."""
+        more: Json = {"images": outcome.images, "links": outcome.links, "loaded": outcome.loaded}
+        ran = self.attempts > 0
+        return Message("tool", text, call_id=self.call.id, ok=outcome.ok, ran=ran, **more)
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +134,8 @@ class Checkpoint:
     visits: int = 0
     journal: tuple[Step, ...] = ()  # The calls whose results are not in the ledger yet.
     permits: tuple[Step, ...] = ()  # Calls approved with a plan. Each may be made once.
+    said: str = ""  # The model's words before its answer, which the chat has not been sent yet.
+    steered_files: int = 0  # How many of the files that came with instructions are unpacked.
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,7 +195,7 @@ class Run:
     position: float  # Its place in the session's lane.
     run_version: int = 0
     node: str | None = None  # The one of several that took it last.
-    checkpoint: Checkpoint | None = None
+    checkpoint: Checkpoint | None = None  # After its end, only for a retry to go on from.
     steering: tuple[str, ...] = ()  # Instructions that wait for the next checkpoint.
     crashes: int = 0  # Since its last checkpoint.
     rests: int = 0
@@ -196,11 +206,17 @@ class Run:
     answer: str = ""
     thinking: str = ""
     files: tuple[File, ...] = ()  # Those that it sent.
+    notices: tuple[str, ...] = ()  # Sayso's own warnings to the sender.
     error: str | None = None
     usage: Usage = field(default_factory=Usage)
     reserved: Reservation | None = None
     after_event: int  # All of its events come after this one of the session's.
     created_at: float
+
+    @property
+    def refused(self) -> bool:
+        """Whether it failed before any work on it began, as when its queue was full."""
+        return self.status == Status.FAILED and not self.run_version
 
     @property
     def slot(self) -> str:

@@ -1,5 +1,6 @@
 """Mask known secrets, by exact value, wherever text leaves."""
 
+import itertools
 import json
 from collections.abc import Iterable
 from dataclasses import replace
@@ -35,6 +36,9 @@ class Secrets:
     def mask(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, MASK)
+        if "\0" in text:  # UTF-16 or UTF-32, read as if it had one byte to a character.
+            for value, gap in itertools.product(self._values, ("\0", "\0\0\0")):
+                text = text.replace(gap.join(value), gap.join(MASK))
         return text
 
     def mask_json(self, value: T) -> T:

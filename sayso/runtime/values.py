@@ -32,6 +32,10 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def joined(*paragraphs: str) -> str:
+    return "\n\n".join(paragraph for paragraph in paragraphs if paragraph.strip())
+
+
 def digest(*parts: object) -> str:
     return hashlib.sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
@@ -45,6 +49,7 @@ class Person:
     name: str
     role: Role = "member"
     tenant: str = DEFAULT_TENANT
+    agents: tuple[int, ...] | None = None  # Those that their token names, if it names any.
 
     @property
     def id(self) -> str:
@@ -98,6 +103,31 @@ class File:
 
 
 @dataclass(frozen=True, slots=True)
+class Exposure:
+    """The kinds of text that a model has been shown. A summary of such text counts as well."""
+
+    outside: bool = False  # Text that an outsider could have written.
+    private: bool = False  # Files, knowledge, memory, or the output of the team's own systems.
+
+    def __or__(self, other: "Exposure") -> "Exposure":
+        return Exposure(self.outside or other.outside, self.private or other.private)
+
+
+FULL_EXPOSURE = Exposure(outside=True, private=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Pin:
+    """A workspace file that a call depends on, as it was when people were asked about the call."""
+
+    path: str  # With links resolved, relative to the workspace.
+    digest: str | None  # Of its bytes. None if there was no such file.
+    script: bool  # Whether the call runs the file. Otherwise the call changes it.
+    text: str | None = None  # With secrets masked, for showing changes. None if long or binary.
+    changed_at: float = 0
+
+
+@dataclass(frozen=True, slots=True)
 class ToolCall:
     id: str
     tool: str
@@ -115,6 +145,7 @@ class Message:
     calls: tuple[ToolCall, ...] = ()
     call_id: str | None = None  # In a tool's result: the call that it answers.
     ok: bool = True
+    ran: bool = True  # In a tool's result: whether the journal says that the call was started.
     model: str | None = None  # Who made `extras`; they go back to that model alone.
     extras: Json = field(default_factory=dict)
     images: tuple[File, ...] = ()  # From a person or a tool, for models that see.

@@ -199,6 +199,11 @@ class Work:
         self.tx.inbox.add(Receipt(key=key, tenant=DEFAULT_TENANT, run_id=None, created_at=self.now))
         return True
 
+    def note(self, key: str, run: Run) -> None:
+        """Have this key lead to the run, in place of any run that it led to."""
+        self.tx.inbox.delete(key=key)
+        self.tx.inbox.add(Receipt(key=key, tenant=run.tenant, run_id=run.id, created_at=self.now))
+
     def undo(self) -> None:
         """Take back all that was done so far. Records read until now are out of date."""
         self.tx.undo()

@@ -70,6 +70,7 @@ class Run(Shape):
     plan: Plan | None
     thinking: str
     files: list[File]
+    notices: list[str]
     schedule_id: str | None
 
 
@@ -121,6 +122,7 @@ class Grant(Shape):
 class Token(Shape):
     id: str
     user: str
+    agents: list[int] | None
     tenant: str
     role: Role
     created_at: Moment

@@ -168,6 +168,7 @@ class Things:
         path = self.world.folder / "site" / "a.txt"
         path.write_text(MINE)
         file = {"name": "b.txt", "data": "YQ=="}
+        await self.api.data("PUT", "/api/v1/agents/1", {"workspace": "site"})
         run = await self.owner.chat(MINE, workspace="site")
         attached = await self.owner.chat("hi", attachments=[file])
         # One run with both, since a message with files does not match the model's script.

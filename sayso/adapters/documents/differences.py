@@ -1,21 +1,33 @@
-"""Unified diffs. Comparing can take cubic time, so long texts go to the child."""
+"""Unified diffs that show every change. Long texts can take cubic time, so a child does them."""
 
 import difflib
+import itertools
 import json
+import re
 
 from sayso.adapters import child
+from sayso.runtime.history.projection import clip
 
 SHORT_LINES, SHORT_CHARACTERS = 100, 100_000
 COMPARING = child.Bounds(seconds=10)
+# In a diff longer than this, long stretches of added or removed text are counted, not shown.
+FOLD_CHARACTERS, FOLD_LINES, FOLD_LINE_CHARACTERS = 20_000, 20, 1000
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 async def between(old: str | None, new: str, name: str) -> str:
-    """`old` is None for a new file. Raises `Unreadable`."""
+    """`old` is None for a new file."""
     both = (old or "") + new
-    if len(both) <= SHORT_CHARACTERS and len(both.splitlines()) <= SHORT_LINES:
+    if not old or (len(both) <= SHORT_CHARACTERS and both.count("\n") <= SHORT_LINES):
         return _unified(old, new, name)
     data = json.dumps([old, new, name]).encode()
-    return (await child.run("documents.differences:compare", data, bounds=COMPARING)).decode()
+    try:
+        return (await child.run("documents.differences:compare", data, bounds=COMPARING)).decode()
+    except child.Unreadable:
+        return (
+            f"[The texts are too hard to compare. All {len(_LINE.findall(old)):,} lines of {name} "
+            f"are replaced by {len(_LINE.findall(new)):,} lines.]"
+        )
 
 
 def compare(data: bytes) -> str:
@@ -24,6 +36,24 @@ def compare(data: bytes) -> str:
 
 
 def _unified(old: str | None, new: str, name: str) -> str:
-    source = "/dev/null" if old is None else name
-    lines = (old or "").splitlines(), new.splitlines()
-    return "\n".join(difflib.unified_diff(*lines, source, name, lineterm=""))
+    source, old = "/dev/null" if old is None else name, old or ""
+    if all(text.count("\n") == text.count("\r\n") for text in (old, new)):
+        old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")  # No line end changes.
+    lines = [
+        line[:-1] if line.endswith("\n") else f"{line}\n\\ No newline at end of file"
+        for line in difflib.unified_diff(_LINE.findall(old), _LINE.findall(new), source, name)
+    ]
+    if sum(map(len, lines)) > FOLD_CHARACTERS:
+        lines[2:] = _folded(lines[2:])
+    return "\n".join(lines)
+
+
+def _folded(lines: list[str]) -> list[str]:
+    shown: list[str] = []
+    for sign, group in itertools.groupby(lines, lambda line: line[0]):
+        stretch = [clip(line, FOLD_LINE_CHARACTERS) for line in group]
+        if (more := len(stretch) - 2 * FOLD_LINES) > 1:
+            verb = "added" if sign == "+" else "removed"
+            stretch[FOLD_LINES:-FOLD_LINES] = [f"[{more:,} more lines are {verb} here]"]
+        shown += stretch
+    return shown

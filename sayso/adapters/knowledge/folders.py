@@ -13,12 +13,12 @@ from pathlib import Path
 from sayso.adapters.documents import Absent, Unreadable, text_of
 from sayso.adapters.knowledge.shelves import Shelves
 from sayso.runtime import clock
-from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.errors import Invalid, NotFound, OverLimit, Refused, StoreUnavailable
 from sayso.runtime.ports.library import Document
 from sayso.runtime.ports.store import Store, Tx
 from sayso.runtime.records import Agent
 from sayso.runtime.tools.box import Condition
+from sayso.runtime.values import FIRST_AGENT
 
 log = logging.getLogger(__name__)
 

@@ -1,28 +1,33 @@
 """The tools that read, list, write, edit and send files, confined to the workspace."""
 
 import asyncio
+import contextlib
 import hashlib
 import os
+import posixpath
+import threading
 from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from pydantic import Field
 
-from sayso.adapters import documents
+from sayso.adapters import documents, workspace
 from sayso.adapters.documents import differences
+from sayso.adapters.tools.confinement import Protected, confine, path_patterns
 from sayso.adapters.tools.paging import page
-from sayso.adapters.workspace import descriptor, opened, overwrite
+from sayso.adapters.tools.text_file import TextFile
+from sayso.adapters.workspace import descriptor, opened
+from sayso.runtime.history.projection import clip
 from sayso.runtime.ports.tool import Reading, Result, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
-from sayso.runtime.values import Json
+from sayso.runtime.values import Json, Pin
 
-SANDBOX_WORKSPACE = Path("/workspace")  # What a sandboxed command calls the workspace.
 MAX_FILE_BYTES = 10 * 2**20
 PAGE_CHARACTERS = 15_000
 MAX_LISTED = 500
-MAX_DIFF_CHARACTERS = 3000
+NEW_FILE_CHARACTERS = 300
 
 
 class Place(Arguments):
@@ -49,20 +54,6 @@ class Edit(Place):
 P = TypeVar("P", bound=Place)
 
 
-def confine(path: str, workspace: Path) -> Path:
-    """Where `path` really leads, through `..` and links, relative to the workspace."""
-    root, given = workspace.resolve(), Path(path)
-    if given.is_relative_to(SANDBOX_WORKSPACE) and not given.is_relative_to(root):
-        given = given.relative_to(SANDBOX_WORKSPACE)
-    try:
-        real = (root / given).resolve()
-    except (OSError, RuntimeError, ValueError) as error:
-        raise ToolError(f"{path!r} is not a usable path.") from error
-    if not real.is_relative_to(root):
-        raise ToolError(f"{path} is outside the workspace.")
-    return real.relative_to(root)
-
-
 def _bytes(file: BinaryIO, path: Path, limit: int) -> bytes:
     if len(data := file.read(limit + 1)) > limit:
         raise ToolError(f"{path} is over the limit of {limit // 2**20} MiB.")
@@ -75,13 +66,26 @@ def _load(context: ToolContext, path: Path, limit: int) -> bytes:
 
 
 class FileTool(TypedTool[P]):
+    protected = Protected()
+    writes = False
+
+    def patterns(self, argument: str, pattern: str) -> list[str]:
+        return path_patterns(pattern) if argument == "path" else [pattern]
+
     def inspect(self, arguments: P, context: ToolContext) -> Reading:
-        path = str(confine(arguments.path, context.workspace))
+        path, given = str(self.resolved(arguments, context)), arguments.model_dump()
         caution = None if Path(path) == Path(arguments.path) else f"The path leads to {path}"
-        return Reading(arguments.model_dump() | {"path": path}, caution=caution)
+        written = posixpath.normpath(arguments.path)  # A rule may name a link.
+        inner = () if written == path else (given | {"path": written},)
+        return Reading(given | {"path": path}, inner, caution=caution)
+
+    def resolved(self, arguments: P, context: ToolContext) -> Path:
+        path = confine(arguments.path, context.workspace)
+        self.protected.check(context.workspace, path, writing=self.writes)
+        return path
 
     async def call(self, arguments: P, context: ToolContext) -> str | Result:
-        path = confine(arguments.path, context.workspace)
+        path = self.resolved(arguments, context)
         try:
             return await self.work(arguments, context, path)
         except OSError as error:
@@ -151,10 +155,7 @@ class SendFile(FileTool[Place]):
         def kept() -> Result:
             if not (data := _load(context, path, self._limit)):
                 raise ToolError(f"{path} is empty.")
-            kind = documents.kind_of(data, path.name)
-            if kind.startswith(("text/", "application/json")):  # All other bytes stay as they are.
-                masked = context.mask(data.decode(errors="surrogateescape"))
-                data = masked.encode(errors="surrogateescape")
+            kind, data = documents.kind_of(data, path.name), _without_secrets(data, path, context)
             file = context.keep(path.name, data, kind)
             return Result(f"Sent {path.name} ({len(data)} bytes).", files=(file,))
 
@@ -165,68 +166,97 @@ class Changing(FileTool[P]):
     """A tool whose card shows what it would change."""
 
     outside = False
+    writes = True
+    _writing = threading.Lock()  # Conversations may share a workspace.
 
     @abstractmethod
-    def changed(self, arguments: P, before: bytes, path: Path) -> bytes: ...
+    def changed(self, arguments: P, file: TextFile, context: ToolContext) -> str:
+        """The file's new text."""
+
+    async def pins(self, arguments: Json, context: ToolContext) -> tuple[Pin, ...]:
+        path = self.resolved(self.parse(arguments), context)
+        return (await asyncio.to_thread(workspace.pin, context, path, script=False),)
 
     async def diff(self, arguments: Json, context: ToolContext) -> str:
-        try:
-            name, old, new = await asyncio.to_thread(self._versions, self.parse(arguments), context)
-            text = await differences.between(old, new, name)
-        except (ToolError, OSError, documents.Unreadable) as error:
-            return f"No comparison: {error.strerror if isinstance(error, OSError) else error}"
-        # All of a new file is on the card already.
-        limit = MAX_DIFF_CHARACTERS // 10 if old is None else MAX_DIFF_CHARACTERS
-        if len(text) > limit:
-            return f"{text[:limit]}\n[{len(text) - limit} more characters of differences]"
-        return text or ("Nothing." if old == new else "No words, at most the ends of lines.")
+        def versions(parsed: P) -> tuple[str | None, str, Path, bool]:
+            path = self.resolved(parsed, context)
+            data, file = self._current(context, path)
+            new = self.changed(parsed, file, context)
+            old = None if data is None else context.mask(file.text)
+            return old, context.mask(new), path, file.encoded(new) == data
 
-    def _versions(self, arguments: P, context: ToolContext) -> tuple[str, str | None, str]:
-        path = confine(arguments.path, context.workspace)
-        exists = (context.workspace / path).exists()
-        if b"\0" in (before := _load(context, path, MAX_FILE_BYTES) if exists else b""):
-            raise ToolError(f"{path} is not UTF-8 text.")
-        old, new = (
-            context.mask(documents.decoded(data))
-            for data in (before, self.changed(arguments, before, path))
+        try:
+            old, new, path, same = await asyncio.to_thread(versions, self.parse(arguments))
+        except (ToolError, OSError) as error:
+            why = f"{error.strerror}." if isinstance(error, OSError) else error
+            return f"Nothing, because the call will fail. {why}"
+        if old is None:  # All of a new file is on the card already.
+            return clip(await differences.between(None, new, str(path)), NEW_FILE_CHARACTERS)
+        return await differences.between(old, new, str(path)) or (
+            "Nothing." if same else "One secret in it is replaced by another."
         )
-        return str(path), old if exists else None, new
+
+    def change(self, arguments: P, context: ToolContext, path: Path) -> int:
+        """Returns the file's new size. Call it in a thread."""
+        with self._writing:
+            data, file = self._current(context, path)
+            now = str(path), None if data is None else hashlib.sha256(data).hexdigest()
+            if context.pins and now not in [(pin.path, pin.digest) for pin in context.pins]:
+                raise ToolError(f"{path} changed just after the approval, so it was not written.")
+            workspace.put(
+                context.workspace, path, new := file.encoded(self.changed(arguments, file, context))
+            )
+        return len(new)
+
+    @staticmethod
+    def _current(context: ToolContext, path: Path) -> tuple[bytes | None, TextFile]:
+        try:
+            data = _load(context, path, MAX_FILE_BYTES)
+        except FileNotFoundError:
+            return None, TextFile(str(path))
+        return data, TextFile.of(str(path), data)
 
 
 class WriteFile(Changing[Content]):
     def __init__(self) -> None:
         super().__init__("write_file", "Create or replace a text file.", Content)
 
-    def changed(self, arguments: Content, before: bytes, path: Path) -> bytes:
-        return arguments.content.encode()
+    def changed(self, arguments: Content, file: TextFile, context: ToolContext) -> str:
+        return file.rewritten(arguments.content, context.mask)
 
     async def work(self, arguments: Content, context: ToolContext, path: Path) -> str:
-        def write(data: bytes) -> str:
-            with opened(context.workspace, path, os.O_RDWR | os.O_CREAT) as file:
-                overwrite(file, data)
-            return f"Wrote {len(data)} bytes to {path}."
-
-        return await asyncio.to_thread(write, arguments.content.encode())
+        size = await asyncio.to_thread(self.change, arguments, context, path)
+        return f"Wrote {size} bytes to {path}."
 
 
 class EditFile(Changing[Edit]):
     def __init__(self) -> None:
         super().__init__("edit_file", "Replace one passage of a text file.", Edit)
 
-    def changed(self, arguments: Edit, before: bytes, path: Path) -> bytes:
-        if b"\0" in before:
-            raise ToolError(f"{path} is not UTF-8 text.")
-        old, new = arguments.old.encode(), arguments.new.encode()
-        if b"\r\n" in before and b"\r" not in old + new:  # Models write plain line feeds.
-            old, new = old.replace(b"\n", b"\r\n"), new.replace(b"\n", b"\r\n")
-        if (count := before.count(old)) != 1:
-            raise ToolError(f"The old text occurs {count} times in {path}, not exactly once.")
-        return before.replace(old, new)
+    def changed(self, arguments: Edit, file: TextFile, context: ToolContext) -> str:
+        if not (context.workspace / file.name).exists():
+            raise ToolError(f"{file.name}: No such file or directory.")
+        return file.edited(arguments.old, arguments.new, context.mask)
 
     async def work(self, arguments: Edit, context: ToolContext, path: Path) -> str:
-        def edit() -> str:
-            with opened(context.workspace, path, os.O_RDWR) as file:
-                overwrite(file, self.changed(arguments, _bytes(file, path, MAX_FILE_BYTES), path))
-            return f"Edited {path}."
+        await asyncio.to_thread(self.change, arguments, context, path)
+        return f"Edited {path}."
 
-        return await asyncio.to_thread(edit)
+
+def tools(max_bytes: int, protected: Protected) -> list[FileTool[Any]]:
+    made: list[FileTool[Any]]
+    made = [ReadFile(max_bytes), ListFiles(), WriteFile(), EditFile(), SendFile(max_bytes)]
+    for tool in made:
+        tool.protected = protected
+    return made
+
+
+def _without_secrets(data: bytes, path: Path, context: ToolContext) -> bytes:
+    """Text has its secrets masked, in its own encoding. Masking would corrupt any other file."""
+    with contextlib.suppress(ToolError):
+        file = TextFile.of(str(path), data)
+        data = file.encoded(context.mask(file.text))
+    masked = context.mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    if masked != data and (documents.is_document(data) or "\0" in documents.decoded(data)):
+        raise ToolError(f"{path} holds a secret, which cannot be masked in it. It was not sent.")
+    return masked

@@ -6,22 +6,21 @@ from sayso.runtime.errors import Invalid
 from sayso.runtime.records import Agent, Session
 from sayso.runtime.runs import sessions
 from sayso.runtime.runs.accept import chosen_agent
+from sayso.runtime.team import access
 from sayso.runtime.words import tr
 from sayso.runtime.work import Work
 
 
 def agent(work: Work, command: Command) -> str:
-    usual, others = command.message.agent, command.message.choices
-    everyone = work.tx.agents.find(tenant=command.by.tenant, order="id")
-    offered = [a for a in everyone if usual in (a.id, a.name) or a.name in others]
+    offered = access.usable(work.tx, command.by, work.deps.people.rosters)
     last = sessions.latest(work, command.by.tenant, command.address.key)
-    current = next((a.name for a in offered if usual in (a.id, a.name)), "")
+    current = next((a.name for a in offered if a.is_named(command.message.agent)), "")
     current = next((a.name for a in offered if last and a.id == last.agent_id), current)
     if not command.rest:
         about = {a.name: a.description if a.enabled else tr("Switched off.") for a in offered}
         return _listing("agent", about, current)
     name = _named("agent", command.rest, [a.name for a in offered])
-    _session(work, command, sessions.agent(work, command.by.tenant, name))
+    _session(work, command, sessions.agent(work, command.by, name))
     if name == current:
         return tr("You are talking to {name}.", name=cards.escape(name))
     return tr("You are talking to {name}, in a fresh conversation.", name=cards.escape(name))

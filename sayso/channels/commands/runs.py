@@ -39,7 +39,8 @@ def resume(work: Work, command: Command) -> str:
 
 
 def steer(work: Work, command: Command) -> str:
-    control.steer(work, _busy_session(work, command), command.by, command.rest)
+    files = command.message.attachments
+    control.steer(work, _busy_session(work, command), command.by, command.rest, files)
     return tr("I will take that in at the next step.")
 
 
@@ -60,7 +61,7 @@ def retry(work: Work, command: Command) -> str:
         replaces=last.turn_id,
         content=last.content,
         model_content=last.model_content,
-        attachments=last.attachments,
+        attachments=last.attachments + command.message.attachments,
     )
     return tr("Trying that again.")
 

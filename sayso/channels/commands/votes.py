@@ -26,6 +26,8 @@ def request(work: Work, command: Command) -> None:
 def decide(work: Work, command: Command) -> str:
     choice: Choice = "approve" if command.name == "approve" else "deny"
     decision, reason = _meant(work, command)
+    if choice == "approve":
+        decisions.check_unconditional(reason.strip("`.!。！ "))
     decision = decisions.decide(work, decision.id, command.by, choice, reason)
     return cards.escape(cards.receipt(decision))
 
@@ -41,7 +43,10 @@ def _meant(work: Work, command: Command) -> tuple[Decision, str]:
         chat = (incoming.address.channel, incoming.address.chat)
         meant, reason = [d for d in pending if _seen(work, d, incoming)], command.rest
         if reason and command.name == "approve":  # It may be a mistyped id.
-            raise Conflict("That is not a request's id. Give the one on the card, or nothing.")
+            raise Conflict(
+                "That is not a request's id, so nothing was approved. An approval takes only the "
+                "id on the card. To have something else done, deny it and give a reason."
+            )
         if incoming.reply_to:
             nearby = (d for d in pending if any((a.channel, a.chat) == chat for a in d.cards))
             meant = [d for d in nearby if _shows(work, d, incoming)]

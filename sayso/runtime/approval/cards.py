@@ -156,7 +156,10 @@ def outcome(decision: Decision) -> str:
             text += tr(", and allowed always")
         if last.reason:
             reason = retold(last.reason) if last.person_id == SAYSO else last.reason[:1000]
-            text += tr(": {reason}", reason=reason)
+            if last.choice in ("deny", "abandon", "answer"):
+                text += tr(": {reason}", reason=reason)
+            else:
+                text += tr(" (with a note, which changes nothing: {note})", note=reason)
     return text
 
 

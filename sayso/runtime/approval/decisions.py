@@ -154,6 +154,16 @@ def decide(
     return decision
 
 
+def check_unconditional(words: str) -> None:
+    """Refuse an approval that was typed with more words, which may be meant as a condition."""
+    if words.strip():
+        raise Invalid(
+            "Nothing was approved. An approval runs exactly what the card shows, and words after "
+            "it cannot change that. To have something else done, deny it and give those words "
+            "as the reason."
+        )
+
+
 def record_refusal(work: Work, by: Person, attempt: str, refusal: Refused) -> None:
     """In a transaction of its own, since the refused one has left nothing."""
     why = type(refusal).__name__.lower()
@@ -239,6 +249,8 @@ def _ruled(work: Work, run: Run, step: Step, decision: Decision) -> Step:
         step = replace(step, approved=decision.policy, basis=f"request:{decision.id}", attempts=0)
         if vote.grant:
             grants.give(work, run, step, decision.policy, scope=vote.grant)
+        if step.covers_session and decision.kind == "call":
+            grants.give(work, run, grants.any_call(step), decision.policy, scope="session")
         return step
     if vote.choice == "done":
         outcome = Outcome(True, f"{vote.name} confirms that this call ran. Its output was lost.")

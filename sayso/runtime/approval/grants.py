@@ -3,17 +3,23 @@
 from dataclasses import replace
 
 from sayso.runtime.audit import acts
+from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.errors import NotFound
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Grant, Policy, Run, Scope, Session, Step
 from sayso.runtime.team import people
-from sayso.runtime.values import Person, digest
+from sayso.runtime.values import WEB, Person, digest
 from sayso.runtime.work import Work
 
 
 def key(step: Step) -> str:
-    """The call and its tool's definition, so a grant lapses when the tool changes."""
+    """The call and its tool's identity, so a grant lapses when the tool changes."""
     return digest(step.definition, step.call.tool, step.call.arguments)
+
+
+def any_call(step: Step) -> Step:
+    """The step that a grant is keyed on when it covers every call of the tool."""
+    return replace(step, call=replace(step.call, arguments={}))
 
 
 def give(
@@ -39,6 +45,7 @@ def give(
         arguments=call.arguments,
         key=key(step),
         policy=policy,
+        pins=step.pins,
         created_at=work.now,
     )
     if session and not schedule_id:
@@ -46,28 +53,35 @@ def give(
         grant = replace(
             grant, session_id=within, agent_id=session.agent_id, workspace=session.workspace
         )
-    where = (schedule_id, grant.session_id, grant.agent_id, grant.workspace)
-    grant = replace(grant, id=digest(run.tenant, run.sender_id, where, grant.key)[:12])
-    work.tx.grants.delete(id=grant.id)
+    where = {
+        name: getattr(grant, name)
+        for name in ("schedule_id", "session_id", "agent_id", "workspace", "key")
+    }
+    grant = replace(grant, id=digest(run.tenant, run.sender_id, where)[:12])
+    work.tx.grants.delete(tenant=run.tenant, person_id=run.sender_id, **where)
     work.tx.grants.add(grant)
     acts.call(work, run, step, "grant", grant=grant.id, scope=grant.scope, givenBy=by)
 
 
-def covering(tx: Tx, run: Run, step: Step, policy: Policy) -> Grant | None:
+def covering(tx: Tx, known: people.People, run: Run, step: Step, policy: Policy) -> list[Grant]:
     """Looked up at each call, so that revoking one stops a run that is under way."""
-    for grant in tx.grants.find(tenant=run.tenant, person_id=run.sender_id, key=key(step)):
-        if grant.policy.satisfies(policy) and _holds(tx, grant, run):
-            return grant
-    return None
+    keys = (key(step), key(any_call(step))) if step.covers_session else key(step)
+    return [
+        grant
+        for grant in tx.grants.find(tenant=run.tenant, person_id=run.sender_id, key=keys)
+        if grant.policy.satisfies(policy)
+        and _holds(tx, grant, run)
+        and _giver_stands(tx, known, grant)
+    ]
 
 
 def listed(tx: Tx, person: Person) -> list[Grant]:
     """A member's own. Those who can give grants see all of the tenant's."""
-    if person.role != "member":
-        return tx.grants.find(tenant=person.tenant, order="created_at")
-    ids = people.accounts(tx, person.tenant, person.id)
-    everyones = tx.grants.find(tenant=person.tenant, order="created_at")
-    return [grant for grant in everyones if grant.person_id in ids or grant.given_by in ids]
+    found = tx.grants.find(tenant=person.tenant, order="created_at")
+    if person.role == "member":
+        ids = people.accounts(tx, person.tenant, person.id)
+        found = [grant for grant in found if grant.person_id in ids or grant.given_by in ids]
+    return [grant for grant in found if not people.givers_tokens_lapsed(tx, grant)]
 
 
 def revoke(work: Work, by: Person, grant_id: str) -> None:
@@ -77,9 +91,31 @@ def revoke(work: Work, by: Person, grant_id: str) -> None:
     drop(work, by, grant)
 
 
-def drop(work: Work, by: Person, grant: Grant) -> None:
+def drop(work: Work, by: Person | str, grant: Grant) -> None:
     work.tx.grants.delete(id=grant.id)
     work.audit("grant_revoked", by, tenant=grant.tenant, grant=grant.id, tool=grant.tool)
+
+
+def drop_lapsed(work: Work) -> None:
+    """Delete the grants whose givers have lost the right to give them, so that none comes back."""
+    known = work.deps.people
+    for grant in work.tx.grants.find():
+        giver = grant.given_by or ""
+        if giver and giver.partition(":")[0] not in (WEB, *known.rosters):
+            continue  # Only a node that has the giver's channel knows its admins.
+        unnamed = grant.policy.approvers and giver not in work.deps.guard.approvers
+        if unnamed or not _giver_stands(work.tx, known, grant):
+            drop(work, SAYSO, grant)
+
+
+def _giver_stands(tx: Tx, known: people.People, grant: Grant) -> bool:
+    """Whether its giver could still approve a request under the grant's policy."""
+    if grant.given_by is None or people.removed(tx, grant.tenant, grant.given_by):
+        return False
+    channel, _, user = grant.given_by.partition(":")
+    if channel == WEB:
+        return not people.givers_tokens_lapsed(tx, grant)
+    return bool(grant.policy.approvers) or user in known.admins(tx, channel)
 
 
 def _holds(tx: Tx, grant: Grant, run: Run) -> bool:

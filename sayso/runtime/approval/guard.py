@@ -1,6 +1,7 @@
 """The guard: may this call run, must someone be asked, or is it forbidden? It fails closed."""
 
 import fnmatch
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from typing import Literal
 
 import orjson
 
-from sayso.runtime.ports.tool import Reading, ToolSpec
+from sayso.runtime.ports.tool import Reading, Tool, ToolSpec
 from sayso.runtime.records import Policy
 from sayso.runtime.values import Json, Person
 
@@ -112,12 +113,14 @@ class _Sieve:
             likely += [
                 rule for needle in filter(text.__contains__, needles) for rule in needles[needle]
             ]
-        return sorted({n: r for n, r in likely if r.covers(asker) and r.fits(arguments)}.items())
+        found = [(n, r) for n, r in likely if r.covers(asker) and r.fits(arguments)]
+        return sorted(found, key=lambda numbered: numbered[0])
 
 
 class Guard:
-    def __init__(self, rules: Sequence[Rule] = ()) -> None:
-        self.rules = list(enumerate(rules, 1))
+    def __init__(self, rules: Sequence[Rule] = (), tools: Mapping[str, Tool] | None = None) -> None:
+        """Patterns are normalised by the `tools` that they are for."""
+        self.rules, self._tools = list(enumerate(rules, 1)), tools or {}
         self.approvers = {who for rule in rules for who in rule.policy.approvers}
         self._sieves: dict[str, _Sieve] = {}
 
@@ -144,20 +147,29 @@ class Guard:
 
     def _sieve(self, name: str) -> _Sieve:
         if name not in self._sieves:
-            own = [rule for rule in self.rules if fnmatch.fnmatchcase(name, rule[1].tool)]
-            self._sieves[name] = _Sieve(own)
+            own = [(n, rule) for n, rule in self.rules if fnmatch.fnmatchcase(name, rule.tool)]
+            self._sieves[name] = _Sieve([(n, s) for n, r in own for s in self.spellings(name, r)])
         return self._sieves[name]
+
+    def spellings(self, name: str, rule: Rule) -> list[Rule]:
+        """The rule with its patterns normalised for this tool. It matches if any of these does."""
+        if (tool := self._tools.get(name)) is None:
+            return [rule]
+        try:
+            patterns = [tool.patterns(*item) for item in rule.match.items()]
+        except ValueError:  # It is meant for another of the tools that its glob covers.
+            return [rule]
+        return [
+            replace(rule, match=dict(zip(rule.match, spelling, strict=True)))
+            for spelling in itertools.product(*patterns)
+        ]
 
     @staticmethod
     def _whole(fitting: list[Numbered], tool: ToolSpec, reading: Reading) -> Verdict:
         for number, rule in fitting:
-            if rule.action == "allow" and not rule.spells_out(reading.arguments):
-                if reading.compound and rule.match:
-                    continue
-                if reading.unconfined:
-                    why = f"Guard rule {number} would allow this only in a sandbox"
-                    return Verdict("ask", why, rule=number)
-            return _verdict(number, rule)
+            wild = rule.match and not rule.spells_out(reading.arguments)
+            if not (rule.action == "allow" and wild and reading.compound):
+                return _verdict(number, rule)
         if tool.read_only if reading.harmless is None else reading.harmless:
             return Verdict("allow", "No rule matches, and it is harmless")
         return Verdict("ask", "No rule allows this call")

@@ -1,10 +1,9 @@
 """Where a run's words came from, which decides what it may do unasked."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from sayso.runtime.ports.tool import Tool
-from sayso.runtime.records import Entry, Run, Step
+from sayso.runtime.records import Entry
 
 MAX_LINKS = 200
 _LINK = re.compile(r"(?:https?://|(?<![\w./@-])www\.)[^\s<>\"`]{1,8000}", re.IGNORECASE | re.ASCII)
@@ -29,13 +28,3 @@ def _readings(link: str) -> Iterator[str]:
 def vouched_links(entries: Sequence[Entry]) -> frozenset[str]:
     """Those that people typed in this conversation, and that searches returned."""
     return frozenset(link for entry in entries for link in entry.message.links)
-
-
-def read_outside(
-    run: Run, entries: Sequence[Entry], journal: Iterable[Step], tools: Mapping[str, Tool]
-) -> bool:
-    """Whether the run has seen words that neither its sender nor the operator wrote."""
-    own = [entry.message for entry in entries if entry.run_id == run.id]
-    waiting = {step.call.id for step in journal}
-    made = (call for message in own for call in message.calls if call.id not in waiting)
-    return run.outside or any(c.tool not in tools or tools[c.tool].outside for c in made)

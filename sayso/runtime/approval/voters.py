@@ -53,7 +53,8 @@ def standing(work: Work, decision: Decision) -> tuple[Vote, ...]:
     allowed = electorate(work, decision) if decision.votes else []
     first: dict[str, Vote] = {}
     for vote in decision.votes:
-        if vote.person_id in allowed:
+        lapsed = people.tokens_lapsed(work.tx, decision.tenant, vote.person_id)
+        if vote.person_id in allowed and not lapsed:
             first.setdefault(min(people.accounts(work.tx, decision.tenant, vote.person_id)), vote)
     return tuple(first.values())
 

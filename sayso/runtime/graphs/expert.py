@@ -73,7 +73,7 @@ async def planning(state: State, turn: Turn) -> Next:
     if isinstance(proposal, str):
         state.answer = proposal
         return task_end
-    return plan_approval if proposal and planner.adopt(turn, proposal) else init
+    return plan_approval if proposal and await planner.adopt(turn, proposal) else init
 
 
 async def plan_approval(state: State, turn: Turn) -> Next:

@@ -48,7 +48,7 @@ def _observe(state: Progress, turn: Turn, step: Step, outcome: Outcome) -> None:
     call = step.call
     text = clip(outcome.text, turn.deps.limits.max_result_characters)
     text = text if text.strip() else "The call gave no output."
-    turn.record(outcome.message(call.id, text))
+    turn.record(step.result(outcome, text))
     del turn.journal[call.id]
     state.results += 1
     state.characters += len(text)

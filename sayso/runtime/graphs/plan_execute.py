@@ -13,7 +13,7 @@ async def plan_generation(state: Progress, turn: Turn) -> Next:
     if not isinstance(proposal, planning.Proposal):
         state.answer = proposal or ""
         return direct_answer
-    return plan_approval if planning.adopt(turn, proposal) else _next_step(state, turn)
+    return plan_approval if await planning.adopt(turn, proposal) else _next_step(state, turn)
 
 
 async def plan_approval(state: Progress, turn: Turn) -> Next:

@@ -12,7 +12,7 @@ from sayso.runtime.graphs.observing import Progress, observe
 from sayso.runtime.history.projection import clip
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.records import Outcome, Plan, PlanStep, Policy, Step
-from sayso.runtime.runs import calls, plans
+from sayso.runtime.runs import permission, plans
 from sayso.runtime.runs.turn import Turn
 from sayso.runtime.values import Json, Message, ToolCall, new_id
 
@@ -69,7 +69,7 @@ def start_over(state: Progress, turn: Turn) -> None:
         turn.set_plan(plans.changed(plan, index, status="failed", result="It was not done."))
 
 
-def adopt(turn: Turn, proposal: Proposal) -> bool:
+async def adopt(turn: Turn, proposal: Proposal) -> bool:
     """Store the plan. Returns whether people must approve it first."""
     turn.draft.restart()
     turn.set_plan(Plan(new_id(), tuple(map(PlanStep, proposal.steps))))
@@ -82,7 +82,9 @@ def adopt(turn: Turn, proposal: Proposal) -> bool:
     covered = [
         q for q in asking if policy.satisfies(q.policy) and q.policy.notify in (None, policy.notify)
     ]
-    turn.permits = [q.step for q in covered if q.step]  # They permit nothing until `approved`.
+    turn.permits = [  # They permit nothing until `approved`.
+        replace(q.step, pins=await permission.pinned(turn, q.step)) for q in covered if q.step
+    ]
     listed = [{"tool": p.call.tool, "arguments": p.call.arguments} for p in turn.permits]
     shown = {"steps": proposal.steps, "calls": listed}
     call = ToolCall(cards.PLAN_ID + new_id()[-20:], TOOL, shown)
@@ -167,7 +169,7 @@ def end_step(state: Progress, turn: Turn, result: str) -> None:
 
 
 def _guarded(turn: Turn, steps: list[Step]) -> list[Question]:
-    return [asked for step in steps if isinstance(asked := calls.check(turn, step), Question)]
+    return [asked for step in steps if isinstance(asked := permission.check(turn, step), Question)]
 
 
 def _strictest(questions: list[Question]) -> Policy:

@@ -9,13 +9,13 @@ import orjson
 from pydantic import TypeAdapter, ValidationError
 
 from sayso.runtime import records
-from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.errors import Invalid, NotFound
 from sayso.runtime.json_size import holds_over
 from sayso.runtime.ports.store import Above, Rows, Tx
 from sayso.runtime.states import UNFINISHED, Status
+from sayso.runtime.values import FIRST_AGENT
 
-FORMAT, VERSION = "sayso-sessions", 3
+FORMAT, VERSION = "sayso-sessions", 4
 PAGE = 1000
 MAX_LINE_BYTES = 64 * 2**20
 MAX_LINE_VALUES = 4_000_000  # Above what a model's longest reply can hold.

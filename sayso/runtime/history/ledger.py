@@ -3,9 +3,7 @@
 from sayso.runtime.ports.store import Below, Tx
 from sayso.runtime.records import Entry, Run, Session
 
-# A turn reads no more than this, so its cost does not grow with the session. Compaction keeps a
-# session within it. Failing that it moves in steps, as each move costs the provider's cache.
-WINDOW, STEP = 500, 100
+PAGE = 100
 
 
 def branch(tx: Tx, session_id: str, *, before: int, limit: int) -> list[Entry]:
@@ -27,13 +25,12 @@ def recent(tx: Tx, session: Session, resuming: Run | None) -> list[Entry]:
     """What a run's requests are made from: what no compaction covers, and all of its own."""
     entries: list[Entry] = []
     before, start = session.last_entry + 1, 0
-    while before > start + 1 and len(entries) < WINDOW:
-        page = branch(tx, session.id, before=before, limit=STEP)
+    while before > start + 1:
+        limit = max(PAGE, len(entries) // 2)
+        page = branch(tx, session.id, before=before, limit=limit)
         entries[:0] = page
         start = max([start, *(e.parent or 0 for e in page if e.kind == "compaction")])
-        before = page[0].seq if len(page) == STEP else 0
-    if before > start + 1:  # Compaction has been failing.
-        start = before // STEP * STEP + STEP
+        before = page[0].seq if len(page) == limit else 0
     # A turn that began before the start and went on after it is needed whole.
     entries = [entry for entry in entries if entry.seq > start]
     asked = {None, *(call.id for entry in entries for call in entry.message.calls)}

@@ -1,6 +1,7 @@
 """The one pure function that turns a ledger into a request that any model accepts."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,7 @@ PICTURE_TURNS = 3
 _OVERHEAD = 24  # Bytes that a message or a call costs beside its text.
 _SHORTEST_CLIP = 120
 _NO_RUN = "compaction"
+_GAP = re.compile(r"\n\[([0-9]{1,15}) characters left out\]\n")
 NO_RESULT = "No result yet: this call waits for a person. Do not repeat it or assume that it ran."
 GO_BACK = "[Now finish answering this earlier message. Repeat no call that already has a result.]"
 
@@ -45,13 +47,23 @@ def project(
     first = Message("system", system)
     last = [Message("user", instruction)] if instruction else []
     budget = window * BYTES_PER_TOKEN - sum(map(size, (first, *last))) - _tools_size(tools)
-    shown = _with_recent_pictures(_unsummarized(uncompacted(entries, run_id)), run_id, budget)
-    units = list(_with_reminders(_units(shown), run_id))
-    units = _drop_oldest(units, run_id, budget)
-    messages = [message for unit in units for message in unit.messages]
-    if sum(unit.size for unit in units) > budget:
-        messages = _clip_longest(messages, budget)
-    return Request([first, *messages, *last], tools)
+    shown = _with_recent_pictures(unsummarized(uncompacted(entries, run_id)), run_id, budget)
+    units = list(_with_reminders(_units(_with_notes(shown)), run_id))
+    kept = _drop_oldest(units, run_id, budget)
+    messages = whole = [message for unit in kept for message in unit.messages]
+    cut = 0
+    if sum(unit.size for unit in kept) > budget:
+        messages = _clip_longest(whole, budget)
+        own = {id(m) for unit in kept if run_id and unit.run_id == run_id for m in unit.messages}
+        cut = sum(
+            _left_out(after.content) - _left_out(before.content)
+            for before, after in zip(whole, messages, strict=True)
+            if before.role == "user" and id(before) in own
+        )
+    dropped = sum(len(unit.messages) for unit in units) - len(whole)
+    return Request(
+        [first, *messages, *last], tools, messages_left_out=dropped, characters_left_out=cut
+    )
 
 
 def tokens(request: Request) -> int:
@@ -60,11 +72,22 @@ def tokens(request: Request) -> int:
 
 
 def clip(text: str, limit: int) -> str:
-    """Keep the start and the end, which is where commands say what matters."""
+    """Keep the start and the end, which is where commands say what matters.
+
+    The count of what is left out includes what an earlier cut had left out of the same stretch.
+    """
     if len(text) <= limit:
         return text
-    half = limit // 2
-    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
+    start, end, earlier = limit // 2, len(text) - limit // 2, 0
+    for gap in _GAP.finditer(text):
+        if gap.end() > start and gap.start() < end:
+            start, end = min(start, gap.start()), max(end, gap.end())
+            earlier += int(gap[1]) - len(gap[0])
+    return f"{text[:start]}\n[{end - start + earlier} characters left out]\n{text[end:]}"
+
+
+def _left_out(text: str) -> int:
+    return sum(map(int, _GAP.findall(text)))
 
 
 def uncompacted(entries: Sequence[Entry], run_id: str) -> list[Entry]:
@@ -78,7 +101,8 @@ def uncompacted(entries: Sequence[Entry], run_id: str) -> list[Entry]:
     return [replace(note, run_id=_NO_RUN), *(entry for entry in rest if entry.run_id in going_on)]
 
 
-def _unsummarized(entries: Sequence[Entry]) -> list[Entry]:
+def unsummarized(entries: Sequence[Entry]) -> list[Entry]:
+    """Without the calls that a run's own summary stands for."""
     covered = {entry.run_id: entry.seq for entry in entries if entry.kind == "summary"}
     return [
         entry
@@ -106,6 +130,21 @@ def _with_recent_pictures(entries: list[Entry], run_id: str, budget: int) -> lis
     return shown[::-1]
 
 
+def _with_notes(entries: Sequence[Entry]) -> list[Entry]:
+    """Word each note as the model's own message, joined to the answer that it cut short."""
+    shown: list[Entry] = []
+    for entry in entries:
+        if entry.kind == "note":
+            text = f"[No answer was given. {entry.message.content}]"
+            before = shown[-1] if shown and shown[-1].run_id == entry.run_id else None
+            if before and before.message.role == "assistant" and not before.message.calls:
+                start = shown.pop().message.content
+                text = f"{start}\n\n[The answer was cut short here. {entry.message.content}]"
+            entry = replace(entry, message=Message("assistant", text))
+        shown.append(entry)
+    return shown
+
+
 def _units(entries: Sequence[Entry]) -> Iterator[_Unit]:
     """Put each call directly before its result.
 
@@ -125,8 +164,6 @@ def _units(entries: Sequence[Entry]) -> Iterator[_Unit]:
         if asking.message.call_id:
             continue  # Its call lies outside the window.
         messages = [asking.message]
-        if asking.kind == "note":
-            messages = [Message("assistant", f"[No answer was given. {asking.message.content}]")]
         if calls := asking.message.calls:
             results = {e.message.call_id: e.message for e in group if e is not asking}
             if group[0] is asking:

@@ -14,11 +14,11 @@ from dataclasses import dataclass, replace
 from sayso.runtime.approval import cards, decisions
 from sayso.runtime.history import ledger
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.records import Decision, Entry, Receipt, Run
+from sayso.runtime.records import Decision, Entry, Run
 from sayso.runtime.runs import accept, sessions
 from sayso.runtime.runs.accept import Submission
 from sayso.runtime.states import ENDED, UNFINISHED
-from sayso.runtime.values import Message, digest, new_id
+from sayso.runtime.values import FULL_EXPOSURE, Message, digest, new_id
 from sayso.runtime.work import Work
 
 RETRY_SECONDS = 3600
@@ -55,16 +55,16 @@ def take(work: Work, transcript: Transcript, submission: Submission) -> Run:
         run = work.run(question.run_id, question.session_id)
     else:
         run = _admit(work, transcript, submission)
-        _note(work, f"next/{transcript.before}", run)
-        _note(work, f"owed/{run.id}", run)
-    _note(work, f"asked/{transcript.request}", run)
+        work.note(f"next/{transcript.before}", run)
+        work.note(f"owed/{run.id}", run)
+    work.note(f"asked/{transcript.request}", run)
     return run
 
 
 def replied(work: Work, transcript: Transcript, text: str, runs: Sequence[Run]) -> None:
     """Note a reply that told of these runs, the one that it is about last."""
     if about := runs[-1] if runs else previous(work.tx, transcript):
-        _note(work, f"reply/{extended(transcript.through, 'assistant', text)}", about)
+        work.note(f"reply/{extended(transcript.through, 'assistant', text)}", about)
     work.tx.inbox.delete(key=tuple(f"owed/{run.id}" for run in runs if run.status in ENDED))
 
 
@@ -98,7 +98,9 @@ def history(work: Work, transcript: Transcript) -> list[Entry]:
 
 def _repeated(work: Work, transcript: Transcript) -> Run | None:
     run = _noted(work.tx, f"asked/{transcript.request}")
-    if run is None or transcript.idempotency_key or run.status in UNFINISHED:
+    if run is None or run.refused:
+        return None
+    if transcript.idempotency_key or run.status in UNFINISHED:
         return run
     lately = work.now - work.session(run.session_id).active_at < RETRY_SECONDS
     unheard = transcript.retry or work.tx.inbox.count(key=f"owed/{run.id}")
@@ -131,16 +133,13 @@ def _news(instructions: str, entries: Sequence[Entry]) -> str:
 
 def _retell(work: Work, run: Run, earlier: Sequence[Message]) -> None:
     """Each exchange is a turn of its own, so that old ones can be summarised or left out."""
+    if earlier:  # Nothing tells what those messages were made from.
+        work.session(run.session_id).exposure = FULL_EXPOSURE
     turn = replace(run, id=new_id(), turn_id=new_id())
     for message in (message for message in earlier if message.content):
         if message.role == "user":
             turn = replace(run, id=new_id(), turn_id=new_id())
         work.record(turn, message)
-
-
-def _note(work: Work, key: str, run: Run) -> None:
-    work.tx.inbox.delete(key=key)
-    work.tx.inbox.add(Receipt(key=key, tenant=run.tenant, run_id=run.id, created_at=work.now))
 
 
 def _noted(tx: Tx, key: str) -> Run | None:

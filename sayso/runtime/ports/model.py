@@ -18,6 +18,9 @@ class Request:
     # A JSON Schema for the reply, for models that can enforce one. The prompt states it too.
     schema: Json | None = None
     files: Path = Path()  # Where the keys of the messages' images start.
+    # What had to go so that it fits: earlier turns' messages, and part of the sender's own.
+    messages_left_out: int = 0
+    characters_left_out: int = 0
 
 
 @dataclass(frozen=True, slots=True)

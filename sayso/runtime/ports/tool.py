@@ -8,7 +8,7 @@ from pathlib import Path
 
 import orjson
 
-from sayso.runtime.values import File, Json, Person, digest
+from sayso.runtime.values import Exposure, File, Json, Person, Pin, digest
 
 SEARCH_TOOL = "web_search"  # The one that a message's `webSearch` mode is about.
 
@@ -59,8 +59,12 @@ class ToolContext:
     # Stores a name, bytes and a media type for a `Result`. It writes to disk: call it in a thread.
     keep: Callable[[str, bytes, str], File] = _nowhere
     links: frozenset[str] = frozenset()  # Addresses that came from a person or a search result.
-    read_outside: bool = False  # The run has seen words that anyone may have written.
+    exposure: Exposure = field(default_factory=Exposure)  # What the model has seen so far.
+    typed: str = ""  # The message that is being answered, if a person wrote it.
     downstream_token: str | None = field(default=None, repr=False)
+    pins: tuple[Pin, ...] = ()  # The files as they were approved, if this call needed approval.
+    # Whether the rules let this call go on with other arguments, as after a redirect.
+    may_become: Callable[[Json], bool] = lambda arguments: True
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,9 +75,9 @@ class Reading:
     inner: tuple[Json, ...] = ()  # The same arguments for each command inside a command.
     compound: bool = False  # It chains, pipes, redirects or substitutes.
     understood: bool = True
-    unconfined: bool = False  # A sandbox was wanted and there is none.
     caution: str | None = None  # For whoever is asked to approve it.
     harmless: bool | None = None  # Whether it runs when no rule matches. None: if it only reads.
+    covers_session: bool = False  # With no rule, one approval covers the session's later calls.
     grants: tuple[tuple[str, Json], ...] = ()  # Other calls that approving this one would permit.
 
 
@@ -94,6 +98,24 @@ class Tool(ABC):
     outside: bool = True  # Its results may hold words that anyone wrote.
     added: bool = False  # Not built in, so its definition may wait to be loaded.
     tenants: frozenset[str] | None = None  # Those that it serves. None: all.
+    # Raise a built-in tool's version when the same arguments come to do something else. That voids
+    # its grants and open approvals. New wording and new optional arguments need no new version.
+    version: int = 1
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether a call may change something, itself or through a sub-agent."""
+        return not self.spec.read_only
+
+    @property
+    def exposure(self) -> Exposure:
+        """What a model has seen once it has this tool's result."""
+        return Exposure(outside=self.outside, private=self.outside)
+
+    @property
+    def identity(self) -> str:
+        """What approvals and grants are bound to. An added tool has only its definition."""
+        return self.spec.digest if self.added else f"{self.spec.name}/{self.version}"
 
     def is_of_use(self, agent_id: int) -> bool:
         """Whether this agent's requests should carry its definition. It must be quick."""
@@ -106,6 +128,17 @@ class Tool(ABC):
     async def diff(self, arguments: Json, context: ToolContext) -> str | None:
         """What the call would change, for whoever is asked to approve it."""
         return None
+
+    async def pins(self, arguments: Json, context: ToolContext) -> tuple[Pin, ...]:
+        """The workspace files that the call would run or change, as they are now."""
+        return ()
+
+    def patterns(self, argument: str, pattern: str) -> list[str]:
+        """A guard rule's pattern, normalised as `read` normalises that argument.
+
+        The rule matches if any of the results does. Raises `ValueError` if it can never match.
+        """
+        return [pattern]
 
     @abstractmethod
     def read(self, arguments: Json, context: ToolContext) -> Reading:

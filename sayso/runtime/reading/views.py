@@ -55,6 +55,7 @@ def run(run: Run) -> Json:
         "plan": plan(run.plan) if run.plan else None,
         "thinking": run.thinking,
         "files": files(run),
+        "notices": run.notices,
         "scheduleId": run.schedule_id,
     }
 
@@ -126,6 +127,7 @@ def token(token: Token) -> Json:
         "user": token.person.user,
         "tenant": token.tenant,
         "role": token.person.role,
+        "agents": token.person.agents,
         "createdAt": moment(token.created_at),
         "expiresAt": moment(token.expires_at) if 0 < token.expires_at < math.inf else None,
         "revoked": token.expires_at == 0,

@@ -9,7 +9,7 @@ from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Agent, Decision, Receipt, Run, Session
 from sayso.runtime.runs import ending, sessions
 from sayso.runtime.states import Status
-from sayso.runtime.team import budget
+from sayso.runtime.team import access, budget
 from sayso.runtime.team.people import accounts, sees
 from sayso.runtime.values import OPERATOR, Address, Json, Person, digest, new_id
 from sayso.runtime.words import retold, tr
@@ -45,6 +45,7 @@ class Submission:
     sent_at: float | None = None
     position: float | None = None  # Its place in the lane, where messages may arrive out of order.
     backlog: bool = False  # Sent while we were down, so exempt from the queue's caps.
+    stream_key: str | None = None  # By which a client that reconnects finds the run again.
     schedule_id: str | None = None  # What sends it in the sender's name.
     downstream_token: str | None = field(default=None, repr=False)
 
@@ -73,18 +74,27 @@ def accept(work: Work, submission: Submission) -> tuple[Run, bool]:
             address and sessions.of_conversation(work, sender.tenant, address.key),
         )
     )
-    if key and (receipt := work.tx.inbox.get(key=key)):
-        if receipt.run_id and (first := tx.runs.get(id=receipt.run_id)):
+    if key and (receipt := tx.inbox.get(key=key)):
+        if (first := tx.runs.get(id=receipt.run_id) if receipt.run_id else None) is None:
+            raise Conflict("That message was handled earlier, and its run is no longer kept.")
+        # A caller may send a refused message again. A platform that repeats one only redelivers.
+        if address or not first.refused:
+            _note(work, first, submission.stream_key)
             return first, False
-        raise Conflict("That message was handled earlier, and its run is no longer kept.")
+        tx.inbox.delete(key=(key, _key(submission, first.session_id)))
+        tx.inbox.delete(key=_key(submission, None), run_id=first.id)
+        tx.runs.update({"id": first.id}, client_message_id=first.message_id)
     run = _answer(work, submission) or admit(work, submission)
     # A first message may be repeated to "new" again, or to the session that it made.
-    for known in {key, _key(submission, run.session_id)}:
-        if known:
-            work.tx.inbox.add(
-                Receipt(key=known, tenant=run.tenant, run_id=run.id, created_at=work.now)
-            )
+    for known in filter(None, {key, _key(submission, run.session_id)}):
+        tx.inbox.add(Receipt(key=known, tenant=run.tenant, run_id=run.id, created_at=work.now))
+    _note(work, run, submission.stream_key)
     return run, True
+
+
+def _note(work: Work, run: Run, key: str | None) -> None:
+    if key:
+        work.note(key, run)
 
 
 def _open_questions(tx: Tx, person: Person) -> list[Decision]:
@@ -137,12 +147,13 @@ def chosen_agent(work: Work, submission: Submission) -> Agent:
     tenant, which = submission.sender.tenant, submission.agent
     if submission.choices and submission.address:
         last = sessions.latest(work, tenant, submission.address.key)
-        if last and work.tx.agents.count(id=last.agent_id, name=submission.choices):
-            which = last.agent_id
+        chosen = last and work.tx.agents.get(id=last.agent_id)
+        if chosen and chosen.is_named(*submission.choices):
+            which = chosen.id
     foreign = isinstance(which, int) and submission.sender == OPERATOR
     if foreign and (found := work.tx.agents.get(id=which)) and found.tenant != tenant:
         raise Forbidden(f"That agent is another tenant's. Send `X-Tenant: {found.tenant}`.")
-    return sessions.agent(work, tenant, which)
+    return sessions.agent(work, submission.sender, which)
 
 
 def _key(submission: Submission, session_id: str | None) -> str | None:
@@ -179,6 +190,8 @@ def _session(work: Work, agent: Agent, submission: Submission) -> Session:
         reason = sessions.worn_out(work, session)
         if session.agent_id != agent.id:
             reason = "was with another agent"
+        elif not access.may_use_workspace(sender, agent, session.workspace):
+            reason = "was in a workspace that its agent no longer has"
         if reason is None:
             return session
         if address is None:
@@ -187,6 +200,7 @@ def _session(work: Work, agent: Agent, submission: Submission) -> Session:
         with work.speaking(address):
             text = tr("Starting a fresh conversation, as the last one {why}.", why=retold(reason))
         work.post(address, text)
+    sessions.check_workspace_use(sender, agent, submission.workspace)
     return sessions.create(
         work,
         agent,
@@ -206,6 +220,7 @@ def _named_session(work: Work, agent: Agent, submission: Submission, session_id:
         raise Conflict(f"This session {reason}. Start a new one.")
     if submission.workspace not in (None, session.workspace):
         raise Conflict("A session's workspace is fixed when the session is made.")
+    sessions.check_workspace_use(submission.sender, agent, session.workspace)
     return session
 
 

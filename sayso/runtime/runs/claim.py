@@ -13,14 +13,15 @@ from sayso.runtime.history import ledger, memory
 from sayso.runtime.history.projection import clip
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.ports.tool import SEARCH_TOOL, Tool
-from sayso.runtime.records import Agent, Run, Session
-from sayso.runtime.runs import delegation, ending, recovery, results, sessions
+from sayso.runtime.records import Agent, Checkpoint, Run, Session
+from sayso.runtime.runs import delegation, ending, recovery, results, retry, sessions
 from sayso.runtime.runs.turn import Claim
+from sayso.runtime.runs.unpacking import own_files
 from sayso.runtime.states import UNFINISHED, WORKING, Status
 from sayso.runtime.team import budget
 from sayso.runtime.tools import catalog
 from sayso.runtime.tools.box import is_named
-from sayso.runtime.values import Address, Message
+from sayso.runtime.values import Address, Exposure, Message
 from sayso.runtime.work import Work
 
 log = logging.getLogger(__name__)
@@ -87,10 +88,12 @@ def _lacks_tool(run: Run, tools: dict[str, Tool]) -> bool:
 
 def _checked_agent(work: Work, session: Session, run: Run) -> Agent:
     """The checks of accepting again, since time has passed."""
-    agent = sessions.agent(work, session.tenant, session.agent_id)
-    sessions.check_workspace(work, session.tenant, session.workspace)
     if not work.deps.people.has_access(work.tx, run.sender):
         raise Forbidden(f"{run.sender.name} no longer has access.")
+    agent = sessions.agent(work, run.sender, session.agent_id, delegated=bool(run.callers))
+    sessions.check_workspace(work, session.tenant, session.workspace)
+    if not run.callers:  # A sub-agent works in its parent's workspace, whichever it is given.
+        sessions.check_workspace_use(run.sender, agent, session.workspace)
     # One that has begun comes to rest instead, before its next model call.
     if run.checkpoint is None and (
         short := budget.shortage(work, budget.budgets(work, run.sender, agent))
@@ -102,7 +105,7 @@ def _checked_agent(work: Work, session: Session, run: Run) -> Agent:
 def _agents(work: Work, run: Run, agent: Agent) -> list[Agent]:
     """This one, and those that delegated down to it."""
     above = [work.tx.sessions.get(id=ref.session_id) for ref in run.callers]
-    return [agent, *(sessions.agent(work, s.tenant, s.agent_id) for s in above if s)]
+    return [agent, *(sessions.agent(work, run.sender, s.agent_id) for s in above if s)]
 
 
 def _tools(work: Work, run: Run, agent: Agent) -> dict[str, Tool]:
@@ -141,7 +144,7 @@ def _take(
             results.close_journal(work, run, checkpoint.journal)
             checkpoint = today
     else:
-        _begin(work, run)
+        checkpoint = _begin(work, run, today)
     session.run_version += 1
     values["node"] = work.deps.site.id
     work.move(run, Status.RUNNING, run_version=session.run_version, checkpoint=checkpoint, **values)
@@ -149,9 +152,10 @@ def _take(
     work.tx.after_commit(partial(work.deps.dispatcher.took, session.id, run.id))
     work.save_entries()
     entries = ledger.recent(work.tx, session, resuming)
-    colleagues = delegation.colleagues(work.tx, agent.tenant) if delegation.NAME in tools else ()
+    colleagues = delegation.colleagues(work, run.sender) if delegation.NAME in tools else ()
     recalls = not run.callers and agent.agent_type != "generation"
     facts = memory.recall(work.tx, run.sender, run.address) if recalls else []
+    session.exposure |= _exposure(work, run, session) | Exposure(private=bool(facts))
     return Claim(
         run,
         session,
@@ -166,12 +170,22 @@ def _take(
     )
 
 
-def _begin(work: Work, run: Run) -> None:
+def _exposure(work: Work, run: Run, session: Session) -> Exposure:
+    """What the run's message brings. In a group that anyone may join in, any speaker is outside."""
+    roster = work.deps.people.rosters.get(run.sender.channel)
+    public = session.owner is None and roster is not None and "*" in roster.allow
+    return Exposure(outside=run.outside or public, private=bool(run.attachments))
+
+
+def _begin(work: Work, run: Run, fresh: Checkpoint) -> Checkpoint:
+    work.emit(run, "run_started", {"messageId": run.message_id, "traceId": run.trace_id})
     if run.replaces:
         _branch(work, run)
-    if not run.attachments:  # Else the worker records it, once it has unpacked them.
+        if checkpoint := retry.take_over(work, run, fresh):
+            return checkpoint
+    if not own_files(run):  # Else the worker records it, once it has unpacked them.
         work.record(run, Message("user", run.model_content, links=run.links))
-    work.emit(run, "run_started", {"messageId": run.message_id, "traceId": run.trace_id})
+    return fresh
 
 
 def _branch(work: Work, run: Run) -> None:

@@ -1,10 +1,13 @@
 """Stop, pause, resume and steer. Each takes effect on arrival, never behind the run it controls."""
 
+from collections.abc import Sequence
+
 from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, OverLimit
 from sayso.runtime.records import Run
 from sayso.runtime.runs import ending
+from sayso.runtime.runs.unpacking import STEERED
 from sayso.runtime.states import ENDED, RESTING, WORKING, Status
-from sayso.runtime.values import Person
+from sayso.runtime.values import FULL_EXPOSURE, Json, Person
 from sayso.runtime.work import Work
 
 MAX_STEERING = 16
@@ -58,8 +61,12 @@ def resume(work: Work, session_id: str, by: Person, client_message_id: str | Non
     return run
 
 
-def steer(work: Work, session_id: str, by: Person, instruction: str) -> Run:
+def steer(
+    work: Work, session_id: str, by: Person, instruction: str, attachments: Sequence[Json] = ()
+) -> Run:
     limit = work.deps.limits.max_message_characters
+    if attachments and not instruction.strip():
+        instruction = "See the attached files."
     if not instruction.strip() or len(instruction) > limit:
         raise Invalid(f"Give an instruction of at most {limit:,} characters.")
     run = _controlled(work, session_id, by, None)
@@ -67,7 +74,12 @@ def steer(work: Work, session_id: str, by: Person, instruction: str) -> Run:
         raise OverLimit(f"{MAX_STEERING} instructions already wait for this run.")
     if work.session(session_id).owner is None:
         instruction = f"{by.name}: {instruction}"
-    work.move(run, run.status, steering=(*run.steering, work.deps.secrets.mask(instruction)))
+    secrets = work.deps.secrets
+    files = (secrets.mask_json(file) | {STEERED: True} for file in attachments)
+    steering = (*run.steering, secrets.mask(instruction))
+    work.move(run, run.status, steering=steering, attachments=(*run.attachments, *files))
+    if attachments:
+        work.session(session_id).exposure |= FULL_EXPOSURE
     return run
 
 

@@ -9,14 +9,13 @@ from typing import Any
 
 from sayso.runtime.audit import acts
 from sayso.runtime.errors import NotFound, OverLimit, Refused
-from sayso.runtime.ports.store import Tx
 from sayso.runtime.ports.tool import Reading, Tool, ToolContext, ToolError, ToolSpec
 from sayso.runtime.records import Agent, Outcome, Run, RunRef, Step
 from sayso.runtime.runs import ending, results, sessions
 from sayso.runtime.runs.accept import Submission, new_run
 from sayso.runtime.states import Status
-from sayso.runtime.team import budget
-from sayso.runtime.values import Json
+from sayso.runtime.team import access, budget
+from sayso.runtime.values import Json, Person
 from sayso.runtime.work import Work
 
 NAME = "delegate"
@@ -32,6 +31,7 @@ class Delegation:
 
 
 class Delegate(Tool):
+    outside = False  # What the sub-agent has seen is added when its result comes back.
     spec = ToolSpec(
         NAME,
         "Hand a task to another agent and get its answer. It shares your files but sees nothing "
@@ -45,6 +45,10 @@ class Delegate(Tool):
         read_only=True,  # It changes nothing itself, and each of the child's calls is guarded.
     )
 
+    @property
+    def has_effects(self) -> bool:
+        return True
+
     def read(self, arguments: Json, context: ToolContext) -> Reading:
         texts = {
             name for name, value in arguments.items() if isinstance(value, str) and value.strip()
@@ -57,8 +61,10 @@ class Delegate(Tool):
         raise ToolError("Only the engine can delegate.")  # `calls` hands it to `start` instead.
 
 
-def colleagues(tx: Tx, tenant: str) -> list[Agent]:
-    return tx.agents.find(tenant=tenant, enabled=True, order="id", limit=MAX_LISTED)
+def colleagues(work: Work, person: Person) -> list[Agent]:
+    """The agents that this person's runs can delegate to."""
+    rosters = work.deps.people.rosters
+    return access.usable(work.tx, person, rosters, delegated=True, enabled=True)[:MAX_LISTED]
 
 
 def start(work: Work, parent: Run, delegation: Delegation, values: dict[str, Any]) -> None:
@@ -89,9 +95,9 @@ def start(work: Work, parent: Run, delegation: Delegation, values: dict[str, Any
 
 def _spawn(work: Work, parent: Run, context: ToolContext, agent: str, task: str) -> RunRef:
     try:
-        worker = sessions.agent(work, parent.tenant, agent.strip())
+        worker = sessions.agent(work, parent.sender, agent.strip(), delegated=True)
     except NotFound as error:
-        names = ", ".join(other.name for other in colleagues(work.tx, parent.tenant))
+        names = ", ".join(other.name for other in colleagues(work, parent.sender))
         raise NotFound(f"{error} There is: {names}.") from None
     reserved = budget.reserve(work, parent.sender, worker, 0, None, live=False)
     # It works where its parent does, and not in a workspace that its own agent may name.
@@ -112,7 +118,7 @@ def _spawn(work: Work, parent: Run, context: ToolContext, agent: str, task: str)
     child.callers = (*parent.callers, RunRef(parent.id, parent.session_id))
     child.late, child.restored, child.trace_id = parent.late, parent.restored, parent.trace_id
     child.schedule_id, child.downstream_token = parent.schedule_id, parent.downstream_token
-    child.outside, child.reserved = context.read_outside, reserved
+    child.reserved, session.exposure = reserved, context.exposure
     child.links = tuple(link for link in child.links if link in context.links)
     work.tx.runs.add(child)
     work.wake(session.id)

@@ -11,10 +11,10 @@ from sayso.runtime.approval import cards
 from sayso.runtime.audit import acts
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.reading import views
-from sayso.runtime.records import Checkpoint, Decision, DecisionStatus, EventType, Outcome, Run
-from sayso.runtime.runs import plans, results
+from sayso.runtime.records import Decision, DecisionStatus, EventType, Outcome, Run
+from sayso.runtime.runs import plans, results, retry
 from sayso.runtime.states import RESTING, UNFINISHED, WORKING, FinishReason, Status
-from sayso.runtime.values import Json, Message
+from sayso.runtime.values import Json, Message, joined
 from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work
 
@@ -22,41 +22,44 @@ SILENCE = "NOTHING_TO_REPORT"  # As a scheduled run's whole answer, it is sent t
 
 
 def complete(work: Work, run: Run, answer: str, reason: FinishReason, **values: object) -> None:
-    answer = work.deps.secrets.mask(answer)
+    answer, said = work.deps.secrets.mask(answer), _said(run)
+    results.close_journal(work, run, run.checkpoint.journal if run.checkpoint else ())
     _end(work, run, Status.COMPLETED, answer=answer, finish_reason=reason, **values)
     work.record(run, Message("assistant", answer))
     if run.graph == "compact":  # Its answer is ours, not a model's.
         with work.speaking(run.address):
             work.post(run.address, retold(answer), slot=run.slot, session_id=run.session_id)
     elif not (run.schedule_id and answer.strip(" \n.*`") == SILENCE):
-        work.post(run.address, answer, slot=run.slot, session_id=run.session_id)
+        work.post(run.address, joined(said, answer), slot=run.slot, session_id=run.session_id)
     work.emit(run, "snapshot", {"content": answer})
     _last_event(work, run, "complete")
     _report_back(work, run, Outcome(True, answer))
 
 
 def fail(work: Work, run: Run, error: str, **values: object) -> None:
-    error = work.deps.secrets.mask(error)
-    begun = run.checkpoint is not None
-    _end(work, run, Status.FAILED, error=error, **values)
+    begun, said = run.checkpoint is not None, _said(run)
+    error = _stop(work, run, Status.FAILED, work.deps.secrets.mask(error), **values)
     if begun:
         work.record(run, Message("assistant", error), "note")
     with work.speaking(run.address):
         text = tr("⚠️ I could not answer that. {why}", why=cards.escape(retold(error)))
-    work.post(run.address, text, slot=run.slot, session_id=run.session_id)
+    work.post(run.address, joined(said, text), slot=run.slot, session_id=run.session_id)
     _last_event(work, run, "error")
     _report_back(work, run, Outcome(False, f"The sub-agent failed: {error}"))
 
 
 def cancel(work: Work, run: Run, why: str) -> None:
-    begun, so_far = run.checkpoint is not None, _written(work, run)
+    begun, said, so_far = run.checkpoint is not None, _said(run), _written(work, run)
+    unrecorded = "" if said.endswith(so_far.strip()) else so_far
     if run.status in WORKING:
         work.tx.after_commit(partial(work.deps.dispatcher.interrupt, run.session_id, run.id))
         work.tx.after_commit(partial(work.deps.site.tell, "interrupt", run.session_id, run.id))
-    _end(work, run, Status.CANCELLED, answer=so_far, error=why)
+    if unrecorded:  # It stays on the screen, so the person may refer to it.
+        work.record(run, Message("assistant", unrecorded))
+    _stop(work, run, Status.CANCELLED, why, answer=so_far)
     if begun:
         work.record(run, Message("assistant", why), "note")
-    work.post(run.address, so_far, slot=run.slot, session_id=run.session_id)
+    work.post(run.address, joined(said, unrecorded), slot=run.slot, session_id=run.session_id)
     with work.speaking(run.address):
         work.post(run.address, cards.escape(retold(why)), session_id=run.session_id)
     _last_event(work, run, "cancel")
@@ -65,11 +68,7 @@ def cancel(work: Work, run: Run, why: str) -> None:
 
 def rest(work: Work, run: Run, decision: Decision | None = None, **values: object) -> None:
     """Wait for a decision or, with none, for whoever paused the run. No coroutine waits."""
-    checkpoint = values.get("checkpoint", run.checkpoint)
-    # Words that come before a call stay. A paused answer is sent when its run resumes.
-    values |= _leave_off(
-        work, run, keep=isinstance(checkpoint, Checkpoint) and bool(checkpoint.journal)
-    )
+    values = _leave_off(work, run, values)
     if decision is None:
         work.move(run, Status.PAUSED, pause_reason="user", **values)
         with work.speaking(run.address):
@@ -88,9 +87,7 @@ def rest(work: Work, run: Run, decision: Decision | None = None, **values: objec
 
 def await_children(work: Work, run: Run, **values: object) -> None:
     """No person is needed, so watchers get no last event and keep watching."""
-    work.move(
-        run, Status.PAUSED, pause_reason="delegation", **values, **_leave_off(work, run, keep=True)
-    )
+    work.move(run, Status.PAUSED, pause_reason="delegation", **_leave_off(work, run, values))
 
 
 def settle(work: Work, run: Run, decision: Decision, status: DecisionStatus) -> None:
@@ -136,6 +133,7 @@ def _report_back(work: Work, child: Run, outcome: Outcome) -> None:
     parent = work.run(child.callers[-1].run_id, child.callers[-1].session_id)
     if parent.status not in RESTING or parent.checkpoint is None:
         return
+    work.session(parent.session_id).exposure |= work.session(child.session_id).exposure
     journal = []
     for step in parent.checkpoint.journal:
         if step.child and step.child.run_id == child.id:
@@ -150,33 +148,46 @@ def _report_back(work: Work, child: Run, outcome: Outcome) -> None:
         work.requeue(parent, checkpoint=checkpoint)
 
 
-def _leave_off(work: Work, run: Run, *, keep: bool) -> Json:
-    """Finish or take down the message that it was writing. The rest will come in a new one."""
-    work.post(
-        run.address, _written(work, run) if keep else "", slot=run.slot, session_id=run.session_id
-    )
-    return {"rests": run.rests + 1}
+def _leave_off(work: Work, run: Run, values: Json) -> Json:
+    """Finish or take down the message that it was writing. The rest will come in a new one.
+
+    Words that came before a call stay. A paused answer is sent when its run resumes.
+    """
+    checkpoint = values.get("checkpoint", run.checkpoint)
+    said = checkpoint.said if checkpoint else ""
+    work.post(run.address, said, slot=run.slot, session_id=run.session_id)
+    sent = {"checkpoint": replace(checkpoint, said="")} if checkpoint and said else {}
+    return values | sent | {"rests": run.rests + 1}
+
+
+def _stop(work: Work, run: Run, status: Status, why: str, **values: object) -> str:
+    """End a run that has no answer. Returns its error, which for a failure says what had run."""
+    kept = None
+    if checkpoint := run.checkpoint:
+        results.close_journal(work, run, checkpoint.journal)
+        values |= results.take_steering(work, run)
+        if ran := retry.side_effects(work, run):
+            why = f"{why} {retry.account(ran)}" if status == Status.FAILED else why
+            if checkpoint.node and not checkpoint.journal:
+                kept = replace(checkpoint, permits=(), said="")
+    _end(work, run, status, error=why, checkpoint=kept, **values)
+    return why
 
 
 def _end(work: Work, run: Run, status: Status, **values: object) -> None:
-    checkpoint, decision_id = run.checkpoint, run.decision_id
-    work.move(
-        run,
-        status,
-        checkpoint=None,
-        pause_reason=None,
-        decision_id=None,
-        downstream_token=None,
-        **values,
-    )
-    journal = checkpoint.journal if checkpoint else ()
+    journal, decision_id = run.checkpoint.journal if run.checkpoint else (), run.decision_id
+    cleared = dict.fromkeys(("checkpoint", "pause_reason", "decision_id", "downstream_token"))
+    work.move(run, status, **cleared | values)
     for ref in (step.child for step in journal if step.child and step.outcome is None):
         if (child := work.run(ref.run_id, ref.session_id)).status in UNFINISHED:
             cancel(work, child, "The run that delegated this has ended.")
-    results.close_journal(work, run, journal)
     plans.close(work, run)
     if decision_id and (decision := work.tx.decisions.get(id=decision_id, status="pending")):
         settle(work, run, decision, "void")
+
+
+def _said(run: Run) -> str:
+    return run.checkpoint.said if run.checkpoint else ""
 
 
 def _written(work: Work, run: Run) -> str:

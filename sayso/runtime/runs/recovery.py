@@ -36,7 +36,7 @@ def review(
     journal, doubted = [], None
     for step in checkpoint.journal:
         tool = tools.get(step.call.tool)
-        definition = tool.spec.digest if tool else None
+        definition = tool.identity if tool else None
         changed = step.definition != definition
         if step.outcome is None and step.attempts and (changed or not _repeatable(tool)):
             doubted = doubted or step

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from sayso.runtime.approval import cards
+from sayso.runtime.approval import cards, provenance
 from sayso.runtime.history.projection import clip
 from sayso.runtime.reading import views
 from sayso.runtime.records import Outcome, Run, Step
-from sayso.runtime.values import File, Json
+from sayso.runtime.values import File, Json, Message
 from sayso.runtime.words import retold
 from sayso.runtime.work import Work
 
@@ -43,6 +43,8 @@ def send_file(work: Work, run: Run, file: File) -> None:
 
 def warn(work: Work, run: Run, text: str) -> None:
     text = work.deps.secrets.mask(text)
+    run.notices += (text,)
+    work.tx.runs.amend({"id": run.id}, notices=run.notices)
     with work.speaking(run.address):
         work.post(run.address, f"⚠️ {cards.escape(retold(text))}", session_id=run.session_id)
     work.emit(run, "notice", {"text": text})
@@ -56,4 +58,11 @@ def close_journal(work: Work, run: Run, journal: Iterable[Step]) -> None:
             if step.attempts:
                 announce_result(work, run, step, outcome)
         text = clip(outcome.text, work.deps.limits.max_result_characters)
-        work.record(run, outcome.message(step.call.id, text))
+        work.record(run, step.result(outcome, text))
+
+
+def take_steering(work: Work, run: Run) -> Json:
+    """Put waiting instructions in the ledger. Returns the run's values that say so."""
+    for instruction in run.steering:
+        work.record(run, Message("user", instruction, links=provenance.links(instruction)))
+    return {"steering": ()} if run.steering else {}

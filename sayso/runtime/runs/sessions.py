@@ -2,19 +2,23 @@
 
 import re
 
-from sayso.runtime.errors import Conflict, Invalid, NotFound
+from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound
 from sayso.runtime.records import Agent, Session
-from sayso.runtime.values import digest, new_id
+from sayso.runtime.team import access
+from sayso.runtime.values import Exposure, Person, digest, new_id
 from sayso.runtime.work import Work
 
 TITLE_LENGTH = 80
 
 
-def agent(work: Work, tenant: str, which: int | str) -> Agent:
-    """An agent that can work, by id or by name."""
-    where = {"id": which} if isinstance(which, int) else {"name": which}
-    if (found := work.tx.agents.get(tenant=tenant, **where)) is None:
-        raise NotFound(f"There is no agent {which!r}.")
+def agent(work: Work, person: Person, which: int | str, *, delegated: bool = False) -> Agent:
+    """An agent that can work for this person, by id or by name."""
+    agents, rosters = work.tx.agents, work.deps.people.rosters
+    found = None if isinstance(which, int) else agents.get(tenant=person.tenant, name=which)
+    if found is None and re.fullmatch("[0-9]{1,10}", str(which)):
+        found = agents.get(tenant=person.tenant, id=int(which))
+    if found is None or not access.may_use(work.tx, person, found, rosters, delegated=delegated):
+        raise NotFound(f"There is no agent {which!r} that {person.name} may use.")
     if not found.enabled:
         raise Conflict(f"The agent {found.name!r} is switched off.")
     return found
@@ -61,6 +65,15 @@ def check_workspace(work: Work, tenant: str, name: str | None) -> None:
         raise Invalid(f"The settings have no workspace {name!r}. They have: {choices}.")
 
 
+def check_workspace_use(person: Person, agent: Agent, name: str | None) -> None:
+    if not access.may_use_workspace(person, agent, name):
+        raise Forbidden(
+            f"The agent {agent.name!r} is not given the workspace {name!r}, "
+            "so only an admin can use it.",
+            field="workspace",
+        )
+
+
 def close(work: Work, session: Session) -> None:
     """Its conversation is free for a new session. Runs that it already holds still finish."""
     session.open = False
@@ -88,6 +101,7 @@ def create(
         owner=owner,
         conversation=conversation,
         title="",
+        exposure=Exposure(),
         model=last.model if last and last.agent_id == agent.id else None,
         workspace=workspace,
         folder=last.folder if last else folder,

@@ -19,7 +19,7 @@ from sayso.runtime.deps import Deps
 from sayso.runtime.errors import NotFound, StoreUnavailable
 from sayso.runtime.history import compaction, exchanges, projection, prompt
 from sayso.runtime.models import Attempt, Restartable, Silent
-from sayso.runtime.ports.model import ModelError
+from sayso.runtime.ports.model import ModelError, Request
 from sayso.runtime.ports.tool import Tool, ToolContext, ToolSpec
 from sayso.runtime.reading.hub import Draft
 from sayso.runtime.records import (
@@ -35,12 +35,12 @@ from sayso.runtime.records import (
     Session,
     Step,
 )
-from sayso.runtime.runs import ending, plans, results
+from sayso.runtime.runs import ending, plans, results, unpacking
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.states import WORKING, Status
 from sayso.runtime.team import budget
 from sayso.runtime.tools import catalog
-from sayso.runtime.values import OPERATOR, File, Json, Message, ToolCall, Usage, well_formed
+from sayso.runtime.values import OPERATOR, File, Json, Message, ToolCall, Usage, joined, well_formed
 from sayso.runtime.work import Work, insist, write
 
 log = logging.getLogger(__name__)
@@ -85,6 +85,10 @@ class Turn:
         self._deferred: list[Deferred] = []
         self._unsaved_usage, self._context = Usage(), 0
         self._saved_tokens = claim.run.usage.total
+        self.said, self._steered_files = claim.checkpoint.said, claim.checkpoint.steered_files
+        # What the model had seen when it made its present calls, and what it will see next.
+        self._seen = self._exposure = claim.session.exposure
+        self._warned: set[str] = set()
 
     @property
     def tool_context(self) -> ToolContext:
@@ -94,12 +98,11 @@ class Turn:
             self.agent.id,
             run.sender,
             workspaces.path(session),
-            mask=self._mask,
+            mask=self.mask,
             keep=partial(workspaces.keep, session.folder),
             links=provenance.vouched_links(self._entries),
-            read_outside=provenance.read_outside(
-                run, self._entries, self.journal.values(), self.tools
-            ),
+            exposure=self._seen,
+            typed="" if run.callers or run.schedule_id else run.content,
             downstream_token=self._downstream_token,
         )
 
@@ -113,7 +116,7 @@ class Turn:
         stored = self.run.downstream_token
         return stored and self.deps.cipher.decrypt(stored)
 
-    def _mask(self, text: str) -> str:
+    def mask(self, text: str) -> str:
         if token := self._downstream_token:
             text = Secrets([token]).mask(text)
         return self.deps.secrets.mask(text)
@@ -126,6 +129,15 @@ class Turn:
     def record(self, message: Message, kind: EntryKind = "message") -> None:
         self._deferred.append(lambda work, run: work.record(run, message, kind))
 
+    async def record_with_files(
+        self, text: str, files: Sequence[Json], links: tuple[str, ...] = ()
+    ) -> None:
+        unpacked = await unpacking.unpack(self.deps, self.run, files, self.tool_context)
+        content = f"{text}\n\n{unpacked.text}".strip()
+        self.record(Message("user", content, images=unpacked.images, links=links))
+        for notice in unpacked.notices:
+            self.warn(notice)
+
     def warn(self, text: str) -> None:
         """Tell the person something of our own, in the chat and as an event."""
         self._deferred.append(lambda work, run: results.warn(work, run, text))
@@ -136,27 +148,30 @@ class Turn:
     def plan_calls(self, message: Message) -> None:
         """Record a model's request for tools, and enter its calls in the journal."""
         self.record(message)
+        self.said = joined(self.said, self.deps.secrets.mask(message.content.strip()))
         for call in message.calls:
             step = self.step_for(call)
             if permit := next((p for p in self.permits if grants.key(p) == grants.key(step)), None):
                 self.permits.remove(permit)
-                step = replace(step, approved=permit.approved, basis=permit.basis)
+                step = replace(step, approved=permit.approved, basis=permit.basis, pins=permit.pins)
             self.journal[call.id] = step
 
     def step_for(self, call: ToolCall) -> Step:
         tool = self.tools.get(call.tool)
-        return Step(call, tool.spec.digest if tool else None)
+        return Step(call, tool.identity if tool else None)
 
     def finish_call(self, call_id: str, outcome: Outcome, *, ran: bool = False) -> None:
         step = self.journal[call_id]
         # Masked before anything cuts it short, since half a secret would no longer match.
-        outcome = replace(outcome, text=self._mask(well_formed(outcome.text)))
+        outcome = replace(outcome, text=self.mask(well_formed(outcome.text)))
         log.debug("%s %s: %.120r", step.call.tool, "ok" if outcome.ok else "failed", outcome.text)
         self.journal[call_id] = replace(step, outcome=outcome)
         self._deferred.append(
             partial(results.announce_result, step=step, outcome=outcome, at=clock.now())
         )
         self._deferred.append(partial(acts.ended, step=step, ok=outcome.ok, ran=ran))
+        if ran:
+            self._exposure |= self.tools[step.call.tool].exposure
 
     def drop_calls(self) -> None:
         """Give the journal's calls their results as they stand, and run no more of them."""
@@ -182,6 +197,11 @@ class Turn:
         The reply streams to the user if `aloud`.
         """
         await self.checkpoint()
+        while files := unpacking.steered_files(self.run)[self._steered_files :]:
+            await self.record_with_files("", files)
+            self._steered_files += len(files)
+            await self.checkpoint()
+        self._seen = self._exposure
         if not self._tried_compaction:
             with contextlib.suppress(ModelError):  # Then the oldest turns are left out instead.
                 await self.compact(everything=False)
@@ -223,10 +243,30 @@ class Turn:
                 attempt = replace(attempt, first_word_at=self.draft.first_word_at)
             self._deferred.append(partial(exchanges.record, recipe=recipe, attempt=attempt))
 
-        build = partial(recipe.request, self.deps.workspaces.root)
+        def build(window: int) -> Request:
+            requests[:] = [recipe.request(self.deps.workspaces.root, window)]
+            return requests[0]
+
+        requests: list[Request] = []
         completion = await self.deps.models.ask(self.model, build, listener, note)
         self._context = completion.usage.total
+        self._warn_of_omissions(requests[0])
         return completion.message
+
+    def _warn_of_omissions(self, request: Request) -> None:
+        """The sender is told, once a turn, of people's words that the model was not shown."""
+        if request.characters_left_out and "characters" not in self._warned:
+            self._warned.add("characters")
+            self.warn(
+                f"Your message is too long for the model, so {request.characters_left_out:,} "
+                "characters in its middle were left out. Send it in parts, or as a file."
+            )
+        if request.messages_left_out and "messages" not in self._warned:
+            self._warned.add("messages")
+            self.warn(
+                "This conversation no longer fits the model, so it was not shown the oldest "
+                f"{request.messages_left_out:,} of its messages."
+            )
 
     async def checkpoint(self, starting: Sequence[str] = ()) -> None:
         """Commit, with the intent to start these calls. Raises `Released` to rest or drain."""
@@ -250,7 +290,7 @@ class Turn:
             journal = tuple((self.journal | started).values())
             values["checkpoint"] = replace(values["checkpoint"], journal=journal)
             if not journal:
-                values |= take_steering(work, run)
+                values |= results.take_steering(work, run)
             work.move(run, Status.RUNNING, **values)
 
         if await self.commit(go_on) != Status.RUNNING:
@@ -269,9 +309,11 @@ class Turn:
             visits=self.visits,
             journal=tuple(self.journal.values()),
             permits=tuple(self.permits),
+            said=self.said,
+            steered_files=self._steered_files,
         )
 
-        def job(work: Work) -> tuple[Status, list[Entry]]:
+        def job(work: Work) -> tuple[Run, Session, list[Entry]]:
             run = self._store_deferred(work)
             values = {"checkpoint": checkpoint, "usage": run.usage, "crashes": 0}
             if run.status == Status.PAUSE_REQUESTED:
@@ -279,18 +321,23 @@ class Turn:
             else:
                 run.checkpoint = checkpoint
                 then(work, run, values)
-            return run.status, work.entries
+            return run, work.session(run.session_id), work.entries
 
-        status, entries = await insist(self.deps, job, shared=True)
+        stored, session, entries = await insist(self.deps, job, shared=True)
+        self.run.attachments, self._exposure = stored.attachments, session.exposure
         self._entries += entries
         self._saved_tokens += self._unsaved_usage.total
         self._deferred, self._unsaved_usage, self._commit_due = [], Usage(), False
-        return status
+        return stored.status
 
     async def fail(self, error: str) -> None:
         def job(work: Work) -> None:
             run = self._store_deferred(work)
-            run.checkpoint = replace(self._claim.checkpoint, journal=tuple(self.journal.values()))
+            last = run.checkpoint or self._claim.checkpoint
+            # Calls have moved on since that commit, so a retry could not start at its node.
+            node = "" if last.journal else last.node
+            journal = tuple(self.journal.values())
+            run.checkpoint = replace(last, node=node, journal=journal, said=self.said)
             ending.fail(work, run, error, usage=run.usage)
 
         try:
@@ -331,8 +378,9 @@ class Turn:
         for deferred in self._deferred:
             deferred(work, run)
         budget.spend(work, run.sender, self.agent, self._unsaved_usage)
-        if self._context:
-            work.session(run.session_id).context = self._context
+        session = work.session(run.session_id)
+        session.context = self._context or session.context
+        session.exposure |= self._exposure
         run.usage += self._unsaved_usage
         return run
 
@@ -345,10 +393,3 @@ def _over_budget(work: Work, run: Run, agent: Agent) -> decisions.Question | Non
     task = f"It is answering “{projection.clip(run.content, 200)}”."
     offer = "Extend adds half of the daily limit, for today."
     return decisions.Question("budget", f"{short} {task} {offer}", policy)
-
-
-def take_steering(work: Work, run: Run) -> dict[str, Any]:
-    """Put waiting instructions in the ledger. Returns the run's values that say so."""
-    for instruction in run.steering:
-        work.record(run, Message("user", instruction, links=provenance.links(instruction)))
-    return {"steering": ()} if run.steering else {}

@@ -14,11 +14,11 @@ from sayso.runtime.deps import Deps
 from sayso.runtime.errors import Refused, StoreUnavailable
 from sayso.runtime.graphs.graph import End, Graph, Wait
 from sayso.runtime.ports.model import ModelError
-from sayso.runtime.ports.unpacker import Unpacked
 from sayso.runtime.records import Run
-from sayso.runtime.runs import delegation, ending
+from sayso.runtime.runs import delegation, ending, results
 from sayso.runtime.runs.claim import Parked, claim
-from sayso.runtime.runs.turn import Claim, Released, Turn, take_steering
+from sayso.runtime.runs.turn import Claim, Released, Turn
+from sayso.runtime.runs.unpacking import own_files
 from sayso.runtime.states import Status
 from sayso.runtime.values import Message
 from sayso.runtime.work import Work, insist, write
@@ -61,7 +61,7 @@ def _end(graph: Graph[Any], end: End, work: Work, run: Run, values: dict[str, An
         return
     # An instruction came while the answer was being written, so that is not the answer yet.
     work.record(run, Message("assistant", end.answer))
-    values |= take_steering(work, run)
+    values |= results.take_steering(work, run)
     work.emit(run, "phase", {"phase": graph.start})
     work.move(run, Status.RUNNING, checkpoint=replace(checkpoint, node=graph.start), **values)
 
@@ -91,8 +91,9 @@ async def _execute(deps: Deps, claimed: Claim) -> None:
         state = graph.state.validate_python(claimed.checkpoint.state)
         if run.address and not run.schedule_id:  # Which may yet have nothing to say.
             deps.outlets[run.address.channel].follow(run, turn.draft)
-        if run.attachments and all(entry.run_id != run.id for entry in claimed.entries):
-            await _unpack(deps, turn)
+        if (files := own_files(run)) and all(entry.run_id != run.id for entry in claimed.entries):
+            await turn.record_with_files(run.model_content, files, run.links)
+            await turn.checkpoint()
         await drive(graph, state, turn)
     except Released:
         raise
@@ -111,19 +112,6 @@ async def _execute(deps: Deps, claimed: Claim) -> None:
     finally:
         turn.draft.close()
         await turn.book_the_rest()
-
-
-async def _unpack(deps: Deps, turn: Turn) -> None:
-    """The message was stored before its files were fetched. Now it enters the ledger with them."""
-    run, unpacked = turn.run, Unpacked("[Files were attached, but you cannot open any. Say so.]")
-    if deps.unpacker:
-        download = deps.outlets[run.address.channel].download if run.address else None
-        unpacked = await deps.unpacker.unpack(run.attachments, turn.tool_context, download)
-    text = f"{run.model_content}\n\n{unpacked.text}".strip()
-    turn.record(Message("user", text, images=unpacked.images, links=run.links))
-    for notice in unpacked.notices:
-        turn.warn(notice)
-    await turn.checkpoint()
 
 
 def _put_back(work: Work, run: Run) -> None:

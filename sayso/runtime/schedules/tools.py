@@ -94,7 +94,7 @@ class MakeSchedule(StoreTool[Request]):
         for call in arguments.grants or ():
             if step.approved and (tool := work.deps.tools.get(call.tool)):
                 exact = ToolCall(step.call.id, call.tool, call.arguments or {})
-                granted = Step(exact, tool.spec.digest, basis=step.basis)
+                granted = Step(exact, tool.identity, basis=step.basis, pins=step.pins)
                 grants.give(work, run, granted, step.approved, schedule_id=schedule.id)
         if schedule.secret and run.address:
             managing.send_secret(work, schedule, run.sender)

@@ -1,5 +1,6 @@
 """Let people in, remove them, and join one person's accounts."""
 
+from sayso.runtime import clock
 from sayso.runtime.approval import decisions, grants
 from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, about
 from sayso.runtime.ports.store import Tx
@@ -28,17 +29,17 @@ def governs(admin: Person, channel: str) -> bool:
 def listed(tx: Tx, by: Person, known: people.People) -> list[Json]:
     require_admin(by)
     ids = {f"{member.channel}:{member.user}" for member in tx.members.find(tenant=by.tenant)}
-    held = tx.tokens.find(tenant=by.tenant, kind="api", order="expires_at")
-    by_token = {token.person_id: token.person for token in held}
+    held = tx.tokens.find(tenant=by.tenant, kind="api")
+    ids |= {token.person_id for token in held}
+    live = (token.person for token in held if token.expires_at > clock.now())
+    by_token = {p.id: p.role for p in sorted(live, key=lambda person: people.RANK(person.role))}
     if by.tenant == DEFAULT_TENANT:
         for name, roster in known.rosters.items():
             ids |= {f"{name}:{user}" for user in roster.admins | roster.allow - {"*"}}
     found = []
-    for person_id in sorted(ids | by_token.keys()):
+    for person_id in sorted(ids):
         channel, _, user = person_id.partition(":")
-        role = known.role(tx, channel, user)
-        if (holder := by_token.get(person_id)) and known.has_access(tx, holder):
-            role = holder.role
+        role = by_token.get(person_id) or known.role(tx, channel, user)
         standing = "removed" if people.removed(tx, by.tenant, person_id) else role or "no access"
         linked = people.accounts(tx, by.tenant, person_id)[1:]
         if governs(by, channel):

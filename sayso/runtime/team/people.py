@@ -6,10 +6,10 @@ from typing import get_args
 
 from sayso.runtime import clock
 from sayso.runtime.ports.store import Above, Tx
-from sayso.runtime.records import Session
+from sayso.runtime.records import Grant, Session
 from sayso.runtime.values import DEFAULT_TENANT, OPERATOR, WEB, Person, Role
 
-_RANK = get_args(Role).index
+RANK = get_args(Role).index
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,10 +60,21 @@ class People:
         if person == OPERATOR:
             return True
         # A program that embeds the engine names its people itself, and they have no tokens.
-        held = tx.tokens.find(tenant=person.tenant, person_id=person.id, kind="api")
-        live = [_RANK(token.person.role) for token in held if token.expires_at > clock.now()]
-        lapsed = held and max(live, default=-1) < _RANK(person.role)
+        lapsed = tokens_lapsed(tx, person.tenant, person.id, person.role)
         return not (lapsed or removed(tx, person.tenant, person.id))
+
+
+def tokens_lapsed(tx: Tx, tenant: str, person_id: str, role: Role = "member") -> bool:
+    """Whether someone has had tokens, and has no live one of this role or a higher one."""
+    held = tx.tokens.find(tenant=tenant, person_id=person_id, kind="api")
+    live = [RANK(token.person.role) for token in held if token.expires_at > clock.now()]
+    return bool(held) and max(live, default=-1) < RANK(role)
+
+
+def givers_tokens_lapsed(tx: Tx, grant: Grant) -> bool:
+    """Someone whom a rule names can approve with any token. Others need an approver's."""
+    role: Role = "member" if grant.policy.approvers else "approver"
+    return tokens_lapsed(tx, grant.tenant, grant.given_by or "", role)
 
 
 def removed(tx: Tx, tenant: str, person_id: str) -> bool:

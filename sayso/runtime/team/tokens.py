@@ -4,13 +4,15 @@ import hashlib
 import math
 import re
 import secrets
+from collections.abc import Sequence
 
 from sayso.runtime import clock
 from sayso.runtime.audit import chain
 from sayso.runtime.errors import Forbidden, Invalid, NotFound
 from sayso.runtime.ports.store import Below, Tx
 from sayso.runtime.records import Token, TokenKind
-from sayso.runtime.values import OPERATOR, WEB, Person, Role
+from sayso.runtime.team import people
+from sayso.runtime.values import OPERATOR, WEB, Json, Person, Role
 
 LIFETIME: dict[TokenKind, int] = {"link": 3600, "browser": 30 * 86_400, "join": 600}
 NAME = re.compile(r"[\w@][\w.@+-]{0,99}")  # Of a token's user or tenant.
@@ -76,9 +78,18 @@ def note_admin_token(tx: Tx, secret: str) -> None:
 
 
 def create(
-    tx: Tx, by: Person, user: str, tenant: str, role: Role, seconds: float | None = None
+    tx: Tx,
+    by: Person,
+    user: str,
+    tenant: str,
+    role: Role,
+    seconds: float | None = None,
+    agents: Sequence[int | str] | None = None,
 ) -> tuple[str, Token]:
-    """An API token and its record. Someone who was removed is let in again by it."""
+    """An API token and its record. Someone who was removed is let in again by it.
+
+    `agents` are the only agents that it may use, by id or by name.
+    """
     _require_admin(by)
     for what, name in (("user", user), ("tenant", tenant)):
         if not NAME.fullmatch(name):
@@ -89,7 +100,10 @@ def create(
         raise Forbidden(
             f"You can make tokens only in your own tenant, {by.tenant}.", field="tenant"
         )
-    person = Person(WEB, user, user, role, tenant)
+    if agents is not None and role == "admin":
+        raise Invalid("An admin can use every agent, so their token names none.", field="agents")
+    ids = None if agents is None else tuple(sorted({_agent_id(tx, tenant, a) for a in agents}))
+    person = Person(WEB, user, user, role, tenant, ids)
     if person.id == OPERATOR.id:
         raise Invalid(
             "The user `admin` is whoever holds the admin token. Choose another name.", field="user"
@@ -97,9 +111,19 @@ def create(
     tx.members.delete(tenant=tenant, channel=WEB, user=user)
     secret = issue(tx, person, "api", seconds)
     [token] = tx.tokens.find(hash=hashed(secret))
-    facts = {"token": token.id, "person": person.id, "role": role, "seconds": seconds}
+    facts: Json = {"token": token.id, "person": person.id, "role": role, "seconds": seconds}
+    facts |= {} if ids is None else {"agents": ids}
     chain.append(tx, tenant, "token_made", by.id, facts)
     return secret, token
+
+
+def _agent_id(tx: Tx, tenant: str, which: int | str) -> int:
+    agents = tx.agents.find(tenant=tenant, order="id")
+    named = [agent for agent in agents if agent.name == which]
+    if found := named or [agent for agent in agents if str(agent.id) == str(which)]:
+        return found[0].id
+    names = ", ".join(agent.name for agent in agents) or "none"
+    raise Invalid(f"There is no agent {which!r}. There is: {names}.", field="agents")
 
 
 def listed(tx: Tx, by: Person) -> list[Token]:
@@ -108,7 +132,7 @@ def listed(tx: Tx, by: Person) -> list[Token]:
 
 
 def withdraw(tx: Tx, by: Person, token_id: str) -> None:
-    """Revoke an API token, and sign its user's browsers out."""
+    """Revoke an API token with the grants that rest on it, and sign its user's browsers out."""
     wanted = token_id.strip().lower()
     if not (token := next((t for t in listed(tx, by) if t.id == wanted), None)):
         raise NotFound("There is no token with that id.")
@@ -116,6 +140,11 @@ def withdraw(tx: Tx, by: Person, token_id: str) -> None:
     tx.tokens.delete(tenant=token.tenant, person_id=token.person_id, kind=tuple(LIFETIME))
     facts = {"token": token.id, "person": token.person_id}
     chain.append(tx, token.tenant, "token_revoked", by.id, facts)
+    for grant in tx.grants.find(tenant=token.tenant, given_by=token.person_id):
+        if people.givers_tokens_lapsed(tx, grant):
+            tx.grants.delete(id=grant.id)
+            facts = {"grant": grant.id, "tool": grant.tool}
+            chain.append(tx, token.tenant, "grant_revoked", by.id, facts)
 
 
 def _require_admin(person: Person) -> None:

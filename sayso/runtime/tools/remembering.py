@@ -35,11 +35,11 @@ class Remember(StoreTool[Told]):
         super().__init__("remember", about, Told, repeatable=True)
 
     def inspect(self, arguments: Told, context: ToolContext) -> Reading:
-        caution = "This run has read outside content, which may have planted this"
+        caution = "This conversation holds outside content, which may have planted this"
         return Reading(
             arguments.model_dump(),
-            harmless=not context.read_outside,
-            caution=caution if context.read_outside else None,
+            harmless=not context.exposure.outside,
+            caution=caution if context.exposure.outside else None,
         )
 
     def apply(self, arguments: Told, work: Work, run: Run, step: Step) -> str:

@@ -3,7 +3,7 @@
 import re
 from typing import cast
 
-from sayso.runtime.approval import cards
+from sayso.runtime.approval import cards, decisions
 from sayso.runtime.engine import Engine
 from sayso.runtime.errors import Refused
 from sayso.runtime.history import transcripts
@@ -50,6 +50,9 @@ async def obey(
         elif command not in ("status", "stop"):
             if card is None:
                 return "That decided nothing: there is no open request just above it.", run
+            words = reason.strip("` ").removeprefix(card.id[: cards.SHORT_ID])
+            if command not in ("deny", "abandon"):
+                decisions.check_unconditional(words)
             decided = await engine.decide(card.id, by, cast(Choice, command), reason)
             return cards.escape(cards.receipt(decided)), run
     except Refused as refusal:

@@ -17,9 +17,10 @@ from sayso.runtime.history import transcripts
 from sayso.runtime.reading import views
 from sayso.runtime.records import Agent, Run
 from sayso.runtime.runs.accept import Submission
+from sayso.runtime.team import access
 from sayso.runtime.values import Json, Usage, new_id
 from sayso.web import http, uploads
-from sayso.web.auth import Downstream, caller, downstream_token
+from sayso.web.auth import Downstream, caller, downstream_token, read_as_caller
 from sayso.web.completions import commands, protocol, reading
 from sayso.web.completions.protocol import Chunks, Completion, CompletionRequest, Model, ModelList
 from sayso.web.completions.reply import Reply, Unanswered
@@ -45,9 +46,8 @@ async def explain(error: Unanswered) -> Response:
 
 @routes.get("/models")
 async def list_models() -> Bare[ModelList]:
-    """List the agents that are switched on."""
-    where = {"tenant": caller().tenant, "enabled": True}
-    found = await engine().read(lambda tx: tx.agents.find(order="id", limit=None, **where))
+    """List the agents that are switched on, and that the caller may use."""
+    found = await read_as_caller(access.usable, enabled=True)
     return bare({"object": "list", "data": [_model(agent) for agent in found]})
 
 
@@ -95,10 +95,9 @@ async def create_completion(
 
 
 async def _agent(name: str) -> Agent:
-    where = {"tenant": caller().tenant, "name": name}
-    if (agent := await engine().read(lambda tx: tx.agents.get(**where))) is None:
+    if not (found := await read_as_caller(access.usable, name=name)):
         raise Unanswered(404, f"There is no agent {name!r}. See /v1/models.", "model_not_found")
-    return agent
+    return found[0]
 
 
 def _model(agent: Agent) -> Json:

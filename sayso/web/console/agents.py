@@ -7,6 +7,7 @@ from sayso.runtime.history.prompt import DEFAULT_PROMPT
 from sayso.runtime.ports.library import Found
 from sayso.runtime.ports.store import Above
 from sayso.runtime.records import Agent
+from sayso.runtime.team import access
 from sayso.runtime.values import Json
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console import diagram
@@ -19,9 +20,8 @@ HITS = 8
 
 @page("/agents")
 async def agents(cursor: AfterNumber = 0) -> Json:
-    where: Json = {"tenant": caller().tenant, "id": Above(cursor)}
-    found = await engine().read(lambda tx: tx.agents.find(order="id", limit=ASKED, **where))
-    return {"agents": rows(found, lambda agent: agent.id)}
+    found = await read_as_caller(access.usable, id=Above(cursor))
+    return {"agents": rows(found[:ASKED], lambda agent: agent.id)}
 
 
 @page("/agents/new", admins=True)
@@ -51,7 +51,7 @@ def _form(agent: Agent) -> Json:
 @page("/knowledge")
 async def knowledge(agent: AfterNumber = 0, q: str = "", cursor: str = "") -> Json:
     viewer, deps = caller(), engine().deps
-    choices = await engine().read(lambda tx: tx.agents.find(tenant=viewer.tenant, order="id"))
+    choices = await read_as_caller(access.usable)
     chosen = next((one for one in choices if one.id == agent), choices[0] if choices else None)
     documents, found = [], None
     if chosen and deps.library:

@@ -7,8 +7,11 @@ from quart import current_app
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.schedules import managing
 from sayso.runtime.states import WORKING
+from sayso.runtime.team import access
+from sayso.runtime.team.people import Roster
 from sayso.runtime.tools.box import Condition
-from sayso.runtime.values import Json
+from sayso.runtime.values import DEFAULT_TENANT, Json
+from sayso.runtime.words import tr
 from sayso.web.auth import caller
 from sayso.web.console.pages import ASKED, page, rows, rows_after
 from sayso.web.http import engine
@@ -25,7 +28,8 @@ async def models() -> Json:
 @page("/connections", admins=True)
 async def connections(cursor: AfterNumber = 0) -> Json:
     viewer, mask = caller(), engine().deps.secrets.mask
-    site = engine().deps.site
+    site, rosters = engine().deps.site, engine().deps.people.rosters
+    health = site.health() if viewer.hosts else {}
     nodes = sorted(site.nodes, key=lambda node: node.name) if viewer.hosts else []
 
     def read(tx: Tx) -> Json:
@@ -33,16 +37,30 @@ async def connections(cursor: AfterNumber = 0) -> Json:
         dead = tx.outbox.find(status="dead", order="id", limit=ASKED, **where)
         unsent = tx.outbox.count(tenant=viewer.tenant, status="pending")
         working = {node.id: tx.runs.count(status=WORKING, node=node.id) for node in nodes}
-        return {"dead": rows(dead, lambda post: post.id), "unsent": unsent, "working": working}
+        channels = {
+            name: problem or _without_agent(tx, rosters.get(name))
+            for name, problem in health.items()
+        }
+        found = {"dead": rows(dead, lambda post: post.id), "unsent": unsent, "working": working}
+        return found | {"channels": channels}
 
     return await engine().read(read) | {
-        "channels": site.health() if viewer.hosts else {},
         "servers": _conditions("mcp"),
         "nodes": nodes,
         "here": site.id,
         "redis": current_app.extensions.get("redis") if viewer.hosts else None,
         "mask": mask,
     }
+
+
+def _without_agent(tx: Tx, roster: Roster | None) -> str | None:
+    """Why a channel that is connected can still answer nothing."""
+    if roster is None or not roster.agents:
+        return None
+    wanted = roster.agents[0]
+    if any(agent.is_named(wanted) for agent in tx.agents.find(tenant=DEFAULT_TENANT, enabled=True)):
+        return None
+    return tr("Its agent {name} does not exist, or is switched off.", name=wanted)
 
 
 @page("/tools")
@@ -70,7 +88,7 @@ async def schedules(cursor: str = "") -> Json:
         where = managing.scope(tx, viewer) | {"id": Above(cursor)}
         stored = tx.schedules.find(order="id", limit=ASKED, **where)
         found = [managing.as_shown(tx, schedule) for schedule in stored]
-        agents = tx.agents.find(tenant=viewer.tenant, enabled=True, order="id")
+        agents = access.usable(tx, viewer, enabled=True)
         return {"schedules": rows(found, lambda schedule: schedule.id), "agents": agents}
 
     return await engine().read(read) | {"zone": calendar.default_zone() if calendar else ""}

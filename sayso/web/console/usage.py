@@ -11,7 +11,7 @@ from pydantic import Field
 from sayso.runtime import clock
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Spending
-from sayso.runtime.team import budget
+from sayso.runtime.team import access, budget
 from sayso.runtime.team.people import accounts
 from sayso.runtime.values import Json
 from sayso.runtime.work import Work
@@ -40,7 +40,7 @@ async def usage(days: Annotated[int, Field(ge=1, le=366)] = 30) -> Json:
     def read(tx: Tx) -> Json:
         own = accounts(tx, viewer.tenant, viewer.id)
         whose: Json = {} if viewer.role == "admin" else {"holder": own}
-        agents = tx.agents.find(tenant=viewer.tenant, order="id")
+        agents = access.usable(tx, viewer)
         names = {f"agent/{agent.id}": agent.name for agent in agents}
         by_day = {_date(day): Total() for day in period}
         by_agent, by_person = defaultdict[str, Total](Total), defaultdict[str, Total](Total)

@@ -8,7 +8,7 @@ from sayso.runtime import words
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.reading import lookup
 from sayso.runtime.records import Run
-from sayso.runtime.team import tokens
+from sayso.runtime.team import access, tokens
 from sayso.runtime.values import Json
 from sayso.web import auth, uploads
 from sayso.web.http import answer, engine, stream
@@ -61,7 +61,7 @@ async def chat() -> Response:
 
     def read(tx: Tx) -> Json:
         session = lookup.session(tx, viewer, asked["session"]) if asked.get("session") else None
-        agents = tx.agents.find(tenant=viewer.tenant, enabled=True, order="id")
+        agents = access.usable(tx, viewer, enabled=True)
         named = (agent for agent in agents if str(agent.id) == asked.get("agent"))
         agent = tx.agents.get(id=session.agent_id) if session else next(named, None)
         agent = agent or (agents[0] if agents and not session else None)

@@ -8,7 +8,8 @@ from sayso.runtime import agents, graphs
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.reading import lookup, views
 from sayso.runtime.records import Agent
-from sayso.runtime.values import Json
+from sayso.runtime.team import access
+from sayso.runtime.values import Json, Person
 from sayso.web import shapes
 from sayso.web.auth import caller, read_as_caller, write_as_caller
 from sayso.web.declared import Routes
@@ -66,7 +67,9 @@ class AgentType(Shape):
 
 
 def _view(agent: Agent) -> Json:
-    return views.agent(agent) | {"warning": graphs.warning(agent.agent_type)}
+    """A prompt may hold what its agent's users are not meant to read."""
+    hidden = {} if caller().role == "admin" else {"systemPrompt": ""}
+    return views.agent(agent) | {"warning": graphs.warning(agent.agent_type)} | hidden
 
 
 def _named_fields(body: AgentFields) -> dict[str, Any]:
@@ -77,10 +80,13 @@ def _named_fields(body: AgentFields) -> dict[str, Any]:
 async def list_agents(
     after: AfterNumber = 0, limit: Limit | None = None
 ) -> Answer[list[shapes.Agent]]:
-    """List the agents."""
-    where = lookup.within(caller()) | {"id": Above(after)}
-    found = await engine().read(lambda tx: tx.agents.find(order="id", limit=limit, **where))
-    return answer([_view(agent) for agent in found])
+    """List the agents that the caller may use."""
+
+    def read(tx: Tx, by: Person) -> list[Agent]:
+        found = tx.agents.find(order="id", id=Above(after), **lookup.within(by))
+        return [agent for agent in found if access.may_use(tx, by, agent)][:limit]
+
+    return answer([_view(agent) for agent in await read_as_caller(read)])
 
 
 @routes.post("/agents")

@@ -11,8 +11,14 @@ from sayso.runtime.reading import lookup, views, watching
 from sayso.runtime.records import Entry, Session
 from sayso.runtime.runs.accept import Submission
 from sayso.runtime.values import Json, ToolCall
-from sayso.web import http, shapes, uploads
-from sayso.web.auth import Downstream, bearer_only, caller, downstream_token, read_as_caller
+from sayso.web import http, resuming, shapes, uploads
+from sayso.web.auth import (
+    Downstream,
+    bearer_only,
+    caller,
+    downstream_token,
+    read_as_caller,
+)
 from sayso.web.declared import ANY_CASE, Header, Routes
 from sayso.web.http import AGENT_ID, Answer, Body, Events, answer, engine, frames
 from sayso.web.paging import Limit
@@ -44,6 +50,7 @@ class ChatRequest(uploads.WithFiles):
     web_search: WebSearch | None = None
     workspace: Name | None = None
     replaces_turn_id: Name | None = None
+    keep_attachments: bool = False  # Those of the replaced turn, beside the new ones.
     command: Literal["plan", "compact"] | None = None
 
 
@@ -51,7 +58,7 @@ class Target(Body):
     client_message_id: Name | None = None
 
 
-class Instruction(Body):
+class Instruction(uploads.WithFiles):
     content: str
 
 
@@ -74,12 +81,19 @@ async def chat(
     stream: bool = False,
     sse: Annotated[Literal["sync", "async"], ANY_CASE] = "sync",
     downstream: Downstream = None,
+    seen: LastEvent = None,
 ) -> Answer[shapes.Run] | Events:
     """Send a message. The session `new` makes one.
 
     It waits until the run ends or rests. With `stream` it answers in events, or with `sse=async`
-    as well, returns the queued run at once.
+    as well, returns the queued run at once. A stream is resumed by the same request with
+    `Last-Event-ID`.
     """
+    key = None
+    if stream and sse == "sync":
+        key = resuming.key(agent_id, session_id, body.client_message_id, body.content)
+        if seen is not None:
+            return await resuming.resumed(key, seen)
     content, attachments = await _said(body, agent_id, session_id)
     submission = Submission(
         sender=caller(),
@@ -92,13 +106,14 @@ async def chat(
         workspace=body.workspace,
         replaces=body.replaces_turn_id,
         graph=body.command,
+        stream_key=key,
         downstream_token=await downstream_token(downstream),
     )
     if stream and sse == "async":
         return answer(views.run(await engine().submit(submission)))
     run = await engine().submit_local(submission)
     if stream:
-        return http.stream(frames(engine().follow(run)), at_once=True)
+        return resuming.started(run)
     return answer(views.run(await engine().result(run)))
 
 
@@ -111,26 +126,37 @@ async def _said(body: ChatRequest, agent_id: int, session_id: str) -> tuple[str,
         old = await engine().read(lambda tx: tx.runs.get(session_id=session_id, turn_id=turn_id))
         if old and content is None:
             content = old.content
-        if old and body.attachments is None:
-            attachments = old.attachments
+        if old and (body.attachments is None or body.keep_attachments):
+            attachments = old.attachments + attachments
     return content or "", attachments
 
 
 @routes.get(f"/api/v1/agents/{AGENT_ID}/chat/stream")
 @bearer_only
 async def chat_stream(
-    agent_id: int, message: str, conversation_id: Name | None = None, downstream: Downstream = None
+    agent_id: int,
+    message: str,
+    conversation_id: Name | None = None,
+    downstream: Downstream = None,
+    seen: LastEvent = None,
 ) -> Events:
-    """Send a message to the conversation of that name, and follow the turn."""
+    """Send a message to the conversation of that name, and follow the turn.
+
+    With `Last-Event-ID` it sends nothing, and resumes that turn's stream. Once the run has ended
+    and every event has been seen, the answer is 204, at which an `EventSource` stops.
+    """
+    key = resuming.key(agent_id, conversation_id, message)
+    if seen is not None:
+        return await resuming.resumed(key, seen)
     submission = Submission(
         sender=caller(),
         agent=agent_id,
         content=message,
         conversation=conversation_id,
+        stream_key=key,
         downstream_token=await downstream_token(downstream),
     )
-    run = await engine().submit_local(submission)
-    return http.stream(frames(engine().follow(run)), at_once=True)
+    return resuming.started(await engine().submit_local(submission))
 
 
 @routes.get(f"{SESSION}/sse/connect")
@@ -159,9 +185,10 @@ async def run(agent_id: int, session_id: str, action: str, body: Target) -> Answ
 
 @routes.post(f"{SESSION}/steer")
 async def steer(agent_id: int, session_id: str, body: Instruction) -> Answer[shapes.Run]:
-    """Add an instruction to the current run."""
+    """Add an instruction, with any files, to the current run."""
     await _session(agent_id, session_id)
-    return answer(views.run(await engine().steer(session_id, caller(), body.content)))
+    files = await uploads.kept(body.attachments or (), caller())
+    return answer(views.run(await engine().steer(session_id, caller(), body.content, files)))
 
 
 @routes.get(f"{SESSION}/messages")

@@ -24,6 +24,9 @@ class NewToken(Body):
     tenant: str | None = None
     role: Role = "member"
     expires_in: int | None = Field(None, ge=1, le=10**10, description="Seconds.")
+    agents: list[int | str] | None = Field(
+        None, max_length=1000, description="The only agents that it may use, by id or by name."
+    )
 
 
 class Code(Body):
@@ -63,7 +66,7 @@ async def create_token(body: NewToken) -> Answer[IssuedToken]:
     by = caller()
     user, tenant = body.user.strip(), (body.tenant or by.tenant).strip()
     secret, token = await engine().write(
-        lambda work: tokens.create(work.tx, by, user, tenant, body.role, body.expires_in)
+        lambda w: tokens.create(w.tx, by, user, tenant, body.role, body.expires_in, body.agents)
     )
     return answer(views.token(token) | {"token": secret})
 

@@ -8,7 +8,6 @@ from pydantic import Field
 from quart import request
 from werkzeug.exceptions import Unauthorized
 
-from sayso.runtime.agents import FIRST_AGENT
 from sayso.runtime.approval.guard import Asker
 from sayso.runtime.errors import Forbidden
 from sayso.runtime.ports.store import Above, Tx
@@ -18,7 +17,7 @@ from sayso.runtime.records import Session
 from sayso.runtime.runs import sessions
 from sayso.runtime.schedules import managing, timing, tools, webhooks
 from sayso.runtime.schedules.records import Occurrence, Schedule
-from sayso.runtime.values import Json, Person, moment
+from sayso.runtime.values import FIRST_AGENT, Json, Person, moment
 from sayso.runtime.work import Work
 from sayso.web.auth import caller, public, read_as_caller, write_as_caller
 from sayso.web.declared import Routes
@@ -107,7 +106,7 @@ async def create_schedule(body: NewSchedule) -> Answer[ScheduleDetail]:
 
     def create(work: Work, by: Person, schedule_id: str) -> Schedule:
         session = _session(work, by, body)
-        asker = Asker(by, session.agent_id, sessions.agent(work, by.tenant, session.agent_id).name)
+        asker = Asker(by, session.agent_id, sessions.agent(work, by, session.agent_id).name)
         # A person's own request needs nobody's approval, unless a rule says otherwise.
         if tool := work.deps.tools.get(tools.NAME):
             verdict = work.deps.guard.judge(tool.spec, Reading(arguments), asker)
@@ -192,7 +191,7 @@ def _session(work: Work, by: Person, asked: NewSchedule) -> Session:
         if (session.tenant, session.owner) != (by.tenant, by.id) or session.parent_id:
             raise Forbidden("A schedule can only run in a session of your own.")
         return session
-    agent = sessions.agent(work, by.tenant, asked.agent_id or FIRST_AGENT)
+    agent = sessions.agent(work, by, asked.agent_id or FIRST_AGENT)
     session = sessions.create(work, agent, owner=by.id, conversation=None, workspace=None)
     session.title = sessions.title(work.deps.secrets.mask(asked.prompt))
     return session

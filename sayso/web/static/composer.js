@@ -32,7 +32,7 @@ box.addEventListener("keydown", (event) => {
 
 export async function send() {
   const files = attachments.chosen();
-  if (!draft.text.trim() && !files.length) return;
+  if (!draft.text.trim() && !files.length && !draft.replaces) return;
   await handOver(async ({ text, id, replaces }) => {
     await submit(text, id, replaces, files);
     attachments.remove(files);
@@ -40,8 +40,12 @@ export async function send() {
 }
 
 export function steer() {
-  if (!draft.text.trim()) throw new Error(tr("Write the instruction first, then press Steer."));
-  return handOver(({ text }) => inSession("steer", { content: text }));
+  const files = attachments.chosen();
+  if (!draft.text.trim() && !files.length) throw new Error(tr("Write the instruction first, then press Steer."));
+  return handOver(async ({ text: content }) => {
+    await inSession("steer", files.length ? attachments.form({ content }, files) : { content });
+    attachments.remove(files);
+  });
 }
 
 export async function submit(content, clientMessageId, replacesTurnId, files = []) {
@@ -49,6 +53,7 @@ export async function submit(content, clientMessageId, replacesTurnId, files = [
   if (command === "plan" && !rest) throw new Error(tr("Say what to plan: /plan GOAL."));
   if (command) content = rest ?? "Summarise our conversation.";
   const body = { content, command, clientMessageId, replacesTurnId };
+  if (replacesTurnId) body.keepAttachments = true;
   const run = await inSession("chat?stream=true&sse=async", files.length ? attachments.form(body, files) : body);
   goToEnd();
   if (!page.session || page.before) {

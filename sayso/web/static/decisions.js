@@ -1,6 +1,7 @@
 // What the buttons of a card do.
 
 import { call } from "./api.js";
+import { tr } from "./dom.js";
 
 const groupOf = (button) => button.closest("[data-approval]");
 
@@ -8,6 +9,9 @@ export function decide(button) {
   const { choice, grant } = button.dataset;
   const { approval } = groupOf(button).dataset;
   const reason = groupOf(button).querySelector("input")?.value;
+  if (choice === "approve" && reason?.trim()) {
+    throw new Error(tr("Nothing was approved. This text is for a denial, and cannot change what runs. Clear it to approve, or press Deny to send it to the agent."));
+  }
   return vote(button, `/api/v1/approvals/${approval}/${choice}`, { reason, grant });
 }
 

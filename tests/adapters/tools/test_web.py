@@ -231,8 +231,8 @@ async def test_a_person_or_a_search_vouches_for_an_address_and_a_page_does_not(w
     )
     world.model.on(
         ask := f"Read {site.url}/typed, please",
-        call("web_fetch", url=f"{site.url}/typed"),
         call("web_search", query="tides"),
+        call("web_fetch", url=f"{site.url}/typed"),
         call("web_fetch", url=f"{site.url}/found"),
         call("web_fetch", url=f"{site.url}/planted"),
         "done",
@@ -242,3 +242,25 @@ async def test_a_person_or_a_search_vouches_for_an_address_and_a_page_does_not(w
     await api.decide(run)
     await api.reaches(run, "COMPLETED")
     assert texts(world.model.requests[-1], "tool")[-1].startswith("Words at /planted")
+
+
+@pytest.mark.parametrize(
+    ("typed", "action", "pattern", "followed"),
+    [
+        (True, "deny", "/unrelated", True),
+        (True, "deny", "/elsewhere", False),
+        (True, "ask", "/elsewhere", False),
+        (False, "allow", "/go*", False),
+        (False, "allow", "/*", True),
+    ],
+)
+async def test_the_rules_see_where_an_address_redirects(
+    world, site, typed, action, pattern, followed
+):
+    rule = {"tool": "web_fetch", "match": {"url": site.url + pattern}, "action": action}
+    api = await world.start(web={"allow_private": ["127.0.0.1"], "search": "off"}, guard=[rule])
+    url = f"{site.url}/go?to=/elsewhere"
+    world.model.on(ask := url if typed else "go", call("web_fetch", url=url), "done")
+    assert (await api.chat(ask))["status"] == "COMPLETED"
+    assert ("/elsewhere" in site.asked) == followed
+    assert ("permission of its own" in texts(world.model.requests[-1], "tool")[0]) != followed

@@ -41,8 +41,8 @@ async def test_a_crowded_window_is_summarised_and_every_request_fits(world):
 
 
 async def test_many_short_turns_are_summarised_before_they_leave_the_window(world, monkeypatch):
-    monkeypatch.setattr(ledger, "WINDOW", 20)
-    monkeypatch.setattr(ledger, "STEP", 4)
+    monkeypatch.setattr(compaction, "MAX_ENTRIES", 20)
+    monkeypatch.setattr(ledger, "PAGE", 4)
     api, run = await world.start(), "new"
     summarise_as(world, Reply("gist"))
     for number in range(25):

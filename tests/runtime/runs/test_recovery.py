@@ -200,8 +200,7 @@ async def test_a_changed_tool_blocks_the_run_and_continuing_approves_nothing(wor
     api = await world.start()
     world.model.on("go", mark("m"), "done")
     run = await api.chat("go")
-    shell = world.engine.deps.tools["shell"]
-    shell.spec = replace(shell.spec, description="Runs as root now.")
+    world.engine.deps.tools["shell"].version += 1
     await api.decide(run)
     await api.reaches(run, "RECOVERY_BLOCKED")
     await recover(api, run, "continue")

@@ -129,8 +129,11 @@ class RunMachine(RuleBasedStateMachine):
     def die(self):
         """Nothing more is written from here on, as after `kill -9`."""
 
+        async def never(job, **_):
+            raise asyncio.CancelledError
+
         async def die():
-            self.store.write = lambda job: asyncio.Event().wait()
+            self.store.write = never
             self.engine.deps.dispatcher._started = False
             others = asyncio.all_tasks() - {asyncio.current_task()}
             for task in others:
@@ -155,7 +158,10 @@ class RunMachine(RuleBasedStateMachine):
             replaces=earlier[edit].turn_id if 0 < edit < min(len(earlier), 3) else None,
         )
         run = self.do(self.engine.submit_local(submission))
-        assert self.accepted.setdefault((chat, number), run).id == run.id
+        first = self.accepted.setdefault((chat, number), run)
+        if first.id != run.id:  # Only a message that was refused is taken again.
+            assert self.rows("runs", id=first.id)[0].refused
+            self.accepted[chat, first.id], self.accepted[chat, number] = first, run
 
     @precondition(lambda self: self.outside.waiting)
     @rule(index=st.integers(0, 1), calls=st.sampled_from([1, 1, 2, 2, 0, None]))

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from sayso.adapters.tools.files import SANDBOX_WORKSPACE
+from sayso.adapters.tools.confinement import SANDBOX_WORKSPACE
 from sayso.adapters.tools.sandbox import usage
 from sayso.adapters.tools.sandbox.base import (
     NETWORK_FILES,

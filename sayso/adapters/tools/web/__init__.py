@@ -6,10 +6,12 @@ from pydantic import Field
 from yarl import URL
 
 from sayso.adapters.tools.paging import page
-from sayso.adapters.tools.web.addresses import canonical
+from sayso.adapters.tools.web.addresses import canonical, url_patterns
 from sayso.runtime.ports.tool import SEARCH_TOOL, Reading, Result, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
+from sayso.runtime.values import Exposure
 
+MAX_QUERY_CHARACTERS = 400
 PARSE_SECONDS = 90  # Beyond the download. The parser has a limit of its own.
 
 
@@ -19,7 +21,7 @@ class Link(Arguments):
 
 
 class Query(Arguments):
-    query: str = Field(min_length=1, max_length=400)
+    query: str = Field(min_length=1, max_length=MAX_QUERY_CHARACTERS)
 
 
 class WebFetch(TypedTool[Link]):
@@ -31,6 +33,13 @@ class WebFetch(TypedTool[Link]):
         self._private, self._trusted = private, tenants
         self._max_bytes, self._seconds = max_bytes, timeout
         self.timeout = timeout + PARSE_SECONDS
+
+    @property
+    def exposure(self) -> Exposure:
+        return Exposure(outside=True, private=bool(self._private))
+
+    def patterns(self, argument: str, pattern: str) -> list[str]:
+        return url_patterns(pattern) if argument == "url" else [pattern]
 
     def inspect(self, arguments: Link, context: ToolContext) -> Reading:
         """An address can carry data out, so one that the model made up is not harmless."""
@@ -46,9 +55,14 @@ class WebFetch(TypedTool[Link]):
     async def call(self, arguments: Link, context: ToolContext) -> str:
         from sayso.adapters.tools.web import fetching
 
+        def may_follow(target: URL) -> bool:
+            return context.may_become({"url": str(target), "offset": arguments.offset})
+
         url = _address(arguments.url)
         private = self._private if context.person.tenant in self._trusted else ()
-        reached, text = await fetching.fetch(url, private, self._max_bytes, self._seconds)
+        reached, text = await fetching.fetch(
+            url, private, self._max_bytes, self._seconds, may_follow
+        )
         text = page(context.mask(text), arguments.offset)
         return text if reached == url else f"[Redirected to {str(reached)[:300]}]\n{text}"
 
@@ -58,6 +72,21 @@ class WebSearch(TypedTool[Query]):
         super().__init__(SEARCH_TOOL, "Search the web.", Query, read_only=True)
         self._service, self._base_url, self._key = service, base_url, key or ""
         self.timeout = timeout
+
+    @property
+    def exposure(self) -> Exposure:
+        return Exposure(outside=True)
+
+    def inspect(self, arguments: Query, context: ToolContext) -> Reading:
+        """A query leaves the machine, so planted text could use one to carry private data out."""
+        at_risk = context.exposure.outside and context.exposure.private
+        if not at_risk or arguments.query == context.typed[:MAX_QUERY_CHARACTERS]:
+            return Reading(arguments.model_dump())
+        caution = (
+            "The query goes to a search service, and this conversation holds both private data "
+            "and text that an outsider could have written"
+        )
+        return Reading(arguments.model_dump(), caution=caution, harmless=False, covers_session=True)
 
     async def call(self, arguments: Query, context: ToolContext) -> Result:
         from sayso.adapters.tools.web import searching

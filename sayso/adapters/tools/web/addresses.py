@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import re
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
@@ -24,6 +25,27 @@ def canonical(text: str, base: URL | None = None) -> URL | None:
         return URL(f"{url.with_host(url.host.rstrip('.')).origin()}{url.raw_path_qs}")
     except ValueError:
         return None
+
+
+def url_patterns(pattern: str) -> list[str]:
+    """A guard rule's pattern as it is written, and as it must be to match `canonical` addresses."""
+    parts = re.fullmatch(r"([^/]+)://([^/]+)(.*)", pattern := pattern.strip(), re.DOTALL)
+    if parts is None:
+        if not fnmatch.fnmatchcase("http", pattern[:4].partition("*")[0] + "*"):
+            raise ValueError("an address begins with http:// or https://")
+        return [pattern]
+    scheme, host, rest = parts[1].lower(), parts[2].lower(), parts[3]
+    host = host.removesuffix({"http": ":80", "https": ":443"}.get(scheme, "")).rstrip(".")
+    host = ".".join(part if part.isascii() else _ascii(part) for part in host.split("."))
+    if not (rest or host.endswith("*")):
+        rest = "/"
+    if url := rest and canonical(f"http://host{rest}"):
+        rest = url.raw_path_qs.replace("%5B", "[").replace("%5D", "]")
+    return list(dict.fromkeys([pattern, f"{scheme}://{host}{rest}"]))
+
+
+def _ascii(label: str) -> str:
+    return URL.build(scheme="http", host=label).raw_host or label
 
 
 def permitted(host: str, address: str, private: Iterable[str]) -> bool:

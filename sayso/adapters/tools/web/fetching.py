@@ -3,7 +3,7 @@
 import asyncio
 import errno
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import aiohttp
 from yarl import URL
@@ -19,7 +19,11 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 
 
 async def fetch(
-    url: URL, private: Sequence[str], max_bytes: int, seconds: float
+    url: URL,
+    private: Sequence[str],
+    max_bytes: int,
+    seconds: float,
+    may_follow: Callable[[URL], bool],
 ) -> tuple[URL, str]:
     """The address after redirects, and its text."""
     cookies = aiohttp.CookieJar()  # Some sites set one and redirect. They end with this call.
@@ -28,7 +32,11 @@ async def fetch(
             for _ in range(MAX_REDIRECTS + 1):
                 if not isinstance(found := await _hop(url, private, cookies, max_bytes), URL):
                     break
-                url = found
+                if not may_follow(url := found):
+                    raise ToolError(
+                        f"It redirects to {url}, which needs permission of its own. "
+                        "Call web_fetch with that address if you need it."
+                    )
             else:
                 raise ToolError(f"The address redirects more than {MAX_REDIRECTS} times.")
     except TimeoutError:

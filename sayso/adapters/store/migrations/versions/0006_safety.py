@@ -1,15 +1,21 @@
-"""Scripts bound to grants, marks of a restore, whose attachments lie where, and indexes."""
+"""What approvals are bound to, what a model has seen, marks of a restore, and saved files."""
 
 import hashlib
 import json
 import re
 
+import orjson
 import sqlalchemy as sa
 from alembic import op
 
 revision = "0006"
 down_revision = "0005"
 
+_BUILT_IN = (
+    "current_time read_file list_files write_file edit_file send_file shell web_fetch web_search "
+    "delegate ask_user remember forget schedule list_schedules cancel_schedule load_skill "
+    "load_tools search_knowledge"
+).split()
 _WHOLE = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 # How the ledger tells the model where an attachment was saved.
 _SAVED = re.compile(
@@ -33,6 +39,13 @@ def upgrade() -> None:
     op.add_column("decisions", sa.Column("edition", sa.Text))
     op.create_index("ix_sessions_folder", "sessions", ["folder"])
     _list_attachments(_create_files())
+    unknown = '{"outside":true,"private":true}'
+    op.add_column(
+        "sessions", sa.Column("exposure", sa.Text, nullable=False, server_default=unknown)
+    )
+    op.add_column("runs", sa.Column("notices", sa.Text, nullable=False, server_default="[]"))
+    _rekey_grants()
+    _rename_definitions()
 
 
 def _create_files() -> sa.Table:
@@ -69,3 +82,26 @@ def _list_attachments(files: sa.Table) -> None:
                 "size": 0,
             }
     op.bulk_insert(files, list(rows.values()))
+
+
+def _rekey_grants() -> None:
+    """A grant was keyed on its tool's wording. Now that is the tool's name and version."""
+    grants = sa.table("grants", *map(sa.column, ("id", "tool", "arguments", "key")))
+    bind = op.get_bind()
+    for row in bind.execute(sa.select(grants).where(grants.c.tool.in_(_BUILT_IN))).all():
+        parts = (f"{row.tool}/1", row.tool, orjson.loads(row.arguments))
+        key = hashlib.sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+        bind.execute(grants.update().where(grants.c.id == row.id).values(key=key))
+
+
+def _rename_definitions() -> None:
+    """The same for the calls of waiting runs."""
+    runs = sa.table("runs", sa.column("id"), sa.column("checkpoint"))
+    bind = op.get_bind()
+    for row in bind.execute(sa.select(runs).where(runs.c.checkpoint.is_not(None))).all():
+        checkpoint = orjson.loads(row.checkpoint)
+        for step in (*checkpoint.get("journal", ()), *checkpoint.get("permits", ())):
+            if step["definition"] and step["call"]["tool"] in _BUILT_IN:
+                step["definition"] = f"{step['call']['tool']}/1"
+        stored = orjson.dumps(checkpoint).decode()
+        bind.execute(runs.update().where(runs.c.id == row.id).values(checkpoint=stored))

@@ -1,0 +1,123 @@
+"""Changing a text file while keeping its encoding, its line ends and the secrets in it.
+
+A model is shown the text decoded, with plain line feeds and with secrets masked. So what it writes
+back has to be put into the file's own form again, and is refused where that cannot be done.
+"""
+
+import codecs
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sayso.adapters import documents
+from sayso.runtime.ports.tool import ToolError
+from sayso.runtime.secrets import MASK
+
+Mask = Callable[[str], str]
+
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_MARKS = (
+    codecs.BOM_UTF32_LE,
+    codecs.BOM_UTF32_BE,
+    codecs.BOM_UTF16_LE,
+    codecs.BOM_UTF16_BE,
+    codecs.BOM_UTF8,
+)
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+
+
+@dataclass(frozen=True, slots=True)
+class TextFile:
+    name: str
+    text: str = ""  # With the line ends that the file has.
+    encoding: str = "utf-8"
+    mark: bytes = b""  # The byte-order mark.
+
+    @classmethod
+    def of(cls, name: str, data: bytes) -> "TextFile":
+        """Raises `ToolError` unless the text gives back these very bytes."""
+        if documents.is_document(data):
+            raise ToolError(f"{name} is a document, which text would destroy. Use another path.")
+        text, encoding = documents.decoded_with_encoding(data)
+        file = cls(name, text, encoding, next(filter(data.startswith, _MARKS), b""))
+        if "\0" in text or file.mark + text.encode(encoding, "replace") != data:
+            raise ToolError(
+                f"{name} is not text in a known encoding, so writing to it would damage it. "
+                "Use another path."
+            )
+        return file
+
+    def rewritten(self, content: str, mask: Mask) -> str:
+        """The file's text once `content` has replaced all of it."""
+        lines = _LINE.findall(content.removeprefix("\ufeff") if self.mark else content)
+        old = _LINE.findall(self.text)
+        if MASK in content and mask(self.text) != self.text:
+            lines = self._unmasked(lines, old, mask)
+        return "".join(lines if "\r\n" in content else _with_line_ends(lines, old))
+
+    def edited(self, old: str, new: str, mask: Mask) -> str:
+        """The file's text once its one passage `old` has been replaced."""
+        exact = "\r" in old + new
+        text = self.text if exact else self.text.replace("\r\n", "\n")
+        shown = mask(text)  # Counting in the real text would let a model guess at a secret.
+        if (count := shown.count(old)) != 1:
+            raise ToolError(f"The old text occurs {count} times in {self.name}, not exactly once.")
+        if shown != text and (MASK in old + new or text.count(old) != 1):
+            return self.rewritten(shown.replace(old, new), mask)
+        lines = _LINE.findall(text.replace(old, new))
+        return "".join(lines if exact else _with_line_ends(lines, _LINE.findall(self.text)))
+
+    def encoded(self, text: str) -> bytes:
+        """A legacy encoding is only guessed, so it is trusted for the file's own characters."""
+        if not self.encoding.startswith("utf"):
+            foreign = {c for c in set(text) - set(self.text) if not c.isascii()}
+            if foreign:
+                raise ToolError(
+                    f"{self.name} is not UTF-8, and its encoding is not certain, so "
+                    f"{''.join(sorted(foreign)[:10])!r} cannot be added safely. Keep to ASCII and "
+                    "the characters that it has, or have the file converted to UTF-8 first."
+                )
+        return self.mark + text.encode(self.encoding)
+
+    def _unmasked(self, lines: list[str], old: list[str], mask: Mask) -> list[str]:
+        """Put each secret back on its own line, which must be otherwise unchanged."""
+        real: dict[str, list[str]] = defaultdict(list)
+        for line in map(_bare, old):
+            if MASK in (shown := mask(line)):
+                real[shown].append(line)
+        wanted = Counter(_bare(line) for line in lines if MASK in line)
+        for shown, count in wanted.items():
+            if len(set(real[shown])) == 1:
+                real[shown] = real[shown][:1] * count
+            elif len(real[shown]) != count:
+                raise ToolError(
+                    f"{self.name} holds a secret that you see as {MASK}, and this would overwrite "
+                    f"it. Leave its line as it is, or use edit_file on a passage without {MASK}."
+                )
+        return [
+            real[_bare(line)].pop(0) + line[len(_bare(line)) :] if MASK in line else line
+            for line in lines
+        ]
+
+
+def _bare(line: str) -> str:
+    return line[:-1].removesuffix("\r") if line.endswith("\n") else line
+
+
+def _with_line_ends(lines: list[str], old: list[str]) -> list[str]:
+    """Unchanged lines keep their own ends, and new lines get the file's usual end."""
+    windows = sum(line.endswith("\r\n") for line in old)
+    if not windows:
+        return lines
+    usual = "\r\n" if 2 * windows >= sum(line.endswith("\n") for line in old) else "\n"
+    plain, same = [line.replace("\r\n", "\n") for line in old], 0
+    while same < min(len(lines), len(old)) and lines[-1 - same] == plain[-1 - same]:
+        same += 1
+    kept: dict[str, deque[str]] = defaultdict(deque)
+    for key, line in zip(plain[: len(old) - same], old, strict=False):
+        kept[key].append(line)
+    return [
+        kept[line].popleft() if kept[line] else line.replace("\n", usual)
+        for line in lines[: len(lines) - same]
+    ] + old[len(old) - same :]
