@@ -32,11 +32,16 @@ class Parsed:
     commands: tuple[str, ...]  # Each simple command, unquoted, with single spaces.
     compound: bool
     understood: bool
+    # The words of each of those, with the program's folder. Those behind a wrapper such as `sudo`
+    # are guesses, since any of the wrapper's arguments may begin one.
+    calls: tuple[tuple[str, ...], ...] = ()
+    wrapped_calls: tuple[tuple[str, ...], ...] = ()
 
 
 class _Word(NamedTuple):
     text: str
     literal: bool = True  # The shell expands nothing in it, bar patterns.
+    folder: str = ""  # What was taken off the front of a program's path.
 
     @property
     def known(self) -> bool:
@@ -51,6 +56,8 @@ def _parser() -> Parser:
 
 def parse(script: str) -> Parsed:
     commands: dict[str, None] = {}
+    direct: list[tuple[str, ...]] = []
+    wrapped: list[tuple[str, ...]] = []
     scripts, understood, room = [script], True, MAX_NODES
     for number, inner in enumerate(scripts):  # It grows as scripts are found inside scripts.
         root = _parser().parse(inner.encode()).root_node
@@ -77,14 +84,28 @@ def parse(script: str) -> Parsed:
             arguments = call.children_by_field_name("argument") + strays.get(call.end_byte, [])
             words = [_word(node) for node in (name, *arguments)]
             commands[" ".join(word.text for word in words)] = None
+            direct.append(tuple(word.text for word in words))
             for spelled in _spellings(words):
+                wrapped += [tuple(w.folder + w.text for w in spelled)] if spelled else []
                 if spelled is None or (found := _scripts_in(spelled)) is None:
                     understood = False
                     continue
                 commands[" ".join(word.text for word in spelled)] = None
                 understood &= all(word.literal for word in found)
                 scripts += [word.text for word in found]
-    return Parsed(tuple(commands), not (plain and understood), understood)
+    compound = not (plain and understood)
+    return Parsed(tuple(commands), compound, understood, tuple(direct), tuple(wrapped))
+
+
+def command_patterns(pattern: str) -> list[str]:
+    """A guard rule's pattern as it is written, and as `Parsed.commands` would spell it."""
+    if not re.search(r"[\n;&|<>()`$]", pattern.strip()):  # Only a simple command is respelled.
+        with contextlib.suppress(ValueError):
+            words = shlex.split(pattern)
+            # Without its quotes, an argument that holds a space would match as two.
+            if words and not any(len(word.split()) != 1 for word in words):
+                return list(dict.fromkeys([pattern, " ".join(words)]))
+    return list(dict.fromkeys([pattern, pattern.strip()]))
 
 
 def _misread(node: Node) -> bool:
@@ -205,4 +226,5 @@ def _word(node: Node) -> _Word:
 
 
 def _bare(word: _Word) -> _Word:
-    return word._replace(text=word.text.rpartition("/")[2] or word.text)
+    name = word.text.rpartition("/")[2] or word.text
+    return word._replace(text=name, folder=word.folder + word.text.removesuffix(name))

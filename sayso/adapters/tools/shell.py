@@ -12,7 +12,7 @@ from typing import cast
 
 from pydantic import Field
 
-from sayso.adapters.tools import bash
+from sayso.adapters.tools import bash, scripts
 from sayso.adapters.tools.sandbox.base import (
     SYSTEM_PATH,
     Job,
@@ -25,6 +25,7 @@ from sayso.adapters.tools.sandbox.usage import Caps
 from sayso.runtime.ports.tool import Reading, ToolContext, ToolError
 from sayso.runtime.tasks import within
 from sayso.runtime.tools.typed import Arguments, TypedTool
+from sayso.runtime.values import Json, Pin
 
 KEPT_CHARACTERS = 64 * 1024  # Of the output's start, and again of its end.
 MAX_COMMAND_CHARACTERS = 30_000  # Linux allows one argument 128 KiB.
@@ -124,6 +125,12 @@ class Shell(TypedTool[Command]):
             understood=parsed.understood,
             caution=None if sandbox else "No sandbox: this runs with the gateway's rights",
         )
+
+    def patterns(self, argument: str, pattern: str) -> list[str]:
+        return bash.command_patterns(pattern)
+
+    async def pins(self, arguments: Json, context: ToolContext) -> tuple[Pin, ...]:
+        return await asyncio.to_thread(scripts.pins, self.parse(arguments).command, context)
 
     async def call(self, arguments: Command, context: ToolContext) -> str:
         output = _Output(self._caps.output_megabytes * 2**20)

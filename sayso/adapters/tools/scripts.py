@@ -1,0 +1,191 @@
+"""The workspace scripts that a command directly runs. Its approval is bound to them.
+
+Data files do not count, and neither do the files that a script goes on to import or run. A path
+where a script would be looked for counts even if nothing is there yet.
+"""
+
+import contextlib
+import glob
+import itertools
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sayso.adapters import workspace
+from sayso.adapters.tools import bash
+from sayso.adapters.tools.confinement import confine
+from sayso.runtime.ports.tool import ToolContext, ToolError
+from sayso.runtime.values import Pin
+
+MAX_SCRIPTS, MAX_FOLDERS = 500, 32
+
+
+@dataclass(frozen=True, slots=True)
+class _Interpreter:
+    """A program whose first operand is a script."""
+
+    name: str  # Each field is a regular expression.
+    inline: str  # The options that give the code itself, after which operands are data.
+    valued: str  # Other options that take a value,
+    loading: str = "(?!)"  # and those whose value is one more script.
+
+
+@dataclass(frozen=True, slots=True)
+class _Runner:
+    """A program that finds its script by a known name."""
+
+    files: str
+    file_options: str = "(?!)"
+    folder_options: str = "(?!)"
+
+
+_INTERPRETERS = (
+    _Interpreter(r"(ba|da|z|k|fi)?sh", r"-[a-zA-Z]*c[a-zA-Z]*", r"[-+][a-z]*[oO]", "--rcfile"),
+    _Interpreter(r"source|\.", "(?!)", "(?!)"),
+    _Interpreter(r"(python|pypy)[0-9.]*", r"-[a-zA-Z]*c", "-[WX]"),
+    _Interpreter(
+        r"node(js)?|tsx|ts-node|bun|deno",
+        "-[ep]|--eval|--print",
+        "-C|--conditions",
+        "-r|--require|--import|--loader",
+    ),
+    _Interpreter(r"ruby|perl|lua[0-9.]*|luajit|Rscript|julia", "-[a-z]*[eE]", "-I"),
+    _Interpreter(r"php[0-9.]*", "-r", "-[cd]"),
+    _Interpreter(
+        r"pwsh|tclsh|expect|groovy|elixir|osascript|java|ansible-playbook", "-c", "-cp|-i"
+    ),
+)
+_PACKAGE = _Runner("package.json", folder_options="--prefix|--cwd|--dir|-C")
+_MAKE = _Runner("GNUmakefile makefile Makefile", "-f|--file|--makefile", "-C|--directory")
+_SCRIPTED = _Runner("", "-f|--file")
+_RUNNERS = {
+    **dict.fromkeys(("make", "gmake"), _MAKE),
+    **dict.fromkeys(("npm", "yarn", "pnpm", "bun"), _PACKAGE),
+    **dict.fromkeys(("awk", "gawk", "mawk", "sed", "psql"), _SCRIPTED),
+    "just": _Runner("justfile Justfile .justfile", "-f|--justfile"),
+    "rake": _Runner("Rakefile rakefile Rakefile.rb", "-f|--rakefile"),
+    "task": _Runner("Taskfile.yml Taskfile.yaml", "-t|--taskfile", "-d|--dir"),
+    "tox": _Runner("tox.ini tox.toml", "-c|--conf"),
+    "nox": _Runner("noxfile.py", "-f|--noxfile"),
+    "invoke": _Runner("tasks.py"),
+    **dict.fromkeys(("gradle", "gradlew"), _Runner("build.gradle build.gradle.kts")),
+}
+# These run the rest of their words as a command, as in `uv run python job.py`.
+_LAUNCHERS = re.compile(r"(uv|poetry|pipenv|pdm|hatch|go|bundle|conda|pnpm|npm) (run|exec)|npx .*")
+_CODE = re.compile(r".*\.(sh|py|go|rb|[cm]?[jt]s)")
+_STANDARD_INPUT = "-"
+
+
+def pins(command: str, context: ToolContext) -> tuple[Pin, ...]:
+    """Raises `ToolError` if they are too many. Call it in a thread."""
+    paths: dict[Path, None] = {}
+    for name in _candidates(command, context.workspace):
+        with contextlib.suppress(ToolError):  # It lies outside the workspace.
+            paths[confine(name, context.workspace)] = None
+        if len(paths) > MAX_SCRIPTS:
+            raise ToolError(
+                f"The command may run over {MAX_SCRIPTS} of the workspace's files, which is too "
+                "many for one approval. Name the scripts, without variables or wildcards."
+            )
+    return tuple(workspace.pin(context, path, script=True) for path in paths)
+
+
+def _candidates(command: str, root: Path) -> Iterator[str]:
+    parsed = bash.parse(command)
+    calls = list(dict.fromkeys((*parsed.calls, *parsed.wrapped_calls)))
+    names = [words[0] for words in parsed.calls if "/" in words[0]]
+    names += [name for words in calls for name in _scripts_of(words)]
+    folders = _folders(calls)
+    for folder in folders:
+        for words in parsed.wrapped_calls:  # Such a word may as well name data.
+            path = posixpath.join(folder, words[0])
+            if "/" in words[0] and ("chmod" in command or not _is_data(path, root)):
+                yield path
+        yield from (posixpath.join(folder, name) for name in names if name != _STANDARD_INPUT)
+
+    # Where the script cannot be told from the command's words, any file that it names may be one.
+    computed = any(
+        name == _STANDARD_INPUT or re.search(r"[$`*?{]", name) for name in names + folders
+    )
+    if computed or not parsed.understood or re.search(r"\b(PATH|BASH_ENV)=", command):
+        words_named = dict.fromkeys(re.findall(r"""[^\s;&|<>()=:'"`]+""", command))
+        for folder, word in itertools.product(folders, words_named):
+            pattern = re.sub(r"^\$\{?PWD\}?/|^/workspace/", "", posixpath.join(folder, word))
+            if not pattern.startswith("/") and ".." not in Path(posixpath.normpath(pattern)).parts:
+                found = glob.iglob(pattern, root_dir=root)  # noqa: PTH207
+                yield from (name for name in found if (root / name).is_file())
+
+
+def _is_data(path: str, root: Path) -> bool:
+    try:
+        file = root / confine(path, root)
+        return file.exists() and not os.access(file, os.X_OK)
+    except (ToolError, OSError):
+        return True
+
+
+def _folders(calls: Sequence[Sequence[str]]) -> list[str]:
+    """Each folder in which some part of the command may run."""
+    folders = [""]
+    for name, *arguments in calls:
+        targets = _values(arguments, "-C|--chdir|--directory") if name in ("env", "uv") else []
+        if name in ("cd", "pushd"):
+            targets = [word for word in arguments if not word.startswith("-")]
+        for target in targets[:1]:
+            folders += [posixpath.normpath(posixpath.join(folder, target)) for folder in folders]
+            # The latest are kept, since a row of `cd` commands most likely leads there.
+            folders = ["", *list(dict.fromkeys(folders[1:]))[-MAX_FOLDERS:]]
+    return folders
+
+
+def _scripts_of(words: Sequence[str]) -> Iterator[str]:
+    name, arguments = posixpath.basename(words[0]), words[1:]
+    if runner := _RUNNERS.get(name):
+        folder = posixpath.join("", *_values(arguments, runner.folder_options))
+        for file in _values(arguments, runner.file_options) or runner.files.split():
+            yield posixpath.join(folder, file) if file != _STANDARD_INPUT else file
+    for interpreter in _INTERPRETERS:
+        if re.fullmatch(interpreter.name, name):
+            yield from _values(arguments, interpreter.loading)
+            yield from _operand(interpreter, arguments)
+    if _LAUNCHERS.fullmatch(" ".join((name, *arguments[:1]))):
+        for start, word in enumerate(arguments):
+            if word.startswith("./") or _CODE.fullmatch(word):
+                yield word
+                break
+            if found := list(_scripts_of(arguments[start:]) if word != name else ()):
+                yield from found
+                break
+
+
+def _operand(interpreter: _Interpreter, arguments: Sequence[str]) -> Iterator[str]:
+    words = iter(arguments)
+    for word in words:
+        if re.fullmatch(interpreter.inline, word) or word in ("--version", "-V", "--help"):
+            return
+        if word == "-m":  # A Python module, which the current folder may hold.
+            module = next(words, "").replace(".", "/")
+            yield from (f"{module}.py", f"{module}/__main__.py", f"{module}/__init__.py")
+            return
+        if re.fullmatch(f"{interpreter.valued}|{interpreter.loading}", word):
+            next(words, None)
+        elif word == _STANDARD_INPUT or not (word.startswith(("-", "+")) or word == "run"):
+            yield word
+            if not Path(word).suffix and word != _STANDARD_INPUT:
+                yield from (f"{word}/__main__.py", f"{word}/index.js", f"{word}.js")
+            return
+    yield _STANDARD_INPUT
+
+
+def _values(arguments: Sequence[str], options: str) -> list[str]:
+    """Those given to these options, as `-f X`, `-fX` or `--file=X`."""
+    found = []
+    for word, following in itertools.zip_longest(arguments, arguments[1:], fillvalue=""):
+        if re.fullmatch(options, word):
+            found.append(following)
+        elif joined := re.fullmatch(f"(?:{options})=?(?P<value>.+)", word):
+            found.append(joined["value"])
+    return found
