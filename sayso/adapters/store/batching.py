@@ -13,10 +13,12 @@ from typing import Any, TypeVar, cast
 from sayso.adapters.store.rows import Tx
 from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.ports import store as port
+from sayso.runtime.urgency import is_urgent
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+URGENT_IN_A_ROW = 8  # Then another job has a turn, so that a flood of messages starves no run.
 ALONE = 2  # A job is tried as it asked, then with the database to its batch, then by itself.
 
 
@@ -49,6 +51,7 @@ class BatchingStore(ABC):
         self._tx = tx
         self._problem: str | None = None
         self._jobs: deque[Job] = deque()
+        self._urgent_jobs = 0
         self._flusher: asyncio.Task[None] | None = None
 
     @property
@@ -59,7 +62,7 @@ class BatchingStore(ABC):
         self, job: Callable[[port.Tx], T], *, aside: bool = False, shared: bool = False
     ) -> T:
         future = asyncio.get_running_loop().create_future()
-        self._jobs.append(Job(job, future, contextvars.copy_context(), aside, shared))
+        self._enqueue(Job(job, future, contextvars.copy_context(), aside, shared))
         if self._flusher is None:
             self._flusher = asyncio.create_task(
                 self._flush(), name="store", context=contextvars.Context()
@@ -68,6 +71,18 @@ class BatchingStore(ABC):
 
     async def purge(self, *, rewrite: bool) -> None:  # noqa: B027
         """A database server keeps its own files."""
+
+    def _enqueue(self, job: Job) -> None:
+        """An urgent job goes right behind the last urgent one, and any other to the end."""
+        place = len(self._jobs)
+        if is_urgent.get():
+            for waiting in reversed(self._jobs):
+                if waiting.tries or waiting.context.get(is_urgent):
+                    break
+                place -= 1
+            self._urgent_jobs += 1
+            place += self._urgent_jobs % URGENT_IN_A_ROW == 0
+        self._jobs.insert(place, job)
 
     @abstractmethod
     async def _begin(self, first: Job) -> None: ...
