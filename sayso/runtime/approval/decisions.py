@@ -133,7 +133,9 @@ def decide(
     run = _asking(work, found)
     decision = work.tx.decisions.get(id=decision_id) or found  # As it is under the lock.
     _check_vote(work, decision, by, choice, grant)
-    reason = work.deps.secrets.mask(reason.strip())[: None if choice == "answer" else MAX_REASON]
+    reason = work.deps.secrets.mask(reason.strip())
+    if choice != "answer" and len(reason) > MAX_REASON:
+        raise Invalid(f"Nothing was decided, as the reason is over {MAX_REASON:,} characters.")
     if choice == "answer" and not reason:
         raise Invalid("The answer is empty.")
     decision.votes = (*voters.standing(work, decision), Vote(by.id, by.name, choice, reason, grant))

@@ -154,6 +154,7 @@ async def test_words_after_an_approval_approve_nothing(world):
     short = (await api.pending())[0]["approvalId"][:8]
     for words in (f"{short} but with --replicas 6", f"{short}, only staging", "only staging"):
         assert "othing was approved" in await answer(im, im.admin, f"!approve {words}")
+    assert "reason is over 1,000" in await answer(im, im.admin, f"!deny {short} {'no ' * 400}")
     assert (len(await api.pending()), world.marks("m")) == (1, 0)
     await im.say(im.admin, f"!approve {short}")
     await im.wait_for(says("done"))
