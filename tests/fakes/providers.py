@@ -151,7 +151,7 @@ def wants_reasoning(request):
 
 def minimal(request):
     """A server that validates strictly, and knows little."""
-    for name in ("stream_options", "response_format"):
+    for name in ("stream_options", "response_format", "tool_choice"):
         if name in request:
             return f"{name}: Extra inputs are not permitted"
     if any("reasoning_content" in message for message in request["messages"]):

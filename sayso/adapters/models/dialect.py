@@ -42,6 +42,7 @@ class Dialect(ABC):
         self._worded: dict[str, orjson.Fragment] = {}  # These three go by a tool's digest.
         self._simplified: set[str] = set()
         self.withheld: set[str] = set()
+        self._takes_no_choice = False  # Whether the server refuses `tool_choice` none.
         self._stale: set[str] = set()  # Calls whose signed reasoning was refused.
         self._formats_refused: dict[str, int] = {}  # By the digest of a reply's schema.
 
@@ -60,6 +61,8 @@ class Dialect(ABC):
         """The ways to ask for a reply in this schema, best first."""
 
     def _offered(self, request: Request) -> list[ToolSpec]:
+        if self._takes_no_choice and not request.may_call:
+            return []
         return [spec for spec in request.tools if spec.digest not in self.withheld]
 
     def _tools(self, request: Request) -> list[orjson.Fragment]:
@@ -86,7 +89,7 @@ class Dialect(ABC):
 
     def _learn_format(self, failure: Failure, request: Request) -> str | None:
         about = r"response_(format|schema|mime)|output[_ ](config\.)?format|json[_ ](object|mode)"
-        alone = not request.tools and failure.says("schema|grammar|structured output")
+        alone = not self._offered(request) and failure.says("schema|grammar|structured output")
         if not (alone or failure.says(about)) or self._format(request) is None:
             return None
         if len(self._formats_refused) > _MAX_REMEMBERED:
@@ -94,6 +97,14 @@ class Dialect(ABC):
         key = digest(request.schema)
         self._formats_refused[key] = self._formats_refused.get(key, 0) + 1
         return "this reply schema is asked for less strictly"
+
+    def _learn_choice(self, failure: Failure, request: Request) -> str | None:
+        if request.may_call or not self._offered(request):
+            return None
+        if not failure.says(r"tool[_ -]choice|support tool|--jinja"):
+            return None
+        self._takes_no_choice = True
+        return "tools that may not be called are left out"
 
     def _learn_tools(self, failure: Failure, request: Request) -> str | None:
         """A refused schema is simplified. If that is refused too, only its own tool is lost."""

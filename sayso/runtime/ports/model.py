@@ -21,6 +21,8 @@ class Request:
     # What had to go so that it fits: earlier turns' messages, and part of the sender's own.
     messages_left_out: int = 0
     characters_left_out: int = 0
+    # When False, the tools are still sent, so that the cached prefix holds, but none may be called.
+    may_call: bool = True
 
 
 @dataclass(frozen=True, slots=True)

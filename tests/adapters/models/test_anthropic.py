@@ -123,6 +123,13 @@ async def test_any_history_is_accepted(claude, ask, history, tools):
     assert tools or "tools" not in request or request["tool_choice"] == {"type": "none"}
 
 
+async def test_tools_that_may_not_be_called_are_sent_unchanged(claude, ask):
+    await ask()
+    await ask(may_call=False)
+    free, bound = claude.requests
+    assert (bound["tools"], bound["tool_choice"]) == (free["tools"], {"type": "none"})
+
+
 async def test_odd_tools_work_and_one_beyond_repair_is_lost_alone(claude, ask):
     either = {"anyOf": [{"properties": {"a": {"type": "string"}}}, {"properties": {"b": {}}}]}
     tools = [

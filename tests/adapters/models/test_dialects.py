@@ -108,6 +108,16 @@ async def test_a_model_without_tools_says_so_and_still_chats(server, make):
     assert (await ask(tools=[])).content == "echo: hi"
 
 
+async def test_tools_that_may_not_be_called_are_sent_unless_the_server_refuses_that(server, ask):
+    await ask(may_call=False)
+    assert server.requests[-1]["tools"] and server.requests[-1]["tool_choice"] == "none"
+    server.rules = providers.minimal
+    await ask(may_call=False)
+    assert not server.requests[-1].keys() & {"tools", "tool_choice"}
+    await ask()
+    assert server.requests[-1]["tools"]
+
+
 async def test_a_refusal_that_teaches_nothing_is_not_repeated(server, make):
     server.rules = lambda request: "temperature must be at most 2"
     with pytest.raises(ModelError, match="at most 2"):

@@ -31,6 +31,8 @@ class MessagesDialect(Dialect):
         body |= self._ways_to_think[0] | self._parameters
         if tools := self._tools(request):
             body["tools"] = tools
+            if not request.may_call:
+                body["tool_choice"] = {"type": "none"}
         elif called := {wire_name(call.tool) for message in history for call in message.calls}:
             # Calls in the history need tools in the request, even when none may be called now.
             body["tools"] = [self._tool(name, "", {}) for name in sorted(called)]
@@ -66,6 +68,7 @@ class MessagesDialect(Dialect):
     def learn(self, failure: Failure, request: Request) -> str | None:
         return (
             self._learn_stale(failure, request)
+            or self._learn_choice(failure, request)
             or self._learn_format(failure, request)
             or self._learn_tools(failure, request)
             or self._learn_thinking(failure)

@@ -43,6 +43,8 @@ class ChatDialect(Dialect):
         body: Json = {"model": self._model, "stream": True, **self._parameters}
         if tools := self._tools(request):
             body["tools"] = tools
+            if not request.may_call:
+                body["tool_choice"] = "none"
             if self._effort_with_tools is not None:
                 body.pop("reasoning_effort", None)
                 body |= self._effort_with_tools
@@ -66,7 +68,7 @@ class ChatDialect(Dialect):
         return {"type": "function", "function": function}
 
     def _formats(self, request: Request, schema: Json) -> list[Json]:
-        if request.tools:  # On a local server, the schema's grammar would rule out every call.
+        if request.tools and request.may_call:  # A local server's grammar would rule out calls.
             return []
         formats: list[Json] = [
             {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema} | strict}
@@ -127,7 +129,8 @@ class ChatDialect(Dialect):
 
     def learn(self, failure: Failure, request: Request) -> str | None:
         return (
-            self._learn_format(failure, request)
+            self._learn_choice(failure, request)
+            or self._learn_format(failure, request)
             or self._learn_tools(failure, request)
             or self._learn_stale(failure, request)
             or self._learn_habit(failure)
