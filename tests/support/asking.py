@@ -38,9 +38,9 @@ class Asker:
     def __init__(self, model):
         self.model = model
 
-    async def __call__(self, *history, system=SYSTEM, tools=(LOOK,), schema=None):
+    async def __call__(self, *history, system=SYSTEM, tools=(LOOK,), **more):
         self.heard = Heard()
-        request = Request([system, *(history or [HI])], tools, schema)
+        request = Request([system, *(history or [HI])], tools, **more)
         completion = await self.model.complete(request, self.heard)
         self.usage = completion.usage
         return completion.message
