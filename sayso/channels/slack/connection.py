@@ -10,6 +10,7 @@ from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_bolt.async_app import AsyncAck, AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 from slack_sdk.socket_mode.aiohttp import SocketModeClient
+from slack_sdk.socket_mode.request import SocketModeRequest
 
 from sayso.channels import webhook
 from sayso.channels.caches import Recent
@@ -41,7 +42,9 @@ class Connection:
     async def run(self) -> None:
         # Asked for here because the SDK would try a wrong token again for ever.
         url = (await self._api.call("apps.connections.open"))["url"]
-        socket = AsyncSocketModeHandler(self._app(), self._api.app_token).client
+        bolt = AsyncSocketModeHandler(self._app(), self._api.app_token)
+        socket = bolt.client
+        socket.socket_mode_request_listeners[:] = [partial(self._on_request, bolt)]
         socket.wss_uri = url
         # The SDK would take a proxy from the environment, whatever NO_PROXY and the settings say.
         socket.proxy, unused = None, socket.aiohttp_client_session
@@ -108,8 +111,19 @@ class Connection:
         app.error(leave_to_listen)
         return app
 
+    async def _on_request(
+        self, bolt: AsyncSocketModeHandler, _: object, request: SocketModeRequest
+    ) -> None:
+        """Events skip Bolt, whose routing takes a quarter of the time to acknowledge one."""
+        if request.type != "events_api":
+            await bolt.handle(bolt.client, request)
+            return
+        with suppress(Exception):  # The relay ends `listen` with it, and the event comes again.
+            await self._on_event(request.payload.get("event", {}))
+            await bolt.client.send_socket_mode_response({"envelope_id": request.envelope_id})
+
     async def _on_event(self, event: Json) -> None:
-        if event["type"] in ("message", "app_mention"):
+        if event.get("type") in ("message", "app_mention"):
             await self._relay.message(partial(self._translate, event))
 
     async def _translate(self, event: Json) -> Incoming | None:
