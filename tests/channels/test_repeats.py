@@ -4,12 +4,19 @@ import asyncio
 
 import pytest
 
+from sayso.channels.outbound import courier
 from sayso.channels.port import Unreachable
 from tests.fakes.model import Reply
 from tests.support.api import eventually
 
 WARNING = "may be a repeat"
 on_telegram = pytest.mark.parametrize("im", ["telegram"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def no_previews(monkeypatch):
+    """On a slow machine, a preview would meet the failure that is planned for the answer."""
+    monkeypatch.setattr(courier, "GRACE_SECONDS", 60)
 
 
 def warned(im):
@@ -78,8 +85,9 @@ async def test_of_a_long_answer_only_the_doubtful_part_is_named(world, im):
 
 
 @pytest.mark.parametrize("im", ["slack"], indirect=True)
-async def test_a_streamed_slack_answer_brings_its_links_in_a_new_message(world, im):
+async def test_a_streamed_slack_answer_brings_its_links_in_a_new_message(world, im, monkeypatch):
     """The fake counts a link in an edit as a violation."""
+    monkeypatch.setattr(courier, "GRACE_SECONDS", 0.05)
     text = "See https://a.example/?d=private and [this](https://b.example) " + "word " * 20
     world.model.on("go", Reply(text, midway=(go_on := asyncio.Event())))
     await world.start()
