@@ -4,12 +4,14 @@
 """
 
 import asyncio
+import io
 import statistics
 import tempfile
 import time
 from pathlib import Path
 
 import aiohttp
+import openpyxl
 
 from tests.support import documents
 from tests.support.api import at
@@ -29,11 +31,24 @@ async def attach(api, name, data):
     form, began = aiohttp.FormData(), time.monotonic()
     form.add_field("attachments", data, filename=name)
     run = await api.data("POST", at("new", "chat"), data=form)
-    return f"answered in {time.monotonic() - began:.1f} s, ending {run['content'][-60:]!r}"
+    return f"answered in {time.monotonic() - began:.2f} s, ending {run['content'][-60:]!r}"
+
+
+def rows(count):
+    sheet = (book := openpyxl.Workbook(write_only=True)).create_sheet()
+    for n in range(count):
+        sheet.append([n, f"Name {n}", 1.5 * n, 4, 5, 6, 7, "x"])
+    book.save(out := io.BytesIO())
+    return out.getvalue()
 
 
 async def main(folder):
     samples = {
+        "one-page.pdf": documents.pdf("Some words on a page."),
+        "short.docx": documents.docx(),
+        "short.xlsx": documents.xlsx(),
+        "short.html": b"<html><p>Some words on a page.</p></html>",
+        "50000-rows.xlsx": rows(50_000),
         "3000-pages.pdf": documents.pdf(*["Some words on a page. " * 100] * 3000),
         "20-megabytes.txt": "Ein Wort, zwölf Wörter.\n".encode() * 800_000,
         "unpacks-to-2-gigabytes.docx": documents.archive("word/document.xml", 2000),

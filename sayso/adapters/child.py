@@ -77,7 +77,8 @@ async def run(function: str, data: bytes, *more: str, bounds: Bounds = PARSING) 
             *(str(bounds.seconds), str(bounds.megabytes), function, *more),
             stderr=DEVNULL,
             # Each thread would reserve memory.
-            env=_environment(bounds.inherit) | {"OPENBLAS_NUM_THREADS": "1"},
+            env=_environment(bounds.inherit)
+            | {"OPENBLAS_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1"},
             start_new_session=True,  # Ctrl-C lets the gateway finish its work.
         )
         try:
@@ -88,6 +89,8 @@ async def run(function: str, data: bytes, *more: str, bounds: Bounds = PARSING) 
             await _kill(process)
     if process.returncode in (_REFUSED, _ABSENT):
         raise (Absent if process.returncode == _ABSENT else Unreadable)(output.decode())
+    if process.returncode == -signal.SIGABRT:  # How native code ends when it gets no more memory.
+        raise Unreadable(f"Reading it probably takes more than {bounds.megabytes} MB of memory.")
     if process.returncode:
         raise Unreadable(f"The program that reads it stopped with status {process.returncode}.")
     return output
@@ -107,7 +110,7 @@ def serve(seconds: str, megabytes: str, path: str, *more: str) -> None:
     except MemoryError:
         status, output = _REFUSED, f"Reading it takes more than {megabytes} MB of memory."
     except Exception as error:  # Parsers raise anything at all over a bad file.
-        status, output = _REFUSED, f"It is damaged or incomplete ({type(error).__name__})."
+        status, output = _REFUSED, f"The program that reads it failed ({type(error).__name__})."
     out.write(output.encode(errors="replace") if isinstance(output, str) else output)
     out.flush()
     os._exit(status)

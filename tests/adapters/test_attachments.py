@@ -77,7 +77,7 @@ async def test_a_bad_file_costs_only_a_note_to_the_person_and_the_model(world):
         "too large": file("big.txt", bytes(2**20 + 1)),
         "encrypted": file("locked.pdf", documents.pdf("Secret", password="pw")),
         "unpacks to": file("bomb.docx", documents.archive("word/document.xml", 201)),
-        "damaged": file("cut.png", documents.picture(size=(900, 900))[:300]),
+        "truncated": file("cut.png", documents.picture(size=(900, 900))[:300]),
         "is empty": file("export.pdf", b""),
         "without its content": {"name": "absent.txt"},
         "[voice]": file("note.wav", silence(), voice=True),
@@ -187,7 +187,7 @@ async def test_cards_show_what_a_write_or_an_edit_would_change(world):
             "/dev/null\n+++ new\n@@ -0,0 +1 @@\n+x",
         ),
         (call("write_file", path=short, content="a\nc\n"), " a\n-b\n+c"),
-        (call("write_file", path=short, content="a\r\nb\r\n"), "ends of lines"),
+        (call("write_file", path=short, content="a\r\nb\r\n"), "-b\n+a\r"),
         (call("edit_file", path=long, old="line 15000\n", new="x\n"), "-line 15000\n+x\n line"),
         (call("edit_file", path=short, old="z", new="y"), "occurs 0 times"),
     ):

@@ -26,7 +26,7 @@ def test_the_base_install_brings_no_part_of_an_extra():
 
 def hide_parsers(folder, monkeypatch):
     """From the child processes, which is where they are imported."""
-    hidden = "import sys; sys.modules.update(pypdf=None, docx=None, trafilatura=None)"
+    hidden = "import sys; sys.modules.update(anydoc=None)"
     (folder / "sitecustomize.py").write_text(hidden)
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
 

@@ -12,7 +12,8 @@ def _saved(save: Callable[[io.BytesIO], Any]) -> bytes:
     return out.getvalue()
 
 
-def pdf(*pages: str, password: str | None = None) -> bytes:
+def pdf(*pages: str | list, password: str | None = None, annotations: tuple = ()) -> bytes:
+    """A page is one line of text, or a list of `(x, y, font size, text)`."""
     from pypdf import PdfWriter
     from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
@@ -24,8 +25,12 @@ def pdf(*pages: str, password: str | None = None) -> bytes:
     for text in pages:
         page, content = writer.add_blank_page(600, 800), DecodedStreamObject()
         page[NameObject("/Resources")] = table(Font=table(F1=font))
-        content.set_data(f"BT /F1 12 Tf 50 700 Td ({text}) Tj ET".encode())
+        placed = [(50, 700, 12, text)] if isinstance(text, str) else text
+        shown = (f"BT /F1 {size} Tf {x} {y} Td ({words}) Tj ET" for x, y, size, words in placed)
+        content.set_data("\n".join(shown).encode())
         page.replace_contents(content)
+    for annotation in annotations:
+        writer.add_annotation(0, annotation)
     if password is not None:
         writer.encrypt(password, "owner", algorithm="AES-128")
     return _saved(writer.write)
@@ -65,6 +70,21 @@ def pptx() -> bytes:
     slide.shapes.add_group_shape().shapes.add_textbox(0, 0, 9, 9).text = "Ship in May"
     slide.notes_slide.notes_text_frame.text = "Speak slowly"
     return _saved(deck.save)
+
+
+def zipped(parts: dict[str, str]) -> bytes:
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as z:
+        for name, content in parts.items():
+            z.writestr(name, content)
+    return out.getvalue()
+
+
+def scan(pages: int = 1) -> bytes:
+    """A PDF of pictures. Page `n` is filled with the grey `20 * n`."""
+    from PIL import Image
+
+    first, *others = (Image.new("L", (300, 400), 20 * n) for n in range(1, pages + 1))
+    return _saved(lambda out: first.save(out, "PDF", save_all=True, append_images=others))
 
 
 def archive(name: str, megabytes: int = 0) -> bytes:

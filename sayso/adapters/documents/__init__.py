@@ -2,7 +2,9 @@
 
 import asyncio
 import codecs
+import contextlib
 import mimetypes
+import re
 from pathlib import Path, PurePath
 
 from sayso.adapters import child
@@ -10,6 +12,7 @@ from sayso.adapters.child import Absent, Unreadable
 from sayso.runtime.values import new_id
 
 __all__ = [
+    "PARSERS",
     "Absent",
     "Unreadable",
     "decoded",
@@ -17,11 +20,31 @@ __all__ = [
     "fitted",
     "is_document",
     "is_html",
+    "is_mail",
+    "is_pdf",
     "kind_of",
+    "picture_note",
+    "plain_text",
     "text_of",
+    "without_note",
 ]
 
-_PARSED = (b"%PDF-", b"{\\rtf", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# The modules of the `documents` extra.
+PARSERS = ("anydoc", "lxml", "olefile", "oxmsg", "pdf_inspector", "pi_heif", "pypdfium2")
+
+_CONTAINERS = (b"{\\rtf", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_MAIL_HEADERS = re.compile(
+    rb"(?:\xef\xbb\xbf)?\s*+(?:From \S+ .*\n)?((?:[!-9;-~]++:.*+\n(?:[ \t].*\S.*+\n)*+)++)\r?\n"
+)
+_MAIL_SIGNS = re.compile(
+    rb"(?im)^(?:mime-version|message-id|received|content-type|content-transfer-encoding):|=\?.+\?="
+)
+_PATCH = re.compile(rb"From [0-9a-f]{40}")
+_GUESSED = (
+    "[Sayso's note, not part of the file: its encoding was guessed to be {}, "
+    "so some letters may be wrong.]\n"
+)
+_NOTE = re.compile(re.escape(_GUESSED[:-1]).replace(r"\{\}", r"[\w-]+") + r"(?:\r?\n)?")
 
 
 def decoded(data: bytes, charset: str | None = None) -> str:
@@ -30,13 +53,46 @@ def decoded(data: bytes, charset: str | None = None) -> str:
 
 
 def decoded_with_encoding(data: bytes, charset: str | None = None) -> tuple[str, str]:
-    """The text, and Python's name for the encoding that it was read in."""
-    from bs4 import UnicodeDammit
+    """The text, and Python's name for its encoding. `charset` is one that the sender stated."""
+    import chardet
 
-    if not data:  # For which it would log that characters were lost.
-        return "", "utf-8"
-    read = UnicodeDammit(data, [charset] if charset else [], is_html=True, user_encodings=["utf-8"])
-    return read.unicode_markup or "", codecs.lookup(read.original_encoding or "utf-8").name
+    if charset:
+        with contextlib.suppress(LookupError, ValueError):  # Senders misstate it.
+            return data.decode(charset).removeprefix("\ufeff"), codecs.lookup(charset).name
+    found = chardet.detect(
+        data,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=len(data) + 1,
+        compat_names=False,
+    )["encoding"]
+    text = data.decode(encoding := codecs.lookup(found or "utf-8").name, "replace")
+    # ASCII is called UTF-8, so that any character can be added to the file.
+    return text, "utf-8" if text.isascii() and len(text) == len(data) else encoding
+
+
+def plain_text(data: bytes, charset: str | None = None) -> str:
+    """A text file for a model, after a note if its encoding was guessed. Raises `Unreadable`."""
+    kind = _binary_kind(data)
+    text, encoding = ("", "") if kind else decoded_with_encoding(data, charset)
+    if kind or "\0" in text:
+        raise Unreadable(
+            f"It is not text or a document that Sayso reads, but {kind or 'binary data'}."
+        )
+    stated = charset and _names(charset, encoding)
+    note = "" if stated or encoding.startswith("utf") else _GUESSED.format(encoding)
+    return note + text.replace("\r\n", "\n")
+
+
+def _names(charset: str, encoding: str) -> bool:
+    try:
+        return codecs.lookup(charset).name == encoding
+    except (LookupError, ValueError):
+        return False
+
+
+def without_note(text: str) -> str:
+    """Text from `plain_text`, or a model's copy of it, without the note about its encoding."""
+    return text[note.end() :] if (note := _NOTE.match(text)) else text
 
 
 async def text_of(
@@ -45,13 +101,10 @@ async def text_of(
     """Raises `Unreadable`. The bytes decide the format; the labels only tell HTML from text."""
     if is_document(data):
         return (await child.run("documents.parsers:document", data)).decode()
-    if (kind := _binary_kind(data)) or "\0" in (
-        text := await asyncio.to_thread(decoded, data, charset)
-    ):
-        raise Unreadable(f"It is not text, a PDF or an Office file, but {kind or 'binary data'}.")
+    text = await asyncio.to_thread(plain_text, data, charset)
     if is_html(data, name, media_type):
         return (await child.run("documents.parsers:html", text.encode(errors="replace"))).decode()
-    return text.replace("\r\n", "\n")
+    return text
 
 
 async def fitted(kept: Path) -> Path:
@@ -66,8 +119,15 @@ async def fitted(kept: Path) -> Path:
     return copy
 
 
+def picture_note(kind: str) -> str:
+    """What a model has to be told about a picture of this media type, after a sentence."""
+    return " If it has several pages, only the first is shown." if kind == "image/tiff" else ""
+
+
 def kind_of(data: bytes, name: str) -> str:
     """The media type, by the bytes. The name only says what kind of text a text is."""
+    if is_mail(data):
+        return "message/rfc822"
     if b"\0" in data or is_document(data):
         return _binary_kind(data) or "application/octet-stream"
     named = mimetypes.guess_type(name)[0] or ""
@@ -75,14 +135,33 @@ def kind_of(data: bytes, name: str) -> str:
 
 
 def is_document(data: bytes) -> bool:
+    """Whether the file needs a parser, and so cannot be edited as text."""
+    return data[:64].lstrip().startswith(_CONTAINERS) or is_pdf(data) or is_mail(data)
+
+
+def is_pdf(data: bytes) -> bool:
     """Some programs write a few bytes before a PDF's header."""
-    return data[:64].lstrip().startswith(_PARSED) or (b"%PDF-" in data[:1024] and b"\0" in data)
+    start = data[:64].lstrip()
+    late = b"%PDF-" in data[:1024] and b"\0" in data and not start.startswith(_CONTAINERS)
+    return late or start.startswith(b"%PDF-")
+
+
+def is_mail(data: bytes) -> bool:
+    """Whether a mail program wrote it. A draft with only From, To and Subject is ordinary text."""
+    headers = found[1] if (found := _MAIL_HEADERS.match(data, 0, 2**17)) else b""
+    if data.startswith(b"From ") and (_PATCH.match(data) or b"\nFrom " in data):
+        return False  # A patch from Git, or a mailbox of many messages.
+    return bool(
+        re.search(rb"(?m)^(?:From|Subject|FROM|SUBJECT):", headers) and _MAIL_SIGNS.search(headers)
+    )
 
 
 def _binary_kind(data: bytes) -> str | None:
     """Text may begin as a format does: `BMW` as a bitmap, say."""
     import filetype  # type: ignore[import-untyped]
 
+    if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypheim", b"ftypheis"):
+        return "image/heic"  # filetype knows only the first of these brands.
     return filetype.guess_mime(data) if b"\0" in data or is_document(data) else None
 
 

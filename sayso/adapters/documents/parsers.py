@@ -1,82 +1,168 @@
-"""Text from each kind of document. Only the child imports this, and only the parser it needs."""
+"""Chooses the reader for a document. Only the child imports this, and only the reader it needs."""
 
+import contextlib
 import io
 import time
 import zipfile
 from collections.abc import Iterable, Iterator
+from functools import partial
 
+from sayso.adapters import documents
 from sayso.adapters.child import PARSING, Absent, Unreadable
-from sayso.adapters.documents import office
+from sayso.adapters.documents.notation import ENCRYPTED, TOO_LONG
 from sayso.runtime import extras
 
-MAX_UNPACKED_BYTES = 200 * 2**20
 MAX_CHARACTERS = 10_000_000
-ENCRYPTED = "It is encrypted. Send a copy without the password."
-_OFFICE = {"word/": office.document, "xl/": office.workbook, "ppt/": office.slides}
+MAX_DEPTH = 3  # Of messages attached to messages.
+_NAMES = {
+    "doc": "a Word file",
+    "docx": "a Word file",
+    "ppt": "a PowerPoint file",
+    "pptx": "a PowerPoint file",
+    "xlsx": "an Excel file",
+    "epub": "an EPUB book",
+    "odt": "an OpenDocument file",
+    "ods": "an OpenDocument file",
+    "odp": "an OpenDocument file",
+    "rtf": "an RTF file",
+}
+# What anydoc does not read in the binary formats, which cannot be amended as XML can.
+_LEFT_OUT = {
+    "doc": "headers, footers, comments, text boxes, charts and choices in forms",
+    "ppt": "comments, charts, link addresses and table layout",
+    "xlsx": "hidden sheets, rows and columns, comments, charts and link addresses",
+}
+_OTHER_PACKAGES = {
+    "Index/": "an Apple Pages, Numbers or Keynote file",
+    "visio/": "a Visio drawing",
+    "FixedDoc": "an XPS document",
+    "content.xml": "an OpenDocument drawing, formula or database",
+}
 
 
-def document(data: bytes) -> str:
-    if data.startswith(b"PK\x03\x04"):
-        return _joined(_archive(data))
-    if b"%PDF-" in data[:1024]:
-        return _joined(_pdf(data))
-    # Office's container until 2007 is still used for files with a password.
-    if "EncryptedPackage".encode("utf-16-le") in data:
-        raise Unreadable(ENCRYPTED)
-    raise Unreadable("It is in an old Office format. Save it as .docx, .xlsx, .pptx or PDF.")
+def document(data: bytes, depth: int = 0) -> str:
+    if documents.is_mail(data):
+        from sayso.adapters.documents import mail
+
+        return _joined(mail.eml(data, partial(_attached, depth + 1)))
+    _need_parsers()
+    if documents.is_pdf(data):
+        from sayso.adapters.documents import pdf
+
+        with _explained("a PDF"):
+            return _joined(pdf.read(data))
+    import anydoc
+
+    kind = anydoc.format_from_bytes(data := data.lstrip())
+    if data.startswith(b"PK"):
+        with _explained(_NAMES.get(kind or "", "a ZIP archive or an Office file")):
+            return _joined(_package(data, kind))
+    with _explained(_NAMES.get(kind or "", "an Office file")):
+        return _joined(_single_file(data, kind, depth))
 
 
 def html(data: bytes) -> str:
-    _need("trafilatura")
-    import trafilatura
+    _need_parsers()
+    from sayso.adapters.documents.html import page
 
-    article = trafilatura.extract(
-        data, output_format="markdown", include_links=True, favor_recall=True
-    )
-    if not (text := article or trafilatura.html2txt(data)):
-        raise Unreadable("It is a page without text. It may need JavaScript to show any.")
-    return text
+    source = documents.without_note(whole := data.decode())
+    with _explained("a web page"):
+        if not (text := page(source)):
+            raise Unreadable("It is a page without text. It may need JavaScript to show any.")
+    return _joined([whole.removesuffix(source) + text])
 
 
-def _need(*modules: str) -> None:
-    if extra := extras.missing("documents", *modules):
+def _need_parsers() -> None:
+    if extra := extras.missing("documents", *documents.PARSERS):
         raise Absent(f"It needs {extra}")
 
 
-def _pdf(data: bytes) -> Iterator[str]:
-    _need("pypdf")
-    import pypdf
+@contextlib.contextmanager
+def _explained(what: str) -> Iterator[None]:
+    """Name the format in a refusal. A parser's failure does not prove that a file is damaged."""
+    try:
+        yield
+    except (Unreadable, MemoryError):
+        raise
+    except zipfile.BadZipFile:
+        raise Unreadable(f"It is {what}, but damaged or incomplete.") from None
+    except Exception as error:
+        import anydoc
 
-    reader = pypdf.PdfReader(io.BytesIO(data))
-    if reader.is_encrypted and not reader.decrypt(""):  # Many only forbid printing or editing.
+        if isinstance(error, anydoc.EncryptedError):
+            raise Unreadable(ENCRYPTED) from None
+        if isinstance(error, anydoc.ResourceLimitError):
+            raise Unreadable(f"It is {what} that is too large or complex to read.") from None
+        cause = str(error) if isinstance(error, anydoc.ConvertError) else type(error).__name__
+        raise Unreadable(f"It is {what} that the parser could not read ({cause[:200]}).") from None
+
+
+def _package(data: bytes, kind: str | None) -> Iterable[str]:
+    from sayso.adapters.documents import html, office, opendocument, workbook
+    from sayso.adapters.documents.package import Package
+
+    package = Package(data)
+    main = next(iter(package.related("", "officeDocument")), "")
+    match kind:
+        case "docx":
+            return [office.word(package, main or "word/document.xml")]
+        case "pptx":
+            return [office.slides(package, main or "ppt/presentation.xml")]
+        case "xlsx" if main.endswith(".bin"):
+            return _binary(data, kind)
+        case "xlsx":
+            return workbook.read(package, main or "xl/workbook.xml")
+        case "odt" | "ods" | "odp":
+            return [opendocument.read(package, kind)]
+        case "epub":
+            return [html.book(package)]
+    if "encrypted-package" in package.names:
         raise Unreadable(ENCRYPTED)
-    found = False
-    for number, page in enumerate(reader.pages, 1):
-        text = page.extract_text().strip()
-        found = found or bool(text)
-        yield f"[Page {number}]\n{text}\n" if text else f"[Page {number} has no text]\n"
-    if not found:
-        raise Unreadable("It is a PDF without text, probably a scan. Send its pages as pictures.")
-    for name, value in (reader.get_form_text_fields() or {}).items():
-        if value:
-            yield f"[Form field] {name}: {value}"
-
-
-def _archive(data: bytes) -> Iterator[str]:
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        members = archive.infolist()
-    # The stated sizes can be trusted: `zipfile` gives no byte beyond them.
-    if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
-        raise Unreadable(f"It is too large: it unpacks to over {MAX_UNPACKED_BYTES // 2**20} MB.")
-    if any(member.flag_bits & 1 for member in members):
-        raise Unreadable(ENCRYPTED)
-    for folder, parser in _OFFICE.items():
-        if any(member.filename.startswith(folder) for member in members):
-            _need("docx", "openpyxl", "pptx")
-            return parser(io.BytesIO(data))
-    if any(member.filename == "content.xml" for member in members):
-        raise Unreadable("It is an OpenDocument file. Save it as .docx, .xlsx, .pptx or PDF.")
+    for start, what in _OTHER_PACKAGES.items():
+        if any(name.startswith(start) for name in package.names):
+            raise Unreadable(f"It is {what}, which Sayso does not read. Export it as PDF.")
     raise Unreadable("It is a ZIP archive, not a document. Unpack it first.")
+
+
+def _single_file(data: bytes, kind: str | None, depth: int) -> Iterable[str]:
+    import olefile
+
+    from sayso.adapters.documents import mail, office
+
+    if kind == "rtf":
+        return [office.rich_text(data)]
+    streams = {path[0] for path in olefile.OleFileIO(io.BytesIO(data)).listdir()}
+    if "EncryptedPackage" in streams:
+        raise Unreadable(ENCRYPTED)
+    if "__properties_version1.0" in streams:
+        return mail.msg(data, partial(_attached, depth + 1))
+    if kind in _LEFT_OUT:
+        return _binary(data, kind)
+    raise Unreadable(
+        "It is a Microsoft compound file that Sayso does not read, such as a Visio or Publisher "
+        "file. Export it as PDF."
+    )
+
+
+def _binary(data: bytes, kind: str) -> Iterator[str]:
+    import anydoc
+
+    from sayso.adapters.documents.markdown import Writer
+
+    yield (
+        f"[In this binary Office format, any {_LEFT_OUT[kind]} are left out, and superscripts "
+        f"look like ordinary text. A copy saved as .{kind[:3]}x has them.]\n"
+    )
+    yield Writer(data, anydoc.format_from_extension(kind) or "doc").text()
+
+
+def _attached(depth: int, data: bytes, name: str, media_type: str, charset: str | None) -> str:
+    if depth > MAX_DEPTH:
+        raise Unreadable("It is nested too deeply.")
+    if documents.is_document(data):
+        return document(data, depth)
+    text = documents.plain_text(data, charset)
+    return html(text.encode()) if documents.is_html(data, name, media_type) else text
 
 
 def _joined(pieces: Iterable[str]) -> str:
@@ -85,6 +171,6 @@ def _joined(pieces: Iterable[str]) -> str:
     for piece in pieces:
         kept.append(piece[: MAX_CHARACTERS - length])
         if (length := length + len(piece) + 1) > MAX_CHARACTERS or time.monotonic() > deadline:
-            kept.append("[The document goes on. It is too long to be read beyond this point.]")
+            kept.append(TOO_LONG)
             break
     return "\n".join(kept).strip()

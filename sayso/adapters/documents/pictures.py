@@ -2,22 +2,42 @@
 
 import io
 
+import filetype  # type: ignore[import-untyped]
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from sayso.adapters.child import Unreadable
+from sayso.adapters.child import Absent, Unreadable
+from sayso.runtime import extras
 
 LONGEST_SIDE = 1568  # Providers scale anything larger down themselves.
 MAX_BYTES = 2**20
-FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "AVIF", "BMP", "TIFF")
+FORMATS: tuple[str, ...] = ("PNG", "JPEG", "GIF", "WEBP", "AVIF", "BMP", "TIFF")
 
 
 def fitted(data: bytes) -> bytes:
+    kind, formats = filetype.guess_mime(data), FORMATS
+    if data[4:8] == b"ftyp" and kind != "image/avif":
+        if extra := extras.missing("documents", "pi_heif"):
+            raise Absent(f"It needs {extra}")
+        import pi_heif
+
+        pi_heif.register_heif_opener(decode_threads=1)  # Each thread would reserve memory.
+        formats += ("HEIF",)
     try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        image = Image.open(io.BytesIO(data), formats=formats)
+        return _fitted(image, data)
     except UnidentifiedImageError:
-        raise Unreadable(f"It is damaged, or not a picture in {', '.join(FORMATS)}.") from None
+        if kind and kind.removeprefix("image/").upper() not in FORMATS:
+            raise Unreadable(
+                f"It is a picture that Sayso cannot open ({kind}). Save it as PNG or JPEG."
+            ) from None
+        raise Unreadable("It is damaged, or a kind of picture that Sayso cannot open.") from None
+    except OSError as error:
+        raise Unreadable(f"The picture could not be decoded ({error}).") from None
     except Image.DecompressionBombError:
         raise Unreadable("It is too large: it has over 178 million pixels.") from None
+
+
+def _fitted(image: Image.Image, data: bytes) -> bytes:
     small = max(image.size) <= LONGEST_SIDE and len(data) <= MAX_BYTES
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     image.load()  # A picture that is cut short fails here, not at the provider.
@@ -26,7 +46,10 @@ def fitted(data: bytes) -> bytes:
         return data
     colours = ImageOps.exif_transpose(image).convert("RGBA")
     flat = Image.alpha_composite(Image.new("RGBA", colours.size, "white"), colours).convert("RGB")
-    if image.format not in ("JPEG", "MPO") and len(sharp := _saved(flat, "PNG")) <= MAX_BYTES:
+    if (
+        image.format not in ("JPEG", "MPO", "HEIF")
+        and len(sharp := _saved(flat, "PNG")) <= MAX_BYTES
+    ):
         return sharp
     return _saved(flat, "JPEG")
 

@@ -12,7 +12,8 @@ _MARKS = re.compile(
     r"|\[(?P<place>(?:Page|Slide|Sheet:) .{1,60})\]$)",  # As `documents` writes them.
     re.MULTILINE,
 )
-_MARKDOWN = (".md", ".markdown", ".mdx", ".html", ".htm")  # Elsewhere, # may begin a comment.
+# Files whose text is Markdown. Elsewhere, # may begin a comment.
+_MARKDOWN = tuple(".md .markdown .mdx .html .htm .doc .docx .odt .rtf .epub".split())
 
 
 def passages(name: str, text: str) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from sayso.adapters.documents import Absent, Unreadable, text_of
+from sayso.adapters.documents import Absent, Unreadable, is_pdf, scans, text_of
 from sayso.adapters.knowledge.shelves import Shelves
 from sayso.runtime import clock
 from sayso.runtime.errors import Invalid, NotFound, OverLimit, Refused, StoreUnavailable
@@ -23,6 +23,7 @@ from sayso.runtime.values import FIRST_AGENT
 log = logging.getLogger(__name__)
 
 MAX_FILES = 50_000
+READERS = 2  # Raise it when files come out differently, so that the folders are read again.
 REST = 200  # After a look, wait at least this many times the processor time that it took.
 _LITTER = ("node_modules", "__pycache__", "Thumbs.db", "desktop.ini")
 # Nobody expects these to be searched, so they do not make their folder look broken.
@@ -38,6 +39,8 @@ async def text_in(data: bytes, name: str, media_type: str = "") -> str:
         raise Invalid(str(error)) from error
     if not text or text.isspace():
         raise Invalid("It holds no text.")
+    if is_pdf(data) and not scans.has_text(text):
+        raise Invalid("It is a PDF without text, probably a scan. Run it through OCR first.")
     return text
 
 
@@ -190,7 +193,8 @@ class Folder:
             raise Invalid(f"It cannot be opened: {error.strerror}.") from None
         if len(data) > self.max_bytes:
             raise Invalid(f"It is over the limit of {self.max_bytes // 2**20} MB.")
-        return data, hashlib.sha256(data).hexdigest()
+        (digest := hashlib.sha256(data)).update(bytes([READERS]))
+        return data, digest.hexdigest()
 
 
 def _stamp(entry: os.DirEntry[str]) -> str:
@@ -198,7 +202,7 @@ def _stamp(entry: os.DirEntry[str]) -> str:
         status = entry.stat()
     except OSError as error:
         return str(error.errno)
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {READERS}"
 
 
 def _restamp(document: Document, stamp: str, tx: Tx) -> None:

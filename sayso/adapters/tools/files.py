@@ -16,7 +16,7 @@ from pydantic import Field
 from sayso.adapters import documents, workspace
 from sayso.adapters.documents import differences
 from sayso.adapters.tools.confinement import Protected, confine, path_patterns
-from sayso.adapters.tools.paging import page
+from sayso.adapters.tools.paging import document_page
 from sayso.adapters.tools.text_file import TextFile
 from sayso.adapters.workspace import descriptor, opened
 from sayso.runtime.history.projection import clip
@@ -99,7 +99,7 @@ class ReadFile(FileTool[Page]):
     timeout = 120  # A parser may have to wait for its turn.
 
     def __init__(self, limit: int = MAX_FILE_BYTES) -> None:
-        about = "Read a text, PDF or Office file, or look at a picture."
+        about = "Read a text file, document or e-mail, or look at a picture."
         super().__init__("read_file", about, Page, read_only=True)
         self._limit = max(limit, MAX_FILE_BYTES)
         self._latest = (b"", "")  # A digest and its text, so that reading on parses nothing.
@@ -112,7 +112,7 @@ class ReadFile(FileTool[Page]):
         data, digest, kind = await asyncio.to_thread(look)
         if kind.startswith("image/"):
             picture = await asyncio.to_thread(context.keep, str(path), data, kind)
-            return Result(f"{path} is a picture.", images=(picture,))
+            return Result(f"{path} is a picture.{documents.picture_note(kind)}", images=(picture,))
         if self._latest[0] != digest:
             try:  # HTML is given as it is written, so that it can be edited.
                 self._latest = digest, await documents.text_of(data, path.name, "text/plain")
@@ -120,7 +120,9 @@ class ReadFile(FileTool[Page]):
                 absent = isinstance(error, documents.Absent)
                 raise ToolError(f"{path} cannot be read. {error}", tell=absent) from None
         text = await asyncio.to_thread(context.mask, self._latest[1])
-        return page(text, arguments.offset, PAGE_CHARACTERS, str(path))
+        return await document_page(
+            data, str(path), text, arguments.offset, context, PAGE_CHARACTERS
+        )
 
 
 class ListFiles(FileTool[Folder]):

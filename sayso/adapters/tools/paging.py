@@ -1,5 +1,11 @@
 """A long text, a part at a time."""
 
+import re
+
+from sayso.adapters.documents import Unreadable, scans
+from sayso.runtime.ports.tool import Result, ToolContext, ToolError
+
+MORE = re.compile(r"\n\[\d+ more characters; read on with offset=\d+\]\s*\Z")
 PAGE_CHARACTERS = 14_000  # With a heading, it stays within what a result may hold by default.
 
 
@@ -8,3 +14,20 @@ def page(text: str, offset: int, size: int = PAGE_CHARACTERS, name: str = "it") 
     if end < len(text):
         return f"{text[offset:end]}\n[{len(text) - end} more characters; read on with offset={end}]"
     return text[offset:] or f"Nothing to read: {name} has {len(text)} characters."
+
+
+async def document_page(
+    data: bytes,
+    name: str,
+    text: str,
+    offset: int,
+    context: ToolContext,
+    size: int = PAGE_CHARACTERS,
+) -> str | Result:
+    """A part of the text of the file `data`, with pictures of the scanned pages in that part."""
+    try:
+        end, images = await scans.within(data, name, text, range(offset, offset + size), context)
+    except Unreadable as error:
+        raise ToolError(f"The scanned pages of {name} cannot be shown. {error}") from None
+    part = page(text, offset, end - offset, name)
+    return Result(part, images=images) if images else part

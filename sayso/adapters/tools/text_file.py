@@ -11,19 +11,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sayso.adapters import documents
+from sayso.adapters.tools.paging import MORE
 from sayso.runtime.ports.tool import ToolError
 from sayso.runtime.secrets import MASK
 
 Mask = Callable[[str], str]
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    codecs.BOM_UTF32_LE,
-    codecs.BOM_UTF32_BE,
-    codecs.BOM_UTF16_LE,
-    codecs.BOM_UTF16_BE,
-    codecs.BOM_UTF8,
-)
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
@@ -40,8 +41,9 @@ class TextFile:
         if documents.is_document(data):
             raise ToolError(f"{name} is a document, which text would destroy. Use another path.")
         text, encoding = documents.decoded_with_encoding(data)
-        file = cls(name, text, encoding, next(filter(data.startswith, _MARKS), b""))
-        if "\0" in text or file.mark + text.encode(encoding, "replace") != data:
+        mark = next(filter(data.startswith, _MARKS), b"")
+        file = cls(name, text, _MARKS.get(mark, encoding), mark)
+        if "\0" in text or mark + text.encode(file.encoding, "replace") != data:
             raise ToolError(
                 f"{name} is not text in a known encoding, so writing to it would damage it. "
                 "Use another path."
@@ -50,6 +52,13 @@ class TextFile:
 
     def rewritten(self, content: str, mask: Mask) -> str:
         """The file's text once `content` has replaced all of it."""
+        if documents.without_note(self.text) == self.text:
+            content = documents.without_note(content)
+        if MORE.search(content) and not MORE.search(self.text):
+            raise ToolError(
+                "The content ends with read_file's note that there is more to read, so the rest "
+                "of the text would be lost. Use edit_file, or write the whole text."
+            )
         lines = _LINE.findall(content.removeprefix("\ufeff") if self.mark else content)
         old = _LINE.findall(self.text)
         if MASK in content and mask(self.text) != self.text:

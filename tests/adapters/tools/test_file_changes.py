@@ -75,6 +75,8 @@ async def test_only_the_changed_bytes_change(context, file, stored, how):
     [
         ("名称=测试文件\nport=80\n".encode("gbk"), EDIT, {"old": "80", "new": "端口"}, "not UTF-8"),
         ("name=Müller\n".encode("latin-1"), WRITE, {"content": "Größe"}, "not UTF-8"),
+        (b"From: a@b.c\nMIME-Version: 1.0\n\nHi", WRITE, {"content": "words"}, "document"),
+        (b"long", WRITE, {"content": "lo\n[2 more characters; read on with offset=2]"}, "lost"),
         (b"PK\x03\x04 a Word file", WRITE, {"content": "words"}, "document"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", WRITE, {"content": "words"}, "not text"),
         (f"KEY={KEY}\n".encode(), WRITE, {"content": "TOKEN=[secret]\n"}, "holds a secret"),
@@ -91,6 +93,20 @@ async def test_a_change_that_would_damage_the_file_is_refused(
     with pytest.raises(ToolError, match=cause):
         await tool.run(arguments | {"path": "f"}, context)
     assert file.read_bytes() == before
+
+
+async def test_the_note_about_a_guessed_encoding_is_not_copied_to_a_new_file(context, file):
+    file.write_bytes("Größe;Tür\n".encode("cp1252"))
+    shown = await READ.run({"path": "f"}, context)
+    assert "guessed" in shown
+    await WRITE.run({"path": "copy", "content": shown}, context)
+    assert file.with_name("copy").read_text() == "Größe;Tür\n"
+
+
+async def test_any_character_can_be_added_to_an_ascii_file(context, file):
+    file.write_text("city=?")
+    await EDIT.run({"path": "f", "old": "?", "new": "北京"}, context)
+    assert file.read_text() == "city=北京"
 
 
 async def test_an_edit_beside_a_secret_keeps_it(context, file):

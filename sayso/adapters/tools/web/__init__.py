@@ -1,11 +1,12 @@
 """`web_fetch` and `web_search`. What speaks HTTP is imported at the first call."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from pydantic import Field
 from yarl import URL
 
-from sayso.adapters.tools.paging import page
+from sayso.adapters.tools.paging import document_page
 from sayso.adapters.tools.web.addresses import canonical, url_patterns
 from sayso.runtime.ports.tool import SEARCH_TOOL, Reading, Result, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
@@ -52,7 +53,7 @@ class WebFetch(TypedTool[Link]):
             caution=None if vouched else "No person or search result gave this address",
         )
 
-    async def call(self, arguments: Link, context: ToolContext) -> str:
+    async def call(self, arguments: Link, context: ToolContext) -> str | Result:
         from sayso.adapters.tools.web import fetching
 
         def may_follow(target: URL) -> bool:
@@ -60,11 +61,14 @@ class WebFetch(TypedTool[Link]):
 
         url = _address(arguments.url)
         private = self._private if context.person.tenant in self._trusted else ()
-        reached, text = await fetching.fetch(
+        reached, data, text = await fetching.fetch(
             url, private, self._max_bytes, self._seconds, may_follow
         )
-        text = page(context.mask(text), arguments.offset)
-        return text if reached == url else f"[Redirected to {str(reached)[:300]}]\n{text}"
+        part = await document_page(
+            data, reached.name or "it", context.mask(text), arguments.offset, context
+        )
+        heading = "" if reached == url else f"[Redirected to {str(reached)[:300]}]\n"
+        return heading + part if isinstance(part, str) else replace(part, text=heading + part.text)
 
 
 class WebSearch(TypedTool[Query]):

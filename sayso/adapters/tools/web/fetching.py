@@ -24,8 +24,8 @@ async def fetch(
     max_bytes: int,
     seconds: float,
     may_follow: Callable[[URL], bool],
-) -> tuple[URL, str]:
-    """The address after redirects, and its text."""
+) -> tuple[URL, bytes, str]:
+    """The address after redirects, its content, and the text of that content."""
     cookies = aiohttp.CookieJar()  # Some sites set one and redirect. They end with this call.
     try:
         async with asyncio.timeout(seconds):
@@ -47,7 +47,11 @@ async def fetch(
     except Unreadable as error:
         why = f"It was fetched ({response.content_type}) but not read: {error}"
         raise ToolError(why, tell=isinstance(error, Absent)) from None
-    return url, text.strip() or "The page has no text. It may need a browser, to run its scripts."
+    return (
+        url,
+        data,
+        text.strip() or "The page has no text. It may need a browser, to run its scripts.",
+    )
 
 
 async def body(response: aiohttp.ClientResponse, max_bytes: int, limit: str) -> bytes:

@@ -1,0 +1,156 @@
+"""Web pages and EPUB books. anydoc reads HTML only in a book, so a page is wrapped as one."""
+
+import re
+
+from lxml import etree, html
+
+from sayso.adapters.documents.markdown import Writer, picture
+from sayso.adapters.documents.notation import TOO_LONG, shifted
+from sayso.adapters.documents.package import Element, Package, attribute, shorten, zipped
+
+_BOOK = {
+    "mimetype": b"application/epub+zip",
+    "META-INF/container.xml": b'<container xmlns="urn:oasis:names:tc:opendocument:xmlns:container">'
+    b'<rootfiles><rootfile full-path="book.opf"/></rootfiles></container>',
+    "book.opf": b'<package xmlns="http://www.idpf.org/2007/opf"><manifest>'
+    b'<item id="page" href="page.xhtml" media-type="application/xhtml+xml"/></manifest>'
+    b'<spine><itemref idref="page"/></spine></package>',
+}
+_UNSEEN = ("script", "style", "template", "svg", "head", "annotation", "datalist")
+_BOXES = "div address article aside center dd details dl dt fieldset figcaption figure footer"
+_BOXES += " form header legend main nav section summary"
+_BLOCKS = "p div table ul ol pre blockquote h1 h2 h3 h4 h5 h6 hr"
+_STRUCTURE = {*_BLOCKS.split(), *"html body li tr td th thead tbody tfoot caption".split()}
+_MAX_DEPTH = 100  # anydoc refuses deep nesting, which unclosed tags soon cause.
+_KEPT_ATTRIBUTES = ("colspan", "rowspan", "start", "type", "value", "reversed", "display")
+_NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|&#(?:[0-8]|1[124-9]|2\\d|3[01]);")
+_SHIFTING_CLASS = re.compile(r"\.([\w-]+)\s*\{[^}]*vertical-align:\s*(super|sub)")
+
+
+def page(source: str) -> str:
+    """All of a page's text apart from its menus, with the main content first."""
+    parser = html.HTMLParser(
+        encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True
+    )
+    if (root := etree.fromstring(_NOT_IN_XML.sub(" ", source).encode() or b" ", parser)) is None:
+        return ""
+    title = " ".join(root.findtext("head/title", "").split())
+    _shift(root, "".join(style.text or "" for style in root.iter("style")))
+    etree.strip_elements(root, *_UNSEEN, with_tail=False)
+    if (body := root.find("body")) is None:
+        return ""
+    body.extend(list(body.itersiblings()))
+    cut = shorten(body)
+    menus = _arrange(body)
+    for element in list(
+        body.iter("a", "img", "input", "select", "iframe", "table", "button", "textarea")
+    ):
+        _simplify(element)
+    for element in body.xpath(f".//*[count(ancestor::*) > {_MAX_DEPTH}]"):
+        element.tag, element.tail = "deep", f" {element.tail or ''}"
+    etree.strip_tags(body, "deep")
+    _separate(body)
+    for element in root.iter("*"):
+        kept = {name: element.get(name) for name in _KEPT_ATTRIBUTES if name in element.attrib}
+        element.attrib.clear()
+        element.attrib.update(kept)
+        if not (element.tag.isascii() and element.tag.isalnum()):
+            element.tag = "span"
+    root.set("xmlns", "http://www.w3.org/1999/xhtml")
+    if not (text := Writer(zipped(_BOOK | {"page.xhtml": etree.tostring(root)}), "epub").text()):
+        return ""
+    parts = [text, *[TOO_LONG] * cut, *["[The page's menus are left out.]"] * menus]
+    return "\n\n".join(parts if title in text[:1000] else [f"[Title: {title}]", *parts])
+
+
+def book(package: Package) -> str:
+    sheets = (package.archive.read(name) for name in package.names if name.endswith(".css"))
+    styles = b"".join(sheets).decode(errors="replace")
+    for name in package.names:
+        if name.endswith((".xhtml", ".html", ".htm")) and package.archive.read(name).strip():
+            _shift(chapter := package.amend(name), styles)
+            _separate(chapter)
+    return Writer(package.saved(), "epub").text()
+
+
+def _separate(root: Element) -> None:
+    """Turn boxes into paragraphs, since anydoc would run the text of adjacent boxes together."""
+    boxes, blocks = ([f"{{*}}{name}" for name in names.split()] for names in (_BOXES, _BLOCKS))
+    for box in reversed(list(root.iter(*boxes))):
+        namespace, brace, _ = box.tag.rpartition("}")
+        holds_blocks = next(box.iterdescendants(*blocks), None) is not None
+        box.tag = namespace + brace + ("div" if holds_blocks else "p")
+    for block in root.iter(*blocks):  # A link or a custom element may wrap a whole card.
+        for outer in block.iterancestors():
+            namespace, brace, name = outer.tag.rpartition("}")
+            if name in _STRUCTURE:
+                break
+            outer.tag = namespace + brace + "div"
+
+
+def _shift(root: Element, styles: str) -> None:
+    """Rewrite superscripts and subscripts."""
+    classes = dict(_SHIFTING_CLASS.findall(styles))
+    for reference in root.iter("{*}a"):
+        if attribute(reference, "type") == "noteref" and (reference.text or "").isdigit():
+            reference.text = shifted(reference.text, up=True)
+    for element in root.iter("{*}sup", "{*}sub", "{*}span"):
+        position = element.tag.rpartition("}")[2]
+        if position == "span":
+            named = (classes.get(name, "") for name in element.get("class", "").split())
+            inline = re.findall(r"vertical-align:\s*(super|sub)", element.get("style", ""))
+            position = "".join([*inline, *named])
+        for inner in element.iter("*") if position else ():
+            if inner.text and not inner.text.startswith("["):  # A reference such as [1] is clear.
+                inner.text = shifted(inner.text, up=position.startswith("sup"))
+
+
+def _arrange(body: Element) -> bool:
+    """Move the main content to the start and remove the menus. Returns whether there were any."""
+    main = body.xpath(".//main | .//*[@role='main']") or body.xpath(".//article")
+    if main and all(main[0] in other.iterancestors() for other in main[1:]):
+        main[0].addnext(rest := body.makeelement("span"))
+        rest.text, main[0].tail = main[0].tail, None
+        body.insert(0, main[0])
+        body.text, main[0].tail = None, body.text
+    menus = body.xpath("(.//nav | .//*[@role='navigation'])[not(.//h1 or .//table)]")
+    if sum(len(menu.text_content()) for menu in menus) > 0.9 * len(body.text_content()):
+        return False  # The page is itself a table of contents.
+    for menu in menus:
+        menu.drop_tree()
+    return bool(menus)
+
+
+def _simplify(element: Element) -> None:
+    """Write as text what anydoc would drop, or would take for a part of the book."""
+    match element.tag:
+        case "a":
+            address = element.get("href", "#").strip()
+            text = element.text_content().strip()
+            if text and text != address and not address.startswith(("#", "javascript:", "data:")):
+                element.text = "[" + (element.text or "").lstrip()
+                etree.SubElement(element, "span").text = f"]({address})"
+        case "img" if element.get("alt") != "" and element.get("width") not in ("0", "1"):
+            element.text = picture(element.get("alt"))
+        case "input" if element.get("type") in ("checkbox", "radio"):
+            element.text = "☒ " if "checked" in element.attrib else "☐ "
+        case "input" if element.get("type") not in ("hidden", "password"):
+            element.text = f" {element.get('value', '')} "
+        case "select":
+            options = element.xpath(".//option[@selected]") or element.xpath(".//option")[:1]
+            element[:], element.text = [], f" {', '.join(o.text_content() for o in options)} "
+        case "button" | "textarea":
+            element.tail = f" {element.tail or ''}"
+        case "iframe":
+            element[:], element.text = [], f"[Frame left out: {element.get('src', '')[:200]}]"
+        case "table":
+            rows = element.xpath("tr | */tr")
+            cells = [cell for row in rows for cell in row.iterchildren("td", "th")]
+            holds_page = element.xpath(".//table | .//h1 | .//h2") and not element.xpath(
+                "*/th | */tr/th"
+            )
+            if holds_page or len(cells) == len(rows) or element.get("role") == "presentation":
+                for part in (element, *element.iterchildren("*"), *rows, *cells):
+                    part.tag = "div"  # The table only lays out the page.
+            return
+    element.tag = "span"

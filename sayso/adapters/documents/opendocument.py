@@ -1,0 +1,115 @@
+"""OpenDocument files. What anydoc would drop is first rewritten as ordinary text."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from lxml import etree
+
+from sayso.adapters.child import Unreadable
+from sayso.adapters.documents.markdown import Writer, table_lines
+from sayso.adapters.documents.notation import ENCRYPTED, TOO_LONG, comment, shifted
+from sayso.adapters.documents.office import NOTES, with_notes_named
+from sayso.adapters.documents.package import (
+    Element,
+    Package,
+    attribute,
+    made,
+    replace_with_text,
+    shorten,
+)
+
+_TEXT = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}"
+
+
+def read(package: Package, kind: Literal["odt", "ods", "odp"]) -> str:
+    manifest = "META-INF/manifest.xml"
+    if manifest in package.names and b"encryption-data" in package.archive.read(manifest):
+        raise Unreadable(ENCRYPTED)
+    content = package.amend("content.xml")
+    cut = shorten(content.find("{*}body"))
+    styles = package.read("styles.xml") if "styles.xml" in package.names else content
+    _shift(content, styles)
+    for note in list(content.iter("{*}annotation")):
+        text = comment(note.findtext("{*}creator"), _text(note))
+        if note.getparent().tag.endswith(("}table-cell", "}page")):
+            _append(note.getparent(), text)
+            text = ""
+        replace_with_text(note, text)
+    for number, page in enumerate(content.iterfind("{*}body/*/{*}page"), 1):
+        page.insert(0, _title(page, f"[Slide {number}]"))
+        _append(page, NOTES)
+    for placeholder in content.findall(".//{*}notes//{*}page-number"):
+        replace_with_text(placeholder, "")
+    margins = [
+        f"[{name.title()}: {text}]"
+        for name in ("header", "footer") * (kind == "odt")
+        for part in styles.iter(*(f"{{*}}{name}{side}" for side in ("", "-left", "-first")))
+        if (text := _text(part))
+    ]
+    extras = [*_charts(package, content), *_form_fields(content), *[TOO_LONG] * cut]
+    body = with_notes_named(Writer(package.saved(), kind).text())
+    body = re.sub(r"(?m)^#+ (?=\[Slide \d+\]$)", "", body)
+    return "\n\n".join([*dict.fromkeys(margins), body, *extras])
+
+
+def _shift(content: Element, styles: Element) -> None:
+    positions = {
+        attribute(properties.getparent(), "name"): position.split()[0]
+        for part in (styles, content)
+        for properties in part.iter("{*}text-properties")
+        if (position := attribute(properties, "text-position").strip())
+    }
+    for span in content.iter("{*}span") if positions else ():
+        position = positions.get(attribute(span, "style-name"), "0%")
+        if position not in ("0%", "0") and span.text:
+            span.text = shifted(span.text, up=not position.startswith(("sub", "-")))
+
+
+def _text(element: Element) -> str:
+    for space in element.iter("{*}s", "{*}tab", "{*}line-break"):
+        space.text = " "
+    return " ".join(" ".join("".join(p.itertext()) for p in element.iter("{*}p", "{*}h")).split())
+
+
+def _paragraph(text: str) -> Element:
+    (paragraph := etree.Element(f"{_TEXT}p")).text = text
+    return paragraph
+
+
+def _frame(page: Element, text: str) -> Element:
+    (frame := made(page, "frame/text-box"))[0].append(_paragraph(text))
+    return frame
+
+
+def _title(page: Element, text: str) -> Element:
+    """anydoc moves titles to the start of a slide, so only a title can precede them."""
+    frame = _frame(page, text)
+    frame.set("{urn:oasis:names:tc:opendocument:xmlns:presentation:1.0}class", "title")
+    return frame
+
+
+def _append(parent: Element, text: str) -> None:
+    parent.append(_frame(parent, text) if parent.tag.endswith("}page") else _paragraph(text))
+
+
+def _charts(package: Package, content: Element) -> Iterator[str]:
+    for embedded in content.iter("{*}object"):
+        name = posixpath.normpath(f"{attribute(embedded, 'href')}/content.xml")
+        if name not in package.names:
+            continue
+        if (chart := package.read(name).find("{*}body/{*}chart")) is not None:
+            titles = ", ".join(map(_text, chart.iter("{*}title")))
+            rows = ([_text(cell) for cell in row] for row in chart.iter("{*}table-row"))
+            yield "\n".join([f"[Chart: {titles}]" if titles else "[Chart]", *table_lines(rows)])
+
+
+def _form_fields(content: Element) -> Iterator[str]:
+    for field in content.iterfind(".//{*}forms/{*}form/*"):
+        value = attribute(field, "current-value") or attribute(field, "current-selected")
+        if field.tag.endswith("}checkbox"):
+            value = attribute(field, "current-state") or "unchecked"
+        chosen = (o for o in field.iter("{*}option") if attribute(o, "current-selected") == "true")
+        if value := value or ", ".join(attribute(option, "label") for option in chosen):
+            yield f"[Form field] {attribute(field, 'label') or attribute(field, 'name')}: {value}"

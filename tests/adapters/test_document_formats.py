@@ -1,0 +1,237 @@
+"""What each format's reader keeps. The readers are called directly, without the child process."""
+
+import datetime
+import io
+import zipfile
+from email.message import EmailMessage
+
+import docx
+import msgforge
+import openpyxl
+import pptx
+import pytest
+from docx.oxml import parse_xml
+from docx.oxml.ns import nsdecls
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.cell.text import InlineFont
+from openpyxl.comments import Comment
+from pptx.chart.data import CategoryChartData
+from pptx.enum.chart import XL_CHART_TYPE
+from pypdf.annotations import Link, Text
+
+from sayso.adapters.documents import is_document, package, parsers, workbook
+from tests.support import documents
+
+
+def read(file):
+    file.save(out := io.BytesIO())
+    return parsers.document(out.getvalue())
+
+
+def test_word_keeps_margins_comments_superscripts_numbers_and_merged_cells():
+    word = docx.Document()
+    word.sections[0].header.add_table(1, 1, 9999).cell(0, 0).text = "Order 55"
+    line = word.add_paragraph("Key a*b_c holds 10")
+    line.add_run("-3").font.superscript = True
+    word.add_comment(line.add_run(" litres"), "Too few", author="Ann")
+    for item in ("First", "Second"):
+        word.add_paragraph(item, style="List Number")
+    table = word.add_table(2, 2)
+    table.cell(0, 0).merge(table.cell(1, 0)).text = "North"
+    table.cell(0, 1).text, table.cell(1, 1).text = "4", "5"
+    word.add_picture(io.BytesIO(documents.picture()))
+    assert read(word).split("\n\n") == [
+        "[Header: Order 55]",
+        "Key a*b_c holds 10⁻³ litres [Comment by Ann: Too few]",
+        "1. First\n2. Second",
+        "| North | 4 |\n| North | 5 |",
+        "[Picture left out]",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("code", "data", "shown"),
+    [
+        ("FORMCHECKBOX", '<w:checkBox><w:default w:val="0"/><w:checked/></w:checkBox>', "☒"),
+        ("FORMCHECKBOX", '<w:checkBox><w:default w:val="0"/></w:checkBox>', "☐"),
+        (
+            "FORMDROPDOWN",
+            '<w:ddList><w:result w:val="1"/><w:listEntry w:val="Tea"/>'
+            '<w:listEntry w:val="Milk"/></w:ddList>',
+            "Milk",
+        ),
+    ],
+)
+def test_word_keeps_the_choices_in_a_form(code, data, shown):
+    word = docx.Document()
+    line = word.add_paragraph("Choice: ")
+    for run in (
+        f'<w:fldChar w:fldCharType="begin"><w:ffData>{data}</w:ffData></w:fldChar>',
+        f"<w:instrText>{code}</w:instrText>",
+        '<w:fldChar w:fldCharType="end"/>',
+    ):
+        line._p.append(parse_xml(f"<w:r {nsdecls('w')}>{run}</w:r>"))
+    assert read(word) == f"Choice: {shown}"
+
+
+def test_a_long_word_file_says_where_it_was_cut(monkeypatch):
+    monkeypatch.setattr(package, "MAX_ELEMENTS", 6)
+    word = docx.Document()
+    for text in "ABC":
+        word.add_paragraph(text)
+    assert read(word).startswith("A\n\nB\n\n[The document goes on.")
+
+
+@pytest.mark.parametrize("batch", [1, 1000])
+def test_a_workbook_is_read_as_it_is_shown_in_batches_of_any_size(monkeypatch, batch):
+    monkeypatch.setattr(workbook, "BATCH_CELLS", batch)
+    book = openpyxl.Workbook(iso_dates=True)
+    sheet = book.active
+    sheet["B2"], sheet["C2"], sheet["C3"], sheet["C5"] = "North", 501, 0.25, "Line_x000D_end"
+    sheet["C2"].number_format, sheet["C3"].number_format = "00000", "0%"
+    sheet.merge_cells("B2:B3")
+    sheet["C2"].comment, sheet["C3"].hyperlink = Comment("Check", "Ann"), "https://example.org/"
+    sheet["A6"] = CellRichText("m", TextBlock(InlineFont(vertAlign="superscript"), "2"))
+    sheet["B6"] = datetime.date(2027, 3, 1)
+    sheet.row_dimensions[5].hidden = sheet.column_dimensions["C"].hidden = True
+    book.create_sheet("Rates").sheet_state = "hidden"
+    book["Rates"]["A1"] = 7
+    assert read(book).splitlines() == [
+        "[Sheet: Sheet]",
+        "|  | North | 00501 [Comment by Ann: Check] |",
+        "|  | North | 25% (https://example.org/) |",
+        "|  |  | Line end | [hidden row]",
+        "| m² | 2027-03-01 |",
+        "",
+        "[Sheet: Rates, hidden]",
+        "| 7 |",
+    ]
+
+
+@pytest.mark.parametrize("build", [documents.xlsx, documents.docx, documents.pptx])
+def test_strict_ooxml_reads_like_transitional(build):
+    def strict(xml):
+        for area in ("spreadsheetml", "wordprocessingml", "presentationml", "drawingml"):
+            xml = xml.replace(f"{old}/{area}/2006/".encode(), f"{new}/{area}/".encode())
+        return xml.replace(
+            f"{old}/officeDocument/2006/".encode(), f"{new}/officeDocument/".encode()
+        )
+
+    old, new = "schemas.openxmlformats.org", "purl.oclc.org/ooxml"
+    with zipfile.ZipFile(io.BytesIO(data := build())) as archive:
+        parts = {name: strict(archive.read(name)) for name in archive.namelist()}
+    assert parsers.document(documents.zipped(parts)) == parsers.document(data)
+
+
+def test_slides_are_numbered_and_keep_their_charts():
+    deck, data = pptx.Presentation(), CategoryChartData()
+    data.categories = ["May"]
+    data.add_series("Boats", [31])
+    first, second = (deck.slides.add_slide(deck.slide_layouts[6]) for _ in range(2))
+    first.shapes.add_chart(XL_CHART_TYPE.PIE, 0, 0, 99, 99, data)
+    second.shapes.add_textbox(0, 0, 9, 9).text = "End"
+    assert read(deck) == "[Slide 1]\n\n|  | Boats |\n| May | 31 |\n\n[Slide 2]\n\nEnd"
+
+
+def test_opendocument_keeps_margins_comments_and_superscripts():
+    names = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "text", "style")
+    )
+    parts = {
+        "mimetype": "application/vnd.oasis.opendocument.text",
+        "styles.xml": f"<office:document-styles {names}>"
+        '<style:style style:name="up"><style:text-properties style:text-position="33% 58%"/>'
+        "</style:style><style:footer><text:p>Draft</text:p></style:footer></office:document-styles>",
+        "content.xml": f"<office:document-content {names}><office:body><office:text><text:p>"
+        '2<text:span text:style-name="up">n</text:span>'
+        "<office:annotation><text:p>Why?</text:p></office:annotation> ways"
+        "</text:p></office:text></office:body></office:document-content>",
+    }
+    assert (
+        parsers.document(documents.zipped(parts)) == "[Footer: Draft]\n\n2^(n) [Comment: Why?] ways"
+    )
+
+
+def test_rtf_keeps_margins_and_superscripts():
+    data = (
+        rb"{\rtf1\ansi{\header Order 55\par}Gr\'f6\'dfe 10{\super 6} and H\sub 2\nosupersub O\par}"
+    )
+    assert parsers.document(data) == "[Header] Order 55\n\nGröße 10⁶ and H₂O"
+
+
+def test_an_epub_keeps_superscripts_and_separate_boxes():
+    parts = {
+        "mimetype": "application/epub+zip",
+        "META-INF/container.xml": '<container><rootfile full-path="a.opf"/></container>',
+        "a.opf": '<package><manifest><item id="a" href="a.xhtml"/></manifest>'
+        '<spine><itemref idref="a"/></spine></package>',
+        "a.css": ".up { vertical-align: super }",
+        "a.xhtml": '<html><body><div>10<span class="up">6</span></div>'
+        "<div>7&nbsp;m &eacute;</div></body></html>",
+    }
+    assert parsers.document(documents.zipped(parts)).split() == ["10⁶", "7", "m", "é"]
+
+
+def test_pdf_values_stay_under_their_headings_with_links_and_comments():
+    page = [(50, 700, 12, "Day"), (200, 700, 12, "In"), (350, 700, 12, "Out")]
+    page += [(50, 685, 12, "Monday"), (350, 685, 12, "10"), (363.5, 690, 7, "6")]
+    notes = (
+        Text(rect=(0, 0, 9, 9), text="Too many"),
+        Link(rect=(50, 698, 80, 712), url="https://example.org/"),
+    )
+    _, heading, row, *rest = parsers.document(documents.pdf(page, annotations=notes)).splitlines()
+    assert row.split() == ["Monday", "10⁶"] and row.index("10") == heading.index("Out")
+    assert rest == ["[Link] [Day](https://example.org/)", "[Comment: Too many]"]
+
+
+def test_pdf_columns_of_prose_are_read_one_after_the_other():
+    lines = [f"and the story goes on in line {n}" for n in range(12)]
+    page = [(50 + n // 6 * 250, 700 - n % 6 * 14, 12, line) for n, line in enumerate(lines)]
+    assert list(filter(None, parsers.document(documents.pdf(page)).splitlines()))[1:] == lines
+
+
+def test_a_page_keeps_all_but_its_menus_with_the_main_content_first():
+    page = """<body><nav><a href="/">Home</a></nav><aside>Closed on Sundays</aside><main>
+        <dl><dt>Area<dd>9 m<sup>2</sup></dl><x-card><div>1</div><div>2</div></x-card>
+        <a href="/map?a&b">Map</a><table><tr><td rowspan=2>Bus<td>4<tr><td>5</table></main>"""
+    assert parsers.html(page.encode()).split("\n\n") == [
+        *("Area", "9 m²", "1", "2", "[Map](/map?a&b)", "| Bus | 4 |\n| Bus | 5 |"),
+        *("Closed on Sundays", "[The page's menus are left out.]"),
+    ]
+    assert parsers.html(b"<div>" * 400 + b"Deep") == "Deep"
+
+
+def test_mail_is_read_with_its_attachments():
+    mail = EmailMessage()
+    mail["From"], mail["Subject"] = "Jürgen <j@example.org>", "Größe"
+    mail.set_content("View this in a browser.")
+    mail.add_alternative("<p>北京见</p>", subtype="html", charset="gb2312", cte="base64")
+    mail.add_attachment(documents.pdf("Tides"), "application", "pdf", filename="a.pdf")
+    mail.add_attachment(documents.picture(), "image", "png", filename="b.png")
+    text = parsers.document(bytes(mail))
+    assert text.startswith("From: Jürgen <j@example.org>\nSubject: Größe\n\n北京见\n")
+    assert "[Attached file: a.pdf]\n[Page 1]\nTides" in text and "left out: b.png" in text
+
+
+def test_an_outlook_message_is_read_with_its_attachments(tmp_path):
+    (file := tmp_path / "a.pdf").write_bytes(documents.pdf("Tides"))
+    mail = msgforge.Message(subject="Größe", text_body="At nine", to=[("a@example.org", "Ann")])
+    mail.attach(file)
+    mail.save(saved := tmp_path / "a.msg")
+    text = parsers.document(saved.read_bytes())
+    for part in ("Ann <a@example.org>", "Subject: Größe", "At nine", "a.pdf]\n[Page 1]\nTides"):
+        assert part in text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "From: me\nTo: you\nSubject: A draft\n\nHello",
+        "from: a\nsubject: b\ncontent-type: c\n\nmore: d\n",
+        f"From {'a' * 40} Mon Sep 17 2001\nFrom: a@b.c\nMIME-Version: 1.0\n\nA patch",
+        "Content-Type: text/plain\n\nHello",
+    ],
+)
+def test_text_that_resembles_mail_stays_text(text):
+    assert not is_document(text.encode())
