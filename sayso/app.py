@@ -86,6 +86,7 @@ async def running(
 
         faults = engine.deps.faults
         standing = [engine.run(), *(_contained(faults, server) for server in servers)]
+        standing += [_find_facts(engine, name) for name in settings.models]
         if base.redis and not settings.postgres:
             standing.append(faults.supervise("sweep", engine.sweep))
         if guest.http:
@@ -158,6 +159,7 @@ async def _engine(
 async def _start(engine: Engine, settings: Settings, node: str, admin_token: str) -> None:
     await engine.deps.site.join(engine.deps, node)
     await encryption.check_key(settings, engine.deps)
+    await engine.deps.models.recall(engine.deps.store)
     await engine.write(lambda work: acts.policy(work, settings.policy))
     await engine.write(lambda work: tokens.note_admin_token(work.tx, admin_token))
     await engine.start()
@@ -173,6 +175,12 @@ def _web(
     made.config.update(METRICS_TOKEN=settings.telemetry.token, HOOKED=settings.hooked)
     made.extensions.update(metrics=metrics.render, redis=base.redis)
     return server.Server(made)
+
+
+async def _find_facts(engine: Engine, model: str) -> None:
+    """Look up a model's window and price in the background, so that the start does not wait."""
+    with engine.deps.faults.contained("looking up a model", math.inf):
+        await engine.deps.models.find_facts(model, load=False)
 
 
 async def _contained(faults: Faults, server: Coroutine[Any, Any, None]) -> None:

@@ -79,6 +79,14 @@ def _secret(value: SecretStr) -> SecretStr:
     return value
 
 
+def _header_value(value: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[ -~]+", value.get_secret_value()):
+        raise ValueError("it is empty, or holds an unusual character. Copy it again")
+    for word in value.get_secret_value().split():
+        _secret(SecretStr(word))
+    return value
+
+
 def _not_months(value: object) -> object:
     if str(value).strip().endswith("M"):
         raise ValueError(f'{value!r} could mean minutes or months. Write it like "30m" or "180d"')
@@ -129,6 +137,7 @@ Text = Annotated[
     WithJsonSchema({"type": ["string", "integer"]}),
 ]
 Secret = Annotated[SecretStr, BeforeValidator(_text), AfterValidator(_secret)]
+HeaderValue = Annotated[SecretStr, BeforeValidator(_text), AfterValidator(_header_value)]
 Url = Annotated[Text, AfterValidator(_url)]
 Zone = Annotated[Text, AfterValidator(_zone)]
 Count = Annotated[int, Field(ge=1, le=10**12)]

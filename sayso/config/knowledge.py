@@ -5,7 +5,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from sayso.config.fields import Duration, Folder, Secret, Table, Text, Url
+from sayso.config.endpoints import BaseUrl
+from sayso.config.fields import Duration, Folder, Secret, Table, Text
 from sayso.runtime.values import DEFAULT_TENANT
 
 LOCAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -25,7 +26,7 @@ class KnowledgeFolder(Table):
 
 class Embeddings(Table):
     model: Text = LOCAL_MODEL
-    base_url: Url | None = None  # None: fastembed.
+    base_url: BaseUrl | None = None  # None: fastembed.
     api_key: Secret | None = None
     path: Folder | None = None
     min_similarity: float = Field(0.3, ge=-1, le=1)

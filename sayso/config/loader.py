@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 
 from sayso.config import env_file, mcp_file, schema, telemetry
 from sayso.config.channels import TOKEN_VARIABLES, ChannelSettings
+from sayso.config.endpoints import endpoint
 from sayso.config.fields import Table, UnknownKey
 from sayso.config.mcp import McpServer
 from sayso.config.providers import PROVIDERS
@@ -232,8 +233,8 @@ def _keyed_providers(variables: Environment) -> list[str]:
 
 def _implied_provider(name: str, model: dict[str, Any], keyed: list[str]) -> str:
     """For a table that names none. A key in the file is never sent to a guessed provider."""
-    if _default(model, "base_url", None):
-        return "openai"
+    if address := _default(model, "base_url", None):
+        return "anthropic" if re.search(r"/v1/messages/?(\?|\s*$)", str(address)) else "openai"
     if name.lower() in PROVIDERS:
         return name.lower()
     if _default(model, "api_key", None) or "openai" in keyed or not keyed:
@@ -246,9 +247,9 @@ def _fill_hosted(variables: Environment, name: str, model: dict[str, Any], provi
     usual = variables.get(f"{provider.upper()}_BASE_URL")
     if not _default(model, "region", None):
         _default(model, "base_url", usual)
-    address = str(_default(model, "base_url", None) or known.addresses[0]).strip().rstrip("/")
+    address = _base(_default(model, "base_url", None) or known.addresses[0])
     # The environment's key goes to the server named beside it, or else to the provider's own.
-    meant_for = (usual or known.addresses[0]).rstrip("/")
+    meant_for = _base(usual or known.addresses[0])
     if address == meant_for or {address, meant_for} <= set(known.addresses):
         _default(model, "api_key", variables.get(variable))
     if address in known.addresses and _default(model, "api_key", None) is None:
@@ -257,6 +258,13 @@ def _fill_hosted(variables: Environment, name: str, model: dict[str, Any], provi
             fix = f"of its own, since {variable} is for the server in {provider.upper()}_BASE_URL"
         raise ValueError(f"models.{name}: give it an api_key {fix}.")
     _default(model, "name", known.model)
+
+
+def _base(address: object) -> str:
+    try:
+        return endpoint(str(address)).url
+    except ValueError:  # The schema reports it.
+        return str(address)
 
 
 def _fill_channels(variables: Environment, channels: dict[str, Any]) -> None:

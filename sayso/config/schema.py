@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, model_
 
 from sayso.config.addresses import DatabaseUrl, RedisUrl, proxy_passwords, server_passwords
 from sayso.config.channels import ChannelSettings
+from sayso.config.endpoints import ApiUrl, Endpoint, endpoint
 from sayso.config.fields import (
     SECRET_NAME,
     AnyCase,
@@ -17,6 +18,7 @@ from sayso.config.fields import (
     Duration,
     Existing,
     Folder,
+    HeaderValue,
     Language,
     Location,
     LongDuration,
@@ -39,6 +41,10 @@ from sayso.runtime.limits import Limits
 from sayso.runtime.values import DEFAULT_TENANT, WEB
 
 _DEFAULTS = Limits()
+HOSTED_TIMEOUT = 120
+LOCAL_TIMEOUT = 600  # A CPU can read a long prompt for minutes before it writes a word.
+_OWN_PARAMETERS = {"model", "messages", "input", "system", "tools", "stream"}
+_OWN_HEADERS = {"host", "content-length", "content-type", "transfer-encoding"}
 
 
 class Server(Table):
@@ -81,15 +87,18 @@ class PriceSettings(Table):
     input: Money
     output: Money
     cached: Money | None = None
+    cache_write: Money | None = None
 
 
 class ModelSettings(Table):
     provider: Annotated[Literal["openai", "anthropic", "dashscope", "embedded"], AnyCase] = "openai"
     name: Text | None = None
-    base_url: Url | None = None
+    base_url: ApiUrl | None = None
+    api: Annotated[Literal["chat", "responses"], AnyCase] | None = None
     api_key: Secret | None = None
+    headers: dict[Text, HeaderValue] = Field(default_factory=dict)
     context_tokens: Annotated[Count, Field(ge=1024)] | None = None
-    timeout: Duration = 120
+    timeout: Duration | None = None
     fallback: Text | None = None
     thinking: Thinking | None = None
     max_tokens: Count | None = None
@@ -108,16 +117,77 @@ class ModelSettings(Table):
             raise ValueError("the embedded model takes neither thinking nor max_tokens")
         if self.max_tokens and self.context_tokens and self.max_tokens >= self.context_tokens:
             raise ValueError("max_tokens leaves no room in context_tokens for a question. Lower it")
-        if taken := self.parameters.keys() & {"model", "messages", "system", "tools", "stream"}:
+        if taken := self.parameters.keys() & _OWN_PARAMETERS:
             raise ValueError(f"parameters cannot hold {min(taken)}, which Sayso sets itself")
+        if self.api and self.provider in ("anthropic", "embedded"):
+            raise ValueError(f'api does not go with provider = "{self.provider}"')
+        for name in self.headers:
+            if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or name.lower() in _OWN_HEADERS:
+                raise ValueError(f"headers cannot hold {name!r}")
+        if self.provider != "embedded":
+            self._check_pasted_operation()
         return self
+
+    def _check_pasted_operation(self) -> None:
+        operation = self.endpoint.operation
+        if operation == "messages" and self.provider != "anthropic":
+            raise ValueError('base_url ends in /messages, which needs provider = "anthropic"')
+        if operation in ("chat/completions", "responses") and self.provider == "anthropic":
+            raise ValueError(f'base_url ends in /{operation}, which needs provider = "openai"')
+        if self.uses_responses:
+            for name in ("reasoning", "text"):
+                if not isinstance(self.parameters.get(name, {}), dict):
+                    raise ValueError(f"parameters.{name} should be a table")
+
+    @property
+    def endpoint(self) -> Endpoint:
+        """Where its requests go, for any provider but the embedded one."""
+        if self.region:
+            return endpoint(REGIONS[self.region])
+        return endpoint(self.base_url or PROVIDERS[self.provider].addresses[0])
 
     @property
     def address(self) -> str:
-        """Where its requests go, for any provider but the embedded one."""
-        if self.region:
-            return REGIONS[self.region]
-        return self.base_url or PROVIDERS[self.provider].addresses[0]
+        return self.endpoint.url
+
+    @property
+    def model_name(self) -> str:
+        return self.name or PROVIDERS[self.provider].model
+
+    @property
+    def uses_responses(self) -> bool:
+        """Whether requests go to the Responses API. OpenAI's newest models need it for tools."""
+        if self.api:
+            return self.api == "responses"
+        place = self.endpoint
+        azure_v1 = place.at_azure and place.url.endswith("/openai/v1")
+        from_openai = place.at_openai or (azure_v1 and re.match(r"gpt-\d|o\d", self.model_name))
+        return place.operation == "responses" or bool(from_openai and self.provider == "openai")
+
+    @property
+    def patience(self) -> float:
+        """The longest silence, in seconds."""
+        return self.timeout or (LOCAL_TIMEOUT if self.endpoint.is_local else HOSTED_TIMEOUT)
+
+    @property
+    def key(self) -> str:
+        """The SDKs insist on a key, and would otherwise take one from the environment."""
+        return self.api_key.get_secret_value() if self.api_key else "none"
+
+    @property
+    def plain_headers(self) -> dict[str, str]:
+        # The SDKs replace a header of their own only if its name is spelled as they spell it.
+        own = {"authorization": "Authorization", "x-api-key": "X-Api-Key"}
+        given = {own.get(k.lower(), k): v.get_secret_value() for k, v in self.headers.items()}
+        return (self.endpoint.key_headers(self.key) if self.api_key else {}) | given
+
+    @property
+    def secrets(self) -> list[str]:
+        """Those inside other values: the token after "Bearer", and a key in the query."""
+        query = endpoint(self.base_url).query if self.base_url else ()
+        tokens = (re.fullmatch(r"\w+ (\S+)", v.get_secret_value()) for v in self.headers.values())
+        named = [value for name, value in query if SECRET_NAME.search(name)]
+        return [*named, *(token[1] for token in tokens if token)]
 
 
 class Approvals(Table):
@@ -316,6 +386,7 @@ class Settings(Table):
     def secrets(self) -> list[str]:
         return [
             *secrets_in([self.server, self.models, self.web, self.voice, self.knowledge]),
+            *(secret for model in self.models.values() for secret in model.secrets),
             *(secret for channel in self.channels.values() for secret in channel.secrets),
             *(secret for server in self.mcp.values() for secret in server.secrets),
             *(value for name, value in self.shell.env.items() if SECRET_NAME.search(name)),

@@ -6,13 +6,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ValidationInfo, field_validator, model_validator
 
-from sayso.config.fields import AnyCase, Duration, Secret, Table, Text, Url
+from sayso.config.endpoints import ApiUrl
+from sayso.config.fields import AnyCase, Duration, Secret, Table, Text
 from sayso.runtime import extras
 
 
 class Voice(Table):
     provider: Annotated[Literal["openai", "local"], AnyCase] | None = None
-    base_url: Url | None = None
+    base_url: ApiUrl | None = None
     api_key: Secret | None = None
     model: Text | None = None
     language: Annotated[Text, AnyCase] | None = None

@@ -3,7 +3,7 @@
 from functools import partial
 
 from sayso.adapters.attachments import Attachments, Transcribe
-from sayso.config import Settings
+from sayso.config import Settings, endpoints
 from sayso.config.providers import PROVIDERS
 from sayso.runtime.ports.store import Store
 from sayso.runtime.ports.unpacker import Unpacker
@@ -19,11 +19,15 @@ def _transcriber(settings: Settings) -> Transcribe | None:
     if voice.remote:
         from sayso.adapters.voice import endpoint
 
+        place = endpoints.endpoint(voice.base_url or PROVIDERS["openai"].addresses[0])
+        api_key = voice.api_key.get_secret_value() if voice.api_key else "none"
         return partial(
             endpoint.transcribe,
-            base_url=voice.base_url or PROVIDERS["openai"].addresses[0],
-            api_key=voice.api_key.get_secret_value() if voice.api_key else "none",
-            model=voice.model or endpoint.MODEL,
+            base_url=place.url,
+            query=dict(place.query),
+            api_key=api_key,
+            headers=place.key_headers(api_key),
+            model=voice.model or (endpoint.OPENAI_MODEL if place.at_openai else endpoint.MODEL),
             language=voice.language,
             timeout=voice.timeout,
         )

@@ -1,49 +1,52 @@
 """The models."""
 
 import contextlib
-import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from urllib.parse import urlsplit
 
 from sayso.config import Settings
 from sayso.config.providers import PROVIDERS
 from sayso.config.schema import ModelSettings
 from sayso.datadir import CannotStart
-from sayso.runtime.models import Models, Price
+from sayso.parts.model_facts import FactFinder, stated_price
+from sayso.runtime.lessons import Lessons
+from sayso.runtime.models import Models
 from sayso.runtime.ports.model import Model, ModelError
 from sayso.runtime.tools.box import Condition, Toolbox
-from sayso.runtime.values import Json
-
-log = logging.getLogger(__name__)
-
-OLLAMA_PORT = 11434
+from sayso.runtime.values import Json, digest
 
 
 @contextlib.asynccontextmanager
 async def opened(
     settings: Settings, toolbox: Toolbox, say: Callable[[str], None]
 ) -> AsyncIterator[Models]:
-    models, fallbacks, prices = {}, {}, {}
+    models, fallbacks, prices, finders, lessons = {}, {}, {}, {}, {}
     async with contextlib.AsyncExitStack() as stack:
         for name, entry in settings.models.items():
+            lessons[name] = Lessons(_fingerprint(entry))
             try:
-                models[name] = await model(entry, settings, say)
+                models[name] = await model(entry, settings, say, lessons[name])
             except ModelError as error:
                 raise CannotStart(str(error)) from None
             stack.push_async_callback(models[name].close)
             if entry.fallback:
                 fallbacks[name] = entry.fallback
-            if price := entry.price:
-                cached = price.input if price.cached is None else price.cached
-                prices[name] = Price(price.input, price.output, cached)
+            if price := stated_price(entry):
+                prices[name] = price
+            if entry.provider != "embedded":
+                finders[name] = FactFinder(entry, lessons[name])
         toolbox.report(lambda: _refused_tools(models, toolbox))
         say(f"Model: {models['default'].name} ({settings.models['default'].provider})")
         if others := [f"{name} ({one.name})" for name, one in models.items() if name != "default"]:
             say(f"Also, for /model and for agents: {', '.join(others)}")
-        yield Models(models, fallbacks, prices)
+        yield Models(models, fallbacks, prices, finders, lessons)
 
 
-async def model(entry: ModelSettings, settings: Settings, say: Callable[[str], None]) -> Model:
+async def model(
+    entry: ModelSettings,
+    settings: Settings,
+    say: Callable[[str], None],
+    lessons: Lessons | None = None,
+) -> Model:
     if entry.provider == "embedded":
         from sayso.adapters.models import embedded
 
@@ -51,47 +54,46 @@ async def model(entry: ModelSettings, settings: Settings, say: Callable[[str], N
         return await embedded.start(
             entry.name, folder=folder, context_tokens=entry.context_tokens, say=say
         )
-    return remote_model(entry)
+    return remote_model(entry, lessons)
 
 
-def remote_model(entry: ModelSettings) -> Model:
-    provider = PROVIDERS[entry.provider]
-    name = entry.name or provider.model
-    api_key = entry.api_key.get_secret_value() if entry.api_key else "none"
-    context_tokens = entry.context_tokens or provider.context_tokens
+def remote_model(entry: ModelSettings, lessons: Lessons | None = None) -> Model:
+    common: Json = {
+        "base_url": entry.address,
+        "query": dict(entry.endpoint.query),
+        "api_key": entry.key,
+        "headers": entry.plain_headers,
+        "context_tokens": entry.context_tokens or PROVIDERS[entry.provider].context_tokens,
+        "timeout": entry.patience,
+        "vision": entry.vision,
+        "lessons": lessons,
+    }
     if entry.provider == "anthropic":
         from sayso.adapters.models.anthropic import AnthropicModel
 
         return AnthropicModel(
-            name,
-            base_url=entry.address,
-            api_key=api_key,
-            context_tokens=context_tokens,
-            timeout=entry.timeout,
+            entry.model_name,
             max_tokens=entry.max_tokens,
             thinking=entry.thinking,
             parameters=entry.parameters,
-            vision=entry.vision,
+            **common,
         )
-    from sayso.adapters.models.openai import OpenAIModel
+    from sayso.adapters.models.openai import OpenAIModel, ResponsesModel
 
-    if urlsplit(entry.address).port == OLLAMA_PORT and not entry.context_tokens:
-        log.warning(
-            "Ollama silently drops what does not fit its window. "
-            "Set context_tokens for %s to the server's OLLAMA_CONTEXT_LENGTH.",
-            name,
-        )
     checks = "api_key and region" if entry.provider == "dashscope" else "api_key"
-    return OpenAIModel(
-        name,
-        base_url=entry.address,
-        api_key=api_key,
-        context_tokens=context_tokens,
-        timeout=entry.timeout,
+    return (ResponsesModel if entry.uses_responses else OpenAIModel)(
+        entry.model_name,
         parameters=_chat_parameters(entry) | entry.parameters,
-        vision=entry.vision,
         key_advice=f"Check the model's {checks}.",
+        **common,
     )
+
+
+def _fingerprint(entry: ModelSettings) -> str:
+    """Of the settings that lessons depend on. It holds no secret."""
+    ignored = {"api_key", "headers", "base_url", "fallback", "price", "timeout"}
+    address = entry.base_url and entry.address
+    return digest(address, entry.model_dump(mode="json", exclude=ignored, exclude_defaults=True))
 
 
 def _refused_tools(models: Mapping[str, Model], toolbox: Toolbox) -> Iterator[Condition]:
@@ -106,14 +108,14 @@ def _refused_tools(models: Mapping[str, Model], toolbox: Toolbox) -> Iterator[Co
 
 def _chat_parameters(entry: ModelSettings) -> Json:
     """`max_tokens` and `thinking`, as a chat-completions server spells them."""
-    at_openai = entry.address.rstrip("/") in PROVIDERS["openai"].addresses
+    at_openai = entry.endpoint.at_openai or entry.endpoint.at_azure or entry.uses_responses
     parameters: Json = {}
     if entry.max_tokens:
         parameters["max_completion_tokens" if at_openai else "max_tokens"] = entry.max_tokens
     if entry.thinking is None:
         return parameters
     switch = {"enable_thinking": entry.thinking != "off"}
-    if entry.provider == "dashscope":
+    if entry.provider == "dashscope" and not entry.uses_responses:
         return parameters | switch
     efforts = {"off": "none", "on": "medium"}
     parameters["reasoning_effort"] = efforts.get(entry.thinking, entry.thinking)

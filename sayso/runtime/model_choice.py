@@ -13,6 +13,10 @@ from sayso.runtime.values import DEFAULT_TENANT, Json, Message, Person
 from sayso.runtime.work import Work
 
 TEST_SECONDS = 25
+NO_CALL = (
+    "The model answered, but did not call the tool that it was asked to. Choose a model that can "
+    "call tools, or check that its server parses tool calls."
+)
 _PING = ToolSpec("ping", "Check the connection.", {"type": "object", "properties": {}})
 _TEST = Request(
     [Message("system", "You are being tested."), Message("user", "Call the ping tool.")], [_PING]
@@ -44,7 +48,10 @@ async def test(deps: Deps, by: Person, name: str) -> Json:
     began, problem, calls = time.monotonic(), None, False
     try:
         async with asyncio.timeout(TEST_SECONDS):
+            await deps.models.find_facts(name, load=True)
             calls = bool((await deps.models.by_name[name].complete(_TEST, Silent())).message.calls)
+        if not calls:
+            problem = NO_CALL
     except ModelError as error:
         problem = deps.secrets.mask(str(error))
     except TimeoutError:

@@ -3,12 +3,13 @@
 import asyncio
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
-from sayso.runtime import clock
+from sayso.runtime import clock, preferences
+from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.history import projection
+from sayso.runtime.lessons import DAY, Lessons
 from sayso.runtime.ports.model import (
     Completion,
     ContextOverflow,
@@ -17,6 +18,7 @@ from sayso.runtime.ports.model import (
     ModelError,
     Request,
 )
+from sayso.runtime.ports.store import Store, Tx
 from sayso.runtime.values import Message, Usage, well_formed
 
 log = logging.getLogger(__name__)
@@ -28,8 +30,7 @@ MAX_SHRINKS = 4
 MIN_WINDOW = 1024
 
 
-class Restartable(Listener, Protocol):
-    def restart(self) -> None: ...
+Restartable = Listener
 
 
 class _Tap:
@@ -46,6 +47,10 @@ class _Tap:
     def think(self, delta: str) -> None:
         self.heard.append(delta)
         self._listener.think(delta)
+
+    def restart(self) -> None:
+        self.heard.clear()
+        self._listener.restart()
 
     @property
     def reply(self) -> Message:
@@ -69,6 +74,29 @@ class Price:
     input: float
     output: float
     cached: float
+    cache_write: float
+    above: int = 0  # In a tier: the size of prompt above which it applies, to all tokens.
+    tiers: tuple["Price", ...] = ()  # Higher prices for long prompts, smallest first.
+
+    def cost(self, usage: Usage) -> float:
+        prompt = usage.prompt_tokens
+        rates = next((tier for tier in reversed(self.tiers) if prompt > tier.above), self)
+        cached = min(usage.cached_tokens, prompt)
+        written = min(usage.cache_write_tokens, prompt - cached)
+        total = (prompt - cached - written) * rates.input + usage.completion_tokens * rates.output
+        return (total + cached * rates.cached + written * rates.cache_write) / 1e6
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """What a model's settings, its server and the price catalog say about it."""
+
+    context_tokens: int
+    price: Price | None
+
+
+# Its argument says whether a request is about to be sent, so that the model may be loaded.
+FindFacts = Callable[[bool], Awaitable[Facts]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,14 +122,44 @@ class Models:
         models: Mapping[str, Model],
         fallbacks: Mapping[str, str] | None = None,
         prices: Mapping[str, Price] | None = None,
+        finders: Mapping[str, FindFacts] | None = None,
+        lessons: Mapping[str, Lessons] | None = None,
     ) -> None:
-        self.by_name, self.prices = models, prices or {}
+        self.by_name, self.prices = models, dict(prices or {})
         self.fallbacks = fallbacks or {}
         self.default = DEFAULT  # The entry that answers where none is named.
-        self._learned: dict[str, int] = {}  # Windows that proved smaller than the settings say.
+        self._finders = finders or {}
+        self._lessons = {name: Lessons() for name in models} | dict(lessons or {})
+        self._store: Store | None = None
+
+    async def recall(self, store: Store) -> None:
+        """Load the stored lessons, and store new ones from now on."""
+
+        def stored(tx: Tx) -> dict[str, str | None]:
+            return {name: preferences.get(tx, f"lessons/{name}") for name in self._lessons}
+
+        for name, dumped in (await store.read(stored)).items():
+            self._lessons[name].load(dumped)
+        self._store = store
+
+    async def find_facts(self, name: str, *, load: bool) -> None:
+        """Bring the model's window and price up to date."""
+        if finder := self._finders.get(name):
+            facts = await finder(load)
+            self.by_name[name].context_tokens = facts.context_tokens
+            if facts.price:
+                self.prices[name] = facts.price
+
+    async def _save_lessons(self, name: str) -> None:
+        if (lessons := self._lessons[name]).unsaved and self._store:
+            dumped, lessons.unsaved = lessons.dump(), False
+            try:
+                await self._store.write(lambda tx: preferences.put(tx, f"lessons/{name}", dumped))
+            except StoreUnavailable:  # The run reports that. The next reply saves the lessons.
+                lessons.unsaved = True
 
     async def ask(
-        self, name: str | None, build: Callable[[int], Request], listener: Restartable, note: Note
+        self, name: str | None, build: Callable[[int], Request], listener: Listener, note: Note
     ) -> Completion:
         """`build` makes a request of at most so many tokens, and `note` hears of each try."""
         failures = []
@@ -117,14 +175,12 @@ class Models:
         """How many tokens a request may hold, which leaves room for the reply."""
         [entry, *_] = self._chain(name or self.default)
         size = self.by_name[entry].context_tokens
-        return self._learned.get(entry, size - min(16_384, size // 4))
+        stated, learned = self._lessons[entry].get("window") or (None, 0)
+        return int(learned) if stated == size else size - min(16_384, size // 4)
 
     def cost(self, name: str | None, usage: Usage) -> float:
-        if (price := self.prices.get(name or self.default)) is None:
-            return 0
-        cached = min(usage.cached_tokens, usage.prompt_tokens)
-        read = (usage.prompt_tokens - cached) * price.input + cached * price.cached
-        return (read + usage.completion_tokens * price.output) / 1e6
+        price = self.prices.get(name or self.default)
+        return price.cost(usage) if price else 0
 
     def _priced(self, name: str, request: Request, completion: Completion) -> Completion:
         """A server that counts nothing is not free of budgets: its tokens are estimated."""
@@ -147,9 +203,10 @@ class Models:
             entry = self.fallbacks.get(entry)
 
     async def _insist(
-        self, name: str, build: Callable[[int], Request], listener: Restartable, note: Note
+        self, name: str, build: Callable[[int], Request], listener: Listener, note: Note
     ) -> Completion:
         waits, shrinks = list(RETRY_WAITS), 0
+        await self.find_facts(name, load=True)
         window = self.window(name)
         while True:
             request = build(window)
@@ -163,23 +220,27 @@ class Models:
             except ModelError as error:
                 if not error.transient or not waits or (error.wait or 0) > MAX_STATED_WAIT:
                     raise
+                if error.retries is not None and len(RETRY_WAITS) - len(waits) >= error.retries:
+                    raise
                 log.debug("Model %r is tried again after: %s", name, error)
                 usual = waits.pop(0)
                 await asyncio.sleep(usual if error.wait is None else error.wait)
             else:
-                if shrinks:
-                    self._learned[name] = window
+                if shrinks:  # The real window is smaller than the stated one.
+                    stated = self.by_name[name].context_tokens
+                    self._lessons[name].put("window", [stated, window], DAY)
+                await self._save_lessons(name)
                 return completion
 
     async def _try(
-        self, name: str, window: int, request: Request, listener: Restartable, note: Note
+        self, name: str, window: int, request: Request, listener: Listener, note: Note
     ) -> Completion:
         listener.restart()
         began, tap = clock.now(), _Tap(listener)
         try:
             completion = await self.by_name[name].complete(request, tap)
         except (ModelError, asyncio.CancelledError) as error:
-            refused = isinstance(error, ModelError) and not tap.heard  # Which costs nothing.
+            refused = isinstance(error, ModelError) and not (tap.heard or error.billed)
             usage = Usage() if refused else self._priced(name, request, Completion(tap.reply)).usage
             note(Attempt(name, window, began, usage=usage, error=str(error) or "It was stopped."))
             raise

@@ -159,6 +159,7 @@ class Usage:
     completion_tokens: int = 0
     cached_tokens: int = 0
     cost: float = 0  # In the currency of the models' prices.
+    cache_write_tokens: int = 0  # Like the cached tokens, these are part of the prompt's.
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -166,6 +167,7 @@ class Usage:
             self.completion_tokens + other.completion_tokens,
             self.cached_tokens + other.cached_tokens,
             self.cost + other.cost,
+            self.cache_write_tokens + other.cache_write_tokens,
         )
 
     @property

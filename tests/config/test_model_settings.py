@@ -95,6 +95,11 @@ def test_a_table_named_after_a_provider_is_that_provider(read):
         ('api_key = "k"\nmax_tokens = 0', "max_tokens: Input should be greater"),
         ('api_key = "k"\nmax_tokens = 9000\ncontext_tokens = 8000', "leaves no room"),
         ('api_key = "k"\nparameters = { stream = false }', "parameters cannot hold stream"),
+        ('base_url = "http://host/v1 /chat"', "base_url: it holds a space"),
+        ('base_url = "http://host/v1/messages"\nprovider = "openai"', "base_url ends in /messages"),
+        ('api_key = "k"\nheaders = { "a b" = "c" }', "headers cannot hold 'a b'"),
+        ('api_key = "k"\nheaders = { a = "Bearer $KEY" }', "headers.a: it holds a variable"),
+        ('provider = "anthropic"\napi_key = "k"\napi = "responses"', "api does not go with"),
         ('provider = "embedded"\nthinking = true', "takes neither thinking"),
     ],
 )
@@ -108,3 +113,41 @@ def test_anthropics_sdk_is_not_imported_for_other_providers():
     code = "import sys, sayso.parts.models, sayso.adapters.models.openai\n"
     code += "print('anthropic' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.parametrize(
+    ("pasted", "name", "address", "responses"),
+    [
+        ("https://api.openai.com", "gpt-6", "https://api.openai.com/v1", True),
+        ("https://proxy.example/v1/responses", "m", "https://proxy.example/v1", True),
+        ("https://openrouter.ai", "m", "https://openrouter.ai/api/v1", False),
+        ("https://r.openai.azure.com/", "gpt-6", "https://r.openai.azure.com/openai/v1", True),
+        ("https://r.openai.azure.com/", "grok", "https://r.openai.azure.com/openai/v1", False),
+        (
+            "https://w.maas.aliyuncs.com",
+            "m",
+            "https://w.maas.aliyuncs.com/compatible-mode/v1",
+            False,
+        ),
+    ],
+)
+def test_a_pasted_address_gives_the_base_and_the_api(read, pasted, name, address, responses):
+    table = f'base_url = "{pasted}"\nname = "{name}"\napi_key = "k"'
+    model = read(table)["default"]
+    assert (model.address, model.uses_responses) == (address, responses)
+    assert not read(f'{table}\napi = "chat"')["default"].uses_responses
+
+
+def test_a_pasted_messages_address_means_anthropic(read):
+    model = read('base_url = "https://api.anthropic.com/v1/messages"', **KEYS)["default"]
+    assert (model.provider, key(model)) == ("anthropic", "key-a")
+
+
+@pytest.mark.parametrize(
+    ("host", "seconds"),
+    [("localhost", 600), ("[::1]", 600), ("10.0.0.7", 600), ("ollama", 600), ("a.example", 120)],
+)
+def test_a_server_nearby_gets_a_patient_timeout(read, host, seconds):
+    table = f'base_url = "http://{host}:8000/v1"'
+    assert read(table)["default"].patience == seconds
+    assert read(f'{table}\ntimeout = "5s"')["default"].patience == 5

@@ -14,8 +14,10 @@ from tests.fakes.model import is_picture
 
 API_KEY = "sk-ant-test-7d20c4e9b1a35f68"
 CURRENT, ON_A_BUDGET, ALWAYS_THINKING = "claude-sonnet-5-6", "claude-haiku-4-5", "claude-opus-5-5"
+BETWEEN_TOOLS = "claude-sonnet-5-5"
 SWITCHES = {
-    CURRENT: {"adaptive", "between_tools"},
+    CURRENT: {"adaptive"},
+    BETWEEN_TOOLS: {"adaptive", "between_tools"},
     ON_A_BUDGET: {"enabled", "disabled"},
     ALWAYS_THINKING: {"adaptive"},
 }
@@ -198,6 +200,8 @@ class FakeAnthropic:
         self.refusals: list[str] = []
         self.script: list[Answer | Error] = []  # Used up in turn; then the answer is "fine".
         self.signed: dict[str, str] = {}  # Each signature, with a hash of what it was made for.
+        self.workspace = None  # The one that the key needs to be told, if any.
+        self.takes_eager = True  # Some gateways refuse eager_input_streaming.
         self._cache: set[str] = set()
         self._numbers = itertools.count()
 
@@ -238,6 +242,14 @@ class FakeAnthropic:
             return Error(404, "not_found_error", f"model: {request.get('model')}")
         try:
             _require("anthropic-version" in http.headers, "anthropic-version: header is required")
+            _require(
+                http.headers.get("anthropic-workspace-id") == self.workspace,
+                "anthropic-workspace-id is required when authenticating with this API key",
+            )
+            _require(
+                self.takes_eager or "eager_input_streaming" not in str(request.get("tools")),
+                "tools.0.custom.eager_input_streaming: Extra inputs are not permitted",
+            )
             for check in (_check_settings, _check_tools, _check_messages, _check_round):
                 check(request)
             self._check_signatures(request)

@@ -106,13 +106,16 @@ class FakeModel:
 
     async def __aenter__(self):
         app = web.Application(client_max_size=2**26)
-        app.router.add_post("/v1/chat/completions", self._answer)
-        app.router.add_get("/v1/models", self._list)
+        self._route(app.router)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
         return self
+
+    def _route(self, router):
+        router.add_post("/v1/chat/completions", self._answer)
+        router.add_get("/v1/models", self._list)
 
     async def __aexit__(self, *_):
         await self._runner.cleanup()

@@ -9,7 +9,7 @@ import re
 
 from aiohttp import web
 
-from tests.fakes.model import FakeModel
+from tests.fakes.model import API_KEY, FakeModel
 
 STANDARD = set(
     "model messages stream stream_options tools tool_choice parallel_tool_calls response_format "
@@ -61,6 +61,18 @@ def openai(request):
     wanted = request.get("response_format", {}).get("json_schema", {})
     if wanted.get("strict") and wanted["schema"].get("additionalProperties") is not False:
         return "Invalid schema for response_format 'reply': 'additionalProperties' must be false."
+    return None
+
+
+def newest_openai(request):
+    """One that calls tools only in the Responses API."""
+    if request.get("reasoning_effort") == "none":
+        return "Unsupported value: 'reasoning_effort' does not support 'none' with this model."
+    if "tools" in request:
+        return (
+            "Function tools with reasoning_effort are not supported in /v1/chat/completions. "
+            "Use /v1/responses or set reasoning_effort to 'none'."
+        )
     return None
 
 
@@ -143,6 +155,25 @@ def openrouter(request):
     return None
 
 
+def openrouter_gemini(request):
+    """A signature belongs to the call whose id it names."""
+    for message in _asking(request):
+        signed = {detail.get("id") for detail in message.get("reasoning_details", ())}
+        if not signed:
+            return "Function call is missing a thought_signature in functionCall parts."
+        if message["tool_calls"][0]["id"] not in signed:
+            return "Thought signature is not valid."
+    return None
+
+
+def deepseek(request):
+    """With tools, it wants the reasoning of plain answers too."""
+    replies = [message for message in request["messages"] if message["role"] == "assistant"]
+    if "tools" in request and not all(message.get("reasoning_content") for message in replies):
+        return "The `reasoning_content` in the thinking mode must be passed back to the API."
+    return None
+
+
 def wants_reasoning(request):
     if any(not message.get("reasoning_content") for message in _asking(request)):
         return "thinking is enabled but reasoning_content is missing in assistant tool call message"
@@ -177,6 +208,42 @@ class FakeProvider(FakeModel):
         super().__init__()
         self.rules = lambda request: None
         self.refusals: list[str] = []
+        self.kind = None  # Which self-hosted server's own routes it has.
+        self.window = None
+        self.loaded = False  # Ollama loads a model on demand.
+
+    def _route(self, router):
+        router.add_post("/v1/chat/completions", self._answer)
+        router.add_post("/openai/deployments/d/chat/completions", self._answer_as_azure)
+        router.add_post("/api/generate", self._load)
+        for path in ("/api/ps", "/props", "/api/v0/models", "/v1/models"):
+            router.add_get(path, self._describe)
+
+    async def _load(self, http):
+        self.loaded = await http.json() == {"model": "fake", "stream": False}
+        return web.json_response({"done_reason": "load"})
+
+    async def _describe(self, http):
+        running = [{"name": "fake:latest", "context_length": self.window}] * self.loaded
+        studio = {"id": "fake", "state": "loaded", "loaded_context_length": self.window}
+        routes = {
+            ("ollama", "/api/ps"): {"models": [{"name": "other", "context_length": 1}, *running]},
+            ("llama.cpp", "/props"): {"default_generation_settings": {"n_ctx": self.window}},
+            ("vllm", "/v1/models"): {"data": [{"id": "fake", "max_model_len": self.window}]},
+            ("lm studio", "/api/v0/models"): {"data": [studio | {"max_context_length": 2**17}]},
+        }
+        if found := routes.get((self.kind, http.path)):
+            return web.json_response(found)
+        if self.kind == "lm studio":  # It answers 200 on any path.
+            return web.json_response({"error": "Unexpected endpoint or method."})
+        return await self._list(http) if http.path == "/v1/models" else web.Response(status=404)
+
+    async def _answer_as_azure(self, http):
+        if http.query.get("api-version") != "2024-10-21":
+            return web.json_response({"error": {"message": "Resource not found"}}, status=404)
+        if http.headers.get("api-key") != API_KEY:
+            return web.json_response({"error": {"message": "Access denied"}}, status=401)
+        return await self._answer(http)
 
     async def _answer(self, http):
         if why := self.rules(await http.json()):

@@ -28,6 +28,9 @@ class Heard:
     def think(self, delta):
         self.thought += delta
 
+    def restart(self):
+        self.text = self.thought = ""
+
 
 def answered(message, text="done", ok=True):
     """A message with calls, and their results."""

@@ -11,8 +11,10 @@ from sayso.runtime.ports.model import ContextOverflow, KeyRefused, ModelError
 _OVERFLOW = (
     r"context[ _](length|size|window|limit)|too many tokens|(prompt|input) is too long"
     r"|input length|input tokens? (count|exceed)|maximum (prompt|model) length|model token limit"
+    r"|no user query found"  # Ollama has cut the question off to fit its window.
 )
 _NO_TOOLS = r"not support tools|support tool use|--enable-auto-tool-choice|requires --jinja"
+_ADDRESS_ADVICE = "Check the model's base_url and name."
 _NUMBER = r"\d+(?:\.\d+)?"
 _LONGEST_QUOTE = 1000
 
@@ -65,12 +67,24 @@ class Failure(Exception):
         """Put differently, the request might pass. llama.cpp gives a template's refusal as 500."""
         return self.status in (400, 422, 500) and not (self.midway or self.overflow)
 
-    def explained(self, model: str, key_advice: str) -> ModelError:
+    def explained(
+        self, model: str, key_advice: str, address_advice: str = _ADDRESS_ADVICE
+    ) -> ModelError:
         if self.status == 401:  # The provider's own words tend to quote part of the key.
             return KeyRefused(f"{model} refused the API key (401). {key_advice}")
         said = self.said
         if len(said) > _LONGEST_QUOTE:  # Cut between words, or half a secret would escape masking.
             said = said[:_LONGEST_QUOTE].rpartition(" ")[0]
+        if self.says("tools with reasoning_effort|/v1/responses") and self.status != 404:
+            return ModelError(
+                f'{model} needs the Responses API. Set api = "responses" in its table. '
+                f"The server said: {said}"
+            )
+        if self.says("anthropic-workspace-id"):
+            return ModelError(
+                f"The key of {model} needs a workspace. In its table, set "
+                f'headers = {{ anthropic-workspace-id = "wrkspc_..." }}. The server said: {said}'
+            )
         if self.says(_NO_TOOLS):
             return ModelError(
                 f"{model} cannot call tools. Choose a model that can, switch tool calls on in its "
@@ -80,6 +94,8 @@ class Failure(Exception):
             text = f"{model} failed in mid-reply: {said}"
         else:
             text = f"{model} answered with an error ({self.status}): {said}"
+        if self.status in (404, 405):
+            return ModelError(f"{text.rstrip('. ')}. {address_advice}")
         if self.overflow:
             return ContextOverflow(text)
         return ModelError(text, transient=self._may_pass(), wait=self.wait)

@@ -18,9 +18,10 @@ import anyio
 import httpx2
 
 from sayso.adapters.models import reply
-from sayso.adapters.models.dialect import Dialect
+from sayso.adapters.models.dialect import Dialect, withholding
 from sayso.adapters.models.failures import Failure
 from sayso.adapters.models.sight import Sight, has_pictures
+from sayso.runtime.lessons import Lessons
 from sayso.runtime.ports.model import Completion, Listener, ModelError, Request
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.values import Json
@@ -31,6 +32,8 @@ CONNECT_SECONDS = 10
 LINGER_SECONDS = 0.1  # After `[DONE]`, for the end that lets the connection be used again.
 MAX_EVENT_BYTES = 32 * 2**20  # Some servers send a whole reply as one.
 MAX_REWORDINGS = 12
+WORKING_FACTOR = 10  # A model that is known to be at work may be silent for so many timeouts.
+_WORDING = "wording/"  # The prefix of the dialect's lessons.
 KEY_ADVICE = "Check the model's api_key."
 
 _Body = TypeVar("_Body")
@@ -38,6 +41,7 @@ _Body = TypeVar("_Body")
 
 class Reader(Protocol):
     size: int  # Grows only with real progress; keep-alives leave it as it is.
+    thinking: bool  # Whether the server has announced reasoning that it may not show.
 
     def feed(self, event: Json, /) -> None: ...
 
@@ -47,6 +51,7 @@ class RemoteModel(ABC):
     _client: Any
     _dialect: Dialect
     _stream_statuses: Mapping[str, int] = {}  # By the type of an error inside a stream.
+    _pings_show_work = False  # Whether the API pings while the model works unseen.
 
     def __init__(
         self,
@@ -54,17 +59,18 @@ class RemoteModel(ABC):
         context_tokens: int,
         timeout: float,
         vision: bool | None,
+        lessons: Lessons | None,
         key_advice: str = KEY_ADVICE,
     ) -> None:
         self.name, self.context_tokens = name, context_tokens
         self._patience = timeout
         self._key_advice = key_advice
-        self._sight = Sight(name, vision)
-        self._lessons = 0
+        self._lessons = lessons or Lessons()
+        self._sight = Sight(name, vision, self._lessons)
         self._finished_at = 0.0
 
     @abstractmethod
-    async def _ask(self, request: Request, listener: Listener) -> Completion:
+    async def _ask(self, dialect: Any, request: Request, listener: Listener) -> Completion:
         """One HTTP request. Raises `Failure` for whatever the server refuses."""
 
     async def complete(self, request: Request, listener: Listener) -> Completion:
@@ -76,10 +82,11 @@ class RemoteModel(ABC):
             raise failure.explained(self.name, self._key_advice) from None
 
     def refuses(self, tool: ToolSpec) -> bool:
-        return tool.digest in self._dialect.withheld
+        return bool(self._lessons.get(_WORDING + withholding(tool)))
 
     async def wording(self, request: Request) -> bytes:
-        return await self._worded(self._dialect.body, await self._sight.shown(request))
+        dialect = self._dialect.knowing(self._lessons.group(_WORDING))
+        return await self._worded(dialect.body, await self._sight.shown(request))
 
     async def close(self) -> None:
         await self._client.close()
@@ -89,27 +96,51 @@ class RemoteModel(ABC):
         return await asyncio.to_thread(word, request) if has_pictures(request) else word(request)
 
     async def _insist(self, request: Request, listener: Listener) -> Completion:
-        rewordings = 0
-        while True:
-            known = self._lessons
+        """Reword the request until it passes. Lessons are kept only if it does."""
+        known = self._lessons.group(_WORDING)
+        try:
+            completion, used = await self._reword(known, request, listener)
+        except Failure as failure:
+            if not known or failure.status not in (400, 404, 422) or failure.midway:
+                raise
+            if failure.overflow:
+                raise
+            # The server may have changed, so that an old lesson is now the cause.
             try:
-                completion = await self._ask(request, listener)
-            except Failure as failure:
-                rewordings += 1
-                if rewordings > MAX_REWORDINGS or not self._reworded(failure, request, known):
-                    raise
-            else:
-                self._finished_at = time.monotonic()
-                return completion
+                completion, used = await self._reword(set(), request, listener)
+            except Failure:
+                raise failure from None
+        for lesson in known - used:
+            self._lessons.forget(_WORDING + lesson)
+        for lesson in used - known:
+            self._lessons.put(_WORDING + lesson, True)
+        self._finished_at = time.monotonic()
+        return completion
 
-    def _reworded(self, failure: Failure, request: Request, known: int) -> bool:
-        if not failure.about_wording:
-            return False
-        # If another request has learned something meanwhile, this refusal may be out of date.
-        if self._lessons == known and (lesson := self._dialect.learn(failure, request)):
-            log.warning("%s refused a request, so from now on %s.", self.name, lesson)
-            self._lessons += 1
-        return self._lessons != known
+    async def _reword(
+        self, lessons: set[str], request: Request, listener: Listener
+    ) -> tuple[Completion, set[str]]:
+        """Returns the reply, and the lessons with which the request passed."""
+        dialect = self._dialect.knowing(lessons)
+        changes: list[str] = []
+        while True:
+            try:
+                completion = await self._ask(dialect, request, listener)
+            except Failure as failure:
+                change = self._learn(dialect, failure, request)
+                if change is None or len(changes) >= MAX_REWORDINGS:
+                    raise
+                changes.append(change)
+            else:
+                for change in changes:
+                    log.warning("%s refused a request, so from now on %s.", self.name, change)
+                return completion, dialect.lessons
+
+    def _learn(self, dialect: Dialect, failure: Failure, request: Request) -> str | None:
+        # The Responses API gives 404 for an item of the history that it does not know.
+        if failure.about_wording or failure.says("item with id"):
+            return dialect.learn(failure, request)
+        return None
 
     async def _read(self, path: str, body: bytes, reader: Reader) -> bool:
         """Post, and read for as long as there is progress. Returns whether `[DONE]` came."""
@@ -118,28 +149,37 @@ class RemoteModel(ABC):
             path, content=body, options=options, cast_to=httpx2.Response, stream=True
         )
         clock, patience = asyncio.get_running_loop().time, self._patience
-        renewed, progress, fed, done = clock(), 0, False, False
+        longest = patience * WORKING_FACTOR
+        progressed_at, progress, fed, done = clock(), 0, False, False
+        due = progressed_at + patience
         try:
             async with (
-                asyncio.timeout(patience) as deadline,
+                asyncio.timeout_at(due) as deadline,
                 contextlib.aclosing(await posted) as response,
                 contextlib.aclosing(_events(response)) as events,
             ):
                 async for event in events:
-                    if done or not event.data or event.event == "ping":
+                    if done:
                         continue
                     if done := event.data.startswith("[DONE]"):
                         deadline.reschedule(clock() + LINGER_SECONDS)
                         continue
-                    reader.feed(self._parsed(event, reader))
-                    fed = True
+                    if event.data and event.event != "ping":
+                        reader.feed(self._parsed(event, reader))
+                        fed = True
+                    now = clock()
+                    if reader.size > progress:
+                        progressed_at, progress = now, reader.size
+                    elif not self._pings_show_work:
+                        continue
+                    limit = progressed_at + longest
+                    limit = limit if reader.thinking else min(now + patience, limit)
                     # Moving a timer for each token would cost more than the token.
-                    if reader.size > progress and clock() - renewed > patience / 50:
-                        renewed, progress = clock(), reader.size
-                        deadline.reschedule(renewed + patience)
+                    if abs(limit - due) > patience / 50:
+                        deadline.reschedule(due := limit)
         except TimeoutError:
             if not done:
-                raise ModelError(f"{self.name} sent nothing for {patience:g} s.") from None
+                raise self._stalled(due - progressed_at, billed=fed) from None
         except httpx2.SSEError:
             raise reply.too_large(self.name) from None
         except self._sdk.APIStatusError as error:
@@ -159,17 +199,27 @@ class RemoteModel(ABC):
         error: object = event.data
         if event.event != "error" or event.data.startswith("{"):
             chunk: Json = json.loads(event.data)  # orjson would refuse an emoji that is cut in two.
-            if not (chunk.get("error") or event.event == "error"):
+            if not chunk.get("error") and (event.event != "error" or "sequence_number" in chunk):
                 return chunk
             error = chunk.get("error") or chunk
         kind = error.get("type") if isinstance(error, dict) else None
         raise Failure.read(self._stream_statuses.get(str(kind)), error, {}, midway=reader.size > 0)
+
+    def _stalled(self, seconds: float, *, billed: bool) -> ModelError:
+        seconds = seconds if seconds > 1.1 * self._patience else self._patience
+        error = ModelError(
+            f"{self.name} sent nothing for {round(seconds, 1):g} s. "
+            "If it needs longer, raise the model's timeout."
+        )
+        error.billed = billed
+        return error
 
     def _unreachable(self) -> ModelError:
         text = f"The connection to {self.name} at {self._client.base_url.netloc.decode()} failed."
         # Some servers, llama.cpp's among them, drop a kept connection just as it is reused.
         stale = time.monotonic() - self._finished_at < 1
         self._finished_at = 0
+        text += " Check that the server is running, and the model's base_url."
         return ModelError(text, transient=True, wait=0 if stale else None)
 
 

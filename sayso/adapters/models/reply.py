@@ -21,6 +21,10 @@ CUT_OFF = "[The reply was cut off by the model's output limit.]"
 class NoRoomToAnswer(ModelError):
     """The output limit came before the first word of an answer."""
 
+    def __init__(self, text: str) -> None:
+        super().__init__(text, transient=True)
+        self.retries, self.billed = 1, True
+
 
 @dataclass
 class Draft:
@@ -62,6 +66,14 @@ def too_large(model: str) -> ModelError:
 
 def broken_off(model: str) -> ModelError:
     return ModelError(f"The reply of {model} broke off before its end.", transient=True)
+
+
+def filtered(model: str, *, empty: bool) -> ModelError:
+    """Like any other empty reply, an empty one is worth one more try."""
+    text = f"The provider's content filter stopped the reply of {model}."
+    error = ModelError(text, transient=empty)
+    error.retries = 1
+    return error
 
 
 def marked_as_cut(model: str, text: str, listener: Listener) -> str:

@@ -9,24 +9,44 @@ from sayso.adapters.documents import Unreadable
 from sayso.adapters.http_client import http_client
 from sayso.adapters.models.failures import Failure
 
-MODEL = "whisper-1"
+OPENAI_MODEL = "gpt-transcribe"
+MODEL = "whisper-1"  # The name that other servers answer to.
 ABOUT = "The transcription server"
 
 
 async def transcribe(
-    data: bytes, *, base_url: str, api_key: str, model: str, language: str | None, timeout: float
+    data: bytes,
+    *,
+    base_url: str,
+    api_key: str,
+    query: dict[str, str],
+    headers: dict[str, str],
+    model: str,
+    language: str | None,
+    timeout: float,
 ) -> str:
     # Servers go by the file's name, which a platform may have left out or got wrong.
     file = (f"audio.{filetype.guess_extension(data) or 'ogg'}", data)
-    client = openai.AsyncOpenAI(api_key=api_key, base_url=base_url, http_client=http_client(openai))
+    client = openai.AsyncOpenAI(
+        api_key=api_key,
+        base_url=base_url,
+        default_query=query,
+        default_headers=headers,
+        http_client=http_client(openai),
+    )
+    listed = model.startswith(OPENAI_MODEL)  # It takes a list of languages, and no single one.
     try:
         async with client, asyncio.timeout(timeout):
             heard = await client.audio.transcriptions.create(
-                file=file, model=model, language=language or openai.omit
+                file=file,
+                model=model,
+                language=language if language and not listed else openai.omit,
+                languages=[language] if language and listed else openai.omit,
             )
     except openai.APIStatusError as error:
         failure = Failure.read(error.status_code, error.body, {})
-        raise Unreadable(str(failure.explained(ABOUT, "Check api_key under [voice]."))) from None
+        advice = "Check api_key under [voice].", "Check base_url and model under [voice]."
+        raise Unreadable(str(failure.explained(ABOUT, *advice))) from None
     except openai.APIError:
         raise Unreadable(f"{ABOUT} could not be reached. Check base_url under [voice].") from None
     except TimeoutError:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import shutil
 import stat
 from collections.abc import AsyncIterator, Iterator
@@ -21,10 +22,14 @@ from sayso.adapters.store import database
 from sayso.adapters.tools.sandbox.selftest import NoSandbox, working_back_end
 from sayso.channels.port import ChannelError
 from sayso.config import Settings, loader
+from sayso.config.endpoints import endpoint
 from sayso.parts import channels, knowledge, models, telemetry
+from sayso.parts.model_facts import FactFinder
 from sayso.parts.private import private_paths, read_only_paths
 from sayso.runtime import extras
 from sayso.runtime.findings import Finding
+from sayso.runtime.lessons import Lessons
+from sayso.runtime.models import Silent
 from sayso.runtime.ports.model import KeyRefused, ModelError, Request
 from sayso.runtime.ports.tool import ToolError, ToolSpec
 from sayso.runtime.values import Message
@@ -39,12 +44,6 @@ TRIAL = Request(
     [Message("system", "You are being tested."), Message("user", "Call the tool ping now.")],
     [ToolSpec("ping", "Shows that tools work.", {"type": "object", "properties": {}})],
 )
-
-
-class _Deaf:
-    def write(self, delta: str) -> None: ...
-
-    def think(self, delta: str) -> None: ...
 
 
 @contextlib.contextmanager
@@ -67,19 +66,20 @@ async def model(settings: Settings, name: str) -> Findings:
         else:
             yield Finding("ok", "The embedded model's packages are installed. It was not started.")
         return
-    with warnings_of("models") as logged:
-        made = models.remote_model(entry)
-    for record in logged:
-        yield Finding("warning", record.getMessage())
+    made = models.remote_model(entry)
     try:
-        reply = await asyncio.wait_for(made.complete(TRIAL, _Deaf()), PATIENCE)
+        with warnings_of("model_facts") as logged:
+            async with asyncio.timeout(PATIENCE):
+                reply = await made.complete(TRIAL, Silent())
+                await FactFinder(entry, Lessons())(True)
     except KeyRefused as error:
         yield Finding("problem", str(error), key="api_key")
     except ModelError as error:
         fix = f"Check the model's name, and that {entry.address} is right and can be reached."
         if getproxies().keys() & {"all", urlsplit(entry.address).scheme}:
             fix += " A proxy is set: to go round it, list the host in NO_PROXY."
-        yield Finding("problem", str(error), None if "cannot call tools" in str(error) else fix)
+        explained = re.search("cannot call tools|Responses API|needs a workspace", str(error))
+        yield Finding("problem", str(error), None if explained else fix)
     except TimeoutError:
         text = f"{made.name} did not answer within {PATIENCE} s."
         yield Finding("problem", text, "If its server is still loading it, try again.")
@@ -89,6 +89,8 @@ async def model(settings: Settings, name: str) -> Findings:
         else:
             text = f"{made.name} answers, but did not call the tool that it was told to call."
             yield Finding("warning", text, "Choose a model that is trained to call tools.")
+        for record in logged:
+            yield Finding("warning", record.getMessage())
     finally:
         await made.close()
 
@@ -99,7 +101,7 @@ async def offered(base_url: str) -> list[str]:
     with contextlib.suppress(aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
         async with (
             aiohttp.ClientSession(timeout=timeout, trust_env=True) as http,
-            http.get(f"{base_url}/models") as response,
+            http.get(f"{endpoint(base_url).url}/models") as response,
         ):
             names = (str(one["id"]) for one in (await response.json())["data"])
             return sorted(filter(str.isprintable, names))

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Mapping
 from importlib.resources import files
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import typer
 
@@ -15,8 +14,8 @@ from sayso.cli.setup import checks, examination, report, tidying, writing
 from sayso.cli.setup.answers import Answers
 from sayso.config import Settings, loader
 from sayso.config.channels import TOKEN_VARIABLES
+from sayso.config.endpoints import OLLAMA_PORT
 from sayso.config.providers import PROVIDERS, REGIONS
-from sayso.parts.models import OLLAMA_PORT
 from sayso.runtime.errors import Invalid
 from sayso.runtime.findings import Finding
 from sayso.runtime.secrets import Secrets
@@ -100,10 +99,9 @@ class Interview:
             say(f"  It has {', '.join(names[:LISTED])}{' and more' * (len(names) > LISTED)}.")
         default = self._found.get("SAYSO_MODEL") or (names[0] if len(names) == 1 else "")
         table["name"] = answers.ask("name", "Model", default, tidy=tidying.model_name)
-        question = "Its context window, in tokens"
-        if urlsplit(url).port == OLLAMA_PORT:
-            question += " (set Ollama's OLLAMA_CONTEXT_LENGTH to the same)"
-        table["context_tokens"] = int(answers.ask("window", question, "32000", tidy=tidying.window))
+        question = 'Its context window in tokens, or "auto" to find it out'
+        if (window := answers.ask("window", question, "auto", tidy=tidying.window)) != "auto":
+            table["context_tokens"] = int(window)
 
     def choose_channels(self, taken: set[str]) -> None:
         if self._answers.asking:

@@ -51,9 +51,11 @@ def model_name(answer: str) -> str:
 
 
 def window(answer: str) -> str:
+    if answer.strip(_QUOTES).lower() == "auto":
+        return "auto"
     found = re.fullmatch(r"(\d{1,9}) ?(k?)", re.sub(r"[,_. ](?=\d{3}\b)", "", answer.lower()))
     if not found or (tokens := int(found[1]) * (1000 if found[2] else 1)) < 1024:
-        raise ValueError("Give a number from 1024 up, such as 32000.")
+        raise ValueError("Give a number from 1024 up, such as 32000, or auto.")
     return str(tokens)
 
 

@@ -39,6 +39,10 @@ class Listener(Protocol):
 
     def think(self, delta: str) -> None: ...
 
+    def restart(self) -> None:
+        """Withdraw what has been heard of this reply."""
+        ...
+
 
 class ModelError(Exception):
     """No reply. The text is for the person who asked. Only a `transient` one is tried again."""
@@ -46,6 +50,8 @@ class ModelError(Exception):
     def __init__(self, text: str, *, transient: bool = False, wait: float | None = None) -> None:
         super().__init__(text)
         self.transient, self.wait = transient, wait
+        self.retries: int | None = None  # For a transient error that deserves fewer than usual.
+        self.billed = False  # Whether the model worked on the request, even if nothing was heard.
 
 
 class KeyRefused(ModelError):

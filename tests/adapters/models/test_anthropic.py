@@ -12,6 +12,7 @@ from sayso.runtime.values import Message, Usage
 from tests.fakes.anthropic import (
     ALWAYS_THINKING,
     API_KEY,
+    BETWEEN_TOOLS,
     CURRENT,
     ON_A_BUDGET,
     PING,
@@ -148,19 +149,21 @@ async def test_odd_tools_work_and_one_beyond_repair_is_lost_alone(claude, ask):
 async def test_the_whole_previous_request_is_read_from_the_cache(claude, ask):
     claude.will(thought("a"), *[use("look", {})] * 15)
     reply = await ask()
-    assert ask.usage == Usage(33, 7, 0)
+    assert ask.usage == Usage(33, 7, 0, cache_write_tokens=30)
     await ask(HI, *answered(reply))
-    assert ask.usage == Usage(343, 7, 30)
+    assert ask.usage == Usage(343, 7, 30, cache_write_tokens=310)
 
 
 @pytest.mark.parametrize(
     ("name", "thinking", "sent"),
     [
         (CURRENT, "high", {"type": "adaptive", "display": "summarized"}),
-        (CURRENT, False, {"type": "between_tools"}),
+        (CURRENT, None, {"type": "adaptive", "display": "summarized"}),
+        (ON_A_BUDGET, None, None),
+        (BETWEEN_TOOLS, False, {"type": "between_tools"}),
         (ON_A_BUDGET, "high", {"type": "enabled", "budget_tokens": 8000}),
         (ON_A_BUDGET, "off", {"type": "disabled"}),
-        (ALWAYS_THINKING, "off", None),
+        (ALWAYS_THINKING, "off", {"type": "adaptive", "display": "summarized"}),
     ],
 )
 async def test_each_model_gets_the_thinking_switch_that_it_takes(
@@ -209,7 +212,7 @@ async def test_what_the_output_limit_cut_is_marked(claude, ask):
         (Answer(then=[Error(0, "permission_error", "No").body]), "(403): No", False, None),
         (Answer([text("Half")], then=[]), "broke off", True, None),
         (Answer([use("look", {})], stop="refusal"), "declined", False, None),
-        (Answer([thought("Hm")], stop="max_tokens"), "Raise its max_tokens", False, None),
+        (Answer([thought("Hm")], stop="max_tokens"), "Raise its max_tokens", True, None),
     ],
 )
 async def test_a_failure_says_whether_and_when_to_try_again(
@@ -237,10 +240,40 @@ async def test_an_overflow_is_named(claude, ask, reply):
         await ask()
 
 
-async def test_pings_are_no_progress(claude, make):
-    claude.will(then=[PING] * 500, pace=0.02)
-    with pytest.raises(ModelError, match="sent nothing"):
-        await (await make(timeout="200ms"))()
+async def test_a_model_that_cannot_stop_thinking_thinks_little(claude, make):
+    await (await make(thinking="off"))()
+    assert claude.requests[-1]["output_config"] == {"effort": "low"}
+
+
+async def test_pings_keep_a_silent_model_alive_but_not_for_ever(claude, make):
+    end = [{"type": "message_stop"}]
+    claude.will(text("Done"), then=[PING] * 40 + end, pace=0.02)
+    assert (await (await make(timeout="500ms"))()).content == "Done"
+    claude.will(then=[PING] * 5000, pace=0.005)
+    with pytest.raises(ModelError, match=r"sent nothing.*timeout") as caught:
+        await (await make(timeout="150ms"))()
+    assert caught.value.billed
+
+
+async def test_arguments_are_asked_to_stream_unless_that_is_refused(claude, ask):
+    await ask()
+    assert claude.requests[-1]["tools"][0]["eager_input_streaming"] is True
+    claude.takes_eager = False
+    await ask()
+    assert claude.requests[-1]["tools"][0].keys() == {"name", "description", "input_schema"}
+
+
+async def test_a_key_without_a_workspace_works_with_the_header(claude, make, ask):
+    claude.workspace = "wrkspc_1"
+    with pytest.raises(ModelError, match="set headers = "):
+        await ask()
+    ask = await make(headers={"anthropic-workspace-id": "wrkspc_1"})
+    assert (await ask()).content == "fine"
+
+
+async def test_reasoning_in_tags_is_not_part_of_the_answer(claude, ask):
+    claude.will(text("<thinking>Hm.</thinking>\nYes."))
+    assert ((await ask()).content, ask.heard.thought) == ("Yes.", "Hm.")
 
 
 async def test_a_ping_need_not_hold_json(claude, ask, monkeypatch):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from dataclasses import replace
 from email.utils import formatdate
 
 import pytest
@@ -61,7 +62,7 @@ async def ask(make):
 
 @pytest.mark.parametrize(
     "provider",
-    "openai dashscope gemini vllm llama_cpp openrouter wants_reasoning minimal".split(),
+    "openai dashscope gemini vllm llama_cpp openrouter wants_reasoning deepseek minimal".split(),
 )
 async def test_each_provider_takes_the_hardest_request_and_refuses_nothing_twice(
     server, make, provider
@@ -186,6 +187,39 @@ async def test_openrouters_reasoning_details_go_back_whole(server, ask):
     assert server.refusals == []
 
 
+async def test_geminis_signature_stays_with_its_call_through_openrouter(server, make):
+    server.rules, ask = providers.openrouter_gemini, await make(name="google/gemini-3-pro")
+    signed = {"type": "reasoning.encrypted", "id": "tool_look_abc", "data": "xyz"}
+    server.on("hi", Reply(raw=[delta(reasoning_details=[signed]), looking(id="tool_look_abc")]))
+    reply = await ask()
+    copied = replace(reply, calls=(replace(reply.calls[0], id="call_new"),))
+    await ask(HI, *answered(reply), *answered(copied))
+    sent = server.requests[-1]["messages"][2]
+    assert (sent["reasoning_details"], server.refusals) == ([signed], [])
+    assert sent["tool_calls"][0].keys() == {"id", "type", "function"}
+    await ask(HI, *answered(FOREIGN), HI)
+    assert len(server.refusals) == 1
+
+
+async def test_claude_is_cached_through_openrouter(server, make):
+    for name in ("anthropic/claude-sonnet-5.6", "openai/gpt-6"):
+        await (await make(name=name))()
+    assert [r.get("cache_control") for r in server.requests] == [{"type": "ephemeral"}, None]
+
+
+async def test_deepseek_gets_the_reasoning_of_plain_answers_back(server, make):
+    server.rules, ask = providers.deepseek, await make(name="deepseek-v4-pro")
+    server.on("hi", Reply(raw=[delta(reasoning_content="Hm."), delta("stop", content="Hello.")]))
+    await ask(HI, await ask(), HI)
+    assert (server.requests[-1]["messages"][2]["reasoning_content"], server.refusals) == ("Hm.", [])
+
+
+@pytest.mark.parametrize("finish", ["stop", "tool_calls", "MALFORMED_FUNCTION_CALL", "OTHER"])
+async def test_an_empty_reply_is_an_empty_message(server, ask, finish):
+    server.on("hi", Reply(raw=[delta(finish), DONE]))
+    assert await ask() == Message("assistant", model="fake")
+
+
 def test_a_template_without_a_system_role_gets_the_prompt_from_the_user():
     dialect, request = ChatDialect("m", {}), Request([SYSTEM, HI])
     assert dialect.learn(Failure(400, "System role not supported"), request)
@@ -218,7 +252,8 @@ def test_any_schema_can_be_made_plain_enough_for_gemini(schema):
         ([delta(tool_calls=[{"function": {"name": "look"}}])], "broke off", True),
         ([delta("error", content="Half."), DONE], "broke off", True),
         ([delta(content="Half"), delta("content_filter"), DONE], "content filter", False),
-        ([delta(reasoning="Hm"), delta("length"), DONE], "before it began to answer", False),
+        ([delta(reasoning="Hm"), delta("length"), DONE], "before it began to answer", True),
+        ([delta("content_filter"), DONE], "content filter", True),
         ([delta(content="a"), {"error": {"code": 502, "message": "Gone"}}], "Gone", True),
         ([{"error": {"code": "data_inspection_failed", "message": "Unfit"}}], "Unfit", False),
     ],
@@ -266,6 +301,7 @@ def explained(status, body, headers=None):
         (400, "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
         (400, "Input tokens exceed the configured limit of 272000 tokens."),
         (429, "Request too large for m on tokens per min (TPM): Limit 30000, Requested 30601."),
+        (500, "no user query found in messages"),
         (500, "the request exceeds the available context size"),
         (None, "<400> InternalError.Algo.InvalidParameter: Range of input length should be [1, 9]"),
     ],

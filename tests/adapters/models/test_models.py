@@ -1,11 +1,8 @@
 """Model servers that fail, stall or bend the protocol."""
 
-import itertools
 import json
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from sayso.adapters.models.openai.assembler import Assembler
 from sayso.runtime import models
@@ -68,24 +65,6 @@ def test_calls_are_the_same_however_they_are_labelled(chunks):
 def test_unusable_arguments_mark_the_call(arguments):
     [made] = assemble(piece("a", arguments))[0].calls
     assert made.defect and made.arguments == {}
-
-
-@settings(derandomize=True, deadline=None)
-@given(
-    st.sampled_from(
-        [
-            ("\n<think>a < b</think>\n\nSo <think> stays.", "So <think> stays.", "a < b"),
-            ("<thinner> words", "<thinner> words", ""),
-            ("<", "<", ""),
-        ]
-    ),
-    st.lists(st.integers(0, 45)),
-)
-def test_only_a_leading_think_block_is_reasoning_however_the_text_is_cut(case, cuts):
-    sent, answer, thought = case
-    edges = [0, *sorted(cuts), len(sent)]
-    message, heard = assemble(*(delta(content=sent[a:b]) for a, b in itertools.pairwise(edges)))
-    assert (message.content, heard.text, heard.thought) == (answer, answer, thought)
 
 
 async def test_what_may_pass_is_tried_again_and_the_half_reply_is_withdrawn(world):
@@ -164,6 +143,7 @@ async def test_an_overflow_shrinks_the_request_and_is_remembered(world):
     world.model.intercept = too_long
     assert (await api.chat("one", run))["content"] == "echo: one"
     before = len(refused)
+    await world.start()
     assert (await api.chat("two", run))["content"] == "echo: two"
     assert 0 < before == len(refused)
 

@@ -1,5 +1,6 @@
 """Anthropic's Messages API, through the anthropic SDK, with ready bytes in and plain dicts out."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import anthropic
@@ -8,6 +9,7 @@ from sayso.adapters.http_client import http_client
 from sayso.adapters.models.anthropic.assembler import Assembler
 from sayso.adapters.models.anthropic.dialect import MessagesDialect
 from sayso.adapters.models.remote import CONNECT_SECONDS, RemoteModel
+from sayso.runtime.lessons import Lessons
 from sayso.runtime.ports.model import Completion, Listener, Request
 from sayso.runtime.values import Json
 
@@ -23,8 +25,8 @@ _STATUSES = {
 
 class AnthropicModel(RemoteModel):
     _sdk = anthropic
-    _dialect: MessagesDialect
     _stream_statuses = _STATUSES
+    _pings_show_work = True
 
     def __init__(
         self,
@@ -38,20 +40,27 @@ class AnthropicModel(RemoteModel):
         thinking: str | None = None,
         parameters: Json | None = None,
         vision: bool | None = None,
+        headers: Mapping[str, str] | None = None,
+        query: Mapping[str, str] | None = None,
+        lessons: Lessons | None = None,
     ) -> None:
-        super().__init__(name, context_tokens, timeout, vision)
+        super().__init__(name, context_tokens, timeout, vision, lessons)
         self._dialect = MessagesDialect(name, parameters or {}, max_tokens, thinking)
         self._client = anthropic.AsyncAnthropic(
             api_key=api_key,
             base_url=base_url.rstrip("/").removesuffix("/v1"),
+            default_headers=headers,
+            default_query=query,
             max_retries=0,
             timeout=anthropic.Timeout(None, connect=CONNECT_SECONDS),
             http_client=http_client(anthropic),
             open_telemetry=False,
         )
 
-    async def _ask(self, request: Request, listener: Listener) -> Completion:
-        body, transcript = await self._worded(self._dialect.transcribed, request)
-        assembler = Assembler(self.name, listener, request.tools)
+    async def _ask(
+        self, dialect: MessagesDialect, request: Request, listener: Listener
+    ) -> Completion:
+        body, transcript = await self._worded(dialect.transcribed, request)
+        assembler = Assembler(self.name, listener, request.tools, self._lessons)
         await self._read("/v1/messages", body, assembler)
         return replace(assembler.result(transcript), sent=body)

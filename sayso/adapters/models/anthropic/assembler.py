@@ -7,7 +7,9 @@ import orjson
 
 from sayso.adapters.models import reply
 from sayso.adapters.models.anthropic.transcript import EXTRAS, THINKING, Transcript
+from sayso.adapters.models.reasoning_tags import ReasoningSplitter
 from sayso.adapters.models.reply import MAX_CALLS, MAX_REPLY_CHARACTERS, Draft
+from sayso.runtime.lessons import Lessons
 from sayso.runtime.ports.model import Completion, ContextOverflow, Listener, ModelError
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.values import Json, Message, Usage
@@ -30,8 +32,14 @@ class _Block:
 
 
 class Assembler:
-    def __init__(self, model: str, listener: Listener, tools: Sequence[ToolSpec]) -> None:
+    thinking = False  # While the model thinks unseen, the API sends pings.
+
+    def __init__(
+        self, model: str, listener: Listener, tools: Sequence[ToolSpec], lessons: Lessons
+    ) -> None:
         self.size = 0
+        # Beside signed thinking blocks, text is taken as it is, since it must go back unchanged.
+        self._text: ReasoningSplitter | None = ReasoningSplitter(listener, lessons)
         self._model, self._listener, self._tools = model, listener, tools
         self._blocks: dict[int, _Block] = {}
         self._calls = 0
@@ -61,6 +69,9 @@ class Assembler:
         block = self._blocks[index] = _Block(start)
         self.size += len(start["type"]) + len(start.get("data") or "")
         self._calls += start["type"] == "tool_use"
+        if self._text and start["type"] in THINKING:
+            self._text.end()
+            self._text = None
         for name in ("text", "thinking"):
             self._grow(block, name, start.get(name))
 
@@ -69,7 +80,9 @@ class Assembler:
             return
         self.size += len(piece)
         block.pieces.setdefault(name, []).append(piece)
-        if name == "text":
+        if name == "text" and self._text:
+            self._text.feed(piece)
+        elif name == "text":
             self._listener.write(piece)
         elif name == "thinking":
             self._listener.think(piece)
@@ -82,6 +95,8 @@ class Assembler:
         cut = self._checked_stop() == "max_tokens"
         blocks = [block.whole() for block in self._blocks.values()]
         text = "".join(block.get("text") or "" for block in blocks if block["type"] == "text")
+        if self._text:
+            text = self._text.end()
         calls = tuple(
             _draft(block).finished(self._tools, cut_short=cut and block is blocks[-1])
             for block in blocks
@@ -112,8 +127,9 @@ class Assembler:
         """Anthropic counts cached tokens apart from the input; we count them as part of it."""
         count = self._counts.get
         cached = count("cache_read_input_tokens", 0)
-        prompt = count("input_tokens", 0) + count("cache_creation_input_tokens", 0) + cached
-        return Usage(prompt, count("output_tokens", 0), cached)
+        written = count("cache_creation_input_tokens", 0)
+        prompt = count("input_tokens", 0) + written + cached
+        return Usage(prompt, count("output_tokens", 0), cached, cache_write_tokens=written)
 
 
 def _draft(block: Json) -> Draft:

@@ -1,5 +1,7 @@
 """Word a request for one model behind the Messages API."""
 
+import re
+
 import anthropic
 import orjson
 
@@ -8,10 +10,11 @@ from sayso.adapters.models.anthropic.transcript import CACHE_MARK, Transcript
 from sayso.adapters.models.dialect import Dialect, wire_name
 from sayso.adapters.models.failures import Failure
 from sayso.runtime.ports.model import Request
-from sayso.runtime.values import Json
+from sayso.runtime.values import Json, digest
 
 MAX_TOKENS = 16_000  # The API has no default. Thinking counts toward it.
 _LEAST_BUDGET = 1024
+_BUFFERED = "tool arguments are not asked to stream"
 _BUDGETS = {"low": 2048, "medium": 8192, "on": 8192, "high": 32_768}
 
 
@@ -20,7 +23,7 @@ class MessagesDialect(Dialect):
         self, model: str, parameters: Json, max_tokens: int | None, thinking: str | None
     ) -> None:
         super().__init__(model, {"max_tokens": max_tokens or MAX_TOKENS} | parameters)
-        self._ways_to_think = _ways_to_think(thinking, max_tokens or MAX_TOKENS)
+        self._ways_to_think = _ways_to_think(model, thinking, max_tokens or MAX_TOKENS)
 
     def body(self, request: Request) -> bytes:
         return self.transcribed(request)[0]
@@ -28,8 +31,10 @@ class MessagesDialect(Dialect):
     def transcribed(self, request: Request) -> tuple[bytes, Transcript]:
         system, *history = request.messages
         body: Json = {"model": self._model, "stream": True}
-        body |= self._ways_to_think[0] | self._parameters
-        if tools := self._tools(request):
+        body |= self._way_to_think() | self._kept_parameters()
+        # By default a call's arguments come only once they are whole, which can take minutes.
+        eager = {} if _BUFFERED in self.lessons else {"eager_input_streaming": True}
+        if tools := self._tools(request, **eager):
             body["tools"] = tools
             if not request.may_call:
                 body["tool_choice"] = {"type": "none"}
@@ -44,7 +49,7 @@ class MessagesDialect(Dialect):
 
         transcript = Transcript((system.content, body.get("tools")), request.files)
         for message in history:
-            transcript.add(message, may_replay=self._may_replay(message))
+            transcript.add(message, may_replay=bool(message.calls) and self._may_replay(message))
         transcript.hand_over()
         transcript.mark_for_cache()
         body["messages"] = transcript.turns
@@ -66,6 +71,8 @@ class MessagesDialect(Dialect):
             return []
 
     def learn(self, failure: Failure, request: Request) -> str | None:
+        if failure.says("eager_input_streaming"):
+            return self._adopt(_BUFFERED)
         return (
             self._learn_stale(failure, request)
             or self._learn_choice(failure, request)
@@ -75,23 +82,33 @@ class MessagesDialect(Dialect):
             or self._learn_parameter(failure)
         )
 
+    def _way_to_think(self) -> Json:
+        """The first that has not been refused."""
+        if not self.lessons:
+            return self._ways_to_think[0]
+        ways = self._ways_to_think
+        return next(way for way in ways if f"thinking {digest(way)}" not in self.lessons)
+
     def _learn_thinking(self, failure: Failure) -> str | None:
-        about = r"thinking\.type|adaptive|between_tools|support.* (thinking|effort)"
-        if len(self._ways_to_think) == 1 or not failure.says(about):
+        about = r"thinking(\.type|\.display|:)|adaptive|between_tools|support.* (thinking|effort)"
+        if not (refused := self._way_to_think()) or not failure.says(about):
             return None
-        del self._ways_to_think[0]
-        if way := self._ways_to_think[0]:
+        self.lessons.add(f"thinking {digest(refused)}")
+        if way := self._way_to_think():
             return f"thinking is sent as {way['thinking']['type']}"
         return "the thinking setting has no effect"
 
 
-def _ways_to_think(thinking: str | None, max_tokens: int) -> list[Json]:
+def _ways_to_think(model: str, thinking: str | None, max_tokens: int) -> list[Json]:
     """Each generation of models has its own switch, and refuses the others. The last is none."""
-    if thinking is None:
-        return [{}]
-    if thinking == "off":
-        return [{"thinking": {"type": "disabled"}}, {"thinking": {"type": "between_tools"}}, {}]
     adaptive: Json = {"thinking": {"type": "adaptive", "display": "summarized"}}
+    if thinking is None:
+        # From the fifth generation on, models think unasked, and show nothing of it by default.
+        generation = re.search(r"claude-[a-z]+-(\d{1,2})\b", model)
+        return [adaptive, {}] if generation and int(generation[1]) >= 5 else [{}]
+    if thinking == "off":
+        switches: list[Json] = [{"thinking": {"type": t}} for t in ("disabled", "between_tools")]
+        return [*switches, adaptive | {"output_config": {"effort": "low"}}, {}]
     if thinking != "on":
         adaptive["output_config"] = {"effort": thinking}
     budget = min(_BUDGETS[thinking], max_tokens // 2)

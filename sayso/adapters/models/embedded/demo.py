@@ -33,6 +33,8 @@ class DemoModel:
         self._warm_up = asyncio.create_task(self._read_ahead(), name="demo model warm-up")
 
     async def complete(self, request: Request, listener: Listener) -> Completion:
+        if not request.may_call:
+            request = replace(request, tools=())
         if request.messages[-1].role == "tool":
             return await self._model.complete(_report(request), listener)
         if not request.tools:
@@ -76,6 +78,8 @@ class _Interrupter:
         raise _Talking
 
     think = write
+
+    def restart(self) -> None: ...
 
 
 def _choose(question: str, tools: Sequence[ToolSpec]) -> Request:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sayso.adapters import child
 from sayso.adapters.models.openai import OpenAIModel
+from sayso.runtime.lessons import Lessons
 from sayso.runtime.ports.model import Completion, Listener, ModelError, Request
 from sayso.runtime.values import Json
 
@@ -27,6 +28,7 @@ class LocalModel:
         self._path = path
         self._template = template.read_text(encoding="utf-8") if template else None
         self._parameters = parameters
+        self._lessons = Lessons()
         self._slot = asyncio.Lock()
         self._key = secrets.token_urlsafe(32)
         self._process: Process | None = None
@@ -82,6 +84,7 @@ class LocalModel:
             parameters=self._parameters,
             vision=False,
             direct=True,
+            lessons=self._lessons,
         )
 
     async def _launch(self) -> tuple[Process, Json]:

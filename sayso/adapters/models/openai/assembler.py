@@ -9,68 +9,32 @@ from typing import Any
 import orjson
 
 from sayso.adapters.models import reply
+from sayso.adapters.models.dialect import PROVIDER_IDS
+from sayso.adapters.models.reasoning_tags import ReasoningSplitter
 from sayso.adapters.models.reply import MAX_CALLS, MAX_REPLY_CHARACTERS, Draft
-from sayso.runtime.ports.model import Completion, Listener, ModelError
+from sayso.runtime.lessons import Lessons
+from sayso.runtime.ports.model import Completion, Listener
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.values import Json, Message, Usage
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 STATE_FIELDS = (*_REASONING_FIELDS, "reasoning_details", "extra_content")
-_OPEN, _CLOSE = "<think>", "</think>"
 _FAILED = ("error", "abort", "insufficient_system_resource", "function_call_filter")
 
 
-class _ThinkBlock:
-    """Parts a leading `<think>…</think>` from the answer. A later one is ordinary text."""
-
-    def __init__(self, listener: Listener) -> None:
-        self.answer: list[str] = []
-        self._listener = listener
-        self._held = ""
-        self._state = "start"
-
-    def feed(self, text: str) -> None:
-        if self._state != "answer":
-            text = self._advance(self._held + text)
-        if text:
-            self.answer.append(text)
-            self._listener.write(text)
-
-    def _advance(self, text: str) -> str:
-        """Consume what comes before the answer, and return the rest."""
-        self._held = ""
-        if self._state == "start":
-            text = text.lstrip()
-            if _OPEN.startswith(text):
-                self._held = text
-                return ""
-            if text.startswith(_OPEN):
-                self._state, text = "thinking", text.removeprefix(_OPEN)
-        if self._state == "thinking":
-            thought, closed, text = text.partition(_CLOSE)
-            if not closed:
-                thought, self._held = thought[: -len(_CLOSE)], thought[-len(_CLOSE) :]
-            if thought:
-                self._listener.think(thought)
-            if not closed:
-                return ""
-            self._state = "closed"
-        if text := text.lstrip():
-            self._state = "answer"
-        return text
-
-    def end(self) -> str:
-        if self._state == "start":
-            self._state = "answer"
-            self.feed(self._held)
-        return "".join(self.answer)
-
-
 class Assembler:
-    def __init__(self, model: str, listener: Listener, tools: Sequence[ToolSpec] = ()) -> None:
+    thinking = False  # Chat completions do not announce unseen reasoning.
+
+    def __init__(
+        self,
+        model: str,
+        listener: Listener,
+        tools: Sequence[ToolSpec] = (),
+        lessons: Lessons | None = None,
+    ) -> None:
         self.size = 0  # Grows only with real progress; keep-alives leave it as it is.
         self._model, self._listener, self._tools = model, listener, tools
-        self._text = _ThinkBlock(listener)
+        self._text = ReasoningSplitter(listener, lessons)
         self._reasoning: dict[str, list[str]] = {}
         self._details: list[Json] = []
         self._extras: Json = {}
@@ -88,6 +52,7 @@ class Assembler:
                 prompt,
                 max(int(usage.get("completion_tokens") or 0), rest),
                 int(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0),
+                cache_write_tokens=int(details.get("cache_write_tokens") or 0),
             )
         if not (choices := chunk.get("choices")):
             return
@@ -128,6 +93,7 @@ class Assembler:
         if extra := delta.get("extra_content"):
             self._extras["extra_content"] = extra
         if shown:
+            self._text.reasoned_elsewhere()
             self._listener.think(shown)
 
     def _feed_detail(self, detail: Json) -> None:
@@ -197,17 +163,20 @@ class Assembler:
 
     def result(self) -> Completion:
         finish = str(self._finish).partition(":")[0].lower()  # Gemini adds its own reason.
+        text = self._text.end()
         if finish == "content_filter":
-            raise ModelError(f"The provider's content filter stopped the reply of {self._model}.")
+            raise reply.filtered(self._model, empty=not (text or self._calls))
         if finish in _FAILED:
             raise reply.broken_off(self._model)
         cut = finish in ("length", "model_length", "max_tokens")
+        for call in self._calls if self._details else ():  # The details may refer to these ids.
+            if isinstance(call.id, str):
+                call.extras[PROVIDER_IDS] = {"call": call.id}
         calls = tuple(
             call.finished(self._tools, cut_short=cut and call is self._calls[-1])
             for call in self._calls
             if call.name
         )
-        text = self._text.end()
         if cut and not calls:
             text = reply.marked_as_cut(self._model, text, self._listener)
         extras = self._extras | {name: "".join(pieces) for name, pieces in self._reasoning.items()}

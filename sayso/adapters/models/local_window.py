@@ -1,0 +1,106 @@
+"""Ask a self-hosted server for the context window with which it really serves a model.
+
+Ollama needs this most: it drops whatever does not fit, without an error.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+
+ASKING_SECONDS = 3
+OLLAMA_DEFAULT = 4096
+
+
+class Unreachable(Exception):
+    """The server could not be asked just now."""
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    server: str
+    tokens: int | None  # None if the model is not loaded, or the server's version does not say.
+
+
+async def served(
+    base_url: str, model: str, headers: Mapping[str, str], *, load_seconds: float
+) -> Served | None:
+    """None for a server of no known kind. With `load_seconds`, Ollama first loads the model."""
+    root = base_url.removesuffix("/v1")
+    timeout = aiohttp.ClientTimeout(ASKING_SECONDS)
+    try:
+        async with aiohttp.ClientSession(headers=headers, timeout=timeout, trust_env=True) as http:
+            return (
+                await _ollama(http, root, model, load_seconds)
+                or await _llama_cpp(http, root, model)
+                or await _lm_studio(http, root, model)
+                or await _vllm(http, root, model)
+            )
+    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        raise Unreachable from error
+
+
+async def _ollama(
+    http: aiohttp.ClientSession, root: str, model: str, load_seconds: float
+) -> Served | None:
+    async def loaded() -> list[dict[str, Any]] | None:
+        if "models" not in (reply := await _get(http, f"{root}/api/ps")):
+            return None
+        names = (model.lower(), f"{model.lower()}:latest")
+        return [row for row in _rows(reply["models"]) if str(row.get("name")).lower() in names]
+
+    if re.search("[:-]cloud$", model) or (rows := await loaded()) is None:
+        return None  # Ollama passes a cloud model's requests on, with the full window.
+    if not rows and load_seconds:  # A request without a prompt only loads the model.
+        body, timeout = {"model": model, "stream": False}, aiohttp.ClientTimeout(load_seconds)
+        url = f"{root}/api/generate"
+        async with http.post(url, json=body, timeout=timeout, allow_redirects=False) as response:
+            await response.read()
+        rows = await loaded()
+    return Served("Ollama", _tokens(rows[0].get("context_length")) if rows else None)
+
+
+async def _llama_cpp(http: aiohttp.ClientSession, root: str, model: str) -> Served | None:
+    # The parameters are for a server that routes among several models.
+    props = await _get(http, f"{root}/props", model=model, autoload="false")
+    if not isinstance(settings := props.get("default_generation_settings"), dict):
+        return None
+    return Served("llama.cpp", _tokens(settings.get("n_ctx")))
+
+
+async def _lm_studio(http: aiohttp.ClientSession, root: str, model: str) -> Served | None:
+    for row in _rows((await _get(http, f"{root}/api/v0/models")).get("data")):
+        if row.get("id") == model and "state" in row:
+            return Served("LM Studio", _tokens(row.get("loaded_context_length")))
+    return None
+
+
+async def _vllm(http: aiohttp.ClientSession, root: str, model: str) -> Served | None:
+    for row in _rows((await _get(http, f"{root}/v1/models")).get("data")):
+        if row.get("id") == model and "max_model_len" in row:
+            return Served("vLLM", _tokens(row["max_model_len"]))
+    return None
+
+
+async def _get(http: aiohttp.ClientSession, url: str, **query: str) -> dict[str, Any]:
+    """The JSON object at this address, or an empty one if the server has none there."""
+    async with http.get(url, params=query, allow_redirects=False) as response:
+        if response.status in (502, 503, 504):  # It is still starting.
+            raise Unreachable
+        if response.status != 200 or response.content_type == "text/event-stream":
+            return {}
+        try:
+            reply = await response.json(content_type=None)
+        except ValueError:
+            return {}
+    return reply if isinstance(reply, dict) else {}
+
+
+def _rows(value: object) -> list[dict[str, Any]]:
+    return [row for row in value if isinstance(row, dict)] if isinstance(value, list) else []
+
+
+def _tokens(value: object) -> int | None:
+    return value if type(value) is int and value > 0 else None
