@@ -44,6 +44,7 @@ _DEFAULTS = Limits()
 HOSTED_TIMEOUT = 120
 LOCAL_TIMEOUT = 600  # A CPU can read a long prompt for minutes before it writes a word.
 _OWN_PARAMETERS = {"model", "messages", "input", "system", "tools", "stream"}
+_CREDENTIAL = re.compile(r"(?:bearer|basic|token|key|api-?key) (\S+)", re.IGNORECASE)
 _OWN_HEADERS = {"host", "content-length", "content-type", "transfer-encoding"}
 
 
@@ -185,7 +186,7 @@ class ModelSettings(Table):
     def secrets(self) -> list[str]:
         """Those inside other values: the token after "Bearer", and a key in the query."""
         query = endpoint(self.base_url).query if self.base_url else ()
-        tokens = (re.fullmatch(r"\w+ (\S+)", v.get_secret_value()) for v in self.headers.values())
+        tokens = (_CREDENTIAL.fullmatch(v.get_secret_value()) for v in self.headers.values())
         named = [value for name, value in query if SECRET_NAME.search(name)]
         return [*named, *(token[1] for token in tokens if token)]
 

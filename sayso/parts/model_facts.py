@@ -44,6 +44,7 @@ class FactFinder:
         self._lock = asyncio.Lock()
         self._facts = Facts(self._window(None), stated_price(entry))
         self._until = 0.0
+        self._told = False  # Whether the server has ever stated a window.
         self._warned: set[str] = set()
 
     async def __call__(self, load: bool) -> Facts:
@@ -55,7 +56,8 @@ class FactFinder:
         return self._facts
 
     async def _refresh(self, load: bool) -> None:
-        if self._self_hosted:
+        # Ollama passes the requests for a cloud model on, and they get its full window.
+        if self._self_hosted and not self._name.endswith((":cloud", "-cloud")):
             await self._ask_server(load)
         elif self._entry.price and self._entry.context_tokens:
             self._until = float("inf")
@@ -70,13 +72,13 @@ class FactFinder:
                 self._endpoint.url, self._name, headers, load_seconds=entry.patience * load
             )
         except local_window.Unreachable:
-            # The request itself reports a server that is down. A slow one is not asked each time.
-            self._until = clock.now() + load * local_window.ASKING_SECONDS
+            return  # The request itself reports that.
+        if served is None and (self._told or not self._endpoint.at_ollama_port):
+            self._until = clock.now() + RECHECK_SECONDS * (1 if self._told else 10)
             return
-        if served is None:
-            self._until = clock.now() + 60 * RECHECK_SECONDS
-            return
+        served = served or local_window.Served("Ollama", None)
         tokens = served.tokens
+        self._told = self._told or bool(tokens)
         if tokens or (load and served.server == "Ollama"):
             self._until = clock.now() + RECHECK_SECONDS
         if tokens and tokens < (entry.context_tokens or 0):

@@ -225,6 +225,8 @@ class Models:
                 log.debug("Model %r is tried again after: %s", name, error)
                 usual = waits.pop(0)
                 await asyncio.sleep(usual if error.wait is None else error.wait)
+                await self.find_facts(name, load=True)  # The server may have come up meanwhile.
+                window = min(window, self.window(name))
             else:
                 if shrinks:  # The real window is smaller than the stated one.
                     stated = self.by_name[name].context_tokens

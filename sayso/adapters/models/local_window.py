@@ -3,7 +3,6 @@
 Ollama needs this most: it drops whatever does not fit, without an error.
 """
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,7 @@ OLLAMA_DEFAULT = 4096
 
 
 class Unreachable(Exception):
-    """The server could not be asked just now."""
+    """The server is down, or still starting."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +26,10 @@ class Served:
 async def served(
     base_url: str, model: str, headers: Mapping[str, str], *, load_seconds: float
 ) -> Served | None:
-    """None for a server of no known kind. With `load_seconds`, Ollama first loads the model."""
+    """None if the server is of no known kind, or too slow to say.
+
+    With `load_seconds`, Ollama first loads the model.
+    """
     root = base_url.removesuffix("/v1")
     timeout = aiohttp.ClientTimeout(ASKING_SECONDS)
     try:
@@ -38,7 +40,9 @@ async def served(
                 or await _lm_studio(http, root, model)
                 or await _vllm(http, root, model)
             )
-    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+    except TimeoutError:
+        return None
+    except (aiohttp.ClientError, ValueError) as error:
         raise Unreachable from error
 
 
@@ -49,10 +53,11 @@ async def _ollama(
         if "models" not in (reply := await _get(http, f"{root}/api/ps")):
             return None
         names = (model.lower(), f"{model.lower()}:latest")
-        return [row for row in _rows(reply["models"]) if str(row.get("name")).lower() in names]
+        rows = _rows(reply["models"])
+        return [row for row in rows if str(row.get("name") or row.get("model")).lower() in names]
 
-    if re.search("[:-]cloud$", model) or (rows := await loaded()) is None:
-        return None  # Ollama passes a cloud model's requests on, with the full window.
+    if (rows := await loaded()) is None:
+        return None
     if not rows and load_seconds:  # A request without a prompt only loads the model.
         body, timeout = {"model": model, "stream": False}, aiohttp.ClientTimeout(load_seconds)
         url = f"{root}/api/generate"

@@ -12,6 +12,7 @@ import sys
 import urllib.error
 import urllib.request
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import gguf
 import numpy as np
@@ -24,9 +25,13 @@ from sayso.adapters.models.embedded import demo, examples, weights
 from sayso.adapters.models.embedded.convert import convert
 from sayso.adapters.models.embedded.download import DEMO_REVISION, choose
 from sayso.adapters.models.embedded.server import LocalModel
+from sayso.config.schema import ModelSettings
+from sayso.parts.model_facts import FactFinder
+from sayso.runtime.lessons import Lessons
 from sayso.runtime.ports.model import Completion, ContextOverflow, ModelError, Request
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.values import Message, ToolCall, Usage
+from tests.support.asking import FOREIGN, answered, askers
 
 SYSTEM = Message("system", "Be brief.")
 HI = Request([SYSTEM, Message("user", "hi")])
@@ -418,6 +423,22 @@ async def test_llama_cpp_reads_calls_through_the_demo_template(tiny):
         await model.close()
     call = reply.message.calls[0]
     assert (call.tool, call.arguments, call.defect) == ("chat", {}, None)
+
+
+async def test_a_real_llama_cpp_states_its_window_and_takes_both_apis_at_a_bare_address(tiny):
+    local = LocalModel("tiny", tiny, context_tokens=2048, template=demo.TEMPLATE, parameters={})
+    try:
+        await local.start()
+        server = SimpleNamespace(settings={"base_url": local._address, "api_key": local._key})
+        entry = ModelSettings.model_validate(server.settings | {"name": "tiny"})
+        assert (await FactFinder(entry, Lessons())(True)).context_tokens == 2048
+        async with askers(server) as make:
+            for api in ("chat", "responses"):
+                ask = await make(name="tiny", api=api, max_tokens=8)
+                assert (await ask(HI.messages[1], *answered(FOREIGN), may_call=False)).content
+                assert ask.usage.completion_tokens == 8
+    finally:
+        await local.close()
 
 
 # The demo model's prompts
