@@ -54,7 +54,9 @@ async def main(folder):
         "unpacks-to-2-gigabytes.docx": documents.archive("word/document.xml", 2000),
     }
     async with World(folder) as world:
-        api = await world.spawn(limits={"daily_tokens_per_user": "off"})
+        api = await world.spawn(
+            limits={"daily_tokens_per_user": "off", "messages_per_minute": "off"}
+        )
         await api.chat("warm")
         print(f"Alone: {await turns(api, lambda times: len(times) < 200)}")
         for name, data in samples.items():

@@ -18,6 +18,7 @@ from openpyxl.comments import Comment
 from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
 from pypdf.annotations import Link, Text
+from pypdf.generic import NameObject, RectangleObject
 
 from sayso.adapters.documents import is_document, package, parsers, workbook
 from tests.support import documents
@@ -182,7 +183,26 @@ def test_pdf_values_stay_under_their_headings_with_links_and_comments():
     )
     _, heading, row, *rest = parsers.document(documents.pdf(page, annotations=notes)).splitlines()
     assert row.split() == ["Monday", "10⁶"] and row.index("10") == heading.index("Out")
-    assert rest == ["[Link] [Day](https://example.org/)", "[Comment: Too many]"]
+    assert rest == ["[Comment: Too many]", "[Link] [Day](https://example.org/)"]
+
+
+def test_a_pdf_superscript_of_nearly_full_size_is_kept():
+    page = [(50, 700, 12, "10"), (63.4, 705, 10, "6"), (69, 700, 12, " or x"), (92.4, 705, 10, "n")]
+    assert parsers.document(documents.pdf(page)) == "[Page 1]\n10⁶ or x^(n)"
+
+
+def test_a_pdf_form_field_keeps_its_accents():
+    field = {"/Subtype": NameObject("/Widget"), "/FT": NameObject("/Tx")}
+    field |= {"/Rect": RectangleObject((0, 0, 9, 9)), "/T": "City", "/V": "Köln"}
+    text = parsers.document(documents.pdf("Form", annotations=(field,)))
+    assert text.endswith("[Form field] City: Köln")
+
+
+def test_word_keeps_symbols_and_non_breaking_hyphens():
+    word = docx.Document()
+    run = '<w:noBreakHyphen/><w:t>5</w:t><w:sym w:font="Symbol" w:char="F06D"/><w:t>m</w:t>'
+    word.add_paragraph()._p.append(parse_xml(f"<w:r {nsdecls('w')}>{run}</w:r>"))
+    assert read(word) == "-5μm"
 
 
 def test_pdf_columns_of_prose_are_read_one_after_the_other():

@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 # The modules of the `documents` extra.
-PARSERS = ("anydoc", "lxml", "olefile", "oxmsg", "pdf_inspector", "pi_heif", "pypdfium2")
+PARSERS = ("anydoc", "lxml", "olefile", "oxmsg", "pi_heif", "pypdfium2")
 
 _CONTAINERS = (b"{\\rtf", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _MAIL_HEADERS = re.compile(

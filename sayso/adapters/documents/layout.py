@@ -7,71 +7,39 @@ alignment can be read by a model as it is by a person.
 import re
 import statistics
 from collections import Counter
-from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from itertools import groupby, pairwise
 
-from pdf_inspector import TextItem
-
-from sayso.adapters.documents.notation import shifted
+from sayso.adapters.documents.phrases import Phrase, join
 
 MAX_INDENT = 300  # In characters.
 PROSE_CHARACTERS, PROSE_LINES = 20, 5
-_RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff]")
 _LEADER = re.compile(r"(?:\. ?){8,}")
-
-
-@dataclass(slots=True)
-class Phrase:
-    """Text on one line without a wide gap: a table's cell, or a line of a column."""
-
-    text: str
-    left: float
-    right: float
-    y: float
-    size: float
 
 
 Line = list[Phrase]
 
 
-def text(items: list[TextItem]) -> str:
-    upright = [item for item in items if min(item.rotation, 360 - item.rotation) < 5]
-    turned = [item.text for item in items if min(item.rotation, 360 - item.rotation) >= 5]
-    blocks = _columns([_phrases(line) for line in _lines(upright)])
-    return _LEADER.sub("... ", "\n\n".join([*map(_aligned, filter(None, blocks)), *turned]))
+def text(phrases: list[Phrase]) -> str:
+    blocks = filter(None, _columns(list(map(_in_order, _lines(phrases)))))
+    return _LEADER.sub("... ", "\n\n".join(map(_aligned, blocks)))
 
 
-def _lines(items: list[TextItem]) -> list[list[TextItem]]:
-    lines: list[list[TextItem]] = []
-    top = size = 0.0
-    for item in sorted(items, key=lambda item: item.baseline_shift - item.y):
-        y = item.y - item.baseline_shift
-        if not lines or top - y > 0.45 * max(size, item.font_size):
+def _lines(phrases: list[Phrase]) -> list[Line]:
+    lines: list[Line] = []
+    for phrase in sorted(phrases, key=lambda phrase: -phrase.y):
+        if not lines or lines[-1][0].y - phrase.y > 0.45 * max(lines[-1][0].size, phrase.size):
             lines.append([])
-            top, size = y, item.font_size
-        lines[-1].append(item)
+        lines[-1].append(phrase)
     return lines
 
 
-def _phrases(items: list[TextItem]) -> Line:
+def _in_order(phrases: Line) -> Line:
+    """From left to right, with adjacent phrases joined even if they were not drawn in turn."""
     line: Line = []
-    for item in sorted(items, key=lambda item: item.x):
-        last, words, right = line[-1] if line else None, item.text, item.x + item.width
-        if last is None or item.x - last.right > 0.8 * min(last.size, 1.5 * item.font_size):
-            line.append(Phrase(words, item.x, right, item.y, item.font_size))
-            continue
-        rise = item.y - last.y
-        if item.font_size < 0.85 * last.size and abs(rise) > 0.05 * last.size:
-            words = shifted(words, up=rise > 0)
-        else:
-            last.y, last.size = item.y, item.font_size
-        space = " " * (abs(item.x - last.right) > 0.15 * last.size)
-        backwards = _RIGHT_TO_LEFT.search(last.text + words)
-        last.text = space.join((words, last.text) if backwards else (last.text, words))
-        last.right = max(last.right, right)
-    for phrase in line:
-        phrase.text = " ".join(phrase.text.split())
+    for phrase in sorted(phrases, key=lambda phrase: phrase.left):
+        if not line or not join(line[-1], phrase, spaced=True):
+            line.append(phrase)
     return line
 
 
@@ -113,9 +81,10 @@ def _aligned(lines: list[Line]) -> str:
     margin = min(phrase.left for phrase in phrases)
     # A little narrower than the usual character, so that a long cell does not push the next aside.
     unit = max(1, 0.85 * statistics.median((p.right - p.left) / len(p.text) for p in phrases))
-    written, above = [], lines[0][0].y
+    steps = [upper[0].y - lower[0].y for upper, lower in pairwise(lines)]
+    spacing, written, above = statistics.median_low(steps or [0]), [], lines[0][0].y
     for line in lines:
-        if above - line[0].y > 1.9 * line[0].size:
+        if above - line[0].y > 1.3 * spacing:
             written.append("")
         row, above = "", line[0].y
         for phrase in line:

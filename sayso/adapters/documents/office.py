@@ -19,6 +19,12 @@ from sayso.adapters.documents.package import (
 
 NOTES = "[Notes]"
 
+_SYMBOLS = {
+    "Symbol": dict(zip("abgdelmnpqrstwDSW£³±´°®¹»-", "αβγδελμνπθρστωΔΣΩ≤≥±×°→≠≈−", strict=True)),
+    "Wingdings": dict(zip("o¨ûüýþà", "☐☐✗✓☒☑→", strict=True)),
+    "Wingdings 2": dict(zip("£OPRST", "☐✗✓☑☒☒", strict=True)),
+}
+
 _RTF_GROUP = re.compile(rb"\{(?:\\\*)?\\(header|footer|annotation)[lrf]?(?![a-z]) ?")
 _RTF_SHIFT = re.compile(
     rb"(\\(super|sub)(?![a-z])(?:\s*\\(?!chftn|nosupersub|u-?\d)[a-z]+-?\d*)*+ ?[\r\n]*)"
@@ -64,9 +70,21 @@ def _amend_runs(part: Element, styles: dict[str, str], comments: dict[str, str])
                 text.text = shifted(text.text or "", up=position == "superscript")
     for mark in list(part.iter("{*}commentReference")):
         mark.addnext(made(mark, "t", comments.get(attribute(mark, "id"))))
+    for mark in list(part.iter("{*}noBreakHyphen", "{*}sym")):
+        mark.getparent().replace(mark, made(mark, "t", _character(mark)))
     for field in list(part.iter("{*}ffData")):
         if (value := _field_value(field)) and (run := field.getparent().getparent()) is not None:
             run.addprevious(made(run, "r/t", value))
+
+
+def _character(mark: Element) -> str:
+    """A non-breaking hyphen, or a character from a font that has an encoding of its own."""
+    if not mark.tag.endswith("}sym"):
+        return "-"
+    code, font = int(attribute(mark, "char") or "0", 16), attribute(mark, "font")
+    if code > 0xFF and code >> 8 != 0xF0:
+        return chr(code)
+    return _SYMBOLS.get(font, {}).get(chr(code & 0xFF), "[Symbol left out]")
 
 
 def _field_value(field: Element) -> str:
