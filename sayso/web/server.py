@@ -2,20 +2,31 @@
 
 import contextlib
 from collections.abc import Iterator
+from urllib.parse import quote_from_bytes
 
 import uvicorn
 from quart import Quart
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD_BYTES = 128 * 2**10
+_ASCII = bytes(range(128))
 
 
 class _Bounded(HttpToolsProtocol):
-    """httptools would take in an address and headers of any size, before any token is checked."""
+    """httptools would take in an address and headers of any size, before any token is checked.
+
+    It would also refuse an address that holds raw UTF-8, which is how curl sends what is typed.
+    """
 
     _head_bytes = 0
+    _in_first_line = True
 
     def data_received(self, data: bytes) -> None:
+        if self._in_first_line:
+            line, end, rest = data.partition(b"\n")
+            self._in_first_line = not end
+            if not line.isascii():
+                data = quote_from_bytes(line, safe=_ASCII).encode() + end + rest
         self._head_bytes += len(data)
         super().data_received(data)
         if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
@@ -25,8 +36,12 @@ class _Bounded(HttpToolsProtocol):
         self._head_bytes = 0
         super().on_body(body)
 
+    def on_headers_complete(self) -> None:
+        self._in_first_line = False
+        super().on_headers_complete()
+
     def on_message_complete(self) -> None:
-        self._head_bytes = 0
+        self._head_bytes, self._in_first_line = 0, True
         super().on_message_complete()
 
 

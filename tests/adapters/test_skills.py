@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -136,3 +137,35 @@ async def test_a_skill_is_picked_up_while_running_and_its_script_runs_in_the_san
     file.write_text(CLEAN.replace("Tide tables", "Tide charts!"))
     await api.chat("hi")
     assert "- tides: Tide charts!" in texts(world.model.requests[-1], "system")[0]
+
+
+async def test_a_skill_may_link_to_a_file_of_another_skill_and_to_nothing_else(tmp_path):
+    put(root := tmp_path / "skills", "tides/SKILL.md", CLEAN)
+    put(root, "ports/SKILL.md", CLEAN.replace("tides", "ports"))
+    put(root, "ports/list.md", "Kiel")
+    put(root, "notes.md", "not a skill's")
+    (root / "tides/linked.md").symlink_to("../ports/list.md")
+    for file in ("../ports/list.md", "linked.md"):
+        assert await loader(root).run({"name": "tides", "file": file}, CONTEXT) == "Kiel"
+    with pytest.raises(ToolError, match="has no file"):
+        await loader(root).run({"name": "tides", "file": "../notes.md"}, CONTEXT)
+
+
+async def test_only_a_person_starts_a_manual_skill(tmp_path):
+    put(
+        tmp_path,
+        "tides/SKILL.md",
+        CLEAN.replace("tides\n", "tides\ndisable-model-invocation: true\n"),
+    )
+    put(tmp_path, "ports/SKILL.md", CLEAN.replace("tides", "ports"))
+    tool = loader(tmp_path)
+    for typed in ("", "what are the tides?", "see docs/tides"):
+        context = replace(CONTEXT, typed=typed)
+        assert "tides" not in tool.briefing(context) + await tool.run({"name": "tide"}, context)
+        for arguments in ({"name": "tides"}, {"name": "ports", "file": "../tides/SKILL.md"}):
+            with pytest.raises(ToolError, match="Only a person"):
+                await tool.run(arguments, context)
+    for typed in ("Use the Tides skill.", "/tides Kiel"):
+        context = replace(CONTEXT, typed=typed)
+        assert "- tides:" in tool.briefing(context)
+        assert (await tool.run({"name": "tides"}, context)).startswith("Ask for the port")

@@ -1,12 +1,13 @@
 """Requests far past a limit are refused before they are read through or parsed."""
 
 import asyncio
+import contextlib
 import io
 import json
 
 import pytest
 
-from tests.support.api import PATIENCE, at
+from tests.support.api import ADMIN_TOKEN, PATIENCE, at
 
 CHAT = at("new", "chat")
 
@@ -80,3 +81,15 @@ async def test_a_forms_field_is_limited(world):
     headers = {"Content-Type": "multipart/form-data; boundary=b"}
     refusal = await api.ask("POST", CHAT, data=body, headers=headers)
     assert refusal["code"] == 400 and "over 2 MiB" in refusal["msg"]
+
+
+async def test_a_query_may_hold_raw_utf_8_and_no_other_encoding(world):
+    await world.start()
+    reader, writer = await asyncio.open_connection("127.0.0.1", world.port)
+    head = f" HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {ADMIN_TOKEN}\r\n\r\n".encode()
+    with contextlib.closing(writer):
+        for encoding, told in (("gbk", "not UTF-8"), ("utf-8", "echo: 你好")):
+            writer.write(
+                b"GET /api/v1/agents/1/chat/stream?message=" + "你好".encode(encoding) + head
+            )
+            assert await asyncio.wait_for(reader.readuntil(told.encode()), PATIENCE)

@@ -27,10 +27,21 @@ async def convert(server: str, answer: types.CallToolResult, context: ToolContex
             lines.append(await _file(server, *encoded, context, images))
     if files > MAX_FILES:
         lines.append(f"[{files - MAX_FILES} more files were left out.]")
-    worded = any(isinstance(block, types.TextContent) and block.text for block in answer.content)
-    if answer.structured_content is not None and not worded:
-        lines.append(json.dumps(answer.structured_content, ensure_ascii=False))
+    if (data := answer.structured_content) is not None and not _is_repeated(data, lines):
+        lines.append(json.dumps(data, ensure_ascii=False))
     return Result("\n".join(filter(None, lines)) or "The call gave no output.", tuple(images))
+
+
+def _is_repeated(data: object, texts: list[str]) -> bool:
+    """Many servers give the same value as text and as data, the latter perhaps under `result`."""
+    values: list[object] = []
+    for text in texts:
+        try:
+            values.append(json.loads(text))
+        except (ValueError, RecursionError):
+            values.append(text)
+    same = [*values, *texts, values, texts]
+    return bool(texts) and (data in same or data in [{"result": value} for value in same])
 
 
 def _encoded(block: types.ContentBlock) -> tuple[str, str | None] | None:

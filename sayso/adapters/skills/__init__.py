@@ -39,7 +39,7 @@ class LoadSkill(TypedTool[Wanted]):
         return {skill.name: skill.file.parent for skill in self._shelf.skills().values()}
 
     def briefing(self, context: ToolContext) -> str:
-        if not (skills := self._shelf.skills().values()):
+        if not (skills := self._startable(context)):
             return ""
         heading = "Skills. When one fits the task, first read it with load_skill."
         if len((listed := _list(skills)).encode()) <= LISTED_BYTES:
@@ -47,6 +47,9 @@ class LoadSkill(TypedTool[Wanted]):
         return (
             f"{heading} Give it keywords as the name to see whole descriptions.\n{_brief(skills)}"
         )
+
+    def _startable(self, context: ToolContext) -> list[Skill]:
+        return [skill for skill in self._shelf.skills().values() if _may_start(skill, context)]
 
     def inspect(self, arguments: Wanted, context: ToolContext) -> Reading:
         """Rules see the skill's own name, however it was typed."""
@@ -56,18 +59,36 @@ class LoadSkill(TypedTool[Wanted]):
     async def call(self, arguments: Wanted, context: ToolContext) -> str:
         skills = self._shelf.skills()
         if (skill := skills.get(arguments.name.strip().lower())) is None:
-            return _search(skills.values(), arguments.name)
+            return _search(self._startable(context), arguments.name)
         place = self._locate(skill.name, skill.file.parent, context)
         try:
             if arguments.file:
                 file = arguments.file.removeprefix(f"{place}/")
-                text = await asyncio.to_thread(_bundled, skill, file)
+                owner, path = await asyncio.to_thread(_bundled, skill, file, skills.values())
+                if path == owner.file.resolve():
+                    _check_start(owner, context)
+                text = await asyncio.to_thread(text_in, path)
             else:
+                _check_start(skill, context)
                 text = await asyncio.to_thread(_instructions, skill, str(place))
         except (Broken, OSError, ValueError, RuntimeError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise ToolError(f"{arguments.file or skill.name} cannot be read: {cause}.") from None
         return page(context.mask(text), arguments.offset)
+
+
+def _may_start(skill: Skill, context: ToolContext) -> bool:
+    """A person starts a manual skill by writing `/NAME`, `NAME skill` or `skill NAME`."""
+    if not skill.manual:
+        return True
+    name = rf"[`\"']?{re.escape(skill.name)}[`\"']?"
+    asked = rf"(?<![\w/.-])(?:[/!$]{name}|{name} skill|skill:? {name})(?![\w/-])"
+    return re.search(asked, context.typed, re.IGNORECASE) is not None
+
+
+def _check_start(skill: Skill, context: ToolContext) -> None:
+    if not _may_start(skill, context):
+        raise ToolError(f'Only a person can start it, by writing "use the {skill.name} skill".')
 
 
 def _list(skills: Collection[Skill]) -> str:
@@ -115,9 +136,12 @@ def _instructions(skill: Skill, place: str) -> str:
     )
 
 
-def _bundled(skill: Skill, name: str) -> str:
-    folder = skill.file.parent.resolve()
-    file = (folder / name).resolve()
-    if not file.is_relative_to(folder) or not file.is_file():
-        raise ToolError(f"The skill {skill.name} has no file {name!r}.")
-    return text_in(file)
+def _bundled(skill: Skill, name: str, skills: Collection[Skill]) -> tuple[Skill, Path]:
+    """A file of this skill, or of another that it links to, and the skill that holds it."""
+    written = skill.file.parent / name
+    # A skill's folder may be a link, beside which the other skills do not lie.
+    for file in (written.resolve(), Path(os.path.normpath(written)).resolve()):
+        for owner in (skill, *skills) if file.is_file() else ():
+            if file.is_relative_to(owner.file.parent.resolve()):
+                return owner, file
+    raise ToolError(f"The skill {skill.name} has no file {name!r}.")

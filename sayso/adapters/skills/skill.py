@@ -10,6 +10,8 @@ import yaml
 
 MAX_BYTES, MAX_HEAD_CHARACTERS = 2**20, 16_000
 MAX_DESCRIPTION = 1024  # The format's own limit. A longer one is cut.
+_MANUAL = "disable-model-invocation"
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NAME = re.compile(r"\w[\w .:-]{0,63}")
 _PLAIN_VALUE = re.compile(r"^([\w-]+):[ \t]+([^\s\"'|>].*(?:\n[ \t]+\S.*)*)", re.MULTILINE)
 
@@ -19,6 +21,7 @@ class Skill:
     name: str
     description: str
     file: Path
+    manual: bool = False  # Only a person may start it.
 
 
 class Broken(Exception):
@@ -36,7 +39,10 @@ def read(file: Path) -> tuple[Skill, str]:
     line, description = fields.get("description", (1, ""))
     if not description:
         raise Broken(line, "there is no description. Say what the skill does and when to use it")
-    return Skill(name, description[:MAX_DESCRIPTION], file), instructions
+    line, switch = fields.get(_MANUAL, (1, "false"))
+    if (manual := _SWITCHES.get(switch.lower())) is None:
+        raise Broken(line, f"{_MANUAL} must be true or false")
+    return Skill(name, description[:MAX_DESCRIPTION], file, manual), instructions
 
 
 def text_in(file: Path) -> str:
@@ -65,7 +71,7 @@ def _split(text: str) -> tuple[str, str]:
 
 
 def _fields(head: str) -> dict[str, tuple[int, str]]:
-    """The name and the description, with their lines. Other keys are not ours."""
+    """The values of the keys that we use, with their lines."""
     try:
         root = _tree(head)
     except Broken as fault:  # People write `description: Use when: …`, which strict YAML refuses.
@@ -77,8 +83,8 @@ def _fields(head: str) -> dict[str, tuple[int, str]]:
         raise Broken(2, "expected lines such as `name: …` and `description: …`")
     fields: dict[str, tuple[int, str]] = {}
     for key, value in root.value:
-        name = key.value.lower() if isinstance(key, yaml.ScalarNode) else ""
-        if name in ("name", "description"):
+        name = key.value.lower().replace("_", "-") if isinstance(key, yaml.ScalarNode) else ""
+        if name in ("name", "description", _MANUAL):
             line = key.start_mark.line + 1
             if name in fields:
                 raise Broken(line, f"{name} is given twice. Keep one")

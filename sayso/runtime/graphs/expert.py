@@ -136,7 +136,7 @@ async def task_end(state: State, turn: Turn) -> Next:
         raise Invalid(state.fault)
     if not state.answer and (turn.plan or state.iteration):
         cut_short = state.reason == FinishReason.MAX_ITERATIONS_REACHED
-        instruction = WRAP_UP if cut_short else planner.SUM_UP
+        instruction = WRAP_UP if cut_short else planner.summing_up(turn)
         state.answer = (await turn.ask_model(tools=(), instruction=instruction)).content
     return answer(state, turn)
 

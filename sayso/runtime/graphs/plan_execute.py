@@ -50,7 +50,8 @@ async def step_execution(state: Progress, turn: Turn) -> Next:
 
 async def plan_summary(state: Progress, turn: Turn) -> Next:
     if not state.answer:  # It has one already if it was paused just as it ended.
-        state.answer = (await turn.ask_model(tools=(), instruction=planning.SUM_UP)).content
+        instruction = planning.summing_up(turn)
+        state.answer = (await turn.ask_model(tools=(), instruction=instruction)).content
     return answer(state, turn)
 
 

@@ -14,6 +14,7 @@ from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.records import Outcome, Plan, PlanStep, Policy, Step
 from sayso.runtime.runs import permission, plans
 from sayso.runtime.runs.turn import Turn
+from sayso.runtime.tools.repair import repaired
 from sayso.runtime.values import Json, Message, ToolCall, new_id
 
 TOOL = "create_plan"
@@ -24,7 +25,7 @@ DECIDE = (
     "Otherwise, answer it now."
 )
 INSIST = f"Call {TOOL} for this request, and write nothing else."
-SUM_UP = "The work is over. Answer the request from the steps' results, and say what was not done."
+SUM_UP = "The work is over. Answer the request from the steps' results."
 
 
 class Foreseen(BaseModel):
@@ -75,7 +76,9 @@ async def adopt(turn: Turn, proposal: Proposal) -> bool:
     turn.set_plan(Plan(new_id(), tuple(map(PlanStep, proposal.steps))))
     if not turn.agent.approve_plan:
         return False
-    steps = [turn.step_for(ToolCall(new_id(), c.tool, c.arguments)) for c in proposal.calls]
+    specs = {name: tool.spec for name, tool in turn.tools.items()}
+    foreseen = (repaired(ToolCall(new_id(), c.tool, c.arguments), specs) for c in proposal.calls)
+    steps = [turn.step_for(call) for call in foreseen]
     asking = _guarded(turn, steps)
     # A call that needs other people, or a card in another chat, will ask for itself.
     policy = _strictest(asking)
@@ -148,6 +151,12 @@ async def think(state: Progress, turn: Turn, *, limited: bool) -> str | None:
     for call in message.calls[left:] if left else ():
         turn.finish_call(call.id, Outcome(False, f"Not run: {CALLS_PER_STEP} calls is the limit."))
     return None
+
+
+def summing_up(turn: Turn) -> str:
+    """Asked what was not done when everything was, a small model invents a failure."""
+    done = turn.plan and all(step.status == "completed" for step in turn.plan.steps)
+    return SUM_UP if done else f"{SUM_UP} Say what was not done."
 
 
 def running(turn: Turn) -> int | None:

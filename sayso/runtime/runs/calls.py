@@ -45,8 +45,8 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
             reads = []
             if isinstance(checked, Question):
                 return checked
-            async with permission.following_changes(turn, turn.journal[call_id]):
-                await _run(turn, call_id)
+            await _run(turn, call_id)
+            await permission.pass_on_change(turn, turn.journal[call_id])
     await _read(turn, reads)
     return Delegation(tuple(tasks), turn.tool_context) if tasks else None
 

@@ -35,7 +35,7 @@ from sayso.runtime.records import (
     Session,
     Step,
 )
-from sayso.runtime.runs import ending, plans, results, unpacking
+from sayso.runtime.runs import ending, plans, replies, results, unpacking
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.states import WORKING, Status
 from sayso.runtime.team import budget
@@ -103,6 +103,7 @@ class Turn:
             links=provenance.vouched_links(self._entries),
             exposure=self._seen,
             typed="" if run.callers or run.schedule_id else run.content,
+            scheduled=bool(run.schedule_id),
             downstream_token=self._downstream_token,
         )
 
@@ -130,11 +131,15 @@ class Turn:
         self._deferred.append(lambda work, run: work.record(run, message, kind))
 
     async def record_with_files(
-        self, text: str, files: Sequence[Json], links: tuple[str, ...] = ()
+        self,
+        text: str,
+        files: Sequence[Json],
+        links: tuple[str, ...] = (),
+        kind: EntryKind = "message",
     ) -> None:
         unpacked = await unpacking.unpack(self.deps, self.run, files, self.tool_context)
         content = f"{text}\n\n{unpacked.text}".strip()
-        self.record(Message("user", content, images=unpacked.images, links=links))
+        self.record(Message("user", content, images=unpacked.images, links=links), kind)
         for notice in unpacked.notices:
             self.warn(notice)
 
@@ -198,24 +203,30 @@ class Turn:
         """
         await self.checkpoint()
         while files := unpacking.steered_files(self.run)[self._steered_files :]:
-            await self.record_with_files("", files)
+            await self.record_with_files("", files, kind="aside")
             self._steered_files += len(files)
             await self.checkpoint()
         self._seen = self._exposure
         if not self._tried_compaction:
             with contextlib.suppress(ModelError):  # Then the oldest turns are left out instead.
                 await self.compact(everything=False)
-        specs = self.offered if tools is None else tools
+        # Where no call is wanted, the usual tools are still sent, so that the cached prefix holds.
+        specs, may_call = tools or self.offered, tools is None or bool(tools)
         if self._system is None:
             context, claim = self.tool_context, self._claim
             briefings = [tool.briefing(context) for tool in self.tools.values()]
             self._system = prompt.system(claim.agent, claim.session, claim.colleagues, briefings)
         system = self.deps.secrets.mask(f"{self._system}\n\n{guidance}".rstrip())
         entries, facts = list(self._entries), self._claim.facts
-        recipe = exchanges.Recipe(self.run.id, entries, system, specs, facts, instruction, schema)
-        message = await self._complete(recipe, self.draft if aloud else Silent())
+        recipe = exchanges.Recipe(
+            self.run.id, entries, system, specs, facts, instruction, schema, may_call
+        )
+        known = {} if tools else {name: tool.spec for name, tool in self.tools.items()}
+        known |= {spec.name: spec for spec in specs}
+        listener = self.draft if aloud else Silent()
+        message = await replies.usable(self._complete, recipe, listener, known)
         self.draft.flush()
-        return message if specs else replace(message, calls=())
+        return message
 
     async def compact(self, *, everything: bool) -> bool:
         """Summarise the old turns: all, or those that crowd the window. Says if there were any."""
@@ -239,7 +250,7 @@ class Turn:
     async def _complete(self, recipe: exchanges.Recipe, listener: Restartable) -> Message:
         def note(attempt: Attempt) -> None:
             self._unsaved_usage += attempt.usage
-            if listener is self.draft:
+            if not isinstance(listener, Silent):
                 attempt = replace(attempt, first_word_at=self.draft.first_word_at)
             self._deferred.append(partial(exchanges.record, recipe=recipe, attempt=attempt))
 

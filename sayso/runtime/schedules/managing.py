@@ -12,6 +12,7 @@ from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, OverLim
 from sayso.runtime.history import memory
 from sayso.runtime.ports.calendar import Calendar
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.reading.lookup import of_agents
 from sayso.runtime.records import Run, Session
 from sayso.runtime.schedules import timing
 from sayso.runtime.schedules.records import Schedule, When
@@ -85,7 +86,8 @@ def create(
 
 
 def scope(tx: Tx, by: Person) -> Json:
-    return {"tenant": by.tenant} | ({} if by.role == "admin" else {"creator_id": _own(tx, by)})
+    own = {} if by.role == "admin" else {"creator_id": _own(tx, by)}
+    return {"tenant": by.tenant} | own | of_agents(by)
 
 
 def get(tx: Tx, by: Person, schedule_id: str) -> Schedule:

@@ -10,7 +10,7 @@ from sayso.runtime.errors import Conflict, Forbidden, NotFound, OverLimit, Refus
 from sayso.runtime.records import Session
 from sayso.runtime.runs import ending, sessions
 from sayso.runtime.runs.accept import Submission, admit, new_run
-from sayso.runtime.schedules import managing, timing
+from sayso.runtime.schedules import managing, silence, timing
 from sayso.runtime.schedules.records import Occurrence, Schedule
 from sayso.runtime.states import RESTING, Status
 from sayso.runtime.values import WEB, Person
@@ -112,7 +112,7 @@ def _message(work: Work, schedule: Schedule, occurrence: Occurrence, body: str |
         f"Schedule {schedule.id}, set up by {name}, is running: it is {now}.",
         f"It was due {due}." * (due != now),
         "Do the task below now; your answer is sent to them.",
-        f"If it is a check that finds nothing to tell, answer only {ending.SILENCE}.",
+        f"If it is a check that finds nothing to tell, answer only {silence.WORD}.",
     ]
     for grant in work.tx.grants.find(person_id=schedule.creator_id, schedule_id=schedule.id):
         arguments = orjson.dumps(grant.arguments).decode()

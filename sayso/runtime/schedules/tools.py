@@ -54,6 +54,8 @@ class MakeSchedule(StoreTool[Request]):
         self._calendar = calendar
 
     def inspect(self, arguments: Request, context: ToolContext) -> Reading:
+        if context.scheduled:  # It is offered all the same, so that the cached prefix holds.
+            raise ToolError("A scheduled run cannot make schedules. Do the task itself now.")
         now = clock.now()
         try:
             managing.check_prompt(arguments.prompt)

@@ -16,7 +16,8 @@ PLANNERS = ["plan_execute", "domain_expert"]
 
 
 def offered(request):
-    return [tool["function"]["name"] for tool in request.get("tools", ())]
+    tools = () if request.get("tool_choice") == "none" else request.get("tools", ())
+    return [tool["function"]["name"] for tool in tools]
 
 
 def of(frames, kind):
@@ -125,7 +126,7 @@ async def test_a_step_makes_five_calls_at_most(world, kind):
 
 
 @pytest.mark.parametrize("kind", PLANNERS)
-@pytest.mark.parametrize("steps", [[], ["one"], list("abcdefg"), "do it", ["a", " "], [1, 2]])
+@pytest.mark.parametrize("steps", [[], ["one"], list("abcdefg"), "do it", ["a", " "], [{}, {}]])
 async def test_an_invalid_plan_is_asked_for_once_more_and_then_done_without(world, kind, steps):
     await world.start()
     await become(world, kind)

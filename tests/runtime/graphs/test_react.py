@@ -6,6 +6,7 @@ import pytest
 
 from sayso.runtime.graphs import react
 from tests.fakes.model import Reply, call, texts
+from tests.runtime.graphs.test_agent_types import offered
 from tests.support.api import at
 from tests.support.world import allow
 
@@ -19,7 +20,7 @@ async def traced(api, content, agent=1):
 
 def forever(world, reply):
     numbers = itertools.count()
-    world.model.intercept = lambda r: reply(next(numbers)) if "tools" in r else Reply("the gist")
+    world.model.intercept = lambda r: reply(next(numbers)) if offered(r) else Reply("the gist")
 
 
 async def test_small_talk_is_one_model_call(world):
@@ -44,7 +45,7 @@ async def test_at_the_limit_it_asks_once_more_without_tools(world):
     run, phases = await traced(api, "go")
     assert (run["finishReason"], run["content"]) == ("MAX_ITERATIONS_REACHED", "the gist")
     assert phases[-2:] == ["limit_exceeded", "final_answer"]
-    assert ["tools" in request for request in world.model.requests] == [True] * 3 + [False]
+    assert [bool(offered(request)) for request in world.model.requests] == [True] * 3 + [False]
 
 
 async def test_a_long_lawful_run_is_not_cut_short(world):
@@ -94,7 +95,7 @@ async def test_long_results_are_cut_and_then_summarised(world):
 async def test_an_empty_summary_is_not_kept(world):
     api = await world.start(limits={"summarize_after_results": 1})
     world.model.on("go", call("list_files"), "nothing there")
-    world.model.intercept = lambda request: None if "tools" in request else Reply("")
+    world.model.intercept = lambda request: None if offered(request) else Reply("")
     assert (await traced(api, "go"))[0]["finishReason"] == "NORMAL"
     assert texts(world.model.requests[-1], "tool") == ["The folder is empty."]
 

@@ -170,7 +170,7 @@ async def test_missed_times_become_one_run_which_may_be_silent_and_breeds_nothin
     world.model.on("check", call("schedule", prompt="check", in_seconds=1), "NOTHING_TO_REPORT")
     await run_once(world, check, ago=3 * 86_400)
     await world.all_sent()
-    assert "no tool called 'schedule'" in texts(world.model.requests[-1], "tool")[-1]
+    assert "cannot make schedules" in texts(world.model.requests[-1], "tool")[-1]
     assert "One run stands for the 73 that were missed" in im.messages()[-1].text
     [occurrence] = (await api.data("GET", f"{SCHEDULES}/{check}"))["occurrences"]
     assert occurrence["missed"] == 72 and len(await api.data("GET", SCHEDULES)) == 1

@@ -1,0 +1,148 @@
+"""Mend a call's tool name and arguments, where only one reading of them is possible.
+
+This happens before the guard judges the call, so a card shows exactly what will run. Whatever
+cannot be mended is left as it is, and the tool then tells the model what is wrong with it.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from sayso.runtime.json_size import deeper_than
+from sayso.runtime.ports.tool import ToolSpec
+from sayso.runtime.values import Json, ToolCall
+
+MAX_DEPTH = 12  # Of values, and of references within a schema.
+_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+_WRAPPERS = ("arguments", "parameters", "args", "input")
+
+
+def repaired(call: ToolCall, specs: Mapping[str, ToolSpec]) -> ToolCall:
+    if (spec := specs.get(_tool_name(call.tool, specs))) is None:
+        return call
+    schema, arguments = spec.parameters, call.arguments
+    if len(arguments) == 1 and not schema.get("additionalProperties"):
+        [(key, inner)] = arguments.items()
+        declared = schema.get("properties") or ()
+        if key in _WRAPPERS and declared and key not in declared and isinstance(inner, dict):
+            arguments = inner
+    return replace(call, tool=spec.name, arguments=_Mender(schema).mended(arguments, schema))
+
+
+def _tool_name(written: str, known: Collection[str]) -> str:
+    if written in known:
+        return written
+    name = written.partition("<|")[0].strip().removesuffix("()")  # gpt-oss adds a channel token.
+    name = re.sub(r"^(functions?|tools?|default_api)[.:/]|:\d+$", "", name)
+    by_own_name = [tool for tool in known if "__" in tool and tool.partition("__")[2] == name]
+    return _only_likeness(name, known) or (by_own_name[0] if len(by_own_name) == 1 else written)
+
+
+def _only_likeness(written: str, known: Collection[str]) -> str | None:
+    """The one known name that differs from this only in letter case and separators."""
+    if written in known:
+        return written
+    alike = [name for name in known if _letters(name) == _letters(written)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[-_. ]", "", name.casefold())
+
+
+class _Mender:
+    def __init__(self, root: Json) -> None:
+        self._root = root
+
+    def mended(self, value: Any, schema: object, depth: int = 0) -> Any:
+        choices = self._choices(schema)
+        if choices is None or depth > MAX_DEPTH:
+            return value
+        if not (fitting := _fitting(value, choices)):
+            readings = [reading for reading in _readings(value) if _fitting(reading, choices)]
+            if not readings:
+                return value
+            fitting = _fitting(value := readings[0], choices)
+        if len(fitting) > 1:
+            return value
+        [schema] = fitting
+        if isinstance(value, dict):
+            return self._mended_object(value, schema, depth + 1)
+        if isinstance(value, list):
+            return [self.mended(item, schema.get("items"), depth + 1) for item in value]
+        if isinstance(value, str) and isinstance(names := schema.get("enum"), list):
+            alike = [n for n in names if isinstance(n, str) and n.casefold() == value.casefold()]
+            return alike[0] if len(alike) == 1 else value
+        return value
+
+    def _mended_object(self, value: Json, schema: Json, depth: int) -> Json:
+        if not isinstance(properties := schema.get("properties"), dict):
+            return value
+        open_ended = schema.get("additionalProperties") or schema.get("patternProperties")
+        mended: Json = {}
+        for key, item in value.items():
+            name = None if open_ended else _only_likeness(key, properties)
+            name = key if name is None or name in value or name in mended else name
+            choices = self._choices(properties.get(name))
+            unset = item is None and choices is not None and not _fitting(None, choices)
+            if not unset or name in schema.get("required", ()):  # A null for "not given" goes.
+                mended[name] = self.mended(item, properties.get(name), depth)
+        return mended
+
+    def _choices(self, schema: object, depth: int = 0) -> list[Json] | None:
+        """The schema's alternatives, each with one `type`. None if it may allow any type."""
+        if not isinstance(schema, dict) or depth > MAX_DEPTH:
+            return None
+        if isinstance(reference := schema.get("$ref"), str):
+            target: Any = self._root if reference.startswith("#") else None
+            for key in reference.split("/")[1:]:
+                target = target.get(key) if isinstance(target, dict) else None
+            return self._choices(target, depth + 1)
+        if types := schema.get("type"):
+            return [schema | {"type": t} for t in (types if isinstance(types, list) else [types])]
+        alternatives = schema.get("anyOf") or schema.get("oneOf")
+        if not isinstance(alternatives, list):
+            return None
+        choices: list[Json] = []
+        for alternative in alternatives:
+            if (found := self._choices(alternative, depth + 4)) is None:
+                return None
+            choices += found
+        return choices
+
+
+def _fitting(value: object, choices: list[Json]) -> list[Json]:
+    kind = _TYPES[type(value)]
+    return [c for c in choices if c["type"] == kind or (c["type"], kind) == ("number", "integer")]
+
+
+def _readings(value: object) -> list[object]:
+    """What a value of the wrong type may have been meant as, the likeliest first."""
+    if isinstance(value, str):
+        text = value.strip()
+        try:
+            parsed = orjson.loads({"True": "true", "False": "false"}.get(text, text))
+        except orjson.JSONDecodeError:
+            # With a comma or a bracket, it may be one item or a list of several.
+            return [] if not text or re.search(r"[,\[\n]", text) else [[value]]
+        if isinstance(parsed, float) and text.lstrip("-").isdigit():
+            return []  # A whole number that is too long to keep its digits.
+        if isinstance(parsed, list | dict):
+            return [] if deeper_than(parsed, MAX_DEPTH) else [parsed]
+        return [parsed] if parsed is None else [parsed, [value]]
+    if isinstance(value, float):
+        return [int(value)] if value.is_integer() and abs(value) < 2**53 else []
+    if isinstance(value, int) and not isinstance(value, bool):
+        return [str(value), [value]]
+    return [[value]] if isinstance(value, dict) else []
