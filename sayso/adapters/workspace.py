@@ -14,7 +14,7 @@ from sayso.adapters import documents
 from sayso.runtime.ports.tool import ToolContext, ToolError
 from sayso.runtime.values import Pin, new_id
 
-PINNED_TEXT_BYTES = 32 * 1024
+PINNED_TEXT_BYTES = 256 * 1024
 
 
 @contextlib.contextmanager
@@ -66,6 +66,8 @@ def put(workspace: Path, path: Path, data: bytes) -> None:
         try:
             # Opened for writing, so that a file which may not be written is not replaced either.
             with contextlib.suppress(FileNotFoundError), opened(workspace, path, os.O_RDWR) as old:
+                if os.fstat(old.fileno()).st_nlink > 1:
+                    raise ToolError(f"{path} has hard links, which replacing it would break.")
                 _copy_attributes(old.fileno(), file.fileno())
             overwrite(file, data)
             os.replace(draft.name, path.name, src_dir_fd=folder, dst_dir_fd=folder)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from sayso.cli import audit, guard, mcp, setup, team
-from sayso.cli.command import Config, ask_gateway, explained, transaction
+from sayso.cli.command import Config, ask_gateway, explained
 from sayso.cli.output import say
 
 app = typer.Typer(
@@ -92,9 +92,10 @@ def backup(
     target: Annotated[Path, typer.Argument(help="The file to write.")], config: Config = None
 ) -> None:
     """Save the database and the chats' files, also while serving."""
-    from sayso.cli import backups
+    from sayso.cli import backups, data
 
     with explained(config) as settings:
+        data.check_out_of_reach(settings, target)
         backups.backup(settings, target)
 
 
@@ -144,11 +145,13 @@ def export(
     config: Config = None,
 ) -> None:
     """Write sessions as JSONL, also while the gateway is serving."""
-    from sayso.cli.data import write_out
+    from sayso.cli import data
     from sayso.runtime.history import archive
 
-    with transaction(config, write=False) as tx:
-        write_out(archive.export(tx, session), target)
+    with explained(config) as settings, data.beside_the_gateway(settings, write=False) as tx:
+        if target:
+            data.check_out_of_reach(settings, target)
+        data.write_out(archive.export(tx, session), target)
 
 
 @app.command("import")

@@ -15,6 +15,19 @@ from sayso.runtime.history import archive
 from sayso.runtime.ports.store import Tx
 
 
+def check_out_of_reach(settings: Settings, target: Path) -> None:
+    """A copy of the conversations must not be saved where an agent can read it."""
+    place = target.resolve()
+    for name, workspace in settings.workspaces.items():
+        if place.is_relative_to(workspace.path.resolve()) and not place.is_relative_to(
+            settings.data_dir.resolve()
+        ):
+            raise Conflict(
+                f"{target} is in the workspace {name}, where agents can read it. "
+                "Choose another folder."
+            )
+
+
 def write_out(lines: Iterator[bytes], target: Path | None) -> None:
     if target is None:
         sys.stdout.buffer.writelines(lines)

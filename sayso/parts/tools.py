@@ -21,7 +21,7 @@ from sayso.runtime.tools.remembering import Forget, Remember
 
 def toolbox(settings: Settings, own: Sequence[Tool] = ()) -> Toolbox:
     shell_tool, shell_conditions = shell(settings)
-    protected = Protected(private_paths(settings), read_only_paths(settings))
+    shell_tool.protected = protected = Protected(private_paths(settings), read_only_paths(settings))
     tools = Toolbox(
         [
             CurrentTime(ZoneInfo(settings.timezone) if settings.timezone else None),

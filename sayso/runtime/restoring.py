@@ -14,6 +14,7 @@ from sayso.runtime import clock, last_restore
 from sayso.runtime.audit import chain
 from sayso.runtime.history import erasure
 from sayso.runtime.ports.store import Above, Tx
+from sayso.runtime.records import Agent
 from sayso.runtime.schedules.managing import LIVE
 from sayso.runtime.states import UNFINISHED
 from sayso.runtime.values import DEFAULT_TENANT, Json
@@ -124,9 +125,22 @@ def _review_access(tx: Tx, later: Tx | None, report: Report) -> None:
         if not later.members.count(role=member.role, **same):
             tx.members.delete(**same)
             tx.members.add(*later.members.find(**same))
+    for agent in tx.agents.find():
+        if (now := later.agents.get(id=agent.id, name=agent.name)) and (
+            lost := _taken_away(agent, now)
+        ):
+            tx.agents.update({"id": agent.id}, **lost)
+            report.notes.append(f"The agent {agent.name} keeps its later {' and '.join(lost)}.")
     for account in tx.accounts.find():
         if not later.accounts.count(tenant=account.tenant, person_id=account.person_id):
             tx.accounts.delete(tenant=account.tenant, person_id=account.person_id)
+
+
+def _taken_away(then: Agent, now: Agent) -> Json:
+    """The later values of those fields by which an agent may have lost a right."""
+    lost: Json = {"enabled": False} if then.enabled and not now.enabled else {}
+    lost |= {"workspace": now.workspace} if then.workspace not in (None, now.workspace) else {}
+    return lost | ({"tools": now.tools} if now.tools not in (None, then.tools) else {})
 
 
 def _follow_schedules(tx: Tx, later: Tx, report: Report) -> None:

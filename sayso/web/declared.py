@@ -15,11 +15,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import wraps
 from typing import Annotated, Any, get_args
+from urllib.parse import unquote_to_bytes
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 from pydantic.alias_generators import to_camel
 from quart import Blueprint, Response, request
 
+from sayso.runtime.errors import Invalid
 from sayso.web import shapes
 from sayso.web.http import Body, Bytes, checked
 
@@ -64,6 +66,7 @@ class Handler:
             and not value.isspace()
         }
         if self._names:
+            _check_query(request.query_string)
             arguments |= dict(checked(self.parameters, given))
         if self.body:
             arguments["body"] = await self.body.of_request()
@@ -90,3 +93,11 @@ class Routes(Blueprint):
             return function
 
         return add
+
+
+def _check_query(query: bytes) -> None:
+    """Otherwise bytes that are not UTF-8 would reach the route as their percent signs."""
+    try:
+        unquote_to_bytes(query).decode()
+    except UnicodeDecodeError:
+        raise Invalid("The query is not UTF-8. Check your terminal's encoding.") from None

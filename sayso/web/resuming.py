@@ -33,7 +33,12 @@ def started(run: Run) -> Events:
 
 
 async def resumed(stream_key: str, seen: int) -> Events:
-    run, more = await read_as_caller(_find, stream_key, seen)
+    return await after(await read_as_caller(_find, stream_key, seen), seen)
+
+
+async def after(run: Run, seen: int) -> Events:
+    own = {"session_id": run.session_id, "run_id": run.id, "seq": Above(seen)}
+    more = await engine().read(lambda tx: tx.events.find(order="seq", limit=1, **own))
     if not more and run.status in ENDED:
         return Events(status=204)
     if not more and run.status in RESTING:
@@ -43,8 +48,7 @@ async def resumed(stream_key: str, seen: int) -> Events:
     return http.stream(frames(engine().follow(run, seen)), at_once=True)
 
 
-def _find(tx: Tx, by: Person, stream_key: str, seen: int) -> tuple[Run, bool]:
-    """The run, and whether it has events that the client has not seen."""
+def _find(tx: Tx, by: Person, stream_key: str, seen: int) -> Run:
     if (receipt := tx.inbox.get(key=stream_key)) is None or receipt.run_id is None:
         raise NotFound("There is no stream to resume. To send this, leave out Last-Event-ID.")
     run = lookup.run(tx, by, receipt.run_id)
@@ -52,8 +56,7 @@ def _find(tx: Tx, by: Person, stream_key: str, seen: int) -> tuple[Run, bool]:
         event = tx.events.get(session_id=run.session_id, seq=seen)
         earlier = event and tx.runs.get(id=event.run_id, content=run.content)
         run = earlier or run
-    own = {"session_id": run.session_id, "run_id": run.id}
-    return run, bool(tx.events.find(seq=Above(seen), order="seq", limit=1, **own))
+    return run
 
 
 async def _after_rest(events: watching.Events, run: Run) -> watching.Events:

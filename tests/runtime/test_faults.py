@@ -47,7 +47,7 @@ async def test_every_task_of_a_single_node_is_restarted(world, redis, monkeypatc
         "queue": "adapters.redis.RedisBroker.take",
         "sweep": "runtime.engine.Engine.sweep",
         "deadlines": "runtime.deadlines._due",
-        "clean-up": "runtime.history.retention._delete_old_receipts",
+        "clean-up": "runtime.history.retention._delete_receipts",
         "schedules": "runtime.schedules.firing._due",
         "clock": "runtime.clock_jumps._note",
         "site": "runtime.site.Site.run",

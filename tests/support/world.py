@@ -133,11 +133,11 @@ class World:
             await eventually(self.api.is_ready)
         return self.api
 
-    async def spawn(self, *, doom=None, **settings):
+    async def spawn(self, *, doom=None, variables=(), **settings):
         """Run `sayso serve` as a process. An earlier one gets `kill -9`."""
         await self.stop()
         self.configure(**settings)
-        self.process = Process(self.folder, "serve", doom=doom)
+        self.process = Process(self.folder, "serve", doom=doom, variables=variables)
 
         async def ready():
             assert self.process.alive, self.process.output

@@ -135,6 +135,9 @@ async def test_the_inbox_follows_requests_and_votes_and_catches_up_after_an_outa
     await expect(page.locator(".votes b")).to_have_text("1 of 2 approvals")
     await expect(page.get_by_label("Reason")).to_have_value("half typed")
     await expect(page.get_by_label("Reason")).to_be_focused()
+    await button(page, "Approve").click()
+    await expect(page.locator(".card .problem")).to_contain_text("Nothing was approved")
+    await page.get_by_label("Reason").clear()
 
     await world.stop()
     await expect(page.get_by_text("The connection is lost")).to_be_visible()

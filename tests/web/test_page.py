@@ -156,6 +156,7 @@ async def test_a_request_from_a_chat_platform_is_decided_here(world, page):
     await enter(world, page)
     await telegram.say(telegram.member, "go")
     await page.get_by_role("link", name="Approvals 1").click()
+    await page.wait_for_load_state()
     await button(page, "Approve").click()
     await expect(page.locator("#decided .verdict")).to_have_text("Approved by admin")
     await page.get_by_role("link", name="Open the conversation").click()
@@ -166,7 +167,7 @@ async def test_a_request_from_a_chat_platform_is_decided_here(world, page):
 
 async def test_after_a_kill_the_page_catches_up_and_asks_whether_the_call_ran(world, page):
     world.model.on("go", mark("m", "; sleep 60"), "done")
-    await world.spawn()
+    await world.spawn(variables={"SAYSO_PRINT_LOGIN": "1"})
     link = await eventually(lambda: re.search(r"(http\S+/login\S+)\n", world.process.output))
     await page.goto(link[1])
     await say(page, "go")

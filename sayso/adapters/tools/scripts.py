@@ -11,16 +11,17 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sayso.adapters import workspace
 from sayso.adapters.tools import bash
-from sayso.adapters.tools.confinement import confine
+from sayso.adapters.tools.confinement import Protected, confine
 from sayso.runtime.ports.tool import ToolContext, ToolError
 from sayso.runtime.values import Pin
 
 MAX_SCRIPTS, MAX_FOLDERS = 500, 32
+MAX_TEXT_CHARACTERS = 2**20  # Kept for showing changes, of all of one command's scripts together.
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,7 @@ _INTERPRETERS = (
     _Interpreter(
         r"node(js)?|tsx|ts-node|bun|deno",
         "-[ep]|--eval|--print",
-        "-C|--conditions",
+        "-C|--conditions|--env-file",
         "-r|--require|--import|--loader",
     ),
     _Interpreter(r"ruby|perl|lua[0-9.]*|luajit|Rscript|julia", "-[a-z]*[eE]", "-I"),
@@ -59,7 +60,9 @@ _INTERPRETERS = (
     ),
 )
 _PACKAGE = _Runner("package.json", folder_options="--prefix|--cwd|--dir|-C")
-_MAKE = _Runner("GNUmakefile makefile Makefile", "-f|--file|--makefile", "-C|--directory")
+_MAKE = _Runner(
+    "GNUmakefile makefile Makefile", "-[Bikrsw]*f|--file|--makefile", "-[Bikrsw]*C|--directory"
+)
 _SCRIPTED = _Runner("", "-f|--file")
 _RUNNERS = {
     **dict.fromkeys(("make", "gmake"), _MAKE),
@@ -73,24 +76,37 @@ _RUNNERS = {
     "invoke": _Runner("tasks.py"),
     **dict.fromkeys(("gradle", "gradlew"), _Runner("build.gradle build.gradle.kts")),
 }
-# These run the rest of their words as a command, as in `uv run python job.py`.
-_LAUNCHERS = re.compile(r"(uv|poetry|pipenv|pdm|hatch|go|bundle|conda|pnpm|npm) (run|exec)|npx .*")
-_CODE = re.compile(r".*\.(sh|py|go|rb|[cm]?[jt]s)")
+# These run some of their words as a command, as in `uv run python -m job`.
+_LAUNCHERS = "uv poetry pipenv pdm hatch bundle conda npx xvfb-run".split()
+# These never run the files that they are given.
+_READERS = frozenset(
+    "cat head tail less more grep egrep rg wc ls du stat file diff cmp sort uniq cut tr sed awk jq "
+    "cp mv rm ln mkdir touch chmod tee echo printf test [ tar zip gzip md5sum sha256sum git "
+    "ruff black mypy eslint prettier shellcheck".split()
+)
+_CODE = re.compile(r".*\.((ba|z)?sh|py|go|rb|[cm]?[jt]sx?|sql|pl|php|lua|ps1|R|jl|mk|ipynb)")
 _STANDARD_INPUT = "-"
 
 
-def pins(command: str, context: ToolContext) -> tuple[Pin, ...]:
+def pins(command: str, context: ToolContext, protected: Protected) -> tuple[Pin, ...]:
     """Raises `ToolError` if they are too many. Call it in a thread."""
     paths: dict[Path, None] = {}
     for name in _candidates(command, context.workspace):
-        with contextlib.suppress(ToolError):  # It lies outside the workspace.
-            paths[confine(name, context.workspace)] = None
+        with contextlib.suppress(ToolError):  # It lies outside the workspace, or is Sayso's own.
+            path = confine(name, context.workspace)
+            protected.check(context.workspace, path, writing=False)
+            paths[path] = None
         if len(paths) > MAX_SCRIPTS:
             raise ToolError(
                 f"The command may run over {MAX_SCRIPTS} of the workspace's files, which is too "
                 "many for one approval. Name the scripts, without variables or wildcards."
             )
-    return tuple(workspace.pin(context, path, script=True) for path in paths)
+    found, room = [], MAX_TEXT_CHARACTERS
+    for path in paths:
+        pin = workspace.pin(context, path, script=True)
+        room -= len(pin.text or "")
+        found.append(pin if room >= 0 else replace(pin, text=None))
+    return tuple(found)
 
 
 def _candidates(command: str, root: Path) -> Iterator[str]:
@@ -105,18 +121,38 @@ def _candidates(command: str, root: Path) -> Iterator[str]:
             if "/" in words[0] and ("chmod" in command or not _is_data(path, root)):
                 yield path
         yield from (posixpath.join(folder, name) for name in names if name != _STANDARD_INPUT)
+    yield from _existing([name for name in names if "*" in name], folders, root)
+
+    # Any other program may run the code that it is given, as a test runner does.
+    given = [
+        word.partition("::")[0]
+        for name, *arguments in parsed.calls
+        if posixpath.basename(name) not in _READERS
+        for word in (*arguments, *re.findall(r"<\s*([^\s<(;&|]+)", command))
+    ]
+    yield from (
+        name for name in _existing(given, folders, root) if _CODE.fullmatch(Path(name).name)
+    )
+    paths = [word for word in given if "/" in word and not Path(word).suffix]
+    yield from (name for name in _existing(paths, folders, root) if os.access(root / name, os.X_OK))
 
     # Where the script cannot be told from the command's words, any file that it names may be one.
-    computed = any(
-        name == _STANDARD_INPUT or re.search(r"[$`*?{]", name) for name in names + folders
-    )
+    computed = any(n == _STANDARD_INPUT or re.search(r"[$`*?{]", n) for n in names + folders)
     if computed or not parsed.understood or re.search(r"\b(PATH|BASH_ENV)=", command):
-        words_named = dict.fromkeys(re.findall(r"""[^\s;&|<>()=:'"`]+""", command))
-        for folder, word in itertools.product(folders, words_named):
-            pattern = re.sub(r"^\$\{?PWD\}?/|^/workspace/", "", posixpath.join(folder, word))
-            if not pattern.startswith("/") and ".." not in Path(posixpath.normpath(pattern)).parts:
-                found = glob.iglob(pattern, root_dir=root)  # noqa: PTH207
-                yield from (name for name in found if (root / name).is_file())
+        named = re.findall(r"""[^\s;&|<>()=:'"`]+""", command)
+        if "find" in named:
+            named += [f"**/{word}" for word in named if _CODE.fullmatch(word)]
+        yield from _existing(named, folders, root)
+
+
+def _existing(words: Sequence[str], folders: Sequence[str], root: Path) -> Iterator[str]:
+    """The workspace's files that these words name, wildcards included."""
+    for folder, word in itertools.product(folders, dict.fromkeys(words)):
+        pattern = re.sub(r"^\$\{?PWD\}?/|^/workspace/", "", posixpath.join(folder, word))
+        pattern = posixpath.normpath(pattern.removeprefix(f"{root}/"))
+        if not pattern.startswith(("/", "../")):
+            found = glob.iglob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
+            yield from (name for name in found if os.path.isfile(root / name))  # noqa: PTH113
 
 
 def _is_data(path: str, root: Path) -> bool:
@@ -151,14 +187,16 @@ def _scripts_of(words: Sequence[str]) -> Iterator[str]:
         if re.fullmatch(interpreter.name, name):
             yield from _values(arguments, interpreter.loading)
             yield from _operand(interpreter, arguments)
-    if _LAUNCHERS.fullmatch(" ".join((name, *arguments[:1]))):
-        for start, word in enumerate(arguments):
-            if word.startswith("./") or _CODE.fullmatch(word):
-                yield word
-                break
-            if found := list(_scripts_of(arguments[start:]) if word != name else ()):
-                yield from found
-                break
+    if (name, *arguments[:1]) == ("go", "run"):
+        yield from (f"{word}/*.go" for word in arguments[1:2] if not word.endswith(".go"))
+    if name in _LAUNCHERS:
+        starts = (n for n, word in enumerate(arguments) if _is_known(word))
+        if (start := next(starts, None)) is not None:
+            yield from _scripts_of(arguments[start:])
+
+
+def _is_known(program: str) -> bool:
+    return program in _RUNNERS or any(re.fullmatch(i.name, program) for i in _INTERPRETERS[2:])
 
 
 def _operand(interpreter: _Interpreter, arguments: Sequence[str]) -> Iterator[str]:
@@ -166,9 +204,11 @@ def _operand(interpreter: _Interpreter, arguments: Sequence[str]) -> Iterator[st
     for word in words:
         if re.fullmatch(interpreter.inline, word) or word in ("--version", "-V", "--help"):
             return
-        if word == "-m":  # A Python module, which the current folder may hold.
-            module = next(words, "").replace(".", "/")
+        if word.startswith("-m"):  # A Python module, which the current folder may hold.
+            module = (word[2:] or next(words, "")).replace(".", "/")
             yield from (f"{module}.py", f"{module}/__main__.py", f"{module}/__init__.py")
+            if module == "unittest":
+                yield from (f"{name.replace('.', '/')}.py" for name in words)
             return
         if re.fullmatch(f"{interpreter.valued}|{interpreter.loading}", word):
             next(words, None)
@@ -176,6 +216,7 @@ def _operand(interpreter: _Interpreter, arguments: Sequence[str]) -> Iterator[st
             yield word
             if not Path(word).suffix and word != _STANDARD_INPUT:
                 yield from (f"{word}/__main__.py", f"{word}/index.js", f"{word}.js")
+                yield f"{word}/package.json"
             return
     yield _STANDARD_INPUT
 

@@ -13,6 +13,7 @@ from typing import cast
 from pydantic import Field
 
 from sayso.adapters.tools import bash, scripts
+from sayso.adapters.tools.confinement import Protected
 from sayso.adapters.tools.sandbox.base import (
     SYSTEM_PATH,
     Job,
@@ -81,6 +82,8 @@ class _Exit(asyncio.SubprocessProtocol):
 
 
 class Shell(TypedTool[Command]):
+    protected = Protected()  # A card never shows these files, though a command may name them.
+
     def __init__(
         self,
         sandbox: Sandbox | None,
@@ -130,7 +133,8 @@ class Shell(TypedTool[Command]):
         return bash.command_patterns(pattern)
 
     async def pins(self, arguments: Json, context: ToolContext) -> tuple[Pin, ...]:
-        return await asyncio.to_thread(scripts.pins, self.parse(arguments).command, context)
+        command = self.parse(arguments).command
+        return await asyncio.to_thread(scripts.pins, command, context, self.protected)
 
     async def call(self, arguments: Command, context: ToolContext) -> str:
         output = _Output(self._caps.output_megabytes * 2**20)

@@ -128,7 +128,9 @@ def decide(
     grant: Scope | None = None,
 ) -> Decision:
     found = work.tx.decisions.get(id=decision_id)
-    if not (found and by.reaches(found.tenant)) or (by.channel == WEB and not may_see(by, found)):
+    if not (found and by.reaches(found.tenant)) or (
+        by.channel == WEB and not may_see(work.tx, by, found)
+    ):
         raise NotFound("There is no such request.")
     run = _asking(work, found)
     decision = work.tx.decisions.get(id=decision_id) or found  # As it is under the lock.
@@ -262,7 +264,12 @@ def _ruled(work: Work, run: Run, step: Step, decision: Decision) -> Step:
         outcome = Outcome(True, f"{vote.name} answers: {vote.reason}", links=links)
     else:
         reason = f" Reason: {vote.reason}" if vote.reason else ""
-        outcome = Outcome(False, f"Denied by {vote.name}. The {decision.kind} did not run.{reason}")
+        # Worded so that a model does not take it for a lack of rights.
+        who = "The user" if vote.person_id == run.sender_id else f"The approver {vote.name}"
+        why = "It cannot be approved" if vote.person_id == SAYSO else f"{who} chose not to allow it"
+        outcome = Outcome(
+            False, f"The {decision.kind} was denied. {why}, so it did not run.{reason}"
+        )
     results.announce_result(work, run, step, outcome)
     return replace(step, outcome=outcome)
 

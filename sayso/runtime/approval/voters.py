@@ -1,5 +1,6 @@
 """Who may see and decide a request, and whose votes count. A quorum counts people."""
 
+from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Decision, Vote
 from sayso.runtime.team import people
 from sayso.runtime.values import DEFAULT_TENANT, OPERATOR, WEB, Person
@@ -20,7 +21,11 @@ def may_decide(person: Person, decision: Decision) -> bool:
     return person.role == "admin" and person.channel == asker.channel
 
 
-def may_see(person: Person, decision: Decision) -> bool:
+def may_see(tx: Tx, person: Person, decision: Decision) -> bool:
+    if person.agents is not None and not tx.sessions.count(
+        id=decision.session_id, agent_id=person.agents
+    ):
+        return False
     involved = person.id in (decision.asker.id, *decision.policy.approvers)
     return person.reaches(decision.tenant) and (involved or person.role != "member")
 

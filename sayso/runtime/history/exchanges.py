@@ -33,6 +33,7 @@ class Recipe:
     facts: Sequence[Fact] = ()
     instruction: str | None = None
     schema: Json | None = None
+    may_call: bool = True
 
     def request(self, files: Path, window: int) -> Request:
         if self.system is None:
@@ -45,7 +46,7 @@ class Recipe:
             tools=self.tools,
             instruction=self.instruction,
         )
-        return replace(request, schema=self.schema, files=files)
+        return replace(request, schema=self.schema, files=files, may_call=self.may_call)
 
 
 def record(work: Work, run: Run, recipe: Recipe, attempt: Attempt) -> None:
@@ -55,6 +56,7 @@ def record(work: Work, run: Run, recipe: Recipe, attempt: Attempt) -> None:
         "facts": [fact.id for fact in recipe.facts],
         "instruction": recipe.instruction,
         "schema": recipe.schema,
+        "mayCall": recipe.may_call,
         "window": attempt.window,
         "digest": _digest(attempt.sent) if attempt.sent else None,
     }
@@ -104,7 +106,8 @@ def _recipe(tx: Tx, run: Run, made_from: Json) -> Recipe:
     facts = tx.facts.find(tenant=run.tenant, id=tuple(made_from["facts"]), order="created_at")
     tools = [ToolSpec(**tool) for tool in prompt.tools]
     instruction, schema = made_from["instruction"], made_from["schema"]
-    return Recipe(run.id, entries, prompt.system, tools, facts, instruction, schema)
+    may_call = made_from.get("mayCall", True)
+    return Recipe(run.id, entries, prompt.system, tools, facts, instruction, schema, may_call)
 
 
 def _keep_prompt(tx: Tx, tenant: str, recipe: Recipe) -> str | None:

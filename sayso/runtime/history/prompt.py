@@ -24,8 +24,6 @@ def system(
             )
             parts.append("\n".join(["Agents that you can delegate to:", *listed]))
     parts += filter(None, dict.fromkeys(briefings))
-    if session.workspace:
-        parts.append(f"Files and commands are in the workspace {session.workspace!r}.")
     if session.owner is None:
         parts.append("Several people talk here; each message starts with its speaker's name.")
     return "\n\n".join(parts)

@@ -32,8 +32,8 @@ async def keep_clean(deps: Deps) -> None:
     next_search = 0.0
     while True:
         now = await store.read(clock_jumps.trusted_time)
-        while await store.write(partial(_delete_old_receipts, now), aside=True, shared=True):
-            pass
+        while any(keys := await store.read(partial(_old_receipts, now))):
+            await store.write(partial(_delete_receipts, keys), aside=True, shared=True)
         deleted = False
         if retention:
             deleted |= await _expire_sessions(deps, now - retention)
@@ -122,13 +122,18 @@ def _forget_files(files: list[SavedFile], tx: Tx) -> None:
     tx.files.delete(id=tuple(file.id for file in files), discarded=("erased", "expired"))
 
 
-def _delete_old_receipts(now: float, tx: Tx) -> bool:
-    """Returns whether more may be due."""
-    most = 0
-    for rows, age in ((tx.inbox, RECEIPT_SECONDS), (tx.overheard, OVERHEARD_SECONDS)):
-        if keys := rows.pluck("key", created_at=Below(now - age), limit=ROWS_AT_ONCE):
-            most = max(most, rows.delete(key=tuple(keys)))
-    return most == ROWS_AT_ONCE
+def _old_receipts(now: float, tx: Tx) -> list[list[str]]:
+    """Keys of receipts, and of overheard messages, that are due for deletion."""
+    return [
+        rows.pluck("key", created_at=Below(now - age), limit=ROWS_AT_ONCE)
+        for rows, age in ((tx.inbox, RECEIPT_SECONDS), (tx.overheard, OVERHEARD_SECONDS))
+    ]
+
+
+def _delete_receipts(due: list[list[str]], tx: Tx) -> None:
+    receipts, overheard = due
+    tx.inbox.delete(key=tuple(receipts))
+    tx.overheard.delete(key=tuple(overheard))
 
 
 async def _expire_sessions(deps: Deps, cutoff: float) -> bool:

@@ -17,7 +17,7 @@ from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Decision, Entry, Run
 from sayso.runtime.runs import accept, sessions
 from sayso.runtime.runs.accept import Submission
-from sayso.runtime.states import ENDED, UNFINISHED
+from sayso.runtime.states import ENDED, UNFINISHED, Status
 from sayso.runtime.values import FULL_EXPOSURE, Message, digest, new_id
 from sayso.runtime.work import Work
 
@@ -114,6 +114,8 @@ def _admit(work: Work, transcript: Transcript, submission: Submission) -> Run:
             start = next((n for n, e in enumerate(entries) if e.run_id == edited.id), None)
             if start is not None:
                 submission, entries = replace(submission, replaces=edited.turn_id), entries[:start]
+    elif failed := _failed_lately(work, transcript):  # Its retry goes on where it stopped.
+        submission = replace(submission, session_id=failed.session_id, replaces=failed.turn_id)
     if instructions := _news(work.deps.secrets.mask(transcript.instructions), entries):
         submission = replace(submission, model_content=f"{instructions}\n\n{submission.content}")
     run = accept.admit(work, submission)
@@ -121,6 +123,15 @@ def _admit(work: Work, transcript: Transcript, submission: Submission) -> Run:
         _retell(work, run, transcript.earlier)
     work.wake(run.session_id)
     return run
+
+
+def _failed_lately(work: Work, transcript: Transcript) -> Run | None:
+    run = _noted(work.tx, f"asked/{transcript.request}")
+    if run is None or run.status != Status.FAILED or run.refused:
+        return None
+    session = work.session(run.session_id)
+    lately = work.now - session.active_at < RETRY_SECONDS
+    return run if lately and not sessions.worn_out(work, session) else None
 
 
 def _news(instructions: str, entries: Sequence[Entry]) -> str:

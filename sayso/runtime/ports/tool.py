@@ -61,6 +61,7 @@ class ToolContext:
     links: frozenset[str] = frozenset()  # Addresses that came from a person or a search result.
     exposure: Exposure = field(default_factory=Exposure)  # What the model has seen so far.
     typed: str = ""  # The message that is being answered, if a person wrote it.
+    scheduled: bool = False  # A schedule started the run.
     downstream_token: str | None = field(default=None, repr=False)
     pins: tuple[Pin, ...] = ()  # The files as they were approved, if this call needed approval.
     # Whether the rules let this call go on with other arguments, as after a redirect.
@@ -78,6 +79,7 @@ class Reading:
     caution: str | None = None  # For whoever is asked to approve it.
     harmless: bool | None = None  # Whether it runs when no rule matches. None: if it only reads.
     covers_session: bool = False  # With no rule, one approval covers the session's later calls.
+    reveals: tuple[str, Json] | None = None  # The read that would tell as much as its failure does.
     grants: tuple[tuple[str, Json], ...] = ()  # Other calls that approving this one would permit.
 
 
@@ -126,7 +128,10 @@ class Tool(ABC):
         return ""
 
     async def diff(self, arguments: Json, context: ToolContext) -> str | None:
-        """What the call would change, for whoever is asked to approve it."""
+        """What the call would change, for whoever is asked to approve it.
+
+        Raises `ToolError` if the call is bound to fail.
+        """
         return None
 
     async def pins(self, arguments: Json, context: ToolContext) -> tuple[Pin, ...]:

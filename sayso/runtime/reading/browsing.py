@@ -6,6 +6,7 @@ import orjson
 
 from sayso.runtime.approval.voters import may_see
 from sayso.runtime.ports.store import Below, Between, Containing, Tx
+from sayso.runtime.reading.lookup import of_agents
 from sayso.runtime.records import Decision, Run, Session
 from sayso.runtime.states import Status
 from sayso.runtime.team.people import sees
@@ -16,12 +17,16 @@ _TOGETHER_MS = 1000  # A run's ids are made within so long of each other.
 
 
 def sessions(tx: Tx, person: Person, before: float | None, limit: int) -> list[Session]:
-    where = _scope(person, "owner") | ({"active_at": Below(before)} if before else {})
+    where = (
+        _scope(person, "owner")
+        | of_agents(person)
+        | ({"active_at": Below(before)} if before else {})
+    )
     return tx.sessions.find(order="-active_at", limit=limit, parent_id=None, **where)
 
 
 def runs(tx: Tx, person: Person, status: Status | None, before: str, limit: int) -> list[Run]:
-    where = _runs(person, before) | ({"status": status} if status else {})
+    where = _runs(tx, person, before) | ({"status": status} if status else {})
     return tx.runs.find(order="-id", limit=limit, **where)
 
 
@@ -31,7 +36,7 @@ def saying(tx: Tx, person: Person, words: str, before: str, limit: int) -> list[
         run.id: run
         for field in ("content", "answer")
         for run in tx.runs.find(
-            order="-id", limit=limit, **(_runs(person, before) | {field: Containing(words)})
+            order="-id", limit=limit, **(_runs(tx, person, before) | {field: Containing(words)})
         )
     }
     return [found[run_id] for run_id in sorted(found, reverse=True)[:limit]]
@@ -68,12 +73,17 @@ def lately_decided(tx: Tx, person: Person, limit: int) -> list[Decision]:
     """Of the tenant's last few, those that the person may see."""
     entries = tx.audit.find(kind="settled", tenant=person.tenant, order="-seq", limit=limit)
     ids = tuple(orjson.loads(entry.facts)["request"] for entry in entries)
-    found = [decision for decision in tx.decisions.find(id=ids) if may_see(person, decision)]
+    found = [decision for decision in tx.decisions.find(id=ids) if may_see(tx, person, decision)]
     return sorted(found, key=lambda decision: ids.index(decision.id))
 
 
-def _runs(person: Person, before: str) -> Json:
-    return _scope(person, "sender_id") | ({"id": Below(before)} if before else {})
+def _runs(tx: Tx, person: Person, before: str) -> Json:
+    where = _scope(person, "sender_id") | ({"id": Below(before)} if before else {})
+    if limited := of_agents(person):
+        where["session_id"] = tuple(
+            tx.sessions.distinct("id", **_scope(person, "owner"), **limited)
+        )
+    return where
 
 
 def _scope(person: Person, whose: str) -> Json:

@@ -19,6 +19,11 @@ def within(person: Person) -> Json:
     return {} if person == OPERATOR else {"tenant": person.tenant}
 
 
+def of_agents(person: Person) -> Json:
+    """The condition for the rows of the agents that their token is limited to."""
+    return {} if person.agents is None else {"agent_id": person.agents}
+
+
 def session(tx: Tx, person: Person, session_id: str, agent_id: int | None = None) -> Session:
     found = tx.sessions.get(id=session_id)
     if found is None or not sees(person, found) or agent_id not in (None, found.agent_id):
@@ -28,7 +33,12 @@ def session(tx: Tx, person: Person, session_id: str, agent_id: int | None = None
 
 def own_sessions(tx: Tx, person: Person, limit: int = 50) -> list[Session]:
     return tx.sessions.find(
-        tenant=person.tenant, owner=person.id, parent_id=None, order="-active_at", limit=limit
+        tenant=person.tenant,
+        owner=person.id,
+        parent_id=None,
+        order="-active_at",
+        limit=limit,
+        **of_agents(person),
     )
 
 
@@ -36,7 +46,7 @@ def run(tx: Tx, person: Person, run_id: str) -> Run:
     found = tx.runs.get(id=run_id)
     if found and (its_session := tx.sessions.get(id=found.session_id)):
         waits_for = found.decision_id and tx.decisions.get(id=found.decision_id)
-        if sees(person, its_session) or (waits_for and may_see(person, waits_for)):
+        if sees(person, its_session) or (waits_for and may_see(tx, person, waits_for)):
             return found
     raise NotFound("There is no such run.")
 
@@ -50,7 +60,7 @@ def history(
 
 def decision(tx: Tx, person: Person, decision_id: str) -> Decision:
     found = tx.decisions.get(id=decision_id)
-    if found is None or not may_see(person, found):
+    if found is None or not may_see(tx, person, found):
         raise NotFound("There is no such request.")
     return found
 
@@ -61,7 +71,7 @@ def decisions(
     """The newest, oldest first; `before` a request's id pages back."""
     where = within(person) | ({"status": status} if status else {})
     older = _older(tx, where, decision(tx, person, before) if before else None, limit)
-    return list(islice((one for one in older if may_see(person, one)), limit))[::-1]
+    return list(islice((one for one in older if may_see(tx, person, one)), limit))[::-1]
 
 
 def _older(tx: Tx, where: Json, than: Decision | None, batch: int) -> Iterator[Decision]:

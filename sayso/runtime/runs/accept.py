@@ -7,7 +7,7 @@ from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound
 from sayso.runtime.history.projection import BYTES_PER_TOKEN
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Agent, Decision, Receipt, Run, Session
-from sayso.runtime.runs import ending, sessions
+from sayso.runtime.runs import ending, retry, sessions
 from sayso.runtime.states import Status
 from sayso.runtime.team import access, budget
 from sayso.runtime.team.people import accounts, sees
@@ -242,6 +242,8 @@ def new_run(work: Work, session: Session, submission: Submission) -> Run:
         raise NotFound("This session has no such turn.")
     # A retry vouches for no more than the first try did, whose words a model may have written.
     retried = replaced if replaced and replaced.content == submission.content else None
+    if retried and retry.TAKEN_BACK in retried.notices:
+        raise Conflict(retry.TAKEN_BACK)
     # An edited goal is still to be planned, and a repeated command is still that command.
     keeps = retried or (replaced and replaced.graph == "plan")
     message_id, position = new_id(), work.next_position(session)
@@ -261,8 +263,10 @@ def new_run(work: Work, session: Session, submission: Submission) -> Run:
         attachments=tuple(secrets.mask_json(item) for item in submission.attachments),
         web_search=submission.web_search,
         late=work.now - (submission.sent_at or work.now) > LATE_SECONDS,
-        restored=work.deps.last_restore.follows(submission.sent_at),
-        replaces=replaces,
+        restored=work.deps.last_restore.follows(
+            retried.created_at if retried else submission.sent_at
+        ),
+        replaces=retry.begun_turn(replaced) if replaced else None,
         graph=submission.graph or (replaced.graph if replaced and keeps else None),
         schedule_id=submission.schedule_id,
         outside=bool(

@@ -115,8 +115,7 @@ def _tools(work: Work, run: Run, agent: Agent) -> dict[str, Tool]:
     agents = _agents(work, run, agent)
     withheld = {delegation.NAME} if len(run.callers) >= delegation.MAX_DEPTH else set()
     withheld |= {SEARCH_TOOL} if run.web_search == "off" else set()
-    # A run that no person started breeds no more, and a sub-agent does not know who can hear it.
-    withheld |= {"schedule"} if run.schedule_id else set()
+    # A sub-agent does not know who can hear it.
     withheld |= PERSONAL_TOOLS if run.callers else set()
     for names in (agent.tools for agent in agents if agent.tools is not None):
         withheld |= {name for name in work.deps.tools if not is_named(name, names)}

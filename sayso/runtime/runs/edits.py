@@ -1,17 +1,18 @@
 """A chat message that its sender edits or deletes before it has been answered.
 
 A run that has not begun takes the new words. One that has begun is stopped, with its open card,
-and starts over from the new words only if it has made no call, so that nothing runs twice. A run
-that has ended is left alone.
+and starts over from the new words only if it has made no call, so that nothing runs twice. Of a
+run that has failed or been stopped, the old words can no longer be retried.
 """
 
 from dataclasses import replace
 
 from sayso.runtime.errors import Refused
 from sayso.runtime.records import Run
-from sayso.runtime.runs import ending, sessions
+from sayso.runtime.runs import ending, retry, sessions
 from sayso.runtime.runs.accept import Submission, admit, new_run, receipt_key
-from sayso.runtime.states import UNFINISHED
+from sayso.runtime.runs.unpacking import STEERED
+from sayso.runtime.states import UNFINISHED, Status
 from sayso.runtime.values import Address, Json
 from sayso.runtime.work import Work
 
@@ -21,7 +22,7 @@ RESTARTED = "Starting again, as the message was edited."
 
 
 def unfinished(work: Work, chat: Address, message_id: str, run_id: str | None) -> Run | None:
-    """The unfinished run that rests on a message. `run_id` is the one in the message's receipt.
+    """The unanswered run that rests on a message. `run_id` is the one in the message's receipt.
 
     A command's receipt names no run, though `/plan` starts one.
     """
@@ -29,28 +30,30 @@ def unfinished(work: Work, chat: Address, message_id: str, run_id: str | None) -
     for run in work.tx.runs.find(**where):
         if run.address and (run.address.channel, run.address.chat) == (chat.channel, chat.chat):
             run = work.run(run.id, run.session_id)
-            return run if run.status in UNFINISHED else None
+            return None if run.status == Status.COMPLETED else run
     return None
 
 
 def withdraw(work: Work, run: Run, why: str) -> None:
-    """Stop the run. If the model has not seen its words, `/retry` must not bring them back."""
-    if run.checkpoint is None:
-        _retitle(work, run, "")
-        work.move(run, run.status, content="", model_content="", attachments=(), links=())
-    ending.cancel(work, run, why)
+    """Stop the run. If the model has not seen its words, they are not kept."""
+    if run.status in UNFINISHED:
+        if run.checkpoint is None:
+            _retitle(work, run, "")
+            work.move(run, run.status, content="", model_content="", attachments=(), links=())
+        ending.cancel(work, run, why)
+    retry.take_back(work, run)
 
 
 def revise(work: Work, run: Run, edited: Submission) -> None:
     """Bring an unfinished run in line with its message, which now reads as `edited`."""
     if _is_unchanged(work, run, edited):
         return
-    if not _is_acceptable(work, edited):
+    if run.status not in UNFINISHED or not _is_acceptable(work, edited):
         withdraw(work, run, EDITED)
     elif run.checkpoint is None:
         _reword(work, run, edited)
     elif _has_made_calls(work, run):
-        ending.cancel(work, run, EDITED)
+        withdraw(work, run, EDITED)
     else:
         _restart(work, run, edited)
 
@@ -60,14 +63,14 @@ def revise_answer(work: Work, run: Run, text: str) -> None:
     text = work.deps.secrets.mask(text.strip())
     questions = work.tx.decisions.find(session_id=run.session_id, kind="question")
     if all(vote.reason != text for question in questions for vote in question.votes):
-        ending.cancel(work, run, EDITED)
+        withdraw(work, run, EDITED)
 
 
 def _is_unchanged(work: Work, run: Run, edited: Submission) -> bool:
     """Platforms also report a link's preview, a pin or a new thread as a change."""
     secrets = work.deps.secrets
     names = [secrets.mask(file["name"]) for file in edited.attachments]
-    kept = [file["name"] for file in run.attachments if not file.get("quoted")]
+    kept = [file["name"] for file in run.attachments if not (file.get("quoted") or STEERED in file)]
     return run.content == secrets.mask(edited.content) and kept == names
 
 
@@ -115,7 +118,7 @@ def _restart(work: Work, run: Run, edited: Submission) -> None:
         again = admit(work, replace(edited, address=run.address, position=run.position))
     except Refused:  # The budget is used up, say. The old words must stop all the same.
         work.undo()
-        ending.cancel(work, work.run(run.id, run.session_id), EDITED)
+        withdraw(work, work.run(run.id, run.session_id), EDITED)
         return
     ending.cancel(work, run, RESTARTED)
     # From now on the message's id names the new run.

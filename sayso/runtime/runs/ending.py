@@ -13,23 +13,27 @@ from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.reading import views
 from sayso.runtime.records import Decision, DecisionStatus, EventType, Outcome, Run
 from sayso.runtime.runs import plans, results, retry
+from sayso.runtime.schedules import silence
 from sayso.runtime.states import RESTING, UNFINISHED, WORKING, FinishReason, Status
 from sayso.runtime.values import Json, Message, joined
 from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work
 
-SILENCE = "NOTHING_TO_REPORT"  # As a scheduled run's whole answer, it is sent to no chat.
-
 
 def complete(work: Work, run: Run, answer: str, reason: FinishReason, **values: object) -> None:
     answer, said = work.deps.secrets.mask(answer), _said(run)
+    silent = False
+    if run.schedule_id or answer.strip(" \n.*`[]") == silence.WORD:  # It may imitate such a run.
+        news = silence.without_word(answer)
+        answer, said = news or "Nothing to report.", silence.without_word(said)
+        silent = bool(run.schedule_id and not news)
     results.close_journal(work, run, run.checkpoint.journal if run.checkpoint else ())
     _end(work, run, Status.COMPLETED, answer=answer, finish_reason=reason, **values)
     work.record(run, Message("assistant", answer))
     if run.graph == "compact":  # Its answer is ours, not a model's.
         with work.speaking(run.address):
             work.post(run.address, retold(answer), slot=run.slot, session_id=run.session_id)
-    elif not (run.schedule_id and answer.strip(" \n.*`") == SILENCE):
+    elif not silent:
         work.post(run.address, joined(said, answer), slot=run.slot, session_id=run.session_id)
     work.emit(run, "snapshot", {"content": answer})
     _last_event(work, run, "complete")

@@ -1,9 +1,7 @@
 """Whether a call may run now: by today's rules, an approval or a grant. Otherwise, what to ask."""
 
 import asyncio
-import contextlib
 import logging
-from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from sayso.runtime.approval import grants, pins
@@ -12,7 +10,7 @@ from sayso.runtime.approval.guard import Asker, Verdict, strictest
 from sayso.runtime.ports.tool import Reading, Tool, ToolError
 from sayso.runtime.records import Outcome, Step
 from sayso.runtime.runs.turn import Turn
-from sayso.runtime.values import FULL_EXPOSURE, Json, Pin
+from sayso.runtime.values import FULL_EXPOSURE, Json, Pin, ToolCall
 
 log = logging.getLogger(__name__)
 MAX_ATTEMPTS = 3
@@ -76,7 +74,12 @@ async def answered(turn: Turn, question: Question) -> Tool | Outcome | Question:
         changed = changed or lapsed
 
     turn.journal[step.call.id] = step
-    diffs = [await tool.diff(step.call.arguments, turn.tool_context)]
+    try:
+        diffs = [await tool.diff(step.call.arguments, turn.tool_context)]
+    except ToolError as error:
+        if _may_learn_why(turn, tool, step):  # Nobody is asked about a call that cannot work.
+            return Outcome(False, f"{error} The call did not run.")
+        diffs = [f"Nothing, because the call will fail. {error}"]
     why = "The rules became stricter" * stricter
     if changed:
         diffs.append(turn.mask(await asyncio.to_thread(pins.diff, changed)))
@@ -107,27 +110,33 @@ async def pinned(turn: Turn, step: Step) -> tuple[Pin, ...]:
     return tuple(found)
 
 
-@contextlib.asynccontextmanager
-async def following_changes(turn: Turn, step: Step) -> AsyncIterator[None]:
-    """Around a call that was approved together with others, in a plan.
+async def pass_on_change(turn: Turn, step: Step) -> None:
+    """After a file tool's call that was approved in a plan, together with other calls.
 
-    What this call changes was approved too, so it does not void the approval of the others.
+    Its change to the file was approved too, so it does not void the approval of those others.
     """
-    intact = []
-    for other in (*turn.permits, *turn.journal.values()) if step.basis else ():
-        waits = other.pins and other.outcome is None and other.call.id != step.call.id
-        if waits and other.basis == step.basis:
-            with contextlib.suppress(ToolError, KeyError):
-                if not pins.changes(other.pins, await pinned(turn, other), 0):
-                    intact.append(other)
-    yield
-    for other in intact:
-        with contextlib.suppress(ToolError):
-            updated = replace(other, pins=await pinned(turn, other))
-            if other in turn.permits:
-                turn.permits[turn.permits.index(other)] = updated
-            else:
-                turn.journal[other.call.id] = updated
+    written = [pin for pin in step.pins or () if not pin.script]
+    others = [s for s in (*turn.permits, *turn.journal.values()) if s.pins and s.outcome is None]
+    if not (written and step.basis and others and step.outcome and step.outcome.ok):
+        return
+    now = {pin.path: pin for pin in await pinned(turn, step)}
+    after = {(pin.path, pin.digest): now[pin.path] for pin in written if pin.path in now}
+
+    def updated(other: Step) -> Step:
+        if other.basis != step.basis or other.outcome or not other.pins:
+            return other
+        kept = (replace(after.get((p.path, p.digest), p), script=p.script) for p in other.pins)
+        return replace(other, pins=tuple(kept))
+
+    turn.permits = list(map(updated, turn.permits))
+    turn.journal |= {call_id: updated(other) for call_id, other in turn.journal.items()}
+
+
+def _may_learn_why(turn: Turn, tool: Tool, step: Step) -> bool:
+    """A failed edit tells what a file does not hold, so the model must be free to read it."""
+    if (read := tool.read(step.call.arguments, turn.tool_context).reveals) is None:
+        return True
+    return isinstance(check(turn, turn.step_for(ToolCall(step.call.id, *read))), Tool)
 
 
 async def _shown_at(turn: Turn, step: Step) -> float:

@@ -1,16 +1,19 @@
 """A run that stopped after a side effect: what it had done, and how its retry goes on."""
 
 from dataclasses import replace
+from typing import Any
 
 import orjson
 
 from sayso.runtime.records import Checkpoint, Entry, Run
 from sayso.runtime.runs import plans
+from sayso.runtime.runs.unpacking import own_files
 from sayso.runtime.states import Status
 from sayso.runtime.values import ToolCall, new_id
 from sayso.runtime.work import Work
 
 MAX_LISTED, LABEL_CHARACTERS = 10, 80
+TAKEN_BACK = "That message was edited or deleted since. Send it again if you still want it done."
 
 
 def side_effects(work: Work, run: Run) -> list[ToolCall]:
@@ -27,20 +30,34 @@ def account(calls: list[ToolCall]) -> str:
     )
 
 
+def begun_turn(replaced: Run) -> str:
+    """The turn whose place a retry or an edit takes, past any tries of it that never began."""
+    return replaced.replaces if replaced.replaces and not replaced.run_version else replaced.turn_id
+
+
+def take_back(work: Work, run: Run) -> None:
+    """Its message was edited or deleted, so no retry may bring back the old words."""
+    work.tx.runs.update({"id": run.id}, notices=tuple(dict.fromkeys((*run.notices, TAKEN_BACK))))
+
+
 def take_over(work: Work, run: Run, fresh: Checkpoint) -> Checkpoint | None:
     """If this run retries one that stopped after a side effect, give it that run's history.
 
-    Returns the checkpoint to start from. None means that the run starts from its message.
+    Returns the checkpoint to start from. None means that the run starts from its message, with
+    the instructions that the earlier attempt was given.
     """
-    attempt = work.tx.runs.get(session_id=run.session_id, turn_id=run.replaces)
-    if attempt is None or attempt.status not in (Status.FAILED, Status.CANCELLED):
+    if not (attempts := _attempts(work, run)):
         return None
+    attempt = attempts[-1]
     entries = _entries(work, attempt)
-    same = (attempt.content, attempt.attachments) == (run.content, run.attachments)
-    if not (same and _side_effects(work, entries)):
+    stopped = attempts[0].status in (Status.FAILED, Status.CANCELLED)
+    if not (stopped and _side_effects(work, entries)):
+        said = [e.message for e in entries if (e.kind, e.message.role) == ("message", "user")]
+        if steering := tuple(message.content for message in said[1:]):
+            work.move(run, run.status, steering=steering + run.steering)
         return None
     while entries[-1].kind == "message" and entries[-1].message.role == "assistant":
-        entries.pop()  # The start of an answer that was stopped.
+        entries.pop()  # An answer, or the start of one that was stopped.
     ids = {call.id: f"call_{new_id()[-20:]}" for entry in entries for call in entry.message.calls}
     for entry in entries:
         message = entry.message
@@ -56,6 +73,20 @@ def take_over(work: Work, run: Run, fresh: Checkpoint) -> Checkpoint | None:
                 plan = plans.changed(plan, index, status="running", result=None)
         plans.store(work, run, plan)
     return replace(last, visits=0)
+
+
+def _attempts(work: Work, run: Run) -> list[Run]:
+    """The run that this one retries, and then the other retries of it that began, oldest first."""
+
+    def begun(**where: Any) -> list[Run]:
+        found = work.tx.runs.find(session_id=run.session_id, content=run.content, **where)
+        alike = (other for other in found if own_files(other) == own_files(run))
+        return [other for other in alike if other.run_version and other.id != run.id]
+
+    attempts = later = begun(turn_id=run.replaces)
+    while later := later and begun(replaces=tuple(other.turn_id for other in later)):
+        attempts = attempts + later
+    return sorted(attempts, key=lambda attempt: attempt.run_version)
 
 
 def _entries(work: Work, run: Run) -> list[Entry]:

@@ -20,7 +20,7 @@ from sayso.runtime.runs.claim import Parked, claim
 from sayso.runtime.runs.turn import Claim, Released, Turn
 from sayso.runtime.runs.unpacking import own_files
 from sayso.runtime.states import Status
-from sayso.runtime.values import Message
+from sayso.runtime.values import Message, joined
 from sayso.runtime.work import Work, insist, write
 
 log = logging.getLogger(__name__)
@@ -41,6 +41,7 @@ async def drive(graph: Graph[Any], state: object, turn: Turn) -> None:
             if await turn.commit(partial(_end, graph, following)) != Status.RUNNING:
                 return
             turn.node, turn.visits = graph.start, 0  # It was steered, and goes round again.
+            turn.said = joined(turn.said, following.answer)
         else:
             log.debug("%s -> %s", turn.node, following.__name__)
             turn.enter(following.__name__)
@@ -63,7 +64,9 @@ def _end(graph: Graph[Any], end: End, work: Work, run: Run, values: dict[str, An
     work.record(run, Message("assistant", end.answer))
     values |= results.take_steering(work, run)
     work.emit(run, "phase", {"phase": graph.start})
-    work.move(run, Status.RUNNING, checkpoint=replace(checkpoint, node=graph.start), **values)
+    said = joined(checkpoint.said, end.answer)  # The model will take it as sent.
+    checkpoint = replace(checkpoint, node=graph.start, said=said)
+    work.move(run, Status.RUNNING, checkpoint=checkpoint, **values)
 
 
 async def work_lane(deps: Deps, session_id: str) -> bool:

@@ -96,4 +96,7 @@ def heads(tx: Tx, tenant: str, person_ids: Iterable[str]) -> int:
 
 
 def sees(person: Person, session: Session) -> bool:
-    return person.reaches(session.tenant) and (person.role == "admin" or person.id == session.owner)
+    own = person.id == session.owner and (
+        person.agents is None or session.agent_id in person.agents
+    )
+    return person.reaches(session.tenant) and (person.role == "admin" or own)

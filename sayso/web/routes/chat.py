@@ -90,8 +90,8 @@ async def chat(
     `Last-Event-ID`.
     """
     key = None
-    if stream and sse == "sync":
-        key = resuming.key(agent_id, session_id, body.client_message_id, body.content)
+    if stream and sse == "sync" and body.client_message_id is None:  # Which finds its run itself.
+        key = resuming.key(agent_id, session_id, body.content)
         if seen is not None:
             return await resuming.resumed(key, seen)
     content, attachments = await _said(body, agent_id, session_id)
@@ -113,7 +113,7 @@ async def chat(
         return answer(views.run(await engine().submit(submission)))
     run = await engine().submit_local(submission)
     if stream:
-        return resuming.started(run)
+        return resuming.started(run) if seen is None else await resuming.after(run, seen)
     return answer(views.run(await engine().result(run)))
 
 

@@ -3,10 +3,16 @@
 import pytest
 
 from sayso.adapters.tools import scripts
+from sayso.adapters.tools.confinement import Protected
 from sayso.runtime.ports.tool import ToolContext, ToolError
 from sayso.runtime.values import OPERATOR
 
 FILES = "job.sh job.py app.js pre.js Makefile other.mk package.json data.csv sub/run sub/Makefile"
+FILES += " m.sql main.go sub/x.sh"
+
+
+def pins(command, context):
+    return scripts.pins(command, context, Protected([context.workspace / ".env"]))
 
 
 @pytest.fixture
@@ -44,6 +50,20 @@ def context(tmp_path):
         ("make -j4 deploy", "Makefile"),
         ("make -C sub", "sub/Makefile"),
         ("make --file=other.mk", "other.mk"),
+        ("make -sC sub", "sub/Makefile"),
+        ("make -sf other.mk", "other.mk"),
+        ("pytest -q job.py::test_a data.csv", "job.py"),
+        ("python3 -m cProfile -o data.csv job.py", "job.py"),
+        ("python3 -m unittest job", "job.py"),
+        ("python -mjob", "job.py"),
+        ("uv -q run python -m job", "job.py"),
+        ("uv --directory sub run bash x.sh", "sub/x.sh"),
+        ("node --env-file data.csv app.js", "app.js"),
+        ("node .", "package.json"),
+        ("go run .", "main.go"),
+        ("sqlite3 data.csv < m.sql", "m.sql"),
+        ("find sub -name 'x*.sh' -exec bash {} ';'", "sub/x.sh"),
+        ("git add job.py && grep x app.js", ""),
         ("npm test", "package.json"),
         ("wc -l data.csv job.sh", ""),
         ("timeout 5 cat ./data.csv", ""),
@@ -53,7 +73,7 @@ def context(tmp_path):
     ],
 )
 def test_scripts_count_and_data_does_not(context, command, bound):
-    assert sorted(pin.path for pin in scripts.pins(command, context) if pin.digest) == bound.split()
+    assert sorted(pin.path for pin in pins(command, context) if pin.digest) == bound.split()
 
 
 @pytest.mark.parametrize(
@@ -61,11 +81,16 @@ def test_scripts_count_and_data_does_not(context, command, bound):
     [("make", "GNUmakefile"), ("python -m pytest", "pytest.py"), ("./new", "new")],
 )
 def test_a_script_that_is_not_there_yet_counts(context, command, planted):
-    assert (planted, None) in [(pin.path, pin.digest) for pin in scripts.pins(command, context)]
+    assert (planted, None) in [(pin.path, pin.digest) for pin in pins(command, context)]
 
 
 def test_too_many_scripts_are_refused(context):
     for number in range(scripts.MAX_SCRIPTS + 1):
         (context.workspace / f"{number}.bash").touch()
     with pytest.raises(ToolError, match="too many"):
-        scripts.pins("bash *.bash", context)
+        pins("bash *.bash", context)
+
+
+def test_sayso_s_own_files_are_not_read_for_a_card(context):
+    (context.workspace / ".env").write_text("PASSWORD=not-masked")
+    assert ".env" not in [pin.path for pin in pins("source .env", context)]
