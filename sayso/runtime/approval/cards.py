@@ -194,7 +194,8 @@ def _plan_parts(plan: Json) -> Json:
 
 def escape(text: str) -> str:
     """One line of Markdown that shows this text as it is."""
-    return re.sub(r"[\\`*_\[\]<>~|&#!+-]", r"\\\g<0>", revealed(" ".join(text.split())))
+    # A closing bracket needs no escape, and with one, `\[a=b\]` would be a formula.
+    return re.sub(r"[\\`*_\[<>~|&#!+$-]", r"\\\g<0>", revealed(" ".join(text.split())))
 
 
 def _fenced(text: str, language: str = "") -> str:

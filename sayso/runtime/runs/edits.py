@@ -10,7 +10,7 @@ from dataclasses import replace
 from sayso.runtime.errors import Refused
 from sayso.runtime.records import Run
 from sayso.runtime.runs import ending, retry, sessions
-from sayso.runtime.runs.accept import Submission, admit, new_run, receipt_key
+from sayso.runtime.runs.accept import Submission, admit, new_run, receipt_key, with_quotation
 from sayso.runtime.runs.unpacking import STEERED
 from sayso.runtime.states import UNFINISHED, Status
 from sayso.runtime.values import Address, Json
@@ -19,6 +19,7 @@ from sayso.runtime.work import Work
 DELETED = "Stopped, as its message was deleted."
 EDITED = "Stopped, as its message was edited. Send it again if you still want it done."
 RESTARTED = "Starting again, as the message was edited."
+EXTENDED = "Starting again, as a forwarded message came with this one."
 
 
 def unfinished(work: Work, chat: Address, message_id: str, run_id: str | None) -> Run | None:
@@ -51,11 +52,32 @@ def revise(work: Work, run: Run, edited: Submission) -> None:
     if run.status not in UNFINISHED or not _is_acceptable(work, edited):
         withdraw(work, run, EDITED)
     elif run.checkpoint is None:
-        _reword(work, run, edited)
+        _reword(work, run, _with_context(run, edited))
     elif _has_made_calls(work, run):
         withdraw(work, run, EDITED)
     else:
         _restart(work, run, edited)
+
+
+def add_forward(work: Work, run: Run, forward: Submission) -> bool:
+    """Make a forward part of the unfinished run of its comment. False if it is too late."""
+    if run.checkpoint is not None and _has_made_calls(work, run):
+        return False
+    whole = replace(
+        forward,
+        content=run.content,
+        client_message_id=run.client_message_id,
+        model_content=with_quotation(run.model_content, forward.quoted),
+        attachments=run.attachments + forward.attachments,
+        position=run.position,
+    )
+    if run.checkpoint is None:
+        _reword(work, run, whole)
+    else:
+        again = admit(work, whole)
+        ending.cancel(work, run, EXTENDED, announce=False)
+        _hand_over(work, run, again)
+    return True
 
 
 def revise_answer(work: Work, run: Run, text: str) -> None:
@@ -98,7 +120,7 @@ def _with_context(run: Run, edited: Submission) -> Submission:
 
 
 def _reword(work: Work, run: Run, edited: Submission) -> None:
-    new = new_run(work, work.session(run.session_id), _with_context(run, edited))
+    new = new_run(work, work.session(run.session_id), edited)
     _retitle(work, run, new.content)
     work.move(
         run,
@@ -112,8 +134,7 @@ def _reword(work: Work, run: Run, edited: Submission) -> None:
 
 
 def _restart(work: Work, run: Run, edited: Submission) -> None:
-    assert run.address
-    message_id, edited = run.client_message_id, _with_context(run, edited)
+    edited = _with_context(run, edited)
     try:
         again = admit(work, replace(edited, address=run.address, position=run.position))
     except Refused:  # The budget is used up, say. The old words must stop all the same.
@@ -121,7 +142,13 @@ def _restart(work: Work, run: Run, edited: Submission) -> None:
         withdraw(work, work.run(run.id, run.session_id), EDITED)
         return
     ending.cancel(work, run, RESTARTED)
-    # From now on the message's id names the new run.
+    _hand_over(work, run, again)
+
+
+def _hand_over(work: Work, run: Run, again: Run) -> None:
+    """From now on the message's id names the new run."""
+    assert run.address
+    message_id = run.client_message_id
     work.tx.runs.update({"id": run.id}, client_message_id=run.message_id)
     work.tx.runs.update({"id": again.id}, outside=run.outside or again.outside)
     work.tx.inbox.update({"key": receipt_key(run.address, message_id)}, run_id=again.id)

@@ -52,7 +52,7 @@ def fail(work: Work, run: Run, error: str, **values: object) -> None:
     _report_back(work, run, Outcome(False, f"The sub-agent failed: {error}"))
 
 
-def cancel(work: Work, run: Run, why: str) -> None:
+def cancel(work: Work, run: Run, why: str, *, announce: bool = True) -> None:
     begun, said, so_far = run.checkpoint is not None, _said(run), _written(work, run)
     unrecorded = "" if said.endswith(so_far.strip()) else so_far
     if run.status in WORKING:
@@ -64,8 +64,9 @@ def cancel(work: Work, run: Run, why: str) -> None:
     if begun:
         work.record(run, Message("assistant", why), "note")
     work.post(run.address, joined(said, unrecorded), slot=run.slot, session_id=run.session_id)
-    with work.speaking(run.address):
-        work.post(run.address, cards.escape(retold(why)), session_id=run.session_id)
+    if announce:
+        with work.speaking(run.address):
+            work.post(run.address, cards.escape(retold(why)), session_id=run.session_id)
     _last_event(work, run, "cancel")
     _report_back(work, run, Outcome(False, f"The sub-agent did not finish. {why}"))
 
