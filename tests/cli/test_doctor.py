@@ -219,5 +219,5 @@ async def test_the_exit_status_and_json(world):
 
 
 async def test_the_documents_extra_is_missed(world, monkeypatch):
-    monkeypatch.setitem(sys.modules, "trafilatura", None)
+    monkeypatch.setitem(sys.modules, "anydoc", None)
     assert "'sayso[documents]'" in (await faults(world))["extras"]

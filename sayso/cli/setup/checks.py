@@ -39,7 +39,7 @@ Findings = AsyncIterator[Finding]
 PATIENCE = 60
 LISTING_SECONDS = 3
 LOW_DISK_BYTES = 200 * 2**20
-PARSERS = ("docx", "openpyxl", "pptx", "pypdf", "trafilatura")
+PARSERS = ("anydoc", "lxml", "olefile", "oxmsg", "pi_heif", "pypdfium2")
 TRIAL = Request(
     [Message("system", "You are being tested."), Message("user", "Call the tool ping now.")],
     [ToolSpec("ping", "Shows that tools work.", {"type": "object", "properties": {}})],
