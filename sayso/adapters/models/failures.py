@@ -82,8 +82,8 @@ class Failure(Exception):
             )
         if self.says("anthropic-workspace-id"):
             return ModelError(
-                f"The key of {model} needs a workspace. In its table, set "
-                f'headers = {{ anthropic-workspace-id = "wrkspc_..." }}. The server said: {said}'
+                f"The key of {model} needs a workspace. Add anthropic-workspace-id to the model's "
+                f"headers. The server said: {said}"
             )
         if self.says(_NO_TOOLS):
             return ModelError(

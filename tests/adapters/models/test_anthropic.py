@@ -265,7 +265,7 @@ async def test_arguments_are_asked_to_stream_unless_that_is_refused(claude, ask)
 
 async def test_a_key_without_a_workspace_works_with_the_header(claude, make, ask):
     claude.workspace = "wrkspc_1"
-    with pytest.raises(ModelError, match="set headers = "):
+    with pytest.raises(ModelError, match="to the model's headers"):
         await ask()
     ask = await make(headers={"anthropic-workspace-id": "wrkspc_1"})
     assert (await ask()).content == "fine"

@@ -105,6 +105,8 @@ class LocalModel:
             ready = None
             try:
                 ready = await asyncio.wait_for(child.report(process), LOAD_SECONDS)
+                if not ready:  # Stopping it at once could cut off the log line with the cause.
+                    await child.ends_within(process, child.GRACE_SECONDS)
             except TimeoutError:
                 raise ModelError(f"{self.name} did not load in {LOAD_SECONDS} seconds.") from None
             finally:
