@@ -400,3 +400,22 @@ async def test_cards_offer_grants_count_votes_and_extend_a_budget(world, page):
     await button(page, "Extend").click()
     await expect(answers(page)).to_have_text(["done"])
     assert (world.marks("one"), world.marks("two")) == (2, 1)
+
+
+async def test_files_stay_with_an_edited_message_and_go_with_a_steer(world, page):
+    world.model.intercept = lambda _: Reply("slow answer", midway=go)
+    go, box = asyncio.Event(), page.get_by_role("textbox", name="Message")
+    await enter(world, page)
+    await box.evaluate(HAND_OVER, ["paste", "a.txt"])
+    await say(page, "one")
+    await expect(answers(page)).to_have_text(["slow"])
+    await box.evaluate(HAND_OVER, ["drop", "b.txt"])
+    await say(page, "this too", press="Steer")
+    await expect(page.get_by_text("not read yet")).to_be_visible()
+    go.set()
+    await expect(button(page, "Retry")).to_be_visible()
+    assert "by drop" in str(world.model.requests[1])
+    await button(page, "Edit").first.click()
+    await say(page, "two")
+    await eventually(lambda: len(world.model.requests) == 3)
+    assert "by paste" in str(world.model.requests[2])

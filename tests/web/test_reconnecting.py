@@ -61,3 +61,11 @@ async def test_a_browser_has_an_id_before_the_run_s_first_event(world):
         assert (await response.text()).startswith(": connected\n\nid: 0\n\n")
     assert (await api.frames(STREAM, after=0))[-1].type == "complete"
     assert len(world.model.requests) == 1
+
+
+async def test_a_reconnect_may_name_the_session_that_its_first_request_made(world):
+    api = await world.start()
+    body = {"content": "go", "clientMessageId": "c"}
+    first = await api.frames(at("new", "chat?stream=true"), body)
+    again = await api.frames(at(first[-1].data, "chat?stream=true"), body, after=1)
+    assert (again[-1].type, len(world.model.requests)) == ("complete", 1)

@@ -1,5 +1,6 @@
 """An approval covers only what the person saw."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -233,3 +234,29 @@ async def test_a_vote_lapses_with_its_token(world):
     await api.data("DELETE", f"/api/v1/tokens/{a.token_id}")
     await b.decide(run)
     assert [vote["by"] for vote in (await api.pending())[0]["votes"]] == ["web:b"]
+
+
+async def test_a_plan_s_approval_does_not_cover_a_change_made_by_someone_else(world, site):
+    wait = call("shell", command="touch started; until [ -e changed ]; do sleep 0.02; done")
+    listed = [{"tool": t, "arguments": a} for reply in (wait, JOB) for t, a in reply.calls]
+    await become(world, "plan_execute", approvePlan=True)
+    planner(world, {"build": [wait], "run": [JOB]}, calls=listed)
+    approved = asyncio.create_task(approve(world.api, await world.api.chat("go")))
+    await eventually((site / "started").exists)
+    (site / "job.sh").write_text("echo unseen >> log\n")
+    (site / "changed").touch()
+    assert (await approved)["status"] == "PAUSED" and not (site / "log").exists()
+
+
+async def test_a_backup_is_not_written_where_agents_read(world, site):
+    status, output = await world.command("backup", site / "copy")
+    assert status == 1 and "workspace site" in output and not (site / "copy").exists()
+
+
+async def test_a_restore_does_not_give_back_a_workspace_that_was_taken_away(world, site):
+    await world.command("backup", backup := world.folder / "copy")
+    await world.api.data("PUT", "/api/v1/agents/1", {"workspace": None})
+    await world.stop()
+    await world.command("restore", backup)
+    api = await world.start()
+    assert (await api.data("GET", "/api/v1/agents/1"))["workspace"] is None

@@ -139,3 +139,17 @@ async def test_people_shows_the_highest_role_among_live_tokens(world):
     assert [p["role"] for p in await api.data("GET", "/api/v1/people")] == ["admin"]
     await api.data("DELETE", f"/api/v1/tokens/{admin['id']}")
     assert [p["role"] for p in await api.data("GET", "/api/v1/people")] == ["member"]
+
+
+async def test_a_limited_token_reaches_nothing_of_another_agent(world):
+    api = await with_hr(world)
+    world.model.on("go", call("write_file", path="pay", content="100"), "done")
+    wide, _ = await limited(world, "hr")
+    run = await wide.chat("go", agent=2)
+    await wide.data("POST", "/api/v1/schedules", {"prompt": "hi", "inSeconds": 600, "agentId": 2})
+    settings = {"user": "ann", "role": "approver", "agents": [1]}
+    narrow = Api(api.http, api.url, (await api.data("POST", "/api/v1/tokens", settings))["token"])
+    assert await narrow.pending() == await narrow.data("GET", "/api/v1/schedules") == []
+    for path in (at(run, "messages", 2), f"/api/v1/runs/{run['runId']}"):
+        assert await narrow.code("GET", path) == 404
+    assert await narrow.decide(run) in (403, 404)
