@@ -189,7 +189,6 @@ async def test_cards_show_what_a_write_or_an_edit_would_change(world):
         (call("write_file", path=short, content="a\nc\n"), " a\n-b\n+c"),
         (call("write_file", path=short, content="a\r\nb\r\n"), "-b\n+a\r"),
         (call("edit_file", path=long, old="line 15000\n", new="x\n"), "-line 15000\n+x\n line"),
-        (call("edit_file", path=short, old="z", new="y"), "occurs 0 times"),
     ):
         world.model.intercept = lambda _, reply=reply: reply
         asked = await api.chat("change it", run)

@@ -159,7 +159,8 @@ async def test_a_base_is_its_agents_alone_and_goes_with_it(world):
     requests = [("GET", base.path), ("GET", f"{base.path}/search?query=a")]
     requests += [(method, base.at("leave.md")) for method in ("PUT", "DELETE")]
     for who, codes in [
-        ({"role": "member"}, [200, 200, 403, 403]),
+        ({"role": "member", "agents": ["second"]}, [200, 200, 403, 403]),
+        ({"role": "member"}, [404] * 4),
         ({"role": "admin", "tenant": "other"}, [404] * 4),
     ]:
         token = (await api.data("POST", "/api/v1/tokens", {"user": "pat"} | who))["token"]

@@ -3,6 +3,7 @@
 import difflib
 import itertools
 import json
+import os
 import re
 
 from sayso.adapters import child
@@ -49,11 +50,37 @@ def _unified(old: str | None, new: str, name: str) -> str:
 
 
 def _folded(lines: list[str]) -> list[str]:
+    groups = [list(group) for _, group in itertools.groupby(lines, lambda line: line[0])]
+    replaced = set()
+    for number, (old, new) in enumerate(itertools.pairwise(groups)):
+        if (old[0][0], new[0][0]) == ("-", "+"):
+            replaced |= {number, number + 1}
+            _shorten_what_is_alike(old, new)
     shown: list[str] = []
-    for sign, group in itertools.groupby(lines, lambda line: line[0]):
-        stretch = [clip(line, FOLD_LINE_CHARACTERS) for line in group]
+    for number, stretch in enumerate(groups):
+        if number not in replaced:
+            stretch = [clip(line, FOLD_LINE_CHARACTERS) for line in stretch]
         if (more := len(stretch) - 2 * FOLD_LINES) > 1:
-            verb = "added" if sign == "+" else "removed"
+            verb = "added" if stretch[0][0] == "+" else "removed"
             stretch[FOLD_LINES:-FOLD_LINES] = [f"[{more:,} more lines are {verb} here]"]
         shown += stretch
     return shown
+
+
+def _shorten_what_is_alike(old: list[str], new: list[str]) -> None:
+    """In a long line and the one that replaces it, only the parts that are alike are left out."""
+    for place in range(len(old)) if len(old) == len(new) else (0, -1):
+        before, after = old[place][1:], new[place][1:]
+        start = _alike(before, after)
+        end = _alike(before[start:][::-1], after[start:][::-1])
+        for lines, text in ((old, before), (new, after)):
+            parts = (text[:start], text[start : len(text) - end], text[len(text) - end :])
+            lines[place] = lines[place][0] + _brief(parts[0]) + parts[1] + _brief(parts[2])
+
+
+def _alike(one: str, other: str) -> int:
+    return len(os.path.commonprefix([one, other]))  # noqa: RUF071  These are texts, not paths.
+
+
+def _brief(unchanged: str) -> str:
+    return clip(unchanged, FOLD_LINE_CHARACTERS // 4).replace("\n[", "[").replace("]\n", "]")

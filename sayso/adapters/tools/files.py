@@ -175,6 +175,10 @@ class Changing(FileTool[P]):
     def changed(self, arguments: P, file: TextFile, context: ToolContext) -> str:
         """The file's new text."""
 
+    def inspect(self, arguments: P, context: ToolContext) -> Reading:
+        read = "read_file", {"path": arguments.path}
+        return replace(super().inspect(arguments, context), reveals=read)
+
     async def pins(self, arguments: Json, context: ToolContext) -> tuple[Pin, ...]:
         path = self.resolved(self.parse(arguments), context)
         return (await asyncio.to_thread(workspace.pin, context, path, script=False),)
@@ -189,9 +193,8 @@ class Changing(FileTool[P]):
 
         try:
             old, new, path, same = await asyncio.to_thread(versions, self.parse(arguments))
-        except (ToolError, OSError) as error:
-            why = f"{error.strerror}." if isinstance(error, OSError) else error
-            return f"Nothing, because the call will fail. {why}"
+        except OSError as error:
+            raise ToolError(f"{arguments['path']}: {error.strerror}.") from error
         if old is None:  # All of a new file is on the card already.
             return clip(await differences.between(None, new, str(path)), NEW_FILE_CHARACTERS)
         return await differences.between(old, new, str(path)) or (

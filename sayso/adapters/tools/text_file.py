@@ -25,6 +25,11 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
+_DECLARES_LEGACY = re.compile(  # As XML, HTML, CSS and Python do.
+    rb"(?:<\?xml[^>]* encoding=|<meta[^>]*charset=|^@charset |^#.*\bcoding[:=] ?)"
+    rb"""["']?(?!utf|["'])""",
+    re.IGNORECASE | re.MULTILINE,
+)
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
@@ -41,6 +46,8 @@ class TextFile:
         if documents.is_document(data):
             raise ToolError(f"{name} is a document, which text would destroy. Use another path.")
         text, encoding = documents.decoded_with_encoding(data)
+        if data.isascii() and _DECLARES_LEGACY.search(data[:1024]):
+            encoding = "ascii"
         mark = next(filter(data.startswith, _MARKS), b"")
         file = cls(name, text, _MARKS.get(mark, encoding), mark)
         if "\0" in text or mark + text.encode(file.encoding, "replace") != data:
@@ -99,7 +106,7 @@ class TextFile:
         for shown, count in wanted.items():
             if len(set(real[shown])) == 1:
                 real[shown] = real[shown][:1] * count
-            elif len(real[shown]) != count:
+            elif not real[shown] or _places(shown, lines) != _places(shown, list(map(mask, old))):
                 raise ToolError(
                     f"{self.name} holds a secret that you see as {MASK}, and this would overwrite "
                     f"it. Leave its line as it is, or use edit_file on a passage without {MASK}."
@@ -108,6 +115,17 @@ class TextFile:
             real[_bare(line)].pop(0) + line[len(_bare(line)) :] if MASK in line else line
             for line in lines
         ]
+
+
+def _places(shown: str, lines: list[str]) -> list[tuple[str, str]]:
+    """What tells apart lines that differ only in their secrets: the heading and line above each."""
+    places, heading, above = [], "", ""
+    for line in filter(str.strip, map(_bare, lines)):
+        if line == shown:
+            places.append((heading, above))
+        heading = line if re.fullmatch(r"\s*\[.*\]\s*|.*[:{]\s*", line) else heading
+        above = line
+    return places
 
 
 def _bare(line: str) -> str:

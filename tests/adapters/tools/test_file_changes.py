@@ -89,9 +89,9 @@ async def test_a_change_that_would_damage_the_file_is_refused(
     context, file, before, tool, arguments, cause
 ):
     file.write_bytes(before)
-    assert cause in await tool.diff(arguments | {"path": "f"}, context)
-    with pytest.raises(ToolError, match=cause):
-        await tool.run(arguments | {"path": "f"}, context)
+    for attempt in (tool.diff, tool.run):
+        with pytest.raises(ToolError, match=cause):
+            await attempt(arguments | {"path": "f"}, context)
     assert file.read_bytes() == before
 
 
@@ -202,3 +202,35 @@ async def test_no_file_tool_reaches_sayso_s_own_files(world):
         [result] = texts(world.model.requests[-1], "tool")
         assert "is Sayso's own" in result if reply in refused else result == "ordinary"
     assert not (world.folder / ".env").exists()
+
+
+async def test_a_change_inside_a_long_line_is_shown(context, file):
+    file.write_text(f'{"a" * 30_000}"replicas":6,{"b" * 30_000}')
+    diff = await EDIT.diff({"path": "f", "old": '":6', "new": '":0'}, context)
+    assert '"replicas":6' in diff and '"replicas":0' in diff and len(diff) < 2000
+
+
+async def test_secrets_that_look_alike_are_never_swapped(context, file):
+    file.write_text(before := f"[prod]\nkey={KEY}\n[dev]\nkey={OTHER_KEY}\n")
+    with pytest.raises(ToolError, match="holds a secret"):
+        await WRITE.run(
+            {"path": "f", "content": "[dev]\nkey=[secret]\n[prod]\nkey=[secret]\n"}, context
+        )
+    await WRITE.run({"path": "f", "content": context.mask(before) + "port=1\n"}, context)
+    assert file.read_text() == before + "port=1\n"
+
+
+async def test_an_ascii_file_that_declares_another_encoding_gets_no_utf_8(context, file):
+    file.write_text('<?xml version="1.0" encoding="GBK"?><a/>')
+    with pytest.raises(ToolError, match="not UTF-8"):
+        await EDIT.run({"path": "f", "old": "<a/>", "new": "<a>端口</a>"}, context)
+    file.write_text('<?xml version="1.0" encoding="UTF-8"?><a/>')
+    await EDIT.run({"path": "f", "old": "<a/>", "new": "<a>端口</a>"}, context)
+
+
+async def test_a_file_is_not_parted_from_its_hard_links(context, file):
+    file.write_text("one")
+    file.with_name("g").hardlink_to(file)
+    with pytest.raises(ToolError, match="hard links"):
+        await WRITE.run({"path": "f", "content": "two"}, context)
+    assert file.read_text() == "one"
