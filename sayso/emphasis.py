@@ -1,19 +1,63 @@
-"""Bold in scripts that use no spaces. CommonMark alone leaves the stars in `**注意。**请看`."""
+"""Which stars and underscores are emphasis, and which are part of the text.
 
-from unicodedata import east_asian_width
+CommonMark alone shows `2*3*4` as 234 and `__init__.py` as init.py, and leaves the stars in
+`**注意。**请看`. Where a sign could be either, it stays, since that loses nothing.
+"""
+
+import re
+from unicodedata import category, east_asian_width
 
 from markdown_it.rules_inline import StateInline, emphasis
 
+# Names such as __init__, and patterns such as **/build/**.
+_LITERAL = re.compile(r"__[A-Za-z]\w{1,60}?__(?!\w)|\*\*/[\w./-]{1,200}/\*\*", re.ASCII)
+_BEFORE_OPENING = "([\"'*_~>|:-"
+
 
 def rule(state: StateInline, silent: bool) -> bool:
-    """markdown-it's rule, except that beside a wide character only a space stops two stars."""
-    start = state.pos
-    if not emphasis.tokenize(state, silent):
+    """Takes the place of markdown-it's `emphasis` rule."""
+    start, first = state.pos, len(state.delimiters)
+    if silent or state.src[start] not in "*_":
         return False
-    if state.src.startswith("**", start):
-        before = state.src[start - 1] if start else " "
-        after = state.src[state.pos] if state.pos < state.posMax else " "
-        if any(east_asian_width(character) in "WF" for character in (before, after)):
-            for star in state.delimiters[start - state.pos :]:
-                star.open, star.close = not after.isspace(), not before.isspace()
+    if literal := _LITERAL.match(state.src, start, state.posMax):
+        state.pending += literal[0]
+        state.pos = literal.end()
+        return True
+    emphasis.tokenize(state, silent)
+    run = state.src[start : state.pos]
+    before = state.src[start - 1] if start else " "
+    following = state.src[state.pos : min(state.pos + 2, state.posMax)] or " "
+    after = following[0]
+    for sign in state.delimiters[first:]:
+        if not run.startswith("**"):
+            sign.open = sign.open and _may_open(before, following)
+            sign.close = sign.close and before not in "/\\(" and not _starts_operand(after)
+        elif _is_wide(before) or _is_wide(after):  # These scripts use no spaces.
+            sign.open, sign.close = not after.isspace(), not before.isspace()
+        elif before in "/\\" and after in "/\\.":
+            sign.open = sign.close = False
+        else:
+            sign.open = sign.open and not (_is_operand(before) or before in ")]}")
+            sign.close = sign.close and not (_is_operand(before) and after.isdigit())
     return True
+
+
+def _may_open(before: str, following: str) -> bool:
+    """Not in `a*b`, `src/*.py`, `COUNT(*)` or `"*"`."""
+    after = following[0]
+    if after in ")]},;\\" or (after == "." and following != "..") or before == after:
+        return False
+    is_punctuation = not before.isascii() and category(before).startswith("P")
+    return before.isspace() or before in _BEFORE_OPENING or is_punctuation
+
+
+def _is_operand(character: str) -> bool:
+    return character.isdigit() or character.islower() or character.isupper()
+
+
+def _starts_operand(character: str) -> bool:
+    return _is_operand(character) or character == "("
+
+
+def _is_wide(character: str) -> bool:
+    return east_asian_width(character) in "WF"

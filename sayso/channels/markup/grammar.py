@@ -4,11 +4,10 @@ import re
 
 from markdown_it import MarkdownIt, rules_block, rules_inline
 from markdown_it.rules_block import StateBlock
-from markdown_it.rules_block.table import escapedSplit, getLine
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
-from sayso import emphasis
+from sayso import dialect
 from sayso.runtime.values import well_formed
 
 # A bare address, without the punctuation that may follow it in a sentence.
@@ -16,7 +15,6 @@ _URL_BODY = r"[\w#$%&+,./:;=?@!~'-]"
 URL = re.compile(rf"https?://(?:{_URL_BODY}|\({_URL_BODY}*\))*(?:[^\W_]|[/=-]|\({_URL_BODY}*\))")
 
 _MAX_DEPTH = 16  # Short of markdown-it's own limit of 20, at which it discards the rest.
-_MAX_COLUMNS = 100
 # A megabyte of brackets takes markdown-it a minute. Real answers stay far below these budgets.
 _MAX_CHARACTERS = 250_000
 _BLOCK_STEPS = 40_000
@@ -46,24 +44,6 @@ def _bound_depth(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 def _bound_inline(state: StateInline, silent: bool) -> bool:
     state.env["inline_steps"] += 1
     return state.env["inline_steps"] > _INLINE_STEPS and _take_text(state, state.posMax, silent)
-
-
-def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """A table whose last column keeps the surplus cells of a row, which GFM would drop."""
-    first = len(state.tokens)
-    if getLine(state, start + 1).count("|") > _MAX_COLUMNS:
-        return False
-    if not rules_block.table(state, start, end, silent):
-        return False
-    cells: list[str] = []
-    for index, token in enumerate(state.tokens[first:], first):
-        if token.type == "tr_open" and token.map:
-            cells = escapedSplit(getLine(state, token.map[0]).strip().removeprefix("|"))
-        elif token.type == "inline":
-            del cells[:1]
-        elif token.type == "tr_close" and any(cells):
-            state.tokens[index - 2].content += " |" + "|".join(cells).rstrip("| ")
-    return True
 
 
 def _bare_url(state: StateInline, silent: bool) -> bool:
@@ -101,15 +81,12 @@ class _Markdown(MarkdownIt):
         return link
 
 
-_MARKDOWN = _Markdown("commonmark", {"html": False}).enable(["table", "strikethrough"])
-# Definitions stay text: a parsed `[1]: source` vanishes unless something refers to it.
-_MARKDOWN.disable(["reference", "html_block", "html_inline"])
-_MARKDOWN.block.ruler.at("table", _table, {"alt": ["paragraph"]})
+_MARKDOWN = _Markdown("commonmark", {"html": False}).use(dialect.plugin)
+_MARKDOWN.disable(["html_block", "html_inline"])
 _MARKDOWN.block.ruler.before(
-    "table", "bound_blocks", _bound_blocks, {"alt": ["paragraph", "blockquote", "list"]}
+    "formula", "bound_blocks", _bound_blocks, {"alt": ["paragraph", "blockquote", "list"]}
 )
 _MARKDOWN.block.ruler.after("fence", "bound_depth", _bound_depth)
 _MARKDOWN.inline.ruler.before("text", "bound_inline", _bound_inline)
 _MARKDOWN.inline.ruler.after("text", "bare_url", _bare_url)
-_MARKDOWN.inline.ruler.at("emphasis", emphasis.rule)
 _MARKDOWN.inline.ruler.at("autolink", _web_autolink)

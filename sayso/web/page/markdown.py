@@ -10,7 +10,7 @@ from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from sayso import emphasis
+from sayso import dialect
 from sayso.runtime.words import tr
 
 # A megabyte of brackets takes markdown-it a minute. Real answers stay far below these budgets.
@@ -88,13 +88,11 @@ class _Markdown(MarkdownIt):
         return url.lower().startswith(("http://", "https://", "mailto:"))
 
 
-_MARKDOWN = _Markdown("commonmark", {"html": False, "breaks": True})
-_MARKDOWN.enable(["table", "strikethrough"])
-# Definitions stay text: a parsed `[1]: source` vanishes unless something refers to it.
-_MARKDOWN.disable("reference")
-_MARKDOWN.block.ruler.before("table", "spend", _spend, {"alt": ["paragraph", "blockquote", "list"]})
+_MARKDOWN = _Markdown("commonmark", {"html": False, "breaks": True}).use(dialect.plugin)
+_MARKDOWN.block.ruler.before(
+    "formula", "spend", _spend, {"alt": ["paragraph", "blockquote", "list"]}
+)
 _MARKDOWN.inline.ruler.before("text", "spend", _spend)
-_MARKDOWN.inline.ruler.at("emphasis", emphasis.rule)
 _MARKDOWN.add_render_rule("link_open", _link_open)
 _MARKDOWN.add_render_rule("link_close", _link_close)
 _MARKDOWN.add_render_rule("text", _text)
