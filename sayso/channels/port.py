@@ -17,7 +17,7 @@ from sayso.runtime.values import Address, Button, File, Json
 
 @dataclass(frozen=True, slots=True)
 class Quote:
-    """Someone's earlier message, a bot's too."""
+    """Words that the sender did not write: an earlier message, a forward or a link's preview."""
 
     id: str
     author: str
@@ -42,7 +42,10 @@ class Incoming:
     backlog: bool = False  # Sent while we were not connected.
     in_history: bool = True  # False for a native command, which `history` can never return.
     pieces: tuple["Incoming", ...] = ()  # If it arrived as several messages: see `pieces.join`.
-    forwarded_from: str | None = None  # Who wrote `text`, if the sender only passed it on.
+    # What it shows that its sender did not write. None of that belongs in `text` or `files`.
+    shared: tuple[Quote, ...] = ()
+    forwards: bool = False  # `shared` holds a message that the sender passed on.
+    comment_id: str | None = None  # For a forward: the sender's message that came just ahead of it.
     edited_at: float | None = None  # When its sender last changed it. `sent_at` stays the same.
     # Why the message could not be read in full. It is then set aside, and nothing acts on it.
     fault: Exception | None = None
@@ -68,6 +71,8 @@ class Abilities:
     # How many requests may go to looking for messages in chats that we do not know yet. Leave
     # room for live chats. Above 0, the channel must have `chats`, `activity` and `cursor_at`.
     searches_per_minute: float = 0
+    # How many threads may be read back, where that has a rate limit of its own. 0 is no limit.
+    thread_reads_per_minute: float = 0
 
 
 class Receiver(Protocol):

@@ -70,5 +70,5 @@ async def test_a_forwarded_album_keeps_the_caption_of_each_piece(world, im, monk
         post.wire["forward_origin"] = {"type": "channel", "date": 1, "chat": {"title": "News"}}
     monkeypatch.setattr(gathering, "QUIET_SECONDS", 0)
     await world.start()
-    await im.wait_for(lambda post: "News: second\nthird" in post.text)
+    await im.wait_for(lambda post: "News: third" in post.text and "News: second" in post.text)
     assert turns(world) == [("", ["a.txt"] * 3)]

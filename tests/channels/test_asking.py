@@ -123,10 +123,6 @@ async def test_what_is_forwarded_is_quoted_whole_and_is_no_command_or_answer(wor
     im = await world.platform("telegram", overhear=5)
     await world.start()
 
-    async def forward(text, **more):
-        post = await im.say(im.admin, text, **more)
-        post.wire["forward_origin"] = {"type": "hidden_user", "date": 1, "sender_user_name": "Eve"}
-
     world.model.on("ask", call("ask_user", question="Which?"))
     world.model.on("write", call("write_file", path="a", content="b"))
     await im.say(im.admin, "write")
@@ -135,13 +131,13 @@ async def test_what_is_forwarded_is_quoted_whole_and_is_no_command_or_answer(wor
     await im.wait_for(says("Which?"))
     await world.all_sent()
     for text in ("/approve", f"{'long ' * 700}{world.model.url}"):
-        await forward(text)
+        await im.forward(im.admin, text)
         await im.wait_for(says(text[-20:]))
-        assert f"> Eve: {text}" in texts(world.model.requests[-1], "user")[-1]
+        assert f"> Forwarded from Eve: {text}" in texts(world.model.requests[-1], "user")[-1]
     assert world.rows("SELECT status FROM decisions") == [("pending",)] * 2
     assert world.rows("SELECT outside, links FROM runs WHERE content = ''") == [(1, "[]")] * 2
 
-    await forward("lunch is at one", group=im.group(), mention=True)
+    await im.forward(im.member, "lunch is at one", group=im.group(), mention=True)
     await im.say(im.admin, "when?", group=im.group(), mention=True)
     await world.model.asked("when?")
     assert "lunch is at one" in texts(world.model.about("when?")[0], "user")[0]

@@ -126,6 +126,26 @@ async def test_the_search_keeps_to_its_share_of_the_rate_limit(world, im, monkey
 
 
 @only_slack
+async def test_only_threads_with_news_are_read_again(world, im):
+    await come_back(world, im)
+    group = im.group()
+    roots = [await im.say(im.admin, f"n{n}", group=group, mention=True) for n in range(40)]
+    await im.until(lambda: len(im.messages()) == len(roots))
+    await world.all_sent()
+    await world.stop()
+    for root in roots:  # The answers were long ago.
+        root.wire["latest_reply"] = "1.000000"
+    await im.say(im.admin, "missed", group=group, thread=roots[0].id)
+    im.calls.clear()
+
+    await come_back(world, im)
+    await im.wait_for(says("missed"))
+    await searched(world)
+
+    assert sum(call.method == "conversations.replies" for call in im.calls) < len(roots) * 3 / 4
+
+
+@only_slack
 async def test_an_app_without_the_listing_scopes_still_finds_its_peoples_messages(
     world, im, caplog
 ):

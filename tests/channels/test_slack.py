@@ -151,18 +151,12 @@ async def test_bolt_leaves_our_log_level_alone(slack, bot, caplog):
     assert logging.getLogger("sayso").level == logging.INFO
 
 
-async def test_a_forwarded_message_is_quoted_with_its_files(slack, bot):
-    file = {"id": "F1", "name": "log.txt"}
-    share = {"is_share": True, "author_name": "Pager", "text": "disk &gt; 90%", "files": [file]}
-    preview = {"from_url": "https://a.example", "text": "A page"}
-    event = {"type": "message", "user": slack.user(1), "channel": "C1", "ts": "1.000001"}
+async def test_a_thread_also_shows_a_status(slack, bot):
+    incoming = await bot.hear(await slack.say(slack.user(1), "hello", group=slack.group()))
 
-    await slack.push(event | {"text": "why?", "attachments": [preview, share]})
-
-    incoming = await bot.next()
-    quote = incoming.reply_to
-    assert (incoming.text, incoming.addressed) == ("why?", False)
-    assert (quote.author, quote.text, quote.files[0]["name"]) == ("Pager", "disk > 90%", "log.txt")
+    for on, status in ((True, "is working…"), (False, "")):
+        await bot.channel.typing(incoming.address, incoming.id, on=on)
+        assert slack.statuses == {(slack.group(), incoming.id): status}
 
 
 async def test_a_pasted_table_is_part_of_the_text(slack, bot):

@@ -94,7 +94,8 @@ async def test_a_reply_quotes_its_selection_and_makes_no_topic(telegram, bot):
 
     incoming = await bot.hear(reply)
 
-    assert incoming.reply_to == Quote(earlier.id, "User 1", "two")
+    text = "one two three\n[The reply is about this part: two]"
+    assert incoming.reply_to == Quote(earlier.id, "User 1", text)
     assert (incoming.address, incoming.addressed) == (Address("test", group), False)
 
 
@@ -183,21 +184,3 @@ async def test_a_reply_to_another_chat_or_topic_is_quoted(telegram, bot):
     said.wire["quote"] = {"text": "It rains.", "position": 0}
 
     assert (await bot.hear(said)).reply_to == Quote(said.id, "News", "It rains.")
-
-
-@pytest.mark.parametrize(
-    ("shared", "text"),
-    [
-        ({"location": {"latitude": 1.5, "longitude": 2}}, "[Location: 1.5, 2]"),
-        ({"contact": {"first_name": "Ann", "phone_number": "+1"}}, "[Contact: Ann +1]"),
-        (
-            {"poll": {"question": "Go?", "options": [{"text": "a"}, {"text": "b"}]}},
-            "[Poll: Go? a / b]",
-        ),
-    ],
-)
-async def test_what_is_shared_without_text_is_put_into_words(telegram, bot, shared, text):
-    said = await telegram.say(telegram.user(1), "")
-    said.wire |= shared
-
-    assert (await bot.hear(said)).text == text

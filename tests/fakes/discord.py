@@ -116,6 +116,23 @@ class FakeDiscord(Platform):
             await self._announce(post)
         return post
 
+    async def show(self, user: str, fields: Json, *, group: str | None = None) -> Post:
+        """Post a message with any fields, such as embeds."""
+        post = self._add(self._post(group or user, None, user, ""))
+        post.wire |= fields
+        await self._announce(post)
+        return post
+
+    async def forward(self, user: str, original: Json, *, group: str | None = None) -> Post:
+        """A forward has no words of its own. Its comment is a message that follows it."""
+        blank = {"type": 0, "content": "", "embeds": [], "attachments": []}
+        times = {"timestamp": "2026-01-01T00:00:00+00:00", "edited_timestamp": None}
+        fields = {
+            "message_reference": {"type": 1, "channel_id": "1", "message_id": "1"},
+            "message_snapshots": [{"message": blank | times | original}],
+        }
+        return await self.show(user, fields, group=group)
+
     async def edit(self, post: Post, text: str, *, mention: bool = False) -> None:
         post.text = f"<@{self.bot}> " * mention + text
         post.wire |= {"content": post.text, "mentions": [self._user(self.bot)] * mention}
@@ -222,7 +239,7 @@ class FakeDiscord(Platform):
         open_to_bot = post.author is None or self._is_private(post.chat) or self.bot in post.text
         if open_to_bot or (self._session and self._session.content):
             return post.wire
-        return post.wire | {"content": "", "attachments": []}
+        return post.wire | {"content": "", "attachments": [], "embeds": [], "components": []}
 
     async def _announce(self, post: Post, event: str = "MESSAGE_CREATE") -> None:
         guild = {} if self._is_private(post.chat) else {"guild_id": GUILD, "member": MEMBER}
@@ -251,7 +268,7 @@ class FakeDiscord(Platform):
         key = self._new_id()
         interaction = self._interactions[key] = Interaction()
         event |= {"id": key, "token": key, "version": 1, "application_id": self.bot}
-        event |= {"channel": self._channel(place), "attachment_size_limit": 10 << 20}
+        event |= {"channel": self._channel(place), "attachment_size_limit": 20 << 20}
         if self._is_private(place):
             event["user"] = self._user(user)
         else:
@@ -490,7 +507,7 @@ class FakeDiscord(Platform):
         chat, thread = self._place(request)
         self._strike(request, chat, f"send {thread or chat}", markup=False)
         files = [body["file"]] if "file" in body else []
-        if any(len(file.data) > 10 << 20 for file in files):
+        if any(len(file.data) > 20 << 20 for file in files):
             raise error(413, 40005, "Request entity too large")
         text, buttons = ("", {}) if files else self._content(body, body.get("flags", 0))
         if len(body.get("nonce", "")) > 25:

@@ -49,6 +49,10 @@ class FakeSlack(Platform):
         self.may_read_files = True  # The scope files:read.
         self.file_host: str | None = None  # Where downloads are redirected.
         self.scopes = set(SCOPES)  # Each answer reports them; only listings need them.
+        self.closed: set[str] = set()  # Private channels of which the bot is not a member.
+        self.statuses: dict[tuple[str, str], str] = {}  # By chat and thread.
+        self.acknowledgements: list[str] = []  # The text that any of them carried.
+        self._responses: dict[str, list[str]] = {}  # A command's chat, once for each use left.
         self._sockets: dict[web.WebSocketResponse, web.Request] = {}
         self._pending: dict[str, Json] = {}  # Envelopes that await their acknowledgement.
         self._notices: list[tuple[str, str]] = []  # Who alone was shown what.
@@ -116,6 +120,11 @@ class FakeSlack(Platform):
             post.deleted = True
             await self._tell(post, "message_deleted", deleted_ts=post.id, previous_message=earlier)
 
+    async def unfurl(self, post: Post, preview: Json) -> None:
+        """A link's preview is added after the message has been delivered."""
+        earlier, post.wire = post.wire, post.wire | {"attachments": [preview]}
+        await self._tell(post, "message_changed", message=post.wire, previous_message=earlier)
+
     async def _tell(self, post: Post, subtype: str, **details: Any) -> None:
         event = {"type": "message", "subtype": subtype, "hidden": True, "ts": self._ts()}
         await self.push(event | details | {"channel": self._channel(post.chat)})
@@ -146,7 +155,9 @@ class FakeSlack(Platform):
         await self.slash(user, "/sayso", line.removeprefix("/"), group=group)
 
     async def slash(self, user: str, name: str, text: str, *, group: str | None = None) -> None:
+        self._responses[key := str(next(self._serials))] = [group or user] * 5
         command = {
+            "response_url": f"{self.url}/respond/{key}",
             "command": name,
             "text": html.escape(text, quote=False),
             "team_id": "T1",
@@ -177,7 +188,8 @@ class FakeSlack(Platform):
 
     def _chat(self, channel: str) -> str:
         chat = f"U{channel[1:]}" if channel.startswith("D") else channel
-        if not channel.startswith(("C", "D")) or (chat[0] == "U" and chat not in self.names):
+        unknown = chat in self.closed or (chat[0] == "U" and chat not in self.names)
+        if unknown or not channel.startswith(("C", "D")):
             raise error("channel_not_found", fair=True)
         return chat
 
@@ -237,7 +249,16 @@ class FakeSlack(Platform):
             web.route("*", "/api/{method}", self._handle),
             web.get("/files/{id}", self._download),
             web.post("/upload/{id}", self._take_upload),
+            web.post("/respond/{id}", self._take_response),
         ]
+
+    async def _take_response(self, request: web.Request) -> web.Response:
+        if not (uses := self._responses[request.match_info["id"]]):
+            return web.Response(status=404, text="used_url")
+        text, buttons = self._content(await request.json())
+        self._add(self._post(uses.pop(), None, None, text), buttons)
+        self._notify()
+        return web.Response(text="ok")
 
     async def _download(self, request: web.Request) -> web.Response:
         if request.headers.get("Authorization") != f"Bearer {BOT_TOKEN}" or not self.may_read_files:
@@ -277,6 +298,8 @@ class FakeSlack(Platform):
                     await socket.send_json(envelope | {"retry_attempt": 1})
             async for frame in socket:
                 if frame.type is WSMsgType.TEXT:
+                    if text := frame.json().get("payload", {}).get("text"):
+                        self.acknowledgements.append(text)
                     self._acknowledged(frame.json()["envelope_id"])
         except ConnectionError:
             pass  # The bot was killed.
@@ -299,6 +322,8 @@ class FakeSlack(Platform):
             "users.info": self._describe,
             "users.conversations": self._list_chats,
             "conversations.open": self._open_direct,
+            "conversations.info": self._describe_chat,
+            "assistant.threads.setStatus": self._set_status,
             "conversations.history": self._history,
             "conversations.replies": self._replies,
             "chat.postMessage": self._send,
@@ -337,6 +362,17 @@ class FakeSlack(Platform):
         if fields["users"] not in self.names:
             raise error("user_not_found", fair=True)
         return {"channel": {"id": self._channel(fields["users"])}}
+
+    async def _describe_chat(self, request: web.Request, fields: Json) -> Json:
+        self._chat(fields["channel"])
+        return {"channel": {"id": fields["channel"]}}
+
+    async def _set_status(self, request: web.Request, fields: Json) -> Json:
+        place = self._chat(fields["channel_id"]), fields["thread_ts"]
+        if place not in self._posts:
+            raise error("invalid_thread_ts")
+        self.statuses[place] = fields["status"]
+        return {}
 
     async def _list_chats(self, request: web.Request, fields: Json) -> Json:
         """The bot is in every chat in which something has been said."""

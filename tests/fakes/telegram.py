@@ -1,4 +1,4 @@
-"""A fake Bot API, for a bot with privacy mode off. Every group is a forum."""
+"""A fake Bot API, for a bot with privacy mode off. Every group is a forum, or has comments."""
 
 import io
 import itertools
@@ -9,6 +9,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal
 
 from aiohttp import web
@@ -42,6 +43,7 @@ class FakeTelegram(Platform):
         self.webhook = False
         self.privacy_mode = False  # Only as `getMe` reports it.
         self.migrated: dict[str, str] = {}  # A group -> the supergroup that it became.
+        self.local: Path | None = None  # The working directory of a server in `--local` mode.
         self._updates: deque[Json] = deque()
         self._update_ids = itertools.count(500)
         self._message_ids: dict[str, Any] = defaultdict(lambda: itertools.count(1))
@@ -100,9 +102,25 @@ class FakeTelegram(Platform):
         if reply_to:
             post.wire["reply_to_message"] = reply_to.wire | {"reply_to_message": None}
             if not self._is_private(chat):  # Plain replies carry one too, outside any topic.
-                post.wire.setdefault("message_thread_id", int(reply_to.id))
+                root = reply_to.wire.get("message_thread_id", int(reply_to.id))
+                post.wire.setdefault("message_thread_id", root)
         for _ in range(1 + redeliver):
             self.push(message=post.wire)
+        return post
+
+    async def forward(self, user: str, text: str, **where: Any) -> Post:
+        """A forward has no words of its own. Its comment is a message that precedes it."""
+        post = await self.say(user, text, **where)
+        post.wire["forward_origin"] = {"type": "hidden_user", "date": 1, "sender_user_name": "Eve"}
+        return post
+
+    def publish(self, group: str, text: str) -> Post:
+        """A channel's post, as its discussion group shows it. Comments are replies to this."""
+        post = self._add(self._post(group, None, self.other_bot, text))
+        channel = {"id": -1009, "type": "channel", "title": "News"}
+        post.wire["from"] = {"id": 777000, "is_bot": False, "first_name": "Telegram"}
+        post.wire |= {"is_automatic_forward": True, "sender_chat": channel}
+        self.push(message=post.wire)
         return post
 
     async def edit(self, post: Post, text: str, *, mention: bool = False) -> None:
@@ -201,6 +219,8 @@ class FakeTelegram(Platform):
         ]
 
     async def _download(self, request: web.Request) -> web.Response:
+        if self.local:
+            return web.Response(status=404)
         return self._serve_file(request.match_info["id"])
 
     def _respond(self, body: Any, status: int = 200, wait: float = 0) -> web.Response:
@@ -299,6 +319,8 @@ class FakeTelegram(Platform):
         text, entities, buttons = self._content(form)
         post = self._add(self._post(chat, thread, None, text), buttons)
         post.wire["entities"] = entities
+        if reply := json.loads(form.get("reply_parameters", "null")):
+            post.wire["message_thread_id"] = reply["message_id"]
         rows = json.loads(form.get("reply_markup", "{}")).get("inline_keyboard", [])
         post.rows = [[button["text"] for button in row] for row in rows]
         return post.wire
@@ -325,6 +347,12 @@ class FakeTelegram(Platform):
     def _locate_file(self, request: web.Request, form: Json) -> Json:
         if (file := self.uploads.get(form["file_id"])) is None:
             raise bad("invalid file_id", fair=True)
+        if self.local:
+            path = self.local / TOKEN / "documents" / f"file_{form['file_id']}"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if not path.exists():
+                path.write_bytes(file.data)
+            return {"file_id": form["file_id"], "file_path": str(path)}
         if file.claimed > 20 << 20:
             raise bad("file is too big", fair=True)
         return {"file_id": form["file_id"], "file_path": f"files/{form['file_id']}"}

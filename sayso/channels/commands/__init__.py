@@ -16,7 +16,7 @@ _COMMAND = re.compile(r"([/!！])([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
 
 def named(incoming: Incoming) -> str | None:
     """The command that a message is. `!important` is only text, and so is `/etc/hosts`."""
-    if not incoming.forwarded_from and (found := _COMMAND.fullmatch(incoming.text.strip())):
+    if found := _COMMAND.fullmatch(incoming.text.strip()):
         name = found[2].lower()
         if name in _HANDLERS or (found[1] == "/" and not found[3]):
             return name

@@ -16,7 +16,7 @@ from discord.http import Route
 
 from sayso.channels import files
 from sayso.channels.caches import Recent
-from sayso.channels.discord import checks, reader, search, threads
+from sayso.channels.discord import checks, forwards, reader, search, threads
 from sayso.channels.discord.connection import CALL_SECONDS, Connection
 from sayso.channels.discord.errors import (
     HOLDS_NO_MESSAGES,
@@ -65,7 +65,7 @@ class DiscordChannel(Channel):
         preview_seconds=1.25,
         group_preview_seconds=1.25,
         courtesies_per_minute=1200,
-        upload_bytes=10 * 2**20,
+        upload_bytes=20 * 2**20,
         catches_up=True,
         searches_per_minute=120,
     )
@@ -269,7 +269,7 @@ class DiscordChannel(Channel):
                 with suppress(Refused, MessageGone):
                     async with client.calling():
                         roots.append(await place.fetch_message(inside.id))
-        rest = [m for m in latest if m.id != inside.id and (m.content or m.embeds or m.attachments)]
+        rest = [m for m in latest if m.id != inside.id]
         return [reader.quote(m) for m in roots + rest[: limit - len(roots)][::-1]]
 
     async def history(self, place: Address, after: str) -> AsyncIterator[Incoming]:
@@ -290,8 +290,10 @@ class DiscordChannel(Channel):
                 if refusal.code in (UNKNOWN_CHANNEL, HOLDS_NO_MESSAGES):
                     return  # A deleted channel or thread, or a forum.
                 raise
-            for message in filter(reader.is_from_person, page):
-                yield reader.read(message, place, client.me, backlog=True)
+            spoken = filter(reader.is_from_person, page)
+            read = [reader.read(message, place, client.me, backlog=True) for message in spoken]
+            for incoming in forwards.with_comments(read):
+                yield incoming
             if len(page) < PAGE:
                 return
             last = page[-1].id

@@ -16,6 +16,7 @@ from sayso.channels.caches import Recent
 from sayso.channels.commands import MENU
 from sayso.channels.discord import reader
 from sayso.channels.discord.errors import Refused, translated
+from sayso.channels.discord.forwards import Forwards
 from sayso.channels.port import ChannelError, Click, Incoming, Receiver
 from sayso.channels.relay import Relay
 from sayso.runtime.values import Address
@@ -49,6 +50,7 @@ class Connection(discord.Client):
         for command, description in MENU.items():
             self.tree.add_command(self._command(command, tr(description)))
         self._relay = Relay(receiver)
+        self._forwards = Forwards()
         self._places: Recent[Address] = Recent()
         self._dropped_at = -math.inf
 
@@ -124,7 +126,8 @@ class Connection(discord.Client):
             if not reader.is_from_person(message):
                 return None
             place = await self._place(message.channel, message.author)
-            return reader.read(message, place, self.me, backlog=False)
+            incoming = reader.read(message, place, self.me, backlog=False)
+            return await self._forwards.gather(message.channel.id, incoming)
 
         with suppress(Exception):  # The relay ends `listen` with it.
             await self._relay.message(translate)

@@ -1,16 +1,20 @@
 """Discord's messages, read into ours."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import discord
 
-from sayso.channels.files import attachment, second_hand
+from sayso.channels import quotes
+from sayso.channels.discord import body
 from sayso.channels.port import Incoming, Quote
 from sayso.runtime.values import Address, Json
 
 SPOKEN = (discord.MessageType.default, discord.MessageType.reply)
 MENTION = re.compile(r"<(@[!&]?|#)(\d+)>( ?)")
+TIME = re.compile(r"<t:(\d{1,11})(?::[A-Za-z])?>")
 
 
 def is_from_person(message: discord.Message) -> bool:
@@ -20,7 +24,7 @@ def is_from_person(message: discord.Message) -> bool:
     return (
         message.type in SPOKEN
         and not message.author.bot
-        and any((said, message.poll, message.edited_at))
+        and any((said, message.poll, message.embeds, body.components(message), message.edited_at))
     )
 
 
@@ -60,54 +64,25 @@ def _read(message: discord.Message, place: Address, me: int, *, backlog: bool) -
         replied = None
     answers_us = replied is not None and replied.author.id == me
 
+    text, files, shared = body.read(message)
     return replace(
         _essentials(message, place, me, backlog=backlog),
-        text=_readable(message, without=ours) or _in_words(message),
+        text=_readable(text, message, without=ours),
         addressed=place.private or mentioned or answers_us,
-        reply_to=quote(replied) if replied else _forwarded(message),
-        files=attachments(message),
+        reply_to=quote(replied) if replied else None,
+        files=files,
+        shared=tuple(replace(one, text=_readable(one.text, message)) for one in shared),
+        forwards=bool(message.message_snapshots),
     )
 
 
-def _in_words(message: discord.Message) -> str:
-    """For a message that has no text."""
-    if poll := message.poll:
-        return f"[Poll: {poll.question} {' / '.join(answer.text for answer in poll.answers)}]"
-    return " ".join(f":{sticker.name}:" for sticker in message.stickers)
+def quote(message: discord.Message) -> Quote:
+    whole = quotes.whole(str(message.id), message.author.display_name, *body.read(message))
+    return replace(whole, text=_readable(whole.text, message))
 
 
 def attachments(message: discord.Message) -> tuple[Json, ...]:
-    """Its files, forwarded ones too, and those of its stickers that are pictures."""
-
-    def record(file: discord.Attachment) -> Json:
-        voice = file.is_voice_message()
-        found = attachment(file.filename, file.url, file.size, file.content_type, voice=voice)
-        return found | {"origin": [str(message.channel.id), str(message.id)]}  # To renew `ref`.
-
-    found = [record(file) for file in message.attachments]
-    found += [second_hand(record(a)) for one in message.message_snapshots for a in one.attachments]
-    found += [
-        attachment(f"{sticker.name}.{sticker.format.file_extension}", sticker.url, None, None)
-        for sticker in message.stickers
-        if sticker.format is not discord.StickerFormatType.lottie
-    ]
-    return tuple(found)
-
-
-def quote(message: discord.Message) -> Quote:
-    lines: list[str | None] = [_readable(message, without=set())]
-    if message.author.bot:  # Alerts and reports usually come as embeds.
-        for embed in message.embeds:
-            lines += [embed.title, embed.description]
-            lines += [f"{field.name}: {field.value}" for field in embed.fields]
-    text = "\n".join(filter(None, lines))
-    return Quote(str(message.id), message.author.display_name, text, attachments(message))
-
-
-def _forwarded(message: discord.Message) -> Quote | None:
-    if not message.message_snapshots:
-        return None
-    return Quote(str(message.id), "someone", message.message_snapshots[0].content)
+    return quote(message).files
 
 
 def title(content: str) -> str:
@@ -116,7 +91,7 @@ def title(content: str) -> str:
     return words[:50] or "Conversation"  # The limit is 100, and an emoji may count as two.
 
 
-def _readable(message: discord.Message, *, without: set[int]) -> str:
+def _readable(text: str, message: discord.Message, *, without: Collection[int] = ()) -> str:
     names = {user.id: f"@{user.display_name}" for user in message.mentions}
     names |= {role.id: f"@{role.name}" for role in message.role_mentions}
     names |= {channel.id: f"#{channel.name}" for channel in message.channel_mentions}
@@ -125,6 +100,12 @@ def _readable(message: discord.Message, *, without: set[int]) -> str:
         target = int(match[2])
         if target in without:
             return ""
+        guild = None if target in names else message.guild  # As in an embed or a forward.
+        if known := guild and (guild.get_role(target) or guild.get_channel_or_thread(target)):
+            return f"{match[1][0]}{known.name}{match[3]}"
         return names[target] + match[3] if target in names else match[0]
 
-    return MENTION.sub(replace, message.content).strip()
+    def date(match: re.Match[str]) -> str:
+        return f"{datetime.fromtimestamp(int(match[1]), UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+    return TIME.sub(date, MENTION.sub(replace, text)).strip()

@@ -24,7 +24,7 @@ def as_answer(tx: Tx, incoming: Incoming) -> Incoming:
     A reply to the card may stand in a thread of its own, and an answer in a group has no mention.
     """
     here, reply = incoming.address, incoming.reply_to
-    if incoming.files or incoming.forwarded_from or (incoming.addressed and not reply):
+    if incoming.files or incoming.forwards or (incoming.addressed and not reply):
         return incoming
     asked_of = f"{here.channel}:{incoming.user}"
     for question in tx.decisions.find(tenant=DEFAULT_TENANT, asked_of=asked_of, status="pending"):

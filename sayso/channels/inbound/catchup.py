@@ -6,6 +6,7 @@ and they do not move its cursor: a crash in between must not make us skip that p
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
@@ -31,6 +32,7 @@ from sayso.runtime.work import Work
 log = logging.getLogger(__name__)
 
 THREAD_SECONDS = 30 * 86_400  # A thread idle for longer is read only if the search finds news.
+MANY_THREADS = 5  # For more in one chat, it is cheaper to ask first which of them have news.
 AT_ONCE = 4  # Discord allows 50 requests a second in all, and answers need their share.
 UNREAD = "I was offline, and could not read back. If you wrote to me meanwhile, send it again."
 
@@ -49,9 +51,12 @@ class CatchUp:
         # Nothing tells us when the platform cannot reach a webhook, so we search again and again.
         self._unwatched = isinstance(channel, Hooked) and channel.hook is not None
         self._pacer = Pacer(abilities.searches_per_minute)
+        limit = abilities.thread_reads_per_minute
+        self._thread_pacer = Pacer(limit) if limit else self._pacer
         self._search = Search(engine, channel, self._pacer)
         self._rechecks = Rechecks(channel, self._pacer, self._wake)
         self._unread: dict[str, Place] = {}  # Most recently active first.
+        self._at_start: dict[str, Place] = {}  # Those that were unread when we connected.
         self._covered: set[str] = set()  # Read or being read, so the search passes them over.
         self._waiting: dict[str, list[Callable[[], None]]] = {}
         self._more, self._all_read = asyncio.Event(), asyncio.Event()
@@ -83,6 +88,9 @@ class CatchUp:
                     self._search.heard_until or clock.now()
                 )
                 self._enqueue(self._since_heard(place.address, place) if gap else place)
+        if self._thread_pacer is not self._pacer:  # Chats must not queue behind paced threads.
+            self._unread = dict(sorted(self._unread.items(), key=_is_thread))
+        self._at_start = dict(self._unread)
         for key in self._waiting.keys() - self._unread.keys():
             self._wake(key)
 
@@ -179,6 +187,7 @@ class CatchUp:
             tasks.create_task(self._rechecks.run(receiver))
             if self._searches:
                 tasks.create_task(self._keep_searching())
+            tasks.create_task(self._pass_over_quiet_threads())
             while True:
                 await self.read_all(receive)
                 self._all_read.set()
@@ -198,11 +207,35 @@ class CatchUp:
                         reads[place.key] = asyncio.create_task(self._read(place, receive))
                 await asyncio.wait(reads.values(), return_when=asyncio.FIRST_COMPLETED)
                 for key in [key for key, read in reads.items() if read.done()]:
-                    if reads.pop(key).result() is self._unread[key]:  # Not wound back meanwhile.
+                    if reads.pop(key).result() is self._unread.get(
+                        key
+                    ):  # Not wound back meanwhile.
                         del self._unread[key]
                         self._wake(key)
         finally:
             await end(reads.values())
+
+    async def _pass_over_quiet_threads(self) -> None:
+        """Where thread reads are rationed, one request tells which of a chat's need none."""
+        heard_until, known, self._at_start = self._search.heard_until, self._at_start, {}
+        if heard_until is None or self._thread_pacer is self._pacer:
+            return
+        chats: dict[Address, list[Address]] = defaultdict(list)
+        for address in (place.address for place in known.values() if place.address.thread):
+            chats[replace(address, thread=None)].append(address)
+        for chat, threads in chats.items():
+            if len(threads) <= MANY_THREADS:
+                continue
+            await self._pacer.take_turn()
+            try:
+                ask = partial(self._channel.activity, chat, heard_until - LOOK_BACK, threads)
+                active = await self._pacer.patiently(ask)
+            except Exception as error:  # Each thread is then read, and reports its own failure.
+                log.debug("The threads of %s could not be listed: %r", chat.key, error)
+                continue
+            for key in {thread.key for thread in threads} - {one.key for one in active}:
+                if self._unread.get(key) is known[key] and key not in self._waiting:
+                    del self._unread[key]
 
     async def _keep_searching(self) -> None:
         if self._search.heard_until is None:
@@ -258,12 +291,13 @@ class CatchUp:
                 if is_news(incoming):
                     await receive(replace(incoming, backlog=True), place)
                 cursor = incoming.id
-                await self._pacer.sit_out_limits()  # The next may be on another page.
+                await pacer.sit_out_limits()  # The next may be on another page.
 
-        if self._pacer.limited and place.key not in self._waiting:
-            await self._pacer.take_turn()  # There are too many for the limit, so leave it room.
+        pacer = self._thread_pacer if place.address.thread else self._pacer
+        if (pacer.limited or pacer is not self._pacer) and place.key not in self._waiting:
+            await pacer.take_turn()  # Leave room under the limit for live chats.
         try:
-            await self._pacer.patiently(read_on)
+            await pacer.patiently(read_on)
         except StoreUnavailable:
             raise
         except Exception as error:
@@ -278,6 +312,10 @@ class CatchUp:
     def _wake(self, key: str) -> None:
         for callback in self._waiting.pop(key, ()):
             callback()
+
+
+def _is_thread(entry: tuple[str, Place]) -> bool:
+    return entry[1].address.thread is not None
 
 
 def _place(address: Address, cursor: str, cursor_at: float, *, own: bool) -> Place:

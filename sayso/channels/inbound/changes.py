@@ -64,10 +64,25 @@ def apply(work: Work, run: Run, edited: Incoming, message: Submission, *, for_us
         edits.revise(work, run, message)
 
 
+def run_of_comment(work: Work, forward: Incoming) -> Run | None:
+    """The unfinished run that a new forward's comment started, if that was stored without it."""
+    address, comment, inbox = forward.address, forward.comment_id, work.tx.inbox
+    if comment is None or forward.text or inbox.count(key=receipt_key(address, forward.id)):
+        return None
+    receipt = inbox.get(key=receipt_key(address, comment))
+    run = receipt and receipt.run_id and edits.unfinished(work, address, comment, receipt.run_id)
+    return run if run and run.client_message_id == comment else None
+
+
+def add_forward(work: Work, run: Run, forward: Incoming, message: Submission) -> bool:
+    added = edits.add_forward(work, run, message)
+    return added and work.first_sight(receipt_key(forward.address, forward.id))
+
+
 def delete(work: Work, chat: Address, message_id: str, *, shared: bool) -> bool:
     """False if it has a run to stop, which a shared job may not do."""
     key = receipt_key(chat, message_id)
-    receipt = work.tx.inbox.get(key=key)
+    receipt = work.tx.inbox.get(key=f"{key}/piece") or work.tx.inbox.get(key=key)
     if receipt and (run := edits.unfinished(work, chat, message_id, receipt.run_id)):
         if shared:
             return False

@@ -190,7 +190,12 @@ class Intake:
                 self._quoting.keep(work, incoming)
             elif role and not (claims or commands.named(incoming)):
                 about = self._quoting.of(work.tx, incoming, arrival.thread)
-                accept_here(work, self._submission(incoming, role, *about))
+                message = self._submission(incoming, role, *about)
+                run = changes.run_of_comment(work, incoming)
+                if run and arrival.shared:
+                    return False
+                if not (run and changes.add_forward(work, run, incoming, message)):
+                    accept_here(work, message)
             elif arrival.shared:
                 return False
             elif work.first_sight(receipt_key(incoming.address, incoming.id)):
@@ -293,10 +298,11 @@ class Intake:
             sender=self._person(incoming, role),
             agent=self._agent,
             choices=self._others,
-            content="" if incoming.forwarded_from else incoming.text,
+            content=incoming.text,
             address=incoming.address,
             client_message_id=incoming.id,
             quoted=quoted,
+            forwards=incoming.forwards,
             attachments=incoming.files + files,
             sent_at=incoming.sent_at,
             position=incoming.sent_at if self._channel.abilities.catches_up else None,

@@ -13,19 +13,27 @@ from sayso.runtime.records import Receipt
 from sayso.runtime.runs.accept import receipt_key
 from sayso.runtime.work import Work
 
+COMMENT_SECONDS = 2  # An app sends a forward and its comment as two messages, at most this apart.
+
 
 def join(pieces: Sequence[Incoming]) -> Incoming:
     pieces = list({piece.id: piece for piece in pieces}.values())  # One may have come twice.
     if len(pieces) == 1:
         return pieces[0]
     return replace(
-        pieces[0],
+        next(filter(_has_own_content, pieces), pieces[0]),
         text="\n".join(piece.text for piece in pieces if piece.text),
         files=tuple(file for piece in pieces for file in piece.files),
+        shared=tuple(quote for piece in pieces for quote in piece.shared),
+        forwards=any(piece.forwards for piece in pieces),
         addressed=any(piece.addressed for piece in pieces),
         pieces=tuple(pieces),
         fault=next((piece.fault for piece in pieces if piece.fault), None),
     )
+
+
+def _has_own_content(piece: Incoming) -> bool:
+    return bool(piece.text or piece.files)
 
 
 def unseen(whole: Incoming, tx: Tx) -> Incoming:
@@ -36,9 +44,11 @@ def unseen(whole: Incoming, tx: Tx) -> Incoming:
 
 def note(work: Work, whole: Incoming) -> None:
     first = work.tx.inbox.get(key=receipt_key(whole.address, whole.id)) if whole.pieces else None
+    spoken = list(filter(_has_own_content, whole.pieces))
     for piece in whole.pieces:
         work.first_sight(key := receipt_key(piece.address, piece.id))
-        if first and not work.tx.inbox.count(key=f"{key}/piece"):
+        # The only comment among forwards can be edited like any message.
+        if first and spoken != [piece] and not work.tx.inbox.count(key=f"{key}/piece"):
             work.tx.inbox.add(replace(first, key=f"{key}/piece"))
 
 

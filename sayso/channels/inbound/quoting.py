@@ -1,4 +1,4 @@
-"""What a message refers to: the one it replies to, its thread, and talk that was overheard."""
+"""What a message refers to: what it shares or replies to, its thread, and overheard talk."""
 
 import asyncio
 import logging
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from sayso.channels.files import second_hand
 from sayso.channels.inbound.catchup import posted_in
 from sayso.channels.port import Channel, ChannelError, Incoming, Quote
+from sayso.channels.quotes import whole
 from sayso.runtime import clock
 from sayso.runtime.engine import Engine
 from sayso.runtime.history.projection import clip
@@ -20,7 +21,9 @@ from sayso.runtime.work import Work
 log = logging.getLogger(__name__)
 
 THREAD_MESSAGES, THREAD_SECONDS = 20, 2  # Slack wants its acknowledgement within three.
-QUOTE_CHARACTERS, OVERHEARD_CHARACTERS = 2000, 500
+OVERHEARD_CHARACTERS = 500
+# The messages that a turn is about share the first room, and the rest of its thread the second.
+MEANT_CHARACTERS, CONTEXT_CHARACTERS = 60_000, 30_000
 
 
 def is_new(tx: Tx, incoming: Incoming) -> bool:
@@ -46,9 +49,13 @@ class Quoting:
             quoted = {quote.id for quote in quotes}
             heard = self._heard(incoming, tx)
             quotes = [quote for quote in heard if quote.id not in quoted] + quotes
-        said = [(q.author, self._words(q.text, q.files, QUOTE_CHARACTERS)) for q in quotes]
-        if incoming.forwarded_from:
-            said.append((incoming.forwarded_from, incoming.text))
+        quotes += incoming.shared
+        meant += incoming.shared
+        said = []
+        for quote in quotes:
+            near = any(quote.id == one.id for one in meant)
+            room = MEANT_CHARACTERS // len(meant) if near else CONTEXT_CHARACTERS // len(quotes)
+            said.append((quote.author, self._words(quote.text, quote.files, room)))
         text = "\n".join(f"{author}: {words}" for author, words in said if words)
         quoted_files = (file for quote in meant for file in quote.files)
         files = {file["ref"]: second_hand(file) | {"quoted": True} for file in quoted_files}
@@ -59,7 +66,8 @@ class Quoting:
         rows, key = work.tx.overheard, receipt_key(incoming.address, incoming.id)
         if not self._overhear:
             return
-        text = self._words(incoming.text, incoming.files, OVERHEARD_CHARACTERS)
+        said = whole(incoming.id, incoming.name, incoming.text, incoming.files, incoming.shared)
+        text = self._words(said.text, said.files, OVERHEARD_CHARACTERS)
         if incoming.edited_at is not None and rows.update({"key": key}, text=text):
             return
         if rows.count(key=key) or work.tx.inbox.count(key=key):  # It was deleted, or handled.

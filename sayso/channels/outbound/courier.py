@@ -243,7 +243,8 @@ class Courier:
                 return True
         elif time.monotonic() >= progress.typing_until and self._may_spend():
             progress.typing_until = time.monotonic() + self._channel.abilities.typing_seconds - 1
-            await self._channel.typing(lane.address, progress.run.client_message_id, on=True)
+            with speaking(self._engine.deps.languages.get(self._channel.name, "en")):
+                await self._channel.typing(lane.address, progress.run.client_message_id, on=True)
         return False
 
     def _may_spend(self) -> bool:

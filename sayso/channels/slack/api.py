@@ -31,7 +31,8 @@ sdk_log.addFilter(lambda line: not isinstance((line.exc_info or (0, 0))[1], Conn
 
 CALL_SECONDS = 20
 PAGE, LARGEST_PAGE = 200, 999
-WRITES = {"chat.postMessage", "chat.update", "chat.postEphemeral"}  # Only these take JSON here.
+# Only these take JSON here.
+WRITES = {"chat.postMessage", "chat.update", "chat.postEphemeral", "assistant.threads.setStatus"}
 
 BAD_TOKEN = {
     "account_inactive",

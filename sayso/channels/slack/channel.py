@@ -9,16 +9,18 @@ from decimal import Decimal
 from sayso.channels.caches import Recent
 from sayso.channels.markup import Part
 from sayso.channels.markup.slack import render
-from sayso.channels.port import Abilities, Incoming, MessageGone, Quote, Receiver
+from sayso.channels.port import Abilities, ChannelError, Incoming, MessageGone, Quote, Receiver
 from sayso.channels.slack import checks, files, search
 from sayso.channels.slack.api import PAGE, Api, Refused
 from sayso.channels.slack.connection import Connection
 from sayso.channels.slack.content import NO_PREVIEWS, content, has_links
+from sayso.channels.slack.guest import NOT_A_MEMBER, RESPONSE, Guest
 from sayso.channels.slack.hook import Hook
 from sayso.channels.slack.reader import Reader
 from sayso.channels.webhook import Hooked
 from sayso.runtime.findings import Finding
 from sayso.runtime.values import Address, Button, File, Json
+from sayso.runtime.words import tr
 
 WORKING = "eyes"
 TIMESTAMP = re.compile(r"\d+\.\d+")
@@ -35,6 +37,7 @@ class SlackChannel(Hooked):
         upload_bytes=2**30,
         catches_up=True,
         searches_per_minute=20,  # Of the 50 that `conversations.history` allows.
+        thread_reads_per_minute=20,  # Of the 50 that `conversations.replies` allows.
     )
 
     def __init__(
@@ -50,12 +53,14 @@ class SlackChannel(Hooked):
         self.name = name
         self._api = Api(bot_token, app_token, api_base, proxy)
         self.hook = Hook(signing_secret) if signing_secret else None
+        self._guest = Guest(self._api)
         self._reader: Reader | None = None
         self._direct: Recent[str] = Recent()  # A person's id -> our conversation with them.
         self._uploads: Recent[str] = Recent()  # A send's key -> the file that it tried to share.
 
     async def listen(self, receiver: Receiver) -> None:
-        connection = Connection(self._api, await self._identify(), receiver, self._direct)
+        reader = await self._identify()
+        connection = Connection(self._api, reader, receiver, self._direct, self._guest)
         await (connection.serve(self.hook) if self.hook else connection.run())
 
     async def _identify(self) -> Reader:
@@ -86,14 +91,20 @@ class SlackChannel(Hooked):
                         await self.edit(address, earlier["ts"], part, buttons)
                         return str(earlier["ts"])
                     await self.delete(address, earlier["ts"])
-        posted = await self._api.call(
-            "chat.postMessage",
-            channel=chat,
-            thread_ts=address.thread,
-            metadata=metadata,
-            **NO_PREVIEWS,
-            **content(part, buttons),
-        )
+        fields = NO_PREVIEWS | content(part, buttons)
+        try:
+            posted = await self._api.call(
+                "chat.postMessage",
+                channel=chat,
+                thread_ts=address.thread,
+                metadata=metadata,
+                **fields,
+            )
+        except Refused as refusal:
+            outside = refusal.code in NOT_A_MEMBER and not address.thread
+            if outside and await self._guest.respond(chat, fields):
+                return RESPONSE
+            raise
         return str(posted["ts"])
 
     async def send_file(
@@ -138,19 +149,30 @@ class SlackChannel(Hooked):
     async def edit(
         self, address: Address, message_id: str, part: Part, buttons: Sequence[Button]
     ) -> None:
-        chat = await self._conversation(address)
+        chat = await self._editable(address, message_id)
         # Slack documents no way to turn previews off in an edit, so an edit carries no link.
         fields = NO_PREVIEWS | content(part, buttons, links=False)
         await self._api.call("chat.update", channel=chat, ts=message_id, **fields)
 
     async def delete(self, address: Address, message_id: str) -> None:
-        chat = await self._conversation(address)
+        chat = await self._editable(address, message_id)
         await self._api.call("chat.delete", channel=chat, ts=message_id)
+
+    async def _editable(self, address: Address, message_id: str) -> str:
+        if message_id == RESPONSE:
+            raise MessageGone("the answer to a command cannot be changed")
+        return await self._conversation(address)
 
     async def typing(self, address: Address, message_id: str, *, on: bool) -> None:
         if not TIMESTAMP.fullmatch(message_id):
             return  # A slash command leaves no message to react to.
         chat = await self._conversation(address)
+        if address.thread:
+            # This status exists only in threads, and lapses after two minutes or with our next
+            # message. So the reaction is added too.
+            where, status = {"channel_id": chat, "thread_ts": address.thread}, tr("is working…")
+            with suppress(ChannelError):
+                await self._api.call("assistant.threads.setStatus", status=status * on, **where)
         method = "reactions.add" if on else "reactions.remove"
         try:
             await self._api.call(method, channel=chat, timestamp=message_id, name=WORKING)

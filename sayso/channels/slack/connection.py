@@ -20,6 +20,7 @@ from sayso.channels.proxy import Tunnel, connector
 from sayso.channels.relay import Relay
 from sayso.channels.slack.api import Api, sdk_log
 from sayso.channels.slack.content import NO_PREVIEWS, content
+from sayso.channels.slack.guest import Guest
 from sayso.channels.slack.hook import dispatch
 from sayso.channels.slack.reader import Reader, is_direct
 from sayso.runtime import clock
@@ -31,8 +32,11 @@ ANY = re.compile(".*")
 
 
 class Connection:
-    def __init__(self, api: Api, reader: Reader, receiver: Receiver, direct: Recent[str]) -> None:
+    def __init__(
+        self, api: Api, reader: Reader, receiver: Receiver, direct: Recent[str], guest: Guest
+    ) -> None:
         self._api = api
+        self._guest = guest
         self._reader = reader
         self._relay = Relay(receiver)
         self._direct = direct
@@ -134,6 +138,8 @@ class Connection:
         elif subtype != "message_changed":
             if is_direct(chat) and "user" in event:
                 self._direct[event["user"]] = chat
+            if not backlog:
+                event = await self._reader.previewed(chat, event)
             return await self._reader.message(chat, event, backlog=backlog)
         elif event["message"].get("subtype") == "tombstone":  # A deleted message that has replies.
             await self._deleted(chat, event["message"]["ts"], event.get("previous_message") or {})
@@ -150,8 +156,16 @@ class Connection:
         await self._relay.receiver.deleted(chat, ts)
 
     async def _on_command(self, ack: AsyncAck, command: Json) -> None:
-        await self._relay.message(partial(self._reader.command, command))
-        await ack()
+        refusal = ""
+
+        async def translate() -> Incoming | None:
+            nonlocal refusal
+            incoming = await self._reader.command(command)
+            refusal = await self._guest.admit(incoming, command.get("response_url", ""))
+            return None if refusal else incoming
+
+        await self._relay.message(translate)
+        await ack(refusal)
 
     async def _on_action(self, ack: AsyncAck, body: Json, action: Json) -> None:
         user = body["user"]["id"]

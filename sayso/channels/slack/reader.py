@@ -4,25 +4,24 @@ import asyncio
 import re
 import time
 from dataclasses import replace
-from typing import Any
 
+from sayso.channels import quotes
 from sayso.channels.caches import Recent
 from sayso.channels.port import Incoming, Quote
+from sayso.channels.slack import body
 from sayso.channels.slack.api import Api
-from sayso.channels.slack.files import attachments
 from sayso.runtime import clock
 from sayso.runtime.tasks import end
 from sayso.runtime.values import Address, Json
 
 NAME_SECONDS = 1  # Of the three in which an event must be acknowledged.
+PREVIEW_SECONDS = 1  # Of the same three, for the preview of a linked message.
 IMPATIENT_SECONDS = 10  # After a name came too late, no message waits for one for this long.
 # Slack allows about 100 lookups a minute. In a larger burst of new speakers the rest would be
 # refused anyway, and making those requests would delay every acknowledgement.
 LOOKUPS_AT_ONCE = 50
 NAMED_MENTIONS = 10  # Any more in one message stay ids, rather than use up the rate limit.
 SPOKEN = (None, "file_share", "thread_broadcast", "me_message")  # The subtypes that people write.
-RUNNING_TEXT = ("rich_text_section", "rich_text_quote", "rich_text_preformatted")
-FOREIGN = {"is_share", "from_url", "app_unfurl_url"}  # An attachment that others wrote has one.
 # Enough to know whose a message is and whom it is for, if the rest cannot be read.
 ESSENTIALS = ("user", "ts", "thread_ts", "parent_user_id", "bot_id", "subtype")
 MENTION = re.compile(r"<@(\w+)")
@@ -39,6 +38,7 @@ class Reader:
         self._names: Recent[asyncio.Task[str]] = Recent()
         self._asking: set[asyncio.Task[str]] = set()
         self._impatient_until = 0.0
+        self._previews: Recent[asyncio.Future[Json]] = Recent(64)  # Messages, once they have one.
 
     async def message(self, chat: str, message: Json, *, backlog: bool) -> Incoming | None:
         try:
@@ -49,9 +49,25 @@ class Reader:
             incoming = await self._message(chat, bare, backlog=backlog)
             return incoming and replace(incoming, fault=error)
 
+    async def previewed(self, chat: str, message: Json) -> Json:
+        """A new message with the preview of the message that it links to, if that comes in time."""
+        if message.get("bot_id") or not body.awaits_preview(message):
+            return message
+        later = self._preview(chat, message["ts"])
+        await asyncio.wait([later], timeout=PREVIEW_SECONDS)
+        return message | {"attachments": later.result()["attachments"]} if later.done() else message
+
+    def _preview(self, chat: str, ts: str) -> asyncio.Future[Json]:
+        if (key := f"{chat}/{ts}") not in self._previews:
+            self._previews[key] = asyncio.get_running_loop().create_future()
+        return self._previews[key]
+
     async def change(self, chat: str, event: Json, *, backlog: bool) -> Incoming | None:
         """None unless its words or files changed: a link's preview or a reply is reported too."""
         message, earlier = event["message"], event.get("previous_message")
+        previews = message.get("attachments") and body.PERMALINK.search(message.get("text") or "")
+        if previews and not (later := self._preview(chat, message["ts"])).done():
+            later.set_result(message)
         if earlier is None:
             changed = "edited" in message
         else:
@@ -69,8 +85,10 @@ class Reader:
         if message.get("subtype") not in SPOKEN:
             return None
 
-        text, mentions = self._our_mention.subn("", message.get("text", ""))
-        names = await self._names_of(user, *MENTION.findall(text)[:NAMED_MENTIONS])
+        text, files, shared = body.read(message)
+        text, mentions = self._our_mention.subn("", text)
+        mentioned = MENTION.findall(quotes.with_shared(text, shared))
+        names = await self._names_of(user, *mentioned[:NAMED_MENTIONS])
         # In history, a root that has replies names itself as its thread.
         root = message.get("thread_ts") if message.get("thread_ts") != ts else None
         reply_to = None
@@ -87,12 +105,14 @@ class Reader:
             address=address,
             user=user,
             name=names[user],
-            text=_with_tables(_as_typed(text, names), message),
+            text=_as_typed(text, names),
             sent_at=float(ts),
             addressed=private or bool(mentions or reply_to),
             opens_thread=not private and root is None,
-            reply_to=_forwarded(message) or reply_to,
-            files=attachments(message),
+            reply_to=reply_to,
+            files=files,
+            shared=tuple(replace(one, text=_as_typed(one.text, names)) for one in shared),
+            forwards=body.forwards(message),
             backlog=backlog,
             edited_at=float(message["edited"].get("ts", ts)) if "edited" in message else None,
         )
@@ -115,16 +135,12 @@ class Reader:
         )
 
     async def quote(self, message: Json) -> Quote:
-        text = message.get("text", "")
-        if message.get("bot_id"):  # A bot's `text` is often only the notification's summary.
-            text = "\n".join(_texts([message.get("blocks"), message.get("attachments")])) or text
         author = message.get("bot_profile", {}).get("name") or message.get("username")
         if not author:
             author = await self.name(message["user"]) if "user" in message else "a bot"
-        names = await self._names_of(*MENTION.findall(text)[:NAMED_MENTIONS])
-        text = _as_typed(text, names)
-        text = text if message.get("bot_id") else _with_tables(text, message)
-        return Quote(message["ts"], author, text, attachments(message))
+        quote = quotes.whole(message["ts"], author, *body.read(message))
+        names = await self._names_of(*MENTION.findall(quote.text)[:NAMED_MENTIONS])
+        return replace(quote, text=_as_typed(quote.text, names))
 
     async def name(self, user: str) -> str:
         return (await self._names_of(user))[user]
@@ -166,8 +182,8 @@ def is_direct(chat: str) -> bool:
 
 
 def _substance(message: Json) -> tuple[object, ...]:
-    names = [file.get("name") for file in message.get("files", ())]
-    return _with_tables(message.get("text", ""), message), names
+    text, files, _ = body.read(message)
+    return text, [file["name"] for file in files]
 
 
 def _as_typed(text: str, names: dict[str, str]) -> str:
@@ -184,35 +200,3 @@ def _as_typed(text: str, names: dict[str, str]) -> str:
 
     text = BRACKETS.sub(readable, text)
     return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&").strip()
-
-
-def _with_tables(text: str, message: Json) -> str:
-    """Cells that are pasted become a table, and `text` leaves that out."""
-    own = (one for one in message.get("attachments", ()) if FOREIGN.isdisjoint(one))
-    blocks = (block for holder in (message, *own) for block in holder.get("blocks", ()))
-    rows = (row for block in blocks if block["type"] == "table" for row in block["rows"])
-    lines = (" | ".join(" ".join(_texts(cell)) for cell in row) for row in rows)
-    return "\n".join(filter(None, (text, *lines)))
-
-
-def _forwarded(message: Json) -> Quote | None:
-    shared = next((one for one in message.get("attachments", ()) if one.get("is_share")), None)
-    if shared is None:
-        return None
-    author, text = shared.get("author_name") or "someone", _as_typed(shared.get("text") or "", {})
-    return Quote(message["ts"], author, text, attachments(shared))
-
-
-def _texts(node: Any) -> list[str]:
-    """The words in blocks and attachments, leaving out buttons."""
-    if isinstance(node, list):
-        return [text for child in node for text in _texts(child)]
-    if not isinstance(node, dict) or node.get("type") == "actions":
-        return []
-    if node.get("type") in RUNNING_TEXT:
-        return ["".join(run.get("text") or run.get("url", "") for run in node["elements"])]
-    found: list[str] = []
-    for key, value in node.items():
-        is_text = isinstance(value, str) and key in ("pretext", "title", "text", "value")
-        found += [value] if is_text else _texts(value)
-    return found

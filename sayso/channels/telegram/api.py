@@ -59,7 +59,7 @@ def _method(name: str) -> type[TelegramMethod[Any]]:
 class Api:
     def __init__(self, token: str, base: str | None, proxy: str | None) -> None:
         self.proxy = proxy
-        self._token = token.strip()
+        self.token = token.strip()
         self._server = TelegramAPIServer.from_base(base) if base else PRODUCTION
         self._waits = Waits()
 
@@ -68,7 +68,7 @@ class Api:
         session = AiohttpSession(api=self._server, limit=CONNECTIONS)
         # aiogram's own `proxy` knows no NO_PROXY, and would check certificates differently.
         vars(session)["_connector_type"] = partial(connector, self.proxy, self._server.base)
-        return Bot(self._token, session)
+        return Bot(self.token, session)
 
     async def call(self, method: str, *, seconds: int = CALL_SECONDS, **fields: Any) -> Any:
         # aiogram passes strings on untouched, and walks anything else in Python.
@@ -87,12 +87,12 @@ class Api:
 
     def file_url(self, path: str) -> str:
         """It holds the token."""
-        return self._server.file_url(self._token, path)
+        return self._server.file_url(self.token, path)
 
     def _translate(self, error: Exception) -> ChannelError:
         if not isinstance(error, exceptions.TelegramAPIError):
             return ChannelError("Telegram's answer could not be read")
-        text = "Telegram: " + error.message.replace(self._token.partition(":")[2], "***")
+        text = "Telegram: " + error.message.replace(self.token.partition(":")[2], "***")
         match error:
             case exceptions.TelegramRetryAfter():
                 return RateLimited(error.retry_after)

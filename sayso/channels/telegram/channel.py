@@ -27,11 +27,11 @@ from sayso.channels.port import (
     RateLimited,
     Receiver,
 )
-from sayso.channels.telegram import checks
+from sayso.channels.telegram import checks, local
 from sayso.channels.telegram.api import Api, BadRequest
 from sayso.channels.telegram.gathering import Gatherer
 from sayso.channels.telegram.hook import Hook, is_ours
-from sayso.channels.telegram.reader import Reader
+from sayso.channels.telegram.reader import COMMENTS, Reader
 from sayso.channels.telegram.updates import KINDS, pass_on
 from sayso.channels.webhook import Hooked
 from sayso.runtime.findings import Finding
@@ -174,19 +174,33 @@ class TelegramChannel(Hooked):
         await self._post("sendDocument", address, seconds=seconds, document=upload)
 
     async def _post(self, method: str, address: Address, **fields: Any) -> str:
-        fields["message_thread_id"] = address.thread
+        if address.thread and (post := address.thread.removeprefix(COMMENTS)) != address.thread:
+            reply = {"message_id": int(post), "allow_sending_without_reply": True}
+            fields["reply_parameters"] = reply  # Only a reply stands under the post.
+        fields["message_thread_id"] = _topic(address)
         sent = await self._api.call(method, chat_id=address.chat, **fields)
         return str(sent["message_id"])
 
     async def download(self, attachment: Json, limit: int) -> bytes:
         try:  # A file's id lasts, but its path is good for only an hour.
-            found = await self._api.call("getFile", file_id=attachment["ref"])
+            seconds = files.TRANSFER_SECONDS  # The server answers once it has the whole file.
+            found = await self._api.call("getFile", seconds=seconds, file_id=attachment["ref"])
         except BadRequest as error:
             if error.says("too big"):
                 raise Unfetchable("Telegram gives bots no file over 20 MB.") from None
             raise
-        data, _ = await files.get(self._api.file_url(found["file_path"]), limit, self._api.proxy)
-        return data
+        if not (path := found["file_path"]).startswith("/"):
+            return (await files.get(self._api.file_url(path), limit, self._api.proxy))[0]
+        relative = local.inside_bot_folder(path, self._api.token)
+        if (data := await asyncio.to_thread(local.read, path, limit)) is not None:
+            return data
+        for served in (relative, path):  # A web server in front of it may serve either form.
+            with suppress(files.Denied):
+                return (await files.get(self._api.file_url(served), limit, self._api.proxy))[0]
+        raise Unfetchable(
+            "The Bot API server keeps it in a folder that I cannot read. "
+            "Give Sayso that server's working directory, under the same path."
+        )
 
     async def edit(
         self, address: Address, message_id: str, part: Part, buttons: Sequence[Button]
@@ -211,7 +225,7 @@ class TelegramChannel(Hooked):
             await self._api.call(
                 "sendChatAction",
                 chat_id=address.chat,
-                message_thread_id=address.thread,
+                message_thread_id=_topic(address),
                 action="typing",
             )
 
@@ -221,6 +235,10 @@ class TelegramChannel(Hooked):
     async def close(self) -> None:
         await end(self._errands)
         await self._api.close()
+
+
+def _topic(address: Address) -> str | None:
+    return None if (address.thread or "").startswith(COMMENTS) else address.thread
 
 
 def _locate(address: Address, message_id: str) -> Json:

@@ -1,4 +1,4 @@
-"""Albums and long texts arrive as several updates, and nothing marks the last.
+"""Albums, long texts and forwards arrive as several updates, and nothing marks the last.
 
 Their pieces are left unacknowledged until no more come, so Telegram keeps them through a crash.
 Meanwhile each poll repeats them, along with later updates that have been passed on already.
@@ -7,9 +7,11 @@ Meanwhile each poll repeats them, along with later updates that have been passed
 import time
 from dataclasses import dataclass
 
+from sayso.channels.inbound.pieces import COMMENT_SECONDS
 from sayso.runtime.values import Json
 
 QUIET_SECONDS = 1.0
+FORWARD_SECONDS = 0.5  # Shorter, since the run of its comment may have begun.
 CUT_CHARACTERS = 4000  # An app cuts a text just short of 4096, and sends the rest at once.
 CUT_SECONDS = 2
 
@@ -35,8 +37,7 @@ class Gatherer:
         for whole in _wholes([u for u in updates if u["update_id"] not in self._passed]):
             message = _message(whole[-1])
             chat = (message or _message(whole[-1], "edited_message")).get("chat", {}).get("id")
-            fresh = now - self._seen_at[whole[-1]["update_id"]] < QUIET_SECONDS
-            if chat in held or (fresh and ("media_group_id" in message or _is_cut(message))):
+            if chat in held or now - self._seen_at[whole[-1]["update_id"]] < _patience(message):
                 held.setdefault(chat, whole[0]["update_id"])
             else:
                 ready.append(whole)
@@ -44,6 +45,13 @@ class Gatherer:
         # An offset is not kept past an empty poll: ids start again at random after a quiet week.
         offset = next(iter(held.values()), ids[-1] + 1 if ids else None)
         return Gathered(ready, offset, bool(held))
+
+
+def _patience(message: Json) -> float:
+    """How long to wait for a piece that may follow this one."""
+    if "media_group_id" in message or _is_cut(message):
+        return QUIET_SECONDS
+    return FORWARD_SECONDS if _is_forward(message) else 0
 
 
 def _wholes(updates: list[Json]) -> list[list[Json]]:
@@ -54,7 +62,7 @@ def _wholes(updates: list[Json]) -> list[list[Json]]:
             wholes.append([update])
             continue
         source = _source(message)
-        if source in latest and _continues(latest[source][-1]["message"], message):
+        if source in latest and _continues([u["message"] for u in latest[source]], message):
             latest[source].append(update)
         else:
             latest[source] = [update]
@@ -75,16 +83,34 @@ def _message(update: Json, kind: str = "message") -> Json:
 
 def _source(message: Json) -> tuple[object, ...]:
     topic = message.get("is_topic_message") and message["message_thread_id"]
-    return message["chat"]["id"], topic, message["from"]["id"], message.get("media_group_id")
+    return message["chat"]["id"], topic, message["from"]["id"], _own_album(message)
 
 
-def _continues(earlier: Json, message: Json) -> bool:
-    if "media_group_id" in message:
+def _own_album(message: Json) -> object:
+    return None if _is_forward(message) else message.get("media_group_id")
+
+
+def _continues(pieces: list[Json], message: Json) -> bool:
+    earlier, album = pieces[-1], message.get("media_group_id")
+    if album and album == earlier.get("media_group_id"):
         return True
-    if ("forward_origin" in earlier) != ("forward_origin" in message):
+    apart = message["date"] - earlier["date"]
+    if _is_forward(message):
+        return apart <= COMMENT_SECONDS and not _may_be_command(earlier)
+    if "text" not in message or _may_be_command(message):
         return False
-    at_once = message["date"] - earlier["date"] <= CUT_SECONDS
-    return _is_cut(earlier) and at_once and not message.get("text", "/").startswith("/")
+    if _is_forward(earlier):  # Forwards have one comment, and a reply is about something else.
+        is_comment = all(map(_is_forward, pieces)) and "reply_to_message" not in message
+        return apart <= COMMENT_SECONDS and is_comment
+    return _is_cut(earlier) and apart <= CUT_SECONDS
+
+
+def _is_forward(message: Json) -> bool:
+    return "forward_origin" in message
+
+
+def _may_be_command(message: Json) -> bool:
+    return not _is_forward(message) and message.get("text", "").startswith(("/", "!"))
 
 
 def _is_cut(message: Json) -> bool:

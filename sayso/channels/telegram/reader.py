@@ -3,23 +3,16 @@
 import re
 from dataclasses import replace
 
+from sayso.channels import commands, quotes
 from sayso.channels.caches import Recent
-from sayso.channels.files import attachment
+from sayso.channels.inbound.pieces import COMMENT_SECONDS
 from sayso.channels.port import Incoming, Quote
-from sayso.channels.telegram.text import blocks_of, text_of
+from sayso.channels.telegram import body
 from sayso.runtime.values import Address, Json
 
 COMMAND = re.compile(r"(/[A-Za-z0-9_]+)(?:@(\w+))?(?=\s|$)")
-# Each kind, and a name for one that has none. An animation also comes as a `document`.
-ATTACHMENTS = {
-    "document": "document",
-    "photo": "photo.jpg",
-    "audio": "audio.mp3",
-    "video": "video.mp4",
-    "voice": "voice.ogg",
-    "video_note": "video.mp4",
-    "sticker": "sticker.webp",
-}
+# Starts the `thread` of the comments under a channel's post, which form no topic.
+COMMENTS = "post"
 # Enough to know whose a message is and whom it is for, if the rest cannot be read.
 ESSENTIALS = (
     "message_id",
@@ -39,6 +32,9 @@ class Reader:
         self._username = me["username"].lower()
         self._mention = re.compile(rf"(?<![\w/])@{re.escape(self._username)}\b ?", re.IGNORECASE)
         self._albums: Recent[bool] = Recent()  # Whether each was for us, in case a piece is late.
+        self._posts: Recent[bool] = Recent()  # Channels' posts, as their groups show them.
+        # Each speaker's last message, as its id, its time and whether it was for us.
+        self._comments: Recent[tuple[str, float, bool]] = Recent()
 
     def read(self, message: Json, *, backlog: bool) -> Incoming | None:
         """None for a service message, a bot's, and a command that names another bot."""
@@ -51,20 +47,18 @@ class Reader:
             return incoming and replace(incoming, fault=error)
 
     def _read(self, message: Json, *, backlog: bool) -> Incoming | None:
-        sender = message.get("from")
+        sender, thread = message.get("from"), self._thread(message)
         if sender is None or sender.get("is_bot") or message.get("is_automatic_forward"):
             return None
-        text, files = text_of(message), _files(message)
-        if not text and not files:
+        text, files, shared = body.read(message)
+        if not (text or files or shared):
             return None
 
-        origin = message.get("forward_origin")
-        command = None if origin else COMMAND.match(text)
-        if command:
+        if command := COMMAND.match(text):
             if command[2] and command[2].lower() != self._username:
                 return None
             text = command[1] + text[command.end() :]
-        text, mentions = (text, 0) if origin else self._mention.subn("", text)
+        text, mentions = self._mention.subn("", text)
 
         replied = message.get("reply_to_message")
         if replied and "forum_topic_created" in replied:
@@ -75,58 +69,72 @@ class Reader:
         addressed = private or answers_us or bool(command or mentions)
         if album := message.get("media_group_id"):
             addressed = self._albums[album] = addressed or self._albums.get(album, False)
-        topic = str(message["message_thread_id"]) if message.get("is_topic_message") else None
-        return Incoming(
+        incoming = Incoming(
             id=str(message["message_id"]),
-            address=Address(self._channel, str(message["chat"]["id"]), topic, private),
+            address=Address(self._channel, str(message["chat"]["id"]), thread, private),
             user=str(sender["id"]),
-            name=full_name(sender),
+            name=body.full_name(sender),
             text=text.strip(),
             sent_at=float(message["date"]),
             addressed=addressed,
-            reply_to=_quote(replied, message.get("quote")) if replied else _foreign(message),
+            reply_to=_replied_to(message, replied),
             files=files,
             backlog=backlog,
-            forwarded_from=_author(origin) if origin else None,
+            shared=shared,
+            forwards="forward_origin" in message,
             edited_at=float(message["edit_date"]) if "edit_date" in message else None,
         )
+        return incoming if incoming.edited_at else self._with_comment(incoming)
+
+    def _with_comment(self, incoming: Incoming) -> Incoming:
+        """An app sends the comment first, and nothing says that forwards will follow it."""
+        speaker = f"{incoming.address.key}/{incoming.user}"
+        if incoming.forwards:
+            comment, sent_at, addressed = self._comments.get(speaker, ("", 0, False))
+            if addressed and 0 <= incoming.sent_at - sent_at <= COMMENT_SECONDS:
+                return replace(incoming, comment_id=comment, addressed=True)
+        else:
+            for_us = incoming.addressed and not commands.named(incoming)
+            self._comments[speaker] = incoming.id, incoming.sent_at, for_us
+        return incoming
+
+    def _thread(self, message: Json) -> str | None:
+        """A topic, or the comments under a post. Plain replies name a thread too, but form none."""
+        if message.get("is_topic_message"):
+            return str(message["message_thread_id"])
+        chat, replied = message.get("chat", {}).get("id"), message.get("reply_to_message") or {}
+        for post in (message, replied):
+            if post.get("is_automatic_forward"):
+                self._posts[f"{chat}/{post['message_id']}"] = True
+        root = message.get("message_thread_id") or replied.get("message_id")
+        # Our own messages are replies only under a post, which tells even after a restart.
+        ours = replied.get("from", {}).get("id") == self._id and replied["message_id"] != root
+        return f"{COMMENTS}{root}" if ours or f"{chat}/{root}" in self._posts else None
 
 
-def full_name(user: Json) -> str:
-    return f"{user.get('first_name', '')} {user.get('last_name', '')}".strip()
-
-
-def _author(origin: Json) -> str:
-    chat = origin.get("chat") or origin.get("sender_chat") or {}
-    name = origin.get("sender_user_name") or full_name(origin.get("sender_user", {}))
-    return chat.get("title") or name or "someone"
-
-
-def _files(message: Json) -> tuple[Json, ...]:
-    if rich := message.get("rich_message"):
-        return tuple(file for block in blocks_of(rich) for file in _files(block))
-    kind = next((kind for kind in ATTACHMENTS if kind in message), None)
-    if kind is None:
-        return ()
-    file = message[kind]
-    if kind == "photo":  # It comes in several sizes.
-        file = max(file, key=lambda size: size["width"]) | {"mime_type": "image/jpeg"}
-    elif file.get("is_animated") or file.get("is_video"):  # A model can see a sticker's still.
-        file = file.get("thumbnail", file)
-    name = file.get("file_name") or ATTACHMENTS[kind]
-    voice = kind in ("voice", "video_note") and "forward_origin" not in message
-    size, media_type = file.get("file_size"), file.get("mime_type")
-    return (attachment(name, file["file_id"], size, media_type, voice=voice),)
-
-
-def _quote(replied: Json, selection: Json | None) -> Quote:
-    author = replied.get("sender_chat", {}).get("title") or full_name(replied.get("from", {}))
-    return Quote(str(replied["message_id"]), author, text_of(selection or replied), _files(replied))
-
-
-def _foreign(message: Json) -> Quote | None:
-    """What it replies to in another chat or topic. That one's id could be a card's here."""
-    if not (replied := message.get("external_reply")):
+def _replied_to(message: Json, replied: Json | None) -> Quote | None:
+    # The id of a message in another chat could be a card's in this one, so it is not used.
+    key = str((replied or message)["message_id"])
+    if replied:
+        chat = replied.get("sender_chat", {})
+        author = chat.get("title") or body.full_name(replied.get("from", {}))
+    elif replied := message.get("external_reply"):
+        author = body.author_of(replied["origin"])
+    elif story := message.get("reply_to_story"):
+        author, replied = "someone", {"story": story}
+    else:
         return None
-    text = text_of(message.get("quote", {}))
-    return Quote(str(message["message_id"]), _author(replied["origin"]), text, _files(replied))
+    quote = quotes.whole(key, author, *body.read(replied))
+    part = _chosen_part(message, replied)
+    if part and quote.text and part != quote.text:
+        part = quotes.lines(quote.text, quotes.tagged("The reply is about this part", part))
+    return replace(quote, text=part or quote.text)
+
+
+def _chosen_part(message: Json, replied: Json) -> str:
+    task, option = message.get("reply_to_checklist_task_id"), message.get("reply_to_poll_option_id")
+    parts = [one for one in replied.get("checklist", {}).get("tasks", ()) if one["id"] == task]
+    if option:
+        options = replied.get("poll", {}).get("options", ())
+        parts += [one for one in options if one["persistent_id"] == option]
+    return body.styled(parts[0] if parts else message.get("quote", {}))

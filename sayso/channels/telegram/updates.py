@@ -5,7 +5,8 @@ from functools import partial
 
 from sayso.channels.inbound import pieces
 from sayso.channels.port import Click, Receiver
-from sayso.channels.telegram.reader import Reader, full_name
+from sayso.channels.telegram.body import full_name
+from sayso.channels.telegram.reader import Reader
 from sayso.runtime.values import Json
 
 KINDS = ["message", "edited_message", "callback_query"]  # Bots are not told of deletions.

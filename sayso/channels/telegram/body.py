@@ -1,0 +1,194 @@
+"""All that a Telegram message shows: its sender's words and files, and what others wrote."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from sayso.channels import quotes
+from sayso.channels.files import attachment
+from sayso.channels.markup.measure import utf16_head
+from sayso.channels.port import Quote
+from sayso.channels.quotes import lines, linked, tagged
+from sayso.runtime.values import Json
+
+# Each kind, and a name for one that has none. An animation may also come as a `document`.
+ATTACHMENTS = {
+    "document": "document",
+    "photo": "photo.jpg",
+    "animation": "animation.mp4",
+    "audio": "audio.mp3",
+    "video": "video.mp4",
+    "voice": "voice.ogg",
+    "voice_note": "voice.ogg",
+    "video_note": "video.mp4",
+    "sticker": "sticker.webp",
+}
+_WORDS = ("summary", "text", "expression", "alternative_text")
+_MARKS = {"strikethrough": "~~{}~~", "superscript": "^({})", "subscript": "_({})"}
+
+
+def read(message: Json) -> tuple[str, tuple[Json, ...], tuple[Quote, ...]]:
+    """The sender's own words and files, and everything else that the message shows."""
+    text, files, rest = _words(message), _files(message), lines(*_supplied(message))
+    key = str(message.get("message_id", ""))
+    if origin := message.get("forward_origin"):
+        source = quotes.forwarded_from(author_of(origin))
+    elif bot := message.get("via_bot"):
+        source = f"Sent through the bot {full_name(bot)}"
+    else:
+        return text, files, (Quote(key, "Shown in the message", rest),) if rest else ()
+    return "", (), (Quote(key, source, lines(text, rest), files),)
+
+
+def full_name(user: Json) -> str:
+    return f"{user.get('first_name', '')} {user.get('last_name', '')}".strip()
+
+
+def author_of(origin: Json) -> str:
+    chat = origin.get("chat") or origin.get("sender_chat") or {}
+    name = origin.get("sender_user_name") or full_name(origin.get("sender_user", {}))
+    return linked(chat.get("title") or name or "someone", origin.get("author_signature"))
+
+
+def styled(holder: Json, field: str = "text") -> str:
+    """A text with the parts of its formatting that carry meaning, which Telegram keeps apart."""
+    text: str = holder.get(field) or ""
+    entities = holder.get(f"{field}_entities") or (field == "text" and holder.get("entities"))
+    inserts = []
+    for entity in entities or ():
+        if entity["type"] == "text_link":
+            inserts.append((entity["offset"] + entity["length"], f" ({entity['url']})"))
+        elif entity["type"] == "strikethrough":
+            inserts += [(entity["offset"], "~~"), (entity["offset"] + entity["length"], "~~")]
+    for offset, insert in sorted(inserts, reverse=True):
+        place = len(utf16_head(text, offset))
+        text = text[:place] + insert + text[place:]
+    return text
+
+
+def _words(message: Json) -> str:
+    found = [styled(message), styled(message, "caption"), _flat(message.get("rich_message"))]
+    found.append(message.get("sticker", {}).get("emoji"))
+    if where := message.get("location") or message.get("venue", {}).get("location"):
+        kind = "Live location" if where.get("live_period") else "Location"
+        found.append(tagged(kind, str(where["latitude"]), str(where["longitude"])))
+    if contact := message.get("contact"):
+        found.append(tagged("Contact", f"{full_name(contact)} {contact['phone_number']}"))
+    if dice := message.get("dice"):
+        found.append(tagged("Dice", dice["emoji"], str(dice["value"])))
+    if poll := message.get("poll"):
+        answers = ((styled(one), one.get("voter_count")) for one in poll["options"])
+        found.append(quotes.poll(styled(poll, "question"), answers))
+        found += [styled(poll, "description"), styled(poll, "explanation")]
+        right = poll.get("correct_option_ids") or [poll.get("correct_option_id")]
+        found += [tagged("Correct", poll["options"][n]["text"]) for n in right if n is not None]
+    if checklist := message.get("checklist"):
+        found.append(tagged("Checklist", styled(checklist, "title")))
+        for task in checklist["tasks"]:
+            done = task.get("completion_date") or task.get("completed_by_user")
+            found.append(_box(done) + styled(task))
+    return lines(*found, *map(_words, _poll_media(message)))
+
+
+def _supplied(message: Json) -> Iterator[str]:
+    """What a directory, a bot or a file's maker wrote, even in a person's own message."""
+    if venue := message.get("venue"):
+        yield tagged("Venue", venue["title"], venue["address"])
+    if card := message.get("contact", {}).get("vcard"):
+        yield card
+    if (audio := message.get("audio", {})).keys() & {"performer", "title"}:
+        yield tagged("Audio", audio.get("performer"), audio.get("title"))
+    if game := message.get("game"):
+        yield lines(tagged("Game", game["title"], game["description"]), styled(game))
+    if bill := message.get("invoice"):
+        price = f"{bill['total_amount']} in the smallest unit of {bill['currency']}"
+        yield tagged("Invoice", bill["title"], bill["description"], price)
+    if story := message.get("story"):
+        owner = story["chat"].get("title") or full_name(story["chat"])
+        yield tagged("Story, which bots cannot see", owner)
+    if paid := message.get("paid_media"):
+        yield tagged("Paid media", f"{paid['star_count']} stars")
+    if draw := message.get("giveaway") or message.get("giveaway_winners"):
+        day = datetime.fromtimestamp(draw["winners_selection_date"], UTC).date()
+        stars = draw.get("prize_star_count")
+        months = draw.get("premium_subscription_month_count")
+        prizes = [stars and f"{stars} stars", months and f"{months} months of Premium"]
+        prizes += [draw.get("prize_description"), f"{draw['winner_count']} winners on {day}"]
+        yield tagged("Giveaway", *prizes, *map(full_name, draw.get("winners", ())))
+    # Bots get a preview's address, but not its words. The text need not hold that address.
+    preview = message.get("link_preview_options") or message.get("link") or {}
+    url = None if preview.get("is_disabled") else preview.get("url")
+    if url and url not in _words(message):
+        yield tagged(quotes.PREVIEW, url)
+    for row in message.get("reply_markup", {}).get("inline_keyboard", ()):
+        yield " ".join(map(_button, row))
+    for media in _poll_media(message):
+        yield from _supplied(media)
+
+
+def _poll_media(message: Json) -> list[Json]:
+    poll = message.get("poll", {})
+    return [one["media"] for one in (poll, *poll.get("options", ())) if "media" in one]
+
+
+def _button(button: Json) -> str:
+    url = button.get("url") or (button.get("web_app") or button.get("login_url") or {}).get("url")
+    copied = button.get("copy_text", {}).get("text")
+    return tagged("Button", linked(_flat(button["text"]), url or copied))
+
+
+def _box(checked: object) -> str:
+    return "[x] " if checked else "[ ] "
+
+
+def _files(holder: Json) -> tuple[Json, ...]:
+    kind = next((kind for kind in ATTACHMENTS if holder.get(kind)), None)
+    if kind is None:
+        inner = [holder[key] for key in ("rich_message", "live_photo", "game") if key in holder]
+        inner += [*_children(holder), *_poll_media(holder)]
+        inner += holder.get("paid_media", {}).get("paid_media", ())
+        return tuple(file for one in inner for file in _files(one))
+    file = holder[kind]
+    if kind == "photo":  # It comes in several sizes.
+        file = max(file, key=lambda size: size["width"]) | {"mime_type": "image/jpeg"}
+    elif file.get("is_animated") or file.get("is_video"):  # A model can see a sticker's still.
+        file = file.get("thumbnail", file)
+    name, voice = file.get("file_name") or ATTACHMENTS[kind], kind in ("voice", "video_note")
+    size, media_type = file.get("file_size"), file.get("mime_type")
+    return (attachment(name, file["file_id"], size, media_type, voice=voice),)
+
+
+def _children(node: Json) -> list[Json]:
+    return node.get("blocks") or node.get("items") or []
+
+
+def _flat(node: Any) -> str:
+    """A block of a rich message, or rich text: a string, a styled piece, or a list of those."""
+    if isinstance(node, list):
+        return "".join(map(_flat, node))
+    if not isinstance(node, dict):
+        return node or ""
+    found = [_flat(node.get(key)) for key in _WORDS]
+    found += _rows(node.get("cells", []))
+    found += map(_button, [node["button"]] if "button" in node else node.get("buttons", ()))
+    found += [_words({"location": node.get("location")})]
+    found += map(_flat, [*_children(node), node.get("caption"), node.get("credit")])
+    text = _MARKS.get(node.get("type", ""), "{}").format(lines(*found))
+    text = linked(text, node.get("url") or node.get("email_address") or node.get("phone_number"))
+    if node.get("has_checkbox"):
+        text = _box(node.get("is_checked")) + text
+    return f"{node['label']} {text}" if "label" in node else text
+
+
+def _rows(cells: list[list[Json]]) -> list[str]:
+    """A merged cell is repeated in each place that it covers, so that the columns stay in line."""
+    grid: list[dict[int, str]] = [{} for _ in cells]
+    for number, row in enumerate(cells):
+        column = 0
+        for cell in row:
+            while column in grid[number]:
+                column += 1
+            columns = range(column, column + min(cell.get("colspan", 1), 100))
+            for covered in grid[number : number + cell.get("rowspan", 1)]:
+                covered.update(dict.fromkeys(columns, _flat(cell)))
+    return [" | ".join(row[column] for column in sorted(row)) for row in grid]
