@@ -41,10 +41,9 @@ async def is_reported(world):
 
 
 def break_reading_files(im, monkeypatch):
-    reader = importlib.import_module(f"sayso.channels.{im.kind}.reader")
-    name = "_files" if im.kind == "telegram" else "attachments"
-    read = getattr(reader, name)
-    monkeypatch.setattr(reader, name, lambda message: fault() if read(message) else ())
+    body = importlib.import_module(f"sayso.channels.{im.kind}.body")
+    read = body.read
+    monkeypatch.setattr(body, "read", lambda one: fault() if read(one)[1] else read(one))
 
 
 @pytest.mark.both_databases

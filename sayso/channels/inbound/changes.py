@@ -71,7 +71,8 @@ def run_of_comment(work: Work, forward: Incoming) -> Run | None:
         return None
     receipt = inbox.get(key=receipt_key(address, comment))
     run = receipt and receipt.run_id and edits.unfinished(work, address, comment, receipt.run_id)
-    return run if run and run.client_message_id == comment else None
+    # A run that already shows a card is left for its person to decide.
+    return run if run and run.client_message_id == comment and not run.decision_id else None
 
 
 def add_forward(work: Work, run: Run, forward: Incoming, message: Submission) -> bool:

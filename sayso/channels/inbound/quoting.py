@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 THREAD_MESSAGES, THREAD_SECONDS = 20, 2  # Slack wants its acknowledgement within three.
 OVERHEARD_CHARACTERS = 500
 # The messages that a turn is about share the first room, and the rest of its thread the second.
-MEANT_CHARACTERS, CONTEXT_CHARACTERS = 60_000, 30_000
+MEANT_CHARACTERS, CONTEXT_CHARACTERS = 60_000, 40_000
+LEAST_CHARACTERS = 2000  # For each message, however many there are.
 
 
 def is_new(tx: Tx, incoming: Incoming) -> bool:
@@ -55,7 +56,8 @@ class Quoting:
         for quote in quotes:
             near = any(quote.id == one.id for one in meant)
             room = MEANT_CHARACTERS // len(meant) if near else CONTEXT_CHARACTERS // len(quotes)
-            said.append((quote.author, self._words(quote.text, quote.files, room)))
+            words = self._words(quote.text, quote.files, max(room, LEAST_CHARACTERS))
+            said.append((quote.author, words))
         text = "\n".join(f"{author}: {words}" for author, words in said if words)
         quoted_files = (file for quote in meant for file in quote.files)
         files = {file["ref"]: second_hand(file) | {"quoted": True} for file in quoted_files}

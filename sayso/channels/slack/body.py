@@ -122,6 +122,8 @@ def _field(node: Json, key: str) -> str:
 
 def _run(run: Json) -> str:
     """One piece of a line of rich text."""
+    if "elements" in run:
+        return _shown(run)
     if form := MENTIONS.get(run.get("type", "")):
         return form.format_map(run)
     label = run.get("text") or run.get("fallback") or run.get("label") or run.get("value")
