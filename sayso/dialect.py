@@ -4,6 +4,7 @@ Formulas, paths and code that stand outside backticks are shown as they were wri
 """
 
 import re
+from collections.abc import Iterator
 from itertools import pairwise
 
 from markdown_it import MarkdownIt, rules_block
@@ -36,7 +37,7 @@ _FORMULA = re.compile(
 _PROSE = re.compile(r"[\s(]\*\*[^\s*]|[^\s*]\*\*[\s$]|\]\(http")  # Bold text, or a link.
 _DISPLAY = re.compile(r"\$\$(?![),$])|\\\[|\\begin\{([\w*]+)\}")
 # A backslash that escapes nothing, so its writer did not mean the ones around it as escapes.
-_PLAIN_BACKSLASH = re.compile(r"(?<!\\)(?:\\\\)*\\\.?[^\W_]|\b[A-Z]:\\(?:\*\.|$)")
+_PLAIN_BACKSLASH = re.compile(r"(?<!\\)(?:\\\\)*\\\.?[^\W_]|\b[A-Z]:\\\*\.")
 _DRIVE = re.compile(r"\b[A-Za-z]:\\[^\W_][^`\n]*\Z")
 _WORD_END = re.compile(rf"[^\s`]{{0,{_MAX_PATH}}}")
 _CALL_BY_INDEX = re.compile(r"(?<=[\w)\]])\[[^][\n]{0,80}\]\((?!<?(?:https?|mailto):)", re.ASCII)
@@ -50,6 +51,7 @@ def plugin(markdown: MarkdownIt) -> None:
     markdown.block.ruler.at("table", _table, {"alt": ["paragraph"]})
     markdown.block.ruler.before("table", "formula", _display_formula, {"alt": ["paragraph"]})
     markdown.block.ruler.before("hr", "cron", _cron_line)
+    markdown.block.ruler.before("lheading", "running_formula", _running_formula)
     markdown.inline.ruler.before("escape", "literal", _literal)
     markdown.inline.ruler.at("emphasis", emphasis.rule)
     markdown.core.ruler.after("block", "list_markers", _list_markers)
@@ -81,6 +83,8 @@ def _is_in_path(source: str, position: int) -> bool:
     word = _WORD_END.match(source, position)
     assert word
     in_word = _PLAIN_BACKSLASH.search(source, start, word.end())
+    if source.startswith(":\\\n", position - 1):  # A bare drive at the end of a line.
+        return True
     return bool(in_word or _DRIVE.search(source, earliest, position))  # A path may hold spaces.
 
 
@@ -92,17 +96,41 @@ def _display_formula(state: StateBlock, start: int, end: int, silent: bool) -> b
     closing = {"$$": "$$", "\\[": "\\]"}.get(opening[0]) or f"\\end{{{opening[1]}}}"
     if closing in first[opening.end() :] or (opening[0] == "\\[" and "]" in first):
         return False
-    for number in range(start + 1, min(end, start + _MAX_FORMULA_LINES)):
-        line = getLine(state, number).rstrip(" .,")
-        if not line or "`" in line or state.sCount[number] < state.blkIndent:
-            break
-        if line.endswith(closing):
+    for number, line in _following_lines(state, start, end):
+        if line.rstrip(" .,").endswith(closing):
             if not silent:
                 code = state.getLines(start, number + 1, state.sCount[start], False)
                 state.push("code_block", "code", 0).content = f"{code}\n"
                 state.line = number + 1
             return True
     return False
+
+
+def _running_formula(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """A formula that opens at the end of a line of prose keeps its lines in that paragraph."""
+    first = getLine(state, start).rstrip()
+    closing = {"$$": "$$", "\\[": "\\]"}.get(first[-2:])
+    if closing is None or closing in first[:-2]:
+        return False
+    for number, line in _following_lines(state, start, end):
+        if closing in line:
+            state.push("paragraph_open", "p", 1)
+            inline = state.push("inline", "", 0)
+            inline.content = state.getLines(start, number + 1, state.blkIndent, False).strip()
+            inline.children = []
+            state.push("paragraph_close", "p", -1)
+            state.line = number + 1
+            return True
+    return False
+
+
+def _following_lines(state: StateBlock, start: int, end: int) -> Iterator[tuple[int, str]]:
+    """The lines that may belong to a formula which opens on line `start`, with their numbers."""
+    for number in range(start + 1, min(end, start + _MAX_FORMULA_LINES)):
+        line = getLine(state, number)
+        if not line or "`" in line or state.sCount[number] < state.blkIndent:
+            return
+        yield number, line
 
 
 def _cron_line(state: StateBlock, start: int, end: int, silent: bool) -> bool:

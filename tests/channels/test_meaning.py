@@ -4,10 +4,13 @@ import html
 import re
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from sayso.channels.markup import discord, slack, telegram
+from sayso.runtime.approval import cards
 from sayso.web.page.markdown import blocks
-from tests.channels.test_markup import entities, read_discord, read_slack, read_telegram
+from tests.channels.test_markup import entities, read_discord, read_slack, read_telegram, seeded
 
 
 def on_page(markdown):
@@ -43,6 +46,7 @@ def in_chats(markdown):
         r"\(a*b*c\), \[y = 5\,z\] and $$\|x\|_1 \\ _a_$$",
         r"\begin{matrix} a \\ \{b\} \end{matrix}",
         "$$\na\n- b\n=\nc \\\\\n$$",
+        "So $$\na\n- b\n$$ holds",
         "\\[\n|x|\n+ y\n\\]",
         "\\begin{align*}\na &= 1 \\\\\n> b\n\\end{align*}",
     ],
@@ -91,3 +95,10 @@ def test_the_page_keeps_written_numbers_and_surplus_cells():
     assert re.findall("<li.*?>", blocks("1. a\n1. b")[0]) == ["<li>", "<li>"]
     assert re.findall("<li.*?>", blocks("3. a\n2. b")[0]) == ["<li>", '<li value="2">']
     assert "b | c" in on_page("| h |\n|---|\n| b | c |")
+
+
+@seeded
+@given(st.text(r"\$[]()*_=^:./{}ac1` ", min_size=1).map(lambda text: f"a{text}".split()))
+def test_a_cards_escaped_text_is_never_taken_for_a_formula_or_a_path(words):
+    text = " ".join(words)
+    assert [part.plain for part in telegram.render(cards.escape(text))] == [text]
