@@ -20,10 +20,12 @@ from sayso.channels.port import (
     Abilities,
     ChannelError,
     Click,
+    Incoming,
     MarkupRefused,
     MessageGone,
     Misconfigured,
     Moved,
+    Quote,
     RateLimited,
     Receiver,
 )
@@ -77,9 +79,10 @@ class TelegramChannel(Hooked):
         self.hook: Hook | None = Hook(self._api, token, webhook_url) if webhook_url else None
         self._errands: set[asyncio.Task[None]] = set()
         self._menu_set = False
+        self._reader: Reader | None = None
 
     async def listen(self, receiver: Receiver) -> None:
-        reader = Reader(self.name, await self._api.call("getMe"))
+        reader = self._reader = Reader(self.name, await self._api.call("getMe"))
         if not self._menu_set:
             self._start(self._set_menu())
         if self.hook:
@@ -228,6 +231,10 @@ class TelegramChannel(Hooked):
                 message_thread_id=_topic(address),
                 action="typing",
             )
+
+    async def thread(self, incoming: Incoming, limit: int) -> list[Quote]:
+        post = self._reader and self._reader.post_above(incoming.address)
+        return [post] if post else []
 
     def check(self, *, alone: bool) -> AsyncIterator[Finding]:
         return checks.check(self._api, self.name, hooked=bool(self.hook), alone=alone)

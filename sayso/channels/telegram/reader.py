@@ -32,7 +32,7 @@ class Reader:
         self._username = me["username"].lower()
         self._mention = re.compile(rf"(?<![\w/])@{re.escape(self._username)}\b ?", re.IGNORECASE)
         self._albums: Recent[bool] = Recent()  # Whether each was for us, in case a piece is late.
-        self._posts: Recent[bool] = Recent()  # Channels' posts, as their groups show them.
+        self._posts: Recent[Quote] = Recent(1024)  # Channels' posts, as their groups show them.
         # Each speaker's last message, as its id, its time and whether it was for us.
         self._comments: Recent[tuple[str, float, bool]] = Recent()
 
@@ -86,6 +86,10 @@ class Reader:
         )
         return incoming if incoming.edited_at else self._with_comment(incoming)
 
+    def post_above(self, comments: Address) -> Quote | None:
+        """The channel's post, if we have seen it. A bot cannot ask for it."""
+        return self._posts.get(f"{comments.chat}/{(comments.thread or '').removeprefix(COMMENTS)}")
+
     def _with_comment(self, incoming: Incoming) -> Incoming:
         """An app sends the comment first, and nothing says that forwards will follow it."""
         speaker = f"{incoming.address.key}/{incoming.user}"
@@ -105,19 +109,23 @@ class Reader:
         chat, replied = message.get("chat", {}).get("id"), message.get("reply_to_message") or {}
         for post in (message, replied):
             if post.get("is_automatic_forward"):
-                self._posts[f"{chat}/{post['message_id']}"] = True
+                key = str(post["message_id"])
+                self._posts[f"{chat}/{key}"] = quotes.whole(key, _author(post), *body.read(post))
         root = message.get("message_thread_id") or replied.get("message_id")
         # Our own messages are replies only under a post, which tells even after a restart.
         ours = replied.get("from", {}).get("id") == self._id and replied["message_id"] != root
         return f"{COMMENTS}{root}" if ours or f"{chat}/{root}" in self._posts else None
 
 
+def _author(message: Json) -> str:
+    return message.get("sender_chat", {}).get("title") or body.full_name(message.get("from", {}))
+
+
 def _replied_to(message: Json, replied: Json | None) -> Quote | None:
     # The id of a message in another chat could be a card's in this one, so it is not used.
     key = str((replied or message)["message_id"])
     if replied:
-        chat = replied.get("sender_chat", {})
-        author = chat.get("title") or body.full_name(replied.get("from", {}))
+        author = _author(replied)
     elif replied := message.get("external_reply"):
         author = body.author_of(replied["origin"])
     elif story := message.get("reply_to_story"):
