@@ -206,7 +206,9 @@ async def transcriber(answers):
         assert request.headers["Authorization"] == "Bearer voice-key-1234"
         form = await request.post()
         sound = form["file"]
-        forms.append((form["model"], form["language"], sound.filename, sound.file.read()))
+        key = "languages[]" if form["model"] == "gpt-transcribe" else "language"
+        assert len(form) == 3
+        forms.append((form["model"], form[key], sound.filename, sound.file.read()))
         return answers.pop(0)
 
     (app := web.Application()).router.add_post("/v1/audio/transcriptions", hear)
@@ -234,6 +236,14 @@ async def test_a_voice_note_is_transcribed_by_an_endpoint_or_its_failure_is_name
         for cause in failures:
             [notice] = await notices(world, note)
             assert cause in notice and "voice-key" not in notice
+
+
+async def test_openais_current_model_gets_a_list_of_languages_at_a_pasted_address(world):
+    async with transcriber([web.json_response({"text": "Hallo"})]) as (settings, forms):
+        pasted = f"{settings['base_url']}/audio/transcriptions"
+        await world.start(voice=settings | {"model": "gpt-transcribe", "base_url": pasted})
+        assert await notices(world, file("voice", silence(), voice=True)) == []
+        assert forms[0][:2] == ("gpt-transcribe", "de")
 
 
 async def test_a_local_model_that_does_not_load_is_named(world):
