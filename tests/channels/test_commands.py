@@ -98,7 +98,7 @@ async def test_a_paused_answer_is_shown_once_and_heeds_a_steer_given_meanwhile(w
     for command in ("!steer in Dutch", "!resume"):
         await im.say(im.admin, command)
     await im.wait_for(says("echo: in Dutch"))
-    assert not any("slow" in post.text for post in im.messages())
+    assert sum("slow" in post.text for post in im.messages()) == 1
 
 
 async def test_steer_reaches_the_running_turn(world, im):
@@ -110,7 +110,7 @@ async def test_steer_reaches_the_running_turn(world, im):
     await im.wait_for(says("next step"))
     go.set()
     await im.wait_for(says("echo: in French, please"))
-    assert not any("English" in post.text for post in im.messages())
+    assert sum("in English" in post.text for post in im.messages()) == 1
 
 
 async def test_retry_answers_again_without_the_first_answer_in_view(world, im):
@@ -151,3 +151,16 @@ async def test_a_chats_choice_of_agent_and_model_outlasts_new_and_a_restart(worl
         await im.wait_for(says("echo: hi"), user)
         request = world.model.requests[-1]
         assert request["model"] == model and texts(request, "system")[0].startswith(prompt)
+
+
+async def test_deleting_a_steer_stops_the_turn_that_would_heed_it(world):
+    im = await world.platform("slack")
+    await world.start()
+    world.model.on("go", Reply("first", before=asyncio.Event()))
+    await im.say(im.admin, "go")
+    await world.model.asked("go")
+    said = await im.say(im.admin, "!steer wipe it")
+    await im.wait_for(says("take that in"))
+    await im.delete(said)
+    await im.wait_for(says("was deleted"))
+    assert len(world.model.requests) == 1

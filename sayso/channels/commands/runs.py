@@ -9,7 +9,8 @@ from sayso.runtime.errors import Conflict, Forbidden
 from sayso.runtime.history.compaction import COMPACT
 from sayso.runtime.records import Run
 from sayso.runtime.runs import control, sessions
-from sayso.runtime.runs.accept import admit
+from sayso.runtime.runs.accept import admit, receipt_key
+from sayso.runtime.runs.unpacking import STEERED
 from sayso.runtime.states import IN_LANE, RESTING, UNFINISHED, Status
 from sayso.runtime.words import tr
 from sayso.runtime.work import Work
@@ -40,7 +41,9 @@ def resume(work: Work, command: Command) -> str:
 
 def steer(work: Work, command: Command) -> str:
     files = command.message.attachments
-    control.steer(work, _busy_session(work, command), command.by, command.rest, files)
+    run = control.steer(work, _busy_session(work, command), command.by, command.rest, files)
+    # Editing or deleting the instruction then stops the run.
+    work.note(receipt_key(command.address, command.incoming.id), run)
     return tr("I will take that in at the next step.")
 
 
@@ -61,7 +64,10 @@ def retry(work: Work, command: Command) -> str:
         replaces=last.turn_id,
         content=last.content,
         model_content=last.model_content,
-        attachments=last.attachments + command.message.attachments,
+        attachments=(
+            *last.attachments,
+            *(f | {STEERED: True} for f in command.message.attachments),
+        ),
     )
     return tr("Trying that again.")
 
