@@ -40,6 +40,7 @@ class OAuth(Table):
     issuer: Url | None = None
     client_id: Text | None = None
     client_secret: Secret | None = None
+    client_metadata_url: Url | None = None
     redirect_uri: Url | None = None
 
     @model_validator(mode="after")

@@ -269,6 +269,13 @@ async def test_odd_tools_are_repaired_or_left_out_alone_and_content_is_kept(worl
     assert saved == {".png": png.getvalue(), ".bin": b"\0\1\2"}
     assert pictures(world.model.requests[-1]) == [("image/png", png.getvalue())]
     assert await use(world, "desk__give", content=[], structuredContent={"n": 1}) == '{"n": 1}'
+    for text, data, told in [
+        ("Found 1.", {"n": 1}, 'Found 1.\n{"n": 1}'),
+        ('{ "n": 1 }', {"n": 1}, '{ "n": 1 }'),
+        ("Found 1.", {"result": "Found 1."}, "Found 1."),
+    ]:
+        content = [{"type": "text", "text": text}]
+        assert await use(world, "desk__give", content=content, structuredContent=data) == told
     failed = {"content": [{"type": "text", "text": "No such ticket"}], "isError": True}
     assert "No such ticket" in await use(world, "desk__give", **failed)
     assert "not valid MCP. Its outcome is unknown" in await use(world, "desk__give", content=3)
@@ -309,6 +316,18 @@ async def test_two_hundred_tools_cost_a_request_at_most_twelve_kilobytes(world, 
     for request in requests:
         fixed = request | {"messages": request["messages"][:2]}
         assert len(json.dumps(fixed, separators=(",", ":"))) - without <= 12_000
+
+
+async def test_a_client_metadata_document_stands_in_for_registration(
+    world, remote, monkeypatch, capsys
+):
+    document, callback = "https://127.0.0.1/sayso.json", f"http://127.0.0.1:{world.port}/back"
+    remote.tokens, remote.documents = set(), {document: {"redirect_uris": [callback]}}
+    oauth = {"client_metadata_url": document, "redirect_uri": callback}
+    world.configure(mcp={"desk": {"url": remote.url, "oauth": oauth}})
+    monkeypatch.setattr("webbrowser.open", lambda url: urlopen(url).close())
+    await asyncio.to_thread(mcp_servers.login, config.load(world.config, {}), "desk", paste=False)
+    assert "Signed in to desk." in capsys.readouterr().out
 
 
 async def test_a_sign_in_is_kept_privately_refreshed_and_masked(world, remote, monkeypatch, capsys):

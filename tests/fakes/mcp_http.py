@@ -20,6 +20,7 @@ class FakeMcp:
         self.headers = []  # Of each call.
         self.tokens = None  # A set: only these bearer tokens are let in.
         self.down = False
+        self.documents = {}  # Clients' metadata documents by address. With any, none may register.
         self.refresh_token, self.refreshes = None, 0
 
     async def __aenter__(self):
@@ -76,6 +77,10 @@ class FakeMcp:
         paths = {"authorization": "authorize", "token": "token", "registration": "register"}
         endpoints = {f"{name}_endpoint": f"{self.origin}/{path}" for name, path in paths.items()}
         methods = {"code_challenge_methods_supported": ["S256"]}
+        if self.documents:
+            del endpoints["registration_endpoint"]
+            methods["client_id_metadata_document_supported"] = True
+            methods["authorization_response_iss_parameter_supported"] = True
         return web.json_response({"issuer": self.origin} | endpoints | methods)
 
     async def _register(self, http):
@@ -84,8 +89,10 @@ class FakeMcp:
 
     async def _authorize(self, http):
         asked = self._asked = http.query
-        assert asked["redirect_uri"] in self._client["redirect_uris"] and "desk" in asked["scope"]
-        raise web.HTTPFound(URL(asked["redirect_uri"]).with_query(code="c", state=asked["state"]))
+        client = self.documents[asked["client_id"]] if self.documents else self._client
+        assert asked["redirect_uri"] in client["redirect_uris"] and "desk" in asked["scope"]
+        answer = {"code": "c", "state": asked["state"], "iss": self.origin}
+        raise web.HTTPFound(URL(asked["redirect_uri"]).with_query(answer))
 
     async def _token(self, http):
         form = await http.post()

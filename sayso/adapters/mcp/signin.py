@@ -75,6 +75,7 @@ def account(
     issuer: str | None,
     client_id: str | None,
     client_secret: str | None,
+    client_metadata_url: str | None,
     redirect_uri: str | None,
 ) -> UserAuth:
     """The one account that the gateway has at a server. Until a sign-in it sends no token."""
@@ -89,5 +90,10 @@ def account(
         allow_fixed_redirect_uri=bool(redirect_uri),
     )
     store = _Store(folder, secrets, cipher)
-    app = OAuthApp("Sayso", store=store, server_settings={url: settings})
+    app = OAuthApp(
+        "Sayso",
+        store=store,
+        client_metadata_url=client_metadata_url,
+        server_settings={url: settings},
+    )
     return app.auth(url, user_id=name)
