@@ -27,6 +27,7 @@ from sayso.config.fields import (
 
 # The keys of every type.
 SHARED = ("type", "agent", "agents", "admins", "allow", "overhear", "language")
+_USER_IDS = {"telegram": r"-?[0-9]+", "discord": r"[0-9]+", "slack": r"[UWB](?![a-z.]+$)[\w-]+"}
 # Our own types: the keys that each needs, and the variables that stand in for them.
 TOKEN_VARIABLES = {
     "telegram": {"token": "TELEGRAM_BOT_TOKEN"},
@@ -101,7 +102,7 @@ class ChannelSettings(Table):
 
     def check_user_id(self, key: str, user: str) -> None:
         """A handle such as @ann, or several ids in one string, would silently match nobody."""
-        if self.type in TOKEN_VARIABLES and re.search(r"[@,\s]", user):
+        if user != "*" and not re.fullmatch(_USER_IDS.get(self.type, "(?s).*"), user):
             raise ValueError(f"{key}: {user!r} is not one person's id. /whoami shows theirs")
 
     @property

@@ -30,9 +30,6 @@ MAX_SHRINKS = 4
 MIN_WINDOW = 1024
 
 
-Restartable = Listener
-
-
 class _Tap:
     """Keeps what a listener hears, in case the reply is cut off before it is counted."""
 
@@ -242,8 +239,9 @@ class Models:
         try:
             completion = await self.by_name[name].complete(request, tap)
         except (ModelError, asyncio.CancelledError) as error:
-            refused = isinstance(error, ModelError) and not (tap.heard or error.billed)
-            usage = Usage() if refused else self._priced(name, request, Completion(tap.reply)).usage
+            usage = error.usage if isinstance(error, ModelError) else Usage()
+            if not isinstance(error, ModelError) or error.billed or tap.heard or usage.total:
+                usage = self._priced(name, request, Completion(tap.reply, usage)).usage
             note(Attempt(name, window, began, usage=usage, error=str(error) or "It was stopped."))
             raise
         completion = self._priced(name, request, _well_formed(completion))

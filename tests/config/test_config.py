@@ -218,6 +218,7 @@ def test_a_reference_that_nothing_replaced_is_no_secret(read, value):
         ("[channels.telegram]\noverhear = true", "give a number"),
         ('[channels.telegram]\nadmins = ["@ann"]', "'@ann' is not one person's id"),
         ('[channels.telegram]\nallow = ["1,2"]', "'1,2' is not one person's id"),
+        ('[channels.telegram]\nallow = ["ann"]', "'ann' is not one person's id"),
         ('[[guard]]\ntool = "*"\naction = "deny"\nperson = "telegram:@ann"', "not one person's"),
     ],
 )

@@ -35,10 +35,12 @@ _PREFIXES = {tag[:length] for tag in _TAGS for length in range(1, len(tag))}
 _LONGEST = max(map(len, _TAGS))
 _QUOTES = "`\"'“‘「(*"
 _LOOKAHEAD = 12
-_TALK = re.compile(  # What follows a tag that is the subject of a sentence.
+_SUBJECT = re.compile(  # What follows a tag that is the subject of a sentence.
     r" +(and|or|is|are|was|tags?|blocks?|marks|opens|closes|starts|ends|means|element)\b"
-    r"|[,;:)”…]|\.(\s|\Z)|\.\.\.<|[`\"']([\s,.;:)}\]]|\Z)| ?(是|和|标签)"
+    r"| ?(标签|和 ?<|是[^，。]{0,8}标签)"
 )
+_TALK = re.compile(rf"{_SUBJECT.pattern}|[,;:)”…]|\.(\s|\Z)|\.\.\.<|[`\"']([\s,.;:)}}\]]|\Z)")
+_SENTENCE_ENDS = (". ", "! ", "? ")
 # Harmony channels from a server that drops special tokens.
 _BARE_HARMONY = re.compile(r"analysis(\S.*?)assistantfinal(.*)", re.DOTALL)
 
@@ -75,6 +77,9 @@ class ReasoningSplitter:
         if self._closer and self._answer:  # A tag in mid-answer that was never closed is text.
             self._closer = None
             self._write("".join(self._block))
+        elif not (self._closer or self._answer) and self._block[:1] == ["<analysis>"]:
+            self._withdraw("")  # With nothing after it, an analysis is what was asked for.
+            self._write("".join(self._block) + "</analysis>")
         if bare := _BARE_HARMONY.fullmatch("".join(self._answer)):
             self._withdraw(bare[1])
             self._write(bare[2])
@@ -109,7 +114,8 @@ class ReasoningSplitter:
         if not final and len(after) < _LOOKAHEAD and "\n" not in after:
             return False
         written = self._take(len(found[0]))
-        if _TALK.match(after) or not self._obey(written):
+        opens_reply = not self._answer and written.lower() in _CLOSERS
+        if (_SUBJECT if opens_reply else _TALK).match(after) or not self._obey(written):
             self._write(written)
         return True
 
@@ -118,19 +124,25 @@ class ReasoningSplitter:
         tag, before = written.lower(), "".join(self._answer)
         line = before.rpartition("\n")[2]
         in_code = before.count("```") % 2 or line.replace("```", "").count("`") % 2
-        if in_code or (line and line[-1] in _QUOTES):
+        closes_quote = line.endswith('"') and line.count('"') % 2 == 0
+        if in_code or (line and line[-1] in _QUOTES and not closes_quote):
             return False
-        if line[-1:].isspace() and not (self._withholding and tag in _OPENERS):
+        ends_thought = tag in _OPENERS and (self._withholding or line.endswith(_SENTENCE_ENDS))
+        if line[-1:].isspace() and not ends_thought:
+            return False
+        if tag.startswith("[") and not written.isupper():
             return False
         if tag in _CLOSERS:
-            if before and tag in _LEADING_ONLY:
+            if (before or self._has_reasoned) and tag in _LEADING_ONLY:
                 return False
             closers = f"{re.escape(_CLOSERS[tag])}|</think>|{re.escape(_HARMONY_FINAL)}"
             self._closer, self._block = re.compile(closers, re.IGNORECASE), [written]
             self._stop_withholding()
         elif before and tag not in _WRAPPERS:  # A closing tag alone.
             opener = _OPENERS.get(tag, tag).removesuffix(">")
-            if opener in before.lower() or (self._has_reasoned and tag != _HARMONY_FINAL):
+            if opener in before.lower() or f"{opener}>" in _LEADING_ONLY:
+                return False
+            if self._has_reasoned and tag != _HARMONY_FINAL:
                 return False
             self._withdraw(before)
             self._lessons.put(_OPENS_IN_THOUGHT, True)

@@ -1,7 +1,8 @@
 """What holds for a reply from any provider: its limits, its calls, and how a cut one is shown."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import orjson
@@ -10,7 +11,7 @@ from sayso.adapters.models.dialect import wire_name
 from sayso.runtime.json_size import deeper_than
 from sayso.runtime.ports.model import Listener, ModelError
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Json, ToolCall, well_formed
+from sayso.runtime.values import Json, ToolCall, Usage, well_formed
 
 MAX_REPLY_CHARACTERS = 4_000_000
 MAX_CALLS = 128
@@ -55,6 +56,16 @@ class Draft:
             defect = "The arguments were not one complete JSON object."
         own_id = f"call_{os.urandom(10).hex()}"
         return ToolCall(own_id, tool, arguments or {}, defect, self.extras)
+
+
+@contextmanager
+def charged(usage: Usage) -> Iterator[None]:
+    """A reply that turns out to be useless is paid for all the same."""
+    try:
+        yield
+    except ModelError as error:
+        error.usage = usage
+        raise
 
 
 def too_large(model: str) -> ModelError:

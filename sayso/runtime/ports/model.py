@@ -52,6 +52,7 @@ class ModelError(Exception):
         self.transient, self.wait = transient, wait
         self.retries: int | None = None  # For a transient error that deserves fewer than usual.
         self.billed = False  # Whether the model worked on the request, even if nothing was heard.
+        self.usage = Usage()  # What the server counted for a reply that cannot be used.
 
 
 class KeyRefused(ModelError):

@@ -4,28 +4,28 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 
 from sayso.runtime.history.exchanges import Recipe
-from sayso.runtime.models import Restartable, Silent
-from sayso.runtime.ports.model import ModelError
+from sayso.runtime.models import Silent
+from sayso.runtime.ports.model import Listener, ModelError
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.runs import written_calls
+from sayso.runtime.runs.call_gate import Gate
 from sayso.runtime.tools.repair import repaired
 from sayso.runtime.values import Message, joined
 
-Complete = Callable[[Recipe, Restartable], Awaitable[Message]]
+Complete = Callable[[Recipe, Listener], Awaitable[Message]]
 CALL_PROPERLY = (
     "[Your last reply wrote a tool call as text, so nothing ran. "
-    "Make a real tool call, or answer in words.]"
+    "Make a real tool call, or answer in words. If it was an example, put it in a code block "
+    "and add a sentence after it.]"
 )
 NO_CALLS = "[No tool can be called now. Answer in words.]"
 
 
 async def usable(
-    complete: Complete, recipe: Recipe, listener: Restartable, tools: Mapping[str, ToolSpec]
+    complete: Complete, recipe: Recipe, listener: Listener, tools: Mapping[str, ToolSpec]
 ) -> Message:
     """An empty reply, and a call that was written as text, are each asked for once more."""
-    gate = (
-        written_calls.Gate(listener, tools) if tools and not isinstance(listener, Silent) else None
-    )
+    gate = Gate(listener, tools) if tools and not isinstance(listener, Silent) else None
     was_empty = was_written = False
     while True:
         message = await complete(recipe, gate or listener)

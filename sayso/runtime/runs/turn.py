@@ -18,8 +18,8 @@ from sayso.runtime.audit import acts
 from sayso.runtime.deps import Deps
 from sayso.runtime.errors import NotFound, StoreUnavailable
 from sayso.runtime.history import compaction, exchanges, projection, prompt
-from sayso.runtime.models import Attempt, Restartable, Silent
-from sayso.runtime.ports.model import ModelError, Request
+from sayso.runtime.models import Attempt, Silent
+from sayso.runtime.ports.model import Listener, ModelError, Request
 from sayso.runtime.ports.tool import Tool, ToolContext, ToolSpec
 from sayso.runtime.reading.hub import Draft
 from sayso.runtime.records import (
@@ -247,7 +247,7 @@ class Turn:
         self._deferred.append(lambda work, run: work.record(run, note, "compaction", through))
         await self.checkpoint()
 
-    async def _complete(self, recipe: exchanges.Recipe, listener: Restartable) -> Message:
+    async def _complete(self, recipe: exchanges.Recipe, listener: Listener) -> Message:
         def note(attempt: Attempt) -> None:
             self._unsaved_usage += attempt.usage
             if not isinstance(listener, Silent):

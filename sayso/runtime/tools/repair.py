@@ -25,11 +25,12 @@ _TYPES = {
     list: "array",
     dict: "object",
 }
+_CONSTANTS = {"true": "true", "false": "false", "none": "null", "null": "null"}
 _WRAPPERS = ("arguments", "parameters", "args", "input")
 
 
 def repaired(call: ToolCall, specs: Mapping[str, ToolSpec]) -> ToolCall:
-    if (spec := specs.get(_tool_name(call.tool, specs))) is None:
+    if (spec := specs.get(tool_name(call.tool, specs))) is None:
         return call
     schema, arguments = spec.parameters, call.arguments
     if len(arguments) == 1 and not schema.get("additionalProperties"):
@@ -40,7 +41,8 @@ def repaired(call: ToolCall, specs: Mapping[str, ToolSpec]) -> ToolCall:
     return replace(call, tool=spec.name, arguments=_Mender(schema).mended(arguments, schema))
 
 
-def _tool_name(written: str, known: Collection[str]) -> str:
+def tool_name(written: str, known: Collection[str]) -> str:
+    """The known tool that a model must have meant, or else the name as it was written."""
     if written in known:
         return written
     name = written.partition("<|")[0].strip().removesuffix("()")  # gpt-oss adds a channel token.
@@ -109,8 +111,10 @@ class _Mender:
             for key in reference.split("/")[1:]:
                 target = target.get(key) if isinstance(target, dict) else None
             return self._choices(target, depth + 1)
-        if types := schema.get("type"):
-            return [schema | {"type": t} for t in (types if isinstance(types, list) else [types])]
+        if types := _types(schema):
+            return [schema | {"type": kind} for kind in types]
+        if isinstance(parts := schema.get("allOf"), list) and len(parts) == 1:
+            return self._choices(parts[0], depth + 1)
         alternatives = schema.get("anyOf") or schema.get("oneOf")
         if not isinstance(alternatives, list):
             return None
@@ -120,6 +124,14 @@ class _Mender:
                 return None
             choices += found
         return choices
+
+
+def _types(schema: Json) -> list[Any]:
+    types = schema.get("type")
+    if not types and isinstance(values := schema.get("enum"), list):
+        types = list(dict.fromkeys(_TYPES[type(value)] for value in values))
+    types = types if isinstance(types, list) else [types] * bool(types)
+    return [*types, "null"] if types and schema.get("nullable") else types
 
 
 def _fitting(value: object, choices: list[Json]) -> list[Json]:
@@ -132,15 +144,16 @@ def _readings(value: object) -> list[object]:
     if isinstance(value, str):
         text = value.strip()
         try:
-            parsed = orjson.loads({"True": "true", "False": "false"}.get(text, text))
+            parsed = orjson.loads(_CONSTANTS.get(text.lower(), text))
         except orjson.JSONDecodeError:
-            # With a comma or a bracket, it may be one item or a list of several.
-            return [] if not text or re.search(r"[,\[\n]", text) else [[value]]
+            # With a separator or a bracket, it may be one item or a list of several.
+            return [] if not text or re.search(r"[,;，；、\[\n]", text) else [[value]]
         if isinstance(parsed, float) and text.lstrip("-").isdigit():
             return []  # A whole number that is too long to keep its digits.
         if isinstance(parsed, list | dict):
             return [] if deeper_than(parsed, MAX_DEPTH) else [parsed]
-        return [parsed] if parsed is None else [parsed, [value]]
+        whole = _readings(parsed) if isinstance(parsed, float) else []
+        return [parsed] if parsed is None else [parsed, *whole, [value]]
     if isinstance(value, float):
         return [int(value)] if value.is_integer() and abs(value) < 2**53 else []
     if isinstance(value, int) and not isinstance(value, bool):

@@ -52,12 +52,32 @@ def test_reasoning_is_taken_out(text, size):
         '{"end": "x</think>"}',
         "<result>\n<reasoning>Because.</reasoning>\n</result>",
         "Write this:\n<think>\nand nothing more",
+        "Your XML lacks its last line:\n</analysis>\nAdd it.",
+        "<analysis>\nSales rose.\n</analysis>",
+        "[Think] about it.",
+        "<think>是开始标签，用<think>...</think>包裹。",
         "<thinner> words, a [link] and <",
         "<|channel|>commentary to=functions.look<|message|>{}",
     ],
 )
 def test_text_about_such_tags_stays(text, size):
     assert split(text, size)[0] == text
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("用户在问。\n</think>是的，可以。", "是的，可以。"),
+        ("<think>是的，用户在问候</think>你好", "你好"),
+        ("<think>...</think>Hi", "Hi"),
+        ('The user said "hi"</think>Hello', "Hello"),
+        ("The user wants 4. </think> It is 4.", "It is 4."),
+        ("<think>a</think><reasoning>why</reasoning>4", "<reasoning>why</reasoning>4"),
+    ],
+)
+def test_a_tag_is_obeyed_whatever_words_stand_beside_it(text, answer, size):
+    assert split(text, size)[0] == answer
 
 
 def test_a_reply_that_is_only_reasoning_is_empty():

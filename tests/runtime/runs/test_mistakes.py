@@ -2,13 +2,18 @@
 
 import pytest
 
+from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.runs import written_calls
+from sayso.runtime.runs.call_gate import Gate
 from sayso.runtime.schedules import silence
 from tests.fakes.model import Reply, call, texts
 from tests.runtime.graphs.test_agent_types import become, planner
 from tests.support.api import at
 
-TOOLS = ("shell", "current_time")
+TOOLS = {
+    "shell": ToolSpec("shell", "", {"properties": {"command": {}}}),
+    "current_time": ToolSpec("current_time", "", {}),
+}
 WRITTEN = [
     '<tool_call>\n{"name": "shell", "arguments": {"command": "ls"}}\n</tool_call>',
     "<tool_call>shell<arg_key>command</arg_key><arg_value>ls</arg_value></tool_call>",
@@ -21,13 +26,29 @@ WRITTEN = [
     "<|tool_calls_section_begin|><|tool_call_begin|>functions.shell:0",
     "<|channel|>commentary to=functions.shell <|message|>{}",
     '```tool_code\nprint(shell(command="ls"))\n```',
-]
-WHOLE = [
+    "<|start|>assistant to=functions.shell<|channel|>commentary json<|message|>{}",
+    "<shell>\n<command>ls</command>\n</shell>",
+    '<tools>{"name": "shell", "arguments": {}}</tools>',
+    'functools[{"name": "shell", "arguments": {}}]',
+    'shell[ARGS]{"command": "ls"}',
+    'shell{"command": "ls"}',
+    "Action: shell\nAction Input: ls",
+    '{"name": "shell", "arguments": {"command": "ls"}};\n\nThat lists them.',
+    '{"name": "shell", "arguments": {"command": "l',
+    '{"arguments": {"command": "' + "ls " * 99 + '"}, "name": "shell"}',
     '{"name": "shell", "arguments": {"command": "ls"}}',
     '```json\n[{"type": "function", "function": {"name": "shell", "arguments": "{}"}}]\n```',
     '[shell(command="ls")]',
     "current_time()",
+    'shell("dir C:\\users")',
+]
+FOUND_AT_THE_END = [  # These may be streamed before they are withdrawn.
     '```xml\n<tool_call>{"name": "shell"}</tool_call>\n```',
+    'I will look: {"name": "shell", "arguments": {}}',
+    '{"name": "CurrentTime"}',
+    'print(default_api.shell(command="ls"))',
+    '```python\nshell(command="ls")\n```',
+    'shell\n{"command": "ls"}',
 ]
 ANSWERS = [
     "Qwen writes `<tool_call>` before a call.",
@@ -36,6 +57,17 @@ ANSWERS = [
     "shell(command=…) runs a command.",
     "a < b, and x[0] is `1`. <b>Bold</b> [link](https://a.example) <tool",
     "current",
+    "Qwen wraps each call in <tool_call> tags, and Mistral uses [TOOL_CALLS].",
+    "模型用<tool_call>标签。",
+    "The error says <tool_use_error>no</tool_use_error>",
+    '[{"id": 1, "name": "shell"}, {"id": 2, "name": "pearl"}]',
+    '{"name": "shell", "description": "Runs it", "parameters": {}}',
+    "current_time() returns the time in your zone (Europe/Berlin)",
+    "```\nAction: shell\nAction Input: ls\n```\nThat is ReAct.",
+    "Use ``<tool_call>{}``, or\n~~~\n<tool_call>{}\n~~~\nor\n\n    <tool_call>{}\n\nas you like.",
+    'Call your function:\n```python\nshell("ls")\n```',
+    "<shell>\n<colour>white</colour></shell>",
+    "Action: none\n\nshell: zsh\n",
 ]
 
 
@@ -45,7 +77,7 @@ class Heard(list):
 
 
 def streamed(text, size):
-    gate = written_calls.Gate(heard := Heard(), TOOLS)
+    gate = Gate(heard := Heard(), TOOLS)
     for start in range(0, len(text), size):
         gate.write(text[start : start + size])
     if written_calls.find(text, TOOLS) is None:
@@ -57,14 +89,14 @@ def streamed(text, size):
 def test_a_written_call_is_held_back_however_the_stream_is_cut(size):
     for text in WRITTEN:
         assert streamed(f"Let me look.\n{text}", size) == "Let me look.\n", text
-    for text in WRITTEN + WHOLE:
-        assert streamed(text, size).strip("`xml\n") == "", text
+        assert streamed(text, size) == "", text
     for text in ANSWERS:
         assert streamed(text, size) == text
 
 
-def test_an_action_in_react_s_form_is_a_written_call():
-    assert written_calls.find("Thought: look\nAction: shell\nAction Input: ls", TOOLS) == 14
+@pytest.mark.parametrize("text", FOUND_AT_THE_END)
+def test_rarer_styles_are_found_in_the_whole_reply(text):
+    assert written_calls.find(text, TOOLS) is not None
 
 
 def in_turn(world, *replies):

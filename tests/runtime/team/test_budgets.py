@@ -199,3 +199,12 @@ async def test_room_that_another_node_takes_before_the_commit_is_not_given_twice
     monkeypatch.setattr(store, "_commit", overtaken)
     assert await api.code("POST", at("new", "chat"), {"content": "second"}) == 429
     assert world.rows("SELECT content FROM runs") == [("first",)]
+
+
+async def test_a_reply_that_is_all_reasoning_is_paid_for_as_the_server_counted(world):
+    priced = world.model.settings | {"price": {"input": 2, "output": 10}}
+    api = await world.start(models={"default": priced})
+    counted = {"usage": {"prompt_tokens": 1000, "completion_tokens": 16_000}}
+    world.model.intercept = lambda _: Reply(raw=[delta("length") | counted])
+    run = await api.chat("go")
+    assert (run["status"], run["usage"]["cost"]) == ("FAILED", pytest.approx(2 * 0.162))

@@ -16,6 +16,8 @@ PROPERTIES = {
     "order": {"type": "string", "enum": ["asc", "desc"]},
     "either": {"type": ["string", "integer"]},
     "page": {"anyOf": [{"$ref": "#/$defs/page"}, {"type": "null"}]},
+    "until": {"type": "string", "nullable": True},
+    "level": {"allOf": [{"enum": [1, 2]}]},
     "anything": {},
     "circle": {"$ref": "#/properties/circle"},
 }
@@ -54,6 +56,8 @@ def test_names(written, meant):
         ({"labels": '["red", 7]'}, {"labels": ["red", "7"]}),
         ({"labels": "red", "exact": None}, {"labels": ["red"]}),
         ({"page": '{"size": "3"}'}, {"page": {"size": 3}}),
+        ({"max_count": "5.0", "exact": "TRUE"}, {"max_count": 5, "exact": True}),
+        ({"level": "2", "page": "None"}, {"level": 2, "page": None}),
         ({"arguments": {"query": "x"}}, {"query": "x"}),
     ],
 )
@@ -74,6 +78,8 @@ def test_arguments(written, meant):
         {"exact": 1},
         {"exact": "yes"},
         {"labels": "red, green"},
+        {"labels": "red; green"},
+        {"labels": "None", "query": "None", "until": None},
         {"query": "a", "Query": "b"},
     ],
 )

@@ -6,6 +6,7 @@ from dataclasses import replace
 import anthropic
 
 from sayso.adapters.http_client import http_client
+from sayso.adapters.models import reply
 from sayso.adapters.models.anthropic.assembler import Assembler
 from sayso.adapters.models.anthropic.dialect import MessagesDialect
 from sayso.adapters.models.remote import CONNECT_SECONDS, RemoteModel
@@ -63,4 +64,5 @@ class AnthropicModel(RemoteModel):
         body, transcript = await self._worded(dialect.transcribed, request)
         assembler = Assembler(self.name, listener, request.tools, self._lessons)
         await self._read("/v1/messages", body, assembler)
-        return replace(assembler.result(transcript), sent=body)
+        with reply.charged(assembler.usage):
+            return replace(assembler.result(transcript), sent=body)

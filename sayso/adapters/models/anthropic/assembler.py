@@ -108,7 +108,7 @@ class Assembler:
         if any(block["type"] in THINKING for block in blocks):
             kept = {"seal": transcript.seal(message), "blocks": _layout(blocks)}
             message = replace(message, extras={EXTRAS: kept})
-        return Completion(message, self._usage())
+        return Completion(message, self.usage)
 
     def _checked_stop(self) -> object:
         reason = self._stop.get("stop_reason")
@@ -123,7 +123,8 @@ class Assembler:
             raise ModelError(f"{self._model} could not keep to the reply's schema.", transient=True)
         return reason
 
-    def _usage(self) -> Usage:
+    @property
+    def usage(self) -> Usage:
         """Anthropic counts cached tokens apart from the input; we count them as part of it."""
         count = self._counts.get
         cached = count("cache_read_input_tokens", 0)

@@ -76,7 +76,8 @@ class OpenAIModel(RemoteModel):
             self._lessons.put(_MARKS_ENDS, False)
             if marks_ends is None:
                 raise reply.broken_off(self.name)
-        return replace(assembler.result(), sent=body)
+        with reply.charged(assembler.usage):
+            return replace(assembler.result(), sent=body)
 
     def _learn(self, dialect: Dialect, failure: Failure, request: Request) -> str | None:
         versioned = re.search(r"/v\d|/deployments/", self._client.base_url.path)
@@ -97,7 +98,8 @@ class ResponsesModel(OpenAIModel):
         assembler = ResponsesAssembler(self.name, listener, request.tools, self._lessons)
         body = await self._worded(dialect.body, request)
         await self._read(_path(dialect, "/responses"), body, assembler)
-        return replace(assembler.result(), sent=body)
+        with reply.charged(assembler.usage):
+            return replace(assembler.result(), sent=body)
 
 
 def _path(dialect: Dialect, operation: str) -> str:

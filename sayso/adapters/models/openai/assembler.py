@@ -39,7 +39,7 @@ class Assembler:
         self._details: list[Json] = []
         self._extras: Json = {}
         self._calls: list[Draft] = []
-        self._usage = Usage()
+        self.usage = Usage()
         self._finish: object = None
 
     def feed(self, chunk: Json) -> None:
@@ -48,7 +48,7 @@ class Assembler:
             prompt = int(usage.get("prompt_tokens") or 0)
             # Gemini and xAI count thinking in the total, but not in the completion.
             rest = int(usage.get("total_tokens") or 0) - prompt if prompt else 0
-            self._usage = Usage(
+            self.usage = Usage(
                 prompt,
                 max(int(usage.get("completion_tokens") or 0), rest),
                 int(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0),
@@ -183,4 +183,4 @@ class Assembler:
         if self._details:
             extras["reasoning_details"] = self._details
         message = Message("assistant", text, calls, model=self._model, extras=extras)
-        return Completion(message, self._usage)
+        return Completion(message, self.usage)

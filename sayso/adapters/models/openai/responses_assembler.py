@@ -109,7 +109,11 @@ class ResponsesAssembler:
             text = reply.marked_as_cut(self._model, text, self._listener)
         extras = {} if reason else {EXTRAS: self._layout()}
         message = Message("assistant", text, calls, model=self._model, extras=extras)
-        return Completion(message, _usage(self._response.get("usage") or {}))
+        return Completion(message, self.usage)
+
+    @property
+    def usage(self) -> Usage:
+        return _usage((self._response or {}).get("usage") or {})
 
     def _draft(self, place: object, item: Json) -> Draft:
         ids = {PROVIDER_IDS: {"call": item.get("call_id"), "item": item.get("id")}}
