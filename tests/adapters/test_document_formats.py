@@ -20,7 +20,8 @@ from pptx.enum.chart import XL_CHART_TYPE
 from pypdf.annotations import Link, Text
 from pypdf.generic import NameObject, RectangleObject
 
-from sayso.adapters.documents import is_document, package, parsers, workbook
+from sayso.adapters.documents import is_document, layout, package, parsers, workbook
+from sayso.adapters.documents.phrases import Phrase
 from tests.support import documents
 
 
@@ -255,3 +256,33 @@ def test_an_outlook_message_is_read_with_its_attachments(tmp_path):
 )
 def test_text_that_resembles_mail_stays_text(text):
     assert not is_document(text.encode())
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_table"),
+    [
+        (["first.person@example.org", "second.person@example.org"], True),
+        (["please close the door now", "bitte die Tür jetzt schließen", "100"], True),
+        (["北京市海淀区中关村科技发展股份有限公司分公司"] * 2, True),
+        (["市的春天来得很早，河边的柳树已经发芽。人们在"] * 2, False),
+        (["and so the story goes on and on"] * 3, False),
+    ],
+)
+def test_pdf_rows_are_told_from_columns_of_prose(cells, is_table):
+    phrases = [
+        Phrase(cell, 250 * column, 250 * column + 200, 700 - 14 * row, 12)
+        for row in range(6)
+        for column, cell in enumerate(cells)
+    ]
+    lines = list(filter(None, layout.text(phrases, []).splitlines()))
+    assert len(lines) == (6 if is_table else len(phrases))
+
+
+@pytest.mark.parametrize(("rules", "count"), [(range(710, 620, -14), 6), ((710, 626), 12)])
+def test_rules_between_pdf_rows_keep_them_whole(rules, count):
+    page = [
+        (x, 700 - n * 14, 12, "where is the train station") for n in range(6) for x in (50, 300)
+    ]
+    drawing = " ".join(f"45 {y} m 550 {y} l S" for y in rules)
+    lines = parsers.document(documents.pdf(page, drawing=drawing)).splitlines()
+    assert sum("station" in line for line in lines) == count

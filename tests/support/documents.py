@@ -12,8 +12,13 @@ def _saved(save: Callable[[io.BytesIO], Any]) -> bytes:
     return out.getvalue()
 
 
-def pdf(*pages: str | list, password: str | None = None, annotations: tuple = ()) -> bytes:
-    """A page is one line of text, or a list of `(x, y, font size, text)`."""
+def pdf(
+    *pages: str | list, password: str | None = None, annotations: tuple = (), drawing: str = ""
+) -> bytes:
+    """A page is one line of text, or a list of `(x, y, font size, text)`.
+
+    `drawing` holds PDF operators that are run on each page.
+    """
     from pypdf import PdfWriter
     from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
@@ -27,7 +32,7 @@ def pdf(*pages: str | list, password: str | None = None, annotations: tuple = ()
         page[NameObject("/Resources")] = table(Font=table(F1=font))
         placed = [(50, 700, 12, text)] if isinstance(text, str) else text
         shown = (f"BT /F1 {size} Tf {x} {y} Td ({words}) Tj ET" for x, y, size, words in placed)
-        content.set_data("\n".join(shown).encode())
+        content.set_data("\n".join([drawing, *shown]).encode())
         page.replace_contents(content)
     for annotation in annotations:
         writer.add_annotation(0, annotation)

@@ -6,22 +6,25 @@ alignment can be read by a model as it is by a person.
 
 import re
 import statistics
+from bisect import bisect
 from collections import Counter
-from functools import partial
 from itertools import groupby, pairwise
 
-from sayso.adapters.documents.phrases import Phrase, join
+from sayso.adapters.documents.phrases import Box, Phrase, join
 
 MAX_INDENT = 300  # In characters.
 PROSE_CHARACTERS, PROSE_LINES = 20, 5
+ROW_LINES = 8  # More lines than this between two rules are not taken for a table's row.
+_INNER_PUNCTUATION = re.compile(r"[，。、；！？．،؛।]\s*\w|[,.;] \w")
 _LEADER = re.compile(r"(?:\. ?){8,}")
 
 
 Line = list[Phrase]
 
 
-def text(phrases: list[Phrase]) -> str:
-    blocks = filter(None, _columns(list(map(_in_order, _lines(phrases)))))
+def text(phrases: list[Phrase], shapes: list[Box]) -> str:
+    """`shapes` are the lines and boxes drawn on the page, which may be a table's borders."""
+    blocks = filter(None, _columns(list(map(_in_order, _lines(phrases))), shapes))
     return _LEADER.sub("... ", "\n\n".join(map(_aligned, blocks)))
 
 
@@ -43,19 +46,21 @@ def _in_order(phrases: Line) -> Line:
     return line
 
 
-def _columns(lines: list[Line]) -> list[list[Line]]:
+def _columns(lines: list[Line], shapes: list[Box]) -> list[list[Line]]:
     """Blocks of lines in reading order: columns of prose follow one another."""
     long = [p for line in lines for p in line if len(p.text) >= PROSE_CHARACTERS]
     starts = Counter(round(phrase.left) for phrase in long)
     for start in sorted(x for x, count in starts.items() if count >= PROSE_LINES):
         blocks: list[list[Line]] = []
         gutter, divided = start - 2, False
-        for crossed, group in groupby(lines, partial(_crosses, gutter)):
-            block = list(group)
+        ruled = _ruled(lines, shapes, gutter)
+        whole = [row or _crosses(gutter, line) for row, line in zip(ruled, lines, strict=True)]
+        for kept, group in groupby(zip(whole, lines, strict=True), lambda pair: pair[0]):
+            block = [line for _, line in group]
             left = [part for line in block if (part := [p for p in line if p.left < gutter])]
             right = [part for line in block if (part := [p for p in line if p.left >= gutter])]
-            if not crossed and _is_prose(left) and _is_prose(right):
-                blocks, divided = [*blocks, left, *_columns(right)], True
+            if not kept and _is_prose(left) and _is_prose(right) and not _has_short_cells(block):
+                blocks, divided = [*blocks, left, *_columns(right, shapes)], True
             else:
                 blocks.append(block)
         if divided:
@@ -67,12 +72,33 @@ def _crosses(gutter: float, line: Line) -> bool:
     return any(phrase.left < gutter < phrase.right for phrase in line)
 
 
+def _ruled(lines: list[Line], shapes: list[Box], gutter: float) -> list[bool]:
+    """For each line, whether it is in a table whose rules run on both sides of the gutter."""
+    left, right = (
+        {round(y) for box in shapes if box.left < x < box.right for y in (box.bottom, box.top)}
+        for x in (gutter - 40, gutter + 10)
+    )
+    rules = sorted(left & right)
+    bands = [bisect(rules, line[0].y) for line in lines]
+    rows = {n for n, count in Counter(bands).items() if 0 < n < len(rules) and count <= ROW_LINES}
+    return [len(rows) > 1 and band in rows for band in bands]
+
+
+def _has_short_cells(lines: list[Line]) -> bool:
+    """Whether most lines with two long phrases also carry a short one, such as an amount."""
+    long = [[len(phrase.text) >= PROSE_CHARACTERS for phrase in line] for line in lines]
+    rows = [row for row in long if sum(row) > 1]
+    return sum(not all(row) for row in rows) > len(rows) / 2
+
+
 def _is_prose(lines: list[Line]) -> bool:
     """Whether most lines are long and continue a sentence, as a table's rows do not."""
-    starts = [line[0].text for line in lines]
-    running = sum(
-        len(s) >= PROSE_CHARACTERS and s[0].isalpha() and not s[0].isupper() for s in starts
-    )
+    long = [line[0].text for line in lines if len(line[0].text) >= PROSE_CHARACTERS]
+    running = sum(s[0].islower() and " " in s for s in long)
+    # In a script without capitals, only punctuation shows that sentences run through the lines.
+    uncased = [s for s in long if s[0].isalpha() and s[0].lower() == s[0].upper()]
+    if sum(bool(_INNER_PUNCTUATION.search(s)) for s in uncased) >= len(uncased) / 4:
+        running += len(uncased)
     return running >= max(PROSE_LINES - 1, 0.4 * len(lines))
 
 

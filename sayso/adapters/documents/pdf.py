@@ -12,7 +12,7 @@ from pypdfium2 import raw
 from sayso.adapters.child import Unreadable
 from sayso.adapters.documents import layout
 from sayso.adapters.documents.notation import ENCRYPTED, SCAN, comment
-from sayso.adapters.documents.phrases import Characters
+from sayso.adapters.documents.phrases import Box, Characters
 
 SCAN_CHARACTERS = 200  # A scan may carry this much real text, such as a stamp or a page number.
 LONGEST_SIDE = 1568
@@ -53,12 +53,14 @@ def _opened(data: bytes) -> Any:
 
 def _page(page: Any, number: int) -> str:
     characters = Characters(text_page := page.get_textpage())
-    text = "" if characters.garbled else layout.text(characters.phrases())
-    images = [part.get_bounds() for part in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])]
+    parts = [part for part in page.get_objects() if part.type != raw.FPDF_PAGEOBJ_TEXT]
+    paths = [part for part in parts if part.type == raw.FPDF_PAGEOBJ_PATH]
+    shapes = [characters.upright(Box(*path.get_bounds())) for path in paths]
+    text = "" if characters.garbled else layout.text(characters.phrases(), shapes)
+    images = [part.get_bounds() for part in parts if part.type == raw.FPDF_PAGEOBJ_IMAGE]
     area = sum((right - left) * (top - bottom) for left, bottom, right, top in images)
     covered = area > 0.3 * page.get_width() * page.get_height()
-    # Letters may also be drawn as outlines.
-    drawn = not text and any(part.type != raw.FPDF_PAGEOBJ_TEXT for part in page.get_objects())
+    drawn = parts and not text  # Letters may also be drawn as outlines.
     remarks = list(dict.fromkeys(filter(None, _annotations(page, text_page))))
     if characters.garbled or drawn or (covered and len("".join(text.split())) < SCAN_CHARACTERS):
         lines = [SCAN.format(number), text]

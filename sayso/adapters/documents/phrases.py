@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pypdfium2 import raw
 
@@ -26,6 +26,13 @@ class Phrase:
     right: float
     y: float  # The baseline, counted upwards.
     size: float  # The height of its font.
+
+
+class Box(NamedTuple):
+    left: float
+    bottom: float
+    right: float
+    top: float
 
 
 class Characters:
@@ -64,6 +71,12 @@ class Characters:
             whole = phrase.text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
             phrase.text = re.sub(f"[{_HYPHENS}]", "-", whole)
         return found
+
+    def upright(self, box: Box) -> Box:
+        """A box on the page, turned as the phrases are."""
+        for _ in range(self._turns):
+            box = Box(-box.top, box.left, -box.bottom, box.right)
+        return box
 
     def _turns_at(self, index: int) -> int:
         return round(float(raw.FPDFText_GetCharAngle(self._page, index)) / (math.pi / 2)) % 4
