@@ -135,7 +135,7 @@ def test_slides_are_numbered_and_keep_their_charts():
     assert read(deck) == "[Slide 1]\n\n|  | Boats |\n| May | 31 |\n\n[Slide 2]\n\nEnd"
 
 
-def test_opendocument_keeps_margins_comments_and_superscripts():
+def test_opendocument_keeps_margins_comments_superscripts_and_symbols():
     names = " ".join(
         f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
         for name in ("office", "text", "style")
@@ -144,14 +144,19 @@ def test_opendocument_keeps_margins_comments_and_superscripts():
         "mimetype": "application/vnd.oasis.opendocument.text",
         "styles.xml": f"<office:document-styles {names}>"
         '<style:style style:name="up"><style:text-properties style:text-position="33% 58%"/>'
+        '</style:style><style:font-face style:name="S1" style:font-family="Symbol"/>'
+        '<style:style style:name="greek"><style:text-properties style:font-name="S1"/>'
         "</style:style><style:footer><text:p>Draft</text:p></style:footer></office:document-styles>",
         "content.xml": f"<office:document-content {names}><office:body><office:text><text:p>"
         '2<text:span text:style-name="up">n</text:span>'
-        "<office:annotation><text:p>Why?</text:p></office:annotation> ways"
+        "<office:annotation><text:p>Why?</text:p></office:annotation> ways "
+        '<text:span text:style-name="greek">m</text:span>g <text:ruby>'
+        "<text:ruby-base>山</text:ruby-base><text:ruby-text>やま</text:ruby-text></text:ruby>"
         "</text:p></office:text></office:body></office:document-content>",
     }
     assert (
-        parsers.document(documents.zipped(parts)) == "[Footer: Draft]\n\n2^(n) [Comment: Why?] ways"
+        parsers.document(documents.zipped(parts))
+        == "[Footer: Draft]\n\n2^(n) [Comment: Why?] ways μg 山(やま)"
     )
 
 
@@ -160,6 +165,7 @@ def test_rtf_keeps_margins_and_superscripts():
         rb"{\rtf1\ansi{\header Order 55\par}Gr\'f6\'dfe 10{\super 6} and H\sub 2\nosupersub O\par}"
     )
     assert parsers.document(data) == "[Header] Order 55\n\nGröße 10⁶ and H₂O"
+    assert parsers.document(rb"{\rtf1 10{\super\u8211\'966}\par}") == "10^(–6)"
 
 
 def test_an_epub_keeps_superscripts_and_separate_boxes():
@@ -286,3 +292,34 @@ def test_rules_between_pdf_rows_keep_them_whole(rules, count):
     drawing = " ".join(f"45 {y} m 550 {y} l S" for y in rules)
     lines = parsers.document(documents.pdf(page, drawing=drawing)).splitlines()
     assert sum("station" in line for line in lines) == count
+
+
+def test_word_reads_symbol_fonts_and_ruby_as_they_are_shown():
+    word = docx.Document()
+    word.styles.add_style("Greek", 2).font.name = "Symbol"
+    line = word.add_paragraph("5 ")
+    line.add_run("m").font.name = "Symbol"
+    line.add_run("g ")
+    line.add_run("\uf0b3 D", "Greek")
+    ruby = (
+        "<w:rt><w:r><w:t>やま</w:t></w:r></w:rt><w:rubyBase><w:r><w:t>山</w:t></w:r></w:rubyBase>"
+    )
+    line._p.append(parse_xml(f"<w:r {nsdecls('w')}><w:ruby>{ruby}</w:ruby></w:r>"))
+    assert read(word) == "5 μg ≥ Δ山(やま)"
+
+
+def test_slides_read_symbol_fonts():
+    deck = pptx.Presentation()
+    box = deck.slides.add_slide(deck.slide_layouts[6]).shapes.add_textbox(0, 0, 9, 9)
+    box.text = "m\uf0b3"
+    box.text_frame.paragraphs[0].runs[0].font.name = "Symbol"
+    assert read(deck) == "[Slide 1]\n\nμ≥"
+
+
+def test_rtf_reads_symbol_fonts():
+    data = (
+        rb"{\rtf1\ansi{\fonttbl{\f0 Arial;}{\f1\fcharset2{\*\panose 05}Symbol;}}"
+        rb"5 {\f1 m}g \f1\u-3917\'3f\'b1{\super a}\f0  a"
+        rb'{\field{\*\fldinst SYMBOL 87 \\f "Symbol" \\s 12}{\fldrslt\f1\fs24}}\par}'
+    )
+    assert parsers.document(data) == "5 μg ≥±^(α) aΩ"

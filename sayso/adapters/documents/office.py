@@ -1,4 +1,4 @@
-"""Word, PowerPoint and RTF files. What anydoc would drop is first rewritten as ordinary text."""
+"""Word and PowerPoint files. What anydoc would drop is first rewritten as ordinary text."""
 
 import copy
 import re
@@ -16,29 +16,17 @@ from sayso.adapters.documents.package import (
     relationship_id,
     shorten,
 )
+from sayso.adapters.documents.symbols import LEFT_OUT, in_unicode, is_symbolic
 
 NOTES = "[Notes]"
-
-_SYMBOLS = {
-    "Symbol": dict(zip("abgdelmnpqrstwDSW£³±´°®¹»-", "αβγδελμνπθρστωΔΣΩ≤≥±×°→≠≈−", strict=True)),
-    "Wingdings": dict(zip("o¨ûüýþà", "☐☐✗✓☒☑→", strict=True)),
-    "Wingdings 2": dict(zip("£OPRST", "☐✗✓☑☒☒", strict=True)),
-}
-
-_RTF_GROUP = re.compile(rb"\{(?:\\\*)?\\(header|footer|annotation)[lrf]?(?![a-z]) ?")
-_RTF_SHIFT = re.compile(
-    rb"(\\(super|sub)(?![a-z])(?:\s*\\(?!chftn|nosupersub|u-?\d)[a-z]+-?\d*)*+ ?[\r\n]*)"
-    rb"((?:[^\\{};]|\\'[0-9a-f]{2})+)(?=[\\{}])"
-)
 
 
 def word(package: Package, main: str) -> str:
     cut = shorten(package.amend(main).find("{*}body"))
     styles = {
-        attribute(style, "styleId"): position
+        attribute(style, "styleId"): style
         for name in package.related(main, "styles")
         for style in package.read(name).iter("{*}style")
-        if (position := attribute(style.find("{*}rPr/{*}vertAlign"), "val"))
     }
     comments = {
         attribute(entry, "id"): comment(attribute(entry, "author"), _text(entry))
@@ -61,20 +49,49 @@ def word(package: Package, main: str) -> str:
     return "\n\n".join([*dict.fromkeys(margins), body, *[TOO_LONG] * cut])
 
 
-def _amend_runs(part: Element, styles: dict[str, str], comments: dict[str, str]) -> None:
+def _amend_runs(part: Element, styles: dict[str, Element], comments: dict[str, str]) -> None:
+    _amend_symbols(part, styles)
     for properties in {mark.getparent() for mark in part.iter("{*}vertAlign", "{*}rStyle")}:
-        style = attribute(properties.find("{*}rStyle"), "val")
-        position = attribute(properties.find("{*}vertAlign"), "val") or styles.get(style)
+        style = styles.get(attribute(properties.find("{*}rStyle"), "val"))
+        position = _property(properties.getparent(), styles, "vertAlign", "val")
+        position = position or _property(style, styles, "vertAlign", "val")
         if position in ("superscript", "subscript"):
             for text in properties.getparent().iterfind("{*}t"):
                 text.text = shifted(text.text or "", up=position == "superscript")
     for mark in list(part.iter("{*}commentReference")):
         mark.addnext(made(mark, "t", comments.get(attribute(mark, "id"))))
-    for mark in list(part.iter("{*}noBreakHyphen", "{*}sym")):
-        mark.getparent().replace(mark, made(mark, "t", _character(mark)))
+    for ruby in list(part.iter("{*}ruby")):
+        base, reading = ("".join(map(_text, ruby.iterfind(n))) for n in ("{*}rubyBase", "{*}rt"))
+        ruby.getparent().replace(ruby, made(ruby, "t", f"{base}({reading})"))
     for field in list(part.iter("{*}ffData")):
         if (value := _field_value(field)) and (run := field.getparent().getparent()) is not None:
             run.addprevious(made(run, "r/t", value))
+
+
+def _property(owner: Element | None, styles: dict[str, Element], name: str, key: str) -> str:
+    """A text property of a run or a style. A style inherits from the one that it is based on."""
+    for _ in range(len(styles) + 1):  # Styles may be based on each other in a circle.
+        if owner is None:
+            break
+        if value := attribute(owner.find(f"{{*}}rPr/{{*}}{name}"), key):
+            return value
+        owner = styles.get(attribute(owner.find("{*}basedOn"), "val"))
+    return ""
+
+
+def _amend_symbols(part: Element, styles: dict[str, Element]) -> None:
+    fonts = {name: _property(style, styles, "rFonts", "ascii") for name, style in styles.items()}
+    styled = any(map(is_symbolic, fonts.values()))
+    direct = (mark for mark in part.iter("{*}rFonts") if is_symbolic(attribute(mark, "ascii")))
+    for run in part.iter("{*}r") if styled else (mark.getparent().getparent() for mark in direct):
+        paragraph = next(run.iterancestors("{*}p"), run)
+        named = (run.find("{*}rPr/{*}rStyle"), paragraph.find("{*}pPr/{*}pStyle"))
+        inherited = (fonts.get(attribute(style, "val"), "") for style in named)
+        font = attribute(run.find("{*}rPr/{*}rFonts"), "ascii") or next(filter(None, inherited), "")
+        for text in run.iterfind("{*}t") if is_symbolic(font) else ():
+            text.text = in_unicode(text.text or "", font)
+    for mark in list(part.iter("{*}noBreakHyphen", "{*}sym")):
+        mark.getparent().replace(mark, made(mark, "t", _character(mark)))
 
 
 def _character(mark: Element) -> str:
@@ -84,7 +101,7 @@ def _character(mark: Element) -> str:
     code, font = int(attribute(mark, "char") or "0", 16), attribute(mark, "font")
     if code > 0xFF and code >> 8 != 0xF0:
         return chr(code)
-    return _SYMBOLS.get(font, {}).get(chr(code & 0xFF), "[Symbol left out]")
+    return in_unicode(chr(code), font) if is_symbolic(font) else LEFT_OUT
 
 
 def _field_value(field: Element) -> str:
@@ -118,6 +135,7 @@ def slides(package: Package, main: str) -> str:
     for number, entry in enumerate(package.read(main).iterfind("{*}sldIdLst/{*}sldId"), 1):
         slide = package.amend(name := parts[relationship_id(entry)][1])
         for part in (slide, *map(package.amend, package.related(name, "notesSlide"))):
+            _amend_slide_symbols(part)
             for properties in part.iterfind(".//{*}rPr[@baseline]"):
                 if shift := float(properties.get("baseline").rstrip("%")):
                     for text in properties.getparent().iterfind("{*}t"):
@@ -129,6 +147,18 @@ def slides(package: Package, main: str) -> str:
         if package.related(name, "notesSlide"):
             shapes.append(_text_box(shapes, NOTES))
     return with_notes_named(Writer(package.saved(), "pptx").text())
+
+
+def _amend_slide_symbols(part: Element) -> None:
+    """A run names one font for its letters, and another for characters of the private use area."""
+    for text in part.iterfind(".//{*}r/{*}t"):
+        latin, symbol = (
+            attribute(text.getparent().find(f"{{*}}rPr/{{*}}{name}"), "typeface")
+            for name in ("latin", "sym")
+        )
+        if is_symbolic(latin) or is_symbolic(symbol):
+            shown = (in_unicode(c, (c >= "\uf000" and symbol) or latin) for c in text.text or "")
+            text.text = "".join(shown)
 
 
 def with_notes_named(text: str) -> str:
@@ -149,15 +179,3 @@ def _text_box(shapes: Element, text: str) -> Element:
     box = made(shapes, "sp/txBody")
     box[0].append(made(shapes.makeelement(etree.QName(drawing, "p")), "p/r/t", text))
     return box
-
-
-def rich_text(data: bytes) -> str:
-    def shift(found: re.Match[bytes]) -> bytes:
-        text = shifted(found[3].decode("latin-1"), up=found[2] == b"super")
-        escaped = (c if ord(c) < 256 else f"{{\\uc0\\u{ord(c)} }}" for c in text)
-        return found[1] + "".join(escaped).encode("latin-1")
-
-    def label(found: re.Match[bytes]) -> bytes:
-        return b"{ [%s] " % found[1].replace(b"annotation", b"comment").title()
-
-    return Writer(_RTF_GROUP.sub(label, _RTF_SHIFT.sub(shift, data)), "rtf").text()

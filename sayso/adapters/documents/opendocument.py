@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal
 
 from lxml import etree
@@ -17,8 +18,10 @@ from sayso.adapters.documents.package import (
     attribute,
     made,
     replace_with_text,
+    rewrite_text,
     shorten,
 )
+from sayso.adapters.documents.symbols import in_unicode, is_symbolic
 
 _TEXT = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}"
 
@@ -30,7 +33,11 @@ def read(package: Package, kind: Literal["odt", "ods", "odp"]) -> str:
     content = package.amend("content.xml")
     cut = shorten(content.find("{*}body"))
     styles = package.read("styles.xml") if "styles.xml" in package.names else content
+    _amend_symbols(content, styles)
     _shift(content, styles)
+    for ruby in list(content.iter("{*}ruby")):
+        base, reading = ("".join(part.itertext()) for part in (ruby[0], ruby[-1]))
+        replace_with_text(ruby, f"{base}({reading})")
     for note in list(content.iter("{*}annotation")):
         text = comment(note.findtext("{*}creator"), _text(note))
         if note.getparent().tag.endswith(("}table-cell", "}page")):
@@ -52,6 +59,26 @@ def read(package: Package, kind: Literal["odt", "ods", "odp"]) -> str:
     body = with_notes_named(Writer(package.saved(), kind).text())
     body = re.sub(r"(?m)^#+ (?=\[Slide \d+\]$)", "", body)
     return "\n\n".join([*dict.fromkeys(margins), body, *extras])
+
+
+def _amend_symbols(content: Element, styles: Element) -> None:
+    families, fonts = {}, {}
+    for part in (styles, content):
+        for face in part.iter("{*}font-face"):
+            families[attribute(face, "name")] = attribute(face, "font-family")
+        for style in part.iter("{*}style"):
+            properties = style.find("{*}text-properties")
+            fonts[attribute(style, "name")] = (
+                families.get(attribute(properties, "font-name"))
+                or attribute(properties, "font-family")
+                or fonts.get(attribute(style, "parent-style-name"), "")
+            )
+    if not any(map(is_symbolic, fonts.values())):
+        return
+    for element in content.iter("{*}p", "{*}h", "{*}span", "{*}a"):
+        nested = (element, *element.iterancestors())
+        named = (fonts.get(attribute(outer, "style-name")) for outer in nested)
+        rewrite_text(element, partial(in_unicode, font=next(filter(None, named), "")))
 
 
 def _shift(content: Element, styles: Element) -> None:

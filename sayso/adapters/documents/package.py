@@ -3,6 +3,7 @@
 import io
 import posixpath
 import zipfile
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
@@ -109,6 +110,13 @@ def made(beside: Element, path: str, text: str | None = None) -> Element:
     if text:
         inner.set("{http://www.w3.org/XML/1998/namespace}space", "preserve")
     return outer
+
+
+def rewrite_text(element: Element, rewrite: Callable[[str], str]) -> None:
+    """Rewrite the text that is directly inside an element of mixed content."""
+    element.text = element.text and rewrite(element.text)
+    for child in element:
+        child.tail = child.tail and rewrite(child.tail)
 
 
 def replace_with_text(element: Element, text: str) -> None:

@@ -127,10 +127,10 @@ def _package(data: bytes, kind: str | None) -> Iterable[str]:
 def _single_file(data: bytes, kind: str | None, depth: int) -> Iterable[str]:
     import olefile
 
-    from sayso.adapters.documents import mail, office
+    from sayso.adapters.documents import mail, rtf
 
     if kind == "rtf":
-        return [office.rich_text(data)]
+        return [rtf.read(data)]
     streams = {path[0] for path in olefile.OleFileIO(io.BytesIO(data)).listdir()}
     if "EncryptedPackage" in streams:
         raise Unreadable(ENCRYPTED)
