@@ -17,6 +17,7 @@ __all__ = [
     "Unreadable",
     "decoded",
     "decoded_with_encoding",
+    "encoding_named",
     "fitted",
     "is_document",
     "is_html",
@@ -58,7 +59,8 @@ def decoded_with_encoding(data: bytes, charset: str | None = None) -> tuple[str,
 
     if charset:
         with contextlib.suppress(LookupError, ValueError):  # Senders misstate it.
-            return data.decode(charset).removeprefix("\ufeff"), codecs.lookup(charset).name
+            stated = encoding_named(charset)
+            return data.decode(stated).removeprefix("\ufeff"), codecs.lookup(stated).name
     found = chardet.detect(
         data,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
@@ -68,6 +70,18 @@ def decoded_with_encoding(data: bytes, charset: str | None = None) -> tuple[str,
     text = data.decode(encoding := codecs.lookup(found or "utf-8").name, "replace")
     # ASCII is called UTF-8, so that any character can be added to the file.
     return text, "utf-8" if text.isascii() and len(text) == len(data) else encoding
+
+
+def encoding_named(label: str) -> str:
+    """The encoding that browsers use for a charset label: Windows-1252 for `iso-8859-1`, say."""
+    import webencodings
+
+    web = webencodings.lookup(label)
+    # Python's meaning is kept where a browser would refuse the text or ignore its byte order, and
+    # for ASCII, which senders also state for UTF-8.
+    if not web or web.name in ("replacement", "utf-16le") or "ascii" in label.lower():
+        return label
+    return str(web.codec_info.name)
 
 
 def plain_text(data: bytes, charset: str | None = None) -> str:
@@ -85,7 +99,7 @@ def plain_text(data: bytes, charset: str | None = None) -> str:
 
 def _names(charset: str, encoding: str) -> bool:
     try:
-        return codecs.lookup(charset).name == encoding
+        return codecs.lookup(encoding_named(charset)).name == encoding
     except (LookupError, ValueError):
         return False
 

@@ -2,21 +2,34 @@
 
 import email
 import email.policy
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from email.message import MIMEPart
+from typing import Any
 
 from sayso.adapters.child import Unreadable
-from sayso.adapters.documents import plain_text
+from sayso.adapters.documents import encoding_named
 
 # Gives the text of an attached file from its bytes, name, media type and charset.
 Read = Callable[[bytes, str, str, str | None], str]
 
 _HEADERS = ("From", "To", "Cc", "Bcc", "Reply-To", "Date", "Subject")
+_LABEL = re.compile(r"(?<==\?)[\w-]+(?=[?*])|(?<=\*=)[\w-]+(?=')")
+_NOTE = re.compile(r"\[[^][]*\]")
+
+
+class _Policy(email.policy.EmailPolicy):
+    def header_fetch_parse(self, name: str, value: str) -> Any:
+        """A charset label in a subject, a sender or a file name means what it means in a body."""
+        return super().header_fetch_parse(name, _LABEL.sub(lambda m: encoding_named(m[0]), value))
+
+
+_POLICY: Any = _Policy()  # The stubs tie a policy to one class of message.
 
 
 def eml(data: bytes, read: Read) -> Iterator[str]:
     data = data.removeprefix(b"\xef\xbb\xbf").lstrip()
-    return _message(email.message_from_bytes(data, policy=email.policy.default), read)
+    return _message(email.message_from_bytes(data, policy=_POLICY), read)
 
 
 def _message(message: MIMEPart, read: Read) -> Iterator[str]:
@@ -34,7 +47,10 @@ def _part(part: MIMEPart, read: Read) -> Iterator[str]:
                 one for one in parts if one.is_multipart() or one.get_content_subtype() == "html"
             ]
             invitations = [one for one in parts if one.get_content_subtype() == "calendar"]
-            parts = (rich[-1:] or parts[:1]) + invitations
+            plain = [one for one in parts if one not in rich + invitations]
+            versions = (list(_part(one, read)) for one in [*reversed(rich), *plain])
+            yield from _first_with_text(versions)
+            parts = invitations
         for one in parts:
             if kind == "message/rfc822":
                 yield "\n[Attached message]"
@@ -42,6 +58,16 @@ def _part(part: MIMEPart, read: Read) -> Iterator[str]:
     elif isinstance(data := part.get_payload(decode=True), bytes):
         name = part.get_filename() or ("" if kind.startswith("text/") else kind)
         yield _content(read, data, name, kind, part.get_content_charset())
+
+
+def _first_with_text(versions: Iterable[list[str]]) -> list[str]:
+    """The first version of a body that has text, and the notes on what earlier ones left out."""
+    notes: list[str] = []
+    for version in versions:
+        if _NOTE.sub("", "".join(version)).strip():
+            return version + [note for note in notes if not note.startswith("\n[Body left out")]
+        notes += version
+    return notes
 
 
 def msg(data: bytes, read: Read) -> Iterator[str]:
@@ -52,13 +78,13 @@ def msg(data: bytes, read: Read) -> Iterator[str]:
     values = (message.sender, ", ".join(recipients), message.sent_date, message.subject)
     for name, value in zip(("From", "Recipients", "Date", "Subject"), values, strict=True):
         if value:
-            yield f"{name}: {email.policy.default.header_fetch_parse('Subject', str(value))}"
-    if page := message.html_body:
-        yield _content(read, page.encode(), "", "text/html", "utf-8")
-    elif message.body is None:
-        yield "\n[The body is left out: it is empty, or stored only in Outlook's compressed RTF.]"
-    else:
-        yield "\n" + plain_text(message.body.rstrip("\0").encode(), "utf-8")
+            yield f"{name}: {_POLICY.header_fetch_parse('Subject', str(value))}"
+    bodies = {"text/html": message.html_body, "text/plain": message.body}
+    yield from _first_with_text(
+        [_content(read, body.rstrip("\0").encode(), "", kind, "utf-8")]
+        for kind, body in bodies.items()
+        if body
+    ) or ["\n[The body is left out: it is empty, or stored only in Outlook's compressed RTF.]"]
     for file in message.attachments:
         name = file.file_name or "an Outlook item"
         if file.attached_by_value and file.file_bytes:
