@@ -1,7 +1,9 @@
 """What each format's reader keeps. The readers are called directly, without the child process."""
 
+import base64
 import datetime
 import io
+import re
 import zipfile
 from email.message import EmailMessage
 
@@ -15,6 +17,7 @@ from docx.oxml.ns import nsdecls
 from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.cell.text import InlineFont
 from openpyxl.comments import Comment
+from openpyxl.styles import Font
 from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
 from pypdf.annotations import Link, Text
@@ -323,3 +326,56 @@ def test_rtf_reads_symbol_fonts():
         rb'{\field{\*\fldinst SYMBOL 87 \\f "Symbol" \\s 12}{\fldrslt\f1\fs24}}\par}'
     )
     assert parsers.document(data) == "5 μg ≥±^(α) aΩ"
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding", "text"),
+    [("iso-8859-1", "cp1252", "5 € “ok”"), ("gb2312", "gbk", "朱镕基"), ("cp850", "cp850", "Köln")],
+)
+def test_a_charset_label_in_mail_means_what_it_means_in_browsers(label, encoding, text):
+    encoded = base64.b64encode(text.encode(encoding)).decode()
+    mail = f"Subject: =?{label}?B?{encoded}?=\nContent-Type: text/plain; charset={label}\n\n{text}"
+    assert parsers.document(mail.encode(encoding)) == f"Subject: {text}\n\n{text}"
+
+
+@pytest.mark.parametrize(("page", "note"), [("<p></p>", ""), ("<img src=a>", "[Picture left out]")])
+def test_an_html_version_without_text_does_not_hide_the_plain_body(page, note):
+    mail = EmailMessage()
+    mail["Subject"] = "Code"
+    mail.set_content("It is 4711")
+    mail.add_alternative(page, subtype="html")
+    assert parsers.document(bytes(mail)) == f"Subject: Code\n\nIt is 4711\n\n{note}".strip()
+
+
+@pytest.mark.parametrize(
+    ("page", "shown"),
+    [
+        ("10<sup><i>x</i>2</sup> 10<sup><b>-</b>3</sup>", "10^(x2) 10⁻³"),
+        ('<span style="text-decoration: line-through">$<b>20</b></span>$15', "~~$20~~$15"),
+        (
+            "<style>.sale .old, b:hover { text-decoration: line-through }</style>"
+            '<p class="sale"><b class="old">20</b>15</p><b class="old">9</b>',
+            "~~20~~15\n\n9",
+        ),
+        ('5 <font face="Symbol">m</font>g <ruby>山<rt>やま</rt></ruby>', "5 μg 山(やま)"),
+        ("<svg><text>Sales 42</text></svg><svg><path/></svg>", "[Picture left out: Sales 42]"),
+        ('<video><source src="a.mp4"></video>', "[Video left out: a.mp4]"),
+    ],
+)
+def test_a_page_keeps_what_its_styling_and_media_mean(page, shown):
+    assert parsers.html(page.encode()) == shown
+
+
+def test_a_workbook_keeps_struck_cells_symbols_and_the_links_of_formulas():
+    book = openpyxl.Workbook()
+    book.active.append([20, "m", '=HYPERLINK("https://example.org/","Map")'])
+    book.active["A1"].font, book.active["B1"].font = Font(strike=True), Font(name="Symbol")
+    book.save(out := io.BytesIO())
+    with zipfile.ZipFile(out) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    sheet = "xl/worksheets/sheet1.xml"  # A spreadsheet program stores the formula's value.
+    parts[sheet] = re.sub(
+        rb"><f>(.*)</f>.*?</c>", rb' t="str"><f>\1</f><v>Map</v></c>', parts[sheet]
+    )
+    text = parsers.document(documents.zipped(parts))
+    assert text.endswith("| ~~20~~ | μ | Map (https://example.org/) |")

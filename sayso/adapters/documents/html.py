@@ -4,9 +4,10 @@ import re
 
 from lxml import etree, html
 
+from sayso.adapters.documents import css
 from sayso.adapters.documents.markdown import Writer, picture
-from sayso.adapters.documents.notation import TOO_LONG, shifted
-from sayso.adapters.documents.package import Element, Package, attribute, shorten, zipped
+from sayso.adapters.documents.notation import TOO_LONG
+from sayso.adapters.documents.package import Element, Package, replace_with_text, shorten, zipped
 
 _BOOK = {
     "mimetype": b"application/epub+zip",
@@ -16,7 +17,7 @@ _BOOK = {
     b'<item id="page" href="page.xhtml" media-type="application/xhtml+xml"/></manifest>'
     b'<spine><itemref idref="page"/></spine></package>',
 }
-_UNSEEN = ("script", "style", "template", "svg", "head", "annotation", "datalist")
+_UNSEEN = ("script", "style", "template", "head", "annotation", "datalist")
 _BOXES = "div address article aside center dd details dl dt fieldset figcaption figure footer"
 _BOXES += " form header legend main nav section summary"
 _BLOCKS = "p div table ul ol pre blockquote h1 h2 h3 h4 h5 h6 hr"
@@ -24,7 +25,6 @@ _STRUCTURE = {*_BLOCKS.split(), *"html body li tr td th thead tbody tfoot captio
 _MAX_DEPTH = 100  # anydoc refuses deep nesting, which unclosed tags soon cause.
 _KEPT_ATTRIBUTES = ("colspan", "rowspan", "start", "type", "value", "reversed", "display")
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|&#(?:[0-8]|1[124-9]|2\\d|3[01]);")
-_SHIFTING_CLASS = re.compile(r"\.([\w-]+)\s*\{[^}]*vertical-align:\s*(super|sub)")
 
 
 def page(source: str) -> str:
@@ -35,7 +35,7 @@ def page(source: str) -> str:
     if (root := etree.fromstring(_NOT_IN_XML.sub(" ", source).encode() or b" ", parser)) is None:
         return ""
     title = " ".join(root.findtext("head/title", "").split())
-    _shift(root, "".join(style.text or "" for style in root.iter("style")))
+    _amend(root, "".join(style.text or "" for style in root.iter("style")))
     etree.strip_elements(root, *_UNSEEN, with_tail=False)
     if (body := root.find("body")) is None:
         return ""
@@ -68,7 +68,7 @@ def book(package: Package) -> str:
     styles = b"".join(sheets).decode(errors="replace")
     for name in package.names:
         if name.endswith((".xhtml", ".html", ".htm")) and package.archive.read(name).strip():
-            _shift(chapter := package.amend(name), styles)
+            _amend(chapter := package.amend(name), styles)
             _separate(chapter)
     return Writer(package.saved(), "epub").text()
 
@@ -88,21 +88,30 @@ def _separate(root: Element) -> None:
             outer.tag = namespace + brace + "div"
 
 
-def _shift(root: Element, styles: str) -> None:
-    """Rewrite superscripts and subscripts."""
-    classes = dict(_SHIFTING_CLASS.findall(styles))
-    for reference in root.iter("{*}a"):
-        if attribute(reference, "type") == "noteref" and (reference.text or "").isdigit():
-            reference.text = shifted(reference.text, up=True)
-    for element in root.iter("{*}sup", "{*}sub", "{*}span"):
-        position = element.tag.rpartition("}")[2]
-        if position == "span":
-            named = (classes.get(name, "") for name in element.get("class", "").split())
-            inline = re.findall(r"vertical-align:\s*(super|sub)", element.get("style", ""))
-            position = "".join([*inline, *named])
-        for inner in element.iter("*") if position else ():
-            if inner.text and not inner.text.startswith("["):  # A reference such as [1] is clear.
-                inner.text = shifted(inner.text, up=position.startswith("sup"))
+def _amend(root: Element, styles: str) -> None:
+    """Write as text what anydoc would drop from both pages and books."""
+    css.apply(root, styles)
+    for drawing in root.xpath(".//*[local-name()='svg'][not(ancestor::*[local-name()='svg'])]"):
+        _describe_drawing(drawing)
+    for element in list(root.iter("{*}video", "{*}audio", "{*}object", "{*}embed", "{*}rt")):
+        namespace, brace, name = element.tag.rpartition("}")
+        if name != "rt":
+            address = "".join(element.xpath("(@src | @data | */@src)[1]"))[:200]
+            what = name.title() if name in ("video", "audio") else "Embedded file"
+            css.enclose(element, f" [{what} left out{f': {address}' * bool(address)}] ", " ")
+            element.tag = namespace + brace + "span"
+        elif element.getparent().find("{*}rp") is None:
+            css.enclose(element, "(", ")")
+
+
+def _describe_drawing(drawing: Element) -> None:
+    """Replace an SVG drawing with a note that has its labels. A mere icon gets none."""
+    labels = (" ".join(" ".join(text.itertext()).split()) for text in drawing.iter("{*}text"))
+    title = drawing.get("aria-label") or drawing.findtext("{*}title")
+    described = "; ".join(filter(None, (title, *labels)))
+    is_picture = drawing.get("role") == "img" or drawing.find(".//{*}image") is not None
+    shown = (described or is_picture) and drawing.get("aria-hidden") != "true"
+    replace_with_text(drawing, f" {picture(described)} " if shown else "")
 
 
 def _arrange(body: Element) -> bool:

@@ -21,6 +21,18 @@ def shifted(text: str, *, up: bool) -> str:
     return text.replace(core, f"{'^' if up else '_'}({core})")
 
 
+def struck(text: str) -> str:
+    return text.replace(core, f"~~{core}~~") if (core := text.strip()) else text
+
+
+def formula_link(formula: str) -> str:
+    """What to add to a cell whose formula makes a link: the address, or else the formula."""
+    if "HYPERLINK(" not in formula.upper():
+        return ""
+    written = re.match(r'(?i)\s*HYPERLINK\(\s*"([^"]*)"\s*[,;)]', formula)
+    return f" ({written[1]})" if written else f" (={formula})"
+
+
 def comment(author: str | None, text: str) -> str:
     by = f" by {author.strip()}" if author and author.strip() else ""
     return f" [Comment{by}: {' '.join(text.split())}]"

@@ -10,7 +10,14 @@ from lxml import etree
 
 from sayso.adapters.child import Unreadable
 from sayso.adapters.documents.markdown import Writer, table_lines
-from sayso.adapters.documents.notation import ENCRYPTED, TOO_LONG, comment, shifted
+from sayso.adapters.documents.notation import (
+    ENCRYPTED,
+    TOO_LONG,
+    comment,
+    formula_link,
+    shifted,
+    struck,
+)
 from sayso.adapters.documents.office import NOTES, with_notes_named
 from sayso.adapters.documents.package import (
     Element,
@@ -38,6 +45,8 @@ def read(package: Package, kind: Literal["odt", "ods", "odp"]) -> str:
     for ruby in list(content.iter("{*}ruby")):
         base, reading = ("".join(part.itertext()) for part in (ruby[0], ruby[-1]))
         replace_with_text(ruby, f"{base}({reading})")
+    if kind == "ods":
+        _amend_cells(content, styles)
     for note in list(content.iter("{*}annotation")):
         text = comment(note.findtext("{*}creator"), _text(note))
         if note.getparent().tag.endswith(("}table-cell", "}page")):
@@ -62,7 +71,8 @@ def read(package: Package, kind: Literal["odt", "ods", "odp"]) -> str:
 
 
 def _amend_symbols(content: Element, styles: Element) -> None:
-    families, fonts = {}, {}
+    families: dict[str, str] = {}
+    fonts: dict[str, str] = {}
     for part in (styles, content):
         for face in part.iter("{*}font-face"):
             families[attribute(face, "name")] = attribute(face, "font-family")
@@ -92,6 +102,21 @@ def _shift(content: Element, styles: Element) -> None:
         position = positions.get(attribute(span, "style-name"), "0%")
         if position not in ("0%", "0") and span.text:
             span.text = shifted(span.text, up=not position.startswith(("sub", "-")))
+
+
+def _amend_cells(content: Element, styles: Element) -> None:
+    striking = {
+        attribute(properties.getparent(), "name")
+        for part in (styles, content)
+        for properties in part.iter("{*}text-properties")
+        if attribute(properties, "text-line-through-style") not in ("", "none")
+    }
+    for cell in content.iter("{*}table-cell"):
+        if striking and attribute(cell, "style-name") in striking:
+            for paragraph in cell.iterfind("{*}p"):
+                rewrite_text(paragraph, struck)
+        if address := formula_link(attribute(cell, "formula").partition("=")[2]):
+            _append(cell, address)
 
 
 def _text(element: Element) -> str:

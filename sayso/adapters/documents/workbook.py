@@ -8,20 +8,21 @@ formulas that have no stored value.
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from lxml import etree
 
 from sayso.adapters.documents.markdown import Writer, table_lines
-from sayso.adapters.documents.notation import comment, shifted
+from sayso.adapters.documents.notation import comment, formula_link, shifted, struck
 from sayso.adapters.documents.package import (
     Element,
     Package,
-    attribute,
     made,
     parsed,
     relationship_id,
     zipped,
 )
+from sayso.adapters.documents.symbols import in_unicode, is_symbolic
 
 BATCH_CELLS = 20_000
 _BLANK = "\ue000"  # Put in a batch's first cell, since anydoc crops empty rows and columns.
@@ -41,10 +42,41 @@ def read(package: Package, main: str) -> Iterator[str]:
             yield from _Sheet(book, name).lines()
 
 
+class _Font(NamedTuple):
+    """The properties of a font that change what a text means."""
+
+    symbols: str = ""
+    position: str = ""
+    strike: bool = False
+
+    @classmethod
+    def of(cls, properties: Element | None) -> "_Font":
+        children = () if properties is None else properties.iterchildren("*")
+        values = {child.tag.rpartition("}")[2]: child.get("val", "true") for child in children}
+        name = values.get("name") or values.get("rFont", "")
+        return cls(
+            name if is_symbolic(name) else "",
+            values.get("vertAlign", "").replace("baseline", ""),
+            values.get("strike") in ("1", "true"),
+        )
+
+    def shown(self, text: str) -> str:
+        text = in_unicode(text, self.symbols)
+        text = shifted(text, up=self.position == "superscript") if self.position else text
+        return struck(text) if self.strike and "~~" not in text else text
+
+
 class _Book:
     def __init__(self, package: Package, main: str) -> None:
         self.package, self.root = package, package.read(main)
         self.styles = b"".join(map(package.archive.read, package.related(main, "styles")[:1]))
+        styles = parsed(self.styles or b"<styleSheet/>")
+        fonts = {str(n): _Font.of(f) for n, f in enumerate(styles.iterfind("{*}fonts/{*}font"))}
+        self.fonts = {
+            str(number): font
+            for number, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf"))
+            if any(font := fonts.get(style.get("fontId"), _Font()))
+        }
         self.strings = [
             _string(item)
             for name in package.related(main, "sharedStrings")
@@ -89,6 +121,7 @@ class _Sheet:
             self._merged[row].append((column, _place(last or first)))
         self._covering: list[tuple[int, Place, str]] = []
         self._remarks: dict[int, dict[int, str]] = defaultdict(lambda: defaultdict(str))
+        self._fonts: dict[int, dict[int, _Font]] = defaultdict(dict)
         for (row, column), remark in self._links_and_comments():
             self._remarks[row][column] += remark
 
@@ -119,7 +152,7 @@ class _Sheet:
         hidden: set[int] = set()
         for row in _stream(self._book.package, self._name, "row"):
             number = int(row.get("r") or number + 1)
-            if not (last_column := self._prepare(row)):
+            if not (last_column := self._prepare(row, number)):
                 continue
             if batch and (number - first) * max(width, last_column) > BATCH_CELLS:
                 yield first, hidden, batch
@@ -135,10 +168,10 @@ class _Sheet:
         if batch:
             yield first, hidden, batch
 
-    def _prepare(self, row: Element) -> int:
+    def _prepare(self, row: Element, number: int) -> int:
         """Put each cell's text into the cell itself. Returns the last column that holds a value."""
         last = None
-        for cell in row:
+        for position, cell in enumerate(row, 1):
             held = {child.tag.rpartition("}")[2]: child for child in cell}
             value = held["v"].text if "v" in held else None
             if value and cell.get("t") == "s":
@@ -151,11 +184,21 @@ class _Sheet:
                 _fill(cell, f"={held['f'].text or '(a copy of an earlier formula)'}")
             elif not value:
                 continue
+            font = self._book.fonts.get(cell.get("s"))
+            address = formula_link(held["f"].text or "") if value and "f" in held else ""
+            if font or address:
+                column = _place(cell.get("r", ""))[1] or position
+                if font:
+                    self._fonts[number][column] = font
+                if address and address != f" ({value})":
+                    self._remarks[number][column] += address
             last = cell
         return 0 if last is None else _place(last.get("r", ""))[1] or len(row)
 
     def _completed(self, number: int, cells: list[str]) -> list[str]:
         """A row with its merged cells repeated, and its links and comments added."""
+        for column, font in self._fonts.pop(number, {}).items():
+            cells[column - 1 : column] = map(font.shown, cells[column - 1 : column])
         for column, last in self._merged.pop(number, ()):
             self._covering.append((column, last, "".join(cells[column - 1 : column])))
         self._covering = [merged for merged in self._covering if merged[1][0] >= number]
@@ -203,9 +246,7 @@ def _string(item: Element) -> str:
         if child.tag.endswith("}t"):
             text += child.text or ""
         elif child.tag.endswith("}r"):
-            run = child.findtext("{*}t", "")
-            position = attribute(child.find("{*}rPr/{*}vertAlign"), "val")
-            text += shifted(run, up=position == "superscript") if "script" in position else run
+            text += _Font.of(child.find("{*}rPr")).shown(child.findtext("{*}t", ""))
     return _ESCAPE.sub(lambda found: chr(code) if (code := int(found[1], 16)) > 31 else " ", text)
 
 
