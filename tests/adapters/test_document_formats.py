@@ -379,3 +379,15 @@ def test_a_workbook_keeps_struck_cells_symbols_and_the_links_of_formulas():
     )
     text = parsers.document(documents.zipped(parts))
     assert text.endswith("| ~~20~~ | μ | Map (https://example.org/) |")
+
+
+@pytest.mark.parametrize(
+    ("drawing", "noted"),
+    [
+        ("50 500 20 40 re f 80 500 20 90 re f 110 500 20 60 re f", True),
+        ("50 500 m 100 580 l 150 530 l S", True),
+        ("50 500 90 50 re S 140 500 60 50 re S 200 500 70 50 re S 50 400 m 500 400 l S", False),
+    ],
+)
+def test_a_chart_drawn_in_a_pdf_is_noted_but_a_grid_is_not(drawing, noted):
+    assert ("chart is left out" in parsers.document(documents.pdf("May", drawing=drawing))) == noted

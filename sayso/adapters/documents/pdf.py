@@ -11,11 +11,13 @@ from pypdfium2 import raw
 
 from sayso.adapters.child import Unreadable
 from sayso.adapters.documents import layout
+from sayso.adapters.documents.drawings import has_drawing
 from sayso.adapters.documents.notation import ENCRYPTED, SCAN, comment
 from sayso.adapters.documents.phrases import Box, Characters
 
 SCAN_CHARACTERS = 200  # A scan may carry this much real text, such as a stamp or a page number.
 LONGEST_SIDE = 1568
+DRAWING = "[A drawing or chart is left out. Only its labels are given.]"
 
 
 def read(data: bytes) -> Iterator[str]:
@@ -68,6 +70,7 @@ def _page(page: Any, number: int) -> str:
         lines = [f"[Page {number}]", text, "[Picture left out. The text may come from OCR of it.]"]
     elif text or remarks:
         lines = [f"[Page {number}]", text, "[Picture left out]" * bool(images)]
+        lines.append(DRAWING * has_drawing(paths, shapes))
     else:
         lines = [f"[Page {number} has no text]"]
     return "\n".join(filter(None, lines + remarks))
