@@ -17,10 +17,13 @@ _PROXY = re.compile(r"(https?|socks5h?)://([^/?#\s]*@)?([\w.-]+|\[[\da-f:]+\])(:
 def _address(schemes: tuple[str, ...], value: SecretStr) -> SecretStr:
     """The message never repeats it, as it may hold a password."""
     scheme, _, rest = value.get_secret_value().partition("://")
-    scheme = scheme.lower().partition("+")[0]  # Other programs name their driver there.
+    if (scheme := scheme.lower()) not in schemes and schemes[0] == "postgresql":
+        scheme = scheme.partition("+")[0]  # Other programs name their driver there.
     advice = f'Write it like "{_EXAMPLES[schemes[0]]}"'
     if scheme not in schemes:
-        raise ValueError(f"it does not begin with {schemes[0]}://. {advice}")
+        raise ValueError(
+            f"it does not begin with {' or '.join(f'{s}://' for s in schemes)}. {advice}"
+        )
     try:
         parts = urlsplit(url := f"{scheme}://{rest}")
         sound = "," in parts.netloc or parts.port != 0  # A list of hosts is the driver's to read.
@@ -32,14 +35,16 @@ def _address(schemes: tuple[str, ...], value: SecretStr) -> SecretStr:
 
 
 DatabaseUrl = Annotated[Secret, AfterValidator(partial(_address, ("postgresql", "postgres")))]
-RedisUrl = Annotated[Secret, AfterValidator(partial(_address, ("redis", "rediss", "unix")))]
+_REDIS_SCHEMES = ("redis", "rediss", "redis+sentinel", "rediss+sentinel", "unix")
+RedisUrl = Annotated[Secret, AfterValidator(partial(_address, _REDIS_SCHEMES))]
 
 
 def server_passwords(*urls: SecretStr | None) -> list[str]:
     found = []
     for parts in (urlsplit(url.get_secret_value()) for url in urls if url):
         found += [parts.password, unquote(parts.password)] if parts.password else []
-        found += parse_qs(parts.query).get("password", [])
+        options = parse_qs(parts.query)
+        found += [value for name in options if name.endswith("password") for value in options[name]]
     return found
 
 

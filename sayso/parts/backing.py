@@ -34,12 +34,14 @@ async def opened(
     async with contextlib.AsyncExitStack() as stack:
         redis = None
         if settings.redis_url:
-            from sayso.adapters.redis import RedisBroker
+            from sayso.adapters.redis import RedisBroker, Unusable
 
-            redis = RedisBroker(settings.redis_url.get_secret_value())
-            stack.push_async_callback(redis.close)
-            if problem := await redis.check():
-                raise datadir.CannotStart(secrets.mask(problem))
+            try:
+                redis = RedisBroker(settings.redis_url.get_secret_value())
+                stack.push_async_callback(redis.close)
+                await redis.check()  # If it is merely down, the node starts without it.
+            except Unusable as error:
+                raise datadir.CannotStart(secrets.mask(str(error))) from None
         queue = redis or MemoryQueue()
         if not (url := settings.postgres):
             stack.enter_context(datadir.occupy(settings, say))

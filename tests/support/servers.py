@@ -109,6 +109,10 @@ class Postgres(Server):
 class Redis(Server):
     abrupt = signal.SIGKILL
 
+    def __init__(self, *settings, sentinel=False):
+        """Each setting is a line of its file, where `{port}` stands for its port."""
+        self._settings, self._flags = settings, ["--sentinel"] * sentinel
+
     def url(self, number=0):
         return f"redis://127.0.0.1:{self.port}/{number}"
 
@@ -116,20 +120,20 @@ class Redis(Server):
         with redis.Redis.from_url(self.url()) as client:
             return client.execute_command(*words)
 
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def _set_up(self):
+        lines = "\n".join(["bind 127.0.0.1", "port {port}", "logfile log", *self._settings])
+        (self.folder / "redis.conf").write_text(lines.format(port=self.port))
+
     def _command(self):
-        return [
-            program("redis-server"),
-            "--bind",
-            "127.0.0.1",
-            "--port",
-            str(self.port),
-            "--save",
-            "",
-        ]
+        return [program("redis-server"), "redis.conf", *(self._flags or ["--save", ""])]
 
     def _answers(self):
-        with contextlib.suppress(redis.ConnectionError):
-            return self.command("PING")
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
 def query(url, statement):

@@ -188,16 +188,18 @@ async def postgres(settings: Settings) -> Findings:
 async def redis(settings: Settings) -> Findings:
     if not settings.redis_url:
         return
-    from sayso.adapters.redis import RedisBroker
+    from sayso.adapters.redis import RedisBroker, Unusable
 
-    broker = RedisBroker(settings.redis_url.get_secret_value())
     try:
-        if problem := await broker.check():
-            yield Finding("problem", problem, "Check redis_url, and the server.")
-        else:
-            yield Finding("ok", "It answers.")
-    finally:
-        await broker.close()
+        broker = RedisBroker(settings.redis_url.get_secret_value())
+        try:
+            problem = await broker.check()
+        finally:
+            await broker.close()
+    except Unusable as error:
+        problem = str(error)
+    fix = "Check redis_url, and the server. One that uses TLS needs rediss://."
+    yield Finding("problem", problem, fix) if problem else Finding("ok", "It answers.")
 
 
 def absent_extras(settings: Settings) -> Iterator[Finding]:

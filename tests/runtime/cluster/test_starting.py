@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from sayso.adapters.store import database
-from tests.support.api import ADMIN_TOKEN
+from tests.support.api import ADMIN_TOKEN, eventually
 from tests.support.world import World
 
 PASSWORD = "s3cret-pa55"
@@ -26,18 +26,35 @@ async def test_nodes_start_together_on_an_empty_database(world, cluster):
 
 
 @pytest.mark.parametrize(
-    ("key", "url", "name"),
+    ("key", "url", "cause"),
     [
-        ("database_url", "postgresql://sayso:{}@127.0.0.1:{}/sayso", "PostgreSQL"),
-        ("redis_url", "redis://:{}@127.0.0.1:{}/0", "Redis"),
+        ("database_url", "postgresql://sayso:{}@127.0.0.1:{}/sayso", "PostgreSQL at 127.0.0.1:"),
+        ("redis_url", "redis://:{}@127.0.0.1:{}/0?colour=red", "no option 'colour'"),
     ],
 )
-async def test_an_unreachable_server_is_named_without_its_password(tmp_path, key, url, name):
+async def test_an_unusable_server_is_named_without_its_password(tmp_path, key, url, cause):
     async with World(tmp_path) as world:  # Nothing listens on its port.
         world.configure(**{key: url.format(PASSWORD, world.port)})
         status, output = await world.command("serve")
-    assert status and f"{name} at 127.0.0.1:{world.port}" in output
+    assert status and cause in output
     assert PASSWORD not in output and "Traceback" not in output
+
+
+async def test_a_node_starts_without_redis_and_catches_up(world, redis):
+    async def health():
+        return (await api.data("GET", "/readyz"))["redis"]
+
+    async def recovered():
+        return await health() == "ok"
+
+    redis.stop()
+    api = await world.start(redis_url=redis.url())
+    assert f"Redis at 127.0.0.1:{redis.port}" in await health()
+    await api.reaches(await api.submit("without it"), "COMPLETED")
+    redis.start()
+    await eventually(recovered)
+    await api.reaches(await api.submit("through Redis"), "COMPLETED")
+    assert redis.command("XLEN", "sayso:submit")
 
 
 async def test_redis_with_sqlite_is_one_node(tmp_path, redis):

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any, NoReturn
 
 from pydantic_core import from_json, to_json
-from redis.asyncio import Redis
-from redis.exceptions import RedisError, ResponseError
+from redis.exceptions import ReadOnlyError, RedisError, ResponseError
 
+from sayso.adapters.redis.server import Server
 from sayso.runtime.ports.cluster import Signal
 
 log = logging.getLogger(__name__)
@@ -25,21 +25,23 @@ class RedisBroker:
 
     def __init__(self, url: str) -> None:
         self.problem: str | None = None
-        self._redis = Redis.from_url(url, socket_timeout=WAIT_SECONDS + 2, socket_connect_timeout=2)
-        given = self._redis.connection_pool.connection_kwargs
-        place = given.get("path") or f"{given.get('host', 'localhost')}:{given.get('port', 6379)}"
-        self._label = f"Redis at {place}"
-        self._topic = f"sayso:{given.get('db', 0)}:"  # Topics are common to all of its databases.
+        self._server = Server(url)
+        self._redis, self._label = self._server.client, self._server.label
+        self._topic = f"sayso:{self._server.database}:"  # Topics are common to all databases.
         self._unsent: list[tuple[str, Any]] = []
         self._sender: asyncio.Task[None] | None = None
 
     async def check(self) -> str | None:
-        """Why it cannot be used, if it cannot."""
+        """Why it cannot be reached just now. Raises `Unusable` if waiting will not help."""
         try:
-            await self._redis.ping()
+            await self._server.examine()
+            await self._create_group()
+            await self._redis.publish(self._topic + "all", "[]")
+        except ResponseError as error:  # Such as a user who lacks a permission.
+            raise self._server.unusable(error) from error
         except (RedisError, OSError) as error:
-            return self._trouble(error)
-        return None
+            self._report(self._trouble(error))
+        return self.problem
 
     def offer(self, session_id: str) -> None:
         self._post(STREAM, session_id)
@@ -78,7 +80,7 @@ class RedisBroker:
         if sender := self._sender:
             await asyncio.wait([sender], timeout=RETRY_SECONDS)
             sender.cancel()
-        await self._redis.aclose()
+        await self._server.close()
 
     def _post(self, where: str, what: object) -> None:
         if len(self._unsent) < MAX_UNSENT:
@@ -119,10 +121,13 @@ class RedisBroker:
             if not isinstance(error, RedisError | OSError):
                 log.exception("Using %s failed in an unforeseen way", self._label)
             self._report(self._trouble(error))
+            if isinstance(error, ReadOnlyError):  # After a failover, its name leads elsewhere.
+                await self._redis.connection_pool.disconnect()
             await asyncio.sleep(RETRY_SECONDS)
 
     def _trouble(self, error: Exception) -> str:
-        return f"{self._label} cannot be used: {str(error).rstrip('.')}."
+        # For a missing master, the library goes on to list all of its clients.
+        return str(self._server.unusable(str(error).partition(" : <")[0]))
 
     def _report(self, problem: str | None) -> None:
         if bool(problem) != bool(self.problem):

@@ -1,0 +1,6 @@
+"""The queue and the bus on Redis."""
+
+from sayso.adapters.redis.broker import RedisBroker
+from sayso.adapters.redis.server import Unusable
+
+__all__ = ["RedisBroker", "Unusable"]
