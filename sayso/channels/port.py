@@ -23,6 +23,9 @@ class Quote:
     author: str
     text: str
     files: tuple[Json, ...] = ()
+    # These two tell which of a thread's messages are new to a conversation that is under way.
+    sent_at: float = 0
+    ours: bool = False  # The bot itself wrote it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,7 +217,8 @@ class Channel(ABC):
     async def thread(self, incoming: Incoming, limit: int) -> list[Quote]:
         """What came before a message in its thread, oldest first: the root and the latest rest.
 
-        Only asked of one that stands in a thread, and did not open it.
+        Only asked of one that stands in a thread, and did not open it. A channel that `catches_up`
+        is asked again at later mentions, so its quotes should have `sent_at` and `ours`.
         """
         return []
 

@@ -99,6 +99,45 @@ async def test_its_own_thread_needs_no_mention_and_other_threads_do(world, kind)
     assert "ourselves" not in str(world.model.requests)
 
 
+@pytest.mark.parametrize("kind", ["slack", "discord"])
+async def test_a_later_mention_brings_what_was_said_since_the_last_turn(world, kind, monkeypatch):
+    im = await world.platform(kind)
+    await world.start()
+    group, channel, reads = im.group(), world.gateway.links[0].intake._channel, []
+    where = {"group": group, "thread": await im.open_thread(im.member, group, "Alarm")}
+    read_thread = channel.thread
+
+    async def read(incoming, limit):
+        reads.append(incoming.text)
+        if incoming.text == "unlucky":
+            raise TimeoutError
+        return await read_thread(incoming, limit)
+
+    async def quoted_with(text, **place):
+        world.model.on(text, Reply(f"Done: {text}"))
+        await im.say(im.member, text, mention=True, **place)
+        await im.wait_for(says(f"Done: {text}"))
+        await world.all_sent()
+        return re.findall("^> (.*)", texts(world.model.requests[-1], "user")[-1], re.M)
+
+    monkeypatch.setattr(channel, "thread", read)
+    assert await quoted_with("first", **where) == ["User 2: Alarm"]
+    await im.say(im.other_bot, "Disk at 97%", **where)
+    await im.say(im.stranger, "It is db1", **where)
+    assert await quoted_with("second", **where) == ["Pager: Disk at 97%", "User 99: It is db1"]
+    assert await quoted_with("third", **where) == []
+
+    await im.say(im.admin, "Now db2", **where)
+    assert "could not be read" in (await quoted_with("unlucky", **where))[0]
+    assert await quoted_with("again", **where) == ["User 1: Now db2"]
+    assert world.rows("SELECT content FROM runs WHERE NOT outside") == [("third",)]
+
+    await quoted_with("ours", group=group)
+    await quoted_with("more", group=group, thread=(await im.wait_for(says("Done: ours"))).thread)
+    await quoted_with("direct")
+    assert list(dict.fromkeys(reads)) == ["first", "second", "third", "unlucky", "again"]
+
+
 async def test_a_reply_brings_what_it_refers_to(world, im):
     await world.start()
     group = im.group()

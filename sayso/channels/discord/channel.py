@@ -270,7 +270,8 @@ class DiscordChannel(Channel):
                     async with client.calling():
                         roots.append(await place.fetch_message(inside.id))
         rest = [m for m in latest if m.id != inside.id]
-        return [reader.quote(m) for m in roots + rest[: limit - len(roots)][::-1]]
+        me = client.user.id if client.user else None
+        return [reader.quote(m, me) for m in roots + rest[: limit - len(roots)][::-1]]
 
     async def history(self, place: Address, after: str) -> AsyncIterator[Incoming]:
         client = self._client

@@ -69,16 +69,17 @@ def _read(message: discord.Message, place: Address, me: int, *, backlog: bool) -
         _essentials(message, place, me, backlog=backlog),
         text=_readable(text, message, without=ours),
         addressed=place.private or mentioned or answers_us,
-        reply_to=quote(replied) if replied else None,
+        reply_to=quote(replied, me) if replied else None,
         files=files,
         shared=tuple(replace(one, text=_readable(one.text, message)) for one in shared),
         forwards=bool(message.message_snapshots),
     )
 
 
-def quote(message: discord.Message) -> Quote:
+def quote(message: discord.Message, me: int | None = None) -> Quote:
     whole = quotes.whole(str(message.id), message.author.display_name, *body.read(message))
-    return replace(whole, text=_readable(whole.text, message))
+    text, sent_at = _readable(whole.text, message), message.created_at.timestamp()
+    return replace(whole, text=text, sent_at=sent_at, ours=message.author.id == me)
 
 
 def attachments(message: discord.Message) -> tuple[Json, ...]:

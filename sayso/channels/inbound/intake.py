@@ -232,13 +232,14 @@ class Intake:
             self.door.turn_away(self._person(incoming), incoming, work)
 
     async def _thread(self, incoming: Incoming) -> list[Quote]:
-        """Only the platform has what was said in a thread before we were called into it."""
+        """Only the platform has what was said in a thread while nobody was talking to us."""
 
-        def first_call(tx: Tx) -> bool:
-            return is_new(tx, incoming) and all(self._standing(incoming, tx))
+        def is_due(tx: Tx) -> bool:
+            unseen = is_new(tx, incoming) or self._quoting.may_have_missed(tx, incoming)
+            return unseen and all(self._standing(incoming, tx))
 
         needless = incoming.opens_thread or commands.named(incoming) not in (None, "plan")
-        if incoming.address.thread and not needless and await self._engine.read(first_call):
+        if incoming.address.thread and not needless and await self._engine.read(is_due):
             return await self._quoting.thread(incoming)
         return []
 

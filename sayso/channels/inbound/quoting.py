@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 
+from sayso.channels import commands
 from sayso.channels.files import second_hand
 from sayso.channels.inbound.catchup import posted_in
 from sayso.channels.port import Channel, ChannelError, Incoming, Quote
@@ -13,7 +14,8 @@ from sayso.runtime.engine import Engine
 from sayso.runtime.history.projection import clip
 from sayso.runtime.history.retention import OVERHEARD_SECONDS
 from sayso.runtime.ports.store import Above, Tx
-from sayso.runtime.records import Overheard
+from sayso.runtime.records import Overheard, Run
+from sayso.runtime.runs import retry
 from sayso.runtime.runs.accept import receipt_key
 from sayso.runtime.values import DEFAULT_TENANT, Json, well_formed
 from sayso.runtime.work import Work
@@ -25,11 +27,53 @@ OVERHEARD_CHARACTERS = 500
 # The messages that a turn is about share the first room, and the rest of its thread the second.
 MEANT_CHARACTERS, CONTEXT_CHARACTERS = 60_000, 40_000
 LEAST_CHARACTERS = 2000  # For each message, however many there are.
+RECENT_SESSIONS, RECENT_RUNS = 5, 20  # How far back to look for a conversation's last turn.
+UNREAD = Quote("", "Note", "The earlier messages here could not be read; say so.")
 
 
 def is_new(tx: Tx, incoming: Incoming) -> bool:
     """Whether we have never had a turn where it was said."""
     return not tx.sessions.count(conversation=incoming.address.key)
+
+
+def _news(tx: Tx, incoming: Incoming, thread: list[Quote]) -> list[Quote]:
+    """The messages of a thread that its conversation has had neither as a turn nor as a quote."""
+    if thread == [UNREAD]:
+        return [UNREAD]
+    last, ids = _last_turn(tx, incoming), [quote.id for quote in thread]
+    if last and last.client_message_id in ids:
+        later = thread[ids.index(last.client_message_id) + 1 :]
+    else:  # That message was deleted, or is too far back.
+        later = [quote for quote in thread if quote.sent_at > (_said_at(last) if last else 0)]
+
+    def is_turn(quote: Quote) -> bool:
+        key = receipt_key(incoming.address, quote.id)
+        stored = any(receipt.run_id for receipt in tx.inbox.find(key=(key, f"{key}/piece")))
+        return stored or any(piece.id == quote.id for piece in incoming.pieces)
+
+    return [quote for quote in later if not (quote.ours or is_turn(quote))]
+
+
+def _last_turn(tx: Tx, incoming: Incoming) -> Run | None:
+    """The conversation's latest run that gave the model the thread up to its own message."""
+    talk = {"tenant": DEFAULT_TENANT, "conversation": incoming.address.key}
+    sessions = tx.sessions.find(order="-created_at", limit=RECENT_SESSIONS, **talk)
+    ids = tuple(session.id for session in sessions)
+    runs = tx.runs.find(session_id=ids, order="-created_at", limit=RECENT_RUNS)
+    if incoming.backlog:  # It runs ahead of any live messages that were stored before it.
+        runs = [run for run in runs if _said_at(run) <= incoming.sent_at]
+    return max(filter(_had_thread, runs), key=_said_at, default=None)
+
+
+def _had_thread(run: Run) -> bool:
+    quotes_nothing = run.schedule_id or run.replaces or run.graph == "compact"
+    dropped = run.refused or retry.TAKEN_BACK in run.notices
+    return not (quotes_nothing or dropped or UNREAD.text in run.model_content)
+
+
+def _said_at(run: Run) -> float:
+    """A run's position is the time of its message, until a resumed run is queued again."""
+    return min(run.position, run.created_at)
 
 
 class Quoting:
@@ -38,10 +82,21 @@ class Quoting:
         self._overhear = overhear
         self._secrets, self._channel = engine.deps.secrets, channel
 
+    def may_have_missed(self, tx: Tx, incoming: Incoming) -> bool:
+        """Whether a new message calls us back into a thread in which we answer only mentions."""
+        address, reply = incoming.address, incoming.reply_to
+        called = incoming.addressed or commands.named(incoming)
+        under_our_post = reply and reply.ours and reply.id == address.thread
+        if not (called and self._channel.abilities.catches_up) or address.private or under_our_post:
+            return False
+        place = tx.places.get(key=address.key)
+        return not ((place and place.own) or tx.inbox.count(key=receipt_key(address, incoming.id)))
+
     def of(self, tx: Tx, incoming: Incoming, thread: list[Quote]) -> tuple[str, tuple[Json, ...]]:
         """The quotation that goes with a message, and the quoted files that it may be about."""
-        quotes = [*thread] if thread and is_new(tx, incoming) else []
-        meant = quotes[:1] + quotes[-1:]  # The root, and what was said just before.
+        quotes = _news(tx, incoming, thread) if thread and not is_new(tx, incoming) else [*thread]
+        # The root, unless an earlier turn had it, and what was said just before.
+        meant = [quote for quote in thread[:1] if quote in quotes] + quotes[-1:]
         if reply := incoming.reply_to:
             meant.append(reply)
             if all(quote.id != reply.id for quote in quotes):
@@ -105,7 +160,7 @@ class Quoting:
                 return await self._channel.thread(incoming, THREAD_MESSAGES)
         except (ChannelError, TimeoutError) as error:
             log.warning("The thread %s could not be read: %r", incoming.address.key, error)
-            return [Quote("", "Note", "The earlier messages here could not be read; say so.")]
+            return [UNREAD]
 
     def _words(self, text: str, files: Sequence[Json], limit: int) -> str:
         names = "".join(f" [attached: {file['name']}]" for file in files)

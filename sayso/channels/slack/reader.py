@@ -93,7 +93,7 @@ class Reader:
         root = message.get("thread_ts") if message.get("thread_ts") != ts else None
         reply_to = None
         if root and message.get("parent_user_id") == self._me:
-            reply_to = Quote(root, self.identity["user"], "")
+            reply_to = Quote(root, self.identity["user"], "", ours=True)
 
         private = is_direct(chat)
         if private:
@@ -140,7 +140,8 @@ class Reader:
             author = await self.name(message["user"]) if "user" in message else "a bot"
         quote = quotes.whole(message["ts"], author, *body.read(message))
         names = await self._names_of(*MENTION.findall(quote.text)[:NAMED_MENTIONS])
-        return replace(quote, text=_as_typed(quote.text, names))
+        text, ours = _as_typed(quote.text, names), message.get("user") == self._me
+        return replace(quote, text=text, sent_at=float(message["ts"]), ours=ours)
 
     async def name(self, user: str) -> str:
         return (await self._names_of(user))[user]
