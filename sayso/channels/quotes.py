@@ -27,6 +27,10 @@ def tagged(kind: str, *details: str | None) -> str:
     return f"[{kind}: {shown}]" if shown else f"[{kind}]"
 
 
+def block_quote(text: str, sign: str = "> ") -> str:
+    return "\n".join(sign + line for line in text.splitlines())
+
+
 def poll(question: str, answers: Iterable[tuple[str, int | None]]) -> str:
     """`answers` are each one's words and number of votes."""
     shown = (f"{text} (votes: {votes})" if votes else text for text, votes in answers)

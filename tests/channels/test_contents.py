@@ -18,7 +18,16 @@ URL = "https://a.example/x"
 PLACE = {"location": {"latitude": 1.5, "longitude": 2}}
 LINK = [{"type": "text_link", "offset": 0, "length": 3, "url": URL}]
 MERGED = [[{"text": "a", "rowspan": 2}, {"text": "b", "colspan": 2}], [{"text": "c"}, {}]]
+
+
+def quoting(text, offset, length, kind="blockquote"):
+    return {"text": text, "entities": [{"type": kind, "offset": offset, "length": length}]}
+
+
 TELEGRAM = [
+    (quoting("😀\na\nb\nmine", 3, 3), "😀\n> a\n> b\nmine"),
+    (quoting("he:no!mine", 3, 3, "expandable_blockquote"), "he:\n> no!\nmine"),
+    ({"rich_message": {"blocks": [{"type": "blockquote", "blocks": [{"text": "a"}]}]}}, "> a"),
     (PLACE, "[Location: 1.5, 2]"),
     (PLACE | {"venue": {"title": "Cafe", "address": "1 Road"}}, "[Venue: Cafe, 1 Road]"),
     ({"contact": {"first_name": "Ann", "phone_number": "+1"}}, "[Contact: Ann +1]"),
@@ -53,7 +62,20 @@ def running(*elements):
 
 
 OPEN = {"type": "button", "text": {"type": "plain_text", "text": "Open"}, "url": URL, "value": "v"}
+LOW, HIGH = ({"text": mrkdwn(text), "value": "id"} for text in ("Low", "High"))
+
+
+def control(kind, **fields):
+    return {"type": "actions", "elements": [{"type": kind, **fields}]}
+
+
 BLOCKS = [
+    (control("checkboxes", options=[LOW, HIGH], initial_options=[LOW]), "High\n[Selected: Low]"),
+    (control("static_select", options=[LOW], initial_option=LOW), "Low\n[Selected: Low]"),
+    (control("users_select", initial_user="U000001"), "[Selected: @User 1]"),
+    (control("multi_channels_select", initial_channels=["C1", "C2"]), "[Selected: #C1, #C2]"),
+    (control("datetimepicker", initial_date_time=60), "[Selected: 1970-01-01 00:01 UTC]"),
+    (rich("rich_text_quote", {"type": "text", "text": "a\nb"}), "> a\n> b"),
     ({"type": "section", "text": mrkdwn("a &gt; b"), "fields": [mrkdwn("c")]}, "a > b\nc"),
     ({"type": "header", "text": {"type": "plain_text", "text": "<ms>"}}, "<ms>"),
     ({"type": "actions", "elements": [OPEN]}, f"[Button: Open ({URL})]"),
@@ -124,6 +146,8 @@ async def test_slack_shared_linked_and_earlier_in_the_thread():
         event = {"type": "message", "user": user, "channel": group, "ts": "1.000001", "text": "x"}
         cases = [({"blocks": [block]}, shown) for block, shown in BLOCKS]
         cases.append(({"text": "Alert", "attachments": [CARD]}, f"Disk ({URL})\nUse: 91%"))
+        untitled = {"title": "Alert", "fields": [{"value": "db1"}, {"title": "", "value": 0}]}
+        cases.append(({"attachments": [untitled]}, "Alert\ndb1\n0"))
         for fields, shown in cases:
             for kind in ("is_share", "is_msg_unfurl"):
                 shared = {kind: True, "message_blocks": [{"message": fields}]}

@@ -4,6 +4,7 @@ The words are in Slack's own markup, with mentions as ids. The reader then makes
 """
 
 import re
+from datetime import UTC, datetime
 from typing import Any
 
 from sayso.channels import quotes
@@ -19,9 +20,11 @@ RUNNING_TEXT = ("rich_text_section", "rich_text_quote", "rich_text_preformatted"
 WORDS = (
     *("pretext", "service_name", "provider_name", "author_name", "title", "rich_text_title"),
     *("subtitle", "label", "name", "text", "description", "body", "fields", "details", "output"),
-    *("status", "caption", "subtext", "initial_value", "initial_date", "initial_time", "footer"),
+    *("status", "caption", "subtext", "footer"),
 )
 UNSEEN = ("confirm", "files", "style", "column_settings", "metadata", "icon", "slack_icon", "call")
+FIELD = {"title", "value", "short"}  # All that an attachment's field has.
+CHOSEN = ("initial_", "selected_options")  # How the names of a control's current values begin.
 PASTED = {"id", "fallback", "blocks", "color"}  # All that the attachment of a pasted table has.
 MENTIONS = {
     "user": "<@{user_id}>",
@@ -90,7 +93,8 @@ def _shown(node: Any) -> str:
             text = str(node.get("text", node.get("value", "")))
             return text.replace("<", "&lt;").replace(">", "&gt;")
         case kind if kind in RUNNING_TEXT:
-            return "".join(map(_run, node["elements"]))
+            text = "".join(map(_run, node["elements"]))
+            return quotes.block_quote(text, "&gt; ") if kind == "rich_text_quote" else text
         case "rich_text_list":
             indent, ordered = "    " * node.get("indent", 0), node.get("style") == "ordered"
             items = enumerate(map(_shown, node["elements"]), node.get("offset", 0) + 1)
@@ -103,13 +107,36 @@ def _shown(node: Any) -> str:
         case "image":
             label = _field(node, "title"), node.get("alt_text")
             return tagged("Image", *label, node.get("image_url"))
-    if "value" in node and (name := _field(node, "title") or _field(node, "label")):
-        return f"{name}: {node['value']}"  # An attachment's field, or a point of a chart.
+    if node.get("value") is not None:  # An attachment's field, or a point of a chart.
+        if name := _field(node, "title") or _field(node, "label"):
+            return f"{name}: {node['value']}"
+        if node.keys() <= FIELD:  # Elsewhere, a value without a name is an id that nobody sees.
+            return str(node["value"])
     found = [_field(node, key) for key in WORDS]
-    found += [_shown(value) for key, value in node.items() if key not in WORDS + UNSEEN]
+    for key, value in node.items():
+        if key.startswith(CHOSEN):
+            chosen = _chosen(key, value)
+            found.append(chosen and tagged("Selected", chosen))
+        elif key not in WORDS + UNSEEN:
+            found.append(_shown(value))
     if image := node.get("image_url"):
         found.append(tagged("Image", image))
     return lines(*found, node.get("url") or node.get("video_url"))
+
+
+def _chosen(key: str, value: Any) -> str:
+    """What a checkbox, a menu, a picker or a text field is set to."""
+    if isinstance(value, list):
+        return ", ".join(_chosen(key, one) for one in value)
+    if isinstance(value, dict):
+        return _field(value, "text") or _shown(value)
+    if not value:
+        return ""
+    if key == "initial_date_time":
+        return f"{datetime.fromtimestamp(int(value), UTC):%Y-%m-%d %H:%M} UTC"
+    if key.startswith(("initial_user", "initial_channel", "initial_conversation")):
+        return f"<@{value}>" if value.startswith(("U", "W")) else f"<#{value}>"
+    return escape(str(value))
 
 
 def _field(node: Json, key: str) -> str:

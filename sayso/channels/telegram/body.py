@@ -24,6 +24,7 @@ ATTACHMENTS = {
     "sticker": "sticker.webp",
 }
 _WORDS = ("summary", "text", "expression", "alternative_text")
+_QUOTES = ("blockquote", "expandable_blockquote", "pullquote")
 _MARKS = {"strikethrough": "~~{}~~", "superscript": "^({})", "subscript": "_({})"}
 
 
@@ -54,14 +55,22 @@ def styled(holder: Json, field: str = "text") -> str:
     """A text with the parts of its formatting that carry meaning, which Telegram keeps apart."""
     text: str = holder.get(field) or ""
     entities = holder.get(f"{field}_entities") or (field == "text" and holder.get("entities"))
-    inserts = []
+    inserts = []  # Each one's place, its rank among those at that place, and its text.
     for entity in entities or ():
-        if entity["type"] == "text_link":
-            inserts.append((entity["offset"] + entity["length"], f" ({entity['url']})"))
-        elif entity["type"] == "strikethrough":
-            inserts += [(entity["offset"], "~~"), (entity["offset"] + entity["length"], "~~")]
-    for offset, insert in sorted(inserts, reverse=True):
-        place = len(utf16_head(text, offset))
+        if (kind := entity["type"]) not in ("text_link", "strikethrough", *_QUOTES):
+            continue
+        start = len(utf16_head(text, entity["offset"]))
+        end = len(utf16_head(text, entity["offset"] + entity["length"]))
+        if kind == "text_link":
+            inserts.append((end, 1, f" ({entity['url']})"))
+        elif kind == "strikethrough":
+            inserts += [(start, 4, "~~"), (end, 0, "~~")]
+        else:  # A quote is shown on lines of its own, wherever in a line it starts or ends.
+            inserts.append((start, 3, "> " if text[start - 1 : start] in "\n" else "\n> "))
+            inserts += [(n + 1, 3, "> ") for n in range(start, end - 1) if text[n] == "\n"]
+            if end < len(text) and "\n" not in text[end - 1 : end + 1]:
+                inserts.append((end, 2, "\n"))
+    for place, _, insert in sorted(inserts, reverse=True):
         text = text[:place] + insert + text[place:]
     return text
 
@@ -175,6 +184,8 @@ def _flat(node: Any) -> str:
     found += map(_flat, [*_children(node), node.get("caption"), node.get("credit")])
     text = _MARKS.get(node.get("type", ""), "{}").format(lines(*found))
     text = linked(text, node.get("url") or node.get("email_address") or node.get("phone_number"))
+    if node.get("type") in _QUOTES:
+        text = quotes.block_quote(text)
     if node.get("has_checkbox"):
         text = _box(node.get("is_checked")) + text
     return f"{node['label']} {text}" if "label" in node else text
