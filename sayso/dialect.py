@@ -5,7 +5,7 @@ Formulas, paths and code that stand outside backticks are shown as they were wri
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import count, groupby, pairwise
 
 from markdown_it import MarkdownIt, rules_block
 from markdown_it.rules_block import StateBlock
@@ -41,6 +41,8 @@ _PLAIN_BACKSLASH = re.compile(r"(?<!\\)(?:\\\\)*\\\.?[^\W_]|\b[A-Z]:\\\*\.")
 _DRIVE = re.compile(r"\b[A-Za-z]:\\[^\W_][^`\n]*\Z")
 _WORD_END = re.compile(rf"[^\s`]{{0,{_MAX_PATH}}}")
 _CALL_BY_INDEX = re.compile(r"(?<=[\w)\]])\[[^][\n]{0,80}\]\((?!<?(?:https?|mailto):)", re.ASCII)
+# A comparison, as in `>= 18` or `>$50`, or Python's prompt.
+_NO_QUOTE = re.compile(r">+=|>[-+−±~$€£¥.]?\d|>>> \S")
 _CRON = re.compile(r"\* (?=[\d /,-]*\*)(?:[\d*][\d*/,-]* ){3}[\d*]")
 
 
@@ -50,6 +52,7 @@ def plugin(markdown: MarkdownIt) -> None:
     markdown.disable("reference")
     markdown.block.ruler.at("table", _table, {"alt": ["paragraph"]})
     markdown.block.ruler.before("table", "formula", _display_formula, {"alt": ["paragraph"]})
+    markdown.block.ruler.at("blockquote", _quote, {"alt": ["paragraph", "blockquote", "list"]})
     markdown.block.ruler.before("hr", "cron", _cron_line)
     markdown.block.ruler.before("lheading", "running_formula", _running_formula)
     markdown.inline.ruler.before("escape", "literal", _literal)
@@ -142,6 +145,17 @@ def _cron_line(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     return True
 
 
+def _quote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """A block quote, which ends before a line whose `>` is part of the text."""
+    for number in range(start, start + 1 if silent else end):
+        if not state.src.startswith(">", position := state.bMarks[number] + state.tShift[number]):
+            break
+        if _NO_QUOTE.match(state.src, position):
+            end = number
+            break
+    return start < end and rules_block.blockquote(state, start, end, silent)
+
+
 def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     """A table whose last column keeps the surplus cells of a row, which GFM would drop."""
     first = len(state.tokens)
@@ -174,20 +188,45 @@ def _list_markers(state: StateCore) -> None:
         elif token.type in ("ordered_list_close", "bullet_list_close"):
             groups.append(open_lists.pop())
     for items in groups:
-        if tokens[items[0]].info:
-            _number([tokens[index] for index in items])
-        else:
+        if not tokens[items[0]].info:
             _keep_signs(tokens, items)
+    items_of = {items[0] - 1: [tokens[index] for index in items] for items in groups}
+    for series in _series(tokens):
+        _number([(tokens[index], items_of[index]) for index in series])
 
 
-def _number(items: list[Token]) -> None:
-    """Count `1. 1. 1.` up. Any other numbers stay as written: they may be years, or ranks."""
-    if len({item.info for item in items}) == 1:
-        for number, item in enumerate(items[1:], int(items[0].info) + 1):
-            item.info = str(number)
-    for earlier, item in pairwise(items):
-        if int(item.info) != int(earlier.info) + 1:
-            item.attrSet("value", int(item.info))
+def _series(tokens: list[Token]) -> list[list[int]]:
+    """The positions of the numbered lists, grouped where only code or bullets separate them."""
+    found: list[list[int]] = []
+    current: dict[int, list[int]] = {}  # By level of nesting.
+    for index, token in enumerate(tokens):
+        if token.type == "ordered_list_open":
+            series = current.get(token.level)
+            if not series or tokens[series[0]].markup != token.markup:
+                found.append(series := [])
+            series.append(index)
+            current[token.level] = series
+        elif token.tag not in ("ol", "ul", "code"):
+            current = {level: one for level, one in current.items() if level < token.level}
+    return found
+
+
+def _number(lists: list[tuple[Token, list[Token]]]) -> None:
+    """Count `1. 1. 1.` up. Any other numbers stay as written: they may be years, days or ranks.
+
+    `lists` holds the opening token and the items of each list in a series.
+    """
+    for all_ones, run in groupby(lists, lambda one: all(item.info == "1" for item in one[1])):
+        numbers = count(1)
+        for opening, items in run:
+            if all_ones:
+                for item in items:
+                    item.info = str(next(numbers))
+                if items[0].info != "1":
+                    opening.attrSet("start", int(items[0].info))
+            for earlier, item in pairwise(items):
+                if int(item.info) != int(earlier.info) + 1:
+                    item.attrSet("value", int(item.info))
 
 
 def _keep_signs(tokens: list[Token], items: list[int]) -> None:

@@ -28,6 +28,11 @@ def in_chats(markdown):
         "2*3*4 = 24",
         "(a+b)*(c+d)*(e+f) and x**2 + y**2 and 2**3**4",
         "长*宽*高",
+        "面积=长**2+宽**2",
+        "长**2*宽**2，底**n+高**n",
+        ">= 18 years",
+        "if x\n>=5 or\n>$50",
+        ">>> print(1)",
         "f(*args, **kwargs) returns a*b or (*p)*2",
         'SELECT COUNT(*), MAX(*) with "*" or "*"',
         "src/*.py, lib/*.js, *.*, **/*.md, a/**/b/**/c and **/build/**",
@@ -65,6 +70,9 @@ def test_signs_that_are_no_markup_stay(text):
         ("**2*3*4** and **$a_1$**", ["2*3*4", "$a_1$"]),
         ("**H**ello, **.env**, **/help** and **a**/**b**", ["H", ".env", "/help", "a", "b"]),
         ("**注意。**请看，*斜体*", ["注意。", "斜体"]),
+        ("共**2**个和**3台**，**合计**5，长**2，**完**", ["2", "3台", "合计", "完"]),
+        ("第**1步：**做", ["1步："]),
+        ("> a\n>b", ["a\nb"]),
         ("**C:\\temp\\**", ["C:\\temp\\"]),
         ("see[1](https://example.com)", ["1"]),
     ],
@@ -83,6 +91,11 @@ def test_escapes_still_work():
     [
         ("1. a\n1. b\n   1. c\n   1. d\n1. e", "1. a\n2. b\n    1. c\n    2. d\n3. e"),
         ("1. a\n2. b\n2. c\n7. d", "1. a\n2. b\n2. c\n7. d"),
+        ("2024. a\n2024. b", "2024. a\n2024. b"),
+        ("1. a\n- x\n1. b\n  - y\n1. c", "1. a\n\n• x\n\n2. b\n\n• y\n\n3. c"),
+        ("1. a\n\nOr:\n\n1. b", "1. a\n\nOr:\n\n1. b"),
+        ("1. a\n- x\n1. b\n2. c", "1. a\n\n• x\n\n1. b\n2. c"),
+        ("- x\n  1. a\n- y\n  1. b", "• x\n    1. a\n• y\n    1. b"),
         ("+ fast\n- dear", "• + fast\n\n• - dear"),
         ("+ a\n+ b", "• a\n• b"),
     ],
@@ -91,10 +104,25 @@ def test_list_markers(markdown, shown):
     assert in_chats(markdown) == {shown}
 
 
+def test_steps_are_counted_on_after_code():
+    assert all(shown.endswith("2. b\n3. c") for shown in in_chats("1. a\n```\nx\n```\n1. b\n1. c"))
+
+
 def test_the_page_keeps_written_numbers_and_surplus_cells():
     assert re.findall("<li.*?>", blocks("1. a\n1. b")[0]) == ["<li>", "<li>"]
     assert re.findall("<li.*?>", blocks("3. a\n2. b")[0]) == ["<li>", '<li value="2">']
+    assert re.findall("<li.*?>", blocks("3. a\n3. b")[0]) == ["<li>", '<li value="3">']
+    assert blocks("1. a\n- x\n1. b")[2].startswith('<ol start="2">')
     assert "b | c" in on_page("| h |\n|---|\n| b | c |")
+
+
+def test_a_comparison_after_a_quote_keeps_its_sign():
+    assert all(">= 18" in shown for shown in (*in_chats("> a\n>= 18"), on_page("> a\n>= 18")))
+
+
+@pytest.mark.parametrize("markdown", ["| a |\n|-|\n| ~~100~~ 80 |", "[~~100~~ 80](http://a.bc)"])
+def test_struck_out_text_is_marked_where_it_cannot_be_styled(markdown):
+    assert all("~~100~~ 80" in shown for shown in in_chats(markdown))
 
 
 @seeded

@@ -45,9 +45,10 @@ def parse(markdown: str) -> list[Run]:
 
 
 def spelled_out(run: Run) -> str:
-    """The text of a run and, if it is a link, its address."""
+    """A run where no style can be shown: with a link's address, and marked if struck out."""
     url = run.style.url
-    return run.text if url in ("", run.text) else f"{run.text} ({url})"
+    text = run.text if url in ("", run.text) else f"{run.text} ({url})"
+    return f"~~{text}~~" if run.style.strike and text.strip() else text
 
 
 class _Writer:
@@ -157,6 +158,8 @@ def _link(token: Token, label: list[Run], style: Style) -> list[Run]:
     if len(url) <= _MAX_ADDRESS and _WEB_ADDRESS.fullmatch(url) and not holds_link:
         # One run on one line, or a platform would have to repeat the address for each piece.
         shared = label[0].style if len(label) == 1 else style
+        if not shared.strike:
+            text = "".join(map(spelled_out, label))
         label = [Run(text.replace("\n", " "), shared._replace(url=url))]
     elif address not in ("", text, f"mailto:{text}"):
         label.append(Run(f" ({address})", style))

@@ -42,7 +42,7 @@ def split(runs: list[Run], draw: Draw, limit: int) -> list[Part]:
 def _unlink_if_long(run: Run, draw: Draw) -> Run:
     """An address cannot be cut, so one that leaves little room for its label becomes text."""
     if run.style.url and draw([Run(run.text[0], run.style)])[1] > 0.8:
-        return Run(spelled_out(run), run.style._replace(url=""))
+        return Run(spelled_out(run), run.style._replace(url="", strike=False))
     return run
 
 
