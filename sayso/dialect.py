@@ -19,6 +19,7 @@ from sayso import emphasis
 _MAX_COLUMNS = 100
 _MAX_FORMULA_LINES = 60
 _MAX_PATH = 260
+_MAX_QUOTE_LINES = 60  # How far into a quote to look for a comparison.
 
 _FORMULA = re.compile(
     r"""
@@ -147,10 +148,12 @@ def _cron_line(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 
 def _quote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     """A block quote, which ends before a line whose `>` is part of the text."""
-    for number in range(start, start + 1 if silent else end):
-        if not state.src.startswith(">", position := state.bMarks[number] + state.tShift[number]):
+    if not state.src.startswith(">", state.bMarks[start] + state.tShift[start]):
+        return False
+    for number in range(start, start + 1 if silent else min(end, start + _MAX_QUOTE_LINES)):
+        if state.isEmpty(number):
             break
-        if _NO_QUOTE.match(state.src, position):
+        if _NO_QUOTE.match(state.src, state.bMarks[number] + state.tShift[number]):
             end = number
             break
     return start < end and rules_block.blockquote(state, start, end, silent)

@@ -117,7 +117,8 @@ def test_the_page_keeps_written_numbers_and_surplus_cells():
 
 
 def test_a_comparison_after_a_quote_keeps_its_sign():
-    assert all(">= 18" in shown for shown in (*in_chats("> a\n>= 18"), on_page("> a\n>= 18")))
+    for text in ("> a\n>= 18", "> a\nb\n>= 18"):
+        assert all(">= 18" in shown for shown in (*in_chats(text), on_page(text)))
 
 
 @pytest.mark.parametrize("markdown", ["| a |\n|-|\n| ~~100~~ 80 |", "[~~100~~ 80](http://a.bc)"])
