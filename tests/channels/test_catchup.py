@@ -102,7 +102,7 @@ async def test_a_wait_that_one_read_is_told_holds_back_the_others(im, users, rea
     reads.let_go(users[-1], *users[:2])
     await eventually(lambda: sleepers)
     reads.let_go(*users)
-    await eventually(lambda: len(sleepers) == catchup.AT_ONCE)
+    await eventually(lambda: len(sleepers) >= catchup.AT_ONCE)  # The search may wait too.
     assert len(reads.begun) == catchup.AT_ONCE
     over.set()
     await all_answered(im, users)
