@@ -16,6 +16,7 @@ from typing import Any, Protocol, TypeVar, cast
 
 import anyio
 import httpx2
+import orjson
 
 from sayso.adapters.models import reply
 from sayso.adapters.models.dialect import Dialect, withholding
@@ -149,7 +150,7 @@ class RemoteModel(ABC):
             path, content=body, options=options, cast_to=httpx2.Response, stream=True
         )
         clock, patience = asyncio.get_running_loop().time, self._patience
-        longest = patience * WORKING_FACTOR
+        longest, slack = patience * WORKING_FACTOR, patience / 50
         progressed_at, progress, fed, done = clock(), 0, False, False
         due = progressed_at + patience
         try:
@@ -173,9 +174,10 @@ class RemoteModel(ABC):
                     elif not self._pings_show_work:
                         continue
                     limit = progressed_at + longest
-                    limit = limit if reader.thinking else min(now + patience, limit)
+                    if not reader.thinking and now + patience < limit:
+                        limit = now + patience
                     # Moving a timer for each token would cost more than the token.
-                    if abs(limit - due) > patience / 50:
+                    if not -slack < limit - due < slack:
                         deadline.reschedule(due := limit)
         except TimeoutError:
             if not done:
@@ -198,7 +200,10 @@ class RemoteModel(ABC):
         """Raises `Failure` for an error that comes as an event, under status 200."""
         error: object = event.data
         if event.event != "error" or event.data.startswith("{"):
-            chunk: Json = json.loads(event.data)  # orjson would refuse an emoji that is cut in two.
+            try:
+                chunk: Json = orjson.loads(event.data)
+            except orjson.JSONDecodeError:  # It is quick, but refuses an emoji that is cut in two.
+                chunk = json.loads(event.data)
             if not chunk.get("error") and (event.event != "error" or "sequence_number" in chunk):
                 return chunk
             error = chunk.get("error") or chunk
