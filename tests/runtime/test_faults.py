@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextlib
 import inspect
 import pkgutil
 import sqlite3
@@ -47,7 +48,7 @@ async def test_every_task_of_a_single_node_is_restarted(world, redis, monkeypatc
         "queue": "adapters.redis.RedisBroker.take",
         "sweep": "runtime.engine.Engine.sweep",
         "deadlines": "runtime.deadlines._due",
-        "clean-up": "runtime.history.retention._delete_receipts",
+        "clean-up": "runtime.history.retention._old_receipts",
         "schedules": "runtime.schedules.firing._due",
         "clock": "runtime.clock_jumps._note",
         "site": "runtime.site.Site.run",
@@ -65,8 +66,9 @@ async def test_every_task_of_a_single_node_is_restarted(world, redis, monkeypatc
     embeddings = {"model": "m", "base_url": world.model.settings["base_url"]}
     knowledge = {"folders": {"docs": {"path": "docs"}}, "embeddings": embeddings}
     await world.start(redis_url=redis.url(), knowledge=knowledge)
-    for name in tasks:
-        await eventually(lambda name=name: len(calls[name]) > 1)
+    with contextlib.suppress(TimeoutError):  # The next line says which were not.
+        await eventually(lambda: all(len(made) > 1 for made in calls.values()))
+    assert [name for name in tasks if len(calls[name]) < 2] == []
     assert await faults(world.api) == dict.fromkeys(tasks, FAILED)
     await world.api.reaches(await world.api.submit("hi"), "COMPLETED")
     async with world.api.request("GET", "/metrics") as response:

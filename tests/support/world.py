@@ -131,6 +131,8 @@ class World:
             await self.stop()
         if ready:
             await eventually(self.api.is_ready)
+            # A write through `rows` holds up the loop, so the start's own writes must be over.
+            await self.engine.write(lambda _: None)
         return self.api
 
     async def spawn(self, *, doom=None, variables=(), **settings):

@@ -32,11 +32,14 @@ async def test_write_edit_read_and_list(use):
 
 
 async def test_an_edit_must_be_unambiguous_and_keeps_the_rest_byte_for_byte(use, workspace):
-    (file := workspace / "f").write_bytes(b"\xef\xbb\xbfa\r\nb\r\na \xe9\r\n")
+    (file := workspace / "f").write_bytes(b"\xef\xbb\xbfa\r\nb\r\na \xc3\xa9\r\n")
     with pytest.raises(ToolError, match="2 times"):
         await use(files.EditFile(), path="f", old="a", new="x")
     await use(files.EditFile(), path="f", old="a\nb", new="x\ny")
-    assert file.read_bytes() == b"\xef\xbb\xbfx\r\ny\r\na \xe9\r\n"
+    assert file.read_bytes() == b"\xef\xbb\xbfx\r\ny\r\na \xc3\xa9\r\n"
+    file.write_bytes(b"\xef\xbb\xbfa \xe9")  # Its mark says UTF-8, and its last byte is not.
+    with pytest.raises(ToolError, match="would damage it"):
+        await use(files.EditFile(), path="f", old="a", new="x")
 
 
 async def test_a_long_file_is_read_in_pages(use, workspace):

@@ -75,9 +75,9 @@ async def test_a_namesake_in_another_tenant_neither_sees_nor_decides_a_request(w
     world.model.on("go", call("shell", command="true"))
     run = await (await client(world, "ada", "admin")).chat("go")
     request = await world.engine.read(lambda tx: tx.decisions.get(id=run["approvalId"]))
-    for may in (voters.may_see, voters.may_decide):
-        assert may(request.asker, request)
-        assert not may(replace(request.asker, tenant="acme"), request)
+    for person, may in ((request.asker, True), (replace(request.asker, tenant="acme"), False)):
+        sees = await world.engine.read(lambda tx, who=person: voters.may_see(tx, who, request))
+        assert sees == voters.may_decide(person, request) == may
 
 
 async def test_a_workspace_serves_the_tenants_that_it_names(world):
