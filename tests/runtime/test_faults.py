@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import contextlib
 import inspect
 import pkgutil
 import sqlite3
