@@ -146,8 +146,11 @@ class Faults:
         probes = {im: await say(world, self.plan, im, user) for im, user in chats}
         async with asyncio.timeout(PATIENCE):
             while True:  # In a thread, as this loop also carries the nodes' traffic.
-                holds = dict(await asyncio.to_thread(world.rows, "SELECT id, holds FROM nodes"))
-                if lease not in holds and all(name in str(holds.values()) for name in held):
+                holders = dict(
+                    await asyncio.to_thread(world.rows, "SELECT channel, node FROM channel_leases")
+                )
+                gone = (lease,) not in await asyncio.to_thread(world.rows, "SELECT id FROM nodes")
+                if gone and holders.keys() >= set(held):
                     break
                 await asyncio.sleep(0.1)
         times = {"Held by another node": time.monotonic() - began} if held else {}

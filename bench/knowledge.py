@@ -86,7 +86,7 @@ async def opened(place, *, hybrid=False):
     if isinstance(place, Path):
         store = SqliteStore(place)
     else:
-        store = PostgresStore(place, lease=7200)
+        store = PostgresStore(place, lease=7200, connections=4)
         await store.registry.join(Node(id=place[-9:], tenant="", name="", version="", channels=()))
     meaning = Meaning(RandomVectors(), 0, store) if hybrid else None
     library = Library(store, Site(Secrets()), Toolbox(), [], meaning)

@@ -108,7 +108,7 @@ def require_moved(settings: Settings) -> None:
         from sayso.adapters import copying
         from sayso.adapters.store.postgres import database as postgres
 
-        if found := postgres.revision(settings.postgres):
+        if found := postgres.stored_format(settings.postgres):
             if found != database.REVISIONS[-1]:
                 return
             with postgres.transaction(settings.postgres, write=False) as tx:

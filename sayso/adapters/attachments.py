@@ -106,7 +106,7 @@ class Attachments:
         )
         while True:
             with contextlib.suppress(StoreUnavailable):
-                if not await self._store.write(job, shared=True):
+                if not await self._store.write(job):
                     await asyncio.to_thread(folders.remove, context.workspace, path.parts)
                 return path
             await asyncio.sleep(1)

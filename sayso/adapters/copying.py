@@ -1,5 +1,6 @@
 """Copy all that is stored from one database to another, of either kind, and check the copy."""
 
+import contextlib
 import hashlib
 from collections.abc import Iterator
 from typing import Any, cast
@@ -7,7 +8,7 @@ from typing import Any, cast
 import sqlalchemy as sa
 
 from sayso.adapters.knowledge import fts
-from sayso.adapters.store import rows
+from sayso.adapters.store import transaction
 from sayso.adapters.store.database import UnusableDatabase
 from sayso.adapters.store.rows import Sql
 from sayso.adapters.store.schema import metadata
@@ -15,10 +16,15 @@ from sayso.runtime.audit import reading
 from sayso.runtime.errors import Conflict
 from sayso.runtime.ports.store import Tx
 
-TABLES = [table for name, table in metadata.tables.items() if name != "nodes"]  # Leases stay.
+# Leases are not copied.
+TABLES = [
+    table for table in metadata.sorted_tables if table.name not in ("nodes", "channel_leases")
+]
 COUNTED = [table.name for table in TABLES if table.info["counted"]]
 PAGE = 500
 SEARCHED_DOCUMENTS = 50  # Of each agent's.
+_CONSTRAINTS = """SELECT conrelid::regclass::text, quote_ident(conname), pg_get_constraintdef(oid)
+    FROM pg_constraint WHERE contype IN ('f', 'c') AND conrelid = ANY ($1::text[]::regclass[])"""
 
 
 def empty(tx: Tx) -> bool:
@@ -28,12 +34,12 @@ def empty(tx: Tx) -> bool:
 def copy(source: Tx, target: Tx) -> None:
     """Into an empty database of the same format. Its search index is built, not copied."""
     old, new = _sql(source), _sql(target)
-    for table in TABLES:
-        places = _places(new, len(table.c))
-        insert = f"INSERT INTO {table.name} ({_names(table.c)}) VALUES ({places})"
-        for page in _pages(old, table):
-            new.send(insert, page[:-1])
-            new.change(insert, page[-1])  # This one is waited for, so no more than a page queues.
+    with _constraints_lifted(new):
+        for table in TABLES:
+            places = _places(new, len(table.c))
+            insert = f"INSERT INTO {table.name} ({_names(table.c)}) VALUES ({places})"
+            for page in _pages(old, table):
+                new.insert(insert, page, table)
     for document in target.documents.find(order="id"):
         fts.index(target, document.agent_id).add(document.id)
     for name in COUNTED:
@@ -73,24 +79,43 @@ def summary(tx: Tx) -> list[str]:
     return [f"{sum(counts.values()):,} rows match the original ({shown}).", log]
 
 
+@contextlib.contextmanager
+def _constraints_lifted(sql: Sql) -> Iterator[None]:
+    """SQLite enforces no foreign keys or checks, and a row that breaks one must not be lost.
+
+    A constraint that the copied rows break comes back as NOT VALID, which binds only new rows.
+    """
+    lifted = [] if _is_sqlite(sql) else sql.fetch(_CONSTRAINTS, ([one.name for one in TABLES],))
+    for table, name, _ in lifted:
+        sql.change(f"ALTER TABLE {table} DROP CONSTRAINT {name}")
+    yield
+    for table, name, definition in lifted:
+        add = f"ALTER TABLE {table} ADD CONSTRAINT {name} {definition.removesuffix(' NOT VALID')}"
+        otherwise = f"EXCEPTION WHEN integrity_constraint_violation THEN {add} NOT VALID"
+        sql.change(f"DO $$ BEGIN {add}; {otherwise}; END $$")
+
+
 def _pages(sql: Sql, table: sa.Table) -> Iterator[list[Any]]:
     key = table.primary_key.columns
     at = [table.c.keys().index(column.name) for column in key]
     select = f"SELECT {_names(table.c)} FROM {table.name} {{}} ORDER BY {_names(key)} LIMIT {PAGE}"
     following = select.format(f"WHERE ({_names(key)}) > ({_places(sql, len(key))})")
+    flags = [isinstance(column.type, sa.Boolean) for column in table.c]  # SQLite has 1 for true.
     page = sql.fetch(select.format(""))
     while page:
-        yield page
+        yield [
+            [bool(value) if flag else value for value, flag in zip(row, flags, strict=True)]
+            for row in page
+        ]
         page = sql.fetch(following, [page[-1][index] for index in at])
 
 
 def _digest(sql: Sql, table: sa.Table) -> int:
-    """Of every value, whatever the order of the rows. SQLite has 1 for true."""
+    """Of every value, whatever the order of the rows."""
     total = 0
     for page in _pages(sql, table):
         for row in page:
-            values = [int(value) if isinstance(value, bool) else value for value in row]
-            total += int.from_bytes(hashlib.sha256(repr(values).encode()).digest())
+            total += int.from_bytes(hashlib.sha256(repr(row).encode()).digest())
     return total
 
 
@@ -144,4 +169,4 @@ def _is_sqlite(sql: Sql) -> bool:
 
 
 def _sql(tx: Tx) -> Sql:
-    return cast(rows.Tx, tx).sql
+    return cast(transaction.Tx, tx).sql

@@ -22,15 +22,18 @@ def encrypt_clear(tx: Tx, cipher: Cipher) -> bool:
 
     It decodes no row, so it also works on a backup in an earlier format.
     """
+    tx.lock("start")
     found = False
     for rows, field, where in (
         (tx.schedules, "secret", {}),
         (tx.runs, "downstream_token", {"status": UNFINISHED}),
     ):
         for key in rows.distinct("id", **where, **{field: Above("")}):
-            [value] = rows.distinct(field, id=key)
-            if not value.startswith(PREFIX):
-                found |= bool(rows.update({"id": key}, **{field: cipher.encrypt(value)}))
+            value = next(iter(rows.distinct(field, id=key)), None)
+            if value and not value.startswith(PREFIX):
+                found |= bool(
+                    rows.update({"id": key, field: value}, **{field: cipher.encrypt(value)})
+                )
     for key in tx.outbox.distinct("id", session_id=None, text=Containing(f"`{SECRET_PREFIX}")):
         [text], [slot] = tx.outbox.distinct("text", id=key), tx.outbox.distinct("slot", id=key)
         if "." not in slot:  # A card's slot has one, and must keep its name.

@@ -21,6 +21,7 @@ from sayso.runtime.words import language
 log = logging.getLogger(__name__)
 
 FIRST_BACKOFF, MAX_BACKOFF = 0.25, 120  # Discord resets a token after 1000 logins in a day.
+WIND_DOWN_SECONDS = 5
 STABLE_SECONDS = 60
 MISCONFIGURED_SECONDS = 300
 
@@ -61,6 +62,11 @@ class Link:
         if self.on_start:
             self.on_start()
 
+    async def wind_down(self) -> None:
+        self._engine.deps.outlets.pop(self.channel.name, None)
+        self._courier.stop_previews()
+        await self._courier.finish(WIND_DOWN_SECONDS)
+
     async def stop(self) -> None:
         self._engine.deps.outlets.pop(self.channel.name, None)
         self._problem = "connecting"
@@ -100,8 +106,10 @@ class Link:
         """Listen until something goes wrong, and return what did."""
         try:
             await self.intake.catch_up.arm()
+            await self.intake.deferred.load()
             self.intake.gap = None
             async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.intake.deferred.run())
                 tasks.create_task(self._read_back())
                 await self.channel.listen(self)
                 raise ChannelError("the connection ended")

@@ -240,6 +240,7 @@ class Files(Table):
 
 class Cluster(Table):
     lease: Annotated[Duration, Field(ge=1, le=600)] = 15
+    connections: Annotated[int, Field(ge=1, le=200)] = 20
 
 
 class Workspace(Table):

@@ -58,7 +58,7 @@ async def opened(
         if earlier := await asyncio.to_thread(database.prepare, url):
             say(f"The database was upgraded from format {earlier}.")
         say(f"Database: {database.label(url)}")
-        store = PostgresStore(url, settings.cluster.lease)
+        store = PostgresStore(url, settings.cluster.lease, settings.cluster.connections)
         member = Member(secrets, store.registry, redis)
         stack.callback(member.tell, "look")  # What it held is free, with no lease to wait out.
         stack.push_async_callback(store.close)

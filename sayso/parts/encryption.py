@@ -30,6 +30,7 @@ async def check_key(settings: Settings, deps: Deps) -> None:
                 raise datadir.CannotStart(f"{why} {error}") from None
 
     def adopt(tx: Tx) -> None:
+        tx.lock("start")
         if (stored := preferences.get(tx, stored_secrets.FINGERPRINT)) == cipher.fingerprint:
             return
         others = [

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from sayso.runtime import schemas
 from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, about
 from sayso.runtime.graphs import GRAPHS
+from sayso.runtime.ports.library import lock_base
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Agent, Run
 from sayso.runtime.runs import sessions
@@ -29,6 +30,7 @@ _ENDED_AS: dict[Status, AgentState] = {
 
 
 def ensure_first(work: Work) -> None:
+    work.tx.lock("start")
     if not work.tx.agents.count(tenant=DEFAULT_TENANT):
         description = "A general assistant with every tool."
         work.tx.agents.add(Agent(tenant=DEFAULT_TENANT, name=FIRST_NAME, description=description))
@@ -80,6 +82,7 @@ def create(work: Work, by: Person, fields: dict[str, Any]) -> Agent:
 
 
 def update(work: Work, by: Person, agent_id: int, fields: dict[str, Any]) -> Agent:
+    work.tx.agents.lock(id=agent_id)
     agent = replace(before := get(work.tx, by, agent_id), **fields)
     _require_admin(by)
     _check(work, agent, fields)
@@ -99,6 +102,8 @@ def update(work: Work, by: Person, agent_id: int, fields: dict[str, Any]) -> Age
 
 def delete(work: Work, by: Person, agent_id: int) -> None:
     """Its sessions stay readable. Its unfinished runs fail when they next go on."""
+    work.tx.agents.lock(id=agent_id)  # Adding a schedule locks its agent too.
+    lock_base(work.tx, agent_id)
     agent = get(work.tx, by, agent_id)
     _require_admin(by)
     if agent.id == FIRST_AGENT:

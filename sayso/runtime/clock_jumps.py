@@ -84,6 +84,7 @@ async def _note(deps: Deps) -> None:
 
 def _rewind_deadlines(now: float, tx: Tx) -> None:
     """Each gets the time that it was meant to have, counted from now."""
+    tx.lock("clock")  # Every node notices the same jump.
     future = Above(now + SLACK_SECONDS)
     for decision in tx.decisions.find(status="pending", created_at=future):
         ahead = decision.created_at - now
@@ -104,10 +105,12 @@ def _rewind_deadlines(now: float, tx: Tx) -> None:
 
 def _rewind_sessions(now: float, tx: Tx) -> None:
     """Sessions and runs keep their order, and come before whatever arrives from now on."""
+    tx.lock("clock")
     future = Above(now + SLACK_SECONDS)
     for schedule in tx.schedules.find(status="active", created_at=future):
         firing.rewind_single_time(tx, schedule, now)
     for session_id in tx.sessions.pluck("id", active_at=future):
+        tx.sessions.lock(id=session_id)
         for field, where in (("created_at", {}), ("position", {"status": IN_LANE})):
             ids = tx.runs.pluck(
                 "id",

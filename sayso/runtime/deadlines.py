@@ -9,6 +9,7 @@ from functools import partial
 from sayso.runtime import clock
 from sayso.runtime.approval import decisions, notices
 from sayso.runtime.deps import Deps
+from sayso.runtime.errors import RowLocked
 from sayso.runtime.ports.store import Above, Below, Tx
 from sayso.runtime.tasks import within
 from sayso.runtime.team import pairing
@@ -17,6 +18,7 @@ from sayso.runtime.work import Work, insist
 
 BATCH = 100
 LOOK_SECONDS = 60  # The loop's clock stands still while a laptop sleeps.
+LOCKED_RETRY_SECONDS = 1
 RETRY_SECONDS = 60  # For a row that could not be dealt with.
 
 
@@ -47,15 +49,15 @@ async def keep(deps: Deps) -> None:
         postponed = {row: until for row, until in postponed.items() if until > time.monotonic()}
         overdue, following = await deps.store.read(partial(_due, BATCH + len(postponed)))
         if due := [row for row in overdue if row not in postponed]:
-            for row, done in zip(
+            for row, pause in zip(
                 due, await asyncio.gather(*(_meet(deps, *r) for r in due)), strict=True
             ):
-                if not done:
-                    postponed[row] = time.monotonic() + RETRY_SECONDS
-        elif following is None:
-            await within(deps.asked, RETRY_SECONDS if postponed else None)
+                if pause:
+                    postponed[row] = time.monotonic() + pause
         else:
-            await within(deps.asked, min(max(following - clock.now(), 0.01), LOOK_SECONDS))
+            waits = [until - time.monotonic() for until in postponed.values()]
+            waits += [] if following is None else [following - clock.now(), LOOK_SECONDS]
+            await within(deps.asked, max(min(waits), 0.01) if waits else None)
 
 
 def _due(limit: int, tx: Tx) -> tuple[list[_Row], float | None]:
@@ -69,9 +71,12 @@ def _due(limit: int, tx: Tx) -> tuple[list[_Row], float | None]:
     return overdue, min(later, default=None)
 
 
-async def _meet(deps: Deps, deadline: _Deadline, key: str) -> bool:
-    """Whether it went well."""
-    with deps.faults.contained(f"{deadline.label} {key}", RETRY_SECONDS):
-        await insist(deps, lambda work: deadline.act(work, key))
-        return True
-    return False
+async def _meet(deps: Deps, deadline: _Deadline, key: str) -> float:
+    """Returns 0 if it went well, and otherwise the seconds until the next try."""
+    try:
+        with deps.faults.contained(f"{deadline.label} {key}", RETRY_SECONDS):
+            await insist(deps, lambda work: deadline.act(work, key), outwait_locks=False)
+            return 0
+    except RowLocked:
+        return LOCKED_RETRY_SECONDS
+    return RETRY_SECONDS

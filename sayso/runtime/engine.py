@@ -9,6 +9,7 @@ from typing import TypeVar
 from sayso.runtime import agents, clock, clock_jumps, deadlines, last_restore, model_choice
 from sayso.runtime.approval import decisions, grants
 from sayso.runtime.approval.guard import Guard
+from sayso.runtime.audit import chain
 from sayso.runtime.deps import Deps
 from sayso.runtime.encryption import Cipher
 from sayso.runtime.errors import Forbidden, Refused
@@ -122,15 +123,24 @@ class Engine:
         await self.deps.dispatcher.drain(seconds)
         self.deps.hub.close()
 
-    async def read(self, job: Callable[[Tx], T]) -> T:
-        return await self.deps.store.read(job)
+    async def read(self, job: Callable[[Tx], T], *, snapshot: bool = True) -> T:
+        return await self.deps.store.read(job, snapshot=snapshot)
 
-    async def write(self, job: Callable[[Work], T], *, shared: bool = False) -> T:
-        return await write(self.deps, job, shared=shared)
+    async def read_audit(self, job: Callable[[Tx], T], *, aside: bool = False) -> T:
+        """Like `read`, with every committed audit entry linked into the chain."""
+        store = self.deps.store
+        if await store.read(lambda tx: tx.audit_queue.count(), snapshot=False):
+            await store.write(chain.link_queued)
+        return await store.read(job, aside=aside)
+
+    async def write(self, job: Callable[[Work], T], *, order_key: str | None = None) -> T:
+        return await write(self.deps, job, order_key=order_key)
 
     async def submit_local(self, submission: Submission) -> Run:
         """Store a message and run it on this node, which holds the way back to the sender."""
-        return await self.write(lambda work: accept_here(work, submission), shared=True)
+        return await self.write(
+            lambda work: accept_here(work, submission), order_key=submission.order_key
+        )
 
     async def submit(self, submission: Submission) -> Run:
         """Store a message for whichever node is free."""
@@ -141,7 +151,7 @@ class Engine:
                 work.tx.after_commit(partial(self._queue.offer, run.session_id))
             return run
 
-        return await self.write(job, shared=True)
+        return await self.write(job, order_key=submission.order_key)
 
     async def decide(
         self,

@@ -44,3 +44,11 @@ class OverLimit(Refused):
 
 class StoreUnavailable(Exception):
     """Public. The store cannot be used just now, as with a full disk. Nothing was changed."""
+
+
+class RowLocked(StoreUnavailable):
+    """Another transaction holds a lock that this one needs. Other work is not affected."""
+
+    def __init__(self, target: str) -> None:
+        super().__init__(f"Another transaction holds a lock on {target}. Try again in a moment.")
+        self.target = target  # A table, or the kind of a named lock. It is safe to show to anyone.

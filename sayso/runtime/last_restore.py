@@ -1,7 +1,7 @@
 """The time of the last restore: `sayso restore` stores it, and each start reads it."""
 
 from sayso.runtime import preferences
-from sayso.runtime.approval import cards
+from sayso.runtime.approval import cards, notices
 from sayso.runtime.deps import Deps
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.work import Work, write
@@ -22,13 +22,14 @@ async def load(deps: Deps) -> None:
 
 
 def _load(work: Work) -> tuple[float, float]:
-    tx = work.tx
+    (tx := work.tx).lock("start")
     at, until = map(float, (preferences.get(tx, _RESTORED) or "0 0").split())
     if (ahead := at - work.now) > 0:  # The clock was wrong then.
         at, until = at - ahead, until and until - ahead
         preferences.put(tx, _RESTORED, f"{at} {until}")
     if preferences.get(tx, _CARDS_DUE):
         preferences.put(tx, _CARDS_DUE, None)
-        for decision in tx.decisions.find(status="pending"):
-            cards.show(work, decision)
+        for decision_id in tx.decisions.pluck("id", status="pending"):
+            if decision := notices.lock_pending(work, decision_id):
+                cards.show(work, decision)
     return at, until

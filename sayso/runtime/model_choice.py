@@ -25,8 +25,7 @@ _TEST = Request(
 
 def choose(work: Work, by: Person, name: str) -> None:
     _check(work.deps, by, name)
-    work.tx.preferences.delete(tenant=DEFAULT_TENANT, name="default_model")
-    work.tx.preferences.add(Preference(tenant=DEFAULT_TENANT, name="default_model", value=name))
+    work.tx.preferences.put(Preference(tenant=DEFAULT_TENANT, name="default_model", value=name))
     work.audit("default_model", by, model=name)
     restore(work)
 

@@ -12,6 +12,7 @@ def get(tx: Tx, name: str) -> str | None:
 
 def put(tx: Tx, name: str, value: str | None) -> None:
     """None deletes it."""
-    tx.preferences.delete(tenant=DEFAULT_TENANT, name=name)
     if value:
-        tx.preferences.add(Preference(tenant=DEFAULT_TENANT, name=name, value=value))
+        tx.preferences.put(Preference(tenant=DEFAULT_TENANT, name=name, value=value))
+    else:
+        tx.preferences.delete(tenant=DEFAULT_TENANT, name=name)

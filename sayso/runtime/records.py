@@ -214,6 +214,10 @@ class Run:
     created_at: float
 
     @property
+    def channel(self) -> str | None:
+        return self.address.channel if self.address else None
+
+    @property
     def refused(self) -> bool:
         """Whether it failed before any work on it began, as when its queue was full."""
         return self.status == Status.FAILED and not self.run_version
@@ -375,6 +379,22 @@ class Post:
     error: str | None = None
     created_at: float
 
+    @property
+    def channel(self) -> str:
+        return self.address.channel
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DeferredEvent:
+    """A chat event that is acknowledged, and waits until a lock on its chat's rows is released."""
+
+    id: int = 0  # The store gives it, rising: the order of arrival.
+    tenant: str
+    channel: str
+    chat: str
+    person_id: str | None  # Who wrote it, if it is a message.
+    event: str  # JSON, with secrets masked.
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Receipt:
@@ -455,6 +475,8 @@ class Token:
 
 @dataclass(slots=True, kw_only=True)
 class Spending:
+    """A holder's usage on one day, or a part of that usage."""
+
     tenant: str
     holder: str  # A person's id, `agent/ID` or `tenant`.
     day: int  # Since the epoch, in UTC.
@@ -465,6 +487,7 @@ class Spending:
     extra: float = 0  # What admins have added, as a share of the limit.
     minute: int = 0  # The latest in which a person sent messages,
     messages: int = 0  # and how many.
+    stripe: int = 0  # Which of the holder's rows this is. The store chooses it.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -481,6 +504,15 @@ class AuditEntry:
     salt: str | None  # Erased with the text, so that the seal gives no way to test a guess.
     seal: str | None
     hash: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QueuedAuditEntry:
+    """An entry that has committed with its act, and has yet to be linked into the chain."""
+
+    id: int = 0  # The store gives it, rising.
+    tenant: str
+    entry: AuditEntry  # Without its `seq` and `hash`.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -558,9 +590,17 @@ class Node:
     tenant: str
     name: str
     version: str
-    channels: tuple[str, ...]  # Those in its settings,
-    holds: tuple[str, ...] = ()  # and those to which it is the one connected.
+    channels: tuple[str, ...]  # The channels in its settings.
     problems: dict[str, str] = field(default_factory=dict)  # By channel.
-    commits: int = 0  # It rises with each, so one whose answer was lost can be asked about.
     started_at: float = 0
     expires_at: float = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChannelLease:
+    """Names the one node that is connected to a channel. It is deleted with that node's lease."""
+
+    channel: str
+    tenant: str
+    node: str
+    wanted_by: str | None = None  # A node with fewer channels, which has asked to take it over.

@@ -39,6 +39,7 @@ def prepare(tx: Tx, replaced: Tx | None, root: Path) -> Report:
     head, now = chain.latest(tx), clock.now()
     informed = bool(replaced and head and replaced.audit.count(seq=head.seq, hash=head.hash))
     report = Report(informed)
+    chain.link_queued(tx)  # A backup of a running cluster may hold some.
     if replaced:
         _keep_revocations(tx, replaced, root, report)
         _keep_receipts(tx, replaced)

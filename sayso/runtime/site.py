@@ -1,6 +1,7 @@
 """Where the engine runs. This is a node by itself; `cluster.member` is one of several."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,8 @@ class Site:
         self.hub = Hub(secrets)
         self.duties: dict[str, Duty] = {}  # The channels in this node's settings.
         self.nodes: list[Node] = []  # As last seen, this one too. Empty if there can be no others.
+        self.holders: dict[str, str] = {}  # The id of each channel's node, where there are several.
+        self.downloads = Counter[str]()  # By channel: the runs that are fetching their files.
 
     @property
     def id(self) -> str | None:

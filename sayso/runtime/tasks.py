@@ -23,3 +23,9 @@ async def within(event: asyncio.Event, seconds: float | None) -> bool:
         async with asyncio.timeout(seconds):
             await event.wait()
     return event.is_set()
+
+
+def mark_as_seen(task: asyncio.Task[Any]) -> None:
+    """A done callback for a task whose caller may leave. asyncio would log its error as unseen."""
+    if not task.cancelled():
+        task.exception()

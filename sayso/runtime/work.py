@@ -12,11 +12,11 @@ from sayso.runtime import clock
 from sayso.runtime.approval.visible import disarmed
 from sayso.runtime.audit import chain
 from sayso.runtime.deps import Deps
-from sayso.runtime.errors import Conflict, NotFound, StoreUnavailable
+from sayso.runtime.errors import Conflict, NotFound, RowLocked, StoreUnavailable
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Entry, EntryKind, Event, EventType, Post, Receipt, Run, Session
 from sayso.runtime.states import IN_LANE, MOVES, WORKING, Status
-from sayso.runtime.team.books import Books
+from sayso.runtime.team.counters import UsageCounters
 from sayso.runtime.values import (
     DEFAULT_TENANT,
     Address,
@@ -41,7 +41,7 @@ class Work:
         self._begin()
 
     def _begin(self) -> None:
-        self.books = Books(self.tx)
+        self.counters = UsageCounters(self.tx)
         self.entries: list[Entry] = []
         self._saved_entries = 0
         self._events: list[Event] = []
@@ -61,9 +61,6 @@ class Work:
         return self._sessions.setdefault(session.id, (session, _session_values(session)))[0]
 
     def run(self, run_id: str, session_id: str) -> Run:
-        if session_id not in self._sessions:
-            tx = self.tx
-            tx.ahead(lambda: (tx.sessions.lock(id=session_id), tx.runs.get(id=run_id)))
         self.session(session_id)
         if (run := self.tx.runs.get(id=run_id)) is None:
             raise NotFound("There is no such run.")
@@ -76,9 +73,9 @@ class Work:
                 raise Conflict(f"A run that is {run.status} cannot become {status}.")
             log.debug("Run %s: %s -> %s", run.id, run.status, status, extra={"run": run})
         if run.reserved and status not in IN_LANE:
-            self.books.hold(run.tenant, run.reserved, -1)
+            self.counters.hold(run.tenant, run.reserved, -1)
             values["reserved"] = None
-        self.tx.runs.amend({"id": run.id, "status": run.status}, True, status=status, **values)
+        self.tx.runs.update_one({"id": run.id, "status": run.status}, status=status, **values)
         if run.status in WORKING and status not in WORKING:
             self.tx.after_commit(partial(self._close_draft, run))
         run.status = status
@@ -166,7 +163,7 @@ class Work:
         """
         if address is None:
             return
-        earlier = self.tx.outbox.get(slot=slot) if slot else None
+        earlier = self.tx.outbox.lock(slot=slot) if slot else None
         if earlier:
             self.tx.outbox.delete(id=earlier.id)
         post = Post(
@@ -201,8 +198,7 @@ class Work:
 
     def note(self, key: str, run: Run) -> None:
         """Have this key lead to the run, in place of any run that it led to."""
-        self.tx.inbox.delete(key=key)
-        self.tx.inbox.add(Receipt(key=key, tenant=run.tenant, run_id=run.id, created_at=self.now))
+        self.tx.inbox.put(Receipt(key=key, tenant=run.tenant, run_id=run.id, created_at=self.now))
 
     def undo(self) -> None:
         """Take back all that was done so far. Records read until now are out of date."""
@@ -218,21 +214,21 @@ class Work:
         for session, before in self._sessions.values():
             values = zip(Session.__slots__, _session_values(session), before, strict=True)
             if changed := {name: now for name, now, was in values if now != was}:
-                self.tx.sessions.amend({"id": session.id}, **changed)
+                self.tx.sessions.update_one({"id": session.id}, **changed)
         self.save_entries()
         self.tx.events.add(*self._events)
         for event in self._events:
             self.tx.after_commit(partial(self.deps.hub.publish, event))
         self._sessions, self._events = {}, []
-        self.books.flush()  # Last, as other jobs go by it at once.
+        self.counters.flush()  # Last, so that rows which other sessions share are locked briefly.
 
     def _close_draft(self, run: Run) -> None:
         if draft := self.deps.hub.draft_of(run):
             draft.close()
 
 
-async def write(deps: Deps, job: Callable[[Work], T], *, shared: bool = False) -> T:
-    """A `shared` job changes only what belongs to the sessions that it locks."""
+async def write(deps: Deps, job: Callable[[Work], T], *, order_key: str | None = None) -> T:
+    """Jobs with the same `order_key` commit in the order in which they were given."""
 
     def transaction(tx: Tx) -> T:
         work = Work(deps, tx)
@@ -240,14 +236,26 @@ async def write(deps: Deps, job: Callable[[Work], T], *, shared: bool = False) -
         work.flush()
         return result
 
-    return await deps.store.write(transaction, shared=shared)
+    return await deps.store.write(transaction, order_key=order_key)
 
 
-async def insist(deps: Deps, job: Callable[[Work], T], *, shared: bool = False) -> T:
-    """Write, waiting out a store that is unavailable: the caller holds what must not be lost."""
+async def insist(
+    deps: Deps,
+    job: Callable[[Work], T],
+    *,
+    order_key: str | None = None,
+    outwait_locks: bool = True,
+) -> T:
+    """Write, waiting out a store that is unavailable: the caller holds what must not be lost.
+
+    A caller that has other work to do turns off `outwait_locks`, and handles `RowLocked`.
+    """
     wait = 0.1
     while True:
         try:
-            return await write(deps, job, shared=shared)
+            return await write(deps, job, order_key=order_key)
+        except RowLocked:  # The store has already paused between its own tries.
+            if not outwait_locks:
+                raise
         except StoreUnavailable:
             await asyncio.sleep(wait := min(wait * 2, 3))

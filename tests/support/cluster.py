@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import multiprocessing
 import os
 import signal
@@ -51,8 +50,8 @@ class Node:
 
     @property
     def holds(self):
-        found = self._world.rows(f"SELECT holds FROM nodes WHERE name LIKE '%:{self.port}'")
-        return [channel for [holds] in found for channel in json.loads(holds)]
+        query = "SELECT channel FROM channel_leases JOIN nodes ON id = node WHERE name LIKE '%:{}'"
+        return sorted(channel for [channel] in self._world.rows(query.format(self.port)))
 
     def end_lease(self):
         """In place of waiting for it."""
@@ -104,3 +103,14 @@ class Cluster:
 
     def holder(self, channel):
         return next((node for node in self.nodes if channel in node.holds), None)
+
+    async def settles(self, *counts):
+        """Wait until the running nodes hold these numbers of channels, and all are connected."""
+        running = [node for node in self.nodes if node.process and node.process.alive]
+        await eventually(lambda: sorted(len(node.holds) for node in running) == sorted(counts), 60)
+
+        async def connected(node):
+            return set((await node.health())["data"]["channels"].values()) == {"ok"}
+
+        for node in running:
+            await eventually(lambda node=node: connected(node), 60)

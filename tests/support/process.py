@@ -75,12 +75,10 @@ def _die_at_a_new_step(message, side, record):
 
     `record` lists the steps at which earlier processes died.
     """
-    from sqlalchemy.util import greenlet_spawn
-
-    from sayso.adapters.store.postgres.store import PostgresStore
+    from sayso.adapters.store.postgres.sql import PostgresSql
     from sayso.adapters.store.sqlite import SqliteStore
 
-    sqlite_commit, postgres_commit = SqliteStore._make_durable, PostgresStore._commit
+    sqlite_commit, postgres_commit = SqliteStore._make_durable, PostgresSql.commit
     record.touch()
 
     @contextlib.contextmanager
@@ -98,11 +96,12 @@ def _die_at_a_new_step(message, side, record):
         with dying(store._raw.execute(_STEP, (message,)).fetchone()):
             sqlite_commit(store)
 
-    async def on_postgres(store):
-        with dying(await greenlet_spawn(store._sql.wire.fetch, _STEP_ON_POSTGRES, (message,))):
-            return await postgres_commit(store)
+    def on_postgres(sql):
+        wrote = sql.fetch("SELECT pg_current_xact_id_if_assigned()")[0][0]
+        with dying(wrote and sql.fetch(_STEP_ON_POSTGRES, (message,))):
+            postgres_commit(sql)
 
-    SqliteStore._make_durable, PostgresStore._commit = on_sqlite, on_postgres
+    SqliteStore._make_durable, PostgresSql.commit = on_sqlite, on_postgres
 
 
 class Process:

@@ -35,5 +35,5 @@ async def client(world, user, role="member", tenant="default"):
 
 def audited(world, kind):
     """The actor and the facts of each such entry."""
-    rows = world.rows(f"SELECT actor, facts FROM audit WHERE kind = '{kind}' ORDER BY seq")
-    return [(actor, json.loads(facts)) for actor, facts in rows]
+    found = (entry for entry in world.audit_entries() if entry["kind"] == kind)
+    return [(entry["actor"], json.loads(entry["facts"])) for entry in found]

@@ -188,6 +188,20 @@ class World:
         with contextlib.closing(sqlite3.connect(self.data / "sayso.db")) as file, file:
             return file.execute(query).fetchall()
 
+    def audit_entries(self):
+        """The kind, actor and facts of each entry, also of those that are not linked yet."""
+        rows = self.rows(
+            "SELECT 0, seq, kind, actor, facts FROM audit "
+            "UNION ALL SELECT 1, id, entry, '', '' FROM audit_queue ORDER BY 1, 2"
+        )
+        return [
+            json.loads(kind) if queued else {"kind": kind, "actor": actor, "facts": facts}
+            for queued, _, kind, actor, facts in rows
+        ]
+
+    async def audit_linked(self):
+        await eventually(lambda: not self.rows("SELECT 1 FROM audit_queue"))
+
     async def all_sent(self):
         await eventually(lambda: not self.rows("SELECT 1 FROM outbox WHERE status = 'pending'"))
 

@@ -19,7 +19,7 @@ from sayso.adapters.knowledge.embedders import Embedder, EmbeddingFailed
 from sayso.adapters.knowledge.ranking import padded
 from sayso.adapters.knowledge.shelves import Shelves
 from sayso.runtime.errors import StoreUnavailable
-from sayso.runtime.ports.library import Document, Passage, Vector
+from sayso.runtime.ports.library import Document, Passage, Vector, lock_base
 from sayso.runtime.ports.store import Above, Store, Tx
 
 log = logging.getLogger(__name__)
@@ -162,6 +162,7 @@ class Meaning:
         return np.asarray(vectors / lengths)
 
     def _keep(self, passages: list[Passage], vectors: Floats, tx: Tx) -> None:
+        lock_base(tx, passages[0].agent_id)
         if not tx.documents.count(id=passages[0].document_id, current=True):
             return  # It was replaced meanwhile.
         tx.vectors.delete(passage_id=padded(p.id for p in passages))  # An earlier model's.

@@ -18,7 +18,7 @@ from sayso.adapters.knowledge.fts.index import ALL
 from sayso.adapters.knowledge.marks import Tally
 from sayso.adapters.knowledge.ranking import padded
 from sayso.runtime.errors import NotFound, StoreUnavailable
-from sayso.runtime.ports.library import Document, Passage
+from sayso.runtime.ports.library import Document, Passage, lock_base
 from sayso.runtime.ports.store import Below, Store, Tx
 from sayso.runtime.site import Site
 
@@ -65,7 +65,7 @@ class Shelves:
             document = await self._store.write(partial(self._begin, document))
             waiting = _passages(document, text)
             while batch := await asyncio.to_thread(list, itertools.islice(waiting, BATCH)):
-                await self._store.write(partial(self._add, batch), aside=True, shared=True)
+                await self._store.write(partial(self._add, batch), aside=True)
                 document.passages += len(batch)
             await self._store.write(partial(self._swap, document, document))
             await self._clear(document.agent_id)
@@ -97,6 +97,7 @@ class Shelves:
 
     def _change(self, agent_id: int, growth: int, tx: Tx) -> None:
         """Before the documents change."""
+        lock_base(tx, agent_id)
         old = marks.tally(tx, agent_id)
         new = Tally(old.changes + 1, old.size + growth if _exists(agent_id, tx) else 0)
         marks.set_tally(tx, agent_id, new)
@@ -104,12 +105,14 @@ class Shelves:
         tx.after_commit(partial(self._site.tell, "stocked", agent_id, *new))
 
     def _begin(self, document: Document, tx: Tx) -> Document:
+        lock_base(tx, document.agent_id)
         tx.documents.add(document)
         [added] = tx.documents.find(agent_id=document.agent_id, current=False, order="-id", limit=1)
         marks.set_writer(tx, added.id, self._site.id)
         return replace(document, id=added.id)
 
     def _add(self, batch: list[Passage], tx: Tx) -> None:
+        lock_base(tx, batch[0].agent_id)
         self._require_own(document_id := batch[0].document_id, tx)
         before = tx.passages.find(document_id=document_id, order="-id", limit=1)
         tx.passages.add(*batch)
@@ -117,6 +120,7 @@ class Shelves:
         fts.index(tx, batch[0].agent_id).add(document_id, span)
 
     def _swap(self, like: Document, new: Document | None, tx: Tx) -> None:
+        lock_base(tx, like.agent_id)
         if not _exists(like.agent_id, tx):
             raise NotFound(f"There is no agent {like.agent_id}.")
         old = tx.documents.get(
@@ -146,6 +150,7 @@ class Shelves:
         return next((d.id for d in unseen if marks.writer(tx, d.id) not in others), None)
 
     def _clear_some(self, agent_id: int, tx: Tx) -> None:
+        lock_base(tx, agent_id)
         if (document_id := self._stale(agent_id, tx)) is None:
             return
         ids = [p.id for p in tx.passages.find(document_id=document_id, order="id", limit=BATCH)]

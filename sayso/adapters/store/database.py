@@ -13,8 +13,9 @@ from typing import Any, cast
 import sqlalchemy as sa
 
 from sayso.adapters.store import schema
-from sayso.adapters.store.rows import CHANGED, Tx, Values
-from sayso.runtime.errors import Conflict
+from sayso.adapters.store.rows import CHANGED, Values
+from sayso.adapters.store.transaction import Tx
+from sayso.runtime.errors import Conflict, RowLocked
 from sayso.runtime.faults import Fatal
 from sayso.runtime.ports import store as port
 
@@ -53,32 +54,32 @@ def driver(connection: sa.Connection) -> sqlite3.Connection:
 
 
 class SqliteSql:
+    is_sole_writer, stripe = True, 0
+
     def __init__(self, connection: sa.Connection) -> None:
         self.dialect, self._raw = connection.dialect, driver(connection)
 
     def fetch(self, text: str, values: Values = (), table: sa.Table | None = None) -> list[Any]:
         return self._raw.execute(text, values).fetchall()
 
-    def ahead(self, reads: Callable[[], object]) -> None:
-        """There are no round trips to save."""
-
-    def change(self, text: str, values: Values = (), table: sa.Table | None = None) -> int:
+    def change(self, text: str, values: Values = ()) -> int:
         return self._raw.execute(text, values).rowcount
 
-    def send(
-        self, text: str, each: list[Values], table: sa.Table | None = None, must: bool = False
-    ) -> None:
-        if not self._raw.executemany(text, each).rowcount and must:
+    def insert(self, text: str, each: list[Values], table: sa.Table) -> None:
+        self._raw.executemany(text, each)
+
+    def change_one(self, text: str, values: Values, table: sa.Table) -> None:
+        if not self._raw.execute(text, values).rowcount:
             raise Conflict(CHANGED)
 
-    def mark(self) -> None:
-        self._raw.execute("SAVEPOINT job")
+    def lock(self, name: str, *, shared: bool = False) -> None:
+        """A writer already has the whole database to itself."""
+
+    def locked(self, target: str) -> RowLocked:
+        return RowLocked(target)
 
     def undo(self) -> None:
         self._raw.execute("ROLLBACK TO job")
-
-    def keep(self) -> None:
-        self._raw.execute("RELEASE job")
 
 
 @contextlib.contextmanager
@@ -241,10 +242,11 @@ def _create(connection: sa.Connection) -> None:
     connection.exec_driver_sql("INSERT INTO alembic_version VALUES (?)", (REVISIONS[-1],))
 
 
-def upgrade(connection: sa.Connection) -> None:
+def upgrade(connection: sa.Connection, *, online: bool = False) -> None:
+    """If `online`, each migration commits by itself. Otherwise the caller has a transaction."""
     from alembic import command
     from alembic.config import Config
 
-    config = Config(attributes={"connection": connection})
+    config = Config(attributes={"connection": connection, "online": online})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     command.upgrade(config, "head")

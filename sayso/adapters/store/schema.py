@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Any
 
@@ -14,9 +14,16 @@ from pydantic import TypeAdapter
 from sayso.runtime import records
 from sayso.runtime.ports.library import Document, Passage, Vector
 from sayso.runtime.schedules.records import Occurrence, Schedule
+from sayso.runtime.states import Status
 from sayso.runtime.workspaces import SavedFile
 
-metadata = sa.MetaData(naming_convention={"ix": "ix_%(table_name)s_%(column_0_N_name)s"})
+metadata = sa.MetaData(
+    naming_convention={
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "ck": "ck_%(table_name)s_%(constraint_name)s",
+    }
+)
 _WHOLE = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 _PLAIN: dict[object, sa.types.TypeEngine[Any]] = {
     str: sa.Text(),
@@ -50,7 +57,7 @@ class Typed(sa.TypeDecorator[Any]):
         return _adapter(self.kind).validator.validate_json  # `Rows` passes it no NULL.
 
 
-def _column(name: str, kind: Any, *, primary_key: bool) -> sa.Column[Any]:
+def _column(name: str, kind: Any) -> sa.Column[Any]:
     nullable = False
     if typing.get_origin(kind) in (types.UnionType, typing.Union):
         [kind], nullable = [k for k in typing.get_args(kind) if k is not type(None)], True
@@ -60,19 +67,27 @@ def _column(name: str, kind: Any, *, primary_key: bool) -> sa.Column[Any]:
         stored: sa.types.TypeEngine[Any] = sa.Enum(kind, native_enum=False, length=32)
     else:
         stored = _PLAIN.get(kind) or Typed(kind)
-    return sa.Column(name, stored, nullable=nullable, primary_key=primary_key)
+    return sa.Column(name, stored, nullable=nullable)
 
 
-def table(name: str, record: type, key: str, *indexes: sa.Index) -> sa.Table:
-    """`key` names the primary key's columns. An `id` that is a number is given by the store."""
+def table(
+    name: str, record: type, key: str, *items: sa.schema.SchemaItem, derived: str = ""
+) -> sa.Table:
+    """`key` names the primary key's columns. An `id` that is a number is given by the store.
+
+    `derived` names a property of the record that gets a column too, so that queries can test it.
+    """
     kinds = {field.name: field.type for field in dataclasses.fields(record)}
-    columns = [_column(n, kind, primary_key=n in key.split()) for n, kind in kinds.items()]
+    if derived:
+        kinds[derived] = typing.get_type_hints(getattr(record, derived).fget)["return"]
+    columns = [_column(column, kind) for column, kind in kinds.items()]
     counted = key == "id" and kinds[key] is int
     return sa.Table(
         name,
         metadata,
         *columns,
-        *indexes,
+        sa.PrimaryKeyConstraint(*key.split()),
+        *items,
         info={"record": record, "counted": counted},
         sqlite_autoincrement=counted,  # So that a number is never given twice.
     )
@@ -80,6 +95,20 @@ def table(name: str, record: type, key: str, *indexes: sa.Index) -> sa.Table:
 
 def index(columns: str, **options: Any) -> sa.Index:
     return sa.Index(None, *columns.split(), **options)
+
+
+def references(column: str, parent: str, ondelete: str | None = None) -> sa.Constraint:
+    """A foreign key. Only PostgreSQL has these and the checks, as only it has several writers."""
+    constraint = sa.ForeignKeyConstraint([column], [f"{parent}.id"], ondelete=ondelete)
+    return constraint.ddl_if(dialect="postgresql")
+
+
+def check(name: str, condition: str) -> sa.Constraint:
+    return sa.CheckConstraint(condition, name=name).ddl_if(dialect="postgresql")
+
+
+def one_of(column: str, values: Iterable[str]) -> sa.Constraint:
+    return check(column, f"{column} IN ({', '.join(repr(str(value)) for value in values)})")
 
 
 table("agents", records.Agent, "id", index("tenant name", unique=True))
@@ -105,9 +134,12 @@ table(
     index("tenant id"),
     index("tenant sender_id id"),
     index("client_message_id"),
+    references("session_id", "sessions"),
+    one_of("status", Status),
+    derived="channel",
 )
-table("entries", records.Entry, "session_id seq")
-table("events", records.Event, "session_id seq")
+table("entries", records.Entry, "session_id seq", references("session_id", "sessions"))
+table("events", records.Event, "session_id seq", references("session_id", "sessions"))
 table(
     "decisions",
     records.Decision,
@@ -117,27 +149,73 @@ table(
     index("status created_at"),
     index("asked_of status"),
     index("session_id"),
+    references("session_id", "sessions"),
+    one_of("status", typing.get_args(records.DecisionStatus)),
 )
-table("outbox", records.Post, "id", index("slot", unique=True), index("status lane"))
+table(
+    "outbox",
+    records.Post,
+    "id",
+    index("slot", unique=True),
+    index("status lane"),
+    one_of("status", ("pending", "standing", "dead")),
+    derived="channel",
+)
 table("inbox", records.Receipt, "key", index("created_at"))
+table("deferred_events", records.DeferredEvent, "id", index("channel chat id"))
 table("places", records.Place, "key")
-table("members", records.Member, "tenant channel user")
+table(
+    "members", records.Member, "tenant channel user", one_of("role", ("member", "admin", "removed"))
+)
 table("accounts", records.Account, "tenant person_id", index("person"))
 table("pairings", records.Pairing, "code")
 table("audit", records.AuditEntry, "seq", index("kind tenant seq"), index("tenant seq"))
+table("audit_queue", records.QueuedAuditEntry, "id")
 table("tokens", records.Token, "hash", index("person_id"))
-table("spending", records.Spending, "tenant holder day", index("day tenant"))
+table(
+    "spending",
+    records.Spending,
+    "tenant day holder stripe",
+    check("not_negative", "tokens >= 0 AND cost >= 0 AND messages >= 0"),
+)
 table("facts", records.Fact, "id tenant", index("person_id"))
 table("grants", records.Grant, "id", index("person_id"))
 table("overheard", records.Overheard, "key", index("place created_at"), index("created_at"))
 table("prompts", records.Prompt, "key")
 table("preferences", records.Preference, "tenant name")
 table("nodes", records.Node, "id")
+table(
+    "channel_leases",
+    records.ChannelLease,
+    "channel",
+    references("node", "nodes", ondelete="CASCADE"),
+    references("wanted_by", "nodes", ondelete="SET NULL"),
+    check("wanted_by", "wanted_by <> node"),
+)
 table("documents", Document, "id", index("agent_id current name"))
-table("passages", Passage, "id", index("document_id id"))
-table("vectors", Vector, "passage_id model", index("agent_id model passage_id"))
-table("schedules", Schedule, "id", index("next_at"), index("creator_id"))
-table("occurrences", Occurrence, "schedule_id key", index("schedule_id created_at"))
+table("passages", Passage, "id", index("document_id id"), references("document_id", "documents"))
+table(
+    "vectors",
+    Vector,
+    "passage_id model",
+    index("agent_id model passage_id"),
+    references("passage_id", "passages"),
+)
+table(
+    "schedules",
+    Schedule,
+    "id",
+    index("next_at"),
+    index("creator_id"),
+    one_of("status", ("active", "paused", "done")),
+)
+table(
+    "occurrences",
+    Occurrence,
+    "schedule_id key",
+    index("schedule_id created_at"),
+    references("schedule_id", "schedules"),
+)
 table("files", SavedFile, "id", index("session_id"), index("path"), index("discarded id"))
 
 # SQLite's search index, which `knowledge/fts/sqlite.py` fills.

@@ -1,4 +1,4 @@
-"""The store on SQLite.
+"""The store on SQLite, with group commit: jobs that wait together share one flush to disk.
 
 Statements take microseconds, so they run on the event loop: on a thread of their own, each would
 wait for the interpreter's lock. Only the commit, which waits for the disk, goes to a thread, and
@@ -6,22 +6,48 @@ so does a job that runs `aside`.
 """
 
 import asyncio
+import contextvars
+import logging
 import sqlite3
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
-from sayso.adapters.store.batching import BatchingStore, Job
 from sayso.adapters.store.database import SqliteSql, connect, driver, empty_log, rewrite_file
-from sayso.adapters.store.rows import Tx
+from sayso.adapters.store.transaction import Tx
 from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.ports import store as port
+from sayso.runtime.urgency import is_urgent
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 LOCK_SECONDS = 5  # How long a write waits for another program's lock.
 READER_SECONDS = 20  # How long a purge waits for another program to finish reading.
+URGENT_IN_A_ROW = 8  # Then another job has a turn, so that a flood of messages starves no run.
+
+
+@dataclass(slots=True)
+class _Job:
+    work: Callable[[port.Tx], Any]
+    future: asyncio.Future[Any]
+    context: contextvars.Context
+    aside: bool
+    result: Any = None
+    error: Exception | None = None
+    queued_at: float = field(default_factory=time.monotonic)
+
+    def answer(self) -> None:
+        if self.future.done():
+            return
+        if self.error:
+            self.future.set_exception(self.error)
+        else:
+            self.future.set_result(self.result)
 
 
 class _Reader:
@@ -38,16 +64,20 @@ class _Reader:
             raise _unavailable(error) from error
         finally:
             self._raw.rollback()
-            self._tx.forget()
+            self._tx.discard_effects()
 
 
-class SqliteStore(BatchingStore):
+class SqliteStore:
     max_batch = 64  # So that a long queue of jobs leaves the loop time for other work.
-    spoilers = (sqlite3.OperationalError,)
+    lock_waits = None  # Another program's lock stops every write, so `problem` reports it.
 
     def __init__(self, path: Path) -> None:
         self._writer = connect(path)
-        super().__init__(Tx(SqliteSql(self._writer)))
+        self._tx = Tx(SqliteSql(self._writer))
+        self.problem: str | None = None
+        self._jobs: deque[_Job] = deque()
+        self._urgent_jobs = 0
+        self._flusher: asyncio.Task[None] | None = None
         self._raw, self._changes = driver(self._writer), 0
         self._raw.execute("PRAGMA busy_timeout = 0")  # SQLite would wait on the event loop.
         self._path, self._purging, self._purged_at = path, asyncio.Lock(), 0.0
@@ -55,11 +85,25 @@ class SqliteStore(BatchingStore):
         self._thread = ThreadPoolExecutor(1, "commit")
         self._reading_thread = ThreadPoolExecutor(1, "read")
 
-    async def read(self, job: Callable[[port.Tx], T], *, aside: bool = False) -> T:
+    async def read(
+        self, job: Callable[[port.Tx], T], *, aside: bool = False, snapshot: bool = True
+    ) -> T:
         if not aside:
             return self._reader.run(job)
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._reading_thread, self._slow_reader.run, job)
+
+    async def write(
+        self, job: Callable[[port.Tx], T], *, aside: bool = False, order_key: str | None = None
+    ) -> T:
+        """All jobs commit in order, apart from urgent ones, so `order_key` is not needed."""
+        future = asyncio.get_running_loop().create_future()
+        self._enqueue(_Job(job, future, contextvars.copy_context(), aside))
+        if self._flusher is None:
+            self._flusher = asyncio.create_task(
+                self._flush(), name="store", context=contextvars.Context()
+            )
+        return cast(T, await future)
 
     async def purge(self, *, rewrite: bool) -> None:
         if rewrite:
@@ -89,7 +133,49 @@ class SqliteStore(BatchingStore):
         self._reader.close()
         self._writer.close()
 
-    async def _begin(self, first: Job) -> None:
+    def _enqueue(self, job: _Job) -> None:
+        """An urgent job goes right behind the last urgent one, and any other to the end."""
+        place = len(self._jobs)
+        if is_urgent.get():
+            for waiting in reversed(self._jobs):
+                if waiting.context.get(is_urgent):
+                    break
+                place -= 1
+            self._urgent_jobs += 1
+            place += self._urgent_jobs % URGENT_IN_A_ROW == 0
+        self._jobs.insert(place, job)
+
+    async def _flush(self) -> None:
+        try:
+            while self._jobs:
+                batch = [self._jobs.popleft()]
+                try:
+                    await self._run_batch(batch)
+                except Exception as error:
+                    failure = self._roll_back(error)
+                    for job in batch:
+                        job.error = failure
+                self._tx.run_effects()
+                for job in batch:
+                    job.answer()
+                await asyncio.sleep(0)  # The callers that were just woken can join the next commit.
+        finally:
+            self._flusher = None
+
+    async def _run_batch(self, batch: list[_Job]) -> None:
+        await self._begin(batch[0])
+        for job in batch:  # The batch grows while more jobs wait.
+            if job.aside:
+                await asyncio.get_running_loop().run_in_executor(self._thread, self._apply, job)
+            else:
+                self._apply(job)
+            if not self._jobs and self._tx.run_wakes():
+                await asyncio.sleep(0)
+            if self._jobs and len(batch) < self.max_batch:
+                batch.append(self._jobs.popleft())
+        await self._commit()
+
+    async def _begin(self, first: _Job) -> None:
         self._changes = self._raw.total_changes
         pause = 0.002
         while True:
@@ -107,26 +193,45 @@ class SqliteStore(BatchingStore):
             else:
                 return
 
-    async def _run(self, job: Job) -> None:
-        if job.aside:
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._apply, job)
-        else:
-            self._apply(job)
+    def _apply(self, job: _Job) -> None:
+        """A savepoint keeps a job that fails from undoing the others."""
+        self._tx.begin_job()
+        self._raw.execute("SAVEPOINT job")
+        try:
+            job.result = job.context.run(job.work, self._tx)
+        except sqlite3.OperationalError:  # SQLite may have rolled back the whole transaction.
+            raise
+        except Exception as error:
+            job.error = error
+            self._tx.undo()
+        self._raw.execute("RELEASE job")
 
-    async def _commit(self) -> bool:
-        self._tx.settle()
+    async def _commit(self) -> None:
         if self._raw.total_changes == self._changes:
             self._raw.rollback()
-            return False
+            return
         await asyncio.get_running_loop().run_in_executor(self._thread, self._make_durable)
-        return True
+        self._report(None)
 
     def _make_durable(self) -> None:
         self._raw.commit()
 
-    async def _rollback(self, error: Exception) -> StoreUnavailable | None:
-        self._raw.rollback()
-        return _unavailable(error) if isinstance(error, sqlite3.Error) else None
+    def _roll_back(self, error: Exception) -> Exception:
+        """Undo the whole batch. Returns the error for its callers."""
+        self._tx.discard_effects()
+        try:
+            self._raw.rollback()
+        except sqlite3.Error as second:
+            log.exception("A transaction could not be rolled back")
+            error = second
+        if isinstance(error, sqlite3.Error):
+            self._report(str(error := _unavailable(error)))
+        return error
+
+    def _report(self, problem: str | None) -> None:
+        if problem != self.problem:
+            log.warning(problem or "The database can be written again.")
+        self.problem = problem
 
 
 def _unavailable(error: Exception) -> StoreUnavailable:

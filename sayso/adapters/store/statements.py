@@ -1,10 +1,13 @@
 """SQL for the `Rows` port: built and compiled by SQLAlchemy, once for each shape of question.
 
 The compiled text then goes straight to the driver's cursor. `Connection.execute` would redo its
-bookkeeping on every call, which costs several times what SQLite needs for the statement.
+bookkeeping on every call, which costs several times what SQLite needs for the statement, and
+about doubles the node's cost of a statement on PostgreSQL.
 """
 
+import dataclasses
 import functools
+import importlib
 import operator
 import re
 from collections.abc import Callable, Mapping
@@ -16,7 +19,9 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from sayso.runtime.ports.store import Above, Below, Between, Containing
 
-Verb = Literal["select", "pluck", "lock", "count", "distinct", "insert", "update", "delete"]
+Verb = Literal[
+    "select", "pluck", "lock", "claim", "count", "distinct", "insert", "put", "update", "delete"
+]
 # A condition without its values: each field, with the kind of test or the number of choices.
 Shape = tuple[tuple[str, type | int], ...]
 
@@ -89,15 +94,21 @@ def compiled(
         return sa.bindparam(given[-1], type_=kind)
 
     conditions = [_condition(table.c[name], test, bind) for name, test in shape]
-    clause = _build(table, verb, conditions, fields)
+    clause = _build(dialect, table, verb, conditions, fields)
     if limited:
         clause = clause.limit(bind())
-    writes = list(fields) if verb in ("insert", "update") else None
-    given += writes or ()
+    writes = list(fields) if verb in ("insert", "put", "update") else None
+    return compile_clause(dialect, clause, given + (writes or []), writes)
+
+
+def compile_clause(
+    dialect: sa.Dialect, clause: Any, given: list[str], writes: list[str] | None = None
+) -> Statement:
+    """`given` names the clause's parameters, in the order in which their values will come."""
     sql: SQLCompiler = clause.compile(dialect=dialect, column_keys=writes)
     binds = [sql.binds[name] for name in sql.positiontup or ()]
     added = [bind for bind in binds if not bind.required]  # By the dialect, as an offset of 0 is.
-    given += (sql.bind_names[bind] for bind in added)
+    given = given + [sql.bind_names[bind] for bind in added]
     converters = (bind.type.dialect_impl(dialect).bind_processor(dialect) for bind in binds)
     return Statement(
         str(sql),
@@ -107,10 +118,22 @@ def compiled(
     )
 
 
-def _build(table: sa.Table, verb: Verb, conditions: list[Any], fields: tuple[str, ...]) -> Any:
+def upsert(dialect: sa.Dialect, table: sa.Table) -> Any:
+    """An INSERT that takes ON CONFLICT. Each dialect has its own, and only one is loaded."""
+    return importlib.import_module(f"sqlalchemy.dialects.{dialect.name}").insert(table).inline()
+
+
+def _build(
+    dialect: sa.Dialect, table: sa.Table, verb: Verb, conditions: list[Any], fields: tuple[str, ...]
+) -> Any:
+    record = sa.select(*(table.c[field.name] for field in dataclasses.fields(table.info["record"])))
     match verb:
         case "insert":
             return table.insert().inline()
+        case "put":
+            insert = upsert(dialect, table)
+            new = {name: insert.excluded[name] for name in fields if not table.c[name].primary_key}
+            return insert.on_conflict_do_update(index_elements=[*table.primary_key], set_=new)
         case "update":
             return table.update().where(*conditions)
         case "delete":
@@ -119,12 +142,12 @@ def _build(table: sa.Table, verb: Verb, conditions: list[Any], fields: tuple[str
             return sa.select(sa.func.count()).select_from(table).where(*conditions)
         case "distinct":
             return sa.select(table.c[fields[0]]).where(*conditions).distinct()
-        case "lock":
-            return table.select().where(*conditions).with_for_update()
+        case "lock" | "claim":
+            return record.where(*conditions).with_for_update(skip_locked=verb == "claim")
         case "pluck":
             selected, fields = sa.select(table.c[fields[0]]), fields[1:]
         case _:
-            selected = table.select()
+            selected = record
     order = (table.c[f[1:]].desc() if f.startswith("-") else table.c[f] for f in fields)
     return selected.where(*conditions).order_by(*order)
 

@@ -31,8 +31,7 @@ def is_stale(work: Work, edited: Incoming) -> bool:
 
 def note(work: Work, edited: Incoming) -> None:
     key, when = _edit_key(edited), edited.edited_at or edited.sent_at
-    work.tx.inbox.delete(key=key)
-    work.tx.inbox.add(Receipt(key=key, tenant=DEFAULT_TENANT, run_id=None, created_at=when))
+    work.tx.inbox.put(Receipt(key=key, tenant=DEFAULT_TENANT, run_id=None, created_at=when))
 
 
 def _edit_key(edited: Incoming) -> str:
@@ -80,14 +79,10 @@ def add_forward(work: Work, run: Run, forward: Incoming, message: Submission) ->
     return added and work.first_sight(receipt_key(forward.address, forward.id))
 
 
-def delete(work: Work, chat: Address, message_id: str, *, shared: bool) -> bool:
-    """False if it has a run to stop, which a shared job may not do."""
+def delete(work: Work, chat: Address, message_id: str) -> None:
     key = receipt_key(chat, message_id)
     receipt = work.tx.inbox.get(key=f"{key}/piece") or work.tx.inbox.get(key=key)
     if receipt and (run := edits.unfinished(work, chat, message_id, receipt.run_id)):
-        if shared:
-            return False
         edits.withdraw(work, run, edits.DELETED)
     work.first_sight(key)  # In case the message itself comes later, as a retry.
     work.tx.overheard.delete(key=key)
-    return True

@@ -1,24 +1,24 @@
 """The way in: who is speaking, is it for us, is it a command, and what does it refer to?"""
 
 import asyncio
-import itertools
 import logging
 import weakref
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 
 from sayso.channels import commands, faults
 from sayso.channels.commands import votes
 from sayso.channels.inbound import answers, changes, pieces
 from sayso.channels.inbound.catchup import CatchUp
+from sayso.channels.inbound.deferred import ChatEvent, DeferredEvents, Deletion, Move, NewMessage
 from sayso.channels.inbound.quoting import Quoting, is_new
 from sayso.channels.inbound.strangers import Door
 from sayso.channels.port import Channel, Click, Incoming, Quote
 from sayso.runtime.approval import cards, decisions
 from sayso.runtime.engine import Engine
-from sayso.runtime.errors import Refused, StoreUnavailable
+from sayso.runtime.errors import Refused, RowLocked, StoreUnavailable
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Place
 from sayso.runtime.runs import edits
@@ -31,26 +31,6 @@ from sayso.runtime.words import retold, speaking, tr
 from sayso.runtime.work import Work
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(slots=True, weakref_slot=True)
-class _Arrival:
-    """A message on its way into the store, which takes a second job if it is a stranger's."""
-
-    incoming: Incoming
-    source: Place | None  # Where it was read back from, unless it is live.
-    thread: list[Quote]
-    ahead: "_Arrival | None"  # The one before it in its chat.
-    shared: bool  # Whether its next job runs beside other nodes' jobs.
-    job: int = 0  # Its last job's place in line.
-    taken: bool = False  # Its last job did all, though the commit may be yet to come.
-    over: bool = False  # It has no more jobs, whatever became of it.
-
-    @property
-    def is_next(self) -> bool:
-        if (ahead := self.ahead) is None or ahead.over:
-            return True
-        return ahead.taken and ahead.job < self.job  # A later job that has run was undone since.
 
 
 class Intake:
@@ -70,8 +50,7 @@ class Intake:
         self.catch_up = CatchUp(engine, channel)
         self._quoting = Quoting(engine, channel, overhear)
         self._turnstiles = weakref.WeakValueDictionary[str, asyncio.Lock]()
-        self._last = weakref.WeakValueDictionary[str, _Arrival]()  # By chat.
-        self._jobs = itertools.count()
+        self.deferred = DeferredEvents(engine, channel.name, self._apply, self._give_up)
         # Why a message was not stored. None may overtake it until a new connection is made.
         self.gap: str | None = None
 
@@ -88,19 +67,17 @@ class Intake:
             except StoreUnavailable:
                 raise
             except Exception as error:
-                log.exception("Message %s in %s is set aside", incoming.id, incoming.address.key)
-                faults.show_in_health(self._engine.deps, self._channel.name, error)
-                await self._engine.write(partial(self._set_aside, incoming, source, error))
+                await self._fail(incoming, source, error)
 
     async def deleted(self, chat: str, message_id: str) -> None:
-        job = partial(changes.delete, chat=Address(self._channel.name, chat), message_id=message_id)
         async with self._contained():
-            if not await self._engine.write(partial(job, shared=True), shared=True):
-                await self._engine.write(partial(job, shared=False))
+            await self._store(chat, Deletion(message_id))
 
     async def moved(self, chat: str, new_chat: str) -> None:
-        async with self._contained():
-            await self._engine.write(lambda w: move_chat(w, self._channel.name, chat, new_chat))
+        # Messages under the new id wait, so that they find the group's session there.
+        key = Address(self._channel.name, new_chat).key
+        async with self._contained(), self._turnstiles.setdefault(key, asyncio.Lock()):
+            await self._store(chat, Move(new_chat))
 
     async def unreadable(self, error: Exception) -> None:
         log.error("%s: an event is set aside", self._channel.name, exc_info=error)
@@ -128,6 +105,20 @@ class Intake:
             self.gap = str(error)
             raise
 
+    async def _give_up(self, event: ChatEvent | None, error: Exception) -> None:
+        if isinstance(event, NewMessage):
+            await self._fail(event.incoming, None, error)
+        else:
+            await self.unreadable(error)
+
+    async def _fail(self, incoming: Incoming, source: Place | None, error: Exception) -> None:
+        log.error(
+            "Message %s in %s is set aside", incoming.id, incoming.address.key, exc_info=error
+        )
+        faults.show_in_health(self._engine.deps, self._channel.name, error)
+        job = partial(self._set_aside, incoming, source, error)
+        await self._engine.write(job, order_key=self.deferred.order_key(incoming.address.chat))
+
     def _set_aside(
         self, incoming: Incoming, source: Place | None, error: Exception, work: Work
     ) -> None:
@@ -152,54 +143,63 @@ class Intake:
         # One at a time, so that fetching a thread cannot change the order in it.
         async with self._turnstiles.setdefault(address.key, asyncio.Lock()):
             thread = await self._thread(incoming)
-        ahead, shared = self._last.get(address.chat), not commands.named(incoming)
-        arrival = self._last[address.chat] = _Arrival(incoming, source, thread, ahead, shared)
-        await self._store(arrival)
+        if source is None:
+            await self._store(address.chat, NewMessage(incoming, thread))
+            return None
+        # The platform is not waiting for a message that is read back, so this can outwait a lock.
+        while True:
+            with suppress(RowLocked):
+                return await self._write(
+                    address.chat, lambda w: self._take(w, incoming, thread, source)
+                )
 
-    async def _store(self, arrival: _Arrival) -> None:
-        try:
-            while not arrival.taken:
-                arrival.job = next(self._jobs)
-                await self._engine.write(partial(self._try, arrival), shared=arrival.shared)
-                arrival.shared = False
-        finally:
-            arrival.over, arrival.ahead = True, None
+    async def _store(self, chat: str, event: ChatEvent) -> None:
+        await self._write(chat, lambda work: self.deferred.apply_or_defer(work, chat, event))
 
-    def _try(self, arrival: _Arrival, work: Work) -> None:
-        """Does nothing while the one ahead needs another job, so that none overtakes it."""
-        arrival.taken = False  # The store may have undone this job, to do it again.
-        if self.gap:
-            raise StoreUnavailable(self.gap)
-        if arrival.is_next:
-            arrival.taken = self._take(work, arrival)
+    async def _write(self, chat: str, job: Callable[[Work], None]) -> None:
+        def unless_overtaking(work: Work) -> None:
+            if self.gap:
+                raise StoreUnavailable(self.gap)
+            try:
+                job(work)
+            except RowLocked:
+                raise
+            except StoreUnavailable as error:  # At once, since the next job may share this commit.
+                self.gap = str(error)
+                raise
 
-    def _take(self, work: Work, arrival: _Arrival) -> bool:
-        """False if it can be done only with the database to itself, and the job is shared."""
-        incoming = self._as_meant(arrival.incoming, work.tx)
+        await self._engine.write(unless_overtaking, order_key=self.deferred.order_key(chat))
+
+    def _apply(self, work: Work, chat: str, event: ChatEvent) -> None:
+        match event:
+            case NewMessage(incoming, thread):
+                self._take(work, incoming, thread, None)
+            case Deletion(message_id):
+                changes.delete(work, Address(self._channel.name, chat), message_id)
+            case Move(new_chat):
+                move_chat(work, self._channel.name, chat, new_chat)
+
+    def _take(self, work: Work, said: Incoming, thread: list[Quote], source: Place | None) -> None:
+        """`source` is the place that the message was read back from, unless it is live."""
+        incoming = self._as_meant(said, work.tx)
         role, for_us = self._standing(incoming, work.tx)
         claims, edited = self.door.claims(incoming), incoming.edited_at is not None
         try:
-            if edited and not self._counts_as_new(work, incoming, arrival.source):
+            if edited and not self._counts_as_new(work, incoming, source):
                 stale = changes.is_stale(work, incoming)
                 if run := None if stale else changes.waiting_run(work, incoming):
-                    if arrival.shared:
-                        return False
                     message = self._submission(incoming, role or "member", "", ())
                     changes.apply(work, run, incoming, message, for_us=bool(role and for_us))
             elif not for_us:
                 self._quoting.keep(work, incoming)
             elif role and not (claims or commands.named(incoming)):
-                about = self._quoting.of(work.tx, incoming, arrival.thread)
+                about = self._quoting.of(work.tx, incoming, thread)
                 message = self._submission(incoming, role, *about)
                 run = changes.run_of_comment(work, incoming)
-                if run and arrival.shared:
-                    return False
                 if not (run and changes.add_forward(work, run, incoming, message)):
                     accept_here(work, message)
-            elif arrival.shared:
-                return False
             elif work.first_sight(receipt_key(incoming.address, incoming.id)):
-                self._answer_at_once(work, incoming, role, arrival.thread)
+                self._answer_at_once(work, incoming, role, thread)
         except Refused as refusal:
             work.undo()
             if work.first_sight(receipt_key(incoming.address, incoming.id)):
@@ -208,9 +208,7 @@ class Intake:
             changes.note(work, incoming)
         if for_us:
             pieces.note(work, incoming)
-        ours = for_us and bool(role or claims)
-        self.catch_up.note(work, incoming, ours=ours, source=arrival.source)
-        return True
+        self.catch_up.note(work, incoming, ours=for_us and bool(role or claims), source=source)
 
     def _counts_as_new(self, work: Work, edited: Incoming, source: Place | None) -> bool:
         """Whether it is certain that nothing was done about any earlier version of the message."""
@@ -258,6 +256,8 @@ class Intake:
         with speaking(self.language), urgently():
             try:
                 return await self._engine.vote(self._person(click), data, job)
+            except RowLocked:
+                return tr("That request is busy, so nothing was decided. Please press again.")
             except StoreUnavailable:
                 raise
             except Refused as refusal:

@@ -51,10 +51,9 @@ class Search:
         heard_until = max(heard_until, self.heard_until or 0)
 
         def job(work: Work) -> None:
-            work.tx.preferences.delete(**self._where)
-            work.tx.preferences.add(Preference(value=str(heard_until), **self._where))
+            work.tx.preferences.put(Preference(value=str(heard_until), **self._where))
 
-        await self._engine.write(job, shared=True)  # Only the channel's holder writes this row.
+        await self._engine.write(job)
         self.heard_until = heard_until
 
     async def run(self, read: Callable[[Address], Awaitable[None]]) -> bool:

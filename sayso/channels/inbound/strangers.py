@@ -31,12 +31,12 @@ class Door:
         return code is not None and incoming.address.private and code in incoming.text.upper()
 
     def make_admin(self, person: Person, incoming: Incoming, work: Work) -> None:
+        people.lock_membership(work.tx, person.tenant)
         if self._known.admins(work.tx, self._channel):
             work.post(incoming.address, tr("That code has been used."))
             return
         where: Json = {"tenant": person.tenant, "channel": person.channel, "user": person.user}
-        work.tx.members.delete(**where)
-        work.tx.members.add(Member(role="admin", **where))
+        work.tx.members.put(Member(role="admin", **where))
         pairing.withdraw(work, person.tenant, person.id)
         work.audit("admin_claimed", person)
         work.tx.after_commit(partial(setattr, self, "claim_code", None))

@@ -71,6 +71,7 @@ class Courier:
         self._quiet_until: dict[str | None, float] = {}  # By chat; None is for all of them.
         self._courtesies, self._counted_at = 0.0, 0.0
         self._started = self._closed = False
+        self._previews = True
 
     @property
     def problem(self) -> str | None:
@@ -105,6 +106,12 @@ class Courier:
             GRACE_SECONDS, self._show, run.address, progress
         )
         draft.on_close = timer.cancel
+
+    def stop_previews(self) -> None:
+        """So that a drain need not wait for runs that are still at work."""
+        self._previews = False
+        for lane in self._lanes.values():
+            lane.wake.set()
 
     async def drain(self, seconds: float) -> None:
         """Send what can be sent in this time. The rest stays in the outbox for the next start."""
@@ -175,7 +182,9 @@ class Courier:
 
     async def _deliver_next(self, lane: _Lane) -> None:
         where = {"lane": lane.address.key, "status": "pending"}
-        posts = await self._engine.read(lambda tx: tx.outbox.find(order="id", limit=2, **where))
+        posts = await self._engine.read(
+            lambda tx: tx.outbox.find(order="id", limit=2, **where), snapshot=False
+        )
         if posts and not await self._deliver(lane, posts[0]):
             return
         lane.stored = len(posts) > 1 or lane.wake.is_set()
@@ -218,7 +227,7 @@ class Courier:
         pause = abilities.preview_seconds if private else abilities.group_preview_seconds
         try:
             for progress in list(lane.following):
-                if not progress.draft.open:
+                if not (progress.draft.open and self._previews):
                     lane.following.remove(progress)
                     if progress.typing_until:
                         message_id = progress.run.client_message_id

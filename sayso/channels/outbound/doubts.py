@@ -66,7 +66,6 @@ class Doubts:
         value = orjson.dumps([clock.now(), dict(self._slots)]).decode()
 
         def job(work: Work) -> None:
-            work.tx.preferences.delete(**self._where)
-            work.tx.preferences.add(Preference(value=value, **self._where))
+            work.tx.preferences.put(Preference(value=value, **self._where))
 
         await self._engine.write(job)

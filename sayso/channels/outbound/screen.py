@@ -29,7 +29,7 @@ class Screen:
     async def deliver(self, post: Post) -> None:
         await (self._send_file(post, post.file) if post.file else self._show_text(post))
         self._doubts.settle(post.slot)
-        await insist(self._engine.deps, partial(_delivered, post), shared=not _changes(post))
+        await insist(self._engine.deps, partial(_delivered, post))
 
     async def _send_file(self, post: Post, file: File) -> None:
         if file.size > (limit := self._channel.abilities.upload_bytes):
@@ -89,7 +89,7 @@ class Screen:
             if known != [shown.message_id for shown in post.shown]:
                 # No digest, since later edits of a preview are not stored.
                 post.shown = tuple(replace(shown, digest="") for shown in post.shown)
-                await insist(self._engine.deps, partial(_remember, post), shared=True)
+                await insist(self._engine.deps, partial(_remember, post))
 
     async def _show(self, post: Post, number: int, part: Part, buttons: Sequence[Button]) -> bool:
         """Bring one message up to date, in `post.shown` too. Returns whether it had to change."""
@@ -161,19 +161,18 @@ def _remember(post: Post, work: Work) -> None:
     If its group has moved meanwhile, these ids mean nothing there.
     """
     outbox = work.tx.outbox
-    known = outbox.update({"slot": post.slot, "lane": post.lane}, shown=post.shown) or post.id
-    if not (known or outbox.count(slot=post.slot)):
-        outbox.add(post)
-
-
-def _changes(post: Post) -> bool:
-    """If so, another node may be replacing its row just now."""
-    return bool(post.buttons or post.lasting)
+    while not outbox.update({"slot": post.slot, "lane": post.lane}, shown=post.shown):
+        lanes = outbox.pluck("lane", slot=post.slot)
+        # Otherwise the row was replaced while the update waited for it, so it missed the new one.
+        if post.lane not in lanes:
+            if not (post.id or lanes):
+                outbox.add(post)
+            return
 
 
 def _delivered(post: Post, work: Work) -> None:
     outbox = work.tx.outbox
-    if _changes(post):
+    if post.buttons or post.lasting:
         outbox.update({"id": post.id, "lane": post.lane}, status="standing")
     elif outbox.delete(id=post.id):
         return

@@ -178,7 +178,7 @@ async def postgres(settings: Settings) -> Findings:
         yield Finding("ok", f"{label} holds Sayso's database. Nodes running: {running}.")
     else:
         text = f"{label} is in an earlier format, {found}. Nodes running: {running}."
-        fix = "Back it up and stop every node. The next start upgrades it."
+        fix = "Back it up. The next start upgrades it, or says which nodes to stop first."
         yield Finding("warning", text, fix)
     if len(nodes) > 1 and not settings.redis_url:
         text = "Without Redis, nodes learn of each other's work late, and share no live text."

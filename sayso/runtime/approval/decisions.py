@@ -10,6 +10,7 @@ from sayso.runtime.audit import acts
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, Refused
 from sayso.runtime.history.projection import clip
+from sayso.runtime.ports.store import Below
 from sayso.runtime.records import (
     Choice,
     Decision,
@@ -132,6 +133,7 @@ def decide(
         by.channel == WEB and not may_see(work.tx, by, found)
     ):
         raise NotFound("There is no such request.")
+    people.lock_as_actor(work.tx, by)
     run = _asking(work, found)
     decision = work.tx.decisions.get(id=decision_id) or found  # As it is under the lock.
     _check_vote(work, decision, by, choice, grant)
@@ -152,8 +154,8 @@ def decide(
         ending.cancel(work, run, why)
         return decision
     if decision.kind == "budget":
-        agent = work.tx.agents.get(id=work.session(run.session_id).agent_id)
-        budget.extend(work, by, budget.budgets(work, run.sender, agent) if agent else ())
+        for agent in work.tx.agents.find(id=work.session(run.session_id).agent_id):
+            budget.extend(work, by, run.sender, agent)
     _go_on(work, run, decision)
     return decision
 
@@ -179,9 +181,9 @@ def recount(work: Work, tenant: str, erased: str | None = None) -> None:
     for found in work.tx.decisions.find(tenant=tenant, status="pending", asked_of=None):
         if found.policy == Policy():  # It has no votes, and the operator can always decide it.
             continue
-        run = _asking(work, found)
-        if (decision := work.tx.decisions.get(id=found.id, status="pending")) is None:
+        if (decision := notices.lock_pending(work, found.id)) is None:
             continue
+        run = _asking(work, decision)
         before = decision.votes
         decision.votes = tuple(v for v in voters.standing(work, decision) if v.person_id != erased)
         for vote in (vote for vote in before if vote not in decision.votes):
@@ -207,9 +209,9 @@ def _go_on(work: Work, run: Run, decision: Decision) -> None:
 
 def lapse(work: Work, decision_id: str) -> None:
     """End the run whose question nobody answered in time."""
-    if found := work.tx.decisions.get(id=decision_id, status="pending"):
-        run = _asking(work, found)
-        ending.settle(work, run, found, "expired")
+    if decision := notices.lock_pending(work, decision_id, expires_at=Below(work.now)):
+        run = _asking(work, decision)
+        ending.settle(work, run, decision, "expired")
         ending.cancel(work, run, "Nobody decided in time, so this was stopped.")
 
 

@@ -92,8 +92,8 @@ def revoke(work: Work, by: Person, grant_id: str) -> None:
 
 
 def drop(work: Work, by: Person | str, grant: Grant) -> None:
-    work.tx.grants.delete(id=grant.id)
-    work.audit("grant_revoked", by, tenant=grant.tenant, grant=grant.id, tool=grant.tool)
+    if work.tx.grants.delete(id=grant.id):  # Another transaction may have come first.
+        work.audit("grant_revoked", by, tenant=grant.tenant, grant=grant.id, tool=grant.tool)
 
 
 def drop_lapsed(work: Work) -> None:

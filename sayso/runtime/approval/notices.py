@@ -1,5 +1,7 @@
 """Get a request before the people who can decide it, and say when that fails."""
 
+from functools import partial
+
 from sayso.runtime.approval import cards, voters
 from sayso.runtime.errors import Forbidden
 from sayso.runtime.ports.store import Above
@@ -10,6 +12,17 @@ from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work
 
 REMIND_AFTER = 0.75  # Of the time that a request is open.
+
+
+def lock_pending(work: Work, decision_id: str, **where: object) -> Decision | None:
+    """The request as it stands under its session's lock, which every change to it needs."""
+    still_open = partial(work.tx.decisions.get, id=decision_id, status="pending", **where)
+    if (found := still_open()) is None or (
+        session := work.tx.sessions.lock(id=found.session_id)
+    ) is None:
+        return None
+    work.hold(session)
+    return still_open()
 
 
 def destinations(work: Work, run: Run, decision: Decision) -> tuple[Address, ...]:
@@ -44,13 +57,11 @@ def obstacles(work: Work, run: Run, decision: Decision) -> tuple[str, ...]:
 
 def undelivered(work: Work, post: Post, error: str) -> None:
     """If this was a copy of an open card, tell the asker."""
-    found = work.tx.decisions.get(id=post.slot.partition(".")[0], status="pending")
-    if found is None:
+    if (decision := lock_pending(work, post.slot.partition(".")[0])) is None:
         return
-    run = work.run(found.run_id, found.session_id)
-    decision = work.tx.decisions.get(id=found.id, status="pending")
+    run = work.run(decision.run_id, decision.session_id)
     start = f"{post.address.channel}:{post.address.chat} cannot be reached"
-    if not decision or any(warning.startswith(start) for warning in decision.warnings):
+    if any(warning.startswith(start) for warning in decision.warnings):
         return
     decision.warnings += (
         warning := f"{start}: {work.deps.secrets.mask(error).rstrip('.')[:200]}.",
@@ -68,8 +79,7 @@ def copy_to(work: Work, found: Decision, by: Person, address: Address) -> None:
     """Show an open card in one more direct message, at the wish of someone who may decide it."""
     if not (address.private and voters.may_decide(by, found)) or voters.barred(work, found, by.id):
         raise Forbidden("Only someone who can decide it gets its card, and in a direct message.")
-    work.session(found.session_id)
-    if decision := work.tx.decisions.get(id=found.id, status="pending"):
+    if decision := lock_pending(work, found.id):
         decision.cards = tuple(dict.fromkeys((*decision.cards, address)))
         decision.warnings = tuple(w for w in decision.warnings if not w.startswith(f"{by.id} "))
         work.tx.decisions.update({"id": found.id}, cards=decision.cards, warnings=decision.warnings)
@@ -79,7 +89,7 @@ def copy_to(work: Work, found: Decision, by: Person, address: Address) -> None:
 
 def send_reminder(work: Work, decision_id: str) -> None:
     """Remind the people whose votes are awaited, once."""
-    if found := work.tx.decisions.get(id=decision_id, status="pending", remind_at=Above(0)):
+    if found := lock_pending(work, decision_id, remind_at=Above(0)):
         work.tx.decisions.update({"id": found.id}, remind_at=None)
         _remind(work, found)
 

@@ -18,6 +18,7 @@ def call(work: Work, run: Run, step: Step, kind: str, **more: object) -> None:
 
 def policy(work: Work, settings: Json) -> None:
     """At a start, if the settings that say who may do what are not those last entered."""
+    chain.link_queued(work.tx)
     last, now = chain.latest(work.tx, kind="policy"), digest(settings)
     if last is None or orjson.loads(last.facts)["digest"] != now:
         work.audit("policy", chain.SAYSO, digest=now, settings=settings)

@@ -1,4 +1,9 @@
-"""Append to the audit log, in the transaction of the act, and erase text from it."""
+"""Append to the audit log, in the transaction of the act, and erase text from it.
+
+Each entry's hash covers the one before it, so only one transaction at a time can extend the chain.
+Where several write at once, an act therefore commits its entry to a queue, and `link_queued` moves
+it into the chain soon after. No act waits for the chain's lock.
+"""
 
 import hashlib
 import itertools
@@ -9,7 +14,7 @@ import orjson
 
 from sayso.runtime import clock
 from sayso.runtime.ports.store import Above, Below, Tx
-from sayso.runtime.records import AuditEntry
+from sayso.runtime.records import AuditEntry, QueuedAuditEntry
 from sayso.runtime.values import Json, moment, well_formed
 
 SAYSO = "sayso"  # The actor where no person acted.
@@ -36,14 +41,30 @@ def append(tx: Tx, tenant: str, kind: str, actor: str, facts: Json, text: str = 
         seal=salt and seal(salt, text),
         hash="",
     )
-    tx.in_turn(lambda: _add(tx, entry))
+    if tx.is_sole_writer:
+        _link(tx, [entry])
+    else:
+        tx.audit_queue.add(QueuedAuditEntry(tenant=tenant, entry=entry))
 
 
-def _add(tx: Tx, entry: AuditEntry) -> None:
-    last = tx.notes.get("audit") or latest(tx)
-    entry = replace(entry, seq=last.seq + 1 if last else 1)
-    tx.notes["audit"] = entry = replace(entry, hash=link(last.hash if last else "", entry))
-    tx.audit.add(entry)
+def link_queued(tx: Tx) -> None:
+    """Move the queue into the chain, and keep the chain locked until the transaction ends."""
+    tx.lock("audit")
+    while True:
+        queued = tx.audit_queue.find(order="id", limit=BATCH)
+        if queued:
+            _link(tx, [one.entry for one in queued])
+            tx.audit_queue.delete(id=tuple(one.id for one in queued))
+        if len(queued) < BATCH:
+            return
+
+
+def _link(tx: Tx, entries: list[AuditEntry]) -> None:
+    last, linked = latest(tx), []
+    for entry in entries:
+        entry = replace(entry, seq=last.seq + 1 if last else 1)
+        linked.append(last := replace(entry, hash=link(last.hash if last else "", entry)))
+    tx.audit.add(*linked)
 
 
 def latest(tx: Tx, **where: str) -> AuditEntry | None:
@@ -63,12 +84,15 @@ def _sha256(*parts: object) -> str:
 
 
 def erase_person(tx: Tx, tenant: str, person_id: str, by: str) -> None:
+    link_queued(tx)
     tx.audit.update({"tenant": tenant, "actor": person_id}, text=None, salt=None)
     append(tx, tenant, "erasure", by, {"person": person_id})
+    link_queued(tx)  # At once, or the missing text would look like a fault meanwhile.
 
 
 def erase_old(tx: Tx, tenant: str, before: float) -> bool:
     """Erase a batch of text that is past retention. Returns whether there was any."""
+    link_queued(tx)
     last, cutoff = latest(tx, kind="retention"), moment(before)
     done = orjson.loads(last.facts)["through"] if last else 0
     worded = tx.audit.find(seq=Above(done), seal=Above(""), order="seq", limit=BATCH)
@@ -82,6 +106,7 @@ def erase_old(tx: Tx, tenant: str, before: float) -> bool:
         for seq in old:
             tx.audit.update({"seq": seq}, text=None, salt=None)
         append(tx, tenant, "retention", SAYSO, {"through": old[-1]})
+        link_queued(tx)
     return bool(old)
 
 

@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from importlib.metadata import version
 
 from sayso.runtime import clock, model_choice
+from sayso.runtime.audit import chain
+from sayso.runtime.cluster.channels import HeldChannels
 from sayso.runtime.cluster.sharing import SharedHub
 from sayso.runtime.cluster.signals import Signals
 from sayso.runtime.deps import Deps
@@ -22,9 +24,8 @@ from sayso.runtime.records import Node, Run
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.site import Site
 from sayso.runtime.states import WORKING
-from sayso.runtime.tasks import end, within
+from sayso.runtime.tasks import within
 from sayso.runtime.values import DEFAULT_TENANT, new_id
-from sayso.runtime.work import Work, write
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +40,7 @@ class Member(Site):
         self._registry, self._tick = registry, min(TICK_SECONDS, registry.lease / 3)
         self._signals = Signals(bus)
         self.hub = SharedHub(secrets, self._signals)
-        self._held: dict[str, asyncio.Task[None]] = {}
-        self._look_now = asyncio.Event()
+        self._look_now, self._audit_due = asyncio.Event(), asyncio.Event()
 
     @property
     def id(self) -> str:
@@ -52,6 +52,7 @@ class Member(Site):
 
     async def join(self, deps: Deps, name: str) -> None:
         self._deps, self._name = deps, name
+        self._held = HeldChannels(deps, self._look_everywhere)
         self._signals.serve(deps, self._look_now.set)
         await self._join()
 
@@ -61,39 +62,43 @@ class Member(Site):
     async def run(self, faults: Faults) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(faults.supervise("signals", self._signals.run), name="signals")
+            tasks.create_task(faults.supervise("the audit log", self._link_audit_entries))
             try:
                 while True:
                     await self._serve()
                     log.error("This node could not renew its lease, and stops all of its work.")
                     self._registry.give_up()
-                    await asyncio.gather(self._deps.dispatcher.abandon(), self._release())
+                    await asyncio.gather(self._deps.dispatcher.abandon(), self._held.release_all())
                     await self._rejoin()
             finally:
-                await self._release()
+                await self._held.release_all()
 
     def health(self) -> dict[str, str | None]:
         found: dict[str, str | None] = dict.fromkeys(self.duties, "no node holds it yet")
         for name, duty in self.duties.items():
-            if name in self._held:
+            if self.holders.get(name) == self.id:
                 found[name] = duty.problem
             elif holder := self.elsewhere(name):
                 found[name] = holder.problems.get(name)
         return found
 
     def elsewhere(self, channel: str) -> Node | None:
-        return next((n for n in self.nodes if channel in n.holds and n.id != self.id), None)
+        holder = self.holders.get(channel)
+        return next((node for node in self.nodes if node.id == holder != self.id), None)
 
     def pass_on(self, tx: Tx, run: Run) -> bool:
         worker = run.node if run.status in WORKING and run.node != self.id else None
-        channel = run.address.channel if run.address else None
-        if channel in self._deps.outlets:
-            channel = None
-        nodes = tx.nodes.find() if worker or channel else []
-        owners = [n for n in nodes if n.id == worker] or [n for n in nodes if channel in n.holds]
-        if owners and owners[0].id != self.id:
-            tx.after_commit(lambda: self.tell("wake", run.session_id, to=owners[0].id))
-        # A channel that is between two nodes will find its lanes in a survey.
-        return bool(owners) or any(channel in node.channels for node in nodes)
+        if worker and tx.nodes.count(id=worker):
+            owner = worker
+        elif run.channel is None or run.channel in self._deps.outlets:
+            return False
+        elif lease := tx.channel_leases.get(channel=run.channel):
+            owner = lease.node
+        else:  # The node that takes the channel will find its lanes in a survey.
+            return any(run.channel in node.channels for node in tx.nodes.find())
+        if owner != self.id:
+            tx.after_commit(lambda: self.tell("wake", run.session_id, to=owner))
+        return True
 
     def tell(self, *signal: object, to: str | None = None) -> None:
         self._signals.send(*signal, to=to)
@@ -137,7 +142,8 @@ class Member(Site):
 
     async def _renew(self) -> bool:
         with contextlib.suppress(StoreUnavailable), self._deps.faults.contained("the lease"):
-            problems = {name: told for name in self._held if (told := self.duties[name].problem)}
+            held = (name for name in self.duties if name in self._held)
+            problems = {name: told for name in held if (told := self.duties[name].problem)}
             await self._registry.renew(problems)
             return self._registry.seconds_left > 0
         return False
@@ -154,6 +160,7 @@ class Member(Site):
         deps, drafts = self._deps, list(self.hub.drafts.values())
         survey = await self._registry.survey(deps.dispatcher.room, self.hub.mailboxes)
         self.nodes = survey.nodes
+        self.holders = {lease.channel: lease.node for lease in survey.channel_leases}
         for draft in drafts:
             if draft.open and draft.run.id not in survey.working:
                 deps.dispatcher.interrupt(draft.run.session_id, draft.run.id)
@@ -170,35 +177,20 @@ class Member(Site):
             deps.asked.set()
         if survey.schedules_due:
             deps.scheduled.set()
+        if survey.audit_due:
+            self._audit_due.set()
         if any(node.expires_at < clock.now() for node in self.nodes):
             await self._registry.reap()
             self._look_now.set()
-        elif not deps.dispatcher.draining:
-            await self._take_channels()
+        else:
+            await self._held.balance(self.id, self.nodes, survey.channel_leases, self._tick)
 
-    async def _take_channels(self) -> None:
-        if all(name in self._held or self.elsewhere(name) for name in self.duties):
-            return
+    def _look_everywhere(self) -> None:
+        self._look_now.set()
+        self.tell("look")
 
-        def take(work: Work) -> list[str]:
-            taken = {name for n in work.tx.nodes.find() if n.id != self.id for name in n.holds}
-            mine = [name for name in self.duties if name not in taken]
-            work.tx.nodes.update({"id": self.id}, holds=tuple(mine))
-            return mine
-
-        faults, before = self._deps.faults, len(self._held)
-        for name in await write(self._deps, take):
-            if name not in self._held:
-                with faults.contained(task := f"the channel {name}"):
-                    await self.duties[name].start()
-                    log.info("%s: this node now holds it", name)
-                    running = faults.supervise(task, self.duties[name].run)
-                    self._held[name] = asyncio.create_task(running, name=name)
-        if len(self._held) > before:  # A channel that failed to start waits for the next tick.
-            self._look_now.set()
-            self.tell("look")
-
-    async def _release(self) -> None:
-        held = [*self._held.values()]
-        self._held.clear()
-        await asyncio.gather(end(held), *(duty.stop() for duty in self.duties.values()))
+    async def _link_audit_entries(self) -> None:
+        while True:
+            await self._audit_due.wait()
+            self._audit_due.clear()
+            await self._deps.store.write(chain.link_queued)

@@ -17,8 +17,8 @@ from sayso.runtime.records import Post, Run, Vote
 from sayso.runtime.runs import ending, sessions
 from sayso.runtime.schedules import managing
 from sayso.runtime.states import ENDED, UNFINISHED, Status
-from sayso.runtime.team import pairing
-from sayso.runtime.team.books import Books
+from sayso.runtime.team import pairing, people
+from sayso.runtime.team.counters import UsageCounters
 from sayso.runtime.values import Address, Json, Person
 from sayso.runtime.work import Work, write
 from sayso.runtime.workspaces import Workspaces
@@ -70,8 +70,8 @@ def erase_from_copy(tx: Tx, root: Path, tenant: str, person_id: str, by: str) ->
     own: Json = {"tenant": tenant, "sender_id": person_id, "status": UNFINISHED}
     for run in tx.runs.find(**own):
         if run.reserved:
-            (books := Books(tx)).hold(tenant, run.reserved, -1)
-            books.flush()
+            (counters := UsageCounters(tx)).hold(tenant, run.reserved, -1)
+            counters.flush()
     tx.runs.update(own, status=Status.CANCELLED)
     tx.pairings.delete(tenant=tenant, person_id=person_id)
     for schedule_id in tx.schedules.pluck("id", tenant=tenant, creator_id=person_id):
@@ -96,6 +96,7 @@ def erase_from_copy(tx: Tx, root: Path, tenant: str, person_id: str, by: str) ->
 
 def _stop(tenant: str, person_id: str, work: Work) -> Counter[str]:
     """End all that the person has under way."""
+    people.lock_as_subject(work.tx, tenant, person_id)
     pairing.withdraw(work, tenant, person_id)
     for run in work.tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
         if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
@@ -106,11 +107,14 @@ def _stop(tenant: str, person_id: str, work: Work) -> Counter[str]:
 def _delete_turns(tenant: str, person_id: str, tx: Tx) -> Counter[str] | None:
     """A batch of their own sessions, or else of their turns in shared ones. None when done."""
     counts = Counter[str]()
+    people.lock_as_subject(tx, tenant, person_id)
+    tx.deferred_events.delete(tenant=tenant, person_id=person_id)
     if tx.runs.count(tenant=tenant, sender_id=person_id, status=UNFINISHED):
         return counts  # One has just arrived, and has to be stopped first.
-    for session in tx.sessions.find(tenant=tenant, owner=person_id, limit=BATCH):
-        counts.update(turns=tx.runs.count(session_id=session.id), sessions=1)
-        retention.delete_session(tx, session, "erased")
+    for session_id in tx.sessions.pluck("id", tenant=tenant, owner=person_id, limit=BATCH):
+        if session := tx.sessions.lock(id=session_id):
+            counts.update(turns=tx.runs.count(session_id=session.id), sessions=1)
+            retention.delete_session(tx, session, "erased")
     if not counts:
         for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=ENDED, limit=BATCH):
             _delete_run(tx, run)
@@ -120,7 +124,7 @@ def _delete_turns(tenant: str, person_id: str, tx: Tx) -> Counter[str] | None:
 
 def _delete_run(tx: Tx, run: Run) -> None:
     own = {"session_id": run.session_id, "run_id": run.id}
-    if session := tx.sessions.get(id=run.session_id):
+    if session := tx.sessions.lock(id=run.session_id):
         saved_files.discard_copies(tx, session, "erased", run.id)
         if session.created_at == run.created_at or session.title == sessions.title(run.content):
             tx.sessions.update({"id": session.id}, title="")
@@ -148,6 +152,8 @@ def _is_about(post: Post, run: Run, requests: list[str]) -> bool:
 
 def _delete_rest(tenant: str, person_id: str, by: str, tx: Tx) -> Counter[str]:
     counts, (channel, _, user) = Counter[str](), person_id.partition(":")
+    people.lock_membership(tx, tenant)
+    people.lock_as_subject(tx, tenant, person_id)
     for decision in tx.decisions.find(tenant=tenant, votes=Containing(f'"{person_id}"')):
         if own := [vote for vote in decision.votes if vote.person_id == person_id]:
             counts["votes"] += 1

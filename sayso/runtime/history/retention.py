@@ -11,7 +11,7 @@ from functools import partial
 from sayso.runtime import clock, clock_jumps, folders
 from sayso.runtime.audit import chain
 from sayso.runtime.deps import Deps
-from sayso.runtime.errors import StoreUnavailable
+from sayso.runtime.errors import RowLocked, StoreUnavailable
 from sayso.runtime.history import saved_files
 from sayso.runtime.ports.store import Above, Below, Tx
 from sayso.runtime.records import Post, Session
@@ -33,7 +33,7 @@ async def keep_clean(deps: Deps) -> None:
     while True:
         now = await store.read(clock_jumps.trusted_time)
         while any(keys := await store.read(partial(_old_receipts, now))):
-            await store.write(partial(_delete_receipts, keys), aside=True, shared=True)
+            await store.write(partial(_delete_receipts, keys), aside=True)
         deleted = False
         if retention:
             deleted |= await _expire_sessions(deps, now - retention)
@@ -74,6 +74,7 @@ class _Purger:
 
 
 def delete_session(tx: Tx, session: Session, why: Discarded) -> None:
+    """The caller has locked the session."""
     saved_files.discard_session(tx, session, why)
     for rows in (tx.entries, tx.events, tx.decisions, tx.runs, tx.grants):
         rows.delete(session_id=session.id)
@@ -144,14 +145,15 @@ async def _expire_sessions(deps: Deps, cutoff: float) -> bool:
         return tx.sessions.pluck("id", order="id", limit=SESSIONS_AT_ONCE, **idle)
 
     def job(session_id: str, tx: Tx) -> bool:
-        session = tx.sessions.get(id=session_id, active_at=Below(cutoff))
+        session = tx.sessions.lock(id=session_id, active_at=Below(cutoff))
         if session is None or tx.runs.count(session_id=session_id, status=UNFINISHED):
             return False
         delete_session(tx, session, "expired")
         return True
 
     async def expire(session_id: str) -> bool:
-        with deps.faults.contained(f"deleting the session {session_id}", CLEAN_UP_SECONDS):
+        contained = deps.faults.contained(f"deleting the session {session_id}", CLEAN_UP_SECONDS)
+        with contextlib.suppress(RowLocked), contained:  # A locked session waits for the next hour.
             return await deps.store.write(partial(job, session_id), aside=True)
         return False
 

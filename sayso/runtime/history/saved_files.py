@@ -26,7 +26,7 @@ def note_attachment(
     tx: Tx, session_id: str, sender: Person, path: str, sha256: str, size: int
 ) -> bool:
     """`path` is inside the session's workspace. False if the sender has been erased meanwhile."""
-    session = tx.sessions.get(id=session_id)
+    session = tx.sessions.lock(id=session_id)
     if not (session and tx.runs.pluck("id", limit=1, session_id=session_id, sender_id=sender.id)):
         return False
     path = path if session.workspace else f"{session.folder}/{path}"
@@ -42,8 +42,7 @@ def note_attachment(
         digest=sha256,
         size=size,
     )
-    tx.files.delete(id=file.id)
-    tx.files.add(file)
+    tx.files.put(file)
     return True
 
 
@@ -82,8 +81,7 @@ def _discard(
         path=path,
         discarded=why,
     )
-    tx.files.delete(id=file.id)
-    tx.files.add(file)
+    tx.files.put(file)
 
 
 def leftovers(root: Path, cutoff: float, tx: Tx) -> list[folders.Parts]:

@@ -47,6 +47,7 @@ def extended(transcript: str, role: str, text: str, files: Sequence[str] = ()) -
 
 def take(work: Work, transcript: Transcript, submission: Submission) -> Run:
     """The run that answers the new message."""
+    work.tx.lock(f"requests/{transcript.request}")  # A client's retry may come at the same time.
     if repeated := _repeated(work, transcript):
         return repeated
     question = shown(work.tx, transcript)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
-from sayso.runtime.records import Node
+from sayso.runtime.records import ChannelLease, Node
 from sayso.runtime.values import Address
 
 GRACE_SECONDS = 0.5  # Work that has waited longer may have lost its signal.
@@ -15,12 +15,14 @@ class Survey:
     """What the database says of everything that a lost signal or a dead node can leave undone."""
 
     nodes: list[Node]
+    channel_leases: list[ChannelLease]
     working: frozenset[str]  # The runs that are still this node's.
     lanes: list[str]  # Sessions that have work for this node or any, and no live worker.
     unsent: list[Address]  # Where the outbox has something, on this node's channels.
     last_events: dict[str, int]  # Of the sessions asked about.
     decisions_due: bool
     schedules_due: bool
+    audit_due: bool  # Audit entries wait to be linked into the chain.
     default_model: str | None
     knowledge: str  # It changes when an agent's name or knowledge base does.
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from sayso.runtime.faults import Faults
 from sayso.runtime.records import Agent
+
+if TYPE_CHECKING:
+    from sayso.runtime.ports.store import Tx
 
 MAX_QUERY_CHARACTERS = 2000
 
@@ -60,6 +63,11 @@ class Hit:
 class Found:
     hits: Sequence[Hit]  # The best first.
     notes: Sequence[str]  # Why something may be missing.
+
+
+def lock_base(tx: "Tx", agent_id: int) -> None:
+    """Every change to an agent's documents holds this lock. The agent itself may be gone."""
+    tx.lock(f"knowledge/{agent_id}")
 
 
 class Library(Protocol):

@@ -22,6 +22,9 @@ class Duty(Protocol):
 
     async def run(self) -> None: ...
 
+    async def wind_down(self) -> None:
+        """Before a planned move to another node: take on no more work, and finish sending."""
+
     async def stop(self) -> None:
         """At once: another node may be about to take over."""
 

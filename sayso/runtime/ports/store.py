@@ -1,6 +1,6 @@
 """The port for the store: typed tables, and plain functions run as transactions over them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -43,6 +43,12 @@ class Rows(Protocol[T]):
     def lock(self, **where: object) -> T | None:
         """Like `get`, and no other transaction changes the row until this one ends."""
 
+    def claim(self, **where: object) -> T | None:
+        """Like `lock`, but raises `RowLocked` at once if another transaction holds the row.
+
+        The job can go on after that error.
+        """
+
     def find(self, *, order: str = "", limit: int | None = None, **where: object) -> list[T]:
         """`order` is a field's name, with `-` before it for the highest first."""
 
@@ -57,15 +63,42 @@ class Rows(Protocol[T]):
 
     def add(self, *rows: T) -> None: ...
 
+    def put(self, row: T) -> None:
+        """Insert the row, or replace the row that has the same primary key."""
+
     def update(self, where: Mapping[str, object], **values: object) -> int: ...
 
-    def amend(self, where: Mapping[str, object], must: bool = False, /, **values: object) -> None:
-        """`update`, with no answer to wait for. If it `must` find a row, none is a `Conflict`."""
+    def update_one(self, where: Mapping[str, object], **values: object) -> None:
+        """Update a row that is known to exist, without waiting for the database's answer.
+
+        If there is no such row, the job fails with `Conflict`, now or before it commits.
+        """
 
     def delete(self, **where: object) -> int: ...
 
 
+class SpendingRows(Rows[records.Spending], Protocol):
+    """A holder's usage for a day is the sum of several rows, so that writers rarely share one."""
+
+    def totals(
+        self, tenant: str, day: int, holders: Sequence[str], minute: int
+    ) -> list[records.Spending]:
+        """One summed record for each holder that has rows. `messages` counts only this minute."""
+
+    def increase(self, *amounts: records.Spending) -> None:
+        """Add these amounts to the stored counters, in one atomic statement."""
+
+
 class Tx(Protocol):
+    """One transaction. On PostgreSQL, others run beside it at the READ COMMITTED level.
+
+    So a job must lock whatever it reads in order to decide on a change: a row with `Rows.lock`,
+    or anything else with `Tx.lock`. A job that only inserts a row that must be new needs no lock,
+    because a duplicate key makes the store run the job again.
+    """
+
+    is_sole_writer: bool  # True on SQLite, where locks are not needed and cost nothing.
+
     agents: Rows[records.Agent]
     sessions: Rows[records.Session]
     runs: Rows[records.Run]
@@ -74,19 +107,22 @@ class Tx(Protocol):
     decisions: Rows[records.Decision]
     outbox: Rows[records.Post]
     inbox: Rows[records.Receipt]
+    deferred_events: Rows[records.DeferredEvent]
     places: Rows[records.Place]
     members: Rows[records.Member]
     accounts: Rows[records.Account]
     pairings: Rows[records.Pairing]
     audit: Rows[records.AuditEntry]
+    audit_queue: Rows[records.QueuedAuditEntry]
     tokens: Rows[records.Token]
-    spending: Rows[records.Spending]
+    spending: SpendingRows
     facts: Rows[records.Fact]
     grants: Rows[records.Grant]
     overheard: Rows[records.Overheard]
     prompts: Rows[records.Prompt]
     preferences: Rows[records.Preference]
     nodes: Rows[records.Node]
+    channel_leases: Rows[records.ChannelLease]
     documents: Rows[Document]
     passages: Rows[Passage]
     vectors: Rows[Vector]
@@ -94,22 +130,14 @@ class Tx(Protocol):
     occurrences: Rows[Occurrence]
     files: Rows[SavedFile]
 
-    notes: dict[str, Any]  # What shared jobs have read, until their steps have had their turn.
+    def lock(self, name: str, *, shared: bool = False) -> None:
+        """Hold a named lock until the transaction ends. Shared holders exclude only exclusive ones.
 
-    def in_turn(self, step: Callable[[], object]) -> None:
-        """Run this in the transaction, while no other node runs such a step: now, or last of all.
-
-        It is how a shared job writes rows that all sessions have in common.
-        """
-
-    def ahead(self, reads: Callable[[], object]) -> None:
-        """A hint that these reads come next, in this order, so they can share a round trip.
-
-        `reads` may be called with every answer empty, or not at all. It must change nothing.
+        It protects a rule that spans rows which may not exist yet, such as a quota.
         """
 
     def undo(self) -> None:
-        """Take back all that this job has written. It may go on, and keeps its place in line."""
+        """Take back all that this job has written. It may go on, but must take its locks again."""
 
     def after_commit(self, effect: Callable[[], object]) -> None:
         """Run this on the event loop once the writes are durable, even if the caller has left."""
@@ -122,25 +150,34 @@ class Tx(Protocol):
 
 
 class Store(Protocol):
-    """A job is short, never waits, and touches nothing but its `Tx`.
+    """Runs jobs. A job is short, and touches nothing but its `Tx`.
 
-    It may be run again, if its first try was undone. One that may take milliseconds runs `aside`,
-    off the event loop. Both methods raise `StoreUnavailable`.
+    A job is run again if its transaction meets a conflict or loses its connection. A job that may
+    compute for milliseconds runs `aside`, off the event loop.
+
+    Both `read` and `write` raise `StoreUnavailable`.
     """
 
     @property
     def problem(self) -> str | None:
         """Why the last write failed, until one succeeds."""
 
-    async def read(self, job: Callable[[Tx], T], *, aside: bool = False) -> T: ...
+    @property
+    def lock_waits(self) -> str | None:
+        """A description of the locks that are holding up transactions, if any are."""
+
+    async def read(
+        self, job: Callable[[Tx], T], *, aside: bool = False, snapshot: bool = True
+    ) -> T:
+        """Run the job on one snapshot. A job of one query needs none, and is quicker without."""
 
     async def write(
-        self, job: Callable[[Tx], T], *, aside: bool = False, shared: bool = False
+        self, job: Callable[[Tx], T], *, aside: bool = False, order_key: str | None = None
     ) -> T:
-        """All of the job, durably, or none of it if it raises. Jobs commit in the order given.
+        """Commit all of the job durably, or none of it if it raises.
 
-        It has the database to itself, unless it is `shared`. Then other nodes' shared jobs run
-        beside it, so it must `lock` whatever it reads in order to change.
+        Jobs with the same `order_key` commit in the order in which they were given to this store.
+        A job that has been given is run even if its caller is cancelled.
         """
 
     async def purge(self, *, rewrite: bool) -> None:

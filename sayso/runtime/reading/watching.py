@@ -55,7 +55,8 @@ async def _catch_up(deps: Deps, session_id: str, seen: int, mailbox: Mailbox) ->
     mailbox.events.clear()
     so_far = deps.hub.so_far(session_id)
     page = await deps.store.read(
-        lambda tx: tx.events.find(session_id=session_id, seq=Above(seen), order="seq", limit=PAGE)
+        lambda tx: tx.events.find(session_id=session_id, seq=Above(seen), order="seq", limit=PAGE),
+        snapshot=False,
     )
     if len(page) == PAGE:
         mailbox.behind = True
@@ -118,7 +119,7 @@ async def result(deps: Deps, run: Run) -> Run:
         while True:
             mailbox.events.clear()
             mailbox.changed.clear()
-            now = await deps.store.read(lambda tx: tx.runs.get(id=run.id))
+            now = await deps.store.read(lambda tx: tx.runs.get(id=run.id), snapshot=False)
             if now is None or mailbox.closed or not _goes_on(now):
                 return now or run
             await mailbox.changed.wait()

@@ -10,7 +10,7 @@ from sayso.runtime.records import Agent, Decision, Receipt, Run, Session
 from sayso.runtime.runs import ending, retry, sessions
 from sayso.runtime.states import Status
 from sayso.runtime.team import access, budget
-from sayso.runtime.team.people import accounts, sees
+from sayso.runtime.team.people import sees
 from sayso.runtime.values import OPERATOR, Address, Json, Person, digest, new_id
 from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work
@@ -50,6 +50,11 @@ class Submission:
     schedule_id: str | None = None  # What sends it in the sender's name.
     downstream_token: str | None = field(default=None, repr=False)
 
+    @property
+    def order_key(self) -> str | None:
+        """Messages that share this key are stored in the order in which they were submitted."""
+        return self.session_id or self.conversation or (self.address.key if self.address else None)
+
 
 def receipt_key(address: Address, message_id: str) -> str:
     return f"{address.channel}/{address.chat}/{message_id}"
@@ -65,16 +70,7 @@ def accept_here(work: Work, submission: Submission) -> Run:
 
 def accept(work: Work, submission: Submission) -> tuple[Run, bool]:
     """The run, and whether it is new. A redelivery gives the first one."""
-    key, tx, sender = _key(submission, submission.session_id), work.tx, submission.sender
-    address = submission.address
-    tx.ahead(
-        lambda: (
-            key and tx.inbox.get(key=key),
-            _open_questions(tx, sender),
-            accounts(tx, sender.tenant, sender.id),
-            address and sessions.of_conversation(work, sender.tenant, address.key),
-        )
-    )
+    key, tx, address = _key(submission, submission.session_id), work.tx, submission.address
     if key and (receipt := tx.inbox.get(key=key)):
         if (first := tx.runs.get(id=receipt.run_id) if receipt.run_id else None) is None:
             raise Conflict("That message was handled earlier, and its run is no longer kept.")
@@ -112,12 +108,16 @@ def _answer(work: Work, submission: Submission) -> Run | None:
         return None
     typed_at = (submission.sent_at or work.now) + CLOCK_SLACK
     for question in _open_questions(work.tx, sender):
-        session = work.session(question.session_id)
+        if (session := work.tx.sessions.get(id=question.session_id)) is None:
+            continue
         here = submission.session_id == session.id or (
             session.conversation
             and session.conversation == _conversation(submission, session.agent_id)
         )
-        if here and session.open and question.created_at < typed_at < question.expires_at:
+        if not (here and question.created_at < typed_at < question.expires_at):
+            continue
+        session = work.session(session.id)
+        if session.open and work.tx.decisions.count(id=question.id, status="pending"):
             _check(work, submission)
             seen = session.last_event
             decisions.decide(work, question.id, sender, "answer", text)

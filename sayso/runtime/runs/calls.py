@@ -15,7 +15,6 @@ from sayso.runtime.runs.permission import MAX_ATTEMPTS
 from sayso.runtime.runs.turn import Released, Turn
 from sayso.runtime.tools.asking import AskUser
 from sayso.runtime.tools.stored import StoreTool
-from sayso.runtime.work import insist
 
 log = logging.getLogger(__name__)
 QUICK_SECONDS = 0.02
@@ -113,7 +112,7 @@ async def _result(turn: Turn, tool: Tool, step: Step) -> str | Result:
         context = replace(turn.tool_context, pins=step.pins or (), may_become=may_become)
         return await tool.run(step.call.arguments, context)
     arguments = tool.parse(step.call.arguments)
-    return await insist(turn.deps, lambda work: tool.apply(arguments, work, turn.hold(work), step))
+    return await turn.write(lambda work: tool.apply(arguments, work, turn.hold(work), step))
 
 
 def _finish(turn: Turn, call_id: str, result: Result | Outcome | ToolError) -> None:

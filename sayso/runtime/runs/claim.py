@@ -7,7 +7,7 @@ from typing import Any
 
 from sayso.runtime import graphs
 from sayso.runtime.approval import decisions
-from sayso.runtime.errors import Conflict, Forbidden, OverLimit, Refused
+from sayso.runtime.errors import Conflict, Forbidden, OverLimit, Refused, RowLocked
 from sayso.runtime.graphs.graph import Graph
 from sayso.runtime.history import ledger, memory
 from sayso.runtime.history.projection import clip
@@ -17,7 +17,7 @@ from sayso.runtime.records import Agent, Checkpoint, Run, Session
 from sayso.runtime.runs import delegation, ending, recovery, results, retry, sessions
 from sayso.runtime.runs.turn import Claim
 from sayso.runtime.runs.unpacking import own_files
-from sayso.runtime.states import UNFINISHED, WORKING, Status
+from sayso.runtime.states import IN_LANE, UNFINISHED, WORKING, Status
 from sayso.runtime.team import budget
 from sayso.runtime.tools import catalog
 from sayso.runtime.tools.box import is_named
@@ -26,12 +26,13 @@ from sayso.runtime.work import Work
 
 log = logging.getLogger(__name__)
 
+LOCKED_RETRY_SECONDS = 0.05
 PERSONAL_TOOLS = {"remember", "forget", "schedule", "list_schedules", "cancel_schedule"}
 
 
 @dataclass(frozen=True, slots=True)
 class Parked:
-    """The lane waits: for its channel to catch up, or so many seconds for a part to be there."""
+    """The lane waits: for its channel to catch up, or so many seconds for a tool or a lock."""
 
     address: Address | None
     seconds: float = 0
@@ -39,15 +40,20 @@ class Parked:
 
 def claim(work: Work, session_id: str) -> tuple[Claim | Parked | None, bool]:
     """What to do now, and whether the lane holds more after that."""
-    tx, people = work.tx, work.deps.people
-    tx.ahead(lambda: (tx.sessions.lock(id=session_id), _lane(tx, session_id)))
-    if (session := tx.sessions.lock(id=session_id)) is None:
-        return None, False
+    tx, site = work.tx, work.deps.site
+    try:
+        if (session := tx.sessions.claim(id=session_id)) is None:
+            return None, False
+    except RowLocked:  # The worker is better used for another session meanwhile.
+        return Parked(None, LOCKED_RETRY_SECONDS), False
     session, runs = work.hold(session), _lane(tx, session_id)
-    if not runs or work.deps.site.pass_on(tx, runs[0]):
+    if not runs:
         return None, False
     run, more = runs[0], len(runs) > 1
-    tx.ahead(lambda: (people.has_access(tx, run.sender), memory.recall(tx, run.sender, None)))
+    if site.pass_on(tx, run):
+        if run.status in WORKING and run.node == site.id:  # Its channel has left this node.
+            work.move(run, run.status, node=None)
+        return None, False
     try:
         if parked := _await_channel(work, run):
             return parked, False
@@ -66,6 +72,8 @@ def claim(work: Work, session_id: str) -> tuple[Claim | Parked | None, bool]:
 def _lane(tx: Tx, session_id: str) -> list[Run]:
     """A run that is marked as working, when no worker is, has lost its worker. It goes first."""
     runs = partial(tx.runs.find, session_id=session_id)
+    if len(few := runs(status=IN_LANE, order="position", limit=3)) < 3:  # Usually that is all.
+        return sorted(few, key=lambda run: run.status not in WORKING)
     return runs(status=WORKING) + runs(status=Status.QUEUED, order="position", limit=2)
 
 
@@ -94,9 +102,12 @@ def _checked_agent(work: Work, session: Session, run: Run) -> Agent:
     sessions.check_workspace(work, session.tenant, session.workspace)
     if not run.callers:  # A sub-agent works in its parent's workspace, whichever it is given.
         sessions.check_workspace_use(run.sender, agent, session.workspace)
-    # One that has begun comes to rest instead, before its next model call.
-    if run.checkpoint is None and (
-        short := budget.shortage(work, budget.budgets(work, run.sender, agent))
+    # A run that has begun comes to rest instead, before its next model call.
+    has_waited = session.last_event > run.after_event or work.now - run.created_at > 1
+    if (
+        run.checkpoint is None
+        and has_waited
+        and (short := budget.shortage(work, budget.budgets(work, run.sender, agent)))
     ):
         raise OverLimit(short)
     return agent

@@ -45,6 +45,7 @@ def pause(work: Work, session_id: str, by: Person, client_message_id: str | None
 
 
 def resume(work: Work, session_id: str, by: Person, client_message_id: str | None = None) -> Run:
+    work.session(session_id)
     if client_message_id is None:  # A paused run frees its lane, so another may be current.
         where = {"session_id": session_id, "status": Status.PAUSED, "pause_reason": "user"}
         paused = work.tx.runs.find(order="-position", limit=1, **where)

@@ -19,13 +19,17 @@ def move_chat(work: Work, channel: str, chat: str, new_chat: str) -> None:
     def moved(addresses: tuple[Address, ...]) -> tuple[Address, ...]:
         return tuple(new if address == old else address for address in addresses)
 
+    tx.lock(f"chats/{old.key}")
     _move_sessions(work, old, new)
     for run in tx.runs.find(tenant=DEFAULT_TENANT, status=UNFINISHED):
         if run.address == old:  # A schedule's run may have a session of its own.
+            work.session(run.session_id)
             tx.runs.update({"id": run.id}, address=new)
-    for decision in tx.decisions.find(status="pending"):
-        if old in decision.cards:
-            tx.decisions.update({"id": decision.id}, cards=moved(decision.cards))
+    for found in tx.decisions.find(status="pending"):
+        if old in found.cards:
+            work.session(found.session_id)
+            for decision in tx.decisions.find(id=found.id):
+                tx.decisions.update({"id": decision.id}, cards=moved(decision.cards))
     for request in tx.pairings.find(channel=channel):
         [address] = moved((request.address,))
         tx.pairings.update({"code": request.code}, address=address, cards=moved(request.cards))

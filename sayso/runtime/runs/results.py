@@ -44,7 +44,7 @@ def send_file(work: Work, run: Run, file: File) -> None:
 def warn(work: Work, run: Run, text: str) -> None:
     text = work.deps.secrets.mask(text)
     run.notices += (text,)
-    work.tx.runs.amend({"id": run.id}, notices=run.notices)
+    work.tx.runs.update_one({"id": run.id}, notices=run.notices)
     with work.speaking(run.address):
         work.post(run.address, f"⚠️ {cards.escape(retold(text))}", session_id=run.session_id)
     work.emit(run, "notice", {"text": text})

@@ -10,13 +10,13 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from sayso.runtime import clock
 from sayso.runtime.approval import decisions, grants, provenance
 from sayso.runtime.audit import acts
 from sayso.runtime.deps import Deps
-from sayso.runtime.errors import NotFound, StoreUnavailable
+from sayso.runtime.errors import Forbidden, NotFound, StoreUnavailable
 from sayso.runtime.history import compaction, exchanges, projection, prompt
 from sayso.runtime.models import Attempt, Silent
 from sayso.runtime.ports.model import Listener, ModelError, Request
@@ -38,13 +38,14 @@ from sayso.runtime.records import (
 from sayso.runtime.runs import ending, plans, replies, results, unpacking
 from sayso.runtime.secrets import Secrets
 from sayso.runtime.states import WORKING, Status
-from sayso.runtime.team import budget
+from sayso.runtime.team import budget, people
 from sayso.runtime.tools import catalog
 from sayso.runtime.values import OPERATOR, File, Json, Message, ToolCall, Usage, joined, well_formed
 from sayso.runtime.work import Work, insist, write
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 Deferred = Callable[[Work, Run], None]
 
 
@@ -295,6 +296,9 @@ class Turn:
             if not steps and (question := _over_budget(work, run, self.agent)):
                 decisions.ask(work, run, question, **values)
                 return
+            # A removal cannot see, and so cannot stop, a run that is accepted at the same instant.
+            if steps and people.removed(work.tx, run.tenant, run.sender_id):
+                raise Forbidden(f"{run.sender.name} no longer has access.")
             for step in steps:
                 work.emit(run, "tool_call_start", results.call_started(work, step))
                 acts.call(work, run, step, "execution")
@@ -334,7 +338,7 @@ class Turn:
                 then(work, run, values)
             return run, work.session(run.session_id), work.entries
 
-        stored, session, entries = await insist(self.deps, job, shared=True)
+        stored, session, entries = await self.write(job)
         self.run.attachments, self._exposure = stored.attachments, session.exposure
         self._entries += entries
         self._saved_tokens += self._unsaved_usage.total
@@ -352,12 +356,12 @@ class Turn:
             ending.fail(work, run, error, usage=run.usage)
 
         try:
-            await insist(self.deps, job)
+            await self.write(job)
         except Released:
             raise
         except Exception:  # What the turn had not stored yet may be the very thing that failed.
             log.exception("The run's last step could not be stored")
-            await insist(self.deps, lambda work: ending.fail(work, self.hold(work), error))
+            await self.write(lambda work: ending.fail(work, self.hold(work), error))
 
     async def book_the_rest(self) -> None:
         """What a run had spent when it was stopped counts too. A stale worker books nothing."""
@@ -371,7 +375,11 @@ class Turn:
 
         if self._unsaved_usage.total:
             with contextlib.suppress(NotFound, StoreUnavailable):
-                await write(self.deps, job)
+                await write(self.deps, job, order_key=self.run.session_id)
+
+    async def write(self, job: Callable[[Work], T]) -> T:
+        """Commit a job after this worker's earlier ones, which a cancellation leaves running."""
+        return await insist(self.deps, job, order_key=self.run.session_id)
 
     def hold(self, work: Work) -> Run:
         """The stored run, if this worker still holds its session. This is the fence."""

@@ -11,6 +11,10 @@ from sayso.runtime.values import Json
 STEERED = "steered"  # The key that marks an attachment which came with a later instruction.
 
 
+class ChannelMoved(Exception):
+    """The run's channel has gone to another node, which alone can download the run's files."""
+
+
 def own_files(run: Run) -> list[Json]:
     return [file for file in run.attachments if STEERED not in file]
 
@@ -22,5 +26,12 @@ def steered_files(run: Run) -> list[Json]:
 async def unpack(deps: Deps, run: Run, files: Sequence[Json], context: ToolContext) -> Unpacked:
     if deps.unpacker is None:
         return Unpacked("[Files were attached, but you cannot open any. Say so.]")
-    download = deps.outlets[run.address.channel].download if run.address else None
-    return await deps.unpacker.unpack(files, context, download)
+    if (channel := run.channel) is None:
+        return await deps.unpacker.unpack(files, context, None)
+    if (outlet := deps.outlets.get(channel)) is None:
+        raise ChannelMoved
+    deps.site.downloads[channel] += 1
+    try:
+        return await deps.unpacker.unpack(files, context, outlet.download)
+    finally:
+        deps.site.downloads[channel] -= 1

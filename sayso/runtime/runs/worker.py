@@ -18,7 +18,7 @@ from sayso.runtime.records import Run
 from sayso.runtime.runs import delegation, ending, results
 from sayso.runtime.runs.claim import Parked, claim
 from sayso.runtime.runs.turn import Claim, Released, Turn
-from sayso.runtime.runs.unpacking import own_files
+from sayso.runtime.runs.unpacking import ChannelMoved, own_files
 from sayso.runtime.states import Status
 from sayso.runtime.values import Message, joined
 from sayso.runtime.work import Work, insist, write
@@ -73,7 +73,7 @@ async def work_lane(deps: Deps, session_id: str) -> bool:
     """Do the session's next run until it ends or rests. Returns whether another waits."""
     current_run.set(None)
     await deps.tools.started()
-    claimed, more = await insist(deps, lambda work: claim(work, session_id), shared=True)
+    claimed, more = await insist(deps, lambda work: claim(work, session_id), order_key=session_id)
     if isinstance(claimed, Claim):
         current_run.set(claimed.run)
         with contextlib.suppress(Released):
@@ -92,18 +92,23 @@ async def _execute(deps: Deps, claimed: Claim) -> None:
     turn = Turn(deps, claimed, lambda: graph.state.dump_python(state, mode="json"))
     try:
         state = graph.state.validate_python(claimed.checkpoint.state)
-        if run.address and not run.schedule_id:  # Which may yet have nothing to say.
-            deps.outlets[run.address.channel].follow(run, turn.draft)
+        outlet = deps.outlets.get(run.channel or "")
+        if outlet and not run.schedule_id:  # A scheduled run may yet have nothing to say.
+            outlet.follow(run, turn.draft)
         if (files := own_files(run)) and all(entry.run_id != run.id for entry in claimed.entries):
             await turn.record_with_files(run.model_content, files, run.links)
             await turn.checkpoint()
         await drive(graph, state, turn)
     except Released:
         raise
+    except ChannelMoved:  # The next claim passes the run on to the channel's new node.
+        deps.dispatcher.wake(run.session_id)
     except asyncio.CancelledError:
         if deps.dispatcher.draining:  # An orderly stop does not count as a crash.
             with contextlib.suppress(Released, StoreUnavailable):
-                await write(deps, lambda work: _put_back(work, turn.hold(work)))
+                await write(
+                    deps, lambda work: _put_back(work, turn.hold(work)), order_key=run.session_id
+                )
         raise
     except Exception as error:
         if isinstance(error, ModelError | Refused):

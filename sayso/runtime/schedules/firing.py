@@ -2,13 +2,14 @@
 
 import asyncio
 import itertools
+import time
 from dataclasses import dataclass, replace
 from functools import partial
 from zoneinfo import ZoneInfo
 
 from sayso.runtime import clock
 from sayso.runtime.deps import Deps
-from sayso.runtime.errors import Conflict, Forbidden, Refused
+from sayso.runtime.errors import Conflict, Forbidden, Refused, RowLocked
 from sayso.runtime.ports.store import Above, Below, Tx
 from sayso.runtime.schedules import managing, starting, timing
 from sayso.runtime.schedules.records import Occurrence, Schedule
@@ -19,6 +20,7 @@ from sayso.runtime.work import Work, insist
 
 BATCH = 16  # Occurrences a commit, so that chats are not held up.
 LOOK_SECONDS = 60  # The loop's clock stands still while a laptop sleeps.
+LOCKED_RETRY_SECONDS = 0.2
 LATE_SECONDS = 300  # From here on, the chat is told that a run is late.
 MAX_MISSED = 1000  # Counting stops here.
 HISTORY_SECONDS, DONE_SECONDS = 30 * 86_400, 7 * 86_400
@@ -32,16 +34,21 @@ class _Tick:
 
 async def keep_time(deps: Deps) -> None:
     """The standing work, until cancelled. Only the soonest schedules are ever looked at."""
+    locked: dict[str, float] = {}  # Schedules that another transaction holds, and when to retry.
     while True:
         deps.scheduled.clear()
-        soonest, due, damaged = await deps.store.read(_due)
+        locked = {key: until for key, until in locked.items() if until > time.monotonic()}
+        soonest, due, damaged = await deps.store.read(partial(_due, {*locked}))
         for schedule_id, error in damaged.items():
             await _set_aside(deps, schedule_id, error)
         if due:
             ticks = await asyncio.to_thread(list, map(partial(_tick, deps), due))
-            await asyncio.gather(*map(partial(_deal_with, deps), due, ticks))
+            done = await asyncio.gather(*map(partial(_deal_with, deps), due, ticks))
+            retry_at = time.monotonic() + LOCKED_RETRY_SECONDS
+            locked |= {one.id: retry_at for one, ok in zip(due, done, strict=True) if not ok}
         elif not damaged:
-            await within(deps.scheduled, soonest and min(soonest - clock.now(), LOOK_SECONDS))
+            wait = soonest and min(soonest - clock.now(), LOOK_SECONDS)
+            await within(deps.scheduled, LOCKED_RETRY_SECONDS if locked else wait)
 
 
 async def rewind(deps: Deps, future: float) -> None:
@@ -78,11 +85,14 @@ def rewind_single_time(tx: Tx, schedule: Schedule, now: float) -> None:
         tx.schedules.update({"id": schedule.id}, timing=when, next_at=at, created_at=now)
 
 
-def _due(tx: Tx) -> tuple[float | None, list[Schedule], dict[str, Exception]]:
+def _due(skipped: set[str], tx: Tx) -> tuple[float | None, list[Schedule], dict[str, Exception]]:
     """The soonest time, the schedules that are due, and those of them that cannot be read."""
     soonest = tx.schedules.pluck("next_at", next_at=Above(0), order="next_at", limit=1)
     due, damaged = list[Schedule](), dict[str, Exception]()
-    for key in tx.schedules.pluck("id", next_at=Below(clock.now()), order="next_at", limit=BATCH):
+    limit = BATCH + len(skipped)
+    for key in tx.schedules.pluck("id", next_at=Below(clock.now()), order="next_at", limit=limit):
+        if key in skipped:
+            continue
         try:
             due += tx.schedules.find(id=key)
         except ValueError as error:
@@ -113,21 +123,27 @@ def _tick(deps: Deps, schedule: Schedule) -> _Tick | Exception:
     return _Tick(occurrence, following)
 
 
-async def _deal_with(deps: Deps, schedule: Schedule, tick: _Tick | Exception) -> None:
-    """Whatever goes wrong with one schedule, its creator hears of it and the others go on."""
+async def _deal_with(deps: Deps, schedule: Schedule, tick: _Tick | Exception) -> bool:
+    """Whatever goes wrong with one schedule, its creator hears of it and the others go on.
+
+    Returns False if a lock was in the way, as when another node is firing the schedule.
+    """
     try:
         if isinstance(tick, Exception):
             raise tick
         try:
-            await insist(deps, partial(_fire, schedule, tick))
+            return await insist(deps, partial(_fire, schedule, tick), outwait_locks=False)
         except Refused as refusal:
-            await insist(deps, partial(_pass_over, schedule, tick, refusal))
+            await insist(deps, partial(_pass_over, schedule, tick, refusal), outwait_locks=False)
+    except RowLocked:
+        return False
     except Exception as error:
         deps.faults.report(f"the schedule {schedule.id}", error)
         try:
             await insist(deps, partial(_halt, schedule, Forbidden(_failure(error))))
         except Exception:
             await _set_aside(deps, schedule.id, error)
+    return True
 
 
 async def _set_aside(deps: Deps, schedule_id: str, error: Exception) -> None:
@@ -141,9 +157,13 @@ def _failure(error: Exception) -> str:
     return f"Sayso itself failed ({type(error).__name__}). See its log."
 
 
-def _fire(seen: Schedule, tick: _Tick, work: Work) -> None:
-    if (schedule := _unchanged(work, seen)) is None:
-        return
+def _fire(seen: Schedule, tick: _Tick, work: Work) -> bool:
+    """Returns False if another transaction holds the schedule."""
+    try:
+        if (schedule := work.tx.schedules.claim(id=seen.id, next_at=seen.next_at)) is None:
+            return True
+    except RowLocked:
+        return False
     last_run = partial(work.tx.runs.count, id=schedule.last_run_id or "")
     if schedule.status == "done" and not last_run(status=UNFINISHED):
         managing.remove(work, schedule)
@@ -152,6 +172,7 @@ def _fire(seen: Schedule, tick: _Tick, work: Work) -> None:
             raise Conflict("Its last run has not finished.")
         _own_up(work, schedule, tick.occurrence)
         starting.start(work, schedule, tick.occurrence)
+    return True
 
 
 def _pass_over(seen: Schedule, tick: _Tick, refusal: Refused, work: Work) -> None:

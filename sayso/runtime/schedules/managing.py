@@ -51,6 +51,12 @@ def create(
 ) -> Schedule:
     """`unseen_in` is the run whose model wrote the prompt, if no person has approved it."""
     check_prompt(prompt)
+    people.lock_as_actor(work.tx, by)
+    if people.removed(work.tx, by.tenant, by.id):
+        raise Forbidden("You no longer have access.")
+    if work.tx.agents.lock(id=session.agent_id) is None:
+        raise NotFound(f"There is no agent {session.agent_id}.")
+    people.lock_quota(work.tx, "schedules", by)
     held = work.tx.schedules.count(tenant=by.tenant, creator_id=_own(work.tx, by), status=LIVE)
     if held >= (limit := work.deps.limits.max_schedules_per_user):
         raise OverLimit(
@@ -142,13 +148,13 @@ def resume(work: Work, by: Person, schedule_id: str) -> Schedule:
 
 
 def delete(work: Work, by: Person, schedule_id: str) -> Schedule:
-    remove(work, schedule := get(work.tx, by, schedule_id))
+    remove(work, schedule := _locked(work, by, schedule_id))
     work.audit("schedule_deleted", by, schedule=schedule.id)
     return schedule
 
 
 def renew_secret(work: Work, by: Person, schedule_id: str) -> Schedule:
-    schedule = get(work.tx, by, schedule_id)
+    schedule = _locked(work, by, schedule_id)
     if not schedule.timing.webhook:
         raise Conflict("That schedule runs by the clock, so it has no secret.")
     # Whoever holds it starts runs in the creator's name.
@@ -177,7 +183,8 @@ def send_secret(work: Work, schedule: Schedule, creator: Person) -> None:
 
 def remove_all_of(work: Work, tenant: str, person_id: str) -> int:
     """For a person who is erased or removed. Returns how many."""
-    found = work.tx.schedules.find(tenant=tenant, creator_id=person_id)
+    ids = work.tx.schedules.pluck("id", tenant=tenant, creator_id=person_id)
+    found = [schedule for one in ids if (schedule := work.tx.schedules.lock(id=one))]
     for schedule in found:
         remove(work, schedule)
         work.audit("schedule_deleted", SAYSO, tenant=tenant, schedule=schedule.id)
@@ -226,8 +233,13 @@ def _own(tx: Tx, person: Person) -> tuple[str, ...]:
     return people.accounts(tx, person.tenant, person.id)
 
 
+def _locked(work: Work, by: Person, schedule_id: str) -> Schedule:
+    work.tx.schedules.lock(id=get(work.tx, by, schedule_id).id)
+    return get(work.tx, by, schedule_id)
+
+
 def _live(work: Work, by: Person, schedule_id: str) -> Schedule:
-    if (schedule := get(work.tx, by, schedule_id)).status not in LIVE:
+    if (schedule := _locked(work, by, schedule_id)).status not in LIVE:
         raise Conflict("That schedule's one time is over.")
     return schedule
 

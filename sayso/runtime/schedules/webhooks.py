@@ -33,7 +33,7 @@ async def deliver(deps: Deps, schedule_id: str, headers: Mapping[str, str], body
     found = await deps.store.read(lambda tx: tx.schedules.get(id=schedule_id))
     key = _verified_key(managing.secret(deps, found) if found else None, headers, body)
     try:
-        return await write(deps, partial(_take, schedule_id, key, body))
+        return await write(deps, partial(_take, schedule_id, key, body), order_key=schedule_id)
     except Refused as refusal:
         await write(deps, partial(_report, schedule_id, refusal))
         raise

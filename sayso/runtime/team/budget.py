@@ -2,12 +2,14 @@
 
 A run reserves an estimate of one model call when it is accepted, and gives it back when it ends or
 rests. What it really spends is booked after each call, and checked before the next.
+
+Counters only ever get atomic additions, so they need no lock. A check that then reserves does need
+one, but takes it only near a limit. So the runs of one tenant do not normally wait for each other.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from sayso.runtime.errors import Forbidden, NotFound, OverLimit
@@ -19,6 +21,9 @@ from sayso.runtime.work import Work
 DAY = 86_400
 TENANT = "tenant"
 LEAST_PROMPT, USUAL_REPLY = 3000, 1000  # Tokens, for the estimate.
+# So many reservations can be made at the same instant without passing a limit. That is more than a
+# cluster normally has connections to its database.
+CONCURRENT_RESERVATIONS = 200
 EXTENSION = 0.5  # Of the limit.
 
 Scope = Literal["user", "agent", "tenant"]
@@ -42,6 +47,15 @@ class Budget:
                 used = self.total(measure) + reserved * self.total(f"reserved_{measure}")
                 yield used / limit, measure
 
+    def is_tight(self, tokens: int, cost: float) -> bool:
+        """Whether reservations of this size that are not committed yet could use up the rest."""
+        allowed = 1 + self.total("extra")
+        limits = {"tokens": tokens / (self.max_tokens or 1), "cost": cost / (self.max_cost or 1)}
+        return any(
+            share + CONCURRENT_RESERVATIONS * limits[measure] >= allowed
+            for share, measure in self.shares(reserved=True)
+        )
+
     def reached(self, *, reserved: bool = False) -> str | None:
         """The limit that leaves no room, in words."""
         allowed = 1 + self.total("extra")
@@ -56,7 +70,7 @@ class Budget:
 def budgets(work: Work, person: Person, agent: Agent) -> list[Budget]:
     ids, limits = accounts(work.tx, agent.tenant, person.id), work.deps.limits
     holders = (*ids, _holder(agent), TENANT)
-    *own, agents, tenants = work.books.open(agent.tenant, _today(work), holders)
+    *own, agents, tenants = work.counters.totals(agent.tenant, _today(work), holders, _minute(work))
     return [
         Budget("user", person.name, own, limits.daily_tokens_per_user, limits.daily_cost_per_user),
         Budget(
@@ -89,31 +103,53 @@ def reserve(
     work: Work, person: Person, agent: Agent, prompt: int, model: str | None, *, live: bool
 ) -> Reservation:
     """Only a `live` message, whose sender is there to send it again, is refused for haste."""
-    these = budgets(work, person, agent)
-    if short := shortage(work, these):
-        raise OverLimit(short)
-    if live:
-        for budget in these:
-            if limit := budget.reached(reserved=True):
-                why = f"Runs under way have reserved what is left of {limit}"
-                when = "Send it again once they end, or after it resets at 00:00 UTC"
-                raise OverLimit(f"{budget.whose} must wait. {why}. {when}.")
-            work.books.rely_on(budget.rows, partial(_is_full, work, budget))
-        _count_message(work, these[0])
     estimate = Usage(max(prompt, LEAST_PROMPT), USUAL_REPLY)
     cost = work.deps.models.cost(model or agent.model, estimate)
+    these = _checked(work, person, agent, live=live)
+    if live:
+        tight = [budget for budget in these if budget.is_tight(estimate.total, cost)]
+        if _is_hasty(work, these[0], margin=CONCURRENT_RESERVATIONS):
+            tight.insert(0, these[0])
+        if tight and not work.tx.is_sole_writer:
+            _lock(work, tight)
+            these = _checked(work, person, agent, live=live)
+        own = work.counters.addition(person.tenant, _today(work), person.id)
+        own.minute, own.messages = _minute(work), own.messages + 1
     holders = tuple(budget.rows[0].holder for budget in these)
     reservation = Reservation(_today(work), holders, estimate.total, cost)
-    work.books.hold(person.tenant, reservation, 1)
+    work.counters.hold(person.tenant, reservation, 1)
     return reservation
 
 
+def _checked(work: Work, person: Person, agent: Agent, *, live: bool) -> list[Budget]:
+    """The budgets as they stand. Raises `OverLimit` if one has no room for another message."""
+    these = budgets(work, person, agent)
+    if short := shortage(work, these):
+        raise OverLimit(short)
+    for budget in these if live else ():
+        if limit := budget.reached(reserved=True):
+            why = f"Runs under way have reserved what is left of {limit}"
+            when = "Send it again once they end, or after it resets at 00:00 UTC"
+            raise OverLimit(f"{budget.whose} must wait. {why}. {when}.")
+    if live and _is_hasty(work, these[0]):
+        raise OverLimit(
+            f"{person.name} has sent {work.deps.limits.messages_per_minute:,} messages this minute "
+            f"(messages_per_minute). Send it again in {math.ceil(60 - work.now % 60)} s."
+        )
+    return these
+
+
+def _lock(work: Work, these: Iterable[Budget]) -> None:
+    """Totals that were read before this may be out of date."""
+    for budget in these:
+        work.tx.lock(f"budgets/{budget.rows[0].tenant}/{min(row.holder for row in budget.rows)}")
+
+
 def spend(work: Work, person: Person, agent: Agent, usage: Usage) -> None:
-    if usage.total:
-        holders = (person.id, _holder(agent), TENANT)
-        for row in work.books.open(person.tenant, _today(work), holders):
-            row.tokens += usage.total
-            row.cost += usage.cost
+    for holder in (person.id, _holder(agent), TENANT) if usage.total else ():
+        addition = work.counters.addition(person.tenant, _today(work), holder)
+        addition.tokens += usage.total
+        addition.cost += usage.cost
 
 
 def needs_operator(these: Sequence[Budget]) -> bool:
@@ -121,15 +157,18 @@ def needs_operator(these: Sequence[Budget]) -> bool:
     return any(b.scope == "tenant" and b.reached() and _is_foreign(b) for b in these)
 
 
-def extend(work: Work, by: Person, these: Sequence[Budget]) -> int:
-    """Give those that are spent room for half their limit more, today. Returns how many."""
+def extend(work: Work, by: Person, person: Person, agent: Agent) -> int:
+    """Give each spent budget room for half its limit more, today. Returns how many there were."""
+    _lock(work, (budget for budget in budgets(work, person, agent) if budget.reached()))
+    these = budgets(work, person, agent)
     if by.role != "admin" or (needs_operator(these) and by != OPERATOR):
         who = "the operator" if by.role == "admin" else "an admin"
         raise Forbidden(f"Only {who} can extend this budget.")
     spent = [budget for budget in these if budget.reached()]
     for budget in spent:
         row, allowed = budget.rows[0], max(budget.shares())[0] + EXTENSION
-        row.extra += allowed - 1 - budget.total("extra")
+        addition = work.counters.addition(row.tenant, row.day, row.holder)
+        addition.extra += allowed - 1 - budget.total("extra")
         facts: Json = {"holder": row.holder, "timesLimit": round(allowed, 3)}
         work.audit("budget_extended", by, tenant=row.tenant, **facts)
     return len(spent)
@@ -139,7 +178,7 @@ def extend_for(work: Work, by: Person, person_id: str, agent: Agent) -> None:
     """For someone who was refused, and so has no run with a card."""
     channel, _, user = person_id.partition(":")
     person = Person(channel, user, person_id, tenant=agent.tenant)
-    if not extend(work, by, budgets(work, person, agent)):
+    if not extend(work, by, person, agent):
         raise NotFound(
             f"No budget of {person_id} with the agent {agent.name} is spent today.", field="person"
         )
@@ -159,24 +198,9 @@ def view(work: Work, budget: Budget) -> Json:
     }
 
 
-def _is_full(work: Work, budget: Budget, rows: Sequence[Spending]) -> bool:
-    return bool(replace(budget, rows=rows).reached(reserved=True)) or _is_hasty(work, rows)
-
-
-def _is_hasty(work: Work, rows: Sequence[Spending]) -> bool:
-    limit, minute = work.deps.limits.messages_per_minute, work.now // 60
-    return bool(limit and sum(row.messages for row in rows if row.minute == minute) >= limit)
-
-
-def _count_message(work: Work, person: Budget) -> None:
-    limit, minute = work.deps.limits.messages_per_minute, int(work.now // 60)
-    if _is_hasty(work, person.rows):
-        raise OverLimit(
-            f"{person.whose} has sent {limit:,} messages this minute (messages_per_minute). "
-            f"Send it again in {math.ceil(60 - work.now % 60)} s."
-        )
-    row = person.rows[0]
-    row.minute, row.messages = minute, row.messages * (row.minute == minute) + 1
+def _is_hasty(work: Work, person: Budget, margin: int = 0) -> bool:
+    limit = work.deps.limits.messages_per_minute
+    return bool(limit and person.total("messages") + margin >= limit)
 
 
 def _is_foreign(budget: Budget) -> bool:
@@ -185,6 +209,10 @@ def _is_foreign(budget: Budget) -> bool:
 
 def _holder(agent: Agent) -> str:
     return f"agent/{agent.id}"
+
+
+def _minute(work: Work) -> int:
+    return int(work.now // 60)
 
 
 def _today(work: Work) -> int:

@@ -55,8 +55,7 @@ def add(work: Work, by: Person, person_id: str) -> None:
     where = {"tenant": by.tenant, "channel": channel, "user": user}
     work.tx.members.delete(role="removed", **where)
     if work.deps.people.role(work.tx, channel, user) is None:
-        work.tx.members.delete(**where)
-        work.tx.members.add(Member(role="member", **where))
+        work.tx.members.put(Member(role="member", **where))
     work.audit("person_added", by, person=person_id)
 
 
@@ -80,21 +79,23 @@ def remove(work: Work, by: Person, person_id: str) -> tuple[str, ...]:
 def _shut_out(work: Work, by: Person, person_id: str) -> None:
     tx, tenant = work.tx, by.tenant
     channel, _, user = person_id.partition(":")
-    tx.members.delete(tenant=tenant, channel=channel, user=user)
-    tx.members.add(Member(tenant=tenant, channel=channel, user=user, role="removed"))
+    people.lock_as_subject(tx, tenant, person_id)
+    tx.members.put(Member(tenant=tenant, channel=channel, user=user, role="removed"))
     tx.tokens.delete(tenant=tenant, person_id=person_id, kind=tuple(tokens.LIFETIME))
     tx.tokens.update({"tenant": tenant, "person_id": person_id}, expires_at=0)
+    # The runs go first, because until its session is locked, a run can gain a grant or a schedule.
+    for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
+        if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
+            ending.cancel(work, run, f"Stopped, as {run.sender.name} no longer has access.")
     for grant in tx.grants.find(tenant=tenant):
         if person_id in (grant.person_id, grant.given_by):
             grants.drop(work, by, grant)
     managing.remove_all_of(work, tenant, person_id)
-    for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
-        if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
-            ending.cancel(work, run, f"Stopped, as {run.sender.name} no longer has access.")
 
 
 def offer_link(work: Work, person: Person) -> str:
     """A code to give from the person's other account. It replaces their last one."""
+    people.lock_quota(work.tx, "join codes", person)
     work.tx.tokens.delete(tenant=person.tenant, person_id=person.id, kind="join")
     return tokens.issue(work.tx, person, "join")
 
@@ -102,6 +103,7 @@ def offer_link(work: Work, person: Person) -> str:
 def take_link(work: Work, person: Person, code: str) -> Person:
     """Join this account to the one that made the code, which it returns and tells."""
     code = code.strip("` ").lower()
+    people.lock_membership(work.tx, person.tenant)
     other = tokens.holder(work.tx, code, "join")
     if other is None or other.tenant != person.tenant:
         raise NotFound("That code is not known, or is over 10 minutes old. /link makes another.")
@@ -153,7 +155,9 @@ def _join(work: Work, by: Person, one: str, other: str) -> None:
 
 
 def _managed(work: Work, by: Person, person_id: str) -> tuple[str, str]:
+    """Check that an admin may change this person, and lock the tenant's membership for that."""
     require_admin(by)
+    people.lock_membership(work.tx, by.tenant)
     channel, _, user = person_id.partition(":")
     channels = [WEB, *(work.deps.people.rosters if by.tenant == DEFAULT_TENANT else ())]
     if channel not in channels or not tokens.NAME.fullmatch(user):

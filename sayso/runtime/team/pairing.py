@@ -26,6 +26,9 @@ def request(work: Work, person: Person, address: Address) -> str:
     """What to tell the stranger. The code is no secret: it only names their request."""
     rows, opening = work.tx.pairings, tr("I only talk with people on my list. ")
     if (pairing := rows.get(tenant=person.tenant, person_id=person.id)) is None:
+        work.tx.lock(f"pairings/{person.channel}")  # For the count, and for one request a person.
+        pairing = rows.get(tenant=person.tenant, person_id=person.id)
+    if pairing is None:
         if rows.count(channel=person.channel, refused=False) >= MAX_OPEN:
             return opening + tr(
                 "Too many are asking just now. Give an admin your id: `{id}`.", id=person.id
@@ -63,6 +66,9 @@ def waiting(tx: Tx, by: Person) -> list[Pairing]:
 
 def settle(work: Work, by: Person, code: str, *, accept: bool) -> Pairing:
     wanted = code.strip("` ").upper()
+    membership.require_admin(by)
+    people.lock_membership(work.tx, by.tenant)
+    work.tx.pairings.lock(code=wanted)
     pairing = next((p for p in waiting(work.tx, by) if p.code == wanted), None)
     lapsed = pairing and people.removed(work.tx, pairing.tenant, pairing.person_id)
     if pairing is None or pairing.expires_at <= work.now or lapsed:
@@ -80,7 +86,7 @@ def settle(work: Work, by: Person, code: str, *, accept: bool) -> Pairing:
 def let_in(work: Work, by: Person, person_id: str) -> None:
     """Whether or not they have asked."""
     membership.add(work, by, person_id)
-    for pairing in work.tx.pairings.find(tenant=by.tenant, person_id=person_id):
+    if pairing := work.tx.pairings.lock(tenant=by.tenant, person_id=person_id):
         _close(work, pairing, f"Let in by {by.name}")
         with work.speaking(pairing.address):
             text = tr("You have been let in. Send your message again, or `/help`.")
@@ -88,12 +94,12 @@ def let_in(work: Work, by: Person, person_id: str) -> None:
 
 
 def withdraw(work: Work, tenant: str, person_id: str) -> None:
-    for pairing in work.tx.pairings.find(tenant=tenant, person_id=person_id):
+    if pairing := work.tx.pairings.lock(tenant=tenant, person_id=person_id):
         _close(work, pairing, "Withdrawn")
 
 
 def lapse(work: Work, code: str) -> None:
-    if pairing := work.tx.pairings.get(code=code, expires_at=Below(work.now)):
+    if pairing := work.tx.pairings.lock(code=code, expires_at=Below(work.now)):
         _close(work, pairing, "Expired")
 
 

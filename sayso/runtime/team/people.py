@@ -64,6 +64,29 @@ class People:
         return not (lapsed or removed(tx, person.tenant, person.id))
 
 
+def lock_as_actor(tx: Tx, person: Person) -> None:
+    """Before a person votes, signs in or schedules. Their removal then comes before or after.
+
+    It is a shared lock, so one person's acts do not wait for each other.
+    """
+    tx.lock(f"people/{person.tenant}/{person.id}", shared=True)
+
+
+def lock_as_subject(tx: Tx, tenant: str, person_id: str) -> None:
+    """Before a person loses rights or data. It waits for their acts that are under way."""
+    tx.lock(f"people/{tenant}/{person_id}")
+
+
+def lock_membership(tx: Tx, tenant: str) -> None:
+    """Before a change to who belongs to a tenant, or to which accounts are linked."""
+    tx.lock(f"membership/{tenant}")
+
+
+def lock_quota(tx: Tx, kind: str, person: Person) -> None:
+    """Before counting what a person has of this kind, on all their accounts, to add one more."""
+    tx.lock(f"{kind}/{person.tenant}/{min(accounts(tx, person.tenant, person.id))}")
+
+
 def tokens_lapsed(tx: Tx, tenant: str, person_id: str, role: Role = "member") -> bool:
     """Whether someone has had tokens, and has no live one of this role or a higher one."""
     held = tx.tokens.find(tenant=tenant, person_id=person_id, kind="api")

@@ -29,6 +29,7 @@ def _keep(
     tx: Tx, secret: str, person: Person, kind: TokenKind, seconds: float | None = None
 ) -> None:
     now = clock.now()
+    people.lock_as_actor(tx, person)
     tx.tokens.delete(kind=tuple(LIFETIME), expires_at=Below(now))
     token = Token(
         hash=hashed(secret),
@@ -62,12 +63,15 @@ def revoke(tx: Tx, secret: str) -> bool:
 
 def sign_in(tx: Tx, link: str) -> str | None:
     """Trade a link's token, once, for a browser's."""
-    person = holder(tx, link, "link")
-    return issue(tx, person, "browser") if person and revoke(tx, link) else None
+    if (person := holder(tx, link, "link")) is None:
+        return None
+    people.lock_as_actor(tx, person)
+    return issue(tx, person, "browser") if revoke(tx, link) else None
 
 
 def note_admin_token(tx: Tx, secret: str) -> None:
     """At a start. If it has been changed, whoever signed in by the last one is signed out."""
+    tx.lock("start")
     if live(tx, secret, "admin"):
         return
     if tx.tokens.delete(kind="admin"):
@@ -108,6 +112,7 @@ def create(
         raise Invalid(
             "The user `admin` is whoever holds the admin token. Choose another name.", field="user"
         )
+    people.lock_membership(tx, tenant)
     tx.members.delete(tenant=tenant, channel=WEB, user=user)
     secret = issue(tx, person, "api", seconds)
     [token] = tx.tokens.find(hash=hashed(secret))
@@ -136,13 +141,13 @@ def withdraw(tx: Tx, by: Person, token_id: str) -> None:
     wanted = token_id.strip().lower()
     if not (token := next((t for t in listed(tx, by) if t.id == wanted), None)):
         raise NotFound("There is no token with that id.")
+    people.lock_as_subject(tx, token.tenant, token.person_id)
     tx.tokens.update({"hash": token.hash}, expires_at=0)
     tx.tokens.delete(tenant=token.tenant, person_id=token.person_id, kind=tuple(LIFETIME))
     facts = {"token": token.id, "person": token.person_id}
     chain.append(tx, token.tenant, "token_revoked", by.id, facts)
     for grant in tx.grants.find(tenant=token.tenant, given_by=token.person_id):
-        if people.givers_tokens_lapsed(tx, grant):
-            tx.grants.delete(id=grant.id)
+        if people.givers_tokens_lapsed(tx, grant) and tx.grants.delete(id=grant.id):
             facts = {"grant": grant.id, "tool": grant.tool}
             chain.append(tx, token.tenant, "grant_revoked", by.id, facts)
 

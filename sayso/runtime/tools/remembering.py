@@ -8,6 +8,7 @@ from sayso.runtime.errors import OverLimit
 from sayso.runtime.history import memory
 from sayso.runtime.ports.tool import Reading, ToolContext
 from sayso.runtime.records import Fact, Run, Step
+from sayso.runtime.team import people
 from sayso.runtime.tools.stored import StoreTool
 from sayso.runtime.tools.typed import Arguments
 from sayso.runtime.values import digest
@@ -55,6 +56,7 @@ class Remember(StoreTool[Told]):
             text=text,
             created_at=work.now,
         )
+        people.lock_quota(work.tx, "facts", run.sender)
         known = memory.recall(work.tx, run.sender, None)
         if all(other.id != fact.id for other in known):
             if len(known) >= memory.MAX_FACTS:

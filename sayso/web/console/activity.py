@@ -35,7 +35,7 @@ async def approvals(cursor: str = "") -> Json:
             "decided": browsing.lately_decided(tx, viewer, DECIDED),
         }
 
-    return await engine().read(read)
+    return await engine().read_audit(read)
 
 
 @page("/conversations")

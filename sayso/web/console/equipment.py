@@ -32,6 +32,11 @@ async def connections(cursor: AfterNumber = 0) -> Json:
     health = site.health() if viewer.hosts else {}
     nodes = sorted(site.nodes, key=lambda node: node.name) if viewer.hosts else []
 
+    holdings = {
+        node.id: [name for name, holder in site.holders.items() if holder == node.id]
+        for node in nodes
+    }
+
     def read(tx: Tx) -> Json:
         where: Json = {"tenant": viewer.tenant, "id": Above(cursor)}
         dead = tx.outbox.find(status="dead", order="id", limit=ASKED, **where)
@@ -42,7 +47,7 @@ async def connections(cursor: AfterNumber = 0) -> Json:
             for name, problem in health.items()
         }
         found = {"dead": rows(dead, lambda post: post.id), "unsent": unsent, "working": working}
-        return found | {"channels": channels}
+        return found | {"channels": channels, "holdings": holdings}
 
     return await engine().read(read) | {
         "servers": _conditions("mcp"),

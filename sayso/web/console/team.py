@@ -45,6 +45,6 @@ async def memory() -> Json:
 async def audit(kind: str = "", cursor: AfterNumber = 0) -> Json:
     where: Json = {"tenant": caller().tenant}
     where |= ({"kind": kind} if kind else {}) | ({"seq": Below(cursor)} if cursor else {})
-    found = await engine().read(lambda tx: tx.audit.find(order="-seq", limit=ASKED, **where))
+    found = await engine().read_audit(lambda tx: tx.audit.find(order="-seq", limit=ASKED, **where))
     entries = [reading.view(one) | {"gist": reading.brief(one)["what"]} for one in found]
     return {"entries": rows(entries, lambda entry: entry["seq"])}

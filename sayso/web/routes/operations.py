@@ -33,6 +33,7 @@ class Readiness(Shape):
 
     store: str
     channels: dict[str, str]
+    locks: str | None = None
     redis: str | None = None
     mcp: dict[str, str] | None = None
     skills: str | None = None
@@ -84,6 +85,8 @@ async def readyz() -> Answer[Readiness]:
         "store": deps.store.problem or "ok",
         "channels": {n: p or "ok" for n, p in channels.items()},
     }
+    if waits := deps.store.lock_waits:  # Only the work that needs those rows is held up.
+        parts["locks"] = waits
     if redis := current_app.extensions.get("redis"):  # Without it, work only slows down.
         parts["redis"] = redis.problem or "ok"
     # Servers do not count. Why one fails may be private, so that is in /api/v1/tools.
@@ -114,7 +117,7 @@ async def retry_post(post_id: int) -> Answer[None]:
     tenant = _admin_tenant()
 
     def job(work: Work) -> None:
-        if (post := work.tx.outbox.get(id=post_id, tenant=tenant, status="dead")) is None:
+        if (post := work.tx.outbox.lock(id=post_id, tenant=tenant, status="dead")) is None:
             raise NotFound("No such message is set aside.")
         work.post(
             post.address,

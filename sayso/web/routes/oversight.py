@@ -97,7 +97,7 @@ async def read_audit(after: AfterNumber = 0, limit: Limit = AUDIT_PAGE) -> Answe
     if caller().role != "admin":
         raise Forbidden("Only an admin can read the audit log.")
     where = lookup.within(caller()) | {"seq": Above(after)}
-    page = await engine().read(lambda tx: tx.audit.find(order="seq", limit=limit, **where))
+    page = await engine().read_audit(lambda tx: tx.audit.find(order="seq", limit=limit, **where))
     return answer([reading.view(entry) for entry in page])
 
 
@@ -106,7 +106,7 @@ async def verify_audit(body: EarlierHead) -> Answer[Head]:
     """Check the whole chain. A fault is a 409. For the default tenant's admins."""
     if not caller().hosts:
         raise Forbidden("All tenants share the chain, so only the default one's admins may.")
-    head = await engine().deps.store.read(
+    head = await engine().read_audit(
         lambda tx: reading.verify(reading.entries(tx), body.head), aside=True
     )
     return answer({"head": head})

@@ -20,12 +20,15 @@ from sayso.adapters.store.postgres import database as pg
 from sayso.adapters.store.postgres.store import PostgresStore
 from sayso.adapters.store.schema import metadata
 from sayso.adapters.store.sqlite import SqliteStore
-from sayso.runtime.ports.library import Vector
+from sayso.runtime.errors import Conflict
+from sayso.runtime.ports.library import Document, Passage, Vector
 from sayso.runtime.ports.store import Above, Between, Containing
 from sayso.runtime.records import Agent, Node, Receipt
 from tests.support import servers
 
 both = pytest.mark.both_databases
+NEWER = """UPDATE alembic_version SET version_num = '9999';
+    UPDATE schema_compatibility SET oldest_format = '9999'"""
 
 
 @pytest.fixture
@@ -37,7 +40,7 @@ def path(tmp_path):
 @pytest.fixture
 async def store(path, database_url):
     if database_url:
-        store = PostgresStore(database_url, lease=600)
+        store = PostgresStore(database_url, lease=600, connections=4)
         await store.registry.join(Node(id="n", tenant="t", name="n", version="", channels=()))
     else:
         store = SqliteStore(path)
@@ -60,19 +63,35 @@ def sql(path, statement):
 
 
 @both
-async def test_reads_that_are_made_ahead_see_what_they_would_have_seen(store):
+async def test_a_job_reads_its_own_writes_in_order(store):
     def job(tx):
-        def reads():
-            return [bool(tx.inbox.get(key=key)) for key in "ab"], tx.inbox.count()
-
         note("a")(tx)
-        tx.ahead(reads)
-        first = reads()
-        tx.ahead(reads)
+        tx.inbox.update_one({"key": "a"}, run_id="first")
+        tx.inbox.update_one({"key": "a"}, run_id="second")
+        seen = [tx.inbox.get(key="a").run_id]
+        tx.inbox.put(Receipt(key="a", tenant="t", run_id="third", created_at=0))
         note("b")(tx)
-        return first, reads()
+        return [*seen, tx.inbox.delete(run_id="third"), tx.inbox.pluck("key")]
 
-    assert await store.write(job) == (([True, False], 1), ([True, True], 2))
+    assert await store.write(job) == ["second", 1, ["b"]]
+
+
+@both
+async def test_an_update_that_finds_no_row_undoes_its_job(store):
+    def job(tx):
+        note("a")(tx)
+        tx.preferences.update_one({"name": "missing"}, value="x")
+
+    with pytest.raises(Conflict):
+        await store.write(job)
+    assert await store.read(lambda tx: tx.inbox.count()) == 0
+
+
+@both
+async def test_jobs_with_one_order_key_commit_in_order(store):
+    effects, keys = [], [str(number) for number in range(40)]
+    await asyncio.gather(*(store.write(note(key, effects), order_key="chat") for key in keys))
+    assert effects == keys
 
 
 @both
@@ -84,15 +103,15 @@ async def test_a_failing_job_leaves_nothing_and_spoils_no_other_in_its_commit(st
         note("a")(tx)
 
     jobs = (note("a", effects), failing, note("c", effects))
-    _, error, _ = await asyncio.gather(*map(store.write, jobs), return_exceptions=True)
+    writes = (store.write(job, order_key="k") for job in jobs)
+    _, error, _ = await asyncio.gather(*writes, return_exceptions=True)
     assert isinstance(error, sqlite3.IntegrityError | psycopg.IntegrityError)
     assert effects == sorted(await store.read(lambda tx: tx.inbox.distinct("key"))) == ["a", "c"]
 
 
 @both
-@pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("reads", [False, True])
-async def test_a_job_can_take_back_its_own_writes_and_go_on(store, shared, reads):
+async def test_a_job_can_take_back_its_own_writes_and_go_on(store, reads):
     effects = []
 
     def hesitant(tx):
@@ -102,17 +121,17 @@ async def test_a_job_can_take_back_its_own_writes_and_go_on(store, shared, reads
         note("c", effects)(tx)
 
     jobs = (note("a", effects), hesitant, note("d", effects))
-    await asyncio.gather(*(store.write(job, shared=shared) for job in jobs))
+    await asyncio.gather(*(store.write(job, order_key="k") for job in jobs))
     assert effects == sorted(await store.read(lambda tx: tx.inbox.distinct("key"))) == [*"acd"]
 
 
 @both
 async def test_what_follows_a_commit_happens_though_the_caller_has_left(store):
     effects = []
-    leaving = asyncio.ensure_future(store.write(note("a", effects)))
+    leaving = asyncio.ensure_future(store.write(note("a", effects), order_key="k"))
     await asyncio.sleep(0)
     leaving.cancel()
-    await store.write(note("b", effects))
+    await store.write(note("b", effects), order_key="k")
     assert effects == ["a", "b"]
 
 
@@ -124,8 +143,17 @@ async def test_values_come_back_as_they_were_given(store):
         Receipt(key=str(number), tenant=text, run_id=None, created_at=time)
         for number, (text, time) in enumerate(zip(texts, times, strict=True))
     ]
-    vector = Vector(passage_id=2**63 - 1, model="", tenant="", agent_id=-1, numbers=b"\0\xff\\x")
-    await store.write(lambda tx: (tx.inbox.add(*receipts), tx.vectors.add(vector)))
+    vector = Vector(passage_id=1, model="", tenant="", agent_id=2**63 - 1, numbers=b"\0\xff\\x")
+
+    def job(tx):
+        tx.inbox.add(*receipts)
+        tx.documents.add(Document(tenant="", agent_id=1, name="", updated_at=0))
+        tx.passages.add(
+            Passage(tenant="", agent_id=1, document_id=1, section="", text="", terms="")
+        )
+        tx.vectors.add(vector)
+
+    await store.write(job)
     assert await store.read(lambda tx: [tx.inbox.get(tenant=text) for text in texts]) == receipts
     assert await store.read(lambda tx: tx.vectors.find(), aside=True) == [vector]
 
@@ -184,8 +212,15 @@ def test_the_migrations_build_the_schema_that_the_code_uses(path, database_url):
         with database.connect(path) as fresh:  # A new file is made without the migrations.
             assert fresh.exec_driver_sql(made).all() == connection.exec_driver_sql(made).all()
     with connection:
-        ours = {"include_name": lambda name, *_: not str(name).startswith("fts")}
-        assert compare_metadata(MigrationContext.configure(connection, opts=ours), metadata) == []
+        by_hand = ("fts", "commit_marks", "schema_compatibility")
+        ours = {"include_name": lambda name, *_: not str(name).startswith(by_hand)}
+        found = compare_metadata(MigrationContext.configure(connection, opts=ours), metadata)
+        assert [
+            one for one in found if database_url or one[0] not in ("add_fk", "add_constraint")
+        ] == []
+        for name, table in metadata.tables.items():
+            key = sa.inspect(connection).get_pk_constraint(name)["constrained_columns"]
+            assert key == table.primary_key.columns.keys()
 
 
 def test_every_table_has_a_tenant():
@@ -196,7 +231,7 @@ def test_every_table_has_a_tenant():
 @pytest.mark.parametrize(
     ("spoil", "told"),
     [
-        ("UPDATE alembic_version SET version_num = '9999'", "newer Sayso"),
+        (NEWER, "newer Sayso"),
         ("DROP TABLE alembic_version", "not Sayso's"),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 from sayso.runtime.urgency import urgently
 
 
-@pytest.mark.both_databases
+@pytest.mark.database("sqlite")  # On PostgreSQL, jobs run side by side.
 async def test_urgent_jobs_go_first_in_their_own_order_and_starve_no_other(world):
     await world.start()
     done = []

@@ -27,7 +27,7 @@ async def test_asked_in_telegram_and_approved_in_slack_and_discord_across_a_kill
     await telegram.wait_for(says("deployed"))
     await eventually(lambda: not any(copy.buttons for copy in copies))
     assert world.marks("m") == 1
-    kinds = [kind for [kind] in world.rows("SELECT kind FROM audit ORDER BY seq")]
+    kinds = [entry["kind"] for entry in world.audit_entries()]
     assert kinds == ["policy", "request", "vote", "vote", "settled", "execution", "result"]
     assert [actor for actor, _ in audited(world, "vote")] == approvers
     [(_, request)], [(_, execution)] = audited(world, "request"), audited(world, "execution")

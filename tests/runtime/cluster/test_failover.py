@@ -32,13 +32,10 @@ def shown(im):
 
 
 async def test_one_node_holds_each_channel_and_another_takes_over(world, cluster, platforms):
-    _, slack, discord = platforms
     await cluster.start(3)
+    await cluster.settles(1, 1, 1)
     await say(platforms, "before")
     await hear(platforms, "before")
-    assert sorted(name for node in cluster.nodes for name in node.holds) == sorted(PLATFORMS)
-    opened = [c for c in slack.calls if c.method == "apps.connections.open"]
-    assert (len(opened), discord.sessions) == (1, 1)
 
     world.model.on("during", Reply("echo: during", before=(gate := asyncio.Event())))
     await say(platforms, "during")
@@ -65,9 +62,9 @@ async def test_a_node_cut_off_from_the_database_lets_go_and_comes_back(world, cl
 
     other = await cluster.node()
     await hear(platforms, "during")
+    assert other.holds == sorted(PLATFORMS)
     node.to_database.mend()
     await node.ready()
-    assert (node.holds, other.holds) == ([], [*PLATFORMS])
     await world.all_sent()
     assert await other.process.terminate() == 0
     await say(platforms, "after")

@@ -147,19 +147,22 @@ async def test_webhooks_are_taken_by_a_node_that_does_not_hold_them(world, clust
     telegram = await world.platform("telegram", webhook=True)
     slack = await world.platform("slack", webhook=True, signing_secret=SIGNING_SECRET)
     world.configure(server={"public_url": world.api.url})
-    holder, other = await cluster.node(), await cluster.node()
-    other.skew.value = 3600  # Slack's signatures are good for five minutes.
-    assert holder.holds == ["telegram", "slack"]
+    await cluster.start(2)
+    await cluster.settles(1, 1)
+    holder, other = cluster.holder("telegram"), cluster.holder("slack")
+    holder.skew.value = 3600  # Slack's signatures are good for five minutes.
 
-    for im in (telegram, slack):
-        im.hook = f"{other.api.url}/api/v1/channels/{im.kind}/events"
+    for im, node in ((telegram, other), (slack, holder)):
+        im.hook = f"{node.api.url}/api/v1/channels/{im.kind}/events"
         await im.say(im.admin, "hello", redeliver=True)
         await im.wait_for(says("echo: hello"))
     assert world.rows("SELECT count(*) FROM runs") == [(2,)]
 
+    other.freeze()
+    assert (await slack.post("{}", {}))[0] == 401  # What is not signed goes no further.
+    other.thaw()
     holder.freeze()
-    for im in (telegram, slack):  # What is not signed goes no further.
-        assert (await im.post("{}", {}))[0] == 401
+    assert (await telegram.post("{}", {}))[0] == 401
     await telegram.say(telegram.admin, "again")
     await telegram.until(lambda: 503 in telegram.statuses)
     holder.thaw()

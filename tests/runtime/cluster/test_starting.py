@@ -81,6 +81,7 @@ async def test_nodes_of_different_formats_refuse_each_other(world, cluster):
     assert f":{running.port}" in output
 
     world.rows("UPDATE alembic_version SET version_num = '9999'")
+    world.rows("UPDATE schema_compatibility SET oldest_format = '9999'")
     starting.launch()
     running.end_lease()  # It was away during the upgrade.
     for node in (starting, running):

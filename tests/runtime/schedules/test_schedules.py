@@ -310,6 +310,7 @@ async def test_tokens_keep_to_their_own_and_a_spent_budget_or_lapsed_token_stops
     assert (await strike(world, one))["data"]["status"] == "paused"
     await api.data("POST", f"{path}/resume")
     await api.data("DELETE", path)
+    await world.audit_linked()
     logged = world.rows("SELECT kind FROM audit WHERE kind LIKE 'schedule%' ORDER BY seq")
     assert logged == [(f"schedule_{act}",) for act in ("made", "paused", "resumed", "deleted")]
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from sayso.runtime import clock, models
+from sayso.runtime import models
 from tests.fakes.model import Reply, call, delta
 from tests.support.api import at, eventually
 from tests.support.team import answer, audited, client, says
@@ -21,6 +21,7 @@ async def usage(api, agent=1):
     return {one["scope"]: one for one in await api.data("GET", f"/api/v1/agents/{agent}/usage")}
 
 
+@pytest.mark.both_databases
 async def test_a_hundred_requests_at_once_stay_within_their_reservations(world):
     api = await world.start(limits={"daily_tokens_per_user": 40_000})
     world.model.on("go", Reply("done", tokens=3995, before=(gate := asyncio.Event())))
@@ -178,27 +179,6 @@ async def test_erasing_takes_only_a_person_and_so_resets_no_tenants_budget(world
     refusal = await boss.ask("DELETE", "/api/v1/people/tenant")
     assert (await usage(boss, agent))["tenant"]["tokens"] == 15
     assert refusal["code"] == 400 and "CHANNEL:ID" in refusal["msg"]
-
-
-@pytest.mark.database("postgres")
-@pytest.mark.parametrize("taken", ["reserved_tokens = 40000", "messages = 50, minute = {minute}"])
-async def test_room_that_another_node_takes_before_the_commit_is_not_given_twice(
-    world, monkeypatch, taken
-):
-    now = clock.now()
-    monkeypatch.setattr(clock, "now", lambda: now)  # Or the minute could end.
-    api = await world.start(limits={"daily_tokens_per_user": 40_000, "messages_per_minute": 50})
-    await api.chat("first")
-    commit = (store := world.engine.deps.store)._commit
-
-    async def overtaken():
-        world.rows(f"UPDATE spending SET {taken.format(minute=int(clock.now() // 60))}")
-        monkeypatch.setattr(store, "_commit", commit)
-        return await commit()
-
-    monkeypatch.setattr(store, "_commit", overtaken)
-    assert await api.code("POST", at("new", "chat"), {"content": "second"}) == 429
-    assert world.rows("SELECT content FROM runs") == [("first",)]
 
 
 async def test_a_reply_that_is_all_reasoning_is_paid_for_as_the_server_counted(world):

@@ -23,6 +23,7 @@ async def test_the_terminal_makes_lists_and_revokes_a_token_that_is_stored_hashe
     secret = next(word for word in output.split() if word.startswith("sayso_"))
     ada = Api(api.http, api.url, secret)
     assert status == 0 and (await ada.chat("hi"))["status"] == "COMPLETED"
+    await world.audit_linked()
     assert secret not in str(world.rows("SELECT * FROM tokens") + world.rows("SELECT * FROM audit"))
     [listed] = await api.data("GET", TOKENS)
     assert listed["role"] == "approver" and listed["expiresAt"] and "token" not in listed

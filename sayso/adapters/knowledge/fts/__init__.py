@@ -9,10 +9,10 @@ from typing import cast
 from sayso.adapters.knowledge.fts.index import Index
 from sayso.adapters.knowledge.fts.postgres import GinIndex
 from sayso.adapters.knowledge.fts.sqlite import Fts5Index
-from sayso.adapters.store import rows
+from sayso.adapters.store import transaction
 from sayso.runtime.ports.store import Tx
 
 
 def index(tx: Tx, agent_id: int) -> Index:
-    sql = cast(rows.Tx, tx).sql
+    sql = cast(transaction.Tx, tx).sql
     return (Fts5Index if sql.dialect.name == "sqlite" else GinIndex)(tx, sql, agent_id)

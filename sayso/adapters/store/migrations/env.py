@@ -1,6 +1,9 @@
-"""Alembic's entry point. `database.prepare` gives it a connection, inside a transaction."""
+"""Alembic's entry point. `database.upgrade` gives it a connection."""
 
 from alembic import context
 
-context.configure(connection=context.config.attributes["connection"], render_as_batch=True)
+given = context.config.attributes
+context.configure(
+    connection=given["connection"], render_as_batch=True, transaction_per_migration=given["online"]
+)
 context.run_migrations()

@@ -1,4 +1,4 @@
-"""The PostgreSQL database: reach it, check it, bring its schema up to date."""
+"""Works on a PostgreSQL database without being a node: for commands, and before a node starts."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,168 +6,116 @@ from typing import cast
 
 import psycopg
 import sqlalchemy as sa
-from psycopg.conninfo import conninfo_to_dict
 
 from sayso.adapters.store import database
 from sayso.adapters.store.database import UnusableDatabase
-from sayso.adapters.store.postgres.sql import PostgresSql
-from sayso.adapters.store.postgres.wire import Wire, connect
-from sayso.adapters.store.rows import Tx
+from sayso.adapters.store.postgres import engines, upgrade
+from sayso.adapters.store.postgres.engines import label as label
+from sayso.adapters.store.postgres.sql import READ_WRITE, SNAPSHOT, PostgresSql
 from sayso.adapters.store.schema import metadata
+from sayso.adapters.store.transaction import Tx
+from sayso.runtime.audit import chain
 from sayso.runtime.errors import Conflict
 from sayso.runtime.ports import store as port
 
-_KEY = int.from_bytes(b"sayso")
-# Each writing transaction holds this lock, one way or the other.
-EXCLUSIVE = f"pg_advisory_xact_lock({_KEY})"
-SHARED = f"pg_advisory_xact_lock_shared({_KEY})"
-TURN = f"pg_advisory_xact_lock({_KEY + 1})"  # For the steps that `Tx.in_turn` puts off.
-SNAPSHOT = "REPEATABLE READ READ ONLY"
-NOW = "extract(epoch FROM clock_timestamp())::float8"
-
-_TABLES = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()"
-_LIVE = f"SELECT name FROM nodes WHERE expires_at > {NOW} ORDER BY name"
 _OBSTACLE = """SELECT CASE
     WHEN current_setting('transaction_read_only')::bool THEN 'is read-only, as a standby is'
     WHEN NOT coalesce(has_schema_privilege(current_schema(), 'CREATE'), false)
         THEN 'does not let ' || current_user || ' create tables, as its owner could' END"""
-_COLLATED = """SELECT table_name, column_name FROM information_schema.columns
-    WHERE table_schema = current_schema() AND data_type = 'text' AND collation_name IS NULL"""
-
-
-def label(url: str) -> str:
-    """Names it, without its password."""
-    try:
-        given = conninfo_to_dict(url)
-    except (psycopg.Error, ValueError):  # Its words may quote the password.
-        raise UnusableDatabase(
-            "database_url has an option that PostgreSQL does not know, or a % not written as %25."
-        ) from None
-    place = f"{given.get('host', 'this machine')}:{given.get('port', 5432)}"
-    return f"PostgreSQL at {place}/{given.get('dbname', '')}".rstrip("/")
-
-
-def trouble(url: str, error: Exception) -> str:
-    reason = str(error).strip().partition("\n")[0].rpartition("failed: ")[2].rstrip(".")
-    return f"{label(url)} cannot be used: {' '.join(reason.split())}."
+_WRITE_SETTINGS = """SELECT set_config('lock_timeout', '5s', true),
+    CASE current_setting('synchronous_commit')
+        WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"""
 
 
 @contextlib.contextmanager
 def transaction(url: str, *, write: bool) -> Iterator[port.Tx]:
-    """For commands that work on the database without being a node."""
-    with _wire(url) as wire:
-        (sql := PostgresSql()).begin(wire, "" if write else SNAPSHOT)
+    """Beside any running nodes. A read sees the audit log with every entry linked into it."""
+    with _connect(url) as connection:
+        tx = Tx(sql := PostgresSql())
         if write:
-            wire.fetch(f"SELECT {EXCLUSIVE}")
-        yield Tx(sql)
-        if wire.queue:
-            wire.exchange()
-        wire.fetch("COMMIT")
+            sql.begin(connection, READ_WRITE)
+            upgrade.require_compatible(connection, url)
+            sql.fetch(_WRITE_SETTINGS)
+        else:
+            sql.begin(connection, READ_WRITE)
+            if tx.audit_queue.count():
+                sql.fetch(_WRITE_SETTINGS)
+                chain.link_queued(tx)
+            sql.commit()
+            sql.begin(connection, SNAPSHOT)
+        yield tx
+        sql.commit()
 
 
 @contextlib.contextmanager
 def alone(url: str) -> Iterator[port.Tx]:
-    """Make it ready, and write with no node running. One that starts meanwhile waits."""
+    """Make the database ready, and write with no node running. One that starts meanwhile waits."""
     prepare(url)
-    with transaction(url, write=True) as tx:
-        if names := ", ".join(name for [name] in cast(Tx, tx).sql.fetch(_LIVE)):
+    revision(url)
+    with _connect(url) as connection:
+        (sql := PostgresSql()).begin(connection, READ_WRITE)
+        sql.fetch(f"SELECT pg_advisory_xact_lock({upgrade.JOIN_LOCK})")
+        sql.fetch(_WRITE_SETTINGS)
+        if names := ", ".join(upgrade.live_nodes(connection)):
             raise Conflict(
                 f"Sayso is running on {label(url)}: {names}. Stop every node first. "
                 "One that was killed counts until its lease ends."
             )
+        chain.link_queued(tx := Tx(sql))
         yield tx
+        sql.commit()
 
 
 def clear(tx: port.Tx) -> None:
-    cast(Tx, tx).sql.change(f"TRUNCATE {', '.join(metadata.tables)}, fts, fts_sample")
+    tables = ", ".join([*metadata.tables, "fts", "fts_sample", "commit_marks"])
+    cast(Tx, tx).sql.change(f"TRUNCATE {tables}")
 
 
 def nodes(url: str) -> list[str]:
-    """The names of those that hold a lease."""
-    if revision(url) is None:
-        return []
-    with _wire(url) as wire:
-        return [name for [name] in wire.fetch(_LIVE)]
+    """The names of the nodes that hold a lease."""
+    with _connect(url) as connection:
+        return upgrade.live_nodes(connection) if upgrade.stored_format(connection, url) else []
 
 
 def obstacle(url: str) -> str | None:
-    """What would keep it from being set up, written or upgraded."""
-    with _wire(url) as wire:
-        return cast(str | None, wire.fetch(_OBSTACLE)[0][0])
+    """What would keep the database from being set up, written or upgraded."""
+    with _connect(url) as connection:
+        return cast(str | None, connection.exec_driver_sql(_OBSTACLE).scalar())
 
 
 def revision(url: str) -> str | None:
-    """Look the database over without changing it. None if it holds nothing of ours yet."""
-    with _wire(url) as wire:
-        [[encoding]] = wire.fetch("SHOW server_encoding")
-        if encoding != "UTF8":
-            raise UnusableDatabase(
-                f"{label(url)} is encoded in {encoding}. Create one with ENCODING 'UTF8'."
-            )
-        tables = {name for [name] in wire.fetch(_TABLES)}
-        if not tables & {"alembic_version", *metadata.tables}:
-            return None
-        if not tables >= {"alembic_version", "runs", "outbox"}:
-            raise UnusableDatabase(f"{label(url)} is not Sayso's database. Give it an empty one.")
-        [[found]] = wire.fetch("SELECT max(version_num) FROM alembic_version")
-    if found not in database.REVISIONS:
-        raise UnusableDatabase(newer(url, found))
-    return str(found)
+    """The database's format, or None if it is empty. Raises if the format is newer than ours.
 
-
-def newer(url: str, found: str) -> str:
-    return (
-        f"{label(url)} was written by a newer Sayso (format {found}; this one knows up to "
-        f"{database.REVISIONS[-1]}). It was left as it is. Upgrade Sayso on this node."
-    )
-
-
-def prepare(url: str) -> str | None:
-    """Make it ready for use, also if others do so at once. Returns the format it upgraded from."""
-    if revision(url) == database.REVISIONS[-1]:
-        return None
-    engine = sa.create_engine(
-        "postgresql+psycopg://", creator=lambda: connect(url), poolclass=sa.NullPool
-    )
-    try:
-        with engine.begin() as connection:
-            connection.exec_driver_sql(f"SELECT {EXCLUSIVE}")
-            if (found := revision(url)) == database.REVISIONS[-1]:
-                return None
-            if found:
-                _require_no_nodes(connection, url, found)
-            database.upgrade(connection)
-            _order_by_bytes(connection)
-    except sa.exc.DBAPIError as error:
-        reason = str(error.orig).partition("\n")[0]
-        raise UnusableDatabase(
-            f"{label(url)} could not be set up, and is unchanged: {reason}."
-        ) from error
+    A node can run on a newer format that only adds things, but a backup would leave those out.
+    """
+    if (found := stored_format(url)) and found not in database.REVISIONS:
+        raise upgrade.too_new(url, found)
     return found
 
 
-def _require_no_nodes(connection: sa.Connection, url: str, found: str) -> None:
-    if names := ", ".join(connection.exec_driver_sql(_LIVE).scalars()):
+def stored_format(url: str) -> str | None:
+    with _connect(url) as connection:
+        return upgrade.stored_format(connection, url)
+
+
+def prepare(url: str) -> str | None:
+    """Make the database ready for a node. Returns the format that it was upgraded from."""
+    stored_format(url)  # This explains a server that cannot be reached.
+    engine = engines.blocking_engine(url, poolclass=sa.NullPool, isolation_level="READ COMMITTED")
+    try:
+        return upgrade.migrate(engine, url)
+    except sa.exc.DBAPIError as error:
+        reason = str(error.orig).partition("\n")[0]
         raise UnusableDatabase(
-            f"{label(url)} is in format {found} and this Sayso needs {database.REVISIONS[-1]}, "
-            f"but older nodes are still running: {names}. Stop them, then start this one."
-        )
-
-
-def _order_by_bytes(connection: sa.Connection) -> None:
-    """As SQLite does, whatever the server's locale. Ids and prefixes are compared that way."""
-    for table, column in connection.exec_driver_sql(_COLLATED).all():
-        if table in metadata.tables:
-            connection.exec_driver_sql(
-                f'ALTER TABLE "{table}" ALTER "{column}" TYPE text COLLATE "C"'
-            )
+            f"{label(url)} could not be set up, and its data is unchanged: {reason}."
+        ) from error
 
 
 @contextlib.contextmanager
-def _wire(url: str) -> Iterator[Wire]:
-    label(url)  # It refuses an address that cannot be read.
+def _connect(url: str) -> Iterator[sa.Connection]:
+    engine = engines.blocking_engine(url, poolclass=sa.NullPool)
     try:
-        with contextlib.closing(Wire(url)) as wire:
-            yield wire
-    except psycopg.Error as error:
-        raise UnusableDatabase(trouble(url, error)) from None
+        with engine.connect() as connection:
+            yield connection
+    except (psycopg.Error, sa.exc.DBAPIError) as error:
+        raise UnusableDatabase(engines.trouble(url, error)) from None

@@ -1,103 +1,150 @@
-"""What `Rows` needs of a connection, in as few round trips as will do."""
+"""Runs the statements of `Rows` in one PostgreSQL transaction.
 
+A round trip costs the node more than most statements cost the server. So writes whose results
+nobody needs are buffered, as an ORM would, and sent together as one WITH statement.
+"""
+
+import functools
+import hashlib
+import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import psycopg
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
-from sayso.adapters.store.postgres.wire import Wire, statement
 from sayso.adapters.store.rows import CHANGED, Values
-from sayso.runtime.errors import Conflict
+from sayso.runtime.errors import Conflict, RowLocked
 
-Question = tuple[Any, ...]  # A statement's text, then its values.
-DIALECT = PGDialect(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
-# Every turn reads these, and only a job that has the database to itself changes a row of them.
-STEADY = frozenset({"agents", "accounts", "members", "tokens", "facts", "prompts", "nodes"})
+MAX_BUFFERED = 24
+NOW = "extract(epoch FROM clock_timestamp())::float8"
+READ_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
+SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_TABLE = re.compile(r"\b(?:FROM|INTO|UPDATE)\s+(\w+)")
+
+
+class _Write(NamedTuple):
+    text: str
+    values: Values
+    table: sa.Table | None
+    is_insert: bool  # Otherwise it must change a row.
 
 
 class PostgresSql:
-    dialect: sa.Dialect = DIALECT
-    wire: Wire
-    _wanted: dict[Question, bool] | None = None  # While `ahead` listens: is the table steady?
+    dialect: sa.Dialect = PGDialect(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
+    is_sole_writer, stripe = False, 0
 
-    def begin(self, wire: Wire, how: str = "", *, eager: bool = False) -> None:
-        """If `eager`, each write is waited for, so an error is raised where it is caused."""
-        self.wire, self._eager, self.wrote = wire, eager, False
-        self._known: dict[Question, list[Any]] = {}
-        self.keep()
-        wire.send(f"BEGIN ISOLATION LEVEL {how or 'READ COMMITTED'}")
+    def __init__(self, on_lock_wait: Callable[[str], object] = str) -> None:
+        self._on_lock_wait = on_lock_wait
 
-    def fetch(self, text: str, values: Values = (), table: sa.Table | None = None) -> list[Any]:
-        key, steady = (text, *values), table is not None and table.name in STEADY
-        if steady and key in self._known:
-            return self._known[key]
-        if self._wanted is not None:
-            self._wanted[key] = steady
-            return []
-        if key in self._fetched:
-            return self._fetched.pop(key)
-        self._fetched.clear()  # This may wait for a lock, and they would be older than that.
-        self._save()
-        rows = self.wire.fetch(text, values)
-        if steady:
-            self._known[key] = rows
-        return rows
+    def begin(self, connection: sa.Connection, opening: str | None) -> None:
+        """`opening` starts the transaction, and has no parameters. None runs without one."""
+        self._connection, self._opening = connection, opening
+        self._cursor = connection.connection.cursor()
+        self._buffer: list[_Write] = []
+        self._failure: Exception | None = None
+        self.has_written = False
+        if opening:
+            self._cursor.execute(opening)
 
-    def ahead(self, reads: Callable[[], object]) -> None:
-        self._wanted = wanted = dict[Question, bool]()
-        try:
-            reads()
-        finally:
-            self._wanted = None
-        if wanted:
-            self._fetched.clear()
-            self._save()
-            answers = self.wire.fetch_all([statement(text, values) for text, *values in wanted])
-            for (key, steady), rows in zip(wanted.items(), answers, strict=True):
-                (self._known if steady else self._fetched)[key] = rows
-
-    def change(self, text: str, values: Values = (), table: sa.Table | None = None) -> int:
-        self._writing(table)
-        self._save()
-        return self.wire.change(text, values)
-
-    def send(
-        self, text: str, each: list[Values], table: sa.Table | None = None, must: bool = False
-    ) -> None:
-        self._writing(table)
-        self.wire.queue += [statement(text, values, must and not self._eager) for values in each]
-        if self._eager:
-            self._save()
-            if not self.wire.exchange().command_tuples and must:
-                raise Conflict(CHANGED)
-
-    def mark(self) -> None:
-        self._in_job = True
+    def commit(self) -> None:
+        self.flush()
+        self._connection.connection.commit()
 
     def undo(self) -> None:
-        self._known.clear()
-        if self._saved:
-            self.wire.queue.clear()
-            self.wire.send("ROLLBACK TO job")
-        elif self._unsent is not None:
-            del self.wire.queue[self._unsent :]
+        if self._failure and not isinstance(self._failure, RowLocked):
+            raise self._failure
+        self._connection.connection.rollback()
+        self.begin(self._connection, self._opening)
 
-    def keep(self) -> None:
-        self._in_job = self._saved = False
-        self._fetched: dict[Question, list[Any]] = {}  # Ahead of need. Each is given out once.
-        self._unsent: int | None = None  # Where in the queue this job's writes begin.
+    def fetch(self, text: str, values: Values = (), table: sa.Table | None = None) -> list[Any]:
+        if any(table in (write.table, None) for write in self._buffer):
+            self.flush()
+        self._execute(self._cursor.execute, text, values)
+        return list(self._cursor.fetchall())
 
-    def _writing(self, table: sa.Table | None) -> None:
-        self.wrote = True
-        self._fetched.clear()
-        if table is None or table.name in STEADY:
-            self._known.clear()
-        if self._in_job and self._unsent is None:
-            self._unsent = len(self.wire.queue)
+    def change(self, text: str, values: Values = ()) -> int:
+        self.flush()
+        self.has_written = True
+        self._execute(self._cursor.execute, text, values)
+        return self._cursor.rowcount
 
-    def _save(self) -> None:
-        """Writes that are still queued can be dropped. Only those that go out need a savepoint."""
-        if self._unsent is not None and not self._saved:
-            self.wire.queue.insert(self._unsent, statement("SAVEPOINT job"))
-            self._saved = True
+    def insert(self, text: str, each: list[Values], table: sa.Table) -> None:
+        # The parts of one statement run in no set order, and do not see each other's changes.
+        needs_order = table.info["counted"]
+        if len(each) > (1 if needs_order else MAX_BUFFERED):
+            self.flush()
+            self.has_written = True
+            self._execute(self._cursor.executemany, text, each)
+            return
+        earlier = (write for write in self._buffer if write.table is table)
+        if any(needs_order or not write.is_insert for write in earlier):
+            self.flush()
+        self._add(*(_Write(text, values, table, True) for values in each))
+
+    def change_one(self, text: str, values: Values, table: sa.Table | None) -> None:
+        if any(write.table is table for write in self._buffer):
+            self.flush()
+        self._add(_Write(text, values, table, False))
+
+    def lock(self, name: str, *, shared: bool = False) -> None:
+        key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
+        text = f"SELECT pg_advisory_xact_lock{'_shared' if shared else ''}($1::int8)"
+        self._execute(self._cursor.execute, text, (key,), name.partition("/")[0])
+
+    def locked(self, target: str) -> RowLocked:
+        self._on_lock_wait(target)
+        return RowLocked(target)
+
+    def flush(self, last: tuple[str, Values] | None = None) -> bool:
+        """Send the buffered writes, and a `last` one. Returns whether that one changed a row."""
+        if self._failure:  # The job has caught it, but COMMIT would roll back without an error.
+            raise self._failure
+        writes, self._buffer = self._buffer, []
+        writes += [_Write(*last, None, False)] if last else []
+        if not writes:
+            return False
+        text = _combined(tuple((w.text, len(w.values), w.is_insert) for w in writes))
+        self._execute(self._cursor.execute, text, [v for write in writes for v in write.values])
+        [[_, *changed]] = self._cursor.fetchall()
+        last_changed = bool(last and changed.pop())
+        if not all(changed):
+            self._failure = Conflict(CHANGED)
+            raise self._failure
+        return last_changed
+
+    def _add(self, *writes: _Write) -> None:
+        if len(self._buffer) + len(writes) > MAX_BUFFERED:
+            self.flush()
+        self._buffer += writes
+        self.has_written = True
+
+    def _execute(self, execute: Callable[..., Any], text: str, values: Any, lock: str = "") -> None:
+        if self._failure:
+            raise self._failure
+        try:
+            execute(text, values)
+        except psycopg.errors.LockNotAvailable as error:
+            named = re.search(r'relation "(\w+)"', error.diag.context or "") or _TABLE.search(text)
+            self._failure = self.locked(named[1] if named else lock)
+            raise self._failure from None
+        except psycopg.Error as error:
+            self._failure = error
+            raise
+
+
+@functools.lru_cache(maxsize=512)
+def _combined(writes: tuple[tuple[str, int, bool], ...]) -> str:
+    """One statement for several. It returns true, and whether each update has found a row."""
+    parts, results, offset = [], ["true"], 0
+    for number, (text, parameters, is_insert) in enumerate(writes):
+        shifted = _shifted(text, offset)
+        parts.append(f"w{number} AS ({shifted}{'' if is_insert else ' RETURNING 1'})")
+        results += [] if is_insert else [f"EXISTS (SELECT FROM w{number})"]
+        offset += parameters
+    return f"WITH {', '.join(parts)} SELECT {', '.join(results)}"
+
+
+def _shifted(text: str, offset: int) -> str:
+    return re.sub(r"\$(\d+)", lambda parameter: f"${int(parameter[1]) + offset}", text)

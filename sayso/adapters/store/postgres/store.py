@@ -1,58 +1,99 @@
-"""The store on PostgreSQL, for a node that holds a lease.
+"""The store on PostgreSQL: each job is one transaction, on a connection from a pool.
 
-A batch of shared jobs runs beside other nodes' batches, locking only the rows that it needs. Any
-other batch has the database to itself, as on SQLite. So does a shared one that has clashed.
+A transaction that meets a lock, a deadlock, a duplicate key or a lost connection is run again by
+itself. Each write also updates a row of `commit_marks` that belongs to this node. That row exists
+only while the node has its lease, and it shows whether a commit happened if the answer was lost.
 """
 
 import asyncio
 import contextlib
-import contextvars
-from collections.abc import Callable
+import itertools
+import logging
+import random
+import time
+import zlib
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar, cast
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
 
 import psycopg
-from sqlalchemy.util import greenlet_spawn
+import sqlalchemy as sa
 
-from sayso.adapters.store.batching import ALONE, BatchingStore, Job
-from sayso.adapters.store.postgres.database import EXCLUSIVE, NOW, SHARED, SNAPSHOT, TURN, trouble
+from sayso.adapters.store.postgres import engines
+from sayso.adapters.store.postgres.lock_waits import LockWaits
 from sayso.adapters.store.postgres.registry import PostgresRegistry
-from sayso.adapters.store.postgres.sql import PostgresSql
-from sayso.adapters.store.postgres.wire import Wire
-from sayso.adapters.store.rows import Tx
-from sayso.runtime.errors import StoreUnavailable
+from sayso.adapters.store.postgres.sql import NOW, READ_WRITE, SNAPSHOT, PostgresSql
+from sayso.adapters.store.transaction import Tx
+from sayso.runtime.errors import RowLocked, StoreUnavailable
 from sayso.runtime.ports import store as port
+from sayso.runtime.tasks import mark_as_seen
+from sayso.runtime.urgency import is_urgent
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+# A transaction waits this long for a lock. Then it gives up its own locks and its connection, and
+# is tried again. So a locked row holds up no other work, and most deadlocks end early.
+LOCK_TIMEOUT_MS = 400
+RETRY_SECONDS, URGENT_RETRY_SECONDS = 5, 1.5  # For how long a job is tried again.
+RECONNECT_SECONDS = 0.5  # The same while no connection can be made.
+STRIPES = 16  # The rows over which each usage counter is split.
+MAX_DUPLICATES = 10  # A duplicate key that keeps coming back is the job's own fault.
 
-# Two batches that each wait for the other's rows give up sooner than the server would notice.
-_BESIDE_OTHERS = f"SELECT {SHARED}, set_config('lock_timeout', '200ms', true)"
-_TAKE_TURN = f"SELECT set_config('lock_timeout', '0', true), {TURN}"
-# It goes out with the COMMIT, so it has to fail by itself: without the lease it divides by zero.
-_FENCE = f"""WITH held AS (UPDATE nodes SET commits = $2
-    WHERE id = $1 AND commits < $2 AND expires_at > {NOW} RETURNING 1)
-    SELECT 1 / count(*) FROM held"""
-# If that commit has not happened, this keeps it from happening later.
-_DID_COMMIT = """UPDATE nodes SET commits = CASE commits WHEN $2 THEN $2 ELSE $2 + 1 END
-    WHERE id = $1 RETURNING commits = $2"""
+_CONFLICTS = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
 _OUTAGES = (psycopg.OperationalError, psycopg.InternalError)
+_ERRORS = (psycopg.Error, sa.exc.DBAPIError)
+_MARK_COMMIT = f"""UPDATE commit_marks SET serial = $3::int8
+    WHERE node = $1 AND slot = $2 AND (SELECT expires_at FROM nodes WHERE id = $1) > {NOW}"""
+_TERMINATE = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE application_name = ANY ($1::text[])"""
+_LAST_COMMIT = "SELECT serial FROM commit_marks WHERE node = $1 AND slot = $2 FOR UPDATE"
 
 
-class PostgresStore(BatchingStore):
-    max_batch = 32  # The server slows down past 64 savepoints, and rows stay locked meanwhile.
-    spoilers = (psycopg.Error,)
+@dataclass(slots=True)
+class _Slot:
+    """The right to use one connection of the pool. It has its own row in `commit_marks`."""
 
-    def __init__(self, url: str, lease: float) -> None:
-        self._sql = PostgresSql()
-        super().__init__(Tx(self._sql))
-        self.registry = PostgresRegistry(url, lease, self._drop_all)
-        self._url, self._commits = url, 0
-        self._wires: dict[str, Wire] = {}
-        self._reads: list[Job] = []
-        self._read_tx, self._slow_tx = Tx(PostgresSql()), Tx(PostgresSql())
-        self._reader: asyncio.Task[None] | None = None
-        self._slow_wire: Wire | None = None
+    number: int
+    sql: PostgresSql
+    tx: Tx = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.tx = Tx(self.sql)
+
+    def read(
+        self, job: Callable[[port.Tx], T], connection: sa.Connection, opening: str | None
+    ) -> T:
+        self.sql.begin(connection, opening)
+        try:
+            return job(self.tx)
+        finally:  # After a rollback, psycopg would have to prepare all of its statements again.
+            if opening and not _is_closed(connection):
+                self.sql.commit()
+
+
+class _ConnectionLost(Exception):
+    """The transaction did not commit, and can be tried again at once."""
+
+
+class PostgresStore:
+    def __init__(self, url: str, lease: float, connections: int) -> None:
+        self._url, self._problem = url, ""
+        self._pool = engines.Pool(url, pool_size=connections, max_overflow=0)
+        self.registry = PostgresRegistry(url, lease, connections, self._pool.cut_connections)
+        self._lock_waits = LockWaits()
+        self._slots = asyncio.LifoQueue[_Slot]()
+        for number in range(connections):
+            self._slots.put_nowait(_Slot(number, PostgresSql(self._lock_waits.note)))
+        self._serials = itertools.count(1)
+        self._abandoned: set[str] = set()  # Transactions whose connections were lost, by name.
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._latest: dict[str, asyncio.Task[Any]] = {}  # The last job of each order key.
         self._reading_thread = ThreadPoolExecutor(1, "read")
+        self._slow_engine = engines.blocking_engine(url, pool_size=1, pool_pre_ping=True)
+        self._slow_slot = _Slot(-1, PostgresSql())
 
     @property
     def problem(self) -> str | None:
@@ -60,175 +101,206 @@ class PostgresStore(BatchingStore):
             self.registry.check()
         except StoreUnavailable as error:
             return str(error)
-        return self.registry.problem or self._problem
+        return self.registry.problem or self._problem or None
 
-    async def read(self, job: Callable[[port.Tx], T], *, aside: bool = False) -> T:
-        loop = asyncio.get_running_loop()
+    @property
+    def lock_waits(self) -> str | None:
+        return self._lock_waits.describe()
+
+    async def read(
+        self, job: Callable[[port.Tx], T], *, aside: bool = False, snapshot: bool = True
+    ) -> T:
         if aside:
             self.registry.check()
-            return await loop.run_in_executor(self._reading_thread, self._read_slowly, job)
-        self._reads.append(Job(job, future := loop.create_future(), contextvars.copy_context()))
-        if self._reader is None:
-            self._reader = asyncio.create_task(self._read_all(), context=contextvars.Context())
-        return cast(T, await future)
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._reading_thread, self._read_in_thread, job)
+        attempt = partial(self._read, job, SNAPSHOT if snapshot else None)
+        return await asyncio.shield(self._start(self._retry(attempt)))
 
-    async def finish(self) -> None:
-        """Let what is queued be done, before the lease is given up."""
-        if tasks := [task for task in (self._flusher, self._reader) if task]:
-            await asyncio.wait(tasks, timeout=max(self.registry.seconds_left, 0))
+    async def write(
+        self, job: Callable[[port.Tx], T], *, aside: bool = False, order_key: str | None = None
+    ) -> T:
+        """The loop runs between any two statements of a job, so `aside` is not needed."""
+        earlier = self._latest.get(order_key) if order_key else None
+        # One conversation keeps to one stripe, so that a person's usage takes few rows.
+        stripe = (
+            zlib.crc32(order_key.encode(errors="replace")) if order_key else random.getrandbits(16)
+        )
+        attempt = partial(self._write, job, self.registry.id, stripe % STRIPES)
+        task = self._start(self._retry(attempt, earlier))
+        if order_key:
+            self._latest[order_key] = task
+            task.add_done_callback(partial(self._forget, order_key))
+        return await asyncio.shield(task)
+
+    async def purge(self, *, rewrite: bool) -> None:
+        """A database server keeps its own files."""
 
     async def close(self) -> None:
-        await self.finish()
+        """Let the queued jobs finish, and then give up the lease."""
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=max(self.registry.seconds_left, 0))
         with contextlib.suppress(StoreUnavailable):  # Then the lease runs out by itself.
             await self.registry.leave()
-        if self._slow_wire:
-            self._reading_thread.submit(self._slow_wire.close)
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=RETRY_SECONDS)
+        await self._pool.close()
+        self._reading_thread.submit(self._slow_engine.dispose)
         self._reading_thread.shutdown(wait=False)
 
-    def _drop_all(self) -> None:
-        """Nothing that was asked under one lease may be done under the next."""
-        for wire in self._wires.values():
-            wire.close("this node has lost its lease")
-        while self._jobs:
-            job = self._jobs.popleft()
-            job.error = StoreUnavailable(self.problem or "")
-            job.answer()
+    def _start(self, transaction: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Each runs in its own task, so that a cancelled caller cannot cut a statement short."""
+        self._tasks.add(task := asyncio.create_task(transaction))
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(mark_as_seen)
+        return task
 
-    async def _wire(self, use: str) -> Wire:
-        self.registry.check()
-        if not ((wire := self._wires.get(use)) and wire.open):
-            node = self.registry.id
-            try:
-                wire = await Wire.on_loop(self._url, f"sayso {node}", self.registry.settings)
-            except psycopg.Error as error:
-                raise StoreUnavailable(trouble(self._url, error)) from None
-            self._wires[use] = wire
-        return wire
+    def _forget(self, order_key: str, task: asyncio.Task[Any]) -> None:
+        if self._latest.get(order_key) is task:
+            del self._latest[order_key]
 
-    def _admits(self, first: Job, job: Job) -> bool:
-        return super()._admits(first, job) and (job.shared or not first.shared)
-
-    async def _begin(self, first: Job) -> None:
-        self._node, self._first = self.registry.id, first
-        self._sql.begin(wire := await self._wire("write"), eager=first.tries == ALONE)
-        wire.send(_BESIDE_OTHERS if first.shared else f"SELECT {EXCLUSIVE}")
-
-    async def _run(self, job: Job) -> None:
-        await greenlet_spawn(self._apply, job)
-
-    async def _commit(self) -> bool:
-        await greenlet_spawn(self._settle)
-        self._check_lease()
-        wire, self._commits = self._sql.wire, self._commits + 2
-        if self._sql.wrote:
-            wire.send(_FENCE, (self._node, self._commits))
-        try:
-            await greenlet_spawn(wire.fetch, "COMMIT")
-        except psycopg.errors.DivisionByZero:
-            self.registry.give_up()
-            raise
-        except psycopg.Error:
-            if wire.open or not (self._sql.wrote and await self._did_commit()):
-                raise
-        return self._sql.wrote
-
-    def _settle(self) -> None:
-        wire = self._sql.wire
-        if self._tx.last_steps and self._first.shared:
-            wire.send(_TAKE_TURN)
-        self._tx.settle()
-        if any(statement.must for statement in wire.queue):
-            wire.exchange()
-
-    async def _did_commit(self) -> bool:
-        """The answer to a COMMIT was lost. To guess would be to lose the batch, or repeat it."""
+    async def _retry(
+        self, attempt: Callable[[_Slot], Awaitable[T]], earlier: asyncio.Task[Any] | None = None
+    ) -> T:
+        """Run a transaction after the `earlier` one, and again while another try may help."""
+        queued_at, first_failure, duplicates, pause = time.monotonic(), 0.0, 0, 0.005
+        if earlier:
+            await asyncio.wait([earlier])
         while True:
-            self._check_lease()
-            with contextlib.suppress(psycopg.Error, StoreUnavailable):
-                wire = await self._wire("write")
-                found = await greenlet_spawn(wire.fetch, _DID_COMMIT, (self._node, self._commits))
-                return bool(found and found[0][0])
-            await asyncio.sleep(0.1)
+            slot = await self._slots.get()
+            try:
+                return await attempt(slot)
+            except (RowLocked, _ConnectionLost, *_ERRORS) as caught:
+                error = engines.driver_error(caught)
+            finally:
+                self._slots.put_nowait(slot)
+            now = time.monotonic()
+            first_failure = first_failure or now
+            patience = URGENT_RETRY_SECONDS if is_urgent.get() else RETRY_SECONDS
+            if isinstance(error, RowLocked):  # The wait behind earlier jobs counts too.
+                if now - queued_at > patience:
+                    raise error
+            elif isinstance(error, psycopg.errors.UniqueViolation):
+                if (duplicates := duplicates + 1) > MAX_DUPLICATES:
+                    raise error
+            elif isinstance(error, (_ConnectionLost, *_CONFLICTS, *_OUTAGES)):
+                passing = isinstance(error, (_ConnectionLost, *_CONFLICTS))
+                if now - first_failure > (patience if passing else RECONNECT_SECONDS):
+                    raise self._unavailable(error) from None
+            else:
+                raise error
+            log.debug("A transaction is tried again: %r", error)
+            if not isinstance(error, _ConnectionLost):  # The pool may hold many dead connections.
+                await asyncio.sleep(random.uniform(0, pause := min(pause * 2, 0.2)))
 
-    def _check_lease(self) -> None:
+    async def _read(self, job: Callable[[port.Tx], T], opening: str | None, slot: _Slot) -> T:
+        def transaction(connection: sa.Connection) -> T:
+            try:
+                return slot.read(job, connection, opening)
+            except _ERRORS as error:
+                raise _ConnectionLost(error) if _is_closed(connection) else error from None
+
         self.registry.check()
-        if self._node != self.registry.id:
+        result = await self._pool.run(transaction)
+        self.registry.check()  # After a freeze, what was read may be another node's by now.
+        return result
+
+    def _read_in_thread(self, job: Callable[[port.Tx], T]) -> T:
+        try:
+            with self._slow_engine.connect() as connection:
+                return self._slow_slot.read(job, connection, SNAPSHOT)
+        except _ERRORS as error:
+            if isinstance(engines.driver_error(error), _OUTAGES):
+                raise StoreUnavailable(engines.trouble(self._url, error)) from None
+            raise
+
+    async def _write(self, job: Callable[[port.Tx], T], node: str, stripe: int, slot: _Slot) -> T:
+        serial, results = next(self._serials), list[T]()
+        name = f"sayso {node} {serial}"
+
+        def transaction(connection: sa.Connection) -> None:
+            try:
+                self._terminate_abandoned(connection)
+                slot.sql.begin(connection, self._opening(name))
+                result = job(slot.tx)
+                mark = (_MARK_COMMIT, (node, slot.number, serial)) if slot.sql.has_written else None
+                marked = slot.sql.flush(mark)
+                self._check_lease(node)
+                if mark and not marked:  # The database has ended the lease sooner than we thought.
+                    self.registry.give_up()
+                    self.registry.check()
+                results.append(result)
+                slot.sql.commit()
+            except _ERRORS as error:
+                if not _is_closed(connection):
+                    raise
+                self._abandoned.add(name)
+                raise _ConnectionLost(engines.driver_error(error)) from None
+
+        self._check_lease(node)
+        slot.tx.discard_effects()
+        slot.sql.stripe = stripe
+        try:
+            await self._pool.run(transaction)
+        except _ConnectionLost:
+            if not (results and await self._has_committed(node, slot, serial)):
+                raise
+        if self._problem:
+            log.warning("The database can be written again.")
+            self._problem = ""
+        slot.tx.run_effects()
+        return results[0]
+
+    def _opening(self, name: str) -> str:
+        """Each setting is local to the transaction, so none reaches another client of a pooler."""
+        settings = {
+            "application_name": name,
+            "lock_timeout": LOCK_TIMEOUT_MS,
+            "idle_in_transaction_session_timeout": self.registry.idle_timeout,
+        }
+        if self._pool.synchronous_commit == "off":
+            settings["synchronous_commit"] = "on"
+        return "; ".join([READ_WRITE, *(f"SET LOCAL {k} = '{v}'" for k, v in settings.items())])
+
+    async def _has_committed(self, node: str, slot: _Slot, serial: int) -> bool:
+        """The answer to a COMMIT was lost. A guess would lose the job, or repeat it."""
+
+        def ask(connection: sa.Connection) -> Any:
+            self._terminate_abandoned(connection)
+            # The row's lock makes this wait until the transaction in doubt has ended.
+            return connection.exec_driver_sql(_LAST_COMMIT, (node, slot.number)).scalar()
+
+        while self.registry.seconds_left > 0 and node == self.registry.id:
+            with contextlib.suppress(*_ERRORS):
+                if (last := await self._pool.run(ask)) is None:
+                    break
+                return bool(last == serial)
+            await asyncio.sleep(0.1)
+        raise StoreUnavailable(
+            f"{engines.label(self._url)} was lost during a commit, so the change may have been "
+            "stored or not."
+        )
+
+    def _terminate_abandoned(self, connection: sa.Connection) -> None:
+        """The server may not have noticed that their connections are gone, and keep their locks."""
+        if names := [*self._abandoned]:
+            connection.exec_driver_sql(_TERMINATE, (names,))
+            self._abandoned.difference_update(names)
+
+    def _check_lease(self, node: str) -> None:
+        """A job that was given under one lease must not commit under the next."""
+        self.registry.check()
+        if node != self.registry.id:
             raise StoreUnavailable("This node lost its lease meanwhile.")
 
-    async def _rollback(self, error: Exception) -> StoreUnavailable | None:
-        if wire := self._wires.get("write"):
-            await _abandon(wire)
-        try:
-            self._check_lease()
-        except StoreUnavailable as lapse:
-            return lapse
-        if isinstance(error, StoreUnavailable):
-            return error
-        if isinstance(error, _OUTAGES) and self._first.tries == ALONE:
-            return StoreUnavailable(trouble(self._url, error))
-        return None
-
-    async def _read_all(self) -> None:
-        """Those that wait together share a snapshot, which is newer than any of them."""
-        try:
-            while self._reads:
-                batch, self._reads = self._reads, []
-                try:
-                    await self._read_together([j for j in batch if not j.future.cancelled()])
-                except StoreUnavailable as error:
-                    for job in batch:
-                        if not job.future.done():
-                            job.error = error
-                            job.answer()
-        finally:
-            self._reader = None
-
-    async def _read_together(self, batch: list[Job]) -> None:
-        tx, wire = self._read_tx, None
-        for job in batch:
-            if wire is None:
-                cast(PostgresSql, tx.sql).begin(wire := await self._wire("read"), SNAPSHOT)
-            try:
-                job.result = await greenlet_spawn(job.context.run, job.work, tx)
-            except psycopg.Error as error:
-                await _abandon(wire)
-                wire, job.error = None, self._explained(error)
-            except Exception as error:
-                job.error = error
-            tx.forget()
-            self.registry.check()  # After a freeze, what was read may be another node's by now.
-            job.answer()
-        if wire:
-            await _abandon(wire)
-
-    def _read_slowly(self, job: Callable[[port.Tx], T]) -> T:
-        try:
-            if self._slow_wire:
-                with contextlib.suppress(psycopg.Error):  # It may have been cut while idle.
-                    self._slow_wire.fetch("SELECT")
-            if not (self._slow_wire and self._slow_wire.open):
-                self._slow_wire = Wire(self._url)
-            cast(PostgresSql, self._slow_tx.sql).begin(self._slow_wire, SNAPSHOT)
-            return job(self._slow_tx)
-        except psycopg.Error as error:
-            raise self._explained(error) from error
-        finally:
-            self._slow_tx.forget()
-            if self._slow_wire:
-                _roll_back(self._slow_wire)
-
-    def _explained(self, error: psycopg.Error) -> Exception:
-        outage = isinstance(error, _OUTAGES)
-        return StoreUnavailable(trouble(self._url, error)) if outage else error
+    def _unavailable(self, error: BaseException) -> StoreUnavailable:
+        problem = engines.trouble(self._url, error)
+        if problem != self._problem:
+            log.warning(problem)
+        self._problem = problem
+        return StoreUnavailable(problem)
 
 
-async def _abandon(wire: Wire) -> None:
-    await greenlet_spawn(_roll_back, wire)
-
-
-def _roll_back(wire: Wire) -> None:
-    wire.queue.clear()
-    try:
-        wire.fetch("ROLLBACK")
-    except psycopg.Error:
-        wire.close()
+def _is_closed(connection: sa.Connection) -> bool:
+    driver: Any = connection.invalidated or connection.connection.driver_connection
+    return driver is True or bool(driver.closed)

@@ -1,0 +1,158 @@
+"""SQLAlchemy engines for PostgreSQL, and the errors that name the server."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import psycopg
+import sqlalchemy as sa
+from psycopg.abc import Buffer
+from psycopg.adapt import AdaptersMap, Dumper, Loader
+from psycopg.conninfo import conninfo_to_dict
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from sayso.adapters.store.database import UnusableDatabase
+
+T = TypeVar("T")
+
+_URL = "postgresql+psycopg://"  # libpq reads the real address, so that all of its options work.
+_ENGINE_OPTIONS: Any = {
+    "paramstyle": "numeric_dollar",
+    "isolation_level": "AUTOCOMMIT",  # Each transaction sends its own BEGIN, with its settings.
+    "hide_parameters": True,
+    "use_native_hstore": False,
+}
+_CONNECTION_DEFAULTS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 20_000,  # Else what is sent to a host that has gone waits 15 minutes.
+}
+_MAX_PREPARED = 300
+_ESCAPE = "\uffff"  # Text in PostgreSQL cannot hold NUL, which people and tools do send.
+
+
+class _TextDumper(Dumper):
+    def dump(self, obj: str) -> bytes:
+        if "\0" in obj or _ESCAPE in obj:
+            obj = obj.replace(_ESCAPE, f"{_ESCAPE}1").replace("\0", f"{_ESCAPE}0")
+        return obj.encode()
+
+
+class _TextLoader(Loader):
+    def load(self, data: Buffer) -> str:
+        if _ESCAPE in (text := str(data, "utf-8")):
+            return text.replace(f"{_ESCAPE}0", "\0").replace(f"{_ESCAPE}1", _ESCAPE)
+        return text
+
+
+_ADAPTERS = AdaptersMap(psycopg.adapters)
+_ADAPTERS.register_dumper(str, _TextDumper)
+_ADAPTERS.register_loader("text", _TextLoader)
+
+
+def label(url: str) -> str:
+    """The database's name for messages, without its password."""
+    try:
+        given = conninfo_to_dict(url)
+    except (psycopg.Error, ValueError):  # The error's text may quote the password.
+        raise UnusableDatabase(
+            "database_url has an option that PostgreSQL does not know, or a % not written as %25."
+        ) from None
+    place = f"{given.get('host', 'this machine')}:{given.get('port', 5432)}"
+    return f"PostgreSQL at {place}/{given.get('dbname', '')}".rstrip("/")
+
+
+def trouble(url: str, error: BaseException) -> str:
+    text = str(driver_error(error))
+    reason = text.strip().partition("\n")[0].rpartition("failed: ")[2].rstrip(".")
+    return f"{label(url)} cannot be used: {' '.join(reason.split())}."
+
+
+def driver_error(error: BaseException) -> BaseException:
+    """SQLAlchemy wraps the errors of a connect or a commit. A cursor's errors come unwrapped."""
+    return error.orig or error if isinstance(error, sa.exc.DBAPIError) else error
+
+
+def _connection_options(url: str) -> Any:
+    own = {"application_name": "sayso", "client_encoding": "utf8"}
+    return _CONNECTION_DEFAULTS | conninfo_to_dict(url) | own | {"context": _ADAPTERS}
+
+
+def blocking_engine(url: str, **options: Any) -> sa.Engine:
+    """For commands and threads. It prepares no statements, so it works through any pooler."""
+    label(url)  # This refuses an address that cannot be read.
+
+    def connect() -> psycopg.Connection[Any]:
+        return psycopg.connect(
+            **_connection_options(url), cursor_factory=psycopg.RawCursor, prepare_threshold=None
+        )
+
+    return sa.create_engine(_URL, creator=connect, **_ENGINE_OPTIONS | options)
+
+
+class Pool:
+    """Runs plain functions on the connections of an async engine, without blocking the loop."""
+
+    def __init__(self, url: str, **options: Any) -> None:
+        self._url = url
+        self.synchronous_commit = "off"  # The server's setting, as the newest connection found it.
+        self._engine = create_async_engine(
+            _URL, async_creator=self._connect, pool_use_lifo=True, **_ENGINE_OPTIONS | options
+        )
+        self._in_use: set[psycopg.AsyncConnection[Any]] = set()
+
+    async def run(self, job: Callable[[sa.Connection], T]) -> T:
+        async with self._engine.connect() as connection:
+            return await connection.run_sync(self._tracked, job)
+
+    def cut_connections(self) -> None:
+        """Make every running statement fail at once, even if the server has fallen silent."""
+        for driver in self._in_use:
+            with (
+                contextlib.suppress(OSError, psycopg.Error),
+                socket.socket(fileno=os.dup(driver.fileno())) as duplicate,
+            ):
+                duplicate.shutdown(socket.SHUT_RDWR)
+
+    async def close(self) -> None:
+        await self._engine.dispose()
+
+    def _tracked(self, connection: sa.Connection, job: Callable[[sa.Connection], T]) -> T:
+        driver: Any = connection.connection.driver_connection
+        self._in_use.add(driver)
+        try:
+            return job(connection)
+        except Exception:
+            if not (driver.closed or connection.invalidated):
+                with contextlib.suppress(psycopg.Error):  # The pool would log this as a fault.
+                    connection.connection.rollback()
+            raise
+        finally:
+            self._in_use.discard(driver)
+            if driver.closed:
+                connection.invalidate()
+
+    async def _connect(self) -> psycopg.AsyncConnection[Any]:
+        driver = await psycopg.AsyncConnection.connect(
+            **_connection_options(self._url), cursor_factory=psycopg.AsyncRawCursor, autocommit=True
+        )
+        self._in_use.add(driver)
+        try:
+            asked = await driver.execute(
+                "SELECT pg_backend_pid(), current_setting('synchronous_commit')"
+            )
+            [[backend, self.synchronous_commit]] = await asked.fetchall()
+        except BaseException:
+            await driver.close()
+            raise
+        finally:
+            self._in_use.discard(driver)
+        driver.prepared_max = _MAX_PREPARED
+        # A pooler announces a process id of its own. It may give each transaction to another
+        # server process, which would not know our prepared statements.
+        if backend != driver.info.backend_pid:
+            driver.prepare_threshold = None
+        return driver

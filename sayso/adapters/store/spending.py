@@ -1,0 +1,82 @@
+"""The usage counters. Each is split over several rows, so that commits do not queue for one."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from sayso.adapters.store.rows import Rows
+from sayso.adapters.store.schema import metadata
+from sayso.adapters.store.statements import Statement, compile_clause, upsert
+from sayso.runtime.records import Spending
+
+_TABLE = metadata.tables["spending"]
+_KEY = ("tenant", "day", "holder")
+_SUMS = ("tokens", "cost", "reserved_tokens", "reserved_cost", "extra")
+_GIVEN = (*_KEY, *_SUMS, "minute", "messages")
+_key_of, _values_of = operator.attrgetter(*_KEY), operator.attrgetter(*_GIVEN)
+
+
+class SpendingRows(Rows[Spending]):
+    def totals(self, tenant: str, day: int, holders: Sequence[str], minute: int) -> list[Spending]:
+        statement = _totals(self._dialect, len(holders))
+        values = statement.parameters([tenant, day, minute, *holders])
+        found = self._sql.fetch(statement.text, values, _TABLE)
+        return [
+            Spending(
+                tenant=tenant,
+                day=day,
+                holder=holder,
+                tokens=tokens,
+                cost=round(cost, 12),
+                reserved_tokens=max(reserved_tokens, 0),
+                reserved_cost=max(round(reserved_cost, 12), 0),
+                extra=extra,
+                minute=minute,
+                messages=messages,
+            )
+            for holder, tokens, cost, reserved_tokens, reserved_cost, extra, messages in found
+        ]
+
+    def increase(self, *amounts: Spending) -> None:
+        statement, values = _increase(self._dialect, len(amounts)), [self._sql.stripe]
+        for amount in sorted(amounts, key=_key_of):  # One order of locking prevents deadlocks.
+            values += _values_of(amount)
+        self._sql.change_one(statement.text, statement.parameters(values), _TABLE)
+
+
+@functools.cache
+def _totals(dialect: sa.Dialect, holders: int) -> Statement:
+    row, names = _TABLE.c, [f"holder_{number}" for number in range(holders)]
+    this_minute = row.minute == sa.bindparam("minute")
+    messages = sa.case((this_minute, row.messages), else_=sa.literal_column("0"))
+    sums = [sa.cast(sa.func.sum(part), part.type) for part in (*(row[n] for n in _SUMS), messages)]
+    today = (row.tenant == sa.bindparam("tenant")) & (row.day == sa.bindparam("day"))
+    each = sa.select(row.holder, *sums).where(today).group_by(row.holder)
+    # Given IN, PostgreSQL reads all of the day's rows as long as it has no statistics for the day.
+    query = sa.union_all(*(each.where(row.holder == sa.bindparam(name)) for name in names))
+    return compile_clause(dialect, query, ["tenant", "day", "minute", *names])
+
+
+@functools.cache
+def _increase(dialect: sa.Dialect, count: int) -> Statement:
+    names = [{column: f"new_{column}_{number}" for column in _GIVEN} for number in range(count)]
+    stripe: dict[str, Any] = {"stripe": sa.bindparam("new_stripe")}
+    rows: list[Any] = [
+        {column: sa.bindparam(name) for column, name in one.items()} | stripe for one in names
+    ]
+    insert = upsert(dialect, _TABLE).values(rows)
+    old, new = _TABLE.c, insert.excluded
+    has_messages = new.messages > sa.literal_column("0")
+    changes = {name: old[name] + new[name] for name in _SUMS} | {
+        "minute": sa.case((has_messages, new.minute), else_=old.minute),
+        "messages": sa.case(
+            (has_messages & (new.minute != old.minute), new.messages),
+            else_=old.messages + new.messages,
+        ),
+    }
+    insert = insert.on_conflict_do_update(index_elements=[*_TABLE.primary_key], set_=changes)
+    given = ["new_stripe", *(name for one in names for name in one.values())]
+    return compile_clause(dialect, insert, given)

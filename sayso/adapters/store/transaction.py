@@ -1,0 +1,68 @@
+"""The `Tx` port: the tables of one transaction, and the effects that follow its commit."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from sayso.adapters.store.rows import Rows, Sql
+from sayso.adapters.store.schema import metadata
+from sayso.adapters.store.spending import SpendingRows
+
+log = logging.getLogger(__name__)
+
+Effect = Callable[[], object]
+
+
+class Tx:
+    """A store uses one again for later transactions, since setting up its tables takes time."""
+
+    def __init__(self, sql: Sql) -> None:
+        self.sql, self.is_sole_writer, self.lock = sql, sql.is_sole_writer, sql.lock
+        self._effects: list[Effect] = []
+        self._wakes: list[Effect] = []
+        self._earlier_effects = 0
+
+    def __getattr__(self, table: str) -> Any:
+        """Each table is an attribute, as the port lists them."""
+        if table not in metadata.tables:
+            raise AttributeError(f"There is no table {table!r}.")
+        kind = SpendingRows if table == "spending" else Rows[Any]
+        setattr(self, table, rows := kind(self.sql, metadata.tables[table]))
+        return rows
+
+    def after_commit(self, effect: Effect) -> None:
+        self._effects.append(effect)
+
+    def once_visible(self, wake: Effect) -> None:
+        self._wakes.append(wake)
+
+    def undo(self) -> None:
+        del self._effects[self._earlier_effects :]
+        self.sql.undo()
+
+    def begin_job(self) -> None:
+        """Where jobs share a transaction, `undo` must leave the effects of the earlier ones."""
+        self._earlier_effects = len(self._effects)
+
+    def run_wakes(self) -> bool:
+        """Returns whether there were any."""
+        wakes, self._wakes = self._wakes, []
+        _call_each(wakes)
+        return bool(wakes)
+
+    def run_effects(self) -> None:
+        self.run_wakes()
+        effects, self._effects = self._effects, []
+        _call_each(effects)
+
+    def discard_effects(self) -> None:
+        self._effects.clear()
+        self._wakes.clear()
+
+
+def _call_each(effects: list[Effect]) -> None:
+    for effect in effects:
+        try:
+            effect()
+        except Exception:
+            log.exception("An action that follows a commit failed")

@@ -1,0 +1,140 @@
+"""Spreads the channels evenly over the nodes. A row of `channel_leases` names each one's holder.
+
+A node takes its share of the channels that nobody holds. If another node then has at least two more
+than it has, it asks for one. The holder disconnects first and passes the lease on afterwards, so
+two nodes are never connected at once. Only a working node asks, so no channel goes to a dead one.
+"""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+
+from sayso.runtime.deps import Deps
+from sayso.runtime.records import ChannelLease, Node
+from sayso.runtime.tasks import end
+from sayso.runtime.values import DEFAULT_TENANT
+from sayso.runtime.work import Work, insist, write
+
+log = logging.getLogger(__name__)
+
+
+def share_of_free(node_id: str, nodes: Sequence[Node], leases: Sequence[ChannelLease]) -> list[str]:
+    """The free channels that fall to this node, when each goes to the node that has fewest."""
+    loads, share = _loads(leases), []
+    free = {name for node in nodes for name in node.channels} - {one.channel for one in leases}
+    for channel in sorted(free):
+        taker = min((node.id for node in nodes if channel in node.channels), key=loads.__getitem__)
+        loads[taker] += 1
+        if taker == node_id:
+            share.append(channel)
+    return share
+
+
+def lease_to_ask_for(
+    node_id: str, channels: Collection[str], leases: Sequence[ChannelLease]
+) -> ChannelLease | None:
+    """One of the busiest node's channels, if moving it here makes the spread more even."""
+    loads = _loads(leases)
+    movable = (lease for lease in leases if lease.channel in channels and not lease.wanted_by)
+    lease = max(movable, key=lambda lease: loads[lease.node], default=None)
+    return lease if lease and loads[lease.node] >= loads[node_id] + 2 else None
+
+
+def _loads(leases: Sequence[ChannelLease]) -> Counter[str]:
+    """How many channels each node will hold once the moves that were asked for are done."""
+    return Counter(lease.wanted_by or lease.node for lease in leases)
+
+
+class HeldChannels:
+    """The channels that this node holds. `changed` is called when all nodes should look again."""
+
+    def __init__(self, deps: Deps, changed: Callable[[], None]) -> None:
+        self._deps, self._duties, self._changed = deps, deps.site.duties, changed
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._wanted: dict[str, asyncio.Event] = {}  # Set when another node asks for the channel.
+        self._free_since: dict[str, float] = {}
+
+    def __contains__(self, channel: str) -> bool:
+        return channel in self._tasks
+
+    async def balance(
+        self, node_id: str, nodes: Sequence[Node], leases: Sequence[ChannelLease], patience: float
+    ) -> None:
+        """Act on a survey. Any node takes a channel that has been free for `patience` seconds."""
+        own = [lease for lease in leases if lease.node == node_id]
+        for lease in own:
+            if lease.wanted_by and lease.channel in self:
+                self._wanted[lease.channel].set()
+        to_start = {lease.channel for lease in own}
+        if not self._deps.dispatcher.draining:
+            to_start |= {*share_of_free(node_id, nodes, leases), *self._left_free(leases, patience)}
+        if to_start := {name for name in to_start if name not in self}:
+            for name in await write(self._deps, partial(_take, node_id, sorted(to_start))):
+                await self._start(node_id, name)
+        elif not self._deps.dispatcher.draining and (
+            wanted := lease_to_ask_for(node_id, self._duties, leases)
+        ):
+            await write(self._deps, partial(_ask_for, node_id, wanted))
+            self._changed()
+
+    async def release_all(self) -> None:
+        """Disconnect at once. The leases end with the node's own."""
+        tasks = [*self._tasks.values()]
+        self._tasks.clear()
+        await asyncio.gather(end(tasks), *(duty.stop() for duty in self._duties.values()))
+
+    def _left_free(self, leases: Sequence[ChannelLease], patience: float) -> list[str]:
+        """Channels whose taker has not come, perhaps because it is stopping or dead."""
+        now, taken = asyncio.get_running_loop().time(), {lease.channel for lease in leases}
+        free = (name for name in self._duties if name not in taken)
+        self._free_since = {name: self._free_since.get(name, now) for name in free}
+        return [name for name, since in self._free_since.items() if now - since >= patience]
+
+    async def _start(self, node_id: str, name: str) -> None:
+        """A channel that fails to start is tried again after the next survey."""
+        with self._deps.faults.contained(f"the channel {name}"):
+            await self._duties[name].start()
+            log.info("%s: this node now holds it", name)
+            self._wanted[name] = asyncio.Event()
+            self._tasks[name] = asyncio.create_task(self._hold(node_id, name), name=name)
+            self._changed()
+
+    async def _hold(self, node_id: str, name: str) -> None:
+        deps, duty = self._deps, self._duties[name]
+        running = asyncio.create_task(deps.faults.supervise(f"the channel {name}", duty.run))
+        try:
+            await self._wanted[name].wait()
+            while deps.site.downloads[name]:
+                await asyncio.sleep(0.1)
+            log.info("%s: it is moving to a node that has fewer channels", name)
+            with deps.faults.contained(f"moving the channel {name}"):
+                await duty.wind_down()
+        finally:
+            await end([running])
+        await duty.stop()
+        await insist(deps, partial(_pass_on, node_id, name))
+        self._tasks.pop(name, None)
+        self._changed()
+
+
+def _take(node_id: str, channels: list[str], work: Work) -> list[str]:
+    """Returns those of the channels that this node holds now. The survey may be out of date."""
+    leases = work.tx.channel_leases
+    for channel in channels:
+        if not leases.count(channel=channel):
+            leases.add(ChannelLease(channel=channel, tenant=DEFAULT_TENANT, node=node_id))
+    return leases.pluck("channel", order="channel", channel=tuple(channels), node=node_id)
+
+
+def _ask_for(node_id: str, lease: ChannelLease, work: Work) -> None:
+    unchanged = {"channel": lease.channel, "node": lease.node, "wanted_by": None}
+    work.tx.channel_leases.update(unchanged, wanted_by=node_id)
+
+
+def _pass_on(node_id: str, channel: str, work: Work) -> None:
+    """If the node that asked has left meanwhile, this node keeps the lease and connects again."""
+    lease = work.tx.channel_leases.lock(channel=channel, node=node_id)
+    if lease and lease.wanted_by:
+        work.tx.channel_leases.update({"channel": channel}, node=lease.wanted_by, wanted_by=None)
