@@ -56,6 +56,7 @@ _STATUS: dict[type[Exception], int] = {
     errors.Conflict: 409,
     errors.OverLimit: 429,
     errors.StoreUnavailable: 503,
+    errors.RowLocked: 503,
 }
 _HEADERS = {
     "Content-Security-Policy": (

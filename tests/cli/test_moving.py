@@ -44,8 +44,10 @@ async def fill(world):
     await api.data("POST", "/api/v1/schedules", {"prompt": "Report", "cron": "0 9 1 1 *"})
 
     def rarities(work):
+        # On SQLite nothing forbids a vector without its passage, and it must move all the same.
+        owner = work.tx.passages.pluck("id")[0] if world.database_url else 2**40
         work.tx.vectors.add(
-            Vector(tenant="t", agent_id=1, passage_id=2**40, model="m", numbers=bytes(range(256)))
+            Vector(tenant="t", agent_id=1, passage_id=owner, model="m", numbers=bytes(range(256)))
         )
         for key in ("a", "a\0", "a\uffff", "b"):
             where = {"key": key, "tenant": "t", "channel": "c", "address": Address("c", "1")}
@@ -124,9 +126,9 @@ async def test_a_move_that_fails_leaves_all_as_it_was(world, target, monkeypatch
     servers.query(target, "ALTER TABLE runs ALTER created_at TYPE real")
     fails("the table runs")
     servers.query(target, "ALTER TABLE runs ALTER created_at TYPE float8")
-    servers.query(target, "ALTER TABLE schedules ADD CONSTRAINT nope CHECK (false)")
+    servers.query(target, "ALTER TABLE sessions ADD CONSTRAINT nope UNIQUE (tenant)")
     fails("nope")
-    servers.query(target, "ALTER TABLE schedules DROP CONSTRAINT nope")
+    servers.query(target, "ALTER TABLE sessions DROP CONSTRAINT nope")
 
     with monkeypatch.context() as broken, pytest.raises(ZeroDivisionError):
         broken.setattr(database, "put_aside", lambda *_: 1 / 0)  # Cut off after the commit.

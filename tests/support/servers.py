@@ -1,4 +1,4 @@
-"""A PostgreSQL and a Redis of our own, on loopback."""
+"""A PostgreSQL, a PgBouncer and a Redis of our own, on loopback."""
 
 import contextlib
 import itertools
@@ -22,7 +22,11 @@ class Missing(Exception):
 
 def program(name):
     debian = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), reverse=True)
-    if not (found := shutil.which(name) or next(iter(debian), None)):
+    if not (
+        found := shutil.which(name)
+        or shutil.which(name, path="/usr/sbin")
+        or next(iter(debian), None)
+    ):
         raise Missing(f"{name} is not installed")
     return found
 
@@ -70,6 +74,17 @@ class Server:
     def _set_up(self):
         pass
 
+    def _answers(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def _as_ordinary_user(self):
+        """For a server that refuses to run as root."""
+        if os.getuid() == 0:
+            user = pwd.getpwnam("nobody")
+            os.chown(self.folder, user.pw_uid, user.pw_gid)
+            self._options |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+
 
 class Postgres(Server):
     abrupt = signal.SIGQUIT
@@ -90,10 +105,7 @@ class Postgres(Server):
 
     def _set_up(self):
         self._options["env"] = {"PATH": os.environ["PATH"], "LC_ALL": "C"}
-        if os.getuid() == 0:  # It refuses to run as root.
-            user = pwd.getpwnam("nobody")
-            os.chown(self.folder, user.pw_uid, user.pw_gid)
-            self._options |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+        self._as_ordinary_user()
         flags = ["--username=sayso", "--auth=trust", "--encoding=UTF8", "--no-sync"]
         subprocess.run([program("initdb"), *flags, "data"], check=True, **self._options)
 
@@ -104,6 +116,30 @@ class Postgres(Server):
     def _answers(self):
         with contextlib.suppress(psycopg.OperationalError):
             return query(self.url(), "SELECT 1")
+
+
+class PgBouncer(Server):
+    """In transaction mode, with few server connections, which it hands out in turn."""
+
+    abrupt = signal.SIGKILL
+
+    def __init__(self, postgres):
+        self._postgres = postgres
+
+    def url(self, direct):
+        return direct.replace(f":{self._postgres.port}/", f":{self.port}/")
+
+    def _set_up(self):
+        self._as_ordinary_user()
+        (self.folder / "pool.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._postgres.port} user=sayso\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 4\n"
+            "server_round_robin = 1\n"
+        )
+
+    def _command(self):
+        return [program("pgbouncer"), "pool.ini"]
 
 
 class Redis(Server):
@@ -130,10 +166,6 @@ class Redis(Server):
 
     def _command(self):
         return [program("redis-server"), "redis.conf", *(self._flags or ["--save", ""])]
-
-    def _answers(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
 def query(url, statement):

@@ -242,11 +242,11 @@ def _create(connection: sa.Connection) -> None:
     connection.exec_driver_sql("INSERT INTO alembic_version VALUES (?)", (REVISIONS[-1],))
 
 
-def upgrade(connection: sa.Connection, *, online: bool = False) -> None:
-    """If `online`, each migration commits by itself. Otherwise the caller has a transaction."""
+def upgrade(connection: sa.Connection, **options: Any) -> None:
+    """Run the migrations that are due. `options` are those of Alembic's `context.configure`."""
     from alembic import command
     from alembic.config import Config
 
-    config = Config(attributes={"connection": connection, "online": online})
+    config = Config(attributes={"connection": connection, "options": options})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     command.upgrade(config, "head")

@@ -3,17 +3,23 @@
 import gzip
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from sayso.adapters.store import database
+from sayso.adapters.store.postgres import database as postgres
 from tests.fakes.model import texts
+from tests.support import servers
 from tests.support.api import eventually
 from tests.support.world import mark
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 HISTORY = ["finished", "The folder is empty.", "It is empty. 漢字 🚀", "edited", "echo: edited"]
 
-pytestmark = pytest.mark.parametrize("revision", database.REVISIONS)
+# The head that `sayso audit verify` printed when the dump of PostgreSQL was made.
+DUMPED_HEAD = "5:f5095c8408efdb1a723857d1622deaa6897a70a551f64456d289707109ef092e"
+
+each_format = pytest.mark.parametrize("revision", database.REVISIONS)
 
 
 def unpack(revision, kind, target):
@@ -26,17 +32,47 @@ def runs(world):
     return {content: {"runId": run, "sessionId": session} for content, run, session in rows}
 
 
+@each_format
 async def test_a_database(world, revision):
     unpack(revision, "db", world.data / "sayso.db")
     if world.database_url:
         world.configure()
         assert (await world.command("move"))[0] == 0
+    await everything_goes_on(world)
+    assert len(list(world.data.glob("backups/*.db"))) == (revision != database.REVISIONS[-1])
+
+
+@pytest.mark.database("postgres")
+async def test_a_postgresql_database_of_the_last_release(world):
+    servers.empty(world.database_url)
+    world.rows(gzip.decompress((FIXTURES / "format-0005.sql.gz").read_bytes()).decode())
+    totals = "SELECT holder, sum(tokens) FROM spending GROUP BY holder ORDER BY holder"
+    spent = world.rows(totals)
+    assert postgres.prepare(world.database_url) == "0005"
+    assert world.rows(totals) == spent
+    assert world.rows("SELECT conname FROM pg_constraint WHERE NOT convalidated") == []
+    assert world.rows("SELECT content FROM runs WHERE channel = 'telegram'") == [("waiting",)]
+    await everything_goes_on(world)
+    assert (await world.command("audit", "verify", "--head", DUMPED_HEAD))[0] == 0
+
+
+@pytest.mark.database("postgres")
+def test_old_rows_that_break_a_new_constraint_are_kept(database_url):
+    servers.empty(database_url)
+    servers.query(database_url, gzip.decompress((FIXTURES / "format-0005.sql.gz").read_bytes()))
+    servers.query(database_url, "UPDATE events SET session_id = 'gone' || session_id")
+    postgres.prepare(database_url)
+    assert servers.query(database_url, "SELECT count(*) FROM events") == [(42,)]
+    with pytest.raises(psycopg.errors.ForeignKeyViolation):
+        servers.query(database_url, "UPDATE events SET session_id = 'other' || session_id")
+
+
+async def everything_goes_on(world):
     im = await world.platform("telegram")
     world.model.on("waiting", mark("waiting"), "approved at last")
     run = runs(world)
     world.rows("UPDATE decisions SET expires_at = 1e11")  # The fixture is older than a day.
     api = await world.start()
-    assert len(list(world.data.glob("backups/*.db"))) == (revision != database.REVISIONS[-1])
     assert [a["name"] for a in await api.data("GET", "/api/v1/agents")] == ["assistant", "poet"]
     assert [text for _, text in await api.history(run["finished"])] == HISTORY
     await api.chat("more", run["finished"])
@@ -50,6 +86,7 @@ async def test_a_database(world, revision):
     im.violations.clear()  # This Telegram never saw the card that was edited.
 
 
+@each_format
 async def test_an_export(world, revision):
     unpack(revision, "jsonl", world.folder / "old.jsonl")
     world.configure()

@@ -188,6 +188,73 @@ async def test_the_first_agent_is_number_one_and_no_number_is_given_twice(store)
     assert await store.write(partial(add, "c")) == 3
 
 
+@pytest.mark.database("postgres")
+async def test_a_deadlock_runs_one_of_its_jobs_again_and_no_other(store):
+    await store.write(lambda tx: (note("a")(tx), note("b")(tx)))
+    tries, first_locks = [], set()
+
+    def crossing(first, second, tx):
+        tries.append(first)
+        tx.inbox.lock(key=first)
+        first_locks.add(first)
+        while len(first_locks) < 2:
+            tx.inbox.count()  # The other job runs meanwhile.
+        tx.inbox.lock(key=second)
+        note(first + second)(tx)
+
+    def bystander(tx):
+        tries.append("bystander")
+        note("c")(tx)
+
+    jobs = partial(crossing, "a", "b"), partial(crossing, "b", "a"), bystander
+    await asyncio.gather(*map(store.write, jobs))
+    assert tries.count("bystander") == 1 and len(tries) > 3
+    assert await store.read(lambda tx: tx.inbox.pluck("key", order="key")) == "a ab b ba c".split()
+
+
+@pytest.mark.database("postgres")
+async def test_lost_connections_are_replaced_without_a_failure(store, database_url):
+    await asyncio.gather(*(store.write(note(key)) for key in "abcd"))
+    others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+    servers.query(database_url, f"SELECT pg_terminate_backend(pid, 5000) {others}")
+    assert await store.read(lambda tx: tx.inbox.count()) == 4
+    await asyncio.gather(*(store.write(note(key)) for key in "efgh"))
+    assert await store.read(lambda tx: tx.inbox.count(), aside=True) == 8
+
+
+@pytest.mark.database("postgres")
+async def test_an_error_that_a_job_swallows_does_not_pass_for_a_commit(store):
+    def careless(tx):
+        note("a")(tx)
+        with contextlib.suppress(Exception):
+            tx.sql.fetch("SELECT 1 / 0")
+
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        await store.write(careless)
+
+
+@pytest.mark.database("postgres")
+async def test_commits_are_durable_and_no_planner_setting_is_forced(database_url):
+    name = database_url.rpartition("/")[2]
+    servers.query(database_url, f"ALTER DATABASE {name} SET synchronous_commit = off")
+    store = PostgresStore(database_url, lease=600, connections=1)
+    await store.registry.join(Node(id="n", tenant="t", name="n", version="", channels=()))
+    own = "SELECT name, setting FROM pg_settings WHERE source = 'session'"
+    settings = dict(await store.write(lambda tx: tx.sql.fetch(own)))
+    await store.close()
+    assert settings["synchronous_commit"] == "on"
+    assert not {"enable_seqscan", "plan_cache_mode", "jit"} & settings.keys()
+
+
+@pytest.mark.database("postgres")
+def test_postgresql_has_the_checks_that_the_code_declares(database_url):
+    checks = "SELECT conname, pg_get_constraintdef(oid) FROM pg_constraint WHERE conname ~ '^ck_'"
+    migrated = sorted(servers.query(database_url, checks))
+    servers.empty(database_url)
+    metadata.create_all(sa.create_engine(database_url, poolclass=sa.NullPool))
+    assert migrated and sorted(servers.query(database_url, checks)) == migrated
+
+
 def test_every_commit_waits_for_the_disk(path):
     with database.connect(path) as connection:
         settings = [

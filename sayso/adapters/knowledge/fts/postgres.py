@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import cast
 
-import orjson
-
 from sayso.adapters.knowledge.fts.index import ALL, SAMPLE, Index, Span
 
 _SHELF = "(agent_id << 32) + (id >> 12)"
@@ -26,14 +24,14 @@ _SHELVES = """WITH RECURSIVE walk (shelf) AS (
         SELECT min(shelf) FROM fts WHERE shelf >= $1
         UNION ALL
         SELECT (SELECT min(shelf) FROM fts WHERE shelf > walk.shelf) FROM walk WHERE shelf < $2)
-    SELECT array(SELECT shelf FROM walk WHERE shelf < $2)::text"""
+    SELECT array(SELECT shelf FROM walk WHERE shelf < $2)"""
 # Ordered by plain `id`, it would be planned as a walk through the primary key.
-_HOLDING = f"""SELECT array_to_json(array(
+_HOLDING = f"""SELECT array(
     SELECT id FROM unnest($1::int8[]) place, LATERAL (
         SELECT id FROM fts
         WHERE keys @> {_KEYS.format("place", "$2", "")} AND document_id <> ALL ($3::int8[])
         ORDER BY id + 0) found
-    LIMIT $4))"""
+    LIMIT $4)"""
 _SAMPLED = "SELECT count(*) FROM fts_sample WHERE keys @> array[hashtextextended($1, $2)]"
 
 
@@ -45,15 +43,14 @@ class GinIndex(Index):
         self._sql.change(_REMOVE, (document_id, *span))
 
     def holding(self, terms: Sequence[str], limit: int) -> list[int]:
-        hidden = "{" + ",".join(map(str, self._hidden)) + "}"
-        [[found]] = self._sql.fetch(_HOLDING, (self._shelves, " ".join(terms), hidden, limit))
-        return cast(list[int], orjson.loads(found))
+        values = (self._shelves, " ".join(terms), self._hidden, limit)
+        return cast(list[int], self._sql.fetch(_HOLDING, values)[0][0])
 
     def estimate(self, term: str) -> int:
         [[count]] = self._sql.fetch(_SAMPLED, (term, self._agent_id))
         return SAMPLE * int(count)
 
     @cached_property
-    def _shelves(self) -> str:
+    def _shelves(self) -> list[int]:
         [[found]] = self._sql.fetch(_SHELVES, (self._agent_id << 32, (self._agent_id + 1) << 32))
-        return str(found)
+        return cast(list[int], found)

@@ -3,7 +3,5 @@
 from alembic import context
 
 given = context.config.attributes
-context.configure(
-    connection=given["connection"], render_as_batch=True, transaction_per_migration=given["online"]
-)
+context.configure(connection=given["connection"], render_as_batch=True, **given["options"])
 context.run_migrations()

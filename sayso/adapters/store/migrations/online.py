@@ -6,7 +6,7 @@ from alembic import op
 def create_index(table: str, *columns: str) -> None:
     """Build an index without blocking writes. Give each such index a migration of its own."""
     name, context = f"ix_{table}_{'_'.join(columns)}", op.get_context()
-    if not context.opts["transaction_per_migration"]:
+    if not context.opts.get("transaction_per_migration"):
         op.create_index(name, table, list(columns))
         return
     with context.autocommit_block():

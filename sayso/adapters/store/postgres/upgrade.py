@@ -129,9 +129,11 @@ def _migrate_online(engine: sa.Engine, lock_holder: sa.Connection) -> None:
         try:
             with engine.connect() as connection:
                 sa.event.listen(connection, "begin", _limit_lock_waits)
-                database.upgrade(connection, online=True)
-                _order_by_bytes(connection)
-                connection.commit()
+                database.upgrade(
+                    connection,
+                    transaction_per_migration=True,
+                    on_version_apply=lambda ctx, **_: _order_by_bytes(ctx.connection),
+                )
                 return
         except sa.exc.DBAPIError as error:
             waited = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)

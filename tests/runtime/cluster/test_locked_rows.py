@@ -1,0 +1,145 @@
+"""A row that another program keeps locked holds up only the work that needs it."""
+
+import asyncio
+import contextlib
+
+import psycopg
+import pytest
+
+from sayso.adapters.store.postgres import store
+from tests.support.api import at, eventually
+from tests.support.team import card, says
+from tests.support.world import mark
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setattr(store, "RETRY_SECONDS", 1)
+    monkeypatch.setattr(store, "URGENT_RETRY_SECONDS", 0.1)
+
+
+@contextlib.asynccontextmanager
+async def locked(world, rows):
+    async with await psycopg.AsyncConnection.connect(world.database_url) as holder:
+        assert (await holder.execute(f"SELECT FROM {rows} FOR UPDATE")).rowcount
+        yield
+
+
+async def lock_waits(api):
+    return (await api.data("GET", "/readyz")).get("locks")
+
+
+def answers(im, user):
+    return [post.text for post in im.messages(user)]
+
+
+async def test_requests_for_a_locked_session_fail_and_leave_the_pool_to_others(world):
+    api = await world.start(cluster={"lease": "10m", "connections": 2})
+    run = await api.chat("first")
+    async with locked(world, "sessions"):
+        stuck = asyncio.gather(
+            *(api.ask("POST", at(run, "chat"), {"content": "x"}) for _ in "abcde")
+        )
+        world.model.on("deploy", mark("deployed"), "Deployed.")
+        await api.decide(other := await api.chat("deploy"))
+        await api.reaches(other, "COMPLETED")
+        assert "a lock on sessions" in await eventually(lambda: lock_waits(api))
+        told = {(answer["code"], answer["msg"].partition(".")[0]) for answer in await stuck}
+        assert told == {(503, "Another transaction holds a lock on sessions")}
+    assert (await api.chat("second", run))["status"] == "COMPLETED"
+    assert [text for role, text in await api.history(run) if role == "user"] == ["first", "second"]
+
+    async def cleared():
+        return not await lock_waits(api)
+
+    await eventually(cleared)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_a_locked_chat_holds_up_no_other_and_keeps_its_order(world, im, restarts):
+    await world.start()
+    await im.say(im.admin, "first")
+    await im.wait_for(says("echo: first"))
+    await world.all_sent()
+    async with locked(world, "sessions"):
+        for text in ("second", "third 漢字", "fourth"):
+            await im.say(im.admin, text)
+        await im.say(im.member, "meanwhile")
+        await im.wait_for(says("echo: meanwhile"), im.member)
+        await eventually(lambda: world.rows("SELECT count(*) FROM deferred_events")[0][0] >= 3)
+        await eventually(lambda: not getattr(im, "unacknowledged", 0))
+        if restarts:
+            await world.all_sent()
+            await world.start(ready=False)
+    await im.say(im.admin, "last")
+    await im.wait_for(says("echo: last"))
+    expected = ["first", "second", "third 漢字", "fourth", "last"]
+    assert answers(im, im.admin) == [f"echo: {text}" for text in expected]
+    await eventually(lambda: not world.rows("SELECT 1 FROM deferred_events"))
+
+
+async def test_a_deferred_message_can_be_deleted_and_a_damaged_one_is_set_aside(world):
+    im = await world.platform("slack")
+    api = await world.start()
+    await im.say(im.admin, "first")
+    await im.wait_for(says("echo: first"))
+    async with locked(world, "sessions"):
+        await im.say(im.admin, "kept")
+        await im.say(im.admin, "damaged")
+        await eventually(lambda: len(world.rows("SELECT 1 FROM deferred_events")) == 2)
+        world.rows("UPDATE deferred_events SET event = '{' WHERE event LIKE '%damaged%'")
+        world.model.on("regretted", mark("regretted"))
+        await im.delete(await im.say(im.admin, "regretted"))
+        await eventually(lambda: len(world.rows("SELECT 1 FROM deferred_events")) == 4)
+    await im.wait_for(says("echo: kept"))
+    await im.wait_for(says("Stopped, as its message was deleted."))
+    assert "could not be handled" in str(await api.data("GET", "/api/v1/outbox"))
+
+
+async def test_a_press_on_a_locked_request_says_so_and_works_later(world):
+    im = await world.platform("telegram")
+    await world.start()
+    world.model.on("deploy", mark("deployed"), "Deployed.")
+    await im.say(im.admin, "deploy")
+    shown = await im.wait_for(card)
+    async with locked(world, "sessions"):
+        assert "nothing was decided" in await im.click(im.admin, shown, "Approve")
+    await im.click(im.admin, shown, "Approve")
+    await im.wait_for(says("Deployed."))
+    assert world.marks("deployed") == 1
+
+
+async def test_other_requests_expire_and_other_schedules_fire(world):
+    api = await world.start()
+    world.model.on("deploy", mark("deployed"))
+    stuck, free = await api.chat("deploy"), await api.chat("deploy")
+    for prompt in ("stuck", "free"):
+        await api.data("POST", "/api/v1/schedules", {"prompt": prompt, "inSeconds": 3600})
+    fired = "SELECT content FROM runs WHERE schedule_id IS NOT NULL ORDER BY content"
+    async with (
+        locked(world, f"sessions WHERE id = '{stuck['sessionId']}'"),
+        locked(
+            world, "sessions WHERE id = (SELECT session_id FROM schedules WHERE prompt = 'stuck')"
+        ),
+    ):
+        for run, prompt in ((stuck, "stuck"), (free, "free")):
+            world.rows(f"UPDATE decisions SET expires_at = 1 WHERE run_id = '{run['runId']}'")
+            world.rows(f"UPDATE schedules SET next_at = 1 WHERE prompt = '{prompt}'")
+            await eventually(lambda: lock_waits(api))
+        await api.reaches(free, "CANCELLED")
+        assert await eventually(lambda: world.rows(fired)) == [("free",)]
+    await api.reaches(stuck, "CANCELLED")
+    await eventually(lambda: world.rows(fired) == [("free",), ("stuck",)])
+
+
+async def test_no_act_waits_for_the_audit_chain(world):
+    api = await world.start()
+    world.model.on("deploy", mark("deployed"), "Deployed.")
+    with world.transaction(write=True) as tx:
+        tx.lock("audit")
+        await api.decide(run := await api.chat("deploy"))
+        await api.reaches(run, "COMPLETED")
+        assert len(world.rows("SELECT 1 FROM audit_queue")) == 5
+    kinds = [entry["kind"] for entry in await api.data("GET", "/api/v1/audit")]
+    assert kinds[-5:] == ["request", "vote", "settled", "execution", "result"]
+    assert await api.code("POST", "/api/v1/audit/verify", {}) == 200
