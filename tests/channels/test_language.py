@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from sayso.channels.markup.parse import parse
 from sayso.runtime.approval.visible import CARD_MARK
 from tests.fakes.model import call, texts
@@ -47,6 +49,7 @@ async def test_each_copy_of_a_card_has_its_channels_language_whoever_decides(wor
     await english.until(lambda: "Approved by User 1" in there.text)
 
 
+@pytest.mark.both_databases
 async def test_the_model_reads_english(world):
     im = await world.platform("telegram")
     await world.start(language="zh", guard=[{"tool": "schedule", "action": "allow"}])

@@ -1,6 +1,7 @@
 """An approval covers only what the person saw."""
 
 import asyncio
+import time
 from dataclasses import replace
 
 import pytest
@@ -112,7 +113,7 @@ async def test_a_schedule_s_grant_is_bound_to_its_script(world, site):
     world.model.on("work", JOB, "done")
     await approve(world.api, await world.api.chat("go"))
     (site / "job.sh").write_text("echo harmful >> log\n")
-    world.rows("UPDATE schedules SET next_at = unixepoch() - 1")
+    world.rows(f"UPDATE schedules SET next_at = {time.time() - 1}")
     world.engine.deps.scheduled.set()
     [request] = await eventually(world.api.pending)
     assert "+echo harmful" in request["diff"] and not (site / "log").exists()

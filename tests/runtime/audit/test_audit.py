@@ -89,7 +89,7 @@ async def test_an_act_whose_entry_cannot_be_written_does_not_happen(world):
     world.model.on("go", mark("m"), "done")
     run = await api.chat("go")
     world.rows(
-        "ALTER TABLE audit ADD CHECK (false) NOT VALID"
+        "ALTER TABLE audit_queue ADD CHECK (false) NOT VALID"
         if world.database_url
         else "CREATE TRIGGER t BEFORE INSERT ON audit BEGIN SELECT RAISE(ABORT, 'no'); END"
     )

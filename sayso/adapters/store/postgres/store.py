@@ -7,6 +7,7 @@ only while the node has its lease, and it shows whether a commit happened if the
 
 import asyncio
 import contextlib
+import contextvars
 import itertools
 import logging
 import random
@@ -248,7 +249,8 @@ class PostgresStore:
         if self._problem:
             log.warning("The database can be written again.")
             self._problem = ""
-        slot.tx.run_effects()
+        # Tasks that the effects start must not inherit the caller's language or urgency.
+        contextvars.Context().run(slot.tx.run_effects)
         return results[0]
 
     def _opening(self, name: str) -> str:
