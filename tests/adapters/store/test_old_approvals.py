@@ -3,7 +3,9 @@
 The fixture holds a grant for `bash job.sh`, and an open card for writing `n.txt`.
 """
 
+import contextlib
 import gzip
+import sqlite3
 import time
 
 import pytest
@@ -22,8 +24,9 @@ async def test_they_hold_unless_their_files_have_changed_since(world, changed_si
     (site / "job.sh").write_text("echo ran >> log\n")
     (site / "n.txt").write_text("earlier")
     given = time.time() + (-60 if changed_since else 60)
-    world.rows(f"UPDATE decisions SET expires_at = 1e11, created_at = {given}")
-    world.rows(f"UPDATE grants SET created_at = {given}")
+    with contextlib.closing(sqlite3.connect(world.data / "sayso.db")) as file, file:
+        file.execute("UPDATE decisions SET expires_at = 1e11, created_at = ?", (given,))
+        file.execute("UPDATE grants SET created_at = ?", (given,))
     if world.database_url:
         world.configure()
         assert (await world.command("move"))[0] == 0
