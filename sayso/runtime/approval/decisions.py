@@ -224,8 +224,6 @@ def _asking(work: Work, decision: Decision) -> Run:
 def _check_vote(
     work: Work, decision: Decision, by: Person, choice: Choice, grant: Scope | None
 ) -> None:
-    if people.removed(work.tx, by.tenant, by.id):
-        raise Forbidden("You no longer have access.")
     if not may_decide(by, decision) or voters.barred(work, decision, by.id):
         if decision.asked_of:
             raise Forbidden(f"This question is for {decision.asker.name}.")

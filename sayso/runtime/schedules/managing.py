@@ -52,8 +52,6 @@ def create(
     """`unseen_in` is the run whose model wrote the prompt, if no person has approved it."""
     check_prompt(prompt)
     people.lock_as_actor(work.tx, by)
-    if people.removed(work.tx, by.tenant, by.id):
-        raise Forbidden("You no longer have access.")
     if work.tx.agents.lock(id=session.agent_id) is None:
         raise NotFound(f"There is no agent {session.agent_id}.")
     people.lock_quota(work.tx, "schedules", by)

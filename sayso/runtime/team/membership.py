@@ -103,13 +103,16 @@ def offer_link(work: Work, person: Person) -> str:
 def take_link(work: Work, person: Person, code: str) -> Person:
     """Join this account to the one that made the code, which it returns and tells."""
     code = code.strip("` ").lower()
-    people.lock_membership(work.tx, person.tenant)
+    unknown = NotFound("That code is not known, or is over 10 minutes old. /link makes another.")
     other = tokens.holder(work.tx, code, "join")
     if other is None or other.tenant != person.tenant:
-        raise NotFound("That code is not known, or is over 10 minutes old. /link makes another.")
+        raise unknown
     if other.id == person.id:
         raise Conflict("Give that code from your other account.")
-    tokens.revoke(work.tx, code)
+    people.lock_membership(work.tx, person.tenant)  # Only now, so that a wrong code locks nothing.
+    people.require_access(work.tx, person)
+    if not tokens.revoke(work.tx, code):
+        raise unknown
     _join(work, person, person.id, other.id)
     if other.channel != WEB:
         with work.speaking(address := Address(other.channel, other.user, private=True)):
@@ -158,6 +161,7 @@ def _managed(work: Work, by: Person, person_id: str) -> tuple[str, str]:
     """Check that an admin may change this person, and lock the tenant's membership for that."""
     require_admin(by)
     people.lock_membership(work.tx, by.tenant)
+    people.require_access(work.tx, by)  # Or two admins could remove each other.
     channel, _, user = person_id.partition(":")
     channels = [WEB, *(work.deps.people.rosters if by.tenant == DEFAULT_TENANT else ())]
     if channel not in channels or not tokens.NAME.fullmatch(user):

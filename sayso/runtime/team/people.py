@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from sayso.runtime import clock
+from sayso.runtime.errors import Forbidden
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.records import Grant, Session
 from sayso.runtime.values import DEFAULT_TENANT, OPERATOR, WEB, Person, Role
@@ -67,9 +68,20 @@ class People:
 def lock_as_actor(tx: Tx, person: Person) -> None:
     """Before a person votes, signs in or schedules. Their removal then comes before or after.
 
-    It is a shared lock, so one person's acts do not wait for each other.
+    It is a shared lock, so one person's acts do not wait for each other. Raises `Forbidden` if
+    the removal came first.
     """
     tx.lock(f"people/{person.tenant}/{person.id}", shared=True)
+    require_access(tx, person)
+
+
+def require_access(tx: Tx, person: Person) -> None:
+    """Refuse someone who was removed, or whose token was revoked, since they were let through."""
+    if person.id != OPERATOR.id and (
+        removed(tx, person.tenant, person.id)
+        or (person.channel == WEB and tokens_lapsed(tx, person.tenant, person.id, person.role))
+    ):
+        raise Forbidden("You no longer have access.")
 
 
 def lock_as_subject(tx: Tx, tenant: str, person_id: str) -> None:
@@ -107,10 +119,11 @@ def removed(tx: Tx, tenant: str, person_id: str) -> bool:
 
 def accounts(tx: Tx, tenant: str, person_id: str) -> tuple[str, ...]:
     """This id, then the same person's others."""
-    if (own := tx.accounts.get(tenant=tenant, person_id=person_id)) is None:
-        return (person_id,)
-    linked = sorted(tx.accounts.distinct("person_id", tenant=tenant, person=own.person))
-    return (person_id, *(other for other in linked if other != person_id))
+    while own := tx.accounts.get(tenant=tenant, person_id=person_id):
+        linked = sorted(tx.accounts.distinct("person_id", tenant=tenant, person=own.person))
+        if person_id in linked:  # Otherwise a link has replaced the rows between the two reads.
+            return (person_id, *(other for other in linked if other != person_id))
+    return (person_id,)
 
 
 def heads(tx: Tx, tenant: str, person_ids: Iterable[str]) -> int:

@@ -19,6 +19,12 @@ NAME = re.compile(r"[\w@][\w.@+-]{0,99}")  # Of a token's user or tenant.
 
 
 def issue(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None) -> str:
+    if kind in LIFETIME:  # People ask for these themselves. An admin makes an API token.
+        people.lock_as_actor(tx, person)
+    return _new_secret(tx, person, kind, seconds)
+
+
+def _new_secret(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None) -> str:
     # A join code is typed into a chat, where `_` would be markup.
     secret = secrets.token_hex(10) if kind == "join" else secrets.token_urlsafe(32)
     _keep(tx, secret := "sayso_" * (kind == "api") + secret, person, kind, seconds)
@@ -29,7 +35,6 @@ def _keep(
     tx: Tx, secret: str, person: Person, kind: TokenKind, seconds: float | None = None
 ) -> None:
     now = clock.now()
-    people.lock_as_actor(tx, person)
     tx.tokens.delete(kind=tuple(LIFETIME), expires_at=Below(now))
     token = Token(
         hash=hashed(secret),
@@ -65,13 +70,16 @@ def sign_in(tx: Tx, link: str) -> str | None:
     """Trade a link's token, once, for a browser's."""
     if (person := holder(tx, link, "link")) is None:
         return None
-    people.lock_as_actor(tx, person)
-    return issue(tx, person, "browser") if revoke(tx, link) else None
+    try:
+        people.lock_as_actor(tx, person)
+    except Forbidden:
+        return None
+    return _new_secret(tx, person, "browser") if revoke(tx, link) else None
 
 
 def note_admin_token(tx: Tx, secret: str) -> None:
     """At a start. If it has been changed, whoever signed in by the last one is signed out."""
-    tx.lock("start")
+    people.lock_as_subject(tx, OPERATOR.tenant, OPERATOR.id)
     if live(tx, secret, "admin"):
         return
     if tx.tokens.delete(kind="admin"):
@@ -113,6 +121,7 @@ def create(
             "The user `admin` is whoever holds the admin token. Choose another name.", field="user"
         )
     people.lock_membership(tx, tenant)
+    people.require_access(tx, by)
     tx.members.delete(tenant=tenant, channel=WEB, user=user)
     secret = issue(tx, person, "api", seconds)
     [token] = tx.tokens.find(hash=hashed(secret))
