@@ -50,11 +50,16 @@ class Work:
 
     def session(self, session_id: str) -> Session:
         """Lock a session; every change to its runs needs that. Changes to it are saved."""
-        if session_id not in self._sessions:
-            if (session := self.tx.sessions.lock(id=session_id)) is None:
-                raise NotFound("There is no such session.")
-            self.hold(session)
-        return self._sessions[session_id][0]
+        if (session := self.session_if_kept(session_id)) is None:
+            raise NotFound("There is no such session.")
+        return session
+
+    def session_if_kept(self, session_id: str) -> Session | None:
+        """Like `session`, for one that retention or an erasure may have deleted a moment ago."""
+        if held := self._sessions.get(session_id):
+            return held[0]
+        session = self.tx.sessions.lock(id=session_id)
+        return session and self.hold(session)
 
     def hold(self, session: Session) -> Session:
         """Take in a session that this transaction has locked or added."""

@@ -17,12 +17,8 @@ REMIND_AFTER = 0.75  # Of the time that a request is open.
 def lock_pending(work: Work, decision_id: str, **where: object) -> Decision | None:
     """The request as it stands under its session's lock, which every change to it needs."""
     still_open = partial(work.tx.decisions.get, id=decision_id, status="pending", **where)
-    if (found := still_open()) is None or (
-        session := work.tx.sessions.lock(id=found.session_id)
-    ) is None:
-        return None
-    work.hold(session)
-    return still_open()
+    found = still_open()
+    return still_open() if found and work.session_if_kept(found.session_id) else None
 
 
 def destinations(work: Work, run: Run, decision: Decision) -> tuple[Address, ...]:

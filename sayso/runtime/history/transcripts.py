@@ -11,7 +11,7 @@ Receipts under digests of the transcript connect it with our runs:
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sayso.runtime.approval import cards, decisions
+from sayso.runtime.approval import cards, decisions, notices
 from sayso.runtime.history import ledger
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Decision, Entry, Run
@@ -51,7 +51,8 @@ def take(work: Work, transcript: Transcript, submission: Submission) -> Run:
     if repeated := _repeated(work, transcript):
         return repeated
     question = shown(work.tx, transcript)
-    if question and question.kind == "question" and not submission.attachments:
+    answers = question and question.kind == "question" and not submission.attachments
+    if question and answers and notices.lock_pending(work, question.id):
         decisions.decide(work, question.id, submission.sender, "answer", submission.content)
         run = work.run(question.run_id, question.session_id)
     else:
@@ -90,9 +91,9 @@ def owed(tx: Tx, session_id: str) -> list[Run]:
 
 def history(work: Work, transcript: Transcript) -> list[Entry]:
     """The ledger of the session that can take the new message. Empty if there is none."""
-    if (run := previous(work.tx, transcript)) is None:
+    run = previous(work.tx, transcript)
+    if run is None or (session := work.session_if_kept(run.session_id)) is None:
         return []
-    session = work.session(run.session_id)
     entries = [] if sessions.worn_out(work, session) else ledger.recent(work.tx, session, None)
     return entries if any(entry.run_id == run.id for entry in entries) else []
 

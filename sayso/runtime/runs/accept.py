@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from sayso.runtime.approval import decisions, provenance
-from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound
+from sayso.runtime.approval import decisions, notices, provenance
+from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, Refused
 from sayso.runtime.history.projection import BYTES_PER_TOKEN
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.records import Agent, Decision, Receipt, Run, Session
@@ -78,10 +78,17 @@ def accept(work: Work, submission: Submission) -> tuple[Run, bool]:
         if address or not first.refused:
             _note(work, first, submission.stream_key)
             return first, False
-        tx.inbox.delete(key=(key, _key(submission, first.session_id)))
-        tx.inbox.delete(key=_key(submission, None), run_id=first.id)
+        # Only the refused run's receipts go. A copy sent at the same time may have new ones.
+        keys = (key, _key(submission, first.session_id), _key(submission, None))
+        tx.inbox.delete(key=keys, run_id=first.id)
         tx.runs.update({"id": first.id}, client_message_id=first.message_id)
-    run = _answer(work, submission) or admit(work, submission)
+    try:
+        run = _answer(work, submission) or admit(work, submission)
+    except Refused:
+        if not (key and tx.inbox.count(key=key)):
+            raise
+        work.undo()  # A copy of this message was accepted meanwhile, and took the last room.
+        return accept(work, submission)
     # A first message may be repeated to "new" again, or to the session that it made.
     for known in filter(None, {key, _key(submission, run.session_id)}):
         tx.inbox.add(Receipt(key=known, tenant=run.tenant, run_id=run.id, created_at=work.now))
@@ -116,8 +123,7 @@ def _answer(work: Work, submission: Submission) -> Run | None:
         )
         if not (here and question.created_at < typed_at < question.expires_at):
             continue
-        session = work.session(session.id)
-        if session.open and work.tx.decisions.count(id=question.id, status="pending"):
+        if notices.lock_pending(work, question.id) and (session := work.session(session.id)).open:
             _check(work, submission)
             seen = session.last_event
             decisions.decide(work, question.id, sender, "answer", text)

@@ -30,8 +30,9 @@ def unfinished(work: Work, chat: Address, message_id: str, run_id: str | None) -
     where: Json = {"id": run_id} if run_id else {"client_message_id": message_id}
     for run in work.tx.runs.find(**where):
         if run.address and (run.address.channel, run.address.chat) == (chat.channel, chat.chat):
-            run = work.run(run.id, run.session_id)
-            return None if run.status == Status.COMPLETED else run
+            work.session_if_kept(run.session_id)
+            now = work.tx.runs.get(id=run.id)
+            return now if now and now.status != Status.COMPLETED else None
     return None
 
 

@@ -7,7 +7,7 @@ published after it. So whoever sees that event can read the result.
 from dataclasses import replace
 from functools import partial
 
-from sayso.runtime.approval import cards
+from sayso.runtime.approval import cards, notices
 from sayso.runtime.audit import acts
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.reading import views
@@ -187,7 +187,7 @@ def _end(work: Work, run: Run, status: Status, **values: object) -> None:
         if (child := work.run(ref.run_id, ref.session_id)).status in UNFINISHED:
             cancel(work, child, "The run that delegated this has ended.")
     plans.close(work, run)
-    if decision_id and (decision := work.tx.decisions.get(id=decision_id, status="pending")):
+    if decision_id and (decision := notices.lock_pending(work, decision_id)):
         settle(work, run, decision, "void")
 
 

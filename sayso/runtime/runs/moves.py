@@ -19,7 +19,6 @@ def move_chat(work: Work, channel: str, chat: str, new_chat: str) -> None:
     def moved(addresses: tuple[Address, ...]) -> tuple[Address, ...]:
         return tuple(new if address == old else address for address in addresses)
 
-    tx.lock(f"chats/{old.key}")
     _move_sessions(work, old, new)
     for run in tx.runs.find(tenant=DEFAULT_TENANT, status=UNFINISHED):
         if run.address == old:  # A schedule's run may have a session of its own.
@@ -31,8 +30,9 @@ def move_chat(work: Work, channel: str, chat: str, new_chat: str) -> None:
             for decision in tx.decisions.find(id=found.id):
                 tx.decisions.update({"id": decision.id}, cards=moved(decision.cards))
     for request in tx.pairings.find(channel=channel):
-        [address] = moved((request.address,))
-        tx.pairings.update({"code": request.code}, address=address, cards=moved(request.cards))
+        if old in (request.address, *request.cards):
+            [address] = moved((request.address,))
+            tx.pairings.update({"code": request.code}, address=address, cards=moved(request.cards))
     for schedule in tx.schedules.find(room=room(old)):
         tx.schedules.update({"id": schedule.id}, address=new, room=room(new))
     tx.facts.update({"room": room(old)}, room=room(new))
@@ -44,7 +44,8 @@ def _move_sessions(work: Work, old: Address, new: Address) -> None:
     # The group has a session under its new id only if we learn of the move late. That one goes on.
     successor = sessions.of_conversation(work, DEFAULT_TENANT, new.key)
     for found in work.tx.sessions.find(tenant=DEFAULT_TENANT, conversation=old.key):
-        session = work.session(found.id)
+        if (session := work.session_if_kept(found.id)) is None:
+            continue
         if successor and session.open:
             sessions.close(work, session)
         if not successor or session.created_at < successor.created_at:
@@ -59,6 +60,7 @@ def _move_outbox(work: Work, old: Address, new: Address) -> None:
     """Messages in the old chat can no longer be changed, so open cards are posted again."""
     for post in work.tx.outbox.find(status=("pending", "standing", "dead"), lane=old.key):
         status = "pending" if post.status == "standing" and post.buttons else post.status
-        work.tx.outbox.update({"id": post.id}, address=new, lane=new.key, shown=(), status=status)
+        unmoved = {"id": post.id, "lane": old.key}
+        work.tx.outbox.update(unmoved, address=new, lane=new.key, shown=(), status=status)
     if outlet := work.deps.outlets.get(new.channel):
         work.tx.after_commit(partial(outlet.deliver, new))

@@ -13,7 +13,7 @@ from sayso.runtime.errors import Conflict, Forbidden, Refused, RowLocked
 from sayso.runtime.ports.store import Above, Below, Tx
 from sayso.runtime.schedules import managing, starting, timing
 from sayso.runtime.schedules.records import Occurrence, Schedule
-from sayso.runtime.states import IN_LANE, UNFINISHED
+from sayso.runtime.states import UNFINISHED
 from sayso.runtime.tasks import within
 from sayso.runtime.words import retold, tr
 from sayso.runtime.work import Work, insist
@@ -82,7 +82,8 @@ def rewind_single_time(tx: Tx, schedule: Schedule, now: float) -> None:
     if at := schedule.timing.at:
         at -= schedule.created_at - now
         when = replace(schedule.timing, at=at)
-        tx.schedules.update({"id": schedule.id}, timing=when, next_at=at, created_at=now)
+        unchanged = {"id": schedule.id, "next_at": schedule.next_at}  # It may have been paused.
+        tx.schedules.update(unchanged, timing=when, next_at=at, created_at=now)
 
 
 def _due(skipped: set[str], tx: Tx) -> tuple[float | None, list[Schedule], dict[str, Exception]]:
@@ -164,11 +165,13 @@ def _fire(seen: Schedule, tick: _Tick, work: Work) -> bool:
             return True
     except RowLocked:
         return False
-    last_run = partial(work.tx.runs.count, id=schedule.last_run_id or "")
-    if schedule.status == "done" and not last_run(status=UNFINISHED):
+    # One read, because the run's session is not locked and its status can change at any time.
+    unfinished = work.tx.runs.find(id=schedule.last_run_id or "", status=UNFINISHED)
+    if schedule.status == "done" and not unfinished:
         managing.remove(work, schedule)
     elif _advance(work, schedule, tick):
-        if last_run(status=IN_LANE) or last_run(pause_reason="delegation"):
+        starting.check_not_waiting(unfinished)
+        if unfinished:
             raise Conflict("Its last run has not finished.")
         _own_up(work, schedule, tick.occurrence)
         starting.start(work, schedule, tick.occurrence)

@@ -7,7 +7,7 @@ import orjson
 from sayso.runtime.approval import cards
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.errors import Conflict, Forbidden, NotFound, OverLimit, Refused
-from sayso.runtime.records import Session
+from sayso.runtime.records import Run
 from sayso.runtime.runs import ending, sessions
 from sayso.runtime.runs.accept import Submission, admit, new_run
 from sayso.runtime.schedules import managing, silence, timing
@@ -22,9 +22,7 @@ NOTICE_SECONDS = 3600  # Between notices, while its occurrences go on being refu
 
 def start(work: Work, schedule: Schedule, occurrence: Occurrence, body: str | None = None) -> str:
     """Store the occurrence with its run, whose id it returns. On `Refused`, roll back."""
-    resting = work.tx.runs.find(status=RESTING, schedule_id=schedule.id)
-    if any(run.pause_reason != "delegation" for run in resting):
-        raise Conflict("Its last run still waits for a person.")
+    check_not_waiting(work.tx.runs.find(status=RESTING, schedule_id=schedule.id))
     submission = Submission(
         sender=_creator_today(work, schedule.creator),
         agent=schedule.agent_id,
@@ -49,6 +47,11 @@ def start(work: Work, schedule: Schedule, occurrence: Occurrence, body: str | No
     return run.id
 
 
+def check_not_waiting(runs: list[Run]) -> None:
+    if any(run.status in RESTING and run.pause_reason != "delegation" for run in runs):
+        raise Conflict("Its last run still waits for a person.")
+
+
 def report(work: Work, schedule: Schedule, refusal: Refused) -> None:
     """Tell the creator why nothing ran. What will not mend itself also pauses the schedule."""
     problem = work.deps.secrets.mask(str(refusal))
@@ -65,7 +68,7 @@ def report(work: Work, schedule: Schedule, refusal: Refused) -> None:
         label, why = managing.label(schedule), cards.escape(retold(problem))
         text = tr("⚠️ The schedule {label} was {what}. {why}", label=label, what=tr(what), why=why)
     work.post(schedule.address, text)
-    if schedule.address is None and (session := _own_session(work, schedule)):
+    if schedule.address is None and (session := work.session_if_kept(schedule.session_id)):
         # With no chat to tell, a failed turn stands where the answer would have.
         submission = Submission(
             sender=schedule.creator,
@@ -89,20 +92,17 @@ def _creator_today(work: Work, creator: Person) -> Person:
 
 def _placed(work: Work, schedule: Schedule, submission: Submission) -> Submission:
     if schedule.address:
-        last = sessions.latest(work, schedule.tenant, schedule.address.key)
+        chat = (work, schedule.tenant, schedule.address.key)
+        # Locked first, so that `/agent` cannot switch the chat between this look and the run.
+        last = sessions.of_conversation(*chat) or sessions.latest(*chat)
         if last is None or last.agent_id == schedule.agent_id:
             return submission
         # The chat has turned to another agent, and that conversation is left alone.
         return replace(submission, conversation=f"schedule/{schedule.id}")
-    session = _own_session(work, schedule)
+    session = work.session_if_kept(schedule.session_id)
     if session and not sessions.worn_out(work, session):
         return replace(submission, session_id=session.id)
     return replace(submission, workspace=schedule.workspace)
-
-
-def _own_session(work: Work, schedule: Schedule) -> Session | None:
-    session = work.tx.sessions.lock(id=schedule.session_id)
-    return session and work.hold(session)
 
 
 def _message(work: Work, schedule: Schedule, occurrence: Occurrence, body: str | None) -> str:
