@@ -30,7 +30,6 @@ _ENDED_AS: dict[Status, AgentState] = {
 
 
 def ensure_first(work: Work) -> None:
-    work.tx.lock("start")
     if not work.tx.agents.count(tenant=DEFAULT_TENANT):
         description = "A general assistant with every tool."
         work.tx.agents.add(Agent(tenant=DEFAULT_TENANT, name=FIRST_NAME, description=description))

@@ -83,8 +83,10 @@ async def _note(deps: Deps) -> None:
 
 
 def _rewind_deadlines(now: float, tx: Tx) -> None:
-    """Each gets the time that it was meant to have, counted from now."""
-    tx.lock("clock")  # Every node notices the same jump.
+    """Each gets the time that it was meant to have, counted from now.
+
+    Every node notices the same jump. Their corrections agree, so they need no common lock.
+    """
     future = Above(now + SLACK_SECONDS)
     for decision in tx.decisions.find(status="pending", created_at=future):
         ahead = decision.created_at - now
@@ -96,7 +98,8 @@ def _rewind_deadlines(now: float, tx: Tx) -> None:
         )
     for token in tx.tokens.find(created_at=future):
         expires_at = token.expires_at and token.expires_at - (token.created_at - now)
-        tx.tokens.update({"hash": token.hash}, created_at=now, expires_at=expires_at)
+        unrevoked = {"hash": token.hash, "expires_at": token.expires_at}
+        tx.tokens.update(unrevoked, created_at=now, expires_at=expires_at)
     overlong = Above(now + pairing.REFUSED_SECONDS + SLACK_SECONDS)
     tx.pairings.update({"expires_at": overlong}, expires_at=now + pairing.OPEN_SECONDS)
     for rows in (tx.outbox, tx.overheard):
@@ -105,7 +108,6 @@ def _rewind_deadlines(now: float, tx: Tx) -> None:
 
 def _rewind_sessions(now: float, tx: Tx) -> None:
     """Sessions and runs keep their order, and come before whatever arrives from now on."""
-    tx.lock("clock")
     future = Above(now + SLACK_SECONDS)
     for schedule in tx.schedules.find(status="active", created_at=future):
         firing.rewind_single_time(tx, schedule, now)

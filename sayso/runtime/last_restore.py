@@ -22,7 +22,7 @@ async def load(deps: Deps) -> None:
 
 
 def _load(work: Work) -> tuple[float, float]:
-    (tx := work.tx).lock("start")
+    tx = work.tx
     at, until = map(float, (preferences.get(tx, _RESTORED) or "0 0").split())
     if (ahead := at - work.now) > 0:  # The clock was wrong then.
         at, until = at - ahead, until and until - ahead

@@ -24,12 +24,20 @@ BATCH = 1000
 
 def append(tx: Tx, tenant: str, kind: str, actor: str, facts: Json, text: str = "") -> None:
     """`facts` stay for good, so people's words go in `text`."""
+    entry = _entry(tenant, kind, actor, facts, text)
+    if tx.is_sole_writer:
+        _link(tx, [entry])
+    else:
+        tx.audit_queue.add(QueuedAuditEntry(tenant=tenant, entry=entry))
+
+
+def _entry(tenant: str, kind: str, actor: str, facts: Json, text: str = "") -> AuditEntry:
     text = well_formed(text)
     if len(text) > MAX_TEXT:
         whole = hashlib.sha256(text.encode()).hexdigest()
         text = f"{text[:MAX_TEXT]}… [{len(text):,} characters, SHA-256 {whole}]"
     salt = os.urandom(16).hex() if text else None
-    entry = AuditEntry(
+    return AuditEntry(
         seq=0,
         tenant=tenant,
         at=moment(clock.now()),
@@ -41,10 +49,6 @@ def append(tx: Tx, tenant: str, kind: str, actor: str, facts: Json, text: str = 
         seal=salt and seal(salt, text),
         hash="",
     )
-    if tx.is_sole_writer:
-        _link(tx, [entry])
-    else:
-        tx.audit_queue.add(QueuedAuditEntry(tenant=tenant, entry=entry))
 
 
 def link_queued(tx: Tx) -> None:
@@ -86,8 +90,8 @@ def _sha256(*parts: object) -> str:
 def erase_person(tx: Tx, tenant: str, person_id: str, by: str) -> None:
     link_queued(tx)
     tx.audit.update({"tenant": tenant, "actor": person_id}, text=None, salt=None)
-    append(tx, tenant, "erasure", by, {"person": person_id})
-    link_queued(tx)  # At once, or the missing text would look like a fault meanwhile.
+    # Past the queue, so that the entry stands right after the last text that it accounts for.
+    _link(tx, [_entry(tenant, "erasure", by, {"person": person_id})])
 
 
 def erase_old(tx: Tx, tenant: str, before: float) -> bool:
@@ -105,8 +109,7 @@ def erase_old(tx: Tx, tenant: str, before: float) -> bool:
     if old:
         for seq in old:
             tx.audit.update({"seq": seq}, text=None, salt=None)
-        append(tx, tenant, "retention", SAYSO, {"through": old[-1]})
-        link_queued(tx)
+        _link(tx, [_entry(tenant, "retention", SAYSO, {"through": old[-1]})])
     return bool(old)
 
 

@@ -96,7 +96,6 @@ def erase_from_copy(tx: Tx, root: Path, tenant: str, person_id: str, by: str) ->
 
 def _stop(tenant: str, person_id: str, work: Work) -> Counter[str]:
     """End all that the person has under way."""
-    people.lock_as_subject(work.tx, tenant, person_id)
     pairing.withdraw(work, tenant, person_id)
     for run in work.tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
         if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
@@ -107,19 +106,19 @@ def _stop(tenant: str, person_id: str, work: Work) -> Counter[str]:
 def _delete_turns(tenant: str, person_id: str, tx: Tx) -> Counter[str] | None:
     """A batch of their own sessions, or else of their turns in shared ones. None when done."""
     counts = Counter[str]()
-    people.lock_as_subject(tx, tenant, person_id)
     tx.deferred_events.delete(tenant=tenant, person_id=person_id)
+    ids = tx.sessions.pluck("id", tenant=tenant, owner=person_id, limit=BATCH)
+    own = [session for one in ids if (session := tx.sessions.lock(id=one))]
     if tx.runs.count(tenant=tenant, sender_id=person_id, status=UNFINISHED):
         return counts  # One has just arrived, and has to be stopped first.
-    for session_id in tx.sessions.pluck("id", tenant=tenant, owner=person_id, limit=BATCH):
-        if session := tx.sessions.lock(id=session_id):
-            counts.update(turns=tx.runs.count(session_id=session.id), sessions=1)
-            retention.delete_session(tx, session, "erased")
-    if not counts:
+    for session in own:
+        counts.update(turns=tx.runs.count(session_id=session.id), sessions=1)
+        retention.delete_session(tx, session, "erased")
+    if not ids:
         for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=ENDED, limit=BATCH):
             _delete_run(tx, run)
             counts["turns"] += 1
-    return counts or None
+    return counts if counts or ids else None  # Retention may have deleted all of this batch.
 
 
 def _delete_run(tx: Tx, run: Run) -> None:
