@@ -5,6 +5,7 @@ import inspect
 import re
 from dataclasses import replace
 
+import psycopg
 import pytest
 from sqlalchemy.util import await_only
 
@@ -58,8 +59,12 @@ class Races:
         held before its first statement that matches this pattern instead. `swapped` makes the two
         change places. Each is a job or a coroutine. Returns the result or the refusal of `one`,
         and that of `other`.
+
+        Afterwards, `waited` says whether the second had to wait. `collided` says whether a job was
+        run again for a duplicate key, which can hide that a lock is missing.
         """
         first, second = (other, one) if swapped else (one, other)
+        self.collided = False
         held, release = asyncio.Event(), asyncio.Event()
 
         def pause(sql):
@@ -75,7 +80,11 @@ class Races:
         def execute(sql, how, text, *more, original=PostgresSql._execute):
             if before and re.search(before, text, re.DOTALL):
                 pause(sql)
-            original(sql, how, text, *more)
+            try:
+                original(sql, how, text, *more)
+            except psycopg.errors.UniqueViolation:
+                self.collided = True
+                raise
 
         with self._monkeypatch.context() as patch:
             patch.setattr(PostgresSql, "commit", commit)

@@ -195,6 +195,7 @@ async def test_an_answer_against_a_cancel(races, swapped):
     assert kinds(*outcomes) == ((Conflict, None) if swapped else (None, Conflict))
     assert (await races.fresh("runs", run)).status == ("CANCELLED" if swapped else "COMPLETED")
     assert await races.reserved_tokens() == 0
+    assert not races.collided
 
 
 async def test_two_instructions_both_reach_their_run(races):
@@ -230,6 +231,7 @@ async def test_two_sub_agents_that_end_together_both_report_back(races):
     parent = await races.fresh("runs", parent)
     assert parent.status == Status.QUEUED
     assert [step.outcome.text for step in parent.checkpoint.journal] == ["done", "done"]
+    assert not races.collided
 
 
 @pytest.mark.parametrize(

@@ -157,6 +157,7 @@ async def test_two_links_that_share_an_account_make_one_person(races):
     await races.write(link(ANN, BOB))
     await races.run(link(BOB, CAT), link(ANN, MAX))
     assert await accounts(races, ANN) == {ANN.id, BOB.id, CAT.id, MAX.id}
+    assert not races.collided
 
 
 async def test_accounts_never_look_unlinked_while_another_is_linked(races):

@@ -118,6 +118,7 @@ async def test_the_same_webhook_delivery_twice_has_one_run(races):
     schedule = await races.write(create(WEBHOOK))
     first, second = await races.run(deliver(schedule, "a"), deliver(schedule, "a"))
     assert first == second and len(await races.find("runs")) == 1
+    assert not races.collided
 
 
 async def test_two_deliveries_do_not_both_take_the_last_of_a_minute(races, monkeypatch):

@@ -328,6 +328,7 @@ async def test_a_start_after_a_restore_does_not_reopen_a_card_that_is_being_deci
     await races.write(on_tx(lambda tx: last_restore.save(tx, clock.now(), 0)))
     await races.run(lambda w: decisions.decide(w, decision.id, ANN, "deny"), last_restore._load)
     assert [post.buttons for post in await races.find("outbox")] == [()]
+    assert not races.collided
 
 
 async def test_two_nodes_correct_a_deadline_once_after_a_clock_jump(races):

@@ -63,6 +63,7 @@ async def test_the_first_of_two_votes_settles_the_request(races, first, second, 
     assert (decision.status, [v.person_id for v in decision.votes]) == (status, [ANN.id])
     await races.work_off()
     assert len(await races.audited("execution")) == (status == "approved")
+    assert not races.collided
 
 
 async def test_two_votes_make_a_quorum_of_two(races):
@@ -91,6 +92,7 @@ async def test_a_vote_against_an_expiry(races, swapped):
     stored = await races.fresh("decisions", decision), await races.fresh("runs", run)
     expected = ["expired", Status.CANCELLED] if swapped else ["approved", Status.QUEUED]
     assert [one.status for one in stored] == expected
+    assert not races.collided
 
 
 @both_orders
