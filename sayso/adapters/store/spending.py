@@ -70,9 +70,13 @@ def _increase(dialect: sa.Dialect, count: int) -> Statement:
     insert = upsert(dialect, _TABLE).values(rows)
     old, new = _TABLE.c, insert.excluded
     has_messages = new.messages > sa.literal_column("0")
+    # A commit can arrive just after its minute ended. Any other difference starts a new count,
+    # also when the clock was set back.
+    is_late = new.minute + sa.literal_column("1") == old.minute
     changes = {name: old[name] + new[name] for name in _SUMS} | {
-        "minute": sa.case((has_messages, new.minute), else_=old.minute),
+        "minute": sa.case((has_messages & ~is_late, new.minute), else_=old.minute),
         "messages": sa.case(
+            (is_late, old.messages),
             (has_messages & (new.minute != old.minute), new.messages),
             else_=old.messages + new.messages,
         ),

@@ -7,6 +7,7 @@ Its chat's later events queue behind it. Only PostgreSQL has such locks.
 
 import asyncio
 import functools
+import itertools
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass
@@ -16,7 +17,7 @@ from pydantic import ConfigDict, TypeAdapter
 
 from sayso.channels.port import Incoming, Quote
 from sayso.runtime.engine import Engine
-from sayso.runtime.errors import RowLocked, StoreUnavailable
+from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.records import DeferredEvent
 from sayso.runtime.values import DEFAULT_TENANT
 from sayso.runtime.work import Work, insist
@@ -63,13 +64,22 @@ class DeferredEvents:
         ):
             self._note(chat)
 
-    def apply_or_defer(self, work: Work, chat: str, event: ChatEvent) -> None:
-        if chat not in self._chats:
-            try:
+    def job(self, chat: str, event: ChatEvent) -> Callable[[Work], None]:
+        """Return a write job that handles the event, or defers it if the job has to run again.
+
+        The store runs a job again when it met a lock, which may happen as late as its commit.
+        """
+        tries = itertools.count(1)
+
+        def apply_or_defer(work: Work) -> None:
+            if next(tries) == 1 and chat not in self._chats:
                 self._apply(work, chat, event)
-                return
-            except RowLocked:
-                work.undo()
+            else:
+                self._defer(work, chat, event)
+
+        return apply_or_defer
+
+    def _defer(self, work: Work, chat: str, event: ChatEvent) -> None:
         author = event.incoming.user if isinstance(event, NewMessage) else None
         row = DeferredEvent(
             tenant=DEFAULT_TENANT,

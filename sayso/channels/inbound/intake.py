@@ -154,7 +154,7 @@ class Intake:
                 )
 
     async def _store(self, chat: str, event: ChatEvent) -> None:
-        await self._write(chat, lambda work: self.deferred.apply_or_defer(work, chat, event))
+        await self._write(chat, self.deferred.job(chat, event))
 
     async def _write(self, chat: str, job: Callable[[Work], None]) -> None:
         def unless_overtaking(work: Work) -> None:

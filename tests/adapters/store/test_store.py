@@ -23,7 +23,7 @@ from sayso.adapters.store.sqlite import SqliteStore
 from sayso.runtime.errors import Conflict
 from sayso.runtime.ports.library import Document, Passage, Vector
 from sayso.runtime.ports.store import Above, Between, Containing
-from sayso.runtime.records import Agent, Node, Receipt
+from sayso.runtime.records import Agent, Node, Receipt, Spending
 from tests.support import servers
 
 both = pytest.mark.both_databases
@@ -369,3 +369,15 @@ async def test_postgresql_is_migrated_whole_once_no_node_runs(
         pg.prepare(database_url)
     assert pg.revision(database_url) == ("9000" if works else last)
     assert servers.query(database_url, "SELECT to_regclass('inbox') IS NULL") == [(works,)]
+
+
+@both
+async def test_a_late_commit_does_not_reset_the_count_of_the_next_minute(store):
+    async def count_after(minute, counted_minute):
+        sent = Spending(tenant="t", holder="ann", day=1, minute=minute, messages=1)
+        await store.write(lambda tx: tx.spending.increase(sent), order_key="one stripe")
+        totals = await store.read(lambda tx: tx.spending.totals("t", 1, ["ann"], counted_minute))
+        return totals[0].messages
+
+    assert [await count_after(minute, 8) for minute in (7, 8, 8, 7, 8)] == [0, 1, 2, 2, 3]
+    assert await count_after(2, 2) == 1  # The clock was set back.

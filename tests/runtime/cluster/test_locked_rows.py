@@ -78,6 +78,19 @@ async def test_a_locked_chat_holds_up_no_other_and_keeps_its_order(world, im, re
     await eventually(lambda: not world.rows("SELECT 1 FROM deferred_events"))
 
 
+async def test_a_lock_that_is_met_only_at_the_commit_defers_the_message_too(world):
+    im = await world.platform("telegram")
+    api = await world.start()
+    await im.say(im.admin, "first")
+    await im.wait_for(says("echo: first"))
+    await world.all_sent()
+    async with locked(world, "spending"):
+        await im.say(im.admin, "second")
+        await eventually(lambda: world.rows("SELECT 1 FROM deferred_events"))
+        assert await api.code("GET", "/readyz") == 200
+    await im.wait_for(says("echo: second"))
+
+
 async def test_a_deferred_message_can_be_deleted_and_a_damaged_one_is_set_aside(world):
     im = await world.platform("slack")
     api = await world.start()
