@@ -20,6 +20,7 @@ from bench import delay
 from bench.scale import cpu_seconds
 from bench.stage import Model, Telegram
 from tests.fakes.model import Reply
+from tests.support import api as client
 from tests.support import servers
 from tests.support.api import Api, at, eventually
 from tests.support.process import Process
@@ -268,4 +269,5 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(PARTS)}")
     parser.add_argument("--rounds", type=int, default=11)
     given = parser.parse_args()
+    client.PATIENCE = 120  # A message waits its turn behind hundreds of others.
     asyncio.run(main(given.parts or PARTS, given.rounds))

@@ -15,7 +15,7 @@ from tests.support.world import mark
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(store, "RETRY_SECONDS", 1)
-    monkeypatch.setattr(store, "URGENT_RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(store, "URGENT_RETRY_SECONDS", 1)
 
 
 @contextlib.asynccontextmanager
@@ -81,14 +81,14 @@ async def test_a_locked_chat_holds_up_no_other_and_keeps_its_order(world, im, re
 async def test_a_lock_that_is_met_only_at_the_commit_defers_the_message_too(world):
     im = await world.platform("telegram")
     api = await world.start()
-    await im.say(im.admin, "first")
-    await im.wait_for(says("echo: first"))
+    await im.say(im.member, "first")
+    await im.wait_for(says("echo: first"), im.member)
     await world.all_sent()
     async with locked(world, "spending"):
-        await im.say(im.admin, "second")
+        await im.say(im.member, "second")
         await eventually(lambda: world.rows("SELECT 1 FROM deferred_events"))
         assert await api.code("GET", "/readyz") == 200
-    await im.wait_for(says("echo: second"))
+    await im.wait_for(says("echo: second"), im.member)
 
 
 async def test_a_deferred_message_can_be_deleted_and_a_damaged_one_is_set_aside(world):
@@ -148,6 +148,7 @@ async def test_other_requests_expire_and_other_schedules_fire(world):
 async def test_no_act_waits_for_the_audit_chain(world):
     api = await world.start()
     world.model.on("deploy", mark("deployed"), "Deployed.")
+    await world.audit_linked()
     with world.transaction(write=True) as tx:
         tx.lock("audit")
         await api.decide(run := await api.chat("deploy"))
