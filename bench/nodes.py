@@ -20,7 +20,6 @@ from bench import delay
 from bench.scale import cpu_seconds
 from bench.stage import Model, Telegram
 from tests.fakes.model import Reply
-from tests.support import api as client
 from tests.support import servers
 from tests.support.api import Api, at, eventually
 from tests.support.process import Process
@@ -28,6 +27,7 @@ from tests.support.world import World
 
 CHATS, TURNS = 100, 5
 SLOW_MODEL_SECONDS, WORKERS, LOCK_SECONDS = 1, 20, 30
+WARM_SECONDS, COUNTED_SECONDS = 6, 20
 ANSWER = "One word after another, for fifty pieces or so. " * 5
 NUMBERS = itertools.count()
 PARTS = ["sqlite", "delay", "workers", "locked", "nodes", "idle"]
@@ -151,19 +151,27 @@ def over_http(world, apis):
     return chat
 
 
-def with_a_slow_model(world, apis):
-    """Any node may take a message, as with `sse=async`. There is more work than workers."""
-    world.model.on("go", Reply("one two", pace=SLOW_MODEL_SECONDS / 2))
-    balancer = itertools.cycle(apis)
+async def with_a_slow_model(side):
+    """The turns a second while there is always more work than workers. Any node may take a turn."""
+    async with installation(side, chat=False) as (world, _, apis):
+        world.model.on("go", Reply("one two", pace=SLOW_MODEL_SECONDS / 2))
+        balancer, finished = itertools.cycle(apis), []
 
-    async def one(api):
-        await api.frames(at(await api.submit("go"), "sse/connect"))
+        async def client(number):
+            await asyncio.sleep(number * 2 / clients)
+            while True:
+                api = next(balancer)
+                await api.frames(at(await api.submit("go"), "sse/connect"))
+                finished.append(time.monotonic())
 
-    async def chat(_):
-        await asyncio.gather(*(one(next(balancer)) for _ in range(4)))
-        return 4
-
-    return chat
+        clients = side.nodes * WORKERS * 3 // 2
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(client(number)) for number in range(clients)]
+            await asyncio.sleep(WARM_SECONDS + COUNTED_SECONDS)
+            for task in tasks:
+                task.cancel()
+        since = time.monotonic() - COUNTED_SECONDS
+        return sum(end > since for end in finished) / COUNTED_SECONDS
 
 
 async def compare(title, traffic, sides, rounds):
@@ -252,9 +260,9 @@ async def main(parts, rounds):
             await compare("One node, through a proxy", in_telegram, sides, rounds)
         if "workers" in parts:
             few = {"max_concurrent_runs": WORKERS}
-            sides = {"one node": side(limits=few), "four": side(nodes=4, limits=few)}
-            title = f"{WORKERS} workers a node, and a slow model"
-            await compare(title, with_a_slow_model, sides, min(rounds, 3))
+            one, four = [await with_a_slow_model(side(nodes=n, limits=few)) for n in (1, 4)]
+            print(f"{WORKERS} workers a node, and a slow model: one node, then four")
+            print(f"  turns a second: {one:.2f}, {four:.2f}: {four / one:.2f}x", flush=True)
         if "locked" in parts:
             await locked_row(side())
         if "nodes" in parts:
@@ -269,5 +277,4 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(PARTS)}")
     parser.add_argument("--rounds", type=int, default=11)
     given = parser.parse_args()
-    client.PATIENCE = 120  # A message waits its turn behind hundreds of others.
     asyncio.run(main(given.parts or PARTS, given.rounds))

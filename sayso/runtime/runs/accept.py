@@ -233,7 +233,9 @@ def _named_session(work: Work, agent: Agent, submission: Submission, session_id:
 
 def _overload(work: Work, session: Session) -> str | None:
     limits = work.deps.limits
-    queued = work.tx.runs.count(session_id=session.id, status=Status.QUEUED)
+    # With the order, PostgreSQL uses the session's index rather than the one of all queued runs.
+    waiting = {"session_id": session.id, "status": Status.QUEUED}
+    queued = len(work.tx.runs.pluck("position", order="position", **waiting))
     if queued >= limits.max_queued_per_session:
         return f"{queued} messages already wait here. Send it again once they are answered."
     if work.deps.dispatcher.waiting >= limits.max_waiting_sessions:
