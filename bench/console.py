@@ -16,8 +16,8 @@ from playwright.async_api import async_playwright
 from bench.scale import cpu_seconds
 from sayso.adapters.store import database
 from sayso.runtime.audit import chain
-from sayso.runtime.states import Status
-from sayso.runtime.values import new_id
+from sayso.runtime.core.states import Status
+from sayso.runtime.core.values import new_id
 from tests.fakes.model import call
 from tests.support.browser import answers, enter, say
 from tests.support.team import client

@@ -28,11 +28,11 @@ from sayso.adapters.store import database
 from sayso.adapters.store.postgres import database as postgres
 from sayso.adapters.store.postgres.store import PostgresStore
 from sayso.adapters.store.sqlite import SqliteStore
-from sayso.runtime.faults import Faults
-from sayso.runtime.records import Agent, Node
-from sayso.runtime.secrets import Secrets
-from sayso.runtime.site import Site
-from sayso.runtime.tools.box import Toolbox
+from sayso.runtime.core.faults import Faults
+from sayso.runtime.core.records import Agent, NodeLease
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.node.local import LocalNode
+from sayso.runtime.tools.toolbox import Toolbox
 from tests.support import servers
 from tests.support.world import World
 
@@ -87,9 +87,11 @@ async def opened(place, *, hybrid=False):
         store = SqliteStore(place)
     else:
         store = PostgresStore(place, lease=7200, connections=4)
-        await store.registry.join(Node(id=place[-9:], tenant="", name="", version="", channels=()))
+        await store.registry.join(
+            NodeLease(id=place[-9:], tenant="", name="", version="", channels=())
+        )
     meaning = Meaning(RandomVectors(), 0, store) if hybrid else None
-    library = Library(store, Site(Secrets()), Toolbox(), [], meaning)
+    library = Library(store, LocalNode(Secrets()), Toolbox(), [], meaning)
     running = asyncio.create_task(library.run(Faults()))
     yield library
     running.cancel()

@@ -21,7 +21,7 @@ from bench.contenders import sayso
 from bench.scale import cpu_seconds, resident_mib
 from bench.stage import started
 from sayso.adapters.store import database
-from sayso.runtime.values import new_id
+from sayso.runtime.core.values import new_id
 from tests.support.api import at
 from tests.support.world import World
 

@@ -25,17 +25,17 @@ from sayso.adapters.store.sqlite import SqliteStore
 from sayso.adapters.telemetry.metrics import Metrics
 from sayso.adapters.telemetry.watching import Watcher
 from sayso.adapters.tools.clock import CurrentTime
-from sayso.runtime.approval.guard import Guard
+from sayso.runtime.approvals.guard import Guard
 from sayso.runtime.client import AgentClient
+from sayso.runtime.core.limits import Limits
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.values import Message, ToolCall, Usage, new_id
+from sayso.runtime.core.workspaces import Workspaces
 from sayso.runtime.engine import Engine
-from sayso.runtime.limits import Limits
-from sayso.runtime.models import Models
+from sayso.runtime.models.router import Models
+from sayso.runtime.people.identity import People
 from sayso.runtime.ports.model import Completion
-from sayso.runtime.secrets import Secrets
-from sayso.runtime.team.people import People
-from sayso.runtime.tools.box import Toolbox
-from sayso.runtime.values import Message, ToolCall, Usage, new_id
-from sayso.runtime.workspaces import Workspaces
+from sayso.runtime.tools.toolbox import Toolbox
 
 ROUNDS, TURNS = 7, 200
 QUESTION, ANSWER = "What time is it?", "It is late."

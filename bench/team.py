@@ -16,19 +16,19 @@ from sayso.adapters.queue import MemoryQueue
 from sayso.adapters.store import database
 from sayso.adapters.store.sqlite import SqliteStore
 from sayso.adapters.tools.files import ListFiles, WriteFile
-from sayso.runtime.approval.guard import Asker, Guard, Rule, scope_key
-from sayso.runtime.audit import chain, reading
+from sayso.runtime.approvals.guard import Asker, Guard, Rule, scope_key
+from sayso.runtime.audit import chain, reports
 from sayso.runtime.client import AgentClient
+from sayso.runtime.core.limits import Limits
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.values import OPERATOR, Message, ToolCall, Usage, new_id
+from sayso.runtime.core.workspaces import Workspaces
 from sayso.runtime.engine import Engine
-from sayso.runtime.limits import Limits
-from sayso.runtime.models import Models
+from sayso.runtime.models.router import Models
+from sayso.runtime.people.identity import People
 from sayso.runtime.ports.model import Completion
-from sayso.runtime.ports.tool import Reading
-from sayso.runtime.secrets import Secrets
-from sayso.runtime.team.people import People
-from sayso.runtime.tools.box import Toolbox
-from sayso.runtime.values import OPERATOR, Message, ToolCall, Usage, new_id
-from sayso.runtime.workspaces import Workspaces
+from sayso.runtime.ports.tool import CallInfo
+from sayso.runtime.tools.toolbox import Toolbox
 
 ROUNDS, TURNS, RULES = 9, 100, 1000
 PENDING, IDLE_SECONDS = 10_000, 20
@@ -81,7 +81,7 @@ async def turn_ms(engine, message):
 
 
 def verdict_ms(guard):
-    spec, call = ListFiles().spec, Reading({"path": "src/service/handlers"})
+    spec, call = ListFiles().spec, CallInfo({"path": "src/service/handlers"})
     began = time.process_time()
     for _ in range(2000):
         assert guard.judge(spec, call, Asker(OPERATOR, 1, "assistant")).action == "allow"
@@ -125,10 +125,10 @@ def audit(folder):
                 chain.append(tx, "default", "execution", f"web:{n % 500}", facts, f"command {n}")
         with database.transaction(path, write=False) as tx:
             began = time.process_time()
-            assert reading.verify(reading.entries(tx)).startswith(f"{size}:")
+            assert reports.verify(reports.entries(tx)).startswith(f"{size}:")
             seconds = time.process_time() - began
             tracemalloc.start()
-            reading.verify(reading.entries(tx))
+            reports.verify(reports.entries(tx))
             peak = tracemalloc.get_traced_memory()[1] / 2**20
             tracemalloc.stop()
         print(f"Verifying {size:,} entries: {seconds:.1f} s of CPU, {peak:.1f} MiB at most")

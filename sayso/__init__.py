@@ -7,7 +7,7 @@ else in this package may change in any release.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sayso.runtime.tools.declared import tool
+from sayso.runtime.tools.decorator import tool
 
 if TYPE_CHECKING:
     from sayso.api import Approval, Event, Gateway, Run, start
@@ -33,10 +33,10 @@ if TYPE_CHECKING:
     from sayso.config.channels import ChannelOptions
     from sayso.config.tool_secrets import secret
     from sayso.datadir import CannotStart
-    from sayso.runtime.errors import Refused, StoreUnavailable
-    from sayso.runtime.findings import Finding
+    from sayso.runtime.core.diagnostics import Finding
+    from sayso.runtime.core.errors import Refused, StoreUnavailable
+    from sayso.runtime.core.values import Address, Button, File
     from sayso.runtime.ports.tool import Result, ToolContext, ToolError
-    from sayso.runtime.values import Address, Button, File
 
 __all__ = [  # noqa: RUF022
     # To embed the engine.

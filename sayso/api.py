@@ -19,17 +19,17 @@ from sayso.channels.port import Channel
 from sayso.config import loader
 from sayso.config.tool_secrets import secrets_for
 from sayso.datadir import CannotStart
-from sayso.parts import extensions
-from sayso.parts.greeting import greet, is_watched
-from sayso.parts.guard import BadRule
-from sayso.runtime import records
+from sayso.runtime.admin import tokens
+from sayso.runtime.core import records, views
+from sayso.runtime.core.errors import Conflict, Invalid
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.values import FIRST_AGENT, OPERATOR, WEB, Json, Person, Role, well_formed
 from sayso.runtime.engine import Engine
-from sayso.runtime.errors import Conflict, Invalid
-from sayso.runtime.reading import lookup, views
-from sayso.runtime.runs.accept import Submission
-from sayso.runtime.secrets import Secrets
-from sayso.runtime.team import tokens
-from sayso.runtime.values import FIRST_AGENT, OPERATOR, WEB, Json, Person, Role, well_formed
+from sayso.runtime.queries import lookup
+from sayso.runtime.runs.submissions import Submission
+from sayso.wiring import extensions
+from sayso.wiring.greeting import greet, is_watched
+from sayso.wiring.guard import BadRule
 
 Choice = Literal["approve", "deny", "answer", "retry", "done", "continue", "abandon"]
 

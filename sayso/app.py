@@ -14,8 +14,18 @@ from sayso.adapters.backups import LocalBackups
 from sayso.adapters.telemetry.metrics import Metrics
 from sayso.channels.link import Link
 from sayso.config import Settings
-from sayso.parts import (
-    backing,
+from sayso.runtime.admin import tokens
+from sayso.runtime.approvals import call_audit
+from sayso.runtime.core.faults import Faults
+from sayso.runtime.core.limits import Limits
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.workspaces import Workspaces
+from sayso.runtime.engine import Engine
+from sayso.runtime.people.identity import People, Roster
+from sayso.runtime.ports.tool import Tool
+from sayso.web.port import Port, Server
+from sayso.wiring import (
+    backends,
     channels,
     encryption,
     files,
@@ -25,19 +35,9 @@ from sayso.parts import (
     schedules,
     telemetry,
 )
-from sayso.parts.agents import offered, references
-from sayso.parts.guard import guard, warn_of_unknown_agents
-from sayso.parts.tools import toolbox
-from sayso.runtime.audit import acts
-from sayso.runtime.engine import Engine
-from sayso.runtime.faults import Faults
-from sayso.runtime.limits import Limits
-from sayso.runtime.ports.tool import Tool
-from sayso.runtime.secrets import Secrets
-from sayso.runtime.team import tokens
-from sayso.runtime.team.people import People, Roster
-from sayso.runtime.workspaces import Workspaces
-from sayso.web.port import Port, Server
+from sayso.wiring.agents import offered, references
+from sayso.wiring.guard import guard, warn_of_unknown_agents
+from sayso.wiring.tools import toolbox
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ async def running(
     Until then clicks and `/stop` work, and new messages are stored for the next start.
     """
     async with contextlib.AsyncExitStack() as stack:
-        base = await stack.enter_async_context(backing.opened(settings, secrets, say))
+        base = await stack.enter_async_context(backends.opened(settings, secrets, say))
         secrets.add(admin_token := datadir.admin_token(settings))
         port = stack.enter_context(_port(settings, guest.http))
         engine = await stack.enter_async_context(_engine(settings, secrets, say, base, guest.tools))
@@ -116,7 +116,7 @@ def _port(settings: Settings, http: bool) -> Iterator[Port]:
 
 @contextlib.asynccontextmanager
 async def _engine(
-    settings: Settings, secrets: Secrets, say: Say, base: backing.Backing, own: Sequence[Tool]
+    settings: Settings, secrets: Secrets, say: Say, base: backends.Backends, own: Sequence[Tool]
 ) -> AsyncIterator[Engine]:
     tools = toolbox(settings, own)
     library = knowledge.library(settings, base.store, base.site, tools)
@@ -160,14 +160,14 @@ async def _start(engine: Engine, settings: Settings, node: str, admin_token: str
     await engine.deps.site.join(engine.deps, node)
     await encryption.check_key(settings, engine.deps)
     await engine.deps.models.recall(engine.deps.store)
-    await engine.write(lambda work: acts.policy(work, settings.policy))
+    await engine.write(lambda work: call_audit.policy(work, settings.policy))
     await engine.write(lambda work: tokens.note_admin_token(work.tx, admin_token))
     await engine.start()
     warn_of_unknown_agents(settings, await engine.read(lambda tx: tx.agents.find()))
 
 
 def _web(
-    settings: Settings, engine: Engine, base: backing.Backing, metrics: Metrics, admin_token: str
+    settings: Settings, engine: Engine, base: backends.Backends, metrics: Metrics, admin_token: str
 ) -> Server:
     from sayso.web import app, server
 

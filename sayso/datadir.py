@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from sayso.adapters import backup_files, stored_secrets
 from sayso.adapters.store import database
 from sayso.config import Settings
-from sayso.runtime.encryption import Cipher, new_key
+from sayso.runtime.core.encryption import Cipher, new_key
 
 KEY_FILE = "secret_key"
 # What Sayso makes in the folder. The folder itself may be the operator's, and hold other things.

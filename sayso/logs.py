@@ -4,8 +4,8 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from sayso.runtime.runs.worker import current_run
-from sayso.runtime.secrets import Secrets
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.execution.worker import current_run
 
 
 def _ids(record: logging.LogRecord) -> dict[str, str]:

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from sayso.adapters.models.openai.assembler import Assembler
 from sayso.adapters.store import database
 from sayso.adapters.tools import bash
-from sayso.runtime.errors import Invalid
+from sayso.runtime.core.errors import Invalid
 from sayso.runtime.history import archive
 from tests.fakes.model import delta
 from tests.support.asking import Heard

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from sayso.adapters import documents, workspace
 from sayso.adapters.documents import Unreadable, scans
-from sayso.runtime import folders
-from sayso.runtime.errors import StoreUnavailable
+from sayso.runtime.core import folders
+from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.values import Json, digest, well_formed
 from sayso.runtime.history import saved_files
+from sayso.runtime.ports.services import Download, Unfetchable, Unpacked
 from sayso.runtime.ports.store import Store
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.runtime.ports.unpacker import Download, Unfetchable, Unpacked
-from sayso.runtime.values import Json, digest, well_formed
 
 log = logging.getLogger(__name__)
 

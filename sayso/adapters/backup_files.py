@@ -12,7 +12,7 @@ import stat
 from pathlib import Path
 
 from sayso.adapters.store.database import UnusableDatabase, read_only
-from sayso.runtime import folders
+from sayso.runtime.core import folders
 
 TABLE = "backup_files"
 PIECE_BYTES = 4 * 2**20

@@ -19,10 +19,10 @@ from sayso.adapters import backup_files, stored_secrets
 from sayso.adapters.knowledge import shelves
 from sayso.adapters.store import database
 from sayso.adapters.store.database import UnusableDatabase
-from sayso.runtime import folders
-from sayso.runtime.encryption import Cipher
-from sayso.runtime.history import erasure
-from sayso.runtime.values import Person
+from sayso.runtime.admin import erasure
+from sayso.runtime.core import folders
+from sayso.runtime.core.encryption import Cipher
+from sayso.runtime.core.values import Person
 
 # In `backups/`: from before an upgrade, a restore and a move.
 _AUTOMATIC = ("sayso-????-????????-??????.db", "replaced-????????-*", "moved-????????-*")

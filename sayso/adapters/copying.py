@@ -12,8 +12,8 @@ from sayso.adapters.store import transaction
 from sayso.adapters.store.database import UnusableDatabase
 from sayso.adapters.store.rows import Sql
 from sayso.adapters.store.schema import metadata
-from sayso.runtime.audit import reading
-from sayso.runtime.errors import Conflict
+from sayso.runtime.audit import reports
+from sayso.runtime.core.errors import Conflict
 from sayso.runtime.ports.store import Tx
 
 # Leases are not copied.
@@ -72,7 +72,7 @@ def summary(tx: Tx) -> list[str]:
     counts = {table.name: getattr(tx, table.name).count() for table in TABLES}
     shown = ", ".join(f"{name} {counts[name]:,}" for name in ("sessions", "runs", "documents"))
     try:
-        head = reading.verify(reading.entries(tx))
+        head = reports.verify(reports.entries(tx))
         log = f"The audit log is whole. Its head is {head}" if head else "The audit log is empty."
     except Conflict as fault:
         log = f"The audit log has a fault, as the original has: {fault}"

@@ -6,11 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sayso.adapters.store import database
-from sayso.runtime import preferences
-from sayso.runtime.encryption import PREFIX, SECRET_SLOT, Cipher
-from sayso.runtime.ports.store import Above, Between, Containing, Tx
-from sayso.runtime.schedules.managing import SECRET_PREFIX
-from sayso.runtime.states import UNFINISHED
+from sayso.runtime.core.encryption import PREFIX, SECRET_SLOT, Cipher
+from sayso.runtime.core.states import UNFINISHED
+from sayso.runtime.ports.store import Above, Between, Containing, Tx, put_preference
+from sayso.runtime.schedules.operations import SECRET_PREFIX
 
 FINGERPRINT = "secret_key"  # The preference that says which key the database's secrets are under.
 LOST = "Its secret could not be decrypted with this gateway's key. Renew the secret."
@@ -71,7 +70,7 @@ def unreadable(tx: Tx, cipher: Cipher, *, drop: bool = False) -> list[str]:
 def adopt(tx: Tx, cipher: Cipher) -> list[str]:
     """Make this the database's key. Returns what was given up, and so must be renewed."""
     encrypt_clear(tx, cipher)
-    preferences.put(tx, FINGERPRINT, cipher.fingerprint)
+    put_preference(tx, FINGERPRINT, cipher.fingerprint)
     return unreadable(tx, cipher, drop=True)
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sayso.adapters import documents
+from sayso.runtime.core.values import Pin, new_id
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.runtime.values import Pin, new_id
 
 PINNED_TEXT_BYTES = 256 * 1024
 

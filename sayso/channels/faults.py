@@ -1,11 +1,11 @@
 """What a channel could not handle. It is set aside for an admin, and everything else goes on."""
 
 from sayso.channels.port import ChannelError
+from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.records import OutboxMessage
+from sayso.runtime.core.values import DEFAULT_TENANT, Address, new_id
 from sayso.runtime.deps import Deps
-from sayso.runtime.errors import StoreUnavailable
-from sayso.runtime.records import Post
-from sayso.runtime.values import DEFAULT_TENANT, Address, new_id
-from sayso.runtime.work import Work
+from sayso.runtime.unit_of_work import UnitOfWork
 
 HEALTH_SECONDS = 3600  # Health names the latest failure for this long.
 MAX_SET_ASIDE = 100  # For one chat. A fault that keeps coming back must not fill the disk.
@@ -18,7 +18,7 @@ def describe(error: Exception) -> str:
     return f"Sayso failed with {type(error).__name__}; its log has the details"
 
 
-def set_aside(work: Work, address: Address, text: str, reason: str) -> None:
+def set_aside(work: UnitOfWork, address: Address, text: str, reason: str) -> None:
     """List a failure among the undeliverable messages, where an admin sees it.
 
     `text` is what the chat gets if an admin chooses to send it. It holds no person's words, so
@@ -26,7 +26,7 @@ def set_aside(work: Work, address: Address, text: str, reason: str) -> None:
     """
     if work.tx.outbox.count(status="dead", lane=address.key) >= MAX_SET_ASIDE:
         return
-    post = Post(
+    post = OutboxMessage(
         tenant=DEFAULT_TENANT,
         slot=new_id(),
         session_id=None,

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from sayso.channels.port import ChannelError, RateLimited, Undeliverable
-from sayso.runtime.ports.unpacker import Unfetchable
-from sayso.runtime.values import Json, well_formed
+from sayso.runtime.core.values import Json, well_formed
+from sayso.runtime.ports.services import Unfetchable
 
 TRANSFER_SECONDS = 120  # For one file, in or out.
 RETRY_WAITS = (0.5, 1, 3)

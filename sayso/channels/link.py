@@ -10,13 +10,13 @@ from sayso.channels.inbound.intake import Intake
 from sayso.channels.outbound.courier import Courier
 from sayso.channels.port import Channel, ChannelError, Click, Incoming, Misconfigured, RateLimited
 from sayso.channels.webhook import Hooked
+from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.i18n import language
+from sayso.runtime.core.records import Run
+from sayso.runtime.core.values import Address, Json
 from sayso.runtime.engine import Engine
-from sayso.runtime.errors import StoreUnavailable
-from sayso.runtime.ports.outlet import Reply
-from sayso.runtime.reading.hub import Draft
-from sayso.runtime.records import Run
-from sayso.runtime.values import Address, Json
-from sayso.runtime.words import language
+from sayso.runtime.node.channels import Reply
+from sayso.runtime.node.hub import Draft
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Link:
         self._courier = Courier(engine, channel, self._connected)
         self._engine = engine
         self.on_start: Callable[[], None] | None = None
-        engine.deps.site.duties[channel.name] = self
+        engine.deps.site.channels[channel.name] = self
 
     @property
     def problem(self) -> str | None:
@@ -57,18 +57,18 @@ class Link:
         await self._engine.read(self.intake.door.arm)
         await self.intake.catch_up.arm()
         self._courier = Courier(self._engine, self.channel, self._connected)
-        self._engine.deps.outlets[self.channel.name] = self
+        self._engine.deps.senders[self.channel.name] = self
         await self._courier.start()
         if self.on_start:
             self.on_start()
 
     async def wind_down(self) -> None:
-        self._engine.deps.outlets.pop(self.channel.name, None)
+        self._engine.deps.senders.pop(self.channel.name, None)
         self._courier.stop_previews()
         await self._courier.finish(WIND_DOWN_SECONDS)
 
     async def stop(self) -> None:
-        self._engine.deps.outlets.pop(self.channel.name, None)
+        self._engine.deps.senders.pop(self.channel.name, None)
         self._problem = "connecting"
         self._connected.clear()
         await self._courier.drain(0)

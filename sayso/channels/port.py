@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from sayso.channels.markup import Part
-from sayso.runtime.findings import Finding
-from sayso.runtime.values import Address, Button, File, Json
+from sayso.runtime.core.diagnostics import Finding
+from sayso.runtime.core.values import Address, Button, File, Json
 
 
 @dataclass(frozen=True, slots=True)

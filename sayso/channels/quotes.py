@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from sayso.channels.port import Quote
-from sayso.runtime.values import Json
+from sayso.runtime.core.values import Json
 
 PREVIEW = "Link preview"
 

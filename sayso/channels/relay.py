@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from sayso.channels.port import ChannelError, Click, Incoming, Receiver
-from sayso.runtime.errors import StoreUnavailable
+from sayso.runtime.core.errors import StoreUnavailable
 
 
 @dataclass(slots=True, eq=False)

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from typing import Any, NoReturn
 
 from sayso.channels.port import Channel, RateLimited
-from sayso.runtime.ports.outlet import Reply as Reply
+from sayso.runtime.node.channels import Reply as Reply
 
 log = logging.getLogger(__name__)
 

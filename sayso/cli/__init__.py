@@ -78,8 +78,8 @@ def chat(
 def login(config: Config = None) -> None:
     """Print a single-use link that signs a browser in."""
     from sayso.cli.data import beside_the_gateway
-    from sayso.runtime.team import tokens
-    from sayso.runtime.values import OPERATOR
+    from sayso.runtime.admin import tokens
+    from sayso.runtime.core.values import OPERATOR
     from sayso.web.port import sign_in_link
 
     with explained(config) as settings, beside_the_gateway(settings, write=True) as tx:

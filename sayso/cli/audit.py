@@ -18,11 +18,11 @@ def show(
     config: Config = None,
 ) -> None:
     """Print the latest entries."""
-    from sayso.runtime.audit import reading
+    from sayso.runtime.audit import reports
 
     with transaction(config, write=False) as tx:
         latest = reversed(tx.audit.find(order="-seq", limit=last))
-        view = reading.view if as_json else reading.brief
+        view = reports.view if as_json else reports.brief
         tabulate([view(entry) for entry in latest], "The log is empty.", as_json)
 
 
@@ -34,10 +34,10 @@ def verify(
     config: Config = None,
 ) -> None:
     """Check the chain, and print its head. Exits with 1 at the first fault."""
-    from sayso.runtime.audit import reading
+    from sayso.runtime.audit import reports
 
     with transaction(config, write=False) as tx:
-        now = reading.verify(reading.entries(tx), head)
+        now = reports.verify(reports.entries(tx), head)
         say(f"The log is whole. Its head is {now}" if now else "The log is empty.")
 
 
@@ -53,9 +53,9 @@ def export(
 ) -> None:
     """Write the log as JSONL or CSV."""
     from sayso.cli.data import write_out
-    from sayso.runtime.audit import reading
+    from sayso.runtime.audit import reports
 
     as_table = kind == "csv" if kind else bool(target and target.suffix.lower() == ".csv")
     with transaction(config, write=False) as tx:
-        log = reading.entries(tx, tenant=tenant) if tenant else reading.entries(tx)
-        write_out(reading.table(log) if as_table else reading.jsonl(log), target)
+        log = reports.entries(tx, tenant=tenant) if tenant else reports.entries(tx)
+        write_out(reports.table(log) if as_table else reports.jsonl(log), target)

@@ -20,10 +20,10 @@ from sayso.adapters.store.database import UnusableDatabase
 from sayso.cli import data
 from sayso.cli.output import say
 from sayso.config import Settings
-from sayso.runtime import preferences, restoring
-from sayso.runtime.encryption import Cipher
-from sayso.runtime.errors import Conflict, NotFound
-from sayso.runtime.ports.store import Tx
+from sayso.runtime.admin import restore_review
+from sayso.runtime.core.encryption import Cipher
+from sayso.runtime.core.errors import Conflict, NotFound
+from sayso.runtime.ports.store import Tx, get_preference
 
 LISTED = 20
 
@@ -64,7 +64,7 @@ def backup(settings: Settings, target: Path) -> None:
 def _all_encrypted(settings: Settings) -> bool:
     """They are not if another command has upgraded the database, and no gateway has run since."""
     with data.beside_the_gateway(settings, write=False) as tx:
-        return bool(preferences.get(tx, stored_secrets.FINGERPRINT))
+        return bool(get_preference(tx, stored_secrets.FINGERPRINT))
 
 
 def restore(settings: Settings, source: Path, *, replace_files: bool = False) -> None:
@@ -150,14 +150,14 @@ def _stopped(settings: Settings) -> Iterator[Tx | None]:
 
 def _make_safe(
     fresh: Path, replaced: Path | None, root: Path, cipher: Cipher
-) -> tuple[restoring.Report, list[str], list[str]]:
+) -> tuple[restore_review.Report, list[str], list[str]]:
     """Returns the report, the secrets that must be renewed, and who has access."""
     with contextlib.ExitStack() as stack:
         tx = stack.enter_context(database.transaction(fresh, write=True))
         old = stack.enter_context(database.transaction(replaced, write=False)) if replaced else None
-        report = restoring.prepare(tx, old, root)
+        report = restore_review.prepare(tx, old, root)
         shelves.clear_stale(tx)
-        return report, stored_secrets.adopt(tx, cipher), restoring.access(tx)
+        return report, stored_secrets.adopt(tx, cipher), restore_review.access(tx)
 
 
 def _snapshot(settings: Settings, server: Tx | None, target: Path) -> Path | None:

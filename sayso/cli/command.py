@@ -64,8 +64,8 @@ def foreseen(config: Path | None) -> Iterator[None]:
     from sayso.config import SettingsError
     from sayso.config.loader import DEFAULT_FILE
     from sayso.datadir import CannotStart
-    from sayso.parts.guard import BadRule
-    from sayso.runtime.errors import Refused, StoreUnavailable
+    from sayso.runtime.core.errors import Refused, StoreUnavailable
+    from sayso.wiring.guard import BadRule
 
     try:
         yield

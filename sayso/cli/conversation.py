@@ -8,9 +8,9 @@ from typing import Any
 from urllib.parse import quote
 
 from sayso.cli.remote import Remote
-from sayso.runtime.errors import Conflict, Refused
-from sayso.runtime.records import LAST_EVENTS
-from sayso.runtime.values import FIRST_AGENT, Json
+from sayso.runtime.core.errors import Conflict, Refused
+from sayso.runtime.core.records import LAST_EVENTS
+from sayso.runtime.core.values import FIRST_AGENT, Json
 
 
 class Conversation:

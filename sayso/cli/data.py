@@ -10,7 +10,7 @@ from sayso import datadir
 from sayso.adapters.store import database
 from sayso.cli.output import say
 from sayso.config import Settings
-from sayso.runtime.errors import Conflict, Invalid, NotFound
+from sayso.runtime.core.errors import Conflict, Invalid, NotFound
 from sayso.runtime.history import archive
 from sayso.runtime.ports.store import Tx
 

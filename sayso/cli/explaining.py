@@ -8,16 +8,16 @@ import orjson
 
 from sayso.cli.data import beside_the_gateway, revision
 from sayso.config import Settings
-from sayso.parts import mcp
-from sayso.parts.guard import guard
-from sayso.parts.tools import toolbox
-from sayso.runtime.agents import FIRST_NAME
-from sayso.runtime.approval.guard import Asker, Rule, Verdict
-from sayso.runtime.approval.visible import revealed
-from sayso.runtime.errors import Invalid, NotFound
-from sayso.runtime.ports.tool import Reading, Tool, ToolContext, ToolError, ToolSpec
-from sayso.runtime.records import Agent
-from sayso.runtime.values import FIRST_AGENT, WEB, Json, Person
+from sayso.runtime.admin.agents import FIRST_NAME
+from sayso.runtime.approvals.guard import Asker, Rule, Verdict
+from sayso.runtime.core.errors import Invalid, NotFound
+from sayso.runtime.core.records import Agent
+from sayso.runtime.core.safe_text import revealed
+from sayso.runtime.core.values import FIRST_AGENT, WEB, Json, Person
+from sayso.runtime.ports.tool import CallInfo, Tool, ToolContext, ToolError, ToolSpec
+from sayso.wiring import mcp
+from sayso.wiring.guard import guard
+from sayso.wiring.tools import toolbox
 
 _ACTIONS = {"allow": "ALLOW: it runs", "ask": "ASK: it waits for approval", "deny": "DENY"}
 MAX_MISSES = 20
@@ -36,7 +36,7 @@ def explain(
     if tool := tools.get(name):
         spec, reading = tool.spec, _read(settings, tool, given, person, agent)
     elif name.startswith((*mcp.prefixes(settings), "search_knowledge")):
-        spec, reading = ToolSpec(name, "", {}, name == "search_knowledge"), Reading(dict(given))
+        spec, reading = ToolSpec(name, "", {}, name == "search_knowledge"), CallInfo(dict(given))
     else:
         raise NotFound(f"There is no tool called {name!r}. There is: {', '.join(tools)}.")
     verdict = rules.judge(spec, reading, asker)
@@ -62,7 +62,7 @@ def explain(
 
 
 def _finding(
-    rule: Rule, reading: Reading, inner: list[Json], asker: Asker, *, decides: bool
+    rule: Rule, reading: CallInfo, inner: list[Json], asker: Asker, *, decides: bool
 ) -> str:
     if decides:
         return "DECIDES"
@@ -98,7 +98,7 @@ def _policy(verdict: Verdict, channel: str) -> Iterator[str]:
 
 def _read(
     settings: Settings, tool: Tool, given: dict[str, str], person: Person, agent: Agent
-) -> Reading:
+) -> CallInfo:
     arguments: Json = dict(given)
     for name, schema in tool.spec.parameters.get("properties", {}).items():
         if name in given and schema.get("type") != "string":
@@ -107,7 +107,7 @@ def _read(
     named = settings.workspaces.get(agent.workspace or "")
     folder = named.path if named else settings.data_dir / "workspaces" / "chat"
     try:
-        return tool.read(arguments, ToolContext("", agent.id, person, folder))
+        return tool.describe_call(arguments, ToolContext("", agent.id, person, folder))
     except ToolError as error:
         raise Invalid(f"The tool refuses this before any rule is tried. {error}") from None
 

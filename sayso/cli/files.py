@@ -9,8 +9,8 @@ import re
 import shlex
 from pathlib import Path
 
-from sayso.runtime.errors import Invalid
-from sayso.runtime.values import Json
+from sayso.runtime.core.errors import Invalid
+from sayso.runtime.core.values import Json
 
 
 def typed_path(text: str) -> Path:

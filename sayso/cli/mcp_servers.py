@@ -13,11 +13,11 @@ from sayso.adapters.mcp.endpoint import cause
 from sayso.adapters.mcp.server import Server
 from sayso.cli.output import printable, say, say_json
 from sayso.config import Settings
-from sayso.parts import mcp
-from sayso.runtime.errors import Invalid, NotFound
-from sayso.runtime.secrets import Secrets
-from sayso.runtime.tools.box import Toolbox
-from sayso.runtime.values import Json
+from sayso.runtime.core.errors import Invalid, NotFound
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.values import Json
+from sayso.runtime.tools.toolbox import Toolbox
+from sayso.wiring import mcp
 
 # Nothing listens there: the browser only has to show the address.
 PASTED_REDIRECT = "http://127.0.0.1:18089/{issuer_hash}/callback"

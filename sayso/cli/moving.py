@@ -11,7 +11,7 @@ from sayso.adapters.store.database import UnusableDatabase
 from sayso.adapters.store.postgres import database as postgres
 from sayso.cli.output import say
 from sayso.config import Settings
-from sayso.runtime.errors import Conflict, Invalid, NotFound
+from sayso.runtime.core.errors import Conflict, Invalid, NotFound
 
 
 def move(settings: Settings) -> None:

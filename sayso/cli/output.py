@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from sayso.runtime.approval.visible import revealed
+from sayso.runtime.core.safe_text import revealed
 
 
 def say(line: str) -> None:

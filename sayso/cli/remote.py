@@ -9,8 +9,8 @@ import orjson
 
 from sayso import datadir
 from sayso.config import Settings
-from sayso.runtime.errors import Conflict, NotFound, Refused
-from sayso.runtime.values import Json
+from sayso.runtime.core.errors import Conflict, NotFound, Refused
+from sayso.runtime.core.values import Json
 
 MAX_EVENT_BYTES = 2**24
 _JSON = {"Content-Type": "application/json"}

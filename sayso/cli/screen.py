@@ -5,9 +5,9 @@ import re
 import sys
 from datetime import datetime
 
-from sayso.runtime.approval import cards
-from sayso.runtime.approval.visible import revealed
-from sayso.runtime.values import Json, ToolCall
+from sayso.runtime.approvals import cards
+from sayso.runtime.core.safe_text import revealed
+from sayso.runtime.core.values import Json, ToolCall
 
 BOLD, DIM, RED, GREEN, YELLOW = "1", "2", "31", "32", "33"
 GIST_LENGTH, LONG_LINES = 100, 20

@@ -13,8 +13,8 @@ from sayso import app, logs
 from sayso.cli import output
 from sayso.config import Settings
 from sayso.config.tool_secrets import secrets_for
-from sayso.parts.greeting import greet, is_watched
-from sayso.runtime.secrets import Secrets
+from sayso.runtime.core.secrets import Secrets
+from sayso.wiring.greeting import greet, is_watched
 
 GC_THRESHOLD = 20_000  # New objects between collections. A busy gateway seldom gets that far.
 

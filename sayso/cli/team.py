@@ -32,8 +32,8 @@ def create_token(
 ) -> None:
     """Print a new token. Only its hash is kept, so it is shown this once."""
     from sayso.config.fields import duration
-    from sayso.runtime.team import tokens
-    from sayso.runtime.values import OPERATOR
+    from sayso.runtime.admin import tokens
+    from sayso.runtime.core.values import OPERATOR
 
     try:
         seconds = None if expires is None else duration(expires)
@@ -48,9 +48,9 @@ def create_token(
 @token.command("list")
 def list_tokens(as_json: AsJson = False, config: Config = None) -> None:
     """List the tokens of every tenant."""
-    from sayso.runtime.reading import views
-    from sayso.runtime.team import tokens
-    from sayso.runtime.values import OPERATOR
+    from sayso.runtime.admin import tokens
+    from sayso.runtime.core import views
+    from sayso.runtime.core.values import OPERATOR
 
     with transaction(config, write=False) as tx:
         rows = [views.token(one) for one in tokens.listed(tx, OPERATOR)]
@@ -60,8 +60,8 @@ def list_tokens(as_json: AsJson = False, config: Config = None) -> None:
 @token.command("revoke")
 def revoke_token(token_id: Id, config: Config = None) -> None:
     """Revoke a token, at once."""
-    from sayso.runtime.team import tokens
-    from sayso.runtime.values import OPERATOR
+    from sayso.runtime.admin import tokens
+    from sayso.runtime.core.values import OPERATOR
 
     with transaction(config, write=True) as tx:
         tokens.withdraw(tx, OPERATOR, token_id)

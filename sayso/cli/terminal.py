@@ -12,11 +12,11 @@ from sayso.cli.conversation import Conversation
 from sayso.cli.remote import Remote
 from sayso.cli.screen import DIM, RED, Screen
 from sayso.config import Settings
-from sayso.runtime.approval import cards
-from sayso.runtime.errors import Conflict, NotFound, Refused
-from sayso.runtime.history.compaction import COMPACT
-from sayso.runtime.states import IN_LANE
-from sayso.runtime.values import Json
+from sayso.runtime.approvals import cards
+from sayso.runtime.core.errors import Conflict, NotFound, Refused
+from sayso.runtime.core.states import IN_LANE
+from sayso.runtime.core.values import Json
+from sayso.runtime.models.compaction import COMPACT
 
 HELP = """\
 /new            Start a new conversation

@@ -23,7 +23,7 @@ from pydantic import (
     model_validator,
 )
 
-from sayso.runtime.words import LANGUAGES
+from sayso.runtime.core.i18n import LANGUAGES
 
 SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|KEY$|CREDENTIAL$", re.IGNORECASE)
 _HOW_TO_REFER = "Sayso replaces ${NAME} only in the settings file and in .env"

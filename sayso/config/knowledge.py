@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from sayso.config.endpoints import BaseUrl
 from sayso.config.fields import Duration, Folder, Secret, Table, Text
-from sayso.runtime.values import DEFAULT_TENANT
+from sayso.runtime.core.values import DEFAULT_TENANT
 
 LOCAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 

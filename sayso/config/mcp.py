@@ -21,7 +21,7 @@ from sayso.config.fields import (
     Url,
     secrets_in,
 )
-from sayso.runtime.values import DEFAULT_TENANT
+from sayso.runtime.core.values import DEFAULT_TENANT
 
 # A number or a truth value, as the program will see it.
 Word = Annotated[

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from sayso.config import env_file
 from sayso.config.mcp import McpServer
 from sayso.config.sources import Sources
-from sayso.runtime.values import Json
+from sayso.runtime.core.values import Json
 
 MAX_BYTES = 8 * 2**20
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'

@@ -37,8 +37,8 @@ from sayso.config.sources import Sources
 from sayso.config.telemetry import Telemetry
 from sayso.config.voice import Voice
 from sayso.config.web import Web
-from sayso.runtime.limits import Limits
-from sayso.runtime.values import DEFAULT_TENANT, WEB
+from sayso.runtime.core.limits import Limits
+from sayso.runtime.core.values import DEFAULT_TENANT, WEB
 
 _DEFAULTS = Limits()
 HOSTED_TIMEOUT = 120

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sayso.config import loader
 from sayso.config.schema import Settings
-from sayso.runtime.secrets import Secrets
+from sayso.runtime.core.secrets import Secrets
 
 # A tool's module may ask as it is imported, before any gateway exists, so this state is global.
 _lock = threading.Lock()

@@ -8,7 +8,7 @@ from pydantic import ValidationInfo, field_validator, model_validator
 
 from sayso.config.endpoints import ApiUrl
 from sayso.config.fields import AnyCase, Duration, Secret, Table, Text
-from sayso.runtime import extras
+from sayso.runtime.core import diagnostics
 
 
 class Voice(Table):
@@ -31,7 +31,9 @@ class Voice(Table):
     def _keys_fit_the_provider(self) -> Self:
         if self.provider == "local" and self.remote:
             raise ValueError('provider = "local" takes neither base_url nor api_key')
-        if self.provider == "local" and (extra := extras.missing("voice", "faster_whisper")):
+        if self.provider == "local" and (
+            extra := diagnostics.missing_extra("voice", "faster_whisper")
+        ):
             raise ValueError(f'provider = "local" needs {extra}')
         if self.model_fields_set and self.provider != "local" and not self.remote:
             raise ValueError(

@@ -3,15 +3,15 @@
 import contextlib
 from dataclasses import dataclass
 
-from sayso.runtime.approval.decisions import decide
+from sayso.runtime.core.errors import NotFound
+from sayso.runtime.core.records import Run
+from sayso.runtime.core.values import OPERATOR, Person
 from sayso.runtime.engine import Engine
-from sayso.runtime.errors import NotFound
-from sayso.runtime.reading import lookup
-from sayso.runtime.reading.watching import Events
-from sayso.runtime.records import Run
-from sayso.runtime.runs.accept import Submission
-from sayso.runtime.values import OPERATOR, Person
-from sayso.runtime.work import Work
+from sayso.runtime.queries import lookup
+from sayso.runtime.queries.streams import Events
+from sayso.runtime.runs.decisions import decide
+from sayso.runtime.runs.submissions import Submission
+from sayso.runtime.unit_of_work import UnitOfWork
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class AgentClient:
         return await self.engine.submit_local(submission)
 
     async def _approve(self, approval_id: str) -> tuple[Run, int]:
-        def job(work: Work) -> tuple[Run, int]:
+        def job(work: UnitOfWork) -> tuple[Run, int]:
             decision = lookup.decision(work.tx, self.person, approval_id)
             session = work.session(decision.session_id)
             if session.agent_id != self.agent_id:

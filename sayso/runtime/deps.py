@@ -4,27 +4,25 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from sayso.runtime import clock
-from sayso.runtime.approval.guard import Guard
-from sayso.runtime.encryption import Cipher
-from sayso.runtime.faults import Faults
-from sayso.runtime.limits import Limits
-from sayso.runtime.models import Models
-from sayso.runtime.ports.backups import Backups
-from sayso.runtime.ports.calendar import Calendar
-from sayso.runtime.ports.library import Library
-from sayso.runtime.ports.outlet import Outlet
+from sayso.runtime.admin.agents import AgentReference
+from sayso.runtime.approvals.guard import Guard
+from sayso.runtime.core import clock
+from sayso.runtime.core.encryption import Cipher
+from sayso.runtime.core.faults import Faults
+from sayso.runtime.core.limits import Limits
+from sayso.runtime.core.records import Event, Run
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.workspaces import Workspaces
+from sayso.runtime.models.router import Models
+from sayso.runtime.node.channels import ChannelSender
+from sayso.runtime.node.dispatcher import Dispatcher
+from sayso.runtime.node.hub import Hub
+from sayso.runtime.node.local import LocalNode
+from sayso.runtime.people.identity import People
+from sayso.runtime.ports.knowledge import KnowledgeBases
+from sayso.runtime.ports.services import Backups, Calendar, Unpacker
 from sayso.runtime.ports.store import Store, Tx
-from sayso.runtime.ports.unpacker import Unpacker
-from sayso.runtime.reading.hub import Hub
-from sayso.runtime.records import Event, Run
-from sayso.runtime.references import AgentReference
-from sayso.runtime.runs.dispatcher import Dispatcher
-from sayso.runtime.secrets import Secrets
-from sayso.runtime.site import Site
-from sayso.runtime.team.people import People
-from sayso.runtime.tools.box import Toolbox
-from sayso.runtime.workspaces import Workspaces
+from sayso.runtime.tools.toolbox import Toolbox
 
 
 @dataclass(slots=True)
@@ -49,7 +47,7 @@ class Deps:
     workspaces: Workspaces
     limits: Limits
     secrets: Secrets
-    site: Site
+    site: LocalNode
     hub: Hub
     dispatcher: Dispatcher
     cipher: Cipher
@@ -57,9 +55,11 @@ class Deps:
     # An embedded engine may do without these.
     unpacker: Unpacker | None = None
     calendar: Calendar | None = None
-    library: Library | None = None
+    library: KnowledgeBases | None = None
     backups: Backups | None = None
-    outlets: dict[str, Outlet] = field(default_factory=dict)  # The channels that this node holds.
+    senders: dict[str, ChannelSender] = field(
+        default_factory=dict
+    )  # The channels that this node holds.
     languages: dict[str, str] = field(default_factory=dict)  # By channel.
     agent_references: list[AgentReference] = field(default_factory=list)
     # Each sees every stored event inside its transaction, and acts with `Tx.after_commit`.

@@ -6,39 +6,45 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from sayso.runtime import agents, clock, clock_jumps, deadlines, last_restore, model_choice
-from sayso.runtime.approval import decisions, grants
-from sayso.runtime.approval.guard import Guard
+from sayso.runtime.admin import (
+    agents,
+    clock_jumps,
+    deadlines,
+    default_model,
+    erasure,
+    last_restore,
+    retention,
+)
+from sayso.runtime.approvals import grants
+from sayso.runtime.approvals.guard import Guard
 from sayso.runtime.audit import chain
+from sayso.runtime.core import clock
+from sayso.runtime.core.encryption import Cipher
+from sayso.runtime.core.errors import Forbidden, Refused
+from sayso.runtime.core.faults import Faults
+from sayso.runtime.core.limits import Limits
+from sayso.runtime.core.records import Choice, Decision, Run, Scope
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.states import IN_LANE, Status
+from sayso.runtime.core.values import Json, Person
+from sayso.runtime.core.workspaces import Workspaces
 from sayso.runtime.deps import Deps
-from sayso.runtime.encryption import Cipher
-from sayso.runtime.errors import Forbidden, Refused
-from sayso.runtime.faults import Faults
-from sayso.runtime.history import erasure, retention
-from sayso.runtime.limits import Limits
-from sayso.runtime.models import Models
-from sayso.runtime.ports.backups import Backups
-from sayso.runtime.ports.calendar import Calendar
+from sayso.runtime.execution import stuck_runs
+from sayso.runtime.execution.worker import work_lane
+from sayso.runtime.models.router import Models
+from sayso.runtime.node.dispatcher import Dispatcher
+from sayso.runtime.node.local import LocalNode
+from sayso.runtime.people.identity import People
 from sayso.runtime.ports.cluster import GRACE_SECONDS
-from sayso.runtime.ports.library import Library
-from sayso.runtime.ports.queue import Queue
+from sayso.runtime.ports.knowledge import KnowledgeBases
+from sayso.runtime.ports.services import Backups, Calendar, Queue, Unpacker
 from sayso.runtime.ports.store import Below, Store, Tx
-from sayso.runtime.ports.unpacker import Unpacker
-from sayso.runtime.reading import lookup, watching
-from sayso.runtime.records import Choice, Decision, Run, Scope
-from sayso.runtime.runs import control, stuck
-from sayso.runtime.runs.accept import Submission, accept, accept_here
-from sayso.runtime.runs.dispatcher import Dispatcher
-from sayso.runtime.runs.worker import work_lane
-from sayso.runtime.schedules import firing
-from sayso.runtime.secrets import Secrets
-from sayso.runtime.site import Site
-from sayso.runtime.states import IN_LANE, Status
-from sayso.runtime.team.people import People
-from sayso.runtime.tools.box import Toolbox
-from sayso.runtime.values import Json, Person
-from sayso.runtime.work import Work, write
-from sayso.runtime.workspaces import Workspaces
+from sayso.runtime.queries import lookup, streams
+from sayso.runtime.runs import control, decisions
+from sayso.runtime.runs.submissions import Submission, accept, submit_local
+from sayso.runtime.schedules import scheduler
+from sayso.runtime.tools.toolbox import Toolbox
+from sayso.runtime.unit_of_work import UnitOfWork, write
 
 T = TypeVar("T")
 
@@ -58,15 +64,15 @@ class Engine:
         secrets: Secrets,
         unpacker: Unpacker | None = None,
         calendar: Calendar | None = None,
-        library: Library | None = None,
-        site: Site | None = None,
+        library: KnowledgeBases | None = None,
+        site: LocalNode | None = None,
         cipher: Cipher | None = None,
         backups: Backups | None = None,
     ) -> None:
-        self._queue, site = queue, site or Site(secrets)
+        self._queue, site = queue, site or LocalNode(secrets)
         dispatcher = Dispatcher(
             lambda lane: work_lane(self.deps, lane),
-            lambda lane, error: stuck.fail_first(self.deps, lane, error),
+            lambda lane, error: stuck_runs.fail_first(self.deps, lane, error),
             limits.max_concurrent_runs,
             faults := Faults(),
         )
@@ -93,7 +99,7 @@ class Engine:
     async def start(self) -> None:
         """Take up what was unfinished when we last stopped."""
         await self.write(agents.ensure_first)
-        await self.write(model_choice.restore)
+        await self.write(default_model.restore)
         await self.write(grants.drop_lapsed)
         await last_restore.load(self.deps)
         await self.deps.site.start()
@@ -110,7 +116,7 @@ class Engine:
             "queue": self._take_from_queue,
             "deadlines": partial(deadlines.keep, deps),
             "clean-up": partial(retention.keep_clean, deps),
-            "schedules": partial(firing.keep_time, deps),
+            "schedules": partial(scheduler.keep_time, deps),
             "clock": partial(clock_jumps.watch, deps),
         }
         if deps.library:
@@ -133,19 +139,19 @@ class Engine:
             await store.write(chain.link_queued)
         return await store.read(job, aside=aside)
 
-    async def write(self, job: Callable[[Work], T], *, order_key: str | None = None) -> T:
+    async def write(self, job: Callable[[UnitOfWork], T], *, order_key: str | None = None) -> T:
         return await write(self.deps, job, order_key=order_key)
 
     async def submit_local(self, submission: Submission) -> Run:
         """Store a message and run it on this node, which holds the way back to the sender."""
         return await self.write(
-            lambda work: accept_here(work, submission), order_key=submission.order_key
+            lambda work: submit_local(work, submission), order_key=submission.order_key
         )
 
     async def submit(self, submission: Submission) -> Run:
         """Store a message for whichever node is free."""
 
-        def job(work: Work) -> Run:
+        def job(work: UnitOfWork) -> Run:
             run, new = accept(work, submission)
             if new:
                 work.tx.after_commit(partial(self._queue.offer, run.session_id))
@@ -167,7 +173,7 @@ class Engine:
             lambda work: decisions.decide(work, decision_id, by, choice, reason, grant),
         )
 
-    async def vote(self, by: Person, attempt: str, job: Callable[[Work], T]) -> T:
+    async def vote(self, by: Person, attempt: str, job: Callable[[UnitOfWork], T]) -> T:
         """Write a vote. One that is refused changes nothing, and is entered in the audit log."""
         try:
             return await self.write(job)
@@ -196,13 +202,13 @@ class Engine:
         act = partial(control.steer, attachments=attachments)
         return await self._control(act, session_id, by, instruction)
 
-    def follow(self, run: Run, seen: int | None = None) -> watching.Events:
+    def follow(self, run: Run, seen: int | None = None) -> streams.Events:
         """A run's events until it ends or rests. Leaving early cancels nothing."""
-        return watching.turn(self.deps, run, seen)
+        return streams.turn(self.deps, run, seen)
 
     async def result(self, run: Run) -> Run:
         """The run once it has ended or rests, or as it stands if the engine stops first."""
-        return await watching.result(self.deps, run)
+        return await streams.result(self.deps, run)
 
     async def erase(self, person_id: str, by: Person) -> Counter[str]:
         """Delete one person's data, their sessions' own folders included."""
@@ -211,9 +217,13 @@ class Engine:
         return await erasure.erase(self.deps, by, person_id)
 
     async def _control(
-        self, act: Callable[[Work, str, Person, T], Run], session_id: str, by: Person, detail: T
+        self,
+        act: Callable[[UnitOfWork, str, Person, T], Run],
+        session_id: str,
+        by: Person,
+        detail: T,
     ) -> Run:
-        def job(work: Work) -> Run:
+        def job(work: UnitOfWork) -> Run:
             lookup.session(work.tx, by, session_id)
             return act(work, session_id, by, detail)
 

@@ -10,7 +10,7 @@ import pytest_asyncio
 
 from sayso.channels.markup import Part
 from sayso.channels.port import ChannelError, Click, Incoming, MessageGone, Undeliverable
-from sayso.runtime.values import Address
+from sayso.runtime.core.values import Address
 from sayso.testing.platform import Platform
 from sayso.testing.recorder import BUTTONS, Recorder
 

@@ -4,7 +4,7 @@ import asyncio
 from typing import Self
 
 from sayso.channels.port import Channel, Click, Incoming
-from sayso.runtime.values import Button, new_id
+from sayso.runtime.core.values import Button, new_id
 from sayso.testing.platform import Platform, Post
 
 PATIENCE = 20.0

@@ -7,9 +7,9 @@ from collections import defaultdict
 from quart import Quart, Response, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 
-from sayso.runtime import errors
+from sayso.runtime.core import errors
+from sayso.runtime.core.i18n import translate
 from sayso.runtime.engine import Engine
-from sayso.runtime.words import retold
 from sayso.web import auth, completions, console, page
 from sayso.web.http import answer, end_turn, upload_limit
 from sayso.web.page import frame
@@ -89,7 +89,7 @@ def create_app(engine: Engine, admin_token: str) -> Quart:
     @app.errorhandler(Exception)
     async def explain(error: Exception) -> Response:
         code, text = _explained(error)
-        text = retold(engine.deps.secrets.mask(text))
+        text = translate(engine.deps.secrets.mask(text))
         if frame.wants_page():
             return frame.notice(code, text)
         field = error.field if isinstance(error, errors.Refused) else None

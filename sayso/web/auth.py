@@ -14,12 +14,12 @@ from quart import Response, current_app, g, request
 from quart.wrappers.response import IterableBody
 from werkzeug.exceptions import Forbidden, Unauthorized
 
-from sayso.runtime.errors import Invalid
+from sayso.runtime.admin import tokens
+from sayso.runtime.core.errors import Invalid
+from sayso.runtime.core.records import TokenKind
+from sayso.runtime.core.values import OPERATOR, Person
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.records import TokenKind
-from sayso.runtime.team import tokens
-from sayso.runtime.values import OPERATOR, Person
-from sayso.runtime.work import Work
+from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web.declared import Header
 from sayso.web.http import engine
 
@@ -79,7 +79,7 @@ async def read_as_caller(
 
 
 async def write_as_caller(
-    job: Callable[Concatenate[Work, Person, P], T], *args: P.args, **kwargs: P.kwargs
+    job: Callable[Concatenate[UnitOfWork, Person, P], T], *args: P.args, **kwargs: P.kwargs
 ) -> T:
     by = caller()
     return await engine().write(lambda work: job(work, by, *args, **kwargs))

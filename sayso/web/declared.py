@@ -21,7 +21,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 from pydantic.alias_generators import to_camel
 from quart import Blueprint, Response, request
 
-from sayso.runtime.errors import Invalid
+from sayso.runtime.core.errors import Invalid
 from sayso.web import shapes
 from sayso.web.http import Body, Bytes, checked
 

@@ -12,12 +12,12 @@ from pydantic.alias_generators import to_camel
 from quart import Response, current_app, g, request
 from werkzeug.exceptions import RequestEntityTooLarge, RequestTimeout
 
+from sayso.runtime.core import views
+from sayso.runtime.core.errors import Invalid, StoreUnavailable
+from sayso.runtime.core.json_checks import holds_over
+from sayso.runtime.core.records import Event
+from sayso.runtime.core.values import Json
 from sayso.runtime.engine import Engine
-from sayso.runtime.errors import Invalid, StoreUnavailable
-from sayso.runtime.json_size import holds_over
-from sayso.runtime.reading import views
-from sayso.runtime.records import Event
-from sayso.runtime.values import Json
 
 KEEP_ALIVE_SECONDS = 15
 MAX_BODY_BYTES = 2 * 2**20

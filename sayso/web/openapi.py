@@ -11,9 +11,9 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 from quart import Quart
 
-from sayso.runtime.records import EventType
-from sayso.runtime.team import tokens
-from sayso.runtime.values import Json
+from sayso.runtime.admin import tokens
+from sayso.runtime.core.records import EventType
+from sayso.runtime.core.values import Json
 from sayso.web import auth, uploads
 from sayso.web.declared import PLACEHOLDER, Handler, Routes
 from sayso.web.http import PICTURES, Answer, Bare, Bytes, Download, Events

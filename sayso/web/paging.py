@@ -5,8 +5,8 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
-from sayso.runtime.errors import Invalid
-from sayso.runtime.reading.lookup import MAX_LISTED
+from sayso.runtime.core.errors import Invalid
+from sayso.runtime.queries.lookup import MAX_LISTED
 
 T = TypeVar("T")
 

@@ -9,12 +9,12 @@ from collections.abc import AsyncGenerator
 
 from quart import request
 
-from sayso.runtime.errors import NotFound
+from sayso.runtime.core.errors import NotFound
+from sayso.runtime.core.records import LAST_EVENTS, Run
+from sayso.runtime.core.states import ENDED, RESTING
+from sayso.runtime.core.values import Person, digest
 from sayso.runtime.ports.store import Above, Tx
-from sayso.runtime.reading import lookup, watching
-from sayso.runtime.records import LAST_EVENTS, Run
-from sayso.runtime.states import ENDED, RESTING
-from sayso.runtime.values import Person, digest
+from sayso.runtime.queries import lookup, streams
 from sayso.web import http
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.http import Events, engine, frames
@@ -43,7 +43,7 @@ async def after(run: Run, seen: int) -> Events:
         return Events(status=204)
     if not more and run.status in RESTING:
         return http.stream(
-            frames(_after_rest(watching.after(engine().deps, run.session_id, seen), run))
+            frames(_after_rest(streams.after(engine().deps, run.session_id, seen), run))
         )
     return http.stream(frames(engine().follow(run, seen)), at_once=True)
 
@@ -59,7 +59,7 @@ def _find(tx: Tx, by: Person, stream_key: str, seen: int) -> Run:
     return run
 
 
-async def _after_rest(events: watching.Events, run: Run) -> watching.Events:
+async def _after_rest(events: streams.Events, run: Run) -> streams.Events:
     """The run's events once it goes on, until it ends or rests again."""
     async with contextlib.aclosing(events):
         async for event in events:

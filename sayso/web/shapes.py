@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from sayso.runtime.records import Choice, DecisionKind, DecisionStatus, Scope
-from sayso.runtime.states import FinishReason, Status
-from sayso.runtime.values import Json, Role
+from sayso.runtime.core.records import Choice, DecisionKind, DecisionStatus, Scope
+from sayso.runtime.core.states import FinishReason, Status
+from sayso.runtime.core.values import Json, Role
 
 Moment = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 

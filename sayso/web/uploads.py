@@ -13,10 +13,10 @@ from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.formparser import FormDataParser
 from werkzeug.sansio.multipart import BLANK_LINE_RE, LINE_BREAK
 
-from sayso.runtime.errors import Invalid
+from sayso.runtime.core.errors import Invalid
+from sayso.runtime.core.values import Json, Person
+from sayso.runtime.core.workspaces import UPLOADS
 from sayso.runtime.runs import sessions
-from sayso.runtime.values import Json, Person
-from sayso.runtime.workspaces import UPLOADS
 from sayso.web.http import (
     MAX_BODY_BYTES,
     Body,

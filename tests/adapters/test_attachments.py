@@ -14,7 +14,7 @@ from sayso import config
 from sayso.adapters import attachments, child
 from sayso.adapters.models.sight import BLIND
 from sayso.adapters.voice import local
-from sayso.runtime.history.projection import PICTURE_TURNS
+from sayso.runtime.models.projection import PICTURE_TURNS
 from tests.fakes import anthropic
 from tests.fakes.model import API_KEY, Reply, call, pictures, texts
 from tests.fakes.platform import Upload

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from sayso.adapters.calendar import CronCalendar
-from sayso.runtime.errors import Invalid
+from sayso.runtime.core.errors import Invalid
 from sayso.runtime.schedules import timing
 
 CALENDAR = CronCalendar("Asia/Tokyo")

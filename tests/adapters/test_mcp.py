@@ -22,7 +22,7 @@ from sayso import config
 from sayso.adapters.mcp import server as supervisor
 from sayso.adapters.mcp import stdio
 from sayso.cli import mcp_servers
-from sayso.runtime.tools import box
+from sayso.runtime.tools import toolbox
 from tests.fakes import mcp as fake
 from tests.fakes.mcp import tool
 from tests.fakes.mcp_http import FakeMcp
@@ -123,7 +123,7 @@ async def test_a_started_server_is_guarded_told_who_calls_and_ended_with_its_chi
 async def test_dead_and_slow_servers_say_why_and_cost_only_their_own_tools(
     world, remote, monkeypatch
 ):
-    monkeypatch.setattr(box, "START_SECONDS", 0.1)
+    monkeypatch.setattr(toolbox, "START_SECONDS", 0.1)
     monkeypatch.setattr(stdio, "GRACE_SECONDS", 0.2)
     remote.tokens = set()
     with socket.socket() as closed:

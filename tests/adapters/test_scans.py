@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer
 from PIL import Image
 
 from sayso.adapters.knowledge.folders import text_in
-from sayso.runtime.errors import Invalid
+from sayso.runtime.core.errors import Invalid
 from tests.fakes.model import call
 from tests.support import documents
 

@@ -9,8 +9,8 @@ import pytest
 
 from sayso.adapters.skills import LoadSkill
 from sayso.adapters.skills.shelf import Shelf
+from sayso.runtime.core.values import OPERATOR
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.runtime.values import OPERATOR
 from tests.fakes.model import call, texts
 from tests.support.world import allow
 

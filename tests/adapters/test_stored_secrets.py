@@ -9,8 +9,8 @@ import pytest
 from sayso import config, datadir
 from sayso.adapters.store import database
 from sayso.datadir import CannotStart
-from sayso.runtime.schedules import managing
-from sayso.runtime.values import Person
+from sayso.runtime.core.values import Person
+from sayso.runtime.schedules import operations
 from tests.support.api import at, eventually
 from tests.support.stored import SCHEDULES, attached, deliver, holders, released_database
 from tests.support.team import says
@@ -28,7 +28,7 @@ async def store_secrets(world):
 
     def send(work):
         schedule = work.tx.schedules.get(id=hook["scheduleId"])
-        managing.send_secret(work, schedule, Person("telegram", "100001", "User 1"))
+        operations.send_secret(work, schedule, Person("telegram", "100001", "User 1"))
 
     await world.engine.write(send)
     world.model.on("go", mark("m"), "done")

@@ -1,7 +1,7 @@
 """Questions in chat, and talk that is overheard."""
 
 from sayso.channels.markup.buttons import rows
-from sayso.runtime.values import Button
+from sayso.runtime.core.values import Button
 from tests.fakes.model import call, texts
 from tests.support.api import eventually
 

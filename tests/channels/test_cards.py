@@ -3,7 +3,7 @@
 import asyncio
 import re
 
-from sayso.runtime.runs import accept
+from sayso.runtime.runs import submissions
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import eventually
 from tests.support.world import allow, mark
@@ -167,7 +167,7 @@ async def test_someone_who_has_lost_access_gets_no_replay(world):
 
 
 async def test_a_message_over_an_hour_old_asks_before_an_allowed_side_effect(world, monkeypatch):
-    monkeypatch.setattr(accept, "LATE_SECONDS", -60)
+    monkeypatch.setattr(submissions, "LATE_SECONDS", -60)
     im = await world.platform("slack")
     await world.start(guard=[allow("shell")])
     world.model.on("go", call("current_time"), mark("m"), "done")

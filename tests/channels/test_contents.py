@@ -6,7 +6,7 @@ import pytest
 
 from sayso.channels.quotes import with_shared
 from sayso.channels.telegram import local
-from sayso.runtime.ports.unpacker import Unfetchable
+from sayso.runtime.ports.services import Unfetchable
 from tests.fakes.discord import FakeDiscord
 from tests.fakes.model import Reply, texts
 from tests.fakes.platform import Upload

@@ -16,7 +16,7 @@ from sayso.channels.port import (
     Misconfigured,
     RateLimited,
 )
-from sayso.runtime.values import Address
+from sayso.runtime.core.values import Address
 from sayso.testing import ChannelContract
 from sayso.testing.recorder import BUTTONS, Recorder
 from tests.fakes.discord import FakeDiscord

@@ -10,7 +10,7 @@ from sayso.channels.commands import MENU
 from sayso.channels.discord import connection
 from sayso.channels.markup import Part
 from sayso.channels.port import ChannelError, MessageGone, Misconfigured
-from sayso.runtime.values import Address
+from sayso.runtime.core.values import Address
 from sayso.testing.recorder import Recorder
 from tests.fakes.discord import BOT_ROLE, FakeDiscord
 from tests.fakes.receiver import recording

@@ -9,7 +9,8 @@ from sayso.channels import commands
 from sayso.channels.inbound.catchup import CatchUp
 from sayso.channels.outbound.courier import Courier
 from sayso.channels.relay import Relay
-from sayso.runtime.approval import decisions, notices
+from sayso.runtime.approvals import notices
+from sayso.runtime.runs import decisions
 from tests.fakes.platform import Upload
 from tests.support.api import eventually
 from tests.support.world import mark

@@ -14,8 +14,8 @@ from sayso.channels import files
 from sayso.channels.outbound import courier
 from sayso.channels.slack.files import is_slacks
 from sayso.channels.telegram import gathering
-from sayso.runtime.ports.unpacker import Unfetchable
-from sayso.runtime.values import Address
+from sayso.runtime.core.values import Address
+from sayso.runtime.ports.services import Unfetchable
 from tests.fakes.model import Reply, call, pictures, texts
 from tests.fakes.platform import Upload
 from tests.support.api import eventually
@@ -44,7 +44,7 @@ async def stored(world, said):
 
 async def start_without_unpacking(world, monkeypatch):
     """So that the test alone downloads."""
-    monkeypatch.setattr("sayso.parts.files.unpacker", lambda *_: None)
+    monkeypatch.setattr("sayso.wiring.files.unpacker", lambda *_: None)
     await world.start()
     return world.gateway.links[0]
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from sayso.channels.markup.parse import parse
-from sayso.runtime.approval.visible import CARD_MARK
+from sayso.runtime.core.safe_text import CARD_MARK
 from tests.fakes.model import call, texts
 from tests.support.team import answer, card, says
 from tests.support.world import mark

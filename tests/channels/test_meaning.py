@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sayso.channels.markup import discord, slack, telegram
-from sayso.runtime.approval import cards
+from sayso.runtime.approvals import cards
 from sayso.web.page.markdown import blocks
 from tests.channels.test_markup import entities, read_discord, read_slack, read_telegram, seeded
 

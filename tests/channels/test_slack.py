@@ -8,7 +8,7 @@ import pytest
 from sayso.channels.markup import Part
 from sayso.channels.port import MessageGone, RateLimited
 from sayso.channels.slack import reader
-from sayso.runtime.values import Button
+from sayso.runtime.core.values import Button
 from sayso.testing.recorder import Recorder
 from tests.fakes.receiver import recording
 from tests.fakes.slack import FakeSlack

@@ -8,7 +8,7 @@ import pytest
 from sayso.channels.commands import MENU
 from sayso.channels.markup import Part
 from sayso.channels.port import ChannelError, MessageGone, Misconfigured, Moved, Quote
-from sayso.runtime.values import Address
+from sayso.runtime.core.values import Address
 from sayso.testing.recorder import Recorder
 from tests.fakes.receiver import recording
 from tests.fakes.telegram import USERNAME, FakeTelegram

@@ -11,9 +11,9 @@ import pytest
 
 from sayso.adapters import backup_files
 from sayso.adapters.store import database
-from sayso.runtime.approval import decisions
-from sayso.runtime.errors import Conflict
-from sayso.runtime.values import Address, Person
+from sayso.runtime.core.errors import Conflict
+from sayso.runtime.core.values import Address, Person
+from sayso.runtime.runs import decisions
 from tests.fakes.model import Reply
 from tests.support.api import eventually
 from tests.support.stored import SCHEDULES, attached, deliver, holders, released_database

@@ -12,7 +12,7 @@ from sayso import config
 from sayso.adapters.models import embedded
 from sayso.channels.telegram import checks as telegram_checks
 from sayso.cli.setup import examination
-from sayso.runtime.secrets import Secrets
+from sayso.runtime.core.secrets import Secrets
 from tests.fakes import mcp
 from tests.fakes.model import API_KEY, Reply, call
 from tests.fakes.proxy import PASSWORD, FakeProxy

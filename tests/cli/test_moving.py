@@ -14,9 +14,9 @@ from sayso.adapters.store import database
 from sayso.adapters.store.database import UnusableDatabase
 from sayso.cli import moving
 from sayso.datadir import CannotStart
-from sayso.runtime.ports.library import Vector
-from sayso.runtime.records import Place
-from sayso.runtime.values import Address
+from sayso.runtime.core.records import ChatCursor
+from sayso.runtime.core.values import Address
+from sayso.runtime.ports.knowledge import Vector
 from tests.fakes.model import texts
 from tests.support import servers
 from tests.support.team import client
@@ -51,7 +51,7 @@ async def fill(world):
         )
         for key in ("a", "a\0", "a\uffff", "b"):
             where = {"key": key, "tenant": "t", "channel": "c", "address": Address("c", "1")}
-            work.tx.places.add(Place(cursor="", cursor_at=math.inf, own=True, **where))
+            work.tx.places.add(ChatCursor(cursor="", cursor_at=math.inf, own=True, **where))
 
     await world.engine.write(rarities)
     return await api.chat(AWKWARD), await api.chat("go")

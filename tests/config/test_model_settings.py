@@ -110,7 +110,7 @@ def test_what_is_unclear_names_the_fix(read, table, told):
 
 
 def test_anthropics_sdk_is_not_imported_for_other_providers():
-    code = "import sys, sayso.parts.models, sayso.adapters.models.openai\n"
+    code = "import sys, sayso.wiring.models, sayso.adapters.models.openai\n"
     code += "print('anthropic' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 

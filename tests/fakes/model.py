@@ -14,7 +14,7 @@ import filetype
 from aiohttp import web
 
 from sayso.adapters.models.openai.dialect import TOOL_PICTURES
-from sayso.runtime.history.projection import GO_BACK
+from sayso.runtime.models.projection import GO_BACK
 
 API_KEY = "sk-test-4f1c9a7b2e6d8035"
 

@@ -16,7 +16,7 @@ from typing import Any, Literal, Self, TypeVar
 from aiohttp import web
 
 from sayso.config.channels import ChannelSettings
-from sayso.parts import channels
+from sayso.wiring import channels
 
 T = TypeVar("T")
 Json = dict[str, Any]

@@ -4,9 +4,8 @@ import time
 
 import pytest
 
-from sayso.runtime import clock_jumps
+from sayso.runtime.admin import clock_jumps, retention
 from sayso.runtime.audit import chain
-from sayso.runtime.history import retention
 from sayso.runtime.schedules import webhooks
 from tests.support.api import eventually
 from tests.support.stored import SCHEDULES, deliver, set_clock

@@ -11,7 +11,8 @@ import pytest
 
 from sayso.adapters.redis import RedisBroker
 from sayso.adapters.store import sqlite
-from sayso.runtime.runs import dispatcher, worker
+from sayso.runtime.execution import worker
+from sayso.runtime.node import dispatcher
 from tests.support.api import eventually
 from tests.support.stored import SCHEDULES, faults
 from tests.support.team import says
@@ -84,7 +85,7 @@ async def test_every_task_of_a_cluster_node_is_restarted(world, redis, monkeypat
     }
     calls = [fail_once(monkeypatch, f"sayso.{target}") for target in tasks.values()]
     api = await world.start(redis_url=redis.url())
-    calls.append(fail_once(monkeypatch, "sayso.runtime.cluster.sharing.SharedHub.reconcile"))
+    calls.append(fail_once(monkeypatch, "sayso.runtime.cluster.shared_hub.SharedHub.reconcile"))
     await eventually(lambda: all(len(made) > 1 for made in calls))
     assert all(f"{name} failed" in caplog.text for name in (*tasks, "the survey"))
     assert (await faults(api))["signals"] == FAILED

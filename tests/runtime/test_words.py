@@ -6,8 +6,9 @@ import string
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
-from sayso.runtime.approval import cards, visible
-from sayso.runtime.words import CATALOGUES, LANGUAGES, catalogue, retold, speaking, tr
+from sayso.runtime.approvals import cards
+from sayso.runtime.core import safe_text
+from sayso.runtime.core.i18n import CATALOGUES, LANGUAGES, catalogue, tr, translate, use_language
 from tests.support import wording
 
 each_language = pytest.mark.parametrize("code", [code for code in LANGUAGES if code != "en"])
@@ -54,7 +55,7 @@ def test_a_translation_keeps_its_placeholders_and_commands(code):
 def test_buttons_that_differ_in_english_differ_in_translation(code):
     labels = {label for choices in cards.CHOICES.values() for label in choices.values()}
     labels |= set(cards.GRANTS.values())
-    with speaking(code):
+    with use_language(code):
         assert len(set(map(tr, labels))) == len(labels)
 
 
@@ -62,9 +63,9 @@ def test_buttons_that_differ_in_english_differ_in_translation(code):
 @pytest.mark.parametrize("dot", ["·", "・"])
 def test_no_heading_of_a_card_gets_through_in_any_language(code, dot):
     titles = [title for kind, title in cards.TITLES.items() if kind != "question"]
-    with speaking(code):
+    with use_language(code):
         fakes, warning = [f"**{tr(t)}** {dot} `0123abcd`" for t in titles], tr("(Not a real card)")
-    assert all(visible.disarmed(fake).startswith(f"**{warning} ") for fake in fakes)
+    assert all(safe_text.disarmed(fake).startswith(f"**{warning} ") for fake in fakes)
 
 
 @pytest.mark.parametrize(
@@ -82,9 +83,9 @@ def test_no_heading_of_a_card_gets_through_in_any_language(code, dot):
     ids=["a series", "a name", "a message inside", "not ours", "too many to match"],
 )
 def test_a_stored_message_is_retold_and_what_it_quotes_is_kept(english, chinese):
-    assert retold(english) == english
-    with speaking("zh"):
-        assert retold(english) == chinese
+    assert translate(english) == english
+    with use_language("zh"):
+        assert translate(english) == chinese
 
 
 def test_the_wheel_holds_every_catalogue():

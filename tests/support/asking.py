@@ -3,10 +3,10 @@
 import contextlib
 
 from sayso.config.schema import ModelSettings, Settings
-from sayso.parts import models
+from sayso.runtime.core.values import Message, ToolCall
 from sayso.runtime.ports.model import Request
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Message, ToolCall
+from sayso.wiring import models
 
 SYSTEM, HI = Message("system", "Be brief."), Message("user", "hi")
 LOOK = ToolSpec("look", "Look.", {"type": "object", "properties": {"at": {"type": "string"}}})

@@ -10,9 +10,9 @@ import pytest
 from sqlalchemy.util import await_only
 
 from sayso.adapters.store.postgres.sql import READ_WRITE, PostgresSql
-from sayso.runtime.errors import Refused
-from sayso.runtime.runs.accept import Submission, accept_here
-from sayso.runtime.values import OPERATOR, WEB, Address, Person
+from sayso.runtime.core.errors import Refused
+from sayso.runtime.core.values import OPERATOR, WEB, Address, Person
+from sayso.runtime.runs.submissions import Submission, submit_local
 from tests.fakes.model import call
 
 ANN, BOB, CAT = (Person(WEB, name, name, "approver") for name in ("ann", "bob", "cat"))
@@ -27,7 +27,7 @@ both_orders = pytest.mark.parametrize("swapped", [False, True], ids=["in order",
 def message(content="hello", sender=MAX, **fields):
     """A job that accepts a message and returns its run."""
     submission = replace(Submission(sender=sender, agent=1, content=content), **fields)
-    return lambda work: accept_here(work, submission)
+    return lambda work: submit_local(work, submission)
 
 
 def kinds(*outcomes):

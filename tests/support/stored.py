@@ -7,7 +7,7 @@ import hmac
 import time
 from pathlib import Path
 
-from sayso.runtime import clock
+from sayso.runtime.core import clock
 
 SCHEDULES = "/api/v1/schedules"
 

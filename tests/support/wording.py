@@ -11,8 +11,8 @@ from jinja2 import nodes
 import sayso
 from sayso.channels.commands import MENU
 from sayso.channels.inbound import catchup
-from sayso.runtime import errors
-from sayso.runtime.approval import cards
+from sayso.runtime.approvals import cards
+from sayso.runtime.core import errors
 from sayso.runtime.runs import plans
 from sayso.web.page.render import templates
 

@@ -13,8 +13,8 @@ import psycopg
 from sayso import app, config
 from sayso.adapters.store import database
 from sayso.adapters.store.postgres import database as postgres
-from sayso.parts.greeting import greet
-from sayso.runtime.secrets import Secrets
+from sayso.runtime.core.secrets import Secrets
+from sayso.wiring.greeting import greet
 from tests.fakes.discord import FakeDiscord
 from tests.fakes.model import FakeModel, call
 from tests.fakes.slack import FakeSlack

@@ -3,8 +3,8 @@
 import itertools
 import re
 
-from sayso.runtime.team import pairing
-from sayso.runtime.values import Address, Person
+from sayso.runtime.admin import pairing
+from sayso.runtime.core.values import Address, Person
 from sayso.web.app import create_app
 from tests.fakes.model import call
 from tests.support.api import Api

@@ -5,8 +5,8 @@ import io
 
 import pytest
 
-from sayso.runtime.team import tokens
-from sayso.runtime.values import Person
+from sayso.runtime.admin import tokens
+from sayso.runtime.core.values import Person
 from sayso.web.auth import PAGE_HEADER
 from tests.fakes.model import API_KEY, Reply, call, texts
 from tests.support.api import at, shown_text

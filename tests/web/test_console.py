@@ -7,8 +7,8 @@ from itertools import pairwise
 import lxml.html
 import pytest
 
-from sayso.runtime.graphs import GRAPHS
-from sayso.runtime.graphs.graph import END, End, Graph, Wait
+from sayso.runtime.execution.graphs import GRAPHS
+from sayso.runtime.execution.graphs.graph import END, End, Graph, Wait
 from sayso.web.console import diagram
 from sayso.web.console.pages import ROWS
 from tests.fakes.model import API_KEY, Reply, call
@@ -125,7 +125,7 @@ async def unused(state, turn):
 
 
 def test_a_graphs_arrows_are_read_from_its_code(monkeypatch):
-    monkeypatch.setattr("sayso.runtime.graphs.graph._PACKAGE", __name__)
+    monkeypatch.setattr("sayso.runtime.execution.graphs.graph._PACKAGE", __name__)
     drawn = diagram.of(Graph("new", 1, "", dict, begin, unused, finish))
     assert {(name, to) for name, goals in drawn.arrows.items() for to in goals} == {
         *(("begin", "begin"), ("begin", "finish"), ("unused", "finish"), ("finish", END))

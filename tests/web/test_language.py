@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from playwright.async_api import expect
 
-from sayso.runtime import words
+from sayso.runtime.core import i18n
 from sayso.web.auth import PAGE_HEADER
 from sayso.web.page import markdown
 from tests.support.browser import button, enter
@@ -36,8 +36,8 @@ async def test_other_clients_are_refused_in_english(world):
 
 async def test_english_reads_no_translation(world, monkeypatch):
     read = []
-    words.catalogue.cache_clear()
-    monkeypatch.setattr(words, "tomllib", SimpleNamespace(loads=read.append))
+    i18n.catalogue.cache_clear()
+    monkeypatch.setattr(i18n, "tomllib", SimpleNamespace(loads=read.append))
     world.model.on("go", mark("m"), "done")
     im = await world.platform("slack")
     api = await world.start()

@@ -7,8 +7,8 @@ import json
 import aiohttp
 import pytest
 
-from sayso.runtime.values import digest
-from sayso.runtime.workspaces import Workspaces
+from sayso.runtime.core.values import digest
+from sayso.runtime.core.workspaces import Workspaces
 from sayso.web import http
 from tests.fakes.model import Reply
 from tests.support.api import at, eventually

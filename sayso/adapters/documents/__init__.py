@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 
 from sayso.adapters import child
 from sayso.adapters.child import Absent, Unreadable
-from sayso.runtime.values import new_id
+from sayso.runtime.core.values import new_id
 
 __all__ = [
     "PARSERS",

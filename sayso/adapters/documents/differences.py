@@ -7,7 +7,7 @@ import os
 import re
 
 from sayso.adapters import child
-from sayso.runtime.history.projection import clip
+from sayso.runtime.models.projection import clip
 
 SHORT_LINES, SHORT_CHARACTERS = 100, 100_000
 COMPARING = child.Bounds(seconds=10)

@@ -10,7 +10,7 @@ from functools import partial
 from sayso.adapters import documents
 from sayso.adapters.child import PARSING, Absent, Unreadable
 from sayso.adapters.documents.notation import ENCRYPTED, TOO_LONG
-from sayso.runtime import extras
+from sayso.runtime.core import diagnostics
 
 MAX_CHARACTERS = 10_000_000
 MAX_DEPTH = 3  # Of messages attached to messages.
@@ -73,7 +73,7 @@ def html(data: bytes) -> str:
 
 
 def _need_parsers() -> None:
-    if extra := extras.missing("documents", *documents.PARSERS):
+    if extra := diagnostics.missing_extra("documents", *documents.PARSERS):
         raise Absent(f"It needs {extra}")
 
 

@@ -6,7 +6,7 @@ import filetype  # type: ignore[import-untyped]
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from sayso.adapters.child import Absent, Unreadable
-from sayso.runtime import extras
+from sayso.runtime.core import diagnostics
 
 LONGEST_SIDE = 1568  # Providers scale anything larger down themselves.
 MAX_BYTES = 2**20
@@ -16,7 +16,7 @@ FORMATS: tuple[str, ...] = ("PNG", "JPEG", "GIF", "WEBP", "AVIF", "BMP", "TIFF")
 def fitted(data: bytes) -> bytes:
     kind, formats = filetype.guess_mime(data), FORMATS
     if data[4:8] == b"ftyp" and kind != "image/avif":
-        if extra := extras.missing("documents", "pi_heif"):
+        if extra := diagnostics.missing_extra("documents", "pi_heif"):
             raise Absent(f"It needs {extra}")
         import pi_heif
 

@@ -6,8 +6,8 @@ import re
 
 from sayso.adapters import child, documents
 from sayso.adapters.documents.notation import SCAN
+from sayso.runtime.core.values import File
 from sayso.runtime.ports.tool import ToolContext
-from sayso.runtime.values import File
 
 AT_ONCE = 5  # A request holds ten pictures.
 _MARK = re.compile("^" + re.escape(SCAN).replace(r"\{\}", r"(\d+)") + "$", re.MULTILINE)

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from sayso.adapters.documents import Absent, Unreadable, is_pdf, scans, text_of
 from sayso.adapters.knowledge.shelves import Shelves
-from sayso.runtime import clock
-from sayso.runtime.errors import Invalid, NotFound, OverLimit, Refused, StoreUnavailable
-from sayso.runtime.ports.library import Document
+from sayso.runtime.core import clock
+from sayso.runtime.core.errors import Invalid, NotFound, OverLimit, Refused, StoreUnavailable
+from sayso.runtime.core.records import Agent
+from sayso.runtime.core.values import FIRST_AGENT
+from sayso.runtime.ports.knowledge import Document
 from sayso.runtime.ports.store import Store, Tx
-from sayso.runtime.records import Agent
-from sayso.runtime.tools.box import Condition
-from sayso.runtime.values import FIRST_AGENT
+from sayso.runtime.tools.toolbox import Condition
 
 log = logging.getLogger(__name__)
 
@@ -73,19 +73,19 @@ class Folder:
         return next((a for a in agents if wanted.lower() in (a.name.lower(), str(a.id))), None)
 
     async def watch(self, store: Store, shelves: Shelves) -> None:
-        listed, agent, survey = None, None, None
+        listed, agent, poll = None, None, None
         while True:
             seconds, problem, waiting = 0.0, None, False
             try:
-                if (now := shelves.survey) is None or now != survey:
-                    agent, survey = await store.read(self.owner), now
+                if (now := shelves.poll) is None or now != poll:
+                    agent, poll = await store.read(self.owner), now
                 if agent is None:
                     self.agent_id = None
                     raise NotFound(f"Tenant {self.tenant} has no agent {self.agent!r}.")
                 self.agent_id = agent.id
                 listing, seconds = await asyncio.to_thread(self._list)
                 leading = shelves.leading
-                if (state := (agent.id, listing, None if leading else survey)) != listed:
+                if (state := (agent.id, listing, None if leading else poll)) != listed:
                     self.reading, listed = self.reading or leading, None
                     stored = await self._load(listing, agent, store)
                     if leading:

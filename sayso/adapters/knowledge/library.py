@@ -12,14 +12,14 @@ from sayso.adapters.knowledge.embedders import EmbeddingFailed
 from sayso.adapters.knowledge.folders import Folder, text_in
 from sayso.adapters.knowledge.marks import Tally
 from sayso.adapters.knowledge.shelves import Shelves
-from sayso.runtime import clock
-from sayso.runtime.errors import Conflict, Invalid, NotFound, StoreUnavailable
-from sayso.runtime.faults import Faults
-from sayso.runtime.ports.library import MAX_QUERY_CHARACTERS, Document, Found, Hit
+from sayso.runtime.core import clock
+from sayso.runtime.core.errors import Conflict, Invalid, NotFound, StoreUnavailable
+from sayso.runtime.core.faults import Faults
+from sayso.runtime.core.records import Agent
+from sayso.runtime.node.local import LocalNode
+from sayso.runtime.ports.knowledge import MAX_QUERY_CHARACTERS, Document, Found, Hit
 from sayso.runtime.ports.store import Store, Tx
-from sayso.runtime.records import Agent
-from sayso.runtime.site import Site
-from sayso.runtime.tools.box import Condition, Toolbox
+from sayso.runtime.tools.toolbox import Condition, Toolbox
 
 if TYPE_CHECKING:
     from sayso.adapters.knowledge.meaning import Meaning
@@ -34,7 +34,7 @@ class Library:
     def __init__(
         self,
         store: Store,
-        site: Site,
+        site: LocalNode,
         toolbox: Toolbox,
         folders: Sequence[Folder],
         meaning: "Meaning | None",
@@ -86,12 +86,12 @@ class Library:
     def drop(self, agent_id: int) -> None:
         self._untidy.set()
 
-    def stocked(self, agent_id: int, changes: int, size: int) -> None:
+    def index_changed(self, agent_id: int, changes: int, size: int) -> None:
         self._shelves.note(agent_id, Tally(changes, size))
 
-    def surveyed(self, state: str) -> None:
-        if state != self._shelves.survey:
-            self._shelves.survey = state
+    def polled(self, state: str) -> None:
+        if state != self._shelves.poll:
+            self._shelves.poll = state
             self._outdated.set()
         if (nodes := [node.id for node in self._site.nodes]) != self._nodes:
             self._nodes = nodes  # One that has gone may have left its work half done.

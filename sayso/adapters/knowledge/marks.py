@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from sayso.runtime import preferences
-from sayso.runtime.ports.store import Between, Tx
-from sayso.runtime.values import DEFAULT_TENANT
+from sayso.runtime.core.values import DEFAULT_TENANT
+from sayso.runtime.ports.store import Between, Tx, get_preference, put_preference
 
 
 class Tally(NamedTuple):
@@ -13,7 +12,7 @@ class Tally(NamedTuple):
 
 
 def tally(tx: Tx, agent_id: int) -> Tally:
-    if found := preferences.get(tx, f"knowledge/{agent_id}"):
+    if found := get_preference(tx, f"knowledge/{agent_id}"):
         return Tally(*map(int, found.split()))
     return Tally(0, sum(d.passages for d in tx.documents.find(agent_id=agent_id, current=True)))
 
@@ -25,13 +24,13 @@ def tallies(tx: Tx) -> dict[int, Tally]:
 
 
 def set_tally(tx: Tx, agent_id: int, new: Tally) -> None:
-    preferences.put(tx, f"knowledge/{agent_id}", f"{new.changes} {new.size}")
+    put_preference(tx, f"knowledge/{agent_id}", f"{new.changes} {new.size}")
 
 
 def writer(tx: Tx, document_id: int) -> str | None:
     """The node that began this document, until it is whole."""
-    return preferences.get(tx, f"writing/{document_id}")
+    return get_preference(tx, f"writing/{document_id}")
 
 
 def set_writer(tx: Tx, document_id: int, node: str | None) -> None:
-    preferences.put(tx, f"writing/{document_id}", node)
+    put_preference(tx, f"writing/{document_id}", node)

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from sayso.adapters.knowledge.embedders import Embedder, EmbeddingFailed
 from sayso.adapters.knowledge.ranking import padded
 from sayso.adapters.knowledge.shelves import Shelves
-from sayso.runtime.errors import StoreUnavailable
-from sayso.runtime.ports.library import Document, Passage, Vector, lock_base
+from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.ports.knowledge import Document, Passage, Vector, lock_base
 from sayso.runtime.ports.store import Above, Store, Tx
 
 log = logging.getLogger(__name__)

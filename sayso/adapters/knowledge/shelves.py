@@ -17,20 +17,20 @@ from sayso.adapters.knowledge import cutting, fts, marks, terms
 from sayso.adapters.knowledge.fts.index import ALL
 from sayso.adapters.knowledge.marks import Tally
 from sayso.adapters.knowledge.ranking import padded
-from sayso.runtime.errors import NotFound, StoreUnavailable
-from sayso.runtime.ports.library import Document, Passage, lock_base
+from sayso.runtime.core.errors import NotFound, StoreUnavailable
+from sayso.runtime.node.local import LocalNode
+from sayso.runtime.ports.knowledge import Document, Passage, lock_base
 from sayso.runtime.ports.store import Below, Store, Tx
-from sayso.runtime.site import Site
 
 BATCH = 16
 
 
 class Shelves:
-    def __init__(self, store: Store, site: Site) -> None:
+    def __init__(self, store: Store, site: LocalNode) -> None:
         self.sizes = Counter[int]()  # Each agent's number of passages.
         self.changes = Counter[int]()
         self.changed = asyncio.Event()
-        self.survey: str | None = None  # It changes with the agents and bases. None on SQLite.
+        self.poll: str | None = None  # It changes with the agents and bases. None on SQLite.
         self._store, self._site = store, site
         self._locks = defaultdict[int, asyncio.Lock](asyncio.Lock)
 

@@ -1,7 +1,7 @@
 """`search_knowledge`."""
 
 from sayso.adapters.knowledge.library import Library
-from sayso.runtime.errors import Invalid, StoreUnavailable
+from sayso.runtime.core.errors import Invalid, StoreUnavailable
 from sayso.runtime.ports.tool import ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
 
@@ -21,7 +21,7 @@ class SearchKnowledge(TypedTool[Query]):
         super().__init__("search_knowledge", about, Query, read_only=True)
         self._library = library
 
-    def is_of_use(self, agent_id: int) -> bool:
+    def is_offered_to(self, agent_id: int) -> bool:
         return self._library.has_any(agent_id)
 
     async def call(self, arguments: Query, context: ToolContext) -> str:

@@ -10,10 +10,10 @@ import orjson
 from jsonschema.protocols import Validator
 from mcp.client import Client, MCPMessage, SendNext
 
-from sayso.runtime import schemas
-from sayso.runtime.json_size import deeper_than
-from sayso.runtime.secrets import Secrets
-from sayso.runtime.values import Json, well_formed
+from sayso.runtime.core import json_checks
+from sayso.runtime.core.json_checks import deeper_than
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.values import Json, well_formed
 
 MAX_TOOLS, MAX_PAGES = 2000, 500
 MAX_NAME, MAX_DESCRIPTION, MAX_SCHEMA_BYTES, MAX_DEPTH = 128, 2000, 100_000, 64
@@ -116,7 +116,7 @@ def _validator(schema: Json) -> Validator:
         except jsonschema.SchemaError as fault:
             faults.append(f"at {fault.json_path}, {fault.message}"[:200])
         else:
-            validator: Validator = schemas.validator_of(schema, draft)
+            validator: Validator = json_checks.validator_of(schema, draft)
             return validator
     raise Unusable(f"its schema is invalid: {faults[0]}")
 

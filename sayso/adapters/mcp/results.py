@@ -11,8 +11,8 @@ import filetype  # type: ignore[import-untyped]
 import mcp_types as types
 
 from sayso.adapters import workspace
+from sayso.runtime.core.values import File
 from sayso.runtime.ports.tool import Result, ToolContext
-from sayso.runtime.values import File
 
 MAX_FILES, MAX_IMAGES = 20, 5
 

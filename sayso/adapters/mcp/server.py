@@ -15,11 +15,11 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from sayso.adapters.mcp import listing
 from sayso.adapters.mcp.endpoint import Endpoint, cause
 from sayso.adapters.mcp.tool import McpTool, Terms
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.tasks import within
+from sayso.runtime.core.values import Json
 from sayso.runtime.ports.tool import ToolError
-from sayso.runtime.secrets import Secrets
-from sayso.runtime.tasks import within
-from sayso.runtime.tools.box import Condition, Toolbox, is_named
-from sayso.runtime.values import Json
+from sayso.runtime.tools.toolbox import Condition, Toolbox, is_named
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from mcp.client.oauth import (
     UserAuth,
 )
 
-from sayso.runtime.encryption import Cipher, WrongKey
-from sayso.runtime.secrets import Secrets
+from sayso.runtime.core.encryption import Cipher, WrongKey
+from sayso.runtime.core.secrets import Secrets
 
 KEPT_SECRETS = 12  # Tokens are replaced every hour or so, and masking pays for each one.
 

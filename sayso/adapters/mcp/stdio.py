@@ -22,8 +22,8 @@ from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
 from sayso.adapters.mcp.endpoint import MAX_MESSAGE_BYTES, TOO_LARGE, Endpoint, said
-from sayso.runtime.secrets import Secrets
-from sayso.runtime.tasks import within
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.tasks import within
 
 GRACE_SECONDS = 1  # After its input is closed, and again after SIGTERM.
 KEPT_LINES, LINE_LENGTH = 5, 300

@@ -16,8 +16,8 @@ from sayso.adapters.mcp import results
 from sayso.adapters.mcp.endpoint import said
 from sayso.adapters.mcp.http import forwarded
 from sayso.adapters.mcp.listing import Definition
-from sayso.runtime.ports.tool import Reading, Result, Tool, ToolContext, ToolError, ToolSpec
-from sayso.runtime.values import Json
+from sayso.runtime.core.values import Json
+from sayso.runtime.ports.tool import CallInfo, Result, Tool, ToolContext, ToolError, ToolSpec
 
 MAX_FAULTS = 5
 
@@ -59,7 +59,7 @@ class McpTool(Tool):
             return ""
         return f"MCP tools need full paths. For them, the workspace is {context.workspace}"
 
-    def read(self, arguments: Json, context: ToolContext) -> Reading:
+    def describe_call(self, arguments: Json, context: ToolContext) -> CallInfo:
         # A rule about a value must also hold where the server would fill it in.
         described = self.spec.parameters.get("properties", {}).items()
         defaults = {k: v["default"] for k, v in described if isinstance(v, dict) and "default" in v}
@@ -78,7 +78,7 @@ class McpTool(Tool):
                 raise ToolError(f"{why} The call did not run.") from None
         if faults:
             raise ToolError(f"Invalid arguments: {'; '.join(faults)}. The call did not run.")
-        return Reading(defaults | arguments)
+        return CallInfo(defaults | arguments)
 
     async def run(self, arguments: Json, context: ToolContext) -> Result:
         meta = {

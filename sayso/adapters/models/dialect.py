@@ -14,9 +14,9 @@ import orjson
 
 from sayso.adapters.models import schemas
 from sayso.adapters.models.failures import Failure
+from sayso.runtime.core.values import Json, Message, digest
 from sayso.runtime.ports.model import Request
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Json, Message, digest
 
 EMPTY = "[empty]"  # Several providers refuse a message without text.
 # In a call's extras: the provider's own ids for it. The engine gives each call a new id.
@@ -62,15 +62,15 @@ class Dialect(ABC):
     def __init__(self, model: str, parameters: Json) -> None:
         self._model = model
         self._parameters = dict(parameters)
-        self.lessons: set[str] = set()  # The names of the changes that refusals have asked for.
+        self.adaptations: set[str] = set()  # The names of the changes that refusals have asked for.
         # Copies share these two.
         self._worded: dict[object, orjson.Fragment] = {}
         self._stale: set[str] = set()  # Digests of the reasoning that was refused.
 
-    def knowing(self, lessons: set[str]) -> Self:
+    def knowing(self, adaptations: set[str]) -> Self:
         """A copy for one request, whose new lessons count only once they have helped."""
         twin = copy.copy(self)
-        twin.lessons = set(lessons)
+        twin.adaptations = set(adaptations)
         return twin
 
     @abstractmethod
@@ -89,20 +89,22 @@ class Dialect(ABC):
 
     def _adopt(self, lesson: str) -> str | None:
         """Returns the lesson if it is new."""
-        if lesson in self.lessons:
+        if lesson in self.adaptations:
             return None
-        self.lessons.add(lesson)
+        self.adaptations.add(lesson)
         return lesson
 
     def _kept_parameters(self) -> Json:
-        return {k: v for k, v in self._parameters.items() if f"{k} is left out" not in self.lessons}
+        return {
+            k: v for k, v in self._parameters.items() if f"{k} is left out" not in self.adaptations
+        }
 
     def _offered(self, request: Request) -> Sequence[ToolSpec]:
-        if not self.lessons:
+        if not self.adaptations:
             return request.tools
-        if _NO_CHOICE in self.lessons and not request.may_call:
+        if _NO_CHOICE in self.adaptations and not request.may_call:
             return []
-        return [spec for spec in request.tools if withholding(spec) not in self.lessons]
+        return [spec for spec in request.tools if withholding(spec) not in self.adaptations]
 
     def _tools(self, request: Request, **fields: object) -> list[orjson.Fragment]:
         """The offered tools as the provider takes them, each with these further fields."""
@@ -110,7 +112,7 @@ class Dialect(ABC):
             self._worded.clear()
         tools = []
         for spec in self._offered(request):
-            simple = bool(self.lessons) and f"simplified {spec.digest}" in self.lessons
+            simple = bool(self.adaptations) and f"simplified {spec.digest}" in self.adaptations
             if (key := (spec.digest, simple, *fields)) not in self._worded:
                 schema = (schemas.plain if simple else schemas.for_tool)(spec.parameters)
                 tool = self._tool(wire_name(spec.name), spec.description, schema) | fields
@@ -132,7 +134,9 @@ class Dialect(ABC):
         if request.schema is None:
             return None
         formats = self._formats(request, request.schema)
-        return next((one for one in formats if _refusing(request, one) not in self.lessons), None)
+        return next(
+            (one for one in formats if _refusing(request, one) not in self.adaptations), None
+        )
 
     def _may_replay(self, message: Message) -> bool:
         """Reasoning goes back only to the model that made it, and not after it was refused."""
@@ -148,7 +152,7 @@ class Dialect(ABC):
         alone = not self._offered(request) and failure.says("schema|grammar|structured output")
         if not (alone or failure.says(about)) or (refused := self._format(request)) is None:
             return None
-        self.lessons.add(_refusing(request, refused))
+        self.adaptations.add(_refusing(request, refused))
         return "this reply schema is asked for less strictly"
 
     def _learn_choice(self, failure: Failure, request: Request) -> str | None:
@@ -167,7 +171,7 @@ class Dialect(ABC):
         if fresh := [spec for spec in suspects if self._adopt(f"simplified {spec.digest}")]:
             return f"it gets a simpler schema for {', '.join(spec.name for spec in fresh)}"
         if blamed:
-            self.lessons.update(map(withholding, blamed))
+            self.adaptations.update(map(withholding, blamed))
             return f"it is not offered {', '.join(spec.name for spec in blamed)}"
         return None
 

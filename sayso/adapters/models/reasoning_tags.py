@@ -6,7 +6,7 @@ directly after other text. A tag inside a sentence or in quotes is being talked 
 
 import re
 
-from sayso.runtime.lessons import Lessons
+from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.ports.model import Listener
 
 _OPENS_IN_THOUGHT = "opens_in_thought"  # The lesson: the chat template writes the opening tag.
@@ -48,8 +48,8 @@ _BARE_HARMONY = re.compile(r"analysis(\S.*?)assistantfinal(.*)", re.DOTALL)
 class ReasoningSplitter:
     """Takes a reply's text in pieces of any size, and tells the listener which part is which."""
 
-    def __init__(self, listener: Listener, lessons: Lessons | None = None) -> None:
-        self._listener, self._lessons = listener, lessons or Lessons()
+    def __init__(self, listener: Listener, adaptations: Adaptations | None = None) -> None:
+        self._listener, self._adaptations = listener, adaptations or Adaptations()
         self._answer: list[str] = []
         self._unread = ""  # Text that may hold the start of a tag.
         self._closer: re.Pattern[str] | None = None  # Set while inside a block of reasoning.
@@ -57,7 +57,7 @@ class ReasoningSplitter:
         self._has_reasoned = False
         self._trim = True  # Whether whitespace is dropped before the next text.
         # After a reply that had only a closing tag, text is held back until that tag comes.
-        self._withholding = bool(self._lessons.get(_OPENS_IN_THOUGHT))
+        self._withholding = bool(self._adaptations.get(_OPENS_IN_THOUGHT))
 
     def feed(self, text: str) -> None:
         if self._unread or self._closer or _TAG_START.search(text):
@@ -145,7 +145,7 @@ class ReasoningSplitter:
             if self._has_reasoned and tag != _HARMONY_FINAL:
                 return False
             self._withdraw(before)
-            self._lessons.put(_OPENS_IN_THOUGHT, True)
+            self._adaptations.put(_OPENS_IN_THOUGHT, True)
         return True
 
     def _withdraw(self, thought: str) -> None:
@@ -158,7 +158,7 @@ class ReasoningSplitter:
     def _stop_withholding(self) -> None:
         if self._withholding:
             self._withholding = False
-            self._lessons.forget(_OPENS_IN_THOUGHT)
+            self._adaptations.forget(_OPENS_IN_THOUGHT)
             if self._answer:
                 self._listener.write("".join(self._answer))
 

@@ -22,10 +22,10 @@ from sayso.adapters.models import reply
 from sayso.adapters.models.dialect import Dialect, withholding
 from sayso.adapters.models.failures import Failure
 from sayso.adapters.models.sight import Sight, has_pictures
-from sayso.runtime.lessons import Lessons
+from sayso.runtime.core.values import Json
+from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.ports.model import Completion, Listener, ModelError, Request
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Json
 
 log = logging.getLogger(__name__)
 
@@ -60,14 +60,14 @@ class RemoteModel(ABC):
         context_tokens: int,
         timeout: float,
         vision: bool | None,
-        lessons: Lessons | None,
+        adaptations: Adaptations | None,
         key_advice: str = KEY_ADVICE,
     ) -> None:
         self.name, self.context_tokens = name, context_tokens
         self._patience = timeout
         self._key_advice = key_advice
-        self._lessons = lessons or Lessons()
-        self._sight = Sight(name, vision, self._lessons)
+        self._adaptations = adaptations or Adaptations()
+        self._sight = Sight(name, vision, self._adaptations)
         self._finished_at = 0.0
 
     @abstractmethod
@@ -83,10 +83,10 @@ class RemoteModel(ABC):
             raise failure.explained(self.name, self._key_advice) from None
 
     def refuses(self, tool: ToolSpec) -> bool:
-        return bool(self._lessons.get(_WORDING + withholding(tool)))
+        return bool(self._adaptations.get(_WORDING + withholding(tool)))
 
-    async def wording(self, request: Request) -> bytes:
-        dialect = self._dialect.knowing(self._lessons.group(_WORDING))
+    async def serialize(self, request: Request) -> bytes:
+        dialect = self._dialect.knowing(self._adaptations.group(_WORDING))
         return await self._worded(dialect.body, await self._sight.shown(request))
 
     async def close(self) -> None:
@@ -98,7 +98,7 @@ class RemoteModel(ABC):
 
     async def _insist(self, request: Request, listener: Listener) -> Completion:
         """Reword the request until it passes. Lessons are kept only if it does."""
-        known = self._lessons.group(_WORDING)
+        known = self._adaptations.group(_WORDING)
         try:
             completion, used = await self._reword(known, request, listener)
         except Failure as failure:
@@ -112,17 +112,17 @@ class RemoteModel(ABC):
             except Failure:
                 raise failure from None
         for lesson in known - used:
-            self._lessons.forget(_WORDING + lesson)
+            self._adaptations.forget(_WORDING + lesson)
         for lesson in used - known:
-            self._lessons.put(_WORDING + lesson, True)
+            self._adaptations.put(_WORDING + lesson, True)
         self._finished_at = time.monotonic()
         return completion
 
     async def _reword(
-        self, lessons: set[str], request: Request, listener: Listener
+        self, adaptations: set[str], request: Request, listener: Listener
     ) -> tuple[Completion, set[str]]:
         """Returns the reply, and the lessons with which the request passed."""
-        dialect = self._dialect.knowing(lessons)
+        dialect = self._dialect.knowing(adaptations)
         changes: list[str] = []
         while True:
             try:
@@ -135,7 +135,7 @@ class RemoteModel(ABC):
             else:
                 for change in changes:
                     log.warning("%s refused a request, so from now on %s.", self.name, change)
-                return completion, dialect.lessons
+                return completion, dialect.adaptations
 
     def _learn(self, dialect: Dialect, failure: Failure, request: Request) -> str | None:
         # The Responses API gives 404 for an item of the history that it does not know.

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 import orjson
 
 from sayso.adapters.models.dialect import wire_name
-from sayso.runtime.json_size import deeper_than
+from sayso.runtime.core.json_checks import deeper_than
+from sayso.runtime.core.values import Json, ToolCall, Usage, well_formed
 from sayso.runtime.ports.model import Listener, ModelError
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Json, ToolCall, Usage, well_formed
 
 MAX_REPLY_CHARACTERS = 4_000_000
 MAX_CALLS = 128

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from sayso.adapters.documents import Unreadable, fitted
 from sayso.adapters.models.failures import Failure
-from sayso.runtime.lessons import DAY, Lessons
+from sayso.runtime.core.values import File, Message
+from sayso.runtime.models.adaptations import DAY, Adaptations
 from sayso.runtime.ports.model import Completion, Request
-from sayso.runtime.values import File, Message
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +37,8 @@ def encoded(message: Message, files: Path) -> Iterator[tuple[str, str]]:
 
 
 class Sight:
-    def __init__(self, model: str, vision: bool | None, lessons: Lessons) -> None:
-        self._model, self._vision, self._lessons = model, vision, lessons
+    def __init__(self, model: str, vision: bool | None, adaptations: Adaptations) -> None:
+        self._model, self._vision, self._adaptations = model, vision, adaptations
         self._refused: set[str] = set()
 
     async def show(
@@ -59,14 +59,14 @@ class Sight:
         completion = await ask(await self._prepared(request, BLIND if blind else "It was refused."))
         log.warning("%s refused pictures, and answered without them: %s", self._model, said)
         if blind and self._vision is None:
-            self._lessons.put("blind", True, DAY)
+            self._adaptations.put("blind", True, DAY)
         if len(self._refused) > _MAX_REMEMBERED:
             self._refused.clear()
         self._refused.update(p.key for message in request.messages for p in message.images)
         return completion
 
     async def shown(self, request: Request) -> Request:
-        blind = self._vision is False or self._lessons.get("blind")
+        blind = self._vision is False or self._adaptations.get("blind")
         return await self._prepared(request, BLIND if blind else None)
 
     async def _prepared(self, request: Request, why_not: str | None) -> Request:

@@ -12,7 +12,7 @@ from pydantic import Field
 from sayso.adapters.skills.shelf import Shelf, is_kept
 from sayso.adapters.skills.skill import Broken, Skill, read, text_in
 from sayso.adapters.tools.paging import page
-from sayso.runtime.ports.tool import Reading, ToolContext, ToolError
+from sayso.runtime.ports.tool import CallInfo, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
 
 LISTED_BYTES = 4000  # For names and descriptions in the system message.
@@ -51,10 +51,10 @@ class LoadSkill(TypedTool[Wanted]):
     def _startable(self, context: ToolContext) -> list[Skill]:
         return [skill for skill in self._shelf.skills().values() if _may_start(skill, context)]
 
-    def inspect(self, arguments: Wanted, context: ToolContext) -> Reading:
+    def inspect(self, arguments: Wanted, context: ToolContext) -> CallInfo:
         """Rules see the skill's own name, however it was typed."""
         skill = self._shelf.skills().get(arguments.name.strip().lower())
-        return Reading(arguments.model_dump() | ({"name": skill.name} if skill else {}))
+        return CallInfo(arguments.model_dump() | ({"name": skill.name} if skill else {}))
 
     async def call(self, arguments: Wanted, context: ToolContext) -> str:
         skills = self._shelf.skills()

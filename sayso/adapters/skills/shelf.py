@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sayso.adapters.skills.skill import Broken, Skill, read
-from sayso.runtime.tools.box import Condition
+from sayso.runtime.tools.toolbox import Condition
 
 log = logging.getLogger(__name__)
 

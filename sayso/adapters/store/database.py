@@ -15,8 +15,8 @@ import sqlalchemy as sa
 from sayso.adapters.store import schema
 from sayso.adapters.store.rows import CHANGED, Values
 from sayso.adapters.store.transaction import Tx
-from sayso.runtime.errors import Conflict, RowLocked
-from sayso.runtime.faults import Fatal
+from sayso.runtime.core.errors import Conflict, RowLocked
+from sayso.runtime.core.faults import Fatal
 from sayso.runtime.ports import store as port
 
 MIGRATIONS = Path(__file__).with_name("migrations")

@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import sqlalchemy as sa
 
 from sayso.adapters.store.statements import Verb, compiled, parted
-from sayso.runtime.errors import RowLocked
+from sayso.runtime.core.errors import RowLocked
 
 T = TypeVar("T")
 Values = Sequence[Any]

@@ -11,11 +11,11 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from sayso.runtime import records
-from sayso.runtime.ports.library import Document, Passage, Vector
-from sayso.runtime.schedules.records import Occurrence, Schedule
-from sayso.runtime.states import Status
-from sayso.runtime.workspaces import SavedFile
+from sayso.runtime.core import records
+from sayso.runtime.core.records import Occurrence, Schedule
+from sayso.runtime.core.states import Status
+from sayso.runtime.core.workspaces import SavedFile
+from sayso.runtime.ports.knowledge import Document, Passage, Vector
 
 metadata = sa.MetaData(
     naming_convention={
@@ -154,16 +154,16 @@ table(
 )
 table(
     "outbox",
-    records.Post,
+    records.OutboxMessage,
     "id",
     index("slot", unique=True),
     index("status lane"),
     one_of("status", ("pending", "standing", "dead")),
     derived="channel",
 )
-table("inbox", records.Receipt, "key", index("created_at"))
+table("inbox", records.IdempotencyKey, "key", index("created_at"))
 table("deferred_events", records.DeferredEvent, "id", index("channel chat id"))
-table("places", records.Place, "key")
+table("places", records.ChatCursor, "key")
 table(
     "members", records.Member, "tenant channel user", one_of("role", ("member", "admin", "removed"))
 )
@@ -183,7 +183,7 @@ table("grants", records.Grant, "id", index("person_id"))
 table("overheard", records.Overheard, "key", index("place created_at"), index("created_at"))
 table("prompts", records.Prompt, "key")
 table("preferences", records.Preference, "tenant name")
-table("nodes", records.Node, "id")
+table("nodes", records.NodeLease, "id")
 table(
     "channel_leases",
     records.ChannelLease,

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sayso.adapters.store.rows import Rows
 from sayso.adapters.store.schema import metadata
 from sayso.adapters.store.statements import Statement, compile_clause, upsert
-from sayso.runtime.records import Spending
+from sayso.runtime.core.records import Spending
 
 _TABLE = metadata.tables["spending"]
 _KEY = ("tenant", "day", "holder")

@@ -19,9 +19,9 @@ from typing import Any, TypeVar, cast
 
 from sayso.adapters.store.database import SqliteSql, connect, driver, empty_log, rewrite_file
 from sayso.adapters.store.transaction import Tx
-from sayso.runtime.errors import StoreUnavailable
+from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.tasks import is_urgent
 from sayso.runtime.ports import store as port
-from sayso.runtime.urgency import is_urgent
 
 log = logging.getLogger(__name__)
 

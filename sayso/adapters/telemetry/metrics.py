@@ -7,12 +7,12 @@ import prometheus_client as prometheus
 from prometheus_client import Counter, Gauge, Histogram
 
 from sayso.adapters.telemetry.spells import AskedModel, AskedPeople, CalledTool, Queued, Ran, Spell
-from sayso.runtime import clock
+from sayso.runtime.core import clock
+from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.states import ENDED, UNFINISHED
+from sayso.runtime.core.values import WEB
 from sayso.runtime.deps import Deps
-from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.states import ENDED, UNFINISHED
-from sayso.runtime.values import WEB
 
 SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
 HUMAN_SECONDS = (5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)

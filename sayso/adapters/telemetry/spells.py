@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from sayso.runtime.records import Agent, Decision, Run
-from sayso.runtime.values import Json, Usage
+from sayso.runtime.core.records import Agent, Decision, Run
+from sayso.runtime.core.values import Json, Usage
 
 
 @dataclass(slots=True)

@@ -18,11 +18,11 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import Decision
 
 from sayso.adapters.telemetry.spells import AskedModel, AskedPeople, CalledTool, Ran, Spell
+from sayso.runtime.core.records import Run
+from sayso.runtime.core.states import Status
+from sayso.runtime.core.values import Json, Usage
 from sayso.runtime.deps import Deps
-from sayso.runtime.history.projection import clip
-from sayso.runtime.records import Run
-from sayso.runtime.states import Status
-from sayso.runtime.values import Json, Usage
+from sayso.runtime.models.projection import clip
 
 MAX_TEXT = 16_000  # Of one message. A collector refuses a whole batch that is too large.
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 from sayso.adapters.telemetry.spells import AskedModel, AskedPeople, CalledTool, Queued, Ran, Spell
+from sayso.runtime.core.records import Event, Run
+from sayso.runtime.core.values import Usage
 from sayso.runtime.deps import Deps
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.records import Event, Run
 from sayso.runtime.tools import catalog
-from sayso.runtime.values import Usage
 
 Sink = Callable[[Spell], None]
 

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, tzinfo
 
-from sayso.runtime import clock
+from sayso.runtime.core import clock
 from sayso.runtime.ports.tool import ToolContext
 from sayso.runtime.tools.typed import Arguments, TypedTool
 

@@ -19,10 +19,10 @@ from sayso.adapters.tools.confinement import Protected, confine, path_patterns
 from sayso.adapters.tools.paging import document_page
 from sayso.adapters.tools.text_file import TextFile
 from sayso.adapters.workspace import descriptor, opened
-from sayso.runtime.history.projection import clip
-from sayso.runtime.ports.tool import Reading, Result, ToolContext, ToolError
+from sayso.runtime.core.values import Json, Pin
+from sayso.runtime.models.projection import clip
+from sayso.runtime.ports.tool import CallInfo, Result, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
-from sayso.runtime.values import Json, Pin
 
 MAX_FILE_BYTES = 10 * 2**20
 PAGE_CHARACTERS = 15_000
@@ -72,12 +72,12 @@ class FileTool(TypedTool[P]):
     def patterns(self, argument: str, pattern: str) -> list[str]:
         return path_patterns(pattern) if argument == "path" else [pattern]
 
-    def inspect(self, arguments: P, context: ToolContext) -> Reading:
+    def inspect(self, arguments: P, context: ToolContext) -> CallInfo:
         path, given = str(self.resolved(arguments, context)), arguments.model_dump()
         caution = None if Path(path) == Path(arguments.path) else f"The path leads to {path}"
         written = posixpath.normpath(arguments.path)  # A rule may name a link.
         inner = () if written == path else (given | {"path": written},)
-        return Reading(given | {"path": path}, inner, caution=caution)
+        return CallInfo(given | {"path": path}, inner, caution=caution)
 
     def resolved(self, arguments: P, context: ToolContext) -> Path:
         path = confine(arguments.path, context.workspace)
@@ -150,7 +150,7 @@ class SendFile(FileTool[Place]):
         super().__init__("send_file", "Send a file to the person.", Place, repeatable=True)
         self._limit = limit
 
-    def inspect(self, arguments: Place, context: ToolContext) -> Reading:
+    def inspect(self, arguments: Place, context: ToolContext) -> CallInfo:
         return replace(super().inspect(arguments, context), harmless=True)
 
     async def work(self, arguments: Place, context: ToolContext, path: Path) -> Result:
@@ -175,7 +175,7 @@ class Changing(FileTool[P]):
     def changed(self, arguments: P, file: TextFile, context: ToolContext) -> str:
         """The file's new text."""
 
-    def inspect(self, arguments: P, context: ToolContext) -> Reading:
+    def inspect(self, arguments: P, context: ToolContext) -> CallInfo:
         read = "read_file", {"path": arguments.path}
         return replace(super().inspect(arguments, context), reveals=read)
 

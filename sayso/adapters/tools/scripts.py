@@ -17,8 +17,8 @@ from pathlib import Path
 from sayso.adapters import workspace
 from sayso.adapters.tools import bash
 from sayso.adapters.tools.confinement import Protected, confine
+from sayso.runtime.core.values import Pin
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.runtime.values import Pin
 
 MAX_SCRIPTS, MAX_FOLDERS = 500, 32
 MAX_TEXT_CHARACTERS = 2**20  # Kept for showing changes, of all of one command's scripts together.

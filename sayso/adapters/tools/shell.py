@@ -23,10 +23,10 @@ from sayso.adapters.tools.sandbox.base import (
     with_lifeline,
 )
 from sayso.adapters.tools.sandbox.usage import Caps
-from sayso.runtime.ports.tool import Reading, ToolContext, ToolError
-from sayso.runtime.tasks import within
+from sayso.runtime.core.tasks import within
+from sayso.runtime.core.values import Json, Pin
+from sayso.runtime.ports.tool import CallInfo, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
-from sayso.runtime.values import Json, Pin
 
 KEPT_CHARACTERS = 64 * 1024  # Of the output's start, and again of its end.
 MAX_COMMAND_CHARACTERS = 30_000  # Linux allows one argument 128 KiB.
@@ -115,13 +115,13 @@ class Shell(TypedTool[Command]):
         sandbox = self._sandbox_for(context)
         return sandbox.briefing() if sandbox else ""
 
-    def inspect(self, arguments: Command, context: ToolContext) -> Reading:
+    def inspect(self, arguments: Command, context: ToolContext) -> CallInfo:
         if "\0" in arguments.command:
             raise ToolError("A command cannot hold a NUL character.")
         if sandbox := self._sandbox_for(context):
             sandbox.check(context.workspace.resolve())
         parsed = bash.parse(arguments.command)
-        return Reading(
+        return CallInfo(
             arguments.model_dump(),
             inner=tuple({"command": command} for command in parsed.commands),
             compound=parsed.compound,

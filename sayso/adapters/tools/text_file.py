@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from sayso.adapters import documents
 from sayso.adapters.tools.paging import MORE
+from sayso.runtime.core.secrets import MASK
 from sayso.runtime.ports.tool import ToolError
-from sayso.runtime.secrets import MASK
 
 Mask = Callable[[str], str]
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from sayso.channels.commands import access, choices, listings, runs, votes
 from sayso.channels.commands.command import Command
 from sayso.channels.port import Incoming
-from sayso.runtime.errors import Conflict
-from sayso.runtime.runs.accept import Submission
-from sayso.runtime.words import tr
-from sayso.runtime.work import Work
+from sayso.runtime.core.errors import Conflict
+from sayso.runtime.core.i18n import tr
+from sayso.runtime.runs.submissions import Submission
+from sayso.runtime.unit_of_work import UnitOfWork
 
 _COMMAND = re.compile(r"([/!！])([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
 
@@ -23,7 +23,7 @@ def named(incoming: Incoming) -> str | None:
     return None
 
 
-def obey(work: Work, name: str, incoming: Incoming, message: Submission) -> None:
+def obey(work: UnitOfWork, name: str, incoming: Incoming, message: Submission) -> None:
     """Raises `Refused` with the answer, if it cannot be done."""
     if name not in _HANDLERS:
         raise Conflict(f"There is no command /{name}. /help lists them.")
@@ -34,14 +34,14 @@ def obey(work: Work, name: str, incoming: Incoming, message: Submission) -> None
         work.post(incoming.address, answer)
 
 
-def _help(work: Work, command: Command) -> str:
+def _help(work: UnitOfWork, command: Command) -> str:
     lines = "\n".join(f"- `/{name}` {tr(about)}" for name, about in MENU.items())
     opening = tr("Write to me, and I will ask before doing anything risky.")
     closing = tr("If a command does not reach me, type `!` in place of `/`.")
     return f"{opening}\n\n{lines}\n\n{closing}"
 
 
-_COMMANDS: dict[str, tuple[Callable[[Work, Command], str | None], str]] = {
+_COMMANDS: dict[str, tuple[Callable[[UnitOfWork, Command], str | None], str]] = {
     "help": (_help, "List the commands"),
     "new": (runs.new, "Start a fresh conversation, keeping the files"),
     "stop": (runs.stop, "Stop the current run"),

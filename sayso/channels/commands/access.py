@@ -3,21 +3,23 @@
 import orjson
 
 from sayso.channels.commands.command import Command
-from sayso.runtime.approval import grants
-from sayso.runtime.approval.cards import escape
-from sayso.runtime.errors import Conflict, Invalid
-from sayso.runtime.history.projection import clip
-from sayso.runtime.records import Grant
-from sayso.runtime.runs.accept import chosen_agent
-from sayso.runtime.team import budget, membership, pairing, people, tokens
-from sayso.runtime.values import Json
-from sayso.runtime.words import tr
-from sayso.runtime.work import Work
+from sayso.runtime.admin import membership, pairing, tokens
+from sayso.runtime.approvals import grants
+from sayso.runtime.approvals.cards import escape
+from sayso.runtime.core.errors import Conflict, Invalid
+from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.records import Grant
+from sayso.runtime.core.values import Json
+from sayso.runtime.models.projection import clip
+from sayso.runtime.people import identity
+from sayso.runtime.runs import budget
+from sayso.runtime.runs.submissions import chosen_agent
+from sayso.runtime.unit_of_work import UnitOfWork
 
 MAX_LINES = 50
 
 
-def usage(work: Work, command: Command) -> str:
+def usage(work: UnitOfWork, command: Command) -> str:
     agent = chosen_agent(work, command.message)
     match _words(command):
         case ["extend", whose]:
@@ -41,7 +43,7 @@ def _spent(view: Json, *, priced: bool) -> str:
     return tr("{count} tokens", count=tokens) + tr(", {cost} in cost", cost=cost) * priced
 
 
-def standing_grants(work: Work, command: Command) -> str:
+def standing_grants(work: UnitOfWork, command: Command) -> str:
     match _words(command):
         case ["revoke" | "delete", which]:
             grants.revoke(work, command.by, which)
@@ -67,7 +69,7 @@ def _grant(grant: Grant) -> str:
     return f"- `{grant.id}` {escape(grant.person_id)}, {lasts[grant.scope]}: {call}"
 
 
-def link(work: Work, command: Command) -> str:
+def link(work: UnitOfWork, command: Command) -> str:
     if command.rest and not command.address.private:
         work.tx.tokens.delete(kind="join", hash=tokens.hashed(command.rest.strip("` ").lower()))
         return tr("Others can read this, so that code is void. Start again in a direct message.")
@@ -88,7 +90,7 @@ def link(work: Work, command: Command) -> str:
     )
 
 
-def roster(work: Work, command: Command) -> str:
+def roster(work: UnitOfWork, command: Command) -> str:
     by = command.by
     membership.require_admin(by)
     match _words(command):
@@ -120,14 +122,14 @@ def roster(work: Work, command: Command) -> str:
     )
 
 
-def whoami(work: Work, command: Command) -> str:
+def whoami(work: UnitOfWork, command: Command) -> str:
     by = command.by
     text = tr("You are {name}, `{id}`.", name=escape(by.name), id=by.id)
     if by.role == "admin":
         text += tr(" You are an admin, and may decide requests.")
     else:
         text += tr(" You are a member, and may chat.")
-    others = people.accounts(work.tx, by.tenant, by.id)[1:]
+    others = identity.accounts(work.tx, by.tenant, by.id)[1:]
     if others and command.address.private:
         text += tr(" You are also {ids}.", ids=escape(", ".join(others)))
     return text

@@ -1,17 +1,17 @@
 """`/agent` and `/model`: what answers in this chat. Both choices outlast `/new`."""
 
 from sayso.channels.commands.command import Command
-from sayso.runtime.approval import cards
-from sayso.runtime.errors import Invalid
-from sayso.runtime.records import Agent, Session
+from sayso.runtime.approvals import cards
+from sayso.runtime.core.errors import Invalid
+from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.records import Agent, Session
+from sayso.runtime.people import access
 from sayso.runtime.runs import sessions
-from sayso.runtime.runs.accept import chosen_agent
-from sayso.runtime.team import access
-from sayso.runtime.words import tr
-from sayso.runtime.work import Work
+from sayso.runtime.runs.submissions import chosen_agent
+from sayso.runtime.unit_of_work import UnitOfWork
 
 
-def agent(work: Work, command: Command) -> str:
+def agent(work: UnitOfWork, command: Command) -> str:
     offered = access.usable(work.tx, command.by, work.deps.people.rosters)
     last = sessions.latest(work, command.by.tenant, command.address.key)
     current = next((a.name for a in offered if a.is_named(command.message.agent)), "")
@@ -26,7 +26,7 @@ def agent(work: Work, command: Command) -> str:
     return tr("You are talking to {name}, in a fresh conversation.", name=cards.escape(name))
 
 
-def model(work: Work, command: Command) -> str:
+def model(work: UnitOfWork, command: Command) -> str:
     models = work.deps.models.by_name
     answering = chosen_agent(work, command.message)
     session = _session(work, command, answering)
@@ -39,7 +39,7 @@ def model(work: Work, command: Command) -> str:
     return tr("{name} answers here from now on.", name=cards.escape(models[session.model].name))
 
 
-def _session(work: Work, command: Command, agent: Agent) -> Session:
+def _session(work: UnitOfWork, command: Command, agent: Agent) -> Session:
     """The chat's open session, with this agent."""
     address, by = command.address, command.by
     if session := sessions.of_conversation(work, by.tenant, address.key):

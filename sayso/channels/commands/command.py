@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from sayso.channels.port import Incoming
-from sayso.runtime.runs.accept import Submission
-from sayso.runtime.values import Address, Person
+from sayso.runtime.core.values import Address, Person
+from sayso.runtime.runs.submissions import Submission
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,15 +1,15 @@
 """`/memory`, `/schedules` and `/tools`."""
 
 from sayso.channels.commands.command import Command
-from sayso.runtime.approval import cards
-from sayso.runtime.errors import Invalid
-from sayso.runtime.history import memory
-from sayso.runtime.schedules import managing, timing
-from sayso.runtime.words import retold, tr
-from sayso.runtime.work import Work
+from sayso.runtime.approvals import cards
+from sayso.runtime.core.errors import Invalid
+from sayso.runtime.core.i18n import tr, translate
+from sayso.runtime.people import memory
+from sayso.runtime.schedules import operations, timing
+from sayso.runtime.unit_of_work import UnitOfWork
 
 
-def facts(work: Work, command: Command) -> str:
+def facts(work: UnitOfWork, command: Command) -> str:
     address = command.address
     match command.rest.lower().split():
         case ["forget" | "delete", which]:
@@ -28,23 +28,23 @@ def facts(work: Work, command: Command) -> str:
     )
 
 
-def schedules(work: Work, command: Command) -> str:
+def schedules(work: UnitOfWork, command: Command) -> str:
     by, address = command.by, command.address
     match command.rest.lower().split():
         case ["pause", which]:
-            schedule = managing.pause(work, by, which)
+            schedule = operations.pause(work, by, which)
             return tr("Paused. `/schedules resume {id}` goes on.", id=schedule.id)
         case ["resume", which]:
-            when = managing.resume(work, by, which).timing
-            echo = timing.echo(managing.calendar(work.deps), when, work.now)
-            return tr("Resumed. {when}.", when=cards.escape(retold(echo)))
+            when = operations.resume(work, by, which).timing
+            echo = timing.echo(operations.calendar(work.deps), when, work.now)
+            return tr("Resumed. {when}.", when=cards.escape(translate(echo)))
         case ["delete" | "cancel", which]:
-            return tr("Deleted `{id}`.", id=managing.delete(work, by, which).id)
+            return tr("Deleted `{id}`.", id=operations.delete(work, by, which).id)
         case ["secret", which]:
-            managing.send_secret(work, managing.renew_secret(work, by, which), by)
+            operations.send_secret(work, operations.renew_secret(work, by, which), by)
             return tr("The old secret no longer works. The new one is in your direct messages.")
         case [] | ["list"]:
-            if not (lines := managing.listing(work.tx, by, address)):
+            if not (lines := operations.listing(work.tx, by, address)):
                 how = tr(" To make one, tell me what to do and when.")
                 if address.private:
                     return tr("You have no schedules.") + how
@@ -54,7 +54,7 @@ def schedules(work: Work, command: Command) -> str:
     raise Invalid("Use /schedules alone, or with pause, resume, delete or secret and an id.")
 
 
-def tools(work: Work, command: Command) -> str:
+def tools(work: UnitOfWork, command: Command) -> str:
     by, toolbox = command.by, work.deps.tools
     lines = [tr("**Tools:** ") + ", ".join(f"`{name}`" for name in toolbox.serving(by.tenant)), ""]
     for part in toolbox.conditions(by.tenant):

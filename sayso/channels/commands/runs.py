@@ -4,29 +4,29 @@ from dataclasses import replace
 from typing import Any
 
 from sayso.channels.commands.command import Command
-from sayso.runtime.approval import cards
-from sayso.runtime.errors import Conflict, Forbidden
-from sayso.runtime.history.compaction import COMPACT
-from sayso.runtime.records import Run
+from sayso.runtime.approvals import cards
+from sayso.runtime.core.errors import Conflict, Forbidden
+from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.records import Run
+from sayso.runtime.core.states import IN_LANE, RESTING, UNFINISHED, Status
+from sayso.runtime.models.compaction import COMPACT
 from sayso.runtime.runs import control, sessions
-from sayso.runtime.runs.accept import admit, receipt_key
-from sayso.runtime.runs.unpacking import STEERED
-from sayso.runtime.states import IN_LANE, RESTING, UNFINISHED, Status
-from sayso.runtime.words import tr
-from sayso.runtime.work import Work
+from sayso.runtime.runs.run_files import STEERED
+from sayso.runtime.runs.submissions import admit, receipt_key
+from sayso.runtime.unit_of_work import UnitOfWork
 
 
-def new(work: Work, command: Command) -> str:
+def new(work: UnitOfWork, command: Command) -> str:
     if session := sessions.of_conversation(work, command.by.tenant, command.address.key):
         sessions.close(work, session)
     return tr("Started a fresh conversation. The files are still here.")
 
 
-def stop(work: Work, command: Command) -> None:
+def stop(work: UnitOfWork, command: Command) -> None:
     control.cancel(work, _busy_session(work, command), command.by)  # The run's end says so.
 
 
-def pause(work: Work, command: Command) -> str | None:
+def pause(work: UnitOfWork, command: Command) -> str | None:
     session_id = _busy_session(work, command)
     before = control.current(work, session_id)
     if control.pause(work, session_id, command.by).status == Status.PAUSE_REQUESTED:
@@ -34,12 +34,12 @@ def pause(work: Work, command: Command) -> str | None:
     return tr("Already paused.") if before and before.status == Status.PAUSED else None
 
 
-def resume(work: Work, command: Command) -> str:
+def resume(work: UnitOfWork, command: Command) -> str:
     control.resume(work, _busy_session(work, command), command.by)
     return tr("Going on.")
 
 
-def steer(work: Work, command: Command) -> str:
+def steer(work: UnitOfWork, command: Command) -> str:
     files = command.message.attachments
     run = control.steer(work, _busy_session(work, command), command.by, command.rest, files)
     # Editing or deleting the instruction then stops the run.
@@ -47,7 +47,7 @@ def steer(work: Work, command: Command) -> str:
     return tr("I will take that in at the next step.")
 
 
-def retry(work: Work, command: Command) -> str:
+def retry(work: UnitOfWork, command: Command) -> str:
     by = command.by
     session = sessions.of_conversation(work, by.tenant, command.address.key)
     runs = session and work.tx.runs.find(session_id=session.id, order="-created_at", limit=1)
@@ -72,22 +72,22 @@ def retry(work: Work, command: Command) -> str:
     return tr("Trying that again.")
 
 
-def plan(work: Work, command: Command) -> None:
+def plan(work: UnitOfWork, command: Command) -> None:
     if not command.rest:
         raise Conflict("Say what to plan: /plan GOAL.")
     _start(work, command, content=command.rest, graph="plan")
 
 
-def compact(work: Work, command: Command) -> None:
+def compact(work: UnitOfWork, command: Command) -> None:
     _start(work, command, content=COMPACT, graph="compact")
 
 
-def _start(work: Work, command: Command, **changes: Any) -> None:
+def _start(work: UnitOfWork, command: Command, **changes: Any) -> None:
     """Queue a run. The command's own receipt has already ruled out a redelivery."""
     work.wake(admit(work, replace(command.message, **changes)).session_id)
 
 
-def status(work: Work, command: Command) -> str:
+def status(work: UnitOfWork, command: Command) -> str:
     runs = _unfinished(work, command)
     lines = [f"- {_describe(run)}: {cards.escape(run.content[:60])}" for run in runs[:10]]
     if len(runs) > len(lines):
@@ -106,7 +106,7 @@ def _describe(run: Run) -> str:
     return {Status.QUEUED: tr("Queued"), Status.PAUSED: tr("Paused")}.get(run.status, tr("Pausing"))
 
 
-def _unfinished(work: Work, command: Command) -> list[Run]:
+def _unfinished(work: UnitOfWork, command: Command) -> list[Run]:
     """Those of this chat, running first. `/new` may have left some in an earlier session."""
     where = {"tenant": command.by.tenant, "conversation": command.address.key}
     recent = work.tx.sessions.find(order="-created_at", limit=5, **where)
@@ -114,7 +114,7 @@ def _unfinished(work: Work, command: Command) -> list[Run]:
     return sorted(runs, key=lambda run: (run.status in RESTING, run.position))
 
 
-def _busy_session(work: Work, command: Command) -> str:
+def _busy_session(work: UnitOfWork, command: Command) -> str:
     if not (runs := _unfinished(work, command)):
         raise Conflict("Nothing is running or paused here.")
     return (runs[-1] if runs[0].status in RESTING else runs[0]).session_id

@@ -5,25 +5,26 @@ import re
 from sayso.channels.commands.command import Command
 from sayso.channels.inbound.answers import replies_to
 from sayso.channels.port import Incoming
-from sayso.runtime.approval import cards, decisions, notices
-from sayso.runtime.errors import Conflict
-from sayso.runtime.records import Choice, Decision
-from sayso.runtime.runs.accept import CLOCK_SLACK
-from sayso.runtime.work import Work
+from sayso.runtime.approvals import cards, notices
+from sayso.runtime.core.errors import Conflict
+from sayso.runtime.core.records import Choice, Decision
+from sayso.runtime.runs import decisions
+from sayso.runtime.runs.submissions import CLOCK_SLACK
+from sayso.runtime.unit_of_work import UnitOfWork
 
 _AFTER_ID = re.compile(r"[\s,:，：]+")
 VOTES = ("approve", "deny")
 FOR_APPROVERS = (*VOTES, "request")  # Open to someone whom a rule names, but who may not chat.
 
 
-def request(work: Work, command: Command) -> None:
+def request(work: UnitOfWork, command: Command) -> None:
     """For an approver whom the card did not reach."""
     if not command.rest:
         raise Conflict("Give the request's id: /request ID.")
     notices.copy_to(work, _meant(work, command)[0], command.by, command.address)
 
 
-def decide(work: Work, command: Command) -> str:
+def decide(work: UnitOfWork, command: Command) -> str:
     choice: Choice = "approve" if command.name == "approve" else "deny"
     decision, reason = _meant(work, command)
     if choice == "approve":
@@ -32,7 +33,7 @@ def decide(work: Work, command: Command) -> str:
     return cards.escape(cards.receipt(decision))
 
 
-def _meant(work: Work, command: Command) -> tuple[Decision, str]:
+def _meant(work: UnitOfWork, command: Command) -> tuple[Decision, str]:
     """The open request that a typed decision is about, and the words after its id."""
     incoming = command.incoming
     pending = work.tx.decisions.find(tenant=command.by.tenant, status="pending", asked_of=None)
@@ -58,7 +59,7 @@ def _meant(work: Work, command: Command) -> tuple[Decision, str]:
     return meant[0], reason
 
 
-def _seen(work: Work, decision: Decision, incoming: Incoming) -> bool:
+def _seen(work: UnitOfWork, decision: Decision, incoming: Incoming) -> bool:
     """Whether its whole card stood in this chat when the command was typed."""
     if (
         incoming.address not in decision.cards
@@ -69,7 +70,7 @@ def _seen(work: Work, decision: Decision, incoming: Incoming) -> bool:
     return post is not None and (post.status == "standing" or bool(post.shown and decision.votes))
 
 
-def _shows(work: Work, decision: Decision, incoming: Incoming) -> bool:
+def _shows(work: UnitOfWork, decision: Decision, incoming: Incoming) -> bool:
     """Whether the message that was replied to is this decision's card."""
     posts = work.tx.outbox.find(slot=cards.slots(decision))
     return any(replies_to(incoming, post) for post in posts)

@@ -10,7 +10,7 @@ from sayso.channels import quotes
 from sayso.channels.files import attachment
 from sayso.channels.port import Quote
 from sayso.channels.quotes import lines, linked, tagged
-from sayso.runtime.values import Json
+from sayso.runtime.core.values import Json
 
 # An embed may name a picture on any host. Only Discord's own copy of it is fetched.
 MEDIA_HOSTS = (".discordapp.net", ".discordapp.com")

@@ -41,8 +41,8 @@ from sayso.channels.port import (
     Undeliverable,
 )
 from sayso.channels.proxy import connector
-from sayso.runtime.findings import Finding
-from sayso.runtime.values import Address, Button, File, Json, digest
+from sayso.runtime.core.diagnostics import Finding
+from sayso.runtime.core.values import Address, Button, File, Json, digest
 
 log = logging.getLogger(__name__)
 

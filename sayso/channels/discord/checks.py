@@ -6,7 +6,7 @@ import discord
 
 from sayso.channels.discord.errors import translated
 from sayso.channels.port import Misconfigured
-from sayso.runtime.findings import Finding
+from sayso.runtime.core.diagnostics import Finding
 
 RIGHTS = {
     "view_channel": "View Channels",

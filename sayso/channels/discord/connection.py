@@ -19,8 +19,8 @@ from sayso.channels.discord.errors import Refused, translated
 from sayso.channels.discord.forwards import Forwards
 from sayso.channels.port import ChannelError, Click, Incoming, Receiver
 from sayso.channels.relay import Relay
-from sayso.runtime.values import Address
-from sayso.runtime.words import tr
+from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.values import Address
 
 CALL_SECONDS = 60  # The library sits out waits of up to 30 s inside a call.
 READY_SECONDS = 30

@@ -10,7 +10,7 @@ import discord
 from sayso.channels import quotes
 from sayso.channels.discord import body
 from sayso.channels.port import Incoming, Quote
-from sayso.runtime.values import Address, Json
+from sayso.runtime.core.values import Address, Json
 
 SPOKEN = (discord.MessageType.default, discord.MessageType.reply)
 MENTION = re.compile(r"<(@[!&]?|#)(\d+)>( ?)")

@@ -13,8 +13,8 @@ import discord
 
 from sayso.channels.discord.connection import Connection
 from sayso.channels.discord.errors import Refused
-from sayso.runtime import clock
-from sayso.runtime.values import Address
+from sayso.runtime.core import clock
+from sayso.runtime.core.values import Address
 
 ARCHIVE_SECONDS = 3600  # The shortest quiet after which Discord archives a thread.
 Chat = discord.TextChannel | discord.ForumChannel | discord.VoiceChannel | discord.StageChannel

@@ -3,16 +3,16 @@
 from dataclasses import replace
 
 from sayso.channels.port import Incoming
-from sayso.runtime.approval import cards
+from sayso.runtime.approvals import cards
+from sayso.runtime.core.records import OutboxMessage
+from sayso.runtime.core.values import DEFAULT_TENANT
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.records import Post
-from sayso.runtime.runs.accept import CLOCK_SLACK
-from sayso.runtime.values import DEFAULT_TENANT
+from sayso.runtime.runs.submissions import CLOCK_SLACK
 
 EXPECTED_SECONDS = 600  # Later than this, the asker's talk in a group is just talk.
 
 
-def replies_to(incoming: Incoming, post: Post) -> bool:
+def replies_to(incoming: Incoming, post: OutboxMessage) -> bool:
     if not (reply := incoming.reply_to) or post.address.chat != incoming.address.chat:
         return False
     return any(shown.message_id == reply.id for shown in post.shown)

@@ -19,15 +19,15 @@ from sayso.channels.inbound.rechecks import Rechecks
 from sayso.channels.inbound.search import CLOCK_SKEW, LOOK_BACK, WATCH_SECONDS, Search
 from sayso.channels.port import Channel, ChannelError, Incoming, Receiver, Undeliverable
 from sayso.channels.webhook import Hooked
-from sayso.runtime import clock
+from sayso.runtime.core import clock
+from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.records import ChatCursor
+from sayso.runtime.core.tasks import end
+from sayso.runtime.core.values import DEFAULT_TENANT, Address
 from sayso.runtime.engine import Engine
-from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.ports.store import Below, Tx
-from sayso.runtime.records import Place
-from sayso.runtime.tasks import end
-from sayso.runtime.values import DEFAULT_TENANT, Address
-from sayso.runtime.words import tr
-from sayso.runtime.work import Work
+from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ MANY_THREADS = 5  # For more in one chat, it is cheaper to ask first which of th
 AT_ONCE = 4  # Discord allows 50 requests a second in all, and answers need their share.
 UNREAD = "I was offline, and could not read back. If you wrote to me meanwhile, send it again."
 
-Receive = Callable[[Incoming, Place], Awaitable[None]]  # With the place that is being read.
+Receive = Callable[[Incoming, ChatCursor], Awaitable[None]]  # With the place that is being read.
 
 
 def posted_in(incoming: Incoming) -> Address:
@@ -55,8 +55,8 @@ class CatchUp:
         self._thread_pacer = Pacer(limit) if limit else self._pacer
         self._search = Search(engine, channel, self._pacer)
         self._rechecks = Rechecks(channel, self._pacer, self._wake)
-        self._unread: dict[str, Place] = {}  # Most recently active first.
-        self._at_start: dict[str, Place] = {}  # Those that were unread when we connected.
+        self._unread: dict[str, ChatCursor] = {}  # Most recently active first.
+        self._at_start: dict[str, ChatCursor] = {}  # Those that were unread when we connected.
         self._covered: set[str] = set()  # Read or being read, so the search passes them over.
         self._waiting: dict[str, list[Callable[[], None]]] = {}
         self._more, self._all_read = asyncio.Event(), asyncio.Event()
@@ -72,7 +72,7 @@ class CatchUp:
         if not self._channel.abilities.catches_up:
             return
 
-        def job(tx: Tx) -> list[Place]:
+        def job(tx: Tx) -> list[ChatCursor]:
             places = tx.places.find(channel=self._channel.name, order="-cursor_at")
             self._rechecks.arm(tx)
             if self._searches:
@@ -106,7 +106,9 @@ class CatchUp:
         else:
             callback()
 
-    def note(self, work: Work, incoming: Incoming, *, ours: bool, source: Place | None) -> None:
+    def note(
+        self, work: UnitOfWork, incoming: Incoming, *, ours: bool, source: ChatCursor | None
+    ) -> None:
         """Move the cursors past a message, which is live unless it was read back from `source`.
 
         One that is `ours` makes its chat and thread known.
@@ -135,10 +137,10 @@ class CatchUp:
 
     def _make_known(
         self,
-        work: Work,
+        work: UnitOfWork,
         address: Address,
         incoming: Incoming,
-        source: Place | None,
+        source: ChatCursor | None,
         *,
         own: bool,
         in_order: bool,
@@ -155,7 +157,7 @@ class CatchUp:
             # At once, or a live message that shares this commit would move the cursor.
             self._enqueue(place)
 
-    def _go_before_search(self, address: Address, place: Place | None) -> None:
+    def _go_before_search(self, address: Address, place: ChatCursor | None) -> None:
         """Someone is writing where the search has not looked yet, so read that place now."""
         if self._search.has_yet_to_reach(address) and address.key not in self._covered:
             if (chat := replace(address, thread=None)).key not in self._covered:
@@ -163,7 +165,9 @@ class CatchUp:
             if address.thread:
                 self._enqueue(self._since_heard(address, place))
 
-    def _since_heard(self, address: Address, known: Place | None, *, again: bool = False) -> Place:
+    def _since_heard(
+        self, address: Address, known: ChatCursor | None, *, again: bool = False
+    ) -> ChatCursor:
         """A place, to be read from the time up to which we have heard everything."""
         since = self._search.heard_until
         assert since is not None
@@ -173,7 +177,7 @@ class CatchUp:
             return known
         return _place(address, self._channel.cursor_at(since), since, own=bool(known and known.own))
 
-    def _enqueue(self, place: Place) -> None:
+    def _enqueue(self, place: ChatCursor) -> None:
         self._unread[place.key] = place
         self._covered.add(place.key)
         self._all_read.clear()
@@ -195,7 +199,7 @@ class CatchUp:
                 await self._more.wait()
 
     async def read_all(self, receive: Receive) -> None:
-        reads: dict[str, asyncio.Task[Place]] = {}
+        reads: dict[str, asyncio.Task[ChatCursor]] = {}
         try:
             while self._unread:
                 # Chats in which someone is waiting go first.
@@ -269,13 +273,13 @@ class CatchUp:
             await self._search.advance(began - CLOCK_SKEW)
         return complete
 
-    def _chat_before(self, place: Place) -> Place | None:
+    def _chat_before(self, place: ChatCursor) -> ChatCursor | None:
         """The unread chat that may hold a thread's opening, which says where to read it from."""
         if place.own or not place.address.thread:
             return None
         return self._unread.get(replace(place.address, thread=None).key)
 
-    async def _read(self, place: Place, receive: Receive) -> Place:
+    async def _read(self, place: ChatCursor, receive: Receive) -> ChatCursor:
         cursor, heard_until = place.cursor, self._search.heard_until
         if heard_until is not None and heard_until - LOOK_BACK < place.cursor_at:
             cursor = self._channel.cursor_at(heard_until - LOOK_BACK)
@@ -314,12 +318,12 @@ class CatchUp:
             callback()
 
 
-def _is_thread(entry: tuple[str, Place]) -> bool:
+def _is_thread(entry: tuple[str, ChatCursor]) -> bool:
     return entry[1].address.thread is not None
 
 
-def _place(address: Address, cursor: str, cursor_at: float, *, own: bool) -> Place:
-    return Place(
+def _place(address: Address, cursor: str, cursor_at: float, *, own: bool) -> ChatCursor:
+    return ChatCursor(
         key=address.key,
         tenant=DEFAULT_TENANT,
         channel=address.channel,
@@ -330,7 +334,7 @@ def _place(address: Address, cursor: str, cursor_at: float, *, own: bool) -> Pla
     )
 
 
-def _give_up(address: Address, error: Exception, work: Work) -> None:
+def _give_up(address: Address, error: Exception, work: UnitOfWork) -> None:
     if work.tx.places.count(key=address.key):  # We say nothing where nobody has spoken to us.
         work.post(address, tr(UNREAD))
     reason = f"Messages that were missed here could not be read: {faults.describe(error)}."

@@ -8,18 +8,18 @@ from dataclasses import replace
 from sayso.channels import commands
 from sayso.channels.inbound import pieces
 from sayso.channels.port import Incoming
-from sayso.runtime.history.retention import RECEIPT_SECONDS
-from sayso.runtime.records import Receipt, Run
+from sayso.runtime.admin.retention import RECEIPT_SECONDS
+from sayso.runtime.core.records import IdempotencyKey, Run
+from sayso.runtime.core.values import DEFAULT_TENANT, Address
 from sayso.runtime.runs import edits
-from sayso.runtime.runs.accept import Submission, receipt_key
-from sayso.runtime.values import DEFAULT_TENANT, Address
-from sayso.runtime.work import Work
+from sayso.runtime.runs.submissions import Submission, receipt_key
+from sayso.runtime.unit_of_work import UnitOfWork
 
 # An older message may have been answered, though its receipt is no longer kept.
 EDITABLE_SECONDS = RECEIPT_SECONDS - 86_400
 
 
-def is_stale(work: Work, edited: Incoming) -> bool:
+def is_stale(work: UnitOfWork, edited: Incoming) -> bool:
     """Whether this edit or a later one has been handled. Retries may come in any order."""
     last = work.tx.inbox.get(key=_edit_key(edited))
     if last is None or edited.edited_at is None:
@@ -29,22 +29,24 @@ def is_stale(work: Work, edited: Incoming) -> bool:
     return again or edited.edited_at < last.created_at
 
 
-def note(work: Work, edited: Incoming) -> None:
+def note(work: UnitOfWork, edited: Incoming) -> None:
     key, when = _edit_key(edited), edited.edited_at or edited.sent_at
-    work.tx.inbox.put(Receipt(key=key, tenant=DEFAULT_TENANT, run_id=None, created_at=when))
+    work.tx.inbox.put(IdempotencyKey(key=key, tenant=DEFAULT_TENANT, run_id=None, created_at=when))
 
 
 def _edit_key(edited: Incoming) -> str:
     return f"{receipt_key(edited.address, edited.id)}/edited"
 
 
-def waiting_run(work: Work, edited: Incoming) -> Run | None:
+def waiting_run(work: UnitOfWork, edited: Incoming) -> Run | None:
     key = receipt_key(edited.address, edited.id)
     receipt = pieces.receipt_of_whole(work.tx, edited) or work.tx.inbox.get(key=key)
     return edits.unfinished(work, edited.address, edited.id, receipt.run_id) if receipt else None
 
 
-def apply(work: Work, run: Run, edited: Incoming, message: Submission, *, for_us: bool) -> None:
+def apply(
+    work: UnitOfWork, run: Run, edited: Incoming, message: Submission, *, for_us: bool
+) -> None:
     """`message` is what `edited` would be submitted as, without any quotation."""
     command = commands.named(edited)
     if pieces.receipt_of_whole(work.tx, edited):  # The other pieces' words cannot be told apart.
@@ -63,7 +65,7 @@ def apply(work: Work, run: Run, edited: Incoming, message: Submission, *, for_us
         edits.revise(work, run, message)
 
 
-def run_of_comment(work: Work, forward: Incoming) -> Run | None:
+def run_of_comment(work: UnitOfWork, forward: Incoming) -> Run | None:
     """The unfinished run that a new forward's comment started, if that was stored without it."""
     address, comment, inbox = forward.address, forward.comment_id, work.tx.inbox
     if comment is None or forward.text or inbox.count(key=receipt_key(address, forward.id)):
@@ -74,12 +76,12 @@ def run_of_comment(work: Work, forward: Incoming) -> Run | None:
     return run if run and run.client_message_id == comment and not run.decision_id else None
 
 
-def add_forward(work: Work, run: Run, forward: Incoming, message: Submission) -> bool:
+def add_forward(work: UnitOfWork, run: Run, forward: Incoming, message: Submission) -> bool:
     added = edits.add_forward(work, run, message)
     return added and work.first_sight(receipt_key(forward.address, forward.id))
 
 
-def delete(work: Work, chat: Address, message_id: str) -> None:
+def delete(work: UnitOfWork, chat: Address, message_id: str) -> None:
     key = receipt_key(chat, message_id)
     receipt = work.tx.inbox.get(key=f"{key}/piece") or work.tx.inbox.get(key=key)
     if receipt and (run := edits.unfinished(work, chat, message_id, receipt.run_id)):

@@ -16,11 +16,11 @@ from functools import partial
 from pydantic import ConfigDict, TypeAdapter
 
 from sayso.channels.port import Incoming, Quote
+from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.records import DeferredEvent
+from sayso.runtime.core.values import DEFAULT_TENANT
 from sayso.runtime.engine import Engine
-from sayso.runtime.errors import StoreUnavailable
-from sayso.runtime.records import DeferredEvent
-from sayso.runtime.values import DEFAULT_TENANT
-from sayso.runtime.work import Work, insist
+from sayso.runtime.unit_of_work import UnitOfWork, insist
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ class Move:
 
 
 ChatEvent = NewMessage | Deletion | Move
-Apply = Callable[[Work, str, ChatEvent], None]  # Handles an event of the given chat.
+Apply = Callable[[UnitOfWork, str, ChatEvent], None]  # Handles an event of the given chat.
 # Reports an event that failed with an unforeseen error. It is None if it could not be read.
 SetAside = Callable[[ChatEvent | None, Exception], Awaitable[None]]
 
@@ -64,14 +64,14 @@ class DeferredEvents:
         ):
             self._note(chat)
 
-    def job(self, chat: str, event: ChatEvent) -> Callable[[Work], None]:
+    def job(self, chat: str, event: ChatEvent) -> Callable[[UnitOfWork], None]:
         """Return a write job that handles the event, or defers it if the job has to run again.
 
         The store runs a job again when it met a lock, which may happen as late as its commit.
         """
         tries = itertools.count(1)
 
-        def apply_or_defer(work: Work) -> None:
+        def apply_or_defer(work: UnitOfWork) -> None:
             if next(tries) == 1 and chat not in self._chats:
                 self._apply(work, chat, event)
             else:
@@ -79,7 +79,7 @@ class DeferredEvents:
 
         return apply_or_defer
 
-    def _defer(self, work: Work, chat: str, event: ChatEvent) -> None:
+    def _defer(self, work: UnitOfWork, chat: str, event: ChatEvent) -> None:
         author = event.incoming.user if isinstance(event, NewMessage) else None
         row = DeferredEvent(
             tenant=DEFAULT_TENANT,
@@ -118,13 +118,13 @@ class DeferredEvents:
                 await self._set_aside(event, error)
                 await insist(deps, partial(self._handle, row, None))
 
-    def _oldest(self, chat: str, work: Work) -> DeferredEvent | None:
+    def _oldest(self, chat: str, work: UnitOfWork) -> DeferredEvent | None:
         found = work.tx.deferred_events.find(channel=self._channel, chat=chat, order="id", limit=1)
         if not found:
             work.tx.after_commit(partial(self._chats.discard, chat))
         return found[0] if found else None
 
-    def _handle(self, row: DeferredEvent, event: ChatEvent | None, work: Work) -> None:
+    def _handle(self, row: DeferredEvent, event: ChatEvent | None, work: UnitOfWork) -> None:
         if event and work.tx.deferred_events.lock(id=row.id):  # Its author may have been erased.
             self._apply(work, row.chat, event)
         work.tx.deferred_events.delete(id=row.id)

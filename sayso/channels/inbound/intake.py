@@ -16,19 +16,19 @@ from sayso.channels.inbound.deferred import ChatEvent, DeferredEvents, Deletion,
 from sayso.channels.inbound.quoting import Quoting, is_new
 from sayso.channels.inbound.strangers import Door
 from sayso.channels.port import Channel, Click, Incoming, Quote
-from sayso.runtime.approval import cards, decisions
+from sayso.runtime.admin import pairing
+from sayso.runtime.approvals import cards
+from sayso.runtime.core.errors import Refused, RowLocked, StoreUnavailable
+from sayso.runtime.core.i18n import tr, translate, use_language
+from sayso.runtime.core.records import ChatCursor
+from sayso.runtime.core.tasks import urgently
+from sayso.runtime.core.values import Address, Json, Person, Role, well_formed
 from sayso.runtime.engine import Engine
-from sayso.runtime.errors import Refused, RowLocked, StoreUnavailable
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.records import Place
-from sayso.runtime.runs import edits
-from sayso.runtime.runs.accept import Submission, accept_here, receipt_key
-from sayso.runtime.runs.moves import move_chat
-from sayso.runtime.team import pairing
-from sayso.runtime.urgency import urgently
-from sayso.runtime.values import Address, Json, Person, Role, well_formed
-from sayso.runtime.words import retold, speaking, tr
-from sayso.runtime.work import Work
+from sayso.runtime.runs import decisions, edits
+from sayso.runtime.runs.chat_moves import move_chat
+from sayso.runtime.runs.submissions import Submission, receipt_key, submit_local
+from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Intake:
         # Why a message was not stored. None may overtake it until a new connection is made.
         self.gap: str | None = None
 
-    async def message(self, incoming: Incoming, source: Place | None = None) -> None:
+    async def message(self, incoming: Incoming, source: ChatCursor | None = None) -> None:
         """A chat's messages are stored in order, and those that come together share a commit.
 
         Raises only `StoreUnavailable`. A message that meets any other error is set aside.
@@ -84,17 +84,17 @@ class Intake:
         faults.show_in_health(self._engine.deps, self._channel.name, error)
         reason = f"An event could not be handled: {faults.describe(error)}."
 
-        def job(work: Work) -> None:
+        def job(work: UnitOfWork) -> None:
             faults.set_aside(work, Address(self._channel.name, ""), _apology(), reason)
 
-        with speaking(self.language):
+        with use_language(self.language):
             await self._engine.write(job)
 
     @asynccontextmanager
     async def _contained(self) -> AsyncIterator[None]:
         """Around the handling of one event, whose own fault must not hold up any other."""
         try:
-            with speaking(self.language), urgently():
+            with use_language(self.language), urgently():
                 try:
                     yield
                 except StoreUnavailable:
@@ -111,7 +111,7 @@ class Intake:
         else:
             await self.unreadable(error)
 
-    async def _fail(self, incoming: Incoming, source: Place | None, error: Exception) -> None:
+    async def _fail(self, incoming: Incoming, source: ChatCursor | None, error: Exception) -> None:
         log.error(
             "Message %s in %s is set aside", incoming.id, incoming.address.key, exc_info=error
         )
@@ -120,7 +120,7 @@ class Intake:
         await self._engine.write(job, order_key=self.deferred.order_key(incoming.address.chat))
 
     def _set_aside(
-        self, incoming: Incoming, source: Place | None, error: Exception, work: Work
+        self, incoming: Incoming, source: ChatCursor | None, error: Exception, work: UnitOfWork
     ) -> None:
         if self.gap:
             raise StoreUnavailable(self.gap)
@@ -138,7 +138,7 @@ class Intake:
         pieces.note(work, incoming)
         self.catch_up.note(work, incoming, ours=bool(role and for_us), source=source)
 
-    async def _receive(self, incoming: Incoming, source: Place | None) -> None:
+    async def _receive(self, incoming: Incoming, source: ChatCursor | None) -> None:
         address = incoming.address
         # One at a time, so that fetching a thread cannot change the order in it.
         async with self._turnstiles.setdefault(address.key, asyncio.Lock()):
@@ -156,8 +156,8 @@ class Intake:
     async def _store(self, chat: str, event: ChatEvent) -> None:
         await self._write(chat, self.deferred.job(chat, event))
 
-    async def _write(self, chat: str, job: Callable[[Work], None]) -> None:
-        def unless_overtaking(work: Work) -> None:
+    async def _write(self, chat: str, job: Callable[[UnitOfWork], None]) -> None:
+        def unless_overtaking(work: UnitOfWork) -> None:
             if self.gap:
                 raise StoreUnavailable(self.gap)
             try:
@@ -170,7 +170,7 @@ class Intake:
 
         await self._engine.write(unless_overtaking, order_key=self.deferred.order_key(chat))
 
-    def _apply(self, work: Work, chat: str, event: ChatEvent) -> None:
+    def _apply(self, work: UnitOfWork, chat: str, event: ChatEvent) -> None:
         match event:
             case NewMessage(incoming, thread):
                 self._take(work, incoming, thread, None)
@@ -179,7 +179,9 @@ class Intake:
             case Move(new_chat):
                 move_chat(work, self._channel.name, chat, new_chat)
 
-    def _take(self, work: Work, said: Incoming, thread: list[Quote], source: Place | None) -> None:
+    def _take(
+        self, work: UnitOfWork, said: Incoming, thread: list[Quote], source: ChatCursor | None
+    ) -> None:
         """`source` is the place that the message was read back from, unless it is live."""
         incoming = self._as_meant(said, work.tx)
         role, for_us = self._standing(incoming, work.tx)
@@ -197,7 +199,7 @@ class Intake:
                 message = self._submission(incoming, role, *about)
                 run = changes.run_of_comment(work, incoming)
                 if not (run and changes.add_forward(work, run, incoming, message)):
-                    accept_here(work, message)
+                    submit_local(work, message)
             elif work.first_sight(receipt_key(incoming.address, incoming.id)):
                 self._answer_at_once(work, incoming, role, thread)
         except Refused as refusal:
@@ -210,7 +212,7 @@ class Intake:
             pieces.note(work, incoming)
         self.catch_up.note(work, incoming, ours=for_us and bool(role or claims), source=source)
 
-    def _counts_as_new(self, work: Work, edited: Incoming, source: Place | None) -> bool:
+    def _counts_as_new(self, work: UnitOfWork, edited: Incoming, source: ChatCursor | None) -> bool:
         """Whether it is certain that nothing was done about any earlier version of the message."""
         if work.tx.inbox.count(key=receipt_key(edited.address, edited.id)):
             return False
@@ -219,7 +221,7 @@ class Intake:
         return (unread or recent) and not changes.is_stale(work, edited)
 
     def _answer_at_once(
-        self, work: Work, incoming: Incoming, role: Role | None, thread: list[Quote]
+        self, work: UnitOfWork, incoming: Incoming, role: Role | None, thread: list[Quote]
     ) -> None:
         if self.door.claims(incoming):
             self.door.make_admin(self._person(incoming), incoming, work)
@@ -244,7 +246,7 @@ class Intake:
     async def click(self, click: Click) -> str:
         data = well_formed(click.data)
 
-        def job(work: Work) -> str:
+        def job(work: UnitOfWork) -> str:
             # A rule may name an approver who is not allowed to chat.
             role = work.deps.people.role(work.tx, self._channel.name, click.user) or "member"
             by, (button, _, code) = self._person(click, role), data.partition(":")
@@ -253,7 +255,7 @@ class Intake:
             pairing.settle(work, by, code, accept=pairing.BUTTONS[button])
             return tr("Let in.") if pairing.BUTTONS[button] else tr("Refused.")
 
-        with speaking(self.language), urgently():
+        with use_language(self.language), urgently():
             try:
                 return await self._engine.vote(self._person(click), data, job)
             except RowLocked:
@@ -261,7 +263,7 @@ class Intake:
             except StoreUnavailable:
                 raise
             except Refused as refusal:
-                return retold(str(refusal))
+                return translate(str(refusal))
             except Exception as error:
                 await self.unreadable(error)
                 return tr("A fault in Sayso kept that from counting. Please try again.")
@@ -287,8 +289,8 @@ class Intake:
     def _person(self, who: Incoming | Click, role: Role = "member") -> Person:
         return Person(self._channel.name, who.user, well_formed(who.name) or who.user, role)
 
-    def _refuse(self, work: Work, incoming: Incoming, refusal: Refused) -> None:
-        work.post(incoming.address, cards.escape(retold(str(refusal))))
+    def _refuse(self, work: UnitOfWork, incoming: Incoming, refusal: Refused) -> None:
+        work.post(incoming.address, cards.escape(translate(str(refusal))))
         if commands.named(incoming) in votes.VOTES:
             decisions.record_refusal(work, self._person(incoming), incoming.text, refusal)
 

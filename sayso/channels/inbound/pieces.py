@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sayso.channels.port import Incoming
+from sayso.runtime.core.records import IdempotencyKey
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.records import Receipt
-from sayso.runtime.runs.accept import receipt_key
-from sayso.runtime.work import Work
+from sayso.runtime.runs.submissions import receipt_key
+from sayso.runtime.unit_of_work import UnitOfWork
 
 COMMENT_SECONDS = 2  # An app sends a forward and its comment as two messages, at most this apart.
 
@@ -42,7 +42,7 @@ def unseen(whole: Incoming, tx: Tx) -> Incoming:
     return replace(join(new), addressed=whole.addressed) if new else whole
 
 
-def note(work: Work, whole: Incoming) -> None:
+def note(work: UnitOfWork, whole: Incoming) -> None:
     first = work.tx.inbox.get(key=receipt_key(whole.address, whole.id)) if whole.pieces else None
     spoken = list(filter(_has_own_content, whole.pieces))
     for piece in whole.pieces:
@@ -52,6 +52,6 @@ def note(work: Work, whole: Incoming) -> None:
             work.tx.inbox.add(replace(first, key=f"{key}/piece"))
 
 
-def receipt_of_whole(tx: Tx, piece: Incoming) -> Receipt | None:
+def receipt_of_whole(tx: Tx, piece: Incoming) -> IdempotencyKey | None:
     """If this message was one of several pieces, a receipt that names the run of them all."""
     return tx.inbox.get(key=f"{receipt_key(piece.address, piece.id)}/piece")

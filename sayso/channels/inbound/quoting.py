@@ -9,16 +9,16 @@ from sayso.channels.files import second_hand
 from sayso.channels.inbound.catchup import posted_in
 from sayso.channels.port import Channel, ChannelError, Incoming, Quote
 from sayso.channels.quotes import whole
-from sayso.runtime import clock
+from sayso.runtime.admin.retention import OVERHEARD_SECONDS
+from sayso.runtime.core import clock
+from sayso.runtime.core.records import Overheard, Run
+from sayso.runtime.core.values import DEFAULT_TENANT, Json, well_formed
 from sayso.runtime.engine import Engine
-from sayso.runtime.history.projection import clip
-from sayso.runtime.history.retention import OVERHEARD_SECONDS
+from sayso.runtime.models.projection import clip
 from sayso.runtime.ports.store import Above, Tx
-from sayso.runtime.records import Overheard, Run
 from sayso.runtime.runs import retry
-from sayso.runtime.runs.accept import receipt_key
-from sayso.runtime.values import DEFAULT_TENANT, Json, well_formed
-from sayso.runtime.work import Work
+from sayso.runtime.runs.submissions import receipt_key
+from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ class Quoting:
         files = {file["ref"]: second_hand(file) | {"quoted": True} for file in quoted_files}
         return well_formed(text), tuple(files.values())
 
-    def keep(self, work: Work, incoming: Incoming) -> None:
+    def keep(self, work: UnitOfWork, incoming: Incoming) -> None:
         """Store a message that was not meant for us, in place of the oldest."""
         rows, key = work.tx.overheard, receipt_key(incoming.address, incoming.id)
         if not self._overhear:

@@ -9,9 +9,9 @@ from functools import partial
 
 from sayso.channels.inbound.pacing import Pacer
 from sayso.channels.port import Channel, ChannelError, MessageGone, Receiver
+from sayso.runtime.core.states import UNFINISHED
+from sayso.runtime.core.values import DEFAULT_TENANT, Address, Json
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.states import UNFINISHED
-from sayso.runtime.values import DEFAULT_TENANT, Address, Json
 
 log = logging.getLogger(__name__)
 

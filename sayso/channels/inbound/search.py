@@ -12,13 +12,13 @@ from functools import partial
 
 from sayso.channels.inbound.pacing import Pacer
 from sayso.channels.port import Channel, Undeliverable
-from sayso.runtime import clock
+from sayso.runtime.core import clock
+from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.records import ChatCursor, Preference
+from sayso.runtime.core.values import DEFAULT_TENANT, Address
 from sayso.runtime.engine import Engine
-from sayso.runtime.errors import StoreUnavailable
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.records import Place, Preference
-from sayso.runtime.values import DEFAULT_TENANT, Address
-from sayso.runtime.work import Work
+from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Search:
         self._where = {"tenant": DEFAULT_TENANT, "name": f"channels/{channel.name}/heard"}
         self._pending: set[str] | None = set()  # The chats to search. None until they are listed.
 
-    def arm(self, tx: Tx, places: Sequence[Place]) -> None:
+    def arm(self, tx: Tx, places: Sequence[ChatCursor]) -> None:
         saved = tx.preferences.get(**self._where)
         if saved and float(saved.value) <= clock.now() + CLOCK_SKEW:
             self.heard_until = float(saved.value)
@@ -50,7 +50,7 @@ class Search:
     async def advance(self, heard_until: float) -> None:
         heard_until = max(heard_until, self.heard_until or 0)
 
-        def job(work: Work) -> None:
+        def job(work: UnitOfWork) -> None:
             work.tx.preferences.put(Preference(value=str(heard_until), **self._where))
 
         await self._engine.write(job)

@@ -5,12 +5,13 @@ import time
 from functools import partial
 
 from sayso.channels.port import Incoming
+from sayso.runtime.admin import pairing
+from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.records import Member
+from sayso.runtime.core.values import Json, Person
+from sayso.runtime.people import identity
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.records import Member
-from sayso.runtime.team import pairing, people
-from sayso.runtime.values import Json, Person
-from sayso.runtime.words import tr
-from sayso.runtime.work import Work
+from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,7 @@ STRANGER_SECONDS, MAX_STRANGERS = 60, 200  # Each is told once a minute; so many
 
 
 class Door:
-    def __init__(self, channel: str, known: people.People) -> None:
+    def __init__(self, channel: str, known: identity.People) -> None:
         self.claim_code: str | None = None  # Makes the first admin, on a channel that has none.
         self._channel, self._known = channel, known
         self._told: dict[str, tuple[float, str]] = {}  # When, and in answer to which message.
@@ -30,8 +31,8 @@ class Door:
         code = self.claim_code
         return code is not None and incoming.address.private and code in incoming.text.upper()
 
-    def make_admin(self, person: Person, incoming: Incoming, work: Work) -> None:
-        people.lock_membership(work.tx, person.tenant)
+    def make_admin(self, person: Person, incoming: Incoming, work: UnitOfWork) -> None:
+        identity.lock_membership(work.tx, person.tenant)
         if self._known.admins(work.tx, self._channel):
             work.post(incoming.address, tr("That code has been used."))
             return
@@ -45,7 +46,7 @@ class Door:
         )
         log.info("%s is now an admin", person.id)
 
-    def turn_away(self, person: Person, incoming: Incoming, work: Work) -> None:
+    def turn_away(self, person: Person, incoming: Incoming, work: UnitOfWork) -> None:
         now = time.monotonic()
         self._told = {k: told for k, told in self._told.items() if now - told[0] < STRANGER_SECONDS}
         who = f"{incoming.user}/{incoming.address.chat}"
@@ -54,7 +55,7 @@ class Door:
         # Noted before the commit, which a burst shares. The same message again was not stored.
         if self._told.setdefault(who, (now, incoming.id))[1] != incoming.id:
             return
-        if people.removed(work.tx, person.tenant, person.id):
+        if identity.removed(work.tx, person.tenant, person.id):
             work.post(incoming.address, tr("You no longer have access. An admin can give it back."))
             return
         text = pairing.request(work, person, incoming.address)

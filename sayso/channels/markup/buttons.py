@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sayso.channels.markup.measure import utf16_head, utf16_length, width_of
-from sayso.runtime.values import Button
+from sayso.runtime.core.values import Button
 
 ROW_COLUMNS = 30  # About what fits across a phone, shared equally among a row's buttons.
 ROW_BUTTONS = 5

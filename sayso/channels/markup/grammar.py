@@ -8,7 +8,7 @@ from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 from sayso import dialect
-from sayso.runtime.values import well_formed
+from sayso.runtime.core.values import well_formed
 
 # A bare address, without the punctuation that may follow it in a sentence.
 _URL_BODY = r"[\w#$%&+,./:;=?@!~'-]"

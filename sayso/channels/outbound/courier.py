@@ -16,17 +16,17 @@ from sayso.channels import faults
 from sayso.channels.outbound.doubts import Doubts
 from sayso.channels.outbound.screen import Screen
 from sayso.channels.port import Channel, ChannelError, Moved, RateLimited, Undeliverable
-from sayso.runtime.approval import cards, notices
-from sayso.runtime.approval.visible import disarmed
+from sayso.runtime.approvals import cards, notices
+from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.i18n import tr, translate, use_language
+from sayso.runtime.core.records import OutboxMessage, Run
+from sayso.runtime.core.safe_text import disarmed
+from sayso.runtime.core.tasks import end, within
+from sayso.runtime.core.values import Address
 from sayso.runtime.engine import Engine
-from sayso.runtime.errors import StoreUnavailable
-from sayso.runtime.reading.hub import Draft
-from sayso.runtime.records import Post, Run
-from sayso.runtime.runs.moves import move_chat
-from sayso.runtime.tasks import end, within
-from sayso.runtime.values import Address
-from sayso.runtime.words import retold, speaking, tr
-from sayso.runtime.work import Work, insist
+from sayso.runtime.node.hub import Draft
+from sayso.runtime.runs.chat_moves import move_chat
+from sayso.runtime.unit_of_work import UnitOfWork, insist
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class Courier:
     async def start(self) -> None:
         """Take up what was left. The first message of each chat may have gone out already."""
         posts = await self._engine.read(lambda tx: tx.outbox.find(status="pending", order="id"))
-        firsts: dict[str, Post] = {}
+        firsts: dict[str, OutboxMessage] = {}
         for post in posts:
             if post.address.channel == self._channel.name:
                 firsts.setdefault(post.lane, post)
@@ -189,7 +189,7 @@ class Courier:
             return
         lane.stored = len(posts) > 1 or lane.wake.is_set()
 
-    async def _deliver(self, lane: _Lane, post: Post) -> bool:
+    async def _deliver(self, lane: _Lane, post: OutboxMessage) -> bool:
         """Whether we are done with the post, one way or the other."""
         try:
             await self._screen.deliver(post)
@@ -213,10 +213,10 @@ class Courier:
         lane.failures = 0
         return True
 
-    async def _give_up(self, post: Post, reason: str, unforeseen: bool) -> None:
+    async def _give_up(self, post: OutboxMessage, reason: str, unforeseen: bool) -> None:
         deps = self._engine.deps
         try:
-            with speaking(deps.languages.get(self._channel.name, "en")):
+            with use_language(deps.languages.get(self._channel.name, "en")):
                 await insist(deps, partial(_apologise, post, reason, unforeseen))
         except Exception:  # The chat's later messages must not wait behind this one.
             log.exception("Nobody could be told that a message to %s is set aside", post.lane)
@@ -252,7 +252,7 @@ class Courier:
                 return True
         elif time.monotonic() >= progress.typing_until and self._may_spend():
             progress.typing_until = time.monotonic() + self._channel.abilities.typing_seconds - 1
-            with speaking(self._engine.deps.languages.get(self._channel.name, "en")):
+            with use_language(self._engine.deps.languages.get(self._channel.name, "en")):
                 await self._channel.typing(lane.address, progress.run.client_message_id, on=True)
         return False
 
@@ -267,15 +267,15 @@ class Courier:
         return True
 
 
-def _set_aside(post: Post, error: str, work: Work) -> None:
+def _set_aside(post: OutboxMessage, error: str, work: UnitOfWork) -> None:
     work.tx.outbox.update({"id": post.id}, status="dead", error=work.deps.secrets.mask(error))
 
 
-def _apologise(post: Post, error: str, unforeseen: bool, work: Work) -> None:
+def _apologise(post: OutboxMessage, error: str, unforeseen: bool, work: UnitOfWork) -> None:
     _set_aside(post, error, work)
     notices.undelivered(work, post, error)
     if post.file:
-        text = tr("I could not send {name}: {why}.", name=post.file.name, why=retold(error))
+        text = tr("I could not send {name}: {why}.", name=post.file.name, why=translate(error))
         work.post(post.address, f"⚠️ {cards.escape(text)}", session_id=post.session_id)
     elif unforeseen and not post.slot.endswith(APOLOGY):  # The chat itself may well be reachable.
         text = tr("⚠️ A fault in Sayso kept me from sending a message. An admin can send it again.")

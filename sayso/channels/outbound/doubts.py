@@ -11,11 +11,11 @@ import orjson
 
 from sayso.channels.caches import Recent
 from sayso.channels.port import MarkupRefused, RateLimited, Undeliverable, Unreachable
-from sayso.runtime import clock
+from sayso.runtime.core import clock
+from sayso.runtime.core.records import Preference
+from sayso.runtime.core.values import DEFAULT_TENANT
 from sayso.runtime.engine import Engine
-from sayso.runtime.records import Preference
-from sayso.runtime.values import DEFAULT_TENANT
-from sayso.runtime.work import Work
+from sayso.runtime.unit_of_work import UnitOfWork
 
 MAX_DOUBTS = 10_000
 
@@ -65,7 +65,7 @@ class Doubts:
         """Only once nothing more will be sent."""
         value = orjson.dumps([clock.now(), dict(self._slots)]).decode()
 
-        def job(work: Work) -> None:
+        def job(work: UnitOfWork) -> None:
             work.tx.preferences.put(Preference(value=value, **self._where))
 
         await self._engine.write(job)

@@ -13,11 +13,11 @@ from sayso.channels.files import megabytes
 from sayso.channels.markup import Part
 from sayso.channels.outbound.doubts import Doubts
 from sayso.channels.port import Channel, ChannelError, MarkupRefused, MessageGone, Undeliverable
+from sayso.runtime.core.i18n import tr, use_language
+from sayso.runtime.core.records import OutboxMessage, Run, SentMessage
+from sayso.runtime.core.values import Button, File, digest
 from sayso.runtime.engine import Engine
-from sayso.runtime.records import Post, Run, Shown
-from sayso.runtime.values import Button, File, digest
-from sayso.runtime.words import speaking, tr
-from sayso.runtime.work import Work, insist
+from sayso.runtime.unit_of_work import UnitOfWork, insist
 
 LONG_TEXT = 20_000  # Rendering more than this would hold up the other chats.
 
@@ -26,12 +26,12 @@ class Screen:
     def __init__(self, engine: Engine, channel: Channel, doubts: Doubts) -> None:
         self._engine, self._channel, self._doubts = engine, channel, doubts
 
-    async def deliver(self, post: Post) -> None:
+    async def deliver(self, post: OutboxMessage) -> None:
         await (self._send_file(post, post.file) if post.file else self._show_text(post))
         self._doubts.settle(post.slot)
         await insist(self._engine.deps, partial(_delivered, post))
 
-    async def _send_file(self, post: Post, file: File) -> None:
+    async def _send_file(self, post: OutboxMessage, file: File) -> None:
         if file.size > (limit := self._channel.abilities.upload_bytes):
             sizes = f"it is {megabytes(file.size)}, and this platform takes {megabytes(limit)}"
             raise Undeliverable(sizes)
@@ -58,7 +58,7 @@ class Screen:
             return await asyncio.to_thread(self._channel.render, text)
         return self._channel.render(text)
 
-    async def _show_text(self, post: Post) -> None:
+    async def _show_text(self, post: OutboxMessage) -> None:
         parts = await self._render(self._engine.deps.cipher.text_of(post))
         for number, part in enumerate(parts):
             last = number == len(parts) - 1
@@ -72,7 +72,7 @@ class Screen:
 
     async def preview(self, run: Run, slot: str, text: str) -> None:
         assert run.address
-        post = await self._engine.read(lambda tx: tx.outbox.get(slot=slot)) or Post(
+        post = await self._engine.read(lambda tx: tx.outbox.get(slot=slot)) or OutboxMessage(
             tenant=run.tenant,
             slot=slot,
             session_id=run.session_id,
@@ -91,7 +91,9 @@ class Screen:
                 post.shown = tuple(replace(shown, digest="") for shown in post.shown)
                 await insist(self._engine.deps, partial(_remember, post))
 
-    async def _show(self, post: Post, number: int, part: Part, buttons: Sequence[Button]) -> bool:
+    async def _show(
+        self, post: OutboxMessage, number: int, part: Part, buttons: Sequence[Button]
+    ) -> bool:
         """Bring one message up to date, in `post.shown` too. Returns whether it had to change."""
         wanted = digest(part.plain, part.rich, buttons)
         earlier = post.shown[number] if number < len(post.shown) else None
@@ -101,11 +103,20 @@ class Screen:
             message_id = await self._put(post, number, earlier, part, buttons)
         except MarkupRefused:
             message_id = await self._put(post, number, earlier, Part(part.plain), buttons)
-        post.shown = (*post.shown[:number], Shown(message_id, wanted), *post.shown[number + 1 :])
+        post.shown = (
+            *post.shown[:number],
+            SentMessage(message_id, wanted),
+            *post.shown[number + 1 :],
+        )
         return True
 
     async def _put(
-        self, post: Post, number: int, earlier: Shown | None, part: Part, buttons: Sequence[Button]
+        self,
+        post: OutboxMessage,
+        number: int,
+        earlier: SentMessage | None,
+        part: Part,
+        buttons: Sequence[Button],
     ) -> str:
         key, preview = f"{post.slot}.{number}", post.status == "standing"
         if earlier:
@@ -130,17 +141,17 @@ class Screen:
                 await self._send_warning(post, key)
         return sent
 
-    async def _copies(self, post: Post, content: Part | File) -> list[str] | None:
+    async def _copies(self, post: OutboxMessage, content: Part | File) -> list[str] | None:
         """The messages that sending this now could duplicate, or None if nobody can tell."""
         if not self._doubts.may_repeat(post.slot):
             return []
         return await self._channel.copies(post.address, content)
 
     def _warning(self) -> str:
-        with speaking(self._engine.deps.languages.get(self._channel.name, "en")):
+        with use_language(self._engine.deps.languages.get(self._channel.name, "en")):
             return tr("(This may be a repeat: I could not tell whether my first try arrived.)")
 
-    async def _marked(self, post: Post, number: int, part: Part) -> Part | None:
+    async def _marked(self, post: OutboxMessage, number: int, part: Part) -> Part | None:
         """The part with the warning at its end, if it is the post's last and has room for that."""
         text = self._engine.deps.cipher.text_of(post)
         parts = await self._render(f"{text}\n\n{self._warning()}")
@@ -148,14 +159,14 @@ class Screen:
             return None
         return Part(parts[number].plain) if part.rich is None else parts[number]
 
-    async def _send_warning(self, post: Post, key: str) -> None:
+    async def _send_warning(self, post: OutboxMessage, key: str) -> None:
         """As a message of its own, right after the one that it is about."""
         part = self._channel.render(self._warning())[0]
         with contextlib.suppress(ChannelError):  # To try again would send a third copy.
             await self._channel.send(post.address, part, (), key=f"{key}.repeat", doubtful=False)
 
 
-def _remember(post: Post, work: Work) -> None:
+def _remember(post: OutboxMessage, work: UnitOfWork) -> None:
     """By slot, since the row may have been replaced by a newer text meanwhile.
 
     If its group has moved meanwhile, these ids mean nothing there.
@@ -170,7 +181,7 @@ def _remember(post: Post, work: Work) -> None:
             return
 
 
-def _delivered(post: Post, work: Work) -> None:
+def _delivered(post: OutboxMessage, work: UnitOfWork) -> None:
     outbox = work.tx.outbox
     if post.buttons or post.lasting:
         outbox.update({"id": post.id, "lane": post.lane}, status="standing")

@@ -21,7 +21,7 @@ from sayso.channels.port import (
     Unreachable,
 )
 from sayso.channels.proxy import connector
-from sayso.runtime.values import Json
+from sayso.runtime.core.values import Json
 
 # Below this level the SDK logs whole payloads, and warns of settings that we do not use.
 sdk_log = logging.getLogger("slack_bolt")

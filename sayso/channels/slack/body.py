@@ -12,7 +12,7 @@ from sayso.channels.port import Quote
 from sayso.channels.quotes import lines, linked, tagged
 from sayso.channels.slack.content import escape
 from sayso.channels.slack.files import attachments
-from sayso.runtime.values import Json
+from sayso.runtime.core.values import Json
 
 RUNNING_TEXT = ("rich_text_section", "rich_text_quote", "rich_text_preformatted")
 # The fields that hold words, in the order in which they are shown. Slack adds kinds of block

@@ -18,9 +18,9 @@ from sayso.channels.slack.guest import NOT_A_MEMBER, RESPONSE, Guest
 from sayso.channels.slack.hook import Hook
 from sayso.channels.slack.reader import Reader
 from sayso.channels.webhook import Hooked
-from sayso.runtime.findings import Finding
-from sayso.runtime.values import Address, Button, File, Json
-from sayso.runtime.words import tr
+from sayso.runtime.core.diagnostics import Finding
+from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.values import Address, Button, File, Json
 
 WORKING = "eyes"
 TIMESTAMP = re.compile(r"\d+\.\d+")

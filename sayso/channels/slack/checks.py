@@ -8,7 +8,7 @@ import yaml
 from sayso.channels.port import Misconfigured
 from sayso.channels.slack.api import Api
 from sayso.channels.slack.search import LISTING_SCOPES
-from sayso.runtime.findings import Finding
+from sayso.runtime.core.diagnostics import Finding
 
 ESSENTIAL = {"app_mentions:read", "chat:write", "im:history"}
 UNLISTED = " So a first message that is sent while Sayso is down may go unanswered."

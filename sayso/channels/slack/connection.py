@@ -23,8 +23,8 @@ from sayso.channels.slack.content import NO_PREVIEWS, content
 from sayso.channels.slack.guest import Guest
 from sayso.channels.slack.hook import dispatch
 from sayso.channels.slack.reader import Reader, is_direct
-from sayso.runtime import clock
-from sayso.runtime.values import Json
+from sayso.runtime.core import clock
+from sayso.runtime.core.values import Json
 
 CONNECT_SECONDS = 10
 CHECK_SECONDS = 0.25  # The SDK has no callback for a connection that was cut.

@@ -8,7 +8,7 @@ from typing import Any
 
 from sayso.channels.markup import Part
 from sayso.channels.markup.buttons import rows
-from sayso.runtime.values import Button, Json
+from sayso.runtime.core.values import Button, Json
 
 TEXT_BYTES = 4000  # Beyond this an edit is refused, and a post is cut in two.
 EMOJI_BYTES = 60  # At most. Slack stores one by its name, and counts that.

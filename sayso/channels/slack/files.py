@@ -10,8 +10,8 @@ from sayso.channels import files
 from sayso.channels.port import ChannelError
 from sayso.channels.proxy import connector
 from sayso.channels.slack.api import Api
-from sayso.runtime.ports.unpacker import Unfetchable
-from sayso.runtime.values import Json
+from sayso.runtime.core.values import Json
+from sayso.runtime.ports.services import Unfetchable
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from sayso.channels.port import ChannelError, Incoming, Undeliverable
 from sayso.channels.proxy import connector
 from sayso.channels.slack.api import CALL_SECONDS, Api, Refused
 from sayso.channels.slack.files import is_slacks
-from sayso.runtime.values import Json
-from sayso.runtime.words import tr
+from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.values import Json
 
 NOT_A_MEMBER = ("channel_not_found", "not_in_channel")
 RESPONSE = "response"  # Stands for the id of a message sent this way, which Slack does not give.

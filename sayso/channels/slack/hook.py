@@ -6,7 +6,7 @@ from slack_bolt.async_app import AsyncApp, AsyncBoltRequest
 from slack_sdk.signature import Clock, SignatureVerifier
 
 from sayso.channels import webhook
-from sayso.runtime import clock
+from sayso.runtime.core import clock
 
 
 class _Clock(Clock):

@@ -10,9 +10,9 @@ from sayso.channels.caches import Recent
 from sayso.channels.port import Incoming, Quote
 from sayso.channels.slack import body
 from sayso.channels.slack.api import Api
-from sayso.runtime import clock
-from sayso.runtime.tasks import end
-from sayso.runtime.values import Address, Json
+from sayso.runtime.core import clock
+from sayso.runtime.core.tasks import end
+from sayso.runtime.core.values import Address, Json
 
 NAME_SECONDS = 1  # Of the three in which an event must be acknowledged.
 PREVIEW_SECONDS = 1  # Of the same three, for the preview of a linked message.

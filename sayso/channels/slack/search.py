@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sayso.channels.slack.api import LARGEST_PAGE, Api, Refused
-from sayso.runtime.values import Address, Json
+from sayso.runtime.core.values import Address, Json
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from sayso.channels.files import attachment
 from sayso.channels.markup.measure import utf16_head
 from sayso.channels.port import Quote
 from sayso.channels.quotes import lines, linked, tagged
-from sayso.runtime.values import Json
+from sayso.runtime.core.values import Json
 
 # Each kind, and a name for one that has none. An animation may also come as a `document`.
 ATTACHMENTS = {

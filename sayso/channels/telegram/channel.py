@@ -36,11 +36,11 @@ from sayso.channels.telegram.hook import Hook, is_ours
 from sayso.channels.telegram.reader import COMMENTS, Reader
 from sayso.channels.telegram.updates import KINDS, pass_on
 from sayso.channels.webhook import Hooked
-from sayso.runtime.findings import Finding
-from sayso.runtime.ports.unpacker import Unfetchable
-from sayso.runtime.tasks import end
-from sayso.runtime.values import Address, Button, File, Json
-from sayso.runtime.words import tr
+from sayso.runtime.core.diagnostics import Finding
+from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.tasks import end
+from sayso.runtime.core.values import Address, Button, File, Json
+from sayso.runtime.ports.services import Unfetchable
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 
 from sayso.channels.inbound.pieces import COMMENT_SECONDS
-from sayso.runtime.values import Json
+from sayso.runtime.core.values import Json
 
 QUIET_SECONDS = 1.0
 FORWARD_SECONDS = 0.5  # Shorter, since the run of its comment may have begun.

@@ -13,8 +13,8 @@ from sayso.channels.relay import Relay
 from sayso.channels.telegram.api import Api, BadRequest
 from sayso.channels.telegram.reader import Reader
 from sayso.channels.telegram.updates import KINDS, Press, pass_on
-from sayso.runtime import clock
-from sayso.runtime.values import Json
+from sayso.runtime.core import clock
+from sayso.runtime.core.values import Json
 
 
 def is_ours(url: str, channel: str) -> bool:

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import PurePosixPath
 
 from sayso.channels.files import too_large
-from sayso.runtime.ports.unpacker import Unfetchable
+from sayso.runtime.ports.services import Unfetchable
 
 
 def inside_bot_folder(path: str, token: str) -> str:

@@ -8,7 +8,7 @@ from sayso.channels.caches import Recent
 from sayso.channels.inbound.pieces import COMMENT_SECONDS
 from sayso.channels.port import Incoming, Quote
 from sayso.channels.telegram import body
-from sayso.runtime.values import Address, Json
+from sayso.runtime.core.values import Address, Json
 
 COMMAND = re.compile(r"(/[A-Za-z0-9_]+)(?:@(\w+))?(?=\s|$)")
 # Starts the `thread` of the comments under a channel's post, which form no topic.

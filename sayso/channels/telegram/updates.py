@@ -7,7 +7,7 @@ from sayso.channels.inbound import pieces
 from sayso.channels.port import Click, Receiver
 from sayso.channels.telegram.body import full_name
 from sayso.channels.telegram.reader import Reader
-from sayso.runtime.values import Json
+from sayso.runtime.core.values import Json
 
 KINDS = ["message", "edited_message", "callback_query"]  # Bots are not told of deletions.
 Press = Callable[[str, Click], Awaitable[None]]  # With the id under which to answer it.

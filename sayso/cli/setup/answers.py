@@ -12,7 +12,7 @@ from sayso.cli.setup.tidying import one_of
 from sayso.cli.setup.writing import put
 from sayso.config import SettingsError
 from sayso.config.loader import read
-from sayso.runtime.errors import Invalid
+from sayso.runtime.core.errors import Invalid
 
 
 class Answers:

@@ -23,16 +23,16 @@ from sayso.adapters.tools.sandbox.selftest import NoSandbox, working_back_end
 from sayso.channels.port import ChannelError
 from sayso.config import Settings, loader
 from sayso.config.endpoints import endpoint
-from sayso.parts import channels, knowledge, models, telemetry
-from sayso.parts.model_facts import FactFinder
-from sayso.parts.private import private_paths, read_only_paths
-from sayso.runtime import extras
-from sayso.runtime.findings import Finding
-from sayso.runtime.lessons import Lessons
-from sayso.runtime.models import Silent
+from sayso.runtime.core import diagnostics
+from sayso.runtime.core.diagnostics import Finding
+from sayso.runtime.core.values import Message
+from sayso.runtime.models.adaptations import Adaptations
+from sayso.runtime.models.router import Silent
 from sayso.runtime.ports.model import KeyRefused, ModelError, Request
 from sayso.runtime.ports.tool import ToolError, ToolSpec
-from sayso.runtime.values import Message
+from sayso.wiring import channels, knowledge, models, telemetry
+from sayso.wiring.model_facts import FactFinder
+from sayso.wiring.private import private_paths, read_only_paths
 
 Findings = AsyncIterator[Finding]
 
@@ -49,7 +49,7 @@ TRIAL = Request(
 @contextlib.contextmanager
 def warnings_of(part: str) -> Iterator[list[logging.LogRecord]]:
     """What the start would log about a part."""
-    logger, handler = logging.getLogger(f"sayso.parts.{part}"), BufferingHandler(10_000)
+    logger, handler = logging.getLogger(f"sayso.wiring.{part}"), BufferingHandler(10_000)
     logger.addHandler(handler)
     try:
         yield handler.buffer
@@ -60,7 +60,7 @@ def warnings_of(part: str) -> Iterator[list[logging.LogRecord]]:
 async def model(settings: Settings, name: str) -> Findings:
     entry = settings.models[name]
     if entry.provider == "embedded":  # Starting it could take a download, and gigabytes of memory.
-        if extra := extras.missing("embedded", *embedded.PACKAGES):
+        if extra := diagnostics.missing_extra("embedded", *embedded.PACKAGES):
             fix = "Or choose another model."
             yield Finding("problem", f"The embedded model needs {extra}", fix)
         else:
@@ -71,7 +71,7 @@ async def model(settings: Settings, name: str) -> Findings:
         with warnings_of("model_facts") as logged:
             async with asyncio.timeout(PATIENCE):
                 reply = await made.complete(TRIAL, Silent())
-                await FactFinder(entry, Lessons())(True)
+                await FactFinder(entry, Adaptations())(True)
     except KeyRefused as error:
         yield Finding("problem", str(error), key="api_key")
     except ModelError as error:
@@ -203,7 +203,7 @@ async def redis(settings: Settings) -> Findings:
 
 
 def absent_extras(settings: Settings) -> Iterator[Finding]:
-    if extra := extras.missing("documents", *PARSERS):
+    if extra := diagnostics.missing_extra("documents", *PARSERS):
         yield Finding("warning", f"Reading web pages, PDF and Office files needs {extra}")
     if settings.telemetry.traces_url and (why := telemetry.obstacle()):
         yield Finding("problem", why)

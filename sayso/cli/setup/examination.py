@@ -16,14 +16,14 @@ from sayso.cli.setup import checks
 from sayso.cli.setup.checks import Findings
 from sayso.config import Settings, SettingsError
 from sayso.config.knowledge import Knowledge
-from sayso.parts import knowledge, mcp, tools
-from sayso.parts.guard import BadRule, guard
-from sayso.runtime.findings import Finding
-from sayso.runtime.secrets import Secrets
-from sayso.runtime.site import Site
-from sayso.runtime.tools.box import Toolbox
-from sayso.runtime.values import DEFAULT_TENANT, Json
+from sayso.runtime.core.diagnostics import Finding
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.values import DEFAULT_TENANT, Json
+from sayso.runtime.node.local import LocalNode
+from sayso.runtime.tools.toolbox import Toolbox
 from sayso.web.port import Port
+from sayso.wiring import knowledge, mcp, tools
+from sayso.wiring.guard import BadRule, guard
 
 ANSWER_SECONDS = 5
 
@@ -148,7 +148,7 @@ async def _tools(settings: Settings) -> Findings:
         count = sum(one.kind == "skill" and not one.problem for one in conditions)
         yield Finding("ok" if count else "warning", f"Skills in {settings.skills_dir}: {count}.")
     unused = SqliteStore(Path(":memory:"))
-    knowledge.library(settings, unused, Site(Secrets()), toolbox)  # Rules may name its tool.
+    knowledge.library(settings, unused, LocalNode(Secrets()), toolbox)  # Rules may name its tool.
     await unused.close()
     with checks.warnings_of("guard") as logged:
         guard(settings, toolbox)

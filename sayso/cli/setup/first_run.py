@@ -16,7 +16,7 @@ from sayso.cli.setup.answers import Answers
 from sayso.cli.setup.interview import MODEL, Interview, heading
 from sayso.config import loader
 from sayso.config.sources import DOTENV_DRAFT
-from sayso.runtime.errors import Invalid
+from sayso.runtime.core.errors import Invalid
 
 
 def run(

@@ -16,9 +16,9 @@ from sayso.config import Settings, loader
 from sayso.config.channels import TOKEN_VARIABLES
 from sayso.config.endpoints import OLLAMA_PORT
 from sayso.config.providers import PROVIDERS, REGIONS
-from sayso.runtime.errors import Invalid
-from sayso.runtime.findings import Finding
-from sayso.runtime.secrets import Secrets
+from sayso.runtime.core.diagnostics import Finding
+from sayso.runtime.core.errors import Invalid
+from sayso.runtime.core.secrets import Secrets
 
 MODEL = "models.default"
 OLLAMA = f"http://127.0.0.1:{OLLAMA_PORT}/v1"

@@ -13,9 +13,9 @@ from sayso.cli.setup import examination
 from sayso.config import Settings, SettingsError, load
 from sayso.config.loader import DEFAULT_FILE
 from sayso.config.tool_secrets import secrets_for
-from sayso.runtime.findings import Finding
-from sayso.runtime.secrets import Secrets
-from sayso.runtime.values import Json
+from sayso.runtime.core.diagnostics import Finding
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.values import Json
 
 MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "problem": ("✗", "red")}
 

@@ -12,10 +12,10 @@ from dataclasses import replace
 
 import orjson
 
-from sayso.runtime import clock
+from sayso.runtime.core import clock
+from sayso.runtime.core.records import AuditEntry, QueuedAuditEntry
+from sayso.runtime.core.values import Json, moment, well_formed
 from sayso.runtime.ports.store import Above, Below, Tx
-from sayso.runtime.records import AuditEntry, QueuedAuditEntry
-from sayso.runtime.values import Json, moment, well_formed
 
 SAYSO = "sayso"  # The actor where no person acted.
 MAX_TEXT = 20_000

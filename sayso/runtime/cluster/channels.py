@@ -11,16 +11,18 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
+from sayso.runtime.core.records import ChannelLease, NodeLease
+from sayso.runtime.core.tasks import end
+from sayso.runtime.core.values import DEFAULT_TENANT
 from sayso.runtime.deps import Deps
-from sayso.runtime.records import ChannelLease, Node
-from sayso.runtime.tasks import end
-from sayso.runtime.values import DEFAULT_TENANT
-from sayso.runtime.work import Work, insist, write
+from sayso.runtime.unit_of_work import UnitOfWork, insist, write
 
 log = logging.getLogger(__name__)
 
 
-def share_of_free(node_id: str, nodes: Sequence[Node], leases: Sequence[ChannelLease]) -> list[str]:
+def share_of_free(
+    node_id: str, nodes: Sequence[NodeLease], leases: Sequence[ChannelLease]
+) -> list[str]:
     """The free channels that fall to this node, when each goes to the node that has fewest."""
     loads, share = _loads(leases), []
     free = {name for node in nodes for name in node.channels} - {one.channel for one in leases}
@@ -51,7 +53,7 @@ class HeldChannels:
     """The channels that this node holds. `changed` is called when all nodes should look again."""
 
     def __init__(self, deps: Deps, changed: Callable[[], None]) -> None:
-        self._deps, self._duties, self._changed = deps, deps.site.duties, changed
+        self._deps, self._channels, self._changed = deps, deps.site.channels, changed
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._wanted: dict[str, asyncio.Event] = {}  # Set when another node asks for the channel.
         self._free_since: dict[str, float] = {}
@@ -60,7 +62,11 @@ class HeldChannels:
         return channel in self._tasks
 
     async def balance(
-        self, node_id: str, nodes: Sequence[Node], leases: Sequence[ChannelLease], patience: float
+        self,
+        node_id: str,
+        nodes: Sequence[NodeLease],
+        leases: Sequence[ChannelLease],
+        patience: float,
     ) -> None:
         """Act on a survey. Any node takes a channel that has been free for `patience` seconds."""
         own = [lease for lease in leases if lease.node == node_id]
@@ -74,7 +80,7 @@ class HeldChannels:
             for name in await write(self._deps, partial(_take, node_id, sorted(to_start))):
                 await self._start(node_id, name)
         elif not self._deps.dispatcher.draining and (
-            wanted := lease_to_ask_for(node_id, self._duties, leases)
+            wanted := lease_to_ask_for(node_id, self._channels, leases)
         ):
             await write(self._deps, partial(_ask_for, node_id, wanted))
             self._changed()
@@ -83,26 +89,26 @@ class HeldChannels:
         """Disconnect at once. The leases end with the node's own."""
         tasks = [*self._tasks.values()]
         self._tasks.clear()
-        await asyncio.gather(end(tasks), *(duty.stop() for duty in self._duties.values()))
+        await asyncio.gather(end(tasks), *(duty.stop() for duty in self._channels.values()))
 
     def _left_free(self, leases: Sequence[ChannelLease], patience: float) -> list[str]:
         """Channels whose taker has not come, perhaps because it is stopping or dead."""
         now, taken = asyncio.get_running_loop().time(), {lease.channel for lease in leases}
-        free = (name for name in self._duties if name not in taken)
+        free = (name for name in self._channels if name not in taken)
         self._free_since = {name: self._free_since.get(name, now) for name in free}
         return [name for name, since in self._free_since.items() if now - since >= patience]
 
     async def _start(self, node_id: str, name: str) -> None:
         """A channel that fails to start is tried again after the next survey."""
         with self._deps.faults.contained(f"the channel {name}"):
-            await self._duties[name].start()
+            await self._channels[name].start()
             log.info("%s: this node now holds it", name)
             self._wanted[name] = asyncio.Event()
             self._tasks[name] = asyncio.create_task(self._hold(node_id, name), name=name)
             self._changed()
 
     async def _hold(self, node_id: str, name: str) -> None:
-        deps, duty = self._deps, self._duties[name]
+        deps, duty = self._deps, self._channels[name]
         running = asyncio.create_task(deps.faults.supervise(f"the channel {name}", duty.run))
         try:
             await self._wanted[name].wait()
@@ -119,7 +125,7 @@ class HeldChannels:
         self._changed()
 
 
-def _take(node_id: str, channels: list[str], work: Work) -> list[str]:
+def _take(node_id: str, channels: list[str], work: UnitOfWork) -> list[str]:
     """Returns those of the channels that this node holds now. The survey may be out of date."""
     leases = work.tx.channel_leases
     for channel in channels:
@@ -128,12 +134,12 @@ def _take(node_id: str, channels: list[str], work: Work) -> list[str]:
     return leases.pluck("channel", order="channel", channel=tuple(channels), node=node_id)
 
 
-def _ask_for(node_id: str, lease: ChannelLease, work: Work) -> None:
+def _ask_for(node_id: str, lease: ChannelLease, work: UnitOfWork) -> None:
     unchanged = {"channel": lease.channel, "node": lease.node, "wanted_by": None}
     work.tx.channel_leases.update(unchanged, wanted_by=node_id)
 
 
-def _pass_on(node_id: str, channel: str, work: Work) -> None:
+def _pass_on(node_id: str, channel: str, work: UnitOfWork) -> None:
     """If the node that asked has left meanwhile, this node keeps the lease and connects again."""
     lease = work.tx.channel_leases.lock(channel=channel, node=node_id)
     if lease and lease.wanted_by:

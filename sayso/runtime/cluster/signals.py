@@ -6,11 +6,11 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.values import Address, Json, new_id
 from sayso.runtime.deps import Deps
-from sayso.runtime.errors import StoreUnavailable
+from sayso.runtime.node.channels import Reply
 from sayso.runtime.ports.cluster import Bus, Signal
-from sayso.runtime.ports.outlet import Reply
-from sayso.runtime.values import Address, Json, new_id
 
 FORWARD_SECONDS = 2.5  # Of the three in which Slack wants its answer.
 UNREACHED = 503, "The node that holds this channel did not answer. Send the event again."
@@ -35,7 +35,7 @@ class Signals:
             "answered": self._answered,
         }
         if library := deps.library:
-            self.handlers["stocked"] = lambda _, *news: library.stocked(*news)
+            self.handlers["stocked"] = lambda _, *news: library.index_changed(*news)
 
     async def run(self) -> None:
         if self._bus:
@@ -66,8 +66,8 @@ class Signals:
             self._deps.faults.report("a signal from another node", error)
 
     def _deliver(self, sender: str, address: Json) -> None:
-        if outlet := self._deps.outlets.get(address["channel"]):
-            outlet.deliver(Address(**address))
+        if channel_sender := self._deps.senders.get(address["channel"]):
+            channel_sender.deliver(Address(**address))
 
     def _posted(self, sender: str, key: str, channel: str, headers: Any, body: str) -> None:
         async def answer() -> None:
@@ -76,7 +76,7 @@ class Signals:
                 contextlib.suppress(StoreUnavailable),
                 self._deps.faults.contained(f"a forwarded event of {channel}"),
             ):
-                duty = self._deps.site.duties[channel]
+                duty = self._deps.site.channels[channel]
                 reply = await duty.posted(headers, base64.b64decode(body))
             self.send("answered", key, *reply, to=sender)
 

@@ -8,12 +8,12 @@ from typing import Any, BinaryIO
 import orjson
 from pydantic import TypeAdapter, ValidationError
 
-from sayso.runtime import records
-from sayso.runtime.errors import Invalid, NotFound
-from sayso.runtime.json_size import holds_over
+from sayso.runtime.core import records
+from sayso.runtime.core.errors import Invalid, NotFound
+from sayso.runtime.core.json_checks import holds_over
+from sayso.runtime.core.states import UNFINISHED, Status
+from sayso.runtime.core.values import FIRST_AGENT
 from sayso.runtime.ports.store import Above, Rows, Tx
-from sayso.runtime.states import UNFINISHED, Status
-from sayso.runtime.values import FIRST_AGENT
 
 FORMAT, VERSION = "sayso-sessions", 4
 PAGE = 1000

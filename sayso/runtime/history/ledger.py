@@ -1,7 +1,7 @@
 """Read a session's current branch out of its ledger."""
 
+from sayso.runtime.core.records import Entry, Run, Session
 from sayso.runtime.ports.store import Below, Tx
-from sayso.runtime.records import Entry, Run, Session
 
 PAGE = 100
 

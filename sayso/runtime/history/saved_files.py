@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sayso.runtime import folders
+from sayso.runtime.core import folders
+from sayso.runtime.core.records import Session
+from sayso.runtime.core.values import Json, Person, digest
+from sayso.runtime.core.workspaces import KEPT, UPLOADS, Discarded, FileKind, SavedFile, Workspaces
 from sayso.runtime.ports.store import Containing, Tx
-from sayso.runtime.records import Session
-from sayso.runtime.values import Json, Person, digest
-from sayso.runtime.workspaces import KEPT, UPLOADS, Discarded, FileKind, SavedFile, Workspaces
 
 _NAMES_A_COPY = Containing(f"{KEPT}/")
 _OWN_NAME = re.compile(

@@ -4,17 +4,17 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
-from sayso.runtime.records import ChannelLease, Node
-from sayso.runtime.values import Address
+from sayso.runtime.core.records import ChannelLease, NodeLease
+from sayso.runtime.core.values import Address
 
 GRACE_SECONDS = 0.5  # Work that has waited longer may have lost its signal.
 
 
 @dataclass(frozen=True, slots=True)
-class Survey:
+class Poll:
     """What the database says of everything that a lost signal or a dead node can leave undone."""
 
-    nodes: list[Node]
+    nodes: list[NodeLease]
     channel_leases: list[ChannelLease]
     working: frozenset[str]  # The runs that are still this node's.
     lanes: list[str]  # Sessions that have work for this node or any, and no live worker.
@@ -37,12 +37,12 @@ class Registry(Protocol):
     def seconds_left(self) -> float:
         """For which it may act. The others wait somewhat longer before they take over."""
 
-    async def join(self, node: Node) -> None:
+    async def join(self, node: NodeLease) -> None:
         """Take a new lease, and end the earlier one."""
 
     async def renew(self, problems: Mapping[str, str]) -> None: ...
 
-    async def survey(self, lanes: int, sessions: Collection[str]) -> Survey: ...
+    async def poll(self, lanes: int, sessions: Collection[str]) -> Poll: ...
 
     async def reap(self) -> None:
         """Remove the nodes whose leases have ended, which frees all that they held."""

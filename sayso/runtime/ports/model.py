@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from sayso.runtime.core.values import Json, Message, Usage
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Json, Message, Usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +71,7 @@ class Model(Protocol):
         """Ask once, without retries. Raises `ModelError`, also when the reply stalls."""
         ...
 
-    async def wording(self, request: Request) -> bytes:
+    async def serialize(self, request: Request) -> bytes:
         """What `complete` would send."""
         ...
 

@@ -1,13 +1,17 @@
-"""The port for the store: typed tables, and plain functions run as transactions over them."""
+"""The port for the store: typed tables, and plain functions run as transactions over them.
+
+Named values that the gateway as a whole keeps in the store.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from sayso.runtime import records
-from sayso.runtime.ports.library import Document, Passage, Vector
-from sayso.runtime.schedules.records import Occurrence, Schedule
-from sayso.runtime.workspaces import SavedFile
+from sayso.runtime.core import records
+from sayso.runtime.core.records import Occurrence, Preference, Schedule
+from sayso.runtime.core.values import DEFAULT_TENANT
+from sayso.runtime.core.workspaces import SavedFile
+from sayso.runtime.ports.knowledge import Document, Passage, Vector
 
 T = TypeVar("T")
 
@@ -105,10 +109,10 @@ class Tx(Protocol):
     entries: Rows[records.Entry]
     events: Rows[records.Event]
     decisions: Rows[records.Decision]
-    outbox: Rows[records.Post]
-    inbox: Rows[records.Receipt]
+    outbox: Rows[records.OutboxMessage]
+    inbox: Rows[records.IdempotencyKey]
     deferred_events: Rows[records.DeferredEvent]
-    places: Rows[records.Place]
+    places: Rows[records.ChatCursor]
     members: Rows[records.Member]
     accounts: Rows[records.Account]
     pairings: Rows[records.Pairing]
@@ -121,7 +125,7 @@ class Tx(Protocol):
     overheard: Rows[records.Overheard]
     prompts: Rows[records.Prompt]
     preferences: Rows[records.Preference]
-    nodes: Rows[records.Node]
+    nodes: Rows[records.NodeLease]
     channel_leases: Rows[records.ChannelLease]
     documents: Rows[Document]
     passages: Rows[Passage]
@@ -186,3 +190,16 @@ class Store(Protocol):
         With `rewrite`, remove it from the database file and the search index too. Writes wait
         meanwhile. Raises `StoreUnavailable`.
         """
+
+
+def get_preference(tx: Tx, name: str) -> str | None:
+    found = tx.preferences.get(tenant=DEFAULT_TENANT, name=name)
+    return found.value if found else None
+
+
+def put_preference(tx: Tx, name: str, value: str | None) -> None:
+    """None deletes it."""
+    if value:
+        tx.preferences.put(Preference(tenant=DEFAULT_TENANT, name=name, value=value))
+    else:
+        tx.preferences.delete(tenant=DEFAULT_TENANT, name=name)

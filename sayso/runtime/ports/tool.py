@@ -8,7 +8,7 @@ from pathlib import Path
 
 import orjson
 
-from sayso.runtime.values import Exposure, File, Json, Person, Pin, digest
+from sayso.runtime.core.values import Exposure, File, Json, Person, Pin, digest
 
 SEARCH_TOOL = "web_search"  # The one that a message's `webSearch` mode is about.
 
@@ -69,7 +69,7 @@ class ToolContext:
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class CallInfo:
     """A call as the guard's patterns should see it."""
 
     arguments: Json  # With paths resolved.
@@ -119,7 +119,7 @@ class Tool(ABC):
         """What approvals and grants are bound to. An added tool has only its definition."""
         return self.spec.digest if self.added else f"{self.spec.name}/{self.version}"
 
-    def is_of_use(self, agent_id: int) -> bool:
+    def is_offered_to(self, agent_id: int) -> bool:
         """Whether this agent's requests should carry its definition. It must be quick."""
         return True
 
@@ -146,7 +146,7 @@ class Tool(ABC):
         return [pattern]
 
     @abstractmethod
-    def read(self, arguments: Json, context: ToolContext) -> Reading:
+    def describe_call(self, arguments: Json, context: ToolContext) -> CallInfo:
         """Check the arguments before anyone is asked. Raises `ToolError`."""
 
     @abstractmethod

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound, OverLimit
-from sayso.runtime.records import Run
-from sayso.runtime.runs import ending
-from sayso.runtime.runs.unpacking import STEERED
-from sayso.runtime.states import ENDED, RESTING, WORKING, Status
-from sayso.runtime.values import FULL_EXPOSURE, Json, Person
-from sayso.runtime.work import Work
+from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, OverLimit
+from sayso.runtime.core.records import Run
+from sayso.runtime.core.states import ENDED, RESTING, WORKING, Status
+from sayso.runtime.core.values import FULL_EXPOSURE, Json, Person
+from sayso.runtime.runs import lifecycle
+from sayso.runtime.runs.run_files import STEERED
+from sayso.runtime.unit_of_work import UnitOfWork
 
 MAX_STEERING = 16
 
 
-def current(work: Work, session_id: str) -> Run | None:
+def current(work: UnitOfWork, session_id: str) -> Run | None:
     """The running run, or the one about to run; else the newest at rest."""
     for status, order in (
         (WORKING, "position"),
@@ -25,18 +25,22 @@ def current(work: Work, session_id: str) -> Run | None:
     return None
 
 
-def cancel(work: Work, session_id: str, by: Person, client_message_id: str | None = None) -> Run:
+def cancel(
+    work: UnitOfWork, session_id: str, by: Person, client_message_id: str | None = None
+) -> Run:
     run = _controlled(work, session_id, by, client_message_id)
-    ending.cancel(work, run, f"Stopped by {by.name}.")
+    lifecycle.cancel(work, run, f"Stopped by {by.name}.")
     return run
 
 
-def pause(work: Work, session_id: str, by: Person, client_message_id: str | None = None) -> Run:
+def pause(
+    work: UnitOfWork, session_id: str, by: Person, client_message_id: str | None = None
+) -> Run:
     run = _controlled(work, session_id, by, client_message_id)
     if run.status == Status.RUNNING:
         work.move(run, Status.PAUSE_REQUESTED)
     elif run.status == Status.QUEUED:
-        ending.rest(work, run)
+        lifecycle.suspend(work, run)
     elif run.decision_id:
         raise Conflict("The run already rests: it waits for a decision.")
     elif run.pause_reason == "delegation":
@@ -44,7 +48,9 @@ def pause(work: Work, session_id: str, by: Person, client_message_id: str | None
     return run
 
 
-def resume(work: Work, session_id: str, by: Person, client_message_id: str | None = None) -> Run:
+def resume(
+    work: UnitOfWork, session_id: str, by: Person, client_message_id: str | None = None
+) -> Run:
     work.session(session_id)
     if client_message_id is None:  # A paused run frees its lane, so another may be current.
         where = {"session_id": session_id, "status": Status.PAUSED, "pause_reason": "user"}
@@ -63,7 +69,11 @@ def resume(work: Work, session_id: str, by: Person, client_message_id: str | Non
 
 
 def steer(
-    work: Work, session_id: str, by: Person, instruction: str, attachments: Sequence[Json] = ()
+    work: UnitOfWork,
+    session_id: str,
+    by: Person,
+    instruction: str,
+    attachments: Sequence[Json] = (),
 ) -> Run:
     limit = work.deps.limits.max_message_characters
     if attachments and not instruction.strip():
@@ -84,7 +94,9 @@ def steer(
     return run
 
 
-def _controlled(work: Work, session_id: str, by: Person, client_message_id: str | None) -> Run:
+def _controlled(
+    work: UnitOfWork, session_id: str, by: Person, client_message_id: str | None
+) -> Run:
     work.session(session_id)
     if client_message_id is None:
         if (run := current(work, session_id)) is None:

@@ -7,14 +7,14 @@ run that has failed or been stopped, the old words can no longer be retried.
 
 from dataclasses import replace
 
-from sayso.runtime.errors import Refused
-from sayso.runtime.records import Run
-from sayso.runtime.runs import ending, retry, sessions
-from sayso.runtime.runs.accept import Submission, admit, new_run, receipt_key, with_quotation
-from sayso.runtime.runs.unpacking import STEERED
-from sayso.runtime.states import UNFINISHED, Status
-from sayso.runtime.values import Address, Json
-from sayso.runtime.work import Work
+from sayso.runtime.core.errors import Refused
+from sayso.runtime.core.records import Run
+from sayso.runtime.core.states import UNFINISHED, Status
+from sayso.runtime.core.values import Address, Json
+from sayso.runtime.runs import lifecycle, retry, sessions
+from sayso.runtime.runs.run_files import STEERED
+from sayso.runtime.runs.submissions import Submission, admit, new_run, receipt_key, with_quotation
+from sayso.runtime.unit_of_work import UnitOfWork
 
 DELETED = "Stopped, as its message was deleted."
 EDITED = "Stopped, as its message was edited. Send it again if you still want it done."
@@ -22,7 +22,7 @@ RESTARTED = "Starting again, as the message was edited."
 EXTENDED = "Starting again, as a forwarded message came with this one."
 
 
-def unfinished(work: Work, chat: Address, message_id: str, run_id: str | None) -> Run | None:
+def unfinished(work: UnitOfWork, chat: Address, message_id: str, run_id: str | None) -> Run | None:
     """The unanswered run that rests on a message. `run_id` is the one in the message's receipt.
 
     A command's receipt names no run, though `/plan` starts one.
@@ -36,17 +36,17 @@ def unfinished(work: Work, chat: Address, message_id: str, run_id: str | None) -
     return None
 
 
-def withdraw(work: Work, run: Run, why: str) -> None:
+def withdraw(work: UnitOfWork, run: Run, why: str) -> None:
     """Stop the run. If the model has not seen its words, they are not kept."""
     if run.status in UNFINISHED:
         if run.checkpoint is None:
             _retitle(work, run, "")
             work.move(run, run.status, content="", model_content="", attachments=(), links=())
-        ending.cancel(work, run, why)
+        lifecycle.cancel(work, run, why)
     retry.take_back(work, run)
 
 
-def revise(work: Work, run: Run, edited: Submission) -> None:
+def revise(work: UnitOfWork, run: Run, edited: Submission) -> None:
     """Bring an unfinished run in line with its message, which now reads as `edited`."""
     if _is_unchanged(work, run, edited):
         return
@@ -60,7 +60,7 @@ def revise(work: Work, run: Run, edited: Submission) -> None:
         _restart(work, run, edited)
 
 
-def add_forward(work: Work, run: Run, forward: Submission) -> bool:
+def add_forward(work: UnitOfWork, run: Run, forward: Submission) -> bool:
     """Make a forward part of the unfinished run of its comment. False if it is too late."""
     if run.checkpoint is not None and _has_made_calls(work, run):
         return False
@@ -76,12 +76,12 @@ def add_forward(work: Work, run: Run, forward: Submission) -> bool:
         _reword(work, run, whole)
     else:
         again = admit(work, whole)
-        ending.cancel(work, run, EXTENDED, announce=False)
+        lifecycle.cancel(work, run, EXTENDED, announce=False)
         _hand_over(work, run, again)
     return True
 
 
-def revise_answer(work: Work, run: Run, text: str) -> None:
+def revise_answer(work: UnitOfWork, run: Run, text: str) -> None:
     """Stop a run if the typed answer to one of its questions no longer reads as it did."""
     text = work.deps.secrets.mask(text.strip())
     questions = work.tx.decisions.find(session_id=run.session_id, kind="question")
@@ -89,7 +89,7 @@ def revise_answer(work: Work, run: Run, text: str) -> None:
         withdraw(work, run, EDITED)
 
 
-def _is_unchanged(work: Work, run: Run, edited: Submission) -> bool:
+def _is_unchanged(work: UnitOfWork, run: Run, edited: Submission) -> bool:
     """Platforms also report a link's preview, a pin or a new thread as a change."""
     secrets = work.deps.secrets
     names = [secrets.mask(file["name"]) for file in edited.attachments]
@@ -97,12 +97,12 @@ def _is_unchanged(work: Work, run: Run, edited: Submission) -> bool:
     return run.content == secrets.mask(edited.content) and kept == names
 
 
-def _is_acceptable(work: Work, edited: Submission) -> bool:
+def _is_acceptable(work: UnitOfWork, edited: Submission) -> bool:
     fits = len(edited.content) <= work.deps.limits.max_message_characters
     return fits and bool(edited.content.strip() or edited.attachments)
 
 
-def _has_made_calls(work: Work, run: Run) -> bool:
+def _has_made_calls(work: UnitOfWork, run: Run) -> bool:
     journal = run.checkpoint.journal if run.checkpoint else ()
     if any(step.attempts or step.outcome or step.child for step in journal):
         return True
@@ -120,7 +120,7 @@ def _with_context(run: Run, edited: Submission) -> Submission:
     )
 
 
-def _reword(work: Work, run: Run, edited: Submission) -> None:
+def _reword(work: UnitOfWork, run: Run, edited: Submission) -> None:
     new = new_run(work, work.session(run.session_id), edited)
     _retitle(work, run, new.content)
     work.move(
@@ -134,7 +134,7 @@ def _reword(work: Work, run: Run, edited: Submission) -> None:
     )
 
 
-def _restart(work: Work, run: Run, edited: Submission) -> None:
+def _restart(work: UnitOfWork, run: Run, edited: Submission) -> None:
     edited = _with_context(run, edited)
     try:
         again = admit(work, replace(edited, address=run.address, position=run.position))
@@ -142,11 +142,11 @@ def _restart(work: Work, run: Run, edited: Submission) -> None:
         work.undo()
         withdraw(work, work.run(run.id, run.session_id), EDITED)
         return
-    ending.cancel(work, run, RESTARTED)
+    lifecycle.cancel(work, run, RESTARTED)
     _hand_over(work, run, again)
 
 
-def _hand_over(work: Work, run: Run, again: Run) -> None:
+def _hand_over(work: UnitOfWork, run: Run, again: Run) -> None:
     """From now on the message's id names the new run."""
     assert run.address
     message_id = run.client_message_id
@@ -156,7 +156,7 @@ def _hand_over(work: Work, run: Run, again: Run) -> None:
     work.wake(again.session_id)
 
 
-def _retitle(work: Work, run: Run, content: str) -> None:
+def _retitle(work: UnitOfWork, run: Run, content: str) -> None:
     session = work.session(run.session_id)
     if session.title == sessions.title(run.content):
         session.title = sessions.title(content)

@@ -3,17 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
-from sayso.runtime.approval import cards
-from sayso.runtime.reading import views
-from sayso.runtime.records import Plan, PlanStep, Run
-from sayso.runtime.states import ENDED
-from sayso.runtime.words import tr
-from sayso.runtime.work import Work
+from sayso.runtime.approvals import cards
+from sayso.runtime.core import views
+from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.records import Plan, PlanStep, Run
+from sayso.runtime.core.states import ENDED
+from sayso.runtime.unit_of_work import UnitOfWork
 
 MARKS = {"pending": "○", "running": "▸", "completed": "✓", "failed": "✗"}
 
 
-def store(work: Work, run: Run, plan: Plan) -> None:
+def store(work: UnitOfWork, run: Run, plan: Plan) -> None:
     """Its events follow from how it differs from the stored plan."""
     mask = work.deps.secrets.mask
     steps = [
@@ -34,7 +34,7 @@ def store(work: Work, run: Run, plan: Plan) -> None:
                 run, "step_end", {"index": index, "status": step.status, "result": step.result}
             )
     lines = (f"{MARKS[step.status]} {cards.escape(step.description)}" for step in steps)
-    with work.speaking(run.address):
+    with work.language_of(run.address):
         title = tr("Plan")
     work.post(
         run.address,
@@ -45,7 +45,7 @@ def store(work: Work, run: Run, plan: Plan) -> None:
     )
 
 
-def close(work: Work, run: Run) -> None:
+def close(work: UnitOfWork, run: Run) -> None:
     """At the run's end, a step that is still running has failed."""
     if plan := run.plan:
         if (index := plan.first("running")) is not None:

@@ -2,25 +2,25 @@
 
 from collections.abc import Iterable
 
-from sayso.runtime.approval import cards, provenance
-from sayso.runtime.history.projection import clip
-from sayso.runtime.reading import views
-from sayso.runtime.records import Outcome, Run, Step
-from sayso.runtime.values import File, Json, Message
-from sayso.runtime.words import retold
-from sayso.runtime.work import Work
+from sayso.runtime.approvals import cards
+from sayso.runtime.core import provenance, views
+from sayso.runtime.core.i18n import translate
+from sayso.runtime.core.records import Outcome, Run, Step
+from sayso.runtime.core.values import File, Json, Message
+from sayso.runtime.models.projection import clip
+from sayso.runtime.unit_of_work import UnitOfWork
 
 NOT_RUN = Outcome(False, "This call did not run: its turn ended first.")
 CUT_SHORT = Outcome(False, "This call was stopped while it ran. Its outcome is unknown.")
 
 
-def call_started(work: Work, step: Step) -> Json:
+def call_started(work: UnitOfWork, step: Step) -> Json:
     call = work.deps.secrets.mask_call(step.call)
     return {"callId": call.id, "tool": call.tool, "arguments": call.arguments}
 
 
 def announce_result(
-    work: Work, run: Run, step: Step, outcome: Outcome, at: float | None = None
+    work: UnitOfWork, run: Run, step: Step, outcome: Outcome, at: float | None = None
 ) -> None:
     """A call that never started is still shown as starting, so that clients see pairs."""
     started = call_started(work, step)
@@ -31,7 +31,7 @@ def announce_result(
     work.emit(run, "tool_call_end", end, at=at)
 
 
-def send_file(work: Work, run: Run, file: File) -> None:
+def send_file(work: UnitOfWork, run: Run, file: File) -> None:
     """To the person, also from a sub-agent."""
     if run.callers:
         run = work.run(run.callers[0].run_id, run.callers[0].session_id)
@@ -41,16 +41,16 @@ def send_file(work: Work, run: Run, file: File) -> None:
     work.emit(run, "file", views.files(run)[-1])
 
 
-def warn(work: Work, run: Run, text: str) -> None:
+def warn(work: UnitOfWork, run: Run, text: str) -> None:
     text = work.deps.secrets.mask(text)
     run.notices += (text,)
     work.tx.runs.update_one({"id": run.id}, notices=run.notices)
-    with work.speaking(run.address):
-        work.post(run.address, f"⚠️ {cards.escape(retold(text))}", session_id=run.session_id)
+    with work.language_of(run.address):
+        work.post(run.address, f"⚠️ {cards.escape(translate(text))}", session_id=run.session_id)
     work.emit(run, "notice", {"text": text})
 
 
-def close_journal(work: Work, run: Run, journal: Iterable[Step]) -> None:
+def close_journal(work: UnitOfWork, run: Run, journal: Iterable[Step]) -> None:
     """Put the calls in the ledger as they stand, since their run will not go on with them."""
     for step in journal:
         if (outcome := step.outcome) is None:
@@ -61,7 +61,7 @@ def close_journal(work: Work, run: Run, journal: Iterable[Step]) -> None:
         work.record(run, step.result(outcome, text))
 
 
-def take_steering(work: Work, run: Run) -> Json:
+def take_steering(work: UnitOfWork, run: Run) -> Json:
     """Put waiting instructions in the ledger. Returns the run's values that say so."""
     for instruction in run.steering:
         work.record(run, Message("user", instruction, links=provenance.links(instruction)))

@@ -5,18 +5,18 @@ from typing import Any
 
 import orjson
 
-from sayso.runtime.records import Checkpoint, Entry, Run
+from sayso.runtime.core.records import Checkpoint, Entry, Run
+from sayso.runtime.core.states import Status
+from sayso.runtime.core.values import ToolCall, new_id
 from sayso.runtime.runs import plans
-from sayso.runtime.runs.unpacking import own_files
-from sayso.runtime.states import Status
-from sayso.runtime.values import ToolCall, new_id
-from sayso.runtime.work import Work
+from sayso.runtime.runs.run_files import own_files
+from sayso.runtime.unit_of_work import UnitOfWork
 
 MAX_LISTED, LABEL_CHARACTERS = 10, 80
 TAKEN_BACK = "That message was edited or deleted since. Send it again if you still want it done."
 
 
-def side_effects(work: Work, run: Run) -> list[ToolCall]:
+def side_effects(work: UnitOfWork, run: Run) -> list[ToolCall]:
     """The run's calls that were started and may have changed something."""
     return _side_effects(work, _entries(work, run))
 
@@ -35,12 +35,12 @@ def begun_turn(replaced: Run) -> str:
     return replaced.replaces if replaced.replaces and not replaced.run_version else replaced.turn_id
 
 
-def take_back(work: Work, run: Run) -> None:
+def take_back(work: UnitOfWork, run: Run) -> None:
     """Its message was edited or deleted, so no retry may bring back the old words."""
     work.tx.runs.update({"id": run.id}, notices=tuple(dict.fromkeys((*run.notices, TAKEN_BACK))))
 
 
-def take_over(work: Work, run: Run, fresh: Checkpoint) -> Checkpoint | None:
+def take_over(work: UnitOfWork, run: Run, fresh: Checkpoint) -> Checkpoint | None:
     """If this run retries one that stopped after a side effect, give it that run's history.
 
     Returns the checkpoint to start from. None means that the run starts from its message, with
@@ -75,7 +75,7 @@ def take_over(work: Work, run: Run, fresh: Checkpoint) -> Checkpoint | None:
     return replace(last, visits=0)
 
 
-def _attempts(work: Work, run: Run) -> list[Run]:
+def _attempts(work: UnitOfWork, run: Run) -> list[Run]:
     """The run that this one retries, and then the other retries of it that began, oldest first."""
 
     def begun(**where: Any) -> list[Run]:
@@ -89,13 +89,13 @@ def _attempts(work: Work, run: Run) -> list[Run]:
     return sorted(attempts, key=lambda attempt: attempt.run_version)
 
 
-def _entries(work: Work, run: Run) -> list[Entry]:
+def _entries(work: UnitOfWork, run: Run) -> list[Entry]:
     work.save_entries()
     kinds = ("message", "aside", "summary")
     return work.tx.entries.find(session_id=run.session_id, run_id=run.id, kind=kinds, order="seq")
 
 
-def _side_effects(work: Work, entries: list[Entry]) -> list[ToolCall]:
+def _side_effects(work: UnitOfWork, entries: list[Entry]) -> list[ToolCall]:
     tools = work.deps.tools
     started = {entry.message.call_id for entry in entries if entry.message.ran}
     return [

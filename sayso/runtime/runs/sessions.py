@@ -2,16 +2,16 @@
 
 import re
 
-from sayso.runtime.errors import Conflict, Forbidden, Invalid, NotFound
-from sayso.runtime.records import Agent, Session
-from sayso.runtime.team import access
-from sayso.runtime.values import Exposure, Person, digest, new_id
-from sayso.runtime.work import Work
+from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound
+from sayso.runtime.core.records import Agent, Session
+from sayso.runtime.core.values import Exposure, Person, digest, new_id
+from sayso.runtime.people import access
+from sayso.runtime.unit_of_work import UnitOfWork
 
 TITLE_LENGTH = 80
 
 
-def agent(work: Work, person: Person, which: int | str, *, delegated: bool = False) -> Agent:
+def agent(work: UnitOfWork, person: Person, which: int | str, *, delegated: bool = False) -> Agent:
     """An agent that can work for this person, by id or by name."""
     agents, rosters = work.tx.agents, work.deps.people.rosters
     found = None if isinstance(which, int) else agents.get(tenant=person.tenant, name=which)
@@ -24,12 +24,12 @@ def agent(work: Work, person: Person, which: int | str, *, delegated: bool = Fal
     return found
 
 
-def of_conversation(work: Work, tenant: str, conversation: str) -> Session | None:
+def of_conversation(work: UnitOfWork, tenant: str, conversation: str) -> Session | None:
     session = work.tx.sessions.lock(tenant=tenant, conversation=conversation, open=True)
     return session and work.hold(session)
 
 
-def latest(work: Work, tenant: str, conversation: str) -> Session | None:
+def latest(work: UnitOfWork, tenant: str, conversation: str) -> Session | None:
     """Open or closed. A chat's choice of agent and model outlasts `/new` through it."""
     found = work.tx.sessions.find(
         tenant=tenant, conversation=conversation, order="-created_at", limit=1
@@ -47,7 +47,7 @@ def title(first_message: str) -> str:
     return " ".join(first_message[: TITLE_LENGTH * 4].split())[:TITLE_LENGTH]
 
 
-def worn_out(work: Work, session: Session) -> str | None:
+def worn_out(work: UnitOfWork, session: Session) -> str | None:
     """Why a session takes no more messages, if it does not."""
     limits = work.deps.limits
     if not session.open:
@@ -59,7 +59,7 @@ def worn_out(work: Work, session: Session) -> str | None:
     return None
 
 
-def check_workspace(work: Work, tenant: str, name: str | None) -> None:
+def check_workspace(work: UnitOfWork, tenant: str, name: str | None) -> None:
     if name and name not in (named := work.deps.workspaces.serving(tenant)):
         choices = ", ".join(named) or "none"
         raise Invalid(f"The settings have no workspace {name!r}. They have: {choices}.")
@@ -74,14 +74,14 @@ def check_workspace_use(person: Person, agent: Agent, name: str | None) -> None:
         )
 
 
-def close(work: Work, session: Session) -> None:
+def close(work: UnitOfWork, session: Session) -> None:
     """Its conversation is free for a new session. Runs that it already holds still finish."""
     session.open = False
     work.tx.sessions.update({"id": session.id}, open=False)  # Now, before the next one is added.
 
 
 def create(
-    work: Work,
+    work: UnitOfWork,
     agent: Agent,
     *,
     owner: str | None,

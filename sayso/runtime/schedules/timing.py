@@ -6,9 +6,9 @@ import itertools
 from datetime import datetime
 from zoneinfo import ZoneInfo, available_timezones
 
-from sayso.runtime.errors import Invalid, about
-from sayso.runtime.ports.calendar import Calendar
-from sayso.runtime.schedules.records import When
+from sayso.runtime.core.errors import Invalid, about
+from sayso.runtime.core.records import When
+from sayso.runtime.ports.services import Calendar
 
 MAX_YEARS, MAX_CHARACTERS = 10, 400
 ECHOED = 3

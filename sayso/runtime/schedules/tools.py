@@ -4,19 +4,18 @@ from typing import Annotated
 
 from pydantic import WithJsonSchema
 
-from sayso.runtime import clock
-from sayso.runtime.approval import grants
-from sayso.runtime.errors import Invalid
-from sayso.runtime.ports.calendar import Calendar
-from sayso.runtime.ports.tool import Reading, ToolContext, ToolError
-from sayso.runtime.records import Run, Step
-from sayso.runtime.schedules import managing, timing
-from sayso.runtime.schedules.records import Schedule, When
-from sayso.runtime.tools.remembering import Which
-from sayso.runtime.tools.stored import StoreTool
+from sayso.runtime.approvals import grants
+from sayso.runtime.core import clock
+from sayso.runtime.core.errors import Invalid
+from sayso.runtime.core.records import Run, Schedule, Step, When
+from sayso.runtime.core.values import Json, ToolCall, digest
+from sayso.runtime.execution.builtin_tools import Which
+from sayso.runtime.ports.services import Calendar
+from sayso.runtime.ports.tool import CallInfo, ToolContext, ToolError
+from sayso.runtime.runs.store_tool import StoreTool
+from sayso.runtime.schedules import operations, timing
 from sayso.runtime.tools.typed import Arguments
-from sayso.runtime.values import Json, ToolCall, digest
-from sayso.runtime.work import Work
+from sayso.runtime.unit_of_work import UnitOfWork
 
 NAME = "schedule"
 MAX_GRANTS = 10
@@ -53,12 +52,12 @@ class MakeSchedule(StoreTool[Request]):
         super().__init__(NAME, about, Request, repeatable=True)
         self._calendar = calendar
 
-    def inspect(self, arguments: Request, context: ToolContext) -> Reading:
+    def inspect(self, arguments: Request, context: ToolContext) -> CallInfo:
         if context.scheduled:  # It is offered all the same, so that the cached prefix holds.
             raise ToolError("A scheduled run cannot make schedules. Do the task itself now.")
         now = clock.now()
         try:
-            managing.check_prompt(arguments.prompt)
+            operations.check_prompt(arguments.prompt)
             echo = timing.echo(self._calendar, self._when(arguments, now), now)
         except Invalid as error:
             raise ToolError(str(error)) from None
@@ -67,10 +66,10 @@ class MakeSchedule(StoreTool[Request]):
             raise ToolError(f"A schedule can be granted at most {MAX_GRANTS} calls.")
         echo = f"{echo}, if approved now" if arguments.in_seconds else echo
         echo += ". Each run may make the calls under grants without asking" * bool(calls)
-        return Reading(arguments.model_dump(exclude_none=True), caution=echo, grants=calls)
+        return CallInfo(arguments.model_dump(exclude_none=True), caution=echo, grants=calls)
 
-    def apply(self, arguments: Request, work: Work, run: Run, step: Step) -> str:
-        schedule_id = digest(run.id, step.call.id)[: managing.ID_LENGTH]
+    def apply(self, arguments: Request, work: UnitOfWork, run: Run, step: Step) -> str:
+        schedule_id = digest(run.id, step.call.id)[: operations.ID_LENGTH]
         schedule = work.tx.schedules.get(id=schedule_id)
         schedule = schedule or self._make(schedule_id, arguments, work, run, step)
         echo = timing.echo(self._calendar, schedule.timing, work.now)
@@ -81,9 +80,9 @@ class MakeSchedule(StoreTool[Request]):
         return f"Scheduled as {schedule.id}. {echo}."
 
     def _make(
-        self, schedule_id: str, arguments: Request, work: Work, run: Run, step: Step
+        self, schedule_id: str, arguments: Request, work: UnitOfWork, run: Run, step: Step
     ) -> Schedule:
-        schedule = managing.create(
+        schedule = operations.create(
             work,
             schedule_id,
             run.sender,
@@ -99,7 +98,7 @@ class MakeSchedule(StoreTool[Request]):
                 granted = Step(exact, tool.identity, basis=step.basis, pins=step.pins)
                 grants.give(work, run, granted, step.approved, schedule_id=schedule.id)
         if schedule.secret and run.address:
-            managing.send_secret(work, schedule, run.sender)
+            operations.send_secret(work, schedule, run.sender)
         return schedule
 
     def _when(self, arguments: Request, now: float) -> When:
@@ -112,8 +111,8 @@ class ListSchedules(StoreTool[Arguments]):
     def __init__(self) -> None:
         super().__init__("list_schedules", "List the schedules.", Arguments, read_only=True)
 
-    def apply(self, arguments: Arguments, work: Work, run: Run, step: Step) -> str:
-        lines = managing.listing(work.tx, run.sender, run.address, LISTED_CHARACTERS)
+    def apply(self, arguments: Arguments, work: UnitOfWork, run: Run, step: Step) -> str:
+        lines = operations.listing(work.tx, run.sender, run.address, LISTED_CHARACTERS)
         return "\n".join(lines) or "There are none."
 
 
@@ -123,5 +122,5 @@ class CancelSchedule(StoreTool[Which]):
     def __init__(self) -> None:
         super().__init__("cancel_schedule", "Delete a schedule.", Which, repeatable=True)
 
-    def apply(self, arguments: Which, work: Work, run: Run, step: Step) -> str:
-        return f"Deleted {managing.delete(work, run.sender, arguments.id).id}."
+    def apply(self, arguments: Which, work: UnitOfWork, run: Run, step: Step) -> str:
+        return f"Deleted {operations.delete(work, run.sender, arguments.id).id}."

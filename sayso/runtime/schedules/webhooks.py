@@ -7,13 +7,13 @@ import re
 from collections.abc import Mapping
 from functools import partial
 
-from sayso.runtime import clock
+from sayso.runtime.core import clock
+from sayso.runtime.core.errors import Conflict, OverLimit, Refused
+from sayso.runtime.core.records import Occurrence
 from sayso.runtime.deps import Deps
-from sayso.runtime.errors import Conflict, OverLimit, Refused
 from sayso.runtime.ports.store import Between
-from sayso.runtime.schedules import managing, starting
-from sayso.runtime.schedules.records import Occurrence
-from sayso.runtime.work import Work, write
+from sayso.runtime.schedules import launch, operations
+from sayso.runtime.unit_of_work import UnitOfWork, write
 
 MAX_BODY_BYTES = 128 * 2**10
 MAX_PER_MINUTE = 30
@@ -31,7 +31,7 @@ async def deliver(deps: Deps, schedule_id: str, headers: Mapping[str, str], body
     The names of `headers` are in lower case.
     """
     found = await deps.store.read(lambda tx: tx.schedules.get(id=schedule_id))
-    key = _verified_key(managing.secret(deps, found) if found else None, headers, body)
+    key = _verified_key(operations.secret(deps, found) if found else None, headers, body)
     try:
         return await write(deps, partial(_take, schedule_id, key, body), order_key=schedule_id)
     except Refused as refusal:
@@ -47,7 +47,7 @@ def _verified_key(secret: str | None, headers: Mapping[str, str], body: bytes) -
             raise Unsigned("Send webhook-id, and webhook-timestamp in seconds since 1970.")
         if abs(clock.now() - int(stamp)) > TOLERANCE_SECONDS:
             raise Unsigned(f"webhook-timestamp is over {TOLERANCE_SECONDS} s from our clock.")
-        key = base64.b64decode((secret or "").removeprefix(managing.SECRET_PREFIX))
+        key = base64.b64decode((secret or "").removeprefix(operations.SECRET_PREFIX))
         identity = b"id:" + name.encode()
         signed = hmac.digest(key, f"{name}.{stamp}.".encode() + body, "sha256")
         expected = b"v1," + base64.b64encode(signed)
@@ -61,7 +61,7 @@ def _verified_key(secret: str | None, headers: Mapping[str, str], body: bytes) -
     return hashlib.sha256(identity).hexdigest()[:32]
 
 
-def _take(schedule_id: str, key: str, body: bytes, work: Work) -> str:
+def _take(schedule_id: str, key: str, body: bytes, work: UnitOfWork) -> str:
     if (schedule := work.tx.schedules.lock(id=schedule_id)) is None:
         raise Unsigned(_WRONG)
     occurrences = work.tx.occurrences
@@ -80,9 +80,9 @@ def _take(schedule_id: str, key: str, body: bytes, work: Work) -> str:
         due_at=work.now,
         created_at=work.now,
     )
-    return starting.start(work, schedule, occurrence, body.decode("utf-8-sig", "replace"))
+    return launch.start(work, schedule, occurrence, body.decode("utf-8-sig", "replace"))
 
 
-def _report(schedule_id: str, refusal: Refused, work: Work) -> None:
+def _report(schedule_id: str, refusal: Refused, work: UnitOfWork) -> None:
     if schedule := work.tx.schedules.lock(id=schedule_id, status="active"):
-        starting.report(work, schedule, refusal)
+        launch.report(work, schedule, refusal)

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from pydantic import Field
 
+from sayso.runtime.core.records import Entry
 from sayso.runtime.ports.tool import Result, Tool, ToolContext, ToolError, ToolSpec
-from sayso.runtime.records import Entry
 from sayso.runtime.tools.typed import Arguments, TypedTool
 
 NAME = "load_tools"

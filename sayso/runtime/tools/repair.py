@@ -11,9 +11,9 @@ from typing import Any
 
 import orjson
 
-from sayso.runtime.json_size import deeper_than
+from sayso.runtime.core.json_checks import deeper_than
+from sayso.runtime.core.values import Json, ToolCall
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Json, ToolCall
 
 MAX_DEPTH = 12  # Of values, and of references within a schema.
 _TYPES = {

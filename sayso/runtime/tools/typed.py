@@ -5,8 +5,8 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from sayso.runtime.ports.tool import Reading, Result, Tool, ToolContext, ToolError, ToolSpec
-from sayso.runtime.values import Json
+from sayso.runtime.core.values import Json
+from sayso.runtime.ports.tool import CallInfo, Result, Tool, ToolContext, ToolError, ToolSpec
 
 
 class Arguments(BaseModel):
@@ -37,14 +37,14 @@ class TypedTool(Tool, Generic[A]):
         self.spec = ToolSpec(name, description, schema, read_only, repeatable or read_only)
         self._arguments = arguments
 
-    def read(self, arguments: Json, context: ToolContext) -> Reading:
+    def describe_call(self, arguments: Json, context: ToolContext) -> CallInfo:
         return self.inspect(self.parse(arguments), context)
 
     async def run(self, arguments: Json, context: ToolContext) -> str | Result:
         return await self.call(self.parse(arguments), context)
 
-    def inspect(self, arguments: A, context: ToolContext) -> Reading:
-        return Reading(arguments.model_dump())
+    def inspect(self, arguments: A, context: ToolContext) -> CallInfo:
+        return CallInfo(arguments.model_dump())
 
     @abstractmethod
     async def call(self, arguments: A, context: ToolContext) -> str | Result: ...

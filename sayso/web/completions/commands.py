@@ -3,15 +3,15 @@
 import re
 from typing import cast
 
-from sayso.runtime.approval import cards, decisions
+from sayso.runtime.approvals import cards
+from sayso.runtime.core.errors import Refused
+from sayso.runtime.core.records import Choice, Decision, Run
+from sayso.runtime.core.states import UNFINISHED
+from sayso.runtime.core.values import Person
 from sayso.runtime.engine import Engine
-from sayso.runtime.errors import Refused
-from sayso.runtime.history import transcripts
-from sayso.runtime.history.transcripts import Transcript
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.records import Choice, Decision, Run
-from sayso.runtime.states import UNFINISHED
-from sayso.runtime.values import Person
+from sayso.runtime.runs import decisions, transcripts
+from sayso.runtime.runs.transcripts import Transcript
 
 # With `!` too, since some clients keep `/` for their own commands.
 _COMMAND = re.compile(

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field
 from quart import Response, request
 
-from sayso.runtime.values import Json
+from sayso.runtime.core.values import Json
 from sayso.web import shapes, uploads
 from sayso.web.http import Body, Events, bare
 

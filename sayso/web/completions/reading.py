@@ -6,10 +6,10 @@ import mimetypes
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sayso.runtime.errors import Invalid
-from sayso.runtime.history import transcripts
-from sayso.runtime.history.transcripts import Transcript
-from sayso.runtime.values import Json, Message, Person, digest
+from sayso.runtime.core.errors import Invalid
+from sayso.runtime.core.values import Json, Message, Person, digest
+from sayso.runtime.runs import transcripts
+from sayso.runtime.runs.transcripts import Transcript
 from sayso.web import uploads
 from sayso.web.completions.protocol import (
     AudioPart,

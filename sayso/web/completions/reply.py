@@ -5,16 +5,16 @@ from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
-from sayso.runtime.approval import cards, voters
-from sayso.runtime.approval.visible import disarmed
+from sayso.runtime.approvals import cards, voters
+from sayso.runtime.core import views
+from sayso.runtime.core.records import Run
+from sayso.runtime.core.safe_text import disarmed
+from sayso.runtime.core.states import ENDED, RESTING, Status
+from sayso.runtime.core.values import Json
 from sayso.runtime.engine import Engine
-from sayso.runtime.history import transcripts
-from sayso.runtime.history.transcripts import Transcript
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.reading import views
-from sayso.runtime.records import Run
-from sayso.runtime.states import ENDED, RESTING, Status
-from sayso.runtime.values import Json
+from sayso.runtime.runs import transcripts
+from sayso.runtime.runs.transcripts import Transcript
 from sayso.web.completions import commands
 
 Deltas = AsyncGenerator[Json, None]

@@ -11,14 +11,13 @@ import orjson
 from pydantic import Field
 from quart import Response, request
 
-from sayso.runtime import clock
-from sayso.runtime.errors import Invalid, StoreUnavailable
-from sayso.runtime.history import transcripts
-from sayso.runtime.reading import views
-from sayso.runtime.records import Agent, Run
-from sayso.runtime.runs.accept import Submission
-from sayso.runtime.team import access
-from sayso.runtime.values import Json, Usage, new_id
+from sayso.runtime.core import clock, views
+from sayso.runtime.core.errors import Invalid, StoreUnavailable
+from sayso.runtime.core.records import Agent, Run
+from sayso.runtime.core.values import Json, Usage, new_id
+from sayso.runtime.people import access
+from sayso.runtime.runs import transcripts
+from sayso.runtime.runs.submissions import Submission
 from sayso.web import http, uploads
 from sayso.web.auth import Downstream, caller, downstream_token, read_as_caller
 from sayso.web.completions import commands, protocol, reading

@@ -5,14 +5,14 @@ from typing import Annotated
 import orjson
 from pydantic import Field
 
-from sayso.runtime import clock
-from sayso.runtime.errors import NotFound
-from sayso.runtime.history import exchanges
+from sayso.runtime.core import clock
+from sayso.runtime.core.errors import NotFound
+from sayso.runtime.core.records import Run
+from sayso.runtime.core.states import ENDED, Status
+from sayso.runtime.core.values import Json, Person
+from sayso.runtime.execution import request_log
 from sayso.runtime.ports.store import Above, Tx
-from sayso.runtime.reading import browsing, lookup
-from sayso.runtime.records import Run
-from sayso.runtime.states import ENDED, Status
-from sayso.runtime.values import Json, Person
+from sayso.runtime.queries import lookup, pages
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console import waterfall
 from sayso.web.console.pages import ASKED, page, rows
@@ -32,7 +32,7 @@ async def approvals(cursor: str = "") -> Json:
         return {
             "pending": pending[-CARDS:],
             "older": pending[1].id if len(pending) > CARDS else None,
-            "decided": browsing.lately_decided(tx, viewer, DECIDED),
+            "decided": pages.lately_decided(tx, viewer, DECIDED),
         }
 
     return await engine().read_audit(read)
@@ -43,7 +43,7 @@ async def conversations(cursor: Annotated[float, Field(allow_inf_nan=False)] | N
     viewer = caller()
 
     def read(tx: Tx) -> Json:
-        found = browsing.sessions(tx, viewer, cursor, ASKED)
+        found = pages.sessions(tx, viewer, cursor, ASKED)
         agents = tx.agents.find(id=tuple({session.agent_id for session in found}))
         names = {agent.id: agent.name for agent in agents}
         return {"sessions": rows(found, lambda session: session.active_at), "agents": names}
@@ -56,8 +56,8 @@ async def search(q: Words = "", cursor: str = "") -> Json:
     viewer, words = caller(), q.strip()
 
     def read(tx: Tx) -> list[Run]:
-        by_id = browsing.identified(tx, viewer, words, cursor, ASKED)
-        return by_id or browsing.saying(tx, viewer, words, cursor, ASKED)
+        by_id = pages.identified(tx, viewer, words, cursor, ASKED)
+        return by_id or pages.saying(tx, viewer, words, cursor, ASKED)
 
     found = await engine().deps.store.read(read, aside=True) if words else []
     return {"runs": rows(found, lambda run: run.id), "words": words, "excerpt": _excerpt}
@@ -66,9 +66,7 @@ async def search(q: Words = "", cursor: str = "") -> Json:
 @page("/runs")
 async def runs(status: Status | None = None, cursor: str = "") -> Json:
     viewer, store = caller(), engine().deps.store
-    found = await store.read(
-        lambda tx: browsing.runs(tx, viewer, status, cursor, ASKED), aside=True
-    )
+    found = await store.read(lambda tx: pages.runs(tx, viewer, status, cursor, ASKED), aside=True)
     return {"runs": rows(found, lambda run: run.id)}
 
 
@@ -87,7 +85,7 @@ async def run(run_id: str) -> Json:
             "agent": tx.agents.get(id=session.agent_id),
             "seconds": max(end - run.created_at, 0),
             "bars": waterfall.bars(run, events, end),
-            "children": browsing.delegated(tx, run, end),
+            "children": pages.delegated(tx, run, end),
         }
 
     return await engine().deps.store.read(read, aside=True)
@@ -96,7 +94,7 @@ async def run(run_id: str) -> Json:
 @page("/runs/<run_id>/calls/<int(max=2147483647):seq>")
 async def model_request(run_id: str, seq: int) -> Json:
     run = await read_as_caller(_run, run_id)
-    body, exact = await exchanges.request_sent(engine().deps, run, seq)
+    body, exact = await request_log.request_sent(engine().deps, run, seq)
     mask = engine().deps.secrets.mask
     fields = {
         name: mask(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())

@@ -1,14 +1,14 @@
 """Agents, and what they know."""
 
-from sayso.runtime import agents as stored
-from sayso.runtime import graphs
-from sayso.runtime.errors import Refused
-from sayso.runtime.history.prompt import DEFAULT_PROMPT
-from sayso.runtime.ports.library import Found
+from sayso.runtime.admin import agents as stored
+from sayso.runtime.core.errors import Refused
+from sayso.runtime.core.records import Agent
+from sayso.runtime.core.values import Json
+from sayso.runtime.execution import graphs
+from sayso.runtime.models.system_prompt import DEFAULT_PROMPT
+from sayso.runtime.people import access
+from sayso.runtime.ports.knowledge import Found
 from sayso.runtime.ports.store import Above
-from sayso.runtime.records import Agent
-from sayso.runtime.team import access
-from sayso.runtime.values import Json
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console import diagram
 from sayso.web.console.pages import ASKED, page, rows, rows_after

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from sayso.runtime.graphs.graph import END, Graph
+from sayso.runtime.execution.graphs.graph import END, Graph
 
 WIDTH, HEIGHT, STEP = 170, 30, 52  # Of a node, and from one to the next.
 LANE, CORNER = 13, 7

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from quart import current_app
 
+from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.states import WORKING
+from sayso.runtime.core.values import DEFAULT_TENANT, Json
+from sayso.runtime.people import access
+from sayso.runtime.people.identity import Roster
 from sayso.runtime.ports.store import Above, Tx
-from sayso.runtime.schedules import managing
-from sayso.runtime.states import WORKING
-from sayso.runtime.team import access
-from sayso.runtime.team.people import Roster
-from sayso.runtime.tools.box import Condition
-from sayso.runtime.values import DEFAULT_TENANT, Json
-from sayso.runtime.words import tr
+from sayso.runtime.schedules import operations
+from sayso.runtime.tools.toolbox import Condition
 from sayso.web.auth import caller
 from sayso.web.console.pages import ASKED, page, rows, rows_after
 from sayso.web.http import engine
@@ -90,9 +90,9 @@ async def schedules(cursor: str = "") -> Json:
     viewer, calendar = caller(), engine().deps.calendar
 
     def read(tx: Tx) -> Json:
-        where = managing.scope(tx, viewer) | {"id": Above(cursor)}
+        where = operations.scope(tx, viewer) | {"id": Above(cursor)}
         stored = tx.schedules.find(order="id", limit=ASKED, **where)
-        found = [managing.as_shown(tx, schedule) for schedule in stored]
+        found = [operations.as_shown(tx, schedule) for schedule in stored]
         agents = access.usable(tx, viewer, enabled=True)
         return {"schedules": rows(found, lambda schedule: schedule.id), "agents": agents}
 
@@ -104,10 +104,10 @@ async def schedule(schedule_id: str) -> Json:
     viewer = caller()
 
     def read(tx: Tx) -> Json:
-        found = managing.get(tx, viewer, schedule_id)
+        found = operations.get(tx, viewer, schedule_id)
         past = tx.occurrences.find(schedule_id=found.id, order="-created_at", limit=OCCURRENCES)
         grants = tx.grants.find(person_id=found.creator_id, schedule_id=found.id)
-        return {"schedule": found, "occurrences": past, "grants": grants, "hooks": managing.HOOKS}
+        return {"schedule": found, "occurrences": past, "grants": grants, "hooks": operations.HOOKS}
 
     return await engine().read(read)
 

@@ -7,8 +7,8 @@ from typing import Generic, TypeVar
 
 from quart import Blueprint, Response
 
-from sayso.runtime.errors import Forbidden
-from sayso.runtime.values import Json
+from sayso.runtime.core.errors import Forbidden
+from sayso.runtime.core.values import Json
 from sayso.web import auth
 from sayso.web.declared import Handler
 from sayso.web.page import frame

@@ -1,12 +1,12 @@
 """People, their tokens and grants, what is remembered of the viewer, and the audit log."""
 
-from sayso.runtime.approval import grants as granted
-from sayso.runtime.audit import reading
-from sayso.runtime.history import memory as remembered
+from sayso.runtime.admin import membership, pairing
+from sayso.runtime.admin import tokens as issued
+from sayso.runtime.approvals import grants as granted
+from sayso.runtime.audit import reports
+from sayso.runtime.core.values import Json
+from sayso.runtime.people import memory as remembered
 from sayso.runtime.ports.store import Below, Tx
-from sayso.runtime.team import membership, pairing
-from sayso.runtime.team import tokens as issued
-from sayso.runtime.values import Json
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console.pages import ASKED, page, rows, rows_after
 from sayso.web.http import engine
@@ -46,5 +46,5 @@ async def audit(kind: str = "", cursor: AfterNumber = 0) -> Json:
     where: Json = {"tenant": caller().tenant}
     where |= ({"kind": kind} if kind else {}) | ({"seq": Below(cursor)} if cursor else {})
     found = await engine().read_audit(lambda tx: tx.audit.find(order="-seq", limit=ASKED, **where))
-    entries = [reading.view(one) | {"gist": reading.brief(one)["what"]} for one in found]
+    entries = [reports.view(one) | {"gist": reports.brief(one)["what"]} for one in found]
     return {"entries": rows(entries, lambda entry: entry["seq"])}

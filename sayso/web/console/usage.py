@@ -8,13 +8,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from sayso.runtime import clock
+from sayso.runtime.core import clock
+from sayso.runtime.core.records import Spending
+from sayso.runtime.core.values import Json
+from sayso.runtime.people import access
+from sayso.runtime.people.identity import accounts
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.records import Spending
-from sayso.runtime.team import access, budget
-from sayso.runtime.team.people import accounts
-from sayso.runtime.values import Json
-from sayso.runtime.work import Work
+from sayso.runtime.runs import budget
+from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web.auth import caller
 from sayso.web.console.pages import page
 from sayso.web.http import engine
@@ -51,7 +52,7 @@ async def usage(days: Annotated[int, Field(ge=1, le=366)] = 30) -> Json:
                 by_person[row.holder].add(row)
             if whose or row.holder == budget.TENANT:
                 by_day[_date(row.day)].add(row)
-        work = Work(deps, tx)
+        work = UnitOfWork(deps, tx)
         today = [budget.view(work, b) for a in agents[:1] for b in budget.budgets(work, viewer, a)]
         return {
             "by_day": by_day,

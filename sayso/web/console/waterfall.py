@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from sayso.runtime.records import LAST_EVENTS, Event, Run
-from sayso.runtime.values import Json
+from sayso.runtime.core.records import LAST_EVENTS, Event, Run
+from sayso.runtime.core.values import Json
 
 WAIT_SHARE = 0.2  # A wait is drawn no longer than this part of the work, or hours would dwarf it.
 

@@ -7,14 +7,14 @@ from collections.abc import AsyncGenerator
 
 import orjson
 
-from sayso.runtime import words
+from sayso.runtime.admin import tokens
+from sayso.runtime.core import i18n
+from sayso.runtime.core.records import Run
+from sayso.runtime.core.states import ENDED, IN_LANE, UNFINISHED
+from sayso.runtime.core.values import Json, Person
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.reading import lookup
-from sayso.runtime.records import Run
-from sayso.runtime.states import ENDED, IN_LANE, UNFINISHED
-from sayso.runtime.team import tokens
-from sayso.runtime.values import Json, Person
+from sayso.runtime.queries import lookup
 from sayso.web.page import frame, history, render
 
 FRAME_SECONDS = 0.08  # The least time between updates,
@@ -98,7 +98,7 @@ class Feed:
         return {"order": [run.id for run in self._page], "more": more}, history.turns(tx, stale)
 
     def _draw(self, stale: list[history.Turn], drafts: Drafts) -> list[Json]:
-        with words.speaking(self._language):
+        with i18n.use_language(self._language):
             fresh = {turn.run.id: render.turn(turn, self._viewer) for turn in stale}
             self._turns |= fresh
             self._drafts = drafts
@@ -116,7 +116,7 @@ class Feed:
         )
 
         def draw() -> render.Fragments:
-            with words.speaking(self._language):
+            with i18n.use_language(self._language):
                 return {
                     s.id: render.fragment(
                         "link", viewer, session=s, current=s.id == self._session_id

@@ -4,10 +4,10 @@ import asyncio
 
 from quart import Response, g, request
 
-from sayso.runtime import words
+from sayso.runtime.core import i18n
+from sayso.runtime.core.values import Json, Person
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.reading import lookup
-from sayso.runtime.values import Json, Person
+from sayso.runtime.queries import lookup
 from sayso.web import auth
 from sayso.web.http import engine
 from sayso.web.page.render import templates
@@ -19,13 +19,13 @@ def language() -> str:
     """The one chosen in this browser, or else the one that the browser asks for."""
     chosen = request.cookies.get("sayso_language", "")
     asked = (tag[:2].lower() for tag in request.accept_languages.values())
-    return next((code for code in (chosen, *asked) if code in words.LANGUAGES), "en")
+    return next((code for code in (chosen, *asked) if code in i18n.LANGUAGES), "en")
 
 
 async def speak_to_the_page() -> None:
     """The page's own calls are refused in its language. Any other client gets English."""
     if auth.PAGE_HEADER in request.headers:
-        words.language.set(language())
+        i18n.language.set(language())
 
 
 def waiting(tx: Tx, viewer: Person) -> int:
@@ -58,11 +58,11 @@ def notice(status: int, text: str, *, used_link: bool = False) -> Response:
 
 def _render(template: str, values: Json) -> str:
     theme = request.cookies.get("sayso_theme")
-    with words.speaking(code := language()):
+    with i18n.use_language(code := language()):
         return templates.get_template(template).render(
             language=code,
             theme=theme if theme in ("light", "dark") else "",
-            script_words=words.catalogue(code, "scripts"),
+            script_words=i18n.catalogue(code, "scripts"),
             path=request.path,
             query=request.args.to_dict(),
             **values,

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from sayso.runtime.core.records import Decision, Entry, Event, Run
 from sayso.runtime.ports.store import Above, Below, Tx
-from sayso.runtime.records import Decision, Entry, Event, Run
 
 PAGE = 20
 

@@ -11,7 +11,7 @@ from markdown_it.token import Token
 from markupsafe import Markup, escape
 
 from sayso import dialect
-from sayso.runtime.words import tr
+from sayso.runtime.core.i18n import tr
 
 # A megabyte of brackets takes markdown-it a minute. Real answers stay far below these budgets.
 MAX_CHARACTERS = 250_000

@@ -8,16 +8,15 @@ import orjson
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from sayso.runtime import clock, words
-from sayso.runtime.approval import cards
-from sayso.runtime.approval.decisions import MAX_REASON
-from sayso.runtime.approval.visible import revealed
-from sayso.runtime.approval.voters import may_decide
-from sayso.runtime.reading import views
-from sayso.runtime.records import Run
+from sayso.runtime.approvals import cards
+from sayso.runtime.approvals.voters import may_decide
+from sayso.runtime.core import clock, i18n, views
+from sayso.runtime.core.records import Run
+from sayso.runtime.core.safe_text import revealed
+from sayso.runtime.core.states import WORKING, Status
+from sayso.runtime.core.values import Json, Person, moment
 from sayso.runtime.runs import plans
-from sayso.runtime.states import WORKING, Status
-from sayso.runtime.values import Json, Person, moment
+from sayso.runtime.runs.decisions import MAX_REASON
 from sayso.web.auth import PAGE_HEADER
 from sayso.web.http import PICTURES
 from sayso.web.page import markdown, timeline
@@ -39,7 +38,7 @@ def _json(value: object) -> str:
 
 
 def _tr(text: str, /, **values: object) -> Markup:
-    return Markup.escape(words.translated(text)).format(**values)
+    return Markup.escape(i18n.look_up(text)).format(**values)
 
 
 templates = Environment(
@@ -54,7 +53,7 @@ templates.globals.update(
     tr=_tr,
     zip=zip,
     now=clock.now,
-    LANGUAGES=words.LANGUAGES,
+    LANGUAGES=i18n.LANGUAGES,
     PAGE_HEADER=PAGE_HEADER,
     cards=cards,
     marked=_marked,
@@ -64,7 +63,7 @@ templates.globals.update(
     MARKS=plans.MARKS,
     PICTURES=PICTURES,
 )
-templates.filters.update(revealed=revealed, json=_json, retold=words.retold)
+templates.filters.update(revealed=revealed, json=_json, retold=i18n.translate)
 
 
 def fragment(kind: str, viewer: Person, **values: object) -> str:
@@ -87,7 +86,7 @@ class DrawnTurn:
         if thinking := (run.thinking or thinking).strip():
             live = run.status in WORKING and not draft
             thoughts["thinking"] = fragment("thinking", self.viewer, text=thinking, live=live)
-        text = (words.retold(run.answer) if run.graph == "compact" else run.answer) or draft
+        text = (i18n.translate(run.answer) if run.graph == "compact" else run.answer) or draft
         if run.pause_reason == "user" and run.checkpoint:
             text = run.checkpoint.state.get("answer", "")  # Paused with the answer in hand.
         if run.status != Status.COMPLETED and text.strip() == self.last_said:

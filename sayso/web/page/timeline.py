@@ -3,9 +3,9 @@
 import heapq
 from dataclasses import dataclass
 
-from sayso.runtime.records import Entry, Event
-from sayso.runtime.states import WORKING
-from sayso.runtime.values import Json, ToolCall
+from sayso.runtime.core.records import Entry, Event
+from sayso.runtime.core.states import WORKING
+from sayso.runtime.core.values import Json, ToolCall
 from sayso.web.page.history import Turn
 
 

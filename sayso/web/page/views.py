@@ -4,12 +4,13 @@ import asyncio
 
 from quart import Blueprint, Response, request
 
-from sayso.runtime import words
+from sayso.runtime.admin import tokens
+from sayso.runtime.core import i18n
+from sayso.runtime.core.records import Run
+from sayso.runtime.core.values import Json
+from sayso.runtime.people import access
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.reading import lookup
-from sayso.runtime.records import Run
-from sayso.runtime.team import access, tokens
-from sayso.runtime.values import Json
+from sayso.runtime.queries import lookup
 from sayso.web import auth, uploads
 from sayso.web.http import answer, engine, stream
 from sayso.web.page import frame, history, render
@@ -106,7 +107,7 @@ async def turns_before(run_id: str) -> Response:
         return history.turns(tx, runs), more
 
     def draw(turns: list[history.Turn]) -> list[Json]:
-        with words.speaking(frame.language()):
+        with i18n.use_language(frame.language()):
             drawn = (render.turn(turn, viewer) for turn in turns)
             return [turn.view(turn.fragments()) for turn in drawn]
 

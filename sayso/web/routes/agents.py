@@ -4,12 +4,14 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, StringConstraints
 
-from sayso.runtime import agents, graphs
+from sayso.runtime.admin import agents
+from sayso.runtime.core import views
+from sayso.runtime.core.records import Agent
+from sayso.runtime.core.values import Json, Person
+from sayso.runtime.execution import graphs
+from sayso.runtime.people import access
 from sayso.runtime.ports.store import Above, Tx
-from sayso.runtime.reading import lookup, views
-from sayso.runtime.records import Agent
-from sayso.runtime.team import access
-from sayso.runtime.values import Json, Person
+from sayso.runtime.queries import lookup
 from sayso.web import shapes
 from sayso.web.auth import caller, read_as_caller, write_as_caller
 from sayso.web.declared import Routes

@@ -4,7 +4,7 @@ from typing import Any
 
 from quart import abort, current_app, request
 
-from sayso.runtime.errors import NotFound
+from sayso.runtime.core.errors import NotFound
 from sayso.web import auth
 from sayso.web.declared import Routes
 from sayso.web.http import MAX_BODY_BYTES, Bare, Bytes, engine

@@ -5,12 +5,13 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from sayso.runtime.errors import Invalid
+from sayso.runtime.core import views
+from sayso.runtime.core.errors import Invalid
+from sayso.runtime.core.records import Entry, Session
+from sayso.runtime.core.values import Json, ToolCall
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.reading import lookup, views, watching
-from sayso.runtime.records import Entry, Session
-from sayso.runtime.runs.accept import Submission
-from sayso.runtime.values import Json, ToolCall
+from sayso.runtime.queries import lookup, streams
+from sayso.runtime.runs.submissions import Submission
 from sayso.web import http, resuming, shapes, uploads
 from sayso.web.auth import (
     Downstream,
@@ -164,15 +165,15 @@ async def connect(agent_id: int, session_id: str, seen: LastEvent = None) -> Eve
     """Watch a session until you leave: from `Last-Event-ID`, or else from its latest run."""
     _check_seen(await _session(agent_id, session_id), seen)
     if seen is None:
-        return http.stream(frames(watching.latest(engine().deps, session_id)))
-    return http.stream(frames(watching.after(engine().deps, session_id, seen)))
+        return http.stream(frames(streams.latest(engine().deps, session_id)))
+    return http.stream(frames(streams.after(engine().deps, session_id, seen)))
 
 
 @routes.get(f"{SESSION}/trace")
 async def trace(agent_id: int, session_id: str, seen: LastEvent = None) -> Events:
     """Watch a session's stored events, from `Last-Event-ID` or the start."""
     _check_seen(await _session(agent_id, session_id), seen)
-    return http.stream(frames(_stored_only(watching.after(engine().deps, session_id, seen or 0))))
+    return http.stream(frames(_stored_only(streams.after(engine().deps, session_id, seen or 0))))
 
 
 @routes.post(f"{SESSION}/<any(cancel, pause, resume):action>")
@@ -235,7 +236,7 @@ def _check_seen(session: Session, seen: int | None) -> None:
         raise Invalid(f"Last-Event-ID is beyond this session's last event, {session.last_event}.")
 
 
-async def _stored_only(events: watching.Events) -> watching.Events:
+async def _stored_only(events: streams.Events) -> streams.Events:
     async with contextlib.aclosing(events):
         async for event in events:
             if event.seq:

@@ -3,12 +3,12 @@
 import asyncio
 from urllib.parse import quote
 
-from sayso.runtime.approval.visible import revealed
-from sayso.runtime.errors import NotFound
+from sayso.runtime.core.errors import NotFound
+from sayso.runtime.core.records import Run
+from sayso.runtime.core.safe_text import revealed
+from sayso.runtime.core.values import Person
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.reading import lookup
-from sayso.runtime.records import Run
-from sayso.runtime.values import Person
+from sayso.runtime.queries import lookup
 from sayso.web.auth import read_as_caller
 from sayso.web.declared import Routes
 from sayso.web.http import PICTURES, Download, engine

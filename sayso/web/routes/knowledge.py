@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 from quart import request
 
-from sayso.runtime import agents
-from sayso.runtime.errors import Forbidden, Invalid, NotFound
-from sayso.runtime.ports.library import Document, Hit, Library
-from sayso.runtime.records import Agent
-from sayso.runtime.values import Json, moment
+from sayso.runtime.admin import agents
+from sayso.runtime.core.errors import Forbidden, Invalid, NotFound
+from sayso.runtime.core.records import Agent
+from sayso.runtime.core.values import Json, moment
+from sayso.runtime.ports.knowledge import Document, Hit, KnowledgeBases
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.declared import Routes
 from sayso.web.http import AGENT_ID, Answer, Bytes, answer, engine
@@ -38,7 +38,7 @@ class Search(Shape):
     notes: list[str]
 
 
-async def _opened(agent_id: int, *, to_write: bool = False) -> tuple[Library, Agent]:
+async def _opened(agent_id: int, *, to_write: bool = False) -> tuple[KnowledgeBases, Agent]:
     agent = await read_as_caller(agents.get, agent_id)
     if (library := engine().deps.library) is None:
         raise NotFound("This gateway keeps no knowledge.")
@@ -47,7 +47,7 @@ async def _opened(agent_id: int, *, to_write: bool = False) -> tuple[Library, Ag
     return library, agent
 
 
-def _view(library: Library, document: Document) -> Json:
+def _view(library: KnowledgeBases, document: Document) -> Json:
     status = "embedding" if library.awaits_embedding(document) else "ready"
     return {
         "name": document.name,

@@ -2,8 +2,8 @@
 
 from quart import current_app
 
-from sayso.runtime.errors import Forbidden
-from sayso.runtime.values import OPERATOR
+from sayso.runtime.core.errors import Forbidden
+from sayso.runtime.core.values import OPERATOR
 from sayso.web import auth
 from sayso.web.declared import Routes
 from sayso.web.http import Bare

@@ -1,6 +1,6 @@
 """The models of the settings: list them, try one, and choose the default."""
 
-from sayso.runtime import model_choice
+from sayso.runtime.admin import default_model
 from sayso.web.auth import caller, write_as_caller
 from sayso.web.declared import Routes
 from sayso.web.http import Answer, Body, answer, engine
@@ -43,11 +43,11 @@ async def list_model_entries() -> Answer[list[ModelEntry]]:
 @routes.post("/models/test")
 async def test_model(body: Named) -> Answer[Trial]:
     """Ask a model to call a tool, once. For the default tenant's admins."""
-    return answer(await model_choice.test(engine().deps, caller(), body.name))
+    return answer(await default_model.test(engine().deps, caller(), body.name))
 
 
 @routes.put("/models/default")
 async def choose_default_model(body: Named) -> Answer[None]:
     """Choose the model that answers where none is named. For the default tenant's admins."""
-    await write_as_caller(model_choice.choose, body.name)
+    await write_as_caller(default_model.choose, body.name)
     return answer()

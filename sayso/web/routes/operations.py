@@ -7,14 +7,14 @@ from typing import Literal
 
 from quart import current_app
 
-from sayso.runtime.encryption import SECRET_SLOT
-from sayso.runtime.errors import Forbidden, NotFound, StoreUnavailable
+from sayso.runtime.core.encryption import SECRET_SLOT
+from sayso.runtime.core.errors import Forbidden, NotFound, StoreUnavailable
+from sayso.runtime.core.records import OutboxMessage
+from sayso.runtime.core.secrets import MASK
+from sayso.runtime.core.values import DEFAULT_TENANT, Json, moment, new_id
 from sayso.runtime.ports.store import Above
-from sayso.runtime.reading.lookup import MAX_LISTED
-from sayso.runtime.records import Post
-from sayso.runtime.secrets import MASK
-from sayso.runtime.values import DEFAULT_TENANT, Json, moment, new_id
-from sayso.runtime.work import Work
+from sayso.runtime.queries.lookup import MAX_LISTED
+from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web import openapi
 from sayso.web.auth import caller, public
 from sayso.web.declared import Routes
@@ -116,7 +116,7 @@ async def retry_post(post_id: int) -> Answer[None]:
     """Try again to send a message that was set aside. For admins."""
     tenant = _admin_tenant()
 
-    def job(work: Work) -> None:
+    def job(work: UnitOfWork) -> None:
         if (post := work.tx.outbox.lock(id=post_id, tenant=tenant, status="dead")) is None:
             raise NotFound("No such message is set aside.")
         work.post(
@@ -148,7 +148,7 @@ def _admin_tenant() -> str:
     return caller().tenant
 
 
-def _view(post: Post) -> Json:
+def _view(post: OutboxMessage) -> Json:
     return {
         "id": post.id,
         "channel": post.address.channel,

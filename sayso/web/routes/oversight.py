@@ -1,14 +1,15 @@
 """Grants, budgets and the audit log."""
 
-from sayso.runtime import agents
-from sayso.runtime.approval import grants
-from sayso.runtime.audit import reading
-from sayso.runtime.errors import Forbidden
+from sayso.runtime.admin import agents
+from sayso.runtime.approvals import grants
+from sayso.runtime.audit import reports
+from sayso.runtime.core import views
+from sayso.runtime.core.errors import Forbidden
+from sayso.runtime.core.values import Json
 from sayso.runtime.ports.store import Above
-from sayso.runtime.reading import lookup, views
-from sayso.runtime.team import budget
-from sayso.runtime.values import Json
-from sayso.runtime.work import Work
+from sayso.runtime.queries import lookup
+from sayso.runtime.runs import budget
+from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web import shapes
 from sayso.web.auth import caller, read_as_caller, write_as_caller
 from sayso.web.declared import Routes
@@ -76,7 +77,7 @@ async def get_usage(agent_id: int) -> Answer[list[Budget]]:
     """Read the budgets that the caller's runs of this agent draw on."""
     by = caller()
 
-    def job(work: Work) -> list[Json]:
+    def job(work: UnitOfWork) -> list[Json]:
         agent = agents.get(work.tx, by, agent_id)
         return [budget.view(work, one) for one in budget.budgets(work, by, agent)]
 
@@ -98,7 +99,7 @@ async def read_audit(after: AfterNumber = 0, limit: Limit = AUDIT_PAGE) -> Answe
         raise Forbidden("Only an admin can read the audit log.")
     where = lookup.within(caller()) | {"seq": Above(after)}
     page = await engine().read_audit(lambda tx: tx.audit.find(order="seq", limit=limit, **where))
-    return answer([reading.view(entry) for entry in page])
+    return answer([reports.view(entry) for entry in page])
 
 
 @routes.post("/audit/verify")
@@ -107,6 +108,6 @@ async def verify_audit(body: EarlierHead) -> Answer[Head]:
     if not caller().hosts:
         raise Forbidden("All tenants share the chain, so only the default one's admins may.")
     head = await engine().read_audit(
-        lambda tx: reading.verify(reading.entries(tx), body.head), aside=True
+        lambda tx: reports.verify(reports.entries(tx), body.head), aside=True
     )
     return answer({"head": head})

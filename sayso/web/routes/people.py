@@ -5,9 +5,9 @@ from typing import Literal
 from pydantic import Field
 from quart import request
 
-from sayso.runtime.reading import views
-from sayso.runtime.team import membership, pairing, tokens
-from sayso.runtime.values import Role
+from sayso.runtime.admin import membership, pairing, tokens
+from sayso.runtime.core import views
+from sayso.runtime.core.values import Role
 from sayso.web import shapes
 from sayso.web.auth import bearer_only, caller, read_as_caller, write_as_caller
 from sayso.web.declared import Routes

@@ -4,12 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from sayso.runtime.approval import decisions
-from sayso.runtime.errors import Conflict
-from sayso.runtime.reading import lookup, views
-from sayso.runtime.records import DecisionStatus, Run, Scope
-from sayso.runtime.states import Status
-from sayso.runtime.work import Work
+from sayso.runtime.core import views
+from sayso.runtime.core.errors import Conflict
+from sayso.runtime.core.records import DecisionStatus, Run, Scope
+from sayso.runtime.core.states import Status
+from sayso.runtime.queries import lookup
+from sayso.runtime.runs import decisions
+from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web import shapes
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.declared import ANY_CASE, Routes
@@ -45,7 +46,7 @@ async def recover(run_id: str, body: Recovery) -> Answer[shapes.Run]:
     """Say how a blocked run goes on."""
     by, action = caller(), body.action
 
-    def job(work: Work) -> Run:
+    def job(work: UnitOfWork) -> Run:
         run = lookup.run(work.tx, by, run_id)
         # The blocked run may be a sub-agent's, which this one waits for.
         blocked = work.tx.decisions.count(id=run.decision_id, kind=("outcome", "change"))

@@ -8,17 +8,16 @@ from pydantic import Field
 from quart import request
 from werkzeug.exceptions import Unauthorized
 
-from sayso.runtime.approval.guard import Asker
-from sayso.runtime.errors import Forbidden
+from sayso.runtime.approvals.guard import Asker
+from sayso.runtime.core.errors import Forbidden
+from sayso.runtime.core.records import Occurrence, Schedule, Session
+from sayso.runtime.core.values import FIRST_AGENT, Json, Person, moment
 from sayso.runtime.ports.store import Above, Tx
-from sayso.runtime.ports.tool import Reading
-from sayso.runtime.reading import lookup
-from sayso.runtime.records import Session
+from sayso.runtime.ports.tool import CallInfo
+from sayso.runtime.queries import lookup
 from sayso.runtime.runs import sessions
-from sayso.runtime.schedules import managing, timing, tools, webhooks
-from sayso.runtime.schedules.records import Occurrence, Schedule
-from sayso.runtime.values import FIRST_AGENT, Json, Person, moment
-from sayso.runtime.work import Work
+from sayso.runtime.schedules import operations, timing, tools, webhooks
+from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web.auth import caller, public, read_as_caller, write_as_caller
 from sayso.web.declared import Routes
 from sayso.web.http import Answer, Body, Bytes, answer, engine
@@ -93,8 +92,8 @@ async def list_schedules(after: After = "", limit: Limit = PAGE) -> Answer[list[
     by, later = caller(), Above(after)
 
     def read(tx: Tx) -> list[Json]:
-        found = tx.schedules.find(id=later, order="id", limit=limit, **managing.scope(tx, by))
-        return [_view(managing.as_shown(tx, schedule)) for schedule in found]
+        found = tx.schedules.find(id=later, order="id", limit=limit, **operations.scope(tx, by))
+        return [_view(operations.as_shown(tx, schedule)) for schedule in found]
 
     return answer(await engine().read(read))
 
@@ -104,12 +103,12 @@ async def create_schedule(body: NewSchedule) -> Answer[ScheduleDetail]:
     """Make a schedule, with one of `cron`, `at`, `inSeconds` and `webhook`."""
     arguments = body.model_dump(exclude_none=True, exclude={"session_id", "agent_id"})
 
-    def create(work: Work, by: Person, schedule_id: str) -> Schedule:
+    def create(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
         session = _session(work, by, body)
         asker = Asker(by, session.agent_id, sessions.agent(work, by, session.agent_id).name)
         # A person's own request needs nobody's approval, unless a rule says otherwise.
         if tool := work.deps.tools.get(tools.NAME):
-            verdict = work.deps.guard.judge(tool.spec, Reading(arguments), asker)
+            verdict = work.deps.guard.judge(tool.spec, CallInfo(arguments), asker)
             if verdict.action == "deny":
                 raise Forbidden(f"Guard rule {verdict.rule} forbids this schedule.")
             if verdict.action == "ask" and verdict.rule:
@@ -117,10 +116,10 @@ async def create_schedule(body: NewSchedule) -> Answer[ScheduleDetail]:
                     f"Guard rule {verdict.rule} wants it approved. Ask the agent for it."
                 )
         fields = {name: value for name, value in arguments.items() if name != "prompt"}
-        when = timing.read(managing.calendar(work.deps), work.now, **fields)
-        return managing.create(work, schedule_id, by, body.prompt, when, session)
+        when = timing.read(operations.calendar(work.deps), work.now, **fields)
+        return operations.create(work, schedule_id, by, body.prompt, when, session)
 
-    return await _act(create, os.urandom(managing.ID_LENGTH // 2).hex(), with_secret=True)
+    return await _act(create, os.urandom(operations.ID_LENGTH // 2).hex(), with_secret=True)
 
 
 @routes.get(ONE)
@@ -128,7 +127,7 @@ async def get_schedule(schedule_id: str) -> Answer[ScheduleHistory]:
     """Read a schedule, with its grants and its latest occurrences."""
 
     def read(tx: Tx, by: Person) -> Json:
-        schedule = managing.get(tx, by, schedule_id)
+        schedule = operations.get(tx, by, schedule_id)
         past = tx.occurrences.find(schedule_id=schedule.id, order="-created_at", limit=HISTORY)
         granted = tx.grants.find(person_id=schedule.creator_id, schedule_id=schedule.id)
         return _detail(schedule) | {
@@ -142,29 +141,29 @@ async def get_schedule(schedule_id: str) -> Answer[ScheduleHistory]:
 @routes.post(f"{ONE}/pause")
 async def pause_schedule(schedule_id: str) -> Answer[ScheduleDetail]:
     """Pause a schedule."""
-    return await _act(managing.pause, schedule_id)
+    return await _act(operations.pause, schedule_id)
 
 
 @routes.post(f"{ONE}/resume")
 async def resume_schedule(schedule_id: str) -> Answer[ScheduleDetail]:
     """Resume a schedule."""
-    return await _act(managing.resume, schedule_id)
+    return await _act(operations.resume, schedule_id)
 
 
 @routes.post(f"{ONE}/secret")
 async def renew_secret(schedule_id: str) -> Answer[ScheduleDetail]:
     """Replace a webhook's secret."""
-    return await _act(managing.renew_secret, schedule_id, with_secret=True)
+    return await _act(operations.renew_secret, schedule_id, with_secret=True)
 
 
 @routes.delete(ONE)
 async def delete_schedule(schedule_id: str) -> Answer[None]:
     """Delete a schedule."""
-    await write_as_caller(managing.delete, schedule_id)
+    await write_as_caller(operations.delete, schedule_id)
     return answer()
 
 
-@routes.post(f"{managing.HOOKS}/<schedule_id>")
+@routes.post(f"{operations.HOOKS}/<schedule_id>")
 @public
 async def take_delivery(schedule_id: str, body: Bytes) -> Answer[Delivery]:
     """Start a webhook's run. A signature made with its secret stands in for a token."""
@@ -177,14 +176,17 @@ async def take_delivery(schedule_id: str, body: Bytes) -> Answer[Delivery]:
 
 
 async def _act(
-    act: Callable[[Work, Person, str], Schedule], schedule_id: str, *, with_secret: bool = False
+    act: Callable[[UnitOfWork, Person, str], Schedule],
+    schedule_id: str,
+    *,
+    with_secret: bool = False,
 ) -> Answer[ScheduleDetail]:
     schedule = await write_as_caller(act, schedule_id)
-    secret = {"secret": managing.secret(engine().deps, schedule)} if with_secret else {}
+    secret = {"secret": operations.secret(engine().deps, schedule)} if with_secret else {}
     return answer(_detail(schedule) | secret)
 
 
-def _session(work: Work, by: Person, asked: NewSchedule) -> Session:
+def _session(work: UnitOfWork, by: Person, asked: NewSchedule) -> Session:
     """Where its runs will be: the session that was named, or a new one."""
     if asked.session_id:
         session = lookup.session(work.tx, by, asked.session_id, asked.agent_id)
@@ -204,7 +206,7 @@ def _view(schedule: Schedule) -> Json:
         "prompt": schedule.prompt,
         "cron": when.cron,
         "at": when.at and moment(when.at),
-        "webhookPath": f"{managing.HOOKS}/{schedule.id}" if when.webhook else None,
+        "webhookPath": f"{operations.HOOKS}/{schedule.id}" if when.webhook else None,
         "timezone": when.zone,
         "status": schedule.status,
         "nextAt": next_at and moment(next_at),
@@ -221,7 +223,7 @@ def _view(schedule: Schedule) -> Json:
 def _detail(schedule: Schedule) -> Json:
     when, times = schedule.timing, []
     if schedule.status == "active" and schedule.next_at:
-        times = timing.upcoming(managing.calendar(engine().deps), when, schedule.next_at - 1)
+        times = timing.upcoming(operations.calendar(engine().deps), when, schedule.next_at - 1)
     return _view(schedule) | {"nextRuns": [timing.iso(moment, when.zone) for moment in times]}
 
 

@@ -1,7 +1,7 @@
 """The tools, and what `remember` has kept about the caller."""
 
-from sayso.runtime.history import memory
-from sayso.runtime.reading import views
+from sayso.runtime.core import views
+from sayso.runtime.people import memory
 from sayso.web import shapes
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.declared import Routes

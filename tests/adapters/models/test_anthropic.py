@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from sayso.adapters.models.reply import CUT_OFF
-from sayso.runtime import models
+from sayso.runtime.core.values import Message, Usage
+from sayso.runtime.models import router
 from sayso.runtime.ports.model import ContextOverflow, ModelError
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Message, Usage
 from tests.fakes.anthropic import (
     ALWAYS_THINKING,
     API_KEY,
@@ -309,7 +309,7 @@ async def test_an_approval_across_a_restart_keeps_the_signed_thinking(world, cla
 
 
 async def test_a_turn_moves_to_the_other_provider_and_back(world, claude, monkeypatch):
-    monkeypatch.setattr(models, "RETRY_WAITS", ())
+    monkeypatch.setattr(router, "RETRY_WAITS", ())
     default = claude.settings | {"thinking": "on", "fallback": "spare"}
     api = await world.start(models={"default": default, "spare": world.model.settings})
     claude.will(thought("Claude's own."), use("current_time", {}))

@@ -14,9 +14,9 @@ from sayso.adapters.models import schemas
 from sayso.adapters.models.failures import Failure
 from sayso.adapters.models.openai.dialect import ChatDialect
 from sayso.adapters.models.reply import CUT_OFF
+from sayso.runtime.core.values import Message
 from sayso.runtime.ports.model import ContextOverflow, ModelError, Request
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Message
 from tests.fakes import providers
 from tests.fakes.model import Reply, call, delta
 from tests.support.asking import FOREIGN, HI, LOOK, SYSTEM, answered, askers

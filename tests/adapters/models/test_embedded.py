@@ -26,11 +26,11 @@ from sayso.adapters.models.embedded.convert import convert
 from sayso.adapters.models.embedded.download import DEMO_REVISION, choose
 from sayso.adapters.models.embedded.server import LocalModel
 from sayso.config.schema import ModelSettings
-from sayso.parts.model_facts import FactFinder
-from sayso.runtime.lessons import Lessons
+from sayso.runtime.core.values import Message, ToolCall, Usage
+from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.ports.model import Completion, ContextOverflow, ModelError, Request
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Message, ToolCall, Usage
+from sayso.wiring.model_facts import FactFinder
 from tests.support.asking import FOREIGN, answered, askers
 
 SYSTEM = Message("system", "Be brief.")
@@ -431,7 +431,7 @@ async def test_a_real_llama_cpp_states_its_window_and_takes_both_apis_at_a_bare_
         await local.start()
         server = SimpleNamespace(settings={"base_url": local._address, "api_key": local._key})
         entry = ModelSettings.model_validate(server.settings | {"name": "tiny"})
-        assert (await FactFinder(entry, Lessons())(True)).context_tokens == 2048
+        assert (await FactFinder(entry, Adaptations())(True)).context_tokens == 2048
         async with askers(server) as make:
             for api in ("chat", "responses"):
                 ask = await make(name="tiny", api=api, max_tokens=8)

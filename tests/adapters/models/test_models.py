@@ -5,8 +5,8 @@ import json
 import pytest
 
 from sayso.adapters.models.openai.assembler import Assembler
-from sayso.runtime import models
-from sayso.runtime.values import Usage
+from sayso.runtime.core.values import Usage
+from sayso.runtime.models import router
 from tests.fakes.model import API_KEY, Reply, call, delta, texts
 from tests.support.api import at, shown_text
 from tests.support.asking import Heard
@@ -14,7 +14,7 @@ from tests.support.asking import Heard
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(models, "RETRY_WAITS", (0, 0))
+    monkeypatch.setattr(router, "RETRY_WAITS", (0, 0))
 
 
 def assemble(*chunks):

@@ -3,14 +3,14 @@
 import pytest
 
 from sayso.adapters.models.reasoning_tags import ReasoningSplitter
-from sayso.runtime.lessons import Lessons
+from sayso.runtime.models.adaptations import Adaptations
 from tests.support.asking import Heard
 
 HARMONY_FINAL = "<|end|><|start|>assistant<|channel|>final<|message|>"
 
 
-def split(text, size, lessons=None, heard=None):
-    splitter = ReasoningSplitter(heard := heard or Heard(), lessons)
+def split(text, size, adaptations=None, heard=None):
+    splitter = ReasoningSplitter(heard := heard or Heard(), adaptations)
     for start in range(0, len(text), size):
         splitter.feed(text[start : start + size])
     assert splitter.end() == heard.text
@@ -89,9 +89,9 @@ def test_after_a_closing_tag_alone_no_reasoning_is_shown_until_the_model_stops_d
         def restart(self):
             raise AssertionError("Reasoning was shown as the answer.")
 
-    lessons = Lessons()
-    split("hm\n</think>Yes.", 2, lessons)
-    assert split("hm\n</think>No.", 2, lessons, NeverWithdrawn()) == ("No.", "hm")
-    assert split("Plain.", 2, lessons) == ("Plain.", "")
-    ReasoningSplitter(heard := Heard(), lessons).feed("Streamed")
+    adaptations = Adaptations()
+    split("hm\n</think>Yes.", 2, adaptations)
+    assert split("hm\n</think>No.", 2, adaptations, NeverWithdrawn()) == ("No.", "hm")
+    assert split("Plain.", 2, adaptations) == ("Plain.", "")
+    ReasoningSplitter(heard := Heard(), adaptations).feed("Streamed")
     assert heard.text == "Streamed"

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from sayso.adapters.models.reply import CUT_OFF
+from sayso.runtime.core.values import Usage
 from sayso.runtime.ports.model import ContextOverflow, ModelError
-from sayso.runtime.values import Usage
 from tests.fakes.model import Reply, call
 from tests.fakes.responses import NOT_REASONING, FakeResponses, items
 from tests.support.asking import FOREIGN, HI, LOOK, answered, askers

@@ -7,10 +7,11 @@ import pytest
 
 from sayso.adapters.models import catalog
 from sayso.config.schema import ModelSettings
-from sayso.parts.model_facts import FactFinder, stated_price
-from sayso.runtime import clock, lessons, models
+from sayso.runtime.core import clock
+from sayso.runtime.core.values import Usage
+from sayso.runtime.models import adaptations, router
 from sayso.runtime.ports.model import ModelError
-from sayso.runtime.values import Usage
+from sayso.wiring.model_facts import FactFinder, stated_price
 from tests.fakes import providers
 from tests.fakes.model import API_KEY, Reply, call, delta, texts
 from tests.support.api import at
@@ -30,7 +31,7 @@ async def make(server):
 
 
 def finder(**settings):
-    return FactFinder(ModelSettings.model_validate(settings), lessons.Lessons())
+    return FactFinder(ModelSettings.model_validate(settings), adaptations.Adaptations())
 
 
 # Addresses
@@ -68,7 +69,7 @@ async def test_a_header_is_sent_and_its_value_is_a_secret(world, server):
 @pytest.mark.parametrize("kind", ["ollama", "llama.cpp", "vllm", "lm studio"])
 async def test_a_local_server_is_asked_for_its_window(server, kind, caplog):
     server.kind, server.window = kind, 8192
-    assert await finder(**server.settings)(True) == models.Facts(8192, None)
+    assert await finder(**server.settings)(True) == router.Facts(8192, None)
     assert (await finder(**server.settings, context_tokens=2048)(True)).context_tokens == 2048
     assert (await finder(**server.settings, context_tokens=32_000)(True)).context_tokens == 8192
     assert "in place of context_tokens = 32000" in caplog.text
@@ -101,7 +102,7 @@ def test_cache_writes_and_long_prompts_cost_more():
     price = stated_price(ModelSettings(price={"input": 4, "output": 10, "cached": 1}))
     usage = Usage(3_000_000, 1_000_000, 1_000_000, cache_write_tokens=1_000_000)
     assert price.cost(usage) == 4 + 10 + 1 + 5
-    tiered = models.Price(1, 0, 0, 0, tiers=(models.Price(2, 0, 0, 0, above=10**6),))
+    tiered = router.Price(1, 0, 0, 0, tiers=(router.Price(2, 0, 0, 0, above=10**6),))
     assert [tiered.cost(Usage(n * 10**6)) for n in (1, 2)] == [1, 4]
 
 
@@ -162,7 +163,7 @@ async def test_a_lesson_lapses_when_it_causes_a_refusal(server, make):
 async def test_a_lesson_expires(server, make, monkeypatch):
     server.rules, ask = providers.minimal, await make()
     await asyncio.gather(ask(), ask())
-    server.rules, later = lambda request: None, clock.now() + lessons.WEEK
+    server.rules, later = lambda request: None, clock.now() + adaptations.WEEK
     monkeypatch.setattr(clock, "now", lambda: later)
     await ask()
     assert ["stream_options" in request for request in server.requests] == [False, False, True]

@@ -9,8 +9,8 @@ from aiohttp.test_utils import TestServer
 
 from sayso.adapters.models import remote
 from sayso.adapters.models.openai import OpenAIModel
+from sayso.runtime.core.values import Message
 from sayso.runtime.ports.model import ModelError, Request
-from sayso.runtime.values import Message
 from tests.support.asking import Heard
 
 WORDS = 'data: {"choices": [{"delta": {"content": "a\u2028é"}}]}\n\n'.encode()

@@ -20,10 +20,10 @@ from sayso.adapters.store.postgres import database as pg
 from sayso.adapters.store.postgres.store import PostgresStore
 from sayso.adapters.store.schema import metadata
 from sayso.adapters.store.sqlite import SqliteStore
-from sayso.runtime.errors import Conflict
-from sayso.runtime.ports.library import Document, Passage, Vector
+from sayso.runtime.core.errors import Conflict
+from sayso.runtime.core.records import Agent, IdempotencyKey, NodeLease, Spending
+from sayso.runtime.ports.knowledge import Document, Passage, Vector
 from sayso.runtime.ports.store import Above, Between, Containing
-from sayso.runtime.records import Agent, Node, Receipt, Spending
 from tests.support import servers
 
 both = pytest.mark.both_databases
@@ -41,7 +41,7 @@ def path(tmp_path):
 async def store(path, database_url):
     if database_url:
         store = PostgresStore(database_url, lease=600, connections=4)
-        await store.registry.join(Node(id="n", tenant="t", name="n", version="", channels=()))
+        await store.registry.join(NodeLease(id="n", tenant="t", name="n", version="", channels=()))
     else:
         store = SqliteStore(path)
     yield store
@@ -50,7 +50,7 @@ async def store(path, database_url):
 
 def note(key, effects=None):
     def job(tx):
-        tx.inbox.add(Receipt(key=key, tenant="t", run_id=None, created_at=0))
+        tx.inbox.add(IdempotencyKey(key=key, tenant="t", run_id=None, created_at=0))
         if effects is not None:
             tx.after_commit(lambda: effects.append(key))
 
@@ -69,7 +69,7 @@ async def test_a_job_reads_its_own_writes_in_order(store):
         tx.inbox.update_one({"key": "a"}, run_id="first")
         tx.inbox.update_one({"key": "a"}, run_id="second")
         seen = [tx.inbox.get(key="a").run_id]
-        tx.inbox.put(Receipt(key="a", tenant="t", run_id="third", created_at=0))
+        tx.inbox.put(IdempotencyKey(key="a", tenant="t", run_id="third", created_at=0))
         note("b")(tx)
         return [*seen, tx.inbox.delete(run_id="third"), tx.inbox.pluck("key")]
 
@@ -140,7 +140,7 @@ async def test_values_come_back_as_they_were_given(store):
     texts = ["", "nul\0", "\uffff0", "漢字 🚀", "\\x00 '$1' %s", "\r\n\t", "x" * 2**20]
     times = [0.1 + 0.2, math.inf, -1.5, 1e-300, 1.8e9 + 1e-6, 2.0**60, 0.0]
     receipts = [
-        Receipt(key=str(number), tenant=text, run_id=None, created_at=time)
+        IdempotencyKey(key=str(number), tenant=text, run_id=None, created_at=time)
         for number, (text, time) in enumerate(zip(texts, times, strict=True))
     ]
     vector = Vector(passage_id=1, model="", tenant="", agent_id=2**63 - 1, numbers=b"\0\xff\\x")
@@ -238,7 +238,7 @@ async def test_commits_are_durable_and_no_planner_setting_is_forced(database_url
     name = database_url.rpartition("/")[2]
     servers.query(database_url, f"ALTER DATABASE {name} SET synchronous_commit = off")
     store = PostgresStore(database_url, lease=600, connections=1)
-    await store.registry.join(Node(id="n", tenant="t", name="n", version="", channels=()))
+    await store.registry.join(NodeLease(id="n", tenant="t", name="n", version="", channels=()))
     own = "SELECT name, setting FROM pg_settings WHERE source = 'session'"
     settings = dict(await store.write(lambda tx: tx.sql.fetch(own)))
     await store.close()

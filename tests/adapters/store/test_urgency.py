@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from sayso.runtime.urgency import urgently
+from sayso.runtime.core.tasks import urgently
 
 
 @pytest.mark.database("sqlite")  # On PostgreSQL, jobs run side by side.

@@ -8,9 +8,9 @@ import pytest
 
 from sayso.adapters import workspace as workspace_files
 from sayso.adapters.tools import files
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.values import OPERATOR, File
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.runtime.secrets import Secrets
-from sayso.runtime.values import OPERATOR, File
 from tests.fakes.model import call, texts
 
 KEY, OTHER_KEY, ACCENTED = "sk-live-0123456789", "sk-live-abcdefghij", "geheim-größe-1"

@@ -11,7 +11,7 @@ import pytest
 import sayso
 from sayso.adapters.tools import python
 from sayso.adapters.tools.python.function import FunctionTool
-from sayso.runtime.values import OPERATOR
+from sayso.runtime.core.values import OPERATOR
 from tests.fakes.model import Reply, call, texts
 
 CONTEXT = sayso.ToolContext("s", 1, OPERATOR, Path("unused"))

@@ -4,8 +4,8 @@ import pytest
 
 from sayso.adapters.tools import scripts
 from sayso.adapters.tools.confinement import Protected
+from sayso.runtime.core.values import OPERATOR
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.runtime.values import OPERATOR
 
 FILES = "job.sh job.py app.js pre.js Makefile other.mk package.json data.csv sub/run sub/Makefile"
 FILES += " m.sql main.go sub/x.sh"

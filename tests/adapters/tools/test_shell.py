@@ -22,11 +22,11 @@ from sayso.adapters.tools.sandbox.bubblewrap import Bubblewrap
 from sayso.adapters.tools.sandbox.nono import Nono
 from sayso.adapters.tools.shell import KEPT_CHARACTERS
 from sayso.datadir import CannotStart
-from sayso.parts import shell as shell_part
-from sayso.parts.guard import guard
-from sayso.parts.tools import toolbox
+from sayso.runtime.core.values import OPERATOR
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.runtime.values import OPERATOR
+from sayso.wiring import shell as shell_part
+from sayso.wiring.guard import guard
+from sayso.wiring.tools import toolbox
 from tests.support.api import eventually
 from tests.support.commands import running
 
@@ -146,7 +146,7 @@ async def test_nothing_outlives_a_killed_gateway(back_end, workspace):
 import asyncio, pathlib
 from {back_end.__module__} import {back_end.__name__} as BackEnd
 from sayso.adapters.tools.shell import Shell, ToolContext
-from sayso.runtime.values import OPERATOR
+from sayso.runtime.core.values import OPERATOR
 context = ToolContext("s", 1, OPERATOR, pathlib.Path({str(workspace)!r}))
 command = "echo $TMPDIR >temp; (setsid {SLEEP} &); {SLEEP}"
 asyncio.run(Shell(BackEnd(), env={{}}, timeout=60).run({{"command": command}}, context))

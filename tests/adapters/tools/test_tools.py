@@ -5,8 +5,8 @@ import os
 import pytest
 
 from sayso.adapters.tools import files
+from sayso.runtime.core.values import OPERATOR
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.runtime.values import OPERATOR
 
 
 @pytest.fixture

@@ -14,10 +14,10 @@ from sayso.adapters.tools.paging import PAGE_CHARACTERS
 from sayso.adapters.tools.web import WebFetch, WebSearch
 from sayso.adapters.tools.web.addresses import permitted
 from sayso.config.web import Web
-from sayso.runtime.approval import provenance
-from sayso.runtime.approval.guard import Guard, Rule
+from sayso.runtime.approvals.guard import Guard, Rule
+from sayso.runtime.core import provenance
+from sayso.runtime.core.values import OPERATOR
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.runtime.values import OPERATOR
 from tests.fakes.model import call, texts
 from tests.fakes.search import KEY, FakeSearch
 

@@ -4,16 +4,16 @@ import pytest
 
 from sayso.adapters.tools.files import ReadFile, WriteFile
 from sayso.adapters.tools.shell import Shell
-from sayso.runtime.approval.guard import Guard, Rule
+from sayso.runtime.approvals.guard import Guard, Rule
+from sayso.runtime.core.records import Policy
+from sayso.runtime.core.values import OPERATOR
 from sayso.runtime.ports.tool import ToolContext
-from sayso.runtime.records import Policy
-from sayso.runtime.values import OPERATOR
 
 
 @pytest.fixture
 def judge(tmp_path):
     def judge(rules, tool, **arguments):
-        reading = tool.read(arguments, ToolContext("session", 1, OPERATOR, tmp_path))
+        reading = tool.describe_call(arguments, ToolContext("session", 1, OPERATOR, tmp_path))
         return Guard(rules).judge(tool.spec, reading)
 
     return judge

@@ -3,10 +3,10 @@
 import pytest
 
 from sayso import config
-from sayso.parts.guard import BadRule, guard
-from sayso.parts.tools import toolbox
+from sayso.runtime.core.values import OPERATOR
 from sayso.runtime.ports.tool import ToolContext
-from sayso.runtime.values import OPERATOR
+from sayso.wiring.guard import BadRule, guard
+from sayso.wiring.tools import toolbox
 
 ARGUMENT = {"read_file": "path", "list_files": "path", "shell": "command", "web_fetch": "url"}
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sayso.runtime.approval.visible import CARD_MARK, disarmed, revealed
+from sayso.runtime.core.safe_text import CARD_MARK, disarmed, revealed
 from tests.fakes.model import call
 from tests.support.team import answer, card
 

@@ -6,8 +6,8 @@ import json
 
 import pytest
 
-from sayso.runtime.audit import chain, reading
-from sayso.runtime.errors import Conflict, Invalid
+from sayso.runtime.audit import chain, reports
+from sayso.runtime.core.errors import Conflict, Invalid
 from tests.fakes.model import API_KEY, Reply, call
 from tests.support.api import eventually
 from tests.support.team import audited, client
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.both_databases
 
 def verify(world, head=None):
     with world.transaction() as tx:
-        return reading.verify(reading.entries(tx), head)
+        return reports.verify(reports.entries(tx), head)
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from sayso.runtime.errors import StoreUnavailable
+from sayso.runtime.core.errors import StoreUnavailable
 from tests.fakes.model import Reply
 from tests.support.api import at, eventually, shown_text
 from tests.support.team import says

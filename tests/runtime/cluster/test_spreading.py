@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from sayso.runtime.cluster.channels import lease_to_ask_for, share_of_free
-from sayso.runtime.records import ChannelLease, Node
+from sayso.runtime.core.records import ChannelLease, NodeLease
 from tests.fakes.model import Reply
 from tests.support.api import eventually
 from tests.support.team import says
@@ -16,7 +16,7 @@ from tests.support.world import PLATFORMS
 
 
 def node(name, channels):
-    return Node(id=name, tenant="t", name=name, version="", channels=tuple(channels))
+    return NodeLease(id=name, tenant="t", name=name, version="", channels=tuple(channels))
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from sayso.runtime.graphs import GRAPHS
+from sayso.runtime.execution.graphs import GRAPHS
 from sayso.runtime.tools.typed import Arguments, TypedTool
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import at, eventually

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from sayso.runtime.graphs import react
+from sayso.runtime.execution.graphs import react
 from tests.fakes.model import Reply, call, texts
 from tests.runtime.graphs.test_agent_types import offered
 from tests.support.api import at

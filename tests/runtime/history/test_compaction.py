@@ -3,7 +3,8 @@
 import itertools
 import json
 
-from sayso.runtime.history import compaction, ledger
+from sayso.runtime.history import ledger
+from sayso.runtime.models import compaction
 from tests.fakes.model import Reply, call, texts
 from tests.support.world import mark
 

@@ -10,9 +10,9 @@ import threading
 import pytest
 
 from sayso.adapters.store import database, sqlite
-from sayso.runtime.history import retention
-from sayso.runtime.records import Receipt
-from sayso.runtime.values import digest
+from sayso.runtime.admin import retention
+from sayso.runtime.core.records import IdempotencyKey
+from sayso.runtime.core.values import digest
 from tests.fakes.model import call
 from tests.fakes.platform import Upload
 from tests.support.api import eventually
@@ -162,7 +162,7 @@ async def test_retention_deletes_a_sessions_files_but_none_that_is_still_needed(
 
 @both
 async def test_old_receipts_are_deleted_in_batches_off_the_event_loop(world, monkeypatch):
-    old = [Receipt(key=str(n), tenant="t", run_id=None, created_at=1) for n in range(25)]
+    old = [IdempotencyKey(key=str(n), tenant="t", run_id=None, created_at=1) for n in range(25)]
     with world.transaction(write=True) as tx:
         tx.inbox.add(*old)
     batches, delete = [], retention._delete_receipts

@@ -1,6 +1,6 @@
 """What is remembered about a person: where it follows them, and where it does not."""
 
-from sayso.runtime.history import memory
+from sayso.runtime.people import memory
 from tests.fakes.model import call, texts
 from tests.support.team import answer, client, says
 

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import re
 
-from sayso.runtime.history.projection import clip
+from sayso.runtime.models.projection import clip
 from tests.fakes.model import Reply, call, texts
 from tests.fakes.platform import Upload
 from tests.runtime.history.test_compaction import summarise_as, summarises

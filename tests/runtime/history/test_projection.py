@@ -3,9 +3,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sayso.runtime.history import projection
-from sayso.runtime.records import Entry
-from sayso.runtime.values import Message, ToolCall
+from sayso.runtime.core.records import Entry
+from sayso.runtime.core.values import Message, ToolCall
+from sayso.runtime.models import projection
 
 
 def ledger(*lines):

@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from sayso.runtime.reading import hub, watching
+from sayso.runtime.node import hub
+from sayso.runtime.queries import streams
 from sayso.web import http
 from tests.fakes.model import API_KEY, Reply, call, delta
 from tests.support.api import at, eventually, shown_text
@@ -94,7 +95,7 @@ async def test_a_stalled_watcher_holds_a_bounded_mailbox_and_still_gets_everythi
     api = await world.start()
     first = await api.chat("hi")
     deps, session_id = world.engine.deps, first["sessionId"]
-    stalled = watching.after(deps, session_id, 0)
+    stalled = streams.after(deps, session_id, 0)
     seen = [await anext(stalled)]
     world.model.on("go", "word " * 3000 + "end")
     run = await api.chat("go", first)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from sayso.runtime.runs import delegation
+from sayso.runtime.execution import delegation
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import at, eventually
 from tests.support.commands import running

@@ -2,10 +2,10 @@
 
 import pytest
 
+from sayso.runtime.execution import text_calls
+from sayso.runtime.execution.text_calls import Gate
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.runs import written_calls
-from sayso.runtime.runs.call_gate import Gate
-from sayso.runtime.schedules import silence
+from sayso.runtime.runs import lifecycle
 from tests.fakes.model import Reply, call, texts
 from tests.runtime.graphs.test_agent_types import become, planner
 from tests.support.api import at
@@ -80,7 +80,7 @@ def streamed(text, size):
     gate = Gate(heard := Heard(), TOOLS)
     for start in range(0, len(text), size):
         gate.write(text[start : start + size])
-    if written_calls.find(text, TOOLS) is None:
+    if text_calls.find(text, TOOLS) is None:
         gate.release()
     return "".join(heard)
 
@@ -96,7 +96,7 @@ def test_a_written_call_is_held_back_however_the_stream_is_cut(size):
 
 @pytest.mark.parametrize("text", FOUND_AT_THE_END)
 def test_rarer_styles_are_found_in_the_whole_reply(text):
-    assert written_calls.find(text, TOOLS) is not None
+    assert text_calls.find(text, TOOLS) is not None
 
 
 def in_turn(world, *replies):
@@ -159,4 +159,4 @@ async def test_a_plan_s_summary_keeps_the_tools_and_invites_no_failure(world):
     ],
 )
 def test_the_word_for_silence_is_never_shown_and_swallows_no_news(answer, news):
-    assert silence.without_word(answer) == news
+    assert lifecycle.without_word(answer) == news

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from sayso.adapters.tools.clock import CurrentTime
-from sayso.runtime.graphs import react
+from sayso.runtime.execution.graphs import react
 from sayso.runtime.ports.tool import ToolError
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import at, eventually

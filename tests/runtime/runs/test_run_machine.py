@@ -19,23 +19,23 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from sayso.adapters.queue import MemoryQueue
 from sayso.adapters.store import database
 from sayso.adapters.store.sqlite import SqliteStore
-from sayso.runtime.approval import cards
-from sayso.runtime.approval.guard import Guard
+from sayso.runtime.approvals import cards
+from sayso.runtime.approvals.guard import Guard
+from sayso.runtime.core.errors import Refused
+from sayso.runtime.core.limits import Limits
+from sayso.runtime.core.records import LAST_EVENTS
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.states import ENDED, IN_LANE, RESTING, WORKING, Status
+from sayso.runtime.core.values import OPERATOR, Message, ToolCall, new_id
+from sayso.runtime.core.workspaces import Workspaces
 from sayso.runtime.engine import Engine
-from sayso.runtime.errors import Refused
-from sayso.runtime.history import projection
-from sayso.runtime.limits import Limits
-from sayso.runtime.models import Models
+from sayso.runtime.models import projection
+from sayso.runtime.models.router import Models
+from sayso.runtime.people.identity import People
 from sayso.runtime.ports.model import Completion, ModelError
-from sayso.runtime.ports.tool import Reading, Tool, ToolSpec
-from sayso.runtime.records import LAST_EVENTS
-from sayso.runtime.runs.accept import Submission
-from sayso.runtime.secrets import Secrets
-from sayso.runtime.states import ENDED, IN_LANE, RESTING, WORKING, Status
-from sayso.runtime.team.people import People
-from sayso.runtime.tools.box import Toolbox
-from sayso.runtime.values import OPERATOR, Message, ToolCall, new_id
-from sayso.runtime.workspaces import Workspaces
+from sayso.runtime.ports.tool import CallInfo, Tool, ToolSpec
+from sayso.runtime.runs.submissions import Submission
+from sayso.runtime.tools.toolbox import Toolbox
 
 
 @cache
@@ -73,7 +73,7 @@ class Outside(Tool):
         return Completion(Message("assistant", "words", made))
 
     def read(self, arguments, context):
-        return Reading(arguments)
+        return CallInfo(arguments)
 
     async def run(self, arguments, context):
         self.effects[arguments["id"]] += 1

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from sayso.runtime import models
+from sayso.runtime.models import router
 from tests.fakes.model import Reply, call, delta
 from tests.support.api import at, eventually
 from tests.support.team import answer, audited, client, says
@@ -150,7 +150,7 @@ async def test_a_call_that_is_stopped_is_booked_once_by_an_estimate(world):
 
 
 async def test_a_reply_that_breaks_off_is_booked_and_a_refused_request_is_not(world, monkeypatch):
-    monkeypatch.setattr(models, "RETRY_WAITS", (0,))
+    monkeypatch.setattr(router, "RETRY_WAITS", (0,))
     priced = world.model.settings | {"price": {"input": 10, "output": 30}}
     api = await world.start(models={"default": priced})
     world.model.on("refused", Reply("busy", status=503))

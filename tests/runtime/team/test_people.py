@@ -2,7 +2,7 @@
 
 import re
 
-from sayso.runtime.team import pairing
+from sayso.runtime.admin import pairing
 from tests.fakes.model import Reply, call, texts
 from tests.support.team import answer, ask, audited, card, client, says
 from tests.support.world import mark

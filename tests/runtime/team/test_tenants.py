@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from sayso.runtime.approval import voters
-from sayso.runtime.team import tokens
+from sayso.runtime.admin import tokens
+from sayso.runtime.approvals import voters
 from sayso.web import auth
 from tests.fakes.model import call, texts
 from tests.support.api import Api, Stream, at

@@ -2,9 +2,9 @@
 
 import pytest
 
+from sayso.runtime.core.values import ToolCall
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.tools.repair import repaired
-from sayso.runtime.values import ToolCall
 from tests.fakes.model import call, texts
 
 PROPERTIES = {

@@ -10,9 +10,9 @@ from sayso.adapters.models import reply
 from sayso.adapters.models.anthropic.assembler import Assembler
 from sayso.adapters.models.anthropic.dialect import MessagesDialect
 from sayso.adapters.models.remote import CONNECT_SECONDS, RemoteModel
-from sayso.runtime.lessons import Lessons
+from sayso.runtime.core.values import Json
+from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.ports.model import Completion, Listener, Request
-from sayso.runtime.values import Json
 
 # An error inside a stream comes under status 200. Those not listed here may pass.
 _STATUSES = {
@@ -43,9 +43,9 @@ class AnthropicModel(RemoteModel):
         vision: bool | None = None,
         headers: Mapping[str, str] | None = None,
         query: Mapping[str, str] | None = None,
-        lessons: Lessons | None = None,
+        adaptations: Adaptations | None = None,
     ) -> None:
-        super().__init__(name, context_tokens, timeout, vision, lessons)
+        super().__init__(name, context_tokens, timeout, vision, adaptations)
         self._dialect = MessagesDialect(name, parameters or {}, max_tokens, thinking)
         self._client = anthropic.AsyncAnthropic(
             api_key=api_key,
@@ -62,7 +62,7 @@ class AnthropicModel(RemoteModel):
         self, dialect: MessagesDialect, request: Request, listener: Listener
     ) -> Completion:
         body, transcript = await self._worded(dialect.transcribed, request)
-        assembler = Assembler(self.name, listener, request.tools, self._lessons)
+        assembler = Assembler(self.name, listener, request.tools, self._adaptations)
         await self._read("/v1/messages", body, assembler)
         with reply.charged(assembler.usage):
             return replace(assembler.result(transcript), sent=body)

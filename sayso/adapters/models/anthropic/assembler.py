@@ -9,10 +9,10 @@ from sayso.adapters.models import reply
 from sayso.adapters.models.anthropic.transcript import EXTRAS, THINKING, Transcript
 from sayso.adapters.models.reasoning_tags import ReasoningSplitter
 from sayso.adapters.models.reply import MAX_CALLS, MAX_REPLY_CHARACTERS, Draft
-from sayso.runtime.lessons import Lessons
+from sayso.runtime.core.values import Json, Message, Usage
+from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.ports.model import Completion, ContextOverflow, Listener, ModelError
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Json, Message, Usage
 
 _DELTA_FIELDS = {
     "text_delta": "text",
@@ -35,11 +35,11 @@ class Assembler:
     thinking = False  # While the model thinks unseen, the API sends pings.
 
     def __init__(
-        self, model: str, listener: Listener, tools: Sequence[ToolSpec], lessons: Lessons
+        self, model: str, listener: Listener, tools: Sequence[ToolSpec], adaptations: Adaptations
     ) -> None:
         self.size = 0
         # Beside signed thinking blocks, text is taken as it is, since it must go back unchanged.
-        self._text: ReasoningSplitter | None = ReasoningSplitter(listener, lessons)
+        self._text: ReasoningSplitter | None = ReasoningSplitter(listener, adaptations)
         self._model, self._listener, self._tools = model, listener, tools
         self._blocks: dict[int, _Block] = {}
         self._calls = 0

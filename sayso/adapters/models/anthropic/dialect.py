@@ -9,8 +9,8 @@ from sayso.adapters.models import schemas
 from sayso.adapters.models.anthropic.transcript import CACHE_MARK, Transcript
 from sayso.adapters.models.dialect import Dialect, wire_name
 from sayso.adapters.models.failures import Failure
+from sayso.runtime.core.values import Json, digest
 from sayso.runtime.ports.model import Request
-from sayso.runtime.values import Json, digest
 
 MAX_TOKENS = 16_000  # The API has no default. Thinking counts toward it.
 _LEAST_BUDGET = 1024
@@ -33,7 +33,7 @@ class MessagesDialect(Dialect):
         body: Json = {"model": self._model, "stream": True}
         body |= self._way_to_think() | self._kept_parameters()
         # By default a call's arguments come only once they are whole, which can take minutes.
-        eager = {} if _BUFFERED in self.lessons else {"eager_input_streaming": True}
+        eager = {} if _BUFFERED in self.adaptations else {"eager_input_streaming": True}
         if tools := self._tools(request, **eager):
             body["tools"] = tools
             if not request.may_call:
@@ -84,16 +84,16 @@ class MessagesDialect(Dialect):
 
     def _way_to_think(self) -> Json:
         """The first that has not been refused."""
-        if not self.lessons:
+        if not self.adaptations:
             return self._ways_to_think[0]
         ways = self._ways_to_think
-        return next(way for way in ways if f"thinking {digest(way)}" not in self.lessons)
+        return next(way for way in ways if f"thinking {digest(way)}" not in self.adaptations)
 
     def _learn_thinking(self, failure: Failure) -> str | None:
         about = r"thinking(\.type|\.display|:)|adaptive|between_tools|support.* (thinking|effort)"
         if not (refused := self._way_to_think()) or not failure.says(about):
             return None
-        self.lessons.add(f"thinking {digest(refused)}")
+        self.adaptations.add(f"thinking {digest(refused)}")
         if way := self._way_to_think():
             return f"thinking is sent as {way['thinking']['type']}"
         return "the thinking setting has no effect"

@@ -12,7 +12,7 @@ import orjson
 
 from sayso.adapters.models.dialect import EMPTY, wire_name
 from sayso.adapters.models.sight import encoded
-from sayso.runtime.values import Json, Message
+from sayso.runtime.core.values import Json, Message
 
 EXTRAS = "anthropic"
 THINKING = ("thinking", "redacted_thinking")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sayso.adapters.models.embedded import demo, weights
-from sayso.runtime import extras
+from sayso.runtime.core import diagnostics
 from sayso.runtime.ports.model import Model, ModelError
 
 CONTEXT_TOKENS = 8192
@@ -22,7 +22,7 @@ async def start(
     name: str | None, *, folder: Path, context_tokens: int | None, say: Callable[[str], None]
 ) -> Model:
     """Get the named model, or the default one, and serve it. Raises `ModelError`."""
-    if extra := extras.missing("embedded", *PACKAGES):
+    if extra := diagnostics.missing_extra("embedded", *PACKAGES):
         raise ModelError(f"Without a key such as OPENAI_API_KEY, the embedded model needs {extra}")
     # Imported late: the downloader lives in this package too, and has no use for the OpenAI SDK.
     from sayso.adapters.models.embedded.server import LocalModel

@@ -9,7 +9,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from sayso.runtime.values import Json
+from sayso.runtime.core.values import Json
 
 Tensor = NDArray[np.float32]
 Q8_0 = gguf.GGMLQuantizationType.Q8_0

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from sayso.adapters.models.embedded import examples
 from sayso.adapters.models.reply import NoRoomToAnswer
+from sayso.runtime.core.values import Message, ToolCall
 from sayso.runtime.ports.model import Completion, Listener, Model, ModelError, Request
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Message, ToolCall
 
 TEMPLATE = Path(__file__).with_name("demo.jinja")
 PARAMETERS = {
@@ -46,9 +46,9 @@ class DemoModel:
         reply = await self._model.complete(_talk(request), listener)
         return replace(reply, usage=choice.usage + reply.usage)
 
-    async def wording(self, request: Request) -> bytes:
+    async def serialize(self, request: Request) -> bytes:
         """Before it is cut down to what so small a model can follow."""
-        return await self._model.wording(request)
+        return await self._model.serialize(request)
 
     async def close(self) -> None:
         self._warm_up.cancel()

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from sayso.runtime.core.values import Json, Message
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Json, Message
 
 
 def _spec(name: str, description: str, *arguments: str) -> ToolSpec:

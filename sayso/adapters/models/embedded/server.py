@@ -9,9 +9,9 @@ from pathlib import Path
 
 from sayso.adapters import child
 from sayso.adapters.models.openai import OpenAIModel
-from sayso.runtime.lessons import Lessons
+from sayso.runtime.core.values import Json
+from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.ports.model import Completion, Listener, ModelError, Request
-from sayso.runtime.values import Json
 
 ENGINE = Path(__file__).with_name("engine.py")
 GPU_SETTINGS = ("GGML_", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
@@ -28,7 +28,7 @@ class LocalModel:
         self._path = path
         self._template = template.read_text(encoding="utf-8") if template else None
         self._parameters = parameters
-        self._lessons = Lessons()
+        self._adaptations = Adaptations()
         self._slot = asyncio.Lock()
         self._key = secrets.token_urlsafe(32)
         self._process: Process | None = None
@@ -61,10 +61,10 @@ class LocalModel:
             finally:
                 await client.close()
 
-    async def wording(self, request: Request) -> bytes:
+    async def serialize(self, request: Request) -> bytes:
         client = self._client()
         try:
-            return await client.wording(request)
+            return await client.serialize(request)
         finally:
             await client.close()
 
@@ -84,7 +84,7 @@ class LocalModel:
             parameters=self._parameters,
             vision=False,
             direct=True,
-            lessons=self._lessons,
+            adaptations=self._adaptations,
         )
 
     async def _launch(self) -> tuple[Process, Json]:

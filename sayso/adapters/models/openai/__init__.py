@@ -19,9 +19,9 @@ from sayso.adapters.models.openai.dialect import ChatDialect
 from sayso.adapters.models.openai.responses_assembler import ResponsesAssembler
 from sayso.adapters.models.openai.responses_dialect import ResponsesDialect
 from sayso.adapters.models.remote import CONNECT_SECONDS, KEY_ADVICE, RemoteModel
-from sayso.runtime.lessons import Lessons
+from sayso.runtime.core.values import Json
+from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.ports.model import Completion, Listener, Request
-from sayso.runtime.values import Json
 
 _MARKS_ENDS = "marks_ends"  # The lesson: whether this server says where a reply ends.
 _STREAM_STATUSES = {"invalid_request_error": 400}
@@ -48,9 +48,9 @@ class OpenAIModel(RemoteModel):
         direct: bool = False,  # Past any proxy.
         headers: Mapping[str, str] | None = None,
         query: Mapping[str, str] | None = None,
-        lessons: Lessons | None = None,
+        adaptations: Adaptations | None = None,
     ) -> None:
-        super().__init__(name, context_tokens, timeout, vision, lessons, key_advice)
+        super().__init__(name, context_tokens, timeout, vision, adaptations, key_advice)
         self._dialect = self._dialect_type(name, parameters or {})
         self._client = openai.AsyncOpenAI(
             api_key=api_key,
@@ -63,17 +63,17 @@ class OpenAIModel(RemoteModel):
         )
 
     async def _ask(self, dialect: Dialect, request: Request, listener: Listener) -> Completion:
-        assembler = Assembler(self.name, listener, request.tools, self._lessons)
+        assembler = Assembler(self.name, listener, request.tools, self._adaptations)
         body = await self._worded(dialect.body, request)
         done = await self._read(_path(dialect, "/chat/completions"), body, assembler)
-        marks_ends = self._lessons.get(_MARKS_ENDS)
+        marks_ends = self._adaptations.get(_MARKS_ENDS)
         if done or assembler.ended:
-            self._lessons.put(_MARKS_ENDS, True)
+            self._adaptations.put(_MARKS_ENDS, True)
         elif marks_ends or assembler.looks_unfinished():
             raise reply.broken_off(self.name)
         elif not assembler.has_calls:
             # Only a second answer without the mark shows that this server never sends it.
-            self._lessons.put(_MARKS_ENDS, False)
+            self._adaptations.put(_MARKS_ENDS, False)
             if marks_ends is None:
                 raise reply.broken_off(self.name)
         with reply.charged(assembler.usage):
@@ -81,8 +81,12 @@ class OpenAIModel(RemoteModel):
 
     def _learn(self, dialect: Dialect, failure: Failure, request: Request) -> str | None:
         versioned = re.search(r"/v\d|/deployments/", self._client.base_url.path)
-        if failure.status in (404, 405) and not versioned and _ADD_VERSION not in dialect.lessons:
-            dialect.lessons.add(_ADD_VERSION)
+        if (
+            failure.status in (404, 405)
+            and not versioned
+            and _ADD_VERSION not in dialect.adaptations
+        ):
+            dialect.adaptations.add(_ADD_VERSION)
             return _ADD_VERSION
         return super()._learn(dialect, failure, request)
 
@@ -95,7 +99,7 @@ class ResponsesModel(OpenAIModel):
     _stream_statuses = _STREAM_STATUSES
 
     async def _ask(self, dialect: Dialect, request: Request, listener: Listener) -> Completion:
-        assembler = ResponsesAssembler(self.name, listener, request.tools, self._lessons)
+        assembler = ResponsesAssembler(self.name, listener, request.tools, self._adaptations)
         body = await self._worded(dialect.body, request)
         await self._read(_path(dialect, "/responses"), body, assembler)
         with reply.charged(assembler.usage):
@@ -103,4 +107,4 @@ class ResponsesModel(OpenAIModel):
 
 
 def _path(dialect: Dialect, operation: str) -> str:
-    return f"/v1{operation}" if _ADD_VERSION in dialect.lessons else operation
+    return f"/v1{operation}" if _ADD_VERSION in dialect.adaptations else operation

@@ -12,10 +12,10 @@ from sayso.adapters.models import reply
 from sayso.adapters.models.dialect import PROVIDER_IDS
 from sayso.adapters.models.reasoning_tags import ReasoningSplitter
 from sayso.adapters.models.reply import MAX_CALLS, MAX_REPLY_CHARACTERS, Draft
-from sayso.runtime.lessons import Lessons
+from sayso.runtime.core.values import Json, Message, Usage
+from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.ports.model import Completion, Listener
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Json, Message, Usage
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 STATE_FIELDS = (*_REASONING_FIELDS, "reasoning_details", "extra_content")
@@ -30,11 +30,11 @@ class Assembler:
         model: str,
         listener: Listener,
         tools: Sequence[ToolSpec] = (),
-        lessons: Lessons | None = None,
+        adaptations: Adaptations | None = None,
     ) -> None:
         self.size = 0  # Grows only with real progress; keep-alives leave it as it is.
         self._model, self._listener, self._tools = model, listener, tools
-        self._text = ReasoningSplitter(listener, lessons)
+        self._text = ReasoningSplitter(listener, adaptations)
         self._reasoning: dict[str, list[str]] = {}
         self._details: list[Json] = []
         self._extras: Json = {}

@@ -7,10 +7,10 @@ from sayso.adapters.models.dialect import PROVIDER_IDS
 from sayso.adapters.models.failures import Failure
 from sayso.adapters.models.reasoning_tags import ReasoningSplitter
 from sayso.adapters.models.reply import MAX_CALLS, MAX_REPLY_CHARACTERS, Draft
-from sayso.runtime.lessons import Lessons
+from sayso.runtime.core.values import Json, Message, Usage
+from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.ports.model import Completion, Listener
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.values import Json, Message, Usage
 
 EXTRAS = "responses"
 BETWEEN_MESSAGES = "\n\n"
@@ -23,12 +23,12 @@ _STATUSES = {"server_error": 500, "server_is_overloaded": 503, "rate_limit_excee
 
 class ResponsesAssembler:
     def __init__(
-        self, model: str, listener: Listener, tools: Sequence[ToolSpec], lessons: Lessons
+        self, model: str, listener: Listener, tools: Sequence[ToolSpec], adaptations: Adaptations
     ) -> None:
         self.size = 0
         self.thinking = False
         self._model, self._listener, self._tools = model, listener, tools
-        self._text = ReasoningSplitter(listener, lessons)
+        self._text = ReasoningSplitter(listener, adaptations)
         self._items: dict[object, Json] = {}  # By their place in the output.
         self._pieces: dict[object, list[str]] = {}  # The text or arguments of each.
         self._speaking: object = None  # The place of the message that was last added to.

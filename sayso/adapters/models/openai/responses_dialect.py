@@ -14,8 +14,8 @@ from sayso.adapters.models.dialect import EMPTY, PROVIDER_IDS, Dialect, result_t
 from sayso.adapters.models.failures import Failure
 from sayso.adapters.models.openai.responses_assembler import BETWEEN_MESSAGES, EXTRAS
 from sayso.adapters.models.sight import encoded
+from sayso.runtime.core.values import Json, Message, ToolCall
 from sayso.runtime.ports.model import Request
-from sayso.runtime.values import Json, Message, ToolCall
 
 _LOW_EFFORT = "it cannot stop reasoning, and reasons with low effort"
 _NO_EFFORT = "the reasoning effort is left out"
@@ -30,7 +30,7 @@ class ResponsesDialect(Dialect):
     def body(self, request: Request) -> bytes:
         system, *history = request.messages
         body: Json = {"model": self._model, "stream": True, "store": False}
-        if _NOT_ENCRYPTED not in self.lessons:
+        if _NOT_ENCRYPTED not in self.adaptations:
             body["include"] = ["reasoning.encrypted_content"]
         body |= self._kept_parameters()
         if reasoning := self._reasoning(body.pop("reasoning", {})):
@@ -45,11 +45,11 @@ class ResponsesDialect(Dialect):
 
     def _reasoning(self, wanted: Json) -> Json:
         reasoning = dict(wanted)
-        if _LOW_EFFORT in self.lessons:
+        if _LOW_EFFORT in self.adaptations:
             reasoning["effort"] = "low"
-        if _NO_EFFORT in self.lessons:
+        if _NO_EFFORT in self.adaptations:
             reasoning.pop("effort", None)
-        if _NO_SUMMARY in self.lessons:
+        if _NO_SUMMARY in self.adaptations:
             reasoning.pop("summary", None)
         return reasoning
 

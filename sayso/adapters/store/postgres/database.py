@@ -15,7 +15,7 @@ from sayso.adapters.store.postgres.sql import READ_WRITE, SNAPSHOT, PostgresSql
 from sayso.adapters.store.schema import metadata
 from sayso.adapters.store.transaction import Tx
 from sayso.runtime.audit import chain
-from sayso.runtime.errors import Conflict
+from sayso.runtime.core.errors import Conflict
 from sayso.runtime.ports import store as port
 
 _OBSTACLE = """SELECT CASE

@@ -14,11 +14,11 @@ from pydantic import TypeAdapter
 from sayso.adapters.store.postgres import engines, upgrade
 from sayso.adapters.store.postgres.sql import NOW, READ_WRITE, PostgresSql
 from sayso.adapters.store.transaction import Tx
-from sayso.runtime import clock
-from sayso.runtime.errors import StoreUnavailable
-from sayso.runtime.ports.cluster import GRACE_SECONDS, Survey
-from sayso.runtime.records import Node
-from sayso.runtime.tasks import mark_as_seen
+from sayso.runtime.core import clock
+from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.records import NodeLease
+from sayso.runtime.core.tasks import mark_as_seen
+from sayso.runtime.ports.cluster import GRACE_SECONDS, Poll
 
 T = TypeVar("T")
 TRUSTED = 0.8  # Of the lease. The rest is time in which to stop.
@@ -69,7 +69,7 @@ SELECT json_build_object(
     'default_model', (
         SELECT value FROM preferences WHERE tenant = 'default' AND name = 'default_model'))::text
 FROM me"""
-_READ_SURVEY = TypeAdapter(Survey).validate_json
+_READ_SURVEY = TypeAdapter(Poll).validate_json
 
 
 class PostgresRegistry:
@@ -96,7 +96,7 @@ class PostgresRegistry:
             lapsed = f"This node has lost its lease in {where}, and is joining again."
             raise StoreUnavailable(self.problem or lapsed)
 
-    async def join(self, node: Node) -> None:
+    async def join(self, node: NodeLease) -> None:
         def job(connection: sa.Connection) -> tuple[float, float]:
             _remove(connection, self.id)
             self.id = node.id
@@ -119,7 +119,7 @@ class PostgresRegistry:
         elif self.seconds_left > 0:
             self._extend(asked, now)
 
-    async def survey(self, lanes: int, sessions: Collection[str]) -> Survey:
+    async def poll(self, lanes: int, sessions: Collection[str]) -> Poll:
         if (found := await self._scalar(_SURVEY, self.id, lanes, [*sessions])) is None:
             self.give_up()
         self.check()

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
 from sayso.adapters.store.rows import CHANGED, Values
-from sayso.runtime.errors import Conflict, RowLocked
+from sayso.runtime.core.errors import Conflict, RowLocked
 
 MAX_BUFFERED = 24
 NOW = "extract(epoch FROM clock_timestamp())::float8"

@@ -27,10 +27,9 @@ from sayso.adapters.store.postgres.lock_waits import LockWaits
 from sayso.adapters.store.postgres.registry import PostgresRegistry
 from sayso.adapters.store.postgres.sql import NOW, READ_WRITE, SNAPSHOT, PostgresSql
 from sayso.adapters.store.transaction import Tx
-from sayso.runtime.errors import RowLocked, StoreUnavailable
+from sayso.runtime.core.errors import RowLocked, StoreUnavailable
+from sayso.runtime.core.tasks import is_urgent, mark_as_seen
 from sayso.runtime.ports import store as port
-from sayso.runtime.tasks import mark_as_seen
-from sayso.runtime.urgency import is_urgent
 
 log = logging.getLogger(__name__)
 

@@ -13,10 +13,10 @@ from types import ModuleType
 from typing import Any
 
 from sayso.adapters.tools.python.function import FunctionTool
+from sayso.runtime.core.values import digest
 from sayso.runtime.ports.tool import Tool
-from sayso.runtime.tools.box import Condition
-from sayso.runtime.tools.declared import MARK, Declared
-from sayso.runtime.values import digest
+from sayso.runtime.tools.decorator import MARK, Declared
+from sayso.runtime.tools.toolbox import Condition
 
 log = logging.getLogger(__name__)
 

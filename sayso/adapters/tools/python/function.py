@@ -13,8 +13,8 @@ from typing import Any
 import pydantic
 import pydantic_core
 
-from sayso.runtime.ports.tool import Reading, Result, ToolContext, ToolError
-from sayso.runtime.tools.declared import MARK, Declared
+from sayso.runtime.ports.tool import CallInfo, Result, ToolContext, ToolError
+from sayso.runtime.tools.decorator import MARK, Declared
 from sayso.runtime.tools.typed import Arguments, TypedTool
 
 
@@ -41,8 +41,8 @@ class FunctionTool(TypedTool[Arguments]):
         )
         self.timeout, self.tenants = declared.timeout, declared.tenants
 
-    def inspect(self, arguments: Arguments, context: ToolContext) -> Reading:
-        return Reading(arguments.model_dump(mode="json", by_alias=True, fallback=str))
+    def inspect(self, arguments: Arguments, context: ToolContext) -> CallInfo:
+        return CallInfo(arguments.model_dump(mode="json", by_alias=True, fallback=str))
 
     async def call(self, arguments: Arguments, context: ToolContext) -> str | Result:
         given = {name.removeprefix("arg_"): value for name, value in arguments}

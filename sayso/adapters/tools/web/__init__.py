@@ -8,9 +8,9 @@ from yarl import URL
 
 from sayso.adapters.tools.paging import document_page
 from sayso.adapters.tools.web.addresses import canonical, url_patterns
-from sayso.runtime.ports.tool import SEARCH_TOOL, Reading, Result, ToolContext, ToolError
+from sayso.runtime.core.values import Exposure
+from sayso.runtime.ports.tool import SEARCH_TOOL, CallInfo, Result, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
-from sayso.runtime.values import Exposure
 
 MAX_QUERY_CHARACTERS = 400
 PARSE_SECONDS = 90  # Beyond the download. The parser has a limit of its own.
@@ -42,11 +42,11 @@ class WebFetch(TypedTool[Link]):
     def patterns(self, argument: str, pattern: str) -> list[str]:
         return url_patterns(pattern) if argument == "url" else [pattern]
 
-    def inspect(self, arguments: Link, context: ToolContext) -> Reading:
+    def inspect(self, arguments: Link, context: ToolContext) -> CallInfo:
         """An address can carry data out, so one that the model made up is not harmless."""
         url = _address(arguments.url)
         vouched = arguments.url in context.links or url in map(canonical, context.links)
-        return Reading(
+        return CallInfo(
             arguments.model_dump() | {"url": str(url)},
             inner=() if str(url) == arguments.url else (arguments.model_dump(),),
             harmless=vouched,
@@ -81,16 +81,18 @@ class WebSearch(TypedTool[Query]):
     def exposure(self) -> Exposure:
         return Exposure(outside=True)
 
-    def inspect(self, arguments: Query, context: ToolContext) -> Reading:
+    def inspect(self, arguments: Query, context: ToolContext) -> CallInfo:
         """A query leaves the machine, so planted text could use one to carry private data out."""
         at_risk = context.exposure.outside and context.exposure.private
         if not at_risk or arguments.query == context.typed[:MAX_QUERY_CHARACTERS]:
-            return Reading(arguments.model_dump())
+            return CallInfo(arguments.model_dump())
         caution = (
             "The query goes to a search service, and this conversation holds both private data "
             "and text that an outsider could have written"
         )
-        return Reading(arguments.model_dump(), caution=caution, harmless=False, covers_session=True)
+        return CallInfo(
+            arguments.model_dump(), caution=caution, harmless=False, covers_session=True
+        )
 
     async def call(self, arguments: Query, context: ToolContext) -> Result:
         from sayso.adapters.tools.web import searching

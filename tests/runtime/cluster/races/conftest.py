@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from sayso.runtime.engine import Engine
-from sayso.runtime.team.people import Roster
+from sayso.runtime.people.identity import Roster
 from tests.support import servers
 from tests.support.races import CHAT_ADMIN, CHAT_MEMBER, Races
 

@@ -7,18 +7,18 @@ from functools import partial
 
 import pytest
 
-from sayso.runtime import clock
-from sayso.runtime.approval import decisions
-from sayso.runtime.errors import Conflict, NotFound, OverLimit
-from sayso.runtime.history import memory, transcripts
-from sayso.runtime.runs import control, edits, ending, worker
-from sayso.runtime.runs.accept import Submission
-from sayso.runtime.runs.claim import Parked, claim
-from sayso.runtime.runs.turn import Claim
-from sayso.runtime.states import FinishReason, Status
-from sayso.runtime.team import budget, membership
-from sayso.runtime.tools.remembering import Remember, Told
-from sayso.runtime.values import OPERATOR, Message, Usage
+from sayso.runtime.admin import membership
+from sayso.runtime.core import clock
+from sayso.runtime.core.errors import Conflict, NotFound, OverLimit
+from sayso.runtime.core.states import FinishReason, Status
+from sayso.runtime.core.values import OPERATOR, Message, Usage
+from sayso.runtime.execution import worker
+from sayso.runtime.execution.builtin_tools import Remember, Told
+from sayso.runtime.execution.claim import Parked, claim
+from sayso.runtime.execution.turn import Claim
+from sayso.runtime.people import memory
+from sayso.runtime.runs import budget, control, decisions, edits, lifecycle, transcripts
+from sayso.runtime.runs.submissions import Submission
 from tests.fakes.model import Reply, call
 from tests.support.races import CHAT_MEMBER, GROUP, MAX, both_orders, kinds, message
 
@@ -49,7 +49,7 @@ def complete(run):
     def job(work):
         if (now := work.run(run.id, run.session_id)).status != Status.RUNNING:
             raise Conflict("The run has ended.")
-        ending.complete(work, now, "done", FinishReason.NORMAL)
+        lifecycle.complete(work, now, "done", FinishReason.NORMAL)
 
     return job
 

@@ -6,13 +6,13 @@ import pytest
 
 from sayso.channels.inbound.strangers import Door
 from sayso.channels.port import Incoming
-from sayso.runtime.errors import Forbidden, NotFound
-from sayso.runtime.history import erasure
-from sayso.runtime.runs import worker
-from sayso.runtime.runs.claim import claim
-from sayso.runtime.states import Status
-from sayso.runtime.team import membership, pairing, people, tokens
-from sayso.runtime.values import OPERATOR, Address, Person
+from sayso.runtime.admin import erasure, membership, pairing, tokens
+from sayso.runtime.core.errors import Forbidden, NotFound
+from sayso.runtime.core.states import Status
+from sayso.runtime.core.values import OPERATOR, Address, Person
+from sayso.runtime.execution import worker
+from sayso.runtime.execution.claim import claim
+from sayso.runtime.people import identity
 from tests.fakes.model import call
 from tests.support.races import ANN, BOB, CAT, CHAT_ADMIN, MAX, both_orders, kinds, message
 
@@ -71,7 +71,7 @@ async def roles(races):
 
 
 async def accounts(races, person):
-    return set(await races.read(lambda tx: people.accounts(tx, "default", person.id)))
+    return set(await races.read(lambda tx: identity.accounts(tx, "default", person.id)))
 
 
 @both_orders
@@ -163,7 +163,7 @@ async def test_two_links_that_share_an_account_make_one_person(races):
 async def test_accounts_never_look_unlinked_while_another_is_linked(races):
     await races.write(link(ANN, BOB))
     seen, _ = await races.run(
-        lambda work: people.accounts(work.tx, "default", ANN.id),
+        lambda work: identity.accounts(work.tx, "default", ANN.id),
         link(BOB, CAT),
         before="SELECT DISTINCT accounts",
     )

@@ -4,14 +4,13 @@ from functools import partial
 
 import pytest
 
-from sayso.runtime import agents, clock
-from sayso.runtime.approval import decisions
-from sayso.runtime.errors import Conflict, Forbidden, NotFound, OverLimit
-from sayso.runtime.runs import sessions
-from sayso.runtime.schedules import firing, managing, webhooks
-from sayso.runtime.schedules.records import When
-from sayso.runtime.team import membership
-from sayso.runtime.values import OPERATOR, new_id
+from sayso.runtime.admin import agents, membership
+from sayso.runtime.core import clock
+from sayso.runtime.core.errors import Conflict, Forbidden, NotFound, OverLimit
+from sayso.runtime.core.records import When
+from sayso.runtime.core.values import OPERATOR, new_id
+from sayso.runtime.runs import decisions, sessions
+from sayso.runtime.schedules import operations, scheduler, webhooks
 from tests.fakes.model import call
 from tests.support.races import ANN, CHAT_MEMBER, GROUP, MAX, both_orders, kinds, message
 
@@ -22,7 +21,7 @@ def create(when=HOURLY, by=MAX, agent_id=1, address=None):
     def job(work):
         agent = work.tx.agents.get(id=agent_id)
         session = sessions.create(work, agent, owner=by.id, conversation=None, workspace=None)
-        return managing.create(work, new_id()[-12:], by, "go", when, session, address)
+        return operations.create(work, new_id()[-12:], by, "go", when, session, address)
 
     return job
 
@@ -51,50 +50,50 @@ async def due(races, schedule):
     """Make the schedule due. Returns it as the timer would read it, with its occurrence."""
     await races.change("schedules", {"id": schedule.id}, next_at=clock.now() - 1)
     schedule = await races.fresh("schedules", schedule)
-    return schedule, firing._tick(races.deps, schedule)
+    return schedule, scheduler._tick(races.deps, schedule)
 
 
 async def test_two_nodes_fire_an_occurrence_once(races):
-    fire = partial(firing._fire, *await due(races, await races.write(create())))
+    fire = partial(scheduler._fire, *await due(races, await races.write(create())))
     assert await races.run(fire, fire) == (True, False)
     assert not races.waited
     assert await races.write(fire) and len(await races.find("runs")) == 1
 
 
 @both_orders
-@pytest.mark.parametrize("act", [managing.pause, managing.delete])
+@pytest.mark.parametrize("act", [operations.pause, operations.delete])
 async def test_firing_against_a_pause_or_a_deletion(races, act, swapped):
     schedule, tick = await due(races, await races.write(create()))
-    fire = partial(firing._fire, schedule, tick)
+    fire = partial(scheduler._fire, schedule, tick)
     assert kinds(*await races.run(fire, manage(act, schedule), swapped=swapped)) == (None, None)
     await races.write(fire)  # The timer comes back to a schedule that was locked.
     assert len(await races.find("runs")) == (0 if swapped else 1)
     left = [(one.status, one.next_at) for one in await races.find("schedules")]
-    assert left == ([("paused", None)] if act is managing.pause else [])
+    assert left == ([("paused", None)] if act is operations.pause else [])
 
 
 async def test_a_pause_does_not_revive_a_single_time_that_is_firing(races):
     schedule, tick = await due(races, await races.write(create(When("UTC", at=clock.now() + 60))))
-    fire = partial(firing._fire, schedule, tick)
-    assert kinds(*await races.run(fire, manage(managing.pause, schedule))) == (None, Conflict)
+    fire = partial(scheduler._fire, schedule, tick)
+    assert kinds(*await races.run(fire, manage(operations.pause, schedule))) == (None, Conflict)
     assert (await races.fresh("schedules", schedule)).status == "done"
 
 
 async def test_skipping_an_occurrence_does_not_undo_a_pause(races):
     schedule, tick = await due(races, await races.write(create()))
-    skip = partial(firing._pass_over, schedule, tick, Conflict("Busy."))
-    await races.run(manage(managing.pause, schedule), skip)
+    skip = partial(scheduler._pass_over, schedule, tick, Conflict("Busy."))
+    await races.run(manage(operations.pause, schedule), skip)
     assert (await races.fresh("schedules", schedule)).next_at is None
 
 
 async def test_a_schedule_does_not_overlap_a_run_that_is_approved_as_it_fires(races):
     races.world.model.on("go", call("remember", fact="Tea."))
     schedule = await races.write(create())
-    await races.write(partial(firing._fire, *await due(races, schedule)))
+    await races.write(partial(scheduler._fire, *await due(races, schedule)))
     await races.work_off()
     [decision] = await races.find("decisions")
     fired, _ = await races.run(
-        partial(firing._fire, *await due(races, schedule)),
+        partial(scheduler._fire, *await due(races, schedule)),
         lambda work: decisions.decide(work, decision.id, ANN, "approve"),
         before="UPDATE schedules",
     )
@@ -106,7 +105,7 @@ async def test_firing_leaves_alone_a_chat_that_turns_to_another_agent(races):
     await races.write(message(sender=CHAT_MEMBER, address=GROUP))
     schedule = await races.write(create(by=CHAT_MEMBER, address=GROUP))
     _, said = await races.run(
-        partial(firing._fire, *await due(races, schedule)),
+        partial(scheduler._fire, *await due(races, schedule)),
         message(sender=CHAT_MEMBER, address=GROUP, agent=other.id),
         before="FROM sessions.*FOR UPDATE",
     )
@@ -151,7 +150,7 @@ async def test_no_new_schedule_outlives_its_creators_removal(races, swapped):
 
 
 async def test_a_removal_deletes_a_schedule_that_is_firing(races):
-    fire = partial(firing._fire, *await due(races, await races.write(create())))
+    fire = partial(scheduler._fire, *await due(races, await races.write(create())))
     await races.run(fire, lambda work: membership.remove(work, OPERATOR, MAX.id))
     await races.work_off()
     assert await races.find("schedules") == [] and races.world.model.requests == []

@@ -14,21 +14,21 @@ from sayso.adapters.knowledge import marks, shelves
 from sayso.adapters.knowledge.meaning import Meaning
 from sayso.channels.outbound import screen
 from sayso.datadir import CannotStart
-from sayso.parts import encryption
-from sayso.runtime import agents, clock, clock_jumps, last_restore, preferences
-from sayso.runtime.approval import decisions, notices
-from sayso.runtime.audit import acts, chain, reading
-from sayso.runtime.encryption import Cipher
-from sayso.runtime.errors import NotFound, StoreUnavailable
-from sayso.runtime.history import erasure, retention, saved_files, transcripts
-from sayso.runtime.ports.library import Document
-from sayso.runtime.records import Shown
-from sayso.runtime.runs import control, edits, moves, sessions
-from sayso.runtime.runs.accept import Submission
-from sayso.runtime.schedules import managing
-from sayso.runtime.schedules.records import When
-from sayso.runtime.team import tokens
-from sayso.runtime.values import OPERATOR, Address, Button
+from sayso.runtime.admin import agents, clock_jumps, erasure, last_restore, retention, tokens
+from sayso.runtime.approvals import call_audit, notices
+from sayso.runtime.audit import chain, reports
+from sayso.runtime.core import clock
+from sayso.runtime.core.encryption import Cipher
+from sayso.runtime.core.errors import NotFound, StoreUnavailable
+from sayso.runtime.core.records import SentMessage, When
+from sayso.runtime.core.values import OPERATOR, Address, Button
+from sayso.runtime.history import saved_files
+from sayso.runtime.ports.knowledge import Document
+from sayso.runtime.ports.store import put_preference
+from sayso.runtime.runs import chat_moves, control, decisions, edits, sessions, transcripts
+from sayso.runtime.runs.submissions import Submission
+from sayso.runtime.schedules import operations
+from sayso.wiring import encryption
 from tests.support.races import (
     ANN,
     CHAT_ADMIN,
@@ -54,7 +54,7 @@ def say(words):
 
 
 def move_group(work):
-    moves.move_chat(work, "chat", GROUP.chat, MOVED.chat)
+    chat_moves.move_chat(work, "chat", GROUP.chat, MOVED.chat)
 
 
 async def idle(races, **fields):
@@ -66,8 +66,8 @@ async def idle(races, **fields):
 
 
 async def verified_log(races):
-    log = await races.engine.read_audit(lambda tx: list(reading.entries(tx)))
-    assert reading.verify(log)
+    log = await races.engine.read_audit(lambda tx: list(reports.entries(tx)))
+    assert reports.verify(log)
     return log
 
 
@@ -175,7 +175,7 @@ async def test_a_card_that_is_replaced_as_it_is_sent_remembers_its_message(
 ):
     await races.write(lambda work: work.post(GROUP, "open", slot="card", buttons=BUTTONS))
     [post] = await races.find("outbox")
-    post.shown = (Shown("m1", "digest"),)
+    post.shown = (SentMessage("m1", "digest"),)
     await races.run(
         lambda work: work.post(GROUP, "settled", slot="card"),
         partial(bookkeeping, post),
@@ -189,7 +189,7 @@ async def test_a_card_that_is_replaced_as_it_is_sent_remembers_its_message(
 async def test_an_answer_replaces_a_preview_that_is_stored_at_the_same_time(races, swapped):
     await races.write(lambda work: work.post(GROUP, "", slot="other"))
     [post] = await races.find("outbox")
-    preview = replace(post, id=0, slot="run", status="standing", shown=(Shown("m1", ""),))
+    preview = replace(post, id=0, slot="run", status="standing", shown=(SentMessage("m1", ""),))
     await races.run(
         lambda work: work.post(GROUP, "answer", slot="run"),
         partial(screen._remember, preview),
@@ -219,7 +219,9 @@ async def test_a_second_move_does_not_forget_a_card_that_was_sent_after_the_firs
 
     async def move_and_send():
         await races.write(move_group)
-        await races.change("outbox", {"slot": "card"}, shown=(Shown("m1", ""),), status="standing")
+        await races.change(
+            "outbox", {"slot": "card"}, shown=(SentMessage("m1", ""),), status="standing"
+        )
 
     await races.run(move_group, move_and_send(), before="UPDATE outbox")
     assert [post.status for post in await races.find("outbox")] == ["standing"]
@@ -309,7 +311,7 @@ async def test_two_first_starts_make_one_first_agent(races):
 
 
 async def test_two_first_starts_with_different_keys_do_not_both_succeed(races):
-    await races.write(on_tx(lambda tx: preferences.put(tx, stored_secrets.FINGERPRINT, None)))
+    await races.write(on_tx(lambda tx: put_preference(tx, stored_secrets.FINGERPRINT, None)))
     settings = SimpleNamespace(data_dir=races.world.data)
     other = SimpleNamespace(cipher=Cipher(), store=races.deps.store, site=SimpleNamespace(id="2"))
     starts = [encryption.check_key(settings, node) for node in (races.deps, other)]
@@ -318,7 +320,7 @@ async def test_two_first_starts_with_different_keys_do_not_both_succeed(races):
 
 
 async def test_two_starts_enter_a_new_policy_once(races):
-    enter, before = partial(acts.policy, settings={"new": 1}), await races.audited("policy")
+    enter, before = partial(call_audit.policy, settings={"new": 1}), await races.audited("policy")
     await races.run(enter, enter)
     assert len(await races.audited("policy")) == len(before) + 1
 
@@ -357,11 +359,11 @@ async def test_correcting_a_clock_jump_does_not_undo_a_pause(races):
         work.now += DAY
         agent = work.tx.agents.get(id=1)
         session = sessions.create(work, agent, owner=MAX.id, conversation=None, workspace=None)
-        managing.create(work, "s1", MAX, "go", When("UTC", at=work.now + 60), session)
+        operations.create(work, "s1", MAX, "go", When("UTC", at=work.now + 60), session)
 
     await races.write(schedule_while_ahead)
     rewind = on_tx(partial(clock_jumps._rewind_sessions, clock.now()))
-    await races.run(lambda work: managing.pause(work, MAX, "s1"), rewind)
+    await races.run(lambda work: operations.pause(work, MAX, "s1"), rewind)
     assert [(one.status, one.next_at) for one in await races.find("schedules")] == [
         ("paused", None)
     ]

@@ -2,13 +2,13 @@
 
 import pytest
 
-from sayso.runtime.approval import cards, decisions, notices
-from sayso.runtime.errors import Conflict, Forbidden
-from sayso.runtime.records import Post
-from sayso.runtime.runs import control
-from sayso.runtime.states import Status
-from sayso.runtime.team import membership, tokens
-from sayso.runtime.values import OPERATOR, Address
+from sayso.runtime.admin import membership, tokens
+from sayso.runtime.approvals import cards, notices
+from sayso.runtime.core.errors import Conflict, Forbidden
+from sayso.runtime.core.records import OutboxMessage
+from sayso.runtime.core.states import Status
+from sayso.runtime.core.values import OPERATOR, Address
+from sayso.runtime.runs import control, decisions
 from tests.fakes.model import call
 from tests.support.races import (
     ANN,
@@ -199,7 +199,7 @@ async def test_two_cards_that_cannot_be_delivered_leave_two_warnings(races):
     def undelivered(chat):
         address = Address("chat", chat)
         fields = {"tenant": "default", "session_id": None, "text": "", "created_at": 0}
-        post = Post(slot=f"{decision.id}.0", lane=address.key, address=address, **fields)
+        post = OutboxMessage(slot=f"{decision.id}.0", lane=address.key, address=address, **fields)
         return lambda work: notices.undelivered(work, post, "Blocked")
 
     await races.run(undelivered("a"), undelivered("b"))

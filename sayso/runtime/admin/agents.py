@@ -1,0 +1,168 @@
+"""Agents are rows, read at each run, so an edit needs no restart.
+
+The places where the settings name an agent, which a rename or a deletion would break.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+from sayso.runtime.core import json_checks
+from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, about
+from sayso.runtime.core.records import Agent, Run
+from sayso.runtime.core.states import RESTING, UNFINISHED, FinishReason, Status
+from sayso.runtime.core.values import DEFAULT_TENANT, FIRST_AGENT, Person
+from sayso.runtime.execution.graphs import GRAPHS
+from sayso.runtime.people import access
+from sayso.runtime.people.identity import sees
+from sayso.runtime.ports.knowledge import lock_base
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.runs import sessions
+from sayso.runtime.tools.toolbox import unmatched
+from sayso.runtime.unit_of_work import UnitOfWork
+
+FIRST_NAME = "assistant"
+AgentState = Literal[
+    "IDLE", "PLANNING", "EXECUTING", "RUNNING", "WAITING_USER_INPUT", "DONE", "FAILED", "ERROR"
+]
+_ENDED_AS: dict[Status, AgentState] = {
+    Status.COMPLETED: "DONE",
+    Status.FAILED: "FAILED",
+    Status.CANCELLED: "IDLE",
+}
+
+
+def ensure_first(work: UnitOfWork) -> None:
+    if not work.tx.agents.count(tenant=DEFAULT_TENANT):
+        description = "A general assistant with every tool."
+        work.tx.agents.add(Agent(tenant=DEFAULT_TENANT, name=FIRST_NAME, description=description))
+
+
+def get(tx: Tx, person: Person, agent_id: int) -> Agent:
+    if (agent := tx.agents.get(id=agent_id)) is None or not access.may_use(tx, person, agent):
+        raise NotFound(f"There is no agent {agent_id}.")
+    return agent
+
+
+def state(tx: Tx, person: Person, agent: Agent, session_id: str | None = None) -> AgentState:
+    """Derived from the runs that this person can see: the busiest, or else the latest."""
+    where: dict[str, Any] = {"tenant": agent.tenant, "agent_id": agent.id}
+    where |= {"id": session_id} if session_id else {}
+    unfinished = tx.runs.find(status=UNFINISHED)
+    among: dict[str, Any] = {"id": tuple({run.session_id for run in unfinished})} | where
+    busy = tx.sessions.find(**among)
+    visible = {session.id for session in busy if sees(person, session)}
+    runs = [run for run in unfinished if run.session_id in visible]
+    if not runs:
+        where |= {} if person.role == "admin" else {"owner": person.id}
+        for session in tx.sessions.find(order="-active_at", limit=1, **where):
+            runs = tx.runs.find(session_id=session.id, order="-created_at", limit=1)
+    latest = max(runs, key=lambda run: (run.status not in RESTING, run.position), default=None)
+    return _state_of(latest) if latest else "IDLE"
+
+
+def _state_of(run: Run) -> AgentState:
+    if run.status == Status.RECOVERY_BLOCKED or run.finish_reason == FinishReason.ERROR_FALLBACK:
+        return "ERROR"
+    if run.status in _ENDED_AS:
+        return _ENDED_AS[run.status]
+    if run.pause_reason in ("approval", "question", "budget", "user"):
+        return "WAITING_USER_INPUT"
+    if run.checkpoint and run.checkpoint.node in ("plan_generation", "planning", "refining"):
+        return "PLANNING"
+    return "EXECUTING" if run.plan else "RUNNING"
+
+
+def create(work: UnitOfWork, by: Person, fields: dict[str, Any]) -> Agent:
+    _require_admin(by)
+    agent = Agent(tenant=by.tenant, **fields)
+    _check(work, agent, fields)
+    work.tx.agents.add(agent)
+    [agent] = work.tx.agents.find(tenant=by.tenant, name=agent.name)
+    work.audit("agent_made", by, agent=agent.id, fields=fields)
+    return agent
+
+
+def update(work: UnitOfWork, by: Person, agent_id: int, fields: dict[str, Any]) -> Agent:
+    work.tx.agents.lock(id=agent_id)
+    agent = replace(before := get(work.tx, by, agent_id), **fields)
+    _require_admin(by)
+    _check(work, agent, fields)
+    if lost := [
+        r.key for r in work.deps.agent_references if r.names(before) and not r.names(agent)
+    ]:
+        raise Conflict(
+            f"The settings name this agent in {', '.join(lost)}. "
+            f"Put its id, {agent.id}, there and restart before you rename it.",
+            field="name",
+        )
+    if fields:
+        work.tx.agents.update({"id": agent.id}, **fields)
+        work.audit("agent_changed", by, tenant=agent.tenant, agent=agent.id, fields=fields)
+    return agent
+
+
+def delete(work: UnitOfWork, by: Person, agent_id: int) -> None:
+    """Its sessions stay readable. Its unfinished runs fail when they next go on."""
+    work.tx.agents.lock(id=agent_id)  # Adding a schedule locks its agent too.
+    lock_base(work.tx, agent_id)
+    agent = get(work.tx, by, agent_id)
+    _require_admin(by)
+    if agent.id == FIRST_AGENT:
+        raise Conflict("The first agent answers wherever no other is named. Disable it instead.")
+    dependants = [r.key for r in work.deps.agent_references if r.names(agent)]
+    schedules = work.tx.schedules.find(agent_id=agent.id, status=("active", "paused"))
+    if dependants := dependants + [f"schedule {schedule.id}" for schedule in schedules]:
+        raise Conflict(
+            f"These depend on the agent: {', '.join(dependants)}. Change or delete them first."
+        )
+    work.tx.agents.delete(id=agent.id)
+    work.tx.grants.delete(tenant=agent.tenant, agent_id=agent.id)
+    work.audit("agent_deleted", by, tenant=agent.tenant, agent=agent.id, name=agent.name)
+    work.tx.documents.update({"agent_id": agent.id}, current=False)
+    if library := work.deps.library:
+        work.tx.after_commit(partial(library.drop, agent.id))
+
+
+def _require_admin(person: Person) -> None:
+    if person.role != "admin":
+        raise Forbidden("Only an admin can change agents.")
+
+
+def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
+    """Check the fields that are being set; the rest may be from other settings than today's."""
+    deps = work.deps
+    namesake = work.tx.agents.get(tenant=agent.tenant, name=agent.name)
+    if namesake and namesake.id != agent.id:
+        raise Conflict(f"There is already an agent called {agent.name!r}.", field="name")
+    with about("workspace"):
+        sessions.check_workspace(work, agent.tenant, fields.get("workspace"))
+    if (schema := fields.get("output_schema")) is not None:
+        with about("outputSchema"):
+            json_checks.check_schema(schema)
+    tools = deps.tools.nameable(agent.tenant)
+    for field, what, name, known in (
+        ("agentType", "agent type", fields.get("agent_type"), GRAPHS),
+        ("model", "model", fields.get("model"), deps.models.by_name),
+        ("tools", "tool", next(iter(unmatched(fields.get("tools") or (), tools)), None), tools),
+    ):
+        if name is not None and name not in known:
+            choices = ", ".join(known)
+            raise Invalid(
+                f"The {what} {name!r} is not supported. Choose from: {choices}.", field=field
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class AgentReference:
+    key: str  # Such as `channels.team.agent`.
+    agent: int | str  # An id or a name.
+    tenants: tuple[str, ...]  # Those whose agents are meant. If empty, every tenant's.
+    any_case: bool = False
+
+    def names(self, agent: Agent) -> bool:
+        if self.tenants and agent.tenant not in self.tenants:
+            return False
+        if self.any_case:
+            return str(self.agent).casefold() in (str(agent.id), agent.name.casefold())
+        return agent.is_named(self.agent)

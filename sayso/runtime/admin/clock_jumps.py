@@ -1,0 +1,130 @@
+"""Copes with a clock that was wrong for a while.
+
+Nothing is deleted on the word of a clock that has just leapt ahead. When the clock is put back,
+whatever was stamped or planned in the future is brought back to the present.
+"""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+from sayso.runtime.admin import last_restore, pairing
+from sayso.runtime.core import clock
+from sayso.runtime.core.states import IN_LANE
+from sayso.runtime.deps import Deps
+from sayso.runtime.ports.store import Above, Tx, get_preference, put_preference
+from sayso.runtime.schedules import scheduler
+
+DAY = 86_400
+MAX_TRUSTED_JUMP = 7 * DAY  # A longer one is believed only once it has stood for a day.
+SLACK_SECONDS = 120  # Smaller differences are ordinary drift.
+LOOK_SECONDS, NOTE_SECONDS = 5, 3600
+EARLIEST = 1_767_225_600  # The year 2026. A clock that shows less has not been set yet.
+_STEP = 1e-5  # Between stamps that must keep their order.
+
+
+@dataclass(frozen=True, slots=True)
+class _Reading:
+    """What the store remembers of the clock."""
+
+    trusted: float
+    doubted: float = 0  # The first reading after a jump that is not believed yet.
+
+    @classmethod
+    def stored(cls, tx: Tx) -> Self | None:
+        found = get_preference(tx, "clock")
+        return cls(*map(float, found.split())) if found else None
+
+    def save(self, tx: Tx) -> None:
+        put_preference(tx, "clock", f"{self.trusted} {self.doubted}")
+
+    def then(self, now: float) -> "_Reading":
+        if abs(now - self.trusted) <= MAX_TRUSTED_JUMP:
+            return _Reading(now)
+        if not self.doubted or now < self.doubted:
+            return _Reading(self.trusted, now)
+        return _Reading(self.doubted).then(now) if now - self.doubted >= DAY else self
+
+
+def trusted_time(tx: Tx) -> float:
+    """The time by which to delete: now, unless the clock has leapt ahead within the last day."""
+    now = clock.now()
+    return min(now, (_Reading.stored(tx) or _Reading(now)).then(now).trusted)
+
+
+async def watch(deps: Deps) -> None:
+    """Note the time at the start, every hour, and whenever the clock jumps."""
+    while True:
+        began, offset = time.monotonic(), clock.now() - time.monotonic()
+        await _note(deps)
+        while (steady := time.monotonic()) - began < NOTE_SECONDS:
+            if abs(clock.now() - steady - offset) > SLACK_SECONDS:
+                break
+            await asyncio.sleep(LOOK_SECONDS)
+
+
+async def _note(deps: Deps) -> None:
+    last, now = await deps.store.read(_Reading.stored), clock.now()
+    reading = (last or _Reading(now)).then(now)
+    was_ahead = last is None or max(last.trusted, last.doubted) > now + SLACK_SECONDS
+    if was_ahead and now > EARLIEST:
+        await scheduler.rewind(deps, now + SLACK_SECONDS)
+        with deps.faults.contained("correcting deadlines"):
+            await deps.store.write(partial(_rewind_deadlines, now), aside=True)
+        if not reading.doubted:  # If the clock is behind, sessions would come to look idle.
+            with deps.faults.contained("correcting sessions' times"):
+                await deps.store.write(partial(_rewind_sessions, now), aside=True)
+        await last_restore.load(deps)
+        deps.asked.set()
+    await deps.store.write(reading.save)
+    deps.scheduled.set()
+
+
+def _rewind_deadlines(now: float, tx: Tx) -> None:
+    """Each gets the time that it was meant to have, counted from now.
+
+    Every node notices the same jump. Their corrections agree, so they need no common lock.
+    """
+    future = Above(now + SLACK_SECONDS)
+    for decision in tx.decisions.find(status="pending", created_at=future):
+        ahead = decision.created_at - now
+        tx.decisions.update(
+            {"id": decision.id},
+            created_at=now,
+            remind_at=decision.remind_at and decision.remind_at - ahead,
+            expires_at=decision.expires_at - ahead,
+        )
+    for token in tx.tokens.find(created_at=future):
+        expires_at = token.expires_at and token.expires_at - (token.created_at - now)
+        unrevoked = {"hash": token.hash, "expires_at": token.expires_at}
+        tx.tokens.update(unrevoked, created_at=now, expires_at=expires_at)
+    overlong = Above(now + pairing.REFUSED_SECONDS + SLACK_SECONDS)
+    tx.pairings.update({"expires_at": overlong}, expires_at=now + pairing.OPEN_SECONDS)
+    for rows in (tx.outbox, tx.overheard):
+        rows.update({"created_at": future}, created_at=now)
+
+
+def _rewind_sessions(now: float, tx: Tx) -> None:
+    """Sessions and runs keep their order, and come before whatever arrives from now on."""
+    future = Above(now + SLACK_SECONDS)
+    for schedule in tx.schedules.find(status="active", created_at=future):
+        scheduler.rewind_single_time(tx, schedule, now)
+    for session_id in tx.sessions.pluck("id", active_at=future):
+        tx.sessions.lock(id=session_id)
+        for field, where in (("created_at", {}), ("position", {"status": IN_LANE})):
+            ids = tx.runs.pluck(
+                "id",
+                order=f"-{field}",
+                limit=None,
+                session_id=session_id,
+                **where,
+                **{field: future},
+            )
+            for number, run_id in enumerate(ids, 1):
+                tx.runs.update({"id": run_id}, **{field: now - number * _STEP})
+    ids = tx.sessions.pluck("id", order="-created_at", created_at=future)
+    for number, session_id in enumerate(ids, 1):
+        tx.sessions.update({"id": session_id}, created_at=now - number * _STEP)
+    tx.sessions.update({"active_at": future}, active_at=now)

@@ -1,0 +1,83 @@
+"""Expires requests and pairing codes and sends reminders, each in a transaction of its own."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from sayso.runtime.admin import pairing
+from sayso.runtime.approvals import notices
+from sayso.runtime.core import clock
+from sayso.runtime.core.errors import RowLocked
+from sayso.runtime.core.tasks import within
+from sayso.runtime.core.values import Json
+from sayso.runtime.deps import Deps
+from sayso.runtime.ports.store import Above, Below, Tx
+from sayso.runtime.runs import decisions
+from sayso.runtime.unit_of_work import UnitOfWork, insist
+
+BATCH = 100
+LOOK_SECONDS = 60  # The loop's clock stands still while a laptop sleeps.
+LOCKED_RETRY_SECONDS = 1
+RETRY_SECONDS = 60  # For a row that could not be dealt with.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Deadline:
+    label: str
+    table: str
+    key: str
+    due: str  # The field that holds the time.
+    act: Callable[[UnitOfWork, str], None]
+    where: Json = field(default_factory=dict)
+
+
+_PENDING = {"status": "pending"}
+_DEADLINES = (
+    _Deadline("expiring the request", "decisions", "id", "expires_at", decisions.lapse, _PENDING),
+    _Deadline("the reminder of", "decisions", "id", "remind_at", notices.send_reminder, _PENDING),
+    _Deadline("expiring the pairing code", "pairings", "code", "expires_at", pairing.lapse),
+)
+_Row = tuple[_Deadline, str]
+
+
+async def keep(deps: Deps) -> None:
+    """Sleeps until the next deadline, so waiting requests cost nothing."""
+    postponed: dict[_Row, float] = {}
+    while True:
+        deps.asked.clear()
+        postponed = {row: until for row, until in postponed.items() if until > time.monotonic()}
+        overdue, following = await deps.store.read(partial(_due, BATCH + len(postponed)))
+        if due := [row for row in overdue if row not in postponed]:
+            for row, pause in zip(
+                due, await asyncio.gather(*(_meet(deps, *r) for r in due)), strict=True
+            ):
+                if pause:
+                    postponed[row] = time.monotonic() + pause
+        else:
+            waits = [until - time.monotonic() for until in postponed.values()]
+            waits += [] if following is None else [following - clock.now(), LOOK_SECONDS]
+            await within(deps.asked, max(min(waits), 0.01) if waits else None)
+
+
+def _due(limit: int, tx: Tx) -> tuple[list[_Row], float | None]:
+    """The rows that are due, and the next deadline. No row is decoded, as one may be damaged."""
+    now, overdue, later = clock.now(), list[_Row](), list[float]()
+    for deadline in _DEADLINES:
+        pluck = partial(getattr(tx, deadline.table).pluck, order=deadline.due, **deadline.where)
+        keys = pluck(deadline.key, limit=limit, **{deadline.due: Below(now)})
+        overdue += [(deadline, key) for key in keys]
+        later += pluck(deadline.due, limit=1, **{deadline.due: Above(now - 0.001)})
+    return overdue, min(later, default=None)
+
+
+async def _meet(deps: Deps, deadline: _Deadline, key: str) -> float:
+    """Returns 0 if it went well, and otherwise the seconds until the next try."""
+    try:
+        with deps.faults.contained(f"{deadline.label} {key}", RETRY_SECONDS):
+            await insist(deps, lambda work: deadline.act(work, key), outwait_locks=False)
+            return 0
+    except RowLocked:
+        return LOCKED_RETRY_SECONDS
+    return RETRY_SECONDS

@@ -1,0 +1,185 @@
+"""Erases a person: from the database, the workspaces, the knowledge index and the backups."""
+
+import asyncio
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from sayso.runtime.admin import pairing, retention
+from sayso.runtime.approvals import cards
+from sayso.runtime.audit import chain
+from sayso.runtime.core import folders
+from sayso.runtime.core.errors import Conflict, Invalid, StoreUnavailable
+from sayso.runtime.core.records import OutboxMessage, Run, Vote
+from sayso.runtime.core.states import ENDED, UNFINISHED, Status
+from sayso.runtime.core.values import Address, Json, Person
+from sayso.runtime.core.workspaces import Workspaces
+from sayso.runtime.deps import Deps
+from sayso.runtime.history import saved_files
+from sayso.runtime.people import identity
+from sayso.runtime.ports.store import Above, Between, Containing, Tx
+from sayso.runtime.runs import decisions, lifecycle, sessions
+from sayso.runtime.schedules import operations
+from sayso.runtime.unit_of_work import UnitOfWork, UsageCounters, write
+
+BATCH = 20  # Sessions or runs in one transaction, so that chats are not held up.
+
+
+async def erase(deps: Deps, by: Person, person_id: str) -> Counter[str]:
+    """Remove an account's own sessions, its turns and votes elsewhere, and its audited text.
+
+    It works in steps. If one fails, erasing the person again finishes the work.
+    """
+    channel, _, user = person_id.partition(":")
+    if not (channel and user):
+        raise Invalid("A person is CHANNEL:ID, as /whoami shows it.")
+    tenant, counts = by.tenant, Counter[str]()
+    while True:  # They may go on sending messages meanwhile.
+        stopped = await write(deps, partial(_stop, tenant, person_id))
+        deleted = await deps.store.write(partial(_delete_turns, tenant, person_id), aside=True)
+        counts += stopped + (deleted or Counter())
+        if deleted is None:
+            break
+    counts += await deps.store.write(partial(_delete_rest, tenant, person_id, by.id), aside=True)
+    await write(deps, lambda work: decisions.recount(work, tenant, erased=person_id))
+    try:
+        root = deps.workspaces.root
+        counts["folders"] = await asyncio.to_thread(_remove_folders, root, tenant, person_id)
+        counts["files"] = await retention.remove_discarded(deps, strict=True)
+        if deps.library:
+            await deps.library.forget_deleted_files()
+        await deps.store.purge(rewrite=True)
+        if deps.backups:
+            counts["backups"] = await asyncio.to_thread(deps.backups.erase, by, person_id)
+    except OSError as error:
+        why = f"{error.filename or 'A file'}: {error.strerror}."
+        raise Conflict(
+            f"The erasure is not complete. {why} Put that right, then erase again."
+        ) from None
+    except StoreUnavailable as error:
+        raise StoreUnavailable(f"The erasure is not complete. {error} Erase again.") from None
+    return +counts
+
+
+def erase_from_copy(tx: Tx, root: Path, tenant: str, person_id: str, by: str) -> None:
+    """The same for a backup, whose sessions' folders are in `root`. No engine runs on it.
+
+    The caller clears away the knowledge documents that this leaves no longer `current`.
+    """
+    own: Json = {"tenant": tenant, "sender_id": person_id, "status": UNFINISHED}
+    for run in tx.runs.find(**own):
+        if run.reserved:
+            (counters := UsageCounters(tx)).hold(tenant, run.reserved, -1)
+            counters.flush()
+    tx.runs.update(own, status=Status.CANCELLED)
+    tx.pairings.delete(tenant=tenant, person_id=person_id)
+    for schedule_id in tx.schedules.pluck("id", tenant=tenant, creator_id=person_id):
+        tx.occurrences.delete(schedule_id=schedule_id)
+        tx.schedules.delete(id=schedule_id)
+    while _delete_turns(tenant, person_id, tx):
+        pass
+    for decision in tx.decisions.find(status="pending", votes=Containing(f'"{person_id}"')):
+        kept = tuple(vote for vote in decision.votes if vote.person_id != person_id)
+        tx.decisions.update({"id": decision.id}, votes=kept)
+    _delete_rest(tenant, person_id, by, tx)
+    _remove_folders(root, tenant, person_id)
+    for file in tx.files.find(discarded="erased"):
+        if file.workspace is None:  # A named workspace is no part of a backup.
+            saved_files.remove(Workspaces(root), saved_files.removal(tx, file))
+        if file.kind == "attachment":  # A knowledge folder reads the file again if it still exists.
+            indexed = {"name": Containing("/".join(file.path.split("/")[-2:])), "folder": Above("")}
+            tx.documents.update(indexed, current=False)
+            tx.documents.update({"digest": file.digest or None, "folder": Above("")}, current=False)
+        tx.files.delete(id=file.id)
+
+
+def _stop(tenant: str, person_id: str, work: UnitOfWork) -> Counter[str]:
+    """End all that the person has under way."""
+    pairing.withdraw(work, tenant, person_id)
+    for run in work.tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
+        if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
+            lifecycle.cancel(work, run, "Stopped, as its data was erased.")
+    return Counter(schedules=operations.remove_all_of(work, tenant, person_id))
+
+
+def _delete_turns(tenant: str, person_id: str, tx: Tx) -> Counter[str] | None:
+    """A batch of their own sessions, or else of their turns in shared ones. None when done."""
+    counts = Counter[str]()
+    tx.deferred_events.delete(tenant=tenant, person_id=person_id)
+    ids = tx.sessions.pluck("id", tenant=tenant, owner=person_id, limit=BATCH)
+    own = [session for one in ids if (session := tx.sessions.lock(id=one))]
+    if tx.runs.count(tenant=tenant, sender_id=person_id, status=UNFINISHED):
+        return counts  # One has just arrived, and has to be stopped first.
+    for session in own:
+        counts.update(turns=tx.runs.count(session_id=session.id), sessions=1)
+        retention.delete_session(tx, session, "erased")
+    if not ids:
+        for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=ENDED, limit=BATCH):
+            _delete_run(tx, run)
+            counts["turns"] += 1
+    return counts if counts or ids else None  # Retention may have deleted all of this batch.
+
+
+def _delete_run(tx: Tx, run: Run) -> None:
+    own = {"session_id": run.session_id, "run_id": run.id}
+    if session := tx.sessions.lock(id=run.session_id):
+        saved_files.discard_copies(tx, session, "erased", run.id)
+        if session.created_at == run.created_at or session.title == sessions.title(run.content):
+            tx.sessions.update({"id": session.id}, title="")
+    requests = [one[: cards.SHORT_ID] for one in tx.decisions.distinct("id", **own)]
+    for post in tx.outbox.find(session_id=run.session_id):
+        if _is_about(post, run, requests):
+            retention.delete_post(tx, post)
+    # A branch marker holds no text, and other people's turns depend on it.
+    tx.entries.delete(kind=("message", "aside", "summary", "note"), **own)
+    tx.entries.delete(session_id=run.session_id, kind="compaction")  # It may retell their words.
+    tx.events.delete(seq=Above(run.after_event), **own)
+    tx.decisions.delete(**own)
+    tx.runs.delete(id=run.id)
+
+
+def _is_about(post: OutboxMessage, run: Run, requests: list[str]) -> bool:
+    """Whether it is the run's answer, card or file, or a notice that may quote one of those."""
+    if post.file:
+        return post.file in run.files
+    if post.slot.startswith((run.id, *requests)):
+        return True
+    about_a_file = bool(run.attachments) and post.text.startswith("⚠️")
+    return "." not in post.slot and (about_a_file or any(one in post.text for one in requests))
+
+
+def _delete_rest(tenant: str, person_id: str, by: str, tx: Tx) -> Counter[str]:
+    counts, (channel, _, user) = Counter[str](), person_id.partition(":")
+    identity.lock_membership(tx, tenant)
+    identity.lock_as_subject(tx, tenant, person_id)
+    for decision in tx.decisions.find(tenant=tenant, votes=Containing(f'"{person_id}"')):
+        if own := [vote for vote in decision.votes if vote.person_id == person_id]:
+            counts["votes"] += 1
+            if decision.status != "pending":
+                kept = [vote for vote in decision.votes if vote not in own]
+                kept.append(Vote("erased", "someone erased", decision.votes[-1].choice))
+                tx.decisions.update({"id": decision.id}, votes=tuple(kept))
+                for post in tx.outbox.find(slot=cards.slots(decision)):  # It shows their reason.
+                    retention.delete_post(tx, post)
+    direct = Address(channel, user, private=True)
+    in_direct = Between(direct.key, direct.key + "\U0010ffff")  # With its threads.
+    for place in tx.places.find(tenant=tenant, key=in_direct):
+        if replace(place.address, thread=None) == direct:
+            tx.places.delete(key=place.key)
+    for post in tx.outbox.find(tenant=tenant, lane=in_direct, session_id=None):
+        retention.delete_post(tx, post)
+    tx.members.delete(tenant=tenant, channel=channel, user=user, role=("member", "admin"))
+    tx.spending.delete(tenant=tenant, holder=person_id)
+    tx.grants.delete(tenant=tenant, given_by=person_id)
+    for rows in (tx.tokens, tx.accounts, tx.grants, tx.overheard):
+        rows.delete(tenant=tenant, person_id=person_id)
+    tx.files.update({"tenant": tenant, "person_id": person_id}, discarded="erased")
+    counts["facts"] = tx.facts.delete(tenant=tenant, person_id=person_id)
+    chain.erase_person(tx, tenant, person_id, by)
+    return counts
+
+
+def _remove_folders(root: Path, tenant: str, person_id: str) -> int:
+    own = [path.name for path in root.glob(sessions.folder_prefix(tenant, person_id) + "*")]
+    return sum(folders.remove(root, (name,)) for name in own)

@@ -1,0 +1,179 @@
+"""Makes a restored database safe to start on.
+
+A backup knows nothing of what happened after it was made. So all work that it holds has to ask
+again before a side effect, and whatever the replaced database has revoked since stays revoked.
+"""
+
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import orjson
+
+from sayso.runtime.admin import erasure, last_restore
+from sayso.runtime.audit import chain
+from sayso.runtime.core import clock
+from sayso.runtime.core.records import Agent
+from sayso.runtime.core.states import UNFINISHED
+from sayso.runtime.core.values import DEFAULT_TENANT, Json
+from sayso.runtime.ports.store import Above, Tx
+from sayso.runtime.schedules.operations import LIVE
+
+PAGE = 512
+REDELIVERY_SECONDS = 86_400  # For so long, a webhook's sender may repeat a delivery.
+MAYBE_DONE = "This began before a restore from a backup, so it may have been done already."
+MAYBE_SENT = "It is from before a restore, and may have been sent already."
+DELETED_SINCE = "It was deleted after the backup was made, so the restore has paused it."
+
+
+@dataclass(slots=True)
+class Report:
+    """What the operator has to know."""
+
+    informed: bool  # The replaced database went on from the backup, so it knew what had changed.
+    notes: list[str] = field(default_factory=list)
+
+
+def prepare(tx: Tx, replaced: Tx | None, root: Path) -> Report:
+    """`tx` is on the backup's database, and `root` holds its sessions' folders."""
+    head, now = chain.latest(tx), clock.now()
+    informed = bool(replaced and head and replaced.audit.count(seq=head.seq, hash=head.hash))
+    report = Report(informed)
+    chain.link_queued(tx)  # A backup of a running cluster may hold some.
+    if replaced:
+        _keep_revocations(tx, replaced, root, report)
+        _keep_receipts(tx, replaced)
+        # Attachments that came since may still lie in a workspace, and erasure must find them.
+        known = set(tx.files.distinct("id"))
+        tx.files.add(*(file for file in replaced.files.find() if file.id not in known))
+    later = replaced if informed else None
+    _review_access(tx, later, report)
+    if later:
+        _follow_schedules(tx, later, report)
+    _withdraw_approvals(tx, later, now, report)
+    where = {"status": "pending", "text": Above("")}
+    if held := tx.outbox.update(where, status="dead", error=MAYBE_SENT):
+        report.notes.append(f"Unsent messages, set aside in /api/v1/outbox: {held}.")
+    last_restore.save(tx, now, 0 if informed else now + REDELIVERY_SECONDS)
+    last = replaced and chain.latest(replaced)
+    facts = {"replaced": f"{last.seq}:{last.hash}" if last else None}
+    chain.append(tx, DEFAULT_TENANT, "restore", chain.SAYSO, facts)
+    return report
+
+
+def access(tx: Tx) -> list[str]:
+    """Whom the database lets in, apart from the settings."""
+    tokens = tx.tokens.find(kind="api", expires_at=Above(clock.now()), order="created_at")
+    members = tx.members.find(role=("member", "admin"))
+    return [
+        *(f"{t.person_id}: {t.person.role} in {t.tenant}, by the token {t.id}" for t in tokens),
+        *(f"{member.channel}:{member.user}: {member.role}" for member in members),
+    ]
+
+
+def _keep_revocations(tx: Tx, replaced: Tx, root: Path, report: Report) -> None:
+    """Erasures, removals and revoked tokens hold, whichever backup the database came from."""
+    erased = {
+        (entry.tenant, orjson.loads(entry.facts)["person"]): entry.actor
+        for entry in replaced.audit.find(kind="erasure", order="seq")
+        if not tx.audit.count(seq=entry.seq, hash=entry.hash)
+    }
+    for (tenant, person_id), by in erased.items():
+        erasure.erase_from_copy(tx, root, tenant, person_id, by)
+        report.notes.append(f"{person_id} was erased after the backup, and is erased again.")
+    for member in replaced.members.find(role="removed"):
+        same = {"tenant": member.tenant, "channel": member.channel, "user": member.user}
+        if not tx.members.count(role="removed", **same):
+            tx.members.delete(**same)
+            tx.members.add(member)
+            report.notes.append(f"{member.channel}:{member.user} stays removed.")
+    for token in replaced.tokens.find(kind="api", expires_at=0):
+        if tx.tokens.update({"hash": token.hash, "expires_at": Above(0)}, expires_at=0):
+            report.notes.append(f"The token {token.id} of {token.person_id} stays revoked.")
+
+
+def _keep_receipts(tx: Tx, replaced: Tx) -> None:
+    """A message or a delivery that was handled after the backup is not taken a second time."""
+    unanswered, after = set(replaced.runs.distinct("id", status=UNFINISHED)), ""
+    while page := replaced.inbox.find(key=Above(after), order="key", limit=PAGE):
+        known = set(tx.inbox.distinct("key", key=tuple(receipt.key for receipt in page)))
+        tx.inbox.add(*(r for r in page if r.key not in known and r.run_id not in unanswered))
+        after = page[-1].key
+    for schedule_id in tx.schedules.distinct("id"):
+        known = set(tx.occurrences.distinct("key", schedule_id=schedule_id))
+        handled = replaced.occurrences.find(schedule_id=schedule_id)
+        tx.occurrences.add(*(one for one in handled if one.key not in known))
+
+
+def _review_access(tx: Tx, later: Tx | None, report: Report) -> None:
+    """Grants and browser sessions leave no trace when they end, so only confirmed ones stay."""
+    tx.pairings.delete(refused=False)
+    for token in tx.tokens.find(kind=("link", "join", "browser")):
+        if not (later and later.tokens.count(hash=token.hash)):
+            tx.tokens.delete(hash=token.hash)
+    for grant in tx.grants.find(order="created_at"):
+        if later and (current := later.grants.get(id=grant.id)):
+            tx.grants.delete(id=grant.id)
+            tx.grants.add(current)
+            continue
+        tx.grants.delete(id=grant.id)
+        fate = "stays revoked" if later else "may have been revoked, so its call asks again"
+        report.notes.append(f"The {grant.tool} grant {grant.id} of {grant.person_id} {fate}.")
+    if later is None:
+        return
+    for member in tx.members.find(role=("member", "admin")):
+        same: Json = {"tenant": member.tenant, "channel": member.channel, "user": member.user}
+        if not later.members.count(role=member.role, **same):
+            tx.members.delete(**same)
+            tx.members.add(*later.members.find(**same))
+    for agent in tx.agents.find():
+        if (now := later.agents.get(id=agent.id, name=agent.name)) and (
+            lost := _taken_away(agent, now)
+        ):
+            tx.agents.update({"id": agent.id}, **lost)
+            report.notes.append(f"The agent {agent.name} keeps its later {' and '.join(lost)}.")
+    for account in tx.accounts.find():
+        if not later.accounts.count(tenant=account.tenant, person_id=account.person_id):
+            tx.accounts.delete(tenant=account.tenant, person_id=account.person_id)
+
+
+def _taken_away(then: Agent, now: Agent) -> Json:
+    """The later values of those fields by which an agent may have lost a right."""
+    lost: Json = {"enabled": False} if then.enabled and not now.enabled else {}
+    lost |= {"workspace": now.workspace} if then.workspace not in (None, now.workspace) else {}
+    return lost | ({"tools": now.tools} if now.tools not in (None, then.tools) else {})
+
+
+def _follow_schedules(tx: Tx, later: Tx, report: Report) -> None:
+    """Each goes on from where the replaced database had got to, with its newest secret."""
+    for schedule_id in tx.schedules.distinct("id", status=LIVE):
+        if current := later.schedules.get(id=schedule_id):
+            state = {
+                name: getattr(current, name) for name in ("status", "next_at", "secret", "problem")
+            }
+            tx.schedules.update({"id": schedule_id}, **state)
+        else:  # Paused, since its deletion may be the very mistake that the restore undoes.
+            paused = {"status": "paused", "next_at": None, "problem": DELETED_SINCE}
+            tx.schedules.update({"id": schedule_id}, **paused)
+            report.notes.append(f"The schedule {schedule_id} was deleted since, so it is paused.")
+
+
+def _withdraw_approvals(tx: Tx, later: Tx | None, now: float, report: Report) -> None:
+    runs = tx.runs.find(status=UNFINISHED)
+    for run in runs:
+        if checkpoint := run.checkpoint:
+            journal = tuple(
+                step if step.outcome else replace(step, approved=None, basis=None)
+                for step in checkpoint.journal
+            )
+            checkpoint = replace(checkpoint, journal=journal, permits=())
+        tx.runs.update({"id": run.id}, restored=True, checkpoint=checkpoint)
+    if runs:
+        report.notes.append(f"Unfinished runs, which ask before any side effect: {len(runs)}.")
+    for decision in tx.decisions.find(status="pending"):
+        # Its new time keeps a message that is read back from answering it.
+        tx.decisions.update({"id": decision.id}, votes=(), created_at=now)
+        if not (later and later.decisions.count(id=decision.id, status="pending")):
+            warned = decision.kind in ("question", "budget") or MAYBE_DONE in decision.reason
+            reason = decision.reason if warned else f"{MAYBE_DONE} {decision.reason}"
+            tx.decisions.update({"id": decision.id}, reason=reason, edition=os.urandom(3).hex())

@@ -1,0 +1,170 @@
+"""API tokens, sign-in links, browser sessions and join codes. Only a token's hash is stored."""
+
+import hashlib
+import math
+import re
+import secrets
+from collections.abc import Sequence
+
+from sayso.runtime.audit import chain
+from sayso.runtime.core import clock
+from sayso.runtime.core.errors import Forbidden, Invalid, NotFound
+from sayso.runtime.core.records import Token, TokenKind
+from sayso.runtime.core.values import OPERATOR, WEB, Json, Person, Role
+from sayso.runtime.people import identity
+from sayso.runtime.ports.store import Below, Tx
+
+LIFETIME: dict[TokenKind, int] = {"link": 3600, "browser": 30 * 86_400, "join": 600}
+NAME = re.compile(r"[\w@][\w.@+-]{0,99}")  # Of a token's user or tenant.
+
+
+def issue(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None) -> str:
+    if kind in LIFETIME:  # People ask for these themselves. An admin makes an API token.
+        identity.lock_as_actor(tx, person)
+    return _new_secret(tx, person, kind, seconds)
+
+
+def _new_secret(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None) -> str:
+    # A join code is typed into a chat, where `_` would be markup.
+    secret = secrets.token_hex(10) if kind == "join" else secrets.token_urlsafe(32)
+    _keep(tx, secret := "sayso_" * (kind == "api") + secret, person, kind, seconds)
+    return secret
+
+
+def _keep(
+    tx: Tx, secret: str, person: Person, kind: TokenKind, seconds: float | None = None
+) -> None:
+    now = clock.now()
+    tx.tokens.delete(kind=tuple(LIFETIME), expires_at=Below(now))
+    token = Token(
+        hash=hashed(secret),
+        tenant=person.tenant,
+        kind=kind,
+        person=person,
+        person_id=person.id,
+        created_at=now,
+        expires_at=now + (seconds or LIFETIME.get(kind, math.inf)),
+    )
+    tx.tokens.add(token)
+
+
+def live(tx: Tx, secret: str, kind: TokenKind) -> Token | None:
+    token = tx.tokens.get(hash=hashed(secret), kind=kind)
+    return token if token and token.expires_at > clock.now() else None
+
+
+def holder(tx: Tx, secret: str, kind: TokenKind) -> Person | None:
+    token = live(tx, secret, kind)
+    return token.person if token else None
+
+
+def is_ours(tx: Tx, secret: str) -> bool:
+    return bool(tx.tokens.count(hash=hashed(secret)))
+
+
+def revoke(tx: Tx, secret: str) -> bool:
+    return bool(tx.tokens.delete(hash=hashed(secret)))
+
+
+def sign_in(tx: Tx, link: str) -> str | None:
+    """Trade a link's token, once, for a browser's."""
+    if (person := holder(tx, link, "link")) is None:
+        return None
+    try:
+        identity.lock_as_actor(tx, person)
+    except Forbidden:
+        return None
+    return _new_secret(tx, person, "browser") if revoke(tx, link) else None
+
+
+def note_admin_token(tx: Tx, secret: str) -> None:
+    """At a start. If it has been changed, whoever signed in by the last one is signed out."""
+    identity.lock_as_subject(tx, OPERATOR.tenant, OPERATOR.id)
+    if live(tx, secret, "admin"):
+        return
+    if tx.tokens.delete(kind="admin"):
+        tx.tokens.delete(person_id=OPERATOR.id, kind=tuple(LIFETIME))
+        chain.append(tx, OPERATOR.tenant, "token_revoked", chain.SAYSO, {"person": OPERATOR.id})
+    revoke(tx, secret)  # It may have been someone's API token until now.
+    _keep(tx, secret, OPERATOR, "admin")
+
+
+def create(
+    tx: Tx,
+    by: Person,
+    user: str,
+    tenant: str,
+    role: Role,
+    seconds: float | None = None,
+    agents: Sequence[int | str] | None = None,
+) -> tuple[str, Token]:
+    """An API token and its record. Someone who was removed is let in again by it.
+
+    `agents` are the only agents that it may use, by id or by name.
+    """
+    _require_admin(by)
+    for what, name in (("user", user), ("tenant", tenant)):
+        if not NAME.fullmatch(name):
+            raise Invalid(
+                f"A {what} is up to 100 letters, digits and . _ - + @, without spaces.", field=what
+            )
+    if not by.reaches(tenant):
+        raise Forbidden(
+            f"You can make tokens only in your own tenant, {by.tenant}.", field="tenant"
+        )
+    if agents is not None and role == "admin":
+        raise Invalid("An admin can use every agent, so their token names none.", field="agents")
+    ids = None if agents is None else tuple(sorted({_agent_id(tx, tenant, a) for a in agents}))
+    person = Person(WEB, user, user, role, tenant, ids)
+    if person.id == OPERATOR.id:
+        raise Invalid(
+            "The user `admin` is whoever holds the admin token. Choose another name.", field="user"
+        )
+    identity.lock_membership(tx, tenant)
+    identity.require_access(tx, by)
+    tx.members.delete(tenant=tenant, channel=WEB, user=user)
+    secret = issue(tx, person, "api", seconds)
+    [token] = tx.tokens.find(hash=hashed(secret))
+    facts: Json = {"token": token.id, "person": person.id, "role": role, "seconds": seconds}
+    facts |= {} if ids is None else {"agents": ids}
+    chain.append(tx, tenant, "token_made", by.id, facts)
+    return secret, token
+
+
+def _agent_id(tx: Tx, tenant: str, which: int | str) -> int:
+    agents = tx.agents.find(tenant=tenant, order="id")
+    named = [agent for agent in agents if agent.name == which]
+    if found := named or [agent for agent in agents if str(agent.id) == str(which)]:
+        return found[0].id
+    names = ", ".join(agent.name for agent in agents) or "none"
+    raise Invalid(f"There is no agent {which!r}. There is: {names}.", field="agents")
+
+
+def listed(tx: Tx, by: Person) -> list[Token]:
+    _require_admin(by)
+    return [t for t in tx.tokens.find(kind="api", order="created_at") if by.reaches(t.tenant)]
+
+
+def withdraw(tx: Tx, by: Person, token_id: str) -> None:
+    """Revoke an API token with the grants that rest on it, and sign its user's browsers out."""
+    wanted = token_id.strip().lower()
+    if not (token := next((t for t in listed(tx, by) if t.id == wanted), None)):
+        raise NotFound("There is no token with that id.")
+    identity.lock_as_subject(tx, token.tenant, token.person_id)
+    tx.tokens.update({"hash": token.hash}, expires_at=0)
+    tx.tokens.delete(tenant=token.tenant, person_id=token.person_id, kind=tuple(LIFETIME))
+    facts = {"token": token.id, "person": token.person_id}
+    chain.append(tx, token.tenant, "token_revoked", by.id, facts)
+    for grant in tx.grants.find(tenant=token.tenant, given_by=token.person_id):
+        if identity.givers_tokens_lapsed(tx, grant) and tx.grants.delete(id=grant.id):
+            facts = {"grant": grant.id, "tool": grant.tool}
+            chain.append(tx, token.tenant, "grant_revoked", by.id, facts)
+
+
+def _require_admin(person: Person) -> None:
+    if person.role != "admin":
+        raise Forbidden("Only an admin can manage tokens.")
+
+
+def hashed(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,0 +1,205 @@
+"""How a decision looks in chat. A card is drawn afresh from its record at every change."""
+
+import re
+from datetime import UTC, datetime
+
+import orjson
+
+from sayso.runtime.audit.chain import SAYSO
+from sayso.runtime.core.i18n import tr, translate
+from sayso.runtime.core.records import Choice, Decision, DecisionKind, DecisionStatus
+from sayso.runtime.core.safe_text import CARD_MARK, revealed
+from sayso.runtime.core.values import Button, Json, Person, ToolCall
+from sayso.runtime.unit_of_work import UnitOfWork
+
+CHOICES: dict[DecisionKind, dict[Choice, str]] = {
+    "call": {"approve": "Approve", "deny": "Deny"},
+    "plan": {"approve": "Approve", "deny": "Deny"},
+    "outcome": {"retry": "Run again", "done": "It ran", "abandon": "Abandon"},
+    "change": {"continue": "Continue", "abandon": "Abandon"},
+    "question": {"answer": "Answer"},
+    "budget": {"approve": "Extend", "deny": "Stop"},
+}
+GRANTS: dict[str, str] = {"session": "Allow in this session", "always": "Always allow"}
+TITLES: dict[DecisionKind, str] = {
+    "call": "Approval needed",
+    "plan": "Approve this plan?",
+    "outcome": "Did this run?",
+    "change": "Go on with this run?",
+    "question": "A question",
+    "budget": "Budget reached",
+}
+SETTLED: dict[DecisionStatus, str] = {
+    "approved": "Approved",
+    "denied": "Denied",
+    "retried": "Sent to run again",
+    "done": "Marked as having run",
+    "continued": "Continued",
+    "abandoned": "Abandoned",
+    "answered": "Answered",
+    "expired": "Expired undecided",
+    "void": "Withdrawn, as its run ended",
+}
+SHORT_ID = 8
+MAX_CHOICES, LABEL_CHARACTERS = 10, 40
+PLAN_ID = "plan_"  # How the id of the call that stands for a whole plan begins.
+
+
+def show(work: UnitOfWork, decision: Decision) -> None:
+    """Post or update every copy of the card."""
+    session_id = decision.session_id
+    for slot, address in zip(slots(decision), decision.cards, strict=True):
+        with work.language_of(address):
+            text, buttons = markdown(decision), _buttons(decision)
+        work.post(address, text, slot=slot, buttons=buttons, session_id=session_id, card=True)
+
+
+def _buttons(decision: Decision) -> list[Button]:
+    buttons, target = [], ":".join(filter(None, (decision.id, decision.edition)))
+    if decision.status == "pending" and decision.kind == "question":
+        # Numbered, so that no choice can pass for the button of an approval.
+        for number, (choice, answer) in enumerate(answers(decision).items(), 1):
+            label = revealed(" ".join(f"{number}. {answer}".split()))
+            label = label[: LABEL_CHARACTERS - 1] + "…" if len(label) > LABEL_CHARACTERS else label
+            buttons.append(Button(label, f"{choice}:{target}"))
+    elif decision.status == "pending":
+        for number, (choice, label) in enumerate(CHOICES[decision.kind].items()):
+            data = f"{choice}:{target}"
+            if choice in ("deny", "abandon"):
+                buttons.append(Button(tr(label), data, "danger"))
+            else:
+                buttons.append(Button(tr(label), data, "plain" if number else "primary"))
+        buttons += [Button(tr(GRANTS[s]), f"{s}:{target}") for s in decision.offers]
+    return buttons
+
+
+def answers(decision: Decision) -> dict[str, str]:
+    """A question's choices, by what their buttons send."""
+    asked = decision.call.arguments if decision.call and decision.kind == "question" else {}
+    return {f"answer{n}": choice for n, choice in enumerate(asked.get("choices") or ())}
+
+
+def slots(decision: Decision) -> tuple[str, ...]:
+    return tuple(f"{decision.id}.{number}" for number in range(len(decision.cards)))
+
+
+def markdown(decision: Decision) -> str:
+    pending = decision.status == "pending"
+    if decision.call and decision.kind == "question":
+        return _question(decision, decision.call.arguments["question"])
+    title = tr(TITLES[decision.kind]) if pending else tr("Request")
+    lines = [f"{CARD_MARK} **{title}** · `{decision.id[:SHORT_ID]}`"]
+    if call := decision.call:
+        what = tr("A plan") if decision.kind == "plan" else f"`{call.tool}`"
+        lines.append(tr("{what}, for {name}", what=what, name=named(decision.asker)))
+        lines += [f"{escape(name)}:\n{_fenced(value)}" for name, value in shown(call)]
+    if decision.diff:
+        lines.append(tr("What it changes:") + "\n" + _fenced(revealed(decision.diff), "diff"))
+    lines.append(escape(translate(decision.reason)))
+    if not pending:
+        lines.append(f"**{escape(outcome(decision))}**")
+    else:
+        if decision.policy.quorum > 1:
+            agreed = ", ".join(escape(vote.name) for vote in decision.votes) or tr("nobody yet")
+            quorum = decision.policy.quorum
+            lines.append(tr("{count} people must agree. So far: {who}.", count=quorum, who=agreed))
+        lines += [f"⚠️ {escape(translate(warning))}" for warning in decision.warnings]
+        lines.append(tr("Open until {time}.", time=_until(decision)))
+    return "\n\n".join(lines)
+
+
+def reminder(decision: Decision) -> str:
+    if decision.asked_of:
+        return tr(
+            "Reminder: my question is still open. It expires at {time}.", time=_until(decision)
+        )
+    return tr(
+        "Reminder: {name} still waits for a decision on {what} (`{id}`). It expires at {time}.",
+        name=escape(decision.asker.name),
+        what=f"`{decision.call.tool}`" if decision.call and decision.kind == "call" else tr("this"),
+        id=decision.id[:SHORT_ID],
+        time=_until(decision),
+    )
+
+
+def _until(decision: Decision) -> str:
+    return f"{datetime.fromtimestamp(decision.expires_at, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def named(person: Person) -> str:
+    """Anyone can take any display name, so the id goes with it."""
+    return f"{escape(person.name)} ({escape(person.id)})"
+
+
+def _question(decision: Decision, question: str) -> str:
+    lines = [tr("**A question** for {name}", name=escape(decision.asker.name)), escape(question)]
+    if decision.status != "pending":
+        return "\n\n".join([*lines, f"**{escape(outcome(decision))}**"])
+    choices = [f"{n}. {escape(text)}" for n, text in enumerate(answers(decision).values(), 1)]
+    how = tr("Choose one, or reply in your own words.") if choices else tr("Reply to answer it.")
+    lines += ["\n".join(choices), escape(translate(decision.reason)), how]
+    return "\n\n".join(filter(None, lines))
+
+
+def outcome(decision: Decision) -> str:
+    """Who decided what, in one line."""
+    text = tr(SETTLED[decision.status])
+    if decision.kind == "budget":
+        text = {"approved": tr("Extended"), "denied": tr("Stopped")}.get(decision.status, text)
+    if decision.votes and decision.status not in ("expired", "void"):
+        last = decision.votes[-1]
+        names = ", ".join(v.name for v in decision.votes if v.choice == last.choice)
+        text = tr("{verdict} by {names}", verdict=text, names=names)
+        if last.grant == "session":
+            text += tr(", and allowed in this session")
+        elif last.grant:
+            text += tr(", and allowed always")
+        if last.reason:
+            reason = translate(last.reason) if last.person_id == SAYSO else last.reason[:1000]
+            if last.choice in ("deny", "abandon", "answer"):
+                text += tr(": {reason}", reason=reason)
+            else:
+                text += tr(" (with a note, which changes nothing: {note})", note=reason)
+    return text
+
+
+def receipt(decision: Decision) -> str:
+    """For someone who has just voted."""
+    if decision.status == "pending":
+        count, quorum = len(decision.votes), decision.policy.quorum
+        return tr("Counted: {count} of {quorum}.", count=count, quorum=quorum)
+    return outcome(decision) + tr(".")
+
+
+def shown(call: ToolCall) -> list[tuple[str, str]]:
+    """Each argument in full, with characters that would hide or reorder text spelled out."""
+    arguments = _plan_parts(call.arguments) if call.id.startswith(PLAN_ID) else call.arguments
+    return [
+        (
+            revealed(name),
+            revealed(value if isinstance(value, str) else orjson.dumps(value).decode()),
+        )
+        for name, value in arguments.items()
+    ]
+
+
+def _plan_parts(plan: Json) -> Json:
+    parts = {tr("Steps"): "\n".join(f"{n}. {step}" for n, step in enumerate(plan["steps"], 1))}
+    for number, call in enumerate(plan["calls"], 1):
+        for name, value in (call["arguments"] or {tr("no arguments"): "{}"}).items():
+            label = tr("Call {number}, {tool}, {name}", number=number, tool=call["tool"], name=name)
+            parts[label] = value
+    return parts
+
+
+def escape(text: str) -> str:
+    """One line of Markdown that shows this text as it is."""
+    # A closing bracket needs no escape, and with one, `\[a=b\]` would be a formula.
+    return re.sub(r"[\\`*_\[<>~|&#!+$-]", r"\\\g<0>", revealed(" ".join(text.split())))
+
+
+def _fenced(text: str, language: str = "") -> str:
+    if not text.strip():
+        return tr("({count} blank characters)", count=len(text))
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{text}\n{fence}"

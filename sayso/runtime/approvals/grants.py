@@ -1,0 +1,134 @@
+"""Standing permission for one exact call. It answers an `ask`, and never overrides a `deny`."""
+
+from dataclasses import replace
+
+from sayso.runtime.approvals import call_audit
+from sayso.runtime.audit.chain import SAYSO
+from sayso.runtime.core.errors import NotFound
+from sayso.runtime.core.records import Grant, Policy, Run, Scope, Session, Step
+from sayso.runtime.core.values import WEB, Person, digest
+from sayso.runtime.people import identity
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.unit_of_work import UnitOfWork
+
+
+def key(step: Step) -> str:
+    """The call and its tool's identity, so a grant lapses when the tool changes."""
+    return digest(step.definition, step.call.tool, step.call.arguments)
+
+
+def any_call(step: Step) -> Step:
+    """The step that a grant is keyed on when it covers every call of the tool."""
+    return replace(step, call=replace(step.call, arguments={}))
+
+
+def give(
+    work: UnitOfWork,
+    run: Run,
+    step: Step,
+    policy: Policy,
+    *,
+    schedule_id: str | None = None,
+    scope: Scope | None = None,
+) -> None:
+    """To a schedule, or else to the run's sender. Whoever approved `step` is its giver."""
+    decision = work.tx.decisions.get(id=(step.basis or "").removeprefix("request:"))
+    by = decision.votes[-1].person_id if decision and decision.votes else None
+    call, session = work.deps.secrets.mask_call(step.call), _session(work.tx, run)
+    grant = Grant(
+        id="",
+        tenant=run.tenant,
+        person_id=run.sender_id,
+        schedule_id=schedule_id,
+        given_by=by,
+        tool=call.tool,
+        arguments=call.arguments,
+        key=key(step),
+        policy=policy,
+        pins=step.pins,
+        created_at=work.now,
+    )
+    if session and not schedule_id:
+        within = session.id if scope == "session" else None
+        grant = replace(
+            grant, session_id=within, agent_id=session.agent_id, workspace=session.workspace
+        )
+    where = {
+        name: getattr(grant, name)
+        for name in ("schedule_id", "session_id", "agent_id", "workspace", "key")
+    }
+    grant = replace(grant, id=digest(run.tenant, run.sender_id, where)[:12])
+    work.tx.grants.delete(tenant=run.tenant, person_id=run.sender_id, **where)
+    work.tx.grants.add(grant)
+    call_audit.call(work, run, step, "grant", grant=grant.id, scope=grant.scope, givenBy=by)
+
+
+def covering(tx: Tx, known: identity.People, run: Run, step: Step, policy: Policy) -> list[Grant]:
+    """Looked up at each call, so that revoking one stops a run that is under way."""
+    keys = (key(step), key(any_call(step))) if step.covers_session else key(step)
+    return [
+        grant
+        for grant in tx.grants.find(tenant=run.tenant, person_id=run.sender_id, key=keys)
+        if grant.policy.satisfies(policy)
+        and _holds(tx, grant, run)
+        and _giver_stands(tx, known, grant)
+    ]
+
+
+def listed(tx: Tx, person: Person) -> list[Grant]:
+    """A member's own. Those who can give grants see all of the tenant's."""
+    found = tx.grants.find(tenant=person.tenant, order="created_at")
+    if person.role == "member":
+        ids = identity.accounts(tx, person.tenant, person.id)
+        found = [grant for grant in found if grant.person_id in ids or grant.given_by in ids]
+    return [grant for grant in found if not identity.givers_tokens_lapsed(tx, grant)]
+
+
+def revoke(work: UnitOfWork, by: Person, grant_id: str) -> None:
+    wanted = grant_id.strip("` ").lower()
+    if not (grant := next((g for g in listed(work.tx, by) if g.id == wanted), None)):
+        raise NotFound("There is no grant with that id.")
+    drop(work, by, grant)
+
+
+def drop(work: UnitOfWork, by: Person | str, grant: Grant) -> None:
+    if work.tx.grants.delete(id=grant.id):  # Another transaction may have come first.
+        work.audit("grant_revoked", by, tenant=grant.tenant, grant=grant.id, tool=grant.tool)
+
+
+def drop_lapsed(work: UnitOfWork) -> None:
+    """Delete the grants whose givers have lost the right to give them, so that none comes back."""
+    known = work.deps.people
+    for grant in work.tx.grants.find():
+        giver = grant.given_by or ""
+        if giver and giver.partition(":")[0] not in (WEB, *known.rosters):
+            continue  # Only a node that has the giver's channel knows its admins.
+        unnamed = grant.policy.approvers and giver not in work.deps.guard.approvers
+        if unnamed or not _giver_stands(work.tx, known, grant):
+            drop(work, SAYSO, grant)
+
+
+def _giver_stands(tx: Tx, known: identity.People, grant: Grant) -> bool:
+    """Whether its giver could still approve a request under the grant's policy."""
+    if grant.given_by is None or identity.removed(tx, grant.tenant, grant.given_by):
+        return False
+    channel, _, user = grant.given_by.partition(":")
+    if channel == WEB:
+        return not identity.givers_tokens_lapsed(tx, grant)
+    return bool(grant.policy.approvers) or user in known.admins(tx, channel)
+
+
+def _holds(tx: Tx, grant: Grant, run: Run) -> bool:
+    if run.restored:
+        return False
+    if grant.schedule_id:
+        return grant.schedule_id == run.schedule_id
+    if run.late or (session := _session(tx, run)) is None:
+        return False
+    here = (grant.agent_id, grant.workspace) == (session.agent_id, session.workspace)
+    return here and grant.session_id in (None, session.id)
+
+
+def _session(tx: Tx, run: Run) -> Session | None:
+    """The person's own, also for a sub-agent."""
+    return tx.sessions.get(id=(run.callers[0] if run.callers else run).session_id)

@@ -1,0 +1,107 @@
+"""Get a request before the people who can decide it, and say when that fails."""
+
+from functools import partial
+
+from sayso.runtime.approvals import cards, voters
+from sayso.runtime.core.errors import Forbidden
+from sayso.runtime.core.i18n import tr, translate
+from sayso.runtime.core.records import Decision, OutboxMessage, Run
+from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, WEB, Address, Person
+from sayso.runtime.people import identity
+from sayso.runtime.ports.store import Above
+from sayso.runtime.unit_of_work import UnitOfWork
+
+REMIND_AFTER = 0.75  # Of the time that a request is open.
+
+
+def lock_pending(work: UnitOfWork, decision_id: str, **where: object) -> Decision | None:
+    """The request as it stands under its session's lock, which every change to it needs."""
+    still_open = partial(work.tx.decisions.get, id=decision_id, status="pending", **where)
+    found = still_open()
+    return still_open() if found and work.session_if_kept(found.session_id) else None
+
+
+def destinations(work: UnitOfWork, run: Run, decision: Decision) -> tuple[Address, ...]:
+    """The chat that asked and the rule's own; and the approvers who would see it in neither."""
+    policy, origin = decision.policy, run.address
+    if decision.tenant != DEFAULT_TENANT:
+        return (origin,) if origin else ()
+    addresses = [address for address in (origin, policy.notify) if address]
+    if policy.quorum > 1 or not voters.may_decide(run.sender, decision):
+        shared = {WEB, *(address.channel for address in addresses if not address.private)}
+        shared |= {run.sender.channel} if policy.notify else set()
+        for person_id in voters.electorate(work, decision):
+            channel, _, user = person_id.partition(":")
+            if channel not in shared and person_id != run.sender_id:
+                addresses.append(Address(channel, user, private=True))
+    return tuple(dict.fromkeys(addresses))
+
+
+def obstacles(work: UnitOfWork, run: Run, decision: Decision) -> tuple[str, ...]:
+    """What is known beforehand to keep the card from someone."""
+    found = []
+    for channel in {address.channel: 0 for address in decision.cards if address != run.address}:
+        if work.deps.site.health().get(channel):
+            found.append(f"{channel} is not connected, so approvers there get this once it is.")
+    live = {"tenant": decision.tenant, "kind": "api", "expires_at": Above(work.now)}
+    for who in () if decision.asked_of else decision.policy.approvers:
+        by_token = who.startswith(f"{WEB}:") and who != OPERATOR.id
+        if by_token and not work.tx.tokens.count(person_id=who, **live):
+            found.append(f"{who} cannot be reached: they have no token.")
+    return tuple(found)
+
+
+def undelivered(work: UnitOfWork, post: OutboxMessage, error: str) -> None:
+    """If this was a copy of an open card, tell the asker."""
+    if (decision := lock_pending(work, post.slot.partition(".")[0])) is None:
+        return
+    run = work.run(decision.run_id, decision.session_id)
+    start = f"{post.address.channel}:{post.address.chat} cannot be reached"
+    if any(warning.startswith(start) for warning in decision.warnings):
+        return
+    decision.warnings += (
+        warning := f"{start}: {work.deps.secrets.mask(error).rstrip('.')[:200]}.",
+    )
+    work.tx.decisions.update({"id": decision.id}, warnings=decision.warnings)
+    if post.address != run.address:
+        short = decision.id[: cards.SHORT_ID]
+        with work.language_of(run.address):
+            advice = tr("An approver can send me `/request {id}` to see it.", id=short)
+            text = f"⚠️ {cards.escape(translate(warning))} {advice}"
+        work.post(run.address, text, session_id=decision.session_id)
+
+
+def copy_to(work: UnitOfWork, found: Decision, by: Person, address: Address) -> None:
+    """Show an open card in one more direct message, at the wish of someone who may decide it."""
+    if not (address.private and voters.may_decide(by, found)) or voters.barred(work, found, by.id):
+        raise Forbidden("Only someone who can decide it gets its card, and in a direct message.")
+    if decision := lock_pending(work, found.id):
+        decision.cards = tuple(dict.fromkeys((*decision.cards, address)))
+        decision.warnings = tuple(w for w in decision.warnings if not w.startswith(f"{by.id} "))
+        work.tx.decisions.update({"id": found.id}, cards=decision.cards, warnings=decision.warnings)
+        cards.show(work, decision)
+        work.post(address, tr("That request's card is in this chat."))
+
+
+def send_reminder(work: UnitOfWork, decision_id: str) -> None:
+    """Remind the people whose votes are awaited, once."""
+    if found := lock_pending(work, decision_id, remind_at=Above(0)):
+        work.tx.decisions.update({"id": found.id}, remind_at=None)
+        _remind(work, found)
+
+
+def _remind(work: UnitOfWork, decision: Decision) -> None:
+    if decision.expires_at <= work.now:
+        return
+    voted = {
+        account
+        for vote in decision.votes
+        for account in identity.accounts(work.tx, decision.tenant, vote.person_id)
+    }
+    awaited = set(voters.electorate(work, decision)) - voted
+    for address in decision.cards:
+        prefix = f"{address.channel}:"
+        here = any(who.startswith(prefix) for who in awaited)
+        if (prefix + address.chat in awaited) if address.private else here:
+            with work.language_of(address):
+                work.post(address, cards.reminder(decision), session_id=decision.session_id)

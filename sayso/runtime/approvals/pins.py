@@ -1,0 +1,57 @@
+"""Whether the files that an approval or a grant is bound to are still as people saw them."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sayso.runtime.core.values import Pin
+
+MAX_NAMED = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    before: Pin | None  # None if the approval did not cover this path, or recorded no files.
+    now: Pin
+
+
+def changes(
+    approved: Sequence[Pin] | None, now: Sequence[Pin], approved_at: float, *, grant: bool = False
+) -> list[Change]:
+    """The files that differ from what was approved.
+
+    A grant is used many times, so it is bound to the path of a file that the call changes, and not
+    to that file's content. An approval that recorded no files goes by their times of change.
+    """
+    compared = [pin for pin in now if pin.script or not grant]
+    if approved is None:
+        return [Change(None, pin) for pin in compared if pin.changed_at > approved_at]
+    before = {pin.path: pin for pin in approved}
+    return [
+        Change(before.get(pin.path), pin)
+        for pin in now
+        if pin.path not in before or (pin in compared and pin.digest != before[pin.path].digest)
+    ]
+
+
+def names(found: Sequence[Change]) -> str:
+    paths = [change.now.path for change in found]
+    return ", ".join(paths[:MAX_NAMED]) + ", …" * (len(paths) > MAX_NAMED)
+
+
+def diff(found: Sequence[Change]) -> str:
+    """How each file has changed since the approval. Call it in a thread."""
+    return "\n".join(map(_diff, found))
+
+
+def _diff(change: Change) -> str:
+    before, now = change.before, change.now
+    heading = f"[How {now.path} has changed since the earlier approval]"
+    old = "" if before is None or before.digest is None else before.text
+    new = "" if now.digest is None else now.text
+    if old is None or new is None:
+        return f"{heading}\n[It is too long to compare, or is not text.]"
+    if before is None:
+        heading = f"[The whole of {now.path}, as it is now]"
+    lines = list(difflib.unified_diff(old.split("\n"), new.split("\n"), lineterm=""))[2:]
+    return "\n".join([heading, *(lines or ["[Only a secret in it, or its encoding, differs.]"])])

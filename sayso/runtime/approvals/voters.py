@@ -1,0 +1,73 @@
+"""Who may see and decide a request, and whose votes count. A quorum counts people."""
+
+from sayso.runtime.core.records import Decision, Vote
+from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, WEB, Person
+from sayso.runtime.people import identity
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.unit_of_work import UnitOfWork
+
+
+def may_decide(person: Person, decision: Decision) -> bool:
+    """As far as can be told without the store, which knows of links and removals."""
+    policy, asker = decision.policy, decision.asker
+    if not person.reaches(decision.tenant) or (person.id == asker.id and not policy.self_approval):
+        return False
+    if decision.kind == "budget" and (policy.approvers or person.role != "admin"):
+        return person == OPERATOR
+    if policy.approvers:
+        return person.id in policy.approvers
+    if person.channel == WEB:
+        return person.role != "member"
+    return person.role == "admin" and person.channel == asker.channel
+
+
+def may_see(tx: Tx, person: Person, decision: Decision) -> bool:
+    if person.agents is not None and not tx.sessions.count(
+        id=decision.session_id, agent_id=person.agents
+    ):
+        return False
+    involved = person.id in (decision.asker.id, *decision.policy.approvers)
+    return person.reaches(decision.tenant) and (involved or person.role != "member")
+
+
+def barred(work: UnitOfWork, decision: Decision, person_id: str) -> bool:
+    """Whether they were removed, or are the asker by another account where that matters."""
+    tx, tenant = work.tx, decision.tenant
+    return identity.removed(tx, tenant, person_id) or (
+        not decision.policy.self_approval
+        and decision.asker.id in identity.accounts(tx, tenant, person_id)
+    )
+
+
+def electorate(work: UnitOfWork, decision: Decision) -> list[str]:
+    """The accounts that may vote now. Chat channels are the default tenant's alone."""
+    tenant = decision.tenant
+    named = decision.policy.approvers or sorted(
+        work.deps.people.deciders(work.tx, tenant, decision.asker.channel)
+    )
+    return [
+        who
+        for who in named
+        if (tenant == DEFAULT_TENANT or who.startswith(f"{WEB}:"))
+        and not barred(work, decision, who)
+    ]
+
+
+def standing(work: UnitOfWork, decision: Decision) -> tuple[Vote, ...]:
+    """The votes that still count: one for each person who may still vote."""
+    allowed = electorate(work, decision) if decision.votes else []
+    first: dict[str, Vote] = {}
+    for vote in decision.votes:
+        lapsed = identity.tokens_lapsed(work.tx, decision.tenant, vote.person_id)
+        if vote.person_id in allowed and not lapsed:
+            first.setdefault(min(identity.accounts(work.tx, decision.tenant, vote.person_id)), vote)
+    return tuple(first.values())
+
+
+def shortfall(work: UnitOfWork, decision: Decision) -> str | None:
+    """Why an approval can never be given, if so."""
+    if decision.kind not in ("call", "plan"):
+        return None
+    count = identity.heads(work.tx, decision.tenant, electorate(work, decision))
+    quorum = decision.policy.quorum
+    return f"{quorum} must approve it, and only {count} may" if count < quorum else None

@@ -1,0 +1,197 @@
+"""One node of several: keep the lease, hold channels, and take up what others have left.
+
+Signals only make things quick. Whatever one would have set off, the next survey finds too.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Mapping
+from importlib.metadata import version
+
+from sayso.runtime.admin import default_model
+from sayso.runtime.audit import chain
+from sayso.runtime.cluster.channels import HeldChannels
+from sayso.runtime.cluster.shared_hub import SharedHub
+from sayso.runtime.cluster.signals import Signals
+from sayso.runtime.core import clock
+from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.faults import Faults
+from sayso.runtime.core.records import NodeLease, Run
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.states import WORKING
+from sayso.runtime.core.tasks import within
+from sayso.runtime.core.values import DEFAULT_TENANT, new_id
+from sayso.runtime.deps import Deps
+from sayso.runtime.node.channels import Reply
+from sayso.runtime.node.local import LocalNode
+from sayso.runtime.ports.cluster import Bus, Registry
+from sayso.runtime.ports.store import Tx
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS, RETRY_SECONDS = 1, 0.25
+
+
+class ClusterNode(LocalNode):
+    hub: SharedHub
+
+    def __init__(self, secrets: Secrets, registry: Registry, bus: Bus | None) -> None:
+        super().__init__(secrets)
+        self._registry, self._tick = registry, min(TICK_SECONDS, registry.lease / 3)
+        self._signals = Signals(bus)
+        self.hub = SharedHub(secrets, self._signals)
+        self._look_now, self._audit_due = asyncio.Event(), asyncio.Event()
+
+    @property
+    def id(self) -> str:
+        return self._registry.id
+
+    @property
+    def may_act(self) -> bool:
+        return self._registry.seconds_left > 0
+
+    async def join(self, deps: Deps, name: str) -> None:
+        self._deps, self._name = deps, name
+        self._held = HeldChannels(deps, self._look_everywhere)
+        self._signals.serve(deps, self._look_now.set)
+        await self._join()
+
+    async def start(self) -> None:
+        await self._look()
+
+    async def run(self, faults: Faults) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(faults.supervise("signals", self._signals.run), name="signals")
+            tasks.create_task(faults.supervise("the audit log", self._link_audit_entries))
+            try:
+                while True:
+                    await self._serve()
+                    log.error("This node could not renew its lease, and stops all of its work.")
+                    self._registry.give_up()
+                    await asyncio.gather(self._deps.dispatcher.abandon(), self._held.release_all())
+                    await self._rejoin()
+            finally:
+                await self._held.release_all()
+
+    def health(self) -> dict[str, str | None]:
+        found: dict[str, str | None] = dict.fromkeys(self.channels, "no node holds it yet")
+        for name, duty in self.channels.items():
+            if self.holders.get(name) == self.id:
+                found[name] = duty.problem
+            elif holder := self.elsewhere(name):
+                found[name] = holder.problems.get(name)
+        return found
+
+    def elsewhere(self, channel: str) -> NodeLease | None:
+        holder = self.holders.get(channel)
+        return next((node for node in self.nodes if node.id == holder != self.id), None)
+
+    def pass_on(self, tx: Tx, run: Run) -> bool:
+        worker = run.node if run.status in WORKING and run.node != self.id else None
+        if worker and tx.nodes.count(id=worker):
+            owner = worker
+        elif run.channel is None or run.channel in self._deps.senders:
+            return False
+        elif lease := tx.channel_leases.get(channel=run.channel):
+            owner = lease.node
+        else:  # The node that takes the channel will find its lanes in a survey.
+            return any(run.channel in node.channels for node in tx.nodes.find())
+        if owner != self.id:
+            tx.after_commit(lambda: self.tell("wake", run.session_id, to=owner))
+        return True
+
+    def tell(self, *signal: object, to: str | None = None) -> None:
+        self._signals.send(*signal, to=to)
+
+    async def webhook(self, channel: str, headers: Mapping[str, str], body: bytes) -> Reply:
+        if holder := self.elsewhere(channel):
+            if reason := self.channels[channel].refusal(headers, body):
+                return 401, reason
+            return await self._signals.forward(holder.id, channel, headers, body)
+        return await super().webhook(channel, headers, body)
+
+    async def _join(self) -> None:
+        node = NodeLease(
+            id=f"{self._signals.name}.{new_id()[-6:]}",
+            tenant=DEFAULT_TENANT,
+            name=self._name,
+            version=version("sayso"),
+            channels=tuple(self.channels),
+        )
+        await self._registry.join(node)
+
+    async def _rejoin(self) -> None:
+        while True:
+            with contextlib.suppress(StoreUnavailable), self._deps.faults.contained("the lease"):
+                await self._join()
+                log.warning("This node has a lease again.")
+                return
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def _serve(self) -> None:
+        """Until the lease can no longer be trusted."""
+        async with asyncio.TaskGroup() as tasks:
+            looking = tasks.create_task(self._keep_looking(), name="survey")
+            pause = RETRY_SECONDS
+            while (left := self._registry.seconds_left) > 0:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(left):
+                        await asyncio.sleep(pause)
+                        pause = self._tick if await self._renew() else RETRY_SECONDS
+            looking.cancel()
+
+    async def _renew(self) -> bool:
+        with contextlib.suppress(StoreUnavailable), self._deps.faults.contained("the lease"):
+            held = (name for name in self.channels if name in self._held)
+            problems = {name: told for name in held if (told := self.channels[name].problem)}
+            await self._registry.renew(problems)
+            return self._registry.seconds_left > 0
+        return False
+
+    async def _keep_looking(self) -> None:
+        while True:
+            self._look_now.clear()
+            with contextlib.suppress(StoreUnavailable), self._deps.faults.contained("the survey"):
+                await self._look()
+            ends = [node.expires_at - clock.now() for node in self.nodes]  # Be there when one does.
+            await within(self._look_now, min([self._tick, *(e + 0.02 for e in ends if e > 0)]))
+
+    async def _look(self) -> None:
+        deps, drafts = self._deps, list(self.hub.drafts.values())
+        poll = await self._registry.poll(deps.dispatcher.room, self.hub.mailboxes)
+        self.nodes = poll.nodes
+        self.holders = {lease.channel: lease.node for lease in poll.channel_leases}
+        for draft in drafts:
+            if draft.open and draft.run.id not in poll.working:
+                deps.dispatcher.interrupt(draft.run.session_id, draft.run.id)
+        for session_id in poll.lanes:
+            deps.dispatcher.wake(session_id)
+        for address in poll.unsent:
+            if channel_sender := deps.senders.get(address.channel):
+                channel_sender.deliver(address)
+        self.hub.reconcile(poll.last_events)
+        default_model.adopt(deps, poll.default_model)
+        if deps.library:
+            deps.library.polled(poll.knowledge)
+        if poll.decisions_due:
+            deps.asked.set()
+        if poll.schedules_due:
+            deps.scheduled.set()
+        if poll.audit_due:
+            self._audit_due.set()
+        if any(node.expires_at < clock.now() for node in self.nodes):
+            await self._registry.reap()
+            self._look_now.set()
+        else:
+            await self._held.balance(self.id, self.nodes, poll.channel_leases, self._tick)
+
+    def _look_everywhere(self) -> None:
+        self._look_now.set()
+        self.tell("look")
+
+    async def _link_audit_entries(self) -> None:
+        while True:
+            await self._audit_due.wait()
+            self._audit_due.clear()
+            await self._deps.store.write(chain.link_queued)

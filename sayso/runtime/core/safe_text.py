@@ -1,0 +1,86 @@
+"""Text that cannot mislead: hidden characters are spelled out, and only cards look like cards."""
+
+import functools
+import re
+import unicodedata
+
+from sayso.runtime.core.i18n import LANGUAGES, tr, use_language
+
+CARD_MARK = "🛂"
+# The mark as Markdown or a platform could spell it, and the heading of a card without it.
+_MARKS = re.compile(r"🛂|&#0{0,8}128706;|&#x0{0,8}1f6c2;|passport(\\?)_control", re.IGNORECASE)
+_DOTS = "·\u2027\u30fb\uff65"  # The one after a heading, and its East Asian likenesses.
+HEADINGS = (
+    "Approval needed",
+    "Approve this plan?",
+    "Did this run?",
+    "Go on with this run?",
+    "Budget reached",
+    "Request",
+)
+_HIDDEN = ("Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp", "Zs")
+# Letters and marks that draw nothing, and our own bracket, which could fake a spelling.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    f"\U000e0100-\U000e01ef⟨{CARD_MARK}]"
+)
+_ALIKE = re.compile("[\u0370-\u052f]")  # Greek and Cyrillic.
+_PADDING = re.compile(r"[ \t]{80,}|(?:\n[ \t]{0,79}){6,}(?=\n)")
+
+
+def revealed(text: str) -> str:
+    """Spell out what would hide, reorder, push away or pose as other text."""
+    if not (text.isascii() and text.isprintable()):
+        text = re.sub(r"[^\n\t -~]", _spell, text)
+        text = re.sub(r"[^\W\d_]+", _unmix, text)
+    return _PADDING.sub(_count, text)
+
+
+def disarmed(text: str) -> str:
+    """For any message that is not a card."""
+    lowered = text.lower()
+    if CARD_MARK in text or "&#" in text or "passport" in lowered:
+        text = _MARKS.sub(_without_mark, text)
+    if any(dot in text for dot in _DOTS):
+        for heading, warning in _headings():
+            text = heading.sub(rf"{warning} \1", text)
+    return text
+
+
+@functools.cache
+def _headings() -> list[tuple[re.Pattern[str], str]]:
+    """In every language, whichever the chat has. Each comes with its warning."""
+    found = []
+    for code in LANGUAGES:
+        with use_language(code):
+            titles = "|".join(re.escape(re.sub(r"\W+$", "", tr(title))) for title in HEADINGS)
+            heading = re.compile(rf"({titles})(?=[\W_]{{0,12}}[{_DOTS}])", re.IGNORECASE)
+            found.append((heading, tr("(Not a real card)")))
+    return found
+
+
+def _without_mark(found: re.Match[str]) -> str:
+    if found[1] is None:
+        return "⟨U+1F6C2⟩"
+    around = found.string[max(found.start() - 1, 0) : found.end() + 1]
+    return "passport control" if around[0] == around[-1] == ":" else found[0]
+
+
+def _spell(found: re.Match[str]) -> str:
+    character, before = found[0], found.string[max(found.start() - 1, 0)]
+    if character == "\ufe0f" and unicodedata.category(before) == "So":  # It colours an emoji.
+        return character
+    hidden = unicodedata.category(character) in _HIDDEN or _BLANK.match(character)
+    return f"⟨U+{ord(character):04X}⟩" if hidden else character
+
+
+def _unmix(word: re.Match[str]) -> str:
+    if word[0].isascii() or not re.search("[A-Za-z]", word[0]):
+        return word[0]
+    return _ALIKE.sub(lambda letter: f"⟨{letter[0]} U+{ord(letter[0]):04X}⟩", word[0])
+
+
+def _count(padding: re.Match[str]) -> str:
+    if lines := padding[0].count("\n"):
+        return "\n" + tr("⟨{count} blank lines⟩", count=lines)
+    return tr("⟨{count} spaces⟩", count=len(padding[0]))

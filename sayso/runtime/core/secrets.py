@@ -1,0 +1,80 @@
+"""Mask known secrets, by exact value, wherever text leaves."""
+
+import itertools
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+from urllib.parse import quote
+
+from sayso.runtime.core.values import Message, ToolCall
+
+MASK = "[secret]"
+MIN_LENGTH = 8  # Shorter values are placeholders such as "ollama"; masking them garbles text.
+
+T = TypeVar("T")
+
+
+class Secrets:
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        self._know(set())
+        for value in values:
+            self.add(value)
+
+    def add(self, value: str) -> None:
+        if len(value) >= MIN_LENGTH:
+            self._know({*self._values, *_spellings(value)})
+
+    def discard(self, value: str) -> None:
+        """For a token that was replaced long ago."""
+        self._know({*self._values} - _spellings(value))
+
+    def _know(self, values: set[str]) -> None:
+        self._values = sorted(values, key=len, reverse=True)
+        self._initials = {value[0] for value in values}
+
+    def mask(self, text: str) -> str:
+        for value in self._values:
+            text = text.replace(value, MASK)
+        if "\0" in text:  # UTF-16 or UTF-32, read as if it had one byte to a character.
+            for value, gap in itertools.product(self._values, ("\0", "\0\0\0")):
+                text = text.replace(gap.join(value), gap.join(MASK))
+        return text
+
+    def mask_json(self, value: T) -> T:
+        masked: Any = value
+        if isinstance(value, str):
+            masked = self.mask(value)
+        elif isinstance(value, dict):
+            masked = {self.mask(key): self.mask_json(item) for key, item in value.items()}
+        elif isinstance(value, list | tuple):
+            masked = [self.mask_json(item) for item in value]
+        return cast(T, masked)
+
+    def mask_call(self, call: ToolCall) -> ToolCall:
+        return replace(call, tool=self.mask(call.tool), arguments=self.mask_json(call.arguments))
+
+    def mask_message(self, message: Message) -> Message:
+        content = self.mask(message.content)
+        if content == message.content and not (message.calls or message.extras):
+            return message
+        calls = tuple(map(self.mask_call, message.calls))
+        return replace(message, content=content, calls=calls, extras=self.mask_json(message.extras))
+
+    def split(self, text: str) -> tuple[str, str]:
+        """For a stream: the masked text that can be shown, and an end that may begin a secret."""
+        if self._initials.isdisjoint(text):
+            return text, ""
+        text = self.mask(text)
+        cut = len(text)
+        for value in self._values:
+            start = text.find(value[0], max(0, len(text) - len(value)))
+            while start >= 0 and not value.startswith(text[start:]):
+                start = text.find(value[0], start + 1)
+            if 0 <= start < cut:
+                cut = start
+        return text[:cut], text[cut:]
+
+
+def _spellings(value: str) -> set[str]:
+    return {value, quote(value, safe=""), json.dumps(value)[1:-1]}

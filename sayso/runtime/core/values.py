@@ -1,0 +1,175 @@
+"""Small frozen values that travel through the whole engine."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import orjson
+
+from sayso.runtime.core import clock
+
+Json = dict[str, Any]
+Role = Literal["member", "approver", "admin"]
+
+DEFAULT_TENANT = "default"
+FIRST_AGENT = 1  # It answers wherever no other is named.
+WEB = "web"  # The channel name of people who come by token or through the page.
+
+
+def new_id() -> str:
+    """A unique id that sorts by time, which keeps the store's indexes compact."""
+    return f"{int(clock.now() * 1000):012x}{os.urandom(10).hex()}"
+
+
+def moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def well_formed(text: str) -> str:
+    """JSON can spell half of an emoji, which nothing can store or send."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def joined(*paragraphs: str) -> str:
+    return "\n\n".join(paragraph for paragraph in paragraphs if paragraph.strip())
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+
+
+@dataclass(frozen=True, slots=True)
+class Person:
+    """Someone who speaks or decides. Rights follow the person, never the session."""
+
+    channel: str
+    user: str
+    name: str
+    role: Role = "member"
+    tenant: str = DEFAULT_TENANT
+    agents: tuple[int, ...] | None = None  # Those that their token names, if it names any.
+
+    @property
+    def id(self) -> str:
+        return f"{self.channel}:{self.user}"
+
+    @property
+    def hosts(self) -> bool:
+        """Whether they look after what all tenants share, such as the models."""
+        return self.role == "admin" and self.tenant == DEFAULT_TENANT
+
+    def reaches(self, tenant: str) -> bool:
+        return tenant == self.tenant or self == OPERATOR
+
+
+OPERATOR = Person(WEB, "admin", "admin", "admin")  # Whoever holds the admin token.
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """Where a reply goes. A channel makes it, and it travels unchanged with the run.
+
+    In a direct message (`private`), `chat` is the *person's* id, so that anyone can be addressed
+    before they have spoken; the channel finds the conversation.
+    """
+
+    channel: str
+    chat: str
+    thread: str | None = None
+    private: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.channel}/{self.chat}/{self.thread or ''}"
+
+
+@dataclass(frozen=True, slots=True)
+class Button:
+    label: str
+    data: str  # ASCII, at most 64 bytes, unique within its message. It comes back with a click.
+    style: Literal["primary", "danger", "plain"] = "plain"
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """Bytes that were kept, where no tool can change them."""
+
+    name: str
+    media_type: str
+    size: int
+    key: str  # Its path under the root of the `Workspaces`.
+
+
+@dataclass(frozen=True, slots=True)
+class Exposure:
+    """The kinds of text that a model has been shown. A summary of such text counts as well."""
+
+    outside: bool = False  # Text that an outsider could have written.
+    private: bool = False  # Files, knowledge, memory, or the output of the team's own systems.
+
+    def __or__(self, other: "Exposure") -> "Exposure":
+        return Exposure(self.outside or other.outside, self.private or other.private)
+
+
+FULL_EXPOSURE = Exposure(outside=True, private=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Pin:
+    """A workspace file that a call depends on, as it was when people were asked about the call."""
+
+    path: str  # With links resolved, relative to the workspace.
+    digest: str | None  # Of its bytes. None if there was no such file.
+    script: bool  # Whether the call runs the file. Otherwise the call changes it.
+    text: str | None = None  # With secrets masked, for showing changes. None if long or binary.
+    changed_at: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    tool: str
+    arguments: Json
+    defect: str | None = None  # Why the model's arguments were unusable; such a call never runs.
+    extras: Json = field(default_factory=dict)  # The provider's own fields, kept untouched.
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One step of a conversation, in our own shape. Model adapters translate it."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str | None = None  # In a tool's result: the call that it answers.
+    ok: bool = True
+    ran: bool = True  # In a tool's result: whether the journal says that the call was started.
+    model: str | None = None  # Who made `extras`; they go back to that model alone.
+    extras: Json = field(default_factory=dict)
+    images: tuple[File, ...] = ()  # From a person or a tool, for models that see.
+    links: tuple[str, ...] = ()  # Addresses in it that a person typed or a search returned.
+    loaded: tuple[str, ...] = ()  # Tools whose definitions it brought in.
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float = 0  # In the currency of the models' prices.
+    cache_write_tokens: int = 0  # Like the cached tokens, these are part of the prompt's.
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.prompt_tokens + other.prompt_tokens,
+            self.completion_tokens + other.completion_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cost + other.cost,
+            self.cache_write_tokens + other.cache_write_tokens,
+        )
+
+    @property
+    def total(self) -> int:
+        return self.prompt_tokens + self.completion_tokens

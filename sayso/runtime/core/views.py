@@ -1,0 +1,181 @@
+"""Records as clients see them, in events and over HTTP. These shapes are public."""
+
+import math
+
+from sayso.runtime.core.records import (
+    Agent,
+    Decision,
+    Event,
+    Fact,
+    Grant,
+    Pairing,
+    Plan,
+    Run,
+    Session,
+    Token,
+)
+from sayso.runtime.core.values import Json, Usage, moment
+
+PRIVATE = "private"  # The key of what an event keeps for the engine alone.
+
+
+def usage(counts: Usage) -> Json:
+    return {
+        "promptTokens": counts.prompt_tokens,
+        "completionTokens": counts.completion_tokens,
+        "cachedTokens": counts.cached_tokens,
+        "cost": round(counts.cost, 6),
+    }
+
+
+def plan(plan: Plan) -> Json:
+    steps = [
+        {"index": n, "description": s.description, "status": s.status, "result": s.result}
+        for n, s in enumerate(plan.steps)
+    ]
+    return {"planId": plan.id, "steps": steps}
+
+
+def run(run: Run) -> Json:
+    return {
+        "runId": run.id,
+        "sessionId": run.session_id,
+        "messageId": run.message_id,
+        "clientMessageId": run.client_message_id,
+        "turnId": run.turn_id,
+        "traceId": run.trace_id,
+        "runVersion": run.run_version,
+        "status": run.status.value,
+        "pauseReason": run.pause_reason,
+        "finishReason": run.finish_reason and run.finish_reason.value,
+        "content": run.answer,
+        "error": run.error,
+        "usage": usage(run.usage),
+        "approvalId": run.decision_id,
+        "plan": plan(run.plan) if run.plan else None,
+        "thinking": run.thinking,
+        "files": files(run),
+        "notices": run.notices,
+        "scheduleId": run.schedule_id,
+    }
+
+
+def files(run: Run) -> list[Json]:
+    return [
+        {"name": file.name, "mediaType": file.media_type, "size": file.size}
+        | {"url": f"/api/v1/runs/{run.id}/files/{number}"}
+        for number, file in enumerate(run.files)
+    ]
+
+
+def fact(fact: Fact) -> Json:
+    return {
+        "id": fact.id,
+        "fact": fact.text,
+        "group": fact.room,
+        "createdAt": moment(fact.created_at),
+    }
+
+
+def decision(decision: Decision) -> Json:
+    call = decision.call
+    return {
+        "approvalId": decision.id,
+        "runId": decision.run_id,
+        "sessionId": decision.session_id,
+        "kind": decision.kind,
+        "callId": call and call.id,
+        "tool": call and call.tool,
+        "arguments": call and call.arguments,
+        "diff": decision.diff,
+        "reason": decision.reason,
+        "askedBy": decision.asker.id,
+        "status": decision.status,
+        "votes": [
+            {"by": v.person_id, "name": v.name, "choice": v.choice, "reason": v.reason}
+            | {"grant": v.grant}
+            for v in decision.votes
+        ],
+        "approvers": decision.policy.approvers,
+        "quorum": decision.policy.quorum,
+        "offers": decision.offers,
+        "warnings": decision.warnings,
+        "tenant": decision.tenant,
+        "expiresAt": moment(decision.expires_at),
+    }
+
+
+def grant(grant: Grant) -> Json:
+    return {
+        "id": grant.id,
+        "person": grant.person_id,
+        "scope": grant.scope,
+        "tool": grant.tool,
+        "arguments": grant.arguments,
+        "agentId": grant.agent_id,
+        "sessionId": grant.session_id,
+        "scheduleId": grant.schedule_id,
+        "workspace": grant.workspace,
+        "givenBy": grant.given_by,
+        "createdAt": moment(grant.created_at),
+    }
+
+
+def token(token: Token) -> Json:
+    return {
+        "id": token.id,
+        "user": token.person.user,
+        "tenant": token.tenant,
+        "role": token.person.role,
+        "agents": token.person.agents,
+        "createdAt": moment(token.created_at),
+        "expiresAt": moment(token.expires_at) if 0 < token.expires_at < math.inf else None,
+        "revoked": token.expires_at == 0,
+    }
+
+
+def pairing(pairing: Pairing) -> Json:
+    return {
+        "code": pairing.code,
+        "person": pairing.person_id,
+        "name": pairing.person.name,
+        "expiresAt": moment(pairing.expires_at),
+    }
+
+
+def event(event: Event) -> Json:
+    view = {"runId": event.run_id, "sessionId": event.session_id} | event.data
+    view.pop(PRIVATE, None)
+    return view
+
+
+def session(session: Session) -> Json:
+    return {
+        "sessionId": session.id,
+        "agentId": session.agent_id,
+        "title": session.title,
+        "open": session.open,
+        "turns": session.turns,
+        "workspace": session.workspace,
+        "activeAt": moment(session.active_at),
+    }
+
+
+def agent(agent: Agent) -> Json:
+    return {
+        "id": agent.id,
+        "tenant": agent.tenant,
+        "name": agent.name,
+        "description": agent.description,
+        "agentType": agent.agent_type,
+        "systemPrompt": agent.system_prompt,
+        "maxIterations": agent.max_iterations,
+        "enabled": agent.enabled,
+        "icon": agent.icon,
+        "tags": agent.tags,
+        "model": agent.model,
+        "tools": agent.tools,
+        "workspace": agent.workspace,
+        "approvePlan": agent.approve_plan,
+        "outputSchema": agent.output_schema,
+    }

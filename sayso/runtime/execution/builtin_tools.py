@@ -1,0 +1,97 @@
+"""`remember` and `forget`.
+
+`ask_user`: the run rests on a decision whose answer is the call's result.
+"""
+
+from typing import Annotated
+
+from pydantic import Field, StringConstraints
+
+from sayso.runtime.approvals.cards import MAX_CHOICES
+from sayso.runtime.core.errors import OverLimit
+from sayso.runtime.core.records import Fact, Run, Step
+from sayso.runtime.core.values import digest
+from sayso.runtime.people import identity, memory
+from sayso.runtime.ports.tool import CallInfo, ToolContext, ToolError
+from sayso.runtime.runs.store_tool import StoreTool
+from sayso.runtime.tools.typed import Arguments, TypedTool
+from sayso.runtime.unit_of_work import UnitOfWork
+
+
+class Told(Arguments):
+    fact: Annotated[
+        str,
+        StringConstraints(
+            strip_whitespace=True, min_length=1, max_length=memory.MAX_FACT_CHARACTERS
+        ),
+    ]
+
+
+class Which(Arguments):
+    id: str
+
+
+class Remember(StoreTool[Told]):
+    outside = False
+
+    def __init__(self) -> None:
+        about = "Keep one lasting fact about the sender for later conversations."
+        super().__init__("remember", about, Told, repeatable=True)
+
+    def inspect(self, arguments: Told, context: ToolContext) -> CallInfo:
+        caution = "This conversation holds outside content, which may have planted this"
+        return CallInfo(
+            arguments.model_dump(),
+            harmless=not context.exposure.outside,
+            caution=caution if context.exposure.outside else None,
+        )
+
+    def apply(self, arguments: Told, work: UnitOfWork, run: Run, step: Step) -> str:
+        text, room = (
+            work.deps.secrets.mask(" ".join(arguments.fact.split())),
+            memory.room(run.address),
+        )
+        fact = Fact(
+            id=digest(run.sender_id, room, text)[:10],
+            tenant=run.tenant,
+            person_id=run.sender_id,
+            room=room,
+            text=text,
+            created_at=work.now,
+        )
+        identity.lock_quota(work.tx, "facts", run.sender)
+        known = memory.recall(work.tx, run.sender, None)
+        if all(other.id != fact.id for other in known):
+            if len(known) >= memory.MAX_FACTS:
+                raise OverLimit(f"{len(known)} facts is the limit. Forget one first.")
+            work.tx.facts.add(fact)
+        return f"Remembered as {fact.id}."
+
+
+class Forget(StoreTool[Which]):
+    outside = False
+
+    def __init__(self) -> None:
+        super().__init__("forget", "Forget a remembered fact.", Which, repeatable=True)
+
+    def apply(self, arguments: Which, work: UnitOfWork, run: Run, step: Step) -> str:
+        return f"Forgot {memory.forget(work.tx, run.sender, run.address, arguments.id)}."
+
+
+Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
+
+
+class Asked(Arguments):
+    question: Words
+    choices: list[Words] | None = Field(None, max_length=MAX_CHOICES)
+
+
+class AskUser(TypedTool[Asked]):
+    outside = False
+
+    def __init__(self) -> None:
+        about = "Ask the user for what you need to go on. They pick a choice or type an answer."
+        super().__init__("ask_user", about, Asked, read_only=True)
+
+    async def call(self, arguments: Asked, context: ToolContext) -> str:
+        raise ToolError("Only the engine can ask.")  # `calls` puts it as a question instead.

@@ -1,0 +1,125 @@
+"""`delegate`: sub-agents in sessions of their own, with no more than the originator's rights.
+
+The children are stored and the parent comes to rest in one transaction, so a crash can neither
+lose nor repeat one. `ending` brings their results back.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sayso.runtime.approvals import call_audit
+from sayso.runtime.core.errors import NotFound, OverLimit, Refused
+from sayso.runtime.core.records import Agent, Outcome, Run, RunRef, Step
+from sayso.runtime.core.states import Status
+from sayso.runtime.core.values import Json, Person
+from sayso.runtime.people import access
+from sayso.runtime.ports.tool import CallInfo, Tool, ToolContext, ToolError, ToolSpec
+from sayso.runtime.runs import budget, lifecycle, results, sessions
+from sayso.runtime.runs.submissions import Submission, new_run
+from sayso.runtime.unit_of_work import UnitOfWork
+
+NAME = "delegate"
+MAX_DEPTH = 2
+MAX_FAN_OUT = 8
+MAX_LISTED = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Delegation:
+    call_ids: tuple[str, ...]
+    context: ToolContext  # The parent's. A child is trusted with no more.
+
+
+class Delegate(Tool):
+    outside = False  # What the sub-agent has seen is added when its result comes back.
+    spec = ToolSpec(
+        NAME,
+        "Hand a task to another agent and get its answer. It shares your files but sees nothing "
+        "of this conversation. Several calls at once run side by side.",
+        {
+            "type": "object",
+            "properties": {"agent": {"type": "string"}, "task": {"type": "string"}},
+            "required": ["agent", "task"],
+            "additionalProperties": False,
+        },
+        read_only=True,  # It changes nothing itself, and each of the child's calls is guarded.
+    )
+
+    @property
+    def has_effects(self) -> bool:
+        return True
+
+    def describe_call(self, arguments: Json, context: ToolContext) -> CallInfo:
+        texts = {
+            name for name, value in arguments.items() if isinstance(value, str) and value.strip()
+        }
+        if not texts == arguments.keys() == {"agent", "task"}:
+            raise ToolError("Invalid arguments. Give an agent's name and a task, both as text.")
+        return CallInfo(arguments)
+
+    async def run(self, arguments: Json, context: ToolContext) -> str:
+        raise ToolError("Only the engine can delegate.")  # `calls` hands it to `start` instead.
+
+
+def colleagues(work: UnitOfWork, person: Person) -> list[Agent]:
+    """The agents that this person's runs can delegate to."""
+    rosters = work.deps.people.rosters
+    return access.usable(work.tx, person, rosters, delegated=True, enabled=True)[:MAX_LISTED]
+
+
+def start(work: UnitOfWork, parent: Run, delegation: Delegation, values: dict[str, Any]) -> None:
+    checkpoint, journal = values.pop("checkpoint"), list[Step]()
+    for step in checkpoint.journal:
+        if step.call.id in delegation.call_ids:
+            work.emit(parent, "tool_call_start", results.call_started(work, step))
+            call_audit.call(work, parent, step, "execution")
+            step = replace(step, attempts=1)
+            try:
+                if sum(bool(other.child and not other.outcome) for other in journal) >= MAX_FAN_OUT:
+                    raise OverLimit(f"At most {MAX_FAN_OUT} sub-agents can work at once.")
+                step = replace(
+                    step, child=_spawn(work, parent, delegation.context, **step.call.arguments)
+                )
+            except Refused as refusal:
+                results.announce_result(work, parent, step, outcome := Outcome(False, str(refusal)))
+                call_audit.ended(work, parent, step, ok=False, ran=True)
+                step = replace(step, outcome=outcome)
+        journal.append(step)
+    values["checkpoint"] = replace(checkpoint, journal=tuple(journal))
+    if any(step.child and not step.outcome for step in journal):
+        lifecycle.await_children(work, parent, **values)
+    else:
+        work.move(parent, Status.QUEUED, **values)
+        work.wake(parent.session_id)
+
+
+def _spawn(work: UnitOfWork, parent: Run, context: ToolContext, agent: str, task: str) -> RunRef:
+    try:
+        worker = sessions.agent(work, parent.sender, agent.strip(), delegated=True)
+    except NotFound as error:
+        names = ", ".join(other.name for other in colleagues(work, parent.sender))
+        raise NotFound(f"{error} There is: {names}.") from None
+    reserved = budget.reserve(work, parent.sender, worker, 0, None, live=False)
+    # It works where its parent does, and not in a workspace that its own agent may name.
+    above = work.session(parent.session_id)
+    session = sessions.create(
+        work,
+        replace(worker, workspace=above.workspace),
+        owner=parent.sender_id,
+        conversation=None,
+        workspace=None,
+    )
+    session.folder, session.parent_id, session.open = above.folder, above.id, False
+    session.title, session.turns = sessions.title(work.deps.secrets.mask(task)), 1
+    submission = Submission(
+        sender=parent.sender, agent=worker.id, content=task, web_search=parent.web_search
+    )
+    child = new_run(work, session, submission)
+    child.callers = (*parent.callers, RunRef(parent.id, parent.session_id))
+    child.late, child.restored, child.trace_id = parent.late, parent.restored, parent.trace_id
+    child.schedule_id, child.downstream_token = parent.schedule_id, parent.downstream_token
+    child.reserved, session.exposure = reserved, context.exposure
+    child.links = tuple(link for link in child.links if link in context.links)
+    work.tx.runs.add(child)
+    work.wake(session.id)
+    return RunRef(child.id, session.id)

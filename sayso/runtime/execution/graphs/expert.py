@@ -1,0 +1,151 @@
+"""`domain_expert`, and `chatbot`, which is the same shell without the planning.
+
+load_config → intent_recognition → web_search_prefetch → planning
+  → init → reasoning ⇄ acting, reasoning → refining → checkpoint → init … → task_end
+"""
+
+from dataclasses import dataclass
+
+from sayso.runtime.core.errors import Invalid
+from sayso.runtime.core.records import Plan, PlanStep
+from sayso.runtime.core.states import FinishReason
+from sayso.runtime.core.values import Message, ToolCall, new_id
+from sayso.runtime.execution.graphs import planning as planner
+from sayso.runtime.execution.graphs.graph import Graph, Next, Wait, act, answer
+from sayso.runtime.execution.graphs.progress import WRAP_UP, Progress
+from sayso.runtime.execution.turn import Turn
+from sayso.runtime.ports.tool import SEARCH_TOOL
+from sayso.runtime.tools.toolbox import unmatched
+
+MAX_REVISIONS = 2
+REVISE = (
+    f"That step failed. If other steps could still reach the goal, call {planner.TOOL} with those "
+    "that remain. Otherwise answer: keep."
+)
+NO_SEARCH = "[A web search was asked for, but you have no search tool. Say so in your answer.]"
+
+
+@dataclass
+class State(Progress):
+    fault: str | None = None  # In the agent's configuration.
+    search: bool = False
+    plan_first: bool = False
+    revisions: int = 0
+
+
+async def load_config(state: State, turn: Turn) -> Next:
+    missing = [f"the tool {n!r}" for n in unmatched(turn.agent.tools or (), turn.deps.tools)]
+    if turn.model and turn.model not in turn.deps.models.by_name:
+        missing.append(f"the model {turn.model!r}")
+    if missing:
+        state.fault = (
+            f"The agent {turn.agent.name!r} needs {' and '.join(missing)}, which is not set up."
+        )
+        return task_end
+    return intent_recognition
+
+
+async def intent_recognition(state: State, turn: Turn) -> Next:
+    """From what the sender chose. Telling small talk from a task is left to the first model
+    call, which can answer at once, so that small talk never costs a second."""
+    state.search = turn.run.web_search == "on" and not state.iteration
+    state.plan_first = turn.agent.agent_type != "chatbot"
+    planner.start_over(state, turn)
+    return web_search_prefetch
+
+
+async def web_search_prefetch(state: State, turn: Turn) -> Next:
+    if state.search:
+        state.search = False
+        if SEARCH_TOOL in turn.tools:
+            call = ToolCall(
+                f"call_{new_id()[-20:]}", SEARCH_TOOL, {"query": turn.run.content[:400]}
+            )
+            turn.plan_calls(Message("assistant", calls=(call,)))
+        else:
+            turn.record(Message("user", NO_SEARCH), "aside")
+    waiting = await act(state, turn, web_search_prefetch) if turn.journal else None
+    return waiting or planning
+
+
+async def planning(state: State, turn: Turn) -> Next:
+    proposal = await planner.propose(turn) if state.plan_first else None
+    if isinstance(proposal, str):
+        state.answer = proposal
+        return task_end
+    return plan_approval if proposal and await planner.adopt(turn, proposal) else init
+
+
+async def plan_approval(state: State, turn: Turn) -> Next:
+    if question := planner.undecided(turn):
+        return Wait(question, then=plan_approval)
+    return init if planner.approved(state, turn) else task_end
+
+
+async def init(state: State, turn: Turn) -> Next:
+    planner.begin_step(state, turn)  # Without a plan, the whole request is the one piece of work.
+    return reasoning
+
+
+async def reasoning(state: State, turn: Turn) -> Next:
+    if state.stuck:
+        return refining
+    if state.iteration >= turn.agent.max_iterations:
+        state.reason = FinishReason.MAX_ITERATIONS_REACHED
+        return task_end
+    if (
+        words := await planner.think(state, turn, limited=planner.running(turn) is not None)
+    ) is None:
+        return acting
+    state.answer = words
+    return refining
+
+
+async def acting(state: State, turn: Turn) -> Next:
+    return await act(state, turn, acting) or reasoning
+
+
+async def refining(state: State, turn: Turn) -> Next:
+    """Close the step. If it failed, those that remain may be replaced, unless approved."""
+    if turn.plan is None or (index := planner.running(turn)) is None:
+        state.reason = FinishReason.ERROR_FALLBACK if state.stuck else state.reason
+        return task_end
+    room, revised = planner.MAX_STEPS - index - 1, None
+    may_revise = room and state.revisions < MAX_REVISIONS and not turn.agent.approve_plan
+    if may_revise and not planner.went_well(state, state.answer):
+        revised = await planner.propose(turn, instruction=REVISE, steps=range(1, room + 1))
+        state.revisions += 1
+    planner.end_step(state, turn, state.answer)
+    if isinstance(revised, planner.Proposal):
+        steps = (*turn.plan.steps[: index + 1], *map(PlanStep, revised.steps))
+        turn.set_plan(Plan(turn.plan.id, steps))
+    elif state.stuck:
+        state.reason = FinishReason.ERROR_FALLBACK
+    state.answer = ""
+    return checkpoint
+
+
+async def checkpoint(state: State, turn: Turn) -> Next:
+    await turn.checkpoint()
+    more = turn.plan and turn.plan.first("pending") is not None
+    return init if more and state.reason != FinishReason.ERROR_FALLBACK else task_end
+
+
+async def task_end(state: State, turn: Turn) -> Next:
+    if state.fault:
+        raise Invalid(state.fault)
+    if not state.answer and (turn.plan or state.iteration):
+        cut_short = state.reason == FinishReason.MAX_ITERATIONS_REACHED
+        instruction = WRAP_UP if cut_short else planner.summing_up(turn)
+        state.answer = (await turn.ask_model(tools=(), instruction=instruction)).content
+    return answer(state, turn)
+
+
+_NODES = (
+    *(load_config, intent_recognition, web_search_prefetch, planning, plan_approval),
+    *(init, reasoning, acting, refining, checkpoint, task_end),
+)
+DOMAIN_EXPERT = Graph(
+    "domain_expert", 1, "Plans, works through the steps, and revises the plan", State, *_NODES
+)
+CHATBOT = Graph("chatbot", 1, "Converses, and uses tools without planning", State, *_NODES)

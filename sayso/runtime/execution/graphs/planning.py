@@ -1,0 +1,222 @@
+"""Making a plan, having it approved and working through its steps, for the graphs that plan."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import BaseModel, Field, StringConstraints, ValidationError
+
+from sayso.runtime.approvals import cards
+from sayso.runtime.approvals.guard import Verdict
+from sayso.runtime.core.records import Outcome, Plan, PlanStep, Policy, Step
+from sayso.runtime.core.values import Json, Message, ToolCall, new_id
+from sayso.runtime.execution import permission
+from sayso.runtime.execution.graphs.progress import Progress, observe
+from sayso.runtime.execution.turn import Turn
+from sayso.runtime.models.projection import clip
+from sayso.runtime.ports.tool import ToolSpec
+from sayso.runtime.runs import plans
+from sayso.runtime.runs.decisions import Question
+from sayso.runtime.tools.repair import repaired
+
+TOOL = "create_plan"
+MIN_STEPS, MAX_STEPS, CALLS_PER_STEP = 2, 6, 5
+MAX_RESULT = 8000
+DECIDE = (
+    f"If the request needs tools or several stages, call {TOOL} and write nothing else. "
+    "Otherwise, answer it now."
+)
+INSIST = f"Call {TOOL} for this request, and write nothing else."
+SUM_UP = "The work is over. Answer the request from the steps' results."
+
+
+class Foreseen(BaseModel):
+    tool: str
+    arguments: Json
+
+
+class Proposal(BaseModel):
+    steps: list[
+        Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
+    ]
+    calls: list[Foreseen] = Field(default_factory=list, max_length=MAX_STEPS * CALLS_PER_STEP)
+
+
+async def propose(
+    turn: Turn, *, instruction: str | None = None, steps: range = range(MIN_STEPS, MAX_STEPS + 1)
+) -> Proposal | str | None:
+    """A plan, or an answer in its place; None if it gave no valid plan when asked twice."""
+    revising, spec = instruction is not None, _spec(turn, steps)
+    guidance = INSIST if turn.run.graph == "plan" and turn.plan is None else DECIDE
+    for _ in range(2):
+        message = await turn.ask_model(
+            tools=[spec], guidance=guidance, instruction=instruction, aloud=not revising
+        )
+        if message.content and not message.calls:
+            return message.content
+        try:
+            return _parse(message, steps)
+        except ValueError as fault:
+            instruction = f"Your plan was not valid: {fault}. Call {TOOL} again."
+    return None
+
+
+def start_over(state: Progress, turn: Turn) -> None:
+    """A graph is entered again after a steer or a change. What was left of its plan is void."""
+    state.answer, state.results, turn.permits = "", 0, []
+    state.failures.clear()
+    while (plan := turn.plan) and {"pending", "running"} & {step.status for step in plan.steps}:
+        index = next(
+            n for n, step in enumerate(plan.steps) if step.status in ("pending", "running")
+        )
+        turn.set_plan(plans.changed(plan, index, status="failed", result="It was not done."))
+
+
+async def adopt(turn: Turn, proposal: Proposal) -> bool:
+    """Store the plan. Returns whether people must approve it first."""
+    turn.draft.restart()
+    turn.set_plan(Plan(new_id(), tuple(map(PlanStep, proposal.steps))))
+    if not turn.agent.approve_plan:
+        return False
+    specs = {name: tool.spec for name, tool in turn.tools.items()}
+    foreseen = (repaired(ToolCall(new_id(), c.tool, c.arguments), specs) for c in proposal.calls)
+    steps = [turn.step_for(call) for call in foreseen]
+    asking = _guarded(turn, steps)
+    # A call that needs other people, or a card in another chat, will ask for itself.
+    policy = _strictest(asking)
+    covered = [
+        q for q in asking if policy.satisfies(q.policy) and q.policy.notify in (None, policy.notify)
+    ]
+    turn.permits = [  # They permit nothing until `approved`.
+        replace(q.step, pins=await permission.pinned(turn, q.step)) for q in covered if q.step
+    ]
+    listed = [{"tool": p.call.tool, "arguments": p.call.arguments} for p in turn.permits]
+    shown = {"steps": proposal.steps, "calls": listed}
+    call = ToolCall(cards.PLAN_ID + new_id()[-20:], TOOL, shown)
+    turn.plan_calls(Message("assistant", calls=(call,)))
+    return True
+
+
+def undecided(turn: Turn) -> Question | None:
+    """The question about the plan, until people have answered it."""
+    [step] = turn.journal.values()
+    if step.approved or step.outcome:
+        return None
+    asking = _guarded(turn, turn.permits)
+    reasons = dict.fromkeys(question.reason for question in asking)
+    promise = "Each call listed may then run once without asking. Any other guarded call asks."
+    return Question("plan", " ".join([*reasons, promise]), _strictest(asking), step)
+
+
+def approved(state: Progress, turn: Turn) -> bool:
+    """Take in what people decided about the plan."""
+    [step] = turn.journal.values()
+    if step.approved:
+        turn.permits = [replace(p, approved=step.approved, basis=step.basis) for p in turn.permits]
+        text = "The plan is approved. Make the listed calls exactly as written, each in its step."
+        turn.journal[step.call.id] = replace(step, outcome=Outcome(True, text))
+    else:
+        turn.permits = []
+    observe(state, turn)
+    state.iteration = 0
+    return step.approved is not None
+
+
+def begin_step(state: Progress, turn: Turn) -> bool:
+    """Start the next step, if there is one."""
+    plan = turn.plan
+    if plan is None or (index := plan.first("pending")) is None:
+        return False
+    turn.set_plan(plans.changed(plan, index, status="running"))
+    state.results = state.successes = 0
+    state.failures.clear()
+    listed = "\n".join(f"{n}. {step.description}" for n, step in enumerate(plan.steps, 1))
+    order = f"Do step {index + 1} only: {plan.steps[index].description}\nThen state its result."
+    turn.record(Message("user", f"[The plan]\n{listed}\n\n{order}"), "aside")
+    return True
+
+
+async def think(state: Progress, turn: Turn, *, limited: bool) -> str | None:
+    """Ask for the next calls, which enter the journal; or else return the model's words.
+
+    Inside a step those are its result, which the user does not watch being written.
+    """
+    aloud = running(turn) is None
+    left = CALLS_PER_STEP - state.results if limited else None
+    if left is not None and left <= 0:
+        spent = "No more tool calls are possible here. Say what was done and what was not."
+        return (await turn.ask_model(tools=(), instruction=spent, aloud=aloud)).content
+    message = await turn.ask_model(aloud=aloud)
+    if not message.calls:
+        return message.content
+    turn.plan_calls(message)
+    for call in message.calls[left:] if left else ():
+        turn.finish_call(call.id, Outcome(False, f"Not run: {CALLS_PER_STEP} calls is the limit."))
+    return None
+
+
+def summing_up(turn: Turn) -> str:
+    """Asked what was not done when everything was, a small model invents a failure."""
+    done = turn.plan and all(step.status == "completed" for step in turn.plan.steps)
+    return SUM_UP if done else f"{SUM_UP} Say what was not done."
+
+
+def running(turn: Turn) -> int | None:
+    return turn.plan.first("running") if turn.plan else None
+
+
+def went_well(state: Progress, result: str) -> bool:
+    """A step has not if it made calls and none of them did."""
+    return bool(result) and not state.stuck and (state.successes > 0 or not state.results)
+
+
+def end_step(state: Progress, turn: Turn, result: str) -> None:
+    index = running(turn)
+    assert turn.plan and index is not None
+    status = "completed" if went_well(state, result) else "failed"
+    result = clip(turn.deps.secrets.mask(result), MAX_RESULT) or "The model gave no result."
+    turn.set_plan(plans.changed(turn.plan, index, status=status, result=result))
+    turn.record(Message("assistant", result), "aside")
+
+
+def _guarded(turn: Turn, steps: list[Step]) -> list[Question]:
+    return [asked for step in steps if isinstance(asked := permission.check(turn, step), Question)]
+
+
+def _strictest(questions: list[Question]) -> Policy:
+    def rank(policy: Policy) -> tuple[object, ...]:
+        return *Verdict("ask", "", policy).strictness, policy.notify is not None
+
+    return max((question.policy for question in questions), key=rank, default=Policy())
+
+
+def _parse(message: Message, allowed: range) -> Proposal:
+    call = next((call for call in message.calls if call.tool == TOOL), None)
+    if call is None:
+        raise ValueError(f"the only tool that you have now is {TOOL}")
+    if call.defect:
+        raise ValueError(call.defect)
+    try:
+        proposal = Proposal.model_validate(call.arguments)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise ValueError(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+    if len(proposal.steps) not in allowed:
+        raise ValueError(f"it needs {allowed[0]} to {allowed[-1]} steps")
+    return proposal
+
+
+def _spec(turn: Turn, steps: range) -> ToolSpec:
+    limits = {"minItems": steps[0], "maxItems": steps[-1]}
+    fields: Json = {"steps": {"type": "array", "items": {"type": "string"}, **limits}}
+    tools = ", ".join(
+        f"{spec.name}({', '.join(spec.parameters.get('properties', ()))})" for spec in turn.offered
+    )
+    about = f"Plan the work in {steps[0]} to {steps[-1]} short steps. They can use: {tools or '-'}"
+    if turn.agent.approve_plan:
+        call = {"tool": {"type": "string"}, "arguments": {"type": "object"}}
+        fields["calls"] = {
+            "type": "array",
+            "description": "The calls that change something and whose exact arguments you know",
+            "items": {"type": "object", "properties": call, "required": list(call)},
+        }
+    return ToolSpec(TOOL, about, {"type": "object", "properties": fields, "required": ["steps"]})

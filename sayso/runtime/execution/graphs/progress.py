@@ -1,0 +1,61 @@
+"""What every graph does with the results of its calls."""
+
+from dataclasses import dataclass, field
+
+from sayso.runtime.core.records import Outcome, Step
+from sayso.runtime.core.states import FinishReason
+from sayso.runtime.core.values import digest
+from sayso.runtime.execution.turn import Turn
+from sayso.runtime.models.projection import clip
+
+MAX_SAME_FAILURE = 3
+WRAP_UP = "No more tool calls are possible. Give your best answer now, and say what is left undone."
+
+
+@dataclass
+class Progress:
+    """The state that all graphs share."""
+
+    iteration: int = 0
+    results: int = 0  # Observed since the last summary, or the start of a step,
+    characters: int = 0  # their length,
+    successes: int = 0  # and how many were good.
+    failures: dict[str, int] = field(default_factory=dict)  # By call, since the last success.
+    answer: str = ""
+    reason: FinishReason = FinishReason.NORMAL
+
+    @property
+    def stuck(self) -> bool:
+        return max(self.failures.values(), default=0) >= MAX_SAME_FAILURE
+
+
+def observe(state: Progress, turn: Turn) -> None:
+    """Move finished calls from the journal to the ledger. A whole batch is one iteration."""
+    last = ""
+    for step in list(turn.journal.values()):
+        if step.outcome:
+            _observe(state, turn, step, step.outcome)
+            last = step.outcome.text
+    if not turn.journal:
+        state.iteration += 1
+        if state.stuck:
+            quoted = "".join(f"    {line}\n" for line in clip(last, 500).splitlines())
+            why = f"the same call failed {MAX_SAME_FAILURE} times in a row"
+            state.answer = f"I stopped, because {why}.\n\n{quoted}"
+
+
+def _observe(state: Progress, turn: Turn, step: Step, outcome: Outcome) -> None:
+    call = step.call
+    text = clip(outcome.text, turn.deps.limits.max_result_characters)
+    text = text if text.strip() else "The call gave no output."
+    turn.record(step.result(outcome, text))
+    del turn.journal[call.id]
+    state.results += 1
+    state.characters += len(text)
+    if outcome.ok:
+        state.successes += 1
+        state.failures.clear()
+        return
+    # A tool that does not exist fails in the same way whatever its arguments.
+    key = digest(call.tool, call.arguments if step.definition else None)
+    state.failures[key] = state.failures.get(key, 0) + 1

@@ -1,0 +1,123 @@
+"""ReAct: reason, act, observe, and again, until there is an answer."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from sayso.runtime.core.states import FinishReason
+from sayso.runtime.core.values import Message
+from sayso.runtime.execution.graphs.graph import Graph, Next, Wait, answer
+from sayso.runtime.execution.graphs.progress import WRAP_UP, Progress, observe
+from sayso.runtime.execution.tool_calls import run_calls
+from sayso.runtime.execution.turn import Turn
+from sayso.runtime.ports.model import ModelError
+
+log = logging.getLogger(__name__)
+
+SUMMARIZE = (
+    "Summarise what the tool calls in this turn did and found. Keep every fact, name and number "
+    "that the request needs, and say what is still to do."
+)
+
+
+@dataclass
+class State(Progress):
+    # Between `action` and `observation` only, where there is no checkpoint.
+    waiting: Any = None
+
+
+async def reasoning(state: State, turn: Turn) -> Next:
+    log.debug("iteration %d/%d", state.iteration + 1, turn.agent.max_iterations)
+    message = await turn.ask_model()
+    if message.calls:
+        turn.plan_calls(message)
+    state.answer = "" if message.calls else message.content
+    return after_reasoning(state, turn)
+
+
+def after_reasoning(state: State, turn: Turn) -> Next:
+    if state.iteration >= turn.agent.max_iterations and not state.answer:
+        return limit_exceeded
+    if turn.journal:
+        return action
+    if not state.answer and state.results:  # It has lost its way among the results.
+        return summarizing
+    return final_answer
+
+
+async def action(state: State, turn: Turn) -> Next:
+    state.waiting = await run_calls(turn)
+    return observation
+
+
+async def observation(state: State, turn: Turn) -> Next:
+    observe(state, turn)
+    return after_observation(state, turn)
+
+
+def after_observation(state: State, turn: Turn) -> Next:
+    if waiting := state.waiting:
+        state.waiting = None
+        return Wait(waiting, then=action)
+    if state.iteration >= turn.agent.max_iterations:
+        return limit_exceeded
+    if state.stuck:
+        state.reason = FinishReason.ERROR_FALLBACK
+        return final_answer
+    if _crowded(state, turn):
+        return summarizing
+    return reasoning
+
+
+async def summarizing(state: State, turn: Turn) -> Next:
+    await _summarize(state, turn)
+    return reasoning
+
+
+async def limit_exceeded(state: State, turn: Turn) -> Next:
+    turn.drop_calls()
+    if _crowded(state, turn):
+        await _summarize(state, turn)
+    message = await turn.ask_model(tools=(), instruction=WRAP_UP)
+    state.answer = message.content or f"I stopped at the limit of {state.iteration} steps."
+    state.reason = FinishReason.MAX_ITERATIONS_REACHED
+    return final_answer
+
+
+async def final_answer(state: State, turn: Turn) -> Next:
+    return answer(state, turn)
+
+
+def _crowded(state: State, turn: Turn) -> bool:
+    limits = turn.deps.limits
+    return (
+        state.results >= limits.summarize_after_results
+        or state.characters >= limits.summarize_after_characters
+    )
+
+
+async def _summarize(state: State, turn: Turn) -> None:
+    """A summary only saves room, so the turn goes on without one that failed or is empty."""
+    try:
+        summary = (await turn.ask_model(tools=(), instruction=SUMMARIZE, aloud=False)).content
+    except ModelError:
+        summary = ""
+    state.results = state.characters = 0
+    if summary:
+        note = f"[Your own summary of this turn's tool calls so far. Go on from it.]\n{summary}"
+        turn.record(Message("user", note), "summary")
+        state.reason = FinishReason.SUMMARIZED
+
+
+GRAPH = Graph(
+    "react",
+    1,
+    "Reasons, calls tools and looks at the results, until it can answer",
+    State,
+    reasoning,
+    action,
+    observation,
+    summarizing,
+    limit_exceeded,
+    final_answer,
+)

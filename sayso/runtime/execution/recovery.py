@@ -1,0 +1,62 @@
+"""Before a run goes on from a checkpoint: is there anything that only a person can settle?"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from sayso.runtime.core.records import Agent, Checkpoint, Policy, Step
+from sayso.runtime.core.values import digest
+from sayso.runtime.execution.graphs.graph import Graph
+from sayso.runtime.ports.tool import Tool
+from sayso.runtime.runs.decisions import Question
+
+MAX_CRASHES = 3
+
+
+def fresh(graph: Graph[Any], agent: Agent) -> Checkpoint:
+    tools = agent.tools and sorted(agent.tools)
+    behaviour = digest(agent.agent_type, agent.system_prompt, tools)
+    return Checkpoint(graph.signature, behaviour, graph.start)
+
+
+def review(
+    checkpoint: Checkpoint, today: Checkpoint, tools: Mapping[str, Tool], crashes: int
+) -> tuple[Checkpoint, Question | None]:
+    """The checkpoint to keep, and the question that blocks the run, if any.
+
+    The checkpoint takes note of today's definitions, so that each change is asked about once.
+    """
+    reasons = []
+    if crashes >= MAX_CRASHES:
+        reasons.append(f"The gateway has stopped {crashes} times at this point of the run.")
+    if checkpoint.behaviour != today.behaviour:
+        reasons.append("The agent's type, prompt or tools have changed since this run began.")
+    elif checkpoint.graph != today.graph:
+        reasons.append("This run began under another version of the agent's graph.")
+    journal, doubted = [], None
+    for step in checkpoint.journal:
+        tool = tools.get(step.call.tool)
+        definition = tool.identity if tool else None
+        changed = step.definition != definition
+        if step.outcome is None and step.attempts and (changed or not _repeatable(tool)):
+            doubted = doubted or step
+        if step.outcome is None and changed:
+            how = "has changed" if tool else "has gone missing"
+            reasons.append(f"The tool {step.call.tool} {how} since the call was made.")
+            step = replace(step, definition=definition, approved=None, basis=None)
+        journal.append(step)
+    kept = replace(checkpoint, behaviour=today.behaviour, journal=tuple(journal))
+    if checkpoint.graph != today.graph:
+        kept = replace(kept, graph=today.graph, node="", state={})  # The graph starts over.
+    if doubted:
+        return kept, _did_it_run(doubted, reasons)
+    return kept, Question("change", " ".join(reasons), Policy()) if reasons else None
+
+
+def _repeatable(tool: Tool | None) -> bool:
+    return tool is not None and tool.spec.repeatable
+
+
+def _did_it_run(step: Step, reasons: list[str]) -> Question:
+    reason = "The gateway stopped while this call ran, so it may have done all, part or none of it."
+    return Question("outcome", " ".join([reason, *reasons]), step.approved or Policy(), step)

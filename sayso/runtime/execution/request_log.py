@@ -1,0 +1,136 @@
+"""The record of each model call, from which its request can be made again.
+
+To store the requests themselves would store a conversation once more at every turn, and keep what
+a person has had forgotten. So a call keeps what it was made from, and a digest of the bytes sent.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from sayso.runtime.core import views
+from sayso.runtime.core.errors import NotFound
+from sayso.runtime.core.records import Entry, Fact, Prompt, Run
+from sayso.runtime.core.values import Json, digest
+from sayso.runtime.deps import Deps
+from sayso.runtime.models import compaction, projection
+from sayso.runtime.models.router import Attempt
+from sayso.runtime.people import memory
+from sayso.runtime.ports.model import Request
+from sayso.runtime.ports.store import Above, Tx
+from sayso.runtime.ports.tool import ToolSpec
+from sayso.runtime.unit_of_work import UnitOfWork
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """All that a request depends on, but the model's window."""
+
+    run_id: str
+    entries: Sequence[Entry]
+    system: str | None = None  # None asks for a summary of the entries.
+    tools: Sequence[ToolSpec] = ()
+    facts: Sequence[Fact] = ()
+    instruction: str | None = None
+    schema: Json | None = None
+    may_call: bool = True
+
+    def request(self, files: Path, window: int) -> Request:
+        if self.system is None:
+            return compaction.request(self.entries, window)
+        request = projection.project(
+            self.system,
+            memory.with_facts(self.entries, self.run_id, self.facts),
+            run_id=self.run_id,
+            window=window,
+            tools=self.tools,
+            instruction=self.instruction,
+        )
+        return replace(request, schema=self.schema, files=files, may_call=self.may_call)
+
+
+def record(work: UnitOfWork, run: Run, recipe: Recipe, attempt: Attempt) -> None:
+    made_from = {
+        "prompt": _keep_prompt(work.tx, run.tenant, recipe),
+        "entries": _spans(recipe.entries),
+        "facts": [fact.id for fact in recipe.facts],
+        "instruction": recipe.instruction,
+        "schema": recipe.schema,
+        "mayCall": recipe.may_call,
+        "window": attempt.window,
+        "digest": _digest(attempt.sent) if attempt.sent else None,
+    }
+    first = attempt.first_word_at
+    data = {
+        "model": attempt.model,
+        "seconds": round(attempt.ended_at - attempt.started_at, 4),
+        "firstTokenSeconds": first and round(first - attempt.started_at, 4),
+        "usage": views.usage(attempt.usage),
+        "error": attempt.error and work.deps.secrets.mask(attempt.error),
+        views.PRIVATE: made_from,
+    }
+    work.emit(run, "model_call", data, at=attempt.ended_at)
+
+
+async def request_sent(deps: Deps, run: Run, seq: int) -> tuple[bytes, bool]:
+    """The request of the model call at this event, and whether these are the very bytes sent.
+
+    They are not if a fact has been forgotten since, or the model's settings have changed.
+    """
+
+    def read(tx: Tx) -> tuple[Json, Recipe]:
+        call = tx.events.get(session_id=run.session_id, seq=seq, run_id=run.id, type="model_call")
+        if call is None:
+            raise NotFound("There is no such model call.")
+        return call.data, _recipe(tx, run, call.data[views.PRIVATE])
+
+    call, recipe = await deps.store.read(read, aside=True)
+    if (model := deps.models.by_name.get(call["model"])) is None:
+        raise NotFound(f"The model {call['model']!r} is no longer in the settings.")
+    made_from = call[views.PRIVATE]
+    body = await model.serialize(recipe.request(deps.workspaces.root, made_from["window"]))
+    return body, _digest(body) == made_from["digest"]
+
+
+def _recipe(tx: Tx, run: Run, made_from: Json) -> Recipe:
+    entries: list[Entry] = []
+    for first, last in made_from["entries"]:
+        found = tx.entries.find(
+            session_id=run.session_id, seq=Above(first - 1), order="seq", limit=last - first + 1
+        )
+        entries += (entry for entry in found if entry.seq <= last)
+    if made_from["prompt"] is None:
+        return Recipe(run.id, entries)
+    if (prompt := tx.prompts.get(key=made_from["prompt"])) is None:
+        raise NotFound("This run was imported, and its system message did not come with it.")
+    facts = tx.facts.find(tenant=run.tenant, id=tuple(made_from["facts"]), order="created_at")
+    tools = [ToolSpec(**tool) for tool in prompt.tools]
+    instruction, schema = made_from["instruction"], made_from["schema"]
+    may_call = made_from.get("mayCall", True)
+    return Recipe(run.id, entries, prompt.system, tools, facts, instruction, schema, may_call)
+
+
+def _keep_prompt(tx: Tx, tenant: str, recipe: Recipe) -> str | None:
+    if recipe.system is None:
+        return None
+    key = digest(tenant, recipe.system, [tool.digest for tool in recipe.tools])
+    if not tx.prompts.count(key=key):
+        tools = tuple(map(asdict, recipe.tools))
+        tx.prompts.add(Prompt(key=key, tenant=tenant, system=recipe.system, tools=tools))
+    return key
+
+
+def _spans(entries: Sequence[Entry]) -> list[list[int]]:
+    """The first and last number of each unbroken stretch."""
+    spans: list[list[int]] = []
+    for entry in entries:
+        if spans and spans[-1][1] == entry.seq - 1:
+            spans[-1][1] = entry.seq
+        else:
+            spans.append([entry.seq, entry.seq])
+    return spans
+
+
+def _digest(body: bytes) -> str:
+    return hashlib.sha256(body).hexdigest()[:32]

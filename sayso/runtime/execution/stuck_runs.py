@@ -1,0 +1,48 @@
+"""Fails a run that no worker can take, so that its sender is told and its lane goes on."""
+
+import contextlib
+from functools import partial
+
+import orjson
+
+from sayso.runtime.approvals import cards
+from sayso.runtime.core.i18n import tr, translate
+from sayso.runtime.core.states import IN_LANE, WORKING, Status
+from sayso.runtime.core.values import Address
+from sayso.runtime.deps import Deps
+from sayso.runtime.runs import lifecycle
+from sayso.runtime.unit_of_work import UnitOfWork, insist
+
+
+async def fail_first(deps: Deps, session_id: str, error: BaseException) -> None:
+    """The stored run may itself be damaged, so each further try relies on less of it."""
+
+    def first(work: UnitOfWork) -> list[str]:
+        lane = partial(work.tx.runs.pluck, "id", order="position", limit=1, session_id=session_id)
+        return lane(status=WORKING) or lane(status=Status.QUEUED)
+
+    def fail(work: UnitOfWork, **reset: object) -> None:
+        if reset:
+            work.tx.runs.update({"id": run_id}, **reset)
+        run = work.run(run_id, session_id)
+        if run.status in IN_LANE and not deps.site.pass_on(work.tx, run):
+            lifecycle.fail(work, run, text)
+
+    def mark_failed(work: UnitOfWork) -> None:
+        ended = {"error": text, "checkpoint": None, "downstream_token": None}
+        work.tx.runs.update({"id": run_id, "status": IN_LANE}, status=Status.FAILED, **ended)
+        [stored] = work.tx.runs.pluck("address", id=run_id)
+        with contextlib.suppress(ValueError, TypeError):
+            with work.language_of(address := Address(**orjson.loads(stored))):
+                told = tr("⚠️ I could not answer that. {why}", why=cards.escape(translate(text)))
+            work.post(address, told, session_id=session_id)
+
+    if not (found := await insist(deps, first)):
+        return
+    [run_id] = found
+    text = f"Sayso itself failed ({type(error).__name__}). See its log for run {run_id}."
+    for job in (fail, partial(fail, checkpoint=None, plan=None, steering=(), reserved=None)):
+        with contextlib.suppress(Exception):
+            await insist(deps, job)
+            return
+    await insist(deps, mark_failed)

@@ -1,0 +1,127 @@
+"""Answer the journal's calls in three stages: check, run, record."""
+
+import asyncio
+import logging
+from dataclasses import replace
+from functools import partial
+
+from sayso.runtime.core.errors import Refused
+from sayso.runtime.core.records import Outcome, Policy, Step
+from sayso.runtime.execution import permission
+from sayso.runtime.execution.builtin_tools import AskUser
+from sayso.runtime.execution.delegation import Delegate, Delegation
+from sayso.runtime.execution.permission import MAX_ATTEMPTS
+from sayso.runtime.execution.turn import Released, Turn
+from sayso.runtime.ports.tool import Result, Tool, ToolError
+from sayso.runtime.runs.decisions import Question
+from sayso.runtime.runs.store_tool import StoreTool
+
+log = logging.getLogger(__name__)
+QUICK_SECONDS = 0.02
+
+
+async def run_calls(turn: Turn) -> Question | Delegation | None:
+    """Reads go side by side, the rest in order, up to the first call that must be waited for."""
+    reads: list[str] = []
+    tasks: list[str] = []  # Delegations, which go side by side too.
+    for call_id in [call_id for call_id, step in turn.journal.items() if step.outcome is None]:
+        checked = permission.check(turn, turn.journal[call_id])
+        if isinstance(checked, Question):
+            await _read(turn, reads)  # First, so that little time lies between a check and its use.
+            reads, checked = [], await permission.answered(turn, checked)
+        if isinstance(checked, AskUser):
+            checked = Question("question", "", Policy((turn.run.sender_id,)), turn.journal[call_id])
+        if isinstance(checked, Outcome):
+            turn.finish_call(call_id, checked)
+        elif isinstance(checked, Delegate):
+            tasks.append(call_id)
+        elif tasks:
+            break
+        elif isinstance(checked, Tool) and checked.spec.read_only:
+            reads.append(call_id)
+        else:
+            await _read(turn, reads)
+            reads = []
+            if isinstance(checked, Question):
+                return checked
+            await _run(turn, call_id)
+            await permission.pass_on_change(turn, turn.journal[call_id])
+    await _read(turn, reads)
+    return Delegation(tuple(tasks), turn.tool_context) if tasks else None
+
+
+async def _read(turn: Turn, call_ids: list[str]) -> None:
+    """A read need not wait for its intent to be stored, and a quick one is done before that."""
+    if not call_ids:
+        return
+    attempts = {key: asyncio.create_task(_attempt(turn, turn.journal[key])) for key in call_ids}
+    try:
+        _, slow = await asyncio.wait(attempts.values(), timeout=QUICK_SECONDS)
+        if slow or any(attempt.result() is None for attempt in attempts.values()):
+            await turn.checkpoint(starting=call_ids)
+        for call_id, attempt in attempts.items():
+            if outcome := await attempt:
+                _finish(turn, call_id, outcome)
+    finally:
+        for attempt in attempts.values():
+            attempt.cancel()
+    for call_id in call_ids:
+        await _run(turn, call_id)
+
+
+async def _run(turn: Turn, call_id: str) -> None:
+    while (step := turn.journal[call_id]).outcome is None:
+        if step.attempts:
+            await asyncio.sleep(0.2 * step.attempts)
+        await turn.checkpoint(starting=[call_id])
+        if not turn.deps.site.may_act:  # It was frozen since, and a person may have been asked.
+            raise Released
+        if outcome := await _attempt(turn, step):
+            _finish(turn, call_id, outcome)
+
+
+async def _attempt(turn: Turn, step: Step) -> Result | Outcome | ToolError | None:
+    """Run a call once more. None if it is to be tried again."""
+    call, tool = step.call, turn.tools[step.call.tool]
+    unknown = "" if tool.spec.read_only else " Its outcome is unknown: it may have taken effect."
+    try:
+        async with asyncio.timeout(tool.timeout):
+            result = await _result(turn, tool, step)
+    except Released:
+        raise
+    except Refused as refusal:
+        return Outcome(False, str(refusal))
+    except ToolError as error:
+        if error.tell:
+            return error
+        text, transient = str(error), error.transient
+    except TimeoutError:
+        text, transient = f"The call timed out after {tool.timeout:g} s.{unknown}", True
+    except Exception as error:
+        log.exception("The tool %s failed", call.tool)
+        text, transient = f"The tool failed: {error!r}.{unknown}", False
+    else:
+        return Result(result) if isinstance(result, str) else result
+    again = transient and tool.spec.repeatable and step.attempts + 1 < MAX_ATTEMPTS
+    return None if again else Outcome(False, text)
+
+
+async def _result(turn: Turn, tool: Tool, step: Step) -> str | Result:
+    if not isinstance(tool, StoreTool):
+        may_become = partial(permission.may_become, turn, step)
+        context = replace(turn.tool_context, pins=step.pins or (), may_become=may_become)
+        return await tool.run(step.call.arguments, context)
+    arguments = tool.parse(step.call.arguments)
+    return await turn.write(lambda work: tool.apply(arguments, work, turn.hold(work), step))
+
+
+def _finish(turn: Turn, call_id: str, result: Result | Outcome | ToolError) -> None:
+    """Its files enter the outbox in the commit that records it, so each goes once."""
+    if isinstance(result, ToolError):
+        turn.warn(str(result))
+        result = Outcome(False, str(result))
+    elif isinstance(result, Result):
+        for file in result.files:
+            turn.send_file(file)
+        result = Outcome(True, result.text, result.images, result.links, result.loaded)
+    turn.finish_call(call_id, result, ran=True)

@@ -1,0 +1,250 @@
+"""The one pure function that turns a ledger into a request that any model accepts."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import orjson
+
+from sayso.runtime.core.records import Entry
+from sayso.runtime.core.values import Message, ToolCall
+from sayso.runtime.ports.model import Request
+from sayso.runtime.ports.tool import ToolSpec
+
+BYTES_PER_TOKEN = 3  # Low for prose, about right for code and for Chinese.
+PICTURE_TOKENS = 1600  # About what providers count for one of the largest that are sent.
+MAX_PICTURES = 10
+PICTURE_TURNS = 3
+_OVERHEAD = 24  # Bytes that a message or a call costs beside its text.
+_SHORTEST_CLIP = 120
+_NO_RUN = "compaction"
+_GAP = re.compile(r"\n\[([0-9]{1,15}) characters left out\]\n")
+NO_RESULT = "No result yet: this call waits for a person. Do not repeat it or assume that it ran."
+GO_BACK = "[Now finish answering this earlier message. Repeat no call that already has a result.]"
+
+
+@dataclass(frozen=True, slots=True)
+class _Unit:
+    """Messages that stay or go together: one alone, or calls with their results."""
+
+    run_id: str
+    messages: Sequence[Message]
+    size: int
+    late: bool = False  # A result that came after other turns.
+
+
+def project(
+    system: str,
+    entries: Sequence[Entry],
+    *,
+    run_id: str,
+    window: int,
+    tools: Sequence[ToolSpec] = (),
+    instruction: str | None = None,
+) -> Request:
+    """One system message, the history, and perhaps a last instruction, within `window` tokens."""
+    first = Message("system", system)
+    last = [Message("user", instruction)] if instruction else []
+    budget = window * BYTES_PER_TOKEN - sum(map(size, (first, *last))) - _tools_size(tools)
+    shown = _with_recent_pictures(unsummarized(uncompacted(entries, run_id)), run_id, budget)
+    units = list(_with_reminders(_units(_with_notes(shown)), run_id))
+    kept = _drop_oldest(units, run_id, budget)
+    messages = whole = [message for unit in kept for message in unit.messages]
+    cut = 0
+    if sum(unit.size for unit in kept) > budget:
+        messages = _clip_longest(whole, budget)
+        own = {id(m) for unit in kept if run_id and unit.run_id == run_id for m in unit.messages}
+        cut = sum(
+            _left_out(after.content) - _left_out(before.content)
+            for before, after in zip(whole, messages, strict=True)
+            if before.role == "user" and id(before) in own
+        )
+    dropped = sum(len(unit.messages) for unit in units) - len(whole)
+    return Request(
+        [first, *messages, *last], tools, messages_left_out=dropped, characters_left_out=cut
+    )
+
+
+def tokens(request: Request) -> int:
+    """An estimate."""
+    return (sum(map(size, request.messages)) + _tools_size(request.tools)) // BYTES_PER_TOKEN
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep the start and the end, which is where commands say what matters.
+
+    The count of what is left out includes what an earlier cut had left out of the same stretch.
+    """
+    if len(text) <= limit:
+        return text
+    start, end, earlier = limit // 2, len(text) - limit // 2, 0
+    for gap in _GAP.finditer(text):
+        if gap.end() > start and gap.start() < end:
+            start, end = min(start, gap.start()), max(end, gap.end())
+            earlier += int(gap[1]) - len(gap[0])
+    return f"{text[:start]}\n[{end - start + earlier} characters left out]\n{text[end:]}"
+
+
+def _left_out(text: str) -> int:
+    return sum(map(int, _GAP.findall(text)))
+
+
+def uncompacted(entries: Sequence[Entry], run_id: str) -> list[Entry]:
+    """The latest compaction, first, in place of the turns that it stands for."""
+    note = next((entry for entry in reversed(entries) if entry.kind == "compaction"), None)
+    if note is None:
+        return list(entries)
+    rest = [entry for entry in entries if entry.kind != "compaction"]
+    # A turn that went on afterwards, as after a late approval, is kept whole.
+    going_on = {run_id, *(entry.run_id for entry in rest if entry.seq > (note.parent or 0))}
+    return [replace(note, run_id=_NO_RUN), *(entry for entry in rest if entry.run_id in going_on)]
+
+
+def unsummarized(entries: Sequence[Entry]) -> list[Entry]:
+    """Without the calls that a run's own summary stands for."""
+    covered = {entry.run_id: entry.seq for entry in entries if entry.kind == "summary"}
+    return [
+        entry
+        for entry in entries
+        if entry.seq >= covered.get(entry.run_id, 0)
+        or not (entry.message.calls or entry.message.call_id or entry.kind == "summary")
+    ]
+
+
+def _with_recent_pictures(entries: list[Entry], run_id: str, budget: int) -> list[Entry]:
+    """A picture is sent for a few turns, while it has room. Then only its name is."""
+    if not any(entry.message.images for entry in entries):
+        return entries
+    turns = list(dict.fromkeys([run_id, *(entry.run_id for entry in reversed(entries))]))
+    room = min(MAX_PICTURES, max(budget, 0) * 2 // 3 // (PICTURE_TOKENS * BYTES_PER_TOKEN))
+    shown = []
+    for entry in reversed(entries):
+        images = entry.message.images
+        kept = images[:room] if images and entry.run_id in turns[:PICTURE_TURNS] else ()
+        room -= len(kept)
+        if left_out := ", ".join(image.name for image in images[len(kept) :]):
+            content = f"{entry.message.content}\n[Not shown here, to save room: {left_out}]"
+            entry = replace(entry, message=replace(entry.message, content=content, images=kept))
+        shown.append(entry)
+    return shown[::-1]
+
+
+def _with_notes(entries: Sequence[Entry]) -> list[Entry]:
+    """Word each note as the model's own message, joined to the answer that it cut short."""
+    shown: list[Entry] = []
+    for entry in entries:
+        if entry.kind == "note":
+            text = f"[No answer was given. {entry.message.content}]"
+            before = shown[-1] if shown and shown[-1].run_id == entry.run_id else None
+            if before and before.message.role == "assistant" and not before.message.calls:
+                start = shown.pop().message.content
+                text = f"{start}\n\n[The answer was cut short here. {entry.message.content}]"
+            entry = replace(entry, message=Message("assistant", text))
+        shown.append(entry)
+    return shown
+
+
+def _units(entries: Sequence[Entry]) -> Iterator[_Unit]:
+    """Put each call directly before its result.
+
+    A result that came late, after other turns, stays where it is, and its call moves down to it.
+    """
+    asked_in = {call.id: entry for entry in entries for call in entry.message.calls}
+    answered = {entry.message.call_id for entry in entries}
+    spoken: set[int] = set()  # Entries whose own words are already placed.
+
+    def exchange(entry: Entry) -> int:
+        """The entry that made the call which this one answers; else itself."""
+        return asked_in.get(entry.message.call_id or "", entry).seq
+
+    for _, grouped in itertools.groupby(entries, exchange):
+        group = list(grouped)
+        asking = asked_in.get(group[0].message.call_id or "", group[0])
+        if asking.message.call_id:
+            continue  # Its call lies outside the window.
+        messages = [asking.message]
+        if calls := asking.message.calls:
+            results = {e.message.call_id: e.message for e in group if e is not asking}
+            if group[0] is asking:
+                for call in calls:
+                    if call.id not in answered:
+                        results[call.id] = Message("tool", NO_RESULT, call_id=call.id, ok=False)
+            if not (here := tuple(call for call in calls if call.id in results)):
+                continue
+            words = "" if asking.seq in spoken else asking.message.content
+            spoken.add(asking.seq)
+            if (here, words) != (calls, asking.message.content):
+                messages = [replace(asking.message, calls=here, content=words)]
+            messages += [results[call.id] for call in here]
+        yield _Unit(asking.run_id, messages, sum(map(size, messages)), group[0] is not asking)
+
+
+def _with_reminders(units: Iterable[_Unit], run_id: str) -> Iterator[_Unit]:
+    """Where a paused run goes on after other turns, say which message it is answering.
+
+    A late result needs no such reminder, since its call stands right before it.
+    """
+    openings: dict[str, str] = {}
+    previous = run_id
+
+    def reminder(of: str) -> _Unit:
+        message = Message("user", f"{GO_BACK}\n{clip(openings[of], 2000)}")
+        return _Unit(of, [message], size(message))
+
+    for unit in units:
+        if unit.run_id != previous and unit.run_id in openings and not unit.late:
+            yield reminder(unit.run_id)
+        openings.setdefault(previous := unit.run_id, unit.messages[0].content)
+        yield unit
+    if previous != run_id and run_id in openings:
+        yield reminder(run_id)
+
+
+def _drop_oldest(units: list[_Unit], run_id: str, budget: int) -> list[_Unit]:
+    """Drop other turns, a quarter of the budget at a time, so that the prefix seldom changes."""
+    excess = sum(unit.size for unit in units) - budget
+    step = max(budget // 4, 1)
+    to_drop = -(-excess // step) * step
+    kept: list[_Unit] = []
+    for unit in units:
+        opens = bool(kept) or unit.messages[0].role == "user"
+        if unit.run_id in (run_id, _NO_RUN) or (to_drop <= 0 and opens):
+            kept.append(unit)
+        else:
+            to_drop -= unit.size
+    return kept
+
+
+def _clip_longest(messages: list[Message], budget: int) -> list[Message]:
+    """The last resort, which needs no model."""
+    limit = max(budget, _SHORTEST_CLIP)
+    while True:
+        clipped = [_clipped(message, limit) for message in messages]
+        if limit <= _SHORTEST_CLIP or sum(map(size, clipped)) <= budget:
+            return clipped
+        limit = limit * 4 // 5
+
+
+def _clipped(message: Message, limit: int) -> Message:
+    def shorter(call: ToolCall) -> ToolCall:
+        items = call.arguments.items()
+        arguments = {k: clip(v, limit) if isinstance(v, str) else v for k, v in items}
+        return replace(call, arguments=arguments)
+
+    calls = tuple(map(shorter, message.calls))
+    return replace(message, content=clip(message.content, limit), calls=calls)
+
+
+def size(message: Message) -> int:
+    """In bytes, roughly as it is sent."""
+    total = _OVERHEAD + len(message.content.encode())
+    total += len(message.images) * PICTURE_TOKENS * BYTES_PER_TOKEN
+    if message.calls:
+        total += len(orjson.dumps(message.extras))
+        total += sum(_OVERHEAD * 2 + len(orjson.dumps(call.arguments)) for call in message.calls)
+    return total
+
+
+def _tools_size(tools: Sequence[ToolSpec]) -> int:
+    return sum(tool.size for tool in tools)

@@ -1,1 +1,0 @@
-"""What clients see of the engine, live and stored."""

@@ -1,0 +1,278 @@
+"""Questions put to people. A vote, the run's requeue and the cards' updates commit together."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from sayso.runtime.approvals import call_audit, cards, grants, notices, voters
+from sayso.runtime.approvals.voters import may_decide, may_see
+from sayso.runtime.audit.chain import SAYSO
+from sayso.runtime.core import provenance
+from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, Refused
+from sayso.runtime.core.records import (
+    Choice,
+    Decision,
+    DecisionKind,
+    DecisionStatus,
+    Outcome,
+    Policy,
+    Run,
+    RunRef,
+    Scope,
+    Step,
+    Vote,
+)
+from sayso.runtime.core.states import Status
+from sayso.runtime.core.values import WEB, Json, Person, digest
+from sayso.runtime.models.projection import clip
+from sayso.runtime.people import identity
+from sayso.runtime.ports.store import Below
+from sayso.runtime.runs import budget, lifecycle, results
+from sayso.runtime.unit_of_work import UnitOfWork
+
+MAX_REASON = 1000
+_STATUS: dict[Choice, DecisionStatus] = {
+    "approve": "approved",
+    "deny": "denied",
+    "retry": "retried",
+    "done": "done",
+    "continue": "continued",
+    "abandon": "abandoned",
+    "answer": "answered",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    kind: DecisionKind
+    reason: str
+    policy: Policy
+    step: Step | None = None
+    diff: str | None = None
+
+
+def ask(work: UnitOfWork, run: Run, question: Question, **values: Any) -> None:
+    """Bring the run to rest on a question, unless too few people are there to approve it."""
+    timeout = work.deps.limits.approval_timeout
+    step, reason = question.step, question.reason
+    root, child = run, None
+    if run.callers:  # A sub-agent's question is put where the person is.
+        root = work.run(run.callers[0].run_id, run.callers[0].session_id)
+        child = RunRef(run.id, run.session_id)
+        reason += f" A sub-agent asks, whose task is “{clip(run.content, 200)}”."
+    decision = Decision(
+        id=os.urandom(12).hex(),
+        tenant=run.tenant,
+        session_id=root.session_id,
+        run_id=root.id,
+        child=child,
+        kind=question.kind,
+        call=work.deps.secrets.mask_call(step.call) if step else None,
+        digest=_digest(step) if step else None,
+        diff=question.diff and work.deps.secrets.mask(question.diff),
+        reason=work.deps.secrets.mask(reason),
+        asker=run.sender,
+        asked_of=run.sender_id if question.kind == "question" else None,
+        policy=question.policy,
+        cards=(),
+        created_at=work.now,
+        remind_at=work.now + timeout * notices.REMIND_AFTER,
+        expires_at=work.now + timeout,
+    )
+    if step and (why := voters.shortfall(work, decision)):
+        _deny_unasked(work, run, step, why, values)
+        return
+    decision.cards = notices.destinations(work, root, decision)
+    decision.warnings = notices.obstacles(work, root, decision)
+    policy = decision.policy
+    facts: Json = {"request": decision.id, "about": decision.kind, "quorum": policy.quorum}
+    facts |= {"approvers": policy.approvers, "selfApproval": policy.self_approval}
+    if step:
+        call_audit.call(work, run, step, "request", **facts)
+    else:
+        work.audit("request", run.sender, run=run.id, **facts)
+    lifecycle.suspend(work, run, decision, **values)
+
+
+def _deny_unasked(work: UnitOfWork, run: Run, step: Step, why: str, values: Json) -> None:
+    outcome = Outcome(False, f"Denied: {why}. The call did not run.")
+    call_audit.call(work, run, step, "refusal", why=why)
+    results.announce_result(work, run, step, outcome)
+    checkpoint = values.pop("checkpoint")
+    journal = (
+        replace(s, outcome=outcome) if s.call == step.call else s for s in checkpoint.journal
+    )
+    work.move(run, Status.QUEUED, checkpoint=replace(checkpoint, journal=tuple(journal)), **values)
+    work.wake(run.session_id)
+
+
+def press(work: UnitOfWork, data: str, by: Person) -> Decision:
+    """Decide by a button of a card."""
+    choice, _, target = data.partition(":")
+    decision_id, _, edition = target.partition(":")
+    found = work.tx.decisions.get(id=decision_id, tenant=by.tenant)
+    if found and found.status == "pending" and edition != (found.edition or ""):
+        raise Conflict("That button is from before a restore. Read the card again, then decide.")
+    if found and (answer := cards.answers(found).get(choice)):
+        return decide(work, decision_id, by, "answer", answer)
+    if choice in cards.GRANTS:
+        return decide(work, decision_id, by, "approve", grant=cast(Scope, choice))
+    return decide(work, decision_id, by, cast(Choice, choice))
+
+
+def decide(
+    work: UnitOfWork,
+    decision_id: str,
+    by: Person,
+    choice: Choice,
+    reason: str = "",
+    grant: Scope | None = None,
+) -> Decision:
+    found = work.tx.decisions.get(id=decision_id)
+    if not (found and by.reaches(found.tenant)) or (
+        by.channel == WEB and not may_see(work.tx, by, found)
+    ):
+        raise NotFound("There is no such request.")
+    identity.lock_as_actor(work.tx, by)
+    run = _asking(work, found)
+    decision = work.tx.decisions.get(id=decision_id) or found  # As it is under the lock.
+    _check_vote(work, decision, by, choice, grant)
+    reason = work.deps.secrets.mask(reason.strip())
+    if choice != "answer" and len(reason) > MAX_REASON:
+        raise Invalid(f"Nothing was decided, as the reason is over {MAX_REASON:,} characters.")
+    if choice == "answer" and not reason:
+        raise Invalid("The answer is empty.")
+    decision.votes = (*voters.standing(work, decision), Vote(by.id, by.name, choice, reason, grant))
+    work.audit("vote", by, tenant=run.tenant, text=reason, request=decision.id, choice=choice)
+    # Only what lets a call run needs a quorum.
+    if choice in ("approve", "retry") and len(decision.votes) < decision.policy.quorum:
+        _show_votes(work, decision)
+        return decision
+    lifecycle.settle(work, run, decision, _STATUS[choice])
+    if choice == "abandon" or (choice, decision.kind) == ("deny", "budget"):
+        why = f"Stopped by {by.name}." if choice == "deny" else f"Abandoned by {by.name}."
+        lifecycle.cancel(work, run, why)
+        return decision
+    if decision.kind == "budget":
+        for agent in work.tx.agents.find(id=work.session(run.session_id).agent_id):
+            budget.extend(work, by, run.sender, agent)
+    _go_on(work, run, decision)
+    return decision
+
+
+def check_unconditional(words: str) -> None:
+    """Refuse an approval that was typed with more words, which may be meant as a condition."""
+    if words.strip():
+        raise Invalid(
+            "Nothing was approved. An approval runs exactly what the card shows, and words after "
+            "it cannot change that. To have something else done, deny it and give those words "
+            "as the reason."
+        )
+
+
+def record_refusal(work: UnitOfWork, by: Person, attempt: str, refusal: Refused) -> None:
+    """In a transaction of its own, since the refused one has left nothing."""
+    why = type(refusal).__name__.lower()
+    work.audit("vote_refused", by, text=attempt[:200], why=why)
+
+
+def recount(work: UnitOfWork, tenant: str, erased: str | None = None) -> None:
+    """After a removal, an erasure or a link: drop lapsed votes, and deny what cannot pass."""
+    for found in work.tx.decisions.find(tenant=tenant, status="pending", asked_of=None):
+        if found.policy == Policy():  # It has no votes, and the operator can always decide it.
+            continue
+        if (decision := notices.lock_pending(work, found.id)) is None:
+            continue
+        run = _asking(work, decision)
+        before = decision.votes
+        decision.votes = tuple(v for v in voters.standing(work, decision) if v.person_id != erased)
+        for vote in (vote for vote in before if vote not in decision.votes):
+            work.audit("vote_lapsed", SAYSO, tenant=tenant, request=found.id, person=vote.person_id)
+        if why := voters.shortfall(work, decision):
+            decision.votes += (Vote(SAYSO, "Sayso", "deny", f"{why}."),)
+            lifecycle.settle(work, run, decision, "denied")
+            _go_on(work, run, decision)
+        elif before != decision.votes:
+            _show_votes(work, decision)
+
+
+def _show_votes(work: UnitOfWork, decision: Decision) -> None:
+    work.tx.decisions.update({"id": decision.id}, votes=decision.votes)
+    cards.show(work, decision)
+
+
+def _go_on(work: UnitOfWork, run: Run, decision: Decision) -> None:
+    if run.checkpoint:
+        journal = tuple(_ruled(work, run, step, decision) for step in run.checkpoint.journal)
+        work.requeue(run, checkpoint=replace(run.checkpoint, journal=journal))
+
+
+def lapse(work: UnitOfWork, decision_id: str) -> None:
+    """End the run whose question nobody answered in time."""
+    if decision := notices.lock_pending(work, decision_id, expires_at=Below(work.now)):
+        run = _asking(work, decision)
+        lifecycle.settle(work, run, decision, "expired")
+        lifecycle.cancel(work, run, "Nobody decided in time, so this was stopped.")
+
+
+def _asking(work: UnitOfWork, decision: Decision) -> Run:
+    work.session(decision.session_id)
+    asking = decision.child or decision
+    return work.run(asking.run_id, asking.session_id)
+
+
+def _check_vote(
+    work: UnitOfWork, decision: Decision, by: Person, choice: Choice, grant: Scope | None
+) -> None:
+    if not may_decide(by, decision) or voters.barred(work, decision, by.id):
+        if decision.asked_of:
+            raise Forbidden(f"This question is for {decision.asker.name}.")
+        who = ", ".join(decision.policy.approvers) or "an admin"
+        if not decision.policy.self_approval:
+            raise Forbidden(f"Only {who} other than the asker can decide this.")
+        raise Forbidden(f"Only {who} can decide this.")
+    if decision.status != "pending":
+        raise Conflict(f"Already settled. {cards.outcome(decision)}.")
+    if decision.expires_at <= work.now:
+        raise Conflict("This request has expired.")
+    if choice not in (choices := cards.CHOICES[decision.kind]):
+        raise Invalid(f"The choices here are: {', '.join(choices)}.")
+    if grant and (choice != "approve" or grant not in decision.offers):
+        raise Invalid("This request can be approved only for this once.")
+    own = identity.accounts(work.tx, decision.tenant, by.id)
+    if any(v.person_id in own and v.choice == choice for v in voters.standing(work, decision)):
+        raise Conflict("Your vote is already counted.")
+
+
+def _ruled(work: UnitOfWork, run: Run, step: Step, decision: Decision) -> Step:
+    """The step as the decision leaves it. It binds only the very call that was shown."""
+    if _digest(step) != decision.digest:
+        return step
+    vote = decision.votes[-1]
+    if vote.choice in ("approve", "retry"):
+        step = replace(step, approved=decision.policy, basis=f"request:{decision.id}", attempts=0)
+        if vote.grant:
+            grants.give(work, run, step, decision.policy, scope=vote.grant)
+        if step.covers_session and decision.kind == "call":
+            grants.give(work, run, grants.any_call(step), decision.policy, scope="session")
+        return step
+    if vote.choice == "done":
+        outcome = Outcome(True, f"{vote.name} confirms that this call ran. Its output was lost.")
+    elif vote.choice == "answer":
+        offered = vote.reason in map(str.strip, cards.answers(decision).values())
+        links = () if offered else provenance.links(vote.reason)  # A model wrote the choices.
+        outcome = Outcome(True, f"{vote.name} answers: {vote.reason}", links=links)
+    else:
+        reason = f" Reason: {vote.reason}" if vote.reason else ""
+        # Worded so that a model does not take it for a lack of rights.
+        who = "The user" if vote.person_id == run.sender_id else f"The approver {vote.name}"
+        why = "It cannot be approved" if vote.person_id == SAYSO else f"{who} chose not to allow it"
+        outcome = Outcome(
+            False, f"The {decision.kind} was denied. {why}, so it did not run.{reason}"
+        )
+    results.announce_result(work, run, step, outcome)
+    return replace(step, outcome=outcome)
+
+
+def _digest(step: Step) -> str:
+    return digest(step.call.id, step.call.tool, step.call.arguments)

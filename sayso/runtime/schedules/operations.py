@@ -1,0 +1,250 @@
+"""Make, list, pause and delete schedules. People have their own, and admins their tenant's."""
+
+import base64
+import os
+
+from sayso.runtime.approvals import cards
+from sayso.runtime.audit.chain import SAYSO
+from sayso.runtime.core import provenance
+from sayso.runtime.core.encryption import SECRET_SLOT
+from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, OverLimit
+from sayso.runtime.core.i18n import tr, translate
+from sayso.runtime.core.records import Run, Schedule, Session, When
+from sayso.runtime.core.safe_text import disarmed
+from sayso.runtime.core.values import Address, Json, Person, moment, new_id, well_formed
+from sayso.runtime.deps import Deps
+from sayso.runtime.people import identity, memory
+from sayso.runtime.ports.services import Calendar
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.queries.lookup import of_agents
+from sayso.runtime.schedules import timing
+from sayso.runtime.unit_of_work import UnitOfWork
+
+MAX_PROMPT_CHARACTERS, MAX_LISTED = 10_000, 100
+ID_LENGTH = 12
+LIVE = ("active", "paused")
+HOOKS = "/api/v1/hooks"
+SECRET_PREFIX = "whsec_"
+
+
+def calendar(deps: Deps) -> Calendar:
+    if deps.calendar is None:
+        raise Conflict("This engine was given no calendar, so it keeps no schedules.")
+    return deps.calendar
+
+
+def check_prompt(prompt: str) -> None:
+    if not 0 < len(prompt.strip()) <= MAX_PROMPT_CHARACTERS:
+        raise Invalid(f"The prompt should have 1 to {MAX_PROMPT_CHARACTERS:,} characters.")
+
+
+def create(
+    work: UnitOfWork,
+    schedule_id: str,
+    by: Person,
+    prompt: str,
+    when: When,
+    session: Session,
+    address: Address | None = None,
+    unseen_in: Run | None = None,
+) -> Schedule:
+    """`unseen_in` is the run whose model wrote the prompt, if no person has approved it."""
+    check_prompt(prompt)
+    identity.lock_as_actor(work.tx, by)
+    if work.tx.agents.lock(id=session.agent_id) is None:
+        raise NotFound(f"There is no agent {session.agent_id}.")
+    identity.lock_quota(work.tx, "schedules", by)
+    held = work.tx.schedules.count(tenant=by.tenant, creator_id=_own(work.tx, by), status=LIVE)
+    if held >= (limit := work.deps.limits.max_schedules_per_user):
+        raise OverLimit(
+            f"{by.name} is at the limit of {limit:,} schedules (max_schedules_per_user). "
+            "Delete one first."
+        )
+    prompt = work.deps.secrets.mask(well_formed(prompt.strip()))
+    links = provenance.links(prompt)
+    schedule = Schedule(
+        id=schedule_id,
+        tenant=by.tenant,
+        creator=by,
+        creator_id=by.id,
+        prompt=prompt,
+        outside=unseen_in is not None,
+        links=tuple(link for link in links if unseen_in is None or link in unseen_in.links),
+        timing=when,
+        secret=_new_secret(work) if when.webhook else None,
+        agent_id=session.agent_id,
+        address=address,
+        room=memory.room(address),
+        session_id=session.id,
+        workspace=session.workspace,
+        folder=session.folder,
+        next_at=_first(work, when),
+        created_at=work.now,
+    )
+    work.tx.schedules.add(schedule)
+    facts: Json = {"cron": when.cron, "at": when.at and moment(when.at), "timezone": when.zone}
+    work.audit("schedule_made", by, text=prompt, schedule=schedule_id, **facts)
+    work.tx.after_commit(work.deps.scheduled.set)
+    return schedule
+
+
+def scope(tx: Tx, by: Person) -> Json:
+    own = {} if by.role == "admin" else {"creator_id": _own(tx, by)}
+    return {"tenant": by.tenant} | own | of_agents(by)
+
+
+def get(tx: Tx, by: Person, schedule_id: str) -> Schedule:
+    schedule_id = well_formed(schedule_id).strip("`[] ").lower()
+    if (schedule := tx.schedules.get(id=schedule_id, **scope(tx, by))) is None:
+        raise NotFound("There is no schedule of yours with that id.")
+    return as_shown(tx, schedule)
+
+
+def as_shown(tx: Tx, schedule: Schedule) -> Schedule:
+    """Set its `problem` if its agent cannot run it, without waiting for an occurrence to fail."""
+    if schedule.status in LIVE:
+        if (agent := tx.agents.get(tenant=schedule.tenant, id=schedule.agent_id)) is None:
+            schedule.problem = f"There is no agent {schedule.agent_id!r}."
+        elif not agent.enabled:
+            schedule.problem = f"The agent {agent.name!r} is switched off."
+    return schedule
+
+
+def listing(tx: Tx, by: Person, address: Address | None, length: int = 120) -> list[str]:
+    """Lines of Markdown. A group hears only of the schedules that were set up in it."""
+    where = scope(tx, by) | {"status": LIVE}
+    if room := memory.room(address):
+        where["room"] = room
+    found = tx.schedules.find(order="-created_at", limit=MAX_LISTED, **where)
+    lines = [_line(as_shown(tx, schedule), by, length) for schedule in reversed(found)]
+    if more := tx.schedules.count(**where) - len(found):
+        lines.append(tr("- and {count:,} older ones, which the HTTP API lists", count=more))
+    return lines
+
+
+def pause(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
+    if (schedule := _live(work, by, schedule_id)).status == "active":
+        halt(work, by, schedule)
+    return schedule
+
+
+def halt(work: UnitOfWork, by: Person | str, schedule: Schedule) -> None:
+    change(work, schedule, status="paused", next_at=None)
+    work.audit("schedule_paused", by, tenant=schedule.tenant, schedule=schedule.id)
+
+
+def resume(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
+    """A cron line goes on from now. A single time that has passed runs at once."""
+    schedule = _live(work, by, schedule_id)
+    if schedule.status == "paused":
+        next_at = _first(work, schedule.timing)
+        change(work, schedule, status="active", next_at=next_at, problem=None, told_at=0)
+        work.audit("schedule_resumed", by, schedule=schedule.id)
+        work.tx.after_commit(work.deps.scheduled.set)
+    return as_shown(work.tx, schedule)
+
+
+def delete(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
+    remove(work, schedule := _locked(work, by, schedule_id))
+    work.audit("schedule_deleted", by, schedule=schedule.id)
+    return schedule
+
+
+def renew_secret(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
+    schedule = _locked(work, by, schedule_id)
+    if not schedule.timing.webhook:
+        raise Conflict("That schedule runs by the clock, so it has no secret.")
+    # Whoever holds it starts runs in the creator's name.
+    if schedule.creator_id not in _own(work.tx, by):
+        raise Forbidden(f"Only {schedule.creator.name} can have its secret.")
+    work.audit("schedule_secret_renewed", by, schedule=schedule.id)
+    return change(work, schedule, secret=_new_secret(work), problem=None)
+
+
+def secret(deps: Deps, schedule: Schedule) -> str | None:
+    return schedule.secret and deps.cipher.decrypt(schedule.secret)
+
+
+def send_secret(work: UnitOfWork, schedule: Schedule, creator: Person) -> None:
+    """To its creator alone, and past the model."""
+    with work.language_of(address := Address(creator.channel, creator.user, private=True)):
+        text = tr(
+            "The webhook {label} takes POST requests at `{path}` on this gateway, "
+            "signed as Standard Webhooks or GitHub sign them. Its secret:",
+            label=label(schedule),
+            path=f"{HOOKS}/{schedule.id}",
+        )
+    encrypted = work.deps.cipher.encrypt(f"{disarmed(text)}\n\n`{secret(work.deps, schedule)}`")
+    work.post(address, encrypted, slot=SECRET_SLOT + new_id(), card=True)
+
+
+def remove_all_of(work: UnitOfWork, tenant: str, person_id: str) -> int:
+    """For a person who is erased or removed. Returns how many."""
+    ids = work.tx.schedules.pluck("id", tenant=tenant, creator_id=person_id)
+    found = [schedule for one in ids if (schedule := work.tx.schedules.lock(id=one))]
+    for schedule in found:
+        remove(work, schedule)
+        work.audit("schedule_deleted", SAYSO, tenant=tenant, schedule=schedule.id)
+    return len(found)
+
+
+def remove(work: UnitOfWork, schedule: Schedule) -> None:
+    tx = work.tx
+    tx.grants.delete(person_id=schedule.creator_id, schedule_id=schedule.id)
+    tx.occurrences.delete(schedule_id=schedule.id)
+    tx.schedules.delete(id=schedule.id)
+
+
+def change(work: UnitOfWork, schedule: Schedule, **values: object) -> Schedule:
+    work.tx.schedules.update({"id": schedule.id}, **values)
+    for name, value in values.items():
+        setattr(schedule, name, value)
+    return schedule
+
+
+def label(schedule: Schedule, length: int = 60) -> str:
+    more = "…" * (len(schedule.prompt) > length)
+    return f"`{schedule.id}` “{cards.escape(schedule.prompt[:length])}{more}”"
+
+
+def _line(schedule: Schedule, reader: Person, length: int) -> str:
+    when = schedule.timing
+    facts = [
+        f"`{when.cron}`" if when.cron else tr("on its webhook") if when.webhook else tr("once")
+    ]
+    if schedule.status == "paused":
+        facts.append(tr("paused"))
+    elif schedule.next_at:
+        due = translate(timing.local(schedule.next_at, when.zone))
+        facts.append(tr("next {time} (`{zone}`)", time=due, zone=when.zone))
+    if schedule.creator_id != reader.id:
+        facts.append(tr("by {name}", name=cards.escape(schedule.creator.name)))
+    problem = f" ⚠️ {cards.escape(translate(schedule.problem))}" if schedule.problem else ""
+    return (
+        tr("- {label}: {facts}.", label=label(schedule, length), facts=tr(", ").join(facts))
+        + problem
+    )
+
+
+def _own(tx: Tx, person: Person) -> tuple[str, ...]:
+    return identity.accounts(tx, person.tenant, person.id)
+
+
+def _locked(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
+    work.tx.schedules.lock(id=get(work.tx, by, schedule_id).id)
+    return get(work.tx, by, schedule_id)
+
+
+def _live(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
+    if (schedule := _locked(work, by, schedule_id)).status not in LIVE:
+        raise Conflict("That schedule's one time is over.")
+    return schedule
+
+
+def _first(work: UnitOfWork, when: When) -> float | None:
+    return next(iter(timing.upcoming(calendar(work.deps), when, work.now, 1)), None)
+
+
+def _new_secret(work: UnitOfWork) -> str:
+    """Encrypted, as it is stored."""
+    return work.deps.cipher.encrypt(SECRET_PREFIX + base64.b64encode(os.urandom(24)).decode())

@@ -1,1 +1,0 @@
-"""Who may take part, and what they may spend."""

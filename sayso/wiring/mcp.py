@@ -1,0 +1,100 @@
+"""The MCP servers."""
+
+from collections.abc import Coroutine, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sayso import datadir
+from sayso.config import Settings, SettingsError
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.tools.toolbox import Condition, Toolbox, is_named
+
+if TYPE_CHECKING:
+    from mcp.client.oauth import UserAuth
+
+    from sayso.adapters.mcp.endpoint import Endpoint
+    from sayso.adapters.mcp.server import Server
+
+
+def servers(
+    settings: Settings, toolbox: Toolbox, secrets: Secrets
+) -> list[Coroutine[Any, Any, None]]:
+    """Each server's standing work."""
+    names = [name for name, entry in settings.mcp.items() if entry.enabled]
+    made = [server(name, settings, toolbox, secrets) for name in names]
+    for one in made:
+        toolbox.report(partial(idle_rules, settings, one))
+    return [one.run() for one in made]
+
+
+def prefixes(settings: Settings) -> list[str]:
+    """How the names of each server's tools begin."""
+    return [f"{name}__" for name in settings.mcp]
+
+
+def server(name: str, settings: Settings, toolbox: Toolbox, secrets: Secrets) -> "Server":
+    from sayso.adapters.mcp.server import Server, source
+    from sayso.adapters.mcp.tool import Terms
+
+    entry = settings.mcp[name]
+    terms = Terms(
+        name,
+        tuple(entry.tools),
+        frozenset(entry.tenants),
+        entry.trust_hints,
+        entry.forward_token,
+        entry.timeout,
+        entry.start_timeout,
+        local=not entry.url,
+    )
+    made = Server(terms, _endpoint(name, settings, secrets), toolbox, secrets)
+    toolbox.expect(source(name))
+    toolbox.report(made.conditions)
+    return made
+
+
+def account(name: str, settings: Settings, secrets: Secrets) -> "UserAuth | None":
+    """None for a server that has no address, or that has credentials in the settings."""
+    from sayso.adapters.mcp import signin
+
+    entry = settings.mcp[name]
+    if not entry.url or "@" in entry.url.split("/")[2]:
+        return None
+    if "authorization" in map(str.lower, entry.headers):
+        return None
+    secret = entry.oauth.client_secret
+    options = dict(entry.oauth) | {"client_secret": secret.get_secret_value() if secret else None}
+    folder, cipher = settings.data_dir / "mcp", datadir.cipher(settings)
+    try:
+        return signin.account(name, entry.url, folder, secrets, cipher, **options)
+    except ValueError as error:
+        raise SettingsError(f"mcp.{name}: {secrets.mask(str(error))}.") from None
+
+
+def idle_rules(settings: Settings, server: "Server") -> Iterator[Condition]:
+    """A mistyped deny forbids nothing, and at the start the tools were not known to check it."""
+    for number, rule in enumerate(settings.guard, 1):
+        if server.problem or not rule.tool.startswith(f"{server.terms.name}__"):
+            continue
+        specs = [tool.spec for name, tool in server.tools.items() if is_named(name, [rule.tool])]
+        arguments = {name for spec in specs for name in spec.parameters.get("properties", ())}
+        if not specs or (unknown := rule.match.keys() - arguments):
+            why = f"it has no argument {min(unknown)!r}" if specs else "no such tool is offered"
+            problem = f"it never matches: {why}"
+            yield Condition("rule", f"guard[{number}]", rule.tool, problem, server.terms.tenants)
+
+
+def _endpoint(name: str, settings: Settings, secrets: Secrets) -> "Endpoint":
+    from sayso.adapters.mcp.http import Service
+    from sayso.adapters.mcp.stdio import Program
+
+    entry = settings.mcp[name]
+    if entry.url:
+        auth, sse = account(name, settings, secrets), entry.transport == "sse"
+        return Service(name, entry.url, entry.headers, auth, sse=sse, timeout=entry.timeout)
+    command = [
+        f"{Path.home()}{word[1:]}" if word.startswith("~/") else word
+        for word in (entry.command or "", *entry.args)
+    ]
+    return Program(command, entry.env, entry.cwd, secrets)
