@@ -31,6 +31,7 @@ from sayso.adapters.store.sqlite import SqliteStore
 from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.records import Agent, NodeLease
 from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.node.hub import Hub
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.tools.toolbox import Toolbox
 from tests.support import servers
@@ -91,7 +92,7 @@ async def opened(place, *, hybrid=False):
             NodeLease(id=place[-9:], tenant="", name="", version="", channels=())
         )
     meaning = Meaning(RandomVectors(), 0, store) if hybrid else None
-    library = Library(store, LocalNode(Secrets()), Toolbox(), [], meaning)
+    library = Library(store, LocalNode(Hub(Secrets()), 1), Toolbox(), [], meaning)
     running = asyncio.create_task(library.run(Faults()))
     yield library
     running.cancel()

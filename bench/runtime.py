@@ -19,23 +19,15 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
-from sayso.adapters.queue import MemoryQueue
 from sayso.adapters.store import database
 from sayso.adapters.store.sqlite import SqliteStore
 from sayso.adapters.telemetry.metrics import Metrics
 from sayso.adapters.telemetry.watching import Watcher
 from sayso.adapters.tools.clock import CurrentTime
-from sayso.runtime.approvals.guard import Guard
-from sayso.runtime.client import AgentClient
 from sayso.runtime.core.limits import Limits
-from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import Message, ToolCall, Usage, new_id
-from sayso.runtime.core.workspaces import Workspaces
-from sayso.runtime.engine import Engine
-from sayso.runtime.models.router import Models
-from sayso.runtime.people.identity import People
 from sayso.runtime.ports.model import Completion
-from sayso.runtime.tools.toolbox import Toolbox
+from tests.support.engines import bare_engine, chat
 
 ROUNDS, TURNS = 7, 200
 QUESTION, ANSWER = "What time is it?", "It is late."
@@ -72,22 +64,16 @@ async def current_time() -> str:
 
 async def ours(folder):
     database.prepare(path := folder / "sayso.db")
-    engine = Engine(
-        store=SqliteStore(path),
-        queue=MemoryQueue(),
-        models=Models({"default": OurModel()}),
-        tools=Toolbox([CurrentTime()]),
-        guard=Guard(),
-        people=People({}),
-        workspaces=Workspaces(folder),
-        limits=Limits(messages_per_minute=None),
-        secrets=Secrets(),
+    engine = bare_engine(
+        SqliteStore(path), OurModel(), [CurrentTime()], folder, Limits(messages_per_minute=None)
     )
-    Watcher(engine.deps, Metrics(engine.deps, dict).count).attach()  # As in every gateway.
+    config, node = engine.config, engine.node
+    metrics = Metrics(engine.store, node, config.models, config.tools)  # As in every gateway.
+    node.hub.listeners.append(Watcher(config.tools, node.faults, metrics.count).observe)
     await engine.start()
 
     async def turn():
-        assert (await AgentClient(engine, 1).chat(QUESTION)).answer == ANSWER
+        assert (await chat(engine, QUESTION)).answer == ANSWER
 
     return turn
 

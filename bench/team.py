@@ -12,23 +12,16 @@ from pathlib import Path
 
 import uvloop
 
-from sayso.adapters.queue import MemoryQueue
 from sayso.adapters.store import database
 from sayso.adapters.store.sqlite import SqliteStore
 from sayso.adapters.tools.files import ListFiles, WriteFile
 from sayso.runtime.approvals.guard import Asker, Guard, Rule, scope_key
 from sayso.runtime.audit import chain, reports
-from sayso.runtime.client import AgentClient
 from sayso.runtime.core.limits import Limits
-from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import OPERATOR, Message, ToolCall, Usage, new_id
-from sayso.runtime.core.workspaces import Workspaces
-from sayso.runtime.engine import Engine
-from sayso.runtime.models.router import Models
-from sayso.runtime.people.identity import People
 from sayso.runtime.ports.model import Completion
 from sayso.runtime.ports.tool import CallInfo
-from sayso.runtime.tools.toolbox import Toolbox
+from tests.support.engines import bare_engine, chat
 
 ROUNDS, TURNS, RULES = 9, 100, 1000
 PENDING, IDLE_SECONDS = 10_000, 20
@@ -50,16 +43,13 @@ class Model:
 async def engine_in(folder, rules=()):
     folder.mkdir()
     database.prepare(path := folder / "sayso.db")
-    engine = Engine(
-        store=SqliteStore(path),
-        queue=MemoryQueue(),
-        models=Models({"default": Model()}),
-        tools=Toolbox([ListFiles(), WriteFile()]),
-        guard=Guard(rules),
-        people=People({}),
-        workspaces=Workspaces(folder),
-        limits=Limits(messages_per_minute=None),
-        secrets=Secrets(),
+    engine = bare_engine(
+        SqliteStore(path),
+        Model(),
+        [ListFiles(), WriteFile()],
+        folder,
+        Limits(messages_per_minute=None),
+        rules,
     )
     await engine.start()
     return engine
@@ -76,7 +66,7 @@ def rules_for_one_tool():
 async def turn_ms(engine, message):
     began = time.process_time()
     for _ in range(TURNS):
-        assert (await AgentClient(engine, 1).chat(message)).answer == "Done."
+        assert (await chat(engine, message)).answer == "Done."
     return (time.process_time() - began) * 1000 / TURNS
 
 
@@ -105,7 +95,7 @@ async def idle(folder):
     standing = asyncio.create_task(engine.run())
     for waiting in (0, PENDING):
         for _ in range(waiting // 100):
-            await asyncio.gather(*(AgentClient(engine, 1).chat("write_file") for _ in range(100)))
+            await asyncio.gather(*(chat(engine, "write_file") for _ in range(100)))
         assert await engine.read(lambda tx: tx.decisions.count(status="pending")) == waiting
         await asyncio.sleep(1)
         began = time.process_time()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sayso.runtime.tools.decorator import tool
 
 if TYPE_CHECKING:
-    from sayso.api import Approval, Event, Gateway, Run, start
+    from sayso.api import Agent, Approval, Event, Gateway, Run, start
     from sayso.channels.files import attachment
     from sayso.channels.markup import Part
     from sayso.channels.port import (
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 __all__ = [  # noqa: RUF022
     # To embed the engine.
-    "start", "Gateway", "Run", "Event", "Approval",
+    "start", "Gateway", "Agent", "Run", "Event", "Approval",
     "SettingsError", "CannotStart", "Refused", "StoreUnavailable",
     # To add a tool.
     "tool", "secret", "Result", "ToolContext", "ToolError",
@@ -52,7 +52,7 @@ __all__ = [  # noqa: RUF022
 ]  # fmt: skip
 
 _HOMES = {
-    "api": "start Gateway Run Event Approval",
+    "api": "start Gateway Agent Run Event Approval",
     "channels.files": "attachment",
     "channels.markup": "Part",
     "channels.port": "Abilities Channel ChannelError Click Incoming MarkupRefused MessageGone "
@@ -61,10 +61,10 @@ _HOMES = {
     "config.channels": "ChannelOptions",
     "config.tool_secrets": "secret",
     "datadir": "CannotStart",
-    "runtime.errors": "Refused StoreUnavailable",
-    "runtime.findings": "Finding",
+    "runtime.core.errors": "Refused StoreUnavailable",
+    "runtime.core.diagnostics": "Finding",
     "runtime.ports.tool": "Result ToolContext ToolError",
-    "runtime.values": "Address Button File",
+    "runtime.core.values": "Address Button File",
 }
 
 if not TYPE_CHECKING:  # Or a mistyped name would pass a type check.

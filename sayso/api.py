@@ -19,12 +19,13 @@ from sayso.channels.port import Channel
 from sayso.config import loader
 from sayso.config.tool_secrets import secrets_for
 from sayso.datadir import CannotStart
-from sayso.runtime.admin import tokens
+from sayso.runtime.admin import agents, tokens
 from sayso.runtime.core import records, views
-from sayso.runtime.core.errors import Conflict, Invalid
+from sayso.runtime.core.errors import Conflict, Invalid, NotFound
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import FIRST_AGENT, OPERATOR, WEB, Json, Person, Role, well_formed
 from sayso.runtime.engine import Engine
+from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import lookup
 from sayso.runtime.runs.submissions import Submission
 from sayso.wiring import extensions
@@ -69,6 +70,69 @@ class Approval:
     expires_at: datetime
 
 
+class Agent:
+    """Public. One agent, as one user talks to it. `Gateway.agent` gives it.
+
+    Each method returns, or its stream ends, when the run has ended or waits for a person.
+    """
+
+    def __init__(self, gateway: "Gateway", agent: str | int, user: str | None) -> None:
+        self._gateway, self._agent, self._user = gateway, agent, user
+
+    async def chat(self, message: str, conversation: str | None = None) -> Run:
+        """Send a message, and wait for its run."""
+        return await self._gateway.wait((await self._send(message, conversation)).id)
+
+    async def chat_stream(
+        self, message: str, conversation: str | None = None
+    ) -> AsyncGenerator[Event, None]:
+        """Send a message, and yield its run's events."""
+        run = await self._send(message, conversation)
+        async with contextlib.aclosing(self._gateway.events(run.id)) as events:
+            async for event in events:
+                yield event
+
+    async def execute(self, goal: str, conversation: str | None = None) -> Run:
+        """The same as `chat`, because each type of agent decides for itself whether to plan."""
+        return await self.chat(goal, conversation)
+
+    async def chat_with_replay(self, approval_id: str, *, by: str | None = None) -> Run:
+        """Approve a call, as the admin or as the approver `by`, and wait for its run.
+
+        The stored call runs, and the model is not asked for it again.
+        """
+        run_id, _ = await self._approve(approval_id, by)
+        return await self._gateway.wait(run_id)
+
+    async def chat_with_replay_stream(
+        self, approval_id: str, *, by: str | None = None
+    ) -> AsyncGenerator[Event, None]:
+        """Like `chat_with_replay`, but yield the run's events from the approval on."""
+        run_id, seen = await self._approve(approval_id, by)
+        async with contextlib.aclosing(self._gateway.events(run_id, after=seen)) as events:
+            async for event in events:
+                yield event
+
+    async def _send(self, message: str, conversation: str | None) -> Run:
+        return await self._gateway.send(
+            message, conversation=conversation, agent=self._agent, user=self._user
+        )
+
+    async def _approve(self, approval_id: str, by: str | None) -> tuple[str, int]:
+        """Returns the run's id, and the id of its session's last event before the approval."""
+
+        def find(tx: Tx) -> tuple[str, int]:
+            decision = lookup.decision(tx, OPERATOR, approval_id)
+            session = lookup.session(tx, OPERATOR, decision.session_id)
+            if not agents.get(tx, OPERATOR, session.agent_id).is_named(self._agent):
+                raise NotFound("This agent made no such request.")
+            return decision.run_id, session.last_event
+
+        found = await self._gateway._engine.read(find)
+        await self._gateway.decide(approval_id, "approve", by=by)
+        return found
+
+
 class Gateway:
     """Public. A running Sayso, which `start` gives.
 
@@ -79,6 +143,10 @@ class Gateway:
     def __init__(self, running: app.Gateway) -> None:
         self.url = running.url  # Of the page and the HTTP API, if they are served.
         self._running: Engine | None = running.engine
+
+    def agent(self, agent: str | int = FIRST_AGENT, *, user: str | None = None) -> Agent:
+        """An agent, by name or id, as this user talks to it. With no `user`, the admin talks."""
+        return Agent(self, agent, user)
 
     async def send(
         self,
@@ -105,11 +173,11 @@ class Gateway:
 
     async def wait(self, run_id: str) -> Run:
         """The run, once it has ended or waits for a person."""
-        return _run(await self._engine.result(await self._find(run_id)))
+        return _run(await self._engine.streams.result(await self._find(run_id)))
 
     async def events(self, run_id: str, *, after: int | None = None) -> AsyncGenerator[Event, None]:
         """The run's events, from its start or `after` an event's id, until it ends or waits."""
-        following = self._engine.follow(await self._find(run_id), after)
+        following = self._engine.streams.turn(await self._find(run_id), after)
         async with contextlib.aclosing(following):
             async for event in following:
                 yield Event(id=event.seq or None, type=event.type, data=_own(views.event(event)))

@@ -23,6 +23,7 @@ from sayso.runtime.core.workspaces import Workspaces
 from sayso.runtime.engine import Engine
 from sayso.runtime.people.identity import People, Roster
 from sayso.runtime.ports.tool import Tool
+from sayso.runtime.unit_of_work import Configuration
 from sayso.web.port import Port, Server
 from sayso.wiring import (
     backends,
@@ -78,13 +79,13 @@ async def running(
         engine = await stack.enter_async_context(_engine(settings, secrets, say, base, guest.tools))
         # Every SDK is imported before any connects: a slow import would miss others' deadlines.
         links = [await channels.link(engine, name, settings) for name in settings.channels]
-        servers = mcp.servers(settings, engine.deps.tools, secrets)
-        metrics = await stack.enter_async_context(telemetry.watched(settings, engine.deps))
+        servers = mcp.servers(settings, engine.config.tools, secrets)
+        metrics = await stack.enter_async_context(telemetry.watched(settings, engine))
         for link in links:
             stack.push_async_callback(link.channel.close)
         await _start(engine, settings, datadir.node_name(port.number), admin_token)
 
-        faults = engine.deps.faults
+        faults = engine.node.faults
         standing = [engine.run(), *(_contained(faults, server) for server in servers)]
         standing += [_find_facts(engine, name) for name in settings.models]
         if base.redis and not settings.postgres:
@@ -119,7 +120,7 @@ async def _engine(
     settings: Settings, secrets: Secrets, say: Say, base: backends.Backends, own: Sequence[Tool]
 ) -> AsyncIterator[Engine]:
     tools = toolbox(settings, own)
-    library = knowledge.library(settings, base.store, base.site, tools)
+    library = knowledge.library(settings, base.store, base.node, tools)
     rules = guard(settings, tools)
     rosters = {
         name: Roster(frozenset(channel.admins), frozenset(channel.allow), offered(channel))
@@ -130,36 +131,38 @@ async def _engine(
     workspaces = Workspaces(settings.data_dir / "workspaces", named, served)
     async with models.opened(settings, tools, say) as opened:
         say(f"Data: {settings.data_dir}")
-        engine = Engine(
-            store=base.store,
-            queue=base.queue,
-            site=base.site,
-            models=opened,
-            tools=tools,
-            guard=rules,
-            people=People(rosters),
-            workspaces=workspaces,
+        config = Configuration(
             limits=Limits(
                 **dict(settings.limits),
                 approval_timeout=settings.approvals.timeout,
                 max_file_bytes=settings.files.max_bytes,
             ),
             secrets=secrets,
-            unpacker=files.unpacker(settings, base.store, workspaces),
-            calendar=schedules.calendar(settings),
-            library=library,
             cipher=datadir.cipher(settings),
-            backups=LocalBackups(settings.data_dir),
+            people=People(rosters),
+            workspaces=workspaces,
+            models=opened,
+            tools=tools,
+            calendar=schedules.calendar(settings),
+            languages=settings.languages,
         )
-        engine.deps.languages.update(settings.languages)
-        engine.deps.agent_references.extend(references(settings))
-        yield engine
+        yield Engine(
+            config,
+            store=base.store,
+            queue=base.queue,
+            node=base.node,
+            guard=rules,
+            unpacker=files.unpacker(settings, base.store, workspaces),
+            knowledge=library,
+            backups=LocalBackups(settings.data_dir),
+            agent_references=references(settings),
+        )
 
 
 async def _start(engine: Engine, settings: Settings, node: str, admin_token: str) -> None:
-    await engine.deps.site.join(engine.deps, node)
-    await encryption.check_key(settings, engine.deps)
-    await engine.deps.models.recall(engine.deps.store)
+    await engine.node.join(node)
+    await encryption.check_key(settings, engine.store, engine.config.cipher, engine.node.id)
+    await engine.config.models.recall(engine.store)
     await engine.write(lambda work: call_audit.policy(work, settings.policy))
     await engine.write(lambda work: tokens.note_admin_token(work.tx, admin_token))
     await engine.start()
@@ -179,8 +182,8 @@ def _web(
 
 async def _find_facts(engine: Engine, model: str) -> None:
     """Look up a model's window and price in the background, so that the start does not wait."""
-    with engine.deps.faults.contained("looking up a model", math.inf):
-        await engine.deps.models.find_facts(model, load=False)
+    with engine.node.faults.contained("looking up a model", math.inf):
+        await engine.config.models.find_facts(model, load=False)
 
 
 async def _contained(faults: Faults, server: Coroutine[Any, Any, None]) -> None:

@@ -4,7 +4,7 @@ from sayso.channels.port import ChannelError
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.records import OutboxMessage
 from sayso.runtime.core.values import DEFAULT_TENANT, Address, new_id
-from sayso.runtime.deps import Deps
+from sayso.runtime.node.local import LocalNode
 from sayso.runtime.unit_of_work import UnitOfWork
 
 HEALTH_SECONDS = 3600  # Health names the latest failure for this long.
@@ -34,12 +34,12 @@ def set_aside(work: UnitOfWork, address: Address, text: str, reason: str) -> Non
         address=address,
         text=text,
         status="dead",
-        error=work.deps.secrets.mask(reason),
+        error=work.secrets.mask(reason),
         created_at=work.now,
     )
     work.tx.outbox.add(post)
 
 
-def show_in_health(deps: Deps, channel: str, error: Exception) -> None:
+def show_in_health(node: LocalNode, channel: str, error: Exception) -> None:
     """The channel goes on working, so this does not make the node unready."""
-    deps.faults.report(f"a message on {channel}", error, HEALTH_SECONDS)
+    node.faults.report(f"a message on {channel}", error, HEALTH_SECONDS)

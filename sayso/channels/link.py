@@ -45,7 +45,6 @@ class Link:
         self._courier = Courier(engine, channel, self._connected)
         self._engine = engine
         self.on_start: Callable[[], None] | None = None
-        engine.deps.site.channels[channel.name] = self
 
     @property
     def problem(self) -> str | None:
@@ -57,18 +56,18 @@ class Link:
         await self._engine.read(self.intake.door.arm)
         await self.intake.catch_up.arm()
         self._courier = Courier(self._engine, self.channel, self._connected)
-        self._engine.deps.senders[self.channel.name] = self
+        self._engine.node.senders[self.channel.name] = self
         await self._courier.start()
         if self.on_start:
             self.on_start()
 
     async def wind_down(self) -> None:
-        self._engine.deps.senders.pop(self.channel.name, None)
+        self._engine.node.senders.pop(self.channel.name, None)
         self._courier.stop_previews()
         await self._courier.finish(WIND_DOWN_SECONDS)
 
     async def stop(self) -> None:
-        self._engine.deps.senders.pop(self.channel.name, None)
+        self._engine.node.senders.pop(self.channel.name, None)
         self._problem = "connecting"
         self._connected.clear()
         await self._courier.drain(0)
@@ -125,7 +124,7 @@ class Link:
     def _lost(self, error: Exception) -> None:
         self._connected.clear()
         unforeseen = not isinstance(error, ChannelError | StoreUnavailable)
-        problem = self._engine.deps.secrets.mask(faults.describe(error))
+        problem = self._engine.config.secrets.mask(faults.describe(error))
         if problem != self._problem:
             log.error("%s: %s", self.channel.name, problem, exc_info=error if unforeseen else None)
         self._problem = problem

@@ -1,50 +1,45 @@
-"""The engine's front door."""
+"""The engine: it builds the runtime's parts, and is the interface that all callers use."""
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
 from sayso.runtime.admin import (
     agents,
-    clock_jumps,
-    deadlines,
     default_model,
-    erasure,
     last_restore,
-    retention,
 )
+from sayso.runtime.admin.agents import AgentReference
+from sayso.runtime.admin.clock_jumps import ClockWatch
+from sayso.runtime.admin.deadlines import Deadlines
+from sayso.runtime.admin.erasure import Eraser
+from sayso.runtime.admin.retention import CleanUp
 from sayso.runtime.approvals import grants
 from sayso.runtime.approvals.guard import Guard
 from sayso.runtime.audit import chain
 from sayso.runtime.core import clock
-from sayso.runtime.core.encryption import Cipher
 from sayso.runtime.core.errors import Forbidden, Refused
-from sayso.runtime.core.faults import Faults
-from sayso.runtime.core.limits import Limits
-from sayso.runtime.core.records import Choice, Decision, Run, Scope
-from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.records import Agent, Choice, Decision, Run, Scope
 from sayso.runtime.core.states import IN_LANE, Status
 from sayso.runtime.core.values import Json, Person
-from sayso.runtime.core.workspaces import Workspaces
-from sayso.runtime.deps import Deps
 from sayso.runtime.execution import stuck_runs
-from sayso.runtime.execution.worker import work_lane
-from sayso.runtime.models.router import Models
-from sayso.runtime.node.dispatcher import Dispatcher
+from sayso.runtime.execution.turn import Services
+from sayso.runtime.execution.worker import do_next_run
+from sayso.runtime.node.channels import ManagedChannel
 from sayso.runtime.node.local import LocalNode
-from sayso.runtime.people.identity import People
 from sayso.runtime.ports.cluster import GRACE_SECONDS
 from sayso.runtime.ports.knowledge import KnowledgeBases
-from sayso.runtime.ports.services import Backups, Calendar, Queue, Unpacker
+from sayso.runtime.ports.services import Backups, Queue, Unpacker
 from sayso.runtime.ports.store import Below, Store, Tx
-from sayso.runtime.queries import lookup, streams
+from sayso.runtime.queries import lookup
+from sayso.runtime.queries.streams import Streams
 from sayso.runtime.runs import control, decisions
-from sayso.runtime.runs.submissions import Submission, accept, submit_local
-from sayso.runtime.schedules import scheduler
-from sayso.runtime.tools.toolbox import Toolbox
-from sayso.runtime.unit_of_work import UnitOfWork, write
+from sayso.runtime.runs.submissions import Submission, submit, submit_local
+from sayso.runtime.schedules import webhooks
+from sayso.runtime.schedules.scheduler import Scheduler
+from sayso.runtime.unit_of_work import Configuration, Transactions, UnitOfWork
 
 T = TypeVar("T")
 
@@ -52,111 +47,90 @@ T = TypeVar("T")
 class Engine:
     def __init__(
         self,
+        config: Configuration,
         *,
         store: Store,
         queue: Queue,
-        models: Models,
-        tools: Toolbox,
+        node: LocalNode,
         guard: Guard,
-        people: People,
-        workspaces: Workspaces,
-        limits: Limits,
-        secrets: Secrets,
         unpacker: Unpacker | None = None,
-        calendar: Calendar | None = None,
-        library: KnowledgeBases | None = None,
-        site: LocalNode | None = None,
-        cipher: Cipher | None = None,
+        knowledge: KnowledgeBases | None = None,
         backups: Backups | None = None,
+        agent_references: Sequence[AgentReference] = (),
     ) -> None:
-        self._queue, site = queue, site or LocalNode(secrets)
-        dispatcher = Dispatcher(
-            lambda lane: work_lane(self.deps, lane),
-            lambda lane, error: stuck_runs.fail_first(self.deps, lane, error),
-            limits.max_concurrent_runs,
-            faults := Faults(),
+        self.config, self.store, self.node = config, store, node
+        self.guard, self.knowledge = guard, knowledge
+        self.transactions = transactions = Transactions(store, config, node)
+        self.write, self.write_with_retry = transactions.write, transactions.write_with_retry
+        self.read = store.read
+        self.streams = Streams(store, node.hub)
+        self._queue, self._agent_references = queue, agent_references
+        self._services = Services(store, transactions, config, node, guard, unpacker)
+        workspaces, faults = config.workspaces, node.faults
+        self._deadlines = Deadlines(store, transactions, node.deadline_changed, faults)
+        self._scheduler = Scheduler(
+            store, transactions, config.calendar, node.schedule_changed, faults
         )
-        self.deps: Deps = Deps(
-            store=store,
-            models=models,
-            tools=tools,
-            guard=guard,
-            people=people,
-            workspaces=workspaces,
-            limits=limits,
-            secrets=secrets,
-            site=site,
-            hub=site.hub,
-            dispatcher=dispatcher,
-            cipher=cipher or Cipher(),
-            faults=faults,
-            backups=backups,
-            unpacker=unpacker,
-            calendar=calendar,
-            library=library,
-        )
+        self._clock_watch = ClockWatch(store, transactions, self._scheduler, node)
+        self._clean_up = CleanUp(store, workspaces, backups, config.limits.retention, faults)
+        self._eraser = Eraser(store, transactions, self._clean_up, workspaces, knowledge, backups)
+        node.on_poll(lambda poll: default_model.adopt(config.models, poll.default_model))
 
     async def start(self) -> None:
-        """Take up what was unfinished when we last stopped."""
+        """Take up the work that was unfinished at the last stop."""
         await self.write(agents.ensure_first)
         await self.write(default_model.restore)
-        await self.write(grants.drop_lapsed)
-        await last_restore.load(self.deps)
-        await self.deps.site.start()
-        lanes = await self.read(lambda tx: tx.runs.distinct("session_id", status=IN_LANE))
-        for session_id in lanes:
-            self.deps.dispatcher.wake(session_id)
-        self.deps.dispatcher.start()
+        await self.write(lambda work: grants.drop_lapsed(work, self.guard))
+        await last_restore.load(self.store, self.transactions)
+        await self.node.start()
+        for session_id in await self.read(
+            lambda tx: tx.runs.distinct("session_id", status=IN_LANE)
+        ):
+            self.node.dispatcher.wake(session_id)
+        self.node.dispatcher.start(
+            partial(do_next_run, self._services), partial(stuck_runs.fail_first, self.transactions)
+        )
 
     async def run(self) -> None:
-        """The engine's standing work, until cancelled."""
-        deps, faults = self.deps, self.deps.faults
-        standing: dict[str, Callable[[], Awaitable[None]]] = {
-            "site": partial(deps.site.run, faults),
+        """Do the engine's background work, until cancelled."""
+        faults = self.node.faults
+        background: dict[str, Callable[[], Awaitable[None]]] = {
+            "site": self.node.run,
             "queue": self._take_from_queue,
-            "deadlines": partial(deadlines.keep, deps),
-            "clean-up": partial(retention.keep_clean, deps),
-            "schedules": partial(scheduler.keep_time, deps),
-            "clock": partial(clock_jumps.watch, deps),
+            "deadlines": self._deadlines.run,
+            "clean-up": self._clean_up.run,
+            "schedules": self._scheduler.run,
+            "clock": self._clock_watch.run,
         }
-        if deps.library:
-            standing["knowledge"] = partial(deps.library.run, faults)
+        if self.knowledge:
+            background["knowledge"] = partial(self.knowledge.run, faults)
         async with asyncio.TaskGroup() as tasks:
-            for name, task in standing.items():
+            for name, task in background.items():
                 tasks.create_task(faults.supervise(name, task), name=name)
 
     async def drain(self, seconds: float) -> None:
-        await self.deps.dispatcher.drain(seconds)
-        self.deps.hub.close()
+        """Start no more runs, and give each running one this long to reach a checkpoint."""
+        await self.node.dispatcher.drain(seconds)
+        self.node.hub.close()
 
-    async def read(self, job: Callable[[Tx], T], *, snapshot: bool = True) -> T:
-        return await self.deps.store.read(job, snapshot=snapshot)
+    def add_channel(self, name: str, channel: ManagedChannel) -> None:
+        """Add a channel before the start. It is connected whenever this node holds it."""
+        self.node.channels[name] = channel
 
     async def read_audit(self, job: Callable[[Tx], T], *, aside: bool = False) -> T:
         """Like `read`, with every committed audit entry linked into the chain."""
-        store = self.deps.store
-        if await store.read(lambda tx: tx.audit_queue.count(), snapshot=False):
-            await store.write(chain.link_queued)
-        return await store.read(job, aside=aside)
-
-    async def write(self, job: Callable[[UnitOfWork], T], *, order_key: str | None = None) -> T:
-        return await write(self.deps, job, order_key=order_key)
+        if await self.read(lambda tx: tx.audit_queue.count(), snapshot=False):
+            await self.store.write(chain.link_queued)
+        return await self.read(job, aside=aside)
 
     async def submit_local(self, submission: Submission) -> Run:
-        """Store a message and run it on this node, which holds the way back to the sender."""
-        return await self.write(
-            lambda work: submit_local(work, submission), order_key=submission.order_key
-        )
+        """Store a message, and run it on this node."""
+        job = partial(submit_local, submission=submission)
+        return await self.write(job, order_key=submission.order_key)
 
     async def submit(self, submission: Submission) -> Run:
-        """Store a message for whichever node is free."""
-
-        def job(work: UnitOfWork) -> Run:
-            run, new = accept(work, submission)
-            if new:
-                work.tx.after_commit(partial(self._queue.offer, run.session_id))
-            return run
-
+        """Store a message, for whichever node has a free worker."""
+        job = partial(submit, submission=submission, queue=self._queue)
         return await self.write(job, order_key=submission.order_key)
 
     async def decide(
@@ -202,19 +176,28 @@ class Engine:
         act = partial(control.steer, attachments=attachments)
         return await self._control(act, session_id, by, instruction)
 
-    def follow(self, run: Run, seen: int | None = None) -> streams.Events:
-        """A run's events until it ends or rests. Leaving early cancels nothing."""
-        return streams.turn(self.deps, run, seen)
+    async def update_agent(self, by: Person, agent_id: int, fields: Json) -> Agent:
+        references = self._agent_references
+        return await self.write(lambda work: agents.update(work, by, agent_id, fields, references))
 
-    async def result(self, run: Run) -> Run:
-        """The run once it has ended or rests, or as it stands if the engine stops first."""
-        return await streams.result(self.deps, run)
+    async def delete_agent(self, by: Person, agent_id: int) -> None:
+        await self.write(lambda work: agents.delete(work, by, agent_id, self._agent_references))
+        if self.knowledge:
+            self.knowledge.drop(agent_id)
+
+    async def deliver_webhook(
+        self, schedule_id: str, headers: Mapping[str, str], body: bytes
+    ) -> str:
+        """Start a schedule's run for a signed delivery to its webhook. Returns the run's id."""
+        return await webhooks.deliver(
+            self.store, self.transactions, self.config.cipher, schedule_id, headers, body
+        )
 
     async def erase(self, person_id: str, by: Person) -> Counter[str]:
         """Delete one person's data, their sessions' own folders included."""
         if by.role != "admin":
             raise Forbidden("Only an admin can erase a person.")
-        return await erasure.erase(self.deps, by, person_id)
+        return await self._eraser.erase(by, person_id)
 
     async def _control(
         self,
@@ -230,12 +213,12 @@ class Engine:
         return await self.write(job)
 
     async def _take_from_queue(self) -> None:
-        """What then waits here for a worker, a node that has one free finds in its survey."""
-        while not self.deps.dispatcher.draining:
-            self.deps.dispatcher.wake(await self._queue.take())
+        """If this node is full, another node finds the run on its next database poll."""
+        while not self.node.dispatcher.draining:
+            self.node.dispatcher.wake(await self._queue.take())
 
     async def sweep(self) -> None:
-        """For a node by itself whose queue can lose offers. One of several has its survey."""
+        """Find the runs whose offers Redis has lost. In a cluster, the database poll does this."""
 
         def overdue(tx: Tx) -> list[str]:
             before = Below(clock.now() - GRACE_SECONDS)
@@ -245,5 +228,5 @@ class Engine:
 
         while True:
             await asyncio.sleep(1)
-            for session_id in await self.read(overdue) if self.deps.dispatcher.room else ():
-                self.deps.dispatcher.wake(session_id)
+            for session_id in await self.read(overdue) if self.node.dispatcher.room else ():
+                self.node.dispatcher.wake(session_id)

@@ -1,34 +1,42 @@
-"""One transaction of the engine. What it stores commits together, and only then is anyone told.
+"""One transaction of the engine, and the means to run it.
 
-The usage counters that one job reads and adds to. Its additions are stored as the job ends.
+A job is a plain function of a `UnitOfWork`. Everything that the job stores commits together: an
+act, its events, its messages, its use of the budgets and its audit entry. Workers, watchers and
+chats are notified only after that commit.
 """
 
-import asyncio
 import logging
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import TypedDict, TypeVar, Unpack
 
 from sayso.runtime.audit import chain
 from sayso.runtime.core import clock
-from sayso.runtime.core.errors import Conflict, NotFound, RowLocked, StoreUnavailable
+from sayso.runtime.core.encryption import Cipher
+from sayso.runtime.core.errors import Conflict, NotFound
 from sayso.runtime.core.i18n import use_language
+from sayso.runtime.core.limits import Limits
 from sayso.runtime.core.records import (
+    Checkpoint,
+    Decision,
     Entry,
     EntryKind,
     Event,
     EventType,
     IdempotencyKey,
     OutboxMessage,
+    PauseReason,
     Reservation,
     Run,
     Session,
     Spending,
 )
 from sayso.runtime.core.safe_text import disarmed
-from sayso.runtime.core.states import IN_LANE, MOVES, WORKING, Status
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.states import IN_LANE, MOVES, WORKING, FinishReason, Status
 from sayso.runtime.core.values import (
     DEFAULT_TENANT,
     Address,
@@ -37,10 +45,16 @@ from sayso.runtime.core.values import (
     Json,
     Message,
     Person,
+    Usage,
     new_id,
 )
-from sayso.runtime.deps import Deps
-from sayso.runtime.ports.store import Tx
+from sayso.runtime.core.workspaces import Workspaces
+from sayso.runtime.models.router import Models
+from sayso.runtime.node.local import LocalNode
+from sayso.runtime.people.identity import People
+from sayso.runtime.ports.services import Calendar
+from sayso.runtime.ports.store import Store, Tx, with_retry
+from sayso.runtime.tools.toolbox import Toolbox
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +62,51 @@ T = TypeVar("T")
 _session_values = operator.attrgetter(*Session.__slots__)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Configuration:
+    """What the settings decide about any job. It is complete when the engine is built."""
+
+    limits: Limits
+    secrets: Secrets
+    cipher: Cipher
+    people: People
+    workspaces: Workspaces
+    models: Models
+    tools: Toolbox
+    calendar: Calendar
+    languages: Mapping[str, str]  # By channel.
+
+
+class RunChanges(TypedDict, total=False):
+    """The fields of a `Run` that change after it has been accepted."""
+
+    content: str
+    model_content: str
+    attachments: tuple[Json, ...]
+    links: tuple[str, ...]
+    outside: bool
+    downstream_token: str | None
+    position: float
+    run_version: int
+    node: str | None
+    checkpoint: Checkpoint | None
+    steering: tuple[str, ...]
+    crashes: int
+    rests: int
+    pause_reason: PauseReason | None
+    decision_id: str | None
+    finish_reason: FinishReason
+    answer: str
+    thinking: str
+    error: str
+    usage: Usage
+    reserved: Reservation | None
+
+
 class UnitOfWork:
-    def __init__(self, deps: Deps, tx: Tx) -> None:
-        self.deps, self.tx, self.now = deps, tx, clock.now()
+    def __init__(self, tx: Tx, config: Configuration, node: LocalNode) -> None:
+        self.tx, self.config, self.node, self.now = tx, config, node, clock.now()
+        self.limits, self.secrets, self.people = config.limits, config.secrets, config.people
         self._begin()
 
     def _begin(self) -> None:
@@ -58,6 +114,7 @@ class UnitOfWork:
         self.entries: list[Entry] = []
         self._saved_entries = 0
         self._events: list[Event] = []
+        self._run_changes: dict[str, RunChanges] = {}  # By run, until they are written.
         # Each as it is, and as it was.
         self._sessions: dict[str, tuple[Session, tuple[object, ...]]] = {}
 
@@ -84,33 +141,38 @@ class UnitOfWork:
             raise NotFound("There is no such run.")
         return run
 
-    def move(self, run: Run, status: Status, **values: object) -> None:
-        """Change a run, naming the status that it leaves."""
+    def change(self, run: Run, **changes: Unpack[RunChanges]) -> None:
+        """Change a run's fields. They are written with its next `move`, or as the job ends."""
+        for name, value in changes.items():
+            setattr(run, name, value)
+        self._run_changes.setdefault(run.id, {}).update(changes)
+
+    def move(self, run: Run, status: Status, **changes: Unpack[RunChanges]) -> None:
+        """Give a run a status and write its changes. This fails if its stored status differs."""
         if status != run.status:
             if status not in MOVES[run.status]:
                 raise Conflict(f"A run that is {run.status} cannot become {status}.")
             log.debug("Run %s: %s -> %s", run.id, run.status, status, extra={"run": run})
         if run.reserved and status not in IN_LANE:
             self.counters.hold(run.tenant, run.reserved, -1)
-            values["reserved"] = None
-        self.tx.runs.update_one({"id": run.id, "status": run.status}, status=status, **values)
+            changes["reserved"] = None
+        self.change(run, **changes)
+        changes = self._run_changes.pop(run.id)
+        self.tx.runs.update_one({"id": run.id, "status": run.status}, status=status, **changes)
         if run.status in WORKING and status not in WORKING:
             self.tx.after_commit(partial(self._close_draft, run))
         run.status = status
-        for name, value in values.items():
-            setattr(run, name, value)
 
-    def requeue(self, run: Run, **values: object) -> None:
-        """Send a run at rest to the back of its lane."""
+    def requeue(self, run: Run, **changes: Unpack[RunChanges]) -> None:
+        """Put a suspended run at the back of its session's queue."""
         position = self.next_position(self.session(run.session_id))
-        self.move(
-            run, Status.QUEUED, position=position, pause_reason=None, decision_id=None, **values
-        )
+        self.change(run, **changes)
+        self.move(run, Status.QUEUED, position=position, pause_reason=None, decision_id=None)
         self.wake(run.session_id)
 
     def wake(self, session_id: str) -> None:
         """Have this node look at the session's lane."""
-        self.tx.once_visible(partial(self.deps.dispatcher.wake, session_id))
+        self.tx.after_commit(partial(self.node.dispatcher.wake, session_id), early=True)
 
     def next_position(self, session: Session) -> float:
         """The time, but always rising within a session, whatever the clock does."""
@@ -130,14 +192,25 @@ class UnitOfWork:
             run_id=run.id,
             turn_id=run.turn_id,
             kind=kind,
-            message=self.deps.secrets.mask_message(message),
+            message=self.secrets.mask_message(message),
             parent=parent,
             created_at=self.now,
         )
         self.entries.append(entry)
 
-    def emit(self, run: Run, kind: EventType, data: Json, *, at: float | None = None) -> None:
-        """Store an event, and publish it after the commit. `at` is when it happened, if earlier."""
+    def emit(
+        self,
+        run: Run,
+        kind: EventType,
+        data: Json,
+        *,
+        at: float | None = None,
+        about: Decision | None = None,
+    ) -> None:
+        """Store an event, and publish it after the commit.
+
+        `at` is when the event happened, if earlier. `about` is the request that it reports.
+        """
         session = self.session(run.session_id)
         session.last_event += 1
         event = Event(
@@ -150,15 +223,14 @@ class UnitOfWork:
             created_at=at or self.now,
         )
         self._events.append(event)
-        for observe in self.deps.observers:
-            observe(self.tx, run, event)
+        self.tx.after_commit(partial(self.node.hub.committed, event, run, about))
 
     def audit(
         self, kind: str, by: Person | str, /, *, text: str = "", tenant: str = "", **facts: object
     ) -> None:
         """Add to the audit log. `text` is for people's own words, which can be erased later."""
         actor, own = (by, DEFAULT_TENANT) if isinstance(by, str) else (by.id, by.tenant)
-        secrets = self.deps.secrets
+        secrets = self.secrets
         chain.append(
             self.tx, tenant or own, kind, actor, secrets.mask_json(facts), secrets.mask(text)
         )
@@ -190,7 +262,7 @@ class UnitOfWork:
             session_id=session_id,
             lane=address.key,
             address=address,
-            text=self.deps.secrets.mask(text if card else disarmed(text)),
+            text=self.secrets.mask(text if card else disarmed(text)),
             buttons=tuple(buttons),
             file=file,
             lasting=lasting,
@@ -198,14 +270,14 @@ class UnitOfWork:
             created_at=self.now,
         )
         self.tx.outbox.add(post)
-        if channel_sender := self.deps.senders.get(address.channel):
+        if channel_sender := self.node.senders.get(address.channel):
             self.tx.after_commit(partial(channel_sender.deliver, address))
         else:
-            self.tx.after_commit(partial(self.deps.site.tell, "deliver", address))
+            self.tx.after_commit(partial(self.node.publish, "deliver", address))
 
     def language_of(self, address: Address | None) -> AbstractContextManager[None]:
         """Around the wording of a post: a chat has its language, whoever causes the post."""
-        return use_language(self.deps.languages.get(address.channel if address else "", "en"))
+        return use_language(self.config.languages.get(address.channel if address else "", "en"))
 
     def first_sight(self, key: str) -> bool:
         """Note a message that starts no run. False if it is a redelivery."""
@@ -237,50 +309,48 @@ class UnitOfWork:
             values = zip(Session.__slots__, _session_values(session), before, strict=True)
             if changed := {name: now for name, now, was in values if now != was}:
                 self.tx.sessions.update_one({"id": session.id}, **changed)
+        for run_id, changes in self._run_changes.items():
+            self.tx.runs.update_one({"id": run_id}, **changes)
         self.save_entries()
         self.tx.events.add(*self._events)
-        for event in self._events:
-            self.tx.after_commit(partial(self.deps.hub.publish, event))
-        self._sessions, self._events = {}, []
+        self._sessions, self._events, self._run_changes = {}, [], {}
         self.counters.flush()  # Last, so that rows which other sessions share are locked briefly.
 
     def _close_draft(self, run: Run) -> None:
-        if draft := self.deps.hub.draft_of(run):
+        if draft := self.node.hub.draft_of(run):
             draft.close()
 
 
-async def write(deps: Deps, job: Callable[[UnitOfWork], T], *, order_key: str | None = None) -> T:
-    """Jobs with the same `order_key` commit in the order in which they were given."""
+class Transactions:
+    """Runs jobs on the store, each with a `UnitOfWork` of its own."""
 
-    def transaction(tx: Tx) -> T:
-        work = UnitOfWork(deps, tx)
-        result = job(work)
-        work.flush()
-        return result
+    def __init__(self, store: Store, config: Configuration, node: LocalNode) -> None:
+        self._store, self._config, self._node = store, config, node
 
-    return await deps.store.write(transaction, order_key=order_key)
+    async def write(self, job: Callable[[UnitOfWork], T], *, order_key: str | None = None) -> T:
+        """Jobs with the same `order_key` commit in the order in which they were given."""
 
+        def transaction(tx: Tx) -> T:
+            work = UnitOfWork(tx, self._config, self._node)
+            result = job(work)
+            work.flush()
+            return result
 
-async def insist(
-    deps: Deps,
-    job: Callable[[UnitOfWork], T],
-    *,
-    order_key: str | None = None,
-    outwait_locks: bool = True,
-) -> T:
-    """Write, waiting out a store that is unavailable: the caller holds what must not be lost.
+        return await self._store.write(transaction, order_key=order_key)
 
-    A caller that has other work to do turns off `outwait_locks`, and handles `RowLocked`.
-    """
-    wait = 0.1
-    while True:
-        try:
-            return await write(deps, job, order_key=order_key)
-        except RowLocked:  # The store has already paused between its own tries.
-            if not outwait_locks:
-                raise
-        except StoreUnavailable:
-            await asyncio.sleep(wait := min(wait * 2, 3))
+    async def write_with_retry(
+        self,
+        job: Callable[[UnitOfWork], T],
+        *,
+        order_key: str | None = None,
+        outwait_locks: bool = True,
+    ) -> T:
+        """Wait out a store that is unavailable, because the caller holds what must not be lost.
+
+        A caller that has other work to do turns off `outwait_locks`, and handles `RowLocked`.
+        """
+        write = partial(self.write, job, order_key=order_key)
+        return await with_retry(write, outwait_locks=outwait_locks)
 
 
 _SUMS = ("tokens", "cost", "reserved_tokens", "reserved_cost", "extra", "messages")

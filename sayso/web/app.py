@@ -89,7 +89,7 @@ def create_app(engine: Engine, admin_token: str) -> Quart:
     @app.errorhandler(Exception)
     async def explain(error: Exception) -> Response:
         code, text = _explained(error)
-        text = translate(engine.deps.secrets.mask(text))
+        text = translate(engine.config.secrets.mask(text))
         if frame.wants_page():
             return frame.notice(code, text)
         field = error.field if isinstance(error, errors.Refused) else None

@@ -102,7 +102,7 @@ def _holder(secret: str, kind: TokenKind) -> Callable[[], Awaitable[Person | Non
 
     def read(tx: Tx) -> Person | None:
         person = tokens.holder(tx, secret, kind)
-        return person if person and running.deps.people.has_access(tx, person) else None
+        return person if person and running.config.people.has_access(tx, person) else None
 
     return partial(running.read, read)
 

@@ -81,7 +81,7 @@ def bare(data: object, code: int = 200) -> Bare[Any]:
 
 def upload_limit(of: Engine) -> int:
     """For a body with files in it. The largest file fits, in base64 too."""
-    return MAX_BODY_BYTES + 2 * of.deps.limits.max_file_bytes
+    return MAX_BODY_BYTES + 2 * of.config.limits.max_file_bytes
 
 
 async def raw_body(limit: int = MAX_BODY_BYTES) -> bytes:
@@ -94,7 +94,7 @@ async def raw_body(limit: int = MAX_BODY_BYTES) -> bytes:
 
 async def _read_up_to(limit: int) -> bytes:
     """A large body waits on the disk for its turn, so that only one at a time is in memory."""
-    root = engine().deps.workspaces.root
+    root = engine().config.workspaces.root
     with storing(), tempfile.SpooledTemporaryFile(MAX_BODY_BYTES, dir=str(root)) as spool:
         await _receive(spool, limit)
         large = spool.tell() > MAX_BODY_BYTES

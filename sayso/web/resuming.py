@@ -26,7 +26,7 @@ def key(*what: object) -> str:
 
 
 def started(run: Run) -> Events:
-    source = frames(engine().follow(run))
+    source = frames(engine().streams.turn(run))
     if request.headers.get("Accept") == "text/event-stream":
         source = _with_first_id(source, run.after_event)
     return http.stream(source, at_once=True)
@@ -42,10 +42,8 @@ async def after(run: Run, seen: int) -> Events:
     if not more and run.status in ENDED:
         return Events(status=204)
     if not more and run.status in RESTING:
-        return http.stream(
-            frames(_after_rest(streams.after(engine().deps, run.session_id, seen), run))
-        )
-    return http.stream(frames(engine().follow(run, seen)), at_once=True)
+        return http.stream(frames(_after_rest(engine().streams.after(run.session_id, seen), run)))
+    return http.stream(frames(engine().streams.turn(run, seen)), at_once=True)
 
 
 def _find(tx: Tx, by: Person, stream_key: str, seen: int) -> Run:

@@ -124,17 +124,17 @@ async def kept(attachments: Sequence[Attachment], sender: Person) -> tuple[Json,
 
     The bytes are taken out of `attachments`, which live for as long as the request waits.
     """
-    deps, records = engine().deps, []
+    gateway, records = engine(), []
     # A new session has no folder yet. This one is erased with the person, as theirs are.
     folder = sessions.folder_prefix(sender.tenant, sender.id) + UPLOADS
     for one in attachments:
         record = one.model_dump(by_alias=True, exclude={"data"}, exclude_defaults=True)
         if one.data is not None:
             record["size"] = len(one.data)
-            if len(one.data) <= deps.limits.max_file_bytes:
+            if len(one.data) <= gateway.config.limits.max_file_bytes:
                 with storing():
                     file = await asyncio.to_thread(
-                        deps.workspaces.keep, folder, one.name, one.data, ""
+                        gateway.config.workspaces.keep, folder, one.name, one.data, ""
                     )
                 record["key"] = file.key
             one.data = None

@@ -11,6 +11,7 @@ from sayso.adapters.queue import MemoryQueue
 from sayso.adapters.store.sqlite import SqliteStore
 from sayso.config import Settings
 from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.node.hub import Hub
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.ports.services import Queue
 from sayso.runtime.ports.store import Store
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 class Backends:
     store: Store
     queue: Queue
-    site: LocalNode
+    node: LocalNode
     redis: "RedisBroker | None"
 
 
@@ -42,11 +43,11 @@ async def opened(
                 await redis.check()  # If it is merely down, the node starts without it.
             except Unusable as error:
                 raise datadir.CannotStart(secrets.mask(str(error))) from None
-        queue = redis or MemoryQueue()
+        queue, workers = redis or MemoryQueue(), settings.limits.max_concurrent_runs
         if not (url := settings.postgres):
             stack.enter_context(datadir.occupy(settings, say))
             stack.push_async_callback((sqlite := SqliteStore(settings.database)).close)
-            yield Backends(sqlite, queue, LocalNode(secrets), redis)
+            yield Backends(sqlite, queue, LocalNode(Hub(secrets), workers), redis)
             return
 
         from sayso.adapters.store.postgres import database
@@ -59,7 +60,7 @@ async def opened(
             say(f"The database was upgraded from format {earlier}.")
         say(f"Database: {database.label(url)}")
         store = PostgresStore(url, settings.cluster.lease, settings.cluster.connections)
-        member = ClusterNode(secrets, store.registry, redis)
-        stack.callback(member.tell, "look")  # What it held is free, with no lease to wait out.
+        member = ClusterNode(secrets, workers, store, store.registry, redis)
+        stack.callback(member.publish, "look")  # What it held is free, with no lease to wait out.
         stack.push_async_callback(store.close)
         yield Backends(store, queue, member, redis)

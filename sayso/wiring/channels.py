@@ -23,7 +23,9 @@ async def link(engine: Engine, name: str, settings: Settings) -> Link:
         # as Python maps memory anew whenever a recursion crosses the end of a block of frames.
         await asyncio.to_thread(import_module, f"sayso.channels.{entry.type}")
     made = channel(name, entry, settings.server.public_url)
-    return Link(engine, made, entry.agent or FIRST_AGENT, entry.agents, entry.overhear)
+    runner = Link(engine, made, entry.agent or FIRST_AGENT, entry.agents, entry.overhear)
+    engine.add_channel(name, runner)
+    return runner
 
 
 def channel(name: str, settings: ChannelSettings, public_url: str | None = None) -> Channel:

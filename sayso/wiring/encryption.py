@@ -7,14 +7,14 @@ from sayso.adapters import stored_secrets
 from sayso.adapters.backups import LocalBackups
 from sayso.config import Settings
 from sayso.runtime.core import clock
+from sayso.runtime.core.encryption import Cipher
 from sayso.runtime.core.errors import StoreUnavailable
-from sayso.runtime.deps import Deps
-from sayso.runtime.ports.store import Above, Tx, get_preference
+from sayso.runtime.ports.store import Above, Store, Tx, get_preference
 
 
-async def check_key(settings: Settings, deps: Deps) -> None:
+async def check_key(settings: Settings, store: Store, cipher: Cipher, node_id: str | None) -> None:
     """Raises `CannotStart` for the wrong key. The first start encrypts what was stored in clear."""
-    cipher, store, path = deps.cipher, deps.store, settings.data_dir / datadir.KEY_FILE
+    path = settings.data_dir / datadir.KEY_FILE
     known = await store.read(lambda tx: get_preference(tx, stored_secrets.FINGERPRINT))
     if known == cipher.fingerprint:
         return
@@ -33,9 +33,7 @@ async def check_key(settings: Settings, deps: Deps) -> None:
         tx.lock("start")
         if (stored := get_preference(tx, stored_secrets.FINGERPRINT)) == cipher.fingerprint:
             return
-        others = [
-            n.name for n in tx.nodes.find(expires_at=Above(clock.now())) if n.id != deps.site.id
-        ]
+        others = [n.name for n in tx.nodes.find(expires_at=Above(clock.now())) if n.id != node_id]
         if stored and others:
             raise datadir.CannotStart(
                 f"The key in {path} is not the one that {', '.join(others)} uses. "

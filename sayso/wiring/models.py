@@ -66,7 +66,7 @@ def remote_model(entry: ModelSettings, adaptations: Adaptations | None = None) -
         "context_tokens": entry.context_tokens or PROVIDERS[entry.provider].context_tokens,
         "timeout": entry.patience,
         "vision": entry.vision,
-        "lessons": adaptations,
+        "adaptations": adaptations,
     }
     if entry.provider == "anthropic":
         from sayso.adapters.models.anthropic import AnthropicModel

@@ -9,7 +9,7 @@ from sayso.adapters.telemetry.watching import Watcher
 from sayso.config import Settings
 from sayso.datadir import CannotStart
 from sayso.runtime.core import diagnostics
-from sayso.runtime.deps import Deps
+from sayso.runtime.engine import Engine
 
 _PROVIDERS = {"embedded": "llama.cpp"}  # The others' names are the conventions' own.
 
@@ -20,10 +20,11 @@ def obstacle() -> str | None:
 
 
 @contextlib.asynccontextmanager
-async def watched(settings: Settings, deps: Deps) -> AsyncIterator[Metrics]:
-    metrics, entry = Metrics(deps, deps.site.health), settings.telemetry
+async def watched(settings: Settings, engine: Engine) -> AsyncIterator[Metrics]:
+    config, store, node, entry = engine.config, engine.store, engine.node, settings.telemetry
+    metrics = Metrics(store, node, config.models, config.tools)
     if entry.traces_url is None:
-        Watcher(deps, metrics.count).attach()
+        node.hub.listeners.append(Watcher(config.tools, node.faults, metrics.count).observe)
         yield metrics
         return
     if why := obstacle():
@@ -36,11 +37,14 @@ async def watched(settings: Settings, deps: Deps) -> AsyncIterator[Metrics]:
         service=entry.service_name,
         content=entry.content,
         providers={n: _PROVIDERS.get(m.provider, m.provider) for n, m in settings.models.items()},
-        deps=deps,
+        models=config.models,
+        secrets=config.secrets,
         lost=metrics.lost_spans.inc,
     )
-    Watcher(deps, metrics.count, traces.record, names_agents=True).attach()
+    watcher = Watcher(config.tools, node.faults, metrics.count, traces.record, agents_in=store)
+    node.hub.listeners.append(watcher.observe)
     try:
         yield metrics
     finally:
+        await watcher.finish()
         await asyncio.to_thread(traces.close)

@@ -235,7 +235,7 @@ async def test_chats_searches_and_backups_see_a_document_whole_while_it_is_repla
 ):
     base = Base(api := await world.start())
     await base.put("plan.md", filler(40, "The old plan"))
-    store, halfway, go_on = world.engine.deps.store, asyncio.Event(), asyncio.Event()
+    store, halfway, go_on = world.engine.store, asyncio.Event(), asyncio.Event()
     write = store.write
 
     async def pausing(job, **how):

@@ -140,7 +140,7 @@ async def test_dead_and_slow_servers_say_why_and_cost_only_their_own_tools(
             "off": {"command": "no-such-program", "enabled": False},
         }
         api = await world.start(mcp=servers, guard=ALL)
-        await eventually(lambda: "desk__say" in world.engine.deps.tools)
+        await eventually(lambda: "desk__say" in world.engine.config.tools)
         assert await use(world, "desk__say", text="still here") == "still here"
         for name, words in {
             "absent": "no-such-program cannot be started: No such file",
@@ -195,7 +195,7 @@ async def test_over_http_sessions_are_rebuilt_lists_followed_and_tokens_kept_apa
     assert forwarded == ["callers-token", None]
 
     await use(world, "desk__grow")
-    tools = world.engine.deps.tools
+    tools = world.engine.config.tools
     await eventually(lambda: "desk__grown" in tools and "desk__say" not in tools)
 
     remote.sessions.clear()
@@ -340,7 +340,7 @@ async def test_a_sign_in_is_kept_privately_refreshed_and_masked(world, remote, m
     assert "Signed in to desk. Tools: 8." in capsys.readouterr().out
     assert {path.stat().st_mode & 0o77 for path in (world.data / "mcp").iterdir()} == {0}
 
-    await eventually(lambda: "desk__say" in world.engine.deps.tools)
+    await eventually(lambda: "desk__say" in world.engine.config.tools)
     remote.tokens = set()  # It has expired early.
     assert await use(world, "desk__say", text="once") == "once"
     assert (remote.refreshes, len(remote.desk.calls)) == (1, 1)
@@ -359,7 +359,7 @@ async def test_a_sign_in_is_kept_privately_refreshed_and_masked(world, remote, m
 
     monkeypatch.setattr("typer.prompt", pasted)
     await asyncio.to_thread(mcp_servers.login, settings, "desk", paste=True)
-    await eventually(lambda: "desk__say" in world.engine.deps.tools)
+    await eventually(lambda: "desk__say" in world.engine.config.tools)
     assert await use(world, "desk__say", text="back") == "back"
 
 
@@ -392,7 +392,7 @@ async def test_the_sdks_own_server_in_its_newest_protocol_and_over_sse(world, tr
         url = f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}/{path}"
         await world.start(mcp={"sums": {"url": url, "transport": transport}}, guard=ALL)
         assert await use(world, "sums__add", a=2, b=3) == "5"
-        await eventually(lambda: "sums__zero" in world.engine.deps.tools)
+        await eventually(lambda: "sums__zero" in world.engine.config.tools)
     finally:
         await world.stop()
         server.should_exit = True

@@ -179,7 +179,7 @@ def test_only_slacks_own_hosts_are_slacks():
 async def test_files_go_out_in_order_and_one_that_cannot_is_named(world, im, monkeypatch):
     monkeypatch.setattr(courier, "MAX_BACKOFF", 0)
     await world.start()
-    group, workspaces = im.group(), world.engine.deps.workspaces
+    group, workspaces = im.group(), world.engine.config.workspaces
     address = Address(im.kind, group, await im.open_thread(im.admin, group, "A topic"))
     sent = [
         workspaces.keep("t", 'ré "sumé"\n.txt', b"words", "text/plain"),

@@ -37,7 +37,7 @@ def stored(world):
 
 def count_commits(world, monkeypatch):
     """Only SQLite has group commit. On PostgreSQL the list stays empty."""
-    commits, store = [], world.engine.deps.store
+    commits, store = [], world.engine.store
     if not world.database_url:
         commit = store._make_durable
         monkeypatch.setattr(store, "_make_durable", lambda: commits.append(commit()))
@@ -61,7 +61,7 @@ async def test_none_overtakes_one_that_could_not_be_stored(world, im, monkeypatc
         raise StoreUnavailable("The disk is full.")
 
     if not world.database_url:
-        monkeypatch.setattr(world.engine.deps.store, "max_batch", 1)
+        monkeypatch.setattr(world.engine.store, "max_batch", 1)
     monkeypatch.setattr(link.intake, "_take", fails_once)
     outcomes = await burst(world, im.admin, "first", "second", "third")
     assert [type(outcome) for outcome in outcomes] == [StoreUnavailable] * 3

@@ -169,9 +169,9 @@ async def test_a_search_that_fails_shows_in_health_and_is_done_again(world, im, 
     with monkeypatch.context() as broken:
         broken.setattr(kind, "activity", lambda *_: 1 / 0)
         await come_back(world, im)
-        await eventually(lambda: "ZeroDivisionError" in str(world.engine.deps.faults.current))
+        await eventually(lambda: "ZeroDivisionError" in str(world.engine.node.faults.current))
     await im.wait_for(says("direct"))
-    await eventually(lambda: not world.engine.deps.faults.current)
+    await eventually(lambda: not world.engine.node.faults.current)
 
 
 async def test_a_time_saved_by_a_clock_that_was_ahead_hides_nothing(world, im):

@@ -91,7 +91,7 @@ async def test_a_running_gateway_notices_nothing(world):
     starts = world.folder / "starts"
     script = f"echo >> {starts}; exec {sys.executable} -IS {mcp.__file__}"
     await world.start(mcp={"desk": {"command": "sh", "args": ["-c", script]}})
-    await eventually(lambda: not world.engine.deps.tools.starting)
+    await eventually(lambda: not world.engine.config.tools.starting)
     status, output = await world.command("doctor")
     assert status == 0 and output.count("The running gateway is connected.") == 4, output
     assert output.endswith("No problems, no warnings.\n")

@@ -14,9 +14,8 @@ from sayso.adapters.store import database
 from sayso.adapters.store.database import UnusableDatabase
 from sayso.cli import moving
 from sayso.datadir import CannotStart
-from sayso.runtime.core.records import ChatCursor
+from sayso.runtime.core.records import ChatCursor, Vector
 from sayso.runtime.core.values import Address
-from sayso.runtime.ports.knowledge import Vector
 from tests.fakes.model import texts
 from tests.support import servers
 from tests.support.team import client

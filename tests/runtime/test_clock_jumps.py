@@ -64,13 +64,13 @@ async def test_what_was_planned_or_stamped_meanwhile_comes_back(world, monkeypat
 
 
 async def test_retention_believes_a_leap_only_after_a_day(world, monkeypatch):
-    passes, remove = [], retention.remove_discarded
+    passes, remove = [], retention.CleanUp.remove_discarded
 
     async def counted(*arguments, **more):
         passes.append(await remove(*arguments, **more))
 
     monkeypatch.setattr(retention, "CLEAN_UP_SECONDS", 0.01)
-    monkeypatch.setattr(retention, "remove_discarded", counted)
+    monkeypatch.setattr(retention.CleanUp, "remove_discarded", counted)
     await (await world.start(limits={"retention": "30d"})).chat("hi")
     await move_clock(world, monkeypatch, 0)
     await move_clock(world, monkeypatch, YEAR)

@@ -47,11 +47,11 @@ async def test_every_task_of_a_single_node_is_restarted(world, redis, monkeypatc
     tasks = {
         "queue": "adapters.redis.RedisBroker.take",
         "sweep": "runtime.engine.Engine.sweep",
-        "deadlines": "runtime.deadlines._due",
-        "clean-up": "runtime.history.retention._old_receipts",
-        "schedules": "runtime.schedules.firing._due",
-        "clock": "runtime.clock_jumps._note",
-        "site": "runtime.site.Site.run",
+        "deadlines": "runtime.admin.deadlines._due",
+        "clean-up": "runtime.admin.retention._old_receipts",
+        "schedules": "runtime.schedules.scheduler._due",
+        "clock": "runtime.admin.clock_jumps.ClockWatch._note",
+        "site": "runtime.node.local.LocalNode.run",
         "the channel telegram": "channels.link.Link.run",
         "knowledge": "adapters.knowledge.shelves.Shelves.count",
         "counting knowledge": "adapters.knowledge.library.Library._keep_count",
@@ -146,7 +146,7 @@ async def test_a_run_that_cannot_be_claimed_fails_and_its_lane_goes_on(world, mo
     monkeypatch.setattr(dispatcher, "RETRY_SECONDS", (0,))
     im = await world.platform("telegram")
     api = await world.start()
-    world.engine.deps.dispatcher.draining = True
+    world.engine.node.dispatcher.draining = True
     await im.say(im.admin, "stuck")
     await eventually(lambda: world.rows("SELECT 1 FROM runs"))
     await world.stop()

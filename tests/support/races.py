@@ -43,14 +43,14 @@ class Races:
 
     async def start(self, **settings):
         await self.world.start(ready=False, **settings)
-        self.engine, self.deps = self.world.engine, self.world.engine.deps
+        self.engine, self = self.world.engine, self.world.engine
         self.write, self.read = self.engine.write, self.engine.read
-        self.deps.dispatcher._started = False
-        for source in [*self.deps.tools.starting]:  # Or the first run would wait for them.
-            self.deps.tools.supply(source, ())
+        self.node.dispatcher._started = False
+        for source in [*self.config.tools.starting]:  # Or the first run would wait for them.
+            self.config.tools.supply(source, ())
 
     def limit(self, **limits):
-        object.__setattr__(self.deps, "limits", replace(self.deps.limits, **limits))
+        object.__setattr__(self, "limits", replace(self.config.limits, **limits))
 
     async def run(self, one, other, *, swapped=False, before=None):
         """Start `one`, hold it just before its COMMIT, and run `other` meanwhile.
@@ -129,7 +129,7 @@ class Races:
 
     async def work_off(self):
         """Let the workers run until every run has ended or rests."""
-        dispatcher = self.deps.dispatcher
+        dispatcher = self.node.dispatcher
         dispatcher.start()
         while dispatcher._working:
             await asyncio.wait([lane.task for lane in dispatcher._working.values()])

@@ -26,7 +26,7 @@ TELLING = {
 # What these tell is for programs, models, the CLI or whoever sets Sayso up, and stays English.
 ENGLISH = re.compile(
     r"api\.py|cli/|config/|testing/|adapters/(voice|models/embedded)/"
-    r"|runtime/(history/archive|client|runs/delegation|schedules/webhooks)"
+    r"|runtime/(history/archive|client|execution/delegation|schedules/webhooks)"
     r"|web/(auth|http|uploads|paging|completions|routes/(metrics|channels))"
 )
 ENGLISH_MESSAGES = ("Last-Event-ID ", "Send the file itself as the body", "Sayso is running on ")

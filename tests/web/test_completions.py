@@ -233,9 +233,9 @@ async def test_a_retry_repeats_no_side_effect(world, sdk):
     first = asyncio.create_task(Chat(sdk).say("go"))
     await world.model.asked("go", 2)
     first.cancel()
-    await eventually(lambda: not world.engine.deps.hub.mailboxes)
+    await eventually(lambda: not world.engine.node.hub.mailboxes)
     second = asyncio.create_task(Chat(sdk).say("go"))
-    await eventually(lambda: world.engine.deps.hub.mailboxes)
+    await eventually(lambda: world.engine.node.hub.mailboxes)
     await world.start()
     with pytest.raises(openai.InternalServerError, match="is stopping"):
         await second

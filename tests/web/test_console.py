@@ -8,8 +8,7 @@ import lxml.html
 import pytest
 
 from sayso.runtime.execution.graphs import GRAPHS
-from sayso.runtime.execution.graphs.graph import END, End, Graph, Wait
-from sayso.web.console import diagram
+from sayso.runtime.execution.graphs.graph import END
 from sayso.web.console.pages import ROWS
 from tests.fakes.model import API_KEY, Reply, call
 from tests.support.team import client
@@ -106,30 +105,6 @@ async def test_a_sub_agents_run_and_its_parent_lead_to_each_other(world):
     [child] = links(await read(api, timeline(run)), "//dd/a[.='part']")
     assert timeline(run) in links(await read(api, child), "//dd/a")
     assert await found(api, run["traceId"]) == [child, timeline(run)]
-
-
-async def begin(state, turn):
-    return _onward(state)
-
-
-def _onward(state):
-    return Wait(state, then=begin) if state else finish
-
-
-async def finish(state, turn):
-    return End("", None)
-
-
-async def unused(state, turn):
-    return finish
-
-
-def test_a_graphs_arrows_are_read_from_its_code(monkeypatch):
-    monkeypatch.setattr("sayso.runtime.execution.graphs.graph._PACKAGE", __name__)
-    drawn = diagram.of(Graph("new", 1, "", dict, begin, unused, finish))
-    assert {(name, to) for name, goals in drawn.arrows.items() for to in goals} == {
-        *(("begin", "begin"), ("begin", "finish"), ("unused", "finish"), ("finish", END))
-    }
 
 
 @pytest.mark.parametrize("kind", GRAPHS)

@@ -14,9 +14,8 @@ from sayso.adapters.documents import Absent, Unreadable, is_pdf, scans, text_of
 from sayso.adapters.knowledge.shelves import Shelves
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Invalid, NotFound, OverLimit, Refused, StoreUnavailable
-from sayso.runtime.core.records import Agent
+from sayso.runtime.core.records import Agent, Document
 from sayso.runtime.core.values import FIRST_AGENT
-from sayso.runtime.ports.knowledge import Document
 from sayso.runtime.ports.store import Store, Tx
 from sayso.runtime.tools.toolbox import Condition
 

@@ -15,9 +15,9 @@ from sayso.adapters.knowledge.shelves import Shelves
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Conflict, Invalid, NotFound, StoreUnavailable
 from sayso.runtime.core.faults import Faults
-from sayso.runtime.core.records import Agent
+from sayso.runtime.core.records import Agent, Document
 from sayso.runtime.node.local import LocalNode
-from sayso.runtime.ports.knowledge import MAX_QUERY_CHARACTERS, Document, Found, Hit
+from sayso.runtime.ports.knowledge import MAX_QUERY_CHARACTERS, Found, Hit
 from sayso.runtime.ports.store import Store, Tx
 from sayso.runtime.tools.toolbox import Condition, Toolbox
 
@@ -42,6 +42,8 @@ class Library:
         self._store, self._toolbox, self._folders, self._meaning = store, toolbox, folders, meaning
         self._shelves = Shelves(store, site)
         self._site, self._nodes = site, list[str]()
+        site.on_signal("stocked", self.index_changed)
+        site.on_poll(lambda poll: self.polled(poll.knowledge))
         self._counted, self._untidy = asyncio.Event(), asyncio.Event()
         self._outdated = asyncio.Event()
         toolbox.expect(__name__)  # The first runs must know which agents have knowledge.

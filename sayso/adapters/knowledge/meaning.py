@@ -19,7 +19,8 @@ from sayso.adapters.knowledge.embedders import Embedder, EmbeddingFailed
 from sayso.adapters.knowledge.ranking import padded
 from sayso.adapters.knowledge.shelves import Shelves
 from sayso.runtime.core.errors import StoreUnavailable
-from sayso.runtime.ports.knowledge import Document, Passage, Vector, lock_base
+from sayso.runtime.core.records import Document, Passage, Vector
+from sayso.runtime.ports.knowledge import lock_base
 from sayso.runtime.ports.store import Above, Store, Tx
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from functools import partial
 
 from sayso.adapters.knowledge import fts
 from sayso.adapters.knowledge.terms import STRESSED
-from sayso.runtime.ports.knowledge import Passage
+from sayso.runtime.core.records import Passage
 from sayso.runtime.ports.store import Tx
 
 MAX_TERMS, MAX_JOINED = 64, 8

@@ -18,8 +18,9 @@ from sayso.adapters.knowledge.fts.index import ALL
 from sayso.adapters.knowledge.marks import Tally
 from sayso.adapters.knowledge.ranking import padded
 from sayso.runtime.core.errors import NotFound, StoreUnavailable
+from sayso.runtime.core.records import Document, Passage
 from sayso.runtime.node.local import LocalNode
-from sayso.runtime.ports.knowledge import Document, Passage, lock_base
+from sayso.runtime.ports.knowledge import lock_base
 from sayso.runtime.ports.store import Below, Store, Tx
 
 BATCH = 16
@@ -102,7 +103,7 @@ class Shelves:
         new = Tally(old.changes + 1, old.size + growth if _exists(agent_id, tx) else 0)
         marks.set_tally(tx, agent_id, new)
         tx.after_commit(partial(self.note, agent_id, new))
-        tx.after_commit(partial(self._site.tell, "stocked", agent_id, *new))
+        tx.after_commit(partial(self._site.publish, "stocked", agent_id, *new))
 
     def _begin(self, document: Document, tx: Tx) -> Document:
         lock_base(tx, document.agent_id)

@@ -12,10 +12,9 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from sayso.runtime.core import records
-from sayso.runtime.core.records import Occurrence, Schedule
+from sayso.runtime.core.records import Document, Occurrence, Passage, Schedule, Vector
 from sayso.runtime.core.states import Status
 from sayso.runtime.core.workspaces import SavedFile
-from sayso.runtime.ports.knowledge import Document, Passage, Vector
 
 metadata = sa.MetaData(
     naming_convention={

@@ -169,7 +169,7 @@ class SqliteStore:
                 await asyncio.get_running_loop().run_in_executor(self._thread, self._apply, job)
             else:
                 self._apply(job)
-            if not self._jobs and self._tx.run_wakes():
+            if not self._jobs and self._tx.run_early_effects():
                 await asyncio.sleep(0)
             if self._jobs and len(batch) < self.max_batch:
                 batch.append(self._jobs.popleft())

@@ -19,7 +19,7 @@ class Tx:
     def __init__(self, sql: Sql) -> None:
         self.sql, self.is_sole_writer, self.lock = sql, sql.is_sole_writer, sql.lock
         self._effects: list[Effect] = []
-        self._wakes: list[Effect] = []
+        self._early_effects: list[Effect] = []
         self._earlier_effects = 0
 
     def __getattr__(self, table: str) -> Any:
@@ -30,11 +30,8 @@ class Tx:
         setattr(self, table, rows := kind(self.sql, metadata.tables[table]))
         return rows
 
-    def after_commit(self, effect: Effect) -> None:
-        self._effects.append(effect)
-
-    def once_visible(self, wake: Effect) -> None:
-        self._wakes.append(wake)
+    def after_commit(self, effect: Effect, *, early: bool = False) -> None:
+        (self._early_effects if early else self._effects).append(effect)
 
     def undo(self) -> None:
         del self._effects[self._earlier_effects :]
@@ -44,20 +41,20 @@ class Tx:
         """Where jobs share a transaction, `undo` must leave the effects of the earlier ones."""
         self._earlier_effects = len(self._effects)
 
-    def run_wakes(self) -> bool:
+    def run_early_effects(self) -> bool:
         """Returns whether there were any."""
-        wakes, self._wakes = self._wakes, []
-        _call_each(wakes)
-        return bool(wakes)
+        effects, self._early_effects = self._early_effects, []
+        _call_each(effects)
+        return bool(effects)
 
     def run_effects(self) -> None:
-        self.run_wakes()
+        self.run_early_effects()
         effects, self._effects = self._effects, []
         _call_each(effects)
 
     def discard_effects(self) -> None:
         self._effects.clear()
-        self._wakes.clear()
+        self._early_effects.clear()
 
 
 def _call_each(effects: list[Effect]) -> None:

@@ -1,6 +1,5 @@
 """Prometheus metrics. A label's values come from the settings or the code, never from a person."""
 
-from collections.abc import Callable, Mapping
 from functools import partial
 
 import prometheus_client as prometheus
@@ -11,8 +10,10 @@ from sayso.runtime.core import clock
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.states import ENDED, UNFINISHED
 from sayso.runtime.core.values import WEB
-from sayso.runtime.deps import Deps
-from sayso.runtime.ports.store import Tx
+from sayso.runtime.models.router import Models
+from sayso.runtime.node.local import LocalNode
+from sayso.runtime.ports.store import Store, Tx
+from sayso.runtime.tools.toolbox import Toolbox
 
 SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
 HUMAN_SECONDS = (5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
@@ -21,9 +22,9 @@ prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 class Metrics:
-    def __init__(self, deps: Deps, health: Callable[[], Mapping[str, str | None]]) -> None:
+    def __init__(self, store: Store, node: LocalNode, models: Models, tools: Toolbox) -> None:
         """`health` gives each channel's problem, or None where it works."""
-        self._deps, self._health = deps, health
+        self._database, self._node, self._tools = store, node, tools
         self._registry = registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=registry)
         prometheus.PlatformCollector(registry=registry)
@@ -55,10 +56,10 @@ class Metrics:
         self._faults = gauge("faults", "Background tasks and stored rows that have been failing")
         self.lost_spans = counter("spans_lost", "Spans that the collector did not take")
         # A series that first appears at 1 shows no increase, so the first failure would be missed.
-        for channel in (WEB, *health()):
+        for channel in (WEB, *node.health()):
             for status in ENDED:
                 self._runs.labels(channel, status.lower())
-        for entry in deps.models.by_name:
+        for entry in models.by_name:
             self._model_calls.labels(entry, "error")
 
     def count(self, spell: Spell) -> None:
@@ -81,15 +82,15 @@ class Metrics:
     async def render(self) -> bytes:
         """In the text format. With a broken store, its figures stay as they last were."""
         try:
-            await self._deps.store.read(self._measure_store)
-            self._store.set(self._deps.store.problem is None)
+            await self._database.read(self._measure_store)
+            self._store.set(self._database.problem is None)
         except StoreUnavailable:
             self._store.set(0)
-        self._faults.set(len(self._deps.faults.current))
-        self._waiting.set(self._deps.dispatcher.waiting)
-        for name, problem in self._health().items():
+        self._faults.set(len(self._node.faults.current))
+        self._waiting.set(self._node.dispatcher.waiting)
+        for name, problem in self._node.health().items():
             self._channels.labels(name).set(problem is None)
-        for condition in self._deps.tools.conditions(None):
+        for condition in self._tools.conditions(None):
             if condition.kind == "mcp":
                 self._servers.labels(condition.name).set(condition.problem is None)
         return prometheus.generate_latest(self._registry)

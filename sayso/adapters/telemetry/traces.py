@@ -19,10 +19,11 @@ from opentelemetry.sdk.trace.sampling import Decision
 
 from sayso.adapters.telemetry.spells import AskedModel, AskedPeople, CalledTool, Ran, Spell
 from sayso.runtime.core.records import Run
+from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import Json, Usage
-from sayso.runtime.deps import Deps
 from sayso.runtime.models.projection import clip
+from sayso.runtime.models.router import Models
 
 MAX_TEXT = 16_000  # Of one message. A collector refuses a whole batch that is too large.
 
@@ -62,12 +63,13 @@ class Traces:
         service: str,
         content: bool,
         providers: Mapping[str, str],
-        deps: Deps,
+        models: Models,
+        secrets: Secrets,
         lost: Callable[[int], object],
     ) -> None:
         """`providers` names each model's provider. `lost` hears of spans that did not arrive."""
         self._content, self._providers = content, providers
-        self._models, self._secrets = deps.models, deps.secrets
+        self._models, self._secrets = models, secrets
         self._ids, exporter = _Ids(), _Exporter(url, headers=headers)
         exporter.lost = lost
         resource = Resource.create({"service.name": service, "service.version": version("sayso")})

@@ -1,52 +1,67 @@
 """Make spells from the stored events."""
 
+import asyncio
+import contextlib
 from collections.abc import Callable
-from functools import partial
 
 from sayso.adapters.telemetry.spells import AskedModel, AskedPeople, CalledTool, Queued, Ran, Spell
-from sayso.runtime.core.records import Event, Run
+from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.faults import Faults
+from sayso.runtime.core.records import Agent, Decision, Event, Run
 from sayso.runtime.core.values import Usage
-from sayso.runtime.deps import Deps
-from sayso.runtime.ports.store import Tx
+from sayso.runtime.ports.store import Store, Tx
 from sayso.runtime.tools import catalog
+from sayso.runtime.tools.toolbox import Toolbox
 
 Sink = Callable[[Spell], None]
 
 
 class Watcher:
-    def __init__(self, deps: Deps, *sinks: Sink, names_agents: bool = False) -> None:
-        """`names_agents` has a run's agent looked up when it ends, which costs two reads."""
-        self._deps, self._sinks, self._names_agents = deps, sinks, names_agents
+    def __init__(
+        self, tools: Toolbox, faults: Faults, *sinks: Sink, agents_in: Store | None = None
+    ) -> None:
+        """With `agents_in`, each run's agent is looked up there when the run ends."""
+        self._tools, self._faults, self._sinks, self._store = tools, faults, sinks, agents_in
         self._calls: dict[str, dict[str, Event]] = {}  # Those that have started, by run and call.
+        self._lookups: set[asyncio.Task[None]] = set()
 
-    def attach(self) -> None:
-        self._deps.observers.append(self._observe)
-
-    def _observe(self, tx: Tx, run: Run, event: Event) -> None:
-        """Inside the event's transaction. Nothing is told unless that commits."""
+    def observe(self, event: Event, run: Run, decision: Decision | None) -> None:
+        """Take an event that has been committed."""
         try:
-            self._measure(tx, run, event)
+            self._measure(event, run, decision)
         except Exception as error:  # Watching a run must never harm it.
-            self._deps.faults.report("telemetry", error)
+            self._faults.report("telemetry", error)
 
-    def _measure(self, tx: Tx, run: Run, event: Event) -> None:
-        spell: Spell | None = None
+    async def finish(self) -> None:
+        """Wait for the spans whose agents are still being looked up."""
+        await asyncio.gather(*self._lookups)
+
+    def _measure(self, event: Event, run: Run, decision: Decision | None) -> None:
         match event.type:
             case "run_started":
-                spell = Queued(run, run.created_at, event.created_at)
+                self._tell(Queued(run, run.created_at, event.created_at))
+            case "complete" | "error" | "cancel" if self._store:
+                self._lookups.add(task := asyncio.create_task(self._end(self._store, run, event)))
+                task.add_done_callback(self._lookups.discard)
             case "complete" | "error" | "cancel":
-                session = tx.sessions.get(id=run.session_id) if self._names_agents else None
-                agent = tx.agents.get(id=session.agent_id) if session else None
-                spell = Ran(run, run.created_at, event.created_at, agent)
+                self._tell(Ran(run, run.created_at, event.created_at, None))
             case "model_call":
-                spell = _model_call(run, event)
+                self._tell(_model_call(run, event))
             case "tool_call_start" | "tool_call_end":
-                tx.after_commit(partial(self._follow_call, run, event))
-            case "approval_resolved":  # A sub-agent's comes twice: its own, and its person's.
-                if decision := tx.decisions.get(id=event.data["approvalId"], run_id=run.id):
-                    spell = AskedPeople(run, decision.created_at, event.created_at, decision)
-        if spell:
-            tx.after_commit(partial(self._tell, spell))
+                self._follow_call(run, event)
+            # A sub-agent's request is reported twice: in its own run, and in its person's.
+            case "approval_resolved" if decision and decision.run_id == run.id:
+                self._tell(AskedPeople(run, decision.created_at, event.created_at, decision))
+
+    async def _end(self, store: Store, run: Run, event: Event) -> None:
+        def agent_of_run(tx: Tx) -> Agent | None:
+            session = tx.sessions.get(id=run.session_id)
+            return tx.agents.get(id=session.agent_id) if session else None
+
+        agent = None
+        with contextlib.suppress(StoreUnavailable), self._faults.contained("telemetry"):
+            agent = await store.read(agent_of_run)
+        self._tell(Ran(run, run.created_at, event.created_at, agent))
 
     def _follow_call(self, run: Run, event: Event) -> None:
         data, started = event.data, self._calls.setdefault(run.id, {})
@@ -56,7 +71,7 @@ class Watcher:
         start = started.pop(data["callId"], event)
         if not started:
             del self._calls[run.id]
-        known = data["tool"] in self._deps.tools or data["tool"] == catalog.NAME
+        known = data["tool"] in self._tools or data["tool"] == catalog.NAME
         self._tell(
             CalledTool(
                 run,
@@ -77,7 +92,7 @@ class Watcher:
             try:
                 sink(spell)
             except Exception as error:
-                self._deps.faults.report("telemetry", error)
+                self._faults.report("telemetry", error)
 
 
 def _model_call(run: Run, event: Event) -> AskedModel:

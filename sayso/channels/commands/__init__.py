@@ -27,7 +27,7 @@ def obey(work: UnitOfWork, name: str, incoming: Incoming, message: Submission) -
     """Raises `Refused` with the answer, if it cannot be done."""
     if name not in _HANDLERS:
         raise Conflict(f"There is no command /{name}. /help lists them.")
-    if work.deps.last_restore.follows(incoming.sent_at):  # It may approve, or let someone back in.
+    if work.node.last_restore.follows(incoming.sent_at):  # It may approve, or let someone back in.
         raise Conflict(f"/{name} was sent before a restore from a backup. Send it again if needed.")
     rest = "".join(incoming.text.strip().split(maxsplit=1)[1:])
     if answer := _HANDLERS[name](work, Command(name, rest, incoming, message)):

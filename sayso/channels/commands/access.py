@@ -30,7 +30,7 @@ def usage(work: UnitOfWork, command: Command) -> str:
     these = budget.budgets(work, command.by, agent)
     names = (tr("You"), tr("The agent {name}", name=escape(agent.name)), tr("Everyone"))
     lines = [
-        f"- {name}: {_spent(budget.view(work, one), priced=bool(work.deps.models.prices))}"
+        f"- {name}: {_spent(budget.view(work, one), priced=bool(work.config.models.prices))}"
         for name, one in zip(names, these, strict=True)
     ]
     return "\n".join([tr("Used today, until 00:00 UTC:"), "", *lines])
@@ -112,7 +112,7 @@ def roster(work: UnitOfWork, command: Command) -> str:
     lines = [
         f"- `{one['id']}` {tr(one['role'])}"
         + "".join(tr(", also `{id}`", id=other) for other in one["linked"])
-        for one in membership.listed(work.tx, by, work.deps.people)
+        for one in membership.listed(work.tx, by, work.people)
     ]
     lines += [
         tr("- `{id}` asks to be let in", id=p.person_id) for p in pairing.waiting(work.tx, by)

@@ -12,7 +12,7 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 
 def agent(work: UnitOfWork, command: Command) -> str:
-    offered = access.usable(work.tx, command.by, work.deps.people.rosters)
+    offered = access.usable(work.tx, command.by, work.people.rosters)
     last = sessions.latest(work, command.by.tenant, command.address.key)
     current = next((a.name for a in offered if a.is_named(command.message.agent)), "")
     current = next((a.name for a in offered if last and a.id == last.agent_id), current)
@@ -27,13 +27,13 @@ def agent(work: UnitOfWork, command: Command) -> str:
 
 
 def model(work: UnitOfWork, command: Command) -> str:
-    models = work.deps.models.by_name
+    models = work.config.models.by_name
     answering = chosen_agent(work, command.message)
     session = _session(work, command, answering)
     if not command.rest:
         about = {name: model.name for name, model in models.items()}
         return _listing(
-            "model", about, session.model or answering.model or work.deps.models.default
+            "model", about, session.model or answering.model or work.config.models.default
         )
     session.model = _named("model", command.rest, list(models))
     return tr("{name} answers here from now on.", name=cards.escape(models[session.model].name))

@@ -36,7 +36,7 @@ def schedules(work: UnitOfWork, command: Command) -> str:
             return tr("Paused. `/schedules resume {id}` goes on.", id=schedule.id)
         case ["resume", which]:
             when = operations.resume(work, by, which).timing
-            echo = timing.echo(operations.calendar(work.deps), when, work.now)
+            echo = timing.echo(work.config.calendar, when, work.now)
             return tr("Resumed. {when}.", when=cards.escape(translate(echo)))
         case ["delete" | "cancel", which]:
             return tr("Deleted `{id}`.", id=operations.delete(work, by, which).id)
@@ -55,7 +55,7 @@ def schedules(work: UnitOfWork, command: Command) -> str:
 
 
 def tools(work: UnitOfWork, command: Command) -> str:
-    by, toolbox = command.by, work.deps.tools
+    by, toolbox = command.by, work.config.tools
     lines = [tr("**Tools:** ") + ", ".join(f"`{name}`" for name in toolbox.serving(by.tenant)), ""]
     for part in toolbox.conditions(by.tenant):
         state = cards.escape(part.about[:100])

@@ -309,7 +309,7 @@ class CatchUp:
             text = "What was said in %s while we were away is unread: %s"
             log.warning(text, place.key, faults.describe(error), exc_info=unforeseen)
             if not isinstance(error, Undeliverable):
-                faults.show_in_health(self._engine.deps, self._channel.name, error)
+                faults.show_in_health(self._engine.node, self._channel.name, error)
                 await self._engine.write(partial(_give_up, place.address, error))
         return place
 

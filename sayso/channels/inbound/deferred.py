@@ -20,7 +20,7 @@ from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.records import DeferredEvent
 from sayso.runtime.core.values import DEFAULT_TENANT
 from sayso.runtime.engine import Engine
-from sayso.runtime.unit_of_work import UnitOfWork, insist
+from sayso.runtime.unit_of_work import UnitOfWork
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +86,7 @@ class DeferredEvents:
             channel=self._channel,
             chat=chat,
             person_id=author and f"{self._channel}:{author}",
-            event=json.dumps(work.deps.secrets.mask_json(asdict(event))),
+            event=json.dumps(work.secrets.mask_json(asdict(event))),
         )
         work.tx.deferred_events.add(row)
         work.tx.after_commit(partial(self._note, chat))
@@ -103,20 +103,19 @@ class DeferredEvents:
             self._new_chats.put_nowait(chat)
 
     async def _work_off(self, chat: str) -> None:
-        deps = self._engine.deps
         # This look takes its turn among the chat's new events, so that none can overtake another.
-        while row := await insist(
-            deps, partial(self._oldest, chat), order_key=self.order_key(chat)
+        while row := await self._engine.write_with_retry(
+            partial(self._oldest, chat), order_key=self.order_key(chat)
         ):
             event = None
             try:
                 event = _adapter().validate_python(json.loads(row.event))
-                await insist(deps, partial(self._handle, row, event))
+                await self._engine.write_with_retry(partial(self._handle, row, event))
             except StoreUnavailable:
                 raise
             except Exception as error:
                 await self._set_aside(event, error)
-                await insist(deps, partial(self._handle, row, None))
+                await self._engine.write_with_retry(partial(self._handle, row, None))
 
     def _oldest(self, chat: str, work: UnitOfWork) -> DeferredEvent | None:
         found = work.tx.deferred_events.find(channel=self._channel, chat=chat, order="id", limit=1)

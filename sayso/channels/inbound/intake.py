@@ -43,10 +43,10 @@ class Intake:
         overhear: int,
     ) -> None:
         """`agent` answers, until `/agent` chooses one of the `others`."""
-        self.door = Door(channel.name, engine.deps.people)
+        self.door = Door(channel.name, engine.config.people)
         self._engine, self._channel = engine, channel
         self._agent, self._others = agent, tuple(others)
-        self.language = engine.deps.languages.get(channel.name, "en")
+        self.language = engine.config.languages.get(channel.name, "en")
         self.catch_up = CatchUp(engine, channel)
         self._quoting = Quoting(engine, channel, overhear)
         self._turnstiles = weakref.WeakValueDictionary[str, asyncio.Lock]()
@@ -81,7 +81,7 @@ class Intake:
 
     async def unreadable(self, error: Exception) -> None:
         log.error("%s: an event is set aside", self._channel.name, exc_info=error)
-        faults.show_in_health(self._engine.deps, self._channel.name, error)
+        faults.show_in_health(self._engine.node, self._channel.name, error)
         reason = f"An event could not be handled: {faults.describe(error)}."
 
         def job(work: UnitOfWork) -> None:
@@ -115,7 +115,7 @@ class Intake:
         log.error(
             "Message %s in %s is set aside", incoming.id, incoming.address.key, exc_info=error
         )
-        faults.show_in_health(self._engine.deps, self._channel.name, error)
+        faults.show_in_health(self._engine.node, self._channel.name, error)
         job = partial(self._set_aside, incoming, source, error)
         await self._engine.write(job, order_key=self.deferred.order_key(incoming.address.chat))
 
@@ -248,7 +248,7 @@ class Intake:
 
         def job(work: UnitOfWork) -> str:
             # A rule may name an approver who is not allowed to chat.
-            role = work.deps.people.role(work.tx, self._channel.name, click.user) or "member"
+            role = work.people.role(work.tx, self._channel.name, click.user) or "member"
             by, (button, _, code) = self._person(click, role), data.partition(":")
             if button not in pairing.BUTTONS:
                 return cards.receipt(decisions.press(work, data, by))
@@ -274,10 +274,10 @@ class Intake:
 
     def _standing(self, incoming: Incoming, tx: Tx) -> tuple[Role | None, bool]:
         """The speaker's role, and whether the message is meant for us."""
-        role = self._engine.deps.people.role(tx, self._channel.name, incoming.user)
+        role = self._engine.config.people.role(tx, self._channel.name, incoming.user)
         if role is None and commands.named(incoming) in votes.FOR_APPROVERS:
             # Someone whom a rule names may type what a button would do.
-            approver = self._person(incoming).id in self._engine.deps.guard.approvers
+            approver = self._person(incoming).id in self._engine.guard.approvers
             role = "member" if approver else None
         if incoming.addressed or role is None or incoming.opens_thread:
             return role, incoming.addressed

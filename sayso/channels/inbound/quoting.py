@@ -80,7 +80,7 @@ class Quoting:
     def __init__(self, engine: Engine, channel: Channel, overhear: int) -> None:
         """`overhear` is how many messages that were not meant for us each chat or thread keeps."""
         self._overhear = overhear
-        self._secrets, self._channel = engine.deps.secrets, channel
+        self._secrets, self._channel = engine.config.secrets, channel
 
     def may_have_missed(self, tx: Tx, incoming: Incoming) -> bool:
         """Whether a new message calls us back into a thread in which we answer only mentions."""

@@ -66,7 +66,7 @@ class Search:
         known: dict[Address, list[Address]] = defaultdict(list)  # Each chat's threads.
         for address in (place.address for place in places):
             known[replace(address, thread=None)] += [address] if address.thread else []
-        faults, task = self._engine.deps.faults, f"channel {name}'s search for missed messages"
+        faults, task = self._engine.node.faults, f"channel {name}'s search for missed messages"
         failures: list[Exception] = []
 
         async def ask(request: Callable[[], Awaitable[list[Address]]]) -> list[Address]:
@@ -97,7 +97,7 @@ class Search:
 
     def _people(self, tx: Tx) -> list[str]:
         """Everyone who is let in by name, admins first."""
-        name, people = self._channel.name, self._engine.deps.people
+        name, people = self._channel.name, self._engine.config.people
         roster = people.rosters.get(name)
         let_in = {member.user for member in tx.members.find(tenant=DEFAULT_TENANT, channel=name)}
         named = (let_in | roster.admins | roster.allow) - {"*"} if roster else set()

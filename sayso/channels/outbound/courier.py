@@ -26,7 +26,7 @@ from sayso.runtime.core.values import Address
 from sayso.runtime.engine import Engine
 from sayso.runtime.node.hub import Draft
 from sayso.runtime.runs.chat_moves import move_chat
-from sayso.runtime.unit_of_work import UnitOfWork, insist
+from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +124,7 @@ class Courier:
         """Drain for an orderly stop, and tell the next start which messages are in doubt."""
         at_work = self._started and not self._closed
         await self.drain(seconds)
-        if at_work and self._engine.deps.site.may_act:
+        if at_work and self._engine.node.may_act:
             with contextlib.suppress(StoreUnavailable, TimeoutError):  # It then counts as a crash.
                 async with asyncio.timeout(SAVE_SECONDS):
                     await self._doubts.save()
@@ -197,7 +197,9 @@ class Courier:
             raise
         except Moved as moved:
             old, new = post.address.chat, moved.chat
-            await insist(self._engine.deps, lambda w: move_chat(w, self._channel.name, old, new))
+            await self._engine.write_with_retry(
+                lambda w: move_chat(w, self._channel.name, old, new)
+            )
         except Exception as error:
             lane.failures += 1
             passing = isinstance(error, ChannelError) and not isinstance(error, Undeliverable)
@@ -208,19 +210,18 @@ class Courier:
             unforeseen = not isinstance(error, ChannelError)
             log.error("A message to %s is set aside: %s", post.lane, error, exc_info=unforeseen)
             if unforeseen:
-                faults.show_in_health(self._engine.deps, self._channel.name, error)
+                faults.show_in_health(self._engine.node, self._channel.name, error)
             await self._give_up(post, faults.describe(error), unforeseen)
         lane.failures = 0
         return True
 
     async def _give_up(self, post: OutboxMessage, reason: str, unforeseen: bool) -> None:
-        deps = self._engine.deps
         try:
-            with use_language(deps.languages.get(self._channel.name, "en")):
-                await insist(deps, partial(_apologise, post, reason, unforeseen))
+            with use_language(self._engine.config.languages.get(self._channel.name, "en")):
+                await self._engine.write_with_retry(partial(_apologise, post, reason, unforeseen))
         except Exception:  # The chat's later messages must not wait behind this one.
             log.exception("Nobody could be told that a message to %s is set aside", post.lane)
-            await insist(deps, partial(_set_aside, post, reason))
+            await self._engine.write_with_retry(partial(_set_aside, post, reason))
 
     async def _be_courteous(self, lane: _Lane) -> None:
         abilities, private = self._channel.abilities, lane.address.private
@@ -252,7 +253,7 @@ class Courier:
                 return True
         elif time.monotonic() >= progress.typing_until and self._may_spend():
             progress.typing_until = time.monotonic() + self._channel.abilities.typing_seconds - 1
-            with use_language(self._engine.deps.languages.get(self._channel.name, "en")):
+            with use_language(self._engine.config.languages.get(self._channel.name, "en")):
                 await self._channel.typing(lane.address, progress.run.client_message_id, on=True)
         return False
 
@@ -268,7 +269,7 @@ class Courier:
 
 
 def _set_aside(post: OutboxMessage, error: str, work: UnitOfWork) -> None:
-    work.tx.outbox.update({"id": post.id}, status="dead", error=work.deps.secrets.mask(error))
+    work.tx.outbox.update({"id": post.id}, status="dead", error=work.secrets.mask(error))
 
 
 def _apologise(post: OutboxMessage, error: str, unforeseen: bool, work: UnitOfWork) -> None:

@@ -55,7 +55,7 @@ class Doubts:
         """`first_slots` are those of each chat's first waiting message."""
         saved = await self._engine.read(lambda tx: tx.preferences.get(**self._where))
         saved_at, slots = orjson.loads(saved.value) if saved else (None, {})
-        if saved is None or self._engine.deps.last_restore.follows(saved_at):
+        if saved is None or self._engine.node.last_restore.follows(saved_at):
             slots = dict.fromkeys(first_slots, True)
         self._slots.update(slots)
         if saved:  # The list is true only until the next send.

@@ -17,7 +17,7 @@ from sayso.runtime.core.i18n import tr, use_language
 from sayso.runtime.core.records import OutboxMessage, Run, SentMessage
 from sayso.runtime.core.values import Button, File, digest
 from sayso.runtime.engine import Engine
-from sayso.runtime.unit_of_work import UnitOfWork, insist
+from sayso.runtime.unit_of_work import UnitOfWork
 
 LONG_TEXT = 20_000  # Rendering more than this would hold up the other chats.
 
@@ -29,7 +29,7 @@ class Screen:
     async def deliver(self, post: OutboxMessage) -> None:
         await (self._send_file(post, post.file) if post.file else self._show_text(post))
         self._doubts.settle(post.slot)
-        await insist(self._engine.deps, partial(_delivered, post))
+        await self._engine.write_with_retry(partial(_delivered, post))
 
     async def _send_file(self, post: OutboxMessage, file: File) -> None:
         if file.size > (limit := self._channel.abilities.upload_bytes):
@@ -37,7 +37,7 @@ class Screen:
             raise Undeliverable(sizes)
         try:
             data = await asyncio.to_thread(
-                (self._engine.deps.workspaces.root / file.key).read_bytes
+                (self._engine.config.workspaces.root / file.key).read_bytes
             )
         except OSError as error:
             raise Undeliverable(f"my copy cannot be read ({error.strerror})") from None
@@ -59,12 +59,12 @@ class Screen:
         return self._channel.render(text)
 
     async def _show_text(self, post: OutboxMessage) -> None:
-        parts = await self._render(self._engine.deps.cipher.text_of(post))
+        parts = await self._render(self._engine.config.cipher.text_of(post))
         for number, part in enumerate(parts):
             last = number == len(parts) - 1
             # Buttons come only after the whole of what they decide.
             if await self._show(post, number, part, post.buttons if last else ()) and not last:
-                await insist(self._engine.deps, partial(_remember, post))
+                await self._engine.write_with_retry(partial(_remember, post))
         for surplus in post.shown[len(parts) :]:
             with contextlib.suppress(MessageGone):
                 await self._channel.delete(post.address, surplus.message_id)
@@ -89,7 +89,7 @@ class Screen:
             if known != [shown.message_id for shown in post.shown]:
                 # No digest, since later edits of a preview are not stored.
                 post.shown = tuple(replace(shown, digest="") for shown in post.shown)
-                await insist(self._engine.deps, partial(_remember, post))
+                await self._engine.write_with_retry(partial(_remember, post))
 
     async def _show(
         self, post: OutboxMessage, number: int, part: Part, buttons: Sequence[Button]
@@ -148,12 +148,12 @@ class Screen:
         return await self._channel.copies(post.address, content)
 
     def _warning(self) -> str:
-        with use_language(self._engine.deps.languages.get(self._channel.name, "en")):
+        with use_language(self._engine.config.languages.get(self._channel.name, "en")):
             return tr("(This may be a repeat: I could not tell whether my first try arrived.)")
 
     async def _marked(self, post: OutboxMessage, number: int, part: Part) -> Part | None:
         """The part with the warning at its end, if it is the post's last and has room for that."""
-        text = self._engine.deps.cipher.text_of(post)
+        text = self._engine.config.cipher.text_of(post)
         parts = await self._render(f"{text}\n\n{self._warning()}")
         if len(parts) != number + 1 or parts[number].plain == part.plain:
             return None

@@ -19,6 +19,7 @@ from sayso.config.knowledge import Knowledge
 from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import DEFAULT_TENANT, Json
+from sayso.runtime.node.hub import Hub
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.tools.toolbox import Toolbox
 from sayso.web.port import Port
@@ -148,7 +149,9 @@ async def _tools(settings: Settings) -> Findings:
         count = sum(one.kind == "skill" and not one.problem for one in conditions)
         yield Finding("ok" if count else "warning", f"Skills in {settings.skills_dir}: {count}.")
     unused = SqliteStore(Path(":memory:"))
-    knowledge.library(settings, unused, LocalNode(Secrets()), toolbox)  # Rules may name its tool.
+    knowledge.library(
+        settings, unused, LocalNode(Hub(Secrets()), 1), toolbox
+    )  # Rules may name its tool.
     await unused.close()
     with checks.warnings_of("guard") as logged:
         guard(settings, toolbox)

@@ -1,1 +1,1 @@
-"""TODO."""
+"""Administration and upkeep: agents, people, tokens, deadlines, retention, erasure and restores."""

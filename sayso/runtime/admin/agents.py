@@ -3,8 +3,8 @@
 The places where the settings name an agent, which a rename or a deletion would break.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Literal
 
 from sayso.runtime.core import json_checks
@@ -83,14 +83,18 @@ def create(work: UnitOfWork, by: Person, fields: dict[str, Any]) -> Agent:
     return agent
 
 
-def update(work: UnitOfWork, by: Person, agent_id: int, fields: dict[str, Any]) -> Agent:
+def update(
+    work: UnitOfWork,
+    by: Person,
+    agent_id: int,
+    fields: dict[str, Any],
+    references: Sequence["AgentReference"],
+) -> Agent:
     work.tx.agents.lock(id=agent_id)
     agent = replace(before := get(work.tx, by, agent_id), **fields)
     _require_admin(by)
     _check(work, agent, fields)
-    if lost := [
-        r.key for r in work.deps.agent_references if r.names(before) and not r.names(agent)
-    ]:
+    if lost := [r.key for r in references if r.names(before) and not r.names(agent)]:
         raise Conflict(
             f"The settings name this agent in {', '.join(lost)}. "
             f"Put its id, {agent.id}, there and restart before you rename it.",
@@ -102,7 +106,9 @@ def update(work: UnitOfWork, by: Person, agent_id: int, fields: dict[str, Any]) 
     return agent
 
 
-def delete(work: UnitOfWork, by: Person, agent_id: int) -> None:
+def delete(
+    work: UnitOfWork, by: Person, agent_id: int, references: Sequence["AgentReference"]
+) -> None:
     """Its sessions stay readable. Its unfinished runs fail when they next go on."""
     work.tx.agents.lock(id=agent_id)  # Adding a schedule locks its agent too.
     lock_base(work.tx, agent_id)
@@ -110,7 +116,7 @@ def delete(work: UnitOfWork, by: Person, agent_id: int) -> None:
     _require_admin(by)
     if agent.id == FIRST_AGENT:
         raise Conflict("The first agent answers wherever no other is named. Disable it instead.")
-    dependants = [r.key for r in work.deps.agent_references if r.names(agent)]
+    dependants = [r.key for r in references if r.names(agent)]
     schedules = work.tx.schedules.find(agent_id=agent.id, status=("active", "paused"))
     if dependants := dependants + [f"schedule {schedule.id}" for schedule in schedules]:
         raise Conflict(
@@ -120,8 +126,6 @@ def delete(work: UnitOfWork, by: Person, agent_id: int) -> None:
     work.tx.grants.delete(tenant=agent.tenant, agent_id=agent.id)
     work.audit("agent_deleted", by, tenant=agent.tenant, agent=agent.id, name=agent.name)
     work.tx.documents.update({"agent_id": agent.id}, current=False)
-    if library := work.deps.library:
-        work.tx.after_commit(partial(library.drop, agent.id))
 
 
 def _require_admin(person: Person) -> None:
@@ -131,7 +135,6 @@ def _require_admin(person: Person) -> None:
 
 def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
     """Check the fields that are being set; the rest may be from other settings than today's."""
-    deps = work.deps
     namesake = work.tx.agents.get(tenant=agent.tenant, name=agent.name)
     if namesake and namesake.id != agent.id:
         raise Conflict(f"There is already an agent called {agent.name!r}.", field="name")
@@ -140,10 +143,10 @@ def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
     if (schema := fields.get("output_schema")) is not None:
         with about("outputSchema"):
             json_checks.check_schema(schema)
-    tools = deps.tools.nameable(agent.tenant)
+    tools = work.config.tools.nameable(agent.tenant)
     for field, what, name, known in (
         ("agentType", "agent type", fields.get("agent_type"), GRAPHS),
-        ("model", "model", fields.get("model"), deps.models.by_name),
+        ("model", "model", fields.get("model"), work.config.models.by_name),
         ("tools", "tool", next(iter(unmatched(fields.get("tools") or (), tools)), None), tools),
     ):
         if name is not None and name not in known:

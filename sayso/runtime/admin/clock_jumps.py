@@ -13,9 +13,10 @@ from typing import Self
 from sayso.runtime.admin import last_restore, pairing
 from sayso.runtime.core import clock
 from sayso.runtime.core.states import IN_LANE
-from sayso.runtime.deps import Deps
-from sayso.runtime.ports.store import Above, Tx, get_preference, put_preference
-from sayso.runtime.schedules import scheduler
+from sayso.runtime.node.local import LocalNode
+from sayso.runtime.ports.store import Above, Store, Tx, get_preference, put_preference
+from sayso.runtime.schedules.scheduler import Scheduler, rewind_single_time
+from sayso.runtime.unit_of_work import Transactions
 
 DAY = 86_400
 MAX_TRUSTED_JUMP = 7 * DAY  # A longer one is believed only once it has stood for a day.
@@ -54,32 +55,42 @@ def trusted_time(tx: Tx) -> float:
     return min(now, (_Reading.stored(tx) or _Reading(now)).then(now).trusted)
 
 
-async def watch(deps: Deps) -> None:
-    """Note the time at the start, every hour, and whenever the clock jumps."""
-    while True:
-        began, offset = time.monotonic(), clock.now() - time.monotonic()
-        await _note(deps)
-        while (steady := time.monotonic()) - began < NOTE_SECONDS:
-            if abs(clock.now() - steady - offset) > SLACK_SECONDS:
-                break
-            await asyncio.sleep(LOOK_SECONDS)
+class ClockWatch:
+    """Notices when the clock jumps, and corrects the stored times."""
 
+    def __init__(
+        self, store: Store, transactions: Transactions, scheduler: Scheduler, node: LocalNode
+    ) -> None:
+        self._store = store
+        self._transactions = transactions
+        self._scheduler = scheduler
+        self._node = node
 
-async def _note(deps: Deps) -> None:
-    last, now = await deps.store.read(_Reading.stored), clock.now()
-    reading = (last or _Reading(now)).then(now)
-    was_ahead = last is None or max(last.trusted, last.doubted) > now + SLACK_SECONDS
-    if was_ahead and now > EARLIEST:
-        await scheduler.rewind(deps, now + SLACK_SECONDS)
-        with deps.faults.contained("correcting deadlines"):
-            await deps.store.write(partial(_rewind_deadlines, now), aside=True)
-        if not reading.doubted:  # If the clock is behind, sessions would come to look idle.
-            with deps.faults.contained("correcting sessions' times"):
-                await deps.store.write(partial(_rewind_sessions, now), aside=True)
-        await last_restore.load(deps)
-        deps.asked.set()
-    await deps.store.write(reading.save)
-    deps.scheduled.set()
+    async def run(self) -> None:
+        """Note the time at the start, every hour, and whenever the clock jumps."""
+        while True:
+            began, offset = time.monotonic(), clock.now() - time.monotonic()
+            await self._note()
+            while (steady := time.monotonic()) - began < NOTE_SECONDS:
+                if abs(clock.now() - steady - offset) > SLACK_SECONDS:
+                    break
+                await asyncio.sleep(LOOK_SECONDS)
+
+    async def _note(self) -> None:
+        last, now = await self._store.read(_Reading.stored), clock.now()
+        reading = (last or _Reading(now)).then(now)
+        was_ahead = last is None or max(last.trusted, last.doubted) > now + SLACK_SECONDS
+        if was_ahead and now > EARLIEST:
+            await self._scheduler.rewind(now + SLACK_SECONDS)
+            with self._node.faults.contained("correcting deadlines"):
+                await self._store.write(partial(_rewind_deadlines, now), aside=True)
+            if not reading.doubted:  # If the clock is behind, sessions would come to look idle.
+                with self._node.faults.contained("correcting sessions' times"):
+                    await self._store.write(partial(_rewind_sessions, now), aside=True)
+            await last_restore.load(self._store, self._transactions)
+            self._node.deadline_changed.set()
+        await self._store.write(reading.save)
+        self._node.schedule_changed.set()
 
 
 def _rewind_deadlines(now: float, tx: Tx) -> None:
@@ -110,7 +121,7 @@ def _rewind_sessions(now: float, tx: Tx) -> None:
     """Sessions and runs keep their order, and come before whatever arrives from now on."""
     future = Above(now + SLACK_SECONDS)
     for schedule in tx.schedules.find(status="active", created_at=future):
-        scheduler.rewind_single_time(tx, schedule, now)
+        rewind_single_time(tx, schedule, now)
     for session_id in tx.sessions.pluck("id", active_at=future):
         tx.sessions.lock(id=session_id)
         for field, where in (("created_at", {}), ("position", {"status": IN_LANE})):

@@ -10,12 +10,12 @@ from sayso.runtime.admin import pairing
 from sayso.runtime.approvals import notices
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import RowLocked
+from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.tasks import within
 from sayso.runtime.core.values import Json
-from sayso.runtime.deps import Deps
-from sayso.runtime.ports.store import Above, Below, Tx
+from sayso.runtime.ports.store import Above, Below, Store, Tx
 from sayso.runtime.runs import decisions
-from sayso.runtime.unit_of_work import UnitOfWork, insist
+from sayso.runtime.unit_of_work import Transactions, UnitOfWork
 
 BATCH = 100
 LOOK_SECONDS = 60  # The loop's clock stands still while a laptop sleeps.
@@ -42,23 +42,46 @@ _DEADLINES = (
 _Row = tuple[_Deadline, str]
 
 
-async def keep(deps: Deps) -> None:
-    """Sleeps until the next deadline, so waiting requests cost nothing."""
-    postponed: dict[_Row, float] = {}
-    while True:
-        deps.asked.clear()
-        postponed = {row: until for row, until in postponed.items() if until > time.monotonic()}
-        overdue, following = await deps.store.read(partial(_due, BATCH + len(postponed)))
-        if due := [row for row in overdue if row not in postponed]:
-            for row, pause in zip(
-                due, await asyncio.gather(*(_meet(deps, *r) for r in due)), strict=True
-            ):
-                if pause:
-                    postponed[row] = time.monotonic() + pause
-        else:
-            waits = [until - time.monotonic() for until in postponed.values()]
-            waits += [] if following is None else [following - clock.now(), LOOK_SECONDS]
-            await within(deps.asked, max(min(waits), 0.01) if waits else None)
+class Deadlines:
+    """Acts on each deadline when it comes."""
+
+    def __init__(
+        self, store: Store, transactions: Transactions, changed: asyncio.Event, faults: Faults
+    ) -> None:
+        self._store = store
+        self._transactions = transactions
+        self._changed = changed
+        self._faults = faults
+
+    async def run(self) -> None:
+        """Sleeps until the next deadline, so waiting requests cost nothing."""
+        postponed: dict[_Row, float] = {}
+        while True:
+            self._changed.clear()
+            postponed = {row: until for row, until in postponed.items() if until > time.monotonic()}
+            overdue, following = await self._store.read(partial(_due, BATCH + len(postponed)))
+            if due := [row for row in overdue if row not in postponed]:
+                for row, pause in zip(
+                    due, await asyncio.gather(*(self._meet(*r) for r in due)), strict=True
+                ):
+                    if pause:
+                        postponed[row] = time.monotonic() + pause
+            else:
+                waits = [until - time.monotonic() for until in postponed.values()]
+                waits += [] if following is None else [following - clock.now(), LOOK_SECONDS]
+                await within(self._changed, max(min(waits), 0.01) if waits else None)
+
+    async def _meet(self, deadline: _Deadline, key: str) -> float:
+        """Returns 0 if it went well, and otherwise the seconds until the next try."""
+        try:
+            with self._faults.contained(f"{deadline.label} {key}", RETRY_SECONDS):
+                await self._transactions.write_with_retry(
+                    lambda work: deadline.act(work, key), outwait_locks=False
+                )
+                return 0
+        except RowLocked:
+            return LOCKED_RETRY_SECONDS
+        return RETRY_SECONDS
 
 
 def _due(limit: int, tx: Tx) -> tuple[list[_Row], float | None]:
@@ -70,14 +93,3 @@ def _due(limit: int, tx: Tx) -> tuple[list[_Row], float | None]:
         overdue += [(deadline, key) for key in keys]
         later += pluck(deadline.due, limit=1, **{deadline.due: Above(now - 0.001)})
     return overdue, min(later, default=None)
-
-
-async def _meet(deps: Deps, deadline: _Deadline, key: str) -> float:
-    """Returns 0 if it went well, and otherwise the seconds until the next try."""
-    try:
-        with deps.faults.contained(f"{deadline.label} {key}", RETRY_SECONDS):
-            await insist(deps, lambda work: deadline.act(work, key), outwait_locks=False)
-            return 0
-    except RowLocked:
-        return LOCKED_RETRY_SECONDS
-    return RETRY_SECONDS

@@ -5,9 +5,9 @@ import time
 
 from sayso.runtime.core.errors import Forbidden, NotFound
 from sayso.runtime.core.records import Preference
+from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import DEFAULT_TENANT, Json, Message, Person
-from sayso.runtime.deps import Deps
-from sayso.runtime.models.router import Silent
+from sayso.runtime.models.router import Models, Silent
 from sayso.runtime.ports.model import ModelError, Request
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.unit_of_work import UnitOfWork
@@ -24,7 +24,7 @@ _TEST = Request(
 
 
 def choose(work: UnitOfWork, by: Person, name: str) -> None:
-    _check(work.deps, by, name)
+    _check(work.config.models, by, name)
     work.tx.preferences.put(Preference(tenant=DEFAULT_TENANT, name="default_model", value=name))
     work.audit("default_model", by, model=name)
     restore(work)
@@ -32,34 +32,34 @@ def choose(work: UnitOfWork, by: Person, name: str) -> None:
 
 def restore(work: UnitOfWork) -> None:
     if chosen := work.tx.preferences.get(tenant=DEFAULT_TENANT, name="default_model"):
-        work.tx.after_commit(lambda: adopt(work.deps, chosen.value))
+        work.tx.after_commit(lambda: adopt(work.config.models, chosen.value))
 
 
-def adopt(deps: Deps, name: str | None) -> None:
+def adopt(models: Models, name: str | None) -> None:
     """A choice of a model that has left the settings counts for nothing."""
-    if name and name in deps.models.by_name:
-        deps.models.default = name
+    if name and name in models.by_name:
+        models.default = name
 
 
-async def test(deps: Deps, by: Person, name: str) -> Json:
+async def test(models: Models, secrets: Secrets, by: Person, name: str) -> Json:
     """One small request, without retries or the fallback."""
-    _check(deps, by, name)
+    _check(models, by, name)
     began, problem, calls = time.monotonic(), None, False
     try:
         async with asyncio.timeout(TEST_SECONDS):
-            await deps.models.find_facts(name, load=True)
-            calls = bool((await deps.models.by_name[name].complete(_TEST, Silent())).message.calls)
+            await models.find_facts(name, load=True)
+            calls = bool((await models.by_name[name].complete(_TEST, Silent())).message.calls)
         if not calls:
             problem = NO_CALL
     except ModelError as error:
-        problem = deps.secrets.mask(str(error))
+        problem = secrets.mask(str(error))
     except TimeoutError:
         problem = f"It gave no answer within {TEST_SECONDS} s."
     return {"problem": problem, "callsTools": calls, "seconds": round(time.monotonic() - began, 2)}
 
 
-def _check(deps: Deps, by: Person, name: str) -> None:
+def _check(models: Models, by: Person, name: str) -> None:
     if not by.hosts:
         raise Forbidden("All tenants share the models, so only the default one's admins may.")
-    if name not in deps.models.by_name:
+    if name not in models.by_name:
         raise NotFound(f"There is no model {name!r}.", field="name")

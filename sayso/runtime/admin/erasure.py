@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from sayso.runtime.admin import pairing, retention
+from sayso.runtime.admin.retention import CleanUp
 from sayso.runtime.approvals import cards
 from sayso.runtime.audit import chain
 from sayso.runtime.core import folders
@@ -15,51 +16,75 @@ from sayso.runtime.core.records import OutboxMessage, Run, Vote
 from sayso.runtime.core.states import ENDED, UNFINISHED, Status
 from sayso.runtime.core.values import Address, Json, Person
 from sayso.runtime.core.workspaces import Workspaces
-from sayso.runtime.deps import Deps
 from sayso.runtime.history import saved_files
 from sayso.runtime.people import identity
-from sayso.runtime.ports.store import Above, Between, Containing, Tx
+from sayso.runtime.ports.knowledge import KnowledgeBases
+from sayso.runtime.ports.services import Backups
+from sayso.runtime.ports.store import Above, Between, Containing, Store, Tx
 from sayso.runtime.runs import decisions, lifecycle, sessions
 from sayso.runtime.schedules import operations
-from sayso.runtime.unit_of_work import UnitOfWork, UsageCounters, write
+from sayso.runtime.unit_of_work import Transactions, UnitOfWork, UsageCounters
 
 BATCH = 20  # Sessions or runs in one transaction, so that chats are not held up.
 
 
-async def erase(deps: Deps, by: Person, person_id: str) -> Counter[str]:
-    """Remove an account's own sessions, its turns and votes elsewhere, and its audited text.
+class Eraser:
+    """Erases a person from a running gateway."""
 
-    It works in steps. If one fails, erasing the person again finishes the work.
-    """
-    channel, _, user = person_id.partition(":")
-    if not (channel and user):
-        raise Invalid("A person is CHANNEL:ID, as /whoami shows it.")
-    tenant, counts = by.tenant, Counter[str]()
-    while True:  # They may go on sending messages meanwhile.
-        stopped = await write(deps, partial(_stop, tenant, person_id))
-        deleted = await deps.store.write(partial(_delete_turns, tenant, person_id), aside=True)
-        counts += stopped + (deleted or Counter())
-        if deleted is None:
-            break
-    counts += await deps.store.write(partial(_delete_rest, tenant, person_id, by.id), aside=True)
-    await write(deps, lambda work: decisions.recount(work, tenant, erased=person_id))
-    try:
-        root = deps.workspaces.root
-        counts["folders"] = await asyncio.to_thread(_remove_folders, root, tenant, person_id)
-        counts["files"] = await retention.remove_discarded(deps, strict=True)
-        if deps.library:
-            await deps.library.forget_deleted_files()
-        await deps.store.purge(rewrite=True)
-        if deps.backups:
-            counts["backups"] = await asyncio.to_thread(deps.backups.erase, by, person_id)
-    except OSError as error:
-        why = f"{error.filename or 'A file'}: {error.strerror}."
-        raise Conflict(
-            f"The erasure is not complete. {why} Put that right, then erase again."
-        ) from None
-    except StoreUnavailable as error:
-        raise StoreUnavailable(f"The erasure is not complete. {error} Erase again.") from None
-    return +counts
+    def __init__(
+        self,
+        store: Store,
+        transactions: Transactions,
+        clean_up: CleanUp,
+        workspaces: Workspaces,
+        knowledge: KnowledgeBases | None,
+        backups: Backups | None,
+    ) -> None:
+        self._store = store
+        self._transactions = transactions
+        self._clean_up = clean_up
+        self._workspaces = workspaces
+        self._knowledge = knowledge
+        self._backups = backups
+
+    async def erase(self, by: Person, person_id: str) -> Counter[str]:
+        """Remove an account's own sessions, its turns and votes elsewhere, and its audited text.
+
+        It works in steps. If one fails, erasing the person again finishes the work.
+        """
+        channel, _, user = person_id.partition(":")
+        if not (channel and user):
+            raise Invalid("A person is CHANNEL:ID, as /whoami shows it.")
+        tenant, counts = by.tenant, Counter[str]()
+        while True:  # They may go on sending messages meanwhile.
+            stopped = await self._transactions.write(partial(_stop, tenant, person_id))
+            deleted = await self._store.write(partial(_delete_turns, tenant, person_id), aside=True)
+            counts += stopped + (deleted or Counter())
+            if deleted is None:
+                break
+        counts += await self._store.write(
+            partial(_delete_rest, tenant, person_id, by.id), aside=True
+        )
+        await self._transactions.write(
+            lambda work: decisions.recount(work, tenant, erased=person_id)
+        )
+        try:
+            root = self._workspaces.root
+            counts["folders"] = await asyncio.to_thread(_remove_folders, root, tenant, person_id)
+            counts["files"] = await self._clean_up.remove_discarded(strict=True)
+            if self._knowledge:
+                await self._knowledge.forget_deleted_files()
+            await self._store.purge(rewrite=True)
+            if self._backups:
+                counts["backups"] = await asyncio.to_thread(self._backups.erase, by, person_id)
+        except OSError as error:
+            why = f"{error.filename or 'A file'}: {error.strerror}."
+            raise Conflict(
+                f"The erasure is not complete. {why} Put that right, then erase again."
+            ) from None
+        except StoreUnavailable as error:
+            raise StoreUnavailable(f"The erasure is not complete. {error} Erase again.") from None
+        return +counts
 
 
 def erase_from_copy(tx: Tx, root: Path, tenant: str, person_id: str, by: str) -> None:

@@ -55,7 +55,7 @@ def add(work: UnitOfWork, by: Person, person_id: str) -> None:
         raise Invalid("Someone who comes by token is let in by making them one.")
     where = {"tenant": by.tenant, "channel": channel, "user": user}
     work.tx.members.delete(role="removed", **where)
-    if work.deps.people.role(work.tx, channel, user) is None:
+    if work.people.role(work.tx, channel, user) is None:
         work.tx.members.put(Member(role="member", **where))
     work.audit("person_added", by, person=person_id)
 
@@ -166,7 +166,7 @@ def _managed(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, str]:
     identity.lock_membership(work.tx, by.tenant)
     identity.require_access(work.tx, by)  # Or two admins could remove each other.
     channel, _, user = person_id.partition(":")
-    channels = [WEB, *(work.deps.people.rosters if by.tenant == DEFAULT_TENANT else ())]
+    channels = [WEB, *(work.people.rosters if by.tenant == DEFAULT_TENANT else ())]
     if channel not in channels or not tokens.NAME.fullmatch(user):
         raise Invalid(f"A person is CHANNEL:ID, where CHANNEL is one of: {', '.join(channels)}.")
     if not governs(by, channel):

@@ -34,7 +34,7 @@ def request(work: UnitOfWork, person: Person, address: Address) -> str:
             return opening + tr(
                 "Too many are asking just now. Give an admin your id: `{id}`.", id=person.id
             )
-        admins = sorted(work.deps.people.admins(work.tx, person.channel))
+        admins = sorted(work.people.admins(work.tx, person.channel))
         pairing = Pairing(
             code=new_code(8),
             tenant=person.tenant,
@@ -46,7 +46,7 @@ def request(work: UnitOfWork, person: Person, address: Address) -> str:
             expires_at=work.now + OPEN_SECONDS,
         )
         rows.add(pairing)
-        work.tx.after_commit(work.deps.asked.set)
+        work.tx.after_commit(work.node.deadline_changed.set)
         work.audit("pairing_asked", person, code=pairing.code)
         _show(work, pairing, None)
     if pairing.refused:

@@ -12,13 +12,14 @@ from sayso.runtime.admin import clock_jumps
 from sayso.runtime.audit import chain
 from sayso.runtime.core import clock, folders
 from sayso.runtime.core.errors import RowLocked, StoreUnavailable
+from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.records import OutboxMessage, Session
 from sayso.runtime.core.states import UNFINISHED
 from sayso.runtime.core.values import DEFAULT_TENANT
-from sayso.runtime.core.workspaces import Discarded, SavedFile
-from sayso.runtime.deps import Deps
+from sayso.runtime.core.workspaces import Discarded, SavedFile, Workspaces
 from sayso.runtime.history import saved_files
-from sayso.runtime.ports.store import Above, Below, Tx
+from sayso.runtime.ports.services import Backups
+from sayso.runtime.ports.store import Above, Below, Store, Tx
 
 CLEAN_UP_SECONDS = 3600
 SESSIONS_AT_ONCE, ROWS_AT_ONCE = 20, 512
@@ -28,34 +29,130 @@ OVERHEARD_SECONDS = 86_400
 REST_AFTER_REWRITE, QUICK_REWRITE_SECONDS = 10_000, 0.5
 
 
-async def keep_clean(deps: Deps) -> None:
-    store, retention, purger = deps.store, deps.limits.retention, _Purger(deps)
-    next_search = 0.0
-    while True:
-        now = await store.read(clock_jumps.trusted_time)
-        while any(keys := await store.read(partial(_old_receipts, now))):
-            await store.write(partial(_delete_receipts, keys), aside=True)
-        deleted = False
-        if retention:
-            deleted |= await _expire_sessions(deps, now - retention)
-            deleted |= await _expire_audit_text(deps, now - retention)
-            if time.monotonic() >= next_search:  # It looks at every folder, so once a day will do.
-                next_search = time.monotonic() + 86_400
-                with deps.faults.contained("deleting leftover files", 86_400):
-                    await _delete_leftovers(deps, now - retention)
-            if deps.backups:
-                with deps.faults.contained("deleting old backups", CLEAN_UP_SECONDS):
-                    await asyncio.to_thread(deps.backups.expire, now - retention)
-        await remove_discarded(deps, strict=False)
-        await purger.purge(deleted)
-        await asyncio.sleep(min(retention or CLEAN_UP_SECONDS, CLEAN_UP_SECONDS))
+class CleanUp:
+    """Deletes what is no longer to be kept. `retention` is in seconds, or None to keep sessions."""
+
+    def __init__(
+        self,
+        store: Store,
+        workspaces: Workspaces,
+        backups: Backups | None,
+        retention: float | None,
+        faults: Faults,
+    ) -> None:
+        self._store = store
+        self._workspaces = workspaces
+        self._backups = backups
+        self._retention = retention
+        self._faults = faults
+
+    async def run(self) -> None:
+        store, retention, purger = self._store, self._retention, _Purger(self._store, self._faults)
+        next_search = 0.0
+        while True:
+            now = await store.read(clock_jumps.trusted_time)
+            while any(keys := await store.read(partial(_old_receipts, now))):
+                await store.write(partial(_delete_receipts, keys), aside=True)
+            deleted = False
+            if retention:
+                deleted |= await self._expire_sessions(now - retention)
+                deleted |= await self._expire_audit_text(now - retention)
+                if (
+                    time.monotonic() >= next_search
+                ):  # It looks at every folder, so once a day will do.
+                    next_search = time.monotonic() + 86_400
+                    with self._faults.contained("deleting leftover files", 86_400):
+                        await self._delete_leftovers(now - retention)
+                if self._backups:
+                    with self._faults.contained("deleting old backups", CLEAN_UP_SECONDS):
+                        await asyncio.to_thread(self._backups.expire, now - retention)
+            await self.remove_discarded(strict=False)
+            await purger.purge(deleted)
+            await asyncio.sleep(min(retention or CLEAN_UP_SECONDS, CLEAN_UP_SECONDS))
+
+    async def remove_discarded(self, *, strict: bool) -> int:
+        """Delete discarded files from the disk, and return how many there were.
+
+        A file that cannot be deleted is tried again next time. If `strict`, failing to delete an
+        erased person's file raises. Otherwise it shows in health.
+        """
+
+        def page(after: str, tx: Tx) -> list[saved_files.Removal]:
+            why = "erased" if strict else ("erased", "expired")
+            files = tx.files.find(
+                discarded=why, id=Above(after), order="id", limit=SESSIONS_AT_ONCE
+            )
+            return [saved_files.removal(tx, file) for file in files]
+
+        count, after = 0, ""
+        while removals := await self._store.read(partial(page, after), aside=True):
+            done, after = list[SavedFile](), removals[-1].file.id
+            for removal in removals:
+                if (name := removal.file.workspace) and name not in self._workspaces.named:
+                    continue  # It is deleted when that workspace is back in the settings.
+                contained = self._faults.contained(
+                    f"deleting the file {removal.file.id}", CLEAN_UP_SECONDS
+                )
+                with contextlib.nullcontext() if strict else contained:
+                    count += await asyncio.to_thread(saved_files.remove, self._workspaces, removal)
+                    done.append(removal.file)
+            await self._store.write(partial(_forget_files, done))
+        return count
+
+    async def _expire_sessions(self, cutoff: float) -> bool:
+        """Returns whether any was deleted."""
+
+        def page(after: str, tx: Tx) -> list[str]:
+            idle = {"id": Above(after), "active_at": Below(cutoff)}
+            return tx.sessions.pluck("id", order="id", limit=SESSIONS_AT_ONCE, **idle)
+
+        def job(session_id: str, tx: Tx) -> bool:
+            session = tx.sessions.lock(id=session_id, active_at=Below(cutoff))
+            if session is None or tx.runs.count(session_id=session_id, status=UNFINISHED):
+                return False
+            delete_session(tx, session, "expired")
+            return True
+
+        async def expire(session_id: str) -> bool:
+            contained = self._faults.contained(
+                f"deleting the session {session_id}", CLEAN_UP_SECONDS
+            )
+            with (
+                contextlib.suppress(RowLocked),
+                contained,
+            ):  # A locked session waits for the next hour.
+                return await self._store.write(partial(job, session_id), aside=True)
+            return False
+
+        deleted, after = False, ""
+        while ids := await self._store.read(partial(page, after), aside=True):
+            deleted, after = any(await asyncio.gather(*map(expire, ids))) or deleted, ids[-1]
+        return deleted
+
+    async def _delete_leftovers(self, cutoff: float) -> None:
+        # A minute's grace lets an upload's message be stored first.
+        root, cutoff = self._workspaces.root, min(cutoff, clock.now() - 60)
+        for parts in await self._store.read(
+            partial(saved_files.leftovers, root, cutoff), aside=True
+        ):
+            await asyncio.to_thread(folders.remove, root, parts)
+
+    async def _expire_audit_text(self, cutoff: float) -> bool:
+        """Returns whether any was erased."""
+        erased = False
+        while await self._store.write(
+            lambda tx: chain.erase_old(tx, DEFAULT_TENANT, cutoff), aside=True
+        ):
+            erased = True
+        return erased
 
 
 class _Purger:
     """Overwrites deleted text. Writes wait during a rewrite, so a slow one is done less often."""
 
-    def __init__(self, deps: Deps) -> None:
-        self._deps, self._due, self._rest_until = deps, False, 0.0
+    def __init__(self, store: Store, faults: Faults) -> None:
+        self._store, self._faults = store, faults
+        self._due, self._rest_until = False, 0.0
 
     async def purge(self, deleted: bool) -> None:
         self._due |= deleted
@@ -64,11 +161,11 @@ class _Purger:
         began, name = time.monotonic(), "overwriting deleted text"
         rewrite = began >= self._rest_until
         try:
-            await self._deps.store.purge(rewrite=rewrite)
+            await self._store.purge(rewrite=rewrite)
         except StoreUnavailable as error:
-            self._deps.faults.report(name, error, CLEAN_UP_SECONDS)
+            self._faults.report(name, error, CLEAN_UP_SECONDS)
             return
-        self._deps.faults.clear(name)
+        self._faults.clear(name)
         self._due = not rewrite
         if rewrite and (took := time.monotonic() - began) > QUICK_REWRITE_SECONDS:
             self._rest_until = began + min(took * REST_AFTER_REWRITE, 86_400)
@@ -92,34 +189,6 @@ def delete_post(tx: Tx, post: OutboxMessage) -> None:
         tx.outbox.delete(id=post.id)
 
 
-async def remove_discarded(deps: Deps, *, strict: bool) -> int:
-    """Delete discarded files from the disk, and return how many there were.
-
-    A file that cannot be deleted is tried again next time. If `strict`, failing to delete an
-    erased person's file raises. Otherwise it shows in health.
-    """
-
-    def page(after: str, tx: Tx) -> list[saved_files.Removal]:
-        why = "erased" if strict else ("erased", "expired")
-        files = tx.files.find(discarded=why, id=Above(after), order="id", limit=SESSIONS_AT_ONCE)
-        return [saved_files.removal(tx, file) for file in files]
-
-    count, after = 0, ""
-    while removals := await deps.store.read(partial(page, after), aside=True):
-        done, after = list[SavedFile](), removals[-1].file.id
-        for removal in removals:
-            if (name := removal.file.workspace) and name not in deps.workspaces.named:
-                continue  # It is deleted when that workspace is back in the settings.
-            contained = deps.faults.contained(
-                f"deleting the file {removal.file.id}", CLEAN_UP_SECONDS
-            )
-            with contextlib.nullcontext() if strict else contained:
-                count += await asyncio.to_thread(saved_files.remove, deps.workspaces, removal)
-                done.append(removal.file)
-        await deps.store.write(partial(_forget_files, done))
-    return count
-
-
 def _forget_files(files: list[SavedFile], tx: Tx) -> None:
     tx.files.delete(id=tuple(file.id for file in files), discarded=("erased", "expired"))
 
@@ -136,46 +205,3 @@ def _delete_receipts(due: list[list[str]], tx: Tx) -> None:
     receipts, overheard = due
     tx.inbox.delete(key=tuple(receipts))
     tx.overheard.delete(key=tuple(overheard))
-
-
-async def _expire_sessions(deps: Deps, cutoff: float) -> bool:
-    """Returns whether any was deleted."""
-
-    def page(after: str, tx: Tx) -> list[str]:
-        idle = {"id": Above(after), "active_at": Below(cutoff)}
-        return tx.sessions.pluck("id", order="id", limit=SESSIONS_AT_ONCE, **idle)
-
-    def job(session_id: str, tx: Tx) -> bool:
-        session = tx.sessions.lock(id=session_id, active_at=Below(cutoff))
-        if session is None or tx.runs.count(session_id=session_id, status=UNFINISHED):
-            return False
-        delete_session(tx, session, "expired")
-        return True
-
-    async def expire(session_id: str) -> bool:
-        contained = deps.faults.contained(f"deleting the session {session_id}", CLEAN_UP_SECONDS)
-        with contextlib.suppress(RowLocked), contained:  # A locked session waits for the next hour.
-            return await deps.store.write(partial(job, session_id), aside=True)
-        return False
-
-    deleted, after = False, ""
-    while ids := await deps.store.read(partial(page, after), aside=True):
-        deleted, after = any(await asyncio.gather(*map(expire, ids))) or deleted, ids[-1]
-    return deleted
-
-
-async def _delete_leftovers(deps: Deps, cutoff: float) -> None:
-    # A minute's grace lets an upload's message be stored first.
-    root, cutoff = deps.workspaces.root, min(cutoff, clock.now() - 60)
-    for parts in await deps.store.read(partial(saved_files.leftovers, root, cutoff), aside=True):
-        await asyncio.to_thread(folders.remove, root, parts)
-
-
-async def _expire_audit_text(deps: Deps, cutoff: float) -> bool:
-    """Returns whether any was erased."""
-    erased = False
-    while await deps.store.write(
-        lambda tx: chain.erase_old(tx, DEFAULT_TENANT, cutoff), aside=True
-    ):
-        erased = True
-    return erased

@@ -10,7 +10,7 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 def call(work: UnitOfWork, run: Run, step: Step, kind: str, **more: object) -> None:
     """An entry that names a call, and holds its arguments as its sender's text."""
-    shown = work.deps.secrets.mask_call(step.call)
+    shown = work.secrets.mask_call(step.call)
     facts: Json = {"run": run.id, "call": shown.id, "tool": shown.tool[:200]} | more
     facts |= {"basis": step.basis} if step.basis else {}
     work.audit(kind, run.sender, text=orjson.dumps(shown.arguments).decode(), **facts)

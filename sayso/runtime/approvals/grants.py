@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from sayso.runtime.approvals import call_audit
+from sayso.runtime.approvals.guard import Guard
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core.errors import NotFound
 from sayso.runtime.core.records import Grant, Policy, Run, Scope, Session, Step
@@ -34,7 +35,7 @@ def give(
     """To a schedule, or else to the run's sender. Whoever approved `step` is its giver."""
     decision = work.tx.decisions.get(id=(step.basis or "").removeprefix("request:"))
     by = decision.votes[-1].person_id if decision and decision.votes else None
-    call, session = work.deps.secrets.mask_call(step.call), _session(work.tx, run)
+    call, session = work.secrets.mask_call(step.call), _session(work.tx, run)
     grant = Grant(
         id="",
         tenant=run.tenant,
@@ -96,14 +97,14 @@ def drop(work: UnitOfWork, by: Person | str, grant: Grant) -> None:
         work.audit("grant_revoked", by, tenant=grant.tenant, grant=grant.id, tool=grant.tool)
 
 
-def drop_lapsed(work: UnitOfWork) -> None:
+def drop_lapsed(work: UnitOfWork, guard: Guard) -> None:
     """Delete the grants whose givers have lost the right to give them, so that none comes back."""
-    known = work.deps.people
+    known = work.people
     for grant in work.tx.grants.find():
         giver = grant.given_by or ""
         if giver and giver.partition(":")[0] not in (WEB, *known.rosters):
             continue  # Only a node that has the giver's channel knows its admins.
-        unnamed = grant.policy.approvers and giver not in work.deps.guard.approvers
+        unnamed = grant.policy.approvers and giver not in guard.approvers
         if unnamed or not _giver_stands(work.tx, known, grant):
             drop(work, SAYSO, grant)
 

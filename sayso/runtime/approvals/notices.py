@@ -41,7 +41,7 @@ def obstacles(work: UnitOfWork, run: Run, decision: Decision) -> tuple[str, ...]
     """What is known beforehand to keep the card from someone."""
     found = []
     for channel in {address.channel: 0 for address in decision.cards if address != run.address}:
-        if work.deps.site.health().get(channel):
+        if work.node.health().get(channel):
             found.append(f"{channel} is not connected, so approvers there get this once it is.")
     live = {"tenant": decision.tenant, "kind": "api", "expires_at": Above(work.now)}
     for who in () if decision.asked_of else decision.policy.approvers:
@@ -59,9 +59,7 @@ def undelivered(work: UnitOfWork, post: OutboxMessage, error: str) -> None:
     start = f"{post.address.channel}:{post.address.chat} cannot be reached"
     if any(warning.startswith(start) for warning in decision.warnings):
         return
-    decision.warnings += (
-        warning := f"{start}: {work.deps.secrets.mask(error).rstrip('.')[:200]}.",
-    )
+    decision.warnings += (warning := f"{start}: {work.secrets.mask(error).rstrip('.')[:200]}.",)
     work.tx.decisions.update({"id": decision.id}, warnings=decision.warnings)
     if post.address != run.address:
         short = decision.id[: cards.SHORT_ID]

@@ -43,7 +43,7 @@ def electorate(work: UnitOfWork, decision: Decision) -> list[str]:
     """The accounts that may vote now. Chat channels are the default tenant's alone."""
     tenant = decision.tenant
     named = decision.policy.approvers or sorted(
-        work.deps.people.deciders(work.tx, tenant, decision.asker.channel)
+        work.people.deciders(work.tx, tenant, decision.asker.channel)
     )
     return [
         who

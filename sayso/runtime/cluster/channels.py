@@ -14,8 +14,8 @@ from functools import partial
 from sayso.runtime.core.records import ChannelLease, NodeLease
 from sayso.runtime.core.tasks import end
 from sayso.runtime.core.values import DEFAULT_TENANT
-from sayso.runtime.deps import Deps
-from sayso.runtime.unit_of_work import UnitOfWork, insist, write
+from sayso.runtime.node.local import LocalNode
+from sayso.runtime.ports.store import Store, Tx, with_retry
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +52,9 @@ def _loads(leases: Sequence[ChannelLease]) -> Counter[str]:
 class HeldChannels:
     """The channels that this node holds. `changed` is called when all nodes should look again."""
 
-    def __init__(self, deps: Deps, changed: Callable[[], None]) -> None:
-        self._deps, self._channels, self._changed = deps, deps.site.channels, changed
+    def __init__(self, node: LocalNode, store: Store, changed: Callable[[], None]) -> None:
+        self._node, self._channels = node, node.channels
+        self._store, self._changed = store, changed
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._wanted: dict[str, asyncio.Event] = {}  # Set when another node asks for the channel.
         self._free_since: dict[str, float] = {}
@@ -74,22 +75,22 @@ class HeldChannels:
             if lease.wanted_by and lease.channel in self:
                 self._wanted[lease.channel].set()
         to_start = {lease.channel for lease in own}
-        if not self._deps.dispatcher.draining:
+        if not self._node.dispatcher.draining:
             to_start |= {*share_of_free(node_id, nodes, leases), *self._left_free(leases, patience)}
         if to_start := {name for name in to_start if name not in self}:
-            for name in await write(self._deps, partial(_take, node_id, sorted(to_start))):
+            for name in await self._store.write(partial(_take, node_id, sorted(to_start))):
                 await self._start(node_id, name)
-        elif not self._deps.dispatcher.draining and (
+        elif not self._node.dispatcher.draining and (
             wanted := lease_to_ask_for(node_id, self._channels, leases)
         ):
-            await write(self._deps, partial(_ask_for, node_id, wanted))
+            await self._store.write(partial(_ask_for, node_id, wanted))
             self._changed()
 
     async def release_all(self) -> None:
         """Disconnect at once. The leases end with the node's own."""
         tasks = [*self._tasks.values()]
         self._tasks.clear()
-        await asyncio.gather(end(tasks), *(duty.stop() for duty in self._channels.values()))
+        await asyncio.gather(end(tasks), *(channel.stop() for channel in self._channels.values()))
 
     def _left_free(self, leases: Sequence[ChannelLease], patience: float) -> list[str]:
         """Channels whose taker has not come, perhaps because it is stopping or dead."""
@@ -100,7 +101,7 @@ class HeldChannels:
 
     async def _start(self, node_id: str, name: str) -> None:
         """A channel that fails to start is tried again after the next survey."""
-        with self._deps.faults.contained(f"the channel {name}"):
+        with self._node.faults.contained(f"the channel {name}"):
             await self._channels[name].start()
             log.info("%s: this node now holds it", name)
             self._wanted[name] = asyncio.Event()
@@ -108,39 +109,39 @@ class HeldChannels:
             self._changed()
 
     async def _hold(self, node_id: str, name: str) -> None:
-        deps, duty = self._deps, self._channels[name]
-        running = asyncio.create_task(deps.faults.supervise(f"the channel {name}", duty.run))
+        node, channel = self._node, self._channels[name]
+        running = asyncio.create_task(node.faults.supervise(f"the channel {name}", channel.run))
         try:
             await self._wanted[name].wait()
-            while deps.site.downloads[name]:
+            while node.downloads[name]:
                 await asyncio.sleep(0.1)
             log.info("%s: it is moving to a node that has fewer channels", name)
-            with deps.faults.contained(f"moving the channel {name}"):
-                await duty.wind_down()
+            with node.faults.contained(f"moving the channel {name}"):
+                await channel.wind_down()
         finally:
             await end([running])
-        await duty.stop()
-        await insist(deps, partial(_pass_on, node_id, name))
+        await channel.stop()
+        await with_retry(partial(self._store.write, partial(_pass_on, node_id, name)))
         self._tasks.pop(name, None)
         self._changed()
 
 
-def _take(node_id: str, channels: list[str], work: UnitOfWork) -> list[str]:
+def _take(node_id: str, channels: list[str], tx: Tx) -> list[str]:
     """Returns those of the channels that this node holds now. The survey may be out of date."""
-    leases = work.tx.channel_leases
+    leases = tx.channel_leases
     for channel in channels:
         if not leases.count(channel=channel):
             leases.add(ChannelLease(channel=channel, tenant=DEFAULT_TENANT, node=node_id))
     return leases.pluck("channel", order="channel", channel=tuple(channels), node=node_id)
 
 
-def _ask_for(node_id: str, lease: ChannelLease, work: UnitOfWork) -> None:
+def _ask_for(node_id: str, lease: ChannelLease, tx: Tx) -> None:
     unchanged = {"channel": lease.channel, "node": lease.node, "wanted_by": None}
-    work.tx.channel_leases.update(unchanged, wanted_by=node_id)
+    tx.channel_leases.update(unchanged, wanted_by=node_id)
 
 
-def _pass_on(node_id: str, channel: str, work: UnitOfWork) -> None:
+def _pass_on(node_id: str, channel: str, tx: Tx) -> None:
     """If the node that asked has left meanwhile, this node keeps the lease and connects again."""
-    lease = work.tx.channel_leases.lock(channel=channel, node=node_id)
+    lease = tx.channel_leases.lock(channel=channel, node=node_id)
     if lease and lease.wanted_by:
-        work.tx.channel_leases.update({"channel": channel}, node=lease.wanted_by, wanted_by=None)
+        tx.channel_leases.update({"channel": channel}, node=lease.wanted_by, wanted_by=None)

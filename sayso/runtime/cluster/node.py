@@ -6,27 +6,24 @@ Signals only make things quick. Whatever one would have set off, the next survey
 import asyncio
 import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 
-from sayso.runtime.admin import default_model
 from sayso.runtime.audit import chain
 from sayso.runtime.cluster.channels import HeldChannels
 from sayso.runtime.cluster.shared_hub import SharedHub
 from sayso.runtime.cluster.signals import Signals
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import StoreUnavailable
-from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.records import NodeLease, Run
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.states import WORKING
 from sayso.runtime.core.tasks import within
 from sayso.runtime.core.values import DEFAULT_TENANT, new_id
-from sayso.runtime.deps import Deps
 from sayso.runtime.node.channels import Reply
 from sayso.runtime.node.local import LocalNode
-from sayso.runtime.ports.cluster import Bus, Registry
-from sayso.runtime.ports.store import Tx
+from sayso.runtime.ports.cluster import Bus, Poll, Registry
+from sayso.runtime.ports.store import Store, Tx
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +33,17 @@ TICK_SECONDS, RETRY_SECONDS = 1, 0.25
 class ClusterNode(LocalNode):
     hub: SharedHub
 
-    def __init__(self, secrets: Secrets, registry: Registry, bus: Bus | None) -> None:
-        super().__init__(secrets)
-        self._registry, self._tick = registry, min(TICK_SECONDS, registry.lease / 3)
+    def __init__(
+        self, secrets: Secrets, max_workers: int, store: Store, registry: Registry, bus: Bus | None
+    ) -> None:
         self._signals = Signals(bus)
-        self.hub = SharedHub(secrets, self._signals)
+        super().__init__(SharedHub(secrets, self._signals), max_workers)
+        self._store, self._registry = store, registry
+        self._tick = min(TICK_SECONDS, registry.lease / 3)
         self._look_now, self._audit_due = asyncio.Event(), asyncio.Event()
+        self._poll_handlers: list[Callable[[Poll], object]] = []
+        self._held = HeldChannels(self, store, self._look_everywhere)
+        self._signals.serve(self, self._look_now.set)
 
     @property
     def id(self) -> str:
@@ -51,16 +53,15 @@ class ClusterNode(LocalNode):
     def may_act(self) -> bool:
         return self._registry.seconds_left > 0
 
-    async def join(self, deps: Deps, name: str) -> None:
-        self._deps, self._name = deps, name
-        self._held = HeldChannels(deps, self._look_everywhere)
-        self._signals.serve(deps, self._look_now.set)
+    async def join(self, name: str) -> None:
+        self._name = name
         await self._join()
 
     async def start(self) -> None:
         await self._look()
 
-    async def run(self, faults: Faults) -> None:
+    async def run(self) -> None:
+        faults = self.faults
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(faults.supervise("signals", self._signals.run), name="signals")
             tasks.create_task(faults.supervise("the audit log", self._link_audit_entries))
@@ -69,7 +70,7 @@ class ClusterNode(LocalNode):
                     await self._serve()
                     log.error("This node could not renew its lease, and stops all of its work.")
                     self._registry.give_up()
-                    await asyncio.gather(self._deps.dispatcher.abandon(), self._held.release_all())
+                    await asyncio.gather(self.dispatcher.abandon(), self._held.release_all())
                     await self._rejoin()
             finally:
                 await self._held.release_all()
@@ -79,33 +80,39 @@ class ClusterNode(LocalNode):
         for name, duty in self.channels.items():
             if self.holders.get(name) == self.id:
                 found[name] = duty.problem
-            elif holder := self.elsewhere(name):
+            elif holder := self.other_holder(name):
                 found[name] = holder.problems.get(name)
         return found
 
-    def elsewhere(self, channel: str) -> NodeLease | None:
+    def other_holder(self, channel: str) -> NodeLease | None:
         holder = self.holders.get(channel)
         return next((node for node in self.nodes if node.id == holder != self.id), None)
 
-    def pass_on(self, tx: Tx, run: Run) -> bool:
+    def leaves_to_another(self, tx: Tx, run: Run) -> bool:
         worker = run.node if run.status in WORKING and run.node != self.id else None
         if worker and tx.nodes.count(id=worker):
             owner = worker
-        elif run.channel is None or run.channel in self._deps.senders:
+        elif run.channel is None or run.channel in self.senders:
             return False
         elif lease := tx.channel_leases.get(channel=run.channel):
             owner = lease.node
         else:  # The node that takes the channel will find its lanes in a survey.
             return any(run.channel in node.channels for node in tx.nodes.find())
         if owner != self.id:
-            tx.after_commit(lambda: self.tell("wake", run.session_id, to=owner))
+            tx.after_commit(lambda: self.publish("wake", run.session_id, to=owner))
         return True
 
-    def tell(self, *signal: object, to: str | None = None) -> None:
+    def publish(self, *signal: object, to: str | None = None) -> None:
         self._signals.send(*signal, to=to)
 
+    def on_signal(self, name: str, handler: Callable[..., object]) -> None:
+        self._signals.handlers[name] = lambda _sender, *arguments: handler(*arguments)
+
+    def on_poll(self, handler: Callable[[Poll], object]) -> None:
+        self._poll_handlers.append(handler)
+
     async def webhook(self, channel: str, headers: Mapping[str, str], body: bytes) -> Reply:
-        if holder := self.elsewhere(channel):
+        if holder := self.other_holder(channel):
             if reason := self.channels[channel].refusal(headers, body):
                 return 401, reason
             return await self._signals.forward(holder.id, channel, headers, body)
@@ -123,7 +130,7 @@ class ClusterNode(LocalNode):
 
     async def _rejoin(self) -> None:
         while True:
-            with contextlib.suppress(StoreUnavailable), self._deps.faults.contained("the lease"):
+            with contextlib.suppress(StoreUnavailable), self.faults.contained("the lease"):
                 await self._join()
                 log.warning("This node has a lease again.")
                 return
@@ -142,7 +149,7 @@ class ClusterNode(LocalNode):
             looking.cancel()
 
     async def _renew(self) -> bool:
-        with contextlib.suppress(StoreUnavailable), self._deps.faults.contained("the lease"):
+        with contextlib.suppress(StoreUnavailable), self.faults.contained("the lease"):
             held = (name for name in self.channels if name in self._held)
             problems = {name: told for name in held if (told := self.channels[name].problem)}
             await self._registry.renew(problems)
@@ -152,32 +159,31 @@ class ClusterNode(LocalNode):
     async def _keep_looking(self) -> None:
         while True:
             self._look_now.clear()
-            with contextlib.suppress(StoreUnavailable), self._deps.faults.contained("the survey"):
+            with contextlib.suppress(StoreUnavailable), self.faults.contained("the survey"):
                 await self._look()
             ends = [node.expires_at - clock.now() for node in self.nodes]  # Be there when one does.
             await within(self._look_now, min([self._tick, *(e + 0.02 for e in ends if e > 0)]))
 
     async def _look(self) -> None:
-        deps, drafts = self._deps, list(self.hub.drafts.values())
-        poll = await self._registry.poll(deps.dispatcher.room, self.hub.mailboxes)
+        drafts = list(self.hub.drafts.values())
+        poll = await self._registry.poll(self.dispatcher.room, self.hub.mailboxes)
         self.nodes = poll.nodes
         self.holders = {lease.channel: lease.node for lease in poll.channel_leases}
         for draft in drafts:
             if draft.open and draft.run.id not in poll.working:
-                deps.dispatcher.interrupt(draft.run.session_id, draft.run.id)
+                self.dispatcher.interrupt(draft.run.session_id, draft.run.id)
         for session_id in poll.lanes:
-            deps.dispatcher.wake(session_id)
+            self.dispatcher.wake(session_id)
         for address in poll.unsent:
-            if channel_sender := deps.senders.get(address.channel):
+            if channel_sender := self.senders.get(address.channel):
                 channel_sender.deliver(address)
         self.hub.reconcile(poll.last_events)
-        default_model.adopt(deps, poll.default_model)
-        if deps.library:
-            deps.library.polled(poll.knowledge)
+        for handler in self._poll_handlers:
+            handler(poll)
         if poll.decisions_due:
-            deps.asked.set()
+            self.deadline_changed.set()
         if poll.schedules_due:
-            deps.scheduled.set()
+            self.schedule_changed.set()
         if poll.audit_due:
             self._audit_due.set()
         if any(node.expires_at < clock.now() for node in self.nodes):
@@ -188,10 +194,10 @@ class ClusterNode(LocalNode):
 
     def _look_everywhere(self) -> None:
         self._look_now.set()
-        self.tell("look")
+        self.publish("look")
 
     async def _link_audit_entries(self) -> None:
         while True:
             await self._audit_due.wait()
             self._audit_due.clear()
-            await self._deps.store.write(chain.link_queued)
+            await self._store.write(chain.link_queued)

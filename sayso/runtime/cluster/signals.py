@@ -8,8 +8,8 @@ from typing import Any
 
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.values import Address, Json, new_id
-from sayso.runtime.deps import Deps
 from sayso.runtime.node.channels import Reply
+from sayso.runtime.node.local import LocalNode
 from sayso.runtime.ports.cluster import Bus, Signal
 
 FORWARD_SECONDS = 2.5  # Of the three in which Slack wants its answer.
@@ -24,18 +24,16 @@ class Signals:
         self._awaited: dict[str, asyncio.Future[Reply]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def serve(self, deps: Deps, look: Callable[[], None]) -> None:
-        self._deps = deps
+    def serve(self, node: LocalNode, look: Callable[[], None]) -> None:
+        self._node = node
         self.handlers |= {
             "look": lambda _: look(),
-            "wake": lambda _, session_id: deps.dispatcher.wake(session_id),
-            "interrupt": lambda _, session, run: deps.dispatcher.interrupt(session, run),
+            "wake": lambda _, session_id: node.dispatcher.wake(session_id),
+            "interrupt": lambda _, session, run: node.dispatcher.interrupt(session, run),
             "deliver": self._deliver,
             "posted": self._posted,
             "answered": self._answered,
         }
-        if library := deps.library:
-            self.handlers["stocked"] = lambda _, *news: library.index_changed(*news)
 
     async def run(self) -> None:
         if self._bus:
@@ -63,10 +61,10 @@ class Signals:
             if sender != self.name and kind in self.handlers:  # A newer node may know more kinds.
                 self.handlers[kind](sender, *arguments)
         except Exception as error:
-            self._deps.faults.report("a signal from another node", error)
+            self._node.faults.report("a signal from another node", error)
 
     def _deliver(self, sender: str, address: Json) -> None:
-        if channel_sender := self._deps.senders.get(address["channel"]):
+        if channel_sender := self._node.senders.get(address["channel"]):
             channel_sender.deliver(Address(**address))
 
     def _posted(self, sender: str, key: str, channel: str, headers: Any, body: str) -> None:
@@ -74,9 +72,9 @@ class Signals:
             reply = UNREACHED
             with (
                 contextlib.suppress(StoreUnavailable),
-                self._deps.faults.contained(f"a forwarded event of {channel}"),
+                self._node.faults.contained(f"a forwarded event of {channel}"),
             ):
-                duty = self._deps.site.channels[channel]
+                duty = self._node.channels[channel]
                 reply = await duty.posted(headers, base64.b64decode(body))
             self.send("answered", key, *reply, to=sender)
 

@@ -1,1 +1,1 @@
-"""TODO."""
+"""The vocabulary of the runtime: records, values, errors and small helpers."""

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 LANGUAGES = {"en": "English", "zh": "中文"}
-CATALOGUES = Path(__file__).parents[1] / "locales"
+CATALOGUES = Path(__file__).parents[2] / "locales"
 # A message may quote a person, and matching it is slow. None of ours has more than these.
 MAX_RETOLD, MAX_GAPS = 1500, 12
 _GAP = re.compile("[.;] ")

@@ -166,6 +166,9 @@ class Reservation:
     cost: float
 
 
+PauseReason = Literal["approval", "question", "budget", "user", "delegation"]
+
+
 @dataclass(slots=True, kw_only=True)
 class Run:
     """One accepted message, and the work of answering it."""
@@ -201,7 +204,7 @@ class Run:
     steering: tuple[str, ...] = ()  # Instructions that wait for the next checkpoint.
     crashes: int = 0  # Since its last checkpoint.
     rests: int = 0
-    pause_reason: Literal["approval", "question", "budget", "user", "delegation"] | None = None
+    pause_reason: PauseReason | None = None
     decision_id: str | None = None  # What it waits for, itself or through a sub-agent.
     finish_reason: FinishReason | None = None
     plan: Plan | None = None
@@ -659,3 +662,42 @@ class Occurrence:
     run_id: str | None = None
     problem: str | None = None  # Why there is no run.
     created_at: float
+
+
+@dataclass(slots=True, kw_only=True)
+class Document:
+    """One version of a file."""
+
+    id: int = 0  # The store gives it.
+    tenant: str
+    agent_id: int
+    name: str
+    folder: str | None = None  # Its name in the settings. None for an upload.
+    stamp: str = ""  # Changes whenever the file in the folder does.
+    digest: str = ""
+    size: int = 0
+    passages: int = 0
+    problem: str | None = None  # Why it could not be read.
+    current: bool = False  # Else it is still being written, or waits to be cleared away.
+    embedded_by: str = ""  # The model that has been through all of it.
+    updated_at: float
+
+
+@dataclass(slots=True, kw_only=True)
+class Passage:
+    id: int = 0
+    tenant: str
+    agent_id: int
+    document_id: int
+    section: str  # The headings above it.
+    text: str
+    terms: str  # What it is found by, each with a space on either side.
+
+
+@dataclass(slots=True, kw_only=True)
+class Vector:
+    passage_id: int
+    model: str
+    tenant: str
+    agent_id: int
+    numbers: bytes  # Of unit length, as 16-bit floats.

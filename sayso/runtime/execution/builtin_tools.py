@@ -48,7 +48,7 @@ class Remember(StoreTool[Told]):
 
     def apply(self, arguments: Told, work: UnitOfWork, run: Run, step: Step) -> str:
         text, room = (
-            work.deps.secrets.mask(" ".join(arguments.fact.split())),
+            work.secrets.mask(" ".join(arguments.fact.split())),
             memory.room(run.address),
         )
         fact = Fact(

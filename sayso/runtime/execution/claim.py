@@ -39,7 +39,7 @@ class Parked:
 
 def claim(work: UnitOfWork, session_id: str) -> tuple[Claim | Parked | None, bool]:
     """What to do now, and whether the lane holds more after that."""
-    tx, site = work.tx, work.deps.site
+    tx, node = work.tx, work.node
     try:
         if (session := tx.sessions.claim(id=session_id)) is None:
             return None, False
@@ -49,8 +49,8 @@ def claim(work: UnitOfWork, session_id: str) -> tuple[Claim | Parked | None, boo
     if not runs:
         return None, False
     run, more = runs[0], len(runs) > 1
-    if site.pass_on(tx, run):
-        if run.status in WORKING and run.node == site.id:  # Its channel has left this node.
+    if node.leaves_to_another(tx, run):
+        if run.status in WORKING and run.node == node.id:  # Its channel has left this node.
             work.move(run, run.status, node=None)
         return None, False
     try:
@@ -60,7 +60,7 @@ def claim(work: UnitOfWork, session_id: str) -> tuple[Claim | Parked | None, boo
         if warning := graphs.warning(agent.agent_type):
             log.warning(warning)
         graph, tools = graphs.of(run.graph or agent.agent_type), _tools(work, run, agent)
-        if work.deps.tools.starting and _lacks_tool(run, tools):
+        if work.config.tools.starting and _lacks_tool(run, tools):
             return Parked(None, 0.5), False
     except Refused as refusal:
         lifecycle.fail(work, run, str(refusal))
@@ -79,13 +79,13 @@ def _lane(tx: Tx, session_id: str) -> list[Run]:
 def _await_channel(work: UnitOfWork, run: Run) -> Parked | None:
     if (address := run.address) is None:
         return None
-    if channel_sender := work.deps.senders.get(address.channel):
+    if channel_sender := work.node.senders.get(address.channel):
         unstarted = run.checkpoint is None
         return (
             Parked(address) if unstarted and channel_sender.behind(address, run.position) else None
         )
-    since = max(work.deps.started_at, run.position)
-    if (left := since + work.deps.limits.channel_wait - work.now) > 0:
+    since = max(work.node.started_at, run.position)
+    if (left := since + work.limits.channel_wait - work.now) > 0:
         return Parked(address, left)
     raise Conflict(f"The channel {address.channel!r} is no longer in the settings.")
 
@@ -97,7 +97,7 @@ def _lacks_tool(run: Run, tools: dict[str, Tool]) -> bool:
 
 def _checked_agent(work: UnitOfWork, session: Session, run: Run) -> Agent:
     """The checks of accepting again, since time has passed."""
-    if not work.deps.people.has_access(work.tx, run.sender):
+    if not work.people.has_access(work.tx, run.sender):
         raise Forbidden(f"{run.sender.name} no longer has access.")
     agent = sessions.agent(work, run.sender, session.agent_id, delegated=bool(run.callers))
     sessions.check_workspace(work, session.tenant, session.workspace)
@@ -130,8 +130,8 @@ def _tools(work: UnitOfWork, run: Run, agent: Agent) -> dict[str, Tool]:
     # A sub-agent does not know who can hear it.
     withheld |= PERSONAL_TOOLS if run.callers else set()
     for names in (agent.tools for agent in agents if agent.tools is not None):
-        withheld |= {name for name in work.deps.tools if not is_named(name, names)}
-    served = work.deps.tools.serving(run.tenant)
+        withheld |= {name for name in work.config.tools if not is_named(name, names)}
+    served = work.config.tools.serving(run.tenant)
     return catalog.with_loader({name: served[name] for name in served if name not in withheld})
 
 
@@ -147,14 +147,15 @@ def _take(
         lifecycle.suspend(work, run)
         return None
     checkpoint = today = recovery.fresh(graph, agent)
-    values: dict[str, Any] = {"crashes": run.crashes + (run.status == Status.RUNNING)}
+    crashes = run.crashes + (run.status == Status.RUNNING)
     resuming = run if run.checkpoint else None
     if run.checkpoint:
-        checkpoint, question = recovery.review(run.checkpoint, today, tools, values["crashes"])
+        checkpoint, question = recovery.review(run.checkpoint, today, tools, crashes)
         if question:
             reason = f"{question.reason} It is answering “{clip(run.content, 200)}”."
             question = replace(question, reason=reason)
-            decisions.ask(work, run, question, checkpoint=checkpoint, crashes=0)
+            work.change(run, checkpoint=checkpoint, crashes=0)
+            decisions.ask(work, run, question)
             return None
         if not checkpoint.node:
             results.close_journal(work, run, checkpoint.journal)
@@ -162,10 +163,10 @@ def _take(
     else:
         checkpoint = _begin(work, run, today)
     session.run_version += 1
-    values["node"] = work.deps.site.id
-    work.move(run, Status.RUNNING, run_version=session.run_version, checkpoint=checkpoint, **values)
+    work.change(run, checkpoint=checkpoint, crashes=crashes, node=work.node.id)
+    work.move(run, Status.RUNNING, run_version=session.run_version)
     work.emit(run, "phase", {"phase": checkpoint.node})
-    work.tx.after_commit(partial(work.deps.dispatcher.took, session.id, run.id))
+    work.tx.after_commit(partial(work.node.dispatcher.took, session.id, run.id))
     work.save_entries()
     entries = ledger.recent(work.tx, session, resuming)
     colleagues = delegation.colleagues(work, run.sender) if delegation.NAME in tools else ()
@@ -188,7 +189,7 @@ def _take(
 
 def _exposure(work: UnitOfWork, run: Run, session: Session) -> Exposure:
     """What the run's message brings. In a group that anyone may join in, any speaker is outside."""
-    roster = work.deps.people.rosters.get(run.sender.channel)
+    roster = work.people.rosters.get(run.sender.channel)
     public = session.owner is None and roster is not None and "*" in roster.allow
     return Exposure(outside=run.outside or public, private=bool(run.attachments))
 

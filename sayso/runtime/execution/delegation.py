@@ -5,7 +5,6 @@ lose nor repeat one. `ending` brings their results back.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from sayso.runtime.approvals import call_audit
 from sayso.runtime.core.errors import NotFound, OverLimit, Refused
@@ -63,12 +62,13 @@ class Delegate(Tool):
 
 def colleagues(work: UnitOfWork, person: Person) -> list[Agent]:
     """The agents that this person's runs can delegate to."""
-    rosters = work.deps.people.rosters
+    rosters = work.people.rosters
     return access.usable(work.tx, person, rosters, delegated=True, enabled=True)[:MAX_LISTED]
 
 
-def start(work: UnitOfWork, parent: Run, delegation: Delegation, values: dict[str, Any]) -> None:
-    checkpoint, journal = values.pop("checkpoint"), list[Step]()
+def start(work: UnitOfWork, parent: Run, delegation: Delegation) -> None:
+    checkpoint, journal = parent.checkpoint, list[Step]()
+    assert checkpoint  # The calls are from its journal.
     for step in checkpoint.journal:
         if step.call.id in delegation.call_ids:
             work.emit(parent, "tool_call_start", results.call_started(work, step))
@@ -85,11 +85,11 @@ def start(work: UnitOfWork, parent: Run, delegation: Delegation, values: dict[st
                 call_audit.ended(work, parent, step, ok=False, ran=True)
                 step = replace(step, outcome=outcome)
         journal.append(step)
-    values["checkpoint"] = replace(checkpoint, journal=tuple(journal))
+    work.change(parent, checkpoint=replace(checkpoint, journal=tuple(journal)))
     if any(step.child and not step.outcome for step in journal):
-        lifecycle.await_children(work, parent, **values)
+        lifecycle.await_children(work, parent)
     else:
-        work.move(parent, Status.QUEUED, **values)
+        work.move(parent, Status.QUEUED)
         work.wake(parent.session_id)
 
 
@@ -110,7 +110,7 @@ def _spawn(work: UnitOfWork, parent: Run, context: ToolContext, agent: str, task
         workspace=None,
     )
     session.folder, session.parent_id, session.open = above.folder, above.id, False
-    session.title, session.turns = sessions.title(work.deps.secrets.mask(task)), 1
+    session.title, session.turns = sessions.title(work.secrets.mask(task)), 1
     submission = Submission(
         sender=parent.sender, agent=worker.id, content=task, web_search=parent.web_search
     )

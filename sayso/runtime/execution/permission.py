@@ -63,8 +63,8 @@ async def answered(turn: Turn, question: Question) -> Tool | Outcome | Question:
         if not changed:
             turn.journal[step.call.id] = replace(before, pins=now)
             return tool
-    for grant in await turn.deps.store.read(
-        lambda tx: grants.covering(tx, turn.deps.people, turn.run, step, question.policy)
+    for grant in await turn.services.store.read(
+        lambda tx: grants.covering(tx, turn.config.people, turn.run, step, question.policy)
     ):
         if not (lapsed := pins.changes(grant.pins, now, grant.created_at, grant=True)):
             turn.journal[step.call.id] = replace(
@@ -144,14 +144,14 @@ async def _shown_at(turn: Turn, step: Step) -> float:
     if step.pins is not None:
         return 0
     request = (step.basis or "").removeprefix("request:")
-    decision = await turn.deps.store.read(lambda tx: tx.decisions.get(id=request))
+    decision = await turn.services.store.read(lambda tx: tx.decisions.get(id=request))
     return decision.created_at if decision else 0
 
 
 def _judge(turn: Turn, tool: Tool, reading: CallInfo) -> Verdict:
     """A call that would permit others for good is judged as strictly as each of them."""
-    guard, run = turn.deps.guard, turn.run
-    askers = [Asker(run.sender, agent.id, agent.name) for agent in turn.agents]
+    guard, run = turn.services.guard, turn.run
+    askers = [Asker(run.sender, agent.id, agent.name) for agent in turn.claim.agents]
     verdicts = [guard.judge(tool.spec, reading, asker, late=run.late) for asker in askers]
     if run.restored and not tool.spec.read_only:  # First, so that a card gives this reason.
         why = "This began before a restore from a backup, so it may have been done already"

@@ -13,12 +13,12 @@ from sayso.runtime.core import views
 from sayso.runtime.core.errors import NotFound
 from sayso.runtime.core.records import Entry, Fact, Prompt, Run
 from sayso.runtime.core.values import Json, digest
-from sayso.runtime.deps import Deps
+from sayso.runtime.core.workspaces import Workspaces
 from sayso.runtime.models import compaction, projection
-from sayso.runtime.models.router import Attempt
+from sayso.runtime.models.router import Attempt, Models
 from sayso.runtime.people import memory
 from sayso.runtime.ports.model import Request
-from sayso.runtime.ports.store import Above, Tx
+from sayso.runtime.ports.store import Above, Store, Tx
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.unit_of_work import UnitOfWork
 
@@ -67,13 +67,15 @@ def record(work: UnitOfWork, run: Run, recipe: Recipe, attempt: Attempt) -> None
         "seconds": round(attempt.ended_at - attempt.started_at, 4),
         "firstTokenSeconds": first and round(first - attempt.started_at, 4),
         "usage": views.usage(attempt.usage),
-        "error": attempt.error and work.deps.secrets.mask(attempt.error),
+        "error": attempt.error and work.secrets.mask(attempt.error),
         views.PRIVATE: made_from,
     }
     work.emit(run, "model_call", data, at=attempt.ended_at)
 
 
-async def request_sent(deps: Deps, run: Run, seq: int) -> tuple[bytes, bool]:
+async def request_sent(
+    store: Store, models: Models, workspaces: Workspaces, run: Run, seq: int
+) -> tuple[bytes, bool]:
     """The request of the model call at this event, and whether these are the very bytes sent.
 
     They are not if a fact has been forgotten since, or the model's settings have changed.
@@ -85,11 +87,11 @@ async def request_sent(deps: Deps, run: Run, seq: int) -> tuple[bytes, bool]:
             raise NotFound("There is no such model call.")
         return call.data, _recipe(tx, run, call.data[views.PRIVATE])
 
-    call, recipe = await deps.store.read(read, aside=True)
-    if (model := deps.models.by_name.get(call["model"])) is None:
+    call, recipe = await store.read(read, aside=True)
+    if (model := models.by_name.get(call["model"])) is None:
         raise NotFound(f"The model {call['model']!r} is no longer in the settings.")
     made_from = call[views.PRIVATE]
-    body = await model.serialize(recipe.request(deps.workspaces.root, made_from["window"]))
+    body = await model.serialize(recipe.request(workspaces.root, made_from["window"]))
     return body, _digest(body) == made_from["digest"]
 
 

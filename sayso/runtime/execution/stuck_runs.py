@@ -9,12 +9,11 @@ from sayso.runtime.approvals import cards
 from sayso.runtime.core.i18n import tr, translate
 from sayso.runtime.core.states import IN_LANE, WORKING, Status
 from sayso.runtime.core.values import Address
-from sayso.runtime.deps import Deps
 from sayso.runtime.runs import lifecycle
-from sayso.runtime.unit_of_work import UnitOfWork, insist
+from sayso.runtime.unit_of_work import Transactions, UnitOfWork
 
 
-async def fail_first(deps: Deps, session_id: str, error: BaseException) -> None:
+async def fail_first(transactions: Transactions, session_id: str, error: BaseException) -> None:
     """The stored run may itself be damaged, so each further try relies on less of it."""
 
     def first(work: UnitOfWork) -> list[str]:
@@ -25,7 +24,7 @@ async def fail_first(deps: Deps, session_id: str, error: BaseException) -> None:
         if reset:
             work.tx.runs.update({"id": run_id}, **reset)
         run = work.run(run_id, session_id)
-        if run.status in IN_LANE and not deps.site.pass_on(work.tx, run):
+        if run.status in IN_LANE and not work.node.leaves_to_another(work.tx, run):
             lifecycle.fail(work, run, text)
 
     def mark_failed(work: UnitOfWork) -> None:
@@ -37,12 +36,12 @@ async def fail_first(deps: Deps, session_id: str, error: BaseException) -> None:
                 told = tr("⚠️ I could not answer that. {why}", why=cards.escape(translate(text)))
             work.post(address, told, session_id=session_id)
 
-    if not (found := await insist(deps, first)):
+    if not (found := await transactions.write_with_retry(first)):
         return
     [run_id] = found
     text = f"Sayso itself failed ({type(error).__name__}). See its log for run {run_id}."
     for job in (fail, partial(fail, checkpoint=None, plan=None, steering=(), reserved=None)):
         with contextlib.suppress(Exception):
-            await insist(deps, job)
+            await transactions.write_with_retry(job)
             return
-    await insist(deps, mark_failed)
+    await transactions.write_with_retry(mark_failed)

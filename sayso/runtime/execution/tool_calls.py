@@ -50,6 +50,19 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
     return Delegation(tuple(tasks), turn.tool_context) if tasks else None
 
 
+async def replay_approved(turn: Turn) -> None:
+    """Run the stored calls that people have approved, up to the first that may not run yet."""
+    for call_id, step in [item for item in turn.journal.items() if item[1].outcome is None]:
+        checked = permission.check(turn, step) if step.approved else None
+        if isinstance(checked, Question):
+            checked = await permission.answered(turn, checked)
+        if not isinstance(checked, Tool) or isinstance(checked, AskUser | Delegate):
+            turn.journal[call_id] = step  # The graph checks it again, and then asks or refuses.
+            return
+        await _run(turn, call_id)
+        await permission.pass_on_change(turn, turn.journal[call_id])
+
+
 async def _read(turn: Turn, call_ids: list[str]) -> None:
     """A read need not wait for its intent to be stored, and a quick one is done before that."""
     if not call_ids:
@@ -74,7 +87,7 @@ async def _run(turn: Turn, call_id: str) -> None:
         if step.attempts:
             await asyncio.sleep(0.2 * step.attempts)
         await turn.checkpoint(starting=[call_id])
-        if not turn.deps.site.may_act:  # It was frozen since, and a person may have been asked.
+        if not turn.services.node.may_act:  # It was frozen since, and a person may have been asked.
             raise Released
         if outcome := await _attempt(turn, step):
             _finish(turn, call_id, outcome)

@@ -1,4 +1,4 @@
-"""The worker of a lane, and the one driver that every graph runs on."""
+"""The worker: it claims a session's next run, and drives its graph until it ends or waits."""
 
 import asyncio
 import contextlib
@@ -12,103 +12,107 @@ from sayso.runtime.core.errors import Refused, StoreUnavailable
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import Message, joined
-from sayso.runtime.deps import Deps
 from sayso.runtime.execution import delegation, graphs
 from sayso.runtime.execution.claim import Parked, claim
-from sayso.runtime.execution.graphs.graph import End, Graph, Wait
-from sayso.runtime.execution.turn import Claim, Released, Turn
+from sayso.runtime.execution.graphs.graph import END, End, Graph, Wait
+from sayso.runtime.execution.tool_calls import replay_approved
+from sayso.runtime.execution.turn import Claim, Released, Services, Turn
 from sayso.runtime.ports.model import ModelError
 from sayso.runtime.runs import decisions, lifecycle, results
 from sayso.runtime.runs.run_files import ChannelMoved, own_files
-from sayso.runtime.unit_of_work import UnitOfWork, insist, write
+from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
 
 current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)  # For log lines.
-# Twice what a lawful iteration, and the longest plan, can need. Only a routing bug gets there.
+# Twice what one iteration, and the longest plan, can need. Only a routing bug reaches the limit.
 VISITS_PER_ITERATION, VISITS_PER_PLAN = 12, 240
 
 
+async def do_next_run(services: Services, session_id: str) -> bool:
+    """Do the session's next run until it ends or waits. Returns whether another run is queued."""
+    current_run.set(None)
+    node = services.node
+    await services.config.tools.started()
+    claimed, more = await services.transactions.write_with_retry(
+        lambda work: claim(work, session_id), order_key=session_id
+    )
+    if isinstance(claimed, Claim):
+        current_run.set(claimed.run)
+        with contextlib.suppress(Released):
+            await _execute(services, claimed)
+    elif isinstance(claimed, Parked):
+        if claimed.address and (sender := node.senders.get(claimed.address.channel)):
+            sender.when_caught_up(claimed.address, partial(node.dispatcher.wake, session_id))
+        else:
+            node.dispatcher.wake_later(session_id, claimed.seconds)
+    return more
+
+
+async def chat(graph: Graph[Any], state: object, turn: Turn) -> None:
+    """Answer a run's message, from the start or from the run's last checkpoint."""
+    run = turn.run
+    if (files := own_files(run)) and all(entry.run_id != run.id for entry in turn.entries):
+        await turn.record_with_files(run.model_content, files, run.links)
+        await turn.checkpoint()
+    await drive(graph, state, turn)
+
+
+async def chat_with_replay(graph: Graph[Any], state: object, turn: Turn) -> None:
+    """Run the calls that people have approved, exactly as stored, and then go on with the graph.
+
+    The model is not asked for the calls again. Each is first checked against today's rules, so a
+    rule that has become stricter asks again. The calls of an approved plan run in their steps.
+    """
+    await replay_approved(turn)
+    await drive(graph, state, turn)
+
+
 async def drive(graph: Graph[Any], state: object, turn: Turn) -> None:
+    """The one loop that every graph runs on."""
     while turn.visits <= VISITS_PER_ITERATION * turn.agent.max_iterations + VISITS_PER_PLAN:
         following = await graph.nodes[turn.node](state, turn)
+        target = following.then if isinstance(following, Wait) else following
+        name = END if isinstance(target, End) else target.__name__
+        if name not in graph.successors[turn.node]:
+            raise RuntimeError(f"The {graph.name} graph has no edge from {turn.node} to {name}.")
         if isinstance(following, Wait):
-            turn.node, turn.visits = following.then.__name__, 0
+            turn.node, turn.visits = name, 0
             await turn.commit(partial(_wait, following))
             return
         if isinstance(following, End):
             if await turn.commit(partial(_end, graph, following)) != Status.RUNNING:
                 return
-            turn.node, turn.visits = graph.start, 0  # It was steered, and goes round again.
+            turn.node, turn.visits = graph.start, 0  # The run was steered, and goes round again.
             turn.said = joined(turn.said, following.answer)
         else:
-            log.debug("%s -> %s", turn.node, following.__name__)
-            turn.enter(following.__name__)
-    raise RuntimeError(f"the {graph.name} graph does not end")
+            log.debug("%s -> %s", turn.node, name)
+            turn.enter(name)
+    raise RuntimeError(f"The {graph.name} graph does not end.")
 
 
-def _wait(wait: Wait, work: UnitOfWork, run: Run, values: dict[str, Any]) -> None:
-    if isinstance(wait.on, delegation.Delegation):
-        delegation.start(work, run, wait.on, values)
-    else:
-        decisions.ask(work, run, wait.on, **values)
-
-
-def _end(graph: Graph[Any], end: End, work: UnitOfWork, run: Run, values: dict[str, Any]) -> None:
-    checkpoint = values.pop("checkpoint")
-    if not run.steering:
-        lifecycle.complete(work, run, end.answer, end.reason, thinking=end.thinking, **values)
-        return
-    # An instruction came while the answer was being written, so that is not the answer yet.
-    work.record(run, Message("assistant", end.answer))
-    values |= results.take_steering(work, run)
-    work.emit(run, "phase", {"phase": graph.start})
-    said = joined(checkpoint.said, end.answer)  # The model will take it as sent.
-    checkpoint = replace(checkpoint, node=graph.start, said=said)
-    work.move(run, Status.RUNNING, checkpoint=checkpoint, **values)
-
-
-async def work_lane(deps: Deps, session_id: str) -> bool:
-    """Do the session's next run until it ends or rests. Returns whether another waits."""
-    current_run.set(None)
-    await deps.tools.started()
-    claimed, more = await insist(deps, lambda work: claim(work, session_id), order_key=session_id)
-    if isinstance(claimed, Claim):
-        current_run.set(claimed.run)
-        with contextlib.suppress(Released):
-            await _execute(deps, claimed)
-    elif isinstance(claimed, Parked):
-        if claimed.address and (channel_sender := deps.senders.get(claimed.address.channel)):
-            channel_sender.when_caught_up(
-                claimed.address, partial(deps.dispatcher.wake, session_id)
-            )
-        else:
-            deps.dispatcher.wake_later(session_id, claimed.seconds)
-    return more
-
-
-async def _execute(deps: Deps, claimed: Claim) -> None:
+async def _execute(services: Services, claimed: Claim) -> None:
     graph, run = graphs.of(claimed.run.graph or claimed.agent.agent_type), claimed.run
     state: object = None
-    turn = Turn(deps, claimed, lambda: graph.state.dump_python(state, mode="json"))
+    turn = Turn(services, claimed, lambda: graph.state.dump_python(state, mode="json"))
     try:
         state = graph.state.validate_python(claimed.checkpoint.state)
-        channel_sender = deps.senders.get(run.channel or "")
-        if channel_sender and not run.schedule_id:  # A scheduled run may yet have nothing to say.
-            channel_sender.follow(run, turn.draft)
-        if (files := own_files(run)) and all(entry.run_id != run.id for entry in claimed.entries):
-            await turn.record_with_files(run.model_content, files, run.links)
-            await turn.checkpoint()
-        await drive(graph, state, turn)
+        sender = services.node.senders.get(run.channel or "")
+        if sender and not run.schedule_id:  # A scheduled run may yet have nothing to say.
+            sender.follow(run, turn.draft)
+        if any(step.approved for step in (*turn.journal.values(), *turn.permits)):
+            await chat_with_replay(graph, state, turn)
+        else:
+            await chat(graph, state, turn)
     except Released:
         raise
     except ChannelMoved:  # The next claim passes the run on to the channel's new node.
-        deps.dispatcher.wake(run.session_id)
+        services.node.dispatcher.wake(run.session_id)
     except asyncio.CancelledError:
-        if deps.dispatcher.draining:  # An orderly stop does not count as a crash.
+        if services.node.dispatcher.draining:  # An orderly stop does not count as a crash.
             with contextlib.suppress(Released, StoreUnavailable):
-                await write(
-                    deps, lambda work: _put_back(work, turn.hold(work)), order_key=run.session_id
+                await services.transactions.write(
+                    partial(_put_back, turn), order_key=run.session_id
                 )
         raise
     except Exception as error:
@@ -123,6 +127,26 @@ async def _execute(deps: Deps, claimed: Claim) -> None:
         await turn.record_remaining_usage()
 
 
-def _put_back(work: UnitOfWork, run: Run) -> None:
-    if run.status == Status.RUNNING:
+def _wait(wait: Wait, work: UnitOfWork, run: Run) -> None:
+    if isinstance(wait.on, delegation.Delegation):
+        delegation.start(work, run, wait.on)
+    else:
+        decisions.ask(work, run, wait.on)
+
+
+def _end(graph: Graph[Any], end: End, work: UnitOfWork, run: Run) -> None:
+    if not (run.steering and run.checkpoint):
+        work.change(run, thinking=end.thinking)
+        lifecycle.complete(work, run, end.answer, end.reason)
+        return
+    # An instruction came while the answer was being written, so that is not the final answer.
+    work.record(run, Message("assistant", end.answer))
+    results.take_steering(work, run)
+    work.emit(run, "phase", {"phase": graph.start})
+    said = joined(run.checkpoint.said, end.answer)  # The model will assume that it was sent.
+    work.move(run, Status.RUNNING, checkpoint=replace(run.checkpoint, node=graph.start, said=said))
+
+
+def _put_back(turn: Turn, work: UnitOfWork) -> None:
+    if (run := turn.hold(work)).status == Status.RUNNING:
         work.move(run, Status.QUEUED)

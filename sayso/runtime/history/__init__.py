@@ -1,1 +1,1 @@
-"""What a session has said, and what a model is shown of it."""
+"""A session's stored history: its ledger, its files and its export."""

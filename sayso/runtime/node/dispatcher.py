@@ -28,10 +28,9 @@ class _Lane:
 
 
 class Dispatcher:
-    def __init__(self, worker: Worker, give_up: GiveUp, max_workers: int, faults: Faults) -> None:
+    def __init__(self, max_workers: int, faults: Faults) -> None:
         self.draining = False
-        self._worker, self._max_workers = worker, max_workers
-        self._give_up, self._faults = give_up, faults
+        self._max_workers, self._faults = max_workers, faults
         self._failures: dict[str, int] = {}  # In a row, by session.
         self._started = False
         self._working: dict[str, _Lane] = {}
@@ -47,7 +46,8 @@ class Dispatcher:
         """For how many more lanes there is a worker."""
         return 0 if self.draining else max(self._max_workers - len(self._working), 0)
 
-    def start(self) -> None:
+    def start(self, worker: Worker, give_up: GiveUp) -> None:
+        self._worker, self._give_up = worker, give_up
         self._started = True
         self._fill()
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 
 from sayso.runtime.core import clock
-from sayso.runtime.core.records import Event, EventType, Run
+from sayso.runtime.core.records import Decision, Event, EventType, Run
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import Json, well_formed
 
@@ -58,11 +58,16 @@ class SoFar:
         return Event(type="snapshot", data={"content": self.text}, **where)
 
 
+# Is called with each event that this node has committed, its run, and the request that it is about.
+EventListener = Callable[[Event, Run, Decision | None], None]
+
+
 class Hub:
     def __init__(self, secrets: Secrets) -> None:
         self.secrets = secrets
         self.drafts: dict[str, Draft] = {}  # By session.
         self.mailboxes: dict[str, set[Mailbox]] = {}
+        self.listeners: list[EventListener] = []
         self._closed = False
 
     def watched(self, session_id: str) -> bool:
@@ -73,6 +78,12 @@ class Hub:
         if draft is None or not (draft.begun or draft.thinking):
             return None
         return SoFar(draft.run.tenant, session_id, draft.run.id, draft.text, draft.thinking)
+
+    def committed(self, event: Event, run: Run, decision: Decision | None) -> None:
+        """Pass on an event that this node has just stored."""
+        self.publish(event)
+        for listener in self.listeners:
+            listener(event, run, decision)
 
     def publish(self, event: Event) -> None:
         for mailbox in self.mailboxes.get(event.session_id, ()):

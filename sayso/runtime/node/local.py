@@ -1,67 +1,94 @@
-"""Where the engine runs. This is a node by itself; `cluster.member` is one of several."""
+"""The live state of this process: its workers, its channels and its live events.
+
+None of this state is stored. `LocalNode` is a gateway that runs by itself, and its subclass
+`ClusterNode` is one of several that share a PostgreSQL database.
+"""
 
 import asyncio
 from collections import Counter
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
+from sayso.runtime.core import clock
 from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.records import NodeLease, Run
-from sayso.runtime.core.secrets import Secrets
-from sayso.runtime.node.channels import ManagedChannel, Reply
+from sayso.runtime.node.channels import ChannelSender, ManagedChannel, Reply
+from sayso.runtime.node.dispatcher import Dispatcher
 from sayso.runtime.node.hub import Hub
+from sayso.runtime.ports.cluster import Poll
 from sayso.runtime.ports.store import Tx
 
-if TYPE_CHECKING:
-    from sayso.runtime.deps import Deps
+
+@dataclass(slots=True)
+class LastRestore:
+    """When the database was last restored from a backup. It is read from the store at the start."""
+
+    at: float = 0
+    webhooks_doubted_until: float = 0  # Set if nothing says which deliveries were handled.
+
+    def follows(self, sent_at: float | None) -> bool:
+        """Whether a message predates the restore, and so may have been acted on already."""
+        return sent_at is not None and sent_at < self.at
 
 
 class LocalNode:
-    def __init__(self, secrets: Secrets) -> None:
-        self.hub = Hub(secrets)
+    def __init__(self, hub: Hub, max_workers: int) -> None:
+        self.hub, self.faults = hub, Faults()
+        self.dispatcher = Dispatcher(max_workers, self.faults)
+        self.started_at, self.last_restore = clock.now(), LastRestore()
         self.channels: dict[str, ManagedChannel] = {}  # The channels in this node's settings.
-        self.nodes: list[
-            NodeLease
-        ] = []  # As last seen, this one too. Empty if there can be no others.
-        self.holders: dict[str, str] = {}  # The id of each channel's node, where there are several.
+        self.senders: dict[str, ChannelSender] = {}  # The channels that this node holds just now.
         self.downloads = Counter[str]()  # By channel: the runs that are fetching their files.
+        # These wake the tasks that sleep until the next deadline and the next schedule.
+        self.deadline_changed, self.schedule_changed = asyncio.Event(), asyncio.Event()
+        # The live nodes, this one included, and each channel's node. Both are empty on SQLite.
+        self.nodes: list[NodeLease] = []
+        self.holders: dict[str, str] = {}
 
     @property
     def id(self) -> str | None:
+        """The id of this node's lease. A gateway that runs by itself has none."""
         return None
 
     @property
     def may_act(self) -> bool:
-        """False once another node could have taken over its runs."""
+        """False once another node could have taken over this node's runs."""
         return True
 
-    async def join(self, deps: "Deps", name: str) -> None:
-        """Before the store is used."""
+    async def join(self, name: str) -> None:
+        """Join the cluster, if there is one. This comes before any use of the store."""
 
     async def start(self) -> None:
-        """Take up the channels that no other node holds."""
-        for duty in self.channels.values():
-            await duty.start()
+        """Start the channels that no other node holds."""
+        for channel in self.channels.values():
+            await channel.start()
 
-    async def run(self, faults: Faults) -> None:
+    async def run(self) -> None:
+        """Keep the channels connected, until cancelled."""
         async with asyncio.TaskGroup() as tasks:
-            for name, duty in self.channels.items():
-                tasks.create_task(faults.supervise(f"the channel {name}", duty.run))
+            for name, channel in self.channels.items():
+                tasks.create_task(self.faults.supervise(f"the channel {name}", channel.run))
 
     def health(self) -> dict[str, str | None]:
-        """Each channel's problem, wherever it is held. None where it works."""
-        return {name: duty.problem for name, duty in self.channels.items()}
+        """Each channel's problem, wherever it is held. The problem is None if it works."""
+        return {name: channel.problem for name, channel in self.channels.items()}
 
-    def elsewhere(self, channel: str) -> NodeLease | None:
-        """The other node that holds it."""
+    def other_holder(self, channel: str) -> NodeLease | None:
+        """The node that holds a channel, unless that is this node."""
         return None
 
-    def pass_on(self, tx: Tx, run: Run) -> bool:
-        """If this run is not for this node to take, say so, and wake the node that it is for."""
+    def leaves_to_another(self, tx: Tx, run: Run) -> bool:
+        """Whether another node must do this run. If so, that node is woken after the commit."""
         return False
 
-    def tell(self, *signal: object, to: str | None = None) -> None:
-        """Signal to another node, or to all others."""
+    def publish(self, *signal: object, to: str | None = None) -> None:
+        """Send a signal to one other node, or to all of them. The signal may be lost."""
+
+    def on_signal(self, name: str, handler: Callable[..., object]) -> None:
+        """Call the handler with the arguments of each such signal that another node publishes."""
+
+    def on_poll(self, handler: Callable[[Poll], object]) -> None:
+        """Call the handler with the result of each poll for what other nodes have changed."""
 
     async def webhook(self, channel: str, headers: Mapping[str, str], body: bytes) -> Reply:
         """Give a platform's request to the node that holds its channel."""

@@ -1,1 +1,1 @@
-"""TODO."""
+"""Who people are, what they may use, and what is remembered about them."""

@@ -5,7 +5,7 @@ from types import MappingProxyType
 
 from sayso.runtime.core import clock
 from sayso.runtime.core.records import Agent
-from sayso.runtime.core.values import FIRST_AGENT, WEB, Person
+from sayso.runtime.core.values import FIRST_AGENT, OPERATOR, WEB, Json, Person
 from sayso.runtime.people.identity import Roster
 from sayso.runtime.ports.store import Tx
 
@@ -61,3 +61,13 @@ def _token_allows(tx: Tx, holder: Person, agent: Agent) -> bool:
     return agent.id == FIRST_AGENT or not (
         agent.workspace or tx.documents.find(agent_id=agent.id, current=True, limit=1)
     )
+
+
+def within(person: Person) -> Json:
+    """The condition for the rows of the tenants that they can see."""
+    return {} if person == OPERATOR else {"tenant": person.tenant}
+
+
+def of_agents(person: Person) -> Json:
+    """The condition for the rows of the agents that their token is limited to."""
+    return {} if person.agents is None else {"agent_id": person.agents}

@@ -2,54 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from sayso.runtime.core.faults import Faults
-from sayso.runtime.core.records import Agent
-
-if TYPE_CHECKING:
-    from sayso.runtime.ports.store import Tx
+from sayso.runtime.core.records import Agent, Document
+from sayso.runtime.ports.store import Tx
 
 MAX_QUERY_CHARACTERS = 2000
-
-
-@dataclass(slots=True, kw_only=True)
-class Document:
-    """One version of a file."""
-
-    id: int = 0  # The store gives it.
-    tenant: str
-    agent_id: int
-    name: str
-    folder: str | None = None  # Its name in the settings. None for an upload.
-    stamp: str = ""  # Changes whenever the file in the folder does.
-    digest: str = ""
-    size: int = 0
-    passages: int = 0
-    problem: str | None = None  # Why it could not be read.
-    current: bool = False  # Else it is still being written, or waits to be cleared away.
-    embedded_by: str = ""  # The model that has been through all of it.
-    updated_at: float
-
-
-@dataclass(slots=True, kw_only=True)
-class Passage:
-    id: int = 0
-    tenant: str
-    agent_id: int
-    document_id: int
-    section: str  # The headings above it.
-    text: str
-    terms: str  # What it is found by, each with a space on either side.
-
-
-@dataclass(slots=True, kw_only=True)
-class Vector:
-    passage_id: int
-    model: str
-    tenant: str
-    agent_id: int
-    numbers: bytes  # Of unit length, as 16-bit floats.
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +24,7 @@ class Found:
     notes: Sequence[str]  # Why something may be missing.
 
 
-def lock_base(tx: "Tx", agent_id: int) -> None:
+def lock_base(tx: Tx, agent_id: int) -> None:
     """Every change to an agent's documents holds this lock. The agent itself may be gone."""
     tx.lock(f"knowledge/{agent_id}")
 
@@ -81,12 +40,6 @@ class KnowledgeBases(Protocol):
 
     async def forget_deleted_files(self) -> None:
         """Remove the documents whose files have left their folders, without waiting for a scan."""
-
-    def index_changed(self, agent_id: int, changes: int, size: int) -> None:
-        """Another node has changed this base."""
-
-    def polled(self, state: str) -> None:
-        """With several nodes, after each survey. `state` changes with the agents and the bases."""
 
     async def documents(self, agent: Agent) -> list[Document]: ...
 

@@ -3,15 +3,16 @@
 Named values that the gateway as a whole keeps in the store.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from sayso.runtime.core import records
-from sayso.runtime.core.records import Occurrence, Preference, Schedule
+from sayso.runtime.core.errors import RowLocked, StoreUnavailable
+from sayso.runtime.core.records import Document, Occurrence, Passage, Preference, Schedule, Vector
 from sayso.runtime.core.values import DEFAULT_TENANT
 from sayso.runtime.core.workspaces import SavedFile
-from sayso.runtime.ports.knowledge import Document, Passage, Vector
 
 T = TypeVar("T")
 
@@ -143,13 +144,11 @@ class Tx(Protocol):
     def undo(self) -> None:
         """Take back all that this job has written. It may go on, but must take its locks again."""
 
-    def after_commit(self, effect: Callable[[], object]) -> None:
-        """Run this on the event loop once the writes are durable, even if the caller has left."""
+    def after_commit(self, effect: Callable[[], object], *, early: bool = False) -> None:
+        """Run an effect on the event loop once the writes are durable, even if the caller has left.
 
-    def once_visible(self, wake: Callable[[], object]) -> None:
-        """Run this as soon as later jobs can see the writes, which may be before the commit.
-
-        A job that it starts may then share the commit. It must be harmless if the writes fail.
+        An `early` effect may run as soon as later jobs can see the writes, so that a job which it
+        starts can share the commit. Such an effect must be harmless if the writes then fail.
         """
 
 
@@ -203,3 +202,16 @@ def put_preference(tx: Tx, name: str, value: str | None) -> None:
         tx.preferences.put(Preference(tenant=DEFAULT_TENANT, name=name, value=value))
     else:
         tx.preferences.delete(tenant=DEFAULT_TENANT, name=name)
+
+
+async def with_retry(write: Callable[[], Awaitable[T]], *, outwait_locks: bool = True) -> T:
+    """Repeat a write for as long as the store is unavailable."""
+    wait = 0.1
+    while True:
+        try:
+            return await write()
+        except RowLocked:  # The store has already paused between its own tries.
+            if not outwait_locks:
+                raise
+        except StoreUnavailable:
+            await asyncio.sleep(wait := min(wait * 2, 3))

@@ -1,1 +1,1 @@
-"""TODO."""
+"""Reads for clients. Each checks what the person may see."""

@@ -6,22 +6,13 @@ from itertools import islice
 from sayso.runtime.approvals.voters import may_see
 from sayso.runtime.core.errors import NotFound
 from sayso.runtime.core.records import Decision, Entry, Run, Session
-from sayso.runtime.core.values import OPERATOR, Json, Person
+from sayso.runtime.core.values import Json, Person
 from sayso.runtime.history import ledger
+from sayso.runtime.people.access import of_agents, within
 from sayso.runtime.people.identity import sees
 from sayso.runtime.ports.store import Below, Tx
 
 MAX_LISTED = 1000
-
-
-def within(person: Person) -> Json:
-    """The condition for the rows of the tenants that they can see."""
-    return {} if person == OPERATOR else {"tenant": person.tenant}
-
-
-def of_agents(person: Person) -> Json:
-    """The condition for the rows of the agents that their token is limited to."""
-    return {} if person.agents is None else {"agent_id": person.agents}
 
 
 def session(tx: Tx, person: Person, session_id: str, agent_id: int | None = None) -> Session:

@@ -8,9 +8,9 @@ from sayso.runtime.approvals.voters import may_see
 from sayso.runtime.core.records import Decision, Run, Session
 from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import Json, Person
+from sayso.runtime.people.access import of_agents
 from sayso.runtime.people.identity import sees
 from sayso.runtime.ports.store import Below, Between, Containing, Tx
-from sayso.runtime.queries.lookup import of_agents
 
 _TIME_DIGITS = 12  # An id begins with the millisecond in which it was made.
 _TOGETHER_MS = 1000  # A run's ids are made within so long of each other.

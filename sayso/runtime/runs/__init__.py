@@ -1,1 +1,1 @@
-"""The life of a run: accepted, claimed, driven, and brought to rest or to its end."""
+"""The jobs that store and change runs: submitting, deciding, controlling and ending them."""

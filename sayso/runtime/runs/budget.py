@@ -68,7 +68,7 @@ class Budget:
 
 
 def budgets(work: UnitOfWork, person: Person, agent: Agent) -> list[Budget]:
-    ids, limits = accounts(work.tx, agent.tenant, person.id), work.deps.limits
+    ids, limits = accounts(work.tx, agent.tenant, person.id), work.limits
     holders = (*ids, _holder(agent), TENANT)
     *own, agents, tenants = work.counters.totals(agent.tenant, _today(work), holders, _minute(work))
     return [
@@ -104,7 +104,7 @@ def reserve(
 ) -> Reservation:
     """Only a `live` message, whose sender is there to send it again, is refused for haste."""
     estimate = Usage(max(prompt, LEAST_PROMPT), USUAL_REPLY)
-    cost = work.deps.models.cost(model or agent.model, estimate)
+    cost = work.config.models.cost(model or agent.model, estimate)
     these = _checked(work, person, agent, live=live)
     if live:
         tight = [budget for budget in these if budget.is_tight(estimate.total, cost)]
@@ -133,7 +133,7 @@ def _checked(work: UnitOfWork, person: Person, agent: Agent, *, live: bool) -> l
             raise OverLimit(f"{budget.whose} must wait. {why}. {when}.")
     if live and _is_hasty(work, these[0]):
         raise OverLimit(
-            f"{person.name} has sent {work.deps.limits.messages_per_minute:,} messages this minute "
+            f"{person.name} has sent {work.limits.messages_per_minute:,} messages this minute "
             f"(messages_per_minute). Send it again in {math.ceil(60 - work.now % 60)} s."
         )
     return these
@@ -199,7 +199,7 @@ def view(work: UnitOfWork, budget: Budget) -> Json:
 
 
 def _is_hasty(work: UnitOfWork, person: Budget, margin: int = 0) -> bool:
-    limit = work.deps.limits.messages_per_minute
+    limit = work.limits.messages_per_minute
     return bool(limit and person.total("messages") + margin >= limit)
 
 

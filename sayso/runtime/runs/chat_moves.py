@@ -62,5 +62,5 @@ def _move_outbox(work: UnitOfWork, old: Address, new: Address) -> None:
         status = "pending" if post.status == "standing" and post.buttons else post.status
         unmoved = {"id": post.id, "lane": old.key}
         work.tx.outbox.update(unmoved, address=new, lane=new.key, shown=(), status=status)
-    if channel_sender := work.deps.senders.get(new.channel):
+    if channel_sender := work.node.senders.get(new.channel):
         work.tx.after_commit(partial(channel_sender.deliver, new))

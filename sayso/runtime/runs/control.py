@@ -75,7 +75,7 @@ def steer(
     instruction: str,
     attachments: Sequence[Json] = (),
 ) -> Run:
-    limit = work.deps.limits.max_message_characters
+    limit = work.limits.max_message_characters
     if attachments and not instruction.strip():
         instruction = "See the attached files."
     if not instruction.strip() or len(instruction) > limit:
@@ -85,7 +85,7 @@ def steer(
         raise OverLimit(f"{MAX_STEERING} instructions already wait for this run.")
     if work.session(session_id).owner is None:
         instruction = f"{by.name}: {instruction}"
-    secrets = work.deps.secrets
+    secrets = work.secrets
     files = (secrets.mask_json(file) | {STEERED: True} for file in attachments)
     steering = (*run.steering, secrets.mask(instruction))
     work.move(run, run.status, steering=steering, attachments=(*run.attachments, *files))

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
 from sayso.runtime.approvals import call_audit, cards, grants, notices, voters
 from sayso.runtime.approvals.voters import may_decide, may_see
@@ -51,9 +51,9 @@ class Question:
     diff: str | None = None
 
 
-def ask(work: UnitOfWork, run: Run, question: Question, **values: Any) -> None:
+def ask(work: UnitOfWork, run: Run, question: Question) -> None:
     """Bring the run to rest on a question, unless too few people are there to approve it."""
-    timeout = work.deps.limits.approval_timeout
+    timeout = work.limits.approval_timeout
     step, reason = question.step, question.reason
     root, child = run, None
     if run.callers:  # A sub-agent's question is put where the person is.
@@ -67,10 +67,10 @@ def ask(work: UnitOfWork, run: Run, question: Question, **values: Any) -> None:
         run_id=root.id,
         child=child,
         kind=question.kind,
-        call=work.deps.secrets.mask_call(step.call) if step else None,
+        call=work.secrets.mask_call(step.call) if step else None,
         digest=_digest(step) if step else None,
-        diff=question.diff and work.deps.secrets.mask(question.diff),
-        reason=work.deps.secrets.mask(reason),
+        diff=question.diff and work.secrets.mask(question.diff),
+        reason=work.secrets.mask(reason),
         asker=run.sender,
         asked_of=run.sender_id if question.kind == "question" else None,
         policy=question.policy,
@@ -80,7 +80,7 @@ def ask(work: UnitOfWork, run: Run, question: Question, **values: Any) -> None:
         expires_at=work.now + timeout,
     )
     if step and (why := voters.shortfall(work, decision)):
-        _deny_unasked(work, run, step, why, values)
+        _deny_unasked(work, run, step, why)
         return
     decision.cards = notices.destinations(work, root, decision)
     decision.warnings = notices.obstacles(work, root, decision)
@@ -91,18 +91,19 @@ def ask(work: UnitOfWork, run: Run, question: Question, **values: Any) -> None:
         call_audit.call(work, run, step, "request", **facts)
     else:
         work.audit("request", run.sender, run=run.id, **facts)
-    lifecycle.suspend(work, run, decision, **values)
+    lifecycle.suspend(work, run, decision)
 
 
-def _deny_unasked(work: UnitOfWork, run: Run, step: Step, why: str, values: Json) -> None:
+def _deny_unasked(work: UnitOfWork, run: Run, step: Step, why: str) -> None:
     outcome = Outcome(False, f"Denied: {why}. The call did not run.")
     call_audit.call(work, run, step, "refusal", why=why)
     results.announce_result(work, run, step, outcome)
-    checkpoint = values.pop("checkpoint")
+    checkpoint = run.checkpoint
+    assert checkpoint  # The step is from its journal.
     journal = (
         replace(s, outcome=outcome) if s.call == step.call else s for s in checkpoint.journal
     )
-    work.move(run, Status.QUEUED, checkpoint=replace(checkpoint, journal=tuple(journal)), **values)
+    work.move(run, Status.QUEUED, checkpoint=replace(checkpoint, journal=tuple(journal)))
     work.wake(run.session_id)
 
 
@@ -137,7 +138,7 @@ def decide(
     run = _asking(work, found)
     decision = work.tx.decisions.get(id=decision_id) or found  # As it is under the lock.
     _check_vote(work, decision, by, choice, grant)
-    reason = work.deps.secrets.mask(reason.strip())
+    reason = work.secrets.mask(reason.strip())
     if choice != "answer" and len(reason) > MAX_REASON:
         raise Invalid(f"Nothing was decided, as the reason is over {MAX_REASON:,} characters.")
     if choice == "answer" and not reason:

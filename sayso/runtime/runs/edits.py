@@ -83,7 +83,7 @@ def add_forward(work: UnitOfWork, run: Run, forward: Submission) -> bool:
 
 def revise_answer(work: UnitOfWork, run: Run, text: str) -> None:
     """Stop a run if the typed answer to one of its questions no longer reads as it did."""
-    text = work.deps.secrets.mask(text.strip())
+    text = work.secrets.mask(text.strip())
     questions = work.tx.decisions.find(session_id=run.session_id, kind="question")
     if all(vote.reason != text for question in questions for vote in question.votes):
         withdraw(work, run, EDITED)
@@ -91,14 +91,14 @@ def revise_answer(work: UnitOfWork, run: Run, text: str) -> None:
 
 def _is_unchanged(work: UnitOfWork, run: Run, edited: Submission) -> bool:
     """Platforms also report a link's preview, a pin or a new thread as a change."""
-    secrets = work.deps.secrets
+    secrets = work.secrets
     names = [secrets.mask(file["name"]) for file in edited.attachments]
     kept = [file["name"] for file in run.attachments if not (file.get("quoted") or STEERED in file)]
     return run.content == secrets.mask(edited.content) and kept == names
 
 
 def _is_acceptable(work: UnitOfWork, edited: Submission) -> bool:
-    fits = len(edited.content) <= work.deps.limits.max_message_characters
+    fits = len(edited.content) <= work.limits.max_message_characters
     return fits and bool(edited.content.strip() or edited.attachments)
 
 

@@ -9,29 +9,35 @@ The word with which a scheduled run says that it has nothing to tell. No person 
 import re
 from dataclasses import replace
 from functools import partial
+from typing import Unpack
 
 from sayso.runtime.approvals import call_audit, cards, notices
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core import views
 from sayso.runtime.core.i18n import tr, translate
-from sayso.runtime.core.records import Decision, DecisionStatus, EventType, Outcome, Run
+from sayso.runtime.core.records import (
+    Decision,
+    DecisionStatus,
+    EventType,
+    Outcome,
+    PauseReason,
+    Run,
+)
 from sayso.runtime.core.states import RESTING, UNFINISHED, WORKING, FinishReason, Status
 from sayso.runtime.core.values import Json, Message, joined
 from sayso.runtime.runs import plans, results, retry
-from sayso.runtime.unit_of_work import UnitOfWork
+from sayso.runtime.unit_of_work import RunChanges, UnitOfWork
 
 
-def complete(
-    work: UnitOfWork, run: Run, answer: str, reason: FinishReason, **values: object
-) -> None:
-    answer, said = work.deps.secrets.mask(answer), _said(run)
+def complete(work: UnitOfWork, run: Run, answer: str, reason: FinishReason) -> None:
+    answer, said = work.secrets.mask(answer), _said(run)
     silent = False
     if run.schedule_id or answer.strip(" \n.*`[]") == WORD:  # It may imitate such a run.
         news = without_word(answer)
         answer, said = news or "Nothing to report.", without_word(said)
         silent = bool(run.schedule_id and not news)
     results.close_journal(work, run, run.checkpoint.journal if run.checkpoint else ())
-    _end(work, run, Status.COMPLETED, answer=answer, finish_reason=reason, **values)
+    _end(work, run, Status.COMPLETED, answer=answer, finish_reason=reason)
     work.record(run, Message("assistant", answer))
     if run.graph == "compact":  # Its answer is ours, not a model's.
         with work.language_of(run.address):
@@ -43,9 +49,9 @@ def complete(
     _report_back(work, run, Outcome(True, answer))
 
 
-def fail(work: UnitOfWork, run: Run, error: str, **values: object) -> None:
+def fail(work: UnitOfWork, run: Run, error: str) -> None:
     begun, said = run.checkpoint is not None, _said(run)
-    error = _stop(work, run, Status.FAILED, work.deps.secrets.mask(error), **values)
+    error = _stop(work, run, Status.FAILED, work.secrets.mask(error))
     if begun:
         work.record(run, Message("assistant", error), "note")
     with work.language_of(run.address):
@@ -59,11 +65,12 @@ def cancel(work: UnitOfWork, run: Run, why: str, *, announce: bool = True) -> No
     begun, said, so_far = run.checkpoint is not None, _said(run), _written(work, run)
     unrecorded = "" if said.endswith(so_far.strip()) else so_far
     if run.status in WORKING:
-        work.tx.after_commit(partial(work.deps.dispatcher.interrupt, run.session_id, run.id))
-        work.tx.after_commit(partial(work.deps.site.tell, "interrupt", run.session_id, run.id))
+        work.tx.after_commit(partial(work.node.dispatcher.interrupt, run.session_id, run.id))
+        work.tx.after_commit(partial(work.node.publish, "interrupt", run.session_id, run.id))
     if unrecorded:  # It stays on the screen, so the person may refer to it.
         work.record(run, Message("assistant", unrecorded))
-    _stop(work, run, Status.CANCELLED, why, answer=so_far)
+    work.change(run, answer=so_far)
+    _stop(work, run, Status.CANCELLED, why)
     if begun:
         work.record(run, Message("assistant", why), "note")
     work.post(run.address, joined(said, unrecorded), slot=run.slot, session_id=run.session_id)
@@ -74,28 +81,29 @@ def cancel(work: UnitOfWork, run: Run, why: str, *, announce: bool = True) -> No
     _report_back(work, run, Outcome(False, f"The sub-agent did not finish. {why}"))
 
 
-def suspend(work: UnitOfWork, run: Run, decision: Decision | None = None, **values: object) -> None:
+def suspend(work: UnitOfWork, run: Run, decision: Decision | None = None) -> None:
     """Wait for a decision or, with none, for whoever paused the run. No coroutine waits."""
-    values = _leave_off(work, run, values)
+    _leave_off(work, run)
     if decision is None:
-        work.move(run, Status.PAUSED, pause_reason="user", **values)
+        work.move(run, Status.PAUSED, pause_reason="user")
         with work.language_of(run.address):
             work.post(run.address, tr("Paused. `/resume` goes on."), session_id=run.session_id)
     else:
         if decision.kind in ("call", "plan", "question", "budget"):
-            work.move(run, Status.PAUSED, **_waiting_for(decision), **values)
+            work.move(run, Status.PAUSED, **_waiting_for(decision))
         else:
-            work.move(run, Status.RECOVERY_BLOCKED, decision_id=decision.id, **values)
+            work.move(run, Status.RECOVERY_BLOCKED, decision_id=decision.id)
         work.tx.decisions.add(decision)
-        work.tx.after_commit(work.deps.asked.set)
+        work.tx.after_commit(work.node.deadline_changed.set)
         cards.show(work, decision)
         _tell(work, run, decision, "approval_required", views.decision(decision))
     _last_event(work, run, "paused")
 
 
-def await_children(work: UnitOfWork, run: Run, **values: object) -> None:
+def await_children(work: UnitOfWork, run: Run) -> None:
     """No person is needed, so watchers get no last event and keep watching."""
-    work.move(run, Status.PAUSED, pause_reason="delegation", **_leave_off(work, run, values))
+    _leave_off(work, run)
+    work.move(run, Status.PAUSED, pause_reason="delegation")
 
 
 def settle(work: UnitOfWork, run: Run, decision: Decision, status: DecisionStatus) -> None:
@@ -113,18 +121,19 @@ def settle(work: UnitOfWork, run: Run, decision: Decision, status: DecisionStatu
     _tell(work, run, decision, "approval_resolved", data)
 
 
-def _waiting_for(decision: Decision) -> Json:
-    reason = decision.kind if decision.kind in ("question", "budget") else "approval"
+def _waiting_for(decision: Decision) -> RunChanges:
+    reasons: dict[str, PauseReason] = {"question": "question", "budget": "budget"}
+    reason = reasons.get(decision.kind, "approval")
     return {"pause_reason": reason, "decision_id": decision.id}
 
 
 def _tell(work: UnitOfWork, run: Run, decision: Decision, kind: EventType, data: Json) -> None:
     """Emit a decision's event. A sub-agent's is also its person's, whose run waits with it."""
-    work.emit(run, kind, data)
+    work.emit(run, kind, data, about=decision)
     if decision.child is None:
         return
     root = work.run(decision.run_id, decision.session_id)
-    work.emit(root, kind, data)
+    work.emit(root, kind, data, about=decision)
     if root.status == Status.PAUSED:
         where = {"session_id": root.session_id, "run_id": root.id, "status": "pending"}
         if waiting := work.tx.decisions.find(order="created_at", limit=1, **where):
@@ -156,36 +165,36 @@ def _report_back(work: UnitOfWork, child: Run, outcome: Outcome) -> None:
         work.requeue(parent, checkpoint=checkpoint)
 
 
-def _leave_off(work: UnitOfWork, run: Run, values: Json) -> Json:
+def _leave_off(work: UnitOfWork, run: Run) -> None:
     """Finish or take down the message that it was writing. The rest will come in a new one.
 
     Words that came before a call stay. A paused answer is sent when its run resumes.
     """
-    checkpoint = values.get("checkpoint", run.checkpoint)
-    said = checkpoint.said if checkpoint else ""
+    said = _said(run)
     work.post(run.address, said, slot=run.slot, session_id=run.session_id)
-    sent = {"checkpoint": replace(checkpoint, said="")} if checkpoint and said else {}
-    return values | sent | {"rests": run.rests + 1}
+    if run.checkpoint and said:
+        work.change(run, checkpoint=replace(run.checkpoint, said=""))
+    work.change(run, rests=run.rests + 1)
 
 
-def _stop(work: UnitOfWork, run: Run, status: Status, why: str, **values: object) -> str:
+def _stop(work: UnitOfWork, run: Run, status: Status, why: str) -> str:
     """End a run that has no answer. Returns its error, which for a failure says what had run."""
     kept = None
     if checkpoint := run.checkpoint:
         results.close_journal(work, run, checkpoint.journal)
-        values |= results.take_steering(work, run)
+        results.take_steering(work, run)
         if ran := retry.side_effects(work, run):
             why = f"{why} {retry.account(ran)}" if status == Status.FAILED else why
             if checkpoint.node and not checkpoint.journal:
                 kept = replace(checkpoint, permits=(), said="")
-    _end(work, run, status, error=why, checkpoint=kept, **values)
+    _end(work, run, status, error=why, checkpoint=kept)
     return why
 
 
-def _end(work: UnitOfWork, run: Run, status: Status, **values: object) -> None:
+def _end(work: UnitOfWork, run: Run, status: Status, **changes: Unpack[RunChanges]) -> None:
     journal, decision_id = run.checkpoint.journal if run.checkpoint else (), run.decision_id
-    cleared = dict.fromkeys(("checkpoint", "pause_reason", "decision_id", "downstream_token"))
-    work.move(run, status, **cleared | values)
+    work.change(run, checkpoint=None, pause_reason=None, decision_id=None, downstream_token=None)
+    work.move(run, status, **changes)
     for ref in (step.child for step in journal if step.child and step.outcome is None):
         if (child := work.run(ref.run_id, ref.session_id)).status in UNFINISHED:
             cancel(work, child, "The run that delegated this has ended.")
@@ -199,7 +208,7 @@ def _said(run: Run) -> str:
 
 
 def _written(work: UnitOfWork, run: Run) -> str:
-    draft = work.deps.hub.draft_of(run)
+    draft = work.node.hub.draft_of(run)
     return draft.text if draft else ""
 
 

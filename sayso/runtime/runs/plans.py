@@ -15,7 +15,7 @@ MARKS = {"pending": "○", "running": "▸", "completed": "✓", "failed": "✗"
 
 def store(work: UnitOfWork, run: Run, plan: Plan) -> None:
     """Its events follow from how it differs from the stored plan."""
-    mask = work.deps.secrets.mask
+    mask = work.secrets.mask
     steps = [
         PlanStep(mask(s.description), s.status, s.result and mask(s.result)) for s in plan.steps
     ]

@@ -15,7 +15,7 @@ CUT_SHORT = Outcome(False, "This call was stopped while it ran. Its outcome is u
 
 
 def call_started(work: UnitOfWork, step: Step) -> Json:
-    call = work.deps.secrets.mask_call(step.call)
+    call = work.secrets.mask_call(step.call)
     return {"callId": call.id, "tool": call.tool, "arguments": call.arguments}
 
 
@@ -26,7 +26,7 @@ def announce_result(
     started = call_started(work, step)
     if not step.attempts:
         work.emit(run, "tool_call_start", started, at=at)
-    result = clip(work.deps.secrets.mask(outcome.text), work.deps.limits.max_result_characters)
+    result = clip(work.secrets.mask(outcome.text), work.limits.max_result_characters)
     end = {"callId": step.call.id, "tool": started["tool"], "ok": outcome.ok, "result": result}
     work.emit(run, "tool_call_end", end, at=at)
 
@@ -42,7 +42,7 @@ def send_file(work: UnitOfWork, run: Run, file: File) -> None:
 
 
 def warn(work: UnitOfWork, run: Run, text: str) -> None:
-    text = work.deps.secrets.mask(text)
+    text = work.secrets.mask(text)
     run.notices += (text,)
     work.tx.runs.update_one({"id": run.id}, notices=run.notices)
     with work.language_of(run.address):
@@ -57,12 +57,13 @@ def close_journal(work: UnitOfWork, run: Run, journal: Iterable[Step]) -> None:
             outcome = CUT_SHORT if step.attempts else NOT_RUN
             if step.attempts:
                 announce_result(work, run, step, outcome)
-        text = clip(outcome.text, work.deps.limits.max_result_characters)
+        text = clip(outcome.text, work.limits.max_result_characters)
         work.record(run, step.result(outcome, text))
 
 
-def take_steering(work: UnitOfWork, run: Run) -> Json:
-    """Put waiting instructions in the ledger. Returns the run's values that say so."""
+def take_steering(work: UnitOfWork, run: Run) -> None:
+    """Move the run's waiting instructions to the ledger."""
     for instruction in run.steering:
         work.record(run, Message("user", instruction, links=provenance.links(instruction)))
-    return {"steering": ()} if run.steering else {}
+    if run.steering:
+        work.change(run, steering=())

@@ -96,7 +96,7 @@ def _entries(work: UnitOfWork, run: Run) -> list[Entry]:
 
 
 def _side_effects(work: UnitOfWork, entries: list[Entry]) -> list[ToolCall]:
-    tools = work.deps.tools
+    tools = work.config.tools
     started = {entry.message.call_id for entry in entries if entry.message.ran}
     return [
         call

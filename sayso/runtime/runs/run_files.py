@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.values import Json
-from sayso.runtime.deps import Deps
-from sayso.runtime.ports.services import Unpacked
+from sayso.runtime.node.local import LocalNode
+from sayso.runtime.ports.services import Unpacked, Unpacker
 from sayso.runtime.ports.tool import ToolContext
 
 STEERED = "steered"  # The key that marks an attachment which came with a later instruction.
@@ -23,15 +23,21 @@ def steered_files(run: Run) -> list[Json]:
     return [file for file in run.attachments if STEERED in file]
 
 
-async def unpack(deps: Deps, run: Run, files: Sequence[Json], context: ToolContext) -> Unpacked:
-    if deps.unpacker is None:
+async def unpack(
+    unpacker: Unpacker | None,
+    node: LocalNode,
+    run: Run,
+    files: Sequence[Json],
+    context: ToolContext,
+) -> Unpacked:
+    if unpacker is None:
         return Unpacked("[Files were attached, but you cannot open any. Say so.]")
     if (channel := run.channel) is None:
-        return await deps.unpacker.unpack(files, context, None)
-    if (channel_sender := deps.senders.get(channel)) is None:
+        return await unpacker.unpack(files, context, None)
+    if (channel_sender := node.senders.get(channel)) is None:
         raise ChannelMoved
-    deps.site.downloads[channel] += 1
+    node.downloads[channel] += 1
     try:
-        return await deps.unpacker.unpack(files, context, channel_sender.download)
+        return await unpacker.unpack(files, context, channel_sender.download)
     finally:
-        deps.site.downloads[channel] -= 1
+        node.downloads[channel] -= 1

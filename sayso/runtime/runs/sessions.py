@@ -13,7 +13,7 @@ TITLE_LENGTH = 80
 
 def agent(work: UnitOfWork, person: Person, which: int | str, *, delegated: bool = False) -> Agent:
     """An agent that can work for this person, by id or by name."""
-    agents, rosters = work.tx.agents, work.deps.people.rosters
+    agents, rosters = work.tx.agents, work.people.rosters
     found = None if isinstance(which, int) else agents.get(tenant=person.tenant, name=which)
     if found is None and re.fullmatch("[0-9]{1,10}", str(which)):
         found = agents.get(tenant=person.tenant, id=int(which))
@@ -49,7 +49,7 @@ def title(first_message: str) -> str:
 
 def worn_out(work: UnitOfWork, session: Session) -> str | None:
     """Why a session takes no more messages, if it does not."""
-    limits = work.deps.limits
+    limits = work.limits
     if not session.open:
         return "is closed"
     if limits.session_idle and work.now - session.active_at > limits.session_idle:
@@ -60,7 +60,7 @@ def worn_out(work: UnitOfWork, session: Session) -> str | None:
 
 
 def check_workspace(work: UnitOfWork, tenant: str, name: str | None) -> None:
-    if name and name not in (named := work.deps.workspaces.serving(tenant)):
+    if name and name not in (named := work.config.workspaces.serving(tenant)):
         choices = ", ".join(named) or "none"
         raise Invalid(f"The settings have no workspace {name!r}. They have: {choices}.")
 

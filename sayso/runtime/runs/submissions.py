@@ -1,6 +1,7 @@
 """Accept a message: one transaction stores it, with its ids and its address, as a queued run."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from sayso.runtime.approvals import notices
 from sayso.runtime.core import provenance
@@ -12,6 +13,7 @@ from sayso.runtime.core.values import OPERATOR, Address, Json, Person, digest, n
 from sayso.runtime.models.projection import BYTES_PER_TOKEN
 from sayso.runtime.people import access
 from sayso.runtime.people.identity import sees
+from sayso.runtime.ports.services import Queue
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.runs import budget, decisions, lifecycle, retry, sessions
 from sayso.runtime.unit_of_work import UnitOfWork
@@ -62,10 +64,22 @@ def receipt_key(address: Address, message_id: str) -> str:
 
 
 def submit_local(work: UnitOfWork, submission: Submission) -> Run:
-    """Accept it, and have this node run it."""
+    """Store a message, and have this node run it, since this node holds the way back to the sender.
+
+    Every chat message, and every HTTP request that waits for its answer, comes in here. A channel
+    calls it inside the transaction that also moves the chat's cursor.
+    """
     run, new = accept(work, submission)
     if new:
         work.wake(run.session_id)
+    return run
+
+
+def submit(work: UnitOfWork, submission: Submission, queue: Queue) -> Run:
+    """Store a message, and offer it to whichever node has a free worker."""
+    run, new = accept(work, submission)
+    if new:
+        work.tx.after_commit(partial(queue.offer, run.session_id))
     return run
 
 
@@ -139,7 +153,7 @@ def admit(work: UnitOfWork, submission: Submission) -> Run:
     _check(work, submission)
     agent = chosen_agent(work, submission)
     session = _session(work, agent, submission)
-    session.title = session.title or sessions.title(work.deps.secrets.mask(submission.content))
+    session.title = session.title or sessions.title(work.secrets.mask(submission.content))
     refusal = None if submission.backlog else _overload(work, session)
     run = new_run(work, session, submission)
     live = not (submission.backlog or submission.schedule_id)
@@ -177,7 +191,7 @@ def _key(submission: Submission, session_id: str | None) -> str | None:
 
 
 def _check(work: UnitOfWork, submission: Submission) -> None:
-    limit = work.deps.limits.max_message_characters
+    limit = work.limits.max_message_characters
     if len(submission.content) > limit:
         raise Invalid(f"The message is over the limit of {limit:,} characters.")
     context = submission.quoted or submission.attachments or submission.model_content
@@ -239,19 +253,21 @@ def _named_session(
 
 
 def _overload(work: UnitOfWork, session: Session) -> str | None:
-    limits = work.deps.limits
+    limits = work.limits
     # With the order, PostgreSQL uses the session's index rather than the one of all queued runs.
-    waiting = {"session_id": session.id, "status": Status.QUEUED}
-    queued = len(work.tx.runs.pluck("position", order="position", **waiting))
+    positions = work.tx.runs.pluck(
+        "position", order="position", session_id=session.id, status=Status.QUEUED
+    )
+    queued = len(positions)
     if queued >= limits.max_queued_per_session:
         return f"{queued} messages already wait here. Send it again once they are answered."
-    if work.deps.dispatcher.waiting >= limits.max_waiting_sessions:
+    if work.node.dispatcher.waiting >= limits.max_waiting_sessions:
         return "Every worker is busy, and too much is waiting. Send it again in a while."
     return None
 
 
 def new_run(work: UnitOfWork, session: Session, submission: Submission) -> Run:
-    secrets, sender = work.deps.secrets, submission.sender
+    secrets, sender = work.secrets, submission.sender
     replaces, token = submission.replaces, submission.downstream_token
     replaced = work.tx.runs.get(session_id=session.id, turn_id=replaces) if replaces else None
     if replaces and not replaced:
@@ -279,7 +295,7 @@ def new_run(work: UnitOfWork, session: Session, submission: Submission) -> Run:
         attachments=tuple(secrets.mask_json(item) for item in submission.attachments),
         web_search=submission.web_search,
         late=work.now - (submission.sent_at or work.now) > LATE_SECONDS,
-        restored=work.deps.last_restore.follows(
+        restored=work.node.last_restore.follows(
             retried.created_at if retried else submission.sent_at
         ),
         replaces=retry.begun_turn(replaced) if replaced else None,
@@ -289,7 +305,7 @@ def new_run(work: UnitOfWork, session: Session, submission: Submission) -> Run:
             submission.quoted or submission.attachments or (replaced and replaced.outside)
         ),
         links=retried.links if retried else provenance.links(secrets.mask(submission.content)),
-        downstream_token=token and work.deps.cipher.encrypt(token),
+        downstream_token=token and work.config.cipher.encrypt(token),
         position=submission.position or position,
         after_event=session.last_event,
         created_at=work.now,

@@ -118,7 +118,7 @@ def _admit(work: UnitOfWork, transcript: Transcript, submission: Submission) -> 
                 submission, entries = replace(submission, replaces=edited.turn_id), entries[:start]
     elif failed := _failed_lately(work, transcript):  # Its retry goes on where it stopped.
         submission = replace(submission, session_id=failed.session_id, replaces=failed.turn_id)
-    if instructions := _news(work.deps.secrets.mask(transcript.instructions), entries):
+    if instructions := _news(work.secrets.mask(transcript.instructions), entries):
         submission = replace(submission, model_content=f"{instructions}\n\n{submission.content}")
     run = submissions.admit(work, submission)
     if submission.session_id is None:

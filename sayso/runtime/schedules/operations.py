@@ -6,17 +6,15 @@ import os
 from sayso.runtime.approvals import cards
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core import provenance
-from sayso.runtime.core.encryption import SECRET_SLOT
+from sayso.runtime.core.encryption import SECRET_SLOT, Cipher
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, OverLimit
 from sayso.runtime.core.i18n import tr, translate
 from sayso.runtime.core.records import Run, Schedule, Session, When
 from sayso.runtime.core.safe_text import disarmed
 from sayso.runtime.core.values import Address, Json, Person, moment, new_id, well_formed
-from sayso.runtime.deps import Deps
 from sayso.runtime.people import identity, memory
-from sayso.runtime.ports.services import Calendar
+from sayso.runtime.people.access import of_agents
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.queries.lookup import of_agents
 from sayso.runtime.schedules import timing
 from sayso.runtime.unit_of_work import UnitOfWork
 
@@ -25,12 +23,6 @@ ID_LENGTH = 12
 LIVE = ("active", "paused")
 HOOKS = "/api/v1/hooks"
 SECRET_PREFIX = "whsec_"
-
-
-def calendar(deps: Deps) -> Calendar:
-    if deps.calendar is None:
-        raise Conflict("This engine was given no calendar, so it keeps no schedules.")
-    return deps.calendar
 
 
 def check_prompt(prompt: str) -> None:
@@ -55,12 +47,12 @@ def create(
         raise NotFound(f"There is no agent {session.agent_id}.")
     identity.lock_quota(work.tx, "schedules", by)
     held = work.tx.schedules.count(tenant=by.tenant, creator_id=_own(work.tx, by), status=LIVE)
-    if held >= (limit := work.deps.limits.max_schedules_per_user):
+    if held >= (limit := work.limits.max_schedules_per_user):
         raise OverLimit(
             f"{by.name} is at the limit of {limit:,} schedules (max_schedules_per_user). "
             "Delete one first."
         )
-    prompt = work.deps.secrets.mask(well_formed(prompt.strip()))
+    prompt = work.secrets.mask(well_formed(prompt.strip()))
     links = provenance.links(prompt)
     schedule = Schedule(
         id=schedule_id,
@@ -84,7 +76,7 @@ def create(
     work.tx.schedules.add(schedule)
     facts: Json = {"cron": when.cron, "at": when.at and moment(when.at), "timezone": when.zone}
     work.audit("schedule_made", by, text=prompt, schedule=schedule_id, **facts)
-    work.tx.after_commit(work.deps.scheduled.set)
+    work.tx.after_commit(work.node.schedule_changed.set)
     return schedule
 
 
@@ -140,7 +132,7 @@ def resume(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
         next_at = _first(work, schedule.timing)
         change(work, schedule, status="active", next_at=next_at, problem=None, told_at=0)
         work.audit("schedule_resumed", by, schedule=schedule.id)
-        work.tx.after_commit(work.deps.scheduled.set)
+        work.tx.after_commit(work.node.schedule_changed.set)
     return as_shown(work.tx, schedule)
 
 
@@ -161,8 +153,8 @@ def renew_secret(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
     return change(work, schedule, secret=_new_secret(work), problem=None)
 
 
-def secret(deps: Deps, schedule: Schedule) -> str | None:
-    return schedule.secret and deps.cipher.decrypt(schedule.secret)
+def secret(cipher: Cipher, schedule: Schedule) -> str | None:
+    return schedule.secret and cipher.decrypt(schedule.secret)
 
 
 def send_secret(work: UnitOfWork, schedule: Schedule, creator: Person) -> None:
@@ -174,7 +166,9 @@ def send_secret(work: UnitOfWork, schedule: Schedule, creator: Person) -> None:
             label=label(schedule),
             path=f"{HOOKS}/{schedule.id}",
         )
-    encrypted = work.deps.cipher.encrypt(f"{disarmed(text)}\n\n`{secret(work.deps, schedule)}`")
+    encrypted = work.config.cipher.encrypt(
+        f"{disarmed(text)}\n\n`{secret(work.config.cipher, schedule)}`"
+    )
     work.post(address, encrypted, slot=SECRET_SLOT + new_id(), card=True)
 
 
@@ -242,9 +236,9 @@ def _live(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
 
 
 def _first(work: UnitOfWork, when: When) -> float | None:
-    return next(iter(timing.upcoming(calendar(work.deps), when, work.now, 1)), None)
+    return next(iter(timing.upcoming(work.config.calendar, when, work.now, 1)), None)
 
 
 def _new_secret(work: UnitOfWork) -> str:
     """Encrypted, as it is stored."""
-    return work.deps.cipher.encrypt(SECRET_PREFIX + base64.b64encode(os.urandom(24)).decode())
+    return work.config.cipher.encrypt(SECRET_PREFIX + base64.b64encode(os.urandom(24)).decode())

@@ -9,14 +9,15 @@ from zoneinfo import ZoneInfo
 
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Conflict, Forbidden, Refused, RowLocked
+from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.i18n import tr, translate
 from sayso.runtime.core.records import Occurrence, Schedule
 from sayso.runtime.core.states import UNFINISHED
 from sayso.runtime.core.tasks import within
-from sayso.runtime.deps import Deps
-from sayso.runtime.ports.store import Above, Below, Tx
+from sayso.runtime.ports.services import Calendar
+from sayso.runtime.ports.store import Above, Below, Store, Tx
 from sayso.runtime.schedules import launch, operations, timing
-from sayso.runtime.unit_of_work import UnitOfWork, insist
+from sayso.runtime.unit_of_work import Transactions, UnitOfWork
 
 BATCH = 16  # Occurrences a commit, so that chats are not held up.
 LOOK_SECONDS = 60  # The loop's clock stands still while a laptop sleeps.
@@ -32,49 +33,125 @@ class _Tick:
     following: float | None
 
 
-async def keep_time(deps: Deps) -> None:
-    """The standing work, until cancelled. Only the soonest schedules are ever looked at."""
-    locked: dict[str, float] = {}  # Schedules that another transaction holds, and when to retry.
-    while True:
-        deps.scheduled.clear()
-        locked = {key: until for key, until in locked.items() if until > time.monotonic()}
-        soonest, due, damaged = await deps.store.read(partial(_due, {*locked}))
-        for schedule_id, error in damaged.items():
-            await _set_aside(deps, schedule_id, error)
-        if due:
-            ticks = await asyncio.to_thread(list, map(partial(_tick, deps), due))
-            done = await asyncio.gather(*map(partial(_deal_with, deps), due, ticks))
-            retry_at = time.monotonic() + LOCKED_RETRY_SECONDS
-            locked |= {one.id: retry_at for one, ok in zip(due, done, strict=True) if not ok}
-        elif not damaged:
-            wait = soonest and min(soonest - clock.now(), LOOK_SECONDS)
-            await within(deps.scheduled, LOCKED_RETRY_SECONDS if locked else wait)
+class Scheduler:
+    """Fires each schedule when it is due."""
 
+    def __init__(
+        self,
+        store: Store,
+        transactions: Transactions,
+        calendar: Calendar,
+        changed: asyncio.Event,
+        faults: Faults,
+    ) -> None:
+        self._store = store
+        self._transactions = transactions
+        self._calendar = calendar
+        self._changed = changed
+        self._faults = faults
 
-async def rewind(deps: Deps, future: float) -> None:
-    """After the clock was put back, let each schedule go on from now.
+    async def run(self) -> None:
+        """The standing work, until cancelled. Only the soonest schedules are ever looked at."""
+        locked: dict[
+            str, float
+        ] = {}  # Schedules that another transaction holds, and when to retry.
+        while True:
+            self._changed.clear()
+            locked = {key: until for key, until in locked.items() if until > time.monotonic()}
+            soonest, due, damaged = await self._store.read(partial(_due, {*locked}))
+            for schedule_id, error in damaged.items():
+                await self._set_aside(schedule_id, error)
+            if due:
+                ticks = await asyncio.to_thread(list, map(self._tick, due))
+                done = await asyncio.gather(*map(self._deal_with, due, ticks))
+                retry_at = time.monotonic() + LOCKED_RETRY_SECONDS
+                locked |= {one.id: retry_at for one, ok in zip(due, done, strict=True) if not ok}
+            elif not damaged:
+                wait = soonest and min(soonest - clock.now(), LOOK_SECONDS)
+                await within(self._changed, LOCKED_RETRY_SECONDS if locked else wait)
 
-    An occurrence that has already fired is known by its key, and does not fire again.
-    """
-    now = clock.now()
+    async def rewind(self, future: float) -> None:
+        """After the clock was put back, let each schedule go on from now.
 
-    def overshot(schedule_id: str, tx: Tx) -> tuple[Schedule, float] | None:
-        if (schedule := tx.schedules.get(id=schedule_id)) is None:
-            return None
-        proper = now + DONE_SECONDS if schedule.status == "done" else None
-        if schedule.status == "active" and schedule.timing.cron:
-            [proper] = timing.upcoming(operations.calendar(deps), schedule.timing, now, 1)
-        return (schedule, proper) if proper and proper < (schedule.next_at or 0) else None
+        An occurrence that has already fired is known by its key, and does not fire again.
+        """
+        now = clock.now()
 
-    def move(seen: Schedule, next_at: float, work: UnitOfWork) -> None:
-        if schedule := _unchanged(work, seen):
-            operations.change(work, schedule, next_at=next_at)
+        def overshot(schedule_id: str, tx: Tx) -> tuple[Schedule, float] | None:
+            if (schedule := tx.schedules.get(id=schedule_id)) is None:
+                return None
+            proper = now + DONE_SECONDS if schedule.status == "done" else None
+            if schedule.status == "active" and schedule.timing.cron:
+                [proper] = timing.upcoming(self._calendar, schedule.timing, now, 1)
+            return (schedule, proper) if proper and proper < (schedule.next_at or 0) else None
 
-    ids = await deps.store.read(lambda tx: tx.schedules.pluck("id", next_at=Above(future)))
-    for schedule_id in ids:
-        with deps.faults.contained(f"the schedule {schedule_id}"):
-            if found := await deps.store.read(partial(overshot, schedule_id), aside=True):
-                await insist(deps, partial(move, *found))
+        def move(seen: Schedule, next_at: float, work: UnitOfWork) -> None:
+            if schedule := _unchanged(work, seen):
+                operations.change(work, schedule, next_at=next_at)
+
+        ids = await self._store.read(lambda tx: tx.schedules.pluck("id", next_at=Above(future)))
+        for schedule_id in ids:
+            with self._faults.contained(f"the schedule {schedule_id}"):
+                if found := await self._store.read(partial(overshot, schedule_id), aside=True):
+                    await self._transactions.write_with_retry(partial(move, *found))
+
+    def _tick(self, schedule: Schedule) -> _Tick | Exception:
+        """All the times that have passed become one occurrence."""
+        now, due, when = clock.now(), schedule.next_at or 0, schedule.timing
+        missed, following = 0, None
+        if when.cron:
+            try:
+                times = partial(self._calendar.times, when.cron, ZoneInfo(when.zone))
+                passed = itertools.takewhile(lambda moment: moment <= now, times(due))
+                missed = sum(1 for _ in itertools.islice(passed, MAX_MISSED))
+                following = next(times(max(now, due)))
+            except Exception as error:  # As when the machine has lost the zone.
+                return error
+        occurrence = Occurrence(
+            tenant=schedule.tenant,
+            schedule_id=schedule.id,
+            key=repr(due),
+            due_at=due,
+            missed=missed,
+            created_at=now,
+        )
+        return _Tick(occurrence, following)
+
+    async def _deal_with(self, schedule: Schedule, tick: _Tick | Exception) -> bool:
+        """Whatever goes wrong with one schedule, its creator hears of it and the others go on.
+
+        Returns False if a lock was in the way, as when another node is firing the schedule.
+        """
+        try:
+            if isinstance(tick, Exception):
+                raise tick
+            try:
+                return await self._transactions.write_with_retry(
+                    partial(_fire, schedule, tick), outwait_locks=False
+                )
+            except Refused as refusal:
+                await self._transactions.write_with_retry(
+                    partial(_pass_over, schedule, tick, refusal), outwait_locks=False
+                )
+        except RowLocked:
+            return False
+        except Exception as error:
+            self._faults.report(f"the schedule {schedule.id}", error)
+            try:
+                await self._transactions.write_with_retry(
+                    partial(_halt, schedule, Forbidden(_failure(error)))
+                )
+            except Exception:
+                await self._set_aside(schedule.id, error)
+        return True
+
+    async def _set_aside(self, schedule_id: str, error: Exception) -> None:
+        """Pause a schedule that is too damaged even for telling its creator."""
+        self._faults.report(f"the schedule {schedule_id}", error)
+        paused = {"status": "paused", "next_at": None, "problem": _failure(error)}
+        await self._transactions.write_with_retry(
+            lambda work: work.tx.schedules.update({"id": schedule_id}, **paused)
+        )
 
 
 def rewind_single_time(tx: Tx, schedule: Schedule, now: float) -> None:
@@ -99,59 +176,6 @@ def _due(skipped: set[str], tx: Tx) -> tuple[float | None, list[Schedule], dict[
         except ValueError as error:
             damaged[key] = error
     return next(iter(soonest), None), due, damaged
-
-
-def _tick(deps: Deps, schedule: Schedule) -> _Tick | Exception:
-    """All the times that have passed become one occurrence."""
-    now, due, when = clock.now(), schedule.next_at or 0, schedule.timing
-    missed, following = 0, None
-    if when.cron:
-        try:
-            times = partial(operations.calendar(deps).times, when.cron, ZoneInfo(when.zone))
-            passed = itertools.takewhile(lambda moment: moment <= now, times(due))
-            missed = sum(1 for _ in itertools.islice(passed, MAX_MISSED))
-            following = next(times(max(now, due)))
-        except Exception as error:  # As when the machine has lost the zone.
-            return error
-    occurrence = Occurrence(
-        tenant=schedule.tenant,
-        schedule_id=schedule.id,
-        key=repr(due),
-        due_at=due,
-        missed=missed,
-        created_at=now,
-    )
-    return _Tick(occurrence, following)
-
-
-async def _deal_with(deps: Deps, schedule: Schedule, tick: _Tick | Exception) -> bool:
-    """Whatever goes wrong with one schedule, its creator hears of it and the others go on.
-
-    Returns False if a lock was in the way, as when another node is firing the schedule.
-    """
-    try:
-        if isinstance(tick, Exception):
-            raise tick
-        try:
-            return await insist(deps, partial(_fire, schedule, tick), outwait_locks=False)
-        except Refused as refusal:
-            await insist(deps, partial(_pass_over, schedule, tick, refusal), outwait_locks=False)
-    except RowLocked:
-        return False
-    except Exception as error:
-        deps.faults.report(f"the schedule {schedule.id}", error)
-        try:
-            await insist(deps, partial(_halt, schedule, Forbidden(_failure(error))))
-        except Exception:
-            await _set_aside(deps, schedule.id, error)
-    return True
-
-
-async def _set_aside(deps: Deps, schedule_id: str, error: Exception) -> None:
-    """Pause a schedule that is too damaged even for telling its creator."""
-    deps.faults.report(f"the schedule {schedule_id}", error)
-    paused = {"status": "paused", "next_at": None, "problem": _failure(error)}
-    await insist(deps, lambda work: work.tx.schedules.update({"id": schedule_id}, **paused))
 
 
 def _failure(error: Exception) -> str:

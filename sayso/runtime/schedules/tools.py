@@ -9,7 +9,6 @@ from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Invalid
 from sayso.runtime.core.records import Run, Schedule, Step, When
 from sayso.runtime.core.values import Json, ToolCall, digest
-from sayso.runtime.execution.builtin_tools import Which
 from sayso.runtime.ports.services import Calendar
 from sayso.runtime.ports.tool import CallInfo, ToolContext, ToolError
 from sayso.runtime.runs.store_tool import StoreTool
@@ -39,6 +38,10 @@ class Request(Arguments):
     webhook: bool | None = None
     timezone: str | None = None
     grants: list[Annotated[Granted, WithJsonSchema(_CALL)]] | None = None
+
+
+class Which(Arguments):
+    id: str
 
 
 class MakeSchedule(StoreTool[Request]):
@@ -93,7 +96,7 @@ class MakeSchedule(StoreTool[Request]):
             unseen_in=None if step.approved else run,
         )
         for call in arguments.grants or ():
-            if step.approved and (tool := work.deps.tools.get(call.tool)):
+            if step.approved and (tool := work.config.tools.get(call.tool)):
                 exact = ToolCall(step.call.id, call.tool, call.arguments or {})
                 granted = Step(exact, tool.identity, basis=step.basis, pins=step.pins)
                 grants.give(work, run, granted, step.approved, schedule_id=schedule.id)

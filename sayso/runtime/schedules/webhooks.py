@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from functools import partial
 
 from sayso.runtime.core import clock
+from sayso.runtime.core.encryption import Cipher
 from sayso.runtime.core.errors import Conflict, OverLimit, Refused
 from sayso.runtime.core.records import Occurrence
-from sayso.runtime.deps import Deps
-from sayso.runtime.ports.store import Between
+from sayso.runtime.ports.store import Between, Store
 from sayso.runtime.schedules import launch, operations
-from sayso.runtime.unit_of_work import UnitOfWork, write
+from sayso.runtime.unit_of_work import Transactions, UnitOfWork
 
 MAX_BODY_BYTES = 128 * 2**10
 MAX_PER_MINUTE = 30
@@ -25,17 +25,26 @@ class Unsigned(Refused):
     """Nothing shows that the delivery comes from someone who holds the secret."""
 
 
-async def deliver(deps: Deps, schedule_id: str, headers: Mapping[str, str], body: bytes) -> str:
+async def deliver(
+    store: Store,
+    transactions: Transactions,
+    cipher: Cipher,
+    schedule_id: str,
+    headers: Mapping[str, str],
+    body: bytes,
+) -> str:
     """The id of its run. A delivery that is refused is not used up, so it can be sent again.
 
     The names of `headers` are in lower case.
     """
-    found = await deps.store.read(lambda tx: tx.schedules.get(id=schedule_id))
-    key = _verified_key(operations.secret(deps, found) if found else None, headers, body)
+    found = await store.read(lambda tx: tx.schedules.get(id=schedule_id))
+    key = _verified_key(operations.secret(cipher, found) if found else None, headers, body)
     try:
-        return await write(deps, partial(_take, schedule_id, key, body), order_key=schedule_id)
+        return await transactions.write(
+            partial(_take, schedule_id, key, body), order_key=schedule_id
+        )
     except Refused as refusal:
-        await write(deps, partial(_report, schedule_id, refusal))
+        await transactions.write(partial(_report, schedule_id, refusal))
         raise
 
 

@@ -52,7 +52,7 @@ class Reply:
             for delta in self._paragraph("\n\n".join([words, *self._links(other), "---"])):
                 yield delta
         notices, acted = [], False
-        async with contextlib.aclosing(self.engine.follow(run)) as events:
+        async with contextlib.aclosing(self.engine.streams.turn(run)) as events:
             async for event in events:
                 acted |= event.type == "tool_call_start"
                 if event.type == "notice":
@@ -62,7 +62,7 @@ class Reply:
                 elif self.live:
                     for delta in self._follow(event.type, event.data):
                         yield delta
-        self.run = run = await self.engine.result(run)
+        self.run = run = await self.engine.streams.result(run)
         if run.status == Status.COMPLETED:
             for delta in self._rewrite(run.answer):
                 yield delta

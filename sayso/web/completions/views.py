@@ -104,7 +104,7 @@ def _model(agent: Agent) -> Json:
 
 
 async def _submit(read: reading.Reading, agent: Agent, token: str | None) -> Run:
-    by, transcript, limit = caller(), read.transcript, engine().deps.limits.max_message_characters
+    by, transcript, limit = caller(), read.transcript, engine().config.limits.max_message_characters
     if len(transcript.instructions) > limit:
         raise Invalid(f"The system messages are over the limit of {limit:,} characters.")
     if not (read.content.strip() or read.files):
@@ -154,7 +154,7 @@ async def _chunks(reply: Reply, head: Json, *, counted: bool) -> AsyncGenerator[
     except Unanswered as error:
         yield _data(protocol.fault(error.status, str(error), error.code))
     except StoreUnavailable as error:
-        yield _data(protocol.fault(503, reply.engine.deps.secrets.mask(str(error))))
+        yield _data(protocol.fault(503, reply.engine.config.secrets.mask(str(error))))
     else:
         yield chunk(first, "stop", sayso=reply.run and views.run(reply.run))
         if counted:

@@ -59,13 +59,13 @@ async def search(q: Words = "", cursor: str = "") -> Json:
         by_id = pages.identified(tx, viewer, words, cursor, ASKED)
         return by_id or pages.saying(tx, viewer, words, cursor, ASKED)
 
-    found = await engine().deps.store.read(read, aside=True) if words else []
+    found = await engine().store.read(read, aside=True) if words else []
     return {"runs": rows(found, lambda run: run.id), "words": words, "excerpt": _excerpt}
 
 
 @page("/runs")
 async def runs(status: Status | None = None, cursor: str = "") -> Json:
-    viewer, store = caller(), engine().deps.store
+    viewer, store = caller(), engine().store
     found = await store.read(lambda tx: pages.runs(tx, viewer, status, cursor, ASKED), aside=True)
     return {"runs": rows(found, lambda run: run.id)}
 
@@ -88,14 +88,16 @@ async def run(run_id: str) -> Json:
             "children": pages.delegated(tx, run, end),
         }
 
-    return await engine().deps.store.read(read, aside=True)
+    return await engine().store.read(read, aside=True)
 
 
 @page("/runs/<run_id>/calls/<int(max=2147483647):seq>")
 async def model_request(run_id: str, seq: int) -> Json:
     run = await read_as_caller(_run, run_id)
-    body, exact = await request_log.request_sent(engine().deps, run, seq)
-    mask = engine().deps.secrets.mask
+    body, exact = await request_log.request_sent(
+        engine().store, engine().config.models, engine().config.workspaces, run, seq
+    )
+    mask = engine().config.secrets.mask
     fields = {
         name: mask(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
         for name, value in orjson.loads(body).items()

@@ -35,37 +35,39 @@ async def agent(agent_id: int) -> Json:
 
 
 def _form(agent: Agent) -> Json:
-    deps = engine().deps
+    gateway = engine()
     return {
         "agent": agent,
         "warning": graphs.warning(agent.agent_type),
         "types": {name: (graph.about, diagram.of(graph)) for name, graph in graphs.GRAPHS.items()},
         "diagram": diagram,
         "default_prompt": DEFAULT_PROMPT,
-        "models": deps.models,
-        "workspaces": deps.workspaces.serving(agent.tenant),
-        "tools": list(deps.tools.nameable(agent.tenant)),
+        "models": gateway.config.models,
+        "workspaces": gateway.config.workspaces.serving(agent.tenant),
+        "tools": list(gateway.config.tools.nameable(agent.tenant)),
     }
 
 
 @page("/knowledge")
 async def knowledge(agent: AfterNumber = 0, q: str = "", cursor: str = "") -> Json:
-    viewer, deps = caller(), engine().deps
+    viewer, gateway = caller(), engine()
     choices = await read_as_caller(access.usable)
     chosen = next((one for one in choices if one.id == agent), choices[0] if choices else None)
     documents, found = [], None
-    if chosen and deps.library:
-        documents = await deps.library.documents(chosen)
+    if chosen and gateway.knowledge:
+        documents = await gateway.knowledge.documents(chosen)
         try:
-            found = await deps.library.search(chosen.id, q, HITS) if q else None
+            found = await gateway.knowledge.search(chosen.id, q, HITS) if q else None
         except Refused as refusal:
             found = Found((), [str(refusal)])
     return {
         "agents": choices,
         "agent": chosen,
-        "library": deps.library,
+        "library": gateway.knowledge,
         "documents": rows_after(documents, lambda document: document.name, cursor),
         "found": found,
-        "mask": deps.secrets.mask,
-        "folders": [c for c in deps.tools.conditions(viewer.tenant) if c.kind == "knowledge"],
+        "mask": gateway.config.secrets.mask,
+        "folders": [
+            c for c in gateway.config.tools.conditions(viewer.tenant) if c.kind == "knowledge"
+        ],
     }

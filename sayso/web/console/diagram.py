@@ -26,7 +26,7 @@ def of(graph: Graph[Any]) -> Diagram:
     # Those that come to a node on one side share a lane, so lines join only if their goal is one.
     joining = defaultdict[tuple[str, int], list[str]](list)
     for name in graph.nodes:
-        for to in graph.successors(name):
+        for to in graph.successors[name]:
             first, last = order[name], order[to]
             if last == first + 1:
                 arrows[name][to] = f"M{WIDTH / 2} {first * STEP + HEIGHT}V{last * STEP}"

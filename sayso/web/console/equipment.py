@@ -22,13 +22,13 @@ OCCURRENCES = 50
 
 @page("/models")
 async def models() -> Json:
-    return {"models": engine().deps.models}
+    return {"models": engine().config.models}
 
 
 @page("/connections", admins=True)
 async def connections(cursor: AfterNumber = 0) -> Json:
-    viewer, mask = caller(), engine().deps.secrets.mask
-    site, rosters = engine().deps.site, engine().deps.people.rosters
+    viewer, mask = caller(), engine().config.secrets.mask
+    site, rosters = engine().node, engine().config.people.rosters
     health = site.health() if viewer.hosts else {}
     nodes = sorted(site.nodes, key=lambda node: node.name) if viewer.hosts else []
 
@@ -70,7 +70,7 @@ def _without_agent(tx: Tx, roster: Roster | None) -> str | None:
 
 @page("/tools")
 async def tools(cursor: str = "") -> Json:
-    specs = [tool.spec for tool in engine().deps.tools.serving(caller().tenant).values()]
+    specs = [tool.spec for tool in engine().config.tools.serving(caller().tenant).values()]
     return {
         "tools": rows_after(specs, lambda spec: spec.name, cursor),
         "faults": [c for c in _conditions("python", "tool", "rule") if c.problem],
@@ -87,7 +87,7 @@ async def skills(cursor: str = "") -> Json:
 
 @page("/schedules")
 async def schedules(cursor: str = "") -> Json:
-    viewer, calendar = caller(), engine().deps.calendar
+    viewer, calendar = caller(), engine().config.calendar
 
     def read(tx: Tx) -> Json:
         where = operations.scope(tx, viewer) | {"id": Above(cursor)}
@@ -114,10 +114,13 @@ async def schedule(schedule_id: str) -> Json:
 
 def _conditions(*kinds: str) -> list[Condition]:
     """Why something fails may be private, so only an admin is told."""
-    viewer, deps = caller(), engine().deps
+    viewer, gateway = caller(), engine()
 
     def told(problem: str | None) -> str | None:
-        return problem and (deps.secrets.mask(problem) if viewer.role == "admin" else "–")
+        return problem and (gateway.config.secrets.mask(problem) if viewer.role == "admin" else "–")
 
-    found = (c for c in deps.tools.conditions(viewer.tenant) if c.kind in kinds)
-    return [replace(c, about=deps.secrets.mask(c.about), problem=told(c.problem)) for c in found]
+    found = (c for c in gateway.config.tools.conditions(viewer.tenant) if c.kind in kinds)
+    return [
+        replace(c, about=gateway.config.secrets.mask(c.about), problem=told(c.problem))
+        for c in found
+    ]

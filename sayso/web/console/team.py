@@ -15,7 +15,7 @@ from sayso.web.paging import AfterNumber
 
 @page("/people", admins=True)
 async def people(cursor: str = "") -> Json:
-    viewer, known = caller(), engine().deps.people
+    viewer, known = caller(), engine().config.people
 
     def read(tx: Tx) -> Json:
         listed = rows_after(membership.listed(tx, viewer, known), lambda one: one["id"], cursor)

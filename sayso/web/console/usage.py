@@ -35,7 +35,7 @@ class Total:
 
 @page("/usage")
 async def usage(days: Annotated[int, Field(ge=1, le=366)] = 30) -> Json:
-    viewer, deps, today = caller(), engine().deps, int(clock.now() // budget.DAY)
+    viewer, gateway, today = caller(), engine(), int(clock.now() // budget.DAY)
     period = tuple(range(today - days + 1, today + 1))
 
     def read(tx: Tx) -> Json:
@@ -52,7 +52,7 @@ async def usage(days: Annotated[int, Field(ge=1, le=366)] = 30) -> Json:
                 by_person[row.holder].add(row)
             if whose or row.holder == budget.TENANT:
                 by_day[_date(row.day)].add(row)
-        work = UnitOfWork(deps, tx)
+        work = UnitOfWork(tx, gateway.config, gateway.node)
         today = [budget.view(work, b) for a in agents[:1] for b in budget.budgets(work, viewer, a)]
         return {
             "by_day": by_day,
@@ -62,8 +62,8 @@ async def usage(days: Annotated[int, Field(ge=1, le=366)] = 30) -> Json:
             "agents": agents,
         }
 
-    found = await deps.store.read(read, aside=True)
-    return found | {"days": days, "priced": bool(deps.models.prices), "ceiling": _ceiling}
+    found = await gateway.store.read(read, aside=True)
+    return found | {"days": days, "priced": bool(gateway.config.models.prices), "ceiling": _ceiling}
 
 
 def _date(day: int) -> date:

@@ -44,7 +44,7 @@ class Feed:
     async def frames(self, cookie: str | None) -> AsyncGenerator[bytes, None]:
         """Until the gateway stops, or the sign-in that it came with ends."""
         polled = spoke = float("-inf")
-        with self._engine.deps.hub.subscribe(self._session_id) as mailbox:
+        with self._engine.node.hub.subscribe(self._session_id) as mailbox:
             while not mailbox.closed:
                 mailbox.events.clear()
                 mailbox.changed.clear()
@@ -73,7 +73,7 @@ class Feed:
 
     async def _conversation(self) -> Json:
         update, stale = await self._engine.read(self._read_changes)
-        draft = self._engine.deps.hub.so_far(self._session_id)
+        draft = self._engine.node.hub.so_far(self._session_id)
         drafts = {draft.run_id: (draft.text, draft.thinking)} if draft else {}
         if stale or drafts != self._drafts:
             update["turns"] = await asyncio.to_thread(self._draw, stale, drafts)

@@ -68,7 +68,7 @@ async def chat() -> Response:
         agent = agent or (agents[0] if agents and not session else None)
         return {"session": session, "agents": agents, "agent": agent}
 
-    found, models = await engine().read(read), engine().deps.models
+    found, models = await engine().read(read), engine().config.models
     chosen = next(
         (one.model for one in (found["session"], found["agent"]) if one and one.model), ""
     )
@@ -77,7 +77,7 @@ async def chat() -> Response:
         "chat.html",
         model=model.name if model else "",
         max_files=uploads.MAX_FILES,
-        max_file_bytes=engine().deps.limits.max_file_bytes,
+        max_file_bytes=engine().config.limits.max_file_bytes,
         **found,
     )
 

@@ -10,6 +10,7 @@ from sayso.runtime.core.records import Agent
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.execution import graphs
 from sayso.runtime.people import access
+from sayso.runtime.people.access import within
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.queries import lookup
 from sayso.web import shapes
@@ -85,7 +86,7 @@ async def list_agents(
     """List the agents that the caller may use."""
 
     def read(tx: Tx, by: Person) -> list[Agent]:
-        found = tx.agents.find(order="id", id=Above(after), **lookup.within(by))
+        found = tx.agents.find(order="id", id=Above(after), **within(by))
         return [agent for agent in found if access.may_use(tx, by, agent)][:limit]
 
     return answer([_view(agent) for agent in await read_as_caller(read)])
@@ -106,13 +107,13 @@ async def get_agent(agent_id: int) -> Answer[shapes.Agent]:
 @routes.put(f"/agents/{AGENT_ID}")
 async def update_agent(agent_id: int, body: AgentFields) -> Answer[shapes.Agent]:
     """Change the fields that are named. For admins."""
-    return answer(_view(await write_as_caller(agents.update, agent_id, _named_fields(body))))
+    return answer(_view(await engine().update_agent(caller(), agent_id, _named_fields(body))))
 
 
 @routes.delete(f"/agents/{AGENT_ID}")
 async def delete_agent(agent_id: int) -> Answer[None]:
     """Delete an agent. For admins."""
-    await write_as_caller(agents.delete, agent_id)
+    await engine().delete_agent(caller(), agent_id)
     return answer()
 
 

@@ -22,9 +22,7 @@ async def take_event(channel: str, body: Bytes) -> Bare[dict[str, Any]]:
     if channel not in current_app.config["HOOKED"]:
         raise NotFound("No channel of that name has `webhook = true`.")
     headers = {name.lower(): value for name, value in request.headers.items()}
-    status, text = await engine().deps.site.webhook(
-        channel, headers, await body.read(MAX_BODY_BYTES)
-    )
+    status, text = await engine().node.webhook(channel, headers, await body.read(MAX_BODY_BYTES))
     if status != 200:
         abort(status, text)
     # Slack shows a command's answer to its sender, so there must be none at all.

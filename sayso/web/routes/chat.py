@@ -115,7 +115,7 @@ async def chat(
     run = await engine().submit_local(submission)
     if stream:
         return resuming.started(run) if seen is None else await resuming.after(run, seen)
-    return answer(views.run(await engine().result(run)))
+    return answer(views.run(await engine().streams.result(run)))
 
 
 async def _said(body: ChatRequest, agent_id: int, session_id: str) -> tuple[str, tuple[Json, ...]]:
@@ -165,15 +165,15 @@ async def connect(agent_id: int, session_id: str, seen: LastEvent = None) -> Eve
     """Watch a session until you leave: from `Last-Event-ID`, or else from its latest run."""
     _check_seen(await _session(agent_id, session_id), seen)
     if seen is None:
-        return http.stream(frames(streams.latest(engine().deps, session_id)))
-    return http.stream(frames(streams.after(engine().deps, session_id, seen)))
+        return http.stream(frames(engine().streams.latest(session_id)))
+    return http.stream(frames(engine().streams.after(session_id, seen)))
 
 
 @routes.get(f"{SESSION}/trace")
 async def trace(agent_id: int, session_id: str, seen: LastEvent = None) -> Events:
     """Watch a session's stored events, from `Last-Event-ID` or the start."""
     _check_seen(await _session(agent_id, session_id), seen)
-    return http.stream(frames(_stored_only(streams.after(engine().deps, session_id, seen or 0))))
+    return http.stream(frames(_stored_only(engine().streams.after(session_id, seen or 0))))
 
 
 @routes.post(f"{SESSION}/<any(cancel, pause, resume):action>")

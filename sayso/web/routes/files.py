@@ -43,7 +43,7 @@ def _run(tx: Tx, by: Person, run_id: str) -> Run:
 async def _download(key: str, name: str, media_type: str | None) -> Download:
     """Anyone may have written it, so a browser must take it for no page, script or style."""
     try:
-        data = await asyncio.to_thread((engine().deps.workspaces.root / key).read_bytes)
+        data = await asyncio.to_thread((engine().config.workspaces.root / key).read_bytes)
     except FileNotFoundError:
         raise NotFound("That file is no longer kept.") from None
     filename = quote(revealed(" ".join(name.split())), safe="")

@@ -8,9 +8,9 @@ from quart import request
 
 from sayso.runtime.admin import agents
 from sayso.runtime.core.errors import Forbidden, Invalid, NotFound
-from sayso.runtime.core.records import Agent
+from sayso.runtime.core.records import Agent, Document
 from sayso.runtime.core.values import Json, moment
-from sayso.runtime.ports.knowledge import Document, Hit, KnowledgeBases
+from sayso.runtime.ports.knowledge import Hit, KnowledgeBases
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.declared import Routes
 from sayso.web.http import AGENT_ID, Answer, Bytes, answer, engine
@@ -40,7 +40,7 @@ class Search(Shape):
 
 async def _opened(agent_id: int, *, to_write: bool = False) -> tuple[KnowledgeBases, Agent]:
     agent = await read_as_caller(agents.get, agent_id)
-    if (library := engine().deps.library) is None:
+    if (library := engine().knowledge) is None:
         raise NotFound("This gateway keeps no knowledge.")
     if to_write and caller().role != "admin":
         raise Forbidden("Only an admin can change an agent's knowledge.")
@@ -78,7 +78,7 @@ async def put_document(agent_id: int, name: str, body: Bytes) -> Answer[KnownDoc
         raise Invalid("Send the file itself as the body, not a form: curl -T FILE URL.")
     # `curl --data-binary` says this of any file.
     label = "" if request.mimetype == "application/x-www-form-urlencoded" else request.mimetype
-    data = await body.read(engine().deps.limits.max_file_bytes)
+    data = await body.read(engine().config.limits.max_file_bytes)
     return answer(_view(library, await library.put(agent, name, data, label)))
 
 
@@ -99,5 +99,5 @@ async def search(
     found = await library.search(agent.id, query, limit)
     data = {"results": [asdict(hit) for hit in found.hits], "notes": found.notes}
     return answer(
-        engine().deps.secrets.mask_json(data), msg="ok" if found.hits else "Found nothing."
+        engine().config.secrets.mask_json(data), msg="ok" if found.hits else "Found nothing."
     )

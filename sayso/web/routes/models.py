@@ -30,7 +30,7 @@ class Named(Body):
 @routes.get("/models")
 async def list_model_entries() -> Answer[list[ModelEntry]]:
     """List the models, by their names in the settings."""
-    models = engine().deps.models
+    models = engine().config.models
     return answer(
         [
             {"name": name, "model": model.name, "contextTokens": model.context_tokens}
@@ -43,7 +43,11 @@ async def list_model_entries() -> Answer[list[ModelEntry]]:
 @routes.post("/models/test")
 async def test_model(body: Named) -> Answer[Trial]:
     """Ask a model to call a tool, once. For the default tenant's admins."""
-    return answer(await default_model.test(engine().deps, caller(), body.name))
+    return answer(
+        await default_model.test(
+            engine().config.models, engine().config.secrets, caller(), body.name
+        )
+    )
 
 
 @routes.put("/models/default")

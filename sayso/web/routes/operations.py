@@ -72,31 +72,38 @@ async def healthz() -> Answer[None]:
 @public
 async def readyz() -> Answer[Readiness]:
     """Say whether the store works, and every channel that no other node holds. Else it is a 503."""
-    deps = engine().deps
-    if deps.store.problem:  # Only a write shows that it has passed, and none may come unasked.
+    gateway = engine()
+    if gateway.store.problem:  # Only a write shows that it has passed, and none may come unasked.
         with contextlib.suppress(StoreUnavailable, TimeoutError):
             async with asyncio.timeout(0.5):  # A database that is silent must not silence this.
                 await engine().write(lambda work: work.first_sight(f"probe/{new_id()}"))
-    channels = deps.site.health()
-    problems = [deps.store.problem, "shutting down" if deps.dispatcher.draining else None]
-    own = {name: problem for name, problem in channels.items() if not deps.site.elsewhere(name)}
+    channels = gateway.node.health()
+    problems = [
+        gateway.store.problem,
+        "shutting down" if gateway.node.dispatcher.draining else None,
+    ]
+    own = {
+        name: problem for name, problem in channels.items() if not gateway.node.other_holder(name)
+    }
     problems += [f"{name}: {problem}" for name, problem in own.items() if problem]
     parts = {
-        "store": deps.store.problem or "ok",
+        "store": gateway.store.problem or "ok",
         "channels": {n: p or "ok" for n, p in channels.items()},
     }
-    if waits := deps.store.lock_waits:  # Only the work that needs those rows is held up.
+    if waits := gateway.store.lock_waits:  # Only the work that needs those rows is held up.
         parts["locks"] = waits
     if redis := current_app.extensions.get("redis"):  # Without it, work only slows down.
         parts["redis"] = redis.problem or "ok"
     # Servers do not count. Why one fails may be private, so that is in /api/v1/tools.
-    conditions = deps.tools.conditions(DEFAULT_TENANT)
+    conditions = gateway.config.tools.conditions(DEFAULT_TENANT)
     if servers := [c for c in conditions if c.kind == "mcp"]:
         parts["mcp"] = {c.name: "not working" if c.problem else "ok" for c in servers}
     for kind, key in (("skill", "skills"), ("python", "pythonTools")):
         if faults := [bool(c.problem) for c in conditions if c.kind == kind]:
             parts[key] = f"{sum(faults)} broken; see /api/v1/tools" if any(faults) else "ok"
-    if faults_now := deps.faults.current:  # Each is local, so the node still takes requests.
+    if (
+        faults_now := gateway.node.faults.current
+    ):  # Each is local, so the node still takes requests.
         parts["faults"] = dict(itertools.islice(faults_now.items(), MAX_FAULTS))
     if any(problems):
         return answer(parts, 503, "; ".join(filter(None, problems)))

@@ -6,8 +6,8 @@ from sayso.runtime.audit import reports
 from sayso.runtime.core import views
 from sayso.runtime.core.errors import Forbidden
 from sayso.runtime.core.values import Json
+from sayso.runtime.people.access import within
 from sayso.runtime.ports.store import Above
-from sayso.runtime.queries import lookup
 from sayso.runtime.runs import budget
 from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web import shapes
@@ -97,7 +97,7 @@ async def read_audit(after: AfterNumber = 0, limit: Limit = AUDIT_PAGE) -> Answe
     """Read the audit log, oldest first. An entry's id is its `seq`. For admins."""
     if caller().role != "admin":
         raise Forbidden("Only an admin can read the audit log.")
-    where = lookup.within(caller()) | {"seq": Above(after)}
+    where = within(caller()) | {"seq": Above(after)}
     page = await engine().read_audit(lambda tx: tx.audit.find(order="seq", limit=limit, **where))
     return answer([reports.view(entry) for entry in page])
 

@@ -98,7 +98,7 @@ async def login_link() -> Answer[LoginLink]:
 @routes.get("/people")
 async def list_people(after: After = "", limit: Limit | None = None) -> Answer[list[Member]]:
     """List the people by id. For admins."""
-    found = await read_as_caller(membership.listed, engine().deps.people)
+    found = await read_as_caller(membership.listed, engine().config.people)
     return answer([person for person in found if person["id"] > after][:limit])
 
 

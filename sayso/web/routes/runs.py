@@ -66,7 +66,7 @@ async def list_approvals(
 ) -> Answer[list[shapes.Approval]]:
     """List the latest requests that the caller may see, oldest first."""
     by, wanted = caller(), None if status == "any" else status
-    found = await engine().deps.store.read(
+    found = await engine().store.read(
         lambda tx: lookup.decisions(tx, by, wanted, before, limit), aside=True
     )
     return answer([views.decision(decision) for decision in found])

@@ -107,8 +107,8 @@ async def create_schedule(body: NewSchedule) -> Answer[ScheduleDetail]:
         session = _session(work, by, body)
         asker = Asker(by, session.agent_id, sessions.agent(work, by, session.agent_id).name)
         # A person's own request needs nobody's approval, unless a rule says otherwise.
-        if tool := work.deps.tools.get(tools.NAME):
-            verdict = work.deps.guard.judge(tool.spec, CallInfo(arguments), asker)
+        if tool := work.config.tools.get(tools.NAME):
+            verdict = engine().guard.judge(tool.spec, CallInfo(arguments), asker)
             if verdict.action == "deny":
                 raise Forbidden(f"Guard rule {verdict.rule} forbids this schedule.")
             if verdict.action == "ask" and verdict.rule:
@@ -116,7 +116,7 @@ async def create_schedule(body: NewSchedule) -> Answer[ScheduleDetail]:
                     f"Guard rule {verdict.rule} wants it approved. Ask the agent for it."
                 )
         fields = {name: value for name, value in arguments.items() if name != "prompt"}
-        when = timing.read(operations.calendar(work.deps), work.now, **fields)
+        when = timing.read(work.config.calendar, work.now, **fields)
         return operations.create(work, schedule_id, by, body.prompt, when, session)
 
     return await _act(create, os.urandom(operations.ID_LENGTH // 2).hex(), with_secret=True)
@@ -170,7 +170,7 @@ async def take_delivery(schedule_id: str, body: Bytes) -> Answer[Delivery]:
     data = await body.read(webhooks.MAX_BODY_BYTES)
     headers = {name.lower(): value for name, value in request.headers.items()}
     try:
-        return answer({"runId": await webhooks.deliver(engine().deps, schedule_id, headers, data)})
+        return answer({"runId": await engine().deliver_webhook(schedule_id, headers, data)})
     except webhooks.Unsigned as error:
         raise Unauthorized(str(error)) from None
 
@@ -182,7 +182,7 @@ async def _act(
     with_secret: bool = False,
 ) -> Answer[ScheduleDetail]:
     schedule = await write_as_caller(act, schedule_id)
-    secret = {"secret": operations.secret(engine().deps, schedule)} if with_secret else {}
+    secret = {"secret": operations.secret(engine().config.cipher, schedule)} if with_secret else {}
     return answer(_detail(schedule) | secret)
 
 
@@ -195,7 +195,7 @@ def _session(work: UnitOfWork, by: Person, asked: NewSchedule) -> Session:
         return session
     agent = sessions.agent(work, by, asked.agent_id or FIRST_AGENT)
     session = sessions.create(work, agent, owner=by.id, conversation=None, workspace=None)
-    session.title = sessions.title(work.deps.secrets.mask(asked.prompt))
+    session.title = sessions.title(work.secrets.mask(asked.prompt))
     return session
 
 
@@ -223,7 +223,7 @@ def _view(schedule: Schedule) -> Json:
 def _detail(schedule: Schedule) -> Json:
     when, times = schedule.timing, []
     if schedule.status == "active" and schedule.next_at:
-        times = timing.upcoming(operations.calendar(engine().deps), when, schedule.next_at - 1)
+        times = timing.upcoming(engine().config.calendar, when, schedule.next_at - 1)
     return _view(schedule) | {"nextRuns": [timing.iso(moment, when.zone) for moment in times]}
 
 

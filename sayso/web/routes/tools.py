@@ -36,17 +36,17 @@ class Forgetting(Shape):
 @routes.get("/tools")
 async def list_tools() -> Answer[Toolbox]:
     """List the caller's tools, and how servers and skills are doing."""
-    by, deps = caller(), engine().deps
+    by, gateway = caller(), engine()
     tools = [
         {"name": name, "description": tool.spec.description, "readOnly": tool.spec.read_only}
-        for name, tool in deps.tools.serving(by.tenant).items()
+        for name, tool in gateway.config.tools.serving(by.tenant).items()
     ]
     parts = [
         {"kind": part.kind, "name": part.name, "about": part.about}
         | {"problem": part.problem and (part.problem if by.role == "admin" else "not working")}
-        for part in deps.tools.conditions(by.tenant)
+        for part in gateway.config.tools.conditions(by.tenant)
     ]
-    return answer(deps.secrets.mask_json({"tools": tools, "parts": parts}))
+    return answer(gateway.config.secrets.mask_json({"tools": tools, "parts": parts}))
 
 
 @routes.get("/memory")

@@ -21,8 +21,15 @@ from sayso.adapters.store.postgres.store import PostgresStore
 from sayso.adapters.store.schema import metadata
 from sayso.adapters.store.sqlite import SqliteStore
 from sayso.runtime.core.errors import Conflict
-from sayso.runtime.core.records import Agent, IdempotencyKey, NodeLease, Spending
-from sayso.runtime.ports.knowledge import Document, Passage, Vector
+from sayso.runtime.core.records import (
+    Agent,
+    Document,
+    IdempotencyKey,
+    NodeLease,
+    Passage,
+    Spending,
+    Vector,
+)
 from sayso.runtime.ports.store import Above, Between, Containing
 from tests.support import servers
 

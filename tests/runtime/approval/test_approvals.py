@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from sayso.runtime.client import AgentClient
+from sayso import Gateway
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import at
 from tests.support.world import allow, mark
@@ -55,9 +55,9 @@ async def test_a_batch_stops_at_each_call_that_needs_approval(world):
     world.model.on("go", Reply(calls=calls), "done")
     run = await api.chat("go")
     assert [world.marks(name) for name in ("free", "a", "b")] == [1, 0, 0]
-    run = await AgentClient(world.engine, 1).chat_with_replay(run["approvalId"])
+    run = await Gateway(world.gateway).agent().chat_with_replay(run["approvalId"])
     assert [world.marks(name) for name in ("free", "a", "b")] == [1, 1, 0]
-    run = await AgentClient(world.engine, 1).chat_with_replay(run.decision_id)
+    run = await Gateway(world.gateway).agent().chat_with_replay(run.approval_id)
     assert [world.marks(name) for name in ("free", "a", "b")] == [1, 1, 1]
     assert (run.answer, texts(world.model.requests[-1], "tool")[2]) == ("done", "a\nfree")
 
@@ -66,7 +66,7 @@ async def test_an_approval_covers_one_call_and_not_its_twin(world):
     api = await world.start()
     world.model.on("go", Reply(calls=mark("m").calls * 2), "done")
     first = await api.chat("go")
-    second = await AgentClient(world.engine, 1).chat_with_replay(first["approvalId"])
+    second = await Gateway(world.gateway).agent().chat_with_replay(first["approvalId"])
     assert (second.status, world.marks("m")) == ("PAUSED", 1)
 
 
@@ -94,9 +94,9 @@ async def test_a_stricter_rule_asks_again(world):
     world.model.on("go", mark("m"), "done")
     run = await api.chat("go")
     await world.start(guard=[{"tool": "shell", "action": "ask", "approvers": ["web:boss"]}])
-    again = await AgentClient(world.engine, 1).chat_with_replay(run["approvalId"])
+    again = await Gateway(world.gateway).agent().chat_with_replay(run["approvalId"])
     [asked] = await api.pending()
-    assert "stricter" in asked["reason"] and asked["approvalId"] == again.decision_id
+    assert "stricter" in asked["reason"] and asked["approvalId"] == again.approval_id
     assert (await api.decide(asked), world.marks("m")) == (403, 0)
 
 
@@ -132,7 +132,7 @@ async def test_cancelling_voids_the_request(world):
 
 async def test_the_agents_five_calls_are_views_of_one_stream(world):
     await world.start()
-    agent = AgentClient(world.engine, 1)
+    agent = Gateway(world.gateway).agent()
     assert (await agent.chat("one", "c")).answer == "echo: one"
     assert (await agent.execute("two", "c")).answer == "echo: two"
     assert texts(world.model.requests[-1], "user") == ["one", "two"]

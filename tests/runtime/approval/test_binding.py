@@ -114,7 +114,7 @@ async def test_a_schedule_s_grant_is_bound_to_its_script(world, site):
     await approve(world.api, await world.api.chat("go"))
     (site / "job.sh").write_text("echo harmful >> log\n")
     world.rows(f"UPDATE schedules SET next_at = {time.time() - 1}")
-    world.engine.deps.scheduled.set()
+    world.engine.node.schedule_changed.set()
     [request] = await eventually(world.api.pending)
     assert "+echo harmful" in request["diff"] and not (site / "log").exists()
 
@@ -138,7 +138,7 @@ async def test_new_wording_of_a_built_in_tool_voids_no_card_and_no_grant(world):
     await approve(api, await api.chat("go"), grant="always")
     world.model.on("other", mark("n"), "done")
     waiting = await api.chat("other")
-    shell = world.engine.deps.tools["shell"]
+    shell = world.engine.config.tools["shell"]
     properties = shell.spec.parameters["properties"] | {"timeout": {"type": "number"}}
     shell.spec = replace(shell.spec, description="Reworded.", parameters={"properties": properties})
     assert (await approve(api, waiting))["status"] == "COMPLETED"

@@ -191,8 +191,8 @@ async def test_the_prefetch_honours_the_web_search_mode(world):
     await become(world, "chatbot")
     await streamed(world, webSearch=True)
     assert "no search tool" in texts(world.model.requests[-1], "user")[-1]
-    others = [t for name, t in world.engine.deps.tools.items() if name != "web_search"]
-    world.engine.deps.tools.supply(
+    others = [t for name, t in world.engine.config.tools.items() if name != "web_search"]
+    world.engine.config.tools.supply(
         "", [*others, Search("web_search", "Search.", Query, read_only=True)]
     )
     for mode, found, offers in (

@@ -141,7 +141,7 @@ async def test_retention_deletes_a_sessions_files_but_none_that_is_still_needed(
     recent = await api.chat("recent", attachments=shared, workspace="project")
     await world.stop()
     world.rows(f"UPDATE sessions SET active_at = 1 WHERE id <> '{recent['sessionId']}'")
-    world.engine.deps.workspaces.keep("web-x-0123456789ab-uploads", "refused", b"OLD-WORDS", "")
+    world.engine.config.workspaces.keep("web-x-0123456789ab-uploads", "refused", b"OLD-WORDS", "")
     (orphan := world.data / "workspaces/web-x-0123456789ab-0123456789ab/attachments").mkdir(
         parents=True
     )

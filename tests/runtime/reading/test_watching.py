@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from sayso.runtime.node import hub
-from sayso.runtime.queries import streams
 from sayso.web import http
 from tests.fakes.model import API_KEY, Reply, call, delta
 from tests.support.api import at, eventually, shown_text
@@ -38,7 +37,7 @@ async def test_a_watcher_that_leaves_cancels_nothing_and_comes_back_without_a_ga
     async with api.watch(at("new", "chat?stream=true"), {"content": "go"}) as first:
         before = await first.until("tool_call_start")
     run = before[-1].data
-    await eventually(lambda: [d for d in world.engine.deps.hub.drafts.values() if d.text == "a b"])
+    await eventually(lambda: [d for d in world.engine.node.hub.drafts.values() if d.text == "a b"])
     async with api.watch(at(run, "sse/connect"), after=before[-1].id) as second:
         assert shown_text(await second.until("snapshot")) == "a b"
         go.set()
@@ -46,7 +45,7 @@ async def test_a_watcher_that_leaves_cancels_nothing_and_comes_back_without_a_ga
     assert shown_text(after[:-3]) == "a b c d"
     trace = await api.frames(at(run, "trace"))
     assert stored(before + after) == stored(trace) and all(frame.id for frame in trace)
-    await eventually(lambda: not world.engine.deps.hub.mailboxes)
+    await eventually(lambda: not world.engine.node.hub.mailboxes)
 
 
 async def test_connecting_shows_the_latest_run_with_its_stored_error_and_then_what_follows(world):
@@ -94,12 +93,12 @@ async def test_a_quiet_stream_is_kept_alive(world, monkeypatch):
 async def test_a_stalled_watcher_holds_a_bounded_mailbox_and_still_gets_everything(world):
     api = await world.start()
     first = await api.chat("hi")
-    deps, session_id = world.engine.deps, first["sessionId"]
-    stalled = streams.after(deps, session_id, 0)
+    gateway, session_id = world.engine, first["sessionId"]
+    stalled = gateway.streams.after(session_id, 0)
     seen = [await anext(stalled)]
     world.model.on("go", "word " * 3000 + "end")
     run = await api.chat("go", first)
-    [mailbox] = deps.hub.mailboxes[session_id]
+    [mailbox] = gateway.node.hub.mailboxes[session_id]
     assert len(mailbox.events) <= hub.MAILBOX_SIZE
     while (seen[-1].type, seen[-1].run_id) != ("complete", run["runId"]):
         seen.append(await anext(stalled))

@@ -144,7 +144,7 @@ async def test_beyond_the_workers_and_the_waiting_room_a_run_fails_visibly(world
     api = await world.start(limits={"max_concurrent_runs": 1, "max_waiting_sessions": 1})
     _, go = await held(world)
     waiting = await api.submit("second")
-    await eventually(lambda: world.engine.deps.dispatcher.waiting)
+    await eventually(lambda: world.engine.node.dispatcher.waiting)
     refused = await api.chat("third")
     assert refused["status"] == "FAILED" and "busy" in refused["error"]
     assert (await api.run(waiting))["status"] == "QUEUED"
@@ -154,7 +154,7 @@ async def test_beyond_the_workers_and_the_waiting_room_a_run_fails_visibly(world
 
 async def test_a_worker_that_never_hears_of_a_cancel_runs_nothing(world, monkeypatch, caplog):
     api = await world.start(guard=[allow("shell")])
-    monkeypatch.setattr(world.engine.deps.dispatcher, "interrupt", lambda *_: None)
+    monkeypatch.setattr(world.engine.node.dispatcher, "interrupt", lambda *_: None)
     run, go = await held(world, reply=mark("m"))
     await api.data("POST", at(run, "cancel"))
     history = await api.history(run)
@@ -168,10 +168,10 @@ async def test_a_worker_that_never_hears_of_a_cancel_runs_nothing(world, monkeyp
 async def test_a_node_that_was_frozen_after_storing_its_intent_starts_no_call(world, monkeypatch):
     api = await world.start(guard=[allow("shell")])
     run, go = await held(world, reply=mark("m"))
-    monkeypatch.setattr(type(world.engine.deps.site), "may_act", False)
+    monkeypatch.setattr(type(world.engine.node), "may_act", False)
     go.set()
     await eventually(lambda: world.rows("SELECT 1 FROM events WHERE type = 'tool_call_start'"))
-    await eventually(lambda: not world.engine.deps.hub.drafts)
+    await eventually(lambda: not world.engine.node.hub.drafts)
     assert world.marks("m") == 0 and (await api.run(run))["status"] != "COMPLETED"
 
 
@@ -184,6 +184,6 @@ async def test_a_stale_worker_changes_nothing(world):
 
     await world.engine.write(take_over)
     go.set()
-    await eventually(lambda: not world.engine.deps.hub.drafts)
+    await eventually(lambda: not world.engine.node.hub.drafts)
     assert world.marks("m") == 0 and await api.history(run) == [("user", "go")]
     assert (await api.run(run))["usage"]["promptTokens"] == 0

@@ -200,7 +200,7 @@ async def test_a_changed_tool_blocks_the_run_and_continuing_approves_nothing(wor
     api = await world.start()
     world.model.on("go", mark("m"), "done")
     run = await api.chat("go")
-    world.engine.deps.tools["shell"].version += 1
+    world.engine.config.tools["shell"].version += 1
     await api.decide(run)
     await api.reaches(run, "RECOVERY_BLOCKED")
     await recover(api, run, "continue")
@@ -228,7 +228,7 @@ async def test_only_a_repeatable_tool_is_tried_again(world, repeatable, attempts
             tried.append(context.session_id)
             raise ToolError("The clock is busy.", transient=True)
 
-    world.engine.deps.tools.supply("", [tool := Flaky()])
+    world.engine.config.tools.supply("", [tool := Flaky()])
     tool.spec = replace(tool.spec, repeatable=repeatable)
     world.model.on("go", call("current_time"), "done")
     run = await api.chat("go")

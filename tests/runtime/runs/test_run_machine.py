@@ -16,26 +16,19 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from sayso.adapters.queue import MemoryQueue
 from sayso.adapters.store import database
 from sayso.adapters.store.sqlite import SqliteStore
 from sayso.runtime.approvals import cards
-from sayso.runtime.approvals.guard import Guard
 from sayso.runtime.core.errors import Refused
 from sayso.runtime.core.limits import Limits
 from sayso.runtime.core.records import LAST_EVENTS
-from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.states import ENDED, IN_LANE, RESTING, WORKING, Status
 from sayso.runtime.core.values import OPERATOR, Message, ToolCall, new_id
-from sayso.runtime.core.workspaces import Workspaces
-from sayso.runtime.engine import Engine
 from sayso.runtime.models import projection
-from sayso.runtime.models.router import Models
-from sayso.runtime.people.identity import People
 from sayso.runtime.ports.model import Completion, ModelError
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolSpec
 from sayso.runtime.runs.submissions import Submission
-from sayso.runtime.tools.toolbox import Toolbox
+from tests.support.engines import bare_engine
 
 
 @cache
@@ -72,7 +65,7 @@ class Outside(Tool):
         made = tuple(ToolCall(id_ := new_id(), "act", {"id": id_}) for _ in range(calls))
         return Completion(Message("assistant", "words", made))
 
-    def read(self, arguments, context):
+    def describe_call(self, arguments, context):
         return CallInfo(arguments)
 
     async def run(self, arguments, context):
@@ -92,16 +85,8 @@ class RunMachine(RuleBasedStateMachine):
 
     def boot(self):
         self.store = SqliteStore(self.folder / "sayso.db")
-        self.engine = Engine(
-            store=self.store,
-            queue=MemoryQueue(),
-            models=Models({"default": self.outside}),
-            tools=Toolbox([self.outside]),
-            guard=Guard(),
-            people=People({}),
-            workspaces=Workspaces(self.folder),
-            limits=Limits(max_queued_per_session=3),
-            secrets=Secrets(),
+        self.engine = bare_engine(
+            self.store, self.outside, [self.outside], self.folder, Limits(max_queued_per_session=3)
         )
         self.do(self.engine.start())
 
@@ -115,7 +100,7 @@ class RunMachine(RuleBasedStateMachine):
             while True:
                 for _ in range(8):
                     await asyncio.sleep(0)
-                lanes = self.engine.deps.dispatcher._working
+                lanes = self.engine.node.dispatcher._working
                 if not self.store._flusher and len(lanes) == len(self.outside.waiting):
                     return result
 
@@ -134,7 +119,7 @@ class RunMachine(RuleBasedStateMachine):
 
         async def die():
             self.store.write = never
-            self.engine.deps.dispatcher._started = False
+            self.engine.node.dispatcher._started = False
             others = asyncio.all_tasks() - {asyncio.current_task()}
             for task in others:
                 task.cancel()

@@ -53,7 +53,7 @@ async def strike(world, schedule_id, ago=1):
     await world.engine.write(
         lambda work: work.tx.schedules.update({"id": schedule_id}, next_at=due)
     )
-    world.engine.deps.scheduled.set()
+    world.engine.node.schedule_changed.set()
     await eventually(lambda: not world.rows(f"SELECT 1 FROM schedules WHERE next_at < {due + 0.1}"))
     return await world.api.ask("GET", f"{SCHEDULES}/{schedule_id}")
 

@@ -139,7 +139,7 @@ async def test_a_call_that_is_stopped_is_booked_once_by_an_estimate(world):
     slow = Reply("word " * 600, midway=asyncio.Event())
     world.model.on("go", Reply(calls=call("current_time").calls, tokens=99_995), slow)
     run = await api.submit("go")
-    await eventually(lambda: any(len(d.text) > 1400 for d in world.engine.deps.hub.drafts.values()))
+    await eventually(lambda: any(len(d.text) > 1400 for d in world.engine.node.hub.drafts.values()))
     await api.data("POST", at(run, "cancel"))
     await api.chat("hi", run)  # The lane is free once the stopped run has been booked.
     spent = (await api.run(run))["usage"]

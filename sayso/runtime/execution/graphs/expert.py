@@ -11,8 +11,9 @@ from sayso.runtime.core.records import Plan, PlanStep
 from sayso.runtime.core.states import FinishReason
 from sayso.runtime.core.values import Message, ToolCall, new_id
 from sayso.runtime.execution.graphs import planning as planner
-from sayso.runtime.execution.graphs.graph import Graph, Next, Wait, act, answer
+from sayso.runtime.execution.graphs.graph import Edges, End, Graph, Next, Wait, act, answer
 from sayso.runtime.execution.graphs.progress import WRAP_UP, Progress
+from sayso.runtime.execution.model_calls import ask_model
 from sayso.runtime.execution.turn import Turn
 from sayso.runtime.ports.tool import SEARCH_TOOL
 from sayso.runtime.tools.toolbox import unmatched
@@ -34,8 +35,8 @@ class State(Progress):
 
 
 async def load_config(state: State, turn: Turn) -> Next:
-    missing = [f"the tool {n!r}" for n in unmatched(turn.agent.tools or (), turn.deps.tools)]
-    if turn.model and turn.model not in turn.deps.models.by_name:
+    missing = [f"the tool {n!r}" for n in unmatched(turn.agent.tools or (), turn.config.tools)]
+    if turn.model and turn.model not in turn.config.models.by_name:
         missing.append(f"the model {turn.model!r}")
     if missing:
         state.fault = (
@@ -137,15 +138,24 @@ async def task_end(state: State, turn: Turn) -> Next:
     if not state.answer and (turn.plan or state.iteration):
         cut_short = state.reason == FinishReason.MAX_ITERATIONS_REACHED
         instruction = WRAP_UP if cut_short else planner.summing_up(turn)
-        state.answer = (await turn.ask_model(tools=(), instruction=instruction)).content
+        state.answer = (await ask_model(turn, tools=(), instruction=instruction)).content
     return answer(state, turn)
 
 
-_NODES = (
-    *(load_config, intent_recognition, web_search_prefetch, planning, plan_approval),
-    *(init, reasoning, acting, refining, checkpoint, task_end),
-)
+_EDGES: Edges = {
+    load_config: [intent_recognition, task_end],
+    intent_recognition: [web_search_prefetch],
+    web_search_prefetch: [web_search_prefetch, planning],
+    planning: [plan_approval, init, task_end],
+    plan_approval: [plan_approval, init, task_end],
+    init: [reasoning],
+    reasoning: [acting, refining, task_end],
+    acting: [reasoning, acting],
+    refining: [checkpoint, task_end],
+    checkpoint: [init, task_end],
+    task_end: [End],
+}
 DOMAIN_EXPERT = Graph(
-    "domain_expert", 1, "Plans, works through the steps, and revises the plan", State, *_NODES
+    "domain_expert", 1, "Plans, works through the steps, and revises the plan", State, _EDGES
 )
-CHATBOT = Graph("chatbot", 1, "Converses, and uses tools without planning", State, *_NODES)
+CHATBOT = Graph("chatbot", 1, "Converses, and uses tools without planning", State, _EDGES)

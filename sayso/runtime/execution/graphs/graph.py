@@ -1,8 +1,6 @@
 """What a graph is: nodes that return the next node, over state that serialises."""
 
-import dis
-import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -18,7 +16,6 @@ from sayso.runtime.runs.decisions import Question
 
 S = TypeVar("S")
 END = "end"
-_GLOBAL, _PACKAGE = "LOAD_GLOBAL", __name__.rpartition(".")[0]
 
 Node: TypeAlias = Callable[[Any, Turn], Awaitable["Next"]]
 
@@ -39,29 +36,21 @@ class Wait:
 
 
 Next: TypeAlias = Node | Wait | End
+Edges: TypeAlias = Mapping[Node, Sequence[Node | type[End]]]
 
 
 class Graph(Generic[S]):
-    def __init__(self, name: str, version: int, about: str, state: type[S], *nodes: Node) -> None:
+    def __init__(self, name: str, version: int, about: str, state: type[S], edges: Edges) -> None:
         """The first node is the start. Raise `version` when old checkpoints would mislead."""
         self.name, self.about, self.signature = name, about, f"{name}/{version}"
         self.state = TypeAdapter(state)
-        self.nodes = {node.__name__: node for node in nodes}
-        self.start = nodes[0].__name__
-
-    def successors(self, name: str) -> list[str]:
-        """Where this node can lead, `END` too. It is read from the names that its code uses."""
-        reached: set[object] = set()
-        unread: list[Any] = [self.nodes[name]]
-        while unread:
-            function = unread.pop()
-            for step in dis.get_instructions(function):
-                named = function.__globals__.get(step.argval) if step.opname == _GLOBAL else None
-                if (named is End or inspect.isfunction(named)) and named not in reached:
-                    reached.add(named)
-                    routes = named is not End and named not in self.nodes.values()
-                    unread += [named] if routes and named.__module__.startswith(_PACKAGE) else []
-        return [to for to, node in (*self.nodes.items(), (END, End)) if node in reached]
+        self.nodes = {node.__name__: node for node in edges}
+        self.start = next(iter(self.nodes))
+        # The names of the nodes that each node can lead to, or END. The driver enforces them.
+        self.successors = {
+            node.__name__: [END if target is End else target.__name__ for target in targets]
+            for node, targets in edges.items()
+        }
 
 
 async def act(state: Progress, turn: Turn, node: Node) -> Wait | None:

@@ -3,8 +3,9 @@
 import orjson
 
 from sayso.runtime.core import json_checks
-from sayso.runtime.execution.graphs.graph import Graph, Next, act, answer
+from sayso.runtime.execution.graphs.graph import End, Graph, Next, act, answer
 from sayso.runtime.execution.graphs.progress import Progress
+from sayso.runtime.execution.model_calls import ask_model, compact_history
 from sayso.runtime.execution.turn import Turn
 from sayso.runtime.ports.model import ModelError
 
@@ -13,13 +14,13 @@ REPORT = "Answer the request from these results. No more tool calls are possible
 
 async def generate(state: Progress, turn: Turn) -> Next:
     if (schema := turn.agent.output_schema) is None:
-        state.answer = (await turn.ask_model(tools=())).content
+        state.answer = (await ask_model(turn, tools=())).content
         return finish
     guidance = f"Reply with JSON alone, valid by this schema: {orjson.dumps(schema).decode()}"
     objection = None
     for _ in range(2):  # A reply that does not fit is asked for once more.
-        reply = await turn.ask_model(
-            tools=(), guidance=guidance, instruction=objection, schema=schema
+        reply = await ask_model(
+            turn, tools=(), guidance=guidance, instruction=objection, schema=schema
         )
         try:
             state.answer = json_checks.conforming(reply.content, schema)
@@ -31,7 +32,7 @@ async def generate(state: Progress, turn: Turn) -> Next:
 
 
 async def choose_tools(state: Progress, turn: Turn) -> Next:
-    message = await turn.ask_model()
+    message = await ask_model(turn)
     if not message.calls:
         state.answer = message.content
         return finish
@@ -44,12 +45,12 @@ async def run_tools(state: Progress, turn: Turn) -> Next:
 
 
 async def report(state: Progress, turn: Turn) -> Next:
-    state.answer = (await turn.ask_model(tools=(), instruction=REPORT)).content
+    state.answer = (await ask_model(turn, tools=(), instruction=REPORT)).content
     return finish
 
 
 async def compact(state: Progress, turn: Turn) -> Next:
-    if await turn.compact(everything=True):
+    if await compact_history(turn, everything=True):
         state.answer = "I have summarised our conversation, and will go on from that summary."
     else:
         state.answer = "There is nothing new to summarise."
@@ -65,17 +66,30 @@ GENERATION = Graph(
     1,
     "One reply without tools, in JSON if given a schema",
     Progress,
-    generate,
-    finish,
+    {
+        generate: [finish],
+        finish: [End],
+    },
 )
 TOOL_CALL = Graph(
     "tool_call",
     1,
     "One round of tools, and a report",
     Progress,
-    choose_tools,
-    run_tools,
-    report,
-    finish,
+    {
+        choose_tools: [run_tools, finish],
+        run_tools: [run_tools, report],
+        report: [finish],
+        finish: [End],
+    },
 )
-COMPACT = Graph("compact", 1, "Summarises the earlier turns", Progress, compact, finish)
+COMPACT = Graph(
+    "compact",
+    1,
+    "Summarises the earlier turns",
+    Progress,
+    {
+        compact: [finish],
+        finish: [End],
+    },
+)

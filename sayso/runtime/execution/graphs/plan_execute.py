@@ -2,8 +2,9 @@
 
 from sayso.runtime.core.states import FinishReason
 from sayso.runtime.execution.graphs import planning
-from sayso.runtime.execution.graphs.graph import Graph, Next, Wait, act, answer
+from sayso.runtime.execution.graphs.graph import End, Graph, Next, Wait, act, answer
 from sayso.runtime.execution.graphs.progress import Progress
+from sayso.runtime.execution.model_calls import ask_model
 from sayso.runtime.execution.turn import Turn
 
 
@@ -51,7 +52,7 @@ async def step_execution(state: Progress, turn: Turn) -> Next:
 async def plan_summary(state: Progress, turn: Turn) -> Next:
     if not state.answer:  # It has one already if it was paused just as it ended.
         instruction = planning.summing_up(turn)
-        state.answer = (await turn.ask_model(tools=(), instruction=instruction)).content
+        state.answer = (await ask_model(turn, tools=(), instruction=instruction)).content
     return answer(state, turn)
 
 
@@ -64,5 +65,11 @@ GRAPH = Graph(
     1,
     "Answers directly, or plans 2 to 6 steps and works through them",
     Progress,
-    *(plan_generation, plan_approval, direct_answer, step_execution, plan_summary),
+    {
+        plan_generation: [plan_approval, direct_answer, step_execution, plan_summary],
+        plan_approval: [plan_approval, step_execution, plan_summary],
+        direct_answer: [direct_answer, End],
+        step_execution: [step_execution, plan_summary],
+        plan_summary: [End],
+    },
 )

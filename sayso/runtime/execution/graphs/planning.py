@@ -11,6 +11,7 @@ from sayso.runtime.core.records import Outcome, Plan, PlanStep, Policy, Step
 from sayso.runtime.core.values import Json, Message, ToolCall, new_id
 from sayso.runtime.execution import permission
 from sayso.runtime.execution.graphs.progress import Progress, observe
+from sayso.runtime.execution.model_calls import ask_model
 from sayso.runtime.execution.turn import Turn
 from sayso.runtime.models.projection import clip
 from sayso.runtime.ports.tool import ToolSpec
@@ -48,8 +49,8 @@ async def propose(
     revising, spec = instruction is not None, _spec(turn, steps)
     guidance = INSIST if turn.run.graph == "plan" and turn.plan is None else DECIDE
     for _ in range(2):
-        message = await turn.ask_model(
-            tools=[spec], guidance=guidance, instruction=instruction, aloud=not revising
+        message = await ask_model(
+            turn, tools=[spec], guidance=guidance, instruction=instruction, aloud=not revising
         )
         if message.content and not message.calls:
             return message.content
@@ -144,8 +145,8 @@ async def think(state: Progress, turn: Turn, *, limited: bool) -> str | None:
     left = CALLS_PER_STEP - state.results if limited else None
     if left is not None and left <= 0:
         spent = "No more tool calls are possible here. Say what was done and what was not."
-        return (await turn.ask_model(tools=(), instruction=spent, aloud=aloud)).content
-    message = await turn.ask_model(aloud=aloud)
+        return (await ask_model(turn, tools=(), instruction=spent, aloud=aloud)).content
+    message = await ask_model(turn, aloud=aloud)
     if not message.calls:
         return message.content
     turn.plan_calls(message)
@@ -173,7 +174,7 @@ def end_step(state: Progress, turn: Turn, result: str) -> None:
     index = running(turn)
     assert turn.plan and index is not None
     status = "completed" if went_well(state, result) else "failed"
-    result = clip(turn.deps.secrets.mask(result), MAX_RESULT) or "The model gave no result."
+    result = clip(turn.config.secrets.mask(result), MAX_RESULT) or "The model gave no result."
     turn.set_plan(plans.changed(turn.plan, index, status=status, result=result))
     turn.record(Message("assistant", result), "aside")
 

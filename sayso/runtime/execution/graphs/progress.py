@@ -46,7 +46,7 @@ def observe(state: Progress, turn: Turn) -> None:
 
 def _observe(state: Progress, turn: Turn, step: Step, outcome: Outcome) -> None:
     call = step.call
-    text = clip(outcome.text, turn.deps.limits.max_result_characters)
+    text = clip(outcome.text, turn.config.limits.max_result_characters)
     text = text if text.strip() else "The call gave no output."
     turn.record(step.result(outcome, text))
     del turn.journal[call.id]

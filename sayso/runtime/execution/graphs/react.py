@@ -6,8 +6,9 @@ from typing import Any
 
 from sayso.runtime.core.states import FinishReason
 from sayso.runtime.core.values import Message
-from sayso.runtime.execution.graphs.graph import Graph, Next, Wait, answer
+from sayso.runtime.execution.graphs.graph import End, Graph, Next, Wait, answer
 from sayso.runtime.execution.graphs.progress import WRAP_UP, Progress, observe
+from sayso.runtime.execution.model_calls import ask_model
 from sayso.runtime.execution.tool_calls import run_calls
 from sayso.runtime.execution.turn import Turn
 from sayso.runtime.ports.model import ModelError
@@ -28,7 +29,7 @@ class State(Progress):
 
 async def reasoning(state: State, turn: Turn) -> Next:
     log.debug("iteration %d/%d", state.iteration + 1, turn.agent.max_iterations)
-    message = await turn.ask_model()
+    message = await ask_model(turn)
     if message.calls:
         turn.plan_calls(message)
     state.answer = "" if message.calls else message.content
@@ -78,7 +79,7 @@ async def limit_exceeded(state: State, turn: Turn) -> Next:
     turn.drop_calls()
     if _crowded(state, turn):
         await _summarize(state, turn)
-    message = await turn.ask_model(tools=(), instruction=WRAP_UP)
+    message = await ask_model(turn, tools=(), instruction=WRAP_UP)
     state.answer = message.content or f"I stopped at the limit of {state.iteration} steps."
     state.reason = FinishReason.MAX_ITERATIONS_REACHED
     return final_answer
@@ -89,7 +90,7 @@ async def final_answer(state: State, turn: Turn) -> Next:
 
 
 def _crowded(state: State, turn: Turn) -> bool:
-    limits = turn.deps.limits
+    limits = turn.config.limits
     return (
         state.results >= limits.summarize_after_results
         or state.characters >= limits.summarize_after_characters
@@ -99,7 +100,7 @@ def _crowded(state: State, turn: Turn) -> bool:
 async def _summarize(state: State, turn: Turn) -> None:
     """A summary only saves room, so the turn goes on without one that failed or is empty."""
     try:
-        summary = (await turn.ask_model(tools=(), instruction=SUMMARIZE, aloud=False)).content
+        summary = (await ask_model(turn, tools=(), instruction=SUMMARIZE, aloud=False)).content
     except ModelError:
         summary = ""
     state.results = state.characters = 0
@@ -114,10 +115,12 @@ GRAPH = Graph(
     1,
     "Reasons, calls tools and looks at the results, until it can answer",
     State,
-    reasoning,
-    action,
-    observation,
-    summarizing,
-    limit_exceeded,
-    final_answer,
+    {
+        reasoning: [action, summarizing, limit_exceeded, final_answer],
+        action: [observation],
+        observation: [reasoning, action, summarizing, limit_exceeded, final_answer],
+        summarizing: [reasoning],
+        limit_exceeded: [final_answer],
+        final_answer: [End],
+    },
 )

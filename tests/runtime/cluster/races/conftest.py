@@ -30,5 +30,5 @@ async def races(world, monkeypatch):
         races = Races(world, monkeypatch, watcher)
         await races.start(guard=[ask | two, ask | {"match": {"fact": "Tea*"}}])
         roster = Roster(frozenset({CHAT_ADMIN.user}), frozenset({CHAT_MEMBER.user}), (1, 2))
-        races.deps.people.rosters = {"chat": roster, "unclaimed": Roster()}
+        races.config.people.rosters = {"chat": roster, "unclaimed": Roster()}
         yield races

@@ -91,7 +91,7 @@ async def test_a_run_that_a_removal_could_not_see_starts_no_call(races):
         return await races.write(lambda work: claim(work, run.session_id)[0])
 
     _, claimed = await races.run(remove(MAX), accept_and_claim())
-    await worker._execute(races.deps, claimed)
+    await worker._execute(races, claimed)
     assert "no longer has access" in (await races.fresh("runs", claimed.run)).error
     assert await races.find("facts") == []
 
@@ -252,7 +252,7 @@ async def test_an_old_pairing_code_does_not_undo_a_removal(races):
 
 
 async def test_two_claims_make_one_admin(races):
-    door = Door("unclaimed", races.deps.people)
+    door = Door("unclaimed", races.config.people)
 
     def claim_admin(user):
         person = Person("unclaimed", user, user)

@@ -50,7 +50,7 @@ async def due(races, schedule):
     """Make the schedule due. Returns it as the timer would read it, with its occurrence."""
     await races.change("schedules", {"id": schedule.id}, next_at=clock.now() - 1)
     schedule = await races.fresh("schedules", schedule)
-    return schedule, scheduler._tick(races.deps, schedule)
+    return schedule, scheduler._tick(races, schedule)
 
 
 async def test_two_nodes_fire_an_occurrence_once(races):

@@ -20,10 +20,9 @@ from sayso.runtime.audit import chain, reports
 from sayso.runtime.core import clock
 from sayso.runtime.core.encryption import Cipher
 from sayso.runtime.core.errors import NotFound, StoreUnavailable
-from sayso.runtime.core.records import SentMessage, When
+from sayso.runtime.core.records import Document, SentMessage, When
 from sayso.runtime.core.values import OPERATOR, Address, Button
 from sayso.runtime.history import saved_files
-from sayso.runtime.ports.knowledge import Document
 from sayso.runtime.ports.store import put_preference
 from sayso.runtime.runs import chat_moves, control, decisions, edits, sessions, transcripts
 from sayso.runtime.runs.submissions import Submission
@@ -62,7 +61,7 @@ async def idle(races, **fields):
     run = await races.write(message(**fields))
     await races.write(lambda work: control.cancel(work, run.session_id, OPERATOR))
     await races.change("sessions", {"id": run.session_id}, active_at=clock.now() - 2 * DAY)
-    return run, retention._expire_sessions(races.deps, clock.now() - DAY)
+    return run, retention._expire_sessions(races, clock.now() - DAY)
 
 
 async def verified_log(races):
@@ -249,7 +248,7 @@ async def written(races, shelf, agent_id=1):
 
 @pytest.fixture
 def shelf(races):
-    return shelves.Shelves(races.deps.store, races.deps.site)
+    return shelves.Shelves(races.store, races.node)
 
 
 async def test_two_uploads_that_begin_together_each_write_their_own_document(races, shelf):
@@ -287,7 +286,7 @@ async def test_passages_are_not_added_to_a_document_that_is_being_cleared_away(r
 async def test_vectors_are_not_kept_for_a_document_that_is_being_removed(races, shelf):
     begun, finish = await written(races, shelf)
     await races.write(finish)
-    meaning = Meaning(SimpleNamespace(name="model"), 0, races.deps.store)
+    meaning = Meaning(SimpleNamespace(name="model"), 0, races.store)
     keep = partial(meaning._keep, await races.find("passages"), np.ones((1, 4), np.float32))
     await races.run(on_tx(partial(shelf._swap, begun, None)), on_tx(keep))
     assert await races.find("vectors") == []
@@ -313,8 +312,8 @@ async def test_two_first_starts_make_one_first_agent(races):
 async def test_two_first_starts_with_different_keys_do_not_both_succeed(races):
     await races.write(on_tx(lambda tx: put_preference(tx, stored_secrets.FINGERPRINT, None)))
     settings = SimpleNamespace(data_dir=races.world.data)
-    other = SimpleNamespace(cipher=Cipher(), store=races.deps.store, site=SimpleNamespace(id="2"))
-    starts = [encryption.check_key(settings, node) for node in (races.deps, other)]
+    other = SimpleNamespace(cipher=Cipher(), store=races.store, site=SimpleNamespace(id="2"))
+    starts = [encryption.check_key(settings, node) for node in (races, other)]
     with pytest.raises(CannotStart, match="is not the one"):
         await races.run(*starts, before="SELECT nodes.id")
 
