@@ -15,6 +15,7 @@ from sayso.adapters import documents, workspace
 from sayso.adapters.documents import Unreadable, scans
 from sayso.runtime.core import folders
 from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.i18n import Text, as_text
 from sayso.runtime.core.values import Json, digest, well_formed
 from sayso.runtime.history import saved_files
 from sayso.runtime.ports.services import Download, Unfetchable, Unpacked
@@ -63,8 +64,9 @@ class Attachments:
 
         parts = await asyncio.gather(*map(one, taken))
         if more := len(attachments) - len(taken):
-            why = f"A message may carry {MAX_ATTACHMENTS} files."
-            parts.append(_failed(f"The last {more} did not get through. {why}"))
+            why = Text("A message may carry {limit} files.", limit=MAX_ATTACHMENTS)
+            notice = Text("The last {count} did not get through. {why}", count=more, why=why)
+            parts.append(_failed(notice))
         return Unpacked(
             context.mask(well_formed("\n\n".join(part.text for part in parts))),
             tuple(image for part in parts for image in part.images),
@@ -81,7 +83,13 @@ class Attachments:
             try:
                 return await self._read(attachment, context, path, data, share)
             except Unreadable as error:
-                return _failed(f"{path} is saved, but could not be read. {error}")
+                return _failed(
+                    Text(
+                        "{path} is saved, but could not be read. {why}",
+                        path=path,
+                        why=as_text(error),
+                    )
+                )
         except (Unfetchable, ToolError) as error:
             why = str(error)
         except TimeoutError:
@@ -90,8 +98,8 @@ class Attachments:
             why = f"{error.strerror or type(error).__name__}."
         except Exception as error:  # The message itself must still get through.
             log.exception("An attachment could not be unpacked")
-            why = f"Sayso itself failed ({type(error).__name__}). See its log."
-        return _failed(f"{name} did not get through. {why}")
+            why = Text("Sayso itself failed ({error}). See its log.", error=type(error).__name__)
+        return _failed(Text("{name} did not get through. {why}", name=name, why=as_text(why)))
 
     async def _save(self, context: ToolContext, name: str, data: bytes) -> Path:
         """Save the file and note whose it is, even if its run is stopped meanwhile."""
@@ -123,7 +131,9 @@ class Attachments:
         return path, hashlib.sha256(data).hexdigest()
 
     async def _fetch(self, attachment: Json, download: Download | None) -> bytes:
-        too_large = Unfetchable(f"It is too large: the limit is {self._limit // 2**20} MB.")
+        too_large = Unfetchable(
+            Text("It is too large: the limit is {limit} MB.", limit=self._limit // 2**20)
+        )
         if isinstance(size := attachment.get("size"), int) and size > self._limit:
             raise too_large
         if "key" in attachment:

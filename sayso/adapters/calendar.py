@@ -15,6 +15,7 @@ from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from sayso.runtime.core.errors import Invalid
+from sayso.runtime.core.i18n import Text
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
 _WEEKDAYS = "sun mon tue wed thu fri sat".split()
@@ -62,9 +63,16 @@ class _Field:
 
     def _fault(self, part: str) -> Invalid:
         names = f" or {self.names[0]} to {self.names[-1]}" if self.names else ""
+        high = f"{self.high}{names}"
         return Invalid(
-            f"The cron line's {self.name} cannot be {part!r}. It takes {self.low} to {self.high}"
-            f"{names}, as *, a value, a rising range (a-b), a step within that (*/n) or a list."
+            Text(
+                "The cron line's {field} cannot be {part}. It takes {low} to {high}, as *, a "
+                "value, a rising range (a-b), a step within that (*/n) or a list.",
+                field=self.name,
+                part=repr(part),
+                low=self.low,
+                high=high,
+            )
         )
 
 
@@ -114,8 +122,11 @@ def _triggers(cron: str, zone: ZoneInfo) -> tuple[list[Any], bool]:
     fields = _SHORTHANDS.get(cron.lower(), cron.lower()).split()
     if len(fields) != 5:
         raise Invalid(
-            f"A cron line has five fields (minute, hour, day of the month, month, day of the "
-            f"week), as in '0 8 * * 1', so it runs once a minute at most. This has {len(fields)}."
+            Text(
+                "A cron line has five fields (minute, hour, day of the month, month, day of the "
+                "week), as in '0 8 * * 1', so it runs once a minute at most. This has {count}.",
+                count=len(fields),
+            )
         )
     minute, hour, day, month, weekday = fields
     hours, months = _HOUR.values(hour), _MONTH.values(month)
@@ -133,7 +144,13 @@ def _triggers(cron: str, zone: ZoneInfo) -> tuple[list[Any], bool]:
     if not (day.startswith("*") or weekday.startswith("*")):  # Then either will do.
         return [make(day_of_week=weekdays), *([make(day=days)] if days else [])], hourly
     if not days:
-        raise Invalid(f"The cron line would never run: month {month} has no day {day}.")
+        raise Invalid(
+            Text(
+                "The cron line would never run: month {month} has no day {day}.",
+                month=month,
+                day=day,
+            )
+        )
     return [make(day=days, day_of_week=weekdays)], hourly
 
 

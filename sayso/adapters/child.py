@@ -16,8 +16,10 @@ from asyncio.subprocess import DEVNULL, PIPE, Process
 from dataclasses import dataclass
 from typing import Any
 
+from sayso.runtime.core.i18n import Text, as_text
+
 GRACE_SECONDS = 3
-_REFUSED = 3  # The exit status that says: the output is the reason.
+_REFUSED = 3  # The exit status that says: the output is the reason, as the JSON of a `Text`.
 _ABSENT = 4  # The same, where the reason is an extra that is not installed.
 # What Python and native libraries need in order to start. Keys and tokens are left behind.
 _BASICS = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
@@ -84,15 +86,27 @@ async def run(function: str, data: bytes, *more: str, bounds: Bounds = PARSING) 
         try:
             output, _ = await asyncio.wait_for(process.communicate(data), bounds.seconds)
         except TimeoutError:
-            raise Unreadable(f"Reading it took more than {bounds.seconds:g} seconds.") from None
+            raise Unreadable(
+                Text("Reading it took more than {seconds} seconds.", seconds=f"{bounds.seconds:g}")
+            ) from None
         finally:
             await _kill(process)
     if process.returncode in (_REFUSED, _ABSENT):
-        raise (Absent if process.returncode == _ABSENT else Unreadable)(output.decode())
+        reason = Text.from_json(json.loads(output))
+        raise (Absent if process.returncode == _ABSENT else Unreadable)(reason)
     if process.returncode == -signal.SIGABRT:  # How native code ends when it gets no more memory.
-        raise Unreadable(f"Reading it probably takes more than {bounds.megabytes} MB of memory.")
+        raise Unreadable(
+            Text(
+                "Reading it probably takes more than {megabytes} MB of memory.",
+                megabytes=bounds.megabytes,
+            )
+        )
     if process.returncode:
-        raise Unreadable(f"The program that reads it stopped with status {process.returncode}.")
+        raise Unreadable(
+            Text(
+                "The program that reads it stopped with status {status}.", status=process.returncode
+            )
+        )
     return output
 
 
@@ -108,9 +122,17 @@ def serve(seconds: str, megabytes: str, path: str, *more: str) -> None:
     except Unreadable as error:
         status, output = _ABSENT if isinstance(error, Absent) else _REFUSED, str(error)
     except MemoryError:
-        status, output = _REFUSED, f"Reading it takes more than {megabytes} MB of memory."
+        status, output = (
+            _REFUSED,
+            Text("Reading it takes more than {megabytes} MB of memory.", megabytes=megabytes),
+        )
     except Exception as error:  # Parsers raise anything at all over a bad file.
-        status, output = _REFUSED, f"The program that reads it failed ({type(error).__name__})."
+        status, output = (
+            _REFUSED,
+            Text("The program that reads it failed ({error}).", error=type(error).__name__),
+        )
+    if status:  # What cannot be encoded is replaced below, as it is in any other output.
+        output = json.dumps(as_text(output).to_json(), ensure_ascii=False)
     out.write(output.encode(errors="replace") if isinstance(output, str) else output)
     out.flush()
     os._exit(status)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from sayso.channels.port import ChannelError, RateLimited, Undeliverable
+from sayso.runtime.core.i18n import Text, with_full_stop
 from sayso.runtime.core.values import Json, well_formed
 from sayso.runtime.ports.services import Unfetchable
 
@@ -33,7 +34,7 @@ def megabytes(size: int) -> str:
 
 
 def too_large(limit: int) -> Unfetchable:
-    return Unfetchable(f"It is too large: the limit is {megabytes(limit)}.")
+    return Unfetchable(Text("It is too large: the limit is {limit}.", limit=megabytes(limit)))
 
 
 async def patiently(download: Callable[[], Awaitable[bytes]]) -> bytes:
@@ -48,10 +49,12 @@ async def patiently(download: Callable[[], Awaitable[bytes]]) -> bytes:
                     await asyncio.sleep(limit.wait)
                 except ChannelError as error:
                     if isinstance(error, Undeliverable) or not waits:
-                        raise Unfetchable(f"{error}.") from None
+                        raise Unfetchable(with_full_stop(error)) from None
                     await asyncio.sleep(waits.pop(0))
     except TimeoutError:
-        raise Unfetchable(f"It did not arrive within {TRANSFER_SECONDS} seconds.") from None
+        raise Unfetchable(
+            Text("It did not arrive within {seconds} seconds.", seconds=TRANSFER_SECONDS)
+        ) from None
 
 
 async def get(

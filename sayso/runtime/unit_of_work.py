@@ -17,7 +17,7 @@ from sayso.runtime.audit import chain
 from sayso.runtime.core import clock
 from sayso.runtime.core.encryption import Cipher
 from sayso.runtime.core.errors import Conflict, NotFound
-from sayso.runtime.core.i18n import use_language
+from sayso.runtime.core.i18n import Text, use_language
 from sayso.runtime.core.limits import Limits
 from sayso.runtime.core.records import (
     Checkpoint,
@@ -151,7 +151,13 @@ class UnitOfWork:
         """Give a run a status and write its changes. This fails if its stored status differs."""
         if status != run.status:
             if status not in MOVES[run.status]:
-                raise Conflict(f"A run that is {run.status} cannot become {status}.")
+                raise Conflict(
+                    Text(
+                        "A run that is {before} cannot become {after}.",
+                        before=run.status,
+                        after=status,
+                    )
+                )
             log.debug("Run %s: %s -> %s", run.id, run.status, status, extra={"run": run})
         if run.reserved and status not in IN_LANE:
             self.counters.hold(run.tenant, run.reserved, -1)

@@ -7,6 +7,7 @@ from sayso.config import Settings
 from sayso.config.providers import PROVIDERS
 from sayso.config.schema import ModelSettings
 from sayso.datadir import CannotStart
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import Json, digest
 from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.models.router import Models
@@ -84,7 +85,7 @@ def remote_model(entry: ModelSettings, adaptations: Adaptations | None = None) -
     return (ResponsesModel if entry.uses_responses else OpenAIModel)(
         entry.model_name,
         parameters=_chat_parameters(entry) | entry.parameters,
-        key_advice=f"Check the model's {checks}.",
+        key_advice=Text("Check the model's {keys}.", keys=checks),
         **common,
     )
 

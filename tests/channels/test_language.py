@@ -5,6 +5,7 @@ import re
 import pytest
 
 from sayso.channels.markup.parse import parse
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.safe_text import CARD_MARK
 from tests.fakes.model import call, texts
 from tests.support.team import answer, card, says
@@ -60,6 +61,49 @@ async def test_the_model_reads_english(world):
     read = " ".join(texts(world.model.requests[-1], "tool"))
     assert "next Monday" in read and not re.search("[\u4e00-\u9fff]", read)
     assert "周一" in await answer(im, im.admin, "/schedules")
+
+
+@pytest.mark.both_databases
+async def test_a_card_stored_in_english_is_redrawn_in_chinese_after_a_restart(world):
+    im = await world.platform("telegram")
+    guard = [{"tool": "shell", "action": "ask"}]
+    await world.start(guard=guard)
+    world.model.on("go", mark("m"), "done")
+    await im.say(im.admin, "go")
+    shown = await im.wait_for(card)
+    assert "Guard rule 1 asks about this call." in shown.text
+    await world.stop()
+    await world.start(guard=guard, language="zh")
+    short = re.search("[0-9a-f]{8}", shown.text)[0]
+    # The reason is the person's own, although it is also one of Sayso's messages.
+    await im.say(im.admin, f"/deny {short} There is no such run.")
+    await im.until(lambda: "User 1 已拒绝：There is no such run." in shown.text)
+    assert "防护规则 1 对此调用" in shown.text
+    [(reason,)] = world.rows("SELECT reason FROM decisions")
+    assert reason.startswith("Guard rule 1 asks about this call.")
+
+
+@pytest.mark.both_databases
+async def test_replacing_a_stored_message_removes_its_values(world):
+    api = await world.start()
+    world.model.on("go", "done")
+    await api.chat("go")
+    await world.stop()
+
+    def store(error):
+        with world.transaction(write=True) as tx:
+            tx.runs.update({}, error=error)
+        return str(world.rows("SELECT error_templates FROM runs"))
+
+    assert "Ann" in store(Text("Stopped by {name}.", name="Ann"))
+    assert "Ann" not in store("It was stopped.")
+
+
+async def test_a_models_answer_that_equals_one_of_our_messages_stays_as_it_is(world):
+    im = await world.platform("telegram")
+    await world.start(language="zh")
+    world.model.on("go", "There is nothing new to summarise.")
+    assert await answer(im, im.admin, "go") == "There is nothing new to summarise."
 
 
 def test_bold_needs_no_spaces_around_it():

@@ -1,9 +1,10 @@
-"""Find Sayso's own words in its source."""
+"""Finds Sayso's own words in its source, so that tests can compare them with the catalogues."""
 
 import ast
 import calendar
 import functools
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from jinja2 import nodes
@@ -20,17 +21,18 @@ SOURCE = Path(sayso.__file__).parent
 TEMPLATES = sorted(SOURCE.glob("web/templates/**/*.html"))
 # A string given to one of these is stored or raised in English, and shown to a person later.
 TELLING = {
+    *("Text", "as_text", "sentences", "with_full_stop"),
     *("ModelError", "Unfetchable", "Unreadable", "cancel", "fail", "warn"),
     *(kind.__name__ for kind in errors.Refused.__subclasses__()),
 }
-# What these tell is for programs, models, the CLI or whoever sets Sayso up, and stays English.
+# The messages of these modules are for programs, models, the CLI or setup, and stay English.
 ENGLISH = re.compile(
     r"api\.py|cli/|config/|testing/|adapters/(voice|models/embedded)/"
     r"|runtime/(history/archive|client|execution/delegation|schedules/webhooks)"
     r"|web/(auth|http|uploads|paging|completions|routes/(metrics|channels))"
 )
 ENGLISH_MESSAGES = ("Last-Event-ID ", "Send the file itself as the body", "Sayso is running on ")
-# What `tr` is given by way of a variable.
+# The keys that reach `tr` or `Text` through a variable.
 TABLED = {
     *(label for choices in cards.CHOICES.values() for label in choices.values()),
     *(
@@ -40,12 +42,9 @@ TABLED = {
     ),
     *plans.MARKS,
     *("member", "approver", "admin", "removed", "no access", "paused", "skipped"),
+    *calendar.day_name,
     catchup.UNREAD,
 }
-
-
-def shape(message):
-    return re.sub(r"({\w*})+", "{}", message).removesuffix(".")
 
 
 def in_scripts():
@@ -62,37 +61,56 @@ def in_templates():
 
 
 def bare_in_template(file):
-    """Its words that pass `tr` by, outside of code."""
+    """The words of a template that do not go through `tr`, apart from code."""
     html = re.sub(r"{{.*?}}|{%.*?%}|{#.*?#}", "", file.read_text(), flags=re.S)
     labels = re.findall(r'\b(?:aria-label|title|placeholder|alt|data-confirm)="([^"]*)"', html)
     text = re.sub(r"<(code|script)\b.*?</\1>|<[^>]*>|&\w+;", " ", html, flags=re.S)
     return set(re.findall(r"\b[A-Z][a-z]+", " ".join([text, *labels]))) - {"Sayso", "Redis"}
 
 
+@dataclass
+class Found:
+    keys: set = field(default_factory=set)  # The literals that need a translation.
+    literals: set = field(default_factory=set)  # Every string literal.
+    untranslatable: set = field(default_factory=set)  # F-strings, and posts that skip `tr`.
+    mismatched: set = field(default_factory=set)  # Templates whose `Text` has other values.
+
+    def read(self, source, *, for_people=True):
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                self.literals.add(node.value)
+            elif for_people and isinstance(node, ast.Call) and node.args:
+                self._read_call(node)
+        return self
+
+    def _read_call(self, call):
+        name = getattr(call.func, "id", None) or getattr(call.func, "attr", None)
+        first = call.args[0]
+        if name in ("tr", "Text") and isinstance(first, ast.Constant):
+            self.keys.add(first.value)
+            placeholders = set(re.findall(r"{(\w+)}", first.value))
+            if name == "Text" and placeholders != {value.arg for value in call.keywords}:
+                self.mismatched.add(first.value)
+        elif name == "Button" or ast.unparse(call.func) == "work.post":
+            words = map(_words, call.args[:2])
+            self.untranslatable.update(text for text in words if text[:1].isupper())
+        elif name in TELLING:
+            for argument in call.args:
+                if " " in (text := _words(argument)) and not text.startswith(ENGLISH_MESSAGES):
+                    is_literal = isinstance(argument, ast.Constant)
+                    (self.keys if is_literal else self.untranslatable).add(text)
+
+
 @functools.cache
 def in_python():
-    """What `tr` is given, what is posted without it, what is told later, and every string."""
-    given, bare, told = set(TABLED), set(), set()
-    strings = {f"{day} {{}}" for day in calendar.day_name}  # `strftime` writes these.
+    found = Found(keys=set(TABLED))
     for file in SOURCE.rglob("*.py"):
-        met = not ENGLISH.match(file.relative_to(SOURCE).as_posix())
-        for node in ast.walk(ast.parse(file.read_text())):
-            strings.update(_shapes([node]))
-            if met and isinstance(node, ast.Call) and node.args:
-                name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
-                if name == "tr" and isinstance(node.args[0], ast.Constant):
-                    given.add(node.args[0].value)
-                elif name == "Button" or ast.unparse(node.func) == "work.post":
-                    bare.update(text for text in _shapes(node.args[:2]) if text[0].isupper())
-                elif name in TELLING:
-                    told.update(_shapes(node.args))
-    told = {text for text in told if " " in text and not text.startswith(ENGLISH_MESSAGES)}
-    return given, bare, told, strings
+        for_people = not ENGLISH.match(file.relative_to(SOURCE).as_posix())
+        found.read(file.read_text(), for_people=for_people)
+    return found
 
 
-def _shapes(found):
-    for node in found:
-        parts = node.values if isinstance(node, ast.JoinedStr) else [node]
-        text = "".join(str(p.value) if isinstance(p, ast.Constant) else "{}" for p in parts)
-        if re.search("[A-Za-z]", text):
-            yield shape(text)
+def _words(node):
+    """The text of a literal or an f-string, with `{}` for each value and for anything else."""
+    parts = node.values if isinstance(node, ast.JoinedStr) else [node]
+    return "".join(str(part.value) if isinstance(part, ast.Constant) else "{}" for part in parts)

@@ -2,11 +2,14 @@
 
 from types import SimpleNamespace
 
+import pytest
 from playwright.async_api import expect
 
 from sayso.runtime.core import i18n
 from sayso.web.auth import PAGE_HEADER
 from sayso.web.page import markdown
+from tests.fakes.model import API_KEY, Reply
+from tests.support.api import eventually
 from tests.support.browser import button, enter
 from tests.support.team import card
 from tests.support.world import mark
@@ -32,6 +35,28 @@ async def test_other_clients_are_refused_in_english(world):
         assert "There is no agent" in await plain.text()
     async with api.http.get(url, headers=headers | {PAGE_HEADER: "1"}) as pages:
         assert "没有智能体" in await pages.text()
+
+
+@pytest.mark.both_databases
+async def test_a_stored_error_is_masked_and_in_the_viewers_language_after_a_restart(world):
+    api = await world.start()
+    world.model.on("go", Reply(f"Expired {API_KEY}", status=400))
+    await api.submit("go")
+    await eventually(lambda: world.rows("SELECT id FROM runs WHERE status = 'FAILED'"))
+    [(run_id, error, values)] = world.rows("SELECT id, error, error_templates FROM runs")
+    assert error.endswith("answered with an error (400): Expired [secret]")
+    assert API_KEY not in values + str(world.rows("SELECT data_templates FROM events"))
+    await world.stop()
+    api = await world.start()
+
+    async def page(language):
+        headers = {"Authorization": f"Bearer {api.token}", "Accept-Language": language}
+        async with api.http.get(f"{api.url}/console/runs/{run_id}", headers=headers) as response:
+            return await response.text()
+
+    # The page shows the run's error, and that of the model call.
+    assert (await page("en")).count(error) == 2
+    assert (await page("zh")).count("（400）：Expired [secret]") == 2
 
 
 async def test_english_reads_no_translation(world, monkeypatch):

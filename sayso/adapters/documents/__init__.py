@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 
 from sayso.adapters import child
 from sayso.adapters.child import Absent, Unreadable
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import new_id
 
 __all__ = [
@@ -90,7 +91,10 @@ def plain_text(data: bytes, charset: str | None = None) -> str:
     text, encoding = ("", "") if kind else decoded_with_encoding(data, charset)
     if kind or "\0" in text:
         raise Unreadable(
-            f"It is not text or a document that Sayso reads, but {kind or 'binary data'}."
+            Text(
+                "It is not text or a document that Sayso reads, but {kind}.",
+                kind=kind or "binary data",
+            )
         )
     stated = charset and _names(charset, encoding)
     note = "" if stated or encoding.startswith("utf") else _GUESSED.format(encoding)

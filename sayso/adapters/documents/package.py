@@ -11,6 +11,7 @@ from lxml import etree
 
 from sayso.adapters.child import Unreadable
 from sayso.adapters.documents.notation import ENCRYPTED
+from sayso.runtime.core.i18n import Text
 
 MAX_UNPACKED_BYTES = 200 * 2**20
 MAX_ELEMENTS = 600_000  # Of one body of text. More would not fit the memory limit.
@@ -25,7 +26,7 @@ class Package:
         # The stated sizes can be trusted: `zipfile` gives no byte beyond them.
         if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
             limit = MAX_UNPACKED_BYTES // 2**20
-            raise Unreadable(f"It is too large: it unpacks to over {limit} MB.")
+            raise Unreadable(Text("It is too large: it unpacks to over {limit} MB.", limit=limit))
         if any(member.flag_bits & 1 for member in members):
             raise Unreadable(ENCRYPTED)
         self.names = dict.fromkeys(self.archive.namelist())

@@ -11,6 +11,7 @@ from sayso.adapters import documents
 from sayso.adapters.child import PARSING, Absent, Unreadable
 from sayso.adapters.documents.notation import ENCRYPTED, TOO_LONG
 from sayso.runtime.core import diagnostics
+from sayso.runtime.core.i18n import Text
 
 MAX_CHARACTERS = 10_000_000
 MAX_DEPTH = 3  # Of messages attached to messages.
@@ -85,16 +86,24 @@ def _explained(what: str) -> Iterator[None]:
     except (Unreadable, MemoryError):
         raise
     except zipfile.BadZipFile:
-        raise Unreadable(f"It is {what}, but damaged or incomplete.") from None
+        raise Unreadable(Text("It is {what}, but damaged or incomplete.", what=what)) from None
     except Exception as error:
         import anydoc
 
         if isinstance(error, anydoc.EncryptedError):
             raise Unreadable(ENCRYPTED) from None
         if isinstance(error, anydoc.ResourceLimitError):
-            raise Unreadable(f"It is {what} that is too large or complex to read.") from None
+            raise Unreadable(
+                Text("It is {what} that is too large or complex to read.", what=what)
+            ) from None
         cause = str(error) if isinstance(error, anydoc.ConvertError) else type(error).__name__
-        raise Unreadable(f"It is {what} that the parser could not read ({cause[:200]}).") from None
+        raise Unreadable(
+            Text(
+                "It is {what} that the parser could not read ({cause}).",
+                what=what,
+                cause=cause[:200],
+            )
+        ) from None
 
 
 def _package(data: bytes, kind: str | None) -> Iterable[str]:
@@ -120,7 +129,9 @@ def _package(data: bytes, kind: str | None) -> Iterable[str]:
         raise Unreadable(ENCRYPTED)
     for start, what in _OTHER_PACKAGES.items():
         if any(name.startswith(start) for name in package.names):
-            raise Unreadable(f"It is {what}, which Sayso does not read. Export it as PDF.")
+            raise Unreadable(
+                Text("It is {what}, which Sayso does not read. Export it as PDF.", what=what)
+            )
     raise Unreadable("It is a ZIP archive, not a document. Unpack it first.")
 
 

@@ -7,6 +7,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from sayso.adapters.child import Absent, Unreadable
 from sayso.runtime.core import diagnostics
+from sayso.runtime.core.i18n import Text
 
 LONGEST_SIDE = 1568  # Providers scale anything larger down themselves.
 MAX_BYTES = 2**20
@@ -28,11 +29,14 @@ def fitted(data: bytes) -> bytes:
     except UnidentifiedImageError:
         if kind and kind.removeprefix("image/").upper() not in FORMATS:
             raise Unreadable(
-                f"It is a picture that Sayso cannot open ({kind}). Save it as PNG or JPEG."
+                Text(
+                    "It is a picture that Sayso cannot open ({kind}). Save it as PNG or JPEG.",
+                    kind=kind,
+                )
             ) from None
         raise Unreadable("It is damaged, or a kind of picture that Sayso cannot open.") from None
     except OSError as error:
-        raise Unreadable(f"The picture could not be decoded ({error}).") from None
+        raise Unreadable(Text("The picture could not be decoded ({error}).", error=error)) from None
     except Image.DecompressionBombError:
         raise Unreadable("It is too large: it has over 178 million pixels.") from None
 

@@ -14,6 +14,7 @@ from sayso.adapters.documents import Absent, Unreadable, is_pdf, scans, text_of
 from sayso.adapters.knowledge.shelves import Shelves
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Invalid, NotFound, OverLimit, Refused, StoreUnavailable
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Agent, Document
 from sayso.runtime.core.values import FIRST_AGENT
 from sayso.runtime.ports.store import Store, Tx
@@ -74,13 +75,20 @@ class Folder:
     async def watch(self, store: Store, shelves: Shelves) -> None:
         listed, agent, poll = None, None, None
         while True:
-            seconds, problem, waiting = 0.0, None, False
+            problem: str | None = None
+            seconds, waiting = 0.0, False
             try:
                 if (now := shelves.poll) is None or now != poll:
                     agent, poll = await store.read(self.owner), now
                 if agent is None:
                     self.agent_id = None
-                    raise NotFound(f"Tenant {self.tenant} has no agent {self.agent!r}.")
+                    raise NotFound(
+                        Text(
+                            "Tenant {tenant} has no agent {name}.",
+                            tenant=self.tenant,
+                            name=repr(self.agent),
+                        )
+                    )
                 self.agent_id = agent.id
                 listing, seconds = await asyncio.to_thread(self._list)
                 leading = shelves.leading
@@ -92,7 +100,7 @@ class Folder:
                     listed = state
                 waiting = not leading and len(self._stored) < len(listing)
             except OSError as error:  # A folder that is away just now erases nothing.
-                problem = f"It cannot be opened: {error.strerror}."
+                problem = Text("It cannot be opened: {error}.", error=error.strerror)
             except (Refused, StoreUnavailable) as error:
                 problem = str(error)
             if problem and problem != self.problem:
@@ -132,7 +140,12 @@ class Folder:
                 elif not _MEDIA.search(entry.name):
                     listing[inner] = (entry.path, _stamp(entry))
             if len(listing) > MAX_FILES:
-                raise OverLimit(f"It holds over {MAX_FILES:,} files. Name a smaller folder.")
+                raise OverLimit(
+                    Text(
+                        "It holds over {limit} files. Name a smaller folder.",
+                        limit=f"{MAX_FILES:,}",
+                    )
+                )
         return listing, time.thread_time() - began
 
     async def _load(self, listing: Listing, agent: Agent, store: Store) -> list[Document]:
@@ -175,7 +188,9 @@ class Folder:
             except StoreUnavailable:
                 raise
             except Exception as error:  # One file must not keep out those that follow it.
-                new.problem = f"Sayso itself failed ({type(error).__name__}). See its log."
+                new.problem = Text(
+                    "Sayso itself failed ({error}). See its log.", error=type(error).__name__
+                )
                 new.digest = text = ""
                 log.exception("%s is left out of the knowledge base", name)
             self._stored[name] = await shelves.put(new, text)
@@ -189,9 +204,11 @@ class Folder:
             with open(path, "rb", opener=lambda p, how: os.open(p, how | os.O_NONBLOCK)) as file:
                 data = file.read(self.max_bytes + 1) or b""
         except OSError as error:
-            raise Invalid(f"It cannot be opened: {error.strerror}.") from None
+            raise Invalid(Text("It cannot be opened: {error}.", error=error.strerror)) from None
         if len(data) > self.max_bytes:
-            raise Invalid(f"It is over the limit of {self.max_bytes // 2**20} MB.")
+            raise Invalid(
+                Text("It is over the limit of {limit} MB.", limit=self.max_bytes // 2**20)
+            )
         (digest := hashlib.sha256(data)).update(bytes([READERS]))
         return data, digest.hexdigest()
 

@@ -15,6 +15,7 @@ from sayso.adapters.knowledge.shelves import Shelves
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Conflict, Invalid, NotFound, StoreUnavailable
 from sayso.runtime.core.faults import Faults
+from sayso.runtime.core.i18n import Text, as_text
 from sayso.runtime.core.records import Agent, Document
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.ports.knowledge import MAX_QUERY_CHARACTERS, Found, Hit
@@ -114,7 +115,9 @@ class Library:
         try:
             text = await text_in(data, name, media_type)
         except Invalid as error:
-            raise Invalid(f"{name} was not added. {error}") from None
+            raise Invalid(
+                Text("{name} was not added. {why}", name=name, why=as_text(error))
+            ) from None
         document = Document(
             tenant=agent.tenant,
             agent_id=agent.id,
@@ -134,7 +137,7 @@ class Library:
             lambda tx: tx.documents.get(agent_id=agent.id, current=True, name=name, folder=None)
         )
         if document is None:
-            raise NotFound(f"There is no document {name!r}.")
+            raise NotFound(Text("There is no document {name}.", name=repr(name)))
         try:
             await self._shelves.remove(document)
         finally:
@@ -142,7 +145,9 @@ class Library:
 
     async def search(self, agent_id: int, query: str, limit: int) -> Found:
         if not 0 < len(query := query.strip()) <= MAX_QUERY_CHARACTERS:
-            raise Invalid(f"query should be 1 to {MAX_QUERY_CHARACTERS:,} characters.")
+            raise Invalid(
+                Text("query should be 1 to {limit} characters.", limit=f"{MAX_QUERY_CHARACTERS:,}")
+            )
         await self._counted.wait()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(FIRST_READING_SECONDS):
@@ -180,9 +185,13 @@ class Library:
     def _gaps(self, agent_id: int) -> Iterator[str]:
         for folder in self._folders_of(agent_id):
             if folder.problem:
-                yield f"The folder {folder.name} may have changed since. {folder.problem}"
+                yield Text(
+                    "The folder {name} may have changed since. {why}",
+                    name=folder.name,
+                    why=as_text(folder.problem),
+                )
             elif folder.reading:
-                yield f"The folder {folder.name} is still being read."
+                yield Text("The folder {name} is still being read.", name=folder.name)
 
     def _folders_of(self, agent_id: int) -> list[Folder]:
         return [folder for folder in self._folders if folder.agent_id == agent_id]
@@ -191,10 +200,20 @@ class Library:
         await self._counted.wait()
         name = unicodedata.normalize("NFC", name.strip())
         if not 0 < len(name) <= MAX_NAME_CHARACTERS or any(c < " " for c in name):
-            raise Invalid(f"A name should be one line of up to {MAX_NAME_CHARACTERS} characters.")
+            raise Invalid(
+                Text(
+                    "A name should be one line of up to {limit} characters.",
+                    limit=MAX_NAME_CHARACTERS,
+                )
+            )
         for folder in self._folders_of(agent.id):
             if name.startswith(f"{folder.name}/"):
-                raise Conflict(f"That belongs to the folder {folder.name}. Change the file there.")
+                raise Conflict(
+                    Text(
+                        "That belongs to the folder {name}. Change the file there.",
+                        name=folder.name,
+                    )
+                )
         return name
 
     async def _keep_count(self) -> None:

@@ -18,6 +18,7 @@ from sayso.adapters.knowledge.fts.index import ALL
 from sayso.adapters.knowledge.marks import Tally
 from sayso.adapters.knowledge.ranking import padded
 from sayso.runtime.core.errors import NotFound, StoreUnavailable
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Document, Passage
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.ports.knowledge import lock_base
@@ -123,7 +124,7 @@ class Shelves:
     def _swap(self, like: Document, new: Document | None, tx: Tx) -> None:
         lock_base(tx, like.agent_id)
         if not _exists(like.agent_id, tx):
-            raise NotFound(f"There is no agent {like.agent_id}.")
+            raise NotFound(Text("There is no agent {name}.", name=like.agent_id))
         old = tx.documents.get(
             agent_id=like.agent_id, current=True, name=like.name, folder=like.folder
         )

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 
+from sayso.runtime.core.i18n import Text, as_text, sentences, with_full_stop
 from sayso.runtime.ports.model import ContextOverflow, KeyRefused, ModelError
 
 _OVERFLOW = (
@@ -71,31 +72,56 @@ class Failure(Exception):
         self, model: str, key_advice: str, address_advice: str = _ADDRESS_ADVICE
     ) -> ModelError:
         if self.status == 401:  # The provider's own words tend to quote part of the key.
-            return KeyRefused(f"{model} refused the API key (401). {key_advice}")
+            return KeyRefused(
+                Text(
+                    "{model} refused the API key (401). {advice}",
+                    model=model,
+                    advice=as_text(key_advice),
+                )
+            )
         said = self.said
         if len(said) > _LONGEST_QUOTE:  # Cut between words, or half a secret would escape masking.
             said = said[:_LONGEST_QUOTE].rpartition(" ")[0]
         if self.says("tools with reasoning_effort|/v1/responses") and self.status != 404:
             return ModelError(
-                f'{model} needs the Responses API. Set api = "responses" in its table. '
-                f"The server said: {said}"
+                Text(
+                    '{model} needs the Responses API. Set api = "responses" in its table. The '
+                    "server said: {said}",
+                    model=model,
+                    said=said,
+                )
             )
         if self.says("anthropic-workspace-id"):
             return ModelError(
-                f"The key of {model} needs a workspace. Add anthropic-workspace-id to the model's "
-                f"headers. The server said: {said}"
+                Text(
+                    "The key of {model} needs a workspace. Add anthropic-workspace-id to the "
+                    "model's headers. The server said: {said}",
+                    model=model,
+                    said=said,
+                )
             )
         if self.says(_NO_TOOLS):
             return ModelError(
-                f"{model} cannot call tools. Choose a model that can, switch tool calls on in its "
-                f"server, or use an agent without tools. The server said: {said}"
+                Text(
+                    "{model} cannot call tools. Choose a model that can, switch tool calls on in "
+                    "its server, or use an agent without tools. The server said: {said}",
+                    model=model,
+                    said=said,
+                )
             )
-        if self.midway or self.status is None:
-            text = f"{model} failed in mid-reply: {said}"
-        else:
-            text = f"{model} answered with an error ({self.status}): {said}"
         if self.status in (404, 405):
-            return ModelError(f"{text.rstrip('. ')}. {address_advice}")
+            said = said.rstrip(". ")  # Advice follows, after a full stop of ours.
+        if self.midway or self.status is None:
+            text = Text("{model} failed in mid-reply: {said}", model=model, said=said)
+        else:
+            text = Text(
+                "{model} answered with an error ({status}): {said}",
+                model=model,
+                status=self.status,
+                said=said,
+            )
+        if self.status in (404, 405):
+            return ModelError(sentences(with_full_stop(text), address_advice))
         if self.overflow:
             return ContextOverflow(text)
         return ModelError(text, transient=self._may_pass(), wait=self.wait)

@@ -22,6 +22,7 @@ from sayso.adapters.models import reply
 from sayso.adapters.models.dialect import Dialect, withholding
 from sayso.adapters.models.failures import Failure
 from sayso.adapters.models.sight import Sight, has_pictures
+from sayso.runtime.core.i18n import Text, sentences
 from sayso.runtime.core.values import Json
 from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.ports.model import Completion, Listener, ModelError, Request
@@ -190,10 +191,16 @@ class RemoteModel(ABC):
             if not done:
                 raise self._unreachable() from None
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
-            text = f"{self.name} sent a reply that is not a chat completion ({error})."
+            text = Text(
+                "{model} sent a reply that is not a chat completion ({error}).",
+                model=self.name,
+                error=error,
+            )
             raise ModelError(text, transient=True) from error
         if not fed:
-            raise ModelError(f"{self.name} sent no stream of events. Check its base_url.")
+            raise ModelError(
+                Text("{model} sent no stream of events. Check its base_url.", model=self.name)
+            )
         return done
 
     def _parsed(self, event: httpx2.ServerSentEvent, reader: Reader) -> Json:
@@ -213,18 +220,26 @@ class RemoteModel(ABC):
     def _stalled(self, seconds: float, *, billed: bool) -> ModelError:
         seconds = seconds if seconds > 1.1 * self._patience else self._patience
         error = ModelError(
-            f"{self.name} sent nothing for {round(seconds, 1):g} s. "
-            "If it needs longer, raise the model's timeout."
+            Text(
+                "{model} sent nothing for {seconds} s. If it needs longer, raise the model's "
+                "timeout.",
+                model=self.name,
+                seconds=f"{round(seconds, 1):g}",
+            )
         )
         error.billed = billed
         return error
 
     def _unreachable(self) -> ModelError:
-        text = f"The connection to {self.name} at {self._client.base_url.netloc.decode()} failed."
+        text = Text(
+            "The connection to {model} at {host} failed.",
+            model=self.name,
+            host=self._client.base_url.netloc.decode(),
+        )
         # Some servers, llama.cpp's among them, drop a kept connection just as it is reused.
         stale = time.monotonic() - self._finished_at < 1
         self._finished_at = 0
-        text += " Check that the server is running, and the model's base_url."
+        text = sentences(text, "Check that the server is running, and the model's base_url.")
         return ModelError(text, transient=True, wait=0 if stale else None)
 
 

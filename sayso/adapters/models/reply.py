@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from sayso.adapters.models.dialect import wire_name
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.json_checks import deeper_than
 from sayso.runtime.core.values import Json, ToolCall, Usage, well_formed
 from sayso.runtime.ports.model import Listener, ModelError
@@ -70,18 +71,25 @@ def charged(usage: Usage) -> Iterator[None]:
 
 def too_large(model: str) -> ModelError:
     return ModelError(
-        f"The reply of {model} passed the limit of "
-        f"{MAX_REPLY_CHARACTERS:,} characters or {MAX_CALLS} tool calls."
+        Text(
+            "The reply of {model} passed the limit of {characters} characters or {calls} tool "
+            "calls.",
+            model=model,
+            characters=f"{MAX_REPLY_CHARACTERS:,}",
+            calls=MAX_CALLS,
+        )
     )
 
 
 def broken_off(model: str) -> ModelError:
-    return ModelError(f"The reply of {model} broke off before its end.", transient=True)
+    return ModelError(
+        Text("The reply of {model} broke off before its end.", model=model), transient=True
+    )
 
 
 def filtered(model: str, *, empty: bool) -> ModelError:
     """Like any other empty reply, an empty one is worth one more try."""
-    text = f"The provider's content filter stopped the reply of {model}."
+    text = Text("The provider's content filter stopped the reply of {model}.", model=model)
     error = ModelError(text, transient=empty)
     error.retries = 1
     return error
@@ -91,8 +99,11 @@ def marked_as_cut(model: str, text: str, listener: Listener) -> str:
     """Most of a long answer is worth having, as long as nobody takes it for the whole."""
     if not text.strip():
         raise NoRoomToAnswer(
-            f"{model} reached its output limit before it began to answer. "
-            "Raise its max_tokens, or lower its thinking."
+            Text(
+                "{model} reached its output limit before it began to answer. Raise its max_tokens, "
+                "or lower its thinking.",
+                model=model,
+            )
         )
     fences = sum(line.startswith("```") for line in text.splitlines())
     note = "\n```" * (fences % 2) + f"\n\n{CUT_OFF}"

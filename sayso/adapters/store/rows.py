@@ -7,6 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import sqlalchemy as sa
 
+from sayso.adapters.store import templates
 from sayso.adapters.store.statements import Verb, compiled, parted
 from sayso.runtime.core.errors import RowLocked
 
@@ -49,9 +50,11 @@ class Rows(Generic[T]):
         self._record: Callable[..., T] = table.info["record"]
         # SQLAlchemy's names are of a subclass of `str`, which makes keyword arguments slow.
         self._fields = tuple(field.name for field in dataclasses.fields(table.info["record"]))
-        columns = tuple(table.c.keys())  # The fields, and then any derived column.
+        columns = tuple(table.c.keys())  # The fields, any derived column, and then the templates.
         self._inserted = columns[1:] if table.info["counted"] else columns
-        self._values_of = operator.attrgetter(*self._inserted)
+        self._messages: tuple[str, ...] = table.info["messages"]
+        attributes = self._inserted[: len(self._inserted) - len(self._messages)]
+        self._attributes_of = operator.attrgetter(*attributes)
         types = ((name, table.c[name].type.dialect_impl(sql.dialect)) for name in self._fields)
         self._readers = [
             (name, read)
@@ -90,23 +93,34 @@ class Rows(Generic[T]):
     def add(self, *rows: T) -> None:
         if rows:
             statement = compiled(self._dialect, self._table, "insert", (), self._inserted)
-            each: list[Values] = [statement.parameters([*self._values_of(row)]) for row in rows]
+            each: list[Values] = [statement.parameters(self._values_of(row)) for row in rows]
             self._sql.insert(statement.text, each, self._table)
 
     def put(self, row: T) -> None:
         statement = compiled(self._dialect, self._table, "put", (), self._inserted)
-        values = statement.parameters([*self._values_of(row)])
+        values = statement.parameters(self._values_of(row))
         self._sql.change_one(statement.text, values, self._table)
 
     def update(self, where: Mapping[str, object], **values: object) -> int:
-        return self._sql.change(*self._statement("update", where, tuple(values), values.values()))
+        return self._sql.change(*self._update(where, values))
 
     def update_one(self, where: Mapping[str, object], **values: object) -> None:
-        text, given = self._statement("update", where, tuple(values), values.values())
-        self._sql.change_one(text, given, self._table)
+        self._sql.change_one(*self._update(where, values), self._table)
 
     def delete(self, **where: object) -> int:
         return self._sql.change(*self._statement("delete", where))
+
+    def _values_of(self, row: T) -> list[Any]:
+        values = [*self._attributes_of(row)]
+        for field in self._messages:
+            values.append(templates.dump(getattr(row, field)))
+        return values
+
+    def _update(self, where: Mapping[str, object], values: dict[str, object]) -> tuple[str, Values]:
+        for field in self._messages:
+            if field in values:
+                values[templates.column_for(field)] = templates.dump(values[field])
+        return self._statement("update", where, tuple(values), values.values())
 
     def _first(self, verb: Verb, where: Mapping[str, object]) -> T | None:
         found = self._fetch(verb, where)
@@ -131,9 +145,12 @@ class Rows(Generic[T]):
     def _records(self, rows: list[Any]) -> list[T]:
         records = []
         for row in rows:
-            fields = dict(zip(self._fields, row, strict=True))
+            fields = dict(zip(self._fields, row, strict=False))  # The templates follow.
             for name, read in self._readers:
                 if fields[name] is not None:
                     fields[name] = read(fields[name])
+            for at, name in enumerate(self._messages, len(fields)):
+                if row[at] is not None:
+                    fields[name] = templates.restore(fields[name], row[at])
             records.append(self._record(**fields))
         return records

@@ -11,6 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
+from sayso.adapters.store import templates
 from sayso.runtime.core import records
 from sayso.runtime.core.records import Document, Occurrence, Passage, Schedule, Vector
 from sayso.runtime.core.states import Status
@@ -70,15 +71,22 @@ def _column(name: str, kind: Any) -> sa.Column[Any]:
 
 
 def table(
-    name: str, record: type, key: str, *items: sa.schema.SchemaItem, derived: str = ""
+    name: str,
+    record: type,
+    key: str,
+    *items: sa.schema.SchemaItem,
+    derived: str = "",
+    messages: str = "",
 ) -> sa.Table:
     """`key` names the primary key's columns. An `id` that is a number is given by the store.
 
     `derived` names a property of the record that gets a column too, so that queries can test it.
+    `messages` names the fields that can hold a `Text`. Each gets a column for its templates.
     """
     kinds = {field.name: field.type for field in dataclasses.fields(record)}
     if derived:
         kinds[derived] = typing.get_type_hints(getattr(record, derived).fget)["return"]
+    kinds |= {templates.column_for(field): str | None for field in messages.split()}
     columns = [_column(column, kind) for column, kind in kinds.items()]
     counted = key == "id" and kinds[key] is int
     return sa.Table(
@@ -87,7 +95,7 @@ def table(
         *columns,
         sa.PrimaryKeyConstraint(*key.split()),
         *items,
-        info={"record": record, "counted": counted},
+        info={"record": record, "counted": counted, "messages": tuple(messages.split())},
         sqlite_autoincrement=counted,  # So that a number is never given twice.
     )
 
@@ -136,9 +144,12 @@ table(
     references("session_id", "sessions"),
     one_of("status", Status),
     derived="channel",
+    messages="error",
 )
 table("entries", records.Entry, "session_id seq", references("session_id", "sessions"))
-table("events", records.Event, "session_id seq", references("session_id", "sessions"))
+table(
+    "events", records.Event, "session_id seq", references("session_id", "sessions"), messages="data"
+)
 table(
     "decisions",
     records.Decision,
@@ -150,6 +161,7 @@ table(
     index("session_id"),
     references("session_id", "sessions"),
     one_of("status", typing.get_args(records.DecisionStatus)),
+    messages="reason warnings votes",
 )
 table(
     "outbox",
@@ -159,6 +171,7 @@ table(
     index("status lane"),
     one_of("status", ("pending", "standing", "dead")),
     derived="channel",
+    messages="error",
 )
 table("inbox", records.IdempotencyKey, "key", index("created_at"))
 table("deferred_events", records.DeferredEvent, "id", index("channel chat id"))
@@ -191,7 +204,7 @@ table(
     references("wanted_by", "nodes", ondelete="SET NULL"),
     check("wanted_by", "wanted_by <> node"),
 )
-table("documents", Document, "id", index("agent_id current name"))
+table("documents", Document, "id", index("agent_id current name"), messages="problem")
 table("passages", Passage, "id", index("document_id id"), references("document_id", "documents"))
 table(
     "vectors",
@@ -207,6 +220,7 @@ table(
     index("next_at"),
     index("creator_id"),
     one_of("status", ("active", "paused", "done")),
+    messages="problem",
 )
 table(
     "occurrences",
@@ -214,6 +228,7 @@ table(
     "schedule_id key",
     index("schedule_id created_at"),
     references("schedule_id", "schedules"),
+    messages="problem",
 )
 table("files", SavedFile, "id", index("session_id"), index("path"), index("discarded id"))
 

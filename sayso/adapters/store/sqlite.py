@@ -20,6 +20,7 @@ from typing import Any, TypeVar, cast
 from sayso.adapters.store.database import SqliteSql, connect, driver, empty_log, rewrite_file
 from sayso.adapters.store.transaction import Tx
 from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.tasks import is_urgent
 from sayso.runtime.ports import store as port
 
@@ -235,4 +236,4 @@ class SqliteStore:
 
 
 def _unavailable(error: Exception) -> StoreUnavailable:
-    return StoreUnavailable(f"The database cannot be used: {error}.")
+    return StoreUnavailable(Text("The database cannot be used: {error}.", error=error))

@@ -17,6 +17,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from sqlalchemy.sql.compiler import SQLCompiler
 
+from sayso.adapters.store import templates
 from sayso.runtime.ports.store import Above, Below, Between, Containing
 
 Verb = Literal[
@@ -126,7 +127,9 @@ def upsert(dialect: sa.Dialect, table: sa.Table) -> Any:
 def _build(
     dialect: sa.Dialect, table: sa.Table, verb: Verb, conditions: list[Any], fields: tuple[str, ...]
 ) -> Any:
-    record = sa.select(*(table.c[field.name] for field in dataclasses.fields(table.info["record"])))
+    names = [field.name for field in dataclasses.fields(table.info["record"])]
+    names += map(templates.column_for, table.info["messages"])
+    record = sa.select(*(table.c[name] for name in names))
     match verb:
         case "insert":
             return table.insert().inline()

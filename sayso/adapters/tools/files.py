@@ -19,6 +19,7 @@ from sayso.adapters.tools.confinement import Protected, confine, path_patterns
 from sayso.adapters.tools.paging import document_page
 from sayso.adapters.tools.text_file import TextFile
 from sayso.adapters.workspace import descriptor, opened
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import Json, Pin
 from sayso.runtime.models.projection import clip
 from sayso.runtime.ports.tool import CallInfo, Result, ToolContext, ToolError
@@ -74,7 +75,11 @@ class FileTool(TypedTool[P]):
 
     def inspect(self, arguments: P, context: ToolContext) -> CallInfo:
         path, given = str(self.resolved(arguments, context)), arguments.model_dump()
-        caution = None if Path(path) == Path(arguments.path) else f"The path leads to {path}"
+        caution = (
+            None
+            if Path(path) == Path(arguments.path)
+            else Text("The path leads to {path}", path=path)
+        )
         written = posixpath.normpath(arguments.path)  # A rule may name a link.
         inner = () if written == path else (given | {"path": written},)
         return CallInfo(given | {"path": path}, inner, caution=caution)

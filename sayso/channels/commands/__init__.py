@@ -7,7 +7,7 @@ from sayso.channels.commands import access, choices, listings, runs, votes
 from sayso.channels.commands.command import Command
 from sayso.channels.port import Incoming
 from sayso.runtime.core.errors import Conflict
-from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.i18n import Text, tr
 from sayso.runtime.runs.submissions import Submission
 from sayso.runtime.unit_of_work import UnitOfWork
 
@@ -26,9 +26,14 @@ def named(incoming: Incoming) -> str | None:
 def obey(work: UnitOfWork, name: str, incoming: Incoming, message: Submission) -> None:
     """Raises `Refused` with the answer, if it cannot be done."""
     if name not in _HANDLERS:
-        raise Conflict(f"There is no command /{name}. /help lists them.")
+        raise Conflict(Text("There is no command /{name}. /help lists them.", name=name))
     if work.node.last_restore.follows(incoming.sent_at):  # It may approve, or let someone back in.
-        raise Conflict(f"/{name} was sent before a restore from a backup. Send it again if needed.")
+        raise Conflict(
+            Text(
+                "/{name} was sent before a restore from a backup. Send it again if needed.",
+                name=name,
+            )
+        )
     rest = "".join(incoming.text.strip().split(maxsplit=1)[1:])
     if answer := _HANDLERS[name](work, Command(name, rest, incoming, message)):
         work.post(incoming.address, answer)

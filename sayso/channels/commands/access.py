@@ -7,7 +7,7 @@ from sayso.runtime.admin import membership, pairing, tokens
 from sayso.runtime.approvals import grants
 from sayso.runtime.approvals.cards import escape
 from sayso.runtime.core.errors import Conflict, Invalid
-from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.i18n import Text, tr
 from sayso.runtime.core.records import Grant
 from sayso.runtime.core.values import Json
 from sayso.runtime.models.projection import clip
@@ -147,7 +147,12 @@ def _account(command: Command, typed: str) -> str:
 
 def _in_private(command: Command) -> None:
     if not command.address.private:
-        raise Conflict(f"Send /{command.name} in a direct message, where nobody else can read it.")
+        raise Conflict(
+            Text(
+                "Send /{command} in a direct message, where nobody else can read it.",
+                command=command.name,
+            )
+        )
 
 
 def _listing(lines: list[str], hint: str) -> str:

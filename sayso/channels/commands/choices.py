@@ -3,7 +3,7 @@
 from sayso.channels.commands.command import Command
 from sayso.runtime.approvals import cards
 from sayso.runtime.core.errors import Invalid
-from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.i18n import Text, as_text, tr
 from sayso.runtime.core.records import Agent, Session
 from sayso.runtime.people import access
 from sayso.runtime.runs import sessions
@@ -54,7 +54,14 @@ def _named(what: str, typed: str, names: list[str]) -> str:
     typed = typed.strip()
     alike = [name for name in names if name.casefold() == typed.casefold()]
     if typed not in names and len(alike) != 1:
-        raise Invalid(f"There is no {what} {typed[:100]!r} here. Choose from: {', '.join(names)}.")
+        raise Invalid(
+            Text(
+                "There is no {kind} {name} here. Choose from: {choices}.",
+                kind=as_text(what),
+                name=repr(typed[:100]),
+                choices=", ".join(names),
+            )
+        )
     return typed if typed in names else alike[0]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from sayso.channels.commands.command import Command
 from sayso.runtime.approvals import cards
 from sayso.runtime.core.errors import Conflict, Forbidden
-from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.i18n import Text, tr
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.states import IN_LANE, RESTING, UNFINISHED, Status
 from sayso.runtime.models.compaction import COMPACT
@@ -55,7 +55,9 @@ def retry(work: UnitOfWork, command: Command) -> str:
         raise Conflict("There is nothing to retry yet.")
     last = runs[0]
     if by.id != last.sender_id and by.role != "admin":
-        raise Forbidden(f"Only {last.sender.name} or an admin can retry that message.")
+        raise Forbidden(
+            Text("Only {name} or an admin can retry that message.", name=last.sender.name)
+        )
     if last.status in IN_LANE:
         raise Conflict("That message is still being answered. /stop it first.")
     _start(

@@ -7,6 +7,7 @@ from sayso.channels.inbound.answers import replies_to
 from sayso.channels.port import Incoming
 from sayso.runtime.approvals import cards, notices
 from sayso.runtime.core.errors import Conflict
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Choice, Decision
 from sayso.runtime.runs import decisions
 from sayso.runtime.runs.submissions import CLOCK_SLACK
@@ -55,7 +56,9 @@ def _meant(work: UnitOfWork, command: Command) -> tuple[Decision, str]:
         raise Conflict("No such request is open here.")
     if len(meant) > 1:
         ids = ", ".join(decision.id[: cards.SHORT_ID] for decision in meant)
-        raise Conflict(f"Several requests are open. Reply to a card, or add an id: {ids}.")
+        raise Conflict(
+            Text("Several requests are open. Reply to a card, or add an id: {ids}.", ids=ids)
+        )
     return meant[0], reason
 
 

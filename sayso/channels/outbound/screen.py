@@ -13,7 +13,7 @@ from sayso.channels.files import megabytes
 from sayso.channels.markup import Part
 from sayso.channels.outbound.doubts import Doubts
 from sayso.channels.port import Channel, ChannelError, MarkupRefused, MessageGone, Undeliverable
-from sayso.runtime.core.i18n import tr, use_language
+from sayso.runtime.core.i18n import Text, tr, use_language
 from sayso.runtime.core.records import OutboxMessage, Run, SentMessage
 from sayso.runtime.core.values import Button, File, digest
 from sayso.runtime.engine import Engine
@@ -33,7 +33,11 @@ class Screen:
 
     async def _send_file(self, post: OutboxMessage, file: File) -> None:
         if file.size > (limit := self._channel.abilities.upload_bytes):
-            sizes = f"it is {megabytes(file.size)}, and this platform takes {megabytes(limit)}"
+            sizes = Text(
+                "it is {size}, and this platform takes {limit}",
+                size=megabytes(file.size),
+                limit=megabytes(limit),
+            )
             raise Undeliverable(sizes)
         try:
             data = await asyncio.to_thread(

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from sayso.runtime.core import json_checks
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, about
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Agent, Run
 from sayso.runtime.core.states import RESTING, UNFINISHED, FinishReason, Status
 from sayso.runtime.core.values import DEFAULT_TENANT, FIRST_AGENT, Person
@@ -40,7 +41,7 @@ def ensure_first(work: UnitOfWork) -> None:
 
 def get(tx: Tx, person: Person, agent_id: int) -> Agent:
     if (agent := tx.agents.get(id=agent_id)) is None or not access.may_use(tx, person, agent):
-        raise NotFound(f"There is no agent {agent_id}.")
+        raise NotFound(Text("There is no agent {name}.", name=agent_id))
     return agent
 
 
@@ -96,8 +97,12 @@ def update(
     _check(work, agent, fields)
     if lost := [r.key for r in references if r.names(before) and not r.names(agent)]:
         raise Conflict(
-            f"The settings name this agent in {', '.join(lost)}. "
-            f"Put its id, {agent.id}, there and restart before you rename it.",
+            Text(
+                "The settings name this agent in {keys}. Put its id, {id}, there and restart "
+                "before you rename it.",
+                keys=", ".join(lost),
+                id=agent.id,
+            ),
             field="name",
         )
     if fields:
@@ -120,7 +125,10 @@ def delete(
     schedules = work.tx.schedules.find(agent_id=agent.id, status=("active", "paused"))
     if dependants := dependants + [f"schedule {schedule.id}" for schedule in schedules]:
         raise Conflict(
-            f"These depend on the agent: {', '.join(dependants)}. Change or delete them first."
+            Text(
+                "These depend on the agent: {names}. Change or delete them first.",
+                names=", ".join(dependants),
+            )
         )
     work.tx.agents.delete(id=agent.id)
     work.tx.grants.delete(tenant=agent.tenant, agent_id=agent.id)
@@ -137,7 +145,9 @@ def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
     """Check the fields that are being set; the rest may be from other settings than today's."""
     namesake = work.tx.agents.get(tenant=agent.tenant, name=agent.name)
     if namesake and namesake.id != agent.id:
-        raise Conflict(f"There is already an agent called {agent.name!r}.", field="name")
+        raise Conflict(
+            Text("There is already an agent called {name}.", name=repr(agent.name)), field="name"
+        )
     with about("workspace"):
         sessions.check_workspace(work, agent.tenant, fields.get("workspace"))
     if (schema := fields.get("output_schema")) is not None:
@@ -152,7 +162,13 @@ def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
         if name is not None and name not in known:
             choices = ", ".join(known)
             raise Invalid(
-                f"The {what} {name!r} is not supported. Choose from: {choices}.", field=field
+                Text(
+                    "The {what} {name} is not supported. Choose from: {choices}.",
+                    what=what,
+                    name=repr(name),
+                    choices=choices,
+                ),
+                field=field,
             )
 
 

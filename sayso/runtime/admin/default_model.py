@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from sayso.runtime.core.errors import Forbidden, NotFound
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Preference
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import DEFAULT_TENANT, Json, Message, Person
@@ -62,4 +63,4 @@ def _check(models: Models, by: Person, name: str) -> None:
     if not by.hosts:
         raise Forbidden("All tenants share the models, so only the default one's admins may.")
     if name not in models.by_name:
-        raise NotFound(f"There is no model {name!r}.", field="name")
+        raise NotFound(Text("There is no model {name}.", name=repr(name)), field="name")

@@ -12,6 +12,7 @@ from sayso.runtime.approvals import cards
 from sayso.runtime.audit import chain
 from sayso.runtime.core import folders
 from sayso.runtime.core.errors import Conflict, Invalid, StoreUnavailable
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import OutboxMessage, Run, Vote
 from sayso.runtime.core.states import ENDED, UNFINISHED, Status
 from sayso.runtime.core.values import Address, Json, Person
@@ -80,7 +81,9 @@ class Eraser:
         except OSError as error:
             why = f"{error.filename or 'A file'}: {error.strerror}."
             raise Conflict(
-                f"The erasure is not complete. {why} Put that right, then erase again."
+                Text(
+                    "The erasure is not complete. {why} Put that right, then erase again.", why=why
+                )
             ) from None
         except StoreUnavailable as error:
             raise StoreUnavailable(f"The erasure is not complete. {error} Erase again.") from None

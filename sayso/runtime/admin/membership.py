@@ -4,7 +4,7 @@ from sayso.runtime.admin import tokens
 from sayso.runtime.approvals import grants
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, about
-from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.i18n import Text, tr
 from sayso.runtime.core.records import Account, Member
 from sayso.runtime.core.states import UNFINISHED
 from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, WEB, Address, Json, Person, new_id
@@ -87,7 +87,9 @@ def _shut_out(work: UnitOfWork, by: Person, person_id: str) -> None:
     # The runs go first, because until its session is locked, a run can gain a grant or a schedule.
     for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
         if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
-            lifecycle.cancel(work, run, f"Stopped, as {run.sender.name} no longer has access.")
+            lifecycle.cancel(
+                work, run, Text("Stopped, as {name} no longer has access.", name=run.sender.name)
+            )
     for grant in tx.grants.find(tenant=tenant):
         if person_id in (grant.person_id, grant.given_by):
             grants.drop(work, by, grant)
@@ -142,7 +144,7 @@ def unlink(work: UnitOfWork, by: Person, person_id: str) -> None:
     """By an admin and for someone else, or a person could split in two to make up a quorum."""
     _managed(work, by, person_id)
     if len(ids := identity.accounts(work.tx, by.tenant, person_id)) == 1:
-        raise NotFound(f"{person_id} is not linked with another account.")
+        raise NotFound(Text("{person} is not linked with another account.", person=person_id))
     if by.id in ids and by.id != OPERATOR.id:
         raise Conflict("You cannot unlink your own accounts. Ask another admin.")
     work.tx.accounts.delete(tenant=by.tenant, person_id=person_id)
@@ -153,7 +155,7 @@ def _join(work: UnitOfWork, by: Person, one: str, other: str) -> None:
     tx, tenant, person = work.tx, by.tenant, new_id()
     ids = sorted({*identity.accounts(tx, tenant, one), *identity.accounts(tx, tenant, other)})
     if len(ids) > MAX_ACCOUNTS:
-        raise Conflict(f"One person can have {MAX_ACCOUNTS} accounts at most.")
+        raise Conflict(Text("One person can have {limit} accounts at most.", limit=MAX_ACCOUNTS))
     tx.accounts.delete(tenant=tenant, person_id=tuple(ids))
     tx.accounts.add(*(Account(tenant=tenant, person_id=i, person=person) for i in ids))
     work.audit("linked", by, accounts=ids)
@@ -168,7 +170,12 @@ def _managed(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, str]:
     channel, _, user = person_id.partition(":")
     channels = [WEB, *(work.people.rosters if by.tenant == DEFAULT_TENANT else ())]
     if channel not in channels or not tokens.NAME.fullmatch(user):
-        raise Invalid(f"A person is CHANNEL:ID, where CHANNEL is one of: {', '.join(channels)}.")
+        raise Invalid(
+            Text(
+                "A person is CHANNEL:ID, where CHANNEL is one of: {choices}.",
+                choices=", ".join(channels),
+            )
+        )
     if not governs(by, channel):
-        raise Forbidden(f"You manage only the people of {by.channel}.")
+        raise Forbidden(Text("You manage only the people of {channel}.", channel=by.channel))
     return channel, user

@@ -5,7 +5,7 @@ import secrets
 from sayso.runtime.admin import membership
 from sayso.runtime.approvals import cards
 from sayso.runtime.core.errors import NotFound
-from sayso.runtime.core.i18n import tr, translate
+from sayso.runtime.core.i18n import Text, tr, translate
 from sayso.runtime.core.records import Pairing
 from sayso.runtime.core.safe_text import CARD_MARK
 from sayso.runtime.core.values import Address, Button, Person
@@ -80,7 +80,7 @@ def settle(work: UnitOfWork, by: Person, code: str, *, accept: bool) -> Pairing:
         until = work.now + REFUSED_SECONDS
         work.tx.pairings.update({"code": pairing.code}, refused=True, expires_at=until)
         work.audit("pairing_refused", by, person=pairing.person_id)
-        _show(work, pairing, f"Refused by {by.name}")
+        _show(work, pairing, Text("Refused by {name}", name=by.name))
     return pairing
 
 
@@ -88,7 +88,7 @@ def let_in(work: UnitOfWork, by: Person, person_id: str) -> None:
     """Whether or not they have asked."""
     membership.add(work, by, person_id)
     if pairing := work.tx.pairings.lock(tenant=by.tenant, person_id=person_id):
-        _close(work, pairing, f"Let in by {by.name}")
+        _close(work, pairing, Text("Let in by {name}", name=by.name))
         with work.language_of(pairing.address):
             text = tr("You have been let in. Send your message again, or `/help`.")
         work.post(pairing.address, text)

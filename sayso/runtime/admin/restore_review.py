@@ -13,6 +13,7 @@ import orjson
 from sayso.runtime.admin import erasure, last_restore
 from sayso.runtime.audit import chain
 from sayso.runtime.core import clock
+from sayso.runtime.core.i18n import sentences
 from sayso.runtime.core.records import Agent
 from sayso.runtime.core.states import UNFINISHED
 from sayso.runtime.core.values import DEFAULT_TENANT, Json
@@ -175,5 +176,5 @@ def _withdraw_approvals(tx: Tx, later: Tx | None, now: float, report: Report) ->
         tx.decisions.update({"id": decision.id}, votes=(), created_at=now)
         if not (later and later.decisions.count(id=decision.id, status="pending")):
             warned = decision.kind in ("question", "budget") or MAYBE_DONE in decision.reason
-            reason = decision.reason if warned else f"{MAYBE_DONE} {decision.reason}"
+            reason = decision.reason if warned else sentences(MAYBE_DONE, decision.reason)
             tx.decisions.update({"id": decision.id}, reason=reason, edition=os.urandom(3).hex())

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from sayso.runtime.audit import chain
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Forbidden, Invalid, NotFound
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Token, TokenKind
 from sayso.runtime.core.values import OPERATOR, WEB, Json, Person, Role
 from sayso.runtime.people import identity
@@ -106,11 +107,16 @@ def create(
     for what, name in (("user", user), ("tenant", tenant)):
         if not NAME.fullmatch(name):
             raise Invalid(
-                f"A {what} is up to 100 letters, digits and . _ - + @, without spaces.", field=what
+                Text(
+                    "A {what} is up to 100 letters, digits and . _ - + @, without spaces.",
+                    what=what,
+                ),
+                field=what,
             )
     if not by.reaches(tenant):
         raise Forbidden(
-            f"You can make tokens only in your own tenant, {by.tenant}.", field="tenant"
+            Text("You can make tokens only in your own tenant, {tenant}.", tenant=by.tenant),
+            field="tenant",
         )
     if agents is not None and role == "admin":
         raise Invalid("An admin can use every agent, so their token names none.", field="agents")
@@ -137,7 +143,10 @@ def _agent_id(tx: Tx, tenant: str, which: int | str) -> int:
     if found := named or [agent for agent in agents if str(agent.id) == str(which)]:
         return found[0].id
     names = ", ".join(agent.name for agent in agents) or "none"
-    raise Invalid(f"There is no agent {which!r}. There is: {names}.", field="agents")
+    raise Invalid(
+        Text("There is no agent {name}. There is: {names}.", name=repr(which), names=names),
+        field="agents",
+    )
 
 
 def listed(tx: Tx, by: Person) -> list[Token]:

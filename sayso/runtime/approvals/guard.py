@@ -9,6 +9,7 @@ from typing import Literal
 
 import orjson
 
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Policy
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolSpec
@@ -198,8 +199,10 @@ def _meeting_all(verdict: Verdict, policies: list[Policy]) -> Verdict:
 
 
 def _verdict(number: int, rule: Rule) -> Verdict:
-    verb = {"allow": "allows", "ask": "asks about", "deny": "forbids"}[rule.action]
-    advice = ", and any way around it" * (rule.action == "deny")
-    return Verdict(
-        rule.action, f"Guard rule {number} {verb} this call{advice}", rule.policy, number
-    )
+    if rule.action == "allow":
+        reason = f"Guard rule {number} allows this call"
+    elif rule.action == "deny":
+        reason = f"Guard rule {number} forbids this call, and any way around it"
+    else:  # Only this reason is shown to a person, on a card.
+        reason = Text("Guard rule {number} asks about this call", number=number)
+    return Verdict(rule.action, reason, rule.policy, number)

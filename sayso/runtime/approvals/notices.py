@@ -4,7 +4,7 @@ from functools import partial
 
 from sayso.runtime.approvals import cards, voters
 from sayso.runtime.core.errors import Forbidden
-from sayso.runtime.core.i18n import tr, translate
+from sayso.runtime.core.i18n import Text, tr, translate
 from sayso.runtime.core.records import Decision, OutboxMessage, Run
 from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, WEB, Address, Person
 from sayso.runtime.people import identity
@@ -42,12 +42,17 @@ def obstacles(work: UnitOfWork, run: Run, decision: Decision) -> tuple[str, ...]
     found = []
     for channel in {address.channel: 0 for address in decision.cards if address != run.address}:
         if work.node.health().get(channel):
-            found.append(f"{channel} is not connected, so approvers there get this once it is.")
+            found.append(
+                Text(
+                    "{channel} is not connected, so approvers there get this once it is.",
+                    channel=channel,
+                )
+            )
     live = {"tenant": decision.tenant, "kind": "api", "expires_at": Above(work.now)}
     for who in () if decision.asked_of else decision.policy.approvers:
         by_token = who.startswith(f"{WEB}:") and who != OPERATOR.id
         if by_token and not work.tx.tokens.count(person_id=who, **live):
-            found.append(f"{who} cannot be reached: they have no token.")
+            found.append(Text("{who} cannot be reached: they have no token.", who=who))
     return tuple(found)
 
 
@@ -56,10 +61,12 @@ def undelivered(work: UnitOfWork, post: OutboxMessage, error: str) -> None:
     if (decision := lock_pending(work, post.slot.partition(".")[0])) is None:
         return
     run = work.run(decision.run_id, decision.session_id)
-    start = f"{post.address.channel}:{post.address.chat} cannot be reached"
-    if any(warning.startswith(start) for warning in decision.warnings):
+    who = f"{post.address.channel}:{post.address.chat}"
+    if any(warning.startswith(f"{who} cannot be reached") for warning in decision.warnings):
         return
-    decision.warnings += (warning := f"{start}: {work.secrets.mask(error).rstrip('.')[:200]}.",)
+    error = work.secrets.mask(error).rstrip(".")[:200]
+    warning = Text("{who} cannot be reached: {error}.", who=who, error=error)
+    decision.warnings += (warning,)
     work.tx.decisions.update({"id": decision.id}, warnings=decision.warnings)
     if post.address != run.address:
         short = decision.id[: cards.SHORT_ID]

@@ -1,5 +1,6 @@
 """Who may see and decide a request, and whose votes count. A quorum counts people."""
 
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Decision, Vote
 from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, WEB, Person
 from sayso.runtime.people import identity
@@ -70,4 +71,6 @@ def shortfall(work: UnitOfWork, decision: Decision) -> str | None:
         return None
     count = identity.heads(work.tx, decision.tenant, electorate(work, decision))
     quorum = decision.policy.quorum
-    return f"{quorum} must approve it, and only {count} may" if count < quorum else None
+    if count >= quorum:
+        return None
+    return Text("{quorum} must approve it, and only {count} may", quorum=quorum, count=count)

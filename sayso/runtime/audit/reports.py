@@ -11,6 +11,7 @@ import orjson
 
 from sayso.runtime.audit import chain
 from sayso.runtime.core.errors import Conflict, Invalid
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import AuditEntry
 from sayso.runtime.core.values import Json
 from sayso.runtime.ports.store import Above, Tx
@@ -34,13 +35,23 @@ def verify(log: Iterable[AuditEntry], head: str | None = None) -> str | None:
     for entry in log:
         seq += 1
         if entry.seq != seq:
-            raise Conflict(f"Entry {seq} has been removed: entry {entry.seq} is in its place.")
+            raise Conflict(
+                Text(
+                    "Entry {seq} has been removed: entry {other} is in its place.",
+                    seq=seq,
+                    other=entry.seq,
+                )
+            )
         if entry.hash != chain.link(previous, entry):
-            raise Conflict(f"Entry {seq} has been edited, or the one before it replaced.")
+            raise Conflict(
+                Text("Entry {seq} has been edited, or the one before it replaced.", seq=seq)
+            )
         if entry.text is not None and entry.seal != chain.seal(entry.salt, entry.text):
-            raise Conflict(f"The text of entry {seq} has been edited.")
+            raise Conflict(Text("The text of entry {seq} has been edited.", seq=seq))
         if seq == known_seq and entry.hash != known_hash:
-            raise Conflict(f"Entry {seq} is not the head that was given: the log was rewritten.")
+            raise Conflict(
+                Text("Entry {seq} is not the head that was given: the log was rewritten.", seq=seq)
+            )
         if entry.text is None and entry.seal:
             unexplained[entry.tenant, entry.actor] = seq
         if entry.kind == "erasure":
@@ -50,10 +61,18 @@ def verify(log: Iterable[AuditEntry], head: str | None = None) -> str | None:
             unexplained = {who: last for who, last in unexplained.items() if last > through}
         previous = entry.hash
     if seq < known_seq:
-        raise Conflict(f"The log ends at entry {seq}, before {known_seq}: its tail has been cut.")
+        raise Conflict(
+            Text(
+                "The log ends at entry {seq}, before {known}: its tail has been cut.",
+                seq=seq,
+                known=known_seq,
+            )
+        )
     if unexplained:
         where = min(unexplained.values())
-        raise Conflict(f"The text of entry {where} is gone, and no erasure accounts for that.")
+        raise Conflict(
+            Text("The text of entry {seq} is gone, and no erasure accounts for that.", seq=where)
+        )
     return f"{seq}:{previous}" if seq else None
 
 

@@ -12,6 +12,7 @@ import orjson
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from sayso.runtime.core.errors import Invalid
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import Json
 
 MAX_SCHEMA_BYTES = 50_000
@@ -23,10 +24,14 @@ def check_schema(schema: Json) -> None:
 
     try:
         if len(orjson.dumps(schema)) > MAX_SCHEMA_BYTES:
-            raise Invalid(f"outputSchema is over {MAX_SCHEMA_BYTES:,} bytes.")
+            raise Invalid(
+                Text("outputSchema is over {limit} bytes.", limit=f"{MAX_SCHEMA_BYTES:,}")
+            )
         jsonschema.validators.validator_for(schema).check_schema(schema)
     except jsonschema.SchemaError as error:
-        raise Invalid(f"outputSchema is not a JSON Schema: {error.message[:200]}.") from None
+        raise Invalid(
+            Text("outputSchema is not a JSON Schema: {error}.", error=error.message[:200])
+        ) from None
     except (RecursionError, OverflowError, TypeError, AttributeError, ValueError):
         raise Invalid("outputSchema is nested too deeply, or holds an unusable value.") from None
 
@@ -47,8 +52,11 @@ def conforming(reply: str, schema: Json) -> str:
         ) from None
     except re.error as error:
         raise Invalid(
-            f"In the agent's outputSchema, the pattern {error} cannot be read, "
-            "or takes too long to match."
+            Text(
+                "In the agent's outputSchema, the pattern {pattern} cannot be read, or takes too "
+                "long to match.",
+                pattern=error,
+            )
         ) from None
     if fault:
         raise ValueError(f"at {fault.json_path}, {fault.message[:300]}")

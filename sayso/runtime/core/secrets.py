@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 from urllib.parse import quote
 
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import Message, ToolCall
 
 MASK = "[secret]"
@@ -34,12 +35,24 @@ class Secrets:
         self._initials = {value[0] for value in values}
 
     def mask(self, text: str) -> str:
+        if type(text) is Text:
+            return self._mask_text(text)
         for value in self._values:
             text = text.replace(value, MASK)
         if "\0" in text:  # UTF-16 or UTF-32, read as if it had one byte to a character.
             for value, gap in itertools.product(self._values, ("\0", "\0\0\0")):
                 text = text.replace(gap.join(value), gap.join(MASK))
         return text
+
+    def _mask_text(self, text: Text) -> str:
+        """Mask the values too, so that the message can still be translated."""
+        english = self.mask("".join(text))  # A plain copy.
+        if english == text:
+            return text
+        values = {name: self.mask(value) for name, value in text.values.items()}
+        masked = Text(self.mask(text.template), **values)
+        # They differ if a secret crosses the edge of a value. Only the English is safe then.
+        return masked if masked == english else english
 
     def mask_json(self, value: T) -> T:
         masked: Any = value

@@ -9,6 +9,7 @@ from pydantic import Field, StringConstraints
 
 from sayso.runtime.approvals.cards import MAX_CHOICES
 from sayso.runtime.core.errors import OverLimit
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Fact, Run, Step
 from sayso.runtime.core.values import digest
 from sayso.runtime.people import identity, memory
@@ -63,7 +64,9 @@ class Remember(StoreTool[Told]):
         known = memory.recall(work.tx, run.sender, None)
         if all(other.id != fact.id for other in known):
             if len(known) >= memory.MAX_FACTS:
-                raise OverLimit(f"{len(known)} facts is the limit. Forget one first.")
+                raise OverLimit(
+                    Text("{limit} facts is the limit. Forget one first.", limit=len(known))
+                )
             work.tx.facts.add(fact)
         return f"Remembered as {fact.id}."
 

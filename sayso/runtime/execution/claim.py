@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from sayso.runtime.core.errors import Conflict, Forbidden, OverLimit, Refused, RowLocked
+from sayso.runtime.core.i18n import Text, sentences
 from sayso.runtime.core.records import Agent, Checkpoint, Run, Session
 from sayso.runtime.core.states import IN_LANE, UNFINISHED, WORKING, Status
 from sayso.runtime.core.values import Address, Exposure, Message
@@ -87,7 +88,9 @@ def _await_channel(work: UnitOfWork, run: Run) -> Parked | None:
     since = max(work.node.started_at, run.position)
     if (left := since + work.limits.channel_wait - work.now) > 0:
         return Parked(address, left)
-    raise Conflict(f"The channel {address.channel!r} is no longer in the settings.")
+    raise Conflict(
+        Text("The channel {name} is no longer in the settings.", name=repr(address.channel))
+    )
 
 
 def _lacks_tool(run: Run, tools: dict[str, Tool]) -> bool:
@@ -98,7 +101,7 @@ def _lacks_tool(run: Run, tools: dict[str, Tool]) -> bool:
 def _checked_agent(work: UnitOfWork, session: Session, run: Run) -> Agent:
     """The checks of accepting again, since time has passed."""
     if not work.people.has_access(work.tx, run.sender):
-        raise Forbidden(f"{run.sender.name} no longer has access.")
+        raise Forbidden(Text("{name} no longer has access.", name=run.sender.name))
     agent = sessions.agent(work, run.sender, session.agent_id, delegated=bool(run.callers))
     sessions.check_workspace(work, session.tenant, session.workspace)
     if not run.callers:  # A sub-agent works in its parent's workspace, whichever it is given.
@@ -152,8 +155,8 @@ def _take(
     if run.checkpoint:
         checkpoint, question = recovery.review(run.checkpoint, today, tools, crashes)
         if question:
-            reason = f"{question.reason} It is answering “{clip(run.content, 200)}”."
-            question = replace(question, reason=reason)
+            task = Text("It is answering “{task}”.", task=clip(run.content, 200))
+            question = replace(question, reason=sentences(question.reason, task))
             work.change(run, checkpoint=checkpoint, crashes=0)
             decisions.ask(work, run, question)
             return None

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Entry
 from sayso.runtime.core.values import Json, Message, joined
 from sayso.runtime.execution import request_log, text_calls
@@ -112,14 +113,20 @@ def _warn_of_omissions(turn: Turn, request: Request) -> None:
     if request.characters_left_out and "characters" not in given:
         given.add("characters")
         turn.warn(
-            f"Your message is too long for the model, so {request.characters_left_out:,} "
-            "characters in its middle were left out. Send it in parts, or as a file."
+            Text(
+                "Your message is too long for the model, so {count} characters in its middle were "
+                "left out. Send it in parts, or as a file.",
+                count=f"{request.characters_left_out:,}",
+            )
         )
     if request.messages_left_out and "messages" not in given:
         given.add("messages")
         turn.warn(
-            "This conversation no longer fits the model, so it was not shown the oldest "
-            f"{request.messages_left_out:,} of its messages."
+            Text(
+                "This conversation no longer fits the model, so it was not shown the oldest "
+                "{count} of its messages.",
+                count=f"{request.messages_left_out:,}",
+            )
         )
 
 

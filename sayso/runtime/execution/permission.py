@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from sayso.runtime.approvals import grants, pins
 from sayso.runtime.approvals.guard import Asker, Verdict, strictest
+from sayso.runtime.core.i18n import Text, sentences, with_full_stop
 from sayso.runtime.core.records import Outcome, Step
 from sayso.runtime.core.values import FULL_EXPOSURE, Json, Pin, ToolCall
 from sayso.runtime.execution.turn import Turn
@@ -83,8 +84,11 @@ async def answered(turn: Turn, question: Question) -> Tool | Outcome | Question:
     why = "The rules became stricter" * stricter
     if changed:
         diffs.append(turn.mask(await asyncio.to_thread(pins.diff, changed)))
-        why = f"This call was approved before, but {pins.names(changed)} changed since then"
-    reason = f"{why}. {question.reason}" if why else question.reason
+        why = Text(
+            "This call was approved before, but {files} changed since then",
+            files=pins.names(changed),
+        )
+    reason = sentences(with_full_stop(why), question.reason) if why else question.reason
     return replace(question, reason=reason, step=step, diff="\n".join(filter(None, diffs)) or None)
 
 
@@ -169,4 +173,4 @@ def _judge(turn: Turn, tool: Tool, reading: CallInfo) -> Verdict:
 
 
 def _sentences(*parts: str | None) -> str:
-    return ". ".join(filter(None, parts)) + "."
+    return sentences(*(with_full_stop(part) for part in parts if part))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from sayso.runtime.core.i18n import Text, as_text, sentences
 from sayso.runtime.core.records import Agent, Checkpoint, Policy, Step
 from sayso.runtime.core.values import digest
 from sayso.runtime.execution.graphs.graph import Graph
@@ -26,9 +27,11 @@ def review(
 
     The checkpoint takes note of today's definitions, so that each change is asked about once.
     """
-    reasons = []
+    reasons: list[str] = []
     if crashes >= MAX_CRASHES:
-        reasons.append(f"The gateway has stopped {crashes} times at this point of the run.")
+        reasons.append(
+            Text("The gateway has stopped {count} times at this point of the run.", count=crashes)
+        )
     if checkpoint.behaviour != today.behaviour:
         reasons.append("The agent's type, prompt or tools have changed since this run began.")
     elif checkpoint.graph != today.graph:
@@ -42,7 +45,13 @@ def review(
             doubted = doubted or step
         if step.outcome is None and changed:
             how = "has changed" if tool else "has gone missing"
-            reasons.append(f"The tool {step.call.tool} {how} since the call was made.")
+            reasons.append(
+                Text(
+                    "The tool {tool} {change} since the call was made.",
+                    tool=step.call.tool,
+                    change=as_text(how),
+                )
+            )
             step = replace(step, definition=definition, approved=None, basis=None)
         journal.append(step)
     kept = replace(checkpoint, behaviour=today.behaviour, journal=tuple(journal))
@@ -50,7 +59,7 @@ def review(
         kept = replace(kept, graph=today.graph, node="", state={})  # The graph starts over.
     if doubted:
         return kept, _did_it_run(doubted, reasons)
-    return kept, Question("change", " ".join(reasons), Policy()) if reasons else None
+    return kept, Question("change", sentences(*reasons), Policy()) if reasons else None
 
 
 def _repeatable(tool: Tool | None) -> bool:
@@ -59,4 +68,4 @@ def _repeatable(tool: Tool | None) -> bool:
 
 def _did_it_run(step: Step, reasons: list[str]) -> Question:
     reason = "The gateway stopped while this call ran, so it may have done all, part or none of it."
-    return Question("outcome", " ".join([reason, *reasons]), step.approved or Policy(), step)
+    return Question("outcome", sentences(reason, *reasons), step.approved or Policy(), step)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from sayso.runtime.core import views
 from sayso.runtime.core.errors import NotFound
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Entry, Fact, Prompt, Run
 from sayso.runtime.core.values import Json, digest
 from sayso.runtime.core.workspaces import Workspaces
@@ -89,7 +90,9 @@ async def request_sent(
 
     call, recipe = await store.read(read, aside=True)
     if (model := models.by_name.get(call["model"])) is None:
-        raise NotFound(f"The model {call['model']!r} is no longer in the settings.")
+        raise NotFound(
+            Text("The model {name} is no longer in the settings.", name=repr(call["model"]))
+        )
     made_from = call[views.PRIVATE]
     body = await model.serialize(recipe.request(workspaces.root, made_from["window"]))
     return body, _digest(body) == made_from["digest"]

@@ -6,7 +6,7 @@ from functools import partial
 import orjson
 
 from sayso.runtime.approvals import cards
-from sayso.runtime.core.i18n import tr, translate
+from sayso.runtime.core.i18n import Text, tr, translate
 from sayso.runtime.core.states import IN_LANE, WORKING, Status
 from sayso.runtime.core.values import Address
 from sayso.runtime.runs import lifecycle
@@ -39,7 +39,11 @@ async def fail_first(transactions: Transactions, session_id: str, error: BaseExc
     if not (found := await transactions.write_with_retry(first)):
         return
     [run_id] = found
-    text = f"Sayso itself failed ({type(error).__name__}). See its log for run {run_id}."
+    text = Text(
+        "Sayso itself failed ({error}). See its log for run {run}.",
+        error=type(error).__name__,
+        run=run_id,
+    )
     for job in (fail, partial(fail, checkpoint=None, plan=None, steering=(), reserved=None)):
         with contextlib.suppress(Exception):
             await transactions.write_with_retry(job)

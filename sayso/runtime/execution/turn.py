@@ -16,6 +16,7 @@ from sayso.runtime.approvals import call_audit, grants
 from sayso.runtime.approvals.guard import Guard
 from sayso.runtime.core import clock, provenance
 from sayso.runtime.core.errors import Forbidden, NotFound, StoreUnavailable
+from sayso.runtime.core.i18n import Text, sentences
 from sayso.runtime.core.records import (
     Agent,
     Checkpoint,
@@ -257,7 +258,7 @@ class Turn:
                 return
             # A removal cannot see, and so cannot stop, a run that is accepted at the same instant.
             if steps and identity.removed(work.tx, run.tenant, run.sender_id):
-                raise Forbidden(f"{run.sender.name} no longer has access.")
+                raise Forbidden(Text("{name} no longer has access.", name=run.sender.name))
             for step in steps:
                 work.emit(run, "tool_call_start", results.call_started(work, step))
                 call_audit.call(work, run, step, "execution")
@@ -371,6 +372,6 @@ def _over_budget(work: UnitOfWork, run: Run, agent: Agent) -> decisions.Question
     if (short := budget.shortage(work, budgets)) is None:
         return None
     policy = Policy((OPERATOR.id,) if budget.needs_operator(budgets) else ())
-    task = f"It is answering “{projection.clip(run.content, 200)}”."
+    task = Text("It is answering “{task}”.", task=projection.clip(run.content, 200))
     offer = "Extend adds half of the daily limit, for today."
-    return decisions.Question("budget", f"{short} {task} {offer}", policy)
+    return decisions.Question("budget", sentences(short, task, offer), policy)

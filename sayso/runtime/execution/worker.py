@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from sayso.runtime.core.errors import Refused, StoreUnavailable
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import Message, joined
@@ -120,7 +121,11 @@ async def _execute(services: Services, claimed: Claim) -> None:
             text = str(error)
         else:
             log.exception("The run failed")
-            text = f"Sayso itself failed ({type(error).__name__}). See its log for run {run.id}."
+            text = Text(
+                "Sayso itself failed ({error}). See its log for run {run}.",
+                error=type(error).__name__,
+                run=run.id,
+            )
         await turn.fail(text)
     finally:
         turn.draft.close()

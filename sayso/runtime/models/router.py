@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.i18n import Text, sentences
 from sayso.runtime.core.values import Message, Usage, well_formed
 from sayso.runtime.models import projection
 from sayso.runtime.models.adaptations import DAY, Adaptations
@@ -166,7 +167,7 @@ class Models:
             except ModelError as error:
                 log.warning("Model %r failed: %s", entry, error)
                 failures.append(str(error))
-        raise ModelError(" ".join(failures))
+        raise ModelError(sentences(*failures))
 
     def window(self, name: str | None) -> int:
         """How many tokens a request may hold, which leaves room for the reply."""
@@ -191,7 +192,13 @@ class Models:
 
     def _chain(self, name: str) -> Iterator[str]:
         if name not in self.by_name:
-            raise ModelError(f"No model is called {name!r}. There is: {', '.join(self.by_name)}.")
+            raise ModelError(
+                Text(
+                    "No model is called {name}. There is: {choices}.",
+                    name=repr(name),
+                    choices=", ".join(self.by_name),
+                )
+            )
         tried: set[str | None] = {None}
         entry: str | None = name
         while entry is not None and entry not in tried:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sayso.runtime.core.errors import Forbidden, NotFound, OverLimit
+from sayso.runtime.core.i18n import Text, sentences
 from sayso.runtime.core.records import Agent, Reservation, Spending
 from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, Json, Person, Usage, moment
 from sayso.runtime.people.identity import accounts
@@ -62,8 +63,17 @@ class Budget:
         for share, measure in self.shares(reserved=reserved):
             if share >= allowed:
                 tokens, cost = (self.max_tokens or 0) * allowed, (self.max_cost or 0) * allowed
-                amount = f"{tokens:,.0f} tokens" if measure == "tokens" else f"{cost:,.2f} in cost"
-                return f"today's budget of {amount} (daily_{measure}_per_{self.scope})"
+                amount = (
+                    Text("{count} tokens", count=f"{tokens:,.0f}")
+                    if measure == "tokens"
+                    else Text("{cost} in cost", cost=f"{cost:,.2f}")
+                )
+                return Text(
+                    "today's budget of {amount} (daily_{measure}_per_{scope})",
+                    amount=amount,
+                    measure=measure,
+                    scope=self.scope,
+                )
         return None
 
 
@@ -75,14 +85,14 @@ def budgets(work: UnitOfWork, person: Person, agent: Agent) -> list[Budget]:
         Budget("user", person.name, own, limits.daily_tokens_per_user, limits.daily_cost_per_user),
         Budget(
             "agent",
-            f"The agent {agent.name}",
+            Text("The agent {name}", name=agent.name),
             [agents],
             limits.daily_tokens_per_agent,
             limits.daily_cost_per_agent,
         ),
         Budget(
             "tenant",
-            f"The tenant {agent.tenant}",
+            Text("The tenant {name}", name=agent.tenant),
             [tenants],
             limits.daily_tokens_per_tenant,
             limits.daily_cost_per_tenant,
@@ -92,11 +102,18 @@ def budgets(work: UnitOfWork, person: Person, agent: Agent) -> list[Budget]:
 
 def shortage(work: UnitOfWork, these: Sequence[Budget]) -> str | None:
     """Whose budget is spent, and when it resets."""
-    spent = [f"{b.whose} has used {limit}." for b in these if (limit := b.reached())]
+    spent = [
+        Text("{whose} has used {budget}.", whose=b.whose, budget=limit)
+        for b in these
+        if (limit := b.reached())
+    ]
     if not spent:
         return None
     hours, minutes = divmod(math.ceil((DAY - work.now % DAY) / 60), 60)
-    return f"{' '.join(spent)} It resets at 00:00 UTC, in {hours} h {minutes} min."
+    return sentences(
+        *spent,
+        Text("It resets at 00:00 UTC, in {hours} h {minutes} min.", hours=hours, minutes=minutes),
+    )
 
 
 def reserve(
@@ -128,13 +145,20 @@ def _checked(work: UnitOfWork, person: Person, agent: Agent, *, live: bool) -> l
         raise OverLimit(short)
     for budget in these if live else ():
         if limit := budget.reached(reserved=True):
-            why = f"Runs under way have reserved what is left of {limit}"
-            when = "Send it again once they end, or after it resets at 00:00 UTC"
-            raise OverLimit(f"{budget.whose} must wait. {why}. {when}.")
+            why = Text("Runs under way have reserved what is left of {budget}", budget=limit)
+            when = Text("Send it again once they end, or after it resets at 00:00 UTC")
+            raise OverLimit(
+                Text("{whose} must wait. {why}. {when}.", whose=budget.whose, why=why, when=when)
+            )
     if live and _is_hasty(work, these[0]):
         raise OverLimit(
-            f"{person.name} has sent {work.limits.messages_per_minute:,} messages this minute "
-            f"(messages_per_minute). Send it again in {math.ceil(60 - work.now % 60)} s."
+            Text(
+                "{name} has sent {count} messages this minute (messages_per_minute). Send it again "
+                "in {seconds} s.",
+                name=person.name,
+                count=f"{work.limits.messages_per_minute:,}",
+                seconds=math.ceil(60 - work.now % 60),
+            )
         )
     return these
 
@@ -162,8 +186,8 @@ def extend(work: UnitOfWork, by: Person, person: Person, agent: Agent) -> int:
     _lock(work, (budget for budget in budgets(work, person, agent) if budget.reached()))
     these = budgets(work, person, agent)
     if by.role != "admin" or (needs_operator(these) and by != OPERATOR):
-        who = "the operator" if by.role == "admin" else "an admin"
-        raise Forbidden(f"Only {who} can extend this budget.")
+        who = Text("the operator") if by.role == "admin" else Text("an admin")
+        raise Forbidden(Text("Only {who} can extend this budget.", who=who))
     spent = [budget for budget in these if budget.reached()]
     for budget in spent:
         row, allowed = budget.rows[0], max(budget.shares())[0] + EXTENSION
@@ -180,7 +204,12 @@ def extend_for(work: UnitOfWork, by: Person, person_id: str, agent: Agent) -> No
     person = Person(channel, user, person_id, tenant=agent.tenant)
     if not extend(work, by, person, agent):
         raise NotFound(
-            f"No budget of {person_id} with the agent {agent.name} is spent today.", field="person"
+            Text(
+                "No budget of {person} with the agent {agent} is spent today.",
+                person=person_id,
+                agent=agent.name,
+            ),
+            field="person",
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, OverLimit
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.states import ENDED, RESTING, WORKING, Status
 from sayso.runtime.core.values import FULL_EXPOSURE, Json, Person
@@ -29,7 +30,7 @@ def cancel(
     work: UnitOfWork, session_id: str, by: Person, client_message_id: str | None = None
 ) -> Run:
     run = _controlled(work, session_id, by, client_message_id)
-    lifecycle.cancel(work, run, f"Stopped by {by.name}.")
+    lifecycle.cancel(work, run, Text("Stopped by {name}.", name=by.name))
     return run
 
 
@@ -79,10 +80,12 @@ def steer(
     if attachments and not instruction.strip():
         instruction = "See the attached files."
     if not instruction.strip() or len(instruction) > limit:
-        raise Invalid(f"Give an instruction of at most {limit:,} characters.")
+        raise Invalid(
+            Text("Give an instruction of at most {limit} characters.", limit=f"{limit:,}")
+        )
     run = _controlled(work, session_id, by, None)
     if len(run.steering) >= MAX_STEERING:
-        raise OverLimit(f"{MAX_STEERING} instructions already wait for this run.")
+        raise OverLimit(Text("{count} instructions already wait for this run.", count=MAX_STEERING))
     if work.session(session_id).owner is None:
         instruction = f"{by.name}: {instruction}"
     secrets = work.secrets
@@ -106,7 +109,7 @@ def _controlled(
         if run is None:
             raise NotFound("This session has no message with that clientMessageId.")
     if by.id != run.sender_id and by.role != "admin":
-        raise Forbidden(f"Only {run.sender.name} or an admin can control this run.")
+        raise Forbidden(Text("Only {name} or an admin can control this run.", name=run.sender.name))
     if run.status in ENDED:
-        raise Conflict(f"The run has already ended: it is {run.status}.")
+        raise Conflict(Text("The run has already ended: it is {status}.", status=run.status))
     return run

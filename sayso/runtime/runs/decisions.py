@@ -9,6 +9,7 @@ from sayso.runtime.approvals.voters import may_decide, may_see
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core import provenance
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, Refused
+from sayso.runtime.core.i18n import Text, sentences, with_full_stop
 from sayso.runtime.core.records import (
     Choice,
     Decision,
@@ -59,7 +60,9 @@ def ask(work: UnitOfWork, run: Run, question: Question) -> None:
     if run.callers:  # A sub-agent's question is put where the person is.
         root = work.run(run.callers[0].run_id, run.callers[0].session_id)
         child = RunRef(run.id, run.session_id)
-        reason += f" A sub-agent asks, whose task is “{clip(run.content, 200)}”."
+        reason = sentences(
+            reason, Text("A sub-agent asks, whose task is “{task}”.", task=clip(run.content, 200))
+        )
     decision = Decision(
         id=os.urandom(12).hex(),
         tenant=run.tenant,
@@ -140,7 +143,12 @@ def decide(
     _check_vote(work, decision, by, choice, grant)
     reason = work.secrets.mask(reason.strip())
     if choice != "answer" and len(reason) > MAX_REASON:
-        raise Invalid(f"Nothing was decided, as the reason is over {MAX_REASON:,} characters.")
+        raise Invalid(
+            Text(
+                "Nothing was decided, as the reason is over {count} characters.",
+                count=f"{MAX_REASON:,}",
+            )
+        )
     if choice == "answer" and not reason:
         raise Invalid("The answer is empty.")
     decision.votes = (*voters.standing(work, decision), Vote(by.id, by.name, choice, reason, grant))
@@ -151,7 +159,11 @@ def decide(
         return decision
     lifecycle.settle(work, run, decision, _STATUS[choice])
     if choice == "abandon" or (choice, decision.kind) == ("deny", "budget"):
-        why = f"Stopped by {by.name}." if choice == "deny" else f"Abandoned by {by.name}."
+        why = (
+            Text("Stopped by {name}.", name=by.name)
+            if choice == "deny"
+            else Text("Abandoned by {name}.", name=by.name)
+        )
         lifecycle.cancel(work, run, why)
         return decision
     if decision.kind == "budget":
@@ -190,7 +202,7 @@ def recount(work: UnitOfWork, tenant: str, erased: str | None = None) -> None:
         for vote in (vote for vote in before if vote not in decision.votes):
             work.audit("vote_lapsed", SAYSO, tenant=tenant, request=found.id, person=vote.person_id)
         if why := voters.shortfall(work, decision):
-            decision.votes += (Vote(SAYSO, "Sayso", "deny", f"{why}."),)
+            decision.votes += (Vote(SAYSO, "Sayso", "deny", with_full_stop(why)),)
             lifecycle.settle(work, run, decision, "denied")
             _go_on(work, run, decision)
         elif before != decision.votes:
@@ -227,17 +239,17 @@ def _check_vote(
 ) -> None:
     if not may_decide(by, decision) or voters.barred(work, decision, by.id):
         if decision.asked_of:
-            raise Forbidden(f"This question is for {decision.asker.name}.")
-        who = ", ".join(decision.policy.approvers) or "an admin"
+            raise Forbidden(Text("This question is for {name}.", name=decision.asker.name))
+        who = ", ".join(decision.policy.approvers) or Text("an admin")
         if not decision.policy.self_approval:
-            raise Forbidden(f"Only {who} other than the asker can decide this.")
-        raise Forbidden(f"Only {who} can decide this.")
+            raise Forbidden(Text("Only {who} other than the asker can decide this.", who=who))
+        raise Forbidden(Text("Only {who} can decide this.", who=who))
     if decision.status != "pending":
-        raise Conflict(f"Already settled. {cards.outcome(decision)}.")
+        raise Conflict(Text("Already settled. {outcome}.", outcome=cards.outcome(decision)))
     if decision.expires_at <= work.now:
         raise Conflict("This request has expired.")
     if choice not in (choices := cards.CHOICES[decision.kind]):
-        raise Invalid(f"The choices here are: {', '.join(choices)}.")
+        raise Invalid(Text("The choices here are: {choices}.", choices=", ".join(choices)))
     if grant and (choice != "approve" or grant not in decision.offers):
         raise Invalid("This request can be approved only for this once.")
     own = identity.accounts(work.tx, decision.tenant, by.id)

@@ -14,7 +14,7 @@ from typing import Unpack
 from sayso.runtime.approvals import call_audit, cards, notices
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core import views
-from sayso.runtime.core.i18n import tr, translate
+from sayso.runtime.core.i18n import sentences, tr, translate
 from sayso.runtime.core.records import (
     Decision,
     DecisionStatus,
@@ -184,7 +184,7 @@ def _stop(work: UnitOfWork, run: Run, status: Status, why: str) -> str:
         results.close_journal(work, run, checkpoint.journal)
         results.take_steering(work, run)
         if ran := retry.side_effects(work, run):
-            why = f"{why} {retry.account(ran)}" if status == Status.FAILED else why
+            why = sentences(why, retry.account(ran)) if status == Status.FAILED else why
             if checkpoint.node and not checkpoint.journal:
                 kept = replace(checkpoint, permits=(), said="")
     _end(work, run, status, error=why, checkpoint=kept)

@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Checkpoint, Entry, Run
 from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import ToolCall, new_id
@@ -24,9 +25,10 @@ def side_effects(work: UnitOfWork, run: Run) -> list[ToolCall]:
 def account(calls: list[ToolCall]) -> str:
     """For the person whose run has failed."""
     labels = ["…"] * (len(calls) > MAX_LISTED) + [_label(call) for call in calls[-MAX_LISTED:]]
-    return (
-        f"Before that, {len(calls)} of its calls had run: {', '.join(labels)}. "
-        "A retry goes on from there."
+    return Text(
+        "Before that, {count} of its calls had run: {calls}. A retry goes on from there.",
+        count=len(calls),
+        calls=", ".join(labels),
     )
 
 

@@ -3,6 +3,7 @@
 import re
 
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Agent, Session
 from sayso.runtime.core.values import Exposure, Person, digest, new_id
 from sayso.runtime.people import access
@@ -18,9 +19,15 @@ def agent(work: UnitOfWork, person: Person, which: int | str, *, delegated: bool
     if found is None and re.fullmatch("[0-9]{1,10}", str(which)):
         found = agents.get(tenant=person.tenant, id=int(which))
     if found is None or not access.may_use(work.tx, person, found, rosters, delegated=delegated):
-        raise NotFound(f"There is no agent {which!r} that {person.name} may use.")
+        raise NotFound(
+            Text(
+                "There is no agent {name} that {person} may use.",
+                name=repr(which),
+                person=person.name,
+            )
+        )
     if not found.enabled:
-        raise Conflict(f"The agent {found.name!r} is switched off.")
+        raise Conflict(Text("The agent {name} is switched off.", name=repr(found.name)))
     return found
 
 
@@ -55,21 +62,30 @@ def worn_out(work: UnitOfWork, session: Session) -> str | None:
     if limits.session_idle and work.now - session.active_at > limits.session_idle:
         return "has expired"
     if limits.max_turns_per_session and session.turns >= limits.max_turns_per_session:
-        return f"has reached its limit of {limits.max_turns_per_session} turns"
+        return Text("has reached its limit of {limit} turns", limit=limits.max_turns_per_session)
     return None
 
 
 def check_workspace(work: UnitOfWork, tenant: str, name: str | None) -> None:
     if name and name not in (named := work.config.workspaces.serving(tenant)):
         choices = ", ".join(named) or "none"
-        raise Invalid(f"The settings have no workspace {name!r}. They have: {choices}.")
+        raise Invalid(
+            Text(
+                "The settings have no workspace {name}. They have: {choices}.",
+                name=repr(name),
+                choices=choices,
+            )
+        )
 
 
 def check_workspace_use(person: Person, agent: Agent, name: str | None) -> None:
     if not access.may_use_workspace(person, agent, name):
         raise Forbidden(
-            f"The agent {agent.name!r} is not given the workspace {name!r}, "
-            "so only an admin can use it.",
+            Text(
+                "The agent {agent} is not given the workspace {name}, so only an admin can use it.",
+                agent=repr(agent.name),
+                name=repr(name),
+            ),
             field="workspace",
         )
 

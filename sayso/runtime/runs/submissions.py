@@ -6,7 +6,7 @@ from functools import partial
 from sayso.runtime.approvals import notices
 from sayso.runtime.core import provenance
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, Refused
-from sayso.runtime.core.i18n import tr, translate
+from sayso.runtime.core.i18n import Text, as_text, tr, translate
 from sayso.runtime.core.records import Agent, Decision, IdempotencyKey, Run, Session
 from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import OPERATOR, Address, Json, Person, digest, new_id
@@ -176,7 +176,9 @@ def chosen_agent(work: UnitOfWork, submission: Submission) -> Agent:
             which = chosen.id
     foreign = isinstance(which, int) and submission.sender == OPERATOR
     if foreign and (found := work.tx.agents.get(id=which)) and found.tenant != tenant:
-        raise Forbidden(f"That agent is another tenant's. Send `X-Tenant: {found.tenant}`.")
+        raise Forbidden(
+            Text("That agent is another tenant's. Send `X-Tenant: {tenant}`.", tenant=found.tenant)
+        )
     return sessions.agent(work, submission.sender, which)
 
 
@@ -193,7 +195,9 @@ def _key(submission: Submission, session_id: str | None) -> str | None:
 def _check(work: UnitOfWork, submission: Submission) -> None:
     limit = work.limits.max_message_characters
     if len(submission.content) > limit:
-        raise Invalid(f"The message is over the limit of {limit:,} characters.")
+        raise Invalid(
+            Text("The message is over the limit of {limit} characters.", limit=f"{limit:,}")
+        )
     context = submission.quoted or submission.attachments or submission.model_content
     if not (submission.content.strip() or context):
         raise Invalid("The message is empty.")
@@ -219,7 +223,7 @@ def _session(work: UnitOfWork, agent: Agent, submission: Submission) -> Session:
         if reason is None:
             return session
         if address is None:
-            raise Conflict(f"This conversation {reason}. Start another.")
+            raise Conflict(Text("This conversation {state}. Start another.", state=as_text(reason)))
         sessions.close(work, session)
         with work.language_of(address):
             text = tr(
@@ -245,7 +249,7 @@ def _named_session(
     if (session.tenant, session.owner) != (submission.sender.tenant, submission.sender.id):
         raise Forbidden("Only its owner can write in a session.")
     if reason := sessions.worn_out(work, session):
-        raise Conflict(f"This session {reason}. Start a new one.")
+        raise Conflict(Text("This session {state}. Start a new one.", state=as_text(reason)))
     if submission.workspace not in (None, session.workspace):
         raise Conflict("A session's workspace is fixed when the session is made.")
     sessions.check_workspace_use(submission.sender, agent, session.workspace)
@@ -260,7 +264,10 @@ def _overload(work: UnitOfWork, session: Session) -> str | None:
     )
     queued = len(positions)
     if queued >= limits.max_queued_per_session:
-        return f"{queued} messages already wait here. Send it again once they are answered."
+        return Text(
+            "{count} messages already wait here. Send it again once they are answered.",
+            count=queued,
+        )
     if work.node.dispatcher.waiting >= limits.max_waiting_sessions:
         return "Every worker is busy, and too much is waiting. Send it again in a while."
     return None

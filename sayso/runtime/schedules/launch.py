@@ -7,7 +7,7 @@ import orjson
 from sayso.runtime.approvals import cards
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core.errors import Conflict, Forbidden, NotFound, OverLimit, Refused
-from sayso.runtime.core.i18n import tr, translate
+from sayso.runtime.core.i18n import Text, as_text, tr, translate
 from sayso.runtime.core.records import Occurrence, Run, Schedule
 from sayso.runtime.core.states import RESTING, Status
 from sayso.runtime.core.values import WEB, Person
@@ -78,7 +78,16 @@ def report(work: UnitOfWork, schedule: Schedule, refusal: Refused) -> None:
             schedule_id=schedule.id,
         )
         work.tx.runs.add(run := new_run(work, session, submission))
-        lifecycle.fail(work, run, f"The schedule {schedule.id} was {what}. {problem}")
+        lifecycle.fail(
+            work,
+            run,
+            Text(
+                "The schedule {id} was {state}. {why}",
+                id=schedule.id,
+                state=as_text(what),
+                why=as_text(problem),
+            ),
+        )
 
 
 def _creator_today(work: UnitOfWork, creator: Person) -> Person:
@@ -88,7 +97,7 @@ def _creator_today(work: UnitOfWork, creator: Person) -> Person:
     for role in (creator.role, "member") if creator.channel == WEB else (in_chat,):
         if role and people.has_access(work.tx, today := replace(creator, role=role)):
             return today
-    raise Forbidden(f"{creator.name} no longer has access.")
+    raise Forbidden(Text("{name} no longer has access.", name=creator.name))
 
 
 def _placed(work: UnitOfWork, schedule: Schedule, submission: Submission) -> Submission:

@@ -8,7 +8,7 @@ from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core import provenance
 from sayso.runtime.core.encryption import SECRET_SLOT, Cipher
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, OverLimit
-from sayso.runtime.core.i18n import tr, translate
+from sayso.runtime.core.i18n import Text, tr, translate
 from sayso.runtime.core.records import Run, Schedule, Session, When
 from sayso.runtime.core.safe_text import disarmed
 from sayso.runtime.core.values import Address, Json, Person, moment, new_id, well_formed
@@ -27,7 +27,12 @@ SECRET_PREFIX = "whsec_"
 
 def check_prompt(prompt: str) -> None:
     if not 0 < len(prompt.strip()) <= MAX_PROMPT_CHARACTERS:
-        raise Invalid(f"The prompt should have 1 to {MAX_PROMPT_CHARACTERS:,} characters.")
+        raise Invalid(
+            Text(
+                "The prompt should have 1 to {limit} characters.",
+                limit=f"{MAX_PROMPT_CHARACTERS:,}",
+            )
+        )
 
 
 def create(
@@ -44,13 +49,17 @@ def create(
     check_prompt(prompt)
     identity.lock_as_actor(work.tx, by)
     if work.tx.agents.lock(id=session.agent_id) is None:
-        raise NotFound(f"There is no agent {session.agent_id}.")
+        raise NotFound(Text("There is no agent {name}.", name=session.agent_id))
     identity.lock_quota(work.tx, "schedules", by)
     held = work.tx.schedules.count(tenant=by.tenant, creator_id=_own(work.tx, by), status=LIVE)
     if held >= (limit := work.limits.max_schedules_per_user):
         raise OverLimit(
-            f"{by.name} is at the limit of {limit:,} schedules (max_schedules_per_user). "
-            "Delete one first."
+            Text(
+                "{name} is at the limit of {limit} schedules (max_schedules_per_user). Delete one "
+                "first.",
+                name=by.name,
+                limit=f"{limit:,}",
+            )
         )
     prompt = work.secrets.mask(well_formed(prompt.strip()))
     links = provenance.links(prompt)
@@ -96,9 +105,9 @@ def as_shown(tx: Tx, schedule: Schedule) -> Schedule:
     """Set its `problem` if its agent cannot run it, without waiting for an occurrence to fail."""
     if schedule.status in LIVE:
         if (agent := tx.agents.get(tenant=schedule.tenant, id=schedule.agent_id)) is None:
-            schedule.problem = f"There is no agent {schedule.agent_id!r}."
+            schedule.problem = Text("There is no agent {name}.", name=repr(schedule.agent_id))
         elif not agent.enabled:
-            schedule.problem = f"The agent {agent.name!r} is switched off."
+            schedule.problem = Text("The agent {name} is switched off.", name=repr(agent.name))
     return schedule
 
 
@@ -148,7 +157,7 @@ def renew_secret(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
         raise Conflict("That schedule runs by the clock, so it has no secret.")
     # Whoever holds it starts runs in the creator's name.
     if schedule.creator_id not in _own(work.tx, by):
-        raise Forbidden(f"Only {schedule.creator.name} can have its secret.")
+        raise Forbidden(Text("Only {name} can have its secret.", name=schedule.creator.name))
     work.audit("schedule_secret_renewed", by, schedule=schedule.id)
     return change(work, schedule, secret=_new_secret(work), problem=None)
 

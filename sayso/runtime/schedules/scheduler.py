@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Conflict, Forbidden, Refused, RowLocked
 from sayso.runtime.core.faults import Faults
-from sayso.runtime.core.i18n import tr, translate
+from sayso.runtime.core.i18n import Text, tr, translate
 from sayso.runtime.core.records import Occurrence, Schedule
 from sayso.runtime.core.states import UNFINISHED
 from sayso.runtime.core.tasks import within
@@ -179,7 +179,7 @@ def _due(skipped: set[str], tx: Tx) -> tuple[float | None, list[Schedule], dict[
 
 
 def _failure(error: Exception) -> str:
-    return f"Sayso itself failed ({type(error).__name__}). See its log."
+    return Text("Sayso itself failed ({error}). See its log.", error=type(error).__name__)
 
 
 def _fire(seen: Schedule, tick: _Tick, work: UnitOfWork) -> bool:

@@ -7,6 +7,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo, available_timezones
 
 from sayso.runtime.core.errors import Invalid, about
+from sayso.runtime.core.i18n import Text, as_text
 from sayso.runtime.core.records import When
 from sayso.runtime.ports.services import Calendar
 
@@ -27,7 +28,9 @@ def read(
     """Blank values count as left out, since some models fill in every field."""
     cron, at, timezone = (" ".join((text or "").split()) for text in (cron, at, timezone))
     if max(map(len, (cron, at, timezone))) > MAX_CHARACTERS:
-        raise Invalid(f"A cron line, time or zone has at most {MAX_CHARACTERS} characters.")
+        raise Invalid(
+            Text("A cron line, time or zone has at most {limit} characters.", limit=MAX_CHARACTERS)
+        )
     if sum(map(bool, (cron, at, in_seconds, webhook))) != 1:
         raise Invalid("Give exactly one of: a cron line, a time, a delay above 0, a webhook.")
     with about("timezone"):
@@ -40,10 +43,15 @@ def read(
     moment = now + in_seconds if in_seconds else _moment(at, zone)
     if moment <= now:
         raise Invalid(
-            f"That time has passed. It is now {local(now, zone.key)} in {zone.key}.", field="at"
+            Text(
+                "That time has passed. It is now {time} in {zone}.",
+                time=local(now, zone.key),
+                zone=zone.key,
+            ),
+            field="at",
         )
     if not moment - now <= MAX_YEARS * 366 * 86_400:
-        raise Invalid(f"That is more than {MAX_YEARS} years away.", field="at")
+        raise Invalid(Text("That is more than {years} years away.", years=MAX_YEARS), field="at")
     return When(zone.key, at=moment)
 
 
@@ -57,14 +65,17 @@ def echo(calendar: Calendar, when: When, now: float) -> str:
     """A sentence without its full stop."""
     if when.webhook:
         return "It runs whenever its signed webhook is called"
-    times = "; ".join(local(moment, when.zone) for moment in upcoming(calendar, when, now))
+    times, *later = [local(at, when.zone) for at in upcoming(calendar, when, now)] or [""]
+    for time in later:
+        times = Text("{times}; {time}", times=times, time=time)
     if when.cron:
-        return f"Next runs, in {when.zone}: {times}"
-    return f"It runs once, in {when.zone}: {times}"
+        return Text("Next runs, in {zone}: {times}", zone=when.zone, times=times)
+    return Text("It runs once, in {zone}: {time}", zone=when.zone, time=times)
 
 
 def local(moment: float, zone: str) -> str:
-    return f"{datetime.fromtimestamp(moment, ZoneInfo(zone)):%A %Y-%m-%d %H:%M %Z}"
+    at = datetime.fromtimestamp(moment, ZoneInfo(zone))
+    return Text("{weekday} {time}", weekday=as_text(f"{at:%A}"), time=f"{at:%Y-%m-%d %H:%M %Z}")
 
 
 def iso(moment: float, zone: str) -> str:
@@ -78,7 +89,10 @@ def _moment(text: str, zone: ZoneInfo) -> float:
         moment = None
     if moment is None or ":" not in text:  # A date alone would be taken for midnight.
         raise Invalid(
-            f"{text!r} is not a date with a time. Write it as 2030-01-31 09:00.", field="at"
+            Text(
+                "{text} is not a date with a time. Write it as 2030-01-31 09:00.", text=repr(text)
+            ),
+            field="at",
         )
     return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
 
@@ -92,8 +106,12 @@ def _zone(name: str) -> ZoneInfo:
         return ZoneInfo(zones[wanted])
     near = [key for key in zones if key.endswith(f"/{wanted}")]
     near = near or difflib.get_close_matches(wanted, zones, 1, 0.8)
-    hint = f"Did you mean {zones[near[0]]}?" if near else "Use a name such as Europe/Berlin."
-    raise Invalid(f"There is no time zone {name!r}. {hint}")
+    hint = (
+        Text("Did you mean {name}?", name=zones[near[0]])
+        if near
+        else "Use a name such as Europe/Berlin."
+    )
+    raise Invalid(Text("There is no time zone {name}. {hint}", name=repr(name), hint=as_text(hint)))
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from pydantic import WithJsonSchema
 from sayso.runtime.approvals import grants
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Invalid
+from sayso.runtime.core.i18n import Text, as_text, sentences, with_full_stop
 from sayso.runtime.core.records import Run, Schedule, Step, When
 from sayso.runtime.core.values import Json, ToolCall, digest
 from sayso.runtime.ports.services import Calendar
@@ -67,8 +68,10 @@ class MakeSchedule(StoreTool[Request]):
         calls = tuple((call.tool, call.arguments or {}) for call in arguments.grants or ())
         if len(calls) > MAX_GRANTS:
             raise ToolError(f"A schedule can be granted at most {MAX_GRANTS} calls.")
-        echo = f"{echo}, if approved now" if arguments.in_seconds else echo
-        echo += ". Each run may make the calls under grants without asking" * bool(calls)
+        echo = Text("{time}, if approved now", time=as_text(echo)) if arguments.in_seconds else echo
+        if calls:
+            grants = "Each run may make the calls under grants without asking"
+            echo = sentences(with_full_stop(echo), grants)
         return CallInfo(arguments.model_dump(exclude_none=True), caution=echo, grants=calls)
 
     def apply(self, arguments: Request, work: UnitOfWork, run: Run, step: Step) -> str:

@@ -63,7 +63,7 @@ templates.globals.update(
     MARKS=plans.MARKS,
     PICTURES=PICTURES,
 )
-templates.filters.update(revealed=revealed, json=_json, retold=i18n.translate)
+templates.filters.update(revealed=revealed, json=_json, translate=i18n.translate)
 
 
 def fragment(kind: str, viewer: Person, **values: object) -> str:

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from sayso.runtime.core import views
 from sayso.runtime.core.errors import Conflict
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import DecisionStatus, Run, Scope
 from sayso.runtime.core.states import Status
 from sayso.runtime.queries import lookup
@@ -51,7 +52,13 @@ async def recover(run_id: str, body: Recovery) -> Answer[shapes.Run]:
         # The blocked run may be a sub-agent's, which this one waits for.
         blocked = work.tx.decisions.count(id=run.decision_id, kind=("outcome", "change"))
         if not blocked or run.decision_id is None:
-            raise Conflict(f"The run is {run.status}, not {Status.RECOVERY_BLOCKED}.")
+            raise Conflict(
+                Text(
+                    "The run is {status}, not {wanted}.",
+                    status=run.status,
+                    wanted=Status.RECOVERY_BLOCKED,
+                )
+            )
         decisions.decide(work, run.decision_id, by, action)
         return work.run(run.id, run.session_id)
 

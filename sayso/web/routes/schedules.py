@@ -10,6 +10,7 @@ from werkzeug.exceptions import Unauthorized
 
 from sayso.runtime.approvals.guard import Asker
 from sayso.runtime.core.errors import Forbidden
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Occurrence, Schedule, Session
 from sayso.runtime.core.values import FIRST_AGENT, Json, Person, moment
 from sayso.runtime.ports.store import Above, Tx
@@ -110,10 +111,15 @@ async def create_schedule(body: NewSchedule) -> Answer[ScheduleDetail]:
         if tool := work.config.tools.get(tools.NAME):
             verdict = engine().guard.judge(tool.spec, CallInfo(arguments), asker)
             if verdict.action == "deny":
-                raise Forbidden(f"Guard rule {verdict.rule} forbids this schedule.")
+                raise Forbidden(
+                    Text("Guard rule {number} forbids this schedule.", number=verdict.rule)
+                )
             if verdict.action == "ask" and verdict.rule:
                 raise Forbidden(
-                    f"Guard rule {verdict.rule} wants it approved. Ask the agent for it."
+                    Text(
+                        "Guard rule {number} wants it approved. Ask the agent for it.",
+                        number=verdict.rule,
+                    )
                 )
         fields = {name: value for name, value in arguments.items() if name != "prompt"}
         when = timing.read(work.config.calendar, work.now, **fields)

@@ -9,6 +9,7 @@ from sayso.adapters.models import reply
 from sayso.adapters.models.anthropic.transcript import EXTRAS, THINKING, Transcript
 from sayso.adapters.models.reasoning_tags import ReasoningSplitter
 from sayso.adapters.models.reply import MAX_CALLS, MAX_REPLY_CHARACTERS, Draft
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import Json, Message, Usage
 from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.ports.model import Completion, ContextOverflow, Listener, ModelError
@@ -120,7 +121,10 @@ class Assembler:
         if reason == "model_context_window_exceeded":
             raise ContextOverflow(f"{self._model} ran out of context in mid-reply.")
         if reason == "schema_enforcement_failed":
-            raise ModelError(f"{self._model} could not keep to the reply's schema.", transient=True)
+            raise ModelError(
+                Text("{model} could not keep to the reply's schema.", model=self._model),
+                transient=True,
+            )
         return reason
 
     @property

@@ -3,6 +3,7 @@
 from typing import Any
 
 from sayso.runtime.core.errors import Invalid
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.execution.graphs import expert, one_shot, plan_execute, react
 from sayso.runtime.execution.graphs.graph import Graph
 
@@ -24,7 +25,10 @@ COMMANDS: dict[str, Graph[Any]] = {"plan": plan_execute.GRAPH, "compact": one_sh
 def of(name: str) -> Graph[Any]:
     if name == "workflow":
         raise Invalid(
-            f"Agents of type 'workflow' are not supported. There is: {', '.join(GRAPHS)}."
+            Text(
+                "Agents of type 'workflow' are not supported. There is: {choices}.",
+                choices=", ".join(GRAPHS),
+            )
         )
     return GRAPHS.get(name) or COMMANDS.get(name) or expert.DOMAIN_EXPERT
 
@@ -33,4 +37,6 @@ def warning(agent_type: str) -> str | None:
     """For a type that this version does not know, as a newer one may have stored."""
     if agent_type in GRAPHS or agent_type == "workflow":
         return None
-    return f"The agent type {agent_type!r} is unknown, so it runs as domain_expert."
+    return Text(
+        "The agent type {name} is unknown, so it runs as domain_expert.", name=repr(agent_type)
+    )

@@ -7,6 +7,7 @@ load_config → intent_recognition → web_search_prefetch → planning
 from dataclasses import dataclass
 
 from sayso.runtime.core.errors import Invalid
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Plan, PlanStep
 from sayso.runtime.core.states import FinishReason
 from sayso.runtime.core.values import Message, ToolCall, new_id
@@ -39,8 +40,10 @@ async def load_config(state: State, turn: Turn) -> Next:
     if turn.model and turn.model not in turn.config.models.by_name:
         missing.append(f"the model {turn.model!r}")
     if missing:
-        state.fault = (
-            f"The agent {turn.agent.name!r} needs {' and '.join(missing)}, which is not set up."
+        state.fault = Text(
+            "The agent {name} needs {missing}, which is not set up.",
+            name=repr(turn.agent.name),
+            missing=" and ".join(missing),
         )
         return task_end
     return intent_recognition

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
 from sayso.runtime.approvals import cards
 from sayso.runtime.approvals.guard import Verdict
+from sayso.runtime.core.i18n import sentences
 from sayso.runtime.core.records import Outcome, Plan, PlanStep, Policy, Step
 from sayso.runtime.core.values import Json, Message, ToolCall, new_id
 from sayso.runtime.execution import permission
@@ -105,7 +106,7 @@ def undecided(turn: Turn) -> Question | None:
     asking = _guarded(turn, turn.permits)
     reasons = dict.fromkeys(question.reason for question in asking)
     promise = "Each call listed may then run once without asking. Any other guarded call asks."
-    return Question("plan", " ".join([*reasons, promise]), _strictest(asking), step)
+    return Question("plan", sentences(*reasons, promise), _strictest(asking), step)
 
 
 def approved(state: Progress, turn: Turn) -> bool:

@@ -1,4 +1,7 @@
-"""What nodes need in order to write side by side, and the constraints that keep that safe."""
+"""What nodes need in order to write side by side, and the constraints that keep that safe.
+
+It also adds the columns that hold the templates of stored messages.
+"""
 
 import contextlib
 
@@ -35,11 +38,23 @@ _CHOICES = (
     ("members", "role", "member admin removed"),
     ("schedules", "status", "active paused done"),
 )
+_MESSAGES = {
+    "runs": ("error",),
+    "events": ("data",),
+    "decisions": ("reason", "warnings", "votes"),
+    "outbox": ("error",),
+    "documents": ("problem",),
+    "schedules": ("problem",),
+    "occurrences": ("problem",),
+}
 
 
 def upgrade() -> None:
     on_postgresql = op.get_bind().dialect.name == "postgresql"
     _add_channel_columns(on_postgresql)
+    for table, fields in _MESSAGES.items():
+        for field in fields:
+            op.add_column(table, sa.Column(f"{field}_templates", sa.Text))
     _stripe_spending(on_postgresql)
     _create_tables()
     op.drop_column("nodes", "holds")
