@@ -1,1 +1,1 @@
-"""What the runtime's ports plug into: the store, the queue, models and tools."""
+"""Implementations of the runtime's ports: stores, queues, models, tools and more."""

@@ -1,7 +1,7 @@
-"""The sessions' folders inside a backup, which stays one SQLite file.
+"""Stores the sessions' folders inside a backup, so that the backup stays one SQLite file.
 
-A row is a folder, a symbolic link or a piece of a file. A link is stored as a link and is never
-followed, so a backup holds nothing from outside the workspaces, and a restore writes nothing there.
+Each row is a folder, a symbolic link or a piece of a file. Links are never followed, so a backup
+contains nothing from outside the workspaces, and a restore writes nothing outside them.
 """
 
 import contextlib
@@ -17,19 +17,19 @@ from sayso.runtime.core import folders
 TABLE = "backup_files"
 PIECE_BYTES = 4 * 2**20
 _MISPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EEXIST)
-# Names are bytes, since they need not be UTF-8.
+# Paths are stored as bytes, because they need not be valid UTF-8.
 _CREATE = f"CREATE TABLE {TABLE} (path BLOB, mode INTEGER, modified INTEGER, data BLOB)"
 _INSERT = f"INSERT INTO {TABLE} VALUES (?, ?, ?, ?)"
 
 
 def held_in(backup: Path) -> bool:
-    """False for a backup from an earlier version, which holds the database alone."""
+    """Whether the backup contains files. A backup from an earlier version has only the database."""
     with contextlib.closing(read_only(backup)) as file:
         return bool(file.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (TABLE,)).fetchone())
 
 
 def pack(backup: Path, root: Path) -> tuple[int, list[str]]:
-    """Add all that is in `root`. Returns the number of files, and the paths that cannot be read."""
+    """Add everything under `root`. Return the number of files, and the unreadable paths."""
     count, unreadable = 0, list[folders.Parts]()
     with contextlib.closing(sqlite3.connect(backup)) as file, file:
         file.execute("PRAGMA journal_mode = DELETE")  # So that the backup is a single file.
@@ -46,26 +46,29 @@ def pack(backup: Path, root: Path) -> tuple[int, list[str]]:
 def _add(
     file: sqlite3.Connection, root: Path, parts: folders.Parts, status: os.stat_result
 ) -> bool:
-    """Returns whether it is a regular file. Pipes and sockets hold no data, and are left out."""
+    """Add one entry, and return whether it is a regular file. Pipes and sockets are skipped."""
     modified = max(0, min(status.st_mtime_ns, 2**63 - 1))
-    about = (os.fsencode("/".join(parts)), status.st_mode, modified)
+    metadata = (os.fsencode("/".join(parts)), status.st_mode, modified)
     if stat.S_ISDIR(status.st_mode):
-        file.execute(_INSERT, (*about, b""))
+        file.execute(_INSERT, (*metadata, b""))
     elif stat.S_ISLNK(status.st_mode):
         with folders.opened(root, parts[:-1]) as folder:
-            file.execute(_INSERT, (*about, os.fsencode(os.readlink(parts[-1], dir_fd=folder))))
+            file.execute(_INSERT, (*metadata, os.fsencode(os.readlink(parts[-1], dir_fd=folder))))
     elif stat.S_ISREG(status.st_mode):
         with folders.reading(root, parts) as source:
-            left = os.fstat(source.fileno()).st_size  # A command may be adding to it for ever.
+            # Stop at the present size, because a command may keep appending to the file.
+            remaining = os.fstat(source.fileno()).st_size
             while True:
-                file.execute(_INSERT, (*about, piece := source.read(min(left, PIECE_BYTES))))
-                if not piece or not (left := left - len(piece)):
+                file.execute(
+                    _INSERT, (*metadata, piece := source.read(min(remaining, PIECE_BYTES)))
+                )
+                if not piece or not (remaining := remaining - len(piece)):
                     return True
     return False
 
 
 def unpack(backup: Path, root: Path) -> None:
-    """Into a new folder, where everything is for its owner alone."""
+    """Extract the files into the new folder `root`, with permissions for the owner only."""
     root.mkdir(mode=0o700)
     try:
         with contextlib.closing(read_only(backup)) as file:

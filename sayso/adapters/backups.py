@@ -1,4 +1,4 @@
-"""The copies of the database in the data folder, which must forget what the database forgets."""
+"""Applies erasure, encryption and expiry to the copies of the database in the data folder."""
 
 import contextlib
 import errno
@@ -24,7 +24,7 @@ from sayso.runtime.core import folders
 from sayso.runtime.core.encryption import Cipher
 from sayso.runtime.core.values import Person
 
-# In `backups/`: from before an upgrade, a restore and a move.
+# The names of the copies that Sayso makes in `backups/` before an upgrade, a restore or a move.
 _AUTOMATIC = ("sayso-????-????????-??????.db", "replaced-????????-*", "moved-????????-*")
 _SCRATCH = ".scratch-"
 
@@ -35,30 +35,35 @@ class LocalBackups:
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A private folder to work in, for one process at a time."""
+        """Provide a private temporary folder. A file lock admits one process at a time."""
         with FileLock(self._data_dir / "backups.lock", mode=0o600):
-            for left in self._data_dir.glob(f"{_SCRATCH}*"):  # By a process that was killed.
-                folders.remove(self._data_dir, (left.name,))
+            # A killed process may have left one behind.
+            for leftover in self._data_dir.glob(f"{_SCRATCH}*"):
+                folders.remove(self._data_dir, (leftover.name,))
             with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=self._data_dir) as folder:
                 yield Path(folder)
 
     def encrypt(self, cipher: Cipher) -> None:
-        """Encrypt the secrets that an earlier version left in clear."""
+        """Encrypt the secrets that an earlier version stored as plain text."""
         if not self._copies():
             return
         with self.scratch():
             for copy in self._copies():
-                with contextlib.suppress(UnusableDatabase, sqlite3.DatabaseError):  # It is damaged.
-                    if database.revision(copy) != database.REVISIONS[-1] or _holds(copy, "whsec_"):
+                # Skip a damaged copy.
+                with contextlib.suppress(UnusableDatabase, sqlite3.DatabaseError):
+                    if database.revision(copy) != database.REVISIONS[-1] or _contains(
+                        copy, "whsec_"
+                    ):
                         stored_secrets.encrypt_copy(copy, cipher)
 
     def erase(self, by: Person, person_id: str) -> int:
+        """Erase a person from each copy that mentions them. Return the number of such copies."""
         with self.scratch() as scratch:
-            copies = [copy for copy in self._copies() if _holds(copy, person_id)]
+            copies = [copy for copy in self._copies() if _contains(copy, person_id)]
             for number, copy in enumerate(copies):
                 try:
                     database.revision(copy, thorough=True)
-                except UnusableDatabase:  # Nothing can be picked out of it.
+                except UnusableDatabase:  # A damaged copy cannot be edited, so delete it.
                     self._delete(copy)
                     continue
                 try:
@@ -70,39 +75,42 @@ class LocalBackups:
 
     def expire(self, before: float) -> None:
         for path in self._folder.glob("*"):
-            if _is_automatic(path.name) and self._made_at(path) < before:
+            if _is_automatic(path.name) and self._created_at(path) < before:
                 folders.remove(self._folder, (path.name,))
 
     @staticmethod
-    def _made_at(path: Path) -> float:
-        """The end of the day in its name. Erasing a person from it changes the file's own time."""
+    def _created_at(path: Path) -> float:
+        """Return the end of the day in the copy's name. An erasure changes the file's own time."""
         day = re.findall(r"-(\d{8})-", path.name)
         return time.mktime(time.strptime(day[0], "%Y%m%d")) + 86_400 if day else math.inf
 
     def _copies(self) -> list[Path]:
-        """The automatic copies, and the backups that an operator has written beside them."""
+        """List the automatic copies, and any backups that an operator has put beside them."""
         found = [
             *(path for path in self._data_dir.glob("*") if not path.name.startswith("sayso.db")),
             *self._folder.glob("*"),
             *self._folder.glob("*/sayso.db"),
         ]
         files = [path for path in found if path.is_file() and not path.is_symlink()]
-        return [path for path in files if self._automatic(path) or _is_backup(path)]
+        return [path for path in files if self._automatic_entry(path) or _is_backup(path)]
 
-    def _automatic(self, copy: Path) -> Path | None:
-        """The entry of `backups/` that holds this copy, if Sayso made it by itself."""
+    def _automatic_entry(self, copy: Path) -> Path | None:
+        """Return the entry of `backups/` that holds this copy, if the copy is an automatic one."""
         entries = [path for path in (copy, copy.parent) if path.parent == self._folder]
         return next((path for path in entries if _is_automatic(path.name)), None)
 
     def _delete(self, copy: Path) -> None:
-        if (entry := self._automatic(copy)) is None:
+        if (entry := self._automatic_entry(copy)) is None:
             raise OSError(errno.EIO, "it is damaged, so only deleting it can erase them", str(copy))
-        for ending in ("", "-wal", "-shm"):
-            folders.remove(self._folder, (entry.name + ending,))
+        for suffix in ("", "-wal", "-shm"):
+            folders.remove(self._folder, (entry.name + suffix,))
 
 
 def _erase(copy: Path, scratch: Path, by: Person, person_id: str) -> None:
-    """Work on a duplicate, so that a failure leaves the copy whole. It ends in today's format."""
+    """Erase a person from one copy, which is upgraded to the current format.
+
+    The work is done on a duplicate, so that a failure leaves the copy intact.
+    """
     scratch.mkdir()
     packed = backup_files.held_in(copy)
     root = copy.with_name("workspaces") if copy.name == "sayso.db" else scratch / "workspaces"
@@ -115,14 +123,14 @@ def _erase(copy: Path, scratch: Path, by: Person, person_id: str) -> None:
     database.purge(changed)
     if packed:
         backup_files.pack(changed, root)
-    for ending in ("-wal", "-shm"):
-        Path(f"{copy}{ending}").unlink(missing_ok=True)
+    for suffix in ("-wal", "-shm"):
+        Path(f"{copy}{suffix}").unlink(missing_ok=True)
     shutil.move(changed, copy)
     shutil.rmtree(scratch)
 
 
 def working_copy(source: Path, target: Path) -> None:
-    """Copy a database or a backup, without the backup's files, and bring it to today's format."""
+    """Copy a database, or a backup without its files, and migrate it to the current format."""
     database.backup(source, target)
     backup_files.drop(target)
     database.migrate(target)
@@ -138,7 +146,7 @@ def _is_backup(path: Path) -> bool:
     return False
 
 
-def _holds(copy: Path, text: str) -> bool:
+def _contains(copy: Path, text: str) -> bool:
     for path in (copy, Path(f"{copy}-wal")):
         if path.exists() and path.stat().st_size:
             with (

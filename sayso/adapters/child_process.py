@@ -1,6 +1,6 @@
-"""Python in a process of its own: one function with limits, or a program that reports in JSON.
+"""Runs Python in a child process: a function with limits, or a program that reports in JSON.
 
-A parser may take minutes and gigabytes over a bad file, and a thread cannot be stopped.
+A parser may spend minutes and gigabytes on a bad file. A process can be killed; a thread cannot.
 """
 
 import asyncio
@@ -19,10 +19,10 @@ from typing import Any
 from sayso.runtime.core.i18n import Text, as_text
 
 GRACE_SECONDS = 3
-_REFUSED = 3  # The exit status that says: the output is the reason, as the JSON of a `Text`.
-_ABSENT = 4  # The same, where the reason is an extra that is not installed.
-# What Python and native libraries need in order to start. Keys and tokens are left behind.
-_BASICS = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
+_EXIT_UNREADABLE = 3  # With this exit status, the output is an error message: the JSON of a `Text`.
+_EXIT_MISSING_EXTRA = 4  # The same, for the error that an extra is not installed.
+# The environment variables that Python and native libraries need. Secrets are not passed on.
+_BASIC_VARIABLES = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
 HUB_SETTINGS = (  # For a child that downloads from Hugging Face.
     *("HF_", "HUGGINGFACE_", "XDG_CACHE_HOME", "TERM"),
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
@@ -31,15 +31,17 @@ HUB_SETTINGS = (  # For a child that downloads from Hugging Face.
 
 
 class Unreadable(Exception):
-    """The text says why, for a person, in sentences that call the file "it"."""
+    """A file cannot be read. The message is for a person, and refers to the file as "it"."""
 
 
-class Absent(Unreadable):
-    """Nothing is wrong with the file. The text gives the command that installs its parser."""
+class MissingParser(Unreadable):
+    """The file's parser is not installed. The message gives the command that installs it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Bounds:
+    """Limits for child processes: the time and memory of each, and how many run at once."""
+
     seconds: float = 60
     megabytes: int = 1024
     at_once: int = 4
@@ -50,11 +52,15 @@ PARSING = Bounds()
 
 
 def _environment(inherit: tuple[str, ...]) -> dict[str, str]:
-    return {k: v for k, v in os.environ.items() if k in _BASICS or k.upper().startswith(inherit)}
+    return {
+        k: v
+        for k, v in os.environ.items()
+        if k in _BASIC_VARIABLES or k.upper().startswith(inherit)
+    }
 
 
-async def _python(*arguments: str, **options: Any) -> Process:
-    # With -P it never imports from the current folder: the agent may be able to write there.
+async def _start_python(*arguments: str, **options: Any) -> Process:
+    # -P prevents imports from the current folder, which the agent may be able to write to.
     return await asyncio.create_subprocess_exec(
         sys.executable, "-P", *arguments, stdin=PIPE, stdout=PIPE, **options
     )
@@ -71,17 +77,22 @@ def _slots(loop: asyncio.AbstractEventLoop, bounds: Bounds) -> asyncio.Semaphore
     return asyncio.Semaphore(bounds.at_once)
 
 
-async def run(function: str, data: bytes, *more: str, bounds: Bounds = PARSING) -> bytes:
-    """`function` is a path under `sayso.adapters`. When cancelled, it leaves nothing running."""
+async def run(function: str, data: bytes, *arguments: str, bounds: Bounds = PARSING) -> bytes:
+    """Call a function with `data` and `arguments` in a child process, and return its output.
+
+    `function` is a path under `sayso.adapters`, such as "documents.parsers:html". The child is
+    killed if this call is cancelled. Raises `Unreadable`.
+    """
     async with _slots(asyncio.get_running_loop(), bounds):
-        process = await _python(
+        process = await _start_python(
             *("-c", f"import sys; from {__name__} import serve; serve(*sys.argv[1:])"),
-            *(str(bounds.seconds), str(bounds.megabytes), function, *more),
+            *(str(bounds.seconds), str(bounds.megabytes), function, *arguments),
             stderr=DEVNULL,
-            # Each thread would reserve memory.
+            # Each extra thread would reserve memory that counts toward the limit.
             env=_environment(bounds.inherit)
             | {"OPENBLAS_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C lets the gateway finish its work.
+            # Ctrl-C must not reach the child, so that the gateway can finish its work.
+            start_new_session=True,
         )
         try:
             output, _ = await asyncio.wait_for(process.communicate(data), bounds.seconds)
@@ -91,10 +102,10 @@ async def run(function: str, data: bytes, *more: str, bounds: Bounds = PARSING) 
             ) from None
         finally:
             await _kill(process)
-    if process.returncode in (_REFUSED, _ABSENT):
+    if process.returncode in (_EXIT_UNREADABLE, _EXIT_MISSING_EXTRA):
         reason = Text.from_json(json.loads(output))
-        raise (Absent if process.returncode == _ABSENT else Unreadable)(reason)
-    if process.returncode == -signal.SIGABRT:  # How native code ends when it gets no more memory.
+        raise (MissingParser if process.returncode == _EXIT_MISSING_EXTRA else Unreadable)(reason)
+    if process.returncode == -signal.SIGABRT:  # Native code aborts when an allocation fails.
         raise Unreadable(
             Text(
                 "Reading it probably takes more than {megabytes} MB of memory.",
@@ -110,47 +121,54 @@ async def run(function: str, data: bytes, *more: str, bounds: Bounds = PARSING) 
     return output
 
 
-def serve(seconds: str, megabytes: str, path: str, *more: str) -> None:
-    signal.alarm(int(float(seconds)) + 5)  # Should the gateway be killed meanwhile.
+def serve(seconds: str, megabytes: str, path: str, *arguments: str) -> None:
+    """The entry point of a child that `run` starts. The input is on stdin, the output on stdout."""
+    # This ends the child even if the gateway has been killed.
+    signal.alarm(int(float(seconds)) + 5)
     os.nice(5)
     with contextlib.suppress(ValueError):  # macOS has no such limit.
         resource.setrlimit(resource.RLIMIT_AS, (int(megabytes) * 2**20,) * 2)
-    out, sys.stdout = sys.stdout.buffer, sys.stderr  # Libraries print.
+    out, sys.stdout = sys.stdout.buffer, sys.stderr  # Keep libraries' prints out of the output.
     function = pkgutil.resolve_name(f"sayso.adapters.{path}")
     try:
-        status, output = 0, function(sys.stdin.buffer.read(), *more)
+        status, output = 0, function(sys.stdin.buffer.read(), *arguments)
     except Unreadable as error:
-        status, output = _ABSENT if isinstance(error, Absent) else _REFUSED, str(error)
+        status, output = (
+            _EXIT_MISSING_EXTRA if isinstance(error, MissingParser) else _EXIT_UNREADABLE,
+            str(error),
+        )
     except MemoryError:
         status, output = (
-            _REFUSED,
+            _EXIT_UNREADABLE,
             Text("Reading it takes more than {megabytes} MB of memory.", megabytes=megabytes),
         )
-    except Exception as error:  # Parsers raise anything at all over a bad file.
+    except Exception as error:  # Parsers raise all kinds of exceptions for a bad file.
         status, output = (
-            _REFUSED,
+            _EXIT_UNREADABLE,
             Text("The program that reads it failed ({error}).", error=type(error).__name__),
         )
-    if status:  # What cannot be encoded is replaced below, as it is in any other output.
+    if status:  # Characters that cannot be encoded are replaced below, as in any other output.
         output = json.dumps(as_text(output).to_json(), ensure_ascii=False)
     out.write(output.encode(errors="replace") if isinstance(output, str) else output)
     out.flush()
     os._exit(status)
 
 
-async def start(*arguments: str, orders: object, inherit: tuple[str, ...], **how: Any) -> Process:
-    """Start a program that speaks in lines of JSON, and exits when its standard input closes.
+async def start(
+    *arguments: str, config: object, inherit: tuple[str, ...], **options: Any
+) -> Process:
+    """Start a program that reports in lines of JSON, and exits when its standard input closes.
 
-    The `orders` go through the pipe, since anyone can read a command line.
+    `config` is sent as the first line of input, because any user can read a command line.
     """
-    process = await _python(*arguments, env=_environment(inherit), **how)
+    process = await _start_python(*arguments, env=_environment(inherit), **options)
     assert process.stdin
-    process.stdin.write(f"{json.dumps(orders)}\n".encode())
+    process.stdin.write(f"{json.dumps(config)}\n".encode())
     return process
 
 
-async def report(process: Process) -> Any:
-    """The next one, or None once the program has ended."""
+async def read_report(process: Process) -> Any:
+    """Return the program's next report, or None once it has ended."""
     assert process.stdout
     line = await process.stdout.readline()
     return json.loads(line) if line else None

@@ -1,9 +1,9 @@
-"""Cron lines with cron's own meaning, on APScheduler's triggers.
+"""Evaluates cron expressions with standard cron semantics, using APScheduler's triggers.
 
-APScheduler finds the times, but reads a line otherwise: its weekday 0 is Monday, it wants both the
-day of the month and the weekday to fit, it takes `mon#2` for `mon`, and it fires twice in an hour
-that repeats. So it is given plain lists of values, and fixed hours are found on a clock without
-daylight saving.
+APScheduler interprets an expression differently from cron. Its weekday 0 is Monday, it requires
+both the day of the month and the weekday to match, it reads `mon#2` as `mon`, and it fires twice in
+an hour that daylight saving repeats. So this module parses the expression itself and gives
+APScheduler plain lists of values. Fixed hours are computed in UTC and then read as local time.
 """
 
 import functools
@@ -40,28 +40,33 @@ class _Field:
     names: list[str] | None = None
 
     def values(self, text: str) -> set[int]:
-        return {value for part in text.split(",") for value in self._span(part)}
+        return {value for part in text.split(",") for value in self._parse_range(part)}
 
-    def _span(self, part: str) -> range:
+    def _parse_range(self, part: str) -> range:
         if not (found := _PART.fullmatch(part)):
-            raise self._fault(part)
+            raise self._error(part)
         first, last, step = found.groups()
         start = self._number(first, part) if first else self.low
-        end = self._number(last, part) if last else self.high if step or not first else start
+        if last:
+            end = self._number(last, part)
+        elif step or not first:
+            end = self.high
+        else:
+            end = start
         if self.names is _WEEKDAYS and start > end == 0:
-            end = 7  # As in `fri-sun`.
+            end = 7  # Sunday at the end of a range, as in `fri-sun`.
         if start > end or not 0 < int(step or 1) <= self.high - self.low + 1:
-            raise self._fault(part)
+            raise self._error(part)
         return range(start, end + 1, int(step or 1))
 
     def _number(self, word: str, part: str) -> int:
         if self.names and word in self.names:
             return self.low + self.names.index(word)
         if not (word.isdigit() and self.low <= int(word) <= self.high):
-            raise self._fault(part)
+            raise self._error(part)
         return int(word)
 
-    def _fault(self, part: str) -> Invalid:
+    def _error(self, part: str) -> Invalid:
         names = f" or {self.names[0]} to {self.names[-1]}" if self.names else ""
         high = f"{self.high}{names}"
         return Invalid(
@@ -88,28 +93,33 @@ class CronCalendar:
     def default_zone(self) -> str:
         if self._zone is None:
             try:
-                machine = str(_trigger().timezone)
+                system_zone = str(_trigger().timezone)
             except ZoneInfoNotFoundError:  # TZ holds a rule, such as CST-8.
-                machine = ""
-            self._zone = machine if "/" in machine else "UTC"  # Its zone may have no name.
+                system_zone = ""
+            # The machine's zone may have no IANA name.
+            self._zone = system_zone if "/" in system_zone else "UTC"
         return self._zone
 
     def times(self, cron: str, zone: ZoneInfo, after: float) -> Iterator[float]:
+        """Yield the timestamps after `after` at which a cron expression fires."""
         triggers, hourly = _triggers(cron, zone)
-        return _elapsed(triggers, after) if hourly else _on_the_wall(triggers, zone, after)
+        return _fire_times(triggers, after) if hourly else _wall_clock_times(triggers, zone, after)
 
 
-def _elapsed(triggers: list[Any], after: float) -> Iterator[float]:
+def _fire_times(triggers: list[Any], after: float) -> Iterator[float]:
     while True:
         now = datetime.fromtimestamp(after // 1 + 1, UTC)
         yield (after := min(t.get_next_fire_time(None, now).timestamp() for t in triggers))
 
 
-def _on_the_wall(triggers: list[Any], zone: ZoneInfo, after: float) -> Iterator[float]:
-    """As cron does: a time that is skipped runs when the clock jumps, a repeated one runs once."""
+def _wall_clock_times(triggers: list[Any], zone: ZoneInfo, after: float) -> Iterator[float]:
+    """Yield local fire times as cron does when daylight saving starts or ends.
+
+    A skipped time fires when the clock jumps, and a repeated time fires once.
+    """
     start = datetime.fromtimestamp(after, zone).replace(tzinfo=UTC)
-    for reading in _elapsed(triggers, start.timestamp()):
-        wall = datetime.fromtimestamp(reading, UTC).replace(tzinfo=zone)
+    for timestamp in _fire_times(triggers, start.timestamp()):
+        wall = datetime.fromtimestamp(timestamp, UTC).replace(tzinfo=zone)
         while wall.astimezone(UTC).astimezone(zone) != wall:
             wall += timedelta(minutes=1)
         if wall.timestamp() > after:
@@ -118,7 +128,7 @@ def _on_the_wall(triggers: list[Any], zone: ZoneInfo, after: float) -> Iterator[
 
 @functools.lru_cache(maxsize=256)
 def _triggers(cron: str, zone: ZoneInfo) -> tuple[list[Any], bool]:
-    """Triggers of which any may fire, and whether they do so in every hour."""
+    """Return the expression's alternative triggers, and whether it fires in every hour."""
     fields = _SHORTHANDS.get(cron.lower(), cron.lower()).split()
     if len(fields) != 5:
         raise Invalid(
@@ -134,14 +144,15 @@ def _triggers(cron: str, zone: ZoneInfo) -> tuple[list[Any], bool]:
     make = functools.partial(
         _trigger,
         zone if hourly else UTC,
-        minute=_listed(_MINUTE.values(minute)),
-        hour=_listed(hours),
-        month=_listed(months),
+        minute=_format_values(_MINUTE.values(minute)),
+        hour=_format_values(hours),
+        month=_format_values(months),
     )
     longest = max(_MONTH_LENGTHS[number - 1] for number in months)
-    days = "last" if day == "l" else _listed({n for n in _DAY.values(day) if n <= longest})
-    weekdays = _listed({(number - 1) % 7 for number in _WEEKDAY.values(weekday)})
-    if not (day.startswith("*") or weekday.startswith("*")):  # Then either will do.
+    days = "last" if day == "l" else _format_values({n for n in _DAY.values(day) if n <= longest})
+    weekdays = _format_values({(number - 1) % 7 for number in _WEEKDAY.values(weekday)})
+    # If both fields are restricted, cron fires when either matches.
+    if not (day.startswith("*") or weekday.startswith("*")):
         return [make(day_of_week=weekdays), *([make(day=days)] if days else [])], hourly
     if not days:
         raise Invalid(
@@ -154,9 +165,10 @@ def _triggers(cron: str, zone: ZoneInfo) -> tuple[list[Any], bool]:
     return [make(day=days, day_of_week=weekdays)], hourly
 
 
-def _listed(values: set[int]) -> str:
+def _format_values(values: set[int]) -> str:
     if len(values) > 1 and max(values) - min(values) == len(values) - 1:
-        return f"{min(values)}-{max(values)}"  # A trigger tries each item of a list in turn.
+        # A range is faster, since a trigger tries each list item.
+        return f"{min(values)}-{max(values)}"
     return ",".join(map(str, values))
 
 

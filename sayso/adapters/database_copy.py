@@ -1,4 +1,4 @@
-"""Copy all that is stored from one database to another, of either kind, and check the copy."""
+"""Copies all stored data from one database to another of either kind, and verifies the copy."""
 
 import contextlib
 import hashlib
@@ -22,7 +22,7 @@ TABLES = [
 ]
 COUNTED = [table.name for table in TABLES if table.info["counted"]]
 PAGE = 500
-SEARCHED_DOCUMENTS = 50  # Of each agent's.
+SEARCHED_DOCUMENTS = 50  # The most documents per agent that are used to compare the search indexes.
 _CONSTRAINTS = """SELECT conrelid::regclass::text, quote_ident(conname), pg_get_constraintdef(oid)
     FROM pg_constraint WHERE contype IN ('f', 'c') AND conrelid = ANY ($1::text[]::regclass[])"""
 
@@ -32,31 +32,31 @@ def empty(tx: Tx) -> bool:
 
 
 def copy(source: Tx, target: Tx) -> None:
-    """Into an empty database of the same format. Its search index is built, not copied."""
+    """Copy into an empty database of the same format. The search index is rebuilt, not copied."""
     old, new = _sql(source), _sql(target)
-    with _constraints_lifted(new):
+    with _without_constraints(new):
         for table in TABLES:
-            places = _places(new, len(table.c))
-            insert = f"INSERT INTO {table.name} ({_names(table.c)}) VALUES ({places})"
+            placeholders = _placeholders(new, len(table.c))
+            insert = f"INSERT INTO {table.name} ({_column_list(table.c)}) VALUES ({placeholders})"
             for page in _pages(old, table):
                 new.insert(insert, page, table)
     for document in target.documents.find(order="id"):
         fts.index(target, document.agent_id).add(document.id)
     for name in COUNTED:
-        if last := _last_number(old, name):
-            _set_last_number(new, name, last)
+        if last := _last_id(old, name):
+            _set_last_id(new, name, last)
     if not _is_sqlite(new):
         new.change(f"ANALYZE {', '.join(table.name for table in TABLES)}, fts, fts_sample")
 
 
 def difference(source: Tx, target: Tx) -> str | None:
-    """The first part in which they differ, if there is one."""
+    """Describe the first difference between two databases, or return None if there is none."""
     old, new = _sql(source), _sql(target)
     for table in TABLES:
         if _digest(old, table) != _digest(new, table):
             return f"the table {table.name}"
     for name in COUNTED:
-        if _last_number(new, name) < _last_number(old, name):
+        if _last_id(new, name) < _last_id(old, name):
             return f"the numbering of {name}"
     return None if _search_agrees(source, target) else "the search index"
 
@@ -68,7 +68,7 @@ def verified(source: Tx, target: Tx) -> None:
 
 
 def summary(tx: Tx) -> list[str]:
-    """A broken audit chain is no reason to refuse a copy: it is evidence, and is kept."""
+    """Describe a finished copy. A broken audit chain is reported, but is kept as evidence."""
     counts = {table.name: getattr(tx, table.name).count() for table in TABLES}
     shown = ", ".join(f"{name} {counts[name]:,}" for name in ("sessions", "runs", "documents"))
     try:
@@ -80,12 +80,13 @@ def summary(tx: Tx) -> list[str]:
 
 
 @contextlib.contextmanager
-def _constraints_lifted(sql: Sql) -> Iterator[None]:
-    """SQLite enforces no foreign keys or checks, and a row that breaks one must not be lost.
+def _without_constraints(sql: Sql) -> Iterator[None]:
+    """Drop PostgreSQL's foreign keys and checks during a copy, and add them again afterwards.
 
-    A constraint that the copied rows break comes back as NOT VALID, which binds only new rows.
+    SQLite does not enforce them, and a row that violates one must not be lost. A constraint that
+    the copied rows violate comes back as NOT VALID, so it applies only to new rows.
     """
-    lifted = [] if _is_sqlite(sql) else sql.fetch(_CONSTRAINTS, ([one.name for one in TABLES],))
+    lifted = [] if _is_sqlite(sql) else sql.fetch(_CONSTRAINTS, ([table.name for table in TABLES],))
     for table, name, _ in lifted:
         sql.change(f"ALTER TABLE {table} DROP CONSTRAINT {name}")
     yield
@@ -96,22 +97,25 @@ def _constraints_lifted(sql: Sql) -> Iterator[None]:
 
 
 def _pages(sql: Sql, table: sa.Table) -> Iterator[list[Any]]:
+    """Yield a table's rows in pages, in the order of its primary key."""
     key = table.primary_key.columns
-    at = [table.c.keys().index(column.name) for column in key]
-    select = f"SELECT {_names(table.c)} FROM {table.name} {{}} ORDER BY {_names(key)} LIMIT {PAGE}"
-    following = select.format(f"WHERE ({_names(key)}) > ({_places(sql, len(key))})")
-    flags = [isinstance(column.type, sa.Boolean) for column in table.c]  # SQLite has 1 for true.
-    page = sql.fetch(select.format(""))
+    key_positions = [table.c.keys().index(column.name) for column in key]
+    select = f"SELECT {_column_list(table.c)} FROM {table.name}"
+    after = f"WHERE ({_column_list(key)}) > ({_placeholders(sql, len(key))})"
+    order = f"ORDER BY {_column_list(key)} LIMIT {PAGE}"
+    # SQLite returns booleans as integers.
+    flags = [isinstance(column.type, sa.Boolean) for column in table.c]
+    page = sql.fetch(f"{select} {order}")
     while page:
         yield [
             [bool(value) if flag else value for value, flag in zip(row, flags, strict=True)]
             for row in page
         ]
-        page = sql.fetch(following, [page[-1][index] for index in at])
+        page = sql.fetch(f"{select} {after} {order}", [page[-1][index] for index in key_positions])
 
 
 def _digest(sql: Sql, table: sa.Table) -> int:
-    """Of every value, whatever the order of the rows."""
+    """Hash every value in a table, independently of the order of the rows."""
     total = 0
     for page in _pages(sql, table):
         for row in page:
@@ -120,27 +124,29 @@ def _digest(sql: Sql, table: sa.Table) -> int:
 
 
 def _search_agrees(source: Tx, target: Tx) -> bool:
-    """Ask both indexes for words from the ends of documents."""
+    """Check that both search indexes give the same results for the last words of documents."""
     for agent_id in source.documents.distinct("agent_id"):
         if not _is_sqlite(_sql(source)) and source.documents.count(
             agent_id=agent_id, current=False
         ):
-            continue  # Nodes were writing side by side, which SQLite's index sorts out at a start.
+            # Nodes were writing documents concurrently. SQLite's index gives the same results only
+            # after the unfinished ones are removed, at the next start.
+            continue
         old, new = fts.index(source, agent_id), fts.index(target, agent_id)
         found = source.documents.find(agent_id=agent_id, current=True, order="id")
         for document in found[:: len(found) // SEARCHED_DOCUMENTS + 1]:
             for last in source.passages.find(document_id=document.id, order="-id", limit=1):
                 if not (words := last.terms.split()[-3:]):
                     continue
-                if old.holding(words, PAGE) != new.holding(words, PAGE):
+                if old.find_passages(words, PAGE) != new.find_passages(words, PAGE):
                     return False
                 if old.estimate(words[0]) != new.estimate(words[0]):
                     return False
     return True
 
 
-def _last_number(sql: Sql, table: str) -> int:
-    """The highest id ever given, which may be that of a deleted row."""
+def _last_id(sql: Sql, table: str) -> int:
+    """Return the highest id ever assigned in a table, which may be that of a deleted row."""
     if _is_sqlite(sql):
         found = sql.fetch("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,))
     else:
@@ -148,19 +154,20 @@ def _last_number(sql: Sql, table: str) -> int:
     return int(found[0][0]) if found else 0
 
 
-def _set_last_number(sql: Sql, table: str, last: int) -> None:
+def _set_last_id(sql: Sql, table: str, last: int) -> None:
     if _is_sqlite(sql):
         sql.change("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
         sql.change("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, last))
-    elif last > _last_number(sql, table):  # A rollback does not undo this, so it never goes down.
+    elif last > _last_id(sql, table):
+        # A rollback does not undo `setval`, so never lower the sequence.
         sql.fetch(f"SELECT setval('{table}_id_seq', $1)", (last,))
 
 
-def _names(columns: Any) -> str:
+def _column_list(columns: Any) -> str:
     return ", ".join(f'"{column.name}"' for column in columns)
 
 
-def _places(sql: Sql, count: int) -> str:
+def _placeholders(sql: Sql, count: int) -> str:
     return ", ".join("?" if _is_sqlite(sql) else f"${n + 1}" for n in range(count))
 
 

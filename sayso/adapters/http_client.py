@@ -1,4 +1,4 @@
-"""The HTTP client of a provider's SDK. It takes its proxy from the usual variables."""
+"""Builds the HTTP client for a provider's SDK, using the standard proxy variables."""
 
 from types import ModuleType
 from typing import Any
@@ -6,7 +6,7 @@ from urllib.request import getproxies_environment
 
 
 def http_client(sdk: ModuleType, *, direct: bool = False) -> Any:
-    """The one on aiohttp is the quicker, but it would speak HTTP to a SOCKS proxy."""
+    """Return the SDK's aiohttp client, which is faster, or its httpx client for a SOCKS proxy."""
     socks = any(proxy.startswith("socks") for proxy in getproxies_environment().values())
     kind = sdk.DefaultAsyncHttpxClient if socks else sdk.DefaultAioHttpClient
     return kind(trust_env=not direct)

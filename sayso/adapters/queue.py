@@ -1,4 +1,4 @@
-"""The in-process queue."""
+"""The in-memory queue of sessions that have work, used when there is no Redis."""
 
 import asyncio
 

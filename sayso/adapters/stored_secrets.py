@@ -1,4 +1,4 @@
-"""Keeps all stored secrets under one key: at an upgrade, at each start, and after a restore."""
+"""Keeps all stored secrets encrypted with one key, across upgrades, restarts and restores."""
 
 import contextlib
 import sqlite3
@@ -11,15 +11,15 @@ from sayso.runtime.core.states import UNFINISHED
 from sayso.runtime.ports.store import Above, Between, Containing, Tx, put_preference
 from sayso.runtime.schedules.operations import SECRET_PREFIX
 
-FINGERPRINT = "secret_key"  # The preference that says which key the database's secrets are under.
+FINGERPRINT = "secret_key"  # The preference that holds the fingerprint of the database's key.
 LOST = "Its secret could not be decrypted with this gateway's key. Renew the secret."
-_WAITING = Between(SECRET_SLOT, SECRET_SLOT + "~")
+_SECRET_SLOTS = Between(SECRET_SLOT, SECRET_SLOT + "~")
 
 
 def encrypt_clear(tx: Tx, cipher: Cipher) -> bool:
-    """Encrypt what an earlier version stored in clear. Returns whether there was any.
+    """Encrypt the secrets that an earlier version stored as plain text. Return whether any existed.
 
-    It decodes no row, so it also works on a backup in an earlier format.
+    Only single columns are read, so this also works on a backup in an earlier format.
     """
     tx.lock("start")
     found = False
@@ -35,14 +35,14 @@ def encrypt_clear(tx: Tx, cipher: Cipher) -> bool:
                 )
     for key in tx.outbox.distinct("id", session_id=None, text=Containing(f"`{SECRET_PREFIX}")):
         [text], [slot] = tx.outbox.distinct("text", id=key), tx.outbox.distinct("slot", id=key)
-        if "." not in slot:  # A card's slot has one, and must keep its name.
+        if "." not in slot:  # A slot with a dot belongs to a card, and must keep its name.
             tx.outbox.update({"id": key}, text=cipher.encrypt(text), slot=SECRET_SLOT + slot)
             found = True
     return found
 
 
 def unreadable(tx: Tx, cipher: Cipher, *, drop: bool = False) -> list[str]:
-    """Describe each secret that is under another key, and with `drop`, give it up."""
+    """Describe each secret that this key cannot decrypt. With `drop`, also delete those secrets."""
     lines = []
     for schedule in tx.schedules.find(secret=Above("")):
         if not cipher.can_decrypt(schedule.secret or ""):
@@ -61,22 +61,22 @@ def unreadable(tx: Tx, cipher: Cipher, *, drop: bool = False) -> list[str]:
             if drop:
                 tx.runs.update({"id": run.id}, downstream_token=None)
     if drop:
-        for post in tx.outbox.find(slot=_WAITING):
-            if not cipher.can_decrypt(post.text):
-                tx.outbox.delete(id=post.id)
+        for message in tx.outbox.find(slot=_SECRET_SLOTS):
+            if not cipher.can_decrypt(message.text):
+                tx.outbox.delete(id=message.id)
     return lines
 
 
 def adopt(tx: Tx, cipher: Cipher) -> list[str]:
-    """Make this the database's key. Returns what was given up, and so must be renewed."""
+    """Make this the database's key. Return the secrets that were dropped and must be renewed."""
     encrypt_clear(tx, cipher)
     put_preference(tx, FINGERPRINT, cipher.fingerprint)
     return unreadable(tx, cipher, drop=True)
 
 
 def encrypt_copy(path: Path, cipher: Cipher) -> None:
-    """For a database file that is not in use. It keeps its format."""
-    if (database.revision(path) or "") < "0003":  # Until then, no secret was stored.
+    """Encrypt the plain-text secrets in a database file that is not in use. Keep its format."""
+    if (database.revision(path) or "") < "0003":  # Earlier formats stored no secrets.
         return
     with database.transaction(path, write=True) as tx:
         encrypt_clear(tx, cipher)
@@ -84,10 +84,13 @@ def encrypt_copy(path: Path, cipher: Cipher) -> None:
 
 
 def encrypt_sign_ins(folder: Path, encrypt: Callable[[str], str]) -> None:
-    """The MCP sign-in tokens that an earlier version kept in clear, in the SDK's own file."""
+    """Encrypt the MCP OAuth tokens that an earlier version left as plain text in the SDK's file.
+
+    The SDK cannot list its entries, so this is the one place that edits its table directly.
+    """
     if not (path := folder / "oauth.sqlite3").exists():
         return
-    # If the file is damaged, each server that needs it says so.
+    # If the file is damaged, each MCP server that needs it reports the problem.
     with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(path)) as file:
         file.execute("PRAGMA secure_delete = ON")
         if not file.execute("SELECT 1 FROM sqlite_master WHERE name = 'entries'").fetchone():

@@ -1,4 +1,4 @@
-"""Opening and adding files in a workspace, where a command may be changing things meanwhile."""
+"""Opens and writes workspace files safely, even while a command is changing the workspace."""
 
 import contextlib
 import hashlib
@@ -18,10 +18,10 @@ PINNED_TEXT_BYTES = 256 * 1024
 
 
 @contextlib.contextmanager
-def descriptor(workspace: Path, path: Path, flags: int) -> Iterator[int]:
-    """Open a confined path one step at a time, following no link.
+def open_descriptor(workspace: Path, path: Path, flags: int) -> Iterator[int]:
+    """Open a confined path one component at a time, without following symbolic links.
 
-    A command running meanwhile may have swapped a folder for a link since the path was resolved.
+    A running command may have replaced a folder with a link since the path was resolved.
     """
     workspace.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
@@ -33,43 +33,46 @@ def descriptor(workspace: Path, path: Path, flags: int) -> Iterator[int]:
                     os.mkdir(name, dir_fd=folder)
             folder = os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
             stack.callback(os.close, folder)
-        # Without O_NONBLOCK a named pipe would hang the opening thread for ever.
+        # Without O_NONBLOCK, opening a named pipe would block the thread for ever.
         flags |= os.O_NOFOLLOW | os.O_NONBLOCK
-        number = os.open(path.name or ".", flags, 0o666, dir_fd=folder)
-        stack.callback(os.close, number)
-        yield number
+        fd = os.open(path.name or ".", flags, 0o666, dir_fd=folder)
+        stack.callback(os.close, fd)
+        yield fd
 
 
 @contextlib.contextmanager
-def opened(workspace: Path, path: Path, flags: int) -> Iterator[BinaryIO]:
-    with descriptor(workspace, path, flags) as number:
-        if not stat.S_ISREG(os.fstat(number).st_mode):
+def open_file(workspace: Path, path: Path, flags: int) -> Iterator[BinaryIO]:
+    with open_descriptor(workspace, path, flags) as fd:
+        if not stat.S_ISREG(os.fstat(fd).st_mode):
             raise ToolError(f"{path} is not a regular file.")
-        with open(number, "rb" if flags == os.O_RDONLY else "r+b", closefd=False) as file:
+        with open(fd, "rb" if flags == os.O_RDONLY else "r+b", closefd=False) as file:
             yield file
 
 
-def overwrite(file: BinaryIO, data: bytes) -> None:
-    """Fill a new file, and wait for the disk."""
+def write_and_sync(file: BinaryIO, data: bytes) -> None:
+    """Write a new file's content, and wait until it is on disk."""
     file.write(data)
     file.flush()
-    os.fsync(file.fileno())  # The store is about to say that this is done.
+    os.fsync(file.fileno())  # The store is about to record the write as done.
 
 
 def put(workspace: Path, path: Path, data: bytes) -> None:
-    """Create or replace a file in one step, so that a failure leaves the old file whole."""
+    """Create or replace a file atomically, so that a failure leaves the old file intact."""
     draft = path.with_name(f".{new_id()}")
     with (
-        opened(workspace, draft, os.O_RDWR | os.O_CREAT) as file,
-        descriptor(workspace, path.parent, os.O_DIRECTORY) as folder,
+        open_file(workspace, draft, os.O_RDWR | os.O_CREAT) as file,
+        open_descriptor(workspace, path.parent, os.O_DIRECTORY) as folder,
     ):
         try:
-            # Opened for writing, so that a file which may not be written is not replaced either.
-            with contextlib.suppress(FileNotFoundError), opened(workspace, path, os.O_RDWR) as old:
+            # Open the old file for writing, so that a read-only file is not replaced.
+            with (
+                contextlib.suppress(FileNotFoundError),
+                open_file(workspace, path, os.O_RDWR) as old,
+            ):
                 if os.fstat(old.fileno()).st_nlink > 1:
                     raise ToolError(f"{path} has hard links, which replacing it would break.")
                 _copy_attributes(old.fileno(), file.fileno())
-            overwrite(file, data)
+            write_and_sync(file, data)
             os.replace(draft.name, path.name, src_dir_fd=folder, dst_dir_fd=folder)
         except BaseException:
             os.unlink(draft.name, dir_fd=folder)
@@ -78,12 +81,12 @@ def put(workspace: Path, path: Path, data: bytes) -> None:
 
 
 def _copy_attributes(source: int, target: int) -> None:
-    """The mode; and the owner, the group and extended attributes as far as we may set them."""
+    """Copy the mode, and where permitted the owner, the group and the extended attributes."""
     old = os.fstat(source)
     for user, group in ((-1, old.st_gid), (old.st_uid, -1)):
         with contextlib.suppress(PermissionError):
             os.fchown(target, user, group)
-    if sys.platform == "linux":  # Access control lists are among them.
+    if sys.platform == "linux":  # Access control lists are stored as extended attributes.
         with contextlib.suppress(OSError):
             for name in os.listxattr(source):
                 os.setxattr(target, name, os.getxattr(source, name))
@@ -91,31 +94,34 @@ def _copy_attributes(source: int, target: int) -> None:
 
 
 def pin(context: ToolContext, path: Path, *, script: bool) -> Pin:
-    """A confined path's file as it is now. Call it in a thread."""
+    """Return a file's current digest, and its text if it is short. Call this in a thread."""
     try:
-        with opened(context.workspace, path, os.O_RDONLY) as file:
+        with open_file(context.workspace, path, os.O_RDONLY) as file:
             start = file.read(PINNED_TEXT_BYTES + 1)
             digest, changed_at = hashlib.sha256(start), os.fstat(file.fileno()).st_ctime
             while piece := file.read(2**20):
                 digest.update(piece)
     except (OSError, ToolError):
         return Pin(str(path), None, script)
-    text = documents.decoded(start) if len(start) <= PINNED_TEXT_BYTES else "\0"
+    text = documents.decode(start) if len(start) <= PINNED_TEXT_BYTES else "\0"
     shown = None if "\0" in text else context.mask(text)
     return Pin(str(path), digest.hexdigest(), script, shown, changed_at)
 
 
 def add(workspace: Path, wanted: Path, data: bytes) -> Path:
-    """Add a file whole, as `a.txt`, else `a-2.txt` and so on. The same bytes again add nothing."""
+    """Add a file atomically as `a.txt`, or as `a-2.txt` and so on if that name is taken.
+
+    Returns the path. If one of those names already has the same content, that file is reused.
+    """
     draft = wanted.with_name(f".{new_id()}")
     with (
-        opened(workspace, draft, os.O_RDWR | os.O_CREAT) as file,
-        descriptor(workspace, wanted.parent, os.O_DIRECTORY) as folder,
+        open_file(workspace, draft, os.O_RDWR | os.O_CREAT) as file,
+        open_descriptor(workspace, wanted.parent, os.O_DIRECTORY) as folder,
     ):
         try:
-            overwrite(file, data)
+            write_and_sync(file, data)
             path, numbers = wanted, itertools.count(2)
-            while not _holds(workspace, path, data):
+            while not _has_content(workspace, path, data):
                 try:
                     os.link(draft.name, path.name, src_dir_fd=folder, dst_dir_fd=folder)
                     break
@@ -126,7 +132,7 @@ def add(workspace: Path, wanted: Path, data: bytes) -> Path:
             os.unlink(draft.name, dir_fd=folder)
 
 
-def _holds(workspace: Path, path: Path, data: bytes) -> bool:
-    with contextlib.suppress(OSError, ToolError), opened(workspace, path, os.O_RDONLY) as file:
+def _has_content(workspace: Path, path: Path, data: bytes) -> bool:
+    with contextlib.suppress(OSError, ToolError), open_file(workspace, path, os.O_RDONLY) as file:
         return os.fstat(file.fileno()).st_size == len(data) and file.read() == data
     return False

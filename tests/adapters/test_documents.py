@@ -10,7 +10,14 @@ import pytest
 from PIL import Image
 
 from sayso.adapters import child_process
-from sayso.adapters.documents import PARSERS, Unreadable, fitted, kind_of, text_of, without_note
+from sayso.adapters.documents import (
+    PARSERS,
+    Unreadable,
+    fit_picture,
+    media_type_of,
+    text_of,
+    without_note,
+)
 from tests.support import documents
 
 PAGE = b"<html><script>track()</script><body><p>The ferry leaves at nine.</p></body></html>"
@@ -72,25 +79,25 @@ async def test_a_parser_is_stopped_at_its_limits_of_time_and_memory():
 async def test_pictures_come_out_upright_small_and_as_png_or_jpeg(tmp_path):
     async def fit(name, data):
         (tmp_path / name).write_bytes(data)
-        return (await fitted(tmp_path / name)).read_bytes()
+        return (await fit_picture(tmp_path / name)).read_bytes()
 
     assert await fit("a", documents.picture()) == documents.picture()
-    assert kind_of(await fit("b", documents.picture("WEBP")), "b.webp") == "image/png"
+    assert media_type_of(await fit("b", documents.picture("WEBP")), "b.webp") == "image/png"
     photo = Image.open(io.BytesIO(await fit("c", documents.picture("JPEG", (3136, 1000), True))))
     assert (photo.format, photo.size) == ("JPEG", (500, 1568))
     with pytest.raises(Unreadable, match="truncated"):
         await fit("d", documents.picture(size=(900, 900))[:300])
-    assert kind_of(b"BMW,2027", "cars.csv") == "text/csv"  # A bitmap starts with "BM" too.
+    assert media_type_of(b"BMW,2027", "cars.csv") == "text/csv"  # A bitmap starts with "BM" too.
 
 
 async def test_a_heic_photo_is_converted_and_an_unknown_kind_is_not_called_damaged(tmp_path):
     pillow_heif.from_pillow(Image.new("RGB", (64, 48), "red")).save(photo := tmp_path / "a")
-    assert kind_of(photo.read_bytes(), "a") == "image/heic"
-    shown = Image.open(await fitted(photo))
+    assert media_type_of(photo.read_bytes(), "a") == "image/heic"
+    shown = Image.open(await fit_picture(photo))
     assert (shown.format, shown.size) == ("JPEG", (64, 48)) and shown.getpixel((9, 9))[0] > 240
     (icon := tmp_path / "b").write_bytes(documents.picture("ICO"))
     with pytest.raises(Unreadable, match=r"cannot open \(image/x-icon\)"):
-        await fitted(icon)
+        await fit_picture(icon)
 
 
 @pytest.mark.parametrize(

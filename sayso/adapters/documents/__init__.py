@@ -1,4 +1,4 @@
-"""The text of a document, and a picture as models take it. The parsers run in a child process."""
+"""Extracts text from documents and converts pictures for models. Parsers run in a child process."""
 
 import asyncio
 import codecs
@@ -8,23 +8,23 @@ import re
 from pathlib import Path, PurePath
 
 from sayso.adapters import child_process
-from sayso.adapters.child_process import Absent, Unreadable
+from sayso.adapters.child_process import MissingParser, Unreadable
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import new_id
 
 __all__ = [
     "PARSERS",
-    "Absent",
+    "MissingParser",
     "Unreadable",
-    "decoded",
-    "decoded_with_encoding",
+    "decode",
+    "decode_with_encoding",
     "encoding_named",
-    "fitted",
+    "fit_picture",
     "is_document",
     "is_html",
     "is_mail",
     "is_pdf",
-    "kind_of",
+    "media_type_of",
     "picture_note",
     "plain_text",
     "text_of",
@@ -49,17 +49,17 @@ _GUESSED = (
 _NOTE = re.compile(re.escape(_GUESSED[:-1]).replace(r"\{\}", r"[\w-]+") + r"(?:\r?\n)?")
 
 
-def decoded(data: bytes, charset: str | None = None) -> str:
-    """How every file and page becomes text. A long one takes a while: call it in a thread."""
-    return decoded_with_encoding(data, charset)[0]
+def decode(data: bytes, charset: str | None = None) -> str:
+    """Decode a file or a page, detecting its encoding. For long input, call this in a thread."""
+    return decode_with_encoding(data, charset)[0]
 
 
-def decoded_with_encoding(data: bytes, charset: str | None = None) -> tuple[str, str]:
-    """The text, and Python's name for its encoding. `charset` is one that the sender stated."""
+def decode_with_encoding(data: bytes, charset: str | None = None) -> tuple[str, str]:
+    """Return the text and Python's name for its encoding. `charset` is the sender's claim."""
     import chardet
 
     if charset:
-        with contextlib.suppress(LookupError, ValueError):  # Senders misstate it.
+        with contextlib.suppress(LookupError, ValueError):  # Senders often state a wrong charset.
             stated = encoding_named(charset)
             return data.decode(stated).removeprefix("\ufeff"), codecs.lookup(stated).name
     found = chardet.detect(
@@ -69,7 +69,7 @@ def decoded_with_encoding(data: bytes, charset: str | None = None) -> tuple[str,
         compat_names=False,
     )["encoding"]
     text = data.decode(encoding := codecs.lookup(found or "utf-8").name, "replace")
-    # ASCII is called UTF-8, so that any character can be added to the file.
+    # Report ASCII as UTF-8, so that any character can be added to the file.
     return text, "utf-8" if text.isascii() and len(text) == len(data) else encoding
 
 
@@ -86,9 +86,9 @@ def encoding_named(label: str) -> str:
 
 
 def plain_text(data: bytes, charset: str | None = None) -> str:
-    """A text file for a model, after a note if its encoding was guessed. Raises `Unreadable`."""
+    """Decode a text file for a model, with a note on a guessed encoding. Raises `Unreadable`."""
     kind = _binary_kind(data)
-    text, encoding = ("", "") if kind else decoded_with_encoding(data, charset)
+    text, encoding = ("", "") if kind else decode_with_encoding(data, charset)
     if kind or "\0" in text:
         raise Unreadable(
             Text(
@@ -96,12 +96,12 @@ def plain_text(data: bytes, charset: str | None = None) -> str:
                 kind=kind or "binary data",
             )
         )
-    stated = charset and _names(charset, encoding)
+    stated = charset and _is_same_encoding(charset, encoding)
     note = "" if stated or encoding.startswith("utf") else _GUESSED.format(encoding)
     return note + text.replace("\r\n", "\n")
 
 
-def _names(charset: str, encoding: str) -> bool:
+def _is_same_encoding(charset: str, encoding: str) -> bool:
     try:
         return codecs.lookup(encoding_named(charset)).name == encoding
     except (LookupError, ValueError):
@@ -109,14 +109,17 @@ def _names(charset: str, encoding: str) -> bool:
 
 
 def without_note(text: str) -> str:
-    """Text from `plain_text`, or a model's copy of it, without the note about its encoding."""
+    """Remove the note about a guessed encoding that `plain_text` puts at the start of a text."""
     return text[note.end() :] if (note := _NOTE.match(text)) else text
 
 
 async def text_of(
     data: bytes, name: str, media_type: str | None = None, charset: str | None = None
 ) -> str:
-    """Raises `Unreadable`. The bytes decide the format; the labels only tell HTML from text."""
+    """Extract a file's text. Raises `Unreadable`.
+
+    The content decides the format. The name and the media type only distinguish HTML from text.
+    """
     if is_document(data):
         return (await child_process.run("documents.parsers:document", data)).decode()
     text = await asyncio.to_thread(plain_text, data, charset)
@@ -127,25 +130,28 @@ async def text_of(
     return text
 
 
-async def fitted(kept: Path) -> Path:
-    """A kept picture's copy that every provider accepts, made once. Raises `Unreadable`."""
-    if not (copy := kept.with_suffix(".fit")).exists():
+async def fit_picture(original: Path) -> Path:
+    """Return a copy of a stored picture that every provider accepts. Raises `Unreadable`.
+
+    The copy is made once, and is kept beside the original.
+    """
+    if not (copy := original.with_suffix(".fit")).exists():
         data = await child_process.run(
-            "documents.pictures:fitted", await asyncio.to_thread(kept.read_bytes)
+            "documents.pictures:convert", await asyncio.to_thread(original.read_bytes)
         )
-        (draft := kept.with_name(new_id())).touch(mode=0o600)
+        (draft := original.with_name(new_id())).touch(mode=0o600)
         await asyncio.to_thread(draft.write_bytes, data)
         draft.replace(copy)
     return copy
 
 
 def picture_note(kind: str) -> str:
-    """What a model has to be told about a picture of this media type, after a sentence."""
+    """Return a sentence for the model about a picture of this media type, if one is needed."""
     return " If it has several pages, only the first is shown." if kind == "image/tiff" else ""
 
 
-def kind_of(data: bytes, name: str) -> str:
-    """The media type, by the bytes. The name only says what kind of text a text is."""
+def media_type_of(data: bytes, name: str) -> str:
+    """Detect a file's media type from its content. The name only distinguishes kinds of text."""
     if is_mail(data):
         return "message/rfc822"
     if b"\0" in data or is_document(data):
@@ -160,14 +166,14 @@ def is_document(data: bytes) -> bool:
 
 
 def is_pdf(data: bytes) -> bool:
-    """Some programs write a few bytes before a PDF's header."""
+    """Whether the file is a PDF. Some programs write a few bytes before the header."""
     start = data[:64].lstrip()
     late = b"%PDF-" in data[:1024] and b"\0" in data and not start.startswith(_CONTAINERS)
     return late or start.startswith(b"%PDF-")
 
 
 def is_mail(data: bytes) -> bool:
-    """Whether a mail program wrote it. A draft with only From, To and Subject is ordinary text."""
+    """Whether a mail program wrote the file. A draft with only From, To and Subject is text."""
     headers = found[1] if (found := _MAIL_HEADERS.match(data, 0, 2**17)) else b""
     if data.startswith(b"From ") and (_PATCH.match(data) or b"\nFrom " in data):
         return False  # A patch from Git, or a mailbox of many messages.
@@ -177,7 +183,7 @@ def is_mail(data: bytes) -> bool:
 
 
 def _binary_kind(data: bytes) -> str | None:
-    """Text may begin as a format does: `BMW` as a bitmap, say."""
+    """Detect a binary format. Text is excluded, since `BMW`, say, starts as a bitmap does."""
     import filetype  # type: ignore[import-untyped]
 
     if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypheim", b"ftypheis"):

@@ -1,10 +1,10 @@
-"""What a page's styling says about the meaning of its text, rewritten as ordinary text."""
+"""Rewrites CSS that carries meaning (symbol fonts, superscripts, strike-through) as plain text."""
 
 import re
 from collections.abc import Iterator
 from functools import partial
 
-from sayso.adapters.documents.notation import shifted, struck
+from sayso.adapters.documents.notation import format_script, strike_through
 from sayso.adapters.documents.package import Element, attribute, rewrite_text
 from sayso.adapters.documents.symbols import in_unicode, is_symbolic
 
@@ -16,12 +16,12 @@ _BLOCKS = [f"{{*}}{name}" for name in "p div li td th h1 h2 h3 h4 h5 h6".split()
 
 
 def apply(root: Element, styles: str) -> None:
-    _symbols(root)
-    _shift(root, styles)
-    _strike(root, styles)
+    _convert_symbol_fonts(root)
+    _mark_scripts(root, styles)
+    _mark_struck_text(root, styles)
 
 
-def _symbols(root: Element) -> None:
+def _convert_symbol_fonts(root: Element) -> None:
     fonts = {}
     for element in root.xpath(".//*[@face or contains(@style, 'font-family')]"):
         named = _FONT.search(element.get("style", ""))
@@ -32,12 +32,12 @@ def _symbols(root: Element) -> None:
                 rewrite_text(inner, partial(in_unicode, font=fonts[element]))
 
 
-def _shift(root: Element, styles: str) -> None:
+def _mark_scripts(root: Element, styles: str) -> None:
     """Rewrite superscripts and subscripts, the innermost first."""
     classes = dict(_SHIFTING_CLASS.findall(styles))
     for reference in root.iter("{*}a"):
         if attribute(reference, "type") == "noteref" and (reference.text or "").isdigit():
-            reference.text = shifted(reference.text, up=True)
+            reference.text = format_script(reference.text, up=True)
     for element in reversed(list(root.iter("{*}sup", "{*}sub", "{*}span"))):
         position = element.tag.rpartition("}")[2]
         if position == "span":
@@ -46,7 +46,7 @@ def _shift(root: Element, styles: str) -> None:
             position = "".join([*inline, *named])
         if not position or (text := "".join(element.itertext()).strip()).startswith("["):
             continue  # A reference such as [1] is clear without a mark.
-        shift = partial(shifted, up=position.startswith("sup"))
+        shift = partial(format_script, up=position.startswith("sup"))
         if len(element) and (whole := shift(text)).endswith(")"):
             enclose(element, whole[:2], ")")
         elif shift(text) != text:
@@ -54,7 +54,7 @@ def _shift(root: Element, styles: str) -> None:
                 rewrite_text(inner, shift)
 
 
-def _strike(root: Element, styles: str) -> None:
+def _mark_struck_text(root: Element, styles: str) -> None:
     found = {e for e in root.xpath(".//*[@style]") if _LINE_THROUGH.search(e.get("style"))}
     for path in _striking_paths(styles):
         found.update(root.xpath(path))
@@ -65,12 +65,13 @@ def _strike(root: Element, styles: str) -> None:
             enclose(element, "~~", "~~")
         else:
             for inner in element.iter("*"):
-                rewrite_text(inner, struck)
+                rewrite_text(inner, strike_through)
 
 
 def _striking_paths(styles: str) -> Iterator[str]:
-    """XPath for each selector of struck text that consists of names, classes and ids."""
-    selectors = [".line-through", ".text-decoration-line-through"]  # Of Tailwind and Bootstrap.
+    """Yield an XPath for each simple CSS selector whose rule strikes text through."""
+    # Tailwind's and Bootstrap's classes.
+    selectors = [".line-through", ".text-decoration-line-through"]
     for rule in re.sub(r"(?s)/\*.*?(?:\*/|$)", "", styles).split("}"):
         head, _, declarations = rule.rpartition("{")
         if _LINE_THROUGH.search(declarations):
@@ -83,7 +84,7 @@ def _striking_paths(styles: str) -> Iterator[str]:
                 continue
             if not (simple := _SIMPLE_SELECTOR.fullmatch(step)):
                 break
-            path += axis + f"[local-name()='{simple[1].lower()}']" * bool(simple[1])
+            path += axis + (f"[local-name()='{simple[1].lower()}']" if simple[1] else "")
             for sign, name in re.findall(r"([.#])([\w-]+)", simple[2]):
                 key = "@class" if sign == "." else "@id"
                 path += f"[{key}][contains(concat(' ', normalize-space({key}), ' '), ' {name} ')]"

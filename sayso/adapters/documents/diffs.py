@@ -1,4 +1,7 @@
-"""Unified diffs that show every change. Long texts can take cubic time, so a child does them."""
+"""Unified diffs that show every change.
+
+Comparing long texts can take cubic time, so that is done in a child process with a time limit.
+"""
 
 import difflib
 import itertools
@@ -17,10 +20,10 @@ _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 async def between(old: str | None, new: str, name: str) -> str:
-    """`old` is None for a new file."""
+    """Return a unified diff. `old` is None for a new file."""
     both = (old or "") + new
     if not old or (len(both) <= SHORT_CHARACTERS and both.count("\n") <= SHORT_LINES):
-        return _unified(old, new, name)
+        return _unified_diff(old, new, name)
     data = json.dumps([old, new, name]).encode()
     try:
         return (await child_process.run("documents.diffs:compare", data, bounds=COMPARING)).decode()
@@ -32,30 +35,31 @@ async def between(old: str | None, new: str, name: str) -> str:
 
 
 def compare(data: bytes) -> str:
-    """In the child."""
-    return _unified(*json.loads(data))
+    """The part of `between` that runs in the child process."""
+    return _unified_diff(*json.loads(data))
 
 
-def _unified(old: str | None, new: str, name: str) -> str:
+def _unified_diff(old: str | None, new: str, name: str) -> str:
     source, old = "/dev/null" if old is None else name, old or ""
     if all(text.count("\n") == text.count("\r\n") for text in (old, new)):
-        old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")  # No line end changes.
+        # The line endings did not change, so hide them.
+        old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     lines = [
         line[:-1] if line.endswith("\n") else f"{line}\n\\ No newline at end of file"
         for line in difflib.unified_diff(_LINE.findall(old), _LINE.findall(new), source, name)
     ]
     if sum(map(len, lines)) > FOLD_CHARACTERS:
-        lines[2:] = _folded(lines[2:])
+        lines[2:] = _fold(lines[2:])
     return "\n".join(lines)
 
 
-def _folded(lines: list[str]) -> list[str]:
+def _fold(lines: list[str]) -> list[str]:
     groups = [list(group) for _, group in itertools.groupby(lines, lambda line: line[0])]
     replaced = set()
     for number, (old, new) in enumerate(itertools.pairwise(groups)):
         if (old[0][0], new[0][0]) == ("-", "+"):
             replaced |= {number, number + 1}
-            _shorten_what_is_alike(old, new)
+            _shorten_common_parts(old, new)
     shown: list[str] = []
     for number, stretch in enumerate(groups):
         if number not in replaced:
@@ -67,20 +71,22 @@ def _folded(lines: list[str]) -> list[str]:
     return shown
 
 
-def _shorten_what_is_alike(old: list[str], new: list[str]) -> None:
-    """In a long line and the one that replaces it, only the parts that are alike are left out."""
-    for place in range(len(old)) if len(old) == len(new) else (0, -1):
-        before, after = old[place][1:], new[place][1:]
-        start = _alike(before, after)
-        end = _alike(before[start:][::-1], after[start:][::-1])
+def _shorten_common_parts(old: list[str], new: list[str]) -> None:
+    """In a long line and its replacement, shorten only the start and the end that they share."""
+    for index in range(len(old)) if len(old) == len(new) else (0, -1):
+        before, after = old[index][1:], new[index][1:]
+        start = _common_prefix_length(before, after)
+        end = _common_prefix_length(before[start:][::-1], after[start:][::-1])
         for lines, text in ((old, before), (new, after)):
             parts = (text[:start], text[start : len(text) - end], text[len(text) - end :])
-            lines[place] = lines[place][0] + _brief(parts[0]) + parts[1] + _brief(parts[2])
+            lines[index] = (
+                lines[index][0] + _abbreviate(parts[0]) + parts[1] + _abbreviate(parts[2])
+            )
 
 
-def _alike(one: str, other: str) -> int:
-    return len(os.path.commonprefix([one, other]))  # noqa: RUF071  These are texts, not paths.
+def _common_prefix_length(first: str, second: str) -> int:
+    return len(os.path.commonprefix([first, second]))  # noqa: RUF071  These are texts, not paths.
 
 
-def _brief(unchanged: str) -> str:
+def _abbreviate(unchanged: str) -> str:
     return clip(unchanged, FOLD_LINE_CHARACTERS // 4).replace("\n[", "[").replace("]\n", "]")

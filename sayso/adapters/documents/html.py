@@ -5,9 +5,9 @@ import re
 from lxml import etree, html
 
 from sayso.adapters.documents import css
-from sayso.adapters.documents.markdown import Writer, picture
+from sayso.adapters.documents.markdown import MarkdownWriter, picture
 from sayso.adapters.documents.notation import TOO_LONG
-from sayso.adapters.documents.package import Element, Package, replace_with_text, shorten, zipped
+from sayso.adapters.documents.package import Element, Package, replace_with_text, shorten, zip_parts
 
 _BOOK = {
     "mimetype": b"application/epub+zip",
@@ -28,7 +28,7 @@ _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|&#(?:[0-8]|1[12
 
 
 def page(source: str) -> str:
-    """All of a page's text apart from its menus, with the main content first."""
+    """Return all of a page's text apart from its menus, with the main content first."""
     parser = html.HTMLParser(
         encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True
     )
@@ -57,9 +57,17 @@ def page(source: str) -> str:
         if not (element.tag.isascii() and element.tag.isalnum()):
             element.tag = "span"
     root.set("xmlns", "http://www.w3.org/1999/xhtml")
-    if not (text := Writer(zipped(_BOOK | {"page.xhtml": etree.tostring(root)}), "epub").text()):
+    if not (
+        text := MarkdownWriter(
+            zip_parts(_BOOK | {"page.xhtml": etree.tostring(root)}), "epub"
+        ).text()
+    ):
         return ""
-    parts = [text, *[TOO_LONG] * cut, *["[The page's menus are left out.]"] * menus]
+    parts = [text]
+    if cut:
+        parts.append(TOO_LONG)
+    if menus:
+        parts.append("[The page's menus are left out.]")
     return "\n\n".join(parts if title in text[:1000] else [f"[Title: {title}]", *parts])
 
 
@@ -70,7 +78,7 @@ def book(package: Package) -> str:
         if name.endswith((".xhtml", ".html", ".htm")) and package.archive.read(name).strip():
             _amend(chapter := package.amend(name), styles)
             _separate(chapter)
-    return Writer(package.saved(), "epub").text()
+    return MarkdownWriter(package.to_bytes(), "epub").text()
 
 
 def _separate(root: Element) -> None:
@@ -89,7 +97,7 @@ def _separate(root: Element) -> None:
 
 
 def _amend(root: Element, styles: str) -> None:
-    """Write as text what anydoc would drop from both pages and books."""
+    """Rewrite as text the content that anydoc would drop from both pages and books."""
     css.apply(root, styles)
     for drawing in root.xpath(".//*[local-name()='svg'][not(ancestor::*[local-name()='svg'])]"):
         _describe_drawing(drawing)
@@ -97,15 +105,16 @@ def _amend(root: Element, styles: str) -> None:
         namespace, brace, name = element.tag.rpartition("}")
         if name != "rt":
             address = "".join(element.xpath("(@src | @data | */@src)[1]"))[:200]
-            what = name.title() if name in ("video", "audio") else "Embedded file"
-            css.enclose(element, f" [{what} left out{f': {address}' * bool(address)}] ", " ")
+            label = name.title() if name in ("video", "audio") else "Embedded file"
+            source = f": {address}" if address else ""
+            css.enclose(element, f" [{label} left out{source}] ", " ")
             element.tag = namespace + brace + "span"
         elif element.getparent().find("{*}rp") is None:
             css.enclose(element, "(", ")")
 
 
 def _describe_drawing(drawing: Element) -> None:
-    """Replace an SVG drawing with a note that has its labels. A mere icon gets none."""
+    """Replace an SVG drawing with a note that lists its labels. An icon is just removed."""
     labels = (" ".join(" ".join(text.itertext()).split()) for text in drawing.iter("{*}text"))
     title = drawing.get("aria-label") or drawing.findtext("{*}title")
     described = "; ".join(filter(None, (title, *labels)))
@@ -131,7 +140,7 @@ def _arrange(body: Element) -> bool:
 
 
 def _simplify(element: Element) -> None:
-    """Write as text what anydoc would drop, or would take for a part of the book."""
+    """Rewrite as text an element that anydoc would drop, or would treat as a file of the book."""
     match element.tag:
         case "a":
             address = element.get("href", "#").strip()

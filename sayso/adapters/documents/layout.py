@@ -24,8 +24,8 @@ Line = list[Phrase]
 
 def text(phrases: list[Phrase], shapes: list[Box]) -> str:
     """`shapes` are the lines and boxes drawn on the page, which may be a table's borders."""
-    blocks = filter(None, _columns(list(map(_in_order, _lines(phrases))), shapes))
-    return _LEADER.sub("... ", "\n\n".join(map(_aligned, blocks)))
+    blocks = filter(None, _columns(list(map(_sort_and_join, _lines(phrases))), shapes))
+    return _LEADER.sub("... ", "\n\n".join(map(_align, blocks)))
 
 
 def _lines(phrases: list[Phrase]) -> list[Line]:
@@ -37,7 +37,7 @@ def _lines(phrases: list[Phrase]) -> list[Line]:
     return lines
 
 
-def _in_order(phrases: Line) -> Line:
+def _sort_and_join(phrases: Line) -> Line:
     """From left to right, with adjacent phrases joined even if they were not drawn in turn."""
     line: Line = []
     for phrase in sorted(phrases, key=lambda phrase: phrase.left):
@@ -47,13 +47,13 @@ def _in_order(phrases: Line) -> Line:
 
 
 def _columns(lines: list[Line], shapes: list[Box]) -> list[list[Line]]:
-    """Blocks of lines in reading order: columns of prose follow one another."""
+    """Split lines into blocks in reading order, so that columns of prose follow one another."""
     long = [p for line in lines for p in line if len(p.text) >= PROSE_CHARACTERS]
     starts = Counter(round(phrase.left) for phrase in long)
     for start in sorted(x for x, count in starts.items() if count >= PROSE_LINES):
         blocks: list[list[Line]] = []
         gutter, divided = start - 2, False
-        ruled = _ruled(lines, shapes, gutter)
+        ruled = _in_ruled_table(lines, shapes, gutter)
         whole = [row or _crosses(gutter, line) for row, line in zip(ruled, lines, strict=True)]
         for kept, group in groupby(zip(whole, lines, strict=True), lambda pair: pair[0]):
             block = [line for _, line in group]
@@ -72,7 +72,7 @@ def _crosses(gutter: float, line: Line) -> bool:
     return any(phrase.left < gutter < phrase.right for phrase in line)
 
 
-def _ruled(lines: list[Line], shapes: list[Box], gutter: float) -> list[bool]:
+def _in_ruled_table(lines: list[Line], shapes: list[Box], gutter: float) -> list[bool]:
     """For each line, whether it is in a table whose rules run on both sides of the gutter."""
     left, right = (
         {round(y) for box in shapes if box.left < x < box.right for y in (box.bottom, box.top)}
@@ -102,7 +102,7 @@ def _is_prose(lines: list[Line]) -> bool:
     return running >= max(PROSE_LINES - 1, 0.4 * len(lines))
 
 
-def _aligned(lines: list[Line]) -> str:
+def _align(lines: list[Line]) -> str:
     phrases = [phrase for line in lines for phrase in line]
     margin = min(phrase.left for phrase in phrases)
     # A little narrower than the usual character, so that a long cell does not push the next aside.

@@ -14,14 +14,16 @@ from sayso.adapters.documents import encoding_named
 Read = Callable[[bytes, str, str, str | None], str]
 
 _HEADERS = ("From", "To", "Cc", "Bcc", "Reply-To", "Date", "Subject")
-_LABEL = re.compile(r"(?<==\?)[\w-]+(?=[?*])|(?<=\*=)[\w-]+(?=')")
+_CHARSET_LABEL = re.compile(r"(?<==\?)[\w-]+(?=[?*])|(?<=\*=)[\w-]+(?=')")
 _NOTE = re.compile(r"\[[^][]*\]")
 
 
 class _Policy(email.policy.EmailPolicy):
     def header_fetch_parse(self, name: str, value: str) -> Any:
-        """A charset label in a subject, a sender or a file name means what it means in a body."""
-        return super().header_fetch_parse(name, _LABEL.sub(lambda m: encoding_named(m[0]), value))
+        """Interpret the charset labels in a header as browsers do, and as those of a body are."""
+        return super().header_fetch_parse(
+            name, _CHARSET_LABEL.sub(lambda m: encoding_named(m[0]), value)
+        )
 
 
 _POLICY: Any = _Policy()  # The stubs tie a policy to one class of message.
@@ -40,21 +42,23 @@ def _message(message: MIMEPart, read: Read) -> Iterator[str]:
 def _part(part: MIMEPart, read: Read) -> Iterator[str]:
     kind, inner = part.get_content_type(), part.get_payload()
     if isinstance(inner, list):
-        parts = [one for one in inner if isinstance(one, MIMEPart)]
+        parts = [item for item in inner if isinstance(item, MIMEPart)]
         if kind == "multipart/alternative":
-            # The plain version often lacks the tables and links, or only says to view the other.
+            # The plain version often lacks the tables and links, or only says to view the HTML.
             rich = [
-                one for one in parts if one.is_multipart() or one.get_content_subtype() == "html"
+                item
+                for item in parts
+                if item.is_multipart() or item.get_content_subtype() == "html"
             ]
-            invitations = [one for one in parts if one.get_content_subtype() == "calendar"]
-            plain = [one for one in parts if one not in rich + invitations]
-            versions = (list(_part(one, read)) for one in [*reversed(rich), *plain])
+            invitations = [item for item in parts if item.get_content_subtype() == "calendar"]
+            plain = [item for item in parts if item not in rich + invitations]
+            versions = (list(_part(item, read)) for item in [*reversed(rich), *plain])
             yield from _first_with_text(versions)
             parts = invitations
-        for one in parts:
+        for item in parts:
             if kind == "message/rfc822":
                 yield "\n[Attached message]"
-            yield from (_message if kind.startswith("message/") else _part)(one, read)
+            yield from (_message if kind.startswith("message/") else _part)(item, read)
     elif isinstance(data := part.get_payload(decode=True), bytes):
         name = part.get_filename() or ("" if kind.startswith("text/") else kind)
         yield _content(read, data, name, kind, part.get_content_charset())
@@ -74,7 +78,7 @@ def msg(data: bytes, read: Read) -> Iterator[str]:
     from oxmsg.message import Message
 
     message = Message.load(data)
-    recipients = (f"{one.name} <{one.email_address}>".strip() for one in message.recipients)
+    recipients = (f"{item.name} <{item.email_address}>".strip() for item in message.recipients)
     values = (message.sender, ", ".join(recipients), message.sent_date, message.subject)
     for name, value in zip(("From", "Recipients", "Date", "Subject"), values, strict=True):
         if value:

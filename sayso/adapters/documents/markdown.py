@@ -1,7 +1,7 @@
-"""anydoc's document model, written as Markdown for a language model.
+"""Writes anydoc's document model as Markdown for a language model.
 
-anydoc's own Markdown escapes punctuation, which would hide a secret such as `a*b` from masking.
-It also leaves merged cells blank, and drops pictures without a trace.
+anydoc's own Markdown escapes punctuation, which would hide a secret such as `a*b` from masking. It
+also leaves merged cells blank, and drops pictures without a trace.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,7 +12,7 @@ _ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50
 _ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
 
 
-class Writer:
+class MarkdownWriter:
     def __init__(self, data: bytes, kind: anydoc.Format) -> None:
         # Unlike `to_markdown`, this function has no option that sends a file to a hosted service.
         self.document = anydoc.to_document(data, kind)

@@ -12,8 +12,8 @@ _LOWERED = str.maketrans(_PLAIN, "₀₁₂₃₄₅₆₇₈₉₊₋₋₌₍�
 _NEEDS_NO_MARK = re.compile(r"st|nd|rd|th|[®™©*†‡]*")
 
 
-def shifted(text: str, *, up: bool) -> str:
-    """A superscript or subscript: `⁶` where Unicode has the characters, otherwise `^(n+1)`."""
+def format_script(text: str, *, up: bool) -> str:
+    """Format a superscript or subscript: `⁶` if Unicode has the characters, otherwise `^(n+1)`."""
     if _NEEDS_NO_MARK.fullmatch(core := text.strip()):
         return text
     if set(core) <= set(_PLAIN):
@@ -21,12 +21,12 @@ def shifted(text: str, *, up: bool) -> str:
     return text.replace(core, f"{'^' if up else '_'}({core})")
 
 
-def struck(text: str) -> str:
+def strike_through(text: str) -> str:
     return text.replace(core, f"~~{core}~~") if (core := text.strip()) else text
 
 
 def formula_link(formula: str) -> str:
-    """What to add to a cell whose formula makes a link: the address, or else the formula."""
+    """Return the text to add to a cell with a HYPERLINK formula: the address or the formula."""
     if "HYPERLINK(" not in formula.upper():
         return ""
     written = re.match(r'(?i)\s*HYPERLINK\(\s*"([^"]*)"\s*[,;)]', formula)

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from lxml import etree
 
-from sayso.adapters.documents.markdown import Writer, link
-from sayso.adapters.documents.notation import TOO_LONG, comment, shifted
+from sayso.adapters.documents.markdown import MarkdownWriter, link
+from sayso.adapters.documents.notation import TOO_LONG, comment, format_script
 from sayso.adapters.documents.package import (
     Element,
     Package,
     attribute,
-    made,
+    make_element,
     relationship_id,
     shorten,
 )
@@ -42,11 +42,11 @@ def word(package: Package, main: str) -> str:
             links = package.relationships(name)
             for anchor in part.iter("{*}hyperlink"):
                 if target := links.get(relationship_id(anchor)):
-                    anchor[:] = [made(anchor, "r/t", link(_text(anchor), target[1]))]
+                    anchor[:] = [make_element(anchor, "r/t", link(_text(anchor), target[1]))]
             if text := _text(part):
                 margins.append(f"[{kind.title()}: {text}]")
-    body = Writer(package.saved(), "docx").text()
-    return "\n\n".join([*dict.fromkeys(margins), body, *[TOO_LONG] * cut])
+    body = MarkdownWriter(package.to_bytes(), "docx").text()
+    return "\n\n".join([*dict.fromkeys(margins), body, *([TOO_LONG] if cut else [])])
 
 
 def _amend_runs(part: Element, styles: dict[str, Element], comments: dict[str, str]) -> None:
@@ -57,15 +57,15 @@ def _amend_runs(part: Element, styles: dict[str, Element], comments: dict[str, s
         position = position or _property(style, styles, "vertAlign", "val")
         if position in ("superscript", "subscript"):
             for text in properties.getparent().iterfind("{*}t"):
-                text.text = shifted(text.text or "", up=position == "superscript")
+                text.text = format_script(text.text or "", up=position == "superscript")
     for mark in list(part.iter("{*}commentReference")):
-        mark.addnext(made(mark, "t", comments.get(attribute(mark, "id"))))
+        mark.addnext(make_element(mark, "t", comments.get(attribute(mark, "id"))))
     for ruby in list(part.iter("{*}ruby")):
         base, reading = ("".join(map(_text, ruby.iterfind(n))) for n in ("{*}rubyBase", "{*}rt"))
-        ruby.getparent().replace(ruby, made(ruby, "t", f"{base}({reading})"))
+        ruby.getparent().replace(ruby, make_element(ruby, "t", f"{base}({reading})"))
     for field in list(part.iter("{*}ffData")):
         if (value := _field_value(field)) and (run := field.getparent().getparent()) is not None:
-            run.addprevious(made(run, "r/t", value))
+            run.addprevious(make_element(run, "r/t", value))
 
 
 def _property(owner: Element | None, styles: dict[str, Element], name: str, key: str) -> str:
@@ -91,7 +91,7 @@ def _amend_symbols(part: Element, styles: dict[str, Element]) -> None:
         for text in run.iterfind("{*}t") if is_symbolic(font) else ():
             text.text = in_unicode(text.text or "", font)
     for mark in list(part.iter("{*}noBreakHyphen", "{*}sym")):
-        mark.getparent().replace(mark, made(mark, "t", _character(mark)))
+        mark.getparent().replace(mark, make_element(mark, "t", _character(mark)))
 
 
 def _character(mark: Element) -> str:
@@ -139,14 +139,14 @@ def slides(package: Package, main: str) -> str:
             for properties in part.iterfind(".//{*}rPr[@baseline]"):
                 if shift := float(properties.get("baseline").rstrip("%")):
                     for text in properties.getparent().iterfind("{*}t"):
-                        text.text = shifted(text.text or "", up=shift > 0)
+                        text.text = format_script(text.text or "", up=shift > 0)
         shapes = slide.find("{*}cSld/{*}spTree")
-        hidden = ", hidden" * (slide.get("show") in ("0", "false"))
+        hidden = ", hidden" if slide.get("show") in ("0", "false") else ""
         shapes.insert(0, _text_box(shapes, f"[Slide {number}{hidden}]"))
         shapes.extend(_text_box(shapes, text) for text in _slide_comments(package, name, authors))
         if package.related(name, "notesSlide"):
             shapes.append(_text_box(shapes, NOTES))
-    return with_notes_named(Writer(package.saved(), "pptx").text())
+    return drop_empty_notes_labels(MarkdownWriter(package.to_bytes(), "pptx").text())
 
 
 def _amend_slide_symbols(part: Element) -> None:
@@ -161,8 +161,8 @@ def _amend_slide_symbols(part: Element) -> None:
             text.text = "".join(shown)
 
 
-def with_notes_named(text: str) -> str:
-    """anydoc quotes the speaker's notes after a slide. Keep their label only if there are any."""
+def drop_empty_notes_labels(text: str) -> str:
+    """Remove each notes label that no speaker's notes follow. anydoc writes notes as quotes."""
     return re.sub(rf"\n\n{re.escape(NOTES)}(?!\n\n> )", "", text)
 
 
@@ -176,6 +176,6 @@ def _slide_comments(package: Package, slide: str, authors: dict[str, str]) -> It
 
 def _text_box(shapes: Element, text: str) -> Element:
     drawing = etree.QName(shapes).namespace.replace("presentationml", "drawingml")
-    box = made(shapes, "sp/txBody")
-    box[0].append(made(shapes.makeelement(etree.QName(drawing, "p")), "p/r/t", text))
+    box = make_element(shapes, "sp/txBody")
+    box[0].append(make_element(shapes.makeelement(etree.QName(drawing, "p")), "p/r/t", text))
     return box

@@ -9,21 +9,21 @@ from typing import Literal
 from lxml import etree
 
 from sayso.adapters.child_process import Unreadable
-from sayso.adapters.documents.markdown import Writer, table_lines
+from sayso.adapters.documents.markdown import MarkdownWriter, table_lines
 from sayso.adapters.documents.notation import (
     ENCRYPTED,
     TOO_LONG,
     comment,
+    format_script,
     formula_link,
-    shifted,
-    struck,
+    strike_through,
 )
-from sayso.adapters.documents.office import NOTES, with_notes_named
+from sayso.adapters.documents.office import NOTES, drop_empty_notes_labels
 from sayso.adapters.documents.package import (
     Element,
     Package,
     attribute,
-    made,
+    make_element,
     replace_with_text,
     rewrite_text,
     shorten,
@@ -41,7 +41,7 @@ def read(package: Package, kind: Literal["odt", "ods", "odp"]) -> str:
     cut = shorten(content.find("{*}body"))
     styles = package.read("styles.xml") if "styles.xml" in package.names else content
     _amend_symbols(content, styles)
-    _shift(content, styles)
+    _mark_scripts(content, styles)
     for ruby in list(content.iter("{*}ruby")):
         base, reading = ("".join(part.itertext()) for part in (ruby[0], ruby[-1]))
         replace_with_text(ruby, f"{base}({reading})")
@@ -60,12 +60,12 @@ def read(package: Package, kind: Literal["odt", "ods", "odp"]) -> str:
         replace_with_text(placeholder, "")
     margins = [
         f"[{name.title()}: {text}]"
-        for name in ("header", "footer") * (kind == "odt")
+        for name in (("header", "footer") if kind == "odt" else ())
         for part in styles.iter(*(f"{{*}}{name}{side}" for side in ("", "-left", "-first")))
         if (text := _text(part))
     ]
-    extras = [*_charts(package, content), *_form_fields(content), *[TOO_LONG] * cut]
-    body = with_notes_named(Writer(package.saved(), kind).text())
+    extras = [*_charts(package, content), *_form_fields(content), *([TOO_LONG] if cut else [])]
+    body = drop_empty_notes_labels(MarkdownWriter(package.to_bytes(), kind).text())
     body = re.sub(r"(?m)^#+ (?=\[Slide \d+\]$)", "", body)
     return "\n\n".join([*dict.fromkeys(margins), body, *extras])
 
@@ -91,7 +91,7 @@ def _amend_symbols(content: Element, styles: Element) -> None:
         rewrite_text(element, partial(in_unicode, font=next(filter(None, named), "")))
 
 
-def _shift(content: Element, styles: Element) -> None:
+def _mark_scripts(content: Element, styles: Element) -> None:
     positions = {
         attribute(properties.getparent(), "name"): position.split()[0]
         for part in (styles, content)
@@ -101,7 +101,7 @@ def _shift(content: Element, styles: Element) -> None:
     for span in content.iter("{*}span") if positions else ():
         position = positions.get(attribute(span, "style-name"), "0%")
         if position not in ("0%", "0") and span.text:
-            span.text = shifted(span.text, up=not position.startswith(("sub", "-")))
+            span.text = format_script(span.text, up=not position.startswith(("sub", "-")))
 
 
 def _amend_cells(content: Element, styles: Element) -> None:
@@ -114,7 +114,7 @@ def _amend_cells(content: Element, styles: Element) -> None:
     for cell in content.iter("{*}table-cell"):
         if striking and attribute(cell, "style-name") in striking:
             for paragraph in cell.iterfind("{*}p"):
-                rewrite_text(paragraph, struck)
+                rewrite_text(paragraph, strike_through)
         if address := formula_link(attribute(cell, "formula").partition("=")[2]):
             _append(cell, address)
 
@@ -131,7 +131,7 @@ def _paragraph(text: str) -> Element:
 
 
 def _frame(page: Element, text: str) -> Element:
-    (frame := made(page, "frame/text-box"))[0].append(_paragraph(text))
+    (frame := make_element(page, "frame/text-box"))[0].append(_paragraph(text))
     return frame
 
 

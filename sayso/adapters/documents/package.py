@@ -1,4 +1,4 @@
-"""A ZIP archive of XML parts, as Office, OpenDocument and EPUB files are, that can be amended."""
+"""An editable ZIP archive of XML parts, as Office, OpenDocument and EPUB files are."""
 
 import io
 import posixpath
@@ -14,7 +14,7 @@ from sayso.adapters.documents.notation import ENCRYPTED
 from sayso.runtime.core.i18n import Text
 
 MAX_UNPACKED_BYTES = 200 * 2**20
-MAX_ELEMENTS = 600_000  # Of one body of text. More would not fit the memory limit.
+MAX_ELEMENTS = 600_000  # The limit for one body of text. More would exceed the memory limit.
 
 Element = Any  # lxml has no type annotations.
 
@@ -23,7 +23,7 @@ class Package:
     def __init__(self, data: bytes) -> None:
         self.archive = zipfile.ZipFile(io.BytesIO(data))
         members = self.archive.infolist()
-        # The stated sizes can be trusted: `zipfile` gives no byte beyond them.
+        # The declared sizes can be trusted, because `zipfile` reads no more than they say.
         if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
             limit = MAX_UNPACKED_BYTES // 2**20
             raise Unreadable(Text("It is too large: it unpacks to over {limit} MB.", limit=limit))
@@ -33,10 +33,10 @@ class Package:
         self._amended: dict[str, Element] = {}
 
     def read(self, name: str) -> Element:
-        return parsed(self.archive.read(name))
+        return parse_xml(self.archive.read(name))
 
     def amend(self, name: str) -> Element:
-        """The part's XML. Changes to it are included by `saved`."""
+        """Return a part's XML for editing. `to_bytes` includes the changes."""
         if name not in self._amended:
             self._amended[name] = self.read(name)
         return self._amended[name]
@@ -60,18 +60,18 @@ class Package:
         targets = self.relationships(name).values()
         return [target for kind, target in targets if kind in kinds and target in self.names]
 
-    def saved(self) -> bytes:
-        """The amended package. Its XML is released, to leave the memory to the library."""
+    def to_bytes(self) -> bytes:
+        """Return the edited package. Its XML trees are released, to leave the memory to anydoc."""
         parts = {name: etree.tostring(self._amended.pop(name)) for name in list(self._amended)}
-        return zipped({name: parts.get(name) or self.archive.read(name) for name in self.names})
+        return zip_parts({name: parts.get(name) or self.archive.read(name) for name in self.names})
 
 
-def parsed(xml: bytes) -> Element:
+def parse_xml(xml: bytes) -> Element:
     parser = etree.XMLParser(resolve_entities=False, no_network=True, recover=True, huge_tree=True)
     return etree.fromstring(xml, parser)
 
 
-def zipped(parts: dict[str, bytes]) -> bytes:
+def zip_parts(parts: dict[str, bytes]) -> bytes:
     with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
         for name, content in parts.items():
             archive.writestr(name, content)
@@ -79,7 +79,7 @@ def zipped(parts: dict[str, bytes]) -> bytes:
 
 
 def shorten(body: Element | None) -> bool:
-    """Remove what lies beyond `MAX_ELEMENTS`. Returns whether there was any."""
+    """Remove the elements beyond `MAX_ELEMENTS`, and return whether there were any."""
     if body is None or body.xpath("count(descendant::*)") <= MAX_ELEMENTS:
         return False
     last = body.xpath(f"descendant::*[{MAX_ELEMENTS}]")[0]
@@ -100,8 +100,8 @@ def relationship_id(element: Element) -> str:
     return next((value for key, value in element.items() if key.endswith("}id")), "")
 
 
-def made(beside: Element, path: str, text: str | None = None) -> Element:
-    """Nested elements such as `p/r/t`, in the namespace of `beside`, with text in the innermost."""
+def make_element(beside: Element, path: str, text: str | None = None) -> Element:
+    """Create nested elements such as `p/r/t` in the namespace of `beside`, with text innermost."""
     namespace = etree.QName(beside).namespace
     first, *others = (etree.QName(namespace, name) for name in path.split("/"))
     outer = inner = beside.makeelement(first)

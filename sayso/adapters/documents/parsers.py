@@ -1,4 +1,4 @@
-"""Chooses the reader for a document. Only the child imports this, and only the reader it needs."""
+"""Chooses the parser for a document. This runs in the child, and imports only what it needs."""
 
 import contextlib
 import io
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from sayso.adapters import documents
-from sayso.adapters.child_process import PARSING, Absent, Unreadable
+from sayso.adapters.child_process import PARSING, MissingParser, Unreadable
 from sayso.adapters.documents.notation import ENCRYPTED, TOO_LONG
 from sayso.runtime.core import diagnostics
 from sayso.runtime.core.i18n import Text
@@ -27,7 +27,7 @@ _NAMES = {
     "odp": "an OpenDocument file",
     "rtf": "an RTF file",
 }
-# What anydoc does not read in the binary formats, which cannot be amended as XML can.
+# The content that is lost in the binary formats, which cannot be edited first as XML can.
 _LEFT_OUT = {
     "doc": "headers, footers, comments, text boxes, charts and choices in forms",
     "ppt": "comments, charts, link addresses and table layout",
@@ -45,42 +45,42 @@ def document(data: bytes, depth: int = 0) -> str:
     if documents.is_mail(data):
         from sayso.adapters.documents import mail
 
-        return _joined(mail.eml(data, partial(_attached, depth + 1)))
-    _need_parsers()
+        return _join_within_limits(mail.eml(data, partial(_read_attachment, depth + 1)))
+    _require_parsers()
     if documents.is_pdf(data):
         from sayso.adapters.documents import pdf
 
-        with _explained("a PDF"):
-            return _joined(pdf.read(data))
+        with _explain_errors("a PDF"):
+            return _join_within_limits(pdf.read(data))
     import anydoc
 
     kind = anydoc.format_from_bytes(data := data.lstrip())
     if data.startswith(b"PK"):
-        with _explained(_NAMES.get(kind or "", "a ZIP archive or an Office file")):
-            return _joined(_package(data, kind))
-    with _explained(_NAMES.get(kind or "", "an Office file")):
-        return _joined(_single_file(data, kind, depth))
+        with _explain_errors(_NAMES.get(kind or "", "a ZIP archive or an Office file")):
+            return _join_within_limits(_read_package(data, kind))
+    with _explain_errors(_NAMES.get(kind or "", "an Office file")):
+        return _join_within_limits(_read_single_file(data, kind, depth))
 
 
 def html(data: bytes) -> str:
-    _need_parsers()
+    _require_parsers()
     from sayso.adapters.documents.html import page
 
     source = documents.without_note(whole := data.decode())
-    with _explained("a web page"):
+    with _explain_errors("a web page"):
         if not (text := page(source)):
             raise Unreadable("It is a page without text. It may need JavaScript to show any.")
-    return _joined([whole.removesuffix(source) + text])
+    return _join_within_limits([whole.removesuffix(source) + text])
 
 
-def _need_parsers() -> None:
+def _require_parsers() -> None:
     if extra := diagnostics.missing_extra("documents", *documents.PARSERS):
-        raise Absent(f"It needs {extra}")
+        raise MissingParser(f"It needs {extra}")
 
 
 @contextlib.contextmanager
-def _explained(what: str) -> Iterator[None]:
-    """Name the format in a refusal. A parser's failure does not prove that a file is damaged."""
+def _explain_errors(what: str) -> Iterator[None]:
+    """Turn a parser's error into `Unreadable`, naming the format. The file need not be damaged."""
     try:
         yield
     except (Unreadable, MemoryError):
@@ -106,7 +106,7 @@ def _explained(what: str) -> Iterator[None]:
         ) from None
 
 
-def _package(data: bytes, kind: str | None) -> Iterable[str]:
+def _read_package(data: bytes, kind: str | None) -> Iterable[str]:
     from sayso.adapters.documents import html, office, opendocument, workbook
     from sayso.adapters.documents.package import Package
 
@@ -118,7 +118,7 @@ def _package(data: bytes, kind: str | None) -> Iterable[str]:
         case "pptx":
             return [office.slides(package, main or "ppt/presentation.xml")]
         case "xlsx" if main.endswith(".bin"):
-            return _binary(data, kind)
+            return _read_binary(data, kind)
         case "xlsx":
             return workbook.read(package, main or "xl/workbook.xml")
         case "odt" | "ods" | "odp":
@@ -135,7 +135,7 @@ def _package(data: bytes, kind: str | None) -> Iterable[str]:
     raise Unreadable("It is a ZIP archive, not a document. Unpack it first.")
 
 
-def _single_file(data: bytes, kind: str | None, depth: int) -> Iterable[str]:
+def _read_single_file(data: bytes, kind: str | None, depth: int) -> Iterable[str]:
     import olefile
 
     from sayso.adapters.documents import mail, rtf
@@ -146,28 +146,30 @@ def _single_file(data: bytes, kind: str | None, depth: int) -> Iterable[str]:
     if "EncryptedPackage" in streams:
         raise Unreadable(ENCRYPTED)
     if "__properties_version1.0" in streams:
-        return mail.msg(data, partial(_attached, depth + 1))
+        return mail.msg(data, partial(_read_attachment, depth + 1))
     if kind in _LEFT_OUT:
-        return _binary(data, kind)
+        return _read_binary(data, kind)
     raise Unreadable(
         "It is a Microsoft compound file that Sayso does not read, such as a Visio or Publisher "
         "file. Export it as PDF."
     )
 
 
-def _binary(data: bytes, kind: str) -> Iterator[str]:
+def _read_binary(data: bytes, kind: str) -> Iterator[str]:
     import anydoc
 
-    from sayso.adapters.documents.markdown import Writer
+    from sayso.adapters.documents.markdown import MarkdownWriter
 
     yield (
         f"[In this binary Office format, any {_LEFT_OUT[kind]} are left out, and superscripts "
         f"look like ordinary text. A copy saved as .{kind[:3]}x has them.]\n"
     )
-    yield Writer(data, anydoc.format_from_extension(kind) or "doc").text()
+    yield MarkdownWriter(data, anydoc.format_from_extension(kind) or "doc").text()
 
 
-def _attached(depth: int, data: bytes, name: str, media_type: str, charset: str | None) -> str:
+def _read_attachment(
+    depth: int, data: bytes, name: str, media_type: str, charset: str | None
+) -> str:
     if depth > MAX_DEPTH:
         raise Unreadable("It is nested too deeply.")
     if documents.is_document(data):
@@ -176,8 +178,8 @@ def _attached(depth: int, data: bytes, name: str, media_type: str, charset: str 
     return html(text.encode()) if documents.is_html(data, name, media_type) else text
 
 
-def _joined(pieces: Iterable[str]) -> str:
-    """The start of a very long document is worth more than a refusal."""
+def _join_within_limits(pieces: Iterable[str]) -> str:
+    """Join pieces of text. A very long or slow document is truncated rather than refused."""
     deadline, kept, length = time.monotonic() + PARSING.seconds / 2, [], 0
     for piece in pieces:
         kept.append(piece[: MAX_CHARACTERS - length])

@@ -1,8 +1,9 @@
-"""PDF files, read by PDFium, which also draws their scanned pages."""
+"""Reads PDF files with PDFium, and renders their scanned pages."""
 
 import base64
 import ctypes
 import io
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,17 +12,18 @@ from pypdfium2 import raw
 
 from sayso.adapters.child_process import Unreadable
 from sayso.adapters.documents import layout
-from sayso.adapters.documents.drawings import has_drawing
 from sayso.adapters.documents.notation import ENCRYPTED, SCAN, comment
 from sayso.adapters.documents.phrases import Box, Characters
 
 SCAN_CHARACTERS = 200  # A scan may carry this much real text, such as a stamp or a page number.
 LONGEST_SIDE = 1568
 DRAWING = "[A drawing or chart is left out. Only its labels are given.]"
+MIN_DRAWING_POINTS = 40  # A smaller shape is taken for an icon.
+MAX_SEGMENTS = 300
 
 
 def read(data: bytes) -> Iterator[str]:
-    document = _opened(data)
+    document = _open(data)
     for number, page in enumerate(document, 1):
         yield _page(page, number) + "\n"
         page.close()
@@ -32,8 +34,8 @@ def read(data: bytes) -> Iterator[str]:
 
 
 def pictures(data: bytes, *numbers: str) -> bytes:
-    """These pages as JPEG pictures, each a line of base64."""
-    document, drawn = _opened(data), []
+    """Render the given pages as JPEG pictures, each as one line of base64."""
+    document, drawn = _open(data), []
     for number in numbers:
         page = document[int(number) - 1]
         image = page.render(scale=(LONGEST_SIDE - 1) / max(page.get_size())).to_pil()
@@ -42,7 +44,7 @@ def pictures(data: bytes, *numbers: str) -> bytes:
     return b"\n".join(drawn)
 
 
-def _opened(data: bytes) -> Any:
+def _open(data: bytes) -> Any:
     try:
         document = pypdfium2.PdfDocument(data)
     except pypdfium2.PdfiumError as error:
@@ -69,8 +71,11 @@ def _page(page: Any, number: int) -> str:
     elif covered:
         lines = [f"[Page {number}]", text, "[Picture left out. The text may come from OCR of it.]"]
     elif text or remarks:
-        lines = [f"[Page {number}]", text, "[Picture left out]" * bool(images)]
-        lines.append(DRAWING * has_drawing(paths, shapes))
+        lines = [f"[Page {number}]", text]
+        if images:
+            lines.append("[Picture left out]")
+        if _has_drawing(paths, shapes):
+            lines.append(DRAWING)
     else:
         lines = [f"[Page {number} has no text]"]
     return "\n".join(filter(None, lines + remarks))
@@ -124,3 +129,36 @@ def _string(function: Callable[..., int], *arguments: Any) -> str:
     size = function(*arguments, None, 0)
     function(*arguments, buffer := (ctypes.c_ushort * (size // 2))(), size)
     return bytes(buffer)[:-2].decode("utf-16-le", "replace")
+
+
+def _has_drawing(paths: list[Any], boxes: list[Box]) -> bool:
+    """Whether the paths are a chart or diagram, not just ruling. `boxes` are their bounds."""
+    return _has_bars(boxes) or any(
+        min(box.right - box.left, box.top - box.bottom) > MIN_DRAWING_POINTS and _is_slanted(path)
+        for path, box in zip(paths, boxes, strict=True)
+    )
+
+
+def _has_bars(boxes: list[Box]) -> bool:
+    """Whether boxes of one thickness stand on one axis and have at least three lengths."""
+    lengths = defaultdict(set)
+    for box in boxes:
+        width, height = round(box.right - box.left), round(box.top - box.bottom)
+        if min(width, height) > 3:
+            lengths["upright", round(box.bottom), width].add(height)
+            lengths["level", round(box.left), height].add(width)
+    return any(len(found) >= 3 for found in lengths.values())
+
+
+def _is_slanted(path: Any) -> bool:
+    """Whether the path runs diagonally for longer than the rounded corners of a box do."""
+    x, y, slant = ctypes.c_float(), ctypes.c_float(), 0.0
+    xs: list[float] = []
+    ys: list[float] = []
+    for index in range(min(raw.FPDFPath_CountSegments(path), MAX_SEGMENTS)):
+        raw.FPDFPathSegment_GetPoint(segment := raw.FPDFPath_GetPathSegment(path, index), x, y)
+        if xs and raw.FPDFPathSegment_GetType(segment) != raw.FPDF_SEGMENT_MOVETO:
+            slant += min(abs(x.value - xs[-1]), abs(y.value - ys[-1]))
+        xs.append(x.value)
+        ys.append(y.value)
+    return bool(xs) and slant > 0.4 * min(max(xs) - min(xs), max(ys) - min(ys))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pypdfium2 import raw
 
-from sayso.adapters.documents.notation import shifted
+from sayso.adapters.documents.notation import format_script
 
 _HYPHENS = "\x02\ufffe"  # PDFium's marks for a hyphen at the end of a line.
 _WORD = re.compile(rf"[^\s{_HYPHENS}]+[{_HYPHENS}]?")
@@ -41,7 +41,8 @@ class Characters:
     def __init__(self, text_page: Any) -> None:
         self._page, count = text_page.raw, text_page.count_chars()
         self.text: str = text_page.get_text_range()
-        if len(self.text) != count:  # It skips unknown characters, which shifts the indexes.
+        # PDFium skips unknown characters here, which shifts the indexes.
+        if len(self.text) != count:
             codes = (raw.FPDFText_GetUnicode(self._page, index) for index in range(count))
             self.text = "".join(chr(code) if 0 < code < 0x110000 else "\ufffd" for code in codes)
         sample = [i for i in range(0, count, count // 20 + 1) if not self.text[i].isspace()]
@@ -61,7 +62,7 @@ class Characters:
                 # A turned heading or a stamp is written whole, at the place where it starts.
                 pieces[0].text, pieces[1:] = word[0], []
             if sideways and was_sideways and last and abs(last.left - pieces[0].left) < 3:
-                last.text += " " * spaced + pieces.pop().text
+                last.text += (" " if spaced else "") + pieces.pop().text
             for piece in pieces:
                 if last is None or sideways or not join(last, piece, spaced=spaced):
                     found.append(last := piece)
@@ -91,14 +92,14 @@ class Characters:
             else:
                 piece.text = word[0]
                 for index, character in enumerate(word[1:], start + 1):
-                    if abs((one := self._at(index, character)).y - piece.y) < 0.05 * piece.size:
+                    if abs((current := self._at(index, character)).y - piece.y) < 0.05 * piece.size:
                         piece.text, piece.right = (
                             piece.text + character,
-                            max(piece.right, one.right),
+                            max(piece.right, current.right),
                         )
                     else:
                         yield piece
-                        piece = one
+                        piece = current
         yield piece
 
     def _at(self, index: int, text: str) -> Phrase:
@@ -116,15 +117,15 @@ class Characters:
 
 
 def join(phrase: Phrase, piece: Phrase, *, spaced: bool) -> bool:
-    """Add a piece to a phrase if it is adjacent. Either side counts: some scripts run leftwards."""
+    """Append a piece to a phrase if it adjoins either side, as some scripts run leftwards."""
     gap, rise = max(piece.left - phrase.right, phrase.left - piece.right), piece.y - phrase.y
     if gap > 0.7 * phrase.size or abs(rise) > 0.6 * phrase.size:
         return False
     text = piece.text
     if abs(rise) > 0.05 * phrase.size and piece.size < 0.9 * phrase.size:
-        text = shifted(text, up=rise > 0)
+        text = format_script(text, up=rise > 0)
     elif rise < -0.1 * piece.size and phrase.size < 0.9 * piece.size and len(phrase.text) < 4:
-        phrase.text = shifted(phrase.text, up=True)  # A footnote's number, before the note.
+        phrase.text = format_script(phrase.text, up=True)  # A footnote's number, before the note.
         phrase.y, phrase.size = piece.y, piece.size
     else:
         phrase.y, phrase.size = piece.y, max(phrase.size, piece.size)

@@ -1,11 +1,11 @@
-"""Pictures, made fit for a model. Only the child imports this."""
+"""Converts a picture to a size and format that models accept. This runs in the child process."""
 
 import io
 
 import filetype  # type: ignore[import-untyped]
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from sayso.adapters.child_process import Absent, Unreadable
+from sayso.adapters.child_process import MissingParser, Unreadable
 from sayso.runtime.core import diagnostics
 from sayso.runtime.core.i18n import Text
 
@@ -14,18 +14,18 @@ MAX_BYTES = 2**20
 FORMATS: tuple[str, ...] = ("PNG", "JPEG", "GIF", "WEBP", "AVIF", "BMP", "TIFF")
 
 
-def fitted(data: bytes) -> bytes:
+def convert(data: bytes) -> bytes:
     kind, formats = filetype.guess_mime(data), FORMATS
     if data[4:8] == b"ftyp" and kind != "image/avif":
         if extra := diagnostics.missing_extra("documents", "pi_heif"):
-            raise Absent(f"It needs {extra}")
+            raise MissingParser(f"It needs {extra}")
         import pi_heif
 
         pi_heif.register_heif_opener(decode_threads=1)  # Each thread would reserve memory.
         formats += ("HEIF",)
     try:
         image = Image.open(io.BytesIO(data), formats=formats)
-        return _fitted(image, data)
+        return _downscale(image, data)
     except UnidentifiedImageError:
         if kind and kind.removeprefix("image/").upper() not in FORMATS:
             raise Unreadable(
@@ -41,7 +41,7 @@ def fitted(data: bytes) -> bytes:
         raise Unreadable("It is too large: it has over 178 million pixels.") from None
 
 
-def _fitted(image: Image.Image, data: bytes) -> bytes:
+def _downscale(image: Image.Image, data: bytes) -> bytes:
     small = max(image.size) <= LONGEST_SIDE and len(data) <= MAX_BYTES
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     image.load()  # A picture that is cut short fails here, not at the provider.
@@ -52,12 +52,12 @@ def _fitted(image: Image.Image, data: bytes) -> bytes:
     flat = Image.alpha_composite(Image.new("RGBA", colours.size, "white"), colours).convert("RGB")
     if (
         image.format not in ("JPEG", "MPO", "HEIF")
-        and len(sharp := _saved(flat, "PNG")) <= MAX_BYTES
+        and len(sharp := _encode(flat, "PNG")) <= MAX_BYTES
     ):
         return sharp
-    return _saved(flat, "JPEG")
+    return _encode(flat, "JPEG")
 
 
-def _saved(image: Image.Image, kind: str) -> bytes:
+def _encode(image: Image.Image, kind: str) -> bytes:
     image.save(out := io.BytesIO(), kind, quality=85)
     return out.getvalue()

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sayso.adapters.documents.markdown import Writer
-from sayso.adapters.documents.notation import shifted
+from sayso.adapters.documents.markdown import MarkdownWriter
+from sayso.adapters.documents.notation import format_script
 from sayso.adapters.documents.symbols import in_unicode, is_symbolic
 
 _GROUP = re.compile(r"\{(?:\\\*)?\\(header|footer|annotation)[lrf]?(?![a-z]) ?")
@@ -34,15 +34,17 @@ def read(data: bytes) -> str:
         return f"{{ [{found[1].replace('annotation', 'comment').title()}] "
 
     source = _SHIFT.sub(
-        lambda found: found[1] + _escaped(shifted(found[3], up=found[2] == "super"), above=255),
+        lambda found: (
+            found[1] + _escape_text(format_script(found[3], up=found[2] == "super"), above=255)
+        ),
         data.decode("latin-1"),
     )
     source = _SYMBOL_FIELD.sub(
-        lambda found: _escaped(in_unicode(chr(int(found[1])), found[2])), source
+        lambda found: _escape_text(in_unicode(chr(int(found[1])), found[2])), source
     )
     if fonts := {number: name for number, name in _FONT.findall(source) if is_symbolic(name)}:
         source = "".join(_with_symbols(source, fonts))
-    return Writer(_GROUP.sub(label, source).encode("latin-1"), "rtf").text()
+    return MarkdownWriter(_GROUP.sub(label, source).encode("latin-1"), "rtf").text()
 
 
 def _with_symbols(source: str, fonts: dict[str, str]) -> Iterator[str]:
@@ -63,17 +65,17 @@ def _with_symbols(source: str, fonts: dict[str, str]) -> Iterator[str]:
         elif group.font and group.is_text:
             if word == "u" and number:
                 code, skip = int(number) % 0x10000, group.fallback
-                piece = _escaped(in_unicode(chr(code), group.font), above=0)
+                piece = _escape_text(in_unicode(chr(code), group.font), above=0)
             elif byte or not piece.startswith("\\"):
                 text = chr(int(byte, 16)) if byte else re.sub("[\r\n]", "", piece)
                 text, skip = text[skip:], max(0, skip - len(text))
-                # A caret here is the mark that `shifted` gave to a superscript.
+                # A caret here is the marker that `format_script` gave to a superscript.
                 shown = "^(".join(in_unicode(part, group.font) for part in text.split("^("))
-                piece = _escaped(shown, above=0) or "{}"
+                piece = _escape_text(shown, above=0) or "{}"
         yield piece
 
 
-def _escaped(text: str, above: int = 127) -> str:
+def _escape_text(text: str, above: int = 127) -> str:
     """RTF for a text, in which each character above the given code is a Unicode escape."""
 
     def escape(character: str) -> str:

@@ -1,4 +1,4 @@
-"""A part of a document's text, with pictures of the scanned pages in that part."""
+"""Finds the scanned pages in a part of a document's text, and renders them as pictures."""
 
 import asyncio
 import base64
@@ -9,7 +9,7 @@ from sayso.adapters.documents.notation import SCAN
 from sayso.runtime.core.values import File
 from sayso.runtime.ports.tool import ToolContext
 
-AT_ONCE = 5  # A request holds ten pictures.
+MAX_SCANS = 5  # A model request holds at most ten pictures.
 _MARK = re.compile("^" + re.escape(SCAN).replace(r"\{\}", r"(\d+)") + "$", re.MULTILINE)
 
 
@@ -18,16 +18,17 @@ def has_text(text: str) -> bool:
     return bool(re.sub(r"\[Page \d+ has no text\]", "", _MARK.sub("", text)).strip())
 
 
-async def within(
-    data: bytes, name: str, text: str, span: range, context: ToolContext, most: int = AT_ONCE
+async def render_scans(
+    data: bytes, name: str, text: str, span: range, context: ToolContext, max_scans: int = MAX_SCANS
 ) -> tuple[int, tuple[File, ...]]:
-    """Where the part of `text` has to end so as to hold at most `most` scans, and their pictures.
+    """Render the scanned pages in a span of `text`. Raises `Unreadable`.
 
-    Reading on from that offset gives the next scans. Raises `Unreadable`.
+    Returns the pictures, preceded by the offset at which the span must end to hold at most
+    `max_scans` of them. Reading on from that offset gives the next scans.
     """
     end, numbers = span.stop, list[str]()
     for mark in _MARK.finditer(text, span.start) if documents.is_pdf(data) else ():
-        if len(numbers) == most or mark.end() > end:
+        if len(numbers) == max_scans or mark.end() > end:
             end = min(end, mark.start()) if mark.start() > span.start else end
             break
         numbers.append(mark[1])

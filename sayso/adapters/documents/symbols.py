@@ -1,4 +1,4 @@
-"""Text in fonts such as Symbol, which draw `μ` where the file holds an `m`."""
+"""Converts text in fonts such as Symbol, which draw `μ` where the file has an `m`, to Unicode."""
 
 import re
 

@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 from lxml import etree
 
-from sayso.adapters.documents.markdown import Writer, table_lines
-from sayso.adapters.documents.notation import comment, formula_link, shifted, struck
+from sayso.adapters.documents.markdown import MarkdownWriter, table_lines
+from sayso.adapters.documents.notation import comment, format_script, formula_link, strike_through
 from sayso.adapters.documents.package import (
     Element,
     Package,
-    made,
-    parsed,
+    make_element,
+    parse_xml,
     relationship_id,
-    zipped,
+    zip_parts,
 )
 from sayso.adapters.documents.symbols import in_unicode, is_symbolic
 
@@ -30,13 +30,13 @@ _RELATIONSHIPS = "http://schemas.openxmlformats.org/officeDocument/2006/relation
 _ESCAPE = re.compile(r"_x(00[0-7][0-9A-F])_")  # How Excel writes a control character.
 _MARGIN_CODE = re.compile(r'&(?:"[^"]*"|K[0-9A-F+-]{6}|\d+|[A-Z])')
 
-Place = tuple[int, int]  # A row and a column, counted from 1.
+Position = tuple[int, int]  # A row and a column, counted from 1.
 
 
 def read(package: Package, main: str) -> Iterator[str]:
     book, parts = _Book(package, main), package.relationships(main)
     for entry in book.root.iterfind("{*}sheets/{*}sheet"):
-        hidden = ", hidden" * (entry.get("state", "visible") != "visible")
+        hidden = ", hidden" if entry.get("state", "visible") != "visible" else ""
         yield f"\n[Sheet: {entry.get('name')}{hidden}]"
         if (name := parts.get(relationship_id(entry), ("", ""))[1]) in package.names:
             yield from _Sheet(book, name).lines()
@@ -60,17 +60,17 @@ class _Font(NamedTuple):
             values.get("strike") in ("1", "true"),
         )
 
-    def shown(self, text: str) -> str:
+    def apply(self, text: str) -> str:
         text = in_unicode(text, self.symbols)
-        text = shifted(text, up=self.position == "superscript") if self.position else text
-        return struck(text) if self.strike and "~~" not in text else text
+        text = format_script(text, up=self.position == "superscript") if self.position else text
+        return strike_through(text) if self.strike and "~~" not in text else text
 
 
 class _Book:
     def __init__(self, package: Package, main: str) -> None:
         self.package, self.root = package, package.read(main)
         self.styles = b"".join(map(package.archive.read, package.related(main, "styles")[:1]))
-        styles = parsed(self.styles or b"<styleSheet/>")
+        styles = parse_xml(self.styles or b"<styleSheet/>")
         fonts = {str(n): _Font.of(f) for n, f in enumerate(styles.iterfind("{*}fonts/{*}font"))}
         self.fonts = {
             str(number): font
@@ -83,26 +83,29 @@ class _Book:
             for item in _stream(package, name, "si")
         ]
 
-    def formatted(self, rows: list[Element]) -> list[list[str]]:
+    def format_rows(self, rows: list[Element]) -> list[list[str]]:
         """The cells of these rows as a spreadsheet program shows them."""
         book, sheet = (
-            made(self.root, "workbook/sheets/sheet"),
-            made(self.root, "worksheet/sheetData"),
+            make_element(self.root, "workbook/sheets/sheet"),
+            make_element(self.root, "worksheet/sheetData"),
         )
         book[0][0].attrib.update(
             {"name": "1", "sheetId": "1", f"{{{_RELATIONSHIPS}}}id": "worksheet"}
         )
-        for properties in self.root.iterfind("{*}workbookPr"):  # It says which year dates start in.
+        # This element says in which year dates start.
+        for properties in self.root.iterfind("{*}workbookPr"):
             book.insert(0, book.makeelement(properties.tag, properties.attrib))
         sheet[0].extend(rows)
         parts = {
-            "_rels/.rels": _listing(officeDocument="xl/workbook.xml"),
-            "xl/_rels/workbook.xml.rels": _listing(worksheet="sheet.xml", styles="styles.xml"),
+            "_rels/.rels": _relationships_xml(officeDocument="xl/workbook.xml"),
+            "xl/_rels/workbook.xml.rels": _relationships_xml(
+                worksheet="sheet.xml", styles="styles.xml"
+            ),
             "xl/workbook.xml": etree.tostring(book),
             "xl/sheet.xml": etree.tostring(sheet),
             "xl/styles.xml": self.styles or b"<styleSheet/>",
         }
-        writer = Writer(zipped(parts), "xlsx")
+        writer = MarkdownWriter(zip_parts(parts), "xlsx")
         return [row for b in writer.document.blocks if b.table for row in writer.cells(b.table)]
 
 
@@ -113,13 +116,13 @@ class _Sheet:
         xml = book.package.archive.read(name)
         start, end = re.search(rb"<(\w+:)?sheetData\b", xml), xml.rfind(b"sheetData>")
         rowless = start and end > start.end()
-        self._rest = parsed(xml[: start.start()] + xml[end + 10 :] if start and rowless else xml)
-        self._merged: dict[int, list[tuple[int, Place]]] = defaultdict(list)
+        self._rest = parse_xml(xml[: start.start()] + xml[end + 10 :] if start and rowless else xml)
+        self._merged: dict[int, list[tuple[int, Position]]] = defaultdict(list)
         for merged in self._rest.iter("{*}mergeCell"):
             first, _, last = merged.get("ref", "").partition(":")
-            row, column = _place(first)
-            self._merged[row].append((column, _place(last or first)))
-        self._covering: list[tuple[int, Place, str]] = []
+            row, column = _parse_reference(first)
+            self._merged[row].append((column, _parse_reference(last or first)))
+        self._covering: list[tuple[int, Position, str]] = []
         self._remarks: dict[int, dict[int, str]] = defaultdict(lambda: defaultdict(str))
         self._fonts: dict[int, dict[int, _Font]] = defaultdict(dict)
         for (row, column), remark in self._links_and_comments():
@@ -131,10 +134,10 @@ class _Sheet:
             if text not in ("", "Page"):
                 yield f"[{'Header' if margin.tag.endswith('Header') else 'Footer'}: {text}]"
         for first, hidden, rows in self._batches():
-            for number, cells in enumerate(self._book.formatted(rows), first):
+            for number, cells in enumerate(self._book.format_rows(rows), first):
                 cells[0] = cells[0].replace(_BLANK, "")
-                for line in table_lines([self._completed(number, cells)]):
-                    yield line + " [hidden row]" * (number in hidden)
+                for line in table_lines([self._complete_row(number, cells)]):
+                    yield f"{line} [hidden row]" if number in hidden else line
         for number, remarks in self._remarks.items():
             yield from (f"[Row {number}]{remark}" for remark in remarks.values())
         package = self._book.package
@@ -187,18 +190,18 @@ class _Sheet:
             font = self._book.fonts.get(cell.get("s"))
             address = formula_link(held["f"].text or "") if value and "f" in held else ""
             if font or address:
-                column = _place(cell.get("r", ""))[1] or position
+                column = _parse_reference(cell.get("r", ""))[1] or position
                 if font:
                     self._fonts[number][column] = font
                 if address and address != f" ({value})":
                     self._remarks[number][column] += address
             last = cell
-        return 0 if last is None else _place(last.get("r", ""))[1] or len(row)
+        return 0 if last is None else _parse_reference(last.get("r", ""))[1] or len(row)
 
-    def _completed(self, number: int, cells: list[str]) -> list[str]:
+    def _complete_row(self, number: int, cells: list[str]) -> list[str]:
         """A row with its merged cells repeated, and its links and comments added."""
         for column, font in self._fonts.pop(number, {}).items():
-            cells[column - 1 : column] = map(font.shown, cells[column - 1 : column])
+            cells[column - 1 : column] = map(font.apply, cells[column - 1 : column])
         for column, last in self._merged.pop(number, ()):
             self._covering.append((column, last, "".join(cells[column - 1 : column])))
         self._covering = [merged for merged in self._covering if merged[1][0] >= number]
@@ -210,18 +213,18 @@ class _Sheet:
             cells[column - 1] += remark
         return cells
 
-    def _links_and_comments(self) -> Iterator[tuple[Place, str]]:
+    def _links_and_comments(self) -> Iterator[tuple[Position, str]]:
         package = self._book.package
         targets = package.relationships(self._name)
         for anchor in self._rest.iter("{*}hyperlink"):
             if target := targets.get(relationship_id(anchor)):
-                yield _place(anchor.get("ref", "")), f" ({target[1]})"
+                yield _parse_reference(anchor.get("ref", "")), f" ({target[1]})"
         for part in map(package.read, package.related(self._name, "comments")):
             authors = {str(n): author.text for n, author in enumerate(part.iter("{*}author"))}
             for entry in part.iter("{*}comment"):
                 text = "".join(map(_string, entry.iterfind("{*}text")))
                 yield (
-                    _place(entry.get("ref", "")),
+                    _parse_reference(entry.get("ref", "")),
                     comment(authors.get(entry.get("authorId")), text),
                 )
 
@@ -246,24 +249,24 @@ def _string(item: Element) -> str:
         if child.tag.endswith("}t"):
             text += child.text or ""
         elif child.tag.endswith("}r"):
-            text += _Font.of(child.find("{*}rPr")).shown(child.findtext("{*}t", ""))
+            text += _Font.of(child.find("{*}rPr")).apply(child.findtext("{*}t", ""))
     return _ESCAPE.sub(lambda found: chr(code) if (code := int(found[1], 16)) > 31 else " ", text)
 
 
 def _fill(cell: Element, text: str) -> None:
     cell.set("t", "str")
-    cell[:] = [made(cell, "v", text)]
+    cell[:] = [make_element(cell, "v", text)]
 
 
 def _anchor(row: Element, number: int) -> None:
-    if _place(row[0].get("r", "A1"))[1] > 1:
-        row.insert(0, made(row, "c"))
+    if _parse_reference(row[0].get("r", "A1"))[1] > 1:
+        row.insert(0, make_element(row, "c"))
         row[0].set("r", f"A{number}")
     if not row[0].findtext("{*}v", "").strip():
         _fill(row[0], _BLANK)
 
 
-def _place(reference: str) -> Place:
+def _parse_reference(reference: str) -> Position:
     if not (found := re.match(r"\$?([A-Z]{1,3})\$?(\d+)", reference)):
         return 0, 0
     return int(found[2]), sum((ord(c) - 64) * 26**n for n, c in enumerate(reversed(found[1])))
@@ -279,7 +282,7 @@ def _chart(chart: Element) -> str:
     return f"[Chart of {ranges}: {_drawn_text(chart) or 'no title'}]"
 
 
-def _listing(**targets: str) -> bytes:
+def _relationships_xml(**targets: str) -> bytes:
     entries = "".join(
         f'<Relationship Id="{kind}" Type="{_RELATIONSHIPS}/{kind}" Target="{target}"/>'
         for kind, target in targets.items()

@@ -1,1 +1,1 @@
-"""The agents' knowledge bases: documents, cut into passages, found by words and by meaning."""
+"""The agents' knowledge bases: documents split into passages, with keyword and vector search."""

@@ -1,4 +1,4 @@
-"""Text to vectors: by fastembed in this process, or by an OpenAI-compatible endpoint."""
+"""Embedders turn text into vectors, with fastembed or through an OpenAI-compatible endpoint."""
 
 import asyncio
 import os
@@ -12,23 +12,25 @@ from sayso.adapters.http_client import http_client
 
 
 class EmbeddingFailed(Exception):
-    """The text says why, for a person."""
+    """The message explains the failure to a person."""
 
 
 class Embedder(Protocol):
-    name: str  # Vectors compare only with those made under the same name.
+    name: str  # Vectors are comparable only if they were made under the same name.
 
     @property
     def delay(self) -> str | None:
-        """Why it cannot answer yet, for a person."""
+        """The reason why the embedder is not ready yet, or None if it is ready."""
 
     async def embed(self, texts: Sequence[str], *, query: bool) -> Sequence[Any]:
-        """A sequence of numbers for each text. Raises `EmbeddingFailed`."""
+        """Return one vector for each text. Raises `EmbeddingFailed`."""
 
     async def close(self) -> None: ...
 
 
 class Endpoint:
+    """Calls the `/embeddings` route of an OpenAI-compatible server."""
+
     delay = None
 
     def __init__(self, model: str, base_url: str, api_key: str) -> None:
@@ -52,8 +54,8 @@ class Endpoint:
             rows = sorted(answer["data"], key=lambda row: row.get("index", 0))
             return [row["embedding"] for row in rows]
         except openai.APIStatusError as error:
-            said = error.body.get("message") if isinstance(error.body, dict) else error.body
-            raise EmbeddingFailed(f"The endpoint answered {error.status_code}: {said}") from None
+            message = error.body.get("message") if isinstance(error.body, dict) else error.body
+            raise EmbeddingFailed(f"The endpoint answered {error.status_code}: {message}") from None
         except openai.APIError:
             raise EmbeddingFailed("The endpoint cannot be reached.") from None
         except (AttributeError, LookupError, TypeError, ValueError):
@@ -64,6 +66,8 @@ class Endpoint:
 
 
 class Local:
+    """Runs a fastembed model in this process. The model is loaded on first use."""
+
     def __init__(self, model: str, cache: Path, files: Path | None) -> None:
         self.name, self._cache, self._files = model, cache, files
         self._model: Future[Any] | None = None
@@ -79,15 +83,16 @@ class Local:
     async def embed(self, texts: Sequence[str], *, query: bool) -> Sequence[Any]:
         if self._model is None or (self._model.done() and self._model.exception()):
             self._model = Future()
-            self._model.set_running_or_notify_cancel()  # One who stops waiting stops nothing.
-            # A daemon, since a download must not hold up the gateway's end.
+            # Once running, the future cannot be cancelled by a caller that stops waiting.
+            self._model.set_running_or_notify_cancel()
+            # The thread is a daemon, so that a download cannot delay shutdown.
             threading.Thread(target=self._load, args=(self._model,), daemon=True).start()
         try:
             model = await asyncio.wrap_future(self._model)
             return await asyncio.to_thread(
                 list, (model.query_embed if query else model.embed)(texts)
             )
-        except Exception as error:  # fastembed, its downloads and ONNX raise all kinds.
+        except Exception as error:  # fastembed and ONNX raise many different exception types.
             raise EmbeddingFailed(f"fastembed failed: {error}") from None
 
     async def close(self) -> None:
@@ -97,7 +102,7 @@ class Local:
         try:
             from fastembed import TextEmbedding
 
-            threads = max(1, (os.cpu_count() or 1) // 2)  # The rest is for the chats.
+            threads = max(1, (os.cpu_count() or 1) // 2)  # Leave half of the CPUs for the chats.
             files = self._files and str(self._files)
             result.set_result(
                 TextEmbedding(self.name, str(self._cache), threads, specific_model_path=files)

@@ -1,4 +1,4 @@
-"""Keeps an agent's knowledge in step with a folder, by comparing its files' sizes and times."""
+"""Keeps an agent's knowledge base in sync with a folder, by polling file sizes and times."""
 
 import asyncio
 import hashlib
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from sayso.adapters.documents import Absent, Unreadable, is_pdf, scans, text_of
+from sayso.adapters.documents import MissingParser, Unreadable, is_pdf, scans, text_of
 from sayso.adapters.knowledge.indexer import Indexer
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Invalid, NotFound, OverLimit, Refused, StoreUnavailable
@@ -23,16 +23,20 @@ from sayso.runtime.tools.toolbox import Condition
 log = logging.getLogger(__name__)
 
 MAX_FILES = 50_000
-READERS = 2  # Raise it when files come out differently, so that the folders are read again.
-REST = 200  # After a look, wait at least this many times the processor time that it took.
-_LITTER = ("node_modules", "__pycache__", "Thumbs.db", "desktop.ini")
-# Nobody expects these to be searched, so they do not make their folder look broken.
+# Increase this when the parsers' output changes, so that all folders are read again.
+PARSER_VERSION = 2
+# After a scan, wait at least this many times the CPU time that the scan took.
+RESCAN_COST_FACTOR = 200
+_IGNORED_NAMES = ("node_modules", "__pycache__", "Thumbs.db", "desktop.ini")
+# Media files are skipped without an error, because nobody expects them to be searchable.
 _MEDIA = re.compile(r"\.(png|jpe?g|gif|webp|ico|bmp|tiff?|heic|mp[34]|m4a|ogg|wav|mov|webm)$", re.I)
 
-Listing = dict[str, tuple[str, str]]  # By document name: its path and its stamp.
+# Maps a document's name to its file's path and stamp (see `_stamp`).
+Listing = dict[str, tuple[str, str]]
 
 
 async def text_in(data: bytes, name: str, media_type: str = "") -> str:
+    """Extract a file's text for indexing. Raises `Invalid` if it is unreadable or has no text."""
     try:
         text = await text_of(data, name, media_type)
     except Unreadable as error:
@@ -46,10 +50,12 @@ async def text_in(data: bytes, name: str, media_type: str = "") -> str:
 
 @dataclass
 class Folder:
+    """A configured knowledge folder, and the state of its synchronisation."""
+
     name: str
     path: Path
     tenant: str
-    agent: str | None  # Its name or number. None: the first agent.
+    agent: str | None  # The agent's name or id. None means the first agent.
     rescan: float
     max_bytes: int
     agent_id: int | None = None
@@ -57,13 +63,17 @@ class Folder:
     reading: bool = True
     read_once: asyncio.Event = field(default_factory=asyncio.Event)
     _stored: dict[str, Document] = field(default_factory=dict)
-    _followed: bool = False
+    _has_synced: bool = False
 
     def condition(self) -> Condition:
+        """Describe the folder for the health report."""
         broken = [d for d in self._stored.values() if d.problem]
-        about = f"{len(self._stored) - len(broken)} files" + ", reading more" * self.reading
+        about = f"{len(self._stored) - len(broken)} files"
+        if self.reading:
+            about += ", reading more"
         faults = [f"{d.name}: {d.problem}" for d in broken[:3]]
-        faults += [f"{len(broken) - 3} more cannot be read."] * (len(broken) > 3)
+        if len(broken) > 3:
+            faults.append(f"{len(broken) - 3} more cannot be read.")
         problem = self.problem or " ".join(faults) or None
         return Condition("knowledge", self.name, about, problem, frozenset({self.tenant}))
 
@@ -72,14 +82,18 @@ class Folder:
         agents = tx.agents.find(tenant=self.tenant)
         return next((a for a in agents if wanted.lower() in (a.name.lower(), str(a.id))), None)
 
-    async def watch(self, store: Store, shelves: Indexer) -> None:
-        listed, agent, poll = None, None, None
+    async def watch(self, store: Store, indexer: Indexer) -> None:
+        """Scan the folder until cancelled.
+
+        Only the leader indexes changes; other nodes just report.
+        """
+        synced_state, agent, poll = None, None, None
         while True:
             problem: str | None = None
             seconds, waiting = 0.0, False
             try:
-                if (now := shelves.poll) is None or now != poll:
-                    agent, poll = await store.read(self.owner), now
+                if (latest_poll := indexer.poll) is None or latest_poll != poll:
+                    agent, poll = await store.read(self.owner), latest_poll
                 if agent is None:
                     self.agent_id = None
                     raise NotFound(
@@ -91,15 +105,15 @@ class Folder:
                     )
                 self.agent_id = agent.id
                 listing, seconds = await asyncio.to_thread(self._list)
-                leading = shelves.leading
-                if (state := (agent.id, listing, None if leading else poll)) != listed:
-                    self.reading, listed = self.reading or leading, None
+                is_leader = indexer.is_leader
+                if (state := (agent.id, listing, None if is_leader else poll)) != synced_state:
+                    self.reading, synced_state = self.reading or is_leader, None
                     stored = await self._load(listing, agent, store)
-                    if leading:
-                        await self._follow(listing, stored, agent, store, shelves)
-                    listed = state
-                waiting = not leading and len(self._stored) < len(listing)
-            except OSError as error:  # A folder that is away just now erases nothing.
+                    if is_leader:
+                        await self._sync(listing, stored, agent, store, indexer)
+                    synced_state = state
+                waiting = not is_leader and len(self._stored) < len(listing)
+            except OSError as error:  # If the folder is unavailable, its documents are kept.
                 problem = Text("It cannot be opened: {error}.", error=error.strerror)
             except (Refused, StoreUnavailable) as error:
                 problem = str(error)
@@ -107,10 +121,10 @@ class Folder:
                 log.warning("The knowledge folder %s: %s", self.name, problem)
             self.problem, self.reading = problem, waiting
             self.read_once.set()
-            await asyncio.sleep(max(self.rescan, REST * seconds))
+            await asyncio.sleep(max(self.rescan, RESCAN_COST_FACTOR * seconds))
 
-    async def deleted(self, store: Store) -> list[Document]:
-        """The stored documents whose files are gone. None are, if the whole folder is away."""
+    async def find_deleted(self, store: Store) -> list[Document]:
+        """Return the stored documents whose files are gone, or none if the folder is missing."""
         try:
             listing, _ = await asyncio.to_thread(self._list)
         except (OSError, OverLimit):
@@ -121,24 +135,28 @@ class Folder:
         return [document for document in stored if document.name not in listing]
 
     def _list(self) -> tuple[Listing, float]:
-        began, listing, top = time.thread_time(), Listing(), str(self.path)
-        waiting = [(top, self.name)]
-        while waiting:
-            path, name = waiting.pop()
+        """Return the folder's files, and the CPU seconds that listing them took."""
+        began, listing, root = time.thread_time(), Listing(), str(self.path)
+        pending = [(root, self.name)]
+        while pending:
+            path, name = pending.pop()
             try:
                 with os.scandir(path) as entries:
-                    found = [e for e in entries if e.name[0] not in ".~" and e.name not in _LITTER]
+                    found = [
+                        e for e in entries if e.name[0] not in ".~" and e.name not in _IGNORED_NAMES
+                    ]
             except OSError as error:
-                if path == top:
+                if path == root:
                     raise
-                listing[name] = (path, str(error.errno))  # Reading it will say why.
+                # The attempt to read it will report the error.
+                listing[name] = (path, str(error.errno))
                 continue
             for entry in found:
-                inner = f"{name}/{os.fsencode(entry.name).decode(errors='backslashreplace')}"
+                entry_name = f"{name}/{os.fsencode(entry.name).decode(errors='backslashreplace')}"
                 if entry.is_dir(follow_symlinks=False):
-                    waiting.append((entry.path, inner))
+                    pending.append((entry.path, entry_name))
                 elif not _MEDIA.search(entry.name):
-                    listing[inner] = (entry.path, _stamp(entry))
+                    listing[entry_name] = (entry.path, _stamp(entry))
             if len(listing) > MAX_FILES:
                 raise OverLimit(
                     Text(
@@ -155,16 +173,18 @@ class Folder:
         self._stored = {d.name: d for d in stored if d.agent_id == agent.id and d.name in listing}
         return stored
 
-    async def _follow(
-        self, listing: Listing, stored: list[Document], agent: Agent, store: Store, shelves: Indexer
+    async def _sync(
+        self, listing: Listing, stored: list[Document], agent: Agent, store: Store, indexer: Indexer
     ) -> None:
+        """Remove the documents whose files are gone, and index the new and changed files."""
         for document in stored:
             if self._stored.get(document.name) is not document:
-                await shelves.remove(document)
+                await indexer.remove(document)
         for name, (path, stamp) in sorted(listing.items()):
             old = self._stored.get(name)
-            # One that was not even opened is tried again after a start: the limit may be higher.
-            if old and old.stamp == stamp and (old.digest or self._followed):
+            # A file without a digest was never parsed. It is tried again after each restart,
+            # because the size limit may have been raised or a parser installed.
+            if old and old.stamp == stamp and (old.digest or self._has_synced):
                 continue
             new = Document(
                 tenant=agent.tenant,
@@ -176,32 +196,37 @@ class Folder:
             )
             try:
                 data, new.digest = await asyncio.to_thread(self._read, Path(path))
-                if old and old.digest == new.digest and not old.problem:  # Only touched, or copied.
-                    await store.write(partial(_restamp, old, stamp))
+                # The file's stamp changed, but its content did not.
+                if old and old.digest == new.digest and not old.problem:
+                    await store.write(partial(_update_stamp, old, stamp))
                     continue
                 new.size, text = len(data), await text_in(data, name)
             except Invalid as error:
                 new.problem, text = str(error), ""
-                if isinstance(error.__cause__, Absent):  # So the next start tries it again.
+                # A parser is missing, so try again at the next start.
+                if isinstance(error.__cause__, MissingParser):
                     new.digest = ""
                 log.warning("%s is left out of the knowledge base. %s", name, error)
             except StoreUnavailable:
                 raise
-            except Exception as error:  # One file must not keep out those that follow it.
+            except Exception as error:  # One bad file must not stop the others from being indexed.
                 new.problem = Text(
                     "Sayso itself failed ({error}). See its log.", error=type(error).__name__
                 )
                 new.digest = text = ""
                 log.exception("%s is left out of the knowledge base", name)
-            self._stored[name] = await shelves.put(new, text)
-        self._followed = True
+            self._stored[name] = await indexer.put(new, text)
+        self._has_synced = True
 
     def _read(self, path: Path) -> tuple[bytes, str]:
         try:
-            # Else whoever can write in the folder could have any file of the machine read out.
+            # Otherwise anyone who can write to the folder could expose any file on the machine
+            # through a symbolic link.
             if not Path(os.path.realpath(path)).is_relative_to(self.path):
                 raise Invalid("It is a link that leads out of the folder.")
-            with open(path, "rb", opener=lambda p, how: os.open(p, how | os.O_NONBLOCK)) as file:
+            with open(
+                path, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NONBLOCK)
+            ) as file:
                 data = file.read(self.max_bytes + 1) or b""
         except OSError as error:
             raise Invalid(Text("It cannot be opened: {error}.", error=error.strerror)) from None
@@ -209,17 +234,19 @@ class Folder:
             raise Invalid(
                 Text("It is over the limit of {limit} MB.", limit=self.max_bytes // 2**20)
             )
-        (digest := hashlib.sha256(data)).update(bytes([READERS]))
+        digest = hashlib.sha256(data)
+        digest.update(bytes([PARSER_VERSION]))
         return data, digest.hexdigest()
 
 
 def _stamp(entry: os.DirEntry[str]) -> str:
+    """Return a string that changes whenever the file has to be read again."""
     try:
         status = entry.stat()
     except OSError as error:
         return str(error.errno)
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {READERS}"
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {PARSER_VERSION}"
 
 
-def _restamp(document: Document, stamp: str, tx: Tx) -> None:
+def _update_stamp(document: Document, stamp: str, tx: Tx) -> None:
     tx.documents.update({"id": document.id}, stamp=stamp)

@@ -1,4 +1,4 @@
-"""What nodes leave in the store for each other: how each base stands, and who is writing what."""
+"""Index state that nodes share through the store: statistics, and each document's writer."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,8 @@ from sayso.runtime.ports.store import Between, Tx, get_preference, put_preferenc
 
 
 class IndexStats(NamedTuple):
-    changes: int  # It only rises.
-    size: int  # In passages.
+    changes: int  # A version counter, which only increases.
+    size: int  # The number of passages.
 
 
 def tally(tx: Tx, agent_id: int) -> IndexStats:
@@ -19,18 +19,18 @@ def tally(tx: Tx, agent_id: int) -> IndexStats:
     )
 
 
-def tallies(tx: Tx) -> dict[int, IndexStats]:
-    """Of the bases that have changed since tallies were first kept."""
+def all_stats(tx: Tx) -> dict[int, IndexStats]:
+    """Return the stored statistics by agent id. A knowledge base has them once it has changed."""
     found = tx.preferences.find(tenant=DEFAULT_TENANT, name=Between("knowledge/", "knowledge/:"))
     return {int(p.name.partition("/")[2]): IndexStats(*map(int, p.value.split())) for p in found}
 
 
-def set_tally(tx: Tx, agent_id: int, new: IndexStats) -> None:
+def set_stats(tx: Tx, agent_id: int, new: IndexStats) -> None:
     put_preference(tx, f"knowledge/{agent_id}", f"{new.changes} {new.size}")
 
 
-def writer(tx: Tx, document_id: int) -> str | None:
-    """The node that began this document, until it is whole."""
+def get_writer(tx: Tx, document_id: int) -> str | None:
+    """Return the id of the node that is writing this document, or None once it is complete."""
     return get_preference(tx, f"writing/{document_id}")
 
 

@@ -1,4 +1,4 @@
-"""The `Library` port: uploads, folders, and one search over both."""
+"""The knowledge service: uploads, watched folders, and one search over both."""
 
 import asyncio
 import contextlib
@@ -26,84 +26,90 @@ if TYPE_CHECKING:
     from sayso.adapters.knowledge.vector_search import VectorSearch
 
 MAX_NAME_CHARACTERS = 255
-FIRST_READING_SECONDS = 5  # How long a search just after the start waits for a folder.
+FIRST_SCAN_SECONDS = 5  # How long a search waits for a folder's first scan after start-up.
 RETRY_SECONDS = 3
-FUSED, FUSION_K = 50, 10  # Reciprocal rank fusion: how many of each ranking, and how flat.
+# For reciprocal rank fusion: the results taken from each ranking, and the constant k.
+FUSION_DEPTH, FUSION_K = 50, 10
 
 
 class KnowledgeService:
+    """Manages and searches all agents' knowledge bases, and runs their background tasks."""
+
     def __init__(
         self,
         store: Store,
-        site: LocalNode,
+        local_node: LocalNode,
         toolbox: Toolbox,
         folders: Sequence[Folder],
-        meaning: "VectorSearch | None",
+        vectors: "VectorSearch | None",
     ) -> None:
-        self._store, self._toolbox, self._folders, self._meaning = store, toolbox, folders, meaning
-        self._shelves = Indexer(store, site)
-        self._site, self._nodes = site, list[str]()
-        site.on_signal("stocked", self.index_changed)
-        site.on_poll(lambda poll: self.polled(poll.knowledge))
-        self._counted, self._untidy = asyncio.Event(), asyncio.Event()
-        self._outdated = asyncio.Event()
+        self._store, self._toolbox, self._folders, self._vectors = store, toolbox, folders, vectors
+        self._indexer = Indexer(store, local_node)
+        self._node, self._node_ids = local_node, list[str]()
+        local_node.on_signal("stocked", self.index_changed)
+        local_node.on_poll(lambda poll: self.polled(poll.knowledge))
+        self._stats_loaded, self._cleanup_needed = asyncio.Event(), asyncio.Event()
+        self._stats_outdated = asyncio.Event()
         toolbox.expect(__name__)  # The first runs must know which agents have knowledge.
         toolbox.report(self._conditions)
 
     async def run(self, faults: Faults) -> None:
         try:
-            await self._shelves.count()
+            await self._indexer.count()
             for folder in self._folders:
                 owner = await self._store.read(folder.owner)
                 folder.agent_id = owner.id if owner else None
-        finally:  # If this failed it is tried again, and no run or search waits for that.
-            self._counted.set()
+        finally:  # A failed start is retried, but runs and searches must not wait for that.
+            self._stats_loaded.set()
             self._toolbox.supply(__name__, ())
-        standing: dict[str, Callable[[], Awaitable[None]]] = {
+        background: dict[str, Callable[[], Awaitable[None]]] = {
             "counting knowledge": self._keep_count,
-            "tidying knowledge": self._keep_tidy,
+            "tidying knowledge": self._clean_up_forever,
         }
         for folder in self._folders:
-            watch = partial(folder.watch, self._store, self._shelves)
-            standing[f"the knowledge folder {folder.name}"] = watch
-        if self._meaning:
-            standing["embedding"] = partial(self._meaning.keep_up, self._shelves)
+            watch = partial(folder.watch, self._store, self._indexer)
+            background[f"the knowledge folder {folder.name}"] = watch
+        if self._vectors:
+            background["embedding"] = partial(self._vectors.keep_up, self._indexer)
         try:
             async with asyncio.TaskGroup() as tasks:
-                for name, task in standing.items():
+                for name, task in background.items():
                     tasks.create_task(faults.supervise(name, task), name=name)
         finally:
-            if self._meaning:
-                await self._meaning.close()
+            if self._vectors:
+                await self._vectors.close()
 
     async def forget_deleted_files(self) -> None:
         for folder in self._folders:
-            for document in await folder.deleted(self._store):
-                with contextlib.suppress(NotFound):  # Its agent is gone, and it is cleared anyway.
-                    await self._shelves.remove(document)
-        await self._shelves.tidy()
+            for document in await folder.find_deleted(self._store):
+                # The agent was deleted, and `tidy` removes its documents.
+                with contextlib.suppress(NotFound):
+                    await self._indexer.remove(document)
+        await self._indexer.tidy()
 
     def has_any(self, agent_id: int) -> bool:
-        return self._shelves.sizes[agent_id] > 0 or bool(self._folders_of(agent_id))
+        return self._indexer.sizes[agent_id] > 0 or bool(self._folders_of(agent_id))
 
     def drop(self, agent_id: int) -> None:
-        self._untidy.set()
+        """Have a deleted agent's documents removed in the background."""
+        self._cleanup_needed.set()
 
     def index_changed(self, agent_id: int, changes: int, size: int) -> None:
-        self._shelves.note(agent_id, IndexStats(changes, size))
+        self._indexer.note(agent_id, IndexStats(changes, size))
 
     def polled(self, state: str) -> None:
-        if state != self._shelves.poll:
-            self._shelves.poll = state
-            self._outdated.set()
-        if (nodes := [node.id for node in self._site.nodes]) != self._nodes:
-            self._nodes = nodes  # One that has gone may have left its work half done.
-            self._untidy.set()
-            self._shelves.changed.set()
+        """React to a cluster poll, whose `state` changes with the agents and their knowledge."""
+        if state != self._indexer.poll:
+            self._indexer.poll = state
+            self._stats_outdated.set()
+        if (nodes := [node.id for node in self._node.nodes]) != self._node_ids:
+            self._node_ids = nodes  # A node that has left may have been writing a document.
+            self._cleanup_needed.set()
+            self._indexer.changed.set()
 
     def awaits_embedding(self, document: Document) -> bool:
-        meaning = self._meaning
-        return bool(meaning and document.passages and document.embedded_by != meaning.model)
+        vectors = self._vectors
+        return bool(vectors and document.passages and document.embedded_by != vectors.model)
 
     async def documents(self, agent: Agent) -> list[Document]:
         return await self._store.read(
@@ -126,9 +132,9 @@ class KnowledgeService:
             updated_at=clock.now(),
         )
         try:
-            return await self._shelves.put(document, text)
-        except BaseException:  # Also when the caller leaves.
-            self._untidy.set()
+            return await self._indexer.put(document, text)
+        except BaseException:  # This includes cancellation.
+            self._cleanup_needed.set()
             raise
 
     async def remove(self, agent: Agent, name: str) -> None:
@@ -139,42 +145,48 @@ class KnowledgeService:
         if document is None:
             raise NotFound(Text("There is no document {name}.", name=repr(name)))
         try:
-            await self._shelves.remove(document)
+            await self._indexer.remove(document)
         finally:
-            self._untidy.set()
+            self._cleanup_needed.set()
 
     async def search(self, agent_id: int, query: str, limit: int) -> Found:
         if not 0 < len(query := query.strip()) <= MAX_QUERY_CHARACTERS:
             raise Invalid(
                 Text("query should be 1 to {limit} characters.", limit=f"{MAX_QUERY_CHARACTERS:,}")
             )
-        await self._counted.wait()
+        await self._stats_loaded.wait()
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(FIRST_READING_SECONDS):
+            async with asyncio.timeout(FIRST_SCAN_SECONDS):
                 for folder in self._folders_of(agent_id):
                     await folder.read_once.wait()
-        await self._shelves.refresh(agent_id)
-        notes, nearest = list(self._gaps(agent_id)), []
-        if self._meaning and self._shelves.sizes[agent_id]:
+        await self._indexer.refresh(agent_id)
+        notes, nearest = list(self._folder_notes(agent_id)), []
+        if self._vectors and self._indexer.sizes[agent_id]:
             try:
-                nearest = await self._meaning.nearest(agent_id, query)
+                nearest = await self._vectors.nearest(agent_id, query)
             except EmbeddingFailed as error:
                 notes.append(f"Searched by words only. {str(error)[:300]}")
             else:
-                if self._meaning.behind(agent_id, self._shelves):
-                    why = self._meaning.problem or "They are still being embedded."
+                if self._vectors.is_behind(agent_id, self._indexer):
+                    why = self._vectors.problem or "They are still being embedded."
                     notes.append(f"Some documents were searched by words only. {why}")
-        job = partial(self._hits, agent_id, query, nearest[:FUSED], limit)
+        job = partial(self._hits, agent_id, query, nearest[:FUSION_DEPTH], limit)
         return Found(await self._store.read(job, aside=True), notes)
 
     def _hits(self, agent_id: int, query: str, nearest: list[int], limit: int, tx: Tx) -> list[Hit]:
-        worded = bm25.best(tx, agent_id, self._shelves.sizes[agent_id], tokenizer.of_query(query))
-        passages = {p.id: p for p in (*worded, *bm25.read(tx, nearest))}
+        """Merge the keyword results with the `nearest` passage ids, by reciprocal rank fusion."""
+        by_keyword = bm25.search(
+            tx, agent_id, self._indexer.sizes[agent_id], tokenizer.of_query(query)
+        )
+        passages = {p.id: p for p in (*by_keyword, *bm25.read_passages(tx, nearest))}
         scores = dict.fromkeys(passages, 0.0)
-        for ids in ([p.id for p in worded[:FUSED]], [n for n in nearest if n in passages]):
-            for place, passage_id in enumerate(ids, 1):
-                scores[passage_id] += 1 / (FUSION_K + place)
-        hits: dict[str, Hit] = {}  # The same text in two files is told once.
+        for ids in (
+            [p.id for p in by_keyword[:FUSION_DEPTH]],
+            [n for n in nearest if n in passages],
+        ):
+            for rank, passage_id in enumerate(ids, 1):
+                scores[passage_id] += 1 / (FUSION_K + rank)
+        hits: dict[str, Hit] = {}  # Keyed by text, so that a passage in two files is returned once.
         for passage in sorted(passages.values(), key=lambda p: -scores[p.id]):
             if source := tx.documents.get(id=passage.document_id, agent_id=agent_id, current=True):
                 hits.setdefault(passage.text, Hit(source.name, passage.section, passage.text))
@@ -182,7 +194,8 @@ class KnowledgeService:
                 break
         return list(hits.values())
 
-    def _gaps(self, agent_id: int) -> Iterator[str]:
+    def _folder_notes(self, agent_id: int) -> Iterator[str]:
+        """Yield a note for each folder whose documents may be incomplete or out of date."""
         for folder in self._folders_of(agent_id):
             if folder.problem:
                 yield Text(
@@ -197,7 +210,8 @@ class KnowledgeService:
         return [folder for folder in self._folders if folder.agent_id == agent_id]
 
     async def _upload_name(self, agent: Agent, name: str) -> str:
-        await self._counted.wait()
+        """Normalise and validate the name of an uploaded document."""
+        await self._stats_loaded.wait()
         name = unicodedata.normalize("NFC", name.strip())
         if not 0 < len(name) <= MAX_NAME_CHARACTERS or any(c < " " for c in name):
             raise Invalid(
@@ -217,35 +231,36 @@ class KnowledgeService:
         return name
 
     async def _keep_count(self) -> None:
-        while await self._outdated.wait():
-            self._outdated.clear()
+        """Reload the statistics whenever a poll shows that they have changed."""
+        while await self._stats_outdated.wait():
+            self._stats_outdated.clear()
             try:
-                await self._shelves.refresh()
+                await self._indexer.refresh()
             except Exception:
-                self._outdated.set()  # For when this task is restarted.
+                self._stats_outdated.set()  # Try again when this task is restarted.
                 raise
 
-    async def _keep_tidy(self) -> None:
-        named = {None, *(folder.name for folder in self._folders)}
+    async def _clean_up_forever(self) -> None:
+        configured = {None, *(folder.name for folder in self._folders)}
 
-        def unnamed(tx: Tx) -> list[Document]:
-            """Those from folders that have left the settings."""
-            gone = tuple(set(tx.documents.distinct("folder")) - named)
+        def find_unconfigured(tx: Tx) -> list[Document]:
+            """Return the documents of folders that are no longer in the settings."""
+            gone = tuple(set(tx.documents.distinct("folder")) - configured)
             return tx.documents.find(folder=gone, current=True)
 
         while True:
-            self._untidy.clear()
+            self._cleanup_needed.clear()
             try:
-                if self._shelves.leading:
-                    for document in await self._store.read(unnamed, aside=True):
-                        await self._shelves.remove(document)
-                await self._shelves.tidy()
+                if self._indexer.is_leader:
+                    for document in await self._store.read(find_unconfigured, aside=True):
+                        await self._indexer.remove(document)
+                await self._indexer.tidy()
             except (NotFound, StoreUnavailable):
                 await asyncio.sleep(RETRY_SECONDS)
             else:
-                await self._untidy.wait()
+                await self._cleanup_needed.wait()
 
     def _conditions(self) -> Iterator[Condition]:
         yield from (folder.condition() for folder in self._folders)
-        if self._meaning:
-            yield Condition("knowledge", "embeddings", "on", self._meaning.problem)
+        if self._vectors:
+            yield Condition("knowledge", "embeddings", "on", self._vectors.problem)

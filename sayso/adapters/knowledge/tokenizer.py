@@ -1,7 +1,7 @@
-"""Text as the terms that it is found by. Whatever is stored must be read again if this changes.
+"""Splits text into search terms. Stored passages must be indexed again if this changes.
 
-A term holds only letters, digits and marks. Scripts that are written without spaces give each
-character, and each pair of neighbours, so no dictionary is needed.
+A term contains only letters, digits and combining marks. In scripts that are written without
+spaces, each character and each pair of adjacent characters is a term, so no dictionary is needed.
 """
 
 import functools
@@ -12,17 +12,17 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 MAX_TERM_CHARACTERS = 64
-STRESSED = "·"
+STRESSED = "·"  # Appended to a term to mark it as frequent in its passage.
 _HIRAGANA = "\u3041-\u3096"
 _HAN = "\u3005-\u3007\u3400-\u9fff\U00020000-\U000323af"
 _KATAKANA, _HANGUL, _THAI_AND_LAO = "\u30a1-\u30fa\u30fc", "\uac00-\ud7a3", "\u0e01-\u0edf"
 _UNSPACED = _HAN + _HIRAGANA + _KATAKANA + _HANGUL + _THAI_AND_LAO
-_INDIC = "\u0900-\u0963\u0966-\u0dff"  # Their vowel signs are no letters to `\w`.
+_INDIC = "\u0900-\u0963\u0966-\u0dff"  # `\w` does not match the vowel signs of these scripts.
 _RUNS = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]+|[{_INDIC}])+)")
 _ACCENTS = re.compile("[\u00ad\u0300-\u036f\u05b0-\u05bd\u064b-\u065f]")
 _GRAMMAR = re.compile(f"[{_HIRAGANA}的了是在有和吗嗎呢吧这這那哪什么麼怎我你他她它们們请請]")
 _MAY_BE_A_WORD = re.compile(f"[{_HAN}{_HANGUL}]")
-_FILLERS = frozenset(
+_STOP_WORDS = frozenset(
     "a about an and any are as at be but by can could did do does for from had has have how i if "
     "in is it its me my of on or our s should so t than that the their them then there these they "
     "this to was we were what when where which who why will with would you your".split()
@@ -30,14 +30,17 @@ _FILLERS = frozenset(
 
 
 def of_passage(text: str) -> str:
-    """Each with a space on either side. Those that make up much of it come again, `STRESSED`."""
-    found = list(_of_text(text))
-    often = 1 + len(found) / 50
-    stressed = [term + STRESSED for term, count in Counter(found).items() if count > often]
+    """Return a passage's terms as one string, with a space on each side of every term.
+
+    Each frequent term is repeated once at the end, with the `STRESSED` mark.
+    """
+    found = list(_terms(text))
+    threshold = 1 + len(found) / 50
+    stressed = [term + STRESSED for term, count in Counter(found).items() if count > threshold]
     return " ".join(["", *found, *stressed, ""])
 
 
-def _of_text(text: str) -> Iterator[str]:
+def _terms(text: str) -> Iterator[str]:
     stem = _stemmer()
     for run, word in _runs(text):
         if word:
@@ -48,30 +51,31 @@ def _of_text(text: str) -> Iterator[str]:
 
 
 def of_query(query: str) -> dict[str, float]:
-    """With their weights. A passage is no match unless its terms together weigh 1."""
+    """Return a query's terms and weights. A passage matches if its terms weigh at least 1."""
     stem, runs = _stemmer(), _runs(query)
-    firm, weak, fillers = list[str](), set[str](), list[str]()
+    strong, weak, stop_words = list[str](), set[str](), list[str]()
     for run, word in runs:
         if word:
-            (fillers if word in _FILLERS else firm).append(stem(word[:MAX_TERM_CHARACTERS]))
+            (stop_words if word in _STOP_WORDS else strong).append(stem(word[:MAX_TERM_CHARACTERS]))
         elif len(run) == 1:
-            (fillers if _GRAMMAR.match(run) else firm).append(run)
+            (stop_words if _GRAMMAR.match(run) else strong).append(run)
         else:
             pairs = _pairs(run)
-            firm += [pair for pair in pairs if not _GRAMMAR.search(pair)]
+            strong += [pair for pair in pairs if not _GRAMMAR.search(pair)]
             weak |= {pair for pair in pairs if _GRAMMAR.search(pair)}
-            if len(run) > 2:  # A sentence may hold words of one character.
+            if len(run) > 2:  # A longer run may contain words of a single character.
                 weak |= set(_MAY_BE_A_WORD.findall(_GRAMMAR.sub("", run)))
-    weights = {term: _share(term, weak) for term in sorted(weak)} | dict.fromkeys(firm, 1.0)
-    return weights or dict.fromkeys(fillers, 1.0)
+    weights = {term: _weak_weight(term, weak) for term in sorted(weak)} | dict.fromkeys(strong, 1.0)
+    return weights or dict.fromkeys(stop_words, 1.0)
 
 
-def _share(term: str, weak: set[str]) -> float:
-    """Half of the query's single characters make a match, and so do half of its weak pairs."""
+def _weak_weight(term: str, weak: set[str]) -> float:
+    """Weigh a weak term so that half of the weak terms of its length add up to a match."""
     return min(1.0, 2 / sum(len(other) == len(term) for other in weak))
 
 
 def _runs(text: str) -> list[tuple[str, str]]:
+    """Split text into pairs of (unspaced run, word). One part of each pair is empty."""
     plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
     return _RUNS.findall(unicodedata.normalize("NFC", plain))
 

@@ -1,4 +1,4 @@
-"""`search_knowledge`."""
+"""The `search_knowledge` tool."""
 
 from sayso.adapters.knowledge.service import KnowledgeService
 from sayso.runtime.core.errors import Invalid, StoreUnavailable
@@ -8,28 +8,29 @@ from sayso.runtime.tools.typed import Arguments, TypedTool
 RESULTS = 6
 
 
-class Query(Arguments):
+class SearchArguments(Arguments):
     query: str
 
 
-class SearchKnowledge(TypedTool[Query]):
-    def __init__(self, library: KnowledgeService) -> None:
+class SearchKnowledge(TypedTool[SearchArguments]):
+    def __init__(self, service: KnowledgeService) -> None:
         about = (
             "Search the documents you were given, by keywords in their language. "
             "Try it before you answer from memory, and name the sources you use."
         )
-        super().__init__("search_knowledge", about, Query, read_only=True)
-        self._library = library
+        super().__init__("search_knowledge", about, SearchArguments, read_only=True)
+        self._service = service
 
     def is_offered_to(self, agent_id: int) -> bool:
-        return self._library.has_any(agent_id)
+        return self._service.has_any(agent_id)
 
-    async def call(self, arguments: Query, context: ToolContext) -> str:
+    async def call(self, arguments: SearchArguments, context: ToolContext) -> str:
         try:
-            found = await self._library.search(context.agent_id, arguments.query, RESULTS)
+            found = await self._service.search(context.agent_id, arguments.query, RESULTS)
         except (Invalid, StoreUnavailable) as error:
             raise ToolError(str(error), transient=isinstance(error, StoreUnavailable)) from None
-        if not self._library.has_any(context.agent_id):  # The search has brought it up to date.
+        # Checked after the search, which refreshes the statistics.
+        if not self._service.has_any(context.agent_id):
             return "Found nothing: this agent's knowledge base is empty."
         parts = [
             f"[{number}] Source: {hit.source}{hit.section and f' ({hit.section})'}\n{hit.text}"

@@ -1,4 +1,4 @@
-"""A server on the network: streamable HTTP, or the older SSE."""
+"""The endpoint of a remote MCP server, over streamable HTTP or the older SSE transport."""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -11,11 +11,12 @@ from mcp.client.oauth import AuthorizationRequiredError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from sayso.adapters.mcp.transport import MAX_MESSAGE_BYTES, TOO_LARGE, Endpoint, said
+from sayso.adapters.mcp.transport import MAX_MESSAGE_BYTES, TOO_LARGE, Endpoint, describe_error
 
-CONNECT_SECONDS, GOODBYE_SECONDS = 10, 2
-# The SDK sends each request in its caller's context, so one caller's token reaches no other's.
-forwarded: ContextVar[str | None] = ContextVar("forwarded", default=None)
+CONNECT_SECONDS, CLOSE_SECONDS = 10, 2
+# The downstream token of the current call. The SDK sends each request in its caller's context, so
+# one caller's token never reaches another caller's request.
+forwarded_token: ContextVar[str | None] = ContextVar("forwarded", default=None)
 
 
 class Service(Endpoint):
@@ -32,13 +33,13 @@ class Service(Endpoint):
         self.about = httpx2.URL(url).netloc.decode()
         self.modes = ("legacy",) if sse else ("auto",)
         self._name, self._url, self._headers, self._auth, self._sse = name, url, headers, auth, sse
-        # Calls have their own limit. This one frees the connections of those that were given up.
+        # Calls have their own timeout. This longer one frees the connections of abandoned calls.
         self._timeout = httpx2.Timeout(timeout + 300, connect=CONNECT_SECONDS)
-        self._refusal: int | None = None  # The SDK does not tell an error's status.
+        self._error_status: int | None = None  # The SDK's errors do not include the HTTP status.
 
     @contextlib.asynccontextmanager
     async def open(self, ended: Callable[[], None]) -> AsyncIterator[Any]:
-        self._refusal = None
+        self._error_status = None
         if self._sse:
             async with sse_client(
                 self._url, httpx_client_factory=self._client, max_sse_event_size=MAX_MESSAGE_BYTES
@@ -51,7 +52,7 @@ class Service(Endpoint):
                 self._url,
                 http_client=client,
                 max_sse_event_size=MAX_MESSAGE_BYTES,
-                keep_open_on_network_error=True,  # One broken call must not break those beside it.
+                keep_open_on_network_error=True,  # One failed call must not end concurrent calls.
             ) as streams,
         ):
             yield streams
@@ -60,9 +61,9 @@ class Service(Endpoint):
         if isinstance(error, AuthorizationRequiredError):
             return f"it wants a sign-in. Run `sayso mcp login {self._name}`, or give it headers"
         if isinstance(failure := error.__cause__ or error, httpx2.RequestError):
-            return f"the connection to {self.about} failed: {said(failure)}"
-        if (status := self._refusal) is None:
-            return said(error)
+            return f"the connection to {self.about} failed: {describe_error(failure)}"
+        if (status := self._error_status) is None:
+            return describe_error(error)
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             return f"it answered HTTP {status}. Check its headers"
         if status in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
@@ -80,21 +81,21 @@ class Service(Endpoint):
 
     async def _prepare(self, request: httpx2.Request) -> None:
         if request.method == "DELETE":
-            request.extensions["timeout"] = httpx2.Timeout(GOODBYE_SECONDS).as_dict()
+            request.extensions["timeout"] = httpx2.Timeout(CLOSE_SECONDS).as_dict()
         elif request.method == "GET":  # The stream of notifications may be silent for days.
             request.extensions["timeout"] = self._timeout.as_dict() | {"read": None}
-        elif token := forwarded.get():
+        elif token := forwarded_token.get():
             request.headers["X-Downstream-Token"] = token
 
     async def _inspect(self, response: httpx2.Response) -> None:
         if response.request.method == "POST" or self._sse:
-            self._refusal = response.status_code if response.is_error else None
+            self._error_status = response.status_code if response.is_error else None
         if "event-stream" not in response.headers.get("Content-Type", ""):
             assert isinstance(response.stream, httpx2.AsyncByteStream)
-            response.stream = _Bounded(response.stream)
+            response.stream = _SizeLimitedStream(response.stream)
 
 
-class _Bounded(httpx2.AsyncByteStream):
+class _SizeLimitedStream(httpx2.AsyncByteStream):
     def __init__(self, stream: httpx2.AsyncByteStream) -> None:
         self._stream = stream
 

@@ -1,4 +1,4 @@
-"""OAuth. The SDK discovers, registers and refreshes; this says where its tokens are kept."""
+"""OAuth for MCP servers. The SDK runs the protocol; this module stores its tokens encrypted."""
 
 import contextlib
 from collections.abc import Sequence
@@ -17,11 +17,12 @@ from mcp.client.oauth import (
 from sayso.runtime.core.encryption import Cipher, WrongKey
 from sayso.runtime.core.secrets import Secrets
 
-KEPT_SECRETS = 12  # Tokens are replaced every hour or so, and masking pays for each one.
+# The tokens to keep masking. They change about hourly, and each makes masking slower.
+KEPT_SECRETS = 12
 
 
-class _Store(FileOAuthStore):
-    """Keeps each value encrypted. Each token is a known secret before it is first sent."""
+class _EncryptedStore(FileOAuthStore):
+    """Encrypts each stored value, and registers each token for masking before it is first sent."""
 
     def __init__(self, folder: Path, secrets: Secrets, cipher: Cipher) -> None:
         super().__init__(folder, encryption_key=None)
@@ -29,27 +30,27 @@ class _Store(FileOAuthStore):
         self._known: list[str] = []
 
     async def get(self, key: StoreKey) -> str | None:
-        if not self._folder.exists():  # Until the first sign-in, requests pay nothing for this.
+        if not self._folder.exists():  # Nobody has signed in yet, so skip the lookup.
             return None
-        self._learn(key, value := self._decrypted(await super().get(key)))
+        self._register_secrets(key, value := self._decrypt(await super().get(key)))
         return value
 
     async def compare_and_set(
         self, key: StoreKey, expected: str | None, value: str | None, ttl: int | None
     ) -> bool:
-        self._learn(key, value)
-        if self._decrypted(stored := await super().get(key)) != expected:
+        self._register_secrets(key, value)
+        if self._decrypt(stored := await super().get(key)) != expected:
             return False
         encrypted = None if value is None else self._cipher.encrypt(value)
         return await super().compare_and_set(key, stored, encrypted, ttl)
 
-    def _decrypted(self, stored: str | None) -> str | None:
-        """A value from under another key counts as missing, so the server asks for a sign-in."""
+    def _decrypt(self, stored: str | None) -> str | None:
+        """A value encrypted with another key counts as missing, which leads to a new sign-in."""
         with contextlib.suppress(WrongKey):
             return stored and self._cipher.decrypt(stored)
         return None
 
-    def _learn(self, key: StoreKey, value: str | None) -> None:
+    def _register_secrets(self, key: StoreKey, value: str | None) -> None:
         if key.kind != "tokens" or not value:
             return
         if tokens := StoredTokens.model_validate_json(value).tokens:
@@ -78,7 +79,7 @@ def account(
     client_metadata_url: str | None,
     redirect_uri: str | None,
 ) -> UserAuth:
-    """The one account that the gateway has at a server. Until a sign-in it sends no token."""
+    """Return the auth for the gateway's one account at a server. It has no token until sign-in."""
     client = None
     if issuer and client_id:
         client = RegisteredClient(issuer=issuer, client_id=client_id, client_secret=client_secret)
@@ -89,7 +90,7 @@ def account(
         redirect_uri=redirect_uri,
         allow_fixed_redirect_uri=bool(redirect_uri),
     )
-    store = _Store(folder, secrets, cipher)
+    store = _EncryptedStore(folder, secrets, cipher)
     app = OAuthApp(
         "Sayso",
         store=store,

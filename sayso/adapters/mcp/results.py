@@ -1,4 +1,4 @@
-"""A call's content, as text and pictures for the model and files in the workspace."""
+"""Converts an MCP result into text and pictures for the model, and files in the workspace."""
 
 import asyncio
 import base64
@@ -17,23 +17,23 @@ from sayso.runtime.ports.tool import Result, ToolContext
 MAX_FILES, MAX_IMAGES = 20, 5
 
 
-async def convert(server: str, answer: types.CallToolResult, context: ToolContext) -> Result:
+async def convert(server: str, result: types.CallToolResult, context: ToolContext) -> Result:
     lines, files = [], 0
     images: list[File] = []
-    for block in answer.content:
-        if not (encoded := _encoded(block)):
+    for block in result.content:
+        if not (encoded := _binary_content(block)):
             lines.append(_text(block))
         elif (files := files + 1) <= MAX_FILES:
-            lines.append(await _file(server, *encoded, context, images))
+            lines.append(await _save_and_describe(server, *encoded, context, images))
     if files > MAX_FILES:
         lines.append(f"[{files - MAX_FILES} more files were left out.]")
-    if (data := answer.structured_content) is not None and not _is_repeated(data, lines):
+    if (data := result.structured_content) is not None and not _is_repeated(data, lines):
         lines.append(json.dumps(data, ensure_ascii=False))
     return Result("\n".join(filter(None, lines)) or "The call gave no output.", tuple(images))
 
 
 def _is_repeated(data: object, texts: list[str]) -> bool:
-    """Many servers give the same value as text and as data, the latter perhaps under `result`."""
+    """Whether the structured content only repeats the text, perhaps under the key `result`."""
     values: list[object] = []
     for text in texts:
         try:
@@ -44,7 +44,7 @@ def _is_repeated(data: object, texts: list[str]) -> bool:
     return bool(texts) and (data in same or data in [{"result": value} for value in same])
 
 
-def _encoded(block: types.ContentBlock) -> tuple[str, str | None] | None:
+def _binary_content(block: types.ContentBlock) -> tuple[str, str | None] | None:
     match block:
         case types.ImageContent() | types.AudioContent():
             return block.data, block.mime_type
@@ -64,7 +64,7 @@ def _text(block: types.ContentBlock) -> str:
     return ""
 
 
-async def _file(
+async def _save_and_describe(
     server: str, encoded: str, label: str | None, context: ToolContext, images: list[File]
 ) -> str:
     try:
@@ -79,7 +79,10 @@ async def _file(
 
 
 def _save(server: str, encoded: str, label: str | None, folder: Path) -> tuple[bytes, str, str]:
-    """Its bytes say what it is, and we name it: nothing that the server says becomes a path."""
+    """Save a file in the workspace, and return its bytes, path and media type.
+
+    The name is made from a hash of the content, so that no text from the server becomes a path.
+    """
     data = base64.b64decode(encoded)
     kind = filetype.guess_mime(data) or label or "application/octet-stream"
     name = f"{server}-{hashlib.sha256(data).hexdigest()[:10]}"

@@ -1,4 +1,4 @@
-"""One tool of a server, as the guard and the journal see it."""
+"""One tool of an MCP server, behind the runtime's `Tool` interface."""
 
 import contextlib
 import re
@@ -13,9 +13,9 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from referencing.exceptions import Unresolvable
 
 from sayso.adapters.mcp import results
-from sayso.adapters.mcp.http import forwarded
+from sayso.adapters.mcp.http import forwarded_token
 from sayso.adapters.mcp.tool_list import Definition
-from sayso.adapters.mcp.transport import said
+from sayso.adapters.mcp.transport import describe_error
 from sayso.runtime.core.values import Json
 from sayso.runtime.ports.tool import CallInfo, Result, Tool, ToolContext, ToolError, ToolSpec
 
@@ -24,52 +24,54 @@ MAX_FAULTS = 5
 
 @dataclass(frozen=True, slots=True)
 class Terms:
-    """What the settings say of one server."""
+    """The settings of one MCP server."""
 
     name: str
-    tools: tuple[str, ...]  # Globs over its own names for them.
+    tools: tuple[str, ...]  # Glob patterns over the server's own tool names.
     tenants: frozenset[str]
     trust_hints: bool
     forward_token: bool
     timeout: float
     start_timeout: float
-    local: bool  # We start it, so it shares our disk.
+    local: bool  # Whether Sayso starts the server, which then shares Sayso's file system.
 
 
-Caller = Callable[["McpTool", Json, Any], Awaitable[types.CallToolResult]]  # Arguments, then meta.
+# Calls a tool with its arguments and the request's metadata.
+Caller = Callable[["McpTool", Json, Any], Awaitable[types.CallToolResult]]
 
 
 class McpTool(Tool):
     added = True
 
-    def __init__(self, definition: Definition, terms: Terms, call: Caller) -> None:
-        self.definition, self._terms, self._call = definition, terms, call
-        self.timeout, self.tenants = terms.timeout, terms.tenants
-        read_only = terms.trust_hints and definition.read_only
+    def __init__(self, definition: Definition, settings: Terms, call: Caller) -> None:
+        self.definition, self._settings, self._call = definition, settings, call
+        self.timeout, self.tenants = settings.timeout, settings.tenants
+        read_only = settings.trust_hints and definition.read_only
         self.spec = ToolSpec(
-            f"{terms.name}__{definition.name}",
+            f"{settings.name}__{definition.name}",
             definition.description,
             definition.schema,
             read_only,
-            repeatable=read_only or (terms.trust_hints and definition.idempotent),
+            repeatable=read_only or (settings.trust_hints and definition.idempotent),
         )
 
     def briefing(self, context: ToolContext) -> str:
-        if not self._terms.local:
+        if not self._settings.local:
             return ""
         return f"MCP tools need full paths. For them, the workspace is {context.workspace}"
 
     def describe_call(self, arguments: Json, context: ToolContext) -> CallInfo:
-        # A rule about a value must also hold where the server would fill it in.
+        # Guard rules must also see the default values that the server would fill in.
         described = self.spec.parameters.get("properties", {}).items()
         defaults = {k: v["default"] for k, v in described if isinstance(v, dict) and "default" in v}
-        required = self.spec.parameters.get("required", ())  # Some that have a default are too.
-        whole = {name: defaults[name] for name in required if name in defaults} | arguments
+        # A required argument may have a default too.
+        required = self.spec.parameters.get("required", ())
+        with_defaults = {name: defaults[name] for name in required if name in defaults} | arguments
         faults = []
-        # A pattern that only JavaScript can read is left to the server.
+        # A regular expression that only JavaScript can read is left for the server to check.
         with contextlib.suppress(re.error):
             try:
-                for fault in self.definition.validator.iter_errors(whole):
+                for fault in self.definition.validator.iter_errors(with_defaults):
                     faults.append(f"at {fault.json_path}, {context.mask(fault.message)[:300]}")
                     if len(faults) == MAX_FAULTS:
                         break
@@ -87,30 +89,32 @@ class McpTool(Tool):
             "sayso/userId": context.person.id,
             "sayso/tenant": context.person.tenant,
         }
-        if token := context.downstream_token if self._terms.forward_token else None:
+        if token := context.downstream_token if self._settings.forward_token else None:
             meta["sayso/downstreamToken"] = token
-        earlier = forwarded.set(token)
+        reset_token = forwarded_token.set(token)
         try:
             answer = await self._call(self, arguments, meta)
         except (MCPError, OAuthError, ValueError) as error:
             raise self._failure(error) from None
         finally:
-            forwarded.reset(earlier)
-        result = await results.convert(self._terms.name, answer, context)
+            forwarded_token.reset(reset_token)
+        result = await results.convert(self._settings.name, answer, context)
         if answer.is_error:
             raise ToolError(result.text)
         return result
 
     def _failure(self, error: Exception) -> ToolError:
-        """It says that the call did not run only where that is certain."""
-        name, not_run = self._terms.name, "The call did not run."
+        """Convert an SDK error. The text says that the call did not run only if that is certain."""
+        name, not_run = self._settings.name, "The call did not run."
         server = f"The MCP server {name}"
         unknown = (
             "" if self.spec.read_only else " Its outcome is unknown: it may have taken effect."
         )
         if isinstance(error, OAuthError):
             fix = f"An admin may need to run `sayso mcp login {name}`"
-            return ToolError(f"{server} did not let us in: {said(error)}. {fix}. {not_run}")
+            return ToolError(
+                f"{server} did not let us in: {describe_error(error)}. {fix}. {not_run}"
+            )
         if isinstance(error, SessionNotFoundError):
             text = f"{server} had forgotten our session. {not_run} It can be made again."
             return ToolError(text, transient=True)

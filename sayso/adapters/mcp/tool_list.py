@@ -1,4 +1,4 @@
-"""A server's list of tools. A flaw in one of them costs only that one."""
+"""Fetches and validates an MCP server's tool list. An invalid tool does not affect the others."""
 
 import asyncio
 import json
@@ -24,8 +24,8 @@ _DRAFTS: tuple[Any, ...] = (
 )
 
 
-class Unusable(Exception):
-    pass
+class UnusableTool(Exception):
+    """A tool, or a whole tool list, cannot be used. The message gives the reason."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,34 +34,38 @@ class Definition:
     description: str
     schema: Json
     validator: Validator
-    read_only: bool  # These two are the server's own word.
+    read_only: bool  # This and `idempotent` are the server's own unverified hints.
     idempotent: bool
 
 
-class Lister:
-    """Middleware that takes the entries as they came, since the SDK refuses all of them for one."""
+class ToolLister:
+    """SDK middleware that collects the raw tool entries.
+
+    The SDK itself would reject the whole list if one entry were invalid.
+    """
 
     def __init__(self) -> None:
         self._entries: list[Any] = []
-        self._asker: object = None
+        self._listing_task: object = None
 
     async def __call__(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
         result = await call_next(message)
         if message.method != "tools/list" or not isinstance(entries := result.get("tools"), list):
             return result
-        if asyncio.current_task() is self._asker:  # Not a listing that the SDK makes for itself.
+        # Ignore the listings that the SDK requests for itself.
+        if asyncio.current_task() is self._listing_task:
             self._entries += entries
         return result | {"tools": [_for_sdk(entry) for entry in entries if name_of(entry)]}
 
     async def entries(self, client: Client) -> list[Any]:
-        self._entries, self._asker, cursor = [], asyncio.current_task(), None
+        self._entries, self._listing_task, cursor = [], asyncio.current_task(), None
         for _ in range(MAX_PAGES):
             page = await client.list_tools(cursor=cursor)
             if len(self._entries) > MAX_TOOLS:
                 break
             if not (cursor := page.next_cursor):
                 return self._entries
-        raise Unusable(f"it lists over {MAX_TOOLS:,} tools, or over {MAX_PAGES} pages of them")
+        raise UnusableTool(f"it lists over {MAX_TOOLS:,} tools, or over {MAX_PAGES} pages of them")
 
 
 def name_of(entry: object) -> str:
@@ -69,43 +73,47 @@ def name_of(entry: object) -> str:
     return well_formed(name) if isinstance(name, str) else ""
 
 
-def define(entry: Any, secrets: Secrets) -> Definition:
+def parse_definition(entry: Any, secrets: Secrets) -> Definition:
     name = name_of(entry)
     if not (0 < len(name) <= MAX_NAME and name.isprintable()):
-        raise Unusable(f"its name is not 1 to {MAX_NAME} printable characters")
+        raise UnusableTool(f"its name is not 1 to {MAX_NAME} printable characters")
     text = entry.get("description") or entry.get("title")
     about = secrets.mask(well_formed(text)).strip() if isinstance(text, str) else ""
     hints = entry["annotations"] if isinstance(entry.get("annotations"), dict) else {}
-    schema = _schema(entry.get("inputSchema") or {})
+    schema = _parse_schema(entry.get("inputSchema") or {})
     read_only, idempotent = (hints.get(key) is True for key in ("readOnlyHint", "idempotentHint"))
     validator, shown = _validator(schema), secrets.mask_json(schema)
     return Definition(name, about[:MAX_DESCRIPTION], shown, validator, read_only, idempotent)
 
 
-def _schema(given: object) -> Json:
+def _parse_schema(given: object) -> Json:
     if deeper_than(given, MAX_DEPTH):
-        raise Unusable(f"its schema is nested over {MAX_DEPTH} levels deep")
+        raise UnusableTool(f"its schema is nested over {MAX_DEPTH} levels deep")
     if len(text := well_formed(json.dumps(given, ensure_ascii=False))) > MAX_SCHEMA_BYTES:
-        raise Unusable(f"its schema is over {MAX_SCHEMA_BYTES:,} characters")
+        raise UnusableTool(f"its schema is over {MAX_SCHEMA_BYTES:,} characters")
     try:
-        repaired = json.dumps(json.loads(text, object_hook=_without_slips))
-        schema = orjson.loads(repaired)  # What it reads, it can also write into a request.
+        repaired = json.dumps(json.loads(text, object_hook=_repair_node))
+        # Parsing with orjson proves that it can also serialize the schema.
+        schema = orjson.loads(repaired)
     except ValueError:
-        raise Unusable("its schema holds NaN or Infinity") from None
+        raise UnusableTool("its schema holds NaN or Infinity") from None
     if not isinstance(schema, dict) or "object" not in str(schema.get("type", "object")):
-        raise Unusable("its schema does not describe an object")
+        raise UnusableTool("its schema does not describe an object")
     return schema
 
 
-def _without_slips(node: Json) -> Json:
-    """Servers write null for a keyword that they leave out, and "required": true on a property."""
+def _repair_node(node: Json) -> Json:
+    """Remove two common mistakes: null for an omitted keyword, and `"required": true`."""
     if isinstance(node.get("required"), bool):
         del node["required"]
     return {k: v for k, v in node.items() if v is not None or k in ("default", "const")}
 
 
 def _validator(schema: Json) -> Validator:
-    """Servers often write an older draft than they name, or name none."""
+    """Use the first JSON Schema draft that accepts the schema.
+
+    Servers often write an older draft than the one they declare, or declare none.
+    """
     faults = []
     named: Any = jsonschema.validators.validator_for(
         {"$schema": str(schema.get("$schema"))}, _DRAFTS[0]
@@ -118,11 +126,11 @@ def _validator(schema: Json) -> Validator:
         else:
             validator: Validator = json_checks.validator_of(schema, draft)
             return validator
-    raise Unusable(f"its schema is invalid: {faults[0]}")
+    raise UnusableTool(f"its schema is invalid: {faults[0]}")
 
 
 def _for_sdk(entry: Json) -> Json:
-    """The SDK reads the properties, for those that a server wants repeated in headers."""
+    """Reduce an entry to what the SDK needs: the properties, some of which it sends as headers."""
     schema = entry.get("inputSchema")
     found = schema.get("properties") if isinstance(schema, dict) else None
     items = found.items() if isinstance(found, dict) else ()

@@ -1,4 +1,4 @@
-"""What a program that we start and a server on the network have in common."""
+"""The base class of MCP endpoints, for both local processes and remote servers."""
 
 import contextlib
 from abc import ABC, abstractmethod
@@ -13,20 +13,20 @@ from mcp_types import Implementation
 
 MAX_MESSAGE_BYTES = 32 * 2**20
 TOO_LARGE = f"it sent a message of over {MAX_MESSAGE_BYTES // 2**20} MiB"
-_US = Implementation(name="sayso", version=version("sayso"))
+_CLIENT_INFO = Implementation(name="sayso", version=version("sayso"))
 
 
 class Endpoint(ABC):
-    about: str  # For people. It holds no arguments, path or query, since those may be secret.
-    modes: tuple[str, ...]  # The SDK's ways to shake hands, in the order that they are tried.
+    about: str  # A label for people. It omits arguments, paths and queries, which may be secret.
+    modes: tuple[str, ...]  # The SDK's handshake modes, in the order in which they are tried.
 
     @abstractmethod
     def open(self, ended: Callable[[], None]) -> Transport:
-        """A new connection. It calls `ended` if it notices its own end."""
+        """Open a transport, which calls `ended` if it notices that the connection has closed."""
 
     @abstractmethod
     def explain(self, error: BaseException) -> str:
-        """Why the last connection failed, for an admin."""
+        """Explain to an admin why the last connection failed."""
 
     @contextlib.asynccontextmanager
     async def connect(
@@ -37,9 +37,9 @@ class Endpoint(ABC):
                 client = Client(
                     self.open(ended),
                     mode=mode,
-                    client_info=_US,
+                    client_info=_CLIENT_INFO,
                     cache=None,
-                    validate_tool_results=False,  # A call that ran must not look as if it failed.
+                    validate_tool_results=False,  # A call that ran must not be reported as failed.
                     **options,
                 )
                 try:
@@ -53,11 +53,11 @@ class Endpoint(ABC):
 
 
 def cause(error: BaseException) -> BaseException:
-    """The SDK's task groups wrap each error several times."""
+    """Unwrap an error from the nested exception groups of the SDK's task groups."""
     return cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-def said(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
     return " ".join(str(error).split())[:300] or type(error).__name__

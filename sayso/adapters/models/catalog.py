@@ -1,4 +1,4 @@
-"""A hosted model's list price and context window, from the offline data of genai-prices.
+"""Looks up a hosted model's list price and context window in the offline data of genai-prices.
 
 The lookup runs in a child process, because the data would otherwise stay in the gateway's memory.
 """
@@ -21,9 +21,9 @@ _RATES = {
 
 
 async def look_up(model: str, address: str, now: float) -> dict[str, Any]:
-    """Gives `context_tokens`, `tiers` of prices, and the time `until` which they hold.
+    """Return a model's `context_tokens`, its price `tiers`, and the time `until` which they apply.
 
-    An unknown model has no window and no tiers. Raises `child.Unreadable`.
+    An unknown model has no context window and no tiers. Raises `child_process.Unreadable`.
     """
     question = json.dumps([model, address, now]).encode()
     listing: dict[str, Any] = json.loads(
@@ -33,7 +33,7 @@ async def look_up(model: str, address: str, now: float) -> dict[str, Any]:
 
 
 def answer(question: bytes) -> str:
-    """The child's side of `look_up`."""
+    """The part of `look_up` that runs in the child process."""
     model, address, now = json.loads(question)
     # Some prices depend on the date or the time of day. They change on the hour or half hour.
     times = [now, *((now // _HALF_HOUR + step) * _HALF_HOUR for step in range(1, 49))]
@@ -46,7 +46,7 @@ def answer(question: bytes) -> str:
 
 
 def _find(model: str, address: str) -> Any:
-    """By the server's address if the catalog knows it, or else by the model's maker."""
+    """Find the model by the server's address if the catalog knows it, or else by its name alone."""
     import genai_prices
 
     tries: list[tuple[str, dict[str, Any]]] = [(model, {"provider_api_url": address})]
@@ -64,7 +64,7 @@ def _find(model: str, address: str) -> Any:
 
 
 def _tiers(price: Any) -> list[dict[str, float]]:
-    """The rates for prompts `above` each size, smallest first."""
+    """Return the rates for prompts `above` each size, smallest size first."""
     rates = {ours: getattr(price, theirs) for ours, theirs in _RATES.items()}
     rates["input"], rates["output"] = rates["input"] or 0, rates["output"] or 0
     rates = {name: rates["input"] if rate is None else rate for name, rate in rates.items()}

@@ -1,6 +1,6 @@
-"""Ask a self-hosted server for the context window with which it really serves a model.
+"""Asks a self-hosted server which context window it really uses for a model.
 
-Ollama needs this most: it drops whatever does not fit, without an error.
+This matters most for Ollama, which drops whatever does not fit without reporting an error.
 """
 
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from typing import Any
 
 import aiohttp
 
-ASKING_SECONDS = 3
+TIMEOUT_SECONDS = 3
 OLLAMA_DEFAULT = 4096
 
 
@@ -20,18 +20,19 @@ class Unreachable(Exception):
 @dataclass(frozen=True, slots=True)
 class Served:
     server: str
-    tokens: int | None  # None if the model is not loaded, or the server's version does not say.
+    # None if the model is not loaded, or this server version does not report it.
+    tokens: int | None
 
 
 async def served(
     base_url: str, model: str, headers: Mapping[str, str], *, load_seconds: float
 ) -> Served | None:
-    """None if the server is of no known kind, or too slow to say.
+    """Return the server's kind and window, or None if it is of no known kind or too slow.
 
-    With `load_seconds`, Ollama first loads the model.
+    If `load_seconds` is not zero, Ollama is first given that long to load the model.
     """
     root = base_url.removesuffix("/v1")
-    timeout = aiohttp.ClientTimeout(ASKING_SECONDS)
+    timeout = aiohttp.ClientTimeout(TIMEOUT_SECONDS)
     try:
         async with aiohttp.ClientSession(headers=headers, timeout=timeout, trust_env=True) as http:
             return (
@@ -90,9 +91,9 @@ async def _vllm(http: aiohttp.ClientSession, root: str, model: str) -> Served | 
 
 
 async def _get(http: aiohttp.ClientSession, url: str, **query: str) -> dict[str, Any]:
-    """The JSON object at this address, or an empty one if the server has none there."""
+    """Return the JSON object at this URL, or an empty one if the server has none there."""
     async with http.get(url, params=query, allow_redirects=False) as response:
-        if response.status in (502, 503, 504):  # It is still starting.
+        if response.status in (502, 503, 504):  # The server is still starting.
             raise Unreachable
         if response.status != 200 or response.content_type == "text/event-stream":
             return {}

@@ -1,7 +1,7 @@
-"""Separate reasoning from the answer, for servers that leave a model's reasoning in its text.
+"""Separates reasoning from the answer, for servers that leave a model's reasoning in its text.
 
 A tag counts only where a model would put it: outside code, and either at the start of a line or
-directly after other text. A tag inside a sentence or in quotes is being talked about, and stays.
+directly after other text. A tag inside a sentence or in quotes is kept as part of the answer.
 """
 
 import re
@@ -9,7 +9,8 @@ import re
 from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.ports.model import Listener
 
-_OPENS_IN_THOUGHT = "opens_in_thought"  # The lesson: the chat template writes the opening tag.
+# The adaptation for a model whose chat template writes the opening tag itself.
+_OPENS_IN_THOUGHT = "opens_in_thought"
 _NAMES = ("think", "thinking", "thought", "thoughts", "seed:think", "mm:think")
 # These are ordinary XML elements too, so they open reasoning only at the start of a reply.
 _LEADING_NAMES = ("reasoning", "reflection", "scratchpad", "inner_monologue", "analysis")
@@ -23,7 +24,7 @@ _CLOSERS = {f"<{name}>": f"</{name}>" for name in _NAMES + _LEADING_NAMES} | {
     "<|channel|>analysis<|message|>": "<|end|>",  # gpt-oss
 }
 _LEADING_ONLY = {f"<{name}>" for name in _LEADING_NAMES}
-_WRAPPERS = {  # Marks around the answer itself.
+_WRAPPERS = {  # Tokens that surround the answer itself, and are dropped.
     *("<|start|>assistant", "<|channel|>commentary<|message|>", "<|end|>", "<|return|>"),
     *("<|begin_of_solution|>", "<|end_of_solution|>", "<|start_response|>", "<|end_response|>"),
 }
@@ -35,18 +36,19 @@ _PREFIXES = {tag[:length] for tag in _TAGS for length in range(1, len(tag))}
 _LONGEST = max(map(len, _TAGS))
 _QUOTES = "`\"'“‘「(*"
 _LOOKAHEAD = 12
-_SUBJECT = re.compile(  # What follows a tag that is the subject of a sentence.
+_SUBJECT = re.compile(  # Matches the text after a tag that is the subject of a sentence.
     r" +(and|or|is|are|was|tags?|blocks?|marks|opens|closes|starts|ends|means|element)\b"
     r"| ?(标签|和 ?<|是[^，。]{0,8}标签)"
 )
-_TALK = re.compile(rf"{_SUBJECT.pattern}|[,;:)”…]|\.(\s|\Z)|\.\.\.<|[`\"']([\s,.;:)}}\]]|\Z)")
+# Matches the text after a tag that is only being mentioned.
+_MENTION = re.compile(rf"{_SUBJECT.pattern}|[,;:)”…]|\.(\s|\Z)|\.\.\.<|[`\"']([\s,.;:)}}\]]|\Z)")
 _SENTENCE_ENDS = (". ", "! ", "? ")
 # Harmony channels from a server that drops special tokens.
 _BARE_HARMONY = re.compile(r"analysis(\S.*?)assistantfinal(.*)", re.DOTALL)
 
 
 class ReasoningSplitter:
-    """Takes a reply's text in pieces of any size, and tells the listener which part is which."""
+    """Takes a reply's text in pieces of any size, and passes it on as answer or as reasoning."""
 
     def __init__(self, listener: Listener, adaptations: Adaptations | None = None) -> None:
         self._listener, self._adaptations = listener, adaptations or Adaptations()
@@ -56,7 +58,8 @@ class ReasoningSplitter:
         self._block: list[str] = []  # The open block, with its opening tag.
         self._has_reasoned = False
         self._trim = True  # Whether whitespace is dropped before the next text.
-        # After a reply that had only a closing tag, text is held back until that tag comes.
+        # If an earlier reply had only a closing tag, hold the text back until that tag arrives. See
+        # `_OPENS_IN_THOUGHT`.
         self._withholding = bool(self._adaptations.get(_OPENS_IN_THOUGHT))
 
     def feed(self, text: str) -> None:
@@ -66,22 +69,23 @@ class ReasoningSplitter:
         else:
             self._write(text)
 
-    def reasoned_elsewhere(self) -> None:
-        """The server sent reasoning in a field of its own, so the text does not begin with any."""
+    def note_separate_reasoning(self) -> None:
+        """Note that reasoning arrived in its own field, so the text does not begin with any."""
         self._has_reasoned = True
         self._stop_withholding()
 
     def end(self) -> str:
-        """Returns the answer."""
+        """Process the remaining text, and return the whole answer."""
         self._scan(final=True)
         if self._closer and self._answer:  # A tag in mid-answer that was never closed is text.
             self._closer = None
             self._write("".join(self._block))
         elif not (self._closer or self._answer) and self._block[:1] == ["<analysis>"]:
-            self._withdraw("")  # With nothing after it, an analysis is what was asked for.
+            # If nothing follows it, the analysis is itself the answer.
+            self._reclassify_as_reasoning("")
             self._write("".join(self._block) + "</analysis>")
         if bare := _BARE_HARMONY.fullmatch("".join(self._answer)):
-            self._withdraw(bare[1])
+            self._reclassify_as_reasoning(bare[1])
             self._write(bare[2])
         self._stop_withholding()
         return "".join(self._answer)
@@ -93,9 +97,9 @@ class ReasoningSplitter:
                 return
 
     def _read_block(self, closer: re.Pattern[str], final: bool) -> bool:
-        """Returns whether the block ended."""
+        """Consume reasoning up to the closing tag. Return whether the block ended."""
         found = closer.search(self._unread)
-        if thought := self._take(found.start() if found else self._certain(final)):
+        if thought := self._take(found.start() if found else self._safe_length(final)):
             self._block.append(thought)
             self._listener.think(thought)
         if found:
@@ -105,9 +109,9 @@ class ReasoningSplitter:
         return found is not None
 
     def _read_answer(self, final: bool) -> bool:
-        """Returns whether a tag was consumed."""
+        """Consume answer text up to the next tag. Return whether a tag was consumed."""
         found = _TAG.search(self._unread)
-        self._write(self._take(found.start() if found else self._certain(final)))
+        self._write(self._take(found.start() if found else self._safe_length(final)))
         if not found:
             return False
         after = self._unread[len(found[0]) :][:_LOOKAHEAD]
@@ -115,12 +119,12 @@ class ReasoningSplitter:
             return False
         written = self._take(len(found[0]))
         opens_reply = not self._answer and written.lower() in _CLOSERS
-        if (_SUBJECT if opens_reply else _TALK).match(after) or not self._obey(written):
+        if (_SUBJECT if opens_reply else _MENTION).match(after) or not self._apply_tag(written):
             self._write(written)
         return True
 
-    def _obey(self, written: str) -> bool:
-        """Act on a tag. Returns False if it is part of the answer."""
+    def _apply_tag(self, written: str) -> bool:
+        """Act on a tag. Return False if the tag is ordinary text in the answer."""
         tag, before = written.lower(), "".join(self._answer)
         line = before.rpartition("\n")[2]
         in_code = before.count("```") % 2 or line.replace("```", "").count("`") % 2
@@ -138,18 +142,18 @@ class ReasoningSplitter:
             closers = f"{re.escape(_CLOSERS[tag])}|</think>|{re.escape(_HARMONY_FINAL)}"
             self._closer, self._block = re.compile(closers, re.IGNORECASE), [written]
             self._stop_withholding()
-        elif before and tag not in _WRAPPERS:  # A closing tag alone.
+        elif before and tag not in _WRAPPERS:  # This is a closing tag without an opening one.
             opener = _OPENERS.get(tag, tag).removesuffix(">")
             if opener in before.lower() or f"{opener}>" in _LEADING_ONLY:
                 return False
             if self._has_reasoned and tag != _HARMONY_FINAL:
                 return False
-            self._withdraw(before)
+            self._reclassify_as_reasoning(before)
             self._adaptations.put(_OPENS_IN_THOUGHT, True)
         return True
 
-    def _withdraw(self, thought: str) -> None:
-        """What was taken for the answer so far was reasoning."""
+    def _reclassify_as_reasoning(self, thought: str) -> None:
+        """Discard the answer so far, which has turned out to be reasoning."""
         if not self._withholding:
             self._listener.restart()
         self._listener.think(thought)
@@ -173,8 +177,8 @@ class ReasoningSplitter:
         taken, self._unread = self._unread[:length], self._unread[length:]
         return taken
 
-    def _certain(self, final: bool) -> int:
-        """How much of the unread text cannot be the start of a tag."""
+    def _safe_length(self, final: bool) -> int:
+        """Return the length of the unread text that cannot be the start of a tag."""
         text = self._unread
         starts = () if final else _TAG_START.finditer(text, max(len(text) - _LONGEST, 0))
         return next(

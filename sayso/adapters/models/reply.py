@@ -1,4 +1,4 @@
-"""What holds for a reply from any provider: its limits, its calls, and how a cut one is shown."""
+"""Reply handling that all providers share: size limits, tool calls and truncated replies."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ CUT_OFF = "[The reply was cut off by the model's output limit.]"
 
 
 class NoRoomToAnswer(ModelError):
-    """The output limit came before the first word of an answer."""
+    """The model reached its output limit before it began to answer."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text, transient=True)
@@ -29,8 +29,8 @@ class NoRoomToAnswer(ModelError):
 
 
 @dataclass
-class Draft:
-    """A call that is still arriving."""
+class PartialCall:
+    """A tool call whose name and arguments are still being streamed."""
 
     index: object
     id: object
@@ -38,7 +38,7 @@ class Draft:
     pieces: list[str] = field(default_factory=list)
     extras: Json = field(default_factory=dict)
 
-    def parsed(self) -> Json | None:
+    def parse_arguments(self) -> Json | None:
         try:
             value = orjson.loads(well_formed("".join(self.pieces)).strip() or "{}")
         except orjson.JSONDecodeError:
@@ -48,9 +48,9 @@ class Draft:
         usable = isinstance(value, dict) and not deeper_than(value, MAX_ARGUMENT_DEPTH)
         return value if usable else None
 
-    def finished(self, tools: Sequence[ToolSpec], *, cut_short: bool) -> ToolCall:
+    def to_call(self, tools: Sequence[ToolSpec], *, cut_short: bool) -> ToolCall:
         tool = next((spec.name for spec in tools if wire_name(spec.name) == self.name), self.name)
-        arguments, defect = self.parsed(), None
+        arguments, defect = self.parse_arguments(), None
         if cut_short and not arguments:
             defect = "The arguments were cut off by the output limit. Send less at a time."
         elif arguments is None:
@@ -61,7 +61,7 @@ class Draft:
 
 @contextmanager
 def charged(usage: Usage) -> Iterator[None]:
-    """A reply that turns out to be useless is paid for all the same."""
+    """Attach the usage to any `ModelError`, because an unusable reply is billed too."""
     try:
         yield
     except ModelError as error:
@@ -88,15 +88,15 @@ def broken_off(model: str) -> ModelError:
 
 
 def filtered(model: str, *, empty: bool) -> ModelError:
-    """Like any other empty reply, an empty one is worth one more try."""
+    """Return the error for a filtered reply. An empty one is retried like any empty reply."""
     text = Text("The provider's content filter stopped the reply of {model}.", model=model)
     error = ModelError(text, transient=empty)
     error.retries = 1
     return error
 
 
-def marked_as_cut(model: str, text: str, listener: Listener) -> str:
-    """Most of a long answer is worth having, as long as nobody takes it for the whole."""
+def mark_truncated(model: str, text: str, listener: Listener) -> str:
+    """Append a note to a truncated answer, so that nobody mistakes it for a complete one."""
     if not text.strip():
         raise NoRoomToAnswer(
             Text(
@@ -106,6 +106,7 @@ def marked_as_cut(model: str, text: str, listener: Listener) -> str:
             )
         )
     fences = sum(line.startswith("```") for line in text.splitlines())
-    note = "\n```" * (fences % 2) + f"\n\n{CUT_OFF}"
+    closing_fence = "\n```" if fences % 2 else ""
+    note = f"{closing_fence}\n\n{CUT_OFF}"
     listener.write(note)
     return text + note

@@ -1,4 +1,4 @@
-"""JSON Schemas as providers take them. Arguments are still checked against the original."""
+"""Adapts JSON Schemas to what providers accept. Arguments are still validated by the original."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,26 +8,26 @@ from sayso.runtime.core.values import Json
 _CHOICES = ("anyOf", "oneOf", "allOf")
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 _BY_NAME = ("properties", "$defs", "definitions")
-# Models keep to these untold, and every request would pay for them.
-_OBVIOUS = (("additionalProperties", False), ("minLength", 1))
+# These are dropped to save tokens, because models follow them without being told.
+_IMPLIED = (("additionalProperties", False), ("minLength", 1))
 _MAX_DEPTH = 8
-_MAX_REFERENCES = 200  # References that refer to each other would otherwise multiply.
+_MAX_REFERENCES = 200  # Mutually recursive references would otherwise expand exponentially.
 
 
 def for_tool(schema: Json) -> Json:
-    """Every provider wants an object at the top, with properties and without alternatives."""
-    schema = _lean(schema)
-    top = _resolved(schema, schema)
-    properties = dict(_table(top.get("properties")))
-    required = _names(top.get("required"))
+    """Make the schema an object with properties and no alternatives, as providers require."""
+    schema = _strip(schema)
+    top = _resolve_ref(schema, schema)
+    properties = dict(_as_dict(top.get("properties")))
+    required = _strings(top.get("required"))
     for keyword in _CHOICES:
         for branch in _branches(top, keyword):
-            branch = _resolved(branch, schema)
-            for name, value in _table(branch.get("properties")).items():
+            branch = _resolve_ref(branch, schema)
+            for name, value in _as_dict(branch.get("properties")).items():
                 properties.setdefault(name, value)
             if keyword == "allOf":
                 required += [
-                    name for name in _names(branch.get("required")) if name not in required
+                    name for name in _strings(branch.get("required")) if name not in required
                 ]
     kept = {key: value for key, value in top.items() if key not in (*_CHOICES, "enum", "not")}
     kept |= {"type": "object", "properties": properties}
@@ -36,46 +36,48 @@ def for_tool(schema: Json) -> Json:
     return kept
 
 
-def plain(schema: Json) -> Json:
-    """Only types, descriptions, properties, items and choices of text: what any server takes."""
+def simplify(schema: Json) -> Json:
+    """Reduce a schema to what any server accepts: types, descriptions, properties, items, enums."""
     references = 0
 
-    def simple(node: Json, depth: int) -> Json:
+    def simplify_node(node: Json, depth: int) -> Json:
         nonlocal references
         references += "$ref" in node
-        node = _resolved(node, schema) if references <= _MAX_REFERENCES else {}
+        node = _resolve_ref(node, schema) if references <= _MAX_REFERENCES else {}
         for keyword in _CHOICES:
             if branches := [b for b in _branches(node, keyword) if b.get("type") != "null"]:
-                node = _resolved(branches[0], schema) | node
+                node = _resolve_ref(branches[0], schema) | node
         result: Json = {"type": _type(node)}
         if isinstance(node.get("description"), str):
             result["description"] = node["description"]
-        choices = _names([node["const"]] if "const" in node else node.get("enum"))
+        choices = _strings([node["const"]] if "const" in node else node.get("enum"))
         if choices and result["type"] == "string":
             result["enum"] = choices
         below = node if depth < _MAX_DEPTH else {}
         if result["type"] == "array":
-            result["items"] = simple(_table(below.get("items")), depth + 1)
-        if result["type"] == "object" and (properties := _table(below.get("properties"))):
-            result["properties"] = {k: simple(_table(v), depth + 1) for k, v in properties.items()}
-            if required := [name for name in _names(node.get("required")) if name in properties]:
+            result["items"] = simplify_node(_as_dict(below.get("items")), depth + 1)
+        if result["type"] == "object" and (properties := _as_dict(below.get("properties"))):
+            result["properties"] = {
+                k: simplify_node(_as_dict(v), depth + 1) for k, v in properties.items()
+            }
+            if required := [name for name in _strings(node.get("required")) if name in properties]:
                 result["required"] = required
         return result
 
-    return simple(for_tool(schema), 0)
+    return simplify_node(for_tool(schema), 0)
 
 
 def is_strict(schema: Json) -> bool:
-    """OpenAI enforces a schema only if each object requires all its properties, and no more."""
+    """Whether OpenAI can enforce the schema: each object requires exactly its properties."""
     return schema.get("type") == "object" and all(
         node.get("additionalProperties") is False
-        and set(_names(node.get("required"))) == set(_table(node.get("properties")))
+        and set(_strings(node.get("required"))) == set(_as_dict(node.get("properties")))
         for node in _objects(schema)
     )
 
 
 def has_open_object(schema: Json) -> bool:
-    """Whether it wants keys that it does not name. Closing such an object would leave it empty."""
+    """Whether any object allows keys that it does not list. Making it strict would forbid them."""
     return any(
         node.get("additionalProperties", not node.get("properties")) is not False
         or "patternProperties" in node
@@ -83,19 +85,19 @@ def has_open_object(schema: Json) -> bool:
     )
 
 
-def _lean(node: Any) -> Any:
-    """Without what generators add, and with the `items` that OpenAI insists on."""
+def _strip(node: Any) -> Any:
+    """Remove the keywords that schema generators add, and add the `items` that OpenAI requires."""
     if isinstance(node, list):
-        return [_lean(item) for item in node]
+        return [_strip(item) for item in node]
     if not isinstance(node, dict):
         return node
     lean = {key: value for key, value in node.items() if key not in ("$schema", "title")}
-    lean = {key: value for key, value in lean.items() if (key, value) not in _OBVIOUS}
+    lean = {key: value for key, value in lean.items() if (key, value) not in _IMPLIED}
     for key in lean.keys() & {*_CHOICES, "items", "prefixItems", "additionalProperties"}:
-        lean[key] = _lean(lean[key])
+        lean[key] = _strip(lean[key])
     for key in lean.keys() & _BY_NAME:
-        lean[key] = {name: _lean(value) for name, value in _table(lean[key]).items()}
-    if "array" in (lean.get("type"), *_names(lean.get("type"))):
+        lean[key] = {name: _strip(value) for name, value in _as_dict(lean[key]).items()}
+    if "array" in (lean.get("type"), *_strings(lean.get("type"))):
         lean.setdefault("items", {})
     return lean
 
@@ -103,7 +105,7 @@ def _lean(node: Any) -> Any:
 def _objects(node: object) -> Iterator[Json]:
     if isinstance(node, dict):
         kind = node.get("type")
-        if kind == "object" or "object" in _names(kind):
+        if kind == "object" or "object" in _strings(kind):
             yield node
         node = list(node.values())
     if isinstance(node, list):
@@ -111,13 +113,13 @@ def _objects(node: object) -> Iterator[Json]:
             yield from _objects(child)
 
 
-def _resolved(node: Json, root: Json) -> Json:
-    """With a reference into the same schema followed, once."""
+def _resolve_ref(node: Json, root: Json) -> Json:
+    """Follow a node's `$ref` into the same schema, one level deep."""
     if not isinstance(reference := node.get("$ref"), str):
         return node
     target = root
     for step in reference.split("/")[1:]:
-        target = _table(target.get(step))
+        target = _as_dict(target.get(step))
     return {key: value for key, value in (target | node).items() if key != "$ref"}
 
 
@@ -133,12 +135,12 @@ def _type(node: Json) -> str:
 
 def _branches(node: Json, keyword: str) -> list[Json]:
     branches = node.get(keyword)
-    return [_table(branch) for branch in branches] if isinstance(branches, list) else []
+    return [_as_dict(branch) for branch in branches] if isinstance(branches, list) else []
 
 
-def _table(value: Any) -> Json:
+def _as_dict(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def _names(value: Any) -> list[str]:
+def _strings(value: Any) -> list[str]:
     return [name for name in value if isinstance(name, str)] if isinstance(value, list) else []

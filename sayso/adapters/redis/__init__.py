@@ -1,4 +1,4 @@
-"""The queue and the bus on Redis."""
+"""The queue and the signal bus on Redis."""
 
 from sayso.adapters.redis.broker import RedisBroker
 from sayso.adapters.redis.server import Unusable

@@ -1,4 +1,4 @@
-"""The queue and the bus on Redis. Neither holds anything that the store does not."""
+"""The queue and the signal bus on Redis. Losing their data loses no work, which is in the store."""
 
 import asyncio
 import contextlib
@@ -9,52 +9,55 @@ from typing import Any, NoReturn
 from pydantic_core import from_json, to_json
 from redis.exceptions import ReadOnlyError, RedisError, ResponseError
 
-from sayso.adapters.redis.server import Server
+from sayso.adapters.redis.server import RedisServer
 from sayso.runtime.ports.cluster import Signal
 
 log = logging.getLogger(__name__)
 
 STREAM, GROUP = "sayso:submit", "nodes"
-MAX_OFFERS = 100_000  # Kept in the stream.
+MAX_OFFERS = 100_000  # The most entries that the stream keeps.
 MAX_UNSENT = 10_000
 WAIT_SECONDS, RETRY_SECONDS = 2, 0.5
 
 
 class RedisBroker:
-    """The `Queue`, as a stream with one consumer group, and the `Bus`, as publish and subscribe."""
+    """Implements `Queue` as a stream with one consumer group, and `Bus` as publish/subscribe."""
 
     def __init__(self, url: str) -> None:
         self.problem: str | None = None
-        self._server = Server(url)
+        self._server = RedisServer(url)
         self._redis, self._label = self._server.client, self._server.label
-        self._topic = f"sayso:{self._server.database}:"  # Topics are common to all databases.
+        # All of a server's databases share the same topics.
+        self._topic = f"sayso:{self._server.database}:"
         self._unsent: list[tuple[str, Any]] = []
         self._sender: asyncio.Task[None] | None = None
 
     async def check(self) -> str | None:
-        """Why it cannot be reached just now. Raises `Unusable` if waiting will not help."""
+        """Return the reason why Redis is unreachable, if it is. Raises if waiting will not help."""
         try:
-            await self._server.examine()
+            await self._server.check_usable()
             await self._create_group()
             await self._redis.publish(self._topic + "all", "[]")
-        except ResponseError as error:  # Such as a user who lacks a permission.
+        except ResponseError as error:  # For example, the Redis user lacks a permission.
             raise self._server.unusable(error) from error
         except (RedisError, OSError) as error:
-            self._report(self._trouble(error))
+            self._report(self._describe(error))
         return self.problem
 
     def offer(self, session_id: str) -> None:
-        self._post(STREAM, session_id)
+        self._enqueue(STREAM, session_id)
 
     async def take(self) -> str:
         while True:
-            async with self._riding_out():
+            async with self._survive_errors():
                 try:
-                    # The store says what was taken and left undone, so nothing is acknowledged.
+                    # Entries are not acknowledged, because the store shows which work is
+                    # unfinished.
                     found: Any = await self._redis.xreadgroup(
                         GROUP, "node", {STREAM: ">"}, 1, WAIT_SECONDS * 1000, noack=True
                     )
-                except ResponseError:  # There is no such group: Redis is new, or was emptied.
+                except ResponseError:
+                    # The group does not exist, because Redis is new or was flushed.
                     await self._create_group()
                     continue
                 self._report(None)
@@ -62,18 +65,22 @@ class RedisBroker:
                     return str(fields[b"session"].decode())
 
     def send(self, signal: Signal, to: str | None) -> None:
-        self._post(self._topic + (to or "all"), signal)
+        self._enqueue(self._topic + (to or "all"), signal)
 
     async def listen(self, name: str, receive: Callable[[Signal], None]) -> NoReturn:
         while True:
-            async with self._riding_out(), self._redis.pubsub() as topics:
+            async with self._survive_errors(), self._redis.pubsub() as topics:
                 await topics.subscribe(self._topic + "all", self._topic + name)
                 pinged = False
-                while (heard := await topics.get_message(timeout=WAIT_SECONDS)) or not pinged:
-                    if pinged := heard is None:  # A dead connection is silent too.
+                while True:
+                    message = await topics.get_message(timeout=WAIT_SECONDS)
+                    if message is None and pinged:
+                        break  # The ping got no answer, so reconnect.
+                    pinged = message is None
+                    if message is None:
                         await topics.ping()
-                    elif heard["type"] == "message":
-                        for signal in _signals(heard["data"]):
+                    elif message["type"] == "message":
+                        for signal in _parse_signals(message["data"]):
                             receive(signal)
 
     async def close(self) -> None:
@@ -82,9 +89,9 @@ class RedisBroker:
             sender.cancel()
         await self._server.close()
 
-    def _post(self, where: str, what: object) -> None:
+    def _enqueue(self, destination: str, payload: object) -> None:
         if len(self._unsent) < MAX_UNSENT:
-            self._unsent.append((where, what))
+            self._unsent.append((destination, payload))
         if self._sender is None:
             self._sender = asyncio.create_task(self._send_all(), name="redis")
 
@@ -93,12 +100,12 @@ class RedisBroker:
             while self._unsent:
                 unsent, self._unsent = self._unsent, []
                 pipeline, topics = self._redis.pipeline(transaction=False), dict[str, list[Any]]()
-                for where, what in unsent:
-                    if where == STREAM:
-                        pipeline.xadd(STREAM, {"session": what}, maxlen=MAX_OFFERS)
+                for destination, payload in unsent:
+                    if destination == STREAM:
+                        pipeline.xadd(STREAM, {"session": payload}, maxlen=MAX_OFFERS)
                     else:
-                        topics.setdefault(where, []).append(what)
-                async with self._riding_out():
+                        topics.setdefault(destination, []).append(payload)
+                async with self._survive_errors():
                     for topic, signals in topics.items():
                         pipeline.publish(topic, to_json(signals))
                     await pipeline.execute()
@@ -111,22 +118,24 @@ class RedisBroker:
         except ResponseError as error:
             if "BUSYGROUP" not in str(error):
                 raise
-            await asyncio.sleep(0.05)  # Another node was first.
+            await asyncio.sleep(0.05)  # Another node has already created the group.
 
     @contextlib.asynccontextmanager
-    async def _riding_out(self) -> AsyncIterator[None]:
+    async def _survive_errors(self) -> AsyncIterator[None]:
+        """Report and suppress an error, and pause so that the caller's loop can try again."""
         try:
             yield
         except Exception as error:
             if not isinstance(error, RedisError | OSError):
                 log.exception("Using %s failed in an unforeseen way", self._label)
-            self._report(self._trouble(error))
-            if isinstance(error, ReadOnlyError):  # After a failover, its name leads elsewhere.
+            self._report(self._describe(error))
+            # After a failover, reconnect to reach the new master.
+            if isinstance(error, ReadOnlyError):
                 await self._redis.connection_pool.disconnect()
             await asyncio.sleep(RETRY_SECONDS)
 
-    def _trouble(self, error: Exception) -> str:
-        # For a missing master, the library goes on to list all of its clients.
+    def _describe(self, error: Exception) -> str:
+        # If no master is found, the library's message goes on to list all its clients.
         return str(self._server.unusable(str(error).partition(" : <")[0]))
 
     def _report(self, problem: str | None) -> None:
@@ -136,7 +145,7 @@ class RedisBroker:
         self.problem = problem
 
 
-def _signals(data: bytes) -> list[Signal]:
+def _parse_signals(data: bytes) -> list[Signal]:
     try:
         return list(from_json(data))
     except (ValueError, TypeError):

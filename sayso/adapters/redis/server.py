@@ -1,4 +1,4 @@
-"""Reach the Redis server that an address names, directly or through its Sentinels."""
+"""Connects to the Redis server that a URL names, directly or through Sentinels."""
 
 import ssl
 from pathlib import Path
@@ -15,79 +15,85 @@ _SENTINEL_FORM = "redis+sentinel://HOST:PORT,HOST:PORT/MASTER_NAME/0"
 
 
 class Unusable(Exception):
-    """The address cannot work, however long we wait."""
+    """The Redis URL cannot work, so retrying will not help."""
 
 
-class Server:
-    """Raises `Unusable` for an address that is badly written."""
+class RedisServer:
+    """A client for one Redis URL. Raises `Unusable` if the URL is malformed."""
 
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
-        scheme, _, through = parts.scheme.partition("+")
+        scheme, _, via_sentinel = parts.scheme.partition("+")
         login, at, hosts = parts.netloc.rpartition("@")
         self.label = f"Redis at {hosts or parts.path}"
         self._sentinel: Sentinel | None = None
         self._master, path = "", parts.path
-        if through:
+        if via_sentinel:
             self._master, _, path = unquote(path).strip("/").partition("/")
             self.label = f"Redis {self._master} behind the Sentinels at {hosts}"
             path = f"/{path}"
         try:
             if scheme != "unix" and (number := path.strip("/")) and not number.isdigit():
                 raise ValueError(f"{number!r} is not the number of a database")
-            if through and not self._master:
+            if via_sentinel and not self._master:
                 raise ValueError(f"it names no master. Write {_SENTINEL_FORM}")
-            if "," in hosts and not through:
+            if "," in hosts and not via_sentinel:
                 raise ValueError(f"only Sentinels can be listed. Write {_SENTINEL_FORM}")
             first = hosts.partition(",")[0]
             options = _options(scheme, f"{login}{at}{first}{path}?{parts.query}")
             self.database = options.get("db", 0)
-            self.client = self._managed(hosts, options) if through else _direct(options)
+            self.client = (
+                self._sentinel_client(hosts, options) if via_sentinel else _direct_client(options)
+            )
             pool: Any = self.client.connection_pool
-            pool.make_connection()  # It opens nothing, and checks the options' names.
+            pool.make_connection()  # This opens no connection, but validates the option names.
         except (ValueError, RedisError, OSError) as error:
             raise Unusable(f"redis_url cannot be used: {str(error).rstrip('.')}.") from error
         except TypeError as error:
             name = str(error).split()[-1]
-            tls = " without TLS. Begin it with rediss://" * name.startswith("'ssl_")
+            tls = " without TLS. Begin it with rediss://" if name.startswith("'ssl_") else ""
             raise Unusable(f"redis_url takes no option {name}{tls or '.'}") from error
 
-    def _managed(self, hosts: str, options: dict[str, Any]) -> Redis:
+    def _sentinel_client(self, hosts: str, options: dict[str, Any]) -> Redis:
         addresses = [urlsplit(f"//{host}") for host in hosts.split(",")]
         if not all(address.hostname for address in addresses):
             raise ValueError(f"a Sentinel's host is missing. Write {_SENTINEL_FORM}")
         options = {name: value for name, value in options.items() if name not in ("host", "port")}
         options["ssl"] = options.pop("connection_class", None) is not None
-        own = {name: value for name, value in options.items() if name.startswith(("ssl", "sock"))}
-        own |= {key: options.pop(f"sentinel_{key}", None) for key in ("username", "password")}
+        sentinel_options = {
+            name: value for name, value in options.items() if name.startswith(("ssl", "sock"))
+        }
+        sentinel_options |= {
+            key: options.pop(f"sentinel_{key}", None) for key in ("username", "password")
+        }
         self._sentinel = Sentinel(
             [(str(address.hostname), address.port or SENTINEL_PORT) for address in addresses],
-            sentinel_kwargs=own,
+            sentinel_kwargs=sentinel_options,
         )
         master: Redis = self._sentinel.master_for(self._master, **options)
         return master
 
-    async def examine(self) -> None:
-        """Raises `Unusable`, or else one of Redis's own errors if the server may yet come up."""
+    async def check_usable(self) -> None:
+        """Raise `Unusable` for a permanent fault, or a Redis error for a temporary one."""
         try:
-            await self._examine_sentinels()
+            await self._check_sentinels()
             found = await self.client.execute_command("HELLO")  # type: ignore[no-untyped-call]
         except (RedisError, OSError) as error:
-            if _is_lasting(error):
+            if _is_permanent(error):
                 raise self.unusable(error) from error
             raise
-        facts = (
+        hello = (
             found if isinstance(found, dict) else dict(zip(found[::2], found[1::2], strict=True))
         )
-        if facts.get(b"mode") == b"sentinel":
+        if hello.get(b"mode") == b"sentinel":
             raise self.unusable(f"it is a Sentinel. Write redis_url as {_SENTINEL_FORM}")
-        if facts.get(b"mode") == b"cluster":
+        if hello.get(b"mode") == b"cluster":
             raise self.unusable("it is in cluster mode. Use a single server, or Sentinel")
-        if facts.get(b"role") == b"replica" and not self._sentinel:
+        if hello.get(b"role") == b"replica" and not self._sentinel:
             raise self.unusable("it is a replica. Give the address of its master")
 
-    async def _examine_sentinels(self) -> None:
-        """Refuses only if no Sentinel that answers knows the master."""
+    async def _check_sentinels(self) -> None:
+        """Raise `Unusable` if some Sentinel answers and none of them knows the master."""
         refusal: object = None
         for sentinel in self._sentinel.sentinels if self._sentinel else ():
             try:
@@ -97,7 +103,7 @@ class Server:
             except ResponseError:
                 refusal = "one of these servers is not a Sentinel"
             except (RedisError, OSError) as error:
-                refusal = error if _is_lasting(error) else refusal
+                refusal = error if _is_permanent(error) else refusal
             else:
                 if self._master in names:
                     return
@@ -115,21 +121,22 @@ class Server:
 
 
 def _options(scheme: str, rest: str) -> dict[str, Any]:
-    """Other clients ask for TLS with `?ssl=true`, so that counts as `rediss`."""
+    """Parse connection options. `?ssl=true`, which other clients use, counts as `rediss`."""
     options: dict[str, Any] = dict(parse_url(f"{scheme}://{rest}"))
     if options.pop("ssl", "false").lower() not in ("false", "0", "no") and scheme == "redis":
         return _options("rediss", rest)
     for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
         if name in options:
-            Path(options[name]).read_bytes()  # Unlike the error of `ssl`, this one names the file.
+            # Fail here, because the `ssl` module's error would not name the file.
+            Path(options[name]).read_bytes()
     return _TIMEOUTS | options
 
 
-def _direct(options: dict[str, Any]) -> Redis:
+def _direct_client(options: dict[str, Any]) -> Redis:
     return Redis.from_pool(ConnectionPool(**options))
 
 
-def _is_lasting(error: BaseException) -> bool:
-    """A refused password, command or certificate, in contrast to a server that is down."""
+def _is_permanent(error: BaseException) -> bool:
+    """Whether a password, command or certificate was refused, rather than the server being down."""
     untrusted = isinstance(error.__context__, ssl.SSLCertVerificationError)
     return untrusted or isinstance(error, AuthenticationError | ResponseError)

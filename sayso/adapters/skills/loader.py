@@ -1,7 +1,7 @@
-"""The skills in a folder, as they are now.
+"""Finds the skills in a folder, and notices when they change.
 
-Nothing watches the folder. Each use asks whether a file or folder has changed, with one `stat`
-for each, and only then reads what has.
+There is no file watcher. Each use makes one `stat` call per known file and folder, and reads only
+the files that have changed.
 """
 
 import logging
@@ -10,15 +10,17 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from sayso.adapters.skills.skill import Broken, Skill, read
+from sayso.adapters.skills.skill import InvalidSkill, Skill, read
 from sayso.runtime.tools.toolbox import Condition
 
 log = logging.getLogger(__name__)
 
 MAX_DEPTH, MAX_FOLDERS = 4, 2000
-SETTLE_SECONDS = 2  # File times are coarse: a folder may change again and keep its stamp.
+# File times are coarse, so a file this new may change again without a new stamp.
+SETTLE_SECONDS = 2
 
-Stamp = tuple[int, int, float] | None  # Inode, size and time of change. None: it is not there.
+# The inode, size and ctime of a path, or None if the path does not exist.
+Stamp = tuple[int, int, float] | None
 
 
 class SkillLoader:
@@ -26,13 +28,14 @@ class SkillLoader:
         self._root = root
         self._skills: dict[str, Skill] = {}
         self._problems: dict[str, str] = {}
-        self._read: dict[tuple[str, Stamp], Skill | str] = {}  # Or else why it is broken.
+        # The result of parsing each file: the skill, or the reason why it is broken.
+        self._parsed: dict[tuple[str, Stamp], Skill | str] = {}
         self._stamps: dict[str, Stamp] = {}
         self._settled = False
 
     def skills(self) -> dict[str, Skill]:
-        """Those that work, by their names in lower case, in order."""
-        if not self._settled or any(_stamp(path) != was for path, was in self._stamps.items()):
+        """Return the working skills, keyed and sorted by their lower-case names."""
+        if not self._settled or any(_stamp(path) != stamp for path, stamp in self._stamps.items()):
             self._scan()
         return self._skills
 
@@ -44,10 +47,10 @@ class SkillLoader:
     def _scan(self) -> None:
         skills: dict[str, Skill] = {}
         problems: dict[str, str] = {}
-        known, self._read, self._stamps, now = self._read, {}, {}, time.time()
+        known, self._parsed, self._stamps, now = self._parsed, {}, {}, time.time()
         for file in self._files(problems):
             stamp = self._stamps[file] = _stamp(file)
-            found = self._read[file, stamp] = known.get((file, stamp)) or _opened(Path(file))
+            found = self._parsed[file, stamp] = known.get((file, stamp)) or _try_read(Path(file))
             if isinstance(found, Skill):
                 if (first := skills.setdefault(found.name.lower(), found)) is found:
                     continue
@@ -60,9 +63,10 @@ class SkillLoader:
         self._settled = all(abs(now - s[2]) > SETTLE_SECONDS for s in self._stamps.values() if s)
 
     def _files(self, problems: dict[str, str]) -> Iterator[str]:
-        """Each `SKILL.md`, the least deep first. What is beside it and below belongs to it."""
+        """Yield each `SKILL.md`, breadth first. The folders below a skill are not searched."""
         folders = [(str(self._root), 0)]
-        for number, (folder, depth) in enumerate(folders):  # It grows as folders are found.
+        # The list grows as subfolders are found.
+        for number, (folder, depth) in enumerate(folders):
             if number > MAX_FOLDERS:
                 problems["skills_dir"] = f"{self._root} has over {MAX_FOLDERS:,} folders."
                 return
@@ -76,23 +80,25 @@ class SkillLoader:
                 continue
             file = next((e.path for e in entries if e.name.lower() == "skill.md"), None)
             if file and depth:
-                del self._stamps[folder]  # The file's own stamp says enough.
+                del self._stamps[folder]  # The file's own stamp is enough to detect changes.
                 yield file
                 continue
             if file:
                 problems["skills_dir"] = f"{file} must be in a folder of its own."
             if depth < MAX_DEPTH:
-                folders += [(entry.path, depth + 1) for entry in entries if _may_hold(entry)]
+                folders += [
+                    (entry.path, depth + 1) for entry in entries if _may_contain_skills(entry)
+                ]
 
 
-def is_kept(name: str) -> bool:
+def is_included(name: str) -> bool:
     return not name.startswith(".") and name not in ("node_modules", "__pycache__", "__MACOSX")
 
 
-def _may_hold(entry: os.DirEntry[str]) -> bool:
-    """A link that leads nowhere does too, so that it is reported."""
+def _may_contain_skills(entry: os.DirEntry[str]) -> bool:
+    """Whether to search this entry. A broken link counts, so that it is reported."""
     try:
-        return is_kept(entry.name) and not entry.is_file()
+        return is_included(entry.name) and not entry.is_file()
     except OSError:
         return True
 
@@ -105,10 +111,10 @@ def _stamp(path: str) -> Stamp:
     return status.st_ino, status.st_size, status.st_ctime
 
 
-def _opened(file: Path) -> Skill | str:
+def _try_read(file: Path) -> Skill | str:
     try:
         return read(file)[0] if file.is_file() else "it is not a regular file"
-    except Broken as error:
+    except InvalidSkill as error:
         return str(error)
     except OSError as error:
         return f"it cannot be read: {error.strerror}"

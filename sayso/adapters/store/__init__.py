@@ -1,1 +1,1 @@
-"""The store: SQLAlchemy Core over SQLite, in a schema that PostgreSQL can hold too."""
+"""The store, on SQLite or PostgreSQL. SQLAlchemy Core defines the schema and compiles the SQL."""

@@ -1,4 +1,4 @@
-"""The database file: connect to it, check it, bring its schema up to date, copy it."""
+"""The SQLite database file: connecting, checking, migrating, backing up and purging."""
 
 import contextlib
 import os
@@ -21,17 +21,18 @@ from sayso.runtime.core.faults import Fatal
 from sayso.runtime.ports import store as port
 
 MIGRATIONS = Path(__file__).with_name("migrations")
-# Known without Alembic, which takes long to import and is needed only when there is work for it.
+# Read from the file names, because Alembic is slow to import and is needed only for a migration.
 REVISIONS = sorted(path.name[:4] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
-FULL_CHECK_BYTES = 256 * 2**20  # Reading a larger file through would hold up every start.
+# A larger file is not checked in full, which would delay every start.
+FULL_CHECK_BYTES = 256 * 2**20
 
 
 class UnusableDatabase(Fatal):
-    """It was left as it is. The text says why, and what to do."""
+    """The database cannot be used, and is unchanged. The message says why, and what to do."""
 
 
 def connect(path: Path) -> sa.Connection:
-    """A connection whose transactions are begun and ended by hand, through `driver`."""
+    """Open a connection in autocommit mode. Callers begin and end transactions through `driver`."""
     engine = sa.create_engine(
         sa.URL.create("sqlite", database=str(path)),
         isolation_level="AUTOCOMMIT",
@@ -55,6 +56,8 @@ def driver(connection: sa.Connection) -> sqlite3.Connection:
 
 
 class SqliteSql:
+    """The `Sql` interface on one SQLite connection."""
+
     is_sole_writer, stripe = True, 0
     # Compiled statements are cached by dialect, so all connections share this one.
     dialect: sa.Dialect = sqlite.dialect()
@@ -76,7 +79,7 @@ class SqliteSql:
             raise Conflict(CHANGED)
 
     def lock(self, name: str, *, shared: bool = False) -> None:
-        """A writer already has the whole database to itself."""
+        """Do nothing, because an SQLite writer already locks the whole database."""
 
     def locked(self, target: str) -> RowLocked:
         return RowLocked(target)
@@ -87,7 +90,7 @@ class SqliteSql:
 
 @contextlib.contextmanager
 def transaction(path: Path, *, write: bool) -> Iterator[port.Tx]:
-    """For commands that work on the file without an engine."""
+    """Open one transaction on the file, for commands that run without an engine."""
     with connect(path) as connection:
         try:
             driver(connection).execute("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -98,7 +101,7 @@ def transaction(path: Path, *, write: bool) -> Iterator[port.Tx]:
 
 
 def revision(path: Path, *, thorough: bool = False) -> str | None:
-    """Look the file over without changing it. None if it holds nothing yet."""
+    """Check the file without changing it, and return its format, or None if it is empty."""
     if not path.exists():
         return None
     try:
@@ -125,7 +128,7 @@ def revision(path: Path, *, thorough: bool = False) -> str | None:
 
 
 def prepare(path: Path) -> Path | None:
-    """Make the file ready for use. Returns the backup, if a migration called for one."""
+    """Create or migrate the database. Return the path of the backup made before a migration."""
     found = revision(path, thorough=True)
     if found == REVISIONS[-1]:
         return None
@@ -140,11 +143,11 @@ def prepare(path: Path) -> Path | None:
 
 
 def migrate(path: Path) -> None:
-    """Bring the file to the newest format, all or nothing."""
+    """Bring the file to the newest format, in one transaction."""
     if (found := revision(path)) == REVISIONS[-1]:
         return
     try:
-        _alter(path, upgrade if found else _create)
+        _change_schema(path, upgrade if found else _create_schema)
     except Exception as error:
         reason = getattr(error, "orig", error)
         raise UnusableDatabase(
@@ -153,7 +156,7 @@ def migrate(path: Path) -> None:
 
 
 def backup(path: Path, target: Path) -> None:
-    """A consistent, checked copy, also while the gateway writes. It appears whole or not at all."""
+    """Write a consistent, checked copy atomically. The gateway may keep writing meanwhile."""
     partial = target.with_name(target.name + ".partial")
     partial.unlink(missing_ok=True)
     partial.touch(mode=0o600)
@@ -172,29 +175,32 @@ def backup(path: Path, target: Path) -> None:
 
 
 def put_aside(path: Path, why: str) -> Path:
-    """Returns the folder where it now is."""
-    move_files(path, aside := new_folder_aside(path.parent, why))
-    return aside
+    """Move the database into a new folder under `backups/`, and return that folder."""
+    folder = new_folder_aside(path.parent, why)
+    move_files(path, folder)
+    return folder
 
 
 def new_folder_aside(data_dir: Path, why: str) -> Path:
+    """Create a folder under `backups/` that is named by the reason `why` and the date."""
     (backups := data_dir / "backups").mkdir(mode=0o700, exist_ok=True)
     return Path(tempfile.mkdtemp(prefix=f"{why}-{time.strftime('%Y%m%d')}-", dir=backups))
 
 
 def move_files(path: Path, folder: Path) -> None:
     """Move a database, which may be damaged, together with its write-ahead log."""
-    for ending in ("", "-wal", "-shm"):
-        if (file := Path(f"{path}{ending}")).exists():
+    for suffix in ("", "-wal", "-shm"):
+        if (file := Path(f"{path}{suffix}")).exists():
             shutil.move(file, folder / file.name)
 
 
 def purge(path: Path) -> None:
-    """Leave no deleted text in a database file that is not in use."""
+    """Remove all traces of deleted text from a database file that is not in use."""
     try:
         rewrite_file(path)
         with contextlib.closing(sqlite3.connect(path)) as database:
-            database.execute("PRAGMA journal_mode = DELETE")  # This empties the log, and ends it.
+            # This empties the write-ahead log and removes it.
+            database.execute("PRAGMA journal_mode = DELETE")
     except sqlite3.Error as error:
         raise UnusableDatabase(f"{path} could not be rewritten: {error}.") from error
 
@@ -213,7 +219,7 @@ def rewrite_file(path: Path) -> None:
 
 
 def empty_log(path: Path) -> bool:
-    """Move the write-ahead log into the file, and cut it to nothing. False if it is being read."""
+    """Checkpoint the write-ahead log and truncate it. Return False if a reader prevents that."""
     with contextlib.closing(sqlite3.connect(path, timeout=0.1)) as database:
         return not database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
@@ -228,25 +234,33 @@ def _check_pages(database: sqlite3.Connection) -> None:
         raise sqlite3.DatabaseError(" ".join(verdict.split()))
 
 
-def _alter(path: Path, change: Callable[[sa.Connection], None]) -> None:
-    """All of the change, or none of it."""
+def _change_schema(path: Path, change: Callable[[sa.Connection], None]) -> None:
+    """Apply a schema change in one transaction."""
     with connect(path) as connection:
-        connection.begin()  # Seeing this, Alembic leaves the commit to us.
+        connection.begin()  # Alembic does not commit a transaction that it did not begin.
         driver(connection).execute("BEGIN IMMEDIATE")
         with driver(connection):
             change(connection)
 
 
-def _create(connection: sa.Connection) -> None:
-    """What the migrations would make, without the 8 MiB that importing Alembic keeps."""
+def _create_schema(connection: sa.Connection) -> None:
+    """Create the current schema in an empty file, and mark it as the newest format.
+
+    This is Alembic's recipe for a new database: `create_all`, and then `stamp`. The stamp is
+    written by hand, because importing Alembic would keep 8 MiB in a new gateway's memory. A test
+    checks that the result equals what Alembic's migrations make.
+    """
     schema.metadata.create_all(connection, checkfirst=False)
     connection.exec_driver_sql(schema.FTS5)
-    connection.exec_driver_sql("CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)")
+    connection.exec_driver_sql(
+        "CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL, "
+        "CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num))"
+    )
     connection.exec_driver_sql("INSERT INTO alembic_version VALUES (?)", (REVISIONS[-1],))
 
 
 def upgrade(connection: sa.Connection, **options: Any) -> None:
-    """Run the migrations that are due. `options` are those of Alembic's `context.configure`."""
+    """Run the pending migrations. `options` are passed to Alembic's `context.configure`."""
     from alembic import command
     from alembic.config import Config
 

@@ -42,11 +42,11 @@ def restore(value: object, dumped: str) -> object:
     except (ValueError, TypeError, AttributeError):  # The column is damaged. The English is not.
         return value
 
-    def restored(part: Any) -> Any:
+    def restore_part(part: Any) -> Any:
         if isinstance(part, Vote):
-            return replace(part, reason=restored(part.reason))
+            return replace(part, reason=restore_part(part.reason))
         return texts.get(part, part) if isinstance(part, str) else part
 
     if isinstance(value, dict):
-        return {key: restored(part) for key, part in value.items()}
-    return tuple(map(restored, value)) if isinstance(value, tuple) else restored(value)
+        return {key: restore_part(part) for key, part in value.items()}
+    return tuple(map(restore_part, value)) if isinstance(value, tuple) else restore_part(value)

@@ -1,4 +1,4 @@
-"""The `Rows` port: one table, in any database that SQLAlchemy can write SQL for."""
+"""The `Rows` port: queries and writes on one table, for both databases."""
 
 import dataclasses
 import operator
@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import sqlalchemy as sa
 
 from sayso.adapters.store import message_templates
-from sayso.adapters.store.statements import Verb, compiled, parted
+from sayso.adapters.store.statements import Verb, compile_statement, split_where
 from sayso.runtime.core.errors import RowLocked
 
 T = TypeVar("T")
@@ -17,40 +17,43 @@ CHANGED = "It has changed meanwhile."
 
 
 class Sql(Protocol):
-    """A connection, inside a transaction. It takes SQL text in the driver's own style."""
+    """A connection inside a transaction. It takes SQL text in the driver's parameter style."""
 
     dialect: sa.Dialect
     is_sole_writer: bool
     stripe: int  # The row of each striped counter that this transaction adds to.
 
     def fetch(self, text: str, values: Values = (), table: sa.Table | None = None) -> list[Any]:
-        """Name the `table` if the statement reads only one."""
+        """Run a query. Pass `table` if the query reads only that table."""
 
     def change(self, text: str, values: Values = ()) -> int:
-        """Returns the number of rows that the statement changed."""
+        """Run a statement, and return the number of rows that it changed."""
 
     def insert(self, text: str, each: list[Values], table: sa.Table) -> None:
         """Run a plain INSERT once for each list of values. A later call may raise its error."""
 
     def change_one(self, text: str, values: Values, table: sa.Table) -> None:
-        """Run an UPDATE or an upsert. If it changes no row, this or a later call raises."""
+        """Run an UPDATE or upsert. If no row changes, this or a later call raises `Conflict`."""
 
     def lock(self, name: str, *, shared: bool = False) -> None: ...
 
     def locked(self, target: str) -> RowLocked:
-        """Note that a row of this table is held by another transaction, and make the error."""
+        """Record that another transaction holds a row of this table, and return the error."""
 
     def undo(self) -> None:
         """Roll back the current job's statements."""
 
 
 class Rows(Generic[T]):
+    """Reads and writes one table's rows as dataclass records."""
+
     def __init__(self, sql: Sql, table: sa.Table) -> None:
         self._sql, self._dialect, self._table = sql, sql.dialect, table
         self._record: Callable[..., T] = table.info["record"]
-        # SQLAlchemy's names are of a subclass of `str`, which makes keyword arguments slow.
+        # SQLAlchemy's column names are a subclass of `str`, which is slow as keyword arguments.
         self._fields = tuple(field.name for field in dataclasses.fields(table.info["record"]))
-        columns = tuple(table.c.keys())  # The fields, any derived column, and then the templates.
+        # The record's fields, then any derived column, then the template columns.
+        columns = tuple(table.c.keys())
         self._inserted = columns[1:] if table.info["counted"] else columns
         self._messages: tuple[str, ...] = table.info["messages"]
         attributes = self._inserted[: len(self._inserted) - len(self._messages)]
@@ -81,7 +84,8 @@ class Rows(Generic[T]):
     def pluck(
         self, field: str, *, order: str = "", limit: int | None = None, **where: object
     ) -> list[Any]:
-        fields, more = (field, order) if order else (field,), () if limit is None else (limit,)
+        fields = (field, order) if order else (field,)
+        more = () if limit is None else (limit,)
         return [value for [value] in self._fetch("pluck", where, fields, more)]
 
     def count(self, **where: object) -> int:
@@ -92,12 +96,12 @@ class Rows(Generic[T]):
 
     def add(self, *rows: T) -> None:
         if rows:
-            statement = compiled(self._dialect, self._table, "insert", (), self._inserted)
+            statement = compile_statement(self._dialect, self._table, "insert", (), self._inserted)
             each: list[Values] = [statement.parameters(self._values_of(row)) for row in rows]
             self._sql.insert(statement.text, each, self._table)
 
     def put(self, row: T) -> None:
-        statement = compiled(self._dialect, self._table, "put", (), self._inserted)
+        statement = compile_statement(self._dialect, self._table, "put", (), self._inserted)
         values = statement.parameters(self._values_of(row))
         self._sql.change_one(statement.text, values, self._table)
 
@@ -126,8 +130,15 @@ class Rows(Generic[T]):
         found = self._fetch(verb, where)
         return self._records(found[:1])[0] if found else None
 
-    def _fetch(self, *question: Any) -> list[Any]:
-        return self._sql.fetch(*self._statement(*question), self._table)
+    def _fetch(
+        self,
+        verb: Verb,
+        where: Mapping[str, object],
+        fields: tuple[str, ...] = (),
+        more: Collection[object] = (),
+    ) -> list[Any]:
+        text, values = self._statement(verb, where, fields, more)
+        return self._sql.fetch(text, values, self._table)
 
     def _statement(
         self,
@@ -136,21 +147,23 @@ class Rows(Generic[T]):
         fields: tuple[str, ...] = (),
         more: Collection[object] = (),
     ) -> tuple[str, Values]:
-        shape, values = parted(where)
+        """Return the SQL and its parameters. `more` holds the values to write, or the limit."""
+        shape, values = split_where(where)
         limited = verb in ("select", "pluck") and bool(more)
-        statement = compiled(self._dialect, self._table, verb, shape, fields, limited)
+        statement = compile_statement(self._dialect, self._table, verb, shape, fields, limited)
         values += more
         return statement.text, statement.parameters(values)
 
     def _records(self, rows: list[Any]) -> list[T]:
         records = []
         for row in rows:
-            fields = dict(zip(self._fields, row, strict=False))  # The templates follow.
+            # The row continues with the template columns.
+            fields = dict(zip(self._fields, row, strict=False))
             for name, read in self._readers:
                 if fields[name] is not None:
                     fields[name] = read(fields[name])
-            for at, name in enumerate(self._messages, len(fields)):
-                if row[at] is not None:
-                    fields[name] = message_templates.restore(fields[name], row[at])
+            for position, name in enumerate(self._messages, len(fields)):
+                if row[position] is not None:
+                    fields[name] = message_templates.restore(fields[name], row[position])
             records.append(self._record(**fields))
         return records

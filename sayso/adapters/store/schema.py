@@ -1,4 +1,4 @@
-"""The tables. Columns follow from the fields of `runtime.records`; keys and indexes are here."""
+"""The database tables. Columns are derived from record classes; keys and indexes are given here."""
 
 import dataclasses
 import functools
@@ -24,10 +24,10 @@ metadata = sa.MetaData(
         "ck": "ck_%(table_name)s_%(constraint_name)s",
     }
 )
-_WHOLE = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
-_PLAIN: dict[object, sa.types.TypeEngine[Any]] = {
+_INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+_SCALAR_TYPES: dict[object, sa.types.TypeEngine[Any]] = {
     str: sa.Text(),
-    int: _WHOLE,
+    int: _INTEGER,
     float: sa.Double(),
     bool: sa.Boolean(),
     bytes: sa.LargeBinary(),
@@ -39,8 +39,8 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-class Typed(sa.TypeDecorator[Any]):
-    """A nested value, kept as JSON text."""
+class JsonText(sa.TypeDecorator[Any]):
+    """The column type for a nested value, which is stored as JSON text."""
 
     impl = sa.Text
     cache_ok = True
@@ -54,7 +54,8 @@ class Typed(sa.TypeDecorator[Any]):
         return lambda value: None if value is None else dump(value).decode()
 
     def result_processor(self, dialect: sa.Dialect, coltype: object) -> Callable[[Any], Any]:
-        return _adapter(self.kind).validator.validate_json  # `Rows` passes it no NULL.
+        # `Rows` never passes NULL to this function.
+        return _adapter(self.kind).validator.validate_json
 
 
 def _column(name: str, kind: Any) -> sa.Column[Any]:
@@ -66,7 +67,7 @@ def _column(name: str, kind: Any) -> sa.Column[Any]:
     if isinstance(kind, type) and issubclass(kind, Enum):
         stored: sa.types.TypeEngine[Any] = sa.Enum(kind, native_enum=False, length=32)
     else:
-        stored = _PLAIN.get(kind) or Typed(kind)
+        stored = _SCALAR_TYPES.get(kind) or JsonText(kind)
     return sa.Column(name, stored, nullable=nullable)
 
 
@@ -78,10 +79,12 @@ def table(
     derived: str = "",
     messages: str = "",
 ) -> sa.Table:
-    """`key` names the primary key's columns. An `id` that is a number is given by the store.
+    """Define a table with one column for each field of the dataclass `record`.
 
-    `derived` names a property of the record that gets a column too, so that queries can test it.
-    `messages` names the fields that can hold a `Text`. Each gets a column for its templates.
+    `key` lists the primary key's columns. An integer `id` is assigned by the database, and such a
+    table is marked as "counted". `derived` names a property of the record that also gets a column,
+    so that queries can filter on it. `messages` lists the fields that can hold a `Text`. Each of
+    those gets a second column for its templates.
     """
     kinds = {field.name: field.type for field in dataclasses.fields(record)}
     if derived:
@@ -96,7 +99,7 @@ def table(
         sa.PrimaryKeyConstraint(*key.split()),
         *items,
         info={"record": record, "counted": counted, "messages": tuple(messages.split())},
-        sqlite_autoincrement=counted,  # So that a number is never given twice.
+        sqlite_autoincrement=counted,  # This ensures that an id is never reused.
     )
 
 
@@ -105,7 +108,7 @@ def index(columns: str, **options: Any) -> sa.Index:
 
 
 def references(column: str, parent: str, ondelete: str | None = None) -> sa.Constraint:
-    """A foreign key. Only PostgreSQL has these and the checks, as only it has several writers."""
+    """Define a foreign key. Only PostgreSQL, with its concurrent writers, gets these and checks."""
     constraint = sa.ForeignKeyConstraint([column], [f"{parent}.id"], ondelete=ondelete)
     return constraint.ddl_if(dialect="postgresql")
 
@@ -127,7 +130,8 @@ table(
     index("tenant owner active_at"),
     index("tenant active_at"),
     index("folder"),
-    # On PostgreSQL, whose dialect it would take 3 MiB to load, the migrations give the condition.
+    # The migrations give this condition for PostgreSQL. Naming it here would load that dialect,
+    # which takes 3 MiB.
     index("tenant conversation", unique=True, sqlite_where=sa.column("open", sa.Boolean)),
 )
 table(

@@ -1,4 +1,4 @@
-"""The usage counters. Each is split over several rows, so that commits do not queue for one."""
+"""The usage counters. Each is split over several rows, so that commits do not queue for one row."""
 
 import functools
 import operator
@@ -15,8 +15,8 @@ from sayso.runtime.core.records import Spending
 _TABLE = metadata.tables["spending"]
 _KEY = ("tenant", "day", "holder")
 _SUMS = ("tokens", "cost", "reserved_tokens", "reserved_cost", "extra")
-_GIVEN = (*_KEY, *_SUMS, "minute", "messages")
-_key_of, _values_of = operator.attrgetter(*_KEY), operator.attrgetter(*_GIVEN)
+_WRITTEN = (*_KEY, *_SUMS, "minute", "messages")
+_key_of, _values_of = operator.attrgetter(*_KEY), operator.attrgetter(*_WRITTEN)
 
 
 class SpendingRows(Rows[Spending]):
@@ -42,7 +42,8 @@ class SpendingRows(Rows[Spending]):
 
     def increase(self, *amounts: Spending) -> None:
         statement, values = _increase(self._dialect, len(amounts)), [self._sql.stripe]
-        for amount in sorted(amounts, key=_key_of):  # One order of locking prevents deadlocks.
+        # Locking rows in a fixed order prevents deadlocks.
+        for amount in sorted(amounts, key=_key_of):
             values += _values_of(amount)
         self._sql.change_one(statement.text, statement.parameters(values), _TABLE)
 
@@ -54,18 +55,20 @@ def _totals(dialect: sa.Dialect, holders: int) -> Statement:
     messages = sa.case((this_minute, row.messages), else_=sa.literal_column("0"))
     sums = [sa.cast(sa.func.sum(part), part.type) for part in (*(row[n] for n in _SUMS), messages)]
     today = (row.tenant == sa.bindparam("tenant")) & (row.day == sa.bindparam("day"))
-    each = sa.select(row.holder, *sums).where(today).group_by(row.holder)
-    # Given IN, PostgreSQL reads all of the day's rows as long as it has no statistics for the day.
-    query = sa.union_all(*(each.where(row.holder == sa.bindparam(name)) for name in names))
+    per_holder = sa.select(row.holder, *sums).where(today).group_by(row.holder)
+    # A union, because with IN PostgreSQL reads all of the day's rows until it has statistics for
+    # that day.
+    query = sa.union_all(*(per_holder.where(row.holder == sa.bindparam(name)) for name in names))
     return compile_clause(dialect, query, ["tenant", "day", "minute", *names])
 
 
 @functools.cache
 def _increase(dialect: sa.Dialect, count: int) -> Statement:
-    names = [{column: f"new_{column}_{number}" for column in _GIVEN} for number in range(count)]
+    names = [{column: f"new_{column}_{number}" for column in _WRITTEN} for number in range(count)]
     stripe: dict[str, Any] = {"stripe": sa.bindparam("new_stripe")}
     rows: list[Any] = [
-        {column: sa.bindparam(name) for column, name in one.items()} | stripe for one in names
+        {column: sa.bindparam(name) for column, name in row_names.items()} | stripe
+        for row_names in names
     ]
     insert = upsert(dialect, _TABLE).values(rows)
     old, new = _TABLE.c, insert.excluded
@@ -82,5 +85,5 @@ def _increase(dialect: sa.Dialect, count: int) -> Statement:
         ),
     }
     insert = insert.on_conflict_do_update(index_elements=[*_TABLE.primary_key], set_=changes)
-    given = ["new_stripe", *(name for one in names for name in one.values())]
-    return compile_clause(dialect, insert, given)
+    parameter_names = ["new_stripe", *(name for row_names in names for name in row_names.values())]
+    return compile_clause(dialect, insert, parameter_names)

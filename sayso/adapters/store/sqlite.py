@@ -1,8 +1,8 @@
-"""The store on SQLite, with group commit: jobs that wait together share one flush to disk.
+"""The store on SQLite, with group commit: jobs that are waiting together share one disk flush.
 
-Statements take microseconds, so they run on the event loop: on a thread of their own, each would
-wait for the interpreter's lock. Only the commit, which waits for the disk, goes to a thread, and
-so does a job that runs `aside`.
+Statements take microseconds, so they run on the event loop. In a separate thread, each would have
+to wait for the GIL. Only the commit, which waits for the disk, runs in a thread, and so does a job
+that is marked `aside`.
 """
 
 import asyncio
@@ -29,11 +29,14 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 LOCK_SECONDS = 5  # How long a write waits for another program's lock.
 READER_SECONDS = 20  # How long a purge waits for another program to finish reading.
-URGENT_IN_A_ROW = 8  # Then another job has a turn, so that a flood of messages starves no run.
+# After this many urgent jobs another job runs, so that a flood of messages cannot starve runs.
+URGENT_IN_A_ROW = 8
 
 
 @dataclass(slots=True)
 class _Job:
+    """A write job that is queued or running, and its outcome."""
+
     work: Callable[[port.Tx], Any]
     future: asyncio.Future[Any]
     context: contextvars.Context
@@ -51,7 +54,9 @@ class _Job:
             self.future.set_result(self.result)
 
 
-class _Reader:
+class _ReadConnection:
+    """A read-only connection, which runs each job in its own transaction."""
+
     def __init__(self, path: Path) -> None:
         self._tx = Tx(SqliteSql(connection := connect(path)))
         self._raw, self.close = driver(connection), connection.close
@@ -59,7 +64,7 @@ class _Reader:
 
     def run(self, job: Callable[[port.Tx], T]) -> T:
         try:
-            self._raw.execute("BEGIN")  # One snapshot for all of the job's statements.
+            self._raw.execute("BEGIN")  # This gives all the job's statements one snapshot.
             return job(self._tx)
         except sqlite3.OperationalError as error:
             raise _unavailable(error) from error
@@ -69,7 +74,9 @@ class _Reader:
 
 
 class SqliteStore:
-    max_batch = 64  # So that a long queue of jobs leaves the loop time for other work.
+    """The `Store` port on SQLite."""
+
+    max_batch = 64  # This limit leaves the event loop time for other work when many jobs wait.
     lock_waits = None  # Another program's lock stops every write, so `problem` reports it.
 
     def __init__(self, path: Path) -> None:
@@ -80,9 +87,10 @@ class SqliteStore:
         self._urgent_jobs = 0
         self._flusher: asyncio.Task[None] | None = None
         self._raw, self._changes = driver(self._writer), 0
-        self._raw.execute("PRAGMA busy_timeout = 0")  # SQLite would wait on the event loop.
+        # Otherwise SQLite would block the event loop while it waits for a lock.
+        self._raw.execute("PRAGMA busy_timeout = 0")
         self._path, self._purging, self._purged_at = path, asyncio.Lock(), 0.0
-        self._reader, self._slow_reader = _Reader(path), _Reader(path)
+        self._reader, self._thread_reader = _ReadConnection(path), _ReadConnection(path)
         self._thread = ThreadPoolExecutor(1, "commit")
         self._reading_thread = ThreadPoolExecutor(1, "read")
 
@@ -92,12 +100,12 @@ class SqliteStore:
         if not aside:
             return self._reader.run(job)
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._reading_thread, self._slow_reader.run, job)
+        return await loop.run_in_executor(self._reading_thread, self._thread_reader.run, job)
 
     async def write(
         self, job: Callable[[port.Tx], T], *, aside: bool = False, order_key: str | None = None
     ) -> T:
-        """All jobs commit in order, apart from urgent ones, so `order_key` is not needed."""
+        """Run a write job. `order_key` is ignored, since all but urgent jobs commit in order."""
         future = asyncio.get_running_loop().create_future()
         self._enqueue(_Job(job, future, contextvars.copy_context(), aside))
         if self._flusher is None:
@@ -116,7 +124,7 @@ class SqliteStore:
             await asyncio.sleep(0.2)
 
     async def _between_writes(self, step: Callable[[Path], T]) -> T:
-        """Run a step on a connection of its own, while new batches wait."""
+        """Run a maintenance step on its own connection, while new batches wait."""
         async with self._purging:
             try:
                 return await asyncio.to_thread(step, self._path)
@@ -130,21 +138,22 @@ class SqliteStore:
             await self._flusher
         self._thread.shutdown()
         self._reading_thread.shutdown()
-        self._slow_reader.close()
+        self._thread_reader.close()
         self._reader.close()
         self._writer.close()
 
     def _enqueue(self, job: _Job) -> None:
-        """An urgent job goes right behind the last urgent one, and any other to the end."""
-        place = len(self._jobs)
+        """Queue an urgent job directly behind the last urgent job, and any other job at the end."""
+        position = len(self._jobs)
         if is_urgent.get():
             for waiting in reversed(self._jobs):
                 if waiting.context.get(is_urgent):
                     break
-                place -= 1
+                position -= 1
             self._urgent_jobs += 1
-            place += self._urgent_jobs % URGENT_IN_A_ROW == 0
-        self._jobs.insert(place, job)
+            if self._urgent_jobs % URGENT_IN_A_ROW == 0:
+                position += 1
+        self._jobs.insert(position, job)
 
     async def _flush(self) -> None:
         try:
@@ -165,7 +174,7 @@ class SqliteStore:
 
     async def _run_batch(self, batch: list[_Job]) -> None:
         await self._begin(batch[0])
-        for job in batch:  # The batch grows while more jobs wait.
+        for job in batch:  # The list grows while more jobs are waiting.
             if job.aside:
                 await asyncio.get_running_loop().run_in_executor(self._thread, self._apply, job)
             else:
@@ -195,7 +204,7 @@ class SqliteStore:
                 return
 
     def _apply(self, job: _Job) -> None:
-        """A savepoint keeps a job that fails from undoing the others."""
+        """Run one job inside a savepoint, so that its failure does not undo the other jobs."""
         self._tx.begin_job()
         self._raw.execute("SAVEPOINT job")
         try:
@@ -218,7 +227,7 @@ class SqliteStore:
         self._raw.commit()
 
     def _roll_back(self, error: Exception) -> Exception:
-        """Undo the whole batch. Returns the error for its callers."""
+        """Roll back the whole batch, and return the error to give to its callers."""
         self._tx.discard_effects()
         try:
             self._raw.rollback()
@@ -226,7 +235,8 @@ class SqliteStore:
             log.exception("A transaction could not be rolled back")
             error = second
         if isinstance(error, sqlite3.Error):
-            self._report(str(error := _unavailable(error)))
+            error = _unavailable(error)
+            self._report(str(error))
         return error
 
     def _report(self, problem: str | None) -> None:

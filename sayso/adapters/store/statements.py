@@ -1,8 +1,8 @@
-"""SQL for the `Rows` port: built and compiled by SQLAlchemy, once for each shape of question.
+"""Builds the SQL for the `Rows` port. SQLAlchemy compiles each shape of statement once.
 
 The compiled text then goes straight to the driver's cursor. `Connection.execute` would redo its
-bookkeeping on every call, which costs several times what SQLite needs for the statement, and
-about doubles the node's cost of a statement on PostgreSQL.
+bookkeeping on every call. That costs several times what SQLite needs for the statement, and about
+doubles the node's cost of a statement on PostgreSQL.
 """
 
 import dataclasses
@@ -23,10 +23,11 @@ from sayso.runtime.ports.store import Above, Below, Between, Containing
 Verb = Literal[
     "select", "pluck", "lock", "claim", "count", "distinct", "insert", "put", "update", "delete"
 ]
-# A condition without its values: each field, with the kind of test or the number of choices.
+# A WHERE clause without its values: each field, with its kind of test or its number of choices.
 Shape = tuple[tuple[str, type | int], ...]
 
-FEW, ROUND = 8, 32
+# A list of more than FEW_CHOICES values is padded to a multiple of CHOICES_STEP.
+FEW_CHOICES, CHOICES_STEP = 8, 32
 _TESTS: dict[object, Callable[[Any, Any], Any]] = {
     Above: operator.gt,
     Below: operator.lt,
@@ -37,35 +38,39 @@ _TESTS: dict[object, Callable[[Any, Any], Any]] = {
 
 @dataclass(frozen=True, slots=True)
 class Statement:
+    """Compiled SQL, and the recipe for turning a caller's values into the driver's parameters."""
+
     text: str
-    places: list[int]  # Where each value that it binds stands among those given, and `constants`.
+    # For each SQL parameter, its index in the caller's values followed by `constants`.
+    positions: list[int]
     constants: list[Any]
     converters: tuple[tuple[int, Callable[[Any], Any]], ...]
 
     def parameters(self, values: list[Any]) -> list[Any]:
-        """`values` are the conditions', then those of the fields to write, or the limit."""
-        bound = list(map((values + self.constants).__getitem__, self.places))
-        for at, convert in self.converters:
-            bound[at] = convert(bound[at])
+        """Order and convert `values`: first the conditions', then those to write or the limit."""
+        available = values + self.constants
+        bound = [available[index] for index in self.positions]
+        for position, convert in self.converters:
+            bound[position] = convert(bound[position])
         return bound
 
 
-def parted(where: Mapping[str, object]) -> tuple[Shape, list[Any]]:
-    """A condition's shape, and its values."""
+def split_where(where: Mapping[str, object]) -> tuple[Shape, list[Any]]:
+    """Split a WHERE clause into its shape and its values."""
     shape: list[tuple[str, type | int]] = []
     values: list[Any] = []
     for name, value in where.items():
-        test, given = (object, (value,)) if type(value) is str else _test(value)
+        test, given = (object, (value,)) if type(value) is str else _split_condition(value)
         shape.append((name, test))
         values += given
     return tuple(shape), values
 
 
-def _test(value: object) -> tuple[type | int, tuple[Any, ...]]:
+def _split_condition(value: object) -> tuple[type | int, tuple[Any, ...]]:
     match value:
         case tuple():
-            if len(value) > FEW:  # Each length is a statement of its own, so round it up.
-                value += value[-1:] * (-len(value) % ROUND)
+            if len(value) > FEW_CHOICES:  # Each length needs its own statement, so round it up.
+                value += value[-1:] * (-len(value) % CHOICES_STEP)
             return len(value), value
         case None:
             return type(None), ()
@@ -79,7 +84,7 @@ def _test(value: object) -> tuple[type | int, tuple[Any, ...]]:
 
 
 @functools.lru_cache(maxsize=1024)
-def compiled(
+def compile_statement(
     dialect: sa.Dialect,
     table: sa.Table,
     verb: Verb,
@@ -87,40 +92,46 @@ def compiled(
     fields: tuple[str, ...] = (),
     limited: bool = False,
 ) -> Statement:
-    """`fields` are those to write or, in a query, the one to order by or to list."""
-    given: list[str] = []  # The names of the values, as they will come.
+    """Compile a statement. `fields` are the columns to write or, in a query, to list or sort by."""
+    names: list[str] = []  # The parameters' names, in the order of the caller's values.
 
     def bind(kind: Any = None) -> Any:
-        given.append(f"where_{len(given)}")
-        return sa.bindparam(given[-1], type_=kind)
+        names.append(f"where_{len(names)}")
+        return sa.bindparam(names[-1], type_=kind)
 
     conditions = [_condition(table.c[name], test, bind) for name, test in shape]
     clause = _build(dialect, table, verb, conditions, fields)
     if limited:
         clause = clause.limit(bind())
     writes = list(fields) if verb in ("insert", "put", "update") else None
-    return compile_clause(dialect, clause, given + (writes or []), writes)
+    return compile_clause(dialect, clause, names + (writes or []), writes)
 
 
 def compile_clause(
-    dialect: sa.Dialect, clause: Any, given: list[str], writes: list[str] | None = None
+    dialect: sa.Dialect, clause: Any, names: list[str], writes: list[str] | None = None
 ) -> Statement:
-    """`given` names the clause's parameters, in the order in which their values will come."""
+    """Compile a clause. `names` lists its parameters in the order of the caller's values.
+
+    This is the only code that inspects SQLAlchemy's compiler. `positiontup`, `binds` and
+    `bind_names` are documented, but among SQLAlchemy's "Core Internals". So a test compares the
+    result with what `Connection.execute` sends, and SQLAlchemy's version is capped.
+    """
     sql: SQLCompiler = clause.compile(dialect=dialect, column_keys=writes)
     binds = [sql.binds[name] for name in sql.positiontup or ()]
-    added = [bind for bind in binds if not bind.required]  # By the dialect, as an offset of 0 is.
-    given = given + [sql.bind_names[bind] for bind in added]
+    # The dialect adds parameters with fixed values, such as an offset of 0.
+    added = [bind for bind in binds if not bind.required]
+    names = names + [sql.bind_names[bind] for bind in added]
     converters = (bind.type.dialect_impl(dialect).bind_processor(dialect) for bind in binds)
     return Statement(
         str(sql),
-        [given.index(sql.bind_names[bind]) for bind in binds],
+        [names.index(sql.bind_names[bind]) for bind in binds],
         [bind.value for bind in added],
-        tuple((at, convert) for at, convert in enumerate(converters) if convert),
+        tuple((position, convert) for position, convert in enumerate(converters) if convert),
     )
 
 
 def upsert(dialect: sa.Dialect, table: sa.Table) -> Any:
-    """An INSERT that takes ON CONFLICT. Each dialect has its own, and only one is loaded."""
+    """Return an INSERT that supports ON CONFLICT, importing only this dialect's module."""
     return importlib.import_module(f"sqlalchemy.dialects.{dialect.name}").insert(table).inline()
 
 
@@ -160,6 +171,6 @@ def _condition(column: sa.Column[Any], test: type | int, bind: Callable[..., Any
         return column.in_([bind(column.type) for _ in range(test)]) if test else sa.false()
     if test is Between:
         return column.between(bind(column.type), bind(column.type))
-    if test is Containing:  # In a nested value, it searches the JSON text.
+    if test is Containing:  # For a nested value, this searches the JSON text.
         return _TESTS[test](column, bind(sa.Text()))
     return column.is_(None) if test is type(None) else _TESTS[test](column, bind())

@@ -14,7 +14,7 @@ Effect = Callable[[], object]
 
 
 class Tx:
-    """A store uses one again for later transactions, since setting up its tables takes time."""
+    """One transaction's tables. A store reuses the instance, because setting them up takes time."""
 
     def __init__(self, sql: Sql) -> None:
         self.sql, self.is_sole_writer, self.lock = sql, sql.is_sole_writer, sql.lock
@@ -23,7 +23,7 @@ class Tx:
         self._earlier_effects = 0
 
     def __getattr__(self, table: str) -> Any:
-        """Each table is an attribute, as the port lists them."""
+        """Create each table's `Rows` on first use, and cache it as an attribute."""
         if table not in metadata.tables:
             raise AttributeError(f"There is no table {table!r}.")
         kind = SpendingRows if table == "spending" else Rows[Any]
@@ -38,11 +38,11 @@ class Tx:
         self.sql.undo()
 
     def begin_job(self) -> None:
-        """Where jobs share a transaction, `undo` must leave the effects of the earlier ones."""
+        """Mark the start of a job, so that `undo` keeps the effects of the earlier jobs."""
         self._earlier_effects = len(self._effects)
 
     def run_early_effects(self) -> bool:
-        """Returns whether there were any."""
+        """Run the effects that need not wait for the commit, and return whether there were any."""
         effects, self._early_effects = self._early_effects, []
         _call_each(effects)
         return bool(effects)

@@ -1,1 +1,1 @@
-"""Metrics and traces. `watching` makes spells of the engine's events, and the others take them."""
+"""Metrics and traces. `spans` turns the engine's events into spans for `metrics` and `traces`."""

@@ -1,4 +1,4 @@
-"""Prometheus metrics. A label's values come from the settings or the code, never from a person."""
+"""Prometheus metrics. Label values come from the settings or the code, never from user input."""
 
 from functools import partial
 
@@ -30,7 +30,6 @@ prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 class Metrics:
     def __init__(self, store: Store, node: LocalNode, models: Models, tools: Toolbox) -> None:
-        """`health` gives each channel's problem, or None where it works."""
         self._database, self._node, self._tools = store, node, tools
         self._registry = registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=registry)
@@ -62,32 +61,35 @@ class Metrics:
         self._servers = gauge("mcp_up", "Whether an MCP server works", ["server"])
         self._faults = gauge("faults", "Background tasks and stored rows that have been failing")
         self.lost_spans = counter("spans_lost", "Spans that the collector did not take")
-        # A series that first appears at 1 shows no increase, so the first failure would be missed.
+        # Create these series at zero. Otherwise their first increase would not show in `rate()`.
         for channel in (WEB, *node.health()):
             for status in ENDED:
                 self._runs.labels(channel, status.lower())
         for entry in models.by_name:
             self._model_calls.labels(entry, "error")
 
-    def count(self, spell: Span) -> None:
-        match spell:
+    def count(self, span: Span) -> None:
+        match span:
             case QueueSpan():
-                self._queue_time.observe(spell.seconds)
+                self._queue_time.observe(span.seconds)
             case RunSpan(run):
-                outcome, rested = run.status.lower(), "true" if run.rests else "false"
+                outcome, was_suspended = run.status.lower(), "true" if run.rests else "false"
                 self._runs.labels(run.sender.channel, outcome).inc()
-                self._run_time.labels(outcome, rested).observe(spell.seconds)
+                self._run_time.labels(outcome, was_suspended).observe(span.seconds)
             case ModelCallSpan():
-                self._count_model(spell)
+                self._count_model(span)
             case ToolCallSpan():
-                self._tool_calls.labels(spell.tool, "ok" if spell.ok else "error").inc()
-                self._tool_time.labels(spell.tool).observe(spell.seconds)
+                self._tool_calls.labels(span.tool, "ok" if span.ok else "error").inc()
+                self._tool_time.labels(span.tool).observe(span.seconds)
             case ApprovalSpan():
-                self._decided.labels(spell.decision.kind, spell.decision.status).inc()
-                self._decision_time.observe(spell.seconds)
+                self._decided.labels(span.decision.kind, span.decision.status).inc()
+                self._decision_time.observe(span.seconds)
 
     async def render(self) -> bytes:
-        """In the text format. With a broken store, its figures stay as they last were."""
+        """Return the metrics in Prometheus text format.
+
+        If the store is unavailable, the gauges that are read from it keep their last values.
+        """
         try:
             await self._database.read(self._measure_store)
             self._store.set(self._database.problem is None)

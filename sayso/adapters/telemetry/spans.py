@@ -1,6 +1,6 @@
-"""Stretches of a run's time, each told once, when it is over. Times are since the epoch.
+"""Spans for metrics and tracing, built from the engine's stored events.
 
-Make spells from the stored events.
+Each span is emitted once, when it ends. Times are in seconds since the epoch.
 """
 
 import asyncio
@@ -30,22 +30,22 @@ class Span:
 
 @dataclass(slots=True)
 class QueueSpan(Span):
-    """From when a message was accepted until its run began."""
+    """The time from a message being accepted until its run starts."""
 
 
 @dataclass(slots=True)
 class RunSpan(Span):
-    """From when a message was accepted until its run ended, rests and restarts included."""
+    """The time from a message being accepted until its run ends, including any suspension."""
 
     agent: Agent | None
 
 
 @dataclass(slots=True)
 class ModelCallSpan(Span):
-    """One attempt. A retry, or the fallback model, makes another."""
+    """One attempt at a model call. Each retry or fallback has its own span."""
 
-    entry: str  # Its name in the settings.
-    first_token: float | None  # Seconds after the start.
+    entry: str  # The model's name in the settings.
+    first_token: float | None  # In seconds after `start`.
     usage: Usage
     error: str | None
 
@@ -53,9 +53,9 @@ class ModelCallSpan(Span):
 @dataclass(slots=True)
 class ToolCallSpan(Span):
     call_id: str
-    tool: str  # `unknown` for a name that a model made up.
+    tool: str  # This is `unknown` if the model called a tool that does not exist.
     ok: bool
-    arguments: Json | None  # None if it began before a restart.
+    arguments: Json | None  # None if the call started before this process did.
     result: str
 
 
@@ -68,43 +68,49 @@ Sink = Callable[[Span], None]
 
 
 class SpanBuilder:
+    """Turns committed events into spans, and passes each span to every sink."""
+
     def __init__(
         self, tools: Toolbox, faults: Faults, *sinks: Sink, agents_in: Store | None = None
     ) -> None:
-        """With `agents_in`, each run's agent is looked up there when the run ends."""
+        """If `agents_in` is given, each run's agent is looked up in it when the run ends."""
         self._tools, self._faults, self._sinks, self._store = tools, faults, sinks, agents_in
-        self._calls: dict[str, dict[str, Event]] = {}  # Those that have started, by run and call.
+        # The start events of unfinished tool calls, by run id and call id.
+        self._calls: dict[str, dict[str, Event]] = {}
         self._lookups: set[asyncio.Task[None]] = set()
 
     def observe(self, event: Event, run: Run, decision: Decision | None) -> None:
-        """Take an event that has been committed."""
+        """Handle an event that has been committed."""
         try:
-            self._measure(event, run, decision)
-        except Exception as error:  # Watching a run must never harm it.
+            self._handle(event, run, decision)
+        except Exception as error:  # A telemetry error must never affect the run.
             self._faults.report("telemetry", error)
 
     async def finish(self) -> None:
         """Wait for the spans whose agents are still being looked up."""
         await asyncio.gather(*self._lookups)
 
-    def _measure(self, event: Event, run: Run, decision: Decision | None) -> None:
+    def _handle(self, event: Event, run: Run, decision: Decision | None) -> None:
         match event.type:
             case "run_started":
-                self._tell(QueueSpan(run, run.created_at, event.created_at))
+                self._emit(QueueSpan(run, run.created_at, event.created_at))
             case "complete" | "error" | "cancel" if self._store:
-                self._lookups.add(task := asyncio.create_task(self._end(self._store, run, event)))
+                self._lookups.add(
+                    task := asyncio.create_task(self._emit_with_agent(self._store, run, event))
+                )
                 task.add_done_callback(self._lookups.discard)
             case "complete" | "error" | "cancel":
-                self._tell(RunSpan(run, run.created_at, event.created_at, None))
+                self._emit(RunSpan(run, run.created_at, event.created_at, None))
             case "model_call":
-                self._tell(_model_call(run, event))
+                self._emit(_model_call(run, event))
             case "tool_call_start" | "tool_call_end":
-                self._follow_call(run, event)
-            # A sub-agent's request is reported twice: in its own run, and in its person's.
+                self._track_tool_call(run, event)
+            # A sub-agent's request is reported in its own run and in the top-level run. Count it
+            # once.
             case "approval_resolved" if decision and decision.run_id == run.id:
-                self._tell(ApprovalSpan(run, decision.created_at, event.created_at, decision))
+                self._emit(ApprovalSpan(run, decision.created_at, event.created_at, decision))
 
-    async def _end(self, store: Store, run: Run, event: Event) -> None:
+    async def _emit_with_agent(self, store: Store, run: Run, event: Event) -> None:
         def agent_of_run(tx: Tx) -> Agent | None:
             session = tx.sessions.get(id=run.session_id)
             return tx.agents.get(id=session.agent_id) if session else None
@@ -112,9 +118,9 @@ class SpanBuilder:
         agent = None
         with contextlib.suppress(StoreUnavailable), self._faults.contained("telemetry"):
             agent = await store.read(agent_of_run)
-        self._tell(RunSpan(run, run.created_at, event.created_at, agent))
+        self._emit(RunSpan(run, run.created_at, event.created_at, agent))
 
-    def _follow_call(self, run: Run, event: Event) -> None:
+    def _track_tool_call(self, run: Run, event: Event) -> None:
         data, started = event.data, self._calls.setdefault(run.id, {})
         if event.type == "tool_call_start":
             started.setdefault(data["callId"], event)
@@ -123,7 +129,7 @@ class SpanBuilder:
         if not started:
             del self._calls[run.id]
         known = data["tool"] in self._tools or data["tool"] == catalog.NAME
-        self._tell(
+        self._emit(
             ToolCallSpan(
                 run,
                 start.created_at,
@@ -136,12 +142,12 @@ class SpanBuilder:
             )
         )
 
-    def _tell(self, spell: Span) -> None:
-        if isinstance(spell, RunSpan):
-            self._calls.pop(spell.run.id, None)
+    def _emit(self, span: Span) -> None:
+        if isinstance(span, RunSpan):
+            self._calls.pop(span.run.id, None)
         for sink in self._sinks:
             try:
-                sink(spell)
+                sink(span)
             except Exception as error:
                 self._faults.report("telemetry", error)
 

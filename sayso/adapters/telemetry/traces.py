@@ -1,7 +1,7 @@
-"""OpenTelemetry spans, by the GenAI semantic conventions, over OTLP/HTTP.
+"""Exports OpenTelemetry spans over OTLP/HTTP, following the GenAI semantic conventions.
 
-A span is made when its spell is over. A run's own span takes its ids from the stored run, so no
-span is held open and a restart splits no trace.
+Each span is created after it has ended. The ids of a run's span are derived from the stored run, so
+no span is held open, and a restart does not split a trace.
 """
 
 import json
@@ -25,24 +25,26 @@ from sayso.runtime.core.values import Json, Usage
 from sayso.runtime.models.projection import clip
 from sayso.runtime.models.router import Models
 
-MAX_TEXT = 16_000  # Of one message. A collector refuses a whole batch that is too large.
+MAX_TEXT = 16_000  # Characters per message. A collector refuses a whole batch that is too large.
 
 
 class _Exporter(OTLPSpanExporter):
+    """An exporter that reports the number of spans that it failed to deliver."""
+
     lost: Callable[[int], object]
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         result = SpanExportResult.FAILURE
         try:
             result = super().export(spans)
-        finally:  # The SDK's thread logs an exception and goes on.
+        finally:  # The export may also raise, which the SDK's thread only logs.
             if result != SpanExportResult.SUCCESS:
                 self.lost(len(spans))
         return result
 
 
-class _Ids(RandomIdGenerator):
-    """Gives the next span the ids that were set."""
+class _PresetIds(RandomIdGenerator):
+    """An id generator that returns the ids that were assigned to its attributes."""
 
     trace_id: int
     span_id: int | None
@@ -67,67 +69,75 @@ class Traces:
         secrets: Secrets,
         lost: Callable[[int], object],
     ) -> None:
-        """`providers` names each model's provider. `lost` hears of spans that did not arrive."""
+        """`providers` maps each model to its provider. `lost` receives counts of lost spans."""
         self._content, self._providers = content, providers
         self._models, self._secrets = models, secrets
-        self._ids, exporter = _Ids(), _Exporter(url, headers=headers)
+        self._ids, exporter = _PresetIds(), _Exporter(url, headers=headers)
         exporter.lost = lost
         resource = Resource.create({"service.name": service, "service.version": version("sayso")})
-        # Not the global provider: libraries would add spans of their own, with content in them.
+        # This is not the global provider, to which libraries would add their own spans with message
+        # content in them.
         self._provider = TracerProvider(resource=resource, id_generator=self._ids)
         self._provider.add_span_processor(BatchSpanProcessor(exporter))
         self._tracer = self._provider.get_tracer("sayso")
 
     def close(self) -> None:
-        """Send what is left. This blocks."""
+        """Send the remaining spans. This call blocks."""
         self._provider.shutdown()
 
-    def record(self, spell: Span) -> None:
-        match spell:
+    def record(self, span: Span) -> None:
+        match span:
             case RunSpan():
-                self._run(spell)
+                self._record_run(span)
             case ModelCallSpan():
-                self._model(spell)
+                self._record_model_call(span)
             case ToolCallSpan():
-                self._tool(spell)
+                self._record_tool_call(span)
             case ApprovalSpan():
-                decision = spell.decision
-                facts = {"id": decision.id, "kind": decision.kind, "decision": decision.status}
-                self._span(spell, "approval", {f"sayso.approval.{k}": v for k, v in facts.items()})
+                decision = span.decision
+                attributes = {"id": decision.id, "kind": decision.kind, "decision": decision.status}
+                self._export(
+                    span, "approval", {f"sayso.approval.{k}": v for k, v in attributes.items()}
+                )
 
-    def _run(self, spell: RunSpan) -> None:
-        run, agent = spell.run, spell.agent
-        facts: Json = {
+    def _record_run(self, span: RunSpan) -> None:
+        run, agent = span.run, span.agent
+        attributes: Json = {
             "gen_ai.operation.name": "invoke_agent",
             "sayso.run.status": run.status.value,
             "sayso.channel": run.sender.channel,
         }
         if agent:
-            facts["gen_ai.agent.id"], facts["gen_ai.agent.name"] = str(agent.id), agent.name
-            facts["gen_ai.provider.name"] = self._providers.get(agent.model or self._models.default)
+            attributes["gen_ai.agent.id"], attributes["gen_ai.agent.name"] = (
+                str(agent.id),
+                agent.name,
+            )
+            attributes["gen_ai.provider.name"] = self._providers.get(
+                agent.model or self._models.default
+            )
         if run.status == Status.FAILED:
-            facts["error.type"] = "run_failed"
+            attributes["error.type"] = "run_failed"
         if self._content:
-            facts["gen_ai.input.messages"] = self._said("user", run.content)
+            attributes["gen_ai.input.messages"] = self._messages_json("user", run.content)
             if run.answer:
-                answer = self._said("assistant", run.answer, finish_reason="stop")
-                facts["gen_ai.output.messages"] = answer
+                answer = self._messages_json("assistant", run.answer, finish_reason="stop")
+                attributes["gen_ai.output.messages"] = answer
         name = f"invoke_agent {agent.name}" if agent else "invoke_agent"
-        self._span(spell, name, facts, error=run.error)
+        self._export(span, name, attributes, error=run.error)
 
-    def _model(self, call: ModelCallSpan) -> None:
+    def _record_model_call(self, call: ModelCallSpan) -> None:
         model = self._models.by_name[call.entry].name
-        facts: Json = {
+        attributes: Json = {
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": self._providers.get(call.entry),
             "gen_ai.request.model": model,
             "gen_ai.response.time_to_first_chunk": call.first_token,
         }
-        facts |= _usage(call.usage) if call.error is None else {"error.type": "model_error"}
-        self._span(call, f"chat {model}", facts, error=call.error)
+        attributes |= _usage(call.usage) if call.error is None else {"error.type": "model_error"}
+        self._export(call, f"chat {model}", attributes, error=call.error)
 
-    def _tool(self, call: ToolCallSpan) -> None:
-        facts: Json = {
+    def _record_tool_call(self, call: ToolCallSpan) -> None:
+        attributes: Json = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": call.tool,
             "gen_ai.tool.type": "function",
@@ -136,42 +146,47 @@ class Traces:
         }
         if self._content:
             if call.arguments is not None:
-                facts["gen_ai.tool.call.arguments"] = json.dumps(call.arguments, ensure_ascii=False)
-            facts["gen_ai.tool.call.result"] = call.result
-        self._span(call, f"execute_tool {call.tool}", facts, error=call.result)
+                attributes["gen_ai.tool.call.arguments"] = json.dumps(
+                    call.arguments, ensure_ascii=False
+                )
+            attributes["gen_ai.tool.call.result"] = call.result
+        self._export(call, f"execute_tool {call.tool}", attributes, error=call.result)
 
-    def _span(self, spell: Span, name: str, facts: Json, error: str | None = None) -> None:
-        """An `error` may quote what was said, so it counts as content."""
-        run, own = spell.run, isinstance(spell, RunSpan)
+    def _export(self, span: Span, name: str, attributes: Json, error: str | None = None) -> None:
+        """Export one span. `error` may quote a message, so it is sent only if content is."""
+        run, is_run_span = span.run, isinstance(span, RunSpan)
         self._ids.trace_id = int(run.trace_id, 16)
-        self._ids.span_id = _span_id(run.id) if own else None
-        parent = (run.callers[-1].run_id if run.callers else None) if own else run.id
-        facts |= {
+        self._ids.span_id = _span_id(run.id) if is_run_span else None
+        parent = (run.callers[-1].run_id if run.callers else None) if is_run_span else run.id
+        attributes |= {
             "gen_ai.conversation.id": run.session_id,
             "sayso.run.id": run.id,
             "sayso.tenant": run.tenant,
         }
-        span = self._tracer.start_span(
+        otel_span = self._tracer.start_span(
             name,
-            self._under(parent, run) if parent else Context(),
-            trace.SpanKind.CLIENT if isinstance(spell, ModelCallSpan) else trace.SpanKind.INTERNAL,
-            {key: value for key, value in facts.items() if value is not None},
-            start_time=int(spell.start * 1e9),
+            self._parent_context(parent, run) if parent else Context(),
+            trace.SpanKind.CLIENT if isinstance(span, ModelCallSpan) else trace.SpanKind.INTERNAL,
+            {key: value for key, value in attributes.items() if value is not None},
+            start_time=int(span.start * 1e9),
         )
-        if facts.get("error.type"):
+        if attributes.get("error.type"):
             why = self._text(error) if error and self._content else None
-            span.set_status(trace.StatusCode.ERROR, why)
-        span.end(int((spell.start + spell.seconds) * 1e9))
+            otel_span.set_status(trace.StatusCode.ERROR, why)
+        otel_span.end(int((span.start + span.seconds) * 1e9))
 
-    def _under(self, run_id: str, run: Run) -> Context:
-        """That run's span, which is yet to be made. It is sampled as its trace's root will be."""
+    def _parent_context(self, run_id: str, run: Run) -> Context:
+        """Return a context whose span is that of `run_id`, which has not been exported yet.
+
+        The context gets the same sampling decision as the trace's root span will.
+        """
         trace_id = int(run.trace_id, 16)
         sampled = self._provider.sampler.should_sample(Context(), trace_id, "invoke_agent")
         flags = trace.TraceFlags(sampled.decision == Decision.RECORD_AND_SAMPLE)
         parent = trace.SpanContext(trace_id, _span_id(run_id), is_remote=False, trace_flags=flags)
         return trace.set_span_in_context(trace.NonRecordingSpan(parent), Context())
 
-    def _said(self, role: str, text: str, **more: str) -> str:
+    def _messages_json(self, role: str, text: str, **more: str) -> str:
         parts = [{"type": "text", "content": self._text(text)}]
         return json.dumps([{"role": role, "parts": parts, **more}], ensure_ascii=False)
 
@@ -180,7 +195,7 @@ class Traces:
 
 
 def _span_id(run_id: str) -> int:
-    return int(run_id[-16:], 16)  # The random end of it.
+    return int(run_id[-16:], 16)  # The end of a run id is its random part.
 
 
 def _usage(usage: Usage) -> Json:

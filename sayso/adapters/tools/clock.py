@@ -1,4 +1,4 @@
-"""`current_time`."""
+"""The `current_time` tool."""
 
 from datetime import UTC, datetime, tzinfo
 

@@ -1,4 +1,4 @@
-"""Where a path really leads in a workspace, and whether the file tools may touch it."""
+"""Resolves paths within a workspace, and protects Sayso's own files from the file tools."""
 
 import posixpath
 from collections.abc import Sequence
@@ -7,11 +7,11 @@ from pathlib import Path
 
 from sayso.runtime.ports.tool import ToolError
 
-SANDBOX_WORKSPACE = Path("/workspace")  # What a sandboxed command calls the workspace.
+SANDBOX_WORKSPACE = Path("/workspace")  # The workspace's path inside a sandbox.
 
 
 def confine(path: str, workspace: Path) -> Path:
-    """Where `path` really leads, through `..` and links, relative to the workspace."""
+    """Resolve `..` and links, and return the path relative to the workspace. Raises if outside."""
     root, given = workspace.resolve(), Path(path)
     if given.is_relative_to(SANDBOX_WORKSPACE) and not given.is_relative_to(root):
         given = given.relative_to(SANDBOX_WORKSPACE)
@@ -25,7 +25,7 @@ def confine(path: str, workspace: Path) -> Path:
 
 
 def path_patterns(pattern: str) -> list[str]:
-    """A guard rule's pattern in the form of the paths that `confine` gives."""
+    """Convert a guard rule's pattern to the form of the paths that `confine` returns."""
     written = pattern.strip()
     normal = posixpath.normpath(written)
     if Path(normal).is_relative_to(SANDBOX_WORKSPACE):
@@ -34,36 +34,36 @@ def path_patterns(pattern: str) -> list[str]:
         raise ValueError("a path is matched relative to the workspace")
     if "\\" in normal:
         raise ValueError("the parts of a path are separated by /")
-    spellings = [normal]
-    if written.endswith("/"):  # A folder, with all that is in it.
-        spellings.append("*" if normal == "." else f"{normal}/*")
+    variants = [normal]
+    if written.endswith("/"):  # A trailing slash means the folder and everything in it.
+        variants.append("*" if normal == "." else f"{normal}/*")
     # As in .gitignore, `**/` may stand for no folder at all.
-    return list(dict.fromkeys([*spellings, *(one.replace("**/", "") for one in spellings)]))
+    return list(dict.fromkeys([*variants, *(variant.replace("**/", "") for variant in variants)]))
 
 
 @dataclass(frozen=True, slots=True)
 class Protected:
-    """Sayso's own files. A path counts when the workspace holds it, or is it."""
+    """Sayso's own files. A path is protected only if it is the workspace or lies inside it."""
 
     private: Sequence[Path] = ()
     read_only: Sequence[Path] = ()
 
     def check(self, workspace: Path, path: Path, *, writing: bool) -> None:
-        """`path` has been confined."""
-        root = _folded(workspace.resolve())
-        target = root / _folded(path)
+        """Raise `ToolError` if a path from `confine` must not be read, or written."""
+        root = _casefold(workspace.resolve())
+        target = root / _casefold(path)
 
-        def among(paths: Sequence[Path]) -> bool:
+        def is_among(paths: Sequence[Path]) -> bool:
             return any(
-                target.is_relative_to(p) for p in map(_folded, paths) if p.is_relative_to(root)
+                target.is_relative_to(p) for p in map(_casefold, paths) if p.is_relative_to(root)
             )
 
-        if among(self.private):
+        if is_among(self.private):
             raise ToolError(f"{path} is Sayso's own, so no tool may read or change it.")
-        if writing and among(self.read_only):
+        if writing and is_among(self.read_only):
             raise ToolError(f"{path} is code that Sayso runs, so no tool may change it.")
 
 
-def _folded(path: Path) -> Path:
-    """Some file systems, such as that of macOS, ignore letter case."""
+def _casefold(path: Path) -> Path:
+    """Ignore letter case, as some file systems do, such as the default one on macOS."""
     return Path(str(path).casefold())

@@ -18,7 +18,7 @@ from sayso.adapters.documents import diffs
 from sayso.adapters.tools.confinement import Protected, confine, path_patterns
 from sayso.adapters.tools.pagination import document_page
 from sayso.adapters.tools.text_file import TextFile
-from sayso.adapters.workspace import descriptor, opened
+from sayso.adapters.workspace import open_descriptor, open_file
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import Json, Pin
 from sayso.runtime.models.projection import clip
@@ -31,42 +31,44 @@ MAX_LISTED = 500
 NEW_FILE_CHARACTERS = 300
 
 
-class Place(Arguments):
+class PathArguments(Arguments):
     path: str = Field(description="Relative to the workspace")
 
 
-class Page(Place):
+class ReadArguments(PathArguments):
     offset: int = Field(0, ge=0, description="Characters to skip, to read on in a long file")
 
 
-class Folder(Place):
+class ListArguments(PathArguments):
     path: str = Field(".", description="Relative to the workspace")
 
 
-class Content(Place):
+class WriteArguments(PathArguments):
     content: str
 
 
-class Edit(Place):
+class EditArguments(PathArguments):
     old: str = Field(min_length=1, description="Text that occurs exactly once")
     new: str
 
 
-P = TypeVar("P", bound=Place)
+P = TypeVar("P", bound=PathArguments)
 
 
-def _bytes(file: BinaryIO, path: Path, limit: int) -> bytes:
+def _read_limited(file: BinaryIO, path: Path, limit: int) -> bytes:
     if len(data := file.read(limit + 1)) > limit:
         raise ToolError(f"{path} is over the limit of {limit // 2**20} MiB.")
     return data
 
 
 def _load(context: ToolContext, path: Path, limit: int) -> bytes:
-    with opened(context.workspace, path, os.O_RDONLY) as file:
-        return _bytes(file, path, limit)
+    with open_file(context.workspace, path, os.O_RDONLY) as file:
+        return _read_limited(file, path, limit)
 
 
 class FileTool(TypedTool[P]):
+    """The base class of the file tools. It confines the path before `work` is called."""
+
     protected = Protected()
     writes = False
 
@@ -74,23 +76,24 @@ class FileTool(TypedTool[P]):
         return path_patterns(pattern) if argument == "path" else [pattern]
 
     def inspect(self, arguments: P, context: ToolContext) -> CallInfo:
-        path, given = str(self.resolved(arguments, context)), arguments.model_dump()
+        path, given = str(self.resolve_path(arguments, context)), arguments.model_dump()
         caution = (
             None
             if Path(path) == Path(arguments.path)
             else Text("The path leads to {path}", path=path)
         )
-        written = posixpath.normpath(arguments.path)  # A rule may name a link.
+        # A guard rule may also name a link, rather than its target.
+        written = posixpath.normpath(arguments.path)
         inner = () if written == path else (given | {"path": written},)
         return CallInfo(given | {"path": path}, inner, caution=caution)
 
-    def resolved(self, arguments: P, context: ToolContext) -> Path:
+    def resolve_path(self, arguments: P, context: ToolContext) -> Path:
         path = confine(arguments.path, context.workspace)
         self.protected.check(context.workspace, path, writing=self.writes)
         return path
 
     async def call(self, arguments: P, context: ToolContext) -> str | Result:
-        path = self.resolved(arguments, context)
+        path = self.resolve_path(arguments, context)
         try:
             return await self.work(arguments, context, path)
         except OSError as error:
@@ -100,29 +103,32 @@ class FileTool(TypedTool[P]):
     async def work(self, arguments: P, context: ToolContext, path: Path) -> str | Result: ...
 
 
-class ReadFile(FileTool[Page]):
-    timeout = 120  # A parser may have to wait for its turn.
+class ReadFile(FileTool[ReadArguments]):
+    timeout = 120  # The call may have to wait for a free parser process.
 
     def __init__(self, limit: int = MAX_FILE_BYTES) -> None:
         about = "Read a text file, document or e-mail, or look at a picture."
-        super().__init__("read_file", about, Page, read_only=True)
+        super().__init__("read_file", about, ReadArguments, read_only=True)
         self._limit = max(limit, MAX_FILE_BYTES)
-        self._latest = (b"", "")  # A digest and its text, so that reading on parses nothing.
+        # The last file's digest and text, so that reading the next page does not parse it again.
+        self._latest = (b"", "")
 
-    async def work(self, arguments: Page, context: ToolContext, path: Path) -> str | Result:
-        def look() -> tuple[bytes, bytes, str]:
+    async def work(
+        self, arguments: ReadArguments, context: ToolContext, path: Path
+    ) -> str | Result:
+        def load() -> tuple[bytes, bytes, str]:
             data = _load(context, path, self._limit)
-            return data, hashlib.sha256(data).digest(), documents.kind_of(data, path.name)
+            return data, hashlib.sha256(data).digest(), documents.media_type_of(data, path.name)
 
-        data, digest, kind = await asyncio.to_thread(look)
+        data, digest, kind = await asyncio.to_thread(load)
         if kind.startswith("image/"):
             picture = await asyncio.to_thread(context.keep, str(path), data, kind)
             return Result(f"{path} is a picture.{documents.picture_note(kind)}", images=(picture,))
         if self._latest[0] != digest:
-            try:  # HTML is given as it is written, so that it can be edited.
+            try:  # HTML is returned as source, so that the model can edit it.
                 self._latest = digest, await documents.text_of(data, path.name, "text/plain")
             except documents.Unreadable as error:
-                absent = isinstance(error, documents.Absent)
+                absent = isinstance(error, documents.MissingParser)
                 raise ToolError(f"{path} cannot be read. {error}", tell=absent) from None
         text = await asyncio.to_thread(context.mask, self._latest[1])
         return await document_page(
@@ -130,92 +136,97 @@ class ReadFile(FileTool[Page]):
         )
 
 
-class ListFiles(FileTool[Folder]):
+class ListFiles(FileTool[ListArguments]):
     def __init__(self) -> None:
-        super().__init__("list_files", "List a folder.", Folder, read_only=True)
+        super().__init__("list_files", "List a folder.", ListArguments, read_only=True)
 
-    async def work(self, arguments: Folder, context: ToolContext, path: Path) -> str:
-        def listed() -> list[str]:
+    async def work(self, arguments: ListArguments, context: ToolContext, path: Path) -> str:
+        def list_names() -> list[str]:
             with (
-                descriptor(context.workspace, path, os.O_DIRECTORY) as folder,
+                open_descriptor(context.workspace, path, os.O_DIRECTORY) as folder,
                 os.scandir(folder) as entries,
             ):
-                return sorted(e.name + "/" * e.is_dir(follow_symlinks=False) for e in entries)
+                return sorted(
+                    f"{e.name}/" if e.is_dir(follow_symlinks=False) else e.name for e in entries
+                )
 
-        if len(names := await asyncio.to_thread(listed)) > MAX_LISTED:
+        if len(names := await asyncio.to_thread(list_names)) > MAX_LISTED:
             names[MAX_LISTED:] = [f"[and {len(names) - MAX_LISTED} more]"]
         return "\n".join(names) or "The folder is empty."
 
 
-class SendFile(FileTool[Place]):
+class SendFile(FileTool[PathArguments]):
     outside = False
 
     def __init__(self, limit: int = MAX_FILE_BYTES) -> None:
-        # Not `read_only`, so that it waits for the calls before it, which may make the file.
-        super().__init__("send_file", "Send a file to the person.", Place, repeatable=True)
+        # This tool is not `read_only`, so that it waits for earlier calls, which may create the
+        # file.
+        super().__init__("send_file", "Send a file to the person.", PathArguments, repeatable=True)
         self._limit = limit
 
-    def inspect(self, arguments: Place, context: ToolContext) -> CallInfo:
+    def inspect(self, arguments: PathArguments, context: ToolContext) -> CallInfo:
         return replace(super().inspect(arguments, context), harmless=True)
 
-    async def work(self, arguments: Place, context: ToolContext, path: Path) -> Result:
-        def kept() -> Result:
+    async def work(self, arguments: PathArguments, context: ToolContext, path: Path) -> Result:
+        def store_copy() -> Result:
             if not (data := _load(context, path, self._limit)):
                 raise ToolError(f"{path} is empty.")
-            kind, data = documents.kind_of(data, path.name), _without_secrets(data, path, context)
+            kind, data = (
+                documents.media_type_of(data, path.name),
+                _without_secrets(data, path, context),
+            )
             file = context.keep(path.name, data, kind)
             return Result(f"Sent {path.name} ({len(data)} bytes).", files=(file,))
 
-        return await asyncio.to_thread(kept)
+        return await asyncio.to_thread(store_copy)
 
 
-class Changing(FileTool[P]):
-    """A tool whose card shows what it would change."""
+class WritingTool(FileTool[P]):
+    """The base class of the tools that change a file. Their approval card shows a diff."""
 
     outside = False
     writes = True
-    _writing = threading.Lock()  # Conversations may share a workspace.
+    _writing = threading.Lock()  # Several sessions may share one workspace.
 
     @abstractmethod
-    def changed(self, arguments: P, file: TextFile, context: ToolContext) -> str:
-        """The file's new text."""
+    def new_text(self, arguments: P, file: TextFile, context: ToolContext) -> str:
+        """Return the file's text after this call."""
 
     def inspect(self, arguments: P, context: ToolContext) -> CallInfo:
         read = "read_file", {"path": arguments.path}
         return replace(super().inspect(arguments, context), reveals=read)
 
     async def pins(self, arguments: Json, context: ToolContext) -> tuple[Pin, ...]:
-        path = self.resolved(self.parse(arguments), context)
+        path = self.resolve_path(self.parse(arguments), context)
         return (await asyncio.to_thread(workspace.pin, context, path, script=False),)
 
     async def diff(self, arguments: Json, context: ToolContext) -> str:
         def versions(parsed: P) -> tuple[str | None, str, Path, bool]:
-            path = self.resolved(parsed, context)
+            path = self.resolve_path(parsed, context)
             data, file = self._current(context, path)
-            new = self.changed(parsed, file, context)
+            new = self.new_text(parsed, file, context)
             old = None if data is None else context.mask(file.text)
-            return old, context.mask(new), path, file.encoded(new) == data
+            return old, context.mask(new), path, file.encode_text(new) == data
 
         try:
             old, new, path, same = await asyncio.to_thread(versions, self.parse(arguments))
         except OSError as error:
             raise ToolError(f"{arguments['path']}: {error.strerror}.") from error
-        if old is None:  # All of a new file is on the card already.
+        if old is None:  # The card already shows a new file's whole content.
             return clip(await diffs.between(None, new, str(path)), NEW_FILE_CHARACTERS)
         return await diffs.between(old, new, str(path)) or (
             "Nothing." if same else "One secret in it is replaced by another."
         )
 
-    def change(self, arguments: P, context: ToolContext, path: Path) -> int:
-        """Returns the file's new size. Call it in a thread."""
+    def write_change(self, arguments: P, context: ToolContext, path: Path) -> int:
+        """Write the change and return the file's new size. Call this in a thread."""
         with self._writing:
             data, file = self._current(context, path)
             now = str(path), None if data is None else hashlib.sha256(data).hexdigest()
             if context.pins and now not in [(pin.path, pin.digest) for pin in context.pins]:
                 raise ToolError(f"{path} changed just after the approval, so it was not written.")
-            workspace.put(
-                context.workspace, path, new := file.encoded(self.changed(arguments, file, context))
-            )
+            new = file.encode_text(self.new_text(arguments, file, context))
+            workspace.put(context.workspace, path, new)
         return len(new)
 
     @staticmethod
@@ -227,46 +238,46 @@ class Changing(FileTool[P]):
         return data, TextFile.of(str(path), data)
 
 
-class WriteFile(Changing[Content]):
+class WriteFile(WritingTool[WriteArguments]):
     def __init__(self) -> None:
-        super().__init__("write_file", "Create or replace a text file.", Content)
+        super().__init__("write_file", "Create or replace a text file.", WriteArguments)
 
-    def changed(self, arguments: Content, file: TextFile, context: ToolContext) -> str:
-        return file.rewritten(arguments.content, context.mask)
+    def new_text(self, arguments: WriteArguments, file: TextFile, context: ToolContext) -> str:
+        return file.rewrite(arguments.content, context.mask)
 
-    async def work(self, arguments: Content, context: ToolContext, path: Path) -> str:
-        size = await asyncio.to_thread(self.change, arguments, context, path)
+    async def work(self, arguments: WriteArguments, context: ToolContext, path: Path) -> str:
+        size = await asyncio.to_thread(self.write_change, arguments, context, path)
         return f"Wrote {size} bytes to {path}."
 
 
-class EditFile(Changing[Edit]):
+class EditFile(WritingTool[EditArguments]):
     def __init__(self) -> None:
-        super().__init__("edit_file", "Replace one passage of a text file.", Edit)
+        super().__init__("edit_file", "Replace one passage of a text file.", EditArguments)
 
-    def changed(self, arguments: Edit, file: TextFile, context: ToolContext) -> str:
+    def new_text(self, arguments: EditArguments, file: TextFile, context: ToolContext) -> str:
         if not (context.workspace / file.name).exists():
             raise ToolError(f"{file.name}: No such file or directory.")
-        return file.edited(arguments.old, arguments.new, context.mask)
+        return file.edit(arguments.old, arguments.new, context.mask)
 
-    async def work(self, arguments: Edit, context: ToolContext, path: Path) -> str:
-        await asyncio.to_thread(self.change, arguments, context, path)
+    async def work(self, arguments: EditArguments, context: ToolContext, path: Path) -> str:
+        await asyncio.to_thread(self.write_change, arguments, context, path)
         return f"Edited {path}."
 
 
 def tools(max_bytes: int, protected: Protected) -> list[FileTool[Any]]:
-    made: list[FileTool[Any]]
-    made = [ReadFile(max_bytes), ListFiles(), WriteFile(), EditFile(), SendFile(max_bytes)]
-    for tool in made:
+    file_tools: list[FileTool[Any]]
+    file_tools = [ReadFile(max_bytes), ListFiles(), WriteFile(), EditFile(), SendFile(max_bytes)]
+    for tool in file_tools:
         tool.protected = protected
-    return made
+    return file_tools
 
 
 def _without_secrets(data: bytes, path: Path, context: ToolContext) -> bytes:
-    """Text has its secrets masked, in its own encoding. Masking would corrupt any other file."""
+    """Mask the secrets in a text file. Any other file with a secret is refused, not corrupted."""
     with contextlib.suppress(ToolError):
         file = TextFile.of(str(path), data)
-        data = file.encoded(context.mask(file.text))
+        data = file.encode_text(context.mask(file.text))
     masked = context.mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-    if masked != data and (documents.is_document(data) or "\0" in documents.decoded(data)):
+    if masked != data and (documents.is_document(data) or "\0" in documents.decode(data)):
         raise ToolError(f"{path} holds a secret, which cannot be masked in it. It was not sent.")
     return masked

@@ -1,4 +1,4 @@
-"""A long text, a part at a time."""
+"""Splits a long tool result into pages, which the model reads with an offset."""
 
 import re
 
@@ -6,7 +6,8 @@ from sayso.adapters.documents import Unreadable, scans
 from sayso.runtime.ports.tool import Result, ToolContext, ToolError
 
 MORE = re.compile(r"\n\[\d+ more characters; read on with offset=\d+\]\s*\Z")
-PAGE_CHARACTERS = 14_000  # With a heading, it stays within what a result may hold by default.
+# Together with a heading, a page stays within the default limit for a tool result.
+PAGE_CHARACTERS = 14_000
 
 
 def page(text: str, offset: int, size: int = PAGE_CHARACTERS, name: str = "it") -> str:
@@ -24,9 +25,11 @@ async def document_page(
     context: ToolContext,
     size: int = PAGE_CHARACTERS,
 ) -> str | Result:
-    """A part of the text of the file `data`, with pictures of the scanned pages in that part."""
+    """Return one page of a document's text, with pictures of any scanned pages within it."""
     try:
-        end, images = await scans.within(data, name, text, range(offset, offset + size), context)
+        end, images = await scans.render_scans(
+            data, name, text, range(offset, offset + size), context
+        )
     except Unreadable as error:
         raise ToolError(f"The scanned pages of {name} cannot be shown. {error}") from None
     part = page(text, offset, end - offset, name)

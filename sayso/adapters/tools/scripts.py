@@ -1,7 +1,7 @@
-"""The workspace scripts that a command directly runs. Its approval is bound to them.
+"""Finds the workspace scripts that a command runs directly, so that its approval is bound to them.
 
 Data files do not count, and neither do the files that a script goes on to import or run. A path
-where a script would be looked for counts even if nothing is there yet.
+where a script would be looked for counts even if no file is there yet.
 """
 
 import contextlib
@@ -21,7 +21,8 @@ from sayso.runtime.core.values import Pin
 from sayso.runtime.ports.tool import ToolContext, ToolError
 
 MAX_SCRIPTS, MAX_FOLDERS = 500, 32
-MAX_TEXT_CHARACTERS = 2**20  # Kept for showing changes, of all of one command's scripts together.
+# The total text of one command's scripts that is kept for showing diffs.
+MAX_TEXT_CHARACTERS = 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +30,10 @@ class _Interpreter:
     """A program whose first operand is a script."""
 
     name: str  # Each field is a regular expression.
-    inline: str  # The options that give the code itself, after which operands are data.
-    valued: str  # Other options that take a value,
-    loading: str = "(?!)"  # and those whose value is one more script.
+    inline: str  # The options that give the code inline, after which operands are data.
+    valued: str  # The other options that take a value.
+    # The options whose value is another script. The default pattern matches nothing.
+    loading: str = "(?!)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,9 +78,9 @@ _RUNNERS = {
     "invoke": _Runner("tasks.py"),
     **dict.fromkeys(("gradle", "gradlew"), _Runner("build.gradle build.gradle.kts")),
 }
-# These run some of their words as a command, as in `uv run python -m job`.
+# These programs run some of their arguments as a command, as in `uv run python -m job`.
 _LAUNCHERS = "uv poetry pipenv pdm hatch bundle conda npx xvfb-run".split()
-# These never run the files that they are given.
+# These programs never run the files that they are given.
 _READERS = frozenset(
     "cat head tail less more grep egrep rg wc ls du stat file diff cmp sort uniq cut tr sed awk jq "
     "cp mv rm ln mkdir touch chmod tee echo printf test [ tar zip gzip md5sum sha256sum git "
@@ -89,10 +91,11 @@ _STANDARD_INPUT = "-"
 
 
 def pins(command: str, context: ToolContext, protected: Protected) -> tuple[Pin, ...]:
-    """Raises `ToolError` if they are too many. Call it in a thread."""
+    """Pin the command's scripts, or raise `ToolError` if too many. Call this in a thread."""
     paths: dict[Path, None] = {}
     for name in _candidates(command, context.workspace):
-        with contextlib.suppress(ToolError):  # It lies outside the workspace, or is Sayso's own.
+        # Skip a path that is outside the workspace, or is one of Sayso's own files.
+        with contextlib.suppress(ToolError):
             path = confine(name, context.workspace)
             protected.check(context.workspace, path, writing=False)
             paths[path] = None
@@ -101,11 +104,11 @@ def pins(command: str, context: ToolContext, protected: Protected) -> tuple[Pin,
                 f"The command may run over {MAX_SCRIPTS} of the workspace's files, which is too "
                 "many for one approval. Name the scripts, without variables or wildcards."
             )
-    found, room = [], MAX_TEXT_CHARACTERS
+    found, characters_left = [], MAX_TEXT_CHARACTERS
     for path in paths:
         pin = workspace.pin(context, path, script=True)
-        room -= len(pin.text or "")
-        found.append(pin if room >= 0 else replace(pin, text=None))
+        characters_left -= len(pin.text or "")
+        found.append(pin if characters_left >= 0 else replace(pin, text=None))
     return tuple(found)
 
 
@@ -114,14 +117,14 @@ def _candidates(command: str, root: Path) -> Iterator[str]:
     calls = list(dict.fromkeys((*parsed.calls, *parsed.wrapped_calls)))
     names = [words[0] for words in parsed.calls if "/" in words[0]]
     names += [name for words in calls for name in _scripts_of(words)]
-    folders = _folders(calls)
+    folders = _working_folders(calls)
     for folder in folders:
-        for words in parsed.wrapped_calls:  # Such a word may as well name data.
+        for words in parsed.wrapped_calls:  # A word after a wrapper may name a data file instead.
             path = posixpath.join(folder, words[0])
             if "/" in words[0] and ("chmod" in command or not _is_data(path, root)):
                 yield path
         yield from (posixpath.join(folder, name) for name in names if name != _STANDARD_INPUT)
-    yield from _existing([name for name in names if "*" in name], folders, root)
+    yield from _existing_files([name for name in names if "*" in name], folders, root)
 
     # Any other program may run the code that it is given, as a test runner does.
     given = [
@@ -131,22 +134,24 @@ def _candidates(command: str, root: Path) -> Iterator[str]:
         for word in (*arguments, *re.findall(r"<\s*([^\s<(;&|]+)", command))
     ]
     yield from (
-        name for name in _existing(given, folders, root) if _CODE.fullmatch(Path(name).name)
+        name for name in _existing_files(given, folders, root) if _CODE.fullmatch(Path(name).name)
     )
     paths = [word for word in given if "/" in word and not Path(word).suffix]
-    yield from (name for name in _existing(paths, folders, root) if os.access(root / name, os.X_OK))
+    yield from (
+        name for name in _existing_files(paths, folders, root) if os.access(root / name, os.X_OK)
+    )
 
-    # Where the script cannot be told from the command's words, any file that it names may be one.
+    # If the script's name is computed, any file that the command names may be the script.
     computed = any(n == _STANDARD_INPUT or re.search(r"[$`*?{]", n) for n in names + folders)
     if computed or not parsed.understood or re.search(r"\b(PATH|BASH_ENV)=", command):
         named = re.findall(r"""[^\s;&|<>()=:'"`]+""", command)
         if "find" in named:
             named += [f"**/{word}" for word in named if _CODE.fullmatch(word)]
-        yield from _existing(named, folders, root)
+        yield from _existing_files(named, folders, root)
 
 
-def _existing(words: Sequence[str], folders: Sequence[str], root: Path) -> Iterator[str]:
-    """The workspace's files that these words name, wildcards included."""
+def _existing_files(words: Sequence[str], folders: Sequence[str], root: Path) -> Iterator[str]:
+    """Yield the workspace's files that these words name, expanding wildcards."""
     for folder, word in itertools.product(folders, dict.fromkeys(words)):
         pattern = re.sub(r"^\$\{?PWD\}?/|^/workspace/", "", posixpath.join(folder, word))
         pattern = posixpath.normpath(pattern.removeprefix(f"{root}/"))
@@ -163,16 +168,18 @@ def _is_data(path: str, root: Path) -> bool:
         return True
 
 
-def _folders(calls: Sequence[Sequence[str]]) -> list[str]:
-    """Each folder in which some part of the command may run."""
+def _working_folders(calls: Sequence[Sequence[str]]) -> list[str]:
+    """List each folder in which some part of the command may run."""
     folders = [""]
     for name, *arguments in calls:
-        targets = _values(arguments, "-C|--chdir|--directory") if name in ("env", "uv") else []
+        targets = (
+            _option_values(arguments, "-C|--chdir|--directory") if name in ("env", "uv") else []
+        )
         if name in ("cd", "pushd"):
             targets = [word for word in arguments if not word.startswith("-")]
         for target in targets[:1]:
             folders += [posixpath.normpath(posixpath.join(folder, target)) for folder in folders]
-            # The latest are kept, since a row of `cd` commands most likely leads there.
+            # Keep the latest folders, since a series of `cd` commands most likely ends there.
             folders = ["", *list(dict.fromkeys(folders[1:]))[-MAX_FOLDERS:]]
     return folders
 
@@ -180,13 +187,13 @@ def _folders(calls: Sequence[Sequence[str]]) -> list[str]:
 def _scripts_of(words: Sequence[str]) -> Iterator[str]:
     name, arguments = posixpath.basename(words[0]), words[1:]
     if runner := _RUNNERS.get(name):
-        folder = posixpath.join("", *_values(arguments, runner.folder_options))
-        for file in _values(arguments, runner.file_options) or runner.files.split():
+        folder = posixpath.join("", *_option_values(arguments, runner.folder_options))
+        for file in _option_values(arguments, runner.file_options) or runner.files.split():
             yield posixpath.join(folder, file) if file != _STANDARD_INPUT else file
     for interpreter in _INTERPRETERS:
         if re.fullmatch(interpreter.name, name):
-            yield from _values(arguments, interpreter.loading)
-            yield from _operand(interpreter, arguments)
+            yield from _option_values(arguments, interpreter.loading)
+            yield from _script_operands(interpreter, arguments)
     if (name, *arguments[:1]) == ("go", "run"):
         yield from (f"{word}/*.go" for word in arguments[1:2] if not word.endswith(".go"))
     if name in _LAUNCHERS:
@@ -199,12 +206,12 @@ def _is_known(program: str) -> bool:
     return program in _RUNNERS or any(re.fullmatch(i.name, program) for i in _INTERPRETERS[2:])
 
 
-def _operand(interpreter: _Interpreter, arguments: Sequence[str]) -> Iterator[str]:
+def _script_operands(interpreter: _Interpreter, arguments: Sequence[str]) -> Iterator[str]:
     words = iter(arguments)
     for word in words:
         if re.fullmatch(interpreter.inline, word) or word in ("--version", "-V", "--help"):
             return
-        if word.startswith("-m"):  # A Python module, which the current folder may hold.
+        if word.startswith("-m"):  # A Python module, which may be in the current folder.
             module = (word[2:] or next(words, "")).replace(".", "/")
             yield from (f"{module}.py", f"{module}/__main__.py", f"{module}/__init__.py")
             if module == "unittest":
@@ -221,8 +228,8 @@ def _operand(interpreter: _Interpreter, arguments: Sequence[str]) -> Iterator[st
     yield _STANDARD_INPUT
 
 
-def _values(arguments: Sequence[str], options: str) -> list[str]:
-    """Those given to these options, as `-f X`, `-fX` or `--file=X`."""
+def _option_values(arguments: Sequence[str], options: str) -> list[str]:
+    """Return the values given to these options, as `-f X`, `-fX` or `--file=X`."""
     found = []
     for word, following in itertools.zip_longest(arguments, arguments[1:], fillvalue=""):
         if re.fullmatch(options, word):

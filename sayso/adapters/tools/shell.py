@@ -1,4 +1,4 @@
-"""`shell`: one command, in the workspace, with a clean environment and within limits."""
+"""The `shell` tool: runs one command in the workspace, with a clean environment and limits."""
 
 import asyncio
 import codecs
@@ -28,13 +28,13 @@ from sayso.runtime.core.values import Json, Pin
 from sayso.runtime.ports.tool import CallInfo, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
 
-KEPT_CHARACTERS = 64 * 1024  # Of the output's start, and again of its end.
+KEPT_CHARACTERS = 64 * 1024  # This much of the output's start is kept, and as much of its end.
 MAX_COMMAND_CHARACTERS = 30_000  # Linux allows one argument 128 KiB.
 _MEASURE_SECONDS = 0.1
 _EXIT_SECONDS = 4  # For a sandbox to kill its processes and clean up.
 
 
-class Command(Arguments):
+class ShellArguments(Arguments):
     command: str = Field(min_length=1, max_length=MAX_COMMAND_CHARACTERS)
 
 
@@ -61,7 +61,8 @@ class _Output(asyncio.Protocol):
 
     def text(self) -> str:
         dropped = self._characters - len(self._head) - len(self._tail)
-        # `projection.clip` knows this mark, and adds its count when it cuts the text further.
+        # `projection.clip` recognises this marker, and adds to its count if it cuts the text
+        # further.
         gap = f"\n[{dropped} characters left out]\n" if dropped else ""
         return self._head + gap + self._tail
 
@@ -81,8 +82,8 @@ class _Exit(asyncio.SubprocessProtocol):
         self._output.ended.set()
 
 
-class Shell(TypedTool[Command]):
-    protected = Protected()  # A card never shows these files, though a command may name them.
+class Shell(TypedTool[ShellArguments]):
+    protected = Protected()  # A card never shows these files, even if a command names them.
 
     def __init__(
         self,
@@ -99,12 +100,13 @@ class Shell(TypedTool[Command]):
         Other tenants get `guest_sandbox`, or no shell if that is None.
         """
         description = "Run a shell command in the workspace. Background processes end with it."
-        super().__init__("shell", description, Command)
+        super().__init__("shell", description, ShellArguments)
         self._sandbox, self._guest_sandbox, self._env = sandbox, guest_sandbox, env
         self._limit, self._caps, self._trusted = timeout, caps or Caps(), trusted
         self.tenants = None if guest_sandbox else frozenset(trusted)
         self.skills: Callable[[], Mapping[str, Path]] = dict  # Each skill's folder, by name.
-        self.timeout = timeout + 10  # Our own limit comes first, and reports the output so far.
+        # The tool's own timeout must fire first, so that it can report the output so far.
+        self.timeout = timeout + 10
 
     def skill_folder(self, name: str, folder: Path, context: ToolContext) -> Path:
         """The path at which this person's commands find a skill's folder."""
@@ -115,7 +117,7 @@ class Shell(TypedTool[Command]):
         sandbox = self._sandbox_for(context)
         return sandbox.briefing() if sandbox else ""
 
-    def inspect(self, arguments: Command, context: ToolContext) -> CallInfo:
+    def inspect(self, arguments: ShellArguments, context: ToolContext) -> CallInfo:
         if "\0" in arguments.command:
             raise ToolError("A command cannot hold a NUL character.")
         if sandbox := self._sandbox_for(context):
@@ -136,9 +138,9 @@ class Shell(TypedTool[Command]):
         command = self.parse(arguments).command
         return await asyncio.to_thread(scripts.pins, command, context, self.protected)
 
-    async def call(self, arguments: Command, context: ToolContext) -> str:
+    async def call(self, arguments: ShellArguments, context: ToolContext) -> str:
         output = _Output(self._caps.output_megabytes * 2**20)
-        # The command has a task of its own, so that no cancellation cuts its clean-up short.
+        # The command runs in its own task, so that cancellation cannot interrupt its clean-up.
         task = asyncio.create_task(self._run(arguments.command, context, output), name="shell")
         try:
             return await asyncio.shield(task)
@@ -189,7 +191,7 @@ class Shell(TypedTool[Command]):
             raise ToolError(f"{sandbox.name} could not start: {error}.", tell=True) from None
 
     async def _watch(self, launch: Launch, process: int, output: _Output) -> str | None:
-        """Wait for the command's end, or for a limit that it passes."""
+        """Wait until the command ends or exceeds a limit. Return a description of that limit."""
         try:
             async with asyncio.timeout(self._limit):
                 while launch.exceeded and not await within(output.ended, _MEASURE_SECONDS):
@@ -208,7 +210,7 @@ async def _start(
 ) -> asyncio.SubprocessTransport:
     """Start the process. Leaving `stack` ends it."""
     loop = asyncio.get_running_loop()
-    # A pipe of our own, because uvloop would give a socket, on which `>/dev/stderr` fails.
+    # Create the pipe here, because uvloop would use a socket, on which `>/dev/stderr` fails.
     reading, writing = os.pipe()
     try:
         pipe, _ = await loop.connect_read_pipe(lambda: output, os.fdopen(reading, "rb", 0))
@@ -233,7 +235,7 @@ async def _start(
 
 
 async def _end(transport: asyncio.SubprocessTransport, output: _Output) -> None:
-    """Close standard input, on which the process kills all that the command started."""
+    """Close standard input, which makes the process kill everything that the command started."""
     if lifeline := transport.get_pipe_transport(0):
         lifeline.close()
     await within(output.exited, _EXIT_SECONDS)

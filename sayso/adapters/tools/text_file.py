@@ -1,7 +1,7 @@
-"""Changing a text file while keeping its encoding, its line ends and the secrets in it.
+"""Changes a text file while preserving its encoding, its line endings and the secrets in it.
 
-A model is shown the text decoded, with plain line feeds and with secrets masked. So what it writes
-back has to be put into the file's own form again, and is refused where that cannot be done.
+A model sees the text decoded, with plain line feeds and with secrets masked. So the text that it
+writes has to be converted back to the file's own form, and is refused if that cannot be done.
 """
 
 import codecs
@@ -17,7 +17,7 @@ from sayso.runtime.ports.tool import ToolError
 
 Mask = Callable[[str], str]
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+# UTF-32's little-endian byte-order mark begins with UTF-16's, so it must be tested first.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -25,7 +25,8 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
-_DECLARES_LEGACY = re.compile(  # As XML, HTML, CSS and Python do.
+# Matches the declaration of a non-UTF encoding in XML, HTML, CSS or Python.
+_DECLARES_LEGACY = re.compile(
     rb"(?:<\?xml[^>]* encoding=|<meta[^>]*charset=|^@charset |^#.*\bcoding[:=] ?)"
     rb"""["']?(?!utf|["'])""",
     re.IGNORECASE | re.MULTILINE,
@@ -35,17 +36,19 @@ _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 @dataclass(frozen=True, slots=True)
 class TextFile:
+    """A text file's decoded content, with what is needed to encode it in the same way."""
+
     name: str
-    text: str = ""  # With the line ends that the file has.
+    text: str = ""  # The text keeps the file's own line endings.
     encoding: str = "utf-8"
     mark: bytes = b""  # The byte-order mark.
 
     @classmethod
     def of(cls, name: str, data: bytes) -> "TextFile":
-        """Raises `ToolError` unless the text gives back these very bytes."""
+        """Decode a file. Raises `ToolError` unless encoding the text again gives the same bytes."""
         if documents.is_document(data):
             raise ToolError(f"{name} is a document, which text would destroy. Use another path.")
-        text, encoding = documents.decoded_with_encoding(data)
+        text, encoding = documents.decode_with_encoding(data)
         if data.isascii() and _DECLARES_LEGACY.search(data[:1024]):
             encoding = "ascii"
         mark = next(filter(data.startswith, _MARKS), b"")
@@ -57,8 +60,8 @@ class TextFile:
             )
         return file
 
-    def rewritten(self, content: str, mask: Mask) -> str:
-        """The file's text once `content` has replaced all of it."""
+    def rewrite(self, content: str, mask: Mask) -> str:
+        """Return the file's new text after `content` has replaced all of it."""
         if documents.without_note(self.text) == self.text:
             content = documents.without_note(content)
         if MORE.search(content) and not MORE.search(self.text):
@@ -69,23 +72,27 @@ class TextFile:
         lines = _LINE.findall(content.removeprefix("\ufeff") if self.mark else content)
         old = _LINE.findall(self.text)
         if MASK in content and mask(self.text) != self.text:
-            lines = self._unmasked(lines, old, mask)
+            lines = self._unmask(lines, old, mask)
         return "".join(lines if "\r\n" in content else _with_line_ends(lines, old))
 
-    def edited(self, old: str, new: str, mask: Mask) -> str:
-        """The file's text once its one passage `old` has been replaced."""
+    def edit(self, old: str, new: str, mask: Mask) -> str:
+        """Return the file's new text after the single occurrence of `old` has been replaced."""
         exact = "\r" in old + new
         text = self.text if exact else self.text.replace("\r\n", "\n")
-        shown = mask(text)  # Counting in the real text would let a model guess at a secret.
+        # Count in the masked text, or a model could use the count to guess a secret.
+        shown = mask(text)
         if (count := shown.count(old)) != 1:
             raise ToolError(f"The old text occurs {count} times in {self.name}, not exactly once.")
         if shown != text and (MASK in old + new or text.count(old) != 1):
-            return self.rewritten(shown.replace(old, new), mask)
+            return self.rewrite(shown.replace(old, new), mask)
         lines = _LINE.findall(text.replace(old, new))
         return "".join(lines if exact else _with_line_ends(lines, _LINE.findall(self.text)))
 
-    def encoded(self, text: str) -> bytes:
-        """A legacy encoding is only guessed, so it is trusted for the file's own characters."""
+    def encode_text(self, text: str) -> bytes:
+        """Encode text as the file is.
+
+        A guessed legacy encoding allows only characters already there.
+        """
         if not self.encoding.startswith("utf"):
             foreign = {c for c in set(text) - set(self.text) if not c.isascii()}
             if foreign:
@@ -96,44 +103,51 @@ class TextFile:
                 )
         return self.mark + text.encode(self.encoding)
 
-    def _unmasked(self, lines: list[str], old: list[str], mask: Mask) -> list[str]:
-        """Put each secret back on its own line, which must be otherwise unchanged."""
+    def _unmask(self, lines: list[str], old: list[str], mask: Mask) -> list[str]:
+        """Restore each masked secret. The line that holds it must be otherwise unchanged."""
         real: dict[str, list[str]] = defaultdict(list)
-        for line in map(_bare, old):
+        for line in map(_strip_line_end, old):
             if MASK in (shown := mask(line)):
                 real[shown].append(line)
-        wanted = Counter(_bare(line) for line in lines if MASK in line)
+        wanted = Counter(_strip_line_end(line) for line in lines if MASK in line)
         for shown, count in wanted.items():
             if len(set(real[shown])) == 1:
                 real[shown] = real[shown][:1] * count
-            elif not real[shown] or _places(shown, lines) != _places(shown, list(map(mask, old))):
+            elif not real[shown] or _contexts(shown, lines) != _contexts(
+                shown, list(map(mask, old))
+            ):
                 raise ToolError(
                     f"{self.name} holds a secret that you see as {MASK}, and this would overwrite "
                     f"it. Leave its line as it is, or use edit_file on a passage without {MASK}."
                 )
         return [
-            real[_bare(line)].pop(0) + line[len(_bare(line)) :] if MASK in line else line
+            real[_strip_line_end(line)].pop(0) + line[len(_strip_line_end(line)) :]
+            if MASK in line
+            else line
             for line in lines
         ]
 
 
-def _places(shown: str, lines: list[str]) -> list[tuple[str, str]]:
-    """What tells apart lines that differ only in their secrets: the heading and line above each."""
-    places, heading, above = [], "", ""
-    for line in filter(str.strip, map(_bare, lines)):
+def _contexts(shown: str, lines: list[str]) -> list[tuple[str, str]]:
+    """Return the heading and the preceding line for each occurrence of a masked line.
+
+    These distinguish lines that differ only in their secrets.
+    """
+    contexts, heading, above = [], "", ""
+    for line in filter(str.strip, map(_strip_line_end, lines)):
         if line == shown:
-            places.append((heading, above))
+            contexts.append((heading, above))
         heading = line if re.fullmatch(r"\s*\[.*\]\s*|.*[:{]\s*", line) else heading
         above = line
-    return places
+    return contexts
 
 
-def _bare(line: str) -> str:
+def _strip_line_end(line: str) -> str:
     return line[:-1].removesuffix("\r") if line.endswith("\n") else line
 
 
 def _with_line_ends(lines: list[str], old: list[str]) -> list[str]:
-    """Unchanged lines keep their own ends, and new lines get the file's usual end."""
+    """Give unchanged lines their original endings, and new lines the file's usual ending."""
     windows = sum(line.endswith("\r\n") for line in old)
     if not windows:
         return lines

@@ -1,1 +1,1 @@
-"""Speech to text: through an OpenAI-compatible endpoint, or on this machine."""
+"""Speech to text, through an OpenAI-compatible endpoint or on this machine."""

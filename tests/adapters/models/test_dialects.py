@@ -235,7 +235,7 @@ _JUNK = st.recursive(_LEAVES, lambda c: st.lists(c, max_size=3) | st.dictionarie
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.dictionaries(_KEYS, _JUNK))
 def test_any_schema_can_be_made_plain_enough_for_gemini(schema):
-    before, plain = json.dumps(schema), schemas.plain(schema)
+    before, plain = json.dumps(schema), schemas.simplify(schema)
     request = {"messages": [], "tools": [{"function": {"parameters": plain}}]}
     assert providers.gemini(request) is None and json.dumps(schema) == before
 
@@ -291,7 +291,7 @@ async def test_a_reply_at_the_output_limit_says_so_outside_its_code(server, ask)
 
 
 def explained(status, body, headers=None):
-    return Failure.read(status, body, headers or {}, midway=False).explained("m", "")
+    return Failure.read(status, body, headers or {}, midway=False).to_model_error("m", "")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from sayso.adapters.tools.pagination import PAGE_CHARACTERS
 from sayso.adapters.tools.web import WebFetch, WebSearch
-from sayso.adapters.tools.web.addresses import permitted
+from sayso.adapters.tools.web.addresses import is_permitted
 from sayso.config.web import Web
 from sayso.runtime.approvals.guard import Guard, Rule
 from sayso.runtime.core import provenance
@@ -146,10 +146,12 @@ def test_which_addresses_are_public():
         "198.18.0.1 224.0.0.1 255.255.255.255 :: ::1 fe80::1%eth0 fd00::1 fec0::1 ff02::1 "
         "::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::10.0.0.1 2002:a00:1:: 2001::1"
     )
-    assert [address for address in inside.split() if permitted("h", address, [])] == []
-    assert all(permitted("h", a, []) for a in ("8.8.8.8", "2606:4700::1", "64:ff9b::8.8.8.8"))
-    assert permitted("a.corp", "10.0.0.1", ["*.corp"]) and permitted("h", "fd00::1", ["fd00::/8"])
-    assert not permitted("a.corp.test", "10.0.0.1", ["*.corp", "10.1.0.0/16"])
+    assert [address for address in inside.split() if is_permitted("h", address, [])] == []
+    assert all(is_permitted("h", a, []) for a in ("8.8.8.8", "2606:4700::1", "64:ff9b::8.8.8.8"))
+    assert is_permitted("a.corp", "10.0.0.1", ["*.corp"]) and is_permitted(
+        "h", "fd00::1", ["fd00::/8"]
+    )
+    assert not is_permitted("a.corp.test", "10.0.0.1", ["*.corp", "10.1.0.0/16"])
 
 
 @pytest.mark.parametrize(

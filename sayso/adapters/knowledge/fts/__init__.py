@@ -1,7 +1,8 @@
-"""The index from terms to passages. No other part of knowledge knows which database it is on.
+"""The full-text index, which maps terms to passages. It has one implementation per database.
 
-Each term is filed under its agent's number, so one agent's documents neither slow down nor
-colour another's search. The databases' own rankings are not used: they read every match.
+Each term is indexed under its agent's id, so one agent's documents affect neither the speed nor the
+ranking of another agent's search. The databases' own ranking functions are not used, because they
+read every match.
 """
 
 from typing import cast

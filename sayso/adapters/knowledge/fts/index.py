@@ -1,4 +1,4 @@
-"""What each database's index does. Given the same passages, they give the same answers."""
+"""The interface of the full-text index. Both databases give the same results through it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -7,14 +7,14 @@ from functools import cached_property
 from sayso.adapters.store.rows import Sql
 from sayso.runtime.ports.store import Tx
 
-SAMPLE = 31  # One passage in so many is filed a second time, for estimating how common terms are.
+SAMPLE = 31  # One passage in this many is indexed a second time, to estimate how common a term is.
 
-Span = tuple[int, int]  # The first and the last of some passages' ids.
+Span = tuple[int, int]  # An inclusive range of passage ids.
 ALL: Span = (0, 2**62)
 
 
 class Index(ABC):
-    """One agent's part of it, for the length of one job."""
+    """One agent's part of the index. An instance is valid for one transaction."""
 
     def __init__(self, tx: Tx, sql: Sql, agent_id: int) -> None:
         self._tx, self._sql, self._agent_id = tx, sql, agent_id
@@ -24,17 +24,17 @@ class Index(ABC):
 
     @abstractmethod
     def remove(self, document_id: int, span: Span) -> None:
-        """Before the passages themselves go."""
+        """Remove passages from the index. Call this before their rows are deleted."""
 
     @abstractmethod
-    def holding(self, terms: Sequence[str], limit: int) -> list[int]:
-        """The first passages of current documents that hold all of these terms."""
+    def find_passages(self, terms: Sequence[str], limit: int) -> list[int]:
+        """Return the ids of the first passages of current documents that contain all the terms."""
 
     @abstractmethod
     def estimate(self, term: str) -> int:
-        """Roughly how many passages hold a common term."""
+        """Estimate the number of passages that contain a common term."""
 
     @cached_property
     def _hidden(self) -> list[int]:
-        """The documents that are half written, or half cleared away."""
+        """The ids of the documents that are partly written or partly deleted."""
         return self._tx.documents.distinct("id", agent_id=self._agent_id, current=False)

@@ -1,4 +1,4 @@
-"""Build one message from the events of a Messages stream."""
+"""Assembles one message from the events of an Anthropic Messages stream."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +8,7 @@ import orjson
 from sayso.adapters.models import reply
 from sayso.adapters.models.anthropic.transcript import EXTRAS, THINKING, Transcript
 from sayso.adapters.models.reasoning_tags import ReasoningSplitter
-from sayso.adapters.models.reply import MAX_CALLS, MAX_REPLY_CHARACTERS, Draft
+from sayso.adapters.models.reply import MAX_CALLS, MAX_REPLY_CHARACTERS, PartialCall
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import Json, Message, Usage
 from sayso.runtime.models.adaptations import Adaptations
@@ -33,14 +33,15 @@ class _Block:
 
 
 class Assembler:
-    thinking = False  # While the model thinks unseen, the API sends pings.
+    thinking = False  # Never set, because this API sends pings while the model thinks.
 
     def __init__(
         self, model: str, listener: Listener, tools: Sequence[ToolSpec], adaptations: Adaptations
     ) -> None:
         self.size = 0
-        # Beside signed thinking blocks, text is taken as it is, since it must go back unchanged.
-        self._text: ReasoningSplitter | None = ReasoningSplitter(listener, adaptations)
+        # The splitter is dropped once a signed thinking block arrives, because the text beside such
+        # a block must be sent back unchanged.
+        self._splitter: ReasoningSplitter | None = ReasoningSplitter(listener, adaptations)
         self._model, self._listener, self._tools = model, listener, tools
         self._blocks: dict[int, _Block] = {}
         self._calls = 0
@@ -53,13 +54,13 @@ class Assembler:
             case "content_block_delta":
                 delta = event["delta"]
                 if name := _DELTA_FIELDS.get(delta["type"]):
-                    self._grow(self._blocks[event["index"]], name, delta[name])
+                    self._append(self._blocks[event["index"]], name, delta[name])
             case "content_block_start":
                 self._start(event["index"], event["content_block"])
             case "message_start":
-                self._count(event["message"].get("usage"))
+                self._update_counts(event["message"].get("usage"))
             case "message_delta":
-                self._count(event.get("usage"))
+                self._update_counts(event.get("usage"))
                 self._stop = event["delta"]
             case "message_stop":
                 self._ended = True
@@ -70,48 +71,48 @@ class Assembler:
         block = self._blocks[index] = _Block(start)
         self.size += len(start["type"]) + len(start.get("data") or "")
         self._calls += start["type"] == "tool_use"
-        if self._text and start["type"] in THINKING:
-            self._text.end()
-            self._text = None
+        if self._splitter and start["type"] in THINKING:
+            self._splitter.end()
+            self._splitter = None
         for name in ("text", "thinking"):
-            self._grow(block, name, start.get(name))
+            self._append(block, name, start.get(name))
 
-    def _grow(self, block: _Block, name: str, piece: str | None) -> None:
+    def _append(self, block: _Block, name: str, piece: str | None) -> None:
         if not piece:
             return
         self.size += len(piece)
         block.pieces.setdefault(name, []).append(piece)
-        if name == "text" and self._text:
-            self._text.feed(piece)
+        if name == "text" and self._splitter:
+            self._splitter.feed(piece)
         elif name == "text":
             self._listener.write(piece)
         elif name == "thinking":
             self._listener.think(piece)
 
-    def _count(self, usage: Json | None) -> None:
-        """The counts are running totals, and a later event may leave some out."""
+    def _update_counts(self, usage: Json | None) -> None:
+        """Merge usage counts. They are running totals, and a later event may omit some."""
         self._counts |= {name: n for name, n in (usage or {}).items() if isinstance(n, int) and n}
 
     def result(self, transcript: Transcript) -> Completion:
-        cut = self._checked_stop() == "max_tokens"
+        cut = self._check_stop_reason() == "max_tokens"
         blocks = [block.whole() for block in self._blocks.values()]
         text = "".join(block.get("text") or "" for block in blocks if block["type"] == "text")
-        if self._text:
-            text = self._text.end()
+        if self._splitter:
+            text = self._splitter.end()
         calls = tuple(
-            _draft(block).finished(self._tools, cut_short=cut and block is blocks[-1])
+            _draft(block).to_call(self._tools, cut_short=cut and block is blocks[-1])
             for block in blocks
             if block["type"] == "tool_use"
         )
         if cut and not calls:
-            text = reply.marked_as_cut(self._model, text, self._listener)
+            text = reply.mark_truncated(self._model, text, self._listener)
         message = Message("assistant", text, calls, model=self._model)
         if any(block["type"] in THINKING for block in blocks):
             kept = {"seal": transcript.seal(message), "blocks": _layout(blocks)}
             message = replace(message, extras={EXTRAS: kept})
         return Completion(message, self.usage)
 
-    def _checked_stop(self) -> object:
+    def _check_stop_reason(self) -> object:
         reason = self._stop.get("stop_reason")
         if reason is None and not self._ended:
             raise reply.broken_off(self._model)
@@ -129,7 +130,7 @@ class Assembler:
 
     @property
     def usage(self) -> Usage:
-        """Anthropic counts cached tokens apart from the input; we count them as part of it."""
+        """Anthropic reports cached tokens separately from input tokens. `Usage` includes them."""
         count = self._counts.get
         cached = count("cache_read_input_tokens", 0)
         written = count("cache_creation_input_tokens", 0)
@@ -137,12 +138,13 @@ class Assembler:
         return Usage(prompt, count("output_tokens", 0), cached, cache_write_tokens=written)
 
 
-def _draft(block: Json) -> Draft:
+def _draft(block: Json) -> PartialCall:
     arguments = block.get("partial_json") or orjson.dumps(block.get("input")).decode()
-    return Draft(None, None, str(block.get("name")), [arguments])
+    return PartialCall(None, None, str(block.get("name")), [arguments])
 
 
 def _layout(blocks: list[Json]) -> list[Json]:
+    """Keep the thinking blocks themselves, and only the positions of the text and tool calls."""
     layout = []
     for block in blocks:
         if block["type"] in THINKING:

@@ -1,4 +1,4 @@
-"""Word a request for one model behind the Messages API."""
+"""Builds the request body for a model behind Anthropic's Messages API."""
 
 import re
 
@@ -12,8 +12,8 @@ from sayso.adapters.models.failures import Failure
 from sayso.runtime.core.values import Json, digest
 from sayso.runtime.ports.model import Request
 
-MAX_TOKENS = 16_000  # The API has no default. Thinking counts toward it.
-_LEAST_BUDGET = 1024
+MAX_TOKENS = 16_000  # The API has no default for this limit. Thinking counts toward it.
+_MIN_BUDGET = 1024
 _BUFFERED = "tool arguments are not asked to stream"
 _BUDGETS = {"low": 2048, "medium": 8192, "on": 8192, "high": 32_768}
 
@@ -23,7 +23,7 @@ class MessagesDialect(Dialect):
         self, model: str, parameters: Json, max_tokens: int | None, thinking: str | None
     ) -> None:
         super().__init__(model, {"max_tokens": max_tokens or MAX_TOKENS} | parameters)
-        self._ways_to_think = _ways_to_think(model, thinking, max_tokens or MAX_TOKENS)
+        self._thinking_options = _thinking_options(model, thinking, max_tokens or MAX_TOKENS)
 
     def body(self, request: Request) -> bytes:
         return self.transcribed(request)[0]
@@ -31,29 +31,30 @@ class MessagesDialect(Dialect):
     def transcribed(self, request: Request) -> tuple[bytes, Transcript]:
         system, *history = request.messages
         body: Json = {"model": self._model, "stream": True}
-        body |= self._way_to_think() | self._kept_parameters()
-        # By default a call's arguments come only once they are whole, which can take minutes.
+        body |= self._thinking_option() | self._parameters_to_send()
+        # By default a call's arguments arrive only when they are complete, which can take minutes.
         eager = {} if _BUFFERED in self.adaptations else {"eager_input_streaming": True}
         if tools := self._tools(request, **eager):
             body["tools"] = tools
             if not request.may_call:
                 body["tool_choice"] = {"type": "none"}
         elif called := {wire_name(call.tool) for message in history for call in message.calls}:
-            # Calls in the history need tools in the request, even when none may be called now.
+            # If the history has tool calls, the API requires tools even when none may be called
+            # now.
             body["tools"] = [self._tool(name, "", {}) for name in sorted(called)]
             body["tool_choice"] = {"type": "none"}
         if system.content.strip():
             body["system"] = [{"type": "text", "text": system.content, "cache_control": CACHE_MARK}]
-        if wanted := self._format(request):
+        if wanted := self._reply_format(request):
             body["output_config"] = body.get("output_config", {}) | {"format": wanted}
 
         transcript = Transcript((system.content, body.get("tools")), request.files)
         for message in history:
             transcript.add(message, may_replay=bool(message.calls) and self._may_replay(message))
-        transcript.hand_over()
+        transcript.ensure_user_turn()
         transcript.mark_for_cache()
         body["messages"] = transcript.turns
-        # Thinking on a budget cannot start in the middle of a round of calls.
+        # Thinking with a token budget cannot be switched on in the middle of a round of tool calls.
         if "budget_tokens" in body.get("thinking", ()) and not transcript.began_with_thinking():
             del body["thinking"]
         return orjson.dumps(body), transcript
@@ -67,43 +68,50 @@ class MessagesDialect(Dialect):
             return []
         try:
             return [{"type": "json_schema", "schema": anthropic.transform_schema(schema)}]
-        except (ValueError, TypeError, AttributeError):  # It allows what the API cannot express.
+        except (ValueError, TypeError, AttributeError):
+            # The schema uses something that the API cannot express.
             return []
 
     def learn(self, failure: Failure, request: Request) -> str | None:
-        if failure.says("eager_input_streaming"):
+        if failure.matches("eager_input_streaming"):
             return self._adopt(_BUFFERED)
         return (
-            self._learn_stale(failure, request)
-            or self._learn_choice(failure, request)
+            self._learn_stale_reasoning(failure, request)
+            or self._learn_tool_choice(failure, request)
             or self._learn_format(failure, request)
             or self._learn_tools(failure, request)
             or self._learn_thinking(failure)
             or self._learn_parameter(failure)
         )
 
-    def _way_to_think(self) -> Json:
-        """The first that has not been refused."""
+    def _thinking_option(self) -> Json:
+        """Return the first thinking option that the server has not refused."""
         if not self.adaptations:
-            return self._ways_to_think[0]
-        ways = self._ways_to_think
-        return next(way for way in ways if f"thinking {digest(way)}" not in self.adaptations)
+            return self._thinking_options[0]
+        options = self._thinking_options
+        return next(
+            option for option in options if f"thinking {digest(option)}" not in self.adaptations
+        )
 
     def _learn_thinking(self, failure: Failure) -> str | None:
         about = r"thinking(\.type|\.display|:)|adaptive|between_tools|support.* (thinking|effort)"
-        if not (refused := self._way_to_think()) or not failure.says(about):
+        if not (refused := self._thinking_option()) or not failure.matches(about):
             return None
         self.adaptations.add(f"thinking {digest(refused)}")
-        if way := self._way_to_think():
-            return f"thinking is sent as {way['thinking']['type']}"
+        if option := self._thinking_option():
+            return f"thinking is sent as {option['thinking']['type']}"
         return "the thinking setting has no effect"
 
 
-def _ways_to_think(model: str, thinking: str | None, max_tokens: int) -> list[Json]:
-    """Each generation of models has its own switch, and refuses the others. The last is none."""
+def _thinking_options(model: str, thinking: str | None, max_tokens: int) -> list[Json]:
+    """List the request fields that can express a thinking setting, in the order to try them.
+
+    Each generation of models accepts its own fields and refuses the others. The last option is
+    empty.
+    """
     adaptive: Json = {"thinking": {"type": "adaptive", "display": "summarized"}}
     if thinking is None:
-        # From the fifth generation on, models think unasked, and show nothing of it by default.
+        # From generation 5 on, models think by default but show none of it unless asked.
         generation = re.search(r"claude-[a-z]+-(\d{1,2})\b", model)
         return [adaptive, {}] if generation and int(generation[1]) >= 5 else [{}]
     if thinking == "off":
@@ -112,6 +120,6 @@ def _ways_to_think(model: str, thinking: str | None, max_tokens: int) -> list[Js
     if thinking != "on":
         adaptive["output_config"] = {"effort": thinking}
     budget = min(_BUDGETS[thinking], max_tokens // 2)
-    if budget < _LEAST_BUDGET:
+    if budget < _MIN_BUDGET:
         return [adaptive, {}]
     return [adaptive, {"thinking": {"type": "enabled", "budget_tokens": budget}}, {}]

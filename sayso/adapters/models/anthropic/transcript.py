@@ -1,8 +1,9 @@
-"""Our messages as Anthropic's turns of content blocks.
+"""Converts Sayso's messages into Anthropic's turns of content blocks.
 
-A signed thinking block is valid only after the very system prompt, tools and messages that it was
-made after. So a reply is stored with a seal, a hash of all that and of the reply itself, and its
-thinking goes back only while the seal still fits. The API takes a history with thinking left out.
+A signed thinking block is valid only after exactly the same system prompt, tools and messages that
+preceded it. So a reply is stored with a seal, which is a hash of all of those and of the reply
+itself. Its thinking blocks are sent back only while the seal still matches. The API accepts a
+history without them.
 """
 
 import hashlib
@@ -11,7 +12,7 @@ from pathlib import Path
 import orjson
 
 from sayso.adapters.models.dialect import EMPTY, wire_name
-from sayso.adapters.models.vision import encoded
+from sayso.adapters.models.vision import encode_pictures
 from sayso.runtime.core.values import Json, Message
 
 EXTRAS = "anthropic"
@@ -28,33 +29,36 @@ class Transcript:
 
     def add(self, message: Message, *, may_replay: bool) -> None:
         if message.role != "assistant":
-            self._append("user", _from_user(message, self._files))
+            self._append("user", _user_blocks(message, self._files))
             return
-        if not (blocks := _spoken(message)):
+        if not (blocks := _reply_blocks(message)):
             return
-        self.hand_over()
+        self.ensure_user_turn()
         kept = message.extras.get(EXTRAS) if may_replay else None
         if kept and kept["seal"] == self.seal(message):
-            blocks = _as_it_came(message, kept["blocks"])
+            blocks = _original_blocks(message, kept["blocks"])
         self._append("assistant", blocks)
 
-    def hand_over(self) -> None:
-        """Let the assistant speak next. Current models refuse to go on from their own words."""
+    def ensure_user_turn(self) -> None:
+        """End the transcript with a user turn. Current models refuse to continue their own turn."""
         if not self.turns or self.turns[-1]["role"] == "assistant":
             self._append("user", [_text(_CONTINUE)])
 
     def seal(self, reply: Message) -> str:
         with_reply = self._hash.copy()
-        with_reply.update(orjson.dumps(_spoken(reply)))
+        with_reply.update(orjson.dumps(_reply_blocks(reply)))
         return with_reply.hexdigest()[:32]
 
     def mark_for_cache(self) -> None:
-        """Mark the end, and that of the request before, which may be too far back to be found."""
+        """Mark the ends of this request and the previous one as cache breakpoints.
+
+        The previous end may be too far back for the API to find by itself.
+        """
         for turn in self.turns[-1:-4:-2]:
             turn["content"][-1]["cache_control"] = CACHE_MARK
 
     def began_with_thinking(self) -> bool:
-        """Whether the round of calls under way, if there is one, opened with a thinking block."""
+        """Whether the current round of tool calls, if there is one, began with a thinking block."""
         opening = None
         for turn in reversed(self.turns):
             first = turn["content"][0]["type"]
@@ -76,11 +80,11 @@ def _text(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def _from_user(message: Message, files: Path) -> list[Json]:
+def _user_blocks(message: Message, files: Path) -> list[Json]:
     text = message.content if message.content.strip() else EMPTY
     pictures = [
         {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
-        for kind, data in encoded(message, files)
+        for kind, data in encode_pictures(message, files)
     ]
     if message.call_id is None:
         return [*pictures, _text(text)]
@@ -89,21 +93,21 @@ def _from_user(message: Message, files: Path) -> list[Json]:
     return [result if message.ok else result | {"is_error": True}]
 
 
-def _uses(message: Message) -> list[Json]:
+def _tool_use_blocks(message: Message) -> list[Json]:
     return [
         {"type": "tool_use", "id": call.id, "name": wire_name(call.tool), "input": call.arguments}
         for call in message.calls
     ]
 
 
-def _spoken(message: Message) -> list[Json]:
+def _reply_blocks(message: Message) -> list[Json]:
     words = [_text(message.content)] if message.content.strip() else []
-    return words + _uses(message)
+    return words + _tool_use_blocks(message)
 
 
-def _as_it_came(message: Message, layout: list[Json]) -> list[Json]:
-    """`layout` holds the thinking blocks themselves, and only the places of the text and calls."""
-    blocks, uses, rest = [], iter(_uses(message)), message.content
+def _original_blocks(message: Message, layout: list[Json]) -> list[Json]:
+    """Rebuild a reply's blocks from its thinking blocks and the positions of its text and calls."""
+    blocks, uses, rest = [], iter(_tool_use_blocks(message)), message.content
     for block in layout:
         if block["type"] == "tool_use":
             blocks.append(next(uses))

@@ -16,7 +16,7 @@ Q8_0 = gguf.GGMLQuantizationType.Q8_0
 
 
 def convert(checkpoint: Path, target: Path) -> None:
-    """The target appears whole or not at all."""
+    """Convert a checkpoint. The target file is written atomically."""
     config = json.loads((checkpoint / "config.json").read_bytes())
     tokenizer = json.loads((checkpoint / "tokenizer.json").read_bytes())
     partial = target.with_suffix(".partial")
@@ -83,13 +83,13 @@ def _add_tensors(writer: gguf.GGUFWriter, source: Path, config: Json) -> None:
 
 
 def _interleave(tensor: Tensor, heads: int) -> Tensor:
-    """The checkpoint rotates the two halves of each head; llama.cpp rotates adjacent rows."""
+    """Reorder rows for RoPE: the checkpoint pairs the halves of a head, llama.cpp adjacent rows."""
     halves = tensor.reshape(heads, 2, -1, tensor.shape[1])
     return halves.swapaxes(1, 2).reshape(tensor.shape)
 
 
 def _read_safetensors(source: Path) -> Iterator[tuple[str, Tensor]]:
-    """Read by hand, since numpy has no bfloat16 for the safetensors library to return."""
+    """Read the tensors without the safetensors library, because numpy has no bfloat16 type."""
     with source.open("rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         header.pop("__metadata__", None)

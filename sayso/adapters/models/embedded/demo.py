@@ -1,7 +1,7 @@
-"""Gets tool calls out of a very small model, by asking it one easy question at a time.
+"""Gets tool calls from a very small model, by asking it one easy question at a time.
 
-A turn takes two requests. The first chooses a tool, or none. The second answers: from the tool's
-result if there is one, and otherwise from the conversation.
+A turn takes two requests. The first chooses a tool, or none. The second writes the answer, from the
+tool's result if there is one and otherwise from the conversation.
 """
 
 import asyncio
@@ -30,24 +30,24 @@ class DemoModel:
         self.name = model.name
         self.context_tokens = model.context_tokens
         self._model = model
-        self._warm_up = asyncio.create_task(self._read_ahead(), name="demo model warm-up")
+        self._warm_up = asyncio.create_task(self._cache_examples(), name="demo model warm-up")
 
     async def complete(self, request: Request, listener: Listener) -> Completion:
         if not request.may_call:
             request = replace(request, tools=())
         if request.messages[-1].role == "tool":
-            return await self._model.complete(_report(request), listener)
+            return await self._model.complete(_result_request(request), listener)
         if not request.tools:
-            return await self._model.complete(_in_plain_words(request), listener)
-        choice = await self._choice(request.messages[-1].content, request.tools)
+            return await self._model.complete(_plain_request(request), listener)
+        choice = await self._choose_tool(request.messages[-1].content, request.tools)
         offered = {tool.name for tool in request.tools}
         if calls := [call for call in choice.message.calls if call.tool in offered]:
             return replace(choice, message=replace(choice.message, calls=(calls[0],)))
-        reply = await self._model.complete(_talk(request), listener)
+        reply = await self._model.complete(_chat_request(request), listener)
         return replace(reply, usage=choice.usage + reply.usage)
 
     async def serialize(self, request: Request) -> bytes:
-        """Before it is cut down to what so small a model can follow."""
+        """Serialize the request as given, before it is simplified for the small model."""
         return await self._model.serialize(request)
 
     async def close(self) -> None:
@@ -55,24 +55,25 @@ class DemoModel:
         await asyncio.wait([self._warm_up])
         await self._model.close()
 
-    async def _choice(self, question: str, tools: Sequence[ToolSpec]) -> Completion:
+    async def _choose_tool(self, question: str, tools: Sequence[ToolSpec]) -> Completion:
         try:
-            return await self._model.complete(_choose(question, tools), _Interrupter())
+            return await self._model.complete(_choice_request(question, tools), _Interrupter())
         except (_Talking, NoRoomToAnswer):
             return Completion(Message("assistant"))
 
-    async def _read_ahead(self) -> None:
-        """Have the server read the examples now; it keeps them for every later request."""
-        with contextlib.suppress(ModelError):  # A real request meets it again, and reports it.
-            await self._choice("Hello!", list(examples.BRIEF_SPECS.values()))
+    async def _cache_examples(self) -> None:
+        """Send the examples now, so that the server has them cached for later requests."""
+        # A real request will get the same error, and report it.
+        with contextlib.suppress(ModelError):
+            await self._choose_tool("Hello!", list(examples.BRIEF_SPECS.values()))
 
 
 class _Talking(Exception):
-    """The model began to talk instead of calling, and so chose no tool."""
+    """The model began to write text instead of a tool call, so it chose no tool."""
 
 
 class _Interrupter:
-    """Ends a choice at its first word. Since a call is required, it would ramble to the limit."""
+    """A listener that aborts at the first text. The model would otherwise write up to its limit."""
 
     def write(self, delta: str) -> None:
         raise _Talking
@@ -82,8 +83,8 @@ class _Interrupter:
     def restart(self) -> None: ...
 
 
-def _choose(question: str, tools: Sequence[ToolSpec]) -> Request:
-    """Only the newest message is shown: given the history, the model copies its last reply."""
+def _choice_request(question: str, tools: Sequence[ToolSpec]) -> Request:
+    """Ask for a tool, showing only the newest message, or the model copies its last reply."""
     offered = {tool.name: tool for tool in tools}
     known = [spec for name, spec in examples.BRIEF_SPECS.items() if name in offered]
     others = [spec for name, spec in offered.items() if name not in examples.BRIEF_SPECS]
@@ -96,12 +97,15 @@ def _choose(question: str, tools: Sequence[ToolSpec]) -> Request:
     return Request([*messages, Message("user", question)], specs)
 
 
-def _report(request: Request) -> Request:
-    """No tools are offered, or the model would call one again. So a turn has one call at most."""
+def _result_request(request: Request) -> Request:
+    """Ask for an answer from a tool's result.
+
+    No tools are offered, because the model would call one again. So a turn has at most one call.
+    """
     result = request.messages[-1]
     if result.ok:
         instruction, answers = examples.REPORT_SUCCESS, examples.SUCCESSES
-    else:  # With no success to imitate, it does not claim one.
+    else:  # Show only failures, so that the model does not claim success.
         instruction, answers = examples.REPORT_FAILURE, examples.FAILURES
     tools = {tool.name for tool in request.tools}
     tools |= {call.tool for message in request.messages for call in message.calls}
@@ -110,18 +114,21 @@ def _report(request: Request) -> Request:
         if example.tool in tools:
             messages.append(_with_result(example.request, example.result))
             messages.append(Message("assistant", example.answer))
-    return Request([*messages, _with_result(_what_was_asked(request.messages), result.content)])
+    return Request([*messages, _with_result(_original_question(request.messages), result.content)])
 
 
-def _talk(request: Request) -> Request:
-    """The conversation without its calls and results, which the model's own answers repeat."""
+def _chat_request(request: Request) -> Request:
+    """Ask for a reply to the conversation.
+
+    Calls and results are omitted, as the answers repeat them.
+    """
     system, *history = request.messages
-    spoken = [Message(m.role, m.content) for m in history if m.role != "tool" and m.content]
-    return Request([system, *examples.SMALL_TALK, *spoken])
+    conversation = [Message(m.role, m.content) for m in history if m.role != "tool" and m.content]
+    return Request([system, *examples.SMALL_TALK, *conversation])
 
 
-def _in_plain_words(request: Request) -> Request:
-    """The whole conversation, as a summary needs it, but not the markup, which would be echoed."""
+def _plain_request(request: Request) -> Request:
+    """Send the whole conversation, as a summary needs, without tool markup to be echoed."""
     messages: list[Message] = []
     for message in request.messages:
         if message.role == "tool":
@@ -131,8 +138,11 @@ def _in_plain_words(request: Request) -> Request:
     return Request(messages, schema=request.schema)
 
 
-def _what_was_asked(messages: Sequence[Message]) -> str:
-    """The request behind the last result. After a late approval, only the call still tells it."""
+def _original_question(messages: Sequence[Message]) -> str:
+    """Return the question that led to the last tool result.
+
+    After a late approval the question no longer precedes the call, so it is rebuilt from the call.
+    """
     *_, before, asking = (message for message in messages if message.role != "tool")
     if before.role == "user":
         return before.content

@@ -1,4 +1,4 @@
-"""The program that downloads one model from the Hugging Face hub, into the hub's usual cache."""
+"""A child program that downloads one model from the Hugging Face hub into the hub's usual cache."""
 
 import json
 import logging
@@ -27,17 +27,18 @@ def report(**fields: str) -> None:
     print(json.dumps(fields), flush=True)
 
 
-def listing(repo: str) -> list[str]:
-    """Unlike a download, this is not tried again and again, so being offline shows at once."""
+def list_files(repo: str) -> list[str]:
+    """List a repository's files. This is not retried, so it fails quickly when offline."""
     info = hub.model_info(repo, timeout=LISTING_SECONDS)
     return sorted(file.rfilename for file in info.siblings or ())
 
 
 def choose(files: list[str], *, quant: str | None, file: str | None) -> list[str]:
-    """The files of one model: a single one, or all its shards in order."""
+    """Choose the files of one model: a single file, or all its shards in order."""
     models: dict[str, list[str]] = {}
     for name in files:
-        if name.endswith(".gguf") and "mmproj" not in name.lower():  # That is a vision add-on.
+        # An mmproj file is a vision add-on, not a model.
+        if name.endswith(".gguf") and "mmproj" not in name.lower():
             models.setdefault(SHARD.sub("", name), []).append(name)
     if not models:
         raise LookupError("the repository holds no GGUF file")
@@ -61,7 +62,7 @@ def fetch_gguf(name: str) -> Path:
     parts = HUB_NAME.fullmatch(name)
     assert parts
     repo = parts["repo"]
-    files = choose(listing(repo), quant=parts["quant"], file=parts["file"])
+    files = choose(list_files(repo), quant=parts["quant"], file=parts["file"])
     report(say=f"Downloading {files[0]} from {repo}. This happens once.")
     paths = [hub.hf_hub_download(repo, file) for file in files]
     return Path(paths[0])  # llama.cpp finds the other shards beside the first.
@@ -72,7 +73,7 @@ def fetch_demo(folder: Path) -> Path:
 
     cached = (hub.try_to_load_from_cache(DEMO, file, revision=DEMO_REVISION) for file in DEMO_FILES)
     if not all(isinstance(path, str) for path in cached):
-        listing(DEMO)
+        list_files(DEMO)
         report(say=f"Downloading {DEMO} (724 MB). This happens once.")
     paths = [hub.hf_hub_download(DEMO, file, revision=DEMO_REVISION) for file in DEMO_FILES]
     target = folder / f"{DEMO.partition('/')[2]}-Q8_0.gguf"
@@ -86,32 +87,35 @@ def fetch_demo(folder: Path) -> Path:
 def explain(error: Exception) -> str:
     if isinstance(error, HfHubHTTPError) and error.response is not None:
         status = error.response.status_code
-        if status in (401, 404):  # The hub does not tell a stranger which of the two it is.
+        if status in (401, 404):  # Without a token, the hub does not reveal which is the case.
             return f"it does not exist, or needs HF_TOKEN (HTTP {status})"
         return f"the hub refused (HTTP {status})"
     text = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-    if type(error).__module__.startswith(("httpx", "requests")):  # It depends on the version.
+    # The hub's HTTP library depends on its version.
+    if type(error).__module__.startswith(("httpx", "requests")):
         return f"{hub.constants.ENDPOINT} cannot be reached ({text})"
     return text
 
 
 def exit_with_the_gateway() -> None:
+    """Wait until standard input closes, and then end this process."""
     while os.read(0, 1):
         pass
-    os.kill(os.getpid(), signal.SIGTERM)  # A chance to remove half-written files.
+    # This gives the main thread a chance to remove partial files.
+    os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(1)
     os._exit(1)  # A transfer in native code does not notice the signal.
 
 
 def main() -> None:
-    orders = json.loads(sys.stdin.readline())
+    config = json.loads(sys.stdin.readline())
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     hub.logging.set_verbosity(logging.ERROR)  # The gateway reports a failure, in one line.
     threading.Thread(target=exit_with_the_gateway, daemon=True).start()
-    name = orders["name"]
+    name = config["name"]
     try:
-        report(path=str(fetch_demo(Path(orders["folder"])) if name == DEMO else fetch_gguf(name)))
-    except Exception as error:  # The hub's client lets those of its transports through.
+        report(path=str(fetch_demo(Path(config["folder"])) if name == DEMO else fetch_gguf(name)))
+    except Exception as error:  # The hub's client also raises its HTTP library's exceptions.
         report(error=explain(error))
 
 
@@ -120,4 +124,5 @@ if __name__ == "__main__":
         main()
     except KeyboardInterrupt:
         os._exit(130)
-    os._exit(0)  # At once: the signal that follows our last report must not hit Python's exit.
+    # Exit at once, so that the SIGTERM after the last report cannot interrupt Python's shutdown.
+    os._exit(0)

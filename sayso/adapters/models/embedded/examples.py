@@ -1,4 +1,4 @@
-"""What the demo model is shown before each request. It learns from examples, not instructions."""
+"""The few-shot examples for the demo model, which follows examples better than instructions."""
 
 from typing import NamedTuple
 
@@ -12,11 +12,11 @@ def _spec(name: str, description: str, *arguments: str) -> ToolSpec:
     return ToolSpec(name, description, schema)
 
 
-# Not a tool, but the choice to use none. Left to choose between calling and talking, the model
-# either calls tools for a greeting or talks about work that it never did.
+# A pseudo-tool that stands for using no tool. Given a free choice between a call and text, the
+# model either calls tools for a greeting or describes work that it never did.
 CHAT = _spec("chat", "Talk to the user: greetings, thanks, jokes and general questions.")
 
-# The built-in tools in fewer words. Fixed wording also lets the prompt be read ahead of time.
+# Shorter descriptions of the built-in tools. Being fixed, they can also be cached in advance.
 BRIEF_SPECS = {
     spec.name: spec
     for spec in (
@@ -78,7 +78,7 @@ CHOICES = (
     Choice("thanks, who are you?", "chat", {}),
 )
 
-# Without this, it answers a greeting by repeating it.
+# Without this example, the model answers a greeting by repeating it.
 SMALL_TALK = (Message("user", "hey"), Message("assistant", "Hello! How can I help you today?"))
 
 REPORT_SUCCESS = "Answer the user in one sentence, using the tool result."

@@ -1,4 +1,4 @@
-"""A `Model` that keeps a llama.cpp server running and takes turns at its one slot."""
+"""A `Model` that keeps a llama.cpp server running, and sends it one request at a time."""
 
 import asyncio
 import re
@@ -16,7 +16,7 @@ from sayso.runtime.ports.model import Completion, Listener, ModelError, Request
 ENGINE = Path(__file__).with_name("engine.py")
 GPU_SETTINGS = ("GGML_", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 LOAD_SECONDS = 300
-SILENCE_SECONDS = 600  # A CPU can read a long prompt for minutes before it writes a word.
+SILENCE_SECONDS = 600  # On a CPU, a long prompt can take minutes before the first token.
 
 
 class LocalModel:
@@ -45,11 +45,11 @@ class LocalModel:
         return self._process
 
     async def complete(self, request: Request, listener: Listener) -> Completion:
-        # Waiting here, rather than in the server, keeps the wait from counting as a stall.
+        # Queue here rather than in the server, so that the wait does not count toward the timeout.
         async with self._slot:
             process = await self.start()
-            # A client for each request: llama.cpp drops the connection after a stream without
-            # saying that it will, so a request that follows at once on the same one fails.
+            # Use a new client for each request. llama.cpp closes the connection after a stream
+            # without announcing it, so an immediate second request on that connection would fail.
             client = self._client()
             try:
                 return await client.complete(request, listener)
@@ -71,7 +71,7 @@ class LocalModel:
     async def close(self) -> None:
         self._closed = True
         await self._stop()
-        async with self._slot:  # A request may have been in the middle of starting another.
+        async with self._slot:  # A request may have been starting a new server meanwhile.
             await self._stop()
 
     def _client(self) -> OpenAIModel:
@@ -88,7 +88,7 @@ class LocalModel:
         )
 
     async def _launch(self) -> tuple[Process, Json]:
-        orders = {
+        config = {
             "path": str(self._path),
             "template": self._template,
             "context_tokens": self.context_tokens,
@@ -97,14 +97,15 @@ class LocalModel:
         with tempfile.TemporaryFile() as log:
             process = await child_process.start(
                 str(ENGINE),
-                orders=orders,
+                config=config,
                 inherit=GPU_SETTINGS,
                 stderr=log.fileno(),
-                start_new_session=True,  # After Ctrl-C it finishes the replies that are awaited.
+                # Ctrl-C must not reach the server, so that running replies finish.
+                start_new_session=True,
             )
             ready = None
             try:
-                ready = await asyncio.wait_for(child_process.report(process), LOAD_SECONDS)
+                ready = await asyncio.wait_for(child_process.read_report(process), LOAD_SECONDS)
                 if not ready:  # Stopping it at once could cut off the log line with the cause.
                     await child_process.ends_within(process, child_process.GRACE_SECONDS)
             except TimeoutError:
@@ -124,7 +125,7 @@ class LocalModel:
 
 
 def _cause(log: str, status: int | None) -> str:
-    """llama.cpp's first error is the cause; the rest follow from it. Python's is its last line."""
+    """Find why the server did not start: llama.cpp's first error, or Python's last line."""
     if error := re.search(r"^\S+ E (.+)", log, re.MULTILINE):
         return error[1].strip()
     if status is not None and status < 0:

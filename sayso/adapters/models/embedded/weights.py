@@ -1,4 +1,4 @@
-"""From a model's name to a GGUF file on this machine."""
+"""Resolves a model's name to a GGUF file on this machine, downloading it if necessary."""
 
 import os
 import re
@@ -18,7 +18,7 @@ HUB_NAME = re.compile(
 )
 SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 
-Say = Callable[[str], None]
+Announce = Callable[[str], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,27 +29,27 @@ class Weights:
 
 
 class Unavailable(ModelError):
-    """The hub did not give us the model."""
+    """The model could not be downloaded from the hub."""
 
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(f"Could not download {name}: {reason}.")
         self.reason = reason
 
 
-async def find(name: str | None, folder: Path, say: Say) -> Weights:
+async def find(name: str | None, folder: Path, say: Announce) -> Weights:
     try:
-        return await (_named(name, folder, say) if name else _default(folder, say))
+        return await (_find_named(name, folder, say) if name else _find_default(folder, say))
     except OSError as error:
         raise ModelError(f"Could not get the embedded model: {error}") from error
 
 
-async def _default(folder: Path, say: Say) -> Weights:
+async def _find_default(folder: Path, say: Announce) -> Weights:
     try:
-        return await _named(DEFAULT, folder, say)
+        return await _find_named(DEFAULT, folder, say)
     except Unavailable as error:
         say(f"{error} Using a small demo model instead, which makes many mistakes.")
     try:
-        return await _named(DEMO, folder, say)
+        return await _find_named(DEMO, folder, say)
     except Unavailable as error:
         raise ModelError(
             f"No model is on this machine, and none could be downloaded: {error.reason}. "
@@ -57,11 +57,11 @@ async def _default(folder: Path, say: Say) -> Weights:
         ) from error
 
 
-async def _named(name: str, folder: Path, say: Say) -> Weights:
+async def _find_named(name: str, folder: Path, say: Announce) -> Weights:
     if name == DEMO:
         path = await _from_hub(name, folder, say)
         return Weights(path, f"{name.partition('/')[2]} (demo model)", demo=True)
-    # Path.expanduser raises for an unknown user, which is only one more missing file.
+    # Path.expanduser would raise for an unknown user, which should count as a missing file.
     path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111
     if not path.is_file():
         if not HUB_NAME.fullmatch(name):
@@ -76,27 +76,28 @@ async def _named(name: str, folder: Path, say: Say) -> Weights:
     return Weights(path, SHARD.sub("", path.name).removesuffix(".gguf"))
 
 
-async def _from_hub(name: str, folder: Path, say: Say) -> Path:
-    """Download once, and note where the file went, so that later starts ask nobody."""
-    note = folder / f"{quote(name, safe='')}.path"
-    if note.is_file() and (path := Path(note.read_text(encoding="utf-8"))).is_file():
+async def _from_hub(name: str, folder: Path, say: Announce) -> Path:
+    """Download a model once and record its path, so that later starts need no network."""
+    path_file = folder / f"{quote(name, safe='')}.path"
+    if path_file.is_file() and (path := Path(path_file.read_text(encoding="utf-8"))).is_file():
         return path
     folder.mkdir(parents=True, exist_ok=True)
     path = await _download(name, folder, say)
-    note.write_text(str(path), encoding="utf-8")
+    path_file.write_text(str(path), encoding="utf-8")
     return path
 
 
-async def _download(name: str, folder: Path, say: Say) -> Path:
-    # A process, unlike a thread, can be stopped in mid-transfer. It draws its bar on our stderr.
+async def _download(name: str, folder: Path, say: Announce) -> Path:
+    # A process, unlike a thread, can be stopped during a transfer. Its progress bar goes to our
+    # stderr.
     process = await child_process.start(
         "-m",
         f"{__package__}.download",
-        orders={"name": name, "folder": str(folder.absolute())},
+        config={"name": name, "folder": str(folder.absolute())},
         inherit=child_process.HUB_SETTINGS,
     )
     try:
-        while report := await child_process.report(process):
+        while report := await child_process.read_report(process):
             if "path" in report:
                 return Path(report["path"])
             if "error" in report:

@@ -1,6 +1,7 @@
-"""Build one message from a chat-completions stream, however a server cuts or labels it.
+"""Assembles one message from a chat-completions stream, tolerating the differences of servers.
 
-Every field is optional. What arrived decides what the reply is; the finish reason only explains.
+Every field is optional. The content that arrived decides what the reply is, and the finish reason
+is used only to detect errors and truncation.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import orjson
 from sayso.adapters.models import reply
 from sayso.adapters.models.dialect import PROVIDER_IDS
 from sayso.adapters.models.reasoning_tags import ReasoningSplitter
-from sayso.adapters.models.reply import MAX_CALLS, MAX_REPLY_CHARACTERS, Draft
+from sayso.adapters.models.reply import MAX_CALLS, MAX_REPLY_CHARACTERS, PartialCall
 from sayso.runtime.core.values import Json, Message, Usage
 from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.ports.model import Completion, Listener
@@ -23,7 +24,7 @@ _FAILED = ("error", "abort", "insufficient_system_resource", "function_call_filt
 
 
 class Assembler:
-    thinking = False  # Chat completions do not announce unseen reasoning.
+    thinking = False  # This API does not announce hidden reasoning.
 
     def __init__(
         self,
@@ -32,13 +33,13 @@ class Assembler:
         tools: Sequence[ToolSpec] = (),
         adaptations: Adaptations | None = None,
     ) -> None:
-        self.size = 0  # Grows only with real progress; keep-alives leave it as it is.
+        self.size = 0  # The characters received so far. Keep-alive events do not increase it.
         self._model, self._listener, self._tools = model, listener, tools
-        self._text = ReasoningSplitter(listener, adaptations)
+        self._splitter = ReasoningSplitter(listener, adaptations)
         self._reasoning: dict[str, list[str]] = {}
         self._details: list[Json] = []
         self._extras: Json = {}
-        self._calls: list[Draft] = []
+        self._calls: list[PartialCall] = []
         self.usage = Usage()
         self._finish: object = None
 
@@ -64,14 +65,14 @@ class Assembler:
             if isinstance(text, list):
                 text = self._feed_parts(text)
             self.size += len(text)
-            self._text.feed(text)
+            self._splitter.feed(text)
         for call in delta.get("tool_calls") or ():
             self._feed_call(call)
         if self.size > MAX_REPLY_CHARACTERS or len(self._calls) > MAX_CALLS:
             raise reply.too_large(self._model)
 
     def _feed_parts(self, parts: list[Json]) -> str:
-        """Returns their text. Mistral sends its thinking among them."""
+        """Return the text of a list of content parts. Mistral's may also hold its thinking."""
         inner = (piece for part in parts for piece in part.get("thinking") or ())
         if thought := "".join(p if isinstance(p, str) else p.get("text") or "" for p in inner):
             self.size += len(thought)
@@ -93,11 +94,11 @@ class Assembler:
         if extra := delta.get("extra_content"):
             self._extras["extra_content"] = extra
         if shown:
-            self._text.reasoned_elsewhere()
+            self._splitter.note_separate_reasoning()
             self._listener.think(shown)
 
     def _feed_detail(self, detail: Json) -> None:
-        """OpenRouter streams a block in pieces, but its signature holds only for the whole."""
+        """Merge the pieces of an OpenRouter reasoning block, which is signed as a whole."""
         last = self._details[-1] if self._details else {}
         same = all(last.get(label) == detail.get(label) for label in ("type", "index"))
         if not (last and same) or last.get("signature") or "data" in detail:
@@ -125,8 +126,11 @@ class Assembler:
             if key not in ("index", "id", "type", "function") and value is not None
         }
 
-    def _call_for(self, index: object, id_: object, name: str, piece: str) -> Draft:
-        """The call that a delta continues, or a new one. Servers omit and reuse both labels."""
+    def _call_for(self, index: object, id_: object, name: str, piece: str) -> PartialCall:
+        """Return the call that a delta continues, or a new one.
+
+        Servers omit and reuse indexes and ids.
+        """
         for call in reversed(self._calls):
             if (
                 id_ is not None
@@ -136,17 +140,17 @@ class Assembler:
                 return call
         last = next((c for c in reversed(self._calls) if index in (None, c.index)), None)
         if last and name and last.name:
-            relabelled = name != last.name or (id_ is not None and last.id is not None)
-            reopened = piece.lstrip().startswith("{") and any(last.pieces)
-            if (relabelled or reopened) and last.parsed() is not None:
+            has_new_label = name != last.name or (id_ is not None and last.id is not None)
+            starts_new_object = piece.lstrip().startswith("{") and any(last.pieces)
+            if (has_new_label or starts_new_object) and last.parse_arguments() is not None:
                 last = None
         if last is None:
-            self._calls.append(last := Draft(index, id_))
+            self._calls.append(last := PartialCall(index, id_))
         return last
 
     @property
     def ended(self) -> bool:
-        """Whether the server said that the reply was over."""
+        """Whether the server has sent a finish reason."""
         return self._finish is not None
 
     @property
@@ -154,31 +158,33 @@ class Assembler:
         return bool(self._calls)
 
     def looks_unfinished(self) -> bool:
-        """For a server that is not known to say where a reply ends."""
+        """Guess whether the reply was cut off, for a server that may not mark a reply's end."""
         if self._calls:
             last = self._calls[-1]
-            return not any(last.pieces) or last.parsed() is None
-        text = self._text.end().rstrip()
+            return not any(last.pieces) or last.parse_arguments() is None
+        text = self._splitter.end().rstrip()
         return not text or text.count("```") % 2 == 1
 
     def result(self) -> Completion:
-        finish = str(self._finish).partition(":")[0].lower()  # Gemini adds its own reason.
-        text = self._text.end()
+        # Gemini appends its own reason after a colon.
+        finish = str(self._finish).partition(":")[0].lower()
+        text = self._splitter.end()
         if finish == "content_filter":
             raise reply.filtered(self._model, empty=not (text or self._calls))
         if finish in _FAILED:
             raise reply.broken_off(self._model)
         cut = finish in ("length", "model_length", "max_tokens")
-        for call in self._calls if self._details else ():  # The details may refer to these ids.
+        # The reasoning details may refer to these ids.
+        for call in self._calls if self._details else ():
             if isinstance(call.id, str):
                 call.extras[PROVIDER_IDS] = {"call": call.id}
         calls = tuple(
-            call.finished(self._tools, cut_short=cut and call is self._calls[-1])
+            call.to_call(self._tools, cut_short=cut and call is self._calls[-1])
             for call in self._calls
             if call.name
         )
         if cut and not calls:
-            text = reply.marked_as_cut(self._model, text, self._listener)
+            text = reply.mark_truncated(self._model, text, self._listener)
         extras = self._extras | {name: "".join(pieces) for name, pieces in self._reasoning.items()}
         if self._details:
             extras["reasoning_details"] = self._details

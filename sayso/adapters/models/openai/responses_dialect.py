@@ -1,7 +1,7 @@
-"""Word a request for OpenAI's Responses API.
+"""Builds the request body for OpenAI's Responses API.
 
-Nothing is stored at the provider. The whole history goes with each request, and with it the
-model's earlier reasoning, in the encrypted form in which it came.
+Nothing is stored at the provider. Each request carries the whole history, including the model's
+earlier reasoning in the encrypted form in which it arrived.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from sayso.adapters.models import schemas
 from sayso.adapters.models.dialect import EMPTY, PROVIDER_IDS, Dialect, result_text, wire_name
 from sayso.adapters.models.failures import Failure
 from sayso.adapters.models.openai.responses_assembler import BETWEEN_MESSAGES, EXTRAS
-from sayso.adapters.models.vision import encoded
+from sayso.adapters.models.vision import encode_pictures
 from sayso.runtime.core.values import Json, Message, ToolCall
 from sayso.runtime.ports.model import Request
 
@@ -25,20 +25,21 @@ _NOT_ENCRYPTED = "encrypted reasoning is not asked for"
 
 class ResponsesDialect(Dialect):
     def __init__(self, model: str, parameters: Json) -> None:
-        super().__init__(model, _respelled(parameters))
+        super().__init__(model, _translate_parameters(parameters))
 
     def body(self, request: Request) -> bytes:
         system, *history = request.messages
         body: Json = {"model": self._model, "stream": True, "store": False}
         if _NOT_ENCRYPTED not in self.adaptations:
             body["include"] = ["reasoning.encrypted_content"]
-        body |= self._kept_parameters()
+        body |= self._parameters_to_send()
         if reasoning := self._reasoning(body.pop("reasoning", {})):
             body["reasoning"] = reasoning
         self._add_tools(body, request)
-        if wanted := self._format(request):
+        if wanted := self._reply_format(request):
             body["text"] = body.get("text", {}) | {"format": wanted}
-        # As a message and not as `instructions`, because JSON mode looks for "json" in the input.
+        # The system prompt is a message rather than `instructions`, because JSON mode looks for the
+        # word "json" in the input.
         opening = {"role": system.role, "content": system.content or EMPTY}
         body["input"] = [opening, *self._items(history, request.files)]
         return orjson.dumps(body)
@@ -55,7 +56,8 @@ class ResponsesDialect(Dialect):
 
     def _tool(self, name: str, description: str, schema: Json) -> Json:
         tool = {"type": "function", "name": name, "description": description}
-        # Here a tool is strict by default, which would make every optional argument required.
+        # In this API a tool is strict by default, which would make every optional argument
+        # required.
         return tool | {"parameters": {"properties": {}} | schema, "strict": False}
 
     def _formats(self, request: Request, schema: Json) -> list[Json]:
@@ -68,12 +70,14 @@ class ResponsesDialect(Dialect):
         return [*formats, {"type": "json_object"}] if schema.get("type") == "object" else formats
 
     def _items(self, history: list[Message], files: Path) -> Iterator[Json]:
-        call_ids: dict[str, str] = {}  # The provider's, by ours.
-        sent: set[str] = set()  # The provider's ids, none of which may appear twice.
+        call_ids: dict[str, str] = {}  # Maps Sayso's call ids to the provider's.
+        sent: set[str] = set()  # The provider's ids sent so far. None of them may appear twice.
         for message in history:
             if message.role == "assistant":
                 layout = self._layout(message, sent)
-                yield from _as_it_came(message, layout, call_ids) if layout else _plain(message)
+                yield from (
+                    _original_items(message, layout, call_ids) if layout else _plain_items(message)
+                )
             elif message.call_id:
                 call_id = call_ids.get(message.call_id, message.call_id)
                 output = _content(result_text(message), message, files)
@@ -83,9 +87,10 @@ class ResponsesDialect(Dialect):
                 yield {"role": message.role, "content": content}
 
     def _layout(self, message: Message, sent: set[str]) -> list[Json] | None:
-        """The reply's original items, if they can be sent again. Adds their ids to `sent`."""
+        """Return the reply's original items if they can be resent, and add their ids to `sent`."""
         layout = message.extras.get(EXTRAS) if self._may_replay(message) else None
-        if not layout or layout[-1]["type"] == "reasoning":  # That needs a following item.
+        # A reasoning item must be followed by another item.
+        if not layout or layout[-1]["type"] == "reasoning":
             return None
         kinds = [item["type"] for item in layout]
         if kinds.count("function_call") != len(message.calls):
@@ -103,8 +108,8 @@ class ResponsesDialect(Dialect):
     def learn(self, failure: Failure, request: Request) -> str | None:
         return (
             self._learn_reasoning(failure)
-            or self._learn_stale(failure, request)
-            or self._learn_choice(failure, request)
+            or self._learn_stale_reasoning(failure, request)
+            or self._learn_tool_choice(failure, request)
             or self._learn_format(failure, request)
             or self._learn_tools(failure, request)
             or self._learn_parameter(failure)
@@ -112,11 +117,11 @@ class ResponsesDialect(Dialect):
 
     def _learn_reasoning(self, failure: Failure) -> str | None:
         sent = self._reasoning(self._parameters["reasoning"])
-        if failure.says(r"encrypted.content is not supported|^include\b|'include'"):
+        if failure.matches(r"encrypted.content is not supported|^include\b|'include'"):
             return self._adopt(_NOT_ENCRYPTED)
-        if failure.says(r"reasoning[. ]summar") and "summary" in sent:
+        if failure.matches(r"reasoning[. ]summar") and "summary" in sent:
             return self._adopt(_NO_SUMMARY)
-        if not failure.says(r"reasoning[._]effort|not support thinking"):
+        if not failure.matches(r"reasoning[._]effort|not support thinking"):
             return None
         if sent.get("effort") in ("none", "minimal"):
             return self._adopt(_LOW_EFFORT)
@@ -124,25 +129,25 @@ class ResponsesDialect(Dialect):
         return self._adopt(_NO_EFFORT if "effort" in sent else _NO_SUMMARY)
 
 
-def _respelled(parameters: Json) -> Json:
-    """Parameters may be given under their chat-completions names too."""
-    spelled = dict(parameters)
-    spelled.pop("stream_options", None)
+def _translate_parameters(parameters: Json) -> Json:
+    """Translate parameters that are given under their chat-completions names."""
+    translated = dict(parameters)
+    translated.pop("stream_options", None)
     for name in ("max_tokens", "max_completion_tokens"):
-        if name in spelled:
-            spelled["max_output_tokens"] = spelled.pop(name)
-    if "verbosity" in spelled:
-        spelled["text"] = {"verbosity": spelled.pop("verbosity")} | spelled.get("text", {})
+        if name in translated:
+            translated["max_output_tokens"] = translated.pop(name)
+    if "verbosity" in translated:
+        translated["text"] = {"verbosity": translated.pop("verbosity")} | translated.get("text", {})
     reasoning = {"summary": "auto"}
-    if "reasoning_effort" in spelled:
-        reasoning["effort"] = spelled.pop("reasoning_effort")
-    return spelled | {"reasoning": reasoning | spelled.get("reasoning", {})}
+    if "reasoning_effort" in translated:
+        reasoning["effort"] = translated.pop("reasoning_effort")
+    return translated | {"reasoning": reasoning | translated.get("reasoning", {})}
 
 
 def _content(text: str, message: Message, files: Path) -> str | list[Json]:
     pictures = [
         {"type": "input_image", "image_url": f"data:{kind};base64,{data}", "detail": "auto"}
-        for kind, data in encoded(message, files)
+        for kind, data in encode_pictures(message, files)
     ]
     return [{"type": "input_text", "text": text}, *pictures] if pictures else text
 
@@ -153,15 +158,20 @@ def _call(call: ToolCall, call_id: str) -> Json:
     return {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
 
 
-def _plain(message: Message) -> Iterator[Json]:
-    """A reply without reasoning. It carries no item ids, since those would require it."""
+def _plain_items(message: Message) -> Iterator[Json]:
+    """Convert a reply without its reasoning.
+
+    Item ids are omitted, since they require the reasoning.
+    """
     if message.content or not message.calls:
         yield {"role": "assistant", "content": message.content or EMPTY}
     for call in message.calls:
         yield _call(call, call.id)
 
 
-def _as_it_came(message: Message, layout: list[Json], call_ids: dict[str, str]) -> Iterator[Json]:
+def _original_items(
+    message: Message, layout: list[Json], call_ids: dict[str, str]
+) -> Iterator[Json]:
     calls, rest = iter(message.calls), message.content
     last = next((item for item in reversed(layout) if item["type"] == "message"), None)
     for item in layout:

@@ -1,7 +1,9 @@
-"""Alembic's entry point. `database.upgrade` gives it a connection."""
+"""Alembic's entry point. `database.upgrade` passes it a connection."""
 
 from alembic import context
 
-given = context.config.attributes
-context.configure(connection=given["connection"], render_as_batch=True, **given["options"])
+attributes = context.config.attributes
+context.configure(
+    connection=attributes["connection"], render_as_batch=True, **attributes["options"]
+)
 context.run_migrations()

@@ -1,4 +1,4 @@
-"""Works on a PostgreSQL database without being a node: for commands, and before a node starts."""
+"""Access to a PostgreSQL database from outside the cluster: for commands, and before joining."""
 
 import contextlib
 from collections.abc import Iterator
@@ -29,7 +29,10 @@ _WRITE_SETTINGS = """SELECT set_config('lock_timeout', '5s', true),
 
 @contextlib.contextmanager
 def transaction(url: str, *, write: bool) -> Iterator[port.Tx]:
-    """Beside any running nodes. A read sees the audit log with every entry linked into it."""
+    """Open one transaction, which may run while nodes are running.
+
+    Before a read, queued audit entries are linked into the chain, so that the read sees them all.
+    """
     with _connect(url) as connection:
         tx = Tx(sql := PostgresSql())
         if write:
@@ -49,7 +52,10 @@ def transaction(url: str, *, write: bool) -> Iterator[port.Tx]:
 
 @contextlib.contextmanager
 def alone(url: str) -> Iterator[port.Tx]:
-    """Make the database ready, and write with no node running. One that starts meanwhile waits."""
+    """Migrate the database and open a write transaction, which requires that no node is running.
+
+    A node that starts in the meantime waits for the transaction to end.
+    """
     prepare(url)
     revision(url)
     with _connect(url) as connection:
@@ -72,19 +78,19 @@ def clear(tx: port.Tx) -> None:
 
 
 def nodes(url: str) -> list[str]:
-    """The names of the nodes that hold a lease."""
+    """Return the names of the nodes that hold a lease."""
     with _connect(url) as connection:
         return upgrade.live_nodes(connection) if upgrade.stored_format(connection, url) else []
 
 
 def obstacle(url: str) -> str | None:
-    """What would keep the database from being set up, written or upgraded."""
+    """Describe anything that would prevent creating, writing or upgrading the database."""
     with _connect(url) as connection:
         return cast(str | None, connection.exec_driver_sql(_OBSTACLE).scalar())
 
 
 def revision(url: str) -> str | None:
-    """The database's format, or None if it is empty. Raises if the format is newer than ours.
+    """Return the database's format, or None if it is empty. Raises if the format is too new.
 
     A node can run on a newer format that only adds things, but a backup would leave those out.
     """
@@ -99,8 +105,8 @@ def stored_format(url: str) -> str | None:
 
 
 def prepare(url: str) -> str | None:
-    """Make the database ready for a node. Returns the format that it was upgraded from."""
-    stored_format(url)  # This explains a server that cannot be reached.
+    """Create or migrate the schema. Return the format that it was upgraded from, if any."""
+    stored_format(url)  # This raises a clear error if the server cannot be reached.
     engine = engines.blocking_engine(url, poolclass=sa.NullPool, isolation_level="READ COMMITTED")
     try:
         return upgrade.migrate(engine, url)
@@ -118,4 +124,4 @@ def _connect(url: str) -> Iterator[sa.Connection]:
         with engine.connect() as connection:
             yield connection
     except (psycopg.Error, sa.exc.DBAPIError) as error:
-        raise UnusableDatabase(engines.trouble(url, error)) from None
+        raise UnusableDatabase(engines.describe_error(url, error)) from None

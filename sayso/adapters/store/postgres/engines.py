@@ -1,4 +1,4 @@
-"""SQLAlchemy engines for PostgreSQL, and the errors that name the server."""
+"""SQLAlchemy engines for PostgreSQL, and error messages that name the server."""
 
 import contextlib
 import os
@@ -17,7 +17,8 @@ from sayso.adapters.store.database import UnusableDatabase
 
 T = TypeVar("T")
 
-_URL = "postgresql+psycopg://"  # libpq reads the real address, so that all of its options work.
+# A placeholder. The real URL goes to libpq, so that all of libpq's options work.
+_URL = "postgresql+psycopg://"
 _ENGINE_OPTIONS: Any = {
     "paramstyle": "numeric_dollar",
     "isolation_level": "AUTOCOMMIT",  # Each transaction sends its own BEGIN, with its settings.
@@ -28,10 +29,11 @@ _CONNECTION_DEFAULTS = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
-    "tcp_user_timeout": 20_000,  # Else what is sent to a host that has gone waits 15 minutes.
+    "tcp_user_timeout": 20_000,  # Otherwise a send to a dead host would wait for 15 minutes.
 }
 _MAX_PREPARED = 300
-_ESCAPE = "\uffff"  # Text in PostgreSQL cannot hold NUL, which people and tools do send.
+# PostgreSQL text cannot hold NUL, which people and tools do send, so it is escaped.
+_ESCAPE = "\uffff"
 
 
 class _TextDumper(Dumper):
@@ -54,25 +56,25 @@ _ADAPTERS.register_loader("text", _TextLoader)
 
 
 def label(url: str) -> str:
-    """The database's name for messages, without its password."""
+    """Return a name for the database to use in messages, without its password."""
     try:
-        given = conninfo_to_dict(url)
+        options = conninfo_to_dict(url)
     except (psycopg.Error, ValueError):  # The error's text may quote the password.
         raise UnusableDatabase(
             "database_url has an option that PostgreSQL does not know, or a % not written as %25."
         ) from None
-    place = f"{given.get('host', 'this machine')}:{given.get('port', 5432)}"
-    return f"PostgreSQL at {place}/{given.get('dbname', '')}".rstrip("/")
+    address = f"{options.get('host', 'this machine')}:{options.get('port', 5432)}"
+    return f"PostgreSQL at {address}/{options.get('dbname', '')}".rstrip("/")
 
 
-def trouble(url: str, error: BaseException) -> str:
+def describe_error(url: str, error: BaseException) -> str:
     text = str(driver_error(error))
     reason = text.strip().partition("\n")[0].rpartition("failed: ")[2].rstrip(".")
     return f"{label(url)} cannot be used: {' '.join(reason.split())}."
 
 
 def driver_error(error: BaseException) -> BaseException:
-    """SQLAlchemy wraps the errors of a connect or a commit. A cursor's errors come unwrapped."""
+    """Return psycopg's own error. SQLAlchemy wraps connect and commit errors, not a cursor's."""
     return error.orig or error if isinstance(error, sa.exc.DBAPIError) else error
 
 
@@ -82,8 +84,8 @@ def _connection_options(url: str) -> Any:
 
 
 def blocking_engine(url: str, **options: Any) -> sa.Engine:
-    """For commands and threads. It prepares no statements, so it works through any pooler."""
-    label(url)  # This refuses an address that cannot be read.
+    """Create a synchronous engine. It prepares no statements, so it works through any pooler."""
+    label(url)  # This raises if the URL cannot be parsed.
 
     def connect() -> psycopg.Connection[Any]:
         return psycopg.connect(
@@ -94,11 +96,11 @@ def blocking_engine(url: str, **options: Any) -> sa.Engine:
 
 
 class Pool:
-    """Runs plain functions on the connections of an async engine, without blocking the loop."""
+    """Runs synchronous functions on an async engine's connections, without blocking the loop."""
 
     def __init__(self, url: str, **options: Any) -> None:
         self._url = url
-        self.synchronous_commit = "off"  # The server's setting, as the newest connection found it.
+        self.synchronous_commit = "off"  # The server's setting, as read by the newest connection.
         self._engine = create_async_engine(
             _URL, async_creator=self._connect, pool_use_lifo=True, **_ENGINE_OPTIONS | options
         )
@@ -106,10 +108,10 @@ class Pool:
 
     async def run(self, job: Callable[[sa.Connection], T]) -> T:
         async with self._engine.connect() as connection:
-            return await connection.run_sync(self._tracked, job)
+            return await connection.run_sync(self._run_tracked, job)
 
     def cut_connections(self) -> None:
-        """Make every running statement fail at once, even if the server has fallen silent."""
+        """Make every running statement fail at once, even if the server has stopped responding."""
         for driver in self._in_use:
             with (
                 contextlib.suppress(OSError, psycopg.Error),
@@ -120,14 +122,15 @@ class Pool:
     async def close(self) -> None:
         await self._engine.dispose()
 
-    def _tracked(self, connection: sa.Connection, job: Callable[[sa.Connection], T]) -> T:
+    def _run_tracked(self, connection: sa.Connection, job: Callable[[sa.Connection], T]) -> T:
         driver: Any = connection.connection.driver_connection
         self._in_use.add(driver)
         try:
             return job(connection)
         except Exception:
             if not (driver.closed or connection.invalidated):
-                with contextlib.suppress(psycopg.Error):  # The pool would log this as a fault.
+                # Otherwise the pool would log the failed rollback as an error.
+                with contextlib.suppress(psycopg.Error):
                     connection.connection.rollback()
             raise
         finally:
@@ -141,18 +144,18 @@ class Pool:
         )
         self._in_use.add(driver)
         try:
-            asked = await driver.execute(
+            cursor = await driver.execute(
                 "SELECT pg_backend_pid(), current_setting('synchronous_commit')"
             )
-            [[backend, self.synchronous_commit]] = await asked.fetchall()
+            [[backend, self.synchronous_commit]] = await cursor.fetchall()
         except BaseException:
             await driver.close()
             raise
         finally:
             self._in_use.discard(driver)
         driver.prepared_max = _MAX_PREPARED
-        # A pooler announces a process id of its own. It may give each transaction to another
-        # server process, which would not know our prepared statements.
+        # Detect a pooler, which announces a process id of its own. A pooler may send each
+        # transaction to a different server process, which would not have our prepared statements.
         if backend != driver.info.backend_pid:
             driver.prepare_threshold = None
         return driver

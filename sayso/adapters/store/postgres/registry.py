@@ -1,4 +1,4 @@
-"""This node's lease, on the database's clock, and its poll of the work that others have left."""
+"""This node's lease, timed by the database's clock, and its poll for work that is waiting."""
 
 import asyncio
 import time
@@ -21,12 +21,13 @@ from sayso.runtime.core.tasks import mark_as_seen
 from sayso.runtime.ports.cluster import GRACE_SECONDS, Poll
 
 T = TypeVar("T")
-TRUSTED = 0.8  # Of the lease. The rest is time in which to stop.
+# The node works for this share of its lease. The rest is a margin in which to stop.
+USABLE_LEASE_SHARE = 0.8
 
 _RENEW = f"""UPDATE nodes SET expires_at = {NOW} + $2, problems = $3
     WHERE id = $1 AND expires_at > {NOW} RETURNING {NOW}"""
-# The transactions of a frozen node may hold locks.
-_CUT_OFF = f"""SELECT pg_terminate_backend(pid) FROM pg_stat_activity, nodes
+# End the transactions of a node that is being removed. If it is frozen, they may hold locks.
+_TERMINATE_BACKENDS = f"""SELECT pg_terminate_backend(pid) FROM pg_stat_activity, nodes
     WHERE starts_with(application_name, 'sayso ' || id || ' ')
       AND (expires_at <= {NOW} OR id = $1)"""
 _REMOVE = f"DELETE FROM nodes WHERE expires_at <= {NOW} OR id = $1"
@@ -34,7 +35,7 @@ _IDLE_TIMEOUT = "SELECT set_config('idle_in_transaction_session_timeout', $1, tr
 _ADD_MARKS = """INSERT INTO commit_marks (node, slot)
     SELECT $1, slot FROM generate_series(0, $2::int - 1) slot"""
 _WORKING = "status IN ('RUNNING', 'PAUSE_REQUESTED')"
-_SURVEY = f"""
+_POLL = f"""
 WITH me AS (SELECT {NOW} - {GRACE_SECONDS} AS due FROM nodes WHERE id = $1)
 SELECT json_build_object(
     'nodes', array(
@@ -69,11 +70,11 @@ SELECT json_build_object(
     'default_model', (
         SELECT value FROM preferences WHERE tenant = 'default' AND name = 'default_model'))::text
 FROM me"""
-_READ_SURVEY = TypeAdapter(Poll).validate_json
+_parse_poll = TypeAdapter(Poll).validate_json
 
 
 class PostgresRegistry:
-    """It has its own connections, so that a busy pool cannot cost the node its lease."""
+    """Holds this node's lease. It has its own connections, so a busy pool cannot delay it."""
 
     def __init__(self, url: str, lease: float, slots: int, on_lapse: Callable[[], None]) -> None:
         self.lease, self.id = lease, ""
@@ -91,6 +92,7 @@ class PostgresRegistry:
         return self._until - time.monotonic()
 
     def check(self) -> None:
+        """Raise `StoreUnavailable` unless this node has a valid lease."""
         if self.seconds_left <= 0:
             where = engines.label(self._url)
             lapsed = f"This node has lost its lease in {where}, and is joining again."
@@ -103,29 +105,30 @@ class PostgresRegistry:
             (sql := PostgresSql()).begin(connection, READ_WRITE)
             sql.fetch(_IDLE_TIMEOUT, (self.idle_timeout,))
             upgrade.require_compatible(connection, self._url)
-            asked, [[now]] = time.monotonic(), sql.fetch(f"SELECT {NOW}")
+            sent_at, [[now]] = time.monotonic(), sql.fetch(f"SELECT {NOW}")
             Tx(sql).nodes.add(replace(node, started_at=now, expires_at=now + self.lease))
             sql.change(_ADD_MARKS, (node.id, self._slots))
             sql.commit()
-            return asked, now
+            return sent_at, now
 
         self._extend(*await self._run(job, max(self.lease, 5)))
 
     async def renew(self, problems: Mapping[str, str]) -> None:
-        asked = time.monotonic()
+        sent_at = time.monotonic()
         now = await self._scalar(_RENEW, self.id, self.lease, orjson.dumps(problems).decode())
         if now is None:
             self.give_up()
         elif self.seconds_left > 0:
-            self._extend(asked, now)
+            self._extend(sent_at, now)
 
     async def poll(self, lanes: int, sessions: Collection[str]) -> Poll:
-        if (found := await self._scalar(_SURVEY, self.id, lanes, [*sessions])) is None:
+        if (found := await self._scalar(_POLL, self.id, lanes, [*sessions])) is None:
             self.give_up()
         self.check()
-        return _READ_SURVEY(found)
+        return _parse_poll(found)
 
     async def reap(self) -> None:
+        """Remove the nodes whose leases have expired."""
         await self._run(lambda connection: _remove(connection, ""))
 
     def give_up(self) -> None:
@@ -142,14 +145,16 @@ class PostgresRegistry:
                 await asyncio.wait(self._abandoned, timeout=1)
             await self._pool.close()
 
-    def _extend(self, asked: float, now: float) -> None:
-        self._until = asked + self.lease * TRUSTED
-        clock.follow(now, within=time.monotonic() - asked)
+    def _extend(self, sent_at: float, now: float) -> None:
+        self._until = sent_at + self.lease * USABLE_LEASE_SHARE
+        clock.follow(now, within=time.monotonic() - sent_at)
 
     async def _scalar(self, statement: str, *values: object) -> Any:
-        return await self._run(lambda link: link.exec_driver_sql(statement, values).scalar())
+        return await self._run(
+            lambda connection: connection.exec_driver_sql(statement, values).scalar()
+        )
 
-    async def _run(self, job: Callable[[sa.Connection], T], patience: float = 0) -> T:
+    async def _run(self, job: Callable[[sa.Connection], T], timeout: float = 0) -> T:
         def unless_abandoned(connection: sa.Connection) -> T:
             if task in self._abandoned:  # Connecting took too long.
                 raise TimeoutError
@@ -158,14 +163,15 @@ class PostgresRegistry:
         async with self._lock:
             task = asyncio.create_task(self._pool.run(unless_abandoned))
             try:
-                async with asyncio.timeout(patience or max(self.lease / 4, 1)):
+                async with asyncio.timeout(timeout or max(self.lease / 4, 1)):
                     result = await asyncio.shield(task)
             except (psycopg.Error, sa.exc.DBAPIError, TimeoutError) as error:
                 reason = error if str(error) else TimeoutError("it does not answer")
-                self.problem = engines.trouble(self._url, reason)
+                self.problem = engines.describe_error(self._url, reason)
                 raise StoreUnavailable(self.problem) from None
             finally:
-                if not task.done():  # Cancelling it would wait for a server that may be silent.
+                # Cancelling the task would wait for a server that may not respond.
+                if not task.done():
                     self._abandoned.add(task)
                     task.add_done_callback(self._abandoned.discard)
                     task.add_done_callback(mark_as_seen)
@@ -174,7 +180,7 @@ class PostgresRegistry:
         return result
 
 
-def _remove(connection: sa.Connection, own: str) -> None:
-    """Remove the node with this id, and all whose leases have ended."""
-    connection.exec_driver_sql(_CUT_OFF, (own,))
-    connection.exec_driver_sql(_REMOVE, (own,))
+def _remove(connection: sa.Connection, node_id: str) -> None:
+    """Remove the node with this id, and all nodes whose leases have expired."""
+    connection.exec_driver_sql(_TERMINATE_BACKENDS, (node_id,))
+    connection.exec_driver_sql(_REMOVE, (node_id,))

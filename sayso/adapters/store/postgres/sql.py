@@ -1,7 +1,7 @@
 """Runs the statements of `Rows` in one PostgreSQL transaction.
 
-A round trip costs the node more than most statements cost the server. So writes whose results
-nobody needs are buffered, as an ORM would, and sent together as one WITH statement.
+A round trip costs the node more than most statements cost the server. So writes whose results are
+not needed are buffered, as in an ORM, and sent together as one WITH statement.
 """
 
 import functools
@@ -28,10 +28,12 @@ class _Write(NamedTuple):
     text: str
     values: Values
     table: sa.Table | None
-    is_insert: bool  # Otherwise it must change a row.
+    is_insert: bool  # Any other write must change a row, or it fails with `Conflict`.
 
 
 class PostgresSql:
+    """The `Sql` interface on a PostgreSQL connection. `begin` attaches it to a connection."""
+
     dialect: sa.Dialect = PGDialect(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
     is_sole_writer, stripe = False, 0
 
@@ -39,7 +41,10 @@ class PostgresSql:
         self._on_lock_wait = on_lock_wait
 
     def begin(self, connection: sa.Connection, opening: str | None) -> None:
-        """`opening` starts the transaction, and has no parameters. None runs without one."""
+        """Start a job.
+
+        `opening` is the SQL that begins its transaction, or None to run without one.
+        """
         self._connection, self._opening = connection, opening
         self._cursor = connection.connection.cursor()
         self._buffer: list[_Write] = []
@@ -71,7 +76,8 @@ class PostgresSql:
         return self._cursor.rowcount
 
     def insert(self, text: str, each: list[Values], table: sa.Table) -> None:
-        # The parts of one statement run in no set order, and do not see each other's changes.
+        # The parts of one WITH statement run in no fixed order, and do not see each other's
+        # changes.
         needs_order = table.info["counted"]
         if len(each) > (1 if needs_order else MAX_BUFFERED):
             self.flush()
@@ -98,14 +104,14 @@ class PostgresSql:
         return RowLocked(target)
 
     def flush(self, last: tuple[str, Values] | None = None) -> bool:
-        """Send the buffered writes, and a `last` one. Returns whether that one changed a row."""
-        if self._failure:  # The job has caught it, but COMMIT would roll back without an error.
+        """Send the buffered writes, followed by `last`. Return whether `last` changed a row."""
+        if self._failure:  # The job caught this error, but COMMIT would roll back silently.
             raise self._failure
         writes, self._buffer = self._buffer, []
         writes += [_Write(*last, None, False)] if last else []
         if not writes:
             return False
-        text = _combined(tuple((w.text, len(w.values), w.is_insert) for w in writes))
+        text = _combine(tuple((w.text, len(w.values), w.is_insert) for w in writes))
         self._execute(self._cursor.execute, text, [v for write in writes for v in write.values])
         [[_, *changed]] = self._cursor.fetchall()
         last_changed = bool(last and changed.pop())
@@ -135,16 +141,16 @@ class PostgresSql:
 
 
 @functools.lru_cache(maxsize=512)
-def _combined(writes: tuple[tuple[str, int, bool], ...]) -> str:
-    """One statement for several. It returns true, and whether each update has found a row."""
+def _combine(writes: tuple[tuple[str, int, bool], ...]) -> str:
+    """Combine writes into one statement. It returns true, then whether each update matched."""
     parts, results, offset = [], ["true"], 0
     for number, (text, parameters, is_insert) in enumerate(writes):
-        shifted = _shifted(text, offset)
+        shifted = _renumber_parameters(text, offset)
         parts.append(f"w{number} AS ({shifted}{'' if is_insert else ' RETURNING 1'})")
         results += [] if is_insert else [f"EXISTS (SELECT FROM w{number})"]
         offset += parameters
     return f"WITH {', '.join(parts)} SELECT {', '.join(results)}"
 
 
-def _shifted(text: str, offset: int) -> str:
+def _renumber_parameters(text: str, offset: int) -> str:
     return re.sub(r"\$(\d+)", lambda parameter: f"${int(parameter[1]) + offset}", text)

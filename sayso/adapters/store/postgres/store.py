@@ -1,8 +1,9 @@
 """The store on PostgreSQL: each job is one transaction, on a connection from a pool.
 
-A transaction that meets a lock, a deadlock, a duplicate key or a lost connection is run again by
-itself. Each write also updates a row of `commit_marks` that belongs to this node. That row exists
-only while the node has its lease, and it shows whether a commit happened if the answer was lost.
+A transaction is retried automatically after a lock timeout, a deadlock, a duplicate key or a lost
+connection. Each write also updates one of this node's rows in `commit_marks`. That row exists only
+while the node has its lease, and it shows whether a commit happened if the server's answer was
+lost.
 """
 
 import asyncio
@@ -23,7 +24,6 @@ import psycopg
 import sqlalchemy as sa
 
 from sayso.adapters.store.postgres import engines
-from sayso.adapters.store.postgres.lock_waits import LockWaits
 from sayso.adapters.store.postgres.registry import PostgresRegistry
 from sayso.adapters.store.postgres.sql import NOW, READ_WRITE, SNAPSHOT, PostgresSql
 from sayso.adapters.store.transaction import Tx
@@ -34,14 +34,17 @@ from sayso.runtime.ports import store as port
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-# A transaction waits this long for a lock. Then it gives up its own locks and its connection, and
-# is tried again. So a locked row holds up no other work, and most deadlocks end early.
+# A transaction waits this long for a lock. Then it releases its own locks and its connection, and
+# is retried. So a locked row blocks no other work, and most deadlocks end early.
 LOCK_TIMEOUT_MS = 400
-RETRY_SECONDS, URGENT_RETRY_SECONDS = 5, 1.5  # For how long a job is tried again.
-RECONNECT_SECONDS = 0.5  # The same while no connection can be made.
-STRIPES = 16  # The rows over which each usage counter is split.
-MAX_DUPLICATES = 10  # A duplicate key that keeps coming back is the job's own fault.
+RETRY_SECONDS, URGENT_RETRY_SECONDS = 5, 1.5  # How long a job keeps being retried.
+RECONNECT_SECONDS = 0.5  # How long a job keeps being retried while no connection can be made.
+STRIPES = 16  # The number of rows over which each usage counter is split.
+MAX_DUPLICATES = 10  # After this many duplicate-key errors, the cause is the job and not a race.
 
+# Blocked work retries sooner than this, so a longer gap means the wait has ended.
+LOCK_GAP_SECONDS = 1.5
+LOCK_REPORT_SECONDS = 1  # Shorter lock waits are normal, and are not reported.
 _CONFLICTS = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
 _OUTAGES = (psycopg.OperationalError, psycopg.InternalError)
 _ERRORS = (psycopg.Error, sa.exc.DBAPIError)
@@ -53,8 +56,8 @@ _LAST_COMMIT = "SELECT serial FROM commit_marks WHERE node = $1 AND slot = $2 FO
 
 
 @dataclass(slots=True)
-class _Slot:
-    """The right to use one connection of the pool. It has its own row in `commit_marks`."""
+class _ConnectionSlot:
+    """Permission to use one connection of the pool. Each slot has its own row in `commit_marks`."""
 
     number: int
     sql: PostgresSql
@@ -69,31 +72,61 @@ class _Slot:
         self.sql.begin(connection, opening)
         try:
             return job(self.tx)
-        finally:  # After a rollback, psycopg would have to prepare all of its statements again.
+        finally:  # Commit, because after a rollback psycopg would prepare all its statements again.
             if opening and not _is_closed(connection):
                 self.sql.commit()
 
 
 class _ConnectionLost(Exception):
-    """The transaction did not commit, and can be tried again at once."""
+    """The connection was lost. The transaction can be retried at once unless it committed."""
+
+
+class LockWaits:
+    """Tracks which tables keep transactions waiting for a lock, for the health report."""
+
+    def __init__(self) -> None:
+        # The times of the first and the latest failed attempt, by table or kind of lock.
+        self._waits: dict[str, tuple[float, float]] = {}
+
+    def note(self, target: str) -> None:
+        """Record a failure to get a lock on this table, or a named lock of this kind."""
+        now = time.monotonic()
+        first, latest = self._waits.get(target, (now, now))
+        if now - latest > LOCK_GAP_SECONDS:
+            first = latest = now
+        if latest - first < LOCK_REPORT_SECONDS <= now - first:
+            log.warning("Work is waiting for a lock on %s. pg_locks shows who holds it.", target)
+        self._waits[target] = first, now
+
+    def describe(self) -> str | None:
+        now = time.monotonic()
+        found = [
+            f"{target} for {now - first:.0f} s"
+            for target, (first, latest) in self._waits.items()
+            if now - latest <= LOCK_GAP_SECONDS and latest - first >= LOCK_REPORT_SECONDS
+        ]
+        return f"work has been waiting for a lock on {', '.join(found)}" if found else None
 
 
 class PostgresStore:
+    """The `Store` port on PostgreSQL."""
+
     def __init__(self, url: str, lease: float, connections: int) -> None:
         self._url, self._problem = url, ""
         self._pool = engines.Pool(url, pool_size=connections, max_overflow=0)
         self.registry = PostgresRegistry(url, lease, connections, self._pool.cut_connections)
         self._lock_waits = LockWaits()
-        self._slots = asyncio.LifoQueue[_Slot]()
+        self._slots = asyncio.LifoQueue[_ConnectionSlot]()
         for number in range(connections):
-            self._slots.put_nowait(_Slot(number, PostgresSql(self._lock_waits.note)))
+            self._slots.put_nowait(_ConnectionSlot(number, PostgresSql(self._lock_waits.note)))
         self._serials = itertools.count(1)
-        self._abandoned: set[str] = set()  # Transactions whose connections were lost, by name.
+        # The names of the transactions whose connections were lost.
+        self._abandoned: set[str] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._latest: dict[str, asyncio.Task[Any]] = {}  # The last job of each order key.
+        self._latest: dict[str, asyncio.Task[Any]] = {}  # The latest job for each order key.
         self._reading_thread = ThreadPoolExecutor(1, "read")
-        self._slow_engine = engines.blocking_engine(url, pool_size=1, pool_pre_ping=True)
-        self._slow_slot = _Slot(-1, PostgresSql())
+        self._thread_engine = engines.blocking_engine(url, pool_size=1, pool_pre_ping=True)
+        self._thread_slot = _ConnectionSlot(-1, PostgresSql())
 
     @property
     def problem(self) -> str | None:
@@ -120,9 +153,12 @@ class PostgresStore:
     async def write(
         self, job: Callable[[port.Tx], T], *, aside: bool = False, order_key: str | None = None
     ) -> T:
-        """The loop runs between any two statements of a job, so `aside` is not needed."""
+        """Run a write job.
+
+        `aside` is ignored, since the event loop runs between any two statements.
+        """
         earlier = self._latest.get(order_key) if order_key else None
-        # One conversation keeps to one stripe, so that a person's usage takes few rows.
+        # A conversation always uses the same stripe, so that a person's usage takes few rows.
         stripe = (
             zlib.crc32(order_key.encode(errors="replace")) if order_key else random.getrandbits(16)
         )
@@ -134,22 +170,22 @@ class PostgresStore:
         return await asyncio.shield(task)
 
     async def purge(self, *, rewrite: bool) -> None:
-        """A database server keeps its own files."""
+        """Do nothing, because a database server manages its own files."""
 
     async def close(self) -> None:
         """Let the queued jobs finish, and then give up the lease."""
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=max(self.registry.seconds_left, 0))
-        with contextlib.suppress(StoreUnavailable):  # Then the lease runs out by itself.
+        with contextlib.suppress(StoreUnavailable):  # In that case the lease expires by itself.
             await self.registry.leave()
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=RETRY_SECONDS)
         await self._pool.close()
-        self._reading_thread.submit(self._slow_engine.dispose)
+        self._reading_thread.submit(self._thread_engine.dispose)
         self._reading_thread.shutdown(wait=False)
 
     def _start(self, transaction: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Each runs in its own task, so that a cancelled caller cannot cut a statement short."""
+        """Run a transaction in its own task, so that a cancelled caller cannot interrupt it."""
         self._tasks.add(task := asyncio.create_task(transaction))
         task.add_done_callback(self._tasks.discard)
         task.add_done_callback(mark_as_seen)
@@ -160,9 +196,11 @@ class PostgresStore:
             del self._latest[order_key]
 
     async def _retry(
-        self, attempt: Callable[[_Slot], Awaitable[T]], earlier: asyncio.Task[Any] | None = None
+        self,
+        attempt: Callable[[_ConnectionSlot], Awaitable[T]],
+        earlier: asyncio.Task[Any] | None = None,
     ) -> T:
-        """Run a transaction after the `earlier` one, and again while another try may help."""
+        """Run a transaction after the `earlier` one has ended, and retry it while that may help."""
         queued_at, first_failure, duplicates, pause = time.monotonic(), 0.0, 0, 0.005
         if earlier:
             await asyncio.wait([earlier])
@@ -176,24 +214,27 @@ class PostgresStore:
                 self._slots.put_nowait(slot)
             now = time.monotonic()
             first_failure = first_failure or now
-            patience = URGENT_RETRY_SECONDS if is_urgent.get() else RETRY_SECONDS
-            if isinstance(error, RowLocked):  # The wait behind earlier jobs counts too.
-                if now - queued_at > patience:
+            retry_seconds = URGENT_RETRY_SECONDS if is_urgent.get() else RETRY_SECONDS
+            if isinstance(error, RowLocked):  # Time spent waiting behind earlier jobs counts too.
+                if now - queued_at > retry_seconds:
                     raise error
             elif isinstance(error, psycopg.errors.UniqueViolation):
                 if (duplicates := duplicates + 1) > MAX_DUPLICATES:
                     raise error
             elif isinstance(error, (_ConnectionLost, *_CONFLICTS, *_OUTAGES)):
-                passing = isinstance(error, (_ConnectionLost, *_CONFLICTS))
-                if now - first_failure > (patience if passing else RECONNECT_SECONDS):
+                is_transient = isinstance(error, (_ConnectionLost, *_CONFLICTS))
+                if now - first_failure > (retry_seconds if is_transient else RECONNECT_SECONDS):
                     raise self._unavailable(error) from None
             else:
                 raise error
             log.debug("A transaction is tried again: %r", error)
-            if not isinstance(error, _ConnectionLost):  # The pool may hold many dead connections.
+            # Retry a lost connection at once, since the pool may hold many dead ones.
+            if not isinstance(error, _ConnectionLost):
                 await asyncio.sleep(random.uniform(0, pause := min(pause * 2, 0.2)))
 
-    async def _read(self, job: Callable[[port.Tx], T], opening: str | None, slot: _Slot) -> T:
+    async def _read(
+        self, job: Callable[[port.Tx], T], opening: str | None, slot: _ConnectionSlot
+    ) -> T:
         def transaction(connection: sa.Connection) -> T:
             try:
                 return slot.read(job, connection, opening)
@@ -202,31 +243,35 @@ class PostgresStore:
 
         self.registry.check()
         result = await self._pool.run(transaction)
-        self.registry.check()  # After a freeze, what was read may be another node's by now.
+        # If this process was frozen meanwhile, another node may have taken over what was read.
+        self.registry.check()
         return result
 
     def _read_in_thread(self, job: Callable[[port.Tx], T]) -> T:
         try:
-            with self._slow_engine.connect() as connection:
-                return self._slow_slot.read(job, connection, SNAPSHOT)
+            with self._thread_engine.connect() as connection:
+                return self._thread_slot.read(job, connection, SNAPSHOT)
         except _ERRORS as error:
             if isinstance(engines.driver_error(error), _OUTAGES):
-                raise StoreUnavailable(engines.trouble(self._url, error)) from None
+                raise StoreUnavailable(engines.describe_error(self._url, error)) from None
             raise
 
-    async def _write(self, job: Callable[[port.Tx], T], node: str, stripe: int, slot: _Slot) -> T:
+    async def _write(
+        self, job: Callable[[port.Tx], T], node: str, stripe: int, slot: _ConnectionSlot
+    ) -> T:
         serial, results = next(self._serials), list[T]()
         name = f"sayso {node} {serial}"
 
         def transaction(connection: sa.Connection) -> None:
             try:
                 self._terminate_abandoned(connection)
-                slot.sql.begin(connection, self._opening(name))
+                slot.sql.begin(connection, self._begin_sql(name))
                 result = job(slot.tx)
                 mark = (_MARK_COMMIT, (node, slot.number, serial)) if slot.sql.has_written else None
                 marked = slot.sql.flush(mark)
                 self._check_lease(node)
-                if mark and not marked:  # The database has ended the lease sooner than we thought.
+                # The database ended the lease earlier than this node expected.
+                if mark and not marked:
                     self.registry.give_up()
                     self.registry.check()
                 results.append(result)
@@ -252,8 +297,11 @@ class PostgresStore:
         contextvars.Context().run(slot.tx.run_effects)
         return results[0]
 
-    def _opening(self, name: str) -> str:
-        """Each setting is local to the transaction, so none reaches another client of a pooler."""
+    def _begin_sql(self, name: str) -> str:
+        """Build the SQL that begins a write.
+
+        Its settings are local, so they are safe with a pooler.
+        """
         settings = {
             "application_name": name,
             "lock_timeout": LOCK_TIMEOUT_MS,
@@ -263,12 +311,15 @@ class PostgresStore:
             settings["synchronous_commit"] = "on"
         return "; ".join([READ_WRITE, *(f"SET LOCAL {k} = '{v}'" for k, v in settings.items())])
 
-    async def _has_committed(self, node: str, slot: _Slot, serial: int) -> bool:
-        """The answer to a COMMIT was lost. A guess would lose the job, or repeat it."""
+    async def _has_committed(self, node: str, slot: _ConnectionSlot, serial: int) -> bool:
+        """Find out whether a COMMIT whose answer was lost happened.
+
+        A guess could lose or repeat it.
+        """
 
         def ask(connection: sa.Connection) -> Any:
             self._terminate_abandoned(connection)
-            # The row's lock makes this wait until the transaction in doubt has ended.
+            # The row lock makes this query wait until the transaction in question has ended.
             return connection.exec_driver_sql(_LAST_COMMIT, (node, slot.number)).scalar()
 
         while self.registry.seconds_left > 0 and node == self.registry.id:
@@ -283,19 +334,19 @@ class PostgresStore:
         )
 
     def _terminate_abandoned(self, connection: sa.Connection) -> None:
-        """The server may not have noticed that their connections are gone, and keep their locks."""
+        """End the transactions of lost connections, which may still hold locks on the server."""
         if names := [*self._abandoned]:
             connection.exec_driver_sql(_TERMINATE, (names,))
             self._abandoned.difference_update(names)
 
     def _check_lease(self, node: str) -> None:
-        """A job that was given under one lease must not commit under the next."""
+        """Raise if the lease has changed. A job must commit under the lease it started with."""
         self.registry.check()
         if node != self.registry.id:
             raise StoreUnavailable("This node lost its lease meanwhile.")
 
     def _unavailable(self, error: BaseException) -> StoreUnavailable:
-        problem = engines.trouble(self._url, error)
+        problem = engines.describe_error(self._url, error)
         if problem != self._problem:
             log.warning(problem)
         self._problem = problem
@@ -303,5 +354,7 @@ class PostgresStore:
 
 
 def _is_closed(connection: sa.Connection) -> bool:
-    driver: Any = connection.invalidated or connection.connection.driver_connection
-    return driver is True or bool(driver.closed)
+    if connection.invalidated:
+        return True
+    driver: Any = connection.connection.driver_connection
+    return bool(driver.closed)

@@ -1,7 +1,7 @@
 """Checks a PostgreSQL database's format, and migrates it.
 
 A migration that sets `additive = True` only adds things that older nodes can ignore, so it is
-applied while they serve. Any other migration needs every node stopped.
+applied while they are serving. Any other migration needs every node to be stopped.
 """
 
 import itertools
@@ -16,24 +16,25 @@ from sayso.adapters.store.postgres import engines
 from sayso.adapters.store.postgres.sql import NOW
 from sayso.adapters.store.schema import metadata
 
-# A node holds this lock, shared, while it joins. Work that needs all nodes stopped holds it alone.
+# A joining node takes this lock in shared mode. Work that needs all nodes to be stopped takes it
+# exclusively.
 JOIN_LOCK = int.from_bytes(b"sayso")
-_MIGRATION_LOCK = JOIN_LOCK + 2  # One process at a time migrates.
-ONLINE_SECONDS = 60  # For how long an online migration tries to get its table locks.
+_MIGRATION_LOCK = JOIN_LOCK + 2  # This lets only one process migrate at a time.
+ONLINE_SECONDS = 60  # How long an online migration keeps trying to get its table locks.
 
 _LIVE = f"SELECT name FROM nodes WHERE expires_at > {NOW} ORDER BY name"
 _TABLES = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()"
-_COLLATED = """SELECT table_name::text, column_name::text FROM information_schema.columns
+_UNCOLLATED_COLUMNS = """SELECT table_name::text, column_name::text FROM information_schema.columns
     WHERE table_schema = current_schema() AND data_type = 'text' AND collation_name IS NULL"""
 
 
 def live_nodes(connection: sa.Connection) -> list[str]:
-    """The names of the nodes that hold a lease."""
+    """Return the names of the nodes that hold a lease."""
     return list(connection.exec_driver_sql(_LIVE).scalars())
 
 
 def stored_format(connection: sa.Connection, url: str) -> str | None:
-    """None if the database holds nothing of ours yet. It may be newer than this version knows."""
+    """Return the database's format, which may be newer than ours, or None if it has no tables."""
     if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
         raise UnusableDatabase(
             f"{engines.label(url)} is encoded in {encoding}. Create one with ENCODING 'UTF8'."
@@ -56,7 +57,7 @@ def too_new(url: str, found: str | None) -> UnusableDatabase:
 
 
 def require_compatible(connection: sa.Connection, url: str) -> None:
-    """Raise unless this version can run on the database. That holds until the transaction ends."""
+    """Raise unless this version can use the database. That holds until the transaction ends."""
     connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock_shared({JOIN_LOCK})")
     oldest = connection.exec_driver_sql("SELECT oldest_format FROM schema_compatibility").scalar()
     if str(oldest) > database.REVISIONS[-1]:
@@ -64,12 +65,13 @@ def require_compatible(connection: sa.Connection, url: str) -> None:
 
 
 def migrate(engine: sa.Engine, url: str) -> str | None:
-    """Bring the database up to date, also if others do so. Returns the format upgraded from."""
+    """Migrate the database, safely even if other processes try too. Return the previous format."""
     with engine.connect() as connection:
         if not _is_behind(connection, url):
             return None
         connection.rollback()
-        # Not by waiting for the lock: an index that is built concurrently would wait for us.
+        # Poll for the lock instead of waiting for it. A concurrent index build would wait for our
+        # open transaction, which would be a deadlock.
         while not connection.exec_driver_sql(
             f"SELECT pg_try_advisory_xact_lock({_MIGRATION_LOCK})"
         ).scalar():
@@ -81,7 +83,7 @@ def migrate(engine: sa.Engine, url: str) -> str | None:
         if found and found >= _oldest_compatible_format():
             _migrate_online(engine, connection)
         else:
-            _migrate_alone(connection, url, found)
+            _migrate_offline(connection, url, found)
         connection.commit()
     return found
 
@@ -94,15 +96,17 @@ def _is_behind(connection: sa.Connection, url: str) -> bool:
 
 
 def _oldest_compatible_format() -> str:
-    """The newest migration that is not additive."""
+    """Return the revision of the newest migration that is not additive."""
     from alembic.script import ScriptDirectory
 
     newest_first = ScriptDirectory(str(database.MIGRATIONS)).walk_revisions()
-    return next(one.revision for one in newest_first if not getattr(one.module, "additive", False))
+    return next(
+        script.revision for script in newest_first if not getattr(script.module, "additive", False)
+    )
 
 
-def _migrate_alone(connection: sa.Connection, url: str, found: str | None) -> None:
-    """All migrations in one transaction, with no node running."""
+def _migrate_offline(connection: sa.Connection, url: str, found: str | None) -> None:
+    """Apply all migrations in one transaction, which requires that no node is running."""
     connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({JOIN_LOCK})")
     if found and (names := ", ".join(live_nodes(connection))):
         raise UnusableDatabase(
@@ -118,10 +122,10 @@ def _migrate_alone(connection: sa.Connection, url: str, found: str | None) -> No
 
 
 def _migrate_online(engine: sa.Engine, lock_holder: sa.Connection) -> None:
-    """Each migration commits by itself, on a second connection.
+    """Apply each migration in its own transaction, on a second connection.
 
-    Every query on a table queues behind a statement that waits to alter that table. So such a
-    statement waits only briefly, and its migration is then tried again.
+    All queries on a table queue behind a statement that is waiting to alter that table. So such a
+    statement waits only briefly, and its migration is then retried.
     """
     lock_holder.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
     deadline = time.monotonic() + ONLINE_SECONDS
@@ -147,8 +151,8 @@ def _limit_lock_waits(connection: sa.Connection) -> None:
 
 
 def _order_by_bytes(connection: sa.Connection) -> None:
-    """As SQLite does, whatever the server's locale. Ids and prefixes are compared that way."""
-    for table, column in connection.exec_driver_sql(_COLLATED).all():
+    """Make text columns sort by bytes, as in SQLite. Comparisons of ids and prefixes rely on it."""
+    for table, column in connection.exec_driver_sql(_UNCOLLATED_COLUMNS).all():
         if table in metadata.tables:
             connection.exec_driver_sql(
                 f'ALTER TABLE "{table}" ALTER "{column}" TYPE text COLLATE "C"'

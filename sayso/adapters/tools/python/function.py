@@ -1,4 +1,4 @@
-"""A function that `@sayso.tool` marked, as a tool. Its signature gives its schema and checks."""
+"""Wraps a `@sayso.tool` function as a tool. Its signature provides the schema and validation."""
 
 import asyncio
 import concurrent.futures
@@ -22,7 +22,7 @@ class FunctionTool(TypedTool[Arguments]):
     added = True
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        """Raises whatever says why the function cannot be a tool."""
+        """Raises an exception that says why, if the function cannot be a tool."""
         declared: Declared = getattr(function, MARK)
         if not re.fullmatch(r"[A-Za-z_][\w-]{0,63}", declared.name, re.ASCII):
             raise ValueError("a tool's name is up to 64 ASCII letters, digits, _ and -")
@@ -50,7 +50,7 @@ class FunctionTool(TypedTool[Arguments]):
         try:
             value = bound() if inspect.iscoroutinefunction(bound) else await _in_thread(bound)
             value = await value if inspect.isawaitable(value) else value
-        except SystemExit as exit:  # It would end the gateway.
+        except SystemExit as exit:  # Left uncaught, this would end the gateway.
             raise ToolError(f"The tool exited with {exit.code!r}.") from None
         if isinstance(value, str | Result):
             return value
@@ -58,7 +58,7 @@ class FunctionTool(TypedTool[Arguments]):
 
 
 def _parameters(function: Callable[..., Any]) -> tuple[list[str], dict[str, Any]]:
-    """Those that take the context, and the fields for those that the model fills."""
+    """Return the parameters that take the context, and pydantic fields for the others."""
     hints = typing.get_type_hints(function, include_extras=True)
     contexts, fields = [], {}
     for name, parameter in inspect.signature(function).parameters.items():
@@ -70,20 +70,20 @@ def _parameters(function: Callable[..., Any]) -> tuple[list[str], dict[str, Any]
             contexts.append(name)
             continue
         default = ... if parameter.default is parameter.empty else parameter.default
-        # Under its own name, an argument such as `schema` or `copy` would clash with pydantic's.
+        # The prefix stops names such as `schema` or `copy` from clashing with pydantic's own.
         fields[f"arg_{name}"] = typing.Annotated[hints[name], pydantic.Field(alias=name)], default
     return contexts, fields
 
 
 async def _in_thread(call: Callable[[], Any]) -> Any:
-    """Not one of the shared pool, so that a function which hangs holds up no work and no exit."""
+    """Run a function in its own daemon thread, so that a hang blocks no pool and no shutdown."""
     future: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
     def work() -> None:
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(call())
-            except StopIteration as error:  # A future cannot carry it.
+            except StopIteration as error:  # An asyncio future cannot carry StopIteration.
                 future.set_exception(RuntimeError(repr(error)))
             except BaseException as error:
                 future.set_exception(error)

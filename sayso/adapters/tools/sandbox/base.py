@@ -1,4 +1,4 @@
-"""What every sandbox back end is given, and what it provides."""
+"""The interface that every sandbox back end implements, and the helpers that they share."""
 
 import shutil
 from abc import ABC, abstractmethod
@@ -13,7 +13,8 @@ from sayso.runtime.ports.tool import ToolError
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 THREADS_PER_PROCESS = 16  # The kernel's limit on processes counts threads too.
 
-# What programs need in order to start, find users and the time, and check certificates.
+# The files that programs need in order to start, look up users and the time, and check
+# certificates.
 SYSTEM_FILES = (
     "/usr /bin /sbin /lib /lib32 /lib64 /etc/alternatives /etc/ld.so.cache /etc/localtime "
     "/etc/passwd /etc/group /etc/nsswitch.conf /etc/ssl/certs /etc/pki/tls/certs /etc/pki/ca-trust"
@@ -30,8 +31,8 @@ class Job:
     """One command to run."""
 
     argv: Sequence[str]
-    workspace: Path  # Resolved.
-    env: Mapping[str, str] = field(default_factory=dict)  # From the settings.
+    workspace: Path  # An absolute path without symbolic links.
+    env: Mapping[str, str] = field(default_factory=dict)  # Extra variables from the settings.
     skills: Mapping[str, Path] = field(default_factory=dict)  # Each skill's folder, by name.
     caps: Caps = field(default_factory=Caps)
 
@@ -44,7 +45,7 @@ class Launch:
     env: Mapping[str, str]
     stdin: bytes = b""
     pass_fds: Sequence[int] = ()
-    # Takes the process's id, and names the limit that the job is over, if there is one.
+    # Takes the process id, and describes the limit that the job has exceeded, if any.
     exceeded: Callable[[int], str | None] | None = None
 
 
@@ -52,8 +53,9 @@ class Launch:
 class Sandbox(ABC):
     network: bool = False
     mounts: Sequence[Path] = ()
-    private: Sequence[Path] = ()  # Out of reach, even inside the workspace or a mount.
-    read_only: Sequence[Path] = ()  # Not changeable, even inside the workspace.
+    # These can be neither read nor written, even inside the workspace or a mount.
+    private: Sequence[Path] = ()
+    read_only: Sequence[Path] = ()  # These cannot be changed, even inside the workspace.
 
     @property
     @abstractmethod
@@ -73,7 +75,7 @@ class Sandbox(ABC):
         return folder
 
     def briefing(self) -> str:
-        """What the model needs to know in order to write commands that work here."""
+        """Return instructions for the model on writing commands that work in this sandbox."""
         return ""
 
 

@@ -1,9 +1,9 @@
-"""Decide the system calls that are safe only for some targets. This runs in the supervisor.
+"""Checks the system calls that are safe only for some targets. This runs in the supervisor.
 
-Landlock does not cover a file's mode, owner and times, nor (on most kernels) other processes.
-The seccomp filter pauses those calls and sends them here. A call on a process goes ahead if that
-process belongs to the command. A call on a file is made by the supervisor, if the file is in a
-writable folder: were the command's own call resumed, it could swap the path after the check.
+Landlock does not cover a file's mode, owner and times, nor (on most kernels) other processes. The
+seccomp filter pauses those calls and sends them here. A call on a process is resumed if that
+process belongs to the command. A call on a file is made by the supervisor itself, if the file is in
+a writable folder. If the command's own call were resumed, it could swap the path after the check.
 """
 
 import contextlib
@@ -55,12 +55,16 @@ _PROCESS_CALLS = (
 ).split()
 # The second argument of each is a process, if the first has this value.
 _PRIORITY_CALLS = {"setpriority": 0, "ioprio_set": 1}
-# Always allowed. They come here so that they stop working while the command is being killed.
+# These are always allowed. They pass through the broker so that they block while the command is
+# being killed.
 _GROUP_CALLS = ("setsid", "setpgid")
 
 
 def _number(name: str) -> int:
-    """Negative for a call that this architecture lacks. Older libseccomp lacks fchmodat2."""
+    """Return a system call's number, or a negative one if this architecture lacks the call.
+
+    The number of fchmodat2 is given here, because older versions of libseccomp do not know it.
+    """
     return 452 if name == "fchmodat2" else seccomp.resolve_syscall(seccomp.Arch.NATIVE, name)
 
 
@@ -72,7 +76,7 @@ CALLS = {
 
 
 def answer(listener: int, writable: Sequence[Path]) -> None:
-    """Decide one paused call."""
+    """Receive one paused system call, and allow, refuse or perform it."""
     notification = bytearray(_NOTIFICATION.size)
     try:
         fcntl.ioctl(listener, _RECEIVE, notification)
@@ -146,7 +150,8 @@ def _change_file(name: str, caller: int, arguments: list[int], writable: Sequenc
     call = _FILE_CALLS[name]
     descriptor = _open_target(name, caller, arguments)
     try:
-        target = Path(f"/proc/self/fd/{descriptor}")  # The file itself, whatever is renamed now.
+        # This path refers to the open file, even if it is renamed now.
+        target = Path(f"/proc/self/fd/{descriptor}")
         if not any(map(target.readlink().is_relative_to, writable)):
             raise PermissionError(errno.EPERM, "outside the workspace")
         value = arguments[call.value]

@@ -29,9 +29,9 @@ from sayso.adapters.tools.sandbox.base import (
 )
 
 SANDBOX_SKILLS = Path("/skills")
-# For what could happen between two measurements: the kernel refuses a flood of processes (it
-# exempts root), and if memory runs out it kills the command rather than the gateway. The loop
-# closes the descriptors that the gateway itself inherited, which uvloop would pass on.
+# These limits apply between two usage measurements. The kernel refuses a flood of processes (except
+# from root), and if memory runs out it kills the command rather than the gateway. The loop closes
+# the descriptors that the gateway itself inherited, which uvloop would pass on.
 _PREPARE = """
 { ulimit -u "$0"; echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
 for fd in /proc/self/fd/*; do
@@ -53,7 +53,7 @@ class Bubblewrap(Sandbox):
         if workspace in self.private:
             raise refusal("It is one of Sayso's own folders. Give the workspace another path.")
         for path in outermost_in(workspace, [*self.private, *self.read_only]):
-            if links := [step for step in _steps(workspace, path) if step.is_symlink()]:
+            if links := [step for step in _path_steps(workspace, path) if step.is_symlink()]:
                 raise refusal(
                     f"{links[0].relative_to(workspace)} is a symbolic link to Sayso's own files, "
                     "and a command could replace it. Move the link out of the workspace."
@@ -64,8 +64,10 @@ class Bubblewrap(Sandbox):
             raise FileNotFoundError(errno.ENOENT, "it is not installed")
         argv = [program, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
         argv += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
-        argv += ["--share-net"] * self.network
-        for path in (*map(Path, SYSTEM_FILES + NETWORK_FILES * self.network), *self.mounts):
+        if self.network:
+            argv.append("--share-net")
+        system_files = SYSTEM_FILES + (NETWORK_FILES if self.network else [])
+        for path in (*map(Path, system_files), *self.mounts):
             argv += self._read_only_mount(path, path)
         for name, folder in job.skills.items():
             argv += self._read_only_mount(folder, self.skill_folder(name, folder))
@@ -93,52 +95,57 @@ class Bubblewrap(Sandbox):
             exceeded=partial(usage.exceeded_in_bubblewrap, caps=job.caps),
         )
 
-    def _read_only_mount(self, source: Path, place: Path) -> list[str]:
+    def _read_only_mount(self, source: Path, target: Path) -> list[str]:
         source = Path(os.path.realpath(source))
-        argv = ["--ro-bind-try", str(source), str(place)]
+        argv = ["--ro-bind-try", str(source), str(target)]
         for path in outermost_in(source, self.private):
             if path.exists() and not path.is_symlink():
-                argv += _cover(path, place / path.relative_to(source))
+                argv += _cover(path, target / path.relative_to(source))
         return argv
 
     def _workspace_mounts(self, workspace: Path, protected: list[Path]) -> Iterator[str]:
-        """A mount point cannot be renamed or removed, so each parent of these paths becomes one."""
+        """Mount the workspace and cover its protected paths.
+
+        Each parent of a protected path becomes a mount point, so that it cannot be renamed or
+        removed.
+        """
 
         def inside(path: Path) -> Path:
             return SANDBOX_WORKSPACE / path.relative_to(workspace)
 
-        parents = {step for path in protected for step in _steps(workspace, path)[:-1]}
+        parents = {step for path in protected for step in _path_steps(workspace, path)[:-1]}
         for folder in (workspace, *sorted(filter(Path.is_dir, parents))):
             yield from ("--bind", str(folder), str(inside(folder)))
         for path in protected:
-            last = next((step for step in _steps(workspace, path) if not step.is_dir()), path)
+            last = next((step for step in _path_steps(workspace, path) if not step.is_dir()), path)
             if path not in self.private:
                 yield from self._read_only_mount(last, inside(last))
             elif last.exists():
                 yield from _cover(last, inside(last))
 
 
-def _steps(workspace: Path, path: Path) -> list[Path]:
-    """The way from the workspace down to `path`, which is the last step."""
+def _path_steps(workspace: Path, path: Path) -> list[Path]:
+    """List each path from just below the workspace down to `path` itself."""
     parts = path.relative_to(workspace).parts
     return [workspace.joinpath(*parts[:depth]) for depth in range(1, len(parts) + 1)]
 
 
-def _cover(path: Path, place: Path) -> list[str]:
-    """Mount something over a private path that gives "Permission denied" when it is opened."""
+def _cover(path: Path, target: Path) -> list[str]:
+    """Mount something over a private path, so that opening it gives "Permission denied"."""
     if path.is_dir():
-        return ["--perms", "0000", "--tmpfs", str(place), "--remount-ro", str(place)]
-    return ["--ro-bind", os.devnull, str(place)]
+        return ["--perms", "0000", "--tmpfs", str(target), "--remount-ro", str(target)]
+    return ["--ro-bind", os.devnull, str(target)]
 
 
 def _hold_placeholder(workspace: Path, path: Path, cleanup: ExitStack, info: IO[bytes]) -> None:
     """Keep a command from creating a private file, such as a `.env` that does not exist yet.
 
-    Only an existing file can be mounted over, so an empty one stands there while commands run.
-    Removing it would lift the mount in every sandbox. So each command holds a shared lock on it,
-    and the last command to end removes it. Its date, 1970, marks it as a placeholder.
+    Only an existing file can be mounted over, so an empty placeholder is created while commands
+    run. Removing it would undo the mount in every sandbox. So each command holds a shared lock on
+    it, and the last command to end removes it. A modification time of 1970 marks it as a
+    placeholder.
     """
-    file = next((step for step in _steps(workspace, path) if not step.is_dir()), None)
+    file = next((step for step in _path_steps(workspace, path) if not step.is_dir()), None)
     if file is None:
         return
     while True:

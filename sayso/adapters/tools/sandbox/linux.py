@@ -1,7 +1,7 @@
-"""What the supervisor adds to Landlock on Linux: no privileges, and a seccomp filter.
+"""The confinement that the supervisor adds to Landlock: no privileges, and a seccomp filter.
 
-Landlock governs which files can be opened, and what else it covers depends on the kernel's
-version. The filter closes the rest in the same way on every kernel.
+Landlock governs which files can be opened. What else it covers depends on the kernel's version, so
+the filter blocks the rest in the same way on every kernel.
 """
 
 import contextlib
@@ -25,12 +25,12 @@ _CAPABILITY_VERSION = 0x20080522
 _SECCOMP_SET_MODE_FILTER, _SECCOMP_FILTER_FLAG_NEW_LISTENER = 1, 8
 _INT = 0xFFFFFFFF  # The kernel ignores the upper half of an int argument, so a rule must too.
 
-# These reach objects that the user's processes share and that Landlock does not know as files.
+# These calls reach objects that the user's processes share, and that Landlock does not cover.
 _SHARED_OBJECT_CALLS = (
     "shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl mq_open "
     "mq_unlink add_key request_key keyctl bpf perf_event_open syslog"
 ).split()
-# The filter cannot inspect these. Told that they do not exist, programs use the older calls.
+# The filter cannot inspect these calls. They fail with ENOSYS, so programs fall back to older ones.
 _UNINSPECTABLE_CALLS = "io_uring_setup openat2 pidfd_send_signal utime utimes futimesat".split()
 _NEWER_UNINSPECTABLE_CALLS = (463, 466, 469)  # setxattrat, removexattrat and file_setattr
 # An access control list is an extended attribute, and would do what chmod does.
@@ -90,18 +90,18 @@ def build_filter(network: bool) -> bytes:
 
 
 def load_filter(program: bytes) -> int:
-    """Apply the filter to this process, and give the descriptor on which the broker listens."""
+    """Apply the filter to this process, and return the descriptor on which the broker listens."""
     instructions = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
     call = seccomp.resolve_syscall(seccomp.Arch.NATIVE, "seccomp")
     flags = _SECCOMP_FILTER_FLAG_NEW_LISTENER
-    return _checked(_libc.syscall(call, _SECCOMP_SET_MODE_FILTER, flags, header), "seccomp")
+    return _check_result(_libc.syscall(call, _SECCOMP_SET_MODE_FILTER, flags, header), "seccomp")
 
 
 def drop_privileges() -> None:
-    """Give up every capability for good. Root could otherwise get around Landlock."""
+    """Give up every capability permanently. Root could otherwise get around Landlock."""
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
-    _checked(_libc.capset(struct.pack("Ii", _CAPABILITY_VERSION, 0), bytes(24)), "capset")
+    _check_result(_libc.capset(struct.pack("Ii", _CAPABILITY_VERSION, 0), bytes(24)), "capset")
 
 
 def adopt_orphans() -> None:
@@ -124,13 +124,13 @@ def kill_descendants() -> None:
 
     A process cannot escape by moving to a new group, because the broker no longer answers.
     """
-    us, our_group = os.getpid(), os.getpgrp()
+    our_pid, our_group = os.getpid(), os.getpgrp()
     with contextlib.suppress(ChildProcessError):
         while True:
             if os.waitpid(-1, os.WNOHANG)[0]:
                 continue
             for process in broker.all_processes():
-                if broker.parent_of(process) == us:
+                if broker.parent_of(process) == our_pid:
                     with contextlib.suppress(ProcessLookupError):
                         if (group := os.getpgid(process)) != our_group:
                             os.killpg(group, signal.SIGKILL)
@@ -139,10 +139,10 @@ def kill_descendants() -> None:
 
 
 def _prctl(option: int, value: int) -> None:
-    _checked(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))), "prctl")
+    _check_result(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))), "prctl")
 
 
-def _checked(result: int, call: str) -> int:
+def _check_result(result: int, call: str) -> int:
     if result < 0:
         raise OSError(f"{call}: {os.strerror(ctypes.get_errno())}")
     return result

@@ -55,10 +55,10 @@ class Nono(Sandbox):
         )
 
     def check(self, workspace: Path) -> None:
-        """Rights to a folder hold for all that is in it, so there can be no exception inside."""
+        """Refuse a workspace with Sayso's files in it. A folder's rights cover all its content."""
         if held := outermost_in(workspace, [*self.private, *self.read_only]):
             path = next(filter(Path.exists, held), held[0]).relative_to(workspace)
-            other_way = ", or get bubblewrap working" * (sys.platform == "linux")
+            other_way = ", or get bubblewrap working" if sys.platform == "linux" else ""
             raise refusal(
                 f"Sayso keeps files of its own here ({path}), and {self.name} cannot protect "
                 f"them from a command. Keep Sayso's folder outside the workspace{other_way}."
@@ -71,7 +71,7 @@ class Nono(Sandbox):
 
         temp = Path(tempfile.mkdtemp(prefix="sayso-shell-")).resolve()
         cleanup.callback(supervisor.remove_folder, str(temp))
-        system = SYSTEM_FILES + _MORE_SYSTEM_FILES + NETWORK_FILES * self.network
+        system = SYSTEM_FILES + _MORE_SYSTEM_FILES + (NETWORK_FILES if self.network else [])
         path, devices = SYSTEM_PATH, _DEVICES
         if sys.platform == "darwin":
             system, devices = system + _MACOS_FILES, [*devices, "/dev/fd"]
@@ -97,7 +97,7 @@ class Nono(Sandbox):
         )
 
     def _without_private(self, path: Path) -> Iterator[Path]:
-        """The path itself, or if it holds private paths, everything else in it."""
+        """Yield the path itself or, if it contains private paths, everything else in it."""
         real = Path(os.path.realpath(path))
         if not outermost_in(real, self.private):
             yield path

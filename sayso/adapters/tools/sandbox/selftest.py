@@ -1,4 +1,4 @@
-"""Choose a back end by trying each: one that starts need not be one that confines."""
+"""Chooses a sandbox back end by testing that it really confines a command."""
 
 import os
 import socket
@@ -23,7 +23,7 @@ echo done >finished
 
 
 class NoSandbox(Exception):
-    """The text says why each back end failed."""
+    """No back end works. The message says why each one failed."""
 
     @property
     def advice(self) -> str:
@@ -50,7 +50,10 @@ def working_back_end() -> type[Sandbox]:
 
 
 def _fault_of(sandbox: Sandbox) -> str | None:
-    """A command must run, yet fail to read or write a file outside and to reach our socket."""
+    """Run a probe command, and describe the first check that fails.
+
+    The command must finish, but fail to read or write a file outside and to reach our socket.
+    """
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
         (workspace := folder / "workspace").mkdir()

@@ -1,8 +1,8 @@
-"""The process that confines one command with nono, and outlasts everything the command starts.
+"""The process that confines one command with nono, and outlives everything the command starts.
 
-It reads a `Request` from standard input and starts the command as its child. When the command
-exits or standard input closes, it kills all the command's processes and removes the temporary
-folder. Standard input closes when the gateway stops the command, and also when the gateway dies.
+It reads a `Request` from standard input and starts the command as its child. When the command exits
+or standard input closes, it kills all the command's processes and removes the temporary folder.
+Standard input closes when the gateway stops the command, and also when the gateway dies.
 """
 
 import contextlib
@@ -118,7 +118,7 @@ def _run_on_macos(request: Request) -> int:
     import nono_py
 
     capabilities = _capabilities(request)
-    for rule in _SEATBELT_RULES + _SEATBELT_NETWORK_RULES * request["network"]:
+    for rule in _SEATBELT_RULES + (_SEATBELT_NETWORK_RULES if request["network"] else ()):
         capabilities.platform_rule(rule)
     signals = _watch_signals()
     if not (child := os.fork()):
@@ -138,7 +138,10 @@ def _run_on_macos(request: Request) -> int:
 
 
 def kill_by_session_or_folder(session: int, temp: str) -> None:
-    """macOS cannot adopt orphans, so find them by their session or their private folder."""
+    """Kill a command's processes on macOS, which cannot adopt orphans.
+
+    They are recognised by their session, or by the temporary folder in their environment.
+    """
     import psutil
 
     for _ in range(100):
@@ -182,7 +185,7 @@ def _execute(request: Request) -> NoReturn:
 
 
 def _watch_signals() -> int:
-    """A pipe that receives the number of each signal that we must act on."""
+    """Return a pipe that receives the number of each signal that the supervisor must handle."""
     reading, writing = os.pipe()
     os.set_blocking(writing, False)
     signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
@@ -192,7 +195,7 @@ def _watch_signals() -> int:
 
 
 def _wait(signals: int, *others: int) -> dict[int, int] | None:
-    """Wait for events, by descriptor. None means that the command must end now."""
+    """Wait for events and return them by descriptor, or return None if the command must end now."""
     poll = select.poll()
     for descriptor in (0, signals, *others):
         poll.register(descriptor, select.POLLIN)
@@ -203,7 +206,7 @@ def _wait(signals: int, *others: int) -> dict[int, int] | None:
 
 
 def _exit_status(child: int) -> int | None:
-    """Collect the processes that have ended, and give the command's status if it is among them."""
+    """Reap the processes that have ended, and return the command's status if it is among them."""
     while (ended := os.waitpid(-1, os.WNOHANG))[0]:
         if ended[0] == child:
             code = os.waitstatus_to_exitcode(ended[1])

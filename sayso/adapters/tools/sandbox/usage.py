@@ -1,7 +1,8 @@
-"""Measure the processes and the memory that a sandboxed command uses.
+"""Measures the processes and the memory that a sandboxed command uses.
 
-A cgroup would count them exactly, but an ordinary user or a container can seldom make one. Limits
-on single processes would add nothing up, would not hold for root, and could not say which was hit.
+A cgroup would count them exactly, but an ordinary user or a container can seldom create one.
+Per-process limits would not cap the total, would not apply to root, and could not report which
+limit was hit.
 """
 
 import contextlib
@@ -11,11 +12,13 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-_IN_MEMORY = ("", "/tmp", "/dev")  # The file systems that bubblewrap makes.
+_IN_MEMORY = ("", "/tmp", "/dev")  # The in-memory file systems that bubblewrap creates.
 
 
 @dataclass(frozen=True, slots=True)
 class Caps:
+    """The limits for one command, including all its processes."""
+
     memory_megabytes: int = 2048
     processes: int = 256
     output_megabytes: int = 64
@@ -30,7 +33,7 @@ class Caps:
 
 
 def exceeded_in_bubblewrap(bubblewrap: int, caps: Caps) -> str | None:
-    """The limit that the sandbox under this process is over, if any."""
+    """Describe the limit that the sandbox under this process has exceeded, if any."""
     # Bubblewrap's child is the sandbox's first process, which adopts every orphan in it.
     for first in children(bubblewrap):
         if children(first):  # Otherwise it is another child, or the sandbox is not yet set up.
@@ -39,13 +42,13 @@ def exceeded_in_bubblewrap(bubblewrap: int, caps: Caps) -> str | None:
 
 
 def exceeded_under_supervisor(supervisor: int, temp: Path, caps: Caps) -> str | None:
-    """The limit that a supervisor's command is over, if any. Files in `temp` count as memory."""
+    """Describe the limit that a command has exceeded, if any. Files in `temp` count as memory."""
     measure = _exceeded if sys.platform == "linux" else exceeded_without_proc
     return measure(supervisor, _folder_kilobytes(temp), caps)
 
 
 def exceeded_without_proc(ancestor: int, file_kilobytes: int, caps: Caps) -> str | None:
-    """For macOS, which has no `/proc`."""
+    """Measure with psutil, for macOS, which has no `/proc`."""
     import psutil
 
     used = file_kilobytes * 1024
@@ -78,10 +81,10 @@ def _exceeded(ancestor: int, file_kilobytes: int, caps: Caps) -> str | None:
         if len(processes) > caps.processes:
             return caps.too_many_processes
         processes += children(process)
-    room = caps.memory_megabytes * 1024 - file_kilobytes
-    # The quick count takes what forked processes share once for each; the slow one does not.
+    allowed = caps.memory_megabytes * 1024 - file_kilobytes
+    # The quick count includes shared memory once per process. The slow one confirms it exactly.
     quick = _kilobytes(processes, "status", "RssAnon|RssShmem|VmSwap")
-    if quick > room and _kilobytes(processes, "smaps_rollup", "Pss|SwapPss") > room:
+    if quick > allowed and _kilobytes(processes, "smaps_rollup", "Pss|SwapPss") > allowed:
         return caps.too_much_memory
     return None
 

@@ -1,4 +1,4 @@
-"""`web_fetch` and `web_search`. What speaks HTTP is imported at the first call."""
+"""The `web_fetch` and `web_search` tools. Their HTTP code is imported on the first call."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -13,24 +13,26 @@ from sayso.runtime.ports.tool import SEARCH_TOOL, CallInfo, Result, ToolContext,
 from sayso.runtime.tools.typed import Arguments, TypedTool
 
 MAX_QUERY_CHARACTERS = 400
-PARSE_SECONDS = 90  # Beyond the download. The parser has a limit of its own.
+PARSE_SECONDS = 90  # The time allowed in addition to the download. The parser has its own limit.
 
 
-class Link(Arguments):
+class FetchArguments(Arguments):
     url: str
     offset: int = Field(0, ge=0)
 
 
-class Query(Arguments):
+class SearchArguments(Arguments):
     query: str = Field(min_length=1, max_length=MAX_QUERY_CHARACTERS)
 
 
-class WebFetch(TypedTool[Link]):
+class WebFetch(TypedTool[FetchArguments]):
     def __init__(
         self, *, private: Sequence[str], tenants: Collection[str], max_bytes: int, timeout: float
     ) -> None:
-        """Only these `tenants` may reach the `private` hosts and networks."""
-        super().__init__("web_fetch", "Read a web page or a PDF as text.", Link, read_only=True)
+        """Only people in `tenants` may reach the `private` hosts and networks."""
+        super().__init__(
+            "web_fetch", "Read a web page or a PDF as text.", FetchArguments, read_only=True
+        )
         self._private, self._trusted = private, tenants
         self._max_bytes, self._seconds = max_bytes, timeout
         self.timeout = timeout + PARSE_SECONDS
@@ -42,18 +44,18 @@ class WebFetch(TypedTool[Link]):
     def patterns(self, argument: str, pattern: str) -> list[str]:
         return url_patterns(pattern) if argument == "url" else [pattern]
 
-    def inspect(self, arguments: Link, context: ToolContext) -> CallInfo:
-        """An address can carry data out, so one that the model made up is not harmless."""
+    def inspect(self, arguments: FetchArguments, context: ToolContext) -> CallInfo:
+        """A URL can leak data, so it is harmless only if a person or a search supplied it."""
         url = _address(arguments.url)
-        vouched = arguments.url in context.links or url in map(canonical, context.links)
+        is_supplied = arguments.url in context.links or url in map(canonical, context.links)
         return CallInfo(
             arguments.model_dump() | {"url": str(url)},
             inner=() if str(url) == arguments.url else (arguments.model_dump(),),
-            harmless=vouched,
-            caution=None if vouched else "No person or search result gave this address",
+            harmless=is_supplied,
+            caution=None if is_supplied else "No person or search result gave this address",
         )
 
-    async def call(self, arguments: Link, context: ToolContext) -> str | Result:
+    async def call(self, arguments: FetchArguments, context: ToolContext) -> str | Result:
         from sayso.adapters.tools.web import fetch
 
         def may_follow(target: URL) -> bool:
@@ -71,9 +73,9 @@ class WebFetch(TypedTool[Link]):
         return heading + part if isinstance(part, str) else replace(part, text=heading + part.text)
 
 
-class WebSearch(TypedTool[Query]):
+class WebSearch(TypedTool[SearchArguments]):
     def __init__(self, service: str, base_url: str, key: str | None, timeout: float) -> None:
-        super().__init__(SEARCH_TOOL, "Search the web.", Query, read_only=True)
+        super().__init__(SEARCH_TOOL, "Search the web.", SearchArguments, read_only=True)
         self._service, self._base_url, self._key = service, base_url, key or ""
         self.timeout = timeout
 
@@ -81,8 +83,8 @@ class WebSearch(TypedTool[Query]):
     def exposure(self) -> Exposure:
         return Exposure(outside=True)
 
-    def inspect(self, arguments: Query, context: ToolContext) -> CallInfo:
-        """A query leaves the machine, so planted text could use one to carry private data out."""
+    def inspect(self, arguments: SearchArguments, context: ToolContext) -> CallInfo:
+        """A query leaves the machine, so injected text could use one to leak private data."""
         at_risk = context.exposure.outside and context.exposure.private
         if not at_risk or arguments.query == context.typed[:MAX_QUERY_CHARACTERS]:
             return CallInfo(arguments.model_dump())
@@ -94,7 +96,7 @@ class WebSearch(TypedTool[Query]):
             arguments.model_dump(), caution=caution, harmless=False, covers_session=True
         )
 
-    async def call(self, arguments: Query, context: ToolContext) -> Result:
+    async def call(self, arguments: SearchArguments, context: ToolContext) -> Result:
         from sayso.adapters.tools.web import search_services
 
         if not (query := " ".join(arguments.query.split())):

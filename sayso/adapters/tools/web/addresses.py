@@ -1,4 +1,4 @@
-"""Which addresses are the same, and which may be connected to."""
+"""Normalises URLs, and decides which network addresses `web_fetch` may connect to."""
 
 import contextlib
 import fnmatch
@@ -10,12 +10,12 @@ from yarl import URL
 
 MAX_URL_CHARACTERS = 8000
 _GLOBAL_UNICAST, _NAT64 = ip_network("2000::/3"), ip_network("64:ff9b::/96")
-# Some versions of Python call the first two global. The last is Azure's service for its guests.
+# Some Python versions treat the first two as global. The last is Azure's internal host service.
 _INTERNAL = [ip_network(n) for n in ("192.0.0.0/24", "3fff::/20", "168.63.129.16/32")]
 
 
 def canonical(text: str, base: URL | None = None) -> URL | None:
-    """One spelling for each address, as it will be requested. None if it cannot be fetched."""
+    """Return the URL in the normal form that is requested, or None if it cannot be fetched."""
     if len(text) > MAX_URL_CHARACTERS:
         return None
     try:
@@ -28,7 +28,7 @@ def canonical(text: str, base: URL | None = None) -> URL | None:
 
 
 def url_patterns(pattern: str) -> list[str]:
-    """A guard rule's pattern as it is written, and as it must be to match `canonical` addresses."""
+    """Return a guard rule's pattern as written, and in the form of `canonical` URLs."""
     parts = re.fullmatch(r"([^/]+)://([^/]+)(.*)", pattern := pattern.strip(), re.DOTALL)
     if parts is None:
         if not fnmatch.fnmatchcase("http", pattern[:4].partition("*")[0] + "*"):
@@ -48,14 +48,14 @@ def _ascii(label: str) -> str:
     return URL.build(scheme="http", host=label).raw_host or label
 
 
-def permitted(host: str, address: str, private: Iterable[str]) -> bool:
-    """Whether `address`, which `host` resolved to, is public or among the `private` places."""
-    ip = _unwrapped(ip_address(address))
-    return _is_public(ip) or any(_covers(place, host, ip) for place in private)
+def is_permitted(host: str, address: str, private: Iterable[str]) -> bool:
+    """Whether `address`, which `host` resolved to, is public or is allowed by `private`."""
+    ip = _unwrap_ipv4(ip_address(address))
+    return _is_public(ip) or any(_covers(allowed, host, ip) for allowed in private)
 
 
-def _unwrapped(ip: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
-    """Some IPv6 addresses stand for an IPv4 one."""
+def _unwrap_ipv4(ip: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
+    """Return the IPv4 address that an IPv6 address stands for, if it stands for one."""
     if isinstance(ip, IPv4Address):
         return ip
     if ip in _NAT64:
@@ -68,7 +68,7 @@ def _is_public(ip: IPv4Address | IPv6Address) -> bool:
     return unicast and ip.is_global and not any(ip in network for network in _INTERNAL)
 
 
-def _covers(place: str, host: str, ip: IPv4Address | IPv6Address) -> bool:
+def _covers(allowed: str, host: str, ip: IPv4Address | IPv6Address) -> bool:
     with contextlib.suppress(ValueError):
-        return ip in ip_network(place)
-    return fnmatch.fnmatchcase(host, place)
+        return ip in ip_network(allowed)
+    return fnmatch.fnmatchcase(host, allowed)

@@ -1,4 +1,4 @@
-"""A download that is bounded in size, time and redirects, and that connects only where it may."""
+"""Downloads a URL from a permitted address, with limits on size, time and redirects."""
 
 import asyncio
 import errno
@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 import aiohttp
 from yarl import URL
 
-from sayso.adapters.documents import Absent, Unreadable, text_of
-from sayso.adapters.tools.web.addresses import canonical, permitted
+from sayso.adapters.documents import MissingParser, Unreadable, text_of
+from sayso.adapters.tools.web.addresses import canonical, is_permitted
 from sayso.runtime.ports.tool import ToolError
 
 MAX_REDIRECTS = 10
 HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Sayso)"}
-PASSING = (502, 503, 504)  # Statuses that are worth another try.
+TRANSIENT_STATUSES = (502, 503, 504)
 _REDIRECTS = (301, 302, 303, 307, 308)
 
 
@@ -25,12 +25,15 @@ async def fetch(
     seconds: float,
     may_follow: Callable[[URL], bool],
 ) -> tuple[URL, bytes, str]:
-    """The address after redirects, its content, and the text of that content."""
-    cookies = aiohttp.CookieJar()  # Some sites set one and redirect. They end with this call.
+    """Return the URL after redirects, its content, and the text of that content."""
+    # Some sites set a cookie and redirect. Cookies last only for this call.
+    cookies = aiohttp.CookieJar()
     try:
         async with asyncio.timeout(seconds):
             for _ in range(MAX_REDIRECTS + 1):
-                if not isinstance(found := await _hop(url, private, cookies, max_bytes), URL):
+                if not isinstance(
+                    found := await _request_once(url, private, cookies, max_bytes), URL
+                ):
                     break
                 if not may_follow(url := found):
                     raise ToolError(
@@ -46,7 +49,7 @@ async def fetch(
         text = await text_of(data, url.name, response.content_type, response.charset)
     except Unreadable as error:
         why = f"It was fetched ({response.content_type}) but not read: {error}"
-        raise ToolError(why, tell=isinstance(error, Absent)) from None
+        raise ToolError(why, tell=isinstance(error, MissingParser)) from None
     return (
         url,
         data,
@@ -54,8 +57,8 @@ async def fetch(
     )
 
 
-async def body(response: aiohttp.ClientResponse, max_bytes: int, limit: str) -> bytes:
-    """It is counted as it is unpacked, whatever the headers claim."""
+async def read_body(response: aiohttp.ClientResponse, max_bytes: int, limit: str) -> bytes:
+    """Read a response up to a limit on its decompressed size, whatever its headers claim."""
     data = bytearray()
     while max(len(data), response.content_length or 0) <= max_bytes:
         if not (chunk := await response.content.read(2**16)):
@@ -64,26 +67,27 @@ async def body(response: aiohttp.ClientResponse, max_bytes: int, limit: str) -> 
     raise ToolError(f"The answer of {response.url.host} is over {max_bytes / 2**20:g} MB{limit}.")
 
 
-def failure(who: object, error: aiohttp.ClientError) -> ToolError:
+def request_error(host: object, error: aiohttp.ClientError) -> ToolError:
     cause = " ".join(str(error).split())[:300] or type(error).__name__
     dropped = isinstance(error, aiohttp.ServerDisconnectedError)
-    return ToolError(f"The request to {who} failed: {cause}", transient=dropped)
+    return ToolError(f"The request to {host} failed: {cause}", transient=dropped)
 
 
-async def _hop(
+async def _request_once(
     url: URL, private: Sequence[str], cookies: aiohttp.CookieJar, max_bytes: int
 ) -> tuple[aiohttp.ClientResponse, bytes] | URL:
+    """Make one request. Return the response and its body, or the URL that it redirects to."""
     refused = []
 
-    def checked(info: aiohttp.AddrInfoType) -> socket.socket:
-        """This is the very address that is dialled, so no second lookup can differ from it."""
+    def create_checked_socket(info: aiohttp.AddrInfoType) -> socket.socket:
+        """Check the address that is about to be connected to, so that DNS rebinding cannot work."""
         family, kind, protocol, _, (address, *_) = info
-        if not permitted(url.host or "", address, private):
+        if not is_permitted(url.host or "", address, private):
             refused.append(address)
             raise OSError(errno.EACCES, "not a public address")
         return socket.socket(family, kind, protocol)
 
-    connector = aiohttp.TCPConnector(socket_factory=checked)
+    connector = aiohttp.TCPConnector(socket_factory=create_checked_socket)
     try:
         async with (
             aiohttp.ClientSession(
@@ -102,12 +106,14 @@ async def _hop(
                 return target
             if status >= 300:
                 answer = f"{status} {response.reason or ''}"[:60].strip()
-                raise ToolError(f"{url.host} answered {answer}.", transient=status in PASSING)
-            return response, await body(response, max_bytes, " ([web] max_megabytes)")
+                raise ToolError(
+                    f"{url.host} answered {answer}.", transient=status in TRANSIENT_STATUSES
+                )
+            return response, await read_body(response, max_bytes, " ([web] max_megabytes)")
     except aiohttp.ClientError as error:
         if refused and getattr(error, "errno", None) == errno.EACCES:
             raise ToolError(
                 f"{url.host} is not a public address, so it was not contacted. "
                 "The operator can list it in [web] allow_private."
             ) from None
-        raise failure(url.host, error) from None
+        raise request_error(url.host, error) from None

@@ -1,4 +1,4 @@
-"""What approvals are bound to, what a model has seen, marks of a restore, and saved files."""
+"""Adds pins for grants, the exposure of sessions, a mark for restored runs, and saved files."""
 
 import hashlib
 import json
@@ -16,8 +16,8 @@ _BUILT_IN = (
     "delegate ask_user remember forget schedule list_schedules cancel_schedule load_skill "
     "load_tools search_knowledge"
 ).split()
-_WHOLE = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
-# How the ledger tells the model where an attachment was saved.
+_INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+# The text with which the ledger told the model where an attachment was saved.
 _SAVED = re.compile(
     r"\[(?:Attached: |Attached picture: |Voice note, saved as |Attachment: )"
     r"(attachments/[^\s/,.][^\s/,]*?)(?:\. It|, transcribed| is saved)"
@@ -54,7 +54,7 @@ def _create_files() -> sa.Table:
         "files",
         *(sa.Column(name, sa.Text, nullable=False) for name in required),
         *(sa.Column(name, sa.Text) for name in ("workspace", "discarded")),
-        sa.Column("size", _WHOLE, nullable=False),
+        sa.Column("size", _INTEGER, nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     for columns in (["session_id"], ["path"], ["discarded", "id"]):
@@ -63,7 +63,7 @@ def _create_files() -> sa.Table:
 
 
 def _list_attachments(files: sa.Table) -> None:
-    """Until now, only the ledger's text said where a person's attachments are."""
+    """Fill `files` from the ledger's text, which was the only record of a person's attachments."""
     found, rows = op.get_bind().execute(sa.text(_WITH_ATTACHMENTS), {"user": '{"role":"user"%'}), {}
     for tenant, session_id, person_id, folder, workspace, message in found:
         for name in _SAVED.findall(json.loads(message, strict=False)["content"]):
@@ -85,7 +85,7 @@ def _list_attachments(files: sa.Table) -> None:
 
 
 def _rekey_grants() -> None:
-    """A grant was keyed on its tool's wording. Now that is the tool's name and version."""
+    """Key each grant on its tool's name and version, instead of on the tool's description."""
     grants = sa.table("grants", *map(sa.column, ("id", "tool", "arguments", "key")))
     bind = op.get_bind()
     for row in bind.execute(sa.select(grants).where(grants.c.tool.in_(_BUILT_IN))).all():
@@ -95,7 +95,7 @@ def _rekey_grants() -> None:
 
 
 def _rename_definitions() -> None:
-    """The same for the calls of waiting runs."""
+    """Make the same change to the tool calls in the checkpoints of unfinished runs."""
     runs = sa.table("runs", sa.column("id"), sa.column("checkpoint"))
     bind = op.get_bind()
     for row in bind.execute(sa.select(runs).where(runs.c.checkpoint.is_not(None))).all():

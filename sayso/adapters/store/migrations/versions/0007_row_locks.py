@@ -1,4 +1,4 @@
-"""What nodes need in order to write side by side, and the constraints that keep that safe.
+"""Adds the tables, columns and constraints that let several nodes write concurrently.
 
 It also adds the columns that hold the templates of stored messages.
 """
@@ -11,7 +11,7 @@ from alembic import op
 revision = "0007"
 down_revision = "0006"
 
-_WHOLE = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+_INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 _FOREIGN_KEYS = (
     ("runs", "session_id", "sessions", ""),
     ("entries", "session_id", "sessions", ""),
@@ -65,7 +65,7 @@ def upgrade() -> None:
 
 
 def _add_channel_columns(on_postgresql: bool) -> None:
-    """The JSON is not parsed, so that a damaged row cannot stop the upgrade."""
+    """Copy each address's channel into a column. A row with damaged JSON is skipped."""
     op.add_column("runs", sa.Column("channel", sa.Text))
     op.add_column("outbox", sa.Column("channel", sa.Text, nullable=False, server_default=""))
     if on_postgresql:
@@ -79,7 +79,7 @@ def _add_channel_columns(on_postgresql: bool) -> None:
 def _stripe_spending(on_postgresql: bool) -> None:
     key = ["tenant", "day", "holder", "stripe"]
     op.drop_index("ix_spending_day_tenant")
-    op.add_column("spending", sa.Column("stripe", _WHOLE, nullable=False, server_default="0"))
+    op.add_column("spending", sa.Column("stripe", _INTEGER, nullable=False, server_default="0"))
     if on_postgresql:
         op.drop_constraint("spending_pkey", "spending")
         op.create_primary_key("spending_pkey", "spending", key)
@@ -98,13 +98,13 @@ def _create_tables() -> None:
 
     op.create_table(
         "audit_queue",
-        sa.Column("id", _WHOLE, primary_key=True),
+        sa.Column("id", _INTEGER, primary_key=True),
         *texts("tenant entry"),
         sqlite_autoincrement=True,
     )
     op.create_table(
         "deferred_events",
-        sa.Column("id", _WHOLE, primary_key=True),
+        sa.Column("id", _INTEGER, primary_key=True),
         *texts("tenant channel chat event"),
         sa.Column("person_id", sa.Text),
         sqlite_autoincrement=True,
@@ -144,7 +144,7 @@ def _add_constraints() -> None:
 
 
 def _add_constraint(table: str, name: str, definition: str) -> None:
-    """If old rows break the constraint, they are kept, and it binds only new and changed rows."""
+    """Add a constraint. If old rows violate it, they are kept, and only later writes must obey."""
     op.execute(f"ALTER TABLE {table} ADD CONSTRAINT {name} {definition} NOT VALID")
     with contextlib.suppress(sa.exc.IntegrityError), op.get_bind().begin_nested():
         op.execute(f"ALTER TABLE {table} VALIDATE CONSTRAINT {name}")
