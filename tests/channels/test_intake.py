@@ -141,6 +141,7 @@ async def test_jobs_that_are_run_again_keep_their_order_and_their_answers(world,
 
     monkeypatch.setattr(PostgresSql, "flush", deadlock_every_other_time)
     await asyncio.gather(burst(world, im.admin, "a", " ", "b"), burst(world, im.stranger, "c", "d"))
+    await eventually(lambda: not world.rows("SELECT 1 FROM deferred_events"))
     await world.all_sent()
     assert stored(world) == ["a", "b"]
     assert len(im.messages(im.stranger)) == 1

@@ -43,14 +43,16 @@ class Races:
 
     async def start(self, **settings):
         await self.world.start(ready=False, **settings)
-        self.engine, self = self.world.engine, self.world.engine
-        self.write, self.read = self.engine.write, self.engine.read
+        self.engine = engine = self.world.engine
+        self.config, self.store, self.node = engine.config, engine.store, engine.node
+        self.guard, self.transactions = engine.guard, engine.transactions
+        self.write, self.read = engine.write, engine.read
         self.node.dispatcher._started = False
         for source in [*self.config.tools.starting]:  # Or the first run would wait for them.
             self.config.tools.supply(source, ())
 
     def limit(self, **limits):
-        object.__setattr__(self, "limits", replace(self.config.limits, **limits))
+        object.__setattr__(self.config, "limits", replace(self.config.limits, **limits))
 
     async def run(self, one, other, *, swapped=False, before=None):
         """Start `one`, hold it just before its COMMIT, and run `other` meanwhile.
@@ -130,7 +132,7 @@ class Races:
     async def work_off(self):
         """Let the workers run until every run has ended or rests."""
         dispatcher = self.node.dispatcher
-        dispatcher.start()
+        dispatcher.start(dispatcher._worker, dispatcher._give_up)
         while dispatcher._working:
             await asyncio.wait([lane.task for lane in dispatcher._working.values()])
         dispatcher._started = False

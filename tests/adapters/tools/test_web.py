@@ -123,7 +123,7 @@ async def test_each_limit_and_failure_is_named(site):
         "http://[",
     ):
         with pytest.raises(ToolError, match="cannot be fetched"):
-            fetcher().read({"url": url}, CONTEXT)
+            fetcher().describe_call({"url": url}, CONTEXT)
 
 
 async def test_a_private_address_is_refused_at_any_hop_unless_listed(site):
@@ -173,7 +173,7 @@ def test_an_address_runs_unasked_only_as_a_person_typed_it(typed, url, action):
         Rule("web_fetch", "deny", {"url": "https://no.test/*"}),
         Rule("web_fetch", "allow", {"url": "https://docs.test/open/*"}),
     ]
-    reading = fetcher().read(
+    reading = fetcher().describe_call(
         {"url": url}, replace(CONTEXT, links=frozenset(provenance.links(typed)))
     )
     assert Guard(rules).judge(fetcher().spec, reading).action == action

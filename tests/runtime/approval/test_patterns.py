@@ -18,7 +18,9 @@ def judge(world):
         world.configure(guard=[rule])
         tools = toolbox(settings := config.load(world.config, {}))
         (folder := world.folder / "site").mkdir(exist_ok=True)
-        reading = tools[tool].read({ARGUMENT[tool]: value}, ToolContext("s", 1, OPERATOR, folder))
+        reading = tools[tool].describe_call(
+            {ARGUMENT[tool]: value}, ToolContext("s", 1, OPERATOR, folder)
+        )
         return guard(settings, tools).judge(tools[tool].spec, reading).action
 
     return judge

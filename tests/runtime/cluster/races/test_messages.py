@@ -59,7 +59,7 @@ async def delegating(races, *tasks):
     calls = [("delegate", {"agent": "assistant", "task": task}) for task in tasks]
     races.world.model.on("go", Reply(calls=calls))
     parent = await races.write(message("go"))
-    await worker.work_lane(races, parent.session_id)
+    await worker.do_next_run(races.engine._services, parent.session_id)
     children = await races.find("runs", status=Status.QUEUED)
     return parent, [(await races.write(take_lane(child))).run for child in children]
 

@@ -31,11 +31,11 @@ def create_agent(name):
 
 
 def rename_agent(agent, name):
-    return lambda work: agents.update(work, OPERATOR, agent.id, {"name": name})
+    return lambda work: agents.update(work, OPERATOR, agent.id, {"name": name}, ())
 
 
 def delete_agent(agent):
-    return lambda work: agents.delete(work, OPERATOR, agent.id)
+    return lambda work: agents.delete(work, OPERATOR, agent.id, ())
 
 
 def manage(act, schedule):
@@ -50,7 +50,7 @@ async def due(races, schedule):
     """Make the schedule due. Returns it as the timer would read it, with its occurrence."""
     await races.change("schedules", {"id": schedule.id}, next_at=clock.now() - 1)
     schedule = await races.fresh("schedules", schedule)
-    return schedule, scheduler._tick(races, schedule)
+    return schedule, races.engine._scheduler._tick(schedule)
 
 
 async def test_two_nodes_fire_an_occurrence_once(races):

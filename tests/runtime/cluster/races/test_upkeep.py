@@ -14,7 +14,7 @@ from sayso.adapters.knowledge import marks, shelves
 from sayso.adapters.knowledge.meaning import Meaning
 from sayso.channels.outbound import screen
 from sayso.datadir import CannotStart
-from sayso.runtime.admin import agents, clock_jumps, erasure, last_restore, retention, tokens
+from sayso.runtime.admin import agents, clock_jumps, erasure, last_restore, tokens
 from sayso.runtime.approvals import call_audit, notices
 from sayso.runtime.audit import chain, reports
 from sayso.runtime.core import clock
@@ -61,7 +61,7 @@ async def idle(races, **fields):
     run = await races.write(message(**fields))
     await races.write(lambda work: control.cancel(work, run.session_id, OPERATOR))
     await races.change("sessions", {"id": run.session_id}, active_at=clock.now() - 2 * DAY)
-    return run, retention._expire_sessions(races, clock.now() - DAY)
+    return run, races.engine._clean_up._expire_sessions(clock.now() - DAY)
 
 
 async def verified_log(races):
@@ -297,7 +297,7 @@ async def test_no_upload_outlives_its_agent(races, shelf, swapped):
     agent = await races.write(lambda work: agents.create(work, OPERATOR, {"name": "other"}))
     _, finish = await written(races, shelf, agent.id)
     outcomes = await races.run(
-        finish, lambda w: agents.delete(w, OPERATOR, agent.id), swapped=swapped
+        finish, lambda w: agents.delete(w, OPERATOR, agent.id, ()), swapped=swapped
     )
     assert kinds(*outcomes) == (NotFound if swapped else None, None)
     assert await races.find("documents", current=True) == []
@@ -312,8 +312,8 @@ async def test_two_first_starts_make_one_first_agent(races):
 async def test_two_first_starts_with_different_keys_do_not_both_succeed(races):
     await races.write(on_tx(lambda tx: put_preference(tx, stored_secrets.FINGERPRINT, None)))
     settings = SimpleNamespace(data_dir=races.world.data)
-    other = SimpleNamespace(cipher=Cipher(), store=races.store, site=SimpleNamespace(id="2"))
-    starts = [encryption.check_key(settings, node) for node in (races, other)]
+    nodes = [(races.config.cipher, races.node.id), (Cipher(), "2")]
+    starts = [encryption.check_key(settings, races.store, *node) for node in nodes]
     with pytest.raises(CannotStart, match="is not the one"):
         await races.run(*starts, before="SELECT nodes.id")
 
