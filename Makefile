@@ -3,14 +3,26 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 SYNC := $(UV) sync --locked --inexact --compile-bytecode --python $(PYTHON)
 INSTALL := $(SYNC) --no-dev --extra documents --extra otel
+# Large packages that only `make test-all` and `make lint` need.
+HEAVY := av axe-playwright-python ctranslate2 fastembed faster-whisper gguf hf-xet mypy \
+	onnxruntime playwright ruff tokenizers xllamacpp
+# Tests spend much of their time waiting, so there are more workers than a small machine has cores.
+WORKERS ?= 4
+# With bytecode on disk, each worker and each child process starts sooner.
+PYTEST := PYTHONDONTWRITEBYTECODE= .venv/bin/pytest -n $(WORKERS) --dist worksteal
 
-.PHONY: run test lint install dev
+.PHONY: run test test-all lint install dev
 
 run: install
 	@SAYSO_PRINT_LOGIN=1 .venv/bin/sayso serve
 
-test: dev
-	.venv/bin/pytest -n 2 $(ARGS)
+# The tests that are quick and need no system package.
+test: $(UV)
+	$(SYNC) --quiet --all-extras $(addprefix --no-install-package ,$(HEAVY))
+	$(PYTEST) -m "not extended" $(ARGS)
+
+test-all: dev
+	$(PYTEST) $(ARGS)
 
 lint: dev
 	.venv/bin/ruff check .

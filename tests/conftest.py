@@ -1,10 +1,25 @@
+import functools
+import gc
+import re
 import signal
 
 import pytest
 
 from sayso.adapters.store.postgres import database
-from tests.support import servers
+from tests.support import servers, shared_setup
 from tests.support.world import PLATFORMS, World
+
+QUICK = "not extended"  # The marker expression of `make test`.
+SERVER_FIXTURES = {"postgres", "redis"}
+# `make test` does not install these packages, so it cannot import a file that needs one.
+HEAVY_IMPORT = re.compile(r"^(from|import) (playwright|gguf)\b", re.MULTILINE)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def set_up_is_shared():
+    with pytest.MonkeyPatch.context() as patch:
+        shared_setup.install(patch)
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -83,6 +98,38 @@ async def im(request, world):
 def pytest_addoption(parser):
     parser.addoption("--database", choices=["sqlite", "postgres"], default="sqlite")
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")
+
+
+def pytest_configure():
+    # The SDKs make a million lasting objects, which each full collection would walk again.
+    gc.set_threshold(50_000, 10, 100)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@functools.cache
+def imports_a_heavy_package(path):
+    return path.match("test_*.py") and bool(HEAVY_IMPORT.search(path.read_text("utf-8")))
+
+
+def needs_a_server(test):
+    chosen = test.get_closest_marker("database")
+    parameters = test.callspec.params if hasattr(test, "callspec") else {}
+    database = parameters.get("database_url", chosen and chosen.args[0])
+    return database == "postgres" or not SERVER_FIXTURES.isdisjoint(test.fixturenames)
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("markexpr") == QUICK and imports_a_heavy_package(collection_path):
+        return True
+    return None
+
+
+def pytest_itemcollected(item):
+    if needs_a_server(item) or imports_a_heavy_package(item.path):
+        item.add_marker("extended")
 
 
 def pytest_sessionfinish(session):

@@ -246,6 +246,7 @@ async def test_openais_current_model_gets_a_list_of_languages_at_a_pasted_addres
         assert forms[0][:2] == ("gpt-transcribe", "de")
 
 
+@pytest.mark.extended
 async def test_a_local_model_that_does_not_load_is_named(world):
     pytest.importorskip("faster_whisper")
     (world.folder / "whisper").mkdir()

@@ -366,6 +366,7 @@ async def test_embeddings_find_by_meaning_and_their_failure_is_told(endpoint, wo
     assert leftovers(world) == []
 
 
+@pytest.mark.extended
 async def test_a_local_model_that_cannot_load_leaves_search_by_words(world):
     (world.folder / "empty").mkdir()
     base = Base(await world.start(knowledge={"embeddings": {"path": "empty"}}))
@@ -414,6 +415,7 @@ def test_a_passage_knows_its_page_or_headings_but_not_a_comment():
     assert sections("a.pdf", "[Page 1]\none\n\n[Page 2]\ntwo") == ["Page 1", "Page 2"]
 
 
+@pytest.mark.extended
 async def test_a_model_that_is_slow_to_download_or_fails_to_is_told(world, monkeypatch):
     fastembed, given_up = pytest.importorskip("fastembed"), threading.Event()
 

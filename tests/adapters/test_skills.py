@@ -115,6 +115,7 @@ async def test_a_hundred_skills_add_under_5_kb_and_are_found_by_keyword(tmp_path
         await tool.run({"name": "baking"}, CONTEXT)
 
 
+@pytest.mark.extended
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
 async def test_a_skill_is_picked_up_while_running_and_its_script_runs_in_the_sandbox(world):
     api = await world.start(skills_dir="skills", shell={}, guard=[allow("shell")])

@@ -15,12 +15,13 @@ PATIENCE = 30
 
 async def eventually(condition, patience=PATIENCE):
     """The first true value of a condition, which may be async."""
+    pause = 0.002
     async with asyncio.timeout(patience):
         while True:
             value = condition()
             if value := await value if inspect.isawaitable(value) else value:
                 return value
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(pause := min(pause * 2, 0.02))
 
 
 @dataclass

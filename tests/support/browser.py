@@ -2,6 +2,10 @@
 
 from playwright.async_api import expect
 
+from tests.support.api import PATIENCE
+
+expect.set_options(timeout=PATIENCE * 1000)
+
 
 async def enter(world, page, **settings):
     await world.start(**settings)

@@ -4,6 +4,7 @@ It is forked from a server that has already imported the SDKs, so a restart take
 """
 
 import contextlib
+import gc
 import io
 import itertools
 import multiprocessing
@@ -50,6 +51,7 @@ FROM runs WHERE content = $1
 def _main(arguments, folder, log, doom, typed, variables, skew):
     from sayso.cli import main
 
+    gc.freeze()  # A collection would walk, and so copy, all that the fork server has imported.
     os.setsid()
     os.chdir(folder)
     for name in os.environ.keys() - {"PATH", "LANG"}:

@@ -1,18 +1,16 @@
 import shutil
 
 import pytest
-from playwright.async_api import async_playwright, expect
-
-from tests.support.api import PATIENCE
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
-expect.set_options(timeout=PATIENCE * 1000)
 
 
 @pytest.fixture
 async def page(world):
     """A tab that must end with no script error, no breach of the policy and no outside request."""
+    from playwright.async_api import async_playwright  # `make test` does not install it.
+
     if not (executable := next(filter(None, map(shutil.which, BROWSERS)), None)):
         pytest.skip("Chromium is not installed: none of its names is on PATH.")
     faults = []

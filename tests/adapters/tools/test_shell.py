@@ -31,7 +31,7 @@ from tests.support.api import eventually
 from tests.support.commands import running
 
 needs_bwrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
-BUBBLEWRAP = pytest.param(Bubblewrap, marks=needs_bwrap)
+BUBBLEWRAP = pytest.param(Bubblewrap, marks=[needs_bwrap, pytest.mark.extended])
 confined = pytest.mark.parametrize("back_end", [BUBBLEWRAP, Nono])
 confined_or_not = pytest.mark.parametrize("back_end", [None, BUBBLEWRAP, Nono])
 only_bubblewrap = pytest.mark.parametrize("back_end", [BUBBLEWRAP])

@@ -9,7 +9,7 @@ from sayso.adapters.redis import RedisBroker
 from tests.support.api import PATIENCE, eventually
 
 
-@pytest.fixture(params=["memory", "redis"])
+@pytest.fixture(params=["memory", pytest.param("redis", marks=pytest.mark.extended)])
 async def queue(request):
     in_memory = request.param == "memory"
     made = MemoryQueue() if in_memory else RedisBroker(request.getfixturevalue("redis").url())

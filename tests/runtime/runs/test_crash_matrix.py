@@ -12,6 +12,8 @@ import pytest
 from tests.support.api import eventually
 from tests.support.world import mark
 
+pytestmark = pytest.mark.extended
+
 
 async def play(world, im, name):
     """Ask, approve and read the answer as a person would, restarting the gateway if it dies."""

@@ -111,7 +111,7 @@ async def test_a_side_effect_of_unknown_outcome_waits_for_a_person(world, action
     assert world.marks("m") == marks
 
 
-@pytest.mark.parametrize("sandbox", ["off", "required"])
+@pytest.mark.parametrize("sandbox", ["off", pytest.param("required", marks=pytest.mark.extended)])
 async def test_a_command_dies_with_its_gateway(world, sandbox):
     if sandbox == "required" and not shutil.which("bwrap"):
         pytest.skip("bubblewrap is not installed")

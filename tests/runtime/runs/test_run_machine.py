@@ -103,6 +103,8 @@ class RunMachine(RuleBasedStateMachine):
                 lanes = self.engine.node.dispatcher._working
                 if not self.store._flusher and len(lanes) == len(self.outside.waiting):
                     return result
+                if self.store._flusher:  # Spinning would take the CPU from the commit's thread.
+                    await asyncio.wait([self.store._flusher])
 
         return self.loop.run_until_complete(asyncio.wait_for(act_and_settle(), 30))
 
