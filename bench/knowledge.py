@@ -21,9 +21,9 @@ from pathlib import Path
 
 import numpy as np
 
-from sayso.adapters.knowledge import cutting, terms
-from sayso.adapters.knowledge.library import Library
-from sayso.adapters.knowledge.meaning import Meaning
+from sayso.adapters.knowledge import chunks, tokenizer
+from sayso.adapters.knowledge.service import KnowledgeService
+from sayso.adapters.knowledge.vector_search import VectorSearch
 from sayso.adapters.store import database
 from sayso.adapters.store.postgres import database as postgres
 from sayso.adapters.store.postgres.store import PostgresStore
@@ -50,7 +50,7 @@ def files(passages):
     for number, path in enumerate(paths):
         if 2000 < len(text := path.read_text(errors="ignore")) < 400_000 and "\0" not in text:
             yield (name := f"{number}/{path.name}"), text
-            if (passages := passages - sum(1 for _ in cutting.passages(name, text))) <= 0:
+            if (passages := passages - sum(1 for _ in chunks.passages(name, text))) <= 0:
                 return
     raise SystemExit("Too little text is installed. Install every extra and group.")
 
@@ -91,8 +91,8 @@ async def opened(place, *, hybrid=False):
         await store.registry.join(
             NodeLease(id=place[-9:], tenant="", name="", version="", channels=())
         )
-    meaning = Meaning(RandomVectors(), 0, store) if hybrid else None
-    library = Library(store, LocalNode(Hub(Secrets()), 1), Toolbox(), [], meaning)
+    meaning = VectorSearch(RandomVectors(), 0, store) if hybrid else None
+    library = KnowledgeService(store, LocalNode(Hub(Secrets()), 1), Toolbox(), [], meaning)
     running = asyncio.create_task(library.run(Faults()))
     yield library
     running.cancel()
@@ -164,7 +164,7 @@ async def relevance(path, kinds):
             for kind in ("sentences", "three keywords"):
                 agreed = 0
                 for query in kinds[kind]:
-                    any_term = " OR ".join(f'"{term}"' for term in terms.of_query(query))
+                    any_term = " OR ".join(f'"{term}"' for term in tokenizer.of_query(query))
                     [[best]] = base.execute(statement, (any_term,))
                     agreed += any(hit.text == best for hit in (await search(library, query)).hits)
                 share = agreed / len(kinds[kind])

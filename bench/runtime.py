@@ -22,7 +22,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from sayso.adapters.store import database
 from sayso.adapters.store.sqlite import SqliteStore
 from sayso.adapters.telemetry.metrics import Metrics
-from sayso.adapters.telemetry.watching import Watcher
+from sayso.adapters.telemetry.spans import SpanBuilder
 from sayso.adapters.tools.clock import CurrentTime
 from sayso.runtime.core.limits import Limits
 from sayso.runtime.core.values import Message, ToolCall, Usage, new_id
@@ -69,7 +69,7 @@ async def ours(folder):
     )
     config, node = engine.config, engine.node
     metrics = Metrics(engine.store, node, config.models, config.tools)  # As in every gateway.
-    node.hub.listeners.append(Watcher(config.tools, node.faults, metrics.count).observe)
+    node.hub.listeners.append(SpanBuilder(config.tools, node.faults, metrics.count).observe)
     await engine.start()
 
     async def turn():

@@ -29,8 +29,8 @@ from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import lookup
 from sayso.runtime.runs.submissions import Submission
 from sayso.wiring import extensions
-from sayso.wiring.greeting import greet, is_watched
 from sayso.wiring.guard import BadRule
+from sayso.wiring.startup_messages import greet, is_watched
 
 Choice = Literal["approve", "deny", "answer", "retry", "done", "continue", "abandon"]
 
@@ -244,7 +244,7 @@ async def start(
             raise CannotStart(str(error)) from None
         if say:
             watched = is_watched(sys.stdout)
-            await greet(running.engine, running.links, running.url, loaded, say, watched=watched)
+            await greet(running.engine, running.channels, running.url, loaded, say, watched=watched)
         gateway = Gateway(running)
         try:
             yield gateway

@@ -12,7 +12,7 @@ from typing import Any
 from sayso import datadir
 from sayso.adapters.backups import LocalBackups
 from sayso.adapters.telemetry.metrics import Metrics
-from sayso.channels.link import Link
+from sayso.channels.runner import ChannelRunner
 from sayso.config import Settings
 from sayso.runtime.admin import tokens
 from sayso.runtime.approvals import call_audit
@@ -24,7 +24,7 @@ from sayso.runtime.engine import Engine
 from sayso.runtime.people.identity import People, Roster
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.unit_of_work import Configuration
-from sayso.web.port import Port, Server
+from sayso.web.listener import Port, Server
 from sayso.wiring import (
     backends,
     channels,
@@ -49,7 +49,7 @@ FLUSH_SECONDS = 5  # For the outbox, at shutdown.
 @dataclass(frozen=True, slots=True)
 class Gateway:
     engine: Engine
-    links: list[Link]
+    channels: list[ChannelRunner]
     url: str | None  # None while the port is taken, and where none is served.
 
 

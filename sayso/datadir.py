@@ -105,14 +105,14 @@ def node_name(port: int) -> str:
 def require_moved(settings: Settings) -> None:
     """A start on an empty PostgreSQL would look as if all was lost, and would bar the move."""
     if settings.postgres and settings.database.exists():
-        from sayso.adapters import copying
+        from sayso.adapters import database_copy
         from sayso.adapters.store.postgres import database as postgres
 
         if found := postgres.stored_format(settings.postgres):
             if found != database.REVISIONS[-1]:
                 return
             with postgres.transaction(settings.postgres, write=False) as tx:
-                if not copying.empty(tx):
+                if not database_copy.empty(tx):
                     return
         raise CannotStart(
             f"{postgres.label(settings.postgres)} is empty, and the data is in "

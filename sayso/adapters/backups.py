@@ -16,7 +16,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from sayso.adapters import backup_files, stored_secrets
-from sayso.adapters.knowledge import shelves
+from sayso.adapters.knowledge import indexer
 from sayso.adapters.store import database
 from sayso.adapters.store.database import UnusableDatabase
 from sayso.runtime.admin import erasure
@@ -111,7 +111,7 @@ def _erase(copy: Path, scratch: Path, by: Person, person_id: str) -> None:
     working_copy(copy, changed := scratch / "sayso.db")
     with database.transaction(changed, write=True) as tx:
         erasure.erase_from_copy(tx, root, by.tenant, person_id, by.id)
-        shelves.clear_stale(tx)
+        indexer.clear_stale(tx)
     database.purge(changed)
     if packed:
         backup_files.pack(changed, root)

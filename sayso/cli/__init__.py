@@ -53,10 +53,10 @@ app.command()(setup.doctor)
 def serve(config: Config = None) -> None:
     """Start the chat page, the HTTP API and every channel."""
     gc.disable()  # Until all is loaded, which makes many objects and next to no garbage.
-    from sayso.cli import serving
+    from sayso.cli import server
 
     with explained(config) as settings:
-        serving.serve(settings)
+        server.serve(settings)
 
 
 @app.command()
@@ -80,7 +80,7 @@ def login(config: Config = None) -> None:
     from sayso.cli.data import beside_the_gateway
     from sayso.runtime.admin import tokens
     from sayso.runtime.core.values import OPERATOR
-    from sayso.web.port import sign_in_link
+    from sayso.web.listener import sign_in_link
 
     with explained(config) as settings, beside_the_gateway(settings, write=True) as tx:
         token = tokens.issue(tx, OPERATOR, "link")
@@ -130,10 +130,10 @@ def reset_key(config: Config = None) -> None:
 @app.command()
 def move(config: Config = None) -> None:
     """Move from SQLite to PostgreSQL, and verify the copy."""
-    from sayso.cli import moving
+    from sayso.cli import database_move
 
     with explained(config) as settings:
-        moving.move(settings)
+        database_move.move(settings)
 
 
 @app.command()

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sayso import datadir
-from sayso.adapters import backup_files, copying, stored_secrets
+from sayso.adapters import backup_files, database_copy, stored_secrets
 from sayso.adapters.backups import LocalBackups, working_copy
-from sayso.adapters.knowledge import shelves
+from sayso.adapters.knowledge import indexer
 from sayso.adapters.store import database
 from sayso.adapters.store.database import UnusableDatabase
 from sayso.cli import data
@@ -156,14 +156,14 @@ def _make_safe(
         tx = stack.enter_context(database.transaction(fresh, write=True))
         old = stack.enter_context(database.transaction(replaced, write=False)) if replaced else None
         report = restore_review.prepare(tx, old, root)
-        shelves.clear_stale(tx)
+        indexer.clear_stale(tx)
         return report, stored_secrets.adopt(tx, cipher), restore_review.access(tx)
 
 
 def _snapshot(settings: Settings, server: Tx | None, target: Path) -> Path | None:
     """A copy of the database that is being replaced. None if there is none, or it is damaged."""
     if server:
-        if copying.empty(server):
+        if database_copy.empty(server):
             return None
         _to_sqlite(server, target)
         return target
@@ -177,7 +177,7 @@ def _snapshot(settings: Settings, server: Tx | None, target: Path) -> Path | Non
 def _to_sqlite(source: Tx, target: Path) -> None:
     database.prepare(target)
     with database.transaction(target, write=True) as copy:
-        copying.verified(source, copy)
+        database_copy.verified(source, copy)
 
 
 def _to_postgres(source: Path, server: Tx) -> None:
@@ -185,7 +185,7 @@ def _to_postgres(source: Path, server: Tx) -> None:
 
     postgres.clear(server)
     with database.transaction(source, write=False) as saved:
-        copying.verified(saved, server)
+        database_copy.verified(saved, server)
 
 
 def _add_missing(source: Path, target: Path) -> list[str]:

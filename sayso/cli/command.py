@@ -44,11 +44,11 @@ def ask_gateway(
     """Through the running gateway, which has runs to stop and cards to update."""
     import asyncio
 
-    from sayso.cli.remote import Remote
+    from sayso.cli.api_client import ApiClient
 
     async def ask(settings: "Settings") -> Any:
         path = "/".join(quote(part.strip(), safe="") for part in parts)
-        remote = Remote(settings.server.url(), settings)
+        remote = ApiClient(settings.server.url(), settings)
         async with remote.http:
             remote.http.headers["X-Tenant"] = quote(tenant, safe="@+")
             return await remote.call(method, f"/api/v1/{path}", body)

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from sayso.cli.remote import Remote
+from sayso.cli.api_client import ApiClient
 from sayso.runtime.core.errors import Conflict, Refused
 from sayso.runtime.core.records import LAST_EVENTS
 from sayso.runtime.core.values import FIRST_AGENT, Json
 
 
 class Conversation:
-    def __init__(self, runner: asyncio.Runner, remote: Remote, memo: Path) -> None:
+    def __init__(self, runner: asyncio.Runner, remote: ApiClient, memo: Path) -> None:
         """`memo` is the file that names the terminal's last session."""
         self.session_id = ""  # Until the first message makes one.
         self._runner, self._remote, self._memo = runner, remote, memo

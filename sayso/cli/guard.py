@@ -22,7 +22,7 @@ def explain(
     config: Config = None,
 ) -> None:
     """Show which rule decides a call, and why. Nothing is run."""
-    from sayso.cli import explaining
+    from sayso.cli import guard_report
 
     given: dict[str, str] = {}
     for argument in arguments or ():
@@ -31,5 +31,5 @@ def explain(
             raise typer.BadParameter(f"{argument!r} should be NAME=VALUE.")
         given[name] = value
     with explained(config) as settings:
-        for line in explaining.explain(settings, tool, given, person, agent, tenant):
+        for line in guard_report.explain(settings, tool, given, person, agent, tenant):
             say(line)

@@ -9,8 +9,8 @@ from typing import Any
 import typer
 from mcp.client import oauth
 
-from sayso.adapters.mcp.endpoint import cause
 from sayso.adapters.mcp.server import Server
+from sayso.adapters.mcp.transport import cause
 from sayso.cli.output import printable, say, say_json
 from sayso.config import Settings
 from sayso.runtime.core.errors import Invalid, NotFound

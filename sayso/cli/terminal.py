@@ -7,10 +7,10 @@ import signal
 import sys
 import termios
 
-from sayso.cli import files, hosting
+from sayso.cli import files, temporary_gateway
+from sayso.cli.api_client import ApiClient
 from sayso.cli.conversation import Conversation
-from sayso.cli.remote import Remote
-from sayso.cli.screen import DIM, RED, Screen
+from sayso.cli.display import DIM, RED, Display
 from sayso.config import Settings
 from sayso.runtime.approvals import cards
 from sayso.runtime.core.errors import Conflict, NotFound, Refused
@@ -36,7 +36,7 @@ SYNONYMS = {"y": "approve", "yes": "approve", "n": "deny", "no": "deny"}
 
 def chat(settings: Settings, session_id: str | None) -> None:
     _prepare_terminal()
-    with hosting.gateway(settings) as url, asyncio.Runner() as runner:
+    with temporary_gateway.gateway(settings) as url, asyncio.Runner() as runner:
         remote = runner.run(_connect(url, settings))
         try:
             conversation = Conversation(runner, remote, settings.data_dir / "terminal_session")
@@ -47,8 +47,8 @@ def chat(settings: Settings, session_id: str | None) -> None:
         sys.exit(1)
 
 
-async def _connect(url: str, settings: Settings) -> Remote:
-    return Remote(url, settings)  # aiohttp needs a running loop for this.
+async def _connect(url: str, settings: Settings) -> ApiClient:
+    return ApiClient(url, settings)  # aiohttp needs a running loop for this.
 
 
 def _prepare_terminal() -> None:
@@ -64,7 +64,7 @@ def _prepare_terminal() -> None:
 
 class Terminal:
     def __init__(self, conversation: Conversation, max_file_bytes: int) -> None:
-        self._conversation, self._screen = conversation, Screen()
+        self._conversation, self._screen = conversation, Display()
         self._interactive = sys.stdin.isatty()
         self._failed = False
         self._max_file_bytes = max_file_bytes

@@ -10,24 +10,24 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 from sayso.runtime.core import errors
 from sayso.runtime.core.i18n import translate
 from sayso.runtime.engine import Engine
-from sayso.web import auth, completions, console, page
-from sayso.web.http import answer, end_turn, upload_limit
-from sayso.web.page import frame
-from sayso.web.routes import (
+from sayso.web import auth, console, openai_api, page
+from sayso.web.api import (
     agents,
     channels,
     chat,
     files,
+    governance,
     knowledge,
     metrics,
     models,
     operations,
-    oversight,
     people,
     runs,
     schedules,
     tools,
 )
+from sayso.web.http import answer, end_turn, upload_limit
+from sayso.web.page import frame
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _ROUTES = (
     agents,
     models,
     chat,
-    completions,
+    openai_api,
     runs,
     files,
     tools,
@@ -43,7 +43,7 @@ _ROUTES = (
     schedules,
     channels,
     people,
-    oversight,
+    governance,
     operations,
     metrics,
     page,
@@ -93,8 +93,8 @@ def create_app(engine: Engine, admin_token: str) -> Quart:
         if frame.wants_page():
             return frame.notice(code, text)
         field = error.field if isinstance(error, errors.Refused) else None
-        if completions.is_asked():
-            response: Response = completions.failure(code, text)
+        if openai_api.is_asked():
+            response: Response = openai_api.failure(code, text)
         else:
             response = answer({"field": field} if field else None, code, text)
         if code == 401:
@@ -107,8 +107,8 @@ def create_app(engine: Engine, admin_token: str) -> Quart:
 
 
 def _explained(error: Exception) -> tuple[int, str]:
-    if isinstance(error, NotFound) and completions.is_asked():
-        return 404, completions.no_route()
+    if isinstance(error, NotFound) and openai_api.is_asked():
+        return 404, openai_api.no_route()
     if isinstance(error, HTTPException):
         return error.code or 400, error.description or error.name
     if isinstance(error, OSError) and request.endpoint == "static":  # A name too long, say.

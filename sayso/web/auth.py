@@ -20,8 +20,8 @@ from sayso.runtime.core.records import TokenKind
 from sayso.runtime.core.values import OPERATOR, Person
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.unit_of_work import UnitOfWork
-from sayso.web.declared import Header
 from sayso.web.http import engine
+from sayso.web.router import Header
 
 P = ParamSpec("P")
 T = TypeVar("T")

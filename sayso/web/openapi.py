@@ -15,8 +15,8 @@ from sayso.runtime.admin import tokens
 from sayso.runtime.core.records import EventType
 from sayso.runtime.core.values import Json
 from sayso.web import auth, uploads
-from sayso.web.declared import PLACEHOLDER, Handler, Routes
 from sayso.web.http import PICTURES, Answer, Bare, Bytes, Download, Events
+from sayso.web.router import PLACEHOLDER, Handler, Routes
 
 _BINARY = {"type": "string", "format": "binary"}
 _OCTETS = "application/octet-stream"

@@ -6,8 +6,8 @@ from typing import Any
 from urllib.parse import quote
 
 from sayso.channels import webhook
-from sayso.channels.link import Link
 from sayso.channels.port import Abilities, Channel
+from sayso.channels.runner import ChannelRunner
 from sayso.config import Settings
 from sayso.config.channels import ChannelSettings
 from sayso.datadir import CannotStart
@@ -16,14 +16,14 @@ from sayso.runtime.core.values import FIRST_AGENT
 from sayso.runtime.engine import Engine
 
 
-async def link(engine: Engine, name: str, settings: Settings) -> Link:
+async def link(engine: Engine, name: str, settings: Settings) -> ChannelRunner:
     entry = settings.channels[name]
     if not entry.added:
         # On a stack of its own. How deep aiogram's import begins changes its time by a sixth,
         # as Python maps memory anew whenever a recursion crosses the end of a block of frames.
         await asyncio.to_thread(import_module, f"sayso.channels.{entry.type}")
     made = channel(name, entry, settings.server.public_url)
-    runner = Link(engine, made, entry.agent or FIRST_AGENT, entry.agents, entry.overhear)
+    runner = ChannelRunner(engine, made, entry.agent or FIRST_AGENT, entry.agents, entry.overhear)
     engine.add_channel(name, runner)
     return runner
 

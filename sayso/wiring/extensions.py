@@ -39,9 +39,9 @@ def install(settings: Settings, toolbox: Toolbox, own: Sequence[Tool]) -> None:
     toolbox.supply("program", own)
     if settings.skills_dir:
         from sayso.adapters.skills import LoadSkill
-        from sayso.adapters.skills.shelf import Shelf
+        from sayso.adapters.skills.loader import SkillLoader
 
-        shell, shelf = toolbox["shell"], Shelf(settings.skills_dir)
+        shell, shelf = toolbox["shell"], SkillLoader(settings.skills_dir)
         assert isinstance(shell, Shell)
         shelf.skills()  # So that the start names the broken ones.
         loader = LoadSkill(shelf, shell.skill_folder)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from sayso.adapters.knowledge.embedders import Embedder, Endpoint, Local
 from sayso.adapters.knowledge.folders import Folder
-from sayso.adapters.knowledge.library import Library
+from sayso.adapters.knowledge.service import KnowledgeService
 from sayso.adapters.knowledge.tool import SearchKnowledge
 from sayso.config import Settings
 from sayso.config.knowledge import Embeddings
@@ -15,27 +15,29 @@ from sayso.runtime.ports.store import Store
 from sayso.runtime.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
-    from sayso.adapters.knowledge.meaning import Meaning
+    from sayso.adapters.knowledge.vector_search import VectorSearch
 
 
-def library(settings: Settings, store: Store, site: LocalNode, toolbox: Toolbox) -> Library:
+def library(
+    settings: Settings, store: Store, site: LocalNode, toolbox: Toolbox
+) -> KnowledgeService:
     rescan, max_bytes = settings.knowledge.rescan, settings.files.max_bytes
     folders = [
         Folder(name, folder.path, folder.tenant, folder.agent, rescan, max_bytes)
         for name, folder in settings.knowledge.folders.items()
     ]
-    made = Library(store, site, toolbox, folders, _meaning(settings, store))
+    made = KnowledgeService(store, site, toolbox, folders, _meaning(settings, store))
     toolbox.supply("knowledge", [SearchKnowledge(made)])
     return made
 
 
-def _meaning(settings: Settings, store: Store) -> "Meaning | None":
+def _meaning(settings: Settings, store: Store) -> "VectorSearch | None":
     if (entry := settings.knowledge.embeddings) is None:
         return None
     made = embedder(entry, settings)
-    from sayso.adapters.knowledge.meaning import Meaning
+    from sayso.adapters.knowledge.vector_search import VectorSearch
 
-    return Meaning(made, entry.min_similarity, store)
+    return VectorSearch(made, entry.min_similarity, store)
 
 
 def embedder(entry: Embeddings, settings: Settings) -> Embedder:

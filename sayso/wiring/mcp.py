@@ -13,8 +13,8 @@ from sayso.runtime.tools.toolbox import Condition, Toolbox, is_named
 if TYPE_CHECKING:
     from mcp.client.oauth import UserAuth
 
-    from sayso.adapters.mcp.endpoint import Endpoint
     from sayso.adapters.mcp.server import Server
+    from sayso.adapters.mcp.transport import Endpoint
 
 
 def servers(
@@ -56,7 +56,7 @@ def server(name: str, settings: Settings, toolbox: Toolbox, secrets: Secrets) ->
 
 def account(name: str, settings: Settings, secrets: Secrets) -> "UserAuth | None":
     """None for a server that has no address, or that has credentials in the settings."""
-    from sayso.adapters.mcp import signin
+    from sayso.adapters.mcp import oauth
 
     entry = settings.mcp[name]
     if not entry.url or "@" in entry.url.split("/")[2]:
@@ -67,7 +67,7 @@ def account(name: str, settings: Settings, secrets: Secrets) -> "UserAuth | None
     options = dict(entry.oauth) | {"client_secret": secret.get_secret_value() if secret else None}
     folder, cipher = settings.data_dir / "mcp", datadir.cipher(settings)
     try:
-        return signin.account(name, entry.url, folder, secrets, cipher, **options)
+        return oauth.account(name, entry.url, folder, secrets, cipher, **options)
     except ValueError as error:
         raise SettingsError(f"mcp.{name}: {secrets.mask(str(error))}.") from None
 

@@ -5,7 +5,7 @@ import logging
 import re
 from dataclasses import replace
 
-from sayso.adapters import child
+from sayso.adapters import child_process
 from sayso.adapters.models import catalog, local_window
 from sayso.config.providers import PROVIDERS
 from sayso.config.schema import ModelSettings
@@ -102,7 +102,7 @@ class FactFinder:
         if listing is None:
             try:
                 listing = await catalog.look_up(self._name, self._endpoint.url, clock.now())
-            except (child.Unreadable, OSError) as error:
+            except (child_process.Unreadable, OSError) as error:
                 self._warn(f"The price of {self._name} could not be looked up: {error}")
                 self._until = clock.now() + RECHECK_SECONDS
                 return

@@ -1,6 +1,6 @@
 """The calendar, and the tools for schedules."""
 
-from sayso.adapters.calendar import CronCalendar
+from sayso.adapters.cron import CronCalendar
 from sayso.config import Settings
 from sayso.runtime.ports.services import Calendar
 from sayso.runtime.ports.tool import Tool

@@ -9,7 +9,7 @@ from sayso.adapters.tools.shell import Shell
 from sayso.config import Settings
 from sayso.datadir import CannotStart
 from sayso.runtime.tools.toolbox import Condition
-from sayso.wiring.private import private_paths, read_only_paths
+from sayso.wiring.private_paths import private_paths, read_only_paths
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from sayso.adapters.telemetry.metrics import Metrics
-from sayso.adapters.telemetry.watching import Watcher
+from sayso.adapters.telemetry.spans import SpanBuilder
 from sayso.config import Settings
 from sayso.datadir import CannotStart
 from sayso.runtime.core import diagnostics
@@ -24,7 +24,7 @@ async def watched(settings: Settings, engine: Engine) -> AsyncIterator[Metrics]:
     config, store, node, entry = engine.config, engine.store, engine.node, settings.telemetry
     metrics = Metrics(store, node, config.models, config.tools)
     if entry.traces_url is None:
-        node.hub.listeners.append(Watcher(config.tools, node.faults, metrics.count).observe)
+        node.hub.listeners.append(SpanBuilder(config.tools, node.faults, metrics.count).observe)
         yield metrics
         return
     if why := obstacle():
@@ -41,7 +41,7 @@ async def watched(settings: Settings, engine: Engine) -> AsyncIterator[Metrics]:
         secrets=config.secrets,
         lost=metrics.lost_spans.inc,
     )
-    watcher = Watcher(config.tools, node.faults, metrics.count, traces.record, agents_in=store)
+    watcher = SpanBuilder(config.tools, node.faults, metrics.count, traces.record, agents_in=store)
     node.hub.listeners.append(watcher.observe)
     try:
         yield metrics

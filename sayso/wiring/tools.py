@@ -14,7 +14,7 @@ from sayso.runtime.execution.delegation import Delegate
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.tools.toolbox import Toolbox
 from sayso.wiring import extensions, schedules
-from sayso.wiring.private import private_paths, read_only_paths
+from sayso.wiring.private_paths import private_paths, read_only_paths
 from sayso.wiring.shell import shell
 
 

@@ -11,8 +11,8 @@ import pytest
 from aiohttp import web
 
 from sayso import config
-from sayso.adapters import attachments, child
-from sayso.adapters.models.sight import BLIND
+from sayso.adapters import attachments, child_process
+from sayso.adapters.models.vision import BLIND
 from sayso.adapters.voice import local
 from sayso.runtime.models.projection import PICTURE_TURNS
 from tests.fakes import anthropic
@@ -105,7 +105,7 @@ async def test_other_chats_go_on_during_a_parse_and_stop_ends_it(world, monkeypa
         parsers.append(await start("sleep", "600", **options))
         return parsers[-1]
 
-    monkeypatch.setattr(child.asyncio, "create_subprocess_exec", endless)
+    monkeypatch.setattr(child_process.asyncio, "create_subprocess_exec", endless)
     run = await api.submit("slow", attachments=[file("a.pdf", documents.pdf("A"))])
     await eventually(lambda: parsers)
     assert (await api.chat("hi"))["content"] == "echo: hi"
@@ -261,7 +261,7 @@ async def test_a_local_model_is_downloaded_through_the_proxy_of_all_models(tmp_p
     async def environment(*_, **options):
         return await start("env", **options)
 
-    monkeypatch.setattr(child.asyncio, "create_subprocess_exec", environment)
+    monkeypatch.setattr(child_process.asyncio, "create_subprocess_exec", environment)
     monkeypatch.setenv("ALL_PROXY", "socks5://proxy.test:1080")
     monkeypatch.setenv("SLACK_BOT_TOKEN", "secret")
     seen = await local.transcribe(b"", model="base", folder=tmp_path, language=None, timeout=30)

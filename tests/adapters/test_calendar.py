@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from sayso.adapters.calendar import CronCalendar
+from sayso.adapters.cron import CronCalendar
 from sayso.runtime.core.errors import Invalid
 from sayso.runtime.schedules import timing
 

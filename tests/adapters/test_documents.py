@@ -9,7 +9,7 @@ import pillow_heif
 import pytest
 from PIL import Image
 
-from sayso.adapters import child
+from sayso.adapters import child_process
 from sayso.adapters.documents import PARSERS, Unreadable, fitted, kind_of, text_of, without_note
 from tests.support import documents
 
@@ -62,11 +62,11 @@ async def test_a_parser_is_stopped_at_its_limits_of_time_and_memory():
     huge = documents.picture("BMP", (1, 1))
     huge = huge[:18] + (9000).to_bytes(4, "little") * 2 + huge[26:]  # Its stated width and height.
     for bounds, why in (
-        (child.Bounds(seconds=0.001), "seconds"),
-        (child.Bounds(megabytes=200), "memory"),
+        (child_process.Bounds(seconds=0.001), "seconds"),
+        (child_process.Bounds(megabytes=200), "memory"),
     ):
         with pytest.raises(Unreadable, match=why):
-            await child.run("documents.pictures:fitted", huge, bounds=bounds)
+            await child_process.run("documents.pictures:fitted", huge, bounds=bounds)
 
 
 async def test_pictures_come_out_upright_small_and_as_png_or_jpeg(tmp_path):

@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 
 from sayso import config
-from sayso.adapters.knowledge import cutting, meaning, ranking, shelves
+from sayso.adapters.knowledge import bm25, chunks, indexer, vector_search
 from sayso.adapters.store import database
 from tests.fakes.model import call, texts
 from tests.support.api import eventually
@@ -246,7 +246,7 @@ async def test_chats_searches_and_backups_see_a_document_whole_while_it_is_repla
         return result
 
     monkeypatch.setattr(store, "write", pausing)
-    putting = asyncio.create_task(base.put("plan.md", filler(6 * shelves.BATCH, "The new plan")))
+    putting = asyncio.create_task(base.put("plan.md", filler(6 * indexer.BATCH, "The new plan")))
     await halfway.wait()
     assert (await api.chat("hello"))["content"] == "echo: hello"
     assert await base.sources("new") == [] and len(await base.sources("old", limit=50)) == 40
@@ -266,8 +266,8 @@ async def test_chats_searches_and_backups_see_a_document_whole_while_it_is_repla
 
 @pytest.mark.both_databases
 async def test_the_best_passage_is_found_behind_many_with_common_words(world, monkeypatch):
-    monkeypatch.setattr(ranking, "COMMON", 40)
-    monkeypatch.setattr(ranking, "READ", 8)
+    monkeypatch.setattr(bm25, "COMMON", 40)
+    monkeypatch.setattr(bm25, "READ", 8)
     base = Base(await world.start())
     await base.put("a.md", filler(100) + filler(60, "The budget") + filler(30, "A zebra"))
     await base.put("both.md", "The team sets a budget.")
@@ -318,9 +318,9 @@ async def endpoint():
 
 @pytest.mark.both_databases
 async def test_embeddings_find_by_meaning_and_their_failure_is_told(endpoint, world, monkeypatch):
-    monkeypatch.setattr(meaning, "FIRST_RETRY_SECONDS", 0.01)
-    monkeypatch.setattr(meaning, "COMPARED", 8)
-    monkeypatch.setattr(meaning, "PAGE", 16)
+    monkeypatch.setattr(vector_search, "FIRST_RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(vector_search, "COMPARED", 8)
+    monkeypatch.setattr(vector_search, "PAGE", 16)
     base = Base(api := await world.start())
     await base.put("bad.txt", "poison")
     await base.put("team.md", filler(25))
@@ -397,14 +397,14 @@ async def test_unclear_settings_are_explained(world, table, told):
 
 @pytest.mark.parametrize("text", ["word " * 999, "字" * 999, "一句话。" * 999, "A line.\n\n" * 999])
 def test_cutting_keeps_everything_and_fits_the_size(text):
-    pieces = [piece for _, piece in cutting.passages("a.txt", text)]
+    pieces = [piece for _, piece in chunks.passages("a.txt", text)]
     assert "".join("".join(pieces).split()) == "".join(text.split())
-    assert all(500 < len(piece.encode()) <= cutting.PASSAGE_BYTES for piece in pieces[:-1])
+    assert all(500 < len(piece.encode()) <= chunks.PASSAGE_BYTES for piece in pieces[:-1])
 
 
 def test_a_passage_knows_its_page_or_headings_but_not_a_comment():
     def sections(name, text):
-        return [section for section, _ in cutting.passages(name, text)]
+        return [section for section, _ in chunks.passages(name, text)]
 
     text = "Intro\n# A\n## B\n```\n# comment\n```\n## C\nc\n# D\nd"
     assert sections("a.MD", text) == sections("a.md", text.replace("\n", "\r"))

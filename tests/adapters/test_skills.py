@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sayso.adapters.skills import LoadSkill
-from sayso.adapters.skills.shelf import Shelf
+from sayso.adapters.skills.loader import SkillLoader
 from sayso.runtime.core.values import OPERATOR
 from sayso.runtime.ports.tool import ToolContext, ToolError
 from tests.fakes.model import call, texts
@@ -27,7 +27,7 @@ def put(root, path, content):
 
 
 def loader(root):
-    return LoadSkill(Shelf(root), lambda name, folder, context: folder)
+    return LoadSkill(SkillLoader(root), lambda name, folder, context: folder)
 
 
 @pytest.mark.parametrize(
@@ -64,16 +64,16 @@ def test_a_broken_skill_is_named_with_its_line_and_the_others_load(tmp_path):
     put(tmp_path, "good/SKILL.md", CLEAN.replace("Tide tables,", "Use when: tides,\n "))
     for name, (content, _) in broken.items():
         put(tmp_path, f"{name}/SKILL.md", content)
-    found = {c.name: c.problem or c.about for c in Shelf(tmp_path).conditions()}
+    found = {c.name: c.problem or c.about for c in SkillLoader(tmp_path).conditions()}
     assert found.pop("tides") == "Use when: tides, für Häfen."
     assert found.keys() == broken.keys()
     assert [found[name] for name, (_, cause) in broken.items() if cause not in found[name]] == []
-    assert "No such file" in Shelf(tmp_path / "absent").conditions()[0].problem
+    assert "No such file" in SkillLoader(tmp_path / "absent").conditions()[0].problem
 
 
 def test_every_change_shows_at_the_next_use(tmp_path, monkeypatch):
-    monkeypatch.setattr("sayso.adapters.skills.shelf.SETTLE_SECONDS", -1)  # Stamps alone decide.
-    shelf = Shelf(root := tmp_path / "skills")
+    monkeypatch.setattr("sayso.adapters.skills.loader.SETTLE_SECONDS", -1)  # Stamps alone decide.
+    shelf = SkillLoader(root := tmp_path / "skills")
     assert not shelf.skills()
     file = put(root, "group/a/SKILL.md", CLEAN)
     (root / "link").symlink_to(tmp_path / "later")

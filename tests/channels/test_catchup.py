@@ -60,7 +60,7 @@ async def reads(world, im, users, monkeypatch):
         await im.say(user, "before")
         await im.wait_for(lambda post: post.text == "echo: before", user)
     await world.all_sent()
-    reads = Reads(monkeypatch, type(world.gateway.links[0].channel))
+    reads = Reads(monkeypatch, type(world.gateway.channels[0].channel))
     await world.stop()
     for user in users:
         await im.say(user, "missed")
@@ -78,7 +78,7 @@ async def all_answered(im, users):
 async def test_a_few_are_read_at_once_and_one_where_someone_waits_is_next(world, im, users, reads):
     assert set(reads.begun) == set(users[2:])
     await im.say(users[0], "live")  # The one that was idle for longest.
-    await eventually(lambda: world.gateway.links[0].intake.catch_up._waiting)
+    await eventually(lambda: world.gateway.channels[0].inbound.catch_up._waiting)
     reads.let_go(users[0], users[-1])
     await im.wait_for(lambda post: post.text == "echo: live")
     assert reads.begun[catchup.AT_ONCE] == users[0]
@@ -123,7 +123,7 @@ async def test_a_thread_that_is_found_is_read_too_and_in_order(world, im, monkey
     await im.say(im.admin, "before", group=(group := im.group()), mention=True)
     await im.wait_for(lambda post: "before" in post.text)
     await world.all_sent()
-    reads = Reads(monkeypatch, type(world.gateway.links[0].channel))
+    reads = Reads(monkeypatch, type(world.gateway.channels[0].channel))
     await world.stop()
     thread = (opener := await im.say(im.admin, "opened", group=group, mention=True)).id
     if im.kind == "discord":
@@ -133,7 +133,7 @@ async def test_a_thread_that_is_found_is_read_too_and_in_order(world, im, monkey
     await world.start()
     if called := meanwhile != "nothing":
         await im.say(im.admin, "live", group=group, thread=thread, mention=True)
-        await eventually(lambda: world.gateway.links[0].intake.catch_up._waiting)
+        await eventually(lambda: world.gateway.channels[0].inbound.catch_up._waiting)
     if "restart" in meanwhile:
         await world.stop()
         im.expire()
@@ -150,7 +150,7 @@ class Outage:
 
     def __init__(self, world, im):
         self.world, self.im, self.now = world, im, time.time()
-        self.intake = world.gateway.links[0].intake
+        self.inbound = world.gateway.channels[0].inbound
         self.chat = Address(im.kind, im.group())
 
     def said(self, number, text, *, thread=7):
@@ -160,7 +160,7 @@ class Outage:
         return Incoming(str(number), address, *who, text, at, opens, opens_thread=opens)
 
     async def read_back(self, incoming):
-        await self.intake.message(incoming, self.intake.catch_up._unread[self.chat.key])
+        await self.inbound.message(incoming, self.inbound.catch_up._unread[self.chat.key])
 
     async def cursor(self):
         """Where the next connection would begin to read the thread."""
@@ -171,18 +171,18 @@ class Outage:
 @pytest.fixture
 async def outage(world, im):
     await world.start()
-    await eventually(lambda: world.gateway.links[0].problem is None)
+    await eventually(lambda: world.gateway.channels[0].problem is None)
     outage = Outage(world, im)
-    await (link := world.gateway.links[0]).stop()
-    outage.intake.catch_up = catchup.CatchUp(world.engine, link.channel)  # No task reads for it.
-    await outage.intake.message(outage.said(1, "before", thread=1))
-    await outage.intake.catch_up.arm()
+    await (link := world.gateway.channels[0]).stop()
+    outage.inbound.catch_up = catchup.CatchUp(world.engine, link.channel)  # No task reads for it.
+    await outage.inbound.message(outage.said(1, "before", thread=1))
+    await outage.inbound.catch_up.arm()
     return outage
 
 
 async def test_a_live_message_that_shares_the_openings_commit_skips_nothing(outage):
     opening, live = outage.said(7, "opened"), outage.said(9, "live")
-    await asyncio.gather(outage.read_back(opening), outage.intake.message(live))
+    await asyncio.gather(outage.read_back(opening), outage.inbound.message(live))
     assert await outage.cursor() == "7"
 
 
@@ -198,9 +198,9 @@ async def test_a_reply_that_came_again_before_its_opening_did_is_read(
 ):
     opening, inside, later = (outage.said(n, f"m{n}") for n in (7, 8, 9))
     for incoming in (inside, opening, later):  # The first is for nobody yet.
-        await outage.intake.message(incoming)
+        await outage.inbound.message(incoming)
     if restarted:  # Then the thread is being read from too late a cursor.
-        await outage.intake.catch_up.arm()
+        await outage.inbound.catch_up.arm()
     found = asyncio.Event()
 
     async def history(place, after):
@@ -213,7 +213,7 @@ async def test_a_reply_that_came_again_before_its_opening_did_is_read(
                 if incoming.id > after:
                     yield incoming
 
-    monkeypatch.setattr(world.gateway.links[0].channel, "history", history)
-    await outage.intake.catch_up.read_all(outage.intake.message)
+    monkeypatch.setattr(world.gateway.channels[0].channel, "history", history)
+    await outage.inbound.catch_up.read_all(outage.inbound.message)
     stored = world.rows("SELECT content FROM runs ORDER BY content")
     assert stored == [("before",), ("m7",), ("m8",), ("m9",)]

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from sayso.channels.outbound import courier
+from sayso.channels.outbound import worker
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import eventually
 
@@ -103,7 +103,7 @@ async def test_its_own_thread_needs_no_mention_and_other_threads_do(world, kind)
 async def test_a_later_mention_brings_what_was_said_since_the_last_turn(world, kind, monkeypatch):
     im = await world.platform(kind)
     await world.start()
-    group, channel, reads = im.group(), world.gateway.links[0].intake._channel, []
+    group, channel, reads = im.group(), world.gateway.channels[0].inbound._channel, []
     where = {"group": group, "thread": await im.open_thread(im.member, group, "Alarm")}
     read_thread = channel.thread
 
@@ -222,7 +222,7 @@ async def test_what_cannot_be_sent_is_set_aside_for_an_admin_and_blocks_nothing(
 
 
 async def test_a_message_that_keeps_failing_is_set_aside_in_the_end(world, monkeypatch):
-    monkeypatch.setattr(courier, "MAX_FAILURES", 2)
+    monkeypatch.setattr(worker, "MAX_FAILURES", 2)
     im = await world.platform("telegram")
     api = await world.start()
     im.fail_next("server_error", 2)

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from sayso.channels.quotes import with_shared
-from sayso.channels.telegram import local
+from sayso.channels.telegram import local_files
 from sayso.runtime.ports.services import Unfetchable
 from tests.fakes.discord import FakeDiscord
 from tests.fakes.model import Reply, texts
@@ -276,7 +276,7 @@ async def test_a_local_bot_api_server_gives_only_the_bots_own_files(tmp_path):
 
     for path in (private, f"{tmp_path}/{TOKEN}/../private.txt", f"{tmp_path}/{TOKEN}/td.binlog"):
         with pytest.raises(Unfetchable, match="outside the bot's own folder"):
-            local.inside_bot_folder(str(path), TOKEN)
+            local_files.inside_bot_folder(str(path), TOKEN)
 
 
 async def test_a_slash_command_is_answered_where_the_bot_is_no_member(world):

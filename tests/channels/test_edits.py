@@ -190,7 +190,7 @@ async def test_a_change_while_down_counts_too(world, im, change):
     release.set()
     await world.start()
     await settle(im)
-    await eventually(lambda: not world.gateway.links[0].intake.catch_up._rechecks._queue)
+    await eventually(lambda: not world.gateway.channels[0].inbound.catch_up._rechecks._queue)
     assert heard(world, "pay 1000") == (change == "left alone")
     assert heard(world, "pay 10 only") == (change == "edited")
     await im.until(lambda: card(shown) == (change == "left alone"))
@@ -212,7 +212,7 @@ async def test_a_mention_that_is_added_while_down_is_answered(world, im):
 @just_one
 async def test_late_and_ancient_events_change_nothing(world, im):
     _, release = await queued(world, im, "next")
-    [link], now = world.gateway.links, time.time()
+    [link], now = world.gateway.channels, time.time()
     first = Incoming("m", Address(im.kind, im.admin, private=True), im.admin, "Ann", "1", now, True)
     await link.message(replace(first, text="third", edited_at=now + 2))
     await link.message(replace(first, text="second", edited_at=now + 1))

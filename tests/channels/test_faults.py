@@ -6,9 +6,9 @@ import importlib
 import pytest
 
 from sayso.channels import commands
+from sayso.channels.event_order import Relay
 from sayso.channels.inbound.catchup import CatchUp
-from sayso.channels.outbound.courier import Courier
-from sayso.channels.relay import Relay
+from sayso.channels.outbound.worker import OutboxWorker
 from sayso.runtime.approvals import notices
 from sayso.runtime.runs import decisions
 from tests.fakes.platform import Upload
@@ -112,9 +112,9 @@ async def test_a_click_that_fails_says_so_and_can_be_repeated(world, im, monkeyp
 async def test_a_sender_that_fails_shows_in_health_and_recovers(world, im, monkeypatch):
     await world.start()
     with monkeypatch.context() as broken:
-        broken.setattr(Courier, "_deliver_next", fault)
+        broken.setattr(OutboxWorker, "_deliver_next", fault)
         await im.say(im.admin, "first")
-        await eventually(lambda: "ZeroDivisionError" in (world.gateway.links[0].problem or ""))
+        await eventually(lambda: "ZeroDivisionError" in (world.gateway.channels[0].problem or ""))
         assert not await world.api.is_ready()
     await still_works(im)
     assert im.messages()[0].text == "echo: first"
@@ -125,7 +125,7 @@ async def test_a_sender_that_fails_shows_in_health_and_recovers(world, im, monke
 @pytest.mark.parametrize("telling_fails", [False, True])
 async def test_an_answer_that_cannot_be_sent_is_set_aside(world, im, monkeypatch, telling_fails):
     await world.start()
-    render = (channel := world.gateway.links[0].channel).render
+    render = (channel := world.gateway.channels[0].channel).render
     monkeypatch.setattr(channel, "render", lambda text: fault() if "odd" in text else render(text))
     if telling_fails:
         monkeypatch.setattr(notices, "undelivered", fault)
@@ -142,7 +142,7 @@ async def test_a_chat_that_cannot_be_read_back_holds_up_no_other(world, im, monk
     for user in (im.admin, im.member):
         await im.say(user, "before")
         await im.wait_for(says("before"), user)
-    history = (kind := type(world.gateway.links[0].channel)).history
+    history = (kind := type(world.gateway.channels[0].channel)).history
     monkeypatch.setattr(
         kind, "history", lambda *a: fault() if a[1].chat == im.member else history(*a)
     )
@@ -158,7 +158,7 @@ async def test_a_connection_whose_task_fails_shows_in_health_and_comes_back(
     world, im, monkeypatch, task
 ):
     await world.start()
-    [link] = world.gateway.links
+    [link] = world.gateway.channels
 
     async def failing(*_):
         fault()

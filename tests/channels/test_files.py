@@ -11,9 +11,9 @@ from aiohttp.test_utils import TestServer
 from PIL import Image
 
 from sayso.channels import files
-from sayso.channels.outbound import courier
+from sayso.channels.outbound import worker
 from sayso.channels.slack.files import is_slacks
-from sayso.channels.telegram import gathering
+from sayso.channels.telegram import update_groups
 from sayso.runtime.core.values import Address
 from sayso.runtime.ports.services import Unfetchable
 from tests.fakes.model import Reply, call, pictures, texts
@@ -46,7 +46,7 @@ async def start_without_unpacking(world, monkeypatch):
     """So that the test alone downloads."""
     monkeypatch.setattr("sayso.wiring.files.unpacker", lambda *_: None)
     await world.start()
-    return world.gateway.links[0]
+    return world.gateway.channels[0]
 
 
 async def test_attachments_are_stored_as_records_and_fetched_within_limits(world, im, monkeypatch):
@@ -104,7 +104,7 @@ async def test_a_reply_brings_in_the_file_but_not_as_the_senders_own_voice(world
 
 
 async def test_what_is_sent_together_is_read_in_one_turn_and_goes_back(world, im, monkeypatch):
-    monkeypatch.setattr(gathering, "QUIET_SECONDS", 0.1)
+    monkeypatch.setattr(update_groups, "QUIET_SECONDS", 0.1)
     await world.start()
 
     def answer(request):
@@ -177,7 +177,7 @@ def test_only_slacks_own_hosts_are_slacks():
 
 
 async def test_files_go_out_in_order_and_one_that_cannot_is_named(world, im, monkeypatch):
-    monkeypatch.setattr(courier, "MAX_BACKOFF", 0)
+    monkeypatch.setattr(worker, "MAX_BACKOFF", 0)
     await world.start()
     group, workspaces = im.group(), world.engine.config.workspaces
     address = Address(im.kind, group, await im.open_thread(im.admin, group, "A topic"))

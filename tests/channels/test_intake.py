@@ -26,7 +26,7 @@ async def im(world):
 
 
 def burst(world, user, *texts):
-    [link], address = world.gateway.links, Address("telegram", user, private=True)
+    [link], address = world.gateway.channels, Address("telegram", user, private=True)
     said = (Incoming(f"m{t}", address, user, "Ann", t, time.time(), True) for t in texts)
     return asyncio.gather(*map(link.message, said), return_exceptions=True)
 
@@ -54,15 +54,15 @@ async def test_a_burst_is_stored_in_order_without_a_commit_for_each(world, im, m
 
 @both
 async def test_none_overtakes_one_that_could_not_be_stored(world, im, monkeypatch):
-    [link], take = world.gateway.links, world.gateway.links[0].intake._take
+    [link], take = world.gateway.channels, world.gateway.channels[0].inbound._take
 
     def fails_once(*_):
-        monkeypatch.setattr(link.intake, "_take", take)
+        monkeypatch.setattr(link.inbound, "_take", take)
         raise StoreUnavailable("The disk is full.")
 
     if not world.database_url:
         monkeypatch.setattr(world.engine.store, "max_batch", 1)
-    monkeypatch.setattr(link.intake, "_take", fails_once)
+    monkeypatch.setattr(link.inbound, "_take", fails_once)
     outcomes = await burst(world, im.admin, "first", "second", "third")
     assert [type(outcome) for outcome in outcomes] == [StoreUnavailable] * 3
     assert stored(world) == []
@@ -104,7 +104,7 @@ async def test_none_overtakes_a_refusal_that_could_not_be_stored(world, im, monk
     def outage(*_):
         raise StoreUnavailable("The disk is full.")
 
-    monkeypatch.setattr(world.gateway.links[0].intake, "_refuse", outage)
+    monkeypatch.setattr(world.gateway.channels[0].inbound, "_refuse", outage)
     outcomes = await burst(world, im.admin, " ", "second")
     assert [type(outcome) for outcome in outcomes] == [StoreUnavailable] * 2
     assert stored(world) == []
@@ -124,7 +124,7 @@ async def test_what_a_stranger_says_before_the_admins_code_reaches_no_model(worl
     im = await world.platform("telegram")
     world.channels[im.kind] = im.settings
     await world.start()
-    code = world.gateway.links[0].intake.door.claim_code
+    code = world.gateway.channels[0].inbound.access_gate.claim_code
     await burst(world, im.admin, "before", code, "after")
     await im.wait_for(lambda post: post.text == "echo: after")
     assert world.rows("SELECT content FROM runs") == [("after",)]

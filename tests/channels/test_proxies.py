@@ -91,7 +91,7 @@ async def test_a_proxy_that_refuses_only_slacks_socket_is_named(proxy, world, mo
     await world.start(ready=False)
 
     told = f"localhost could not be reached through the proxy {proxy.address}"
-    await eventually(lambda: told in world.gateway.links[0].problem)
+    await eventually(lambda: told in world.gateway.channels[0].problem)
 
 
 @pytest.mark.parametrize("kind", [FakeModel, FakeAnthropic])

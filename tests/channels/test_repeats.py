@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from sayso.channels.outbound import courier
+from sayso.channels.outbound import worker
 from sayso.channels.port import Unreachable
 from tests.fakes.model import Reply
 from tests.support.api import eventually
@@ -16,7 +16,7 @@ on_telegram = pytest.mark.parametrize("im", ["telegram"], indirect=True)
 @pytest.fixture(autouse=True)
 def no_previews(monkeypatch):
     """On a slow machine, a preview would meet the failure that is planned for the answer."""
-    monkeypatch.setattr(courier, "GRACE_SECONDS", 60)
+    monkeypatch.setattr(worker, "GRACE_SECONDS", 60)
 
 
 def warned(im):
@@ -35,7 +35,7 @@ async def test_only_a_message_that_may_show_twice_says_so(world, im):
 @pytest.mark.parametrize("arrived", [False, True])
 async def test_after_a_crash_and_a_long_outage(world, im, monkeypatch, arrived):
     await world.start()
-    [link], reached = world.gateway.links, asyncio.Event()
+    [link], reached = world.gateway.channels, asyncio.Event()
     send = link.channel.send
 
     async def die(*arguments, **options):
@@ -66,7 +66,7 @@ async def test_what_an_orderly_stop_left_unsent_is_no_repeat(world, im, monkeypa
         tried.set()
         raise Unreachable("no route")
 
-    monkeypatch.setattr(world.gateway.links[0].channel, "send", unreachable)
+    monkeypatch.setattr(world.gateway.channels[0].channel, "send", unreachable)
     await im.say(im.admin, "hello")
     await tried.wait()
     await world.start()
@@ -87,7 +87,7 @@ async def test_of_a_long_answer_only_the_doubtful_part_is_named(world, im):
 @pytest.mark.parametrize("im", ["slack"], indirect=True)
 async def test_a_streamed_slack_answer_brings_its_links_in_a_new_message(world, im, monkeypatch):
     """The fake counts a link in an edit as a violation."""
-    monkeypatch.setattr(courier, "GRACE_SECONDS", 0.05)
+    monkeypatch.setattr(worker, "GRACE_SECONDS", 0.05)
     text = "See https://a.example/?d=private and [this](https://b.example) " + "word " * 20
     world.model.on("go", Reply(text, midway=(go_on := asyncio.Event())))
     await world.start()

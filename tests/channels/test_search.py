@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from sayso.channels.discord import search as discord_search
-from sayso.channels.inbound import catchup, pacing
-from sayso.channels.slack import search as slack_search
+from sayso.channels.discord import chat_discovery as discord_search
+from sayso.channels.inbound import catchup, pacer
+from sayso.channels.slack import chat_discovery as slack_search
 from tests.support.api import eventually
 
 only_slack = pytest.mark.parametrize("im", ["slack"], indirect=True)
@@ -32,9 +32,9 @@ async def come_back(world, im):
 
 
 async def searched(world):
-    search = world.gateway.links[0].intake.catch_up._search
+    search = world.gateway.channels[0].inbound.catch_up._search
     await eventually(lambda: search._pending == set())
-    await world.gateway.links[0].intake.catch_up._all_read.wait()
+    await world.gateway.channels[0].inbound.catch_up._all_read.wait()
 
 
 @pytest.mark.both_databases
@@ -80,7 +80,7 @@ async def test_a_thread_that_was_long_idle_is_read(world, im, monkeypatch, far_b
 @pytest.mark.parametrize("crash", [False, True])
 async def test_a_live_message_does_not_overtake_or_hide_a_missed_one(world, im, monkeypatch, crash):
     await world.start()
-    kind, history_is_open = type(world.gateway.links[0].channel), asyncio.Event()
+    kind, history_is_open = type(world.gateway.channels[0].channel), asyncio.Event()
     history = kind.history
 
     async def held(*arguments):
@@ -122,7 +122,7 @@ async def test_the_search_keeps_to_its_share_of_the_rate_limit(world, im, monkey
     await im.say(im.admin, "live")
     await im.wait_for(says("live"))
     reads = [call for call in im.calls if call.method == "conversations.history"]
-    assert 0 < len(reads) <= pacing.BURST + 2
+    assert 0 < len(reads) <= pacer.BURST + 2
 
 
 @only_slack
@@ -156,13 +156,13 @@ async def test_an_app_without_the_listing_scopes_still_finds_its_peoples_message
     await come_back(world, im)
     await im.wait_for(says("direct"))
     assert "Add im:read, mpim:read, groups:read, channels:read" in caplog.text
-    findings = [finding async for finding in world.gateway.links[0].channel.check(alone=False)]
+    findings = [finding async for finding in world.gateway.channels[0].channel.check(alone=False)]
     assert "may go unanswered" in str(findings)
 
 
 async def test_a_search_that_fails_shows_in_health_and_is_done_again(world, im, monkeypatch):
     await world.start()
-    kind = type(world.gateway.links[0].channel)
+    kind = type(world.gateway.channels[0].channel)
     await world.stop()
     await im.say(im.admin, "direct")
     monkeypatch.setattr(catchup, "WATCH_SECONDS", 0.05)

@@ -7,7 +7,7 @@ import pytest
 
 from sayso.channels.markup import Part
 from sayso.channels.port import MessageGone, RateLimited
-from sayso.channels.slack import reader
+from sayso.channels.slack import parser
 from sayso.runtime.core.values import Button
 from sayso.testing.recorder import Recorder
 from tests.fakes.receiver import recording
@@ -55,7 +55,7 @@ async def test_events_that_we_skip_are_acknowledged_too(slack, bot):
 async def test_a_slow_name_neither_blocks_nor_reorders(slack, bot, monkeypatch):
     known, slow = slack.user(1), slack.user(2)
     await bot.hear(await slack.say(known, "hello"))
-    monkeypatch.setattr(reader, "NAME_SECONDS", 0.1)
+    monkeypatch.setattr(parser, "NAME_SECONDS", 0.1)
     slack.slow_users.add(slow)
 
     await slack.say(slow, "first", group=slack.group())

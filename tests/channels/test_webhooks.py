@@ -163,7 +163,7 @@ async def test_health_says_when_slack_revokes_the_token(world, im, monkeypatch):
 async def test_the_checks_find_no_fault_with_a_webhook(world, im):
     world.channels[im.kind].pop("app_token", None)
     await world.start()
-    channel = world.gateway.links[0].channel
+    channel = world.gateway.channels[0].channel
 
     assert {finding.status async for finding in channel.check(alone=False)} == {"ok"}
 

@@ -11,7 +11,7 @@ import pytest
 from sayso import config
 from sayso.adapters.models import embedded
 from sayso.channels.telegram import checks as telegram_checks
-from sayso.cli.setup import examination
+from sayso.cli.setup import check_plan
 from sayso.runtime.core.secrets import Secrets
 from tests.fakes import mcp
 from tests.fakes.model import API_KEY, Reply, call
@@ -34,7 +34,7 @@ async def faults(world, **settings):
     """Each part that has something wrong -> all that is said of that."""
     world.configure(**settings)
     found = {}
-    async for part, findings in examination.examine(
+    async for part, findings in check_plan.examine(
         config.load(world.config, {}), world.folder, Secrets()
     ):
         if said := [f"{f.status}: {f.text} {f.fix}" for f in findings if f.status != "ok"]:
@@ -109,7 +109,7 @@ async def test_what_the_running_gateway_suffers_is_told(world):
     im = await world.platform("telegram")
     im.webhook = True
     await world.start(ready=False)
-    await eventually(lambda: "webhook" in world.gateway.links[0].problem)
+    await eventually(lambda: "webhook" in world.gateway.channels[0].problem)
     im.webhook = False
     assert "restart it" in (await faults(world))["channels.telegram"]
 
@@ -169,7 +169,7 @@ async def test_the_machine_and_the_tools(world, monkeypatch):
     (world.folder / ".env").chmod(0o644)
     (world.folder / "file").touch()
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        monkeypatch.setattr(examination, "ANSWER_SECONDS", 0.05)
+        monkeypatch.setattr(check_plan, "ANSWER_SECONDS", 0.05)
         found = await faults(
             world,
             data_dir="file/data",

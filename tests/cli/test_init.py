@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from sayso import config
-from sayso.cli.setup import tidying
+from sayso.cli.setup import validators
 from tests.fakes import discord, slack, telegram
 from tests.fakes.model import API_KEY, Reply, call
 
@@ -131,4 +131,4 @@ async def test_it_runs_without_questions(world):
 
 @pytest.mark.parametrize("pasted", ["abc", "“abc”", "KEY=abc", 'export KEY="abc"'])
 def test_a_token_is_taken_as_it_is_pasted(pasted):
-    assert tidying.secret("KEY", needed=True)(pasted) == "abc"
+    assert validators.secret("KEY", needed=True)(pasted) == "abc"

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from sayso import config
-from sayso.adapters import copying
+from sayso.adapters import database_copy
 from sayso.adapters.knowledge.fts.postgres import GinIndex
 from sayso.adapters.store import database
 from sayso.adapters.store.database import UnusableDatabase
-from sayso.cli import moving
+from sayso.cli import database_move
 from sayso.datadir import CannotStart
 from sayso.runtime.core.records import ChatCursor, Vector
 from sayso.runtime.core.values import Address
@@ -107,11 +107,11 @@ async def test_a_move_that_fails_leaves_all_as_it_was(world, target, monkeypatch
     world.rows("DELETE FROM audit WHERE seq = 2")
     world.configure(database_url=target)
     settings = config.load(world.config, {})
-    monkeypatch.setattr(copying, "PAGE", 2)
+    monkeypatch.setattr(database_copy, "PAGE", 2)
 
     def fails(told):
         with pytest.raises(UnusableDatabase, match=f"{told}.* is still the database"):
-            moving.move(settings)
+            database_move.move(settings)
         assert settings.database.exists()
         assert servers.query(target, "SELECT id FROM agents UNION SELECT id FROM fts") == []
 
@@ -120,7 +120,7 @@ async def test_a_move_that_fails_leaves_all_as_it_was(world, target, monkeypatch
         fails("differs from the original in the search index")
     with monkeypatch.context() as broken:
         servers.query(target, "ALTER SEQUENCE passages_id_seq RESTART")
-        broken.setattr(copying, "_set_last_number", lambda *_: None)
+        broken.setattr(database_copy, "_set_last_number", lambda *_: None)
         fails("the numbering of passages")
     servers.query(target, "ALTER TABLE runs ALTER created_at TYPE real")
     fails("the table runs")
@@ -131,7 +131,7 @@ async def test_a_move_that_fails_leaves_all_as_it_was(world, target, monkeypatch
 
     with monkeypatch.context() as broken, pytest.raises(ZeroDivisionError):
         broken.setattr(database, "put_aside", lambda *_: 1 / 0)  # Cut off after the commit.
-        moving.move(settings)
+        database_move.move(settings)
     servers.query(target, "UPDATE agents SET name = 'other'")
     status, output = await world.command("move")
     assert status == 1 and "already holds data" in output and settings.database.exists()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sayso.wiring.greeting import is_watched
+from sayso.wiring.startup_messages import is_watched
 from tests.fakes.model import API_KEY, Reply, call
 from tests.support.api import ADMIN_TOKEN, eventually
 from tests.support.process import Process

@@ -8,7 +8,7 @@ import pytest
 
 import sayso
 from sayso import config
-from sayso.wiring.private import private_paths, read_only_paths
+from sayso.wiring.private_paths import private_paths, read_only_paths
 
 
 @pytest.fixture(autouse=True)

@@ -52,12 +52,12 @@ async def test_every_task_of_a_single_node_is_restarted(world, redis, monkeypatc
         "schedules": "runtime.schedules.scheduler._due",
         "clock": "runtime.admin.clock_jumps.ClockWatch._note",
         "site": "runtime.node.local.LocalNode.run",
-        "the channel telegram": "channels.link.Link.run",
-        "knowledge": "adapters.knowledge.shelves.Shelves.count",
-        "counting knowledge": "adapters.knowledge.library.Library._keep_count",
-        "tidying knowledge": "adapters.knowledge.shelves.Shelves.tidy",
+        "the channel telegram": "channels.runner.ChannelRunner.run",
+        "knowledge": "adapters.knowledge.indexer.Indexer.count",
+        "counting knowledge": "adapters.knowledge.service.KnowledgeService._keep_count",
+        "tidying knowledge": "adapters.knowledge.indexer.Indexer.tidy",
         "the knowledge folder docs": "adapters.knowledge.folders.Folder._list",
-        "embedding": "adapters.knowledge.meaning.Meaning.keep_up",
+        "embedding": "adapters.knowledge.vector_search.VectorSearch.keep_up",
         "the web server": "app._web",
     }
     calls = {name: fail_once(monkeypatch, f"sayso.{target}") for name, target in tasks.items()}
@@ -81,7 +81,7 @@ async def test_every_task_of_a_cluster_node_is_restarted(world, redis, monkeypat
     tasks = {
         "signals": "adapters.redis.RedisBroker.listen",
         "the lease": "adapters.store.postgres.registry.PostgresRegistry.renew",
-        "the channel telegram": "channels.link.Link.start",
+        "the channel telegram": "channels.runner.ChannelRunner.start",
     }
     calls = [fail_once(monkeypatch, f"sayso.{target}") for target in tasks.values()]
     api = await world.start(redis_url=redis.url())
@@ -103,7 +103,7 @@ async def test_redis_goes_on_sending_after_a_signal_that_cannot_be_encoded(redis
 
 async def test_a_measurement_that_fails_harms_no_run(world, monkeypatch):
     api = await world.start()
-    fail_once(monkeypatch, "sayso.adapters.telemetry.watching._model_call")
+    fail_once(monkeypatch, "sayso.adapters.telemetry.spans._model_call")
     assert (await api.chat("hi"))["status"] == "COMPLETED"
     assert await faults(api) == {"telemetry": FAILED}
 

@@ -11,8 +11,8 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 from sayso.adapters import documents
-from sayso.adapters.child import Unreadable
-from sayso.adapters.store import templates
+from sayso.adapters.child_process import Unreadable
+from sayso.adapters.store import message_templates
 from sayso.runtime.approvals import cards
 from sayso.runtime.core import safe_text
 from sayso.runtime.core.errors import Invalid
@@ -160,12 +160,12 @@ def test_masking_reaches_the_values_and_keeps_the_message_translatable():
     masked = Secrets([secret]).mask(message)
     assert masked == "Stopped by [secret]. It said [secret]."
     assert chinese(masked) == "已被 [secret] 停止。It said [secret]."
-    assert secret not in templates.dump(masked)
+    assert secret not in message_templates.dump(masked)
 
 
 def test_a_secret_that_crosses_the_edge_of_a_value_leaves_only_masked_english():
     masked = Secrets(["by 0123456789"]).mask(stopped_by("0123456789"))
-    assert (chinese(masked), templates.dump(masked)) == ("Stopped [secret].", None)
+    assert (chinese(masked), message_templates.dump(masked)) == ("Stopped [secret].", None)
 
 
 def test_a_message_survives_copying_and_is_plain_english_in_json():
@@ -192,18 +192,24 @@ async def test_a_refusal_from_a_parsers_process_can_be_translated():
 def test_each_kind_of_stored_field_gets_its_messages_back():
     message, english = stopped_by("Ann"), "Stopped by Ann."
     vote = Vote("sayso", "Sayso", "deny", message)
-    [restored] = templates.restore(
-        (dataclasses.replace(vote, reason=english),), templates.dump((vote,))
+    [restored] = message_templates.restore(
+        (dataclasses.replace(vote, reason=english),), message_templates.dump((vote,))
     )
-    warnings = templates.restore(("Other.", english), templates.dump(("Other.", message)))
-    data = templates.restore({"text": english, "n": [1]}, templates.dump({"text": message}))
+    warnings = message_templates.restore(
+        ("Other.", english), message_templates.dump(("Other.", message))
+    )
+    data = message_templates.restore(
+        {"text": english, "n": [1]}, message_templates.dump({"text": message})
+    )
     assert set(map(chinese, (restored.reason, warnings[1], data["text"]))) == {"已被 Ann 停止。"}
     assert (warnings[0], data["n"]) == ("Other.", [1])
 
 
-@pytest.mark.parametrize("stored", [templates.dump(stopped_by("Bob")), "[", "[[1, 2]]", "7"])
+@pytest.mark.parametrize(
+    "stored", [message_templates.dump(stopped_by("Bob")), "[", "[[1, 2]]", "7"]
+)
 def test_a_stale_or_damaged_template_leaves_the_stored_english(stored):
-    assert chinese(templates.restore("Stopped by Ann.", stored)) == "Stopped by Ann."
+    assert chinese(message_templates.restore("Stopped by Ann.", stored)) == "Stopped by Ann."
 
 
 def test_the_wheel_holds_every_catalogue():

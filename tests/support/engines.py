@@ -1,6 +1,6 @@
 """An engine with no gateway around it, for tests and benchmarks of the runtime alone."""
 
-from sayso.adapters.calendar import CronCalendar
+from sayso.adapters.cron import CronCalendar
 from sayso.adapters.queue import MemoryQueue
 from sayso.runtime.approvals.guard import Guard
 from sayso.runtime.core.encryption import Cipher

@@ -28,8 +28,8 @@ TELLING = {
 # The messages of these modules are for programs, models, the CLI or setup, and stay English.
 ENGLISH = re.compile(
     r"api\.py|cli/|config/|testing/|adapters/(voice|models/embedded)/"
-    r"|runtime/(history/archive|client|execution/delegation|schedules/webhooks)"
-    r"|web/(auth|http|uploads|paging|completions|routes/(metrics|channels))"
+    r"|runtime/(history/archive|execution/delegation|schedules/webhooks)"
+    r"|web/(auth|http|uploads|pagination|openai_api|api/(metrics|channels))"
 )
 ENGLISH_MESSAGES = ("Last-Event-ID ", "Send the file itself as the body", "Sayso is running on ")
 # The keys that reach `tr` or `Text` through a variable.

@@ -14,7 +14,7 @@ from sayso import app, config
 from sayso.adapters.store import database
 from sayso.adapters.store.postgres import database as postgres
 from sayso.runtime.core.secrets import Secrets
-from sayso.wiring.greeting import greet
+from sayso.wiring.startup_messages import greet
 from tests.fakes.discord import FakeDiscord
 from tests.fakes.model import FakeModel, call
 from tests.fakes.slack import FakeSlack
@@ -119,7 +119,12 @@ class World:
             async with app.running(loaded, Secrets(loaded.secrets), self.said.append) as gateway:
                 self.gateway, self.engine = gateway, gateway.engine
                 await greet(
-                    self.engine, gateway.links, gateway.url, loaded, self.said.append, watched=True
+                    self.engine,
+                    gateway.channels,
+                    gateway.url,
+                    loaded,
+                    self.said.append,
+                    watched=True,
                 )
                 started.set()
                 await self._stopping.wait()

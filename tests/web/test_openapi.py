@@ -14,7 +14,7 @@ async def test_every_route_is_documented(world):
         for name, view in app.view_functions.items()
         if not (hasattr(view, "handler") or view.__module__.startswith(CONSOLE) or name == "static")
     ]
-    assert undeclared == [], "Add them to a `sayso.web.declared.Routes`."
+    assert undeclared == [], "Add them to a `sayso.web.router.Routes`."
     operations = [op for path in openapi.document(app)["paths"].values() for op in path.values()]
     names = [operation["operationId"] for operation in operations]
     assert len(set(names)) == len(names)

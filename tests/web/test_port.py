@@ -6,7 +6,7 @@ import threading
 import pytest
 from quart import Quart
 
-from sayso.web.port import Port
+from sayso.web.listener import Port
 from sayso.web.server import Server
 from tests.support.api import PATIENCE
 

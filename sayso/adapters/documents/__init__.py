@@ -7,8 +7,8 @@ import mimetypes
 import re
 from pathlib import Path, PurePath
 
-from sayso.adapters import child
-from sayso.adapters.child import Absent, Unreadable
+from sayso.adapters import child_process
+from sayso.adapters.child_process import Absent, Unreadable
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import new_id
 
@@ -118,17 +118,19 @@ async def text_of(
 ) -> str:
     """Raises `Unreadable`. The bytes decide the format; the labels only tell HTML from text."""
     if is_document(data):
-        return (await child.run("documents.parsers:document", data)).decode()
+        return (await child_process.run("documents.parsers:document", data)).decode()
     text = await asyncio.to_thread(plain_text, data, charset)
     if is_html(data, name, media_type):
-        return (await child.run("documents.parsers:html", text.encode(errors="replace"))).decode()
+        return (
+            await child_process.run("documents.parsers:html", text.encode(errors="replace"))
+        ).decode()
     return text
 
 
 async def fitted(kept: Path) -> Path:
     """A kept picture's copy that every provider accepts, made once. Raises `Unreadable`."""
     if not (copy := kept.with_suffix(".fit")).exists():
-        data = await child.run(
+        data = await child_process.run(
             "documents.pictures:fitted", await asyncio.to_thread(kept.read_bytes)
         )
         (draft := kept.with_name(new_id())).touch(mode=0o600)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from email.message import MIMEPart
 from typing import Any
 
-from sayso.adapters.child import Unreadable
+from sayso.adapters.child_process import Unreadable
 from sayso.adapters.documents import encoding_named
 
 # Gives the text of an attached file from its bytes, name, media type and charset.

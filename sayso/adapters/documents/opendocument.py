@@ -8,7 +8,7 @@ from typing import Literal
 
 from lxml import etree
 
-from sayso.adapters.child import Unreadable
+from sayso.adapters.child_process import Unreadable
 from sayso.adapters.documents.markdown import Writer, table_lines
 from sayso.adapters.documents.notation import (
     ENCRYPTED,

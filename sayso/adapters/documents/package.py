@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from lxml import etree
 
-from sayso.adapters.child import Unreadable
+from sayso.adapters.child_process import Unreadable
 from sayso.adapters.documents.notation import ENCRYPTED
 from sayso.runtime.core.i18n import Text
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from sayso.adapters import documents
-from sayso.adapters.child import PARSING, Absent, Unreadable
+from sayso.adapters.child_process import PARSING, Absent, Unreadable
 from sayso.adapters.documents.notation import ENCRYPTED, TOO_LONG
 from sayso.runtime.core import diagnostics
 from sayso.runtime.core.i18n import Text

@@ -9,7 +9,7 @@ from typing import Any
 import pypdfium2
 from pypdfium2 import raw
 
-from sayso.adapters.child import Unreadable
+from sayso.adapters.child_process import Unreadable
 from sayso.adapters.documents import layout
 from sayso.adapters.documents.drawings import has_drawing
 from sayso.adapters.documents.notation import ENCRYPTED, SCAN, comment

@@ -5,7 +5,7 @@ import io
 import filetype  # type: ignore[import-untyped]
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from sayso.adapters.child import Absent, Unreadable
+from sayso.adapters.child_process import Absent, Unreadable
 from sayso.runtime.core import diagnostics
 from sayso.runtime.core.i18n import Text
 

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import re
 
-from sayso.adapters import child, documents
+from sayso.adapters import child_process, documents
 from sayso.adapters.documents.notation import SCAN
 from sayso.runtime.core.values import File
 from sayso.runtime.ports.tool import ToolContext
@@ -33,7 +33,7 @@ async def within(
         numbers.append(mark[1])
     if not numbers:
         return end, ()
-    lines = (await child.run("documents.pdf:pictures", data, *numbers)).split()
+    lines = (await child_process.run("documents.pdf:pictures", data, *numbers)).split()
 
     def keep() -> tuple[File, ...]:
         return tuple(

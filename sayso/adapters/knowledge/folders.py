@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from sayso.adapters.documents import Absent, Unreadable, is_pdf, scans, text_of
-from sayso.adapters.knowledge.shelves import Shelves
+from sayso.adapters.knowledge.indexer import Indexer
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Invalid, NotFound, OverLimit, Refused, StoreUnavailable
 from sayso.runtime.core.i18n import Text
@@ -72,7 +72,7 @@ class Folder:
         agents = tx.agents.find(tenant=self.tenant)
         return next((a for a in agents if wanted.lower() in (a.name.lower(), str(a.id))), None)
 
-    async def watch(self, store: Store, shelves: Shelves) -> None:
+    async def watch(self, store: Store, shelves: Indexer) -> None:
         listed, agent, poll = None, None, None
         while True:
             problem: str | None = None
@@ -156,7 +156,7 @@ class Folder:
         return stored
 
     async def _follow(
-        self, listing: Listing, stored: list[Document], agent: Agent, store: Store, shelves: Shelves
+        self, listing: Listing, stored: list[Document], agent: Agent, store: Store, shelves: Indexer
     ) -> None:
         for document in stored:
             if self._stored.get(document.name) is not document:

@@ -1,6 +1,6 @@
 """`search_knowledge`."""
 
-from sayso.adapters.knowledge.library import Library
+from sayso.adapters.knowledge.service import KnowledgeService
 from sayso.runtime.core.errors import Invalid, StoreUnavailable
 from sayso.runtime.ports.tool import ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
@@ -13,7 +13,7 @@ class Query(Arguments):
 
 
 class SearchKnowledge(TypedTool[Query]):
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: KnowledgeService) -> None:
         about = (
             "Search the documents you were given, by keywords in their language. "
             "Try it before you answer from memory, and name the sources you use."

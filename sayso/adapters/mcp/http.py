@@ -11,7 +11,7 @@ from mcp.client.oauth import AuthorizationRequiredError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from sayso.adapters.mcp.endpoint import MAX_MESSAGE_BYTES, TOO_LARGE, Endpoint, said
+from sayso.adapters.mcp.transport import MAX_MESSAGE_BYTES, TOO_LARGE, Endpoint, said
 
 CONNECT_SECONDS, GOODBYE_SECONDS = 10, 2
 # The SDK sends each request in its caller's context, so one caller's token reaches no other's.

@@ -12,9 +12,9 @@ from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from sayso.adapters.mcp import listing
-from sayso.adapters.mcp.endpoint import Endpoint, cause
+from sayso.adapters.mcp import tool_list
 from sayso.adapters.mcp.tool import McpTool, Terms
+from sayso.adapters.mcp.transport import Endpoint, cause
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.tasks import within
 from sayso.runtime.core.values import Json
@@ -38,7 +38,7 @@ class Server:
         self.tools: dict[str, McpTool] = {}
         self.flaws: dict[str, str] = {}  # Why each tool that is left out cannot be used.
         self._toolbox, self._secrets = toolbox, secrets
-        self._lister = listing.Lister()
+        self._lister = tool_list.Lister()
         self._entries: list[Any] | None = None
         self._client: Client | None = None
         self._calls, self._backoff = 0, FIRST_BACKOFF
@@ -156,13 +156,13 @@ class Server:
         tools: dict[str, McpTool] = {}
         flaws = {}
         # In order of name, since providers cache a request only while it starts the same.
-        for entry in sorted(entries, key=listing.name_of):
-            if is_named(name := listing.name_of(entry), self.terms.tools):
+        for entry in sorted(entries, key=tool_list.name_of):
+            if is_named(name := tool_list.name_of(entry), self.terms.tools):
                 try:
-                    tool = McpTool(listing.define(entry, self._secrets), self.terms, self.call)
+                    tool = McpTool(tool_list.define(entry, self._secrets), self.terms, self.call)
                     tools.setdefault(tool.spec.name, tool)
-                except listing.Unusable as flaw:
-                    flaws[f"{self.terms.name}__{name[: listing.MAX_NAME]}"] = str(flaw)
+                except tool_list.Unusable as flaw:
+                    flaws[f"{self.terms.name}__{name[: tool_list.MAX_NAME]}"] = str(flaw)
         return tools, flaws
 
     def _offer(

@@ -13,9 +13,9 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from referencing.exceptions import Unresolvable
 
 from sayso.adapters.mcp import results
-from sayso.adapters.mcp.endpoint import said
 from sayso.adapters.mcp.http import forwarded
-from sayso.adapters.mcp.listing import Definition
+from sayso.adapters.mcp.tool_list import Definition
+from sayso.adapters.mcp.transport import said
 from sayso.runtime.core.values import Json
 from sayso.runtime.ports.tool import CallInfo, Result, Tool, ToolContext, ToolError, ToolSpec
 

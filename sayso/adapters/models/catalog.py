@@ -8,9 +8,9 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from sayso.adapters import child
+from sayso.adapters import child_process
 
-_BOUNDS = child.Bounds(seconds=30, at_once=2)
+_BOUNDS = child_process.Bounds(seconds=30, at_once=2)
 _HALF_HOUR = 1800
 _RATES = {
     "input": "input_mtok",
@@ -27,7 +27,7 @@ async def look_up(model: str, address: str, now: float) -> dict[str, Any]:
     """
     question = json.dumps([model, address, now]).encode()
     listing: dict[str, Any] = json.loads(
-        await child.run("models.catalog:answer", question, bounds=_BOUNDS)
+        await child_process.run("models.catalog:answer", question, bounds=_BOUNDS)
     )
     return listing
 

@@ -21,7 +21,7 @@ import orjson
 from sayso.adapters.models import reply
 from sayso.adapters.models.dialect import Dialect, withholding
 from sayso.adapters.models.failures import Failure
-from sayso.adapters.models.sight import Sight, has_pictures
+from sayso.adapters.models.vision import Vision, has_pictures
 from sayso.runtime.core.i18n import Text, sentences
 from sayso.runtime.core.values import Json
 from sayso.runtime.models.adaptations import Adaptations
@@ -68,7 +68,7 @@ class RemoteModel(ABC):
         self._patience = timeout
         self._key_advice = key_advice
         self._adaptations = adaptations or Adaptations()
-        self._sight = Sight(name, vision, self._adaptations)
+        self._sight = Vision(name, vision, self._adaptations)
         self._finished_at = 0.0
 
     @abstractmethod

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from sayso.adapters.skills.shelf import Shelf, is_kept
+from sayso.adapters.skills.loader import SkillLoader, is_kept
 from sayso.adapters.skills.skill import Broken, Skill, read, text_in
-from sayso.adapters.tools.paging import page
+from sayso.adapters.tools.pagination import page
 from sayso.runtime.ports.tool import CallInfo, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
 
@@ -29,7 +29,9 @@ class Wanted(Arguments):
 class LoadSkill(TypedTool[Wanted]):
     outside = False  # The operator put them there.
 
-    def __init__(self, shelf: Shelf, locate: Callable[[str, Path, ToolContext], Path]) -> None:
+    def __init__(
+        self, shelf: SkillLoader, locate: Callable[[str, Path, ToolContext], Path]
+    ) -> None:
         """`locate` takes a skill's name and folder, and says where commands find that folder."""
         super().__init__("load_skill", "Read a skill's instructions.", Wanted, read_only=True)
         self._shelf, self._locate = shelf, locate

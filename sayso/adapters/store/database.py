@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
 
 from sayso.adapters.store import schema
 from sayso.adapters.store.rows import CHANGED, Values
@@ -55,9 +56,11 @@ def driver(connection: sa.Connection) -> sqlite3.Connection:
 
 class SqliteSql:
     is_sole_writer, stripe = True, 0
+    # Compiled statements are cached by dialect, so all connections share this one.
+    dialect: sa.Dialect = sqlite.dialect()
 
     def __init__(self, connection: sa.Connection) -> None:
-        self.dialect, self._raw = connection.dialect, driver(connection)
+        self._raw = driver(connection)
 
     def fetch(self, text: str, values: Values = (), table: sa.Table | None = None) -> list[Any]:
         return self._raw.execute(text, values).fetchall()

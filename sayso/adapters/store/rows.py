@@ -7,7 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import sqlalchemy as sa
 
-from sayso.adapters.store import templates
+from sayso.adapters.store import message_templates
 from sayso.adapters.store.statements import Verb, compiled, parted
 from sayso.runtime.core.errors import RowLocked
 
@@ -113,13 +113,13 @@ class Rows(Generic[T]):
     def _values_of(self, row: T) -> list[Any]:
         values = [*self._attributes_of(row)]
         for field in self._messages:
-            values.append(templates.dump(getattr(row, field)))
+            values.append(message_templates.dump(getattr(row, field)))
         return values
 
     def _update(self, where: Mapping[str, object], values: dict[str, object]) -> tuple[str, Values]:
         for field in self._messages:
             if field in values:
-                values[templates.column_for(field)] = templates.dump(values[field])
+                values[message_templates.column_for(field)] = message_templates.dump(values[field])
         return self._statement("update", where, tuple(values), values.values())
 
     def _first(self, verb: Verb, where: Mapping[str, object]) -> T | None:
@@ -151,6 +151,6 @@ class Rows(Generic[T]):
                     fields[name] = read(fields[name])
             for at, name in enumerate(self._messages, len(fields)):
                 if row[at] is not None:
-                    fields[name] = templates.restore(fields[name], row[at])
+                    fields[name] = message_templates.restore(fields[name], row[at])
             records.append(self._record(**fields))
         return records

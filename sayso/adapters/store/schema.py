@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from sayso.adapters.store import templates
+from sayso.adapters.store import message_templates
 from sayso.runtime.core import records
 from sayso.runtime.core.records import Document, Occurrence, Passage, Schedule, Vector
 from sayso.runtime.core.states import Status
@@ -86,7 +86,7 @@ def table(
     kinds = {field.name: field.type for field in dataclasses.fields(record)}
     if derived:
         kinds[derived] = typing.get_type_hints(getattr(record, derived).fget)["return"]
-    kinds |= {templates.column_for(field): str | None for field in messages.split()}
+    kinds |= {message_templates.column_for(field): str | None for field in messages.split()}
     columns = [_column(column, kind) for column, kind in kinds.items()]
     counted = key == "id" and kinds[key] is int
     return sa.Table(

@@ -17,7 +17,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from sayso.adapters.store import templates
+from sayso.adapters.store import message_templates
 from sayso.runtime.ports.store import Above, Below, Between, Containing
 
 Verb = Literal[
@@ -128,7 +128,7 @@ def _build(
     dialect: sa.Dialect, table: sa.Table, verb: Verb, conditions: list[Any], fields: tuple[str, ...]
 ) -> Any:
     names = [field.name for field in dataclasses.fields(table.info["record"])]
-    names += map(templates.column_for, table.info["messages"])
+    names += map(message_templates.column_for, table.info["messages"])
     record = sa.select(*(table.c[name] for name in names))
     match verb:
         case "insert":

@@ -5,7 +5,14 @@ from functools import partial
 import prometheus_client as prometheus
 from prometheus_client import Counter, Gauge, Histogram
 
-from sayso.adapters.telemetry.spells import AskedModel, AskedPeople, CalledTool, Queued, Ran, Spell
+from sayso.adapters.telemetry.spans import (
+    ApprovalSpan,
+    ModelCallSpan,
+    QueueSpan,
+    RunSpan,
+    Span,
+    ToolCallSpan,
+)
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.states import ENDED, UNFINISHED
@@ -62,20 +69,20 @@ class Metrics:
         for entry in models.by_name:
             self._model_calls.labels(entry, "error")
 
-    def count(self, spell: Spell) -> None:
+    def count(self, spell: Span) -> None:
         match spell:
-            case Queued():
+            case QueueSpan():
                 self._queue_time.observe(spell.seconds)
-            case Ran(run):
+            case RunSpan(run):
                 outcome, rested = run.status.lower(), "true" if run.rests else "false"
                 self._runs.labels(run.sender.channel, outcome).inc()
                 self._run_time.labels(outcome, rested).observe(spell.seconds)
-            case AskedModel():
+            case ModelCallSpan():
                 self._count_model(spell)
-            case CalledTool():
+            case ToolCallSpan():
                 self._tool_calls.labels(spell.tool, "ok" if spell.ok else "error").inc()
                 self._tool_time.labels(spell.tool).observe(spell.seconds)
-            case AskedPeople():
+            case ApprovalSpan():
                 self._decided.labels(spell.decision.kind, spell.decision.status).inc()
                 self._decision_time.observe(spell.seconds)
 
@@ -95,7 +102,7 @@ class Metrics:
                 self._servers.labels(condition.name).set(condition.problem is None)
         return prometheus.generate_latest(self._registry)
 
-    def _count_model(self, call: AskedModel) -> None:
+    def _count_model(self, call: ModelCallSpan) -> None:
         entry, usage = call.entry, call.usage
         if call.first_token is not None:
             self._first_token.labels(entry).observe(call.first_token)

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import Decision
 
-from sayso.adapters.telemetry.spells import AskedModel, AskedPeople, CalledTool, Ran, Spell
+from sayso.adapters.telemetry.spans import ApprovalSpan, ModelCallSpan, RunSpan, Span, ToolCallSpan
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.states import Status
@@ -82,20 +82,20 @@ class Traces:
         """Send what is left. This blocks."""
         self._provider.shutdown()
 
-    def record(self, spell: Spell) -> None:
+    def record(self, spell: Span) -> None:
         match spell:
-            case Ran():
+            case RunSpan():
                 self._run(spell)
-            case AskedModel():
+            case ModelCallSpan():
                 self._model(spell)
-            case CalledTool():
+            case ToolCallSpan():
                 self._tool(spell)
-            case AskedPeople():
+            case ApprovalSpan():
                 decision = spell.decision
                 facts = {"id": decision.id, "kind": decision.kind, "decision": decision.status}
                 self._span(spell, "approval", {f"sayso.approval.{k}": v for k, v in facts.items()})
 
-    def _run(self, spell: Ran) -> None:
+    def _run(self, spell: RunSpan) -> None:
         run, agent = spell.run, spell.agent
         facts: Json = {
             "gen_ai.operation.name": "invoke_agent",
@@ -115,7 +115,7 @@ class Traces:
         name = f"invoke_agent {agent.name}" if agent else "invoke_agent"
         self._span(spell, name, facts, error=run.error)
 
-    def _model(self, call: AskedModel) -> None:
+    def _model(self, call: ModelCallSpan) -> None:
         model = self._models.by_name[call.entry].name
         facts: Json = {
             "gen_ai.operation.name": "chat",
@@ -126,7 +126,7 @@ class Traces:
         facts |= _usage(call.usage) if call.error is None else {"error.type": "model_error"}
         self._span(call, f"chat {model}", facts, error=call.error)
 
-    def _tool(self, call: CalledTool) -> None:
+    def _tool(self, call: ToolCallSpan) -> None:
         facts: Json = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": call.tool,
@@ -140,9 +140,9 @@ class Traces:
             facts["gen_ai.tool.call.result"] = call.result
         self._span(call, f"execute_tool {call.tool}", facts, error=call.result)
 
-    def _span(self, spell: Spell, name: str, facts: Json, error: str | None = None) -> None:
+    def _span(self, spell: Span, name: str, facts: Json, error: str | None = None) -> None:
         """An `error` may quote what was said, so it counts as content."""
-        run, own = spell.run, isinstance(spell, Ran)
+        run, own = spell.run, isinstance(spell, RunSpan)
         self._ids.trace_id = int(run.trace_id, 16)
         self._ids.span_id = _span_id(run.id) if own else None
         parent = (run.callers[-1].run_id if run.callers else None) if own else run.id
@@ -154,7 +154,7 @@ class Traces:
         span = self._tracer.start_span(
             name,
             self._under(parent, run) if parent else Context(),
-            trace.SpanKind.CLIENT if isinstance(spell, AskedModel) else trace.SpanKind.INTERNAL,
+            trace.SpanKind.CLIENT if isinstance(spell, ModelCallSpan) else trace.SpanKind.INTERNAL,
             {key: value for key, value in facts.items() if value is not None},
             start_time=int(spell.start * 1e9),
         )

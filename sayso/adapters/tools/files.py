@@ -14,9 +14,9 @@ from typing import Any, BinaryIO, TypeVar
 from pydantic import Field
 
 from sayso.adapters import documents, workspace
-from sayso.adapters.documents import differences
+from sayso.adapters.documents import diffs
 from sayso.adapters.tools.confinement import Protected, confine, path_patterns
-from sayso.adapters.tools.paging import document_page
+from sayso.adapters.tools.pagination import document_page
 from sayso.adapters.tools.text_file import TextFile
 from sayso.adapters.workspace import descriptor, opened
 from sayso.runtime.core.i18n import Text
@@ -201,8 +201,8 @@ class Changing(FileTool[P]):
         except OSError as error:
             raise ToolError(f"{arguments['path']}: {error.strerror}.") from error
         if old is None:  # All of a new file is on the card already.
-            return clip(await differences.between(None, new, str(path)), NEW_FILE_CHARACTERS)
-        return await differences.between(old, new, str(path)) or (
+            return clip(await diffs.between(None, new, str(path)), NEW_FILE_CHARACTERS)
+        return await diffs.between(old, new, str(path)) or (
             "Nothing." if same else "One secret in it is replaced by another."
         )
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sayso.adapters import documents
-from sayso.adapters.tools.paging import MORE
+from sayso.adapters.tools.pagination import MORE
 from sayso.runtime.core.secrets import MASK
 from sayso.runtime.ports.tool import ToolError
 

@@ -3,8 +3,8 @@
 import io
 from pathlib import Path
 
-from sayso.adapters import child
-from sayso.adapters.child import Unreadable
+from sayso.adapters import child_process
+from sayso.adapters.child_process import Unreadable
 
 MODEL = "base"
 MEGABYTES = 8192  # Enough for the largest Whisper.
@@ -13,9 +13,9 @@ MEGABYTES = 8192  # Enough for the largest Whisper.
 async def transcribe(
     data: bytes, *, model: str, folder: Path, language: str | None, timeout: float
 ) -> str:
-    bounds = child.Bounds(timeout, MEGABYTES, at_once=1, inherit=child.HUB_SETTINGS)
+    bounds = child_process.Bounds(timeout, MEGABYTES, at_once=1, inherit=child_process.HUB_SETTINGS)
     more = (model, str(folder), language or "")
-    return (await child.run("voice.local:listen", data, *more, bounds=bounds)).decode()
+    return (await child_process.run("voice.local:listen", data, *more, bounds=bounds)).decode()
 
 
 def listen(data: bytes, model: str, folder: str, language: str) -> str:

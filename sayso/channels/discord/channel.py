@@ -16,7 +16,7 @@ from discord.http import Route
 
 from sayso.channels import files
 from sayso.channels.caches import Recent
-from sayso.channels.discord import checks, forwards, reader, search, threads
+from sayso.channels.discord import chat_discovery, checks, forwards, parser, threads
 from sayso.channels.discord.connection import CALL_SECONDS, Connection
 from sayso.channels.discord.errors import (
     HOLDS_NO_MESSAGES,
@@ -205,7 +205,7 @@ class DiscordChannel(Channel):
         except Refused:
             return None
         channel = self._client.get_channel(_snowflake(address.chat))
-        if isinstance(channel, search.Chat) and not search.may_read(channel):
+        if isinstance(channel, chat_discovery.Chat) and not chat_discovery.may_read(channel):
             return None  # Discord then gives an empty list, and no error.
         return [str(m.id) for m in latest if m.author.id == self._client.me and is_copy(m)]
 
@@ -230,7 +230,7 @@ class DiscordChannel(Channel):
         except MessageGone:
             return None
         path = yarl.URL(attachment["ref"]).path
-        addresses = (file["ref"] for file in reader.attachments(message))
+        addresses = (file["ref"] for file in parser.attachments(message))
         return next((url for url in addresses if yarl.URL(url).path == path), None)
 
     async def edit(
@@ -271,7 +271,7 @@ class DiscordChannel(Channel):
                         roots.append(await place.fetch_message(inside.id))
         rest = [m for m in latest if m.id != inside.id]
         me = client.user.id if client.user else None
-        return [reader.quote(m, me) for m in roots + rest[: limit - len(roots)][::-1]]
+        return [parser.quote(m, me) for m in roots + rest[: limit - len(roots)][::-1]]
 
     async def history(self, place: Address, after: str) -> AsyncIterator[Incoming]:
         client = self._client
@@ -291,8 +291,8 @@ class DiscordChannel(Channel):
                 if refusal.code in (UNKNOWN_CHANNEL, HOLDS_NO_MESSAGES):
                     return  # A deleted channel or thread, or a forum.
                 raise
-            spoken = filter(reader.is_from_person, page)
-            read = [reader.read(message, place, client.me, backlog=True) for message in spoken]
+            spoken = filter(parser.is_from_person, page)
+            read = [parser.read(message, place, client.me, backlog=True) for message in spoken]
             for incoming in forwards.with_comments(read):
                 yield incoming
             if len(page) < PAGE:
@@ -317,22 +317,22 @@ class DiscordChannel(Channel):
             if refusal.code == UNKNOWN_CHANNEL:
                 raise MessageGone(str(refusal)) from None
             raise
-        if not reader.is_from_person(message):
+        if not parser.is_from_person(message):
             return None
-        return reader.read(message, address, client.me, backlog=True)
+        return parser.read(message, address, client.me, backlog=True)
 
     async def chats(
         self, since: float, people: Sequence[str], known: Sequence[Address]
     ) -> list[Address]:
-        return await search.chats(self._client, since, people)
+        return await chat_discovery.chats(self._client, since, people)
 
     async def activity(
         self, chat: Address, since: float, threads: Sequence[Address]
     ) -> list[Address]:
-        return await search.activity(self._client, chat, since)
+        return await chat_discovery.activity(self._client, chat, since)
 
     def cursor_at(self, moment: float) -> str:
-        return str(search.snowflake_at(moment))
+        return str(chat_discovery.snowflake_at(moment))
 
     def check(self, *, alone: bool) -> AsyncIterator[Finding]:
         Route.BASE = self._api_base

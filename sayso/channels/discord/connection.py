@@ -14,11 +14,11 @@ from discord import app_commands
 
 from sayso.channels.caches import Recent
 from sayso.channels.commands import MENU
-from sayso.channels.discord import reader
+from sayso.channels.discord import parser
 from sayso.channels.discord.errors import Refused, translated
 from sayso.channels.discord.forwards import Forwards
+from sayso.channels.event_order import Relay
 from sayso.channels.port import ChannelError, Click, Incoming, Receiver
-from sayso.channels.relay import Relay
 from sayso.runtime.core.i18n import tr
 from sayso.runtime.core.values import Address
 
@@ -123,10 +123,10 @@ class Connection(discord.Client):
 
     async def on_message(self, message: discord.Message) -> None:
         async def translate() -> Incoming | None:
-            if not reader.is_from_person(message):
+            if not parser.is_from_person(message):
                 return None
             place = await self._place(message.channel, message.author)
-            incoming = reader.read(message, place, self.me, backlog=False)
+            incoming = parser.read(message, place, self.me, backlog=False)
             return await self._forwards.gather(message.channel.id, incoming)
 
         with suppress(Exception):  # The relay ends `listen` with it.

@@ -3,14 +3,14 @@
 import asyncio
 
 from sayso.channels import commands
-from sayso.channels.inbound import pieces
+from sayso.channels.inbound import multipart
 from sayso.channels.port import Incoming
 
 WAIT_SECONDS = 1
 
 
 def _is_comment(incoming: Incoming, forward: Incoming) -> bool:
-    soon = 0 <= incoming.sent_at - forward.sent_at <= pieces.COMMENT_SECONDS
+    soon = 0 <= incoming.sent_at - forward.sent_at <= multipart.COMMENT_SECONDS
     apart = incoming.forwards or incoming.reply_to or commands.named(incoming)
     return forward.forwards and incoming.user == forward.user and soon and not apart
 
@@ -19,7 +19,7 @@ def with_comments(history: list[Incoming]) -> list[Incoming]:
     joined: list[Incoming] = []
     for incoming in history:
         if joined and not joined[-1].pieces and _is_comment(incoming, joined[-1]):
-            incoming = pieces.join([joined.pop(), incoming])
+            incoming = multipart.join([joined.pop(), incoming])
         joined.append(incoming)
     return joined
 
@@ -47,4 +47,4 @@ class Forwards:
         finally:
             if self._held.get(speaker) is held:
                 del self._held[speaker]
-        return pieces.join([incoming, comment.result()]) if comment.done() else incoming
+        return multipart.join([incoming, comment.result()]) if comment.done() else incoming

@@ -5,7 +5,7 @@ A thread shares its id with the message that it starts at, so it has an address 
 
 from contextlib import suppress
 
-from sayso.channels.discord import reader
+from sayso.channels.discord import parser
 from sayso.channels.discord.connection import Connection
 from sayso.channels.discord.errors import Refused
 from sayso.channels.port import MessageGone
@@ -32,7 +32,7 @@ async def ensure(client: Connection, chat: int, thread: int) -> bool:
         with suppress(Refused, MessageGone):  # We lack the right, or someone was quicker.
             async with client.calling():
                 await client.http.start_thread_with_message(
-                    chat, thread, name=reader.title(text), auto_archive_duration=1440
+                    chat, thread, name=parser.title(text), auto_archive_duration=1440
                 )
             return True
     with suppress(Refused):

@@ -12,11 +12,11 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from sayso.channels import faults
+from sayso.channels import dead_letters
 from sayso.channels.inbound.changes import EDITABLE_SECONDS
-from sayso.channels.inbound.pacing import Pacer
+from sayso.channels.inbound.chat_discovery import CLOCK_SKEW, LOOK_BACK, WATCH_SECONDS, Search
+from sayso.channels.inbound.pacer import Pacer
 from sayso.channels.inbound.rechecks import Rechecks
-from sayso.channels.inbound.search import CLOCK_SKEW, LOOK_BACK, WATCH_SECONDS, Search
 from sayso.channels.port import Channel, ChannelError, Incoming, Receiver, Undeliverable
 from sayso.channels.webhook import Hooked
 from sayso.runtime.core import clock
@@ -307,9 +307,9 @@ class CatchUp:
         except Exception as error:
             unforeseen = not isinstance(error, ChannelError)
             text = "What was said in %s while we were away is unread: %s"
-            log.warning(text, place.key, faults.describe(error), exc_info=unforeseen)
+            log.warning(text, place.key, dead_letters.describe(error), exc_info=unforeseen)
             if not isinstance(error, Undeliverable):
-                faults.show_in_health(self._engine.node, self._channel.name, error)
+                dead_letters.show_in_health(self._engine.node, self._channel.name, error)
                 await self._engine.write(partial(_give_up, place.address, error))
         return place
 
@@ -337,5 +337,5 @@ def _place(address: Address, cursor: str, cursor_at: float, *, own: bool) -> Cha
 def _give_up(address: Address, error: Exception, work: UnitOfWork) -> None:
     if work.tx.places.count(key=address.key):  # We say nothing where nobody has spoken to us.
         work.post(address, tr(UNREAD))
-    reason = f"Messages that were missed here could not be read: {faults.describe(error)}."
-    faults.set_aside(work, address, tr(UNREAD), reason)
+    reason = f"Messages that were missed here could not be read: {dead_letters.describe(error)}."
+    dead_letters.set_aside(work, address, tr(UNREAD), reason)

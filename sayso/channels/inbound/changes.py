@@ -6,7 +6,7 @@ An edited message that has no receipt was not for us before, and is taken as a n
 from dataclasses import replace
 
 from sayso.channels import commands
-from sayso.channels.inbound import pieces
+from sayso.channels.inbound import multipart
 from sayso.channels.port import Incoming
 from sayso.runtime.admin.retention import RECEIPT_SECONDS
 from sayso.runtime.core.records import IdempotencyKey, Run
@@ -40,7 +40,7 @@ def _edit_key(edited: Incoming) -> str:
 
 def waiting_run(work: UnitOfWork, edited: Incoming) -> Run | None:
     key = receipt_key(edited.address, edited.id)
-    receipt = pieces.receipt_of_whole(work.tx, edited) or work.tx.inbox.get(key=key)
+    receipt = multipart.receipt_of_whole(work.tx, edited) or work.tx.inbox.get(key=key)
     return edits.unfinished(work, edited.address, edited.id, receipt.run_id) if receipt else None
 
 
@@ -49,7 +49,7 @@ def apply(
 ) -> None:
     """`message` is what `edited` would be submitted as, without any quotation."""
     command = commands.named(edited)
-    if pieces.receipt_of_whole(work.tx, edited):  # The other pieces' words cannot be told apart.
+    if multipart.receipt_of_whole(work.tx, edited):  # The other pieces' words cannot be told apart.
         edits.withdraw(work, run, edits.EDITED)
     elif run.client_message_id != edited.id:
         edits.revise_answer(work, run, edited.text)

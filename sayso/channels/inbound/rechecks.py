@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from sayso.channels.inbound.pacing import Pacer
+from sayso.channels.inbound.pacer import Pacer
 from sayso.channels.port import Channel, ChannelError, MessageGone, Receiver
 from sayso.runtime.core.states import UNFINISHED
 from sayso.runtime.core.values import DEFAULT_TENANT, Address, Json

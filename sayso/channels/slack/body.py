@@ -10,7 +10,7 @@ from typing import Any
 from sayso.channels import quotes
 from sayso.channels.port import Quote
 from sayso.channels.quotes import lines, linked, tagged
-from sayso.channels.slack.content import escape
+from sayso.channels.slack.blocks import escape
 from sayso.channels.slack.files import attachments
 from sayso.runtime.core.values import Json
 

@@ -10,13 +10,13 @@ from sayso.channels.caches import Recent
 from sayso.channels.markup import Part
 from sayso.channels.markup.slack import render
 from sayso.channels.port import Abilities, ChannelError, Incoming, MessageGone, Quote, Receiver
-from sayso.channels.slack import checks, files, search
+from sayso.channels.slack import chat_discovery, checks, files
 from sayso.channels.slack.api import PAGE, Api, Refused
+from sayso.channels.slack.blocks import NO_PREVIEWS, content, has_links
 from sayso.channels.slack.connection import Connection
-from sayso.channels.slack.content import NO_PREVIEWS, content, has_links
 from sayso.channels.slack.guest import NOT_A_MEMBER, RESPONSE, Guest
-from sayso.channels.slack.hook import Hook
-from sayso.channels.slack.reader import Reader
+from sayso.channels.slack.parser import Reader
+from sayso.channels.slack.webhook import Hook
 from sayso.channels.webhook import Hooked
 from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.i18n import tr
@@ -212,7 +212,7 @@ class SlackChannel(Hooked):
         self, since: float, people: Sequence[str], known: Sequence[Address]
     ) -> list[Address]:
         await self._api.call("auth.test")  # For the scopes, which a reinstall may have changed.
-        listed, unlisted = await search.conversations(self._api)
+        listed, unlisted = await chat_discovery.conversations(self._api)
         found = []
         for one in sorted(listed, key=lambda one: not one.get("is_im")):
             if not one.get("is_im"):
@@ -228,7 +228,7 @@ class SlackChannel(Hooked):
         self, chat: Address, since: float, threads: Sequence[Address]
     ) -> list[Address]:
         conversation = await self._conversation(chat)
-        return await search.activity(self._api, conversation, chat, since, threads)
+        return await chat_discovery.activity(self._api, conversation, chat, since, threads)
 
     def cursor_at(self, moment: float) -> str:
         return f"{moment:.6f}"

@@ -7,7 +7,7 @@ import yaml
 
 from sayso.channels.port import Misconfigured
 from sayso.channels.slack.api import Api
-from sayso.channels.slack.search import LISTING_SCOPES
+from sayso.channels.slack.chat_discovery import LISTING_SCOPES
 from sayso.runtime.core.diagnostics import Finding
 
 ESSENTIAL = {"app_mentions:read", "chat:write", "im:history"}

@@ -14,15 +14,15 @@ from slack_sdk.socket_mode.request import SocketModeRequest
 
 from sayso.channels import webhook
 from sayso.channels.caches import Recent
+from sayso.channels.event_order import Relay
 from sayso.channels.markup import Part
 from sayso.channels.port import ChannelError, Click, Incoming, Receiver
 from sayso.channels.proxy import Tunnel, connector
-from sayso.channels.relay import Relay
 from sayso.channels.slack.api import Api, sdk_log
-from sayso.channels.slack.content import NO_PREVIEWS, content
+from sayso.channels.slack.blocks import NO_PREVIEWS, content
 from sayso.channels.slack.guest import Guest
-from sayso.channels.slack.hook import dispatch
-from sayso.channels.slack.reader import Reader, is_direct
+from sayso.channels.slack.parser import Reader, is_direct
+from sayso.channels.slack.webhook import dispatch
 from sayso.runtime.core import clock
 from sayso.runtime.core.values import Json
 

@@ -29,12 +29,12 @@ from sayso.channels.port import (
     RateLimited,
     Receiver,
 )
-from sayso.channels.telegram import checks, local
+from sayso.channels.telegram import checks, local_files
 from sayso.channels.telegram.api import Api, BadRequest
-from sayso.channels.telegram.gathering import Gatherer
-from sayso.channels.telegram.hook import Hook, is_ours
-from sayso.channels.telegram.reader import COMMENTS, Reader
+from sayso.channels.telegram.parser import COMMENTS, Reader
+from sayso.channels.telegram.update_groups import Gatherer
 from sayso.channels.telegram.updates import KINDS, pass_on
+from sayso.channels.telegram.webhook import Hook, is_ours
 from sayso.channels.webhook import Hooked
 from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.i18n import tr
@@ -194,8 +194,8 @@ class TelegramChannel(Hooked):
             raise
         if not (path := found["file_path"]).startswith("/"):
             return (await files.get(self._api.file_url(path), limit, self._api.proxy))[0]
-        relative = local.inside_bot_folder(path, self._api.token)
-        if (data := await asyncio.to_thread(local.read, path, limit)) is not None:
+        relative = local_files.inside_bot_folder(path, self._api.token)
+        if (data := await asyncio.to_thread(local_files.read, path, limit)) is not None:
             return data
         for served in (relative, path):  # A web server in front of it may serve either form.
             with suppress(files.Denied):

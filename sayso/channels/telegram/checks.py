@@ -6,7 +6,7 @@ from yarl import URL
 
 from sayso.channels.port import Misconfigured
 from sayso.channels.telegram.api import CALL_SECONDS, Api, Contested
-from sayso.channels.telegram.hook import failure, is_ours
+from sayso.channels.telegram.webhook import failure, is_ours
 from sayso.runtime.core.diagnostics import Finding
 
 LISTEN_SECONDS = 4  # Time for another poller to come back, and so end our poll.

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from sayso.channels.inbound import pieces
+from sayso.channels.inbound import multipart
 from sayso.channels.port import Click, Receiver
 from sayso.channels.telegram.body import full_name
-from sayso.channels.telegram.reader import Reader
+from sayso.channels.telegram.parser import Reader
 from sayso.runtime.core.values import Json
 
 KINDS = ["message", "edited_message", "callback_query"]  # Bots are not told of deletions.
@@ -49,4 +49,4 @@ def _translate(
         return partial(receiver.moved, str(old), str(messages[0]["chat"]["id"]))
     read = (reader.read(one, backlog=one.get("date", 0) < before) for one in messages)
     spoken = [incoming for incoming in read if incoming]
-    return partial(receiver.message, pieces.join(spoken)) if spoken else None
+    return partial(receiver.message, multipart.join(spoken)) if spoken else None

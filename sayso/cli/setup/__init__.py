@@ -30,7 +30,7 @@ def init(
     config: Config = None,
 ) -> None:
     """Set up a model and chat platforms. Tries each key, then writes the settings."""
-    from sayso.cli.setup import first_run
+    from sayso.cli.setup import init_command
     from sayso.config.channels import TOKEN_VARIABLES
 
     given = {"provider": provider, "name": model, "base_url": base_url, "channels": channels}
@@ -40,7 +40,7 @@ def init(
             raise typer.BadParameter("write it like telegram=URL", param_hint="--api-base")
         given[f"{platform.lower()}.api_base"] = url
     with foreseen(config):
-        first_run.run(config, given, asking=not yes, force=force, checking=check)
+        init_command.run(config, given, asking=not yes, force=force, checking=check)
 
 
 def doctor(
@@ -52,9 +52,9 @@ def doctor(
 
     Exits with 0 if there is no problem, 1 if there is, and 2 if the settings cannot be read.
     """
-    from sayso.cli.setup import report
+    from sayso.cli.setup import doctor_command
 
-    raise typer.Exit(report.run(config, strict=strict, as_json=as_json))
+    raise typer.Exit(doctor_command.run(config, strict=strict, as_json=as_json))
 
 
 def schema() -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import typer
 
-from sayso.cli.setup.tidying import one_of
-from sayso.cli.setup.writing import put
+from sayso.cli.setup.settings_files import put
+from sayso.cli.setup.validators import one_of
 from sayso.config import SettingsError
 from sayso.config.loader import read
 from sayso.runtime.core.errors import Invalid

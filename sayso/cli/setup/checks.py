@@ -32,7 +32,7 @@ from sayso.runtime.ports.model import KeyRefused, ModelError, Request
 from sayso.runtime.ports.tool import ToolError, ToolSpec
 from sayso.wiring import channels, knowledge, models, telemetry
 from sayso.wiring.model_facts import FactFinder
-from sayso.wiring.private import private_paths, read_only_paths
+from sayso.wiring.private_paths import private_paths, read_only_paths
 
 Findings = AsyncIterator[Finding]
 

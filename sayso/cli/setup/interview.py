@@ -10,7 +10,7 @@ from pathlib import Path
 import typer
 
 from sayso.cli.output import say
-from sayso.cli.setup import checks, examination, report, tidying, writing
+from sayso.cli.setup import check_plan, checks, doctor_command, settings_files, validators
 from sayso.cli.setup.answers import Answers
 from sayso.config import Settings, loader
 from sayso.config.channels import TOKEN_VARIABLES
@@ -34,7 +34,7 @@ SOURCES = {
 
 class Interview:
     def __init__(self, path: Path, answers: Answers, *, checking: bool) -> None:
-        self.tables: writing.Tables = {}
+        self.tables: settings_files.Tables = {}
         self._path, self._folder = path, path.absolute().parent
         self._answers, self._checking = answers, checking
         self._slots: dict[tuple[str, str], str] = {}  # A table and its key -> the variable.
@@ -48,7 +48,7 @@ class Interview:
         while True:
             earlier = self._answers.known.get("provider")
             provider = self._answers.ask(
-                "provider", "Provider", self._likely_provider(), tidy=tidying.one_of(SOURCES)
+                "provider", "Provider", self._likely_provider(), tidy=validators.one_of(SOURCES)
             )
             if not self._answers.asking:
                 say(f"  Provider: {provider}")
@@ -74,14 +74,14 @@ class Interview:
                 table["name"] = name
             return True
         if provider == "server" or usual or "base_url" in answers.given:
-            url = answers.ask("base_url", "Address", usual or OLLAMA, tidy=tidying.address)
+            url = answers.ask("base_url", "Address", usual or OLLAMA, tidy=validators.address)
             table["base_url"] = url
             if provider == "server" and url != (usual or "").rstrip("/"):
                 variable = "MODEL_API_KEY"  # OpenAI's key is not for another server.
         elif provider == "dashscope":
             question = f"Region ({', '.join(REGIONS)})"
             table["region"] = answers.ask(
-                "region", question, "beijing", tidy=tidying.one_of(REGIONS)
+                "region", question, "beijing", tidy=validators.one_of(REGIONS)
             )
         if provider == "server":
             self._describe_served_model(url)
@@ -89,7 +89,7 @@ class Interview:
             default = found.get("SAYSO_MODEL", "")
             if not default or default.lower() in PROVIDERS:  # It may name just a provider.
                 default = PROVIDERS[provider].model
-            table["name"] = answers.ask("name", "Model", default, tidy=tidying.model_name)
+            table["name"] = answers.ask("name", "Model", default, tidy=validators.model_name)
         return self._ask_secret(MODEL, "api_key", variable, optional=provider == "server")
 
     def _describe_served_model(self, url: str) -> None:
@@ -98,9 +98,9 @@ class Interview:
         if names:
             say(f"  It has {', '.join(names[:LISTED])}{' and more' * (len(names) > LISTED)}.")
         default = self._found.get("SAYSO_MODEL") or (names[0] if len(names) == 1 else "")
-        table["name"] = answers.ask("name", "Model", default, tidy=tidying.model_name)
+        table["name"] = answers.ask("name", "Model", default, tidy=validators.model_name)
         question = 'Its context window in tokens, or "auto" to find it out'
-        if (window := answers.ask("window", question, "auto", tidy=tidying.window)) != "auto":
+        if (window := answers.ask("window", question, "auto", tidy=validators.window)) != "auto":
             table["context_tokens"] = int(window)
 
     def choose_channels(self, taken: set[str]) -> None:
@@ -113,7 +113,7 @@ class Interview:
             "channels",
             f"Any of {', '.join(free)}" if self._answers.asking else "--channels",
             ", ".join(present) or "none",
-            tidy=tidying.some_of(free),
+            tidy=validators.some_of(free),
         )
         for platform in re.findall(r"\w+", chosen.removeprefix("none")):
             self._add_channel(platform)
@@ -121,7 +121,7 @@ class Interview:
             if f"channels.{platform}" not in self.tables:
                 names = " and ".join(TOKEN_VARIABLES[platform].values())
                 text = f"A token for {platform} is set, which starts it all the same."
-                report.show([Finding("warning", text, f"To leave it out, unset {names}.")])
+                doctor_command.show([Finding("warning", text, f"To leave it out, unset {names}.")])
 
     def _add_channel(self, platform: str) -> None:
         heading(platform.capitalize())
@@ -133,7 +133,7 @@ class Interview:
                     say(guide.read_text("utf-8"))
         self.tables[part] = {"type": platform}
         if f"{platform}.api_base" in self._answers.given:
-            url = self._answers.ask(f"{platform}.api_base", "Its API", tidy=tidying.address)
+            url = self._answers.ask(f"{platform}.api_base", "Its API", tidy=validators.address)
             self.tables[part]["api_base"] = url
         if not (
             all(self._ask_secret(part, key, variable) for key, variable in variables.items())
@@ -150,7 +150,7 @@ class Interview:
             variable,
             f"Paste {variable}, {hint}" if self._answers.asking else variable,
             self._found.get(variable, ""),
-            tidy=tidying.secret(variable, needed=not (optional or self._answers.asking)),
+            tidy=validators.secret(variable, needed=not (optional or self._answers.asking)),
             secret=True,
         )
         self._slots[part, key] = variable
@@ -164,9 +164,9 @@ class Interview:
         while self._checking:
             say("  Trying it…")
             tables = {part: self.tables[part]}
-            settings = self._parse(writing.settings_text(tables), self._secrets(tables))
-            findings = asyncio.run(examination.gathered(check(settings)))
-            report.show(report.masked(findings, Secrets(settings.secrets)))
+            settings = self._parse(settings_files.settings_text(tables), self._secrets(tables))
+            findings = asyncio.run(check_plan.gathered(check(settings)))
+            doctor_command.show(doctor_command.masked(findings, Secrets(settings.secrets)))
             if not any(finding.status == "problem" for finding in findings):
                 break
             if not self._answers.asking:
@@ -184,7 +184,7 @@ class Interview:
                 return way == "keep"
         return True
 
-    def _secrets(self, tables: writing.Tables) -> dict[str, str]:
+    def _secrets(self, tables: settings_files.Tables) -> dict[str, str]:
         return {
             variable: self._answers.known[variable]
             for (part, key), variable in self._slots.items()
@@ -198,9 +198,9 @@ class Interview:
         path, dotenv = self._path, self._path.with_name(".env")
         if not self.tables:
             raise typer.Abort
-        text = writing.settings_text(self.tables)
+        text = settings_files.settings_text(self.tables)
         if adding:
-            text = f"{loader.read(path)}\n{writing.tables_text(self.tables)}"
+            text = f"{loader.read(path)}\n{settings_files.tables_text(self.tables)}"
         secrets, stored = self._secrets(self.tables), loader.dotenv(dotenv)
         self._parse(text, {**self._found, **secrets})
         fresh = {name: value for name, value in secrets.items() if stored.get(name) != value}
@@ -208,20 +208,24 @@ class Interview:
             self._answers.allow(f"{' and '.join(changed)} in {dotenv}")
         heading("Written")
         if secrets:
-            writing.put(dotenv, writing.dotenv_text(dotenv, fresh), mode=0o600)
+            settings_files.put(dotenv, settings_files.dotenv_text(dotenv, fresh), mode=0o600)
             say(f"  {dotenv}: the secrets, readable only by you. Keep it out of version control.")
         if path.exists() and not adding:
-            say(f"  {writing.set_aside(path)}: the earlier settings. None of them apply now.")
-        writing.put_schema(path.with_name(writing.SCHEMA_FILE))
-        writing.put(path, text, mode=path.stat().st_mode if path.exists() else 0o644)
+            say(
+                f"  {settings_files.set_aside(path)}: the earlier settings. None of them apply now."
+            )
+        settings_files.put_schema(path.with_name(settings_files.SCHEMA_FILE))
+        settings_files.put(path, text, mode=path.stat().st_mode if path.exists() else 0o644)
         say(f"  {path}: the settings.")
-        say(f"  {path.with_name(writing.SCHEMA_FILE)}: lets an editor check and complete them.")
+        say(
+            f"  {path.with_name(settings_files.SCHEMA_FILE)}: lets an editor check the settings."
+        )
         if self._answers.asking:
             self._answers.draft.unlink()
         for name, value in secrets.items():
             if os.environ.get(name, "").strip() not in ("", value):
                 text = f"{name} has another value in this shell, which wins over .env."
-                report.show([Finding("warning", text, f"Run: unset {name}")])
+                doctor_command.show([Finding("warning", text, f"Run: unset {name}")])
 
 
 def heading(text: str) -> None:

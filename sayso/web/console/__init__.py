@@ -4,7 +4,7 @@ A page is a function here and a template in `templates/console/`. `static/forms.
 forms, and `static/live.js` keeps the parts that are marked `data-live` up to date.
 """
 
-from sayso.web.console import activity, agents, equipment, team, usage
+from sayso.web.console import activity, agents, resources, team, usage
 from sayso.web.console.pages import routes
 
-__all__ = ["activity", "agents", "equipment", "routes", "team", "usage"]
+__all__ = ["activity", "agents", "resources", "routes", "team", "usage"]

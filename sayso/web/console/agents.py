@@ -13,7 +13,7 @@ from sayso.web.auth import caller, read_as_caller
 from sayso.web.console import diagram
 from sayso.web.console.pages import ASKED, page, rows, rows_after
 from sayso.web.http import AGENT_ID, engine
-from sayso.web.paging import AfterNumber
+from sayso.web.pagination import AfterNumber
 
 HITS = 8
 

@@ -10,8 +10,8 @@ from quart import Blueprint, Response
 from sayso.runtime.core.errors import Forbidden
 from sayso.runtime.core.values import Json
 from sayso.web import auth
-from sayso.web.declared import Handler
 from sayso.web.page import frame
+from sayso.web.router import Handler
 
 T = TypeVar("T")
 Page = Callable[..., Awaitable[Json]]

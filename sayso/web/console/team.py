@@ -10,7 +10,7 @@ from sayso.runtime.ports.store import Below, Tx
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console.pages import ASKED, page, rows, rows_after
 from sayso.web.http import engine
-from sayso.web.paging import AfterNumber
+from sayso.web.pagination import AfterNumber
 
 
 @page("/people", admins=True)

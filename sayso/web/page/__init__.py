@@ -4,6 +4,6 @@
 sends a browser the parts that it lacks. History and live updates both take that one path.
 """
 
-from sayso.web.page.views import routes
+from sayso.web.page.routes import routes
 
 __all__ = ["routes"]

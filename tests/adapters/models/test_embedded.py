@@ -19,7 +19,7 @@ import numpy as np
 import pytest
 from aiohttp import web
 
-from sayso.adapters.child import HUB_SETTINGS
+from sayso.adapters.child_process import HUB_SETTINGS
 from sayso.adapters.models import embedded
 from sayso.adapters.models.embedded import demo, examples, weights
 from sayso.adapters.models.embedded.convert import convert

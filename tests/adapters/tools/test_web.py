@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from pydantic import ValidationError
 
-from sayso.adapters.tools.paging import PAGE_CHARACTERS
+from sayso.adapters.tools.pagination import PAGE_CHARACTERS
 from sayso.adapters.tools.web import WebFetch, WebSearch
 from sayso.adapters.tools.web.addresses import permitted
 from sayso.config.web import Web

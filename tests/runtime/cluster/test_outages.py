@@ -135,20 +135,20 @@ async def test_a_message_that_was_not_stored_is_not_overtaken(world, im, monkeyp
     await world.start(cluster={"lease": "10m"})
     await im.say(im.member, "m0")
     await im.wait_for(says("echo: m0"))
-    link, arrived = world.gateway.links[0], []
-    receive, first_step = link.intake.message, link.intake._thread
+    link, arrived = world.gateway.channels[0], []
+    receive, first_step = link.inbound.message, link.inbound._thread
 
     async def counted(incoming, *source):
         arrived.append(incoming.text)
         await receive(incoming, *source)
 
     async def fails_once(*_):
-        monkeypatch.setattr(link.intake, "_thread", first_step)
+        monkeypatch.setattr(link.inbound, "_thread", first_step)
         await eventually(lambda: "m2" in arrived)
         raise StoreUnavailable("The database is restarting.")
 
-    monkeypatch.setattr(link.intake, "message", counted)
-    monkeypatch.setattr(link.intake, "_thread", fails_once)
+    monkeypatch.setattr(link.inbound, "message", counted)
+    monkeypatch.setattr(link.inbound, "_thread", fails_once)
     await im.say(im.member, "m1")
     await im.say(im.member, "m2")
     await im.until(lambda: len(im.messages()) == 3)

@@ -11,7 +11,7 @@ from pathlib import Path
 import orjson
 
 from sayso.adapters.models.dialect import EMPTY, wire_name
-from sayso.adapters.models.sight import encoded
+from sayso.adapters.models.vision import encoded
 from sayso.runtime.core.values import Json, Message
 
 EXTRAS = "anthropic"

@@ -7,7 +7,7 @@ import tempfile
 from asyncio.subprocess import Process
 from pathlib import Path
 
-from sayso.adapters import child
+from sayso.adapters import child_process
 from sayso.adapters.models.openai import OpenAIModel
 from sayso.runtime.core.values import Json
 from sayso.runtime.models.adaptations import Adaptations
@@ -54,7 +54,7 @@ class LocalModel:
             try:
                 return await client.complete(request, listener)
             except ModelError as error:
-                if error.transient and await child.ends_within(process, 0.5):
+                if error.transient and await child_process.ends_within(process, 0.5):
                     text = "The embedded model stopped. It starts again with the next request."
                     raise ModelError(text, transient=True) from error
                 raise
@@ -95,7 +95,7 @@ class LocalModel:
             "key": self._key,
         }
         with tempfile.TemporaryFile() as log:
-            process = await child.start(
+            process = await child_process.start(
                 str(ENGINE),
                 orders=orders,
                 inherit=GPU_SETTINGS,
@@ -104,14 +104,14 @@ class LocalModel:
             )
             ready = None
             try:
-                ready = await asyncio.wait_for(child.report(process), LOAD_SECONDS)
+                ready = await asyncio.wait_for(child_process.report(process), LOAD_SECONDS)
                 if not ready:  # Stopping it at once could cut off the log line with the cause.
-                    await child.ends_within(process, child.GRACE_SECONDS)
+                    await child_process.ends_within(process, child_process.GRACE_SECONDS)
             except TimeoutError:
                 raise ModelError(f"{self.name} did not load in {LOAD_SECONDS} seconds.") from None
             finally:
                 if not ready:
-                    await child.stop(process)
+                    await child_process.stop(process)
             if ready:
                 return process, ready
             log.seek(0)
@@ -120,7 +120,7 @@ class LocalModel:
 
     async def _stop(self) -> None:
         if self._process:
-            await child.stop(self._process)
+            await child_process.stop(self._process)
 
 
 def _cause(log: str, status: int | None) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from sayso.adapters import child
+from sayso.adapters import child_process
 from sayso.runtime.ports.model import ModelError
 
 DEFAULT = "Qwen/Qwen3-1.7B-GGUF"
@@ -89,19 +89,19 @@ async def _from_hub(name: str, folder: Path, say: Say) -> Path:
 
 async def _download(name: str, folder: Path, say: Say) -> Path:
     # A process, unlike a thread, can be stopped in mid-transfer. It draws its bar on our stderr.
-    process = await child.start(
+    process = await child_process.start(
         "-m",
         f"{__package__}.download",
         orders={"name": name, "folder": str(folder.absolute())},
-        inherit=child.HUB_SETTINGS,
+        inherit=child_process.HUB_SETTINGS,
     )
     try:
-        while report := await child.report(process):
+        while report := await child_process.report(process):
             if "path" in report:
                 return Path(report["path"])
             if "error" in report:
                 raise Unavailable(name, report["error"])
             say(report["say"])
     finally:
-        await child.stop(process)
+        await child_process.stop(process)
     raise ModelError(f"The download of {name} was interrupted.")

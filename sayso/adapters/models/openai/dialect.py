@@ -8,7 +8,7 @@ from sayso.adapters.models import schemas
 from sayso.adapters.models.dialect import EMPTY, PROVIDER_IDS, Dialect, result_text, wire_name
 from sayso.adapters.models.failures import Failure
 from sayso.adapters.models.openai.assembler import STATE_FIELDS
-from sayso.adapters.models.sight import encoded
+from sayso.adapters.models.vision import encoded
 from sayso.runtime.core.values import Json, Message, ToolCall, digest
 from sayso.runtime.ports.model import Request
 

@@ -13,7 +13,7 @@ from sayso.adapters.models import schemas
 from sayso.adapters.models.dialect import EMPTY, PROVIDER_IDS, Dialect, result_text, wire_name
 from sayso.adapters.models.failures import Failure
 from sayso.adapters.models.openai.responses_assembler import BETWEEN_MESSAGES, EXTRAS
-from sayso.adapters.models.sight import encoded
+from sayso.adapters.models.vision import encoded
 from sayso.runtime.core.values import Json, Message, ToolCall
 from sayso.runtime.ports.model import Request
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pydantic import Field
 from yarl import URL
 
-from sayso.adapters.tools.paging import document_page
+from sayso.adapters.tools.pagination import document_page
 from sayso.adapters.tools.web.addresses import canonical, url_patterns
 from sayso.runtime.core.values import Exposure
 from sayso.runtime.ports.tool import SEARCH_TOOL, CallInfo, Result, ToolContext, ToolError
@@ -54,14 +54,14 @@ class WebFetch(TypedTool[Link]):
         )
 
     async def call(self, arguments: Link, context: ToolContext) -> str | Result:
-        from sayso.adapters.tools.web import fetching
+        from sayso.adapters.tools.web import fetch
 
         def may_follow(target: URL) -> bool:
             return context.may_become({"url": str(target), "offset": arguments.offset})
 
         url = _address(arguments.url)
         private = self._private if context.person.tenant in self._trusted else ()
-        reached, data, text = await fetching.fetch(
+        reached, data, text = await fetch.fetch(
             url, private, self._max_bytes, self._seconds, may_follow
         )
         part = await document_page(
@@ -95,11 +95,11 @@ class WebSearch(TypedTool[Query]):
         )
 
     async def call(self, arguments: Query, context: ToolContext) -> Result:
-        from sayso.adapters.tools.web import searching
+        from sayso.adapters.tools.web import search_services
 
         if not (query := " ".join(arguments.query.split())):
             raise ToolError("The query is empty.")
-        hits = await searching.search(self._service, URL(self._base_url), self._key, query)
+        hits = await search_services.search(self._service, URL(self._base_url), self._key, query)
         if not hits:
             return Result(f"The search found nothing for {query!r}.")
         entries = (f"{n}. {hit.title}\n{hit.url}\n{hit.snippet}" for n, hit in enumerate(hits, 1))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from sayso.channels.inbound.strangers import Door
+from sayso.channels.inbound.access_gate import AccessGate
 from sayso.channels.port import Incoming
 from sayso.runtime.admin import erasure, membership, pairing, tokens
 from sayso.runtime.core.errors import Forbidden, NotFound
@@ -252,12 +252,12 @@ async def test_an_old_pairing_code_does_not_undo_a_removal(races):
 
 
 async def test_two_claims_make_one_admin(races):
-    door = Door("unclaimed", races.config.people)
+    access_gate = AccessGate("unclaimed", races.config.people)
 
     def claim_admin(user):
         person = Person("unclaimed", user, user)
         incoming = Incoming("1", direct(person), user, user, "the code", 0, True)
-        return lambda work: door.make_admin(person, incoming, work)
+        return lambda work: access_gate.make_admin(person, incoming, work)
 
     await races.run(claim_admin("7"), claim_admin("8"))
     assert await roles(races) == {"unclaimed:7": "admin"}

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from sayso.adapters import stored_secrets
-from sayso.adapters.knowledge import marks, shelves
-from sayso.adapters.knowledge.meaning import Meaning
-from sayso.channels.outbound import screen
+from sayso.adapters.knowledge import index_state, indexer
+from sayso.adapters.knowledge.vector_search import VectorSearch
+from sayso.channels.outbound import writer
 from sayso.datadir import CannotStart
 from sayso.runtime.admin import agents, clock_jumps, erasure, last_restore, retention, tokens
 from sayso.runtime.approvals import call_audit, notices
@@ -168,7 +168,7 @@ async def test_the_chain_holds_every_entry_of_many_writers_linkers_and_erasers(r
 
 
 @both_orders
-@pytest.mark.parametrize("bookkeeping", [screen._remember, screen._delivered])
+@pytest.mark.parametrize("bookkeeping", [writer._remember, writer._delivered])
 async def test_a_card_that_is_replaced_as_it_is_sent_remembers_its_message(
     races, bookkeeping, swapped
 ):
@@ -191,7 +191,7 @@ async def test_an_answer_replaces_a_preview_that_is_stored_at_the_same_time(race
     preview = replace(post, id=0, slot="run", status="standing", shown=(SentMessage("m1", ""),))
     await races.run(
         lambda work: work.post(GROUP, "answer", slot="run"),
-        partial(screen._remember, preview),
+        partial(writer._remember, preview),
         swapped=swapped,
     )
     [now] = await races.find("outbox", slot="run")
@@ -241,14 +241,14 @@ def document(agent_id=1, name="notes.txt"):
 async def written(races, shelf, agent_id=1):
     """A document of one passage that only has to be made current, and the job which does that."""
     begun = await races.write(on_tx(partial(shelf._begin, document(agent_id))))
-    await races.write(on_tx(partial(shelf._add, list(shelves._passages(begun, "Some words.")))))
+    await races.write(on_tx(partial(shelf._add, list(indexer._passages(begun, "Some words.")))))
     begun.passages = 1
     return begun, on_tx(partial(shelf._swap, begun, begun))
 
 
 @pytest.fixture
 def shelf(races):
-    return shelves.Shelves(races.store, races.node)
+    return indexer.Indexer(races.store, races.node)
 
 
 async def test_two_uploads_that_begin_together_each_write_their_own_document(races, shelf):
@@ -261,13 +261,13 @@ async def test_the_last_of_two_uploads_of_a_document_wins(races, shelf):
     (_, finish_first), (second, finish_second) = [await written(races, shelf) for _ in range(2)]
     await races.run(finish_first, finish_second)
     assert [one.id for one in await races.find("documents", current=True)] == [second.id]
-    assert await races.read(lambda tx: marks.tally(tx, 1)) == (2, 1)
+    assert await races.read(lambda tx: index_state.tally(tx, 1)) == (2, 1)
 
 
 async def test_an_announcement_keeps_the_count_of_an_upload(races, shelf):
     _, finish = await written(races, shelf)
     await races.run(finish, shelf.announce(1))
-    assert await races.read(lambda tx: marks.tally(tx, 1)) == (2, 1)
+    assert await races.read(lambda tx: index_state.tally(tx, 1)) == (2, 1)
 
 
 async def test_clearing_away_spares_a_document_that_is_being_made_current(races, shelf):
@@ -278,7 +278,7 @@ async def test_clearing_away_spares_a_document_that_is_being_made_current(races,
 
 async def test_passages_are_not_added_to_a_document_that_is_being_cleared_away(races, shelf):
     begun, _ = await written(races, shelf)
-    add = on_tx(partial(shelf._add, list(shelves._passages(begun, "More words."))))
+    add = on_tx(partial(shelf._add, list(indexer._passages(begun, "More words."))))
     with pytest.raises(StoreUnavailable, match="lost its lease"):
         await races.run(on_tx(partial(shelf._clear_some, 1)), add)
 
@@ -286,7 +286,7 @@ async def test_passages_are_not_added_to_a_document_that_is_being_cleared_away(r
 async def test_vectors_are_not_kept_for_a_document_that_is_being_removed(races, shelf):
     begun, finish = await written(races, shelf)
     await races.write(finish)
-    meaning = Meaning(SimpleNamespace(name="model"), 0, races.store)
+    meaning = VectorSearch(SimpleNamespace(name="model"), 0, races.store)
     keep = partial(meaning._keep, await races.find("passages"), np.ones((1, 4), np.float32))
     await races.run(on_tx(partial(shelf._swap, begun, None)), on_tx(keep))
     assert await races.find("vectors") == []

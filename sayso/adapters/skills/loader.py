@@ -1,0 +1,114 @@
+"""The skills in a folder, as they are now.
+
+Nothing watches the folder. Each use asks whether a file or folder has changed, with one `stat`
+for each, and only then reads what has.
+"""
+
+import logging
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from sayso.adapters.skills.skill import Broken, Skill, read
+from sayso.runtime.tools.toolbox import Condition
+
+log = logging.getLogger(__name__)
+
+MAX_DEPTH, MAX_FOLDERS = 4, 2000
+SETTLE_SECONDS = 2  # File times are coarse: a folder may change again and keep its stamp.
+
+Stamp = tuple[int, int, float] | None  # Inode, size and time of change. None: it is not there.
+
+
+class SkillLoader:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._skills: dict[str, Skill] = {}
+        self._problems: dict[str, str] = {}
+        self._read: dict[tuple[str, Stamp], Skill | str] = {}  # Or else why it is broken.
+        self._stamps: dict[str, Stamp] = {}
+        self._settled = False
+
+    def skills(self) -> dict[str, Skill]:
+        """Those that work, by their names in lower case, in order."""
+        if not self._settled or any(_stamp(path) != was for path, was in self._stamps.items()):
+            self._scan()
+        return self._skills
+
+    def conditions(self) -> list[Condition]:
+        working = [Condition("skill", s.name, s.description) for s in self.skills().values()]
+        broken = [Condition("skill", name, problem=why) for name, why in self._problems.items()]
+        return broken + working
+
+    def _scan(self) -> None:
+        skills: dict[str, Skill] = {}
+        problems: dict[str, str] = {}
+        known, self._read, self._stamps, now = self._read, {}, {}, time.time()
+        for file in self._files(problems):
+            stamp = self._stamps[file] = _stamp(file)
+            found = self._read[file, stamp] = known.get((file, stamp)) or _opened(Path(file))
+            if isinstance(found, Skill):
+                if (first := skills.setdefault(found.name.lower(), found)) is found:
+                    continue
+                found = f"its name, {found.name}, is taken by {first.file}"
+            problems[str(Path(file).parent.relative_to(self._root))] = f"{file}, {found}."
+        for name, problem in problems.items():
+            if self._problems.get(name) != problem:
+                log.warning("Skills: %s", problem)
+        self._skills, self._problems = dict(sorted(skills.items())), problems
+        self._settled = all(abs(now - s[2]) > SETTLE_SECONDS for s in self._stamps.values() if s)
+
+    def _files(self, problems: dict[str, str]) -> Iterator[str]:
+        """Each `SKILL.md`, the least deep first. What is beside it and below belongs to it."""
+        folders = [(str(self._root), 0)]
+        for number, (folder, depth) in enumerate(folders):  # It grows as folders are found.
+            if number > MAX_FOLDERS:
+                problems["skills_dir"] = f"{self._root} has over {MAX_FOLDERS:,} folders."
+                return
+            self._stamps[folder] = _stamp(folder)
+            try:
+                with os.scandir(folder) as listing:
+                    entries = sorted(listing, key=lambda entry: entry.name)
+            except OSError as error:
+                name = Path(folder).name if depth else "skills_dir"
+                problems[name] = f"{folder}: {error.strerror}."
+                continue
+            file = next((e.path for e in entries if e.name.lower() == "skill.md"), None)
+            if file and depth:
+                del self._stamps[folder]  # The file's own stamp says enough.
+                yield file
+                continue
+            if file:
+                problems["skills_dir"] = f"{file} must be in a folder of its own."
+            if depth < MAX_DEPTH:
+                folders += [(entry.path, depth + 1) for entry in entries if _may_hold(entry)]
+
+
+def is_kept(name: str) -> bool:
+    return not name.startswith(".") and name not in ("node_modules", "__pycache__", "__MACOSX")
+
+
+def _may_hold(entry: os.DirEntry[str]) -> bool:
+    """A link that leads nowhere does too, so that it is reported."""
+    try:
+        return is_kept(entry.name) and not entry.is_file()
+    except OSError:
+        return True
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        status = os.stat(path)  # noqa: PTH116  A `Path` would double the cost.
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime
+
+
+def _opened(file: Path) -> Skill | str:
+    try:
+        return read(file)[0] if file.is_file() else "it is not a regular file"
+    except Broken as error:
+        return str(error)
+    except OSError as error:
+        return f"it cannot be read: {error.strerror}"

@@ -1,0 +1,174 @@
+"""One channel joined to the engine: its connection supervised, its way in and its way out."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from sayso.channels import dead_letters, files
+from sayso.channels.inbound.handler import InboundHandler
+from sayso.channels.outbound.worker import OutboxWorker
+from sayso.channels.port import Channel, ChannelError, Click, Incoming, Misconfigured, RateLimited
+from sayso.channels.webhook import Hooked
+from sayso.runtime.core.errors import StoreUnavailable
+from sayso.runtime.core.i18n import language
+from sayso.runtime.core.records import Run
+from sayso.runtime.core.values import Address, Json
+from sayso.runtime.engine import Engine
+from sayso.runtime.node.channels import Reply
+from sayso.runtime.node.hub import Draft
+
+log = logging.getLogger(__name__)
+
+FIRST_BACKOFF, MAX_BACKOFF = 0.25, 120  # Discord resets a token after 1000 logins in a day.
+WIND_DOWN_SECONDS = 5
+STABLE_SECONDS = 60
+MISCONFIGURED_SECONDS = 300
+
+
+class ChannelRunner:
+    """The node's `Duty`, the engine's `Outlet` while it is held, and the channel's `Receiver`."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        channel: Channel,
+        agent: int | str,
+        others: Sequence[str],
+        overhear: int,
+    ) -> None:
+        self.channel = channel
+        self.webhook = channel.hook if isinstance(channel, Hooked) else None
+        self._problem: str | None = "connecting"
+        self._connected = asyncio.Event()
+        self.inbound = InboundHandler(engine, channel, agent, others, overhear)
+        self._outbox_worker = OutboxWorker(engine, channel, self._connected)
+        self._engine = engine
+        self.on_start: Callable[[], None] | None = None
+
+    @property
+    def problem(self) -> str | None:
+        trouble = self.webhook.trouble if self.webhook else None
+        return (
+            self._problem or trouble or self._outbox_worker.problem or self.inbound.catch_up.problem
+        )
+
+    async def start(self) -> None:
+        await self.stop()
+        await self._engine.read(self.inbound.access_gate.arm)
+        await self.inbound.catch_up.arm()
+        self._outbox_worker = OutboxWorker(self._engine, self.channel, self._connected)
+        self._engine.node.senders[self.channel.name] = self
+        await self._outbox_worker.start()
+        if self.on_start:
+            self.on_start()
+
+    async def wind_down(self) -> None:
+        self._engine.node.senders.pop(self.channel.name, None)
+        self._outbox_worker.stop_previews()
+        await self._outbox_worker.finish(WIND_DOWN_SECONDS)
+
+    async def stop(self) -> None:
+        self._engine.node.senders.pop(self.channel.name, None)
+        self._problem = "connecting"
+        self._connected.clear()
+        await self._outbox_worker.drain(0)
+
+    def refusal(self, headers: Mapping[str, str], body: bytes) -> str | None:
+        assert self.webhook
+        return self.webhook.refusal(headers, body)
+
+    async def posted(self, headers: Mapping[str, str], body: bytes) -> Reply:
+        assert self.webhook
+        return await self.webhook.deliver(headers, body)
+
+    async def run(self) -> None:
+        """Stay connected, until cancelled. Whatever goes wrong here takes nothing else down."""
+        language.set(self.inbound.language)  # For the platform's menu of commands.
+        backoff = FIRST_BACKOFF
+        while True:
+            began = time.monotonic()
+            error = await self._connect()
+            if self._connected.is_set() and time.monotonic() - began > STABLE_SECONDS:
+                backoff = FIRST_BACKOFF
+            self._lost(error)
+            wait = error.wait if isinstance(error, RateLimited) else 0
+            if isinstance(error, StoreUnavailable):
+                backoff = min(backoff, 5)
+            await asyncio.sleep(
+                MISCONFIGURED_SECONDS if isinstance(error, Misconfigured) else max(wait, backoff)
+            )
+            backoff = min(backoff * 2, MAX_BACKOFF)
+
+    async def flush(self, seconds: float) -> None:
+        await self._outbox_worker.finish(seconds)
+
+    async def _connect(self) -> Exception:
+        """Listen until something goes wrong, and return what did."""
+        try:
+            await self.inbound.catch_up.arm()
+            await self.inbound.deferred.load()
+            self.inbound.gap = None
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.inbound.deferred.run())
+                tasks.create_task(self._read_back())
+                await self.channel.listen(self)
+                raise ChannelError("the connection ended")
+        except Exception as error:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            return error
+
+    async def _read_back(self) -> None:
+        await self._connected.wait()
+        await self.inbound.catch_up.run(self.inbound.message, self)
+
+    def _lost(self, error: Exception) -> None:
+        self._connected.clear()
+        unforeseen = not isinstance(error, ChannelError | StoreUnavailable)
+        problem = self._engine.config.secrets.mask(dead_letters.describe(error))
+        if problem != self._problem:
+            log.error("%s: %s", self.channel.name, problem, exc_info=error if unforeseen else None)
+        self._problem = problem
+
+    def connected(self) -> None:
+        if self._problem:
+            log.info("%s: connected", self.channel.name)
+        self._problem = None
+        self._connected.set()
+
+    async def message(self, incoming: Incoming) -> None:
+        await self.inbound.message(incoming)
+
+    async def deleted(self, chat: str, message_id: str) -> None:
+        await self.inbound.deleted(chat, message_id)
+
+    async def moved(self, chat: str, new_chat: str) -> None:
+        await self.inbound.moved(chat, new_chat)
+
+    async def unreadable(self, error: Exception) -> None:
+        await self.inbound.unreadable(error)
+
+    async def click(self, click: Click) -> str:
+        return await self.inbound.click(click)
+
+    def deliver(self, address: Address) -> None:
+        self._outbox_worker.deliver(address)
+
+    def follow(self, run: Run, draft: Draft) -> None:
+        self._outbox_worker.follow(run, draft)
+
+    async def download(self, attachment: Json, limit: int) -> bytes:
+        async def attempt() -> bytes:
+            await self._connected.wait()  # After a restart, runs go on before we are connected.
+            return await self.channel.download(attachment, limit)
+
+        if attachment.get("size", 0) > limit:
+            raise files.too_large(limit)
+        return await files.patiently(attempt)
+
+    def behind(self, address: Address, sent_at: float) -> bool:
+        return self.inbound.catch_up.behind(address, sent_at)
+
+    def when_caught_up(self, address: Address, callback: Callable[[], None]) -> None:
+        self.inbound.catch_up.when_caught_up(address, callback)

@@ -1,0 +1,148 @@
+"""Telegram's messages, read into ours."""
+
+import re
+from dataclasses import replace
+
+from sayso.channels import commands, quotes
+from sayso.channels.caches import Recent
+from sayso.channels.inbound.multipart import COMMENT_SECONDS
+from sayso.channels.port import Incoming, Quote
+from sayso.channels.telegram import body
+from sayso.runtime.core.values import Address, Json
+
+COMMAND = re.compile(r"(/[A-Za-z0-9_]+)(?:@(\w+))?(?=\s|$)")
+# Starts the `thread` of the comments under a channel's post, which form no topic.
+COMMENTS = "post"
+# Enough to know whose a message is and whom it is for, if the rest cannot be read.
+ESSENTIALS = (
+    "message_id",
+    "date",
+    "edit_date",
+    "chat",
+    "from",
+    "is_topic_message",
+    "message_thread_id",
+)
+
+
+class Reader:
+    def __init__(self, channel: str, me: Json) -> None:
+        self._channel = channel
+        self._id = me["id"]
+        self._username = me["username"].lower()
+        self._mention = re.compile(rf"(?<![\w/])@{re.escape(self._username)}\b ?", re.IGNORECASE)
+        self._albums: Recent[bool] = Recent()  # Whether each was for us, in case a piece is late.
+        self._posts: Recent[Quote] = Recent(1024)  # Channels' posts, as their groups show them.
+        # Each speaker's last message, as its id, its time and whether it was for us.
+        self._comments: Recent[tuple[str, float, bool]] = Recent()
+
+    def read(self, message: Json, *, backlog: bool) -> Incoming | None:
+        """None for a service message, a bot's, and a command that names another bot."""
+        try:
+            return self._read(message, backlog=backlog)
+        except Exception as error:
+            bare = {key: message[key] for key in ESSENTIALS if key in message}
+            text = str(message.get("text") or message.get("caption") or "?")
+            incoming = self._read(bare | {"text": text}, backlog=backlog)
+            return incoming and replace(incoming, fault=error)
+
+    def _read(self, message: Json, *, backlog: bool) -> Incoming | None:
+        sender, thread = message.get("from"), self._thread(message)
+        if sender is None or sender.get("is_bot") or message.get("is_automatic_forward"):
+            return None
+        text, files, shared = body.read(message)
+        if not (text or files or shared):
+            return None
+
+        if command := COMMAND.match(text):
+            if command[2] and command[2].lower() != self._username:
+                return None
+            text = command[1] + text[command.end() :]
+        text, mentions = self._mention.subn("", text)
+
+        replied = message.get("reply_to_message")
+        if replied and "forum_topic_created" in replied:
+            replied = None  # Every message in a topic "replies" to the topic's creation.
+        answers_us = replied is not None and replied.get("from", {}).get("id") == self._id
+
+        private = message["chat"]["type"] == "private"
+        addressed = private or answers_us or bool(command or mentions)
+        if album := message.get("media_group_id"):
+            addressed = self._albums[album] = addressed or self._albums.get(album, False)
+        incoming = Incoming(
+            id=str(message["message_id"]),
+            address=Address(self._channel, str(message["chat"]["id"]), thread, private),
+            user=str(sender["id"]),
+            name=body.full_name(sender),
+            text=text.strip(),
+            sent_at=float(message["date"]),
+            addressed=addressed,
+            reply_to=_replied_to(message, replied),
+            files=files,
+            backlog=backlog,
+            shared=shared,
+            forwards="forward_origin" in message,
+            edited_at=float(message["edit_date"]) if "edit_date" in message else None,
+        )
+        return incoming if incoming.edited_at else self._with_comment(incoming)
+
+    def post_above(self, comments: Address) -> Quote | None:
+        """The channel's post, if we have seen it. A bot cannot ask for it."""
+        return self._posts.get(f"{comments.chat}/{(comments.thread or '').removeprefix(COMMENTS)}")
+
+    def _with_comment(self, incoming: Incoming) -> Incoming:
+        """An app sends the comment first, and nothing says that forwards will follow it."""
+        speaker = f"{incoming.address.key}/{incoming.user}"
+        if incoming.forwards:
+            comment, sent_at, addressed = self._comments.get(speaker, ("", 0, False))
+            if addressed and 0 <= incoming.sent_at - sent_at <= COMMENT_SECONDS:
+                return replace(incoming, comment_id=comment, addressed=True)
+        else:
+            for_us = incoming.addressed and not commands.named(incoming)
+            self._comments[speaker] = incoming.id, incoming.sent_at, for_us
+        return incoming
+
+    def _thread(self, message: Json) -> str | None:
+        """A topic, or the comments under a post. Plain replies name a thread too, but form none."""
+        if message.get("is_topic_message"):
+            return str(message["message_thread_id"])
+        chat, replied = message.get("chat", {}).get("id"), message.get("reply_to_message") or {}
+        for post in (message, replied):
+            if post.get("is_automatic_forward"):
+                key = str(post["message_id"])
+                self._posts[f"{chat}/{key}"] = quotes.whole(key, _author(post), *body.read(post))
+        root = message.get("message_thread_id") or replied.get("message_id")
+        # Our own messages are replies only under a post, which tells even after a restart.
+        ours = replied.get("from", {}).get("id") == self._id and replied["message_id"] != root
+        return f"{COMMENTS}{root}" if ours or f"{chat}/{root}" in self._posts else None
+
+
+def _author(message: Json) -> str:
+    return message.get("sender_chat", {}).get("title") or body.full_name(message.get("from", {}))
+
+
+def _replied_to(message: Json, replied: Json | None) -> Quote | None:
+    # The id of a message in another chat could be a card's in this one, so it is not used.
+    key = str((replied or message)["message_id"])
+    if replied:
+        author = _author(replied)
+    elif replied := message.get("external_reply"):
+        author = body.author_of(replied["origin"])
+    elif story := message.get("reply_to_story"):
+        author, replied = "someone", {"story": story}
+    else:
+        return None
+    quote = quotes.whole(key, author, *body.read(replied))
+    part = _chosen_part(message, replied)
+    if part and quote.text and part != quote.text:
+        part = quotes.lines(quote.text, quotes.tagged("The reply is about this part", part))
+    return replace(quote, text=part or quote.text)
+
+
+def _chosen_part(message: Json, replied: Json) -> str:
+    task, option = message.get("reply_to_checklist_task_id"), message.get("reply_to_poll_option_id")
+    parts = [one for one in replied.get("checklist", {}).get("tasks", ()) if one["id"] == task]
+    if option:
+        options = replied.get("poll", {}).get("options", ())
+        parts += [one for one in options if one["persistent_id"] == option]
+    return body.styled(parts[0] if parts else message.get("quote", {}))

@@ -1,0 +1,50 @@
+"""`sayso serve`: run until a signal, then drain."""
+
+import asyncio
+import contextlib
+import gc
+import os
+import signal
+import sys
+
+import uvloop
+
+from sayso import app, logs
+from sayso.cli import output
+from sayso.config import Settings
+from sayso.config.tool_secrets import secrets_for
+from sayso.runtime.core.secrets import Secrets
+from sayso.wiring.startup_messages import greet, is_watched
+
+GC_THRESHOLD = 20_000  # New objects between collections. A busy gateway seldom gets that far.
+
+
+def serve(settings: Settings) -> None:
+    secrets = secrets_for(settings)
+    logs.configure(settings.log_level, secrets, settings.log_format)
+    with contextlib.suppress(asyncio.CancelledError):
+        uvloop.run(_serve(settings, secrets))
+
+
+async def _serve(settings: Settings, secrets: Secrets) -> None:
+    say = logs.announce if settings.log_format == "json" else output.say
+    stop, started, task = asyncio.Event(), False, asyncio.current_task()
+
+    def on_signal() -> None:
+        if stop.is_set():
+            os._exit(1)  # Asked twice. All is stored, and the next start takes it up.
+        stop.set()
+        if task and not started:
+            task.cancel()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    async with app.running(settings, secrets, say) as gateway:
+        gc.freeze()  # The SDKs' million objects need not be walked at every collection.
+        gc.set_threshold(GC_THRESHOLD)
+        gc.enable()
+        started = True
+        watched = is_watched(sys.stderr if settings.log_format == "json" else sys.stdout)
+        await greet(gateway.engine, gateway.channels, gateway.url, settings, say, watched=watched)
+        await stop.wait()
+        say("Stopping: runs go on to their next checkpoint.")

@@ -1,0 +1,82 @@
+"""`sayso doctor`: findings, for a person or a program."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import typer
+
+from sayso.cli.output import printable, say_json
+from sayso.cli.setup import check_plan
+from sayso.config import Settings, SettingsError, load
+from sayso.config.loader import DEFAULT_FILE
+from sayso.config.tool_secrets import secrets_for
+from sayso.runtime.core.diagnostics import Finding
+from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.core.values import Json
+
+MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "problem": ("✗", "red")}
+
+
+def run(config: Path | None, *, strict: bool, as_json: bool) -> int:
+    """Returns the exit status."""
+    logging.basicConfig(handlers=[logging.NullHandler()])  # Each fault is a finding instead.
+    rows: list[Json] = []
+    secrets = Secrets()
+
+    def tell(part: str, findings: list[Finding]) -> None:
+        findings = masked(findings, secrets)
+        rows.extend(
+            {"part": part, "status": f.status, "text": f.text, "fix": f.fix} for f in findings
+        )
+        if findings and not as_json:
+            typer.secho(part, bold=True)
+            show(findings)
+
+    async def examine(settings: Settings) -> None:
+        async for part, findings in check_plan.examine(settings, path.absolute().parent, secrets):
+            tell(part, findings)
+
+    path, failing = config or DEFAULT_FILE, 1
+    try:
+        settings = load(config)
+    except SettingsError as error:
+        tell("settings", [Finding("problem", line) for line in str(error).splitlines()])
+        failing = 2
+    else:
+        secrets = secrets_for(settings)
+        absent = "There is no sayso.toml here, so variables alone count. `sayso init` writes one."
+        tell("settings", [Finding("ok", f"{path} is valid." if path.exists() else absent)])
+        asyncio.run(examine(settings))
+    problems, warnings = (sum(row["status"] == s for row in rows) for s in ("problem", "warning"))
+    passed = not (problems or (strict and warnings))
+    if as_json:
+        say_json({"ok": passed, "findings": rows})
+    else:
+        typer.echo(f"\n{_count(problems, 'problem').capitalize()}, {_count(warnings, 'warning')}.")
+    return 0 if passed else failing
+
+
+def masked(findings: Iterable[Finding], secrets: Secrets) -> list[Finding]:
+    return [
+        replace(one, text=secrets.mask(one.text), fix=one.fix and secrets.mask(one.fix))
+        for one in findings
+    ]
+
+
+def show(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        mark, colour = MARKS[finding.status]
+        typer.echo(f"  {typer.style(mark, fg=colour, bold=True)} {_line(finding.text)}")
+        if finding.fix:
+            typer.echo(f"    {_line(finding.fix)}")
+
+
+def _line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number or 'no'} {noun}{'s' * (number != 1)}"

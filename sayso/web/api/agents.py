@@ -1,0 +1,139 @@
+"""Create, read, update and delete agents."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, ConfigDict, Field, StringConstraints
+
+from sayso.runtime.admin import agents
+from sayso.runtime.core import views
+from sayso.runtime.core.records import Agent
+from sayso.runtime.core.values import Json, Person
+from sayso.runtime.execution import graphs
+from sayso.runtime.people import access
+from sayso.runtime.people.access import within
+from sayso.runtime.ports.store import Above, Tx
+from sayso.runtime.queries import lookup
+from sayso.web import schemas
+from sayso.web.auth import caller, read_as_caller, write_as_caller
+from sayso.web.http import AGENT_ID, Answer, Body, answer, engine
+from sayso.web.pagination import AfterNumber, Limit
+from sayso.web.router import Routes
+from sayso.web.schemas import Shape
+
+routes = Routes("agents", "/api/v1")
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+Line = Annotated[str, Field(max_length=2000)]
+
+
+def _without_defaults(schema: Json) -> None:
+    for field in schema["properties"].values():
+        field.pop("default", None)
+
+
+class AgentFields(Body):
+    # Only those that a request names are used, so these defaults are never stored.
+    model_config = ConfigDict(json_schema_extra=_without_defaults)
+
+    # These three are ignored, so that what was read can be written back.
+    id: int | None = None
+    tenant: str | None = None
+    warning: str | None = None
+    name: Name = ""
+    description: Line = ""
+    agent_type: Annotated[Name, AfterValidator(str.lower)] = ""
+    system_prompt: str = Field("", max_length=100_000)
+    max_iterations: int = Field(1, ge=1, le=1000)
+    enabled: bool = True
+    icon: Line = ""
+    tags: Line = ""
+    model: Name | None = None
+    tools: tuple[Name, ...] | None = Field(None, max_length=1000)
+    workspace: Name | None = None
+    approve_plan: bool = False
+    output_schema: Json | None = None
+
+
+class NewAgent(AgentFields):
+    name: Name
+
+
+class AgentState(Shape):
+    agent_id: int
+    state: str
+
+
+class AgentType(Shape):
+    agent_type: str
+    description: str
+    nodes: list[str]
+
+
+def _view(agent: Agent) -> Json:
+    """A prompt may hold what its agent's users are not meant to read."""
+    hidden = {} if caller().role == "admin" else {"systemPrompt": ""}
+    return views.agent(agent) | {"warning": graphs.warning(agent.agent_type)} | hidden
+
+
+def _named_fields(body: AgentFields) -> dict[str, Any]:
+    return body.model_dump(exclude_unset=True, exclude={"id", "tenant", "warning"})
+
+
+@routes.get("/agents")
+async def list_agents(
+    after: AfterNumber = 0, limit: Limit | None = None
+) -> Answer[list[schemas.Agent]]:
+    """List the agents that the caller may use."""
+
+    def read(tx: Tx, by: Person) -> list[Agent]:
+        found = tx.agents.find(order="id", id=Above(after), **within(by))
+        return [agent for agent in found if access.may_use(tx, by, agent)][:limit]
+
+    return answer([_view(agent) for agent in await read_as_caller(read)])
+
+
+@routes.post("/agents")
+async def create_agent(body: NewAgent) -> Answer[schemas.Agent]:
+    """Make an agent. For admins."""
+    return answer(_view(await write_as_caller(agents.create, _named_fields(body))))
+
+
+@routes.get(f"/agents/{AGENT_ID}")
+async def get_agent(agent_id: int) -> Answer[schemas.Agent]:
+    """Read an agent."""
+    return answer(_view(await read_as_caller(agents.get, agent_id)))
+
+
+@routes.put(f"/agents/{AGENT_ID}")
+async def update_agent(agent_id: int, body: AgentFields) -> Answer[schemas.Agent]:
+    """Change the fields that are named. For admins."""
+    return answer(_view(await engine().update_agent(caller(), agent_id, _named_fields(body))))
+
+
+@routes.delete(f"/agents/{AGENT_ID}")
+async def delete_agent(agent_id: int) -> Answer[None]:
+    """Delete an agent. For admins."""
+    await engine().delete_agent(caller(), agent_id)
+    return answer()
+
+
+@routes.get(f"/agents/{AGENT_ID}/state")
+async def get_state(agent_id: int, session_id: str | None = None) -> Answer[AgentState]:
+    """Say what an agent is doing, for the caller or in one session."""
+    by = caller()
+
+    def read(tx: Tx) -> str:
+        if session_id:
+            lookup.session(tx, by, session_id, agent_id)
+        return agents.state(tx, by, agents.get(tx, by, agent_id), session_id)
+
+    return answer({"agentId": agent_id, "state": await engine().read(read)})
+
+
+@routes.get("/agent-types")
+async def list_types() -> Answer[list[AgentType]]:
+    """List the types of agent, with their nodes."""
+    types = graphs.GRAPHS.values()
+    return answer(
+        [{"agentType": g.name, "description": g.about, "nodes": list(g.nodes)} for g in types]
+    )

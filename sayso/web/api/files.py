@@ -1,0 +1,58 @@
+"""Download the files of a run: those that the agent sent, and those that came with its message."""
+
+import asyncio
+from urllib.parse import quote
+
+from sayso.runtime.core.errors import NotFound
+from sayso.runtime.core.records import Run
+from sayso.runtime.core.safe_text import revealed
+from sayso.runtime.core.values import Person
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.queries import lookup
+from sayso.web.auth import read_as_caller
+from sayso.web.http import PICTURES, Download, engine
+from sayso.web.router import Routes
+
+routes = Routes("files", "/api/v1/runs/<run_id>")
+
+
+@routes.get("/files/<int:number>")
+async def sent_file(run_id: str, number: int) -> Download:
+    """Download a file that the run sent."""
+    if number >= len(files := (await read_as_caller(_run, run_id)).files):
+        raise NotFound("There is no such file.")
+    return await _download(files[number].key, files[number].name, files[number].media_type)
+
+
+@routes.get("/attachments/<int:number>")
+async def attachment(run_id: str, number: int) -> Download:
+    """Download a file that came with the run's message."""
+    records = (await read_as_caller(_run, run_id)).attachments
+    if number >= len(records) or "key" not in (record := records[number]):
+        raise NotFound("There is no such file.")
+    return await _download(record["key"], record["name"], record.get("mediaType"))
+
+
+def _run(tx: Tx, by: Person, run_id: str) -> Run:
+    """An approver may see a run that waits for them, but not its files."""
+    run = lookup.run(tx, by, run_id)
+    lookup.session(tx, by, run.session_id)
+    return run
+
+
+async def _download(key: str, name: str, media_type: str | None) -> Download:
+    """Anyone may have written it, so a browser must take it for no page, script or style."""
+    try:
+        data = await asyncio.to_thread((engine().config.workspaces.root / key).read_bytes)
+    except FileNotFoundError:
+        raise NotFound("That file is no longer kept.") from None
+    filename = quote(revealed(" ".join(name.split())), safe="")
+    headers = {
+        "Content-Type": media_type if media_type in PICTURES else "application/octet-stream",
+        "Content-Disposition": f"attachment; filename*=UTF-8''{filename}",
+        "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox",
+        "Cross-Origin-Resource-Policy": "same-origin",
+    }
+    response = Download(data, headers=headers)
+    response.timeout = None  # A slow line may need over a minute.
+    return response

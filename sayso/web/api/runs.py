@@ -1,0 +1,95 @@
+"""Runs, and the decisions that they wait for."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from sayso.runtime.core import views
+from sayso.runtime.core.errors import Conflict
+from sayso.runtime.core.i18n import Text
+from sayso.runtime.core.records import DecisionStatus, Run, Scope
+from sayso.runtime.core.states import Status
+from sayso.runtime.queries import lookup
+from sayso.runtime.runs import decisions
+from sayso.runtime.unit_of_work import UnitOfWork
+from sayso.web import schemas
+from sayso.web.auth import caller, read_as_caller
+from sayso.web.http import Answer, Body, answer, engine
+from sayso.web.pagination import Limit
+from sayso.web.router import ANY_CASE, Routes
+
+routes = Routes("runs", "/api/v1")
+
+Before = Annotated[str | None, Field(description="The oldest `approvalId` that you have.")]
+
+
+class Verdict(Body):
+    reason: str | None = Field(None, max_length=decisions.MAX_REASON)
+    grant: Scope | None = None
+
+
+class Reply(Body):
+    answer: str = Field(max_length=20_000)
+
+
+class Recovery(Body):
+    action: Literal["retry", "done", "continue", "abandon"]
+
+
+@routes.get("/runs/<run_id>")
+async def get_run(run_id: str) -> Answer[schemas.Run]:
+    """Read a run."""
+    return answer(views.run(await read_as_caller(lookup.run, run_id)))
+
+
+@routes.post("/runs/<run_id>/recover")
+async def recover(run_id: str, body: Recovery) -> Answer[schemas.Run]:
+    """Say how a blocked run goes on."""
+    by, action = caller(), body.action
+
+    def job(work: UnitOfWork) -> Run:
+        run = lookup.run(work.tx, by, run_id)
+        # The blocked run may be a sub-agent's, which this one waits for.
+        blocked = work.tx.decisions.count(id=run.decision_id, kind=("outcome", "change"))
+        if not blocked or run.decision_id is None:
+            raise Conflict(
+                Text(
+                    "The run is {status}, not {wanted}.",
+                    status=run.status,
+                    wanted=Status.RECOVERY_BLOCKED,
+                )
+            )
+        decisions.decide(work, run.decision_id, by, action)
+        return work.run(run.id, run.session_id)
+
+    return answer(views.run(await engine().vote(by, f"{action}:{run_id}", job)))
+
+
+@routes.get("/approvals")
+async def list_approvals(
+    status: Annotated[Literal["any", DecisionStatus], ANY_CASE] = "any",
+    before: Before = None,
+    limit: Limit = lookup.MAX_LISTED,
+) -> Answer[list[schemas.Approval]]:
+    """List the latest requests that the caller may see, oldest first."""
+    by, wanted = caller(), None if status == "any" else status
+    found = await engine().store.read(
+        lambda tx: lookup.decisions(tx, by, wanted, before, limit), aside=True
+    )
+    return answer([views.decision(decision) for decision in found])
+
+
+@routes.post("/approvals/<approval_id>/<any(approve, deny):choice>")
+async def approval(
+    approval_id: str, choice: Literal["approve", "deny"], body: Verdict
+) -> Answer[schemas.Approval]:
+    """Vote on a request. On a budget, approving extends it. 409 once it is settled."""
+    decided = await engine().decide(approval_id, caller(), choice, body.reason or "", body.grant)
+    return answer(views.decision(decided))
+
+
+@routes.post("/approvals/<approval_id>/answer")
+async def answer_question(approval_id: str, body: Reply) -> Answer[schemas.Approval]:
+    """Answer the agent's question."""
+    decided = await engine().decide(approval_id, caller(), "answer", body.answer)
+    return answer(views.decision(decided))
