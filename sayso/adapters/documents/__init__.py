@@ -7,8 +7,9 @@ import mimetypes
 import re
 from pathlib import Path, PurePath
 
-from sayso.adapters import child
-from sayso.adapters.child import Absent, Unreadable
+from sayso.adapters import child_process
+from sayso.adapters.child_process import Absent, Unreadable
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import new_id
 
 __all__ = [
@@ -90,7 +91,10 @@ def plain_text(data: bytes, charset: str | None = None) -> str:
     text, encoding = ("", "") if kind else decoded_with_encoding(data, charset)
     if kind or "\0" in text:
         raise Unreadable(
-            f"It is not text or a document that Sayso reads, but {kind or 'binary data'}."
+            Text(
+                "It is not text or a document that Sayso reads, but {kind}.",
+                kind=kind or "binary data",
+            )
         )
     stated = charset and _names(charset, encoding)
     note = "" if stated or encoding.startswith("utf") else _GUESSED.format(encoding)
@@ -114,17 +118,19 @@ async def text_of(
 ) -> str:
     """Raises `Unreadable`. The bytes decide the format; the labels only tell HTML from text."""
     if is_document(data):
-        return (await child.run("documents.parsers:document", data)).decode()
+        return (await child_process.run("documents.parsers:document", data)).decode()
     text = await asyncio.to_thread(plain_text, data, charset)
     if is_html(data, name, media_type):
-        return (await child.run("documents.parsers:html", text.encode(errors="replace"))).decode()
+        return (
+            await child_process.run("documents.parsers:html", text.encode(errors="replace"))
+        ).decode()
     return text
 
 
 async def fitted(kept: Path) -> Path:
     """A kept picture's copy that every provider accepts, made once. Raises `Unreadable`."""
     if not (copy := kept.with_suffix(".fit")).exists():
-        data = await child.run(
+        data = await child_process.run(
             "documents.pictures:fitted", await asyncio.to_thread(kept.read_bytes)
         )
         (draft := kept.with_name(new_id())).touch(mode=0o600)

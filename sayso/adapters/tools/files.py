@@ -14,11 +14,12 @@ from typing import Any, BinaryIO, TypeVar
 from pydantic import Field
 
 from sayso.adapters import documents, workspace
-from sayso.adapters.documents import differences
+from sayso.adapters.documents import diffs
 from sayso.adapters.tools.confinement import Protected, confine, path_patterns
-from sayso.adapters.tools.paging import document_page
+from sayso.adapters.tools.pagination import document_page
 from sayso.adapters.tools.text_file import TextFile
 from sayso.adapters.workspace import descriptor, opened
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import Json, Pin
 from sayso.runtime.models.projection import clip
 from sayso.runtime.ports.tool import CallInfo, Result, ToolContext, ToolError
@@ -74,7 +75,11 @@ class FileTool(TypedTool[P]):
 
     def inspect(self, arguments: P, context: ToolContext) -> CallInfo:
         path, given = str(self.resolved(arguments, context)), arguments.model_dump()
-        caution = None if Path(path) == Path(arguments.path) else f"The path leads to {path}"
+        caution = (
+            None
+            if Path(path) == Path(arguments.path)
+            else Text("The path leads to {path}", path=path)
+        )
         written = posixpath.normpath(arguments.path)  # A rule may name a link.
         inner = () if written == path else (given | {"path": written},)
         return CallInfo(given | {"path": path}, inner, caution=caution)
@@ -196,8 +201,8 @@ class Changing(FileTool[P]):
         except OSError as error:
             raise ToolError(f"{arguments['path']}: {error.strerror}.") from error
         if old is None:  # All of a new file is on the card already.
-            return clip(await differences.between(None, new, str(path)), NEW_FILE_CHARACTERS)
-        return await differences.between(old, new, str(path)) or (
+            return clip(await diffs.between(None, new, str(path)), NEW_FILE_CHARACTERS)
+        return await diffs.between(old, new, str(path)) or (
             "Nothing." if same else "One secret in it is replaced by another."
         )
 
