@@ -84,7 +84,9 @@ async def test_a_lock_that_is_met_only_at_the_commit_defers_the_message_too(worl
     await im.say(im.member, "first")
     await im.wait_for(says("echo: first"), im.member)
     await world.all_sent()
-    async with locked(world, "spending"):
+    async with await psycopg.AsyncConnection.connect(world.database_url) as holder:
+        # Locking the existing rows is not enough: the next try may add to a new stripe.
+        await holder.execute("LOCK TABLE spending IN EXCLUSIVE MODE")
         await im.say(im.member, "second")
         await eventually(lambda: world.rows("SELECT 1 FROM deferred_events"))
         assert await api.code("GET", "/readyz") == 200
@@ -150,7 +152,7 @@ async def test_no_act_waits_for_the_audit_chain(world):
     world.model.on("deploy", mark("deployed"), "Deployed.")
     await world.audit_linked()
     with world.transaction(write=True) as tx:
-        tx.lock("audit")
+        await asyncio.to_thread(tx.lock, "audit")  # The gateway may first have to release it.
         await api.decide(run := await api.chat("deploy"))
         await api.reaches(run, "COMPLETED")
         assert len(world.rows("SELECT 1 FROM audit_queue")) == 5
