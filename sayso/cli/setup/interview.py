@@ -217,9 +217,7 @@ class Interview:
         settings_files.put_schema(path.with_name(settings_files.SCHEMA_FILE))
         settings_files.put(path, text, mode=path.stat().st_mode if path.exists() else 0o644)
         say(f"  {path}: the settings.")
-        say(
-            f"  {path.with_name(settings_files.SCHEMA_FILE)}: lets an editor check the settings."
-        )
+        say(f"  {path.with_name(settings_files.SCHEMA_FILE)}: lets an editor check the settings.")
         if self._answers.asking:
             self._answers.draft.unlink()
         for name, value in secrets.items():
