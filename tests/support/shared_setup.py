@@ -1,8 +1,8 @@
 """Set-up that is the same for every gateway, done once for each test process.
 
-Each function runs the real set-up the first time and reuses the result afterwards. No result holds
-anything that a test wrote. A gateway that a test starts as a process of its own shares nothing, so
-those tests cover the whole start as a user runs it.
+The real set-up runs the first time, and later gateways reuse its result. No result holds anything
+that a test wrote. Two costs that no test needs are cut as well. None of this applies to a gateway
+in a process of its own, so the tests that start one cover the whole start as a user runs it.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ import sys
 import types
 
 import aiogram.client.session.aiohttp
+import certifi
 import sqlalchemy as sa
 import uvicorn.server
 from quart import Quart
@@ -29,9 +30,9 @@ def install(patch):
     _share_table_definitions(patch)
     _share_tool_schemas(patch)
     _share_routes(patch)
-    _share_trusted_certificates(patch)
     _share_entry_points(patch)
     _share_sandbox_self_test(patch)
+    _skip_public_certificates(patch)
     _shorten_pauses_at_shutdown(patch)
 
 
@@ -92,9 +93,16 @@ def _share_routes(patch):
     patch.setattr(Quart, "url_rule_class", staticmethod(rule))
 
 
-def _share_trusted_certificates(patch):
-    """Each HTTP client would read all of the system's certificates, though no fake speaks TLS."""
-    patch.setattr(ssl, "create_default_context", functools.cache(ssl.create_default_context))
+def _skip_public_certificates(patch):
+    """Each HTTP client would read every public root certificate, which no test's server has."""
+    load, system = ssl.SSLContext.load_verify_locations, ssl.get_default_verify_paths()
+    public = {certifi.where(), system.cafile, system.openssl_cafile} - {None}
+
+    def load_unless_public(context, cafile=None, capath=None, cadata=None):
+        if cafile not in public:
+            load(context, cafile, capath, cadata)
+
+    patch.setattr(ssl.SSLContext, "load_verify_locations", load_unless_public)
 
 
 def _share_entry_points(patch):
