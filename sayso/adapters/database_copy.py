@@ -43,8 +43,8 @@ def copy(source: Tx, target: Tx) -> None:
     for document in target.documents.find(order="id"):
         fts.index(target, document.agent_id).add(document.id)
     for name in COUNTED:
-        if last := _last_id(old, name):
-            _set_last_id(new, name, last)
+        if last := _last_number(old, name):
+            _set_last_number(new, name, last)
     if not _is_sqlite(new):
         new.change(f"ANALYZE {', '.join(table.name for table in TABLES)}, fts, fts_sample")
 
@@ -56,7 +56,7 @@ def difference(source: Tx, target: Tx) -> str | None:
         if _digest(old, table) != _digest(new, table):
             return f"the table {table.name}"
     for name in COUNTED:
-        if _last_id(new, name) < _last_id(old, name):
+        if _last_number(new, name) < _last_number(old, name):
             return f"the numbering of {name}"
     return None if _search_agrees(source, target) else "the search index"
 
@@ -145,7 +145,7 @@ def _search_agrees(source: Tx, target: Tx) -> bool:
     return True
 
 
-def _last_id(sql: Sql, table: str) -> int:
+def _last_number(sql: Sql, table: str) -> int:
     """Return the highest id ever assigned in a table, which may be that of a deleted row."""
     if _is_sqlite(sql):
         found = sql.fetch("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,))
@@ -154,11 +154,11 @@ def _last_id(sql: Sql, table: str) -> int:
     return int(found[0][0]) if found else 0
 
 
-def _set_last_id(sql: Sql, table: str, last: int) -> None:
+def _set_last_number(sql: Sql, table: str, last: int) -> None:
     if _is_sqlite(sql):
         sql.change("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
         sql.change("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, last))
-    elif last > _last_id(sql, table):
+    elif last > _last_number(sql, table):
         # A rollback does not undo `setval`, so never lower the sequence.
         sql.fetch(f"SELECT setval('{table}_id_seq', $1)", (last,))
 

@@ -267,7 +267,7 @@ async def test_chats_searches_and_backups_see_a_document_whole_while_it_is_repla
 @pytest.mark.both_databases
 async def test_the_best_passage_is_found_behind_many_with_common_words(world, monkeypatch):
     monkeypatch.setattr(bm25, "COMMON", 40)
-    monkeypatch.setattr(bm25, "READ", 8)
+    monkeypatch.setattr(bm25, "MAX_SCORED", 8)
     base = Base(await world.start())
     await base.put("a.md", filler(100) + filler(60, "The budget") + filler(30, "A zebra"))
     await base.put("both.md", "The team sets a budget.")

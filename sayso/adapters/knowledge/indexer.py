@@ -156,7 +156,7 @@ class Indexer:
 
     async def _delete_stale(self, agent_id: int) -> None:
         while await self._store.read(partial(self._find_stale, agent_id)):
-            await self._store.write(partial(self._delete_batch, agent_id), aside=True)
+            await self._store.write(partial(self._clear_some, agent_id), aside=True)
 
     def _find_stale(self, agent_id: int, tx: Tx) -> int | None:
         """Return the id of a hidden document that no live node is writing, if there is one.
@@ -168,7 +168,7 @@ class Indexer:
         hidden = tx.documents.find(agent_id=agent_id, current=False, limit=len(others) + 1)
         return next((d.id for d in hidden if index_state.get_writer(tx, d.id) not in others), None)
 
-    def _delete_batch(self, agent_id: int, tx: Tx) -> None:
+    def _clear_some(self, agent_id: int, tx: Tx) -> None:
         lock_base(tx, agent_id)
         if (document_id := self._find_stale(agent_id, tx)) is None:
             return

@@ -155,7 +155,7 @@ class VectorSearch:
         if todo := [passage for passage in page if passage.id not in done]:
             texts = [f"{passage.section}\n{passage.text}".strip() for passage in todo]
             vectors = await self._embed(document.agent_id, texts, query=False)
-            await self._store.write(partial(self._store_vectors, todo, vectors), aside=True)
+            await self._store.write(partial(self._keep, todo, vectors), aside=True)
         return page[-1].id
 
     async def _embed(self, agent_id: int, texts: Sequence[str], *, query: bool) -> Floats:
@@ -171,7 +171,8 @@ class VectorSearch:
             raise EmbeddingFailed("The vectors have changed in length. Is it another model?")
         return np.asarray(vectors / lengths)
 
-    def _store_vectors(self, passages: list[Passage], vectors: Floats, tx: Tx) -> None:
+    def _keep(self, passages: list[Passage], vectors: Floats, tx: Tx) -> None:
+        """Store the passages' vectors, at half precision."""
         lock_base(tx, passages[0].agent_id)
         if not tx.documents.count(id=passages[0].document_id, current=True):
             return  # The document was replaced or removed in the meantime.

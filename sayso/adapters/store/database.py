@@ -147,7 +147,7 @@ def migrate(path: Path) -> None:
     if (found := revision(path)) == REVISIONS[-1]:
         return
     try:
-        _change_schema(path, upgrade if found else _create_schema)
+        _change_schema(path, upgrade if found else _create)
     except Exception as error:
         reason = getattr(error, "orig", error)
         raise UnusableDatabase(
@@ -243,7 +243,7 @@ def _change_schema(path: Path, change: Callable[[sa.Connection], None]) -> None:
             change(connection)
 
 
-def _create_schema(connection: sa.Connection) -> None:
+def _create(connection: sa.Connection) -> None:
     """Create the current schema in an empty file, and mark it as the newest format.
 
     This is Alembic's recipe for a new database: `create_all`, and then `stamp`. The stamp is

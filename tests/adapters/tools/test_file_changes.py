@@ -121,7 +121,7 @@ async def test_a_failed_write_leaves_the_old_file_and_nothing_else(context, file
         raise OSError(errno.ENOSPC, "No space left on device")
 
     file.write_text("all of it")
-    monkeypatch.setattr(workspace_files, "overwrite", half)
+    monkeypatch.setattr(workspace_files, "write_and_sync", half)
     with pytest.raises(ToolError, match="No space"):
         await WRITE.run({"path": "f", "content": "other"}, context)
     assert (file.read_text(), list(file.parent.iterdir())) == ("all of it", [file])
