@@ -12,7 +12,7 @@ from aiohttp import web
 
 from sayso import config
 from sayso.adapters import attachments, child_process
-from sayso.adapters.models.vision import BLIND
+from sayso.adapters.models.vision import NO_VISION
 from sayso.adapters.voice import local
 from sayso.runtime.models.projection import PICTURE_TURNS
 from tests.fakes import anthropic
@@ -158,7 +158,7 @@ async def test_a_refused_picture_does_not_break_the_session(world, status, refus
 async def test_a_model_set_not_to_see_gets_a_note(world):
     api = await world.start(models={"default": world.model.settings | {"vision": False}})
     await api.chat("see", attachments=[file("a.png", PNG)])
-    assert BLIND in told(world) and not any(map(pictures, world.model.requests))
+    assert NO_VISION in told(world) and not any(map(pictures, world.model.requests))
 
 
 async def test_send_file_sends_the_file_as_it_was_then_and_without_secrets(world):
