@@ -73,7 +73,7 @@ async def test_a_parser_is_stopped_at_its_limits_of_time_and_memory():
         (child_process.Bounds(megabytes=200), "memory"),
     ):
         with pytest.raises(Unreadable, match=why):
-            await child_process.run("documents.pictures:fitted", huge, bounds=bounds)
+            await child_process.run("documents.pictures:convert", huge, bounds=bounds)
 
 
 async def test_pictures_come_out_upright_small_and_as_png_or_jpeg(tmp_path):
