@@ -1,1 +1,6 @@
-"""The engine. It imports no SDK and nothing else of Sayso: the rest plugs into its ports."""
+"""The engine of Sayso: it stores messages as runs, executes them, and records every action.
+
+This package imports no SDK and no other part of Sayso. Databases, models and tools plug in through
+`ports`. Start reading at `engine.py`, or with "The path of one message" in docs/architecture.md,
+which also lists the layers.
+"""

@@ -1,4 +1,5 @@
-"""The engine: it builds the runtime's parts, and is the interface that all callers use."""
+"""`Engine` builds the runtime's parts, runs their background tasks, and is the entry point to them.
+"""
 
 import asyncio
 from collections import Counter
@@ -45,6 +46,12 @@ T = TypeVar("T")
 
 
 class Engine:
+    """The runtime of one node, as channels, the web server and the Python API use it.
+
+    Call `start`, keep `run` going as a task, and call `drain` before stopping. Common commands have
+    methods here. For the rest, pass a job to `read` or `write`.
+    """
+
     def __init__(
         self,
         config: Configuration,
@@ -77,7 +84,9 @@ class Engine:
         node.on_poll(lambda poll: default_model.adopt(config.models, poll.default_model))
 
     async def start(self) -> None:
-        """Take up the work that was unfinished at the last stop."""
+        """Prepare the store, start the channels, and resume the runs left unfinished by the last
+        stop.
+        """
         await self.write(agents.ensure_first)
         await self.write(default_model.restore)
         await self.write(lambda work: grants.drop_lapsed(work, self.guard))
@@ -92,8 +101,9 @@ class Engine:
         )
 
     async def run(self) -> None:
-        """Do the engine's background work, until cancelled."""
+        """Run the engine's background tasks until cancelled. A task that fails is restarted."""
         faults = self.node.faults
+        # `/readyz` reports a failing task under its key here.
         background: dict[str, Callable[[], Awaitable[None]]] = {
             "site": self.node.run,
             "queue": self._take_from_queue,
@@ -109,16 +119,16 @@ class Engine:
                 tasks.create_task(faults.supervise(name, task), name=name)
 
     async def drain(self, seconds: float) -> None:
-        """Start no more runs, and give each running one this long to reach a checkpoint."""
+        """Start no more runs, and give each running run this long to reach a checkpoint."""
         await self.node.dispatcher.drain(seconds)
         self.node.hub.close()
 
     def add_channel(self, name: str, channel: ManagedChannel) -> None:
-        """Add a channel before the start. It is connected whenever this node holds it."""
+        """Add a channel before `start`. It is connected whenever this node holds it."""
         self.node.channels[name] = channel
 
     async def read_audit(self, job: Callable[[Tx], T], *, aside: bool = False) -> T:
-        """Like `read`, with every committed audit entry linked into the chain."""
+        """Like `read`, but first link every committed audit entry into the chain."""
         if await self.read(lambda tx: tx.audit_queue.count(), snapshot=False):
             await self.store.write(chain.link_queued)
         return await self.read(job, aside=aside)
@@ -129,7 +139,7 @@ class Engine:
         return await self.write(job, order_key=submission.order_key)
 
     async def submit(self, submission: Submission) -> Run:
-        """Store a message, for whichever node has a free worker."""
+        """Store a message, and offer it to any node that has a free worker."""
         job = partial(submit, submission=submission, queue=self._queue)
         return await self.write(job, order_key=submission.order_key)
 
@@ -141,6 +151,7 @@ class Engine:
         reason: str = "",
         grant: Scope | None = None,
     ) -> Decision:
+        """Vote on a decision. The run resumes once the vote settles the decision."""
         return await self.vote(
             by,
             f"{choice}:{decision_id}",
@@ -148,7 +159,10 @@ class Engine:
         )
 
     async def vote(self, by: Person, attempt: str, job: Callable[[UnitOfWork], T]) -> T:
-        """Write a vote. One that is refused changes nothing, and is entered in the audit log."""
+        """Run a job that casts a vote.
+
+        If the vote is refused, record the attempt in the audit log.
+        """
         try:
             return await self.write(job)
         except Refused as refusal:
@@ -160,6 +174,7 @@ class Engine:
     async def cancel(
         self, session_id: str, by: Person, client_message_id: str | None = None
     ) -> Run:
+        """Stop the run for this message, or by default the session's current run."""
         return await self._control(control.cancel, session_id, by, client_message_id)
 
     async def pause(self, session_id: str, by: Person, client_message_id: str | None = None) -> Run:
@@ -173,8 +188,9 @@ class Engine:
     async def steer(
         self, session_id: str, by: Person, instruction: str, attachments: Sequence[Json] = ()
     ) -> Run:
-        act = partial(control.steer, attachments=attachments)
-        return await self._control(act, session_id, by, instruction)
+        """Give the session's current run a further instruction."""
+        action = partial(control.steer, attachments=attachments)
+        return await self._control(action, session_id, by, instruction)
 
     async def update_agent(self, by: Person, agent_id: int, fields: Json) -> Agent:
         references = self._agent_references
@@ -201,24 +217,32 @@ class Engine:
 
     async def _control(
         self,
-        act: Callable[[UnitOfWork, str, Person, T], Run],
+        action: Callable[[UnitOfWork, str, Person, T], Run],
         session_id: str,
         by: Person,
-        detail: T,
+        argument: T,
     ) -> Run:
+        """Apply a function from `runs.control`, after checking that the person can see the session.
+        """
         def job(work: UnitOfWork) -> Run:
             lookup.session(work.tx, by, session_id)
-            return act(work, session_id, by, detail)
+            return action(work, session_id, by, argument)
 
         return await self.write(job)
 
     async def _take_from_queue(self) -> None:
-        """If this node is full, another node finds the run on its next database poll."""
+        """Consume the shared queue.
+
+        If this node is full, another finds the run on its next poll.
+        """
         while not self.node.dispatcher.draining:
             self.node.dispatcher.wake(await self._queue.take())
 
     async def sweep(self) -> None:
-        """Find the runs whose offers Redis has lost. In a cluster, the database poll does this."""
+        """Find queued runs whose Redis offers were lost.
+
+        In a cluster, the database poll does this.
+        """
 
         def overdue(tx: Tx) -> list[str]:
             before = Below(clock.now() - GRACE_SECONDS)

@@ -1,8 +1,8 @@
-"""One transaction of the engine, and the means to run it.
+"""`UnitOfWork` is one write transaction of the engine, and `Transactions` runs jobs with it.
 
-A job is a plain function of a `UnitOfWork`. Everything that the job stores commits together: an
-act, its events, its messages, its use of the budgets and its audit entry. Workers, watchers and
-chats are notified only after that commit.
+A job is a plain function that takes a `UnitOfWork`. Everything that the job stores commits
+together: an action, its events, its outbox messages, its use of the budgets and its audit entry.
+Workers, clients and chats are notified only after that commit.
 """
 
 import logging
@@ -64,7 +64,7 @@ _session_values = operator.attrgetter(*Session.__slots__)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Configuration:
-    """What the settings decide about any job. It is complete when the engine is built."""
+    """The settings and shared objects that any job may use. The wiring builds it once."""
 
     limits: Limits
     secrets: Secrets
@@ -74,7 +74,7 @@ class Configuration:
     models: Models
     tools: Toolbox
     calendar: Calendar
-    languages: Mapping[str, str]  # By channel.
+    languages: Mapping[str, str]  # Each channel's language.
 
 
 class RunChanges(TypedDict, total=False):
@@ -104,6 +104,12 @@ class RunChanges(TypedDict, total=False):
 
 
 class UnitOfWork:
+    """The changes that one job makes, and the methods for making them.
+
+    Changes to sessions and runs, ledger entries, events and usage are collected in memory, and
+    `flush` writes them when the job returns. Other tables are used directly through `tx`.
+    """
+
     def __init__(self, tx: Tx, config: Configuration, node: LocalNode) -> None:
         self.tx, self.config, self.node, self.now = tx, config, node, clock.now()
         self.limits, self.secrets, self.people = config.limits, config.secrets, config.people
@@ -111,31 +117,35 @@ class UnitOfWork:
 
     def _begin(self) -> None:
         self.counters = UsageCounters(self.tx)
-        self.entries: list[Entry] = []
+        self.entries: list[Entry] = []  # The ledger entries that this job has added.
         self._saved_entries = 0
         self._events: list[Event] = []
-        self._run_changes: dict[str, RunChanges] = {}  # By run, until they are written.
-        # Each as it is, and as it was.
+        self._run_changes: dict[str, RunChanges] = {}  # Unwritten changes, by run id.
+        # Each locked session with its original values, so that `flush` can write only the changes.
         self._sessions: dict[str, tuple[Session, tuple[object, ...]]] = {}
 
     def session(self, session_id: str) -> Session:
-        """Lock a session; every change to its runs needs that. Changes to it are saved."""
+        """Lock and return a session. Changes to the returned object are saved automatically.
+
+        Every change to a session's runs, decisions or ledger needs this lock.
+        """
         if (session := self.session_if_kept(session_id)) is None:
             raise NotFound("There is no such session.")
         return session
 
     def session_if_kept(self, session_id: str) -> Session | None:
-        """Like `session`, for one that retention or an erasure may have deleted a moment ago."""
-        if held := self._sessions.get(session_id):
-            return held[0]
+        """Like `session`, but return None if retention or an erasure has deleted the session."""
+        if tracked := self._sessions.get(session_id):
+            return tracked[0]
         session = self.tx.sessions.lock(id=session_id)
         return session and self.hold(session)
 
     def hold(self, session: Session) -> Session:
-        """Take in a session that this transaction has locked or added."""
+        """Save later changes to a session that this transaction has already locked or added."""
         return self._sessions.setdefault(session.id, (session, _session_values(session)))[0]
 
     def run(self, run_id: str, session_id: str) -> Run:
+        """Lock the session, and then read the current state of one of its runs."""
         self.session(session_id)
         if (run := self.tx.runs.get(id=run_id)) is None:
             raise NotFound("There is no such run.")
@@ -148,7 +158,11 @@ class UnitOfWork:
         self._run_changes.setdefault(run.id, {}).update(changes)
 
     def move(self, run: Run, status: Status, **changes: Unpack[RunChanges]) -> None:
-        """Give a run a status and write its changes. This fails if its stored status differs."""
+        """Set a run's status, and write its pending changes.
+
+        Raises `Conflict` if the transition is not allowed, or if the stored status has changed
+        meanwhile. A run that leaves its session's queue gives back its budget reservation.
+        """
         if status != run.status:
             if status not in MOVES[run.status]:
                 raise Conflict(
@@ -177,18 +191,18 @@ class UnitOfWork:
         self.wake(run.session_id)
 
     def wake(self, session_id: str) -> None:
-        """Have this node look at the session's lane."""
+        """Have this node's dispatcher check the session's queue after the commit."""
         self.tx.after_commit(partial(self.node.dispatcher.wake, session_id), early=True)
 
     def next_position(self, session: Session) -> float:
-        """The time, but always rising within a session, whatever the clock does."""
+        """Return the next queue position. It is the time, but always increases within a session."""
         session.active_at = max(self.now, session.active_at + 1e-5)
         return session.active_at
 
     def record(
         self, run: Run, message: Message, kind: EntryKind = "message", parent: int | None = None
     ) -> None:
-        """Append to the session's ledger."""
+        """Append a message to the session's ledger, with secrets masked."""
         session = self.session(run.session_id)
         session.last_entry += 1
         entry = Entry(
@@ -215,7 +229,8 @@ class UnitOfWork:
     ) -> None:
         """Store an event, and publish it after the commit.
 
-        `at` is when the event happened, if earlier. `about` is the request that it reports.
+        `at` is when the event happened, if that was earlier. `about` is the decision that it
+        reports.
         """
         session = self.session(run.session_id)
         session.last_event += 1
@@ -234,11 +249,11 @@ class UnitOfWork:
     def audit(
         self, kind: str, by: Person | str, /, *, text: str = "", tenant: str = "", **facts: object
     ) -> None:
-        """Add to the audit log. `text` is for people's own words, which can be erased later."""
-        actor, own = (by, DEFAULT_TENANT) if isinstance(by, str) else (by.id, by.tenant)
+        """Add an audit entry. Put people's own words in `text`, which can be erased later."""
+        actor, actors_tenant = (by, DEFAULT_TENANT) if isinstance(by, str) else (by.id, by.tenant)
         secrets = self.secrets
         chain.append(
-            self.tx, tenant or own, kind, actor, secrets.mask_json(facts), secrets.mask(text)
+            self.tx, tenant or actors_tenant, kind, actor, secrets.mask_json(facts), secrets.mask(text)
         )
 
     def post(
@@ -253,16 +268,17 @@ class UnitOfWork:
         session_id: str | None = None,
         card: bool = False,
     ) -> None:
-        """Put a message in the outbox. With a `slot`, it replaces what that slot shows.
+        """Put a message in the outbox. With a `slot`, it replaces the message in that slot.
 
-        Only a `card` may look like one.
+        This does nothing without an address, as for a run that came over HTTP. Unless `card` is
+        set, any text that imitates an approval card is disarmed.
         """
         if address is None:
             return
         earlier = self.tx.outbox.lock(slot=slot) if slot else None
         if earlier:
             self.tx.outbox.delete(id=earlier.id)
-        post = OutboxMessage(
+        message = OutboxMessage(
             tenant=DEFAULT_TENANT,
             slot=slot or new_id(),
             session_id=session_id,
@@ -275,18 +291,18 @@ class UnitOfWork:
             shown=earlier.shown if earlier else (),
             created_at=self.now,
         )
-        self.tx.outbox.add(post)
+        self.tx.outbox.add(message)
         if channel_sender := self.node.senders.get(address.channel):
             self.tx.after_commit(partial(channel_sender.deliver, address))
         else:
             self.tx.after_commit(partial(self.node.publish, "deliver", address))
 
     def language_of(self, address: Address | None) -> AbstractContextManager[None]:
-        """Around the wording of a post: a chat has its language, whoever causes the post."""
+        """Translate into this chat's language inside the block, whoever caused the message."""
         return use_language(self.config.languages.get(address.channel if address else "", "en"))
 
     def first_sight(self, key: str) -> bool:
-        """Note a message that starts no run. False if it is a redelivery."""
+        """Record the key of a message that starts no run. Returns False if it is a redelivery."""
         if self.tx.inbox.get(key=key):
             return False
         self.tx.inbox.add(
@@ -295,32 +311,37 @@ class UnitOfWork:
         return True
 
     def note(self, key: str, run: Run) -> None:
-        """Have this key lead to the run, in place of any run that it led to."""
+        """Store an idempotency key for this run, replacing any earlier row with that key."""
         self.tx.inbox.put(
             IdempotencyKey(key=key, tenant=run.tenant, run_id=run.id, created_at=self.now)
         )
 
     def undo(self) -> None:
-        """Take back all that was done so far. Records read until now are out of date."""
+        """Roll back the job's work so far.
+
+        Records that it has already read are then out of date.
+        """
         self.tx.undo()
         self._begin()
 
     def save_entries(self) -> None:
-        """Make what was recorded so far readable in this transaction."""
+        """Write the new ledger entries now, so that queries in this transaction can see them."""
         self.tx.entries.add(*self.entries[self._saved_entries :])
         self._saved_entries = len(self.entries)
 
     def flush(self) -> None:
+        """Write all the collected changes. `Transactions` calls this after the job returns."""
         for session, before in self._sessions.values():
             values = zip(Session.__slots__, _session_values(session), before, strict=True)
-            if changed := {name: now for name, now, was in values if now != was}:
+            if changed := {name: new for name, new, old in values if new != old}:
                 self.tx.sessions.update_one({"id": session.id}, **changed)
         for run_id, changes in self._run_changes.items():
             self.tx.runs.update_one({"id": run_id}, **changes)
         self.save_entries()
         self.tx.events.add(*self._events)
         self._sessions, self._events, self._run_changes = {}, [], {}
-        self.counters.flush()  # Last, so that rows which other sessions share are locked briefly.
+        # This is last, so that rows shared with other sessions are locked briefly.
+        self.counters.flush()
 
     def _close_draft(self, run: Run) -> None:
         if draft := self.node.hub.draft_of(run):
@@ -328,13 +349,16 @@ class UnitOfWork:
 
 
 class Transactions:
-    """Runs jobs on the store, each with a `UnitOfWork` of its own."""
+    """Runs write jobs on the store, each with its own `UnitOfWork`."""
 
     def __init__(self, store: Store, config: Configuration, node: LocalNode) -> None:
         self._store, self._config, self._node = store, config, node
 
     async def write(self, job: Callable[[UnitOfWork], T], *, order_key: str | None = None) -> T:
-        """Jobs with the same `order_key` commit in the order in which they were given."""
+        """Run and commit a job.
+
+        Jobs with the same `order_key` commit in the order of submission.
+        """
 
         def transaction(tx: Tx) -> T:
             work = UnitOfWork(tx, self._config, self._node)
@@ -351,42 +375,50 @@ class Transactions:
         order_key: str | None = None,
         outwait_locks: bool = True,
     ) -> T:
-        """Wait out a store that is unavailable, because the caller holds what must not be lost.
+        """Like `write`, but wait while the store is unavailable.
 
-        A caller that has other work to do turns off `outwait_locks`, and handles `RowLocked`.
+        Use it for data that must not be lost.
+
+        A caller that has other work to do turns off `wait_for_locks`, and handles `RowLocked`.
         """
         write = partial(self.write, job, order_key=order_key)
         return await with_retry(write, outwait_locks=outwait_locks)
 
 
-_SUMS = ("tokens", "cost", "reserved_tokens", "reserved_cost", "extra", "messages")
+_SUMMED_FIELDS = ("tokens", "cost", "reserved_tokens", "reserved_cost", "extra", "messages")
 
 
 class UsageCounters:
+    """Collects one job's additions to the daily usage counters, and writes them in one statement.
+    """
+
     def __init__(self, tx: Tx) -> None:
         self._tx = tx
         self._additions: dict[tuple[str, int, str], Spending] = {}
 
     def totals(self, tenant: str, day: int, holders: Sequence[str], minute: int) -> list[Spending]:
-        """A total for each holder, which includes this job's own additions. It takes no lock."""
+        """Return each holder's total, including this job's own additions. This takes no lock."""
         stored = {row.holder: row for row in self._tx.spending.totals(tenant, day, holders, minute)}
         totals = []
         for holder in holders:
             total = stored.get(holder) or Spending(tenant=tenant, holder=holder, day=day)
             if added := self._additions.get((tenant, day, holder)):
-                for name in _SUMS:
+                for name in _SUMMED_FIELDS:
                     setattr(total, name, getattr(total, name) + getattr(added, name))
             totals.append(total)
         return totals
 
     def addition(self, tenant: str, day: int, holder: str) -> Spending:
-        """The amounts that this job adds to a holder's counters. Changes to it are stored."""
+        """Return the amounts that this job adds to a holder's counters.
+
+        Changes to them are saved.
+        """
         if (found := self._additions.get(key := (tenant, day, holder))) is None:
             found = self._additions[key] = Spending(tenant=tenant, holder=holder, day=day)
         return found
 
     def hold(self, tenant: str, reservation: Reservation, sign: int) -> None:
-        """Set a reservation aside (1), or give it back (-1)."""
+        """Add a reservation to the counters if `sign` is 1, or give it back if `sign` is -1."""
         for holder in reservation.holders:
             addition = self.addition(tenant, reservation.day, holder)
             addition.reserved_tokens += sign * reservation.tokens

@@ -1,7 +1,4 @@
-"""Agents are rows, read at each run, so an edit needs no restart.
-
-The places where the settings name an agent, which a rename or a deletion would break.
-"""
+"""Creates, changes and deletes agents. Each run reads its agent's row, so edits need no restart."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -46,7 +43,8 @@ def get(tx: Tx, person: Person, agent_id: int) -> Agent:
 
 
 def state(tx: Tx, person: Person, agent: Agent, session_id: str | None = None) -> AgentState:
-    """Derived from the runs that this person can see: the busiest, or else the latest."""
+    """Derive an agent's state from the latest run that this person can see, preferring active runs.
+    """
     where: dict[str, Any] = {"tenant": agent.tenant, "agent_id": agent.id}
     where |= {"id": session_id} if session_id else {}
     unfinished = tx.runs.find(status=UNFINISHED)
@@ -114,7 +112,10 @@ def update(
 def delete(
     work: UnitOfWork, by: Person, agent_id: int, references: Sequence["AgentReference"]
 ) -> None:
-    """Its sessions stay readable. Its unfinished runs fail when they next go on."""
+    """Delete an agent.
+
+    Its sessions stay readable, and its unfinished runs fail when they resume.
+    """
     work.tx.agents.lock(id=agent_id)  # Adding a schedule locks its agent too.
     lock_base(work.tx, agent_id)
     agent = get(work.tx, by, agent_id)
@@ -142,9 +143,12 @@ def _require_admin(person: Person) -> None:
 
 
 def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
-    """Check the fields that are being set; the rest may be from other settings than today's."""
-    namesake = work.tx.agents.get(tenant=agent.tenant, name=agent.name)
-    if namesake and namesake.id != agent.id:
+    """Validate the fields that are being set.
+
+    Other fields may refer to settings that have changed.
+    """
+    same_name = work.tx.agents.get(tenant=agent.tenant, name=agent.name)
+    if same_name and same_name.id != agent.id:
         raise Conflict(
             Text("There is already an agent called {name}.", name=repr(agent.name)), field="name"
         )
@@ -174,12 +178,16 @@ def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
 
 @dataclass(frozen=True, slots=True)
 class AgentReference:
+    """A place where the settings name an agent, which renaming or deleting the agent would break.
+    """
+
     key: str  # Such as `channels.team.agent`.
     agent: int | str  # An id or a name.
-    tenants: tuple[str, ...]  # Those whose agents are meant. If empty, every tenant's.
+    tenants: tuple[str, ...]  # The tenants whose agents it can refer to. Empty means all.
     any_case: bool = False
 
     def names(self, agent: Agent) -> bool:
+        """Whether this reference refers to the agent."""
         if self.tenants and agent.tenant not in self.tenants:
             return False
         if self.any_case:

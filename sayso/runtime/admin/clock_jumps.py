@@ -1,7 +1,7 @@
-"""Copes with a clock that was wrong for a while.
+"""Handles a system clock that jumps, or that was wrong for a while.
 
-Nothing is deleted on the word of a clock that has just leapt ahead. When the clock is put back,
-whatever was stamped or planned in the future is brought back to the present.
+Retention deletes nothing on the basis of a clock that has just jumped ahead. When the clock is set
+back, stored times that now lie in the future are moved to the present.
 """
 
 import asyncio
@@ -19,40 +19,42 @@ from sayso.runtime.schedules.scheduler import Scheduler, rewind_single_time
 from sayso.runtime.unit_of_work import Transactions
 
 DAY = 86_400
-MAX_TRUSTED_JUMP = 7 * DAY  # A longer one is believed only once it has stood for a day.
+MAX_TRUSTED_JUMP = 7 * DAY  # A longer jump is trusted only after it has lasted for a day.
 SLACK_SECONDS = 120  # Smaller differences are ordinary drift.
-LOOK_SECONDS, NOTE_SECONDS = 5, 3600
-EARLIEST = 1_767_225_600  # The year 2026. A clock that shows less has not been set yet.
-_STEP = 1e-5  # Between stamps that must keep their order.
+LOOK_SECONDS, SAVE_SECONDS = 5, 3600
+EARLIEST = 1_767_225_600  # The start of 2026. A clock that shows less has not been set yet.
+_STEP = 1e-5  # The gap between corrected times that must keep their order.
 
 
 @dataclass(frozen=True, slots=True)
-class _Reading:
-    """What the store remembers of the clock."""
+class _ClockState:
+    """The last trusted time, as remembered in the store."""
 
     trusted: float
-    doubted: float = 0  # The first reading after a jump that is not believed yet.
+    doubted: float = 0  # The first time seen after a jump that is not trusted yet.
 
     @classmethod
-    def stored(cls, tx: Tx) -> Self | None:
+    def load(cls, tx: Tx) -> Self | None:
         found = get_preference(tx, "clock")
         return cls(*map(float, found.split())) if found else None
 
     def save(self, tx: Tx) -> None:
         put_preference(tx, "clock", f"{self.trusted} {self.doubted}")
 
-    def then(self, now: float) -> "_Reading":
+    def after_seeing(self, now: float) -> "_Reading":
+        """Return the state after the clock has been seen to show `now`."""
         if abs(now - self.trusted) <= MAX_TRUSTED_JUMP:
-            return _Reading(now)
+            return _ClockState(now)
         if not self.doubted or now < self.doubted:
-            return _Reading(self.trusted, now)
-        return _Reading(self.doubted).then(now) if now - self.doubted >= DAY else self
+            return _ClockState(self.trusted, now)
+        return _ClockState(self.doubted).after_seeing(now) if now - self.doubted >= DAY else self
 
 
 def trusted_time(tx: Tx) -> float:
-    """The time by which to delete: now, unless the clock has leapt ahead within the last day."""
+    """Return the time that retention may rely on: now, unless the clock jumped ahead within a day.
+    """
     now = clock.now()
-    return min(now, (_Reading.stored(tx) or _Reading(now)).then(now).trusted)
+    return min(now, (_ClockState.load(tx) or _ClockState(now)).after_seeing(now).trusted)
 
 
 class ClockWatch:
@@ -67,34 +69,34 @@ class ClockWatch:
         self._node = node
 
     async def run(self) -> None:
-        """Note the time at the start, every hour, and whenever the clock jumps."""
+        """Check the clock at start-up, every hour, and whenever it jumps."""
         while True:
             began, offset = time.monotonic(), clock.now() - time.monotonic()
-            await self._note()
-            while (steady := time.monotonic()) - began < NOTE_SECONDS:
+            await self._check_clock()
+            while (steady := time.monotonic()) - began < SAVE_SECONDS:
                 if abs(clock.now() - steady - offset) > SLACK_SECONDS:
                     break
                 await asyncio.sleep(LOOK_SECONDS)
 
-    async def _note(self) -> None:
-        last, now = await self._store.read(_Reading.stored), clock.now()
-        reading = (last or _Reading(now)).then(now)
+    async def _check_clock(self) -> None:
+        last, now = await self._store.read(_ClockState.load), clock.now()
+        state = (last or _ClockState(now)).after_seeing(now)
         was_ahead = last is None or max(last.trusted, last.doubted) > now + SLACK_SECONDS
         if was_ahead and now > EARLIEST:
             await self._scheduler.rewind(now + SLACK_SECONDS)
             with self._node.faults.contained("correcting deadlines"):
                 await self._store.write(partial(_rewind_deadlines, now), aside=True)
-            if not reading.doubted:  # If the clock is behind, sessions would come to look idle.
+            if not state.doubted:  # If the clock is behind, this would make sessions look idle.
                 with self._node.faults.contained("correcting sessions' times"):
                     await self._store.write(partial(_rewind_sessions, now), aside=True)
             await last_restore.load(self._store, self._transactions)
             self._node.deadline_changed.set()
-        await self._store.write(reading.save)
+        await self._store.write(state.save)
         self._node.schedule_changed.set()
 
 
 def _rewind_deadlines(now: float, tx: Tx) -> None:
-    """Each gets the time that it was meant to have, counted from now.
+    """Give each deadline its intended duration, counted from now.
 
     Every node notices the same jump. Their corrections agree, so they need no common lock.
     """
@@ -118,7 +120,7 @@ def _rewind_deadlines(now: float, tx: Tx) -> None:
 
 
 def _rewind_sessions(now: float, tx: Tx) -> None:
-    """Sessions and runs keep their order, and come before whatever arrives from now on."""
+    """Move sessions and runs to just before now, keeping their order."""
     future = Above(now + SLACK_SECONDS)
     for schedule in tx.schedules.find(status="active", created_at=future):
         rewind_single_time(tx, schedule, now)

@@ -1,4 +1,7 @@
-"""Expires requests and pairing codes and sends reminders, each in a transaction of its own."""
+"""The background task that expires decisions and pairing codes, and sends reminders.
+
+Each deadline is handled in its own transaction.
+"""
 
 import asyncio
 import time
@@ -18,13 +21,15 @@ from sayso.runtime.runs import decisions
 from sayso.runtime.unit_of_work import Transactions, UnitOfWork
 
 BATCH = 100
-LOOK_SECONDS = 60  # The loop's clock stands still while a laptop sleeps.
+MAX_SLEEP_SECONDS = 60  # The event loop's clock stops while a laptop sleeps, so never wait longer.
 LOCKED_RETRY_SECONDS = 1
-RETRY_SECONDS = 60  # For a row that could not be dealt with.
+RETRY_SECONDS = 60  # For a row whose deadline could not be handled.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Deadline:
+    """One kind of deadline: where its rows are, and what to do when one is due."""
+
     label: str
     table: str
     key: str
@@ -43,7 +48,7 @@ _Row = tuple[_Deadline, str]
 
 
 class Deadlines:
-    """Acts on each deadline when it comes."""
+    """Handles each deadline when it is due."""
 
     def __init__(
         self, store: Store, transactions: Transactions, changed: asyncio.Event, faults: Faults
@@ -54,25 +59,28 @@ class Deadlines:
         self._faults = faults
 
     async def run(self) -> None:
-        """Sleeps until the next deadline, so waiting requests cost nothing."""
+        """Sleep until the next deadline and handle it, until cancelled."""
         postponed: dict[_Row, float] = {}
         while True:
             self._changed.clear()
             postponed = {row: until for row, until in postponed.items() if until > time.monotonic()}
-            overdue, following = await self._store.read(partial(_due, BATCH + len(postponed)))
+            overdue, next_at = await self._store.read(partial(_due, BATCH + len(postponed)))
             if due := [row for row in overdue if row not in postponed]:
                 for row, pause in zip(
-                    due, await asyncio.gather(*(self._meet(*r) for r in due)), strict=True
+                    due, await asyncio.gather(*(self._handle(*r) for r in due)), strict=True
                 ):
                     if pause:
                         postponed[row] = time.monotonic() + pause
             else:
                 waits = [until - time.monotonic() for until in postponed.values()]
-                waits += [] if following is None else [following - clock.now(), LOOK_SECONDS]
+                waits += [] if next_at is None else [next_at - clock.now(), MAX_SLEEP_SECONDS]
                 await within(self._changed, max(min(waits), 0.01) if waits else None)
 
-    async def _meet(self, deadline: _Deadline, key: str) -> float:
-        """Returns 0 if it went well, and otherwise the seconds until the next try."""
+    async def _handle(self, deadline: _Deadline, key: str) -> float:
+        """Handle one deadline.
+
+        Returns 0 on success, and otherwise the seconds until the next try.
+        """
         try:
             with self._faults.contained(f"{deadline.label} {key}", RETRY_SECONDS):
                 await self._transactions.write_with_retry(
@@ -85,7 +93,7 @@ class Deadlines:
 
 
 def _due(limit: int, tx: Tx) -> tuple[list[_Row], float | None]:
-    """The rows that are due, and the next deadline. No row is decoded, as one may be damaged."""
+    """Return the due rows and the next deadline. No row is decoded, since one may be damaged."""
     now, overdue, later = clock.now(), list[_Row](), list[float]()
     for deadline in _DEADLINES:
         pluck = partial(getattr(tx, deadline.table).pluck, order=deadline.due, **deadline.where)

@@ -1,4 +1,4 @@
-"""Try a model, and choose the one that answers where none is named."""
+"""Tests a model's connection, and chooses the default model."""
 
 import asyncio
 import time
@@ -32,18 +32,19 @@ def choose(work: UnitOfWork, by: Person, name: str) -> None:
 
 
 def restore(work: UnitOfWork) -> None:
+    """Apply the stored choice of default model, after the commit."""
     if chosen := work.tx.preferences.get(tenant=DEFAULT_TENANT, name="default_model"):
         work.tx.after_commit(lambda: adopt(work.config.models, chosen.value))
 
 
 def adopt(models: Models, name: str | None) -> None:
-    """A choice of a model that has left the settings counts for nothing."""
+    """Make this model the default, unless it is no longer in the settings."""
     if name and name in models.by_name:
         models.default = name
 
 
 async def test(models: Models, secrets: Secrets, by: Person, name: str) -> Json:
-    """One small request, without retries or the fallback."""
+    """Send one small request that needs a tool call, without retries or the fallback."""
     _check(models, by, name)
     began, problem, calls = time.monotonic(), None, False
     try:

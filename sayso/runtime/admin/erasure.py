@@ -1,4 +1,4 @@
-"""Erases a person: from the database, the workspaces, the knowledge index and the backups."""
+"""Erases a person from the database, the workspaces, the knowledge index and the backups."""
 
 import asyncio
 from collections import Counter
@@ -26,7 +26,7 @@ from sayso.runtime.runs import decisions, lifecycle, sessions
 from sayso.runtime.schedules import operations
 from sayso.runtime.unit_of_work import Transactions, UnitOfWork, UsageCounters
 
-BATCH = 20  # Sessions or runs in one transaction, so that chats are not held up.
+BATCH = 20  # Sessions or runs per transaction, so that chats are not held up.
 
 
 class Eraser:
@@ -57,7 +57,7 @@ class Eraser:
         if not (channel and user):
             raise Invalid("A person is CHANNEL:ID, as /whoami shows it.")
         tenant, counts = by.tenant, Counter[str]()
-        while True:  # They may go on sending messages meanwhile.
+        while True:  # The person may keep sending messages meanwhile.
             stopped = await self._transactions.write(partial(_stop, tenant, person_id))
             deleted = await self._store.write(partial(_delete_turns, tenant, person_id), aside=True)
             counts += stopped + (deleted or Counter())
@@ -91,9 +91,9 @@ class Eraser:
 
 
 def erase_from_copy(tx: Tx, root: Path, tenant: str, person_id: str, by: str) -> None:
-    """The same for a backup, whose sessions' folders are in `root`. No engine runs on it.
+    """Erase a person from a backup, on which no engine runs. `root` holds its sessions' folders.
 
-    The caller clears away the knowledge documents that this leaves no longer `current`.
+    The caller then deletes the knowledge documents that this marks as not `current`.
     """
     own: Json = {"tenant": tenant, "sender_id": person_id, "status": UNFINISHED}
     for run in tx.runs.find(**own):
@@ -113,9 +113,10 @@ def erase_from_copy(tx: Tx, root: Path, tenant: str, person_id: str, by: str) ->
     _delete_rest(tenant, person_id, by, tx)
     _remove_folders(root, tenant, person_id)
     for file in tx.files.find(discarded="erased"):
-        if file.workspace is None:  # A named workspace is no part of a backup.
+        if file.workspace is None:  # A backup does not include named workspaces.
             saved_files.remove(Workspaces(root), saved_files.removal(tx, file))
-        if file.kind == "attachment":  # A knowledge folder reads the file again if it still exists.
+        # If the file still exists, the knowledge base indexes it again.
+        if file.kind == "attachment":
             indexed = {"name": Containing("/".join(file.path.split("/")[-2:])), "folder": Above("")}
             tx.documents.update(indexed, current=False)
             tx.documents.update({"digest": file.digest or None, "folder": Above("")}, current=False)
@@ -123,7 +124,7 @@ def erase_from_copy(tx: Tx, root: Path, tenant: str, person_id: str, by: str) ->
 
 
 def _stop(tenant: str, person_id: str, work: UnitOfWork) -> Counter[str]:
-    """End all that the person has under way."""
+    """Cancel the person's unfinished runs, and delete their pairing request and schedules."""
     pairing.withdraw(work, tenant, person_id)
     for run in work.tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
         if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
@@ -132,13 +133,16 @@ def _stop(tenant: str, person_id: str, work: UnitOfWork) -> Counter[str]:
 
 
 def _delete_turns(tenant: str, person_id: str, tx: Tx) -> Counter[str] | None:
-    """A batch of their own sessions, or else of their turns in shared ones. None when done."""
+    """Delete a batch of the person's sessions, or else of their runs in shared sessions.
+
+    Returns None when nothing is left.
+    """
     counts = Counter[str]()
     tx.deferred_events.delete(tenant=tenant, person_id=person_id)
     ids = tx.sessions.pluck("id", tenant=tenant, owner=person_id, limit=BATCH)
-    own = [session for one in ids if (session := tx.sessions.lock(id=one))]
+    own = [session for session_id in ids if (session := tx.sessions.lock(id=session_id))]
     if tx.runs.count(tenant=tenant, sender_id=person_id, status=UNFINISHED):
-        return counts  # One has just arrived, and has to be stopped first.
+        return counts  # A new run has just arrived, and must be stopped first.
     for session in own:
         counts.update(turns=tx.runs.count(session_id=session.id), sessions=1)
         retention.delete_session(tx, session, "erased")
@@ -155,26 +159,28 @@ def _delete_run(tx: Tx, run: Run) -> None:
         saved_files.discard_copies(tx, session, "erased", run.id)
         if session.created_at == run.created_at or session.title == sessions.title(run.content):
             tx.sessions.update({"id": session.id}, title="")
-    requests = [one[: cards.SHORT_ID] for one in tx.decisions.distinct("id", **own)]
-    for post in tx.outbox.find(session_id=run.session_id):
-        if _is_about(post, run, requests):
-            retention.delete_post(tx, post)
+    requests = [request[: cards.SHORT_ID] for request in tx.decisions.distinct("id", **own)]
+    for message in tx.outbox.find(session_id=run.session_id):
+        if _is_about(message, run, requests):
+            retention.delete_post(tx, message)
     # A branch marker holds no text, and other people's turns depend on it.
     tx.entries.delete(kind=("message", "aside", "summary", "note"), **own)
-    tx.entries.delete(session_id=run.session_id, kind="compaction")  # It may retell their words.
+    # A summary may repeat their words.
+    tx.entries.delete(session_id=run.session_id, kind="compaction")
     tx.events.delete(seq=Above(run.after_event), **own)
     tx.decisions.delete(**own)
     tx.runs.delete(id=run.id)
 
 
-def _is_about(post: OutboxMessage, run: Run, requests: list[str]) -> bool:
-    """Whether it is the run's answer, card or file, or a notice that may quote one of those."""
-    if post.file:
-        return post.file in run.files
-    if post.slot.startswith((run.id, *requests)):
+def _is_about(message: OutboxMessage, run: Run, requests: list[str]) -> bool:
+    """Whether an outbox message is the run's answer, card or file, or a notice that may quote one.
+    """
+    if message.file:
+        return message.file in run.files
+    if message.slot.startswith((run.id, *requests)):
         return True
-    about_a_file = bool(run.attachments) and post.text.startswith("⚠️")
-    return "." not in post.slot and (about_a_file or any(one in post.text for one in requests))
+    about_a_file = bool(run.attachments) and message.text.startswith("⚠️")
+    return "." not in message.slot and (about_a_file or any(request in message.text for request in requests))
 
 
 def _delete_rest(tenant: str, person_id: str, by: str, tx: Tx) -> Counter[str]:
@@ -188,15 +194,16 @@ def _delete_rest(tenant: str, person_id: str, by: str, tx: Tx) -> Counter[str]:
                 kept = [vote for vote in decision.votes if vote not in own]
                 kept.append(Vote("erased", "someone erased", decision.votes[-1].choice))
                 tx.decisions.update({"id": decision.id}, votes=tuple(kept))
-                for post in tx.outbox.find(slot=cards.slots(decision)):  # It shows their reason.
-                    retention.delete_post(tx, post)
+                # A card shows the reason.
+                for message in tx.outbox.find(slot=cards.slots(decision)):
+                    retention.delete_post(tx, message)
     direct = Address(channel, user, private=True)
-    in_direct = Between(direct.key, direct.key + "\U0010ffff")  # With its threads.
-    for place in tx.places.find(tenant=tenant, key=in_direct):
-        if replace(place.address, thread=None) == direct:
-            tx.places.delete(key=place.key)
-    for post in tx.outbox.find(tenant=tenant, lane=in_direct, session_id=None):
-        retention.delete_post(tx, post)
+    in_direct = Between(direct.key, direct.key + "\U0010ffff")  # Includes its threads.
+    for cursor in tx.places.find(tenant=tenant, key=in_direct):
+        if replace(cursor.address, thread=None) == direct:
+            tx.places.delete(key=cursor.key)
+    for message in tx.outbox.find(tenant=tenant, lane=in_direct, session_id=None):
+        retention.delete_post(tx, message)
     tx.members.delete(tenant=tenant, channel=channel, user=user, role=("member", "admin"))
     tx.spending.delete(tenant=tenant, holder=person_id)
     tx.grants.delete(tenant=tenant, given_by=person_id)

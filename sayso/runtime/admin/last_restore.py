@@ -1,4 +1,4 @@
-"""The time of the last restore: `sayso restore` stores it, and each start reads it."""
+"""Stores the time of the last restore from a backup, and loads it at start-up."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ from sayso.runtime.node.local import LastRestore
 from sayso.runtime.ports.store import Store, Tx, get_preference, put_preference
 from sayso.runtime.unit_of_work import Transactions, UnitOfWork
 
-_RESTORED, _CARDS_DUE = "restored", "restored/cards"  # Preferences.
+_RESTORED, _CARDS_DUE = "restored", "restored/cards"  # The names of two preferences.
 
 
 def save(tx: Tx, at: float, webhooks_doubted_until: float) -> None:
@@ -16,7 +16,7 @@ def save(tx: Tx, at: float, webhooks_doubted_until: float) -> None:
 
 
 async def load(store: Store, transactions: Transactions) -> None:
-    """The first start after a restore also shows the open cards afresh."""
+    """Load the time into the node. The first start after a restore also posts open cards again."""
     if await store.read(lambda tx: get_preference(tx, _RESTORED)):
         await transactions.write(_load)
 
@@ -24,7 +24,7 @@ async def load(store: Store, transactions: Transactions) -> None:
 def _load(work: UnitOfWork) -> None:
     tx = work.tx
     at, until = map(float, (get_preference(tx, _RESTORED) or "0 0").split())
-    if (ahead := at - work.now) > 0:  # The clock was wrong then.
+    if (ahead := at - work.now) > 0:  # The clock was ahead during the restore.
         at, until = at - ahead, until and until - ahead
         put_preference(tx, _RESTORED, f"{at} {until}")
     if get_preference(tx, _CARDS_DUE):

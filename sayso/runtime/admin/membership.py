@@ -1,4 +1,4 @@
-"""Let people in, remove them, and join one person's accounts."""
+"""Adds and removes people, and links the accounts that belong to one person."""
 
 from sayso.runtime.admin import tokens
 from sayso.runtime.approvals import grants
@@ -23,11 +23,14 @@ def require_admin(person: Person) -> None:
 
 
 def governs(admin: Person, channel: str) -> bool:
-    """A channel's admins manage its people; an admin by token manages the whole tenant's."""
+    """Whether an admin manages this channel's people.
+
+    An admin with a token manages all channels.
+    """
     return admin.channel in (WEB, channel)
 
 
-def listed(tx: Tx, by: Person, known: identity.People) -> list[Json]:
+def listed(tx: Tx, by: Person, people: identity.People) -> list[Json]:
     require_admin(by)
     ids = {f"{member.channel}:{member.user}" for member in tx.members.find(tenant=by.tenant)}
     held = tx.tokens.find(tenant=by.tenant, kind="api")
@@ -35,22 +38,22 @@ def listed(tx: Tx, by: Person, known: identity.People) -> list[Json]:
     live = (token.person for token in held if token.expires_at > clock.now())
     by_token = {p.id: p.role for p in sorted(live, key=lambda person: identity.RANK(person.role))}
     if by.tenant == DEFAULT_TENANT:
-        for name, roster in known.rosters.items():
+        for name, roster in people.rosters.items():
             ids |= {f"{name}:{user}" for user in roster.admins | roster.allow - {"*"}}
     found = []
     for person_id in sorted(ids):
         channel, _, user = person_id.partition(":")
-        role = by_token.get(person_id) or known.role(tx, channel, user)
-        standing = "removed" if identity.removed(tx, by.tenant, person_id) else role or "no access"
+        role = by_token.get(person_id) or people.role(tx, channel, user)
+        status = "removed" if identity.removed(tx, by.tenant, person_id) else role or "no access"
         linked = identity.accounts(tx, by.tenant, person_id)[1:]
         if governs(by, channel):
-            found.append({"id": person_id, "role": standing, "linked": linked})
+            found.append({"id": person_id, "role": status, "linked": linked})
     return found
 
 
 def add(work: UnitOfWork, by: Person, person_id: str) -> None:
-    """Let someone chat. One who was removed gets back what the settings give them."""
-    channel, user = _managed(work, by, person_id)
+    """Let someone chat. A person who was removed gets back the role that the settings give them."""
+    channel, user = _lock_for_admin(work, by, person_id)
     if channel == WEB:
         raise Invalid("Someone who comes by token is let in by making them one.")
     where = {"tenant": by.tenant, "channel": channel, "user": user}
@@ -61,8 +64,8 @@ def add(work: UnitOfWork, by: Person, person_id: str) -> None:
 
 
 def remove(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, ...]:
-    """End all that a person can do, on each of their accounts, which it returns."""
-    _managed(work, by, person_id)
+    """Remove a person's access on each of their accounts, and return those accounts."""
+    _lock_for_admin(work, by, person_id)
     tx, tenant = work.tx, by.tenant
     ids = identity.accounts(tx, tenant, person_id)
     if by.id in ids:
@@ -72,19 +75,19 @@ def remove(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, ...]:
         raise Conflict("The admin token's holder cannot be removed. Change that token instead.")
     for account in ids:
         work.audit("person_removed", by, person=account)
-        _shut_out(work, by, account)
+        _revoke_access(work, by, account)
     decisions.recount(work, tenant)
     return ids
 
 
-def _shut_out(work: UnitOfWork, by: Person, person_id: str) -> None:
+def _revoke_access(work: UnitOfWork, by: Person, person_id: str) -> None:
     tx, tenant = work.tx, by.tenant
     channel, _, user = person_id.partition(":")
     identity.lock_as_subject(tx, tenant, person_id)
     tx.members.put(Member(tenant=tenant, channel=channel, user=user, role="removed"))
     tx.tokens.delete(tenant=tenant, person_id=person_id, kind=tuple(tokens.LIFETIME))
     tx.tokens.update({"tenant": tenant, "person_id": person_id}, expires_at=0)
-    # The runs go first, because until its session is locked, a run can gain a grant or a schedule.
+    # Stop the runs first, because a run can gain a grant or a schedule until its session is locked.
     for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
         if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
             lifecycle.cancel(
@@ -97,14 +100,14 @@ def _shut_out(work: UnitOfWork, by: Person, person_id: str) -> None:
 
 
 def offer_link(work: UnitOfWork, person: Person) -> str:
-    """A code to give from the person's other account. It replaces their last one."""
+    """Return a code to enter from the person's other account. It replaces their previous code."""
     identity.lock_quota(work.tx, "join codes", person)
     work.tx.tokens.delete(tenant=person.tenant, person_id=person.id, kind="join")
     return tokens.issue(work.tx, person, "join")
 
 
 def take_link(work: UnitOfWork, person: Person, code: str) -> Person:
-    """Join this account to the one that made the code, which it returns and tells."""
+    """Link this account with the account that made the code. Notify and return that account."""
     code = code.strip("` ").lower()
     unknown = NotFound("That code is not known, or is over 10 minutes old. /link makes another.")
     other = tokens.holder(work.tx, code, "join")
@@ -118,7 +121,7 @@ def take_link(work: UnitOfWork, person: Person, code: str) -> Person:
     identity.require_access(work.tx, person)
     if not tokens.revoke(work.tx, code):
         raise unknown
-    _join(work, person, person.id, other.id)
+    _link_accounts(work, person, person.id, other.id)
     if other.channel != WEB:
         with work.language_of(address := Address(other.channel, other.user, private=True)):
             text = tr(
@@ -130,19 +133,19 @@ def take_link(work: UnitOfWork, person: Person, code: str) -> Person:
 
 
 def link(work: UnitOfWork, by: Person, one: str, other: str) -> None:
-    """An admin's word that two accounts are one person."""
+    """Link two accounts because an admin says that they belong to one person."""
     with about("personId"):
-        _managed(work, by, one)
+        _lock_for_admin(work, by, one)
     with about("account"):
-        _managed(work, by, other)
+        _lock_for_admin(work, by, other)
         if one == other:
             raise Invalid("Name two different accounts.")
-    _join(work, by, one, other)
+    _link_accounts(work, by, one, other)
 
 
 def unlink(work: UnitOfWork, by: Person, person_id: str) -> None:
-    """By an admin and for someone else, or a person could split in two to make up a quorum."""
-    _managed(work, by, person_id)
+    """Unlink an account. Only another admin may, or one person could count twice in a quorum."""
+    _lock_for_admin(work, by, person_id)
     if len(ids := identity.accounts(work.tx, by.tenant, person_id)) == 1:
         raise NotFound(Text("{person} is not linked with another account.", person=person_id))
     if by.id in ids and by.id != OPERATOR.id:
@@ -151,7 +154,7 @@ def unlink(work: UnitOfWork, by: Person, person_id: str) -> None:
     work.audit("unlinked", by, person=person_id)
 
 
-def _join(work: UnitOfWork, by: Person, one: str, other: str) -> None:
+def _link_accounts(work: UnitOfWork, by: Person, one: str, other: str) -> None:
     tx, tenant, person = work.tx, by.tenant, new_id()
     ids = sorted({*identity.accounts(tx, tenant, one), *identity.accounts(tx, tenant, other)})
     if len(ids) > MAX_ACCOUNTS:
@@ -162,11 +165,11 @@ def _join(work: UnitOfWork, by: Person, one: str, other: str) -> None:
     decisions.recount(work, tenant)
 
 
-def _managed(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, str]:
+def _lock_for_admin(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, str]:
     """Check that an admin may change this person, and lock the tenant's membership for that."""
     require_admin(by)
     identity.lock_membership(work.tx, by.tenant)
-    identity.require_access(work.tx, by)  # Or two admins could remove each other.
+    identity.require_access(work.tx, by)  # Otherwise two admins could remove each other.
     channel, _, user = person_id.partition(":")
     channels = [WEB, *(work.people.rosters if by.tenant == DEFAULT_TENANT else ())]
     if channel not in channels or not tokens.NAME.fullmatch(user):

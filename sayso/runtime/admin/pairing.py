@@ -1,4 +1,4 @@
-"""A stranger asks to be let in, and gets a code that an admin accepts or refuses."""
+"""Pairing: a stranger asks for access and gets a code, which an admin accepts or refuses."""
 
 import secrets
 
@@ -15,7 +15,7 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 OPEN_SECONDS, REFUSED_SECONDS = 3600, 86_400
 MAX_OPEN = 20  # For each channel.
-BUTTONS = {"pair": True, "unpair": False}  # What each sends, and whether it accepts.
+BUTTONS = {"pair": True, "unpair": False}  # Each button's data prefix, and whether it accepts.
 _ALPHABET = "ABCDEFGHJKMNPQRSTVWXYZ23456789"
 
 
@@ -24,10 +24,11 @@ def new_code(length: int) -> str:
 
 
 def request(work: UnitOfWork, person: Person, address: Address) -> str:
-    """What to tell the stranger. The code is no secret: it only names their request."""
+    """Open or find a stranger's request, and return the reply. The code is a name, not a secret."""
     rows, opening = work.tx.pairings, tr("I only talk with people on my list. ")
     if (pairing := rows.get(tenant=person.tenant, person_id=person.id)) is None:
-        work.tx.lock(f"pairings/{person.channel}")  # For the count, and for one request a person.
+        # Protects the limit, and one request per person.
+        work.tx.lock(f"pairings/{person.channel}")
         pairing = rows.get(tenant=person.tenant, person_id=person.id)
     if pairing is None:
         if rows.count(channel=person.channel, refused=False) >= MAX_OPEN:
@@ -66,6 +67,7 @@ def waiting(tx: Tx, by: Person) -> list[Pairing]:
 
 
 def settle(work: UnitOfWork, by: Person, code: str, *, accept: bool) -> Pairing:
+    """Accept or refuse a pairing request."""
     wanted = code.strip("` ").upper()
     membership.require_admin(by)
     identity.lock_membership(work.tx, by.tenant)
@@ -85,7 +87,7 @@ def settle(work: UnitOfWork, by: Person, code: str, *, accept: bool) -> Pairing:
 
 
 def let_in(work: UnitOfWork, by: Person, person_id: str) -> None:
-    """Whether or not they have asked."""
+    """Give a person access, and close their pairing request if they have one."""
     membership.add(work, by, person_id)
     if pairing := work.tx.pairings.lock(tenant=by.tenant, person_id=person_id):
         _close(work, pairing, Text("Let in by {name}", name=by.name))

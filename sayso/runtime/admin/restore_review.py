@@ -1,7 +1,7 @@
-"""Makes a restored database safe to start on.
+"""Makes a database that was restored from a backup safe to start on.
 
-A backup knows nothing of what happened after it was made. So all work that it holds has to ask
-again before a side effect, and whatever the replaced database has revoked since stays revoked.
+A backup knows nothing of what happened after it was made. So all its unfinished work must ask again
+before any side effect, and anything that the replaced database had revoked stays revoked.
 """
 
 import os
@@ -21,7 +21,7 @@ from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.schedules.operations import LIVE
 
 PAGE = 512
-REDELIVERY_SECONDS = 86_400  # For so long, a webhook's sender may repeat a delivery.
+REDELIVERY_SECONDS = 86_400  # How long a webhook's sender may repeat a delivery.
 MAYBE_DONE = "This began before a restore from a backup, so it may have been done already."
 MAYBE_SENT = "It is from before a restore, and may have been sent already."
 DELETED_SINCE = "It was deleted after the backup was made, so the restore has paused it."
@@ -29,28 +29,32 @@ DELETED_SINCE = "It was deleted after the backup was made, so the restore has pa
 
 @dataclass(slots=True)
 class Report:
-    """What the operator has to know."""
+    """What the operator needs to know about a restore."""
 
-    informed: bool  # The replaced database went on from the backup, so it knew what had changed.
+    # Whether the replaced database continued from this backup, and so shows what had changed.
+    informed: bool
     notes: list[str] = field(default_factory=list)
 
 
 def prepare(tx: Tx, replaced: Tx | None, root: Path) -> Report:
-    """`tx` is on the backup's database, and `root` holds its sessions' folders."""
+    """Update the restored database `tx`, whose sessions' folders are in `root`.
+
+    `replaced` is the database that it replaces, if that can still be read.
+    """
     head, now = chain.latest(tx), clock.now()
     informed = bool(replaced and head and replaced.audit.count(seq=head.seq, hash=head.hash))
     report = Report(informed)
-    chain.link_queued(tx)  # A backup of a running cluster may hold some.
+    chain.link_queued(tx)  # A backup of a running cluster may have queued entries.
     if replaced:
         _keep_revocations(tx, replaced, root, report)
-        _keep_receipts(tx, replaced)
-        # Attachments that came since may still lie in a workspace, and erasure must find them.
+        _keep_idempotency_keys(tx, replaced)
+        # Newer attachments may still be in a workspace, and an erasure must be able to find them.
         known = set(tx.files.distinct("id"))
         tx.files.add(*(file for file in replaced.files.find() if file.id not in known))
     later = replaced if informed else None
     _review_access(tx, later, report)
     if later:
-        _follow_schedules(tx, later, report)
+        _update_schedules(tx, later, report)
     _withdraw_approvals(tx, later, now, report)
     where = {"status": "pending", "text": Above("")}
     if held := tx.outbox.update(where, status="dead", error=MAYBE_SENT):
@@ -63,7 +67,7 @@ def prepare(tx: Tx, replaced: Tx | None, root: Path) -> Report:
 
 
 def access(tx: Tx) -> list[str]:
-    """Whom the database lets in, apart from the settings."""
+    """List the people to whom the database gives access, in addition to those in the settings."""
     tokens = tx.tokens.find(kind="api", expires_at=Above(clock.now()), order="created_at")
     members = tx.members.find(role=("member", "admin"))
     return [
@@ -73,7 +77,7 @@ def access(tx: Tx) -> list[str]:
 
 
 def _keep_revocations(tx: Tx, replaced: Tx, root: Path, report: Report) -> None:
-    """Erasures, removals and revoked tokens hold, whichever backup the database came from."""
+    """Carry over erasures, removals and revoked tokens, whichever backup is being restored."""
     erased = {
         (entry.tenant, orjson.loads(entry.facts)["person"]): entry.actor
         for entry in replaced.audit.find(kind="erasure", order="seq")
@@ -93,21 +97,24 @@ def _keep_revocations(tx: Tx, replaced: Tx, root: Path, report: Report) -> None:
             report.notes.append(f"The token {token.id} of {token.person_id} stays revoked.")
 
 
-def _keep_receipts(tx: Tx, replaced: Tx) -> None:
-    """A message or a delivery that was handled after the backup is not taken a second time."""
+def _keep_idempotency_keys(tx: Tx, replaced: Tx) -> None:
+    """Carry over idempotency keys, so that no message or delivery is handled a second time."""
     unanswered, after = set(replaced.runs.distinct("id", status=UNFINISHED)), ""
     while page := replaced.inbox.find(key=Above(after), order="key", limit=PAGE):
-        known = set(tx.inbox.distinct("key", key=tuple(receipt.key for receipt in page)))
+        known = set(tx.inbox.distinct("key", key=tuple(row.key for row in page)))
         tx.inbox.add(*(r for r in page if r.key not in known and r.run_id not in unanswered))
         after = page[-1].key
     for schedule_id in tx.schedules.distinct("id"):
         known = set(tx.occurrences.distinct("key", schedule_id=schedule_id))
         handled = replaced.occurrences.find(schedule_id=schedule_id)
-        tx.occurrences.add(*(one for one in handled if one.key not in known))
+        tx.occurrences.add(*(occurrence for occurrence in handled if occurrence.key not in known))
 
 
 def _review_access(tx: Tx, later: Tx | None, report: Report) -> None:
-    """Grants and browser sessions leave no trace when they end, so only confirmed ones stay."""
+    """Keep only the access that the later database confirms.
+
+    Grants and browser sessions leave no record when they end, so without it they are all deleted.
+    """
     tx.pairings.delete(refused=False)
     for token in tx.tokens.find(kind=("link", "join", "browser")):
         if not (later and later.tokens.count(hash=token.hash)):
@@ -129,7 +136,7 @@ def _review_access(tx: Tx, later: Tx | None, report: Report) -> None:
             tx.members.add(*later.members.find(**same))
     for agent in tx.agents.find():
         if (now := later.agents.get(id=agent.id, name=agent.name)) and (
-            lost := _taken_away(agent, now)
+            lost := _lost_rights(agent, now)
         ):
             tx.agents.update({"id": agent.id}, **lost)
             report.notes.append(f"The agent {agent.name} keeps its later {' and '.join(lost)}.")
@@ -138,28 +145,31 @@ def _review_access(tx: Tx, later: Tx | None, report: Report) -> None:
             tx.accounts.delete(tenant=account.tenant, person_id=account.person_id)
 
 
-def _taken_away(then: Agent, now: Agent) -> Json:
-    """The later values of those fields by which an agent may have lost a right."""
+def _lost_rights(then: Agent, now: Agent) -> Json:
+    """Return the later values of the fields through which an agent may have lost a right."""
     lost: Json = {"enabled": False} if then.enabled and not now.enabled else {}
     lost |= {"workspace": now.workspace} if then.workspace not in (None, now.workspace) else {}
     return lost | ({"tools": now.tools} if now.tools not in (None, then.tools) else {})
 
 
-def _follow_schedules(tx: Tx, later: Tx, report: Report) -> None:
-    """Each goes on from where the replaced database had got to, with its newest secret."""
+def _update_schedules(tx: Tx, later: Tx, report: Report) -> None:
+    """Give each schedule the state and the secret that it had in the replaced database."""
     for schedule_id in tx.schedules.distinct("id", status=LIVE):
         if current := later.schedules.get(id=schedule_id):
             state = {
                 name: getattr(current, name) for name in ("status", "next_at", "secret", "problem")
             }
             tx.schedules.update({"id": schedule_id}, **state)
-        else:  # Paused, since its deletion may be the very mistake that the restore undoes.
+        # Only pause it, since its deletion may be the mistake that the restore is meant to undo.
+        else:
             paused = {"status": "paused", "next_at": None, "problem": DELETED_SINCE}
             tx.schedules.update({"id": schedule_id}, **paused)
             report.notes.append(f"The schedule {schedule_id} was deleted since, so it is paused.")
 
 
 def _withdraw_approvals(tx: Tx, later: Tx | None, now: float, report: Report) -> None:
+    """Make unfinished runs ask again before any side effect, and clear the votes on open decisions.
+    """
     runs = tx.runs.find(status=UNFINISHED)
     for run in runs:
         if checkpoint := run.checkpoint:
@@ -172,7 +182,7 @@ def _withdraw_approvals(tx: Tx, later: Tx | None, now: float, report: Report) ->
     if runs:
         report.notes.append(f"Unfinished runs, which ask before any side effect: {len(runs)}.")
     for decision in tx.decisions.find(status="pending"):
-        # Its new time keeps a message that is read back from answering it.
+        # The new `created_at` keeps an older message, fetched during catch-up, from answering it.
         tx.decisions.update({"id": decision.id}, votes=(), created_at=now)
         if not (later and later.decisions.count(id=decision.id, status="pending")):
             warned = decision.kind in ("question", "budget") or MAYBE_DONE in decision.reason

@@ -1,6 +1,7 @@
-"""The hourly clean-up: old receipts and, under `[limits] retention`, idle sessions and files.
+"""The hourly clean-up.
 
-It works in small transactions off the event loop, so chats go on meanwhile.
+It deletes old idempotency keys and, if `[limits] retention` is set, idle sessions and their files.
+It works in small transactions off the event loop, so chats continue meanwhile.
 """
 
 import asyncio
@@ -23,14 +24,15 @@ from sayso.runtime.ports.store import Above, Below, Store, Tx
 
 CLEAN_UP_SECONDS = 3600
 SESSIONS_AT_ONCE, ROWS_AT_ONCE = 20, 512
-# Platforms redeliver for a day at most, and a receipt holds no text.
-RECEIPT_SECONDS = 30 * 86_400
+# Platforms redeliver for a day at most. A key holds no text, so keeping it longer is harmless.
+IDEMPOTENCY_KEY_SECONDS = 30 * 86_400
 OVERHEARD_SECONDS = 86_400
-REST_AFTER_REWRITE, QUICK_REWRITE_SECONDS = 10_000, 0.5
+# After a slow rewrite, the next one waits this many times as long as it took, up to a day.
+REWRITE_PAUSE_FACTOR, QUICK_REWRITE_SECONDS = 10_000, 0.5
 
 
 class CleanUp:
-    """Deletes what is no longer to be kept. `retention` is in seconds, or None to keep sessions."""
+    """Deletes expired data. `retention` is in seconds, or None to keep sessions forever."""
 
     def __init__(
         self,
@@ -51,7 +53,7 @@ class CleanUp:
         next_search = 0.0
         while True:
             now = await store.read(clock_jumps.trusted_time)
-            while any(keys := await store.read(partial(_old_receipts, now))):
+            while any(keys := await store.read(partial(_expired_keys, now))):
                 await store.write(partial(_delete_receipts, keys), aside=True)
             deleted = False
             if retention:
@@ -73,8 +75,8 @@ class CleanUp:
     async def remove_discarded(self, *, strict: bool) -> int:
         """Delete discarded files from the disk, and return how many there were.
 
-        A file that cannot be deleted is tried again next time. If `strict`, failing to delete an
-        erased person's file raises. Otherwise it shows in health.
+        A file that cannot be deleted shows in the health report, and is tried again next time. With
+        `strict`, only the files of erased people are deleted, and a failure raises an error.
         """
 
         def page(after: str, tx: Tx) -> list[saved_files.Removal]:
@@ -90,17 +92,20 @@ class CleanUp:
             for removal in removals:
                 if (name := removal.file.workspace) and name not in self._workspaces.named:
                     continue  # It is deleted when that workspace is back in the settings.
-                contained = self._faults.contained(
+                report_faults = self._faults.contained(
                     f"deleting the file {removal.file.id}", CLEAN_UP_SECONDS
                 )
-                with contextlib.nullcontext() if strict else contained:
+                with contextlib.nullcontext() if strict else report_faults:
                     count += await asyncio.to_thread(saved_files.remove, self._workspaces, removal)
                     done.append(removal.file)
             await self._store.write(partial(_forget_files, done))
         return count
 
     async def _expire_sessions(self, cutoff: float) -> bool:
-        """Returns whether any was deleted."""
+        """Delete the sessions that have been idle since `cutoff`.
+
+        Returns whether there were any.
+        """
 
         def page(after: str, tx: Tx) -> list[str]:
             idle = {"id": Above(after), "active_at": Below(cutoff)}
@@ -114,12 +119,12 @@ class CleanUp:
             return True
 
         async def expire(session_id: str) -> bool:
-            contained = self._faults.contained(
+            report_faults = self._faults.contained(
                 f"deleting the session {session_id}", CLEAN_UP_SECONDS
             )
             with (
                 contextlib.suppress(RowLocked),
-                contained,
+                report_faults,
             ):  # A locked session waits for the next hour.
                 return await self._store.write(partial(job, session_id), aside=True)
             return False
@@ -138,7 +143,7 @@ class CleanUp:
             await asyncio.to_thread(folders.remove, root, parts)
 
     async def _expire_audit_text(self, cutoff: float) -> bool:
-        """Returns whether any was erased."""
+        """Erase audit text from before `cutoff`. Returns whether there was any."""
         erased = False
         while await self._store.write(
             lambda tx: chain.erase_old(tx, DEFAULT_TENANT, cutoff), aside=True
@@ -152,14 +157,14 @@ class _Purger:
 
     def __init__(self, store: Store, faults: Faults) -> None:
         self._store, self._faults = store, faults
-        self._due, self._rest_until = False, 0.0
+        self._due, self._next_rewrite_at = False, 0.0
 
     async def purge(self, deleted: bool) -> None:
         self._due |= deleted
         if not self._due:
             return
         began, name = time.monotonic(), "overwriting deleted text"
-        rewrite = began >= self._rest_until
+        rewrite = began >= self._next_rewrite_at
         try:
             await self._store.purge(rewrite=rewrite)
         except StoreUnavailable as error:
@@ -168,40 +173,40 @@ class _Purger:
         self._faults.clear(name)
         self._due = not rewrite
         if rewrite and (took := time.monotonic() - began) > QUICK_REWRITE_SECONDS:
-            self._rest_until = began + min(took * REST_AFTER_REWRITE, 86_400)
+            self._next_rewrite_at = began + min(took * REWRITE_PAUSE_FACTOR, 86_400)
 
 
 def delete_session(tx: Tx, session: Session, why: Discarded) -> None:
-    """The caller has locked the session."""
+    """Delete a session with all its records. The caller must have locked it."""
     saved_files.discard_session(tx, session, why)
     for rows in (tx.entries, tx.events, tx.decisions, tx.runs, tx.grants):
         rows.delete(session_id=session.id)
-    for post in tx.outbox.find(session_id=session.id):
-        delete_post(tx, post)
+    for message in tx.outbox.find(session_id=session.id):
+        delete_post(tx, message)
     tx.sessions.delete(id=session.id)
 
 
-def delete_post(tx: Tx, post: OutboxMessage) -> None:
-    """If it was about to replace a message in a chat, such as a card, take that message down."""
-    if post.status == "pending" and post.shown:
-        tx.outbox.update({"id": post.id}, text="", buttons=(), lasting=False, error=None)
+def delete_post(tx: Tx, message: OutboxMessage) -> None:
+    """Delete an outbox message. If it was about to edit a chat message, delete that message too."""
+    if message.status == "pending" and message.shown:
+        tx.outbox.update({"id": message.id}, text="", buttons=(), lasting=False, error=None)
     else:
-        tx.outbox.delete(id=post.id)
+        tx.outbox.delete(id=message.id)
 
 
 def _forget_files(files: list[SavedFile], tx: Tx) -> None:
     tx.files.delete(id=tuple(file.id for file in files), discarded=("erased", "expired"))
 
 
-def _old_receipts(now: float, tx: Tx) -> list[list[str]]:
-    """Keys of receipts, and of overheard messages, that are due for deletion."""
+def _expired_keys(now: float, tx: Tx) -> list[list[str]]:
+    """Return the keys of the inbox rows and overheard messages that are due for deletion."""
     return [
         rows.pluck("key", created_at=Below(now - age), limit=ROWS_AT_ONCE)
-        for rows, age in ((tx.inbox, RECEIPT_SECONDS), (tx.overheard, OVERHEARD_SECONDS))
+        for rows, age in ((tx.inbox, IDEMPOTENCY_KEY_SECONDS), (tx.overheard, OVERHEARD_SECONDS))
     ]
 
 
 def _delete_receipts(due: list[list[str]], tx: Tx) -> None:
-    receipts, overheard = due
-    tx.inbox.delete(key=tuple(receipts))
+    inbox, overheard = due
+    tx.inbox.delete(key=tuple(inbox))
     tx.overheard.delete(key=tuple(overheard))

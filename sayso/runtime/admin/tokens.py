@@ -16,11 +16,12 @@ from sayso.runtime.people import identity
 from sayso.runtime.ports.store import Below, Tx
 
 LIFETIME: dict[TokenKind, int] = {"link": 3600, "browser": 30 * 86_400, "join": 600}
-NAME = re.compile(r"[\w@][\w.@+-]{0,99}")  # Of a token's user or tenant.
+NAME = re.compile(r"[\w@][\w.@+-]{0,99}")  # The pattern for a token's user or tenant.
 
 
 def issue(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None) -> str:
-    if kind in LIFETIME:  # People ask for these themselves. An admin makes an API token.
+    """Create and store a token, and return its secret."""
+    if kind in LIFETIME:  # People request these themselves, whereas an admin creates an API token.
         identity.lock_as_actor(tx, person)
     return _new_secret(tx, person, kind, seconds)
 
@@ -28,11 +29,11 @@ def issue(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None)
 def _new_secret(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None) -> str:
     # A join code is typed into a chat, where `_` would be markup.
     secret = secrets.token_hex(10) if kind == "join" else secrets.token_urlsafe(32)
-    _keep(tx, secret := "sayso_" * (kind == "api") + secret, person, kind, seconds)
+    _store(tx, secret := "sayso_" * (kind == "api") + secret, person, kind, seconds)
     return secret
 
 
-def _keep(
+def _store(
     tx: Tx, secret: str, person: Person, kind: TokenKind, seconds: float | None = None
 ) -> None:
     now = clock.now()
@@ -50,6 +51,7 @@ def _keep(
 
 
 def live(tx: Tx, secret: str, kind: TokenKind) -> Token | None:
+    """Return the token with this secret, unless it has expired or been revoked."""
     token = tx.tokens.get(hash=hashed(secret), kind=kind)
     return token if token and token.expires_at > clock.now() else None
 
@@ -68,7 +70,7 @@ def revoke(tx: Tx, secret: str) -> bool:
 
 
 def sign_in(tx: Tx, link: str) -> str | None:
-    """Trade a link's token, once, for a browser's."""
+    """Exchange a sign-in link's token for a browser session's token. A link works only once."""
     if (person := holder(tx, link, "link")) is None:
         return None
     try:
@@ -79,7 +81,7 @@ def sign_in(tx: Tx, link: str) -> str | None:
 
 
 def note_admin_token(tx: Tx, secret: str) -> None:
-    """At a start. If it has been changed, whoever signed in by the last one is signed out."""
+    """Record the admin token at start-up. If it has changed, sign out the operator's browsers."""
     identity.lock_as_subject(tx, OPERATOR.tenant, OPERATOR.id)
     if live(tx, secret, "admin"):
         return
@@ -87,7 +89,7 @@ def note_admin_token(tx: Tx, secret: str) -> None:
         tx.tokens.delete(person_id=OPERATOR.id, kind=tuple(LIFETIME))
         chain.append(tx, OPERATOR.tenant, "token_revoked", chain.SAYSO, {"person": OPERATOR.id})
     revoke(tx, secret)  # It may have been someone's API token until now.
-    _keep(tx, secret, OPERATOR, "admin")
+    _store(tx, secret, OPERATOR, "admin")
 
 
 def create(
@@ -99,9 +101,9 @@ def create(
     seconds: float | None = None,
     agents: Sequence[int | str] | None = None,
 ) -> tuple[str, Token]:
-    """An API token and its record. Someone who was removed is let in again by it.
+    """Create an API token, and return its secret and record. This lets a removed user in again.
 
-    `agents` are the only agents that it may use, by id or by name.
+    If `agents` is given, the token may use only those agents, named by id or by name.
     """
     _require_admin(by)
     for what, name in (("user", user), ("tenant", tenant)):
@@ -137,14 +139,14 @@ def create(
     return secret, token
 
 
-def _agent_id(tx: Tx, tenant: str, which: int | str) -> int:
+def _agent_id(tx: Tx, tenant: str, name_or_id: int | str) -> int:
     agents = tx.agents.find(tenant=tenant, order="id")
-    named = [agent for agent in agents if agent.name == which]
-    if found := named or [agent for agent in agents if str(agent.id) == str(which)]:
+    named = [agent for agent in agents if agent.name == name_or_id]
+    if found := named or [agent for agent in agents if str(agent.id) == str(name_or_id)]:
         return found[0].id
     names = ", ".join(agent.name for agent in agents) or "none"
     raise Invalid(
-        Text("There is no agent {name}. There is: {names}.", name=repr(which), names=names),
+        Text("There is no agent {name}. There is: {names}.", name=repr(name_or_id), names=names),
         field="agents",
     )
 
@@ -155,7 +157,7 @@ def listed(tx: Tx, by: Person) -> list[Token]:
 
 
 def withdraw(tx: Tx, by: Person, token_id: str) -> None:
-    """Revoke an API token with the grants that rest on it, and sign its user's browsers out."""
+    """Revoke an API token and the grants that depend on it, and sign out its user's browsers."""
     wanted = token_id.strip().lower()
     if not (token := next((t for t in listed(tx, by) if t.id == wanted), None)):
         raise NotFound("There is no token with that id.")

@@ -1,4 +1,4 @@
-"""How tool calls and the rules in force are entered in the audit log."""
+"""Writes the audit entries for tool calls, and for the guard's settings."""
 
 import orjson
 
@@ -9,7 +9,7 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 
 def call(work: UnitOfWork, run: Run, step: Step, kind: str, **more: object) -> None:
-    """An entry that names a call, and holds its arguments as its sender's text."""
+    """Audit a call. Its arguments are stored as the sender's text, so they can be erased."""
     shown = work.secrets.mask_call(step.call)
     facts: Json = {"run": run.id, "call": shown.id, "tool": shown.tool[:200]} | more
     facts |= {"basis": step.basis} if step.basis else {}
@@ -17,7 +17,7 @@ def call(work: UnitOfWork, run: Run, step: Step, kind: str, **more: object) -> N
 
 
 def policy(work: UnitOfWork, settings: Json) -> None:
-    """At a start, if the settings that say who may do what are not those last entered."""
+    """At start-up, audit the access settings if they differ from the last audited ones."""
     chain.link_queued(work.tx)
     last, now = chain.latest(work.tx, kind="policy"), digest(settings)
     if last is None or orjson.loads(last.facts)["digest"] != now:
@@ -25,9 +25,10 @@ def policy(work: UnitOfWork, settings: Json) -> None:
 
 
 def ended(work: UnitOfWork, run: Run, step: Step, *, ok: bool, ran: bool) -> None:
+    """Audit how a call ended: with a result, or refused before it started."""
     if step.attempts:
         work.audit("result", run.sender, run=run.id, call=step.call.id, ok=ok)
-    elif ran:  # A quick read, which was done before its start could be stored.
+    elif ran:  # A quick read, which finished before its start was stored.
         call(work, run, step, "execution", ok=ok)
     else:
         call(work, run, step, "refusal")

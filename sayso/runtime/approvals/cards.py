@@ -1,4 +1,7 @@
-"""How a decision looks in chat. A card is drawn afresh from its record at every change."""
+"""Renders a decision as a card, which is a chat message with buttons.
+
+A card is rendered again from its `Decision` record after every change.
+"""
 
 import re
 from datetime import UTC, datetime
@@ -40,9 +43,9 @@ SETTLED: dict[DecisionStatus, str] = {
     "expired": "Expired undecided",
     "void": "Withdrawn, as its run ended",
 }
-SHORT_ID = 8
+SHORT_ID = 8  # The number of characters of a decision's id that people see.
 MAX_CHOICES, LABEL_CHARACTERS = 10, 40
-PLAN_ID = "plan_"  # How the id of the call that stands for a whole plan begins.
+PLAN_ID = "plan_"  # The id prefix of the call that represents a whole plan.
 
 
 def show(work: UnitOfWork, decision: Decision) -> None:
@@ -57,7 +60,7 @@ def show(work: UnitOfWork, decision: Decision) -> None:
 def _buttons(decision: Decision) -> list[Button]:
     buttons, target = [], ":".join(filter(None, (decision.id, decision.edition)))
     if decision.status == "pending" and decision.kind == "question":
-        # Numbered, so that no choice can pass for the button of an approval.
+        # The labels are numbered, so that a choice cannot imitate an Approve button.
         for number, (choice, answer) in enumerate(answers(decision).items(), 1):
             label = revealed(" ".join(f"{number}. {answer}".split()))
             label = label[: LABEL_CHARACTERS - 1] + "…" if len(label) > LABEL_CHARACTERS else label
@@ -74,12 +77,13 @@ def _buttons(decision: Decision) -> list[Button]:
 
 
 def answers(decision: Decision) -> dict[str, str]:
-    """A question's choices, by what their buttons send."""
+    """Return a question's choices, keyed by the value that each one's button sends."""
     asked = decision.call.arguments if decision.call and decision.kind == "question" else {}
     return {f"answer{n}": choice for n, choice in enumerate(asked.get("choices") or ())}
 
 
 def slots(decision: Decision) -> tuple[str, ...]:
+    """Return the outbox slot of each copy of the card."""
     return tuple(f"{decision.id}.{number}" for number in range(len(decision.cards)))
 
 
@@ -92,9 +96,9 @@ def markdown(decision: Decision) -> str:
     if call := decision.call:
         what = tr("A plan") if decision.kind == "plan" else f"`{call.tool}`"
         lines.append(tr("{what}, for {name}", what=what, name=named(decision.asker)))
-        lines += [f"{escape(name)}:\n{_fenced(value)}" for name, value in shown(call)]
+        lines += [f"{escape(name)}:\n{_code_block(value)}" for name, value in shown(call)]
     if decision.diff:
-        lines.append(tr("What it changes:") + "\n" + _fenced(revealed(decision.diff), "diff"))
+        lines.append(tr("What it changes:") + "\n" + _code_block(revealed(decision.diff), "diff"))
     lines.append(escape(translate(decision.reason)))
     if not pending:
         lines.append(f"**{escape(outcome(decision))}**")
@@ -104,30 +108,30 @@ def markdown(decision: Decision) -> str:
             quorum = decision.policy.quorum
             lines.append(tr("{count} people must agree. So far: {who}.", count=quorum, who=agreed))
         lines += [f"⚠️ {escape(translate(warning))}" for warning in decision.warnings]
-        lines.append(tr("Open until {time}.", time=_until(decision)))
+        lines.append(tr("Open until {time}.", time=_expiry_time(decision)))
     return "\n\n".join(lines)
 
 
 def reminder(decision: Decision) -> str:
     if decision.asked_of:
         return tr(
-            "Reminder: my question is still open. It expires at {time}.", time=_until(decision)
+            "Reminder: my question is still open. It expires at {time}.", time=_expiry_time(decision)
         )
     return tr(
         "Reminder: {name} still waits for a decision on {what} (`{id}`). It expires at {time}.",
         name=escape(decision.asker.name),
         what=f"`{decision.call.tool}`" if decision.call and decision.kind == "call" else tr("this"),
         id=decision.id[:SHORT_ID],
-        time=_until(decision),
+        time=_expiry_time(decision),
     )
 
 
-def _until(decision: Decision) -> str:
+def _expiry_time(decision: Decision) -> str:
     return f"{datetime.fromtimestamp(decision.expires_at, UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def named(person: Person) -> str:
-    """Anyone can take any display name, so the id goes with it."""
+    """Format a person's name with their id, because anyone can choose any display name."""
     return f"{escape(person.name)} ({escape(person.id)})"
 
 
@@ -142,7 +146,7 @@ def _question(decision: Decision, question: str) -> str:
 
 
 def outcome(decision: Decision) -> str:
-    """Who decided what, in one line."""
+    """Describe in one line who decided what."""
     text = tr(SETTLED[decision.status])
     if decision.kind == "budget":
         text = {"approved": tr("Extended"), "denied": tr("Stopped")}.get(decision.status, text)
@@ -164,7 +168,7 @@ def outcome(decision: Decision) -> str:
 
 
 def receipt(decision: Decision) -> str:
-    """For someone who has just voted."""
+    """Return the confirmation for someone who has just voted."""
     if decision.status == "pending":
         count, quorum = len(decision.votes), decision.policy.quorum
         return tr("Counted: {count} of {quorum}.", count=count, quorum=quorum)
@@ -172,7 +176,7 @@ def receipt(decision: Decision) -> str:
 
 
 def shown(call: ToolCall) -> list[tuple[str, str]]:
-    """Each argument in full, with characters that would hide or reorder text spelled out."""
+    """Return each argument's name and full value, with hidden characters spelled out."""
     arguments = _plan_parts(call.arguments) if call.id.startswith(PLAN_ID) else call.arguments
     return [
         (
@@ -193,12 +197,12 @@ def _plan_parts(plan: Json) -> Json:
 
 
 def escape(text: str) -> str:
-    """One line of Markdown that shows this text as it is."""
-    # A closing bracket needs no escape, and with one, `\[a=b\]` would be a formula.
+    """Return one line of Markdown that displays this text literally."""
+    # A closing bracket needs no escape. With one, `\[a=b\]` would be a formula.
     return re.sub(r"[\\`*_\[<>~|&#!+$-]", r"\\\g<0>", revealed(" ".join(text.split())))
 
 
-def _fenced(text: str, language: str = "") -> str:
+def _code_block(text: str, language: str = "") -> str:
     if not text.strip():
         return tr("({count} blank characters)", count=len(text))
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))

@@ -1,4 +1,7 @@
-"""Standing permission for one exact call. It answers an `ask`, and never overrides a `deny`."""
+"""Grants: standing permission for one exact call.
+
+A grant takes the place of an approval when the guard says `ask`. It never overrides a `deny`.
+"""
 
 from dataclasses import replace
 
@@ -14,12 +17,13 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 
 def key(step: Step) -> str:
-    """The call and its tool's identity, so a grant lapses when the tool changes."""
+    """Return a digest of the call and its tool's identity, so a grant lapses if the tool changes.
+    """
     return digest(step.definition, step.call.tool, step.call.arguments)
 
 
 def any_call(step: Step) -> Step:
-    """The step that a grant is keyed on when it covers every call of the tool."""
+    """Return the step whose key stands for every call of the same tool."""
     return replace(step, call=replace(step.call, arguments={}))
 
 
@@ -32,10 +36,10 @@ def give(
     schedule_id: str | None = None,
     scope: Scope | None = None,
 ) -> None:
-    """To a schedule, or else to the run's sender. Whoever approved `step` is its giver."""
+    """Grant the call to a schedule, or else to the run's sender, in the name of its approver."""
     decision = work.tx.decisions.get(id=(step.basis or "").removeprefix("request:"))
     by = decision.votes[-1].person_id if decision and decision.votes else None
-    call, session = work.secrets.mask_call(step.call), _session(work.tx, run)
+    call, session = work.secrets.mask_call(step.call), _root_session(work.tx, run)
     grant = Grant(
         id="",
         tenant=run.tenant,
@@ -50,9 +54,9 @@ def give(
         created_at=work.now,
     )
     if session and not schedule_id:
-        within = session.id if scope == "session" else None
+        session_id = session.id if scope == "session" else None
         grant = replace(
-            grant, session_id=within, agent_id=session.agent_id, workspace=session.workspace
+            grant, session_id=session_id, agent_id=session.agent_id, workspace=session.workspace
         )
     where = {
         name: getattr(grant, name)
@@ -64,20 +68,23 @@ def give(
     call_audit.call(work, run, step, "grant", grant=grant.id, scope=grant.scope, givenBy=by)
 
 
-def covering(tx: Tx, known: identity.People, run: Run, step: Step, policy: Policy) -> list[Grant]:
-    """Looked up at each call, so that revoking one stops a run that is under way."""
+def covering(tx: Tx, people: identity.People, run: Run, step: Step, policy: Policy) -> list[Grant]:
+    """Return the grants that cover a call.
+
+    They are read at each call, so revoking a grant also affects a run that is under way.
+    """
     keys = (key(step), key(any_call(step))) if step.covers_session else key(step)
     return [
         grant
         for grant in tx.grants.find(tenant=run.tenant, person_id=run.sender_id, key=keys)
         if grant.policy.satisfies(policy)
-        and _holds(tx, grant, run)
-        and _giver_stands(tx, known, grant)
+        and _applies_to(tx, grant, run)
+        and _giver_may_approve(tx, people, grant)
     ]
 
 
 def listed(tx: Tx, person: Person) -> list[Grant]:
-    """A member's own. Those who can give grants see all of the tenant's."""
+    """Return a member's own grants or, for an approver or an admin, all of the tenant's."""
     found = tx.grants.find(tenant=person.tenant, order="created_at")
     if person.role == "member":
         ids = identity.accounts(tx, person.tenant, person.id)
@@ -98,38 +105,39 @@ def drop(work: UnitOfWork, by: Person | str, grant: Grant) -> None:
 
 
 def drop_lapsed(work: UnitOfWork, guard: Guard) -> None:
-    """Delete the grants whose givers have lost the right to give them, so that none comes back."""
-    known = work.people
+    """Delete the grants whose givers have lost the right to give them, so they cannot revive."""
+    people = work.people
     for grant in work.tx.grants.find():
         giver = grant.given_by or ""
-        if giver and giver.partition(":")[0] not in (WEB, *known.rosters):
+        if giver and giver.partition(":")[0] not in (WEB, *people.rosters):
             continue  # Only a node that has the giver's channel knows its admins.
-        unnamed = grant.policy.approvers and giver not in guard.approvers
-        if unnamed or not _giver_stands(work.tx, known, grant):
+        no_longer_named = grant.policy.approvers and giver not in guard.approvers
+        if no_longer_named or not _giver_may_approve(work.tx, people, grant):
             drop(work, SAYSO, grant)
 
 
-def _giver_stands(tx: Tx, known: identity.People, grant: Grant) -> bool:
-    """Whether its giver could still approve a request under the grant's policy."""
+def _giver_may_approve(tx: Tx, people: identity.People, grant: Grant) -> bool:
+    """Whether the grant's giver could still approve a request under its policy."""
     if grant.given_by is None or identity.removed(tx, grant.tenant, grant.given_by):
         return False
     channel, _, user = grant.given_by.partition(":")
     if channel == WEB:
         return not identity.givers_tokens_lapsed(tx, grant)
-    return bool(grant.policy.approvers) or user in known.admins(tx, channel)
+    return bool(grant.policy.approvers) or user in people.admins(tx, channel)
 
 
-def _holds(tx: Tx, grant: Grant, run: Run) -> bool:
+def _applies_to(tx: Tx, grant: Grant, run: Run) -> bool:
+    """Whether the grant's scope includes this run."""
     if run.restored:
         return False
     if grant.schedule_id:
         return grant.schedule_id == run.schedule_id
-    if run.late or (session := _session(tx, run)) is None:
+    if run.late or (session := _root_session(tx, run)) is None:
         return False
-    here = (grant.agent_id, grant.workspace) == (session.agent_id, session.workspace)
-    return here and grant.session_id in (None, session.id)
+    same_place = (grant.agent_id, grant.workspace) == (session.agent_id, session.workspace)
+    return same_place and grant.session_id in (None, session.id)
 
 
-def _session(tx: Tx, run: Run) -> Session | None:
-    """The person's own, also for a sub-agent."""
+def _root_session(tx: Tx, run: Run) -> Session | None:
+    """Return the person's own session, even for a sub-agent's run."""
     return tx.sessions.get(id=(run.callers[0] if run.callers else run).session_id)

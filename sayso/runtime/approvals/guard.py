@@ -1,4 +1,7 @@
-"""The guard: may this call run, must someone be asked, or is it forbidden? It fails closed."""
+"""The guard applies the operator's rules to a tool call, and returns `allow`, `ask` or `deny`.
+
+If no rule matches, a harmless call is allowed and any other call needs approval.
+"""
 
 import fnmatch
 import itertools
@@ -18,13 +21,13 @@ Action = Literal["allow", "ask", "deny"]
 
 
 def scope_key(kind: str, name: object) -> str:
-    """A person's id is taken as it is, and other names in any letter case."""
+    """Return the key by which a rule's scope matches. Only a person's id is case-sensitive."""
     return f"{kind} {name if kind == 'person' else str(name).casefold()}"
 
 
 @dataclass(frozen=True, slots=True)
 class Asker:
-    """For whom, and by which agent, a call is made."""
+    """The person for whom a call is made, and the agent that makes it."""
 
     person: Person
     agent_id: int
@@ -40,16 +43,22 @@ class Asker:
 
 @dataclass(frozen=True, slots=True)
 class Rule:
+    """One rule from the `guard` settings."""
+
     tool: str  # A glob.
     action: Action
-    match: Mapping[str, str] = field(default_factory=dict)  # Argument -> glob over its whole value.
+    # For each argument, a glob that must match its whole value.
+    match: Mapping[str, str] = field(default_factory=dict)
     policy: Policy = field(default_factory=Policy)
-    scope: tuple[frozenset[str], ...] = ()  # Sets of `scope_key`s. An asker needs one of each.
+    # Sets of `scope_key` values. The asker must have one key from each set.
+    scope: tuple[frozenset[str], ...] = ()
 
     def covers(self, asker: frozenset[str]) -> bool:
+        """Whether the rule's scope includes an asker with these keys."""
         return not any(asker.isdisjoint(keys) for keys in self.scope)
 
     def fits(self, arguments: Json) -> bool:
+        """Whether the rule's patterns match these arguments."""
         for name, pattern in self.match.items():
             if name not in arguments:
                 return False
@@ -58,8 +67,8 @@ class Rule:
                 return False
         return True
 
-    def spells_out(self, arguments: Json) -> bool:
-        """Whether it names these very values, and no wildcard was needed."""
+    def matches_exactly(self, arguments: Json) -> bool:
+        """Whether the patterns equal these arguments exactly, without relying on a wildcard."""
         return bool(self.match) and all(
             _text(arguments[name]) == pattern for name, pattern in self.match.items()
         )
@@ -67,10 +76,12 @@ class Rule:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """The guard's answer for one call."""
+
     action: Action
     reason: str
     policy: Policy = field(default_factory=Policy)
-    rule: int | None = None  # The number of the one that decides.
+    rule: int | None = None  # The number of the deciding rule, counted from 1.
 
     @property
     def strictness(self) -> tuple[int, int, bool, bool]:
@@ -83,18 +94,18 @@ def _text(value: object) -> str:
     return value if isinstance(value, str) else orjson.dumps(value).decode()
 
 
-Numbered = tuple[int, Rule]
+NumberedRule = tuple[int, Rule]
 
 
-class _Sieve:
-    """One tool's rules, arranged so that a call is tried against few of them."""
+class _RuleIndex:
+    """One tool's rules, indexed so that each call is tested against only a few of them."""
 
-    def __init__(self, rules: Sequence[Numbered]) -> None:
+    def __init__(self, rules: Sequence[NumberedRule]) -> None:
         self.rules = rules
-        self._general: list[Numbered] = []
-        self._by_scope: dict[str, list[Numbered]] = {}
-        # Argument -> the longest stretch that a value must hold -> rules.
-        self._by_text: dict[str, dict[str, list[Numbered]]] = {}
+        self._general: list[NumberedRule] = []
+        self._by_scope: dict[str, list[NumberedRule]] = {}
+        # Rules by argument, and then by the longest literal text that its value must contain.
+        self._by_text: dict[str, dict[str, list[NumberedRule]]] = {}
         for numbered in rules:
             rule = numbered[1]
             if rule.scope:
@@ -107,58 +118,62 @@ class _Sieve:
             else:
                 self._general.append(numbered)
 
-    def fitting(self, arguments: Json, asker: frozenset[str]) -> list[Numbered]:
-        likely = self._general + [rule for key in asker for rule in self._by_scope.get(key, ())]
+    def matching(self, arguments: Json, asker: frozenset[str]) -> list[NumberedRule]:
+        candidates = self._general + [rule for key in asker for rule in self._by_scope.get(key, ())]
         for name in self._by_text.keys() & arguments.keys():
             needles, text = self._by_text[name], _text(arguments[name])
-            likely += [
+            candidates += [
                 rule for needle in filter(text.__contains__, needles) for rule in needles[needle]
             ]
-        found = [(n, r) for n, r in likely if r.covers(asker) and r.fits(arguments)]
+        found = [(n, r) for n, r in candidates if r.covers(asker) and r.fits(arguments)]
         return sorted(found, key=lambda numbered: numbered[0])
 
 
 class Guard:
     def __init__(self, rules: Sequence[Rule] = (), tools: Mapping[str, Tool] | None = None) -> None:
-        """Patterns are normalised by the `tools` that they are for."""
+        """`tools` is used to normalise the rules' patterns."""
         self.rules, self._tools = list(enumerate(rules, 1)), tools or {}
         self.approvers = {who for rule in rules for who in rule.policy.approvers}
-        self._sieves: dict[str, _Sieve] = {}
+        self._indexes: dict[str, _RuleIndex] = {}
 
     def judge(
-        self, tool: ToolSpec, reading: CallInfo, asker: Asker | None = None, *, late: bool = False
+        self, tool: ToolSpec, info: CallInfo, asker: Asker | None = None, *, late: bool = False
     ) -> Verdict:
-        """The first rule that fits the whole call decides, unless something stricter applies."""
-        sieve, keys = self._sieve(tool.name), asker.keys if asker else frozenset()
-        whole = sieve.fitting(reading.arguments, keys)
-        verdicts = [self._whole(whole, tool, reading)]
-        for arguments in reading.inner:
-            fitting = whole if arguments == reading.arguments else sieve.fitting(arguments, keys)
-            # A rule without a pattern is about whole calls, and has had its turn.
-            if fitting and fitting[0][1].match:
-                verdicts.append(_verdict(*fitting[0]))
-        if not reading.understood:
+        """Judge a call. The first rule that matches the whole call decides, unless one is stricter.
+
+        A stricter verdict can come from a command inside the call, from a command that could not be
+        parsed, or from a message that arrived `late`.
+        """
+        index, keys = self._index_for(tool.name), asker.keys if asker else frozenset()
+        whole = index.matching(info.arguments, keys)
+        verdicts = [self._judge_whole_call(whole, tool, info)]
+        for arguments in info.inner:
+            matching = whole if arguments == info.arguments else index.matching(arguments, keys)
+            # A rule without patterns applies only to whole calls, which were judged above.
+            if matching and matching[0][1].match:
+                verdicts.append(_verdict(*matching[0]))
+        if not info.understood:
             why = "The command could not be parsed, so the strictest rule applies"
             verdicts += [
-                Verdict(r.action, why, r.policy, n) for n, r in sieve.rules if r.covers(keys)
+                Verdict(r.action, why, r.policy, n) for n, r in index.rules if r.covers(keys)
             ]
         if late and not tool.read_only:
             verdicts.append(Verdict("ask", "The message was over an hour old when it arrived"))
         return strictest(verdicts)
 
-    def _sieve(self, name: str) -> _Sieve:
-        if name not in self._sieves:
+    def _index_for(self, name: str) -> _RuleIndex:
+        if name not in self._indexes:
             own = [(n, rule) for n, rule in self.rules if fnmatch.fnmatchcase(name, rule.tool)]
-            self._sieves[name] = _Sieve([(n, s) for n, r in own for s in self.spellings(name, r)])
-        return self._sieves[name]
+            self._indexes[name] = _RuleIndex([(n, s) for n, r in own for s in self.spellings(name, r)])
+        return self._indexes[name]
 
     def spellings(self, name: str, rule: Rule) -> list[Rule]:
-        """The rule with its patterns normalised for this tool. It matches if any of these does."""
+        """Return the rule's normalised variants for this tool. It matches if any of them does."""
         if (tool := self._tools.get(name)) is None:
             return [rule]
         try:
             patterns = [tool.patterns(*item) for item in rule.match.items()]
-        except ValueError:  # It is meant for another of the tools that its glob covers.
+        except ValueError:  # The pattern is meant for another tool that the rule's glob covers.
             return [rule]
         return [
             replace(rule, match=dict(zip(rule.match, spelling, strict=True)))
@@ -166,35 +181,42 @@ class Guard:
         ]
 
     @staticmethod
-    def _whole(fitting: list[Numbered], tool: ToolSpec, reading: CallInfo) -> Verdict:
-        for number, rule in fitting:
-            wild = rule.match and not rule.spells_out(reading.arguments)
-            if not (rule.action == "allow" and wild and reading.compound):
+    def _judge_whole_call(matching: list[NumberedRule], tool: ToolSpec, info: CallInfo) -> Verdict:
+        """Judge the call as a whole.
+
+        An `allow` rule with a wildcard never covers a compound command.
+        """
+        for number, rule in matching:
+            uses_wildcard = rule.match and not rule.matches_exactly(info.arguments)
+            if not (rule.action == "allow" and uses_wildcard and info.compound):
                 return _verdict(number, rule)
-        if tool.read_only if reading.harmless is None else reading.harmless:
+        if tool.read_only if info.harmless is None else info.harmless:
             return Verdict("allow", "No rule matches, and it is harmless")
         return Verdict("ask", "No rule allows this call")
 
 
 def strictest(verdicts: Sequence[Verdict]) -> Verdict:
-    """One verdict that is at least as strict as each of these."""
+    """Combine verdicts into one that is at least as strict as each of them."""
     verdict = max(verdicts, key=lambda verdict: verdict.strictness)
     if verdict.action != "ask":
         return verdict
-    return _meeting_all(verdict, [v.policy for v in verdicts if v.action == "ask"])
+    return _combine_policies(verdict, [v.policy for v in verdicts if v.action == "ask"])
 
 
-def _meeting_all(verdict: Verdict, policies: list[Policy]) -> Verdict:
-    """Joining two commands must not let the approvers of one decide the other."""
+def _combine_policies(verdict: Verdict, policies: list[Policy]) -> Verdict:
+    """Require approvers who are named in every policy. If they are below the quorum, deny the call.
+
+    Otherwise, joining two commands would let the approvers of one decide the other.
+    """
     named = [policy.approvers for policy in policies if policy.approvers]
     common = tuple(who for who in named[0] if all(who in other for other in named)) if named else ()
     if named and len(common) < verdict.policy.quorum:
         return Verdict(
             "deny", "Its parts need different approvers, so each must be a call of its own"
         )
-    own_vote = all(policy.self_approval for policy in policies)
+    self_approval = all(policy.self_approval for policy in policies)
     return replace(
-        verdict, policy=replace(verdict.policy, approvers=common, self_approval=own_vote)
+        verdict, policy=replace(verdict.policy, approvers=common, self_approval=self_approval)
     )
 
 

@@ -1,4 +1,4 @@
-"""Get a request before the people who can decide it, and say when that fails."""
+"""Chooses the chats that get a decision's card, sends reminders, and reports failed deliveries."""
 
 from functools import partial
 
@@ -11,18 +11,25 @@ from sayso.runtime.people import identity
 from sayso.runtime.ports.store import Above
 from sayso.runtime.unit_of_work import UnitOfWork
 
-REMIND_AFTER = 0.75  # Of the time that a request is open.
+REMIND_AFTER = 0.75  # The fraction of a decision's time limit after which a reminder is sent.
 
 
 def lock_pending(work: UnitOfWork, decision_id: str, **where: object) -> Decision | None:
-    """The request as it stands under its session's lock, which every change to it needs."""
+    """Lock a decision's session, and return the decision if it is still pending.
+
+    Every change to a decision needs that lock.
+    """
     still_open = partial(work.tx.decisions.get, id=decision_id, status="pending", **where)
     found = still_open()
     return still_open() if found and work.session_if_kept(found.session_id) else None
 
 
 def destinations(work: UnitOfWork, run: Run, decision: Decision) -> tuple[Address, ...]:
-    """The chat that asked and the rule's own; and the approvers who would see it in neither."""
+    """Return the chats for a card.
+
+    These are the chat that asked, the rule's `notify` chat, and a direct message to each approver
+    who would see neither.
+    """
     policy, origin = decision.policy, run.address
     if decision.tenant != DEFAULT_TENANT:
         return (origin,) if origin else ()
@@ -38,7 +45,7 @@ def destinations(work: UnitOfWork, run: Run, decision: Decision) -> tuple[Addres
 
 
 def obstacles(work: UnitOfWork, run: Run, decision: Decision) -> tuple[str, ...]:
-    """What is known beforehand to keep the card from someone."""
+    """Return a warning for each known reason why the card will not reach an approver."""
     found = []
     for channel in {address.channel: 0 for address in decision.cards if address != run.address}:
         if work.node.health().get(channel):
@@ -56,19 +63,19 @@ def obstacles(work: UnitOfWork, run: Run, decision: Decision) -> tuple[str, ...]
     return tuple(found)
 
 
-def undelivered(work: UnitOfWork, post: OutboxMessage, error: str) -> None:
-    """If this was a copy of an open card, tell the asker."""
-    if (decision := lock_pending(work, post.slot.partition(".")[0])) is None:
+def undelivered(work: UnitOfWork, message: OutboxMessage, error: str) -> None:
+    """If this undeliverable message was an open card, tell the person who asked."""
+    if (decision := lock_pending(work, message.slot.partition(".")[0])) is None:
         return
     run = work.run(decision.run_id, decision.session_id)
-    who = f"{post.address.channel}:{post.address.chat}"
+    who = f"{message.address.channel}:{message.address.chat}"
     if any(warning.startswith(f"{who} cannot be reached") for warning in decision.warnings):
         return
     error = work.secrets.mask(error).rstrip(".")[:200]
     warning = Text("{who} cannot be reached: {error}.", who=who, error=error)
     decision.warnings += (warning,)
     work.tx.decisions.update({"id": decision.id}, warnings=decision.warnings)
-    if post.address != run.address:
+    if message.address != run.address:
         short = decision.id[: cards.SHORT_ID]
         with work.language_of(run.address):
             advice = tr("An approver can send me `/request {id}` to see it.", id=short)
@@ -77,7 +84,7 @@ def undelivered(work: UnitOfWork, post: OutboxMessage, error: str) -> None:
 
 
 def copy_to(work: UnitOfWork, found: Decision, by: Person, address: Address) -> None:
-    """Show an open card in one more direct message, at the wish of someone who may decide it."""
+    """Post an open card in the direct chat of someone who may decide it and has asked for it."""
     if not (address.private and voters.may_decide(by, found)) or voters.barred(work, found, by.id):
         raise Forbidden("Only someone who can decide it gets its card, and in a direct message.")
     if decision := lock_pending(work, found.id):
@@ -89,7 +96,7 @@ def copy_to(work: UnitOfWork, found: Decision, by: Person, address: Address) -> 
 
 
 def send_reminder(work: UnitOfWork, decision_id: str) -> None:
-    """Remind the people whose votes are awaited, once."""
+    """Remind the people who have not voted yet. Each decision gets one reminder."""
     if found := lock_pending(work, decision_id, remind_at=Above(0)):
         work.tx.decisions.update({"id": found.id}, remind_at=None)
         _remind(work, found)

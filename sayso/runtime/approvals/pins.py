@@ -1,4 +1,4 @@
-"""Whether the files that an approval or a grant is bound to are still as people saw them."""
+"""Compares the files that an approval or a grant is bound to with their current state."""
 
 import difflib
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ MAX_NAMED = 5
 
 @dataclass(frozen=True, slots=True)
 class Change:
+    """A file that differs from its approved state."""
+
     before: Pin | None  # None if the approval did not cover this path, or recorded no files.
     now: Pin
 
@@ -18,10 +20,10 @@ class Change:
 def changes(
     approved: Sequence[Pin] | None, now: Sequence[Pin], approved_at: float, *, grant: bool = False
 ) -> list[Change]:
-    """The files that differ from what was approved.
+    """Return the files that differ from what was approved.
 
-    A grant is used many times, so it is bound to the path of a file that the call changes, and not
-    to that file's content. An approval that recorded no files goes by their times of change.
+    A grant is used many times, so for a file that the call changes, it is bound to the path and not
+    the content. If the approval recorded no files, their modification times are compared instead.
     """
     compared = [pin for pin in now if pin.script or not grant]
     if approved is None:
@@ -40,7 +42,10 @@ def names(found: Sequence[Change]) -> str:
 
 
 def diff(found: Sequence[Change]) -> str:
-    """How each file has changed since the approval. Call it in a thread."""
+    """Show how each file has changed since the approval.
+
+    This can be slow, so call it in a thread.
+    """
     return "\n".join(map(_diff, found))
 
 

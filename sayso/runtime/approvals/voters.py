@@ -1,4 +1,7 @@
-"""Who may see and decide a request, and whose votes count. A quorum counts people."""
+"""Says who may see and vote on a decision, and which votes count.
+
+A quorum counts people rather than accounts, so linked accounts have one vote between them.
+"""
 
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Decision, Vote
@@ -9,7 +12,7 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 
 def may_decide(person: Person, decision: Decision) -> bool:
-    """As far as can be told without the store, which knows of links and removals."""
+    """Whether the policy lets this person vote. `is_barred` adds the checks that need the store."""
     policy, asker = decision.policy, decision.asker
     if not person.reaches(decision.tenant) or (person.id == asker.id and not policy.self_approval):
         return False
@@ -32,7 +35,7 @@ def may_see(tx: Tx, person: Person, decision: Decision) -> bool:
 
 
 def barred(work: UnitOfWork, decision: Decision, person_id: str) -> bool:
-    """Whether they were removed, or are the asker by another account where that matters."""
+    """Whether this person was removed, or is the asker when self-approval is not allowed."""
     tx, tenant = work.tx, decision.tenant
     return identity.removed(tx, tenant, person_id) or (
         not decision.policy.self_approval
@@ -41,7 +44,7 @@ def barred(work: UnitOfWork, decision: Decision, person_id: str) -> bool:
 
 
 def electorate(work: UnitOfWork, decision: Decision) -> list[str]:
-    """The accounts that may vote now. Chat channels are the default tenant's alone."""
+    """Return the accounts that may vote now. Only the default tenant has chat channels."""
     tenant = decision.tenant
     named = decision.policy.approvers or sorted(
         work.people.deciders(work.tx, tenant, decision.asker.channel)
@@ -55,7 +58,7 @@ def electorate(work: UnitOfWork, decision: Decision) -> list[str]:
 
 
 def standing(work: UnitOfWork, decision: Decision) -> tuple[Vote, ...]:
-    """The votes that still count: one for each person who may still vote."""
+    """Return the votes that still count: one for each person who may still vote."""
     allowed = electorate(work, decision) if decision.votes else []
     first: dict[str, Vote] = {}
     for vote in decision.votes:
@@ -66,7 +69,7 @@ def standing(work: UnitOfWork, decision: Decision) -> tuple[Vote, ...]:
 
 
 def shortfall(work: UnitOfWork, decision: Decision) -> str | None:
-    """Why an approval can never be given, if so."""
+    """Return why the decision can never reach its quorum, or None if it can."""
     if decision.kind not in ("call", "plan"):
         return None
     count = identity.heads(work.tx, decision.tenant, electorate(work, decision))

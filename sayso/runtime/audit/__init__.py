@@ -1,1 +1,1 @@
-"""The hash-chained record of who asked, agreed and did what."""
+"""The audit log: a hash chain that records who asked for, approved and did what."""

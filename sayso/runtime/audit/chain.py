@@ -1,8 +1,8 @@
-"""Append to the audit log, in the transaction of the act, and erase text from it.
+"""Appends entries to the audit log, and erases people's text from it.
 
-Each entry's hash covers the one before it, so only one transaction at a time can extend the chain.
-Where several write at once, an act therefore commits its entry to a queue, and `link_queued` moves
-it into the chain soon after. No act waits for the chain's lock.
+Each entry's hash covers the previous entry, so only one transaction at a time can extend the chain.
+On PostgreSQL, an action therefore commits its entry to a queue, and `link_queued` moves it into the
+chain soon afterwards. No action waits for the chain's lock.
 """
 
 import hashlib
@@ -17,21 +17,24 @@ from sayso.runtime.core.records import AuditEntry, QueuedAuditEntry
 from sayso.runtime.core.values import Json, moment, well_formed
 from sayso.runtime.ports.store import Above, Below, Tx
 
-SAYSO = "sayso"  # The actor where no person acted.
+SAYSO = "sayso"  # The actor of entries that no person caused.
 MAX_TEXT = 20_000
 BATCH = 1000
 
 
 def append(tx: Tx, tenant: str, kind: str, actor: str, facts: Json, text: str = "") -> None:
-    """`facts` stay for good, so people's words go in `text`."""
-    entry = _entry(tenant, kind, actor, facts, text)
+    """Add an entry in the action's own transaction.
+
+    `facts` are permanent, and `text` can be erased.
+    """
+    entry = _new_entry(tenant, kind, actor, facts, text)
     if tx.is_sole_writer:
         _link(tx, [entry])
     else:
         tx.audit_queue.add(QueuedAuditEntry(tenant=tenant, entry=entry))
 
 
-def _entry(tenant: str, kind: str, actor: str, facts: Json, text: str = "") -> AuditEntry:
+def _new_entry(tenant: str, kind: str, actor: str, facts: Json, text: str = "") -> AuditEntry:
     text = well_formed(text)
     if len(text) > MAX_TEXT:
         whole = hashlib.sha256(text.encode()).hexdigest()
@@ -52,13 +55,13 @@ def _entry(tenant: str, kind: str, actor: str, facts: Json, text: str = "") -> A
 
 
 def link_queued(tx: Tx) -> None:
-    """Move the queue into the chain, and keep the chain locked until the transaction ends."""
+    """Move the queued entries into the chain, and keep it locked until the transaction ends."""
     tx.lock("audit")
     while True:
         queued = tx.audit_queue.find(order="id", limit=BATCH)
         if queued:
-            _link(tx, [one.entry for one in queued])
-            tx.audit_queue.delete(id=tuple(one.id for one in queued))
+            _link(tx, [row.entry for row in queued])
+            tx.audit_queue.delete(id=tuple(row.id for row in queued))
         if len(queued) < BATCH:
             return
 
@@ -75,8 +78,8 @@ def latest(tx: Tx, **where: str) -> AuditEntry | None:
     return next(iter(tx.audit.find(order="-seq", limit=1, **where)), None)
 
 
-def link(previous: str, e: AuditEntry) -> str:
-    return _sha256(previous, e.seq, e.tenant, e.at, e.kind, e.actor, e.facts, e.seal)
+def link(previous: str, entry: AuditEntry) -> str:
+    return _sha256(previous, entry.seq, entry.tenant, entry.at, entry.kind, entry.actor, entry.facts, entry.seal)
 
 
 def seal(salt: str | None, text: str) -> str:
@@ -88,28 +91,29 @@ def _sha256(*parts: object) -> str:
 
 
 def erase_person(tx: Tx, tenant: str, person_id: str, by: str) -> None:
+    """Erase a person's text from all their entries, and record the erasure."""
     link_queued(tx)
     tx.audit.update({"tenant": tenant, "actor": person_id}, text=None, salt=None)
-    # Past the queue, so that the entry stands right after the last text that it accounts for.
-    _link(tx, [_entry(tenant, "erasure", by, {"person": person_id})])
+    # This bypasses the queue, so that the entry directly follows the text that it accounts for.
+    _link(tx, [_new_entry(tenant, "erasure", by, {"person": person_id})])
 
 
 def erase_old(tx: Tx, tenant: str, before: float) -> bool:
-    """Erase a batch of text that is past retention. Returns whether there was any."""
+    """Erase one batch of text that is past retention. Returns whether there was any."""
     link_queued(tx)
     last, cutoff = latest(tx, kind="retention"), moment(before)
     done = orjson.loads(last.facts)["through"] if last else 0
-    worded = tx.audit.find(seq=Above(done), seal=Above(""), order="seq", limit=BATCH)
-    # An entry from a clock that was ahead is as old as the entry that follows it.
+    with_text = tx.audit.find(seq=Above(done), seal=Above(""), order="seq", limit=BATCH)
+    # An entry that was stamped by a clock that ran ahead counts as being as old as the next entry.
     now = moment(clock.now())
-    due = [*itertools.takewhile(lambda entry: not cutoff <= entry.at <= now, worded)]
+    due = [*itertools.takewhile(lambda entry: not cutoff <= entry.at <= now, with_text)]
     while due and due[-1].at > now and not (len(due) == BATCH and _has_older(tx, due[-1], cutoff)):
         due.pop()
     old = tuple(entry.seq for entry in due)
     if old:
         for seq in old:
             tx.audit.update({"seq": seq}, text=None, salt=None)
-        _link(tx, [_entry(tenant, "retention", SAYSO, {"through": old[-1]})])
+        _link(tx, [_new_entry(tenant, "retention", SAYSO, {"through": old[-1]})])
     return bool(old)
 
 

@@ -1,4 +1,4 @@
-"""Verify and export the audit log, a page at a time."""
+"""Verifies the audit log, and exports it as JSON Lines or CSV."""
 
 import csv
 import io
@@ -17,21 +17,27 @@ from sayso.runtime.core.values import Json
 from sayso.runtime.ports.store import Above, Tx
 
 _COLUMNS = [field.name for field in fields(AuditEntry)]
-# What a spreadsheet would take for a formula, and the quote that marks those that were defused.
+# Cells that a spreadsheet would read as a formula, or that start with the escaping quote itself.
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|['\t\r\n]")
 
 
 def entries(tx: Tx, **where: Any) -> Iterator[AuditEntry]:
+    """Yield the matching entries in order, reading them a page at a time."""
     while page := tx.audit.find(order="seq", limit=chain.BATCH, **where):
         yield from page
         where["seq"] = Above(page[-1].seq)
 
 
 def verify(log: Iterable[AuditEntry], head: str | None = None) -> str | None:
-    """Returns the head, if there is an entry. Raises `Conflict` at the first fault."""
-    known_seq, known_hash = _parse(head) if head is not None else (0, "")
+    """Check the whole chain, and return its head as `NUMBER:HASH`, or None if it is empty.
+
+    `head` is an earlier result, which the chain must still contain. Raises `Conflict` at the first
+    problem.
+    """
+    known_seq, known_hash = _parse_head(head) if head is not None else (0, "")
     seq, previous = 0, ""
-    unexplained: dict[tuple[str, str], int] = {}  # Each person's latest entry that lacks its text.
+    # Each person's latest entry whose text is missing.
+    unexplained: dict[tuple[str, str], int] = {}
     for entry in log:
         seq += 1
         if entry.seq != seq:
@@ -76,7 +82,7 @@ def verify(log: Iterable[AuditEntry], head: str | None = None) -> str | None:
     return f"{seq}:{previous}" if seq else None
 
 
-def _parse(head: str) -> tuple[int, str]:
+def _parse_head(head: str) -> tuple[int, str]:
     if not (found := re.fullmatch(r"([1-9][0-9]{0,15}):([0-9a-f]{64})", head.strip().lower())):
         raise Invalid(
             "A head is NUMBER:HASH, as an earlier `sayso audit verify` printed it.", field="head"
@@ -89,7 +95,7 @@ def view(entry: AuditEntry) -> Json:
 
 
 def brief(entry: AuditEntry) -> Json:
-    """For a terminal, with the long ids cut to the length that cards show."""
+    """Summarise an entry for a terminal, with long ids cut to the length that cards show."""
     facts = [
         f"{name}={value if isinstance(value, str) else orjson.dumps(value).decode()}"
         for name, value in orjson.loads(entry.facts).items()
@@ -105,7 +111,7 @@ def jsonl(log: Iterable[AuditEntry]) -> Iterator[bytes]:
 
 
 def table(log: Iterable[AuditEntry]) -> Iterator[bytes]:
-    """CSV, with the byte-order mark by which spreadsheets know UTF-8."""
+    """Yield CSV, starting with the byte-order mark by which spreadsheets recognise UTF-8."""
     yield _row(_COLUMNS).encode("utf-8-sig")
     for entry in log:
         cells = (str(getattr(entry, name) or "") for name in _COLUMNS)

@@ -1,8 +1,9 @@
-"""Spreads the channels evenly over the nodes. A row of `channel_leases` names each one's holder.
+"""Spreads the channels evenly over the nodes. A `ChannelLease` row names each channel's holder.
 
-A node takes its share of the channels that nobody holds. If another node then has at least two more
-than it has, it asks for one. The holder disconnects first and passes the lease on afterwards, so
-two nodes are never connected at once. Only a working node asks, so no channel goes to a dead one.
+A node takes its share of the channels that nobody holds. If another node then holds at least two
+more than it does, it asks for one. The holder disconnects first and passes the lease on afterwards,
+so two nodes are never connected at once. Only a working node asks, so no channel goes to a dead
+node.
 """
 
 import asyncio
@@ -23,9 +24,9 @@ log = logging.getLogger(__name__)
 def share_of_free(
     node_id: str, nodes: Sequence[NodeLease], leases: Sequence[ChannelLease]
 ) -> list[str]:
-    """The free channels that fall to this node, when each goes to the node that has fewest."""
+    """Return this node's share of the free channels, if each goes to the node that has fewest."""
     loads, share = _loads(leases), []
-    free = {name for node in nodes for name in node.channels} - {one.channel for one in leases}
+    free = {name for node in nodes for name in node.channels} - {lease.channel for lease in leases}
     for channel in sorted(free):
         taker = min((node.id for node in nodes if channel in node.channels), key=loads.__getitem__)
         loads[taker] += 1
@@ -37,7 +38,7 @@ def share_of_free(
 def lease_to_ask_for(
     node_id: str, channels: Collection[str], leases: Sequence[ChannelLease]
 ) -> ChannelLease | None:
-    """One of the busiest node's channels, if moving it here makes the spread more even."""
+    """Return one of the busiest node's channels, if moving it here makes the spread more even."""
     loads = _loads(leases)
     movable = (lease for lease in leases if lease.channel in channels and not lease.wanted_by)
     lease = max(movable, key=lambda lease: loads[lease.node], default=None)
@@ -45,12 +46,12 @@ def lease_to_ask_for(
 
 
 def _loads(leases: Sequence[ChannelLease]) -> Counter[str]:
-    """How many channels each node will hold once the moves that were asked for are done."""
+    """Count the channels that each node will hold once the requested moves are done."""
     return Counter(lease.wanted_by or lease.node for lease in leases)
 
 
 class HeldChannels:
-    """The channels that this node holds. `changed` is called when all nodes should look again."""
+    """The channels that this node holds. `changed` is called when all nodes should poll again."""
 
     def __init__(self, node: LocalNode, store: Store, changed: Callable[[], None]) -> None:
         self._node, self._channels = node, node.channels
@@ -67,16 +68,19 @@ class HeldChannels:
         node_id: str,
         nodes: Sequence[NodeLease],
         leases: Sequence[ChannelLease],
-        patience: float,
+        timeout: float,
     ) -> None:
-        """Act on a survey. Any node takes a channel that has been free for `patience` seconds."""
+        """Take, request or give up channels according to the latest poll.
+
+        Any node takes a channel that has been free for `timeout` seconds.
+        """
         own = [lease for lease in leases if lease.node == node_id]
         for lease in own:
             if lease.wanted_by and lease.channel in self:
                 self._wanted[lease.channel].set()
         to_start = {lease.channel for lease in own}
         if not self._node.dispatcher.draining:
-            to_start |= {*share_of_free(node_id, nodes, leases), *self._left_free(leases, patience)}
+            to_start |= {*share_of_free(node_id, nodes, leases), *self._unclaimed(leases, timeout)}
         if to_start := {name for name in to_start if name not in self}:
             for name in await self._store.write(partial(_take, node_id, sorted(to_start))):
                 await self._start(node_id, name)
@@ -87,20 +91,21 @@ class HeldChannels:
             self._changed()
 
     async def release_all(self) -> None:
-        """Disconnect at once. The leases end with the node's own."""
+        """Disconnect every channel at once. Their leases end with the node's lease."""
         tasks = [*self._tasks.values()]
         self._tasks.clear()
         await asyncio.gather(end(tasks), *(channel.stop() for channel in self._channels.values()))
 
-    def _left_free(self, leases: Sequence[ChannelLease], patience: float) -> list[str]:
-        """Channels whose taker has not come, perhaps because it is stopping or dead."""
+    def _unclaimed(self, leases: Sequence[ChannelLease], timeout: float) -> list[str]:
+        """Return the channels that their intended node has not taken, perhaps because it is dead.
+        """
         now, taken = asyncio.get_running_loop().time(), {lease.channel for lease in leases}
         free = (name for name in self._channels if name not in taken)
         self._free_since = {name: self._free_since.get(name, now) for name in free}
-        return [name for name, since in self._free_since.items() if now - since >= patience]
+        return [name for name, since in self._free_since.items() if now - since >= timeout]
 
     async def _start(self, node_id: str, name: str) -> None:
-        """A channel that fails to start is tried again after the next survey."""
+        """Start a channel. If that fails, it is tried again after the next poll."""
         with self._node.faults.contained(f"the channel {name}"):
             await self._channels[name].start()
             log.info("%s: this node now holds it", name)
@@ -109,6 +114,7 @@ class HeldChannels:
             self._changed()
 
     async def _hold(self, node_id: str, name: str) -> None:
+        """Run a channel until another node asks for it, and then hand it over."""
         node, channel = self._node, self._channels[name]
         running = asyncio.create_task(node.faults.supervise(f"the channel {name}", channel.run))
         try:
@@ -121,13 +127,13 @@ class HeldChannels:
         finally:
             await end([running])
         await channel.stop()
-        await with_retry(partial(self._store.write, partial(_pass_on, node_id, name)))
+        await with_retry(partial(self._store.write, partial(_hand_over, node_id, name)))
         self._tasks.pop(name, None)
         self._changed()
 
 
 def _take(node_id: str, channels: list[str], tx: Tx) -> list[str]:
-    """Returns those of the channels that this node holds now. The survey may be out of date."""
+    """Lease the channels that are still free, and return those that this node now holds."""
     leases = tx.channel_leases
     for channel in channels:
         if not leases.count(channel=channel):
@@ -140,8 +146,8 @@ def _ask_for(node_id: str, lease: ChannelLease, tx: Tx) -> None:
     tx.channel_leases.update(unchanged, wanted_by=node_id)
 
 
-def _pass_on(node_id: str, channel: str, tx: Tx) -> None:
-    """If the node that asked has left meanwhile, this node keeps the lease and connects again."""
+def _hand_over(node_id: str, channel: str, tx: Tx) -> None:
+    """Give the lease to the node that asked. If that node has left, this node keeps the lease."""
     lease = tx.channel_leases.lock(channel=channel, node=node_id)
     if lease and lease.wanted_by:
         tx.channel_leases.update({"channel": channel}, node=lease.wanted_by, wanted_by=None)

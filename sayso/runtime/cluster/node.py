@@ -1,6 +1,7 @@
-"""One node of several: keep the lease, hold channels, and take up what others have left.
+"""`ClusterNode` is one node of several. It keeps a lease, holds channels, and polls for work.
 
-Signals only make things quick. Whatever one would have set off, the next survey finds too.
+Signals between nodes only reduce latency. The next database poll finds anything that a lost signal
+would have started.
 """
 
 import asyncio
@@ -31,6 +32,11 @@ TICK_SECONDS, RETRY_SECONDS = 1, 0.25
 
 
 class ClusterNode(LocalNode):
+    """A node that may act only while it has a lease.
+
+    If it loses the lease, it stops and rejoins.
+    """
+
     hub: SharedHub
 
     def __init__(
@@ -40,10 +46,10 @@ class ClusterNode(LocalNode):
         super().__init__(SharedHub(secrets, self._signals), max_workers)
         self._store, self._registry = store, registry
         self._tick = min(TICK_SECONDS, registry.lease / 3)
-        self._look_now, self._audit_due = asyncio.Event(), asyncio.Event()
+        self._poll_now, self._audit_due = asyncio.Event(), asyncio.Event()
         self._poll_handlers: list[Callable[[Poll], object]] = []
-        self._held = HeldChannels(self, store, self._look_everywhere)
-        self._signals.serve(self, self._look_now.set)
+        self._held = HeldChannels(self, store, self._poll_all_nodes)
+        self._signals.serve(self, self._poll_now.set)
 
     @property
     def id(self) -> str:
@@ -58,7 +64,7 @@ class ClusterNode(LocalNode):
         await self._join()
 
     async def start(self) -> None:
-        await self._look()
+        await self._poll()
 
     async def run(self) -> None:
         faults = self.faults
@@ -77,9 +83,9 @@ class ClusterNode(LocalNode):
 
     def health(self) -> dict[str, str | None]:
         found: dict[str, str | None] = dict.fromkeys(self.channels, "no node holds it yet")
-        for name, duty in self.channels.items():
+        for name, channel in self.channels.items():
             if self.holders.get(name) == self.id:
-                found[name] = duty.problem
+                found[name] = channel.problem
             elif holder := self.other_holder(name):
                 found[name] = holder.problems.get(name)
         return found
@@ -96,7 +102,7 @@ class ClusterNode(LocalNode):
             return False
         elif lease := tx.channel_leases.get(channel=run.channel):
             owner = lease.node
-        else:  # The node that takes the channel will find its lanes in a survey.
+        else:  # The node that takes the channel will find this run in a poll.
             return any(run.channel in node.channels for node in tx.nodes.find())
         if owner != self.id:
             tx.after_commit(lambda: self.publish("wake", run.session_id, to=owner))
@@ -137,34 +143,35 @@ class ClusterNode(LocalNode):
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _serve(self) -> None:
-        """Until the lease can no longer be trusted."""
+        """Poll and renew the lease, until the lease has expired."""
         async with asyncio.TaskGroup() as tasks:
-            looking = tasks.create_task(self._keep_looking(), name="survey")
+            polling = tasks.create_task(self._keep_polling(), name="survey")
             pause = RETRY_SECONDS
             while (left := self._registry.seconds_left) > 0:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(left):
                         await asyncio.sleep(pause)
                         pause = self._tick if await self._renew() else RETRY_SECONDS
-            looking.cancel()
+            polling.cancel()
 
     async def _renew(self) -> bool:
         with contextlib.suppress(StoreUnavailable), self.faults.contained("the lease"):
             held = (name for name in self.channels if name in self._held)
-            problems = {name: told for name in held if (told := self.channels[name].problem)}
+            problems = {name: problem for name in held if (problem := self.channels[name].problem)}
             await self._registry.renew(problems)
             return self._registry.seconds_left > 0
         return False
 
-    async def _keep_looking(self) -> None:
+    async def _keep_polling(self) -> None:
         while True:
-            self._look_now.clear()
+            self._poll_now.clear()
             with contextlib.suppress(StoreUnavailable), self.faults.contained("the survey"):
-                await self._look()
-            ends = [node.expires_at - clock.now() for node in self.nodes]  # Be there when one does.
-            await within(self._look_now, min([self._tick, *(e + 0.02 for e in ends if e > 0)]))
+                await self._poll()
+            # Poll again just after any node's lease expires, to take over its work.
+            expiries = [node.expires_at - clock.now() for node in self.nodes]
+            await within(self._poll_now, min([self._tick, *(e + 0.02 for e in expiries if e > 0)]))
 
-    async def _look(self) -> None:
+    async def _poll(self) -> None:
         drafts = list(self.hub.drafts.values())
         poll = await self._registry.poll(self.dispatcher.room, self.hub.mailboxes)
         self.nodes = poll.nodes
@@ -188,12 +195,12 @@ class ClusterNode(LocalNode):
             self._audit_due.set()
         if any(node.expires_at < clock.now() for node in self.nodes):
             await self._registry.reap()
-            self._look_now.set()
+            self._poll_now.set()
         else:
             await self._held.balance(self.id, self.nodes, poll.channel_leases, self._tick)
 
-    def _look_everywhere(self) -> None:
-        self._look_now.set()
+    def _poll_all_nodes(self) -> None:
+        self._poll_now.set()
         self.publish("look")
 
     async def _link_audit_entries(self) -> None:

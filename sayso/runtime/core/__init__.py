@@ -1,1 +1,1 @@
-"""The vocabulary of the runtime: records, values, errors and small helpers."""
+"""The lowest layer: stored records, shared values, errors, translation and small helpers."""

@@ -1,7 +1,4 @@
-"""What a check of the set-up found.
-
-Heavy parts are extras. This says how to get one that is needed and absent.
-"""
+"""Results of checking a set-up, and instructions for installing a missing optional extra."""
 
 import shlex
 import sys
@@ -12,18 +9,22 @@ from typing import Literal
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """Public, for `Channel.check`. With a `warning` Sayso works, but less well than it could."""
+    """The result of one check, as returned by `Channel.check`. This class is public.
+
+    With a `warning`, Sayso works, but less well than it could.
+    """
 
     status: Literal["ok", "warning", "problem"]
     text: str
-    fix: str | None = None
-    key: str | None = None  # The setting that holds a refused token, so that `init` asks again.
+    fix: str | None = None  # How to solve the problem.
+    key: str | None = None  # The setting with a rejected token, so that `init` asks for it again.
 
 
 def missing_extra(extra: str, *modules: str) -> str | None:
-    """If one of the modules is absent, words that follow "It needs", with the command.
+    """Return installation instructions if one of the modules is missing, and otherwise None.
 
-    The command names this very Python, where the installer finds Sayso and adds only the extra.
+    The text completes a sentence that starts with "It needs". Its command names the running Python,
+    so that the installer finds Sayso there and adds only the extra.
     """
     if all(map(_installed, modules)):
         return None

@@ -11,8 +11,8 @@ from sayso.runtime.core.records import OutboxMessage
 if TYPE_CHECKING:
     from cryptography.fernet import Fernet
 
-PREFIX = "encrypted:"  # Marks a stored value as encrypted. Earlier versions stored them in clear.
-SECRET_SLOT = "secret-"  # The text of an outbox message in such a slot is encrypted.
+PREFIX = "encrypted:"  # Marks a stored value as encrypted. Earlier versions stored plain text.
+SECRET_SLOT = "secret-"  # An outbox message whose slot has this prefix has encrypted text.
 
 
 class WrongKey(Exception):
@@ -24,14 +24,14 @@ def new_key() -> str:
 
 
 class Cipher:
-    """Encrypts and decrypts under one key. Without a key, it makes one that is not kept."""
+    """Encrypts and decrypts with one key. If no key is given, a temporary one is generated."""
 
     def __init__(self, key: str | None = None) -> None:
         self._key = (key or new_key()).encode()
 
     @property
     def fingerprint(self) -> str:
-        """Identifies the key, and is safe to store beside the encrypted values."""
+        """A hash that identifies the key, and is safe to store beside the encrypted values."""
         return hashlib.sha256(b"sayso fingerprint " + self._key).hexdigest()[:16]
 
     def encrypt(self, text: str) -> str:
@@ -52,13 +52,16 @@ class Cipher:
             return False
         return True
 
-    def text_of(self, post: OutboxMessage) -> str:
-        """The text to send. Only the slot says whether to decrypt, since no model can choose it."""
-        return self.decrypt(post.text) if post.slot.startswith(SECRET_SLOT) else post.text
+    def text_of(self, message: OutboxMessage) -> str:
+        """Return an outbox message's text, decrypted if its slot is a secret one.
+
+        The slot decides this rather than the text's prefix, because a model cannot choose the slot.
+        """
+        return self.decrypt(message.text) if message.slot.startswith(SECRET_SLOT) else message.text
 
     @cached_property
     def _fernet(self) -> "Fernet":
-        from cryptography.fernet import Fernet  # Many gateways never store a secret.
+        from cryptography.fernet import Fernet  # Imported late: many gateways store no secrets.
 
         derived = hashlib.sha256(b"sayso encryption " + self._key).digest()
         return Fernet(base64.urlsafe_b64encode(derived))

@@ -1,20 +1,20 @@
-"""Errors, named for what the caller can do about them. Their text is meant for people."""
+"""The runtime's errors. Their messages are written to be shown to people."""
 
 import contextlib
 from collections.abc import Iterator
 
 
 class Refused(Exception):
-    """Public. The request was understood and turned down. Nothing was changed."""
+    """The request was understood and rejected, and nothing was changed. This class is public."""
 
     def __init__(self, text: str, *, field: str | None = None) -> None:
         super().__init__(text)
-        self.field = field  # The one at fault, by its name in the API, where one is.
+        self.field = field  # The API's name for the field that caused the error, if one did.
 
 
 @contextlib.contextmanager
 def about(field: str) -> Iterator[None]:
-    """Lay whatever is refused inside to this field."""
+    """Attribute any `Refused` that the block raises to this field, unless it already names one."""
     try:
         yield
     except Refused as refusal:
@@ -23,31 +23,34 @@ def about(field: str) -> Iterator[None]:
 
 
 class Invalid(Refused):
-    pass
+    """The request's input is not valid."""
 
 
 class NotFound(Refused):
-    """It does not exist, or this person may not know that it does."""
+    """The object does not exist, or this person may not know that it exists."""
 
 
 class Forbidden(Refused):
-    pass
+    """This person does not have the right to do this."""
 
 
 class Conflict(Refused):
-    """Not in its present state."""
+    """The object's current state does not allow the request."""
 
 
 class OverLimit(Refused):
-    pass
+    """A budget, a quota or a rate limit has been reached."""
 
 
 class StoreUnavailable(Exception):
-    """Public. The store cannot be used just now, as with a full disk. Nothing was changed."""
+    """The store cannot be used right now, for example because the disk is full.
+
+    Nothing was changed. This class is public.
+    """
 
 
 class RowLocked(StoreUnavailable):
-    """Another transaction holds a lock that this one needs. Other work is not affected."""
+    """Another transaction holds a lock that this transaction needs. Other work is not affected."""
 
     def __init__(self, target: str) -> None:
         super().__init__(f"Another transaction holds a lock on {target}. Try again in a moment.")

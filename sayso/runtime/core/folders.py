@@ -1,4 +1,8 @@
-"""Walks and deletes below a folder that commands can write to, without ever following a link."""
+"""Reads, walks and deletes files without following symbolic links.
+
+Use these functions in any folder that an agent's commands can write to, because a link there could
+point outside the folder.
+"""
 
 import contextlib
 import errno
@@ -10,11 +14,12 @@ import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-Parts = tuple[str, ...]  # A path below a root, one name at a time.
+Parts = tuple[str, ...]  # A path below a root folder, split into its names.
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 def parts_of(path: str) -> Parts:
+    """Split a relative path into names. Raises `ValueError` if it could lead outside its root."""
     parts = tuple(path.split("/"))
     if {"", ".", ".."}.intersection(parts) or "\0" in path:
         raise ValueError(f"{path!r} is not a path inside a folder")
@@ -23,12 +28,12 @@ def parts_of(path: str) -> Parts:
 
 @contextlib.contextmanager
 def opened(root: Path, parts: Parts) -> Iterator[int]:
-    """The descriptor of a folder."""
+    """Open a folder below `root`, and yield its file descriptor."""
     folder = os.open(root, os.O_DIRECTORY)
     try:
         for name in parts:
-            above, folder = folder, os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-            os.close(above)
+            parent, folder = folder, os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            os.close(parent)
         yield folder
     finally:
         os.close(folder)
@@ -36,7 +41,9 @@ def opened(root: Path, parts: Parts) -> Iterator[int]:
 
 @contextlib.contextmanager
 def if_present() -> Iterator[None]:
-    """Skip the block if its file has gone, or a link now stands in its way."""
+    """Suppress the error that occurs when a file is missing, or a link has replaced part of its
+    path.
+    """
     try:
         yield
     except OSError as error:
@@ -46,20 +53,20 @@ def if_present() -> Iterator[None]:
 
 @contextlib.contextmanager
 def reading(root: Path, parts: Parts) -> Iterator[io.BufferedReader]:
-    """A regular file. Without O_NONBLOCK, a named pipe would hang the thread for ever."""
+    """Open a regular file for reading. Without O_NONBLOCK, a named pipe would block forever."""
     with opened(root, parts[:-1]) as folder:
-        number = os.open(parts[-1], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        descriptor = os.open(parts[-1], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
     try:
-        if not stat.S_ISREG(os.fstat(number).st_mode):
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise FileNotFoundError(errno.ENOENT, "Not a regular file", "/".join(parts))
-        with open(number, "rb", closefd=False) as file:
+        with open(descriptor, "rb", closefd=False) as file:
             yield file
     finally:
-        os.close(number)
+        os.close(descriptor)
 
 
 def digest(root: Path, parts: Parts) -> str | None:
-    """The SHA-256 of a file. None if there is no such file."""
+    """Return the SHA-256 of a file, or None if there is no such file."""
     with if_present(), reading(root, parts) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
     return None
@@ -68,10 +75,13 @@ def digest(root: Path, parts: Parts) -> str | None:
 def walk(
     root: Path, top: Parts, unreadable: Callable[[Parts], object]
 ) -> Iterator[tuple[Parts, os.stat_result]]:
-    """Everything below `top`, each folder before its contents."""
-    waiting = [top]
-    while waiting:
-        parts, found = waiting.pop(), []
+    """Yield every entry below `top`, each folder before its contents.
+
+    `unreadable` is called with each folder that may not be read.
+    """
+    pending = [top]
+    while pending:
+        parts, found = pending.pop(), []
         try:
             with if_present(), opened(root, parts) as folder:
                 for name in sorted(os.listdir(folder)):  # noqa: PTH208
@@ -80,11 +90,11 @@ def walk(
         except PermissionError:
             unreadable(parts)
         yield from found
-        waiting += [path for path, status in found if stat.S_ISDIR(status.st_mode)]
+        pending += [path for path, status in found if stat.S_ISDIR(status.st_mode)]
 
 
 def remove(root: Path, parts: Parts) -> bool:
-    """Delete a file, a link or a whole folder. Returns whether there was one."""
+    """Delete a file, a link or a whole folder. Returns whether it existed."""
     with if_present(), opened(root, parts[:-1]) as folder:
         if not stat.S_ISDIR(os.lstat(parts[-1], dir_fd=folder).st_mode):
             os.unlink(parts[-1], dir_fd=folder)
@@ -92,15 +102,15 @@ def remove(root: Path, parts: Parts) -> bool:
         try:
             shutil.rmtree(parts[-1], dir_fd=folder)
         except PermissionError:  # Some tools, such as Go, make their folders read-only.
-            _unlock(root, parts)
+            _make_writable(root, parts)
             for path, status in walk(root, parts, lambda _: None):
                 if stat.S_ISDIR(status.st_mode):
-                    _unlock(root, path)
+                    _make_writable(root, path)
             shutil.rmtree(parts[-1], dir_fd=folder)
         return True
     return False
 
 
-def _unlock(root: Path, parts: Parts) -> None:
+def _make_writable(root: Path, parts: Parts) -> None:
     with opened(root, parts[:-1]) as folder:
         os.chmod(parts[-1], 0o700, dir_fd=folder, follow_symlinks=False)

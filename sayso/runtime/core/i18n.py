@@ -1,10 +1,10 @@
-"""Translates Sayso's own words. As in gettext, the English text is the key to its translations.
+"""Translates Sayso's own messages. As in gettext, the English text is the key.
 
 There are two ways to write for a person:
 
 - `tr` translates at once. Use it when the reader's language is known, as in a command's reply.
-- An error, a reason or a warning stays English, because models, logs and the API read it too.
-  Write it as a literal, or as a `Text` if it has values, and call `translate` where it is shown.
+- An error, a reason or a warning stays English, because models, logs and the API read it too. Write
+  it as a literal, or as a `Text` if it has values, and call `translate` where it is shown.
 """
 
 import contextlib

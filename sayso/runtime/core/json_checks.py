@@ -1,6 +1,7 @@
-"""JSON Schemas, as for an agent's output. The library is imported only when there is one.
+"""Validates JSON against a JSON Schema, and checks its size, in bounded time.
 
-How large JSON is, in the ways that its length does not tell.
+Schemas come from users and from MCP servers, so they are not trusted. `jsonschema` is imported only
+when a schema is used, which keeps it out of the start-up time.
 """
 
 import contextlib
@@ -20,6 +21,7 @@ MATCH_SECONDS = 0.1
 
 
 def check_schema(schema: Json) -> None:
+    """Raise `Invalid` unless this is a usable `outputSchema` for an agent."""
     import jsonschema
 
     try:
@@ -37,7 +39,11 @@ def check_schema(schema: Json) -> None:
 
 
 def conforming(reply: str, schema: Json) -> str:
-    """The reply's JSON, without a code fence around it. Raises `ValueError` with its fault."""
+    """Return the JSON in a model's reply, without any code fence around it.
+
+    Raises `ValueError` if the reply does not match the schema, and `Invalid` if the schema is
+    unusable.
+    """
     import jsonschema
     import referencing.exceptions
 
@@ -45,7 +51,7 @@ def conforming(reply: str, schema: Json) -> str:
     text = (fenced[1] if fenced else reply).strip()
     validator = validator_of(schema, jsonschema.validators.validator_for(schema))
     try:
-        fault = jsonschema.exceptions.best_match(validator.iter_errors(orjson.loads(text)))
+        violation = jsonschema.exceptions.best_match(validator.iter_errors(orjson.loads(text)))
     except (referencing.exceptions.Unresolvable, RecursionError):
         raise Invalid(
             "The agent's outputSchema has a $ref that leads outside it, or in a circle."
@@ -58,13 +64,16 @@ def conforming(reply: str, schema: Json) -> str:
                 pattern=error,
             )
         ) from None
-    if fault:
-        raise ValueError(f"at {fault.json_path}, {fault.message[:300]}")
+    if violation:
+        raise ValueError(f"at {violation.json_path}, {violation.message[:300]}")
     return text
 
 
 def validator_of(schema: Json, draft: Any) -> Any:
-    """Its patterns are matched in bounded time. It raises `re.error` for one that cannot be."""
+    """Build a validator for this draft of JSON Schema that matches patterns in bounded time.
+
+    The validator raises `re.error` for a pattern that is malformed or too slow.
+    """
     import jsonschema
     import referencing
 
@@ -72,34 +81,37 @@ def validator_of(schema: Json, draft: Any) -> Any:
         if isinstance(value, str) and not _matches(expression, value):
             yield jsonschema.ValidationError(f"{value!r} does not match {expression!r}")
 
-    def patterned(validator: Any, patterns: Json, value: Any, _: object) -> Iterator[Exception]:
-        for expression, name in _named(patterns, value):
+    def pattern_properties(validator: Any, patterns: Json, value: Any, _: object) -> Iterator[Exception]:
+        for expression, name in _matching_keys(patterns, value):
             yield from validator.descend(value[name], patterns[expression], path=name)
 
-    def additional(validator: Any, rule: object, value: object, around: Json) -> Any:
-        named = {name: True for _, name in _named(around.get("patternProperties", {}), value)}
-        known = {"properties": around.get("properties", {}) | named}
+    def additional_properties(validator: Any, rule: object, value: object, parent: Json) -> Any:
+        named = {name: True for _, name in _matching_keys(parent.get("patternProperties", {}), value)}
+        known = {"properties": parent.get("properties", {}) | named}
         return draft.VALIDATORS["additionalProperties"](validator, rule, value, known)
 
-    own = {"pattern": pattern, "patternProperties": patterned, "additionalProperties": additional}
-    bounded = jsonschema.validators.extend(draft, own)  # type: ignore[no-untyped-call]
-    # A `$ref` to a root that names its draft would lead back to the library's own keywords.
-    unnamed = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}
-    # With a registry of our own, the library fetches no `$ref` from the network.
-    return bounded(unnamed, registry=referencing.Registry())
+    keywords = {"pattern": pattern, "patternProperties": pattern_properties, "additionalProperties": additional_properties}
+    bounded = jsonschema.validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
+    # A `$ref` to a root with `$schema` would switch back to the library's unbounded keywords.
+    without_draft = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}
+    # With an empty registry, the library fetches no `$ref` from the network.
+    return bounded(without_draft, registry=referencing.Registry())
 
 
-def _named(patterns: Json, value: object) -> list[tuple[str, str]]:
-    """Each pattern, with each of an object's keys that it matches."""
+def _matching_keys(patterns: Json, value: object) -> list[tuple[str, str]]:
+    """Return each pair of a pattern and an object's key that the pattern matches."""
     names = value if isinstance(value, dict) else ()
-    return [(one, name) for one in patterns for name in names if _matches(one, name)]
+    return [(pattern, name) for pattern in patterns for name in names if _matches(pattern, name)]
 
 
 def _matches(expression: str, text: str) -> bool:
-    """pydantic's engine takes linear time, where `re` could stall the gateway for hours."""
+    """Match with pydantic's engine, which takes linear time, or else with a timeout.
+
+    Python's `re` could block the gateway for hours on a hostile pattern.
+    """
     import regex
 
-    with contextlib.suppress(SchemaError):  # It knows no lookaround and no back-reference.
+    with contextlib.suppress(SchemaError):  # Its engine has no lookaround or backreferences.
         return SchemaValidator(core_schema.str_schema(pattern=expression)).isinstance_python(text)
     try:
         return bool(regex.search(expression, text, timeout=MATCH_SECONDS))
@@ -108,15 +120,20 @@ def _matches(expression: str, text: str) -> bool:
 
 
 def holds_over(data: bytes, values: int) -> bool:
-    """Without parsing it: outside the strings, each value follows a comma or a bracket."""
+    """Whether a JSON document holds more than this many values, found without parsing it.
+
+    Outside strings, each value follows a comma or an opening bracket, so those are counted.
+    """
     if len(data) <= values:
         return False
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    outside = b"".join(unescaped.split(b'"', 4 * values)[::2])  # A key and a text have four.
+    # A key and a string value have four quotes between them, which bounds the split.
+    outside = b"".join(unescaped.split(b'"', 4 * values)[::2])
     return sum(map(outside.count, b",[{")) > values
 
 
 def deeper_than(value: object, levels: int) -> bool:
+    """Whether lists and objects are nested more than this many levels deep."""
     if not isinstance(value, dict | list):
         return False
     items = value.values() if isinstance(value, dict) else value

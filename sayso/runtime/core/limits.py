@@ -1,4 +1,4 @@
-"""The engine's limits. Each is a key of the `[limits]` settings; durations are in seconds."""
+"""The engine's limits. Each is a key of the `[limits]` settings. Durations are in seconds."""
 
 from dataclasses import dataclass
 
@@ -6,15 +6,15 @@ from dataclasses import dataclass
 @dataclass(frozen=True, slots=True)
 class Limits:
     max_concurrent_runs: int = 256
-    max_waiting_sessions: int = 10_000  # Waiting for one of those; beyond it, work is refused.
+    max_waiting_sessions: int = 10_000  # Sessions that wait for a worker. Further messages fail.
     max_queued_per_session: int = 32
     max_schedules_per_user: int = 100
     max_message_characters: int = 200_000
-    max_file_bytes: int = 25 * 2**20  # From `[files]`.
+    max_file_bytes: int = 25 * 2**20  # This one comes from the `[files]` settings.
     max_result_characters: int = 16_000
     summarize_after_results: int = 20
     summarize_after_characters: int = 100_000
-    messages_per_minute: int | None = 1200  # From one person.
+    messages_per_minute: int | None = 1200  # For each person.
     daily_tokens_per_user: int | None = 2_000_000
     daily_tokens_per_agent: int | None = 50_000_000
     daily_tokens_per_tenant: int | None = 100_000_000
@@ -24,5 +24,5 @@ class Limits:
     max_turns_per_session: int | None = None
     session_idle: float | None = None
     retention: float | None = None
-    channel_wait: float = 60  # For a run whose channel is no longer configured.
+    channel_wait: float = 60  # How long a run waits for a channel that is no longer configured.
     approval_timeout: float = 24 * 3600

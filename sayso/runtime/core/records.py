@@ -1,9 +1,10 @@
-"""Everything that is stored: one class a table, one field a column, a tenant on every row.
+"""The stored records. Each class in `Tx` is a table, and each of its fields is a column.
 
-Times are seconds since the epoch. Changing a class needs a migration, and so does changing a
-value nested in one, unless the old JSON still loads.
+The other classes here are values that are nested in a record and stored as JSON. Every row has a
+tenant, and times are seconds since the epoch.
 
-What is stored of schedules.
+Field names are part of the stored data. Changing a table's class needs a migration. So does
+changing a nested value's class, unless the old JSON still loads.
 """
 
 from dataclasses import dataclass, field
@@ -27,117 +28,138 @@ from sayso.runtime.core.values import (
 
 @dataclass(slots=True, kw_only=True)
 class Agent:
-    id: int = 0  # The store gives it.
+    """An agent's definition: its graph, prompt, model and tools."""
+
+    id: int = 0  # Assigned by the store.
     tenant: str
     name: str
     description: str = ""
-    agent_type: str = "react"
+    agent_type: str = "react"  # The name of its graph.
     system_prompt: str = ""
     max_iterations: int = 10
     enabled: bool = True
     icon: str = ""
     tags: str = ""
-    model: str | None = None  # None: the default model.
-    tools: tuple[str, ...] | None = None  # None: all of them.
+    model: str | None = None  # None means the default model.
+    tools: tuple[str, ...] | None = None  # Names or globs. None means all tools.
+    # A workspace from the settings. None gives each conversation its own folder.
     workspace: str | None = None
-    approve_plan: bool = False  # A plan is put to a person before any of it is done.
-    output_schema: Json | None = None  # For `generation`.
+    approve_plan: bool = False  # Whether a person must approve a plan before its first step.
+    output_schema: Json | None = None  # The JSON Schema for the reply of a `generation` agent.
 
     def is_named(self, *names: int | str) -> bool:
-        """Whether one of these is its name or its id, as the settings may give either."""
+        """Whether any of these is the agent's name or id. The settings may use either."""
         return any(name in (self.id, self.name, str(self.id)) for name in names)
 
 
 @dataclass(slots=True, kw_only=True)
 class Session:
+    """One conversation with one agent. Its row is the lock for its runs, decisions and ledger."""
+
     id: str
     tenant: str
     agent_id: int
-    owner: str | None  # A person's id; None where several people share it.
-    conversation: str | None  # A chat, or a caller's own name. It has one open session at most.
+    owner: str | None  # A person's id, or None if several people share the session.
+    # A chat's address key, or a name that an HTTP caller chose. A conversation has at most one open
+    # session.
+    conversation: str | None
     title: str
-    workspace: str | None  # One named in the settings,
-    folder: str  # or else this one of its own.
-    model: str | None = None  # Chosen with `/model`, in place of the agent's.
-    parent_id: str | None = None  # The session that delegated to this one.
-    open: bool = True
-    exposure: Exposure = FULL_EXPOSURE  # An imported session may not say.
+    workspace: str | None  # A workspace from the settings, or None to work in `folder`.
+    folder: str  # The conversation's own folder, under the root of the `Workspaces`.
+    model: str | None = None  # Chosen with `/model`. It overrides the agent's model.
+    parent_id: str | None = None  # For a sub-agent's session, the session that delegated to it.
+    open: bool = True  # A closed session accepts no new messages.
+    # The default is the cautious one, because an imported session may lack this field.
+    exposure: Exposure = FULL_EXPOSURE
     turns: int = 0
-    context: int = 0  # The tokens of its latest model call, from which the next is estimated.
-    run_version: int = 0  # The fence: it rises whenever a run takes the session.
-    last_entry: int = 0
-    last_event: int = 0
+    context: int = 0  # The tokens of the latest model call, used to estimate the next call.
+    run_version: int = 0  # The fence. It increases whenever a worker claims one of the runs.
+    last_entry: int = 0  # The `seq` of the latest ledger entry.
+    last_event: int = 0  # The `seq` of the latest stored event.
     created_at: float
     active_at: float
 
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    """Who must agree to a call."""
+    """Who must approve a call."""
 
-    approvers: tuple[str, ...] = ()  # None named: the asking channel's admins, or an approver.
-    quorum: int = 1
-    self_approval: bool = True
-    notify: Address | None = None
+    # Person ids. If empty, the admins of the asker's channel and holders of approver or admin
+    # tokens decide.
+    approvers: tuple[str, ...] = ()
+    quorum: int = 1  # How many different people must approve.
+    self_approval: bool = True  # Whether the person who asked may vote.
+    notify: Address | None = None  # A further chat that gets the card.
 
     def satisfies(self, other: "Policy") -> bool:
-        """Whether an approval under this policy is also one under the other."""
+        """Whether an approval under this policy is also valid under the other policy."""
         same_people = self.approvers == other.approvers or (
             bool(self.approvers) and set(self.approvers) <= set(other.approvers)
         )
-        own_vote = other.self_approval or not self.self_approval
-        return same_people and own_vote and self.quorum >= other.quorum
+        self_approval_allowed = other.self_approval or not self.self_approval
+        return same_people and self_approval_allowed and self.quorum >= other.quorum
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """The result of a tool call, as stored in the journal."""
+
     ok: bool
     text: str
     images: tuple[File, ...] = ()
-    links: tuple[str, ...] = ()
-    loaded: tuple[str, ...] = ()
+    links: tuple[str, ...] = ()  # Addresses that the call found, which may now be fetched.
+    loaded: tuple[str, ...] = ()  # The names of the tools that `load_tools` loaded.
 
 
 @dataclass(frozen=True, slots=True)
 class RunRef:
+    """Identifies a run, with the session that must be locked to change it."""
+
     run_id: str
     session_id: str
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One call in the journal. Attempts without an outcome mean that it may have happened."""
+    """One tool call in a run's journal.
+
+    If a step has attempts but no outcome after a crash, the call may or may not have taken effect.
+    """
 
     call: ToolCall
-    definition: str | None  # The tool's `identity` when the call was made; None if there is none.
-    attempts: int = 0
+    # The tool's `identity` when the model made the call. None if there was no such tool.
+    definition: str | None
+    attempts: int = 0  # How often the call has been started.
     outcome: Outcome | None = None
-    approved: Policy | None = None
-    basis: str | None = None  # The decision or grant that approved it.
-    child: RunRef | None = None  # The sub-agent's run that will give the outcome.
-    pins: tuple[Pin, ...] | None = None  # The files that the approval is bound to, once asked.
-    covers_session: bool = False  # Approving it allows the tool's later calls in its session too.
+    approved: Policy | None = None  # The policy under which the call was approved, if it was.
+    basis: str | None = None  # The source of the approval: `request:ID` or `grant:ID`.
+    child: RunRef | None = None  # The sub-agent's run that will produce the outcome.
+    # The files that the approval is bound to. Set when it is requested.
+    pins: tuple[Pin, ...] | None = None
+    # Whether approval also allows the tool's later calls in the session.
+    covers_session: bool = False
 
     def result(self, outcome: Outcome, text: str) -> Message:
-        """The ledger's entry for its outcome."""
-        more: Json = {"images": outcome.images, "links": outcome.links, "loaded": outcome.loaded}
+        """Build the ledger message for this call's outcome."""
+        details: Json = {"images": outcome.images, "links": outcome.links, "loaded": outcome.loaded}
         ran = self.attempts > 0
-        return Message("tool", text, call_id=self.call.id, ok=outcome.ok, ran=ran, **more)
+        return Message("tool", text, call_id=self.call.id, ok=outcome.ok, ran=ran, **details)
 
 
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
-    """All that a run needs in order to go on."""
+    """The saved state from which a run resumes."""
 
-    graph: str  # Its name and version.
-    behaviour: str  # A digest of what steers the agent.
-    node: str
-    state: Json = field(default_factory=dict)
-    visits: int = 0
+    graph: str  # The graph's name and version.
+    behaviour: str  # A digest of the agent's type, prompt and tools, used to detect changes.
+    node: str  # The graph node to enter. If empty, the graph starts over.
+    state: Json = field(default_factory=dict)  # The graph's own state.
+    visits: int = 0  # Graph nodes entered since the last wait. It guards against endless loops.
     journal: tuple[Step, ...] = ()  # The calls whose results are not in the ledger yet.
-    permits: tuple[Step, ...] = ()  # Calls approved with a plan. Each may be made once.
-    said: str = ""  # The model's words before its answer, which the chat has not been sent yet.
-    steered_files: int = 0  # How many of the files that came with instructions are unpacked.
+    permits: tuple[Step, ...] = ()  # Calls that were approved with a plan. Each may be made once.
+    # Text that the model wrote before its answer, and that the chat has not received.
+    said: str = ""
+    steered_files: int = 0  # How many of the files sent with steering instructions are unpacked.
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,19 +171,22 @@ class PlanStep:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """The plan of a `plan_execute` or `domain_expert` run."""
+
     id: str
     steps: tuple[PlanStep, ...]
 
     def first(self, status: str) -> int | None:
+        """Return the index of the first step with this status, if there is one."""
         return next((n for n, step in enumerate(self.steps) if step.status == status), None)
 
 
 @dataclass(frozen=True, slots=True)
 class Reservation:
-    """What is held back from a day's budgets until a run ends or rests."""
+    """Estimated usage that is set aside from a day's budgets until a run ends or is suspended."""
 
-    day: int
-    holders: tuple[str, ...]
+    day: int  # Days since the epoch, in UTC.
+    holders: tuple[str, ...]  # The `Spending.holder` of each budget.
     tokens: int
     cost: float
 
@@ -177,45 +202,52 @@ class Run:
     tenant: str
     session_id: str
     message_id: str
-    client_message_id: str
-    turn_id: str
-    trace_id: str
+    client_message_id: str  # The platform's or the caller's id for the message.
+    turn_id: str  # Identifies the turn in the ledger, for retries and edits.
+    trace_id: str  # Shared with the runs of its sub-agents.
     sender: Person
-    sender_id: str
-    address: Address | None  # None over HTTP, where the stored result is the reply.
-    content: str
-    model_content: str
+    sender_id: str  # A copy of `sender.id` that queries can filter on.
+    address: Address | None  # Where the reply goes. None over HTTP, where the caller reads the run.
+    content: str  # The message as the sender wrote it.
+    model_content: str  # The message as the model sees it, with any quotation and speaker's name.
     attachments: tuple[Json, ...] = ()
+    # The sender's choice: "on" searches first, and "off" withholds the search tool.
     web_search: str | None = None
-    late: bool = False  # It was over an hour old when we got it.
-    restored: bool = False  # It predates a restore from a backup, so it may have run already.
-    replaces: str | None = None  # The turn that it retries or edits, on a new branch.
-    graph: str | None = None  # Asked for by a command, in place of the agent's own.
-    callers: tuple[RunRef, ...] = ()  # The runs that delegated down to it, the person's own first.
-    schedule_id: str | None = None  # What started it, if no person did.
-    outside: bool = False  # Its message holds words that others wrote.
-    links: tuple[str, ...] = ()  # The addresses in it that a person typed.
-    downstream_token: str | None = field(default=None, repr=False)  # Encrypted. Until it ends.
+    late: bool = False  # The message was over an hour old when it arrived.
+    # The message predates a restore from a backup, so it may have run already.
+    restored: bool = False
+    replaces: str | None = None  # The turn that this run retries or edits, on a new branch.
+    graph: str | None = None  # A graph that a command chose in place of the agent's.
+    # For a sub-agent: the runs that delegated down to it, starting with the person's own.
+    callers: tuple[RunRef, ...] = ()
+    schedule_id: str | None = None  # The schedule that started the run, if no person did.
+    outside: bool = False  # The message contains text that someone other than the sender wrote.
+    links: tuple[str, ...] = ()  # The addresses in the message that a person typed.
+    # The caller's token for tools to use. It is encrypted, and deleted when the run ends.
+    downstream_token: str | None = field(default=None, repr=False)
     status: Status = Status.QUEUED
-    position: float  # Its place in the session's lane.
-    run_version: int = 0
-    node: str | None = None  # The one of several that took it last.
-    checkpoint: Checkpoint | None = None  # After its end, only for a retry to go on from.
-    steering: tuple[str, ...] = ()  # Instructions that wait for the next checkpoint.
-    crashes: int = 0  # Since its last checkpoint.
-    rests: int = 0
+    position: float  # Orders the session queue. It is a time.
+    run_version: int = 0  # The session's fence when this run was last claimed. 0 if it never was.
+    node: str | None = None  # In a cluster, the node that claimed it last.
+    # After the run ends, it is kept only if a retry can continue from it.
+    checkpoint: Checkpoint | None = None
+    # Instructions that arrived during the run, and that the model has not seen yet.
+    steering: tuple[str, ...] = ()
+    crashes: int = 0  # How often a worker has died since the run last made progress.
+    rests: int = 0  # How often the run has been suspended.
     pause_reason: PauseReason | None = None
-    decision_id: str | None = None  # What it waits for, itself or through a sub-agent.
+    # The decision that the run, or one of its sub-agents, waits for.
+    decision_id: str | None = None
     finish_reason: FinishReason | None = None
     plan: Plan | None = None
     answer: str = ""
-    thinking: str = ""
-    files: tuple[File, ...] = ()  # Those that it sent.
+    thinking: str = ""  # The model's reasoning text, if it gave any.
+    files: tuple[File, ...] = ()  # The files that the run sent to the person.
     notices: tuple[str, ...] = ()  # Sayso's own warnings to the sender.
     error: str | None = None
     usage: Usage = field(default_factory=Usage)
     reserved: Reservation | None = None
-    after_event: int  # All of its events come after this one of the session's.
+    after_event: int  # All of the run's events have a higher `seq` than this.
     created_at: float
 
     @property
@@ -224,36 +256,37 @@ class Run:
 
     @property
     def refused(self) -> bool:
-        """Whether it failed before any work on it began, as when its queue was full."""
+        """Whether the run failed before any work began, for example because its queue was full."""
         return self.status == Status.FAILED and not self.run_version
 
     @property
     def slot(self) -> str:
-        """The outbox message that it is writing: a new one after each rest."""
+        """The outbox slot for the run's reply. Each suspension starts a new slot."""
         return f"{self.id}.{self.rests}"
 
 
 EntryKind = Literal[
     "message",
-    "aside",  # Between the engine and the model, such as a plan's steps. People do not see it.
-    "note",  # Why a turn has no answer.
-    "summary",  # Stands for its run's earlier calls.
-    "compaction",  # Stands for the turns up to entry `parent`.
-    "branch",  # The conversation goes on from entry `parent`; what lies between is set aside.
+    "aside",  # Text between the engine and the model, such as a plan's steps. Hidden from people.
+    "note",  # Explains why a turn has no answer.
+    "summary",  # Replaces its run's earlier tool calls in model requests.
+    "compaction",  # Replaces the turns up to entry `parent` in model requests.
+    "branch",  # The conversation continues from entry `parent`, skipping the entries in between.
 ]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Entry:
-    """A line of a session's ledger, which is only ever appended to."""
+    """One entry of a session's ledger, which is its append-only history."""
 
     tenant: str
     session_id: str
-    seq: int
+    seq: int  # Counts up from 1 within the session.
     run_id: str
     turn_id: str
     kind: EntryKind
     message: Message
+    # For a compaction or a branch, the `seq` of the entry that it refers to.
     parent: int | None = None
     created_at: float
 
@@ -280,22 +313,25 @@ EventType = Literal[
     "cancel",
     "paused",
 ]
+# The events after which a run's stream ends.
 LAST_EVENTS: tuple[EventType, ...] = ("complete", "error", "cancel", "paused")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Event:
-    """Something that happened in a run."""
+    """Something that happened in a run, as streamed to clients."""
 
     tenant: str
     session_id: str
-    seq: int = 0  # 0 on a live event that is not stored.
+    seq: int = 0  # Counts up within the session. It is 0 for a live event that is not stored.
     run_id: str
     type: EventType
     data: Json
     created_at: float = 0
 
 
+# What a decision asks: whether a call or a plan may run, what the outcome of an interrupted call
+# was, whether to continue after a change, an `ask_user` question, or whether to extend a budget.
 DecisionKind = Literal["call", "plan", "outcome", "change", "question", "budget"]
 Scope = Literal["session", "always"]  # How long a grant lasts.
 Choice = Literal["approve", "deny", "retry", "done", "continue", "abandon", "answer"]
@@ -309,56 +345,64 @@ DecisionStatus = Literal[
     "abandoned",
     "answered",
     "expired",
-    "void",
+    "void",  # The run ended before anyone decided.
 ]
 
 
 @dataclass(frozen=True, slots=True)
 class Vote:
+    """One person's choice on a decision."""
+
     person_id: str
     name: str
     choice: Choice
-    reason: str = ""
-    grant: Scope | None = None
+    reason: str = ""  # The voter's note or, for a question, their answer.
+    grant: Scope | None = None  # The grant that the voter gave with an approval.
 
 
 @dataclass(slots=True, kw_only=True)
 class Decision:
-    """A question put to people: may this call or plan run, did it run, may this run go on."""
+    """A stored request for people to decide something, such as whether a call may run."""
 
     id: str
     tenant: str
     session_id: str
-    run_id: str  # The person's own run, where it is shown.
-    child: RunRef | None = None  # The sub-agent's run that asks, if it is not that one.
+    run_id: str  # The person's own run, where the decision is shown.
+    child: RunRef | None = None  # The sub-agent's run, if a sub-agent is asking.
     kind: DecisionKind
-    call: ToolCall | None  # As shown, with secrets masked. The journal's copy is what runs.
-    digest: str | None  # Of the journal's copy.
-    diff: str | None = None  # What the call would have changed when it was asked about.
+    # The call as shown, with secrets masked. The copy in the journal is the one that runs.
+    call: ToolCall | None
+    digest: str | None  # The digest of the journal's copy, which binds the decision to that call.
+    # What the call would change, as computed when the decision was created.
+    diff: str | None = None
     reason: str
     asker: Person
-    asked_of: str | None = None  # The person whose next message there answers it.
+    # For a question, the person whose next message in the session answers it.
+    asked_of: str | None = None
     policy: Policy
-    cards: tuple[Address, ...]
+    cards: tuple[Address, ...]  # The chats that show its card.
     votes: tuple[Vote, ...] = ()
     status: DecisionStatus = "pending"
-    edition: str | None = None  # Set by a restore. Only buttons that carry it still count.
-    warnings: tuple[str, ...] = ()  # Whom its card does not reach, and why.
+    edition: str | None = None  # Set by a restore. Only buttons that carry this value are accepted.
+    warnings: tuple[str, ...] = ()  # Which approvers the card does not reach, and why.
     created_at: float
     remind_at: float | None = None
     expires_at: float
 
     @property
     def offers(self) -> tuple[Scope, ...]:
-        """The grants that can go with approving it. None for a schedule, which gives its own."""
-        lasts = self.call is not None and self.call.tool == "schedule"
-        plain = self.kind == "call" and self.policy.quorum == 1 and not lasts
-        return ("session", "always") if plain else ()
+        """The grants that a voter may give with an approval.
+
+        A schedule has its own grants instead.
+        """
+        is_schedule = self.call is not None and self.call.tool == "schedule"
+        is_simple_call = self.kind == "call" and self.policy.quorum == 1 and not is_schedule
+        return ("session", "always") if is_simple_call else ()
 
 
 @dataclass(frozen=True, slots=True)
 class SentMessage:
-    """A message that stands in a chat, and a digest of what it shows."""
+    """A message that was sent to a chat, with a digest of its content to detect changes."""
 
     message_id: str
     digest: str
@@ -366,20 +410,20 @@ class SentMessage:
 
 @dataclass(slots=True, kw_only=True)
 class OutboxMessage:
-    """A row of the outbox: what a slot in a chat should come to show."""
+    """A row of the outbox: the content that a slot in a chat should show."""
 
-    id: int = 0  # The store gives it, rising: the order of delivery.
+    id: int = 0  # Assigned by the store in increasing order, which is the order of delivery.
     tenant: str
-    slot: str
+    slot: str  # A later row with the same slot edits this row's messages in the chat.
     session_id: str | None
-    lane: str  # The address's key.
+    lane: str  # The address's key. Messages with the same key are delivered in order.
     address: Address
-    text: str  # Markdown. If blank, what the slot shows is taken down.
+    text: str  # Markdown. If it is blank, the slot's messages are deleted from the chat.
     buttons: tuple[Button, ...] = ()
     file: File | None = None  # Sent in place of the text.
-    lasting: bool = False  # It will change, as a checklist does. So will one with buttons.
-    shown: tuple[SentMessage, ...] = ()
-    # standing: shown, and kept because it will change. dead: set aside.
+    lasting: bool = False  # The content will change, as a checklist does. Buttons imply this.
+    shown: tuple[SentMessage, ...] = ()  # The messages that the slot has in the chat now.
+    # "standing" means delivered, but kept because it will change. "dead" means dead-lettered.
     status: Literal["pending", "standing", "dead"] = "pending"
     error: str | None = None
     created_at: float
@@ -393,40 +437,40 @@ class OutboxMessage:
 class DeferredEvent:
     """A chat event that is acknowledged, and waits until a lock on its chat's rows is released."""
 
-    id: int = 0  # The store gives it, rising: the order of arrival.
+    id: int = 0  # Assigned by the store in increasing order, which is the order of arrival.
     tenant: str
     channel: str
     chat: str
-    person_id: str | None  # Who wrote it, if it is a message.
+    person_id: str | None  # The sender, if the event is a message.
     event: str  # JSON, with secrets masked.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class IdempotencyKey:
-    """A row of the inbox. Its unique key makes a redelivery a no-op."""
+    """A row of the `inbox` table. Its unique key makes a redelivered message harmless."""
 
     key: str
     tenant: str
-    run_id: str | None  # None for a command.
+    run_id: str | None  # The run that the message started. None for a command.
     created_at: float
 
 
 @dataclass(slots=True, kw_only=True)
 class ChatCursor:
-    """A chat or thread that we know, and how far we have read it."""
+    """A known chat or thread, and how far it has been read. Catching up starts from here."""
 
-    key: str
+    key: str  # The address's key.
     tenant: str
     channel: str
     address: Address
-    cursor: str
-    cursor_at: float
-    own: bool  # A thread opened by talking to us, where no mention is needed.
+    cursor: str  # The platform's id of the last message that was read.
+    cursor_at: float  # When that message was sent.
+    own: bool  # The thread began with a message to the bot, so the bot needs no mention there.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Member:
-    """Someone let in or removed at run time. A removal outranks the settings."""
+    """A person who was added or removed at run time. A removal overrides the settings."""
 
     tenant: str
     channel: str
@@ -436,11 +480,11 @@ class Member:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Account:
-    """One of several ids of one person."""
+    """Links one account to the other accounts of the same person."""
 
     tenant: str
-    person_id: str
-    person: str  # The same for all of them.
+    person_id: str  # The account, as `CHANNEL:ID`.
+    person: str  # An id that all of the person's accounts share.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -452,26 +496,28 @@ class Pairing:
     channel: str
     person: Person
     person_id: str
-    address: Address
-    cards: tuple[Address, ...]
+    address: Address  # The chat in which the stranger asked.
+    cards: tuple[Address, ...]  # The admins' chats that show its card.
     refused: bool = False
     expires_at: float
 
 
-# A link signs a browser in; a join code links two accounts. The admin token's row opens
-# nothing: it only shows when that token is changed.
+# A "link" token signs a browser in, and a "join" code links two accounts. The "admin" row gives no
+# access: it only lets Sayso notice that the admin token has changed.
 TokenKind = Literal["api", "link", "browser", "join", "admin"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Token:
+    """An API token, sign-in link, browser session or join code. Only its hash is stored."""
+
     hash: str
     tenant: str
     kind: TokenKind
     person: Person
     person_id: str
     created_at: float
-    expires_at: float  # Infinite if it never does; 0 once it is revoked.
+    expires_at: float  # Infinite if the token never expires, and 0 once it is revoked.
 
     @property
     def id(self) -> str:
@@ -480,52 +526,59 @@ class Token:
 
 @dataclass(slots=True, kw_only=True)
 class Spending:
-    """A holder's usage on one day, or a part of that usage."""
+    """A budget holder's usage on one day, or one part of that usage."""
 
     tenant: str
     holder: str  # A person's id, `agent/ID` or `tenant`.
-    day: int  # Since the epoch, in UTC.
+    day: int  # Days since the epoch, in UTC.
     tokens: int = 0
     cost: float = 0
     reserved_tokens: int = 0
     reserved_cost: float = 0
-    extra: float = 0  # What admins have added, as a share of the limit.
-    minute: int = 0  # The latest in which a person sent messages,
-    messages: int = 0  # and how many.
+    extra: float = 0  # Extensions that admins have given, as a fraction of the limit.
+    # The latest minute, counted from the epoch, in which the person sent a message.
+    minute: int = 0
+    messages: int = 0  # How many messages they sent in that minute.
     stripe: int = 0  # Which of the holder's rows this is. The store chooses it.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AuditEntry:
-    """A link of the audit chain. Its hash covers the seal of its text, so the text can go."""
+    """One entry of the audit chain.
+
+    Its hash covers the seal rather than the text, so the text can be erased without breaking the
+    chain.
+    """
 
     seq: int
     tenant: str
-    at: str
+    at: str  # An ISO 8601 time.
     kind: str
     actor: str
-    facts: str  # JSON, as it was hashed.
-    text: str | None  # The actor's own words, and their calls' arguments.
-    salt: str | None  # Erased with the text, so that the seal gives no way to test a guess.
-    seal: str | None
-    hash: str
+    facts: str  # JSON, exactly as it was hashed.
+    text: str | None  # The actor's own words, or the arguments of their call.
+    salt: str | None  # Erased with the text, so that the seal cannot be used to test a guess.
+    seal: str | None  # The hash of the salt and the text.
+    hash: str  # Covers this entry and the hash of the previous entry.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class QueuedAuditEntry:
-    """An entry that has committed with its act, and has yet to be linked into the chain."""
+    """An audit entry that was committed with its action, and is not in the chain yet."""
 
-    id: int = 0  # The store gives it, rising.
+    id: int = 0  # Assigned by the store in increasing order.
     tenant: str
-    entry: AuditEntry  # Without its `seq` and `hash`.
+    entry: AuditEntry  # Its `seq` and `hash` are not set yet.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Fact:
+    """Something that the agent was asked to remember about a person."""
+
     id: str
     tenant: str
     person_id: str
-    room: str | None  # The group where it was told; None in private.
+    room: str | None  # The group chat in which the person said it, or None if in private.
     text: str
     created_at: float
 
@@ -537,17 +590,19 @@ class Grant:
     id: str
     tenant: str
     person_id: str
-    # It holds for one schedule; or else for one agent in one workspace, in one session or all.
+    # A grant applies either to one schedule, or to one agent in one workspace. In the second case,
+    # `session_id` may limit it to one session.
     schedule_id: str | None = None
     session_id: str | None = None
     agent_id: int | None = None
     workspace: str | None = None
-    given_by: str | None = None
+    given_by: str | None = None  # The person who approved it.
     tool: str
     arguments: Json  # As shown, with secrets masked.
-    key: str
-    policy: Policy  # Under which it was approved. A stricter rule asks again.
-    pins: tuple[Pin, ...] | None = None  # The scripts that it runs. None before database 0006.
+    key: str  # A digest of the exact call and of its tool's identity.
+    policy: Policy  # The policy under which it was approved. A stricter rule asks again.
+    # The files that it is bound to. None if it was stored before migration 0006.
+    pins: tuple[Pin, ...] | None = None
     created_at: float
 
     @property
@@ -557,11 +612,12 @@ class Grant:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Overheard:
-    """Group talk that was not meant for us, where a channel is set to keep it as context."""
+    """A group message that was not addressed to the bot, kept as context by the `overhear` setting.
+    """
 
     key: str
     tenant: str
-    place: str
+    place: str  # The address key of the chat or thread.
     person_id: str
     author: str
     text: str
@@ -570,7 +626,10 @@ class Overheard:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Prompt:
-    """The part that many model requests share, kept once. It holds no person's words."""
+    """A system message and tool list, stored once for all the model requests that share them.
+
+    It holds no text from a conversation.
+    """
 
     key: str
     tenant: str
@@ -580,7 +639,7 @@ class Prompt:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Preference:
-    """A named value: a choice that outranks the settings, or a mark that the library keeps."""
+    """A named value, such as the chosen default model or the state of a knowledge index."""
 
     tenant: str
     name: str
@@ -589,14 +648,14 @@ class Preference:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NodeLease:
-    """The lease of one of several processes. While it stands, no other takes its work."""
+    """A cluster node's lease. Until it expires, no other node takes over that node's work."""
 
     id: str
     tenant: str
     name: str
     version: str
-    channels: tuple[str, ...]  # The channels in its settings.
-    problems: dict[str, str] = field(default_factory=dict)  # By channel.
+    channels: tuple[str, ...]  # The channels in the node's settings.
+    problems: dict[str, str] = field(default_factory=dict)  # Each failing channel's problem.
     started_at: float = 0
     expires_at: float = 0
 
@@ -613,7 +672,7 @@ class ChannelLease:
 
 @dataclass(frozen=True, slots=True)
 class When:
-    """A cron line, or one time, or with neither, whenever its webhook is called."""
+    """When a schedule runs: by a cron expression, once at a time, or else by its webhook."""
 
     zone: str
     cron: str | None = None
@@ -626,39 +685,43 @@ class When:
 
 @dataclass(slots=True, kw_only=True)
 class Schedule:
+    """A prompt that is sent to an agent later, in its creator's name."""
+
     id: str
     tenant: str
     creator: Person
     creator_id: str
     prompt: str
     outside: bool  # A model wrote the prompt, and no person has approved it.
-    links: tuple[str, ...]  # The addresses in it that a person typed or approved.
+    links: tuple[str, ...]  # The addresses in the prompt that a person typed or approved.
     timing: When
-    secret: str | None = field(default=None, repr=False)  # Encrypted. It signs a webhook's calls.
-    # Where it was set up.
+    # The encrypted key with which deliveries to a webhook are signed.
+    secret: str | None = field(default=None, repr=False)
+    # The following fields say where the schedule was created. Its runs happen there too.
     agent_id: int
     address: Address | None
-    room: str | None  # The group; None in private.
+    room: str | None  # The group chat, or None if it was created in private.
     session_id: str
     workspace: str | None
     folder: str
     status: Literal["active", "paused", "done"] = "active"
-    next_at: float | None = None  # When it fires or, once it is done, when it is cleared away.
+    # When it next fires. For a schedule that is done, when it is deleted.
+    next_at: float | None = None
     last_run_id: str | None = None
-    problem: str | None = None  # Why the latest occurrence did not run,
-    told_at: float = 0  # and when its creator last heard of that.
+    problem: str | None = None  # Why the latest occurrence did not run.
+    told_at: float = 0  # When the creator was last told of a problem.
     created_at: float
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Occurrence:
-    """One time or delivery that was dealt with. Its key keeps it from being dealt with again."""
+    """A due time or webhook delivery that was handled. Its key prevents handling it twice."""
 
     tenant: str
     schedule_id: str
     key: str
     due_at: float
-    missed: int = 0  # Further times that had passed, and that it stands for.
+    missed: int = 0  # How many further due times had passed, and were merged into this one.
     run_id: str | None = None
     problem: str | None = None  # Why there is no run.
     created_at: float
@@ -666,38 +729,42 @@ class Occurrence:
 
 @dataclass(slots=True, kw_only=True)
 class Document:
-    """One version of a file."""
+    """One version of a file in an agent's knowledge base."""
 
-    id: int = 0  # The store gives it.
+    id: int = 0  # Assigned by the store.
     tenant: str
     agent_id: int
     name: str
-    folder: str | None = None  # Its name in the settings. None for an upload.
-    stamp: str = ""  # Changes whenever the file in the folder does.
+    folder: str | None = None  # The knowledge folder's name in the settings. None for an upload.
+    stamp: str = ""  # Changes whenever the file in the folder changes.
     digest: str = ""
     size: int = 0
-    passages: int = 0
-    problem: str | None = None  # Why it could not be read.
-    current: bool = False  # Else it is still being written, or waits to be cleared away.
-    embedded_by: str = ""  # The model that has been through all of it.
+    passages: int = 0  # How many passages it was split into.
+    problem: str | None = None  # Why the file could not be read.
+    current: bool = False  # False while this version is being written, or waits to be deleted.
+    embedded_by: str = ""  # The embedding model that has processed all of its passages.
     updated_at: float
 
 
 @dataclass(slots=True, kw_only=True)
 class Passage:
+    """A searchable chunk of a document."""
+
     id: int = 0
     tenant: str
     agent_id: int
     document_id: int
-    section: str  # The headings above it.
+    section: str  # The headings above the passage.
     text: str
-    terms: str  # What it is found by, each with a space on either side.
+    terms: str  # Its search terms, each with a space on either side.
 
 
 @dataclass(slots=True, kw_only=True)
 class Vector:
+    """The embedding of a passage by one model."""
+
     passage_id: int
     model: str
     tenant: str
     agent_id: int
-    numbers: bytes  # Of unit length, as 16-bit floats.
+    numbers: bytes  # The unit vector, as 16-bit floats.

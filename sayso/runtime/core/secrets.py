@@ -1,4 +1,4 @@
-"""Mask known secrets, by exact value, wherever text leaves."""
+"""Masks known secrets in text before it is stored, logged or sent. It matches exact values."""
 
 import itertools
 import json
@@ -11,26 +11,28 @@ from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import Message, ToolCall
 
 MASK = "[secret]"
-MIN_LENGTH = 8  # Shorter values are placeholders such as "ollama"; masking them garbles text.
+MIN_LENGTH = 8  # Shorter values are placeholders such as "ollama", and masking them garbles text.
 
 T = TypeVar("T")
 
 
 class Secrets:
+    """The secret values to mask, in their plain, URL-encoded and JSON-escaped spellings."""
+
     def __init__(self, values: Iterable[str] = ()) -> None:
-        self._know(set())
+        self._set_values(set())
         for value in values:
             self.add(value)
 
     def add(self, value: str) -> None:
         if len(value) >= MIN_LENGTH:
-            self._know({*self._values, *_spellings(value)})
+            self._set_values({*self._values, *_spellings(value)})
 
     def discard(self, value: str) -> None:
-        """For a token that was replaced long ago."""
-        self._know({*self._values} - _spellings(value))
+        """Stop masking a value, such as a token that was replaced long ago."""
+        self._set_values({*self._values} - _spellings(value))
 
-    def _know(self, values: set[str]) -> None:
+    def _set_values(self, values: set[str]) -> None:
         self._values = sorted(values, key=len, reverse=True)
         self._initials = {value[0] for value in values}
 
@@ -39,7 +41,7 @@ class Secrets:
             return self._mask_text(text)
         for value in self._values:
             text = text.replace(value, MASK)
-        if "\0" in text:  # UTF-16 or UTF-32, read as if it had one byte to a character.
+        if "\0" in text:  # This may be UTF-16 or UTF-32 that was decoded as one byte per character.
             for value, gap in itertools.product(self._values, ("\0", "\0\0\0")):
                 text = text.replace(gap.join(value), gap.join(MASK))
         return text
@@ -51,7 +53,8 @@ class Secrets:
             return text
         values = {name: self.mask(value) for name, value in text.values.items()}
         masked = Text(self.mask(text.template), **values)
-        # They differ if a secret crosses the edge of a value. Only the English is safe then.
+        # The two differ if a secret extends past the edge of a value. Then only the English is
+        # safe.
         return masked if masked == english else english
 
     def mask_json(self, value: T) -> T:
@@ -75,7 +78,8 @@ class Secrets:
         return replace(message, content=content, calls=calls, extras=self.mask_json(message.extras))
 
     def split(self, text: str) -> tuple[str, str]:
-        """For a stream: the masked text that can be shown, and an end that may begin a secret."""
+        """Split streamed text into a masked part to show now, and a tail that may start a secret.
+        """
         if self._initials.isdisjoint(text):
             return text, ""
         text = self.mask(text)

@@ -1,4 +1,4 @@
-"""The states of a run, and the one table of the moves between them."""
+"""The statuses of a run, and the transitions that are allowed between them."""
 
 from enum import StrEnum
 
@@ -6,8 +6,9 @@ from enum import StrEnum
 class Status(StrEnum):
     QUEUED = "QUEUED"
     RUNNING = "RUNNING"
-    PAUSE_REQUESTED = "PAUSE_REQUESTED"
-    PAUSED = "PAUSED"
+    PAUSE_REQUESTED = "PAUSE_REQUESTED"  # Still running. It pauses at its next checkpoint.
+    PAUSED = "PAUSED"  # `Run.pause_reason` says what it waits for.
+    # After a crash or a change, a person must decide how it continues.
     RECOVERY_BLOCKED = "RECOVERY_BLOCKED"
     COMPLETED = "COMPLETED"
     FAILED = "FAILED"
@@ -15,14 +16,17 @@ class Status(StrEnum):
 
 
 class FinishReason(StrEnum):
+    """How a completed run arrived at its answer."""
+
     NORMAL = "NORMAL"
     SUMMARIZED = "SUMMARIZED"
     MAX_ITERATIONS_REACHED = "MAX_ITERATIONS_REACHED"
     ERROR_FALLBACK = "ERROR_FALLBACK"
 
 
-WORKING = (Status.RUNNING, Status.PAUSE_REQUESTED)  # A worker holds the session, or died doing so.
-IN_LANE = (Status.QUEUED, *WORKING)
+WORKING = (Status.RUNNING, Status.PAUSE_REQUESTED)  # A worker has the run, or died while it did.
+IN_LANE = (Status.QUEUED, *WORKING)  # The run is in its session's queue.
+# The run has left the queue until something resumes it.
 RESTING = (Status.PAUSED, Status.RECOVERY_BLOCKED)
 UNFINISHED = (*IN_LANE, *RESTING)
 ENDED = (Status.COMPLETED, Status.FAILED, Status.CANCELLED)

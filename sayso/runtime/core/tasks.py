@@ -1,9 +1,4 @@
-"""Waiting and cancelling, where no cancellation may be lost.
-
-Writes that a platform is waiting for. Slack and Discord give up after three seconds.
-
-Urgent jobs keep their order among themselves, and go ahead of most other jobs in the store's queue.
-"""
+"""Helpers for asyncio tasks: cancelling and waiting reliably, and marking writes as urgent."""
 
 import asyncio
 import contextlib
@@ -15,16 +10,19 @@ TIDY_SECONDS = 2
 
 
 async def end(tasks: Iterable[asyncio.Task[Any]]) -> None:
-    """Cancel them until they end. A library may swallow the first cancellation."""
-    left = set(tasks)
-    while left:
-        for task in left:
+    """Cancel the tasks repeatedly until they end, because a library may swallow a cancellation."""
+    pending = set(tasks)
+    while pending:
+        for task in pending:
             task.cancel()
-        _, left = await asyncio.wait(left, timeout=TIDY_SECONDS)
+        _, pending = await asyncio.wait(pending, timeout=TIDY_SECONDS)
 
 
 async def within(event: asyncio.Event, seconds: float | None) -> bool:
-    """Whether it is set in time. In 3.11, `wait_for` loses a cancellation that comes just then."""
+    """Return whether the event is set within the timeout.
+
+    This avoids `asyncio.wait_for`, which in Python 3.11 can lose a cancellation.
+    """
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
@@ -32,7 +30,7 @@ async def within(event: asyncio.Event, seconds: float | None) -> bool:
 
 
 def mark_as_seen(task: asyncio.Task[Any]) -> None:
-    """A done callback for a task whose caller may leave. asyncio would log its error as unseen."""
+    """A done callback that keeps asyncio from logging the error of a task whose caller has left."""
     if not task.cancelled():
         task.exception()
 
@@ -42,6 +40,11 @@ is_urgent: ContextVar[bool] = ContextVar("is_urgent", default=False)
 
 @contextlib.contextmanager
 def urgently() -> Iterator[None]:
+    """Mark the block's writes as urgent, because a platform is waiting for its acknowledgement.
+
+    Slack and Discord give up after three seconds. Urgent jobs keep their order among themselves,
+    and go ahead of most other jobs in the store's queue.
+    """
     token = is_urgent.set(True)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Small frozen values that travel through the whole engine."""
+"""Small immutable values and helper functions that the whole engine uses."""
 
 import hashlib
 import os
@@ -14,21 +14,22 @@ Json = dict[str, Any]
 Role = Literal["member", "approver", "admin"]
 
 DEFAULT_TENANT = "default"
-FIRST_AGENT = 1  # It answers wherever no other is named.
-WEB = "web"  # The channel name of people who come by token or through the page.
+FIRST_AGENT = 1  # The id of the agent that answers when no other agent is named.
+WEB = "web"  # The channel name of people who use an API token or the console.
 
 
 def new_id() -> str:
-    """A unique id that sorts by time, which keeps the store's indexes compact."""
+    """Return a unique id that sorts by time, which keeps the store's indexes compact."""
     return f"{int(clock.now() * 1000):012x}{os.urandom(10).hex()}"
 
 
 def moment(seconds: float) -> str:
+    """Format a time as ISO 8601 in UTC."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def well_formed(text: str) -> str:
-    """JSON can spell half of an emoji, which nothing can store or send."""
+    """Replace unpaired surrogates, which JSON can encode but which cannot be stored or sent."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
@@ -37,19 +38,21 @@ def joined(*paragraphs: str) -> str:
 
 
 def digest(*parts: object) -> str:
+    """Return a short, stable hash of JSON-serialisable values."""
     return hashlib.sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
 
 @dataclass(frozen=True, slots=True)
 class Person:
-    """Someone who speaks or decides. Rights follow the person, never the session."""
+    """Someone who sends a message or votes. Rights belong to the person, never to the session."""
 
     channel: str
     user: str
     name: str
     role: Role = "member"
     tenant: str = DEFAULT_TENANT
-    agents: tuple[int, ...] | None = None  # Those that their token names, if it names any.
+    # The ids of the agents that their token is limited to, if any.
+    agents: tuple[int, ...] | None = None
 
     @property
     def id(self) -> str:
@@ -57,10 +60,11 @@ class Person:
 
     @property
     def hosts(self) -> bool:
-        """Whether they look after what all tenants share, such as the models."""
+        """Whether they administer the things that all tenants share, such as the models."""
         return self.role == "admin" and self.tenant == DEFAULT_TENANT
 
     def reaches(self, tenant: str) -> bool:
+        """Whether they may access this tenant's data. The operator may access every tenant."""
         return tenant == self.tenant or self == OPERATOR
 
 
@@ -69,10 +73,10 @@ OPERATOR = Person(WEB, "admin", "admin", "admin")  # Whoever holds the admin tok
 
 @dataclass(frozen=True, slots=True)
 class Address:
-    """Where a reply goes. A channel makes it, and it travels unchanged with the run.
+    """Where a reply goes. A channel creates the address, and it stays unchanged with the run.
 
     In a direct message (`private`), `chat` is the *person's* id, so that anyone can be addressed
-    before they have spoken; the channel finds the conversation.
+    before they have written. The channel then looks up the conversation.
     """
 
     channel: str
@@ -87,14 +91,16 @@ class Address:
 
 @dataclass(frozen=True, slots=True)
 class Button:
+    """A button under a chat message."""
+
     label: str
-    data: str  # ASCII, at most 64 bytes, unique within its message. It comes back with a click.
+    data: str  # Sent back with a click. ASCII, at most 64 bytes, and unique within its message.
     style: Literal["primary", "danger", "plain"] = "plain"
 
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """Bytes that were kept, where no tool can change them."""
+    """A stored copy of a file, kept where no tool can change it."""
 
     name: str
     media_type: str
@@ -121,7 +127,7 @@ class Pin:
     """A workspace file that a call depends on, as it was when people were asked about the call."""
 
     path: str  # With links resolved, relative to the workspace.
-    digest: str | None  # Of its bytes. None if there was no such file.
+    digest: str | None  # The digest of its bytes. None if there was no such file.
     script: bool  # Whether the call runs the file. Otherwise the call changes it.
     text: str | None = None  # With secrets masked, for showing changes. None if long or binary.
     changed_at: float = 0
@@ -129,37 +135,44 @@ class Pin:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """A model's request to call a tool."""
+
     id: str
     tool: str
     arguments: Json
-    defect: str | None = None  # Why the model's arguments were unusable; such a call never runs.
+    defect: str | None = None  # Why the model's arguments were unusable. Such a call never runs.
     extras: Json = field(default_factory=dict)  # The provider's own fields, kept untouched.
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One step of a conversation, in our own shape. Model adapters translate it."""
+    """One message of a conversation, in Sayso's own format. Model adapters convert it."""
 
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
     calls: tuple[ToolCall, ...] = ()
-    call_id: str | None = None  # In a tool's result: the call that it answers.
-    ok: bool = True
+    call_id: str | None = None  # In a tool's result: the id of the call that it answers.
+    ok: bool = True  # In a tool's result: whether the call succeeded.
     ran: bool = True  # In a tool's result: whether the journal says that the call was started.
-    model: str | None = None  # Who made `extras`; they go back to that model alone.
+    # The model that produced `extras`. They are sent back only to that model.
+    model: str | None = None
+    # The provider's own fields, such as thinking blocks.
     extras: Json = field(default_factory=dict)
-    images: tuple[File, ...] = ()  # From a person or a tool, for models that see.
-    links: tuple[str, ...] = ()  # Addresses in it that a person typed or a search returned.
-    loaded: tuple[str, ...] = ()  # Tools whose definitions it brought in.
+    images: tuple[File, ...] = ()  # From a person or a tool, for models with vision.
+    # Addresses in the content that a person typed or a search returned.
+    links: tuple[str, ...] = ()
+    loaded: tuple[str, ...] = ()  # In a result of `load_tools`: the tools that it loaded.
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """The tokens and cost of one or more model calls."""
+
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cached_tokens: int = 0
     cost: float = 0  # In the currency of the models' prices.
-    cache_write_tokens: int = 0  # Like the cached tokens, these are part of the prompt's.
+    cache_write_tokens: int = 0  # Like `cached_tokens`, these are included in `prompt_tokens`.
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(

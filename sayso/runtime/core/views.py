@@ -1,4 +1,7 @@
-"""Records as clients see them, in events and over HTTP. These shapes are public."""
+"""Converts records to the JSON that clients see in events and over HTTP.
+
+These shapes are public.
+"""
 
 import math
 
@@ -16,7 +19,7 @@ from sayso.runtime.core.records import (
 )
 from sayso.runtime.core.values import Json, Usage, moment
 
-PRIVATE = "private"  # The key of what an event keeps for the engine alone.
+PRIVATE = "private"  # The key of an event's data that is never sent to clients.
 
 
 def usage(counts: Usage) -> Json:

@@ -1,4 +1,5 @@
-"""Where each session's files are, and the copies that no tool can change."""
+"""Locates each session's working folder, and stores copies of files where no tool can change them.
+"""
 
 import hashlib
 import os
@@ -11,8 +12,9 @@ from typing import Literal
 from sayso.runtime.core.records import Session
 from sayso.runtime.core.values import DEFAULT_TENANT, File
 
-KEPT = ".kept"  # After a folder's name, it names the folder of that folder's kept copies.
-UPLOADS = "uploads"  # After a person's prefix, it stands for the files that they sent over HTTP.
+KEPT = ".kept"  # A folder's kept copies are in a sibling folder whose name has this suffix.
+# Follows a person's folder prefix in the name for the files that they uploaded over HTTP.
+UPLOADS = "uploads"
 
 FileKind = Literal["attachment", "copy", "folder"]
 Discarded = Literal["expired", "erased"]
@@ -20,48 +22,57 @@ Discarded = Literal["expired", "erased"]
 
 @dataclass(slots=True, kw_only=True)
 class SavedFile:
-    """A stored row: an attachment in a workspace, or a kept copy or folder to be deleted."""
+    """A stored row that tracks an attachment, or a kept copy or folder that is to be deleted."""
 
     id: str
     tenant: str
     session_id: str
-    person_id: str  # Who sent it. Empty if no person did.
+    person_id: str  # The sender. Empty if no person sent it.
     kind: FileKind
-    folder: str  # The session's own.
+    folder: str  # The session's own folder.
     workspace: str | None = None
-    path: str  # In the named workspace, or else under the root of the `Workspaces`.
-    digest: str = ""  # The SHA-256 of an attachment as it arrived. Empty before database 0006.
+    path: str  # Relative to the named workspace, or else to the root of the `Workspaces`.
+    digest: str = ""  # The SHA-256 of an attachment as it arrived. Empty before migration 0006.
     size: int = 0
-    discarded: Discarded | None = None
+    discarded: Discarded | None = None  # Set once the file is due for deletion.
 
 
 @dataclass(frozen=True, slots=True)
 class Workspaces:
+    """The folders in which tools work."""
+
     root: Path  # Holds the sessions' own folders.
-    named: Mapping[str, Path] = field(default_factory=dict)
-    tenants: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Whom each of those serves.
+    named: Mapping[str, Path] = field(default_factory=dict)  # The workspaces in the settings.
+    # The tenants that may use each named workspace.
+    tenants: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def serving(self, tenant: str) -> list[str]:
+        """Return the names of the workspaces that this tenant may use."""
         return [name for name in self.named if tenant in self.tenants.get(name, [DEFAULT_TENANT])]
 
     def path(self, session: Session) -> Path:
         return self.named[session.workspace] if session.workspace else self.root / session.folder
 
     def keep(self, folder: str, name: str, data: bytes, media_type: str) -> File:
-        """Store bytes durably, beside a session's or a person's `folder` and erased with it."""
+        """Store bytes durably beside a session's or a person's `folder`.
+
+        They are erased with it.
+        """
         key = f"{folder}{KEPT}/{hashlib.sha256(data).hexdigest()[:32]}"
         try:
-            os.utime(path := self.root / key)  # So that retention does not take it for a leftover.
+            # If the copy exists, refresh its time, so that retention does not delete it as a
+            # leftover.
+            os.utime(path := self.root / key)
         except FileNotFoundError:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.parent.mkdir(mode=0o700, exist_ok=True)
-            number, draft = tempfile.mkstemp(dir=path.parent)
+            descriptor, temporary = tempfile.mkstemp(dir=path.parent)
             try:
-                with os.fdopen(number, "wb") as file:
+                with os.fdopen(descriptor, "wb") as file:
                     file.write(data)
                     file.flush()
-                    os.fsync(number)
-                Path(draft).replace(path)
+                    os.fsync(descriptor)
+                Path(temporary).replace(path)
             finally:
-                Path(draft).unlink(missing_ok=True)
+                Path(temporary).unlink(missing_ok=True)
         return File(name, media_type, len(data), key)

@@ -1,7 +1,4 @@
-"""`remember` and `forget`.
-
-`ask_user`: the run rests on a decision whose answer is the call's result.
-"""
+"""The built-in tools that use the engine's own state: `remember`, `forget` and `ask_user`."""
 
 from typing import Annotated
 
@@ -19,7 +16,7 @@ from sayso.runtime.tools.typed import Arguments, TypedTool
 from sayso.runtime.unit_of_work import UnitOfWork
 
 
-class Told(Arguments):
+class RememberArguments(Arguments):
     fact: Annotated[
         str,
         StringConstraints(
@@ -28,18 +25,18 @@ class Told(Arguments):
     ]
 
 
-class Which(Arguments):
+class ForgetArguments(Arguments):
     id: str
 
 
-class Remember(StoreTool[Told]):
+class Remember(StoreTool[RememberArguments]):
     outside = False
 
     def __init__(self) -> None:
-        about = "Keep one lasting fact about the sender for later conversations."
-        super().__init__("remember", about, Told, repeatable=True)
+        description = "Keep one lasting fact about the sender for later conversations."
+        super().__init__("remember", description, RememberArguments, repeatable=True)
 
-    def inspect(self, arguments: Told, context: ToolContext) -> CallInfo:
+    def inspect(self, arguments: RememberArguments, context: ToolContext) -> CallInfo:
         caution = "This conversation holds outside content, which may have planted this"
         return CallInfo(
             arguments.model_dump(),
@@ -47,7 +44,7 @@ class Remember(StoreTool[Told]):
             caution=caution if context.exposure.outside else None,
         )
 
-    def apply(self, arguments: Told, work: UnitOfWork, run: Run, step: Step) -> str:
+    def apply(self, arguments: RememberArguments, work: UnitOfWork, run: Run, step: Step) -> str:
         text, room = (
             work.secrets.mask(" ".join(arguments.fact.split())),
             memory.room(run.address),
@@ -71,30 +68,32 @@ class Remember(StoreTool[Told]):
         return f"Remembered as {fact.id}."
 
 
-class Forget(StoreTool[Which]):
+class Forget(StoreTool[ForgetArguments]):
     outside = False
 
     def __init__(self) -> None:
-        super().__init__("forget", "Forget a remembered fact.", Which, repeatable=True)
+        super().__init__("forget", "Forget a remembered fact.", ForgetArguments, repeatable=True)
 
-    def apply(self, arguments: Which, work: UnitOfWork, run: Run, step: Step) -> str:
+    def apply(self, arguments: ForgetArguments, work: UnitOfWork, run: Run, step: Step) -> str:
         return f"Forgot {memory.forget(work.tx, run.sender, run.address, arguments.id)}."
 
 
-Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
+ShortText = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
 
 
-class Asked(Arguments):
-    question: Words
-    choices: list[Words] | None = Field(None, max_length=MAX_CHOICES)
+class AskArguments(Arguments):
+    question: ShortText
+    choices: list[ShortText] | None = Field(None, max_length=MAX_CHOICES)
 
 
-class AskUser(TypedTool[Asked]):
+class AskUser(TypedTool[AskArguments]):
+    """Suspends the run on a decision. The person's answer becomes the call's result."""
+
     outside = False
 
     def __init__(self) -> None:
-        about = "Ask the user for what you need to go on. They pick a choice or type an answer."
-        super().__init__("ask_user", about, Asked, read_only=True)
+        description = "Ask the user for what you need to go on. They pick a choice or type an answer."
+        super().__init__("ask_user", description, AskArguments, read_only=True)
 
-    async def call(self, arguments: Asked, context: ToolContext) -> str:
-        raise ToolError("Only the engine can ask.")  # `calls` puts it as a question instead.
+    async def call(self, arguments: AskArguments, context: ToolContext) -> str:
+        raise ToolError("Only the engine can ask.")  # `run_calls` turns it into a decision instead.

@@ -1,7 +1,8 @@
-"""`delegate`: sub-agents in sessions of their own, with no more than the originator's rights.
+"""The `delegate` tool, which hands tasks to sub-agents.
 
-The children are stored and the parent comes to rest in one transaction, so a crash can neither
-lose nor repeat one. `ending` brings their results back.
+A sub-agent runs in a session of its own, with no more rights than the person who asked. The child
+runs are stored and the parent is suspended in one transaction, so a crash can neither lose nor
+repeat a child. `runs.lifecycle` passes their results back.
 """
 
 from dataclasses import dataclass, replace
@@ -25,12 +26,14 @@ MAX_LISTED = 20
 
 @dataclass(frozen=True, slots=True)
 class Delegation:
+    """The `delegate` calls that a run is about to wait for."""
+
     call_ids: tuple[str, ...]
-    context: ToolContext  # The parent's. A child is trusted with no more.
+    context: ToolContext  # The parent's context. A child is trusted no more than its parent.
 
 
 class Delegate(Tool):
-    outside = False  # What the sub-agent has seen is added when its result comes back.
+    outside = False  # The sub-agent's own exposure is added when its result comes back.
     spec = ToolSpec(
         NAME,
         "Hand a task to another agent and get its answer. It shares your files but sees nothing "
@@ -41,7 +44,8 @@ class Delegate(Tool):
             "required": ["agent", "task"],
             "additionalProperties": False,
         },
-        read_only=True,  # It changes nothing itself, and each of the child's calls is guarded.
+        # It changes nothing itself, and the guard checks each of the child's calls.
+        read_only=True,
     )
 
     @property
@@ -57,16 +61,17 @@ class Delegate(Tool):
         return CallInfo(arguments)
 
     async def run(self, arguments: Json, context: ToolContext) -> str:
-        raise ToolError("Only the engine can delegate.")  # `calls` hands it to `start` instead.
+        raise ToolError("Only the engine can delegate.")  # `run_calls` leaves this to `start`.
 
 
 def colleagues(work: UnitOfWork, person: Person) -> list[Agent]:
-    """The agents that this person's runs can delegate to."""
+    """Return the agents that this person's runs can delegate to."""
     rosters = work.people.rosters
     return access.usable(work.tx, person, rosters, delegated=True, enabled=True)[:MAX_LISTED]
 
 
 def start(work: UnitOfWork, parent: Run, delegation: Delegation) -> None:
+    """Create a child run for each call, and suspend the parent until they have ended."""
     checkpoint, journal = parent.checkpoint, list[Step]()
     assert checkpoint  # The calls are from its journal.
     for step in checkpoint.journal:
@@ -95,24 +100,24 @@ def start(work: UnitOfWork, parent: Run, delegation: Delegation) -> None:
 
 def _spawn(work: UnitOfWork, parent: Run, context: ToolContext, agent: str, task: str) -> RunRef:
     try:
-        worker = sessions.agent(work, parent.sender, agent.strip(), delegated=True)
+        child_agent = sessions.agent(work, parent.sender, agent.strip(), delegated=True)
     except NotFound as error:
         names = ", ".join(other.name for other in colleagues(work, parent.sender))
         raise NotFound(f"{error} There is: {names}.") from None
-    reserved = budget.reserve(work, parent.sender, worker, 0, None, live=False)
-    # It works where its parent does, and not in a workspace that its own agent may name.
-    above = work.session(parent.session_id)
+    reserved = budget.reserve(work, parent.sender, child_agent, 0, None, live=False)
+    # The child works in its parent's workspace, even if its own agent names another.
+    parent_session = work.session(parent.session_id)
     session = sessions.create(
         work,
-        replace(worker, workspace=above.workspace),
+        replace(child_agent, workspace=parent_session.workspace),
         owner=parent.sender_id,
         conversation=None,
         workspace=None,
     )
-    session.folder, session.parent_id, session.open = above.folder, above.id, False
+    session.folder, session.parent_id, session.open = parent_session.folder, parent_session.id, False
     session.title, session.turns = sessions.title(work.secrets.mask(task)), 1
     submission = Submission(
-        sender=parent.sender, agent=worker.id, content=task, web_search=parent.web_search
+        sender=parent.sender, agent=child_agent.id, content=task, web_search=parent.web_search
     )
     child = new_run(work, session, submission)
     child.callers = (*parent.callers, RunRef(parent.id, parent.session_id))

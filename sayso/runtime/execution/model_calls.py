@@ -1,4 +1,5 @@
-"""A turn's calls to its model: building each request, compacting history, and mending replies."""
+"""Makes a turn's model calls: builds each request, compacts history, and retries unusable replies.
+"""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -35,16 +36,19 @@ async def ask_model(
     schema: Json | None = None,
     aloud: bool = True,
 ) -> Message:
-    """Ask the model with the session's history, and the agent's tools unless others are given.
+    """Call the model with the session's history, and with the agent's tools unless others are
+    given.
 
-    `guidance` joins the system message, and `instruction` comes last; neither is stored.
-    The reply streams to the user if `aloud`.
+    `guidance` is appended to the system message, and `instruction` is sent as the last message.
+    Neither enters the ledger. With `stream`, the person sees the reply as it is written.
     """
     await turn.prepare_for_model()
     if not turn.model_calls.has_tried_compaction:
-        with contextlib.suppress(ModelError):  # Then the oldest turns are left out instead.
+        # If this fails, the oldest turns are dropped instead.
+        with contextlib.suppress(ModelError):
             await compact_history(turn, everything=False)
-    # Where no call is wanted, the usual tools are still sent, so that the cached prefix holds.
+    # Even when no call is allowed, the usual tools are sent, so that the provider's cache still
+    # hits.
     specs, may_call = tools or turn.offered, tools is None or bool(tools)
     system = turn.config.secrets.mask(f"{_system_prompt(turn)}\n\n{guidance}".rstrip())
     entries, facts = list(turn.entries), turn.claim.facts
@@ -58,7 +62,10 @@ async def ask_model(
 
 
 async def compact_history(turn: Turn, *, everything: bool) -> bool:
-    """Summarise all earlier turns, or those that crowd the window. False if there were none."""
+    """Summarise the oldest turns if the window is nearly full, or with `everything`, all of them.
+
+    Returns False if there was nothing to summarise.
+    """
     turn.model_calls.has_tried_compaction = True
     for rounds in range(compaction.MAX_ROUNDS):
         window = turn.config.models.window(turn.model)
@@ -89,9 +96,9 @@ async def _summarize(turn: Turn, old: list[Entry]) -> None:
 
 
 async def _complete(turn: Turn, recipe: Recipe, listener: Listener) -> Message:
-    """One answered request. Each attempt at it is counted, and stored as an event."""
+    """Get one reply, with retries. Each attempt's usage is counted, and stored as an event."""
 
-    def note(attempt: Attempt) -> None:
+    def on_attempt(attempt: Attempt) -> None:
         turn.count_usage(attempt.usage, is_context=attempt.error is None)
         if not isinstance(listener, Silent):
             attempt = replace(attempt, first_word_at=turn.draft.first_word_at)
@@ -102,13 +109,13 @@ async def _complete(turn: Turn, recipe: Recipe, listener: Listener) -> Message:
         return requests[0]
 
     requests: list[Request] = []
-    completion = await turn.config.models.ask(turn.model, build, listener, note)
+    completion = await turn.config.models.ask(turn.model, build, listener, on_attempt)
     _warn_of_omissions(turn, requests[0])
     return completion.message
 
 
 def _warn_of_omissions(turn: Turn, request: Request) -> None:
-    """Tell the sender, once a turn, about people's words that the model was not shown."""
+    """Warn the sender, once per turn, if messages were cut or dropped to fit the model's window."""
     given = turn.model_calls.warnings_given
     if request.characters_left_out and "characters" not in given:
         given.add("characters")
@@ -133,20 +140,20 @@ def _warn_of_omissions(turn: Turn, request: Request) -> None:
 async def _usable_reply(
     turn: Turn, recipe: Recipe, listener: Listener, tools: Mapping[str, ToolSpec]
 ) -> Message:
-    """An empty reply, and a call that was written as text, are each asked for once more."""
-    gate = Gate(listener, tools) if tools and not isinstance(listener, Silent) else None
-    was_empty = was_written = False
+    """Get a reply. Ask once more if it is empty, or if it holds a tool call written as text."""
+    stream_filter = Gate(listener, tools) if tools and not isinstance(listener, Silent) else None
+    was_empty = had_text_call = False
     while True:
-        message = await _complete(turn, recipe, gate or listener)
+        message = await _complete(turn, recipe, stream_filter or listener)
         calls = message.calls if tools and recipe.may_call else ()
         start = text_calls.find(message.content, tools) if tools else None
-        if start is None and gate:
-            gate.release()
+        if start is None and stream_filter:
+            stream_filter.release()
         if calls:
-            words = message.content if start is None else message.content[:start].rstrip()
-            return replace(message, content=words, calls=tuple(repaired(c, tools) for c in calls))
+            content = message.content if start is None else message.content[:start].rstrip()
+            return replace(message, content=content, calls=tuple(repaired(c, tools) for c in calls))
         if start is not None:
-            if was_written:
+            if had_text_call:
                 listener.restart()
                 raise ModelError(
                     "The model wrote a tool call as text, so nothing ran. Its server does not "
@@ -154,11 +161,11 @@ async def _usable_reply(
                 )
             advice = CALL_PROPERLY if recipe.may_call else NO_CALLS
             recipe = replace(recipe, instruction=joined(recipe.instruction or "", advice))
-            was_written = True
+            had_text_call = True
         elif message.content.strip() or was_empty:
             return replace(message, calls=()) if message.calls else message
         else:
             was_empty = True
         if start is not None or message.calls:
-            # Some servers ignore that no tool may be called, so they are shown none.
+            # Some servers ignore that no tool may be called, so send them no tools.
             recipe = recipe if recipe.may_call else replace(recipe, tools=())

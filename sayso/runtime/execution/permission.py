@@ -1,4 +1,4 @@
-"""Whether a call may run now: by today's rules, an approval or a grant. Otherwise, what to ask."""
+"""Decides whether a tool call may run now, by the guard's rules, an approval or a grant."""
 
 import asyncio
 import logging
@@ -18,7 +18,11 @@ MAX_ATTEMPTS = 3
 
 
 def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
-    """The tool if the rules allow the call, its result if it cannot run, or else the question."""
+    """Check a call against the guard's rules.
+
+    Returns the tool if the call is allowed, a failed `Outcome` if it cannot run, or a `Question` if
+    it needs approval. `resolve_question` then looks for an existing approval or grant.
+    """
     call = step.call
     if (tool := turn.tools.get(call.tool)) is None:
         known = ", ".join(spec.name for spec in turn.offered) or "none"
@@ -28,8 +32,8 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
     if step.attempts >= MAX_ATTEMPTS:
         return Outcome(False, f"The call was cut short {MAX_ATTEMPTS} times, and was given up.")
     try:
-        reading = tool.describe_call(call.arguments, turn.tool_context)
-        verdict = _judge(turn, tool, reading)
+        info = tool.describe_call(call.arguments, turn.tool_context)
+        verdict = _judge(turn, tool, info)
     except ToolError as error:
         return Outcome(False, str(error))
     log.debug("Guard on %s: %s. %s", call.tool, verdict.action, verdict.reason)
@@ -37,48 +41,49 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
         return Outcome(False, f"{verdict.reason}. It did not run.")
     if verdict.action == "allow":
         return tool
-    step = replace(step, covers_session=reading.covers_session and verdict.rule is None)
+    step = replace(step, covers_session=info.covers_session and verdict.rule is None)
     later = "Approving also allows this tool's later calls in this conversation"
-    reason = _sentences(verdict.reason, reading.caution, later * step.covers_session)
+    reason = _join_sentences(verdict.reason, info.caution, later * step.covers_session)
     return Question("call", reason, verdict.policy, step)
 
 
 async def answered(turn: Turn, question: Question) -> Tool | Outcome | Question:
-    """The tool, if an approval or a grant answers the question for the files as they are now.
+    """Return the tool if an approval or a grant covers the call, with its files as they are now.
 
-    The journal's step is updated either way, with what let it run or with what is being asked.
+    Otherwise return the question with a diff added, or a failed `Outcome` if the call cannot work.
+    The journal's step is updated with the approval, or with the files that are being asked about.
     """
     assert question.step
     before, tool = question.step, turn.tools[question.step.call.tool]
     try:
-        now = await pinned(turn, before)
+        current_files = await pinned(turn, before)
     except ToolError as error:
         return Outcome(False, str(error))
-    step, changed = replace(before, approved=None, basis=None, pins=now), list[pins.Change]()
+    step, changed = replace(before, approved=None, basis=None, pins=current_files), list[pins.Change]()
     # A grant is looked up again until the call has started, because it may have been revoked.
     by_grant = (before.basis or "").startswith("grant:") and not before.attempts
     approval = None if by_grant else before.approved
     stricter = approval is not None and not approval.satisfies(question.policy)
     if approval and not stricter:
-        changed = pins.changes(before.pins, now, await _shown_at(turn, before))
+        changed = pins.changes(before.pins, current_files, await _requested_at(turn, before))
         if not changed:
-            turn.journal[step.call.id] = replace(before, pins=now)
+            turn.journal[step.call.id] = replace(before, pins=current_files)
             return tool
     for grant in await turn.services.store.read(
         lambda tx: grants.covering(tx, turn.config.people, turn.run, step, question.policy)
     ):
-        if not (lapsed := pins.changes(grant.pins, now, grant.created_at, grant=True)):
+        if not (grant_changes := pins.changes(grant.pins, current_files, grant.created_at, grant=True)):
             turn.journal[step.call.id] = replace(
                 step, approved=grant.policy, basis=f"grant:{grant.id}"
             )
             return tool
-        changed = changed or lapsed
+        changed = changed or grant_changes
 
     turn.journal[step.call.id] = step
     try:
         diffs = [await tool.diff(step.call.arguments, turn.tool_context)]
     except ToolError as error:
-        if _may_learn_why(turn, tool, step):  # Nobody is asked about a call that cannot work.
+        if _may_see_failure(turn, tool, step):  # Do not ask anyone about a call that cannot work.
             return Outcome(False, f"{error} The call did not run.")
         diffs = [f"Nothing, because the call will fail. {error}"]
     why = "The rules became stricter" * stricter
@@ -93,19 +98,20 @@ async def answered(turn: Turn, question: Question) -> Tool | Outcome | Question:
 
 
 def may_become(turn: Turn, step: Step, arguments: Json) -> bool:
-    """Whether a running call may go on with arguments that neither model nor person chose."""
+    """Whether a running call may continue with other arguments, for example after a redirect."""
     tool, context = turn.tools[step.call.tool], turn.tool_context
     verdict = _judge(turn, tool, tool.describe_call(arguments, context))
     if verdict.action != "ask":
         return verdict.action == "allow"
     if step.approved:
         return step.approved.satisfies(verdict.policy)
-    # A call that only a rule's pattern allowed must stay within the rules' patterns.
+    # If only a rule's pattern allowed the call, the new arguments must match a rule too.
     return verdict.rule is None and bool(tool.describe_call(step.call.arguments, context).harmless)
 
 
 async def pinned(turn: Turn, step: Step) -> tuple[Pin, ...]:
-    """The files of the call, and of the calls that approving it would grant."""
+    """Return the current state of the call's files, and of the files of calls that it would grant.
+    """
     call, context = step.call, turn.tool_context
     granted = turn.tools[call.tool].describe_call(call.arguments, context).grants
     found: list[Pin] = []
@@ -115,16 +121,17 @@ async def pinned(turn: Turn, step: Step) -> tuple[Pin, ...]:
 
 
 async def pass_on_change(turn: Turn, step: Step) -> None:
-    """After a file tool's call that was approved in a plan, together with other calls.
+    """Update the pins of the calls that were approved together with this finished call.
 
-    Its change to the file was approved too, so it does not void the approval of those others.
+    This call's change to a file was part of the same approved plan, so it must not invalidate the
+    approval of the other calls.
     """
     written = [pin for pin in step.pins or () if not pin.script]
     others = [s for s in (*turn.permits, *turn.journal.values()) if s.pins and s.outcome is None]
     if not (written and step.basis and others and step.outcome and step.outcome.ok):
         return
-    now = {pin.path: pin for pin in await pinned(turn, step)}
-    after = {(pin.path, pin.digest): now[pin.path] for pin in written if pin.path in now}
+    current_files = {pin.path: pin for pin in await pinned(turn, step)}
+    after = {(pin.path, pin.digest): current_files[pin.path] for pin in written if pin.path in current_files}
 
     def updated(other: Step) -> Step:
         if other.basis != step.basis or other.outcome or not other.pins:
@@ -136,15 +143,15 @@ async def pass_on_change(turn: Turn, step: Step) -> None:
     turn.journal |= {call_id: updated(other) for call_id, other in turn.journal.items()}
 
 
-def _may_learn_why(turn: Turn, tool: Tool, step: Step) -> bool:
-    """A failed edit tells what a file does not hold, so the model must be free to read it."""
+def _may_see_failure(turn: Turn, tool: Tool, step: Step) -> bool:
+    """Whether the model may see why a call would fail. A failed edit reveals the file's content."""
     if (read := tool.describe_call(step.call.arguments, turn.tool_context).reveals) is None:
         return True
     return isinstance(check(turn, turn.step_for(ToolCall(step.call.id, *read))), Tool)
 
 
-async def _shown_at(turn: Turn, step: Step) -> float:
-    """When the card was made. It matters only for an approval that recorded no files."""
+async def _requested_at(turn: Turn, step: Step) -> float:
+    """Return when the card was created. Only an approval that recorded no files needs this."""
     if step.pins is not None:
         return 0
     request = (step.basis or "").removeprefix("request:")
@@ -152,15 +159,17 @@ async def _shown_at(turn: Turn, step: Step) -> float:
     return decision.created_at if decision else 0
 
 
-def _judge(turn: Turn, tool: Tool, reading: CallInfo) -> Verdict:
-    """A call that would permit others for good is judged as strictly as each of them."""
+def _judge(turn: Turn, tool: Tool, info: CallInfo) -> Verdict:
+    """Return the strictest verdict, over every agent in the chain and every call that this one
+    grants.
+    """
     guard, run = turn.services.guard, turn.run
     askers = [Asker(run.sender, agent.id, agent.name) for agent in turn.claim.agents]
-    verdicts = [guard.judge(tool.spec, reading, asker, late=run.late) for asker in askers]
-    if run.restored and not tool.spec.read_only:  # First, so that a card gives this reason.
+    verdicts = [guard.judge(tool.spec, info, asker, late=run.late) for asker in askers]
+    if run.restored and not tool.spec.read_only:  # First, so that the card gives this reason.
         why = "This began before a restore from a backup, so it may have been done already"
         verdicts.insert(0, Verdict("ask", why))
-    for name, arguments in reading.grants:
+    for name, arguments in info.grants:
         if (other := turn.tools.get(name)) is None:
             raise ToolError(f"There is no tool called {name!r}.")
         later = replace(turn.tool_context, exposure=FULL_EXPOSURE)
@@ -172,5 +181,5 @@ def _judge(turn: Turn, tool: Tool, reading: CallInfo) -> Verdict:
     return strictest(verdicts)
 
 
-def _sentences(*parts: str | None) -> str:
+def _join_sentences(*parts: str | None) -> str:
     return sentences(*(with_full_stop(part) for part in parts if part))

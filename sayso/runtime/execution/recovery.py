@@ -21,28 +21,29 @@ def fresh(graph: Graph[Any], agent: Agent) -> Checkpoint:
 
 
 def review(
-    checkpoint: Checkpoint, today: Checkpoint, tools: Mapping[str, Tool], crashes: int
+    checkpoint: Checkpoint, fresh: Checkpoint, tools: Mapping[str, Tool], crashes: int
 ) -> tuple[Checkpoint, Question | None]:
-    """The checkpoint to keep, and the question that blocks the run, if any.
+    """Check whether a run can safely resume from its checkpoint.
 
-    The checkpoint takes note of today's definitions, so that each change is asked about once.
+    Returns the checkpoint to store, and the question that a person must answer first, if any. The
+    returned checkpoint records the current definitions, so each change is asked about only once.
     """
     reasons: list[str] = []
     if crashes >= MAX_CRASHES:
         reasons.append(
             Text("The gateway has stopped {count} times at this point of the run.", count=crashes)
         )
-    if checkpoint.behaviour != today.behaviour:
+    if checkpoint.behaviour != fresh.behaviour:
         reasons.append("The agent's type, prompt or tools have changed since this run began.")
-    elif checkpoint.graph != today.graph:
+    elif checkpoint.graph != fresh.graph:
         reasons.append("This run began under another version of the agent's graph.")
-    journal, doubted = [], None
+    journal, interrupted = [], None
     for step in checkpoint.journal:
         tool = tools.get(step.call.tool)
         definition = tool.identity if tool else None
         changed = step.definition != definition
-        if step.outcome is None and step.attempts and (changed or not _repeatable(tool)):
-            doubted = doubted or step
+        if step.outcome is None and step.attempts and (changed or not _is_repeatable(tool)):
+            interrupted = interrupted or step
         if step.outcome is None and changed:
             how = "has changed" if tool else "has gone missing"
             reasons.append(
@@ -54,18 +55,18 @@ def review(
             )
             step = replace(step, definition=definition, approved=None, basis=None)
         journal.append(step)
-    kept = replace(checkpoint, behaviour=today.behaviour, journal=tuple(journal))
-    if checkpoint.graph != today.graph:
-        kept = replace(kept, graph=today.graph, node="", state={})  # The graph starts over.
-    if doubted:
-        return kept, _did_it_run(doubted, reasons)
-    return kept, Question("change", sentences(*reasons), Policy()) if reasons else None
+    updated = replace(checkpoint, behaviour=fresh.behaviour, journal=tuple(journal))
+    if checkpoint.graph != fresh.graph:
+        updated = replace(updated, graph=fresh.graph, node="", state={})  # The graph starts over.
+    if interrupted:
+        return updated, _outcome_question(interrupted, reasons)
+    return updated, Question("change", sentences(*reasons), Policy()) if reasons else None
 
 
-def _repeatable(tool: Tool | None) -> bool:
+def _is_repeatable(tool: Tool | None) -> bool:
     return tool is not None and tool.spec.repeatable
 
 
-def _did_it_run(step: Step, reasons: list[str]) -> Question:
+def _outcome_question(step: Step, reasons: list[str]) -> Question:
     reason = "The gateway stopped while this call ran, so it may have done all, part or none of it."
     return Question("outcome", sentences(reason, *reasons), step.approved or Policy(), step)

@@ -1,7 +1,8 @@
-"""The record of each model call, from which its request can be made again.
+"""Records each model call, so that its request can be rebuilt later.
 
-To store the requests themselves would store a conversation once more at every turn, and keep what
-a person has had forgotten. So a call keeps what it was made from, and a digest of the bytes sent.
+Storing the requests themselves would copy the whole conversation at every turn, and would keep
+facts that a person has since had deleted. So the record holds only references to the request's
+inputs, and a digest of the bytes that were sent.
 """
 
 import hashlib
@@ -26,11 +27,11 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    """All that a request depends on, but the model's window."""
+    """All the inputs of a model request, except the size of the model's window."""
 
     run_id: str
     entries: Sequence[Entry]
-    system: str | None = None  # None asks for a summary of the entries.
+    system: str | None = None  # If None, the request asks for a summary of the entries.
     tools: Sequence[ToolSpec] = ()
     facts: Sequence[Fact] = ()
     instruction: str | None = None
@@ -52,9 +53,10 @@ class Recipe:
 
 
 def record(work: UnitOfWork, run: Run, recipe: Recipe, attempt: Attempt) -> None:
-    made_from = {
-        "prompt": _keep_prompt(work.tx, run.tenant, recipe),
-        "entries": _spans(recipe.entries),
+    """Store one attempt as a `model_call` event."""
+    inputs = {
+        "prompt": _store_prompt(work.tx, run.tenant, recipe),
+        "entries": _seq_ranges(recipe.entries),
         "facts": [fact.id for fact in recipe.facts],
         "instruction": recipe.instruction,
         "schema": recipe.schema,
@@ -69,7 +71,7 @@ def record(work: UnitOfWork, run: Run, recipe: Recipe, attempt: Attempt) -> None
         "firstTokenSeconds": first and round(first - attempt.started_at, 4),
         "usage": views.usage(attempt.usage),
         "error": attempt.error and work.secrets.mask(attempt.error),
-        views.PRIVATE: made_from,
+        views.PRIVATE: inputs,
     }
     work.emit(run, "model_call", data, at=attempt.ended_at)
 
@@ -77,46 +79,46 @@ def record(work: UnitOfWork, run: Run, recipe: Recipe, attempt: Attempt) -> None
 async def request_sent(
     store: Store, models: Models, workspaces: Workspaces, run: Run, seq: int
 ) -> tuple[bytes, bool]:
-    """The request of the model call at this event, and whether these are the very bytes sent.
+    """Rebuild the request of the `model_call` event `seq`. Also return whether it is exact.
 
-    They are not if a fact has been forgotten since, or the model's settings have changed.
+    It is not exact if a fact has been forgotten since, or if the model's settings have changed.
     """
 
     def read(tx: Tx) -> tuple[Json, Recipe]:
         call = tx.events.get(session_id=run.session_id, seq=seq, run_id=run.id, type="model_call")
         if call is None:
             raise NotFound("There is no such model call.")
-        return call.data, _recipe(tx, run, call.data[views.PRIVATE])
+        return call.data, _load_recipe(tx, run, call.data[views.PRIVATE])
 
     call, recipe = await store.read(read, aside=True)
     if (model := models.by_name.get(call["model"])) is None:
         raise NotFound(
             Text("The model {name} is no longer in the settings.", name=repr(call["model"]))
         )
-    made_from = call[views.PRIVATE]
-    body = await model.serialize(recipe.request(workspaces.root, made_from["window"]))
-    return body, _digest(body) == made_from["digest"]
+    inputs = call[views.PRIVATE]
+    body = await model.serialize(recipe.request(workspaces.root, inputs["window"]))
+    return body, _digest(body) == inputs["digest"]
 
 
-def _recipe(tx: Tx, run: Run, made_from: Json) -> Recipe:
+def _load_recipe(tx: Tx, run: Run, inputs: Json) -> Recipe:
     entries: list[Entry] = []
-    for first, last in made_from["entries"]:
+    for first, last in inputs["entries"]:
         found = tx.entries.find(
             session_id=run.session_id, seq=Above(first - 1), order="seq", limit=last - first + 1
         )
         entries += (entry for entry in found if entry.seq <= last)
-    if made_from["prompt"] is None:
+    if inputs["prompt"] is None:
         return Recipe(run.id, entries)
-    if (prompt := tx.prompts.get(key=made_from["prompt"])) is None:
+    if (prompt := tx.prompts.get(key=inputs["prompt"])) is None:
         raise NotFound("This run was imported, and its system message did not come with it.")
-    facts = tx.facts.find(tenant=run.tenant, id=tuple(made_from["facts"]), order="created_at")
+    facts = tx.facts.find(tenant=run.tenant, id=tuple(inputs["facts"]), order="created_at")
     tools = [ToolSpec(**tool) for tool in prompt.tools]
-    instruction, schema = made_from["instruction"], made_from["schema"]
-    may_call = made_from.get("mayCall", True)
+    instruction, schema = inputs["instruction"], inputs["schema"]
+    may_call = inputs.get("mayCall", True)
     return Recipe(run.id, entries, prompt.system, tools, facts, instruction, schema, may_call)
 
 
-def _keep_prompt(tx: Tx, tenant: str, recipe: Recipe) -> str | None:
+def _store_prompt(tx: Tx, tenant: str, recipe: Recipe) -> str | None:
     if recipe.system is None:
         return None
     key = digest(tenant, recipe.system, [tool.digest for tool in recipe.tools])
@@ -126,15 +128,15 @@ def _keep_prompt(tx: Tx, tenant: str, recipe: Recipe) -> str | None:
     return key
 
 
-def _spans(entries: Sequence[Entry]) -> list[list[int]]:
-    """The first and last number of each unbroken stretch."""
-    spans: list[list[int]] = []
+def _seq_ranges(entries: Sequence[Entry]) -> list[list[int]]:
+    """Return the first and last `seq` of each consecutive range of entries."""
+    ranges: list[list[int]] = []
     for entry in entries:
-        if spans and spans[-1][1] == entry.seq - 1:
-            spans[-1][1] = entry.seq
+        if ranges and ranges[-1][1] == entry.seq - 1:
+            ranges[-1][1] = entry.seq
         else:
-            spans.append([entry.seq, entry.seq])
-    return spans
+            ranges.append([entry.seq, entry.seq])
+    return ranges
 
 
 def _digest(body: bytes) -> str:

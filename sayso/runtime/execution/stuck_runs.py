@@ -14,11 +14,15 @@ from sayso.runtime.unit_of_work import Transactions, UnitOfWork
 
 
 async def fail_first(transactions: Transactions, session_id: str, error: BaseException) -> None:
-    """The stored run may itself be damaged, so each further try relies on less of it."""
+    """Fail the run at the head of a session's queue, after workers have repeatedly failed on it.
 
-    def first(work: UnitOfWork) -> list[str]:
-        lane = partial(work.tx.runs.pluck, "id", order="position", limit=1, session_id=session_id)
-        return lane(status=WORKING) or lane(status=Status.QUEUED)
+    This tells the sender, and lets later runs proceed. The stored run may itself be damaged, so
+    each further attempt reads less of it.
+    """
+
+    def find_first(work: UnitOfWork) -> list[str]:
+        run_ids = partial(work.tx.runs.pluck, "id", order="position", limit=1, session_id=session_id)
+        return run_ids(status=WORKING) or run_ids(status=Status.QUEUED)
 
     def fail(work: UnitOfWork, **reset: object) -> None:
         if reset:
@@ -33,10 +37,10 @@ async def fail_first(transactions: Transactions, session_id: str, error: BaseExc
         [stored] = work.tx.runs.pluck("address", id=run_id)
         with contextlib.suppress(ValueError, TypeError):
             with work.language_of(address := Address(**orjson.loads(stored))):
-                told = tr("⚠️ I could not answer that. {why}", why=cards.escape(translate(text)))
-            work.post(address, told, session_id=session_id)
+                reply = tr("⚠️ I could not answer that. {why}", why=cards.escape(translate(text)))
+            work.post(address, reply, session_id=session_id)
 
-    if not (found := await transactions.write_with_retry(first)):
+    if not (found := await transactions.write_with_retry(find_first)):
         return
     [run_id] = found
     text = Text(

@@ -1,4 +1,8 @@
-"""Answer the journal's calls in three stages: check, run, record."""
+"""Runs the tool calls in a turn's journal: checks each call, runs it, and records its result.
+
+A call with side effects is committed to the journal before it starts. After a crash, recovery can
+therefore tell that the call may have happened.
+"""
 
 import asyncio
 import logging
@@ -17,41 +21,45 @@ from sayso.runtime.runs.decisions import Question
 from sayso.runtime.runs.store_tool import StoreTool
 
 log = logging.getLogger(__name__)
-QUICK_SECONDS = 0.02
+QUICK_SECONDS = 0.02  # A read that finishes within this time needs no checkpoint first.
 
 
 async def run_calls(turn: Turn) -> Question | Delegation | None:
-    """Reads go side by side, the rest in order, up to the first call that must be waited for."""
+    """Run the pending calls until one has to wait, and return what it waits for.
+
+    Consecutive read-only calls run concurrently. All other calls run one at a time, in order.
+    """
     reads: list[str] = []
-    tasks: list[str] = []  # Delegations, which go side by side too.
+    delegations: list[str] = []  # Sub-agents run concurrently too.
     for call_id in [call_id for call_id, step in turn.journal.items() if step.outcome is None]:
         checked = permission.check(turn, turn.journal[call_id])
         if isinstance(checked, Question):
-            await _read(turn, reads)  # First, so that little time lies between a check and its use.
+            # Reads go first, so that the files are checked just before use.
+            await _run_reads(turn, reads)
             reads, checked = [], await permission.answered(turn, checked)
         if isinstance(checked, AskUser):
             checked = Question("question", "", Policy((turn.run.sender_id,)), turn.journal[call_id])
         if isinstance(checked, Outcome):
             turn.finish_call(call_id, checked)
         elif isinstance(checked, Delegate):
-            tasks.append(call_id)
-        elif tasks:
+            delegations.append(call_id)
+        elif delegations:
             break
         elif isinstance(checked, Tool) and checked.spec.read_only:
             reads.append(call_id)
         else:
-            await _read(turn, reads)
+            await _run_reads(turn, reads)
             reads = []
             if isinstance(checked, Question):
                 return checked
-            await _run(turn, call_id)
+            await _run_call(turn, call_id)
             await permission.pass_on_change(turn, turn.journal[call_id])
-    await _read(turn, reads)
-    return Delegation(tuple(tasks), turn.tool_context) if tasks else None
+    await _run_reads(turn, reads)
+    return Delegation(tuple(delegations), turn.tool_context) if delegations else None
 
 
 async def replay_approved(turn: Turn) -> None:
-    """Run the stored calls that people have approved, up to the first that may not run yet."""
+    """Run the stored calls that people have approved, up to the first call that may not run yet."""
     for call_id, step in [item for item in turn.journal.items() if item[1].outcome is None]:
         checked = permission.check(turn, step) if step.approved else None
         if isinstance(checked, Question):
@@ -59,12 +67,12 @@ async def replay_approved(turn: Turn) -> None:
         if not isinstance(checked, Tool) or isinstance(checked, AskUser | Delegate):
             turn.journal[call_id] = step  # The graph checks it again, and then asks or refuses.
             return
-        await _run(turn, call_id)
+        await _run_call(turn, call_id)
         await permission.pass_on_change(turn, turn.journal[call_id])
 
 
-async def _read(turn: Turn, call_ids: list[str]) -> None:
-    """A read need not wait for its intent to be stored, and a quick one is done before that."""
+async def _run_reads(turn: Turn, call_ids: list[str]) -> None:
+    """Run read-only calls concurrently. They start at once, and only slow ones get a checkpoint."""
     if not call_ids:
         return
     attempts = {key: asyncio.create_task(_attempt(turn, turn.journal[key])) for key in call_ids}
@@ -78,28 +86,30 @@ async def _read(turn: Turn, call_ids: list[str]) -> None:
     finally:
         for attempt in attempts.values():
             attempt.cancel()
-    for call_id in call_ids:
-        await _run(turn, call_id)
+    for call_id in call_ids:  # Retry the calls that failed with a transient error.
+        await _run_call(turn, call_id)
 
 
-async def _run(turn: Turn, call_id: str) -> None:
+async def _run_call(turn: Turn, call_id: str) -> None:
+    """Run a call until it has an outcome. Each attempt is committed before it starts."""
     while (step := turn.journal[call_id]).outcome is None:
         if step.attempts:
             await asyncio.sleep(0.2 * step.attempts)
         await turn.checkpoint(starting=[call_id])
-        if not turn.services.node.may_act:  # It was frozen since, and a person may have been asked.
+        # The lease expired, so another node may have taken over.
+        if not turn.services.node.may_act:
             raise Released
         if outcome := await _attempt(turn, step):
             _finish(turn, call_id, outcome)
 
 
 async def _attempt(turn: Turn, step: Step) -> Result | Outcome | ToolError | None:
-    """Run a call once more. None if it is to be tried again."""
+    """Make one attempt at a call. Returns None if it should be retried."""
     call, tool = step.call, turn.tools[step.call.tool]
     unknown = "" if tool.spec.read_only else " Its outcome is unknown: it may have taken effect."
     try:
         async with asyncio.timeout(tool.timeout):
-            result = await _result(turn, tool, step)
+            result = await _invoke(turn, tool, step)
     except Released:
         raise
     except Refused as refusal:
@@ -115,11 +125,11 @@ async def _attempt(turn: Turn, step: Step) -> Result | Outcome | ToolError | Non
         text, transient = f"The tool failed: {error!r}.{unknown}", False
     else:
         return Result(result) if isinstance(result, str) else result
-    again = transient and tool.spec.repeatable and step.attempts + 1 < MAX_ATTEMPTS
-    return None if again else Outcome(False, text)
+    should_retry = transient and tool.spec.repeatable and step.attempts + 1 < MAX_ATTEMPTS
+    return None if should_retry else Outcome(False, text)
 
 
-async def _result(turn: Turn, tool: Tool, step: Step) -> str | Result:
+async def _invoke(turn: Turn, tool: Tool, step: Step) -> str | Result:
     if not isinstance(tool, StoreTool):
         may_become = partial(permission.may_become, turn, step)
         context = replace(turn.tool_context, pins=step.pins or (), may_become=may_become)
@@ -129,7 +139,10 @@ async def _result(turn: Turn, tool: Tool, step: Step) -> str | Result:
 
 
 def _finish(turn: Turn, call_id: str, result: Result | Outcome | ToolError) -> None:
-    """Its files enter the outbox in the commit that records it, so each goes once."""
+    """Record a call's result.
+
+    Its files enter the outbox in the same commit, so each is sent once.
+    """
     if isinstance(result, ToolError):
         turn.warn(str(result))
         result = Outcome(False, str(result))

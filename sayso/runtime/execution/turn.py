@@ -1,8 +1,8 @@
-"""A run at work, as a graph's nodes see it.
+"""`Turn` is a running run's state in memory, which the graph's nodes read and change.
 
-Nodes change the turn in memory. A checkpoint commits all of it before anything slow or
-irreversible: before each model call and each side effect. So a node changes nothing before its
-first such call, and after a crash or a pause it is simply entered again.
+A checkpoint commits all of those changes before anything slow or irreversible, which means before
+each model call and each side effect. After a crash or a pause, the current node is simply entered
+again. A node must therefore change nothing before its first model call or side effect.
 """
 
 import contextlib
@@ -60,28 +60,28 @@ Write = Callable[[UnitOfWork, Run], None]  # A change to the stored run, made in
 
 
 class Released(Exception):
-    """This worker no longer holds the run: it rests, was ended from outside, or was taken over."""
+    """This worker no longer holds the run, which was suspended, stopped or taken over."""
 
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """What a worker is given when a run takes its session."""
+    """Everything that is loaded for a worker when it claims a run."""
 
     run: Run
     session: Session
     agent: Agent
     checkpoint: Checkpoint
-    entries: list[Entry]
-    resumed: bool
+    entries: list[Entry]  # The ledger entries that model requests are built from.
+    resumed: bool  # Whether the run had already begun.
     tools: Mapping[str, Tool]
-    colleagues: Sequence[Agent]  # Those that it can delegate to.
-    facts: Sequence[Fact]
-    agents: Sequence[Agent]  # Its own and those above it, whose rules all apply.
+    colleagues: Sequence[Agent]  # The agents that it can delegate to.
+    facts: Sequence[Fact]  # What is remembered about the sender.
+    agents: Sequence[Agent]  # Its agent and those that delegated to it. All their rules apply.
 
 
 @dataclass(frozen=True, slots=True)
 class Services:
-    """What a turn works with, apart from its own run."""
+    """The node's shared objects that every turn uses."""
 
     store: Store
     transactions: Transactions
@@ -93,7 +93,7 @@ class Services:
 
 @dataclass(slots=True)
 class ModelCallState:
-    """What the model calls of one turn remember between them. None of it is stored."""
+    """State that the model calls of one turn share. None of it is stored."""
 
     system_prompt: str | None = None
     has_tried_compaction: bool = False
@@ -101,6 +101,12 @@ class ModelCallState:
 
 
 class Turn:
+    """One worker's hold on a run, from the claim until the run ends or is suspended.
+
+    Most methods only change memory, or queue a write for the next commit. `checkpoint` and `commit`
+    store everything, and raise `Released` if the worker has lost the run.
+    """
+
     def __init__(self, services: Services, claim: Claim, save_state: Callable[[], Json]) -> None:
         self.services, self.config = services, services.config
         self.claim, self.run, self.agent = claim, claim.run, claim.agent
@@ -113,14 +119,15 @@ class Turn:
         self.draft = Draft(services.node.hub, claim.run, resumed=claim.resumed)
         self.model_calls = ModelCallState()
         self._save_state = save_state
-        # A commit takes a waiting instruction and checks the budget, so one must come first.
+        # A commit delivers steering instructions and checks the budget, so these cases need one
+        # before the first model call.
         self._commit_due = bool(claim.run.steering or claim.resumed)
         self._pending_writes: list[Write] = []
         self._unsaved_usage, self._context_tokens = Usage(), 0
         self._saved_tokens = claim.run.usage.total
         self._steered_files = claim.checkpoint.steered_files
-        # What the model had seen when it made its present calls, and what it will see next.
-        self._seen = self._exposure = claim.session.exposure
+        # The exposure when the model made its current calls, and the exposure at its next call.
+        self._exposure_at_call = self._exposure = claim.session.exposure
 
     @property
     def tool_context(self) -> ToolContext:
@@ -133,7 +140,7 @@ class Turn:
             mask=self.mask,
             keep=partial(workspaces.keep, session.folder),
             links=provenance.vouched_links(self.entries),
-            exposure=self._seen,
+            exposure=self._exposure_at_call,
             typed="" if run.callers or run.schedule_id else run.content,
             scheduled=bool(run.schedule_id),
             downstream_token=self._downstream_token,
@@ -141,10 +148,11 @@ class Turn:
 
     @property
     def offered(self) -> list[ToolSpec]:
-        useful = {
+        """The tool definitions to send with the next model request."""
+        offered = {
             name: tool for name, tool in self.tools.items() if tool.is_offered_to(self.agent.id)
         }
-        return catalog.offered(useful, self.entries)
+        return catalog.offered(offered, self.entries)
 
     @cached_property
     def _downstream_token(self) -> str | None:
@@ -152,35 +160,41 @@ class Turn:
         return stored and self.config.cipher.decrypt(stored)
 
     def mask(self, text: str) -> str:
+        """Mask the known secrets, and the caller's downstream token."""
         if token := self._downstream_token:
             text = Secrets([token]).mask(text)
         return self.config.secrets.mask(text)
 
     def write_at_checkpoint(self, write: Write) -> None:
-        """Make a change to the stored run in the turn's next commit."""
+        """Queue a change to the stored run for the turn's next commit."""
         self._pending_writes.append(write)
 
     def count_usage(self, usage: Usage, *, is_context: bool) -> None:
-        """Count a model call. `is_context` says that its size predicts the size of the next."""
+        """Count a model call's usage.
+
+        With `is_context`, its size is the estimate for the next call.
+        """
         self._unsaved_usage += usage
         if is_context:
             self._context_tokens = usage.total
 
     async def prepare_for_model(self) -> None:
-        """Commit, and take in the files of any instruction that has come meanwhile."""
+        """Commit, and unpack the files of any steering instructions that have arrived."""
         await self.checkpoint()
         while files := run_files.steered_files(self.run)[self._steered_files :]:
             await self.record_with_files("", files, kind="aside")
             self._steered_files += len(files)
             await self.checkpoint()
-        self._seen = self._exposure
+        self._exposure_at_call = self._exposure
 
     def enter(self, node: str) -> None:
+        """Move to another graph node."""
         self.node, self.visits = node, self.visits + 1
         now = clock.now()
         self.write_at_checkpoint(lambda work, run: work.emit(run, "phase", {"phase": node}, at=now))
 
     def record(self, message: Message, kind: EntryKind = "message") -> None:
+        """Append a message to the ledger at the next commit."""
         self.write_at_checkpoint(lambda work, run: work.record(run, message, kind))
 
     async def record_with_files(
@@ -190,6 +204,7 @@ class Turn:
         links: tuple[str, ...] = (),
         kind: EntryKind = "message",
     ) -> None:
+        """Unpack attachments, and record them with this text as a message from the user."""
         unpacked = await run_files.unpack(
             self.services.unpacker, self.services.node, self.run, files, self.tool_context
         )
@@ -199,14 +214,14 @@ class Turn:
             self.warn(notice)
 
     def warn(self, text: str) -> None:
-        """Tell the person something of our own, in the chat and as an event."""
+        """Show the sender a warning from Sayso itself, in the chat and as an event."""
         self.write_at_checkpoint(lambda work, run: results.warn(work, run, text))
 
     def send_file(self, file: File) -> None:
         self.write_at_checkpoint(lambda work, run: results.send_file(work, run, file))
 
     def plan_calls(self, message: Message) -> None:
-        """Record a model's request for tools, and enter its calls in the journal."""
+        """Record a model's message with tool calls, and add its calls to the journal."""
         self.record(message)
         self.said = joined(self.said, self.config.secrets.mask(message.content.strip()))
         for call in message.calls:
@@ -221,8 +236,9 @@ class Turn:
         return Step(call, tool.identity if tool else None)
 
     def finish_call(self, call_id: str, outcome: Outcome, *, ran: bool = False) -> None:
+        """Set a call's outcome. `ran` is False if the call was refused before it started."""
         step = self.journal[call_id]
-        # Masked before anything cuts it short, since half a secret would no longer match.
+        # Mask before any clipping, because half a secret would no longer be recognised.
         outcome = replace(outcome, text=self.mask(well_formed(outcome.text)))
         log.debug("%s %s: %.120r", step.call.tool, "ok" if outcome.ok else "failed", outcome.text)
         self.journal[call_id] = replace(step, outcome=outcome)
@@ -234,7 +250,7 @@ class Turn:
             self._exposure |= self.tools[step.call.tool].exposure
 
     def drop_calls(self) -> None:
-        """Give the journal's calls their results as they stand, and run no more of them."""
+        """Run no more of the journal's calls, and record a result for each."""
         steps, self.journal = tuple(self.journal.values()), {}
         self.write_at_checkpoint(lambda work, run: results.close_journal(work, run, steps))
 
@@ -243,20 +259,24 @@ class Turn:
         self.write_at_checkpoint(lambda work, run: plans.store(work, run, plan))
 
     async def checkpoint(self, starting: Sequence[str] = ()) -> None:
-        """Commit, with the intent to start these calls. Raises `Released` to rest or drain."""
+        """Commit the turn, and mark the calls in `starting` as started.
+
+        Raises `Released` if the run was suspended or stopped instead, or if the node is draining.
+        """
         if not (self._pending_writes or starting or self._commit_due):
             return
         steps = [self.journal[call_id] for call_id in starting]
         started = {step.call.id: replace(step, attempts=step.attempts + 1) for step in steps}
 
-        def go_on(work: UnitOfWork, run: Run) -> None:
+        def continue_run(work: UnitOfWork, run: Run) -> None:
             if work.node.dispatcher.draining:
                 work.move(run, Status.QUEUED)
                 return
             if not steps and (question := _over_budget(work, run, self.agent)):
                 decisions.ask(work, run, question)
                 return
-            # A removal cannot see, and so cannot stop, a run that is accepted at the same instant.
+            # Removing a person cannot stop a run that is accepted at the same instant, so check
+            # here.
             if steps and identity.removed(work.tx, run.tenant, run.sender_id):
                 raise Forbidden(Text("{name} no longer has access.", name=run.sender.name))
             for step in steps:
@@ -270,16 +290,17 @@ class Turn:
             work.move(run, Status.RUNNING)
 
         if (
-            await self.commit(go_on, has_progressed=bool(self._pending_writes or steps))
+            await self.commit(continue_run, has_progressed=bool(self._pending_writes or steps))
             != Status.RUNNING
         ):
             raise Released
         self.journal |= started
 
     async def commit(self, then: Write, *, has_progressed: bool = True) -> Status:
-        """Store the turn under the fence, and let `then` give the run its next status.
+        """Store the turn, and call `then` in the same transaction to set the run's next status.
 
-        A requested pause takes the place of `then`. Progress resets the run's count of crashes.
+        If a pause was requested, the run is suspended and `then` is not called. Progress resets the
+        run's count of crashes. Returns the new status.
         """
         checkpoint = replace(
             self.claim.checkpoint,
@@ -309,10 +330,11 @@ class Turn:
         return stored.status
 
     async def fail(self, error: str) -> None:
+        """Store the turn's pending changes, and end the run with this error."""
         def job(work: UnitOfWork) -> None:
             run = self._store_pending(work)
             last = run.checkpoint or self.claim.checkpoint
-            # Calls have moved on since that commit, so a retry could not start at its node.
+            # The calls have progressed since that commit, so a retry cannot start at its node.
             node = "" if last.journal else last.node
             journal = tuple(self.journal.values())
             run.checkpoint = replace(last, node=node, journal=journal, said=self.said)
@@ -322,17 +344,21 @@ class Turn:
             await self.write(job)
         except Released:
             raise
-        except Exception:  # What the turn had not stored yet may be the very thing that failed.
+        except Exception:  # The pending changes may themselves be the cause of the failure.
             log.exception("The run's last step could not be stored")
             await self.write(lambda work: lifecycle.fail(work, self.hold(work), error))
 
     async def record_remaining_usage(self) -> None:
-        """What a run had spent when it was stopped counts too. A stale worker books nothing."""
+        """Record usage that no commit has stored, as when a run is stopped during a model call.
+
+        A worker that has lost the fence records nothing.
+        """
 
         def job(work: UnitOfWork) -> None:
             run = work.run(self.run.id, self.run.session_id)
-            held = work.session(run.session_id).run_version == self.run.run_version
-            if held and run.usage.total == self._saved_tokens:  # Else a commit has booked it.
+            has_fence = work.session(run.session_id).run_version == self.run.run_version
+            # Otherwise it is already recorded.
+            if has_fence and run.usage.total == self._saved_tokens:
                 budget.spend(work, run.sender, self.agent, self._unsaved_usage)
                 work.tx.runs.update({"id": run.id}, usage=run.usage + self._unsaved_usage)
 
@@ -341,17 +367,19 @@ class Turn:
                 await self.services.transactions.write(job, order_key=self.run.session_id)
 
     async def write(self, job: Callable[[UnitOfWork], T]) -> T:
-        """Commit a job after this worker's earlier ones, which a cancellation leaves running."""
+        """Commit a job after this worker's earlier jobs, which go on even if the worker is
+        cancelled.
+        """
         return await self.services.transactions.write_with_retry(job, order_key=self.run.session_id)
 
     def hold(self, work: UnitOfWork) -> Run:
-        """The stored run, if this worker still holds its session. This is the fence."""
+        """Lock and return the stored run. Raises `Released` if this worker no longer holds it."""
         try:
             run = work.run(self.run.id, self.run.session_id)
         except NotFound:
             raise Released from None
-        held = work.session(run.session_id).run_version == self.run.run_version
-        if not held or run.status not in WORKING:
+        has_fence = work.session(run.session_id).run_version == self.run.run_version
+        if not has_fence or run.status not in WORKING:
             raise Released
         return run
 
@@ -368,10 +396,11 @@ class Turn:
 
 
 def _over_budget(work: UnitOfWork, run: Run, agent: Agent) -> decisions.Question | None:
+    """Return the question whether to extend a budget, if one is used up."""
     budgets = budget.budgets(work, run.sender, agent)
-    if (short := budget.shortage(work, budgets)) is None:
+    if (reason := budget.shortage(work, budgets)) is None:
         return None
     policy = Policy((OPERATOR.id,) if budget.needs_operator(budgets) else ())
     task = Text("It is answering “{task}”.", task=projection.clip(run.content, 200))
     offer = "Extend adds half of the daily limit, for today."
-    return decisions.Question("budget", sentences(short, task, offer), policy)
+    return decisions.Question("budget", sentences(reason, task, offer), policy)

@@ -1,4 +1,5 @@
-"""The worker: it claims a session's next run, and drives its graph until it ends or waits."""
+"""The worker: it claims a session's next run, and drives its graph until it ends or is suspended.
+"""
 
 import asyncio
 import contextlib
@@ -26,12 +27,13 @@ from sayso.runtime.unit_of_work import UnitOfWork
 log = logging.getLogger(__name__)
 
 current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)  # For log lines.
-# Twice what one iteration, and the longest plan, can need. Only a routing bug reaches the limit.
+# The limits on graph nodes entered: twice what one iteration and the longest plan can need. Only a
+# bug in a graph reaches them.
 VISITS_PER_ITERATION, VISITS_PER_PLAN = 12, 240
 
 
 async def do_next_run(services: Services, session_id: str) -> bool:
-    """Do the session's next run until it ends or waits. Returns whether another run is queued."""
+    """Execute the session's next run until it ends or waits. Returns whether another is queued."""
     current_run.set(None)
     node = services.node
     await services.config.tools.started()
@@ -60,32 +62,34 @@ async def chat(graph: Graph[Any], state: object, turn: Turn) -> None:
 
 
 async def chat_with_replay(graph: Graph[Any], state: object, turn: Turn) -> None:
-    """Run the calls that people have approved, exactly as stored, and then go on with the graph.
+    """Run the calls that people have approved, exactly as stored, and then continue the graph.
 
-    The model is not asked for the calls again. Each is first checked against today's rules, so a
-    rule that has become stricter asks again. The calls of an approved plan run in their steps.
+    The model is not asked for the calls again. Each call is first checked against the current
+    rules, so a rule that has become stricter asks again. The calls of an approved plan run in their
+    steps.
     """
     await replay_approved(turn)
     await drive(graph, state, turn)
 
 
 async def drive(graph: Graph[Any], state: object, turn: Turn) -> None:
-    """The one loop that every graph runs on."""
+    """Run graph nodes one after another, until one returns `Wait` or `End`."""
     while turn.visits <= VISITS_PER_ITERATION * turn.agent.max_iterations + VISITS_PER_PLAN:
-        following = await graph.nodes[turn.node](state, turn)
-        target = following.then if isinstance(following, Wait) else following
+        result = await graph.nodes[turn.node](state, turn)
+        target = result.then if isinstance(result, Wait) else result
         name = END if isinstance(target, End) else target.__name__
         if name not in graph.successors[turn.node]:
             raise RuntimeError(f"The {graph.name} graph has no edge from {turn.node} to {name}.")
-        if isinstance(following, Wait):
+        if isinstance(result, Wait):
             turn.node, turn.visits = name, 0
-            await turn.commit(partial(_wait, following))
+            await turn.commit(partial(_suspend, result))
             return
-        if isinstance(following, End):
-            if await turn.commit(partial(_end, graph, following)) != Status.RUNNING:
+        if isinstance(result, End):
+            if await turn.commit(partial(_finish, graph, result)) != Status.RUNNING:
                 return
-            turn.node, turn.visits = graph.start, 0  # The run was steered, and goes round again.
-            turn.said = joined(turn.said, following.answer)
+            # The run was steered, so the graph starts again.
+            turn.node, turn.visits = graph.start, 0
+            turn.said = joined(turn.said, result.answer)
         else:
             log.debug("%s -> %s", turn.node, name)
             turn.enter(name)
@@ -93,13 +97,14 @@ async def drive(graph: Graph[Any], state: object, turn: Turn) -> None:
 
 
 async def _execute(services: Services, claimed: Claim) -> None:
+    """Run the claimed turn. Any error ends the run with a message to its sender."""
     graph, run = graphs.of(claimed.run.graph or claimed.agent.agent_type), claimed.run
     state: object = None
     turn = Turn(services, claimed, lambda: graph.state.dump_python(state, mode="json"))
     try:
         state = graph.state.validate_python(claimed.checkpoint.state)
         sender = services.node.senders.get(run.channel or "")
-        if sender and not run.schedule_id:  # A scheduled run may yet have nothing to say.
+        if sender and not run.schedule_id:  # A scheduled run may turn out to have nothing to say.
             sender.follow(run, turn.draft)
         if any(step.approved for step in (*turn.journal.values(), *turn.permits)):
             await chat_with_replay(graph, state, turn)
@@ -113,7 +118,7 @@ async def _execute(services: Services, claimed: Claim) -> None:
         if services.node.dispatcher.draining:  # An orderly stop does not count as a crash.
             with contextlib.suppress(Released, StoreUnavailable):
                 await services.transactions.write(
-                    partial(_put_back, turn), order_key=run.session_id
+                    partial(_return_to_queue, turn), order_key=run.session_id
                 )
         raise
     except Exception as error:
@@ -132,26 +137,27 @@ async def _execute(services: Services, claimed: Claim) -> None:
         await turn.record_remaining_usage()
 
 
-def _wait(wait: Wait, work: UnitOfWork, run: Run) -> None:
+def _suspend(wait: Wait, work: UnitOfWork, run: Run) -> None:
     if isinstance(wait.on, delegation.Delegation):
         delegation.start(work, run, wait.on)
     else:
         decisions.ask(work, run, wait.on)
 
 
-def _end(graph: Graph[Any], end: End, work: UnitOfWork, run: Run) -> None:
+def _finish(graph: Graph[Any], end: End, work: UnitOfWork, run: Run) -> None:
+    """Complete the run, or restart its graph if a steering instruction is waiting."""
     if not (run.steering and run.checkpoint):
         work.change(run, thinking=end.thinking)
         lifecycle.complete(work, run, end.answer, end.reason)
         return
-    # An instruction came while the answer was being written, so that is not the final answer.
+    # An instruction arrived while the answer was being written, so this answer is not final.
     work.record(run, Message("assistant", end.answer))
     results.take_steering(work, run)
     work.emit(run, "phase", {"phase": graph.start})
-    said = joined(run.checkpoint.said, end.answer)  # The model will assume that it was sent.
-    work.move(run, Status.RUNNING, checkpoint=replace(run.checkpoint, node=graph.start, said=said))
+    unsent = joined(run.checkpoint.said, end.answer)  # The model will assume that it was sent.
+    work.move(run, Status.RUNNING, checkpoint=replace(run.checkpoint, node=graph.start, said=unsent))
 
 
-def _put_back(turn: Turn, work: UnitOfWork) -> None:
+def _return_to_queue(turn: Turn, work: UnitOfWork) -> None:
     if (run := turn.hold(work)).status == Status.RUNNING:
         work.move(run, Status.QUEUED)

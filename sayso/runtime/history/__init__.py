@@ -1,1 +1,1 @@
-"""A session's stored history: its ledger, its files and its export."""
+"""A session's stored history: reading its ledger, tracking its files, and exporting it."""

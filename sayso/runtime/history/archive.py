@@ -1,4 +1,4 @@
-"""Sessions as JSONL. `docs/operating.md` describes the format."""
+"""Exports and imports sessions as JSON Lines. docs/operating.md describes the format."""
 
 import codecs
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from sayso.runtime.ports.store import Above, Rows, Tx
 FORMAT, VERSION = "sayso-sessions", 4
 PAGE = 1000
 MAX_LINE_BYTES = 64 * 2**20
-MAX_LINE_VALUES = 4_000_000  # Above what a model's longest reply can hold.
+MAX_LINE_VALUES = 4_000_000  # More than a model's longest reply can hold.
 _KINDS: dict[str, TypeAdapter[Any]] = {
     "agent": TypeAdapter(records.Agent),
     "session": TypeAdapter(records.Session),
@@ -30,36 +30,36 @@ _KINDS: dict[str, TypeAdapter[Any]] = {
 
 
 def export(tx: Tx, session_ids: Sequence[str] | None = None) -> Iterator[bytes]:
-    """Checks its arguments at once; the lines are made as they are read."""
+    """Return the lines of an export, lazily. An unknown session raises `NotFound` at once."""
     for session_id in session_ids or ():
         if not tx.sessions.count(id=session_id):
             raise NotFound(f"There is no session {session_id}.")
     return _lines(tx, {"id": tuple(session_ids)} if session_ids else {})
 
 
-def _lines(tx: Tx, which: dict[str, Any]) -> Iterator[bytes]:
+def _lines(tx: Tx, where: dict[str, Any]) -> Iterator[bytes]:
     yield orjson.dumps({"format": FORMAT, "version": VERSION}) + b"\n"
     count = 0
-    for kind, record in _records(tx, which):
+    for kind, record in _records(tx, where):
         count += 1
         if isinstance(record, records.Run):
             record.downstream_token = None
         yield b'{"%s":%s}\n' % (kind.encode(), _KINDS[kind].dump_json(record))
-    yield orjson.dumps({"end": count}) + b"\n"  # So that a file cut short is known for it.
+    yield orjson.dumps({"end": count}) + b"\n"  # This lets an import detect a truncated file.
 
 
-def _records(tx: Tx, which: dict[str, Any]) -> Iterator[tuple[str, object]]:
-    # The first agent always comes along, so that an empty store gets it as its first.
-    used = (FIRST_AGENT, *tx.sessions.distinct("agent_id", **which))
+def _records(tx: Tx, where: dict[str, Any]) -> Iterator[tuple[str, object]]:
+    # The first agent is always included, so that it gets the first id in an empty store too.
+    used = (FIRST_AGENT, *tx.sessions.distinct("agent_id", **where))
     yield from (("agent", agent) for agent in tx.agents.find(id=used, order="id"))
-    for session_id in sorted(tx.sessions.distinct("id", **which)):
+    for session_id in sorted(tx.sessions.distinct("id", **where)):
         yield "session", tx.sessions.get(id=session_id)
         for kind, rows, key in _parts(tx):
             yield from ((kind, record) for record in _paged(rows, key, session_id))
 
 
 def _parts(tx: Tx) -> list[tuple[str, Rows[Any], str]]:
-    """What a session is made of, with the field that is unique within it."""
+    """Return each kind of record in a session, with its table and its unique field."""
     return [
         ("run", tx.runs, "id"),
         ("entry", tx.entries, "seq"),
@@ -76,7 +76,10 @@ def _paged(rows: Rows[Any], key: str, session_id: str) -> Iterator[object]:
 
 
 def import_(tx: Tx, file: BinaryIO) -> int:
-    """Returns the number of sessions. On `Invalid`, which names the line, roll back."""
+    """Import a file, and return the number of sessions.
+
+    Raises `Invalid` with the line number for a bad file. The caller must then roll back.
+    """
     importer, number = _Importer(tx), 0
     while line := file.readline(MAX_LINE_BYTES + 1):
         number += 1
@@ -86,11 +89,11 @@ def import_(tx: Tx, file: BinaryIO) -> int:
             if holds_over(line, MAX_LINE_VALUES):
                 raise ValueError(f"it holds over {MAX_LINE_VALUES:,} JSON values")
             if line := line.removeprefix(codecs.BOM_UTF8).strip():
-                importer.take(orjson.loads(line))
+                importer.read_line(orjson.loads(line))
         except ValidationError as error:
-            fault = error.errors()[0]
-            where = ".".join(map(str, fault["loc"]))
-            raise Invalid(f"line {number}: {where}: {fault['msg']}.") from None
+            problem = error.errors()[0]
+            where = ".".join(map(str, problem["loc"]))
+            raise Invalid(f"line {number}: {where}: {problem['msg']}.") from None
         except orjson.JSONDecodeError as error:
             raise Invalid(f"line {number}: it is not JSON in UTF-8 ({error.msg}).") from None
         except (ValueError, OverflowError) as error:
@@ -110,7 +113,7 @@ class _Importer:
         self._agent_ids: dict[int, int] = {}
         self._session: records.Session | None = None
 
-    def take(self, line: object) -> None:
+    def read_line(self, line: object) -> None:
         if self._count < 0:
             self._header(line)
         elif self.ended:
@@ -143,7 +146,10 @@ class _Importer:
             self._add_part(kind, record)
 
     def _add_agent(self, agent: records.Agent) -> None:
-        """An agent of the same name here is kept as it is, and gets the sessions."""
+        """Add an agent.
+
+        If one with the same name exists, it is kept and gets the imported sessions.
+        """
         agents = self._tx.agents
         if not agents.count(tenant=agent.tenant, name=agent.name):
             agents.add(agent)
@@ -154,11 +160,11 @@ class _Importer:
             raise ValueError(f"the session {session.id} is already here")
         if not session.folder.replace("-", "").isalnum():
             raise ValueError("a session's folder is a name of letters, digits and hyphens")
-        # 0 is no agent: its own was deleted, and its number may be another's here.
+        # If the session's agent was deleted, use 0, since its id may belong to another agent here.
         session = replace(session, agent_id=self._agent_ids.get(session.agent_id, 0))
         same = {"tenant": session.tenant, "conversation": session.conversation, "open": True}
         if session.conversation and self._tx.sessions.count(**same):
-            session.open = False  # The chat has gone on here, in a session of its own.
+            session.open = False  # The chat already has an open session here.
         self._tx.sessions.add(session)
         self._session = session
         self.sessions += 1
@@ -175,11 +181,12 @@ class _Importer:
             raise ValueError(f"this {kind} lies beyond its session's last one")
         if kind == "entry" and (record.parent or 0) >= record.seq:
             raise ValueError("a branch can only go back")
-        # The original may have gone on since the export, so going on here could repeat its work.
+        # The original may have continued since the export, so resuming it here could repeat its
+        # work.
         if kind == "run" and record.status in UNFINISHED:
             why = "It was unfinished when it was exported."
-            rested = {"checkpoint": None, "pause_reason": None, "decision_id": None}
-            record = replace(record, status=Status.CANCELLED, error=why, **rested)
+            cleared = {"checkpoint": None, "pause_reason": None, "decision_id": None}
+            record = replace(record, status=Status.CANCELLED, error=why, **cleared)
         if kind == "run":
             record.reserved = None
         if kind == "decision" and record.status == "pending":

@@ -1,4 +1,8 @@
-"""Read a session's current branch out of its ledger."""
+"""Reads a session's current branch from its ledger.
+
+The ledger is append-only. A retry or an edit adds a `branch` entry, which makes readers skip back
+to an earlier entry.
+"""
 
 from sayso.runtime.core.records import Entry, Run, Session
 from sayso.runtime.ports.store import Below, Tx
@@ -7,7 +11,7 @@ PAGE = 100
 
 
 def branch(tx: Tx, session_id: str, *, before: int, limit: int) -> list[Entry]:
-    """The last `limit` entries on the way to entry `before`, oldest first."""
+    """Return the last `limit` entries of the branch that leads to entry `before`, oldest first."""
     found: list[Entry] = []
     while len(found) < limit:
         page = tx.entries.find(
@@ -22,7 +26,8 @@ def branch(tx: Tx, session_id: str, *, before: int, limit: int) -> list[Entry]:
 
 
 def recent(tx: Tx, session: Session, resuming: Run | None) -> list[Entry]:
-    """What a run's requests are made from: what no compaction covers, and all of its own."""
+    """Return the entries for a run's requests: those that no compaction covers, and the run's own.
+    """
     entries: list[Entry] = []
     before, start = session.last_entry + 1, 0
     while before > start + 1:
@@ -31,7 +36,7 @@ def recent(tx: Tx, session: Session, resuming: Run | None) -> list[Entry]:
         entries[:0] = page
         start = max([start, *(e.parent or 0 for e in page if e.kind == "compaction")])
         before = page[0].seq if len(page) == limit else 0
-    # A turn that began before the start and went on after it is needed whole.
+    # A turn that began before the compaction's end, and continued after it, is needed whole.
     entries = [entry for entry in entries if entry.seq > start]
     asked = {None, *(call.id for entry in entries for call in entry.message.calls)}
     ids = {entry.run_id for entry in entries if entry.message.call_id not in asked}

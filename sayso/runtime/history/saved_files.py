@@ -1,7 +1,7 @@
-"""Keeps track of whose attachments lie where, and deletes files along with their sessions.
+"""Tracks where each person's attachments are, and deletes files along with their sessions.
 
-The transaction that deletes a session or a run only marks its files as discarded. They are then
-deleted from the disk, and their rows last, so a crash in between leaves nothing behind for good.
+The transaction that deletes a session or a run only marks its files as discarded. The files are
+then deleted from the disk, and their rows last, so a crash in between only delays the deletion.
 """
 
 import re
@@ -16,8 +16,8 @@ from sayso.runtime.core.values import Json, Person, digest
 from sayso.runtime.core.workspaces import KEPT, UPLOADS, Discarded, FileKind, SavedFile, Workspaces
 from sayso.runtime.ports.store import Containing, Tx
 
-_NAMES_A_COPY = Containing(f"{KEPT}/")
-_OWN_NAME = re.compile(
+_MENTIONS_KEPT_COPY = Containing(f"{KEPT}/")
+_SESSION_FOLDER = re.compile(
     rf"(?P<folder>.*-[0-9a-f]{{12}}-([0-9a-f]{{12}}|{UPLOADS}))(?P<kept>\{KEPT})?"
 )
 
@@ -25,7 +25,10 @@ _OWN_NAME = re.compile(
 def note_attachment(
     tx: Tx, session_id: str, sender: Person, path: str, sha256: str, size: int
 ) -> bool:
-    """`path` is inside the session's workspace. False if the sender has been erased meanwhile."""
+    """Record an attachment at `path` in the session's workspace.
+
+    Returns False if the sender has been erased meanwhile.
+    """
     session = tx.sessions.lock(id=session_id)
     if not (session and tx.runs.pluck("id", limit=1, session_id=session_id, sender_id=sender.id)):
         return False
@@ -47,18 +50,19 @@ def note_attachment(
 
 
 def discard_copies(tx: Tx, session: Session, why: Discarded, run_id: str | None = None) -> None:
-    """Mark the uploads, pictures and sent files of a session, or of one of its runs."""
+    """Mark as discarded the uploads, images and sent files of a session, or of one of its runs."""
     of_run: Json = {"id": run_id} if run_id else {}
     of_entry: Json = {"run_id": run_id} if run_id else {}
-    runs, keys = tx.runs, dict[str, str]()  # Each copy's key, and the sender if it is an upload.
-    for run in runs.find(session_id=session.id, attachments=_NAMES_A_COPY, **of_run):
-        keys |= {one["key"]: run.sender_id for one in run.attachments if "key" in one}
-    for run in runs.find(session_id=session.id, files=_NAMES_A_COPY, **of_run):
+    runs, keys = tx.runs, dict[str, str]()  # Maps each copy's key to its sender, for an upload.
+    for run in runs.find(session_id=session.id, attachments=_MENTIONS_KEPT_COPY, **of_run):
+        keys |= {file["key"]: run.sender_id for file in run.attachments if "key" in file}
+    for run in runs.find(session_id=session.id, files=_MENTIONS_KEPT_COPY, **of_run):
         keys |= {file.key: "" for file in run.files}
-    for entry in tx.entries.find(session_id=session.id, message=_NAMES_A_COPY, **of_entry):
+    for entry in tx.entries.find(session_id=session.id, message=_MENTIONS_KEPT_COPY, **of_entry):
         keys |= {image.key: "" for image in entry.message.images}
     for key, person_id in keys.items():
-        if key.count("/") == 1 and key.partition("/")[0].endswith(KEPT):  # An import names any.
+        # Imported keys are untrusted.
+        if key.count("/") == 1 and key.partition("/")[0].endswith(KEPT):
             _discard(tx, session, why, "copy", key, person_id)
 
 
@@ -85,7 +89,7 @@ def _discard(
 
 
 def leftovers(root: Path, cutoff: float, tx: Tx) -> list[folders.Parts]:
-    """Attachments and kept copies from before `cutoff` that no stored session or run accounts for.
+    """Find the attachments and kept copies older than `cutoff` that nothing stored refers to.
 
     They come from refused messages, from restores, and from the retention of earlier versions.
     """
@@ -93,8 +97,8 @@ def leftovers(root: Path, cutoff: float, tx: Tx) -> list[folders.Parts]:
     sent = "".join(tx.runs.distinct("attachments", attachments=Containing(f"{UPLOADS}{KEPT}/")))
     keys, found = set(re.findall(r'"key":"([^"]*)"', sent)), []
     for path in root.glob("*"):
-        if (own := _OWN_NAME.fullmatch(path.name)) and own["folder"] not in used:
-            top = (path.name,) if own["kept"] else (path.name, "attachments")
+        if (match := _SESSION_FOLDER.fullmatch(path.name)) and match["folder"] not in used:
+            top = (path.name,) if match["kept"] else (path.name, "attachments")
             for parts, status in folders.walk(root, top, lambda _: None):
                 old = stat.S_ISREG(status.st_mode) and status.st_mtime < cutoff
                 found += [parts] if old and "/".join(parts) not in keys else []
@@ -103,14 +107,15 @@ def leftovers(root: Path, cutoff: float, tx: Tx) -> list[folders.Parts]:
 
 @dataclass(frozen=True, slots=True)
 class Removal:
-    """A discarded file, and what still speaks for keeping it."""
+    """A discarded file, with any reasons for keeping it on the disk."""
 
     file: SavedFile
     in_use: bool = False
-    claimed: frozenset[str] = frozenset()  # Digests of others' attachments at the same path.
+    claimed: frozenset[str] = frozenset()  # The digests of live attachments at the same path.
 
 
 def removal(tx: Tx, file: SavedFile) -> Removal:
+    """Look up whether anything else still uses a discarded file."""
     if file.kind == "attachment":
         same = {"workspace": file.workspace, "path": file.path, "discarded": None}
         return Removal(file, claimed=frozenset(tx.files.distinct("digest", **same)))
@@ -122,14 +127,14 @@ def removal(tx: Tx, file: SavedFile) -> Removal:
         sent = tx.runs.count(tenant=file.tenant, sender_id=file.person_id, attachments=key)
         return Removal(file, bool(sent))
     shown = (
-        tx.runs.count(session_id=one, files=key) or tx.entries.count(session_id=one, message=key)
-        for one in tx.sessions.pluck("id", folder=folder)
+        tx.runs.count(session_id=session_id, files=key) or tx.entries.count(session_id=session_id, message=key)
+        for session_id in tx.sessions.pluck("id", folder=folder)
     )
     return Removal(file, any(shown))
 
 
 def remove(workspaces: Workspaces, removal: Removal) -> int:
-    """Delete from the disk. Returns the number of files and folders that were there."""
+    """Delete a discarded file from the disk. Returns how many files and folders were deleted."""
     return sum(folders.remove(root, parts) for root, parts in [*_targets(workspaces, removal)])
 
 
@@ -139,9 +144,9 @@ def _targets(workspaces: Workspaces, removal: Removal) -> Iterator[tuple[Path, f
         return
     if file.kind == "attachment":
         yield from _attachment_targets(workspaces, removal)
-    else:  # A folder goes with its kept copies, and a picture with its scaled-down copy.
-        for ending in ("", KEPT if file.kind == "folder" else ".fit"):
-            yield root, folders.parts_of(file.path + ending)
+    else:  # A folder's kept copies are deleted with it, as is an image's scaled-down copy.
+        for suffix in ("", KEPT if file.kind == "folder" else ".fit"):
+            yield root, folders.parts_of(file.path + suffix)
 
 
 def _attachment_targets(
@@ -152,15 +157,15 @@ def _attachment_targets(
     present = folders.digest(root, parts)
     original = file.digest or present
     # In a named workspace, a changed file is someone's work. Only erasing its sender deletes it.
-    worked_on = file.workspace and file.discarded == "expired" and present != original
-    if present and not (worked_on or {present, ""} & removal.claimed):
+    was_edited = file.workspace and file.discarded == "expired" and present != original
+    if present and not (was_edited or {present, ""} & removal.claimed):
         yield root, parts
     if file.discarded != "erased" or not original or {original, ""} & removal.claimed:
         return
-    for ending in ("", ".fit"):
-        yield workspaces.root, (file.folder + KEPT, original[:32] + ending)
+    for suffix in ("", ".fit"):
+        yield workspaces.root, (file.folder + KEPT, original[:32] + suffix)
     if not file.workspace:  # A command may have copied or moved it.
         for path, status in folders.walk(root, (file.folder,), lambda _: None):
-            alike = stat.S_ISREG(status.st_mode) and 0 < file.size == status.st_size
-            if alike and path != parts and folders.digest(root, path) == original:
+            same_size = stat.S_ISREG(status.st_mode) and 0 < file.size == status.st_size
+            if same_size and path != parts and folders.digest(root, path) == original:
                 yield root, path

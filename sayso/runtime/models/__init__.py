@@ -1,1 +1,1 @@
-"""Builds requests from a session's history, and sends them with retries and fallbacks."""
+"""Builds model requests from a session's ledger, and sends them with retries and fallbacks."""

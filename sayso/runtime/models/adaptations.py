@@ -1,4 +1,7 @@
-"""What Sayso has found out about a model's server. Lessons are stored, and each one expires."""
+"""Remembers how requests must be adapted to a model's server, such as its real context window.
+
+Adaptations are learned from the server's errors. They are stored, and each one expires.
+"""
 
 import json
 from typing import Any
@@ -7,14 +10,15 @@ from sayso.runtime.core import clock
 
 DAY = 86_400
 WEEK = 7 * DAY
-MAX_LESSONS = 2000
+MAX_ADAPTATIONS = 2000
 
 
 class Adaptations:
-    """Named values with an expiry time, for one entry of the settings."""
+    """Named values with expiry times, for one model in the settings."""
 
     def __init__(self, fingerprint: str = "") -> None:
-        self._fingerprint = fingerprint  # Of the settings. Other settings make the lessons void.
+        # Of the model's settings. If those change, stored values are ignored.
+        self._fingerprint = fingerprint
         self._known: dict[str, tuple[Any, float]] = {}
         self.unsaved = False
 
@@ -23,13 +27,13 @@ class Adaptations:
         return value if expires_at > clock.now() else None
 
     def put(self, name: str, value: object, seconds: float = WEEK) -> None:
-        """Repeating a lesson renews it, but only once it is half expired, which spares writes."""
+        """Set a value. Setting it again renews it only once it is half expired, to save writes."""
         now, (known, expires_at) = clock.now(), self._known.get(name, (None, 0))
         if known == value and expires_at > now + seconds / 2:
             return
         self._known.pop(name, None)
         self._known[name] = (value, now + seconds)
-        if len(self._known) > MAX_LESSONS:
+        if len(self._known) > MAX_ADAPTATIONS:
             del self._known[next(iter(self._known))]
         self.unsaved = True
 
@@ -38,7 +42,7 @@ class Adaptations:
             self.unsaved = True
 
     def group(self, prefix: str) -> set[str]:
-        """The unexpired lessons whose names have this prefix, without the prefix."""
+        """Return the names of the unexpired values that have this prefix, without the prefix."""
         names = (name for name in self._known if name.startswith(prefix) and self.get(name))
         return {name.removeprefix(prefix) for name in names}
 

@@ -1,4 +1,8 @@
-"""The one pure function that turns a ledger into a request that any model accepts."""
+"""Builds a model request from ledger entries. `project` is a pure function.
+
+It applies summaries, puts each tool call directly before its result, and drops or clips messages
+until the request fits the model's window.
+"""
 
 import itertools
 import re
@@ -12,11 +16,11 @@ from sayso.runtime.core.values import Message, ToolCall
 from sayso.runtime.ports.model import Request
 from sayso.runtime.ports.tool import ToolSpec
 
-BYTES_PER_TOKEN = 3  # Low for prose, about right for code and for Chinese.
-PICTURE_TOKENS = 1600  # About what providers count for one of the largest that are sent.
+BYTES_PER_TOKEN = 3  # Low for English prose, and about right for code and for Chinese.
+PICTURE_TOKENS = 1600  # About what providers count for the largest image that Sayso sends.
 MAX_PICTURES = 10
 PICTURE_TURNS = 3
-_OVERHEAD = 24  # Bytes that a message or a call costs beside its text.
+_OVERHEAD = 24  # The bytes that a message or a call costs in addition to its text.
 _SHORTEST_CLIP = 120
 _NO_RUN = "compaction"
 _GAP = re.compile(r"\n\[([0-9]{1,15}) characters left out\]\n")
@@ -26,12 +30,12 @@ GO_BACK = "[Now finish answering this earlier message. Repeat no call that alrea
 
 @dataclass(frozen=True, slots=True)
 class _Unit:
-    """Messages that stay or go together: one alone, or calls with their results."""
+    """Messages that are kept or dropped together: a single message, or calls with their results."""
 
     run_id: str
     messages: Sequence[Message]
     size: int
-    late: bool = False  # A result that came after other turns.
+    late: bool = False  # Whether it holds a result that arrived after other turns.
 
 
 def project(
@@ -43,7 +47,8 @@ def project(
     tools: Sequence[ToolSpec] = (),
     instruction: str | None = None,
 ) -> Request:
-    """One system message, the history, and perhaps a last instruction, within `window` tokens."""
+    """Build a request of at most `window` tokens from a system message, history and an instruction.
+    """
     first = Message("system", system)
     last = [Message("user", instruction)] if instruction else []
     budget = window * BYTES_PER_TOKEN - sum(map(size, (first, *last))) - _tools_size(tools)
@@ -56,7 +61,7 @@ def project(
         messages = _clip_longest(whole, budget)
         own = {id(m) for unit in kept if run_id and unit.run_id == run_id for m in unit.messages}
         cut = sum(
-            _left_out(after.content) - _left_out(before.content)
+            _omitted_count(after.content) - _omitted_count(before.content)
             for before, after in zip(whole, messages, strict=True)
             if before.role == "user" and id(before) in own
         )
@@ -67,14 +72,14 @@ def project(
 
 
 def tokens(request: Request) -> int:
-    """An estimate."""
+    """Estimate the number of tokens in a request."""
     return (sum(map(size, request.messages)) + _tools_size(request.tools)) // BYTES_PER_TOKEN
 
 
 def clip(text: str, limit: int) -> str:
-    """Keep the start and the end, which is where commands say what matters.
+    """Shorten text by cutting out its middle, since the start and end of output matter most.
 
-    The count of what is left out includes what an earlier cut had left out of the same stretch.
+    The marker's count includes any characters that an earlier cut removed from the same part.
     """
     if len(text) <= limit:
         return text
@@ -86,23 +91,23 @@ def clip(text: str, limit: int) -> str:
     return f"{text[:start]}\n[{end - start + earlier} characters left out]\n{text[end:]}"
 
 
-def _left_out(text: str) -> int:
+def _omitted_count(text: str) -> int:
     return sum(map(int, _GAP.findall(text)))
 
 
 def uncompacted(entries: Sequence[Entry], run_id: str) -> list[Entry]:
-    """The latest compaction, first, in place of the turns that it stands for."""
+    """Replace the turns that the latest compaction covers with that compaction's summary."""
     note = next((entry for entry in reversed(entries) if entry.kind == "compaction"), None)
     if note is None:
         return list(entries)
     rest = [entry for entry in entries if entry.kind != "compaction"]
-    # A turn that went on afterwards, as after a late approval, is kept whole.
-    going_on = {run_id, *(entry.run_id for entry in rest if entry.seq > (note.parent or 0))}
-    return [replace(note, run_id=_NO_RUN), *(entry for entry in rest if entry.run_id in going_on)]
+    # A turn that continued after the compaction, as after a late approval, is kept whole.
+    continued = {run_id, *(entry.run_id for entry in rest if entry.seq > (note.parent or 0))}
+    return [replace(note, run_id=_NO_RUN), *(entry for entry in rest if entry.run_id in continued)]
 
 
 def unsummarized(entries: Sequence[Entry]) -> list[Entry]:
-    """Without the calls that a run's own summary stands for."""
+    """Remove the tool calls and results that a run's own summary covers."""
     covered = {entry.run_id: entry.seq for entry in entries if entry.kind == "summary"}
     return [
         entry
@@ -113,7 +118,7 @@ def unsummarized(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _with_recent_pictures(entries: list[Entry], run_id: str, budget: int) -> list[Entry]:
-    """A picture is sent for a few turns, while it has room. Then only its name is."""
+    """Keep the images of the latest turns while they fit. Replace other images with their names."""
     if not any(entry.message.images for entry in entries):
         return entries
     turns = list(dict.fromkeys([run_id, *(entry.run_id for entry in reversed(entries))]))
@@ -131,7 +136,7 @@ def _with_recent_pictures(entries: list[Entry], run_id: str, budget: int) -> lis
 
 
 def _with_notes(entries: Sequence[Entry]) -> list[Entry]:
-    """Word each note as the model's own message, joined to the answer that it cut short."""
+    """Turn each note into an assistant message, joined to any answer that it cut short."""
     shown: list[Entry] = []
     for entry in entries:
         if entry.kind == "note":
@@ -146,23 +151,23 @@ def _with_notes(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _units(entries: Sequence[Entry]) -> Iterator[_Unit]:
-    """Put each call directly before its result.
+    """Group the entries into units, with each call directly before its result.
 
-    A result that came late, after other turns, stays where it is, and its call moves down to it.
+    A result that arrived after other turns stays where it is, and its call moves down to it.
     """
     asked_in = {call.id: entry for entry in entries for call in entry.message.calls}
     answered = {entry.message.call_id for entry in entries}
-    spoken: set[int] = set()  # Entries whose own words are already placed.
+    placed: set[int] = set()  # The entries whose text has already been placed.
 
     def exchange(entry: Entry) -> int:
-        """The entry that made the call which this one answers; else itself."""
+        """Return the `seq` of the entry whose call this entry answers, or else its own `seq`."""
         return asked_in.get(entry.message.call_id or "", entry).seq
 
     for _, grouped in itertools.groupby(entries, exchange):
         group = list(grouped)
         asking = asked_in.get(group[0].message.call_id or "", group[0])
         if asking.message.call_id:
-            continue  # Its call lies outside the window.
+            continue  # The result's call is not among the entries.
         messages = [asking.message]
         if calls := asking.message.calls:
             results = {e.message.call_id: e.message for e in group if e is not asking}
@@ -172,18 +177,18 @@ def _units(entries: Sequence[Entry]) -> Iterator[_Unit]:
                         results[call.id] = Message("tool", NO_RESULT, call_id=call.id, ok=False)
             if not (here := tuple(call for call in calls if call.id in results)):
                 continue
-            words = "" if asking.seq in spoken else asking.message.content
-            spoken.add(asking.seq)
-            if (here, words) != (calls, asking.message.content):
-                messages = [replace(asking.message, calls=here, content=words)]
+            text = "" if asking.seq in placed else asking.message.content
+            placed.add(asking.seq)
+            if (here, text) != (calls, asking.message.content):
+                messages = [replace(asking.message, calls=here, content=text)]
             messages += [results[call.id] for call in here]
         yield _Unit(asking.run_id, messages, sum(map(size, messages)), group[0] is not asking)
 
 
 def _with_reminders(units: Iterable[_Unit], run_id: str) -> Iterator[_Unit]:
-    """Where a paused run goes on after other turns, say which message it is answering.
+    """Where a suspended run resumes after other turns, remind the model which message it answers.
 
-    A late result needs no such reminder, since its call stands right before it.
+    A late result needs no reminder, because its call comes directly before it.
     """
     openings: dict[str, str] = {}
     previous = run_id
@@ -202,10 +207,10 @@ def _with_reminders(units: Iterable[_Unit], run_id: str) -> Iterator[_Unit]:
 
 
 def _drop_oldest(units: list[_Unit], run_id: str, budget: int) -> list[_Unit]:
-    """Drop other turns, a quarter of the budget at a time, so that the prefix seldom changes."""
+    """Drop the oldest turns, a quarter of the budget at a time, so that the cached prefix lasts."""
     excess = sum(unit.size for unit in units) - budget
     step = max(budget // 4, 1)
-    to_drop = -(-excess // step) * step
+    to_drop = -(-excess // step) * step  # Round up to a whole number of steps.
     kept: list[_Unit] = []
     for unit in units:
         opens = bool(kept) or unit.messages[0].role == "user"
@@ -217,16 +222,16 @@ def _drop_oldest(units: list[_Unit], run_id: str, budget: int) -> list[_Unit]:
 
 
 def _clip_longest(messages: list[Message], budget: int) -> list[Message]:
-    """The last resort, which needs no model."""
+    """Clip the longest messages until the request fits. This is the last resort."""
     limit = max(budget, _SHORTEST_CLIP)
     while True:
-        clipped = [_clipped(message, limit) for message in messages]
+        clipped = [_clip_message(message, limit) for message in messages]
         if limit <= _SHORTEST_CLIP or sum(map(size, clipped)) <= budget:
             return clipped
         limit = limit * 4 // 5
 
 
-def _clipped(message: Message, limit: int) -> Message:
+def _clip_message(message: Message, limit: int) -> Message:
     def shorter(call: ToolCall) -> ToolCall:
         items = call.arguments.items()
         arguments = {k: clip(v, limit) if isinstance(v, str) else v for k, v in items}
@@ -237,7 +242,7 @@ def _clipped(message: Message, limit: int) -> Message:
 
 
 def size(message: Message) -> int:
-    """In bytes, roughly as it is sent."""
+    """Return a message's approximate size in a request, in bytes."""
     total = _OVERHEAD + len(message.content.encode())
     total += len(message.images) * PICTURE_TOKENS * BYTES_PER_TOKEN
     if message.calls:

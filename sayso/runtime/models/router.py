@@ -1,4 +1,4 @@
-"""Ask a model: fit the request, retry what may pass, then try the fallback."""
+"""`Models` sends a request to a model, retries transient errors, and then tries the fallback."""
 
 import asyncio
 import json
@@ -26,37 +26,37 @@ log = logging.getLogger(__name__)
 
 DEFAULT = "default"
 RETRY_WAITS = (0.5, 2.0)
-MAX_STATED_WAIT = 30  # Asked to wait longer, we go to the fallback or tell the user.
+MAX_STATED_WAIT = 30  # Seconds. If a server asks for a longer wait, the model counts as failed.
 MAX_SHRINKS = 4
 MIN_WINDOW = 1024
 
 
-class _Tap:
-    """Keeps what a listener hears, in case the reply is cut off before it is counted."""
+class _RecordingListener:
+    """A `Listener` that keeps a copy of the reply, to estimate the usage of one that is cut off."""
 
     def __init__(self, listener: Listener) -> None:
-        self.heard: list[str] = []
+        self.received: list[str] = []
         self._listener = listener
 
     def write(self, delta: str) -> None:
-        self.heard.append(delta)
+        self.received.append(delta)
         self._listener.write(delta)
 
     def think(self, delta: str) -> None:
-        self.heard.append(delta)
+        self.received.append(delta)
         self._listener.think(delta)
 
     def restart(self) -> None:
-        self.heard.clear()
+        self.received.clear()
         self._listener.restart()
 
     @property
     def reply(self) -> Message:
-        return Message("assistant", well_formed("".join(self.heard)))
+        return Message("assistant", well_formed("".join(self.received)))
 
 
 class Silent:
-    """Hears the replies to side requests, which nobody watches."""
+    """A `Listener` that discards the reply, for requests that nobody watches."""
 
     def write(self, delta: str) -> None: ...
 
@@ -67,13 +67,13 @@ class Silent:
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """For a million tokens."""
+    """A model's prices per million tokens."""
 
     input: float
     output: float
     cached: float
     cache_write: float
-    above: int = 0  # In a tier: the size of prompt above which it applies, to all tokens.
+    above: int = 0  # For a tier: it applies to all tokens once the prompt is longer than this.
     tiers: tuple["Price", ...] = ()  # Higher prices for long prompts, smallest first.
 
     def cost(self, usage: Usage) -> float:
@@ -87,13 +87,14 @@ class Price:
 
 @dataclass(frozen=True, slots=True)
 class Facts:
-    """What a model's settings, its server and the price catalog say about it."""
+    """A model's window and price, from its settings, its server or the price catalog."""
 
     context_tokens: int
     price: Price | None
 
 
-# Its argument says whether a request is about to be sent, so that the model may be loaded.
+# Looks up a model's facts. If the argument is True, a request is about to be sent, so the server
+# may be made to load the model.
 FindFacts = Callable[[bool], Awaitable[Facts]]
 
 
@@ -101,20 +102,22 @@ FindFacts = Callable[[bool], Awaitable[Facts]]
 class Attempt:
     """One request to one model, and how it ended."""
 
-    model: str  # Its entry in the settings.
+    model: str  # The model's name in the settings.
     window: int
     started_at: float
     ended_at: float = field(default_factory=clock.now)
     usage: Usage = field(default_factory=Usage)
     sent: bytes = b""
     error: str | None = None
-    first_word_at: float | None = None  # Of a reply that a person could watch.
+    first_word_at: float | None = None  # Set only for a reply that was streamed to a person.
 
 
-Note = Callable[[Attempt], object]
+AttemptCallback = Callable[[Attempt], object]
 
 
 class Models:
+    """The models in the settings, by name, with their fallbacks, prices and adaptations."""
+
     def __init__(
         self,
         models: Mapping[str, Model],
@@ -125,13 +128,13 @@ class Models:
     ) -> None:
         self.by_name, self.prices = models, dict(prices or {})
         self.fallbacks = fallbacks or {}
-        self.default = DEFAULT  # The entry that answers where none is named.
+        self.default = DEFAULT  # The model that answers when none is named.
         self._finders = finders or {}
         self._adaptations = {name: Adaptations() for name in models} | dict(adaptations or {})
         self._store: Store | None = None
 
     async def recall(self, store: Store) -> None:
-        """Load the stored lessons, and store new ones from now on."""
+        """Load the stored adaptations, and save new ones from now on."""
 
         def stored(tx: Tx) -> dict[str, str | None]:
             return {name: get_preference(tx, f"lessons/{name}") for name in self._adaptations}
@@ -141,7 +144,7 @@ class Models:
         self._store = store
 
     async def find_facts(self, name: str, *, load: bool) -> None:
-        """Bring the model's window and price up to date."""
+        """Update the model's context window and price."""
         if finder := self._finders.get(name):
             facts = await finder(load)
             self.by_name[name].context_tokens = facts.context_tokens
@@ -153,25 +156,29 @@ class Models:
             dumped, adaptations.unsaved = adaptations.dump(), False
             try:
                 await self._store.write(lambda tx: put_preference(tx, f"lessons/{name}", dumped))
-            except StoreUnavailable:  # The run reports that. The next reply saves the lessons.
+            except StoreUnavailable:  # The run reports this. The next reply saves the adaptations.
                 adaptations.unsaved = True
 
     async def ask(
-        self, name: str | None, build: Callable[[int], Request], listener: Listener, note: Note
+        self, name: str | None, build: Callable[[int], Request], listener: Listener, on_attempt: AttemptCallback
     ) -> Completion:
-        """`build` makes a request of at most so many tokens, and `note` hears of each try."""
+        """Get a reply from the model or one of its fallbacks. Raises `ModelError` if all fail.
+
+        `build` returns a request of at most the given number of tokens. `on_attempt` is called
+        after every attempt, whether or not it succeeded.
+        """
         failures = []
-        for entry in self._chain(name or self.default):
+        for entry in self._with_fallbacks(name or self.default):
             try:
-                return await self._insist(entry, build, listener, note)
+                return await self._ask_with_retries(entry, build, listener, on_attempt)
             except ModelError as error:
                 log.warning("Model %r failed: %s", entry, error)
                 failures.append(str(error))
         raise ModelError(sentences(*failures))
 
     def window(self, name: str | None) -> int:
-        """How many tokens a request may hold, which leaves room for the reply."""
-        [entry, *_] = self._chain(name or self.default)
+        """Return how many tokens a request may hold, leaving room for the reply."""
+        [entry, *_] = self._with_fallbacks(name or self.default)
         size = self.by_name[entry].context_tokens
         stated, learned = self._adaptations[entry].get("window") or (None, 0)
         return int(learned) if stated == size else size - min(16_384, size // 4)
@@ -180,8 +187,11 @@ class Models:
         price = self.prices.get(name or self.default)
         return price.cost(usage) if price else 0
 
-    def _priced(self, name: str, request: Request, completion: Completion) -> Completion:
-        """A server that counts nothing is not free of budgets: its tokens are estimated."""
+    def _with_cost(self, name: str, request: Request, completion: Completion) -> Completion:
+        """Add the cost to a completion.
+
+        If the server reported no usage, estimate it for the budgets.
+        """
         usage = completion.usage
         if not usage.total:
             reply = Request([completion.message])
@@ -190,7 +200,8 @@ class Models:
             usage = replace(usage, cost=self.cost(name, usage))
         return completion if usage is completion.usage else replace(completion, usage=usage)
 
-    def _chain(self, name: str) -> Iterator[str]:
+    def _with_fallbacks(self, name: str) -> Iterator[str]:
+        """Yield this model's name, and then the names of its fallbacks."""
         if name not in self.by_name:
             raise ModelError(
                 Text(
@@ -206,16 +217,17 @@ class Models:
             yield entry
             entry = self.fallbacks.get(entry)
 
-    async def _insist(
-        self, name: str, build: Callable[[int], Request], listener: Listener, note: Note
+    async def _ask_with_retries(
+        self, name: str, build: Callable[[int], Request], listener: Listener, on_attempt: AttemptCallback
     ) -> Completion:
+        """Ask one model. Retry transient errors, and shrink a request that is too long."""
         waits, shrinks = list(RETRY_WAITS), 0
         await self.find_facts(name, load=True)
         window = self.window(name)
         while True:
             request = build(window)
             try:
-                completion = await self._try(name, window, request, listener, note)
+                completion = await self._attempt(name, window, request, listener, on_attempt)
             except ContextOverflow:
                 shrinks += 1
                 window = min(window, projection.tokens(request)) * 2 // 3
@@ -238,26 +250,26 @@ class Models:
                 await self._save_adaptations(name)
                 return completion
 
-    async def _try(
-        self, name: str, window: int, request: Request, listener: Listener, note: Note
+    async def _attempt(
+        self, name: str, window: int, request: Request, listener: Listener, on_attempt: AttemptCallback
     ) -> Completion:
         listener.restart()
-        began, tap = clock.now(), _Tap(listener)
+        started_at, recorder = clock.now(), _RecordingListener(listener)
         try:
-            completion = await self.by_name[name].complete(request, tap)
+            completion = await self.by_name[name].complete(request, recorder)
         except (ModelError, asyncio.CancelledError) as error:
             usage = error.usage if isinstance(error, ModelError) else Usage()
-            if not isinstance(error, ModelError) or error.billed or tap.heard or usage.total:
-                usage = self._priced(name, request, Completion(tap.reply, usage)).usage
-            note(Attempt(name, window, began, usage=usage, error=str(error) or "It was stopped."))
+            if not isinstance(error, ModelError) or error.billed or recorder.received or usage.total:
+                usage = self._with_cost(name, request, Completion(recorder.reply, usage)).usage
+            on_attempt(Attempt(name, window, started_at, usage=usage, error=str(error) or "It was stopped."))
             raise
-        completion = self._priced(name, request, _well_formed(completion))
-        note(Attempt(name, window, began, usage=completion.usage, sent=completion.sent))
+        completion = self._with_cost(name, request, _fix_completion(completion))
+        on_attempt(Attempt(name, window, started_at, usage=completion.usage, sent=completion.sent))
         return completion
 
 
-def _well_formed(completion: Completion) -> Completion:
-    """A server may cut an emoji in two between deltas, and the halves cannot be stored."""
+def _fix_completion(completion: Completion) -> Completion:
+    """Repair unpaired surrogates, which appear if a server splits an emoji between deltas."""
     message = completion.message
     if message.content.isascii() and not message.extras:
         return completion

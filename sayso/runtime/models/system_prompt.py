@@ -1,4 +1,4 @@
-"""The system message. Nothing in it varies from turn to turn, so providers can cache it."""
+"""Builds the system message. It is the same in every turn, so that providers can cache it."""
 
 from collections.abc import Sequence
 

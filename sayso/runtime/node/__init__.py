@@ -1,1 +1,4 @@
-"""This process's live state: its workers, its channels and its live events."""
+"""The in-memory state of this process: the dispatcher, the event hub and the channels.
+
+Nothing here is stored, and losing it loses no work.
+"""

@@ -7,45 +7,53 @@ from sayso.runtime.core.records import Run
 from sayso.runtime.core.values import Address, Json
 from sayso.runtime.node.hub import Draft
 
-Reply = tuple[int, str]  # A status, and JSON or nothing; with an error, the reason.
+# An HTTP status with a JSON or empty body. For an error, the body is the reason.
+Reply = tuple[int, str]
 
 
 class ManagedChannel(Protocol):
-    """A channel, which one node at a time holds. It can be started again after it has stopped."""
+    """A channel as its node manages it. One node holds it at a time, and it can be restarted."""
 
     @property
     def problem(self) -> str | None:
-        """Why it does not work."""
+        """Why the channel is not working, or None if it is."""
 
     async def start(self) -> None:
-        """Become the engine's `Outlet` for it."""
+        """Register as this channel's `ChannelSender` on the node."""
 
-    async def run(self) -> None: ...
+    async def run(self) -> None:
+        """Stay connected to the platform, until cancelled."""
 
     async def wind_down(self) -> None:
-        """Before a planned move to another node: take on no more work, and finish sending."""
+        """Accept no more work and finish sending, before a planned move to another node."""
 
     async def stop(self) -> None:
-        """At once: another node may be about to take over."""
+        """Stop at once, because another node may be about to take over."""
 
     def refusal(self, headers: Mapping[str, str], body: bytes) -> str | None:
-        """Why a request to its webhook is not the platform's. Any node can tell."""
+        """Return why a webhook request is not authentic, or None if it is.
+
+        Any node can check this.
+        """
 
     async def posted(self, headers: Mapping[str, str], body: bytes) -> Reply:
-        """Take a request to its webhook."""
+        """Handle a request to the channel's webhook."""
 
 
 class ChannelSender(Protocol):
+    """The part of a connected channel that the runtime calls."""
+
     def deliver(self, address: Address) -> None:
-        """The outbox has something new for this address."""
+        """Send the new messages that the outbox has for this address."""
 
     def follow(self, run: Run, draft: Draft) -> None:
-        """Show that the run is at work, and its text so far, until the draft closes."""
+        """Show that the run is working, and preview its text, until the draft closes."""
 
     async def download(self, attachment: Json, limit: int) -> bytes:
-        """An attachment's bytes, if there are at most `limit`. Raises `Unfetchable`."""
+        """Download an attachment of at most `limit` bytes. Raises `Unfetchable`."""
 
     def behind(self, address: Address, sent_at: float) -> bool:
-        """Whether messages sent there before this time may still be fetched."""
+        """Whether the channel may still fetch missed messages that were sent before this time."""
 
-    def when_caught_up(self, address: Address, callback: Callable[[], None]) -> None: ...
+    def when_caught_up(self, address: Address, callback: Callable[[], None]) -> None:
+        """Call back once the channel has fetched this chat's missed messages."""

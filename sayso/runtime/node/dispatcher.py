@@ -1,7 +1,7 @@
-"""One lane a session: its runs go one at a time, and sessions go side by side.
+"""Assigns workers to sessions. A session's runs go one at a time, and sessions run concurrently.
 
-A lane holds no work. The store is the queue, and a lane is only the knowledge that a session may
-have something in it, so an idle lane costs nothing and a lost one is found again at start.
+The session queues themselves are in the store. The dispatcher only knows which sessions may have
+work, so an idle session costs nothing, and the engine finds waiting sessions again when it starts.
 """
 
 import asyncio
@@ -12,18 +12,19 @@ from typing import Any
 from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.tasks import end
 
-# Does the session's next run, and says whether another waits.
+# Executes a session's next run, and returns whether another run is queued.
 Worker = Callable[[str], Coroutine[Any, Any, bool]]
-# Fails the session's next run, which the worker has not been able to do.
+# Fails a session's next run, after the worker has failed on it `MAX_FAILURES` times.
 GiveUp = Callable[[str, BaseException], Coroutine[Any, Any, None]]
-RETRY_SECONDS = (0.25, 1, 30)  # After a lane's first, second and any later failure in a row.
+RETRY_SECONDS = (0.25, 1, 30)  # Delays after a session's first, second and later failures in a row.
 MAX_FAILURES = 3
 
 
 @dataclass(slots=True)
-class _Lane:
+class _ActiveWorker:
     task: asyncio.Task[bool]
-    again: bool = False  # Woken while at work.
+    # The session was woken while this worker was busy, so check its queue again.
+    woken_again: bool = False
     run_id: str | None = None
 
 
@@ -31,72 +32,78 @@ class Dispatcher:
     def __init__(self, max_workers: int, faults: Faults) -> None:
         self.draining = False
         self._max_workers, self._faults = max_workers, faults
-        self._failures: dict[str, int] = {}  # In a row, by session.
+        self._failures: dict[str, int] = {}  # Consecutive worker failures, by session.
         self._started = False
-        self._working: dict[str, _Lane] = {}
-        self._waiting: dict[str, None] = {}  # For a free worker, in order of arrival.
+        self._working: dict[str, _ActiveWorker] = {}
+        # An ordered set of the sessions that wait for a worker.
+        self._waiting: dict[str, None] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
     @property
     def waiting(self) -> int:
-        return len(self._waiting)
+        return len(self._waiting)  # The number of sessions that are waiting for a worker.
 
     @property
     def room(self) -> int:
-        """For how many more lanes there is a worker."""
+        """How many more sessions could get a worker right now."""
         return 0 if self.draining else max(self._max_workers - len(self._working), 0)
 
     def start(self, worker: Worker, give_up: GiveUp) -> None:
         self._worker, self._give_up = worker, give_up
         self._started = True
-        self._fill()
+        self._start_workers()
 
     def wake(self, session_id: str) -> None:
-        if lane := self._working.get(session_id):
-            lane.again = True
+        """Have a worker check the session's queue as soon as possible."""
+        if active := self._working.get(session_id):
+            active.woken_again = True
         else:
             self._waiting[session_id] = None
-            self._fill()
+            self._start_workers()
 
     def wake_later(self, session_id: str, seconds: float) -> None:
-        def ring() -> None:
+        def wake_now() -> None:
             del self._timers[session_id]
             self.wake(session_id)
 
         if earlier := self._timers.get(session_id):
             earlier.cancel()
-        self._timers[session_id] = asyncio.get_running_loop().call_later(seconds, ring)
+        self._timers[session_id] = asyncio.get_running_loop().call_later(seconds, wake_now)
 
     def took(self, session_id: str, run_id: str) -> None:
-        if lane := self._working.get(session_id):
-            lane.run_id = run_id
+        """Record which run the session's worker has claimed, so that `interrupt` can find it."""
+        if active := self._working.get(session_id):
+            active.run_id = run_id
 
     def interrupt(self, session_id: str, run_id: str) -> None:
-        """Stop working on a run that has been ended from outside."""
-        lane = self._working.get(session_id)
-        if lane and lane.run_id == run_id:
-            lane.task.cancel()
+        """Cancel the worker of a run that has been ended from outside."""
+        active = self._working.get(session_id)
+        if active and active.run_id == run_id:
+            active.task.cancel()
 
     async def drain(self, seconds: float) -> None:
-        """Start nothing more; give each worker this long to reach a checkpoint, then cancel it."""
+        """Start no more workers. Give each this long to reach a checkpoint, and then cancel it."""
         self.draining = True
-        if tasks := [lane.task for lane in self._working.values()]:
+        if tasks := [active.task for active in self._working.values()]:
             await asyncio.wait(tasks, timeout=seconds)
         await self.abandon()
 
     async def abandon(self) -> None:
-        """Stop every worker now. Their lanes are looked at again, unless we are draining."""
-        await end(lane.task for lane in self._working.values())
+        """Cancel every worker now.
 
-    def _fill(self) -> None:
+        Their sessions are checked again, unless the node is draining.
+        """
+        await end(active.task for active in self._working.values())
+
+    def _start_workers(self) -> None:
         while self._waiting and len(self._working) < self._max_workers:
             if self.draining or not self._started:
                 return
             session_id = next(iter(self._waiting))
             del self._waiting[session_id]
             task = asyncio.create_task(self._work(session_id), name=session_id)
-            task.add_done_callback(self._release)
-            self._working[session_id] = _Lane(task)
+            task.add_done_callback(self._on_worker_done)
+            self._working[session_id] = _ActiveWorker(task)
 
     async def _work(self, session_id: str) -> bool:
         try:
@@ -109,14 +116,15 @@ class Dispatcher:
             await self._give_up(session_id, error)
             return True
 
-    def _release(self, task: asyncio.Task[bool]) -> None:
+    def _on_worker_done(self, task: asyncio.Task[bool]) -> None:
         session_id = task.get_name()
-        lane = self._working.pop(session_id)
+        active = self._working.pop(session_id)
         if not task.cancelled() and task.exception():
             failures = min(self._failures[session_id], len(RETRY_SECONDS))
             self.wake_later(session_id, RETRY_SECONDS[failures - 1])
         else:
             self._failures.pop(session_id, None)
-            if task.cancelled() or task.result() or lane.again:
-                self._waiting[session_id] = None  # At the back, so a busy chat starves no other.
-        self._fill()
+            if task.cancelled() or task.result() or active.woken_again:
+                # It goes to the back, so that a busy session cannot starve the others.
+                self._waiting[session_id] = None
+        self._start_workers()

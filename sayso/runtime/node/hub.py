@@ -1,4 +1,7 @@
-"""Live events, in this node's memory. Losing them loses nothing: the store has the rest."""
+"""Passes live events and streamed text to subscribers, in this node's memory.
+
+Delivery is best effort. A subscriber that misses events reads them from the store.
+"""
 
 import asyncio
 import contextlib
@@ -15,12 +18,12 @@ MAILBOX_SIZE = 256
 
 
 class Mailbox:
-    """One watcher's events. When it falls behind they are dropped, and it reads the store."""
+    """One subscriber's events. If it fills up, they are dropped and `behind` is set."""
 
     def __init__(self, only: Container[EventType] | None) -> None:
         self._only = only
         self.events: deque[Event] = deque()
-        self.behind = True
+        self.behind = True  # Whether the subscriber must catch up from the store.
         self.closed = False
         self.changed = asyncio.Event()
 
@@ -34,6 +37,7 @@ class Mailbox:
         self.changed.set()
 
     def missed(self) -> None:
+        """Tell the subscriber that it has missed stored events."""
         self.behind = True
         self.changed.set()
 
@@ -44,7 +48,7 @@ class Mailbox:
 
 @dataclass(frozen=True, slots=True)
 class SoFar:
-    """What a running run has written, for a watcher who comes late."""
+    """The text that a run has streamed so far, for a subscriber who joins late."""
 
     tenant: str
     session_id: str
@@ -54,19 +58,21 @@ class SoFar:
 
     @property
     def snapshot(self) -> Event:
-        where: Json = {"tenant": self.tenant, "session_id": self.session_id, "run_id": self.run_id}
-        return Event(type="snapshot", data={"content": self.text}, **where)
+        ids: Json = {"tenant": self.tenant, "session_id": self.session_id, "run_id": self.run_id}
+        return Event(type="snapshot", data={"content": self.text}, **ids)
 
 
-# Is called with each event that this node has committed, its run, and the request that it is about.
+# Called with each event that this node commits, its run, and the decision that it reports.
 EventListener = Callable[[Event, Run, Decision | None], None]
 
 
 class Hub:
+    """Routes each session's events to its subscribers, and holds the drafts of running runs."""
+
     def __init__(self, secrets: Secrets) -> None:
         self.secrets = secrets
         self.drafts: dict[str, Draft] = {}  # By session.
-        self.mailboxes: dict[str, set[Mailbox]] = {}
+        self.mailboxes: dict[str, set[Mailbox]] = {}  # By session.
         self.listeners: list[EventListener] = []
         self._closed = False
 
@@ -80,7 +86,7 @@ class Hub:
         return SoFar(draft.run.tenant, session_id, draft.run.id, draft.text, draft.thinking)
 
     def committed(self, event: Event, run: Run, decision: Decision | None) -> None:
-        """Pass on an event that this node has just stored."""
+        """Publish an event that this node has just stored, and call the listeners."""
         self.publish(event)
         for listener in self.listeners:
             listener(event, run, decision)
@@ -115,13 +121,13 @@ class Hub:
 
 
 class Draft:
-    """The answer that a running run has written so far."""
+    """The answer that a run is streaming. It masks secrets, and publishes each piece to the hub."""
 
     def __init__(self, hub: Hub, run: Run, *, resumed: bool) -> None:
         self.run, self.open, self.length = run, True, 0
-        self.begun = resumed  # Whether a watcher may hold some text of this run.
+        self.begun = resumed  # Whether a subscriber may already have some text from this run.
         self.on_close: Callable[[], object] | None = None
-        self.first_word_at: float | None = None  # Of the present reply.
+        self.first_word_at: float | None = None  # When the current reply's first text arrived.
         self._hub = hub
         self._pieces: list[str] = []
         self._thoughts: list[str] = []
@@ -146,12 +152,13 @@ class Draft:
         self._append_thought(delta)
 
     def flush(self) -> None:
+        """Publish the text that was held back, because the reply has ended."""
         self._append_thought(well_formed(self._held_thought))
         self._append(well_formed(self._held))
         self._held = self._held_thought = ""
 
     def restart(self) -> None:
-        """Another reply begins, which replaces this one."""
+        """Discard the text so far, because a new reply replaces it."""
         self._held = self._held_thought = ""
         self._thoughts.clear()
         self.first_word_at = None
@@ -168,14 +175,16 @@ class Draft:
                 self.on_close()
 
     def _split(self, text: str) -> tuple[str, str]:
-        """What can be shown now, and an end that may be the start of a secret or of an emoji."""
+        """Split text into a part to show now, and a tail that may start a secret or a surrogate
+        pair.
+        """
         self.first_word_at = self.first_word_at or clock.now()
-        half = ""
+        high_surrogate = ""
         if not text.isascii():
             cut = len(text) - ("\ud800" <= text[-1] <= "\udbff")
-            text, half = well_formed(text[:cut]), text[cut:]
+            text, high_surrogate = well_formed(text[:cut]), text[cut:]
         shown, held = self._hub.secrets.split(text)
-        return shown, held + half
+        return shown, held + high_surrogate
 
     def _append(self, delta: str) -> None:
         if delta:

@@ -21,24 +21,31 @@ from sayso.runtime.ports.store import Tx
 
 @dataclass(slots=True)
 class LastRestore:
-    """When the database was last restored from a backup. It is read from the store at the start."""
+    """When the database was last restored from a backup. It is read from the store at start-up."""
 
     at: float = 0
-    webhooks_doubted_until: float = 0  # Set if nothing says which deliveries were handled.
+    # Until this time, a webhook delivery may repeat one that the restore lost all record of.
+    webhooks_doubted_until: float = 0
 
     def follows(self, sent_at: float | None) -> bool:
-        """Whether a message predates the restore, and so may have been acted on already."""
+        """Whether the restore came after a message was sent, so it may have been acted on already.
+        """
         return sent_at is not None and sent_at < self.at
 
 
 class LocalNode:
+    """A gateway that runs by itself.
+
+    Its cluster methods do nothing, and `ClusterNode` overrides them.
+    """
+
     def __init__(self, hub: Hub, max_workers: int) -> None:
         self.hub, self.faults = hub, Faults()
         self.dispatcher = Dispatcher(max_workers, self.faults)
         self.started_at, self.last_restore = clock.now(), LastRestore()
         self.channels: dict[str, ManagedChannel] = {}  # The channels in this node's settings.
         self.senders: dict[str, ChannelSender] = {}  # The channels that this node holds just now.
-        self.downloads = Counter[str]()  # By channel: the runs that are fetching their files.
+        self.downloads = Counter[str]()  # How many runs are downloading files, by channel.
         # These wake the tasks that sleep until the next deadline and the next schedule.
         self.deadline_changed, self.schedule_changed = asyncio.Event(), asyncio.Event()
         # The live nodes, this one included, and each channel's node. Both are empty on SQLite.
@@ -70,11 +77,11 @@ class LocalNode:
                 tasks.create_task(self.faults.supervise(f"the channel {name}", channel.run))
 
     def health(self) -> dict[str, str | None]:
-        """Each channel's problem, wherever it is held. The problem is None if it works."""
+        """Return each channel's problem, on whichever node holds it. None means that it works."""
         return {name: channel.problem for name, channel in self.channels.items()}
 
     def other_holder(self, channel: str) -> NodeLease | None:
-        """The node that holds a channel, unless that is this node."""
+        """Return the node that holds a channel, unless it is this node."""
         return None
 
     def leaves_to_another(self, tx: Tx, run: Run) -> bool:

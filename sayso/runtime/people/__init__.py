@@ -1,1 +1,1 @@
-"""Who people are, what they may use, and what is remembered about them."""
+"""People: who they are, what they may use, and what the agent remembers about them."""

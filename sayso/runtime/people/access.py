@@ -1,4 +1,4 @@
-"""Which agents and workspaces a person may use. Chat, the API and delegation all ask here."""
+"""Decides which agents and workspaces a person may use, for chats, the API and delegation alike."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -9,14 +9,14 @@ from sayso.runtime.core.values import FIRST_AGENT, OPERATOR, WEB, Json, Person
 from sayso.runtime.people.identity import Roster
 from sayso.runtime.ports.store import Tx
 
-Rosters = Mapping[str, Roster]  # By channel. Callers that come by token need none.
+Rosters = Mapping[str, Roster]  # By channel. People who use a token need no roster.
 _NO_ROSTERS: Rosters = MappingProxyType({})
 
 
 def may_use(
     tx: Tx, person: Person, agent: Agent, rosters: Rosters = _NO_ROSTERS, *, delegated: bool = False
 ) -> bool:
-    """In a chat, the channel's settings decide. On the web, the person's token does."""
+    """Whether a person may use an agent. The channel's settings or the person's token decide."""
     if not person.reaches(agent.tenant):
         return False
     if person.channel != WEB:
@@ -24,9 +24,9 @@ def may_use(
     if person.role == "admin":
         return True
     if not (held := tx.tokens.find(tenant=person.tenant, person_id=person.id, kind="api")):
-        # A program that embeds Sayso names its people, and chooses their agents itself.
+        # A program that embeds Sayso identifies its own users, and chooses their agents itself.
         return not delegated or _token_allows(tx, person, agent)
-    # A schedule or a waiting run may have outlived the token that it was made with.
+    # A schedule or a waiting run may have outlived the token that it was created with.
     live = {token.person for token in held if token.expires_at > clock.now()}
     return _token_allows(tx, person, agent) and (
         person in live or any(_token_allows(tx, holder, agent) for holder in live)
@@ -42,18 +42,18 @@ def usable(
     delegated: bool = False,
     **where: object,
 ) -> list[Agent]:
-    """The agents of the person's tenant that they may use, by id."""
+    """Return the agents that this person may use, in order of id."""
     found = tx.agents.find(tenant=person.tenant, order="id", limit=None, **where)
     return [agent for agent in found if may_use(tx, person, agent, rosters, delegated=delegated)]
 
 
 def may_use_workspace(person: Person, agent: Agent, workspace: str | None) -> bool:
-    """An admin may use any. Others have the agent's own, or the conversation's own folder."""
+    """An admin may use any workspace. Others get the agent's, or the conversation's own folder."""
     return person.role == "admin" or workspace in (None, agent.workspace)
 
 
 def _token_allows(tx: Tx, holder: Person, agent: Agent) -> bool:
-    """A token that names no agents has the first one, and those that hold no private data."""
+    """A token that lists no agents allows the first agent, and any agent without private data."""
     if holder.role == "admin":
         return True
     if holder.agents is not None:
@@ -64,10 +64,11 @@ def _token_allows(tx: Tx, holder: Person, agent: Agent) -> bool:
 
 
 def within(person: Person) -> Json:
-    """The condition for the rows of the tenants that they can see."""
+    """Return the `where` condition that limits rows to the tenants that this person can see."""
     return {} if person == OPERATOR else {"tenant": person.tenant}
 
 
 def of_agents(person: Person) -> Json:
-    """The condition for the rows of the agents that their token is limited to."""
+    """Return the `where` condition that limits rows to the agents that this person's token lists.
+    """
     return {} if person.agents is None else {"agent_id": person.agents}

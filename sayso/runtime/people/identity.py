@@ -1,4 +1,5 @@
-"""Who may chat on each channel, who may decide there, and which accounts are one person."""
+"""People's roles on each channel, their linked accounts, and the locks that protect their rights.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,19 +11,26 @@ from sayso.runtime.core.records import Grant, Session
 from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, WEB, Person, Role
 from sayso.runtime.ports.store import Above, Tx
 
-RANK = get_args(Role).index
+RANK = get_args(Role).index  # Gives a role's rank. A higher rank has more rights.
 
 
 @dataclass(frozen=True, slots=True)
 class Roster:
-    """A channel's people, from the settings. Without `admins`, a one-time code makes one."""
+    """Who may use a channel, from the settings.
+
+    Without `admins`, a one-time code makes an admin.
+    """
 
     admins: frozenset[str] = frozenset()
-    allow: frozenset[str] = frozenset()  # "*" is anyone.
-    agents: tuple[int | str, ...] = ()  # Its own agent and those of `/agent`, by id or by name.
+    allow: frozenset[str] = frozenset()  # "*" allows anyone.
+    # The channel's agent and the choices for `/agent`, by id or name.
+    agents: tuple[int | str, ...] = ()
 
 
 class People:
+    """Combines the rosters in the settings with the members that were added or removed at run time.
+    """
+
     def __init__(self, rosters: Mapping[str, Roster]) -> None:
         self.rosters = rosters
 
@@ -36,13 +44,14 @@ class People:
     def deciders(
         self, tx: Tx, tenant: str, channel: str, roles: tuple[Role, ...] = ("approver", "admin")
     ) -> set[str]:
-        """The ids of those who decide for this channel where a rule names nobody."""
+        """Return the ids of the people who decide for this channel when a rule names no approvers.
+        """
         live = tx.tokens.find(tenant=tenant, kind="api", expires_at=Above(clock.now()))
         by_token = (token.person_id for token in live if token.person.role in roles)
         return {OPERATOR.id, *by_token, *(f"{channel}:{u}" for u in self.admins(tx, channel))}
 
     def role(self, tx: Tx, channel: str, user: str) -> Role | None:
-        """None for a stranger, and for someone who was removed."""
+        """Return a person's role, or None for a stranger or someone who was removed."""
         if (roster := self.rosters.get(channel)) is None:
             return None
         member = tx.members.get(tenant=DEFAULT_TENANT, channel=channel, user=user)
@@ -55,20 +64,20 @@ class People:
         return "member" if paired or user in roster.allow or "*" in roster.allow else None
 
     def has_access(self, tx: Tx, person: Person) -> bool:
-        """Whether someone who was let in earlier still would be."""
+        """Whether someone who was let in earlier still has access."""
         if person.channel != WEB:
             return self.role(tx, person.channel, person.user) is not None
         if person == OPERATOR:
             return True
-        # A program that embeds the engine names its people itself, and they have no tokens.
+        # A program that embeds the engine identifies its own users, who have no tokens.
         lapsed = tokens_lapsed(tx, person.tenant, person.id, person.role)
         return not (lapsed or removed(tx, person.tenant, person.id))
 
 
 def lock_as_actor(tx: Tx, person: Person) -> None:
-    """Before a person votes, signs in or schedules. Their removal then comes before or after.
+    """Take this lock before a person votes, signs in or schedules, so no removal can overlap that.
 
-    It is a shared lock, so one person's acts do not wait for each other. Raises `Forbidden` if
+    It is a shared lock, so one person's actions do not wait for each other. Raises `Forbidden` if
     the removal came first.
     """
     tx.lock(f"people/{person.tenant}/{person.id}", shared=True)
@@ -76,7 +85,8 @@ def lock_as_actor(tx: Tx, person: Person) -> None:
 
 
 def require_access(tx: Tx, person: Person) -> None:
-    """Refuse someone who was removed, or whose token was revoked, since they were let through."""
+    """Raise `Forbidden` if the person was removed, or their token revoked, since they were checked.
+    """
     if person.id != OPERATOR.id and (
         removed(tx, person.tenant, person.id)
         or (person.channel == WEB and tokens_lapsed(tx, person.tenant, person.id, person.role))
@@ -85,29 +95,29 @@ def require_access(tx: Tx, person: Person) -> None:
 
 
 def lock_as_subject(tx: Tx, tenant: str, person_id: str) -> None:
-    """Before a person loses rights or data. It waits for their acts that are under way."""
+    """Take this lock before a person loses rights or data. It waits for their current actions."""
     tx.lock(f"people/{tenant}/{person_id}")
 
 
 def lock_membership(tx: Tx, tenant: str) -> None:
-    """Before a change to who belongs to a tenant, or to which accounts are linked."""
+    """Take this lock before changing a tenant's members, or the links between accounts."""
     tx.lock(f"membership/{tenant}")
 
 
 def lock_quota(tx: Tx, kind: str, person: Person) -> None:
-    """Before counting what a person has of this kind, on all their accounts, to add one more."""
+    """Take this lock before counting a person's items of this kind in order to add another."""
     tx.lock(f"{kind}/{person.tenant}/{min(accounts(tx, person.tenant, person.id))}")
 
 
 def tokens_lapsed(tx: Tx, tenant: str, person_id: str, role: Role = "member") -> bool:
-    """Whether someone has had tokens, and has no live one of this role or a higher one."""
+    """Whether someone has had tokens, but has no live token with this role or a higher one."""
     held = tx.tokens.find(tenant=tenant, person_id=person_id, kind="api")
     live = [RANK(token.person.role) for token in held if token.expires_at > clock.now()]
     return bool(held) and max(live, default=-1) < RANK(role)
 
 
 def givers_tokens_lapsed(tx: Tx, grant: Grant) -> bool:
-    """Someone whom a rule names can approve with any token. Others need an approver's."""
+    """Whether the grant's giver lacks the token to approve it. A named approver needs any token."""
     role: Role = "member" if grant.policy.approvers else "approver"
     return tokens_lapsed(tx, grant.tenant, grant.given_by or "", role)
 
@@ -118,16 +128,16 @@ def removed(tx: Tx, tenant: str, person_id: str) -> bool:
 
 
 def accounts(tx: Tx, tenant: str, person_id: str) -> tuple[str, ...]:
-    """This id, then the same person's others."""
+    """Return this account's id, followed by the ids of the same person's other accounts."""
     while own := tx.accounts.get(tenant=tenant, person_id=person_id):
         linked = sorted(tx.accounts.distinct("person_id", tenant=tenant, person=own.person))
-        if person_id in linked:  # Otherwise a link has replaced the rows between the two reads.
+        if person_id in linked:  # Otherwise the accounts were linked anew between the two reads.
             return (person_id, *(other for other in linked if other != person_id))
     return (person_id,)
 
 
 def heads(tx: Tx, tenant: str, person_ids: Iterable[str]) -> int:
-    """How many people these accounts are."""
+    """Count the different people behind these accounts."""
     return len({min(accounts(tx, tenant, person_id)) for person_id in person_ids})
 
 

@@ -1,4 +1,4 @@
-"""The ports for several nodes: leases in the database, and signals that may be lost."""
+"""The ports for a cluster: leases in the database, and signals between nodes that may be lost."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -7,62 +7,71 @@ from typing import Any, NoReturn, Protocol
 from sayso.runtime.core.records import ChannelLease, NodeLease
 from sayso.runtime.core.values import Address
 
-GRACE_SECONDS = 0.5  # Work that has waited longer may have lost its signal.
+GRACE_SECONDS = 0.5  # If work has waited longer than this, its signal may have been lost.
 
 
 @dataclass(frozen=True, slots=True)
 class Poll:
-    """What the database says of everything that a lost signal or a dead node can leave undone."""
+    """The result of a node's regular database poll.
+
+    It lists all the work that a lost signal or a dead node could have left undone.
+    """
 
     nodes: list[NodeLease]
     channel_leases: list[ChannelLease]
-    working: frozenset[str]  # The runs that are still this node's.
-    lanes: list[str]  # Sessions that have work for this node or any, and no live worker.
-    unsent: list[Address]  # Where the outbox has something, on this node's channels.
-    last_events: dict[str, int]  # Of the sessions asked about.
+    working: frozenset[str]  # The ids of the runs that this node still owns.
+    lanes: list[str]  # Sessions that have work which this node may do, and no live worker.
+    unsent: list[Address]  # Chats on this node's channels that have messages in the outbox.
+    last_events: dict[str, int]  # The latest event's `seq` for each session that was asked about.
     decisions_due: bool
     schedules_due: bool
-    audit_due: bool  # Audit entries wait to be linked into the chain.
+    audit_due: bool  # Whether audit entries are waiting to be linked into the chain.
     default_model: str | None
-    knowledge: str  # It changes when an agent's name or knowledge base does.
+    knowledge: str  # A value that changes whenever an agent's name or knowledge base does.
 
 
 class Registry(Protocol):
-    """This node's lease. Without it the store refuses. Each call may raise `StoreUnavailable`."""
+    """Manages this node's lease. The store refuses writes from a node without a lease.
+
+    Each call may raise `StoreUnavailable`.
+    """
 
     id: str
-    lease: float
+    lease: float  # The length of a lease, in seconds.
 
     @property
     def seconds_left(self) -> float:
-        """For which it may act. The others wait somewhat longer before they take over."""
+        """How long this node may still act. Other nodes wait somewhat longer before taking over."""
 
     async def join(self, node: NodeLease) -> None:
         """Take a new lease, and end the earlier one."""
 
-    async def renew(self, problems: Mapping[str, str]) -> None: ...
+    async def renew(self, problems: Mapping[str, str]) -> None:
+        """Extend the lease, and publish the problems of this node's channels."""
 
-    async def poll(self, lanes: int, sessions: Collection[str]) -> Poll: ...
+    async def poll(self, lanes: int, sessions: Collection[str]) -> Poll:
+        """Look for waiting work in at most this many sessions, and for new events in `sessions`."""
 
     async def reap(self) -> None:
-        """Remove the nodes whose leases have ended, which frees all that they held."""
+        """Remove the nodes whose leases have expired, which frees their runs and channels."""
 
-    def give_up(self) -> None: ...
+    def give_up(self) -> None:
+        """Treat the lease as lost until the next `join`."""
 
 
-Signal = list[Any]  # A name and its arguments, as JSON can hold them.
+Signal = list[Any]  # A name and its arguments, all JSON-serialisable.
 
 
 class Bus(Protocol):
-    """Signals between nodes. Those from one node arrive in order, or not at all."""
+    """Carries signals between nodes. The signals from one node arrive in order, or are lost."""
 
     problem: str | None
 
     def send(self, signal: Signal, to: str | None) -> None:
-        """To one listener, or to all. Never waits."""
+        """Send a signal to one listener, or to all listeners if `to` is None. This never waits."""
 
     async def listen(self, name: str, receive: Callable[[Signal], None]) -> NoReturn:
-        """Send and receive until cancelled, through any outage."""
+        """Send and receive signals until cancelled, and reconnect after any outage."""
 
     async def close(self) -> None:
-        """Send what is left, if that can be done at once."""
+        """Send the remaining signals, if that is possible without waiting."""

@@ -1,4 +1,4 @@
-"""The port for the agents' knowledge bases, and what they store."""
+"""The port for the agents' knowledge bases."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ MAX_QUERY_CHARACTERS = 2000
 
 @dataclass(frozen=True, slots=True)
 class Hit:
+    """A passage that matches a search."""
+
     source: str
     section: str
     text: str
@@ -20,23 +22,26 @@ class Hit:
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    hits: Sequence[Hit]  # The best first.
-    notes: Sequence[str]  # Why something may be missing.
+    hits: Sequence[Hit]  # The best match comes first.
+    notes: Sequence[str]  # Reasons why the result may be incomplete.
 
 
 def lock_base(tx: Tx, agent_id: int) -> None:
-    """Every change to an agent's documents holds this lock. The agent itself may be gone."""
+    """Take the lock that every change to an agent's documents needs, even a deleted agent's."""
     tx.lock(f"knowledge/{agent_id}")
 
 
 class KnowledgeBases(Protocol):
-    """Callers check who is asking. Bad input raises `Refused`."""
+    """Indexes and searches each agent's documents.
+
+    Callers check access. Bad input raises `Refused`.
+    """
 
     async def run(self, faults: Faults) -> None:
-        """Its standing work, until cancelled."""
+        """Do the background indexing, until cancelled."""
 
     def drop(self, agent_id: int) -> None:
-        """Clear away a deleted agent's documents, which are no longer `current`."""
+        """Delete a deleted agent's documents, which are already marked as not `current`."""
 
     async def forget_deleted_files(self) -> None:
         """Remove the documents whose files have left their folders, without waiting for a scan."""
@@ -44,7 +49,10 @@ class KnowledgeBases(Protocol):
     async def documents(self, agent: Agent) -> list[Document]: ...
 
     async def put(self, agent: Agent, name: str, data: bytes, media_type: str) -> Document:
-        """Add an upload, or replace the one of this name. It can be found once this returns."""
+        """Add an upload, or replace the upload with this name.
+
+        It is searchable once this returns.
+        """
 
     async def remove(self, agent: Agent, name: str) -> None: ...
 

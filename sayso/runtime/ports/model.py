@@ -11,14 +11,17 @@ from sayso.runtime.ports.tool import ToolSpec
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    messages: Sequence[Message]  # One system message first; every call directly before its result.
+    """One request to a model, in Sayso's own format."""
+
+    # One system message comes first, and each call is directly followed by its result.
+    messages: Sequence[Message]
     tools: Sequence[
         ToolSpec
-    ] = ()  # The history may hold calls of others, also when there are none.
+    ] = ()
     # A JSON Schema for the reply, for models that can enforce one. The prompt states it too.
     schema: Json | None = None
-    files: Path = Path()  # Where the keys of the messages' images start.
-    # What had to go so that it fits: earlier turns' messages, and part of the sender's own.
+    files: Path = Path()  # The folder that the keys of the messages' images are relative to.
+    # How much was dropped to fit the window: earlier messages, and part of the sender's message.
     messages_left_out: int = 0
     characters_left_out: int = 0
     # When False, the tools are still sent, so that the cached prefix holds, but none may be called.
@@ -27,36 +30,42 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Completion:
+    """A model's complete reply."""
+
     message: Message
     usage: Usage = field(default_factory=Usage)
-    sent: bytes = field(default=b"", repr=False, compare=False)  # The request, as it went out.
+    # The request's body, exactly as it was sent.
+    sent: bytes = field(default=b"", repr=False, compare=False)
 
 
 class Listener(Protocol):
-    """Hears a reply as it is written."""
+    """Receives a reply's text and reasoning as they are streamed."""
 
     def write(self, delta: str) -> None: ...
 
     def think(self, delta: str) -> None: ...
 
     def restart(self) -> None:
-        """Withdraw what has been heard of this reply."""
+        """Discard everything received so far, because the reply starts again."""
         ...
 
 
 class ModelError(Exception):
-    """No reply. The text is for the person who asked. Only a `transient` one is tried again."""
+    """The model gave no usable reply. The message is shown to the person who asked.
+
+    Only a `transient` error is retried. `wait` is the delay in seconds that the server asked for.
+    """
 
     def __init__(self, text: str, *, transient: bool = False, wait: float | None = None) -> None:
         super().__init__(text)
         self.transient, self.wait = transient, wait
-        self.retries: int | None = None  # For a transient error that deserves fewer than usual.
-        self.billed = False  # Whether the model worked on the request, even if nothing was heard.
+        self.retries: int | None = None  # Set to retry a transient error less often than usual.
+        self.billed = False  # Whether the model worked on the request, even if no text arrived.
         self.usage = Usage()  # What the server counted for a reply that cannot be used.
 
 
 class KeyRefused(ModelError):
-    """The server does not take the API key."""
+    """The server rejected the API key."""
 
 
 class ContextOverflow(ModelError):
@@ -64,15 +73,17 @@ class ContextOverflow(ModelError):
 
 
 class Model(Protocol):
+    """A connection to one model."""
+
     name: str
-    context_tokens: int
+    context_tokens: int  # The size of its context window.
 
     async def complete(self, request: Request, listener: Listener) -> Completion:
-        """Ask once, without retries. Raises `ModelError`, also when the reply stalls."""
+        """Send one request, without retries. Raises `ModelError`, also when the reply stalls."""
         ...
 
     async def serialize(self, request: Request) -> bytes:
-        """What `complete` would send."""
+        """Return the body that `complete` would send for this request."""
         ...
 
     async def close(self) -> None: ...

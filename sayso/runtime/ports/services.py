@@ -1,11 +1,4 @@
-"""The port that turns attachments into files in the workspace and words for the model.
-
-The port that says when a schedule is next due.
-
-The port for the copies of the database that lie in the data folder.
-
-The port for the queue that `submit` uses. It carries wake-ups only; the work is in the store.
-"""
+"""The ports for smaller services: attachments, cron times, backups and the shared queue."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,57 +8,73 @@ from zoneinfo import ZoneInfo
 from sayso.runtime.core.values import File, Json, Person
 from sayso.runtime.ports.tool import ToolContext
 
-# Gets an attachment's bytes from its platform, up to a limit. Raises `Unfetchable`.
+# Downloads an attachment from its platform, up to a size limit. Raises `Unfetchable`.
 Download = Callable[[Json, int], Awaitable[bytes]]
 
 
 class Unfetchable(Exception):
-    """An attachment's bytes cannot be had. The text says why, for the person who sent it."""
+    """An attachment cannot be downloaded. The message tells its sender why."""
 
 
 @dataclass(frozen=True, slots=True)
 class Unpacked:
-    text: str  # It follows the person's own words.
+    """A message's attachments, in the form in which a model can use them."""
+
+    text: str  # Appended to the person's own text.
     images: tuple[File, ...] = ()
-    notices: tuple[str, ...] = ()  # For the person: each file that did not get through, and why.
+    notices: tuple[str, ...] = ()  # Tells the person about each file that could not be used.
 
 
 class Unpacker(Protocol):
+    """Turns attachments into files in the workspace, and into text and images for the model."""
+
     async def unpack(
         self, attachments: Sequence[Json], context: ToolContext, download: Download | None
     ) -> Unpacked:
-        """Never fails for a bad file, and may be run again after a crash.
+        """Unpack attachments. A bad file never raises an error, and the call is safe to repeat.
 
-        An attachment has a `name`, and perhaps `size`, `mediaType` and `voice`, all as claimed by
-        the sender. With `ref` it is to be downloaded; with `key` it is in the `Workspaces` already.
+        An attachment has a `name`, and may have `size`, `mediaType` and `voice`, all as claimed by
+        the sender. One with `ref` must be downloaded. One with `key` is already in the
+        `Workspaces`.
         """
 
 
 class Calendar(Protocol):
+    """Computes when schedules are due."""
+
     def default_zone(self) -> str:
-        """The name of the zone for a schedule that names none."""
+        """Return the time zone for a schedule that names none."""
 
     def times(self, cron: str, zone: ZoneInfo, after: float) -> Iterator[float]:
-        """Every time of a cron line after this one, rising. Raises `Invalid` for a bad line."""
+        """Yield a cron expression's times after `after`, in order.
+
+        Raises `Invalid` for a bad one.
+        """
 
 
 class Backups(Protocol):
-    """Both methods block, so they run on a thread."""
+    """The copies of the database in the data folder.
+
+    Both methods block, so call them in a thread.
+    """
 
     def erase(self, by: Person, person_id: str) -> int:
         """Erase a person from each copy. Returns how many copies were changed."""
 
     def expire(self, before: float) -> None:
-        """Delete the copies that Sayso made by itself before this time."""
+        """Delete the automatic backups that were made before this time."""
 
 
 class Queue(Protocol):
-    """An offer may be lost or repeated, as the engine also sweeps the store for waiting work."""
+    """The queue through which `submit` wakes a node. The work itself is in the store.
+
+    An offer may be lost or repeated, because the engine also polls the store for waiting work.
+    """
 
     def offer(self, session_id: str) -> None:
-        """Tell some node that this session has work. Never waits, and never raises."""
+        """Tell any one node that this session has work. This never waits and never raises."""
 
     async def take(self) -> str:
-        """The oldest offer that no node has taken. It waits for one, through any outage."""
+        """Wait for the oldest offer that no node has taken, even through an outage."""
 
     async def close(self) -> None: ...

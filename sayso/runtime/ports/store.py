@@ -1,6 +1,6 @@
-"""The port for the store: typed tables, and plain functions run as transactions over them.
+"""The port for the store: typed tables, and jobs that run as transactions over them.
 
-Named values that the gateway as a whole keeps in the store.
+A job is a plain function that takes a `Tx`. The same jobs run on SQLite and on PostgreSQL.
 """
 
 import asyncio
@@ -19,48 +19,62 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Above:
+    """A `where` condition: the field is greater than the bound."""
+
     bound: float | str
 
 
 @dataclass(frozen=True, slots=True)
 class Below:
+    """A `where` condition: the field is less than the bound."""
+
     bound: float | str
 
 
 @dataclass(frozen=True, slots=True)
 class Between:
+    """A `where` condition: the field lies between two values."""
+
     low: float | str
     high: float | str
 
 
 @dataclass(frozen=True, slots=True)
 class Containing:
-    """These characters, in either case. No index helps, so it reads every row it is tried on."""
+    """A `where` condition: the field contains this text, ignoring case. It cannot use an index."""
 
     text: str
 
 
 class Rows(Protocol[T]):
-    """A table. In `where`, a field equals a value, is one of a tuple, or passes a test above."""
+    """One table.
+
+    Each `where` argument names a field. Its value is a value to equal, a tuple of allowed values,
+    or one of the conditions `Above`, `Below`, `Between` and `Containing`.
+    """
 
     def get(self, **where: object) -> T | None: ...
 
     def lock(self, **where: object) -> T | None:
-        """Like `get`, and no other transaction changes the row until this one ends."""
+        """Like `get`, but no other transaction can change the row until this transaction ends."""
 
     def claim(self, **where: object) -> T | None:
-        """Like `lock`, but raises `RowLocked` at once if another transaction holds the row.
+        """Like `lock`, but raise `RowLocked` at once if another transaction holds the row.
 
-        The job can go on after that error.
+        The job can continue after that error.
         """
 
     def find(self, *, order: str = "", limit: int | None = None, **where: object) -> list[T]:
-        """`order` is a field's name, with `-` before it for the highest first."""
+        """Return the matching rows.
+
+        `order` names a field, with a leading `-` for descending order.
+        """
 
     def pluck(
         self, field: str, *, order: str = "", limit: int | None = None, **where: object
     ) -> list[Any]:
-        """Like `find`, but gives one plain field of each row, and so works on a damaged row too."""
+        """Like `find`, but return one undecoded field of each row, which works on damaged rows too.
+        """
 
     def count(self, **where: object) -> int: ...
 
@@ -71,7 +85,8 @@ class Rows(Protocol[T]):
     def put(self, row: T) -> None:
         """Insert the row, or replace the row that has the same primary key."""
 
-    def update(self, where: Mapping[str, object], **values: object) -> int: ...
+    def update(self, where: Mapping[str, object], **values: object) -> int:
+        """Set these values in the matching rows, and return the number of rows."""
 
     def update_one(self, where: Mapping[str, object], **values: object) -> None:
         """Update a row that is known to exist, without waiting for the database's answer.
@@ -79,27 +94,34 @@ class Rows(Protocol[T]):
         If there is no such row, the job fails with `Conflict`, now or before it commits.
         """
 
-    def delete(self, **where: object) -> int: ...
+    def delete(self, **where: object) -> int:
+        """Delete the matching rows, and return the number of rows."""
 
 
 class SpendingRows(Rows[records.Spending], Protocol):
-    """A holder's usage for a day is the sum of several rows, so that writers rarely share one."""
+    """The usage counters.
+
+    A holder's total is spread over several rows, to avoid lock contention.
+    """
 
     def totals(
         self, tenant: str, day: int, holders: Sequence[str], minute: int
     ) -> list[records.Spending]:
-        """One summed record for each holder that has rows. `messages` counts only this minute."""
+        """Return one summed record for each holder with rows.
+
+        `messages` counts only this minute.
+        """
 
     def increase(self, *amounts: records.Spending) -> None:
         """Add these amounts to the stored counters, in one atomic statement."""
 
 
 class Tx(Protocol):
-    """One transaction. On PostgreSQL, others run beside it at the READ COMMITTED level.
+    """One transaction. On PostgreSQL, other transactions run concurrently at READ COMMITTED.
 
-    So a job must lock whatever it reads in order to decide on a change: a row with `Rows.lock`,
-    or anything else with `Tx.lock`. A job that only inserts a row that must be new needs no lock,
-    because a duplicate key makes the store run the job again.
+    A job must therefore lock whatever it reads in order to decide on a change: a row with
+    `Rows.lock`, or anything else with `Tx.lock`. A job that only inserts a row that must be new
+    needs no lock, because a duplicate key makes the store run the job again.
     """
 
     is_sole_writer: bool  # True on SQLite, where locks are not needed and cost nothing.
@@ -142,7 +164,10 @@ class Tx(Protocol):
         """
 
     def undo(self) -> None:
-        """Take back all that this job has written. It may go on, but must take its locks again."""
+        """Roll back the job's writes so far.
+
+        The job may continue, but must take its locks again.
+        """
 
     def after_commit(self, effect: Callable[[], object], *, early: bool = False) -> None:
         """Run an effect on the event loop once the writes are durable, even if the caller has left.
@@ -153,17 +178,17 @@ class Tx(Protocol):
 
 
 class Store(Protocol):
-    """Runs jobs. A job is short, and touches nothing but its `Tx`.
+    """Runs jobs. A job is short, and has no side effects outside its `Tx`.
 
-    A job is run again if its transaction meets a conflict or loses its connection. A job that may
-    compute for milliseconds runs `aside`, off the event loop.
+    A job is run again if its transaction meets a conflict or loses its connection. Pass `in_thread`
+    for a job that may compute for milliseconds, to keep it off the event loop.
 
     Both `read` and `write` raise `StoreUnavailable`.
     """
 
     @property
     def problem(self) -> str | None:
-        """Why the last write failed, until one succeeds."""
+        """Why the last write failed, or None if it succeeded."""
 
     @property
     def lock_waits(self) -> str | None:
@@ -172,32 +197,33 @@ class Store(Protocol):
     async def read(
         self, job: Callable[[Tx], T], *, aside: bool = False, snapshot: bool = True
     ) -> T:
-        """Run the job on one snapshot. A job of one query needs none, and is quicker without."""
+        """Run a read-only job on one snapshot. A job of one query is quicker without `snapshot`."""
 
     async def write(
         self, job: Callable[[Tx], T], *, aside: bool = False, order_key: str | None = None
     ) -> T:
-        """Commit all of the job durably, or none of it if it raises.
+        """Commit all of the job durably, or none of it if the job raises.
 
-        Jobs with the same `order_key` commit in the order in which they were given to this store.
-        A job that has been given is run even if its caller is cancelled.
+        Jobs with the same `order_key` commit in the order in which they were submitted to this
+        store. A submitted job runs even if its caller is cancelled.
         """
 
     async def purge(self, *, rewrite: bool) -> None:
-        """Remove deleted text from the write-ahead log, if the database's files are our own.
+        """Remove deleted text from the write-ahead log. This applies only to SQLite.
 
-        With `rewrite`, remove it from the database file and the search index too. Writes wait
-        meanwhile. Raises `StoreUnavailable`.
+        With `rewrite`, also remove it from the database file and the search index, which blocks
+        writes meanwhile. Raises `StoreUnavailable`.
         """
 
 
 def get_preference(tx: Tx, name: str) -> str | None:
+    """Read a named value that belongs to the gateway as a whole."""
     found = tx.preferences.get(tenant=DEFAULT_TENANT, name=name)
     return found.value if found else None
 
 
 def put_preference(tx: Tx, name: str, value: str | None) -> None:
-    """None deletes it."""
+    """Store a named value for the gateway as a whole. An empty value or None deletes it."""
     if value:
         tx.preferences.put(Preference(tenant=DEFAULT_TENANT, name=name, value=value))
     else:
@@ -205,12 +231,15 @@ def put_preference(tx: Tx, name: str, value: str | None) -> None:
 
 
 async def with_retry(write: Callable[[], Awaitable[T]], *, outwait_locks: bool = True) -> T:
-    """Repeat a write for as long as the store is unavailable."""
+    """Repeat a write while the store is unavailable.
+
+    Without `wait_for_locks`, `RowLocked` is raised instead of being retried.
+    """
     wait = 0.1
     while True:
         try:
             return await write()
-        except RowLocked:  # The store has already paused between its own tries.
+        except RowLocked:  # The store has already paused between its own attempts.
             if not outwait_locks:
                 raise
         except StoreUnavailable:

@@ -1,4 +1,4 @@
-"""The port for tools."""
+"""The port for tools: the `Tool` base class, and the values that a tool takes and returns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,16 +10,19 @@ import orjson
 
 from sayso.runtime.core.values import Exposure, File, Json, Person, Pin, digest
 
-SEARCH_TOOL = "web_search"  # The one that a message's `webSearch` mode is about.
+SEARCH_TOOL = "web_search"  # The tool that a message's `webSearch` mode controls.
 
 
 @dataclass(frozen=True)
 class ToolSpec:
+    """A tool's definition, as sent to the model and as seen by the guard."""
+
     name: str
     description: str
     parameters: Json  # A JSON Schema.
     read_only: bool = False
-    repeatable: bool = False  # Running it twice does no harm, so it may be tried again unasked.
+    # Whether running a call twice is harmless, so it can be retried without asking.
+    repeatable: bool = False
 
     @cached_property
     def digest(self) -> str:
@@ -27,66 +30,72 @@ class ToolSpec:
 
     @cached_property
     def size(self) -> int:
-        """In bytes, roughly as it is sent."""
+        """The approximate size of the definition in a request, in bytes."""
         return len(orjson.dumps((self.name, self.description, self.parameters)))
 
 
-def _nowhere(name: str, data: bytes, media_type: str) -> File:
+def _cannot_keep(name: str, data: bytes, media_type: str) -> File:
     raise ToolError("Files cannot be kept here.")
 
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """What a call gives, where that is more than text. Public: `text`, `images`, `files`."""
+    """A call's result, when it is more than text. `text`, `images` and `files` are public."""
 
     text: str
-    images: tuple[File, ...] = ()  # For the model to see.
-    files: tuple[File, ...] = ()  # For the person to get.
-    links: tuple[str, ...] = ()  # Addresses that may now be fetched unasked.
-    loaded: tuple[str, ...] = ()
+    images: tuple[File, ...] = ()  # Shown to the model.
+    files: tuple[File, ...] = ()  # Sent to the person.
+    links: tuple[str, ...] = ()  # Addresses that may now be fetched without approval.
+    loaded: tuple[str, ...] = ()  # The names of the tools that `load_tools` loaded.
 
 
 @dataclass(frozen=True, slots=True)
 class ToolContext:
-    """Who calls a tool, and where. Public."""
+    """Tells a tool who is calling it, and where. This class is public."""
 
     session_id: str
     agent_id: int
     person: Person
-    workspace: Path  # It may not exist yet.
-    # Results are masked anyway. A tool that gives out part of a text masks the whole first.
+    workspace: Path  # The folder may not exist yet.
+    # Masks secrets. Results are always masked, but a tool that returns only part of a text must
+    # mask the whole text first, because half a secret would not be recognised.
     mask: Callable[[str], str] = str
-    # Stores a name, bytes and a media type for a `Result`. It writes to disk: call it in a thread.
-    keep: Callable[[str, bytes, str], File] = _nowhere
+    # Stores a name, bytes and a media type as a `File` for a `Result`. It writes to disk, so call
+    # it in a thread.
+    keep: Callable[[str, bytes, str], File] = _cannot_keep
     links: frozenset[str] = frozenset()  # Addresses that came from a person or a search result.
     exposure: Exposure = field(default_factory=Exposure)  # What the model has seen so far.
     typed: str = ""  # The message that is being answered, if a person wrote it.
-    scheduled: bool = False  # A schedule started the run.
+    scheduled: bool = False  # Whether a schedule started the run.
+    # A token that the HTTP caller passed for tools to use on their behalf.
     downstream_token: str | None = field(default=None, repr=False)
     pins: tuple[Pin, ...] = ()  # The files as they were approved, if this call needed approval.
-    # Whether the rules let this call go on with other arguments, as after a redirect.
+    # Tells whether the rules let this call continue with other arguments, as after a redirect.
     may_become: Callable[[Json], bool] = lambda arguments: True
 
 
 @dataclass(frozen=True, slots=True)
 class CallInfo:
-    """A call as the guard's patterns should see it."""
+    """A tool's description of one call, which the guard matches its rules against."""
 
     arguments: Json  # With paths resolved.
-    inner: tuple[Json, ...] = ()  # The same arguments for each command inside a command.
-    compound: bool = False  # It chains, pipes, redirects or substitutes.
-    understood: bool = True
-    caution: str | None = None  # For whoever is asked to approve it.
-    harmless: bool | None = None  # Whether it runs when no rule matches. None: if it only reads.
-    covers_session: bool = False  # With no rule, one approval covers the session's later calls.
-    reveals: tuple[str, Json] | None = None  # The read that would tell as much as its failure does.
+    inner: tuple[Json, ...] = ()  # For a shell command, the arguments for each command inside it.
+    compound: bool = False  # Whether the command chains, pipes, redirects or substitutes.
+    understood: bool = True  # False if the command could not be parsed.
+    caution: str | None = None  # A warning for the approver.
+    # Whether it may run when no rule matches. If None, `read_only` decides.
+    harmless: bool | None = None
+    # Whether, if no rule matches, one approval covers the tool's later calls in the session.
+    covers_session: bool = False
+    # A read call, as a tool and its arguments, that would reveal as much as this call's failure.
+    reveals: tuple[str, Json] | None = None
     grants: tuple[tuple[str, Json], ...] = ()  # Other calls that approving this one would permit.
 
 
 class ToolError(Exception):
-    """The call failed. The text goes to the model; only a `transient` failure is tried again.
+    """A tool call failed. The message goes to the model. Only a `transient` failure is retried.
 
-    With `tell`, the person is shown it too, since only they can mend it.
+    Set `tell` to show the message to the person too, when only they can fix the cause.
     """
 
     def __init__(self, text: str, *, transient: bool = False, tell: bool = False) -> None:
@@ -95,51 +104,63 @@ class ToolError(Exception):
 
 
 class Tool(ABC):
+    """The base class of all tools.
+
+    A subclass sets `spec` and implements `describe_call` and `run`.
+    """
+
     spec: ToolSpec
     timeout: float = 30
-    outside: bool = True  # Its results may hold words that anyone wrote.
-    added: bool = False  # Not built in, so its definition may wait to be loaded.
-    tenants: frozenset[str] | None = None  # Those that it serves. None: all.
+    outside: bool = True  # Whether its results may contain text that an outsider wrote.
+    added: bool = False  # True if it is not built in. `load_tools` may then defer its definition.
+    tenants: frozenset[str] | None = None  # The tenants that may use it. None means all.
     # Raise a built-in tool's version when the same arguments come to do something else. That voids
     # its grants and open approvals. New wording and new optional arguments need no new version.
     version: int = 1
 
     @property
     def has_effects(self) -> bool:
-        """Whether a call may change something, itself or through a sub-agent."""
+        """Whether a call may change something, directly or through a sub-agent."""
         return not self.spec.read_only
 
     @property
     def exposure(self) -> Exposure:
-        """What a model has seen once it has this tool's result."""
+        """The exposure that a model gains from this tool's results."""
         return Exposure(outside=self.outside, private=self.outside)
 
     @property
     def identity(self) -> str:
-        """What approvals and grants are bound to. An added tool has only its definition."""
+        """The value that approvals and grants are bound to.
+
+        For an added tool, its definition's digest.
+        """
         return self.spec.digest if self.added else f"{self.spec.name}/{self.version}"
 
     def is_offered_to(self, agent_id: int) -> bool:
-        """Whether this agent's requests should carry its definition. It must be quick."""
+        """Whether this agent's requests should include the tool. This must be quick."""
         return True
 
     def briefing(self, context: ToolContext) -> str:
-        """A paragraph for the system message. It is asked for at each run, on the event loop."""
+        """Return a paragraph for the system message.
+
+        It is called once per run, on the event loop.
+        """
         return ""
 
     async def diff(self, arguments: Json, context: ToolContext) -> str | None:
-        """What the call would change, for whoever is asked to approve it.
+        """Describe what the call would change, for the approver.
 
-        Raises `ToolError` if the call is bound to fail.
+        Raises `ToolError` if the call is certain to fail.
         """
         return None
 
     async def pins(self, arguments: Json, context: ToolContext) -> tuple[Pin, ...]:
-        """The workspace files that the call would run or change, as they are now."""
+        """Return the workspace files that the call would run or change, in their current state."""
         return ()
 
     def patterns(self, argument: str, pattern: str) -> list[str]:
-        """A guard rule's pattern, normalised as `read` normalises that argument.
+        """Normalise a guard rule's pattern in the way that `describe_call` normalises that
+        argument.
 
         The rule matches if any of the results does. Raises `ValueError` if it can never match.
         """
@@ -147,8 +168,8 @@ class Tool(ABC):
 
     @abstractmethod
     def describe_call(self, arguments: Json, context: ToolContext) -> CallInfo:
-        """Check the arguments before anyone is asked. Raises `ToolError`."""
+        """Validate a call and describe it for the guard. Raises `ToolError` for bad arguments."""
 
     @abstractmethod
     async def run(self, arguments: Json, context: ToolContext) -> str | Result:
-        """Do the work. Raises `ToolError`. When cancelled, leaves nothing running."""
+        """Run the call. Raises `ToolError`. If cancelled, it must leave nothing running."""

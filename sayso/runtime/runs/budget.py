@@ -1,10 +1,10 @@
-"""Daily budgets of tokens and money, for each person, agent and tenant, and each person's rate.
+"""Daily token and cost budgets for each person, agent and tenant, and each person's message rate.
 
-A run reserves an estimate of one model call when it is accepted, and gives it back when it ends or
-rests. What it really spends is booked after each call, and checked before the next.
+A run reserves the estimated usage of one model call when it is accepted, and gives that back when
+it ends or is suspended. Its real usage is recorded after each call, and checked before the next.
 
-Counters only ever get atomic additions, so they need no lock. A check that then reserves does need
-one, but takes it only near a limit. So the runs of one tenant do not normally wait for each other.
+Counters only get atomic additions, so they need no lock. Checking and then reserving does need a
+lock, but takes it only near a limit. So the runs of one tenant do not normally wait for each other.
 """
 
 import math
@@ -21,46 +21,49 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 DAY = 86_400
 TENANT = "tenant"
-LEAST_PROMPT, USUAL_REPLY = 3000, 1000  # Tokens, for the estimate.
-# So many reservations can be made at the same instant without passing a limit. That is more than a
-# cluster normally has connections to its database.
+# Tokens, for the estimate that a run reserves.
+MIN_PROMPT_TOKENS, TYPICAL_REPLY_TOKENS = 3000, 1000
+# This many reservations can be made at the same instant without exceeding a limit. That is more
+# than a cluster normally has connections to its database.
 CONCURRENT_RESERVATIONS = 200
-EXTENSION = 0.5  # Of the limit.
+EXTENSION = 0.5  # The fraction of the limit that one extension adds.
 
-Scope = Literal["user", "agent", "tenant"]
+BudgetScope = Literal["user", "agent", "tenant"]
 
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    scope: Scope
-    whose: str
-    rows: Sequence[Spending]  # Today's. A person has one for each account, this one's first.
+    """Today's usage and limits for one person, agent or tenant."""
+
+    scope: BudgetScope
+    whose: str  # The holder's name, for messages.
+    rows: Sequence[Spending]  # A person has a row for each linked account, the current one first.
     max_tokens: int | None
     max_cost: float | None
 
     def total(self, field: str) -> float:
         return sum(getattr(row, field) for row in self.rows)
 
-    def shares(self, *, reserved: bool = False) -> Iterator[tuple[float, str]]:
-        """How much of each limit is gone, and what it measures."""
+    def used_fractions(self, *, reserved: bool = False) -> Iterator[tuple[float, str]]:
+        """Yield the used fraction of each limit, with its measure: "tokens" or "cost"."""
         for measure, limit in (("tokens", self.max_tokens), ("cost", self.max_cost)):
             if limit:
                 used = self.total(measure) + reserved * self.total(f"reserved_{measure}")
                 yield used / limit, measure
 
-    def is_tight(self, tokens: int, cost: float) -> bool:
-        """Whether reservations of this size that are not committed yet could use up the rest."""
+    def is_near_limit(self, tokens: int, cost: float) -> bool:
+        """Whether concurrent, uncommitted reservations of this size could use up the budget."""
         allowed = 1 + self.total("extra")
         limits = {"tokens": tokens / (self.max_tokens or 1), "cost": cost / (self.max_cost or 1)}
         return any(
             share + CONCURRENT_RESERVATIONS * limits[measure] >= allowed
-            for share, measure in self.shares(reserved=True)
+            for share, measure in self.used_fractions(reserved=True)
         )
 
-    def reached(self, *, reserved: bool = False) -> str | None:
-        """The limit that leaves no room, in words."""
+    def exhausted_limit(self, *, reserved: bool = False) -> str | None:
+        """Describe the limit that has been used up, if there is one."""
         allowed = 1 + self.total("extra")
-        for share, measure in self.shares(reserved=reserved):
+        for share, measure in self.used_fractions(reserved=reserved):
             if share >= allowed:
                 tokens, cost = (self.max_tokens or 0) * allowed, (self.max_cost or 0) * allowed
                 amount = (
@@ -78,6 +81,7 @@ class Budget:
 
 
 def budgets(work: UnitOfWork, person: Person, agent: Agent) -> list[Budget]:
+    """Return the person's, the agent's and the tenant's budgets, in that order."""
     ids, limits = accounts(work.tx, agent.tenant, person.id), work.limits
     holders = (*ids, _holder(agent), TENANT)
     *own, agents, tenants = work.counters.totals(agent.tenant, _today(work), holders, _minute(work))
@@ -100,18 +104,18 @@ def budgets(work: UnitOfWork, person: Person, agent: Agent) -> list[Budget]:
     ]
 
 
-def shortage(work: UnitOfWork, these: Sequence[Budget]) -> str | None:
-    """Whose budget is spent, and when it resets."""
-    spent = [
+def shortage(work: UnitOfWork, candidates: Sequence[Budget]) -> str | None:
+    """If any budget is used up, return a message that says whose it is and when it resets."""
+    exhausted = [
         Text("{whose} has used {budget}.", whose=b.whose, budget=limit)
-        for b in these
-        if (limit := b.reached())
+        for b in candidates
+        if (limit := b.exhausted_limit())
     ]
-    if not spent:
+    if not exhausted:
         return None
     hours, minutes = divmod(math.ceil((DAY - work.now % DAY) / 60), 60)
     return sentences(
-        *spent,
+        *exhausted,
         Text("It resets at 00:00 UTC, in {hours} h {minutes} min.", hours=hours, minutes=minutes),
     )
 
@@ -119,38 +123,42 @@ def shortage(work: UnitOfWork, these: Sequence[Budget]) -> str | None:
 def reserve(
     work: UnitOfWork, person: Person, agent: Agent, prompt: int, model: str | None, *, live: bool
 ) -> Reservation:
-    """Only a `live` message, whose sender is there to send it again, is refused for haste."""
-    estimate = Usage(max(prompt, LEAST_PROMPT), USUAL_REPLY)
+    """Reserve the estimated usage of one model call. Raises `OverLimit` if a budget is used up.
+
+    A `live` message has a sender who can send it again. Only such a message is also refused for the
+    rate limit, or because other runs have reserved the rest of a budget.
+    """
+    estimate = Usage(max(prompt, MIN_PROMPT_TOKENS), TYPICAL_REPLY_TOKENS)
     cost = work.config.models.cost(model or agent.model, estimate)
-    these = _checked(work, person, agent, live=live)
+    current = _require_room(work, person, agent, live=live)
     if live:
-        tight = [budget for budget in these if budget.is_tight(estimate.total, cost)]
-        if _is_hasty(work, these[0], margin=CONCURRENT_RESERVATIONS):
-            tight.insert(0, these[0])
-        if tight and not work.tx.is_sole_writer:
-            _lock(work, tight)
-            these = _checked(work, person, agent, live=live)
+        near_limit = [budget for budget in current if budget.is_near_limit(estimate.total, cost)]
+        if _is_over_rate_limit(work, current[0], margin=CONCURRENT_RESERVATIONS):
+            near_limit.insert(0, current[0])
+        if near_limit and not work.tx.is_sole_writer:
+            _lock(work, near_limit)
+            current = _require_room(work, person, agent, live=live)
         own = work.counters.addition(person.tenant, _today(work), person.id)
         own.minute, own.messages = _minute(work), own.messages + 1
-    holders = tuple(budget.rows[0].holder for budget in these)
+    holders = tuple(budget.rows[0].holder for budget in current)
     reservation = Reservation(_today(work), holders, estimate.total, cost)
     work.counters.hold(person.tenant, reservation, 1)
     return reservation
 
 
-def _checked(work: UnitOfWork, person: Person, agent: Agent, *, live: bool) -> list[Budget]:
-    """The budgets as they stand. Raises `OverLimit` if one has no room for another message."""
-    these = budgets(work, person, agent)
-    if short := shortage(work, these):
-        raise OverLimit(short)
-    for budget in these if live else ():
-        if limit := budget.reached(reserved=True):
+def _require_room(work: UnitOfWork, person: Person, agent: Agent, *, live: bool) -> list[Budget]:
+    """Read the budgets, and raise `OverLimit` if any has no room for another message."""
+    current = budgets(work, person, agent)
+    if reason := shortage(work, current):
+        raise OverLimit(reason)
+    for budget in current if live else ():
+        if limit := budget.exhausted_limit(reserved=True):
             why = Text("Runs under way have reserved what is left of {budget}", budget=limit)
             when = Text("Send it again once they end, or after it resets at 00:00 UTC")
             raise OverLimit(
                 Text("{whose} must wait. {why}. {when}.", whose=budget.whose, why=why, when=when)
             )
-    if live and _is_hasty(work, these[0]):
+    if live and _is_over_rate_limit(work, current[0]):
         raise OverLimit(
             Text(
                 "{name} has sent {count} messages this minute (messages_per_minute). Send it again "
@@ -160,37 +168,38 @@ def _checked(work: UnitOfWork, person: Person, agent: Agent, *, live: bool) -> l
                 seconds=math.ceil(60 - work.now % 60),
             )
         )
-    return these
+    return current
 
 
-def _lock(work: UnitOfWork, these: Iterable[Budget]) -> None:
-    """Totals that were read before this may be out of date."""
-    for budget in these:
+def _lock(work: UnitOfWork, candidates: Iterable[Budget]) -> None:
+    """Lock these budgets. Totals that were read before this call may be out of date."""
+    for budget in candidates:
         work.tx.lock(f"budgets/{budget.rows[0].tenant}/{min(row.holder for row in budget.rows)}")
 
 
 def spend(work: UnitOfWork, person: Person, agent: Agent, usage: Usage) -> None:
+    """Add real usage to the person's, the agent's and the tenant's counters."""
     for holder in (person.id, _holder(agent), TENANT) if usage.total else ():
         addition = work.counters.addition(person.tenant, _today(work), holder)
         addition.tokens += usage.total
         addition.cost += usage.cost
 
 
-def needs_operator(these: Sequence[Budget]) -> bool:
-    """A tenant's own admins cannot lift the limit that the operator has set on it."""
-    return any(b.scope == "tenant" and b.reached() and _is_foreign(b) for b in these)
+def needs_operator(candidates: Sequence[Budget]) -> bool:
+    """Whether only the operator can extend these. A tenant's admins cannot lift its own limit."""
+    return any(b.scope == "tenant" and b.exhausted_limit() and _is_other_tenants(b) for b in candidates)
 
 
 def extend(work: UnitOfWork, by: Person, person: Person, agent: Agent) -> int:
-    """Give each spent budget room for half its limit more, today. Returns how many there were."""
-    _lock(work, (budget for budget in budgets(work, person, agent) if budget.reached()))
-    these = budgets(work, person, agent)
-    if by.role != "admin" or (needs_operator(these) and by != OPERATOR):
+    """Add half of the limit to each used-up budget, for today. Returns how many were extended."""
+    _lock(work, (budget for budget in budgets(work, person, agent) if budget.exhausted_limit()))
+    candidates = budgets(work, person, agent)
+    if by.role != "admin" or (needs_operator(candidates) and by != OPERATOR):
         who = Text("the operator") if by.role == "admin" else Text("an admin")
         raise Forbidden(Text("Only {who} can extend this budget.", who=who))
-    spent = [budget for budget in these if budget.reached()]
+    spent = [budget for budget in candidates if budget.exhausted_limit()]
     for budget in spent:
-        row, allowed = budget.rows[0], max(budget.shares())[0] + EXTENSION
+        row, allowed = budget.rows[0], max(budget.used_fractions())[0] + EXTENSION
         addition = work.counters.addition(row.tenant, row.day, row.holder)
         addition.extra += allowed - 1 - budget.total("extra")
         facts: Json = {"holder": row.holder, "timesLimit": round(allowed, 3)}
@@ -199,7 +208,7 @@ def extend(work: UnitOfWork, by: Person, person: Person, agent: Agent) -> int:
 
 
 def extend_for(work: UnitOfWork, by: Person, person_id: str, agent: Agent) -> None:
-    """For someone who was refused, and so has no run with a card."""
+    """Extend the budgets of someone whose message was refused, and who therefore has no card."""
     channel, _, user = person_id.partition(":")
     person = Person(channel, user, person_id, tenant=agent.tenant)
     if not extend(work, by, person, agent):
@@ -227,12 +236,12 @@ def view(work: UnitOfWork, budget: Budget) -> Json:
     }
 
 
-def _is_hasty(work: UnitOfWork, person: Budget, margin: int = 0) -> bool:
+def _is_over_rate_limit(work: UnitOfWork, person: Budget, margin: int = 0) -> bool:
     limit = work.limits.messages_per_minute
     return bool(limit and person.total("messages") + margin >= limit)
 
 
-def _is_foreign(budget: Budget) -> bool:
+def _is_other_tenants(budget: Budget) -> bool:
     return budget.rows[0].tenant != DEFAULT_TENANT
 
 

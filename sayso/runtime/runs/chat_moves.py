@@ -1,4 +1,4 @@
-"""Carry a group over to its new id, as when a Telegram group becomes a supergroup."""
+"""Moves a group's records to its new id, as when a Telegram group becomes a supergroup."""
 
 from functools import partial
 
@@ -10,13 +10,13 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 
 def move_chat(work: UnitOfWork, channel: str, chat: str, new_chat: str) -> None:
-    """Rewrite every record that names the group. Doing it again moves only what is new.
+    """Rewrite every record that refers to the group. Repeating this moves only newer records.
 
-    A group that moves has no threads. Its files follow its sessions, which keep their folder.
+    A group that moves has no threads. Its sessions keep their folder, so its files stay with them.
     """
     tx, old, new = work.tx, Address(channel, chat), Address(channel, new_chat)
 
-    def moved(addresses: tuple[Address, ...]) -> tuple[Address, ...]:
+    def readdress(addresses: tuple[Address, ...]) -> tuple[Address, ...]:
         return tuple(new if address == old else address for address in addresses)
 
     _move_sessions(work, old, new)
@@ -28,11 +28,11 @@ def move_chat(work: UnitOfWork, channel: str, chat: str, new_chat: str) -> None:
         if old in found.cards:
             work.session(found.session_id)
             for decision in tx.decisions.find(id=found.id):
-                tx.decisions.update({"id": decision.id}, cards=moved(decision.cards))
+                tx.decisions.update({"id": decision.id}, cards=readdress(decision.cards))
     for request in tx.pairings.find(channel=channel):
         if old in (request.address, *request.cards):
-            [address] = moved((request.address,))
-            tx.pairings.update({"code": request.code}, address=address, cards=moved(request.cards))
+            [address] = readdress((request.address,))
+            tx.pairings.update({"code": request.code}, address=address, cards=readdress(request.cards))
     for schedule in tx.schedules.find(room=room(old)):
         tx.schedules.update({"id": schedule.id}, address=new, room=room(new))
     tx.facts.update({"room": room(old)}, room=room(new))
@@ -41,7 +41,8 @@ def move_chat(work: UnitOfWork, channel: str, chat: str, new_chat: str) -> None:
 
 
 def _move_sessions(work: UnitOfWork, old: Address, new: Address) -> None:
-    # The group has a session under its new id only if we learn of the move late. That one goes on.
+    # The group already has a session under its new id if we learn of the move late. That session is
+    # the one that continues.
     successor = sessions.of_conversation(work, DEFAULT_TENANT, new.key)
     for found in work.tx.sessions.find(tenant=DEFAULT_TENANT, conversation=old.key):
         if (session := work.session_if_kept(found.id)) is None:
@@ -51,16 +52,16 @@ def _move_sessions(work: UnitOfWork, old: Address, new: Address) -> None:
         if not successor or session.created_at < successor.created_at:
             session.conversation = new.key
         for run in work.tx.runs.find(session_id=session.id):
-            if run.address == old:  # The new chat will give the same ids to other messages.
+            if run.address == old:  # The new chat will reuse these ids for other messages.
                 message_id = f"{old.chat}/{run.client_message_id}"
                 work.tx.runs.update({"id": run.id}, address=new, client_message_id=message_id)
 
 
 def _move_outbox(work: UnitOfWork, old: Address, new: Address) -> None:
-    """Messages in the old chat can no longer be changed, so open cards are posted again."""
-    for post in work.tx.outbox.find(status=("pending", "standing", "dead"), lane=old.key):
-        status = "pending" if post.status == "standing" and post.buttons else post.status
-        unmoved = {"id": post.id, "lane": old.key}
+    """Readdress the outbox. Open cards are posted again, since the old chat cannot be edited."""
+    for message in work.tx.outbox.find(status=("pending", "standing", "dead"), lane=old.key):
+        status = "pending" if message.status == "standing" and message.buttons else message.status
+        unmoved = {"id": message.id, "lane": old.key}
         work.tx.outbox.update(unmoved, address=new, lane=new.key, shown=(), status=status)
     if channel_sender := work.node.senders.get(new.channel):
         work.tx.after_commit(partial(channel_sender.deliver, new))

@@ -1,4 +1,4 @@
-"""Stop, pause, resume and steer. Each takes effect on arrival, never behind the run it controls."""
+"""Stops, pauses, resumes and steers runs. These commands never wait in the session's queue."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ MAX_STEERING = 16
 
 
 def current(work: UnitOfWork, session_id: str) -> Run | None:
-    """The running run, or the one about to run; else the newest at rest."""
+    """Return the running run, or else the next queued run, or else the newest suspended run."""
     for status, order in (
         (WORKING, "position"),
         (Status.QUEUED, "position"),
@@ -29,7 +29,7 @@ def current(work: UnitOfWork, session_id: str) -> Run | None:
 def cancel(
     work: UnitOfWork, session_id: str, by: Person, client_message_id: str | None = None
 ) -> Run:
-    run = _controlled(work, session_id, by, client_message_id)
+    run = _run_to_control(work, session_id, by, client_message_id)
     lifecycle.cancel(work, run, Text("Stopped by {name}.", name=by.name))
     return run
 
@@ -37,7 +37,8 @@ def cancel(
 def pause(
     work: UnitOfWork, session_id: str, by: Person, client_message_id: str | None = None
 ) -> Run:
-    run = _controlled(work, session_id, by, client_message_id)
+    """Pause a queued run at once, or a running run at its next checkpoint."""
+    run = _run_to_control(work, session_id, by, client_message_id)
     if run.status == Status.RUNNING:
         work.move(run, Status.PAUSE_REQUESTED)
     elif run.status == Status.QUEUED:
@@ -53,11 +54,12 @@ def resume(
     work: UnitOfWork, session_id: str, by: Person, client_message_id: str | None = None
 ) -> Run:
     work.session(session_id)
-    if client_message_id is None:  # A paused run frees its lane, so another may be current.
+    # A paused run has left the queue, so another run may be the current one.
+    if client_message_id is None:
         where = {"session_id": session_id, "status": Status.PAUSED, "pause_reason": "user"}
         paused = work.tx.runs.find(order="-position", limit=1, **where)
         client_message_id = paused[0].client_message_id if paused else None
-    run = _controlled(work, session_id, by, client_message_id)
+    run = _run_to_control(work, session_id, by, client_message_id)
     if run.status == Status.PAUSE_REQUESTED:
         work.move(run, Status.RUNNING)
     elif run.pause_reason == "user":
@@ -76,6 +78,7 @@ def steer(
     instruction: str,
     attachments: Sequence[Json] = (),
 ) -> Run:
+    """Add an instruction, which the model sees before its next call."""
     limit = work.limits.max_message_characters
     if attachments and not instruction.strip():
         instruction = "See the attached files."
@@ -83,7 +86,7 @@ def steer(
         raise Invalid(
             Text("Give an instruction of at most {limit} characters.", limit=f"{limit:,}")
         )
-    run = _controlled(work, session_id, by, None)
+    run = _run_to_control(work, session_id, by, None)
     if len(run.steering) >= MAX_STEERING:
         raise OverLimit(Text("{count} instructions already wait for this run.", count=MAX_STEERING))
     if work.session(session_id).owner is None:
@@ -97,9 +100,11 @@ def steer(
     return run
 
 
-def _controlled(
+def _run_to_control(
     work: UnitOfWork, session_id: str, by: Person, client_message_id: str | None
 ) -> Run:
+    """Find the run to control, and check that it is unfinished and that this person may control it.
+    """
     work.session(session_id)
     if client_message_id is None:
         if (run := current(work, session_id)) is None:

@@ -1,4 +1,8 @@
-"""Questions put to people. A vote, the run's requeue and the cards' updates commit together."""
+"""Creates decisions and counts votes on them.
+
+`ask` stores a decision and suspends its run. `decide` records a vote. The vote, the updated cards
+and the run's return to its queue all commit together.
+"""
 
 import os
 from dataclasses import dataclass, replace
@@ -45,19 +49,24 @@ _STATUS: dict[Choice, DecisionStatus] = {
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """A decision that a run needs, before it is stored."""
+
     kind: DecisionKind
     reason: str
     policy: Policy
-    step: Step | None = None
+    step: Step | None = None  # The call that the decision is about, if any.
     diff: str | None = None
 
 
 def ask(work: UnitOfWork, run: Run, question: Question) -> None:
-    """Bring the run to rest on a question, unless too few people are there to approve it."""
+    """Store a decision, post its cards and suspend the run.
+
+    If too few people could ever approve the call, it is denied at once instead.
+    """
     timeout = work.limits.approval_timeout
     step, reason = question.step, question.reason
     root, child = run, None
-    if run.callers:  # A sub-agent's question is put where the person is.
+    if run.callers:  # A sub-agent's question is shown in the person's own session.
         root = work.run(run.callers[0].run_id, run.callers[0].session_id)
         child = RunRef(run.id, run.session_id)
         reason = sentences(
@@ -83,7 +92,7 @@ def ask(work: UnitOfWork, run: Run, question: Question) -> None:
         expires_at=work.now + timeout,
     )
     if step and (why := voters.shortfall(work, decision)):
-        _deny_unasked(work, run, step, why)
+        _deny_without_asking(work, run, step, why)
         return
     decision.cards = notices.destinations(work, root, decision)
     decision.warnings = notices.obstacles(work, root, decision)
@@ -97,7 +106,7 @@ def ask(work: UnitOfWork, run: Run, question: Question) -> None:
     lifecycle.suspend(work, run, decision)
 
 
-def _deny_unasked(work: UnitOfWork, run: Run, step: Step, why: str) -> None:
+def _deny_without_asking(work: UnitOfWork, run: Run, step: Step, why: str) -> None:
     outcome = Outcome(False, f"Denied: {why}. The call did not run.")
     call_audit.call(work, run, step, "refusal", why=why)
     results.announce_result(work, run, step, outcome)
@@ -111,7 +120,7 @@ def _deny_unasked(work: UnitOfWork, run: Run, step: Step, why: str) -> None:
 
 
 def press(work: UnitOfWork, data: str, by: Person) -> Decision:
-    """Decide by a button of a card."""
+    """Vote with the data of a card's button, which is `CHOICE:ID` or `CHOICE:ID:EDITION`."""
     choice, _, target = data.partition(":")
     decision_id, _, edition = target.partition(":")
     found = work.tx.decisions.get(id=decision_id, tenant=by.tenant)
@@ -132,14 +141,16 @@ def decide(
     reason: str = "",
     grant: Scope | None = None,
 ) -> Decision:
+    """Record a vote. If it settles the decision, queue the run again or stop it."""
     found = work.tx.decisions.get(id=decision_id)
     if not (found and by.reaches(found.tenant)) or (
         by.channel == WEB and not may_see(work.tx, by, found)
     ):
         raise NotFound("There is no such request.")
     identity.lock_as_actor(work.tx, by)
-    run = _asking(work, found)
-    decision = work.tx.decisions.get(id=decision_id) or found  # As it is under the lock.
+    run = _waiting_run(work, found)
+    # Read it again, now that it is locked.
+    decision = work.tx.decisions.get(id=decision_id) or found
     _check_vote(work, decision, by, choice, grant)
     reason = work.secrets.mask(reason.strip())
     if choice != "answer" and len(reason) > MAX_REASON:
@@ -153,7 +164,7 @@ def decide(
         raise Invalid("The answer is empty.")
     decision.votes = (*voters.standing(work, decision), Vote(by.id, by.name, choice, reason, grant))
     work.audit("vote", by, tenant=run.tenant, text=reason, request=decision.id, choice=choice)
-    # Only what lets a call run needs a quorum.
+    # Only a choice that lets a call run needs a quorum.
     if choice in ("approve", "retry") and len(decision.votes) < decision.policy.quorum:
         _show_votes(work, decision)
         return decision
@@ -169,7 +180,7 @@ def decide(
     if decision.kind == "budget":
         for agent in work.tx.agents.find(id=work.session(run.session_id).agent_id):
             budget.extend(work, by, run.sender, agent)
-    _go_on(work, run, decision)
+    _resume(work, run, decision)
     return decision
 
 
@@ -184,19 +195,22 @@ def check_unconditional(words: str) -> None:
 
 
 def record_refusal(work: UnitOfWork, by: Person, attempt: str, refusal: Refused) -> None:
-    """In a transaction of its own, since the refused one has left nothing."""
+    """Audit a refused vote. This needs its own transaction, since the vote's was rolled back."""
     why = type(refusal).__name__.lower()
     work.audit("vote_refused", by, text=attempt[:200], why=why)
 
 
 def recount(work: UnitOfWork, tenant: str, erased: str | None = None) -> None:
-    """After a removal, an erasure or a link: drop lapsed votes, and deny what cannot pass."""
+    """Drop votes that no longer count, and deny decisions that can no longer reach their quorum.
+
+    Call this after a person is removed or erased, or after two accounts are linked.
+    """
     for found in work.tx.decisions.find(tenant=tenant, status="pending", asked_of=None):
         if found.policy == Policy():  # It has no votes, and the operator can always decide it.
             continue
         if (decision := notices.lock_pending(work, found.id)) is None:
             continue
-        run = _asking(work, decision)
+        run = _waiting_run(work, decision)
         before = decision.votes
         decision.votes = tuple(v for v in voters.standing(work, decision) if v.person_id != erased)
         for vote in (vote for vote in before if vote not in decision.votes):
@@ -204,7 +218,7 @@ def recount(work: UnitOfWork, tenant: str, erased: str | None = None) -> None:
         if why := voters.shortfall(work, decision):
             decision.votes += (Vote(SAYSO, "Sayso", "deny", with_full_stop(why)),)
             lifecycle.settle(work, run, decision, "denied")
-            _go_on(work, run, decision)
+            _resume(work, run, decision)
         elif before != decision.votes:
             _show_votes(work, decision)
 
@@ -214,21 +228,23 @@ def _show_votes(work: UnitOfWork, decision: Decision) -> None:
     cards.show(work, decision)
 
 
-def _go_on(work: UnitOfWork, run: Run, decision: Decision) -> None:
+def _resume(work: UnitOfWork, run: Run, decision: Decision) -> None:
+    """Write the settled decision into the run's journal, and queue the run again."""
     if run.checkpoint:
-        journal = tuple(_ruled(work, run, step, decision) for step in run.checkpoint.journal)
+        journal = tuple(_apply_to_step(work, run, step, decision) for step in run.checkpoint.journal)
         work.requeue(run, checkpoint=replace(run.checkpoint, journal=journal))
 
 
 def lapse(work: UnitOfWork, decision_id: str) -> None:
-    """End the run whose question nobody answered in time."""
+    """Expire a decision that nobody made in time, and stop its run."""
     if decision := notices.lock_pending(work, decision_id, expires_at=Below(work.now)):
-        run = _asking(work, decision)
+        run = _waiting_run(work, decision)
         lifecycle.settle(work, run, decision, "expired")
         lifecycle.cancel(work, run, "Nobody decided in time, so this was stopped.")
 
 
-def _asking(work: UnitOfWork, decision: Decision) -> Run:
+def _waiting_run(work: UnitOfWork, decision: Decision) -> Run:
+    """Lock and return the run that waits for the decision. The person's session is locked first."""
     work.session(decision.session_id)
     asking = decision.child or decision
     return work.run(asking.run_id, asking.session_id)
@@ -257,8 +273,8 @@ def _check_vote(
         raise Conflict("Your vote is already counted.")
 
 
-def _ruled(work: UnitOfWork, run: Run, step: Step, decision: Decision) -> Step:
-    """The step as the decision leaves it. It binds only the very call that was shown."""
+def _apply_to_step(work: UnitOfWork, run: Run, step: Step, decision: Decision) -> Step:
+    """Return the step with the decision applied. Only the exact call that was shown is affected."""
     if _digest(step) != decision.digest:
         return step
     vote = decision.votes[-1]
@@ -273,11 +289,12 @@ def _ruled(work: UnitOfWork, run: Run, step: Step, decision: Decision) -> Step:
         outcome = Outcome(True, f"{vote.name} confirms that this call ran. Its output was lost.")
     elif vote.choice == "answer":
         offered = vote.reason in map(str.strip, cards.answers(decision).values())
-        links = () if offered else provenance.links(vote.reason)  # A model wrote the choices.
+        # An offered choice was written by a model, so its addresses are not trusted.
+        links = () if offered else provenance.links(vote.reason)
         outcome = Outcome(True, f"{vote.name} answers: {vote.reason}", links=links)
     else:
         reason = f" Reason: {vote.reason}" if vote.reason else ""
-        # Worded so that a model does not take it for a lack of rights.
+        # This wording keeps a model from mistaking the denial for a lack of permissions.
         who = "The user" if vote.person_id == run.sender_id else f"The approver {vote.name}"
         why = "It cannot be approved" if vote.person_id == SAYSO else f"{who} chose not to allow it"
         outcome = Outcome(

@@ -1,8 +1,8 @@
-"""A chat message that its sender edits or deletes before it has been answered.
+"""Handles a chat message that its sender edits or deletes before it has been answered.
 
-A run that has not begun takes the new words. One that has begun is stopped, with its open card,
-and starts over from the new words only if it has made no call, so that nothing runs twice. Of a
-run that has failed or been stopped, the old words can no longer be retried.
+A run that has not begun takes the new text. A run that has begun is stopped, and its open card is
+withdrawn. It restarts with the new text only if it has made no tool call, so that nothing runs
+twice. A run that has already failed or been stopped can no longer be retried with the old text.
 """
 
 from dataclasses import replace
@@ -23,21 +23,22 @@ EXTENDED = "Starting again, as a forwarded message came with this one."
 
 
 def unfinished(work: UnitOfWork, chat: Address, message_id: str, run_id: str | None) -> Run | None:
-    """The unanswered run that rests on a message. `run_id` is the one in the message's receipt.
+    """Lock and return a message's run, unless it has been answered.
 
-    A command's receipt names no run, though `/plan` starts one.
+    `run_id` comes from the message's idempotency key. A command's key names no run, although
+    `/plan` starts one, so that run is found by the message's id.
     """
     where: Json = {"id": run_id} if run_id else {"client_message_id": message_id}
     for run in work.tx.runs.find(**where):
         if run.address and (run.address.channel, run.address.chat) == (chat.channel, chat.chat):
             work.session_if_kept(run.session_id)
-            now = work.tx.runs.get(id=run.id)
-            return now if now and now.status != Status.COMPLETED else None
+            current = work.tx.runs.get(id=run.id)
+            return current if current and current.status != Status.COMPLETED else None
     return None
 
 
 def withdraw(work: UnitOfWork, run: Run, why: str) -> None:
-    """Stop the run. If the model has not seen its words, they are not kept."""
+    """Stop the run. If the model has not seen the message yet, delete its text too."""
     if run.status in UNFINISHED:
         if run.checkpoint is None:
             _retitle(work, run, "")
@@ -47,13 +48,13 @@ def withdraw(work: UnitOfWork, run: Run, why: str) -> None:
 
 
 def revise(work: UnitOfWork, run: Run, edited: Submission) -> None:
-    """Bring an unfinished run in line with its message, which now reads as `edited`."""
+    """Update, restart or stop a run whose message has been edited."""
     if _is_unchanged(work, run, edited):
         return
     if run.status not in UNFINISHED or not _is_acceptable(work, edited):
         withdraw(work, run, EDITED)
     elif run.checkpoint is None:
-        _reword(work, run, _with_context(run, edited))
+        _replace_content(work, run, _with_context(run, edited))
     elif _has_made_calls(work, run):
         withdraw(work, run, EDITED)
     else:
@@ -61,10 +62,10 @@ def revise(work: UnitOfWork, run: Run, edited: Submission) -> None:
 
 
 def add_forward(work: UnitOfWork, run: Run, forward: Submission) -> bool:
-    """Make a forward part of the unfinished run of its comment. False if it is too late."""
+    """Add a forwarded message to the run of the comment sent with it. False if that is too late."""
     if run.checkpoint is not None and _has_made_calls(work, run):
         return False
-    whole = replace(
+    combined = replace(
         forward,
         content=run.content,
         client_message_id=run.client_message_id,
@@ -73,16 +74,16 @@ def add_forward(work: UnitOfWork, run: Run, forward: Submission) -> bool:
         position=run.position,
     )
     if run.checkpoint is None:
-        _reword(work, run, whole)
+        _replace_content(work, run, combined)
     else:
-        again = admit(work, whole)
+        restarted = admit(work, combined)
         lifecycle.cancel(work, run, EXTENDED, announce=False)
-        _hand_over(work, run, again)
+        _reassign_message(work, run, restarted)
     return True
 
 
 def revise_answer(work: UnitOfWork, run: Run, text: str) -> None:
-    """Stop a run if the typed answer to one of its questions no longer reads as it did."""
+    """Stop a run if a typed answer to one of its questions has been edited."""
     text = work.secrets.mask(text.strip())
     questions = work.tx.decisions.find(session_id=run.session_id, kind="question")
     if all(vote.reason != text for question in questions for vote in question.votes):
@@ -90,7 +91,7 @@ def revise_answer(work: UnitOfWork, run: Run, text: str) -> None:
 
 
 def _is_unchanged(work: UnitOfWork, run: Run, edited: Submission) -> bool:
-    """Platforms also report a link's preview, a pin or a new thread as a change."""
+    """Whether the text and files are the same. Platforms also report previews and pins as edits."""
     secrets = work.secrets
     names = [secrets.mask(file["name"]) for file in edited.attachments]
     kept = [file["name"] for file in run.attachments if not (file.get("quoted") or STEERED in file)]
@@ -111,7 +112,7 @@ def _has_made_calls(work: UnitOfWork, run: Run) -> bool:
 
 
 def _with_context(run: Run, edited: Submission) -> Submission:
-    """The edited message, with the quotation and the quoted files that the first version had."""
+    """Return the edited message with the original version's quotation and quoted files."""
     before = run.model_content.removesuffix(run.content)
     return replace(
         edited,
@@ -120,7 +121,7 @@ def _with_context(run: Run, edited: Submission) -> Submission:
     )
 
 
-def _reword(work: UnitOfWork, run: Run, edited: Submission) -> None:
+def _replace_content(work: UnitOfWork, run: Run, edited: Submission) -> None:
     new = new_run(work, work.session(run.session_id), edited)
     _retitle(work, run, new.content)
     work.move(
@@ -137,23 +138,23 @@ def _reword(work: UnitOfWork, run: Run, edited: Submission) -> None:
 def _restart(work: UnitOfWork, run: Run, edited: Submission) -> None:
     edited = _with_context(run, edited)
     try:
-        again = admit(work, replace(edited, address=run.address, position=run.position))
-    except Refused:  # The budget is used up, say. The old words must stop all the same.
+        restarted = admit(work, replace(edited, address=run.address, position=run.position))
+    except Refused:  # For example, the budget is used up. The old run must stop anyway.
         work.undo()
         withdraw(work, work.run(run.id, run.session_id), EDITED)
         return
     lifecycle.cancel(work, run, RESTARTED)
-    _hand_over(work, run, again)
+    _reassign_message(work, run, restarted)
 
 
-def _hand_over(work: UnitOfWork, run: Run, again: Run) -> None:
-    """From now on the message's id names the new run."""
+def _reassign_message(work: UnitOfWork, run: Run, restarted: Run) -> None:
+    """Make the message's id refer to the new run."""
     assert run.address
     message_id = run.client_message_id
     work.tx.runs.update({"id": run.id}, client_message_id=run.message_id)
-    work.tx.runs.update({"id": again.id}, outside=run.outside or again.outside)
-    work.tx.inbox.update({"key": receipt_key(run.address, message_id)}, run_id=again.id)
-    work.wake(again.session_id)
+    work.tx.runs.update({"id": restarted.id}, outside=run.outside or restarted.outside)
+    work.tx.inbox.update({"key": receipt_key(run.address, message_id)}, run_id=restarted.id)
+    work.wake(restarted.session_id)
 
 
 def _retitle(work: UnitOfWork, run: Run, content: str) -> None:

@@ -1,9 +1,7 @@
-"""How a run comes to rest or ends, whoever brings that about.
+"""Completes, fails, cancels and suspends runs.
 
-The result, the history, the status and the reply are one transaction, and the last event is
-published after it. So whoever sees that event can read the result.
-
-The word with which a scheduled run says that it has nothing to tell. No person is shown it.
+The result, the history, the status and the reply commit in one transaction, and the last event is
+published afterwards. So a client that sees that event can always read the result.
 """
 
 import re
@@ -30,60 +28,67 @@ from sayso.runtime.unit_of_work import RunChanges, UnitOfWork
 
 
 def complete(work: UnitOfWork, run: Run, answer: str, reason: FinishReason) -> None:
-    answer, said = work.secrets.mask(answer), _said(run)
+    """End a run with its answer, and put the reply in the outbox."""
+    answer, unsent = work.secrets.mask(answer), _unsent_text(run)
     silent = False
-    if run.schedule_id or answer.strip(" \n.*`[]") == WORD:  # It may imitate such a run.
-        news = without_word(answer)
-        answer, said = news or "Nothing to report.", without_word(said)
-        silent = bool(run.schedule_id and not news)
+    # A model may imitate a scheduled run that it has seen in the history.
+    if run.schedule_id or answer.strip(" \n.*`[]") == WORD:
+        content = without_word(answer)
+        answer, unsent = content or "Nothing to report.", without_word(unsent)
+        silent = bool(run.schedule_id and not content)
     results.close_journal(work, run, run.checkpoint.journal if run.checkpoint else ())
     _end(work, run, Status.COMPLETED, answer=answer, finish_reason=reason)
     work.record(run, Message("assistant", answer))
-    if run.graph == "compact":  # Its answer is ours, not a model's.
+    if run.graph == "compact":  # This answer is Sayso's own text, so it is translated.
         with work.language_of(run.address):
             work.post(run.address, translate(answer), slot=run.slot, session_id=run.session_id)
     elif not silent:
-        work.post(run.address, joined(said, answer), slot=run.slot, session_id=run.session_id)
+        work.post(run.address, joined(unsent, answer), slot=run.slot, session_id=run.session_id)
     work.emit(run, "snapshot", {"content": answer})
-    _last_event(work, run, "complete")
-    _report_back(work, run, Outcome(True, answer))
+    _emit_last_event(work, run, "complete")
+    _report_to_parent(work, run, Outcome(True, answer))
 
 
 def fail(work: UnitOfWork, run: Run, error: str) -> None:
-    begun, said = run.checkpoint is not None, _said(run)
-    error = _stop(work, run, Status.FAILED, work.secrets.mask(error))
+    """End a run with an error, and tell the sender."""
+    begun, unsent = run.checkpoint is not None, _unsent_text(run)
+    error = _end_without_answer(work, run, Status.FAILED, work.secrets.mask(error))
     if begun:
         work.record(run, Message("assistant", error), "note")
     with work.language_of(run.address):
         text = tr("⚠️ I could not answer that. {why}", why=cards.escape(translate(error)))
-    work.post(run.address, joined(said, text), slot=run.slot, session_id=run.session_id)
-    _last_event(work, run, "error")
-    _report_back(work, run, Outcome(False, f"The sub-agent failed: {error}"))
+    work.post(run.address, joined(unsent, text), slot=run.slot, session_id=run.session_id)
+    _emit_last_event(work, run, "error")
+    _report_to_parent(work, run, Outcome(False, f"The sub-agent failed: {error}"))
 
 
 def cancel(work: UnitOfWork, run: Run, why: str, *, announce: bool = True) -> None:
-    begun, said, so_far = run.checkpoint is not None, _said(run), _written(work, run)
-    unrecorded = "" if said.endswith(so_far.strip()) else so_far
+    """Stop a run, and keep the text that it has streamed. With `announce`, tell the chat why."""
+    begun, unsent, streamed = run.checkpoint is not None, _unsent_text(run), _streamed_text(work, run)
+    unrecorded = "" if unsent.endswith(streamed.strip()) else streamed
     if run.status in WORKING:
         work.tx.after_commit(partial(work.node.dispatcher.interrupt, run.session_id, run.id))
         work.tx.after_commit(partial(work.node.publish, "interrupt", run.session_id, run.id))
-    if unrecorded:  # It stays on the screen, so the person may refer to it.
+    if unrecorded:  # This text stays on the screen, so the person may refer to it.
         work.record(run, Message("assistant", unrecorded))
-    work.change(run, answer=so_far)
-    _stop(work, run, Status.CANCELLED, why)
+    work.change(run, answer=streamed)
+    _end_without_answer(work, run, Status.CANCELLED, why)
     if begun:
         work.record(run, Message("assistant", why), "note")
-    work.post(run.address, joined(said, unrecorded), slot=run.slot, session_id=run.session_id)
+    work.post(run.address, joined(unsent, unrecorded), slot=run.slot, session_id=run.session_id)
     if announce:
         with work.language_of(run.address):
             work.post(run.address, cards.escape(translate(why)), session_id=run.session_id)
-    _last_event(work, run, "cancel")
-    _report_back(work, run, Outcome(False, f"The sub-agent did not finish. {why}"))
+    _emit_last_event(work, run, "cancel")
+    _report_to_parent(work, run, Outcome(False, f"The sub-agent did not finish. {why}"))
 
 
 def suspend(work: UnitOfWork, run: Run, decision: Decision | None = None) -> None:
-    """Wait for a decision or, with none, for whoever paused the run. No coroutine waits."""
-    _leave_off(work, run)
+    """Take a run out of its queue until a decision is made or, without one, until it is resumed.
+
+    No coroutine waits meanwhile. The run is only a row with a checkpoint.
+    """
+    _close_reply(work, run)
     if decision is None:
         work.move(run, Status.PAUSED, pause_reason="user")
         with work.language_of(run.address):
@@ -96,18 +101,18 @@ def suspend(work: UnitOfWork, run: Run, decision: Decision | None = None) -> Non
         work.tx.decisions.add(decision)
         work.tx.after_commit(work.node.deadline_changed.set)
         cards.show(work, decision)
-        _tell(work, run, decision, "approval_required", views.decision(decision))
-    _last_event(work, run, "paused")
+        _emit_decision_event(work, run, decision, "approval_required", views.decision(decision))
+    _emit_last_event(work, run, "paused")
 
 
 def await_children(work: UnitOfWork, run: Run) -> None:
-    """No person is needed, so watchers get no last event and keep watching."""
-    _leave_off(work, run)
+    """Suspend a run until its sub-agents end. No last event is sent, so clients keep streaming."""
+    _close_reply(work, run)
     work.move(run, Status.PAUSED, pause_reason="delegation")
 
 
 def settle(work: UnitOfWork, run: Run, decision: Decision, status: DecisionStatus) -> None:
-    """Close a decision, on every copy of its card."""
+    """Close a decision, and update every copy of its card."""
     decision.status = status
     work.tx.decisions.update({"id": decision.id}, status=status, votes=decision.votes)
     cards.show(work, decision)
@@ -118,7 +123,7 @@ def settle(work: UnitOfWork, run: Run, decision: Decision, status: DecisionStatu
     )
     work.audit("settled", SAYSO, tenant=run.tenant, request=decision.id, status=status)
     data = {"approvalId": decision.id, "decision": status, "by": by}
-    _tell(work, run, decision, "approval_resolved", data)
+    _emit_decision_event(work, run, decision, "approval_resolved", data)
 
 
 def _waiting_for(decision: Decision) -> RunChanges:
@@ -127,8 +132,8 @@ def _waiting_for(decision: Decision) -> RunChanges:
     return {"pause_reason": reason, "decision_id": decision.id}
 
 
-def _tell(work: UnitOfWork, run: Run, decision: Decision, kind: EventType, data: Json) -> None:
-    """Emit a decision's event. A sub-agent's is also its person's, whose run waits with it."""
+def _emit_decision_event(work: UnitOfWork, run: Run, decision: Decision, kind: EventType, data: Json) -> None:
+    """Emit a decision's event. For a sub-agent, also update the person's run, which waits too."""
     work.emit(run, kind, data, about=decision)
     if decision.child is None:
         return
@@ -138,13 +143,13 @@ def _tell(work: UnitOfWork, run: Run, decision: Decision, kind: EventType, data:
         where = {"session_id": root.session_id, "run_id": root.id, "status": "pending"}
         if waiting := work.tx.decisions.find(order="created_at", limit=1, **where):
             work.move(root, Status.PAUSED, **_waiting_for(waiting[0]))
-            _last_event(work, root, "paused")
+            _emit_last_event(work, root, "paused")
         else:
             work.move(root, Status.PAUSED, pause_reason="delegation", decision_id=None)
 
 
-def _report_back(work: UnitOfWork, child: Run, outcome: Outcome) -> None:
-    """Give a sub-agent's result to its parent, which goes on through its lane after the last."""
+def _report_to_parent(work: UnitOfWork, child: Run, outcome: Outcome) -> None:
+    """Give a sub-agent's result to its parent run, and queue the parent once it has all results."""
     if not child.callers:
         return
     parent = work.run(child.callers[-1].run_id, child.callers[-1].session_id)
@@ -165,33 +170,37 @@ def _report_back(work: UnitOfWork, child: Run, outcome: Outcome) -> None:
         work.requeue(parent, checkpoint=checkpoint)
 
 
-def _leave_off(work: UnitOfWork, run: Run) -> None:
-    """Finish or take down the message that it was writing. The rest will come in a new one.
+def _close_reply(work: UnitOfWork, run: Run) -> None:
+    """Finish or delete the chat message that the run was writing. Later text goes in a new one.
 
-    Words that came before a call stay. A paused answer is sent when its run resumes.
+    Text that came before a tool call stays. A paused answer is sent when the run resumes.
     """
-    said = _said(run)
-    work.post(run.address, said, slot=run.slot, session_id=run.session_id)
-    if run.checkpoint and said:
+    unsent = _unsent_text(run)
+    work.post(run.address, unsent, slot=run.slot, session_id=run.session_id)
+    if run.checkpoint and unsent:
         work.change(run, checkpoint=replace(run.checkpoint, said=""))
     work.change(run, rests=run.rests + 1)
 
 
-def _stop(work: UnitOfWork, run: Run, status: Status, why: str) -> str:
-    """End a run that has no answer. Returns its error, which for a failure says what had run."""
-    kept = None
+def _end_without_answer(work: UnitOfWork, run: Run, status: Status, why: str) -> str:
+    """End a run without an answer.
+
+    Returns the error, which for a failure lists the calls that ran.
+    """
+    retry_checkpoint = None
     if checkpoint := run.checkpoint:
         results.close_journal(work, run, checkpoint.journal)
         results.take_steering(work, run)
         if ran := retry.side_effects(work, run):
             why = sentences(why, retry.account(ran)) if status == Status.FAILED else why
             if checkpoint.node and not checkpoint.journal:
-                kept = replace(checkpoint, permits=(), said="")
-    _end(work, run, status, error=why, checkpoint=kept)
+                retry_checkpoint = replace(checkpoint, permits=(), said="")
+    _end(work, run, status, error=why, checkpoint=retry_checkpoint)
     return why
 
 
 def _end(work: UnitOfWork, run: Run, status: Status, **changes: Unpack[RunChanges]) -> None:
+    """Set the final status, cancel unfinished sub-agents, and withdraw any open decision."""
     journal, decision_id = run.checkpoint.journal if run.checkpoint else (), run.decision_id
     work.change(run, checkpoint=None, pause_reason=None, decision_id=None, downstream_token=None)
     work.move(run, status, **changes)
@@ -203,33 +212,34 @@ def _end(work: UnitOfWork, run: Run, status: Status, **changes: Unpack[RunChange
         settle(work, run, decision, "void")
 
 
-def _said(run: Run) -> str:
+def _unsent_text(run: Run) -> str:
     return run.checkpoint.said if run.checkpoint else ""
 
 
-def _written(work: UnitOfWork, run: Run) -> str:
+def _streamed_text(work: UnitOfWork, run: Run) -> str:
     draft = work.node.hub.draft_of(run)
     return draft.text if draft else ""
 
 
-def _last_event(work: UnitOfWork, run: Run, kind: EventType) -> None:
+def _emit_last_event(work: UnitOfWork, run: Run, kind: EventType) -> None:
     work.emit(run, "_usage_final", views.usage(run.usage))
     work.emit(run, kind, views.run(run))
 
 
+# A scheduled run answers with this marker when it has nothing to tell. People never see it.
 WORD = "NOTHING_TO_REPORT"
-_DECORATED = re.compile(
+_MARKER = re.compile(
     r"[*`\"'“「\[(<【]{0,4}NOTHING\\?_TO\\?_REPORT[.!。]?[*`\"'”」\])>】]{0,4}[.!。]?",
     re.IGNORECASE,
 )
-_ALONE = re.compile(
+_ONLY_MARKER = re.compile(
     r"[\W_]*(?:(?:answer|status|result)\W+)?nothing[\W_]+to[\W_]+report[\W_]*", re.I
 )
 
 
 def without_word(answer: str) -> str:
-    """Empty if the answer says no more than the word. News that comes beside it is kept."""
-    if _ALONE.fullmatch(answer):
+    """Remove the marker from an answer. The result is empty if the answer says nothing else."""
+    if _ONLY_MARKER.fullmatch(answer):
         return ""
-    suspend, count = _DECORATED.subn("", answer)
-    return suspend.strip() if count else answer
+    remainder, count = _MARKER.subn("", answer)
+    return remainder.strip() if count else answer

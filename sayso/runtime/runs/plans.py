@@ -14,7 +14,7 @@ MARKS = {"pending": "○", "running": "▸", "completed": "✓", "failed": "✗"
 
 
 def store(work: UnitOfWork, run: Run, plan: Plan) -> None:
-    """Its events follow from how it differs from the stored plan."""
+    """Save a run's plan, emit an event for each change, and update its checklist in the chat."""
     mask = work.secrets.mask
     steps = [
         PlanStep(mask(s.description), s.status, s.result and mask(s.result)) for s in plan.steps
@@ -24,8 +24,8 @@ def store(work: UnitOfWork, run: Run, plan: Plan) -> None:
     earlier = before.steps if before and before.id == plan.id else ()
     if [s.description for s in earlier] != [s.description for s in steps]:
         work.emit(run, "plan_created", views.plan(run.plan))
-    for index, (was, step) in enumerate(zip(earlier, steps, strict=False)):
-        if step.status == was.status or step.status == "pending":
+    for index, (previous, step) in enumerate(zip(earlier, steps, strict=False)):
+        if step.status == previous.status or step.status == "pending":
             continue
         if step.status == "running":
             work.emit(run, "step_start", {"index": index, "description": step.description})
@@ -46,7 +46,7 @@ def store(work: UnitOfWork, run: Run, plan: Plan) -> None:
 
 
 def close(work: UnitOfWork, run: Run) -> None:
-    """At the run's end, a step that is still running has failed."""
+    """Finish the plan of a run that has ended. A step that is still running is marked as failed."""
     if plan := run.plan:
         if (index := plan.first("running")) is not None:
             plan = changed(plan, index, status="failed", result=run.error)
@@ -54,5 +54,6 @@ def close(work: UnitOfWork, run: Run) -> None:
 
 
 def changed(plan: Plan, index: int, **values: Any) -> Plan:
+    """Return a copy of the plan with these values changed in one step."""
     steps = (*plan.steps[:index], replace(plan.steps[index], **values), *plan.steps[index + 1 :])
     return Plan(plan.id, steps)

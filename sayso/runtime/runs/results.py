@@ -15,6 +15,7 @@ CUT_SHORT = Outcome(False, "This call was stopped while it ran. Its outcome is u
 
 
 def call_started(work: UnitOfWork, step: Step) -> Json:
+    """Return the data of a `tool_call_start` event."""
     call = work.secrets.mask_call(step.call)
     return {"callId": call.id, "tool": call.tool, "arguments": call.arguments}
 
@@ -22,7 +23,10 @@ def call_started(work: UnitOfWork, step: Step) -> Json:
 def announce_result(
     work: UnitOfWork, run: Run, step: Step, outcome: Outcome, at: float | None = None
 ) -> None:
-    """A call that never started is still shown as starting, so that clients see pairs."""
+    """Emit `tool_call_end`.
+
+    A call that never started gets a start event too, so that they pair up.
+    """
     started = call_started(work, step)
     if not step.attempts:
         work.emit(run, "tool_call_start", started, at=at)
@@ -32,7 +36,7 @@ def announce_result(
 
 
 def send_file(work: UnitOfWork, run: Run, file: File) -> None:
-    """To the person, also from a sub-agent."""
+    """Send a file to the person. A sub-agent's file is attached to the person's own run."""
     if run.callers:
         run = work.run(run.callers[0].run_id, run.callers[0].session_id)
     run.files += (file,)
@@ -42,6 +46,7 @@ def send_file(work: UnitOfWork, run: Run, file: File) -> None:
 
 
 def warn(work: UnitOfWork, run: Run, text: str) -> None:
+    """Show the sender a warning from Sayso itself, in the chat and as an event."""
     text = work.secrets.mask(text)
     run.notices += (text,)
     work.tx.runs.update_one({"id": run.id}, notices=run.notices)
@@ -51,7 +56,7 @@ def warn(work: UnitOfWork, run: Run, text: str) -> None:
 
 
 def close_journal(work: UnitOfWork, run: Run, journal: Iterable[Step]) -> None:
-    """Put the calls in the ledger as they stand, since their run will not go on with them."""
+    """Record a result for every call in a journal that the run will not continue."""
     for step in journal:
         if (outcome := step.outcome) is None:
             outcome = CUT_SHORT if step.attempts else NOT_RUN
@@ -62,7 +67,7 @@ def close_journal(work: UnitOfWork, run: Run, journal: Iterable[Step]) -> None:
 
 
 def take_steering(work: UnitOfWork, run: Run) -> None:
-    """Move the run's waiting instructions to the ledger."""
+    """Move the run's waiting steering instructions into the ledger."""
     for instruction in run.steering:
         work.record(run, Message("user", instruction, links=provenance.links(instruction)))
     if run.steering:

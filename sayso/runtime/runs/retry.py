@@ -1,4 +1,4 @@
-"""A run that stopped after a side effect: what it had done, and how its retry goes on."""
+"""Lets a retry continue from a run that stopped after a side effect, rather than repeat it."""
 
 from dataclasses import replace
 from typing import Any
@@ -18,12 +18,12 @@ TAKEN_BACK = "That message was edited or deleted since. Send it again if you sti
 
 
 def side_effects(work: UnitOfWork, run: Run) -> list[ToolCall]:
-    """The run's calls that were started and may have changed something."""
+    """Return the run's calls that were started and may have changed something."""
     return _side_effects(work, _entries(work, run))
 
 
 def account(calls: list[ToolCall]) -> str:
-    """For the person whose run has failed."""
+    """Tell the sender of a failed run which calls had already run."""
     labels = ["…"] * (len(calls) > MAX_LISTED) + [_label(call) for call in calls[-MAX_LISTED:]]
     return Text(
         "Before that, {count} of its calls had run: {calls}. A retry goes on from there.",
@@ -33,20 +33,20 @@ def account(calls: list[ToolCall]) -> str:
 
 
 def begun_turn(replaced: Run) -> str:
-    """The turn whose place a retry or an edit takes, past any tries of it that never began."""
+    """Return the turn that a retry or an edit replaces, skipping attempts that never began."""
     return replaced.replaces if replaced.replaces and not replaced.run_version else replaced.turn_id
 
 
 def take_back(work: UnitOfWork, run: Run) -> None:
-    """Its message was edited or deleted, so no retry may bring back the old words."""
+    """Prevent retries of a run whose message was edited or deleted."""
     work.tx.runs.update({"id": run.id}, notices=tuple(dict.fromkeys((*run.notices, TAKEN_BACK))))
 
 
 def take_over(work: UnitOfWork, run: Run, fresh: Checkpoint) -> Checkpoint | None:
-    """If this run retries one that stopped after a side effect, give it that run's history.
+    """If this run retries one that stopped after a side effect, copy that run's history.
 
-    Returns the checkpoint to start from. None means that the run starts from its message, with
-    the instructions that the earlier attempt was given.
+    Returns the checkpoint to start from. None means that the run starts from its message, with the
+    steering instructions that the earlier attempt was given.
     """
     if not (attempts := _attempts(work, run)):
         return None
@@ -54,12 +54,12 @@ def take_over(work: UnitOfWork, run: Run, fresh: Checkpoint) -> Checkpoint | Non
     entries = _entries(work, attempt)
     stopped = attempts[0].status in (Status.FAILED, Status.CANCELLED)
     if not (stopped and _side_effects(work, entries)):
-        said = [e.message for e in entries if (e.kind, e.message.role) == ("message", "user")]
-        if steering := tuple(message.content for message in said[1:]):
+        user_messages = [e.message for e in entries if (e.kind, e.message.role) == ("message", "user")]
+        if steering := tuple(message.content for message in user_messages[1:]):
             work.move(run, run.status, steering=steering + run.steering)
         return None
     while entries[-1].kind == "message" and entries[-1].message.role == "assistant":
-        entries.pop()  # An answer, or the start of one that was stopped.
+        entries.pop()  # Drop the final answer, or the part of it that was written.
     ids = {call.id: f"call_{new_id()[-20:]}" for entry in entries for call in entry.message.calls}
     for entry in entries:
         message = entry.message
@@ -78,12 +78,12 @@ def take_over(work: UnitOfWork, run: Run, fresh: Checkpoint) -> Checkpoint | Non
 
 
 def _attempts(work: UnitOfWork, run: Run) -> list[Run]:
-    """The run that this one retries, and then the other retries of it that began, oldest first."""
+    """Return the run that this run retries, and its other retries that began, oldest first."""
 
     def begun(**where: Any) -> list[Run]:
         found = work.tx.runs.find(session_id=run.session_id, content=run.content, **where)
-        alike = (other for other in found if own_files(other) == own_files(run))
-        return [other for other in alike if other.run_version and other.id != run.id]
+        same_files = (other for other in found if own_files(other) == own_files(run))
+        return [other for other in same_files if other.run_version and other.id != run.id]
 
     attempts = later = begun(turn_id=run.replaces)
     while later := later and begun(replaces=tuple(other.turn_id for other in later)):

@@ -1,4 +1,4 @@
-"""Find or open the session for a message, and the checks that it must pass."""
+"""Finds, creates and closes sessions, and checks the agent and workspace that they use."""
 
 import re
 
@@ -12,17 +12,20 @@ from sayso.runtime.unit_of_work import UnitOfWork
 TITLE_LENGTH = 80
 
 
-def agent(work: UnitOfWork, person: Person, which: int | str, *, delegated: bool = False) -> Agent:
-    """An agent that can work for this person, by id or by name."""
+def agent(work: UnitOfWork, person: Person, name_or_id: int | str, *, delegated: bool = False) -> Agent:
+    """Look up an agent by id or name.
+
+    Raises `Refused` unless it is enabled and this person may use it.
+    """
     agents, rosters = work.tx.agents, work.people.rosters
-    found = None if isinstance(which, int) else agents.get(tenant=person.tenant, name=which)
-    if found is None and re.fullmatch("[0-9]{1,10}", str(which)):
-        found = agents.get(tenant=person.tenant, id=int(which))
+    found = None if isinstance(name_or_id, int) else agents.get(tenant=person.tenant, name=name_or_id)
+    if found is None and re.fullmatch("[0-9]{1,10}", str(name_or_id)):
+        found = agents.get(tenant=person.tenant, id=int(name_or_id))
     if found is None or not access.may_use(work.tx, person, found, rosters, delegated=delegated):
         raise NotFound(
             Text(
                 "There is no agent {name} that {person} may use.",
-                name=repr(which),
+                name=repr(name_or_id),
                 person=person.name,
             )
         )
@@ -32,22 +35,24 @@ def agent(work: UnitOfWork, person: Person, which: int | str, *, delegated: bool
 
 
 def of_conversation(work: UnitOfWork, tenant: str, conversation: str) -> Session | None:
+    """Lock and return the conversation's open session, if it has one."""
     session = work.tx.sessions.lock(tenant=tenant, conversation=conversation, open=True)
     return session and work.hold(session)
 
 
 def latest(work: UnitOfWork, tenant: str, conversation: str) -> Session | None:
-    """Open or closed. A chat's choice of agent and model outlasts `/new` through it."""
+    """Return the newest session, open or closed. It carries the agent and model across `/new`."""
     found = work.tx.sessions.find(
         tenant=tenant, conversation=conversation, order="-created_at", limit=1
     )
     return found[0] if found else None
 
 
-def folder_prefix(tenant: str, whose: str) -> str:
-    """A person's folders share it, so they can be found after their sessions are gone."""
-    label = re.sub(r"[^A-Za-z0-9]+", "-", whose)[:48].strip("-")
-    return f"{label}-{digest(tenant, whose)[:12]}-"
+def folder_prefix(tenant: str, owner: str) -> str:
+    """Return the prefix of a person's folders, which finds them even after their sessions are gone.
+    """
+    label = re.sub(r"[^A-Za-z0-9]+", "-", owner)[:48].strip("-")
+    return f"{label}-{digest(tenant, owner)[:12]}-"
 
 
 def title(first_message: str) -> str:
@@ -55,7 +60,7 @@ def title(first_message: str) -> str:
 
 
 def worn_out(work: UnitOfWork, session: Session) -> str | None:
-    """Why a session takes no more messages, if it does not."""
+    """Return why a session accepts no more messages, or None if it does accept them."""
     limits = work.limits
     if not session.open:
         return "is closed"
@@ -91,9 +96,10 @@ def check_workspace_use(person: Person, agent: Agent, name: str | None) -> None:
 
 
 def close(work: UnitOfWork, session: Session) -> None:
-    """Its conversation is free for a new session. Runs that it already holds still finish."""
+    """Close a session, so that its conversation can get a new one. Its queued runs still finish."""
     session.open = False
-    work.tx.sessions.update({"id": session.id}, open=False)  # Now, before the next one is added.
+    # Written now, because a conversation can have only one open session.
+    work.tx.sessions.update({"id": session.id}, open=False)
 
 
 def create(

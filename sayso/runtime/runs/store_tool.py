@@ -1,4 +1,4 @@
-"""A tool whose whole effect is one transaction of the engine."""
+"""The base class of tools whose only effect is one transaction, such as `remember`."""
 
 from abc import abstractmethod
 
@@ -9,9 +9,14 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 
 class StoreTool(TypedTool[A]):
+    """A tool that the worker runs by calling `apply` inside a transaction, rather than `call`."""
+
     @abstractmethod
     def apply(self, arguments: A, work: UnitOfWork, run: Run, step: Step) -> str:
-        """Runs under the fence, and again after a crash: key what it adds by the call's id."""
+        """Make the change, and return the call's result.
+
+        This may run again after a crash, so it must be idempotent: derive any new id from the call.
+        """
 
     async def call(self, arguments: A, context: ToolContext) -> str:
         raise ToolError("Only the engine can make this call.")

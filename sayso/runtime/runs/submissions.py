@@ -1,4 +1,8 @@
-"""Accept a message: one transaction stores it, with its ids and its address, as a queued run."""
+"""Accepts messages. One transaction stores a message as a queued run, with its idempotency keys.
+
+`submit_local` and `submit` are the entry points. Both call `accept`, which recognises redeliveries
+and answers to open questions, and passes any other message to `admit`.
+"""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,39 +22,43 @@ from sayso.runtime.ports.store import Tx
 from sayso.runtime.runs import budget, decisions, lifecycle, retry, sessions
 from sayso.runtime.unit_of_work import UnitOfWork
 
-LATE_SECONDS = 3600
-CLOCK_SLACK = 2  # Telegram counts in whole seconds.
+LATE_SECONDS = 3600  # A message that is older than this on arrival needs approval for side effects.
+CLOCK_SLACK = 2  # Seconds. Telegram's timestamps are rounded down to whole seconds.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Submission:
     """A message for an agent.
 
-    It goes to the session with `session_id`; or to the open session of its `address`, or of the
-    sender's own `conversation`; or else to a new one.
+    It goes to the session with `session_id` if that is given. Otherwise it goes to the open session
+    of the sender's named `conversation` or of its `address`, and failing that to a new session.
     """
 
     sender: Person
-    agent: int | str
+    agent: int | str  # An id or a name.
     content: str
     session_id: str | None = None
     conversation: str | None = None
     address: Address | None = None
-    client_message_id: str | None = None  # In a chat, the platform's own id.
-    model_content: str | None = None  # If not given, it is built from the rest.
-    quoted: str = ""  # Other people's words that it refers to.
-    forwards: bool = False  # `quoted` holds a forwarded message, so this answers no question.
+    client_message_id: str | None = None  # In a chat, this is the platform's id for the message.
+    # What the model sees. By default it is built from the other fields.
+    model_content: str | None = None
+    quoted: str = ""  # Other people's text that the message quotes or forwards.
+    # Whether `quoted` is a forwarded message, which never answers a question.
+    forwards: bool = False
     attachments: tuple[Json, ...] = ()
     web_search: str | None = None
     workspace: str | None = None
     replaces: str | None = None  # A turn to retry or edit.
-    graph: str | None = None  # "plan" or "compact", for this message alone.
-    choices: tuple[str, ...] = ()  # Other agents, which the conversation keeps if it has one.
+    graph: str | None = None  # "plan" or "compact", to use that graph for this message only.
+    choices: tuple[str, ...] = ()  # Other agents that the chat may have switched to with `/agent`.
     sent_at: float | None = None
-    position: float | None = None  # Its place in the lane, where messages may arrive out of order.
-    backlog: bool = False  # Sent while we were down, so exempt from the queue's caps.
-    stream_key: str | None = None  # By which a client that reconnects finds the run again.
-    schedule_id: str | None = None  # What sends it in the sender's name.
+    # Its place in the session queue, if messages can arrive out of order.
+    position: float | None = None
+    # Exempts it from the queue's limits, as for a message sent during downtime.
+    backlog: bool = False
+    stream_key: str | None = None  # A key by which a client that reconnects can find the run again.
+    schedule_id: str | None = None  # The schedule that sends it in the sender's name.
     downstream_token: str | None = field(default=None, repr=False)
 
     @property
@@ -60,60 +68,62 @@ class Submission:
 
 
 def receipt_key(address: Address, message_id: str) -> str:
+    """Return the idempotency key of a chat message."""
     return f"{address.channel}/{address.chat}/{message_id}"
 
 
 def submit_local(work: UnitOfWork, submission: Submission) -> Run:
-    """Store a message, and have this node run it, since this node holds the way back to the sender.
+    """Store a message, and run it on this node, which has the connection to the sender.
 
     Every chat message, and every HTTP request that waits for its answer, comes in here. A channel
-    calls it inside the transaction that also moves the chat's cursor.
+    calls this inside the transaction that also moves the chat's cursor.
     """
-    run, new = accept(work, submission)
-    if new:
+    run, is_new = accept(work, submission)
+    if is_new:
         work.wake(run.session_id)
     return run
 
 
 def submit(work: UnitOfWork, submission: Submission, queue: Queue) -> Run:
     """Store a message, and offer it to whichever node has a free worker."""
-    run, new = accept(work, submission)
-    if new:
+    run, is_new = accept(work, submission)
+    if is_new:
         work.tx.after_commit(partial(queue.offer, run.session_id))
     return run
 
 
 def accept(work: UnitOfWork, submission: Submission) -> tuple[Run, bool]:
-    """The run, and whether it is new. A redelivery gives the first one."""
-    key, tx, address = _key(submission, submission.session_id), work.tx, submission.address
-    if key and (receipt := tx.inbox.get(key=key)):
-        if (first := tx.runs.get(id=receipt.run_id) if receipt.run_id else None) is None:
+    """Store a message once. Returns its run, and False if the message was a redelivery."""
+    key, tx, address = _idempotency_key(submission, submission.session_id), work.tx, submission.address
+    if key and (stored := tx.inbox.get(key=key)):
+        if (first := tx.runs.get(id=stored.run_id) if stored.run_id else None) is None:
             raise Conflict("That message was handled earlier, and its run is no longer kept.")
-        # A caller may send a refused message again. A platform that repeats one only redelivers.
+        # An HTTP caller may retry a refused message. From a platform, a repeat is only a
+        # redelivery.
         if address or not first.refused:
-            _note(work, first, submission.stream_key)
+            _set_stream_key(work, first, submission.stream_key)
             return first, False
-        # Only the refused run's receipts go. A copy sent at the same time may have new ones.
-        keys = (key, _key(submission, first.session_id), _key(submission, None))
+        # Delete only the refused run's keys. A concurrent copy may have stored new ones.
+        keys = (key, _idempotency_key(submission, first.session_id), _idempotency_key(submission, None))
         tx.inbox.delete(key=keys, run_id=first.id)
         tx.runs.update({"id": first.id}, client_message_id=first.message_id)
     try:
-        run = _answer(work, submission) or admit(work, submission)
+        run = _answer_open_question(work, submission) or admit(work, submission)
     except Refused:
         if not (key and tx.inbox.count(key=key)):
             raise
-        work.undo()  # A copy of this message was accepted meanwhile, and took the last room.
+        work.undo()  # A copy of this message was accepted meanwhile, and used up the limit.
         return accept(work, submission)
-    # A first message may be repeated to "new" again, or to the session that it made.
-    for known in filter(None, {key, _key(submission, run.session_id)}):
+    # A client may repeat a first message either to "new" or to the session that it created.
+    for alias in filter(None, {key, _idempotency_key(submission, run.session_id)}):
         tx.inbox.add(
-            IdempotencyKey(key=known, tenant=run.tenant, run_id=run.id, created_at=work.now)
+            IdempotencyKey(key=alias, tenant=run.tenant, run_id=run.id, created_at=work.now)
         )
-    _note(work, run, submission.stream_key)
+    _set_stream_key(work, run, submission.stream_key)
     return run, True
 
 
-def _note(work: UnitOfWork, run: Run, key: str | None) -> None:
+def _set_stream_key(work: UnitOfWork, run: Run, key: str | None) -> None:
     if key:
         work.note(key, run)
 
@@ -124,37 +134,40 @@ def _open_questions(tx: Tx, person: Person) -> list[Decision]:
     )
 
 
-def _answer(work: UnitOfWork, submission: Submission) -> Run | None:
-    """If it is the typed reply to a question, the run that now goes on, as seen from here on."""
+def _answer_open_question(work: UnitOfWork, submission: Submission) -> Run | None:
+    """If the message answers an open `ask_user` question, record it and return the resumed run.
+
+    The returned run's `after_event` is moved forward, so that a client streams only new events.
+    """
     sender, text = submission.sender, submission.content
-    more = submission.attachments or submission.replaces or submission.graph
-    if more or submission.forwards or submission.schedule_id or not text.strip():
+    is_more_than_text = submission.attachments or submission.replaces or submission.graph
+    if is_more_than_text or submission.forwards or submission.schedule_id or not text.strip():
         return None
     typed_at = (submission.sent_at or work.now) + CLOCK_SLACK
     for question in _open_questions(work.tx, sender):
         if (session := work.tx.sessions.get(id=question.session_id)) is None:
             continue
-        here = submission.session_id == session.id or (
+        is_same_session = submission.session_id == session.id or (
             session.conversation
-            and session.conversation == _conversation(submission, session.agent_id)
+            and session.conversation == _conversation_key(submission, session.agent_id)
         )
-        if not (here and question.created_at < typed_at < question.expires_at):
+        if not (is_same_session and question.created_at < typed_at < question.expires_at):
             continue
         if notices.lock_pending(work, question.id) and (session := work.session(session.id)).open:
-            _check(work, submission)
-            seen = session.last_event
+            _check_content(work, submission)
+            last_event = session.last_event
             decisions.decide(work, question.id, sender, "answer", text)
-            return replace(work.run(question.run_id, session.id), after_event=seen)
+            return replace(work.run(question.run_id, session.id), after_event=last_event)
     return None
 
 
 def admit(work: UnitOfWork, submission: Submission) -> Run:
-    """Queue a message that is known to be new. If there is no room, its run has failed."""
-    _check(work, submission)
+    """Queue a new message as a run. If the queue is full, the run is stored as failed."""
+    _check_content(work, submission)
     agent = chosen_agent(work, submission)
-    session = _session(work, agent, submission)
+    session = _find_or_create_session(work, agent, submission)
     session.title = session.title or sessions.title(work.secrets.mask(submission.content))
-    refusal = None if submission.backlog else _overload(work, session)
+    refusal = None if submission.backlog else _why_overloaded(work, session)
     run = new_run(work, session, submission)
     live = not (submission.backlog or submission.schedule_id)
     prompt = session.context + len(run.model_content) // BYTES_PER_TOKEN
@@ -168,21 +181,22 @@ def admit(work: UnitOfWork, submission: Submission) -> Run:
 
 
 def chosen_agent(work: UnitOfWork, submission: Submission) -> Agent:
-    tenant, which = submission.sender.tenant, submission.agent
+    """Return the submission's agent, or the allowed agent that its chat has switched to."""
+    tenant, name_or_id = submission.sender.tenant, submission.agent
     if submission.choices and submission.address:
         last = sessions.latest(work, tenant, submission.address.key)
         chosen = last and work.tx.agents.get(id=last.agent_id)
         if chosen and chosen.is_named(*submission.choices):
-            which = chosen.id
-    foreign = isinstance(which, int) and submission.sender == OPERATOR
-    if foreign and (found := work.tx.agents.get(id=which)) and found.tenant != tenant:
+            name_or_id = chosen.id
+    may_be_foreign = isinstance(name_or_id, int) and submission.sender == OPERATOR
+    if may_be_foreign and (found := work.tx.agents.get(id=name_or_id)) and found.tenant != tenant:
         raise Forbidden(
             Text("That agent is another tenant's. Send `X-Tenant: {tenant}`.", tenant=found.tenant)
         )
-    return sessions.agent(work, submission.sender, which)
+    return sessions.agent(work, submission.sender, name_or_id)
 
 
-def _key(submission: Submission, session_id: str | None) -> str | None:
+def _idempotency_key(submission: Submission, session_id: str | None) -> str | None:
     if submission.client_message_id is None:
         return None
     if submission.address:
@@ -192,7 +206,7 @@ def _key(submission: Submission, session_id: str | None) -> str | None:
     return digest(sender.tenant, sender.id, scope, submission.client_message_id)
 
 
-def _check(work: UnitOfWork, submission: Submission) -> None:
+def _check_content(work: UnitOfWork, submission: Submission) -> None:
     limit = work.limits.max_message_characters
     if len(submission.content) > limit:
         raise Invalid(
@@ -203,17 +217,18 @@ def _check(work: UnitOfWork, submission: Submission) -> None:
         raise Invalid("The message is empty.")
 
 
-def _conversation(submission: Submission, agent_id: int) -> str | None:
+def _conversation_key(submission: Submission, agent_id: int) -> str | None:
     if submission.conversation is not None:
         return f"{submission.sender.id}/{agent_id}/{submission.conversation}"
     return submission.address.key if submission.address else None
 
 
-def _session(work: UnitOfWork, agent: Agent, submission: Submission) -> Session:
+def _find_or_create_session(work: UnitOfWork, agent: Agent, submission: Submission) -> Session:
+    """Find or create the message's session. A chat whose session is unusable gets a new one."""
     sender, address = submission.sender, submission.address
     if submission.session_id:
         return _named_session(work, agent, submission, submission.session_id)
-    conversation = _conversation(submission, agent.id)
+    conversation = _conversation_key(submission, agent.id)
     if conversation and (session := sessions.of_conversation(work, sender.tenant, conversation)):
         reason = sessions.worn_out(work, session)
         if session.agent_id != agent.id:
@@ -256,7 +271,8 @@ def _named_session(
     return session
 
 
-def _overload(work: UnitOfWork, session: Session) -> str | None:
+def _why_overloaded(work: UnitOfWork, session: Session) -> str | None:
+    """Return why no more runs can be queued, or None if there is room."""
     limits = work.limits
     # With the order, PostgreSQL uses the session's index rather than the one of all queued runs.
     positions = work.tx.runs.pluck(
@@ -274,17 +290,18 @@ def _overload(work: UnitOfWork, session: Session) -> str | None:
 
 
 def new_run(work: UnitOfWork, session: Session, submission: Submission) -> Run:
+    """Build a queued run, with secrets masked. The caller stores it."""
     secrets, sender = work.secrets, submission.sender
     replaces, token = submission.replaces, submission.downstream_token
     replaced = work.tx.runs.get(session_id=session.id, turn_id=replaces) if replaces else None
     if replaces and not replaced:
         raise NotFound("This session has no such turn.")
-    # A retry vouches for no more than the first try did, whose words a model may have written.
+    # A retry is trusted no more than the first attempt, whose text a model may have written.
     retried = replaced if replaced and replaced.content == submission.content else None
     if retried and retry.TAKEN_BACK in retried.notices:
         raise Conflict(retry.TAKEN_BACK)
     # An edited goal is still to be planned, and a repeated command is still that command.
-    keeps = retried or (replaced and replaced.graph == "plan")
+    keeps_graph = retried or (replaced and replaced.graph == "plan")
     message_id, position = new_id(), work.next_position(session)
     return Run(
         id=new_id(),
@@ -306,7 +323,7 @@ def new_run(work: UnitOfWork, session: Session, submission: Submission) -> Run:
             retried.created_at if retried else submission.sent_at
         ),
         replaces=retry.begun_turn(replaced) if replaced else None,
-        graph=submission.graph or (replaced.graph if replaced and keeps else None),
+        graph=submission.graph or (replaced.graph if replaced and keeps_graph else None),
         schedule_id=submission.schedule_id,
         outside=bool(
             submission.quoted or submission.attachments or (replaced and replaced.outside)
@@ -329,6 +346,7 @@ def _model_content(submission: Submission, *, shared: bool) -> str:
 
 
 def with_quotation(text: str, quoted: str) -> str:
+    """Put quoted text before a message, marked as untrusted for the model."""
     if not quoted:
         return text
     quoted = "\n".join(f"> {line}" for line in quoted.splitlines())

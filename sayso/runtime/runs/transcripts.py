@@ -1,11 +1,11 @@
-"""Conversations with clients that name no session, and send the whole transcript every time.
+"""Sessions for OpenAI-style clients, which name no session and send the whole transcript each time.
 
-Receipts under digests of the transcript connect it with our runs:
+Idempotency keys connect the digests of a transcript to runs. There are four kinds of key:
 
-- `reply`: we ended this transcript, with that run's answer or card. The session goes on from it.
-- `next`: that run took the turn after this transcript. Another message there is an edit.
-- `asked`: that run took this very request. The same request again may be a retry.
-- `owed`: no client has been given that run's ending yet.
+- `reply/DIGEST`: this transcript ends with that run's answer or card. Its session continues.
+- `next/DIGEST`: that run was the turn after this transcript. Another message there is an edit.
+- `asked/DIGEST`: that run handled this exact request. The same request again may be a retry.
+- `owed/RUN`: no client has received that run's result yet.
 """
 
 from collections.abc import Sequence
@@ -28,27 +28,35 @@ _OPENING, _CLOSING = "[Standing instructions from the sender]\n", "\n[End of the
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Transcript:
-    earlier: Sequence[Message]  # What came before the new message.
-    instructions: str  # The client's own. They are no part of the digests: many hold the time.
-    before: str  # A digest of the sender, the agent and `earlier`,
-    through: str  # and of that with the new message.
+    """The conversation that a client sent with its request."""
+
+    earlier: Sequence[Message]  # The messages before the new one.
+    # The client's system message. `before` and `through` leave it out, because it often holds the
+    # time.
+    instructions: str
+    before: str  # A digest of the sender, the agent and `earlier`.
+    through: str  # The same digest, extended with the new message.
     idempotency_key: str | None = None
-    retry: bool = False  # The client says that it is one.
+    retry: bool = False  # Whether the client says that this request is a retry.
 
     @property
     def request(self) -> str:
+        """A digest of the whole request."""
         return digest(self.through, self.instructions, self.idempotency_key)
 
 
 def extended(transcript: str, role: str, text: str, files: Sequence[str] = ()) -> str:
-    """The digest after one more message. Clients trim replies, so their spaces do not count."""
+    """Return the digest after one more message.
+
+    Clients trim replies, so their spaces are ignored.
+    """
     return digest(transcript, role, "".join(text.split()) if role == "assistant" else text, files)
 
 
 def take(work: UnitOfWork, transcript: Transcript, submission: Submission) -> Run:
-    """The run that answers the new message."""
-    work.tx.lock(f"requests/{transcript.request}")  # A client's retry may come at the same time.
-    if repeated := _repeated(work, transcript):
+    """Return the run that answers the transcript's new message, creating it if needed."""
+    work.tx.lock(f"requests/{transcript.request}")  # A client's retry may arrive at the same time.
+    if repeated := _retried_run(work, transcript):
         return repeated
     question = shown(work.tx, transcript)
     answers = question and question.kind == "question" and not submission.attachments
@@ -64,19 +72,22 @@ def take(work: UnitOfWork, transcript: Transcript, submission: Submission) -> Ru
 
 
 def replied(work: UnitOfWork, transcript: Transcript, text: str, runs: Sequence[Run]) -> None:
-    """Note a reply that told of these runs, the one that it is about last."""
-    if about := runs[-1] if runs else previous(work.tx, transcript):
-        work.note(f"reply/{extended(transcript.through, 'assistant', text)}", about)
+    """Record a reply that reported on these runs. The last run is its main subject."""
+    if subject := runs[-1] if runs else previous(work.tx, transcript):
+        work.note(f"reply/{extended(transcript.through, 'assistant', text)}", subject)
     work.tx.inbox.delete(key=tuple(f"owed/{run.id}" for run in runs if run.status in ENDED))
 
 
 def previous(tx: Tx, transcript: Transcript) -> Run | None:
-    """The run of the last reply, if we gave that reply."""
-    return _noted(tx, f"reply/{transcript.before}")
+    """Return the run behind the transcript's last reply, if Sayso gave that reply."""
+    return _run_for_key(tx, f"reply/{transcript.before}")
 
 
 def shown(tx: Tx, transcript: Transcript) -> Decision | None:
-    """The open request whose card was the last reply. Its run may have gone on to another."""
+    """Return the open decision whose card was the last reply.
+
+    The run may have a newer one by now.
+    """
     run = previous(tx, transcript)
     found = tx.decisions.get(id=run.decision_id) if run and run.decision_id else None
     seen = found and found.id[: cards.SHORT_ID] in transcript.earlier[-1].content
@@ -84,13 +95,13 @@ def shown(tx: Tx, transcript: Transcript) -> Decision | None:
 
 
 def owed(tx: Tx, session_id: str) -> list[Run]:
-    """Those that have rested, and whose ending no client has been given. Oldest first."""
+    """Return the once-suspended runs whose results no client has received, oldest first."""
     recent = tx.runs.find(session_id=session_id, order="-created_at", limit=RECENT_RUNS)
     return [run for run in reversed(recent) if run.rests and tx.inbox.count(key=f"owed/{run.id}")]
 
 
 def history(work: UnitOfWork, transcript: Transcript) -> list[Entry]:
-    """The ledger of the session that can take the new message. Empty if there is none."""
+    """Return the ledger of the session that can continue the transcript, or an empty list."""
     run = previous(work.tx, transcript)
     if run is None or (session := work.session_if_kept(run.session_id)) is None:
         return []
@@ -98,55 +109,59 @@ def history(work: UnitOfWork, transcript: Transcript) -> list[Entry]:
     return entries if any(entry.run_id == run.id for entry in entries) else []
 
 
-def _repeated(work: UnitOfWork, transcript: Transcript) -> Run | None:
-    run = _noted(work.tx, f"asked/{transcript.request}")
+def _retried_run(work: UnitOfWork, transcript: Transcript) -> Run | None:
+    """Return the earlier run, if this request is only a retry of the request that started it."""
+    run = _run_for_key(work.tx, f"asked/{transcript.request}")
     if run is None or run.refused:
         return None
     if transcript.idempotency_key or run.status in UNFINISHED:
         return run
-    lately = work.now - work.session(run.session_id).active_at < RETRY_SECONDS
-    unheard = transcript.retry or work.tx.inbox.count(key=f"owed/{run.id}")
-    return run if lately and unheard else None
+    is_recent = work.now - work.session(run.session_id).active_at < RETRY_SECONDS
+    is_undelivered = transcript.retry or work.tx.inbox.count(key=f"owed/{run.id}")
+    return run if is_recent and is_undelivered else None
 
 
 def _admit(work: UnitOfWork, transcript: Transcript, submission: Submission) -> Run:
     if entries := history(work, transcript):
         submission = replace(submission, session_id=entries[0].session_id)
-        if edited := _noted(work.tx, f"next/{transcript.before}"):
+        if edited := _run_for_key(work.tx, f"next/{transcript.before}"):
             start = next((n for n, e in enumerate(entries) if e.run_id == edited.id), None)
             if start is not None:
                 submission, entries = replace(submission, replaces=edited.turn_id), entries[:start]
-    elif failed := _failed_lately(work, transcript):  # Its retry goes on where it stopped.
+    elif failed := _recently_failed_run(work, transcript):  # Its retry continues where it stopped.
         submission = replace(submission, session_id=failed.session_id, replaces=failed.turn_id)
-    if instructions := _news(work.secrets.mask(transcript.instructions), entries):
+    if instructions := _new_instructions(work.secrets.mask(transcript.instructions), entries):
         submission = replace(submission, model_content=f"{instructions}\n\n{submission.content}")
     run = submissions.admit(work, submission)
     if submission.session_id is None:
-        _retell(work, run, transcript.earlier)
+        _import_history(work, run, transcript.earlier)
     work.wake(run.session_id)
     return run
 
 
-def _failed_lately(work: UnitOfWork, transcript: Transcript) -> Run | None:
-    run = _noted(work.tx, f"asked/{transcript.request}")
+def _recently_failed_run(work: UnitOfWork, transcript: Transcript) -> Run | None:
+    run = _run_for_key(work.tx, f"asked/{transcript.request}")
     if run is None or run.status != Status.FAILED or run.refused:
         return None
     session = work.session(run.session_id)
-    lately = work.now - session.active_at < RETRY_SECONDS
-    return run if lately and not sessions.worn_out(work, session) else None
+    is_recent = work.now - session.active_at < RETRY_SECONDS
+    return run if is_recent and not sessions.worn_out(work, session) else None
 
 
-def _news(instructions: str, entries: Sequence[Entry]) -> str:
-    """The instructions, unless they are the last that the model can still see."""
-    said = (entry.message.content for entry in reversed(entries) if entry.message.role == "user")
-    standing = next((text for text in said if text.startswith(_OPENING)), "")
+def _new_instructions(instructions: str, entries: Sequence[Entry]) -> str:
+    """Return the instructions to add, or "" if the model can still see the same instructions."""
+    user_texts = (entry.message.content for entry in reversed(entries) if entry.message.role == "user")
+    current = next((text for text in user_texts if text.startswith(_OPENING)), "")
     block = f"{_OPENING}{instructions or 'None any more.'}{_CLOSING}"
-    return "" if standing.startswith(block) or not (instructions or standing) else block
+    return "" if current.startswith(block) or not (instructions or current) else block
 
 
-def _retell(work: UnitOfWork, run: Run, earlier: Sequence[Message]) -> None:
-    """Each exchange is a turn of its own, so that old ones can be summarised or left out."""
-    if earlier:  # Nothing tells what those messages were made from.
+def _import_history(work: UnitOfWork, run: Run, earlier: Sequence[Message]) -> None:
+    """Copy the client's earlier messages into a new session's ledger.
+
+    Each exchange becomes its own turn, so that old ones can be summarised or left out.
+    """
+    if earlier:  # The sources of those messages are unknown.
         work.session(run.session_id).exposure = FULL_EXPOSURE
     turn = replace(run, id=new_id(), turn_id=new_id())
     for message in (message for message in earlier if message.content):
@@ -155,6 +170,6 @@ def _retell(work: UnitOfWork, run: Run, earlier: Sequence[Message]) -> None:
         work.record(turn, message)
 
 
-def _noted(tx: Tx, key: str) -> Run | None:
-    receipt = tx.inbox.get(key=key)
-    return tx.runs.get(id=receipt.run_id) if receipt else None
+def _run_for_key(tx: Tx, key: str) -> Run | None:
+    stored = tx.inbox.get(key=key)
+    return tx.runs.get(id=stored.run_id) if stored else None

@@ -1,4 +1,5 @@
-"""Turn an occurrence into a run, where it was set up and with its creator's rights of today."""
+"""Starts a schedule's run, in the place where it was created and with its creator's current rights.
+"""
 
 from dataclasses import replace
 
@@ -16,32 +17,35 @@ from sayso.runtime.runs.submissions import Submission, admit, new_run
 from sayso.runtime.schedules import operations, timing
 from sayso.runtime.unit_of_work import UnitOfWork
 
-NOTICE_SECONDS = 3600  # Between notices, while its occurrences go on being refused.
+NOTICE_SECONDS = 3600  # The least time between notices, while a schedule keeps being refused.
 
 
 def start(
     work: UnitOfWork, schedule: Schedule, occurrence: Occurrence, body: str | None = None
 ) -> str:
-    """Store the occurrence with its run, whose id it returns. On `Refused`, roll back."""
+    """Store the occurrence and its run, and return the run's id. `body` is a webhook's payload.
+
+    If this raises `Refused`, the transaction must be rolled back.
+    """
     check_not_waiting(work.tx.runs.find(status=RESTING, schedule_id=schedule.id))
     submission = Submission(
-        sender=_creator_today(work, schedule.creator),
+        sender=_current_creator(work, schedule.creator),
         agent=schedule.agent_id,
         content=schedule.prompt,
-        model_content=_message(work, schedule, occurrence, body),
+        model_content=_model_content(work, schedule, occurrence, body),
         address=schedule.address,
         sent_at=occurrence.due_at,
-        backlog=body is None,  # By the clock, a schedule has one run at a time anyway.
+        backlog=body is None,  # A timed schedule has only one run at a time anyway.
         schedule_id=schedule.id,
     )
-    run = admit(work, _placed(work, schedule, submission))
+    run = admit(work, _with_session(work, schedule, submission))
     if run.status == Status.FAILED:
         raise OverLimit(run.error or "")
-    work.session(run.session_id).folder = schedule.folder  # A new session goes on with the files.
+    work.session(run.session_id).folder = schedule.folder  # A new session keeps the same files.
     outside = schedule.outside or body is not None
-    doubted = body is not None and work.now < work.node.last_restore.webhooks_doubted_until
-    marks = {"outside": outside, "links": schedule.links, "restored": run.restored or doubted}
-    work.tx.runs.update({"id": run.id}, **marks)
+    may_be_repeat = body is not None and work.now < work.node.last_restore.webhooks_doubted_until
+    fields = {"outside": outside, "links": schedule.links, "restored": run.restored or may_be_repeat}
+    work.tx.runs.update({"id": run.id}, **fields)
     work.tx.occurrences.add(replace(occurrence, run_id=run.id))
     operations.change(work, schedule, session_id=run.session_id, last_run_id=run.id, problem=None)
     work.wake(run.session_id)
@@ -54,23 +58,23 @@ def check_not_waiting(runs: list[Run]) -> None:
 
 
 def report(work: UnitOfWork, schedule: Schedule, refusal: Refused) -> None:
-    """Tell the creator why nothing ran. What will not mend itself also pauses the schedule."""
+    """Tell the creator why nothing ran. A problem that will not clear also pauses the schedule."""
     problem = work.secrets.mask(str(refusal))
-    lasting = isinstance(refusal, Forbidden | NotFound)
-    again = schedule.problem or schedule.timing.webhook  # Whose sender is told each time.
+    is_permanent = isinstance(refusal, Forbidden | NotFound)
+    is_repeat = schedule.problem or schedule.timing.webhook  # A webhook's caller sees every error.
     operations.change(work, schedule, problem=problem)
-    if lasting:
+    if is_permanent:
         operations.halt(work, SAYSO, schedule)
-    elif again and 0 <= work.now - schedule.told_at < NOTICE_SECONDS:
+    elif is_repeat and 0 <= work.now - schedule.told_at < NOTICE_SECONDS:
         return
     operations.change(work, schedule, told_at=work.now)
-    what = "paused" if lasting else "skipped"
+    what = "paused" if is_permanent else "skipped"
     with work.language_of(schedule.address):
         label, why = operations.label(schedule), cards.escape(translate(problem))
         text = tr("⚠️ The schedule {label} was {what}. {why}", label=label, what=tr(what), why=why)
     work.post(schedule.address, text)
     if schedule.address is None and (session := work.session_if_kept(schedule.session_id)):
-        # With no chat to tell, a failed turn stands where the answer would have.
+        # There is no chat to tell, so store a failed run where the answer would have been.
         submission = Submission(
             sender=schedule.creator,
             agent=schedule.agent_id,
@@ -90,24 +94,26 @@ def report(work: UnitOfWork, schedule: Schedule, refusal: Refused) -> None:
         )
 
 
-def _creator_today(work: UnitOfWork, creator: Person) -> Person:
+def _current_creator(work: UnitOfWork, creator: Person) -> Person:
+    """Return the creator with their current role. Raises `Forbidden` if they have lost access."""
     people = work.people
-    # On the web, a role is what a live token still vouches for.
+    # On the web, the role is the highest one that a live token still allows.
     in_chat = people.role(work.tx, creator.channel, creator.user)
     for role in (creator.role, "member") if creator.channel == WEB else (in_chat,):
-        if role and people.has_access(work.tx, today := replace(creator, role=role)):
-            return today
+        if role and people.has_access(work.tx, current := replace(creator, role=role)):
+            return current
     raise Forbidden(Text("{name} no longer has access.", name=creator.name))
 
 
-def _placed(work: UnitOfWork, schedule: Schedule, submission: Submission) -> Submission:
+def _with_session(work: UnitOfWork, schedule: Schedule, submission: Submission) -> Submission:
+    """Direct the submission to the session that the run should use."""
     if schedule.address:
         chat = (work, schedule.tenant, schedule.address.key)
-        # Locked first, so that `/agent` cannot switch the chat between this look and the run.
+        # Lock first, so that `/agent` cannot switch the chat between this check and the run.
         last = sessions.of_conversation(*chat) or sessions.latest(*chat)
         if last is None or last.agent_id == schedule.agent_id:
             return submission
-        # The chat has turned to another agent, and that conversation is left alone.
+        # The chat has switched to another agent, so the run gets a separate conversation.
         return replace(submission, conversation=f"schedule/{schedule.id}")
     session = work.session_if_kept(schedule.session_id)
     if session and not sessions.worn_out(work, session):
@@ -115,7 +121,7 @@ def _placed(work: UnitOfWork, schedule: Schedule, submission: Submission) -> Sub
     return replace(submission, workspace=schedule.workspace)
 
 
-def _message(work: UnitOfWork, schedule: Schedule, occurrence: Occurrence, body: str | None) -> str:
+def _model_content(work: UnitOfWork, schedule: Schedule, occurrence: Occurrence, body: str | None) -> str:
     zone, name = schedule.timing.zone, " ".join(schedule.creator.name.split())
     due, now = timing.local(occurrence.due_at, zone), timing.local(work.now, zone)
     notes = [

@@ -1,4 +1,7 @@
-"""Make, list, pause and delete schedules. People have their own, and admins their tenant's."""
+"""Creates, lists, pauses and deletes schedules.
+
+Members manage their own, and admins their tenant's.
+"""
 
 import base64
 import os
@@ -43,16 +46,19 @@ def create(
     when: When,
     session: Session,
     address: Address | None = None,
-    unseen_in: Run | None = None,
+    unapproved_run: Run | None = None,
 ) -> Schedule:
-    """`unseen_in` is the run whose model wrote the prompt, if no person has approved it."""
+    """Create a schedule.
+
+    `unapproved_run` is the run whose model wrote the prompt, if unapproved.
+    """
     check_prompt(prompt)
     identity.lock_as_actor(work.tx, by)
     if work.tx.agents.lock(id=session.agent_id) is None:
         raise NotFound(Text("There is no agent {name}.", name=session.agent_id))
     identity.lock_quota(work.tx, "schedules", by)
-    held = work.tx.schedules.count(tenant=by.tenant, creator_id=_own(work.tx, by), status=LIVE)
-    if held >= (limit := work.limits.max_schedules_per_user):
+    count = work.tx.schedules.count(tenant=by.tenant, creator_id=_account_ids(work.tx, by), status=LIVE)
+    if count >= (limit := work.limits.max_schedules_per_user):
         raise OverLimit(
             Text(
                 "{name} is at the limit of {limit} schedules (max_schedules_per_user). Delete one "
@@ -69,8 +75,8 @@ def create(
         creator=by,
         creator_id=by.id,
         prompt=prompt,
-        outside=unseen_in is not None,
-        links=tuple(link for link in links if unseen_in is None or link in unseen_in.links),
+        outside=unapproved_run is not None,
+        links=tuple(link for link in links if unapproved_run is None or link in unapproved_run.links),
         timing=when,
         secret=_new_secret(work) if when.webhook else None,
         agent_id=session.agent_id,
@@ -79,7 +85,7 @@ def create(
         session_id=session.id,
         workspace=session.workspace,
         folder=session.folder,
-        next_at=_first(work, when),
+        next_at=_first_time(work, when),
         created_at=work.now,
     )
     work.tx.schedules.add(schedule)
@@ -90,7 +96,8 @@ def create(
 
 
 def scope(tx: Tx, by: Person) -> Json:
-    own = {} if by.role == "admin" else {"creator_id": _own(tx, by)}
+    """Return the `where` condition for the schedules that this person may see."""
+    own = {} if by.role == "admin" else {"creator_id": _account_ids(tx, by)}
     return {"tenant": by.tenant} | own | of_agents(by)
 
 
@@ -102,7 +109,8 @@ def get(tx: Tx, by: Person, schedule_id: str) -> Schedule:
 
 
 def as_shown(tx: Tx, schedule: Schedule) -> Schedule:
-    """Set its `problem` if its agent cannot run it, without waiting for an occurrence to fail."""
+    """Set `problem` if the schedule's agent cannot run it, so that people see this before it fires.
+    """
     if schedule.status in LIVE:
         if (agent := tx.agents.get(tenant=schedule.tenant, id=schedule.agent_id)) is None:
             schedule.problem = Text("There is no agent {name}.", name=repr(schedule.agent_id))
@@ -112,19 +120,22 @@ def as_shown(tx: Tx, schedule: Schedule) -> Schedule:
 
 
 def listing(tx: Tx, by: Person, address: Address | None, length: int = 120) -> list[str]:
-    """Lines of Markdown. A group hears only of the schedules that were set up in it."""
+    """List schedules as lines of Markdown.
+
+    A group sees only the schedules that were created in it.
+    """
     where = scope(tx, by) | {"status": LIVE}
     if room := memory.room(address):
         where["room"] = room
     found = tx.schedules.find(order="-created_at", limit=MAX_LISTED, **where)
-    lines = [_line(as_shown(tx, schedule), by, length) for schedule in reversed(found)]
+    lines = [_listing_line(as_shown(tx, schedule), by, length) for schedule in reversed(found)]
     if more := tx.schedules.count(**where) - len(found):
         lines.append(tr("- and {count:,} older ones, which the HTTP API lists", count=more))
     return lines
 
 
 def pause(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
-    if (schedule := _live(work, by, schedule_id)).status == "active":
+    if (schedule := _lock_live(work, by, schedule_id)).status == "active":
         halt(work, by, schedule)
     return schedule
 
@@ -135,10 +146,13 @@ def halt(work: UnitOfWork, by: Person | str, schedule: Schedule) -> None:
 
 
 def resume(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
-    """A cron line goes on from now. A single time that has passed runs at once."""
-    schedule = _live(work, by, schedule_id)
+    """Resume a schedule.
+
+    A cron schedule continues from now. A one-off that is overdue runs at once.
+    """
+    schedule = _lock_live(work, by, schedule_id)
     if schedule.status == "paused":
-        next_at = _first(work, schedule.timing)
+        next_at = _first_time(work, schedule.timing)
         change(work, schedule, status="active", next_at=next_at, problem=None, told_at=0)
         work.audit("schedule_resumed", by, schedule=schedule.id)
         work.tx.after_commit(work.node.schedule_changed.set)
@@ -146,17 +160,17 @@ def resume(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
 
 
 def delete(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
-    remove(work, schedule := _locked(work, by, schedule_id))
+    remove(work, schedule := _lock(work, by, schedule_id))
     work.audit("schedule_deleted", by, schedule=schedule.id)
     return schedule
 
 
 def renew_secret(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
-    schedule = _locked(work, by, schedule_id)
+    schedule = _lock(work, by, schedule_id)
     if not schedule.timing.webhook:
         raise Conflict("That schedule runs by the clock, so it has no secret.")
-    # Whoever holds it starts runs in the creator's name.
-    if schedule.creator_id not in _own(work.tx, by):
+    # Anyone who has the secret can start runs in the creator's name.
+    if schedule.creator_id not in _account_ids(work.tx, by):
         raise Forbidden(Text("Only {name} can have its secret.", name=schedule.creator.name))
     work.audit("schedule_secret_renewed", by, schedule=schedule.id)
     return change(work, schedule, secret=_new_secret(work), problem=None)
@@ -167,7 +181,7 @@ def secret(cipher: Cipher, schedule: Schedule) -> str | None:
 
 
 def send_secret(work: UnitOfWork, schedule: Schedule, creator: Person) -> None:
-    """To its creator alone, and past the model."""
+    """Send a webhook's secret to its creator in a direct message, so that no model sees it."""
     with work.language_of(address := Address(creator.channel, creator.user, private=True)):
         text = tr(
             "The webhook {label} takes POST requests at `{path}` on this gateway, "
@@ -182,9 +196,9 @@ def send_secret(work: UnitOfWork, schedule: Schedule, creator: Person) -> None:
 
 
 def remove_all_of(work: UnitOfWork, tenant: str, person_id: str) -> int:
-    """For a person who is erased or removed. Returns how many."""
+    """Delete the schedules of a person who is erased or removed. Returns how many there were."""
     ids = work.tx.schedules.pluck("id", tenant=tenant, creator_id=person_id)
-    found = [schedule for one in ids if (schedule := work.tx.schedules.lock(id=one))]
+    found = [schedule for schedule_id in ids if (schedule := work.tx.schedules.lock(id=schedule_id))]
     for schedule in found:
         remove(work, schedule)
         work.audit("schedule_deleted", SAYSO, tenant=tenant, schedule=schedule.id)
@@ -210,7 +224,7 @@ def label(schedule: Schedule, length: int = 60) -> str:
     return f"`{schedule.id}` “{cards.escape(schedule.prompt[:length])}{more}”"
 
 
-def _line(schedule: Schedule, reader: Person, length: int) -> str:
+def _listing_line(schedule: Schedule, reader: Person, length: int) -> str:
     when = schedule.timing
     facts = [
         f"`{when.cron}`" if when.cron else tr("on its webhook") if when.webhook else tr("once")
@@ -229,25 +243,25 @@ def _line(schedule: Schedule, reader: Person, length: int) -> str:
     )
 
 
-def _own(tx: Tx, person: Person) -> tuple[str, ...]:
+def _account_ids(tx: Tx, person: Person) -> tuple[str, ...]:
     return identity.accounts(tx, person.tenant, person.id)
 
 
-def _locked(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
+def _lock(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
     work.tx.schedules.lock(id=get(work.tx, by, schedule_id).id)
     return get(work.tx, by, schedule_id)
 
 
-def _live(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
-    if (schedule := _locked(work, by, schedule_id)).status not in LIVE:
+def _lock_live(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
+    if (schedule := _lock(work, by, schedule_id)).status not in LIVE:
         raise Conflict("That schedule's one time is over.")
     return schedule
 
 
-def _first(work: UnitOfWork, when: When) -> float | None:
+def _first_time(work: UnitOfWork, when: When) -> float | None:
     return next(iter(timing.upcoming(work.config.calendar, when, work.now, 1)), None)
 
 
 def _new_secret(work: UnitOfWork) -> str:
-    """Encrypted, as it is stored."""
+    """Generate a webhook secret, encrypted for storage."""
     return work.config.cipher.encrypt(SECRET_PREFIX + base64.b64encode(os.urandom(24)).decode())

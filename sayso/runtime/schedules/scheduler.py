@@ -1,4 +1,8 @@
-"""Start each occurrence once: it is stored with its run and the next time, in one transaction."""
+"""The background task that fires schedules when they are due.
+
+One transaction stores the occurrence, its run and the schedule's next time, so each occurrence
+fires exactly once.
+"""
 
 import asyncio
 import itertools
@@ -19,16 +23,18 @@ from sayso.runtime.ports.store import Above, Below, Store, Tx
 from sayso.runtime.schedules import launch, operations, timing
 from sayso.runtime.unit_of_work import Transactions, UnitOfWork
 
-BATCH = 16  # Occurrences a commit, so that chats are not held up.
-LOOK_SECONDS = 60  # The loop's clock stands still while a laptop sleeps.
+BATCH = 16  # The most schedules to fire at once, so that chats are not held up.
+MAX_SLEEP_SECONDS = 60  # The event loop's clock stops while a laptop sleeps, so never wait longer.
 LOCKED_RETRY_SECONDS = 0.2
-LATE_SECONDS = 300  # From here on, the chat is told that a run is late.
-MAX_MISSED = 1000  # Counting stops here.
+LATE_SECONDS = 300  # The chat is told about a run that is later than this.
+MAX_MISSED = 1000  # Missed times are not counted beyond this.
 HISTORY_SECONDS, DONE_SECONDS = 30 * 86_400, 7 * 86_400
 
 
 @dataclass(frozen=True, slots=True)
 class _Tick:
+    """A due occurrence, and the schedule's next time after it."""
+
     occurrence: Occurrence
     following: float | None
 
@@ -51,42 +57,42 @@ class Scheduler:
         self._faults = faults
 
     async def run(self) -> None:
-        """The standing work, until cancelled. Only the soonest schedules are ever looked at."""
+        """Fire schedules until cancelled. Only the schedules that are due soonest are ever read."""
         locked: dict[
             str, float
-        ] = {}  # Schedules that another transaction holds, and when to retry.
+        ] = {}
         while True:
             self._changed.clear()
             locked = {key: until for key, until in locked.items() if until > time.monotonic()}
             soonest, due, damaged = await self._store.read(partial(_due, {*locked}))
             for schedule_id, error in damaged.items():
-                await self._set_aside(schedule_id, error)
+                await self._pause_damaged(schedule_id, error)
             if due:
                 ticks = await asyncio.to_thread(list, map(self._tick, due))
-                done = await asyncio.gather(*map(self._deal_with, due, ticks))
+                done = await asyncio.gather(*map(self._handle_due, due, ticks))
                 retry_at = time.monotonic() + LOCKED_RETRY_SECONDS
-                locked |= {one.id: retry_at for one, ok in zip(due, done, strict=True) if not ok}
+                locked |= {schedule.id: retry_at for schedule, ok in zip(due, done, strict=True) if not ok}
             elif not damaged:
-                wait = soonest and min(soonest - clock.now(), LOOK_SECONDS)
+                wait = soonest and min(soonest - clock.now(), MAX_SLEEP_SECONDS)
                 await within(self._changed, LOCKED_RETRY_SECONDS if locked else wait)
 
     async def rewind(self, future: float) -> None:
-        """After the clock was put back, let each schedule go on from now.
+        """Recompute the schedules' next times after the clock was set back.
 
-        An occurrence that has already fired is known by its key, and does not fire again.
+        An occurrence that has already fired is recognised by its key, and does not fire again.
         """
         now = clock.now()
 
         def overshot(schedule_id: str, tx: Tx) -> tuple[Schedule, float] | None:
             if (schedule := tx.schedules.get(id=schedule_id)) is None:
                 return None
-            proper = now + DONE_SECONDS if schedule.status == "done" else None
+            correct_time = now + DONE_SECONDS if schedule.status == "done" else None
             if schedule.status == "active" and schedule.timing.cron:
-                [proper] = timing.upcoming(self._calendar, schedule.timing, now, 1)
-            return (schedule, proper) if proper and proper < (schedule.next_at or 0) else None
+                [correct_time] = timing.upcoming(self._calendar, schedule.timing, now, 1)
+            return (schedule, correct_time) if correct_time and correct_time < (schedule.next_at or 0) else None
 
         def move(seen: Schedule, next_at: float, work: UnitOfWork) -> None:
-            if schedule := _unchanged(work, seen):
+            if schedule := _lock_if_unchanged(work, seen):
                 operations.change(work, schedule, next_at=next_at)
 
         ids = await self._store.read(lambda tx: tx.schedules.pluck("id", next_at=Above(future)))
@@ -96,7 +102,7 @@ class Scheduler:
                     await self._transactions.write_with_retry(partial(move, *found))
 
     def _tick(self, schedule: Schedule) -> _Tick | Exception:
-        """All the times that have passed become one occurrence."""
+        """Merge all the times that have passed into one occurrence, and find the next time."""
         now, due, when = clock.now(), schedule.next_at or 0, schedule.timing
         missed, following = 0, None
         if when.cron:
@@ -105,7 +111,7 @@ class Scheduler:
                 passed = itertools.takewhile(lambda moment: moment <= now, times(due))
                 missed = sum(1 for _ in itertools.islice(passed, MAX_MISSED))
                 following = next(times(max(now, due)))
-            except Exception as error:  # As when the machine has lost the zone.
+            except Exception as error:  # For example, the machine no longer knows the time zone.
                 return error
         occurrence = Occurrence(
             tenant=schedule.tenant,
@@ -117,8 +123,8 @@ class Scheduler:
         )
         return _Tick(occurrence, following)
 
-    async def _deal_with(self, schedule: Schedule, tick: _Tick | Exception) -> bool:
-        """Whatever goes wrong with one schedule, its creator hears of it and the others go on.
+    async def _handle_due(self, schedule: Schedule, tick: _Tick | Exception) -> bool:
+        """Fire one schedule. If that fails, tell its creator, and leave other schedules unaffected.
 
         Returns False if a lock was in the way, as when another node is firing the schedule.
         """
@@ -131,7 +137,7 @@ class Scheduler:
                 )
             except Refused as refusal:
                 await self._transactions.write_with_retry(
-                    partial(_pass_over, schedule, tick, refusal), outwait_locks=False
+                    partial(_skip, schedule, tick, refusal), outwait_locks=False
                 )
         except RowLocked:
             return False
@@ -139,23 +145,23 @@ class Scheduler:
             self._faults.report(f"the schedule {schedule.id}", error)
             try:
                 await self._transactions.write_with_retry(
-                    partial(_halt, schedule, Forbidden(_failure(error)))
+                    partial(_pause_with_notice, schedule, Forbidden(_failure_message(error)))
                 )
             except Exception:
-                await self._set_aside(schedule.id, error)
+                await self._pause_damaged(schedule.id, error)
         return True
 
-    async def _set_aside(self, schedule_id: str, error: Exception) -> None:
-        """Pause a schedule that is too damaged even for telling its creator."""
+    async def _pause_damaged(self, schedule_id: str, error: Exception) -> None:
+        """Pause a schedule that is too damaged even to notify its creator."""
         self._faults.report(f"the schedule {schedule_id}", error)
-        paused = {"status": "paused", "next_at": None, "problem": _failure(error)}
+        paused = {"status": "paused", "next_at": None, "problem": _failure_message(error)}
         await self._transactions.write_with_retry(
             lambda work: work.tx.schedules.update({"id": schedule_id}, **paused)
         )
 
 
 def rewind_single_time(tx: Tx, schedule: Schedule, now: float) -> None:
-    """One that was made while the clock was ahead keeps its delay."""
+    """Correct a one-off schedule that was created while the clock was ahead. It keeps its delay."""
     if at := schedule.timing.at:
         at -= schedule.created_at - now
         when = replace(schedule.timing, at=at)
@@ -164,7 +170,7 @@ def rewind_single_time(tx: Tx, schedule: Schedule, now: float) -> None:
 
 
 def _due(skipped: set[str], tx: Tx) -> tuple[float | None, list[Schedule], dict[str, Exception]]:
-    """The soonest time, the schedules that are due, and those of them that cannot be read."""
+    """Return the soonest time, the due schedules, and the errors of those that cannot be read."""
     soonest = tx.schedules.pluck("next_at", next_at=Above(0), order="next_at", limit=1)
     due, damaged = list[Schedule](), dict[str, Exception]()
     limit = BATCH + len(skipped)
@@ -178,12 +184,12 @@ def _due(skipped: set[str], tx: Tx) -> tuple[float | None, list[Schedule], dict[
     return next(iter(soonest), None), due, damaged
 
 
-def _failure(error: Exception) -> str:
+def _failure_message(error: Exception) -> str:
     return Text("Sayso itself failed ({error}). See its log.", error=type(error).__name__)
 
 
 def _fire(seen: Schedule, tick: _Tick, work: UnitOfWork) -> bool:
-    """Returns False if another transaction holds the schedule."""
+    """Start the occurrence's run. Returns False if another transaction has locked the schedule."""
     try:
         if (schedule := work.tx.schedules.claim(id=seen.id, next_at=seen.next_at)) is None:
             return True
@@ -197,39 +203,43 @@ def _fire(seen: Schedule, tick: _Tick, work: UnitOfWork) -> bool:
         launch.check_not_waiting(unfinished)
         if unfinished:
             raise Conflict("Its last run has not finished.")
-        _own_up(work, schedule, tick.occurrence)
+        _announce_if_late(work, schedule, tick.occurrence)
         launch.start(work, schedule, tick.occurrence)
     return True
 
 
-def _pass_over(seen: Schedule, tick: _Tick, refusal: Refused, work: UnitOfWork) -> None:
-    if (schedule := _unchanged(work, seen)) and _advance(work, schedule, tick):
+def _skip(seen: Schedule, tick: _Tick, refusal: Refused, work: UnitOfWork) -> None:
+    """Record an occurrence that was refused, and move on to the next time."""
+    if (schedule := _lock_if_unchanged(work, seen)) and _advance(work, schedule, tick):
         launch.report(work, schedule, refusal)
         work.tx.occurrences.add(replace(tick.occurrence, problem=schedule.problem))
 
 
-def _halt(seen: Schedule, why: Refused, work: UnitOfWork) -> None:
-    if schedule := _unchanged(work, seen):
+def _pause_with_notice(seen: Schedule, why: Refused, work: UnitOfWork) -> None:
+    if schedule := _lock_if_unchanged(work, seen):
         launch.report(work, schedule, why)
 
 
-def _unchanged(work: UnitOfWork, seen: Schedule) -> Schedule | None:
-    """None if it was paused, deleted or fired since it was read."""
+def _lock_if_unchanged(work: UnitOfWork, seen: Schedule) -> Schedule | None:
+    """Lock the schedule. Returns None if it was paused, deleted or fired since it was read."""
     return work.tx.schedules.lock(id=seen.id, next_at=seen.next_at)
 
 
 def _advance(work: UnitOfWork, schedule: Schedule, tick: _Tick) -> bool:
-    """Move on to the next time. False if this one is not new, as after the clock was set back."""
-    own, was_active = {"schedule_id": schedule.id}, schedule.status == "active"
+    """Move to the next time.
+
+    False if this occurrence is not new, as after the clock was set back.
+    """
+    of_schedule, was_active = {"schedule_id": schedule.id}, schedule.status == "active"
     if tick.following:
         operations.change(work, schedule, next_at=tick.following)
-        work.tx.occurrences.delete(created_at=Below(work.now - HISTORY_SECONDS), **own)
-    else:  # It stays a while: its run needs its grants, and its creator may look for the result.
+        work.tx.occurrences.delete(created_at=Below(work.now - HISTORY_SECONDS), **of_schedule)
+    else:  # Keep it for a while: its run needs its grants, and its creator may look for the result.
         operations.change(work, schedule, status="done", next_at=work.now + DONE_SECONDS)
-    return was_active and not work.tx.occurrences.count(key=tick.occurrence.key, **own)
+    return was_active and not work.tx.occurrences.count(key=tick.occurrence.key, **of_schedule)
 
 
-def _own_up(work: UnitOfWork, schedule: Schedule, occurrence: Occurrence) -> None:
+def _announce_if_late(work: UnitOfWork, schedule: Schedule, occurrence: Occurrence) -> None:
     if work.now - occurrence.due_at > LATE_SECONDS:
         due, missed = timing.local(occurrence.due_at, schedule.timing.zone), occurrence.missed
         with work.language_of(schedule.address):

@@ -1,4 +1,4 @@
-"""Read when a schedule should run, and say it back."""
+"""Parses when a schedule should run, and describes its times to people."""
 
 import difflib
 import functools
@@ -12,7 +12,7 @@ from sayso.runtime.core.records import When
 from sayso.runtime.ports.services import Calendar
 
 MAX_YEARS, MAX_CHARACTERS = 10, 400
-ECHOED = 3
+DESCRIBED_TIMES = 3  # How many upcoming times a description lists.
 
 
 def read(
@@ -25,7 +25,10 @@ def read(
     webhook: bool | None = None,
     timezone: str | None = None,
 ) -> When:
-    """Blank values count as left out, since some models fill in every field."""
+    """Parse a schedule's timing.
+
+    Blank values are ignored, since some models fill in every field.
+    """
     cron, at, timezone = (" ".join((text or "").split()) for text in (cron, at, timezone))
     if max(map(len, (cron, at, timezone))) > MAX_CHARACTERS:
         raise Invalid(
@@ -34,14 +37,14 @@ def read(
     if sum(map(bool, (cron, at, in_seconds, webhook))) != 1:
         raise Invalid("Give exactly one of: a cron line, a time, a delay above 0, a webhook.")
     with about("timezone"):
-        zone = _zone(timezone or calendar.default_zone())
+        zone = _parse_zone(timezone or calendar.default_zone())
     if cron:
         with about("cron"):
             calendar.times(cron, zone, now)
     if cron or webhook:
         return When(zone.key, cron=cron or None)
-    moment = now + in_seconds if in_seconds else _moment(at, zone)
-    if moment <= now:
+    timestamp = now + in_seconds if in_seconds else _parse_time(at, zone)
+    if timestamp <= now:
         raise Invalid(
             Text(
                 "That time has passed. It is now {time} in {zone}.",
@@ -50,19 +53,19 @@ def read(
             ),
             field="at",
         )
-    if not moment - now <= MAX_YEARS * 366 * 86_400:
+    if not timestamp - now <= MAX_YEARS * 366 * 86_400:
         raise Invalid(Text("That is more than {years} years away.", years=MAX_YEARS), field="at")
-    return When(zone.key, at=moment)
+    return When(zone.key, at=timestamp)
 
 
-def upcoming(calendar: Calendar, when: When, after: float, count: int = ECHOED) -> list[float]:
+def upcoming(calendar: Calendar, when: When, after: float, count: int = DESCRIBED_TIMES) -> list[float]:
     if when.cron:
         return list(itertools.islice(calendar.times(when.cron, ZoneInfo(when.zone), after), count))
     return [] if when.at is None else [max(when.at, after)]
 
 
 def echo(calendar: Calendar, when: When, now: float) -> str:
-    """A sentence without its full stop."""
+    """Describe when a schedule will run, as a sentence without its full stop."""
     if when.webhook:
         return "It runs whenever its signed webhook is called"
     times, *later = [local(at, when.zone) for at in upcoming(calendar, when, now)] or [""]
@@ -73,31 +76,31 @@ def echo(calendar: Calendar, when: When, now: float) -> str:
     return Text("It runs once, in {zone}: {time}", zone=when.zone, time=times)
 
 
-def local(moment: float, zone: str) -> str:
-    at = datetime.fromtimestamp(moment, ZoneInfo(zone))
+def local(timestamp: float, zone: str) -> str:
+    at = datetime.fromtimestamp(timestamp, ZoneInfo(zone))
     return Text("{weekday} {time}", weekday=as_text(f"{at:%A}"), time=f"{at:%Y-%m-%d %H:%M %Z}")
 
 
-def iso(moment: float, zone: str) -> str:
-    return datetime.fromtimestamp(moment, ZoneInfo(zone)).isoformat(timespec="seconds")
+def iso(timestamp: float, zone: str) -> str:
+    return datetime.fromtimestamp(timestamp, ZoneInfo(zone)).isoformat(timespec="seconds")
 
 
-def _moment(text: str, zone: ZoneInfo) -> float:
+def _parse_time(text: str, zone: ZoneInfo) -> float:
     try:
-        moment = datetime.fromisoformat(text.upper())
+        timestamp = datetime.fromisoformat(text.upper())
     except ValueError:
-        moment = None
-    if moment is None or ":" not in text:  # A date alone would be taken for midnight.
+        timestamp = None
+    if timestamp is None or ":" not in text:  # A date alone would be read as midnight.
         raise Invalid(
             Text(
                 "{text} is not a date with a time. Write it as 2030-01-31 09:00.", text=repr(text)
             ),
             field="at",
         )
-    return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
+    return (timestamp if timestamp.tzinfo else timestamp.replace(tzinfo=zone)).timestamp()
 
 
-def _zone(name: str) -> ZoneInfo:
+def _parse_zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):

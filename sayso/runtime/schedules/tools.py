@@ -1,4 +1,4 @@
-"""`schedule`, `list_schedules` and `cancel_schedule`."""
+"""The built-in tools `schedule`, `list_schedules` and `cancel_schedule`."""
 
 from typing import Annotated
 
@@ -19,7 +19,7 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 NAME = "schedule"
 MAX_GRANTS = 10
-LISTED_CHARACTERS = 1000  # Of each prompt: a model changes a schedule by making it anew.
+LISTED_CHARACTERS = 1000  # Of each prompt. A model needs the prompt to recreate a changed schedule.
 _CALL = {
     "type": "object",
     "properties": {"tool": {"type": "string"}, "arguments": {"type": "object"}},
@@ -31,7 +31,7 @@ class Granted(Arguments):
     arguments: Json | None = None
 
 
-class Request(Arguments):
+class ScheduleArguments(Arguments):
     prompt: str
     cron: str | None = None
     at: str | None = None
@@ -41,52 +41,52 @@ class Request(Arguments):
     grants: list[Annotated[Granted, WithJsonSchema(_CALL)]] | None = None
 
 
-class Which(Arguments):
+class CancelArguments(Arguments):
     id: str
 
 
-class MakeSchedule(StoreTool[Request]):
+class MakeSchedule(StoreTool[ScheduleArguments]):
     outside = False
 
     def __init__(self, calendar: Calendar) -> None:
-        about = (
+        description = (
             "Have prompt sent to you here later. Give one of cron, at (ISO), in_seconds, webhook. "
             "grants: exact calls it may make unasked."
         )
-        super().__init__(NAME, about, Request, repeatable=True)
+        super().__init__(NAME, description, ScheduleArguments, repeatable=True)
         self._calendar = calendar
 
-    def inspect(self, arguments: Request, context: ToolContext) -> CallInfo:
-        if context.scheduled:  # It is offered all the same, so that the cached prefix holds.
+    def inspect(self, arguments: ScheduleArguments, context: ToolContext) -> CallInfo:
+        if context.scheduled:  # The tool is still offered, so that the provider's cache still hits.
             raise ToolError("A scheduled run cannot make schedules. Do the task itself now.")
         now = clock.now()
         try:
             operations.check_prompt(arguments.prompt)
-            echo = timing.echo(self._calendar, self._when(arguments, now), now)
+            summary = timing.echo(self._calendar, self._when(arguments, now), now)
         except Invalid as error:
             raise ToolError(str(error)) from None
         calls = tuple((call.tool, call.arguments or {}) for call in arguments.grants or ())
         if len(calls) > MAX_GRANTS:
             raise ToolError(f"A schedule can be granted at most {MAX_GRANTS} calls.")
-        echo = Text("{time}, if approved now", time=as_text(echo)) if arguments.in_seconds else echo
+        summary = Text("{time}, if approved now", time=as_text(summary)) if arguments.in_seconds else summary
         if calls:
             grants = "Each run may make the calls under grants without asking"
-            echo = sentences(with_full_stop(echo), grants)
-        return CallInfo(arguments.model_dump(exclude_none=True), caution=echo, grants=calls)
+            summary = sentences(with_full_stop(summary), grants)
+        return CallInfo(arguments.model_dump(exclude_none=True), caution=summary, grants=calls)
 
-    def apply(self, arguments: Request, work: UnitOfWork, run: Run, step: Step) -> str:
+    def apply(self, arguments: ScheduleArguments, work: UnitOfWork, run: Run, step: Step) -> str:
         schedule_id = digest(run.id, step.call.id)[: operations.ID_LENGTH]
         schedule = work.tx.schedules.get(id=schedule_id)
-        schedule = schedule or self._make(schedule_id, arguments, work, run, step)
-        echo = timing.echo(self._calendar, schedule.timing, work.now)
+        schedule = schedule or self._create(schedule_id, arguments, work, run, step)
+        summary = timing.echo(self._calendar, schedule.timing, work.now)
         if schedule.secret and run.address:
-            echo += ". Its address and secret went to the sender in a direct message"
+            summary += ". Its address and secret went to the sender in a direct message"
         elif schedule.secret:
-            echo += f". POST /api/v1/schedules/{schedule.id}/secret gives the sender its secret"
-        return f"Scheduled as {schedule.id}. {echo}."
+            summary += f". POST /api/v1/schedules/{schedule.id}/secret gives the sender its secret"
+        return f"Scheduled as {schedule.id}. {summary}."
 
-    def _make(
-        self, schedule_id: str, arguments: Request, work: UnitOfWork, run: Run, step: Step
+    def _create(
+        self, schedule_id: str, arguments: ScheduleArguments, work: UnitOfWork, run: Run, step: Step
     ) -> Schedule:
         schedule = operations.create(
             work,
@@ -96,7 +96,7 @@ class MakeSchedule(StoreTool[Request]):
             self._when(arguments, work.now),
             work.session(run.session_id),
             run.address,
-            unseen_in=None if step.approved else run,
+            unapproved_run=None if step.approved else run,
         )
         for call in arguments.grants or ():
             if step.approved and (tool := work.config.tools.get(call.tool)):
@@ -107,7 +107,7 @@ class MakeSchedule(StoreTool[Request]):
             operations.send_secret(work, schedule, run.sender)
         return schedule
 
-    def _when(self, arguments: Request, now: float) -> When:
+    def _when(self, arguments: ScheduleArguments, now: float) -> When:
         return timing.read(
             self._calendar, now, **arguments.model_dump(exclude={"prompt", "grants"})
         )
@@ -122,11 +122,11 @@ class ListSchedules(StoreTool[Arguments]):
         return "\n".join(lines) or "There are none."
 
 
-class CancelSchedule(StoreTool[Which]):
+class CancelSchedule(StoreTool[CancelArguments]):
     outside = False
 
     def __init__(self) -> None:
-        super().__init__("cancel_schedule", "Delete a schedule.", Which, repeatable=True)
+        super().__init__("cancel_schedule", "Delete a schedule.", CancelArguments, repeatable=True)
 
-    def apply(self, arguments: Which, work: UnitOfWork, run: Run, step: Step) -> str:
+    def apply(self, arguments: CancelArguments, work: UnitOfWork, run: Run, step: Step) -> str:
         return f"Deleted {operations.delete(work, run.sender, arguments.id).id}."

@@ -1,4 +1,7 @@
-"""Deliveries to a schedule's webhook: signed, each taken once, and never trusted."""
+"""Handles deliveries to a schedule's webhook. Each must be signed, and starts at most one run.
+
+The body is passed to the model as untrusted data.
+"""
 
 import base64
 import hashlib
@@ -18,11 +21,11 @@ from sayso.runtime.unit_of_work import Transactions, UnitOfWork
 MAX_BODY_BYTES = 128 * 2**10
 MAX_PER_MINUTE = 30
 TOLERANCE_SECONDS = 300
-_WRONG = "The signature is wrong, or there is no such webhook."
+_BAD_SIGNATURE = "The signature is wrong, or there is no such webhook."
 
 
 class Unsigned(Refused):
-    """Nothing shows that the delivery comes from someone who holds the secret."""
+    """The delivery has no valid signature."""
 
 
 async def deliver(
@@ -33,23 +36,24 @@ async def deliver(
     headers: Mapping[str, str],
     body: bytes,
 ) -> str:
-    """The id of its run. A delivery that is refused is not used up, so it can be sent again.
+    """Start a run for a delivery, and return the run's id. Header names must be in lower case.
 
-    The names of `headers` are in lower case.
+    A refused delivery is not recorded as handled, so it can be sent again.
     """
     found = await store.read(lambda tx: tx.schedules.get(id=schedule_id))
-    key = _verified_key(operations.secret(cipher, found) if found else None, headers, body)
+    key = _verify(operations.secret(cipher, found) if found else None, headers, body)
     try:
         return await transactions.write(
-            partial(_take, schedule_id, key, body), order_key=schedule_id
+            partial(_accept, schedule_id, key, body), order_key=schedule_id
         )
     except Refused as refusal:
         await transactions.write(partial(_report, schedule_id, refusal))
         raise
 
 
-def _verified_key(secret: str | None, headers: Mapping[str, str], body: bytes) -> str:
-    """What tells this delivery from others. It is made only of what the signature covers."""
+def _verify(secret: str | None, headers: Mapping[str, str], body: bytes) -> str:
+    """Check the signature, and return the delivery's idempotency key, made only from signed data.
+    """
     if signatures := headers.get("webhook-signature"):
         name, stamp = headers.get("webhook-id", ""), headers.get("webhook-timestamp", "")
         if not (name and re.fullmatch(r"[0-9]{1,12}", stamp)):
@@ -61,24 +65,24 @@ def _verified_key(secret: str | None, headers: Mapping[str, str], body: bytes) -
         signed = hmac.digest(key, f"{name}.{stamp}.".encode() + body, "sha256")
         expected = b"v1," + base64.b64encode(signed)
     elif signatures := headers.get("x-hub-signature-256"):
-        identity = b"body:" + body  # GitHub signs neither its delivery's id nor a time.
+        identity = b"body:" + body  # GitHub signs neither a delivery id nor a time.
         expected = b"sha256=" + hmac.digest((secret or "").encode(), body, "sha256").hex().encode()
     else:
         raise Unsigned("Sign the delivery, with webhook-signature or X-Hub-Signature-256.")
     if not (secret and any(hmac.compare_digest(s, expected) for s in signatures.encode().split())):
-        raise Unsigned(_WRONG)
+        raise Unsigned(_BAD_SIGNATURE)
     return hashlib.sha256(identity).hexdigest()[:32]
 
 
-def _take(schedule_id: str, key: str, body: bytes, work: UnitOfWork) -> str:
+def _accept(schedule_id: str, key: str, body: bytes, work: UnitOfWork) -> str:
     if (schedule := work.tx.schedules.lock(id=schedule_id)) is None:
-        raise Unsigned(_WRONG)
+        raise Unsigned(_BAD_SIGNATURE)
     occurrences = work.tx.occurrences
     if (earlier := occurrences.get(schedule_id=schedule_id, key=key)) and earlier.run_id:
         return earlier.run_id
     if schedule.status != "active":
         raise Conflict("This webhook is paused.")
-    minute = Between(work.now - 60, work.now + 60)  # Later ones are from a clock that was ahead.
+    minute = Between(work.now - 60, work.now + 60)  # Later ones come from a clock that was ahead.
     recent = occurrences.count(schedule_id=schedule_id, created_at=minute)
     if recent >= MAX_PER_MINUTE:
         raise OverLimit(f"A webhook takes at most {MAX_PER_MINUTE} deliveries a minute.")

@@ -1,1 +1,4 @@
-"""The tools that work on the engine's own state, and what all tools are made from."""
+"""The parts that all tools share: base classes, the toolbox, on-demand loading and call repair.
+
+The tools themselves are in `sayso.adapters`, `execution` and `schedules`.
+"""

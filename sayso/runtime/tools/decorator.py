@@ -1,4 +1,4 @@
-"""`@sayso.tool`. It only marks a function, which stays as it was for its author's own tests."""
+"""The `@sayso.tool` decorator. It only marks a function, which can still be called directly."""
 
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, TypeVar, overload
@@ -40,10 +40,10 @@ def tool(
     timeout: float = 30,
     tenants: Collection[str] | None = ("default",),
 ) -> F | Callable[[F], F]:
-    """Public. Make a typed function a tool. Its docstring tells the model what it is for.
+    """Make a typed function a tool. Its docstring tells the model what it is for. This is public.
 
-    One that is `read_only` runs unasked. One that is `repeatable` may be run again after a crash
-    or a passing failure. `timeout` is in seconds. With `tenants=None` it serves every tenant.
+    A `read_only` tool runs without approval. A `repeatable` tool may be run again after a crash or
+    a transient failure. `timeout` is in seconds. With `tenants=None`, every tenant may use it.
     """
     if not isinstance(read_only, bool) or not isinstance(repeatable, bool):
         raise TypeError("read_only and repeatable must be True or False")

@@ -1,7 +1,7 @@
-"""Mend a call's tool name and arguments, where only one reading of them is possible.
+"""Repairs a model's mistakes in a call's tool name and arguments, where the intent is unambiguous.
 
-This happens before the guard judges the call, so a card shows exactly what will run. Whatever
-cannot be mended is left as it is, and the tool then tells the model what is wrong with it.
+This happens before the guard judges the call, so a card shows exactly what will run. Anything that
+cannot be repaired is left unchanged, and the tool then tells the model what is wrong.
 """
 
 import re
@@ -15,7 +15,7 @@ from sayso.runtime.core.json_checks import deeper_than
 from sayso.runtime.core.values import Json, ToolCall
 from sayso.runtime.ports.tool import ToolSpec
 
-MAX_DEPTH = 12  # Of values, and of references within a schema.
+MAX_DEPTH = 12  # The limit on nesting in values, and on references within a schema.
 _TYPES = {
     type(None): "null",
     bool: "boolean",
@@ -38,21 +38,21 @@ def repaired(call: ToolCall, specs: Mapping[str, ToolSpec]) -> ToolCall:
         declared = schema.get("properties") or ()
         if key in _WRAPPERS and declared and key not in declared and isinstance(inner, dict):
             arguments = inner
-    return replace(call, tool=spec.name, arguments=_Mender(schema).mended(arguments, schema))
+    return replace(call, tool=spec.name, arguments=_Repairer(schema).repair(arguments, schema))
 
 
 def tool_name(written: str, known: Collection[str]) -> str:
-    """The known tool that a model must have meant, or else the name as it was written."""
+    """Return the known tool that the model must have meant, or else the name as it was written."""
     if written in known:
         return written
     name = written.partition("<|")[0].strip().removesuffix("()")  # gpt-oss adds a channel token.
     name = re.sub(r"^(functions?|tools?|default_api)[.:/]|:\d+$", "", name)
     by_own_name = [tool for tool in known if "__" in tool and tool.partition("__")[2] == name]
-    return _only_likeness(name, known) or (by_own_name[0] if len(by_own_name) == 1 else written)
+    return _unique_near_match(name, known) or (by_own_name[0] if len(by_own_name) == 1 else written)
 
 
-def _only_likeness(written: str, known: Collection[str]) -> str | None:
-    """The one known name that differs from this only in letter case and separators."""
+def _unique_near_match(written: str, known: Collection[str]) -> str | None:
+    """Return the known name that differs only in case and separators, if there is exactly one."""
     if written in known:
         return written
     alike = [name for name in known if _letters(name) == _letters(written)]
@@ -63,47 +63,50 @@ def _letters(name: str) -> str:
     return re.sub(r"[-_. ]", "", name.casefold())
 
 
-class _Mender:
+class _Repairer:
+    """Converts values to the types and spellings that a JSON Schema asks for."""
+
     def __init__(self, root: Json) -> None:
         self._root = root
 
-    def mended(self, value: Any, schema: object, depth: int = 0) -> Any:
+    def repair(self, value: Any, schema: object, depth: int = 0) -> Any:
         choices = self._choices(schema)
         if choices is None or depth > MAX_DEPTH:
             return value
-        if not (fitting := _fitting(value, choices)):
-            readings = [reading for reading in _readings(value) if _fitting(reading, choices)]
-            if not readings:
+        if not (matching := _of_matching_type(value, choices)):
+            conversions = [converted for converted in _conversions(value) if _of_matching_type(converted, choices)]
+            if not conversions:
                 return value
-            fitting = _fitting(value := readings[0], choices)
-        if len(fitting) > 1:
+            matching = _of_matching_type(value := conversions[0], choices)
+        if len(matching) > 1:
             return value
-        [schema] = fitting
+        [schema] = matching
         if isinstance(value, dict):
-            return self._mended_object(value, schema, depth + 1)
+            return self._repair_object(value, schema, depth + 1)
         if isinstance(value, list):
-            return [self.mended(item, schema.get("items"), depth + 1) for item in value]
+            return [self.repair(item, schema.get("items"), depth + 1) for item in value]
         if isinstance(value, str) and isinstance(names := schema.get("enum"), list):
             alike = [n for n in names if isinstance(n, str) and n.casefold() == value.casefold()]
             return alike[0] if len(alike) == 1 else value
         return value
 
-    def _mended_object(self, value: Json, schema: Json, depth: int) -> Json:
+    def _repair_object(self, value: Json, schema: Json, depth: int) -> Json:
         if not isinstance(properties := schema.get("properties"), dict):
             return value
         open_ended = schema.get("additionalProperties") or schema.get("patternProperties")
-        mended: Json = {}
+        result: Json = {}
         for key, item in value.items():
-            name = None if open_ended else _only_likeness(key, properties)
-            name = key if name is None or name in value or name in mended else name
+            name = None if open_ended else _unique_near_match(key, properties)
+            name = key if name is None or name in value or name in result else name
             choices = self._choices(properties.get(name))
-            unset = item is None and choices is not None and not _fitting(None, choices)
-            if not unset or name in schema.get("required", ()):  # A null for "not given" goes.
-                mended[name] = self.mended(item, properties.get(name), depth)
-        return mended
+            unset = item is None and choices is not None and not _of_matching_type(None, choices)
+            # Drop a null that means "not given".
+            if not unset or name in schema.get("required", ()):
+                result[name] = self.repair(item, properties.get(name), depth)
+        return result
 
     def _choices(self, schema: object, depth: int = 0) -> list[Json] | None:
-        """The schema's alternatives, each with one `type`. None if it may allow any type."""
+        """Return the schema's alternatives, each with one `type`. None if it may allow any type."""
         if not isinstance(schema, dict) or depth > MAX_DEPTH:
             return None
         if isinstance(reference := schema.get("$ref"), str):
@@ -134,25 +137,25 @@ def _types(schema: Json) -> list[Any]:
     return [*types, "null"] if types and schema.get("nullable") else types
 
 
-def _fitting(value: object, choices: list[Json]) -> list[Json]:
+def _of_matching_type(value: object, choices: list[Json]) -> list[Json]:
     kind = _TYPES[type(value)]
     return [c for c in choices if c["type"] == kind or (c["type"], kind) == ("number", "integer")]
 
 
-def _readings(value: object) -> list[object]:
-    """What a value of the wrong type may have been meant as, the likeliest first."""
+def _conversions(value: object) -> list[object]:
+    """Return what a value of the wrong type may have been meant as, the most likely first."""
     if isinstance(value, str):
         text = value.strip()
         try:
             parsed = orjson.loads(_CONSTANTS.get(text.lower(), text))
         except orjson.JSONDecodeError:
-            # With a separator or a bracket, it may be one item or a list of several.
+            # With a separator or a bracket, it is unclear whether this is one item or several.
             return [] if not text or re.search(r"[,;，；、\[\n]", text) else [[value]]
         if isinstance(parsed, float) and text.lstrip("-").isdigit():
-            return []  # A whole number that is too long to keep its digits.
+            return []  # An integer that is too long to parse without losing digits.
         if isinstance(parsed, list | dict):
             return [] if deeper_than(parsed, MAX_DEPTH) else [parsed]
-        whole = _readings(parsed) if isinstance(parsed, float) else []
+        whole = _conversions(parsed) if isinstance(parsed, float) else []
         return [parsed] if parsed is None else [parsed, *whole, [value]]
     if isinstance(value, float):
         return [int(value)] if value.is_integer() and abs(value) < 2**53 else []

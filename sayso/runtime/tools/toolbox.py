@@ -1,4 +1,4 @@
-"""Every tool that the engine has just now. Servers add and withdraw theirs as they come and go."""
+"""The tools that are available right now. Sources such as MCP servers add and withdraw theirs."""
 
 import asyncio
 import fnmatch
@@ -9,32 +9,35 @@ from dataclasses import dataclass
 from sayso.runtime.core.tasks import within
 from sayso.runtime.ports.tool import Tool
 
-START_SECONDS = 10  # For so long after the start, runs wait for servers that are still starting.
+START_SECONDS = 10  # For this long after start-up, runs wait for sources that are still starting.
 
 
 @dataclass(frozen=True, slots=True)
 class Condition:
-    """How something that tools stand on is doing: a server, a skill, a folder."""
+    """The status of something that tools depend on, such as an MCP server, a skill or a folder."""
 
     kind: str
     name: str
     about: str = ""
     problem: str | None = None
-    tenants: frozenset[str] | None = None  # Who may know of it. None: all.
+    tenants: frozenset[str] | None = None  # The tenants that may see it. None means all.
 
 
 def is_named(tool: str, names: Iterable[str]) -> bool:
-    """An agent names its tools one by one, or by globs such as `git__*`."""
+    """Whether a tool matches any of an agent's names or globs, such as `git__*`."""
     return any(fnmatch.fnmatchcase(tool, name) for name in names)
 
 
 def unmatched(names: Iterable[str], tools: Mapping[str, Tool]) -> list[str]:
+    """Return the names and globs that match no tool."""
     return [name for name in names if not any(is_named(tool, [name]) for tool in tools)]
 
 
 class Toolbox(Mapping[str, Tool]):
+    """All the tools, by name."""
+
     def __init__(self, tools: Iterable[Tool] = ()) -> None:
-        self.starting: set[str] = set()  # Sources that have not yet said what they have.
+        self.starting: set[str] = set()  # The sources that have not supplied their tools yet.
         self._sources: dict[str, list[Tool]] = {}
         self._tools: dict[str, Tool] = {}
         self._reports: list[Callable[[], Iterable[Condition]]] = []
@@ -51,13 +54,16 @@ class Toolbox(Mapping[str, Tool]):
         return len(self._tools)
 
     def expect(self, source: str) -> None:
-        """Before the engine starts: this source will soon `supply` its tools, or none."""
+        """Announce, before the engine starts, that this source will soon call `supply`."""
         self.starting.add(source)
         self._started.clear()
         self._deadline = time.monotonic() + START_SECONDS
 
     def supply(self, source: str, tools: Iterable[Tool]) -> None:
-        """Replace a source's tools. Their order never depends on which source was quickest."""
+        """Replace a source's tools.
+
+        The order of tools never depends on which source was quickest.
+        """
         self._sources[source], self._tools = list(tools), {}
         for name in sorted(self._sources):
             for tool in self._sources[name]:
@@ -67,22 +73,27 @@ class Toolbox(Mapping[str, Tool]):
             self._started.set()
 
     async def started(self) -> None:
+        """Wait until every expected source has supplied its tools, or `START_SECONDS` have passed.
+        """
         if not self._started.is_set():
             await within(self._started, self._deadline - time.monotonic())
             self._started.set()
 
     def serving(self, tenant: str) -> dict[str, Tool]:
+        """Return the tools that this tenant may use."""
         return {n: t for n, t in self._tools.items() if t.tenants is None or tenant in t.tenants}
 
     def nameable(self, tenant: str) -> dict[str, Tool]:
-        """What an agent may list: also a tool that serves nobody now, like a sandboxless shell."""
+        """Return the tools that an agent may list, including disabled ones like an unsandboxed
+        shell.
+        """
         return {n: t for n, t in self._tools.items() if not t.tenants or tenant in t.tenants}
 
     def report(self, conditions: Callable[[], Iterable[Condition]]) -> None:
-        """Have these listed for admins. It is called on the event loop, so it must be quick."""
+        """Register a function that reports statuses to admins. It runs on the event loop."""
         self._reports.append(conditions)
 
     def conditions(self, tenant: str | None) -> list[Condition]:
-        """Those that a tenant may know of; with None, all."""
+        """Return the statuses that a tenant may see, or all of them if `tenant` is None."""
         found = (condition for report in self._reports for condition in report())
         return [c for c in found if tenant is None or c.tenants is None or tenant in c.tenants]

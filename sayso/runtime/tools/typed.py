@@ -1,4 +1,4 @@
-"""A tool whose arguments are a pydantic model, which gives both its schema and its checks."""
+"""`TypedTool` is a tool whose arguments are a pydantic model, which gives its schema and checks."""
 
 from abc import abstractmethod
 from typing import Generic, TypeVar
@@ -10,7 +10,7 @@ from sayso.runtime.ports.tool import CallInfo, Result, Tool, ToolContext, ToolEr
 
 
 class Arguments(BaseModel):
-    # An argument that the card shows and the tool ignores would mislead whoever approves it.
+    # An argument that the card shows but the tool ignores would mislead the approver.
     model_config = ConfigDict(extra="forbid")
 
 
@@ -29,11 +29,11 @@ class TypedTool(Tool, Generic[A]):
     ) -> None:
         schema = arguments.model_json_schema()
         for part in (schema, *schema["properties"].values()):
-            part.pop("title", None)  # Every request pays for each byte here.
-            either = part.get("anyOf", [])
-            if part.get("default", "") is None and either[1:] == [{"type": "null"}]:
-                del part["default"], part["anyOf"]  # It may be left out, which says as much.
-                part |= either[0]
+            part.pop("title", None)  # Every request pays for each byte of the schema.
+            alternatives = part.get("anyOf", [])
+            if part.get("default", "") is None and alternatives[1:] == [{"type": "null"}]:
+                del part["default"], part["anyOf"]  # It is enough that the argument is optional.
+                part |= alternatives[0]
         self.spec = ToolSpec(name, description, schema, read_only, repeatable or read_only)
         self._arguments = arguments
 
@@ -44,14 +44,16 @@ class TypedTool(Tool, Generic[A]):
         return await self.call(self.parse(arguments), context)
 
     def inspect(self, arguments: A, context: ToolContext) -> CallInfo:
+        """Describe a call with parsed arguments for the guard."""
         return CallInfo(arguments.model_dump())
 
     @abstractmethod
-    async def call(self, arguments: A, context: ToolContext) -> str | Result: ...
+    async def call(self, arguments: A, context: ToolContext) -> str | Result:
+        """Run a call with parsed arguments."""
 
     def parse(self, arguments: Json) -> A:
         try:
             return self._arguments.model_validate(arguments)
         except ValidationError as error:
-            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            raise ToolError(f"Invalid arguments. {'; '.join(faults)}.") from None
+            problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            raise ToolError(f"Invalid arguments. {'; '.join(problems)}.") from None

@@ -1,4 +1,4 @@
-"""The agent types. Adding one is a graph and a line in this registry."""
+"""The agent types. Each is a graph, and a new type needs one line in `GRAPHS`."""
 
 from typing import Any
 
@@ -18,11 +18,12 @@ GRAPHS: dict[str, Graph[Any]] = {
         one_shot.TOOL_CALL,
     )
 }
-# What `/plan` and `/compact` run, whatever the agent's type.
+# The graphs that `/plan` and `/compact` run, whatever the agent's type.
 COMMANDS: dict[str, Graph[Any]] = {"plan": plan_execute.GRAPH, "compact": one_shot.COMPACT}
 
 
 def of(name: str) -> Graph[Any]:
+    """Return the graph for an agent type or a command. An unknown type runs as `domain_expert`."""
     if name == "workflow":
         raise Invalid(
             Text(
@@ -34,7 +35,10 @@ def of(name: str) -> Graph[Any]:
 
 
 def warning(agent_type: str) -> str | None:
-    """For a type that this version does not know, as a newer one may have stored."""
+    """Return a warning if this version does not know the type.
+
+    A newer version may have stored it.
+    """
     if agent_type in GRAPHS or agent_type == "workflow":
         return None
     return Text(

@@ -1,7 +1,8 @@
-"""`domain_expert`, and `chatbot`, which is the same shell without the planning.
+"""The `domain_expert` graph, and `chatbot`, which is the same graph without planning.
 
-load_config → intent_recognition → web_search_prefetch → planning
-  → init → reasoning ⇄ acting, reasoning → refining → checkpoint → init … → task_end
+It checks the agent's configuration, searches the web if the sender asked for that, and makes a
+plan. For each step it then alternates between `reasoning` and `acting`. After a failed step,
+`refining` may revise the remaining steps. `_EDGES` lists every transition.
 """
 
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ NO_SEARCH = "[A web search was asked for, but you have no search tool. Say so in
 
 @dataclass
 class State(Progress):
-    fault: str | None = None  # In the agent's configuration.
+    fault: str | None = None  # A problem in the agent's configuration.
     search: bool = False
     plan_first: bool = False
     revisions: int = 0
@@ -50,8 +51,11 @@ async def load_config(state: State, turn: Turn) -> Next:
 
 
 async def intent_recognition(state: State, turn: Turn) -> Next:
-    """From what the sender chose. Telling small talk from a task is left to the first model
-    call, which can answer at once, so that small talk never costs a second."""
+    """Decide whether to search and to plan, from the sender's choice and the agent's type.
+
+    This makes no model call. The first model call can answer small talk at once, so small talk
+    never needs a second call.
+    """
     state.search = turn.run.web_search == "on" and not state.iteration
     state.plan_first = turn.agent.agent_type != "chatbot"
     planner.start_over(state, turn)
@@ -87,7 +91,7 @@ async def plan_approval(state: State, turn: Turn) -> Next:
 
 
 async def init(state: State, turn: Turn) -> Next:
-    planner.begin_step(state, turn)  # Without a plan, the whole request is the one piece of work.
+    planner.begin_step(state, turn)  # Without a plan, the whole request is the only step.
     return reasoning
 
 
@@ -98,10 +102,10 @@ async def reasoning(state: State, turn: Turn) -> Next:
         state.reason = FinishReason.MAX_ITERATIONS_REACHED
         return task_end
     if (
-        words := await planner.think(state, turn, limited=planner.running(turn) is not None)
+        text := await planner.think(state, turn, limited=planner.running(turn) is not None)
     ) is None:
         return acting
-    state.answer = words
+    state.answer = text
     return refining
 
 
@@ -110,7 +114,10 @@ async def acting(state: State, turn: Turn) -> Next:
 
 
 async def refining(state: State, turn: Turn) -> Next:
-    """Close the step. If it failed, those that remain may be replaced, unless approved."""
+    """Finish the step.
+
+    If it failed, revise the remaining steps, unless people approved the plan.
+    """
     if turn.plan is None or (index := planner.running(turn)) is None:
         state.reason = FinishReason.ERROR_FALLBACK if state.stuck else state.reason
         return task_end

@@ -1,4 +1,9 @@
-"""What a graph is: nodes that return the next node, over state that serialises."""
+"""The building blocks of agent graphs.
+
+A graph is a set of async functions, called nodes. Each takes the graph's state and the `Turn`, and
+returns the next node, a `Wait` or an `End`. The state and the node's function name are stored in
+checkpoints, so renaming a node needs a new version of its graph.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +27,8 @@ Node: TypeAlias = Callable[[Any, Turn], Awaitable["Next"]]
 
 @dataclass(frozen=True, slots=True)
 class End:
+    """Finish the run with this answer."""
+
     answer: str
     reason: FinishReason
     thinking: str = ""
@@ -29,7 +36,7 @@ class End:
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """Rest until people have decided or sub-agents have finished, then go on at a node."""
+    """Suspend the run until people decide or sub-agents finish, and then resume at `then`."""
 
     on: Question | Delegation
     then: Node
@@ -40,8 +47,13 @@ Edges: TypeAlias = Mapping[Node, Sequence[Node | type[End]]]
 
 
 class Graph(Generic[S]):
+    """An agent type: its nodes, the edges between them, and the class of its state."""
+
     def __init__(self, name: str, version: int, about: str, state: type[S], edges: Edges) -> None:
-        """The first node is the start. Raise `version` when old checkpoints would mislead."""
+        """The first node in `edges` is the start.
+
+        Raise `version` if old checkpoints no longer fit.
+        """
         self.name, self.about, self.signature = name, about, f"{name}/{version}"
         self.state = TypeAdapter(state)
         self.nodes = {node.__name__: node for node in edges}
@@ -54,13 +66,14 @@ class Graph(Generic[S]):
 
 
 async def act(state: Progress, turn: Turn, node: Node) -> Wait | None:
-    """Run the journal's calls and observe them. If some must wait, the run comes back to `node`."""
+    """Run the journal's calls and record their results. If one must wait, resume at `node`."""
     waiting = await run_calls(turn)
     observe(state, turn)
     return Wait(waiting, then=node) if waiting else None
 
 
 def answer(state: Progress, turn: Turn) -> End:
+    """End the run with the state's answer. Raises `ModelError` if that is empty."""
     if not state.answer.strip():
         raise ModelError("The model's reply was empty.")
     return End(state.answer, state.reason, turn.draft.thinking)

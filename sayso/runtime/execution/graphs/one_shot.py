@@ -1,4 +1,4 @@
-"""The graphs without a loop: `generation`, `tool_call`, and the one behind `/compact`."""
+"""The graphs without a loop: `generation`, `tool_call`, and the graph that `/compact` runs."""
 
 import orjson
 
@@ -18,7 +18,7 @@ async def generate(state: Progress, turn: Turn) -> Next:
         return finish
     guidance = f"Reply with JSON alone, valid by this schema: {orjson.dumps(schema).decode()}"
     objection = None
-    for _ in range(2):  # A reply that does not fit is asked for once more.
+    for _ in range(2):  # If the reply does not match the schema, ask once more.
         reply = await ask_model(
             turn, tools=(), guidance=guidance, instruction=objection, schema=schema
         )

@@ -1,4 +1,4 @@
-"""Plan and execute: answer directly, or make a plan, work through it and sum up."""
+"""The `plan_execute` graph: answer directly, or make a plan, do its steps and summarise them."""
 
 from sayso.runtime.core.states import FinishReason
 from sayso.runtime.execution.graphs import planning
@@ -24,15 +24,18 @@ async def plan_approval(state: Progress, turn: Turn) -> Next:
 
 
 async def direct_answer(state: Progress, turn: Turn) -> Next:
-    """The planner's own answer; or, where it gave no valid plan, one step's worth of work."""
+    """Use the planner's own answer.
+
+    If it gave neither that nor a valid plan, work as in one step.
+    """
     if turn.journal:
         return await act(state, turn, direct_answer) or direct_answer
     if state.stuck:
         state.reason = FinishReason.ERROR_FALLBACK
     elif not state.answer:
-        if (words := await planning.think(state, turn, limited=True)) is None:
+        if (text := await planning.think(state, turn, limited=True)) is None:
             return direct_answer
-        state.answer = words
+        state.answer = text
     return answer(state, turn)
 
 
@@ -50,7 +53,7 @@ async def step_execution(state: Progress, turn: Turn) -> Next:
 
 
 async def plan_summary(state: Progress, turn: Turn) -> Next:
-    if not state.answer:  # It has one already if it was paused just as it ended.
+    if not state.answer:  # There is already an answer if the run was paused just as it ended.
         instruction = planning.summing_up(turn)
         state.answer = (await ask_model(turn, tools=(), instruction=instruction)).content
     return answer(state, turn)

@@ -1,4 +1,4 @@
-"""Making a plan, having it approved and working through its steps, for the graphs that plan."""
+"""Shared by the graphs that plan: making a plan, getting it approved, and doing its steps."""
 
 from dataclasses import replace
 from typing import Annotated
@@ -27,7 +27,7 @@ DECIDE = (
     f"If the request needs tools or several stages, call {TOOL} and write nothing else. "
     "Otherwise, answer it now."
 )
-INSIST = f"Call {TOOL} for this request, and write nothing else."
+MUST_PLAN = f"Call {TOOL} for this request, and write nothing else."
 SUM_UP = "The work is over. Answer the request from the steps' results."
 
 
@@ -46,9 +46,12 @@ class Proposal(BaseModel):
 async def propose(
     turn: Turn, *, instruction: str | None = None, steps: range = range(MIN_STEPS, MAX_STEPS + 1)
 ) -> Proposal | str | None:
-    """A plan, or an answer in its place; None if it gave no valid plan when asked twice."""
-    revising, spec = instruction is not None, _spec(turn, steps)
-    guidance = INSIST if turn.run.graph == "plan" and turn.plan is None else DECIDE
+    """Ask the model for a plan. Returns a string if it answers directly instead.
+
+    Returns None if it gives no valid plan in two attempts.
+    """
+    revising, spec = instruction is not None, _tool_spec(turn, steps)
+    guidance = MUST_PLAN if turn.run.graph == "plan" and turn.plan is None else DECIDE
     for _ in range(2):
         message = await ask_model(
             turn, tools=[spec], guidance=guidance, instruction=instruction, aloud=not revising
@@ -57,13 +60,14 @@ async def propose(
             return message.content
         try:
             return _parse(message, steps)
-        except ValueError as fault:
-            instruction = f"Your plan was not valid: {fault}. Call {TOOL} again."
+        except ValueError as problem:
+            instruction = f"Your plan was not valid: {problem}. Call {TOOL} again."
     return None
 
 
 def start_over(state: Progress, turn: Turn) -> None:
-    """A graph is entered again after a steer or a change. What was left of its plan is void."""
+    """Abandon any unfinished plan, since a graph restarts after steering or a change of the agent.
+    """
     state.answer, state.results, turn.permits = "", 0, []
     state.failures.clear()
     while (plan := turn.plan) and {"pending", "running"} & {step.status for step in plan.steps}:
@@ -80,15 +84,16 @@ async def adopt(turn: Turn, proposal: Proposal) -> bool:
     if not turn.agent.approve_plan:
         return False
     specs = {name: tool.spec for name, tool in turn.tools.items()}
-    foreseen = (repaired(ToolCall(new_id(), c.tool, c.arguments), specs) for c in proposal.calls)
-    steps = [turn.step_for(call) for call in foreseen]
-    asking = _guarded(turn, steps)
-    # A call that needs other people, or a card in another chat, will ask for itself.
-    policy = _strictest(asking)
+    planned_calls = (repaired(ToolCall(new_id(), c.tool, c.arguments), specs) for c in proposal.calls)
+    steps = [turn.step_for(call) for call in planned_calls]
+    questions = _questions_for(turn, steps)
+    # A call that needs other approvers, or a card in another chat, gets its own decision later.
+    policy = _strictest(questions)
     covered = [
-        q for q in asking if policy.satisfies(q.policy) and q.policy.notify in (None, policy.notify)
+        q for q in questions if policy.satisfies(q.policy) and q.policy.notify in (None, policy.notify)
     ]
-    turn.permits = [  # They permit nothing until `approved`.
+    # These permit nothing until the plan is approved.
+    turn.permits = [
         replace(q.step, pins=await permission.pinned(turn, q.step)) for q in covered if q.step
     ]
     listed = [{"tool": p.call.tool, "arguments": p.call.arguments} for p in turn.permits]
@@ -99,18 +104,18 @@ async def adopt(turn: Turn, proposal: Proposal) -> bool:
 
 
 def undecided(turn: Turn) -> Question | None:
-    """The question about the plan, until people have answered it."""
+    """Return the question that asks for the plan's approval, or None once it has been decided."""
     [step] = turn.journal.values()
     if step.approved or step.outcome:
         return None
-    asking = _guarded(turn, turn.permits)
-    reasons = dict.fromkeys(question.reason for question in asking)
+    questions = _questions_for(turn, turn.permits)
+    reasons = dict.fromkeys(question.reason for question in questions)
     promise = "Each call listed may then run once without asking. Any other guarded call asks."
-    return Question("plan", sentences(*reasons, promise), _strictest(asking), step)
+    return Question("plan", sentences(*reasons, promise), _strictest(questions), step)
 
 
 def approved(state: Progress, turn: Turn) -> bool:
-    """Take in what people decided about the plan."""
+    """Apply the decision on the plan. Returns whether it was approved."""
     [step] = turn.journal.values()
     if step.approved:
         turn.permits = [replace(p, approved=step.approved, basis=step.basis) for p in turn.permits]
@@ -124,7 +129,7 @@ def approved(state: Progress, turn: Turn) -> bool:
 
 
 def begin_step(state: Progress, turn: Turn) -> bool:
-    """Start the next step, if there is one."""
+    """Start the next pending step. Returns False if there is none."""
     plan = turn.plan
     if plan is None or (index := plan.first("pending")) is None:
         return False
@@ -132,21 +137,22 @@ def begin_step(state: Progress, turn: Turn) -> bool:
     state.results = state.successes = 0
     state.failures.clear()
     listed = "\n".join(f"{n}. {step.description}" for n, step in enumerate(plan.steps, 1))
-    order = f"Do step {index + 1} only: {plan.steps[index].description}\nThen state its result."
-    turn.record(Message("user", f"[The plan]\n{listed}\n\n{order}"), "aside")
+    instruction = f"Do step {index + 1} only: {plan.steps[index].description}\nThen state its result."
+    turn.record(Message("user", f"[The plan]\n{listed}\n\n{instruction}"), "aside")
     return True
 
 
 async def think(state: Progress, turn: Turn, *, limited: bool) -> str | None:
-    """Ask for the next calls, which enter the journal; or else return the model's words.
+    """Ask the model what to do next. Returns its text, or None if it added calls to the journal.
 
-    Inside a step those are its result, which the user does not watch being written.
+    Inside a plan's step, the text is the step's result, and is not streamed to the person. If
+    `limited`, at most `CALLS_PER_STEP` calls are run.
     """
     aloud = running(turn) is None
     left = CALLS_PER_STEP - state.results if limited else None
     if left is not None and left <= 0:
-        spent = "No more tool calls are possible here. Say what was done and what was not."
-        return (await ask_model(turn, tools=(), instruction=spent, aloud=aloud)).content
+        no_more_calls = "No more tool calls are possible here. Say what was done and what was not."
+        return (await ask_model(turn, tools=(), instruction=no_more_calls, aloud=aloud)).content
     message = await ask_model(turn, aloud=aloud)
     if not message.calls:
         return message.content
@@ -157,17 +163,22 @@ async def think(state: Progress, turn: Turn, *, limited: bool) -> str | None:
 
 
 def summing_up(turn: Turn) -> str:
-    """Asked what was not done when everything was, a small model invents a failure."""
+    """Return the final instruction.
+
+    If asked for failures when there were none, small models invent one.
+    """
     done = turn.plan and all(step.status == "completed" for step in turn.plan.steps)
     return SUM_UP if done else f"{SUM_UP} Say what was not done."
 
 
 def running(turn: Turn) -> int | None:
+    """Return the index of the plan's running step, if there is one."""
     return turn.plan.first("running") if turn.plan else None
 
 
 def went_well(state: Progress, result: str) -> bool:
-    """A step has not if it made calls and none of them did."""
+    """Whether a step succeeded: it has a result, and if it made calls, at least one of them worked.
+    """
     return bool(result) and not state.stuck and (state.successes > 0 or not state.results)
 
 
@@ -180,7 +191,8 @@ def end_step(state: Progress, turn: Turn, result: str) -> None:
     turn.record(Message("assistant", result), "aside")
 
 
-def _guarded(turn: Turn, steps: list[Step]) -> list[Question]:
+def _questions_for(turn: Turn, steps: list[Step]) -> list[Question]:
+    """Return the questions that the guard would ask about these calls."""
     return [asked for step in steps if isinstance(asked := permission.check(turn, step), Question)]
 
 
@@ -200,20 +212,20 @@ def _parse(message: Message, allowed: range) -> Proposal:
     try:
         proposal = Proposal.model_validate(call.arguments)
     except ValidationError as error:
-        fault = error.errors()[0]
-        raise ValueError(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+        problem = error.errors()[0]
+        raise ValueError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
     if len(proposal.steps) not in allowed:
         raise ValueError(f"it needs {allowed[0]} to {allowed[-1]} steps")
     return proposal
 
 
-def _spec(turn: Turn, steps: range) -> ToolSpec:
+def _tool_spec(turn: Turn, steps: range) -> ToolSpec:
     limits = {"minItems": steps[0], "maxItems": steps[-1]}
     fields: Json = {"steps": {"type": "array", "items": {"type": "string"}, **limits}}
     tools = ", ".join(
         f"{spec.name}({', '.join(spec.parameters.get('properties', ()))})" for spec in turn.offered
     )
-    about = f"Plan the work in {steps[0]} to {steps[-1]} short steps. They can use: {tools or '-'}"
+    description = f"Plan the work in {steps[0]} to {steps[-1]} short steps. They can use: {tools or '-'}"
     if turn.agent.approve_plan:
         call = {"tool": {"type": "string"}, "arguments": {"type": "object"}}
         fields["calls"] = {
@@ -221,4 +233,4 @@ def _spec(turn: Turn, steps: range) -> ToolSpec:
             "description": "The calls that change something and whose exact arguments you know",
             "items": {"type": "object", "properties": call, "required": list(call)},
         }
-    return ToolSpec(TOOL, about, {"type": "object", "properties": fields, "required": ["steps"]})
+    return ToolSpec(TOOL, description, {"type": "object", "properties": fields, "required": ["steps"]})

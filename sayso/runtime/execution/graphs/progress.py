@@ -14,13 +14,14 @@ WRAP_UP = "No more tool calls are possible. Give your best answer now, and say w
 
 @dataclass
 class Progress:
-    """The state that all graphs share."""
+    """The state that all graphs share. Its fields are stored in checkpoints."""
 
-    iteration: int = 0
-    results: int = 0  # Observed since the last summary, or the start of a step,
-    characters: int = 0  # their length,
-    successes: int = 0  # and how many were good.
-    failures: dict[str, int] = field(default_factory=dict)  # By call, since the last success.
+    iteration: int = 0  # Completed batches of tool calls.
+    results: int = 0  # Call results since the last summary, or since the step began.
+    characters: int = 0  # The total length of those results.
+    successes: int = 0  # How many of those calls succeeded.
+    # Failures of each distinct call since the last success.
+    failures: dict[str, int] = field(default_factory=dict)
     answer: str = ""
     reason: FinishReason = FinishReason.NORMAL
 
@@ -30,11 +31,11 @@ class Progress:
 
 
 def observe(state: Progress, turn: Turn) -> None:
-    """Move finished calls from the journal to the ledger. A whole batch is one iteration."""
+    """Move finished calls from the journal to the ledger. A whole batch counts as one iteration."""
     last = ""
     for step in list(turn.journal.values()):
         if step.outcome:
-            _observe(state, turn, step, step.outcome)
+            _record_result(state, turn, step, step.outcome)
             last = step.outcome.text
     if not turn.journal:
         state.iteration += 1
@@ -44,7 +45,7 @@ def observe(state: Progress, turn: Turn) -> None:
             state.answer = f"I stopped, because {why}.\n\n{quoted}"
 
 
-def _observe(state: Progress, turn: Turn, step: Step, outcome: Outcome) -> None:
+def _record_result(state: Progress, turn: Turn, step: Step, outcome: Outcome) -> None:
     call = step.call
     text = clip(outcome.text, turn.config.limits.max_result_characters)
     text = text if text.strip() else "The call gave no output."
@@ -56,6 +57,6 @@ def _observe(state: Progress, turn: Turn, step: Step, outcome: Outcome) -> None:
         state.successes += 1
         state.failures.clear()
         return
-    # A tool that does not exist fails in the same way whatever its arguments.
+    # A tool that does not exist fails in the same way, whatever its arguments.
     key = digest(call.tool, call.arguments if step.definition else None)
     state.failures[key] = state.failures.get(key, 0) + 1

@@ -1,4 +1,5 @@
-"""ReAct: reason, act, observe, and again, until there is an answer."""
+"""The `react` graph: call the model, run the tools that it asks for, and repeat until it answers.
+"""
 
 import logging
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ SUMMARIZE = (
 
 @dataclass
 class State(Progress):
-    # Between `action` and `observation` only, where there is no checkpoint.
+    # Set only between `action` and `observation`, where no checkpoint is stored.
     waiting: Any = None
 
 
@@ -41,7 +42,7 @@ def after_reasoning(state: State, turn: Turn) -> Next:
         return limit_exceeded
     if turn.journal:
         return action
-    if not state.answer and state.results:  # It has lost its way among the results.
+    if not state.answer and state.results:  # An empty reply after results: a summary may help.
         return summarizing
     return final_answer
 
@@ -65,7 +66,7 @@ def after_observation(state: State, turn: Turn) -> Next:
     if state.stuck:
         state.reason = FinishReason.ERROR_FALLBACK
         return final_answer
-    if _crowded(state, turn):
+    if _needs_summary(state, turn):
         return summarizing
     return reasoning
 
@@ -77,7 +78,7 @@ async def summarizing(state: State, turn: Turn) -> Next:
 
 async def limit_exceeded(state: State, turn: Turn) -> Next:
     turn.drop_calls()
-    if _crowded(state, turn):
+    if _needs_summary(state, turn):
         await _summarize(state, turn)
     message = await ask_model(turn, tools=(), instruction=WRAP_UP)
     state.answer = message.content or f"I stopped at the limit of {state.iteration} steps."
@@ -89,7 +90,7 @@ async def final_answer(state: State, turn: Turn) -> Next:
     return answer(state, turn)
 
 
-def _crowded(state: State, turn: Turn) -> bool:
+def _needs_summary(state: State, turn: Turn) -> bool:
     limits = turn.config.limits
     return (
         state.results >= limits.summarize_after_results
@@ -98,7 +99,10 @@ def _crowded(state: State, turn: Turn) -> bool:
 
 
 async def _summarize(state: State, turn: Turn) -> None:
-    """A summary only saves room, so the turn goes on without one that failed or is empty."""
+    """Summarise the turn's calls.
+
+    This only saves tokens, so a failed or empty summary is ignored.
+    """
     try:
         summary = (await ask_model(turn, tools=(), instruction=SUMMARIZE, aloud=False)).content
     except ModelError:
