@@ -1,4 +1,6 @@
-"""`Engine` builds the runtime's parts, runs their background tasks, and is the entry point to them.
+"""`Engine`, the runtime's entry point.
+
+It builds the other parts and runs their background tasks.
 """
 
 import asyncio
@@ -25,7 +27,7 @@ from sayso.runtime.core.errors import Forbidden, Refused
 from sayso.runtime.core.records import Agent, Choice, Decision, Run, Scope
 from sayso.runtime.core.states import IN_LANE, Status
 from sayso.runtime.core.values import Json, Person
-from sayso.runtime.execution import stuck_runs
+from sayso.runtime.execution import recovery
 from sayso.runtime.execution.turn import Services
 from sayso.runtime.execution.worker import do_next_run
 from sayso.runtime.node.channels import ManagedChannel
@@ -84,20 +86,18 @@ class Engine:
         node.on_poll(lambda poll: default_model.adopt(config.models, poll.default_model))
 
     async def start(self) -> None:
-        """Prepare the store, start the channels, and resume the runs left unfinished by the last
-        stop.
-        """
+        """Prepare the store, start the channels, and resume any unfinished runs."""
         await self.write(agents.ensure_first)
         await self.write(default_model.restore)
         await self.write(lambda work: grants.drop_lapsed(work, self.guard))
         await last_restore.load(self.store, self.transactions)
         await self.node.start()
-        for session_id in await self.read(
-            lambda tx: tx.runs.distinct("session_id", status=IN_LANE)
-        ):
+        unfinished = await self.read(lambda tx: tx.runs.distinct("session_id", status=IN_LANE))
+        for session_id in unfinished:
             self.node.dispatcher.wake(session_id)
         self.node.dispatcher.start(
-            partial(do_next_run, self._services), partial(stuck_runs.fail_first, self.transactions)
+            partial(do_next_run, self._services),
+            partial(recovery.fail_stuck_run, self.transactions),
         )
 
     async def run(self) -> None:
@@ -215,29 +215,6 @@ class Engine:
             raise Forbidden("Only an admin can erase a person.")
         return await self._eraser.erase(by, person_id)
 
-    async def _control(
-        self,
-        action: Callable[[UnitOfWork, str, Person, T], Run],
-        session_id: str,
-        by: Person,
-        argument: T,
-    ) -> Run:
-        """Apply a function from `runs.control`, after checking that the person can see the session.
-        """
-        def job(work: UnitOfWork) -> Run:
-            lookup.session(work.tx, by, session_id)
-            return action(work, session_id, by, argument)
-
-        return await self.write(job)
-
-    async def _take_from_queue(self) -> None:
-        """Consume the shared queue.
-
-        If this node is full, another finds the run on its next poll.
-        """
-        while not self.node.dispatcher.draining:
-            self.node.dispatcher.wake(await self._queue.take())
-
     async def sweep(self) -> None:
         """Find queued runs whose Redis offers were lost.
 
@@ -252,5 +229,29 @@ class Engine:
 
         while True:
             await asyncio.sleep(1)
-            for session_id in await self.read(overdue) if self.node.dispatcher.room else ():
-                self.node.dispatcher.wake(session_id)
+            if self.node.dispatcher.room:
+                for session_id in await self.read(overdue):
+                    self.node.dispatcher.wake(session_id)
+
+    async def _control(
+        self,
+        action: Callable[[UnitOfWork, str, Person, T], Run],
+        session_id: str,
+        by: Person,
+        argument: T,
+    ) -> Run:
+        """Apply a function from `runs.control`, if the person can see the session."""
+
+        def job(work: UnitOfWork) -> Run:
+            lookup.session(work.tx, by, session_id)
+            return action(work, session_id, by, argument)
+
+        return await self.write(job)
+
+    async def _take_from_queue(self) -> None:
+        """Consume the shared queue.
+
+        If this node is full, another finds the run on its next poll.
+        """
+        while not self.node.dispatcher.draining:
+            self.node.dispatcher.wake(await self._queue.take())

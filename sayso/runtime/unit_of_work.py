@@ -62,6 +62,9 @@ T = TypeVar("T")
 _session_values = operator.attrgetter(*Session.__slots__)
 
 
+_SUMMED_FIELDS = ("tokens", "cost", "reserved_tokens", "reserved_cost", "extra", "messages")
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Configuration:
     """The settings and shared objects that any job may use. The wiring builds it once."""
@@ -253,7 +256,12 @@ class UnitOfWork:
         actor, actors_tenant = (by, DEFAULT_TENANT) if isinstance(by, str) else (by.id, by.tenant)
         secrets = self.secrets
         chain.append(
-            self.tx, tenant or actors_tenant, kind, actor, secrets.mask_json(facts), secrets.mask(text)
+            self.tx,
+            tenant or actors_tenant,
+            kind,
+            actor,
+            secrets.mask_json(facts),
+            secrets.mask(text),
         )
 
     def post(
@@ -348,49 +356,8 @@ class UnitOfWork:
             draft.close()
 
 
-class Transactions:
-    """Runs write jobs on the store, each with its own `UnitOfWork`."""
-
-    def __init__(self, store: Store, config: Configuration, node: LocalNode) -> None:
-        self._store, self._config, self._node = store, config, node
-
-    async def write(self, job: Callable[[UnitOfWork], T], *, order_key: str | None = None) -> T:
-        """Run and commit a job.
-
-        Jobs with the same `order_key` commit in the order of submission.
-        """
-
-        def transaction(tx: Tx) -> T:
-            work = UnitOfWork(tx, self._config, self._node)
-            result = job(work)
-            work.flush()
-            return result
-
-        return await self._store.write(transaction, order_key=order_key)
-
-    async def write_with_retry(
-        self,
-        job: Callable[[UnitOfWork], T],
-        *,
-        order_key: str | None = None,
-        outwait_locks: bool = True,
-    ) -> T:
-        """Like `write`, but wait while the store is unavailable.
-
-        Use it for data that must not be lost.
-
-        A caller that has other work to do turns off `wait_for_locks`, and handles `RowLocked`.
-        """
-        write = partial(self.write, job, order_key=order_key)
-        return await with_retry(write, outwait_locks=outwait_locks)
-
-
-_SUMMED_FIELDS = ("tokens", "cost", "reserved_tokens", "reserved_cost", "extra", "messages")
-
-
 class UsageCounters:
-    """Collects one job's additions to the daily usage counters, and writes them in one statement.
-    """
+    """Collects one job's additions to the daily usage counters, and writes them together."""
 
     def __init__(self, tx: Tx) -> None:
         self._tx = tx
@@ -428,3 +395,40 @@ class UsageCounters:
         if self._additions:
             self._tx.spending.increase(*self._additions.values())
             self._additions = {}
+
+
+class Transactions:
+    """Runs write jobs on the store, each with its own `UnitOfWork`."""
+
+    def __init__(self, store: Store, config: Configuration, node: LocalNode) -> None:
+        self._store, self._config, self._node = store, config, node
+
+    async def write(self, job: Callable[[UnitOfWork], T], *, order_key: str | None = None) -> T:
+        """Run and commit a job.
+
+        Jobs with the same `order_key` commit in the order of submission.
+        """
+
+        def transaction(tx: Tx) -> T:
+            work = UnitOfWork(tx, self._config, self._node)
+            result = job(work)
+            work.flush()
+            return result
+
+        return await self._store.write(transaction, order_key=order_key)
+
+    async def write_with_retry(
+        self,
+        job: Callable[[UnitOfWork], T],
+        *,
+        order_key: str | None = None,
+        outwait_locks: bool = True,
+    ) -> T:
+        """Like `write`, but wait while the store is unavailable.
+
+        Use it for data that must not be lost.
+
+        A caller that has other work to do turns off `wait_for_locks`, and handles `RowLocked`.
+        """
+        write = partial(self.write, job, order_key=order_key)
+        return await with_retry(write, outwait_locks=outwait_locks)

@@ -30,6 +30,24 @@ _ENDED_AS: dict[Status, AgentState] = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class AgentReference:
+    """A setting that names an agent, and that renaming or deleting the agent would break."""
+
+    key: str  # Such as `channels.team.agent`.
+    agent: int | str  # An id or a name.
+    tenants: tuple[str, ...]  # The tenants whose agents it can refer to. Empty means all.
+    any_case: bool = False
+
+    def names(self, agent: Agent) -> bool:
+        """Whether this reference refers to the agent."""
+        if self.tenants and agent.tenant not in self.tenants:
+            return False
+        if self.any_case:
+            return str(self.agent).casefold() in (str(agent.id), agent.name.casefold())
+        return agent.is_named(self.agent)
+
+
 def ensure_first(work: UnitOfWork) -> None:
     if not work.tx.agents.count(tenant=DEFAULT_TENANT):
         description = "A general assistant with every tool."
@@ -43,8 +61,7 @@ def get(tx: Tx, person: Person, agent_id: int) -> Agent:
 
 
 def state(tx: Tx, person: Person, agent: Agent, session_id: str | None = None) -> AgentState:
-    """Derive an agent's state from the latest run that this person can see, preferring active runs.
-    """
+    """Derive an agent's state from the runs that this person can see, preferring active ones."""
     where: dict[str, Any] = {"tenant": agent.tenant, "agent_id": agent.id}
     where |= {"id": session_id} if session_id else {}
     unfinished = tx.runs.find(status=UNFINISHED)
@@ -58,18 +75,6 @@ def state(tx: Tx, person: Person, agent: Agent, session_id: str | None = None) -
             runs = tx.runs.find(session_id=session.id, order="-created_at", limit=1)
     latest = max(runs, key=lambda run: (run.status not in RESTING, run.position), default=None)
     return _state_of(latest) if latest else "IDLE"
-
-
-def _state_of(run: Run) -> AgentState:
-    if run.status == Status.RECOVERY_BLOCKED or run.finish_reason == FinishReason.ERROR_FALLBACK:
-        return "ERROR"
-    if run.status in _ENDED_AS:
-        return _ENDED_AS[run.status]
-    if run.pause_reason in ("approval", "question", "budget", "user"):
-        return "WAITING_USER_INPUT"
-    if run.checkpoint and run.checkpoint.node in ("plan_generation", "planning", "refining"):
-        return "PLANNING"
-    return "EXECUTING" if run.plan else "RUNNING"
 
 
 def create(work: UnitOfWork, by: Person, fields: dict[str, Any]) -> Agent:
@@ -87,7 +92,7 @@ def update(
     by: Person,
     agent_id: int,
     fields: dict[str, Any],
-    references: Sequence["AgentReference"],
+    references: Sequence[AgentReference],
 ) -> Agent:
     work.tx.agents.lock(id=agent_id)
     agent = replace(before := get(work.tx, by, agent_id), **fields)
@@ -110,7 +115,7 @@ def update(
 
 
 def delete(
-    work: UnitOfWork, by: Person, agent_id: int, references: Sequence["AgentReference"]
+    work: UnitOfWork, by: Person, agent_id: int, references: Sequence[AgentReference]
 ) -> None:
     """Delete an agent.
 
@@ -135,6 +140,18 @@ def delete(
     work.tx.grants.delete(tenant=agent.tenant, agent_id=agent.id)
     work.audit("agent_deleted", by, tenant=agent.tenant, agent=agent.id, name=agent.name)
     work.tx.documents.update({"agent_id": agent.id}, current=False)
+
+
+def _state_of(run: Run) -> AgentState:
+    if run.status == Status.RECOVERY_BLOCKED or run.finish_reason == FinishReason.ERROR_FALLBACK:
+        return "ERROR"
+    if run.status in _ENDED_AS:
+        return _ENDED_AS[run.status]
+    if run.pause_reason in ("approval", "question", "budget", "user"):
+        return "WAITING_USER_INPUT"
+    if run.checkpoint and run.checkpoint.node in ("plan_generation", "planning", "refining"):
+        return "PLANNING"
+    return "EXECUTING" if run.plan else "RUNNING"
 
 
 def _require_admin(person: Person) -> None:
@@ -174,22 +191,3 @@ def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
                 ),
                 field=field,
             )
-
-
-@dataclass(frozen=True, slots=True)
-class AgentReference:
-    """A place where the settings name an agent, which renaming or deleting the agent would break.
-    """
-
-    key: str  # Such as `channels.team.agent`.
-    agent: int | str  # An id or a name.
-    tenants: tuple[str, ...]  # The tenants whose agents it can refer to. Empty means all.
-    any_case: bool = False
-
-    def names(self, agent: Agent) -> bool:
-        """Whether this reference refers to the agent."""
-        if self.tenants and agent.tenant not in self.tenants:
-            return False
-        if self.any_case:
-            return str(self.agent).casefold() in (str(agent.id), agent.name.casefold())
-        return agent.is_named(self.agent)

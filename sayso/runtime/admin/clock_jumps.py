@@ -41,7 +41,7 @@ class _ClockState:
     def save(self, tx: Tx) -> None:
         put_preference(tx, "clock", f"{self.trusted} {self.doubted}")
 
-    def after_seeing(self, now: float) -> "_Reading":
+    def after_seeing(self, now: float) -> "_ClockState":
         """Return the state after the clock has been seen to show `now`."""
         if abs(now - self.trusted) <= MAX_TRUSTED_JUMP:
             return _ClockState(now)
@@ -51,8 +51,7 @@ class _ClockState:
 
 
 def trusted_time(tx: Tx) -> float:
-    """Return the time that retention may rely on: now, unless the clock jumped ahead within a day.
-    """
+    """Return the time for retention: now, unless the clock jumped ahead in the last day."""
     now = clock.now()
     return min(now, (_ClockState.load(tx) or _ClockState(now)).after_seeing(now).trusted)
 

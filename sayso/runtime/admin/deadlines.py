@@ -66,9 +66,8 @@ class Deadlines:
             postponed = {row: until for row, until in postponed.items() if until > time.monotonic()}
             overdue, next_at = await self._store.read(partial(_due, BATCH + len(postponed)))
             if due := [row for row in overdue if row not in postponed]:
-                for row, pause in zip(
-                    due, await asyncio.gather(*(self._handle(*r) for r in due)), strict=True
-                ):
+                pauses = await asyncio.gather(*(self._handle(*row) for row in due))
+                for row, pause in zip(due, pauses, strict=True):
                     if pause:
                         postponed[row] = time.monotonic() + pause
             else:

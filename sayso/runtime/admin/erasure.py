@@ -173,14 +173,15 @@ def _delete_run(tx: Tx, run: Run) -> None:
 
 
 def _is_about(message: OutboxMessage, run: Run, requests: list[str]) -> bool:
-    """Whether an outbox message is the run's answer, card or file, or a notice that may quote one.
-    """
+    """Whether a message is the run's answer, card or file, or a notice that may quote one."""
     if message.file:
         return message.file in run.files
     if message.slot.startswith((run.id, *requests)):
         return True
     about_a_file = bool(run.attachments) and message.text.startswith("⚠️")
-    return "." not in message.slot and (about_a_file or any(request in message.text for request in requests))
+    return "." not in message.slot and (
+        about_a_file or any(request in message.text for request in requests)
+    )
 
 
 def _delete_rest(tenant: str, person_id: str, by: str, tx: Tx) -> Counter[str]:

@@ -80,25 +80,6 @@ def remove(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, ...]:
     return ids
 
 
-def _revoke_access(work: UnitOfWork, by: Person, person_id: str) -> None:
-    tx, tenant = work.tx, by.tenant
-    channel, _, user = person_id.partition(":")
-    identity.lock_as_subject(tx, tenant, person_id)
-    tx.members.put(Member(tenant=tenant, channel=channel, user=user, role="removed"))
-    tx.tokens.delete(tenant=tenant, person_id=person_id, kind=tuple(tokens.LIFETIME))
-    tx.tokens.update({"tenant": tenant, "person_id": person_id}, expires_at=0)
-    # Stop the runs first, because a run can gain a grant or a schedule until its session is locked.
-    for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
-        if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
-            lifecycle.cancel(
-                work, run, Text("Stopped, as {name} no longer has access.", name=run.sender.name)
-            )
-    for grant in tx.grants.find(tenant=tenant):
-        if person_id in (grant.person_id, grant.given_by):
-            grants.drop(work, by, grant)
-    operations.remove_all_of(work, tenant, person_id)
-
-
 def offer_link(work: UnitOfWork, person: Person) -> str:
     """Return a code to enter from the person's other account. It replaces their previous code."""
     identity.lock_quota(work.tx, "join codes", person)
@@ -115,9 +96,8 @@ def take_link(work: UnitOfWork, person: Person, code: str) -> Person:
         raise unknown
     if other.id == person.id:
         raise Conflict("Give that code from your other account.")
-    identity.lock_membership(
-        work.tx, person.tenant
-    )  # Only now, so that a wrong code locks nothing.
+    # The lock is taken only now, so that a wrong code locks nothing.
+    identity.lock_membership(work.tx, person.tenant)
     identity.require_access(work.tx, person)
     if not tokens.revoke(work.tx, code):
         raise unknown
@@ -152,6 +132,25 @@ def unlink(work: UnitOfWork, by: Person, person_id: str) -> None:
         raise Conflict("You cannot unlink your own accounts. Ask another admin.")
     work.tx.accounts.delete(tenant=by.tenant, person_id=person_id)
     work.audit("unlinked", by, person=person_id)
+
+
+def _revoke_access(work: UnitOfWork, by: Person, person_id: str) -> None:
+    tx, tenant = work.tx, by.tenant
+    channel, _, user = person_id.partition(":")
+    identity.lock_as_subject(tx, tenant, person_id)
+    tx.members.put(Member(tenant=tenant, channel=channel, user=user, role="removed"))
+    tx.tokens.delete(tenant=tenant, person_id=person_id, kind=tuple(tokens.LIFETIME))
+    tx.tokens.update({"tenant": tenant, "person_id": person_id}, expires_at=0)
+    # Stop the runs first, because a run can gain a grant or a schedule until its session is locked.
+    for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
+        if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
+            lifecycle.cancel(
+                work, run, Text("Stopped, as {name} no longer has access.", name=run.sender.name)
+            )
+    for grant in tx.grants.find(tenant=tenant):
+        if person_id in (grant.person_id, grant.given_by):
+            grants.drop(work, by, grant)
+    operations.remove_all_of(work, tenant, person_id)
 
 
 def _link_accounts(work: UnitOfWork, by: Person, one: str, other: str) -> None:

@@ -168,8 +168,7 @@ def _update_schedules(tx: Tx, later: Tx, report: Report) -> None:
 
 
 def _withdraw_approvals(tx: Tx, later: Tx | None, now: float, report: Report) -> None:
-    """Make unfinished runs ask again before any side effect, and clear the votes on open decisions.
-    """
+    """Make unfinished runs ask again before side effects, and clear votes on open decisions."""
     runs = tx.runs.find(status=UNFINISHED)
     for run in runs:
         if checkpoint := run.checkpoint:

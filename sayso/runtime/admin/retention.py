@@ -59,9 +59,7 @@ class CleanUp:
             if retention:
                 deleted |= await self._expire_sessions(now - retention)
                 deleted |= await self._expire_audit_text(now - retention)
-                if (
-                    time.monotonic() >= next_search
-                ):  # It looks at every folder, so once a day will do.
+                if time.monotonic() >= next_search:  # This scans every folder, so it runs daily.
                     next_search = time.monotonic() + 86_400
                     with self._faults.contained("deleting leftover files", 86_400):
                         await self._delete_leftovers(now - retention)
@@ -122,10 +120,8 @@ class CleanUp:
             report_faults = self._faults.contained(
                 f"deleting the session {session_id}", CLEAN_UP_SECONDS
             )
-            with (
-                contextlib.suppress(RowLocked),
-                report_faults,
-            ):  # A locked session waits for the next hour.
+            # A locked session is left for the next clean-up.
+            with contextlib.suppress(RowLocked), report_faults:
                 return await self._store.write(partial(job, session_id), aside=True)
             return False
 

@@ -26,30 +26,6 @@ def issue(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None)
     return _new_secret(tx, person, kind, seconds)
 
 
-def _new_secret(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None) -> str:
-    # A join code is typed into a chat, where `_` would be markup.
-    secret = secrets.token_hex(10) if kind == "join" else secrets.token_urlsafe(32)
-    _store(tx, secret := "sayso_" * (kind == "api") + secret, person, kind, seconds)
-    return secret
-
-
-def _store(
-    tx: Tx, secret: str, person: Person, kind: TokenKind, seconds: float | None = None
-) -> None:
-    now = clock.now()
-    tx.tokens.delete(kind=tuple(LIFETIME), expires_at=Below(now))
-    token = Token(
-        hash=hashed(secret),
-        tenant=person.tenant,
-        kind=kind,
-        person=person,
-        person_id=person.id,
-        created_at=now,
-        expires_at=now + (seconds or LIFETIME.get(kind, math.inf)),
-    )
-    tx.tokens.add(token)
-
-
 def live(tx: Tx, secret: str, kind: TokenKind) -> Token | None:
     """Return the token with this secret, unless it has expired or been revoked."""
     token = tx.tokens.get(hash=hashed(secret), kind=kind)
@@ -139,18 +115,6 @@ def create(
     return secret, token
 
 
-def _agent_id(tx: Tx, tenant: str, name_or_id: int | str) -> int:
-    agents = tx.agents.find(tenant=tenant, order="id")
-    named = [agent for agent in agents if agent.name == name_or_id]
-    if found := named or [agent for agent in agents if str(agent.id) == str(name_or_id)]:
-        return found[0].id
-    names = ", ".join(agent.name for agent in agents) or "none"
-    raise Invalid(
-        Text("There is no agent {name}. There is: {names}.", name=repr(name_or_id), names=names),
-        field="agents",
-    )
-
-
 def listed(tx: Tx, by: Person) -> list[Token]:
     _require_admin(by)
     return [t for t in tx.tokens.find(kind="api", order="created_at") if by.reaches(t.tenant)]
@@ -172,10 +136,48 @@ def withdraw(tx: Tx, by: Person, token_id: str) -> None:
             chain.append(tx, token.tenant, "grant_revoked", by.id, facts)
 
 
+def hashed(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def _new_secret(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None) -> str:
+    # A join code is typed into a chat, where `_` would be markup.
+    secret = secrets.token_hex(10) if kind == "join" else secrets.token_urlsafe(32)
+    if kind == "api":
+        secret = f"sayso_{secret}"
+    _store(tx, secret, person, kind, seconds)
+    return secret
+
+
+def _store(
+    tx: Tx, secret: str, person: Person, kind: TokenKind, seconds: float | None = None
+) -> None:
+    now = clock.now()
+    tx.tokens.delete(kind=tuple(LIFETIME), expires_at=Below(now))
+    token = Token(
+        hash=hashed(secret),
+        tenant=person.tenant,
+        kind=kind,
+        person=person,
+        person_id=person.id,
+        created_at=now,
+        expires_at=now + (seconds or LIFETIME.get(kind, math.inf)),
+    )
+    tx.tokens.add(token)
+
+
+def _agent_id(tx: Tx, tenant: str, name_or_id: int | str) -> int:
+    agents = tx.agents.find(tenant=tenant, order="id")
+    named = [agent for agent in agents if agent.name == name_or_id]
+    if found := named or [agent for agent in agents if str(agent.id) == str(name_or_id)]:
+        return found[0].id
+    names = ", ".join(agent.name for agent in agents) or "none"
+    raise Invalid(
+        Text("There is no agent {name}. There is: {names}.", name=repr(name_or_id), names=names),
+        field="agents",
+    )
+
+
 def _require_admin(person: Person) -> None:
     if person.role != "admin":
         raise Forbidden("Only an admin can manage tokens.")
-
-
-def hashed(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

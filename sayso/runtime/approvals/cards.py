@@ -57,25 +57,6 @@ def show(work: UnitOfWork, decision: Decision) -> None:
         work.post(address, text, slot=slot, buttons=buttons, session_id=session_id, card=True)
 
 
-def _buttons(decision: Decision) -> list[Button]:
-    buttons, target = [], ":".join(filter(None, (decision.id, decision.edition)))
-    if decision.status == "pending" and decision.kind == "question":
-        # The labels are numbered, so that a choice cannot imitate an Approve button.
-        for number, (choice, answer) in enumerate(answers(decision).items(), 1):
-            label = revealed(" ".join(f"{number}. {answer}".split()))
-            label = label[: LABEL_CHARACTERS - 1] + "…" if len(label) > LABEL_CHARACTERS else label
-            buttons.append(Button(label, f"{choice}:{target}"))
-    elif decision.status == "pending":
-        for number, (choice, label) in enumerate(CHOICES[decision.kind].items()):
-            data = f"{choice}:{target}"
-            if choice in ("deny", "abandon"):
-                buttons.append(Button(tr(label), data, "danger"))
-            else:
-                buttons.append(Button(tr(label), data, "plain" if number else "primary"))
-        buttons += [Button(tr(GRANTS[s]), f"{s}:{target}") for s in decision.offers]
-    return buttons
-
-
 def answers(decision: Decision) -> dict[str, str]:
     """Return a question's choices, keyed by the value that each one's button sends."""
     asked = decision.call.arguments if decision.call and decision.kind == "question" else {}
@@ -115,7 +96,8 @@ def markdown(decision: Decision) -> str:
 def reminder(decision: Decision) -> str:
     if decision.asked_of:
         return tr(
-            "Reminder: my question is still open. It expires at {time}.", time=_expiry_time(decision)
+            "Reminder: my question is still open. It expires at {time}.",
+            time=_expiry_time(decision),
         )
     return tr(
         "Reminder: {name} still waits for a decision on {what} (`{id}`). It expires at {time}.",
@@ -126,23 +108,9 @@ def reminder(decision: Decision) -> str:
     )
 
 
-def _expiry_time(decision: Decision) -> str:
-    return f"{datetime.fromtimestamp(decision.expires_at, UTC):%Y-%m-%d %H:%M} UTC"
-
-
 def named(person: Person) -> str:
     """Format a person's name with their id, because anyone can choose any display name."""
     return f"{escape(person.name)} ({escape(person.id)})"
-
-
-def _question(decision: Decision, question: str) -> str:
-    lines = [tr("**A question** for {name}", name=escape(decision.asker.name)), escape(question)]
-    if decision.status != "pending":
-        return "\n\n".join([*lines, f"**{escape(outcome(decision))}**"])
-    choices = [f"{n}. {escape(text)}" for n, text in enumerate(answers(decision).values(), 1)]
-    how = tr("Choose one, or reply in your own words.") if choices else tr("Reply to answer it.")
-    lines += ["\n".join(choices), escape(translate(decision.reason)), how]
-    return "\n\n".join(filter(None, lines))
 
 
 def outcome(decision: Decision) -> str:
@@ -187,6 +155,45 @@ def shown(call: ToolCall) -> list[tuple[str, str]]:
     ]
 
 
+def escape(text: str) -> str:
+    """Return one line of Markdown that displays this text literally."""
+    # A closing bracket needs no escape. With one, `\[a=b\]` would be a formula.
+    return re.sub(r"[\\`*_\[<>~|&#!+$-]", r"\\\g<0>", revealed(" ".join(text.split())))
+
+
+def _buttons(decision: Decision) -> list[Button]:
+    buttons, target = [], ":".join(filter(None, (decision.id, decision.edition)))
+    if decision.status == "pending" and decision.kind == "question":
+        # The labels are numbered, so that a choice cannot imitate an Approve button.
+        for number, (choice, answer) in enumerate(answers(decision).items(), 1):
+            label = revealed(" ".join(f"{number}. {answer}".split()))
+            label = label[: LABEL_CHARACTERS - 1] + "…" if len(label) > LABEL_CHARACTERS else label
+            buttons.append(Button(label, f"{choice}:{target}"))
+    elif decision.status == "pending":
+        for number, (choice, label) in enumerate(CHOICES[decision.kind].items()):
+            data = f"{choice}:{target}"
+            if choice in ("deny", "abandon"):
+                buttons.append(Button(tr(label), data, "danger"))
+            else:
+                buttons.append(Button(tr(label), data, "plain" if number else "primary"))
+        buttons += [Button(tr(GRANTS[s]), f"{s}:{target}") for s in decision.offers]
+    return buttons
+
+
+def _expiry_time(decision: Decision) -> str:
+    return f"{datetime.fromtimestamp(decision.expires_at, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def _question(decision: Decision, question: str) -> str:
+    lines = [tr("**A question** for {name}", name=escape(decision.asker.name)), escape(question)]
+    if decision.status != "pending":
+        return "\n\n".join([*lines, f"**{escape(outcome(decision))}**"])
+    choices = [f"{n}. {escape(text)}" for n, text in enumerate(answers(decision).values(), 1)]
+    how = tr("Choose one, or reply in your own words.") if choices else tr("Reply to answer it.")
+    lines += ["\n".join(choices), escape(translate(decision.reason)), how]
+    return "\n\n".join(filter(None, lines))
+
+
 def _plan_parts(plan: Json) -> Json:
     parts = {tr("Steps"): "\n".join(f"{n}. {step}" for n, step in enumerate(plan["steps"], 1))}
     for number, call in enumerate(plan["calls"], 1):
@@ -194,12 +201,6 @@ def _plan_parts(plan: Json) -> Json:
             label = tr("Call {number}, {tool}, {name}", number=number, tool=call["tool"], name=name)
             parts[label] = value
     return parts
-
-
-def escape(text: str) -> str:
-    """Return one line of Markdown that displays this text literally."""
-    # A closing bracket needs no escape. With one, `\[a=b\]` would be a formula.
-    return re.sub(r"[\\`*_\[<>~|&#!+$-]", r"\\\g<0>", revealed(" ".join(text.split())))
 
 
 def _code_block(text: str, language: str = "") -> str:

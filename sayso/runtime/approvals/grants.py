@@ -17,8 +17,7 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 
 def key(step: Step) -> str:
-    """Return a digest of the call and its tool's identity, so a grant lapses if the tool changes.
-    """
+    """Return a digest of the call and its tool's identity. A changed tool gets a new key."""
     return digest(step.definition, step.call.tool, step.call.arguments)
 
 

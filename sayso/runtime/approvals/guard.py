@@ -164,7 +164,9 @@ class Guard:
     def _index_for(self, name: str) -> _RuleIndex:
         if name not in self._indexes:
             own = [(n, rule) for n, rule in self.rules if fnmatch.fnmatchcase(name, rule.tool)]
-            self._indexes[name] = _RuleIndex([(n, s) for n, r in own for s in self.spellings(name, r)])
+            self._indexes[name] = _RuleIndex(
+                [(n, s) for n, r in own for s in self.spellings(name, r)]
+            )
         return self._indexes[name]
 
     def spellings(self, name: str, rule: Rule) -> list[Rule]:

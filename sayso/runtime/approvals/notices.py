@@ -47,7 +47,8 @@ def destinations(work: UnitOfWork, run: Run, decision: Decision) -> tuple[Addres
 def obstacles(work: UnitOfWork, run: Run, decision: Decision) -> tuple[str, ...]:
     """Return a warning for each known reason why the card will not reach an approver."""
     found = []
-    for channel in {address.channel: 0 for address in decision.cards if address != run.address}:
+    channels = (address.channel for address in decision.cards if address != run.address)
+    for channel in dict.fromkeys(channels):
         if work.node.health().get(channel):
             found.append(
                 Text(

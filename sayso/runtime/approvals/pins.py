@@ -38,7 +38,7 @@ def changes(
 
 def names(found: Sequence[Change]) -> str:
     paths = [change.now.path for change in found]
-    return ", ".join(paths[:MAX_NAMED]) + ", …" * (len(paths) > MAX_NAMED)
+    return ", ".join(paths[:MAX_NAMED]) + (", …" if len(paths) > MAX_NAMED else "")
 
 
 def diff(found: Sequence[Change]) -> str:

@@ -34,26 +34,6 @@ def append(tx: Tx, tenant: str, kind: str, actor: str, facts: Json, text: str = 
         tx.audit_queue.add(QueuedAuditEntry(tenant=tenant, entry=entry))
 
 
-def _new_entry(tenant: str, kind: str, actor: str, facts: Json, text: str = "") -> AuditEntry:
-    text = well_formed(text)
-    if len(text) > MAX_TEXT:
-        whole = hashlib.sha256(text.encode()).hexdigest()
-        text = f"{text[:MAX_TEXT]}… [{len(text):,} characters, SHA-256 {whole}]"
-    salt = os.urandom(16).hex() if text else None
-    return AuditEntry(
-        seq=0,
-        tenant=tenant,
-        at=moment(clock.now()),
-        kind=kind,
-        actor=actor,
-        facts=orjson.dumps(facts, option=orjson.OPT_SORT_KEYS).decode(),
-        text=text or None,
-        salt=salt,
-        seal=salt and seal(salt, text),
-        hash="",
-    )
-
-
 def link_queued(tx: Tx) -> None:
     """Move the queued entries into the chain, and keep it locked until the transaction ends."""
     tx.lock("audit")
@@ -66,28 +46,25 @@ def link_queued(tx: Tx) -> None:
             return
 
 
-def _link(tx: Tx, entries: list[AuditEntry]) -> None:
-    last, linked = latest(tx), []
-    for entry in entries:
-        entry = replace(entry, seq=last.seq + 1 if last else 1)
-        linked.append(last := replace(entry, hash=link(last.hash if last else "", entry)))
-    tx.audit.add(*linked)
-
-
 def latest(tx: Tx, **where: str) -> AuditEntry | None:
     return next(iter(tx.audit.find(order="-seq", limit=1, **where)), None)
 
 
 def link(previous: str, entry: AuditEntry) -> str:
-    return _sha256(previous, entry.seq, entry.tenant, entry.at, entry.kind, entry.actor, entry.facts, entry.seal)
+    return _sha256(
+        previous,
+        entry.seq,
+        entry.tenant,
+        entry.at,
+        entry.kind,
+        entry.actor,
+        entry.facts,
+        entry.seal,
+    )
 
 
 def seal(salt: str | None, text: str) -> str:
     return _sha256(salt, text)
-
-
-def _sha256(*parts: object) -> str:
-    return hashlib.sha256(orjson.dumps(parts, default=repr)).hexdigest()
 
 
 def erase_person(tx: Tx, tenant: str, person_id: str, by: str) -> None:
@@ -115,6 +92,38 @@ def erase_old(tx: Tx, tenant: str, before: float) -> bool:
             tx.audit.update({"seq": seq}, text=None, salt=None)
         _link(tx, [_new_entry(tenant, "retention", SAYSO, {"through": old[-1]})])
     return bool(old)
+
+
+def _new_entry(tenant: str, kind: str, actor: str, facts: Json, text: str = "") -> AuditEntry:
+    text = well_formed(text)
+    if len(text) > MAX_TEXT:
+        whole = hashlib.sha256(text.encode()).hexdigest()
+        text = f"{text[:MAX_TEXT]}… [{len(text):,} characters, SHA-256 {whole}]"
+    salt = os.urandom(16).hex() if text else None
+    return AuditEntry(
+        seq=0,
+        tenant=tenant,
+        at=moment(clock.now()),
+        kind=kind,
+        actor=actor,
+        facts=orjson.dumps(facts, option=orjson.OPT_SORT_KEYS).decode(),
+        text=text or None,
+        salt=salt,
+        seal=salt and seal(salt, text),
+        hash="",
+    )
+
+
+def _link(tx: Tx, entries: list[AuditEntry]) -> None:
+    last, linked = latest(tx), []
+    for entry in entries:
+        entry = replace(entry, seq=last.seq + 1 if last else 1)
+        linked.append(last := replace(entry, hash=link(last.hash if last else "", entry)))
+    tx.audit.add(*linked)
+
+
+def _sha256(*parts: object) -> str:
+    return hashlib.sha256(orjson.dumps(parts, default=repr)).hexdigest()
 
 
 def _has_older(tx: Tx, entry: AuditEntry, cutoff: str) -> bool:

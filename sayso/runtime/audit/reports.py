@@ -82,14 +82,6 @@ def verify(log: Iterable[AuditEntry], head: str | None = None) -> str | None:
     return f"{seq}:{previous}" if seq else None
 
 
-def _parse_head(head: str) -> tuple[int, str]:
-    if not (found := re.fullmatch(r"([1-9][0-9]{0,15}):([0-9a-f]{64})", head.strip().lower())):
-        raise Invalid(
-            "A head is NUMBER:HASH, as an earlier `sayso audit verify` printed it.", field="head"
-        )
-    return int(found[1]), found[2]
-
-
 def view(entry: AuditEntry) -> Json:
     return {name: getattr(entry, name) for name in _COLUMNS} | {"facts": orjson.loads(entry.facts)}
 
@@ -116,6 +108,14 @@ def table(log: Iterable[AuditEntry]) -> Iterator[bytes]:
     for entry in log:
         cells = (str(getattr(entry, name) or "") for name in _COLUMNS)
         yield _row("'" + cell if _FORMULA.match(cell) else cell for cell in cells).encode()
+
+
+def _parse_head(head: str) -> tuple[int, str]:
+    if not (found := re.fullmatch(r"([1-9][0-9]{0,15}):([0-9a-f]{64})", head.strip().lower())):
+        raise Invalid(
+            "A head is NUMBER:HASH, as an earlier `sayso audit verify` printed it.", field="head"
+        )
+    return int(found[1]), found[2]
 
 
 def _row(cells: Iterable[str]) -> str:

@@ -97,8 +97,7 @@ class HeldChannels:
         await asyncio.gather(end(tasks), *(channel.stop() for channel in self._channels.values()))
 
     def _unclaimed(self, leases: Sequence[ChannelLease], timeout: float) -> list[str]:
-        """Return the channels that their intended node has not taken, perhaps because it is dead.
-        """
+        """Return the channels that their intended node, which may be dead, has not taken."""
         now, taken = asyncio.get_running_loop().time(), {lease.channel for lease in leases}
         free = (name for name in self._channels if name not in taken)
         self._free_since = {name: self._free_since.get(name, now) for name in free}

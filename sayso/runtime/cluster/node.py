@@ -92,7 +92,7 @@ class ClusterNode(LocalNode):
 
     def other_holder(self, channel: str) -> NodeLease | None:
         holder = self.holders.get(channel)
-        return next((node for node in self.nodes if node.id == holder != self.id), None)
+        return next((node for node in self.nodes if node.id == holder and holder != self.id), None)
 
     def leaves_to_another(self, tx: Tx, run: Run) -> bool:
         worker = run.node if run.status in WORKING and run.node != self.id else None

@@ -32,7 +32,11 @@ class SharedHub(Hub):
     def __init__(self, secrets: Secrets, signals: Signals) -> None:
         super().__init__(secrets)
         self._send = signals.send
-        signals.handlers |= {"watch": self._on_watch, "unwatch": self._on_unwatch, "event": self._on_event}
+        signals.handlers |= {
+            "watch": self._on_watch,
+            "unwatch": self._on_unwatch,
+            "event": self._on_event,
+        }
         # For each session, when each watching node last renewed its watch.
         self._watchers: dict[str, dict[str, float]] = {}
         self._remote_drafts: dict[str, _RemoteDraft] = {}
@@ -70,12 +74,12 @@ class SharedHub(Hub):
         if session_id in self.drafts or (remote := self._remote_drafts.get(session_id)) is None:
             return super().so_far(session_id)
         remote.pieces[:] = ["".join(remote.pieces)]
-        return SoFar(remote.tenant, session_id, remote.run_id, remote.pieces[0], "".join(remote.thoughts))
+        return SoFar(
+            remote.tenant, session_id, remote.run_id, remote.pieces[0], "".join(remote.thoughts)
+        )
 
     def reconcile(self, last_events: Mapping[str, int]) -> None:
-        """After a poll, tell subscribers who missed stored events to catch up, and renew the
-        watches.
-        """
+        """After a poll, have subscribers catch up on missed events, and renew the watches."""
         self._resync_requested.clear()
         for session_id, last in last_events.items():
             is_remote = session_id in self.mailboxes and session_id not in self.drafts
@@ -119,7 +123,9 @@ class SharedHub(Hub):
     def _on_event(self, node: str, fields: Json, length: int) -> None:
         """Handle another node's event. `length` is the draft's length including this event."""
         event = Event(**fields)
-        if event.session_id in self.mailboxes and (event.seq or self._update_remote_draft(event, length)):
+        if event.session_id in self.mailboxes and (
+            event.seq or self._update_remote_draft(event, length)
+        ):
             self._deliver(event)
 
     def _update_remote_draft(self, event: Event, length: int) -> bool:

@@ -48,9 +48,7 @@ class Signals:
     async def forward(
         self, node: str, channel: str, headers: Mapping[str, str], body: bytes
     ) -> Reply:
-        """Pass a webhook request to the node that holds its channel, and wait for that node's
-        reply.
-        """
+        """Pass a webhook request to the node that holds its channel, and wait for the reply."""
         answer = self._awaited[key := new_id()] = asyncio.Future[Reply]()
         self.send("posted", key, channel, dict(headers), base64.b64encode(body).decode(), to=node)
         try:

@@ -12,16 +12,6 @@ class Refused(Exception):
         self.field = field  # The API's name for the field that caused the error, if one did.
 
 
-@contextlib.contextmanager
-def about(field: str) -> Iterator[None]:
-    """Attribute any `Refused` that the block raises to this field, unless it already names one."""
-    try:
-        yield
-    except Refused as refusal:
-        refusal.field = refusal.field or field
-        raise
-
-
 class Invalid(Refused):
     """The request's input is not valid."""
 
@@ -55,3 +45,13 @@ class RowLocked(StoreUnavailable):
     def __init__(self, target: str) -> None:
         super().__init__(f"Another transaction holds a lock on {target}. Try again in a moment.")
         self.target = target  # A table, or the kind of a named lock. It is safe to show to anyone.
+
+
+@contextlib.contextmanager
+def about(field: str) -> Iterator[None]:
+    """Attribute any `Refused` that the block raises to this field, unless it already names one."""
+    try:
+        yield
+    except Refused as refusal:
+        refusal.field = refusal.field or field
+        raise

@@ -41,9 +41,7 @@ def opened(root: Path, parts: Parts) -> Iterator[int]:
 
 @contextlib.contextmanager
 def if_present() -> Iterator[None]:
-    """Suppress the error that occurs when a file is missing, or a link has replaced part of its
-    path.
-    """
+    """Suppress the error for a file that is missing, or whose path now contains a link."""
     try:
         yield
     except OSError as error:

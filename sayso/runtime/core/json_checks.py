@@ -81,16 +81,24 @@ def validator_of(schema: Json, draft: Any) -> Any:
         if isinstance(value, str) and not _matches(expression, value):
             yield jsonschema.ValidationError(f"{value!r} does not match {expression!r}")
 
-    def pattern_properties(validator: Any, patterns: Json, value: Any, _: object) -> Iterator[Exception]:
+    def pattern_properties(
+        validator: Any, patterns: Json, value: Any, _: object
+    ) -> Iterator[Exception]:
         for expression, name in _matching_keys(patterns, value):
             yield from validator.descend(value[name], patterns[expression], path=name)
 
     def additional_properties(validator: Any, rule: object, value: object, parent: Json) -> Any:
-        named = {name: True for _, name in _matching_keys(parent.get("patternProperties", {}), value)}
+        named = {
+            name: True for _, name in _matching_keys(parent.get("patternProperties", {}), value)
+        }
         known = {"properties": parent.get("properties", {}) | named}
         return draft.VALIDATORS["additionalProperties"](validator, rule, value, known)
 
-    keywords = {"pattern": pattern, "patternProperties": pattern_properties, "additionalProperties": additional_properties}
+    keywords = {
+        "pattern": pattern,
+        "patternProperties": pattern_properties,
+        "additionalProperties": additional_properties,
+    }
     bounded = jsonschema.validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
     # A `$ref` to a root with `$schema` would switch back to the library's unbounded keywords.
     without_draft = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}

@@ -7,8 +7,8 @@ Field names are part of the stored data. Changing a table's class needs a migrat
 changing a nested value's class, unless the old JSON still loads.
 """
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from sayso.runtime.core.states import FinishReason, Status
 from sayso.runtime.core.values import (
@@ -24,6 +24,8 @@ from sayso.runtime.core.values import (
     ToolCall,
     Usage,
 )
+
+# --- Agents, sessions and runs ---
 
 
 @dataclass(slots=True, kw_only=True)
@@ -180,6 +182,12 @@ class Plan:
         """Return the index of the first step with this status, if there is one."""
         return next((n for n, step in enumerate(self.steps) if step.status == status), None)
 
+    def with_step(self, index: int, **values: Any) -> "Plan":
+        """Return a copy of the plan with these values changed in one step."""
+        steps = list(self.steps)
+        steps[index] = replace(steps[index], **values)
+        return Plan(self.id, tuple(steps))
+
 
 @dataclass(frozen=True, slots=True)
 class Reservation:
@@ -265,6 +273,9 @@ class Run:
         return f"{self.id}.{self.rests}"
 
 
+# --- History ---
+
+
 EntryKind = Literal[
     "message",
     "aside",  # Text between the engine and the model, such as a plan's steps. Hidden from people.
@@ -328,6 +339,22 @@ class Event:
     type: EventType
     data: Json
     created_at: float = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Prompt:
+    """A system message and tool list, stored once for all the model requests that share them.
+
+    It holds no text from a conversation.
+    """
+
+    key: str
+    tenant: str
+    system: str
+    tools: tuple[Json, ...]
+
+
+# --- Decisions and grants ---
 
 
 # What a decision asks: whether a call or a plan may run, what the outcome of an interrupted call
@@ -400,6 +427,36 @@ class Decision:
         return ("session", "always") if is_simple_call else ()
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Grant:
+    """Standing permission for one person's runs to make one exact call."""
+
+    id: str
+    tenant: str
+    person_id: str
+    # A grant applies either to one schedule, or to one agent in one workspace. In the second case,
+    # `session_id` may limit it to one session.
+    schedule_id: str | None = None
+    session_id: str | None = None
+    agent_id: int | None = None
+    workspace: str | None = None
+    given_by: str | None = None  # The person who approved it.
+    tool: str
+    arguments: Json  # As shown, with secrets masked.
+    key: str  # A digest of the exact call and of its tool's identity.
+    policy: Policy  # The policy under which it was approved. A stricter rule asks again.
+    # The files that it is bound to. None if it was stored before migration 0006.
+    pins: tuple[Pin, ...] | None = None
+    created_at: float
+
+    @property
+    def scope(self) -> str:
+        return "schedule" if self.schedule_id else "session" if self.session_id else "always"
+
+
+# --- Chats ---
+
+
 @dataclass(frozen=True, slots=True)
 class SentMessage:
     """A message that was sent to a chat, with a digest of its content to detect changes."""
@@ -469,6 +526,22 @@ class ChatCursor:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Overheard:
+    """A group message that was not for the bot, kept as context by the `overhear` setting."""
+
+    key: str
+    tenant: str
+    place: str  # The address key of the chat or thread.
+    person_id: str
+    author: str
+    text: str
+    created_at: float
+
+
+# --- People ---
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Member:
     """A person who was added or removed at run time. A removal overrides the settings."""
 
@@ -524,6 +597,18 @@ class Token:
         return self.hash[:12]
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Fact:
+    """Something that the agent was asked to remember about a person."""
+
+    id: str
+    tenant: str
+    person_id: str
+    room: str | None  # The group chat in which the person said it, or None if in private.
+    text: str
+    created_at: float
+
+
 @dataclass(slots=True, kw_only=True)
 class Spending:
     """A budget holder's usage on one day, or one part of that usage."""
@@ -540,6 +625,9 @@ class Spending:
     minute: int = 0
     messages: int = 0  # How many messages they sent in that minute.
     stripe: int = 0  # Which of the holder's rows this is. The store chooses it.
+
+
+# --- The audit log ---
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -571,70 +659,7 @@ class QueuedAuditEntry:
     entry: AuditEntry  # Its `seq` and `hash` are not set yet.
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Fact:
-    """Something that the agent was asked to remember about a person."""
-
-    id: str
-    tenant: str
-    person_id: str
-    room: str | None  # The group chat in which the person said it, or None if in private.
-    text: str
-    created_at: float
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Grant:
-    """Standing permission for one person's runs to make one exact call."""
-
-    id: str
-    tenant: str
-    person_id: str
-    # A grant applies either to one schedule, or to one agent in one workspace. In the second case,
-    # `session_id` may limit it to one session.
-    schedule_id: str | None = None
-    session_id: str | None = None
-    agent_id: int | None = None
-    workspace: str | None = None
-    given_by: str | None = None  # The person who approved it.
-    tool: str
-    arguments: Json  # As shown, with secrets masked.
-    key: str  # A digest of the exact call and of its tool's identity.
-    policy: Policy  # The policy under which it was approved. A stricter rule asks again.
-    # The files that it is bound to. None if it was stored before migration 0006.
-    pins: tuple[Pin, ...] | None = None
-    created_at: float
-
-    @property
-    def scope(self) -> str:
-        return "schedule" if self.schedule_id else "session" if self.session_id else "always"
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Overheard:
-    """A group message that was not addressed to the bot, kept as context by the `overhear` setting.
-    """
-
-    key: str
-    tenant: str
-    place: str  # The address key of the chat or thread.
-    person_id: str
-    author: str
-    text: str
-    created_at: float
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Prompt:
-    """A system message and tool list, stored once for all the model requests that share them.
-
-    It holds no text from a conversation.
-    """
-
-    key: str
-    tenant: str
-    system: str
-    tools: tuple[Json, ...]
+# --- The gateway and its nodes ---
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -668,6 +693,9 @@ class ChannelLease:
     tenant: str
     node: str
     wanted_by: str | None = None  # A node with fewer channels, which has asked to take it over.
+
+
+# --- Schedules ---
 
 
 @dataclass(frozen=True, slots=True)
@@ -725,6 +753,9 @@ class Occurrence:
     run_id: str | None = None
     problem: str | None = None  # Why there is no run.
     created_at: float
+
+
+# --- Knowledge bases ---
 
 
 @dataclass(slots=True, kw_only=True)

@@ -42,8 +42,7 @@ def revealed(text: str) -> str:
 
 
 def disarmed(text: str) -> str:
-    """Remove a card's mark from a message that is not a card, and label any card heading as fake.
-    """
+    """Remove the card mark from an ordinary message, and label any card heading as fake."""
     lowered = text.lower()
     if CARD_MARK in text or "&#" in text or "passport" in lowered:
         text = _MARKS.sub(_without_mark, text)

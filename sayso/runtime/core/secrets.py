@@ -78,8 +78,7 @@ class Secrets:
         return replace(message, content=content, calls=calls, extras=self.mask_json(message.extras))
 
     def split(self, text: str) -> tuple[str, str]:
-        """Split streamed text into a masked part to show now, and a tail that may start a secret.
-        """
+        """Split streamed text into a masked part to show, and a tail that may start a secret."""
         if self._initials.isdisjoint(text):
             return text, ""
         text = self.mask(text)

@@ -9,6 +9,9 @@ from typing import Any
 TIDY_SECONDS = 2
 
 
+is_urgent: ContextVar[bool] = ContextVar("is_urgent", default=False)
+
+
 async def end(tasks: Iterable[asyncio.Task[Any]]) -> None:
     """Cancel the tasks repeatedly until they end, because a library may swallow a cancellation."""
     pending = set(tasks)
@@ -33,9 +36,6 @@ def mark_as_seen(task: asyncio.Task[Any]) -> None:
     """A done callback that keeps asyncio from logging the error of a task whose caller has left."""
     if not task.cancelled():
         task.exception()
-
-
-is_urgent: ContextVar[bool] = ContextVar("is_urgent", default=False)
 
 
 @contextlib.contextmanager

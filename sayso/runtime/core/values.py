@@ -119,7 +119,7 @@ class Exposure:
         return Exposure(self.outside or other.outside, self.private or other.private)
 
 
-FULL_EXPOSURE = Exposure(outside=True, private=True)
+FULL_EXPOSURE = Exposure(outside=True, private=True)  # Assumed when nothing is known.
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,4 @@
-"""Locates each session's working folder, and stores copies of files where no tool can change them.
-"""
+"""Locates each session's working folder, and keeps copies of files that no tool can change."""
 
 import hashlib
 import os

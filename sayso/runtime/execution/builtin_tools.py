@@ -45,10 +45,8 @@ class Remember(StoreTool[RememberArguments]):
         )
 
     def apply(self, arguments: RememberArguments, work: UnitOfWork, run: Run, step: Step) -> str:
-        text, room = (
-            work.secrets.mask(" ".join(arguments.fact.split())),
-            memory.room(run.address),
-        )
+        text = work.secrets.mask(" ".join(arguments.fact.split()))
+        room = memory.room(run.address)
         fact = Fact(
             id=digest(run.sender_id, room, text)[:10],
             tenant=run.tenant,
@@ -92,7 +90,9 @@ class AskUser(TypedTool[AskArguments]):
     outside = False
 
     def __init__(self) -> None:
-        description = "Ask the user for what you need to go on. They pick a choice or type an answer."
+        description = (
+            "Ask the user for what you need to go on. They pick a choice or type an answer."
+        )
         super().__init__("ask_user", description, AskArguments, read_only=True)
 
     async def call(self, arguments: AskArguments, context: ToolContext) -> str:

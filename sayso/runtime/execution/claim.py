@@ -14,7 +14,7 @@ from sayso.runtime.core.errors import Conflict, Forbidden, OverLimit, Refused, R
 from sayso.runtime.core.i18n import Text, sentences
 from sayso.runtime.core.records import Agent, Checkpoint, Run, Session
 from sayso.runtime.core.states import IN_LANE, UNFINISHED, WORKING, Status
-from sayso.runtime.core.values import Address, Exposure, Message
+from sayso.runtime.core.values import Address, Exposure, Message, digest
 from sayso.runtime.execution import delegation, graphs, recovery
 from sayso.runtime.execution.graphs.graph import Graph
 from sayso.runtime.execution.turn import Claim
@@ -32,6 +32,7 @@ from sayso.runtime.unit_of_work import UnitOfWork
 log = logging.getLogger(__name__)
 
 LOCKED_RETRY_SECONDS = 0.05
+TOOL_RETRY_SECONDS = 0.5
 # These act for the sender in a particular chat.
 PERSONAL_TOOLS = {"remember", "forget", "schedule", "list_schedules", "cancel_schedule"}
 
@@ -71,7 +72,7 @@ def claim(work: UnitOfWork, session_id: str) -> tuple[Claim | Postponed | None, 
             log.warning(warning)
         graph, tools = graphs.of(run.graph or agent.agent_type), _available_tools(work, run, agent)
         if work.config.tools.starting and _lacks_tool(run, tools):
-            return Postponed(None, 0.5), False
+            return Postponed(None, TOOL_RETRY_SECONDS), False
     except Refused as refusal:
         lifecycle.fail(work, run, str(refusal))
         return None, more
@@ -96,10 +97,9 @@ def _wait_for_channel(work: UnitOfWork, run: Run) -> Postponed | None:
     if (address := run.address) is None:
         return None
     if channel_sender := work.node.senders.get(address.channel):
-        unstarted = run.checkpoint is None
-        return (
-            Postponed(address) if unstarted and channel_sender.behind(address, run.position) else None
-        )
+        if run.checkpoint is None and channel_sender.behind(address, run.position):
+            return Postponed(address)
+        return None
     since = max(work.node.started_at, run.position)
     if (remaining := since + work.limits.channel_wait - work.now) > 0:
         return Postponed(address, remaining)
@@ -109,8 +109,7 @@ def _wait_for_channel(work: UnitOfWork, run: Run) -> Postponed | None:
 
 
 def _lacks_tool(run: Run, tools: dict[str, Tool]) -> bool:
-    """Whether a pending call needs a tool that is missing, perhaps because its server is starting.
-    """
+    """Whether a pending call's tool is missing, perhaps because its server is starting."""
     journal = run.checkpoint.journal if run.checkpoint else ()
     return any(step.outcome is None and step.call.tool not in tools for step in journal)
 
@@ -146,9 +145,10 @@ def _available_tools(work: UnitOfWork, run: Run, agent: Agent) -> dict[str, Tool
         return {}
     agents = _agent_chain(work, run, agent)
     withheld = {delegation.NAME} if len(run.callers) >= delegation.MAX_DEPTH else set()
-    withheld |= {SEARCH_TOOL} if run.web_search == "off" else set()
-    # A sub-agent does not know which chat its answer will reach.
-    withheld |= PERSONAL_TOOLS if run.callers else set()
+    if run.web_search == "off":
+        withheld.add(SEARCH_TOOL)
+    if run.callers:  # A sub-agent does not know which chat its answer will reach.
+        withheld |= PERSONAL_TOOLS
     for names in (agent.tools for agent in agents if agent.tools is not None):
         withheld |= {name for name in work.config.tools if not is_named(name, names)}
     served = work.config.tools.serving(run.tenant)
@@ -167,8 +167,9 @@ def _start(
     if run.status == Status.PAUSE_REQUESTED:
         lifecycle.suspend(work, run)
         return None
-    checkpoint = fresh = recovery.fresh(graph, agent)
-    crashes = run.crashes + (run.status == Status.RUNNING)
+    checkpoint = fresh = _first_checkpoint(graph, agent)
+    # A run that is still marked as running has lost its worker in a crash.
+    crashes = run.crashes + 1 if run.status == Status.RUNNING else run.crashes
     resuming = run if run.checkpoint else None
     if run.checkpoint:
         checkpoint, question = recovery.review(run.checkpoint, fresh, tools, crashes)
@@ -195,17 +196,24 @@ def _start(
     facts = memory.recall(work.tx, run.sender, run.address) if uses_memory else []
     session.exposure |= _exposure(work, run, session) | Exposure(private=bool(facts))
     return Claim(
-        run,
-        session,
-        agent,
-        checkpoint,
-        entries,
-        bool(resuming),
-        tools,
-        colleagues,
-        facts,
-        _agent_chain(work, run, agent),
+        run=run,
+        session=session,
+        agent=agent,
+        checkpoint=checkpoint,
+        entries=entries,
+        resumed=bool(resuming),
+        tools=tools,
+        colleagues=colleagues,
+        facts=facts,
+        agents=_agent_chain(work, run, agent),
     )
+
+
+def _first_checkpoint(graph: Graph[Any], agent: Agent) -> Checkpoint:
+    # Return the checkpoint that a run starts from, with the agent's current definition.
+    tools = agent.tools and sorted(agent.tools)
+    behaviour = digest(agent.agent_type, agent.system_prompt, tools)
+    return Checkpoint(graph.signature, behaviour, graph.start)
 
 
 def _exposure(work: UnitOfWork, run: Run, session: Session) -> Exposure:

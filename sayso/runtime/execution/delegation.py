@@ -56,7 +56,7 @@ class Delegate(Tool):
         texts = {
             name for name, value in arguments.items() if isinstance(value, str) and value.strip()
         }
-        if not texts == arguments.keys() == {"agent", "task"}:
+        if texts != {"agent", "task"} or len(arguments) != 2:
             raise ToolError("Invalid arguments. Give an agent's name and a task, both as text.")
         return CallInfo(arguments)
 
@@ -114,7 +114,11 @@ def _spawn(work: UnitOfWork, parent: Run, context: ToolContext, agent: str, task
         conversation=None,
         workspace=None,
     )
-    session.folder, session.parent_id, session.open = parent_session.folder, parent_session.id, False
+    session.folder, session.parent_id, session.open = (
+        parent_session.folder,
+        parent_session.id,
+        False,
+    )
     session.title, session.turns = sessions.title(work.secrets.mask(task)), 1
     submission = Submission(
         sender=parent.sender, agent=child_agent.id, content=task, web_search=parent.web_search

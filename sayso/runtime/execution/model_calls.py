@@ -1,5 +1,4 @@
-"""Makes a turn's model calls: builds each request, compacts history, and retries unusable replies.
-"""
+"""A turn's model calls: building each request, compacting history, and retrying bad replies."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -11,7 +10,7 @@ from sayso.runtime.core.records import Entry
 from sayso.runtime.core.values import Json, Message, joined
 from sayso.runtime.execution import request_log, text_calls
 from sayso.runtime.execution.request_log import Recipe
-from sayso.runtime.execution.text_calls import Gate
+from sayso.runtime.execution.text_calls import StreamFilter
 from sayso.runtime.execution.turn import Turn
 from sayso.runtime.models import compaction, system_prompt
 from sayso.runtime.models.router import Attempt, Silent
@@ -36,8 +35,7 @@ async def ask_model(
     schema: Json | None = None,
     aloud: bool = True,
 ) -> Message:
-    """Call the model with the session's history, and with the agent's tools unless others are
-    given.
+    """Call the model with the session's history and, unless `tools` is given, the agent's tools.
 
     `guidance` is appended to the system message, and `instruction` is sent as the last message.
     Neither enters the ledger. With `stream`, the person sees the reply as it is written.
@@ -80,7 +78,7 @@ def _system_prompt(turn: Turn) -> str:
     if turn.model_calls.system_prompt is None:
         context, claim = turn.tool_context, turn.claim
         briefings = [tool.briefing(context) for tool in turn.tools.values()]
-        turn.model_calls.system_prompt = system_prompt.system(
+        turn.model_calls.system_prompt = system_prompt.build_system_prompt(
             claim.agent, claim.session, claim.colleagues, briefings
         )
     return turn.model_calls.system_prompt
@@ -105,12 +103,13 @@ async def _complete(turn: Turn, recipe: Recipe, listener: Listener) -> Message:
         turn.write_at_checkpoint(partial(request_log.record, recipe=recipe, attempt=attempt))
 
     def build(window: int) -> Request:
-        requests[:] = [recipe.request(turn.config.workspaces.root, window)]
-        return requests[0]
+        nonlocal last_request
+        last_request = recipe.request(turn.config.workspaces.root, window)
+        return last_request
 
-    requests: list[Request] = []
+    last_request = Request(messages=())
     completion = await turn.config.models.ask(turn.model, build, listener, on_attempt)
-    _warn_of_omissions(turn, requests[0])
+    _warn_of_omissions(turn, last_request)
     return completion.message
 
 
@@ -141,7 +140,9 @@ async def _usable_reply(
     turn: Turn, recipe: Recipe, listener: Listener, tools: Mapping[str, ToolSpec]
 ) -> Message:
     """Get a reply. Ask once more if it is empty, or if it holds a tool call written as text."""
-    stream_filter = Gate(listener, tools) if tools and not isinstance(listener, Silent) else None
+    stream_filter = (
+        StreamFilter(listener, tools) if tools and not isinstance(listener, Silent) else None
+    )
     was_empty = had_text_call = False
     while True:
         message = await _complete(turn, recipe, stream_filter or listener)

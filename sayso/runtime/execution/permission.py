@@ -43,7 +43,7 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
         return tool
     step = replace(step, covers_session=info.covers_session and verdict.rule is None)
     later = "Approving also allows this tool's later calls in this conversation"
-    reason = _join_sentences(verdict.reason, info.caution, later * step.covers_session)
+    reason = _join_sentences(verdict.reason, info.caution, later if step.covers_session else None)
     return Question("call", reason, verdict.policy, step)
 
 
@@ -59,7 +59,10 @@ async def answered(turn: Turn, question: Question) -> Tool | Outcome | Question:
         current_files = await pinned(turn, before)
     except ToolError as error:
         return Outcome(False, str(error))
-    step, changed = replace(before, approved=None, basis=None, pins=current_files), list[pins.Change]()
+    step, changed = (
+        replace(before, approved=None, basis=None, pins=current_files),
+        list[pins.Change](),
+    )
     # A grant is looked up again until the call has started, because it may have been revoked.
     by_grant = (before.basis or "").startswith("grant:") and not before.attempts
     approval = None if by_grant else before.approved
@@ -72,7 +75,9 @@ async def answered(turn: Turn, question: Question) -> Tool | Outcome | Question:
     for grant in await turn.services.store.read(
         lambda tx: grants.covering(tx, turn.config.people, turn.run, step, question.policy)
     ):
-        if not (grant_changes := pins.changes(grant.pins, current_files, grant.created_at, grant=True)):
+        if not (
+            grant_changes := pins.changes(grant.pins, current_files, grant.created_at, grant=True)
+        ):
             turn.journal[step.call.id] = replace(
                 step, approved=grant.policy, basis=f"grant:{grant.id}"
             )
@@ -86,7 +91,7 @@ async def answered(turn: Turn, question: Question) -> Tool | Outcome | Question:
         if _may_see_failure(turn, tool, step):  # Do not ask anyone about a call that cannot work.
             return Outcome(False, f"{error} The call did not run.")
         diffs = [f"Nothing, because the call will fail. {error}"]
-    why = "The rules became stricter" * stricter
+    why = "The rules became stricter" if stricter else ""
     if changed:
         diffs.append(turn.mask(await asyncio.to_thread(pins.diff, changed)))
         why = Text(
@@ -110,8 +115,7 @@ def may_become(turn: Turn, step: Step, arguments: Json) -> bool:
 
 
 async def pinned(turn: Turn, step: Step) -> tuple[Pin, ...]:
-    """Return the current state of the call's files, and of the files of calls that it would grant.
-    """
+    """Return the current state of the files that the call, or a call it would grant, uses."""
     call, context = step.call, turn.tool_context
     granted = turn.tools[call.tool].describe_call(call.arguments, context).grants
     found: list[Pin] = []
@@ -131,7 +135,11 @@ async def pass_on_change(turn: Turn, step: Step) -> None:
     if not (written and step.basis and others and step.outcome and step.outcome.ok):
         return
     current_files = {pin.path: pin for pin in await pinned(turn, step)}
-    after = {(pin.path, pin.digest): current_files[pin.path] for pin in written if pin.path in current_files}
+    after = {
+        (pin.path, pin.digest): current_files[pin.path]
+        for pin in written
+        if pin.path in current_files
+    }
 
     def updated(other: Step) -> Step:
         if other.basis != step.basis or other.outcome or not other.pins:
@@ -160,9 +168,7 @@ async def _requested_at(turn: Turn, step: Step) -> float:
 
 
 def _judge(turn: Turn, tool: Tool, info: CallInfo) -> Verdict:
-    """Return the strictest verdict, over every agent in the chain and every call that this one
-    grants.
-    """
+    """Return the strictest verdict for any agent in the chain, and any call that this grants."""
     guard, run = turn.services.guard, turn.run
     askers = [Asker(run.sender, agent.id, agent.name) for agent in turn.claim.agents]
     verdicts = [guard.judge(tool.spec, info, asker, late=run.late) for asker in askers]

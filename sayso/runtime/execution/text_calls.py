@@ -66,13 +66,16 @@ def find(text: str, tools: Tools) -> int | None:
         code = last[2].strip()
         # After a sentence, `read_file("a")` in a block is more likely the user's own function.
         may_be_python = not text[: last.start()].strip() or "default_api." in code
-        if 0 in (*_call_starts(code, tools), *(_python_call_start(code, tools) if may_be_python else ())):
+        if 0 in (
+            *_call_starts(code, tools),
+            *(_python_call_start(code, tools) if may_be_python else ()),
+        ):
             starts.append(last.start())
     return min(starts, default=None)
 
 
 def _blank(code: re.Match[str]) -> str:
-    return "\0" * len(code[0].rstrip("\n")) + "\n" * code[0].endswith("\n")
+    return "\0" * len(code[0].rstrip("\n")) + ("\n" if code[0].endswith("\n") else "")
 
 
 def _call_starts(text: str, tools: Tools) -> Iterator[int]:

@@ -31,7 +31,8 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
     """
     reads: list[str] = []
     delegations: list[str] = []  # Sub-agents run concurrently too.
-    for call_id in [call_id for call_id, step in turn.journal.items() if step.outcome is None]:
+    pending = [call_id for call_id, step in turn.journal.items() if step.outcome is None]
+    for call_id in pending:
         checked = permission.check(turn, turn.journal[call_id])
         if isinstance(checked, Question):
             # Reads go first, so that the files are checked just before use.
@@ -43,7 +44,7 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
             turn.finish_call(call_id, checked)
         elif isinstance(checked, Delegate):
             delegations.append(call_id)
-        elif delegations:
+        elif delegations:  # Later calls wait until the sub-agents have finished.
             break
         elif isinstance(checked, Tool) and checked.spec.read_only:
             reads.append(call_id)
@@ -60,7 +61,8 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
 
 async def replay_approved(turn: Turn) -> None:
     """Run the stored calls that people have approved, up to the first call that may not run yet."""
-    for call_id, step in [item for item in turn.journal.items() if item[1].outcome is None]:
+    pending = {call_id: step for call_id, step in turn.journal.items() if step.outcome is None}
+    for call_id, step in pending.items():
         checked = permission.check(turn, step) if step.approved else None
         if isinstance(checked, Question):
             checked = await permission.answered(turn, checked)

@@ -46,10 +46,11 @@ from sayso.runtime.models import projection
 from sayso.runtime.node.hub import Draft
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.people import identity
-from sayso.runtime.ports.services import Unpacker
+from sayso.runtime.ports.services import Unpacked, Unpacker
 from sayso.runtime.ports.store import Store
 from sayso.runtime.ports.tool import Tool, ToolContext, ToolSpec
-from sayso.runtime.runs import budget, decisions, lifecycle, plans, results, run_files
+from sayso.runtime.runs import budget, decisions, lifecycle, plans, results
+from sayso.runtime.runs.run_files import steered_files
 from sayso.runtime.tools import catalog
 from sayso.runtime.unit_of_work import Configuration, Transactions, UnitOfWork
 
@@ -61,6 +62,10 @@ Write = Callable[[UnitOfWork, Run], None]  # A change to the stored run, made in
 
 class Released(Exception):
     """This worker no longer holds the run, which was suspended, stopped or taken over."""
+
+
+class ChannelMoved(Exception):
+    """The run's channel has moved to another node, and only that node can download its files."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,7 +186,7 @@ class Turn:
     async def prepare_for_model(self) -> None:
         """Commit, and unpack the files of any steering instructions that have arrived."""
         await self.checkpoint()
-        while files := run_files.steered_files(self.run)[self._steered_files :]:
+        while files := steered_files(self.run)[self._steered_files :]:
             await self.record_with_files("", files, kind="aside")
             self._steered_files += len(files)
             await self.checkpoint()
@@ -205,9 +210,7 @@ class Turn:
         kind: EntryKind = "message",
     ) -> None:
         """Unpack attachments, and record them with this text as a message from the user."""
-        unpacked = await run_files.unpack(
-            self.services.unpacker, self.services.node, self.run, files, self.tool_context
-        )
+        unpacked = await self._unpack(files)
         content = f"{text}\n\n{unpacked.text}".strip()
         self.record(Message("user", content, images=unpacked.images, links=links), kind)
         for notice in unpacked.notices:
@@ -256,7 +259,7 @@ class Turn:
 
     def set_plan(self, plan: Plan) -> None:
         self.plan = plan
-        self.write_at_checkpoint(lambda work, run: plans.store(work, run, plan))
+        self.write_at_checkpoint(lambda work, run: plans.store_plan(work, run, plan))
 
     async def checkpoint(self, starting: Sequence[str] = ()) -> None:
         """Commit the turn, and mark the calls in `starting` as started.
@@ -289,10 +292,8 @@ class Turn:
                 results.take_steering(work, run)
             work.move(run, Status.RUNNING)
 
-        if (
-            await self.commit(continue_run, has_progressed=bool(self._pending_writes or steps))
-            != Status.RUNNING
-        ):
+        has_progressed = bool(self._pending_writes or steps)
+        if await self.commit(continue_run, has_progressed=has_progressed) != Status.RUNNING:
             raise Released
         self.journal |= started
 
@@ -331,6 +332,7 @@ class Turn:
 
     async def fail(self, error: str) -> None:
         """Store the turn's pending changes, and end the run with this error."""
+
         def job(work: UnitOfWork) -> None:
             run = self._store_pending(work)
             last = run.checkpoint or self.claim.checkpoint
@@ -367,9 +369,7 @@ class Turn:
                 await self.services.transactions.write(job, order_key=self.run.session_id)
 
     async def write(self, job: Callable[[UnitOfWork], T]) -> T:
-        """Commit a job after this worker's earlier jobs, which go on even if the worker is
-        cancelled.
-        """
+        """Commit a job after this worker's earlier jobs, which a cancellation does not stop."""
         return await self.services.transactions.write_with_retry(job, order_key=self.run.session_id)
 
     def hold(self, work: UnitOfWork) -> Run:
@@ -382,6 +382,21 @@ class Turn:
         if not has_fence or run.status not in WORKING:
             raise Released
         return run
+
+    async def _unpack(self, files: Sequence[Json]) -> Unpacked:
+        """Fetch and unpack attachments. A message is stored before its files are downloaded."""
+        unpacker, node = self.services.unpacker, self.services.node
+        if unpacker is None:
+            return Unpacked("[Files were attached, but you cannot open any. Say so.]")
+        if (channel := self.run.channel) is None:
+            return await unpacker.unpack(files, self.tool_context, None)
+        if (channel_sender := node.senders.get(channel)) is None:
+            raise ChannelMoved
+        node.downloads[channel] += 1
+        try:
+            return await unpacker.unpack(files, self.tool_context, channel_sender.download)
+        finally:
+            node.downloads[channel] -= 1
 
     def _store_pending(self, work: UnitOfWork) -> Run:
         run = self.hold(work)

@@ -1,5 +1,4 @@
-"""The worker: it claims a session's next run, and drives its graph until it ends or is suspended.
-"""
+"""The worker, which claims a session's next run and drives its graph until it ends or waits."""
 
 import asyncio
 import contextlib
@@ -15,13 +14,13 @@ from sayso.runtime.core.records import Run
 from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import Message, joined
 from sayso.runtime.execution import delegation, graphs
-from sayso.runtime.execution.claim import Parked, claim
+from sayso.runtime.execution.claim import Postponed, claim
 from sayso.runtime.execution.graphs.graph import END, End, Graph, Wait
 from sayso.runtime.execution.tool_calls import replay_approved
-from sayso.runtime.execution.turn import Claim, Released, Services, Turn
+from sayso.runtime.execution.turn import ChannelMoved, Claim, Released, Services, Turn
 from sayso.runtime.ports.model import ModelError
 from sayso.runtime.runs import decisions, lifecycle, results
-from sayso.runtime.runs.run_files import ChannelMoved, own_files
+from sayso.runtime.runs.run_files import own_files
 from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
@@ -44,7 +43,7 @@ async def do_next_run(services: Services, session_id: str) -> bool:
         current_run.set(claimed.run)
         with contextlib.suppress(Released):
             await _execute(services, claimed)
-    elif isinstance(claimed, Parked):
+    elif isinstance(claimed, Postponed):
         if claimed.address and (sender := node.senders.get(claimed.address.channel)):
             sender.when_caught_up(claimed.address, partial(node.dispatcher.wake, session_id))
         else:
@@ -99,7 +98,7 @@ async def drive(graph: Graph[Any], state: object, turn: Turn) -> None:
 async def _execute(services: Services, claimed: Claim) -> None:
     """Run the claimed turn. Any error ends the run with a message to its sender."""
     graph, run = graphs.of(claimed.run.graph or claimed.agent.agent_type), claimed.run
-    state: object = None
+    state: object = None  # It is loaded inside the `try`, so that a damaged state fails the run.
     turn = Turn(services, claimed, lambda: graph.state.dump_python(state, mode="json"))
     try:
         state = graph.state.validate_python(claimed.checkpoint.state)
@@ -155,7 +154,9 @@ def _finish(graph: Graph[Any], end: End, work: UnitOfWork, run: Run) -> None:
     results.take_steering(work, run)
     work.emit(run, "phase", {"phase": graph.start})
     unsent = joined(run.checkpoint.said, end.answer)  # The model will assume that it was sent.
-    work.move(run, Status.RUNNING, checkpoint=replace(run.checkpoint, node=graph.start, said=unsent))
+    work.move(
+        run, Status.RUNNING, checkpoint=replace(run.checkpoint, node=graph.start, said=unsent)
+    )
 
 
 def _return_to_queue(turn: Turn, work: UnitOfWork) -> None:

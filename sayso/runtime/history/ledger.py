@@ -26,8 +26,7 @@ def branch(tx: Tx, session_id: str, *, before: int, limit: int) -> list[Entry]:
 
 
 def recent(tx: Tx, session: Session, resuming: Run | None) -> list[Entry]:
-    """Return the entries for a run's requests: those that no compaction covers, and the run's own.
-    """
+    """Return a run's history: the entries that no compaction covers, and all of its own."""
     entries: list[Entry] = []
     before, start = session.last_entry + 1, 0
     while before > start + 1:

@@ -127,7 +127,8 @@ def removal(tx: Tx, file: SavedFile) -> Removal:
         sent = tx.runs.count(tenant=file.tenant, sender_id=file.person_id, attachments=key)
         return Removal(file, bool(sent))
     shown = (
-        tx.runs.count(session_id=session_id, files=key) or tx.entries.count(session_id=session_id, message=key)
+        tx.runs.count(session_id=session_id, files=key)
+        or tx.entries.count(session_id=session_id, message=key)
         for session_id in tx.sessions.pluck("id", folder=folder)
     )
     return Removal(file, any(shown))

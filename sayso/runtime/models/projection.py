@@ -47,8 +47,7 @@ def project(
     tools: Sequence[ToolSpec] = (),
     instruction: str | None = None,
 ) -> Request:
-    """Build a request of at most `window` tokens from a system message, history and an instruction.
-    """
+    """Build a request that fits in `window` tokens. `instruction` becomes its last message."""
     first = Message("system", system)
     last = [Message("user", instruction)] if instruction else []
     budget = window * BYTES_PER_TOKEN - sum(map(size, (first, *last))) - _tools_size(tools)
@@ -91,10 +90,6 @@ def clip(text: str, limit: int) -> str:
     return f"{text[:start]}\n[{end - start + earlier} characters left out]\n{text[end:]}"
 
 
-def _omitted_count(text: str) -> int:
-    return sum(map(int, _GAP.findall(text)))
-
-
 def uncompacted(entries: Sequence[Entry], run_id: str) -> list[Entry]:
     """Replace the turns that the latest compaction covers with that compaction's summary."""
     note = next((entry for entry in reversed(entries) if entry.kind == "compaction"), None)
@@ -115,6 +110,20 @@ def unsummarized(entries: Sequence[Entry]) -> list[Entry]:
         if entry.seq >= covered.get(entry.run_id, 0)
         or not (entry.message.calls or entry.message.call_id or entry.kind == "summary")
     ]
+
+
+def size(message: Message) -> int:
+    """Return a message's approximate size in a request, in bytes."""
+    total = _OVERHEAD + len(message.content.encode())
+    total += len(message.images) * PICTURE_TOKENS * BYTES_PER_TOKEN
+    if message.calls:
+        total += len(orjson.dumps(message.extras))
+        total += sum(_OVERHEAD * 2 + len(orjson.dumps(call.arguments)) for call in message.calls)
+    return total
+
+
+def _omitted_count(text: str) -> int:
+    return sum(map(int, _GAP.findall(text)))
 
 
 def _with_recent_pictures(entries: list[Entry], run_id: str, budget: int) -> list[Entry]:
@@ -239,16 +248,6 @@ def _clip_message(message: Message, limit: int) -> Message:
 
     calls = tuple(map(shorter, message.calls))
     return replace(message, content=clip(message.content, limit), calls=calls)
-
-
-def size(message: Message) -> int:
-    """Return a message's approximate size in a request, in bytes."""
-    total = _OVERHEAD + len(message.content.encode())
-    total += len(message.images) * PICTURE_TOKENS * BYTES_PER_TOKEN
-    if message.calls:
-        total += len(orjson.dumps(message.extras))
-        total += sum(_OVERHEAD * 2 + len(orjson.dumps(call.arguments)) for call in message.calls)
-    return total
 
 
 def _tools_size(tools: Sequence[ToolSpec]) -> int:

@@ -160,7 +160,11 @@ class Models:
                 adaptations.unsaved = True
 
     async def ask(
-        self, name: str | None, build: Callable[[int], Request], listener: Listener, on_attempt: AttemptCallback
+        self,
+        name: str | None,
+        build: Callable[[int], Request],
+        listener: Listener,
+        on_attempt: AttemptCallback,
     ) -> Completion:
         """Get a reply from the model or one of its fallbacks. Raises `ModelError` if all fail.
 
@@ -218,7 +222,11 @@ class Models:
             entry = self.fallbacks.get(entry)
 
     async def _ask_with_retries(
-        self, name: str, build: Callable[[int], Request], listener: Listener, on_attempt: AttemptCallback
+        self,
+        name: str,
+        build: Callable[[int], Request],
+        listener: Listener,
+        on_attempt: AttemptCallback,
     ) -> Completion:
         """Ask one model. Retry transient errors, and shrink a request that is too long."""
         waits, shrinks = list(RETRY_WAITS), 0
@@ -251,7 +259,12 @@ class Models:
                 return completion
 
     async def _attempt(
-        self, name: str, window: int, request: Request, listener: Listener, on_attempt: AttemptCallback
+        self,
+        name: str,
+        window: int,
+        request: Request,
+        listener: Listener,
+        on_attempt: AttemptCallback,
     ) -> Completion:
         listener.restart()
         started_at, recorder = clock.now(), _RecordingListener(listener)
@@ -259,9 +272,18 @@ class Models:
             completion = await self.by_name[name].complete(request, recorder)
         except (ModelError, asyncio.CancelledError) as error:
             usage = error.usage if isinstance(error, ModelError) else Usage()
-            if not isinstance(error, ModelError) or error.billed or recorder.received or usage.total:
+            if (
+                not isinstance(error, ModelError)
+                or error.billed
+                or recorder.received
+                or usage.total
+            ):
                 usage = self._with_cost(name, request, Completion(recorder.reply, usage)).usage
-            on_attempt(Attempt(name, window, started_at, usage=usage, error=str(error) or "It was stopped."))
+            on_attempt(
+                Attempt(
+                    name, window, started_at, usage=usage, error=str(error) or "It was stopped."
+                )
+            )
             raise
         completion = self._with_cost(name, request, _fix_completion(completion))
         on_attempt(Attempt(name, window, started_at, usage=completion.usage, sent=completion.sent))

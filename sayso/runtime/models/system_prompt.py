@@ -1,4 +1,4 @@
-"""Builds the system message. It is the same in every turn, so that providers can cache it."""
+"""`build_system_prompt` gives the same text in every turn, so that providers can cache it."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ GROUND_RULES = (
 )
 
 
-def system(
+def build_system_prompt(
     agent: Agent, session: Session, colleagues: Sequence[Agent], briefings: Sequence[str]
 ) -> str:
     parts = [agent.system_prompt or DEFAULT_PROMPT]

@@ -1,4 +1,4 @@
-"""The ports of a chat channel: how a node holds it, and how it then hears of work for it."""
+"""The interfaces through which a node manages a chat channel and passes work to it."""
 
 from collections.abc import Callable, Mapping
 from typing import Protocol

@@ -175,13 +175,11 @@ class Draft:
                 self.on_close()
 
     def _split(self, text: str) -> tuple[str, str]:
-        """Split text into a part to show now, and a tail that may start a secret or a surrogate
-        pair.
-        """
+        """Split off a tail that may start a secret or a surrogate pair, and must be held back."""
         self.first_word_at = self.first_word_at or clock.now()
         high_surrogate = ""
         if not text.isascii():
-            cut = len(text) - ("\ud800" <= text[-1] <= "\udbff")
+            cut = len(text) - 1 if "\ud800" <= text[-1] <= "\udbff" else len(text)
             text, high_surrogate = well_formed(text[:cut]), text[cut:]
         shown, held = self._hub.secrets.split(text)
         return shown, held + high_surrogate

@@ -28,8 +28,7 @@ class LastRestore:
     webhooks_doubted_until: float = 0
 
     def follows(self, sent_at: float | None) -> bool:
-        """Whether the restore came after a message was sent, so it may have been acted on already.
-        """
+        """Whether the restore came after a message, which may then have been handled already."""
         return sent_at is not None and sent_at < self.at
 
 

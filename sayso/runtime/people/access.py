@@ -52,6 +52,16 @@ def may_use_workspace(person: Person, agent: Agent, workspace: str | None) -> bo
     return person.role == "admin" or workspace in (None, agent.workspace)
 
 
+def within(person: Person) -> Json:
+    """Return the `where` condition that limits rows to the tenants that this person can see."""
+    return {} if person == OPERATOR else {"tenant": person.tenant}
+
+
+def of_agents(person: Person) -> Json:
+    """Return the `where` condition that limits rows to the agents that a token lists."""
+    return {} if person.agents is None else {"agent_id": person.agents}
+
+
 def _token_allows(tx: Tx, holder: Person, agent: Agent) -> bool:
     """A token that lists no agents allows the first agent, and any agent without private data."""
     if holder.role == "admin":
@@ -61,14 +71,3 @@ def _token_allows(tx: Tx, holder: Person, agent: Agent) -> bool:
     return agent.id == FIRST_AGENT or not (
         agent.workspace or tx.documents.find(agent_id=agent.id, current=True, limit=1)
     )
-
-
-def within(person: Person) -> Json:
-    """Return the `where` condition that limits rows to the tenants that this person can see."""
-    return {} if person == OPERATOR else {"tenant": person.tenant}
-
-
-def of_agents(person: Person) -> Json:
-    """Return the `where` condition that limits rows to the agents that this person's token lists.
-    """
-    return {} if person.agents is None else {"agent_id": person.agents}

@@ -1,5 +1,4 @@
-"""People's roles on each channel, their linked accounts, and the locks that protect their rights.
-"""
+"""People's roles on each channel, their linked accounts, and the locks that guard their rights."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -28,8 +27,7 @@ class Roster:
 
 
 class People:
-    """Combines the rosters in the settings with the members that were added or removed at run time.
-    """
+    """Combines the settings' rosters with the members that were added or removed at run time."""
 
     def __init__(self, rosters: Mapping[str, Roster]) -> None:
         self.rosters = rosters
@@ -44,8 +42,7 @@ class People:
     def deciders(
         self, tx: Tx, tenant: str, channel: str, roles: tuple[Role, ...] = ("approver", "admin")
     ) -> set[str]:
-        """Return the ids of the people who decide for this channel when a rule names no approvers.
-        """
+        """Return the ids of the people who decide for this channel when a rule names nobody."""
         live = tx.tokens.find(tenant=tenant, kind="api", expires_at=Above(clock.now()))
         by_token = (token.person_id for token in live if token.person.role in roles)
         return {OPERATOR.id, *by_token, *(f"{channel}:{u}" for u in self.admins(tx, channel))}
@@ -85,8 +82,7 @@ def lock_as_actor(tx: Tx, person: Person) -> None:
 
 
 def require_access(tx: Tx, person: Person) -> None:
-    """Raise `Forbidden` if the person was removed, or their token revoked, since they were checked.
-    """
+    """Raise `Forbidden` if the person has been removed, or their token has been revoked."""
     if person.id != OPERATOR.id and (
         removed(tx, person.tenant, person.id)
         or (person.channel == WEB and tokens_lapsed(tx, person.tenant, person.id, person.role))

@@ -15,9 +15,7 @@ class Request:
 
     # One system message comes first, and each call is directly followed by its result.
     messages: Sequence[Message]
-    tools: Sequence[
-        ToolSpec
-    ] = ()
+    tools: Sequence[ToolSpec] = ()  # The history may also contain calls of other tools.
     # A JSON Schema for the reply, for models that can enforce one. The prompt states it too.
     schema: Json | None = None
     files: Path = Path()  # The folder that the keys of the messages' images are relative to.

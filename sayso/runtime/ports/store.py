@@ -73,8 +73,7 @@ class Rows(Protocol[T]):
     def pluck(
         self, field: str, *, order: str = "", limit: int | None = None, **where: object
     ) -> list[Any]:
-        """Like `find`, but return one undecoded field of each row, which works on damaged rows too.
-        """
+        """Like `find`, but return one undecoded field per row. It works on damaged rows too."""
 
     def count(self, **where: object) -> int: ...
 

@@ -159,8 +159,7 @@ class Tool(ABC):
         return ()
 
     def patterns(self, argument: str, pattern: str) -> list[str]:
-        """Normalise a guard rule's pattern in the way that `describe_call` normalises that
-        argument.
+        """Normalise a guard rule's pattern as `describe_call` normalises that argument.
 
         The rule matches if any of the results does. Raises `ValueError` if it can never match.
         """

@@ -48,7 +48,9 @@ class Budget:
         """Yield the used fraction of each limit, with its measure: "tokens" or "cost"."""
         for measure, limit in (("tokens", self.max_tokens), ("cost", self.max_cost)):
             if limit:
-                used = self.total(measure) + reserved * self.total(f"reserved_{measure}")
+                used = self.total(measure)
+                if reserved:
+                    used += self.total(f"reserved_{measure}")
                 yield used / limit, measure
 
     def is_near_limit(self, tokens: int, cost: float) -> bool:
@@ -146,40 +148,11 @@ def reserve(
     return reservation
 
 
-def _require_room(work: UnitOfWork, person: Person, agent: Agent, *, live: bool) -> list[Budget]:
-    """Read the budgets, and raise `OverLimit` if any has no room for another message."""
-    current = budgets(work, person, agent)
-    if reason := shortage(work, current):
-        raise OverLimit(reason)
-    for budget in current if live else ():
-        if limit := budget.exhausted_limit(reserved=True):
-            why = Text("Runs under way have reserved what is left of {budget}", budget=limit)
-            when = Text("Send it again once they end, or after it resets at 00:00 UTC")
-            raise OverLimit(
-                Text("{whose} must wait. {why}. {when}.", whose=budget.whose, why=why, when=when)
-            )
-    if live and _is_over_rate_limit(work, current[0]):
-        raise OverLimit(
-            Text(
-                "{name} has sent {count} messages this minute (messages_per_minute). Send it again "
-                "in {seconds} s.",
-                name=person.name,
-                count=f"{work.limits.messages_per_minute:,}",
-                seconds=math.ceil(60 - work.now % 60),
-            )
-        )
-    return current
-
-
-def _lock(work: UnitOfWork, candidates: Iterable[Budget]) -> None:
-    """Lock these budgets. Totals that were read before this call may be out of date."""
-    for budget in candidates:
-        work.tx.lock(f"budgets/{budget.rows[0].tenant}/{min(row.holder for row in budget.rows)}")
-
-
 def spend(work: UnitOfWork, person: Person, agent: Agent, usage: Usage) -> None:
     """Add real usage to the person's, the agent's and the tenant's counters."""
-    for holder in (person.id, _holder(agent), TENANT) if usage.total else ():
+    if not usage.total:
+        return
+    for holder in (person.id, _holder(agent), TENANT):
         addition = work.counters.addition(person.tenant, _today(work), holder)
         addition.tokens += usage.total
         addition.cost += usage.cost
@@ -187,7 +160,9 @@ def spend(work: UnitOfWork, person: Person, agent: Agent, usage: Usage) -> None:
 
 def needs_operator(candidates: Sequence[Budget]) -> bool:
     """Whether only the operator can extend these. A tenant's admins cannot lift its own limit."""
-    return any(b.scope == "tenant" and b.exhausted_limit() and _is_other_tenants(b) for b in candidates)
+    return any(
+        b.scope == "tenant" and b.exhausted_limit() and _is_other_tenants(b) for b in candidates
+    )
 
 
 def extend(work: UnitOfWork, by: Person, person: Person, agent: Agent) -> int:
@@ -234,6 +209,39 @@ def view(work: UnitOfWork, budget: Budget) -> Json:
         "maxCost": budget.max_cost and round(budget.max_cost * allowed, 6),
         "resetsAt": moment((_today(work) + 1) * DAY),
     }
+
+
+def _require_room(work: UnitOfWork, person: Person, agent: Agent, *, live: bool) -> list[Budget]:
+    """Read the budgets, and raise `OverLimit` if any has no room for another message."""
+    current = budgets(work, person, agent)
+    if reason := shortage(work, current):
+        raise OverLimit(reason)
+    if not live:
+        return current
+    for budget in current:
+        if limit := budget.exhausted_limit(reserved=True):
+            why = Text("Runs under way have reserved what is left of {budget}", budget=limit)
+            when = Text("Send it again once they end, or after it resets at 00:00 UTC")
+            raise OverLimit(
+                Text("{whose} must wait. {why}. {when}.", whose=budget.whose, why=why, when=when)
+            )
+    if _is_over_rate_limit(work, current[0]):
+        raise OverLimit(
+            Text(
+                "{name} has sent {count} messages this minute (messages_per_minute). Send it again "
+                "in {seconds} s.",
+                name=person.name,
+                count=f"{work.limits.messages_per_minute:,}",
+                seconds=math.ceil(60 - work.now % 60),
+            )
+        )
+    return current
+
+
+def _lock(work: UnitOfWork, candidates: Iterable[Budget]) -> None:
+    """Lock these budgets. Totals that were read before this call may be out of date."""
+    for budget in candidates:
+        work.tx.lock(f"budgets/{budget.rows[0].tenant}/{min(row.holder for row in budget.rows)}")
 
 
 def _is_over_rate_limit(work: UnitOfWork, person: Budget, margin: int = 0) -> bool:

@@ -32,7 +32,9 @@ def move_chat(work: UnitOfWork, channel: str, chat: str, new_chat: str) -> None:
     for request in tx.pairings.find(channel=channel):
         if old in (request.address, *request.cards):
             [address] = readdress((request.address,))
-            tx.pairings.update({"code": request.code}, address=address, cards=readdress(request.cards))
+            tx.pairings.update(
+                {"code": request.code}, address=address, cards=readdress(request.cards)
+            )
     for schedule in tx.schedules.find(room=room(old)):
         tx.schedules.update({"id": schedule.id}, address=new, room=room(new))
     tx.facts.update({"room": room(old)}, room=room(new))

@@ -103,8 +103,7 @@ def steer(
 def _run_to_control(
     work: UnitOfWork, session_id: str, by: Person, client_message_id: str | None
 ) -> Run:
-    """Find the run to control, and check that it is unfinished and that this person may control it.
-    """
+    """Find the run, and check that it is unfinished and that this person may control it."""
     work.session(session_id)
     if client_message_id is None:
         if (run := current(work, session_id)) is None:

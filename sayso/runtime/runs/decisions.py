@@ -106,19 +106,6 @@ def ask(work: UnitOfWork, run: Run, question: Question) -> None:
     lifecycle.suspend(work, run, decision)
 
 
-def _deny_without_asking(work: UnitOfWork, run: Run, step: Step, why: str) -> None:
-    outcome = Outcome(False, f"Denied: {why}. The call did not run.")
-    call_audit.call(work, run, step, "refusal", why=why)
-    results.announce_result(work, run, step, outcome)
-    checkpoint = run.checkpoint
-    assert checkpoint  # The step is from its journal.
-    journal = (
-        replace(s, outcome=outcome) if s.call == step.call else s for s in checkpoint.journal
-    )
-    work.move(run, Status.QUEUED, checkpoint=replace(checkpoint, journal=tuple(journal)))
-    work.wake(run.session_id)
-
-
 def press(work: UnitOfWork, data: str, by: Person) -> Decision:
     """Vote with the data of a card's button, which is `CHOICE:ID` or `CHOICE:ID:EDITION`."""
     choice, _, target = data.partition(":")
@@ -223,6 +210,27 @@ def recount(work: UnitOfWork, tenant: str, erased: str | None = None) -> None:
             _show_votes(work, decision)
 
 
+def lapse(work: UnitOfWork, decision_id: str) -> None:
+    """Expire a decision that nobody made in time, and stop its run."""
+    if decision := notices.lock_pending(work, decision_id, expires_at=Below(work.now)):
+        run = _waiting_run(work, decision)
+        lifecycle.settle(work, run, decision, "expired")
+        lifecycle.cancel(work, run, "Nobody decided in time, so this was stopped.")
+
+
+def _deny_without_asking(work: UnitOfWork, run: Run, step: Step, why: str) -> None:
+    outcome = Outcome(False, f"Denied: {why}. The call did not run.")
+    call_audit.call(work, run, step, "refusal", why=why)
+    results.announce_result(work, run, step, outcome)
+    checkpoint = run.checkpoint
+    assert checkpoint  # The step is from its journal.
+    journal = (
+        replace(s, outcome=outcome) if s.call == step.call else s for s in checkpoint.journal
+    )
+    work.move(run, Status.QUEUED, checkpoint=replace(checkpoint, journal=tuple(journal)))
+    work.wake(run.session_id)
+
+
 def _show_votes(work: UnitOfWork, decision: Decision) -> None:
     work.tx.decisions.update({"id": decision.id}, votes=decision.votes)
     cards.show(work, decision)
@@ -231,16 +239,10 @@ def _show_votes(work: UnitOfWork, decision: Decision) -> None:
 def _resume(work: UnitOfWork, run: Run, decision: Decision) -> None:
     """Write the settled decision into the run's journal, and queue the run again."""
     if run.checkpoint:
-        journal = tuple(_apply_to_step(work, run, step, decision) for step in run.checkpoint.journal)
+        journal = tuple(
+            _apply_to_step(work, run, step, decision) for step in run.checkpoint.journal
+        )
         work.requeue(run, checkpoint=replace(run.checkpoint, journal=journal))
-
-
-def lapse(work: UnitOfWork, decision_id: str) -> None:
-    """Expire a decision that nobody made in time, and stop its run."""
-    if decision := notices.lock_pending(work, decision_id, expires_at=Below(work.now)):
-        run = _waiting_run(work, decision)
-        lifecycle.settle(work, run, decision, "expired")
-        lifecycle.cancel(work, run, "Nobody decided in time, so this was stopped.")
 
 
 def _waiting_run(work: UnitOfWork, decision: Decision) -> Run:

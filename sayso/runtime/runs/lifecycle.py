@@ -26,6 +26,16 @@ from sayso.runtime.core.values import Json, Message, joined
 from sayso.runtime.runs import plans, results, retry
 from sayso.runtime.unit_of_work import RunChanges, UnitOfWork
 
+# A scheduled run answers with this marker when it has nothing to tell. People never see it.
+WORD = "NOTHING_TO_REPORT"
+_MARKER = re.compile(
+    r"[*`\"'“「\[(<【]{0,4}NOTHING\\?_TO\\?_REPORT[.!。]?[*`\"'”」\])>】]{0,4}[.!。]?",
+    re.IGNORECASE,
+)
+_ONLY_MARKER = re.compile(
+    r"[\W_]*(?:(?:answer|status|result)\W+)?nothing[\W_]+to[\W_]+report[\W_]*", re.I
+)
+
 
 def complete(work: UnitOfWork, run: Run, answer: str, reason: FinishReason) -> None:
     """End a run with its answer, and put the reply in the outbox."""
@@ -64,7 +74,11 @@ def fail(work: UnitOfWork, run: Run, error: str) -> None:
 
 def cancel(work: UnitOfWork, run: Run, why: str, *, announce: bool = True) -> None:
     """Stop a run, and keep the text that it has streamed. With `announce`, tell the chat why."""
-    begun, unsent, streamed = run.checkpoint is not None, _unsent_text(run), _streamed_text(work, run)
+    begun, unsent, streamed = (
+        run.checkpoint is not None,
+        _unsent_text(run),
+        _streamed_text(work, run),
+    )
     unrecorded = "" if unsent.endswith(streamed.strip()) else streamed
     if run.status in WORKING:
         work.tx.after_commit(partial(work.node.dispatcher.interrupt, run.session_id, run.id))
@@ -126,13 +140,23 @@ def settle(work: UnitOfWork, run: Run, decision: Decision, status: DecisionStatu
     _emit_decision_event(work, run, decision, "approval_resolved", data)
 
 
+def without_word(answer: str) -> str:
+    """Remove the marker from an answer. The result is empty if the answer says nothing else."""
+    if _ONLY_MARKER.fullmatch(answer):
+        return ""
+    remainder, count = _MARKER.subn("", answer)
+    return remainder.strip() if count else answer
+
+
 def _waiting_for(decision: Decision) -> RunChanges:
     reasons: dict[str, PauseReason] = {"question": "question", "budget": "budget"}
     reason = reasons.get(decision.kind, "approval")
     return {"pause_reason": reason, "decision_id": decision.id}
 
 
-def _emit_decision_event(work: UnitOfWork, run: Run, decision: Decision, kind: EventType, data: Json) -> None:
+def _emit_decision_event(
+    work: UnitOfWork, run: Run, decision: Decision, kind: EventType, data: Json
+) -> None:
     """Emit a decision's event. For a sub-agent, also update the person's run, which waits too."""
     work.emit(run, kind, data, about=decision)
     if decision.child is None:
@@ -207,7 +231,7 @@ def _end(work: UnitOfWork, run: Run, status: Status, **changes: Unpack[RunChange
     for ref in (step.child for step in journal if step.child and step.outcome is None):
         if (child := work.run(ref.run_id, ref.session_id)).status in UNFINISHED:
             cancel(work, child, "The run that delegated this has ended.")
-    plans.close(work, run)
+    plans.close_plan(work, run)
     if decision_id and (decision := notices.lock_pending(work, decision_id)):
         settle(work, run, decision, "void")
 
@@ -224,22 +248,3 @@ def _streamed_text(work: UnitOfWork, run: Run) -> str:
 def _emit_last_event(work: UnitOfWork, run: Run, kind: EventType) -> None:
     work.emit(run, "_usage_final", views.usage(run.usage))
     work.emit(run, kind, views.run(run))
-
-
-# A scheduled run answers with this marker when it has nothing to tell. People never see it.
-WORD = "NOTHING_TO_REPORT"
-_MARKER = re.compile(
-    r"[*`\"'“「\[(<【]{0,4}NOTHING\\?_TO\\?_REPORT[.!。]?[*`\"'”」\])>】]{0,4}[.!。]?",
-    re.IGNORECASE,
-)
-_ONLY_MARKER = re.compile(
-    r"[\W_]*(?:(?:answer|status|result)\W+)?nothing[\W_]+to[\W_]+report[\W_]*", re.I
-)
-
-
-def without_word(answer: str) -> str:
-    """Remove the marker from an answer. The result is empty if the answer says nothing else."""
-    if _ONLY_MARKER.fullmatch(answer):
-        return ""
-    remainder, count = _MARKER.subn("", answer)
-    return remainder.strip() if count else answer

@@ -1,7 +1,4 @@
-"""A run's plan: stored with it, announced as it changes, and shown in chat as one checklist."""
-
-from dataclasses import replace
-from typing import Any
+"""A run's plan is stored with the run, and is shown in the chat as one checklist."""
 
 from sayso.runtime.approvals import cards
 from sayso.runtime.core import views
@@ -13,7 +10,7 @@ from sayso.runtime.unit_of_work import UnitOfWork
 MARKS = {"pending": "○", "running": "▸", "completed": "✓", "failed": "✗"}
 
 
-def store(work: UnitOfWork, run: Run, plan: Plan) -> None:
+def store_plan(work: UnitOfWork, run: Run, plan: Plan) -> None:
     """Save a run's plan, emit an event for each change, and update its checklist in the chat."""
     mask = work.secrets.mask
     steps = [
@@ -45,15 +42,9 @@ def store(work: UnitOfWork, run: Run, plan: Plan) -> None:
     )
 
 
-def close(work: UnitOfWork, run: Run) -> None:
+def close_plan(work: UnitOfWork, run: Run) -> None:
     """Finish the plan of a run that has ended. A step that is still running is marked as failed."""
     if plan := run.plan:
         if (index := plan.first("running")) is not None:
-            plan = changed(plan, index, status="failed", result=run.error)
-        store(work, run, plan)
-
-
-def changed(plan: Plan, index: int, **values: Any) -> Plan:
-    """Return a copy of the plan with these values changed in one step."""
-    steps = (*plan.steps[:index], replace(plan.steps[index], **values), *plan.steps[index + 1 :])
-    return Plan(plan.id, steps)
+            plan = plan.with_step(index, status="failed", result=run.error)
+        store_plan(work, run, plan)

@@ -1,4 +1,7 @@
-"""Every call gets exactly one result: how it is announced, and what an unfinished call gets."""
+"""Records what a run produces while it works: call results, files and warnings.
+
+Every tool call gets exactly one result, even if its run ends first.
+"""
 
 from collections.abc import Iterable
 

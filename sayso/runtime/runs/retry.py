@@ -24,7 +24,9 @@ def side_effects(work: UnitOfWork, run: Run) -> list[ToolCall]:
 
 def account(calls: list[ToolCall]) -> str:
     """Tell the sender of a failed run which calls had already run."""
-    labels = ["…"] * (len(calls) > MAX_LISTED) + [_label(call) for call in calls[-MAX_LISTED:]]
+    labels = [_label(call) for call in calls[-MAX_LISTED:]]
+    if len(calls) > MAX_LISTED:
+        labels.insert(0, "…")
     return Text(
         "Before that, {count} of its calls had run: {calls}. A retry goes on from there.",
         count=len(calls),
@@ -54,7 +56,9 @@ def take_over(work: UnitOfWork, run: Run, fresh: Checkpoint) -> Checkpoint | Non
     entries = _entries(work, attempt)
     stopped = attempts[0].status in (Status.FAILED, Status.CANCELLED)
     if not (stopped and _side_effects(work, entries)):
-        user_messages = [e.message for e in entries if (e.kind, e.message.role) == ("message", "user")]
+        user_messages = [
+            e.message for e in entries if (e.kind, e.message.role) == ("message", "user")
+        ]
         if steering := tuple(message.content for message in user_messages[1:]):
             work.move(run, run.status, steering=steering + run.steering)
         return None
@@ -72,8 +76,8 @@ def take_over(work: UnitOfWork, run: Run, fresh: Checkpoint) -> Checkpoint | Non
     if plan := attempt.plan:
         for index, step in enumerate(plan.steps):
             if (step.status, step.result) == ("failed", attempt.error):
-                plan = plans.changed(plan, index, status="running", result=None)
-        plans.store(work, run, plan)
+                plan = plan.with_step(index, status="running", result=None)
+        plans.store_plan(work, run, plan)
     return replace(last, visits=0)
 
 
@@ -111,4 +115,6 @@ def _side_effects(work: UnitOfWork, entries: list[Entry]) -> list[ToolCall]:
 def _label(call: ToolCall) -> str:
     first = next(iter(call.arguments.values()), "")
     text = " ".join((first if isinstance(first, str) else orjson.dumps(first).decode()).split())
-    return f"{call.tool}({text[:LABEL_CHARACTERS]}{'…' * (len(text) > LABEL_CHARACTERS)})"
+    if len(text) > LABEL_CHARACTERS:
+        text = text[:LABEL_CHARACTERS] + "…"
+    return f"{call.tool}({text})"

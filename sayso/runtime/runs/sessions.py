@@ -12,13 +12,17 @@ from sayso.runtime.unit_of_work import UnitOfWork
 TITLE_LENGTH = 80
 
 
-def agent(work: UnitOfWork, person: Person, name_or_id: int | str, *, delegated: bool = False) -> Agent:
+def agent(
+    work: UnitOfWork, person: Person, name_or_id: int | str, *, delegated: bool = False
+) -> Agent:
     """Look up an agent by id or name.
 
     Raises `Refused` unless it is enabled and this person may use it.
     """
     agents, rosters = work.tx.agents, work.people.rosters
-    found = None if isinstance(name_or_id, int) else agents.get(tenant=person.tenant, name=name_or_id)
+    found = (
+        None if isinstance(name_or_id, int) else agents.get(tenant=person.tenant, name=name_or_id)
+    )
     if found is None and re.fullmatch("[0-9]{1,10}", str(name_or_id)):
         found = agents.get(tenant=person.tenant, id=int(name_or_id))
     if found is None or not access.may_use(work.tx, person, found, rosters, delegated=delegated):
@@ -49,8 +53,7 @@ def latest(work: UnitOfWork, tenant: str, conversation: str) -> Session | None:
 
 
 def folder_prefix(tenant: str, owner: str) -> str:
-    """Return the prefix of a person's folders, which finds them even after their sessions are gone.
-    """
+    """Return the prefix by which a person's folders can be found, even without their sessions."""
     label = re.sub(r"[^A-Za-z0-9]+", "-", owner)[:48].strip("-")
     return f"{label}-{digest(tenant, owner)[:12]}-"
 

@@ -150,7 +150,9 @@ def _recently_failed_run(work: UnitOfWork, transcript: Transcript) -> Run | None
 
 def _new_instructions(instructions: str, entries: Sequence[Entry]) -> str:
     """Return the instructions to add, or "" if the model can still see the same instructions."""
-    user_texts = (entry.message.content for entry in reversed(entries) if entry.message.role == "user")
+    user_texts = (
+        entry.message.content for entry in reversed(entries) if entry.message.role == "user"
+    )
     current = next((text for text in user_texts if text.startswith(_OPENING)), "")
     block = f"{_OPENING}{instructions or 'None any more.'}{_CLOSING}"
     return "" if current.startswith(block) or not (instructions or current) else block

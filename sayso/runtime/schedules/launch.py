@@ -1,5 +1,4 @@
-"""Starts a schedule's run, in the place where it was created and with its creator's current rights.
-"""
+"""Starts a schedule's run where the schedule was created, with its creator's current rights."""
 
 from dataclasses import replace
 
@@ -44,7 +43,11 @@ def start(
     work.session(run.session_id).folder = schedule.folder  # A new session keeps the same files.
     outside = schedule.outside or body is not None
     may_be_repeat = body is not None and work.now < work.node.last_restore.webhooks_doubted_until
-    fields = {"outside": outside, "links": schedule.links, "restored": run.restored or may_be_repeat}
+    fields = {
+        "outside": outside,
+        "links": schedule.links,
+        "restored": run.restored or may_be_repeat,
+    }
     work.tx.runs.update({"id": run.id}, **fields)
     work.tx.occurrences.add(replace(occurrence, run_id=run.id))
     operations.change(work, schedule, session_id=run.session_id, last_run_id=run.id, problem=None)
@@ -121,12 +124,14 @@ def _with_session(work: UnitOfWork, schedule: Schedule, submission: Submission) 
     return replace(submission, workspace=schedule.workspace)
 
 
-def _model_content(work: UnitOfWork, schedule: Schedule, occurrence: Occurrence, body: str | None) -> str:
+def _model_content(
+    work: UnitOfWork, schedule: Schedule, occurrence: Occurrence, body: str | None
+) -> str:
     zone, name = schedule.timing.zone, " ".join(schedule.creator.name.split())
     due, now = timing.local(occurrence.due_at, zone), timing.local(work.now, zone)
     notes = [
         f"Schedule {schedule.id}, set up by {name}, is running: it is {now}.",
-        f"It was due {due}." * (due != now),
+        f"It was due {due}." if due != now else "",
         "Do the task below now; your answer is sent to them.",
         f"If it is a check that finds nothing to tell, answer only {lifecycle.WORD}.",
     ]

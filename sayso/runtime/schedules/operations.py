@@ -57,7 +57,9 @@ def create(
     if work.tx.agents.lock(id=session.agent_id) is None:
         raise NotFound(Text("There is no agent {name}.", name=session.agent_id))
     identity.lock_quota(work.tx, "schedules", by)
-    count = work.tx.schedules.count(tenant=by.tenant, creator_id=_account_ids(work.tx, by), status=LIVE)
+    count = work.tx.schedules.count(
+        tenant=by.tenant, creator_id=_account_ids(work.tx, by), status=LIVE
+    )
     if count >= (limit := work.limits.max_schedules_per_user):
         raise OverLimit(
             Text(
@@ -76,7 +78,9 @@ def create(
         creator_id=by.id,
         prompt=prompt,
         outside=unapproved_run is not None,
-        links=tuple(link for link in links if unapproved_run is None or link in unapproved_run.links),
+        links=tuple(
+            link for link in links if unapproved_run is None or link in unapproved_run.links
+        ),
         timing=when,
         secret=_new_secret(work) if when.webhook else None,
         agent_id=session.agent_id,
@@ -109,8 +113,7 @@ def get(tx: Tx, by: Person, schedule_id: str) -> Schedule:
 
 
 def as_shown(tx: Tx, schedule: Schedule) -> Schedule:
-    """Set `problem` if the schedule's agent cannot run it, so that people see this before it fires.
-    """
+    """Set `problem` if the schedule's agent cannot run it, so people see that before it fires."""
     if schedule.status in LIVE:
         if (agent := tx.agents.get(tenant=schedule.tenant, id=schedule.agent_id)) is None:
             schedule.problem = Text("There is no agent {name}.", name=repr(schedule.agent_id))
@@ -198,7 +201,9 @@ def send_secret(work: UnitOfWork, schedule: Schedule, creator: Person) -> None:
 def remove_all_of(work: UnitOfWork, tenant: str, person_id: str) -> int:
     """Delete the schedules of a person who is erased or removed. Returns how many there were."""
     ids = work.tx.schedules.pluck("id", tenant=tenant, creator_id=person_id)
-    found = [schedule for schedule_id in ids if (schedule := work.tx.schedules.lock(id=schedule_id))]
+    found = [
+        schedule for schedule_id in ids if (schedule := work.tx.schedules.lock(id=schedule_id))
+    ]
     for schedule in found:
         remove(work, schedule)
         work.audit("schedule_deleted", SAYSO, tenant=tenant, schedule=schedule.id)
@@ -220,7 +225,7 @@ def change(work: UnitOfWork, schedule: Schedule, **values: object) -> Schedule:
 
 
 def label(schedule: Schedule, length: int = 60) -> str:
-    more = "…" * (len(schedule.prompt) > length)
+    more = "…" if len(schedule.prompt) > length else ""
     return f"`{schedule.id}` “{cards.escape(schedule.prompt[:length])}{more}”"
 
 

@@ -58,9 +58,7 @@ class Scheduler:
 
     async def run(self) -> None:
         """Fire schedules until cancelled. Only the schedules that are due soonest are ever read."""
-        locked: dict[
-            str, float
-        ] = {}
+        locked: dict[str, float] = {}  # When to retry each schedule that was found locked.
         while True:
             self._changed.clear()
             locked = {key: until for key, until in locked.items() if until > time.monotonic()}
@@ -71,7 +69,9 @@ class Scheduler:
                 ticks = await asyncio.to_thread(list, map(self._tick, due))
                 done = await asyncio.gather(*map(self._handle_due, due, ticks))
                 retry_at = time.monotonic() + LOCKED_RETRY_SECONDS
-                locked |= {schedule.id: retry_at for schedule, ok in zip(due, done, strict=True) if not ok}
+                locked |= {
+                    schedule.id: retry_at for schedule, ok in zip(due, done, strict=True) if not ok
+                }
             elif not damaged:
                 wait = soonest and min(soonest - clock.now(), MAX_SLEEP_SECONDS)
                 await within(self._changed, LOCKED_RETRY_SECONDS if locked else wait)
@@ -89,7 +89,11 @@ class Scheduler:
             correct_time = now + DONE_SECONDS if schedule.status == "done" else None
             if schedule.status == "active" and schedule.timing.cron:
                 [correct_time] = timing.upcoming(self._calendar, schedule.timing, now, 1)
-            return (schedule, correct_time) if correct_time and correct_time < (schedule.next_at or 0) else None
+            return (
+                (schedule, correct_time)
+                if correct_time and correct_time < (schedule.next_at or 0)
+                else None
+            )
 
         def move(seen: Schedule, next_at: float, work: UnitOfWork) -> None:
             if schedule := _lock_if_unchanged(work, seen):
@@ -244,7 +248,8 @@ def _announce_if_late(work: UnitOfWork, schedule: Schedule, occurrence: Occurren
         due, missed = timing.local(occurrence.due_at, schedule.timing.zone), occurrence.missed
         with work.language_of(schedule.address):
             label, count = operations.label(schedule), f"{missed + 1:,}"
-            count += tr(" or more") * (missed == MAX_MISSED)
+            if missed == MAX_MISSED:
+                count += tr(" or more")
             text = tr(
                 "The schedule {label} is running late: it was due {time}.",
                 label=label,

@@ -58,7 +58,9 @@ def read(
     return When(zone.key, at=timestamp)
 
 
-def upcoming(calendar: Calendar, when: When, after: float, count: int = DESCRIBED_TIMES) -> list[float]:
+def upcoming(
+    calendar: Calendar, when: When, after: float, count: int = DESCRIBED_TIMES
+) -> list[float]:
     if when.cron:
         return list(itertools.islice(calendar.times(when.cron, ZoneInfo(when.zone), after), count))
     return [] if when.at is None else [max(when.at, after)]

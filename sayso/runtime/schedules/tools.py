@@ -68,7 +68,11 @@ class MakeSchedule(StoreTool[ScheduleArguments]):
         calls = tuple((call.tool, call.arguments or {}) for call in arguments.grants or ())
         if len(calls) > MAX_GRANTS:
             raise ToolError(f"A schedule can be granted at most {MAX_GRANTS} calls.")
-        summary = Text("{time}, if approved now", time=as_text(summary)) if arguments.in_seconds else summary
+        summary = (
+            Text("{time}, if approved now", time=as_text(summary))
+            if arguments.in_seconds
+            else summary
+        )
         if calls:
             grants = "Each run may make the calls under grants without asking"
             summary = sentences(with_full_stop(summary), grants)

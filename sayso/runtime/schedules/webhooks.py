@@ -52,8 +52,7 @@ async def deliver(
 
 
 def _verify(secret: str | None, headers: Mapping[str, str], body: bytes) -> str:
-    """Check the signature, and return the delivery's idempotency key, made only from signed data.
-    """
+    """Check the signature, and return an idempotency key that is made only from signed data."""
     if signatures := headers.get("webhook-signature"):
         name, stamp = headers.get("webhook-id", ""), headers.get("webhook-timestamp", "")
         if not (name and re.fullmatch(r"[0-9]{1,12}", stamp)):

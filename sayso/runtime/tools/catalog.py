@@ -59,7 +59,9 @@ class LoadTools(TypedTool[LoadArguments]):
 
     async def call(self, arguments: LoadArguments, context: ToolContext) -> Result:
         terms = set(re.findall(r"[^\s,;'\"`]+", arguments.query.lower()))
-        spellings = {name: {name.lower(), name.lower().partition("__")[2]} for name in self.deferred}
+        spellings = {
+            name: {name.lower(), name.lower().partition("__")[2]} for name in self.deferred
+        }
         found = [name for name in self.deferred if spellings[name] & terms]
         if terms.difference(*(spellings[name] for name in found)):
             found = list(dict.fromkeys(found + self._search(arguments.query)))

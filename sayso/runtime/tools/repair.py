@@ -74,7 +74,11 @@ class _Repairer:
         if choices is None or depth > MAX_DEPTH:
             return value
         if not (matching := _of_matching_type(value, choices)):
-            conversions = [converted for converted in _conversions(value) if _of_matching_type(converted, choices)]
+            conversions = [
+                converted
+                for converted in _conversions(value)
+                if _of_matching_type(converted, choices)
+            ]
             if not conversions:
                 return value
             matching = _of_matching_type(value := conversions[0], choices)
@@ -133,7 +137,8 @@ def _types(schema: Json) -> list[Any]:
     types = schema.get("type")
     if not types and isinstance(values := schema.get("enum"), list):
         types = list(dict.fromkeys(_TYPES[type(value)] for value in values))
-    types = types if isinstance(types, list) else [types] * bool(types)
+    if not isinstance(types, list):
+        types = [types] if types else []
     return [*types, "null"] if types and schema.get("nullable") else types
 
 

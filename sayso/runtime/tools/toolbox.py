@@ -73,8 +73,7 @@ class Toolbox(Mapping[str, Tool]):
             self._started.set()
 
     async def started(self) -> None:
-        """Wait until every expected source has supplied its tools, or `START_SECONDS` have passed.
-        """
+        """Wait until all expected sources have supplied their tools, or `START_SECONDS` pass."""
         if not self._started.is_set():
             await within(self._started, self._deadline - time.monotonic())
             self._started.set()
@@ -84,9 +83,7 @@ class Toolbox(Mapping[str, Tool]):
         return {n: t for n, t in self._tools.items() if t.tenants is None or tenant in t.tenants}
 
     def nameable(self, tenant: str) -> dict[str, Tool]:
-        """Return the tools that an agent may list, including disabled ones like an unsandboxed
-        shell.
-        """
+        """Return the tools that an agent may list, including those that nobody can use now."""
         return {n: t for n, t in self._tools.items() if not t.tenants or tenant in t.tenants}
 
     def report(self, conditions: Callable[[], Iterable[Condition]]) -> None:

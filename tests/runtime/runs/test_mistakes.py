@@ -3,7 +3,7 @@
 import pytest
 
 from sayso.runtime.execution import text_calls
-from sayso.runtime.execution.text_calls import Gate
+from sayso.runtime.execution.text_calls import StreamFilter
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.runs import lifecycle
 from tests.fakes.model import Reply, call, texts
@@ -77,7 +77,7 @@ class Heard(list):
 
 
 def streamed(text, size):
-    gate = Gate(heard := Heard(), TOOLS)
+    gate = StreamFilter(heard := Heard(), TOOLS)
     for start in range(0, len(text), size):
         gate.write(text[start : start + size])
     if text_calls.find(text, TOOLS) is None:

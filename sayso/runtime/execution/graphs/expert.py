@@ -13,8 +13,17 @@ from sayso.runtime.core.records import Plan, PlanStep
 from sayso.runtime.core.states import FinishReason
 from sayso.runtime.core.values import Message, ToolCall, new_id
 from sayso.runtime.execution.graphs import planning as planner
-from sayso.runtime.execution.graphs.graph import Edges, End, Graph, Next, Wait, act, answer
-from sayso.runtime.execution.graphs.progress import WRAP_UP, Progress
+from sayso.runtime.execution.graphs.graph import (
+    WRAP_UP,
+    Edges,
+    End,
+    Graph,
+    Next,
+    Progress,
+    Wait,
+    act,
+    answer,
+)
 from sayso.runtime.execution.model_calls import ask_model
 from sayso.runtime.execution.turn import Turn
 from sayso.runtime.ports.tool import SEARCH_TOOL
@@ -101,9 +110,8 @@ async def reasoning(state: State, turn: Turn) -> Next:
     if state.iteration >= turn.agent.max_iterations:
         state.reason = FinishReason.MAX_ITERATIONS_REACHED
         return task_end
-    if (
-        text := await planner.think(state, turn, limited=planner.running(turn) is not None)
-    ) is None:
+    in_step = planner.running(turn) is not None
+    if (text := await planner.think(state, turn, limited=in_step)) is None:
         return acting
     state.answer = text
     return refining

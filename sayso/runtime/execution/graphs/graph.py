@@ -6,21 +6,26 @@ checkpoints, so renaming a node needs a new version of its graph.
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from pydantic import TypeAdapter
 
+from sayso.runtime.core.records import Outcome, Step
 from sayso.runtime.core.states import FinishReason
+from sayso.runtime.core.values import digest
 from sayso.runtime.execution.delegation import Delegation
-from sayso.runtime.execution.graphs.progress import Progress, observe
 from sayso.runtime.execution.tool_calls import run_calls
 from sayso.runtime.execution.turn import Turn
+from sayso.runtime.models.projection import clip
 from sayso.runtime.ports.model import ModelError
 from sayso.runtime.runs.decisions import Question
 
 S = TypeVar("S")
 END = "end"
+
+MAX_SAME_FAILURE = 3
+WRAP_UP = "No more tool calls are possible. Give your best answer now, and say what is left undone."
 
 Node: TypeAlias = Callable[[Any, Turn], Awaitable["Next"]]
 
@@ -65,6 +70,24 @@ class Graph(Generic[S]):
         }
 
 
+@dataclass
+class Progress:
+    """The state that all graphs share. Its fields are stored in checkpoints."""
+
+    iteration: int = 0  # Completed batches of tool calls.
+    results: int = 0  # Call results since the last summary, or since the step began.
+    characters: int = 0  # The total length of those results.
+    successes: int = 0  # How many of those calls succeeded.
+    # Failures of each distinct call since the last success.
+    failures: dict[str, int] = field(default_factory=dict)
+    answer: str = ""
+    reason: FinishReason = FinishReason.NORMAL
+
+    @property
+    def stuck(self) -> bool:
+        return max(self.failures.values(), default=0) >= MAX_SAME_FAILURE
+
+
 async def act(state: Progress, turn: Turn, node: Node) -> Wait | None:
     """Run the journal's calls and record their results. If one must wait, resume at `node`."""
     waiting = await run_calls(turn)
@@ -77,3 +100,35 @@ def answer(state: Progress, turn: Turn) -> End:
     if not state.answer.strip():
         raise ModelError("The model's reply was empty.")
     return End(state.answer, state.reason, turn.draft.thinking)
+
+
+def observe(state: Progress, turn: Turn) -> None:
+    """Move finished calls from the journal to the ledger. A whole batch counts as one iteration."""
+    last = ""
+    for step in list(turn.journal.values()):
+        if step.outcome:
+            _record_result(state, turn, step, step.outcome)
+            last = step.outcome.text
+    if not turn.journal:
+        state.iteration += 1
+        if state.stuck:
+            quoted = "".join(f"    {line}\n" for line in clip(last, 500).splitlines())
+            why = f"the same call failed {MAX_SAME_FAILURE} times in a row"
+            state.answer = f"I stopped, because {why}.\n\n{quoted}"
+
+
+def _record_result(state: Progress, turn: Turn, step: Step, outcome: Outcome) -> None:
+    call = step.call
+    text = clip(outcome.text, turn.config.limits.max_result_characters)
+    text = text if text.strip() else "The call gave no output."
+    turn.record(step.result(outcome, text))
+    del turn.journal[call.id]
+    state.results += 1
+    state.characters += len(text)
+    if outcome.ok:
+        state.successes += 1
+        state.failures.clear()
+        return
+    # A tool that does not exist fails in the same way, whatever its arguments.
+    key = digest(call.tool, call.arguments if step.definition else None)
+    state.failures[key] = state.failures.get(key, 0) + 1

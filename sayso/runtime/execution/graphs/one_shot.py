@@ -3,8 +3,7 @@
 import orjson
 
 from sayso.runtime.core import json_checks
-from sayso.runtime.execution.graphs.graph import End, Graph, Next, act, answer
-from sayso.runtime.execution.graphs.progress import Progress
+from sayso.runtime.execution.graphs.graph import End, Graph, Next, Progress, act, answer
 from sayso.runtime.execution.model_calls import ask_model, compact_history
 from sayso.runtime.execution.turn import Turn
 from sayso.runtime.ports.model import ModelError

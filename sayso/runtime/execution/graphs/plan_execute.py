@@ -2,8 +2,7 @@
 
 from sayso.runtime.core.states import FinishReason
 from sayso.runtime.execution.graphs import planning
-from sayso.runtime.execution.graphs.graph import End, Graph, Next, Wait, act, answer
-from sayso.runtime.execution.graphs.progress import Progress
+from sayso.runtime.execution.graphs.graph import End, Graph, Next, Progress, Wait, act, answer
 from sayso.runtime.execution.model_calls import ask_model
 from sayso.runtime.execution.turn import Turn
 

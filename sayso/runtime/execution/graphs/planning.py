@@ -11,12 +11,11 @@ from sayso.runtime.core.i18n import sentences
 from sayso.runtime.core.records import Outcome, Plan, PlanStep, Policy, Step
 from sayso.runtime.core.values import Json, Message, ToolCall, new_id
 from sayso.runtime.execution import permission
-from sayso.runtime.execution.graphs.progress import Progress, observe
+from sayso.runtime.execution.graphs.graph import Progress, observe
 from sayso.runtime.execution.model_calls import ask_model
 from sayso.runtime.execution.turn import Turn
 from sayso.runtime.models.projection import clip
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.runs import plans
 from sayso.runtime.runs.decisions import Question
 from sayso.runtime.tools.repair import repaired
 
@@ -66,15 +65,14 @@ async def propose(
 
 
 def start_over(state: Progress, turn: Turn) -> None:
-    """Abandon any unfinished plan, since a graph restarts after steering or a change of the agent.
-    """
+    """Abandon any unfinished plan. A graph restarts after steering or a change of version."""
     state.answer, state.results, turn.permits = "", 0, []
     state.failures.clear()
     while (plan := turn.plan) and {"pending", "running"} & {step.status for step in plan.steps}:
         index = next(
             n for n, step in enumerate(plan.steps) if step.status in ("pending", "running")
         )
-        turn.set_plan(plans.changed(plan, index, status="failed", result="It was not done."))
+        turn.set_plan(plan.with_step(index, status="failed", result="It was not done."))
 
 
 async def adopt(turn: Turn, proposal: Proposal) -> bool:
@@ -84,13 +82,17 @@ async def adopt(turn: Turn, proposal: Proposal) -> bool:
     if not turn.agent.approve_plan:
         return False
     specs = {name: tool.spec for name, tool in turn.tools.items()}
-    planned_calls = (repaired(ToolCall(new_id(), c.tool, c.arguments), specs) for c in proposal.calls)
+    planned_calls = (
+        repaired(ToolCall(new_id(), c.tool, c.arguments), specs) for c in proposal.calls
+    )
     steps = [turn.step_for(call) for call in planned_calls]
     questions = _questions_for(turn, steps)
     # A call that needs other approvers, or a card in another chat, gets its own decision later.
     policy = _strictest(questions)
     covered = [
-        q for q in questions if policy.satisfies(q.policy) and q.policy.notify in (None, policy.notify)
+        q
+        for q in questions
+        if policy.satisfies(q.policy) and q.policy.notify in (None, policy.notify)
     ]
     # These permit nothing until the plan is approved.
     turn.permits = [
@@ -133,11 +135,13 @@ def begin_step(state: Progress, turn: Turn) -> bool:
     plan = turn.plan
     if plan is None or (index := plan.first("pending")) is None:
         return False
-    turn.set_plan(plans.changed(plan, index, status="running"))
+    turn.set_plan(plan.with_step(index, status="running"))
     state.results = state.successes = 0
     state.failures.clear()
     listed = "\n".join(f"{n}. {step.description}" for n, step in enumerate(plan.steps, 1))
-    instruction = f"Do step {index + 1} only: {plan.steps[index].description}\nThen state its result."
+    instruction = (
+        f"Do step {index + 1} only: {plan.steps[index].description}\nThen state its result."
+    )
     turn.record(Message("user", f"[The plan]\n{listed}\n\n{instruction}"), "aside")
     return True
 
@@ -177,8 +181,7 @@ def running(turn: Turn) -> int | None:
 
 
 def went_well(state: Progress, result: str) -> bool:
-    """Whether a step succeeded: it has a result, and if it made calls, at least one of them worked.
-    """
+    """Whether a step has a result and, if it made calls, at least one of them succeeded."""
     return bool(result) and not state.stuck and (state.successes > 0 or not state.results)
 
 
@@ -187,7 +190,7 @@ def end_step(state: Progress, turn: Turn, result: str) -> None:
     assert turn.plan and index is not None
     status = "completed" if went_well(state, result) else "failed"
     result = clip(turn.config.secrets.mask(result), MAX_RESULT) or "The model gave no result."
-    turn.set_plan(plans.changed(turn.plan, index, status=status, result=result))
+    turn.set_plan(turn.plan.with_step(index, status=status, result=result))
     turn.record(Message("assistant", result), "aside")
 
 
@@ -225,7 +228,9 @@ def _tool_spec(turn: Turn, steps: range) -> ToolSpec:
     tools = ", ".join(
         f"{spec.name}({', '.join(spec.parameters.get('properties', ()))})" for spec in turn.offered
     )
-    description = f"Plan the work in {steps[0]} to {steps[-1]} short steps. They can use: {tools or '-'}"
+    description = (
+        f"Plan the work in {steps[0]} to {steps[-1]} short steps. They can use: {tools or '-'}"
+    )
     if turn.agent.approve_plan:
         call = {"tool": {"type": "string"}, "arguments": {"type": "object"}}
         fields["calls"] = {
@@ -233,4 +238,6 @@ def _tool_spec(turn: Turn, steps: range) -> ToolSpec:
             "description": "The calls that change something and whose exact arguments you know",
             "items": {"type": "object", "properties": call, "required": list(call)},
         }
-    return ToolSpec(TOOL, description, {"type": "object", "properties": fields, "required": ["steps"]})
+    return ToolSpec(
+        TOOL, description, {"type": "object", "properties": fields, "required": ["steps"]}
+    )

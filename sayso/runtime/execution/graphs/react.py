@@ -1,5 +1,4 @@
-"""The `react` graph: call the model, run the tools that it asks for, and repeat until it answers.
-"""
+"""The `react` graph: call the model, run the tools it asks for, and repeat until it answers."""
 
 import logging
 from dataclasses import dataclass
@@ -7,8 +6,16 @@ from typing import Any
 
 from sayso.runtime.core.states import FinishReason
 from sayso.runtime.core.values import Message
-from sayso.runtime.execution.graphs.graph import End, Graph, Next, Wait, answer
-from sayso.runtime.execution.graphs.progress import WRAP_UP, Progress, observe
+from sayso.runtime.execution.graphs.graph import (
+    WRAP_UP,
+    End,
+    Graph,
+    Next,
+    Progress,
+    Wait,
+    answer,
+    observe,
+)
 from sayso.runtime.execution.model_calls import ask_model
 from sayso.runtime.execution.tool_calls import run_calls
 from sayso.runtime.execution.turn import Turn

@@ -14,7 +14,7 @@ from sayso.runtime.core.states import FinishReason, Status
 from sayso.runtime.core.values import OPERATOR, Message, Usage
 from sayso.runtime.execution import worker
 from sayso.runtime.execution.builtin_tools import Remember, Told
-from sayso.runtime.execution.claim import Parked, claim
+from sayso.runtime.execution.claim import Postponed, claim
 from sayso.runtime.execution.turn import Claim
 from sayso.runtime.people import memory
 from sayso.runtime.runs import budget, control, decisions, edits, lifecycle, transcripts
@@ -185,7 +185,7 @@ async def test_two_messages_to_a_worn_out_chat_start_one_fresh_session(races):
 async def test_two_workers_do_not_both_take_a_run(races):
     run = await races.write(message())
     first, second = await races.run(take_lane(run), take_lane(run))
-    assert (type(first), type(second), races.waited) == (Claim, Parked, False)
+    assert (type(first), type(second), races.waited) == (Claim, Postponed, False)
 
 
 @both_orders
