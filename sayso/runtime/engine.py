@@ -229,7 +229,7 @@ class Engine:
 
         while True:
             await asyncio.sleep(1)
-            if self.node.dispatcher.room:
+            if self.node.dispatcher.free_workers:
                 for session_id in await self.read(overdue):
                     self.node.dispatcher.wake(session_id)
 

@@ -36,7 +36,7 @@ from sayso.runtime.core.records import (
 )
 from sayso.runtime.core.safe_text import disarmed
 from sayso.runtime.core.secrets import Secrets
-from sayso.runtime.core.states import IN_LANE, MOVES, WORKING, FinishReason, Status
+from sayso.runtime.core.states import IN_LANE, TRANSITIONS, WORKING, FinishReason, Status
 from sayso.runtime.core.values import (
     DEFAULT_TENANT,
     Address,
@@ -132,18 +132,18 @@ class UnitOfWork:
 
         Every change to a session's runs, decisions or ledger needs this lock.
         """
-        if (session := self.session_if_kept(session_id)) is None:
+        if (session := self.session_if_exists(session_id)) is None:
             raise NotFound("There is no such session.")
         return session
 
-    def session_if_kept(self, session_id: str) -> Session | None:
+    def session_if_exists(self, session_id: str) -> Session | None:
         """Like `session`, but return None if retention or an erasure has deleted the session."""
         if tracked := self._sessions.get(session_id):
             return tracked[0]
         session = self.tx.sessions.lock(id=session_id)
-        return session and self.hold(session)
+        return session and self.track_session(session)
 
-    def hold(self, session: Session) -> Session:
+    def track_session(self, session: Session) -> Session:
         """Save later changes to a session that this transaction has already locked or added."""
         return self._sessions.setdefault(session.id, (session, _session_values(session)))[0]
 
@@ -167,7 +167,7 @@ class UnitOfWork:
         meanwhile. A run that leaves its session's queue gives back its budget reservation.
         """
         if status != run.status:
-            if status not in MOVES[run.status]:
+            if status not in TRANSITIONS[run.status]:
                 raise Conflict(
                     Text(
                         "A run that is {before} cannot become {after}.",
@@ -177,7 +177,7 @@ class UnitOfWork:
                 )
             log.debug("Run %s: %s -> %s", run.id, run.status, status, extra={"run": run})
         if run.reserved and status not in IN_LANE:
-            self.counters.hold(run.tenant, run.reserved, -1)
+            self.counters.change_reserved(run.tenant, run.reserved, -1)
             changes["reserved"] = None
         self.change(run, **changes)
         changes = self._run_changes.pop(run.id)
@@ -384,7 +384,7 @@ class UsageCounters:
             found = self._additions[key] = Spending(tenant=tenant, holder=holder, day=day)
         return found
 
-    def hold(self, tenant: str, reservation: Reservation, sign: int) -> None:
+    def change_reserved(self, tenant: str, reservation: Reservation, sign: int) -> None:
         """Add a reservation to the counters if `sign` is 1, or give it back if `sign` is -1."""
         for holder in reservation.holders:
             addition = self.addition(tenant, reservation.day, holder)
@@ -422,7 +422,7 @@ class Transactions:
         job: Callable[[UnitOfWork], T],
         *,
         order_key: str | None = None,
-        outwait_locks: bool = True,
+        wait_for_locks: bool = True,
     ) -> T:
         """Like `write`, but wait while the store is unavailable.
 
@@ -431,4 +431,4 @@ class Transactions:
         A caller that has other work to do turns off `wait_for_locks`, and handles `RowLocked`.
         """
         write = partial(self.write, job, order_key=order_key)
-        return await with_retry(write, outwait_locks=outwait_locks)
+        return await with_retry(write, wait_for_locks=wait_for_locks)

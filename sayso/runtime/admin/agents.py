@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from sayso.runtime.core import json_checks
-from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, about
+from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, for_field
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Agent, Run
 from sayso.runtime.core.states import RESTING, UNFINISHED, FinishReason, Status
@@ -169,10 +169,10 @@ def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
         raise Conflict(
             Text("There is already an agent called {name}.", name=repr(agent.name)), field="name"
         )
-    with about("workspace"):
+    with for_field("workspace"):
         sessions.check_workspace(work, agent.tenant, fields.get("workspace"))
     if (schema := fields.get("output_schema")) is not None:
-        with about("outputSchema"):
+        with for_field("outputSchema"):
             json_checks.check_schema(schema)
     tools = work.config.tools.nameable(agent.tenant)
     for field, what, name, known in (

@@ -83,7 +83,7 @@ class Deadlines:
         try:
             with self._faults.contained(f"{deadline.label} {key}", RETRY_SECONDS):
                 await self._transactions.write_with_retry(
-                    lambda work: deadline.act(work, key), outwait_locks=False
+                    lambda work: deadline.act(work, key), wait_for_locks=False
                 )
                 return 0
         except RowLocked:

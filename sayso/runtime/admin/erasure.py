@@ -98,7 +98,8 @@ def erase_from_copy(tx: Tx, root: Path, tenant: str, person_id: str, by: str) ->
     own: Json = {"tenant": tenant, "sender_id": person_id, "status": UNFINISHED}
     for run in tx.runs.find(**own):
         if run.reserved:
-            (counters := UsageCounters(tx)).hold(tenant, run.reserved, -1)
+            counters = UsageCounters(tx)
+            counters.change_reserved(tenant, run.reserved, -1)
             counters.flush()
     tx.runs.update(own, status=Status.CANCELLED)
     tx.pairings.delete(tenant=tenant, person_id=person_id)

@@ -3,7 +3,7 @@
 from sayso.runtime.admin import tokens
 from sayso.runtime.approvals import grants
 from sayso.runtime.core import clock
-from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, about
+from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, for_field
 from sayso.runtime.core.i18n import Text, tr
 from sayso.runtime.core.records import Account, Member
 from sayso.runtime.core.states import UNFINISHED
@@ -22,7 +22,7 @@ def require_admin(person: Person) -> None:
         raise Forbidden("Only an admin can manage people.")
 
 
-def governs(admin: Person, channel: str) -> bool:
+def manages_channel(admin: Person, channel: str) -> bool:
     """Whether an admin manages this channel's people.
 
     An admin with a token manages all channels.
@@ -36,7 +36,9 @@ def listed(tx: Tx, by: Person, people: identity.People) -> list[Json]:
     held = tx.tokens.find(tenant=by.tenant, kind="api")
     ids |= {token.person_id for token in held}
     live = (token.person for token in held if token.expires_at > clock.now())
-    by_token = {p.id: p.role for p in sorted(live, key=lambda person: identity.RANK(person.role))}
+    by_token = {
+        p.id: p.role for p in sorted(live, key=lambda person: identity.role_rank(person.role))
+    }
     if by.tenant == DEFAULT_TENANT:
         for name, roster in people.rosters.items():
             ids |= {f"{name}:{user}" for user in roster.admins | roster.allow - {"*"}}
@@ -46,7 +48,7 @@ def listed(tx: Tx, by: Person, people: identity.People) -> list[Json]:
         role = by_token.get(person_id) or people.role(tx, channel, user)
         status = "removed" if identity.removed(tx, by.tenant, person_id) else role or "no access"
         linked = identity.accounts(tx, by.tenant, person_id)[1:]
-        if governs(by, channel):
+        if manages_channel(by, channel):
             found.append({"id": person_id, "role": status, "linked": linked})
     return found
 
@@ -70,7 +72,7 @@ def remove(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, ...]:
     ids = identity.accounts(tx, tenant, person_id)
     if by.id in ids:
         raise Conflict("You cannot remove yourself. Ask another admin.")
-    ids = tuple(i for i in ids if i != OPERATOR.id and governs(by, i.partition(":")[0]))
+    ids = tuple(i for i in ids if i != OPERATOR.id and manages_channel(by, i.partition(":")[0]))
     if not ids:
         raise Conflict("The admin token's holder cannot be removed. Change that token instead.")
     for account in ids:
@@ -114,9 +116,9 @@ def take_link(work: UnitOfWork, person: Person, code: str) -> Person:
 
 def link(work: UnitOfWork, by: Person, one: str, other: str) -> None:
     """Link two accounts because an admin says that they belong to one person."""
-    with about("personId"):
+    with for_field("personId"):
         _lock_for_admin(work, by, one)
-    with about("account"):
+    with for_field("account"):
         _lock_for_admin(work, by, other)
         if one == other:
             raise Invalid("Name two different accounts.")
@@ -178,6 +180,6 @@ def _lock_for_admin(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, 
                 choices=", ".join(channels),
             )
         )
-    if not governs(by, channel):
+    if not manages_channel(by, channel):
         raise Forbidden(Text("You manage only the people of {channel}.", channel=by.channel))
     return channel, user

@@ -63,7 +63,7 @@ def request(work: UnitOfWork, person: Person, address: Address) -> str:
 def waiting(tx: Tx, by: Person) -> list[Pairing]:
     membership.require_admin(by)
     found = tx.pairings.find(tenant=by.tenant, refused=False, order="expires_at")
-    return [pairing for pairing in found if membership.governs(by, pairing.channel)]
+    return [pairing for pairing in found if membership.manages_channel(by, pairing.channel)]
 
 
 def settle(work: UnitOfWork, by: Person, code: str, *, accept: bool) -> Pairing:
@@ -116,7 +116,7 @@ def _show(work: UnitOfWork, pairing: Pairing, outcome: str | None) -> None:
     code = pairing.code
     with work.language_of(pairing.address):  # Its cards are on the same channel.
         lines = [f"{CARD_MARK} **{tr('Pairing')}** · `{code}`"]
-        lines += [tr("{name} asks to chat.", name=cards.named(pairing.person))]
+        lines += [tr("{name} asks to chat.", name=cards.name_with_id(pairing.person))]
         lines += [f"**{cards.escape(translate(outcome))}**"] if outcome else []
         buttons = [
             Button(tr("Let in"), f"pair:{code}", "primary"),

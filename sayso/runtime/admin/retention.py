@@ -25,7 +25,7 @@ from sayso.runtime.ports.store import Above, Below, Store, Tx
 CLEAN_UP_SECONDS = 3600
 SESSIONS_AT_ONCE, ROWS_AT_ONCE = 20, 512
 # Platforms redeliver for a day at most. A key holds no text, so keeping it longer is harmless.
-IDEMPOTENCY_KEY_SECONDS = 30 * 86_400
+RECEIPT_SECONDS = 30 * 86_400
 OVERHEARD_SECONDS = 86_400
 # After a slow rewrite, the next one waits this many times as long as it took, up to a day.
 REWRITE_PAUSE_FACTOR, QUICK_REWRITE_SECONDS = 10_000, 0.5
@@ -198,7 +198,7 @@ def _expired_keys(now: float, tx: Tx) -> list[list[str]]:
     """Return the keys of the inbox rows and overheard messages that are due for deletion."""
     return [
         rows.pluck("key", created_at=Below(now - age), limit=ROWS_AT_ONCE)
-        for rows, age in ((tx.inbox, IDEMPOTENCY_KEY_SECONDS), (tx.overheard, OVERHEARD_SECONDS))
+        for rows, age in ((tx.inbox, RECEIPT_SECONDS), (tx.overheard, OVERHEARD_SECONDS))
     ]
 
 

@@ -8,7 +8,7 @@ from sayso.runtime.core.values import Json, digest
 from sayso.runtime.unit_of_work import UnitOfWork
 
 
-def call(work: UnitOfWork, run: Run, step: Step, kind: str, **more: object) -> None:
+def record_call(work: UnitOfWork, run: Run, step: Step, kind: str, **more: object) -> None:
     """Audit a call. Its arguments are stored as the sender's text, so they can be erased."""
     shown = work.secrets.mask_call(step.call)
     facts: Json = {"run": run.id, "call": shown.id, "tool": shown.tool[:200]} | more
@@ -24,11 +24,11 @@ def policy(work: UnitOfWork, settings: Json) -> None:
         work.audit("policy", chain.SAYSO, digest=now, settings=settings)
 
 
-def ended(work: UnitOfWork, run: Run, step: Step, *, ok: bool, ran: bool) -> None:
+def record_result(work: UnitOfWork, run: Run, step: Step, *, ok: bool, ran: bool) -> None:
     """Audit how a call ended: with a result, or refused before it started."""
     if step.attempts:
         work.audit("result", run.sender, run=run.id, call=step.call.id, ok=ok)
     elif ran:  # A quick read, which finished before its start was stored.
-        call(work, run, step, "execution", ok=ok)
+        record_call(work, run, step, "execution", ok=ok)
     else:
-        call(work, run, step, "refusal")
+        record_call(work, run, step, "refusal")

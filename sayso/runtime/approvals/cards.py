@@ -76,7 +76,7 @@ def markdown(decision: Decision) -> str:
     lines = [f"{CARD_MARK} **{title}** · `{decision.id[:SHORT_ID]}`"]
     if call := decision.call:
         what = tr("A plan") if decision.kind == "plan" else f"`{call.tool}`"
-        lines.append(tr("{what}, for {name}", what=what, name=named(decision.asker)))
+        lines.append(tr("{what}, for {name}", what=what, name=name_with_id(decision.asker)))
         lines += [f"{escape(name)}:\n{_code_block(value)}" for name, value in shown(call)]
     if decision.diff:
         lines.append(tr("What it changes:") + "\n" + _code_block(revealed(decision.diff), "diff"))
@@ -108,7 +108,7 @@ def reminder(decision: Decision) -> str:
     )
 
 
-def named(person: Person) -> str:
+def name_with_id(person: Person) -> str:
     """Format a person's name with their id, because anyone can choose any display name."""
     return f"{escape(person.name)} ({escape(person.id)})"
 

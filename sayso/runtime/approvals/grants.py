@@ -64,10 +64,12 @@ def give(
     grant = replace(grant, id=digest(run.tenant, run.sender_id, where)[:12])
     work.tx.grants.delete(tenant=run.tenant, person_id=run.sender_id, **where)
     work.tx.grants.add(grant)
-    call_audit.call(work, run, step, "grant", grant=grant.id, scope=grant.scope, givenBy=by)
+    call_audit.record_call(work, run, step, "grant", grant=grant.id, scope=grant.scope, givenBy=by)
 
 
-def covering(tx: Tx, people: identity.People, run: Run, step: Step, policy: Policy) -> list[Grant]:
+def find_covering(
+    tx: Tx, people: identity.People, run: Run, step: Step, policy: Policy
+) -> list[Grant]:
     """Return the grants that cover a call.
 
     They are read at each call, so revoking a grant also affects a run that is under way.

@@ -21,7 +21,7 @@ def lock_pending(work: UnitOfWork, decision_id: str, **where: object) -> Decisio
     """
     still_open = partial(work.tx.decisions.get, id=decision_id, status="pending", **where)
     found = still_open()
-    return still_open() if found and work.session_if_kept(found.session_id) else None
+    return still_open() if found and work.session_if_exists(found.session_id) else None
 
 
 def destinations(work: UnitOfWork, run: Run, decision: Decision) -> tuple[Address, ...]:
@@ -37,14 +37,14 @@ def destinations(work: UnitOfWork, run: Run, decision: Decision) -> tuple[Addres
     if policy.quorum > 1 or not voters.may_decide(run.sender, decision):
         shared = {WEB, *(address.channel for address in addresses if not address.private)}
         shared |= {run.sender.channel} if policy.notify else set()
-        for person_id in voters.electorate(work, decision):
+        for person_id in voters.eligible_voters(work, decision):
             channel, _, user = person_id.partition(":")
             if channel not in shared and person_id != run.sender_id:
                 addresses.append(Address(channel, user, private=True))
     return tuple(dict.fromkeys(addresses))
 
 
-def obstacles(work: UnitOfWork, run: Run, decision: Decision) -> tuple[str, ...]:
+def delivery_warnings(work: UnitOfWork, run: Run, decision: Decision) -> tuple[str, ...]:
     """Return a warning for each known reason why the card will not reach an approver."""
     found = []
     channels = (address.channel for address in decision.cards if address != run.address)
@@ -86,7 +86,9 @@ def undelivered(work: UnitOfWork, message: OutboxMessage, error: str) -> None:
 
 def copy_to(work: UnitOfWork, found: Decision, by: Person, address: Address) -> None:
     """Post an open card in the direct chat of someone who may decide it and has asked for it."""
-    if not (address.private and voters.may_decide(by, found)) or voters.barred(work, found, by.id):
+    if not (address.private and voters.may_decide(by, found)) or voters.is_barred(
+        work, found, by.id
+    ):
         raise Forbidden("Only someone who can decide it gets its card, and in a direct message.")
     if decision := lock_pending(work, found.id):
         decision.cards = tuple(dict.fromkeys((*decision.cards, address)))
@@ -111,7 +113,7 @@ def _remind(work: UnitOfWork, decision: Decision) -> None:
         for vote in decision.votes
         for account in identity.accounts(work.tx, decision.tenant, vote.person_id)
     }
-    awaited = set(voters.electorate(work, decision)) - voted
+    awaited = set(voters.eligible_voters(work, decision)) - voted
     for address in decision.cards:
         prefix = f"{address.channel}:"
         here = any(who.startswith(prefix) for who in awaited)

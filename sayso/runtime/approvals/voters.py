@@ -34,7 +34,7 @@ def may_see(tx: Tx, person: Person, decision: Decision) -> bool:
     return person.reaches(decision.tenant) and (involved or person.role != "member")
 
 
-def barred(work: UnitOfWork, decision: Decision, person_id: str) -> bool:
+def is_barred(work: UnitOfWork, decision: Decision, person_id: str) -> bool:
     """Whether this person was removed, or is the asker when self-approval is not allowed."""
     tx, tenant = work.tx, decision.tenant
     return identity.removed(tx, tenant, person_id) or (
@@ -43,7 +43,7 @@ def barred(work: UnitOfWork, decision: Decision, person_id: str) -> bool:
     )
 
 
-def electorate(work: UnitOfWork, decision: Decision) -> list[str]:
+def eligible_voters(work: UnitOfWork, decision: Decision) -> list[str]:
     """Return the accounts that may vote now. Only the default tenant has chat channels."""
     tenant = decision.tenant
     named = decision.policy.approvers or sorted(
@@ -53,13 +53,13 @@ def electorate(work: UnitOfWork, decision: Decision) -> list[str]:
         who
         for who in named
         if (tenant == DEFAULT_TENANT or who.startswith(f"{WEB}:"))
-        and not barred(work, decision, who)
+        and not is_barred(work, decision, who)
     ]
 
 
-def standing(work: UnitOfWork, decision: Decision) -> tuple[Vote, ...]:
+def valid_votes(work: UnitOfWork, decision: Decision) -> tuple[Vote, ...]:
     """Return the votes that still count: one for each person who may still vote."""
-    allowed = electorate(work, decision) if decision.votes else []
+    allowed = eligible_voters(work, decision) if decision.votes else []
     first: dict[str, Vote] = {}
     for vote in decision.votes:
         lapsed = identity.tokens_lapsed(work.tx, decision.tenant, vote.person_id)
@@ -68,11 +68,11 @@ def standing(work: UnitOfWork, decision: Decision) -> tuple[Vote, ...]:
     return tuple(first.values())
 
 
-def shortfall(work: UnitOfWork, decision: Decision) -> str | None:
+def why_unapprovable(work: UnitOfWork, decision: Decision) -> str | None:
     """Return why the decision can never reach its quorum, or None if it can."""
     if decision.kind not in ("call", "plan"):
         return None
-    count = identity.heads(work.tx, decision.tenant, electorate(work, decision))
+    count = identity.count_people(work.tx, decision.tenant, eligible_voters(work, decision))
     quorum = decision.policy.quorum
     if count >= quorum:
         return None

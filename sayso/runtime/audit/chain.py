@@ -50,7 +50,7 @@ def latest(tx: Tx, **where: str) -> AuditEntry | None:
     return next(iter(tx.audit.find(order="-seq", limit=1, **where)), None)
 
 
-def link(previous: str, entry: AuditEntry) -> str:
+def entry_hash(previous: str, entry: AuditEntry) -> str:
     return _sha256(
         previous,
         entry.seq,
@@ -118,7 +118,7 @@ def _link(tx: Tx, entries: list[AuditEntry]) -> None:
     last, linked = latest(tx), []
     for entry in entries:
         entry = replace(entry, seq=last.seq + 1 if last else 1)
-        linked.append(last := replace(entry, hash=link(last.hash if last else "", entry)))
+        linked.append(last := replace(entry, hash=entry_hash(last.hash if last else "", entry)))
     tx.audit.add(*linked)
 
 

@@ -48,7 +48,7 @@ def verify(log: Iterable[AuditEntry], head: str | None = None) -> str | None:
                     other=entry.seq,
                 )
             )
-        if entry.hash != chain.link(previous, entry):
+        if entry.hash != chain.entry_hash(previous, entry):
             raise Conflict(
                 Text("Entry {seq} has been edited, or the one before it replaced.", seq=seq)
             )

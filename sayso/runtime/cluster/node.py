@@ -94,7 +94,7 @@ class ClusterNode(LocalNode):
         holder = self.holders.get(channel)
         return next((node for node in self.nodes if node.id == holder and holder != self.id), None)
 
-    def leaves_to_another(self, tx: Tx, run: Run) -> bool:
+    def defer_to_other_node(self, tx: Tx, run: Run) -> bool:
         worker = run.node if run.status in WORKING and run.node != self.id else None
         if worker and tx.nodes.count(id=worker):
             owner = worker
@@ -173,7 +173,7 @@ class ClusterNode(LocalNode):
 
     async def _poll(self) -> None:
         drafts = list(self.hub.drafts.values())
-        poll = await self._registry.poll(self.dispatcher.room, self.hub.mailboxes)
+        poll = await self._registry.poll(self.dispatcher.free_workers, self.hub.mailboxes)
         self.nodes = poll.nodes
         self.holders = {lease.channel: lease.node for lease in poll.channel_leases}
         for draft in drafts:

@@ -12,7 +12,7 @@ from sayso.runtime.cluster.signals import Signals
 from sayso.runtime.core.records import LAST_EVENTS, Event, EventType
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import Json
-from sayso.runtime.node.hub import Hub, Mailbox, SoFar
+from sayso.runtime.node.hub import Hub, Mailbox, PartialAnswer
 
 RENEW_SECONDS = 5  # A watch is renewed this often, and expires after three times as long.
 
@@ -70,11 +70,11 @@ class SharedHub(Hub):
                 self._remote_drafts.pop(session_id, None)
                 self._last_events.pop(session_id, None)
 
-    def so_far(self, session_id: str) -> SoFar | None:
+    def so_far(self, session_id: str) -> PartialAnswer | None:
         if session_id in self.drafts or (remote := self._remote_drafts.get(session_id)) is None:
             return super().so_far(session_id)
         remote.pieces[:] = ["".join(remote.pieces)]
-        return SoFar(
+        return PartialAnswer(
             remote.tenant, session_id, remote.run_id, remote.pieces[0], "".join(remote.thoughts)
         )
 

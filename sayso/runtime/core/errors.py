@@ -48,7 +48,7 @@ class RowLocked(StoreUnavailable):
 
 
 @contextlib.contextmanager
-def about(field: str) -> Iterator[None]:
+def for_field(field: str) -> Iterator[None]:
     """Attribute any `Refused` that the block raises to this field, unless it already names one."""
     try:
         yield

@@ -38,7 +38,7 @@ def check_schema(schema: Json) -> None:
         raise Invalid("outputSchema is nested too deeply, or holds an unusable value.") from None
 
 
-def conforming(reply: str, schema: Json) -> str:
+def extract_valid_json(reply: str, schema: Json) -> str:
     """Return the JSON in a model's reply, without any code fence around it.
 
     Raises `ValueError` if the reply does not match the schema, and `Invalid` if the schema is

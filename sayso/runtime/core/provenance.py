@@ -29,6 +29,6 @@ def _variants(link: str) -> Iterator[str]:
         yield from (start, start.removesuffix(")"), start.rstrip(".,;:!?)]'*_"))
 
 
-def vouched_links(entries: Sequence[Entry]) -> frozenset[str]:
+def trusted_links(entries: Sequence[Entry]) -> frozenset[str]:
     """Return the addresses that people typed in this conversation or that searches returned."""
     return frozenset(link for entry in entries for link in entry.message.links)

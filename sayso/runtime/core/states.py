@@ -32,7 +32,7 @@ UNFINISHED = (*IN_LANE, *RESTING)
 ENDED = (Status.COMPLETED, Status.FAILED, Status.CANCELLED)
 
 _STOPPED = {Status.FAILED, Status.CANCELLED}
-MOVES: dict[Status, set[Status]] = {
+TRANSITIONS: dict[Status, set[Status]] = {
     Status.QUEUED: {Status.RUNNING, *RESTING, *_STOPPED},
     Status.RUNNING: {Status.QUEUED, Status.PAUSE_REQUESTED, *RESTING, *ENDED},
     Status.PAUSE_REQUESTED: {Status.RUNNING, Status.PAUSED, *_STOPPED},

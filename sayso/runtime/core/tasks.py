@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-TIDY_SECONDS = 2
+CANCEL_AGAIN_SECONDS = 2
 
 
 is_urgent: ContextVar[bool] = ContextVar("is_urgent", default=False)
@@ -18,7 +18,7 @@ async def end(tasks: Iterable[asyncio.Task[Any]]) -> None:
     while pending:
         for task in pending:
             task.cancel()
-        _, pending = await asyncio.wait(pending, timeout=TIDY_SECONDS)
+        _, pending = await asyncio.wait(pending, timeout=CANCEL_AGAIN_SECONDS)
 
 
 async def within(event: asyncio.Event, seconds: float | None) -> bool:

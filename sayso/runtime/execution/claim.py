@@ -56,11 +56,11 @@ def claim(work: UnitOfWork, session_id: str) -> tuple[Claim | Postponed | None, 
             return None, False
     except RowLocked:  # Free the worker for another session, rather than wait for the lock.
         return Postponed(None, LOCKED_RETRY_SECONDS), False
-    session, runs = work.hold(session), _session_queue(tx, session_id)
+    session, runs = work.track_session(session), _session_queue(tx, session_id)
     if not runs:
         return None, False
     run, more = runs[0], len(runs) > 1
-    if node.leaves_to_another(tx, run):
+    if node.defer_to_other_node(tx, run):
         if run.status in WORKING and run.node == node.id:  # Its channel has moved away.
             work.move(run, run.status, node=None)
         return None, False
@@ -127,7 +127,7 @@ def _recheck(work: UnitOfWork, session: Session, run: Run) -> Agent:
     if (
         run.checkpoint is None
         and has_waited
-        and (reason := budget.shortage(work, budget.budgets(work, run.sender, agent)))
+        and (reason := budget.why_exhausted(work, budget.budgets(work, run.sender, agent)))
     ):
         raise OverLimit(reason)
     return agent
@@ -188,10 +188,10 @@ def _start(
     work.change(run, checkpoint=checkpoint, crashes=crashes, node=work.node.id)
     work.move(run, Status.RUNNING, run_version=session.run_version)
     work.emit(run, "phase", {"phase": checkpoint.node})
-    work.tx.after_commit(partial(work.node.dispatcher.took, session.id, run.id))
+    work.tx.after_commit(partial(work.node.dispatcher.set_current_run, session.id, run.id))
     work.save_entries()
     entries = ledger.recent(work.tx, session, resuming)
-    colleagues = delegation.colleagues(work, run.sender) if delegation.NAME in tools else ()
+    delegates = delegation.available_agents(work, run.sender) if delegation.NAME in tools else ()
     uses_memory = not run.callers and agent.agent_type != "generation"
     facts = memory.recall(work.tx, run.sender, run.address) if uses_memory else []
     session.exposure |= _exposure(work, run, session) | Exposure(private=bool(facts))
@@ -203,7 +203,7 @@ def _start(
         entries=entries,
         resumed=bool(resuming),
         tools=tools,
-        colleagues=colleagues,
+        delegates=delegates,
         facts=facts,
         agents=_agent_chain(work, run, agent),
     )
@@ -231,7 +231,7 @@ def _begin(work: UnitOfWork, run: Run, fresh: Checkpoint) -> Checkpoint:
     work.emit(run, "run_started", {"messageId": run.message_id, "traceId": run.trace_id})
     if run.replaces:
         _branch(work, run)
-        if checkpoint := retry.take_over(work, run, fresh):
+        if checkpoint := retry.continue_earlier_attempt(work, run, fresh):
             return checkpoint
     if not own_files(run):  # With files, the worker records the message after unpacking them.
         work.record(run, Message("user", run.model_content, links=run.links))

@@ -64,7 +64,7 @@ class Delegate(Tool):
         raise ToolError("Only the engine can delegate.")  # `run_calls` leaves this to `start`.
 
 
-def colleagues(work: UnitOfWork, person: Person) -> list[Agent]:
+def available_agents(work: UnitOfWork, person: Person) -> list[Agent]:
     """Return the agents that this person's runs can delegate to."""
     rosters = work.people.rosters
     return access.usable(work.tx, person, rosters, delegated=True, enabled=True)[:MAX_LISTED]
@@ -77,7 +77,7 @@ def start(work: UnitOfWork, parent: Run, delegation: Delegation) -> None:
     for step in checkpoint.journal:
         if step.call.id in delegation.call_ids:
             work.emit(parent, "tool_call_start", results.call_started(work, step))
-            call_audit.call(work, parent, step, "execution")
+            call_audit.record_call(work, parent, step, "execution")
             step = replace(step, attempts=1)
             try:
                 if sum(bool(other.child and not other.outcome) for other in journal) >= MAX_FAN_OUT:
@@ -87,7 +87,7 @@ def start(work: UnitOfWork, parent: Run, delegation: Delegation) -> None:
                 )
             except Refused as refusal:
                 results.announce_result(work, parent, step, outcome := Outcome(False, str(refusal)))
-                call_audit.ended(work, parent, step, ok=False, ran=True)
+                call_audit.record_result(work, parent, step, ok=False, ran=True)
                 step = replace(step, outcome=outcome)
         journal.append(step)
     work.change(parent, checkpoint=replace(checkpoint, journal=tuple(journal)))
@@ -102,7 +102,7 @@ def _spawn(work: UnitOfWork, parent: Run, context: ToolContext, agent: str, task
     try:
         child_agent = sessions.agent(work, parent.sender, agent.strip(), delegated=True)
     except NotFound as error:
-        names = ", ".join(other.name for other in colleagues(work, parent.sender))
+        names = ", ".join(other.name for other in available_agents(work, parent.sender))
         raise NotFound(f"{error} There is: {names}.") from None
     reserved = budget.reserve(work, parent.sender, child_agent, 0, None, live=False)
     # The child works in its parent's workspace, even if its own agent names another.

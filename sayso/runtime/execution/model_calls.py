@@ -7,7 +7,7 @@ from functools import partial
 
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Entry
-from sayso.runtime.core.values import Json, Message, joined
+from sayso.runtime.core.values import Json, Message, join_paragraphs
 from sayso.runtime.execution import request_log, text_calls
 from sayso.runtime.execution.request_log import Recipe
 from sayso.runtime.execution.text_calls import StreamFilter
@@ -33,7 +33,7 @@ async def ask_model(
     guidance: str = "",
     instruction: str | None = None,
     schema: Json | None = None,
-    aloud: bool = True,
+    stream: bool = True,
 ) -> Message:
     """Call the model with the session's history and, unless `tools` is given, the agent's tools.
 
@@ -47,13 +47,13 @@ async def ask_model(
             await compact_history(turn, everything=False)
     # Even when no call is allowed, the usual tools are sent, so that the provider's cache still
     # hits.
-    specs, may_call = tools or turn.offered, tools is None or bool(tools)
+    specs, may_call = tools or turn.offered_tools, tools is None or bool(tools)
     system = turn.config.secrets.mask(f"{_system_prompt(turn)}\n\n{guidance}".rstrip())
     entries, facts = list(turn.entries), turn.claim.facts
     recipe = Recipe(turn.run.id, entries, system, specs, facts, instruction, schema, may_call)
     known = {} if tools else {name: tool.spec for name, tool in turn.tools.items()}
     known |= {spec.name: spec for spec in specs}
-    listener = turn.draft if aloud else Silent()
+    listener = turn.draft if stream else Silent()
     message = await _usable_reply(turn, recipe, listener, known)
     turn.draft.flush()
     return message
@@ -67,7 +67,9 @@ async def compact_history(turn: Turn, *, everything: bool) -> bool:
     turn.model_calls.has_tried_compaction = True
     for rounds in range(compaction.MAX_ROUNDS):
         window = turn.config.models.window(turn.model)
-        old = compaction.due(turn.entries, turn.run.id, window, everything=everything)
+        old = compaction.entries_to_compact(
+            turn.entries, turn.run.id, window, everything=everything
+        )
         if not old:
             return rounds > 0
         await _summarize(turn, old)
@@ -79,7 +81,7 @@ def _system_prompt(turn: Turn) -> str:
         context, claim = turn.tool_context, turn.claim
         briefings = [tool.briefing(context) for tool in turn.tools.values()]
         turn.model_calls.system_prompt = system_prompt.build_system_prompt(
-            claim.agent, claim.session, claim.colleagues, briefings
+            claim.agent, claim.session, claim.delegates, briefings
         )
     return turn.model_calls.system_prompt
 
@@ -88,13 +90,14 @@ async def _summarize(turn: Turn, old: list[Entry]) -> None:
     summary = await _complete(turn, Recipe(turn.run.id, old), Silent())
     if not summary.content.strip():
         raise ModelError("The model's summary was empty, so it was not kept.")
-    note, through = compaction.note(summary.content), compaction.reach(old)
+    note, through = compaction.summary_message(summary.content), compaction.last_covered_seq(old)
     turn.write_at_checkpoint(lambda work, run: work.record(run, note, "compaction", through))
     await turn.checkpoint()
 
 
 async def _complete(turn: Turn, recipe: Recipe, listener: Listener) -> Message:
     """Get one reply, with retries. Each attempt's usage is counted, and stored as an event."""
+    last_request: Request
 
     def on_attempt(attempt: Attempt) -> None:
         turn.count_usage(attempt.usage, is_context=attempt.error is None)
@@ -107,7 +110,6 @@ async def _complete(turn: Turn, recipe: Recipe, listener: Listener) -> Message:
         last_request = recipe.request(turn.config.workspaces.root, window)
         return last_request
 
-    last_request = Request(messages=())
     completion = await turn.config.models.ask(turn.model, build, listener, on_attempt)
     _warn_of_omissions(turn, last_request)
     return completion.message
@@ -161,7 +163,7 @@ async def _usable_reply(
                     "parse tool calls: switch that on there, or choose another model."
                 )
             advice = CALL_PROPERLY if recipe.may_call else NO_CALLS
-            recipe = replace(recipe, instruction=joined(recipe.instruction or "", advice))
+            recipe = replace(recipe, instruction=join_paragraphs(recipe.instruction or "", advice))
             had_text_call = True
         elif message.content.strip() or was_empty:
             return replace(message, calls=()) if message.calls else message

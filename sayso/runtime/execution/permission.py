@@ -25,7 +25,7 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
     """
     call = step.call
     if (tool := turn.tools.get(call.tool)) is None:
-        known = ", ".join(spec.name for spec in turn.offered) or "none"
+        known = ", ".join(spec.name for spec in turn.offered_tools) or "none"
         return Outcome(False, f"There is no tool called {call.tool!r}. The tools are: {known}.")
     if call.defect:
         return Outcome(False, f"{call.defect} The call did not run.")
@@ -47,7 +47,7 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
     return Question("call", reason, verdict.policy, step)
 
 
-async def answered(turn: Turn, question: Question) -> Tool | Outcome | Question:
+async def resolve_question(turn: Turn, question: Question) -> Tool | Outcome | Question:
     """Return the tool if an approval or a grant covers the call, with its files as they are now.
 
     Otherwise return the question with a diff added, or a failed `Outcome` if the call cannot work.
@@ -56,7 +56,7 @@ async def answered(turn: Turn, question: Question) -> Tool | Outcome | Question:
     assert question.step
     before, tool = question.step, turn.tools[question.step.call.tool]
     try:
-        current_files = await pinned(turn, before)
+        current_files = await current_pins(turn, before)
     except ToolError as error:
         return Outcome(False, str(error))
     step, changed = (
@@ -73,7 +73,7 @@ async def answered(turn: Turn, question: Question) -> Tool | Outcome | Question:
             turn.journal[step.call.id] = replace(before, pins=current_files)
             return tool
     for grant in await turn.services.store.read(
-        lambda tx: grants.covering(tx, turn.config.people, turn.run, step, question.policy)
+        lambda tx: grants.find_covering(tx, turn.config.people, turn.run, step, question.policy)
     ):
         if not (
             grant_changes := pins.changes(grant.pins, current_files, grant.created_at, grant=True)
@@ -114,7 +114,7 @@ def may_become(turn: Turn, step: Step, arguments: Json) -> bool:
     return verdict.rule is None and bool(tool.describe_call(step.call.arguments, context).harmless)
 
 
-async def pinned(turn: Turn, step: Step) -> tuple[Pin, ...]:
+async def current_pins(turn: Turn, step: Step) -> tuple[Pin, ...]:
     """Return the current state of the files that the call, or a call it would grant, uses."""
     call, context = step.call, turn.tool_context
     granted = turn.tools[call.tool].describe_call(call.arguments, context).grants
@@ -124,7 +124,7 @@ async def pinned(turn: Turn, step: Step) -> tuple[Pin, ...]:
     return tuple(found)
 
 
-async def pass_on_change(turn: Turn, step: Step) -> None:
+async def update_plan_pins(turn: Turn, step: Step) -> None:
     """Update the pins of the calls that were approved together with this finished call.
 
     This call's change to a file was part of the same approved plan, so it must not invalidate the
@@ -134,7 +134,7 @@ async def pass_on_change(turn: Turn, step: Step) -> None:
     others = [s for s in (*turn.permits, *turn.journal.values()) if s.pins and s.outcome is None]
     if not (written and step.basis and others and step.outcome and step.outcome.ok):
         return
-    current_files = {pin.path: pin for pin in await pinned(turn, step)}
+    current_files = {pin.path: pin for pin in await current_pins(turn, step)}
     after = {
         (pin.path, pin.digest): current_files[pin.path]
         for pin in written

@@ -84,7 +84,7 @@ async def fail_stuck_run(transactions: Transactions, session_id: str, error: Bas
         if reset:
             work.tx.runs.update({"id": run_id}, **reset)
         run = work.run(run_id, session_id)
-        if run.status in IN_LANE and not work.node.leaves_to_another(work.tx, run):
+        if run.status in IN_LANE and not work.node.defer_to_other_node(work.tx, run):
             lifecycle.fail(work, run, text)
 
     def mark_failed(work: UnitOfWork) -> None:

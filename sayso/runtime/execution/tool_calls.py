@@ -37,7 +37,7 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
         if isinstance(checked, Question):
             # Reads go first, so that the files are checked just before use.
             await _run_reads(turn, reads)
-            reads, checked = [], await permission.answered(turn, checked)
+            reads, checked = [], await permission.resolve_question(turn, checked)
         if isinstance(checked, AskUser):
             checked = Question("question", "", Policy((turn.run.sender_id,)), turn.journal[call_id])
         if isinstance(checked, Outcome):
@@ -54,7 +54,7 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
             if isinstance(checked, Question):
                 return checked
             await _run_call(turn, call_id)
-            await permission.pass_on_change(turn, turn.journal[call_id])
+            await permission.update_plan_pins(turn, turn.journal[call_id])
     await _run_reads(turn, reads)
     return Delegation(tuple(delegations), turn.tool_context) if delegations else None
 
@@ -65,12 +65,12 @@ async def replay_approved(turn: Turn) -> None:
     for call_id, step in pending.items():
         checked = permission.check(turn, step) if step.approved else None
         if isinstance(checked, Question):
-            checked = await permission.answered(turn, checked)
+            checked = await permission.resolve_question(turn, checked)
         if not isinstance(checked, Tool) or isinstance(checked, AskUser | Delegate):
             turn.journal[call_id] = step  # The graph checks it again, and then asks or refuses.
             return
         await _run_call(turn, call_id)
-        await permission.pass_on_change(turn, turn.journal[call_id])
+        await permission.update_plan_pins(turn, turn.journal[call_id])
 
 
 async def _run_reads(turn: Turn, call_ids: list[str]) -> None:
@@ -137,7 +137,7 @@ async def _invoke(turn: Turn, tool: Tool, step: Step) -> str | Result:
         context = replace(turn.tool_context, pins=step.pins or (), may_become=may_become)
         return await tool.run(step.call.arguments, context)
     arguments = tool.parse(step.call.arguments)
-    return await turn.write(lambda work: tool.apply(arguments, work, turn.hold(work), step))
+    return await turn.write(lambda work: tool.apply(arguments, work, turn.lock_run(work), step))
 
 
 def _finish(turn: Turn, call_id: str, result: Result | Outcome | ToolError) -> None:

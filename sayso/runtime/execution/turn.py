@@ -39,7 +39,7 @@ from sayso.runtime.core.values import (
     Message,
     ToolCall,
     Usage,
-    joined,
+    join_paragraphs,
     well_formed,
 )
 from sayso.runtime.models import projection
@@ -79,7 +79,7 @@ class Claim:
     entries: list[Entry]  # The ledger entries that model requests are built from.
     resumed: bool  # Whether the run had already begun.
     tools: Mapping[str, Tool]
-    colleagues: Sequence[Agent]  # The agents that it can delegate to.
+    delegates: Sequence[Agent]  # The agents that it can delegate to.
     facts: Sequence[Fact]  # What is remembered about the sender.
     agents: Sequence[Agent]  # Its agent and those that delegated to it. All their rules apply.
 
@@ -120,7 +120,7 @@ class Turn:
         self.plan, self.permits = claim.run.plan, list(claim.checkpoint.permits)
         self.journal = {step.call.id: step for step in claim.checkpoint.journal}
         self.node, self.visits = claim.checkpoint.node, claim.checkpoint.visits
-        self.said = claim.checkpoint.said
+        self.unsent_text = claim.checkpoint.said
         self.draft = Draft(services.node.hub, claim.run, resumed=claim.resumed)
         self.model_calls = ModelCallState()
         self._save_state = save_state
@@ -144,7 +144,7 @@ class Turn:
             workspaces.path(session),
             mask=self.mask,
             keep=partial(workspaces.keep, session.folder),
-            links=provenance.vouched_links(self.entries),
+            links=provenance.trusted_links(self.entries),
             exposure=self._exposure_at_call,
             typed="" if run.callers or run.schedule_id else run.content,
             scheduled=bool(run.schedule_id),
@@ -152,12 +152,12 @@ class Turn:
         )
 
     @property
-    def offered(self) -> list[ToolSpec]:
+    def offered_tools(self) -> list[ToolSpec]:
         """The tool definitions to send with the next model request."""
         offered = {
             name: tool for name, tool in self.tools.items() if tool.is_offered_to(self.agent.id)
         }
-        return catalog.offered(offered, self.entries)
+        return catalog.offered_specs(offered, self.entries)
 
     @cached_property
     def _downstream_token(self) -> str | None:
@@ -226,7 +226,9 @@ class Turn:
     def plan_calls(self, message: Message) -> None:
         """Record a model's message with tool calls, and add its calls to the journal."""
         self.record(message)
-        self.said = joined(self.said, self.config.secrets.mask(message.content.strip()))
+        self.unsent_text = join_paragraphs(
+            self.unsent_text, self.config.secrets.mask(message.content.strip())
+        )
         for call in message.calls:
             step = self.step_for(call)
             if permit := next((p for p in self.permits if grants.key(p) == grants.key(step)), None):
@@ -248,7 +250,9 @@ class Turn:
         self.write_at_checkpoint(
             partial(results.announce_result, step=step, outcome=outcome, at=clock.now())
         )
-        self.write_at_checkpoint(partial(call_audit.ended, step=step, ok=outcome.ok, ran=ran))
+        self.write_at_checkpoint(
+            partial(call_audit.record_result, step=step, ok=outcome.ok, ran=ran)
+        )
         if ran:
             self._exposure |= self.tools[step.call.tool].exposure
 
@@ -284,7 +288,7 @@ class Turn:
                 raise Forbidden(Text("{name} no longer has access.", name=run.sender.name))
             for step in steps:
                 work.emit(run, "tool_call_start", results.call_started(work, step))
-                call_audit.call(work, run, step, "execution")
+                call_audit.record_call(work, run, step, "execution")
             if started and run.checkpoint:
                 journal = tuple((self.journal | started).values())
                 work.change(run, checkpoint=replace(run.checkpoint, journal=journal))
@@ -310,7 +314,7 @@ class Turn:
             visits=self.visits,
             journal=tuple(self.journal.values()),
             permits=tuple(self.permits),
-            said=self.said,
+            said=self.unsent_text,
             steered_files=self._steered_files,
         )
 
@@ -339,7 +343,7 @@ class Turn:
             # The calls have progressed since that commit, so a retry cannot start at its node.
             node = "" if last.journal else last.node
             journal = tuple(self.journal.values())
-            run.checkpoint = replace(last, node=node, journal=journal, said=self.said)
+            run.checkpoint = replace(last, node=node, journal=journal, said=self.unsent_text)
             lifecycle.fail(work, run, error)
 
         try:
@@ -348,7 +352,7 @@ class Turn:
             raise
         except Exception:  # The pending changes may themselves be the cause of the failure.
             log.exception("The run's last step could not be stored")
-            await self.write(lambda work: lifecycle.fail(work, self.hold(work), error))
+            await self.write(lambda work: lifecycle.fail(work, self.lock_run(work), error))
 
     async def record_remaining_usage(self) -> None:
         """Record usage that no commit has stored, as when a run is stopped during a model call.
@@ -372,7 +376,7 @@ class Turn:
         """Commit a job after this worker's earlier jobs, which a cancellation does not stop."""
         return await self.services.transactions.write_with_retry(job, order_key=self.run.session_id)
 
-    def hold(self, work: UnitOfWork) -> Run:
+    def lock_run(self, work: UnitOfWork) -> Run:
         """Lock and return the stored run. Raises `Released` if this worker no longer holds it."""
         try:
             run = work.run(self.run.id, self.run.session_id)
@@ -399,7 +403,7 @@ class Turn:
             node.downloads[channel] -= 1
 
     def _store_pending(self, work: UnitOfWork) -> Run:
-        run = self.hold(work)
+        run = self.lock_run(work)
         for write in self._pending_writes:
             write(work, run)
         budget.spend(work, run.sender, self.agent, self._unsaved_usage)
@@ -413,7 +417,7 @@ class Turn:
 def _over_budget(work: UnitOfWork, run: Run, agent: Agent) -> decisions.Question | None:
     """Return the question whether to extend a budget, if one is used up."""
     budgets = budget.budgets(work, run.sender, agent)
-    if (reason := budget.shortage(work, budgets)) is None:
+    if (reason := budget.why_exhausted(work, budgets)) is None:
         return None
     policy = Policy((OPERATOR.id,) if budget.needs_operator(budgets) else ())
     task = Text("It is answering “{task}”.", task=projection.clip(run.content, 200))

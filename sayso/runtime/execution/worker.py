@@ -12,7 +12,7 @@ from sayso.runtime.core.errors import Refused, StoreUnavailable
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.states import Status
-from sayso.runtime.core.values import Message, joined
+from sayso.runtime.core.values import Message, join_paragraphs
 from sayso.runtime.execution import delegation, graphs
 from sayso.runtime.execution.claim import Postponed, claim
 from sayso.runtime.execution.graphs.graph import END, End, Graph, Wait
@@ -88,7 +88,7 @@ async def drive(graph: Graph[Any], state: object, turn: Turn) -> None:
                 return
             # The run was steered, so the graph starts again.
             turn.node, turn.visits = graph.start, 0
-            turn.said = joined(turn.said, result.answer)
+            turn.unsent_text = join_paragraphs(turn.unsent_text, result.answer)
         else:
             log.debug("%s -> %s", turn.node, name)
             turn.enter(name)
@@ -153,12 +153,14 @@ def _finish(graph: Graph[Any], end: End, work: UnitOfWork, run: Run) -> None:
     work.record(run, Message("assistant", end.answer))
     results.take_steering(work, run)
     work.emit(run, "phase", {"phase": graph.start})
-    unsent = joined(run.checkpoint.said, end.answer)  # The model will assume that it was sent.
+    unsent = join_paragraphs(
+        run.checkpoint.said, end.answer
+    )  # The model will assume that it was sent.
     work.move(
         run, Status.RUNNING, checkpoint=replace(run.checkpoint, node=graph.start, said=unsent)
     )
 
 
 def _return_to_queue(turn: Turn, work: UnitOfWork) -> None:
-    if (run := turn.hold(work)).status == Status.RUNNING:
+    if (run := turn.lock_run(work)).status == Status.RUNNING:
         work.move(run, Status.QUEUED)

@@ -51,7 +51,9 @@ def project(
     first = Message("system", system)
     last = [Message("user", instruction)] if instruction else []
     budget = window * BYTES_PER_TOKEN - sum(map(size, (first, *last))) - _tools_size(tools)
-    shown = _with_recent_pictures(unsummarized(uncompacted(entries, run_id)), run_id, budget)
+    shown = _with_recent_pictures(
+        apply_summaries(apply_compaction(entries, run_id)), run_id, budget
+    )
     units = list(_with_reminders(_units(_with_notes(shown)), run_id))
     kept = _drop_oldest(units, run_id, budget)
     messages = whole = [message for unit in kept for message in unit.messages]
@@ -90,7 +92,7 @@ def clip(text: str, limit: int) -> str:
     return f"{text[:start]}\n[{end - start + earlier} characters left out]\n{text[end:]}"
 
 
-def uncompacted(entries: Sequence[Entry], run_id: str) -> list[Entry]:
+def apply_compaction(entries: Sequence[Entry], run_id: str) -> list[Entry]:
     """Replace the turns that the latest compaction covers with that compaction's summary."""
     note = next((entry for entry in reversed(entries) if entry.kind == "compaction"), None)
     if note is None:
@@ -101,7 +103,7 @@ def uncompacted(entries: Sequence[Entry], run_id: str) -> list[Entry]:
     return [replace(note, run_id=_NO_RUN), *(entry for entry in rest if entry.run_id in continued)]
 
 
-def unsummarized(entries: Sequence[Entry]) -> list[Entry]:
+def apply_summaries(entries: Sequence[Entry]) -> list[Entry]:
     """Remove the tool calls and results that a run's own summary covers."""
     covered = {entry.run_id: entry.seq for entry in entries if entry.kind == "summary"}
     return [

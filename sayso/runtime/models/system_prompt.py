@@ -13,14 +13,14 @@ GROUND_RULES = (
 
 
 def build_system_prompt(
-    agent: Agent, session: Session, colleagues: Sequence[Agent], briefings: Sequence[str]
+    agent: Agent, session: Session, delegates: Sequence[Agent], briefings: Sequence[str]
 ) -> str:
     parts = [agent.system_prompt or DEFAULT_PROMPT]
     if agent.agent_type != "generation":
         parts.append(GROUND_RULES)
-        if colleagues:
+        if delegates:
             listed = (
-                f"- {other.name}: {other.description[:120]}".rstrip(": ") for other in colleagues
+                f"- {other.name}: {other.description[:120]}".rstrip(": ") for other in delegates
             )
             parts.append("\n".join(["Agents that you can delegate to:", *listed]))
     parts += filter(None, dict.fromkeys(briefings))

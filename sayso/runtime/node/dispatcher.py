@@ -44,7 +44,7 @@ class Dispatcher:
         return len(self._waiting)  # The number of sessions that are waiting for a worker.
 
     @property
-    def room(self) -> int:
+    def free_workers(self) -> int:
         """How many more sessions could get a worker right now."""
         return 0 if self.draining else max(self._max_workers - len(self._working), 0)
 
@@ -70,7 +70,7 @@ class Dispatcher:
             earlier.cancel()
         self._timers[session_id] = asyncio.get_running_loop().call_later(seconds, wake_now)
 
-    def took(self, session_id: str, run_id: str) -> None:
+    def set_current_run(self, session_id: str, run_id: str) -> None:
         """Record which run the session's worker has claimed, so that `interrupt` can find it."""
         if active := self._working.get(session_id):
             active.run_id = run_id

@@ -47,7 +47,7 @@ class Mailbox:
 
 
 @dataclass(frozen=True, slots=True)
-class SoFar:
+class PartialAnswer:
     """The text that a run has streamed so far, for a subscriber who joins late."""
 
     tenant: str
@@ -79,11 +79,11 @@ class Hub:
     def watched(self, session_id: str) -> bool:
         return session_id in self.mailboxes
 
-    def so_far(self, session_id: str) -> SoFar | None:
+    def so_far(self, session_id: str) -> PartialAnswer | None:
         draft = self.drafts.get(session_id)
         if draft is None or not (draft.begun or draft.thinking):
             return None
-        return SoFar(draft.run.tenant, session_id, draft.run.id, draft.text, draft.thinking)
+        return PartialAnswer(draft.run.tenant, session_id, draft.run.id, draft.text, draft.thinking)
 
     def committed(self, event: Event, run: Run, decision: Decision | None) -> None:
         """Publish an event that this node has just stored, and call the listeners."""

@@ -83,7 +83,7 @@ class LocalNode:
         """Return the node that holds a channel, unless it is this node."""
         return None
 
-    def leaves_to_another(self, tx: Tx, run: Run) -> bool:
+    def defer_to_other_node(self, tx: Tx, run: Run) -> bool:
         """Whether another node must do this run. If so, that node is woken after the commit."""
         return False
 

@@ -10,7 +10,7 @@ from sayso.runtime.core.records import Grant, Session
 from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, WEB, Person, Role
 from sayso.runtime.ports.store import Above, Tx
 
-RANK = get_args(Role).index  # Gives a role's rank. A higher rank has more rights.
+role_rank = get_args(Role).index  # Gives a role's rank. A higher rank has more rights.
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,8 +108,8 @@ def lock_quota(tx: Tx, kind: str, person: Person) -> None:
 def tokens_lapsed(tx: Tx, tenant: str, person_id: str, role: Role = "member") -> bool:
     """Whether someone has had tokens, but has no live token with this role or a higher one."""
     held = tx.tokens.find(tenant=tenant, person_id=person_id, kind="api")
-    live = [RANK(token.person.role) for token in held if token.expires_at > clock.now()]
-    return bool(held) and max(live, default=-1) < RANK(role)
+    live = [role_rank(token.person.role) for token in held if token.expires_at > clock.now()]
+    return bool(held) and max(live, default=-1) < role_rank(role)
 
 
 def givers_tokens_lapsed(tx: Tx, grant: Grant) -> bool:
@@ -132,7 +132,7 @@ def accounts(tx: Tx, tenant: str, person_id: str) -> tuple[str, ...]:
     return (person_id,)
 
 
-def heads(tx: Tx, tenant: str, person_ids: Iterable[str]) -> int:
+def count_people(tx: Tx, tenant: str, person_ids: Iterable[str]) -> int:
     """Count the different people behind these accounts."""
     return len({min(accounts(tx, tenant, person_id)) for person_id in person_ids})
 

@@ -229,7 +229,7 @@ def put_preference(tx: Tx, name: str, value: str | None) -> None:
         tx.preferences.delete(tenant=DEFAULT_TENANT, name=name)
 
 
-async def with_retry(write: Callable[[], Awaitable[T]], *, outwait_locks: bool = True) -> T:
+async def with_retry(write: Callable[[], Awaitable[T]], *, wait_for_locks: bool = True) -> T:
     """Repeat a write while the store is unavailable.
 
     Without `wait_for_locks`, `RowLocked` is raised instead of being retried.
@@ -239,7 +239,7 @@ async def with_retry(write: Callable[[], Awaitable[T]], *, outwait_locks: bool =
         try:
             return await write()
         except RowLocked:  # The store has already paused between its own attempts.
-            if not outwait_locks:
+            if not wait_for_locks:
                 raise
         except StoreUnavailable:
             await asyncio.sleep(wait := min(wait * 2, 3))

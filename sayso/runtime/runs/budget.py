@@ -106,7 +106,7 @@ def budgets(work: UnitOfWork, person: Person, agent: Agent) -> list[Budget]:
     ]
 
 
-def shortage(work: UnitOfWork, candidates: Sequence[Budget]) -> str | None:
+def why_exhausted(work: UnitOfWork, candidates: Sequence[Budget]) -> str | None:
     """If any budget is used up, return a message that says whose it is and when it resets."""
     exhausted = [
         Text("{whose} has used {budget}.", whose=b.whose, budget=limit)
@@ -144,7 +144,7 @@ def reserve(
         own.minute, own.messages = _minute(work), own.messages + 1
     holders = tuple(budget.rows[0].holder for budget in current)
     reservation = Reservation(_today(work), holders, estimate.total, cost)
-    work.counters.hold(person.tenant, reservation, 1)
+    work.counters.change_reserved(person.tenant, reservation, 1)
     return reservation
 
 
@@ -214,7 +214,7 @@ def view(work: UnitOfWork, budget: Budget) -> Json:
 def _require_room(work: UnitOfWork, person: Person, agent: Agent, *, live: bool) -> list[Budget]:
     """Read the budgets, and raise `OverLimit` if any has no room for another message."""
     current = budgets(work, person, agent)
-    if reason := shortage(work, current):
+    if reason := why_exhausted(work, current):
         raise OverLimit(reason)
     if not live:
         return current

@@ -47,7 +47,7 @@ def _move_sessions(work: UnitOfWork, old: Address, new: Address) -> None:
     # the one that continues.
     successor = sessions.of_conversation(work, DEFAULT_TENANT, new.key)
     for found in work.tx.sessions.find(tenant=DEFAULT_TENANT, conversation=old.key):
-        if (session := work.session_if_kept(found.id)) is None:
+        if (session := work.session_if_exists(found.id)) is None:
             continue
         if successor and session.open:
             sessions.close(work, session)

@@ -91,16 +91,16 @@ def ask(work: UnitOfWork, run: Run, question: Question) -> None:
         remind_at=work.now + timeout * notices.REMIND_AFTER,
         expires_at=work.now + timeout,
     )
-    if step and (why := voters.shortfall(work, decision)):
+    if step and (why := voters.why_unapprovable(work, decision)):
         _deny_without_asking(work, run, step, why)
         return
     decision.cards = notices.destinations(work, root, decision)
-    decision.warnings = notices.obstacles(work, root, decision)
+    decision.warnings = notices.delivery_warnings(work, root, decision)
     policy = decision.policy
     facts: Json = {"request": decision.id, "about": decision.kind, "quorum": policy.quorum}
     facts |= {"approvers": policy.approvers, "selfApproval": policy.self_approval}
     if step:
-        call_audit.call(work, run, step, "request", **facts)
+        call_audit.record_call(work, run, step, "request", **facts)
     else:
         work.audit("request", run.sender, run=run.id, **facts)
     lifecycle.suspend(work, run, decision)
@@ -149,7 +149,10 @@ def decide(
         )
     if choice == "answer" and not reason:
         raise Invalid("The answer is empty.")
-    decision.votes = (*voters.standing(work, decision), Vote(by.id, by.name, choice, reason, grant))
+    decision.votes = (
+        *voters.valid_votes(work, decision),
+        Vote(by.id, by.name, choice, reason, grant),
+    )
     work.audit("vote", by, tenant=run.tenant, text=reason, request=decision.id, choice=choice)
     # Only a choice that lets a call run needs a quorum.
     if choice in ("approve", "retry") and len(decision.votes) < decision.policy.quorum:
@@ -199,10 +202,12 @@ def recount(work: UnitOfWork, tenant: str, erased: str | None = None) -> None:
             continue
         run = _waiting_run(work, decision)
         before = decision.votes
-        decision.votes = tuple(v for v in voters.standing(work, decision) if v.person_id != erased)
+        decision.votes = tuple(
+            v for v in voters.valid_votes(work, decision) if v.person_id != erased
+        )
         for vote in (vote for vote in before if vote not in decision.votes):
             work.audit("vote_lapsed", SAYSO, tenant=tenant, request=found.id, person=vote.person_id)
-        if why := voters.shortfall(work, decision):
+        if why := voters.why_unapprovable(work, decision):
             decision.votes += (Vote(SAYSO, "Sayso", "deny", with_full_stop(why)),)
             lifecycle.settle(work, run, decision, "denied")
             _resume(work, run, decision)
@@ -220,7 +225,7 @@ def lapse(work: UnitOfWork, decision_id: str) -> None:
 
 def _deny_without_asking(work: UnitOfWork, run: Run, step: Step, why: str) -> None:
     outcome = Outcome(False, f"Denied: {why}. The call did not run.")
-    call_audit.call(work, run, step, "refusal", why=why)
+    call_audit.record_call(work, run, step, "refusal", why=why)
     results.announce_result(work, run, step, outcome)
     checkpoint = run.checkpoint
     assert checkpoint  # The step is from its journal.
@@ -255,7 +260,7 @@ def _waiting_run(work: UnitOfWork, decision: Decision) -> Run:
 def _check_vote(
     work: UnitOfWork, decision: Decision, by: Person, choice: Choice, grant: Scope | None
 ) -> None:
-    if not may_decide(by, decision) or voters.barred(work, decision, by.id):
+    if not may_decide(by, decision) or voters.is_barred(work, decision, by.id):
         if decision.asked_of:
             raise Forbidden(Text("This question is for {name}.", name=decision.asker.name))
         who = ", ".join(decision.policy.approvers) or Text("an admin")
@@ -271,7 +276,7 @@ def _check_vote(
     if grant and (choice != "approve" or grant not in decision.offers):
         raise Invalid("This request can be approved only for this once.")
     own = identity.accounts(work.tx, decision.tenant, by.id)
-    if any(v.person_id in own and v.choice == choice for v in voters.standing(work, decision)):
+    if any(v.person_id in own and v.choice == choice for v in voters.valid_votes(work, decision)):
         raise Conflict("Your vote is already counted.")
 
 

@@ -31,7 +31,7 @@ def unfinished(work: UnitOfWork, chat: Address, message_id: str, run_id: str | N
     where: Json = {"id": run_id} if run_id else {"client_message_id": message_id}
     for run in work.tx.runs.find(**where):
         if run.address and (run.address.channel, run.address.chat) == (chat.channel, chat.chat):
-            work.session_if_kept(run.session_id)
+            work.session_if_exists(run.session_id)
             current = work.tx.runs.get(id=run.id)
             return current if current and current.status != Status.COMPLETED else None
     return None
@@ -44,7 +44,7 @@ def withdraw(work: UnitOfWork, run: Run, why: str) -> None:
             _retitle(work, run, "")
             work.move(run, run.status, content="", model_content="", attachments=(), links=())
         lifecycle.cancel(work, run, why)
-    retry.take_back(work, run)
+    retry.forbid_retry(work, run)
 
 
 def revise(work: UnitOfWork, run: Run, edited: Submission) -> None:

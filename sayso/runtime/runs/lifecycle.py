@@ -22,12 +22,12 @@ from sayso.runtime.core.records import (
     Run,
 )
 from sayso.runtime.core.states import RESTING, UNFINISHED, WORKING, FinishReason, Status
-from sayso.runtime.core.values import Json, Message, joined
+from sayso.runtime.core.values import Json, Message, join_paragraphs
 from sayso.runtime.runs import plans, results, retry
 from sayso.runtime.unit_of_work import RunChanges, UnitOfWork
 
 # A scheduled run answers with this marker when it has nothing to tell. People never see it.
-WORD = "NOTHING_TO_REPORT"
+NOTHING_TO_REPORT = "NOTHING_TO_REPORT"
 _MARKER = re.compile(
     r"[*`\"'“「\[(<【]{0,4}NOTHING\\?_TO\\?_REPORT[.!。]?[*`\"'”」\])>】]{0,4}[.!。]?",
     re.IGNORECASE,
@@ -42,7 +42,7 @@ def complete(work: UnitOfWork, run: Run, answer: str, reason: FinishReason) -> N
     answer, unsent = work.secrets.mask(answer), _unsent_text(run)
     silent = False
     # A model may imitate a scheduled run that it has seen in the history.
-    if run.schedule_id or answer.strip(" \n.*`[]") == WORD:
+    if run.schedule_id or answer.strip(" \n.*`[]") == NOTHING_TO_REPORT:
         content = without_word(answer)
         answer, unsent = content or "Nothing to report.", without_word(unsent)
         silent = bool(run.schedule_id and not content)
@@ -53,7 +53,9 @@ def complete(work: UnitOfWork, run: Run, answer: str, reason: FinishReason) -> N
         with work.language_of(run.address):
             work.post(run.address, translate(answer), slot=run.slot, session_id=run.session_id)
     elif not silent:
-        work.post(run.address, joined(unsent, answer), slot=run.slot, session_id=run.session_id)
+        work.post(
+            run.address, join_paragraphs(unsent, answer), slot=run.slot, session_id=run.session_id
+        )
     work.emit(run, "snapshot", {"content": answer})
     _emit_last_event(work, run, "complete")
     _report_to_parent(work, run, Outcome(True, answer))
@@ -67,7 +69,7 @@ def fail(work: UnitOfWork, run: Run, error: str) -> None:
         work.record(run, Message("assistant", error), "note")
     with work.language_of(run.address):
         text = tr("⚠️ I could not answer that. {why}", why=cards.escape(translate(error)))
-    work.post(run.address, joined(unsent, text), slot=run.slot, session_id=run.session_id)
+    work.post(run.address, join_paragraphs(unsent, text), slot=run.slot, session_id=run.session_id)
     _emit_last_event(work, run, "error")
     _report_to_parent(work, run, Outcome(False, f"The sub-agent failed: {error}"))
 
@@ -89,7 +91,9 @@ def cancel(work: UnitOfWork, run: Run, why: str, *, announce: bool = True) -> No
     _end_without_answer(work, run, Status.CANCELLED, why)
     if begun:
         work.record(run, Message("assistant", why), "note")
-    work.post(run.address, joined(unsent, unrecorded), slot=run.slot, session_id=run.session_id)
+    work.post(
+        run.address, join_paragraphs(unsent, unrecorded), slot=run.slot, session_id=run.session_id
+    )
     if announce:
         with work.language_of(run.address):
             work.post(run.address, cards.escape(translate(why)), session_id=run.session_id)
@@ -184,7 +188,7 @@ def _report_to_parent(work: UnitOfWork, child: Run, outcome: Outcome) -> None:
     for step in parent.checkpoint.journal:
         if step.child and step.child.run_id == child.id:
             results.announce_result(work, parent, step, outcome)
-            call_audit.ended(work, parent, step, ok=outcome.ok, ran=True)
+            call_audit.record_result(work, parent, step, ok=outcome.ok, ran=True)
             step = replace(step, outcome=outcome)
         journal.append(step)
     checkpoint = replace(parent.checkpoint, journal=tuple(journal))
@@ -216,7 +220,9 @@ def _end_without_answer(work: UnitOfWork, run: Run, status: Status, why: str) ->
         results.close_journal(work, run, checkpoint.journal)
         results.take_steering(work, run)
         if ran := retry.side_effects(work, run):
-            why = sentences(why, retry.account(ran)) if status == Status.FAILED else why
+            why = (
+                sentences(why, retry.describe_side_effects(ran)) if status == Status.FAILED else why
+            )
             if checkpoint.node and not checkpoint.journal:
                 retry_checkpoint = replace(checkpoint, permits=(), said="")
     _end(work, run, status, error=why, checkpoint=retry_checkpoint)

@@ -22,7 +22,7 @@ def side_effects(work: UnitOfWork, run: Run) -> list[ToolCall]:
     return _side_effects(work, _entries(work, run))
 
 
-def account(calls: list[ToolCall]) -> str:
+def describe_side_effects(calls: list[ToolCall]) -> str:
     """Tell the sender of a failed run which calls had already run."""
     labels = [_label(call) for call in calls[-MAX_LISTED:]]
     if len(calls) > MAX_LISTED:
@@ -34,17 +34,17 @@ def account(calls: list[ToolCall]) -> str:
     )
 
 
-def begun_turn(replaced: Run) -> str:
+def turn_to_replace(replaced: Run) -> str:
     """Return the turn that a retry or an edit replaces, skipping attempts that never began."""
     return replaced.replaces if replaced.replaces and not replaced.run_version else replaced.turn_id
 
 
-def take_back(work: UnitOfWork, run: Run) -> None:
+def forbid_retry(work: UnitOfWork, run: Run) -> None:
     """Prevent retries of a run whose message was edited or deleted."""
     work.tx.runs.update({"id": run.id}, notices=tuple(dict.fromkeys((*run.notices, TAKEN_BACK))))
 
 
-def take_over(work: UnitOfWork, run: Run, fresh: Checkpoint) -> Checkpoint | None:
+def continue_earlier_attempt(work: UnitOfWork, run: Run, fresh: Checkpoint) -> Checkpoint | None:
     """If this run retries one that stopped after a side effect, copy that run's history.
 
     Returns the checkpoint to start from. None means that the run starts from its message, with the

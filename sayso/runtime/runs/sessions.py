@@ -41,7 +41,7 @@ def agent(
 def of_conversation(work: UnitOfWork, tenant: str, conversation: str) -> Session | None:
     """Lock and return the conversation's open session, if it has one."""
     session = work.tx.sessions.lock(tenant=tenant, conversation=conversation, open=True)
-    return session and work.hold(session)
+    return session and work.track_session(session)
 
 
 def latest(work: UnitOfWork, tenant: str, conversation: str) -> Session | None:
@@ -62,7 +62,7 @@ def title(first_message: str) -> str:
     return " ".join(first_message[: TITLE_LENGTH * 4].split())[:TITLE_LENGTH]
 
 
-def worn_out(work: UnitOfWork, session: Session) -> str | None:
+def why_unusable(work: UnitOfWork, session: Session) -> str | None:
     """Return why a session accepts no more messages, or None if it does accept them."""
     limits = work.limits
     if not session.open:
@@ -134,4 +134,4 @@ def create(
         active_at=work.now,
     )
     work.tx.sessions.add(session)
-    return work.hold(session)
+    return work.track_session(session)

@@ -199,7 +199,7 @@ def new_run(work: UnitOfWork, session: Session, submission: Submission) -> Run:
         restored=work.node.last_restore.follows(
             retried.created_at if retried else submission.sent_at
         ),
-        replaces=retry.begun_turn(replaced) if replaced else None,
+        replaces=retry.turn_to_replace(replaced) if replaced else None,
         graph=submission.graph or (replaced.graph if replaced and keeps_graph else None),
         schedule_id=submission.schedule_id,
         outside=bool(
@@ -293,7 +293,7 @@ def _find_or_create_session(work: UnitOfWork, agent: Agent, submission: Submissi
         return _named_session(work, agent, submission, submission.session_id)
     conversation = _conversation_key(submission, agent.id)
     if conversation and (session := sessions.of_conversation(work, sender.tenant, conversation)):
-        reason = sessions.worn_out(work, session)
+        reason = sessions.why_unusable(work, session)
         if session.agent_id != agent.id:
             reason = "was with another agent"
         elif not access.may_use_workspace(sender, agent, session.workspace):
@@ -326,7 +326,7 @@ def _named_session(
         raise NotFound("There is no such session.")
     if (session.tenant, session.owner) != (submission.sender.tenant, submission.sender.id):
         raise Forbidden("Only its owner can write in a session.")
-    if reason := sessions.worn_out(work, session):
+    if reason := sessions.why_unusable(work, session):
         raise Conflict(Text("This session {state}. Start a new one.", state=as_text(reason)))
     if submission.workspace not in (None, session.workspace):
         raise Conflict("A session's workspace is fixed when the session is made.")

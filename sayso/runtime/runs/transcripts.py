@@ -103,9 +103,9 @@ def owed(tx: Tx, session_id: str) -> list[Run]:
 def history(work: UnitOfWork, transcript: Transcript) -> list[Entry]:
     """Return the ledger of the session that can continue the transcript, or an empty list."""
     run = previous(work.tx, transcript)
-    if run is None or (session := work.session_if_kept(run.session_id)) is None:
+    if run is None or (session := work.session_if_exists(run.session_id)) is None:
         return []
-    entries = [] if sessions.worn_out(work, session) else ledger.recent(work.tx, session, None)
+    entries = [] if sessions.why_unusable(work, session) else ledger.recent(work.tx, session, None)
     return entries if any(entry.run_id == run.id for entry in entries) else []
 
 
@@ -145,7 +145,7 @@ def _recently_failed_run(work: UnitOfWork, transcript: Transcript) -> Run | None
         return None
     session = work.session(run.session_id)
     is_recent = work.now - session.active_at < RETRY_SECONDS
-    return run if is_recent and not sessions.worn_out(work, session) else None
+    return run if is_recent and not sessions.why_unusable(work, session) else None
 
 
 def _new_instructions(instructions: str, entries: Sequence[Entry]) -> str:

@@ -67,7 +67,7 @@ def report(work: UnitOfWork, schedule: Schedule, refusal: Refused) -> None:
     is_repeat = schedule.problem or schedule.timing.webhook  # A webhook's caller sees every error.
     operations.change(work, schedule, problem=problem)
     if is_permanent:
-        operations.halt(work, SAYSO, schedule)
+        operations.set_paused(work, SAYSO, schedule)
     elif is_repeat and 0 <= work.now - schedule.told_at < NOTICE_SECONDS:
         return
     operations.change(work, schedule, told_at=work.now)
@@ -76,7 +76,7 @@ def report(work: UnitOfWork, schedule: Schedule, refusal: Refused) -> None:
         label, why = operations.label(schedule), cards.escape(translate(problem))
         text = tr("⚠️ The schedule {label} was {what}. {why}", label=label, what=tr(what), why=why)
     work.post(schedule.address, text)
-    if schedule.address is None and (session := work.session_if_kept(schedule.session_id)):
+    if schedule.address is None and (session := work.session_if_exists(schedule.session_id)):
         # There is no chat to tell, so store a failed run where the answer would have been.
         submission = Submission(
             sender=schedule.creator,
@@ -118,8 +118,8 @@ def _with_session(work: UnitOfWork, schedule: Schedule, submission: Submission) 
             return submission
         # The chat has switched to another agent, so the run gets a separate conversation.
         return replace(submission, conversation=f"schedule/{schedule.id}")
-    session = work.session_if_kept(schedule.session_id)
-    if session and not sessions.worn_out(work, session):
+    session = work.session_if_exists(schedule.session_id)
+    if session and not sessions.why_unusable(work, session):
         return replace(submission, session_id=session.id)
     return replace(submission, workspace=schedule.workspace)
 
@@ -133,7 +133,7 @@ def _model_content(
         f"Schedule {schedule.id}, set up by {name}, is running: it is {now}.",
         f"It was due {due}." if due != now else "",
         "Do the task below now; your answer is sent to them.",
-        f"If it is a check that finds nothing to tell, answer only {lifecycle.WORD}.",
+        f"If it is a check that finds nothing to tell, answer only {lifecycle.NOTHING_TO_REPORT}.",
     ]
     for grant in work.tx.grants.find(person_id=schedule.creator_id, schedule_id=schedule.id):
         arguments = orjson.dumps(grant.arguments).decode()

@@ -139,11 +139,11 @@ def listing(tx: Tx, by: Person, address: Address | None, length: int = 120) -> l
 
 def pause(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
     if (schedule := _lock_live(work, by, schedule_id)).status == "active":
-        halt(work, by, schedule)
+        set_paused(work, by, schedule)
     return schedule
 
 
-def halt(work: UnitOfWork, by: Person | str, schedule: Schedule) -> None:
+def set_paused(work: UnitOfWork, by: Person | str, schedule: Schedule) -> None:
     change(work, schedule, status="paused", next_at=None)
     work.audit("schedule_paused", by, tenant=schedule.tenant, schedule=schedule.id)
 

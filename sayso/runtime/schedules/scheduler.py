@@ -137,11 +137,11 @@ class Scheduler:
                 raise tick
             try:
                 return await self._transactions.write_with_retry(
-                    partial(_fire, schedule, tick), outwait_locks=False
+                    partial(_fire, schedule, tick), wait_for_locks=False
                 )
             except Refused as refusal:
                 await self._transactions.write_with_retry(
-                    partial(_skip, schedule, tick, refusal), outwait_locks=False
+                    partial(_skip, schedule, tick, refusal), wait_for_locks=False
                 )
         except RowLocked:
             return False

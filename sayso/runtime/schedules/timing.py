@@ -6,7 +6,7 @@ import itertools
 from datetime import datetime
 from zoneinfo import ZoneInfo, available_timezones
 
-from sayso.runtime.core.errors import Invalid, about
+from sayso.runtime.core.errors import Invalid, for_field
 from sayso.runtime.core.i18n import Text, as_text
 from sayso.runtime.core.records import When
 from sayso.runtime.ports.services import Calendar
@@ -36,10 +36,10 @@ def read(
         )
     if sum(map(bool, (cron, at, in_seconds, webhook))) != 1:
         raise Invalid("Give exactly one of: a cron line, a time, a delay above 0, a webhook.")
-    with about("timezone"):
+    with for_field("timezone"):
         zone = _parse_zone(timezone or calendar.default_zone())
     if cron:
-        with about("cron"):
+        with for_field("cron"):
             calendar.times(cron, zone, now)
     if cron or webhook:
         return When(zone.key, cron=cron or None)

@@ -104,7 +104,7 @@ def with_loader(tools: dict[str, Tool]) -> dict[str, Tool]:
     return tools | {NAME: loader}
 
 
-def offered(tools: Mapping[str, Tool], entries: Sequence[Entry]) -> list[ToolSpec]:
+def offered_specs(tools: Mapping[str, Tool], entries: Sequence[Entry]) -> list[ToolSpec]:
     """Return the definitions to send with a request.
 
     The most recently loaded or called tools take priority. The others can still be called by name.

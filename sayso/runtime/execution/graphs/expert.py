@@ -94,9 +94,9 @@ async def planning(state: State, turn: Turn) -> Next:
 
 
 async def plan_approval(state: State, turn: Turn) -> Next:
-    if question := planner.undecided(turn):
+    if question := planner.approval_question(turn):
         return Wait(question, then=plan_approval)
-    return init if planner.approved(state, turn) else task_end
+    return init if planner.apply_decision(state, turn) else task_end
 
 
 async def init(state: State, turn: Turn) -> Next:
@@ -110,7 +110,7 @@ async def reasoning(state: State, turn: Turn) -> Next:
     if state.iteration >= turn.agent.max_iterations:
         state.reason = FinishReason.MAX_ITERATIONS_REACHED
         return task_end
-    in_step = planner.running(turn) is not None
+    in_step = planner.running_step(turn) is not None
     if (text := await planner.think(state, turn, limited=in_step)) is None:
         return acting
     state.answer = text
@@ -126,12 +126,12 @@ async def refining(state: State, turn: Turn) -> Next:
 
     If it failed, revise the remaining steps, unless people approved the plan.
     """
-    if turn.plan is None or (index := planner.running(turn)) is None:
+    if turn.plan is None or (index := planner.running_step(turn)) is None:
         state.reason = FinishReason.ERROR_FALLBACK if state.stuck else state.reason
         return task_end
     room, revised = planner.MAX_STEPS - index - 1, None
     may_revise = room and state.revisions < MAX_REVISIONS and not turn.agent.approve_plan
-    if may_revise and not planner.went_well(state, state.answer):
+    if may_revise and not planner.step_succeeded(state, state.answer):
         revised = await planner.propose(turn, instruction=REVISE, steps=range(1, room + 1))
         state.revisions += 1
     planner.end_step(state, turn, state.answer)
@@ -155,7 +155,7 @@ async def task_end(state: State, turn: Turn) -> Next:
         raise Invalid(state.fault)
     if not state.answer and (turn.plan or state.iteration):
         cut_short = state.reason == FinishReason.MAX_ITERATIONS_REACHED
-        instruction = WRAP_UP if cut_short else planner.summing_up(turn)
+        instruction = WRAP_UP if cut_short else planner.summary_instruction(turn)
         state.answer = (await ask_model(turn, tools=(), instruction=instruction)).content
     return answer(state, turn)
 

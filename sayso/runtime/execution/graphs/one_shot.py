@@ -22,7 +22,7 @@ async def generate(state: Progress, turn: Turn) -> Next:
             turn, tools=(), guidance=guidance, instruction=objection, schema=schema
         )
         try:
-            state.answer = json_checks.conforming(reply.content, schema)
+            state.answer = json_checks.extract_valid_json(reply.content, schema)
         except ValueError as error:
             objection = f"The reply did not fit the schema: {error}."
         else:

@@ -17,9 +17,9 @@ async def plan_generation(state: Progress, turn: Turn) -> Next:
 
 
 async def plan_approval(state: Progress, turn: Turn) -> Next:
-    if question := planning.undecided(turn):
+    if question := planning.approval_question(turn):
         return Wait(question, then=plan_approval)
-    return _next_step(state, turn) if planning.approved(state, turn) else plan_summary
+    return _next_step(state, turn) if planning.apply_decision(state, turn) else plan_summary
 
 
 async def direct_answer(state: Progress, turn: Turn) -> Next:
@@ -53,7 +53,7 @@ async def step_execution(state: Progress, turn: Turn) -> Next:
 
 async def plan_summary(state: Progress, turn: Turn) -> Next:
     if not state.answer:  # There is already an answer if the run was paused just as it ended.
-        instruction = planning.summing_up(turn)
+        instruction = planning.summary_instruction(turn)
         state.answer = (await ask_model(turn, tools=(), instruction=instruction)).content
     return answer(state, turn)
 

@@ -53,7 +53,7 @@ async def propose(
     guidance = MUST_PLAN if turn.run.graph == "plan" and turn.plan is None else DECIDE
     for _ in range(2):
         message = await ask_model(
-            turn, tools=[spec], guidance=guidance, instruction=instruction, aloud=not revising
+            turn, tools=[spec], guidance=guidance, instruction=instruction, stream=not revising
         )
         if message.content and not message.calls:
             return message.content
@@ -96,7 +96,7 @@ async def adopt(turn: Turn, proposal: Proposal) -> bool:
     ]
     # These permit nothing until the plan is approved.
     turn.permits = [
-        replace(q.step, pins=await permission.pinned(turn, q.step)) for q in covered if q.step
+        replace(q.step, pins=await permission.current_pins(turn, q.step)) for q in covered if q.step
     ]
     listed = [{"tool": p.call.tool, "arguments": p.call.arguments} for p in turn.permits]
     shown = {"steps": proposal.steps, "calls": listed}
@@ -105,7 +105,7 @@ async def adopt(turn: Turn, proposal: Proposal) -> bool:
     return True
 
 
-def undecided(turn: Turn) -> Question | None:
+def approval_question(turn: Turn) -> Question | None:
     """Return the question that asks for the plan's approval, or None once it has been decided."""
     [step] = turn.journal.values()
     if step.approved or step.outcome:
@@ -116,7 +116,7 @@ def undecided(turn: Turn) -> Question | None:
     return Question("plan", sentences(*reasons, promise), _strictest(questions), step)
 
 
-def approved(state: Progress, turn: Turn) -> bool:
+def apply_decision(state: Progress, turn: Turn) -> bool:
     """Apply the decision on the plan. Returns whether it was approved."""
     [step] = turn.journal.values()
     if step.approved:
@@ -152,12 +152,12 @@ async def think(state: Progress, turn: Turn, *, limited: bool) -> str | None:
     Inside a plan's step, the text is the step's result, and is not streamed to the person. If
     `limited`, at most `CALLS_PER_STEP` calls are run.
     """
-    aloud = running(turn) is None
+    stream = running_step(turn) is None
     left = CALLS_PER_STEP - state.results if limited else None
     if left is not None and left <= 0:
         no_more_calls = "No more tool calls are possible here. Say what was done and what was not."
-        return (await ask_model(turn, tools=(), instruction=no_more_calls, aloud=aloud)).content
-    message = await ask_model(turn, aloud=aloud)
+        return (await ask_model(turn, tools=(), instruction=no_more_calls, stream=stream)).content
+    message = await ask_model(turn, stream=stream)
     if not message.calls:
         return message.content
     turn.plan_calls(message)
@@ -166,7 +166,7 @@ async def think(state: Progress, turn: Turn, *, limited: bool) -> str | None:
     return None
 
 
-def summing_up(turn: Turn) -> str:
+def summary_instruction(turn: Turn) -> str:
     """Return the final instruction.
 
     If asked for failures when there were none, small models invent one.
@@ -175,20 +175,20 @@ def summing_up(turn: Turn) -> str:
     return SUM_UP if done else f"{SUM_UP} Say what was not done."
 
 
-def running(turn: Turn) -> int | None:
+def running_step(turn: Turn) -> int | None:
     """Return the index of the plan's running step, if there is one."""
     return turn.plan.first("running") if turn.plan else None
 
 
-def went_well(state: Progress, result: str) -> bool:
+def step_succeeded(state: Progress, result: str) -> bool:
     """Whether a step has a result and, if it made calls, at least one of them succeeded."""
     return bool(result) and not state.stuck and (state.successes > 0 or not state.results)
 
 
 def end_step(state: Progress, turn: Turn, result: str) -> None:
-    index = running(turn)
+    index = running_step(turn)
     assert turn.plan and index is not None
-    status = "completed" if went_well(state, result) else "failed"
+    status = "completed" if step_succeeded(state, result) else "failed"
     result = clip(turn.config.secrets.mask(result), MAX_RESULT) or "The model gave no result."
     turn.set_plan(turn.plan.with_step(index, status=status, result=result))
     turn.record(Message("assistant", result), "aside")
@@ -226,7 +226,8 @@ def _tool_spec(turn: Turn, steps: range) -> ToolSpec:
     limits = {"minItems": steps[0], "maxItems": steps[-1]}
     fields: Json = {"steps": {"type": "array", "items": {"type": "string"}, **limits}}
     tools = ", ".join(
-        f"{spec.name}({', '.join(spec.parameters.get('properties', ()))})" for spec in turn.offered
+        f"{spec.name}({', '.join(spec.parameters.get('properties', ()))})"
+        for spec in turn.offered_tools
     )
     description = (
         f"Plan the work in {steps[0]} to {steps[-1]} short steps. They can use: {tools or '-'}"

@@ -111,7 +111,7 @@ async def _summarize(state: State, turn: Turn) -> None:
     This only saves tokens, so a failed or empty summary is ignored.
     """
     try:
-        summary = (await ask_model(turn, tools=(), instruction=SUMMARIZE, aloud=False)).content
+        summary = (await ask_model(turn, tools=(), instruction=SUMMARIZE, stream=False)).content
     except ModelError:
         summary = ""
     state.results = state.characters = 0
