@@ -31,7 +31,7 @@ async def move_clock(world, monkeypatch, ahead):
 
 @pytest.fixture(autouse=True)
 def quick_looks(monkeypatch):
-    monkeypatch.setattr(clock_jumps, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(clock_jumps, "CHECK_SECONDS", 0.01)
 
 
 async def test_what_was_planned_or_stamped_meanwhile_comes_back(world, monkeypatch):

@@ -21,7 +21,7 @@ from sayso.runtime.unit_of_work import Transactions
 DAY = 86_400
 MAX_TRUSTED_JUMP = 7 * DAY  # A longer jump is trusted only after it has lasted for a day.
 SLACK_SECONDS = 120  # Smaller differences are ordinary drift.
-LOOK_SECONDS, SAVE_SECONDS = 5, 3600
+CHECK_SECONDS, SAVE_SECONDS = 5, 3600
 EARLIEST = 1_767_225_600  # The start of 2026. A clock that shows less has not been set yet.
 _STEP = 1e-5  # The gap between corrected times that must keep their order.
 
@@ -75,7 +75,7 @@ class ClockWatch:
             while (steady := time.monotonic()) - began < SAVE_SECONDS:
                 if abs(clock.now() - steady - offset) > SLACK_SECONDS:
                     break
-                await asyncio.sleep(LOOK_SECONDS)
+                await asyncio.sleep(CHECK_SECONDS)
 
     async def _check_clock(self) -> None:
         last, now = await self._store.read(_ClockState.load), clock.now()

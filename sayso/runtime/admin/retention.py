@@ -54,7 +54,7 @@ class CleanUp:
         while True:
             now = await store.read(clock_jumps.trusted_time)
             while any(keys := await store.read(partial(_expired_keys, now))):
-                await store.write(partial(_delete_receipts, keys), aside=True)
+                await store.write(partial(_delete_keys, keys), aside=True)
             deleted = False
             if retention:
                 deleted |= await self._expire_sessions(now - retention)
@@ -202,7 +202,7 @@ def _expired_keys(now: float, tx: Tx) -> list[list[str]]:
     ]
 
 
-def _delete_receipts(due: list[list[str]], tx: Tx) -> None:
+def _delete_keys(due: list[list[str]], tx: Tx) -> None:
     inbox, overheard = due
     tx.inbox.delete(key=tuple(inbox))
     tx.overheard.delete(key=tuple(overheard))

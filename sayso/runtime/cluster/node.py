@@ -145,7 +145,7 @@ class ClusterNode(LocalNode):
     async def _serve(self) -> None:
         """Poll and renew the lease, until the lease has expired."""
         async with asyncio.TaskGroup() as tasks:
-            polling = tasks.create_task(self._keep_polling(), name="survey")
+            polling = tasks.create_task(self._keep_polling(), name="poll")
             pause = RETRY_SECONDS
             while (left := self._registry.seconds_left) > 0:
                 with contextlib.suppress(TimeoutError):

@@ -1,4 +1,4 @@
-"""The stored records. Each class in `Tx` is a table, and each of its fields is a column.
+"""The stored records. Each class that `ports.store.Tx` lists is a table, with a column per field.
 
 The other classes here are values that are nested in a record and stored as JSON. Every row has a
 tenant, and times are seconds since the epoch.
@@ -191,7 +191,7 @@ class Plan:
 
 @dataclass(frozen=True, slots=True)
 class Reservation:
-    """Estimated usage that is set aside from a day's budgets until a run ends or is suspended."""
+    """Estimated usage that is held back from a day's budgets until a run ends or is suspended."""
 
     day: int  # Days since the epoch, in UTC.
     holders: tuple[str, ...]  # The `Spending.holder` of each budget.
@@ -520,8 +520,8 @@ class ChatCursor:
     tenant: str
     channel: str
     address: Address
-    cursor: str  # The platform's id of the last message that was read.
-    cursor_at: float  # When that message was sent.
+    cursor: str  # The channel's own marker for the position that has been read.
+    cursor_at: float  # The time of that position.
     own: bool  # The thread began with a message to the bot, so the bot needs no mention there.
 
 
@@ -700,7 +700,7 @@ class ChannelLease:
 
 @dataclass(frozen=True, slots=True)
 class When:
-    """When a schedule runs: by a cron expression, once at a time, or else by its webhook."""
+    """When a schedule runs: by `cron`, or once at `at`. With neither, its webhook starts it."""
 
     zone: str
     cron: str | None = None

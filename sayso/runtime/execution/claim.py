@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 LOCKED_RETRY_SECONDS = 0.05
 TOOL_RETRY_SECONDS = 0.5
-# These act for the sender in a particular chat.
+# Tools that read or change the sender's own facts and schedules.
 PERSONAL_TOOLS = {"remember", "forget", "schedule", "list_schedules", "cancel_schedule"}
 
 
@@ -86,8 +86,8 @@ def _session_queue(tx: Tx, session_id: str) -> list[Run]:
     worker or belongs to another node. Such a run comes first.
     """
     runs = partial(tx.runs.find, session_id=session_id)
-    # Usually there are no more.
-    if len(first_runs := runs(status=IN_LANE, order="position", limit=3)) < 3:
+    first_runs = runs(status=IN_LANE, order="position", limit=3)
+    if len(first_runs) < 3:  # That is the whole queue, as usual, so one query is enough.
         return sorted(first_runs, key=lambda run: run.status not in WORKING)
     return runs(status=WORKING) + runs(status=Status.QUEUED, order="position", limit=2)
 
@@ -210,7 +210,7 @@ def _start(
 
 
 def _first_checkpoint(graph: Graph[Any], agent: Agent) -> Checkpoint:
-    # Return the checkpoint that a run starts from, with the agent's current definition.
+    """Return the checkpoint that a run starts from, with the agent's current definition."""
     tools = agent.tools and sorted(agent.tools)
     behaviour = digest(agent.agent_type, agent.system_prompt, tools)
     return Checkpoint(graph.signature, behaviour, graph.start)
@@ -219,7 +219,7 @@ def _first_checkpoint(graph: Graph[Any], agent: Agent) -> Checkpoint:
 def _exposure(work: UnitOfWork, run: Run, session: Session) -> Exposure:
     """Return the exposure that the message adds.
 
-    In a group open to anyone, every speaker is outside.
+    In a group that is open to anyone, every speaker counts as an outsider.
     """
     roster = work.people.rosters.get(run.sender.channel)
     public = session.owner is None and roster is not None and "*" in roster.allow

@@ -41,7 +41,8 @@ class Dispatcher:
 
     @property
     def waiting(self) -> int:
-        return len(self._waiting)  # The number of sessions that are waiting for a worker.
+        """The number of sessions that are waiting for a worker."""
+        return len(self._waiting)
 
     @property
     def free_workers(self) -> int:

@@ -114,8 +114,8 @@ class Tool(ABC):
     outside: bool = True  # Whether its results may contain text that an outsider wrote.
     added: bool = False  # True if it is not built in. `load_tools` may then defer its definition.
     tenants: frozenset[str] | None = None  # The tenants that may use it. None means all.
-    # Raise a built-in tool's version when the same arguments come to do something else. That voids
-    # its grants and open approvals. New wording and new optional arguments need no new version.
+    # Increase a built-in tool's version when the same arguments start to do something else. That
+    # voids its grants and open approvals. New wording or optional arguments need no new version.
     version: int = 1
 
     @property

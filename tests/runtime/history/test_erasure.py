@@ -165,7 +165,7 @@ async def test_old_receipts_are_deleted_in_batches_off_the_event_loop(world, mon
     old = [IdempotencyKey(key=str(n), tenant="t", run_id=None, created_at=1) for n in range(25)]
     with world.transaction(write=True) as tx:
         tx.inbox.add(*old)
-    batches, delete = [], retention._delete_receipts
+    batches, delete = [], retention._delete_keys
 
     def counted(due, tx):
         before = tx.inbox.count()
@@ -173,7 +173,7 @@ async def test_old_receipts_are_deleted_in_batches_off_the_event_loop(world, mon
         batches.append((before - tx.inbox.count(), threading.current_thread()))
 
     monkeypatch.setattr(retention, "ROWS_AT_ONCE", 10)
-    monkeypatch.setattr(retention, "_delete_receipts", counted)
+    monkeypatch.setattr(retention, "_delete_keys", counted)
     await world.start()
     await eventually(lambda: not world.rows("SELECT 1 FROM inbox"))
     assert [size for size, _ in batches] == [10, 10, 5]

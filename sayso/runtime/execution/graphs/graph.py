@@ -57,7 +57,7 @@ class Graph(Generic[S]):
     def __init__(self, name: str, version: int, about: str, state: type[S], edges: Edges) -> None:
         """The first node in `edges` is the start.
 
-        Raise `version` if old checkpoints no longer fit.
+        Increase `version` if old checkpoints no longer fit.
         """
         self.name, self.about, self.signature = name, about, f"{name}/{version}"
         self.state = TypeAdapter(state)

@@ -22,7 +22,7 @@ from sayso.runtime.runs.submissions import Submission
 from tests.fakes.model import Reply, call
 from tests.support.races import CHAT_MEMBER, GROUP, MAX, both_orders, kinds, message
 
-ESTIMATE = budget.LEAST_PROMPT + budget.USUAL_REPLY  # What each message reserves.
+ESTIMATE = budget.MIN_PROMPT_TOKENS + budget.TYPICAL_REPLY_TOKENS  # What each message reserves.
 
 
 def transcript(before="start", earlier=()):

@@ -43,7 +43,7 @@ def manage(act, schedule):
 
 
 def deliver(schedule, key):
-    return partial(webhooks._take, schedule.id, key, b"{}")
+    return partial(webhooks._accept, schedule.id, key, b"{}")
 
 
 async def due(races, schedule):
@@ -81,7 +81,7 @@ async def test_a_pause_does_not_revive_a_single_time_that_is_firing(races):
 
 async def test_skipping_an_occurrence_does_not_undo_a_pause(races):
     schedule, tick = await due(races, await races.write(create()))
-    skip = partial(scheduler._pass_over, schedule, tick, Conflict("Busy."))
+    skip = partial(scheduler._skip, schedule, tick, Conflict("Busy."))
     await races.run(manage(operations.pause, schedule), skip)
     assert (await races.fresh("schedules", schedule)).next_at is None
 
