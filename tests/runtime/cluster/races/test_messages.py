@@ -13,7 +13,7 @@ from sayso.runtime.core.errors import Conflict, NotFound, OverLimit
 from sayso.runtime.core.states import FinishReason, Status
 from sayso.runtime.core.values import OPERATOR, Message, Usage
 from sayso.runtime.execution import worker
-from sayso.runtime.execution.builtin_tools import Remember, Told
+from sayso.runtime.execution.builtin_tools import Remember, RememberArguments
 from sayso.runtime.execution.claim import Postponed, claim
 from sayso.runtime.execution.turn import Claim
 from sayso.runtime.people import memory
@@ -257,6 +257,6 @@ async def test_two_facts_do_not_both_take_the_last_place(races, monkeypatch):
     run = await races.write(message())
 
     def remember(fact):
-        return lambda work: Remember().apply(Told(fact=fact), work, run, None)
+        return lambda work: Remember().apply(RememberArguments(fact=fact), work, run, None)
 
     assert kinds(*await races.run(remember("Tea."), remember("Coffee."))) == (None, OverLimit)
