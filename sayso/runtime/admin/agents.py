@@ -1,14 +1,11 @@
-"""Agents are rows, read at each run, so an edit needs no restart.
-
-The places where the settings name an agent, which a rename or a deletion would break.
-"""
+"""Creates, changes and deletes agents. Each run reads its agent's row, so edits need no restart."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from sayso.runtime.core import json_checks
-from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, about
+from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, for_field
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Agent, Run
 from sayso.runtime.core.states import RESTING, UNFINISHED, FinishReason, Status
@@ -33,6 +30,24 @@ _ENDED_AS: dict[Status, AgentState] = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class AgentReference:
+    """A setting that names an agent, and that renaming or deleting the agent would break."""
+
+    key: str  # Such as `channels.team.agent`.
+    agent: int | str  # An id or a name.
+    tenants: tuple[str, ...]  # The tenants whose agents it can refer to. Empty means all.
+    any_case: bool = False
+
+    def names(self, agent: Agent) -> bool:
+        """Whether this reference refers to the agent."""
+        if self.tenants and agent.tenant not in self.tenants:
+            return False
+        if self.any_case:
+            return str(self.agent).casefold() in (str(agent.id), agent.name.casefold())
+        return agent.is_named(self.agent)
+
+
 def ensure_first(work: UnitOfWork) -> None:
     if not work.tx.agents.count(tenant=DEFAULT_TENANT):
         description = "A general assistant with every tool."
@@ -46,7 +61,7 @@ def get(tx: Tx, person: Person, agent_id: int) -> Agent:
 
 
 def state(tx: Tx, person: Person, agent: Agent, session_id: str | None = None) -> AgentState:
-    """Derived from the runs that this person can see: the busiest, or else the latest."""
+    """Derive an agent's state from the runs that this person can see, preferring active ones."""
     where: dict[str, Any] = {"tenant": agent.tenant, "agent_id": agent.id}
     where |= {"id": session_id} if session_id else {}
     unfinished = tx.runs.find(status=UNFINISHED)
@@ -60,18 +75,6 @@ def state(tx: Tx, person: Person, agent: Agent, session_id: str | None = None) -
             runs = tx.runs.find(session_id=session.id, order="-created_at", limit=1)
     latest = max(runs, key=lambda run: (run.status not in RESTING, run.position), default=None)
     return _state_of(latest) if latest else "IDLE"
-
-
-def _state_of(run: Run) -> AgentState:
-    if run.status == Status.RECOVERY_BLOCKED or run.finish_reason == FinishReason.ERROR_FALLBACK:
-        return "ERROR"
-    if run.status in _ENDED_AS:
-        return _ENDED_AS[run.status]
-    if run.pause_reason in ("approval", "question", "budget", "user"):
-        return "WAITING_USER_INPUT"
-    if run.checkpoint and run.checkpoint.node in ("plan_generation", "planning", "refining"):
-        return "PLANNING"
-    return "EXECUTING" if run.plan else "RUNNING"
 
 
 def create(work: UnitOfWork, by: Person, fields: dict[str, Any]) -> Agent:
@@ -89,7 +92,7 @@ def update(
     by: Person,
     agent_id: int,
     fields: dict[str, Any],
-    references: Sequence["AgentReference"],
+    references: Sequence[AgentReference],
 ) -> Agent:
     work.tx.agents.lock(id=agent_id)
     agent = replace(before := get(work.tx, by, agent_id), **fields)
@@ -112,9 +115,12 @@ def update(
 
 
 def delete(
-    work: UnitOfWork, by: Person, agent_id: int, references: Sequence["AgentReference"]
+    work: UnitOfWork, by: Person, agent_id: int, references: Sequence[AgentReference]
 ) -> None:
-    """Its sessions stay readable. Its unfinished runs fail when they next go on."""
+    """Delete an agent.
+
+    Its sessions stay readable, and its unfinished runs fail when they resume.
+    """
     work.tx.agents.lock(id=agent_id)  # Adding a schedule locks its agent too.
     lock_base(work.tx, agent_id)
     agent = get(work.tx, by, agent_id)
@@ -136,22 +142,37 @@ def delete(
     work.tx.documents.update({"agent_id": agent.id}, current=False)
 
 
+def _state_of(run: Run) -> AgentState:
+    if run.status == Status.RECOVERY_BLOCKED or run.finish_reason == FinishReason.ERROR_FALLBACK:
+        return "ERROR"
+    if run.status in _ENDED_AS:
+        return _ENDED_AS[run.status]
+    if run.pause_reason in ("approval", "question", "budget", "user"):
+        return "WAITING_USER_INPUT"
+    if run.checkpoint and run.checkpoint.node in ("plan_generation", "planning", "refining"):
+        return "PLANNING"
+    return "EXECUTING" if run.plan else "RUNNING"
+
+
 def _require_admin(person: Person) -> None:
     if person.role != "admin":
         raise Forbidden("Only an admin can change agents.")
 
 
 def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
-    """Check the fields that are being set; the rest may be from other settings than today's."""
-    namesake = work.tx.agents.get(tenant=agent.tenant, name=agent.name)
-    if namesake and namesake.id != agent.id:
+    """Validate the fields that are being set.
+
+    Other fields may refer to settings that have changed.
+    """
+    same_name = work.tx.agents.get(tenant=agent.tenant, name=agent.name)
+    if same_name and same_name.id != agent.id:
         raise Conflict(
             Text("There is already an agent called {name}.", name=repr(agent.name)), field="name"
         )
-    with about("workspace"):
+    with for_field("workspace"):
         sessions.check_workspace(work, agent.tenant, fields.get("workspace"))
     if (schema := fields.get("output_schema")) is not None:
-        with about("outputSchema"):
+        with for_field("outputSchema"):
             json_checks.check_schema(schema)
     tools = work.config.tools.nameable(agent.tenant)
     for field, what, name, known in (
@@ -170,18 +191,3 @@ def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
                 ),
                 field=field,
             )
-
-
-@dataclass(frozen=True, slots=True)
-class AgentReference:
-    key: str  # Such as `channels.team.agent`.
-    agent: int | str  # An id or a name.
-    tenants: tuple[str, ...]  # Those whose agents are meant. If empty, every tenant's.
-    any_case: bool = False
-
-    def names(self, agent: Agent) -> bool:
-        if self.tenants and agent.tenant not in self.tenants:
-            return False
-        if self.any_case:
-            return str(self.agent).casefold() in (str(agent.id), agent.name.casefold())
-        return agent.is_named(self.agent)

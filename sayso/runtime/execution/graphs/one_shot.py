@@ -1,10 +1,9 @@
-"""The graphs without a loop: `generation`, `tool_call`, and the one behind `/compact`."""
+"""The graphs without a loop: `generation`, `tool_call`, and the graph that `/compact` runs."""
 
 import orjson
 
 from sayso.runtime.core import json_checks
-from sayso.runtime.execution.graphs.graph import End, Graph, Next, act, answer
-from sayso.runtime.execution.graphs.progress import Progress
+from sayso.runtime.execution.graphs.graph import End, Graph, Next, Progress, act, answer
 from sayso.runtime.execution.model_calls import ask_model, compact_history
 from sayso.runtime.execution.turn import Turn
 from sayso.runtime.ports.model import ModelError
@@ -18,12 +17,12 @@ async def generate(state: Progress, turn: Turn) -> Next:
         return finish
     guidance = f"Reply with JSON alone, valid by this schema: {orjson.dumps(schema).decode()}"
     objection = None
-    for _ in range(2):  # A reply that does not fit is asked for once more.
+    for _ in range(2):  # If the reply does not match the schema, ask once more.
         reply = await ask_model(
             turn, tools=(), guidance=guidance, instruction=objection, schema=schema
         )
         try:
-            state.answer = json_checks.conforming(reply.content, schema)
+            state.answer = json_checks.extract_valid_json(reply.content, schema)
         except ValueError as error:
             objection = f"The reply did not fit the schema: {error}."
         else:

@@ -1,4 +1,4 @@
-"""ReAct: reason, act, observe, and again, until there is an answer."""
+"""The `react` graph: call the model, run the tools it asks for, and repeat until it answers."""
 
 import logging
 from dataclasses import dataclass
@@ -6,8 +6,16 @@ from typing import Any
 
 from sayso.runtime.core.states import FinishReason
 from sayso.runtime.core.values import Message
-from sayso.runtime.execution.graphs.graph import End, Graph, Next, Wait, answer
-from sayso.runtime.execution.graphs.progress import WRAP_UP, Progress, observe
+from sayso.runtime.execution.graphs.graph import (
+    WRAP_UP,
+    End,
+    Graph,
+    Next,
+    Progress,
+    Wait,
+    answer,
+    observe,
+)
 from sayso.runtime.execution.model_calls import ask_model
 from sayso.runtime.execution.tool_calls import run_calls
 from sayso.runtime.execution.turn import Turn
@@ -23,7 +31,7 @@ SUMMARIZE = (
 
 @dataclass
 class State(Progress):
-    # Between `action` and `observation` only, where there is no checkpoint.
+    # Set only between `action` and `observation`, where no checkpoint is stored.
     waiting: Any = None
 
 
@@ -41,7 +49,7 @@ def after_reasoning(state: State, turn: Turn) -> Next:
         return limit_exceeded
     if turn.journal:
         return action
-    if not state.answer and state.results:  # It has lost its way among the results.
+    if not state.answer and state.results:  # An empty reply after results: a summary may help.
         return summarizing
     return final_answer
 
@@ -65,7 +73,7 @@ def after_observation(state: State, turn: Turn) -> Next:
     if state.stuck:
         state.reason = FinishReason.ERROR_FALLBACK
         return final_answer
-    if _crowded(state, turn):
+    if _needs_summary(state, turn):
         return summarizing
     return reasoning
 
@@ -77,7 +85,7 @@ async def summarizing(state: State, turn: Turn) -> Next:
 
 async def limit_exceeded(state: State, turn: Turn) -> Next:
     turn.drop_calls()
-    if _crowded(state, turn):
+    if _needs_summary(state, turn):
         await _summarize(state, turn)
     message = await ask_model(turn, tools=(), instruction=WRAP_UP)
     state.answer = message.content or f"I stopped at the limit of {state.iteration} steps."
@@ -89,7 +97,7 @@ async def final_answer(state: State, turn: Turn) -> Next:
     return answer(state, turn)
 
 
-def _crowded(state: State, turn: Turn) -> bool:
+def _needs_summary(state: State, turn: Turn) -> bool:
     limits = turn.config.limits
     return (
         state.results >= limits.summarize_after_results
@@ -98,9 +106,12 @@ def _crowded(state: State, turn: Turn) -> bool:
 
 
 async def _summarize(state: State, turn: Turn) -> None:
-    """A summary only saves room, so the turn goes on without one that failed or is empty."""
+    """Summarise the turn's calls.
+
+    This only saves tokens, so a failed or empty summary is ignored.
+    """
     try:
-        summary = (await ask_model(turn, tools=(), instruction=SUMMARIZE, aloud=False)).content
+        summary = (await ask_model(turn, tools=(), instruction=SUMMARIZE, stream=False)).content
     except ModelError:
         summary = ""
     state.results = state.characters = 0

@@ -13,8 +13,8 @@ from sayso.runtime.core.errors import Conflict, NotFound, OverLimit
 from sayso.runtime.core.states import FinishReason, Status
 from sayso.runtime.core.values import OPERATOR, Message, Usage
 from sayso.runtime.execution import worker
-from sayso.runtime.execution.builtin_tools import Remember, Told
-from sayso.runtime.execution.claim import Parked, claim
+from sayso.runtime.execution.builtin_tools import Remember, RememberArguments
+from sayso.runtime.execution.claim import Postponed, claim
 from sayso.runtime.execution.turn import Claim
 from sayso.runtime.people import memory
 from sayso.runtime.runs import budget, control, decisions, edits, lifecycle, transcripts
@@ -22,7 +22,7 @@ from sayso.runtime.runs.submissions import Submission
 from tests.fakes.model import Reply, call
 from tests.support.races import CHAT_MEMBER, GROUP, MAX, both_orders, kinds, message
 
-ESTIMATE = budget.LEAST_PROMPT + budget.USUAL_REPLY  # What each message reserves.
+ESTIMATE = budget.MIN_PROMPT_TOKENS + budget.TYPICAL_REPLY_TOKENS  # What each message reserves.
 
 
 def transcript(before="start", earlier=()):
@@ -185,7 +185,7 @@ async def test_two_messages_to_a_worn_out_chat_start_one_fresh_session(races):
 async def test_two_workers_do_not_both_take_a_run(races):
     run = await races.write(message())
     first, second = await races.run(take_lane(run), take_lane(run))
-    assert (type(first), type(second), races.waited) == (Claim, Parked, False)
+    assert (type(first), type(second), races.waited) == (Claim, Postponed, False)
 
 
 @both_orders
@@ -257,6 +257,6 @@ async def test_two_facts_do_not_both_take_the_last_place(races, monkeypatch):
     run = await races.write(message())
 
     def remember(fact):
-        return lambda work: Remember().apply(Told(fact=fact), work, run, None)
+        return lambda work: Remember().apply(RememberArguments(fact=fact), work, run, None)
 
     assert kinds(*await races.run(remember("Tea."), remember("Coffee."))) == (None, OverLimit)
