@@ -1,6 +1,9 @@
-"""Chat platforms: thin adapters around one shared way in and one way out.
+"""Chat platforms: thin adapters around shared code for receiving and sending.
 
-A message goes from an adapter (`telegram`, `slack` or `discord`, each a `port.Channel`) to
-`inbound/intake.py`, which stores it or obeys it as one of the `commands`. The reply goes from
-`outbound/courier.py`, through `markup`, back to the adapter. `link.py` joins them all.
+An adapter (`telegram`, `slack` or `discord`, each a `port.Channel`) passes a message to
+`inbound/handler.py`, which submits it to the engine or runs it as one of the `commands`.
+`outbound/worker.py` takes the reply from the outbox, and the adapter renders it with `markup` and
+sends it. `runner.py` connects these parts for one channel.
+
+No code here queries a table. Stored state is reached through `sayso.runtime.chats`.
 """

@@ -1,4 +1,4 @@
-"""What a channel remembers for a while, in bounded memory."""
+"""In-memory caches of bounded size, for channels."""
 
 import time
 from collections import OrderedDict
@@ -12,7 +12,7 @@ V = TypeVar("V")
 
 
 class Recent(OrderedDict[str, V]):
-    """A cache that forgets its oldest entries."""
+    """A dictionary that drops the entry that was set longest ago when it is full."""
 
     def __init__(self, size: int = 4096) -> None:
         super().__init__()
@@ -26,13 +26,14 @@ class Recent(OrderedDict[str, V]):
 
 
 class Waits:
-    """Remembers stated waits, so that other chats under the same limit do not run into it."""
+    """Remembers the platform's rate limits, so that other chats under a limit do not hit it too."""
 
     def __init__(self) -> None:
         self._until: Recent[float] = Recent()
 
     @contextmanager
     def obeyed(self, scope: str) -> Iterator[None]:
+        """Raise `RateLimited` if this scope is limited, and remember any new limit."""
         if (wait := self._until.get(scope, 0) - time.monotonic()) > 0:
             raise RateLimited(wait)
         try:

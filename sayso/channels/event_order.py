@@ -1,4 +1,4 @@
-"""For an SDK that runs each event in a task of its own."""
+"""Restores the order of events for an SDK that handles each event in a separate task."""
 
 import asyncio
 from collections import deque
@@ -14,45 +14,47 @@ from sayso.runtime.core.errors import StoreUnavailable
 class _Ticket:
     """A message's place in the order of arrival."""
 
-    ready: bool = False  # Its translation has ended, well or badly.
-    over: bool = False  # It waits no longer, and holds up nothing.
-    called: asyncio.Event = field(default_factory=asyncio.Event)
+    translated: bool = False  # Its translation has succeeded or failed.
+    done: bool = False  # It no longer waits, and holds up no other message.
+    wake: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Relay:
-    """Hands a connection's events to the receiver in order, and its first failure to `listen`."""
+    """Passes a connection's events to the receiver in order, and raises its first failure."""
 
     def __init__(self, receiver: Receiver) -> None:
         self.receiver = receiver
         self._failures: asyncio.Queue[Exception] = asyncio.Queue()
-        self._lost_one = False
-        self._line: deque[_Ticket] = deque()
-        self._waking: set[_Ticket] = set()  # Called, but not yet resumed by the event loop.
+        self._lost_message = False
+        self._queue: deque[_Ticket] = deque()
+        self._waking: set[_Ticket] = set()  # Woken, but not yet resumed by the event loop.
 
     async def message(self, translate: Callable[[], Awaitable[Incoming | None]]) -> None:
-        """Translations may ask the platform, and so overlap; none overtakes an earlier one.
+        """Translate an event, and pass the message on after all messages that arrived earlier.
 
-        One that returns None has nothing to pass on, or has told the receiver something else.
+        Translations may call the platform, so they run concurrently. `translate` returns None if it
+        has nothing to pass on, or if it has called the receiver itself.
         """
-        self._line.append(ticket := _Ticket())
+        self._queue.append(ticket := _Ticket())
         try:
             try:
-                if (incoming := await self._translated(translate)) is None:
+                if (incoming := await self._translate(translate)) is None:
                     return
                 await self._wait_for_turn(ticket)
             finally:
-                ticket.ready = ticket.over = True
+                ticket.translated = ticket.done = True
                 self._waking.discard(ticket)
-                self._call_ready()
-            if self._lost_one:  # Storing this one would move its chat's cursor past the gap.
+                self._wake_translated()
+            # Storing this message would move its chat's cursor past the lost one.
+            if self._lost_message:
                 raise ChannelError("an earlier message was not stored")
             await self.receiver.message(incoming)
         except Exception as error:
-            self._lost_one = True
+            self._lost_message = True
             self.fail(error)
             raise
 
-    async def _translated(
+    async def _translate(
         self, translate: Callable[[], Awaitable[Incoming | None]]
     ) -> Incoming | None:
         try:
@@ -64,23 +66,24 @@ class Relay:
             return None
 
     async def _wait_for_turn(self, ticket: _Ticket) -> None:
-        if self._line[0] is ticket and not self._waking:
+        if self._queue[0] is ticket and not self._waking:
             return  # The usual case costs no pass of the event loop.
-        ticket.ready = True
-        # Not at once: it has to be waiting by then, or it would overtake those being woken.
-        asyncio.get_running_loop().call_soon(self._call_ready)
-        await ticket.called.wait()
+        ticket.translated = True
+        # Wake this message only once it is waiting, or it would overtake the messages being woken.
+        asyncio.get_running_loop().call_soon(self._wake_translated)
+        await ticket.wake.wait()
 
-    def _call_ready(self) -> None:
-        """Wake every translated message at the head of the line. The loop runs them in order.
+    def _wake_translated(self) -> None:
+        """Wake every translated message at the head of the queue. They then run in order.
 
-        If each woke the next, a burst would need one pass of the event loop for every message.
-        A pass is slow while many runs are at work, so acknowledgements would come seconds late.
+        If each message woke the next, a burst would need one pass of the event loop for every
+        message. A pass is slow while many runs are active, so acknowledgements would be seconds
+        late.
         """
-        while self._line and self._line[0].ready:
-            if not (ticket := self._line.popleft()).over:
+        while self._queue and self._queue[0].translated:
+            if not (ticket := self._queue.popleft()).done:
                 self._waking.add(ticket)
-                ticket.called.set()
+                ticket.wake.set()
 
     async def click(self, click: Click) -> str:
         try:
@@ -90,21 +93,22 @@ class Relay:
             raise
 
     def fail(self, error: Exception) -> None:
+        """End the connection, and make `run` raise this error."""
         self._failures.put_nowait(error)
 
     async def run(self, connection: Callable[[], Awaitable[None]]) -> NoReturn:
-        """Keep a connection until it ends or something fails, and raise the first reason."""
+        """Run a connection until it ends or something fails, and raise the first error."""
 
-        async def hold() -> None:
+        async def keep_connection() -> None:
             try:
                 await connection()
                 raise ChannelError("the connection was closed")
             except Exception as error:
                 self.fail(error)
 
-        holding = asyncio.create_task(hold(), name="connection")
+        task = asyncio.create_task(keep_connection(), name="connection")
         try:
             raise await self._failures.get()
         finally:
-            holding.cancel()
-            await asyncio.wait([holding])
+            task.cancel()
+            await asyncio.wait([task])

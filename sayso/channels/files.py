@@ -1,4 +1,4 @@
-"""Attachments: the record that is stored with a message, and fetching its bytes later."""
+"""Attachments: the record that is stored with a message, and the download of its bytes later."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -8,24 +8,27 @@ from sayso.runtime.core.i18n import Text, with_full_stop
 from sayso.runtime.core.values import Json, well_formed
 from sayso.runtime.ports.services import Unfetchable
 
-TRANSFER_SECONDS = 120  # For one file, in or out.
+TRANSFER_SECONDS = 120  # The timeout for downloading or uploading one file.
 RETRY_WAITS = (0.5, 1, 3)
 
 
 class Denied(Unfetchable):
-    """The address no longer leads to the file, or not for us."""
+    """The URL no longer leads to the file, or the bot may not fetch it."""
 
 
 def attachment(
     name: str, ref: str, size: int | None, media_type: str | None, *, voice: bool = False
 ) -> Json:
-    """`ref` is what the platform's `download` needs, and holds no token of ours."""
+    """Describe a file that came with a message, without downloading it.
+
+    `ref` is whatever the channel's `download` needs. It is stored, so it must not hold a token.
+    """
     claimed = {"size": size, "mediaType": media_type, "voice": voice}
     return {"name": well_formed(name), "ref": ref} | {k: v for k, v in claimed.items() if v}
 
 
 def second_hand(file: Json) -> Json:
-    """A voice note that is quoted or forwarded is only a recording, not the sender's own words."""
+    """Mark a quoted or forwarded voice note as a mere recording, not the sender's own words."""
     return {key: value for key, value in file.items() if key != "voice"}
 
 
@@ -37,8 +40,8 @@ def too_large(limit: int) -> Unfetchable:
     return Unfetchable(Text("It is too large: the limit is {limit}.", limit=megabytes(limit)))
 
 
-async def patiently(download: Callable[[], Awaitable[bytes]]) -> bytes:
-    """Try again after what may pass, within the time limit. Raises only `Unfetchable`."""
+async def download_with_retry(download: Callable[[], Awaitable[bytes]]) -> bytes:
+    """Retry a download after temporary errors, within a timeout. Raises only `Unfetchable`."""
     waits = list(RETRY_WAITS)
     try:
         async with asyncio.timeout(TRANSFER_SECONDS):
@@ -60,19 +63,19 @@ async def patiently(download: Callable[[], Awaitable[bytes]]) -> bytes:
 async def get(
     url: str, limit: int, proxy: str | None, bearer: str | None = None
 ) -> tuple[bytes, str]:
-    """A body of at most `limit` bytes, and its media type.
+    """Download at most `limit` bytes, and return them with their media type.
 
-    aiohttp drops the token at a redirect to another origin.
+    aiohttp drops the bearer token at a redirect to another origin.
     """
-    import aiohttp  # Here, so that a gateway with no channel does not load it.
+    import aiohttp  # Imported here, so that a gateway with no channel does not load it.
 
     from sayso.channels.proxy import connector
 
     headers = {"Authorization": f"Bearer {bearer}"} if bearer else None
     try:
         async with (
-            connector(proxy, url) as route,
-            aiohttp.request("GET", url, headers=headers, connector=route) as response,
+            connector(proxy, url) as http_connector,
+            aiohttp.request("GET", url, headers=headers, connector=http_connector) as response,
         ):
             if response.status in (401, 403, 404, 410):
                 raise Denied(f"It is deleted, or closed to me (status {response.status}).")
@@ -86,5 +89,5 @@ async def get(
                 if len(body) > limit:
                     raise too_large(limit)
             return bytes(body), response.content_type
-    except aiohttp.ClientError as error:  # Only the kind is named: the address may hold a token.
+    except aiohttp.ClientError as error:  # Name only the type, as the URL may hold a token.
         raise ChannelError(f"Its download failed: {type(error).__name__}") from None

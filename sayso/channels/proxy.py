@@ -1,4 +1,4 @@
-"""The way out to a platform: direct, or through an HTTP or SOCKS proxy."""
+"""Connects to a platform directly, or through an HTTP or SOCKS proxy."""
 
 import ssl
 from typing import Any
@@ -11,8 +11,9 @@ from yarl import URL
 
 from sayso.channels.port import ChannelError, Misconfigured, Unreachable
 
-CONNECT_SECONDS = 8  # Less than any call has, so that a silent proxy is the one that gets named.
-KINDS = {
+# This is shorter than any call's timeout, so that the error names a silent proxy.
+CONNECT_SECONDS = 8
+PROXY_TYPES = {
     "http": ProxyType.HTTP,
     "https": ProxyType.HTTP,
     "socks5": ProxyType.SOCKS5,
@@ -21,7 +22,10 @@ KINDS = {
 
 
 def connector(setting: str | None, target: str, **options: Any) -> aiohttp.TCPConnector:
-    """`setting` is a channel's `proxy`. Without one, the environment decides for this target."""
+    """Return an aiohttp connector for the URL `target`.
+
+    `setting` is the channel's `proxy` setting. If it is not set, the environment decides.
+    """
     address = setting or _from_environment(target)
     if address == "off":
         return aiohttp.TCPConnector(**options)
@@ -39,7 +43,7 @@ def _from_environment(target: str) -> str:
     try:
         url = URL(target)
     except ValueError:
-        return "off"  # The request itself will say so.
+        return "off"  # The request itself will report the bad URL.
     if proxy_bypass_environment(f"{url.host}:{url.port}", proxies):
         return "off"
     secure = url.scheme in ("https", "wss")
@@ -47,17 +51,17 @@ def _from_environment(target: str) -> str:
 
 
 class Tunnel(ProxyConnector):
-    """Its failure is a `ChannelError`, which the SDKs pass on as it is."""
+    """A proxy connector that fails with a `ChannelError`, which the SDKs pass on unchanged."""
 
-    failure: ChannelError | None = None  # The latest, for where one only logs it.
+    failure: ChannelError | None = None  # The latest failure, for an SDK that only logs it.
 
     def __init__(self, proxy: URL, **options: Any) -> None:
         if not proxy.host:
             raise ValueError("no host")
         port = proxy.port or 1080
-        self._shown = f"{proxy.host}:{port}"
+        self._proxy_name = f"{proxy.host}:{port}"
         secure = ssl.create_default_context() if proxy.scheme == "https" else None
-        kind = KINDS[proxy.scheme]
+        kind = PROXY_TYPES[proxy.scheme]
         super().__init__(
             proxy.host, port, kind, proxy.user, proxy.password, True, secure, **options
         )
@@ -70,6 +74,6 @@ class Tunnel(ProxyConnector):
         except Exception as error:
             reason = str(error)[:200] or type(error).__name__
             self.failure = Unreachable(
-                f"{req.host} could not be reached through the proxy {self._shown}: {reason}"
+                f"{req.host} could not be reached through the proxy {self._proxy_name}: {reason}"
             )
             raise self.failure from None

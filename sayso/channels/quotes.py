@@ -1,4 +1,4 @@
-"""How the platforms' readers put what a message shows into words for the model."""
+"""Helpers with which the platforms' parsers describe a message's content in text for the model."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,16 +13,17 @@ def forwarded_from(author: str | None) -> str:
 
 
 def lines(*parts: str | None) -> str:
+    """Join the parts that are not empty, one to a line."""
     return "\n".join(filter(None, parts))
 
 
 def linked(label: str | None, url: str | None) -> str:
-    """A link's words with its address, which a person sees by pointing at it."""
+    """Return a link's label together with its URL, which a person would see by pointing at it."""
     return f"{label} ({url})" if label and url and label != url else label or url or ""
 
 
 def tagged(kind: str, *details: str | None) -> str:
-    """Something that is not running text, as in `[Poll: Lunch?]`."""
+    """Describe content that is not running text, as in `[Poll: Lunch?]`."""
     shown = ", ".join(filter(None, details))
     return f"[{kind}: {shown}]" if shown else f"[{kind}]"
 
@@ -32,18 +33,19 @@ def block_quote(text: str, sign: str = "> ") -> str:
 
 
 def poll(question: str, answers: Iterable[tuple[str, int | None]]) -> str:
-    """`answers` are each one's words and number of votes."""
+    """Describe a poll. `answers` holds the text and the number of votes of each answer."""
     shown = (f"{text} (votes: {votes})" if votes else text for text, votes in answers)
     return tagged("Poll", f"{question} {' / '.join(shown)}")
 
 
 def with_shared(text: str, shared: Sequence[Quote]) -> str:
-    return lines(text, *(f"[{one.author}] {one.text}".rstrip() for one in shared))
+    """Return a message's text, followed by the forwards and previews that it shows."""
+    return lines(text, *(f"[{quote.author}] {quote.text}".rstrip() for quote in shared))
 
 
 def whole(
     message_id: str, author: str, text: str, files: tuple[Json, ...], shared: Sequence[Quote]
 ) -> Quote:
-    """An earlier message as one quotation, with all that it passed on or previewed."""
-    files += tuple(file for one in shared for file in one.files)
+    """Return an earlier message as one quote, including its forwards and previews."""
+    files += tuple(file for quote in shared for file in quote.files)
     return Quote(message_id, author, with_shared(text, shared), files)

@@ -1,4 +1,4 @@
-"""One channel joined to the engine: its connection supervised, its way in and its way out."""
+"""Runs one channel: reconnects it, passes its events to the engine, and delivers its outbox."""
 
 import asyncio
 import logging
@@ -21,30 +21,37 @@ from sayso.runtime.node.hub import Draft
 log = logging.getLogger(__name__)
 
 FIRST_BACKOFF, MAX_BACKOFF = 0.25, 120  # Discord resets a token after 1000 logins in a day.
+MAX_STORE_BACKOFF = 5  # While the store is unavailable.
 WIND_DOWN_SECONDS = 5
-STABLE_SECONDS = 60
+STABLE_SECONDS = 60  # A connection that lasts this long resets the backoff.
 MISCONFIGURED_SECONDS = 300
 
 
 class ChannelRunner:
-    """The node's `Duty`, the engine's `Outlet` while it is held, and the channel's `Receiver`."""
+    """Connects one channel to the engine, through three interfaces.
+
+    The node starts and stops it as a `ManagedChannel`. The adapter passes it events as a
+    `Receiver`. While the node holds the channel, the engine uses it as a `ChannelSender`.
+    """
 
     def __init__(
         self,
         engine: Engine,
         channel: Channel,
         agent: int | str,
-        others: Sequence[str],
+        other_agents: Sequence[str],
         overhear: int,
     ) -> None:
         self.channel = channel
         self.webhook = channel.hook if isinstance(channel, Hooked) else None
         self._problem: str | None = "connecting"
         self._connected = asyncio.Event()
-        self.inbound = InboundHandler(engine, channel, agent, others, overhear)
+        self.inbound = InboundHandler(engine, channel, agent, other_agents, overhear)
         self._outbox_worker = OutboxWorker(engine, channel, self._connected)
         self._engine = engine
         self.on_start: Callable[[], None] | None = None
+
+    # As a `ManagedChannel`
 
     @property
     def problem(self) -> str | None:
@@ -55,8 +62,8 @@ class ChannelRunner:
 
     async def start(self) -> None:
         await self.stop()
-        await self._engine.read(self.inbound.access_gate.arm)
-        await self.inbound.catch_up.arm()
+        await self._engine.read(self.inbound.access_gate.prepare)
+        await self.inbound.catch_up.prepare()
         self._outbox_worker = OutboxWorker(self._engine, self.channel, self._connected)
         self._engine.node.senders[self.channel.name] = self
         await self._outbox_worker.start()
@@ -83,35 +90,37 @@ class ChannelRunner:
         return await self.webhook.deliver(headers, body)
 
     async def run(self) -> None:
-        """Stay connected, until cancelled. Whatever goes wrong here takes nothing else down."""
-        language.set(self.inbound.language)  # For the platform's menu of commands.
+        """Keep the channel connected until cancelled. A failure here affects only this channel."""
+        language.set(self.inbound.language)  # The adapter translates its menu of commands.
         backoff = FIRST_BACKOFF
         while True:
             began = time.monotonic()
-            error = await self._connect()
+            error = await self._listen()
             if self._connected.is_set() and time.monotonic() - began > STABLE_SECONDS:
                 backoff = FIRST_BACKOFF
-            self._lost(error)
-            wait = error.wait if isinstance(error, RateLimited) else 0
+            self._report_disconnect(error)
             if isinstance(error, StoreUnavailable):
-                backoff = min(backoff, 5)
-            await asyncio.sleep(
-                MISCONFIGURED_SECONDS if isinstance(error, Misconfigured) else max(wait, backoff)
-            )
+                backoff = min(backoff, MAX_STORE_BACKOFF)
+            if isinstance(error, Misconfigured):
+                await asyncio.sleep(MISCONFIGURED_SECONDS)
+            elif isinstance(error, RateLimited):
+                await asyncio.sleep(max(error.wait, backoff))
+            else:
+                await asyncio.sleep(backoff)
             backoff = min(backoff * 2, MAX_BACKOFF)
 
     async def flush(self, seconds: float) -> None:
+        """Send pending messages for at most this long, as the gateway stops."""
         await self._outbox_worker.finish(seconds)
 
-    async def _connect(self) -> Exception:
-        """Listen until something goes wrong, and return what did."""
+    async def _listen(self) -> Exception:
+        """Connect and listen until something fails, and return the first error."""
         try:
-            await self.inbound.catch_up.arm()
-            await self.inbound.deferred.load()
-            self.inbound.gap = None
+            await self.inbound.catch_up.prepare()
+            await self.inbound.sequencer.prepare()
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self.inbound.deferred.run())
-                tasks.create_task(self._read_back())
+                tasks.create_task(self.inbound.sequencer.run())
+                tasks.create_task(self._catch_up())
                 await self.channel.listen(self)
                 raise ChannelError("the connection ended")
         except Exception as error:
@@ -119,17 +128,19 @@ class ChannelRunner:
                 error = error.exceptions[0]
             return error
 
-    async def _read_back(self) -> None:
+    async def _catch_up(self) -> None:
         await self._connected.wait()
         await self.inbound.catch_up.run(self.inbound.message, self)
 
-    def _lost(self, error: Exception) -> None:
+    def _report_disconnect(self, error: Exception) -> None:
         self._connected.clear()
-        unforeseen = not isinstance(error, ChannelError | StoreUnavailable)
+        unexpected = not isinstance(error, ChannelError | StoreUnavailable)
         problem = self._engine.config.secrets.mask(dead_letters.describe(error))
         if problem != self._problem:
-            log.error("%s: %s", self.channel.name, problem, exc_info=error if unforeseen else None)
+            log.error("%s: %s", self.channel.name, problem, exc_info=error if unexpected else None)
         self._problem = problem
+
+    # As a `Receiver`
 
     def connected(self) -> None:
         if self._problem:
@@ -152,6 +163,8 @@ class ChannelRunner:
     async def click(self, click: Click) -> str:
         return await self.inbound.click(click)
 
+    # As a `ChannelSender`
+
     def deliver(self, address: Address) -> None:
         self._outbox_worker.deliver(address)
 
@@ -160,12 +173,13 @@ class ChannelRunner:
 
     async def download(self, attachment: Json, limit: int) -> bytes:
         async def attempt() -> bytes:
-            await self._connected.wait()  # After a restart, runs go on before we are connected.
+            # After a restart, runs resume before the channel connects.
+            await self._connected.wait()
             return await self.channel.download(attachment, limit)
 
         if attachment.get("size", 0) > limit:
             raise files.too_large(limit)
-        return await files.patiently(attempt)
+        return await files.download_with_retry(attempt)
 
     def behind(self, address: Address, sent_at: float) -> bool:
         return self.inbound.catch_up.behind(address, sent_at)

@@ -1,4 +1,4 @@
-"""Events that a platform posts to the gateway's port. The answer is the acknowledgement."""
+"""Receives the events that a platform posts to the gateway. The response acknowledges them."""
 
 import asyncio
 import contextlib
@@ -13,9 +13,10 @@ from sayso.runtime.node.channels import Reply as Reply
 log = logging.getLogger(__name__)
 
 CHECK_SECONDS = 30
-OPENING_SECONDS = 2  # Of the three in which Slack wants its answer.
+# How long a request waits for the channel to start listening. Slack allows three seconds.
+OPENING_SECONDS = 2
 
-Headers = Mapping[str, str]  # With names in lower case.
+Headers = Mapping[str, str]  # The names are in lower case.
 Handle = Callable[[Headers, bytes], Coroutine[Any, Any, Reply]]
 
 
@@ -24,16 +25,17 @@ def path(channel: str) -> str:
 
 
 class Webhook(ABC):
-    """It takes events only while its channel listens. Otherwise the platform must try again."""
+    """A channel's webhook. Unless the channel is listening, it tells the platform to retry."""
 
     def __init__(self) -> None:
-        self.trouble: str | None = None  # Why events do not arrive, though we could take them.
+        # Why events do not arrive, although the channel is listening.
+        self.trouble: str | None = None
         self._handle: Handle | None = None
         self._opened = asyncio.Event()
 
     @abstractmethod
     def refusal(self, headers: Headers, body: bytes) -> str | None:
-        """Why this request is not the platform's, if it is not."""
+        """Return why this request did not come from the platform, or None if it did."""
 
     async def deliver(self, headers: Headers, body: bytes) -> Reply:
         if reason := self.refusal(headers, body):
@@ -52,12 +54,14 @@ class Webhook(ABC):
         return status, text
 
     def report(self, trouble: str | None) -> None:
+        """Set or clear the reason why events do not arrive."""
         if trouble and not self.trouble:
             log.error("%s", trouble)
         self.trouble = trouble
 
     @contextlib.contextmanager
     def opened(self, handle: Handle) -> Iterator[None]:
+        """Pass events to `handle` while this block runs."""
         self._handle = handle
         self._opened.set()
         try:
@@ -68,13 +72,13 @@ class Webhook(ABC):
 
 
 class Hooked(Channel):
-    """A channel that can be set to take its events this way."""
+    """A channel that can be set to receive its events by webhook."""
 
     hook: Webhook | None
 
 
 async def watch(check: Callable[[], Awaitable[object]]) -> NoReturn:
-    """There is no connection whose loss would tell us, so ask the platform now and then."""
+    """Run a check at intervals until it fails. A webhook has no connection that could drop."""
     while True:
         await asyncio.sleep(CHECK_SECONDS)
         with contextlib.suppress(RateLimited):

@@ -1,4 +1,4 @@
-"""Public. The tests that every channel must pass. They need pytest and pytest-asyncio."""
+"""The public tests that every channel must pass. They need pytest and pytest-asyncio."""
 
 import pytest
 

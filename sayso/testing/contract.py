@@ -1,4 +1,4 @@
-"""What the engine relies on in every channel."""
+"""The contract tests, which check the behaviour that the engine relies on in every channel."""
 
 import asyncio
 import time
@@ -17,7 +17,11 @@ from sayso.testing.recorder import BUTTONS, Recorder
 
 @pytest.mark.asyncio
 class ChannelContract:
-    """Public. Subclass it as `Test…`, beside a fixture `platform` that gives a `Platform`."""
+    """The tests that every channel must pass.
+
+    Subclass this with a name that starts with `Test`, and define a fixture `platform` that returns
+    a `Platform`.
+    """
 
     @pytest_asyncio.fixture
     async def bot(self, platform: Platform) -> AsyncIterator[Recorder]:
@@ -34,13 +38,13 @@ class ChannelContract:
         self, platform: Platform, bot: Recorder
     ) -> None:
         user, text = platform.user(1), "<pat@example.com> re: R&D &amp; 😀"
-        said = await platform.say(user, text)
+        post = await platform.say(user, text)
 
         incoming = await bot.next()
 
         assert incoming.sent_at == pytest.approx(time.time(), abs=30)
         assert replace(incoming, sent_at=0, backlog=False) == Incoming(
-            id=said.id,
+            id=post.id,
             address=Address("test", user, private=True),
             user=user,
             name="User 1",
@@ -83,7 +87,7 @@ class ChannelContract:
             await restarted.start()
             assert await platform.click(hello.user, card, "Deny") == "Noted <no:1>"
             assert restarted.clicks == [Click(hello.user, "User 1", "no:1")]
-            for _ in range(2):  # The second changes nothing.
+            for _ in range(2):  # The second edit changes nothing, and must succeed too.
                 await restarted.channel.edit(hello.address, card.id, Part("Denied."), ())
 
         assert [(post.text, list(post.buttons)) for post in platform.messages()] == [
@@ -144,8 +148,8 @@ class ChannelContract:
         self, platform: Platform, bot: Recorder, hello: Incoming
     ) -> None:
         bot.error = OSError("disk full")
-        said = await platform.say(hello.user, "keep this")
-        await bot.hear(said)
+        post = await platform.say(hello.user, "keep this")
+        await bot.hear(post)
         with pytest.raises(OSError, match="disk full"):
             await bot.ended()
 
@@ -153,9 +157,9 @@ class ChannelContract:
         await bot.start()
 
         if bot.channel.abilities.catches_up:
-            assert [i.id async for i in bot.channel.history(hello.address, hello.id)] == [said.id]
+            assert [i.id async for i in bot.channel.history(hello.address, hello.id)] == [post.id]
         else:
-            assert (await bot.hear(said)).text == "keep this"
+            assert (await bot.hear(post)).text == "keep this"
 
     async def test_listening_ends_with_the_connection_and_can_begin_again(
         self, platform: Platform, bot: Recorder

@@ -1,4 +1,4 @@
-"""The far end of a channel under test, which its author simulates."""
+"""The interface of the simulated platform that a channel's author writes for the contract tests."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -7,31 +7,31 @@ from sayso.channels.port import Channel
 
 
 class Post(Protocol):
-    """Public. A message as people see it."""
+    """A message as people see it."""
 
     @property
     def id(self) -> str: ...
 
     @property
     def chat(self) -> str:
-        """For a direct message, the person's id."""
+        """The chat's id. For a direct message, this is the person's id."""
 
     @property
     def text(self) -> str: ...
 
     @property
     def buttons(self) -> Sequence[str]:
-        """Their labels."""
+        """The labels of the message's buttons."""
 
 
 class Platform(Protocol):
-    """Public. What people do and see on a simulated platform."""
+    """A simulated platform, on which a test acts as people would."""
 
     def channel(self, name: str, /) -> Channel:
-        """A new instance of the channel under test, set to reach this platform."""
+        """Return a new instance of the channel under test, set to connect to this platform."""
 
     def user(self, number: int, /) -> str:
-        """The id of a person whose display name is `User <number>`."""
+        """Return the id of a person whose display name is `User <number>`."""
 
     async def say(self, user: str, text: str, /, *, redeliver: bool = False) -> Post:
         """Send the bot a direct message. With `redeliver`, its event comes twice."""
@@ -40,10 +40,10 @@ class Platform(Protocol):
         """Press a button on one of `messages`, and return the line that the person is shown."""
 
     def messages(self) -> Sequence[Post]:
-        """The bot's messages as they now stand, oldest first."""
+        """Return the bot's messages in their current state, oldest first."""
 
     def block(self, user: str, /) -> None:
         """From now on, refuse the bot's messages to this person."""
 
     async def hang_up(self) -> None:
-        """End the connection that events come by, in a way that cannot be resumed."""
+        """End the connection that delivers events, in a way that cannot be resumed."""

@@ -7,7 +7,7 @@ from sayso.channels.port import Channel, Click, Incoming
 from sayso.runtime.core.values import Button, new_id
 from sayso.testing.platform import Platform, Post
 
-PATIENCE = 20.0
+TIMEOUT = 20.0
 BUTTONS = (Button("Approve", "yes:1", "primary"), Button("Deny", "no:1", "danger"))
 
 
@@ -16,11 +16,11 @@ class Recorder:
         self.platform = platform
         self.channel = channel
         self.clicks: list[Click] = []
-        self.deletions: list[tuple[str, str]] = []  # Each one's chat and message id.
+        self.deletions: list[tuple[str, str]] = []  # The chat and the id of each deleted message.
         self.moves: list[tuple[str, str]] = []
-        self.faults: list[Exception] = []  # Of the events that could not be read.
-        self.error: Exception | None = None  # Raised in place of storing.
-        self.storing = asyncio.Event()  # Clear it to hold every call up.
+        self.faults: list[Exception] = []  # The errors of the events that could not be read.
+        self.error: Exception | None = None  # If set, it is raised instead of storing an event.
+        self.storing = asyncio.Event()  # Clear this event to make every call wait.
         self.storing.set()
         self._messages: asyncio.Queue[Incoming] = asyncio.Queue()
         self._connected = asyncio.Event()
@@ -64,11 +64,11 @@ class Recorder:
             raise self.error
 
     async def next(self) -> Incoming:
-        return await asyncio.wait_for(self._messages.get(), PATIENCE)
+        return await asyncio.wait_for(self._messages.get(), TIMEOUT)
 
-    async def hear(self, said: Post) -> Incoming:
-        """What was passed on for this message, skipping any before it."""
-        while (incoming := await self.next()).id != said.id:
+    async def hear(self, post: Post) -> Incoming:
+        """Wait until the channel passes on this message, skipping any earlier messages."""
+        while (incoming := await self.next()).id != post.id:
             pass
         return incoming
 
@@ -82,21 +82,21 @@ class Recorder:
         return shown[incoming.address.chat, sent]
 
     async def start(self) -> None:
-        """Listen, and return once connected. Raises what `listen` raises before that."""
+        """Start listening, and return once connected. An error from `listen` is raised here."""
         self._connected.clear()
         self._listening = asyncio.create_task(self.channel.listen(self))
         connected = asyncio.create_task(self._connected.wait())
         await asyncio.wait(
-            [self._listening, connected], timeout=PATIENCE, return_when=asyncio.FIRST_COMPLETED
+            [self._listening, connected], timeout=TIMEOUT, return_when=asyncio.FIRST_COMPLETED
         )
         connected.cancel()
         if not self._connected.is_set():
             await self.ended()
 
     async def ended(self) -> None:
-        """Raises what ends `listen`."""
+        """Wait for `listen` to end, and raise its error."""
         assert self._listening is not None
-        await asyncio.wait_for(self._listening, PATIENCE)
+        await asyncio.wait_for(self._listening, TIMEOUT)
 
     async def stop(self) -> None:
         if self._listening is not None:

@@ -11,7 +11,7 @@ from sayso import Address, Incoming, RateLimited, StoreUnavailable
 from sayso.channels.inbound import catchup
 from tests.support.api import eventually
 
-CHATS = catchup.AT_ONCE + 2
+CHATS = catchup.MAX_PARALLEL_READS + 2
 
 
 class Reads:
@@ -66,7 +66,7 @@ async def reads(world, im, users, monkeypatch):
         await im.say(user, "missed")
     im.expire()
     await world.start()
-    await eventually(lambda: len(reads.begun) == catchup.AT_ONCE)
+    await eventually(lambda: len(reads.begun) == catchup.MAX_PARALLEL_READS)
     return reads
 
 
@@ -81,11 +81,11 @@ async def test_a_few_are_read_at_once_and_one_where_someone_waits_is_next(world,
     await eventually(lambda: world.gateway.channels[0].inbound.catch_up._waiting)
     reads.let_go(users[0], users[-1])
     await im.wait_for(lambda post: post.text == "echo: live")
-    assert reads.begun[catchup.AT_ONCE] == users[0]
+    assert reads.begun[catchup.MAX_PARALLEL_READS] == users[0]
     assert [p.text for p in im.messages(users[0])] == ["echo: before", "echo: missed", "echo: live"]
     reads.let_go(*users)
     await all_answered(im, users)
-    assert reads.most == catchup.AT_ONCE and sorted(reads.begun) == sorted(users)
+    assert reads.most == catchup.MAX_PARALLEL_READS and sorted(reads.begun) == sorted(users)
 
 
 async def test_a_wait_that_one_read_is_told_holds_back_the_others(im, users, reads, monkeypatch):
@@ -102,8 +102,10 @@ async def test_a_wait_that_one_read_is_told_holds_back_the_others(im, users, rea
     reads.let_go(users[-1], *users[:2])
     await eventually(lambda: sleepers)
     reads.let_go(*users)
-    await eventually(lambda: len(sleepers) >= catchup.AT_ONCE)  # The search may wait too.
-    assert len(reads.begun) == catchup.AT_ONCE
+    await eventually(
+        lambda: len(sleepers) >= catchup.MAX_PARALLEL_READS
+    )  # The search may wait too.
+    assert len(reads.begun) == catchup.MAX_PARALLEL_READS
     over.set()
     await all_answered(im, users)
 
@@ -111,10 +113,13 @@ async def test_a_wait_that_one_read_is_told_holds_back_the_others(im, users, rea
 async def test_a_failure_to_store_ends_every_read_and_all_begin_again(im, users, reads, caplog):
     reads.errors[users[-1]] = StoreUnavailable("The disk is full.")
     reads.let_go(users[-1])
-    await eventually(lambda: len(reads.begun) > 2 * catchup.AT_ONCE)
+    await eventually(lambda: len(reads.begun) > 2 * catchup.MAX_PARALLEL_READS)
     reads.let_go(*users)
     await all_answered(im, users)
-    assert reads.most == catchup.AT_ONCE and f"{im.kind}: The disk is full." in caplog.messages
+    assert (
+        reads.most == catchup.MAX_PARALLEL_READS
+        and f"{im.kind}: The disk is full." in caplog.messages
+    )
 
 
 @pytest.mark.parametrize("meanwhile", ["nothing", "a call", "a call and a restart"])
@@ -176,7 +181,7 @@ async def outage(world, im):
     await (link := world.gateway.channels[0]).stop()
     outage.inbound.catch_up = catchup.CatchUp(world.engine, link.channel)  # No task reads for it.
     await outage.inbound.message(outage.said(1, "before", thread=1))
-    await outage.inbound.catch_up.arm()
+    await outage.inbound.catch_up.prepare()
     return outage
 
 
@@ -200,7 +205,7 @@ async def test_a_reply_that_came_again_before_its_opening_did_is_read(
     for incoming in (inside, opening, later):  # The first is for nobody yet.
         await outage.inbound.message(incoming)
     if restarted:  # Then the thread is being read from too late a cursor.
-        await outage.inbound.catch_up.arm()
+        await outage.inbound.catch_up.prepare()
     found = asyncio.Event()
 
     async def history(place, after):

@@ -153,7 +153,7 @@ async def test_a_chat_that_cannot_be_read_back_holds_up_no_other(world, im, monk
 
 
 @pytest.mark.parametrize("im", ["slack"], indirect=True)
-@pytest.mark.parametrize("task", ["listen", "arm", "read_all", "_keep_searching"])
+@pytest.mark.parametrize("task", ["listen", "prepare", "read_all", "_keep_discovering"])
 async def test_a_connection_whose_task_fails_shows_in_health_and_comes_back(
     world, im, monkeypatch, task
 ):

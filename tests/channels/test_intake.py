@@ -54,15 +54,15 @@ async def test_a_burst_is_stored_in_order_without_a_commit_for_each(world, im, m
 
 @both
 async def test_none_overtakes_one_that_could_not_be_stored(world, im, monkeypatch):
-    [link], take = world.gateway.channels, world.gateway.channels[0].inbound._take
+    [link], take = world.gateway.channels, world.gateway.channels[0].inbound._handle_message
 
     def fails_once(*_):
-        monkeypatch.setattr(link.inbound, "_take", take)
+        monkeypatch.setattr(link.inbound, "_handle_message", take)
         raise StoreUnavailable("The disk is full.")
 
     if not world.database_url:
         monkeypatch.setattr(world.engine.store, "max_batch", 1)
-    monkeypatch.setattr(link.inbound, "_take", fails_once)
+    monkeypatch.setattr(link.inbound, "_handle_message", fails_once)
     outcomes = await burst(world, im.admin, "first", "second", "third")
     assert [type(outcome) for outcome in outcomes] == [StoreUnavailable] * 3
     assert stored(world) == []

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sayso.channels.markup import Part, discord, grammar, slack, telegram
+from sayso.channels.markup import Part, discord, parse, slack, telegram
 
 JOINER = "\N{WORD JOINER}"
 INVISIBLE = "\N{ZERO WIDTH SPACE}"
@@ -213,7 +213,7 @@ def test_deep_nesting_loses_nothing(platform: Platform, markdown: str) -> None:
 def test_text_beyond_the_parsing_budget_is_verbatim(
     platform: Platform, budget: str, line: str, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(grammar, budget, 50)
+    monkeypatch.setattr(parse, budget, 50)
     numbers = [str(n) for n in range(100)]
     shown = "\n".join(platform.shown("|a|\n|-|\n" + "".join(map(line.format, numbers))))
     assert re.findall(r"\d+", shown) == numbers

@@ -32,7 +32,7 @@ async def come_back(world, im):
 
 
 async def searched(world):
-    search = world.gateway.channels[0].inbound.catch_up._search
+    search = world.gateway.channels[0].inbound.catch_up._discovery
     await eventually(lambda: search._pending == set())
     await world.gateway.channels[0].inbound.catch_up._all_read.wait()
 

@@ -1,4 +1,7 @@
-"""Chat commands. Each acts on arrival, in one transaction with its receipt and its answer."""
+"""Chat commands, such as `/stop`.
+
+A command acts as soon as it arrives, in one transaction with its inbox record and its answer.
+"""
 
 import re
 from collections.abc import Callable
@@ -15,32 +18,37 @@ _COMMAND = re.compile(r"([/!！])([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
 
 
 def named(incoming: Incoming) -> str | None:
-    """The command that a message is. `!important` is only text, and so is `/etc/hosts`."""
-    if found := _COMMAND.fullmatch(incoming.text.strip()):
-        name = found[2].lower()
-        if name in _HANDLERS or (found[1] == "/" and not found[3]):
+    """Return the name of the command in a message, or None if the message is ordinary text.
+
+    An unknown name counts only after a slash and without arguments. So `!important` is ordinary
+    text, and so is `/etc/hosts`.
+    """
+    if match := _COMMAND.fullmatch(incoming.text.strip()):
+        name = match[2].lower()
+        if name in _HANDLERS or (match[1] == "/" and not match[3]):
             return name
     return None
 
 
-def obey(work: UnitOfWork, name: str, incoming: Incoming, message: Submission) -> None:
-    """Raises `Refused` with the answer, if it cannot be done."""
+def execute(work: UnitOfWork, name: str, incoming: Incoming, submission: Submission) -> None:
+    """Run a command and post its answer. Raises `Refused` with the reason if it cannot run."""
     if name not in _HANDLERS:
         raise Conflict(Text("There is no command /{name}. /help lists them.", name=name))
-    if work.node.last_restore.follows(incoming.sent_at):  # It may approve, or let someone back in.
+    # A replayed command could approve a call, or let someone back in.
+    if work.node.last_restore.follows(incoming.sent_at):
         raise Conflict(
             Text(
                 "/{name} was sent before a restore from a backup. Send it again if needed.",
                 name=name,
             )
         )
-    rest = "".join(incoming.text.strip().split(maxsplit=1)[1:])
-    if answer := _HANDLERS[name](work, Command(name, rest, incoming, message)):
+    arguments = "".join(incoming.text.strip().split(maxsplit=1)[1:])
+    if answer := _HANDLERS[name](work, Command(name, arguments, incoming, submission)):
         work.post(incoming.address, answer)
 
 
 def _help(work: UnitOfWork, command: Command) -> str:
-    lines = "\n".join(f"- `/{name}` {tr(about)}" for name, about in MENU.items())
+    lines = "\n".join(f"- `/{name}` {tr(description)}" for name, description in MENU.items())
     opening = tr("Write to me, and I will ask before doing anything risky.")
     closing = tr("If a command does not reach me, type `!` in place of `/`.")
     return f"{opening}\n\n{lines}\n\n{closing}"
@@ -65,12 +73,13 @@ _COMMANDS: dict[str, tuple[Callable[[UnitOfWork, Command], str | None], str]] = 
     "grants": (access.standing_grants, "List the calls that need no approval, or revoke one"),
     "usage": (access.usage, "Show today's use of the budgets"),
     "link": (access.link, "Join your accounts on different platforms"),
-    "people": (access.roster, "For admins: list, add or remove people"),
-    "memory": (listings.facts, "List what I remember about you, or forget some"),
+    "people": (access.people, "For admins: list, add or remove people"),
+    "memory": (listings.memory_facts, "List what I remember about you, or forget some"),
     "schedules": (listings.schedules, "List your schedules, or pause, resume or delete one"),
     "tools": (listings.tools, "List the tools, servers and skills"),
     "whoami": (access.whoami, "Show your id and your role"),
 }
-MENU = {name: about for name, (_, about) in _COMMANDS.items()}  # For the platforms' menus too.
+# The platforms' own command menus use this too.
+MENU = {name: description for name, (_, description) in _COMMANDS.items()}
 _HANDLERS = {name: handler for name, (handler, _) in _COMMANDS.items()}
 _HANDLERS["start"] = _help  # Telegram sends it when someone opens the chat.

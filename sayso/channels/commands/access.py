@@ -1,4 +1,4 @@
-"""Who may chat, do and spend what: `/usage`, `/grants`, `/link`, `/people` and `/whoami`."""
+"""The commands about access and spending: `/usage`, `/grants`, `/link`, `/people`, `/whoami`."""
 
 import orjson
 
@@ -6,6 +6,7 @@ from sayso.channels.commands.command import Command
 from sayso.runtime.admin import membership, pairing, tokens
 from sayso.runtime.approvals import grants
 from sayso.runtime.approvals.cards import escape
+from sayso.runtime.chats import members
 from sayso.runtime.core.errors import Conflict, Invalid
 from sayso.runtime.core.i18n import Text, tr
 from sayso.runtime.core.records import Grant
@@ -20,38 +21,40 @@ MAX_LINES = 50
 
 
 def usage(work: UnitOfWork, command: Command) -> str:
-    agent = chosen_agent(work, command.message)
+    agent = chosen_agent(work, command.submission)
     match _words(command):
-        case ["extend", whose]:
-            budget.extend_for(work, command.by, _account(command, whose), agent)
+        case ["extend", account]:
+            budget.extend_for(work, command.sender, _person_id(command, account), agent)
             return tr("Extended by half of the daily limit, for today.")
         case [_, *_]:
             raise Invalid("Use /usage or, as an admin, /usage extend ID.")
-    these = budget.budgets(work, command.by, agent)
+    budgets = budget.budgets(work, command.sender, agent)
     names = (tr("You"), tr("The agent {name}", name=escape(agent.name)), tr("Everyone"))
+    priced = bool(work.config.models.prices)
     lines = [
-        f"- {name}: {_spent(budget.view(work, one), priced=bool(work.config.models.prices))}"
-        for name, one in zip(names, these, strict=True)
+        f"- {name}: {_describe_usage(budget.view(work, allowance), priced=priced)}"
+        for name, allowance in zip(names, budgets, strict=True)
     ]
     return "\n".join([tr("Used today, until 00:00 UTC:"), "", *lines])
 
 
-def _spent(view: Json, *, priced: bool) -> str:
+def _describe_usage(view: Json, *, priced: bool) -> str:
     tokens, cost = f"{view['tokens']:,}", f"{view['cost']:,.2f}"
     tokens += tr(" of {limit}", limit=f"{view['maxTokens']:,}") if view["maxTokens"] else ""
     cost += tr(" of {limit}", limit=f"{view['maxCost']:,.2f}") if view["maxCost"] else ""
-    return tr("{count} tokens", count=tokens) + tr(", {cost} in cost", cost=cost) * priced
+    text = tr("{count} tokens", count=tokens)
+    return text + tr(", {cost} in cost", cost=cost) if priced else text
 
 
 def standing_grants(work: UnitOfWork, command: Command) -> str:
     match _words(command):
-        case ["revoke" | "delete", which]:
-            grants.revoke(work, command.by, which)
+        case ["revoke" | "delete", grant_id]:
+            grants.revoke(work, command.sender, grant_id)
             return tr("Revoked. That call will ask again.")
         case [_, *_]:
             raise Invalid("Use /grants or /grants revoke ID.")
-    _in_private(command)
-    lines = [_grant(grant) for grant in grants.listed(work.tx, command.by)]
+    _require_private(command)
+    lines = [_describe_grant(grant) for grant in grants.listed(work.tx, command.sender)]
     return (
         _listing(lines, tr("`/grants revoke ID` ends one."))
         if lines
@@ -59,30 +62,30 @@ def standing_grants(work: UnitOfWork, command: Command) -> str:
     )
 
 
-def _grant(grant: Grant) -> str:
-    lasts = {
+def _describe_grant(grant: Grant) -> str:
+    scopes = {
         "always": tr("always"),
         "session": tr("in one session"),
         "schedule": tr("in one schedule"),
     }
     call = escape(f"{grant.tool} {clip(orjson.dumps(grant.arguments).decode(), 200)}")
-    return f"- `{grant.id}` {escape(grant.person_id)}, {lasts[grant.scope]}: {call}"
+    return f"- `{grant.id}` {escape(grant.person_id)}, {scopes[grant.scope]}: {call}"
 
 
 def link(work: UnitOfWork, command: Command) -> str:
-    if command.rest and not command.address.private:
-        work.tx.tokens.delete(kind="join", hash=tokens.hashed(command.rest.strip("` ").lower()))
+    if command.arguments and not command.address.private:
+        members.revoke_link_code(work.tx, tokens.hashed(command.arguments.strip("` ").lower()))
         return tr("Others can read this, so that code is void. Start again in a direct message.")
-    _in_private(command)
-    if command.rest:
-        other = membership.take_link(work, command.by, command.rest)
+    _require_private(command)
+    if command.arguments:
+        other = membership.take_link(work, command.sender, command.arguments)
         return tr(
             "Linked with {name}, `{id}`. "
             "Both accounts now share memory and budget, and count once in a quorum.",
             name=escape(other.name),
             id=other.id,
         )
-    code = membership.offer_link(work, command.by)
+    code = membership.offer_link(work, command.sender)
     return tr(
         "Within 10 minutes, send me `!link {code}` in a direct message from your other account. "
         "Give this code to nobody: whoever uses it shares what I remember about you.",
@@ -90,32 +93,33 @@ def link(work: UnitOfWork, command: Command) -> str:
     )
 
 
-def roster(work: UnitOfWork, command: Command) -> str:
-    by = command.by
-    membership.require_admin(by)
+def people(work: UnitOfWork, command: Command) -> str:
+    sender = command.sender
+    membership.require_admin(sender)
     match _words(command):
-        case ["add", whom]:
-            pairing.let_in(work, by, _account(command, whom))
+        case ["add", account]:
+            pairing.let_in(work, sender, _person_id(command, account))
             return tr("They can chat now.")
-        case ["remove", whom]:
-            ids = membership.remove(work, by, _account(command, whom))
+        case ["remove", account]:
+            ids = membership.remove(work, sender, _person_id(command, account))
             return tr(
                 "Removed {ids}, with their runs, votes, grants and schedules.",
                 ids=escape(", ".join(ids)),
             )
-        case ["unlink", whom]:
-            membership.unlink(work, by, _account(command, whom))
+        case ["unlink", account]:
+            membership.unlink(work, sender, _person_id(command, account))
             return tr("That account now stands alone.")
         case [_, *_]:
             raise Invalid("Use /people, or /people with add, remove or unlink and an id.")
-    _in_private(command)
+    _require_private(command)
     lines = [
-        f"- `{one['id']}` {tr(one['role'])}"
-        + "".join(tr(", also `{id}`", id=other) for other in one["linked"])
-        for one in membership.listed(work.tx, by, work.people)
+        f"- `{member['id']}` {tr(member['role'])}"
+        + "".join(tr(", also `{id}`", id=other) for other in member["linked"])
+        for member in membership.listed(work.tx, sender, work.people)
     ]
     lines += [
-        tr("- `{id}` asks to be let in", id=p.person_id) for p in pairing.waiting(work.tx, by)
+        tr("- `{id}` asks to be let in", id=request.person_id)
+        for request in pairing.waiting(work.tx, sender)
     ]
     return _listing(
         lines, tr("`/people add ID`, `/people remove ID` and `/people unlink ID` change it.")
@@ -123,29 +127,30 @@ def roster(work: UnitOfWork, command: Command) -> str:
 
 
 def whoami(work: UnitOfWork, command: Command) -> str:
-    by = command.by
-    text = tr("You are {name}, `{id}`.", name=escape(by.name), id=by.id)
-    if by.role == "admin":
+    sender = command.sender
+    text = tr("You are {name}, `{id}`.", name=escape(sender.name), id=sender.id)
+    if sender.role == "admin":
         text += tr(" You are an admin, and may decide requests.")
     else:
         text += tr(" You are a member, and may chat.")
-    others = identity.accounts(work.tx, by.tenant, by.id)[1:]
+    others = identity.accounts(work.tx, sender.tenant, sender.id)[1:]
     if others and command.address.private:
         text += tr(" You are also {ids}.", ids=escape(", ".join(others)))
     return text
 
 
 def _words(command: Command) -> list[str]:
-    """The first in lower case, and ids as they were typed."""
-    words = [word.strip("`") for word in command.rest.split()]
+    """Split the arguments. The first word is put in lower case, and ids keep their case."""
+    words = [word.strip("`") for word in command.arguments.split()]
     return [word.lower() for word in words[:1]] + words[1:]
 
 
-def _account(command: Command, typed: str) -> str:
-    return typed if ":" in typed else f"{command.by.channel}:{typed}"
+def _person_id(command: Command, typed: str) -> str:
+    """Return the person id for what was typed. A bare user id is on the sender's channel."""
+    return typed if ":" in typed else f"{command.sender.channel}:{typed}"
 
 
-def _in_private(command: Command) -> None:
+def _require_private(command: Command) -> None:
     if not command.address.private:
         raise Conflict(
             Text(
@@ -157,5 +162,5 @@ def _in_private(command: Command) -> None:
 
 def _listing(lines: list[str], hint: str) -> str:
     hidden = len(lines) - MAX_LINES
-    more = [tr("- and {count} earlier ones", count=hidden)] * (hidden > 0)
+    more = [tr("- and {count} earlier ones", count=hidden)] if hidden > 0 else []
     return "\n".join([*more, *lines[-MAX_LINES:], "", hint])

@@ -1,4 +1,4 @@
-"""`/agent` and `/model`: what answers in this chat. Both choices outlast `/new`."""
+"""`/agent` and `/model`, which choose who answers in a chat. Both choices outlast `/new`."""
 
 from sayso.channels.commands.command import Command
 from sayso.runtime.approvals import cards
@@ -12,15 +12,17 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 
 def agent(work: UnitOfWork, command: Command) -> str:
-    offered = access.usable(work.tx, command.by, work.people.rosters)
-    last = sessions.latest(work, command.by.tenant, command.address.key)
-    current = next((a.name for a in offered if a.is_named(command.message.agent)), "")
+    offered = access.usable(work.tx, command.sender, work.people.rosters)
+    last = sessions.latest(work, command.sender.tenant, command.address.key)
+    current = next((a.name for a in offered if a.is_named(command.submission.agent)), "")
     current = next((a.name for a in offered if last and a.id == last.agent_id), current)
-    if not command.rest:
-        about = {a.name: a.description if a.enabled else tr("Switched off.") for a in offered}
-        return _listing("agent", about, current)
-    name = _named("agent", command.rest, [a.name for a in offered])
-    _session(work, command, sessions.agent(work, command.by, name))
+    if not command.arguments:
+        descriptions = {
+            a.name: a.description if a.enabled else tr("Switched off.") for a in offered
+        }
+        return _listing("agent", descriptions, current)
+    name = _match_name("agent", command.arguments, [a.name for a in offered])
+    _open_session(work, command, sessions.agent(work, command.sender, name))
     if name == current:
         return tr("You are talking to {name}.", name=cards.escape(name))
     return tr("You are talking to {name}, in a fresh conversation.", name=cards.escape(name))
@@ -28,46 +30,49 @@ def agent(work: UnitOfWork, command: Command) -> str:
 
 def model(work: UnitOfWork, command: Command) -> str:
     models = work.config.models.by_name
-    answering = chosen_agent(work, command.message)
-    session = _session(work, command, answering)
-    if not command.rest:
-        about = {name: model.name for name, model in models.items()}
+    current_agent = chosen_agent(work, command.submission)
+    session = _open_session(work, command, current_agent)
+    if not command.arguments:
+        descriptions = {name: model.name for name, model in models.items()}
         return _listing(
-            "model", about, session.model or answering.model or work.config.models.default
+            "model",
+            descriptions,
+            session.model or current_agent.model or work.config.models.default,
         )
-    session.model = _named("model", command.rest, list(models))
+    session.model = _match_name("model", command.arguments, list(models))
     return tr("{name} answers here from now on.", name=cards.escape(models[session.model].name))
 
 
-def _session(work: UnitOfWork, command: Command, agent: Agent) -> Session:
-    """The chat's open session, with this agent."""
-    address, by = command.address, command.by
-    if session := sessions.of_conversation(work, by.tenant, address.key):
+def _open_session(work: UnitOfWork, command: Command, agent: Agent) -> Session:
+    """Return the chat's open session. Start a new one if it has none with this agent."""
+    address, sender = command.address, command.sender
+    if session := sessions.of_conversation(work, sender.tenant, address.key):
         if session.agent_id == agent.id:
             return session
         sessions.close(work, session)
-    owner = by.id if address.private else None
+    owner = sender.id if address.private else None
     return sessions.create(work, agent, owner=owner, conversation=address.key, workspace=None)
 
 
-def _named(what: str, typed: str, names: list[str]) -> str:
+def _match_name(kind: str, typed: str, names: list[str]) -> str:
+    """Return the name that was typed, ignoring case unless that would be ambiguous."""
     typed = typed.strip()
-    alike = [name for name in names if name.casefold() == typed.casefold()]
-    if typed not in names and len(alike) != 1:
+    matches = [name for name in names if name.casefold() == typed.casefold()]
+    if typed not in names and len(matches) != 1:
         raise Invalid(
             Text(
                 "There is no {kind} {name} here. Choose from: {choices}.",
-                kind=as_text(what),
+                kind=as_text(kind),
                 name=repr(typed[:100]),
                 choices=", ".join(names),
             )
         )
-    return typed if typed in names else alike[0]
+    return typed if typed in names else matches[0]
 
 
-def _listing(what: str, about: dict[str, str], current: str) -> str:
-    lines = [
-        f"- **{cards.escape(name)}**{tr(' (now)') * (name == current)} {cards.escape(text)}"
-        for name, text in about.items()
-    ]
-    return "\n".join([*lines, "", tr("`/{command} NAME` switches.", command=what)])
+def _listing(kind: str, descriptions: dict[str, str], current: str) -> str:
+    lines = []
+    for name, text in descriptions.items():
+        mark = tr(" (now)") if name == current else ""
+        lines.append(f"- **{cards.escape(name)}**{mark} {cards.escape(text)}")
+    return "\n".join([*lines, "", tr("`/{command} NAME` switches.", command=kind)])

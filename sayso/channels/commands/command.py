@@ -1,4 +1,4 @@
-"""A command as its handler gets it."""
+"""A chat command as its handler receives it. This is a separate module to avoid an import cycle."""
 
 from dataclasses import dataclass
 
@@ -10,13 +10,13 @@ from sayso.runtime.runs.submissions import Submission
 @dataclass(frozen=True, slots=True)
 class Command:
     name: str
-    rest: str
+    arguments: str  # The text after the name.
     incoming: Incoming
-    message: Submission  # What it would have been as a message, for commands that start a run.
+    submission: Submission  # The command as an ordinary message, for handlers that start a run.
 
     @property
-    def by(self) -> Person:
-        return self.message.sender
+    def sender(self) -> Person:
+        return self.submission.sender
 
     @property
     def address(self) -> Address:

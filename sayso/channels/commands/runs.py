@@ -5,10 +5,11 @@ from typing import Any
 
 from sayso.channels.commands.command import Command
 from sayso.runtime.approvals import cards
+from sayso.runtime.chats import conversations
 from sayso.runtime.core.errors import Conflict, Forbidden
 from sayso.runtime.core.i18n import Text, tr
 from sayso.runtime.core.records import Run
-from sayso.runtime.core.states import IN_LANE, RESTING, UNFINISHED, Status
+from sayso.runtime.core.states import IN_LANE, RESTING, Status
 from sayso.runtime.models.compaction import COMPACT
 from sayso.runtime.runs import control, sessions
 from sayso.runtime.runs.run_files import STEERED
@@ -17,44 +18,46 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 
 def new(work: UnitOfWork, command: Command) -> str:
-    if session := sessions.of_conversation(work, command.by.tenant, command.address.key):
+    if session := sessions.of_conversation(work, command.sender.tenant, command.address.key):
         sessions.close(work, session)
     return tr("Started a fresh conversation. The files are still here.")
 
 
 def stop(work: UnitOfWork, command: Command) -> None:
-    control.cancel(work, _busy_session(work, command), command.by)  # The run's end says so.
+    # The cancelled run posts its own notice, so this command needs no answer.
+    control.cancel(work, _busy_session_id(work, command), command.sender)
 
 
 def pause(work: UnitOfWork, command: Command) -> str | None:
-    session_id = _busy_session(work, command)
+    session_id = _busy_session_id(work, command)
     before = control.current(work, session_id)
-    if control.pause(work, session_id, command.by).status == Status.PAUSE_REQUESTED:
+    if control.pause(work, session_id, command.sender).status == Status.PAUSE_REQUESTED:
         return tr("Pausing after the current step.")
     return tr("Already paused.") if before and before.status == Status.PAUSED else None
 
 
 def resume(work: UnitOfWork, command: Command) -> str:
-    control.resume(work, _busy_session(work, command), command.by)
+    control.resume(work, _busy_session_id(work, command), command.sender)
     return tr("Going on.")
 
 
 def steer(work: UnitOfWork, command: Command) -> str:
-    files = command.message.attachments
-    run = control.steer(work, _busy_session(work, command), command.by, command.rest, files)
+    files = command.submission.attachments
+    run = control.steer(
+        work, _busy_session_id(work, command), command.sender, command.arguments, files
+    )
     # Editing or deleting the instruction then stops the run.
     work.note(receipt_key(command.address, command.incoming.id), run)
     return tr("I will take that in at the next step.")
 
 
 def retry(work: UnitOfWork, command: Command) -> str:
-    by = command.by
-    session = sessions.of_conversation(work, by.tenant, command.address.key)
-    runs = session and work.tx.runs.find(session_id=session.id, order="-created_at", limit=1)
-    if not session or not runs:
+    sender = command.sender
+    session = sessions.of_conversation(work, sender.tenant, command.address.key)
+    last = conversations.last_run(work.tx, session) if session else None
+    if last is None:
         raise Conflict("There is nothing to retry yet.")
-    last = runs[0]
-    if by.id != last.sender_id and by.role != "admin":
+    if sender.id != last.sender_id and sender.role != "admin":
         raise Forbidden(
             Text("Only {name} or an admin can retry that message.", name=last.sender.name)
         )
@@ -68,16 +71,16 @@ def retry(work: UnitOfWork, command: Command) -> str:
         model_content=last.model_content,
         attachments=(
             *last.attachments,
-            *(f | {STEERED: True} for f in command.message.attachments),
+            *(file | {STEERED: True} for file in command.submission.attachments),
         ),
     )
     return tr("Trying that again.")
 
 
 def plan(work: UnitOfWork, command: Command) -> None:
-    if not command.rest:
+    if not command.arguments:
         raise Conflict("Say what to plan: /plan GOAL.")
-    _start(work, command, content=command.rest, graph="plan")
+    _start(work, command, content=command.arguments, graph="plan")
 
 
 def compact(work: UnitOfWork, command: Command) -> None:
@@ -85,12 +88,12 @@ def compact(work: UnitOfWork, command: Command) -> None:
 
 
 def _start(work: UnitOfWork, command: Command, **changes: Any) -> None:
-    """Queue a run. The command's own receipt has already ruled out a redelivery."""
-    work.wake(admit(work, replace(command.message, **changes)).session_id)
+    """Queue a run. The command is already in the inbox, so this cannot be a redelivery."""
+    work.wake(admit(work, replace(command.submission, **changes)).session_id)
 
 
 def status(work: UnitOfWork, command: Command) -> str:
-    runs = _unfinished(work, command)
+    runs = conversations.unfinished_runs(work.tx, command.address)
     lines = [f"- {_describe(run)}: {cards.escape(run.content[:60])}" for run in runs[:10]]
     if len(runs) > len(lines):
         lines.append(tr("- and {count} more", count=len(runs) - len(lines)))
@@ -108,15 +111,8 @@ def _describe(run: Run) -> str:
     return {Status.QUEUED: tr("Queued"), Status.PAUSED: tr("Paused")}.get(run.status, tr("Pausing"))
 
 
-def _unfinished(work: UnitOfWork, command: Command) -> list[Run]:
-    """Those of this chat, running first. `/new` may have left some in an earlier session."""
-    where = {"tenant": command.by.tenant, "conversation": command.address.key}
-    recent = work.tx.sessions.find(order="-created_at", limit=5, **where)
-    runs = work.tx.runs.find(session_id=tuple(s.id for s in recent), status=UNFINISHED)
-    return sorted(runs, key=lambda run: (run.status in RESTING, run.position))
-
-
-def _busy_session(work: UnitOfWork, command: Command) -> str:
-    if not (runs := _unfinished(work, command)):
+def _busy_session_id(work: UnitOfWork, command: Command) -> str:
+    """Return the session of the chat's active run, or else of its latest suspended run."""
+    if not (runs := conversations.unfinished_runs(work.tx, command.address)):
         raise Conflict("Nothing is running or paused here.")
     return (runs[-1] if runs[0].status in RESTING else runs[0]).session_id

@@ -1,1 +1,1 @@
-"""From a platform's message to a stored one. Begin with `intake`."""
+"""Receives chat events and stores them. Begin reading with `handler.py`."""

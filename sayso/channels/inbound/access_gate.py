@@ -1,59 +1,56 @@
-"""What a stranger meets: the code that makes the first admin, and pairing."""
+"""Answers people who have no access yet: the claim code that makes the first admin, and pairing."""
 
 import logging
 import time
-from functools import partial
 
 from sayso.channels.port import Incoming
 from sayso.runtime.admin import pairing
+from sayso.runtime.chats import members
 from sayso.runtime.core.i18n import tr
-from sayso.runtime.core.records import Member
-from sayso.runtime.core.values import Json, Person
+from sayso.runtime.core.values import Person
 from sayso.runtime.people import identity
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
 
-STRANGER_SECONDS, MAX_STRANGERS = 60, 200  # Each is told once a minute; so many in a minute.
+STRANGER_SECONDS = 60  # A stranger gets at most one answer in a chat within this time.
+MAX_STRANGERS = 200  # At most this many strangers are answered within that time.
 
 
 class AccessGate:
-    def __init__(self, channel: str, known: identity.People) -> None:
-        self.claim_code: str | None = None  # Makes the first admin, on a channel that has none.
-        self._channel, self._known = channel, known
-        self._told: dict[str, tuple[float, str]] = {}  # When, and in answer to which message.
+    def __init__(self, channel: str, people: identity.People) -> None:
+        self.claim_code: str | None = None  # It is None if the channel has an admin.
+        self._channel, self._people = channel, people
+        # For each stranger and chat: when we answered, and the id of the message that we answered.
+        self._answered: dict[str, tuple[float, str]] = {}
 
-    def arm(self, tx: Tx) -> None:
-        self.claim_code = None if self._known.admins(tx, self._channel) else pairing.new_code(12)
+    def prepare(self, tx: Tx) -> None:
+        """Make a new claim code if the channel has no admin."""
+        self.claim_code = None if self._people.admins(tx, self._channel) else pairing.new_code(12)
 
-    def claims(self, incoming: Incoming) -> bool:
+    def has_claim_code(self, incoming: Incoming) -> bool:
         code = self.claim_code
         return code is not None and incoming.address.private and code in incoming.text.upper()
 
     def make_admin(self, person: Person, incoming: Incoming, work: UnitOfWork) -> None:
-        identity.lock_membership(work.tx, person.tenant)
-        if self._known.admins(work.tx, self._channel):
+        if not members.add_first_admin(work, person):
             work.post(incoming.address, tr("That code has been used."))
             return
-        where: Json = {"tenant": person.tenant, "channel": person.channel, "user": person.user}
-        work.tx.members.put(Member(role="admin", **where))
         pairing.withdraw(work, person.tenant, person.id)
         work.audit("admin_claimed", person)
-        work.tx.after_commit(partial(setattr, self, "claim_code", None))
+        work.tx.after_commit(self._clear_claim_code)
         work.post(
             incoming.address, tr("You are now this bot's admin. Say something, or try `/help`.")
         )
         log.info("%s is now an admin", person.id)
 
-    def turn_away(self, person: Person, incoming: Incoming, work: UnitOfWork) -> None:
-        now = time.monotonic()
-        self._told = {k: told for k, told in self._told.items() if now - told[0] < STRANGER_SECONDS}
-        who = f"{incoming.user}/{incoming.address.chat}"
-        if who not in self._told and len(self._told) >= MAX_STRANGERS:
-            return
-        # Noted before the commit, which a burst shares. The same message again was not stored.
-        if self._told.setdefault(who, (now, incoming.id))[1] != incoming.id:
+    def _clear_claim_code(self) -> None:
+        self.claim_code = None
+
+    def answer_stranger(self, person: Person, incoming: Incoming, work: UnitOfWork) -> None:
+        """Tell someone who has no access how to get it."""
+        if not self._may_answer(incoming):
             return
         if identity.removed(work.tx, person.tenant, person.id):
             work.post(incoming.address, tr("You no longer have access. An admin can give it back."))
@@ -64,3 +61,19 @@ class AccessGate:
                 " If you are the operator, send me the code printed at my start, in private."
             )
         work.post(incoming.address, text)
+
+    def _may_answer(self, incoming: Incoming) -> bool:
+        """Apply the rate limits on answers to strangers, and count this answer."""
+        now = time.monotonic()
+        self._answered = {
+            key: (answered_at, message_id)
+            for key, (answered_at, message_id) in self._answered.items()
+            if now - answered_at < STRANGER_SECONDS
+        }
+        key = f"{incoming.user}/{incoming.address.chat}"
+        if key not in self._answered and len(self._answered) >= MAX_STRANGERS:
+            return False
+        # The answer is counted before its commit, because a burst of messages shares that commit.
+        # If the same message gets here again, that commit failed, so the message is answered.
+        _, answered_id = self._answered.setdefault(key, (now, incoming.id))
+        return answered_id == incoming.id

@@ -1,90 +1,83 @@
-"""Edits and deletions, as platforms report them. `runtime/runs/edits.py` changes the runs.
+"""Applies an edited message, or a forward that arrives after its comment, to an unanswered run.
 
-An edited message that has no receipt was not for us before, and is taken as a new message.
+This module decides what the change means. `runtime/runs/edits.py` then changes the run.
 """
 
 from dataclasses import replace
 
 from sayso.channels import commands
-from sayso.channels.inbound import multipart
 from sayso.channels.port import Incoming
 from sayso.runtime.admin.retention import RECEIPT_SECONDS
-from sayso.runtime.core.records import IdempotencyKey, Run
-from sayso.runtime.core.values import DEFAULT_TENANT, Address
+from sayso.runtime.chats import inbox
+from sayso.runtime.core.records import ChatCursor
 from sayso.runtime.runs import edits
-from sayso.runtime.runs.submissions import Submission, receipt_key
+from sayso.runtime.runs.submissions import Submission
 from sayso.runtime.unit_of_work import UnitOfWork
 
-# An older message may have been answered, though its receipt is no longer kept.
+# An older message may have been answered even though it is no longer in the inbox.
 EDITABLE_SECONDS = RECEIPT_SECONDS - 86_400
 
 
-def is_stale(work: UnitOfWork, edited: Incoming) -> bool:
-    """Whether this edit or a later one has been handled. Retries may come in any order."""
-    last = work.tx.inbox.get(key=_edit_key(edited))
-    if last is None or edited.edited_at is None:
+def counts_as_new(work: UnitOfWork, edited: Incoming, source: ChatCursor | None) -> bool:
+    """Return whether it is certain that no earlier version of the message was acted on.
+
+    That is the case if an edit adds a mention of the bot, or if the original was missed.
+    """
+    if inbox.has_seen(work.tx, edited.address, edited.id):
         return False
-    # Two live edits may share a time, where the platform counts in whole seconds.
-    again = edited.backlog and edited.edited_at == last.created_at
-    return again or edited.edited_at < last.created_at
+    missed = source is not None and edited.sent_at > source.cursor_at
+    recent = work.now - edited.sent_at < EDITABLE_SECONDS
+    return (missed or recent) and not _is_stale(work, edited)
 
 
-def note(work: UnitOfWork, edited: Incoming) -> None:
-    key, when = _edit_key(edited), edited.edited_at or edited.sent_at
-    work.tx.inbox.put(IdempotencyKey(key=key, tenant=DEFAULT_TENANT, run_id=None, created_at=when))
+def apply_edit(work: UnitOfWork, edited: Incoming, submission: Submission, *, for_us: bool) -> None:
+    """Revise or stop the message's run, if that run is still unanswered.
 
-
-def _edit_key(edited: Incoming) -> str:
-    return f"{receipt_key(edited.address, edited.id)}/edited"
-
-
-def waiting_run(work: UnitOfWork, edited: Incoming) -> Run | None:
-    key = receipt_key(edited.address, edited.id)
-    receipt = multipart.receipt_of_whole(work.tx, edited) or work.tx.inbox.get(key=key)
-    return edits.unfinished(work, edited.address, edited.id, receipt.run_id) if receipt else None
-
-
-def apply(
-    work: UnitOfWork, run: Run, edited: Incoming, message: Submission, *, for_us: bool
-) -> None:
-    """`message` is what `edited` would be submitted as, without any quotation."""
+    `submission` is the edited message as it would be submitted, without any quotation.
+    """
+    if _is_stale(work, edited):
+        return
+    if (run := inbox.unanswered_run(work, edited.address, edited.id)) is None:
+        return
     command = commands.named(edited)
-    if multipart.receipt_of_whole(work.tx, edited):  # The other pieces' words cannot be told apart.
+    if inbox.is_piece(work.tx, edited.address, edited.id):
+        # The text of this piece cannot be told apart from the text of the others.
         edits.withdraw(work, run, edits.EDITED)
-    elif run.client_message_id != edited.id:
+    elif run.client_message_id != edited.id:  # The message answered or steered the run.
         edits.revise_answer(work, run, edited.text)
     elif command == "plan" and run.graph == "plan":
         goal = "".join(edited.text.split(maxsplit=1)[1:])
-        edits.revise(work, run, replace(message, content=goal, graph="plan"))
-    elif run.graph or run.replaces:
+        edits.revise(work, run, replace(submission, content=goal, graph="plan"))
+    elif run.graph or run.replaces:  # A command started the run.
         if command != ("retry" if run.replaces else run.graph):
             edits.withdraw(work, run, edits.EDITED)
     elif command or not for_us:
         edits.withdraw(work, run, edits.EDITED)
     else:
-        edits.revise(work, run, message)
+        edits.revise(work, run, submission)
 
 
-def run_of_comment(work: UnitOfWork, forward: Incoming) -> Run | None:
-    """The unfinished run that a new forward's comment started, if that was stored without it."""
-    address, comment, inbox = forward.address, forward.comment_id, work.tx.inbox
-    if comment is None or forward.text or inbox.count(key=receipt_key(address, forward.id)):
-        return None
-    receipt = inbox.get(key=receipt_key(address, comment))
-    run = receipt and receipt.run_id and edits.unfinished(work, address, comment, receipt.run_id)
-    # A run that already shows a card is left for its person to decide.
-    return run if run and run.client_message_id == comment and not run.decision_id else None
+def record_edit(work: UnitOfWork, edited: Incoming) -> None:
+    if not _is_stale(work, edited):
+        inbox.record_edit(work.tx, edited.address, edited.id, edited.edited_at or edited.sent_at)
 
 
-def add_forward(work: UnitOfWork, run: Run, forward: Incoming, message: Submission) -> bool:
-    added = edits.add_forward(work, run, message)
-    return added and work.first_sight(receipt_key(forward.address, forward.id))
+def _is_stale(work: UnitOfWork, edited: Incoming) -> bool:
+    """Return whether this edit or a later one has been handled. Edits may arrive in any order."""
+    last_edit = inbox.last_edit_time(work.tx, edited.address, edited.id)
+    if last_edit is None or edited.edited_at is None:
+        return False
+    # Two live edits may have the same time, if the platform counts in whole seconds.
+    is_repeat = edited.backlog and edited.edited_at == last_edit
+    return is_repeat or edited.edited_at < last_edit
 
 
-def delete(work: UnitOfWork, chat: Address, message_id: str) -> None:
-    key = receipt_key(chat, message_id)
-    receipt = work.tx.inbox.get(key=f"{key}/piece") or work.tx.inbox.get(key=key)
-    if receipt and (run := edits.unfinished(work, chat, message_id, receipt.run_id)):
-        edits.withdraw(work, run, edits.DELETED)
-    work.first_sight(key)  # In case the message itself comes later, as a retry.
-    work.tx.overheard.delete(key=key)
+def add_to_comment(work: UnitOfWork, forward: Incoming, submission: Submission) -> bool:
+    """Add a new forward to the run that its comment started. Return False if that cannot be."""
+    address, comment_id = forward.address, forward.comment_id
+    if comment_id is None or forward.text or inbox.has_seen(work.tx, address, forward.id):
+        return False
+    run = inbox.run_of_comment(work, address, comment_id)
+    if run is None or not edits.add_forward(work, run, submission):
+        return False
+    return inbox.mark_seen(work, address, forward.id)

@@ -1,23 +1,22 @@
-"""What a person sent as one thing, and a platform delivered as several messages, is one turn.
+"""Joins messages that a person sent as one, such as an album, into one turn.
 
-Each piece gets a receipt of its own, so a redelivery may group them differently and still lose or
-repeat none.
+The platform delivers them as separate messages, called pieces here. Each piece is recorded in the
+inbox by itself, so a redelivery may group the pieces differently without losing or repeating any.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from sayso.channels.port import Incoming
-from sayso.runtime.core.records import IdempotencyKey
+from sayso.runtime.chats import inbox
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.runs.submissions import receipt_key
 from sayso.runtime.unit_of_work import UnitOfWork
 
 COMMENT_SECONDS = 2  # An app sends a forward and its comment as two messages, at most this apart.
 
 
 def join(pieces: Sequence[Incoming]) -> Incoming:
-    pieces = list({piece.id: piece for piece in pieces}.values())  # One may have come twice.
+    pieces = list({piece.id: piece for piece in pieces}.values())  # A piece may have come twice.
     if len(pieces) == 1:
         return pieces[0]
     return replace(
@@ -36,22 +35,15 @@ def _has_own_content(piece: Incoming) -> bool:
     return bool(piece.text or piece.files)
 
 
-def unseen(whole: Incoming, tx: Tx) -> Incoming:
-    """Without the pieces that are stored already. If all are, it is a plain redelivery."""
-    new = [p for p in whole.pieces if not tx.inbox.count(key=receipt_key(p.address, p.id))]
-    return replace(join(new), addressed=whole.addressed) if new else whole
+def without_seen_pieces(tx: Tx, joined: Incoming) -> Incoming:
+    """Drop the pieces that are stored already. If all are, the message is a plain redelivery."""
+    new = [piece for piece in joined.pieces if not inbox.has_seen(tx, piece.address, piece.id)]
+    return replace(join(new), addressed=joined.addressed) if new else joined
 
 
-def note(work: UnitOfWork, whole: Incoming) -> None:
-    first = work.tx.inbox.get(key=receipt_key(whole.address, whole.id)) if whole.pieces else None
-    spoken = list(filter(_has_own_content, whole.pieces))
-    for piece in whole.pieces:
-        work.first_sight(key := receipt_key(piece.address, piece.id))
-        # The only comment among forwards can be edited like any message.
-        if first and spoken != [piece] and not work.tx.inbox.count(key=f"{key}/piece"):
-            work.tx.inbox.add(replace(first, key=f"{key}/piece"))
-
-
-def receipt_of_whole(tx: Tx, piece: Incoming) -> IdempotencyKey | None:
-    """If this message was one of several pieces, a receipt that names the run of them all."""
-    return tx.inbox.get(key=f"{receipt_key(piece.address, piece.id)}/piece")
+def record_pieces(work: UnitOfWork, joined: Incoming) -> None:
+    # If only one piece has content, such as the comment among forwards, it can still be edited.
+    with_content = [piece.id for piece in joined.pieces if _has_own_content(piece)]
+    editable_id = with_content[0] if len(with_content) == 1 else None
+    piece_ids = [piece.id for piece in joined.pieces]
+    inbox.record_pieces(work, joined.address, joined.id, piece_ids, editable_id=editable_id)

@@ -1,4 +1,4 @@
-"""Read the messages of unfinished runs again, in case they were changed while we were away."""
+"""Reads the messages of unfinished runs again, to find edits and deletions that were missed."""
 
 import asyncio
 import logging
@@ -9,80 +9,80 @@ from functools import partial
 
 from sayso.channels.inbound.pacer import Pacer
 from sayso.channels.port import Channel, ChannelError, MessageGone, Receiver
-from sayso.runtime.core.states import UNFINISHED
-from sayso.runtime.core.values import DEFAULT_TENANT, Address, Json
+from sayso.runtime.chats import conversations
+from sayso.runtime.core.values import Address
 from sayso.runtime.ports.store import Tx
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class _Waiting:
+class _Recheck:
     address: Address
     message_id: str
-    begun: bool  # If not, its run is held back until the message has been read.
+    run_started: bool  # A run that has not started is held back until the message has been read.
 
 
 class Rechecks:
     def __init__(self, channel: Channel, pacer: Pacer, release: Callable[[str], None]) -> None:
-        """`release` is called with an address's key when its runs are held back no longer."""
+        """`release` is called with an address's key when its runs are no longer held back."""
         self._channel, self._pacer, self._release = channel, pacer, release
-        self._queue: deque[_Waiting] = deque()
-        self._held: Counter[str] = Counter()
-        self._more = asyncio.Event()
+        self._queue: deque[_Recheck] = deque()
+        self._held: Counter[str] = Counter()  # The number of runs held back, by address key.
+        self._queue_grew = asyncio.Event()
 
-    def arm(self, tx: Tx) -> None:
+    def prepare(self, tx: Tx) -> None:
+        """Queue the messages of the channel's unfinished runs, before a connection is made."""
         self._queue.clear()
         self._held.clear()
-        where: Json = {"tenant": DEFAULT_TENANT, "status": UNFINISHED, "schedule_id": None}
-        for run_id in tx.runs.distinct("id", **where):
-            try:
-                run = tx.runs.get(id=run_id)
-            except ValueError:  # The engine reports a damaged row. The channel must still connect.
-                continue
-            if run and run.address and run.address.channel == self._channel.name:
-                self.add(run.address, run.client_message_id, begun=run.checkpoint is not None)
+        for run in conversations.unfinished_runs_of_channel(tx, self._channel.name):
+            assert run.address
+            self.add(run.address, run.client_message_id, run_started=run.checkpoint is not None)
 
-    def add(self, address: Address, message_id: str, *, begun: bool = False) -> None:
-        waiting = _Waiting(address, message_id, begun)
-        if begun:
-            self._queue.append(waiting)
+    def add(self, address: Address, message_id: str, *, run_started: bool = False) -> None:
+        recheck = _Recheck(address, message_id, run_started)
+        if run_started:
+            self._queue.append(recheck)
         else:
-            self._queue.appendleft(waiting)
+            self._queue.appendleft(recheck)
             self._held[address.key] += 1
-        self._more.set()
+        self._queue_grew.set()
 
     def holds(self, key: str) -> bool:
+        """Return whether the runs of the address with this key are held back."""
         return key in self._held
 
     async def run(self, receiver: Receiver) -> None:
-        """Until cancelled."""
+        """Check the queued messages, until cancelled."""
         while True:
             while not self._queue:
-                self._more.clear()
-                await self._more.wait()
-            await self._check(waiting := self._queue.popleft(), receiver)
-            if not waiting.begun:
-                self._held[key := waiting.address.key] -= 1
+                self._queue_grew.clear()
+                await self._queue_grew.wait()
+            recheck = self._queue.popleft()
+            await self._check(recheck, receiver)
+            if not recheck.run_started:
+                key = recheck.address.key
+                self._held[key] -= 1
                 if not self._held[key]:
                     del self._held[key]
                     self._release(key)
 
-    async def _check(self, waiting: _Waiting, receiver: Receiver) -> None:
-        address, message_id = waiting.address, waiting.message_id
+    async def _check(self, recheck: _Recheck, receiver: Receiver) -> None:
+        address, message_id = recheck.address, recheck.message_id
+        reread = partial(self._channel.reread, address, message_id)
         try:
-            now = await self._pacer.patiently(partial(self._channel.reread, address, message_id))
+            current = await self._pacer.with_retry(reread)
         except MessageGone:
             await receiver.deleted(address.chat, message_id)
-        except ChannelError as error:  # Its run goes on with the words that we know.
+        except ChannelError as error:  # The run goes on with the stored text.
             log.warning("Message %s in %s could not be read: %s", message_id, address.key, error)
         except Exception as error:
             await receiver.unreadable(error)
         else:
-            # Removing a file may leave no mark of an edit. A run that has begun needs the mark,
-            # so that it is not stopped because someone whom it mentions has a new name.
-            if now and now.edited_at:
-                await receiver.message(replace(now, backlog=True))
-            elif now and not waiting.begun:
-                unmarked = replace(now, edited_at=now.sent_at, addressed=True, backlog=True)
-                await receiver.message(unmarked)
+            if current and current.edited_at:
+                await receiver.message(replace(current, backlog=True))
+            elif current and not recheck.run_started:
+                # Removing a file may not mark a message as edited, so compare it anyway. That is
+                # not done for a started run, which would stop if a mentioned person was renamed.
+                as_edit = replace(current, edited_at=current.sent_at, addressed=True, backlog=True)
+                await receiver.message(as_edit)

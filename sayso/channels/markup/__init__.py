@@ -1,4 +1,8 @@
-"""Markdown, parsed once, split as a tree and rendered for each platform."""
+"""Turns Markdown into each platform's messages.
+
+`parse.py` turns Markdown into styled spans, `split.py` cuts the spans into messages that fit, and
+the module of each platform renders those messages.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +10,7 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """One message. Either form fits the platform's limit."""
+    """One platform message. Both its plain and its rich form fit the platform's limit."""
 
-    plain: str  # Sent when `rich` is None, as it is after the platform has refused the markup.
-    rich: Any = None  # The platform's own form, as JSON values.
+    plain: str  # This is sent if `rich` is None, or if the platform has refused the markup.
+    rich: Any = None  # The platform's own format, as JSON values.

@@ -1,21 +1,38 @@
-"""Markdown as a flat list of styled runs, which can be cut anywhere and still be well formed."""
+"""Parses Markdown into a flat list of styled spans, which stays well formed wherever it is cut.
+
+The tokenizer is markdown-it, set up so that it drops no text and its work is limited.
+"""
 
 import re
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
+from markdown_it import MarkdownIt, rules_block, rules_inline
 from markdown_it.common.normalize_url import normalizeLink
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
-from sayso.channels.markup.grammar import tokenize
+from sayso import dialect
 from sayso.channels.markup.measure import width_of
+from sayso.runtime.core.values import well_formed
 
 _EMPHASIS = {"strong": "bold", "em": "italic", "s": "strike"}
 _LANGUAGE = re.compile(r"[A-Za-z0-9_+#.-]{0,32}")
-_WEB_ADDRESS = re.compile(r"https?://(?:[\w-]+\.)+[\w-]+(?::[1-9]\d{0,3})?(?:[/?#]\S*)?", re.ASCII)
-_MAX_ADDRESS = 2048
+_WEB_URL = re.compile(r"https?://(?:[\w-]+\.)+[\w-]+(?::[1-9]\d{0,3})?(?:[/?#]\S*)?", re.ASCII)
+_MAX_URL_LENGTH = 2048
 _MAX_PADDING = 60  # One huge cell must not widen every row.
+
+# A bare URL, without the punctuation that may follow it in a sentence.
+_URL_BODY = r"[\w#$%&+,./:;=?@!~'-]"
+URL = re.compile(rf"https?://(?:{_URL_BODY}|\({_URL_BODY}*\))*(?:[^\W_]|[/=-]|\({_URL_BODY}*\))")
+
+_MAX_DEPTH = 16  # This is below markdown-it's own limit of 20, at which it discards the rest.
+# A megabyte of brackets takes markdown-it a minute. Real answers stay far below these budgets.
+_MAX_CHARACTERS = 250_000
+_BLOCK_STEPS = 40_000
+_INLINE_STEPS = 40_000
 
 
 class Style(NamedTuple):
@@ -28,34 +45,38 @@ class Style(NamedTuple):
     fence: str | None = None  # In a code block, its language or "".
 
 
-class Run(NamedTuple):
+class Span(NamedTuple):
+    """A piece of text in one style."""
+
     text: str
     style: Style = Style()
-    gap: bool = False  # The line breaks between two blocks.
+    gap: bool = False  # The span is the line breaks between two blocks.
 
 
-def parse(markdown: str) -> list[Run]:
-    """Headings become bold text, lists marked lines, and tables code blocks."""
-    writer = _Writer()
-    tokens = iter(tokenize(markdown))
+def parse(markdown: str) -> list[Span]:
+    """Parse Markdown. Headings become bold, list items get markers, and tables become code."""
+    writer = _SpanWriter()
+    tokens = iter(_tokenize(markdown))
     for token in tokens:
         writer.read(token, tokens)
-    # An answer of just `#` is still an answer.
-    return writer.runs or [Run(" ".join(markdown.split()))]
+    # An answer of only `#` gives no spans, but must still be shown.
+    return writer.spans or [Span(" ".join(markdown.split()))]
 
 
-def spelled_out(run: Run) -> str:
-    """A run where no style can be shown: with a link's address, and marked if struck out."""
-    url = run.style.url
-    text = run.text if url in ("", run.text) else f"{run.text} ({url})"
-    return f"~~{text}~~" if run.style.strike and text.strip() else text
+def as_plain_text(span: Span) -> str:
+    """Return a span's text for a place without styles, adding its URL and strike-out marks."""
+    url = span.style.url
+    text = span.text if url in ("", span.text) else f"{span.text} ({url})"
+    return f"~~{text}~~" if span.style.strike and text.strip() else text
 
 
-class _Writer:
+class _SpanWriter:
+    """Collects spans from block tokens, and adds list markers and the gaps between blocks."""
+
     def __init__(self) -> None:
-        self.runs: list[Run] = []
+        self.spans: list[Span] = []
         self.gap = ""
-        self.marker = ""  # Of the list items that have opened and shown nothing yet.
+        self.marker = ""  # The markers of the list items that have opened but have no content yet.
         self.list_depth = 0
         self.quote_depth = 0
         self.in_same_quote = False
@@ -64,13 +85,13 @@ class _Writer:
         match token.type:
             case "paragraph_open" | "heading_open":
                 style = Style(bold=token.type == "heading_open", quote=self.quote_depth > 0)
-                self.write(_inline(next(rest), style))
+                self.write(_parse_inline(next(rest), style))
                 if token.hidden:  # An item of a tight list.
                     self.gap = "\n"
             case "fence" | "code_block":
                 self.write_code(token.content.removesuffix("\n"), token.info.strip())
             case "table_open":
-                self.write_code(_table(takewhile(lambda t: t.type != "table_close", rest)))
+                self.write_code(_format_table(takewhile(lambda t: t.type != "table_close", rest)))
             case "hr":
                 self.write_text("———")
             case "blockquote_open" | "blockquote_close":
@@ -86,21 +107,21 @@ class _Writer:
                 self.write_marker()
                 self.list_depth -= 1
 
-    def write(self, runs: list[Run]) -> None:
+    def write(self, spans: list[Span]) -> None:
         if self.marker:
-            runs = [Run(self.marker, Style(quote=self.quote_depth > 0)), *runs]
+            spans = [Span(self.marker, Style(quote=self.quote_depth > 0)), *spans]
             self.marker = ""
-        if not runs:
+        if not spans:
             return
-        quoted = runs[0].style.quote
-        if self.runs:
-            self.runs.append(Run(self.gap, Style(quote=quoted and self.in_same_quote), gap=True))
-        self.runs += runs
+        quoted = spans[0].style.quote
+        if self.spans:
+            self.spans.append(Span(self.gap, Style(quote=quoted and self.in_same_quote), gap=True))
+        self.spans += spans
         self.gap = "\n\n"
         self.in_same_quote = quoted
 
     def write_text(self, text: str) -> None:
-        self.write([Run(text, Style(quote=self.quote_depth > 0))])
+        self.write([Span(text, Style(quote=self.quote_depth > 0))])
 
     def write_marker(self) -> None:
         if self.marker:
@@ -109,18 +130,18 @@ class _Writer:
             self.gap = "\n"
 
     def write_code(self, code: str, info: str = "") -> None:
-        """Code stands alone, outside any quote or item: not every platform can nest it."""
+        """Write a code block outside any quote or list item, as not every platform can nest it."""
         if not _LANGUAGE.fullmatch(info):
             self.write_text(info)
             first_word = info.split()[0]
             info = first_word if _LANGUAGE.fullmatch(first_word) else ""
         self.write_marker()
         if code:
-            self.write([Run(code, Style(fence=info))])
+            self.write([Span(code, Style(fence=info))])
 
 
-def _inline(parent: Token, base: Style) -> list[Run]:
-    runs: list[Run] = []
+def _parse_inline(parent: Token, base: Style) -> list[Span]:
+    spans: list[Span] = []
     styles = [base]
     label_start = 0
     link = parent
@@ -133,42 +154,42 @@ def _inline(parent: Token, base: Style) -> list[Run]:
             case "strong_close" | "em_close" | "s_close":
                 styles.pop()
             case "link_open":
-                link, label_start = token, len(runs)
+                link, label_start = token, len(spans)
             case "link_close":
-                runs[label_start:] = _link(link, runs[label_start:], style)
+                spans[label_start:] = _parse_link(link, spans[label_start:], style)
             case "image":
-                runs += _link(token, _inline(token, style), style)
+                spans += _parse_link(token, _parse_inline(token, style), style)
             case "softbreak" | "hardbreak":
-                runs.append(Run("\n", style))
+                spans.append(Span("\n", style))
             case "code_inline":
-                runs.append(Run(token.content, style._replace(code=True)))
+                spans.append(Span(token.content, style._replace(code=True)))
             case _ if token.content:
-                runs.append(Run(token.content, style))
-    return runs
+                spans.append(Span(token.content, style))
+    return spans
 
 
-def _link(token: Token, label: list[Run], style: Style) -> list[Run]:
-    """A link if every platform takes the address; otherwise the label, then the address."""
+def _parse_link(token: Token, label: list[Span], style: Style) -> list[Span]:
+    """Return a link if every platform accepts its URL, or else the label followed by the URL."""
     address = str(token.attrs.get("href") or token.attrs.get("src") or "")
-    text = "".join(run.text for run in label)
+    text = "".join(span.text for span in label)
     if not text.strip():
-        label, text = [Run(address, style)] if address else label, address
-    url = normalizeLink(address) if len(address) <= _MAX_ADDRESS else ""
-    holds_link = any(run.style.url for run in label)
-    if len(url) <= _MAX_ADDRESS and _WEB_ADDRESS.fullmatch(url) and not holds_link:
-        # One run on one line, or a platform would have to repeat the address for each piece.
+        label, text = [Span(address, style)] if address else label, address
+    url = normalizeLink(address) if len(address) <= _MAX_URL_LENGTH else ""
+    holds_link = any(span.style.url for span in label)
+    if len(url) <= _MAX_URL_LENGTH and _WEB_URL.fullmatch(url) and not holds_link:
+        # Use one span on one line, or a platform would have to repeat the URL for each piece.
         shared = label[0].style if len(label) == 1 else style
         if not shared.strike:
-            text = "".join(map(spelled_out, label))
-        label = [Run(text.replace("\n", " "), shared._replace(url=url))]
+            text = "".join(map(as_plain_text, label))
+        label = [Span(text.replace("\n", " "), shared._replace(url=url))]
     elif address not in ("", text, f"mailto:{text}"):
-        label.append(Run(f" ({address})", style))
+        label.append(Span(f" ({address})", style))
     if title := token.attrs.get("title"):
-        label.append(Run(f" ({title})", style))
+        label.append(Span(f" ({title})", style))
     return label
 
 
-def _table(tokens: Iterator[Token]) -> str:
+def _format_table(tokens: Iterator[Token]) -> str:
     rows: list[list[str]] = []
     alignments = []
     for token in tokens:
@@ -177,7 +198,7 @@ def _table(tokens: Iterator[Token]) -> str:
         elif token.type == "th_open":
             alignments.append(str(token.attrs.get("style", "")).removeprefix("text-align:"))
         elif token.type == "inline":
-            rows[-1].append("".join(map(spelled_out, _inline(token, Style()))))
+            rows[-1].append("".join(map(as_plain_text, _parse_inline(token, Style()))))
     widths = [min(max(map(width_of, column)), _MAX_PADDING) for column in zip(*rows, strict=True)]
     lines = [" | ".join(map(_pad, row, widths, alignments)).rstrip() for row in rows]
     lines.insert(1, "-+-".join("-" * width for width in widths))
@@ -188,3 +209,79 @@ def _pad(cell: str, width: int, alignment: str) -> str:
     spare = width - width_of(cell)
     before = {"right": spare, "center": spare // 2}.get(alignment, 0)
     return " " * before + cell + " " * (spare - before)
+
+
+# The tokenizer
+
+
+def _tokenize(markdown: str) -> list[Token]:
+    return _MARKDOWN.parse(well_formed(markdown), {"block_steps": 0, "inline_steps": 0})
+
+
+def _limit_blocks(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Once the budget of steps is spent, end the open block and show the rest verbatim."""
+    state.env["block_steps"] += 1
+    steps = state.env["block_steps"] + len(state.tokens)
+    if steps < _BLOCK_STEPS and state.eMarks[start] < _MAX_CHARACTERS:
+        return False
+    if not silent:
+        state.push("code_block", "code", 0).content = state.getLines(start, end, 0, True)
+        state.line = end
+    return True
+
+
+def _limit_depth(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Treat a block that is nested too deeply as a paragraph."""
+    return state.level >= _MAX_DEPTH and rules_block.paragraph(state, start, end, silent)
+
+
+def _limit_inline(state: StateInline, silent: bool) -> bool:
+    """Once the budget of steps is spent, take the rest of the paragraph as text."""
+    state.env["inline_steps"] += 1
+    return state.env["inline_steps"] > _INLINE_STEPS and _take_text(state, state.posMax, silent)
+
+
+def _bare_url(state: StateInline, silent: bool) -> bool:
+    """Keep the underscores and tildes of a URL from being read as emphasis."""
+    if not state.src.startswith("://", state.pos):
+        return False
+    scheme = state.src.rfind("http", max(state.pos - len("https"), 0), state.pos)
+    url = URL.match(state.src, scheme, state.posMax) if scheme >= 0 else None
+    return url is not None and _take_text(state, url.end(), silent)
+
+
+def _web_autolink(state: StateInline, silent: bool) -> bool:
+    """Autolink only web URLs, so `<pat@example.com>` and `<std::vector>` keep their brackets."""
+    is_web = state.src.startswith(("<http://", "<https://"), state.pos)
+    return is_web and rules_inline.autolink(state, silent)
+
+
+def _take_text(state: StateInline, end: int, silent: bool) -> bool:
+    if not silent:
+        state.push("text", "", 0).content = state.src[state.pos : end]
+    state.pos = end
+    return True
+
+
+class _Markdown(MarkdownIt):
+    """Leaves URLs as they were typed, since a URL that cannot be a link is shown as text."""
+
+    def validateLink(self, url: str) -> bool:
+        return True
+
+    def normalizeLink(self, url: str) -> str:
+        return url
+
+    def normalizeLinkText(self, link: str) -> str:
+        return link
+
+
+_MARKDOWN = _Markdown("commonmark", {"html": False}).use(dialect.plugin)
+_MARKDOWN.disable(["html_block", "html_inline"])
+_MARKDOWN.block.ruler.before(
+    "formula", "bound_blocks", _limit_blocks, {"alt": ["paragraph", "blockquote", "list"]}
+)
+_MARKDOWN.block.ruler.after("fence", "bound_depth", _limit_depth)
+_MARKDOWN.inline.ruler.before("text", "bound_inline", _limit_inline)
+_MARKDOWN.inline.ruler.after("text", "bare_url", _bare_url)
+_MARKDOWN.inline.ruler.at("autolink", _web_autolink)

@@ -1,33 +1,34 @@
-"""Telegram: plain text with entities beside it, so nothing needs escaping."""
+"""Renders Markdown for Telegram as plain text with a list of entities, so nothing is escaped."""
 
 import re
 from typing import Any
 
 from sayso.channels.markup import Part
 from sayso.channels.markup.measure import utf16_length
-from sayso.channels.markup.parse import Run, Style, parse
+from sayso.channels.markup.parse import Span, Style, parse
 from sayso.channels.markup.split import split
 
 _MAX_UNITS = 4096
 _MAX_ENTITIES = 100
-_MAX_ADDRESSES = 8000  # Characters in all the links of a message; Telegram caps entities' size.
-# An @ that starts a word. One that starts a segment of a web address is left to the address.
+# For all the links of a message, as Telegram limits the size of entities.
+_MAX_URL_CHARACTERS = 8000
+# Finds an @ that starts a word. The first group matches an @ in a URL's path, which is kept.
 _MENTION = re.compile(r"(https?://(?:[\w-]+\.)+[a-z]{2,}/(?:[\w.-]*/)*@)|(?<!\w)@(?=\w|\Z)")
 
 
 def render(markdown: str) -> list[Part]:
-    return split(parse(markdown), _draw, _MAX_UNITS)
+    return split(parse(markdown), _render_part, _MAX_UNITS)
 
 
-def _draw(runs: list[Run]) -> tuple[Part, float]:
+def _render_part(spans: list[Span]) -> tuple[Part, float]:
     text = ""
     units = 0
     entities: list[dict[str, Any]] = []
     latest: dict[tuple[str, ...], dict[str, Any]] = {}
-    for run in runs:
-        kinds = _entities(run.style)
+    for span in spans:
+        kinds = _entities(span.style)
         is_code = any(kind["type"] in ("code", "pre") for kind in kinds)
-        shown = run.text if is_code else _without_mentions(run.text)
+        shown = span.text if is_code else _without_mentions(span.text)
         length = utf16_length(shown)
         for kind in kinds:
             key = tuple(kind.values())
@@ -39,8 +40,10 @@ def _draw(runs: list[Run]) -> tuple[Part, float]:
                 entities.append(latest[key])
         text += shown
         units += length
-    addresses = sum(len(entity.get("url", "")) for entity in entities)
-    fullness = max(units / _MAX_UNITS, len(entities) / _MAX_ENTITIES, addresses / _MAX_ADDRESSES)
+    url_characters = sum(len(entity.get("url", "")) for entity in entities)
+    fullness = max(
+        units / _MAX_UNITS, len(entities) / _MAX_ENTITIES, url_characters / _MAX_URL_CHARACTERS
+    )
     return Part(text, {"text": text, "entities": entities} if entities else None), fullness
 
 

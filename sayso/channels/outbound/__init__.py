@@ -1,1 +1,1 @@
-"""From the outbox to a chat. `courier` chooses what goes when, and `screen` shows it."""
+"""Sends the outbox to chats. `worker.py` decides what is sent when, and `writer.py` sends it."""

@@ -1,7 +1,8 @@
-"""The way out: one sender for each chat, which moves it toward what the outbox says it should show.
+"""The outbox worker: sends a channel's stored messages, with one task for each chat or thread.
 
-Stored messages come first and are never dropped. Previews and typing signs are courtesies: they
-go only when nothing else waits and the platform's budget allows, and their failures are ignored.
+Stored messages go first, in order. Each is retried until it is sent or dead-lettered. Progress
+updates, which are previews of an answer and typing indicators, are sent only when no stored
+message waits and the channel's rate allows. Their failures are ignored.
 """
 
 import asyncio
@@ -13,10 +14,10 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from sayso.channels import dead_letters
-from sayso.channels.outbound.unconfirmed import UnconfirmedSends
-from sayso.channels.outbound.writer import MessageWriter
+from sayso.channels.outbound.writer import MessageWriter, UnconfirmedSends
 from sayso.channels.port import Channel, ChannelError, Moved, RateLimited, Undeliverable
 from sayso.runtime.approvals import cards, notices
+from sayso.runtime.chats import outbox
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.i18n import tr, translate, use_language
 from sayso.runtime.core.records import OutboxMessage, Run
@@ -30,18 +31,18 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
 
-GRACE_SECONDS = 0.4  # An answer quicker than this needs no sign that it is coming.
+GRACE_SECONDS = 0.4  # A run that answers within this time shows no progress.
 PREVIEW_CHARACTERS = 4000
-MAX_BACKOFF = 60
-SAVE_SECONDS = 1  # For the last write of an orderly stop.
-APOLOGY = ".unsent"  # Ends the slot of the notice that a message could not be sent.
-MAX_FAILURES = 30  # Of one message while the channel is connected: some 25 minutes.
-MAX_FILE_FAILURES = 8  # Words may get through where a file does not, and they wait behind it.
+FIRST_BACKOFF, MAX_BACKOFF = 0.25, 60
+SAVE_SECONDS = 1  # The timeout for the last write of an orderly stop.
+APOLOGY_SUFFIX = ".unsent"  # Ends the slot of the notice that a message could not be sent.
+MAX_FAILURES = 30  # For one message, while the channel is connected. That takes some 25 minutes.
+MAX_FILE_FAILURES = 8  # Fewer, since text waits behind the file and may still get through.
 
 
 @dataclass(slots=True)
 class _Progress:
-    """A run that is being shown at work."""
+    """A run whose progress is being shown."""
 
     run: Run
     slot: str
@@ -51,233 +52,263 @@ class _Progress:
 
 
 @dataclass(slots=True)
-class _Lane:
+class _Chat:
+    """The state of the task that sends to one chat or thread."""
+
     address: Address
     wake: asyncio.Event = field(default_factory=asyncio.Event)
-    stored: bool = False  # The outbox may hold something for it.
+    has_pending: bool = False  # The outbox may hold messages for this chat.
     following: list[_Progress] = field(default_factory=list)
-    next_courtesy: float = 0
-    failures: int = 0
-    fault: str | None = None  # Why its sender cannot work at all just now.
+    next_update_at: float = 0
+    failures: int = 0  # How often the first pending message has failed.
+    problem: str | None = None  # The unexpected error that keeps the task from working, if any.
+
+
+class _TokenBucket:
+    """Limits a rate, and allows a burst of four, or of one second's worth if that is more."""
+
+    def __init__(self) -> None:
+        self._tokens = self._filled_at = 0.0
+
+    def take(self, per_second: float) -> bool:
+        now = time.monotonic()
+        self._tokens = min(self._tokens + (now - self._filled_at) * per_second, max(per_second, 4))
+        self._filled_at = now
+        if self._tokens < 1:
+            return False
+        self._tokens -= 1
+        return True
 
 
 class OutboxWorker:
     def __init__(self, engine: Engine, channel: Channel, connected: asyncio.Event) -> None:
         self._engine, self._channel, self._connected = engine, channel, connected
-        self._doubts = UnconfirmedSends(engine, channel.name)
-        self._screen = MessageWriter(engine, channel, self._doubts)
-        self._lanes: dict[str, _Lane] = {}
+        self._language = engine.config.languages.get(channel.name, "en")
+        self._unconfirmed = UnconfirmedSends(engine, channel.name)
+        self._writer = MessageWriter(engine, channel, self._unconfirmed)
+        self._chats: dict[str, _Chat] = {}  # The chats that have something to send, by address key.
         self._tasks: set[asyncio.Task[None]] = set()
-        self._quiet_until: dict[str | None, float] = {}  # By chat; None is for all of them.
-        self._courtesies, self._counted_at = 0.0, 0.0
+        # When each rate limit ends, by chat id. The key None is for a limit on all chats.
+        self._limited_until: dict[str | None, float] = {}
+        self._update_bucket = _TokenBucket()
         self._started = self._closed = False
-        self._previews = True
+        self._shows_progress = True
 
     @property
     def problem(self) -> str | None:
-        stuck = [lane.fault for lane in self._lanes.values() if lane.fault]
+        stuck = [chat.problem for chat in self._chats.values() if chat.problem]
         return f"messages to {len(stuck)} of its chats are held up: {stuck[0]}" if stuck else None
 
+    # Starting and stopping
+
     async def start(self) -> None:
-        """Take up what was left. The first message of each chat may have gone out already."""
-        posts = await self._engine.read(lambda tx: tx.outbox.find(status="pending", order="id"))
-        firsts: dict[str, OutboxMessage] = {}
-        for post in posts:
-            if post.address.channel == self._channel.name:
-                firsts.setdefault(post.lane, post)
-        await self._doubts.load(post.slot for post in firsts.values())
+        """Begin with the messages that were still pending at the last stop."""
+        query = partial(outbox.first_pending_per_chat, channel=self._channel.name)
+        first_messages = await self._engine.read(query)
+        await self._unconfirmed.load(message.slot for message in first_messages)
         self._started = True
-        for lane in self._lanes.values():
-            self._spawn(lane)
-        for post in firsts.values():
-            self.deliver(post.address)
-
-    def deliver(self, address: Address) -> None:
-        lane = self._lane(address)
-        lane.stored = True
-        lane.wake.set()
-
-    def follow(self, run: Run, draft: Draft) -> None:
-        assert run.address
-        if draft.begun:  # It is resuming, and may have died just after posting its preview.
-            self._doubts.add(run.slot, preview=True)
-        progress = _Progress(run, run.slot, draft)
-        timer = asyncio.get_running_loop().call_later(
-            GRACE_SECONDS, self._show, run.address, progress
-        )
-        draft.on_close = timer.cancel
+        for chat in self._chats.values():
+            self._start_task(chat)
+        for message in first_messages:
+            self.deliver(message.address)
 
     def stop_previews(self) -> None:
-        """So that a drain need not wait for runs that are still at work."""
-        self._previews = False
-        for lane in self._lanes.values():
-            lane.wake.set()
+        """Stop showing progress, so that `drain` does not wait for runs that are still going."""
+        self._shows_progress = False
+        for chat in self._chats.values():
+            chat.wake.set()
 
     async def drain(self, seconds: float) -> None:
-        """Send what can be sent in this time. The rest stays in the outbox for the next start."""
+        """Send for at most this long, and stop. The rest stays in the outbox for the next start."""
         if self._tasks and self._connected.is_set():
             await asyncio.wait(self._tasks, timeout=seconds)
         self._closed = True
         await end(self._tasks)
 
     async def finish(self, seconds: float) -> None:
-        """Drain for an orderly stop, and tell the next start which messages are in doubt."""
-        at_work = self._started and not self._closed
+        """Drain for an orderly stop, and save the list of unconfirmed sends for the next start."""
+        was_running = self._started and not self._closed
         await self.drain(seconds)
-        if at_work and self._engine.node.may_act:
-            with contextlib.suppress(StoreUnavailable, TimeoutError):  # It then counts as a crash.
+        if was_running and self._engine.node.may_act:
+            # If the list cannot be saved, the next start treats this stop as a crash.
+            with contextlib.suppress(StoreUnavailable, TimeoutError):
                 async with asyncio.timeout(SAVE_SECONDS):
-                    await self._doubts.save()
+                    await self._unconfirmed.save()
 
-    def _show(self, address: Address, progress: _Progress) -> None:
-        lane = self._lane(address)
-        lane.following.append(progress)
-        progress.draft.on_close = lane.wake.set
-        lane.wake.set()
+    # One task for each chat
 
-    def _lane(self, address: Address) -> _Lane:
-        if (lane := self._lanes.get(address.key)) is None:
-            lane = self._lanes[address.key] = _Lane(address)
-            self._spawn(lane)
-        return lane
+    def deliver(self, address: Address) -> None:
+        """Wake the task of a chat for which the outbox has a new message."""
+        chat = self._chat(address)
+        chat.has_pending = True
+        chat.wake.set()
 
-    def _spawn(self, lane: _Lane) -> None:
+    def _chat(self, address: Address) -> _Chat:
+        if (chat := self._chats.get(address.key)) is None:
+            chat = self._chats[address.key] = _Chat(address)
+            self._start_task(chat)
+        return chat
+
+    def _start_task(self, chat: _Chat) -> None:
         if self._started and not self._closed:
-            task = asyncio.create_task(self._serve(lane), context=contextvars.Context())
+            # An empty context keeps the task from inheriting its caller's language and priority.
+            task = asyncio.create_task(self._serve(chat), context=contextvars.Context())
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    async def _serve(self, lane: _Lane) -> None:
-        backoff = 0.25
-        while lane.stored or lane.following:
-            lane.wake.clear()
+    async def _serve(self, chat: _Chat) -> None:
+        """Send to one chat until it has no pending message and no run to follow."""
+        backoff = FIRST_BACKOFF
+        while chat.has_pending or chat.following:
+            chat.wake.clear()
             await self._connected.wait()
-            if (quiet := self._quiet_seconds(lane.address)) > 0:
-                await asyncio.sleep(quiet)
+            if (wait := self._rate_limit_wait(chat.address)) > 0:
+                await asyncio.sleep(wait)
                 continue
             try:
-                if lane.stored:
-                    await self._deliver_next(lane)
+                if chat.has_pending:
+                    await self._deliver_next(chat)
                 else:
-                    await self._be_courteous(lane)
-                lane.fault, backoff = None, 0.25
+                    await self._show_progress(chat)
+                chat.problem, backoff = None, FIRST_BACKOFF
             except RateLimited as limit:
-                scope = None if limit.everywhere else lane.address.chat
-                until = max(time.monotonic() + limit.wait, self._quiet_until.get(scope, 0))
-                self._quiet_until[scope] = until
+                scope = None if limit.everywhere else chat.address.chat
+                until = max(time.monotonic() + limit.wait, self._limited_until.get(scope, 0))
+                self._limited_until[scope] = until
             except StoreUnavailable:
                 await asyncio.sleep(1)
             except Exception as error:
-                if lane.fault is None:
-                    log.exception("The sender for %s failed, and will try again", lane.address.key)
-                lane.fault = dead_letters.describe(error)
-                await asyncio.sleep(backoff := min(backoff * 2, MAX_BACKOFF))
-        del self._lanes[lane.address.key]
+                if chat.problem is None:
+                    log.exception("The sender for %s failed, and will try again", chat.address.key)
+                chat.problem = dead_letters.describe(error)
+                backoff = min(backoff * 2, MAX_BACKOFF)
+                await asyncio.sleep(backoff)
+        del self._chats[chat.address.key]
 
-    def _quiet_seconds(self, address: Address) -> float:
+    def _rate_limit_wait(self, address: Address) -> float:
+        """Return the seconds until this chat may be sent to. Zero or less means now."""
         now = time.monotonic()
-        if self._quiet_until:
-            self._quiet_until = {k: until for k, until in self._quiet_until.items() if until > now}
-        return max(self._quiet_until.get(scope, 0) for scope in (None, address.chat)) - now
+        if self._limited_until:
+            self._limited_until = {
+                scope: until for scope, until in self._limited_until.items() if until > now
+            }
+        return max(self._limited_until.get(scope, 0) for scope in (None, address.chat)) - now
 
-    async def _deliver_next(self, lane: _Lane) -> None:
-        where = {"lane": lane.address.key, "status": "pending"}
-        posts = await self._engine.read(
-            lambda tx: tx.outbox.find(order="id", limit=2, **where), snapshot=False
-        )
-        if posts and not await self._deliver(lane, posts[0]):
+    # Stored messages
+
+    async def _deliver_next(self, chat: _Chat) -> None:
+        # The second message is read only to learn whether there is more to send.
+        query = partial(outbox.pending, address=chat.address, limit=2)
+        messages = await self._engine.read(query, snapshot=False)
+        if messages and not await self._try_to_deliver(chat, messages[0]):
             return
-        lane.stored = len(posts) > 1 or lane.wake.is_set()
+        chat.has_pending = len(messages) > 1 or chat.wake.is_set()
 
-    async def _deliver(self, lane: _Lane, post: OutboxMessage) -> bool:
-        """Whether we are done with the post, one way or the other."""
+    async def _try_to_deliver(self, chat: _Chat, message: OutboxMessage) -> bool:
+        """Return False if the message must be tried again, after waiting for the backoff."""
         try:
-            await self._screen.deliver(post)
+            await self._writer.deliver(message)
         except RateLimited:
             raise
-        except Moved as moved:
-            old, new = post.address.chat, moved.chat
+        except Moved as moved:  # Moving the chat queues the message again under the new id.
+            old_chat, new_chat = message.address.chat, moved.chat
             await self._engine.write_with_retry(
-                lambda w: move_chat(w, self._channel.name, old, new)
+                lambda work: move_chat(work, self._channel.name, old_chat, new_chat)
             )
         except Exception as error:
-            lane.failures += 1
-            passing = isinstance(error, ChannelError) and not isinstance(error, Undeliverable)
-            if passing and lane.failures < (MAX_FILE_FAILURES if post.file else MAX_FAILURES):
-                log.warning("A message to %s will be tried again: %s", post.lane, error)
-                await asyncio.sleep(min(0.25 * 2**lane.failures, MAX_BACKOFF))
+            chat.failures += 1
+            temporary = isinstance(error, ChannelError) and not isinstance(error, Undeliverable)
+            if temporary and chat.failures < (MAX_FILE_FAILURES if message.file else MAX_FAILURES):
+                log.warning("A message to %s will be tried again: %s", message.lane, error)
+                await asyncio.sleep(min(FIRST_BACKOFF * 2**chat.failures, MAX_BACKOFF))
                 return False
-            unforeseen = not isinstance(error, ChannelError)
-            log.error("A message to %s is set aside: %s", post.lane, error, exc_info=unforeseen)
-            if unforeseen:
-                dead_letters.show_in_health(self._engine.node, self._channel.name, error)
-            await self._give_up(post, dead_letters.describe(error), unforeseen)
-        lane.failures = 0
+            await self._dead_letter(message, error)
+        chat.failures = 0
         return True
 
-    async def _give_up(self, post: OutboxMessage, reason: str, unforeseen: bool) -> None:
+    async def _dead_letter(self, message: OutboxMessage, error: Exception) -> None:
+        unexpected = not isinstance(error, ChannelError)
+        log.error("A message to %s is set aside: %s", message.lane, error, exc_info=unexpected)
+        if unexpected:
+            dead_letters.show_in_health(self._engine.node, self._channel.name, error)
+        reason = dead_letters.describe(error)
         try:
-            with use_language(self._engine.config.languages.get(self._channel.name, "en")):
-                await self._engine.write_with_retry(partial(_apologise, post, reason, unforeseen))
+            with use_language(self._language):
+                job = partial(_dead_letter_and_notify, message, reason, unexpected)
+                await self._engine.write_with_retry(job)
         except Exception:  # The chat's later messages must not wait behind this one.
-            log.exception("Nobody could be told that a message to %s is set aside", post.lane)
-            await self._engine.write_with_retry(partial(_set_aside, post, reason))
+            log.exception("Nobody could be told that a message to %s is set aside", message.lane)
+            await self._engine.write_with_retry(partial(outbox.dead_letter, message, reason))
 
-    async def _be_courteous(self, lane: _Lane) -> None:
-        abilities, private = self._channel.abilities, lane.address.private
-        pause = abilities.preview_seconds if private else abilities.group_preview_seconds
+    # Progress updates
+
+    def follow(self, run: Run, draft: Draft) -> None:
+        """Show a run's progress until its draft closes, unless that happens very soon."""
+        assert run.address
+        if draft.begun:  # The run is resuming, and may have crashed just after sending a preview.
+            self._unconfirmed.add(run.slot, preview=True)
+        progress = _Progress(run, run.slot, draft)
+        timer = asyncio.get_running_loop().call_later(
+            GRACE_SECONDS, self._start_following, run.address, progress
+        )
+        draft.on_close = timer.cancel
+
+    def _start_following(self, address: Address, progress: _Progress) -> None:
+        chat = self._chat(address)
+        chat.following.append(progress)
+        progress.draft.on_close = chat.wake.set
+        chat.wake.set()
+
+    async def _show_progress(self, chat: _Chat) -> None:
+        """Update each run that the chat follows, and wait until the next update is due."""
+        abilities, private = self._channel.abilities, chat.address.private
+        interval = abilities.preview_seconds if private else abilities.group_preview_seconds
         try:
-            for progress in list(lane.following):
-                if not (progress.draft.open and self._previews):
-                    lane.following.remove(progress)
-                    if progress.typing_until:
-                        message_id = progress.run.client_message_id
-                        await self._channel.typing(lane.address, message_id, on=False)
-                elif time.monotonic() >= lane.next_courtesy and await self._update(lane, progress):
-                    lane.next_courtesy = time.monotonic() + pause
+            for progress in list(chat.following):
+                if not (progress.draft.open and self._shows_progress):
+                    await self._stop_following(chat, progress)
+                elif time.monotonic() >= chat.next_update_at:
+                    await self._send_update(chat, progress, interval)
         except RateLimited:
             raise
         except Exception as error:
             log.debug("A preview failed: %s", error, exc_info=not isinstance(error, ChannelError))
-            lane.next_courtesy = time.monotonic() + 5
-        if lane.following:
-            await within(lane.wake, max(lane.next_courtesy - time.monotonic(), GRACE_SECONDS))
+            chat.next_update_at = time.monotonic() + 5
+        if chat.following:
+            await within(chat.wake, max(chat.next_update_at - time.monotonic(), GRACE_SECONDS))
 
-    async def _update(self, lane: _Lane, progress: _Progress) -> bool:
-        """Show a newer preview, and say so; or else keep the typing sign up."""
+    async def _stop_following(self, chat: _Chat, progress: _Progress) -> None:
+        chat.following.remove(progress)
+        if progress.typing_until:
+            await self._channel.typing(chat.address, progress.run.client_message_id, on=False)
+
+    async def _send_update(self, chat: _Chat, progress: _Progress, interval: float) -> None:
+        """Send a preview if the run has new text. Otherwise keep the typing indicator on."""
+        abilities = self._channel.abilities
+        rate = abilities.courtesies_per_minute / 60
         text = disarmed(progress.draft.text[:PREVIEW_CHARACTERS])
         if text.strip() and text != progress.previewed:
-            if self._may_spend():
-                await self._screen.preview(progress.run, progress.slot, text)
+            if self._update_bucket.take(rate):
+                await self._writer.preview(progress.run, progress.slot, text)
                 progress.previewed = text
-                return True
-        elif time.monotonic() >= progress.typing_until and self._may_spend():
-            progress.typing_until = time.monotonic() + self._channel.abilities.typing_seconds - 1
-            with use_language(self._engine.config.languages.get(self._channel.name, "en")):
-                await self._channel.typing(lane.address, progress.run.client_message_id, on=True)
-        return False
-
-    def _may_spend(self) -> bool:
-        """A token bucket that holds a few seconds' worth."""
-        rate, now = self._channel.abilities.courtesies_per_minute / 60, time.monotonic()
-        self._courtesies = min(self._courtesies + (now - self._counted_at) * rate, max(rate, 4))
-        self._counted_at = now
-        if self._courtesies < 1:
-            return False
-        self._courtesies -= 1
-        return True
+                chat.next_update_at = time.monotonic() + interval
+        elif time.monotonic() >= progress.typing_until and self._update_bucket.take(rate):
+            progress.typing_until = time.monotonic() + abilities.typing_seconds - 1
+            with use_language(self._language):
+                await self._channel.typing(chat.address, progress.run.client_message_id, on=True)
 
 
-def _set_aside(post: OutboxMessage, error: str, work: UnitOfWork) -> None:
-    work.tx.outbox.update({"id": post.id}, status="dead", error=work.secrets.mask(error))
-
-
-def _apologise(post: OutboxMessage, error: str, unforeseen: bool, work: UnitOfWork) -> None:
-    _set_aside(post, error, work)
-    notices.undelivered(work, post, error)
-    if post.file:
-        text = tr("I could not send {name}: {why}.", name=post.file.name, why=translate(error))
-        work.post(post.address, f"⚠️ {cards.escape(text)}", session_id=post.session_id)
-    elif unforeseen and not post.slot.endswith(APOLOGY):  # The chat itself may well be reachable.
+def _dead_letter_and_notify(
+    message: OutboxMessage, reason: str, unexpected: bool, work: UnitOfWork
+) -> None:
+    """Dead-letter a message, and tell the people who are waiting for it, where that can work."""
+    outbox.dead_letter(message, reason, work)
+    notices.undelivered(work, message, reason)
+    address, session_id = message.address, message.session_id
+    if message.file:
+        text = tr("I could not send {name}: {why}.", name=message.file.name, why=translate(reason))
+        work.post(address, f"⚠️ {cards.escape(text)}", session_id=session_id)
+    elif unexpected and not message.slot.endswith(APOLOGY_SUFFIX):
+        # The fault was ours, so the chat itself is probably reachable.
         text = tr("⚠️ A fault in Sayso kept me from sending a message. An admin can send it again.")
-        work.post(post.address, text, slot=post.slot + APOLOGY, session_id=post.session_id)
+        work.post(address, text, slot=message.slot + APOLOGY_SUFFIX, session_id=session_id)

@@ -136,19 +136,19 @@ async def test_a_message_that_was_not_stored_is_not_overtaken(world, im, monkeyp
     await im.say(im.member, "m0")
     await im.wait_for(says("echo: m0"))
     link, arrived = world.gateway.channels[0], []
-    receive, first_step = link.inbound.message, link.inbound._thread
+    receive, first_step = link.inbound.message, link.inbound._fetch_thread
 
     async def counted(incoming, *source):
         arrived.append(incoming.text)
         await receive(incoming, *source)
 
     async def fails_once(*_):
-        monkeypatch.setattr(link.inbound, "_thread", first_step)
+        monkeypatch.setattr(link.inbound, "_fetch_thread", first_step)
         await eventually(lambda: "m2" in arrived)
         raise StoreUnavailable("The database is restarting.")
 
     monkeypatch.setattr(link.inbound, "message", counted)
-    monkeypatch.setattr(link.inbound, "_thread", fails_once)
+    monkeypatch.setattr(link.inbound, "_fetch_thread", fails_once)
     await im.say(im.member, "m1")
     await im.say(im.member, "m2")
     await im.until(lambda: len(im.messages()) == 3)

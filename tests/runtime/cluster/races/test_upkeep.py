@@ -12,11 +12,11 @@ import pytest
 from sayso.adapters import stored_secrets
 from sayso.adapters.knowledge import index_state, indexer
 from sayso.adapters.knowledge.vector_search import VectorSearch
-from sayso.channels.outbound import writer
 from sayso.datadir import CannotStart
 from sayso.runtime.admin import agents, clock_jumps, erasure, last_restore, tokens
 from sayso.runtime.approvals import call_audit, notices
 from sayso.runtime.audit import chain, reports
+from sayso.runtime.chats import outbox
 from sayso.runtime.core import clock
 from sayso.runtime.core.encryption import Cipher
 from sayso.runtime.core.errors import NotFound, StoreUnavailable
@@ -168,7 +168,7 @@ async def test_the_chain_holds_every_entry_of_many_writers_linkers_and_erasers(r
 
 
 @both_orders
-@pytest.mark.parametrize("bookkeeping", [writer._remember, writer._delivered])
+@pytest.mark.parametrize("bookkeeping", [outbox.record_sent_parts, outbox.mark_delivered])
 async def test_a_card_that_is_replaced_as_it_is_sent_remembers_its_message(
     races, bookkeeping, swapped
 ):
@@ -191,7 +191,7 @@ async def test_an_answer_replaces_a_preview_that_is_stored_at_the_same_time(race
     preview = replace(post, id=0, slot="run", status="standing", shown=(SentMessage("m1", ""),))
     await races.run(
         lambda work: work.post(GROUP, "answer", slot="run"),
-        partial(writer._remember, preview),
+        partial(outbox.record_sent_parts, preview),
         swapped=swapped,
     )
     [now] = await races.find("outbox", slot="run")

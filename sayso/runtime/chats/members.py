@@ -1,0 +1,32 @@
+"""The members of a channel, as its chat code needs them. `admin.membership` manages members."""
+
+from sayso.runtime.core.records import Member
+from sayso.runtime.core.values import DEFAULT_TENANT, Person
+from sayso.runtime.people import identity
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.unit_of_work import UnitOfWork
+
+
+def add_first_admin(work: UnitOfWork, person: Person) -> bool:
+    """Make the person an admin of their channel. Return False if the channel has an admin."""
+    identity.lock_membership(work.tx, person.tenant)
+    if work.people.admins(work.tx, person.channel):
+        return False
+    admin = Member(tenant=person.tenant, channel=person.channel, user=person.user, role="admin")
+    work.tx.members.put(admin)
+    return True
+
+
+def named_users(tx: Tx, people: identity.People, channel: str) -> list[str]:
+    """Return the users who have access by name rather than through `*`, with admins first."""
+    if (roster := people.rosters.get(channel)) is None:
+        return []
+    stored = {member.user for member in tx.members.find(tenant=DEFAULT_TENANT, channel=channel)}
+    users = sorted((stored | roster.admins | roster.allow) - {"*"})
+    roles = {user: people.role(tx, channel, user) for user in users}
+    return sorted((user for user in users if roles[user]), key=lambda user: roles[user] != "admin")
+
+
+def revoke_link_code(tx: Tx, code_hash: str) -> None:
+    """Revoke a `/link` code that others have seen, no matter who made it."""
+    tx.tokens.delete(kind="join", hash=code_hash)
