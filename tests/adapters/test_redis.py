@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from sayso.adapters.redis import RedisBroker, Unusable
+from sayso.runtime.core.tasks import end
 from tests.support import servers
 from tests.support.api import eventually
 
@@ -112,6 +113,24 @@ async def test_the_queue_and_the_bus_follow_a_failover(start):
         await eventually(lambda: "+slave" in sentinel.log)
         master.stop()
         await passes("after")
+
+
+@pytest.mark.parametrize("waits_in", ["take", "listen"])
+async def test_one_cancellation_ends_a_wait_whenever_it_comes(redis, waits_in):
+    for steps in range(12):
+        broker = RedisBroker(redis.url())
+        assert await broker.check() is None
+        task = asyncio.create_task(
+            broker.take() if waits_in == "take" else broker.listen("me", print)
+        )
+        try:
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            task.cancel()
+            await eventually(task.cancelled, patience=10)
+        finally:
+            await end([task])
+            await broker.close()
 
 
 async def test_a_server_that_cannot_work_is_refused_with_the_reason(redis, start, unused_tcp_port):

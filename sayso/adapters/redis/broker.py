@@ -49,6 +49,7 @@ class RedisBroker:
 
     async def take(self) -> str:
         while True:
+            _stop_if_cancelled()
             async with self._survive_errors():
                 try:
                     # Entries are not acknowledged, because the store shows which work is
@@ -69,11 +70,13 @@ class RedisBroker:
 
     async def listen(self, name: str, receive: Callable[[Signal], None]) -> NoReturn:
         while True:
+            _stop_if_cancelled()
             async with self._survive_errors(), self._redis.pubsub() as topics:
                 await topics.subscribe(self._topic + "all", self._topic + name)
                 pinged = False
                 while True:
                     message = await topics.get_message(timeout=WAIT_SECONDS)
+                    _stop_if_cancelled()
                     if message is None and pinged:
                         break  # The ping got no answer, so reconnect.
                     pinged = message is None
@@ -143,6 +146,12 @@ class RedisBroker:
             slower = f"{problem} Work goes on, more slowly."
             log.warning(slower if problem else f"{self._label} works again.")
         self.problem = problem
+
+
+def _stop_if_cancelled() -> None:
+    """redis-py sends through `asyncio.wait_for`, which in Python 3.11 can lose a cancellation."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
 
 
 def _parse_signals(data: bytes) -> list[Signal]:
