@@ -68,7 +68,13 @@ def cookie_name() -> str:
 
 
 def caller() -> Person:
+    """Return the person who made this request, in the tenant that they are acting in."""
     return cast(Person, g.caller)
+
+
+def authenticated() -> Person:
+    """Return the caller in their own tenant. Only for the operator can `caller` differ."""
+    return cast(Person, g.authenticated)
 
 
 async def read_as_caller(
@@ -142,7 +148,7 @@ async def authenticate() -> None:
             tenant = tenant or chosen
     else:
         raise Unauthorized("Send `Authorization: Bearer TOKEN`, or sign in with `sayso login`.")
-    g.caller, g.operator = _in_tenant(person, tenant), person == OPERATOR
+    g.authenticated, g.caller = person, _in_tenant(person, tenant)
 
 
 def _in_tenant(person: Person, tenant: str) -> Person:

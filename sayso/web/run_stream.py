@@ -9,12 +9,10 @@ from collections.abc import AsyncGenerator
 
 from quart import request
 
-from sayso.runtime.core.errors import NotFound
 from sayso.runtime.core.records import LAST_EVENTS, Run
 from sayso.runtime.core.states import ENDED, RESTING
-from sayso.runtime.core.values import Person, digest
-from sayso.runtime.ports.store import Above, Tx
-from sayso.runtime.queries import lookup, streams
+from sayso.runtime.core.values import digest
+from sayso.runtime.queries import streams
 from sayso.web import http
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.http import Events, engine, frames
@@ -33,28 +31,16 @@ def started(run: Run) -> Events:
 
 
 async def resumed(stream_key: str, seen: int) -> Events:
-    return await after(await read_as_caller(_find, stream_key, seen), seen)
+    return await after(await read_as_caller(streams.run_to_resume, stream_key, seen), seen)
 
 
 async def after(run: Run, seen: int) -> Events:
-    own = {"session_id": run.session_id, "run_id": run.id, "seq": Above(seen)}
-    more = await engine().read(lambda tx: tx.events.find(order="seq", limit=1, **own))
+    more = await engine().read(lambda tx: streams.has_events_after(tx, run, seen))
     if not more and run.status in ENDED:
         return Events(status=204)
     if not more and run.status in RESTING:
         return http.stream(frames(_after_rest(engine().streams.after(run.session_id, seen), run)))
     return http.stream(frames(engine().streams.turn(run, seen)), at_once=True)
-
-
-def _find(tx: Tx, by: Person, stream_key: str, seen: int) -> Run:
-    if (receipt := tx.inbox.get(key=stream_key)) is None or receipt.run_id is None:
-        raise NotFound("There is no stream to resume. To send this, leave out Last-Event-ID.")
-    run = lookup.run(tx, by, receipt.run_id)
-    if seen < run.after_event:  # The same words were sent again since this client sent them.
-        event = tx.events.get(session_id=run.session_id, seq=seen)
-        earlier = event and tx.runs.get(id=event.run_id, content=run.content)
-        run = earlier or run
-    return run
 
 
 async def _after_rest(events: streams.Events, run: Run) -> streams.Events:

@@ -9,7 +9,7 @@ from aiohttp import web
 from PIL import Image
 from playwright.async_api import expect
 
-from sayso.web.page.history import PAGE
+from sayso.runtime.queries.turns import PAGE
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import eventually
 from tests.support.browser import answers, button, enter, say

@@ -1,79 +1,157 @@
-"""What a person may read. What they may not is reported as not existing."""
+"""Look up sessions, runs, decisions and schedules on a person's behalf.
+
+A record that the viewer may not see raises `NotFound`, exactly as a missing record does.
+"""
 
 from collections.abc import Iterator
 from itertools import islice
 
 from sayso.runtime.approvals.voters import may_see
-from sayso.runtime.core.errors import NotFound
-from sayso.runtime.core.records import Decision, Entry, Run, Session
+from sayso.runtime.core.errors import Conflict, NotFound
+from sayso.runtime.core.i18n import Text
+from sayso.runtime.core.records import (
+    Agent,
+    Decision,
+    Entry,
+    Grant,
+    Occurrence,
+    Run,
+    Schedule,
+    Session,
+)
+from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.history import ledger
-from sayso.runtime.people.access import of_agents, within
+from sayso.runtime.people.access import within
 from sayso.runtime.people.identity import sees
 from sayso.runtime.ports.store import Below, Tx
+from sayso.runtime.queries import visibility
+from sayso.runtime.schedules import operations
 
 MAX_LISTED = 1000
+MAX_OCCURRENCES = 50
 
 
-def session(tx: Tx, person: Person, session_id: str, agent_id: int | None = None) -> Session:
+def session(tx: Tx, viewer: Person, session_id: str, agent_id: int | None = None) -> Session:
+    """Return a session. If `agent_id` is given, the session must belong to that agent."""
     found = tx.sessions.get(id=session_id)
-    if found is None or not sees(person, found) or agent_id not in (None, found.agent_id):
+    if found is None or not sees(viewer, found) or agent_id not in (None, found.agent_id):
         raise NotFound("There is no such session.")
     return found
 
 
-def own_sessions(tx: Tx, person: Person, limit: int = 50) -> list[Session]:
-    return tx.sessions.find(
-        tenant=person.tenant,
-        owner=person.id,
-        parent_id=None,
-        order="-active_at",
-        limit=limit,
-        **of_agents(person),
-    )
+def own_sessions(tx: Tx, viewer: Person, limit: int = 50) -> list[Session]:
+    """Return the viewer's most recently active sessions, without those of sub-agents."""
+    where = visibility.own_sessions(viewer)
+    return tx.sessions.find(order="-active_at", limit=limit, parent_id=None, **where)
 
 
-def run(tx: Tx, person: Person, run_id: str) -> Run:
-    found = tx.runs.get(id=run_id)
-    if found and (its_session := tx.sessions.get(id=found.session_id)):
-        waits_for = found.decision_id and tx.decisions.get(id=found.decision_id)
-        if sees(person, its_session) or (waits_for and may_see(tx, person, waits_for)):
-            return found
-    raise NotFound("There is no such run.")
+def session_agent(tx: Tx, session: Session) -> Agent | None:
+    """Return the session's agent, or None if the agent has been deleted."""
+    return tx.agents.get(id=session.agent_id, tenant=session.tenant)
 
 
 def history(
     tx: Tx, session: Session, *, before: int | None = None, limit: int = MAX_LISTED
 ) -> list[Entry]:
-    """The current branch, oldest first; `before` an entry's `seq` pages back."""
+    """Return the latest entries of the current branch, oldest first.
+
+    For the previous page, pass the `seq` of the oldest entry as `before`.
+    """
     return ledger.branch(tx, session.id, before=before or session.last_entry + 1, limit=limit)
 
 
-def decision(tx: Tx, person: Person, decision_id: str) -> Decision:
+def run(tx: Tx, viewer: Person, run_id: str) -> Run:
+    """Return a run, if the viewer may see its session or the decision that it waits for."""
+    found = tx.runs.get(id=run_id)
+    if found and (its_session := tx.sessions.get(id=found.session_id)):
+        awaited = found.decision_id and tx.decisions.get(id=found.decision_id)
+        if sees(viewer, its_session) or (awaited and may_see(tx, viewer, awaited)):
+            return found
+    raise NotFound("There is no such run.")
+
+
+def run_and_session(tx: Tx, viewer: Person, run_id: str) -> tuple[Run, Session]:
+    """Return a run and its session, if the viewer may see the whole session.
+
+    Use this before showing a run's files or events, which an approver may not see.
+    """
+    found = tx.runs.get(id=run_id)
+    its_session = tx.sessions.get(id=found.session_id) if found else None
+    if found is None or its_session is None or not sees(viewer, its_session):
+        raise NotFound("There is no such run.")
+    return found, its_session
+
+
+def run_of_turn(tx: Tx, session: Session, turn_id: str) -> Run | None:
+    return tx.runs.get(session_id=session.id, turn_id=turn_id)
+
+
+def blocked_run(tx: Tx, viewer: Person, run_id: str) -> tuple[Run, str]:
+    """Return a run that needs recovery, and the id of the decision that unblocks it.
+
+    The decision is checked instead of the status, because the run may be waiting for a sub-agent
+    whose own run is the blocked one.
+    """
+    found = run(tx, viewer, run_id)
+    decision_id = found.decision_id
+    if decision_id is None or not tx.decisions.count(id=decision_id, kind=("outcome", "change")):
+        raise Conflict(
+            Text(
+                "The run is {status}, not {wanted}.",
+                status=found.status,
+                wanted=Status.RECOVERY_BLOCKED,
+            )
+        )
+    return found, decision_id
+
+
+def awaited_decision(tx: Tx, run: Run) -> Decision | None:
+    """Return the decision that the run waits for, which may be a sub-agent's."""
+    return tx.decisions.get(id=run.decision_id, tenant=run.tenant) if run.decision_id else None
+
+
+def schedule_details(
+    tx: Tx, viewer: Person, schedule_id: str
+) -> tuple[Schedule, list[Occurrence], list[Grant]]:
+    """Return a schedule, its latest occurrences (newest first) and its grants."""
+    found = operations.get(tx, viewer, schedule_id)
+    past = tx.occurrences.find(schedule_id=found.id, order="-created_at", limit=MAX_OCCURRENCES)
+    return found, past, tx.grants.find(person_id=found.creator_id, schedule_id=found.id)
+
+
+def decision(tx: Tx, viewer: Person, decision_id: str) -> Decision:
     found = tx.decisions.get(id=decision_id)
-    if found is None or not may_see(tx, person, found):
+    if found is None or not may_see(tx, viewer, found):
         raise NotFound("There is no such request.")
     return found
 
 
 def decisions(
-    tx: Tx, person: Person, status: str | None, before: str | None = None, limit: int = MAX_LISTED
+    tx: Tx, viewer: Person, status: str | None, before: str | None = None, limit: int = MAX_LISTED
 ) -> list[Decision]:
-    """The newest, oldest first; `before` a request's id pages back."""
-    where = within(person) | ({"status": status} if status else {})
-    older = _older(tx, where, decision(tx, person, before) if before else None, limit)
-    return list(islice((one for one in older if may_see(tx, person, one)), limit))[::-1]
+    """Return the latest decisions, oldest first.
+
+    For the previous page, pass the id of the oldest decision as `before`.
+    """
+    where = within(viewer) | ({"status": status} if status else {})
+    cursor = decision(tx, viewer, before) if before else None
+    visible = (d for d in _decisions_before(tx, where, cursor, limit) if may_see(tx, viewer, d))
+    return list(islice(visible, limit))[::-1]
 
 
-def _older(tx: Tx, where: Json, than: Decision | None, batch: int) -> Iterator[Decision]:
-    """Newest first. Those of one instant come together, in the order of their ids."""
-    if than:
-        twins = tx.decisions.find(order="-id", created_at=than.created_at, **where)
-        yield from (twin for twin in twins if twin.id < than.id)
-    bound = {"created_at": Below(than.created_at)} if than else {}
-    while found := tx.decisions.find(order="-created_at", limit=batch, **where, **bound):
-        last = found[-1].created_at
-        found = [one for one in found if one.created_at > last]
-        found += tx.decisions.find(created_at=last, **where)
-        yield from sorted(found, key=lambda one: (one.created_at, one.id), reverse=True)
-        bound, batch = {"created_at": Below(last)}, batch * 2
+def _decisions_before(
+    tx: Tx, where: Json, cursor: Decision | None, batch_size: int
+) -> Iterator[Decision]:
+    """Yield decisions in descending order of time and then id, reading them in growing batches."""
+    if cursor:
+        same_time = tx.decisions.find(order="-id", created_at=cursor.created_at, **where)
+        yield from (d for d in same_time if d.id < cursor.id)
+    bound = {"created_at": Below(cursor.created_at)} if cursor else {}
+    while batch := tx.decisions.find(order="-created_at", limit=batch_size, **where, **bound):
+        # The limit may have cut through the decisions of one instant, so read those in full.
+        oldest = batch[-1].created_at
+        batch = [d for d in batch if d.created_at > oldest]
+        batch += tx.decisions.find(created_at=oldest, **where)
+        yield from sorted(batch, key=lambda d: (d.created_at, d.id), reverse=True)
+        bound, batch_size = {"created_at": Below(oldest)}, batch_size * 2

@@ -5,10 +5,13 @@ import contextlib
 import math
 from collections.abc import AsyncGenerator
 
+from sayso.runtime.core.errors import NotFound
 from sayso.runtime.core.records import LAST_EVENTS, Event, Run
 from sayso.runtime.core.states import IN_LANE, WORKING, Status
+from sayso.runtime.core.values import Person
 from sayso.runtime.node.hub import Hub, Mailbox
 from sayso.runtime.ports.store import Above, Store, Tx
+from sayso.runtime.queries import lookup
 
 PAGE = 200
 
@@ -128,6 +131,25 @@ class Streams:
                 if now is None or mailbox.closed or not _goes_on(now):
                     return now or run
                 await mailbox.changed.wait()
+
+
+def run_to_resume(tx: Tx, viewer: Person, stream_key: str, seen: int) -> Run:
+    """Return the run whose stream a client is resuming, after the event with the id `seen`."""
+    if (stored := tx.inbox.get(key=stream_key)) is None or stored.run_id is None:
+        raise NotFound("There is no stream to resume. To send this, leave out Last-Event-ID.")
+    run = lookup.run(tx, viewer, stored.run_id)
+    if seen < run.after_event:  # The same text was sent again later, and took over the key.
+        event = tx.events.get(session_id=run.session_id, seq=seen)
+        earlier = event and tx.runs.get(id=event.run_id, content=run.content)
+        run = earlier or run
+    return run
+
+
+def has_events_after(tx: Tx, run: Run, seen: int) -> bool:
+    later = tx.events.find(
+        session_id=run.session_id, run_id=run.id, seq=Above(seen), order="seq", limit=1
+    )
+    return bool(later)
 
 
 def _goes_on(run: Run) -> bool:

@@ -7,12 +7,10 @@ from pydantic import AfterValidator, ConfigDict, Field, StringConstraints
 from sayso.runtime.admin import agents
 from sayso.runtime.core import views
 from sayso.runtime.core.records import Agent
-from sayso.runtime.core.values import Json, Person
+from sayso.runtime.core.values import Json
 from sayso.runtime.execution import graphs
-from sayso.runtime.people import access
-from sayso.runtime.people.access import within
-from sayso.runtime.ports.store import Above, Tx
-from sayso.runtime.queries import lookup
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.queries import listings, lookup
 from sayso.web import schemas
 from sayso.web.auth import caller, read_as_caller, write_as_caller
 from sayso.web.http import AGENT_ID, Answer, Body, answer, engine
@@ -84,12 +82,8 @@ async def list_agents(
     after: AfterNumber = 0, limit: Limit | None = None
 ) -> Answer[list[schemas.Agent]]:
     """List the agents that the caller may use."""
-
-    def read(tx: Tx, by: Person) -> list[Agent]:
-        found = tx.agents.find(order="id", id=Above(after), **within(by))
-        return [agent for agent in found if access.may_use(tx, by, agent)][:limit]
-
-    return answer([_view(agent) for agent in await read_as_caller(read)])
+    found = await read_as_caller(listings.agents, after, limit)
+    return answer([_view(agent) for agent in found])
 
 
 @routes.post("/agents")

@@ -120,11 +120,12 @@ async def chat(
 
 async def _said(body: ChatRequest, agent_id: int, session_id: str) -> tuple[str, tuple[Json, ...]]:
     """The text and the files. Whichever a retry or an edit leaves out, it keeps as they were."""
+    session = None
     if session_id != "new" and (body.attachments or body.replaces_turn_id):
-        await _session(agent_id, session_id)  # Before anything is kept for it or read from it.
+        session = await _session(agent_id, session_id)  # Check access before storing any file.
     content, attachments = body.content, await uploads.kept(body.attachments or (), caller())
-    if turn_id := body.replaces_turn_id:
-        old = await engine().read(lambda tx: tx.runs.get(session_id=session_id, turn_id=turn_id))
+    if session and (turn_id := body.replaces_turn_id):
+        old = await engine().read(lambda tx: lookup.run_of_turn(tx, session, turn_id))
         if old and content is None:
             content = old.content
         if old and (body.attachments is None or body.keep_attachments):

@@ -4,10 +4,7 @@ import asyncio
 from urllib.parse import quote
 
 from sayso.runtime.core.errors import NotFound
-from sayso.runtime.core.records import Run
 from sayso.runtime.core.safe_text import revealed
-from sayso.runtime.core.values import Person
-from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import lookup
 from sayso.web.auth import read_as_caller
 from sayso.web.http import PICTURES, Download, engine
@@ -19,7 +16,8 @@ routes = Routes("files", "/api/v1/runs/<run_id>")
 @routes.get("/files/<int:number>")
 async def sent_file(run_id: str, number: int) -> Download:
     """Download a file that the run sent."""
-    if number >= len(files := (await read_as_caller(_run, run_id)).files):
+    run, _ = await read_as_caller(lookup.run_and_session, run_id)
+    if number >= len(files := run.files):
         raise NotFound("There is no such file.")
     return await _download(files[number].key, files[number].name, files[number].media_type)
 
@@ -27,17 +25,10 @@ async def sent_file(run_id: str, number: int) -> Download:
 @routes.get("/attachments/<int:number>")
 async def attachment(run_id: str, number: int) -> Download:
     """Download a file that came with the run's message."""
-    records = (await read_as_caller(_run, run_id)).attachments
-    if number >= len(records) or "key" not in (record := records[number]):
+    run, _ = await read_as_caller(lookup.run_and_session, run_id)
+    if number >= len(run.attachments) or "key" not in (record := run.attachments[number]):
         raise NotFound("There is no such file.")
     return await _download(record["key"], record["name"], record.get("mediaType"))
-
-
-def _run(tx: Tx, by: Person, run_id: str) -> Run:
-    """An approver may see a run that waits for them, but not its files."""
-    run = lookup.run(tx, by, run_id)
-    lookup.session(tx, by, run.session_id)
-    return run
 
 
 async def _download(key: str, name: str, media_type: str | None) -> Download:

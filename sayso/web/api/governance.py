@@ -4,10 +4,8 @@ from sayso.runtime.admin import agents
 from sayso.runtime.approvals import grants
 from sayso.runtime.audit import reports
 from sayso.runtime.core import views
-from sayso.runtime.core.errors import Forbidden
 from sayso.runtime.core.values import Json
-from sayso.runtime.people.access import within
-from sayso.runtime.ports.store import Above
+from sayso.runtime.queries import overview, visibility
 from sayso.runtime.runs import budget
 from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web import schemas
@@ -95,19 +93,18 @@ async def extend_budgets(agent_id: int, body: Whose) -> Answer[None]:
 @routes.get("/audit")
 async def read_audit(after: AfterNumber = 0, limit: Limit = AUDIT_PAGE) -> Answer[list[AuditEntry]]:
     """Read the audit log, oldest first. An entry's id is its `seq`. For admins."""
-    if caller().role != "admin":
-        raise Forbidden("Only an admin can read the audit log.")
-    where = within(caller()) | {"seq": Above(after)}
-    page = await engine().read_audit(lambda tx: tx.audit.find(order="seq", limit=limit, **where))
+    viewer = caller()
+    visibility.require_audit_reader(viewer)  # Refuse early, because `read_audit` may write.
+    page = await engine().read_audit(lambda tx: overview.audit_after(tx, viewer, after, limit))
     return answer([reports.view(entry) for entry in page])
 
 
 @routes.post("/audit/verify")
 async def verify_audit(body: EarlierHead) -> Answer[Head]:
     """Check the whole chain. A fault is a 409. For the default tenant's admins."""
-    if not caller().hosts:
-        raise Forbidden("All tenants share the chain, so only the default one's admins may.")
+    viewer = caller()
+    visibility.require_audit_verifier(viewer)  # Refuse early, because `read_audit` may write.
     head = await engine().read_audit(
-        lambda tx: reports.verify(reports.entries(tx), body.head), aside=True
+        lambda tx: overview.verify_audit(tx, viewer, body.head), aside=True
     )
     return answer({"head": head})

@@ -7,16 +7,15 @@ from typing import Literal
 
 from quart import current_app
 
+from sayso.runtime.admin import outbox
 from sayso.runtime.core.encryption import SECRET_SLOT
-from sayso.runtime.core.errors import Forbidden, NotFound, StoreUnavailable
+from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.records import OutboxMessage
 from sayso.runtime.core.secrets import MASK
 from sayso.runtime.core.values import DEFAULT_TENANT, Json, moment, new_id
-from sayso.runtime.ports.store import Above
 from sayso.runtime.queries.lookup import MAX_LISTED
-from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web import openapi
-from sayso.web.auth import caller, public
+from sayso.web.auth import public, read_as_caller, write_as_caller
 from sayso.web.http import Answer, Bare, answer, bare, engine
 from sayso.web.pagination import AfterNumber, Limit
 from sayso.web.router import Routes
@@ -113,46 +112,22 @@ async def readyz() -> Answer[Readiness]:
 @routes.get("/api/v1/outbox")
 async def list_outbox(after: AfterNumber = 0, limit: Limit = MAX_LISTED) -> Answer[list[Outgoing]]:
     """List what waits to be sent, and what was set aside. For admins."""
-    where = {"tenant": _admin_tenant(), "status": ("pending", "dead"), "id": Above(after)}
-    posts = await engine().read(lambda tx: tx.outbox.find(order="id", limit=limit, **where))
-    return answer([_view(post) for post in posts])
+    messages = await read_as_caller(outbox.unsent, after, limit)
+    return answer([_view(message) for message in messages])
 
 
 @routes.post(f"/api/v1/outbox/{POST_ID}/retry")
 async def retry_post(post_id: int) -> Answer[None]:
     """Try again to send a message that was set aside. For admins."""
-    tenant = _admin_tenant()
-
-    def job(work: UnitOfWork) -> None:
-        if (post := work.tx.outbox.lock(id=post_id, tenant=tenant, status="dead")) is None:
-            raise NotFound("No such message is set aside.")
-        work.post(
-            post.address,
-            post.text,
-            slot=post.slot,
-            buttons=post.buttons,
-            file=post.file,
-            session_id=post.session_id,
-            card=True,  # Whatever is not one was disarmed when it was first posted.
-        )
-
-    await engine().write(job)
+    await write_as_caller(outbox.retry, post_id)
     return answer()
 
 
 @routes.delete(f"/api/v1/outbox/{POST_ID}")
 async def discard_post(post_id: int) -> Answer[None]:
     """Give a message up. For admins."""
-    tenant = _admin_tenant()
-    if not await engine().write(lambda work: work.tx.outbox.delete(id=post_id, tenant=tenant)):
-        raise NotFound("There is no such message.")
+    await write_as_caller(outbox.discard, post_id)
     return answer()
-
-
-def _admin_tenant() -> str:
-    if caller().role != "admin":
-        raise Forbidden("Only an admin can see the outbox.")
-    return caller().tenant
 
 
 def _view(post: OutboxMessage) -> Json:

@@ -5,10 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from sayso.runtime.core import views
-from sayso.runtime.core.errors import Conflict
-from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import DecisionStatus, Run, Scope
-from sayso.runtime.core.states import Status
 from sayso.runtime.queries import lookup
 from sayso.runtime.runs import decisions
 from sayso.runtime.unit_of_work import UnitOfWork
@@ -48,18 +45,8 @@ async def recover(run_id: str, body: Recovery) -> Answer[schemas.Run]:
     by, action = caller(), body.action
 
     def job(work: UnitOfWork) -> Run:
-        run = lookup.run(work.tx, by, run_id)
-        # The blocked run may be a sub-agent's, which this one waits for.
-        blocked = work.tx.decisions.count(id=run.decision_id, kind=("outcome", "change"))
-        if not blocked or run.decision_id is None:
-            raise Conflict(
-                Text(
-                    "The run is {status}, not {wanted}.",
-                    status=run.status,
-                    wanted=Status.RECOVERY_BLOCKED,
-                )
-            )
-        decisions.decide(work, run.decision_id, by, action)
+        run, decision_id = lookup.blocked_run(work.tx, by, run_id)
+        decisions.decide(work, decision_id, by, action)
         return work.run(run.id, run.session_id)
 
     return answer(views.run(await engine().vote(by, f"{action}:{run_id}", job)))

@@ -13,13 +13,12 @@ from sayso.runtime.core.errors import Forbidden
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Occurrence, Schedule, Session
 from sayso.runtime.core.values import FIRST_AGENT, Json, Person, moment
-from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.ports.tool import CallInfo
-from sayso.runtime.queries import lookup
+from sayso.runtime.queries import listings, lookup
 from sayso.runtime.runs import sessions
 from sayso.runtime.schedules import operations, timing, tools, webhooks
 from sayso.runtime.unit_of_work import UnitOfWork
-from sayso.web.auth import caller, public, read_as_caller, write_as_caller
+from sayso.web.auth import public, read_as_caller, write_as_caller
 from sayso.web.http import Answer, Body, Bytes, answer, engine
 from sayso.web.pagination import After, Limit
 from sayso.web.router import Routes
@@ -28,7 +27,7 @@ from sayso.web.schemas import Moment, Shape
 routes = Routes("schedules")
 SCHEDULES = "/api/v1/schedules"
 ONE = f"{SCHEDULES}/<schedule_id>"
-PAGE, HISTORY = 200, 50
+PAGE = 200
 
 
 class NewSchedule(Body):
@@ -90,13 +89,8 @@ class Delivery(Shape):
 @routes.get(SCHEDULES)
 async def list_schedules(after: After = "", limit: Limit = PAGE) -> Answer[list[ScheduleSummary]]:
     """List the schedules that the caller may see, by id."""
-    by, later = caller(), Above(after)
-
-    def read(tx: Tx) -> list[Json]:
-        found = tx.schedules.find(id=later, order="id", limit=limit, **operations.scope(tx, by))
-        return [_view(operations.as_shown(tx, schedule)) for schedule in found]
-
-    return answer(await engine().read(read))
+    found = await read_as_caller(listings.schedules, after, limit)
+    return answer([_view(schedule) for schedule in found])
 
 
 @routes.post(SCHEDULES)
@@ -131,17 +125,12 @@ async def create_schedule(body: NewSchedule) -> Answer[ScheduleDetail]:
 @routes.get(ONE)
 async def get_schedule(schedule_id: str) -> Answer[ScheduleHistory]:
     """Read a schedule, with its grants and its latest occurrences."""
-
-    def read(tx: Tx, by: Person) -> Json:
-        schedule = operations.get(tx, by, schedule_id)
-        past = tx.occurrences.find(schedule_id=schedule.id, order="-created_at", limit=HISTORY)
-        granted = tx.grants.find(person_id=schedule.creator_id, schedule_id=schedule.id)
-        return _detail(schedule) | {
-            "grants": [{"tool": grant.tool, "arguments": grant.arguments} for grant in granted],
-            "occurrences": [_occurrence(occurrence) for occurrence in past],
-        }
-
-    return answer(await read_as_caller(read))
+    schedule, occurrences, grants = await read_as_caller(lookup.schedule_details, schedule_id)
+    history = {
+        "grants": [{"tool": grant.tool, "arguments": grant.arguments} for grant in grants],
+        "occurrences": [_occurrence(occurrence) for occurrence in occurrences],
+    }
+    return answer(_detail(schedule) | history)
 
 
 @routes.post(f"{ONE}/pause")

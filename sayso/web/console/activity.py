@@ -6,13 +6,12 @@ import orjson
 from pydantic import Field
 
 from sayso.runtime.core import clock
-from sayso.runtime.core.errors import NotFound
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.states import ENDED, Status
-from sayso.runtime.core.values import Json, Person
+from sayso.runtime.core.values import Json
 from sayso.runtime.execution import request_log
-from sayso.runtime.ports.store import Above, Tx
-from sayso.runtime.queries import lookup, pages
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.queries import listings, lookup, turns
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console import waterfall
 from sayso.web.console.pages import ASKED, page, rows
@@ -32,7 +31,7 @@ async def approvals(cursor: str = "") -> Json:
         return {
             "pending": pending[-CARDS:],
             "older": pending[1].id if len(pending) > CARDS else None,
-            "decided": pages.lately_decided(tx, viewer, DECIDED),
+            "decided": listings.recently_decided(tx, viewer, DECIDED),
         }
 
     return await engine().read_audit(read)
@@ -43,9 +42,8 @@ async def conversations(cursor: Annotated[float, Field(allow_inf_nan=False)] | N
     viewer = caller()
 
     def read(tx: Tx) -> Json:
-        found = pages.sessions(tx, viewer, cursor, ASKED)
-        agents = tx.agents.find(id=tuple({session.agent_id for session in found}))
-        names = {agent.id: agent.name for agent in agents}
+        found = listings.sessions(tx, viewer, cursor, ASKED)
+        names = listings.agent_names(tx, viewer, found)
         return {"sessions": rows(found, lambda session: session.active_at), "agents": names}
 
     return await engine().read(read)
@@ -56,8 +54,7 @@ async def search(q: Words = "", cursor: str = "") -> Json:
     viewer, words = caller(), q.strip()
 
     def read(tx: Tx) -> list[Run]:
-        by_id = pages.identified(tx, viewer, words, cursor, ASKED)
-        return by_id or pages.saying(tx, viewer, words, cursor, ASKED)
+        return listings.search_runs(tx, viewer, words, cursor, ASKED)
 
     found = await engine().store.read(read, aside=True) if words else []
     return {"runs": rows(found, lambda run: run.id), "words": words, "excerpt": _excerpt}
@@ -66,7 +63,9 @@ async def search(q: Words = "", cursor: str = "") -> Json:
 @page("/runs")
 async def runs(status: Status | None = None, cursor: str = "") -> Json:
     viewer, store = caller(), engine().store
-    found = await store.read(lambda tx: pages.runs(tx, viewer, status, cursor, ASKED), aside=True)
+    found = await store.read(
+        lambda tx: listings.runs(tx, viewer, status, cursor, ASKED), aside=True
+    )
     return {"runs": rows(found, lambda run: run.id)}
 
 
@@ -75,17 +74,15 @@ async def run(run_id: str) -> Json:
     viewer = caller()
 
     def read(tx: Tx) -> Json:
-        run = _run(tx, viewer, run_id)
-        own: Json = {"session_id": run.session_id, "seq": Above(run.after_event), "run_id": run.id}
-        events = tx.events.find(order="seq", **own)
+        run, session = lookup.run_and_session(tx, viewer, run_id)
+        events = turns.events(tx, run)
         end = events[-1].created_at if events and run.status in ENDED else clock.now()
-        session = lookup.session(tx, viewer, run.session_id)
         return {
             "run": run,
-            "agent": tx.agents.get(id=session.agent_id),
+            "agent": lookup.session_agent(tx, session),
             "seconds": max(end - run.created_at, 0),
             "bars": waterfall.bars(run, events, end),
-            "children": pages.delegated(tx, run, end),
+            "children": listings.sub_agent_runs(tx, run, end),
         }
 
     return await engine().store.read(read, aside=True)
@@ -93,7 +90,7 @@ async def run(run_id: str) -> Json:
 
 @page("/runs/<run_id>/calls/<int(max=2147483647):seq>")
 async def model_request(run_id: str, seq: int) -> Json:
-    run = await read_as_caller(_run, run_id)
+    run, _ = await read_as_caller(lookup.run_and_session, run_id)
     body, exact = await request_log.request_sent(
         engine().store, engine().config.models, engine().config.workspaces, run, seq
     )
@@ -103,16 +100,6 @@ async def model_request(run_id: str, seq: int) -> Json:
         for name, value in orjson.loads(body).items()
     }
     return {"run": run, "exact": exact, "size": len(body), "fields": fields, "most": MAX_SHOWN}
-
-
-def _run(tx: Tx, viewer: Person, run_id: str) -> Run:
-    """An approver sees a run's request, but not all that led to it."""
-    run = lookup.run(tx, viewer, run_id)
-    try:
-        lookup.session(tx, viewer, run.session_id)
-    except NotFound:
-        raise NotFound("There is no such run.") from None
-    return run
 
 
 def _excerpt(text: str, words: str) -> tuple[str, str, str]:

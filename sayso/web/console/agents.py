@@ -8,7 +8,7 @@ from sayso.runtime.execution import graphs
 from sayso.runtime.models.system_prompt import DEFAULT_PROMPT
 from sayso.runtime.people import access
 from sayso.runtime.ports.knowledge import Found
-from sayso.runtime.ports.store import Above
+from sayso.runtime.queries import listings
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console import diagram
 from sayso.web.console.pages import ASKED, page, rows, rows_after
@@ -20,8 +20,8 @@ HITS = 8
 
 @page("/agents")
 async def agents(cursor: AfterNumber = 0) -> Json:
-    found = await read_as_caller(access.usable, id=Above(cursor))
-    return {"agents": rows(found[:ASKED], lambda agent: agent.id)}
+    found = await read_as_caller(listings.tenant_agents, cursor, ASKED)
+    return {"agents": rows(found, lambda agent: agent.id)}
 
 
 @page("/agents/new", admins=True)

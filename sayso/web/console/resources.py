@@ -4,20 +4,19 @@ from dataclasses import replace
 
 from quart import current_app
 
+from sayso.runtime.admin import outbox
 from sayso.runtime.core.i18n import tr
-from sayso.runtime.core.states import WORKING
-from sayso.runtime.core.values import DEFAULT_TENANT, Json
+from sayso.runtime.core.values import Json, Person
 from sayso.runtime.people import access
 from sayso.runtime.people.identity import Roster
-from sayso.runtime.ports.store import Above, Tx
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.queries import listings, lookup, overview
 from sayso.runtime.schedules import operations
 from sayso.runtime.tools.toolbox import Condition
-from sayso.web.auth import caller
+from sayso.web.auth import caller, read_as_caller
 from sayso.web.console.pages import ASKED, page, rows, rows_after
 from sayso.web.http import engine
 from sayso.web.pagination import AfterNumber
-
-OCCURRENCES = 50
 
 
 @page("/models")
@@ -28,42 +27,43 @@ async def models() -> Json:
 @page("/connections", admins=True)
 async def connections(cursor: AfterNumber = 0) -> Json:
     viewer, mask = caller(), engine().config.secrets.mask
-    site, rosters = engine().node, engine().config.people.rosters
-    health = site.health() if viewer.hosts else {}
-    nodes = sorted(site.nodes, key=lambda node: node.name) if viewer.hosts else []
-
+    this_node, rosters = engine().node, engine().config.people.rosters
+    # All tenants share the channels and nodes, so only the default tenant's admins see them.
+    health = this_node.health() if viewer.hosts else {}
+    nodes = sorted(this_node.nodes, key=lambda node: node.name) if viewer.hosts else []
     holdings = {
-        node.id: [name for name, holder in site.holders.items() if holder == node.id]
+        node.id: [name for name, holder in this_node.holders.items() if holder == node.id]
         for node in nodes
     }
 
     def read(tx: Tx) -> Json:
-        where: Json = {"tenant": viewer.tenant, "id": Above(cursor)}
-        dead = tx.outbox.find(status="dead", order="id", limit=ASKED, **where)
-        unsent = tx.outbox.count(tenant=viewer.tenant, status="pending")
-        working = {node.id: tx.runs.count(status=WORKING, node=node.id) for node in nodes}
-        channels = {
-            name: problem or _without_agent(tx, rosters.get(name))
-            for name, problem in health.items()
+        dead_letters = outbox.dead_letters(tx, viewer, cursor, ASKED)
+        return {
+            "dead": rows(dead_letters, lambda message: message.id),
+            "unsent": outbox.count_pending(tx, viewer),
+            "working": overview.working_runs(tx, viewer, [node.id for node in nodes]),
+            "channels": {
+                name: problem or _agent_problem(tx, viewer, rosters.get(name))
+                for name, problem in health.items()
+            },
         }
-        found = {"dead": rows(dead, lambda post: post.id), "unsent": unsent, "working": working}
-        return found | {"channels": channels, "holdings": holdings}
 
     return await engine().read(read) | {
         "servers": _conditions("mcp"),
         "nodes": nodes,
-        "here": site.id,
+        "holdings": holdings,
+        "here": this_node.id,
         "redis": current_app.extensions.get("redis") if viewer.hosts else None,
         "mask": mask,
     }
 
 
-def _without_agent(tx: Tx, roster: Roster | None) -> str | None:
-    """Why a channel that is connected can still answer nothing."""
+def _agent_problem(tx: Tx, viewer: Person, roster: Roster | None) -> str | None:
+    """Report a missing or disabled agent, which keeps a connected channel from answering."""
     if roster is None or not roster.agents:
         return None
     wanted = roster.agents[0]
-    if any(agent.is_named(wanted) for agent in tx.agents.find(tenant=DEFAULT_TENANT, enabled=True)):
+    if any(agent.is_named(wanted) for agent in access.usable(tx, viewer, enabled=True)):
         return None
     return tr("Its agent {name} does not exist, or is switched off.", name=wanted)
 
@@ -90,9 +90,7 @@ async def schedules(cursor: str = "") -> Json:
     viewer, calendar = caller(), engine().config.calendar
 
     def read(tx: Tx) -> Json:
-        where = operations.scope(tx, viewer) | {"id": Above(cursor)}
-        stored = tx.schedules.find(order="id", limit=ASKED, **where)
-        found = [operations.as_shown(tx, schedule) for schedule in stored]
+        found = listings.schedules(tx, viewer, cursor, ASKED)
         agents = access.usable(tx, viewer, enabled=True)
         return {"schedules": rows(found, lambda schedule: schedule.id), "agents": agents}
 
@@ -101,15 +99,8 @@ async def schedules(cursor: str = "") -> Json:
 
 @page("/schedules/<schedule_id>")
 async def schedule(schedule_id: str) -> Json:
-    viewer = caller()
-
-    def read(tx: Tx) -> Json:
-        found = operations.get(tx, viewer, schedule_id)
-        past = tx.occurrences.find(schedule_id=found.id, order="-created_at", limit=OCCURRENCES)
-        grants = tx.grants.find(person_id=found.creator_id, schedule_id=found.id)
-        return {"schedule": found, "occurrences": past, "grants": grants, "hooks": operations.HOOKS}
-
-    return await engine().read(read)
+    found, past, grants = await read_as_caller(lookup.schedule_details, schedule_id)
+    return {"schedule": found, "occurrences": past, "grants": grants, "hooks": operations.HOOKS}
 
 
 def _conditions(*kinds: str) -> list[Condition]:

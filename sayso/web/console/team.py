@@ -6,7 +6,8 @@ from sayso.runtime.approvals import grants as granted
 from sayso.runtime.audit import reports
 from sayso.runtime.core.values import Json
 from sayso.runtime.people import memory as remembered
-from sayso.runtime.ports.store import Below, Tx
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.queries import overview
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console.pages import ASKED, page, rows, rows_after
 from sayso.web.http import engine
@@ -43,8 +44,9 @@ async def memory() -> Json:
 
 @page("/audit", admins=True)
 async def audit(kind: str = "", cursor: AfterNumber = 0) -> Json:
-    where: Json = {"tenant": caller().tenant}
-    where |= ({"kind": kind} if kind else {}) | ({"seq": Below(cursor)} if cursor else {})
-    found = await engine().read_audit(lambda tx: tx.audit.find(order="-seq", limit=ASKED, **where))
+    viewer = caller()
+    found = await engine().read_audit(
+        lambda tx: overview.latest_audit(tx, viewer, kind, cursor, ASKED)
+    )
     entries = [reports.view(one) | {"gist": reports.brief(one)["what"]} for one in found]
     return {"entries": rows(entries, lambda entry: entry["seq"])}

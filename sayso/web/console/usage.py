@@ -12,8 +12,8 @@ from sayso.runtime.core import clock
 from sayso.runtime.core.records import Spending
 from sayso.runtime.core.values import Json
 from sayso.runtime.people import access
-from sayso.runtime.people.identity import accounts
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.queries import overview
 from sayso.runtime.runs import budget
 from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web.auth import caller
@@ -39,26 +39,28 @@ async def usage(days: Annotated[int, Field(ge=1, le=366)] = 30) -> Json:
     period = tuple(range(today - days + 1, today + 1))
 
     def read(tx: Tx) -> Json:
-        own = accounts(tx, viewer.tenant, viewer.id)
-        whose: Json = {} if viewer.role == "admin" else {"holder": own}
         agents = access.usable(tx, viewer)
         names = {f"agent/{agent.id}": agent.name for agent in agents}
         by_day = {_date(day): Total() for day in period}
         by_agent, by_person = defaultdict[str, Total](Total), defaultdict[str, Total](Total)
-        for row in tx.spending.find(tenant=viewer.tenant, day=period, **whose):
+        for row in overview.spending(tx, viewer, period):
             if row.holder.startswith("agent/"):
                 by_agent[names.get(row.holder, row.holder)].add(row)
             elif row.holder != budget.TENANT:
                 by_person[row.holder].add(row)
-            if whose or row.holder == budget.TENANT:
+            # An admin's chart shows the tenant's totals. Anyone else gets only their own rows.
+            if viewer.role != "admin" or row.holder == budget.TENANT:
                 by_day[_date(row.day)].add(row)
+        # The person's and the tenant's budgets are the same for every agent, so any agent will do.
         work = UnitOfWork(tx, gateway.config, gateway.node)
-        today = [budget.view(work, b) for a in agents[:1] for b in budget.budgets(work, viewer, a)]
+        budgets = [
+            budget.view(work, b) for a in agents[:1] for b in budget.budgets(work, viewer, a)
+        ]
         return {
             "by_day": by_day,
             "by_agent": _top(by_agent),
             "by_person": _top(by_person),
-            "budgets": [view for view in today if view["scope"] != "agent"],
+            "budgets": [view for view in budgets if view["scope"] != "agent"],
             "agents": agents,
         }
 

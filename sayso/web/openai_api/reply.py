@@ -13,6 +13,7 @@ from sayso.runtime.core.states import ENDED, RESTING, Status
 from sayso.runtime.core.values import Json
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.queries import lookup
 from sayso.runtime.runs import transcripts
 from sayso.runtime.runs.transcripts import Transcript
 from sayso.web.openai_api import commands
@@ -117,7 +118,7 @@ class Reply:
 
 def _standing(run: Run, tx: Tx) -> str:
     """Why a run has no answer, or none yet."""
-    if run.decision_id and (decision := tx.decisions.get(id=run.decision_id)):
+    if decision := lookup.awaited_decision(tx, run):
         voted = any(vote.person_id == run.sender_id for vote in decision.votes)
         may_decide = voters.may_decide(run.sender, decision) and not voted
         return f"{cards.markdown(decision)}\n\n{commands.hint(decision, may_decide=may_decide)}"

@@ -10,12 +10,12 @@ import orjson
 from sayso.runtime.admin import tokens
 from sayso.runtime.core import i18n
 from sayso.runtime.core.records import Run
-from sayso.runtime.core.states import ENDED, IN_LANE, UNFINISHED
+from sayso.runtime.core.states import ENDED, IN_LANE
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.queries import lookup
-from sayso.web.page import frame, history, render
+from sayso.runtime.queries import lookup, turns
+from sayso.web.page import frame, render
 
 FRAME_SECONDS = 0.08  # The least time between updates,
 REST_FACTOR = 4  # or this many times what the last one took to draw.
@@ -34,8 +34,7 @@ class Feed:
         """`session_id` is empty in a new chat. A `fork` shows the branch that it set aside."""
         self._fork, self._language = fork, language
         self._engine, self._viewer, self._session_id = engine, viewer, session_id
-        self._stamp: object = None
-        self._page: list[Run] = []
+        self._activity: turns.Activity | None = None
         self._turns: dict[str, render.DrawnTurn] = {}
         self._drafts: Drafts = {}
         self._waiting: int | None = None
@@ -81,23 +80,26 @@ class Feed:
             update["busy"] = self._busy
         return update
 
-    def _read_changes(self, tx: Tx) -> tuple[Json, list[history.Turn]]:
-        session = tx.sessions.get(id=self._session_id)
-        unfinished = tx.runs.find(session_id=self._session_id, status=UNFINISHED)
-        waits = [tx.decisions.get(id=run.decision_id) for run in unfinished if run.decision_id]
-        if (stamp := (session, unfinished, waits)) == self._stamp:
+    def _read_changes(self, tx: Tx) -> tuple[Json, list[turns.StoredTurn]]:
+        """If the session has changed, return its new order of turns and the turns to render."""
+        activity = turns.activity(tx, self._viewer, self._session_id)
+        if activity == self._activity:
             return {}, []
-        self._stamp = stamp
-        self._page, more = history.page(tx, self._session_id, fork=self._fork)
-        # A turn above the latest page may be on the screen too, so it is followed to its end.
+        self._activity = activity
+        # A turn above the latest page may be on the screen too, so it is followed until it ends.
         followed = tuple(key for key, turn in self._turns.items() if turn.run.status not in ENDED)
-        runs = {run.id: run for run in (*self._page, *unfinished, *tx.runs.find(id=followed))}
+        page: list[Run] = []
+        more, runs = False, {}
+        if session := activity.session:
+            page, more = turns.page(tx, session, fork=self._fork)
+            followed_runs = turns.runs_by_id(tx, session, followed)
+            runs = {run.id: run for run in (*page, *activity.unfinished_runs, *followed_runs)}
         for run_id in self._turns.keys() - runs.keys():
             del self._turns[run_id], self._sent[run_id]
         stale = [run for run in runs.values() if run.id in followed or run.id not in self._turns]
-        return {"order": [run.id for run in self._page], "more": more}, history.turns(tx, stale)
+        return {"order": [run.id for run in page], "more": more}, turns.load(tx, stale)
 
-    def _draw(self, stale: list[history.Turn], drafts: Drafts) -> list[Json]:
+    def _draw(self, stale: list[turns.StoredTurn], drafts: Drafts) -> list[Json]:
         with i18n.use_language(self._language):
             fresh = {turn.run.id: render.turn(turn, self._viewer) for turn in stale}
             self._turns |= fresh

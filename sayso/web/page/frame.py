@@ -2,12 +2,12 @@
 
 import asyncio
 
-from quart import Response, g, request
+from quart import Response, request
 
 from sayso.runtime.core import i18n
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.queries import lookup
+from sayso.runtime.queries import lookup, overview
 from sayso.web import auth
 from sayso.web.http import engine
 from sayso.web.page.render import templates
@@ -33,12 +33,10 @@ def waiting(tx: Tx, viewer: Person) -> int:
 
 
 async def show(template: str, **values: object) -> Response:
-    viewer, operator = auth.caller(), g.operator
+    viewer, authenticated = auth.caller(), auth.authenticated()
 
     def read(tx: Tx) -> Json:
-        tenants = {viewer.tenant}
-        if operator:
-            tenants.update(tx.agents.distinct("tenant"), tx.tokens.distinct("tenant", kind="api"))
+        tenants = overview.tenants(tx, authenticated) | {viewer.tenant}
         return {"viewer": viewer, "waiting": waiting(tx, viewer), "tenants": sorted(tenants)}
 
     values |= await engine().read(read)

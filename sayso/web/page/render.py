@@ -15,12 +15,12 @@ from sayso.runtime.core.records import Run
 from sayso.runtime.core.safe_text import revealed
 from sayso.runtime.core.states import WORKING, Status
 from sayso.runtime.core.values import Json, Person, moment
+from sayso.runtime.queries.turns import StoredTurn
 from sayso.runtime.runs import plans
 from sayso.runtime.runs.decisions import MAX_REASON
 from sayso.web.auth import PAGE_HEADER
 from sayso.web.http import PICTURES
 from sayso.web.page import markdown, timeline
-from sayso.web.page.history import Turn
 
 Fragments = dict[str, str]  # By key, in order. Each is one element.
 
@@ -97,7 +97,7 @@ class DrawnTurn:
         return {"id": self.run.id, "status": self.run.status, "parts": list(fragments.items())}
 
 
-def turn(stored: Turn, viewer: Person) -> DrawnTurn:
+def turn(stored: StoredTurn, viewer: Person) -> DrawnTurn:
     run = stored.run
     above = {"message": fragment("message", viewer, run=run)}
     for key, part in timeline.parts(stored).items():

@@ -10,10 +10,10 @@ from sayso.runtime.core.records import Run
 from sayso.runtime.core.values import Json
 from sayso.runtime.people import access
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.queries import lookup
+from sayso.runtime.queries import lookup, turns
 from sayso.web import auth, uploads
 from sayso.web.http import answer, engine, stream
-from sayso.web.page import frame, history, render
+from sayso.web.page import frame, render
 from sayso.web.page.feed import Feed
 
 routes = Blueprint("page", __name__)
@@ -63,9 +63,11 @@ async def chat() -> Response:
     def read(tx: Tx) -> Json:
         session = lookup.session(tx, viewer, asked["session"]) if asked.get("session") else None
         agents = access.usable(tx, viewer, enabled=True)
-        named = (agent for agent in agents if str(agent.id) == asked.get("agent"))
-        agent = tx.agents.get(id=session.agent_id) if session else next(named, None)
-        agent = agent or (agents[0] if agents and not session else None)
+        if session:
+            agent = lookup.session_agent(tx, session)
+        else:
+            requested = [agent for agent in agents if str(agent.id) == asked.get("agent")]
+            agent = next(iter(requested or agents), None)
         return {"session": session, "agents": agents, "agent": agent}
 
     found, models = await engine().read(read), engine().config.models
@@ -88,8 +90,8 @@ async def feed() -> Response:
     before = request.args.get("before", "")
 
     def read(tx: Tx) -> Run | None:
-        lookup.session(tx, viewer, session_id)
-        return tx.runs.get(id=before, session_id=session_id)
+        session = lookup.session(tx, viewer, session_id)
+        return next(iter(turns.runs_by_id(tx, session, (before,))), None)
 
     fork = await engine().read(read) if session_id else None
     cookie = request.cookies.get(auth.cookie_name())
@@ -100,16 +102,15 @@ async def feed() -> Response:
 async def turns_before(run_id: str) -> Response:
     viewer = auth.caller()
 
-    def read(tx: Tx) -> tuple[list[history.Turn], bool]:
-        run = lookup.run(tx, viewer, run_id)
-        session = lookup.session(tx, viewer, run.session_id)
-        runs, more = history.page(tx, session.id, before=run)
-        return history.turns(tx, runs), more
+    def read(tx: Tx) -> tuple[list[turns.StoredTurn], bool]:
+        run, session = lookup.run_and_session(tx, viewer, run_id)
+        runs, more = turns.page(tx, session, before=run)
+        return turns.load(tx, runs), more
 
-    def draw(turns: list[history.Turn]) -> list[Json]:
+    def render_all(stored: list[turns.StoredTurn]) -> list[Json]:
         with i18n.use_language(frame.language()):
-            drawn = (render.turn(turn, viewer) for turn in turns)
-            return [turn.view(turn.fragments()) for turn in drawn]
+            rendered = (render.turn(turn, viewer) for turn in stored)
+            return [turn.view(turn.fragments()) for turn in rendered]
 
-    turns, more = await engine().read(read)
-    return answer({"turns": await asyncio.to_thread(draw, turns), "more": more})
+    stored, more = await engine().read(read)
+    return answer({"turns": await asyncio.to_thread(render_all, stored), "more": more})

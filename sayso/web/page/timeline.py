@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sayso.runtime.core.records import Entry, Event
 from sayso.runtime.core.states import WORKING
 from sayso.runtime.core.values import Json, ToolCall
-from sayso.web.page.history import Turn
+from sayso.runtime.queries.turns import StoredTurn
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,7 @@ class Part:
 Parts = dict[str, Part]  # By key. Setting a key again changes that part where it stands.
 
 
-def parts(turn: Turn) -> Parts:
+def parts(turn: StoredTurn) -> Parts:
     """All between the person's message and the answer."""
     found: Parts = {}
     messages = [entry for entry in turn.entries if entry.kind == "message"]
@@ -37,7 +37,7 @@ def parts(turn: Turn) -> Parts:
     return found
 
 
-def last_said(turn: Turn) -> str:
+def last_said(turn: StoredTurn) -> str:
     """The model's latest words in the ledger. A draft keeps them until the next reply begins."""
     messages = (entry.message for entry in reversed(turn.entries) if entry.kind == "message")
     return next((m.content.strip() for m in messages if m.role == "assistant"), "")
@@ -51,7 +51,7 @@ def _add_entry(found: Parts, entry: Entry) -> None:
         found[key] = Part("markdown", {"text": message.content})
 
 
-def _add_event(found: Parts, event: Event, turn: Turn) -> None:
+def _add_event(found: Parts, event: Event, turn: StoredTurn) -> None:
     data = event.data
     match event.type:
         case "tool_call_start":

@@ -1,0 +1,119 @@
+"""Paginated lists and searches of the records that a person may see.
+
+A `before` or `after` argument is the cursor: the sort key of the last item of the previous page.
+Sessions, runs and decisions are listed newest first, and agents and schedules by id.
+"""
+
+import re
+from collections.abc import Iterable
+
+import orjson
+
+from sayso.runtime.approvals.voters import may_see
+from sayso.runtime.core.records import Agent, Decision, Run, Schedule, Session
+from sayso.runtime.core.states import Status
+from sayso.runtime.core.values import Json, Person
+from sayso.runtime.people import access
+from sayso.runtime.people.identity import sees
+from sayso.runtime.ports.store import Above, Below, Between, Containing, Tx
+from sayso.runtime.queries import visibility
+from sayso.runtime.schedules import operations
+
+_TIME_DIGITS = 12  # An id begins with its creation time in milliseconds, in hexadecimal.
+_ID_SPREAD_MS = 1000  # The ids that belong to one run are created within this time of each other.
+_AFTER_ALL_IDS = "g"  # This letter sorts after every hexadecimal digit.
+
+
+def agents(tx: Tx, viewer: Person, after: int, limit: int | None) -> list[Agent]:
+    """List the agents that the viewer may use. The operator gets those of all tenants."""
+    found = tx.agents.find(order="id", id=Above(after), **access.within(viewer))
+    return [agent for agent in found if access.may_use(tx, viewer, agent)][:limit]
+
+
+def tenant_agents(tx: Tx, viewer: Person, after: int, limit: int) -> list[Agent]:
+    """List the agents that the viewer may use in the tenant that they are acting in."""
+    return access.usable(tx, viewer, id=Above(after))[:limit]
+
+
+def agent_names(tx: Tx, viewer: Person, sessions: Iterable[Session]) -> dict[int, str]:
+    """Return the names of these sessions' agents, by id."""
+    ids = tuple({session.agent_id for session in sessions})
+    found = tx.agents.find(id=ids, **visibility.own_tenant(viewer))
+    return {agent.id: agent.name for agent in found}
+
+
+def schedules(tx: Tx, viewer: Person, after: str, limit: int) -> list[Schedule]:
+    where = operations.scope(tx, viewer)
+    found = tx.schedules.find(id=Above(after), order="id", limit=limit, **where)
+    return [operations.as_shown(tx, schedule) for schedule in found]
+
+
+def sessions(tx: Tx, viewer: Person, before: float | None, limit: int) -> list[Session]:
+    """List sessions by their last activity, without those of sub-agents."""
+    where = visibility.sessions(viewer) | ({"active_at": Below(before)} if before else {})
+    return tx.sessions.find(order="-active_at", limit=limit, parent_id=None, **where)
+
+
+def runs(tx: Tx, viewer: Person, status: Status | None, before: str, limit: int) -> list[Run]:
+    where = _runs_before(tx, viewer, before) | ({"status": status} if status else {})
+    return tx.runs.find(order="-id", limit=limit, **where)
+
+
+def search_runs(tx: Tx, viewer: Person, query: str, before: str, limit: int) -> list[Run]:
+    """Find runs by an id or, if no id matches, by the text of their message or answer."""
+    found = _runs_with_id(tx, viewer, query, before, limit)
+    found = found or _runs_with_text(tx, viewer, query, before, limit)
+    by_id = {run.id: run for run in found}
+    return [by_id[run_id] for run_id in sorted(by_id, reverse=True)[:limit]]
+
+
+def sub_agent_runs(tx: Tx, run: Run, until: float) -> list[Run]:
+    """List the runs that this run delegated before the time `until`, oldest first."""
+    meanwhile = Between(run.id[:_TIME_DIGITS], _id_prefix(int(until * 1000) + _ID_SPREAD_MS))
+    child_sessions = tx.sessions.distinct("id", id=meanwhile, parent_id=run.session_id)
+    found = tx.runs.find(session_id=tuple(child_sessions), order="id")
+    return [child for child in found if child.callers and child.callers[-1].run_id == run.id]
+
+
+def recently_decided(tx: Tx, viewer: Person, limit: int) -> list[Decision]:
+    """Take the tenant's last `limit` settled decisions, and list those that the viewer may see."""
+    where = visibility.own_tenant(viewer)
+    entries = tx.audit.find(kind="settled", order="-seq", limit=limit, **where)
+    ids = tuple(orjson.loads(entry.facts)["request"] for entry in entries)
+    found = [decision for decision in tx.decisions.find(id=ids) if may_see(tx, viewer, decision)]
+    return sorted(found, key=lambda decision: ids.index(decision.id))
+
+
+def _runs_with_id(tx: Tx, viewer: Person, query: str, before: str, limit: int) -> list[Run]:
+    """Find runs by their own id or the id of their message, turn, trace, session or approval."""
+    found = tx.runs.find(client_message_id=query)
+    if re.fullmatch("[0-9a-f]{8,32}", hex_id := query.lower()):
+        with_prefix = Between(hex_id, hex_id + _AFTER_ALL_IDS)  # A card shows only an id's start.
+        decisions = tx.decisions.find(id=with_prefix, limit=limit)
+        found += tx.runs.find(id=tuple(decision.run_id for decision in decisions))
+        found += tx.runs.find(id=hex_id) + tx.runs.find(session_id=hex_id)
+        # These fields have no index, so search only the runs that were created at about that time.
+        created = int(hex_id[:_TIME_DIGITS], 16)
+        nearby = Between(_id_prefix(created - _ID_SPREAD_MS), _id_prefix(created + _ID_SPREAD_MS))
+        for field in ("message_id", "turn_id", "trace_id"):
+            where: Json = {"id": nearby, field: hex_id}
+            found += tx.runs.find(**where)
+    their_sessions = tx.sessions.find(id=tuple({run.session_id for run in found}))
+    visible = {session.id for session in their_sessions if sees(viewer, session)}
+    bound = before or _AFTER_ALL_IDS
+    return [run for run in found if run.session_id in visible and run.id < bound]
+
+
+def _runs_with_text(tx: Tx, viewer: Person, text: str, before: str, limit: int) -> list[Run]:
+    """Scan runs from the newest until there are enough matches. No index helps with this."""
+    where = _runs_before(tx, viewer, before)
+    in_message = tx.runs.find(order="-id", limit=limit, content=Containing(text), **where)
+    return in_message + tx.runs.find(order="-id", limit=limit, answer=Containing(text), **where)
+
+
+def _runs_before(tx: Tx, viewer: Person, before: str) -> Json:
+    return visibility.runs(tx, viewer) | ({"id": Below(before)} if before else {})
+
+
+def _id_prefix(milliseconds: int) -> str:
+    return f"{milliseconds:0{_TIME_DIGITS}x}"

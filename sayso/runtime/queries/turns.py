@@ -1,0 +1,105 @@
+"""Read a session's turns, a page at a time, with their messages, events and decisions."""
+
+from dataclasses import dataclass, field
+
+from sayso.runtime.core.records import Decision, Entry, Event, Run, Session
+from sayso.runtime.core.states import UNFINISHED
+from sayso.runtime.core.values import Person
+from sayso.runtime.people.identity import sees
+from sayso.runtime.ports.store import Above, Below, Tx
+from sayso.runtime.queries import lookup
+
+PAGE = 20
+
+
+@dataclass(frozen=True, slots=True)
+class StoredTurn:
+    """A run, and everything that is stored about it."""
+
+    run: Run
+    entries: list[Entry] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    decisions: dict[str, Decision] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    """The records that change while a session is active. Compare two to detect a change."""
+
+    session: Session | None
+    unfinished_runs: list[Run]
+    awaited_decisions: list[Decision | None]
+
+
+def activity(tx: Tx, viewer: Person, session_id: str) -> Activity:
+    """Read a session's activity. It is empty if the viewer can see no such session."""
+    session = tx.sessions.get(id=session_id)
+    if session is None or not sees(viewer, session):
+        return Activity(None, [], [])
+    runs = tx.runs.find(session_id=session.id, status=UNFINISHED)
+    awaited = [lookup.awaited_decision(tx, run) for run in runs if run.decision_id]
+    return Activity(session, runs, awaited)
+
+
+def runs_by_id(tx: Tx, session: Session, run_ids: tuple[str, ...]) -> list[Run]:
+    """Return the session's runs that have these ids."""
+    return [run for run in tx.runs.find(id=run_ids) if run.session_id == session.id]
+
+
+def events(tx: Tx, run: Run) -> list[Event]:
+    return tx.events.find(
+        session_id=run.session_id, seq=Above(run.after_event), run_id=run.id, order="seq"
+    )
+
+
+def page(
+    tx: Tx, session: Session, before: Run | None = None, *, fork: Run | None = None
+) -> tuple[list[Run], bool]:
+    """Return a branch's latest runs, oldest first, and whether it has earlier runs.
+
+    The branch is the current one or, with `fork`, the one that this retry or edit replaced. This
+    reads runs instead of the ledger, because the ledger has no entry for a run that never started.
+    """
+    found: list[Run] = []
+    while len(found) <= PAGE:
+        end = _first_attempt(tx, before) if before else fork
+        where = {"created_at": Below(end.created_at)} if end else {}
+        runs = tx.runs.find(
+            session_id=session.id, order="-created_at", limit=PAGE + 1 - len(found), **where
+        )
+        # Stop after a retry or an edit. The next round skips the runs that it replaced.
+        cut = next((number for number, run in enumerate(runs, 1) if run.replaces), None)
+        found += runs[:cut]
+        if cut is None:
+            break
+        before = found[-1]
+    return found[:PAGE][::-1], len(found) > PAGE
+
+
+def load(tx: Tx, runs: list[Run]) -> list[StoredTurn]:
+    """Read everything that is stored about these runs, which must belong to one session."""
+    if not runs:
+        return []
+    found = {run.id: StoredTurn(run) for run in runs}
+    session_id, ids = runs[0].session_id, tuple(found)
+    start = Above(min(run.after_event for run in runs))
+    for entry in tx.entries.find(session_id=session_id, run_id=ids, order="seq"):
+        found[entry.run_id].entries.append(entry)
+    for event in tx.events.find(session_id=session_id, run_id=ids, seq=start, order="seq"):
+        found[event.run_id].events.append(event)
+    for decision in tx.decisions.find(session_id=session_id, run_id=ids):
+        found[decision.run_id].decisions[decision.id] = decision
+    return list(found.values())
+
+
+def _first_attempt(tx: Tx, run: Run) -> Run:
+    """Follow retries and edits back to the original run.
+
+    As in the ledger, one run replaces another only if both of them have started.
+    """
+    while run.replaces and run.run_version:
+        replaced = tx.runs.get(session_id=run.session_id, turn_id=run.replaces)
+        if replaced is None or not replaced.run_version:
+            break
+        run = replaced
+    return run
