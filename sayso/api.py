@@ -1,4 +1,7 @@
-"""The engine inside another asyncio program. Public, by the names that `sayso` exports."""
+"""The Python API, which runs Sayso inside another asyncio program.
+
+Only the names that the `sayso` package exports are public.
+"""
 
 import contextlib
 import logging
@@ -37,28 +40,28 @@ Choice = Literal["approve", "deny", "answer", "retry", "done", "continue", "aban
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Run:
-    """Public. The work on one message, as it stood when it was read."""
+    """The work on one message, as it was when it was read."""
 
     id: str
     session_id: str
-    status: str  # As over HTTP: QUEUED, RUNNING, PAUSED, COMPLETED, FAILED, CANCELLED…
+    status: str  # As in the HTTP API: QUEUED, RUNNING, PAUSED, COMPLETED, FAILED, CANCELLED…
     answer: str | None
     error: str | None
-    approval_id: str | None  # What it waits for.
+    approval_id: str | None  # The approval that the run waits for, if any.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Event:
-    """Public. `type` and `data` are those of the HTTP API's event streams."""
+    """An event of a run. `type` and `data` are the same as in the HTTP API's event streams."""
 
-    id: int | None  # None for one that is not stored, such as a piece of text.
+    id: int | None  # None for an event that is not stored, such as a piece of streamed text.
     type: str
     data: dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Approval:
-    """Public. Something that a run asks a person."""
+    """A request from a run for a person's decision."""
 
     id: str
     run_id: str
@@ -71,7 +74,7 @@ class Approval:
 
 
 class Agent:
-    """Public. One agent, as one user talks to it. `Gateway.agent` gives it.
+    """An agent, as one user talks to it. Get one from `Gateway.agent`.
 
     Each method returns, or its stream ends, when the run has ended or waits for a person.
     """
@@ -119,7 +122,7 @@ class Agent:
         )
 
     async def _approve(self, approval_id: str, by: str | None) -> tuple[str, int]:
-        """Returns the run's id, and the id of its session's last event before the approval."""
+        """Approve a call. Return the run's id and the id of the last event before the approval."""
 
         def find(tx: Tx) -> tuple[str, int]:
             decision = lookup.decision(tx, OPERATOR, approval_id)
@@ -134,18 +137,18 @@ class Agent:
 
 
 class Gateway:
-    """Public. A running Sayso, which `start` gives.
+    """A running Sayso gateway. Get one from `start`.
 
-    A method raises `Refused` if it turns the request down, and `StoreUnavailable` if nothing can
-    be stored just now. Either way nothing has changed.
+    A method raises `Refused` if it rejects the request, and `StoreUnavailable` if the database
+    cannot be written at the moment. In both cases nothing has changed.
     """
 
     def __init__(self, running: app.Gateway) -> None:
-        self.url = running.url  # Of the page and the HTTP API, if they are served.
-        self._running: Engine | None = running.engine
+        self.url = running.url  # The address of the console and the HTTP API, if they are served.
+        self._running_engine: Engine | None = running.engine
 
     def agent(self, agent: str | int = FIRST_AGENT, *, user: str | None = None) -> Agent:
-        """An agent, by name or id, as this user talks to it. With no `user`, the admin talks."""
+        """Return an agent, by name or id, for this user to talk to. The default is the admin."""
         return Agent(self, agent, user)
 
     async def send(
@@ -157,10 +160,11 @@ class Gateway:
         user: str | None = None,
         message_id: str | None = None,
     ) -> Run:
-        """Store a message and return its queued run. From here on, a crash cannot lose it.
+        """Store a message and return its queued run. After that, a crash cannot lose it.
 
-        A user's messages with one `conversation`, any name of yours, share their history. With no
-        `user`, the admin speaks. A repeated `message_id` returns the first run.
+        `conversation` is any name that you choose: a user's messages with the same name share their
+        history. Without `user`, the sender is the admin. A repeated `message_id` returns the first
+        message's run.
         """
         submission = Submission(
             sender=_person(user, "member"),
@@ -169,35 +173,39 @@ class Gateway:
             conversation=conversation,
             client_message_id=message_id,
         )
-        return _run(await self._engine.submit_local(submission))
+        return _public_run(await self._engine.submit_local(submission))
 
     async def wait(self, run_id: str) -> Run:
-        """The run, once it has ended or waits for a person."""
-        return _run(await self._engine.streams.result(await self._find(run_id)))
+        """Wait until the run has ended or waits for a person, and return it."""
+        return _public_run(await self._engine.streams.result(await self._get_run(run_id)))
 
     async def events(self, run_id: str, *, after: int | None = None) -> AsyncGenerator[Event, None]:
-        """The run's events, from its start or `after` an event's id, until it ends or waits."""
-        following = self._engine.streams.turn(await self._find(run_id), after)
-        async with contextlib.aclosing(following):
-            async for event in following:
-                yield Event(id=event.seq or None, type=event.type, data=_own(views.event(event)))
+        """Yield a run's events, from its start or `after` an event's id, until it ends or waits."""
+        events = self._engine.streams.turn(await self._get_run(run_id), after)
+        async with contextlib.aclosing(events):
+            async for event in events:
+                yield Event(
+                    id=event.seq or None, type=event.type, data=_deep_copy(views.event(event))
+                )
 
     async def cancel(self, run_id: str) -> Run:
-        """Stop a run, and withdraw what it has asked."""
-        run = await self._find(run_id)
-        return _run(await self._engine.cancel(run.session_id, OPERATOR, run.client_message_id))
+        """Stop a run, and withdraw its pending approvals."""
+        run = await self._get_run(run_id)
+        return _public_run(
+            await self._engine.cancel(run.session_id, OPERATOR, run.client_message_id)
+        )
 
     async def approvals(self) -> list[Approval]:
-        """What is pending, from every channel, oldest first."""
+        """List the pending approvals from all channels, oldest first."""
         found = await self._engine.read(lambda tx: lookup.decisions(tx, OPERATOR, "pending"))
-        return [_approval(decision) for decision in found]
+        return [_public_approval(decision) for decision in found]
 
     async def decide(
         self, approval_id: str, choice: Choice, text: str = "", *, by: str | None = None
     ) -> None:
         """Vote, as the admin or as the approver `by`. `text` is a reason, or a question's answer.
 
-        The guard's rules hold: with a quorum, the run waits on for the other votes.
+        The guard's rules still apply: if a rule needs a quorum, the run waits for the other votes.
         """
         if choice not in get_args(Choice):
             raise Invalid(f"The choice should be one of: {', '.join(get_args(Choice))}.")
@@ -205,11 +213,11 @@ class Gateway:
 
     @property
     def _engine(self) -> Engine:
-        if self._running is None:
+        if self._running_engine is None:
             raise Conflict("This gateway has stopped. Use it inside its `async with`.")
-        return self._running
+        return self._running_engine
 
-    async def _find(self, run_id: str) -> records.Run:
+    async def _get_run(self, run_id: str) -> records.Run:
         return await self._engine.read(lambda tx: lookup.run(tx, OPERATOR, run_id))
 
 
@@ -222,11 +230,14 @@ async def start(
     http: bool = False,
     say: Callable[[str], None] | None = None,
 ) -> AsyncGenerator[Gateway, None]:
-    """Public. Run Sayso for the length of an `async with`. Raises `SettingsError`, `CannotStart`.
+    """Run Sayso for the duration of an `async with` block.
 
-    `settings` is a file, or a dict of what the file would say; with none, they are found as by
-    `sayso serve`. `tools` are functions with `@sayso.tool`, and `channels` are more values for a
-    channel's `type`. `http` serves the page and the API. `say` gets the lines that a start prints.
+    `settings` is the path of a settings file, or a dict with the same contents. By default the
+    settings are found as `sayso serve` finds them. `tools` are functions decorated with
+    `@sayso.tool`. `channels` maps more values of a channel's `type` to their classes. `http` serves
+    the console and the HTTP API. `say` receives the messages that are printed at start-up.
+
+    Raises `SettingsError` or `CannotStart`.
     """
     if isinstance(settings, Mapping):
         loaded = loader.from_table(settings, channels)
@@ -249,17 +260,18 @@ async def start(
         try:
             yield gateway
         finally:
-            gateway._running = None
+            gateway._running_engine = None
 
 
 @contextlib.contextmanager
 def _masked_logs(secrets: Secrets) -> Iterator[None]:
-    """Mask log records as they are made, since the handlers are the embedding program's own."""
+    """Mask secrets in log records as they are created, since the host program owns the handlers."""
     make_record = logging.getLogRecordFactory()
 
     def make_masked(*args: Any, **kwargs: Any) -> logging.LogRecord:
         record = make_record(*args, **kwargs)
-        with contextlib.suppress(TypeError, ValueError, KeyError):  # The handler reports these.
+        # A bad format string is left for the log handler to report.
+        with contextlib.suppress(TypeError, ValueError, KeyError):
             if (masked := secrets.mask(text := record.getMessage())) != text:
                 record.msg, record.args = masked, None
         if record.exc_info and record.exc_info[1]:
@@ -284,12 +296,12 @@ def _person(name: str | None, role: Role) -> Person:
     return Person(WEB, name, name, role)
 
 
-def _own(data: Json) -> Json:
-    """A copy, so that the caller cannot change what the engine holds."""
+def _deep_copy(data: Json) -> Json:
+    """Copy data, so that the caller cannot change an object that the engine still uses."""
     return dict(orjson.loads(orjson.dumps(data)))
 
 
-def _run(run: records.Run) -> Run:
+def _public_run(run: records.Run) -> Run:
     return Run(
         id=run.id,
         session_id=run.session_id,
@@ -300,13 +312,13 @@ def _run(run: records.Run) -> Run:
     )
 
 
-def _approval(decision: records.Decision) -> Approval:
+def _public_approval(decision: records.Decision) -> Approval:
     return Approval(
         id=decision.id,
         run_id=decision.run_id,
         kind=decision.kind,
         tool=decision.call.tool if decision.call else None,
-        arguments=_own(decision.call.arguments) if decision.call else {},
+        arguments=_deep_copy(decision.call.arguments) if decision.call else {},
         reason=decision.reason,
         asked_by=decision.asker.id,
         expires_at=datetime.fromtimestamp(decision.expires_at, UTC),

@@ -1,4 +1,4 @@
-"""The `sayso` command. Each subcommand imports what it needs only when it runs."""
+"""The `sayso` command. Each subcommand imports its dependencies when it runs, to start quickly."""
 
 import gc
 import sys
@@ -8,14 +8,15 @@ from typing import Annotated
 import typer
 
 from sayso.cli import audit, guard, mcp, setup, team
-from sayso.cli.command import Config, ask_gateway, explained
+from sayso.cli.command import Config, call_gateway, loaded_settings
 from sayso.cli.output import say
 
 app = typer.Typer(
     help="An agent with real tools in your chats, acting only on someone's say-so.",
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    pretty_exceptions_enable=False,  # Those tracebacks can show local variables, and so secrets.
+    # Typer's tracebacks can show local variables, which may hold secrets.
+    pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
@@ -52,10 +53,10 @@ app.command()(setup.doctor)
 @app.command()
 def serve(config: Config = None) -> None:
     """Start the chat page, the HTTP API and every channel."""
-    gc.disable()  # Until all is loaded, which makes many objects and next to no garbage.
+    gc.disable()  # Start-up creates many objects and almost no garbage. `server` enables it again.
     from sayso.cli import server
 
-    with explained(config) as settings:
+    with loaded_settings(config) as settings:
         server.serve(settings)
 
 
@@ -70,19 +71,19 @@ def chat(
     """Chat and decide requests in this terminal. Starts a gateway if none is running."""
     from sayso.cli import terminal
 
-    with explained(config) as settings:
+    with loaded_settings(config) as settings:
         terminal.chat(settings, session)
 
 
 @app.command()
 def login(config: Config = None) -> None:
     """Print a single-use link that signs a browser in."""
-    from sayso.cli.data import beside_the_gateway
+    from sayso.cli.data import shared_transaction
     from sayso.runtime.admin import tokens
     from sayso.runtime.core.values import OPERATOR
     from sayso.web.listener import sign_in_link
 
-    with explained(config) as settings, beside_the_gateway(settings, write=True) as tx:
+    with loaded_settings(config) as settings, shared_transaction(settings, write=True) as tx:
         token = tokens.issue(tx, OPERATOR, "link")
     say(sign_in_link(settings.server.public_url or settings.server.url(), token))
 
@@ -94,8 +95,8 @@ def backup(
     """Save the database and the chats' files, also while serving."""
     from sayso.cli import backups, data
 
-    with explained(config) as settings:
-        data.check_out_of_reach(settings, target)
+    with loaded_settings(config) as settings:
+        data.check_outside_workspaces(settings, target)
         backups.backup(settings, target)
 
 
@@ -111,19 +112,19 @@ def restore(
     ] = False,
     config: Config = None,
 ) -> None:
-    """Bring back a backup, and keep the present database aside."""
+    """Restore a backup, and keep the present database aside."""
     from sayso.cli import backups
 
-    with explained(config) as settings:
+    with loaded_settings(config) as settings:
         backups.restore(settings, source, replace_files=replace_files)
 
 
 @app.command()
 def reset_key(config: Config = None) -> None:
-    """Give up the stored secrets whose key is lost."""
+    """Discard the stored secrets whose key is lost."""
     from sayso.cli import backups
 
-    with explained(config) as settings:
+    with loaded_settings(config) as settings:
         backups.reset_key(settings)
 
 
@@ -132,7 +133,7 @@ def move(config: Config = None) -> None:
     """Move from SQLite to PostgreSQL, and verify the copy."""
     from sayso.cli import database_move
 
-    with explained(config) as settings:
+    with loaded_settings(config) as settings:
         database_move.move(settings)
 
 
@@ -148,9 +149,9 @@ def export(
     from sayso.cli import data
     from sayso.runtime.history import archive
 
-    with explained(config) as settings, data.beside_the_gateway(settings, write=False) as tx:
+    with loaded_settings(config) as settings, data.shared_transaction(settings, write=False) as tx:
         if target:
-            data.check_out_of_reach(settings, target)
+            data.check_outside_workspaces(settings, target)
         data.write_out(archive.export(tx, session), target)
 
 
@@ -159,10 +160,10 @@ def import_(
     source: Annotated[Path, typer.Argument(help="A file that `sayso export` wrote.")],
     config: Config = None,
 ) -> None:
-    """Add exported sessions: all of the file, or none of it."""
+    """Import exported sessions: the whole file, or nothing."""
     from sayso.cli import data
 
-    with explained(config) as settings:
+    with loaded_settings(config) as settings:
         data.import_(settings, source)
 
 
@@ -175,7 +176,7 @@ def erase(
     """Delete one person's sessions, turns, votes and files."""
     if not yes:
         typer.confirm(f"Erase all data of {person}? This cannot be undone", abort=True)
-    erased = ask_gateway(config, "DELETE", "people", person)
+    erased = call_gateway(config, "DELETE", "people", person)
     counts = ", ".join(f"{number} {what}" for what, number in erased.items())
     say(f"Erased: {counts}." if counts else f"Nothing of {person} was stored.")
 
@@ -186,6 +187,6 @@ app.command()(setup.schema)
 
 def main() -> None:
     try:
-        app()  # It ends quietly by itself when the reader has left, as `head` does.
+        app()  # Typer already exits quietly on a broken pipe, as with `sayso export | head`.
     except OSError as error:
         sys.exit(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")

@@ -1,4 +1,4 @@
-"""A client of the running gateway's HTTP API, for commands that go through it."""
+"""A client of the running gateway's HTTP API, for the commands that need a gateway."""
 
 import io
 from collections.abc import AsyncGenerator
@@ -24,14 +24,14 @@ class ApiClient:
             url,
             headers={"Authorization": f"Bearer {datadir.admin_token(settings)}"},
             timeout=aiohttp.ClientTimeout(connect=10),
-            # While a command waits for input, it would not notice an idle connection closing.
+            # A command that waits for input would not notice that an idle connection has closed.
             connector=aiohttp.TCPConnector(force_close=True),
         )
 
     async def call(self, method: str, path: str, body: object = None) -> Any:
-        """The answer's data. Raises `Refused` with the gateway's own words."""
+        """Return the response's data, or raise `Refused` with the gateway's message."""
         try:
-            # As a stream, or aiohttp would warn of a large one.
+            # Pass a stream, because aiohttp warns about a large body given as bytes.
             data = None if body is None else io.BytesIO(orjson.dumps(body))
             async with self.http.request(method, path, data=data, headers=_JSON) as response:
                 envelope = await response.json()
@@ -51,7 +51,7 @@ class ApiClient:
             raise Refused(f"The connection to {self.url} was lost.") from None
 
     async def events(self, path: str, seen: int) -> AsyncGenerator[tuple[int, str, Json], None]:
-        """Each event after `seen`: its id (0 if it has none), its type and its data."""
+        """Yield each event after `seen` as its id (0 if it has none), its type and its data."""
         headers, fields = {"Last-Event-ID": str(seen)}, {}
         try:
             async with self.http.get(path, headers=headers, read_bufsize=MAX_EVENT_BYTES) as stream:

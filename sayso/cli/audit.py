@@ -1,4 +1,4 @@
-"""`sayso audit`. It reads the database itself, so it needs no gateway and trusts none."""
+"""`sayso audit`. It reads the database directly, so it neither needs nor trusts a gateway."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -29,7 +29,7 @@ def show(
 @app.command()
 def verify(
     head: Annotated[
-        str | None, typer.Option(help="One that was printed earlier. The log must still hold it.")
+        str | None, typer.Option(help="A head printed earlier. The log must still hold it.")
     ] = None,
     config: Config = None,
 ) -> None:
@@ -37,8 +37,8 @@ def verify(
     from sayso.runtime.audit import reports
 
     with transaction(config, write=False) as tx:
-        now = reports.verify(reports.entries(tx), head)
-        say(f"The log is whole. Its head is {now}" if now else "The log is empty.")
+        new_head = reports.verify(reports.entries(tx), head)
+        say(f"The log is whole. Its head is {new_head}" if new_head else "The log is empty.")
 
 
 @app.command()
@@ -55,7 +55,7 @@ def export(
     from sayso.cli.data import write_out
     from sayso.runtime.audit import reports
 
-    as_table = kind == "csv" if kind else bool(target and target.suffix.lower() == ".csv")
+    as_csv = kind == "csv" if kind else bool(target and target.suffix.lower() == ".csv")
     with transaction(config, write=False) as tx:
         log = reports.entries(tx, tenant=tenant) if tenant else reports.entries(tx)
-        write_out(reports.table(log) if as_table else reports.jsonl(log), target)
+        write_out(reports.table(log) if as_csv else reports.jsonl(log), target)

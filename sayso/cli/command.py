@@ -1,4 +1,4 @@
-"""What commands share: their options, the settings, and one line for what can go wrong."""
+"""Helpers for all commands: common options, loading the settings, and reporting errors."""
 
 import contextlib
 import sys
@@ -21,8 +21,8 @@ Config = Annotated[
 
 
 @contextlib.contextmanager
-def explained(config: Path | None) -> Iterator["Settings"]:
-    """Gives the settings."""
+def loaded_settings(config: Path | None) -> Iterator["Settings"]:
+    """Yield the settings. An expected error in the block exits with its message."""
     from sayso.config import load
 
     with foreseen(config):
@@ -31,35 +31,38 @@ def explained(config: Path | None) -> Iterator["Settings"]:
 
 @contextlib.contextmanager
 def transaction(config: Path | None, *, write: bool) -> Iterator["Tx"]:
-    """On the database itself, whether or not a gateway is running."""
-    from sayso.cli.data import beside_the_gateway
+    """Open a transaction directly on the database, whether or not a gateway is running."""
+    from sayso.cli.data import shared_transaction
 
-    with explained(config) as settings, beside_the_gateway(settings, write=write) as tx:
+    with loaded_settings(config) as settings, shared_transaction(settings, write=write) as tx:
         yield tx
 
 
-def ask_gateway(
+def call_gateway(
     config: Path | None, method: str, *parts: str, body: object = None, tenant: str = "default"
 ) -> Any:
-    """Through the running gateway, which has runs to stop and cards to update."""
+    """Call the running gateway's API, for a change that must also stop runs or update cards.
+
+    `parts` are the segments of the path after `/api/v1`.
+    """
     import asyncio
 
     from sayso.cli.api_client import ApiClient
 
     async def ask(settings: "Settings") -> Any:
         path = "/".join(quote(part.strip(), safe="") for part in parts)
-        remote = ApiClient(settings.server.url(), settings)
-        async with remote.http:
-            remote.http.headers["X-Tenant"] = quote(tenant, safe="@+")
-            return await remote.call(method, f"/api/v1/{path}", body)
+        client = ApiClient(settings.server.url(), settings)
+        async with client.http:
+            client.http.headers["X-Tenant"] = quote(tenant, safe="@+")
+            return await client.call(method, f"/api/v1/{path}", body)
 
-    with explained(config) as settings:
+    with loaded_settings(config) as settings:
         return asyncio.run(ask(settings))
 
 
 @contextlib.contextmanager
 def foreseen(config: Path | None) -> Iterator[None]:
-    """Bad settings end with status 2, other foreseen failures with 1."""
+    """Print an expected error without a traceback, and exit: 2 for bad settings, otherwise 1."""
     from sayso.adapters.store.database import UnusableDatabase
     from sayso.config import SettingsError
     from sayso.config.loader import DEFAULT_FILE

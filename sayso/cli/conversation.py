@@ -1,4 +1,4 @@
-"""One session, through the HTTP API, for a caller that blocks."""
+"""A blocking client for one session of the HTTP API, used by `sayso chat`."""
 
 import asyncio
 import contextlib
@@ -14,23 +14,25 @@ from sayso.runtime.core.values import FIRST_AGENT, Json
 
 
 class Conversation:
-    def __init__(self, runner: asyncio.Runner, remote: ApiClient, memo: Path) -> None:
-        """`memo` is the file that names the terminal's last session."""
-        self.session_id = ""  # Until the first message makes one.
-        self._runner, self._remote, self._memo = runner, remote, memo
-        self._seen = 0
-        self._asked: str | None = None  # The request at which the events were last left.
+    def __init__(self, runner: asyncio.Runner, client: ApiClient, session_file: Path) -> None:
+        """`session_file` stores the id of the terminal's last session."""
+        self.session_id = ""  # Empty until the first message creates a session.
+        self._runner, self._client, self._session_file = runner, client, session_file
+        self._seen = 0  # The id of the last event that was shown.
+        self._stopped_at: str | None = None  # The id of the request at which `follow` last stopped.
 
-    def remembered(self) -> str:
-        return self._memo.read_text(errors="replace").strip() if self._memo.exists() else ""
+    def last_session_id(self) -> str:
+        if not self._session_file.exists():
+            return ""
+        return self._session_file.read_text(errors="replace").strip()
 
     def switch(self, session_id: str) -> None:
-        """Go to a session that exists or, with an empty id, to a new one."""
+        """Switch to an existing session or, if the id is empty, to a new one."""
         if session_id:
             self._call("GET", f"{_path(session_id)}/messages?before=1")
         self.session_id, self._seen = session_id, 0
-        self._memo.touch(mode=0o600)
-        self._memo.write_text(session_id)
+        self._session_file.touch(mode=0o600)
+        self._session_file.write_text(session_id)
 
     def send(self, content: str | None, **more: object) -> Json:
         path = f"{_path(self.session_id or 'new')}/chat?stream=true&sse=async"
@@ -40,12 +42,12 @@ class Conversation:
         return run
 
     def cancel(self, run: Json) -> None:
-        with contextlib.suppress(Conflict):  # It ended by itself meanwhile.
+        with contextlib.suppress(Conflict):  # The run may have ended meanwhile.
             body = {"clientMessageId": run["clientMessageId"]}
             self._call("POST", f"{_path(self.session_id)}/cancel", body)
 
     def decide(self, request: Json, choice: str, body: Json) -> bool:
-        """Whether that settled it."""
+        """Vote on a request, and return whether that settled it."""
         if request["kind"] not in ("outcome", "change"):
             path = f"/api/v1/approvals/{request['approvalId']}/{choice}"
             return bool(self._call("POST", path, body)["status"] != "pending")
@@ -56,22 +58,23 @@ class Conversation:
         return dict(self._call("GET", f"/api/v1/runs/{run_id}"))
 
     def download(self, file: Json) -> bytes:
-        return self._runner.run(self._remote.download(file["url"]))
+        return self._runner.run(self._client.download(file["url"]))
 
     def pending(self) -> list[Json]:
         requests = self._call("GET", "/api/v1/approvals?status=pending")
         return [request for request in requests if request["sessionId"] == self.session_id]
 
     def last_message(self) -> Json | None:
-        """The message that began the latest turn."""
-        return next(reversed(self._beginnings()), None)
+        """Return the message that began the latest turn."""
+        return next(reversed(self._first_messages()), None)
 
     def last_files(self) -> list[Json]:
-        """Those of the latest turn that sent any."""
-        runs = (self.run(first["runId"]) for first in reversed(self._beginnings()))
+        """Return the files of the latest turn that sent any."""
+        runs = (self.run(first["runId"]) for first in reversed(self._first_messages()))
         return next((run["files"] for run in runs if run["files"]), [])
 
-    def _beginnings(self) -> list[Json]:
+    def _first_messages(self) -> list[Json]:
+        """Return the first message of each turn, oldest first."""
         firsts: dict[str, Json] = {}
         if self.session_id:
             for message in self._call("GET", f"{_path(self.session_id)}/messages"):
@@ -80,15 +83,18 @@ class Conversation:
         return list(firsts.values())
 
     def follow(self, run_id: str, show: Callable[[str, Json], None], after: str | None) -> Json:
-        """Show a run's events, from the settling of request `after`, until it ends or rests."""
+        """Show a run's events until it ends or is suspended, and return the run.
+
+        If `after` is a request's id, the events up to that request's resolution are skipped.
+        """
         return self._runner.run(self._follow(run_id, show, after))
 
     async def _follow(
         self, run_id: str, show: Callable[[str, Json], None], after: str | None
     ) -> Json:
         path = f"{_path(self.session_id)}/sse/connect"
-        # Any other request may have been settled among the events that were passed over.
-        source = self._remote.events(path, 0 if after and after != self._asked else self._seen)
+        # Another request may have been resolved in an event that was skipped, so start over.
+        source = self._client.events(path, 0 if after and after != self._stopped_at else self._seen)
         async with contextlib.aclosing(source) as events:
             async for number, kind, data in events:
                 if data["runId"] != run_id:
@@ -97,20 +103,20 @@ class Conversation:
                     if kind == "approval_resolved" and data["approvalId"] == after:
                         after = None
                     continue
-                self._seen, self._asked = number or self._seen, None
+                self._seen, self._stopped_at = number or self._seen, None
                 show(kind, data)
-                if kind in LAST_EVENTS and await self._still_holds(data):
-                    self._asked = data["approvalId"]
+                if kind in LAST_EVENTS and await self._is_current(data):
+                    self._stopped_at = data["approvalId"]
                     return data
         raise Refused("The gateway has stopped. The turn goes on when it starts again.")
 
-    async def _still_holds(self, run: Json) -> bool:
-        """A rest that someone has ended since is no place to stop."""
-        now = await self._remote.call("GET", f"/api/v1/runs/{run['runId']}")
+    async def _is_current(self, run: Json) -> bool:
+        """Return whether the run is still in this state. Someone may have resumed it since."""
+        now = await self._client.call("GET", f"/api/v1/runs/{run['runId']}")
         return all(now[key] == run[key] for key in ("status", "approvalId", "runVersion"))
 
     def _call(self, method: str, path: str, body: object = None) -> Any:
-        return self._runner.run(self._remote.call(method, path, body))
+        return self._runner.run(self._client.call(method, path, body))
 
 
 def _path(session_id: str) -> str:

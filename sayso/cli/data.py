@@ -1,4 +1,4 @@
-"""Work on the database itself, whichever kind it is."""
+"""Direct access to the SQLite or PostgreSQL database for commands, and import and export files."""
 
 import contextlib
 import sys
@@ -15,11 +15,11 @@ from sayso.runtime.history import archive
 from sayso.runtime.ports.store import Tx
 
 
-def check_out_of_reach(settings: Settings, target: Path) -> None:
-    """A copy of the conversations must not be saved where an agent can read it."""
-    place = target.resolve()
+def check_outside_workspaces(settings: Settings, target: Path) -> None:
+    """Refuse to save a copy of the conversations where an agent could read it."""
+    resolved = target.resolve()
     for name, workspace in settings.workspaces.items():
-        if place.is_relative_to(workspace.path.resolve()) and not place.is_relative_to(
+        if resolved.is_relative_to(workspace.path.resolve()) and not resolved.is_relative_to(
             settings.data_dir.resolve()
         ):
             raise Conflict(
@@ -29,6 +29,7 @@ def check_out_of_reach(settings: Settings, target: Path) -> None:
 
 
 def write_out(lines: Iterator[bytes], target: Path | None) -> None:
+    """Write lines to a new private file, or to standard output if `target` is None."""
     if target is None:
         sys.stdout.buffer.writelines(lines)
         return
@@ -41,7 +42,7 @@ def write_out(lines: Iterator[bytes], target: Path | None) -> None:
 
 
 def import_(settings: Settings, source: Path) -> None:
-    with source.open("rb") as file, alone(settings) as tx:
+    with source.open("rb") as file, exclusive_transaction(settings) as tx:
         try:
             count = archive.import_(tx, file)
         except Invalid as error:
@@ -50,6 +51,7 @@ def import_(settings: Settings, source: Path) -> None:
 
 
 def revision(settings: Settings) -> str | None:
+    """Return the database's schema revision, or None if there is no database."""
     if not settings.postgres:
         return database.revision(settings.database)
     from sayso.adapters.store.postgres import database as postgres
@@ -59,13 +61,15 @@ def revision(settings: Settings) -> str | None:
 
 
 def require_database(settings: Settings) -> str:
+    """Return the database's schema revision. Raises `NotFound` if there is no database."""
     if (found := revision(settings)) is None:
         place = "at database_url" if settings.postgres else f"in {settings.data_dir}"
         raise NotFound(f"There is no database {place}. Run `sayso serve` first.")
     return found
 
 
-def beside_the_gateway(settings: Settings, *, write: bool) -> AbstractContextManager[Tx]:
+def shared_transaction(settings: Settings, *, write: bool) -> AbstractContextManager[Tx]:
+    """Open a transaction that is safe while a gateway is running."""
     if require_database(settings) != database.REVISIONS[-1]:
         raise Conflict("The database is from an earlier version. `sayso serve` upgrades it.")
     if not settings.postgres:
@@ -76,7 +80,8 @@ def beside_the_gateway(settings: Settings, *, write: bool) -> AbstractContextMan
 
 
 @contextlib.contextmanager
-def alone(settings: Settings) -> Iterator[Tx]:
+def exclusive_transaction(settings: Settings) -> Iterator[Tx]:
+    """Open a write transaction while no gateway is running, and keep any from starting."""
     if settings.postgres:
         from sayso.adapters.store.postgres import database as postgres
 

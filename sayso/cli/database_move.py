@@ -1,4 +1,4 @@
-"""`sayso move`: from SQLite to PostgreSQL."""
+"""`sayso move`, which copies the SQLite database to PostgreSQL and verifies the copy."""
 
 import contextlib
 from collections.abc import Iterator
@@ -23,19 +23,18 @@ def move(settings: Settings) -> None:
     if datadir.locked(settings):
         raise Conflict(f"Sayso is running on {path}. Stop it, then run this again.")
     with datadir.occupy(settings, say):
-        # If an earlier version stored secrets in clear, they must not reach the server so.
+        # Secrets that an earlier version stored unencrypted must not reach the server that way.
         stored_secrets.encrypt_copy(path, cipher := datadir.cipher(settings))
         with (
-            _or_else(f"{path} is still the database. Run this again when that is put right."),
-            database.transaction(path, write=True) as source,  # So that no command writes to it.
+            _add_advice(f"{path} is still the database. Run this again when that is put right."),
+            database.transaction(path, write=True) as source,  # Lock out other writers.
             postgres.alone(url) as target,
         ):
             if database_copy.empty(target):
                 say(f"Copying {path} to {label}.")
                 database_copy.verified(source, target)
-            elif database_copy.difference(
-                source, target
-            ):  # If none, a move was cut off at its end.
+            # An identical copy means that an earlier move was interrupted after its commit.
+            elif database_copy.difference(source, target):
                 raise Conflict(f"{label} already holds data. Give it an empty database.")
             lines = database_copy.summary(target)
         aside = database.put_aside(path, "moved")
@@ -45,8 +44,9 @@ def move(settings: Settings) -> None:
 
 
 @contextlib.contextmanager
-def _or_else(outcome: str) -> Iterator[None]:
+def _add_advice(advice: str) -> Iterator[None]:
+    """Append advice to the message of a database error."""
     try:
         yield
     except UnusableDatabase as error:
-        raise UnusableDatabase(f"{error} {outcome}") from None
+        raise UnusableDatabase(f"{error} {advice}") from None

@@ -1,4 +1,7 @@
-"""How a conversation looks in a terminal. All text passes `write`, which disarms it."""
+"""Prints a conversation in a terminal.
+
+All untrusted text goes through `Display.write`, which makes its control characters harmless.
+"""
 
 import os
 import re
@@ -10,10 +13,10 @@ from sayso.runtime.core.safe_text import revealed
 from sayso.runtime.core.values import Json, ToolCall
 
 BOLD, DIM, RED, GREEN, YELLOW = "1", "2", "31", "32", "33"
-GIST_LENGTH, LONG_LINES = 100, 20
+SUMMARY_LENGTH, LONG_LINES = 100, 20
 _DIFF = {"+": GREEN, "-": RED, "@": DIM}
-_LIGHT = str.maketrans("┏┃┣┗", "┌│├└")  # Only a card has the heavy frame.
-# What a terminal would obey, and the marks that reorder text.
+_LIGHT = str.maketrans("┏┃┣┗", "┌│├└")  # Only real cards may have the heavy frame.
+# Terminal control characters, and the Unicode marks that reorder text.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -21,17 +24,17 @@ class Display:
     def __init__(self) -> None:
         self._colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
         self._mid_line = False
-        self._answer = ""  # What is shown of the reply that is being written.
+        self._answer = ""  # The part of the current reply that has been printed.
 
     def write(self, text: str, style: str = "") -> None:
         if text := _CONTROLS.sub(lambda found: revealed(found[0]), text.replace("\r\n", "\n")):
             self._print(text.translate(_LIGHT), style)
 
     def line(self, text: str = "", style: str = "") -> None:
-        self.write("\n" * self._mid_line + text + "\n", style)
+        self.write(f"\n{text}\n" if self._mid_line else f"{text}\n", style)
 
     def end_reply(self) -> None:
-        self.write("\n" * self._mid_line)
+        self._end_line()
         self._answer = ""
 
     def event(self, kind: str, data: Json) -> None:
@@ -41,38 +44,40 @@ class Display:
             case "snapshot":
                 self._show_answer(data["content"])
             case "tool_call_start" | "tool_call_end" if data["tool"] == "ask_user":
-                pass  # It is shown as a question.
+                pass  # `question` shows this call.
             case "tool_call_start":
                 arguments = " ".join(f"{name}={value}" for name, value in _arguments(data))
-                self.line(f"→ {data['tool']} {_gist(arguments)}", DIM)
+                self.line(f"→ {data['tool']} {_shorten(arguments)}", DIM)
             case "tool_call_end":
                 mark, style = ("✓", DIM) if data["ok"] else ("✗", RED)
-                self.line(f"  {mark} {_gist(data['result'])}", style)
+                self.line(f"  {mark} {_shorten(data['result'])}", style)
             case "file":
                 self.line(
-                    f"↓ {_flat(data['name'])} ({data['size']:,} bytes). /save keeps it.", BOLD
+                    f"↓ {_one_line(data['name'])} ({data['size']:,} bytes). /save keeps it.", BOLD
                 )
             case "notice":
                 self.line(data["text"], YELLOW)
             case "plan_created":
                 for step in data["steps"]:
-                    self.line(f"{step['index'] + 1}. {_gist(step['description'])}", DIM)
+                    self.line(f"{step['index'] + 1}. {_shorten(step['description'])}", DIM)
             case "step_start":
-                self.line(f"▸ Step {data['index'] + 1}: {_gist(data['description'])}", BOLD)
+                self.line(f"▸ Step {data['index'] + 1}: {_shorten(data['description'])}", BOLD)
             case "step_end":
                 self.line(f"  Step {data['index'] + 1} {data['status']}.", DIM)
             case "error" | "cancel":
                 self.line(data["error"], RED if kind == "error" else DIM)
 
     def card(self, request: Json) -> None:
-        """The whole call. A bar starts each of its lines, so that none can pass for ours."""
+        """Print a whole call. Each line starts with a bar, so that no value can imitate a label."""
         title = cards.TITLES[request["kind"]]
-        self._framed("┏", f"{title}  {_flat(request['tool'] or '')}".rstrip(), f"{BOLD};{YELLOW}")
+        self._framed(
+            "┏", f"{title}  {_one_line(request['tool'] or '')}".rstrip(), f"{BOLD};{YELLOW}"
+        )
         for name, value in _arguments(request):
             self._framed("┃", f"{' '.join(name.split())}:", DIM)
             for line in (lines := value.split("\n")):
                 self._framed("┃", f"  {line}")
-            if len(lines) > LONG_LINES:  # Its start may be off the screen.
+            if len(lines) > LONG_LINES:  # The value's start may have scrolled off the screen.
                 self._framed("┃", f"(That was {len(lines)} lines.)", YELLOW)
         if request["diff"]:
             self._framed("┣", "What it changes", YELLOW)
@@ -81,23 +86,29 @@ class Display:
         if request["quorum"] > 1:
             agreed = ", ".join(f"{vote['name']} ({vote['by']})" for vote in request["votes"])
             votes = f"{len(request['votes'])} of {request['quorum']} approvals"
-            self._framed("┣", _flat(f"{votes}: {agreed or 'nobody yet'}"), YELLOW)
+            self._framed("┣", _one_line(f"{votes}: {agreed or 'nobody yet'}"), YELLOW)
         for warning in request["warnings"]:
-            self._framed("┣", _flat(warning), RED)
+            self._framed("┣", _one_line(warning), RED)
         until = datetime.fromisoformat(request["expiresAt"]).astimezone()
-        self._framed("┗", f"{_flat(request['reason'])} Open until {until:%Y-%m-%d %H:%M}.", YELLOW)
+        self._framed(
+            "┗", f"{_one_line(request['reason'])} Open until {until:%Y-%m-%d %H:%M}.", YELLOW
+        )
 
     def question(self, request: Json) -> None:
-        """The model wrote all of it, so it has no frame."""
+        """Print the agent's question. It has no frame, because the model wrote all of it."""
         asked = request["arguments"]
         self.line(f"The agent asks: {revealed(asked['question'])}", BOLD)
         for number, choice in enumerate(asked.get("choices") or (), 1):
-            self.line(f"  {number}. {_flat(choice)}")
+            self.line(f"  {number}. {_one_line(choice)}")
         if request["reason"]:
-            self.line(_flat(request["reason"]), DIM)
+            self.line(_one_line(request["reason"]), DIM)
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            self.write("\n")
 
     def _framed(self, edge: str, text: str, style: str = "") -> None:
-        self.write("\n" * self._mid_line)
+        self._end_line()
         self._print(f"{edge} ", YELLOW)
         self.write(f"{text}\n", style)
 
@@ -106,7 +117,7 @@ class Display:
         print(f"\x1b[{style}m{text}\x1b[0m" if style and self._colour else text, end="", flush=True)
 
     def _show_answer(self, text: str) -> None:
-        """A terminal cannot take text back, so a reply that replaces another starts below it."""
+        """Print the new part of a reply. Text cannot be erased, so a replacement starts below."""
         if text.startswith(self._answer):
             self.write(text.removeprefix(self._answer))
         elif text.strip() != self._answer.strip():
@@ -119,10 +130,10 @@ def _arguments(data: Json) -> list[tuple[str, str]]:
     return cards.shown(ToolCall(data["callId"] or "", data["tool"], data["arguments"] or {}))
 
 
-def _flat(text: str) -> str:
+def _one_line(text: str) -> str:
     return revealed(" ".join(text.split()))
 
 
-def _gist(text: str) -> str:
+def _shorten(text: str) -> str:
     line = " ".join(text.split())
-    return line if len(line) <= GIST_LENGTH else line[:GIST_LENGTH] + "…"
+    return line if len(line) <= SUMMARY_LENGTH else line[:SUMMARY_LENGTH] + "…"

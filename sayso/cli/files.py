@@ -1,4 +1,4 @@
-"""Files on the terminal's side: read one to attach it, and save one that the agent sent."""
+"""Local files for `sayso chat`: reading an attachment, and saving a file that the agent sent."""
 
 import base64
 import contextlib
@@ -14,11 +14,12 @@ from sayso.runtime.core.values import Json
 
 
 def typed_path(text: str) -> Path:
-    """As it stands, or else quoted or escaped, as a terminal writes a file dropped on it."""
+    """Parse a typed path. It may be quoted or escaped, as when a file is dropped on a terminal."""
     with contextlib.suppress(ValueError, OSError):
         if not Path(text).exists() and len(words := shlex.split(text)) == 1:
             text = words[0]
-    return Path(os.path.expanduser(text))  # noqa: PTH111  # Path's own fails on `~notes`.
+    # `Path.expanduser` would raise an error on a name like `~notes`.
+    return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 def attachment(path: Path, limit: int) -> Json:
@@ -35,7 +36,11 @@ def attachment(path: Path, limit: int) -> Json:
 
 
 def save(folder: Path, name: str, data: bytes) -> Path:
-    """The model chose the name. So it replaces nothing, stays in the folder and is not hidden."""
+    """Save a file whose name the model chose, and return its path.
+
+    The name is adjusted so that the file stays in the folder, is not hidden, and overwrites
+    nothing.
+    """
     path = first = folder / (re.sub(r"[^\w .()+,-]", "_", name).lstrip(". -") or "file")
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,10 +1,10 @@
-"""`sayso guard explain`."""
+"""The options of `sayso guard explain`. `guard_report` does the work, and is imported on use."""
 
 from typing import Annotated
 
 import typer
 
-from sayso.cli.command import Config, explained
+from sayso.cli.command import Config, loaded_settings
 from sayso.cli.output import say
 
 app = typer.Typer(help="Try the guard's rules.", no_args_is_help=True)
@@ -17,7 +17,7 @@ def explain(
         list[str] | None, typer.Argument(help='Each as NAME=VALUE, such as command="git push".')
     ] = None,
     person: Annotated[str, typer.Option(help="Who asks, as CHANNEL:ID.")] = "web:admin",
-    agent: Annotated[str, typer.Option(help="Its name or id.")] = "1",
+    agent: Annotated[str, typer.Option(help="The agent's name or id.")] = "1",
     tenant: str = "default",
     config: Config = None,
 ) -> None:
@@ -30,6 +30,6 @@ def explain(
         if not (name and equals):
             raise typer.BadParameter(f"{argument!r} should be NAME=VALUE.")
         given[name] = value
-    with explained(config) as settings:
+    with loaded_settings(config) as settings:
         for line in guard_report.explain(settings, tool, given, person, agent, tenant):
             say(line)

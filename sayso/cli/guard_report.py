@@ -1,4 +1,4 @@
-"""Judge a call as the gateway would, and put the guard's reasoning into words."""
+"""Judges a call as the gateway would, and explains the guard's reasoning."""
 
 import contextlib
 import fnmatch
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import orjson
 
-from sayso.cli.data import beside_the_gateway, revision
+from sayso.cli.data import revision, shared_transaction
 from sayso.config import Settings
 from sayso.runtime.admin.agents import FIRST_NAME
 from sayso.runtime.approvals.guard import Asker, Rule, Verdict
@@ -25,53 +25,61 @@ _NO_MATCH = "no, its pattern does not match"
 
 
 def explain(
-    settings: Settings, name: str, given: dict[str, str], who: str, which: str, tenant: str
+    settings: Settings,
+    name: str,
+    given: dict[str, str],
+    person_id: str,
+    agent_name: str,
+    tenant: str,
 ) -> Iterator[str]:
-    channel, _, user = who.partition(":")
+    """Yield the lines of the report for a call of the tool `name` with the `given` arguments."""
+    channel, _, user = person_id.partition(":")
     if channel not in (channels := [*settings.channels, WEB]) or not user:
         raise Invalid(f"--person is CHANNEL:ID, where CHANNEL is one of: {', '.join(channels)}.")
-    person, agent = Person(channel, user, user, tenant=tenant), _agent(settings, tenant, which)
+    person, agent = Person(channel, user, user, tenant=tenant), _agent(settings, tenant, agent_name)
     tools = toolbox(settings)
     rules, asker = guard(settings, tools), Asker(person, agent.id, agent.name)
     if tool := tools.get(name):
-        spec, reading = tool.spec, _read(settings, tool, given, person, agent)
+        spec, call = tool.spec, _describe_call(settings, tool, given, person, agent)
     elif name.startswith((*mcp.prefixes(settings), "search_knowledge")):
-        spec, reading = ToolSpec(name, "", {}, name == "search_knowledge"), CallInfo(dict(given))
+        spec, call = ToolSpec(name, "", {}, name == "search_knowledge"), CallInfo(dict(given))
     else:
         raise NotFound(f"There is no tool called {name!r}. There is: {', '.join(tools)}.")
-    verdict = rules.judge(spec, reading, asker)
+    verdict = rules.judge(spec, call, asker)
     yield f"{_ACTIONS[verdict.action]}. {verdict.reason}."
     yield from _policy(verdict, channel)
-    yield f"\nFor {person.id} and the agent {agent.name}, the guard sees {_text(reading.arguments)}"
-    inner = [part for part in reading.inner if part != reading.arguments]
-    yield from (f"  and inside it: {_text(part)}" for part in inner)
-    own = [(n, rule) for n, rule in rules.rules if fnmatch.fnmatchcase(name, rule.tool)]
+    arguments = _json_text(call.arguments)
+    yield f"\nFor {person.id} and the agent {agent.name}, the guard sees {arguments}"
+    inner = [part for part in call.inner if part != call.arguments]
+    yield from (f"  and inside it: {_json_text(part)}" for part in inner)
+    tool_rules = [(n, rule) for n, rule in rules.rules if fnmatch.fnmatchcase(name, rule.tool)]
     misses = 0
-    for number, rule in own:
+    for number, rule in tool_rules:
         findings = [
-            _finding(spelling, reading, inner, asker, decides=number == verdict.rule)
+            _finding(spelling, call, inner, asker, decides=number == verdict.rule)
             for spelling in rules.spellings(name, rule)
         ]
-        finding = next((one for one in findings if one != _NO_MATCH), _NO_MATCH)
-        misses += (missed := finding.startswith("no"))
+        finding = next((text for text in findings if text != _NO_MATCH), _NO_MATCH)
+        missed = finding.startswith("no")
+        if missed:
+            misses += 1
         if not missed or misses <= MAX_MISSES:
-            pattern = f" {_text(dict(rule.match))}" * bool(rule.match)
+            pattern = f" {_json_text(dict(rule.match))}" if rule.match else ""
             yield f"  rule {number} ({rule.action} {rule.tool}{pattern}): {finding}"
     if misses > MAX_MISSES:
         yield f"  and {misses - MAX_MISSES} more rules that do not match"
 
 
-def _finding(
-    rule: Rule, reading: CallInfo, inner: list[Json], asker: Asker, *, decides: bool
-) -> str:
+def _finding(rule: Rule, call: CallInfo, inner: list[Json], asker: Asker, *, decides: bool) -> str:
+    """Say whether a rule matches the call, and why or why not."""
     if decides:
         return "DECIDES"
     for keys in rule.scope:
         if asker.keys.isdisjoint(keys):
             return f"no, it is only for {', '.join(sorted(keys))}"
-    if rule.fits(reading.arguments):
-        wild = rule.action == "allow" and rule.match and not rule.spells_out(reading.arguments)
-        if wild and reading.compound:
+    if rule.fits(call.arguments):
+        wild = rule.action == "allow" and rule.match and not rule.spells_out(call.arguments)
+        if wild and call.compound:
             return (
                 "no, a pattern cannot allow a command that chains, pipes, redirects or substitutes"
             )
@@ -82,27 +90,29 @@ def _finding(
 
 
 def _policy(verdict: Verdict, channel: str) -> Iterator[str]:
+    """Yield the lines that say who must approve the call, if it needs approval."""
     if verdict.action != "ask":
         return
     policy = verdict.policy
-    admins = (
-        f"the admins of {channel}, and " * (channel != WEB) + "tokens of role approver or admin"
-    )
-    own = "The asker may vote" if policy.self_approval else "The asker may not vote"
-    yield f"{policy.quorum} must approve, out of: {', '.join(policy.approvers) or admins}. {own}."
+    admins = "tokens of role approver or admin"
+    if channel != WEB:
+        admins = f"the admins of {channel}, and {admins}"
+    self_vote = "The asker may vote" if policy.self_approval else "The asker may not vote"
+    approvers = ", ".join(policy.approvers) or admins
+    yield f"{policy.quorum} must approve, out of: {approvers}. {self_vote}."
     if policy.notify:
         yield f"The card also goes to {policy.notify.channel}:{policy.notify.chat}."
     if policy.quorum == 1:
         yield "A grant for this exact call would let it run unasked: see `sayso grants list`."
 
 
-def _read(
+def _describe_call(
     settings: Settings, tool: Tool, given: dict[str, str], person: Person, agent: Agent
 ) -> CallInfo:
     arguments: Json = dict(given)
     for name, schema in tool.spec.parameters.get("properties", {}).items():
         if name in given and schema.get("type") != "string":
-            with contextlib.suppress(ValueError):  # The tool says what is wrong with it.
+            with contextlib.suppress(ValueError):  # The tool reports a bad value below.
                 arguments[name] = orjson.loads(given[name])
     named = settings.workspaces.get(agent.workspace or "")
     folder = named.path if named else settings.data_dir / "workspaces" / "chat"
@@ -112,18 +122,19 @@ def _read(
         raise Invalid(f"The tool refuses this before any rule is tried. {error}") from None
 
 
-def _agent(settings: Settings, tenant: str, which: str) -> Agent:
+def _agent(settings: Settings, tenant: str, agent_name: str) -> Agent:
     agents = [Agent(id=FIRST_AGENT, tenant=tenant, name=FIRST_NAME)]
     if revision(settings):
-        with beside_the_gateway(settings, write=False) as tx:
-            if tx.agents.count():  # The first start makes the first one.
+        with shared_transaction(settings, write=False) as tx:
+            # Before the first start there are none, so assume the default agent.
+            if tx.agents.count():
                 agents = tx.agents.find(tenant=tenant, order="id")
     for agent in agents:
-        if which.casefold() in (str(agent.id), agent.name.casefold()):
+        if agent_name.casefold() in (str(agent.id), agent.name.casefold()):
             return agent
     names = ", ".join(agent.name for agent in agents) or "none"
-    raise NotFound(f"The tenant {tenant} has no agent {which!r}. It has: {names}.")
+    raise NotFound(f"The tenant {tenant} has no agent {agent_name!r}. It has: {names}.")
 
 
-def _text(arguments: Json) -> str:
+def _json_text(arguments: Json) -> str:
     return revealed(orjson.dumps(arguments).decode())

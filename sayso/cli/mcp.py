@@ -1,10 +1,10 @@
-"""`sayso mcp`."""
+"""The options of `sayso mcp`. `mcp_servers` does the work, and is imported on use."""
 
 from typing import Annotated
 
 import typer
 
-from sayso.cli.command import AsJson, Config, explained
+from sayso.cli.command import AsJson, Config, loaded_settings
 
 app = typer.Typer(help="See the MCP servers, and sign in to them.", no_args_is_help=True)
 
@@ -13,14 +13,14 @@ Name = Annotated[str, typer.Argument(help="A server's name in the settings.")]
 
 @app.command("list")
 def list_(
-    name: Annotated[str | None, typer.Argument(help="Only this one, with descriptions.")] = None,
+    name: Annotated[str | None, typer.Argument(help="Only this server, in detail.")] = None,
     as_json: AsJson = False,
     config: Config = None,
 ) -> None:
-    """Connect to each server once, and show its tools or what is wrong."""
+    """Connect to each server once, and show its tools or its error."""
     from sayso.cli import mcp_servers
 
-    with explained(config) as settings:
+    with loaded_settings(config) as settings:
         if not mcp_servers.show(settings, name, as_json=as_json):
             raise typer.Exit(1)
 
@@ -33,10 +33,10 @@ def login(
     ] = False,
     config: Config = None,
 ) -> None:
-    """Sign in to a server by OAuth. A running gateway takes it up within a minute."""
+    """Sign in to a server by OAuth. A running gateway notices within a minute."""
     from sayso.cli import mcp_servers
 
-    with explained(config) as settings:
+    with loaded_settings(config) as settings:
         mcp_servers.login(settings, name, paste=paste)
 
 
@@ -45,5 +45,5 @@ def logout(name: Name, config: Config = None) -> None:
     """Delete a server's tokens, and ask it to revoke them."""
     from sayso.cli import mcp_servers
 
-    with explained(config) as settings:
+    with loaded_settings(config) as settings:
         mcp_servers.logout(settings, name)

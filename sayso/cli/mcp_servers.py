@@ -1,4 +1,4 @@
-"""What `sayso mcp` does. It needs no gateway, and works beside a running one."""
+"""Lists MCP servers, and signs in and out of them. It works with or without a running gateway."""
 
 import asyncio
 import logging
@@ -19,12 +19,12 @@ from sayso.runtime.core.values import Json
 from sayso.runtime.tools.toolbox import Toolbox
 from sayso.wiring import mcp
 
-# Nothing listens there: the browser only has to show the address.
+# Nothing listens at this address. The browser only has to show it, so that it can be pasted.
 PASTED_REDIRECT = "http://127.0.0.1:18089/{issuer_hash}/callback"
 
 
 def show(settings: Settings, only: str | None, *, as_json: bool = False) -> bool:
-    """Says whether all of them work."""
+    """Print the servers and their tools, and return whether all of them work."""
     if only:
         _check_name(settings, only)
     elif not (settings.mcp or as_json):
@@ -33,7 +33,7 @@ def show(settings: Settings, only: str | None, *, as_json: bool = False) -> bool
     enabled = [name for name in names if settings.mcp[name].enabled]
     servers = [mcp.server(name, settings, Toolbox(), secrets) for name in enabled]
 
-    async def look(server: Server) -> None:
+    async def check(server: Server) -> None:
         await server.probe()
         if as_json:
             return
@@ -41,15 +41,15 @@ def show(settings: Settings, only: str | None, *, as_json: bool = False) -> bool
         lines += [f"  {c.name} ({c.about}): {c.problem}" for c in mcp.idle_rules(settings, server)]
         say("\n".join(map(printable, lines)))
 
-    async def look_at_all() -> None:
-        await asyncio.gather(*map(look, servers))
+    async def check_all() -> None:
+        await asyncio.gather(*map(check, servers))
 
-    _run(look_at_all())
-    off = [name for name in names if name not in enabled]
+    _run(check_all())
+    disabled = [name for name in names if name not in enabled]
     if as_json:
-        say_json([*map(_view, servers), *({"name": name, "enabled": False} for name in off)])
-    elif off:
-        say("\n".join(f"{name}: switched off" for name in off))
+        say_json([*map(_view, servers), *({"name": name, "enabled": False} for name in disabled)])
+    elif disabled:
+        say("\n".join(f"{name}: switched off" for name in disabled))
     return not any(server.problem for server in servers)
 
 
@@ -94,11 +94,11 @@ def logout(settings: Settings, name: str) -> None:
 
 
 async def _challenge(server: Server) -> oauth.Challenge | None:
-    """A refusal says where to sign in, and for which scopes."""
+    """Try to connect. If the server refuses, return where to sign in and for which scopes."""
     try:
         async with asyncio.timeout(server.terms.start_timeout), server.endpoint.connect() as client:
             await client.list_tools()
-    except Exception as errors:  # Any other fault shows again after the sign-in, or stops it.
+    except Exception as errors:  # Any other error appears again during or after the sign-in.
         if isinstance(error := cause(errors), oauth.AuthorizationRequiredError):
             return error.challenge
     return None

@@ -1,4 +1,4 @@
-"""What commands print: lines, JSON and tables."""
+"""Prints the output of commands: lines, JSON and tables."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -11,17 +11,20 @@ def say(line: str) -> None:
 
 
 def printable(line: str) -> str:
-    """A server's words must not steer the terminal."""
+    """Remove control characters, so that text from a server cannot control the terminal."""
     return "".join(filter(str.isprintable, line))
 
 
 def say_json(value: object) -> None:
-    """In ASCII, so that it cannot steer a terminal."""
+    """Print JSON in ASCII, so that its text cannot control the terminal."""
     say(json.dumps(value, indent=2))
 
 
 def tabulate(rows: Sequence[Mapping[str, object]], empty: str, as_json: bool) -> None:
-    """Columns under their names. A cell is one line, and cannot steer the terminal."""
+    """Print rows as a table or as JSON. If there are none, a table is replaced by `empty`.
+
+    Each cell is put on one line, with its control characters made visible.
+    """
     if as_json:
         say_json(rows)
         return

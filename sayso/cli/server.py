@@ -1,4 +1,4 @@
-"""`sayso serve`: run until a signal, then drain."""
+"""`sayso serve`, which runs the gateway until a signal arrives and then shuts it down in order."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,8 @@ from sayso.config.tool_secrets import secrets_for
 from sayso.runtime.core.secrets import Secrets
 from sayso.wiring.startup_messages import greet, is_watched
 
-GC_THRESHOLD = 20_000  # New objects between collections. A busy gateway seldom gets that far.
+# The number of new objects between collections. Even a busy gateway seldom reaches it.
+GC_THRESHOLD = 20_000
 
 
 def serve(settings: Settings) -> None:
@@ -32,7 +33,7 @@ async def _serve(settings: Settings, secrets: Secrets) -> None:
 
     def on_signal() -> None:
         if stop.is_set():
-            os._exit(1)  # Asked twice. All is stored, and the next start takes it up.
+            os._exit(1)  # A second signal exits at once. The next start resumes the stored work.
         stop.set()
         if task and not started:
             task.cancel()
@@ -40,7 +41,7 @@ async def _serve(settings: Settings, secrets: Secrets) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
     async with app.running(settings, secrets, say) as gateway:
-        gc.freeze()  # The SDKs' million objects need not be walked at every collection.
+        gc.freeze()  # Keep later collections from scanning the SDKs' million objects.
         gc.set_threshold(GC_THRESHOLD)
         gc.enable()
         started = True

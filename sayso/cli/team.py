@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from sayso.cli.command import AsJson, Config, ask_gateway, transaction
+from sayso.cli.command import AsJson, Config, call_gateway, transaction
 from sayso.cli.output import say, say_json, tabulate
 
 token = typer.Typer(help="Make, list and revoke API tokens.", no_args_is_help=True)
@@ -30,7 +30,7 @@ def create_token(
     ] = None,
     config: Config = None,
 ) -> None:
-    """Print a new token. Only its hash is kept, so it is shown this once."""
+    """Print a new token. Only its hash is stored, so it cannot be shown again."""
     from sayso.config.fields import duration
     from sayso.runtime.admin import tokens
     from sayso.runtime.core.values import OPERATOR
@@ -40,8 +40,8 @@ def create_token(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--expires") from None
     with transaction(config, write=True) as tx:
-        secret, made = tokens.create(tx, OPERATOR, user, tenant, role, seconds, agent or None)
-    print(f"Token {made.id}, for {made.person_id}, {role} in {tenant}:", file=sys.stderr)
+        secret, created = tokens.create(tx, OPERATOR, user, tenant, role, seconds, agent or None)
+    print(f"Token {created.id}, for {created.person_id}, {role} in {tenant}:", file=sys.stderr)
     say(secret)
 
 
@@ -53,7 +53,7 @@ def list_tokens(as_json: AsJson = False, config: Config = None) -> None:
     from sayso.runtime.core.values import OPERATOR
 
     with transaction(config, write=False) as tx:
-        rows = [views.token(one) for one in tokens.listed(tx, OPERATOR)]
+        rows = [views.token(record) for record in tokens.listed(tx, OPERATOR)]
         tabulate(rows, "No tokens.", as_json)
 
 
@@ -76,9 +76,9 @@ def pair(
 ) -> None:
     """Let in a stranger who has a pairing code."""
     if code is None:
-        tabulate(ask_gateway(config, "GET", "pairings"), "Nobody is asking to be let in.", as_json)
+        tabulate(call_gateway(config, "GET", "pairings"), "Nobody is asking to be let in.", as_json)
         return
-    settled = ask_gateway(config, "POST", "pairings", code, "refuse" if refuse else "accept")
+    settled = call_gateway(config, "POST", "pairings", code, "refuse" if refuse else "accept")
     if as_json:
         say_json(settled)
     else:
@@ -87,49 +87,49 @@ def pair(
 
 @people.command("list")
 def list_people(tenant: Tenant = "default", as_json: AsJson = False, config: Config = None) -> None:
-    """List who has access or lost it."""
-    tabulate(ask_gateway(config, "GET", "people", tenant=tenant), "Nobody yet.", as_json)
+    """List the people who have access, or whose access was removed."""
+    tabulate(call_gateway(config, "GET", "people", tenant=tenant), "Nobody yet.", as_json)
 
 
 @people.command()
 def add(person: Who, config: Config = None) -> None:
     """Let someone chat, also after a removal."""
-    ask_gateway(config, "PUT", "people", person, "access")
+    call_gateway(config, "PUT", "people", person, "access")
     say(f"{person} can chat.")
 
 
 @people.command()
 def remove(person: Who, tenant: Tenant = "default", config: Config = None) -> None:
     """End someone's access. Their runs, open votes, grants, tokens and schedules end with it."""
-    done = ask_gateway(config, "DELETE", "people", person, "access", tenant=tenant)
+    done = call_gateway(config, "DELETE", "people", person, "access", tenant=tenant)
     say(f"Removed {', '.join(done['removed'])}.")
 
 
 @people.command()
 def link(person: Who, other: Who, tenant: Tenant = "default", config: Config = None) -> None:
     """Declare that two accounts are one person."""
-    ask_gateway(config, "PUT", "people", person, "link", body={"account": other}, tenant=tenant)
+    call_gateway(config, "PUT", "people", person, "link", body={"account": other}, tenant=tenant)
     say("Linked.")
 
 
 @people.command()
 def unlink(person: Who, tenant: Tenant = "default", config: Config = None) -> None:
-    """Part an account from those that it is linked with."""
-    ask_gateway(config, "DELETE", "people", person, "link", tenant=tenant)
+    """Unlink an account from the person's other accounts."""
+    call_gateway(config, "DELETE", "people", person, "link", tenant=tenant)
     say("Unlinked.")
 
 
 @grants.command("list")
 def list_grants(tenant: Tenant = "default", as_json: AsJson = False, config: Config = None) -> None:
     """List the grants."""
-    shown = ("id", "person", "scope", "givenBy", "tool", "arguments")
-    found = ask_gateway(config, "GET", "grants", tenant=tenant)
-    brief = [{name: grant[name] for name in shown} for grant in found]
+    columns = ("id", "person", "scope", "givenBy", "tool", "arguments")
+    found = call_gateway(config, "GET", "grants", tenant=tenant)
+    brief = [{name: grant[name] for name in columns} for grant in found]
     tabulate(found if as_json else brief, "No grants.", as_json)
 
 
 @grants.command("revoke")
 def revoke_grant(grant_id: Id, tenant: Tenant = "default", config: Config = None) -> None:
     """Revoke a grant, at once."""
-    ask_gateway(config, "DELETE", "grants", grant_id, tenant=tenant)
+    call_gateway(config, "DELETE", "grants", grant_id, tenant=tenant)
     say("Revoked.")

@@ -1,4 +1,4 @@
-"""`sayso chat`: the conversation and its approvals, in a terminal."""
+"""`sayso chat`: a conversation and its approvals in a terminal."""
 
 import asyncio
 import contextlib
@@ -37,18 +37,18 @@ SYNONYMS = {"y": "approve", "yes": "approve", "n": "deny", "no": "deny"}
 def chat(settings: Settings, session_id: str | None) -> None:
     _prepare_terminal()
     with temporary_gateway.gateway(settings) as url, asyncio.Runner() as runner:
-        remote = runner.run(_connect(url, settings))
+        client = runner.run(_connect(url, settings))
         try:
-            conversation = Conversation(runner, remote, settings.data_dir / "terminal_session")
-            failed = Terminal(conversation, settings.files.max_bytes).talk(session_id)
+            conversation = Conversation(runner, client, settings.data_dir / "terminal_session")
+            failed = Terminal(conversation, settings.files.max_bytes).run_loop(session_id)
         finally:
-            runner.run(remote.http.close())
-    if failed and not sys.stdin.isatty():  # So that a script can tell.
+            runner.run(client.http.close())
+    if failed and not sys.stdin.isatty():  # Let a script detect the failure.
         sys.exit(1)
 
 
 async def _connect(url: str, settings: Settings) -> ApiClient:
-    return ApiClient(url, settings)  # aiohttp needs a running loop for this.
+    return ApiClient(url, settings)  # aiohttp needs a running event loop to create a session.
 
 
 def _prepare_terminal() -> None:
@@ -59,30 +59,32 @@ def _prepare_terminal() -> None:
         with contextlib.suppress(ImportError):
             import readline  # noqa: F401  # Importing it gives `input` editing and history.
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: sys.exit(0))  # Unwinding drains a gateway of our own.
+        # Exiting by an exception lets a temporary gateway shut down in order.
+        signal.signal(number, lambda *_: sys.exit(0))
 
 
 class Terminal:
     def __init__(self, conversation: Conversation, max_file_bytes: int) -> None:
-        self._conversation, self._screen = conversation, Display()
+        self._conversation, self._display = conversation, Display()
         self._interactive = sys.stdin.isatty()
         self._failed = False
         self._max_file_bytes = max_file_bytes
         self._attached: list[Json] = []
-        self._unread = ""  # A command that was typed in place of an answer.
+        self._next_line = ""  # A command that was typed in place of an answer.
 
-    def talk(self, session_id: str | None) -> bool:
-        """Until the person leaves. Returns whether anything failed."""
+    def run_loop(self, session_id: str | None) -> bool:
+        """Read and handle lines until the person leaves. Return whether anything failed."""
         try:
             self._open(session_id)
-            while (line := self._unread or self._read("> ")) not in ("/quit", "/exit"):
-                self._unread = ""
+            while (line := self._next_line or self._read("> ")) not in ("/quit", "/exit"):
+                self._next_line = ""
                 try:
-                    self._obey(line)
+                    self._handle_line(line)
                 except Refused as refusal:
-                    self._complain(refusal)
+                    self._show_error(refusal)
         except (EOFError, KeyboardInterrupt):
-            self._screen.write("\n" * self._interactive)
+            if self._interactive:
+                self._display.write("\n")
         return self._failed
 
     def _open(self, session_id: str | None) -> None:
@@ -90,19 +92,19 @@ class Terminal:
         if session_id:
             conversation.switch("" if session_id == "new" else session_id)
         else:
-            with contextlib.suppress(NotFound):  # It has been erased since.
-                conversation.switch(conversation.remembered())
+            with contextlib.suppress(NotFound):  # The session may have been erased since.
+                conversation.switch(conversation.last_session_id())
         if self._interactive:
-            self._screen.line("Write a message. /help lists the commands, and Ctrl-D leaves.", DIM)
+            self._display.line("Write a message. /help lists the commands, and Ctrl-D leaves.", DIM)
         last = conversation.last_message()
         if last and self._interactive:
-            self._screen.line(f"Going on from: {last['content'][:60]!r}. /new starts afresh.", DIM)
+            self._display.line(f"Going on from: {last['content'][:60]!r}. /new starts afresh.", DIM)
         if last and (run := conversation.run(last["runId"]))["status"] in IN_LANE:
-            self._see_through(run)
+            self._follow(run)
         else:
-            self._offer(conversation.pending())
+            self._ask_each(conversation.pending())
 
-    def _obey(self, line: str) -> None:
+    def _handle_line(self, line: str) -> None:
         if not line.startswith("/") or line.startswith("//"):
             if line or self._attached:
                 self._send(line.removeprefix("/"))
@@ -110,33 +112,33 @@ class Terminal:
         command, _, rest = line.partition(" ")
         match command:
             case "/help":
-                self._screen.line(HELP)
+                self._display.line(HELP)
             case "/new":
                 self._conversation.switch("")
-                self._screen.line("This is a new conversation.", DIM)
+                self._display.line("This is a new conversation.", DIM)
             case "/status":
                 self._status()
             case "/retry":
                 if (last := self._conversation.last_message()) is None:
                     raise Conflict("There is nothing to retry yet.")
-                self._see_through(self._conversation.send(None, replacesTurnId=last["turnId"]))
+                self._follow(self._conversation.send(None, replacesTurnId=last["turnId"]))
             case "/plan":
                 self._send(rest, command="plan")
             case "/compact":
-                self._see_through(self._conversation.send(COMPACT, command="compact"))
+                self._follow(self._conversation.send(COMPACT, command="compact"))
             case "/attach":
                 self._attach(rest.strip())
             case "/save":
                 self._save(rest.strip())
             case "/approve" | "/deny":
-                self._decide_later(command == "/deny", rest)
+                self._decide_pending(command == "/deny", rest)
             case _:
                 raise NotFound(f"There is no command {command}. /help lists them.")
 
     def _send(self, content: str, command: str | None = None) -> None:
         run = self._conversation.send(content, command=command, attachments=self._attached)
         self._attached = []
-        self._see_through(run)
+        self._follow(run)
 
     def _attach(self, path: str) -> None:
         if path:
@@ -144,92 +146,95 @@ class Terminal:
         else:
             self._attached = []
         names = ", ".join(record["name"] for record in self._attached) or "no file"
-        self._screen.line(f"To go with the next message: {names}.", DIM)
+        self._display.line(f"To go with the next message: {names}.", DIM)
 
     def _save(self, folder: str) -> None:
         if not (sent := self._conversation.last_files()):
             raise Conflict("The agent has sent no file in this conversation.")
         for file in sent:
             data = self._conversation.download(file)
-            self._screen.line(f"Saved {files.save(files.typed_path(folder), file['name'], data)}")
+            self._display.line(f"Saved {files.save(files.typed_path(folder), file['name'], data)}")
 
     def _status(self) -> None:
         conversation = self._conversation
-        self._screen.line(f"Session: {conversation.session_id or 'new'}")
+        self._display.line(f"Session: {conversation.session_id or 'new'}")
         if last := conversation.last_message():
-            self._screen.line(f"Last turn: {conversation.run(last['runId'])['status']}")
-        self._screen.line(f"Waiting for a decision: {len(conversation.pending())}")
+            self._display.line(f"Last turn: {conversation.run(last['runId'])['status']}")
+        self._display.line(f"Waiting for a decision: {len(conversation.pending())}")
 
-    def _decide_later(self, deny: bool, reason: str) -> None:
-        """Only a denial with nothing to choose from goes through without showing the card."""
+    def _decide_pending(self, deny: bool, reason: str) -> None:
+        """Handle /approve and /deny. Only denying the one pending call skips showing its card."""
         if not (requests := self._conversation.pending()):
             raise Conflict("Nothing waits for a decision here.")
         if not (deny and [request["kind"] for request in requests] == ["call"]):
-            self._offer(requests)
+            self._ask_each(requests)
         elif self._conversation.decide(requests[0], "deny", {"reason": reason}):
-            self._go_on(requests[0])
+            self._follow_after(requests[0])
 
-    def _offer(self, requests: list[Json]) -> None:
+    def _ask_each(self, requests: list[Json]) -> None:
         for request in requests:
-            if not self._unread and self._ask(request):
-                self._go_on(request)
+            if not self._next_line and self._ask(request):
+                self._follow_after(request)
 
-    def _go_on(self, request: Json) -> None:
-        self._see_through(self._conversation.run(request["runId"]), request["approvalId"])
+    def _follow_after(self, request: Json) -> None:
+        self._follow(self._conversation.run(request["runId"]), request["approvalId"])
 
-    def _see_through(self, run: Json, after: str | None = None) -> None:
-        """Show a run until it ends or rests, and put its question if it has one."""
+    def _follow(self, run: Json, after: str | None = None) -> None:
+        """Show a run until it ends or is suspended. If it waits for a decision, ask for that."""
         try:
-            run = self._conversation.follow(run["runId"], self._screen.event, after)
+            run = self._conversation.follow(run["runId"], self._display.event, after)
         except KeyboardInterrupt:
             self._conversation.cancel(run)
-            self._screen.line("Stopped.", DIM)
+            self._display.line("Stopped.", DIM)
             return
         finally:
-            self._screen.end_reply()
+            self._display.end_reply()
         self._failed |= run["status"] == "FAILED"
         if run["pauseReason"] == "user":
-            self._screen.line("Someone paused this turn. It can be resumed on the chat page.", DIM)
+            self._display.line("Someone paused this turn. It can be resumed on the chat page.", DIM)
         elif run["approvalId"]:
             pending = self._conversation.pending()
-            self._offer([r for r in pending if r["approvalId"] == run["approvalId"]])
+            self._ask_each([r for r in pending if r["approvalId"] == run["approvalId"]])
 
     def _ask(self, request: Json) -> bool:
-        """Whether the request is settled now."""
+        """Ask the person to decide a request, and return whether it is now settled."""
         ask = self._answer if request["kind"] == "question" else self._choose
         if (answer := ask(request)) is None:
-            self._screen.line("Left waiting. /approve brings it back.", DIM)
+            self._display.line("Left waiting. /approve brings it back.", DIM)
             return False
         try:
             if self._conversation.decide(request, *answer):
                 return True
-            self._screen.line("Your vote is counted. Others must agree too.", DIM)
+            self._display.line("Your vote is counted. Others must agree too.", DIM)
         except Refused as refusal:
-            self._complain(refusal)
-        # Someone else may have been first.
+            self._show_error(refusal)
+        # Someone else may have settled the request first.
         return bool(self._conversation.run(request["runId"])["approvalId"] != request["approvalId"])
 
     def _answer(self, request: Json) -> tuple[str, Json] | None:
-        self._screen.question(request)
+        """Ask the agent's question. Return the choice and the request body, or None for later."""
+        self._display.question(request)
         choices = {
             str(n): text for n, text in enumerate(request["arguments"].get("choices") or (), 1)
         }
-        self._forget_typing()
-        line = self._read(f"{'A number, y' if choices else 'Y'}our answer, or Enter for later? ")
-        if line.startswith("/") and line.split()[0] in COMMANDS:  # But a path is an answer.
-            self._unread = line
+        self._discard_typeahead()
+        expected = "A number, your answer" if choices else "Your answer"
+        line = self._read(f"{expected}, or Enter for later? ")
+        # Other text with a slash, such as a path, is an answer.
+        if line.startswith("/") and line.split()[0] in COMMANDS:
+            self._next_line = line
             return None
         return ("answer", {"answer": choices.get(line, line)}) if line else None
 
     def _choose(self, request: Json) -> tuple[str, Json] | None:
-        """A choice and what goes with it. There is no default: an empty line decides nothing."""
-        self._screen.card(request)
+        """Show a card. Return the choice and the request body, or None for an empty line."""
+        self._display.card(request)
         choices = cards.CHOICES[request["kind"]]
         labels = [*choices.items(), *((scope, cards.GRANTS[scope]) for scope in request["offers"])]
         named = [c if c == label.lower() else f"{c} ({label})" for c, label in labels]
         question = f"{', '.join(named)}, or Enter for later? ".replace("deny,", "deny [reason],")
         synonyms = SYNONYMS | {label.lower(): choice for choice, label in choices.items()}
-        self._forget_typing()
+        self._discard_typeahead()
         while line := self._read(question):
             word, _, reason = line.removeprefix("/").partition(" ")
             choice = synonyms.get(word.lower(), word.lower())
@@ -240,20 +245,21 @@ class Terminal:
                 return "approve", {"grant": choice}
             if choice == "quit":
                 raise EOFError
-            self._screen.line("That is not one of the choices.", RED)
-            if not self._interactive:  # Or a later line, meant for something else, might approve.
+            self._display.line("That is not one of the choices.", RED)
+            # Stop, or a later line of the script might approve by accident.
+            if not self._interactive:
                 self._failed = True
                 raise EOFError
         return None
 
-    def _forget_typing(self) -> None:
-        """What was typed before a request appeared is no answer to it."""
+    def _discard_typeahead(self) -> None:
+        """Discard input that was typed before the request appeared, since it is not an answer."""
         if self._interactive:
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
     def _read(self, prompt: str) -> str:
         return input(f"\n{prompt}" if self._interactive else "").strip()
 
-    def _complain(self, refusal: Refused) -> None:
+    def _show_error(self, refusal: Refused) -> None:
         self._failed = True
-        self._screen.line(str(refusal), RED)
+        self._display.line(str(refusal), RED)

@@ -1,1 +1,1 @@
-"""The HTTP API, its event streams and the chat page, on Quart."""
+"""The HTTP API, its event streams, the chat page and the console, built on Quart."""

@@ -1,4 +1,4 @@
-"""The Quart application: its routes, its headers, and errors in the envelope."""
+"""Builds the Quart application: its routes, security headers and error responses."""
 
 import asyncio
 import logging
@@ -26,7 +26,7 @@ from sayso.web.api import (
     schedules,
     tools,
 )
-from sayso.web.http import answer, end_turn, upload_limit
+from sayso.web.http import envelope, release_body_lock, upload_limit
 from sayso.web.page import frame
 
 log = logging.getLogger(__name__)
@@ -72,13 +72,13 @@ _HEADERS = {
 def create_app(engine: Engine, admin_token: str) -> Quart:
     app = Quart("sayso.web")
     app.config.update(ADMIN_TOKEN=admin_token, MAX_CONTENT_LENGTH=upload_limit(engine))
-    app.extensions.update(engine=engine, turns=defaultdict(asyncio.Lock))
+    app.extensions.update(engine=engine, body_locks=defaultdict(asyncio.Lock))
     for module in _ROUTES:
         app.register_blueprint(module.routes)
-    app.before_request(frame.speak_to_the_page)
+    app.before_request(frame.set_language)
     app.before_request(auth.authenticate)
-    app.after_request(auth.end_with_token)
-    app.teardown_request(end_turn)
+    app.after_request(auth.end_stream_with_token)
+    app.teardown_request(release_body_lock)
 
     @app.after_request
     async def add_headers(response: Response) -> Response:
@@ -87,16 +87,16 @@ def create_app(engine: Engine, admin_token: str) -> Quart:
         return response
 
     @app.errorhandler(Exception)
-    async def explain(error: Exception) -> Response:
-        code, text = _explained(error)
+    async def handle_error(error: Exception) -> Response:
+        code, text = _status_and_message(error)
         text = translate(engine.config.secrets.mask(text))
         if frame.wants_page():
             return frame.notice(code, text)
         field = error.field if isinstance(error, errors.Refused) else None
-        if openai_api.is_asked():
+        if openai_api.is_openai_request():
             response: Response = openai_api.failure(code, text)
         else:
-            response = answer({"field": field} if field else None, code, text)
+            response = envelope({"field": field} if field else None, code, text)
         if code == 401:
             response.headers["WWW-Authenticate"] = "Bearer"
         if isinstance(error, MethodNotAllowed):
@@ -106,12 +106,13 @@ def create_app(engine: Engine, admin_token: str) -> Quart:
     return app
 
 
-def _explained(error: Exception) -> tuple[int, str]:
-    if isinstance(error, NotFound) and openai_api.is_asked():
-        return 404, openai_api.no_route()
+def _status_and_message(error: Exception) -> tuple[int, str]:
+    if isinstance(error, NotFound) and openai_api.is_openai_request():
+        return 404, openai_api.no_route_message()
     if isinstance(error, HTTPException):
         return error.code or 400, error.description or error.name
-    if isinstance(error, OSError) and request.endpoint == "static":  # A name too long, say.
+    # For example, the file name is too long.
+    if isinstance(error, OSError) and request.endpoint == "static":
         return 404, "There is no such file."
     if code := _STATUS.get(type(error)):
         return code, str(error)

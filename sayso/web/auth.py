@@ -1,4 +1,4 @@
-"""Who is calling: a bearer token, or the page's cookie."""
+"""Authentication of requests, by a bearer token or by the console's sign-in cookie."""
 
 import contextlib
 import hmac
@@ -27,10 +27,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 V = TypeVar("V", bound=Callable[..., object])
 
-# No other site can make a browser send a header of our own without asking us, and we never agree.
+# The defence against cross-site request forgery. A browser sends a custom header from another site
+# only after a CORS preflight, which Sayso never grants.
 PAGE_HEADER = "X-Sayso-Page"
 RECHECK_SECONDS = 1.0
-TENANT_COOKIE = "sayso_tenant"  # What `X-Tenant` is to a program.
+TENANT_COOKIE = "sayso_tenant"  # The console's equivalent of the `X-Tenant` header.
 
 Downstream = Annotated[
     str | None,
@@ -44,18 +45,26 @@ Downstream = Annotated[
 ]
 
 
-class _Mark(set[object]):
-    """A decorator that remembers the views it is put on."""
+class _ViewSet:
+    """A decorator that records the views that it is applied to. Test for one with `in`."""
+
+    def __init__(self) -> None:
+        self._views: set[object] = set()
 
     def __call__(self, view: V) -> V:
-        self.add(view)
+        self._views.add(view)
         return view
 
+    def __contains__(self, view: object) -> bool:
+        return view in self._views
 
-public = _Mark()
-bearer_only = _Mark()  # For a GET that does something, which any link could otherwise trigger.
-for_scrapers = _Mark()  # Here, and nowhere else, the metrics token stands for the admin's.
-page = _Mark()  # For a GET that only shows something, so that a link on any site may lead to it.
+
+public = _ViewSet()  # These views need no token.
+# These views refuse the cookie. A GET with side effects needs this, as any link could trigger it.
+bearer_only = _ViewSet()
+for_scrapers = _ViewSet()  # Only these views accept the metrics token, in place of the admin token.
+# These views are HTML pages without side effects, so a link on any site may lead to them.
+page = _ViewSet()
 
 
 def is_page() -> bool:
@@ -63,7 +72,7 @@ def is_page() -> bool:
 
 
 def cookie_name() -> str:
-    """Cookies ignore ports, so two gateways on one host need different names."""
+    """Return the sign-in cookie's name. It has the port, because a host's ports share cookies."""
     return f"sayso{request.server[1] if request.server else ''}"
 
 
@@ -80,6 +89,7 @@ def authenticated() -> Person:
 async def read_as_caller(
     job: Callable[Concatenate[Tx, Person, P], T], *args: P.args, **kwargs: P.kwargs
 ) -> T:
+    """Run a query, passing it a transaction and the caller before the other arguments."""
     by = caller()
     return await engine().read(lambda tx: job(tx, by, *args, **kwargs))
 
@@ -87,61 +97,64 @@ async def read_as_caller(
 async def write_as_caller(
     job: Callable[Concatenate[UnitOfWork, Person, P], T], *args: P.args, **kwargs: P.kwargs
 ) -> T:
+    """Run a command, passing it a unit of work and the caller before the other arguments."""
     by = caller()
     return await engine().write(lambda work: job(work, by, *args, **kwargs))
 
 
 async def downstream_token(token: str | None) -> str | None:
-    """The caller's token for MCP servers, which must never be one that opens Sayso."""
+    """Check the caller's token for MCP servers. It must not be a token for Sayso itself."""
     if token is None:
         return None
-    bare = token.split()[-1]
-    stored = await engine().read(lambda tx: tokens.is_ours(tx, bare))
-    if stored or hmac.compare_digest(bare.encode(), current_app.config["ADMIN_TOKEN"].encode()):
+    bare_token = token.split()[-1]
+    stored = await engine().read(lambda tx: tokens.is_ours(tx, bare_token))
+    admin_token = current_app.config["ADMIN_TOKEN"]
+    if stored or hmac.compare_digest(bare_token.encode(), admin_token.encode()):
         raise Invalid("X-Downstream-Token is a Sayso token, which no other server may see.")
     return token
 
 
-def _holder(secret: str, kind: TokenKind) -> Callable[[], Awaitable[Person | None]]:
-    """A check that can be made again later, outside the request."""
-    running = engine()
+def _token_check(secret: str, kind: TokenKind) -> Callable[[], Awaitable[Person | None]]:
+    """Return a function that looks up the token's person. It also works after the request ends."""
+    current_engine = engine()
 
     def read(tx: Tx) -> Person | None:
         person = tokens.holder(tx, secret, kind)
-        return person if person and running.config.people.has_access(tx, person) else None
+        return person if person and current_engine.config.people.has_access(tx, person) else None
 
-    return partial(running.read, read)
+    return partial(current_engine.read, read)
 
 
-async def _cookie_holder() -> Person | None:
+async def _cookie_person() -> Person | None:
     cookie = request.cookies.get(cookie_name())
     if not cookie:
         return None
-    g.holder = holder = _holder(cookie, "browser")
-    return await holder()
+    g.check_token = check = _token_check(cookie, "browser")
+    return await check()
 
 
 async def authenticate() -> None:
+    """Identify the caller before each request, or raise `Unauthorized` or `Forbidden`."""
     view = current_app.view_functions.get(request.endpoint or "")
-    view = getattr(view, "__wrapped__", view)
+    view = getattr(view, "__wrapped__", view)  # `Routes` wraps the function that was marked.
     if view in public or request.endpoint == "static":
         return
     tenant = request.headers.get("X-Tenant", "").strip()
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         given, config = token.strip().encode(errors="replace"), current_app.config
-        own = (config["ADMIN_TOKEN"], view in for_scrapers and config.get("METRICS_TOKEN"))
-        if any(one and hmac.compare_digest(given, one.encode()) for one in own):
+        configured = (config["ADMIN_TOKEN"], view in for_scrapers and config.get("METRICS_TOKEN"))
+        if any(known and hmac.compare_digest(given, known.encode()) for known in configured):
             person: Person | None = OPERATOR
         else:
-            g.holder = _holder(token.strip(), "api")
-            person = await g.holder()
+            g.check_token = _token_check(token.strip(), "api")
+            person = await g.check_token()
         if person is None:
             raise Unauthorized("That token is not valid. It may have expired or been revoked.")
-    elif view not in bearer_only and (person := await _cookie_holder()):
+    elif view not in bearer_only and (person := await _cookie_person()):
         foreign = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
-        unasked = foreign or (request.method != "GET" and PAGE_HEADER not in request.headers)
-        if unasked and not is_page():
+        forged = foreign or (request.method != "GET" and PAGE_HEADER not in request.headers)
+        if forged and not is_page():
             raise Forbidden("A request from another site cannot use your sign-in.")
         chosen = unquote(request.cookies.get(TENANT_COOKIE, ""))
         if person == OPERATOR and tokens.NAME.fullmatch(chosen):
@@ -152,7 +165,7 @@ async def authenticate() -> None:
 
 
 def _in_tenant(person: Person, tenant: str) -> Person:
-    """The operator may act as an admin of any tenant."""
+    """Apply the requested tenant. Only the operator may act in another tenant, as its admin."""
     if not tenant or tenant == person.tenant:
         return person
     if person != OPERATOR:
@@ -162,21 +175,21 @@ def _in_tenant(person: Person, tenant: str) -> Person:
     return replace(person, tenant=tenant)
 
 
-async def end_with_token(response: Response) -> Response:
-    """A stream that is open when its token or sign-in ends sends nothing more."""
-    if "holder" in g and isinstance(source := response.response, IterableBody):
-        source.iter = _while_valid(source.iter, g.holder)
+async def end_stream_with_token(response: Response) -> Response:
+    """Make a streamed response stop when its token or sign-in expires or is revoked."""
+    if "check_token" in g and isinstance(source := response.response, IterableBody):
+        source.iter = _while_valid(source.iter, g.check_token)
     return response
 
 
 async def _while_valid(
-    chunks: AsyncIterator[bytes], holder: Callable[[], Awaitable[Person | None]]
+    chunks: AsyncIterator[bytes], check_token: Callable[[], Awaitable[Person | None]]
 ) -> AsyncGenerator[bytes, None]:
     checked = time.monotonic()
     async with contextlib.aclosing(cast(AsyncGenerator[bytes, None], chunks)):
         async for chunk in chunks:
             if time.monotonic() - checked >= RECHECK_SECONDS:
-                if await holder() is None:
+                if await check_token() is None:
                     return
                 checked = time.monotonic()
             yield chunk

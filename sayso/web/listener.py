@@ -1,6 +1,6 @@
-"""The HTTP port. What answers there is loaded at the first connection.
+"""The listening socket. The web server behind it is loaded at the first connection.
 
-So a gateway that is used only from chats does without the web stack's memory and start time.
+A gateway that is used only from chats thus avoids the web stack's memory use and start-up time.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ def sign_in_link(base_url: str, token: str) -> str:
 
 
 class Port:
-    """Is taken at once, so that a taken one is known before anything slow starts."""
+    """The HTTP port. It is bound on entry, so that a conflict is found before any slow start-up."""
 
     def __init__(self, host: str, number: int) -> None:
         self.number = number
@@ -31,7 +31,7 @@ class Port:
         self._host = host
         self._socket: socket.socket | None = None
         self._server: Server | None = None
-        self._serving: asyncio.Task[None]  # Set with the server.
+        self._serving: asyncio.Task[None]  # This is set together with `_server`.
 
     def __enter__(self) -> Self:
         self._bind()
@@ -42,16 +42,17 @@ class Port:
             self._socket.close()
 
     async def serve(self, load: Callable[[], Server]) -> None:
+        """Wait until the port is bound and a client connects. Then `load` the server and run it."""
         if self._socket and self._socket.fileno() < 0:  # A server that failed has closed it.
             self._socket = None
             self._bind()
         while self._socket is None:
             await asyncio.sleep(RETRY_SECONDS)
             self._bind()
-        await _called(self._socket)
+        await _wait_for_connection(self._socket)
         self._server = await asyncio.to_thread(load)
         self._serving = asyncio.create_task(self._server.serve([self._socket]), name="web")
-        # Only `stop` ends it. Cancelled, it would go on listening and keep its connections.
+        # Only `stop` ends the server. If cancelled, it would keep its socket and connections open.
         await asyncio.shield(self._serving)
 
     async def stop(self) -> None:
@@ -61,12 +62,12 @@ class Port:
 
     def _bind(self) -> None:
         family = socket.AF_INET6 if ":" in self._host else socket.AF_INET
-        where = (self._host, self.number)
+        address = (self._host, self.number)
         try:
-            self._socket = socket.create_server(where, family=family, backlog=2048)
+            self._socket = socket.create_server(address, family=family, backlog=2048)
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
-                self.problem = f"Port {where[1]} is already in use. Set another as [server] port."
+                self.problem = f"Port {address[1]} is already in use. Set another as [server] port."
             else:
                 place = f"{self._host}:{self.number}"
                 self.problem = f"Cannot listen on {place}: {error.strerror}. See [server] host."
@@ -74,11 +75,11 @@ class Port:
             self.number, self.problem = self._socket.getsockname()[1], None
 
 
-async def _called(listener: socket.socket) -> None:
-    """Wait until a connection is there to be accepted."""
-    loop, called = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(listener.fileno(), called.set)
+async def _wait_for_connection(listener: socket.socket) -> None:
+    """Wait until a connection is ready to be accepted, without accepting it."""
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(listener.fileno(), readable.set)
     try:
-        await called.wait()
+        await readable.wait()
     finally:
         loop.remove_reader(listener.fileno())

@@ -1,9 +1,9 @@
-"""The OpenAPI document, read off the signatures of the routes that an app serves."""
+"""Generates the OpenAPI document from the signatures of the app's routes."""
 
 import inspect
 from collections.abc import Iterator
 from importlib.metadata import version
-from typing import Annotated, Any, cast, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import TypeAdapter
 from pydantic.alias_generators import to_camel
@@ -15,7 +15,7 @@ from sayso.runtime.admin import tokens
 from sayso.runtime.core.records import EventType
 from sayso.runtime.core.values import Json
 from sayso.web import auth, uploads
-from sayso.web.http import PICTURES, Answer, Bare, Bytes, Download, Events
+from sayso.web.http import PICTURES, Bare, Bytes, Download, Envelope, EventStream
 from sayso.web.router import PLACEHOLDER, Handler, Routes
 
 _BINARY = {"type": "string", "format": "binary"}
@@ -35,27 +35,31 @@ _TENANT = {
 }
 
 
-class _Plain(GenerateJsonSchema):
+class _SchemaGenerator(GenerateJsonSchema):
+    """Generates JSON schemas without field titles and without `null` defaults."""
+
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        if schema.get("default") is None:  # It only says that the field may be left out.
+        # A default of None only means that the field is optional.
+        if schema.get("default") is None:
             return self.generate_inner(schema["schema"])
         return super().default_schema(schema)
 
 
 class _Schemas:
-    """Gathers the models that it meets."""
+    """Generates schemas, and collects the named models that they refer to."""
 
     def __init__(self) -> None:
         self.named: Json = {}
 
     def of(self, kind: Any, *, inline: bool = False) -> Json:
+        """Return a type's schema. With `inline`, a model is expanded instead of referenced."""
         found, named = TypeAdapter.json_schemas(
             [(0, "validation", TypeAdapter(kind))],
             ref_template="#/components/schemas/{model}",
-            schema_generator=_Plain,
+            schema_generator=_SchemaGenerator,
         )
         definitions, schema = named.get("$defs", {}), found[0, "validation"]
         if inline:
@@ -67,11 +71,13 @@ class _Schemas:
 
 
 def document(app: Quart) -> Json:
-    schemas, paths = _Schemas(), cast(dict[str, Json], {})
+    schemas = _Schemas()
+    paths: dict[str, Json] = {}
     for rule in app.url_map.iter_rules():
-        if (handler := getattr(app.view_functions[rule.endpoint], "handler", None)) is None:
+        blueprint, _, name = rule.endpoint.partition(".")
+        if not isinstance(routes := app.blueprints.get(blueprint), Routes):
             continue
-        routes = cast(Routes, app.blueprints[rule.endpoint.partition(".")[0]])
+        handler = routes.handlers[name]
         [method] = (rule.methods or set()) - {"HEAD", "OPTIONS"}
         for path, choice, in_path in _paths(rule.rule):
             operation = _operation(handler, routes, schemas, in_path)
@@ -91,7 +97,10 @@ def document(app: Quart) -> Json:
 
 
 def _paths(rule: str) -> Iterator[tuple[str, str, list[Json]]]:
-    """A rule that ends in `any(...)` is a path for each choice."""
+    """Yield a URL rule's OpenAPI path, its `any(...)` choice and its path parameters.
+
+    A rule that ends in `any(...)` yields one path for each choice.
+    """
     parameters: list[Json] = []
     for found in PLACEHOLDER.finditer(rule):
         name, options = to_camel(found["name"]), found["options"] or ""
@@ -109,12 +118,12 @@ def _paths(rule: str) -> Iterator[tuple[str, str, list[Json]]]:
 
 
 def _operation(handler: Handler, routes: Routes, schemas: _Schemas, in_path: list[Json]) -> Json:
-    summary, _, more = (inspect.getdoc(handler.function) or "").partition("\n\n")
+    summary, _, description = (inspect.getdoc(handler.function) or "").partition("\n\n")
     given, parameters = schemas.of(handler.parameters, inline=True), list(in_path)
     for name, schema in given["properties"].items():
         place = "header" if name in handler.headers else "query"
         parameter = {"name": name, "in": place, "required": name in given.get("required", ())}
-        if "anyOf" in schema:  # In a query or a header, nothing spells null.
+        if "anyOf" in schema:  # A query parameter or a header cannot be null.
             schema |= schema.pop("anyOf")[0]
         if "description" in schema:
             parameter["description"] = schema.pop("description")
@@ -122,22 +131,22 @@ def _operation(handler: Handler, routes: Routes, schemas: _Schemas, in_path: lis
     error = {"application/json": {"schema": schemas.of(routes.error)}}
     operation: Json = {"tags": [routes.name], "summary": summary, "parameters": parameters}
     operation["responses"] = {
-        "200": {"description": "Done.", "content": _answers(handler.result, schemas)},
+        "200": {"description": "Done.", "content": _response_content(handler.result, schemas)},
         "4XX": {"description": "Refused. The message names the cause.", "content": error},
         "5XX": {"description": "It cannot be done just now.", "content": error},
     }
-    if more:
-        operation["description"] = more
+    if description:
+        operation["description"] = description
     if handler.function in auth.public:
         operation["security"] = []
     else:
         parameters.append({"$ref": "#/components/parameters/tenant"})
     if handler.body:
-        operation["requestBody"] = _body(handler.body, schemas)
+        operation["requestBody"] = _request_body(handler.body, schemas)
     return operation
 
 
-def _body(kind: Any, schemas: _Schemas) -> Json:
+def _request_body(kind: Any, schemas: _Schemas) -> Json:
     if kind is Bytes:
         return {"required": True, "content": {_OCTETS: {"schema": _BINARY}}}
     content = {"application/json": {"schema": schemas.of(kind)}}
@@ -150,27 +159,27 @@ def _body(kind: Any, schemas: _Schemas) -> Json:
     return {"required": required, "content": content}
 
 
-def _answers(result: Any, schemas: _Schemas) -> Json:
-    """Empty for a plain `Response`, which says nothing of itself."""
+def _response_content(result: Any, schemas: _Schemas) -> Json:
+    """Describe a handler's return type by media type. A plain `Response` gives an empty dict."""
     content: Json = {}
-    for one in (
-        (result,) if get_origin(result) in (None, Answer, Bare, Annotated) else get_args(result)
-    ):
-        if get_origin(one) is Answer:
-            data = schemas.of(*get_args(one))
+    is_union = get_origin(result) not in (None, Envelope, Bare, Annotated)
+    for option in get_args(result) if is_union else (result,):
+        if get_origin(option) is Envelope:
+            data = schemas.of(*get_args(option))
             fields = {"code": {"const": 200}, "msg": _TEXT, "data": data}
-            envelope = {"type": "object", "properties": fields, "required": list(fields)}
-            content["application/json"] = {"schema": envelope}
-        elif get_origin(one) is Bare:
-            [kind] = get_args(one)
+            schema = {"type": "object", "properties": fields, "required": list(fields)}
+            content["application/json"] = {"schema": schema}
+        elif get_origin(option) is Bare:
+            [kind] = get_args(option)
             content["text/plain" if kind is str else "application/json"] = {
                 "schema": schemas.of(kind)
             }
-        elif one is Download:
+        elif option is Download:
             content |= {kind: {"schema": _BINARY} for kind in (_OCTETS, *sorted(PICTURES))}
-        elif one is Events:
+        elif option is EventStream:
             content["text/event-stream"] = {"schema": _EVENT}
-        elif get_origin(one) is Annotated:  # Other events, with their description.
-            event = {"description": get_args(one)[1], "properties": {"data": _TEXT}}
+        # A stream of other events, annotated with their description.
+        elif get_origin(option) is Annotated:
+            event = {"description": get_args(option)[1], "properties": {"data": _TEXT}}
             content["text/event-stream"] = {"schema": {"type": "object"} | event}
     return content

@@ -1,12 +1,13 @@
-"""API routes, whose handlers' signatures both check a request and document it.
+"""API routes whose handler signatures both validate requests and generate the OpenAPI document.
 
     @routes.post("/things/<thing_id>")
-    async def change(thing_id: str, body: Change, dry_run: bool = False) -> Answer[shapes.Thing]:
+    async def change(thing_id: str, body: Change, dry_run: bool = False) -> Envelope[schemas.Thing]:
         "The summary. Further paragraphs are the description."
 
-A parameter is a part of the path if the rule names it; a `Body` or `Bytes` if it is `body`; a
-header if it is marked with `Header`; and otherwise the query parameter of that name in camelCase.
-The result is an `Answer`, `Bare`, `Events` or `Download`, or a union of them.
+A parameter comes from the path if the URL rule names it, from the body (a `Body` or `Bytes`)
+if it is called `body`, and from a header if it is annotated with `Header`. Any other parameter is a
+query parameter, named in camelCase. The return type is `Envelope`, `Bare`, `EventStream` or
+`Download`, or a union of them.
 """
 
 import inspect
@@ -23,7 +24,7 @@ from quart import Blueprint, Response, request
 
 from sayso.runtime.core.errors import Invalid
 from sayso.web import schemas
-from sayso.web.http import Body, Bytes, checked
+from sayso.web.http import Body, Bytes, validate
 
 PLACEHOLDER = re.compile(r"<(?:(?P<converter>\w+)(?:\((?P<options>.*?)\))?:)?(?P<name>\w+)>")
 ANY_CASE = BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
@@ -31,11 +32,13 @@ ANY_CASE = BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) els
 
 @dataclass(frozen=True)
 class Header:
+    """Marks a handler's parameter as a request header, inside `Annotated`."""
+
     name: str
 
 
 class Handler:
-    """What a function's signature says of its requests and its answers."""
+    """Wraps a route function: reads its signature, and builds its arguments from each request."""
 
     def __init__(self, function: Callable[..., Awaitable[Response]], path: str) -> None:
         signature = inspect.signature(function)
@@ -43,7 +46,7 @@ class Handler:
         self.function, self.result = function, signature.return_annotation
         self.body: type[Body | Bytes] | None = None
         self.headers: set[str] = set()
-        self._names: dict[str, str] = {}  # Each parameter's name in a request.
+        self._names: dict[str, str] = {}  # Maps each parameter to its name in a request.
         fields: dict[str, Any] = {}
         for name, parameter in signature.parameters.items():
             kind, default = parameter.annotation, parameter.default
@@ -51,7 +54,8 @@ class Handler:
                 self.body = kind
             elif name not in in_path:
                 header = next((m.name for m in get_args(kind) if isinstance(m, Header)), None)
-                self.headers |= {header} if header else set()
+                if header:
+                    self.headers.add(header)
                 self._names[name] = header or to_camel(name)
                 named = Annotated[kind, Field(alias=self._names[name])]  # type: ignore[valid-type]
                 fields[name] = (named, ... if default is parameter.empty else default)
@@ -59,26 +63,26 @@ class Handler:
         self.parameters = create_model(function.__name__, __config__=config, **fields)
 
     async def __call__(self, **arguments: object) -> Response:
-        given = {
-            name: value
-            for name in self._names.values()
-            if (value := (request.headers if name in self.headers else request.args).get(name, ""))
-            and not value.isspace()
-        }
+        given = {}
+        for name in self._names.values():
+            source = request.headers if name in self.headers else request.args
+            if (value := source.get(name, "")).strip():  # A blank value counts as absent.
+                given[name] = value
         if self._names:
             _check_query(request.query_string)
-            arguments |= dict(checked(self.parameters, given))
+            arguments |= dict(validate(self.parameters, given))
         if self.body:
-            arguments["body"] = await self.body.of_request()
+            arguments["body"] = await self.body.from_request()
         return await self.function(**arguments)
 
 
 class Routes(Blueprint):
-    """A blueprint whose routes are in `/openapi.json`, under its name."""
+    """A blueprint whose routes appear in `/openapi.json`, with its name as their tag."""
 
     def __init__(self, name: str, prefix: str = "", error: type[BaseModel] = schemas.Error) -> None:
         super().__init__(name, __name__, url_prefix=prefix or None)
         self.error = error
+        self.handlers: dict[str, Handler] = {}  # By endpoint name.
 
     def route(self, rule: str, **options: Any) -> Callable[[Any], Any]:
         def add(function: Callable[..., Awaitable[Response]]) -> object:
@@ -88,7 +92,7 @@ class Routes(Blueprint):
             async def view(**arguments: object) -> Response:
                 return await handler(**arguments)
 
-            vars(view)["handler"] = handler
+            self.handlers[function.__name__] = handler
             self.add_url_rule(rule, view_func=view, **options)
             return function
 
@@ -96,7 +100,7 @@ class Routes(Blueprint):
 
 
 def _check_query(query: bytes) -> None:
-    """Otherwise bytes that are not UTF-8 would reach the route as their percent signs."""
+    """Reject a query that is not UTF-8, which would otherwise reach the route percent-encoded."""
     try:
         unquote_to_bytes(query).decode()
     except UnicodeDecodeError:

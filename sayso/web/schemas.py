@@ -1,4 +1,4 @@
-"""What answers look like, for `/openapi.json`. Tests hold every route's real answer to it."""
+"""Response schemas for `/openapi.json`. Tests check every route's real response against them."""
 
 from typing import Annotated, Literal
 
@@ -9,48 +9,48 @@ from sayso.runtime.core.records import Choice, DecisionKind, DecisionStatus, Sco
 from sayso.runtime.core.states import FinishReason, Status
 from sayso.runtime.core.values import Json, Role
 
-Moment = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+Timestamp = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 
 
-class Shape(BaseModel):
-    """A field with a default may be absent."""
+class Schema(BaseModel):
+    """The base class of response schemas. A field that has a default may be absent."""
 
     model_config = ConfigDict(alias_generator=to_camel, defer_build=True)
 
 
-class Error(Shape):
+class Error(Schema):
     code: int = Field(description="The HTTP status.")
-    msg: str = Field(description="The cause, for people.")
+    msg: str = Field(description="A readable description of the cause.")
     data: Json | None
 
 
-class Usage(Shape):
+class Usage(Schema):
     prompt_tokens: int
     completion_tokens: int
     cached_tokens: int
     cost: float
 
 
-class Step(Shape):
+class Step(Schema):
     index: int
     description: str
     status: Literal["pending", "running", "completed", "failed"]
     result: str | None
 
 
-class Plan(Shape):
+class Plan(Schema):
     plan_id: str
     steps: list[Step]
 
 
-class File(Shape):
+class File(Schema):
     name: str
     media_type: str
     size: int
     url: str
 
 
-class Run(Shape):
+class Run(Schema):
     """One message, and the work of answering it."""
 
     run_id: str
@@ -66,7 +66,7 @@ class Run(Shape):
     content: str = Field(description="The answer.")
     error: str | None
     usage: Usage
-    approval_id: str | None = Field(description="What it waits for.")
+    approval_id: str | None = Field(description="The approval that the run waits for.")
     plan: Plan | None
     thinking: str
     files: list[File]
@@ -74,7 +74,7 @@ class Run(Shape):
     schedule_id: str | None
 
 
-class Vote(Shape):
+class Vote(Schema):
     by: str
     name: str
     choice: Choice
@@ -82,8 +82,8 @@ class Vote(Shape):
     grant: Scope | None
 
 
-class Approval(Shape):
-    """Something put to people: a call, a plan, a question, a budget or a recovery."""
+class Approval(Schema):
+    """A request for a decision on a call, a plan, a question, a budget or a recovery."""
 
     approval_id: str
     run_id: str
@@ -99,13 +99,13 @@ class Approval(Shape):
     votes: list[Vote]
     approvers: list[str]
     quorum: int
-    offers: list[Scope] = Field(description="The grants that can go with approving it.")
+    offers: list[Scope] = Field(description="The grants that an approver can choose.")
     warnings: list[str]
     tenant: str
-    expires_at: Moment
+    expires_at: Timestamp
 
 
-class Grant(Shape):
+class Grant(Schema):
     id: str
     person: str
     scope: Literal["session", "always", "schedule"]
@@ -116,35 +116,35 @@ class Grant(Shape):
     schedule_id: str | None
     workspace: str | None
     given_by: str | None
-    created_at: Moment
+    created_at: Timestamp
 
 
-class Token(Shape):
+class Token(Schema):
     id: str
     user: str
     agents: list[int] | None
     tenant: str
     role: Role
-    created_at: Moment
-    expires_at: Moment | None
+    created_at: Timestamp
+    expires_at: Timestamp | None
     revoked: bool
 
 
-class Pairing(Shape):
+class Pairing(Schema):
     code: str
     person: str
     name: str
-    expires_at: Moment
+    expires_at: Timestamp
 
 
-class Fact(Shape):
+class Fact(Schema):
     id: str
     fact: str
     group: str | None
-    created_at: Moment
+    created_at: Timestamp
 
 
-class Agent(Shape):
+class Agent(Schema):
     id: int
     tenant: str
     name: str
@@ -156,7 +156,7 @@ class Agent(Shape):
     icon: str
     tags: str = Field(description="Separated by commas.")
     model: str | None
-    tools: list[str] | None = Field(description="Null for all of them.")
+    tools: list[str] | None = Field(description="Null means all tools.")
     workspace: str | None
     approve_plan: bool
     output_schema: Json | None

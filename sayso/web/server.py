@@ -1,4 +1,4 @@
-"""uvicorn, inside our own event loop and under our own signal handling."""
+"""Runs uvicorn on the gateway's event loop, and leaves signal handling to the gateway."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,10 +12,12 @@ MAX_HEAD_BYTES = 128 * 2**10
 _ASCII = bytes(range(128))
 
 
-class _Bounded(HttpToolsProtocol):
-    """httptools would take in an address and headers of any size, before any token is checked.
+class _LimitedProtocol(HttpToolsProtocol):
+    """Limits the size of a request's URL and headers, and accepts raw UTF-8 in the URL.
 
-    It would also refuse an address that holds raw UTF-8, which is how curl sends what is typed.
+    httptools would buffer a URL and headers of any size, before any token is checked. It would also
+    reject a URL that contains raw UTF-8, which curl sends as it was typed. uvicorn has no setting
+    for either, so this is the one place that depends on the methods of its protocol class.
     """
 
     _head_bytes = 0
@@ -49,11 +51,11 @@ class Server(uvicorn.Server):
     def __init__(self, app: Quart) -> None:
         config = uvicorn.Config(
             app,
-            http=_Bounded,
+            http=_LimitedProtocol,
             ws="none",
             lifespan="off",
             log_config=None,
-            access_log=False,  # A line would hold a sign-in token, or a whole message.
+            access_log=False,  # An access log would contain sign-in tokens and whole messages.
             server_header=False,
             timeout_graceful_shutdown=2,
         )

@@ -1,4 +1,4 @@
-"""Files that come with a message, as base64 records in JSON or as the parts of a form."""
+"""Attachments of a message, sent as base64 in JSON or as the parts of a multipart form."""
 
 import asyncio
 import base64
@@ -11,7 +11,6 @@ from pydantic import BeforeValidator, ConfigDict, Field
 from quart import request
 from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.formparser import FormDataParser
-from werkzeug.sansio.multipart import BLANK_LINE_RE, LINE_BREAK
 
 from sayso.runtime.core.errors import Invalid
 from sayso.runtime.core.values import Json, Person
@@ -20,69 +19,75 @@ from sayso.runtime.runs import sessions
 from sayso.web.http import (
     MAX_BODY_BYTES,
     Body,
-    checked,
-    end_turn,
     engine,
     raw_body,
-    storing,
+    release_body_lock,
+    report_disk_errors,
     upload_limit,
+    validate,
 )
 
 MAX_FILES = 20
 MAX_PARTS = 100
-MAX_HEADER_BYTES = 128 * 2**10  # Of all parts together.
+MAX_HEADER_BYTES = 128 * 2**10  # The limit for the headers of all parts together.
 UPLOAD_SECONDS = 600
+# The form parser accepts all three kinds of line ending.
+_LINE_BREAK = rb"(?:\r\n|\n|\r)"
+_BLANK_LINE = re.compile(rb"\r\n\r\n|\r\r|\n\n")
 
 B = TypeVar("B", bound=Body)
 
 
-def _decoded(value: object) -> object:
-    """Line breaks may stay in, as `base64` writes them, and so may the start of a data URL."""
+def _decode_base64(value: object) -> object:
+    """Decode base64, ignoring any line breaks and the prefix of a data URL."""
     if not isinstance(value, str):
         return value
     try:
-        letters = value.rpartition(";base64,")[2].encode().translate(None, b" \t\r\n")
-        return base64.b64decode(letters, validate=True)
+        encoded = value.rpartition(";base64,")[2].encode().translate(None, b" \t\r\n")
+        return base64.b64decode(encoded, validate=True)
     except ValueError:
         raise ValueError("it is not base64") from None
 
 
 class Attachment(Body):
-    # All else is dropped. With a `key` or a `ref`, a caller could name bytes that are not theirs.
+    # Other fields are dropped. With a `key` or a `ref`, a caller could name someone else's file.
     model_config = ConfigDict(extra="ignore")
 
     name: str = Field(min_length=1, max_length=255)
-    data: Annotated[bytes, BeforeValidator(_decoded)] | None = None
+    data: Annotated[bytes, BeforeValidator(_decode_base64)] | None = None
     media_type: str | None = Field(None, max_length=255)
-    size: int | None = Field(None, ge=0, lt=2**53)  # Of a file that comes without its data.
+    size: int | None = Field(None, ge=0, lt=2**53)  # For a file sent without its data.
     voice: bool = False
 
 
 class WithFiles(Body):
-    """It may also come as a form, whose files become its `attachments`."""
+    """A body that may also be sent as a multipart form, whose files become its `attachments`."""
 
     attachments: list[Attachment] | None = Field(None, max_length=MAX_FILES)
 
     @classmethod
-    async def of_request(cls) -> Self:
+    async def from_request(cls) -> Self:
         if request.mimetype != "multipart/form-data":
             return await large_json(cls)
-        return await asyncio.to_thread(_form, cls, await _large_body(), request.mimetype_params)
+        return await asyncio.to_thread(
+            _parse_form, cls, await _read_large_body(), request.mimetype_params
+        )
 
 
-async def _large_body() -> bytes:
+async def _read_large_body() -> bytes:
     request.body_timeout = UPLOAD_SECONDS
     return await raw_body(upload_limit(engine()))
 
 
 async def large_json(kind: type[B]) -> B:
-    data = await _large_body()
+    """Read and validate a JSON body that may contain files. A large one is parsed in a thread."""
+    data = await _read_large_body()
     if len(data) > MAX_BODY_BYTES:
-        return await asyncio.to_thread(checked, kind, data)
-    return checked(kind, data)
+        return await asyncio.to_thread(validate, kind, data)
+    return validate(kind, data)
 
 
-def _form(kind: type[B], data: bytes, options: dict[str, str]) -> B:
+def _parse_form(kind: type[B], data: bytes, options: dict[str, str]) -> B:
     parser = FormDataParser(
         lambda *_, **__: io.BytesIO(),
         silent=False,
@@ -103,41 +108,49 @@ def _form(kind: type[B], data: bytes, options: dict[str, str]) -> B:
         {"name": part.filename, "mediaType": part.mimetype or None, "data": part.read()}
         for _, part in parts.items(multi=True)
     ]
-    return checked(kind, given | ({"attachments": files} if files else {}))
+    return validate(kind, given | ({"attachments": files} if files else {}))
 
 
 def _limit_headers(data: bytes, boundary: bytes) -> None:
-    """The parser bounds only each part's, and is a hundred times slower on them than on data."""
-    opening = re.compile(rb"--%s[^\S\r\n]*+%s" % (re.escape(boundary), LINE_BREAK))
-    left, start = MAX_HEADER_BYTES, 0
+    """Limit the total size of the parts' headers.
+
+    The parser limits only each part's headers, and reads headers a hundred times slower than data.
+    """
+    opening = re.compile(rb"--%s[^\S\r\n]*+%s" % (re.escape(boundary), _LINE_BREAK))
+    remaining, start = MAX_HEADER_BYTES, 0
     while boundary and (part := opening.search(data, start)):
-        if end := BLANK_LINE_RE.search(data, part.end(), part.end() + left):
-            left, start = left - (end.end() - part.end()), part.start() + 1
-        elif len(data) - part.end() > left:
+        if end := _BLANK_LINE.search(data, part.end(), part.end() + remaining):
+            remaining, start = remaining - (end.end() - part.end()), part.start() + 1
+        elif len(data) - part.end() > remaining:
             raise Invalid(f"The form's part headers are over {MAX_HEADER_BYTES // 2**10} KiB.")
         else:
-            return  # It is cut short, as the parser will say.
+            return  # The form is truncated, which the parser will report.
 
 
-async def kept(attachments: Sequence[Attachment], sender: Person) -> tuple[Json, ...]:
-    """The records for a run, once their bytes are on disk. Of one too large, only its name is.
+async def store(attachments: Sequence[Attachment], sender: Person) -> tuple[Json, ...]:
+    """Save the attachments to disk, and return their records for the run.
 
-    The bytes are taken out of `attachments`, which live for as long as the request waits.
+    A file that is too large gets a record but is not saved. The data is removed from `attachments`,
+    which would otherwise hold it in memory for as long as the request waits.
     """
-    gateway, records = engine(), []
-    # A new session has no folder yet. This one is erased with the person, as theirs are.
+    current_engine, records = engine(), []
+    # A new session has no folder yet, so use the sender's upload folder. It is erased with them.
     folder = sessions.folder_prefix(sender.tenant, sender.id) + UPLOADS
-    for one in attachments:
-        record = one.model_dump(by_alias=True, exclude={"data"}, exclude_defaults=True)
-        if one.data is not None:
-            record["size"] = len(one.data)
-            if len(one.data) <= gateway.config.limits.max_file_bytes:
-                with storing():
+    for attachment in attachments:
+        record = attachment.model_dump(by_alias=True, exclude={"data"}, exclude_defaults=True)
+        if attachment.data is not None:
+            record["size"] = len(attachment.data)
+            if len(attachment.data) <= current_engine.config.limits.max_file_bytes:
+                with report_disk_errors():
                     file = await asyncio.to_thread(
-                        gateway.config.workspaces.keep, folder, one.name, one.data, ""
+                        current_engine.config.workspaces.keep,
+                        folder,
+                        attachment.name,
+                        attachment.data,
+                        "",
                     )
                 record["key"] = file.key
-            one.data = None
+            attachment.data = None
         records.append(record)
-    await end_turn()
+    await release_body_lock()
     return tuple(records)

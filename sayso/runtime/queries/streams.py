@@ -1,4 +1,7 @@
-"""Follow a session or a run: subscribe, catch up from the store, then go on live."""
+"""Event streams of a session or a run.
+
+A stream subscribes to the hub, catches up from the store, and then yields live events.
+"""
 
 import asyncio
 import contextlib
@@ -19,14 +22,14 @@ Events = AsyncGenerator[Event, None]
 
 
 class Streams:
-    """Streams of events, for clients that watch a session or a run."""
+    """Event streams for clients. The caller must already have checked access to the session."""
 
     def __init__(self, store: Store, hub: Hub) -> None:
         self._store = store
         self._hub = hub
 
     async def after(self, session_id: str, seen: int) -> Events:
-        """The session's events after stored event `seen`, until the engine stops."""
+        """Yield the session's events after the one with the id `seen`, until the engine stops."""
         with self._hub.subscribe(session_id) as mailbox:
             async for event in self._follow(session_id, seen, mailbox, []):
                 yield event
@@ -34,18 +37,19 @@ class Streams:
     async def _follow(
         self, session_id: str, seen: int, mailbox: Mailbox, page: list[Event]
     ) -> Events:
+        """Yield `page`, then the mailbox's events. Catch up from the store after any gap."""
         while True:
             if page:
                 for event in page:
                     seen = event.seq or seen
                     yield event
                 page = []
-                await asyncio.sleep(0)  # A long catch-up must not hold up the runs.
+                await asyncio.sleep(0)  # A long catch-up must not block the event loop.
             elif mailbox.behind:
                 page = await self._catch_up(session_id, seen, mailbox)
             elif mailbox.events:
                 event = mailbox.events.popleft()
-                if event.seq > seen + 1:  # Another node's news was lost, or has been overtaken.
+                if event.seq > seen + 1:  # An event from another node was lost or is late.
                     mailbox.missed()
                 elif not event.seq or event.seq > seen:
                     seen = event.seq or seen
@@ -57,10 +61,13 @@ class Streams:
                 await mailbox.changed.wait()
 
     async def _catch_up(self, session_id: str, seen: int, mailbox: Mailbox) -> list[Event]:
-        """A page of the events up to this instant. Later events will be in the mailbox."""
+        """Read a page of stored events. Events that come later will be in the mailbox.
+
+        The last page ends with a snapshot of the answer that is being streamed, if there is one.
+        """
         mailbox.behind = False
         mailbox.events.clear()
-        so_far = self._hub.so_far(session_id)
+        draft = self._hub.so_far(session_id)
         page = await self._store.read(
             lambda tx: tx.events.find(
                 session_id=session_id, seq=Above(seen), order="seq", limit=PAGE
@@ -70,50 +77,59 @@ class Streams:
         if len(page) == PAGE:
             mailbox.behind = True
             return page
-        live = min((event.seq for event in mailbox.events if event.seq), default=math.inf)
-        page = [event for event in page if event.seq < live]
-        own = [event.type for event in page if so_far and event.run_id == so_far.run_id]
-        return (
-            page if so_far is None or (own and own[-1] in LAST_EVENTS) else [*page, so_far.snapshot]
-        )
+        first_live = min((event.seq for event in mailbox.events if event.seq), default=math.inf)
+        page = [event for event in page if event.seq < first_live]
+        if draft is None:
+            return page
+        types = [event.type for event in page if event.run_id == draft.run_id]
+        has_stopped = types and types[-1] in LAST_EVENTS
+        return page if has_stopped else [*page, draft.snapshot]
 
     async def latest(self, session_id: str) -> Events:
-        """The session's latest run so far, then all that follows."""
+        """Yield the events of the session's latest run so far, and then all later events."""
 
         def read(tx: Tx) -> tuple[Run | None, int]:
-            """The run that was last heard of, unless a newer one is about to begin."""
-            heard = tx.events.find(session_id=session_id, order="-seq", limit=1)
+            """Return the run to start from, and the id of the session's last event.
+
+            That is the run of the last event, unless a newer run is about to start.
+            """
+            last_events = tx.events.find(session_id=session_id, order="-seq", limit=1)
             newest = tx.runs.find(session_id=session_id, order="-created_at", limit=1)
             busy = tx.runs.count(session_id=session_id, status=WORKING)
-            if newest and (not heard or (newest[0].status == Status.QUEUED and not busy)):
-                return newest[0], heard[0].seq if heard else 0
-            return (tx.runs.get(id=heard[0].run_id), heard[0].seq) if heard else (None, 0)
+            if newest and (not last_events or (newest[0].status == Status.QUEUED and not busy)):
+                return newest[0], last_events[0].seq if last_events else 0
+            if not last_events:
+                return None, 0
+            return tx.runs.get(id=last_events[0].run_id), last_events[0].seq
 
-        run, now = await self._store.read(read)
-        async with contextlib.aclosing(
-            self.after(session_id, run.after_event if run else now)
-        ) as events:
+        run, last_id = await self._store.read(read)
+        start = run.after_event if run else last_id
+        async with contextlib.aclosing(self.after(session_id, start)) as events:
             async for event in events:
-                if not 0 < event.seq <= now or (run and event.run_id == run.id):
+                is_past = 0 < event.seq <= last_id  # An event that is not stored has the `seq` 0.
+                if not is_past or (run and event.run_id == run.id):
                     yield event
 
     async def turn(self, run: Run, seen: int | None = None) -> Events:
-        """One run's events, from its start or after `seen`, until it has ended or come to rest."""
+        """Yield a run's events, from its start or after `seen`, until it ends or is suspended."""
         seen = run.after_event if seen is None else seen
 
-        def last_at_or_after(tx: Tx) -> int:
-            """A run that has gone on after a rest has earlier last events, which end nothing."""
-            session = tx.sessions.get(id=run.session_id)
-            now = tx.runs.get(id=run.id)
-            if session and now and _goes_on(now):
-                return session.last_event + 1
-            own = {"session_id": run.session_id, "seq": Above(run.after_event), "run_id": run.id}
-            return next((event.seq for event in tx.events.find(order="-seq", limit=1, **own)), 0)
+        def final_event_from(tx: Tx) -> int:
+            """Return the lowest id that the event which ends this stream can have.
 
-        # Listening comes before any read, in which a quick model would write its first words.
+            A run that was suspended and resumed has earlier `LAST_EVENTS`, which must not end it.
+            """
+            session = tx.sessions.get(id=run.session_id)
+            current = tx.runs.get(id=run.id)
+            if session and current and _continues(current):
+                return session.last_event + 1
+            where = {"session_id": run.session_id, "seq": Above(run.after_event), "run_id": run.id}
+            return next((event.seq for event in tx.events.find(order="-seq", limit=1, **where)), 0)
+
+        # Subscribe before reading, or the first text of a quick model could be missed.
         with self._hub.subscribe(run.session_id) as mailbox:
             page = await self._catch_up(run.session_id, seen, mailbox)
-            end = await self._store.read(last_at_or_after)
+            end = await self._store.read(final_event_from)
             if end <= seen:
                 return
             async for event in self._follow(run.session_id, seen, mailbox, page):
@@ -123,13 +139,14 @@ class Streams:
                         return
 
     async def result(self, run: Run) -> Run:
+        """Wait until the run ends or is suspended, or the engine stops. Return its latest state."""
         with self._hub.subscribe(run.session_id, only=LAST_EVENTS) as mailbox:
             while True:
                 mailbox.events.clear()
                 mailbox.changed.clear()
-                now = await self._store.read(lambda tx: tx.runs.get(id=run.id), snapshot=False)
-                if now is None or mailbox.closed or not _goes_on(now):
-                    return now or run
+                current = await self._store.read(lambda tx: tx.runs.get(id=run.id), snapshot=False)
+                if current is None or mailbox.closed or not _continues(current):
+                    return current or run
                 await mailbox.changed.wait()
 
 
@@ -152,6 +169,6 @@ def has_events_after(tx: Tx, run: Run, seen: int) -> bool:
     return bool(later)
 
 
-def _goes_on(run: Run) -> bool:
-    """Whether it will reach its next last event without anyone's doing."""
+def _continues(run: Run) -> bool:
+    """Return whether the run will go on without any action by a person."""
     return run.status in IN_LANE or run.pause_reason == "delegation"

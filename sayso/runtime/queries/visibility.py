@@ -4,7 +4,7 @@ An admin sees all rows of their tenant. Anyone else sees only their own rows, an
 agents that their token names, if it names any.
 
 Commands need the same rules for a single record, so those checks are in the layers below:
-`identity.sees` for a session, `voters.may_see` for a decision and `access.may_use` for an agent.
+`identity.can_see_session`, `voters.may_see` for a decision and `access.may_use` for an agent.
 """
 
 from sayso.runtime.core.errors import Forbidden

@@ -1,4 +1,4 @@
-"""Create, read, update and delete agents."""
+"""Routes to create, read, update and delete agents."""
 
 from typing import Annotated, Any
 
@@ -13,10 +13,10 @@ from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import listings, lookup
 from sayso.web import schemas
 from sayso.web.auth import caller, read_as_caller, write_as_caller
-from sayso.web.http import AGENT_ID, Answer, Body, answer, engine
+from sayso.web.http import AGENT_ID, Body, Envelope, engine, envelope
 from sayso.web.pagination import AfterNumber, Limit
 from sayso.web.router import Routes
-from sayso.web.schemas import Shape
+from sayso.web.schemas import Schema
 
 routes = Routes("agents", "/api/v1")
 
@@ -30,10 +30,10 @@ def _without_defaults(schema: Json) -> None:
 
 
 class AgentFields(Body):
-    # Only those that a request names are used, so these defaults are never stored.
+    # Only the fields that a request gives are used, so these defaults are never stored.
     model_config = ConfigDict(json_schema_extra=_without_defaults)
 
-    # These three are ignored, so that what was read can be written back.
+    # These three are ignored. They are accepted so that a response can be sent back as a request.
     id: int | None = None
     tenant: str | None = None
     warning: str | None = None
@@ -56,64 +56,64 @@ class NewAgent(AgentFields):
     name: Name
 
 
-class AgentState(Shape):
+class AgentState(Schema):
     agent_id: int
     state: str
 
 
-class AgentType(Shape):
+class AgentType(Schema):
     agent_type: str
     description: str
     nodes: list[str]
 
 
 def _view(agent: Agent) -> Json:
-    """A prompt may hold what its agent's users are not meant to read."""
+    """Return an agent as JSON. The system prompt may be confidential, so only admins get it."""
     hidden = {} if caller().role == "admin" else {"systemPrompt": ""}
     return views.agent(agent) | {"warning": graphs.warning(agent.agent_type)} | hidden
 
 
-def _named_fields(body: AgentFields) -> dict[str, Any]:
+def _given_fields(body: AgentFields) -> dict[str, Any]:
     return body.model_dump(exclude_unset=True, exclude={"id", "tenant", "warning"})
 
 
 @routes.get("/agents")
 async def list_agents(
     after: AfterNumber = 0, limit: Limit | None = None
-) -> Answer[list[schemas.Agent]]:
+) -> Envelope[list[schemas.Agent]]:
     """List the agents that the caller may use."""
     found = await read_as_caller(listings.agents, after, limit)
-    return answer([_view(agent) for agent in found])
+    return envelope([_view(agent) for agent in found])
 
 
 @routes.post("/agents")
-async def create_agent(body: NewAgent) -> Answer[schemas.Agent]:
-    """Make an agent. For admins."""
-    return answer(_view(await write_as_caller(agents.create, _named_fields(body))))
+async def create_agent(body: NewAgent) -> Envelope[schemas.Agent]:
+    """Create an agent. For admins."""
+    return envelope(_view(await write_as_caller(agents.create, _given_fields(body))))
 
 
 @routes.get(f"/agents/{AGENT_ID}")
-async def get_agent(agent_id: int) -> Answer[schemas.Agent]:
+async def get_agent(agent_id: int) -> Envelope[schemas.Agent]:
     """Read an agent."""
-    return answer(_view(await read_as_caller(agents.get, agent_id)))
+    return envelope(_view(await read_as_caller(agents.get, agent_id)))
 
 
 @routes.put(f"/agents/{AGENT_ID}")
-async def update_agent(agent_id: int, body: AgentFields) -> Answer[schemas.Agent]:
-    """Change the fields that are named. For admins."""
-    return answer(_view(await engine().update_agent(caller(), agent_id, _named_fields(body))))
+async def update_agent(agent_id: int, body: AgentFields) -> Envelope[schemas.Agent]:
+    """Change the fields that the body gives. For admins."""
+    return envelope(_view(await engine().update_agent(caller(), agent_id, _given_fields(body))))
 
 
 @routes.delete(f"/agents/{AGENT_ID}")
-async def delete_agent(agent_id: int) -> Answer[None]:
+async def delete_agent(agent_id: int) -> Envelope[None]:
     """Delete an agent. For admins."""
     await engine().delete_agent(caller(), agent_id)
-    return answer()
+    return envelope()
 
 
 @routes.get(f"/agents/{AGENT_ID}/state")
-async def get_state(agent_id: int, session_id: str | None = None) -> Answer[AgentState]:
-    """Say what an agent is doing, for the caller or in one session."""
+async def get_state(agent_id: int, session_id: str | None = None) -> Envelope[AgentState]:
+    """Read an agent's state, across the caller's sessions or in one session."""
     by = caller()
 
     def read(tx: Tx) -> str:
@@ -121,13 +121,13 @@ async def get_state(agent_id: int, session_id: str | None = None) -> Answer[Agen
             lookup.session(tx, by, session_id, agent_id)
         return agents.state(tx, by, agents.get(tx, by, agent_id), session_id)
 
-    return answer({"agentId": agent_id, "state": await engine().read(read)})
+    return envelope({"agentId": agent_id, "state": await engine().read(read)})
 
 
 @routes.get("/agent-types")
-async def list_types() -> Answer[list[AgentType]]:
-    """List the types of agent, with their nodes."""
+async def list_types() -> Envelope[list[AgentType]]:
+    """List the agent types, with their graph nodes."""
     types = graphs.GRAPHS.values()
-    return answer(
+    return envelope(
         [{"agentType": g.name, "description": g.about, "nodes": list(g.nodes)} for g in types]
     )

@@ -1,4 +1,4 @@
-"""Where chat platforms post their events."""
+"""The route that receives webhooks from chat platforms."""
 
 from typing import Any
 
@@ -15,9 +15,9 @@ routes = Routes("channels", "/api/v1")
 @routes.post("/channels/<channel>/events")
 @auth.public
 async def take_event(channel: str, body: Bytes) -> Bare[dict[str, Any]]:
-    """Take an event from Telegram or Slack, and answer once it is stored.
+    """Receive an event from Telegram or Slack, and respond once it is stored.
 
-    The platform's secret token or signature stands in for a bearer token.
+    The platform's secret token or signature takes the place of a bearer token.
     """
     if channel not in current_app.config["HOOKED"]:
         raise NotFound("No channel of that name has `webhook = true`.")
@@ -25,5 +25,5 @@ async def take_event(channel: str, body: Bytes) -> Bare[dict[str, Any]]:
     status, text = await engine().node.webhook(channel, headers, await body.read(MAX_BODY_BYTES))
     if status != 200:
         abort(status, text)
-    # Slack shows a command's answer to its sender, so there must be none at all.
+    # The body may have to be empty, because Slack shows a command's response to its sender.
     return Bare(text, content_type="application/json" if text else "text/plain")

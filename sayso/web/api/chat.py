@@ -1,4 +1,4 @@
-"""Talk in a session, watch it, and control its runs."""
+"""Routes to send messages, watch a session's events, and control its runs."""
 
 import contextlib
 from typing import Annotated, Literal
@@ -20,10 +20,10 @@ from sayso.web.auth import (
     downstream_token,
     read_as_caller,
 )
-from sayso.web.http import AGENT_ID, Answer, Body, Events, answer, engine, frames
+from sayso.web.http import AGENT_ID, Body, Envelope, EventStream, engine, envelope, sse_frames
 from sayso.web.pagination import Limit
 from sayso.web.router import ANY_CASE, Header, Routes
-from sayso.web.schemas import Shape
+from sayso.web.schemas import Schema
 
 routes = Routes("chat")
 
@@ -51,7 +51,7 @@ class ChatRequest(uploads.WithFiles):
     web_search: WebSearch | None = None
     workspace: Name | None = None
     replaces_turn_id: Name | None = None
-    keep_attachments: bool = False  # Those of the replaced turn, beside the new ones.
+    keep_attachments: bool = False  # Keep the replaced turn's files, besides any new files.
     command: Literal["plan", "compact"] | None = None
 
 
@@ -63,7 +63,7 @@ class Instruction(uploads.WithFiles):
     content: str
 
 
-class Message(Shape):
+class Message(Schema):
     role: Literal["system", "user", "assistant", "tool"]
     content: str
     turn_id: str
@@ -83,19 +83,20 @@ async def chat(
     sse: Annotated[Literal["sync", "async"], ANY_CASE] = "sync",
     downstream: Downstream = None,
     seen: LastEvent = None,
-) -> Answer[schemas.Run] | Events:
-    """Send a message. The session `new` makes one.
+) -> Envelope[schemas.Run] | EventStream:
+    """Send a message. The session id `new` creates a session.
 
-    It waits until the run ends or rests. With `stream` it answers in events, or with `sse=async`
-    as well, returns the queued run at once. A stream is resumed by the same request with
-    `Last-Event-ID`.
+    By default the request waits until the run ends or is suspended. With `stream`, the response is
+    an event stream. With `sse=async` as well, the queued run is returned at once. To resume a
+    stream, repeat the request with `Last-Event-ID`.
     """
     key = None
-    if stream and sse == "sync" and body.client_message_id is None:  # Which finds its run itself.
+    # A repeated `clientMessageId` already finds its run, so such a request needs no stream key.
+    if stream and sse == "sync" and body.client_message_id is None:
         key = run_stream.key(agent_id, session_id, body.content)
         if seen is not None:
-            return await run_stream.resumed(key, seen)
-    content, attachments = await _said(body, agent_id, session_id)
+            return await run_stream.resume(key, seen)
+    content, attachments = await _content_and_files(body, agent_id, session_id)
     submission = Submission(
         sender=caller(),
         agent=agent_id,
@@ -111,25 +112,29 @@ async def chat(
         downstream_token=await downstream_token(downstream),
     )
     if stream and sse == "async":
-        return answer(views.run(await engine().submit(submission)))
+        return envelope(views.run(await engine().submit(submission)))
     run = await engine().submit_local(submission)
     if stream:
-        return run_stream.started(run) if seen is None else await run_stream.after(run, seen)
-    return answer(views.run(await engine().streams.result(run)))
+        return (
+            run_stream.from_start(run) if seen is None else await run_stream.from_event(run, seen)
+        )
+    return envelope(views.run(await engine().streams.result(run)))
 
 
-async def _said(body: ChatRequest, agent_id: int, session_id: str) -> tuple[str, tuple[Json, ...]]:
-    """The text and the files. Whichever a retry or an edit leaves out, it keeps as they were."""
+async def _content_and_files(
+    body: ChatRequest, agent_id: int, session_id: str
+) -> tuple[str, tuple[Json, ...]]:
+    """Return the message's text and files. A retry or an edit keeps whichever it leaves out."""
     session = None
     if session_id != "new" and (body.attachments or body.replaces_turn_id):
         session = await _session(agent_id, session_id)  # Check access before storing any file.
-    content, attachments = body.content, await uploads.kept(body.attachments or (), caller())
+    content, attachments = body.content, await uploads.store(body.attachments or (), caller())
     if session and (turn_id := body.replaces_turn_id):
-        old = await engine().read(lambda tx: lookup.run_of_turn(tx, session, turn_id))
-        if old and content is None:
-            content = old.content
-        if old and (body.attachments is None or body.keep_attachments):
-            attachments = old.attachments + attachments
+        replaced = await engine().read(lambda tx: lookup.run_of_turn(tx, session, turn_id))
+        if replaced and content is None:
+            content = replaced.content
+        if replaced and (body.attachments is None or body.keep_attachments):
+            attachments = replaced.attachments + attachments
     return content or "", attachments
 
 
@@ -141,15 +146,15 @@ async def chat_stream(
     conversation_id: Name | None = None,
     downstream: Downstream = None,
     seen: LastEvent = None,
-) -> Events:
-    """Send a message to the conversation of that name, and follow the turn.
+) -> EventStream:
+    """Send a message to a named conversation, and stream the run's events.
 
-    With `Last-Event-ID` it sends nothing, and resumes that turn's stream. Once the run has ended
-    and every event has been seen, the answer is 204, at which an `EventSource` stops.
+    With `Last-Event-ID`, nothing is sent and the run's stream is resumed. Once the run has ended
+    and every event has been seen, the status is 204, which stops an `EventSource`.
     """
     key = run_stream.key(agent_id, conversation_id, message)
     if seen is not None:
-        return await run_stream.resumed(key, seen)
+        return await run_stream.resume(key, seen)
     submission = Submission(
         sender=caller(),
         agent=agent_id,
@@ -158,63 +163,65 @@ async def chat_stream(
         stream_key=key,
         downstream_token=await downstream_token(downstream),
     )
-    return run_stream.started(await engine().submit_local(submission))
+    return run_stream.from_start(await engine().submit_local(submission))
 
 
 @routes.get(f"{SESSION}/sse/connect")
-async def connect(agent_id: int, session_id: str, seen: LastEvent = None) -> Events:
-    """Watch a session until you leave: from `Last-Event-ID`, or else from its latest run."""
+async def connect(agent_id: int, session_id: str, seen: LastEvent = None) -> EventStream:
+    """Stream a session's events, from `Last-Event-ID` or else from its latest run."""
     _check_seen(await _session(agent_id, session_id), seen)
     if seen is None:
-        return http.stream(frames(engine().streams.latest(session_id)))
-    return http.stream(frames(engine().streams.after(session_id, seen)))
+        return http.stream(sse_frames(engine().streams.latest(session_id)))
+    return http.stream(sse_frames(engine().streams.after(session_id, seen)))
 
 
 @routes.get(f"{SESSION}/trace")
-async def trace(agent_id: int, session_id: str, seen: LastEvent = None) -> Events:
-    """Watch a session's stored events, from `Last-Event-ID` or the start."""
+async def trace(agent_id: int, session_id: str, seen: LastEvent = None) -> EventStream:
+    """Stream a session's stored events, from `Last-Event-ID` or else from the start."""
     _check_seen(await _session(agent_id, session_id), seen)
-    return http.stream(frames(_stored_only(engine().streams.after(session_id, seen or 0))))
+    return http.stream(sse_frames(_stored_only(engine().streams.after(session_id, seen or 0))))
 
 
 @routes.post(f"{SESSION}/<any(cancel, pause, resume):action>")
-async def run(agent_id: int, session_id: str, action: str, body: Target) -> Answer[schemas.Run]:
+async def run(agent_id: int, session_id: str, action: str, body: Target) -> Envelope[schemas.Run]:
     """Control the current run, or the one with this `clientMessageId`."""
     await _session(agent_id, session_id)
-    act = {"cancel": engine().cancel, "pause": engine().pause, "resume": engine().resume}[action]
-    return answer(views.run(await act(session_id, caller(), body.client_message_id)))
+    control = {"cancel": engine().cancel, "pause": engine().pause, "resume": engine().resume}[
+        action
+    ]
+    return envelope(views.run(await control(session_id, caller(), body.client_message_id)))
 
 
 @routes.post(f"{SESSION}/steer")
-async def steer(agent_id: int, session_id: str, body: Instruction) -> Answer[schemas.Run]:
+async def steer(agent_id: int, session_id: str, body: Instruction) -> Envelope[schemas.Run]:
     """Add an instruction, with any files, to the current run."""
     await _session(agent_id, session_id)
-    files = await uploads.kept(body.attachments or (), caller())
-    return answer(views.run(await engine().steer(session_id, caller(), body.content, files)))
+    files = await uploads.store(body.attachments or (), caller())
+    return envelope(views.run(await engine().steer(session_id, caller(), body.content, files)))
 
 
 @routes.get(f"{SESSION}/messages")
 async def messages(
     agent_id: int, session_id: str, before: Before = None, limit: Limit = lookup.MAX_LISTED
-) -> Answer[list[Message]]:
+) -> Envelope[list[Message]]:
     """Read the latest messages of the current branch, oldest first."""
     session = await _session(agent_id, session_id)
-    entries = await engine().read(lambda tx: _enough(tx, session, before, limit))
+    entries = await engine().read(lambda tx: _read_page(tx, session, before, limit))
     calls = {call.id: call for entry in entries for call in entry.message.calls}
-    return answer([_message(entry, calls) for entry in _shown(entries)[-limit:]])
+    return envelope([_message(entry, calls) for entry in _visible_entries(entries)[-limit:]])
 
 
-def _enough(tx: Tx, session: Session, before: int | None, limit: int) -> list[Entry]:
-    """Entries that fill a page, with the calls that its results answer."""
+def _read_page(tx: Tx, session: Session, before: int | None, limit: int) -> list[Entry]:
+    """Read enough entries to fill a page, and to include the call of each tool result on it."""
     entries: list[Entry] = []
     while older := lookup.history(tx, session, before=before, limit=limit):
         entries, before = older + entries, older[0].seq
-        if any(entry.message.role != "tool" for entry in _shown(entries)[:-limit]):
+        if any(entry.message.role != "tool" for entry in _visible_entries(entries)[:-limit]):
             break
     return entries
 
 
-def _shown(entries: list[Entry]) -> list[Entry]:
+def _visible_entries(entries: list[Entry]) -> list[Entry]:
     return [e for e in entries if e.kind in ("message", "note") and e.message.content]
 
 

@@ -1,4 +1,4 @@
-"""Download the files of a run: those that the agent sent, and those that came with its message."""
+"""Routes to download a run's files: those that the agent sent, and the message's attachments."""
 
 import asyncio
 from urllib.parse import quote
@@ -32,7 +32,7 @@ async def attachment(run_id: str, number: int) -> Download:
 
 
 async def _download(key: str, name: str, media_type: str | None) -> Download:
-    """Anyone may have written it, so a browser must take it for no page, script or style."""
+    """Send a file. It is untrusted, so a browser must not treat it as a page, script or style."""
     try:
         data = await asyncio.to_thread((engine().config.workspaces.root / key).read_bytes)
     except FileNotFoundError:
@@ -45,5 +45,5 @@ async def _download(key: str, name: str, media_type: str | None) -> Download:
         "Cross-Origin-Resource-Policy": "same-origin",
     }
     response = Download(data, headers=headers)
-    response.timeout = None  # A slow line may need over a minute.
+    response.timeout = None  # A download over a slow connection may take more than a minute.
     return response

@@ -1,4 +1,4 @@
-"""An agent's knowledge base. Whoever may use the agent may read it; only admins write."""
+"""Routes for an agent's knowledge base. The agent's users may read it, and admins may write."""
 
 from dataclasses import asdict
 from typing import Annotated, Literal
@@ -12,43 +12,44 @@ from sayso.runtime.core.records import Agent, Document
 from sayso.runtime.core.values import Json, moment
 from sayso.runtime.ports.knowledge import Hit, KnowledgeBases
 from sayso.web.auth import caller, read_as_caller
-from sayso.web.http import AGENT_ID, Answer, Bytes, answer, engine
+from sayso.web.http import AGENT_ID, Bytes, Envelope, engine, envelope
 from sayso.web.pagination import Limit
 from sayso.web.router import Routes
-from sayso.web.schemas import Moment, Shape
+from sayso.web.schemas import Schema, Timestamp
 
 routes = Routes("knowledge", f"/api/v1/agents/{AGENT_ID}/knowledge")
 
 RESULTS, MAX_RESULTS = 10, 50
-AfterName = Annotated[str, Field(description="The name of the last document of the page before.")]
+AfterName = Annotated[str, Field(description="The name of the last document of the previous page.")]
 
 
-class KnownDocument(Shape):
+class KnownDocument(Schema):
     name: str
     folder: str | None
     bytes: int
     passages: int
     status: Literal["ready", "embedding", "unreadable"]
     problem: str | None
-    updated_at: Moment
+    updated_at: Timestamp
 
 
-class Search(Shape):
+class Search(Schema):
     results: list[Hit]
     notes: list[str]
 
 
-async def _opened(agent_id: int, *, to_write: bool = False) -> tuple[KnowledgeBases, Agent]:
+async def _open(agent_id: int, *, to_write: bool = False) -> tuple[KnowledgeBases, Agent]:
+    """Check the caller's access, and return the knowledge bases and the agent."""
     agent = await read_as_caller(agents.get, agent_id)
-    if (library := engine().knowledge) is None:
+    if (knowledge := engine().knowledge) is None:
         raise NotFound("This gateway keeps no knowledge.")
     if to_write and caller().role != "admin":
         raise Forbidden("Only an admin can change an agent's knowledge.")
-    return library, agent
+    return knowledge, agent
 
 
-def _view(library: KnowledgeBases, document: Document) -> Json:
-    status = "embedding" if library.awaits_embedding(document) else "ready"
+def _view(knowledge: KnowledgeBases, document: Document) -> Json:
+    status = "embedding" if knowledge.awaits_embedding(document) else "ready"
     return {
         "name": document.name,
         "folder": document.folder,
@@ -63,41 +64,41 @@ def _view(library: KnowledgeBases, document: Document) -> Json:
 @routes.get("")
 async def list_documents(
     agent_id: int, after: AfterName = "", limit: Limit | None = None
-) -> Answer[list[KnownDocument]]:
+) -> Envelope[list[KnownDocument]]:
     """List an agent's documents by name."""
-    library, agent = await _opened(agent_id)
-    found = [document for document in await library.documents(agent) if document.name > after]
-    return answer([_view(library, document) for document in found[:limit]])
+    knowledge, agent = await _open(agent_id)
+    found = [document for document in await knowledge.documents(agent) if document.name > after]
+    return envelope([_view(knowledge, document) for document in found[:limit]])
 
 
 @routes.put("/documents/<path:name>")
-async def put_document(agent_id: int, name: str, body: Bytes) -> Answer[KnownDocument]:
+async def put_document(agent_id: int, name: str, body: Bytes) -> Envelope[KnownDocument]:
     """Add a document, or replace the one of this name. For admins."""
-    library, agent = await _opened(agent_id, to_write=True)
+    knowledge, agent = await _open(agent_id, to_write=True)
     if request.mimetype.startswith("multipart/"):
         raise Invalid("Send the file itself as the body, not a form: curl -T FILE URL.")
-    # `curl --data-binary` says this of any file.
-    label = "" if request.mimetype == "application/x-www-form-urlencoded" else request.mimetype
+    # `curl --data-binary` sends this type for any file, so it says nothing about the content.
+    media_type = "" if request.mimetype == "application/x-www-form-urlencoded" else request.mimetype
     data = await body.read(engine().config.limits.max_file_bytes)
-    return answer(_view(library, await library.put(agent, name, data, label)))
+    return envelope(_view(knowledge, await knowledge.put(agent, name, data, media_type)))
 
 
 @routes.delete("/documents/<path:name>")
-async def delete_document(agent_id: int, name: str) -> Answer[None]:
+async def delete_document(agent_id: int, name: str) -> Envelope[None]:
     """Remove an uploaded document. For admins."""
-    library, agent = await _opened(agent_id, to_write=True)
-    await library.remove(agent, name)
-    return answer()
+    knowledge, agent = await _open(agent_id, to_write=True)
+    await knowledge.remove(agent, name)
+    return envelope()
 
 
 @routes.get("/search")
 async def search(
     agent_id: int, query: str, limit: Annotated[int, Field(ge=1, le=MAX_RESULTS)] = RESULTS
-) -> Answer[Search]:
+) -> Envelope[Search]:
     """Search an agent's documents, as the agent does."""
-    library, agent = await _opened(agent_id)
-    found = await library.search(agent.id, query, limit)
+    knowledge, agent = await _open(agent_id)
+    found = await knowledge.search(agent.id, query, limit)
     data = {"results": [asdict(hit) for hit in found.hits], "notes": found.notes}
-    return answer(
+    return envelope(
         engine().config.secrets.mask_json(data), msg="ok" if found.hits else "Found nothing."
     )

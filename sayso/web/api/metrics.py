@@ -1,4 +1,4 @@
-"""Prometheus metrics. They cover every tenant, so a tenant's admin may not read them."""
+"""The Prometheus metrics route. Metrics cover all tenants, so a tenant's admin cannot read it."""
 
 from quart import current_app
 
@@ -14,7 +14,7 @@ routes = Routes("metrics")
 @routes.get("/metrics")
 @auth.for_scrapers
 async def metrics() -> Bare[str]:
-    """Figures for Prometheus, by the admin token or the metrics token."""
+    """Read the Prometheus metrics, with the admin token or the metrics token."""
     if auth.caller() != OPERATOR:
         raise Forbidden("Metrics need the admin token, or [telemetry] metrics_token.")
     text = await current_app.extensions["metrics"]()

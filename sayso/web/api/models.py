@@ -1,15 +1,15 @@
-"""The models of the settings: list them, try one, and choose the default."""
+"""Routes to list the configured models, test a model, and choose the default."""
 
 from sayso.runtime.admin import default_model
 from sayso.web.auth import caller, write_as_caller
-from sayso.web.http import Answer, Body, answer, engine
+from sayso.web.http import Body, Envelope, engine, envelope
 from sayso.web.router import Routes
-from sayso.web.schemas import Shape
+from sayso.web.schemas import Schema
 
 routes = Routes("models", "/api/v1")
 
 
-class ModelEntry(Shape):
+class ModelEntry(Schema):
     name: str
     model: str
     context_tokens: int
@@ -17,7 +17,7 @@ class ModelEntry(Shape):
     default: bool
 
 
-class Trial(Shape):
+class Trial(Schema):
     problem: str | None
     calls_tools: bool
     seconds: float
@@ -28,10 +28,10 @@ class Named(Body):
 
 
 @routes.get("/models")
-async def list_model_entries() -> Answer[list[ModelEntry]]:
+async def list_model_entries() -> Envelope[list[ModelEntry]]:
     """List the models, by their names in the settings."""
     models = engine().config.models
-    return answer(
+    return envelope(
         [
             {"name": name, "model": model.name, "contextTokens": model.context_tokens}
             | {"fallback": models.fallbacks.get(name), "default": name == models.default}
@@ -41,9 +41,9 @@ async def list_model_entries() -> Answer[list[ModelEntry]]:
 
 
 @routes.post("/models/test")
-async def test_model(body: Named) -> Answer[Trial]:
+async def test_model(body: Named) -> Envelope[Trial]:
     """Ask a model to call a tool, once. For the default tenant's admins."""
-    return answer(
+    return envelope(
         await default_model.test(
             engine().config.models, engine().config.secrets, caller(), body.name
         )
@@ -51,7 +51,7 @@ async def test_model(body: Named) -> Answer[Trial]:
 
 
 @routes.put("/models/default")
-async def choose_default_model(body: Named) -> Answer[None]:
-    """Choose the model that answers where none is named. For the default tenant's admins."""
+async def choose_default_model(body: Named) -> Envelope[None]:
+    """Choose the model for agents that name none. For the default tenant's admins."""
     await write_as_caller(default_model.choose, body.name)
-    return answer()
+    return envelope()

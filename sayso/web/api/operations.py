@@ -1,4 +1,4 @@
-"""For operators: health, and messages that could not be sent."""
+"""Routes for operators: the OpenAPI document, health checks and the outbox."""
 
 import asyncio
 import contextlib
@@ -16,10 +16,10 @@ from sayso.runtime.core.values import DEFAULT_TENANT, Json, moment, new_id
 from sayso.runtime.queries.lookup import MAX_LISTED
 from sayso.web import openapi
 from sayso.web.auth import public, read_as_caller, write_as_caller
-from sayso.web.http import Answer, Bare, answer, bare, engine
+from sayso.web.http import Bare, Envelope, bare, engine, envelope
 from sayso.web.pagination import AfterNumber, Limit
 from sayso.web.router import Routes
-from sayso.web.schemas import Moment, Shape
+from sayso.web.schemas import Schema, Timestamp
 
 routes = Routes("operations")
 
@@ -27,8 +27,8 @@ MAX_FAULTS = 20
 POST_ID = "<int(max=9007199254740991):post_id>"
 
 
-class Readiness(Shape):
-    """Each part is `ok`, or says what is wrong."""
+class Readiness(Schema):
+    """Each field is `ok`, or describes a problem."""
 
     store: str
     channels: dict[str, str]
@@ -40,7 +40,7 @@ class Readiness(Shape):
     faults: dict[str, str] | None = None
 
 
-class Outgoing(Shape):
+class Outgoing(Schema):
     id: int
     channel: str
     chat: str
@@ -49,7 +49,7 @@ class Outgoing(Shape):
     text: str
     status: Literal["pending", "dead"]
     error: str | None
-    created_at: Moment
+    created_at: Timestamp
 
 
 @routes.get("/openapi.json")
@@ -62,83 +62,89 @@ async def describe_api() -> Bare[Json]:
 
 @routes.get("/healthz")
 @public
-async def healthz() -> Answer[None]:
-    """Say that the process is up."""
-    return answer()
+async def healthz() -> Envelope[None]:
+    """Check that the process is up."""
+    return envelope()
 
 
 @routes.get("/readyz")
 @public
-async def readyz() -> Answer[Readiness]:
-    """Say whether the store works, and every channel that no other node holds. Else it is a 503."""
-    gateway = engine()
-    if gateway.store.problem:  # Only a write shows that it has passed, and none may come unasked.
+async def readyz() -> Envelope[Readiness]:
+    """Check the store and the channels that no other node holds. A problem gives a 503."""
+    current_engine = engine()
+    # Only a successful write clears the problem, and an idle gateway may make none.
+    if current_engine.store.problem:
         with contextlib.suppress(StoreUnavailable, TimeoutError):
-            async with asyncio.timeout(0.5):  # A database that is silent must not silence this.
+            # A database that does not respond must not block this check.
+            async with asyncio.timeout(0.5):
                 await engine().write(lambda work: work.first_sight(f"probe/{new_id()}"))
-    channels = gateway.node.health()
+    channels = current_engine.node.health()
     problems = [
-        gateway.store.problem,
-        "shutting down" if gateway.node.dispatcher.draining else None,
+        current_engine.store.problem,
+        "shutting down" if current_engine.node.dispatcher.draining else None,
     ]
-    own = {
-        name: problem for name, problem in channels.items() if not gateway.node.other_holder(name)
+    local_channels = {
+        name: problem
+        for name, problem in channels.items()
+        if not current_engine.node.other_holder(name)
     }
-    problems += [f"{name}: {problem}" for name, problem in own.items() if problem]
+    problems += [f"{name}: {problem}" for name, problem in local_channels.items() if problem]
     parts = {
-        "store": gateway.store.problem or "ok",
+        "store": current_engine.store.problem or "ok",
         "channels": {n: p or "ok" for n, p in channels.items()},
     }
-    if waits := gateway.store.lock_waits:  # Only the work that needs those rows is held up.
+    # Still ready: only the work that needs the locked rows waits.
+    if waits := current_engine.store.lock_waits:
         parts["locks"] = waits
-    if redis := current_app.extensions.get("redis"):  # Without it, work only slows down.
+    # Still ready: without Redis, work only slows down.
+    if redis := current_app.extensions.get("redis"):
         parts["redis"] = redis.problem or "ok"
-    # Servers do not count. Why one fails may be private, so that is in /api/v1/tools.
-    conditions = gateway.config.tools.conditions(DEFAULT_TENANT)
+    # Still ready: tools are optional. Their errors may be private, so only /api/v1/tools has them.
+    conditions = current_engine.config.tools.conditions(DEFAULT_TENANT)
     if servers := [c for c in conditions if c.kind == "mcp"]:
         parts["mcp"] = {c.name: "not working" if c.problem else "ok" for c in servers}
     for kind, key in (("skill", "skills"), ("python", "pythonTools")):
-        if faults := [bool(c.problem) for c in conditions if c.kind == kind]:
-            parts[key] = f"{sum(faults)} broken; see /api/v1/tools" if any(faults) else "ok"
-    if (
-        faults_now := gateway.node.faults.current
-    ):  # Each is local, so the node still takes requests.
-        parts["faults"] = dict(itertools.islice(faults_now.items(), MAX_FAULTS))
+        if broken := [bool(c.problem) for c in conditions if c.kind == kind]:
+            parts[key] = f"{sum(broken)} broken; see /api/v1/tools" if any(broken) else "ok"
+    if faults := current_engine.node.faults.current:  # Still ready: each affects only one task.
+        parts["faults"] = dict(itertools.islice(faults.items(), MAX_FAULTS))
     if any(problems):
-        return answer(parts, 503, "; ".join(filter(None, problems)))
-    return answer(parts)
+        return envelope(parts, 503, "; ".join(filter(None, problems)))
+    return envelope(parts)
 
 
 @routes.get("/api/v1/outbox")
-async def list_outbox(after: AfterNumber = 0, limit: Limit = MAX_LISTED) -> Answer[list[Outgoing]]:
-    """List what waits to be sent, and what was set aside. For admins."""
+async def list_outbox(
+    after: AfterNumber = 0, limit: Limit = MAX_LISTED
+) -> Envelope[list[Outgoing]]:
+    """List the messages that are pending or dead-lettered. For admins."""
     messages = await read_as_caller(outbox.unsent, after, limit)
-    return answer([_view(message) for message in messages])
+    return envelope([_view(message) for message in messages])
 
 
 @routes.post(f"/api/v1/outbox/{POST_ID}/retry")
-async def retry_post(post_id: int) -> Answer[None]:
-    """Try again to send a message that was set aside. For admins."""
+async def retry_post(post_id: int) -> Envelope[None]:
+    """Send a dead-lettered message again. For admins."""
     await write_as_caller(outbox.retry, post_id)
-    return answer()
+    return envelope()
 
 
 @routes.delete(f"/api/v1/outbox/{POST_ID}")
-async def discard_post(post_id: int) -> Answer[None]:
-    """Give a message up. For admins."""
+async def discard_post(post_id: int) -> Envelope[None]:
+    """Discard a message without sending it. For admins."""
     await write_as_caller(outbox.discard, post_id)
-    return answer()
+    return envelope()
 
 
-def _view(post: OutboxMessage) -> Json:
+def _view(message: OutboxMessage) -> Json:
     return {
-        "id": post.id,
-        "channel": post.address.channel,
-        "chat": post.address.chat,
-        "thread": post.address.thread,
-        "sessionId": post.session_id,
-        "text": MASK if post.slot.startswith(SECRET_SLOT) else post.text,
-        "status": post.status,
-        "error": post.error,
-        "createdAt": moment(post.created_at),
+        "id": message.id,
+        "channel": message.address.channel,
+        "chat": message.address.chat,
+        "thread": message.address.thread,
+        "sessionId": message.session_id,
+        "text": MASK if message.slot.startswith(SECRET_SLOT) else message.text,
+        "status": message.status,
+        "error": message.error,
+        "createdAt": moment(message.created_at),
     }

@@ -1,4 +1,4 @@
-"""Runs, and the decisions that they wait for."""
+"""Routes for runs, and for the decisions that they wait for."""
 
 from typing import Annotated, Literal
 
@@ -11,7 +11,7 @@ from sayso.runtime.runs import decisions
 from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web import schemas
 from sayso.web.auth import caller, read_as_caller
-from sayso.web.http import Answer, Body, answer, engine
+from sayso.web.http import Body, Envelope, engine, envelope
 from sayso.web.pagination import Limit
 from sayso.web.router import ANY_CASE, Routes
 
@@ -34,14 +34,14 @@ class Recovery(Body):
 
 
 @routes.get("/runs/<run_id>")
-async def get_run(run_id: str) -> Answer[schemas.Run]:
+async def get_run(run_id: str) -> Envelope[schemas.Run]:
     """Read a run."""
-    return answer(views.run(await read_as_caller(lookup.run, run_id)))
+    return envelope(views.run(await read_as_caller(lookup.run, run_id)))
 
 
 @routes.post("/runs/<run_id>/recover")
-async def recover(run_id: str, body: Recovery) -> Answer[schemas.Run]:
-    """Say how a blocked run goes on."""
+async def recover(run_id: str, body: Recovery) -> Envelope[schemas.Run]:
+    """Choose how a blocked run continues."""
     by, action = caller(), body.action
 
     def job(work: UnitOfWork) -> Run:
@@ -49,7 +49,7 @@ async def recover(run_id: str, body: Recovery) -> Answer[schemas.Run]:
         decisions.decide(work, decision_id, by, action)
         return work.run(run.id, run.session_id)
 
-    return answer(views.run(await engine().vote(by, f"{action}:{run_id}", job)))
+    return envelope(views.run(await engine().vote(by, f"{action}:{run_id}", job)))
 
 
 @routes.get("/approvals")
@@ -57,26 +57,29 @@ async def list_approvals(
     status: Annotated[Literal["any", DecisionStatus], ANY_CASE] = "any",
     before: Before = None,
     limit: Limit = lookup.MAX_LISTED,
-) -> Answer[list[schemas.Approval]]:
+) -> Envelope[list[schemas.Approval]]:
     """List the latest requests that the caller may see, oldest first."""
     by, wanted = caller(), None if status == "any" else status
     found = await engine().store.read(
         lambda tx: lookup.decisions(tx, by, wanted, before, limit), aside=True
     )
-    return answer([views.decision(decision) for decision in found])
+    return envelope([views.decision(decision) for decision in found])
 
 
 @routes.post("/approvals/<approval_id>/<any(approve, deny):choice>")
 async def approval(
     approval_id: str, choice: Literal["approve", "deny"], body: Verdict
-) -> Answer[schemas.Approval]:
-    """Vote on a request. On a budget, approving extends it. 409 once it is settled."""
+) -> Envelope[schemas.Approval]:
+    """Vote on a request. Approving a budget request extends the budget.
+
+    A request that is already settled gives a 409.
+    """
     decided = await engine().decide(approval_id, caller(), choice, body.reason or "", body.grant)
-    return answer(views.decision(decided))
+    return envelope(views.decision(decided))
 
 
 @routes.post("/approvals/<approval_id>/answer")
-async def answer_question(approval_id: str, body: Reply) -> Answer[schemas.Approval]:
+async def answer_question(approval_id: str, body: Reply) -> Envelope[schemas.Approval]:
     """Answer the agent's question."""
     decided = await engine().decide(approval_id, caller(), "answer", body.answer)
-    return answer(views.decision(decided))
+    return envelope(views.decision(decided))

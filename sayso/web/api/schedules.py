@@ -1,4 +1,4 @@
-"""Routes for schedules, and the way in for their webhooks."""
+"""Routes to manage schedules, and to receive their webhooks."""
 
 import os
 from collections.abc import Callable
@@ -19,10 +19,10 @@ from sayso.runtime.runs import sessions
 from sayso.runtime.schedules import operations, timing, tools, webhooks
 from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web.auth import public, read_as_caller, write_as_caller
-from sayso.web.http import Answer, Body, Bytes, answer, engine
+from sayso.web.http import Body, Bytes, Envelope, engine, envelope
 from sayso.web.pagination import After, Limit
 from sayso.web.router import Routes
-from sayso.web.schemas import Moment, Shape
+from sayso.web.schemas import Schema, Timestamp
 
 routes = Routes("schedules")
 SCHEDULES = "/api/v1/schedules"
@@ -41,18 +41,18 @@ class NewSchedule(Body):
     agent_id: int | None = Field(None, ge=1, le=2**31 - 1)
 
 
-class ScheduleSummary(Shape):
+class ScheduleSummary(Schema):
     schedule_id: str
     prompt: str
     cron: str | None
-    at: Moment | None
+    at: Timestamp | None
     webhook_path: str | None
     timezone: str
     status: Literal["active", "paused", "done"]
-    next_at: Moment | None
+    next_at: Timestamp | None
     problem: str | None
     created_by: str
-    created_at: Moment
+    created_at: Timestamp
     agent_id: int
     session_id: str
     chat: str | None
@@ -61,17 +61,17 @@ class ScheduleSummary(Shape):
 
 class ScheduleDetail(ScheduleSummary):
     next_runs: list[str]
-    secret: str | None = Field(None, description="A webhook's, only when it has just been made.")
+    secret: str | None = Field(None, description="A webhook's secret, shown only when it is new.")
 
 
-class GrantedCall(Shape):
+class GrantedCall(Schema):
     tool: str
     arguments: Json
 
 
-class PastOccurrence(Shape):
-    due_at: Moment
-    handled_at: Moment
+class PastOccurrence(Schema):
+    due_at: Timestamp
+    handled_at: Timestamp
     missed: int
     run_id: str | None
     problem: str | None
@@ -82,24 +82,24 @@ class ScheduleHistory(ScheduleDetail):
     occurrences: list[PastOccurrence]
 
 
-class Delivery(Shape):
+class Delivery(Schema):
     run_id: str | None
 
 
 @routes.get(SCHEDULES)
-async def list_schedules(after: After = "", limit: Limit = PAGE) -> Answer[list[ScheduleSummary]]:
+async def list_schedules(after: After = "", limit: Limit = PAGE) -> Envelope[list[ScheduleSummary]]:
     """List the schedules that the caller may see, by id."""
     found = await read_as_caller(listings.schedules, after, limit)
-    return answer([_view(schedule) for schedule in found])
+    return envelope([_view(schedule) for schedule in found])
 
 
 @routes.post(SCHEDULES)
-async def create_schedule(body: NewSchedule) -> Answer[ScheduleDetail]:
-    """Make a schedule, with one of `cron`, `at`, `inSeconds` and `webhook`."""
+async def create_schedule(body: NewSchedule) -> Envelope[ScheduleDetail]:
+    """Create a schedule, with one of `cron`, `at`, `inSeconds` and `webhook`."""
     arguments = body.model_dump(exclude_none=True, exclude={"session_id", "agent_id"})
 
     def create(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
-        session = _session(work, by, body)
+        session = _session_for(work, by, body)
         asker = Asker(by, session.agent_id, sessions.agent(work, by, session.agent_id).name)
         # A person's own request needs nobody's approval, unless a rule says otherwise.
         if tool := work.config.tools.get(tools.NAME):
@@ -119,78 +119,79 @@ async def create_schedule(body: NewSchedule) -> Answer[ScheduleDetail]:
         when = timing.read(work.config.calendar, work.now, **fields)
         return operations.create(work, schedule_id, by, body.prompt, when, session)
 
-    return await _act(create, os.urandom(operations.ID_LENGTH // 2).hex(), with_secret=True)
+    return await _change(create, os.urandom(operations.ID_LENGTH // 2).hex(), with_secret=True)
 
 
 @routes.get(ONE)
-async def get_schedule(schedule_id: str) -> Answer[ScheduleHistory]:
+async def get_schedule(schedule_id: str) -> Envelope[ScheduleHistory]:
     """Read a schedule, with its grants and its latest occurrences."""
     schedule, occurrences, grants = await read_as_caller(lookup.schedule_details, schedule_id)
     history = {
         "grants": [{"tool": grant.tool, "arguments": grant.arguments} for grant in grants],
         "occurrences": [_occurrence(occurrence) for occurrence in occurrences],
     }
-    return answer(_detail(schedule) | history)
+    return envelope(_detail(schedule) | history)
 
 
 @routes.post(f"{ONE}/pause")
-async def pause_schedule(schedule_id: str) -> Answer[ScheduleDetail]:
+async def pause_schedule(schedule_id: str) -> Envelope[ScheduleDetail]:
     """Pause a schedule."""
-    return await _act(operations.pause, schedule_id)
+    return await _change(operations.pause, schedule_id)
 
 
 @routes.post(f"{ONE}/resume")
-async def resume_schedule(schedule_id: str) -> Answer[ScheduleDetail]:
+async def resume_schedule(schedule_id: str) -> Envelope[ScheduleDetail]:
     """Resume a schedule."""
-    return await _act(operations.resume, schedule_id)
+    return await _change(operations.resume, schedule_id)
 
 
 @routes.post(f"{ONE}/secret")
-async def renew_secret(schedule_id: str) -> Answer[ScheduleDetail]:
+async def renew_secret(schedule_id: str) -> Envelope[ScheduleDetail]:
     """Replace a webhook's secret."""
-    return await _act(operations.renew_secret, schedule_id, with_secret=True)
+    return await _change(operations.renew_secret, schedule_id, with_secret=True)
 
 
 @routes.delete(ONE)
-async def delete_schedule(schedule_id: str) -> Answer[None]:
+async def delete_schedule(schedule_id: str) -> Envelope[None]:
     """Delete a schedule."""
     await write_as_caller(operations.delete, schedule_id)
-    return answer()
+    return envelope()
 
 
 @routes.post(f"{operations.HOOKS}/<schedule_id>")
 @public
-async def take_delivery(schedule_id: str, body: Bytes) -> Answer[Delivery]:
-    """Start a webhook's run. A signature made with its secret stands in for a token."""
+async def take_delivery(schedule_id: str, body: Bytes) -> Envelope[Delivery]:
+    """Start a webhook's run. A signature made with its secret takes the place of a token."""
     data = await body.read(webhooks.MAX_BODY_BYTES)
     headers = {name.lower(): value for name, value in request.headers.items()}
     try:
-        return answer({"runId": await engine().deliver_webhook(schedule_id, headers, data)})
+        return envelope({"runId": await engine().deliver_webhook(schedule_id, headers, data)})
     except webhooks.Unsigned as error:
         raise Unauthorized(str(error)) from None
 
 
-async def _act(
-    act: Callable[[UnitOfWork, Person, str], Schedule],
+async def _change(
+    command: Callable[[UnitOfWork, Person, str], Schedule],
     schedule_id: str,
     *,
     with_secret: bool = False,
-) -> Answer[ScheduleDetail]:
-    schedule = await write_as_caller(act, schedule_id)
+) -> Envelope[ScheduleDetail]:
+    """Run a command on a schedule as the caller, and respond with the schedule."""
+    schedule = await write_as_caller(command, schedule_id)
     secret = {"secret": operations.secret(engine().config.cipher, schedule)} if with_secret else {}
-    return answer(_detail(schedule) | secret)
+    return envelope(_detail(schedule) | secret)
 
 
-def _session(work: UnitOfWork, by: Person, asked: NewSchedule) -> Session:
-    """Where its runs will be: the session that was named, or a new one."""
-    if asked.session_id:
-        session = lookup.session(work.tx, by, asked.session_id, asked.agent_id)
+def _session_for(work: UnitOfWork, by: Person, body: NewSchedule) -> Session:
+    """Return the session for the schedule's runs: the requested session, or a new one."""
+    if body.session_id:
+        session = lookup.session(work.tx, by, body.session_id, body.agent_id)
         if (session.tenant, session.owner) != (by.tenant, by.id) or session.parent_id:
             raise Forbidden("A schedule can only run in a session of your own.")
         return session
-    agent = sessions.agent(work, by, asked.agent_id or FIRST_AGENT)
+    agent = sessions.agent(work, by, body.agent_id or FIRST_AGENT)
     session = sessions.create(work, agent, owner=by.id, conversation=None, workspace=None)
-    session.title = sessions.title(work.secrets.mask(asked.prompt))
+    session.title = sessions.title(work.secrets.mask(body.prompt))
     return session
 
 

@@ -1,7 +1,7 @@
-"""The console's pages beside the chat. Each is drawn from the store, and acts through the API.
+"""The console's pages, other than the chat. They are rendered here, and act through the API.
 
-A page is a function here and a template in `templates/console/`. `static/forms.js` sends its
-forms, and `static/live.js` keeps the parts that are marked `data-live` up to date.
+A page is a function in this package and a template in `templates/console/`. `static/forms.js`
+submits its forms, and `static/live.js` refreshes the elements that are marked `data-live`.
 """
 
 from sayso.web.console import activity, agents, resources, team, usage

@@ -1,4 +1,4 @@
-"""What is going on: requests, conversations and runs."""
+"""Console pages for approvals, conversations, search and runs."""
 
 from typing import Annotated
 
@@ -14,12 +14,12 @@ from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import listings, lookup, turns
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console import waterfall
-from sayso.web.console.pages import ASKED, page, rows
+from sayso.web.console.pages import FETCH_LIMIT, page, rows
 from sayso.web.http import engine
 
-Words = Annotated[str, Field(max_length=500)]
-CARDS, DECIDED = 20, 15
-MAX_SHOWN = 2**20  # Characters of a request's field.
+SearchText = Annotated[str, Field(max_length=500)]
+MAX_PENDING, MAX_DECIDED = 20, 15
+MAX_SHOWN = 2**20  # The number of characters shown of each field of a model request.
 
 
 @page("/approvals")
@@ -27,11 +27,11 @@ async def approvals(cursor: str = "") -> Json:
     viewer = caller()
 
     def read(tx: Tx) -> Json:
-        pending = lookup.decisions(tx, viewer, "pending", cursor or None, CARDS + 1)
+        pending = lookup.decisions(tx, viewer, "pending", cursor or None, MAX_PENDING + 1)
         return {
-            "pending": pending[-CARDS:],
-            "older": pending[1].id if len(pending) > CARDS else None,
-            "decided": listings.recently_decided(tx, viewer, DECIDED),
+            "pending": pending[-MAX_PENDING:],
+            "older": pending[1].id if len(pending) > MAX_PENDING else None,
+            "decided": listings.recently_decided(tx, viewer, MAX_DECIDED),
         }
 
     return await engine().read_audit(read)
@@ -42,7 +42,7 @@ async def conversations(cursor: Annotated[float, Field(allow_inf_nan=False)] | N
     viewer = caller()
 
     def read(tx: Tx) -> Json:
-        found = listings.sessions(tx, viewer, cursor, ASKED)
+        found = listings.sessions(tx, viewer, cursor, FETCH_LIMIT)
         names = listings.agent_names(tx, viewer, found)
         return {"sessions": rows(found, lambda session: session.active_at), "agents": names}
 
@@ -50,11 +50,11 @@ async def conversations(cursor: Annotated[float, Field(allow_inf_nan=False)] | N
 
 
 @page("/search")
-async def search(q: Words = "", cursor: str = "") -> Json:
+async def search(q: SearchText = "", cursor: str = "") -> Json:
     viewer, words = caller(), q.strip()
 
     def read(tx: Tx) -> list[Run]:
-        return listings.search_runs(tx, viewer, words, cursor, ASKED)
+        return listings.search_runs(tx, viewer, words, cursor, FETCH_LIMIT)
 
     found = await engine().store.read(read, aside=True) if words else []
     return {"runs": rows(found, lambda run: run.id), "words": words, "excerpt": _excerpt}
@@ -64,7 +64,7 @@ async def search(q: Words = "", cursor: str = "") -> Json:
 async def runs(status: Status | None = None, cursor: str = "") -> Json:
     viewer, store = caller(), engine().store
     found = await store.read(
-        lambda tx: listings.runs(tx, viewer, status, cursor, ASKED), aside=True
+        lambda tx: listings.runs(tx, viewer, status, cursor, FETCH_LIMIT), aside=True
     )
     return {"runs": rows(found, lambda run: run.id)}
 
@@ -103,9 +103,9 @@ async def model_request(run_id: str, seq: int) -> Json:
 
 
 def _excerpt(text: str, words: str) -> tuple[str, str, str]:
-    """What comes before the words, the words as they stand there, and what follows."""
+    """Return the text before the first match, the match itself, and the text after it."""
     if (start := text.lower().find(words.lower())) < 0:
         return text[:160], "", ""
     end = start + len(words)
-    lead = "…" * (start > 60) + text[max(start - 60, 0) : start]
+    lead = f"…{text[start - 60 : start]}" if start > 60 else text[:start]
     return lead, text[start:end], text[end : end + 120]

@@ -1,6 +1,6 @@
-"""Agents, and what they know."""
+"""Console pages for agents and their knowledge bases."""
 
-from sayso.runtime.admin import agents as stored
+from sayso.runtime.admin import agents as stored_agents
 from sayso.runtime.core.errors import Refused
 from sayso.runtime.core.records import Agent
 from sayso.runtime.core.values import Json
@@ -11,7 +11,7 @@ from sayso.runtime.ports.knowledge import Found
 from sayso.runtime.queries import listings
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console import diagram
-from sayso.web.console.pages import ASKED, page, rows, rows_after
+from sayso.web.console.pages import FETCH_LIMIT, page, rows, rows_after
 from sayso.web.http import AGENT_ID, engine
 from sayso.web.pagination import AfterNumber
 
@@ -20,7 +20,7 @@ HITS = 8
 
 @page("/agents")
 async def agents(cursor: AfterNumber = 0) -> Json:
-    found = await read_as_caller(listings.tenant_agents, cursor, ASKED)
+    found = await read_as_caller(listings.tenant_agents, cursor, FETCH_LIMIT)
     return {"agents": rows(found, lambda agent: agent.id)}
 
 
@@ -31,43 +31,49 @@ async def new_agent() -> Json:
 
 @page(f"/agents/{AGENT_ID}")
 async def agent(agent_id: int) -> Json:
-    return _form(await read_as_caller(stored.get, agent_id))
+    return _form(await read_as_caller(stored_agents.get, agent_id))
 
 
 def _form(agent: Agent) -> Json:
-    gateway = engine()
+    current_engine = engine()
     return {
         "agent": agent,
         "warning": graphs.warning(agent.agent_type),
-        "types": {name: (graph.about, diagram.of(graph)) for name, graph in graphs.GRAPHS.items()},
+        "types": {
+            name: (graph.about, diagram.layout(graph)) for name, graph in graphs.GRAPHS.items()
+        },
         "diagram": diagram,
         "default_prompt": DEFAULT_PROMPT,
-        "models": gateway.config.models,
-        "workspaces": gateway.config.workspaces.serving(agent.tenant),
-        "tools": list(gateway.config.tools.nameable(agent.tenant)),
+        "models": current_engine.config.models,
+        "workspaces": current_engine.config.workspaces.serving(agent.tenant),
+        "tools": list(current_engine.config.tools.nameable(agent.tenant)),
     }
 
 
 @page("/knowledge")
 async def knowledge(agent: AfterNumber = 0, q: str = "", cursor: str = "") -> Json:
-    viewer, gateway = caller(), engine()
+    viewer, current_engine = caller(), engine()
     choices = await read_as_caller(access.usable)
-    chosen = next((one for one in choices if one.id == agent), choices[0] if choices else None)
+    chosen = next(
+        (choice for choice in choices if choice.id == agent), choices[0] if choices else None
+    )
     documents, found = [], None
-    if chosen and gateway.knowledge:
-        documents = await gateway.knowledge.documents(chosen)
+    if chosen and current_engine.knowledge:
+        documents = await current_engine.knowledge.documents(chosen)
         try:
-            found = await gateway.knowledge.search(chosen.id, q, HITS) if q else None
+            found = await current_engine.knowledge.search(chosen.id, q, HITS) if q else None
         except Refused as refusal:
             found = Found((), [str(refusal)])
     return {
         "agents": choices,
         "agent": chosen,
-        "library": gateway.knowledge,
+        "library": current_engine.knowledge,
         "documents": rows_after(documents, lambda document: document.name, cursor),
         "found": found,
-        "mask": gateway.config.secrets.mask,
+        "mask": current_engine.config.secrets.mask,
         "folders": [
-            c for c in gateway.config.tools.conditions(viewer.tenant) if c.kind == "knowledge"
+            c
+            for c in current_engine.config.tools.conditions(viewer.tenant)
+            if c.kind == "knowledge"
         ],
     }

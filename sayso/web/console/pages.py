@@ -1,4 +1,4 @@
-"""How a page is declared, and how its list is cut into pages."""
+"""The decorator that declares a console page, and the pagination of a page's table."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -17,24 +17,27 @@ T = TypeVar("T")
 Page = Callable[..., Awaitable[Json]]
 
 ROWS = 50
-ASKED = ROWS + 1  # One more tells whether another page follows.
+FETCH_LIMIT = ROWS + 1  # The extra row shows whether there is another page.
 
 routes = Blueprint("console", __name__, url_prefix="/console")
 
 
 def page(rule: str, *, admins: bool = False) -> Callable[[Page], Page]:
-    """The function gives the values for the template of its name, and takes its parameters as an
-    API route's does."""
+    """Register a function as a console page. With `admins`, only admins may open it.
+
+    The function returns the values for the template that has its name. Its parameters are read from
+    the request like those of an API route.
+    """
 
     def add(function: Page) -> Page:
         @wraps(function)
-        async def draw(**arguments: object) -> Response:
+        async def render(**arguments: object) -> Response:
             if admins and auth.caller().role != "admin":
                 raise Forbidden("Only an admin can see this page.")
             values = await function(**arguments)
             return await frame.show(f"console/{function.__name__}.html", **values)
 
-        handler = Handler(draw, rule)
+        handler = Handler(render, rule)
 
         async def view(**arguments: object) -> Response:
             return await handler(**arguments)
@@ -47,14 +50,17 @@ def page(rule: str, *, admins: bool = False) -> Callable[[Page], Page]:
 
 @dataclass(frozen=True, slots=True)
 class Rows(Generic[T]):
+    """One page of a table."""
+
     items: Sequence[T]
-    cursor: object  # For the next page; None on the last.
+    cursor: object  # The cursor for the next page, or None on the last page.
 
 
 def rows(found: Sequence[T], cursor: Callable[[T], object]) -> Rows[T]:
+    """Build a page from rows that were read with `FETCH_LIMIT`. `cursor` gives a row's cursor."""
     return Rows(found[:ROWS], cursor(found[ROWS - 1]) if len(found) > ROWS else None)
 
 
 def rows_after(everything: Sequence[T], key: Callable[[T], str], cursor: str) -> Rows[T]:
-    """For a list that is read whole anyway."""
+    """Sort a complete list by `key`, and return the page after `cursor`."""
     return rows(sorted((item for item in everything if key(item) > cursor), key=key), key)

@@ -1,4 +1,4 @@
-"""What the agents work with: models, nodes, channels, servers, tools, skills and schedules."""
+"""Console pages for models, connections, tools, skills and schedules."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from sayso.runtime.queries import listings, lookup, overview
 from sayso.runtime.schedules import operations
 from sayso.runtime.tools.toolbox import Condition
 from sayso.web.auth import caller, read_as_caller
-from sayso.web.console.pages import ASKED, page, rows, rows_after
+from sayso.web.console.pages import FETCH_LIMIT, page, rows, rows_after
 from sayso.web.http import engine
 from sayso.web.pagination import AfterNumber
 
@@ -37,7 +37,7 @@ async def connections(cursor: AfterNumber = 0) -> Json:
     }
 
     def read(tx: Tx) -> Json:
-        dead_letters = outbox.dead_letters(tx, viewer, cursor, ASKED)
+        dead_letters = outbox.dead_letters(tx, viewer, cursor, FETCH_LIMIT)
         return {
             "dead": rows(dead_letters, lambda message: message.id),
             "unsent": outbox.count_pending(tx, viewer),
@@ -90,7 +90,7 @@ async def schedules(cursor: str = "") -> Json:
     viewer, calendar = caller(), engine().config.calendar
 
     def read(tx: Tx) -> Json:
-        found = listings.schedules(tx, viewer, cursor, ASKED)
+        found = listings.schedules(tx, viewer, cursor, FETCH_LIMIT)
         agents = access.usable(tx, viewer, enabled=True)
         return {"schedules": rows(found, lambda schedule: schedule.id), "agents": agents}
 
@@ -104,14 +104,18 @@ async def schedule(schedule_id: str) -> Json:
 
 
 def _conditions(*kinds: str) -> list[Condition]:
-    """Why something fails may be private, so only an admin is told."""
-    viewer, gateway = caller(), engine()
+    """Return the state of these kinds of tool source. Only admins see the text of an error."""
+    viewer, current_engine = caller(), engine()
 
-    def told(problem: str | None) -> str | None:
-        return problem and (gateway.config.secrets.mask(problem) if viewer.role == "admin" else "–")
+    def shown_problem(problem: str | None) -> str | None:
+        return problem and (
+            current_engine.config.secrets.mask(problem) if viewer.role == "admin" else "–"
+        )
 
-    found = (c for c in gateway.config.tools.conditions(viewer.tenant) if c.kind in kinds)
+    found = (c for c in current_engine.config.tools.conditions(viewer.tenant) if c.kind in kinds)
     return [
-        replace(c, about=gateway.config.secrets.mask(c.about), problem=told(c.problem))
+        replace(
+            c, about=current_engine.config.secrets.mask(c.about), problem=shown_problem(c.problem)
+        )
         for c in found
     ]

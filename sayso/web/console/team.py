@@ -1,4 +1,4 @@
-"""People, their tokens and grants, what is remembered of the viewer, and the audit log."""
+"""Console pages for people, tokens, grants, the viewer's memory and the audit log."""
 
 from sayso.runtime.admin import membership, pairing
 from sayso.runtime.admin import tokens as issued
@@ -9,7 +9,7 @@ from sayso.runtime.people import memory as remembered
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import overview
 from sayso.web.auth import caller, read_as_caller
-from sayso.web.console.pages import ASKED, page, rows, rows_after
+from sayso.web.console.pages import FETCH_LIMIT, page, rows, rows_after
 from sayso.web.http import engine
 from sayso.web.pagination import AfterNumber
 
@@ -19,7 +19,9 @@ async def people(cursor: str = "") -> Json:
     viewer, known = caller(), engine().config.people
 
     def read(tx: Tx) -> Json:
-        listed = rows_after(membership.listed(tx, viewer, known), lambda one: one["id"], cursor)
+        listed = rows_after(
+            membership.listed(tx, viewer, known), lambda person: person["id"], cursor
+        )
         return {"people": listed, "pairings": pairing.waiting(tx, viewer)}
 
     return await engine().read(read) | {"channels": list(known.rosters) if viewer.hosts else []}
@@ -46,7 +48,7 @@ async def memory() -> Json:
 async def audit(kind: str = "", cursor: AfterNumber = 0) -> Json:
     viewer = caller()
     found = await engine().read_audit(
-        lambda tx: overview.latest_audit(tx, viewer, kind, cursor, ASKED)
+        lambda tx: overview.latest_audit(tx, viewer, kind, cursor, FETCH_LIMIT)
     )
-    entries = [reports.view(one) | {"gist": reports.brief(one)["what"]} for one in found]
+    entries = [reports.view(entry) | {"gist": reports.brief(entry)["what"]} for entry in found]
     return {"entries": rows(entries, lambda entry: entry["seq"])}

@@ -1,4 +1,4 @@
-"""Tokens and cost by day, by agent and by person. A member sees only their own."""
+"""The console page of tokens and cost by day, agent and person. Members see only their own."""
 
 import math
 from collections import defaultdict
@@ -35,7 +35,7 @@ class Total:
 
 @page("/usage")
 async def usage(days: Annotated[int, Field(ge=1, le=366)] = 30) -> Json:
-    viewer, gateway, today = caller(), engine(), int(clock.now() // budget.DAY)
+    viewer, current_engine, today = caller(), engine(), int(clock.now() // budget.DAY)
     period = tuple(range(today - days + 1, today + 1))
 
     def read(tx: Tx) -> Json:
@@ -52,7 +52,7 @@ async def usage(days: Annotated[int, Field(ge=1, le=366)] = 30) -> Json:
             if viewer.role != "admin" or row.holder == budget.TENANT:
                 by_day[_date(row.day)].add(row)
         # The person's and the tenant's budgets are the same for every agent, so any agent will do.
-        work = UnitOfWork(tx, gateway.config, gateway.node)
+        work = UnitOfWork(tx, current_engine.config, current_engine.node)
         budgets = [
             budget.view(work, b) for a in agents[:1] for b in budget.budgets(work, viewer, a)
         ]
@@ -64,8 +64,12 @@ async def usage(days: Annotated[int, Field(ge=1, le=366)] = 30) -> Json:
             "agents": agents,
         }
 
-    found = await gateway.store.read(read, aside=True)
-    return found | {"days": days, "priced": bool(gateway.config.models.prices), "ceiling": _ceiling}
+    found = await current_engine.store.read(read, aside=True)
+    return found | {
+        "days": days,
+        "priced": bool(current_engine.config.models.prices),
+        "ceiling": _ceiling,
+    }
 
 
 def _date(day: int) -> date:
@@ -78,6 +82,6 @@ def _top(totals: dict[str, Total]) -> list[tuple[str, Total]]:
 
 
 def _ceiling(highest: float) -> float:
-    """A round number for the top of a chart, whose half is round too."""
+    """Return a round number for the top of a chart's axis, such that its half is round too."""
     unit = 10.0 ** math.floor(math.log10(highest)) if highest > 0 else 2.0
     return next(unit * times for times in (1, 2, 4, 6, 8, 10, 20) if unit * times >= highest)

@@ -1,4 +1,4 @@
-"""A run's events as bars on one line of time."""
+"""Turns a run's events into the bars of its timeline chart."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,9 @@ from typing import Literal
 from sayso.runtime.core.records import LAST_EVENTS, Event, Run
 from sayso.runtime.core.values import Json
 
-WAIT_SHARE = 0.2  # A wait is drawn no longer than this part of the work, or hours would dwarf it.
+# A wait is drawn no longer than this share of the working time. Otherwise a wait of hours would
+# make all other bars invisible.
+WAIT_SHARE = 0.2
 
 
 @dataclass(slots=True)
@@ -18,15 +20,15 @@ class Bar:
     end: float
     seq: int = 0
     data: Json = field(default_factory=dict)
-    left: float = 0  # In hundredths of the line,
+    left: float = 0  # The position and width are percentages of the timeline.
     width: float = 0
-    shortened: bool = False  # and whether that is less than its time.
+    shortened: bool = False  # Whether this is a wait that is drawn shorter than it was.
 
 
 def bars(run: Run, events: Sequence[Event], end: float) -> list[Bar]:
-    """Each node before its calls. What has not ended runs to `end`."""
+    """Return the bars, with each graph node before its calls. Unfinished bars extend to `end`."""
     found = [Bar("queued", "", run.created_at, end)]
-    step: Bar | None = found[0]  # The queue, a node or a wait: one at a time.
+    step: Bar | None = found[0]  # The current queue, node or wait bar. These never overlap.
     calls: dict[str, Bar] = {}
     node = ""
     for event in events:
@@ -42,7 +44,8 @@ def bars(run: Run, events: Sequence[Event], end: float) -> list[Bar]:
                 step = Bar("wait", data["pauseReason"] or "recovery", at, end)
             elif event.type not in LAST_EVENTS:
                 step = Bar("node", node, at, end)
-            found += [step] if step else []
+            if step:
+                found.append(step)
         if event.type == "model_call":
             found.append(Bar("model", data["model"], at, event.created_at, event.seq, data))
         elif event.type == "tool_call_start":
@@ -51,20 +54,20 @@ def bars(run: Run, events: Sequence[Event], end: float) -> list[Bar]:
         elif event.type == "tool_call_end" and (call := calls.get(data["callId"])):
             call.end = max(at, call.start)
             call.data |= data
-    _place(found, run.created_at, end)
+    _set_positions(found, run.created_at, end)
     return found
 
 
-def _place(found: list[Bar], start: float, end: float) -> None:
+def _set_positions(found: list[Bar], start: float, end: float) -> None:
     waits = [bar for bar in found if bar.kind == "wait"]
     longest = WAIT_SHARE * max(end - start - sum(w.end - w.start for w in waits), 1e-3)
 
-    def along(moment: float) -> float:
-        saved = sum(max(min(moment, wait.end) - wait.start - longest, 0) for wait in waits)
-        return moment - start - saved
+    def position(moment: float) -> float:
+        skipped = sum(max(min(moment, wait.end) - wait.start - longest, 0) for wait in waits)
+        return moment - start - skipped
 
-    whole = max(along(end), 1e-6)
+    total = max(position(end), 1e-6)
     for bar in found:
-        bar.left = min(max(100 * along(bar.start) / whole, 0), 100)
-        bar.width = min(max(100 * along(bar.end) / whole - bar.left, 0), 100)
+        bar.left = min(max(100 * position(bar.start) / total, 0), 100)
+        bar.width = min(max(100 * position(bar.end) / total - bar.left, 0), 100)
         bar.shortened = bar.kind == "wait" and bar.end - bar.start > longest

@@ -1,4 +1,4 @@
-"""What a person can type in place of a card's buttons."""
+"""Commands such as `!approve`, which a person types because these clients have no buttons."""
 
 import re
 from typing import cast
@@ -13,7 +13,7 @@ from sayso.runtime.ports.store import Tx
 from sayso.runtime.runs import decisions, transcripts
 from sayso.runtime.runs.transcripts import Transcript
 
-# With `!` too, since some clients keep `/` for their own commands.
+# `!` works as well as `/`, because some clients reserve `/` for their own commands.
 _COMMAND = re.compile(
     r"[!/](status|stop|approve|deny|retry|done|continue|abandon)(?:\s+(.*))?", re.I | re.A | re.S
 )
@@ -21,16 +21,18 @@ NOTHING = "Nothing waits in this conversation. If its messages were edited, look
 
 
 def parse(content: str) -> tuple[str, str] | None:
+    """Return the command and the text after it, or None if the message is not a command."""
     found = _COMMAND.fullmatch(content.strip())
     return (found[1].lower(), found[2] or "") if found else None
 
 
-async def obey(
+async def execute(
     engine: Engine, by: Person, transcript: Transcript, command: str, reason: str
 ) -> tuple[str, Run] | None:
-    """What to say first and the run to tell of, if any has rested.
+    """Carry out a command. Return the reply's opening text and the run to report on.
 
-    A vote is only for the card just above it.
+    Returns None if the conversation has no run that has ever been suspended. A vote applies only to
+    the card in the message directly before the command.
     """
 
     def read(tx: Tx) -> tuple[Run | None, Decision | None]:
@@ -50,9 +52,9 @@ async def obey(
         elif command not in ("status", "stop"):
             if card is None:
                 return "That decided nothing: there is no open request just above it.", run
-            words = reason.strip("` ").removeprefix(card.id[: cards.SHORT_ID])
+            conditions = reason.strip("` ").removeprefix(card.id[: cards.SHORT_ID])
             if command not in ("deny", "abandon"):
-                decisions.check_unconditional(words)
+                decisions.check_unconditional(conditions)
             decided = await engine.decide(card.id, by, cast(Choice, command), reason)
             return cards.escape(cards.receipt(decided)), run
     except Refused as refusal:
@@ -61,7 +63,7 @@ async def obey(
 
 
 def hint(decision: Decision, *, may_decide: bool) -> str:
-    """How the conversation goes on from a card."""
+    """Return the instructions that follow a card: which commands the person can send next."""
     if decision.kind == "question":
         return f"`!stop` ends this instead. (`{decision.id[: cards.SHORT_ID]}`)"
     if not may_decide:

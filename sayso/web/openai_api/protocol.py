@@ -1,4 +1,4 @@
-"""The protocol's requests, answers and errors."""
+"""The requests, responses and errors of OpenAI's chat completions protocol."""
 
 from typing import Annotated, Literal, Self
 
@@ -7,48 +7,48 @@ from quart import Response, request
 
 from sayso.runtime.core.values import Json
 from sayso.web import schemas, uploads
-from sayso.web.http import Body, Events, bare
+from sayso.web.http import Body, EventStream, bare
 
 MAX_MESSAGES = 2000
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
-class _Theirs(Body):
-    """In snake case, and clients add fields of their own."""
+class _OpenAIModel(Body):
+    """The base class of the protocol's schemas. Fields are in snake case, and clients add more."""
 
     model_config = ConfigDict(alias_generator=None, extra="allow", defer_build=True)
 
 
-class TextPart(_Theirs):
+class TextPart(_OpenAIModel):
     type: Literal["text", "refusal"]
     text: str = ""
 
 
-class ImageUrl(_Theirs):
-    url: str = Field(description="A data URL. No other is fetched.")
+class ImageUrl(_OpenAIModel):
+    url: str = Field(description="A data URL. Other URLs are not fetched.")
 
 
-class ImagePart(_Theirs):
+class ImagePart(_OpenAIModel):
     type: Literal["image_url"]
     image_url: ImageUrl
 
 
-class FileData(_Theirs):
+class FileData(_OpenAIModel):
     filename: str | None = None
     file_data: str = Field(description="A data URL, or base64.")
 
 
-class FilePart(_Theirs):
+class FilePart(_OpenAIModel):
     type: Literal["file"]
     file: FileData
 
 
-class AudioData(_Theirs):
+class AudioData(_OpenAIModel):
     data: str
     format: str = Field(max_length=10)
 
 
-class AudioPart(_Theirs):
+class AudioPart(_OpenAIModel):
     type: Literal["input_audio"]
     input_audio: AudioData
 
@@ -60,24 +60,24 @@ def _as_parts(content: object) -> object:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
 
 
-class ChatMessage(_Theirs):
+class ChatMessage(_OpenAIModel):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Annotated[
         list[Part], BeforeValidator(_as_parts, json_schema_input_type=str | list[Part] | None)
     ] = Field(default_factory=list)
 
 
-class StreamOptions(_Theirs):
+class StreamOptions(_OpenAIModel):
     include_usage: bool | None = None
 
 
-class ResponseFormat(_Theirs):
+class ResponseFormat(_OpenAIModel):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: Json | None = None
 
 
-class CompletionRequest(_Theirs):
-    """Other fields have no effect, and are named in the answer's `X-Sayso-Ignored`."""
+class CompletionRequest(_OpenAIModel):
+    """Other fields have no effect. The response lists them in its `X-Sayso-Ignored` header."""
 
     model: str = Field(max_length=200, description="An agent's name.")
     messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
@@ -86,37 +86,37 @@ class CompletionRequest(_Theirs):
     response_format: ResponseFormat | None = None
     n: Literal[1] | None = None
     tool_choice: str | Json | None = Field(None, description="Only `auto` or `none`.")
-    user: str | None = Field(None, description="Keeps apart the conversations of one token.")
+    user: str | None = Field(None, description="Separates the conversations of one token.")
 
     @classmethod
-    async def of_request(cls) -> Self:
+    async def from_request(cls) -> Self:
         return await uploads.large_json(cls)
 
 
-class AssistantMessage(_Theirs):
+class AssistantMessage(_OpenAIModel):
     role: Literal["assistant"]
     content: str
     reasoning_content: str | None = None
 
 
-class CompletionChoice(_Theirs):
+class CompletionChoice(_OpenAIModel):
     index: Literal[0]
     message: AssistantMessage
     finish_reason: Literal["stop"]
 
 
-class CachedTokens(_Theirs):
+class CachedTokens(_OpenAIModel):
     cached_tokens: int
 
 
-class CompletionUsage(_Theirs):
+class CompletionUsage(_OpenAIModel):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
     prompt_tokens_details: CachedTokens
 
 
-class Completion(_Theirs):
+class Completion(_OpenAIModel):
     id: str
     object: Literal["chat.completion"]
     created: int
@@ -127,41 +127,45 @@ class Completion(_Theirs):
 
 
 Chunks = Annotated[
-    Events, "Each event of the stream: a `chat.completion.chunk` or an `error`, and last `[DONE]`."
+    EventStream,
+    "Each event of the stream: a `chat.completion.chunk` or an `error`, and last `[DONE]`.",
 ]
 
 
-class Model(_Theirs):
+class Model(_OpenAIModel):
     id: str
     object: Literal["model"]
     created: int
     owned_by: str
 
 
-class ModelList(_Theirs):
+class ModelList(_OpenAIModel):
     object: Literal["list"]
     data: list[Model]
 
 
-class Fault(_Theirs):
+class Fault(_OpenAIModel):
     message: str
     type: str
     param: str | None
     code: str | None
 
 
-class CompletionError(_Theirs):
+class CompletionError(_OpenAIModel):
     error: Fault
 
 
-def is_asked() -> bool:
-    """Also for its routes that we lack, so that a client can show why they fail."""
-    if request.path == "/chat/completions":  # Its base URL lacks /v1.
+def is_openai_request() -> bool:
+    """Return whether the request is for OpenAI's API, even for a route that Sayso lacks.
+
+    Such a request gets errors in OpenAI's format, so that its client can show them.
+    """
+    if request.path == "/chat/completions":  # The client's base URL lacks /v1.
         return True
     return request.path.startswith("/v1/") and not request.path.startswith("/v1/chatbot/")
 
 
-def no_route() -> str:
+def no_route_message() -> str:
     return (
         f"Sayso has no {request.path[:100]}. Of OpenAI's API it has chat completions and models, "
         f"at the base URL {request.host_url}v1"
@@ -175,6 +179,6 @@ def fault(status: int, message: str, code: str | None = None) -> Json:
 
 def failure(status: int, message: str, code: str | None = None) -> Response:
     response = bare(fault(status, message, code), status)
-    if status in (409, 502):  # OpenAI's SDKs would try these again, to no purpose.
+    if status in (409, 502):  # OpenAI's SDKs would retry these statuses, which cannot help.
         response.headers["X-Should-Retry"] = "false"
     return response

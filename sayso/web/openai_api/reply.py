@@ -1,4 +1,4 @@
-"""A run in words, for a client that knows only text and cannot take any of it back."""
+"""Turns a run into a plain text reply, for a client that can only append to what it has shown."""
 
 import contextlib
 from collections.abc import AsyncGenerator, Iterator
@@ -21,7 +21,9 @@ from sayso.web.openai_api import commands
 Deltas = AsyncGenerator[Json, None]
 
 
-class Unanswered(Exception):
+class CompletionFailed(Exception):
+    """An error that is sent to the client in OpenAI's format."""
+
     def __init__(self, status: int, message: str, code: str) -> None:
         super().__init__(message)
         self.status, self.code = status, code
@@ -32,34 +34,38 @@ class Reply:
     engine: Engine
     transcript: Transcript
     run: Run | None
-    origin: str  # Our own address, for links.
+    origin: str  # The gateway's address, for links to files.
     opening: str = ""
-    live: bool = False  # Whether words go out as the model writes them.
-    _sent: list[str] = field(default_factory=list)
-    _draft: list[str] = field(default_factory=list)  # Those of the model's current reply.
+    live: bool = False  # Whether text is sent while the model writes it.
+    _sent: list[str] = field(default_factory=list)  # All text sent to the client.
+    _draft: list[str] = field(default_factory=list)  # The model's current reply so far.
 
     async def deltas(self) -> Deltas:
-        """Raises `Unanswered`. Once it has ended, the client's next message finds this session."""
+        """Yield the reply as chat completion deltas. Raises `CompletionFailed`.
+
+        At the end the reply is recorded, so that the client's next message finds this session.
+        """
         for delta in self._paragraph(self.opening):
             yield delta
         if (run := self.run) is None:
-            await self._note([])
+            await self._record_reply([])
             return
-        owed = await self.engine.read(partial(transcripts.owed, session_id=run.session_id))
-        late = [other for other in owed if other.status in ENDED and other.id != run.id]
+        unreported = await self.engine.read(partial(transcripts.owed, session_id=run.session_id))
+        # Report runs that ended while the client was away, for example after an approval elsewhere.
+        late = [other for other in unreported if other.status in ENDED and other.id != run.id]
         for other in late:
             about = cards.escape(other.content[:80])
-            words = f"About “{about}”: {disarmed(other.error or other.answer)}"
-            for delta in self._paragraph("\n\n".join([words, *self._links(other), "---"])):
+            text = f"About “{about}”: {disarmed(other.error or other.answer)}"
+            for delta in self._paragraph("\n\n".join([text, *self._links(other), "---"])):
                 yield delta
-        notices, acted = [], False
+        notices, ran_tool = [], False
         async with contextlib.aclosing(self.engine.streams.turn(run)) as events:
             async for event in events:
-                acted |= event.type == "tool_call_start"
+                ran_tool |= event.type == "tool_call_start"
                 if event.type == "notice":
                     notices.append(cards.escape(event.data["text"]))
-                elif event.type == "approval_resolved":  # Those came with its card.
-                    notices.clear()
+                elif event.type == "approval_resolved":
+                    notices.clear()  # The earlier notices were sent with the card.
                 elif self.live:
                     for delta in self._follow(event.type, event.data):
                         yield delta
@@ -67,20 +73,22 @@ class Reply:
         if run.status == Status.COMPLETED:
             for delta in self._rewrite(run.answer):
                 yield delta
-        standing = await self.engine.read(partial(_standing, run))
-        for delta in self._paragraph("\n\n".join([*notices, *self._links(run), standing])):
+        status_text = await self.engine.read(partial(_status_text, run))
+        for delta in self._paragraph("\n\n".join([*notices, *self._links(run), status_text])):
             yield delta
         if run.status not in (*ENDED, *RESTING) or run.pause_reason == "delegation":
-            again = "Sayso is stopping. The same request gets this run's answer once it is back."
-            raise Unanswered(503, again, "stopping")
+            message = "Sayso is stopping. The same request gets this run's answer once it is back."
+            raise CompletionFailed(503, message, "stopping")
         failed = run.status == Status.FAILED
-        await self._note([*late, run] if self.live or not failed else [run])
-        if failed:  # Clients try a 5xx again, which must not repeat what a tool has done.
-            raise Unanswered(424 if acted else 502, run.error or "", "run_failed")
+        await self._record_reply([*late, run] if self.live or not failed else [run])
+        if failed:  # Clients retry after a 5xx, so use 424 if a retry would run a tool again.
+            raise CompletionFailed(424 if ran_tool else 502, run.error or "", "run_failed")
 
-    async def _note(self, told: list[Run]) -> None:
+    async def _record_reply(self, reported: list[Run]) -> None:
         text = "".join(self._sent)
-        await self.engine.write(lambda work: transcripts.replied(work, self.transcript, text, told))
+        await self.engine.write(
+            lambda work: transcripts.replied(work, self.transcript, text, reported)
+        )
 
     def _follow(self, kind: str, data: Json) -> Iterator[Json]:
         if kind == "thinking_delta":
@@ -91,7 +99,7 @@ class Reply:
             yield from self._rewrite(data["content"])
 
     def _rewrite(self, content: str) -> Iterator[Json]:
-        """What was sent stays, so a reply that starts over comes after it."""
+        """Bring the client up to `content`. Sent text stays, so a different draft follows it."""
         draft = "".join(self._draft)
         if content.strip() == draft.strip():
             return
@@ -100,24 +108,24 @@ class Reply:
         if more := content[len(draft) :]:
             yield self._write(more)
 
-    def _write(self, words: str) -> Json:
+    def _write(self, text: str) -> Json:
         gap = "\n\n" if self._sent and not self._draft else ""
-        self._draft.append(words)
-        self._sent.append(gap + disarmed(words))
+        self._draft.append(text)
+        self._sent.append(gap + disarmed(text))
         return {"content": self._sent[-1]}
 
-    def _paragraph(self, words: str) -> Iterator[Json]:
-        if words := words.strip():
+    def _paragraph(self, text: str) -> Iterator[Json]:
+        if text := text.strip():
             self._draft = []
-            self._sent.append("\n\n" * bool(self._sent) + words)
+            self._sent.append(f"\n\n{text}" if self._sent else text)
             yield {"content": self._sent[-1]}
 
     def _links(self, run: Run) -> list[str]:
         return [f"[{cards.escape(f['name'])}]({self.origin}{f['url']})" for f in views.files(run)]
 
 
-def _standing(run: Run, tx: Tx) -> str:
-    """Why a run has no answer, or none yet."""
+def _status_text(run: Run, tx: Tx) -> str:
+    """Explain why a run has no answer: it waits for a decision, is paused or was cancelled."""
     if decision := lookup.awaited_decision(tx, run):
         voted = any(vote.person_id == run.sender_id for vote in decision.votes)
         may_decide = voters.may_decide(run.sender, decision) and not voted

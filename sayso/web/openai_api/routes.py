@@ -1,4 +1,4 @@
-"""The protocol's routes."""
+"""The routes of the OpenAI-compatible API: `/v1/models` and `/v1/chat/completions`."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,7 @@ from sayso.web.auth import Downstream, caller, downstream_token, read_as_caller
 from sayso.web.http import Bare, bare, engine
 from sayso.web.openai_api import commands, protocol, request_parser
 from sayso.web.openai_api.protocol import Chunks, Completion, CompletionRequest, Model, ModelList
-from sayso.web.openai_api.reply import Reply, Unanswered
+from sayso.web.openai_api.reply import CompletionFailed, Reply
 from sayso.web.router import Header, Routes
 
 routes = Routes("openai", "/v1", error=protocol.CompletionError)
@@ -38,14 +38,14 @@ Retries = Annotated[
 ]
 
 
-@routes.errorhandler(Unanswered)
-async def explain(error: Unanswered) -> Response:
+@routes.errorhandler(CompletionFailed)
+async def handle_failure(error: CompletionFailed) -> Response:
     return protocol.failure(error.status, str(error), error.code)
 
 
 @routes.get("/models")
 async def list_models() -> Bare[ModelList]:
-    """List the agents that are switched on, and that the caller may use."""
+    """List the enabled agents that the caller may use."""
     found = await read_as_caller(access.usable, enabled=True)
     return bare({"object": "list", "data": [_model(agent) for agent in found]})
 
@@ -62,31 +62,34 @@ async def create_completion(
 ) -> Bare[Completion] | Chunks:
     """Send a conversation to an agent.
 
-    A call that needs approval comes back as a message that says how to go on. For a program,
-    `sayso` has the run, with its `status` and `approvalId`.
+    If a call needs approval, the reply is a message that explains how to continue. For programs,
+    the `sayso` field has the run, with its `status` and `approvalId`.
     """
     by, agent, token = caller(), await _agent(body.model), await downstream_token(downstream)
+    # A large request, or one of unknown length, is parsed off the event loop.
     if (request.content_length or http.MAX_BODY_BYTES) < 2**18:
-        read = request_parser.read(body, by, key, retry=retries > 0)
+        parsed = request_parser.parse(body, by, key, retry=retries > 0)
     else:
-        read = await asyncio.to_thread(request_parser.read, body, by, key, retry=retries > 0)
-    if command := commands.parse(read.content):
-        obeyed = await commands.obey(engine(), by, read.transcript, *command)
-        opening, run = obeyed or (commands.NOTHING, None)
+        parsed = await asyncio.to_thread(request_parser.parse, body, by, key, retry=retries > 0)
+    if command := commands.parse(parsed.content):
+        outcome = await commands.execute(engine(), by, parsed.transcript, *command)
+        opening, run = outcome or (commands.NOTHING, None)
     else:
-        opening, run = "", await _submit(read, agent, token)
-    # Encoded files would stay in memory for as long as the answer takes.
-    read = replace(read, files=(), earlier_files=())
+        opening, run = "", await _submit(parsed, agent, token)
+    # Drop the encoded files, which would otherwise stay in memory until the answer is complete.
+    parsed = replace(parsed, files=(), earlier_files=())
     body.messages.clear()
     origin = request.host_url.rstrip("/")
-    reply = Reply(engine(), read.transcript, run, origin, opening, live=bool(body.stream))
-    head = {"id": f"chatcmpl-{new_id()}", "created": int(clock.now()), "model": agent.name}
+    reply = Reply(engine(), parsed.transcript, run, origin, opening, live=bool(body.stream))
+    common_fields = {"id": f"chatcmpl-{new_id()}", "created": int(clock.now()), "model": agent.name}
     response: Bare[Completion] | Chunks
     if body.stream:
-        counted = bool(body.stream_options and body.stream_options.include_usage)
-        response = http.stream(_chunks(reply, head, counted=counted), at_once=True)
+        include_usage = bool(body.stream_options and body.stream_options.include_usage)
+        response = http.stream(
+            _chunks(reply, common_fields, include_usage=include_usage), at_once=True
+        )
     else:
-        response = bare(await _whole(reply, head))
+        response = bare(await _completion(reply, common_fields))
     ignored = [name for name in body.model_extra or () if re.fullmatch(r"\w{1,40}", name, re.A)]
     if ignored:
         response.headers["X-Sayso-Ignored"] = ", ".join(ignored[:40])
@@ -95,7 +98,9 @@ async def create_completion(
 
 async def _agent(name: str) -> Agent:
     if not (found := await read_as_caller(access.usable, name=name)):
-        raise Unanswered(404, f"There is no agent {name!r}. See /v1/models.", "model_not_found")
+        raise CompletionFailed(
+            404, f"There is no agent {name!r}. See /v1/models.", "model_not_found"
+        )
     return found[0]
 
 
@@ -103,34 +108,35 @@ def _model(agent: Agent) -> Json:
     return {"id": agent.name, "object": "model", "created": 0, "owned_by": agent.tenant}
 
 
-async def _submit(read: request_parser.Reading, agent: Agent, token: str | None) -> Run:
-    by, transcript, limit = caller(), read.transcript, engine().config.limits.max_message_characters
+async def _submit(parsed: request_parser.ParsedRequest, agent: Agent, token: str | None) -> Run:
+    by, transcript = caller(), parsed.transcript
+    limit = engine().config.limits.max_message_characters
     if len(transcript.instructions) > limit:
         raise Invalid(f"The system messages are over the limit of {limit:,} characters.")
-    if not (read.content.strip() or read.files):
+    if not (parsed.content.strip() or parsed.files):
         raise Invalid("The message is empty.")
     attachments = []
-    if read.files or read.earlier_files:  # A session that goes on has the earlier ones already.
+    if parsed.files or parsed.earlier_files:  # An existing session already has the earlier files.
         known = await engine().write(lambda work: transcripts.history(work, transcript))
-        attachments = await asyncio.to_thread(read.attachments, with_earlier=not known)
+        attachments = await asyncio.to_thread(parsed.attachments, with_earlier=not known)
     submission = Submission(
         sender=by,
         agent=agent.id,
-        content=read.content,
-        attachments=await uploads.kept(attachments, by),
+        content=parsed.content,
+        attachments=await uploads.store(attachments, by),
         downstream_token=token,
     )
     return await engine().write(lambda work: transcripts.take(work, transcript, submission))
 
 
-async def _whole(reply: Reply, head: Json) -> Json:
+async def _completion(reply: Reply, common_fields: Json) -> Json:
     message = {
         "role": "assistant",
         "content": "".join([d["content"] async for d in reply.deltas()]),
     }
     if reply.run and reply.run.thinking:
         message["reasoning_content"] = reply.run.thinking
-    return head | {
+    return common_fields | {
         "object": "chat.completion",
         "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
         "usage": _usage(reply.run),
@@ -138,12 +144,14 @@ async def _whole(reply: Reply, head: Json) -> Json:
     }
 
 
-async def _chunks(reply: Reply, head: Json, *, counted: bool) -> AsyncGenerator[bytes, None]:
-    head = head | {"object": "chat.completion.chunk"}
+async def _chunks(
+    reply: Reply, common_fields: Json, *, include_usage: bool
+) -> AsyncGenerator[bytes, None]:
+    common_fields = common_fields | {"object": "chat.completion.chunk"}
 
     def chunk(delta: Json, finish: str | None = None, **more: object) -> bytes:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
-        return _data(head | {"choices": [choice]} | more)
+        return _data(common_fields | {"choices": [choice]} | more)
 
     first: Json = {"role": "assistant"}
     try:
@@ -151,14 +159,14 @@ async def _chunks(reply: Reply, head: Json, *, counted: bool) -> AsyncGenerator[
             async for delta in deltas:
                 yield chunk(first | delta)
                 first = {}
-    except Unanswered as error:
+    except CompletionFailed as error:
         yield _data(protocol.fault(error.status, str(error), error.code))
     except StoreUnavailable as error:
         yield _data(protocol.fault(503, reply.engine.config.secrets.mask(str(error))))
     else:
         yield chunk(first, "stop", sayso=reply.run and views.run(reply.run))
-        if counted:
-            yield _data(head | {"choices": [], "usage": _usage(reply.run)})
+        if include_usage:
+            yield _data(common_fields | {"choices": [], "usage": _usage(reply.run)})
     yield b"data: [DONE]\n\n"
 
 

@@ -1,7 +1,7 @@
-"""The chat page. It reads through the routes here, and acts through the public API.
+"""The chat page. It reads through the routes in this package, and acts through the public API.
 
-`timeline` says what a turn consists of, `templates/parts.html` how each part looks, and `feed`
-sends a browser the parts that it lacks. History and live updates both take that one path.
+`timeline` lists the parts of a turn, `templates/parts.html` renders each part, and `feed` sends a
+browser the parts that it does not have yet. History and live updates use the same code.
 """
 
 from sayso.web.page.routes import routes

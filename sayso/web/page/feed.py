@@ -1,4 +1,7 @@
-"""Keep one browser up to date. Each update is drawn from the store, so none can be missed."""
+"""Streams updates of the chat page to one browser.
+
+Each update is rendered from the store, and events only trigger it, so no change can be missed.
+"""
 
 import asyncio
 import contextlib
@@ -17,48 +20,50 @@ from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import lookup, turns
 from sayso.web.page import frame, render
 
-FRAME_SECONDS = 0.08  # The least time between updates,
-REST_FACTOR = 4  # or this many times what the last one took to draw.
-# No event tells of a queued message, a wish to pause, or what goes on in other sessions.
+FRAME_SECONDS = 0.08  # The minimum time between updates.
+BACKOFF_FACTOR = 4  # The pause is also at least this many times as long as the last update took.
+# The feed also polls, because queued messages, pause requests and other sessions emit no event.
 BUSY_POLL_SECONDS = 0.3
 POLL_SECONDS = 2
-HEARTBEAT_SECONDS = 10  # A script cannot see keep-alive comments, and must notice a dead line.
+# A script cannot see keep-alive comments, so it needs empty updates to detect a dead connection.
+HEARTBEAT_SECONDS = 10
 
-Drafts = dict[str, tuple[str, str]]  # By run: its answer and its thinking so far.
+Drafts = dict[str, tuple[str, str]]  # The answer and the thinking streamed so far, by run id.
 
 
 class Feed:
     def __init__(
         self, engine: Engine, viewer: Person, session_id: str, fork: Run | None, language: str
     ) -> None:
-        """`session_id` is empty in a new chat. A `fork` shows the branch that it set aside."""
+        """`session_id` is empty in a new chat. With `fork`, show the branch that it replaced."""
         self._fork, self._language = fork, language
         self._engine, self._viewer, self._session_id = engine, viewer, session_id
         self._activity: turns.Activity | None = None
-        self._turns: dict[str, render.DrawnTurn] = {}
+        self._turns: dict[str, render.RenderedTurn] = {}
         self._drafts: Drafts = {}
         self._waiting: int | None = None
-        self._sent: dict[str, dict[str, int]] = {}  # By region, then by key: a hash of the HTML.
+        # A hash of each fragment that the browser has, by region and then by key.
+        self._sent: dict[str, dict[str, int]] = {}
 
     async def frames(self, cookie: str | None) -> AsyncGenerator[bytes, None]:
-        """Until the gateway stops, or the sign-in that it came with ends."""
-        polled = spoke = float("-inf")
+        """Yield server-sent events, until the gateway stops or the cookie's sign-in ends."""
+        last_poll = last_sent = float("-inf")
         with self._engine.node.hub.subscribe(self._session_id) as mailbox:
             while not mailbox.closed:
                 mailbox.events.clear()
                 mailbox.changed.clear()
                 began = time.monotonic()
-                update = await self._conversation()
-                if "order" in update or began - polled >= POLL_SECONDS:
+                update = await self._conversation_update()
+                if "order" in update or began - last_poll >= POLL_SECONDS:
                     if cookie and not await self._signed_in(cookie):
                         return
-                    update |= await self._surroundings()
-                    polled = began
+                    update |= await self._sidebar_update()
+                    last_poll = began
                 cost = time.monotonic() - began
-                if update or began - spoke >= HEARTBEAT_SECONDS:
+                if update or began - last_sent >= HEARTBEAT_SECONDS:
                     yield b"data: %s\n\n" % orjson.dumps(update)
-                    spoke = began
-                await asyncio.sleep(max(FRAME_SECONDS, cost * REST_FACTOR))
+                    last_sent = began
+                await asyncio.sleep(max(FRAME_SECONDS, cost * BACKOFF_FACTOR))
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(BUSY_POLL_SECONDS if self._busy else POLL_SECONDS):
                         await mailbox.changed.wait()
@@ -70,12 +75,12 @@ class Feed:
     async def _signed_in(self, cookie: str) -> bool:
         return bool(await self._engine.read(lambda tx: tokens.holder(tx, cookie, "browser")))
 
-    async def _conversation(self) -> Json:
+    async def _conversation_update(self) -> Json:
         update, stale = await self._engine.read(self._read_changes)
         draft = self._engine.node.hub.so_far(self._session_id)
         drafts = {draft.run_id: (draft.text, draft.thinking)} if draft else {}
         if stale or drafts != self._drafts:
-            update["turns"] = await asyncio.to_thread(self._draw, stale, drafts)
+            update["turns"] = await asyncio.to_thread(self._render_turns, stale, drafts)
         if "order" in update:
             update["busy"] = self._busy
         return update
@@ -99,25 +104,25 @@ class Feed:
         stale = [run for run in runs.values() if run.id in followed or run.id not in self._turns]
         return {"order": [run.id for run in page], "more": more}, turns.load(tx, stale)
 
-    def _draw(self, stale: list[turns.StoredTurn], drafts: Drafts) -> list[Json]:
+    def _render_turns(self, stale: list[turns.StoredTurn], drafts: Drafts) -> list[Json]:
         with i18n.use_language(self._language):
-            fresh = {turn.run.id: render.turn(turn, self._viewer) for turn in stale}
-            self._turns |= fresh
+            rendered = {turn.run.id: render.turn(turn, self._viewer) for turn in stale}
+            self._turns |= rendered
             self._drafts = drafts
             return [
-                turn.view(self._news(run_id, turn.fragments(*drafts.get(run_id, ()))))
+                turn.view(self._changed_fragments(run_id, turn.fragments(*drafts.get(run_id, ()))))
                 for run_id, turn in self._turns.items()
-                if run_id in fresh or run_id in drafts
+                if run_id in rendered or run_id in drafts
             ]
 
-    async def _surroundings(self) -> Json:
-        """The viewer's conversations, and how many requests wait."""
+    async def _sidebar_update(self) -> Json:
+        """Return any changes to the viewer's conversations and to the count of pending requests."""
         viewer = self._viewer
         sessions, waiting = await self._engine.read(
-            lambda tx: (lookup.own_sessions(tx, viewer), frame.waiting(tx, viewer))
+            lambda tx: (lookup.own_sessions(tx, viewer), frame.count_pending(tx, viewer))
         )
 
-        def draw() -> render.Fragments:
+        def render_links() -> render.Fragments:
             with i18n.use_language(self._language):
                 return {
                     s.id: render.fragment(
@@ -128,13 +133,13 @@ class Feed:
 
         update: Json = {} if waiting == self._waiting else {"waiting": waiting}
         before, self._waiting = self._sent.get("conversations"), waiting
-        news = self._news("conversations", await asyncio.to_thread(draw))
-        if before is None or any(news.values()) or list(news) != list(before):
-            update["conversations"] = list(news.items())
+        changed = self._changed_fragments("conversations", await asyncio.to_thread(render_links))
+        if before is None or any(changed.values()) or list(changed) != list(before):
+            update["conversations"] = list(changed.items())
         return update
 
-    def _news(self, region: str, fragments: render.Fragments) -> Json:
-        """The fragments, with None for each that the browser already has."""
+    def _changed_fragments(self, region: str, fragments: render.Fragments) -> Json:
+        """Record fragments as sent. Return them, with None for each that the browser has."""
         before = self._sent.get(region, {})
         self._sent[region] = now = {key: hash(html) for key, html in fragments.items()}
         return {key: None if before.get(key) == now[key] else fragments[key] for key in now}

@@ -1,4 +1,4 @@
-"""What every page shares: its language and theme, the navigation, and the page for an error."""
+"""The frame around every page: its language, theme and navigation. Also the error page."""
 
 import asyncio
 
@@ -16,40 +16,43 @@ MAX_COUNTED = 100
 
 
 def language() -> str:
-    """The one chosen in this browser, or else the one that the browser asks for."""
+    """Return the language that was chosen in this browser, or else the browser's preference."""
     chosen = request.cookies.get("sayso_language", "")
     asked = (tag[:2].lower() for tag in request.accept_languages.values())
     return next((code for code in (chosen, *asked) if code in i18n.LANGUAGES), "en")
 
 
-async def speak_to_the_page() -> None:
-    """The page's own calls are refused in its language. Any other client gets English."""
+async def set_language() -> None:
+    """Translate errors for requests from the console's scripts. Other clients get English."""
     if auth.PAGE_HEADER in request.headers:
         i18n.language.set(language())
 
 
-def waiting(tx: Tx, viewer: Person) -> int:
+def count_pending(tx: Tx, viewer: Person) -> int:
+    """Count the pending requests that the viewer may see, up to `MAX_COUNTED`."""
     return len(lookup.decisions(tx, viewer, "pending", limit=MAX_COUNTED))
 
 
 async def show(template: str, **values: object) -> Response:
+    """Render a page's template, with the values that the navigation needs."""
     viewer, authenticated = auth.caller(), auth.authenticated()
 
     def read(tx: Tx) -> Json:
         tenants = overview.tenants(tx, authenticated) | {viewer.tenant}
-        return {"viewer": viewer, "waiting": waiting(tx, viewer), "tenants": sorted(tenants)}
+        return {"viewer": viewer, "waiting": count_pending(tx, viewer), "tenants": sorted(tenants)}
 
     values |= await engine().read(read)
     return Response(await asyncio.to_thread(_render, template, values))
 
 
 def wants_page() -> bool:
-    """Whether an error should be a page. So it is for a mistyped address in a browser, too."""
+    """Return whether an error should be an HTML page, as for a page or a mistyped address."""
     unknown = request.endpoint is None and request.headers.get("Sec-Fetch-Dest") == "document"
     return unknown or auth.is_page()
 
 
 def notice(status: int, text: str, *, used_link: bool = False) -> Response:
+    """Render the error page, which is the sign-in page if the status is 401."""
     values = {"status": status, "text": text, "used_link": used_link}
     return Response(_render("notice.html", values), status)
 

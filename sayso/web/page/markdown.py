@@ -1,4 +1,4 @@
-"""A model's Markdown as HTML that can run nothing and load nothing."""
+"""Renders a model's Markdown as HTML that cannot run scripts or load resources."""
 
 import re
 from collections.abc import Sequence
@@ -13,10 +13,10 @@ from markupsafe import Markup, escape
 from sayso import dialect
 from sayso.runtime.core.i18n import tr
 
-# A megabyte of brackets takes markdown-it a minute. Real answers stay far below these budgets.
+# markdown-it needs a minute for a megabyte of brackets. Real answers stay far below these limits.
 MAX_CHARACTERS = 250_000
 MAX_STEPS = 60_000
-MAX_DEPTH = 18  # Short of markdown-it's own limit of 20, at which it discards the rest.
+MAX_DEPTH = 18  # Below markdown-it's own limit of 20, at which it discards the rest of the text.
 
 _BARE_URL = re.compile(r"""(https?://[^\s<>"()，。；：！？、（）“”]*[\w/=])""")
 _LINK = Markup('<a href="{}" target="_blank" rel="noopener noreferrer">')
@@ -27,7 +27,10 @@ class _TooCostly(Exception):
 
 
 def blocks(text: str) -> list[str]:
-    """One element for each top-level block, so that a growing answer changes only its last."""
+    """Render each top-level block separately, so that a growing answer changes only the last.
+
+    Text that exceeds the limits is shown verbatim instead.
+    """
     try:
         if len(text) > MAX_CHARACTERS:
             raise _TooCostly
@@ -42,7 +45,8 @@ def blocks(text: str) -> list[str]:
     return rendered
 
 
-def _spend(state: StateBlock | StateInline, *_: object) -> bool:
+def _count_step(state: StateBlock | StateInline, *_: object) -> bool:
+    """A parser rule that matches nothing, and raises `_TooCostly` once a limit is exceeded."""
     state.env["steps"] += 1
     too_deep = isinstance(state, StateBlock) and state.level >= MAX_DEPTH
     if too_deep or state.env["steps"] + len(state.tokens) > MAX_STEPS:
@@ -67,7 +71,7 @@ def _text(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -
 
 
 def _image(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
-    """A link in its place: merely loading an image would carry its address out."""
+    """Render an image as a link, because loading an image could leak data through its URL."""
     label = tr("Image: {name}", name=tokens[index].content or tokens[index].attrs["src"])
     return str(escape(label)) if env.get("in_link") else _link(tokens[index].attrs["src"], label)
 
@@ -77,7 +81,7 @@ def _link(url: object, label: str) -> str:
 
 
 def _cell(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
-    """Alignment as a class, since the content security policy forbids `style`."""
+    """Align a table cell by a class, because the content security policy forbids `style`."""
     token = tokens[index]
     side = str(token.attrs.get("style", "left")).removeprefix("text-align:")
     return f'<{token.tag} class="align-{side}">'
@@ -90,9 +94,9 @@ class _Markdown(MarkdownIt):
 
 _MARKDOWN = _Markdown("commonmark", {"html": False, "breaks": True}).use(dialect.plugin)
 _MARKDOWN.block.ruler.before(
-    "formula", "spend", _spend, {"alt": ["paragraph", "blockquote", "list"]}
+    "formula", "spend", _count_step, {"alt": ["paragraph", "blockquote", "list"]}
 )
-_MARKDOWN.inline.ruler.before("text", "spend", _spend)
+_MARKDOWN.inline.ruler.before("text", "spend", _count_step)
 _MARKDOWN.add_render_rule("link_open", _link_open)
 _MARKDOWN.add_render_rule("link_close", _link_close)
 _MARKDOWN.add_render_rule("text", _text)

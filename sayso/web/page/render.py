@@ -1,4 +1,4 @@
-"""Records as HTML. These functions touch nothing shared, so they can run in a thread."""
+"""Renders records as HTML. These functions change no shared state, so they can run in a thread."""
 
 import re
 from dataclasses import dataclass
@@ -22,15 +22,15 @@ from sayso.web.auth import PAGE_HEADER
 from sayso.web.http import PICTURES
 from sayso.web.page import markdown, timeline
 
-Fragments = dict[str, str]  # By key, in order. Each is one element.
+Fragments = dict[str, str]  # HTML elements by key, in display order.
 
 
-def _marked(diff: str) -> list[tuple[str, str]]:
-    """Each stretch of a diff's lines of one kind, with the name of that kind."""
+def _group_diff(diff: str) -> list[tuple[str, str]]:
+    """Group consecutive lines of a diff by kind. Return each group's CSS class and text."""
     kinds = {"+": "added", "-": "removed", "@": "place"}
     diff = re.sub(r"\A--- .*\n\+\+\+ .*\n", "", diff)  # The card names the file already.
-    stretches = groupby(diff.rstrip("\n").split("\n"), lambda line: kinds.get(line[:1], "same"))
-    return [(kind, "\n".join(lines)) for kind, lines in stretches]
+    groups = groupby(diff.rstrip("\n").split("\n"), lambda line: kinds.get(line[:1], "same"))
+    return [(kind, "\n".join(lines)) for kind, lines in groups]
 
 
 def _json(value: object) -> str:
@@ -56,7 +56,7 @@ templates.globals.update(
     LANGUAGES=i18n.LANGUAGES,
     PAGE_HEADER=PAGE_HEADER,
     cards=cards,
-    marked=_marked,
+    marked=_group_diff,
     may_decide=may_decide,
     moment=moment,
     MAX_REASON=MAX_REASON,
@@ -67,29 +67,31 @@ templates.filters.update(revealed=revealed, json=_json, translate=i18n.translate
 
 
 def fragment(kind: str, viewer: Person, **values: object) -> str:
+    """Render the macro of `parts.html` that is called `kind`."""
     macro = getattr(templates.get_template("parts.html").module, kind)
     return str(macro(viewer, **values))
 
 
 @dataclass(frozen=True, slots=True)
-class DrawnTurn:
-    """A turn around its answer, which alone is drawn again while it streams."""
+class RenderedTurn:
+    """A turn's HTML above and below its answer. Only the answer is rendered again as it streams."""
 
     run: Run
     above: Fragments
     below: Fragments
-    last_said: str
+    last_reply: str
     viewer: Person
 
     def fragments(self, draft: str = "", thinking: str = "") -> Fragments:
+        """Return all of the turn's HTML, given the answer and the thinking streamed so far."""
         run, thoughts = self.run, {}
         if thinking := (run.thinking or thinking).strip():
             live = run.status in WORKING and not draft
             thoughts["thinking"] = fragment("thinking", self.viewer, text=thinking, live=live)
         text = (i18n.translate(run.answer) if run.graph == "compact" else run.answer) or draft
         if run.pause_reason == "user" and run.checkpoint:
-            text = run.checkpoint.state.get("answer", "")  # Paused with the answer in hand.
-        if run.status != Status.COMPLETED and text.strip() == self.last_said:
+            text = run.checkpoint.state.get("answer", "")  # The run paused just before ending.
+        if run.status != Status.COMPLETED and text.strip() == self.last_reply:
             text = ""
         return self.above | thoughts | _markdown("answer", text) | self.below
 
@@ -97,7 +99,7 @@ class DrawnTurn:
         return {"id": self.run.id, "status": self.run.status, "parts": list(fragments.items())}
 
 
-def turn(stored: StoredTurn, viewer: Person) -> DrawnTurn:
+def turn(stored: StoredTurn, viewer: Person) -> RenderedTurn:
     run = stored.run
     above = {"message": fragment("message", viewer, run=run)}
     for key, part in timeline.parts(stored).items():
@@ -109,10 +111,10 @@ def turn(stored: StoredTurn, viewer: Person) -> DrawnTurn:
         f"steering-{number}": fragment("instruction", viewer, text=text, waiting=True)
         for number, text in enumerate(run.steering)
     }
-    if run.files:  # Below the answer, where they are found without scrolling back.
+    if run.files:  # Files go below the answer, so that the reader need not scroll back.
         below = {"files": fragment("sent", viewer, files=views.files(run))} | below
     below["state"] = fragment("state", viewer, run=run)
-    return DrawnTurn(run, above, below, timeline.last_said(stored), viewer)
+    return RenderedTurn(run, above, below, timeline.last_reply(stored), viewer)
 
 
 def _markdown(key: str, text: str) -> Fragments:

@@ -1,4 +1,4 @@
-"""The page's own routes: signing in and out, the page, and what fills it."""
+"""Routes for signing in and out, the chat page, and the page's updates."""
 
 import asyncio
 
@@ -12,22 +12,22 @@ from sayso.runtime.people import access
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import lookup, turns
 from sayso.web import auth, uploads
-from sayso.web.http import answer, engine, stream
+from sayso.web.http import engine, envelope, stream
 from sayso.web.page import frame, render
 from sayso.web.page.feed import Feed
 
 routes = Blueprint("page", __name__)
-# A browser asks whether a script has changed, so an upgrade never meets the old one.
+# Make browsers revalidate static files, so that they never use an old script after an upgrade.
 routes.record_once(lambda setup: setup.app.config.update(SEND_FILE_MAX_AGE_DEFAULT=0))
 
 
 @routes.get("/login")
 @auth.public
 async def sign_in() -> Response:
-    if request.method == "HEAD":  # As a link checker asks. It must not use the link up.
+    if request.method == "HEAD":  # Link checkers send HEAD, which must not use up the link.
         return Response("")
     link = request.args.get("token", "")
-    # Looked up first, so that a stranger's guesses cost no write.
+    # Read first, so that guessing tokens causes no writes.
     known = await engine().read(lambda tx: tokens.holder(tx, link, "link"))
     secret = await engine().write(lambda work: tokens.sign_in(work.tx, link)) if known else None
     if secret is None:
@@ -39,7 +39,7 @@ async def sign_in() -> Response:
         max_age=tokens.LIFETIME["browser"],
         httponly=True,
         samesite="Lax",
-        # Any proxy is believed here: a false word can only make the cookie stricter.
+        # Any proxy's header is trusted here, because a false value only makes the cookie stricter.
         secure="https" in (request.scheme, request.headers.get("X-Forwarded-Proto")),
     )
     return response
@@ -49,7 +49,7 @@ async def sign_in() -> Response:
 async def sign_out() -> Response:
     cookie = request.cookies.get(auth.cookie_name(), "")
     await engine().write(lambda work: tokens.revoke(work.tx, cookie))
-    response = answer()
+    response = envelope()
     response.delete_cookie(auth.cookie_name())
     return response
 
@@ -57,22 +57,23 @@ async def sign_out() -> Response:
 @routes.get("/")
 @auth.page
 async def chat() -> Response:
-    """A `session`, perhaps as it stood `before` a retry or edit; or a new one with an `agent`."""
-    viewer, asked = auth.caller(), request.args
+    """Show a `session`, perhaps as it was `before` a retry or edit, or a new chat with `agent`."""
+    viewer, query = auth.caller(), request.args
 
     def read(tx: Tx) -> Json:
-        session = lookup.session(tx, viewer, asked["session"]) if asked.get("session") else None
+        session = lookup.session(tx, viewer, query["session"]) if query.get("session") else None
         agents = access.usable(tx, viewer, enabled=True)
         if session:
             agent = lookup.session_agent(tx, session)
         else:
-            requested = [agent for agent in agents if str(agent.id) == asked.get("agent")]
+            requested = [agent for agent in agents if str(agent.id) == query.get("agent")]
             agent = next(iter(requested or agents), None)
         return {"session": session, "agents": agents, "agent": agent}
 
     found, models = await engine().read(read), engine().config.models
     chosen = next(
-        (one.model for one in (found["session"], found["agent"]) if one and one.model), ""
+        (record.model for record in (found["session"], found["agent"]) if record and record.model),
+        "",
     )
     model = models.by_name.get(chosen or models.default)
     return await frame.show(
@@ -113,4 +114,4 @@ async def turns_before(run_id: str) -> Response:
             return [turn.view(turn.fragments()) for turn in rendered]
 
     stored, more = await engine().read(read)
-    return answer({"turns": await asyncio.to_thread(render_all, stored), "more": more})
+    return envelope({"turns": await asyncio.to_thread(render_all, stored), "more": more})

@@ -1,4 +1,4 @@
-"""What a turn shows, in order: one rule for each kind of thing that can happen in it."""
+"""Turns a stored turn's entries and events into the ordered parts that the chat page shows."""
 
 import heapq
 from dataclasses import dataclass
@@ -11,34 +11,38 @@ from sayso.runtime.queries.turns import StoredTurn
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    kind: str  # The macro of `parts.html` that draws it, or "markdown".
+    kind: str  # The name of the macro in `parts.html` that renders the part, or "markdown".
     values: Json
 
 
-Parts = dict[str, Part]  # By key. Setting a key again changes that part where it stands.
+Parts = dict[str, Part]  # Parts by key. Setting a key again replaces that part in its position.
 
 
 def parts(turn: StoredTurn) -> Parts:
-    """All between the person's message and the answer."""
+    """Return the parts between the person's message and the answer."""
     found: Parts = {}
     messages = [entry for entry in turn.entries if entry.kind == "message"]
     # The first message is the person's own, and the last of a completed run is its answer.
     between = messages[1 : -1 if turn.run.finish_reason else None]
     shown = (event for event in turn.events if event.type not in ("phase", "model_call"))
-    happenings: list[list[Entry | Event]] = [[*between], [*shown]]
-    for item in heapq.merge(*happenings, key=lambda item: item.created_at):
+    sources: list[list[Entry | Event]] = [[*between], [*shown]]
+    for item in heapq.merge(*sources, key=lambda item: item.created_at):
         if isinstance(item, Entry):
             _add_entry(found, item)
         else:
             _add_event(found, item, turn)
     for decision in turn.decisions.values():
-        if decision.call and decision.kind == "question":  # Its card says all that the call would.
+        # The question's card already shows everything that the call would.
+        if decision.call and decision.kind == "question":
             found.pop(f"call-{decision.call.id}", None)
     return found
 
 
-def last_said(turn: StoredTurn) -> str:
-    """The model's latest words in the ledger. A draft keeps them until the next reply begins."""
+def last_reply(turn: StoredTurn) -> str:
+    """Return the model's latest text in the ledger.
+
+    The streamed draft holds the same text until the next reply begins, and must not be shown twice.
+    """
     messages = (entry.message for entry in reversed(turn.entries) if entry.kind == "message")
     return next((m.content.strip() for m in messages if m.role == "assistant"), "")
 

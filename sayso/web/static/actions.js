@@ -1,4 +1,4 @@
-// What the chat's buttons do.
+// The actions of the chat page's buttons.
 
 import { inSession, newId } from "./api.js";
 import * as composer from "./composer.js";

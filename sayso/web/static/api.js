@@ -1,10 +1,10 @@
-// Requests to the gateway, and which conversation they are about.
+// Requests to the gateway's HTTP API.
 
 import { tr } from "./dom.js";
 
 const page = document.body.dataset;
 
-/** The answer's data. Throws an error whose message is meant for the person, perhaps with a `field`. */
+/** Return the response's data. Throws an error with a message to show, and perhaps the `field` at fault. */
 export async function call(method, path, body) {
   const upload = body instanceof FormData || body instanceof File;
   let envelope;
@@ -27,7 +27,7 @@ export function inSession(verb, body) {
   return call("POST", `/v1/chatbot/${page.agent}/sessions/${page.session || "new"}/${verb}`, body);
 }
 
-/** Not `randomUUID`, which a page served over plain HTTP lacks. */
+/** Return a random id. `randomUUID` is not available on a page that is served over plain HTTP. */
 export function newId() {
   return crypto.getRandomValues(new Uint32Array(4)).join("-");
 }

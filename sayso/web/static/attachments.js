@@ -1,4 +1,4 @@
-// The files that will go with the next message: picked, pasted or dropped.
+// The attachments of the next message, which can be picked, pasted or dropped.
 
 import { byId, keepFocus, tr } from "./dom.js";
 
@@ -9,11 +9,11 @@ let listener;
 
 picker.addEventListener("change", () => {
   add(picker.files);
-  picker.value = ""; // Or picking the same file again would change nothing.
+  picker.value = ""; // Otherwise picking the same file again would fire no event.
 });
 byId("message").addEventListener("paste", (event) => {
   const pasted = event.clipboardData;
-  // A spreadsheet or a word processor puts a picture of the copied text beside that text.
+  // Spreadsheets and word processors copy a picture of the text too. Paste only the text.
   if (!pasted.files.length || (pasted.getData("text/plain") && pasted.getData("text/html"))) return;
   event.preventDefault();
   add(pasted.files);
@@ -26,7 +26,7 @@ for (const type of ["dragover", "dragleave", "drop"]) {
     if (type === "drop") add(event.dataTransfer.files);
   });
 }
-// Unlike the text, files do not outlive a reload.
+// Warn before leaving, because attachments, unlike the text, are lost on a reload.
 addEventListener("beforeunload", (event) => files.length && event.preventDefault());
 
 export const chosen = () => files;

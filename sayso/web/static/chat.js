@@ -1,4 +1,4 @@
-// Wire the chat: updates to the screen, and buttons to their actions.
+// The chat page's entry point. It shows the server's updates and connects buttons to their actions.
 
 import * as actions from "./actions.js";
 import * as composer from "./composer.js";

@@ -1,4 +1,4 @@
-// The message box. What is typed stays, also through a reload, until the gateway has stored it.
+// The message box. A draft is kept, even across a reload, until the gateway has stored the message.
 
 import { inSession, newId } from "./api.js";
 import * as attachments from "./attachments.js";
@@ -11,11 +11,11 @@ const box = byId("message");
 const touch = matchMedia("(pointer: coarse)").matches;
 const storageKey = () => `draft:${page.session}`;
 
-// `id` changes with the text or the files and only then, so sending again after a failure cannot double it.
+// `id` changes only when the text or files do, so sending again after a failure cannot duplicate the message.
 let draft = JSON.parse(sessionStorage.getItem(storageKey())) ?? { text: "", id: newId() };
 let sending = false;
 
-// On a slow line, someone may have begun to type before this script came.
+// On a slow connection, the person may have started typing before this script loaded.
 if (box.value && box.value !== draft.text) setDraft({ ...draft, text: draft.text + box.value });
 showDraft();
 if (!touch) box.focus();
@@ -23,7 +23,7 @@ box.addEventListener("input", () => setDraft({ ...draft, text: box.value }));
 attachments.onChange(() => setDraft(draft));
 box.addEventListener("keydown", (event) => {
   if (event.key === "Escape") cancelEdit();
-  // A phone has no Shift+Enter, so there Enter makes a new line.
+  // A phone has no Shift+Enter, so on a touch screen Enter starts a new line.
   if (event.key === "Enter" && !event.shiftKey && !event.isComposing && !touch) {
     event.preventDefault();
     box.form.requestSubmit();

@@ -1,15 +1,15 @@
-// The stream of updates. Each new one begins with all that the page should show.
+// The event stream of updates. Each new connection starts with the page's full state.
 
 import { byId } from "./dom.js";
 
 const RETRY_MS = 1000;
-const SILENCE_MS = 25_000; // The server speaks at least every ten seconds.
+const SILENCE_MS = 25_000; // The server sends an update at least every ten seconds.
 
 let source, timer, listener;
 
 export function listen(onUpdate) {
   listener = onUpdate;
-  // A browser allows only six connections to a host, so a hidden tab gives its own up.
+  // A browser allows only six connections to a host, so a hidden tab closes its connection.
   document.addEventListener("visibilitychange", () => (document.hidden ? close() : connect()));
   connect();
 }
@@ -37,7 +37,7 @@ async function lost() {
   close();
   byId("offline").hidden = false;
   timer = setTimeout(connect, RETRY_MS);
-  // An EventSource does not say why it failed. If waiting cannot help, the page itself says why.
+  // An EventSource does not say why it failed. If retrying cannot help, reload to show the error page.
   const response = await fetch(location.href, { method: "HEAD" }).catch(() => null);
   if ([401, 404].includes(response?.status)) location.reload();
 }

@@ -1,4 +1,4 @@
-// Wire a console page.
+// The entry point of the console's pages.
 
 import * as decisions from "./decisions.js";
 import { localTimes } from "./dom.js";

@@ -1,4 +1,4 @@
-// What the buttons of a card do.
+// The actions of a card's buttons.
 
 import { call } from "./api.js";
 import { tr } from "./dom.js";
@@ -26,7 +26,7 @@ export function recover(button) {
   return vote(button, `/api/v1/runs/${run}/recover`, { action: button.dataset.choice });
 }
 
-/** The card is dimmed until the update that replaces it. */
+/** Send a vote, and dim the card until an update replaces it. */
 async function vote(button, path, body) {
   await call("POST", path, body);
   groupOf(button).classList.add("sent");

@@ -1,4 +1,4 @@
-// Put the server's fragments on the page without disturbing the reader.
+// Puts the server's HTML fragments on the page, keeping the focus, typed text and open sections.
 
 export const byId = (id) => document.getElementById(id);
 
@@ -6,20 +6,20 @@ const TYPED = "input:not([type=hidden])";
 const words = JSON.parse(byId("words").textContent);
 const { lang } = document.documentElement;
 const locale = navigator.languages.find((tag) => tag.startsWith(lang)) ?? lang;
-const drawn = new WeakMap(); // For each container, by key: its element and that element's HTML.
+const drawn = new WeakMap(); // Maps a container to its parts: the element and HTML for each key.
 const dates = new Intl.DateTimeFormat(locale, { dateStyle: "medium", timeStyle: "short" });
 
-/** Our own words in the page's language. `text` is a literal, with `{name}` for each value. */
+/** Translate into the page's language. `text` must be a literal, with `{name}` for each value. */
 export function tr(text, values = {}) {
   return (words[text] ?? text).replace(/{(\w+)}/g, (_, name) => values[name]);
 }
 
-/** A container's children as parts, each by its `data-key` or else its place. */
+/** Return a container's children as `[key, html]` parts. The key is `data-key`, or else the index. */
 export function partsOf(container) {
   return [...container.children].map((child, place) => [child.dataset.key ?? place, child.outerHTML]);
 }
 
-/** Let `patch` take over what the server put in a container. */
+/** Record a container's server-rendered children, so that `patch` can update them. */
 export function adopt(container) {
   const parts = partsOf(container).map(([key, html], place) => [key, { html, element: container.children[place] }]);
   drawn.set(container, new Map(parts));
@@ -32,7 +32,7 @@ export function localTimes(root) {
   }
 }
 
-/** Make a container hold these `[key, html]` parts; null keeps a part. Returns the new ones. */
+/** Make a container hold these `[key, html]` parts; a null `html` keeps that part. Returns the new elements. */
 export function patch(container, parts) {
   const before = drawn.get(container) ?? new Map();
   const now = new Map();
@@ -51,11 +51,11 @@ export function patch(container, parts) {
   }
   drawn.set(container, now);
   keepFocus(container, () => arrange(container, Array.from(now.values(), (part) => part.element)));
-  if (focused.isConnected) focused.focus({ preventScroll: true }); // Moving it drops the focus.
+  if (focused.isConnected) focused.focus({ preventScroll: true }); // Moving an element drops its focus.
   return added;
 }
 
-/** Make these a container's children, moving as few as possible. */
+/** Make these elements a container's children, moving as few as possible. */
 export function arrange(container, elements) {
   const wanted = new Set(elements);
   for (const child of [...container.children]) {
@@ -68,7 +68,7 @@ export function arrange(container, elements) {
   }
 }
 
-/** If the change takes away what has the focus, the refuge gets it, and never another button. */
+/** Apply a change. If that hides the focused element, focus `refuge`, so that no other button gets the focus. */
 export function keepFocus(refuge, change) {
   const focused = document.activeElement;
   const shows = () => focused.getClientRects().length > 0;
@@ -77,7 +77,7 @@ export function keepFocus(refuge, change) {
   if (showed && !shows()) focusOn(refuge);
 }
 
-/** Never settles, so that nothing which follows the action can call the navigation off. */
+/** Go to a URL. The promise never settles, so that no later code can cancel the navigation. */
 export function leave(url) {
   location.assign(url);
   return new Promise(() => {});
@@ -99,7 +99,7 @@ function build(html) {
   return template.content.firstElementChild;
 }
 
-/** The new element takes over what the reader had opened, typed or focused in the old. */
+/** Replace an element, and carry over its open state, typed text and focus. */
 function succeed(old, element) {
   const focused = old.contains(document.activeElement) && document.activeElement;
   if (old.open) element.open = true;

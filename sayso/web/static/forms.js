@@ -2,9 +2,9 @@
 //
 // On a form: `data-call` is the method and path, where `{name}` takes that field. `data-ask` is a
 // question to confirm, `data-then` where to go next, and `data-keep` keeps the fields afterwards.
-// `method="dialog"` makes a press before this script has loaded do nothing, and so lose nothing.
+// `method="dialog"` keeps a submit before this script has loaded from reloading the page and losing input.
 // On a control: `data-as` names one of `READERS`, and a file input is sent file by file.
-// Inside it: `data-show` gets that field of the answer, `data-if` shows when those fields are set
+// Inside a form: `data-show` displays that response field, `data-if` shows when those fields are set
 // (or with `!`, unset), and `data-when="name=value"` shows while that control has that value.
 
 import { call } from "./api.js";
@@ -36,7 +36,7 @@ export async function send({ form }) {
   try {
     data = (await submit(form)) ?? {};
   } catch (error) {
-    // Where the path names one field, the fault can only be that one's.
+    // If the error names no field and the form has only one, which is in the path, mark that field.
     const control = form.elements[error.field ?? form.dataset.call.match(/{(\w+)}/)?.[1]];
     if (!control?.closest(".field") || (!error.field && form.querySelectorAll(".field").length > 1)) throw error;
     return markFault(control, error.message);
@@ -55,7 +55,7 @@ export async function send({ form }) {
 
 export async function copy(button) {
   const code = button.previousElementSibling;
-  getSelection().selectAllChildren(code); // Over plain HTTP there is no clipboard to write to.
+  getSelection().selectAllChildren(code); // Select it too, since plain HTTP has no clipboard API.
   await navigator.clipboard?.writeText(code.textContent);
 }
 

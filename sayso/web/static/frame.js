@@ -1,16 +1,16 @@
-// What every page does: run its buttons' actions, keep preferences, and sign out.
+// Behaviour that all pages share: running button actions, storing preferences and signing out.
 
 import { call } from "./api.js";
 import { announce, byId, leave, tr } from "./dom.js";
 
 const YEAR = 365 * 86_400;
 
-/** A button names one of `actions` in `data-action`, or its form in `data-submit`, and is passed to it. */
+/** Run the action that a button names in `data-action`, or a form in `data-submit`. It receives the button. */
 export function wire(actions, afterwards = () => {}) {
   const run = (button, name) => attempt(button, { ...actions, signOut }[name]).then(afterwards);
   document.addEventListener("click", (event) => {
     const button = event.target.closest("[data-action]");
-    // A double click's second half could land on a card that has only just appeared.
+    // Ignore the second click of a double click, which could land on a card that has only just appeared.
     if (button && event.detail <= 1) run(button, button.dataset.action);
   });
   document.addEventListener("submit", (event) => {
@@ -40,7 +40,7 @@ async function signOut() {
   return leave("/");
 }
 
-/** Not `disabled` meanwhile, which would drop the focus. */
+/** Run an action and show any error. The button gets `aria-disabled`, since `disabled` would drop the focus. */
 async function attempt(button, action) {
   if (button.getAttribute("aria-disabled")) return;
   const near = button.closest(".card, .question, .submit")?.querySelector(".problem");

@@ -1,10 +1,10 @@
-// Fetch the page again now and then, and bring its `data-live` parts up to date.
+// Fetches the page again at intervals, and updates its `data-live` elements.
 
 import { adopt, byId, partsOf, patch } from "./dom.js";
 import { showWaiting } from "./frame.js";
 
 const RETRY_MS = 1000;
-const STEADY_MS = 700; // For so long after a card has moved, a press on it was meant for another.
+const STEADY_MS = 700; // A card ignores clicks for this long after it moves, as they were aimed elsewhere.
 
 let every = Number(document.body.dataset.every);
 let timer;
@@ -39,7 +39,7 @@ function later(milliseconds) {
 async function fetched() {
   try {
     const response = await fetch(location.href, { signal: AbortSignal.timeout(15_000) });
-    // If waiting cannot help, the page itself says why. But a button at work may be about to leave it.
+    // If retrying cannot help, reload to show the error page, unless a running action may navigate away.
     if ([401, 403, 404].includes(response.status) && !document.querySelector("[aria-disabled]")) location.reload();
     return response.ok && new DOMParser().parseFromString(await response.text(), "text/html");
   } catch {

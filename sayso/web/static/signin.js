@@ -1,4 +1,4 @@
-// Trade a token for a sign-in, so that the browser never keeps the token.
+// Exchanges an API token for a sign-in cookie, so that the browser never stores the token.
 
 import { byId, tr } from "./dom.js";
 

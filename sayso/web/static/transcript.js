@@ -1,4 +1,4 @@
-// The turns on the screen, and the scrolling that follows them.
+// Shows the conversation's turns, and scrolls to follow new content.
 
 import { call } from "./api.js";
 import { announce, arrange, byId, keepFocus, patch } from "./dom.js";
@@ -7,7 +7,7 @@ const list = byId("turns");
 const scroller = byId("scroller");
 const earlier = byId("earlier");
 let loaded = false;
-let following = true; // Whether the reader is at the end, and so wants to stay there.
+let following = true; // Whether the view is scrolled to the end, and so should stay there.
 let lastTop = 0;
 
 scroller.addEventListener("scroll", () => {
@@ -17,7 +17,7 @@ scroller.addEventListener("scroll", () => {
   lastTop = scrollTop;
 });
 new ResizeObserver(follow).observe(scroller);
-list.addEventListener("load", follow, true); // A picture takes its room once it has loaded.
+list.addEventListener("load", follow, true); // A picture changes the height when it loads.
 
 export function show({ order, more, turns = [] }) {
   if (order) keepFocus(scroller, () => setLatest(order, more));
@@ -46,7 +46,7 @@ function follow() {
   if (following) scroller.scrollTop = scroller.scrollHeight;
 }
 
-/** What stands above the latest turns stays, if it joins up with them. */
+/** Show the latest turns. Earlier turns stay on the page if there is no gap between them and these. */
 function setLatest(order, more) {
   const held = [...list.children];
   const above = more ? held.slice(0, Math.max(held.indexOf(byId(order[0])), 0)) : [];
@@ -62,7 +62,7 @@ function fill({ id, status, parts }, aloud) {
   const turn = byId(id);
   if (!turn) return;
   const news = patch(turn, parts).flatMap((part) => [...part.querySelectorAll("[data-announce]")]);
-  // An answer is read out once it is whole, and not word by word.
+  // A screen reader gets the answer once it is complete, and not word by word.
   if (status === "COMPLETED" && turn.dataset.status !== status) {
     news.push(...turn.querySelectorAll(".prose"));
   }
