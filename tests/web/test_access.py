@@ -52,7 +52,7 @@ ROUTES = [
     ("GET /console/search?q={run}", None, SIGNED_IN),
     ("GET /console/search?q=own-words", None, SIGNED_IN),
     ("GET /console/runs/{run}", None, OWN),
-    ("GET /console/runs/{call}", None, OWN),
+    ("GET /console/runs/{call}", None, TENANTS_ADMINS),
     ("GET /console/agents/{agent}", None, TENANT),
     ("GET /console/schedules/{schedule}", None, OWN),
     ("GET /api/v1/models", None, SIGNED_IN),

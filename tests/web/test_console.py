@@ -68,6 +68,19 @@ async def test_each_request_is_shown_as_it_was_sent_whatever_has_changed_since(w
     assert not exact and "Likes tea" not in again["messages"][-1]["content"]
 
 
+async def test_a_member_cannot_read_the_system_prompt_in_a_request_of_their_own_run(world):
+    api = await world.start()
+    await api.data("PUT", "/api/v1/agents/1", {"systemPrompt": "The discount code is TULIP."})
+    member = await client(world, "ada")
+    run = await member.chat("hi")
+    [url] = links(await read(api, timeline(run)), "//a[.='See the request']")
+    assert "TULIP" in (await read(api, url)).text_content()
+    async with member.request("GET", url) as response:
+        assert "TULIP" not in await response.text()
+        assert response.status == 403
+    assert links(await read(member, timeline(run)), "//a[.='See the request']") == []
+
+
 async def test_the_waterfall_has_nodes_calls_and_waits_in_order_with_their_cost(world):
     priced = world.model.settings | {"price": {"input": 10, "output": 2000}}
     api = await world.start(models={"default": priced})

@@ -2,6 +2,7 @@
 
 from sayso.web import openapi
 from sayso.web.app import create_app
+from sayso.web.router import Routes
 
 CONSOLE = ("sayso.web.page", "sayso.web.console")
 
@@ -9,10 +10,16 @@ CONSOLE = ("sayso.web.page", "sayso.web.console")
 async def test_every_route_is_documented(world):
     await world.start()
     app = create_app(world.engine, "token")
+    declared = {
+        f"{routes.name}.{name}"
+        for routes in app.blueprints.values()
+        if isinstance(routes, Routes)
+        for name in routes.handlers
+    }
     undeclared = [
         name
         for name, view in app.view_functions.items()
-        if not (hasattr(view, "handler") or view.__module__.startswith(CONSOLE) or name == "static")
+        if not (name in declared or view.__module__.startswith(CONSOLE) or name == "static")
     ]
     assert undeclared == [], "Add them to a `sayso.web.router.Routes`."
     operations = [op for path in openapi.document(app)["paths"].values() for op in path.values()]
@@ -23,4 +30,4 @@ async def test_every_route_is_documented(world):
         for operation in operations
         if not (operation["summary"] and operation["responses"]["200"]["content"])
     ]
-    assert vague == [], "Give them a docstring, and a result such as `Answer[Shape]`."
+    assert vague == [], "Give them a docstring, and a result such as `Envelope[Schema]`."

@@ -88,8 +88,9 @@ async def run(run_id: str) -> Json:
     return await engine().store.read(read, aside=True)
 
 
-@page("/runs/<run_id>/calls/<int(max=2147483647):seq>")
+@page("/runs/<run_id>/calls/<int(max=2147483647):seq>", admins=True)
 async def model_request(run_id: str, seq: int) -> Json:
+    """Show a model call's request. It contains the system prompt, which only admins may read."""
     run, _ = await read_as_caller(lookup.run_and_session, run_id)
     body, exact = await request_log.request_sent(
         engine().store, engine().config.models, engine().config.workspaces, run, seq
