@@ -1,4 +1,4 @@
-"""What is going on: requests, conversations and runs."""
+"""Console pages for approvals, conversations, search and runs."""
 
 from typing import Annotated
 
@@ -6,21 +6,20 @@ import orjson
 from pydantic import Field
 
 from sayso.runtime.core import clock
-from sayso.runtime.core.errors import NotFound
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.states import ENDED, Status
-from sayso.runtime.core.values import Json, Person
+from sayso.runtime.core.values import Json
 from sayso.runtime.execution import request_log
-from sayso.runtime.ports.store import Above, Tx
-from sayso.runtime.queries import lookup, pages
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.queries import listings, lookup, turns
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console import waterfall
-from sayso.web.console.pages import ASKED, page, rows
+from sayso.web.console.pages import FETCH_LIMIT, page, rows
 from sayso.web.http import engine
 
-Words = Annotated[str, Field(max_length=500)]
-CARDS, DECIDED = 20, 15
-MAX_SHOWN = 2**20  # Characters of a request's field.
+SearchText = Annotated[str, Field(max_length=500)]
+MAX_PENDING, MAX_DECIDED = 20, 15
+MAX_SHOWN = 2**20  # The number of characters shown of each field of a model request.
 
 
 @page("/approvals")
@@ -28,11 +27,11 @@ async def approvals(cursor: str = "") -> Json:
     viewer = caller()
 
     def read(tx: Tx) -> Json:
-        pending = lookup.decisions(tx, viewer, "pending", cursor or None, CARDS + 1)
+        pending = lookup.decisions(tx, viewer, "pending", cursor or None, MAX_PENDING + 1)
         return {
-            "pending": pending[-CARDS:],
-            "older": pending[1].id if len(pending) > CARDS else None,
-            "decided": pages.lately_decided(tx, viewer, DECIDED),
+            "pending": pending[-MAX_PENDING:],
+            "older": pending[1].id if len(pending) > MAX_PENDING else None,
+            "decided": listings.recently_decided(tx, viewer, MAX_DECIDED),
         }
 
     return await engine().read_audit(read)
@@ -43,21 +42,19 @@ async def conversations(cursor: Annotated[float, Field(allow_inf_nan=False)] | N
     viewer = caller()
 
     def read(tx: Tx) -> Json:
-        found = pages.sessions(tx, viewer, cursor, ASKED)
-        agents = tx.agents.find(id=tuple({session.agent_id for session in found}))
-        names = {agent.id: agent.name for agent in agents}
+        found = listings.sessions(tx, viewer, cursor, FETCH_LIMIT)
+        names = listings.agent_names(tx, viewer, found)
         return {"sessions": rows(found, lambda session: session.active_at), "agents": names}
 
     return await engine().read(read)
 
 
 @page("/search")
-async def search(q: Words = "", cursor: str = "") -> Json:
+async def search(q: SearchText = "", cursor: str = "") -> Json:
     viewer, words = caller(), q.strip()
 
     def read(tx: Tx) -> list[Run]:
-        by_id = pages.identified(tx, viewer, words, cursor, ASKED)
-        return by_id or pages.saying(tx, viewer, words, cursor, ASKED)
+        return listings.search_runs(tx, viewer, words, cursor, FETCH_LIMIT)
 
     found = await engine().store.read(read, aside=True) if words else []
     return {"runs": rows(found, lambda run: run.id), "words": words, "excerpt": _excerpt}
@@ -66,7 +63,9 @@ async def search(q: Words = "", cursor: str = "") -> Json:
 @page("/runs")
 async def runs(status: Status | None = None, cursor: str = "") -> Json:
     viewer, store = caller(), engine().store
-    found = await store.read(lambda tx: pages.runs(tx, viewer, status, cursor, ASKED), aside=True)
+    found = await store.read(
+        lambda tx: listings.runs(tx, viewer, status, cursor, FETCH_LIMIT), aside=True
+    )
     return {"runs": rows(found, lambda run: run.id)}
 
 
@@ -75,25 +74,24 @@ async def run(run_id: str) -> Json:
     viewer = caller()
 
     def read(tx: Tx) -> Json:
-        run = _run(tx, viewer, run_id)
-        own: Json = {"session_id": run.session_id, "seq": Above(run.after_event), "run_id": run.id}
-        events = tx.events.find(order="seq", **own)
+        run, session = lookup.run_and_session(tx, viewer, run_id)
+        events = turns.events(tx, run)
         end = events[-1].created_at if events and run.status in ENDED else clock.now()
-        session = lookup.session(tx, viewer, run.session_id)
         return {
             "run": run,
-            "agent": tx.agents.get(id=session.agent_id),
+            "agent": lookup.session_agent(tx, session),
             "seconds": max(end - run.created_at, 0),
             "bars": waterfall.bars(run, events, end),
-            "children": pages.delegated(tx, run, end),
+            "children": listings.sub_agent_runs(tx, run, end),
         }
 
     return await engine().store.read(read, aside=True)
 
 
-@page("/runs/<run_id>/calls/<int(max=2147483647):seq>")
+@page("/runs/<run_id>/calls/<int(max=2147483647):seq>", admins=True)
 async def model_request(run_id: str, seq: int) -> Json:
-    run = await read_as_caller(_run, run_id)
+    """Show a model call's request. It contains the system prompt, which only admins may read."""
+    run, _ = await read_as_caller(lookup.run_and_session, run_id)
     body, exact = await request_log.request_sent(
         engine().store, engine().config.models, engine().config.workspaces, run, seq
     )
@@ -105,20 +103,10 @@ async def model_request(run_id: str, seq: int) -> Json:
     return {"run": run, "exact": exact, "size": len(body), "fields": fields, "most": MAX_SHOWN}
 
 
-def _run(tx: Tx, viewer: Person, run_id: str) -> Run:
-    """An approver sees a run's request, but not all that led to it."""
-    run = lookup.run(tx, viewer, run_id)
-    try:
-        lookup.session(tx, viewer, run.session_id)
-    except NotFound:
-        raise NotFound("There is no such run.") from None
-    return run
-
-
 def _excerpt(text: str, words: str) -> tuple[str, str, str]:
-    """What comes before the words, the words as they stand there, and what follows."""
+    """Return the text before the first match, the match itself, and the text after it."""
     if (start := text.lower().find(words.lower())) < 0:
         return text[:160], "", ""
     end = start + len(words)
-    lead = "…" * (start > 60) + text[max(start - 60, 0) : start]
+    lead = f"…{text[start - 60 : start]}" if start > 60 else text[:start]
     return lead, text[start:end], text[end : end + 120]

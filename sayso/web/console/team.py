@@ -1,4 +1,4 @@
-"""People, their tokens and grants, what is remembered of the viewer, and the audit log."""
+"""Console pages for people, tokens, grants, the viewer's memory and the audit log."""
 
 from sayso.runtime.admin import membership, pairing
 from sayso.runtime.admin import tokens as issued
@@ -6,9 +6,10 @@ from sayso.runtime.approvals import grants as granted
 from sayso.runtime.audit import reports
 from sayso.runtime.core.values import Json
 from sayso.runtime.people import memory as remembered
-from sayso.runtime.ports.store import Below, Tx
+from sayso.runtime.ports.store import Tx
+from sayso.runtime.queries import overview
 from sayso.web.auth import caller, read_as_caller
-from sayso.web.console.pages import ASKED, page, rows, rows_after
+from sayso.web.console.pages import FETCH_LIMIT, page, rows, rows_after
 from sayso.web.http import engine
 from sayso.web.pagination import AfterNumber
 
@@ -18,7 +19,9 @@ async def people(cursor: str = "") -> Json:
     viewer, known = caller(), engine().config.people
 
     def read(tx: Tx) -> Json:
-        listed = rows_after(membership.listed(tx, viewer, known), lambda one: one["id"], cursor)
+        listed = rows_after(
+            membership.listed(tx, viewer, known), lambda person: person["id"], cursor
+        )
         return {"people": listed, "pairings": pairing.waiting(tx, viewer)}
 
     return await engine().read(read) | {"channels": list(known.rosters) if viewer.hosts else []}
@@ -43,8 +46,9 @@ async def memory() -> Json:
 
 @page("/audit", admins=True)
 async def audit(kind: str = "", cursor: AfterNumber = 0) -> Json:
-    where: Json = {"tenant": caller().tenant}
-    where |= ({"kind": kind} if kind else {}) | ({"seq": Below(cursor)} if cursor else {})
-    found = await engine().read_audit(lambda tx: tx.audit.find(order="-seq", limit=ASKED, **where))
-    entries = [reports.view(one) | {"gist": reports.brief(one)["what"]} for one in found]
+    viewer = caller()
+    found = await engine().read_audit(
+        lambda tx: overview.latest_audit(tx, viewer, kind, cursor, FETCH_LIMIT)
+    )
+    entries = [reports.view(entry) | {"gist": reports.brief(entry)["what"]} for entry in found]
     return {"entries": rows(entries, lambda entry: entry["seq"])}
