@@ -1,7 +1,7 @@
 """Sayso: an agent with real tools in your chats, acting only on someone's say-so.
 
-Public: the names in `__all__`, and `sayso.testing`. `docs/python.md` shows how they are used. All
-else in this package may change in any release.
+The public interface is the names in `__all__`, and `sayso.testing`. `docs/python.md` shows how to
+use them. Everything else in this package may change in any release.
 """
 
 from importlib import import_module
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
         Unreachable,
     )
     from sayso.config import SettingsError
-    from sayso.config.channels import ChannelOptions
+    from sayso.config.registry import ChannelOptions
     from sayso.config.tool_secrets import secret
     from sayso.datadir import CannotStart
     from sayso.runtime.core.diagnostics import Finding
@@ -51,14 +51,14 @@ __all__ = [  # noqa: RUF022
     "Moved", "Unreachable",
 ]  # fmt: skip
 
-_HOMES = {
+_EXPORTS_BY_MODULE = {
     "api": "start Gateway Agent Run Event Approval",
     "channels.files": "attachment",
     "channels.markup": "Part",
     "channels.port": "Abilities Channel ChannelError Click Incoming MarkupRefused MessageGone "
     "Misconfigured Moved Quote RateLimited Receiver Undeliverable Unreachable",
     "config": "SettingsError",
-    "config.channels": "ChannelOptions",
+    "config.registry": "ChannelOptions",
     "config.tool_secrets": "secret",
     "datadir": "CannotStart",
     "runtime.core.errors": "Refused StoreUnavailable",
@@ -67,13 +67,14 @@ _HOMES = {
     "runtime.core.values": "Address Button File",
 }
 
-if not TYPE_CHECKING:  # Or a mistyped name would pass a type check.
+if not TYPE_CHECKING:  # If type checkers saw `__getattr__`, they would accept any mistyped name.
 
     def __getattr__(name: str) -> Any:
-        """Every command and child process imports this package, so the rest waits until asked."""
-        for home, names in _HOMES.items():
+        """Import an export on first use, since every command and child process imports `sayso`."""
+        for module, names in _EXPORTS_BY_MODULE.items():
             if name in names.split():
-                return globals().setdefault(name, getattr(import_module(f"sayso.{home}"), name))
+                value = globals()[name] = getattr(import_module(f"sayso.{module}"), name)
+                return value
         raise AttributeError(f"module 'sayso' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

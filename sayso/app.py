@@ -1,4 +1,4 @@
-"""The gateway: the one place where the parts are wired together, started and stopped."""
+"""Assemble a gateway from its parts, start it and stop it."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ from typing import Any
 
 from sayso import datadir
 from sayso.adapters.backups import LocalBackups
+from sayso.adapters.cron import CronCalendar
 from sayso.adapters.telemetry.metrics import Metrics
 from sayso.channels.runner import ChannelRunner
 from sayso.config import Settings
@@ -25,111 +26,112 @@ from sayso.runtime.people.identity import People, Roster
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.unit_of_work import Configuration
 from sayso.web.listener import Port, Server
-from sayso.wiring import (
-    backends,
-    channels,
-    encryption,
-    files,
-    knowledge,
-    mcp,
-    models,
-    schedules,
-    telemetry,
-)
-from sayso.wiring.agents import offered, references
-from sayso.wiring.guard import guard, warn_of_unknown_agents
+from sayso.wiring import backends, channels, mcp, models, services
+from sayso.wiring.guard import agent_references, guard, warn_of_unknown_agents
 from sayso.wiring.tools import toolbox
 
 log = logging.getLogger(__name__)
 
 Say = Callable[[str], None]
-FLUSH_SECONDS = 5  # For the outbox, at shutdown.
+FLUSH_SECONDS = 5  # How long shutdown waits for the outbox to be sent.
 
 
 @dataclass(frozen=True, slots=True)
 class Gateway:
     engine: Engine
     channels: list[ChannelRunner]
-    url: str | None  # None while the port is taken, and where none is served.
+    url: str | None  # None if the port is taken, or if HTTP is not served.
 
 
 @dataclass(frozen=True, slots=True)
 class Guest:
-    """What differs when we run inside another program."""
+    """The options of a program that embeds the gateway."""
 
     tools: Sequence[Tool]
     http: bool
 
 
-ON_OUR_OWN = Guest(tools=(), http=True)
+STANDALONE = Guest(tools=(), http=True)
 
 
 @contextlib.asynccontextmanager
 async def running(
-    settings: Settings, secrets: Secrets, say: Say, guest: Guest = ON_OUR_OWN
+    settings: Settings, secrets: Secrets, say: Say, guest: Guest = STANDALONE
 ) -> AsyncIterator[Gateway]:
-    """Everything, started. Leaving drains the runs, flushes the outbox, then disconnects.
+    """Run a gateway for the length of an `async with`.
 
-    Until then clicks and `/stop` work, and new messages are stored for the next start.
+    Shutdown drains the runs, flushes the outbox and then disconnects. Until it disconnects, clicks
+    and `/stop` still work, and new messages are stored for the next start.
     """
     async with contextlib.AsyncExitStack() as stack:
-        base = await stack.enter_async_context(backends.opened(settings, secrets, say))
+        backend = await stack.enter_async_context(backends.open_backends(settings, secrets, say))
         secrets.add(admin_token := datadir.admin_token(settings))
-        port = stack.enter_context(_port(settings, guest.http))
-        engine = await stack.enter_async_context(_engine(settings, secrets, say, base, guest.tools))
-        # Every SDK is imported before any connects: a slow import would miss others' deadlines.
-        links = [await channels.link(engine, name, settings) for name in settings.channels]
-        servers = mcp.servers(settings, engine.config.tools, secrets)
-        metrics = await stack.enter_async_context(telemetry.watched(settings, engine))
-        for link in links:
-            stack.push_async_callback(link.channel.close)
+        port = stack.enter_context(_reserve_port(settings, guest.http))
+        engine = await stack.enter_async_context(
+            _open_engine(settings, secrets, say, backend, guest.tools)
+        )
+        # Import every SDK before any connects, or a slow import would make others miss deadlines.
+        runners = [channels.add_channel(engine, name, settings) for name in settings.channels]
+        servers = mcp.server_tasks(settings, engine.config.tools, secrets)
+        metrics = await stack.enter_async_context(services.open_telemetry(settings, engine))
+        for runner in runners:
+            stack.push_async_callback(runner.channel.close)
         await _start(engine, settings, datadir.node_name(port.number), admin_token)
 
         faults = engine.node.faults
-        standing = [engine.run(), *(_contained(faults, server) for server in servers)]
-        standing += [_find_facts(engine, name) for name in settings.models]
-        if base.redis and not settings.postgres:
-            standing.append(faults.supervise("sweep", engine.sweep))
+        tasks = [engine.run(), *(_run_mcp_server(faults, server) for server in servers)]
+        tasks += [_find_facts(engine, name) for name in settings.models]
+        if backend.redis and not settings.postgres:
+            tasks.append(faults.supervise("sweep", engine.sweep))
         if guest.http:
-            web = partial(_web, settings, engine, base, metrics, admin_token)
-            standing.append(faults.supervise("the web server", partial(port.serve, web)))
-        await stack.enter_async_context(_tasks(*standing))
+            web = partial(_create_web_server, settings, engine, backend, metrics, admin_token)
+            tasks.append(faults.supervise("the web server", partial(port.serve, web)))
+        await stack.enter_async_context(_background_tasks(*tasks))
 
         stack.push_async_callback(port.stop)
-        stack.push_async_callback(lambda: asyncio.gather(*(k.flush(FLUSH_SECONDS) for k in links)))
+        stack.push_async_callback(_flush_outboxes, runners)
         stack.push_async_callback(engine.drain, settings.server.drain)
         url = settings.server.url(port.number) if guest.http and not port.problem else None
-        yield Gateway(engine, links, url)
+        yield Gateway(engine, runners, url)
+
+
+async def _flush_outboxes(runners: Sequence[ChannelRunner]) -> None:
+    await asyncio.gather(*(runner.flush(FLUSH_SECONDS) for runner in runners))
 
 
 @contextlib.contextmanager
-def _port(settings: Settings, http: bool) -> Iterator[Port]:
+def _reserve_port(settings: Settings, http: bool) -> Iterator[Port]:
+    """Reserve the HTTP port. If it is taken, chat channels that need no webhook run without it."""
     port = Port(settings.server.host, settings.server.port)
-    if (hooked := settings.hooked) and not http:
-        raise datadir.CannotStart(f"channels.{hooked[0]} has a webhook, so pass http=True.")
+    if (webhooks := settings.webhook_channels) and not http:
+        raise datadir.CannotStart(f"channels.{webhooks[0]} has a webhook, so pass http=True.")
     with port if http else contextlib.nullcontext():
         if port.problem:
-            if hooked or not settings.channels:
+            if webhooks or not settings.channels:
                 raise datadir.CannotStart(port.problem)
             log.error("%s The chat channels go on.", port.problem)
         yield port
 
 
 @contextlib.asynccontextmanager
-async def _engine(
-    settings: Settings, secrets: Secrets, say: Say, base: backends.Backends, own: Sequence[Tool]
+async def _open_engine(
+    settings: Settings,
+    secrets: Secrets,
+    say: Say,
+    backend: backends.Backends,
+    program_tools: Sequence[Tool],
 ) -> AsyncIterator[Engine]:
-    tools = toolbox(settings, own)
-    library = knowledge.library(settings, base.store, base.node, tools)
+    tools = toolbox(settings, program_tools)
+    knowledge = services.knowledge_service(settings, backend.store, backend.node, tools)
     rules = guard(settings, tools)
     rosters = {
-        name: Roster(frozenset(channel.admins), frozenset(channel.allow), offered(channel))
+        name: Roster(frozenset(channel.admins), frozenset(channel.allow), channel.offered_agents)
         for name, channel in settings.channels.items()
     }
     named = {name: workspace.path for name, workspace in settings.workspaces.items()}
     served = {name: workspace.tenants for name, workspace in settings.workspaces.items()}
     workspaces = Workspaces(settings.data_dir / "workspaces", named, served)
-    async with models.opened(settings, tools, say) as opened:
+    async with models.open_models(settings, tools, say) as router:
         say(f"Data: {settings.data_dir}")
         config = Configuration(
             limits=Limits(
@@ -141,27 +143,27 @@ async def _engine(
             cipher=datadir.cipher(settings),
             people=People(rosters),
             workspaces=workspaces,
-            models=opened,
+            models=router,
             tools=tools,
-            calendar=schedules.calendar(settings),
+            calendar=CronCalendar(settings.timezone),
             languages=settings.languages,
         )
         yield Engine(
             config,
-            store=base.store,
-            queue=base.queue,
-            node=base.node,
+            store=backend.store,
+            queue=backend.queue,
+            node=backend.node,
             guard=rules,
-            unpacker=files.unpacker(settings, base.store, workspaces),
-            knowledge=library,
+            unpacker=services.unpacker(settings, backend.store, workspaces),
+            knowledge=knowledge,
             backups=LocalBackups(settings.data_dir),
-            agent_references=references(settings),
+            agent_references=agent_references(settings),
         )
 
 
 async def _start(engine: Engine, settings: Settings, node: str, admin_token: str) -> None:
     await engine.node.join(node)
-    await encryption.check_key(settings, engine.store, engine.config.cipher, engine.node.id)
+    await backends.check_key(settings, engine.store, engine.config.cipher, engine.node.id)
     await engine.config.models.recall(engine.store)
     await engine.write(lambda work: call_audit.policy(work, settings.policy))
     await engine.write(lambda work: tokens.note_admin_token(work.tx, admin_token))
@@ -169,15 +171,21 @@ async def _start(engine: Engine, settings: Settings, node: str, admin_token: str
     warn_of_unknown_agents(settings, await engine.read(lambda tx: tx.agents.find()))
 
 
-def _web(
-    settings: Settings, engine: Engine, base: backends.Backends, metrics: Metrics, admin_token: str
+def _create_web_server(
+    settings: Settings,
+    engine: Engine,
+    backend: backends.Backends,
+    metrics: Metrics,
+    admin_token: str,
 ) -> Server:
     from sayso.web import app, server
 
-    made = app.create_app(engine, admin_token)
-    made.config.update(METRICS_TOKEN=settings.telemetry.token, HOOKED=settings.hooked)
-    made.extensions.update(metrics=metrics.render, redis=base.redis)
-    return server.Server(made)
+    quart_app = app.create_app(engine, admin_token)
+    quart_app.config.update(
+        METRICS_TOKEN=settings.telemetry.token, HOOKED=settings.webhook_channels
+    )
+    quart_app.extensions.update(metrics=metrics.render, redis=backend.redis)
+    return server.Server(quart_app)
 
 
 async def _find_facts(engine: Engine, model: str) -> None:
@@ -186,22 +194,23 @@ async def _find_facts(engine: Engine, model: str) -> None:
         await engine.config.models.find_facts(model, load=False)
 
 
-async def _contained(faults: Faults, server: Coroutine[Any, Any, None]) -> None:
-    """An MCP server's task reconnects by itself. If it dies even so, the rest goes on."""
+async def _run_mcp_server(faults: Faults, server: Coroutine[Any, Any, None]) -> None:
+    """Run an MCP server's task, which reconnects by itself. Its death does not stop the rest."""
     with faults.contained("an MCP server", math.inf):
         await server
 
 
 @contextlib.asynccontextmanager
-async def _tasks(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Standing tasks. Each survives its own errors, so only a `Fatal` one stops the gateway."""
+async def _background_tasks(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run background tasks. Each survives its own errors, so only `Fatal` stops the gateway."""
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(job) for job in work]
             yield
             for task in tasks:
                 task.cancel()
-    except ExceptionGroup as errors:  # The caller's own error reaches it as it was raised.
+    except ExceptionGroup as errors:
+        # Unwrap the group, so that the caller gets the original error.
         error: Exception = errors
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]

@@ -1,4 +1,4 @@
-"""The data folder: its lock, its database, the admin's token and the encryption key."""
+"""The data folder, with its lock, its database, the admin token and the encryption key."""
 
 import contextlib
 import os
@@ -15,8 +15,8 @@ from sayso.config import Settings
 from sayso.runtime.core.encryption import Cipher, new_key
 
 KEY_FILE = "secret_key"
-# What Sayso makes in the folder. The folder itself may be the operator's, and hold other things.
-_OWN = (
+# The files that Sayso creates. The folder itself may be the operator's, and hold other files.
+_OWN_FILES = (
     "sayso.db*",
     "sayso.lock",
     "admin_token.lock",
@@ -31,31 +31,35 @@ _OWN = (
 
 
 class CannotStart(Exception):
-    """Public. The text is one line that says why."""
+    """Public. The gateway cannot start. The message is one line that says why."""
 
 
 class InUse(CannotStart):
-    pass
+    """Another process holds the data folder's lock."""
 
 
 def create(settings: Settings) -> None:
-    with _usable(settings):
+    """Create the data folder if needed, and make Sayso's files in it private."""
+    with _explain_os_errors(settings):
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         settings.data_dir.joinpath("workspaces").mkdir(mode=0o700, exist_ok=True)
-        for pattern in _OWN:
+        for pattern in _OWN_FILES:
             for path in settings.data_dir.glob(pattern):
                 _make_private(path)
 
 
 def _make_private(path: Path) -> None:
-    """Earlier versions left these to the umask. Some file systems have no modes to change."""
+    """Remove the access of other users, which an older installation's umask may have allowed.
+
+    Errors are ignored, because some file systems have no modes.
+    """
     with contextlib.suppress(FileNotFoundError, PermissionError):
         if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:
             path.chmod(mode & ~0o077)
 
 
 @contextlib.contextmanager
-def _usable(settings: Settings) -> Iterator[None]:
+def _explain_os_errors(settings: Settings) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -65,11 +69,11 @@ def _usable(settings: Settings) -> Iterator[None]:
 
 @contextlib.contextmanager
 def lock(settings: Settings) -> Iterator[None]:
-    """Be the only process that works on this data. The lock dies with the process."""
+    """Lock the data folder against other processes. The lock is released if the process dies."""
     folder = settings.data_dir
     file_lock = FileLock(folder / "sayso.lock", blocking=False, mode=0o600)
     create(settings)
-    with _usable(settings):
+    with _explain_os_errors(settings):
         try:
             file_lock.acquire()
         except Timeout:
@@ -82,7 +86,7 @@ def lock(settings: Settings) -> Iterator[None]:
 
 
 def in_use(settings: Settings) -> bool:
-    """Whether the gateway that these settings start on this machine is running."""
+    """Whether a gateway with these settings is running on this machine."""
     if settings.postgres:
         from sayso.adapters.store.postgres import database as postgres
 
@@ -103,7 +107,10 @@ def node_name(port: int) -> str:
 
 
 def require_moved(settings: Settings) -> None:
-    """A start on an empty PostgreSQL would look as if all was lost, and would bar the move."""
+    """Refuse to start on an empty PostgreSQL database while the data is still in SQLite.
+
+    Such a start would look as if everything was lost, and `sayso move` would no longer work.
+    """
     if settings.postgres and settings.database.exists():
         from sayso.adapters import database_copy
         from sayso.adapters.store.postgres import database as postgres
@@ -122,7 +129,7 @@ def require_moved(settings: Settings) -> None:
 
 @contextlib.contextmanager
 def occupy(settings: Settings, say: Callable[[str], None]) -> Iterator[None]:
-    """Take the lock, and make the database ready."""
+    """Lock the data folder, and create or upgrade its SQLite database."""
     with lock(settings):
         if database.revision(settings.database) and backup_files.held_in(settings.database):
             raise CannotStart(
@@ -135,24 +142,27 @@ def occupy(settings: Settings, say: Callable[[str], None]) -> Iterator[None]:
 
 
 def admin_token(settings: Settings) -> str:
-    """From the settings, or else made once and kept where only this user can read it."""
+    """The admin token from the settings, or else a generated token that is kept in a private file."""
     if settings.server.admin_token:
         return settings.server.admin_token.get_secret_value()
-    return _generated(settings, "admin_token")
+    return _stored_secret(settings, "admin_token")
 
 
 def cipher(settings: Settings) -> Cipher:
-    """Under the key in the data folder, which is made the first time that it is asked for."""
+    """The cipher for stored secrets. Its key is in the data folder, and is created on first use."""
     create(settings)
-    made = Cipher(_generated(settings, KEY_FILE))
-    stored_secrets.encrypt_sign_ins(settings.data_dir / "mcp", made.encrypt)
-    return made
+    folder_cipher = Cipher(_stored_secret(settings, KEY_FILE))
+    stored_secrets.encrypt_sign_ins(settings.data_dir / "mcp", folder_cipher.encrypt)
+    return folder_cipher
 
 
-def _generated(settings: Settings, name: str) -> str:
-    """The random secret in this file. Nodes that start together get the same one."""
+def _stored_secret(settings: Settings, name: str) -> str:
+    """Read the random secret in a file, creating it if needed.
+
+    A lock makes sure that nodes that start together get the same secret.
+    """
     path = settings.data_dir / name
-    with _usable(settings), FileLock(f"{path}.lock", mode=0o600):
+    with _explain_os_errors(settings), FileLock(f"{path}.lock", mode=0o600):
         if not path.exists():
             path.touch(mode=0o600)
         if not (secret := path.read_text(encoding="utf-8-sig", errors="replace").strip()):

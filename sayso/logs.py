@@ -1,4 +1,4 @@
-"""Log lines: each carries its run's ids, and none carries a secret."""
+"""Logging set-up. Each line carries the ids of its run, and secrets are masked."""
 
 import json
 import logging
@@ -8,7 +8,7 @@ from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.execution.worker import current_run
 
 
-def _ids(record: logging.LogRecord) -> dict[str, str]:
+def _run_ids(record: logging.LogRecord) -> dict[str, str]:
     if (run := getattr(record, "run", None) or current_run.get()) is None:
         return {}
     return {
@@ -25,13 +25,14 @@ class _Formatter(logging.Formatter):
         self._secrets = secrets
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        line = super().formatMessage(record).replace("\n", "\n  ")  # Text cannot pass for a line.
-        if ids := _ids(record):
+        # Indent further lines, so that logged text cannot forge a log line.
+        line = super().formatMessage(record).replace("\n", "\n  ")
+        if ids := _run_ids(record):
             line += f" [{' '.join(f'{name}={value}' for name, value in ids.items())}]"
         return line
 
     def format(self, record: logging.LogRecord) -> str:
-        return self._secrets.mask(super().format(record))  # With its traceback.
+        return self._secrets.mask(super().format(record))  # This masks the traceback too.
 
 
 class _JsonFormatter(_Formatter):
@@ -44,18 +45,21 @@ class _JsonFormatter(_Formatter):
         }
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)
-        return json.dumps(self._secrets.mask_json(line) | _ids(record))
+        return json.dumps(self._secrets.mask_json(line) | _run_ids(record))
 
 
 def announce(text: str) -> None:
-    """What the start would print, as a log line at any level, so that all output is JSON."""
+    """Log a start-up message at any log level.
+
+    It replaces printing when all output must be JSON.
+    """
     logging.getLogger("sayso.start").info(text.strip())
 
 
-def configure(level: str, secrets: Secrets, form: str = "text") -> None:
+def configure(level: str, secrets: Secrets, log_format: str = "text") -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter((_JsonFormatter if form == "json" else _Formatter)(secrets))
-    # The libraries' own lines below a warning are whole payloads, people's messages among them.
+    handler.setFormatter((_JsonFormatter if log_format == "json" else _Formatter)(secrets))
+    # Below WARNING, libraries log whole payloads, which include people's messages.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("sayso").setLevel(level.upper())
     logging.getLogger("sayso.start").setLevel(logging.INFO)

@@ -1,4 +1,4 @@
-"""Settings: `sayso.toml`, `.env` and the environment, read into one typed value."""
+"""Settings, read from `sayso.toml`, `.env` and the environment into one typed value."""
 
 from sayso.config.loader import SettingsError, load
 from sayso.config.schema import Settings

@@ -1,4 +1,4 @@
-"""Addresses that may hold a password: those of PostgreSQL, Redis and proxies."""
+"""Settings that hold an address with a password: PostgreSQL, Redis and proxies."""
 
 import re
 from collections.abc import Iterable
@@ -14,11 +14,11 @@ _EXAMPLES = {"postgresql": "postgresql://sayso@db/sayso", "redis": "redis://cach
 _PROXY = re.compile(r"(https?|socks5h?)://([^/?#\s]*@)?([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?/?")
 
 
-def _address(schemes: tuple[str, ...], value: SecretStr) -> SecretStr:
-    """The message never repeats it, as it may hold a password."""
+def _check_url(schemes: tuple[str, ...], value: SecretStr) -> SecretStr:
+    """Check a server's URL. The error never quotes the URL, which may hold a password."""
     scheme, _, rest = value.get_secret_value().partition("://")
     if (scheme := scheme.lower()) not in schemes and schemes[0] == "postgresql":
-        scheme = scheme.partition("+")[0]  # Other programs name their driver there.
+        scheme = scheme.partition("+")[0]  # Other programs write their driver's name after the +.
     advice = f'Write it like "{_EXAMPLES[schemes[0]]}"'
     if scheme not in schemes:
         raise ValueError(
@@ -26,17 +26,17 @@ def _address(schemes: tuple[str, ...], value: SecretStr) -> SecretStr:
         )
     try:
         parts = urlsplit(url := f"{scheme}://{rest}")
-        sound = "," in parts.netloc or parts.port != 0  # A list of hosts is the driver's to read.
+        valid = "," in parts.netloc or parts.port != 0  # The driver parses a list of hosts.
     except ValueError:
-        sound = False
-    if not sound or rest.count("@") > 1 or "@" in parts.path + parts.fragment:
+        valid = False
+    if not valid or rest.count("@") > 1 or "@" in parts.path + parts.fragment:
         raise ValueError(f"it is not an address. {advice}, with @ : / ? # % in a password as %XX")
     return SecretStr(url)
 
 
-DatabaseUrl = Annotated[Secret, AfterValidator(partial(_address, ("postgresql", "postgres")))]
+DatabaseUrl = Annotated[Secret, AfterValidator(partial(_check_url, ("postgresql", "postgres")))]
 _REDIS_SCHEMES = ("redis", "rediss", "redis+sentinel", "rediss+sentinel", "unix")
-RedisUrl = Annotated[Secret, AfterValidator(partial(_address, _REDIS_SCHEMES))]
+RedisUrl = Annotated[Secret, AfterValidator(partial(_check_url, _REDIS_SCHEMES))]
 
 
 def server_passwords(*urls: SecretStr | None) -> list[str]:
@@ -48,11 +48,11 @@ def server_passwords(*urls: SecretStr | None) -> list[str]:
     return found
 
 
-def _off(value: object) -> object:
+def _parse_off(value: object) -> object:
     return "off" if value is False or str(value).strip().lower() == "off" else value
 
 
-def _usable(value: SecretStr) -> SecretStr:
+def _check_proxy(value: SecretStr) -> SecretStr:
     if (text := value.get_secret_value()) != "off" and not _PROXY.fullmatch(text):
         raise ValueError(
             'write it like "http://user:password@host:3128" or "socks5://host:1080", with any '
@@ -61,10 +61,13 @@ def _usable(value: SecretStr) -> SecretStr:
     return value
 
 
-Proxy = Annotated[SecretStr, BeforeValidator(_off, str | bool), AfterValidator(_usable)]
+Proxy = Annotated[SecretStr, BeforeValidator(_parse_off, str | bool), AfterValidator(_check_proxy)]
 
 
 def proxy_passwords(addresses: Iterable[str]) -> list[str]:
-    """With the user's name too, which is masked even where the password alone is too short."""
+    """The passwords in proxy addresses.
+
+    `user:password` is listed too, so that it is masked even if the password alone is too short.
+    """
     found = filter(None, (re.match(r"(?:\w+://)?([^:]*:(.+))@", text) for text in addresses))
     return [secret for match in found for secret in (match[1], match[2], unquote(match[2]))]

@@ -1,156 +1,117 @@
-"""`[channels.NAME]`, for our own platforms and for the types that other packages add."""
+"""The [channels.NAME] tables. The keys of a single type are in that type's options class."""
 
 import re
-from collections.abc import Mapping
-from importlib.metadata import entry_points
 from typing import Annotated, Any, Self
 
-from pydantic import (
-    Field,
-    ModelWrapValidatorHandler,
-    PrivateAttr,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, ValidationInfo, model_validator
 
-from sayso.config.addresses import Proxy, proxy_passwords
+from sayso.config import registry
+from sayso.config.addresses import proxy_passwords
 from sayso.config.fields import (
     AnyCase,
     Language,
-    Secret,
     Table,
     Text,
-    UnknownKey,
-    Url,
+    normalize_key,
+    reveal,
     secrets_in,
+    split_table,
 )
-
-# The keys of every type.
-SHARED = ("type", "agent", "agents", "admins", "allow", "overhear", "language")
-_USER_IDS = {"telegram": r"-?[0-9]+", "discord": r"[0-9]+", "slack": r"[UWB](?![a-z.]+$)[\w-]+"}
-# Our own types: the keys that each needs, and the variables that stand in for them.
-TOKEN_VARIABLES = {
-    "telegram": {"token": "TELEGRAM_BOT_TOKEN"},
-    "slack": {"bot_token": "SLACK_BOT_TOKEN", "app_token": "SLACK_APP_TOKEN"},
-    "discord": {"token": "DISCORD_BOT_TOKEN"},
-}
-_MAY_HAVE = {
-    "telegram": ["webhook"],
-    "slack": ["webhook", "signing_secret"],
-    "discord": ["gateway_url"],
-}
-
-
-class ChannelOptions(Table):
-    """Public. The base of an added channel's own settings. Each `SecretStr` in it is masked."""
+from sayso.config.registry import BuiltInOptions, ChannelOptions, ChannelSpec
+from sayso.runtime.core.values import FIRST_AGENT
 
 
 class ChannelSettings(Table):
+    """The keys that every type of channel has. `options` holds the keys of this channel's type."""
+
     type: Annotated[Text, AnyCase]
-    token: Secret | None = None
-    bot_token: Secret | None = None
-    app_token: Secret | None = None
-    webhook: bool = False
-    signing_secret: Secret | None = None
-    proxy: Proxy | None = None
-    api_base: Url | None = None
-    gateway_url: Url | None = None
     agent: Text | None = None
     agents: list[Text] = Field(default_factory=list)
     admins: list[Text] = Field(default_factory=list)
     allow: list[Text] = Field(default_factory=list)
     overhear: int = Field(0, ge=0, le=100)
     language: Language | None = None
-    _added: tuple[Any, ChannelOptions] | None = PrivateAttr(None)
+    _spec: ChannelSpec = PrivateAttr()
+    _options: ChannelOptions = PrivateAttr()
 
     @model_validator(mode="wrap")
     @classmethod
-    def _own_keys_go_to_an_added_type(
-        cls, table: Any, read: ModelWrapValidatorHandler[Self], info: ValidationInfo
+    def _read_options(
+        cls, table: Any, validate: ModelWrapValidatorHandler[Self], info: ValidationInfo
     ) -> Self:
-        keys = {key.strip().lower(): key for key in table} if isinstance(table, dict) else {}
-        kind = str(table[keys["type"]]).strip().lower() if "type" in keys else None
-        if kind is None or kind in TOKEN_VARIABLES:
-            return read(table)
-        added = _added_type(kind, (info.context or {}).get("channels", {}))
-        if unknown := keys.keys() - (known := [*SHARED, *added.Options.model_fields]):
-            raise UnknownKey(keys[min(unknown)], known, elsewhere=False)
-        own = {key: value for key, value in table.items() if key.strip().lower() not in SHARED}
-        settings = read({key: value for key, value in table.items() if key not in own})
-        settings._added = added, added.Options.model_validate(own, context=info.context)
+        if not isinstance(table, dict):
+            return validate(table)
+        type_name = {normalize_key(key): value for key, value in table.items()}.get("type")
+        if type_name is None:
+            shared, _ = split_table(table, cls.model_fields, registry.channel_option_keys())
+            return validate(shared)  # This reports the missing type.
+        from_program = (info.context or {}).get("channels", {})
+        spec = registry.find_channel(str(type_name).strip().lower(), from_program)
+        shared, options = _split_by_type(table, spec)
+        settings = validate(shared)
+        settings._spec = spec
+        settings._options = spec.options.model_validate(options, context=info.context)
         return settings
 
     @model_validator(mode="after")
-    def _keys_fit_the_type(self) -> Self:
-        takes = [*TOKEN_VARIABLES.get(self.type, ()), *_MAY_HAVE.get(self.type, ())]
-        for key in ("token", "bot_token", "app_token", "gateway_url", "webhook", "signing_secret"):
-            if getattr(self, key) and key not in takes:
-                raise ValueError(
-                    f"{key} is not a key of {self.type}, which takes {', '.join(takes)}"
-                )
-        if missing := [key for key in self._needs if not getattr(self, key)]:
-            instead = ", or webhook = true" * (
-                missing == ["app_token"] and bool(self.signing_secret)
-            )
-            raise ValueError(f"{self.type} needs {' and '.join(missing)}{instead}")
+    def _check_people(self) -> Self:
         if "*" in self.admins:
             raise ValueError('admins cannot be "*". List their ids; /whoami shows them')
-        for key in ("admins", "allow"):
-            for user in getattr(self, key):
+        for key, users in (("admins", self.admins), ("allow", self.allow)):
+            for user in users:
                 self.check_user_id(key, user)
         return self
 
     def check_user_id(self, key: str, user: str) -> None:
-        """A handle such as @ann, or several ids in one string, would silently match nobody."""
-        if user != "*" and not re.fullmatch(_USER_IDS.get(self.type, "(?s).*"), user):
+        """Refuse a handle such as @ann, or several ids in one string, which would match nobody."""
+        if user != "*" and not re.fullmatch(self._spec.user_id_pattern, user):
             raise ValueError(f"{key}: {user!r} is not one person's id. /whoami shows theirs")
 
     @property
-    def _needs(self) -> list[str]:
-        if self.type == "slack" and self.webhook:
-            return ["bot_token", "signing_secret"]
-        return list(TOKEN_VARIABLES.get(self.type, ()))
+    def spec(self) -> ChannelSpec:
+        return self._spec
 
     @property
-    def added(self) -> tuple[Any, ChannelOptions] | None:
-        """For a type that is not ours: its class, and its own settings."""
-        return self._added
+    def options(self) -> ChannelOptions:
+        return self._options
 
     @property
-    def tokens(self) -> dict[str, str]:
-        return {key: getattr(self, key).get_secret_value() for key in self._needs}
+    def offered_agents(self) -> tuple[int | str, ...]:
+        """The agents that this channel's people may use. The first answers by default."""
+        return (self.agent or FIRST_AGENT, *self.agents)
+
+    @property
+    def uses_webhook(self) -> bool:
+        return isinstance(self._options, BuiltInOptions) and self._options.uses_webhook
+
+    def webhook_problem(self, public_url: str | None) -> str | None:
+        if isinstance(self._options, BuiltInOptions) and self._options.uses_webhook:
+            return self._options.webhook_problem(public_url)
+        return None
 
     @property
     def secrets(self) -> list[str]:
-        proxy = self.proxy.get_secret_value() if self.proxy else ""
-        return [*secrets_in((self, self._added)), *proxy_passwords([proxy])]
+        proxy = self._options.proxy if isinstance(self._options, BuiltInOptions) else None
+        return [*secrets_in(self._options), *proxy_passwords([reveal(proxy)])]
 
 
-def _added_type(kind: str, given: Mapping[str, Any]) -> Any:
-    """Only a type that the settings name is imported."""
-    found = {name.lower(): added for name, added in given.items()}.get(kind)
-    if found is None:
-        installed = entry_points(group="sayso.channels")
-        points = [point for point in installed if point.name.lower() == kind]
-        if not points:
-            names = ", ".join([*TOKEN_VARIABLES, *given, *sorted(installed.names)])
-            raise ValueError(
-                f"there is no type {kind!r}. Install its package, or choose from: {names}"
-            )
-        if len(targets := sorted({point.value for point in points})) > 1:
-            raise ValueError(f"{' and '.join(targets)} both claim the type {kind}. Uninstall one")
-        try:
-            found = points[0].load()
-        except (Exception, SystemExit) as error:
-            raise ValueError(
-                f"the type {kind} is installed, but {points[0].value} does not load: "
-                f"{type(error).__name__}: {error}"
-            ) from None
-    options = getattr(found, "Options", None)
-    if not (isinstance(options, type) and issubclass(options, ChannelOptions)):
+def _split_by_type(
+    table: dict[str, Any], spec: ChannelSpec
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Split a table into its shared keys and its options, and refuse any other key."""
+    shared_keys, own_keys = ChannelSettings.model_fields, spec.options.model_fields
+    if taken := own_keys.keys() & shared_keys.keys():
         raise ValueError(
-            f"the type {kind} must be a sayso.Channel whose Options is a sayso.ChannelOptions"
+            f"the type {spec.name} has an option {min(taken)}, a key that is Sayso's own"
         )
-    if taken := options.model_fields.keys() & SHARED:
-        raise ValueError(f"the type {kind} has an option {min(taken)}, a key that is Sayso's own")
-    return found
+    if not issubclass(spec.options, BuiltInOptions):
+        return split_table(table, shared_keys, own_keys, elsewhere=False)
+    # Another platform's key gets a clearer error than an unknown key. It may be set to false.
+    shared, options = split_table(table, shared_keys, registry.channel_option_keys())
+    for key in [key for key in options if normalize_key(key) not in own_keys]:
+        if options.pop(key) not in (None, False):
+            takes = ", ".join(name for name in own_keys if name not in BuiltInOptions.model_fields)
+            raise ValueError(
+                f"{normalize_key(key)} is not a key of {spec.name}, which takes {takes}"
+            )
+    return shared, options

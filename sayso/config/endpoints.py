@@ -1,4 +1,4 @@
-"""The address of a model's server, read as people paste it from a provider's documentation."""
+"""The address of a model server, normalized from the forms that people paste from its docs."""
 
 import functools
 import ipaddress
@@ -12,6 +12,7 @@ from pydantic import AfterValidator
 from sayso.config.fields import Url
 
 OLLAMA_PORT = 11434
+OPENAI_URL = "https://api.openai.com/v1"
 _OPERATION = re.compile(
     r"/(chat/completions?|completions|responses|messages|models|embeddings|audio/transcriptions)$"
 )
@@ -23,7 +24,8 @@ _PRIVATE_NAMES = (".localhost", ".local", ".lan", ".internal", ".home.arpa", ".s
 class Endpoint:
     url: str  # The base to which an operation's path is added. It has no query.
     query: tuple[tuple[str, str], ...] = ()
-    operation: str | None = None  # The one that was pasted with it, such as "responses".
+    # The operation that the pasted address ended in, such as "responses".
+    operation: str | None = None
 
     @property
     def host(self) -> str:
@@ -56,15 +58,15 @@ class Endpoint:
 
 @functools.lru_cache(maxsize=256)
 def endpoint(address: str) -> Endpoint:
+    """Split a pasted address into its parts, and correct the base path of well-known hosts."""
     parts = urlsplit(address.strip())
     host, path = parts.hostname or "", re.sub("/+", "/", parts.path).rstrip("/")
     operation = None
     if found := _OPERATION.search(path):
         path, operation = path[: found.start()], found[1]
     path = re.sub(r"(/v1)+$", "/v1", path)
-    if path in ("/api/chat", "/api/generate") or (
-        host == "api.openai.com" and not path
-    ):  # Ollama's own API, beside the compatible one.
+    is_ollama_api = path in ("/api/chat", "/api/generate")  # Its compatible API is at /v1.
+    if is_ollama_api or (host == "api.openai.com" and not path):
         path = "/v1"
     elif host == "openrouter.ai" and path in ("", "/v1"):
         path = "/api/v1"
@@ -76,7 +78,7 @@ def endpoint(address: str) -> Endpoint:
     return Endpoint(url, tuple(parse_qsl(parts.query, keep_blank_values=True)), operation)
 
 
-def _usable(address: str) -> str:
+def _check_api_url(address: str) -> str:
     if not address.lower().startswith(("http://", "https://")):
         raise ValueError("it must start with http:// or https://")
     if re.search(r"[\s\"<>{}\u200b]", address):
@@ -84,6 +86,6 @@ def _usable(address: str) -> str:
     return address
 
 
-ApiUrl = Annotated[Url, AfterValidator(_usable)]
-# For a client that takes only a base. An address with a query is left as it is.
+ApiUrl = Annotated[Url, AfterValidator(_check_api_url)]
+# For a client that takes only a base URL. An address with a query is left unchanged.
 BaseUrl = Annotated[ApiUrl, AfterValidator(lambda url: url if "?" in url else endpoint(url).url)]

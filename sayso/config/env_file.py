@@ -1,8 +1,12 @@
-"""Read a `.env` file, putting in the variables that its values refer to."""
+"""Parse `.env` files, and expand the variables that their values refer to.
+
+This is the only module that uses `dotenv.parser`, which python-dotenv does not document. The
+documented functions skip a malformed line, and do not tell how a value was quoted.
+"""
 
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from dotenv.parser import parse_stream
 
@@ -13,7 +17,10 @@ _SINGLE_QUOTED = re.compile(r"[^=]*=[ \t]*'")
 
 
 def values_in(text: str, environment: Mapping[str, str]) -> dict[str, str]:
-    """References are to the environment, or else to earlier lines. Raises `ValueError`."""
+    """The variables that a `.env` file sets. Raises `ValueError` for a malformed line.
+
+    A reference is looked up in the environment first, and then in the earlier lines.
+    """
     values: dict[str, str] = {}
     for line in parse_stream(io.StringIO(text)):
         if line.error or (line.key and line.value is None):
@@ -23,11 +30,17 @@ def values_in(text: str, environment: Mapping[str, str]) -> dict[str, str]:
         if _SINGLE_QUOTED.match(line.original.string):
             values[line.key] = line.value
         else:
-            values[line.key] = _expanded(line.key, line.value, values, environment)
+            values[line.key] = _expand(line.key, line.value, values, environment)
     return values
 
 
-def _expanded(
+def without_variables(text: str, names: Collection[str]) -> str:
+    """A `.env` file's text without the lines that set these variables. Comments are kept."""
+    lines = parse_stream(io.StringIO(text))
+    return "".join(line.original.string for line in lines if (line.key or "").upper() not in names)
+
+
+def _expand(
     key: str, value: str, earlier: Mapping[str, str], environment: Mapping[str, str]
 ) -> str:
     def substitute(found: re.Match[str]) -> str:

@@ -1,8 +1,8 @@
-"""The kinds of value that settings are made of, read as people really type them."""
+"""The field types that settings are built from. They accept values as people really type them."""
 
 import difflib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -28,7 +28,7 @@ from sayso.runtime.core.i18n import LANGUAGES
 SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|KEY$|CREDENTIAL$", re.IGNORECASE)
 _HOW_TO_REFER = "Sayso replaces ${NAME} only in the settings file and in .env"
 DURATION = {"type": "string", "pattern": r"^\d+(\.\d+)? *(ms|s|m|h|d)$"}
-# A variable or a command that some program was meant to replace, as a shell would have.
+# Matches a variable or command substitution that a shell or template was meant to replace.
 _UNEXPANDED = re.compile(
     r"\$\{[A-Z_].*\}|\A(\$\{.*\}|\$[A-Z_][A-Z0-9_]*|\$\(.*\)|`.*`|%\w+%|\{\{.*\}\})\Z"
 )
@@ -42,7 +42,7 @@ def duration(value: object) -> float:
     return float(found[1]) * _SECONDS[found[2]]
 
 
-def _path(value: object, info: ValidationInfo) -> Path:
+def _parse_path(value: object, info: ValidationInfo) -> Path:
     if not isinstance(value, str | Path) or not str(value).strip():
         raise ValueError("give a path, in quotes")
     context = info.context or {}
@@ -54,24 +54,24 @@ def _path(value: object, info: ValidationInfo) -> Path:
     return path.resolve()
 
 
-def _existing(path: Path) -> Path:
+def _require_existing(path: Path) -> Path:
     if not path.exists():
         raise ValueError(f"{path} does not exist. Create it, or correct the path")
     return path
 
 
-def _folder(path: Path) -> Path:
-    if not _existing(path).is_dir():
+def _require_folder(path: Path) -> Path:
+    if not _require_existing(path).is_dir():
         raise ValueError(f"{path} is not a folder")
     return path
 
 
-def _text(value: object) -> object:
-    """Ids may be numbers."""
+def _parse_text(value: object) -> object:
+    """Convert a number to text too, because people write ids without quotes."""
     return str(value).strip() if type(value) in (int, str) else value
 
 
-def _secret(value: SecretStr) -> SecretStr:
+def _check_secret(value: SecretStr) -> SecretStr:
     if not re.fullmatch(r"[!-~]+", value.get_secret_value()):
         raise ValueError("it is empty, or holds a space or an unusual character. Copy it again")
     if _UNEXPANDED.search(value.get_secret_value()):
@@ -79,21 +79,21 @@ def _secret(value: SecretStr) -> SecretStr:
     return value
 
 
-def _header_value(value: SecretStr) -> SecretStr:
+def _check_header_value(value: SecretStr) -> SecretStr:
     if not re.fullmatch(r"[ -~]+", value.get_secret_value()):
         raise ValueError("it is empty, or holds an unusual character. Copy it again")
     for word in value.get_secret_value().split():
-        _secret(SecretStr(word))
+        _check_secret(SecretStr(word))
     return value
 
 
-def _not_months(value: object) -> object:
+def _refuse_months(value: object) -> object:
     if str(value).strip().endswith("M"):
         raise ValueError(f'{value!r} could mean minutes or months. Write it like "30m" or "180d"')
     return value
 
 
-def _url(value: str) -> str:
+def _check_url(value: str) -> str:
     try:
         TypeAdapter(HttpUrl).validate_python(re.sub("^ws", "http", value))
     except ValueError:
@@ -101,7 +101,7 @@ def _url(value: str) -> str:
     return value
 
 
-def _zone(value: str) -> str:
+def _check_zone(value: str) -> str:
     try:
         ZoneInfo(value)
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -109,11 +109,11 @@ def _zone(value: str) -> str:
     return value
 
 
-def _off(value: object) -> object:
+def _parse_off(value: object) -> object:
     return None if value is False or str(value).strip().lower() == "off" else value
 
 
-def _language(value: object) -> str:
+def _parse_language(value: object) -> str:
     code, _, variant = str(value).strip().lower().replace("_", "-").partition("-")
     if code not in LANGUAGES or not re.fullmatch(r"[a-z\d.-]*", variant):
         raise ValueError(f"Sayso does not speak {value!r}. Choose from: {', '.join(LANGUAGES)}")
@@ -121,25 +121,29 @@ def _language(value: object) -> str:
 
 
 Language = Annotated[
-    str, BeforeValidator(_language), WithJsonSchema({"type": "string", "examples": [*LANGUAGES]})
+    str,
+    BeforeValidator(_parse_language),
+    WithJsonSchema({"type": "string", "examples": [*LANGUAGES]}),
 ]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Off = BeforeValidator(_off)
+Off = BeforeValidator(_parse_off)
 Duration = Annotated[float, BeforeValidator(duration), WithJsonSchema(DURATION)]
-LongDuration = Annotated[Duration, BeforeValidator(_not_months)]
-Location = Annotated[Path, BeforeValidator(_path)]
-Existing = Annotated[Location, AfterValidator(_existing)]
-Folder = Annotated[Location, AfterValidator(_folder)]
+LongDuration = Annotated[Duration, BeforeValidator(_refuse_months)]
+Location = Annotated[Path, BeforeValidator(_parse_path)]
+Existing = Annotated[Location, AfterValidator(_require_existing)]
+Folder = Annotated[Location, AfterValidator(_require_folder)]
 Text = Annotated[
     str,
     Field(min_length=1),
-    BeforeValidator(_text),
+    BeforeValidator(_parse_text),
     WithJsonSchema({"type": ["string", "integer"]}),
 ]
-Secret = Annotated[SecretStr, BeforeValidator(_text), AfterValidator(_secret)]
-HeaderValue = Annotated[SecretStr, BeforeValidator(_text), AfterValidator(_header_value)]
-Url = Annotated[Text, AfterValidator(_url)]
-Zone = Annotated[Text, AfterValidator(_zone)]
+Secret = Annotated[SecretStr, BeforeValidator(_parse_text), AfterValidator(_check_secret)]
+HeaderValue = Annotated[
+    SecretStr, BeforeValidator(_parse_text), AfterValidator(_check_header_value)
+]
+Url = Annotated[Text, AfterValidator(_check_url)]
+Zone = Annotated[Text, AfterValidator(_check_zone)]
 Count = Annotated[int, Field(ge=1, le=10**12)]
 
 
@@ -149,22 +153,22 @@ class UnknownKey(ValueError):
         hint = f"Did you mean {close[0]}?" if close else f"The keys here are: {', '.join(known)}."
         super().__init__(f"unknown key. {hint}")
         self.key = key
-        self.elsewhere = elsewhere  # Whether it may be a key of ours that is in the wrong table.
+        self.elsewhere = elsewhere  # Whether the key may belong in another table.
 
 
 class Table(BaseModel):
-    """A table of the file. Its keys ignore letter case, and an unknown one is an error."""
+    """The base class of every settings table. Keys ignore case, and an unknown key is an error."""
 
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, table: Any) -> Any:
+    def _normalize_keys(cls, table: Any) -> Any:
         if not isinstance(table, dict):
             return table
         known: dict[str, Any] = {}
         for key, value in table.items():
-            if (name := key.strip().lower()) not in cls.model_fields:
+            if (name := normalize_key(key)) not in cls.model_fields:
                 raise UnknownKey(key, list(cls.model_fields))
             if name in known:
                 raise ValueError(f"{name} is given twice. Keep one")
@@ -173,13 +177,39 @@ class Table(BaseModel):
 
     @field_validator("*", mode="wrap")
     @classmethod
-    def _true_is_no_number(cls, given: Any, read: ValidatorFunctionWrapHandler) -> Any:
-        if type(value := read(given)) in (int, float) and isinstance(given, bool):
+    def _refuse_boolean_as_number(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        if type(value := validate(given)) in (int, float) and isinstance(given, bool):
             raise ValueError("give a number, not true or false")
         return value
 
 
+def normalize_key(key: str) -> str:
+    return key.strip().lower()
+
+
+def split_table(
+    table: dict[str, Any],
+    shared_keys: Collection[str],
+    option_keys: Collection[str],
+    *,
+    elsewhere: bool = True,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Split a channel's or a model's table into its shared keys and the options of its type."""
+    known = [*shared_keys, *option_keys]
+    for key in table:
+        if normalize_key(key) not in known:
+            raise UnknownKey(key, known, elsewhere=elsewhere)
+    shared = {key: value for key, value in table.items() if normalize_key(key) in shared_keys}
+    return shared, {key: value for key, value in table.items() if key not in shared}
+
+
+def reveal(secret: SecretStr | None) -> str:
+    """A secret's value, or "" if it is not set."""
+    return secret.get_secret_value() if secret else ""
+
+
 def secrets_in(value: object) -> Iterator[str]:
+    """The value of every `SecretStr` inside a model or a collection."""
     if isinstance(value, SecretStr):
         yield value.get_secret_value()
     elif isinstance(value, BaseModel):

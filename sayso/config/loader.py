@@ -1,4 +1,4 @@
-"""Read the settings. Anything unclear stops the start; nothing falls back to a default."""
+"""Load the settings. Anything unclear stops the start, and never falls back to a default."""
 
 import contextlib
 import os
@@ -11,41 +11,33 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from sayso.config import env_file, mcp_file, schema, telemetry
-from sayso.config.channels import TOKEN_VARIABLES, ChannelSettings
+from sayso.config import env_file, mcp_file, registry, schema
+from sayso.config.channels import ChannelSettings
 from sayso.config.endpoints import endpoint
-from sayso.config.fields import Table, UnknownKey
+from sayso.config.fields import UnknownKey, normalize_key
 from sayso.config.mcp import McpServer
-from sayso.config.providers import PROVIDERS
-from sayso.config.sources import Sources
+from sayso.config.models import ModelSettings
+from sayso.config.registry import HostedProvider
+from sayso.config.schema import Sources
+from sayso.config.services import telemetry_from_variables
 
 DEFAULT_FILE = Path("sayso.toml")
 MAX_FILE_BYTES = 2**20
-_HOMES: dict[str, type[Table]] = {
-    "at the top of the file, before any [table]": schema.Settings,
-    "under [server]": schema.Server,
-    "under [models.NAME]": schema.ModelSettings,
-    "under [channels.NAME]": ChannelSettings,
-    "under [[guard]]": schema.GuardRule,
-    "under [shell]": schema.Shell,
-    "under [mcp.NAME]": McpServer,
-    "under [limits]": schema.LimitSettings,
-}
 
 Environment = Mapping[str, str]
-Types = Mapping[str, type] | None  # Of channel, which a program adds.
+ChannelClasses = Mapping[str, type] | None  # The channel types that an embedding program adds.
 
 
 class SettingsError(Exception):
-    """Public. The text names the file, the key and the likely fix."""
+    """Public. The settings are invalid. The message names the file, the key and the likely fix."""
 
 
 def load(
     path: Path | None = None,
     environment: Environment | None = None,
-    channels: Types = None,
+    channels: ChannelClasses = None,
 ) -> schema.Settings:
-    """Without a `path`, `sayso.toml` in the working folder is read if it is there."""
+    """Load a settings file. Without a `path`, load `./sayso.toml` if it exists."""
     if path is None and DEFAULT_FILE.exists():
         path = DEFAULT_FILE
     folder = path.absolute().parent if path else Path.cwd()
@@ -56,22 +48,26 @@ def load(
     return settings
 
 
-def from_table(table: Mapping[str, Any], channels: Types = None) -> schema.Settings:
-    """Settings that a program gives. A bot's token in its environment starts no channel."""
+def from_table(table: Mapping[str, Any], channels: ChannelClasses = None) -> schema.Settings:
+    """Load settings that a program gives as a dict.
+
+    A bot token in the program's environment does not start a channel.
+    """
     variables = variables_for(Path.cwd())
-    tokens = {name for keys in TOKEN_VARIABLES.values() for name in keys.values()}
+    specs = registry.built_in_channels().values()
+    tokens = {name for spec in specs for name in spec.variables.values()}
     implied = {name: value for name, value in variables.items() if name not in tokens}
-    with _explained("the settings"):
-        return _checked(_expand(dict(table), variables, ""), implied, Path.cwd(), channels)
+    with _explain_errors("the settings"):
+        return _validate(_expand(dict(table), variables, ""), implied, Path.cwd(), channels)
 
 
 def variables_for(folder: Path, environment: Environment | None = None) -> Environment:
-    """Those that settings in this folder can read."""
+    """The variables that a settings file in this folder can refer to."""
     return variables_in(_env_files(folder), environment)
 
 
 def variables_in(files: Iterable[Path], environment: Environment | None = None) -> Environment:
-    """The environment wins over the files. An empty value counts as not set."""
+    """Merge `.env` files with the environment, which wins. An empty value counts as not set."""
     environment = os.environ if environment is None else environment
     variables: dict[str, str] = {}
     for source in (*(dotenv(file, environment) for file in files), environment):
@@ -85,18 +81,18 @@ def _env_files(folder: Path) -> list[Path]:
 
 
 def parse(
-    text: str, variables: Environment, folder: Path, origin: str, channels: Types = None
+    text: str, variables: Environment, folder: Path, origin: str, channels: ChannelClasses = None
 ) -> schema.Settings:
-    with _explained(origin):
+    with _explain_errors(origin):
         if re.search(r"(?:\.[\w-]++){200}", text):  # tomllib takes quadratic time over such a key.
             raise RecursionError
-        return _checked(_expand(tomllib.loads(text), variables, ""), variables, folder, channels)
+        return _validate(_expand(tomllib.loads(text), variables, ""), variables, folder, channels)
 
 
-def _checked(
-    table: dict[str, Any], variables: Environment, folder: Path, channels: Types
+def _validate(
+    table: dict[str, Any], variables: Environment, folder: Path, channels: ChannelClasses
 ) -> schema.Settings:
-    _fill_from(variables, table)
+    _apply_variables(variables, table)
     sources = Sources(env_files=[file.absolute() for file in _env_files(folder)])
     _add_mcp_file(variables, table, folder, sources)
     context = {"folder": folder, "channels": channels or {}, "sources": sources}
@@ -104,12 +100,13 @@ def _checked(
 
 
 @contextlib.contextmanager
-def _explained(origin: str) -> Iterator[None]:
+def _explain_errors(origin: str) -> Iterator[None]:
+    """Turn any error from reading or validating the settings into a `SettingsError`."""
     try:
         yield
     except ValidationError as error:
-        faults = (f"{origin}: {_explain(fault)}" for fault in error.errors())
-        raise SettingsError("\n".join(faults)) from None
+        lines = (f"{origin}: {_explain(detail)}" for detail in error.errors())
+        raise SettingsError("\n".join(lines)) from None
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(
             f"{origin}: not valid TOML: {error}. Text needs straight quotes and plain spaces."
@@ -142,7 +139,7 @@ def dotenv(path: Path, environment: Environment = os.environ) -> Environment:
 
 
 def _expand(value: Any, variables: Environment, key: str) -> Any:
-    """Put the environment in for each `${NAME}`. `$${NAME}` stays as `${NAME}`."""
+    """Replace each `${NAME}` with that variable's value. `$${NAME}` becomes a literal `${NAME}`."""
 
     def substitute(found: re.Match[str]) -> str:
         if found[1]:
@@ -164,139 +161,166 @@ def _expand(value: Any, variables: Environment, key: str) -> Any:
 
 
 def _key_in(table: dict[str, Any], name: str) -> str:
-    """The key as the file spells it."""
-    return next((key for key in table if key.strip().lower() == name), name)
+    """The key with this name, in the spelling that the file uses."""
+    return next((key for key in table if normalize_key(key) == name), name)
 
 
-def _default(table: dict[str, Any], name: str, value: Any) -> Any:
+def _get(table: dict[str, Any], name: str) -> Any:
+    return table.get(_key_in(table, name))
+
+
+def _set_default(table: dict[str, Any], name: str, value: Any) -> Any:
+    """Like `dict.setdefault`, except that the key ignores case and None is never stored."""
     if value is None:
-        return table.get(_key_in(table, name))
+        return _get(table, name)
     return table.setdefault(_key_in(table, name), value)
 
 
 def _tables(parent: Any) -> dict[str, dict[str, Any]]:
-    """Those of its values that are tables. The schema reports the rest."""
+    """The values of `parent` that are tables. Validation reports any other value later."""
     items = parent.items() if isinstance(parent, dict) else ()
     return {name: value for name, value in items if isinstance(value, dict)}
 
 
-def _fill_from(variables: Environment, table: dict[str, Any]) -> None:
-    """A well-known variable switches its part on, and stands in for a key that is left out."""
+def _apply_variables(variables: Environment, table: dict[str, Any]) -> None:
+    """Apply the well-known variables. Each turns a feature on, or supplies a missing key."""
     for key in ("data_dir", "database_url", "redis_url", "log_level", "log_format"):
-        _default(table, key, variables.get(f"SAYSO_{key.upper()}"))
+        _set_default(table, key, variables.get(f"SAYSO_{key.upper()}"))
     # The C library obeys a TZ in the environment, but does not see one that is only in .env.
     if (zone := variables.get("TZ")) and zone != os.environ.get("TZ", "").strip():
-        _default(table, "timezone", zone.removeprefix(":"))
-    if isinstance(observed := _default(table, "telemetry", {}), dict):
-        for key, value in telemetry.from_variables(variables).items():
-            _default(observed, key, value)
-    if isinstance(server := _default(table, "server", {}), dict):
+        _set_default(table, "timezone", zone.removeprefix(":"))
+    if isinstance(telemetry := _set_default(table, "telemetry", {}), dict):
+        for key, value in telemetry_from_variables(variables).items():
+            _set_default(telemetry, key, value)
+    if isinstance(server := _set_default(table, "server", {}), dict):
         for key in ("admin_token", "host", "public_url"):
-            _default(server, key, variables.get(f"SAYSO_{key.upper()}"))
-    if isinstance(channels := _default(table, "channels", {}), dict):
+            _set_default(server, key, variables.get(f"SAYSO_{key.upper()}"))
+    if isinstance(channels := _set_default(table, "channels", {}), dict):
         _fill_channels(variables, channels)
-    _fill_models(variables, _default(table, "models", {}))
+    _fill_models(variables, _set_default(table, "models", {}))
 
 
 def _add_mcp_file(
     variables: Environment, table: dict[str, Any], folder: Path, sources: Sources
 ) -> None:
-    path, own = _default(table, "mcp_file", None), _default(table, "mcp", {})
+    path, own = _get(table, "mcp_file"), _set_default(table, "mcp", {})
     if isinstance(path, str) and isinstance(own, dict):
         path = folder / Path(path.strip()).expanduser()
-        table[_key_in(table, "mcp")] = mcp_file.merged(path, own, variables, folder, sources)
+        table[_key_in(table, "mcp")] = mcp_file.merge_servers(path, own, variables, folder, sources)
 
 
 def _fill_models(variables: Environment, models: Any) -> None:
-    keyed = _keyed_providers(variables)
+    enabled = _enabled_providers(variables)
     if models == {}:
-        models["default"] = {"provider": keyed[0] if keyed else "embedded"}
-        models |= {provider: {"provider": provider} for provider in keyed[1:]}
+        models["default"] = {"provider": enabled[0] if enabled else registry.local_provider().name}
+        models |= {provider: {"provider": provider} for provider in enabled[1:]}
     for name, model in _tables(models).items():
         wanted = variables.get("SAYSO_MODEL", "")
-        if name == "default" and wanted and wanted.lower() not in keyed:
-            _default(model, "name", wanted)
-        provider = str(_default(model, "provider", _implied_provider(name, model, keyed)))
-        if (provider := provider.strip().lower()) in PROVIDERS:
+        if name == "default" and wanted and wanted.lower() not in enabled:
+            _set_default(model, "name", wanted)
+        chosen = _set_default(model, "provider", _implied_provider(name, model, enabled))
+        if provider := registry.hosted_providers().get(str(chosen).strip().lower()):
             _fill_hosted(variables, name, model, provider)
 
 
-def _keyed_providers(variables: Environment) -> list[str]:
-    """Those that the environment switches on, the default first."""
-    keyed = [name for name in PROVIDERS if f"{name.upper()}_API_KEY" in variables]
+def _enabled_providers(variables: Environment) -> list[str]:
+    """The providers that the environment turns on. The first serves the default model."""
+    hosted, default = registry.hosted_providers(), registry.default_provider()
+    enabled = [name for name, provider in hosted.items() if provider.key_variable in variables]
     wanted = variables.get("SAYSO_MODEL", "").lower()
-    keyed.sort(key=lambda name: not wanted.startswith(PROVIDERS[name].family))
-    if "OPENAI_BASE_URL" in variables:  # It may need no key, and may serve models of any name.
-        keyed = ["openai", *(name for name in keyed if name != "openai")]
-    return sorted(keyed, key=lambda name: name != wanted)
+    enabled.sort(key=lambda name: not wanted.startswith(hosted[name].model_prefix))
+    if default.url_variable in variables:  # That server may need no key, and may serve any model.
+        enabled = [default.name, *(name for name in enabled if name != default.name)]
+    return sorted(enabled, key=lambda name: name != wanted)
 
 
-def _implied_provider(name: str, model: dict[str, Any], keyed: list[str]) -> str:
-    """For a table that names none. A key in the file is never sent to a guessed provider."""
-    if address := _default(model, "base_url", None):
-        return "anthropic" if re.search(r"/v1/messages/?(\?|\s*$)", str(address)) else "openai"
-    if name.lower() in PROVIDERS:
+def _implied_provider(name: str, model: dict[str, Any], enabled: list[str]) -> str:
+    """The provider of a table that names none.
+
+    The environment plays no part if the table has an `api_key`, so that the key is never sent to
+    a provider that was guessed.
+    """
+    hosted, default = registry.hosted_providers(), registry.default_provider().name
+    if address := _get(model, "base_url"):
+        return next((p.name for p in hosted.values() if p.recognizes(str(address))), default)
+    if name.lower() in hosted:
         return name.lower()
-    if _default(model, "api_key", None) or "openai" in keyed or not keyed:
-        return "openai"
-    return keyed[0]
+    if _get(model, "api_key") or default in enabled or not enabled:
+        return default
+    return enabled[0]
 
 
-def _fill_hosted(variables: Environment, name: str, model: dict[str, Any], provider: str) -> None:
-    known, variable = PROVIDERS[provider], f"{provider.upper()}_API_KEY"
-    usual = variables.get(f"{provider.upper()}_BASE_URL")
-    if not _default(model, "region", None):
-        _default(model, "base_url", usual)
-    address = _base(_default(model, "base_url", None) or known.addresses[0])
-    # The environment's key goes to the server named beside it, or else to the provider's own.
-    meant_for = _base(usual or known.addresses[0])
-    if address == meant_for or {address, meant_for} <= set(known.addresses):
-        _default(model, "api_key", variables.get(variable))
-    if address in known.addresses and _default(model, "api_key", None) is None:
+def _fill_hosted(
+    variables: Environment, name: str, model: dict[str, Any], provider: HostedProvider
+) -> None:
+    variable, url_from_environment = provider.key_variable, variables.get(provider.url_variable)
+    if not _get(model, "region"):
+        _set_default(model, "base_url", url_from_environment)
+    address = _base_url(_get(model, "base_url") or provider.addresses[0])
+    # The environment's key goes only to the environment's server, or else to the provider's own.
+    meant_for = _base_url(url_from_environment or provider.addresses[0])
+    if address == meant_for or {address, meant_for} <= set(provider.addresses):
+        _set_default(model, "api_key", variables.get(variable))
+    if address in provider.addresses and _get(model, "api_key") is None:
         fix = f"or a base_url, or set {variable}"
         if variable in variables:
-            fix = f"of its own, since {variable} is for the server in {provider.upper()}_BASE_URL"
+            fix = f"of its own, since {variable} is for the server in {provider.url_variable}"
         raise ValueError(f"models.{name}: give it an api_key {fix}.")
-    _default(model, "name", known.model)
+    _set_default(model, "name", provider.default_model)
 
 
-def _base(address: object) -> str:
+def _base_url(address: object) -> str:
     try:
         return endpoint(str(address)).url
-    except ValueError:  # The schema reports it.
+    except ValueError:  # Validation reports the bad address later.
         return str(address)
 
 
 def _fill_channels(variables: Environment, channels: dict[str, Any]) -> None:
-    types = {}
+    """A platform's variables add a channel for it, or complete its only channel."""
+    specs, types = registry.built_in_channels(), {}
     for name, channel in _tables(channels).items():
-        implied = name.lower() if name.lower() in TOKEN_VARIABLES else None
-        types[name] = str(_default(channel, "type", implied)).strip().lower()
-    for platform, keys in TOKEN_VARIABLES.items():
+        implied = name.lower() if name.lower() in specs else None
+        types[name] = str(_set_default(channel, "type", implied)).strip().lower()
+    for platform, spec in specs.items():
         names = [name for name, kind in types.items() if kind == platform]
-        if not names and (present := variables.keys() & keys.values()):
-            if missing := set(keys.values()) - present:
+        if not names and (present := variables.keys() & spec.variables.values()):
+            if missing := set(spec.variables.values()) - present:
                 raise ValueError(f"{min(present)} is set, so set {min(missing)} too.")
             channels.setdefault(platform, {"type": platform})
             names = [platform]
         if len(names) == 1 and isinstance(channels[names[0]], dict):
-            for key, variable in keys.items():
-                _default(channels[names[0]], key, variables.get(variable))
+            for key, variable in spec.variables.items():
+                _set_default(channels[names[0]], key, variables.get(variable))
 
 
-def _explain(fault: ErrorDetails) -> str:
-    steps = [f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in fault["loc"]]
-    text = fault["msg"].removeprefix("Value error, ")
-    if isinstance(unknown := fault.get("ctx", {}).get("error"), UnknownKey):
+def _tables_with_key(key: str) -> list[str]:
+    """Where in the file a misplaced key belongs."""
+    keys_by_place: dict[str, Iterable[str]] = {
+        "at the top of the file, before any [table]": schema.Settings.model_fields,
+        "under [server]": schema.Server.model_fields,
+        "under [models.NAME]": [*ModelSettings.model_fields, *registry.provider_option_keys()],
+        "under [channels.NAME]": [*ChannelSettings.model_fields, *registry.channel_option_keys()],
+        "under [[guard]]": schema.GuardRule.model_fields,
+        "under [shell]": schema.Shell.model_fields,
+        "under [mcp.NAME]": McpServer.model_fields,
+        "under [limits]": schema.LimitSettings.model_fields,
+    }
+    return [place for place, keys in keys_by_place.items() if key in keys]
+
+
+def _explain(detail: ErrorDetails) -> str:
+    steps = [f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in detail["loc"]]
+    text = detail["msg"].removeprefix("Value error, ")
+    if isinstance(unknown := detail.get("ctx", {}).get("error"), UnknownKey):
         steps.append(f".{unknown.key}")
-        homes = [home for home, kind in _HOMES.items() if unknown.key.lower() in kind.model_fields]
-        if homes and unknown.elsewhere:
-            text = f"it belongs {' or '.join(homes)}"
-    elif fault["type"] == "missing":
+        if unknown.elsewhere and (places := _tables_with_key(unknown.key.lower())):
+            text = f"it belongs {' or '.join(places)}"
+    elif detail["type"] == "missing":
         text = "it is missing. Add it"
-    elif fault["type"] in ("dict_type", "model_type"):
+    elif detail["type"] in ("dict_type", "model_type"):
         text = "it should be a [table] of keys"
-    elif fault["type"] == "list_type":
+    elif detail["type"] == "list_type":
         text = 'it should be a list, like ["one", "two"] or, for rules, [[guard]]'
     where = "".join(steps).lstrip(".")
     return f"{where + ': ' if where else ''}{text}{'' if text[-1] in '.?' else '.'}"

@@ -1,4 +1,4 @@
-"""The [mcp.NAME] tables."""
+"""The [mcp.NAME] tables, each of which describes one MCP server."""
 
 import json
 import re
@@ -23,8 +23,8 @@ from sayso.config.fields import (
 )
 from sayso.runtime.core.values import DEFAULT_TENANT
 
-# A number or a truth value, as the program will see it.
-Word = Annotated[
+# An argument or variable of a program. A number or a boolean is converted to text.
+Argument = Annotated[
     str,
     BeforeValidator(
         lambda v: json.dumps(v) if isinstance(v, int | float) else v, str | float | bool
@@ -34,7 +34,7 @@ _SECRET_HEADER = re.compile(f"{SECRET_NAME.pattern}|AUTH|COOKIE", re.IGNORECASE)
 
 
 class OAuth(Table):
-    """For a service that registers no clients by itself, or to narrow the scopes."""
+    """OAuth settings, for a service without dynamic client registration, or for fewer scopes."""
 
     scopes: list[Text] | None = None
     issuer: Url | None = None
@@ -44,7 +44,7 @@ class OAuth(Table):
     redirect_uri: Url | None = None
 
     @model_validator(mode="after")
-    def _client_is_whole(self) -> Self:
+    def _check_client(self) -> Self:
         if (self.client_id or self.client_secret) and not (self.client_id and self.issuer):
             raise ValueError("a client of your own needs both client_id and issuer")
         return self
@@ -53,8 +53,8 @@ class OAuth(Table):
 class McpServer(Table):
     enabled: bool = True
     command: Text | None = None
-    args: list[Word] = Field(default_factory=list, repr=False)
-    env: dict[str, Word] = Field(default_factory=dict, repr=False)
+    args: list[Argument] = Field(default_factory=list, repr=False)
+    env: dict[str, Argument] = Field(default_factory=dict, repr=False)
     cwd: Folder = Field(Path(), validate_default=True)
     url: Url | None = Field(None, repr=False)
     transport: Annotated[Literal["http", "sse"], AnyCase] = "http"
@@ -68,14 +68,14 @@ class McpServer(Table):
     start_timeout: Duration = 60
 
     @model_validator(mode="after")
-    def _is_one_kind(self) -> Self:
+    def _check_command_or_url(self) -> Self:
         if self.enabled and bool(self.command) == bool(self.url):
             raise ValueError("give either a command that starts the server, or its url")
         own, others = "command", {"transport", "headers", "oauth"}
         if self.url:
             own, others = "url", {"args", "env", "cwd"}
-        if self.enabled and (stray := others & self.model_fields_set):
-            raise ValueError(f"{min(stray)} does not go with {own}")
+        if self.enabled and (misplaced := others & self.model_fields_set):
+            raise ValueError(f"{min(misplaced)} does not go with {own}")
         if self.url and not self.url.lower().startswith("http"):
             raise ValueError("url must start with http:// or https://")
         for name, value in self.headers.items():
@@ -85,7 +85,7 @@ class McpServer(Table):
 
     @property
     def secrets(self) -> list[str]:
-        """Values with a name such as TOKEN or --api-key, and passwords inside addresses."""
+        """The values with a name such as TOKEN or --api-key, and the passwords inside addresses."""
         named = [*self.env.items(), *parse_qsl(urlsplit(self.url or "").query)]
         named += [arg.partition("=")[::2] for arg in self.args]
         named += [pair for pair in pairwise(self.args) if re.fullmatch(r"--[\w-]+", pair[0])]
@@ -98,7 +98,7 @@ class McpServer(Table):
 
 
 def check_names(names: Iterable[str]) -> None:
-    """With two underscores in a name, one server's tool could pass for another's."""
+    """Check the servers' names. With `__` in a name, one server's tool could pass for another's."""
     for name in names:
         if len(name) > 40 or not re.fullmatch(r"[a-zA-Z0-9-]+(_[a-zA-Z0-9-]+)*", name):
             raise ValueError(

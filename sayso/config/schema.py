@@ -1,7 +1,8 @@
-"""What `sayso.toml` may say. `docs/settings.md` describes each key."""
+"""The tables and keys of `sayso.toml`. `docs/settings.md` describes each key."""
 
 import os
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,7 +11,6 @@ from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, model_
 
 from sayso.config.addresses import DatabaseUrl, RedisUrl, proxy_passwords, server_passwords
 from sayso.config.channels import ChannelSettings
-from sayso.config.endpoints import ApiUrl, Endpoint, endpoint
 from sayso.config.fields import (
     SECRET_NAME,
     AnyCase,
@@ -18,7 +18,6 @@ from sayso.config.fields import (
     Duration,
     Existing,
     Folder,
-    HeaderValue,
     Language,
     Location,
     LongDuration,
@@ -30,22 +29,28 @@ from sayso.config.fields import (
     Zone,
     secrets_in,
 )
-from sayso.config.knowledge import Knowledge
 from sayso.config.mcp import McpServer, check_names
-from sayso.config.providers import PROVIDERS, REGIONS, Region
-from sayso.config.sources import Sources
-from sayso.config.telemetry import Telemetry
-from sayso.config.voice import Voice
-from sayso.config.web import Web
+from sayso.config.models import ModelSettings, Money
+from sayso.config.services import Knowledge, Telemetry, Voice, Web
 from sayso.runtime.core.limits import Limits
 from sayso.runtime.core.values import DEFAULT_TENANT, WEB
 
 _DEFAULTS = Limits()
-HOSTED_TIMEOUT = 120
-LOCAL_TIMEOUT = 600  # A CPU can read a long prompt for minutes before it writes a word.
-_OWN_PARAMETERS = {"model", "messages", "input", "system", "tools", "stream"}
-_CREDENTIAL = re.compile(r"(?:bearer|basic|token|key|api-?key) (\S+)", re.IGNORECASE)
-_OWN_HEADERS = {"host", "content-length", "content-type", "transfer-encoding"}
+DOTENV_DRAFT = ".env.draft"  # Holds the answers of an unfinished `sayso init`.
+COPY_SUFFIX = ".old"  # `sayso init` adds it to the name of a settings file that it replaces.
+
+
+@dataclass
+class Sources:
+    """The files that the settings were read from, so that tools can be kept away from them.
+
+    The paths are absolute and keep their symbolic links. They need not exist.
+    """
+
+    settings_file: Path | None = None  # None when a program gave the settings as a dict.
+    env_files: list[Path] = field(default_factory=list)
+    mcp_env_files: list[Path] = field(default_factory=list)  # Each is for one server only.
+    named_paths: list[Path] = field(default_factory=list)  # Every path that a setting names.
 
 
 class Server(Table):
@@ -56,139 +61,23 @@ class Server(Table):
     drain: Duration = 20
 
     @model_validator(mode="after")
-    def _token_is_long_enough(self) -> Self:
+    def _check_token_length(self) -> Self:
         if self.admin_token and len(self.admin_token) < 8:
             raise ValueError("admin_token is too easy to guess. Give it 8 characters or more")
         return self
 
     def url(self, port: int | None = None) -> str:
-        """Where this machine reaches the server."""
+        """The URL at which a client on this machine reaches the server."""
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
         return f"http://{f'[{host}]' if ':' in host else host}:{port or self.port}"
 
 
-def _on_or_off(value: object) -> object:
-    return ("on" if value else "off") if isinstance(value, bool) else value
-
-
-_Effort = Literal["off", "on", "low", "medium", "high"]
-Thinking = Annotated[_Effort, AnyCase, BeforeValidator(_on_or_off, _Effort | bool)]
-
-
-Money = Annotated[float, Field(ge=0, le=10**9, allow_inf_nan=False)]
 Allowance = Annotated[Annotated[Money, Field(gt=0)] | None, Off]
 OneOrMore = Annotated[
     list[Text],
     Field(min_length=1),
     BeforeValidator(lambda value: value if isinstance(value, list) else [value], list[Text] | Text),
 ]
-
-
-class PriceSettings(Table):
-    input: Money
-    output: Money
-    cached: Money | None = None
-    cache_write: Money | None = None
-
-
-class ModelSettings(Table):
-    provider: Annotated[Literal["openai", "anthropic", "dashscope", "embedded"], AnyCase] = "openai"
-    name: Text | None = None
-    base_url: ApiUrl | None = None
-    api: Annotated[Literal["chat", "responses"], AnyCase] | None = None
-    api_key: Secret | None = None
-    headers: dict[Text, HeaderValue] = Field(default_factory=dict)
-    context_tokens: Annotated[Count, Field(ge=1024)] | None = None
-    timeout: Duration | None = None
-    fallback: Text | None = None
-    thinking: Thinking | None = None
-    max_tokens: Count | None = None
-    vision: bool | None = None
-    price: PriceSettings | None = None
-    region: Annotated[Region, AnyCase] | None = None
-    parameters: dict[str, Any] = Field(default_factory=dict)
-
-    @model_validator(mode="after")
-    def _keys_fit_the_provider(self) -> Self:
-        if self.region and self.provider != "dashscope":
-            raise ValueError('region goes only with provider = "dashscope"')
-        if self.region and self.base_url:
-            raise ValueError("region and base_url both say where the server is. Keep one")
-        if self.provider == "embedded" and (self.thinking or self.max_tokens):
-            raise ValueError("the embedded model takes neither thinking nor max_tokens")
-        if self.max_tokens and self.context_tokens and self.max_tokens >= self.context_tokens:
-            raise ValueError("max_tokens leaves no room in context_tokens for a question. Lower it")
-        if taken := self.parameters.keys() & _OWN_PARAMETERS:
-            raise ValueError(f"parameters cannot hold {min(taken)}, which Sayso sets itself")
-        if self.api and self.provider in ("anthropic", "embedded"):
-            raise ValueError(f'api does not go with provider = "{self.provider}"')
-        for name in self.headers:
-            if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or name.lower() in _OWN_HEADERS:
-                raise ValueError(f"headers cannot hold {name!r}")
-        if self.provider != "embedded":
-            self._check_pasted_operation()
-        return self
-
-    def _check_pasted_operation(self) -> None:
-        operation = self.endpoint.operation
-        if operation == "messages" and self.provider != "anthropic":
-            raise ValueError('base_url ends in /messages, which needs provider = "anthropic"')
-        if operation in ("chat/completions", "responses") and self.provider == "anthropic":
-            raise ValueError(f'base_url ends in /{operation}, which needs provider = "openai"')
-        if self.uses_responses:
-            for name in ("reasoning", "text"):
-                if not isinstance(self.parameters.get(name, {}), dict):
-                    raise ValueError(f"parameters.{name} should be a table")
-
-    @property
-    def endpoint(self) -> Endpoint:
-        """Where its requests go, for any provider but the embedded one."""
-        if self.region:
-            return endpoint(REGIONS[self.region])
-        return endpoint(self.base_url or PROVIDERS[self.provider].addresses[0])
-
-    @property
-    def address(self) -> str:
-        return self.endpoint.url
-
-    @property
-    def model_name(self) -> str:
-        return self.name or PROVIDERS[self.provider].model
-
-    @property
-    def uses_responses(self) -> bool:
-        """Whether requests go to the Responses API. OpenAI's newest models need it for tools."""
-        if self.api:
-            return self.api == "responses"
-        place = self.endpoint
-        azure_v1 = place.at_azure and place.url.endswith("/openai/v1")
-        from_openai = place.at_openai or (azure_v1 and re.match(r"gpt-\d|o\d", self.model_name))
-        return place.operation == "responses" or bool(from_openai and self.provider == "openai")
-
-    @property
-    def patience(self) -> float:
-        """The longest silence, in seconds."""
-        return self.timeout or (LOCAL_TIMEOUT if self.endpoint.is_local else HOSTED_TIMEOUT)
-
-    @property
-    def key(self) -> str:
-        """The SDKs insist on a key, and would otherwise take one from the environment."""
-        return self.api_key.get_secret_value() if self.api_key else "none"
-
-    @property
-    def plain_headers(self) -> dict[str, str]:
-        # The SDKs replace a header of their own only if its name is spelled as they spell it.
-        own = {"authorization": "Authorization", "x-api-key": "X-Api-Key"}
-        given = {own.get(k.lower(), k): v.get_secret_value() for k, v in self.headers.items()}
-        return (self.endpoint.key_headers(self.key) if self.api_key else {}) | given
-
-    @property
-    def secrets(self) -> list[str]:
-        """Those inside other values: the token after "Bearer", and a key in the query."""
-        query = endpoint(self.base_url).query if self.base_url else ()
-        tokens = (_CREDENTIAL.fullmatch(v.get_secret_value()) for v in self.headers.values())
-        named = [value for name, value in query if SECRET_NAME.search(name)]
-        return [*named, *(token[1] for token in tokens if token)]
 
 
 class Approvals(Table):
@@ -209,7 +98,7 @@ class GuardRule(Table):
     tenant: OneOrMore | None = None
 
     @model_validator(mode="after")
-    def _can_be_met(self) -> Self:
+    def _check_approval_keys(self) -> Self:
         extras = self.model_fields_set & {"approvers", "quorum", "self_approval", "notify"}
         if extras and self.action != "ask":
             raise ValueError(f'{min(extras)} goes only with action = "ask"')
@@ -304,44 +193,50 @@ class Settings(Table):
         return self
 
     @model_validator(mode="after")
-    def _names_lead_somewhere(self) -> Self:
+    def _check_across_tables(self) -> Self:
+        self._check_models()
+        check_names(self.mcp)
+        self._check_channels()
+        for number, rule in enumerate(self.guard, 1):
+            self._check_rule(number, rule)
+        return self
+
+    def _check_models(self) -> None:
         if "default" not in self.models:
             raise ValueError("models: one of them must be [models.default]")
         for name, model in self.models.items():
             if model.fallback and model.fallback not in self.models:
                 others = ", ".join(other for other in self.models if other != name) or "none"
                 raise ValueError(f"models.{name}.fallback: no such model. The others are: {others}")
-        check_names(self.mcp)
-        for name, bot in self.channels.items():
-            # Telegram is told the address. A Bot API server of one's own takes plain HTTP too.
-            scheme = "http" if bot.api_base else "https://"
-            told = bot.webhook and bot.type == "telegram"
-            if told and not (self.server.public_url or "").startswith(scheme):
-                raise ValueError(
-                    f"channels.{name}.webhook: set [server] public_url to the https address "
-                    "at which Telegram can reach this gateway"
-                )
+
+    def _check_channels(self) -> None:
+        for name, channel in self.channels.items():
+            if problem := channel.webhook_problem(self.server.public_url):
+                raise ValueError(f"channels.{name}.webhook: {problem}")
             if name == WEB or not re.fullmatch(r"[\w-]{1,40}", name):
                 raise ValueError(f"channels.{name}: choose a name of letters and digits, not {WEB}")
-        for number, rule in enumerate(self.guard, 1):
-            named = [("approvers", who, {*self.channels, WEB}) for who in rule.approvers]
-            named += [("person", who, {*self.channels, WEB}) for who in rule.person or ()]
-            if unknown := {*(rule.channel or ())} - {*self.channels, WEB}:
+
+    def _check_rule(self, number: int, rule: GuardRule) -> None:
+        """Check that a guard rule names only channels that exist, and well-formed ids."""
+        all_channels = {*self.channels, WEB}
+        if unknown := set(rule.channel or ()) - all_channels:
+            raise ValueError(
+                f"guard[{number}].channel: there is no channel {min(unknown)!r}. "
+                f"There is: {', '.join([*self.channels, WEB])}"
+            )
+        references = [("approvers", person, all_channels) for person in rule.approvers]
+        references += [("person", person, all_channels) for person in rule.person or ()]
+        if rule.notify:
+            references.append(("notify", rule.notify, set(self.channels)))
+        for key, reference, channels in references:
+            channel, _, platform_id = reference.partition(":")
+            if channel not in channels or not platform_id:
                 raise ValueError(
-                    f"guard[{number}].channel: there is no channel {min(unknown)!r}. "
-                    f"There is: {', '.join([*self.channels, WEB])}"
+                    f"guard[{number}].{key}: {reference!r} should be CHANNEL:ID, "
+                    f"where CHANNEL is one of: {', '.join(sorted(channels))}"
                 )
-            named += [("notify", rule.notify, {*self.channels})] if rule.notify else []
-            for key, who, channels in named:
-                channel, _, rest = who.partition(":")
-                if channel not in channels or not rest:
-                    raise ValueError(
-                        f"guard[{number}].{key}: {who!r} should be CHANNEL:ID, "
-                        f"where CHANNEL is one of: {', '.join(sorted(channels))}"
-                    )
-                if key != "notify" and channel in self.channels:
-                    self.channels[channel].check_user_id(f"guard[{number}].{key}", rest)
-        return self
+            if key != "notify" and channel in self.channels:
+                self.channels[channel].check_user_id(f"guard[{number}].{key}", platform_id)
 
     @property
     def sources(self) -> Sources:
@@ -349,12 +244,12 @@ class Settings(Table):
 
     @property
     def languages(self) -> dict[str, str]:
-        return {name: one.language or self.language for name, one in self.channels.items()}
+        return {name: channel.language or self.language for name, channel in self.channels.items()}
 
     @property
-    def hooked(self) -> list[str]:
-        """The channels whose platform posts to us."""
-        return [name for name, channel in self.channels.items() if channel.webhook]
+    def webhook_channels(self) -> list[str]:
+        """The names of the channels that receive their events by webhook."""
+        return [name for name, channel in self.channels.items() if channel.uses_webhook]
 
     @property
     def database(self) -> Path:
@@ -366,8 +261,8 @@ class Settings(Table):
 
     @property
     def policy(self) -> dict[str, Any]:
-        """What says who may do what, for the audit log. It holds no secret."""
-        reach = {"tenants", "trust_hints", "forward_token"}
+        """The settings that decide who may do what, for the audit log. They hold no secret."""
+        mcp_keys = {"tenants", "trust_hints", "forward_token"}
         return self.model_dump(
             mode="json",
             exclude_defaults=True,
@@ -377,7 +272,7 @@ class Settings(Table):
                 "limits": True,
                 "workspaces": True,
                 "channels": {"__all__": {"admins", "allow", "agent", "agents"}},
-                "mcp": {"__all__": reach},
+                "mcp": {"__all__": mcp_keys},
                 "shell": {"sandbox", "network", "mounts", "tenants"},
                 "web": {"allow_private", "tenants"},
                 "python_tools": True,
@@ -386,6 +281,7 @@ class Settings(Table):
 
     @property
     def secrets(self) -> list[str]:
+        """Every value in the settings that must be masked in output."""
         return [
             *secrets_in([self.server, self.models, self.web, self.voice, self.knowledge]),
             *(secret for model in self.models.values() for secret in model.secrets),

@@ -8,15 +8,15 @@ from sayso.config import loader
 from sayso.config.schema import Settings
 from sayso.runtime.core.secrets import Secrets
 
-# A tool's module may ask as it is imported, before any gateway exists, so this state is global.
+# This state is global because a tool's module may call `secret` before any gateway exists.
 _lock = threading.Lock()
-_given_out: set[str] = set()
+_returned: set[str] = set()
 _maskers: weakref.WeakSet[Secrets] = weakref.WeakSet()
 _env_files = [Path(".env")]
 
 
 def secret(name: str) -> str:
-    """Public. A variable's value, from the environment or `.env`. Sayso masks it from now on.
+    """Public. Return a variable's value, from the environment or `.env`, and mask it from now on.
 
     Raises `SettingsError` if the variable is not set.
     """
@@ -24,16 +24,19 @@ def secret(name: str) -> str:
     if value is None:
         raise loader.SettingsError(f"{name} is not set. Set it in the environment or in .env.")
     with _lock:
-        if value not in _given_out:
-            _given_out.add(value)
+        if value not in _returned:
+            _returned.add(value)
             for masker in _maskers:
                 masker.add(value)
     return value
 
 
 def secrets_for(settings: Settings) -> Secrets:
-    """Mask the settings' secrets and all that `secret` gives out, which now reads their `.env`."""
+    """Create a gateway's masker, for the settings' secrets and every value that `secret` returns.
+
+    From now on, `secret` reads the `.env` files of these settings.
+    """
     with _lock:
         _env_files[:] = settings.sources.env_files
-        _maskers.add(masker := Secrets([*settings.secrets, *_given_out]))
+        _maskers.add(masker := Secrets([*settings.secrets, *_returned]))
     return masker

@@ -1,1 +1,1 @@
-"""Make each part from its settings. An SDK is imported only here, and only if it is configured."""
+"""Build each part of the gateway from its settings. An SDK is imported only if it is configured."""

@@ -1,4 +1,4 @@
-"""What the engine stands on: SQLite and memory, or PostgreSQL and Redis."""
+"""Open the store and the queue: SQLite and memory, or PostgreSQL and Redis."""
 
 import asyncio
 import contextlib
@@ -7,14 +7,19 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from sayso import datadir
+from sayso.adapters import stored_secrets
+from sayso.adapters.backups import LocalBackups
 from sayso.adapters.queue import MemoryQueue
 from sayso.adapters.store.sqlite import SqliteStore
 from sayso.config import Settings
+from sayso.runtime.core import clock
+from sayso.runtime.core.encryption import Cipher
+from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.node.hub import Hub
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.ports.services import Queue
-from sayso.runtime.ports.store import Store
+from sayso.runtime.ports.store import Above, Store, Tx, get_preference
 
 if TYPE_CHECKING:
     from sayso.adapters.redis import RedisBroker
@@ -29,7 +34,7 @@ class Backends:
 
 
 @contextlib.asynccontextmanager
-async def opened(
+async def open_backends(
     settings: Settings, secrets: Secrets, say: Callable[[str], None]
 ) -> AsyncIterator[Backends]:
     async with contextlib.AsyncExitStack() as stack:
@@ -40,7 +45,7 @@ async def opened(
             try:
                 redis = RedisBroker(settings.redis_url.get_secret_value())
                 stack.push_async_callback(redis.close)
-                await redis.check()  # If it is merely down, the node starts without it.
+                await redis.check()  # If Redis is merely down, the node starts without it.
             except Unusable as error:
                 raise datadir.CannotStart(secrets.mask(str(error))) from None
         queue, workers = redis or MemoryQueue(), settings.limits.max_concurrent_runs
@@ -60,7 +65,48 @@ async def opened(
             say(f"The database was upgraded from format {earlier}.")
         say(f"Database: {database.label(url)}")
         store = PostgresStore(url, settings.cluster.lease, settings.cluster.connections)
-        member = ClusterNode(secrets, workers, store, store.registry, redis)
-        stack.callback(member.publish, "look")  # What it held is free, with no lease to wait out.
+        node = ClusterNode(secrets, workers, store, store.registry, redis)
+        # Other nodes can then take over at once, without waiting for the lease.
+        stack.callback(node.publish, "look")
         stack.push_async_callback(store.close)
-        yield Backends(store, queue, member, redis)
+        yield Backends(store, queue, node, redis)
+
+
+async def check_key(settings: Settings, store: Store, cipher: Cipher, node_id: str | None) -> None:
+    """Check that this node's key is the key that the stored secrets are encrypted with.
+
+    Raises `CannotStart` if it is not. The first start also encrypts any secrets stored in clear.
+    """
+    path = settings.data_dir / datadir.KEY_FILE
+    known = await store.read(lambda tx: get_preference(tx, stored_secrets.FINGERPRINT))
+    if known == cipher.fingerprint:
+        return
+    if known is None:  # The fingerprint is stored last, so an interrupted start repeats this step.
+        await asyncio.to_thread(LocalBackups(settings.data_dir).encrypt, cipher)
+        found = await store.write(lambda tx: stored_secrets.encrypt_clear(tx, cipher), aside=True)
+        # The token of a run that has ended may be left in the file's unused space.
+        if found or await store.read(lambda tx: bool(tx.runs.pluck("id", limit=1))):
+            try:
+                await store.purge(rewrite=True)
+            except StoreUnavailable as error:
+                why = "Secrets that were stored in clear could not be overwritten."
+                raise datadir.CannotStart(f"{why} {error}") from None
+
+    def adopt(tx: Tx) -> None:
+        tx.lock("start")
+        if (stored := get_preference(tx, stored_secrets.FINGERPRINT)) == cipher.fingerprint:
+            return
+        others = [n.name for n in tx.nodes.find(expires_at=Above(clock.now())) if n.id != node_id]
+        if stored and others:
+            raise datadir.CannotStart(
+                f"The key in {path} is not the one that {', '.join(others)} uses. "
+                "Give every node the same data_dir, or a copy of that node's file."
+            )
+        if lost := stored_secrets.unreadable(tx, cipher):
+            raise datadir.CannotStart(
+                f"The key in {path} does not decrypt the secrets in the database ({len(lost)}). "
+                "Put the right file there. If it is lost, run `sayso reset-key`."
+            )
+        stored_secrets.adopt(tx, cipher)
+
+    await store.write(adopt, aside=True)

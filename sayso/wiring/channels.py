@@ -1,11 +1,5 @@
-"""The chat channels."""
+"""Build the configured channels. Built-in platforms and plug-ins are built in the same way."""
 
-import asyncio
-from importlib import import_module
-from typing import Any
-from urllib.parse import quote
-
-from sayso.channels import webhook
 from sayso.channels.port import Abilities, Channel
 from sayso.channels.runner import ChannelRunner
 from sayso.config import Settings
@@ -16,49 +10,26 @@ from sayso.runtime.core.values import FIRST_AGENT
 from sayso.runtime.engine import Engine
 
 
-async def link(engine: Engine, name: str, settings: Settings) -> ChannelRunner:
+def add_channel(engine: Engine, name: str, settings: Settings) -> ChannelRunner:
+    """Build a channel and its runner, and register the runner with the engine."""
     entry = settings.channels[name]
-    if not entry.added:
-        # On a stack of its own. How deep aiogram's import begins changes its time by a sixth,
-        # as Python maps memory anew whenever a recursion crosses the end of a block of frames.
-        await asyncio.to_thread(import_module, f"sayso.channels.{entry.type}")
-    made = channel(name, entry, settings.server.public_url)
-    runner = ChannelRunner(engine, made, entry.agent or FIRST_AGENT, entry.agents, entry.overhear)
+    channel = create_channel(name, entry, settings.server.public_url)
+    runner = ChannelRunner(
+        engine, channel, entry.agent or FIRST_AGENT, entry.agents, entry.overhear
+    )
     engine.add_channel(name, runner)
     return runner
 
 
-def channel(name: str, settings: ChannelSettings, public_url: str | None = None) -> Channel:
-    proxy = settings.proxy.get_secret_value() if settings.proxy else None
-    shared: dict[str, Any] = {**settings.tokens, "api_base": settings.api_base, "proxy": proxy}
-    match settings.type:
-        case "telegram":
-            from sayso.channels.telegram import TelegramChannel
-
-            url = (public_url or "").rstrip("/") + quote(webhook.path(name))
-            return TelegramChannel(name, **shared, webhook_url=url if settings.webhook else None)
-        case "slack":
-            from sayso.channels.slack import SlackChannel
-
-            return SlackChannel(name, **shared)
-        case "discord":
-            from sayso.channels.discord import DiscordChannel
-
-            return DiscordChannel(name, **shared, gateway_url=settings.gateway_url)
-    return _added(name, settings)
-
-
-def _added(name: str, settings: ChannelSettings) -> Channel:
-    assert settings.added  # The settings know no other type.
-    kind, options = settings.added
+def create_channel(name: str, entry: ChannelSettings, public_url: str | None = None) -> Channel:
     try:
-        made = kind(name, options)
-        if not isinstance(made, Channel):
+        channel = entry.spec.create(name, entry.options, public_url)
+        if not isinstance(channel, Channel):
             raise TypeError("it is not a sayso.Channel")
-        if not isinstance(getattr(made, "abilities", None), Abilities):
+        if not isinstance(getattr(channel, "abilities", None), Abilities):
             raise TypeError("it declares no abilities")
     except Exception as error:
-        fault = Secrets(settings.secrets).mask(f"{type(error).__name__}: {error}")
-        raise CannotStart(f"channels.{name}: the type {settings.type} is broken: {fault}") from None
-    made.name = name
-    return made
+        cause = Secrets(entry.secrets).mask(f"{type(error).__name__}: {error}")
+        raise CannotStart(f"channels.{name}: the type {entry.type} is broken: {cause}") from None
+    channel.name = name
+    return channel

@@ -1,4 +1,4 @@
-"""Skills, and tools written in Python."""
+"""Skills and Python tools are added after the built-in tools, whose names they may not take."""
 
 from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import entry_points
@@ -12,12 +12,12 @@ from sayso.runtime.tools import catalog
 from sayso.runtime.tools.decorator import MARK
 from sayso.runtime.tools.toolbox import Toolbox
 
-# Built-in tools that may be absent just now. No tool in Python may take their place.
+# The names of built-in tools that are not always in the toolbox. No Python tool may use them.
 _RESERVED = (catalog.NAME, "create_plan", "load_skill", "search_knowledge")
 
 
 def given(functions: Iterable[Callable[..., Any]]) -> list[Tool]:
-    """The tools of a program that embeds us. Its author is at hand, so a fault stops the start."""
+    """Turn an embedding program's functions into tools. A faulty function stops the start."""
     from sayso.adapters.tools.python.function import FunctionTool
 
     tools: list[Tool] = []
@@ -32,7 +32,8 @@ def given(functions: Iterable[Callable[..., Any]]) -> list[Tool]:
     return tools
 
 
-def install(settings: Settings, toolbox: Toolbox, own: Sequence[Tool]) -> None:
+def install_extensions(settings: Settings, toolbox: Toolbox, own: Sequence[Tool]) -> None:
+    """Add the embedding program's `own` tools, the skills and the Python tools to the toolbox."""
     names = [*toolbox, *_RESERVED, *(tool.spec.name for tool in own)]
     if twice := [tool.spec.name for tool in own if names.count(tool.spec.name) > 1]:
         raise CannotStart(f"Two tools are named {twice[0]}. Use @sayso.tool(name=…) on yours.")
@@ -41,13 +42,13 @@ def install(settings: Settings, toolbox: Toolbox, own: Sequence[Tool]) -> None:
         from sayso.adapters.skills import LoadSkill
         from sayso.adapters.skills.loader import SkillLoader
 
-        shell, shelf = toolbox["shell"], SkillLoader(settings.skills_dir)
-        assert isinstance(shell, Shell)
-        shelf.skills()  # So that the start names the broken ones.
-        loader = LoadSkill(shelf, shell.skill_folder)
-        shell.skills = loader.folders
-        toolbox.supply("skills", [loader])
-        toolbox.report(shelf.conditions)
+        shell_tool, loader = toolbox["shell"], SkillLoader(settings.skills_dir)
+        assert isinstance(shell_tool, Shell)
+        loader.skills()  # Load them now, so that broken skills are reported at the start.
+        load_skill = LoadSkill(loader, shell_tool.skill_folder)
+        shell_tool.skills = load_skill.folders
+        toolbox.supply("skills", [load_skill])
+        toolbox.report(loader.conditions)
     points = entry_points(group="sayso.tools")
     if settings.python_tools or points:
         from sayso.adapters.tools import python

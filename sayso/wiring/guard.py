@@ -1,4 +1,4 @@
-"""The guard, from rules that are checked against the tools."""
+"""Build the guard, and check the tools and agents that the settings name."""
 
 import fnmatch
 import logging
@@ -7,31 +7,49 @@ from collections.abc import Iterable, Mapping
 
 from sayso.config import Settings
 from sayso.config.schema import GuardRule
+from sayso.runtime.admin.agents import AgentReference
 from sayso.runtime.approvals.guard import Guard, Rule, scope_key
 from sayso.runtime.core.records import Agent, Policy
-from sayso.runtime.core.values import Address
+from sayso.runtime.core.values import DEFAULT_TENANT, FIRST_AGENT, Address
 from sayso.runtime.ports.tool import Tool
 from sayso.wiring import mcp
 
 log = logging.getLogger(__name__)
 
-SCOPES = ("person", "agent", "channel", "tenant")  # The one that rules out most comes first.
+SCOPES = ("person", "agent", "channel", "tenant")  # The most selective scope comes first.
 
 
 class BadRule(Exception):
-    """A guard rule that could never match, which whoever wrote it cannot have meant."""
+    """A guard rule can never match, so it must be a mistake."""
 
 
 def guard(settings: Settings, tools: Mapping[str, Tool]) -> Guard:
     for number, rule in enumerate(settings.guard, 1):
-        if not _may_name(rule.tool, mcp.prefixes(settings)):
+        if not _may_match_mcp_tool(rule.tool, mcp.prefixes(settings)):
             _check_rule(number, rule, tools)
     rules = [Rule(r.tool, r.action, r.match, _policy(r), _scope(r)) for r in settings.guard]
     return Guard(rules, tools)
 
 
+def agent_references(settings: Settings) -> list[AgentReference]:
+    """Every agent that a guard rule, a channel or a knowledge folder names."""
+    references = [
+        AgentReference(f"guard[{number}].agent", agent, tuple(rule.tenant or ()), any_case=True)
+        for number, rule in enumerate(settings.guard, 1)
+        for agent in rule.agent or ()
+    ]
+    for name, channel in settings.channels.items():
+        for key, agents in (("agent", channel.offered_agents[:1]), ("agents", channel.agents)):
+            setting = f"channels.{name}.{key}"
+            references += [AgentReference(setting, agent, (DEFAULT_TENANT,)) for agent in agents]
+    for name, folder in settings.knowledge.folders.items():
+        setting, agent_name = f"knowledge.folders.{name}.agent", folder.agent or FIRST_AGENT
+        references.append(AgentReference(setting, agent_name, (folder.tenant,), any_case=True))
+    return references
+
+
 def warn_of_unknown_agents(settings: Settings, agents: Iterable[Agent]) -> None:
-    """No more than a warning, since agents are made while the gateway runs."""
+    """Warn of rules that name an unknown agent. It is no error: the agent may be created later."""
     known = {scope_key("agent", name) for agent in agents for name in (agent.id, agent.name)}
     for number, rule in enumerate(settings.guard, 1):
         for name in rule.agent or ():
@@ -42,44 +60,51 @@ def warn_of_unknown_agents(settings: Settings, agents: Iterable[Agent]) -> None:
 
 def _scope(rule: GuardRule) -> tuple[frozenset[str], ...]:
     given = {kind: getattr(rule, kind) for kind in SCOPES}
-    return tuple(frozenset(scope_key(k, n) for n in names) for k, names in given.items() if names)
+    return tuple(
+        frozenset(scope_key(kind, name) for name in names) for kind, names in given.items() if names
+    )
 
 
-def _may_name(pattern: str, prefixes: list[str]) -> bool:
-    """Whether it could match a tool of a server, which are not known until it has started."""
+def _may_match_mcp_tool(pattern: str, prefixes: list[str]) -> bool:
+    """Whether a pattern could match an MCP tool. Those are unknown until their server starts."""
     literal = re.split(r"[*?\[]", pattern)[0]
     wild = literal != pattern
     return any(literal.startswith(p) or (wild and p.startswith(literal)) for p in prefixes)
 
 
 def _check_rule(number: int, rule: GuardRule, tools: Mapping[str, Tool]) -> None:
-    """A mistyped deny would forbid nothing. A mistyped allow is only useless."""
+    """Refuse a rule that can never match.
+
+    A mistyped deny or ask rule would protect nothing. A mistyped allow rule gets only a warning.
+    """
     covered = [tool.spec for name, tool in tools.items() if fnmatch.fnmatchcase(name, rule.tool)]
     arguments = {name for spec in covered for name in spec.parameters.get("properties", ())}
     if not covered:
-        fault = f"tool: no tool matches {rule.tool!r}. The tools are: {', '.join(tools)}"
+        problem = f"tool: no tool matches {rule.tool!r}. The tools are: {', '.join(tools)}"
     elif unknown := rule.match.keys() - arguments:
         known = ", ".join(sorted(arguments)) or "none"
-        fault = f"match: {rule.tool} has no argument {min(unknown)!r}. It has: {known}"
-    elif not (fault := _unmatchable(rule, [tools[spec.name] for spec in covered])):
+        problem = f"match: {rule.tool} has no argument {min(unknown)!r}. It has: {known}"
+    elif not (problem := _explain_unmatchable(rule, [tools[spec.name] for spec in covered])):
         return
     if rule.action != "allow":
-        raise BadRule(f"guard[{number}].{fault}.")
-    log.warning("guard[%d].%s.", number, fault)
+        raise BadRule(f"guard[{number}].{problem}.")
+    log.warning("guard[%d].%s.", number, problem)
 
 
-def _unmatchable(rule: GuardRule, covered: list[Tool]) -> str:
-    """Why one of its patterns can match no call of any tool that the rule covers, if so."""
+def _explain_unmatchable(rule: GuardRule, covered: list[Tool]) -> str:
+    """Explain why one of the rule's patterns can match no call of a covered tool, or return ""."""
     for name, pattern in rule.match.items():
-        faults = []
-        having = [tool for tool in covered if name in tool.spec.parameters.get("properties", ())]
-        for tool in having:
+        problems = []
+        with_argument = [
+            tool for tool in covered if name in tool.spec.parameters.get("properties", ())
+        ]
+        for tool in with_argument:
             try:
                 tool.patterns(name, pattern)
             except ValueError as error:
-                faults.append(f"match.{name}: {pattern!r} can never match, because {error}")
-        if len(faults) == len(having):
-            return faults[0]
+                problems.append(f"match.{name}: {pattern!r} can never match, because {error}")
+        if len(problems) == len(with_argument):
+            return problems[0]
     return ""
 
 

@@ -1,4 +1,4 @@
-"""The MCP servers."""
+"""Build the clients of the configured MCP servers."""
 
 from collections.abc import Coroutine, Iterator
 from functools import partial
@@ -17,19 +17,19 @@ if TYPE_CHECKING:
     from sayso.adapters.mcp.transport import Endpoint
 
 
-def servers(
+def server_tasks(
     settings: Settings, toolbox: Toolbox, secrets: Secrets
 ) -> list[Coroutine[Any, Any, None]]:
-    """Each server's standing work."""
+    """One coroutine for each enabled server, which keeps that server connected."""
     names = [name for name, entry in settings.mcp.items() if entry.enabled]
-    made = [server(name, settings, toolbox, secrets) for name in names]
-    for one in made:
-        toolbox.report(partial(idle_rules, settings, one))
-    return [one.run() for one in made]
+    clients = [server(name, settings, toolbox, secrets) for name in names]
+    for client in clients:
+        toolbox.report(partial(idle_rules, settings, client))
+    return [client.run() for client in clients]
 
 
 def prefixes(settings: Settings) -> list[str]:
-    """How the names of each server's tools begin."""
+    """The prefix of each server's tool names."""
     return [f"{name}__" for name in settings.mcp]
 
 
@@ -48,14 +48,14 @@ def server(name: str, settings: Settings, toolbox: Toolbox, secrets: Secrets) ->
         entry.start_timeout,
         local=not entry.url,
     )
-    made = Server(terms, _endpoint(name, settings, secrets), toolbox, secrets)
+    client = Server(terms, _endpoint(name, settings, secrets), toolbox, secrets)
     toolbox.expect(source(name))
-    toolbox.report(made.conditions)
-    return made
+    toolbox.report(client.conditions)
+    return client
 
 
 def account(name: str, settings: Settings, secrets: Secrets) -> "UserAuth | None":
-    """None for a server that has no address, or that has credentials in the settings."""
+    """A server's OAuth account. None if it has no URL, or has credentials in the settings."""
     from sayso.adapters.mcp import oauth
 
     entry = settings.mcp[name]
@@ -73,7 +73,10 @@ def account(name: str, settings: Settings, secrets: Secrets) -> "UserAuth | None
 
 
 def idle_rules(settings: Settings, server: "Server") -> Iterator[Condition]:
-    """A mistyped deny forbids nothing, and at the start the tools were not known to check it."""
+    """The guard rules that name this server but match none of its tools.
+
+    A mistyped deny rule forbids nothing, and the start cannot check it before the server connects.
+    """
     for number, rule in enumerate(settings.guard, 1):
         if server.problem or not rule.tool.startswith(f"{server.terms.name}__"):
             continue

@@ -1,23 +1,38 @@
-"""The models."""
+"""Build the configured models, and find each model's context window and price."""
 
+import asyncio
 import contextlib
+import logging
+import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from dataclasses import replace
 
+from sayso.adapters import child_process
+from sayso.adapters.models import catalog, local_window
 from sayso.config import Settings
-from sayso.config.providers import PROVIDERS
-from sayso.config.schema import ModelSettings
+from sayso.config.models import ModelSettings
+from sayso.config.registry import HostedProvider
 from sayso.datadir import CannotStart
-from sayso.runtime.core.i18n import Text
+from sayso.runtime.core import clock
 from sayso.runtime.core.values import Json, digest
 from sayso.runtime.models.adaptations import Adaptations
-from sayso.runtime.models.router import Models
+from sayso.runtime.models.router import Facts, Models, Price
 from sayso.runtime.ports.model import Model, ModelError
 from sayso.runtime.tools.toolbox import Condition, Toolbox
-from sayso.wiring.model_facts import FactFinder, stated_price
+
+log = logging.getLogger(__name__)
+
+RECHECK_SECONDS = 60  # A local server may be restarted with another window.
+CACHE_WRITE_FACTOR = 1.25  # Of the input price, at Anthropic and OpenAI.
+# These models cannot be self-hosted. A local address that serves one is a proxy, and the model
+# costs money.
+_PROPRIETARY = re.compile(
+    r"(^|[/.])(gpt-\d|o\d\b|claude-|gemini-|grok-\d|qwen[\d.]*-(plus|max|flash|turbo))"
+)
 
 
 @contextlib.asynccontextmanager
-async def opened(
+async def open_models(
     settings: Settings, toolbox: Toolbox, say: Callable[[str], None]
 ) -> AsyncIterator[Models]:
     models, fallbacks, prices, finders, adaptations = {}, {}, {}, {}, {}
@@ -25,7 +40,7 @@ async def opened(
         for name, entry in settings.models.items():
             adaptations[name] = Adaptations(_fingerprint(entry))
             try:
-                models[name] = await model(entry, settings, say, adaptations[name])
+                models[name] = await create_model(entry, settings, say, adaptations[name])
             except ModelError as error:
                 raise CannotStart(str(error)) from None
             stack.push_async_callback(models[name].close)
@@ -33,93 +48,148 @@ async def opened(
                 fallbacks[name] = entry.fallback
             if price := stated_price(entry):
                 prices[name] = price
-            if entry.provider != "embedded":
+            if isinstance(entry.spec, HostedProvider):
                 finders[name] = FactFinder(entry, adaptations[name])
         toolbox.report(lambda: _refused_tools(models, toolbox))
         say(f"Model: {models['default'].name} ({settings.models['default'].provider})")
-        if others := [f"{name} ({one.name})" for name, one in models.items() if name != "default"]:
+        others = [f"{name} ({model.name})" for name, model in models.items() if name != "default"]
+        if others:
             say(f"Also, for /model and for agents: {', '.join(others)}")
         yield Models(models, fallbacks, prices, finders, adaptations)
 
 
-async def model(
+async def create_model(
     entry: ModelSettings,
     settings: Settings,
     say: Callable[[str], None],
     adaptations: Adaptations | None = None,
 ) -> Model:
-    if entry.provider == "embedded":
-        from sayso.adapters.models import embedded
-
-        folder = settings.data_dir / "models"
-        return await embedded.start(
-            entry.name, folder=folder, context_tokens=entry.context_tokens, say=say
-        )
-    return remote_model(entry, adaptations)
-
-
-def remote_model(entry: ModelSettings, adaptations: Adaptations | None = None) -> Model:
-    common: Json = {
-        "base_url": entry.address,
-        "query": dict(entry.endpoint.query),
-        "api_key": entry.key,
-        "headers": entry.plain_headers,
-        "context_tokens": entry.context_tokens or PROVIDERS[entry.provider].context_tokens,
-        "timeout": entry.patience,
-        "vision": entry.vision,
-        "adaptations": adaptations,
-    }
-    if entry.provider == "anthropic":
-        from sayso.adapters.models.anthropic import AnthropicModel
-
-        return AnthropicModel(
-            entry.model_name,
-            max_tokens=entry.max_tokens,
-            thinking=entry.thinking,
-            parameters=entry.parameters,
-            **common,
-        )
-    from sayso.adapters.models.openai import OpenAIModel, ResponsesModel
-
-    checks = "api_key and region" if entry.provider == "dashscope" else "api_key"
-    return (ResponsesModel if entry.uses_responses else OpenAIModel)(
-        entry.model_name,
-        parameters=_chat_parameters(entry) | entry.parameters,
-        key_advice=Text("Check the model's {keys}.", keys=checks),
-        **common,
-    )
+    if isinstance(provider := entry.spec, HostedProvider):
+        return provider.create(entry, adaptations)
+    return await provider.start(entry, settings.data_dir / "models", say)
 
 
 def _fingerprint(entry: ModelSettings) -> str:
-    """Of the settings that lessons depend on. It holds no secret."""
+    """A digest of the settings that a model's stored adaptations depend on. It holds no secret."""
     ignored = {"api_key", "headers", "base_url", "fallback", "price", "timeout"}
     address = entry.base_url and entry.address
-    return digest(address, entry.model_dump(mode="json", exclude=ignored, exclude_defaults=True))
+    shared = entry.model_dump(mode="json", exclude=ignored, exclude_defaults=True)
+    return digest(address, shared | entry.options.model_dump(mode="json", exclude_defaults=True))
 
 
 def _refused_tools(models: Mapping[str, Model], toolbox: Toolbox) -> Iterator[Condition]:
+    """A condition for each tool whose schema some model has refused."""
     from sayso.adapters.models.remote import RemoteModel
 
-    remote = {name: one for name, one in models.items() if isinstance(one, RemoteModel)}
+    remote = {name: model for name, model in models.items() if isinstance(model, RemoteModel)}
     for name, tool in toolbox.items():
-        if refusing := [key for key, one in remote.items() if one.refuses(tool.spec)]:
+        if refusing := [key for key, model in remote.items() if model.refuses(tool.spec)]:
             problem = f"The model {', '.join(refusing)} refuses its schema, and goes without it."
             yield Condition("tool", name, "", problem, tool.tenants)
 
 
-def _chat_parameters(entry: ModelSettings) -> Json:
-    """`max_tokens` and `thinking`, as a chat-completions server spells them."""
-    at_openai = entry.endpoint.at_openai or entry.endpoint.at_azure or entry.uses_responses
-    parameters: Json = {}
-    if entry.max_tokens:
-        parameters["max_completion_tokens" if at_openai else "max_tokens"] = entry.max_tokens
-    if entry.thinking is None:
-        return parameters
-    switch = {"enable_thinking": entry.thinking != "off"}
-    if entry.provider == "dashscope" and not entry.uses_responses:
-        return parameters | switch
-    efforts = {"off": "none", "on": "medium"}
-    parameters["reasoning_effort"] = efforts.get(entry.thinking, entry.thinking)
-    if not at_openai:  # vLLM and llama.cpp leave the switch to the model's chat template.
-        parameters["chat_template_kwargs"] = switch
-    return parameters
+def stated_price(entry: ModelSettings) -> Price | None:
+    if (price := entry.price) is None:
+        return None
+    cached = price.input if price.cached is None else price.cached
+    written = price.input * CACHE_WRITE_FACTOR if price.cache_write is None else price.cache_write
+    return Price(price.input, price.output, cached, written)
+
+
+class FactFinder:
+    """Finds a hosted model's context window and price, and caches them.
+
+    They come from the model's settings, from its server or from the price catalog.
+    """
+
+    def __init__(self, entry: ModelSettings, adaptations: Adaptations) -> None:
+        self._entry, self._adaptations, self._endpoint = entry, adaptations, entry.endpoint
+        self._name = entry.model_name
+        self._self_hosted = self._endpoint.at_ollama_port or (
+            self._endpoint.is_local and not _PROPRIETARY.search(self._name.lower())
+        )
+        self._lock = asyncio.Lock()
+        self._facts = Facts(self._window(None), stated_price(entry))
+        self._valid_until = 0.0
+        self._window_stated = False  # Whether the server has ever stated a window.
+        self._warned: set[str] = set()
+
+    async def __call__(self, load: bool) -> Facts:
+        """With `load`, a request is about to be sent, so a local server may load the model."""
+        if clock.now() >= self._valid_until:
+            async with self._lock:
+                if clock.now() >= self._valid_until:
+                    await self._refresh(load)
+        return self._facts
+
+    async def _refresh(self, load: bool) -> None:
+        # Ollama forwards the requests for a cloud model, and those get the model's full window.
+        if self._self_hosted and not self._name.endswith((":cloud", "-cloud")):
+            await self._ask_server(load)
+        elif self._entry.price and self._entry.context_tokens:
+            self._valid_until = float("inf")
+        else:
+            await self._ask_catalog()
+
+    async def _ask_server(self, load: bool) -> None:
+        entry = self._entry
+        headers = {"Authorization": f"Bearer {entry.key}"} | entry.request_headers
+        try:
+            served = await local_window.served(
+                self._endpoint.url, self._name, headers, load_seconds=entry.effective_timeout * load
+            )
+        except local_window.Unreachable:
+            return  # The model request itself will report this.
+        if served is None and (self._window_stated or not self._endpoint.at_ollama_port):
+            self._valid_until = clock.now() + RECHECK_SECONDS * (1 if self._window_stated else 10)
+            return
+        served = served or local_window.Served("Ollama", None)
+        tokens = served.tokens
+        self._window_stated = self._window_stated or bool(tokens)
+        if tokens or (load and served.server == "Ollama"):
+            self._valid_until = clock.now() + RECHECK_SECONDS
+        if tokens and tokens < (entry.context_tokens or 0):
+            self._warn(
+                f"{served.server} serves {self._name} with a window of {tokens:,} tokens, so Sayso "
+                f"uses that in place of context_tokens = {entry.context_tokens}."
+            )
+        if not tokens and load and served.server == "Ollama" and not entry.context_tokens:
+            tokens = local_window.OLLAMA_DEFAULT
+        if tokens and tokens <= local_window.OLLAMA_DEFAULT and served.server == "Ollama":
+            self._warn(
+                f"A window of {tokens:,} tokens leaves {self._name} little room for tool results. "
+                "Start Ollama with OLLAMA_CONTEXT_LENGTH=16384 or more."
+            )
+        if tokens:
+            window = min(tokens, entry.context_tokens or tokens)
+            self._facts = replace(self._facts, context_tokens=window)
+
+    async def _ask_catalog(self) -> None:
+        listing: Json | None = self._adaptations.get("listing")
+        if listing is None:
+            try:
+                listing = await catalog.look_up(self._name, self._endpoint.url, clock.now())
+            except (child_process.Unreadable, OSError) as error:
+                self._warn(f"The price of {self._name} could not be looked up: {error}")
+                self._valid_until = clock.now() + RECHECK_SECONDS
+                return
+            self._adaptations.put("listing", listing, listing["until"] - clock.now())
+        price = stated_price(self._entry)
+        if price is None and listing["tiers"]:
+            base, *higher = (Price(**tier) for tier in listing["tiers"])
+            price = replace(base, tiers=tuple(higher))
+        if price is None:
+            self._warn(
+                f"No price is known for {self._name}, so only the token budgets limit it. "
+                "Set its price to count it in the money budgets."
+            )
+        self._facts = Facts(self._window(listing["context_tokens"]), price)
+        self._valid_until = listing["until"]
+
+    def _window(self, listed: int | None) -> int:
+        return self._entry.context_tokens or listed or self._entry.hosted.context_tokens
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            log.warning("%s", text)

@@ -15,9 +15,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from sayso.config import Settings
-from sayso.config.sources import COPY_SUFFIX, DOTENV_DRAFT
+from sayso.config.schema import COPY_SUFFIX, DOTENV_DRAFT
 
-# Listed by name for the case of a workspace that is one of them.
+# These are listed by name in case a workspace is one of them.
 _DATA_SUBFOLDERS = ("workspaces", "backups", "mcp", "models")
 _SCRIPT_SUFFIXES = {".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar"}
 

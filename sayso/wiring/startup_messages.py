@@ -1,7 +1,7 @@
-"""What the start tells the operator: how to sign in, and how to become a channel's admin.
+"""The messages that tell the operator how to sign in, and how to become a channel's admin.
 
-The sign-in link and the claim codes each make their holder an admin. They are printed only where
-a person is watching, because a service's output is kept in logs that others can read.
+The sign-in link and the claim codes each make their holder an admin. They are printed only where a
+person is watching, because a service's output is kept in logs that others can read.
 """
 
 import os
@@ -27,17 +27,19 @@ def is_watched(output: TextIO | None) -> bool:
 
 async def greet(
     engine: Engine,
-    links: Sequence[ChannelRunner],
+    runners: Sequence[ChannelRunner],
     url: str | None,
     settings: Settings,
     say: Say,
     *,
     watched: bool,
 ) -> None:
-    for link in links:
-        invite = partial(_invite, link, settings, say, watched)
-        invite()
-        link.on_start = invite  # When it is taken over from another node.
+    for runner in runners:
+        show_code = partial(_show_claim_code, runner, settings, say, watched)
+        show_code()
+        runner.on_start = (
+            show_code  # It runs again when this node takes the channel over from another.
+        )
     if not url:
         return
     url = settings.server.public_url or url
@@ -53,8 +55,8 @@ async def greet(
     say(f"  {sign_in_link(url, token)}")
 
 
-def _invite(link: ChannelRunner, settings: Settings, say: Say, watched: bool) -> None:
-    name, code = link.channel.name, link.inbound.access_gate.claim_code
+def _show_claim_code(runner: ChannelRunner, settings: Settings, say: Say, watched: bool) -> None:
+    name, code = runner.channel.name, runner.inbound.access_gate.claim_code
     file = settings.data_dir / f"claim_code.{name}"
     if code and watched:
         say(f"{name} has no admin yet. Send the bot this code in a direct message: {code}")

@@ -1,5 +1,1 @@
-"""Discord, on discord.py, by its gateway."""
-
-from sayso.channels.discord.channel import DiscordChannel
-
-__all__ = ["DiscordChannel"]
+"""The Discord channel, built on discord.py. It receives events from Discord's gateway."""

@@ -1,4 +1,4 @@
-"""All that a Discord message shows: its sender's words and files, and what others wrote."""
+"""Extract a Discord message's text and files, keeping the sender's own apart from the rest."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,63 +15,67 @@ from sayso.runtime.core.values import Json
 # An embed may name a picture on any host. Only Discord's own copy of it is fetched.
 MEDIA_HOSTS = (".discordapp.net", ".discordapp.com")
 
-Shown = discord.Message | discord.MessageSnapshot
+AnyMessage = discord.Message | discord.MessageSnapshot
 
 
 def read(message: discord.Message) -> tuple[str, tuple[Json, ...], tuple[Quote, ...]]:
-    """The sender's own words and files, and everything else that the message shows."""
-    text, key, shared = _words(message), str(message.id), []
+    """Return the sender's own text, the sender's files, and quotes of whatever others wrote."""
+    text, key, shared = _own_text(message), str(message.id), []
     if poll := message.poll:
         answers = ((answer.text, answer.vote_count) for answer in poll.answers)
         text = lines(text, quotes.poll(poll.question, answers))
-    if any(rest := _supplied(message)):
+    if any(rest := _supplied_content(message)):
         shared.append(Quote(key, "Shown in the message", *rest))
-    for snapshot in message.message_snapshots:  # Discord does not say who wrote one.
-        words, pictures = _supplied(snapshot)
-        words, files = lines(_words(snapshot), words), _files(snapshot, message) + pictures
+    # Discord does not say who wrote a forwarded message.
+    for snapshot in message.message_snapshots:
+        words, pictures = _supplied_content(snapshot)
+        words, files = lines(_own_text(snapshot), words), _files(snapshot, message) + pictures
         words = words or ("" if files else "[Nothing that a bot can see]")
         shared.append(Quote(key, quotes.forwarded_from(None), words, files))
     return text, _files(message, message), tuple(shared)
 
 
-def components(shown: Shown) -> list[Any]:
-    return getattr(shown, "components", [])  # The library leaves it unset if Discord omits it.
+def components(source: AnyMessage) -> list[Any]:
+    return getattr(source, "components", [])  # The library leaves it unset if Discord omits it.
 
 
-def _words(shown: Shown) -> str:
-    described = (file for file in shown.attachments if file.description)
-    return lines(shown.content, *(tagged(file.filename, file.description) for file in described))
+def _own_text(source: AnyMessage) -> str:
+    described = (file for file in source.attachments if file.description)
+    return lines(source.content, *(tagged(file.filename, file.description) for file in described))
 
 
-def _files(shown: Shown, message: discord.Message) -> tuple[Json, ...]:
-    origin = {"origin": [str(message.channel.id), str(message.id)]}  # To renew `ref`.
+def _files(source: AnyMessage, message: discord.Message) -> tuple[Json, ...]:
+    # Used to renew `ref` when it expires.
+    origin = {"origin": [str(message.channel.id), str(message.id)]}
     found = [
-        attachment(one.filename, one.url, one.size, one.content_type, voice=one.is_voice_message())
+        attachment(
+            item.filename, item.url, item.size, item.content_type, voice=item.is_voice_message()
+        )
         | origin
-        for one in shown.attachments
+        for item in source.attachments
     ]
     found += [
         attachment(f"{sticker.name}.{sticker.format.file_extension}", sticker.url, None, None)
-        for sticker in shown.stickers
+        for sticker in source.stickers
         if sticker.format is not discord.StickerFormatType.lottie
     ]
     return tuple(found)
 
 
-def _supplied(shown: Shown) -> tuple[str, tuple[Json, ...]]:
-    """The words and media of embeds, components and stickers, none of which a person types."""
-    embeds: list[Any] = [] if shown.flags.suppress_embeds else [e.to_dict() for e in shown.embeds]
-    parts = [part for one in components(shown) for part in _parts(one)]
+def _supplied_content(source: AnyMessage) -> tuple[str, tuple[Json, ...]]:
+    """The text and media of embeds, components and stickers, none of which the sender typed."""
+    embeds: list[Any] = [] if source.flags.suppress_embeds else [e.to_dict() for e in source.embeds]
+    parts = [part for item in components(source) for part in _parts(item)]
     text = lines(
         *map(_embed, embeds),
         *map(_component, parts),
-        *(tagged("Sticker", sticker.name) for sticker in shown.stickers),
+        *(tagged("Sticker", sticker.name) for sticker in source.stickers),
     )
     addresses = [embed.get("image", {}).get("proxy_url") for embed in embeds]
     addresses += [
         part.media.proxy_url or part.media.url for part in parts if hasattr(part, "media")
     ]
-    known = {URL(one.url).path for one in shown.attachments}
+    known = {URL(item.url).path for item in source.attachments}
     hosted = [URL(url) for url in addresses if url and _is_discords(url)]
     return text, tuple(
         attachment(url.name, str(url), None, None) for url in hosted if url.path not in known
@@ -101,7 +105,7 @@ def _embed(embed: Json) -> str:
 
 
 def _parts(component: Any) -> Iterator[Any]:
-    """A component and all that it holds, in the order in which they are shown."""
+    """Yield a component and its descendants, in display order."""
     yield component
     for child in getattr(component, "children", None) or getattr(component, "items", ()):
         yield from _parts(child)

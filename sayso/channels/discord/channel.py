@@ -1,4 +1,4 @@
-"""Logging in, sending, and reading back what was said."""
+"""The Discord channel, which logs in, sends and edits messages and reads the history of chats."""
 
 import asyncio
 import io
@@ -11,20 +11,18 @@ from weakref import WeakValueDictionary
 
 import discord
 import yarl
-from discord.gateway import DiscordWebSocket
-from discord.http import Route
 
 from sayso.channels import files
 from sayso.channels.caches import Recent
-from sayso.channels.discord import chat_discovery, checks, forwards, parser, threads
-from sayso.channels.discord.connection import CALL_SECONDS, Connection
+from sayso.channels.discord import chat_discovery, checks, internals, parser
+from sayso.channels.discord.connection import CALL_SECONDS, DiscordConnection
 from sayso.channels.discord.errors import (
     HOLDS_NO_MESSAGES,
     THREAD_ARCHIVED,
     UNKNOWN_CHANNEL,
     ContentWithheld,
-    Refused,
-    translated,
+    DiscordRefused,
+    translate_errors,
 )
 from sayso.channels.markup import Part
 from sayso.channels.markup.buttons import rows
@@ -46,8 +44,6 @@ from sayso.runtime.core.values import Address, Button, File, Json, digest
 
 log = logging.getLogger(__name__)
 
-API_BASE = Route.BASE
-GATEWAY_URL = str(DiscordWebSocket.DEFAULT_GATEWAY)
 PAGE = 100
 MENU_SECONDS = 5
 BUTTON_ROWS = 5
@@ -82,19 +78,20 @@ class DiscordChannel(Channel):
     ) -> None:
         self.name = name
         self._token, self._proxy = token, proxy
-        self._api_base = (api_base or API_BASE).rstrip("/")
-        self._gateway_url = gateway_url or (None if api_base else GATEWAY_URL)
-        self._connection: Connection | None = None
+        self._api_base = (api_base or internals.API_BASE).rstrip("/")
+        self._gateway_url = gateway_url or (None if api_base else internals.GATEWAY_URL)
+        self._connection: DiscordConnection | None = None
         self._content = True  # Whether to ask for the Message Content intent.
         self._menu_set = False
-        self._threads: Recent[int] = Recent()  # A thread's id -> the channel that serves as it.
+        # The id to write to for each thread: its own, or its parent's if it cannot be opened.
+        self._threads: Recent[int] = Recent()
         self._opening: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def listen(self, receiver: Receiver) -> None:
-        # discord.py keeps its addresses for the whole process.
+        # discord.py has one API address for the whole process.
         if any(other._api_base != self._api_base for other in self._listening):
             raise Misconfigured("give every Discord channel the same `api_base`")
-        Route.BASE = self._api_base
+        internals.set_api_base(self._api_base)
         self._listening.add(self)
         try:
             await self._hold(receiver)
@@ -111,61 +108,64 @@ class DiscordChannel(Channel):
 
     async def _hold(self, receiver: Receiver) -> None:
         route = connector(self._proxy, self._api_base, limit=0)
-        client = self._connection = Connection(self.name, receiver, route, content=self._content)
+        client = self._connection = DiscordConnection(
+            self.name, receiver, route, content=self._content
+        )
         try:
-            async with client.calling():
+            async with client.api_call():
                 await client.login(self._token)
-                gateway = self._gateway_url or (await client.http.get_bot_gateway())[1]
+                gateway = self._gateway_url or await internals.fetch_gateway_url(client)
             if self._content and not checks.may_read_content(client.application_flags):
-                raise ContentWithheld  # Known without spending one of the day's sessions.
+                raise ContentWithheld  # Checking the flags spends none of the daily sessions.
             await self._set_menu(client)
-            DiscordWebSocket.DEFAULT_GATEWAY = yarl.URL(gateway)
+            internals.set_gateway_url(gateway)
             await client.hold()
         finally:
             self._connection = None
-            await asyncio.shield(client.close())  # Cut short, it would leave the socket open.
+            # If this were cancelled, the socket would stay open.
+            await asyncio.shield(client.close())
 
-    async def _set_menu(self, client: Connection) -> None:
+    async def _set_menu(self, client: DiscordConnection) -> None:
         if self._menu_set:
             return
         try:
-            with translated():
+            with translate_errors():
                 await asyncio.wait_for(client.tree.sync(), MENU_SECONDS)
             self._menu_set = True
         except Exception as error:  # Typed commands work, and the next connection tries again.
             log.warning("%s: the slash commands were not set: %s", self.name, error)
 
     @property
-    def _client(self) -> Connection:
+    def _client(self) -> DiscordConnection:
         if self._connection is None or not self._connection.live.is_set():
             raise ChannelError("not connected to Discord")
         return self._connection
 
-    async def _chat(self, client: Connection, address: Address) -> int:
+    async def _chat(self, client: DiscordConnection, address: Address) -> int:
         if not address.private:
             return _snowflake(address.chat)
         if address.chat not in client.direct:
-            async with client.calling():
+            async with client.api_call():
                 opened = await client.create_dm(discord.Object(_snowflake(address.chat)))
             client.direct[address.chat] = opened.id
         return client.direct[address.chat]
 
     @asynccontextmanager
-    async def _writing(
+    async def _write_to(
         self, address: Address, seconds: float = CALL_SECONDS
     ) -> AsyncIterator[discord.PartialMessageable]:
-        """Around a call: gives where to write, opening the address's thread if nobody has yet."""
+        """Wrap an API call that writes to an address. The address's thread is opened if needed."""
         client = self._client
         target = await self._chat(client, address)
         if address.thread:
-            # The typing sign and the answer may both get here first.
+            # The typing indicator and the answer may both try to open the thread.
             async with self._opening.setdefault(address.thread, asyncio.Lock()):
                 if address.thread not in self._threads:
                     thread = _snowflake(address.thread)
-                    opened = await threads.ensure(client, target, thread)
+                    opened = await client.ensure_thread(target, thread)
                     self._threads[address.thread] = thread if opened else target
                 target = self._threads[address.thread]
-        async with client.calling(seconds):
+        async with client.api_call(seconds):
             yield client.get_partial_messageable(target)
 
     def render(self, markdown: str) -> list[Part]:
@@ -174,9 +174,9 @@ class DiscordChannel(Channel):
     async def send(
         self, address: Address, part: Part, buttons: Sequence[Button], *, key: str, doubtful: bool
     ) -> str:
-        async with self._writing(address) as target:
-            # For some minutes, Discord answers a known nonce with the message that it made then.
-            # That also makes the library's own retries harmless.
+        async with self._write_to(address) as target:
+            # For some minutes, Discord answers a repeated nonce with the message that it first
+            # created. That also makes the library's own retries harmless.
             sent = await target.send(
                 _content(part), view=_view(buttons), nonce=digest(key)[:25], suppress_embeds=True
             )
@@ -187,7 +187,7 @@ class DiscordChannel(Channel):
     async def send_file(
         self, address: Address, file: File, data: bytes, *, key: str, doubtful: bool
     ) -> str:
-        async with self._writing(address, files.TRANSFER_SECONDS) as target:
+        async with self._write_to(address, files.TRANSFER_SECONDS) as target:
             sent = await target.send(
                 file=discord.File(io.BytesIO(data), file.name), nonce=digest(key)[:25]
             )
@@ -200,9 +200,9 @@ class DiscordChannel(Channel):
             return message.content.strip().startswith(_content(content).strip())
 
         try:
-            async with self._writing(address) as target:
+            async with self._write_to(address) as target:
                 latest = [message async for message in target.history(limit=PAGE)]
-        except Refused:
+        except DiscordRefused:
             return None
         channel = self._client.get_channel(_snowflake(address.chat))
         if isinstance(channel, chat_discovery.Chat) and not chat_discovery.may_read(channel):
@@ -214,18 +214,18 @@ class DiscordChannel(Channel):
         try:
             data, _ = await files.get(url, limit, self._proxy)
         except files.Denied:
-            if not (fresh := await self._signed_again(attachment)):
+            if not (fresh := await self._renew_url(attachment)):
                 raise
             data, _ = await files.get(fresh, limit, self._proxy)
         return data
 
-    async def _signed_again(self, attachment: Json) -> str | None:
-        """An address expires after a day. Reading its message again gives a new one."""
+    async def _renew_url(self, attachment: Json) -> str | None:
+        """Get a fresh URL for an attachment by fetching its message. A URL expires after a day."""
         if "origin" not in attachment:
             return None
         client, (place, message_id) = self._client, map(int, attachment["origin"])
         try:
-            async with client.calling():
+            async with client.api_call():
                 message = await client.get_partial_messageable(place).fetch_message(message_id)
         except MessageGone:
             return None
@@ -237,37 +237,37 @@ class DiscordChannel(Channel):
         self, address: Address, message_id: str, part: Part, buttons: Sequence[Button]
     ) -> None:
         try:
-            async with self._writing(address) as target:
-                # Unlike a whole message's `edit`, a partial one's leaves link previews off.
+            async with self._write_to(address) as target:
+                # Unlike `Message.edit`, `PartialMessage.edit` leaves link previews turned off.
                 message = target.get_partial_message(int(message_id))
                 await message.edit(content=_content(part), view=_view(buttons))
-        except Refused as refusal:
-            if refusal.code == THREAD_ARCHIVED:  # Only a new message opens it again.
+        except DiscordRefused as refusal:
+            if refusal.code == THREAD_ARCHIVED:  # Only a new message reopens an archived thread.
                 raise MessageGone(str(refusal)) from None
             raise
 
     async def delete(self, address: Address, message_id: str) -> None:
-        async with self._writing(address) as target:
+        async with self._write_to(address) as target:
             await target.get_partial_message(int(message_id)).delete()
 
     async def typing(self, address: Address, message_id: str, *, on: bool) -> None:
-        if on:  # The sign lapses by itself, or with our next message.
-            async with self._writing(address) as target:
+        if on:  # The indicator ends by itself, or with our next message.
+            async with self._write_to(address) as target:
                 await target.typing()
 
     async def thread(self, incoming: Incoming, limit: int) -> list[Quote]:
         client, address = self._client, incoming.address
         assert address.thread
         inside = client.get_partial_messageable(int(address.thread))
-        async with client.calling():
+        async with client.api_call():
             listing = inside.history(limit=limit, before=discord.Object(incoming.id))
             latest = [message async for message in listing if not message.is_system()]
-        # The root stands in the parent channel, or in a forum as the thread's own first message.
+        # The root is in the parent channel, or in a forum it is the thread's own first message.
         roots: list[discord.Message] = []
         for place in (client.get_partial_messageable(int(address.chat)), inside):
             if not roots and incoming.id != address.thread:
-                with suppress(Refused, MessageGone):
-                    async with client.calling():
+                with suppress(DiscordRefused, MessageGone):
+                    async with client.api_call():
                         roots.append(await place.fetch_message(inside.id))
         rest = [m for m in latest if m.id != inside.id]
         me = client.user.id if client.user else None
@@ -276,7 +276,7 @@ class DiscordChannel(Channel):
     async def history(self, place: Address, after: str) -> AsyncIterator[Incoming]:
         client = self._client
         chat = await self._chat(client, place)
-        if place.thread and await threads.unopened(client, chat, int(place.thread)) is not None:
+        if place.thread and await client.unopened_thread_text(chat, int(place.thread)) is not None:
             return
         # A fetched message names no guild, and without one a mention of our role goes unseen.
         guild = None if place.private else await client.guild_of(chat)
@@ -284,16 +284,16 @@ class DiscordChannel(Channel):
         last = int(after)
         while True:
             try:
-                async with client.calling():
+                async with client.api_call():
                     listing = source.history(limit=PAGE, after=discord.Object(last))
                     page = [message async for message in listing]
-            except Refused as refusal:
+            except DiscordRefused as refusal:
                 if refusal.code in (UNKNOWN_CHANNEL, HOLDS_NO_MESSAGES):
                     return  # A deleted channel or thread, or a forum.
                 raise
-            spoken = filter(parser.is_from_person, page)
-            read = [parser.read(message, place, client.me, backlog=True) for message in spoken]
-            for incoming in forwards.with_comments(read):
+            from_people = filter(parser.is_from_person, page)
+            read = [parser.read(message, place, client.me, backlog=True) for message in from_people]
+            for incoming in parser.with_comments(read):
                 yield incoming
             if len(page) < PAGE:
                 return
@@ -305,15 +305,15 @@ class DiscordChannel(Channel):
         client = self._client
         chat = await self._chat(client, address)
         guild = None if address.private else await client.guild_of(chat)
-        # A thread's first message stands in the parent channel, unless that is a forum.
+        # A thread's first message is in the parent channel, unless the parent is a forum.
         in_forum = isinstance(client.get_channel(chat), discord.ForumChannel)
         if address.thread == message_id and not in_forum:
             address = replace(address, thread=None)
         source = client.get_partial_messageable(int(address.thread or chat), guild_id=guild)
         try:
-            async with client.calling():
+            async with client.api_call():
                 message = await source.fetch_message(int(message_id))
-        except Refused as refusal:
+        except DiscordRefused as refusal:
             if refusal.code == UNKNOWN_CHANNEL:
                 raise MessageGone(str(refusal)) from None
             raise
@@ -335,7 +335,7 @@ class DiscordChannel(Channel):
         return str(chat_discovery.snowflake_at(moment))
 
     def check(self, *, alone: bool) -> AsyncIterator[Finding]:
-        Route.BASE = self._api_base
+        internals.set_api_base(self._api_base)
         route = connector(self._proxy, self._api_base)
         client = discord.Client(intents=discord.Intents(guilds=True), connector=route)
         return checks.check(client, self._token)
@@ -363,5 +363,6 @@ def _view(buttons: Sequence[Button]) -> discord.ui.View:
             view.add_item(
                 discord.ui.Button(label=label, custom_id=button.data, style=style, row=number)
             )
-    view.stop()  # So the library keeps nothing: clicks come by `on_interaction`, restart or not.
+    # A stopped view is not stored. Clicks arrive through `on_interaction`, even after a restart.
+    view.stop()
     return view

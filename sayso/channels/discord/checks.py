@@ -1,14 +1,15 @@
-"""What can be wrong with a Discord bot. The gateway is not joined, so no session is spent."""
+"""`sayso doctor`'s checks of a Discord bot. They open no gateway session, as those are rationed."""
 
 from collections.abc import AsyncIterator
 
 import discord
 
-from sayso.channels.discord.errors import translated
+from sayso.channels.discord import internals
+from sayso.channels.discord.errors import translate_errors
 from sayso.channels.port import Misconfigured
 from sayso.runtime.core.diagnostics import Finding
 
-RIGHTS = {
+PERMISSIONS = {
     "view_channel": "View Channels",
     "send_messages": "Send Messages",
     "read_message_history": "Read Message History",
@@ -24,10 +25,10 @@ def may_read_content(flags: discord.ApplicationFlags) -> bool:
 
 async def check(client: discord.Client, token: str) -> AsyncIterator[Finding]:
     try:
-        with translated():
+        with translate_errors():
             async with client:
                 await client.login(token)
-                guilds = await client.http.get_guilds(200, with_counts=False)
+                guilds = await internals.fetch_guild_permissions(client)
     except Misconfigured:
         fix = "On the portal's Bot page, choose Reset Token. It is not the client secret."
         yield Finding("problem", "Discord refused the token.", fix, key="token")
@@ -35,8 +36,8 @@ async def check(client: discord.Client, token: str) -> AsyncIterator[Finding]:
     assert client.user and client.application  # Set by logging in.
     app = client.application
     portal = f"https://discord.com/developers/applications/{app.id}"
-    rights = discord.Permissions(**dict.fromkeys(RIGHTS, True))
-    invite = discord.utils.oauth_url(app.id, permissions=rights)
+    permissions = discord.Permissions(**dict.fromkeys(PERMISSIONS, True))
+    invite = discord.utils.oauth_url(app.id, permissions=permissions)
     yield Finding("ok", f"The token is {client.user.display_name}'s. To invite it: {invite}")
     if not may_read_content(app.flags):
         yield Finding(
@@ -53,9 +54,10 @@ async def check(client: discord.Client, token: str) -> AsyncIterator[Finding]:
     if not guilds:
         text = "The bot is in no server yet, so nobody can find it."
         yield Finding("warning", text, "Open the link above, and choose a server.")
-    for guild in guilds:
-        held = discord.Permissions(int(guild.get("permissions", 0)))
-        missing = [label for right, label in RIGHTS.items() if not getattr(held, right)]
+    for guild_name, held in guilds:
+        missing = [
+            label for permission, label in PERMISSIONS.items() if not getattr(held, permission)
+        ]
         if missing and not held.administrator:
-            text = f"In {guild['name']}, its roles lack {', '.join(missing)}."
+            text = f"In {guild_name}, its roles lack {', '.join(missing)}."
             yield Finding("warning", text, "Open the link above, and choose that server again.")

@@ -1,6 +1,7 @@
-"""One gateway session, from logging in until events may have been missed."""
+"""A discord.py client for one gateway session, which ends when events may have been missed."""
 
 import asyncio
+import logging
 import math
 import sys
 import time
@@ -14,24 +15,23 @@ from discord import app_commands
 
 from sayso.channels.caches import Recent
 from sayso.channels.commands import MENU
-from sayso.channels.discord import parser
-from sayso.channels.discord.errors import Refused, translated
-from sayso.channels.discord.forwards import Forwards
+from sayso.channels.discord import internals, parser
+from sayso.channels.discord.errors import DiscordRefused, translate_errors
 from sayso.channels.event_order import Relay
-from sayso.channels.port import ChannelError, Click, Incoming, Receiver
+from sayso.channels.port import ChannelError, Click, Incoming, MessageGone, Receiver
 from sayso.runtime.core.i18n import tr
 from sayso.runtime.core.values import Address
 
-CALL_SECONDS = 60  # The library sits out waits of up to 30 s inside a call.
+CALL_SECONDS = 60  # The library waits out rate limits of up to 30 s inside a call.
 READY_SECONDS = 30
-ANSWER_SECONDS = 1.5  # Of the three in which an interaction must be acknowledged.
-STEADY_SECONDS = 5  # A connection that drops sooner after a resume is not resumed again.
+ANSWER_SECONDS = 1.5  # An interaction must be acknowledged within three seconds.
+MIN_UPTIME_SECONDS = 5  # A connection that drops sooner after a resume is not resumed again.
 
-# We use no voice, so the library need not warn that it cannot.
-discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
+# Sayso uses no voice, so the library's warning that voice packages are missing is dropped.
+logging.getLogger("discord.client").addFilter(lambda line: "voice will NOT" not in str(line.msg))
 
 
-class Connection(discord.Client):
+class DiscordConnection(discord.Client):
     def __init__(
         self, name: str, receiver: Receiver, route: aiohttp.BaseConnector, *, content: bool
     ) -> None:
@@ -44,14 +44,14 @@ class Connection(discord.Client):
         )
         self.name = name
         self.live = asyncio.Event()
-        self.described = asyncio.Event()  # The guilds' channels and open threads are known.
-        self.direct: Recent[int] = Recent()  # A person's id -> our channel with them.
+        self.guilds_loaded = asyncio.Event()  # The guilds' channels and open threads are known.
+        self.direct: Recent[int] = Recent()  # The direct channel's id, by user id.
         self.tree = app_commands.CommandTree(self)
         for command, description in MENU.items():
             self.tree.add_command(self._command(command, tr(description)))
         self._relay = Relay(receiver)
-        self._forwards = Forwards()
-        self._places: Recent[Address] = Recent()
+        self._forwards = parser.ForwardJoiner()
+        self._addresses: Recent[Address] = Recent()
         self._dropped_at = -math.inf
 
     @property
@@ -60,14 +60,15 @@ class Connection(discord.Client):
         return self.user.id
 
     @asynccontextmanager
-    async def calling(self, seconds: float = CALL_SECONDS) -> AsyncIterator[None]:
-        """Give a call its time limit, and our errors."""
-        with translated():
+    async def api_call(self, seconds: float = CALL_SECONDS) -> AsyncIterator[None]:
+        """Wrap an API call: apply a timeout, and translate the library's errors."""
+        with translate_errors():
             try:
                 async with asyncio.timeout(seconds):
                     yield
             except TimeoutError:
-                # A call cut short in a global wait leaves the library's lock shut for good.
+                # A call that is cancelled during a global rate limit leaves the library's lock
+                # held.
                 self._relay.fail(ChannelError("Discord did not answer in time"))
                 raise
             except RuntimeError:
@@ -76,14 +77,52 @@ class Connection(discord.Client):
                 raise ChannelError("the connection to Discord was closed") from None
 
     async def guild_of(self, chat: int) -> int | None:
-        async with self.calling():
-            await self.described.wait()
+        async with self.api_call():
+            await self.guilds_loaded.wait()
         channel = self.get_channel(chat)
         return channel.guild.id if isinstance(channel, discord.abc.GuildChannel) else None
 
+    async def unopened_thread_text(self, chat: int, thread: int) -> str | None:
+        """The text of a thread's root message, or None if the thread is already open.
+
+        A thread has the id of its root message, so it has an address before it exists. Sayso
+        opens it only when there is something to show in it.
+        """
+        async with self.api_call():
+            await self.guilds_loaded.wait()
+        if self.get_channel(thread):
+            return None
+        # The gateway leaves out archived threads, so fetch the root. There may be none.
+        with suppress(DiscordRefused, MessageGone):
+            async with self.api_call():
+                root = await self.get_partial_messageable(chat).fetch_message(thread)
+            return None if root.flags.has_thread else root.content
+        return None
+
+    async def ensure_thread(self, chat: int, thread: int) -> bool:
+        """Open a thread if needed, and return whether it now exists."""
+        if (text := await self.unopened_thread_text(chat, thread)) is not None:
+            with suppress(
+                DiscordRefused, MessageGone
+            ):  # The bot may not, or someone else was quicker.
+                async with self.api_call():
+                    parent = self.get_channel(chat) or await self.fetch_channel(chat)
+                    if isinstance(parent, discord.TextChannel):
+                        root = parent.get_partial_message(thread)
+                        await root.create_thread(
+                            name=parser.title(text), auto_archive_duration=1440
+                        )
+                        return True
+        with suppress(DiscordRefused):
+            async with self.api_call():
+                return bool(self.get_channel(thread) or await self.fetch_channel(thread))
+        return False
+
     async def hold(self) -> None:
+        """Connect to the gateway, and raise `ChannelError` when the session ends."""
+
         async def connect() -> None:
-            with translated():
+            with translate_errors():
                 await self.connect(reconnect=False)  # It still resumes, where Discord lets it.
 
         def check_ready() -> None:
@@ -97,35 +136,37 @@ class Connection(discord.Client):
             deadline.cancel()
 
     def dispatch(self, event: str, /, *args: Any, **kwargs: Any) -> None:
-        if not self.is_closed():  # The library's wait for guilds outlives `close`, and would crash.
+        # The library's wait for guilds outlives `close`, and would crash in this undocumented
+        # method.
+        if not self.is_closed():
             super().dispatch(event, *args, **kwargs)
 
     async def on_connect(self) -> None:
-        # Not `on_ready`: that comes seconds later, when messages are already flowing.
+        # `on_ready` would be too late: it comes seconds later, when messages already arrive.
         self.live.set()
         self._relay.receiver.connected()
 
     async def on_guild_available(self, guild: discord.Guild) -> None:
         if not any(other.unavailable for other in self.guilds):
-            self.described.set()
+            self.guilds_loaded.set()
 
     async def on_ready(self) -> None:
-        self.described.set()  # The library has stopped waiting for any that are missing.
+        self.guilds_loaded.set()  # The library has stopped waiting for missing guilds.
 
     async def on_disconnect(self) -> None:
         if self.is_closed():
             return  # `connect` is about to raise, and knows the reason.
         earlier, self._dropped_at = self._dropped_at, time.monotonic()
-        if self.ws is None or self.ws.session_id is None:
+        if not internals.can_resume(self):
             self._relay.fail(ChannelError("Discord ended the session, so events were missed"))
-        elif self._dropped_at - earlier < STEADY_SECONDS:  # The library would retry at once.
+        elif self._dropped_at - earlier < MIN_UPTIME_SECONDS:  # The library would retry at once.
             self._relay.fail(ChannelError("the connection to Discord keeps dropping"))
 
     async def on_message(self, message: discord.Message) -> None:
         async def translate() -> Incoming | None:
             if not parser.is_from_person(message):
                 return None
-            place = await self._place(message.channel, message.author)
+            place = await self._address_of(message.channel, message.author)
             incoming = parser.read(message, place, self.me, backlog=False)
             return await self._forwards.gather(message.channel.id, incoming)
 
@@ -134,7 +175,7 @@ class Connection(discord.Client):
 
     async def on_raw_message_edit(self, event: discord.RawMessageUpdateEvent) -> None:
         message = event.message
-        if not message.edited_at or message.author.bot:  # A link's preview is an update too.
+        if not message.edited_at or message.author.bot:  # A link preview also causes an update.
             return
         await self.on_message(message)
 
@@ -145,29 +186,29 @@ class Connection(discord.Client):
         await self._on_deleted(event.channel_id, event.message_ids)
 
     async def _on_deleted(self, channel_id: int, message_ids: Iterable[int]) -> None:
-        async def tell() -> None:
+        async def report() -> None:
             if chat := await self._chat_of(channel_id):
                 receiver = self._relay.receiver
-                await asyncio.gather(*(receiver.deleted(chat, str(one)) for one in message_ids))
+                await asyncio.gather(*(receiver.deleted(chat, str(item)) for item in message_ids))
 
         with suppress(Exception):  # The relay ends `listen` with it.
-            await self._relay.message(tell)
+            await self._relay.message(report)
 
     async def _chat_of(self, channel_id: int) -> str | None:
-        """The `chat` of an address in this channel, or None if we may not see it."""
-        if person := next((who for who, one in self.direct.items() if one == channel_id), None):
+        """The `Address.chat` for a Discord channel's id, or None if the bot may not see it."""
+        if person := next((who for who, item in self.direct.items() if item == channel_id), None):
             return person
         channel: Any = self.get_channel(channel_id)
         if channel is None:
-            with suppress(Refused):
-                async with self.calling():
+            with suppress(DiscordRefused):
+                async with self.api_call():
                     channel = await self.fetch_channel(channel_id)
         if isinstance(channel, discord.DMChannel):
             return str(channel.recipient.id) if channel.recipient else None
         return channel and str(getattr(channel, "parent_id", channel_id))
 
     async def on_error(self, event_method: str, /, *args: Any, **kwargs: Any) -> None:
-        """The library would only log what one of these handlers raises."""
+        """Dead-letter an event whose handler raised. The library would only log the error."""
         error = sys.exception()
         assert isinstance(error, Exception)
         try:
@@ -175,7 +216,7 @@ class Connection(discord.Client):
         except Exception as failure:
             self._relay.fail(failure)
 
-    async def _place(self, channel: Any, author: discord.abc.User) -> Address:
+    async def _address_of(self, channel: Any, author: discord.abc.User) -> Address:
         if isinstance(channel, discord.DMChannel):
             self.direct[str(author.id)] = channel.id
         if isinstance(channel, discord.abc.PrivateChannel):
@@ -184,12 +225,12 @@ class Connection(discord.Client):
             return Address(self.name, str(channel.parent_id), str(channel.id))
         key = str(channel.id)
         if isinstance(channel, discord.PartialMessageable):  # The gateway has not described it.
-            with suppress(Refused):
-                if key not in self._places:
-                    async with self.calling():
+            with suppress(DiscordRefused):
+                if key not in self._addresses:
+                    async with self.api_call():
                         fetched = await self.fetch_channel(channel.id)
-                    self._places[key] = await self._place(fetched, author)
-                return self._places[key]
+                    self._addresses[key] = await self._address_of(fetched, author)
+                return self._addresses[key]
         return Address(self.name, key)
 
     async def on_interaction(self, interaction: discord.Interaction) -> None:
@@ -209,7 +250,7 @@ class Connection(discord.Client):
         async def translate() -> Incoming:
             return Incoming(
                 id=f"command-{interaction.id}",  # No message has this id.
-                address=await self._place(interaction.channel, interaction.user),
+                address=await self._address_of(interaction.channel, interaction.user),
                 user=str(interaction.user.id),
                 name=interaction.user.display_name,
                 text=f"/{name} {text}".strip(),
@@ -224,19 +265,22 @@ class Connection(discord.Client):
     async def _answer(
         self, interaction: discord.Interaction, storing: Coroutine[Any, Any, str]
     ) -> None:
-        """Show the outcome to the one who acted, asking for more time if storing is slow."""
+        """Store an interaction and show the outcome to its user.
+
+        Defer the response if that is slow.
+        """
         stored = asyncio.create_task(storing, name=f"{self.name} interaction")
         await asyncio.wait([stored], timeout=ANSWER_SECONDS)
         if not stored.done():
             with suppress(ChannelError):
-                async with self.calling():
+                async with self.api_call():
                     await interaction.response.defer(ephemeral=True, thinking=True)
         try:
             line = await stored
         except Exception:
             return  # The relay ends `listen` with it, and Discord shows that this failed.
-        with suppress(ChannelError):  # What was stored counts, shown or not.
-            async with self.calling():
+        with suppress(ChannelError):  # The stored action counts even if the line is not shown.
+            async with self.api_call():
                 if interaction.response.is_done():
                     await interaction.followup.send(line, ephemeral=True, suppress_embeds=True)
                 else:

@@ -1,4 +1,4 @@
-"""discord.py's errors, turned into the port's."""
+"""Translate discord.py's errors into channel errors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ from sayso.channels.port import (
 
 UNKNOWN_CHANNEL = 10003
 UNKNOWN_MESSAGE = 10008
-OPENING_TOO_FAST = 40003  # Direct chats. It comes as a 403, and states no wait.
+OPENING_TOO_FAST = 40003  # For opening direct chats. It comes as a 403, and states no wait.
 HOLDS_NO_MESSAGES = 50008
 THREAD_ARCHIVED = 50083
 
@@ -26,7 +26,9 @@ BAD_TOKEN = (
 )
 
 
-class Refused(Undeliverable):
+class DiscordRefused(Undeliverable):
+    """Discord refused a call for good. `code` is Discord's error code."""
+
     def __init__(self, error: discord.HTTPException) -> None:
         super().__init__(f"Discord refused: {error.text} ({error.code})")
         self.code = error.code
@@ -37,7 +39,7 @@ class ContentWithheld(ChannelError):
 
 
 @contextmanager
-def translated() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     try:
         yield
     except discord.LoginFailure:
@@ -49,14 +51,14 @@ def translated() -> Iterator[None]:
     except discord.ConnectionClosed as error:
         raise _from_close(error.code) from None
     except (discord.DiscordException, aiohttp.ClientError, OSError, ValueError) as error:
-        # Only the kind is named, since some of these quote the request's headers.
+        # Name only the error's type, because some messages quote the request's headers.
         raise ChannelError(f"Discord could not be reached: {type(error).__name__}") from None
 
 
 def _from_response(error: discord.HTTPException) -> ChannelError:
     if error.status == 401:
         return Misconfigured(BAD_TOKEN)
-    if error.status == 429:  # The library gave up waiting, or the whole address is blocked.
+    if error.status == 429:  # The library gave up waiting, or our IP address is blocked.
         headers = error.response.headers
         return RateLimited(float(headers.get("Retry-After", 5)), everywhere="Via" not in headers)
     if error.status >= 500 or (error.code == 0 and error.status != 403):
@@ -65,7 +67,7 @@ def _from_response(error: discord.HTTPException) -> ChannelError:
         return RateLimited(60)
     if error.code == UNKNOWN_MESSAGE:
         return MessageGone("Discord no longer has the message")
-    return Refused(error)
+    return DiscordRefused(error)
 
 
 def _from_close(code: int) -> ChannelError:

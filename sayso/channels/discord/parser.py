@@ -1,5 +1,6 @@
-"""Discord's messages, read into ours."""
+"""Parse Discord messages into `Incoming` values, and join forwards with their comments."""
 
+import asyncio
 import re
 from collections.abc import Collection
 from dataclasses import replace
@@ -7,29 +8,35 @@ from datetime import UTC, datetime
 
 import discord
 
-from sayso.channels import quotes
+from sayso.channels import commands, quotes
 from sayso.channels.discord import body
+from sayso.channels.inbound import multipart
 from sayso.channels.port import Incoming, Quote
 from sayso.runtime.core.values import Address, Json
 
-SPOKEN = (discord.MessageType.default, discord.MessageType.reply)
+FORWARD_WAIT_SECONDS = 1
+USER_MESSAGE_TYPES = (discord.MessageType.default, discord.MessageType.reply)
 MENTION = re.compile(r"<(@[!&]?|#)(\d+)>( ?)")
 TIME = re.compile(r"<t:(\d{1,11})(?::[A-Za-z])?>")
 
 
 def is_from_person(message: discord.Message) -> bool:
-    # Without the Message Content intent, most messages arrive with nothing in them.
-    said = message.content or message.attachments or message.stickers or message.message_snapshots
-    # An edit that takes the mention out empties a message too, and has to stop its run.
+    # Without the Message Content intent, most messages arrive empty.
+    content = (
+        message.content or message.attachments or message.stickers or message.message_snapshots
+    )
+    # An edit that removes the mention also empties the message, and must still stop its run.
     return (
-        message.type in SPOKEN
+        message.type in USER_MESSAGE_TYPES
         and not message.author.bot
-        and any((said, message.poll, message.embeds, body.components(message), message.edited_at))
+        and any(
+            (content, message.poll, message.embeds, body.components(message), message.edited_at)
+        )
     )
 
 
 def read(message: discord.Message, place: Address, me: int, *, backlog: bool) -> Incoming:
-    """`place` is the chat or thread in which the message stands."""
+    """Parse a message. `place` is the chat or thread that contains it."""
     try:
         return _read(message, place, me, backlog=backlog)
     except Exception as error:
@@ -37,7 +44,7 @@ def read(message: discord.Message, place: Address, me: int, *, backlog: bool) ->
 
 
 def _essentials(message: discord.Message, place: Address, me: int, *, backlog: bool) -> Incoming:
-    """Whose a message is, and whom it is for."""
+    """A message's sender and address without its content, which may not be parseable."""
     opens_thread = not place.private and place.thread is None
     return Incoming(
         id=str(message.id),
@@ -56,7 +63,7 @@ def _essentials(message: discord.Message, place: Address, me: int, *, backlog: b
 def _read(message: discord.Message, place: Address, me: int, *, backlog: bool) -> Incoming:
     ours = {me}
     if message.guild and (role := message.guild.self_role):
-        ours.add(role.id)  # It bears the bot's name, so people often pick it by mistake.
+        ours.add(role.id)  # The role has the bot's name, so people often mention it by mistake.
     mentioned = not ours.isdisjoint([*message.raw_mentions, *message.raw_role_mentions])
 
     replied = message.reference.resolved if message.reference else None
@@ -71,7 +78,7 @@ def _read(message: discord.Message, place: Address, me: int, *, backlog: bool) -
         addressed=place.private or mentioned or answers_us,
         reply_to=quote(replied, me) if replied else None,
         files=files,
-        shared=tuple(replace(one, text=_readable(one.text, message)) for one in shared),
+        shared=tuple(replace(item, text=_readable(item.text, message)) for item in shared),
         forwards=bool(message.message_snapshots),
     )
 
@@ -101,7 +108,8 @@ def _readable(text: str, message: discord.Message, *, without: Collection[int] =
         target = int(match[2])
         if target in without:
             return ""
-        guild = None if target in names else message.guild  # As in an embed or a forward.
+        # Mentions in an embed or a forward are not listed.
+        guild = None if target in names else message.guild
         if known := guild and (guild.get_role(target) or guild.get_channel_or_thread(target)):
             return f"{match[1][0]}{known.name}{match[3]}"
         return names[target] + match[3] if target in names else match[0]
@@ -110,3 +118,48 @@ def _readable(text: str, message: discord.Message, *, without: Collection[int] =
         return f"{datetime.fromtimestamp(int(match[1]), UTC):%Y-%m-%d %H:%M:%S} UTC"
 
     return TIME.sub(date, MENTION.sub(replace, text)).strip()
+
+
+def _is_comment(incoming: Incoming, forward: Incoming) -> bool:
+    soon = 0 <= incoming.sent_at - forward.sent_at <= multipart.COMMENT_SECONDS
+    apart = incoming.forwards or incoming.reply_to or commands.named(incoming)
+    return forward.forwards and incoming.user == forward.user and soon and not apart
+
+
+def with_comments(history: list[Incoming]) -> list[Incoming]:
+    """Join each forward in a history with the comment that follows it."""
+    joined: list[Incoming] = []
+    for incoming in history:
+        if joined and not joined[-1].pieces and _is_comment(incoming, joined[-1]):
+            incoming = multipart.join([joined.pop(), incoming])
+        joined.append(incoming)
+    return joined
+
+
+class ForwardJoiner:
+    """Holds a live forward for a moment, in case a comment follows.
+
+    Discord's apps post a forward and its comment as two messages, the forward first.
+    """
+
+    def __init__(self) -> None:
+        self._held: dict[tuple[int, str], tuple[Incoming, asyncio.Future[Incoming]]] = {}
+
+    async def gather(self, channel: int, incoming: Incoming) -> Incoming | None:
+        """Return the message to pass on, or None for a comment, which goes with its forward."""
+        if incoming.edited_at:
+            return incoming
+        sender = channel, incoming.user
+        if (held := self._held.pop(sender, None)) and _is_comment(incoming, held[0]):
+            held[1].set_result(incoming)
+            return None
+        if not incoming.forwards:
+            return incoming
+        comment: asyncio.Future[Incoming] = asyncio.get_running_loop().create_future()
+        held = self._held[sender] = incoming, comment
+        try:
+            await asyncio.wait([comment], timeout=FORWARD_WAIT_SECONDS)
+        finally:
+            if self._held.get(sender) is held:
+                del self._held[sender]
+        return multipart.join([incoming, comment.result()]) if comment.done() else incoming

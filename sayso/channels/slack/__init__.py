@@ -1,5 +1,1 @@
-"""Slack, on slack-bolt, by Socket Mode or over HTTP."""
-
-from sayso.channels.slack.channel import SlackChannel
-
-__all__ = ["SlackChannel"]
+"""The Slack channel, built on slack-bolt. It receives events by Socket Mode or by webhook."""

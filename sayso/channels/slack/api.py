@@ -1,4 +1,4 @@
-"""Calls to the Web API, with its errors turned into the port's."""
+"""Call Slack's Web API, and translate its errors into channel errors."""
 
 import logging
 from collections.abc import AsyncIterator
@@ -21,18 +21,25 @@ from sayso.channels.port import (
     Unreachable,
 )
 from sayso.channels.proxy import connector
+from sayso.channels.sdk_attributes import replace_attribute
 from sayso.runtime.core.values import Json
 
 # Below this level the SDK logs whole payloads, and warns of settings that we do not use.
 sdk_log = logging.getLogger("slack_bolt")
 sdk_log.setLevel(logging.ERROR)
-# An acknowledgement may find its socket closed. That is reported once, and the event comes again.
+# Drop the log line for an acknowledgement on a closed socket. The lost connection is reported
+# elsewhere, and Slack sends the event again.
 sdk_log.addFilter(lambda line: not isinstance((line.exc_info or (0, 0))[1], ConnectionError))
 
 CALL_SECONDS = 20
 PAGE, LARGEST_PAGE = 200, 999
-# Only these take JSON here.
-WRITES = {"chat.postMessage", "chat.update", "chat.postEphemeral", "assistant.threads.setStatus"}
+# These methods are sent a JSON body. The others are sent query parameters.
+JSON_METHODS = {
+    "chat.postMessage",
+    "chat.update",
+    "chat.postEphemeral",
+    "assistant.threads.setStatus",
+}
 
 BAD_TOKEN = {
     "account_inactive",
@@ -44,13 +51,13 @@ BAD_TOKEN = {
 }
 BAD_MARKUP = {"invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long", "msg_too_long"}
 GONE = {
-    "block_mismatch",  # Rich text cannot give way to other blocks.
+    "block_mismatch",  # Rich text cannot be replaced by other kinds of block.
     "cant_delete_message",
     "cant_update_message",
     "edit_window_closed",
     "message_not_found",
 }
-PASSING = {
+TRANSIENT = {
     "fatal_error",
     "internal_error",
     "org_login_required",
@@ -60,24 +67,28 @@ PASSING = {
 }
 
 
-class Refused(Undeliverable):
+class SlackRefused(Undeliverable):
+    """Slack refused a call for good. `code` is Slack's error code."""
+
     def __init__(self, method: str, code: str) -> None:
         super().__init__(f"Slack refused {method}: {code}")
         self.code = code
 
 
 class Api:
+    """One app's Web API client. It remembers rate limits, and connects on the first call."""
+
     def __init__(self, bot_token: str, app_token: str, base: str | None, proxy: str | None) -> None:
         self.proxy = proxy
         self._bot_token = bot_token.strip()
         self.app_token = app_token.strip()
         self._base = base.rstrip("/") + "/" if base else AsyncWebClient.BASE_URL
         self._waits = Waits()
-        self.scopes: set[str] | None = None  # The bot token's, as `auth.test` last gave them.
+        self.scopes: set[str] | None = None  # The bot token's scopes, from the last `auth.test`.
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
-        # Left to itself, the SDK opens a new connection for every call.
+        # Without a session of ours, the SDK would open a new connection for every call.
         return aiohttp.ClientSession(
             connector=connector(self.proxy, self._base),
             timeout=aiohttp.ClientTimeout(total=CALL_SECONDS),
@@ -90,13 +101,14 @@ class Api:
             base_url=self._base,
             session=self._session,
             logger=sdk_log,
-            retry_handlers=[],  # The default one would repeat a post whose answer was lost.
+            retry_handlers=[],  # The default handler would repeat a post whose response was lost.
         )
-        client.proxy = None  # The session has it. The SDK's own choice ignores NO_PROXY.
+        # The session applies the proxy. The SDK would choose one that ignores NO_PROXY.
+        replace_attribute(client, "proxy", None)
         return client
 
     async def call(self, method: str, **fields: Any) -> Json:
-        # A wait holds for posts in one channel, or for one other method in the whole workspace.
+        # A rate limit covers the posts in one conversation, or one other method in the workspace.
         with self._waits.obeyed(fields["channel"] if method == "chat.postMessage" else method):
             return await self._request(method, fields)
 
@@ -105,14 +117,14 @@ class Api:
         try:
             if method == "apps.connections.open":
                 response = await self.client.apps_connections_open(app_token=self.app_token)
-            elif method in WRITES:
+            elif method in JSON_METHODS:
                 response = await self.client.api_call(method, json=fields)
             else:
                 response = await self.client.api_call(method, params=fields)
         except SlackApiError as error:
             raise _translate(method, error.response) from None
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            # Only the kind is named, since some of these quote the request's headers.
+            # Name only the error's type, because some messages quote the request's headers.
             kind = Unreachable if isinstance(error, aiohttp.ClientConnectorError) else ChannelError
             raise kind(f"Slack could not be reached: {type(error).__name__}") from None
         if not isinstance(response.data, dict):
@@ -121,8 +133,8 @@ class Api:
             self.scopes = {scope.strip() for scope in scopes.split(",")}
         return response.data
 
-    async def listing(self, method: str, key: str, **fields: Any) -> AsyncIterator[Json]:
-        """Every item under `key`, page after page."""
+    async def paginate(self, method: str, key: str, **fields: Any) -> AsyncIterator[Json]:
+        """Yield every item under `key`, following the pagination cursor."""
         cursor = None
         while True:
             page = await self.call(method, **({"limit": PAGE, "cursor": cursor} | fields))
@@ -133,7 +145,7 @@ class Api:
                 return
 
     async def close(self) -> None:
-        if "_session" in vars(self):
+        if "_session" in vars(self):  # The cached property has been used.
             await self._session.close()
 
 
@@ -144,7 +156,7 @@ def _translate(method: str, response: object) -> ChannelError:
     code = body.get("error")
     if response.status_code == 429 or code in ("ratelimited", "rate_limited"):
         return RateLimited(float(response.headers.get("Retry-After", 1)))
-    if response.status_code >= 500 or code is None or code in PASSING:
+    if response.status_code >= 500 or code is None or code in TRANSIENT:
         return ChannelError(f"Slack failed at {method}: {code or response.status_code}")
     if method == "apps.connections.open":
         return Misconfigured(
@@ -161,5 +173,5 @@ def _translate(method: str, response: object) -> ChannelError:
     if code in GONE:
         return MessageGone(f"Slack refused {method}: {code}")
     if code == "missing_scope":
-        return Refused(method, f"add the scope {body.get('needed')} and reinstall the app")
-    return Refused(method, code)
+        return SlackRefused(method, f"add the scope {body.get('needed')} and reinstall the app")
+    return SlackRefused(method, code)

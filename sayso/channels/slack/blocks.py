@@ -1,4 +1,4 @@
-"""A part and its buttons, as the fields of a Slack message."""
+"""Build the fields of a Slack message from a rendered part and its buttons."""
 
 import html
 import re
@@ -10,8 +10,8 @@ from sayso.channels.markup import Part
 from sayso.channels.markup.buttons import rows
 from sayso.runtime.core.values import Button, Json
 
-TEXT_BYTES = 4000  # Beyond this an edit is refused, and a post is cut in two.
-EMOJI_BYTES = 60  # At most. Slack stores one by its name, and counts that.
+TEXT_BYTES = 4000  # Slack refuses a longer edit, and splits a longer post.
+EMOJI_BYTES = 60  # An upper bound. Slack stores an emoji by its name, and counts the name.
 SECTION_CHARACTERS = 3000
 NOTIFICATION_CHARACTERS = 300
 BUTTON_ROWS = 5
@@ -21,21 +21,21 @@ ADDRESS = re.compile(r"\w+://\S+")
 
 
 def escape(text: str) -> str:
-    """This also disarms `<!channel>` and every other mention."""
+    """Escape text for Slack. This also disables `<!channel>` and every other mention."""
     return html.escape(text, quote=False)
 
 
 def has_links(part: Part) -> bool:
-    return bool(ADDRESS.search(part.plain)) or _unlinked(part.rich) != part.rich
+    return bool(ADDRESS.search(part.plain)) or _strip_links(part.rich) != part.rich
 
 
 def content(part: Part, buttons: Sequence[Button], *, links: bool = True) -> Json:
-    """Without `links`, each address is plain text inside a block, where Slack does not link it."""
+    """The message's fields. Without `links`, URLs become plain text that Slack does not link."""
     text = escape(part.plain)
     summary = part.plain if links else ADDRESS.sub("…", part.plain)
-    blocks: list[Json] = []  # Always named, since an edit would otherwise keep the old ones.
+    blocks: list[Json] = []  # Always sent, because an edit would otherwise keep the old blocks.
     if part.rich is not None:
-        blocks += part.rich if links else _unlinked(part.rich)
+        blocks += part.rich if links else _strip_links(part.rich)
     elif buttons or not _fits(text) or summary != part.plain:
         blocks += _sections(part.plain)
     for row in rows(buttons, BUTTON_ROWS):
@@ -47,16 +47,16 @@ def content(part: Part, buttons: Sequence[Button], *, links: bool = True) -> Jso
     return {"text": text, "blocks": blocks, "mrkdwn": False, "parse": "none"}
 
 
-def _unlinked(node: Any) -> Any:
+def _strip_links(node: Any) -> Any:
     if isinstance(node, list):
-        return [_unlinked(child) for child in node]
+        return [_strip_links(child) for child in node]
     if not isinstance(node, dict):
         return node
     if node.get("type") == "link":
         label, url = node["text"], node["url"]
         style = {"style": node["style"]} if "style" in node else {}
         return {"type": "text", "text": url if label == url else f"{label} ({url})", **style}
-    return node | {"elements": _unlinked(node["elements"])} if "elements" in node else node
+    return node | {"elements": _strip_links(node["elements"])} if "elements" in node else node
 
 
 def _fits(text: str) -> bool:
@@ -66,7 +66,8 @@ def _fits(text: str) -> bool:
 
 def _sections(text: str) -> list[Json]:
     pieces = [""]
-    for character in map(escape, text):  # One by one, so that no cut falls inside an escape.
+    # Escape each separately, so that no split falls inside an escape.
+    for character in map(escape, text):
         if len(pieces[-1]) + len(character) > SECTION_CHARACTERS:
             pieces.append("")
         pieces[-1] += character

@@ -1,6 +1,6 @@
-"""All that a Slack message shows: its sender's words and files, and what others wrote.
+"""Extract the text and files of a Slack message, keeping the sender's own apart from the rest.
 
-The words are in Slack's own markup, with mentions as ids. The reader then makes them readable.
+The text is still in Slack's markup, with mentions as ids. `parser.py` makes it readable.
 """
 
 import re
@@ -14,18 +14,27 @@ from sayso.channels.slack.blocks import escape
 from sayso.channels.slack.files import attachments
 from sayso.runtime.core.values import Json
 
-RUNNING_TEXT = ("rich_text_section", "rich_text_quote", "rich_text_preformatted")
-# The fields that hold words, in the order in which they are shown. Slack adds kinds of block
-# often, so any block is searched for these, and for further blocks under any other name.
-WORDS = (
+INLINE_CONTAINERS = ("rich_text_section", "rich_text_quote", "rich_text_preformatted")
+# The fields that hold text, in display order. Slack often adds kinds of block, so every block is
+# searched for these fields, and for nested blocks under any other name.
+TEXT_FIELDS = (
     *("pretext", "service_name", "provider_name", "author_name", "title", "rich_text_title"),
     *("subtitle", "label", "name", "text", "description", "body", "fields", "details", "output"),
     *("status", "caption", "subtext", "footer"),
 )
-UNSEEN = ("confirm", "files", "style", "column_settings", "metadata", "icon", "slack_icon", "call")
-FIELD = {"title", "value", "short"}  # All that an attachment's field has.
-CHOSEN = ("initial_", "selected_options")  # How the names of a control's current values begin.
-PASTED = {"id", "fallback", "blocks", "color"}  # All that the attachment of a pasted table has.
+HIDDEN_FIELDS = (
+    "confirm",
+    "files",
+    "style",
+    "column_settings",
+    "metadata",
+    "icon",
+    "slack_icon",
+    "call",
+)
+FIELD = {"title", "value", "short"}  # The keys of an attachment's field.
+CHOSEN = ("initial_", "selected_options")  # The prefixes of keys that hold a control's value.
+PASTED = {"id", "fallback", "blocks", "color"}  # The keys of a pasted table's attachment.
 MENTIONS = {
     "user": "<@{user_id}>",
     "channel": "<#{channel_id}>",
@@ -37,26 +46,30 @@ PERMALINK = re.compile(r"<https?://[^/<>|]+/archives/\w+/p\d{16}")
 
 
 def read(message: Json) -> tuple[str, tuple[Json, ...], tuple[Quote, ...]]:
-    """The sender's own words and files, and everything else that the message shows."""
+    """Return the sender's own text, the sender's files, and quotes of whatever others wrote."""
     text, blocks = message.get("text") or "", message.get("blocks") or []
     shared = []
     if message.get("bot_id"):  # With blocks, its `text` is only the notification's summary.
-        text = _shown(blocks) or text
-    else:  # What a person types is `text`, and `rich_text` again. Tables are left out of `text`.
-        text = text or _shown([one for one in blocks if one["type"] == "rich_text"])
-        text = lines(text, _shown([one for one in blocks if one["type"] == "table"]))
-        if rest := _shown([one for one in blocks if one["type"] not in ("rich_text", "table")]):
+        text = _visible_text(blocks) or text
+    else:  # A person's text is in both `text` and `rich_text`, but `text` omits tables.
+        text = text or _visible_text([item for item in blocks if item["type"] == "rich_text"])
+        text = lines(text, _visible_text([item for item in blocks if item["type"] == "table"]))
+        if rest := _visible_text(
+            [item for item in blocks if item["type"] not in ("rich_text", "table")]
+        ):
             shared.append(Quote(message["ts"], "Shown in the message", rest))
-    for one in message.get("attachments") or ():
-        if one.keys() <= PASTED and {block["type"] for block in one.get("blocks", ())} == {"table"}:
-            text = lines(text, _shown(one["blocks"]))
-        elif (quote := _attached(message["ts"], one)).text or quote.files:
+    for item in message.get("attachments") or ():
+        if item.keys() <= PASTED and {block["type"] for block in item.get("blocks", ())} == {
+            "table"
+        }:
+            text = lines(text, _visible_text(item["blocks"]))
+        elif (quote := _quote_attachment(message["ts"], item)).text or quote.files:
             shared.append(quote)
     return text, attachments(message), tuple(shared)
 
 
 def forwards(message: Json) -> bool:
-    return any(one.get("is_share") for one in message.get("attachments") or ())
+    return any(item.get("is_share") for item in message.get("attachments") or ())
 
 
 def awaits_preview(message: Json) -> bool:
@@ -64,8 +77,8 @@ def awaits_preview(message: Json) -> bool:
     return not message.get("attachments") and bool(PERMALINK.search(message.get("text") or ""))
 
 
-def _attached(ts: str, attachment: Json) -> Quote:
-    """A shared or linked message, a page's preview, or a bot's card."""
+def _quote_attachment(ts: str, attachment: Json) -> Quote:
+    """Quote an attachment: a shared or linked message, a link preview, or a bot's card."""
     author, fields = attachment.get("author_name"), dict(attachment)
     if attachment.get("is_share") or attachment.get("is_msg_unfurl"):
         linked_from = f"Linked message from {author or 'someone'}"
@@ -75,32 +88,36 @@ def _attached(ts: str, attachment: Json) -> Quote:
         source = quotes.PREVIEW
     else:
         source = "Attachment"
-    inner = [_shown(one.get("message")) for one in fields.pop("message_blocks", None) or ()]
-    if said := lines(*inner):  # `text` repeats a person's blocks, and sums up a bot's.
+    inner = [
+        _visible_text(item.get("message")) for item in fields.pop("message_blocks", None) or ()
+    ]
+    if inner_text := lines(*inner):  # `text` repeats a person's blocks, and sums up a bot's.
         summary = fields.get("text") or ""
-        fields["text"] = said if summary in said else lines(summary, said)
-    text = _shown(fields) or attachment.get("fallback") or ""
+        fields["text"] = inner_text if summary in inner_text else lines(summary, inner_text)
+    text = _visible_text(fields) or attachment.get("fallback") or ""
     return Quote(ts, source, text, attachments(attachment))
 
 
-def _shown(node: Any) -> str:
+def _visible_text(node: Any) -> str:
     if isinstance(node, list):
-        return lines(*map(_shown, node))
+        return lines(*map(_visible_text, node))
     if not isinstance(node, dict):
         return ""
     match node.get("type"):
         case "plain_text" | "raw_text" | "raw_number" | "markdown":
             text = str(node.get("text", node.get("value", "")))
             return text.replace("<", "&lt;").replace(">", "&gt;")
-        case kind if kind in RUNNING_TEXT:
-            text = "".join(map(_run, node["elements"]))
+        case kind if kind in INLINE_CONTAINERS:
+            text = "".join(map(_inline_text, node["elements"]))
             return quotes.block_quote(text, "&gt; ") if kind == "rich_text_quote" else text
         case "rich_text_list":
             indent, ordered = "    " * node.get("indent", 0), node.get("style") == "ordered"
-            items = enumerate(map(_shown, node["elements"]), node.get("offset", 0) + 1)
+            items = enumerate(map(_visible_text, node["elements"]), node.get("offset", 0) + 1)
             return lines(*(f"{indent}{f'{n}.' if ordered else '•'} {text}" for n, text in items))
         case "table" | "data_table":
-            rows = (" | ".join(" ".join(_shown(c).split("\n")) for c in r) for r in node["rows"])
+            rows = (
+                " | ".join(" ".join(_visible_text(c).split("\n")) for c in r) for r in node["rows"]
+            )
             return lines(_field(node, "caption"), *rows)
         case "button" | "workflow_button":
             return tagged("Button", linked(_field(node, "text"), node.get("url")))
@@ -112,24 +129,24 @@ def _shown(node: Any) -> str:
             return f"{name}: {node['value']}"
         if node.keys() <= FIELD:  # Elsewhere, a value without a name is an id that nobody sees.
             return str(node["value"])
-    found = [_field(node, key) for key in WORDS]
+    found = [_field(node, key) for key in TEXT_FIELDS]
     for key, value in node.items():
         if key.startswith(CHOSEN):
-            chosen = _chosen(key, value)
+            chosen = _selected_value(key, value)
             found.append(chosen and tagged("Selected", chosen))
-        elif key not in WORDS + UNSEEN:
-            found.append(_shown(value))
+        elif key not in TEXT_FIELDS + HIDDEN_FIELDS:
+            found.append(_visible_text(value))
     if image := node.get("image_url"):
         found.append(tagged("Image", image))
     return lines(*found, node.get("url") or node.get("video_url"))
 
 
-def _chosen(key: str, value: Any) -> str:
-    """What a checkbox, a menu, a picker or a text field is set to."""
+def _selected_value(key: str, value: Any) -> str:
+    """The current value of a checkbox, a menu, a picker or a text field."""
     if isinstance(value, list):
-        return ", ".join(_chosen(key, one) for one in value)
+        return ", ".join(_selected_value(key, item) for item in value)
     if isinstance(value, dict):
-        return _field(value, "text") or _shown(value)
+        return _field(value, "text") or _visible_text(value)
     if not value:
         return ""
     if key == "initial_date_time":
@@ -141,16 +158,16 @@ def _chosen(key: str, value: Any) -> str:
 
 def _field(node: Json, key: str) -> str:
     value = node.get(key)
-    text = value if isinstance(value, str) else _shown(value)
+    text = value if isinstance(value, str) else _visible_text(value)
     stem = key.removesuffix("_name")
     url = node.get(f"{stem}_link") or node.get(f"{stem}_url")
     return linked(text, url) if text else ""
 
 
-def _run(run: Json) -> str:
-    """One piece of a line of rich text."""
+def _inline_text(run: Json) -> str:
+    """The text of one inline element of rich text."""
     if "elements" in run:
-        return _shown(run)
+        return _visible_text(run)
     if form := MENTIONS.get(run.get("type", "")):
         return form.format_map(run)
     label = run.get("text") or run.get("fallback") or run.get("label") or run.get("value")

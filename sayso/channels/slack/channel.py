@@ -1,4 +1,4 @@
-"""Sending, and reading back what was said."""
+"""The Slack channel, which sends and edits messages and reads the history of conversations."""
 
 import math
 import re
@@ -11,18 +11,17 @@ from sayso.channels.markup import Part
 from sayso.channels.markup.slack import render
 from sayso.channels.port import Abilities, ChannelError, Incoming, MessageGone, Quote, Receiver
 from sayso.channels.slack import chat_discovery, checks, files
-from sayso.channels.slack.api import PAGE, Api, Refused
+from sayso.channels.slack.api import PAGE, Api, SlackRefused
 from sayso.channels.slack.blocks import NO_PREVIEWS, content, has_links
-from sayso.channels.slack.connection import Connection
-from sayso.channels.slack.guest import NOT_A_MEMBER, RESPONSE, Guest
-from sayso.channels.slack.parser import Reader
-from sayso.channels.slack.webhook import Hook
+from sayso.channels.slack.command_responder import NOT_A_MEMBER, RESPONSE, CommandResponder
+from sayso.channels.slack.connection import SlackConnection, SlackWebhook
+from sayso.channels.slack.parser import MessageParser
 from sayso.channels.webhook import Hooked
 from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.i18n import tr
 from sayso.runtime.core.values import Address, Button, File, Json
 
-WORKING = "eyes"
+WORKING_REACTION = "eyes"
 TIMESTAMP = re.compile(r"\d+\.\d+")
 
 
@@ -52,21 +51,21 @@ class SlackChannel(Hooked):
     ) -> None:
         self.name = name
         self._api = Api(bot_token, app_token, api_base, proxy)
-        self.hook = Hook(signing_secret) if signing_secret else None
-        self._guest = Guest(self._api)
-        self._reader: Reader | None = None
-        self._direct: Recent[str] = Recent()  # A person's id -> our conversation with them.
-        self._uploads: Recent[str] = Recent()  # A send's key -> the file that it tried to share.
+        self.hook = SlackWebhook(signing_secret) if signing_secret else None
+        self._responder = CommandResponder(self._api)
+        self._parser: MessageParser | None = None
+        self._direct: Recent[str] = Recent()  # The direct conversation's id, by user id.
+        self._uploads: Recent[str] = Recent()  # The id of the last file uploaded, by send key.
 
     async def listen(self, receiver: Receiver) -> None:
-        reader = await self._identify()
-        connection = Connection(self._api, reader, receiver, self._direct, self._guest)
+        parser = await self._identify()
+        connection = SlackConnection(self._api, parser, receiver, self._direct, self._responder)
         await (connection.serve(self.hook) if self.hook else connection.run())
 
-    async def _identify(self) -> Reader:
-        if self._reader is None:
-            self._reader = Reader(self.name, self._api, await self._api.call("auth.test"))
-        return self._reader
+    async def _identify(self) -> MessageParser:
+        if self._parser is None:
+            self._parser = MessageParser(self.name, self._api, await self._api.call("auth.test"))
+        return self._parser
 
     async def _conversation(self, address: Address) -> str:
         if not address.private:
@@ -84,7 +83,9 @@ class SlackChannel(Hooked):
     ) -> str:
         chat = await self._conversation(address)
         metadata = {"event_type": "sayso_message", "event_payload": {"key": key}}
-        for earlier in (await self._latest(chat, address.thread) or ()) if doubtful else ():
+        for earlier in (
+            (await self._recent_messages(chat, address.thread) or ()) if doubtful else ()
+        ):
             if earlier.get("metadata") == metadata:
                 with suppress(MessageGone):
                     if self.can_edit_in(part):
@@ -100,9 +101,9 @@ class SlackChannel(Hooked):
                 metadata=metadata,
                 **fields,
             )
-        except Refused as refusal:
+        except SlackRefused as refusal:
             outside = refusal.code in NOT_A_MEMBER and not address.thread
-            if outside and await self._guest.respond(chat, fields):
+            if outside and await self._responder.respond(chat, fields):
                 return RESPONSE
             raise
         return str(posted["ts"])
@@ -111,22 +112,23 @@ class SlackChannel(Hooked):
         self, address: Address, file: File, data: bytes, *, key: str, doubtful: bool
     ) -> str:
         chat = await self._conversation(address)
-        if tried := self._uploads.get(key):  # A file carries no metadata, so a restart forgets it.
-            shown = await self._latest(chat, address.thread) or ()
-            if any(one["id"] == tried for message in shown for one in message.get("files", ())):
+        # A file has no metadata, so this does not survive a restart.
+        if tried := self._uploads.get(key):
+            shown = await self._recent_messages(chat, address.thread) or ()
+            if any(item["id"] == tried for message in shown for item in message.get("files", ())):
                 return tried
         self._uploads[key] = await files.upload(self._api, file.name, data)
         await files.share(self._api, self._uploads[key], file.name, chat, address.thread)
         return self._uploads[key]
 
     async def copies(self, address: Address, content: Part | File) -> list[str] | None:
-        shown = await self._latest(await self._conversation(address), address.thread)
+        shown = await self._recent_messages(await self._conversation(address), address.thread)
         if shown is None or isinstance(content, Part):  # `send` finds a text by its metadata.
             return None if shown is None else []
         me = (await self._identify()).identity["user_id"]
-        ours = (one for m in shown if m.get("user") == me for one in m.get("files", ()))
+        ours = (item for m in shown if m.get("user") == me for item in m.get("files", ()))
         same = (content.name, content.size)
-        return [one["id"] for one in ours if (one.get("name"), one.get("size")) == same]
+        return [item["id"] for item in ours if (item.get("name"), item.get("size")) == same]
 
     def can_edit_in(self, part: Part) -> bool:
         return not has_links(part)
@@ -134,31 +136,34 @@ class SlackChannel(Hooked):
     async def download(self, attachment: Json, limit: int) -> bytes:
         return await files.download(self._api, attachment, limit)
 
-    async def _latest(self, chat: str, thread: str | None) -> list[Json] | None:
-        """A whole thread, or a chat's latest page, in which to look for a message of ours."""
+    async def _recent_messages(self, chat: str, thread: str | None) -> list[Json] | None:
+        """A whole thread or a chat's latest page, in which to look for the bot's own messages."""
         query: Json = {"channel": chat, "include_all_metadata": True}
         try:
             if thread:
-                replies = self._api.listing("conversations.replies", "messages", ts=thread, **query)
+                replies = self._api.paginate(
+                    "conversations.replies", "messages", ts=thread, **query
+                )
                 return [message async for message in replies]
             page = await self._api.call("conversations.history", limit=PAGE, **query)
             return list(page["messages"])
-        except Refused:
-            return None  # We may not read here; a repeat is better than a loss.
+        except SlackRefused:
+            # The bot may not read this chat. A duplicate is better than a lost message.
+            return None
 
     async def edit(
         self, address: Address, message_id: str, part: Part, buttons: Sequence[Button]
     ) -> None:
-        chat = await self._editable(address, message_id)
+        chat = await self._conversation_for_edit(address, message_id)
         # Slack documents no way to turn previews off in an edit, so an edit carries no link.
         fields = NO_PREVIEWS | content(part, buttons, links=False)
         await self._api.call("chat.update", channel=chat, ts=message_id, **fields)
 
     async def delete(self, address: Address, message_id: str) -> None:
-        chat = await self._editable(address, message_id)
+        chat = await self._conversation_for_edit(address, message_id)
         await self._api.call("chat.delete", channel=chat, ts=message_id)
 
-    async def _editable(self, address: Address, message_id: str) -> str:
+    async def _conversation_for_edit(self, address: Address, message_id: str) -> str:
         if message_id == RESPONSE:
             raise MessageGone("the answer to a command cannot be changed")
         return await self._conversation(address)
@@ -168,58 +173,58 @@ class SlackChannel(Hooked):
             return  # A slash command leaves no message to react to.
         chat = await self._conversation(address)
         if address.thread:
-            # This status exists only in threads, and lapses after two minutes or with our next
-            # message. So the reaction is added too.
+            # This status exists only in threads, and ends after two minutes or with our next
+            # message. The reaction is therefore added too.
             where, status = {"channel_id": chat, "thread_ts": address.thread}, tr("is working…")
             with suppress(ChannelError):
                 await self._api.call("assistant.threads.setStatus", status=status * on, **where)
         method = "reactions.add" if on else "reactions.remove"
         try:
-            await self._api.call(method, channel=chat, timestamp=message_id, name=WORKING)
-        except Refused as refusal:
+            await self._api.call(method, channel=chat, timestamp=message_id, name=WORKING_REACTION)
+        except SlackRefused as refusal:
             if refusal.code not in ("already_reacted", "no_reaction"):
                 raise
 
     async def thread(self, incoming: Incoming, limit: int) -> list[Quote]:
-        reader = await self._identify()
+        parser = await self._identify()
         chat = await self._conversation(incoming.address)
         messages = await self._read(chat, incoming.address.thread, latest=incoming.id)
         earlier = [m for m in messages if Decimal(m["ts"]) < Decimal(incoming.id)]
         del earlier[1 : max(1, len(earlier) - limit + 1)]
-        return [await reader.quote(message) for message in earlier]
+        return [await parser.quote(message) for message in earlier]
 
     async def history(self, place: Address, after: str) -> AsyncIterator[Incoming]:
-        reader = await self._identify()
+        parser = await self._identify()
         chat = await self._conversation(place)
         for message in await self._read(chat, place.thread, oldest=after):
             if Decimal(message["ts"]) <= Decimal(after):
-                continue  # A thread's root comes whatever the range.
-            if incoming := await reader.message(chat, message, backlog=True):
+                continue  # Slack returns a thread's root whatever the range.
+            if incoming := await parser.message(chat, message, backlog=True):
                 yield incoming
 
     async def reread(self, address: Address, message_id: str) -> Incoming | None:
         if not TIMESTAMP.fullmatch(message_id):
             return None  # A slash command leaves no message.
-        reader, chat = await self._identify(), await self._conversation(address)
+        parser, chat = await self._identify(), await self._conversation(address)
         thread = None if address.thread == message_id else address.thread
         span: Json = {"oldest": message_id, "latest": message_id, "inclusive": True}
         for message in await self._read(chat, thread, **span):
             if message["ts"] == message_id and message.get("subtype") != "tombstone":
-                return await reader.message(chat, message, backlog=True)
+                return await parser.message(chat, message, backlog=True)
         raise MessageGone("Slack no longer has the message")
 
     async def chats(
         self, since: float, people: Sequence[str], known: Sequence[Address]
     ) -> list[Address]:
-        await self._api.call("auth.test")  # For the scopes, which a reinstall may have changed.
+        await self._api.call("auth.test")  # Refresh the scopes, which a reinstall may have changed.
         listed, unlisted = await chat_discovery.conversations(self._api)
         found = []
-        for one in sorted(listed, key=lambda one: not one.get("is_im")):
-            if not one.get("is_im"):
-                found.append(Address(self.name, one["id"]))
-            elif one["user"] != "USLACKBOT" and not one.get("is_user_deleted"):
-                self._direct[one["user"]] = one["id"]
-                found.append(Address(self.name, one["user"], private=True))
+        for item in sorted(listed, key=lambda item: not item.get("is_im")):
+            if not item.get("is_im"):
+                found.append(Address(self.name, item["id"]))
+            elif item["user"] != "USLACKBOT" and not item.get("is_user_deleted"):
+                self._direct[item["user"]] = item["id"]
+                found.append(Address(self.name, item["user"], private=True))
         if "im" in unlisted:
             found += [Address(self.name, person, private=True) for person in people]
         return list(dict.fromkeys([*found, *(known if unlisted else ())]))
@@ -236,10 +241,10 @@ class SlackChannel(Hooked):
     async def _read(self, chat: str, thread: str | None, **span: str | bool) -> list[Json]:
         """The messages of a chat or thread, oldest first."""
         method = "conversations.replies" if thread else "conversations.history"
-        listing = self._api.listing(method, "messages", channel=chat, ts=thread, **span)
+        pages = self._api.paginate(method, "messages", channel=chat, ts=thread, **span)
         try:
-            found = {Decimal(message["ts"]): message async for message in listing}
-        except Refused as refusal:
+            found = {Decimal(message["ts"]): message async for message in pages}
+        except SlackRefused as refusal:
             if refusal.code == "thread_not_found":
                 return []
             raise
@@ -249,6 +254,6 @@ class SlackChannel(Hooked):
         return checks.check(self._api)
 
     async def close(self) -> None:
-        if self._reader is not None:
-            await self._reader.close()
+        if self._parser is not None:
+            await self._parser.close()
         await self._api.close()

@@ -1,10 +1,10 @@
-"""Where in a workspace something may have been said while we were away."""
+"""Find the Slack conversations that may have had messages while the gateway was down."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sayso.channels.slack.api import LARGEST_PAGE, Api, Refused
+from sayso.channels.slack.api import LARGEST_PAGE, Api, SlackRefused
 from sayso.runtime.core.values import Address, Json
 
 log = logging.getLogger(__name__)
@@ -19,15 +19,17 @@ LISTING_SCOPES = {
 
 
 async def conversations(api: Api) -> tuple[list[Json], set[str]]:
-    """The bot's conversations, and the types of them that it may not list."""
+    """Return the bot's conversations, and the conversation types that it may not list."""
     held = LISTING_SCOPES.keys() if api.scopes is None else api.scopes
     types = [kind for scope, kind in LISTING_SCOPES.items() if scope in held]
     query: Json = {"types": ",".join(types), "exclude_archived": True, "limit": LARGEST_PAGE}
     found: list[Json] = []
     try:
         if types:
-            found = [one async for one in api.listing("users.conversations", "channels", **query)]
-    except Refused:
+            found = [
+                item async for item in api.paginate("users.conversations", "channels", **query)
+            ]
+    except SlackRefused:
         types = []
     if missing := [scope for scope, kind in LISTING_SCOPES.items() if kind not in types]:
         log.warning(
@@ -41,14 +43,17 @@ async def conversations(api: Api) -> tuple[list[Json], set[str]]:
 async def activity(
     api: Api, conversation: str, chat: Address, since: float, threads: Sequence[Address]
 ) -> list[Address]:
-    """History leaves out replies, but each thread's first message gives the time of its last."""
+    """Return the chat and those of its threads that have had messages since a given time.
+
+    History leaves out replies, but each thread's root gives the time of its latest reply.
+    """
     page = await api.call("conversations.history", channel=conversation, limit=LARGEST_PAGE)
     messages = page["messages"]  # Newest first.
     found = [chat] if any(_written_at(message) > since for message in messages) else []
     roots = [m["ts"] for m in messages if float(m.get("latest_reply", 0)) > since]
     found += [replace(chat, thread=root) for root in reversed(roots)]
     if messages and page.get("has_more"):
-        found += [one for one in threads if float(one.thread or 0) < float(messages[-1]["ts"])]
+        found += [item for item in threads if float(item.thread or 0) < float(messages[-1]["ts"])]
     return found
 
 

@@ -1,13 +1,16 @@
-"""What can be wrong with a Slack app. No socket is opened: it would take a share of the events."""
+"""`sayso doctor`'s checks of a Slack app.
+
+They open no socket, because Slack would send it some of a running gateway's events.
+"""
 
 from collections.abc import AsyncIterator
-from importlib.resources import files
 
 import yaml
 
 from sayso.channels.port import Misconfigured
 from sayso.channels.slack.api import Api
 from sayso.channels.slack.chat_discovery import LISTING_SCOPES
+from sayso.channels.slack.spec import MANIFEST
 from sayso.runtime.core.diagnostics import Finding
 
 ESSENTIAL = {"app_mentions:read", "chat:write", "im:history"}
@@ -43,7 +46,7 @@ async def _bot(api: Api) -> AsyncIterator[Finding]:
         yield Finding("problem", "The bot token is not a bot's.", BOT_TOKEN, key="bot_token")
         return
     yield Finding("ok", f"The bot token is @{me['user']}'s, in {me.get('team', me['team_id'])}.")
-    manifest = yaml.safe_load((files(__package__) / "manifest.yaml").read_bytes())
+    manifest = yaml.safe_load(MANIFEST.read_bytes())
     if api.scopes is None:
         yield Finding("warning", "Slack did not say which scopes the app has.")
     elif missing := set(manifest["oauth_config"]["scopes"]["bot"]) - api.scopes:

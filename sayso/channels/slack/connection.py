@@ -1,100 +1,127 @@
-"""One spell of listening: every event is stored first, and acknowledged after."""
+"""Receive Slack's events, commands and clicks, by Socket Mode or by webhook.
+
+Each is stored first and acknowledged afterwards.
+"""
 
 import asyncio
 import re
 from contextlib import suppress
 from functools import partial
 
-import aiohttp
-from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
-from slack_bolt.async_app import AsyncAck, AsyncApp
+from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltRequest
 from slack_bolt.authorization import AuthorizeResult
-from slack_sdk.socket_mode.aiohttp import SocketModeClient
+from slack_sdk.signature import Clock, SignatureVerifier
+from slack_sdk.socket_mode.async_client import AsyncBaseSocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
+from slack_sdk.socket_mode.response import SocketModeResponse
 
 from sayso.channels import webhook
 from sayso.channels.caches import Recent
 from sayso.channels.event_order import Relay
 from sayso.channels.markup import Part
 from sayso.channels.port import ChannelError, Click, Incoming, Receiver
-from sayso.channels.proxy import Tunnel, connector
 from sayso.channels.slack.api import Api, sdk_log
 from sayso.channels.slack.blocks import NO_PREVIEWS, content
-from sayso.channels.slack.guest import Guest
-from sayso.channels.slack.parser import Reader, is_direct
-from sayso.channels.slack.webhook import dispatch
+from sayso.channels.slack.command_responder import CommandResponder
+from sayso.channels.slack.parser import MessageParser, is_direct
+from sayso.channels.slack.socket_client import SocketClient
 from sayso.runtime.core import clock
 from sayso.runtime.core.values import Json
 
 CONNECT_SECONDS = 10
-CHECK_SECONDS = 0.25  # The SDK has no callback for a connection that was cut.
+CHECK_SECONDS = 0.25  # How often to check the socket. The SDK has no callback for a lost one.
 ANY = re.compile(".*")
 
 
-class Connection:
+class _Clock(Clock):
+    def now(self) -> float:
+        return clock.now()
+
+
+class SlackWebhook(webhook.Webhook):
+    def __init__(self, signing_secret: str) -> None:
+        super().__init__()
+        self._verifier = SignatureVerifier(signing_secret, _Clock())
+
+    def refusal(self, headers: webhook.Headers, body: bytes) -> str | None:
+        stamp = headers.get("x-slack-request-timestamp", "")[:20]
+        if self._verifier.is_valid(body, stamp, headers.get("x-slack-signature")):
+            return None
+        return "The signature does not fit `signing_secret`, or its time is over 5 minutes off."
+
+
+async def _dispatch_http(app: AsyncApp, headers: webhook.Headers, body: bytes) -> webhook.Reply:
+    request = AsyncBoltRequest(body=body.decode(), headers=dict(headers))
+    # Slack hangs up after three seconds. The shield keeps the event's place in the order.
+    response = await asyncio.shield(app.async_dispatch(request))
+    if response.status == 404:  # No listener matches, and an error would make Slack send it again.
+        return 200, ""
+    return response.status, response.body
+
+
+class SlackConnection:
+    """One call of the channel's `listen`. It ends as soon as an event may have been missed."""
+
     def __init__(
-        self, api: Api, reader: Reader, receiver: Receiver, direct: Recent[str], guest: Guest
+        self,
+        api: Api,
+        parser: MessageParser,
+        receiver: Receiver,
+        direct: Recent[str],
+        responder: CommandResponder,
     ) -> None:
         self._api = api
-        self._guest = guest
-        self._reader = reader
+        self._responder = responder
+        self._parser = parser
         self._relay = Relay(receiver)
         self._direct = direct
-        self._began = clock.now()
+        self._started_at = clock.now()
         self._notices: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
-        # Asked for here because the SDK would try a wrong token again for ever.
+        """Receive events by Socket Mode."""
+        # Get the first URL here, because the SDK would retry a wrong token for ever.
         url = (await self._api.call("apps.connections.open"))["url"]
-        bolt = AsyncSocketModeHandler(self._app(), self._api.app_token)
-        socket = bolt.client
-        socket.socket_mode_request_listeners[:] = [partial(self._on_request, bolt)]
-        socket.wss_uri = url
-        # The SDK would take a proxy from the environment, whatever NO_PROXY and the settings say.
-        socket.proxy, unused = None, socket.aiohttp_client_session
-        # Slack does not keep what is said during a gap, so a gap has to end `listen`.
-        socket.default_auto_reconnect_enabled = False
+        app, socket = self._app(), SocketClient(self._api, url)
+        socket.socket_mode_request_listeners.append(partial(self._on_request, app))
         try:
-            await unused.close()
-            route = connector(self._api.proxy, url)
-            socket.aiohttp_client_session = aiohttp.ClientSession(connector=route)
+            await socket.use_proxy(self._api.proxy)
             await self._relay.run(partial(self._hold, socket))
         finally:
-            # Cut short, it would leave the socket open, and Slack would go on sending events to it.
+            # If this were cancelled, the socket would stay open and Slack would keep using it.
             await asyncio.shield(socket.close())  # type: ignore[no-untyped-call]
             await asyncio.gather(*self._notices)
 
     async def serve(self, hook: webhook.Webhook) -> None:
+        """Receive events by webhook."""
         check = partial(self._api.call, "auth.test")
         await check()
         try:
-            with hook.opened(partial(dispatch, self._app())):
+            with hook.opened(partial(_dispatch_http, self._app())):
                 self._relay.receiver.connected()
                 await self._relay.run(partial(webhook.watch, check))
         finally:
             await asyncio.gather(*self._notices)
 
-    async def _hold(self, socket: SocketModeClient) -> None:
+    async def _hold(self, socket: SocketClient) -> None:
+        """Open the socket, and raise `ChannelError` when it is lost."""
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 await socket.connect()  # type: ignore[no-untyped-call]
             self._relay.receiver.connected()
             while True:
                 await asyncio.sleep(CHECK_SECONDS)
-                # The SDK holds this lock while it moves to a fresh socket at Slack's request.
-                async with asyncio.timeout(CONNECT_SECONDS), socket.connect_operation_lock:
+                async with asyncio.timeout(CONNECT_SECONDS), socket.switching:
                     if not await socket.is_connected():
                         raise ChannelError("the connection to Slack was lost")
         except TimeoutError:
-            route = socket.aiohttp_client_session.connector
-            if isinstance(route, Tunnel) and route.failure:
-                raise route.failure from None
-            raise ChannelError("Slack's socket could not be opened") from None
+            failure = socket.proxy_failure or ChannelError("Slack's socket could not be opened")
+            raise failure from None
 
     def _app(self) -> AsyncApp:
         async def authorize() -> AuthorizeResult:
             # Bolt would repeat `auth.test` for the first events, and they would lose their order.
-            return AuthorizeResult(enterprise_id=None, team_id=self._reader.identity["team_id"])
+            return AuthorizeResult(enterprise_id=None, team_id=self._parser.identity["team_id"])
 
         async def leave_to_listen() -> None:
             """Bolt withholds the acknowledgement, and the relay reports the error."""
@@ -105,8 +132,8 @@ class Connection:
             authorize=authorize,
             logger=sdk_log,
             process_before_response=True,  # Acknowledge only when the listener has returned.
-            request_verification_enabled=False,  # The hook does it, and a socket needs none.
-            ignoring_self_events_enabled=False,  # The reader drops every bot's.
+            request_verification_enabled=False,  # `SlackWebhook` verifies. A socket needs no check.
+            ignoring_self_events_enabled=False,  # The parser drops the messages of every bot.
             attaching_conversation_kwargs_enabled=False,
         )
         app.event(ANY)(self._on_event)  # Slack retries an event that has no listener.
@@ -116,15 +143,20 @@ class Connection:
         return app
 
     async def _on_request(
-        self, bolt: AsyncSocketModeHandler, _: object, request: SocketModeRequest
+        self, app: AsyncApp, socket: AsyncBaseSocketModeClient, request: SocketModeRequest
     ) -> None:
-        """Events skip Bolt, whose routing takes a quarter of the time to acknowledge one."""
-        if request.type != "events_api":
-            await bolt.handle(bolt.client, request)
+        if request.type == "events_api":
+            # Events bypass Bolt, whose routing takes a quarter of the time to acknowledge one.
+            with suppress(Exception):  # The relay ends `listen` with it, and Slack retries.
+                await self._on_event(request.payload.get("event", {}))
+                await socket.send_socket_mode_response({"envelope_id": request.envelope_id})
             return
-        with suppress(Exception):  # The relay ends `listen` with it, and the event comes again.
-            await self._on_event(request.payload.get("event", {}))
-            await bolt.client.send_socket_mode_response({"envelope_id": request.envelope_id})
+        response = await app.async_dispatch(
+            AsyncBoltRequest(mode="socket_mode", body=request.payload)
+        )
+        if response.status == 200:
+            payload = {"text": response.body} if response.body else None
+            await socket.send_socket_mode_response(SocketModeResponse(request.envelope_id, payload))
 
     async def _on_event(self, event: Json) -> None:
         if event.get("type") in ("message", "app_mention"):
@@ -132,22 +164,24 @@ class Connection:
 
     async def _translate(self, event: Json) -> Incoming | None:
         chat, subtype = event["channel"], event.get("subtype")
-        backlog = float(event["ts"]) < self._began
+        backlog = float(event["ts"]) < self._started_at
         if subtype == "message_deleted":
-            await self._deleted(chat, event["deleted_ts"], event.get("previous_message") or {})
+            await self._on_deleted(chat, event["deleted_ts"], event.get("previous_message") or {})
         elif subtype != "message_changed":
             if is_direct(chat) and "user" in event:
                 self._direct[event["user"]] = chat
             if not backlog:
-                event = await self._reader.previewed(chat, event)
-            return await self._reader.message(chat, event, backlog=backlog)
+                event = await self._parser.add_preview(chat, event)
+            return await self._parser.message(chat, event, backlog=backlog)
         elif event["message"].get("subtype") == "tombstone":  # A deleted message that has replies.
-            await self._deleted(chat, event["message"]["ts"], event.get("previous_message") or {})
+            await self._on_deleted(
+                chat, event["message"]["ts"], event.get("previous_message") or {}
+            )
         else:
-            return await self._reader.change(chat, event, backlog=backlog)
+            return await self._parser.change(chat, event, backlog=backlog)
         return None
 
-    async def _deleted(self, chat: str, ts: str, earlier: Json) -> None:
+    async def _on_deleted(self, chat: str, ts: str, earlier: Json) -> None:
         if earlier.get("bot_id"):
             return
         if is_direct(chat):
@@ -160,8 +194,8 @@ class Connection:
 
         async def translate() -> Incoming | None:
             nonlocal refusal
-            incoming = await self._reader.command(command)
-            refusal = await self._guest.admit(incoming, command.get("response_url", ""))
+            incoming = await self._parser.command(command)
+            refusal = await self._responder.admit(incoming, command.get("response_url", ""))
             return None if refusal else incoming
 
         await self._relay.message(translate)
@@ -169,18 +203,18 @@ class Connection:
 
     async def _on_action(self, ack: AsyncAck, body: Json, action: Json) -> None:
         user = body["user"]["id"]
-        click = Click(user, await self._reader.name(user), action.get("value", ""))
+        click = Click(user, await self._parser.name(user), action.get("value", ""))
         line = await self._relay.click(click)
         await ack()
         # The acknowledgement of a click cannot carry text, and must not wait for another call.
-        notice = asyncio.create_task(self._tell(body, line), name="slack notice")
+        notice = asyncio.create_task(self._show_to_clicker(body, line), name="slack notice")
         self._notices.add(notice)
         notice.add_done_callback(self._notices.discard)
 
-    async def _tell(self, click: Json, line: str) -> None:
+    async def _show_to_clicker(self, click: Json, line: str) -> None:
         message = click.get("message", {})
         root = message.get("thread_ts")
-        with suppress(Exception):  # The click counts, shown or not.
+        with suppress(Exception):  # The click counts even if this line is not shown.
             async with asyncio.timeout(3):
                 await self._api.call(
                     "chat.postEphemeral",

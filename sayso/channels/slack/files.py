@@ -1,4 +1,4 @@
-"""Files, in and out. Their bytes go by other hosts than the Web API's."""
+"""Download and upload Slack files. Their bytes travel through other hosts than the Web API's."""
 
 import logging
 
@@ -37,7 +37,7 @@ def _address(file: Json) -> str:
 
 
 def is_slacks(url: str, api_base: str) -> bool:
-    """Whether the token may go there. A file shared from elsewhere has that site's address."""
+    """Whether the bot token may be sent to this URL. An external file has another site's URL."""
     try:
         target, api = URL(url), URL(api_base)
     except ValueError:
@@ -68,10 +68,10 @@ async def download(api: Api, attachment: Json, limit: int) -> bytes:
 
 
 async def upload(api: Api, name: str, data: bytes) -> str:
-    """Returns the id of a file that nobody sees until it is shared."""
+    """Upload a file and return its id. Nobody sees the file until it is shared."""
     ticket = await api.call("files.getUploadURLExternal", filename=name, length=len(data))
     timeout = aiohttp.ClientTimeout(total=files.TRANSFER_SECONDS)
-    try:  # The address is its own permission, so no token goes with it.
+    try:  # The URL itself grants access, so no token is sent.
         async with (
             connector(api.proxy, url := ticket["upload_url"]) as route,
             aiohttp.request("POST", url, data=data, timeout=timeout, connector=route) as sent,

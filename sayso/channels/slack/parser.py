@@ -1,4 +1,4 @@
-"""Slack's messages and commands, read into ours."""
+"""Parse Slack messages and slash commands into `Incoming` values."""
 
 import asyncio
 import re
@@ -14,21 +14,27 @@ from sayso.runtime.core import clock
 from sayso.runtime.core.tasks import end
 from sayso.runtime.core.values import Address, Json
 
-NAME_SECONDS = 1  # Of the three in which an event must be acknowledged.
-PREVIEW_SECONDS = 1  # Of the same three, for the preview of a linked message.
-IMPATIENT_SECONDS = 10  # After a name came too late, no message waits for one for this long.
-# Slack allows about 100 lookups a minute. In a larger burst of new speakers the rest would be
+# An event must be acknowledged within three seconds, which these two waits must fit into.
+NAME_SECONDS = 1  # For a user's name.
+PREVIEW_SECONDS = 1  # For the preview of a linked message.
+SKIP_NAMES_SECONDS = 10  # After a name lookup times out, messages wait for no name for this long.
+# Slack allows about 100 lookups a minute. In a larger burst of new senders the rest would be
 # refused anyway, and making those requests would delay every acknowledgement.
 LOOKUPS_AT_ONCE = 50
-NAMED_MENTIONS = 10  # Any more in one message stay ids, rather than use up the rate limit.
-SPOKEN = (None, "file_share", "thread_broadcast", "me_message")  # The subtypes that people write.
-# Enough to know whose a message is and whom it is for, if the rest cannot be read.
-ESSENTIALS = ("user", "ts", "thread_ts", "parent_user_id", "bot_id", "subtype")
+NAMED_MENTIONS = 10  # Further mentions in one message stay ids, to spare the rate limit.
+USER_SUBTYPES = (
+    None,
+    "file_share",
+    "thread_broadcast",
+    "me_message",
+)  # The subtypes that people write.
+# The fields that tell who sent a message and where, for when the rest cannot be parsed.
+ESSENTIAL_FIELDS = ("user", "ts", "thread_ts", "parent_user_id", "bot_id", "subtype")
 MENTION = re.compile(r"<@(\w+)")
 BRACKETS = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 
 
-class Reader:
+class MessageParser:
     def __init__(self, channel: str, api: Api, identity: Json) -> None:
         self._channel = channel
         self._api = api
@@ -36,21 +42,22 @@ class Reader:
         self._me = identity["user_id"]
         self._our_mention = re.compile(rf"<@{self._me}(?:\|[^<>]*)?> ?")
         self._names: Recent[asyncio.Task[str]] = Recent()
-        self._asking: set[asyncio.Task[str]] = set()
-        self._impatient_until = 0.0
-        self._previews: Recent[asyncio.Future[Json]] = Recent(64)  # Messages, once they have one.
+        self._lookups: set[asyncio.Task[str]] = set()
+        self._skip_names_until = 0.0
+        # Each is resolved with a message once its preview arrives.
+        self._previews: Recent[asyncio.Future[Json]] = Recent(64)
 
     async def message(self, chat: str, message: Json, *, backlog: bool) -> Incoming | None:
         try:
             return await self._message(chat, message, backlog=backlog)
         except Exception as error:
-            bare = {key: message[key] for key in ESSENTIALS if key in message}
+            bare = {key: message[key] for key in ESSENTIAL_FIELDS if key in message}
             bare["text"] = str(message.get("text"))
             incoming = await self._message(chat, bare, backlog=backlog)
             return incoming and replace(incoming, fault=error)
 
-    async def previewed(self, chat: str, message: Json) -> Json:
-        """A new message with the preview of the message that it links to, if that comes in time."""
+    async def add_preview(self, chat: str, message: Json) -> Json:
+        """Add the preview of a linked Slack message to a new message, if it arrives in time."""
         if message.get("bot_id") or not body.awaits_preview(message):
             return message
         later = self._preview(chat, message["ts"])
@@ -63,7 +70,10 @@ class Reader:
         return self._previews[key]
 
     async def change(self, chat: str, event: Json, *, backlog: bool) -> Incoming | None:
-        """None unless its words or files changed: a link's preview or a reply is reported too."""
+        """Parse a `message_changed` event. Returns None unless the text or the files changed.
+
+        Slack also sends this event when a link gets its preview, and when a message gets a reply.
+        """
         message, earlier = event["message"], event.get("previous_message")
         previews = message.get("attachments") and body.PERMALINK.search(message.get("text") or "")
         if previews and not (later := self._preview(chat, message["ts"])).done():
@@ -71,7 +81,7 @@ class Reader:
         if earlier is None:
             changed = "edited" in message
         else:
-            changed = _substance(message) != _substance(earlier)
+            changed = _text_and_files(message) != _text_and_files(earlier)
         incoming = await self.message(chat, message, backlog=backlog) if changed else None
         if incoming is None:
             return None
@@ -82,14 +92,14 @@ class Reader:
         user, ts = message.get("user"), message["ts"]
         if user in (None, self._me, "USLACKBOT", "USLACK") or message.get("bot_id"):
             return None
-        if message.get("subtype") not in SPOKEN:
+        if message.get("subtype") not in USER_SUBTYPES:
             return None
 
         text, files, shared = body.read(message)
         text, mentions = self._our_mention.subn("", text)
         mentioned = MENTION.findall(quotes.with_shared(text, shared))
         names = await self._names_of(user, *mentioned[:NAMED_MENTIONS])
-        # In history, a root that has replies names itself as its thread.
+        # In history, a root message that has replies names itself as its thread.
         root = message.get("thread_ts") if message.get("thread_ts") != ts else None
         reply_to = None
         if root and message.get("parent_user_id") == self._me:
@@ -111,7 +121,7 @@ class Reader:
             opens_thread=not private and root is None,
             reply_to=reply_to,
             files=files,
-            shared=tuple(replace(one, text=_as_typed(one.text, names)) for one in shared),
+            shared=tuple(replace(item, text=_as_typed(item.text, names)) for item in shared),
             forwards=body.forwards(message),
             backlog=backlog,
             edited_at=float(message["edited"].get("ts", ts)) if "edited" in message else None,
@@ -147,13 +157,13 @@ class Reader:
         return (await self._names_of(user))[user]
 
     async def _names_of(self, *users: str) -> dict[str, str]:
-        """Display names. One that is slow to come is the id for now, and known next time."""
+        """Look up display names. If a lookup is slow, the id is used now and the name next time."""
         lookups = {user: self._names.get(user) or self._look_up(user) for user in users}
         pending = [task for task in lookups.values() if task and not task.done()]
-        if pending and (began := time.monotonic()) >= self._impatient_until:
+        if pending and (began := time.monotonic()) >= self._skip_names_until:
             await asyncio.wait(pending, timeout=NAME_SECONDS)
             if (now := time.monotonic()) - began >= NAME_SECONDS:
-                self._impatient_until = now + IMPATIENT_SECONDS
+                self._skip_names_until = now + SKIP_NAMES_SECONDS
         return {user: t.result() if t and t.done() else user for user, t in lookups.items()}
 
     def _look_up(self, user: str) -> asyncio.Task[str] | None:
@@ -162,15 +172,15 @@ class Reader:
                 found = (await self._api.call("users.info", user=user))["user"]
                 shown = found.get("profile", {}).get("display_name")
                 return str(shown or found.get("real_name") or found.get("name") or user)
-            except Exception:  # A message is worth more than its sender's name.
+            except Exception:  # Use the id rather than lose the message.
                 self._names.pop(user, None)
                 return user
 
-        if len(self._asking) >= LOOKUPS_AT_ONCE:
+        if len(self._lookups) >= LOOKUPS_AT_ONCE:
             return None
         task = self._names[user] = asyncio.create_task(ask(), name=f"{self._channel} name")
-        self._asking.add(task)
-        task.add_done_callback(self._asking.discard)
+        self._lookups.add(task)
+        task.add_done_callback(self._lookups.discard)
         return task
 
     async def close(self) -> None:
@@ -178,16 +188,18 @@ class Reader:
 
 
 def is_direct(chat: str) -> bool:
-    # Mentions, commands and history carry no `channel_type`; the id's first letter tells.
+    # Mentions, commands and history have no `channel_type`, so use the id's first letter.
     return chat.startswith("D")
 
 
-def _substance(message: Json) -> tuple[object, ...]:
+def _text_and_files(message: Json) -> tuple[object, ...]:
     text, files, _ = body.read(message)
     return text, [file["name"] for file in files]
 
 
 def _as_typed(text: str, names: dict[str, str]) -> str:
+    """Convert Slack's markup for mentions and links back to the text that a person would type."""
+
     def readable(match: re.Match[str]) -> str:
         target, label = match[1], match[2]
         sign, rest = target[0], target[1:]

@@ -1,5 +1,1 @@
-"""Telegram, on aiogram, by long polling or by webhook."""
-
-from sayso.channels.telegram.channel import TelegramChannel
-
-__all__ = ["TelegramChannel"]
+"""The Telegram channel, built on aiogram. It receives updates by long polling or by webhook."""

@@ -1,9 +1,11 @@
-"""Calls to the Bot API through aiogram, with its errors turned into the port's."""
+"""Call Telegram's Bot API through aiogram, and translate aiogram's errors into channel errors."""
 
-from functools import cache, cached_property, partial
+import ssl
+from functools import cache, cached_property
 from typing import Any
 
 import aiohttp
+import certifi
 import orjson
 from aiogram import Bot, exceptions
 from aiogram.client.session.aiohttp import AiohttpSession
@@ -24,39 +26,67 @@ from sayso.channels.port import (
 from sayso.channels.proxy import connector
 
 CALL_SECONDS = 20
-CONNECTIONS = 512  # aiogram's 100 would queue sends, and the next poll, behind each other.
+CONNECTIONS = 512  # aiogram's default of 100 would make sends and the next poll queue up.
+DNS_CACHE_SECONDS = 3600  # As in aiogram's own session.
 BAD_TOKEN = "Telegram refused the bot token: copy `token` (TELEGRAM_BOT_TOKEN) from @BotFather"
 
 
 class BadRequest(Undeliverable):
-    """Telegram tells its refusals apart only by their wording, which the caller must read."""
+    """Telegram refused a request. Only the wording of the message tells the reasons apart."""
 
     def says(self, *phrases: str) -> bool:
         return any(phrase in str(self).lower() for phrase in phrases)
 
 
-class Contested(ChannelError):
-    """Another poller ended our poll."""
+class PollConflict(ChannelError):
+    """Another program is polling the same bot, which ended our poll."""
 
 
 @cache
 def _method(name: str) -> type[TelegramMethod[Any]]:
-    """An aiogram method that answers in plain JSON.
+    """An aiogram method class whose result is plain JSON.
 
-    The stock ones parse each answer into models that we would barely read. Those are built on
-    first use, which stalls the loop, and one field of an unexpected shape fails a whole poll.
+    aiogram's own classes parse each result into models that we would barely read. Those models are
+    built on first use, which stalls the event loop, and one unexpected field fails a whole poll.
     """
 
     class Method(TelegramMethod[Any]):
         __returning__ = Any
         __api_method__ = name
-        # pydantic would forget this class at each collection, and build it anew for the next call.
+        # Keep a reference, or pydantic would rebuild this class after each garbage collection.
         __answer__ = Response[Any]
 
     return Method
 
 
+class _Session(AiohttpSession):
+    """An aiogram session whose connections follow the channel's `proxy` setting.
+
+    aiogram's own `proxy` argument ignores NO_PROXY, and checks certificates differently.
+    """
+
+    def __init__(self, server: TelegramAPIServer, proxy_setting: str | None) -> None:
+        super().__init__(api=server)
+        self._proxy_setting = proxy_setting
+        self._http: aiohttp.ClientSession | None = None
+
+    async def create_session(self) -> aiohttp.ClientSession:
+        if self._http is None or self._http.closed:
+            options: dict[str, Any] = {"limit": CONNECTIONS, "ttl_dns_cache": DNS_CACHE_SECONDS}
+            if self.api.base.lower().startswith("https"):  # Trust the certificates aiogram trusts.
+                options["ssl"] = ssl.create_default_context(cafile=certifi.where())
+            route = connector(self._proxy_setting, self.api.base, **options)
+            self._http = aiohttp.ClientSession(connector=route)
+        return self._http
+
+    async def close(self) -> None:
+        if self._http is not None:
+            await self._http.close()
+
+
 class Api:
+    """One bot's Bot API client. It remembers rate limits, and connects on the first call."""
+
     def __init__(self, token: str, base: str | None, proxy: str | None) -> None:
         self.proxy = proxy
         self.token = token.strip()
@@ -65,13 +95,10 @@ class Api:
 
     @cached_property
     def _bot(self) -> Bot:
-        session = AiohttpSession(api=self._server, limit=CONNECTIONS)
-        # aiogram's own `proxy` knows no NO_PROXY, and would check certificates differently.
-        vars(session)["_connector_type"] = partial(connector, self.proxy, self._server.base)
-        return Bot(self.token, session)
+        return Bot(self.token, _Session(self._server, self.proxy))
 
     async def call(self, method: str, *, seconds: int = CALL_SECONDS, **fields: Any) -> Any:
-        # aiogram passes strings on untouched, and walks anything else in Python.
+        # aiogram passes strings on unchanged, but walks any other value slowly in Python.
         form: dict[str, Any] = {
             key: value if isinstance(value, str | InputFile) else orjson.dumps(value).decode()
             for key, value in fields.items()
@@ -83,10 +110,10 @@ class Api:
             except TokenValidationError:
                 raise Misconfigured(BAD_TOKEN) from None
             except (exceptions.AiogramError, UnicodeDecodeError) as error:
-                raise self._translate(error) from None  # The cause may quote the token's URL.
+                raise self._translate(error) from None  # The cause may quote a URL with the token.
 
     def file_url(self, path: str) -> str:
-        """It holds the token."""
+        """A file's download URL, which contains the bot token."""
         return self._server.file_url(self.token, path)
 
     def _translate(self, error: Exception) -> ChannelError:
@@ -106,7 +133,7 @@ class Api:
                     "remove it with the Bot API's deleteWebhook, or use another bot"
                 )
             case exceptions.TelegramConflictError():
-                return Contested(
+                return PollConflict(
                     "another program is polling this Telegram bot: stop it, or use another bot"
                 )
             case exceptions.TelegramBadRequest():
@@ -118,5 +145,5 @@ class Api:
         return ChannelError(text)
 
     async def close(self) -> None:
-        if "_bot" in vars(self):
+        if "_bot" in vars(self):  # The cached property has been used.
             await self._bot.session.close()

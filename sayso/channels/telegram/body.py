@@ -1,4 +1,4 @@
-"""All that a Telegram message shows: its sender's words and files, and what others wrote."""
+"""Extract a Telegram message's text and files, keeping the sender's own apart from the rest."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -11,7 +11,7 @@ from sayso.channels.port import Quote
 from sayso.channels.quotes import lines, linked, tagged
 from sayso.runtime.core.values import Json
 
-# Each kind, and a name for one that has none. An animation may also come as a `document`.
+# Each kind of attachment, and its default file name. An animation may also come as a `document`.
 ATTACHMENTS = {
     "document": "document",
     "photo": "photo.jpg",
@@ -23,14 +23,14 @@ ATTACHMENTS = {
     "video_note": "video.mp4",
     "sticker": "sticker.webp",
 }
-_WORDS = ("summary", "text", "expression", "alternative_text")
+_TEXT_FIELDS = ("summary", "text", "expression", "alternative_text")
 _QUOTES = ("blockquote", "expandable_blockquote", "pullquote")
 _MARKS = {"strikethrough": "~~{}~~", "superscript": "^({})", "subscript": "_({})"}
 
 
 def read(message: Json) -> tuple[str, tuple[Json, ...], tuple[Quote, ...]]:
-    """The sender's own words and files, and everything else that the message shows."""
-    text, files, rest = _words(message), _files(message), lines(*_supplied(message))
+    """Return the sender's own text, the sender's files, and quotes of whatever others wrote."""
+    text, files, rest = _own_text(message), _files(message), lines(*_supplied_text(message))
     key = str(message.get("message_id", ""))
     if origin := message.get("forward_origin"):
         source = quotes.forwarded_from(author_of(origin))
@@ -51,11 +51,11 @@ def author_of(origin: Json) -> str:
     return linked(chat.get("title") or name or "someone", origin.get("author_signature"))
 
 
-def styled(holder: Json, field: str = "text") -> str:
-    """A text with the parts of its formatting that carry meaning, which Telegram keeps apart."""
+def formatted_text(holder: Json, field: str = "text") -> str:
+    """A text field with its links, quotes and strikethrough, which Telegram sends as entities."""
     text: str = holder.get(field) or ""
     entities = holder.get(f"{field}_entities") or (field == "text" and holder.get("entities"))
-    inserts = []  # Each one's place, its rank among those at that place, and its text.
+    inserts = []  # Each has a position, a rank among the inserts at that position, and a text.
     for entity in entities or ():
         if (kind := entity["type"]) not in ("text_link", "strikethrough", *_QUOTES):
             continue
@@ -70,13 +70,17 @@ def styled(holder: Json, field: str = "text") -> str:
             inserts += [(n + 1, 3, "> ") for n in range(start, end - 1) if text[n] == "\n"]
             if end < len(text) and "\n" not in text[end - 1 : end + 1]:
                 inserts.append((end, 2, "\n"))
-    for place, _, insert in sorted(inserts, reverse=True):
-        text = text[:place] + insert + text[place:]
+    for position, _, insert in sorted(inserts, reverse=True):
+        text = text[:position] + insert + text[position:]
     return text
 
 
-def _words(message: Json) -> str:
-    found = [styled(message), styled(message, "caption"), _flat(message.get("rich_message"))]
+def _own_text(message: Json) -> str:
+    found = [
+        formatted_text(message),
+        formatted_text(message, "caption"),
+        _flatten(message.get("rich_message")),
+    ]
     found.append(message.get("sticker", {}).get("emoji"))
     if where := message.get("location") or message.get("venue", {}).get("location"):
         kind = "Live location" if where.get("live_period") else "Location"
@@ -86,21 +90,21 @@ def _words(message: Json) -> str:
     if dice := message.get("dice"):
         found.append(tagged("Dice", dice["emoji"], str(dice["value"])))
     if poll := message.get("poll"):
-        answers = ((styled(one), one.get("voter_count")) for one in poll["options"])
-        found.append(quotes.poll(styled(poll, "question"), answers))
-        found += [styled(poll, "description"), styled(poll, "explanation")]
+        answers = ((formatted_text(item), item.get("voter_count")) for item in poll["options"])
+        found.append(quotes.poll(formatted_text(poll, "question"), answers))
+        found += [formatted_text(poll, "description"), formatted_text(poll, "explanation")]
         right = poll.get("correct_option_ids") or [poll.get("correct_option_id")]
         found += [tagged("Correct", poll["options"][n]["text"]) for n in right if n is not None]
     if checklist := message.get("checklist"):
-        found.append(tagged("Checklist", styled(checklist, "title")))
+        found.append(tagged("Checklist", formatted_text(checklist, "title")))
         for task in checklist["tasks"]:
             done = task.get("completion_date") or task.get("completed_by_user")
-            found.append(_box(done) + styled(task))
-    return lines(*found, *map(_words, _poll_media(message)))
+            found.append(_checkbox(done) + formatted_text(task))
+    return lines(*found, *map(_own_text, _poll_media(message)))
 
 
-def _supplied(message: Json) -> Iterator[str]:
-    """What a directory, a bot or a file's maker wrote, even in a person's own message."""
+def _supplied_text(message: Json) -> Iterator[str]:
+    """Text that a directory, a bot or a file's creator supplied, even in a person's own message."""
     if venue := message.get("venue"):
         yield tagged("Venue", venue["title"], venue["address"])
     if card := message.get("contact", {}).get("vcard"):
@@ -108,7 +112,7 @@ def _supplied(message: Json) -> Iterator[str]:
     if (audio := message.get("audio", {})).keys() & {"performer", "title"}:
         yield tagged("Audio", audio.get("performer"), audio.get("title"))
     if game := message.get("game"):
-        yield lines(tagged("Game", game["title"], game["description"]), styled(game))
+        yield lines(tagged("Game", game["title"], game["description"]), formatted_text(game))
     if bill := message.get("invoice"):
         price = f"{bill['total_amount']} in the smallest unit of {bill['currency']}"
         yield tagged("Invoice", bill["title"], bill["description"], price)
@@ -124,29 +128,29 @@ def _supplied(message: Json) -> Iterator[str]:
         prizes = [stars and f"{stars} stars", months and f"{months} months of Premium"]
         prizes += [draw.get("prize_description"), f"{draw['winner_count']} winners on {day}"]
         yield tagged("Giveaway", *prizes, *map(full_name, draw.get("winners", ())))
-    # Bots get a preview's address, but not its words. The text need not hold that address.
+    # A bot gets a link preview's URL but not its text. The message need not contain that URL.
     preview = message.get("link_preview_options") or message.get("link") or {}
     url = None if preview.get("is_disabled") else preview.get("url")
-    if url and url not in _words(message):
+    if url and url not in _own_text(message):
         yield tagged(quotes.PREVIEW, url)
     for row in message.get("reply_markup", {}).get("inline_keyboard", ()):
         yield " ".join(map(_button, row))
     for media in _poll_media(message):
-        yield from _supplied(media)
+        yield from _supplied_text(media)
 
 
 def _poll_media(message: Json) -> list[Json]:
     poll = message.get("poll", {})
-    return [one["media"] for one in (poll, *poll.get("options", ())) if "media" in one]
+    return [item["media"] for item in (poll, *poll.get("options", ())) if "media" in item]
 
 
 def _button(button: Json) -> str:
     url = button.get("url") or (button.get("web_app") or button.get("login_url") or {}).get("url")
     copied = button.get("copy_text", {}).get("text")
-    return tagged("Button", linked(_flat(button["text"]), url or copied))
+    return tagged("Button", linked(_flatten(button["text"]), url or copied))
 
 
-def _box(checked: object) -> str:
+def _checkbox(checked: object) -> str:
     return "[x] " if checked else "[ ] "
 
 
@@ -156,11 +160,12 @@ def _files(holder: Json) -> tuple[Json, ...]:
         inner = [holder[key] for key in ("rich_message", "live_photo", "game") if key in holder]
         inner += [*_children(holder), *_poll_media(holder)]
         inner += holder.get("paid_media", {}).get("paid_media", ())
-        return tuple(file for one in inner for file in _files(one))
+        return tuple(file for item in inner for file in _files(item))
     file = holder[kind]
     if kind == "photo":  # It comes in several sizes.
         file = max(file, key=lambda size: size["width"]) | {"mime_type": "image/jpeg"}
-    elif file.get("is_animated") or file.get("is_video"):  # A model can see a sticker's still.
+    # Use the still image, which a model can see.
+    elif file.get("is_animated") or file.get("is_video"):
         file = file.get("thumbnail", file)
     name, voice = file.get("file_name") or ATTACHMENTS[kind], kind in ("voice", "video_note")
     size, media_type = file.get("file_size"), file.get("mime_type")
@@ -171,28 +176,28 @@ def _children(node: Json) -> list[Json]:
     return node.get("blocks") or node.get("items") or []
 
 
-def _flat(node: Any) -> str:
-    """A block of a rich message, or rich text: a string, a styled piece, or a list of those."""
+def _flatten(node: Any) -> str:
+    """Flatten a rich message's block or rich text (a string, a styled node or a list) to text."""
     if isinstance(node, list):
-        return "".join(map(_flat, node))
+        return "".join(map(_flatten, node))
     if not isinstance(node, dict):
         return node or ""
-    found = [_flat(node.get(key)) for key in _WORDS]
+    found = [_flatten(node.get(key)) for key in _TEXT_FIELDS]
     found += _rows(node.get("cells", []))
     found += map(_button, [node["button"]] if "button" in node else node.get("buttons", ()))
-    found += [_words({"location": node.get("location")})]
-    found += map(_flat, [*_children(node), node.get("caption"), node.get("credit")])
+    found += [_own_text({"location": node.get("location")})]
+    found += map(_flatten, [*_children(node), node.get("caption"), node.get("credit")])
     text = _MARKS.get(node.get("type", ""), "{}").format(lines(*found))
     text = linked(text, node.get("url") or node.get("email_address") or node.get("phone_number"))
     if node.get("type") in _QUOTES:
         text = quotes.block_quote(text)
     if node.get("has_checkbox"):
-        text = _box(node.get("is_checked")) + text
+        text = _checkbox(node.get("is_checked")) + text
     return f"{node['label']} {text}" if "label" in node else text
 
 
 def _rows(cells: list[list[Json]]) -> list[str]:
-    """A merged cell is repeated in each place that it covers, so that the columns stay in line."""
+    """A table's rows as text. A merged cell is repeated, so that the columns stay aligned."""
     grid: list[dict[int, str]] = [{} for _ in cells]
     for number, row in enumerate(cells):
         column = 0
@@ -201,5 +206,5 @@ def _rows(cells: list[list[Json]]) -> list[str]:
                 column += 1
             columns = range(column, column + min(cell.get("colspan", 1), 100))
             for covered in grid[number : number + cell.get("rowspan", 1)]:
-                covered.update(dict.fromkeys(columns, _flat(cell)))
+                covered.update(dict.fromkeys(columns, _flatten(cell)))
     return [" | ".join(row[column] for column in sorted(row)) for row in grid]

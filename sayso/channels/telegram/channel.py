@@ -1,4 +1,4 @@
-"""The poll loop, and sending."""
+"""The Telegram channel, which polls for updates and sends, edits and deletes messages."""
 
 import asyncio
 import logging
@@ -31,10 +31,9 @@ from sayso.channels.port import (
 )
 from sayso.channels.telegram import checks, local_files
 from sayso.channels.telegram.api import Api, BadRequest
-from sayso.channels.telegram.parser import COMMENTS, Reader
-from sayso.channels.telegram.update_groups import Gatherer
-from sayso.channels.telegram.updates import KINDS, pass_on
-from sayso.channels.telegram.webhook import Hook, is_ours
+from sayso.channels.telegram.parser import COMMENTS, MessageParser
+from sayso.channels.telegram.updates import KINDS, UpdateGrouper, pass_on
+from sayso.channels.telegram.webhook import TelegramWebhook, is_ours
 from sayso.channels.webhook import Hooked
 from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.i18n import tr
@@ -46,17 +45,18 @@ log = logging.getLogger(__name__)
 
 BATCH = 100
 POLL_SECONDS = 25
-GRACE_SECONDS = 10  # A poll that is overdue by this much is on a dead connection.
-GATHER_SECONDS = 0.1  # Between polls while an album is held back, since those return at once.
+GRACE_SECONDS = 10  # A poll that is this much overdue is on a dead connection.
+# The pause between polls while an album is held back, as those return at once.
+GATHER_SECONDS = 0.1
 KEYBOARD_ROWS = 20
 PHOTO_TYPES, PHOTO_BYTES = ("image/jpeg", "image/png"), 10 * 2**20
-GONE = ("message to edit", "message to delete", "message can't be", "message_id_invalid")
-BARRED = ("not found", "rights", "topic_", "chat_", "peer_id_invalid")
+GONE_ERRORS = ("message to edit", "message to delete", "message can't be", "message_id_invalid")
+CHAT_ERRORS = ("not found", "rights", "topic_", "chat_", "peer_id_invalid")
 
 
 class TelegramChannel(Hooked):
-    # Telegram allows about 1 message a second in a chat, 20 a minute in a group and 30 a second
-    # in all. Courtesies leave room for the answers themselves.
+    # Telegram allows about 1 message a second in a chat, 20 a minute in a group and 30 a second in
+    # all. Previews and typing indicators must leave room for the answers.
     abilities = Abilities(
         typing_seconds=5,
         preview_seconds=1,
@@ -76,28 +76,30 @@ class TelegramChannel(Hooked):
     ) -> None:
         self.name = name
         self._api = Api(token, api_base, proxy)
-        self.hook: Hook | None = Hook(self._api, token, webhook_url) if webhook_url else None
-        self._errands: set[asyncio.Task[None]] = set()
+        self.hook: TelegramWebhook | None = (
+            TelegramWebhook(self._api, token, webhook_url) if webhook_url else None
+        )
+        self._background_tasks: set[asyncio.Task[None]] = set()
         self._menu_set = False
-        self._reader: Reader | None = None
+        self._parser: MessageParser | None = None
 
     async def listen(self, receiver: Receiver) -> None:
-        reader = self._reader = Reader(self.name, await self._api.call("getMe"))
+        parser = self._parser = MessageParser(self.name, await self._api.call("getMe"))
         if not self._menu_set:
-            self._start(self._set_menu())
+            self._run_in_background(self._set_menu())
         if self.hook:
-            await self.hook.run(reader, receiver, partial(self._click, receiver))
+            await self.hook.run(parser, receiver, partial(self._click, receiver))
         updates = await self._first_poll()
         receiver.connected()
-        backlog, gatherer = True, Gatherer()
+        backlog, grouper = True, UpdateGrouper()
         while True:
-            gathered = gatherer.take(updates)
-            await self._pass_on(gathered.ready, reader, receiver, backlog=backlog)
-            backlog = backlog and (len(updates) == BATCH or gathered.holding)
-            if gathered.holding:
+            grouped = grouper.take(updates)
+            await self._pass_on(grouped.ready, parser, receiver, backlog=backlog)
+            backlog = backlog and (len(updates) == BATCH or grouped.holding)
+            if grouped.holding:
                 await asyncio.sleep(GATHER_SECONDS)
-            # This offset is the acknowledgement.
-            updates = await self._poll(gathered.offset, wait=0 if backlog else POLL_SECONDS)
+            # Polling with this offset acknowledges the earlier updates.
+            updates = await self._poll(grouped.offset, wait=0 if backlog else POLL_SECONDS)
 
     async def _first_poll(self) -> list[Json]:
         try:
@@ -105,7 +107,8 @@ class TelegramChannel(Hooked):
         except Misconfigured:
             if not is_ours((await self._api.call("getWebhookInfo"))["url"], self.name):
                 raise
-        await self._api.call("deleteWebhook")  # Left from `webhook = true`. Its updates are kept.
+        # An earlier start with `webhook = true` left it. Its updates are kept.
+        await self._api.call("deleteWebhook")
         return await self._poll(None, wait=0)
 
     async def _poll(self, offset: int | None, *, wait: int) -> list[Json]:
@@ -124,20 +127,20 @@ class TelegramChannel(Hooked):
                 await asyncio.sleep(limit.wait)
 
     async def _pass_on(
-        self, wholes: list[list[Json]], reader: Reader, receiver: Receiver, *, backlog: bool
+        self, groups: list[list[Json]], parser: MessageParser, receiver: Receiver, *, backlog: bool
     ) -> None:
-        press, before = partial(self._click, receiver), math.inf if backlog else 0
-        calls = [pass_on(whole, reader, receiver, press, before=before) for whole in wholes]
+        on_click, before = partial(self._click, receiver), math.inf if backlog else 0
+        calls = [pass_on(group, parser, receiver, on_click, before=before) for group in groups]
         for outcome in await asyncio.gather(*calls, return_exceptions=True):
             if outcome is not None:
                 raise outcome
 
     async def _click(self, receiver: Receiver, query_id: str, click: Click) -> None:
-        self._start(self._answer(query_id, await receiver.click(click)))
+        self._run_in_background(self._answer(query_id, await receiver.click(click)))
 
     async def _answer(self, query_id: str, line: str) -> None:
         shown = utf16_head(line, 200)
-        with suppress(Exception):  # Too late to show it, perhaps; the click still counts.
+        with suppress(Exception):  # It may be too late to show the line. The click still counts.
             await self._api.call("answerCallbackQuery", callback_query_id=query_id, text=shown)
 
     async def _set_menu(self) -> None:
@@ -148,11 +151,11 @@ class TelegramChannel(Hooked):
         except Exception as error:  # Commands work without it, and the next connection tries again.
             log.warning("%s: the command menu was not set: %s", self.name, error)
 
-    def _start(self, errand: Coroutine[Any, Any, None]) -> None:
+    def _run_in_background(self, call: Coroutine[Any, Any, None]) -> None:
         """Run a call that the next poll should not wait for."""
-        task = asyncio.create_task(errand, name=f"{self.name} errand")
-        self._errands.add(task)
-        task.add_done_callback(self._errands.discard)
+        task = asyncio.create_task(call, name=f"{self.name} background call")
+        self._background_tasks.add(task)
+        task.add_done_callback(self._background_tasks.discard)
 
     def render(self, markdown: str) -> list[Part]:
         return render(markdown)
@@ -160,18 +163,19 @@ class TelegramChannel(Hooked):
     async def send(
         self, address: Address, part: Part, buttons: Sequence[Button], *, key: str, doubtful: bool
     ) -> str:
-        # A bot can neither name a send nor read history, so a doubtful one is simply sent again.
+        # The Bot API has no idempotency key and no history, so a doubtful message is sent again.
         try:
             return await self._post("sendMessage", address, **_content(part, buttons))
         except BadRequest as error:
-            raise _refusal(error, part) from None
+            raise _translate_refusal(error, part) from None
 
     async def send_file(
         self, address: Address, file: File, data: bytes, *, key: str, doubtful: bool
     ) -> None:
         upload, seconds = BufferedInputFile(data, file.name), files.TRANSFER_SECONDS
         if file.media_type in PHOTO_TYPES and file.size <= PHOTO_BYTES:
-            with suppress(BadRequest):  # One too long or too thin for a photo goes as a document.
+            # An image too long or thin for a photo is sent as a document.
+            with suppress(BadRequest):
                 await self._post("sendPhoto", address, seconds=seconds, photo=upload)
                 return
         await self._post("sendDocument", address, seconds=seconds, document=upload)
@@ -179,13 +183,14 @@ class TelegramChannel(Hooked):
     async def _post(self, method: str, address: Address, **fields: Any) -> str:
         if address.thread and (post := address.thread.removeprefix(COMMENTS)) != address.thread:
             reply = {"message_id": int(post), "allow_sending_without_reply": True}
-            fields["reply_parameters"] = reply  # Only a reply stands under the post.
+            # A comment appears under the post only if it is a reply.
+            fields["reply_parameters"] = reply
         fields["message_thread_id"] = _topic(address)
         sent = await self._api.call(method, chat_id=address.chat, **fields)
         return str(sent["message_id"])
 
     async def download(self, attachment: Json, limit: int) -> bytes:
-        try:  # A file's id lasts, but its path is good for only an hour.
+        try:  # A file's id stays valid, but its path expires after an hour.
             seconds = files.TRANSFER_SECONDS  # The server answers once it has the whole file.
             found = await self._api.call("getFile", seconds=seconds, file_id=attachment["ref"])
         except BadRequest as error:
@@ -215,7 +220,7 @@ class TelegramChannel(Hooked):
             raise MessageGone(str(error)) from None
         except BadRequest as error:
             if not error.says("message is not modified"):
-                raise _refusal(error, part) from None
+                raise _translate_refusal(error, part) from None
 
     async def delete(self, address: Address, message_id: str) -> None:
         try:
@@ -224,7 +229,7 @@ class TelegramChannel(Hooked):
             raise MessageGone(str(error)) from None
 
     async def typing(self, address: Address, message_id: str, *, on: bool) -> None:
-        if on:  # The sign lapses by itself, or with our next message.
+        if on:  # The indicator ends by itself, or with our next message.
             await self._api.call(
                 "sendChatAction",
                 chat_id=address.chat,
@@ -233,14 +238,14 @@ class TelegramChannel(Hooked):
             )
 
     async def thread(self, incoming: Incoming, limit: int) -> list[Quote]:
-        post = self._reader and self._reader.post_above(incoming.address)
+        post = self._parser and self._parser.post_above(incoming.address)
         return [post] if post else []
 
     def check(self, *, alone: bool) -> AsyncIterator[Finding]:
-        return checks.check(self._api, self.name, hooked=bool(self.hook), alone=alone)
+        return checks.check(self._api, self.name, uses_webhook=bool(self.hook), alone=alone)
 
     async def close(self) -> None:
-        await end(self._errands)
+        await end(self._background_tasks)
         await self._api.close()
 
 
@@ -249,7 +254,7 @@ def _topic(address: Address) -> str | None:
 
 
 def _locate(address: Address, message_id: str) -> Json:
-    # Earlier versions stored the ids of messages that had followed a group as CHAT/NUMBER.
+    # Older databases hold the ids of messages in a migrated group as CHAT/NUMBER.
     moved_to, _, number = message_id.rpartition("/")
     return {"chat_id": moved_to or address.chat, "message_id": number}
 
@@ -258,7 +263,7 @@ def _content(part: Part, buttons: Sequence[Button]) -> Json:
     fields: Json = {"text": part.plain, "link_preview_options": {"is_disabled": True}}
     if part.rich is not None:
         fields |= {"text": part.rich["text"], "entities": part.rich["entities"] or None}
-    if buttons:  # An edit that names no keyboard removes the old one.
+    if buttons:  # An edit without a keyboard removes the old keyboard.
         keyboard = [[_button(button) for button in row] for row in rows(buttons, KEYBOARD_ROWS)]
         fields["reply_markup"] = {"inline_keyboard": keyboard}
     return fields
@@ -269,9 +274,9 @@ def _button(button: Button) -> Json:
     return {"text": button.label, "callback_data": button.data, **style}
 
 
-def _refusal(error: BadRequest, part: Part) -> ChannelError:
-    if error.says(*GONE):
+def _translate_refusal(error: BadRequest, part: Part) -> ChannelError:
+    if error.says(*GONE_ERRORS):
         return MessageGone(str(error))
-    if part.rich is not None and (error.says("entit") or not error.says(*BARRED)):
+    if part.rich is not None and (error.says("entit") or not error.says(*CHAT_ERRORS)):
         return MarkupRefused(str(error))
     return error

@@ -1,18 +1,18 @@
-"""What can be wrong with a Telegram bot. Nothing here confirms an update or changes the bot."""
+"""`sayso doctor`'s checks of a Telegram bot. They acknowledge no update and change nothing."""
 
 from collections.abc import AsyncIterator
 
 from yarl import URL
 
 from sayso.channels.port import Misconfigured
-from sayso.channels.telegram.api import CALL_SECONDS, Api, Contested
-from sayso.channels.telegram.webhook import failure, is_ours
+from sayso.channels.telegram.api import CALL_SECONDS, Api, PollConflict
+from sayso.channels.telegram.webhook import delivery_error, is_ours
 from sayso.runtime.core.diagnostics import Finding
 
-LISTEN_SECONDS = 4  # Time for another poller to come back, and so end our poll.
+LISTEN_SECONDS = 4  # Long enough for another poller to reconnect, which would end our poll.
 
 
-async def check(api: Api, name: str, *, hooked: bool, alone: bool) -> AsyncIterator[Finding]:
+async def check(api: Api, name: str, *, uses_webhook: bool, alone: bool) -> AsyncIterator[Finding]:
     try:
         me = await api.call("getMe")
     except Misconfigured:
@@ -29,14 +29,14 @@ async def check(api: Api, name: str, *, hooked: bool, alone: bool) -> AsyncItera
         )
     hook = await api.call("getWebhookInfo")
     host, ours = URL(hook["url"]).host, is_ours(hook["url"], name)
-    if hooked and ours and not alone and (failed := failure(hook)):
+    if uses_webhook and ours and not alone and (failed := delivery_error(hook)):
         fix = "Have that address lead to the gateway's port, or correct [server] public_url."
         yield Finding("problem", f"{failed}.", fix)
-    elif hooked and ours:
+    elif uses_webhook and ours:
         yield Finding("ok", f"Its webhook is set, at {host}.")
-    elif hooked and host:
+    elif uses_webhook and host:
         yield Finding("warning", f"Its messages go to a webhook at {host}, which a start replaces.")
-    elif hooked and alone:
+    elif uses_webhook and alone:
         yield Finding("ok", "It has no webhook yet. The start sets it.")
     elif ours:
         text = f"Its messages go to a Sayso's webhook at {host}, which a start deletes."
@@ -49,11 +49,11 @@ async def check(api: Api, name: str, *, hooked: bool, alone: bool) -> AsyncItera
             "with the token in place of TOKEN. Otherwise make another bot.",
         )
     elif alone:
-        try:  # Without an offset, whatever waits goes on waiting.
+        try:  # Without an offset, no pending update is acknowledged.
             await api.call(
                 "getUpdates", seconds=LISTEN_SECONDS + CALL_SECONDS, limit=1, timeout=LISTEN_SECONDS
             )
-        except Contested:
+        except PollConflict:
             yield Finding(
                 "problem",
                 "Another program is polling this bot, and takes its messages.",

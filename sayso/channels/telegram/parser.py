@@ -1,4 +1,4 @@
-"""Telegram's messages, read into ours."""
+"""Parse Telegram messages into `Incoming` values."""
 
 import re
 from dataclasses import replace
@@ -11,10 +11,10 @@ from sayso.channels.telegram import body
 from sayso.runtime.core.values import Address, Json
 
 COMMAND = re.compile(r"(/[A-Za-z0-9_]+)(?:@(\w+))?(?=\s|$)")
-# Starts the `thread` of the comments under a channel's post, which form no topic.
+# The prefix of the `thread` for comments under a Telegram channel's post, which are not a topic.
 COMMENTS = "post"
-# Enough to know whose a message is and whom it is for, if the rest cannot be read.
-ESSENTIALS = (
+# The fields that tell who sent a message and where, for when the rest cannot be parsed.
+ESSENTIAL_FIELDS = (
     "message_id",
     "date",
     "edit_date",
@@ -25,23 +25,24 @@ ESSENTIALS = (
 )
 
 
-class Reader:
+class MessageParser:
     def __init__(self, channel: str, me: Json) -> None:
         self._channel = channel
         self._id = me["id"]
         self._username = me["username"].lower()
         self._mention = re.compile(rf"(?<![\w/])@{re.escape(self._username)}\b ?", re.IGNORECASE)
-        self._albums: Recent[bool] = Recent()  # Whether each was for us, in case a piece is late.
-        self._posts: Recent[Quote] = Recent(1024)  # Channels' posts, as their groups show them.
-        # Each speaker's last message, as its id, its time and whether it was for us.
+        # Whether each album was addressed to the bot, in case one of its messages comes late.
+        self._albums: Recent[bool] = Recent()
+        self._posts: Recent[Quote] = Recent(1024)  # Channel posts, as their groups show them.
+        # Each sender's last message: its id, its time and whether it was addressed to the bot.
         self._comments: Recent[tuple[str, float, bool]] = Recent()
 
     def read(self, message: Json, *, backlog: bool) -> Incoming | None:
-        """None for a service message, a bot's, and a command that names another bot."""
+        """Parse a message. Returns None for service messages, bots, and commands for other bots."""
         try:
             return self._read(message, backlog=backlog)
         except Exception as error:
-            bare = {key: message[key] for key in ESSENTIALS if key in message}
+            bare = {key: message[key] for key in ESSENTIAL_FIELDS if key in message}
             text = str(message.get("text") or message.get("caption") or "?")
             incoming = self._read(bare | {"text": text}, backlog=backlog)
             return incoming and replace(incoming, fault=error)
@@ -87,23 +88,26 @@ class Reader:
         return incoming if incoming.edited_at else self._with_comment(incoming)
 
     def post_above(self, comments: Address) -> Quote | None:
-        """The channel's post, if we have seen it. A bot cannot ask for it."""
+        """The post that these comments are under, if the bot has seen it. A bot cannot fetch it."""
         return self._posts.get(f"{comments.chat}/{(comments.thread or '').removeprefix(COMMENTS)}")
 
     def _with_comment(self, incoming: Incoming) -> Incoming:
-        """An app sends the comment first, and nothing says that forwards will follow it."""
-        speaker = f"{incoming.address.key}/{incoming.user}"
+        """Link a forward to its comment.
+
+        Telegram sends the comment first, as an ordinary message.
+        """
+        sender = f"{incoming.address.key}/{incoming.user}"
         if incoming.forwards:
-            comment, sent_at, addressed = self._comments.get(speaker, ("", 0, False))
+            comment, sent_at, addressed = self._comments.get(sender, ("", 0, False))
             if addressed and 0 <= incoming.sent_at - sent_at <= COMMENT_SECONDS:
                 return replace(incoming, comment_id=comment, addressed=True)
         else:
             for_us = incoming.addressed and not commands.named(incoming)
-            self._comments[speaker] = incoming.id, incoming.sent_at, for_us
+            self._comments[sender] = incoming.id, incoming.sent_at, for_us
         return incoming
 
     def _thread(self, message: Json) -> str | None:
-        """A topic, or the comments under a post. Plain replies name a thread too, but form none."""
+        """The message's topic, or the post that it comments on. A plain reply forms no thread."""
         if message.get("is_topic_message"):
             return str(message["message_thread_id"])
         chat, replied = message.get("chat", {}).get("id"), message.get("reply_to_message") or {}
@@ -112,7 +116,7 @@ class Reader:
                 key = str(post["message_id"])
                 self._posts[f"{chat}/{key}"] = quotes.whole(key, _author(post), *body.read(post))
         root = message.get("message_thread_id") or replied.get("message_id")
-        # Our own messages are replies only under a post, which tells even after a restart.
+        # The bot sends replies only under a post, so this test still works after a restart.
         ours = replied.get("from", {}).get("id") == self._id and replied["message_id"] != root
         return f"{COMMENTS}{root}" if ours or f"{chat}/{root}" in self._posts else None
 
@@ -122,7 +126,7 @@ def _author(message: Json) -> str:
 
 
 def _replied_to(message: Json, replied: Json | None) -> Quote | None:
-    # The id of a message in another chat could be a card's in this one, so it is not used.
+    # The id of a message in another chat could equal a card's id in this chat, so it is not used.
     key = str((replied or message)["message_id"])
     if replied:
         author = _author(replied)
@@ -133,16 +137,16 @@ def _replied_to(message: Json, replied: Json | None) -> Quote | None:
     else:
         return None
     quote = quotes.whole(key, author, *body.read(replied))
-    part = _chosen_part(message, replied)
+    part = _quoted_part(message, replied)
     if part and quote.text and part != quote.text:
         part = quotes.lines(quote.text, quotes.tagged("The reply is about this part", part))
     return replace(quote, text=part or quote.text)
 
 
-def _chosen_part(message: Json, replied: Json) -> str:
+def _quoted_part(message: Json, replied: Json) -> str:
     task, option = message.get("reply_to_checklist_task_id"), message.get("reply_to_poll_option_id")
-    parts = [one for one in replied.get("checklist", {}).get("tasks", ()) if one["id"] == task]
+    parts = [item for item in replied.get("checklist", {}).get("tasks", ()) if item["id"] == task]
     if option:
         options = replied.get("poll", {}).get("options", ())
-        parts += [one for one in options if one["persistent_id"] == option]
-    return body.styled(parts[0] if parts else message.get("quote", {}))
+        parts += [item for item in options if item["persistent_id"] == option]
+    return body.formatted_text(parts[0] if parts else message.get("quote", {}))

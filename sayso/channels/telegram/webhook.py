@@ -1,4 +1,4 @@
-"""Updates by webhook."""
+"""Receive Telegram's updates by webhook."""
 
 import hmac
 from functools import partial
@@ -11,8 +11,8 @@ from sayso.channels import webhook
 from sayso.channels.event_order import Relay
 from sayso.channels.port import ChannelError, Misconfigured, Receiver
 from sayso.channels.telegram.api import Api, BadRequest
-from sayso.channels.telegram.parser import Reader
-from sayso.channels.telegram.updates import KINDS, Press, pass_on
+from sayso.channels.telegram.parser import MessageParser
+from sayso.channels.telegram.updates import KINDS, ClickHandler, pass_on
 from sayso.runtime.core import clock
 from sayso.runtime.core.values import Json
 
@@ -21,8 +21,8 @@ def is_ours(url: str, channel: str) -> bool:
     return unquote(url).endswith(webhook.path(channel))
 
 
-def failure(info: Json) -> str | None:
-    """From `getWebhookInfo`, which goes on naming an error after it has passed."""
+def delivery_error(info: Json) -> str | None:
+    """The current delivery error, from `getWebhookInfo`, which also reports errors that are over."""
     if info.get("pending_update_count") and "last_error_message" in info:
         return (
             f"Telegram cannot deliver to {info['url']}: {info['last_error_message']} "
@@ -31,11 +31,11 @@ def failure(info: Json) -> str | None:
     return None
 
 
-class Hook(webhook.Webhook):
+class TelegramWebhook(webhook.Webhook):
     def __init__(self, api: Api, token: str, url: str) -> None:
         super().__init__()
         self._api, self._url = api, url
-        # Made from the token, so that it needs no setting and is the same after a restart.
+        # Derive the secret from the token, so that it needs no setting and survives a restart.
         self._secret = hmac.digest(token.strip().encode(), b"sayso webhook", "sha256").hex()
         self._gap_ended = self._stored_at = 0.0
 
@@ -45,15 +45,17 @@ class Hook(webhook.Webhook):
             return None
         return "The secret token is not the one that Sayso gave to Telegram."
 
-    async def run(self, reader: Reader, receiver: Receiver, press: Press) -> NoReturn:
+    async def run(
+        self, parser: MessageParser, receiver: Receiver, on_click: ClickHandler
+    ) -> NoReturn:
         relay, self._gap_ended = Relay(receiver), clock.now()
-        with self.opened(partial(self._take, reader, relay, press)):
+        with self.opened(partial(self._handle_update, parser, relay, on_click)):
             await self._register()
             receiver.connected()
             await relay.run(partial(webhook.watch, self._check))
 
     async def _register(self) -> None:
-        try:  # Over several connections, Telegram promises no order.
+        try:  # Use one connection, because Telegram does not keep the order across several.
             await self._api.call(
                 "setWebhook",
                 url=self._url,
@@ -73,10 +75,15 @@ class Hook(webhook.Webhook):
         if info["url"] != self._url:
             raise ChannelError("another program changed this Telegram bot's webhook: stop it")
         if self._stored_at < min(asked_at, info.get("last_error_date", asked_at)):
-            self.report(failure(info))
+            self.report(delivery_error(info))
 
-    async def _take(
-        self, reader: Reader, relay: Relay, press: Press, _: webhook.Headers, body: bytes
+    async def _handle_update(
+        self,
+        parser: MessageParser,
+        relay: Relay,
+        on_click: ClickHandler,
+        _: webhook.Headers,
+        body: bytes,
     ) -> webhook.Reply:
         update = orjson.loads(body)
         if not isinstance(update["update_id"], int):
@@ -84,7 +91,7 @@ class Hook(webhook.Webhook):
         if self.trouble:
             self._gap_ended = clock.now()
         try:
-            await pass_on([update], reader, relay.receiver, press, before=self._gap_ended)
+            await pass_on([update], parser, relay.receiver, on_click, before=self._gap_ended)
         except Exception as error:
             relay.fail(error)
             return 503, ""

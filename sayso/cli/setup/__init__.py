@@ -1,6 +1,6 @@
-"""`sayso init`, `sayso doctor` and `sayso schema`."""
+"""The options of `sayso init`, `sayso doctor` and `sayso schema`."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -10,8 +10,10 @@ from sayso.cli.output import say_json
 
 def init(
     provider: Annotated[
-        Literal["openai", "anthropic", "dashscope", "server", "embedded"] | None,
-        typer.Option(case_sensitive=False, help="`server` is any OpenAI-compatible one."),
+        str | None,
+        typer.Option(
+            help="Such as openai, anthropic or embedded. `server` is any OpenAI-compatible server."
+        ),
     ] = None,
     model: Annotated[str | None, typer.Option(help="The model's name.")] = None,
     base_url: Annotated[str | None, typer.Option(help="The model server's address.")] = None,
@@ -29,14 +31,16 @@ def init(
     check: Annotated[bool, typer.Option(help="Try each key and token.")] = True,
     config: Config = None,
 ) -> None:
-    """Set up a model and chat platforms. Tries each key, then writes the settings."""
-    from sayso.cli.setup import init_command
-    from sayso.config.channels import TOKEN_VARIABLES
+    """Set up a model and chat platforms. Tests each key, then writes the settings."""
+    from sayso.cli.setup import init_command, interview
+    from sayso.config import registry
 
+    if provider is not None and provider.lower() not in (choices := interview.model_sources()):
+        raise typer.BadParameter(f"choose from {', '.join(choices)}", param_hint="--provider")
     given = {"provider": provider, "name": model, "base_url": base_url, "channels": channels}
     for entry in api_base or ():
         platform, _, url = entry.partition("=")
-        if not url or platform.lower() not in TOKEN_VARIABLES:
+        if not url or platform.lower() not in registry.built_in_channels():
             raise typer.BadParameter("write it like telegram=URL", param_hint="--api-base")
         given[f"{platform.lower()}.api_base"] = url
     with foreseen(config):

@@ -1,4 +1,4 @@
-"""Questions for `init`. Each answer is saved at once, so that stopping midway loses none."""
+"""Ask the questions of `sayso init`. Each answer is saved at once, so stopping loses none."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from sayso.cli.setup.settings_files import put
+from sayso.cli.setup.settings_files import write_file
 from sayso.cli.setup.validators import one_of
 from sayso.config import SettingsError
 from sayso.config.loader import read
@@ -16,10 +16,12 @@ from sayso.runtime.core.errors import Invalid
 
 
 class Answers:
+    """The answers so far: from command-line options, from the person, and from an earlier draft."""
+
     def __init__(self, draft: Path, given: Mapping[str, str | None], *, asking: bool) -> None:
         self.draft, self.asking = draft, asking
         self.given = {key: value for key, value in given.items() if value is not None}
-        self.known = _earlier(draft) if asking and draft.exists() else {}
+        self.known = _read_draft(draft) if asking and draft.exists() else {}
 
     def ask(
         self,
@@ -27,12 +29,14 @@ class Answers:
         question: str,
         default: str = "",
         *,
-        tidy: Callable[[str], str] = str,
+        validate: Callable[[str], str] = str,
         secret: bool = False,
     ) -> str:
-        """An option answers the first time, and Enter keeps the last answer or takes the default.
+        """Ask a question, and save the answer.
 
-        `tidy` raises `ValueError` with the reason to ask again.
+        A command-line option supplies the first answer. Enter keeps the previous answer or takes
+        the default. If `validate` raises `ValueError`, its message is shown and the question is
+        asked again.
         """
         default = self.known.get(key, default)
         while True:
@@ -40,33 +44,33 @@ class Answers:
             if given is None:
                 given = _prompt(question, default, secret=secret) if self.asking else default
             try:
-                answer = tidy(given.strip())
+                answer = validate(given.strip())
             except ValueError as error:
                 if not self.asking:
                     raise SettingsError(f"{question}: {error} Nothing was written.") from None
                 typer.secho(f"  {error}", fg="red")
                 default = "" if given == default else default
             else:
-                self.note(key, answer)
+                self.save(key, answer)
                 return answer
 
-    def choose(self, ways: Sequence[str], default: str) -> str:
-        """A choice that is for now, and is not remembered."""
+    def choose(self, choices: Sequence[str], default: str) -> str:
+        """Ask what to do next. This answer is not saved."""
         while True:
-            answer = _prompt(f"What now? ({', '.join(ways)})", default, secret=False)
+            answer = _prompt(f"What now? ({', '.join(choices)})", default, secret=False)
             with contextlib.suppress(ValueError):
-                return one_of(ways)(answer)
+                return one_of(choices)(answer)
 
     def forget(self, *keys: str) -> None:
         self.known = {key: answer for key, answer in self.known.items() if key not in keys}
 
-    def note(self, key: str, answer: str) -> None:
+    def save(self, key: str, answer: str) -> None:
         self.known[key] = answer
         if self.asking:
-            put(self.draft, json.dumps(self.known), mode=0o600)
+            write_file(self.draft, json.dumps(self.known), mode=0o600)
 
-    def allow(self, change: str) -> None:
-        """Go on only with leave to replace something."""
+    def confirm_replacing(self, change: str) -> None:
+        """Ask for permission to replace something, and stop if it is not given."""
         if not self.asking:
             raise Invalid(f"This would replace {change}. Pass --force to allow that.")
         if not typer.confirm(f"Replace {change}?"):
@@ -86,7 +90,7 @@ def _prompt(question: str, default: str, *, secret: bool) -> str:
     return answer.removeprefix("\ufeff").strip() or default
 
 
-def _earlier(draft: Path) -> dict[str, str]:
+def _read_draft(draft: Path) -> dict[str, str]:
     try:
         return {key: str(value) for key, value in json.loads(read(draft)).items()}
     except (ValueError, AttributeError):

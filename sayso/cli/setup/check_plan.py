@@ -1,4 +1,4 @@
-"""Every check that these settings call for, side by side."""
+"""Choose the checks that `sayso doctor` needs for these settings, and run them concurrently."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from sayso.adapters.store.sqlite import SqliteStore
 from sayso.cli.setup import checks
 from sayso.cli.setup.checks import Findings
 from sayso.config import Settings, SettingsError
-from sayso.config.knowledge import Knowledge
+from sayso.config.services import Knowledge
 from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import DEFAULT_TENANT, Json
@@ -23,21 +23,21 @@ from sayso.runtime.node.hub import Hub
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.tools.toolbox import Toolbox
 from sayso.web.listener import Port
-from sayso.wiring import knowledge, mcp, tools
+from sayso.wiring import mcp, services, tools
 from sayso.wiring.guard import BadRule, guard
 
 ANSWER_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Running:
-    """What is known of a gateway that may be at work."""
+class GatewayStatus:
+    """What is known about a gateway that may be running with these settings."""
 
-    locked: bool  # Some process holds the data.
-    anywhere: bool  # That one, or a node elsewhere.
-    health: Json | None  # What `/readyz` says, if a Sayso answers on the port.
+    locked: bool  # A gateway on this machine is using the data.
+    anywhere: bool  # A gateway on any machine is using the data.
+    health: Json | None  # The answer of `/readyz`, if a Sayso listens on the port.
 
-    def says(self, kind: str, name: str) -> str | None:
+    def state_of(self, kind: str, name: str) -> str | None:
         state: str | None = (self.health or {}).get(kind, {}).get(name)
         return state if self.locked else None
 
@@ -45,16 +45,18 @@ class Running:
 async def examine(
     settings: Settings, folder: Path, secrets: Secrets
 ) -> AsyncIterator[tuple[str, list[Finding]]]:
-    """Each part's name and findings, in a fixed order."""
-    running = Running(*await asyncio.to_thread(_locked, settings), await _health(settings))
+    """Yield the name and the findings of each part, in a fixed order."""
+    running = GatewayStatus(
+        *await asyncio.to_thread(_find_gateways, settings), await _health(settings)
+    )
     parts = {
-        ".env": _each(checks.dotenv(folder / ".env")),
-        "data": _each(checks.data(settings)),
+        ".env": _as_async(checks.dotenv(folder / ".env")),
+        "data": _as_async(checks.data(settings)),
         "database": checks.postgres(settings),
         "redis": checks.redis(settings),
-        "server": _each(_port(settings, running)),
-        "sandbox": _each(checks.sandbox(settings)),
-        "extras": _each(checks.absent_extras(settings)),
+        "server": _as_async(_port(settings, running)),
+        "sandbox": _as_async(checks.sandbox(settings)),
+        "extras": _as_async(checks.missing_extras(settings)),
         "tools": _tools(settings),
         "knowledge": checks.embeddings(settings),
         **{f"models.{name}": checks.model(settings, name) for name in settings.models},
@@ -62,13 +64,13 @@ async def examine(
         **{f"mcp.{name}": _mcp(settings, name, running, secrets) for name in settings.mcp},
     }
     async with asyncio.TaskGroup() as group:
-        tasks = {part: group.create_task(gathered(found)) for part, found in parts.items()}
+        tasks = {part: group.create_task(collect(found)) for part, found in parts.items()}
         for part, task in tasks.items():
             yield part, await task
 
 
-async def gathered(findings: Findings) -> list[Finding]:
-    """A check that breaks is a finding too, and the others go on."""
+async def collect(findings: Findings) -> list[Finding]:
+    """Collect a check's findings. An error becomes a finding, so that other checks continue."""
     found = []
     try:
         async for finding in findings:
@@ -80,13 +82,16 @@ async def gathered(findings: Findings) -> list[Finding]:
     return found
 
 
-async def _each(findings: Iterable[Finding]) -> Findings:
+async def _as_async(findings: Iterable[Finding]) -> Findings:
     for finding in findings:
         yield finding
 
 
-def _locked(settings: Settings) -> tuple[bool, bool]:
-    """Whether it is running here, and anywhere. The data's own checks tell of what goes wrong."""
+def _find_gateways(settings: Settings) -> tuple[bool, bool]:
+    """Whether a gateway is running on this machine, and whether one is running anywhere.
+
+    Errors are ignored here, because the checks of the data folder and the database report them.
+    """
     if settings.postgres:
         from sayso.adapters.store.postgres import database
 
@@ -110,7 +115,7 @@ async def _health(settings: Settings) -> Json | None:
     return None
 
 
-def _port(settings: Settings, running: Running) -> Iterator[Finding]:
+def _port(settings: Settings, running: GatewayStatus) -> Iterator[Finding]:
     server = settings.server
     if running.locked and running.health:
         yield Finding("ok", f"Sayso is running at {server.url()}")
@@ -135,23 +140,23 @@ def _port(settings: Settings, running: Running) -> Iterator[Finding]:
 
 
 async def _tools(settings: Settings) -> Findings:
-    # The sandbox and the embeddings have their own checks, and must not end this one.
+    # The sandbox and the embeddings have their own checks, and their errors must not end this one.
     unconfined = settings.shell.model_copy(update={"sandbox": "off"})
     settings = settings.model_copy(update={"shell": unconfined, "knowledge": Knowledge()})
     with contextlib.redirect_stdout(sys.stderr):  # A tool's file may print as it loads.
         toolbox = tools.toolbox(settings)
     conditions = toolbox.conditions(DEFAULT_TENANT)
-    for one in conditions:
-        if one.problem:
+    for condition in conditions:
+        if condition.problem:
+            text = f"{condition.name} ({condition.kind}) is broken: {condition.problem}"
             fix = "Correct it, or take it away. Until then Sayso runs without it."
-            yield Finding("problem", f"{one.name} ({one.kind}) is broken: {one.problem}", fix)
+            yield Finding("problem", text, fix)
     if settings.skills_dir:
-        count = sum(one.kind == "skill" and not one.problem for one in conditions)
+        count = sum(condition.kind == "skill" and not condition.problem for condition in conditions)
         yield Finding("ok" if count else "warning", f"Skills in {settings.skills_dir}: {count}.")
     unused = SqliteStore(Path(":memory:"))
-    knowledge.library(
-        settings, unused, LocalNode(Hub(Secrets()), 1), toolbox
-    )  # Rules may name its tool.
+    # This adds the search tool, which guard rules may name.
+    services.knowledge_service(settings, unused, LocalNode(Hub(Secrets()), 1), toolbox)
     await unused.close()
     with checks.warnings_of("guard") as logged:
         guard(settings, toolbox)
@@ -160,13 +165,13 @@ async def _tools(settings: Settings) -> Findings:
     yield Finding("ok", f"Tools: {len(toolbox)}. Guard rules: {len(settings.guard)}.")
 
 
-async def _channel(settings: Settings, name: str, running: Running) -> Findings:
+async def _channel(settings: Settings, name: str, running: GatewayStatus) -> Findings:
     faulty = False
     alone = not (running.anywhere or running.health)
     async for finding in checks.channel(settings, name, alone=alone):
         faulty |= finding.status == "problem"
         yield finding
-    state = running.says("channels", name)
+    state = running.state_of("channels", name)
     if state == "ok":
         yield Finding("ok", "The running gateway is connected.")
     elif state and not faulty:
@@ -176,10 +181,11 @@ async def _channel(settings: Settings, name: str, running: Running) -> Findings:
         yield Finding("warning", "The running gateway does not have this channel.", "Restart it.")
 
 
-async def _mcp(settings: Settings, name: str, running: Running, secrets: Secrets) -> Findings:
+async def _mcp(settings: Settings, name: str, running: GatewayStatus, secrets: Secrets) -> Findings:
     if not settings.mcp[name].enabled:
         return
-    if running.says("mcp", name) == "ok":  # A second copy could fight the first for its files.
+    # A second copy of the server could conflict with the first over its files.
+    if running.state_of("mcp", name) == "ok":
         yield Finding("ok", "The running gateway is connected.")
         return
     server = mcp.server(name, settings, Toolbox(), secrets)

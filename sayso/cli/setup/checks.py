@@ -1,4 +1,4 @@
-"""The checks behind `doctor` and `init`. Each tries the real part, and changes nothing."""
+"""The checks of `sayso doctor` and `sayso init`. Each tries the real part and changes nothing."""
 
 import asyncio
 import contextlib
@@ -17,12 +17,12 @@ import aiohttp
 
 from sayso import datadir
 from sayso.adapters.knowledge.embedders import EmbeddingFailed
-from sayso.adapters.models import embedded
 from sayso.adapters.store import database
 from sayso.adapters.tools.sandbox.selftest import NoSandbox, working_back_end
 from sayso.channels.port import ChannelError
 from sayso.config import Settings, loader
 from sayso.config.endpoints import endpoint
+from sayso.config.registry import LocalProvider
 from sayso.runtime.core import diagnostics
 from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.values import Message
@@ -30,17 +30,16 @@ from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.models.router import Silent
 from sayso.runtime.ports.model import KeyRefused, ModelError, Request
 from sayso.runtime.ports.tool import ToolError, ToolSpec
-from sayso.wiring import channels, knowledge, models, telemetry
-from sayso.wiring.model_facts import FactFinder
+from sayso.wiring import channels, models, services
 from sayso.wiring.private_paths import private_paths, read_only_paths
 
 Findings = AsyncIterator[Finding]
 
-PATIENCE = 60
+TIMEOUT_SECONDS = 60
 LISTING_SECONDS = 3
 LOW_DISK_BYTES = 200 * 2**20
 PARSERS = ("anydoc", "lxml", "olefile", "oxmsg", "pi_heif", "pypdfium2")
-TRIAL = Request(
+TEST_REQUEST = Request(
     [Message("system", "You are being tested."), Message("user", "Call the tool ping now.")],
     [ToolSpec("ping", "Shows that tools work.", {"type": "object", "properties": {}})],
 )
@@ -48,7 +47,7 @@ TRIAL = Request(
 
 @contextlib.contextmanager
 def warnings_of(part: str) -> Iterator[list[logging.LogRecord]]:
-    """What the start would log about a part."""
+    """Capture the warnings that a module of `sayso.wiring` logs."""
     logger, handler = logging.getLogger(f"sayso.wiring.{part}"), BufferingHandler(10_000)
     logger.addHandler(handler)
     try:
@@ -59,19 +58,15 @@ def warnings_of(part: str) -> Iterator[list[logging.LogRecord]]:
 
 async def model(settings: Settings, name: str) -> Findings:
     entry = settings.models[name]
-    if entry.provider == "embedded":  # Starting it could take a download, and gigabytes of memory.
-        if extra := diagnostics.missing_extra("embedded", *embedded.PACKAGES):
-            fix = "Or choose another model."
-            yield Finding("problem", f"The embedded model needs {extra}", fix)
-        else:
-            yield Finding("ok", "The embedded model's packages are installed. It was not started.")
+    if isinstance(provider := entry.spec, LocalProvider):
+        yield provider.diagnose()
         return
-    made = models.remote_model(entry)
+    client = provider.create(entry, None)
     try:
-        with warnings_of("model_facts") as logged:
-            async with asyncio.timeout(PATIENCE):
-                reply = await made.complete(TRIAL, Silent())
-                await FactFinder(entry, Adaptations())(True)
+        with warnings_of("models") as logged:
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                reply = await client.complete(TEST_REQUEST, Silent())
+                await models.FactFinder(entry, Adaptations())(load=True)
     except KeyRefused as error:
         yield Finding("problem", str(error), key="api_key")
     except ModelError as error:
@@ -81,21 +76,21 @@ async def model(settings: Settings, name: str) -> Findings:
         explained = re.search("cannot call tools|Responses API|needs a workspace", str(error))
         yield Finding("problem", str(error), None if explained else fix)
     except TimeoutError:
-        text = f"{made.name} did not answer within {PATIENCE} s."
+        text = f"{client.name} did not answer within {TIMEOUT_SECONDS} s."
         yield Finding("problem", text, "If its server is still loading it, try again.")
     else:
         if reply.message.calls:
-            yield Finding("ok", f"{made.name} answers, and calls tools.")
+            yield Finding("ok", f"{client.name} answers, and calls tools.")
         else:
-            text = f"{made.name} answers, but did not call the tool that it was told to call."
+            text = f"{client.name} answers, but did not call the tool that it was told to call."
             yield Finding("warning", text, "Choose a model that is trained to call tools.")
         for record in logged:
             yield Finding("warning", record.getMessage())
     finally:
-        await made.close()
+        await client.close()
 
 
-async def offered(base_url: str) -> list[str]:
+async def list_models(base_url: str) -> list[str]:
     """The models of an OpenAI-compatible server, if it lists them without a key."""
     timeout = aiohttp.ClientTimeout(LISTING_SECONDS)
     with contextlib.suppress(aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
@@ -103,7 +98,7 @@ async def offered(base_url: str) -> list[str]:
             aiohttp.ClientSession(timeout=timeout, trust_env=True) as http,
             http.get(f"{endpoint(base_url).url}/models") as response,
         ):
-            names = (str(one["id"]) for one in (await response.json())["data"])
+            names = (str(entry["id"]) for entry in (await response.json())["data"])
             return sorted(filter(str.isprintable, names))
     return []
 
@@ -111,28 +106,28 @@ async def offered(base_url: str) -> list[str]:
 async def embeddings(settings: Settings) -> Findings:
     if (entry := settings.knowledge.embeddings) is None:
         return
-    made = knowledge.embedder(entry, settings)
+    client = services.embedder(entry, settings)
     try:
         if entry.base_url:
-            await made.embed(["ping"], query=True)
+            await client.embed(["ping"], query=True)
         yield Finding("ok", f"{entry.model} {'answers' if entry.base_url else 'was not started'}.")
     except EmbeddingFailed as error:
         yield Finding("problem", str(error), "Check [knowledge.embeddings].")
     finally:
-        await made.close()
+        await client.close()
 
 
 async def channel(settings: Settings, name: str, *, alone: bool) -> Findings:
-    made = channels.channel(name, settings.channels[name])
+    client = channels.create_channel(name, settings.channels[name])
     try:
-        async with asyncio.timeout(PATIENCE):
-            async for finding in made.check(alone=alone):
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            async for finding in client.check(alone=alone):
                 yield finding
     except (ChannelError, TimeoutError) as error:
         fix = "Check the network, and any proxy or api_base that is set."
         yield Finding("problem", f"{str(error).rstrip('.') or 'No answer came'}.", fix)
     finally:
-        await made.close()
+        await client.close()
 
 
 def data(settings: Settings) -> Iterator[Finding]:
@@ -202,10 +197,10 @@ async def redis(settings: Settings) -> Findings:
     yield Finding("problem", problem, fix) if problem else Finding("ok", "It answers.")
 
 
-def absent_extras(settings: Settings) -> Iterator[Finding]:
+def missing_extras(settings: Settings) -> Iterator[Finding]:
     if extra := diagnostics.missing_extra("documents", *PARSERS):
         yield Finding("warning", f"Reading web pages, PDF and Office files needs {extra}")
-    if settings.telemetry.traces_url and (why := telemetry.obstacle()):
+    if settings.telemetry.traces_url and (why := services.tracing_problem()):
         yield Finding("problem", why)
 
 

@@ -1,4 +1,4 @@
-"""`sayso doctor`: findings, for a person or a program."""
+"""`sayso doctor`, which prints its findings as text or as JSON."""
 
 import asyncio
 import logging
@@ -21,13 +21,13 @@ MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "problem": ("✗", 
 
 
 def run(config: Path | None, *, strict: bool, as_json: bool) -> int:
-    """Returns the exit status."""
-    logging.basicConfig(handlers=[logging.NullHandler()])  # Each fault is a finding instead.
+    """Run the checks, and return the exit status."""
+    logging.basicConfig(handlers=[logging.NullHandler()])  # Problems are shown as findings.
     rows: list[Json] = []
     secrets = Secrets()
 
-    def tell(part: str, findings: list[Finding]) -> None:
-        findings = masked(findings, secrets)
+    def report(part: str, findings: list[Finding]) -> None:
+        findings = mask_findings(findings, secrets)
         rows.extend(
             {"part": part, "status": f.status, "text": f.text, "fix": f.fix} for f in findings
         )
@@ -37,18 +37,18 @@ def run(config: Path | None, *, strict: bool, as_json: bool) -> int:
 
     async def examine(settings: Settings) -> None:
         async for part, findings in check_plan.examine(settings, path.absolute().parent, secrets):
-            tell(part, findings)
+            report(part, findings)
 
     path, failing = config or DEFAULT_FILE, 1
     try:
         settings = load(config)
     except SettingsError as error:
-        tell("settings", [Finding("problem", line) for line in str(error).splitlines()])
+        report("settings", [Finding("problem", line) for line in str(error).splitlines()])
         failing = 2
     else:
         secrets = secrets_for(settings)
         absent = "There is no sayso.toml here, so variables alone count. `sayso init` writes one."
-        tell("settings", [Finding("ok", f"{path} is valid." if path.exists() else absent)])
+        report("settings", [Finding("ok", f"{path} is valid." if path.exists() else absent)])
         asyncio.run(examine(settings))
     problems, warnings = (sum(row["status"] == s for row in rows) for s in ("problem", "warning"))
     passed = not (problems or (strict and warnings))
@@ -59,10 +59,12 @@ def run(config: Path | None, *, strict: bool, as_json: bool) -> int:
     return 0 if passed else failing
 
 
-def masked(findings: Iterable[Finding], secrets: Secrets) -> list[Finding]:
+def mask_findings(findings: Iterable[Finding], secrets: Secrets) -> list[Finding]:
     return [
-        replace(one, text=secrets.mask(one.text), fix=one.fix and secrets.mask(one.fix))
-        for one in findings
+        replace(
+            finding, text=secrets.mask(finding.text), fix=finding.fix and secrets.mask(finding.fix)
+        )
+        for finding in findings
     ]
 
 

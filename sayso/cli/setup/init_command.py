@@ -1,4 +1,4 @@
-"""`sayso init`: ask, try each answer, and only then write."""
+"""`sayso init`, which asks questions, tests each answer and only then writes the settings."""
 
 import io
 import logging
@@ -15,7 +15,7 @@ from sayso.cli.output import say
 from sayso.cli.setup.answers import Answers
 from sayso.cli.setup.interview import MODEL, Interview, heading
 from sayso.config import loader
-from sayso.config.sources import DOTENV_DRAFT
+from sayso.config.schema import DOTENV_DRAFT
 from sayso.runtime.core.errors import Invalid
 
 
@@ -27,8 +27,8 @@ def run(
     force: bool,
     checking: bool,
 ) -> None:
-    logging.basicConfig(handlers=[logging.NullHandler()])  # Each fault is a finding instead.
-    sys.stdin = sys.stdin or io.StringIO()  # A service manager may leave it closed.
+    logging.basicConfig(handlers=[logging.NullHandler()])  # Problems are shown as findings.
+    sys.stdin = sys.stdin or io.StringIO()  # A service manager may have closed stdin.
     path = config or loader.DEFAULT_FILE
     if path.is_dir():
         raise Invalid(f"{path} is a folder. Name a file, such as {path / loader.DEFAULT_FILE}.")
@@ -44,14 +44,16 @@ def run(
         if not adding:
             interview.choose_model()
         interview.choose_channels(_platforms_in(path) if adding else set())
-        if path.exists() and not (existed or force):  # It has appeared since we began.
-            answers.allow(f"{path}, keeping a copy of it")
+        if path.exists() and not (existed or force):  # The file was created during the questions.
+            answers.confirm_replacing(f"{path}, keeping a copy of it")
         interview.write(force=force, adding=adding)
     except (typer.Abort, KeyboardInterrupt):
         note = "\nStopped. Your settings are as they were."
         if answers.draft.exists():
             note += f" The answers so far are in {answers.draft}, for the next `sayso init`."
-        sys.exit(note + " If the input ran out: --yes asks nothing." * (not sys.stdin.isatty()))
+        if not sys.stdin.isatty():
+            note += " If the input ran out: --yes asks nothing."
+        sys.exit(note)
     option = f" --config {shlex.quote(str(config))}" if config else ""
     heading("Next")
     say(f"  sayso serve{option}    starts it, and prints a link to the chat page")
@@ -62,16 +64,16 @@ def run(
 
 def _wants_to_add(path: Path, answers: Answers) -> bool:
     if not answers.asking:
-        answers.allow(f"{path}, keeping a copy of it")
+        answers.confirm_replacing(f"{path}, keeping a copy of it")
     say(f"{path} exists. You can add a chat platform to it, or replace it and keep a copy.")
-    way = answers.choose(("add", "replace", "stop"), "stop")
-    if way == "stop":
+    choice = answers.choose(("add", "replace", "stop"), "stop")
+    if choice == "stop":
         raise typer.Abort
-    return way == "add"
+    return choice == "add"
 
 
 def _platforms_in(path: Path) -> set[str]:
-    """Those that the file itself names, and not just a variable."""
+    """The platforms that the file itself configures, without those that only a variable adds."""
     channels = loader.load(path).channels
     named = {k.lower(): v for k, v in tomllib.loads(loader.read(path)).items()}.get("channels", ())
-    return {one.type for name, one in channels.items() if name in named}
+    return {channel.type for name, channel in channels.items() if name in named}

@@ -1,6 +1,5 @@
-"""The files that `init` writes."""
+"""Compose and write the files of `sayso init`."""
 
-import io
 import json
 import os
 import re
@@ -9,11 +8,10 @@ from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 
-from dotenv.parser import parse_stream
-
+from sayso.config import env_file
 from sayso.config.json_schema import json_schema
 from sayso.config.loader import read
-from sayso.config.sources import COPY_SUFFIX
+from sayso.config.schema import COPY_SUFFIX
 
 SCHEMA_FILE = "sayso.schema.json"
 Tables = dict[str, dict[str, str | int]]
@@ -42,14 +40,14 @@ def tables_text(tables: Tables) -> str:
     sections = []
     for name, table in tables.items():
         keys = "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in table.items())
-        sections.append(f"[{name}]\n{keys}{_PEOPLE * name.startswith('channels.')}")
+        hints = _PEOPLE if name.startswith("channels.") else ""
+        sections.append(f"[{name}]\n{keys}{hints}")
     return "\n".join(sections)
 
 
 def dotenv_text(path: Path, values: Mapping[str, str]) -> str:
-    """The file as it is, comments and all, but with these variables."""
-    lines = parse_stream(io.StringIO(read(path) if path.exists() else ""))
-    kept = "".join(one.original.string for one in lines if (one.key or "").upper() not in values)
+    """The text of a `.env` file with these variables set. Its other lines are kept."""
+    kept = env_file.without_variables(read(path) if path.exists() else "", values)
     kept = kept or "# Sayso's secrets. Keep this file out of version control.\n"
     added = "".join(f"{name}={_quoted(value)}\n" for name, value in values.items())
     return kept.removesuffix("\n") + "\n" + added
@@ -61,15 +59,15 @@ def _quoted(value: str) -> str:
     return "'" + re.sub(r"['\\]", r"\\\g<0>", value) + "'"
 
 
-def put_schema(path: Path) -> None:
-    """One that an earlier Sayso wrote is brought up to date. Any other file is left alone."""
+def write_schema(path: Path) -> None:
+    """Write the JSON Schema. An existing file is replaced only if Sayso wrote it."""
     schema = json_schema()
     if not path.exists() or schema["description"].encode() in path.read_bytes():
-        put(path, json.dumps(schema, indent=2) + "\n", mode=0o644)
+        write_file(path, json.dumps(schema, indent=2) + "\n", mode=0o644)
 
 
-def set_aside(path: Path) -> Path:
-    """Copy it to a name that is free."""
+def keep_copy(path: Path) -> Path:
+    """Copy a file to an unused name, and return that path."""
     copy = path.with_name(path.name + COPY_SUFFIX)
     while copy.exists():
         copy = copy.with_name(copy.name + COPY_SUFFIX)
@@ -78,8 +76,8 @@ def set_aside(path: Path) -> Path:
     return copy
 
 
-def put(path: Path, text: str, *, mode: int) -> None:
-    """All of it or none, and never more readable than `mode`."""
+def write_file(path: Path, text: str, *, mode: int) -> None:
+    """Write a file atomically. It is never more readable than `mode`, even while it is written."""
     path = path.resolve()
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".sayso-") as folder:
         with (fresh := Path(folder, "file")).open("w", encoding="utf-8") as file:

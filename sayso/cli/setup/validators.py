@@ -1,4 +1,7 @@
-"""Answers as people type and paste them. Each function raises `ValueError` with what to do."""
+"""Validators for the answers to `sayso init`, which accept what people really type and paste.
+
+Each returns the cleaned answer, or raises `ValueError` with a message that says what to do.
+"""
 
 import re
 from collections.abc import Callable, Iterable
@@ -7,33 +10,33 @@ from pydantic import TypeAdapter
 
 from sayso.config.fields import Secret, Url
 
-Tidy = Callable[[str], str]
+Validator = Callable[[str], str]
 _QUOTES = "\"'`‘’“”"
 
 
-def one_of(choices: Iterable[str]) -> Tidy:
-    """By its name, its number, or enough of its first letters."""
+def one_of(choices: Iterable[str]) -> Validator:
+    """Accept one choice, given by its name, its number or an unambiguous prefix."""
     names = list(choices)
 
-    def tidy(answer: str) -> str:
+    def validate(answer: str) -> str:
         word = answer.strip(_QUOTES + ".").lower()
-        fitting = [n for at, n in enumerate(names, 1) if word == str(at) or n.startswith(word)]
-        if len(fitting) != 1:
+        matches = [n for at, n in enumerate(names, 1) if word == str(at) or n.startswith(word)]
+        if len(matches) != 1:
             raise ValueError(f"Choose from {', '.join(names)}.")
-        return fitting[0]
+        return matches[0]
 
-    return tidy
+    return validate
 
 
-def some_of(choices: Iterable[str]) -> Tidy:
+def some_of(choices: Iterable[str]) -> Validator:
     choose = one_of([*choices, "none"])
 
-    def tidy(answer: str) -> str:
+    def validate(answer: str) -> str:
         words = [word for word in re.findall(r"[^\s,;+&]+", answer) if word.lower() != "and"]
         chosen = dict.fromkeys(map(choose, words))
         return ", ".join(name for name in chosen if name != "none") or "none"
 
-    return tidy
+    return validate
 
 
 def address(answer: str) -> str:
@@ -59,10 +62,10 @@ def window(answer: str) -> str:
     return str(tokens)
 
 
-def secret(variable: str, *, needed: bool) -> Tidy:
-    """A whole line of a shell or of `.env` may be pasted too."""
+def secret(variable: str, *, needed: bool) -> Validator:
+    """Accept a secret, or a whole `NAME=value` line pasted from a shell or from `.env`."""
 
-    def tidy(answer: str) -> str:
+    def validate(answer: str) -> str:
         value = answer.removeprefix("export ").removeprefix(f"{variable}=").strip(_QUOTES)
         if needed and not value:
             raise ValueError("Set it in the environment or in .env.")
@@ -73,4 +76,4 @@ def secret(variable: str, *, needed: bool) -> Tidy:
         except ValueError:
             raise ValueError("It holds a space or an unusual character. Copy it again.") from None
 
-    return tidy
+    return validate

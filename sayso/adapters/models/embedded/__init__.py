@@ -1,13 +1,12 @@
 """A model that runs on this machine, for use without a key.
 
-Downloading and serving each happen in a child process, so that the gateway never imports numpy,
-the hub's client or llama.cpp, and a crash in native code does not take it down.
+Downloading and serving each happen in a child process. The gateway thus never imports numpy, the
+Hugging Face client or llama.cpp, and a crash in native code does not stop it.
 """
 
 from collections.abc import Callable
 from pathlib import Path
 
-from sayso.adapters.models.embedded import demo, weights
 from sayso.runtime.core import diagnostics
 from sayso.runtime.ports.model import Model, ModelError
 
@@ -21,10 +20,12 @@ PARAMETERS = {"chat_template_kwargs": {"enable_thinking": False}, "max_tokens": 
 async def start(
     name: str | None, *, folder: Path, context_tokens: int | None, say: Callable[[str], None]
 ) -> Model:
-    """Get the named model, or the default one, and serve it. Raises `ModelError`."""
+    """Download the named or default model if needed, and serve it. Raises `ModelError`."""
     if extra := diagnostics.missing_extra("embedded", *PACKAGES):
         raise ModelError(f"Without a key such as OPENAI_API_KEY, the embedded model needs {extra}")
-    # Imported late: the downloader lives in this package too, and has no use for the OpenAI SDK.
+    # These are imported late because this package is also imported to read its spec, and by the
+    # download process. Neither needs the OpenAI SDK.
+    from sayso.adapters.models.embedded import demo, weights
     from sayso.adapters.models.embedded.server import LocalModel
 
     found = await weights.find(name, folder, say)

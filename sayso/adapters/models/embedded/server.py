@@ -8,7 +8,7 @@ from asyncio.subprocess import Process
 from pathlib import Path
 
 from sayso.adapters import child_process
-from sayso.adapters.models.openai import OpenAIModel
+from sayso.adapters.models.openai.model import OpenAIModel
 from sayso.runtime.core.values import Json
 from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.ports.model import Completion, Listener, ModelError, Request

@@ -1,7 +1,7 @@
-"""Slash commands in a private channel or a group chat of which the bot is not a member.
+"""Answer slash commands in a private channel or group chat of which the bot is not a member.
 
-The bot cannot post there. A command's `response_url` takes five messages in 30 minutes, which is
-enough for its answer, but not for a run with its previews, cards and files.
+The bot cannot post there. A command's `response_url` accepts five messages in 30 minutes, which is
+enough for the command's answer, but not for a run with its previews, cards and files.
 """
 
 import asyncio
@@ -13,23 +13,23 @@ from sayso.channels import commands
 from sayso.channels.caches import Recent
 from sayso.channels.port import ChannelError, Incoming, Undeliverable
 from sayso.channels.proxy import connector
-from sayso.channels.slack.api import CALL_SECONDS, Api, Refused
+from sayso.channels.slack.api import CALL_SECONDS, Api, SlackRefused
 from sayso.channels.slack.files import is_slacks
 from sayso.runtime.core.i18n import tr
 from sayso.runtime.core.values import Json
 
 NOT_A_MEMBER = ("channel_not_found", "not_in_channel")
-RESPONSE = "response"  # Stands for the id of a message sent this way, which Slack does not give.
-CHECK_SECONDS = 1  # Of the three in which a command must be acknowledged.
+RESPONSE = "response"  # A placeholder id, because Slack gives such a message no id.
+CHECK_SECONDS = 1  # A command must be acknowledged within three seconds.
 
 
-class Guest:
+class CommandResponder:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._urls: Recent[str] = Recent(256)  # Each chat's latest.
+        self._urls: Recent[str] = Recent(256)  # The latest response URL of each chat.
 
     async def admit(self, command: Incoming, response_url: str) -> str:
-        """Note where to answer a command. Returns why it must not run, or "" if it may."""
+        """Remember where to answer a command. Returns why it must not run, or "" if it may run."""
         chat = command.address.chat
         if command.address.private:
             return ""
@@ -44,17 +44,20 @@ class Guest:
             try:
                 async with asyncio.timeout(CHECK_SECONDS):
                     await self._api.call("conversations.info", channel=chat)
-            except Refused as refusal:
+            except SlackRefused as refusal:
                 return refusal.code in NOT_A_MEMBER
         return False
 
     async def respond(self, chat: str, fields: Json) -> bool:
-        """Post a message as the answer to the chat's last command. False if there was none."""
+        """Post a message as the response to the chat's last command.
+
+        Returns False if none is known.
+        """
         if (url := self._urls.get(chat)) is None:
             return False
         timeout = aiohttp.ClientTimeout(total=CALL_SECONDS)
         message = fields | {"response_type": "in_channel"}
-        try:  # The address is its own permission, so no token goes with it.
+        try:  # The URL itself grants access, so no token is sent.
             async with (
                 connector(self._api.proxy, url) as route,
                 aiohttp.request(
