@@ -142,7 +142,7 @@ def occupy(settings: Settings, say: Callable[[str], None]) -> Iterator[None]:
 
 
 def admin_token(settings: Settings) -> str:
-    """The admin token from the settings, or else a generated token that is kept in a private file."""
+    """The admin token from the settings, or else a generated one that is kept in a private file."""
     if settings.server.admin_token:
         return settings.server.admin_token.get_secret_value()
     return _stored_secret(settings, "admin_token")

@@ -11,7 +11,7 @@ import pytest
 from pydantic import SecretStr
 
 import sayso
-from sayso.channels.telegram import TelegramChannel
+from sayso.channels.telegram.channel import TelegramChannel
 from tests.fakes.model import API_KEY, Reply, call, texts
 from tests.support.world import mark
 

@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from sayso.channels.telegram import update_groups
+from sayso.channels.telegram import updates
 from tests.fakes.platform import Upload
 from tests.support.api import eventually
 
 
 @pytest.fixture
 async def im(world, monkeypatch):
-    monkeypatch.setattr(update_groups, "QUIET_SECONDS", 3600)  # Until a test lets the time pass.
+    monkeypatch.setattr(updates, "QUIET_SECONDS", 3600)  # Until a test lets the time pass.
     return await world.platform("telegram")
 
 
@@ -32,7 +32,7 @@ async def test_an_album_is_one_turn_across_a_restart_and_holds_up_no_other_chat(
     await world.start()
     await im.say(im.admin, "compare", files=[Upload("2.txt")], mention=True, **group)
     await im.say(im.admin, "please", group=im.group(), mention=True)
-    monkeypatch.setattr(update_groups, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(updates, "QUIET_SECONDS", 0)
     await im.until(lambda: not im.unacknowledged)
     assert turns(world) == [("aside", []), ("compare", ["1.txt", "2.txt"]), ("please", [])]
 
@@ -41,7 +41,7 @@ async def test_an_album_is_one_turn_across_a_restart_and_holds_up_no_other_chat(
 
 
 async def test_pieces_stored_but_not_acknowledged_come_again_with_a_new_one(world, im, monkeypatch):
-    monkeypatch.setattr(update_groups, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(updates, "QUIET_SECONDS", 0)
     first = await im.say(im.admin, "look", files=[Upload("1.txt")], album="a")
     second = await im.say(im.admin, "", files=[Upload("2.txt")], album="a")
     await world.start()
@@ -56,7 +56,7 @@ async def test_pieces_stored_but_not_acknowledged_come_again_with_a_new_one(worl
 
 
 async def test_a_long_text_that_the_app_cut_is_joined_but_a_command_is_not(world, im, monkeypatch):
-    monkeypatch.setattr(update_groups, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(updates, "QUIET_SECONDS", 0)
     for text in ("a" * 4096, "the rest", "b" * 4096, "/whoami"):
         (await im.say(im.admin, text)).wire["date"] = 2_000_000_000
     await world.start()
@@ -68,7 +68,7 @@ async def test_a_forwarded_album_keeps_the_caption_of_each_piece(world, im, monk
     for caption in ("", "second", "third"):
         post = await im.say(im.admin, caption, files=[Upload("a.txt")], album="a")
         post.wire["forward_origin"] = {"type": "channel", "date": 1, "chat": {"title": "News"}}
-    monkeypatch.setattr(update_groups, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(updates, "QUIET_SECONDS", 0)
     await world.start()
     await im.wait_for(lambda post: "News: third" in post.text and "News: second" in post.text)
     assert turns(world) == [("", ["a.txt"] * 3)]

@@ -13,7 +13,7 @@ from PIL import Image
 from sayso.channels import files
 from sayso.channels.outbound import worker
 from sayso.channels.slack.files import is_slacks
-from sayso.channels.telegram import update_groups
+from sayso.channels.telegram import updates
 from sayso.runtime.core.values import Address
 from sayso.runtime.ports.services import Unfetchable
 from tests.fakes.model import Reply, call, pictures, texts
@@ -44,7 +44,7 @@ async def stored(world, said):
 
 async def start_without_unpacking(world, monkeypatch):
     """So that the test alone downloads."""
-    monkeypatch.setattr("sayso.wiring.files.unpacker", lambda *_: None)
+    monkeypatch.setattr("sayso.wiring.services.unpacker", lambda *_: None)
     await world.start()
     return world.gateway.channels[0]
 
@@ -104,7 +104,7 @@ async def test_a_reply_brings_in_the_file_but_not_as_the_senders_own_voice(world
 
 
 async def test_what_is_sent_together_is_read_in_one_turn_and_goes_back(world, im, monkeypatch):
-    monkeypatch.setattr(update_groups, "QUIET_SECONDS", 0.1)
+    monkeypatch.setattr(updates, "QUIET_SECONDS", 0.1)
     await world.start()
 
     def answer(request):

@@ -3,7 +3,7 @@
 import pytest
 
 from sayso import config
-from sayso.adapters.models.openai import OpenAIModel
+from sayso.adapters.models.openai.model import OpenAIModel
 from tests.fakes.anthropic import FakeAnthropic
 from tests.fakes.model import FakeModel, call
 from tests.fakes.platform import Upload

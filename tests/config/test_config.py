@@ -38,7 +38,7 @@ def read(tmp_path, monkeypatch):
 def test_a_clean_file(read, tmp_path):
     settings = read(CLEAN, BOT="1:abc")
     assert (settings.data_dir, settings.approvals.timeout) == (tmp_path / "data", 1800)
-    assert settings.channels["ops"].tokens == {"token": "1:abc"} and "1:abc" not in repr(settings)
+    assert settings.channels["ops"].secrets == ["1:abc"] and "1:abc" not in repr(settings)
 
 
 @pytest.mark.parametrize(
@@ -86,6 +86,10 @@ def test_an_untidy_file_means_the_same(read, untidy):
             "more than its approvers",
         ),
         ('[channels.a]\ntype = "slack"\ntoken = "x"', "channels.a: token is not a key of slack"),
+        ('[channels.a]\ntoken = "x"', "channels.a.type: it is missing"),
+        ('[channels.slack]\nbot_tokn = "x"', "unknown key. Did you mean bot_token?"),
+        ('bot_token = "x"', "bot_token: it belongs under [channels.NAME]"),
+        ('region = "beijing"', "region: it belongs under [models.NAME]"),
         ('[channels.a]\ntype = "discord"', "channels.a: discord needs token"),
         ('[channels.a]\ntype = "discord"\ntoken = "${GONE}"', "channels.a.token: GONE is not set"),
         (
@@ -138,10 +142,13 @@ def test_each_variable_switches_its_part_on(read):
 
 def test_a_channels_table_may_leave_its_token_to_the_environment(read):
     settings = read("[channels.telegram]\nallow = [7]", TELEGRAM_BOT_TOKEN="1:a")
-    assert (settings.channels["telegram"].allow, settings.channels["telegram"].tokens) == (
-        ["7"],
-        {"token": "1:a"},
-    )
+    channel = settings.channels["telegram"]
+    assert (channel.allow, channel.options.token.get_secret_value()) == (["7"], "1:a")
+
+
+def test_another_platforms_switch_may_be_off(read):
+    settings = read("[channels.discord]\nwebhook = false", DISCORD_BOT_TOKEN="a")
+    assert list(settings.channels) == ["discord"] and not settings.webhook_channels
 
 
 def test_openais_key_goes_to_no_other_server(read):

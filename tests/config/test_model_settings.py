@@ -110,7 +110,7 @@ def test_what_is_unclear_names_the_fix(read, table, told):
 
 
 def test_anthropics_sdk_is_not_imported_for_other_providers():
-    code = "import sys, sayso.wiring.models, sayso.adapters.models.openai\n"
+    code = "import sys, sayso.wiring.models, sayso.adapters.models.openai.model\n"
     code += "print('anthropic' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
@@ -134,8 +134,9 @@ def test_anthropics_sdk_is_not_imported_for_other_providers():
 def test_a_pasted_address_gives_the_base_and_the_api(read, pasted, name, address, responses):
     table = f'base_url = "{pasted}"\nname = "{name}"\napi_key = "k"'
     model = read(table)["default"]
-    assert (model.address, model.uses_responses) == (address, responses)
-    assert not read(f'{table}\napi = "chat"')["default"].uses_responses
+    assert (model.address, model.spec.uses_responses(model)) == (address, responses)
+    model = read(f'{table}\napi = "chat"')["default"]
+    assert not model.spec.uses_responses(model)
 
 
 def test_a_pasted_messages_address_means_anthropic(read):
@@ -149,5 +150,5 @@ def test_a_pasted_messages_address_means_anthropic(read):
 )
 def test_a_server_nearby_gets_a_patient_timeout(read, host, seconds):
     table = f'base_url = "http://{host}:8000/v1"'
-    assert read(table)["default"].patience == seconds
-    assert read(f'{table}\ntimeout = "5s"')["default"].patience == 5
+    assert read(table)["default"].effective_timeout == seconds
+    assert read(f'{table}\ntimeout = "5s"')["default"].effective_timeout == 5

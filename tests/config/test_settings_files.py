@@ -48,9 +48,9 @@ def test_every_key_is_described():
         f"{name}.{key}"
         for name, table in {"Settings": SCHEMA, **SCHEMA["definitions"]}.items()
         for key, value in table["properties"].items()
-        if "description" not in value
+        if not value.get("description")
     ]
-    assert bare == [], "Add them to sayso/config/descriptions.toml"
+    assert bare == [], "Add them to sayso/config/descriptions.toml, or to the field in its spec.py"
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_every_key_is_described():
         ('limits = { retention = "off", daily_cost_per_user = false }', True),
         ("models.default.thinking = false", True),
         ('mcp.a = { command = "a", args = ["--port", 80] }', True),
-        ('channels.a = { type = "matrix", room = "b" }', True),
+        ('channels.a = { type = "pigeon", room = "b" }', True),
         ('channels.telegram.room = "b"', False),
         ("server.prot = 1", False),
         ("server.port = 70000", False),

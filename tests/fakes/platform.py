@@ -140,7 +140,9 @@ class Platform(ABC):
 
     def channel(self, name: str, **changes: object) -> Any:
         """The real adapter for this platform."""
-        return channels.channel(name, ChannelSettings.model_validate(self.settings | changes))
+        return channels.create_channel(
+            name, ChannelSettings.model_validate(self.settings | changes)
+        )
 
     def user(self, number: int) -> str:
         """The id of a person whose display name is `User <number>`."""

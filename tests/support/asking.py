@@ -2,7 +2,8 @@
 
 import contextlib
 
-from sayso.config.schema import ModelSettings, Settings
+from sayso.config import Settings
+from sayso.config.models import ModelSettings
 from sayso.runtime.core.values import Message, ToolCall
 from sayso.runtime.ports.model import Request
 from sayso.runtime.ports.tool import ToolSpec
@@ -56,7 +57,7 @@ async def askers(server):
 
         async def make(**more):
             entry = ModelSettings.model_validate(server.settings | more)
-            model = await models.model(entry, Settings(models={"default": entry}), print)
+            model = await models.create_model(entry, Settings(models={"default": entry}), print)
             stack.push_async_callback(model.close)
             return Asker(model)
 

@@ -22,7 +22,7 @@ def is_ours(url: str, channel: str) -> bool:
 
 
 def delivery_error(info: Json) -> str | None:
-    """The current delivery error, from `getWebhookInfo`, which also reports errors that are over."""
+    """The current delivery error. `getWebhookInfo` also reports errors that are over."""
     if info.get("pending_update_count") and "last_error_message" in info:
         return (
             f"Telegram cannot deliver to {info['url']}: {info['last_error_message']} "

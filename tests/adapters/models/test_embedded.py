@@ -25,12 +25,12 @@ from sayso.adapters.models.embedded import demo, examples, weights
 from sayso.adapters.models.embedded.convert import convert
 from sayso.adapters.models.embedded.download import DEMO_REVISION, choose
 from sayso.adapters.models.embedded.server import LocalModel
-from sayso.config.schema import ModelSettings
+from sayso.config.models import ModelSettings
 from sayso.runtime.core.values import Message, ToolCall, Usage
 from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.ports.model import Completion, ContextOverflow, ModelError, Request
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.wiring.model_facts import FactFinder
+from sayso.wiring.models import FactFinder
 from tests.support.asking import FOREIGN, answered, askers
 
 SYSTEM = Message("system", "Be brief.")

@@ -6,12 +6,12 @@ import json
 import pytest
 
 from sayso.adapters.models import catalog
-from sayso.config.schema import ModelSettings
+from sayso.config.models import ModelSettings
 from sayso.runtime.core import clock
 from sayso.runtime.core.values import Usage
 from sayso.runtime.models import adaptations, router
 from sayso.runtime.ports.model import ModelError
-from sayso.wiring.model_facts import FactFinder, stated_price
+from sayso.wiring.models import FactFinder, stated_price
 from tests.fakes import providers
 from tests.fakes.model import API_KEY, Reply, call, delta, texts
 from tests.support.api import at

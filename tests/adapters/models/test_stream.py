@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from sayso.adapters.models import remote
-from sayso.adapters.models.openai import OpenAIModel
+from sayso.adapters.models.openai.model import OpenAIModel
 from sayso.runtime.core.values import Message
 from sayso.runtime.ports.model import ModelError, Request
 from tests.support.asking import Heard

@@ -24,7 +24,7 @@ from sayso.adapters.tools.shell import KEPT_CHARACTERS
 from sayso.datadir import CannotStart
 from sayso.runtime.core.values import OPERATOR
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.wiring import shell as shell_part
+from sayso.wiring import tools as shell_part
 from sayso.wiring.guard import guard
 from sayso.wiring.tools import toolbox
 from tests.support.api import eventually

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from sayso.adapters.tools.pagination import PAGE_CHARACTERS
 from sayso.adapters.tools.web import WebFetch, WebSearch
 from sayso.adapters.tools.web.addresses import permitted
-from sayso.config.web import Web
+from sayso.config.services import Web
 from sayso.runtime.approvals.guard import Guard, Rule
 from sayso.runtime.core import provenance
 from sayso.runtime.core.values import OPERATOR

@@ -380,7 +380,7 @@ async def test_an_address_that_no_person_saw_is_not_vouched_for_by_a_schedule(wo
 
 def test_apscheduler_is_imported_only_when_a_cron_line_is_read():
     check = (
-        "import sys, sayso.wiring.schedules as part; from sayso.adapters.cron import *;"
+        "import sys, sayso.wiring.tools as part; from sayso.adapters.cron import *;"
         "part.MakeSchedule(it := CronCalendar(None)); assert 'apscheduler' not in sys.modules;"
         "next(it.times('@daily', ZoneInfo('UTC'), 0)); assert 'apscheduler' in sys.modules"
     )

@@ -27,7 +27,7 @@ from sayso.runtime.ports.store import put_preference
 from sayso.runtime.runs import chat_moves, control, decisions, edits, sessions, transcripts
 from sayso.runtime.runs.submissions import Submission
 from sayso.runtime.schedules import operations
-from sayso.wiring import encryption
+from sayso.wiring import backends
 from tests.support.races import (
     ANN,
     CHAT_ADMIN,
@@ -313,7 +313,7 @@ async def test_two_first_starts_with_different_keys_do_not_both_succeed(races):
     await races.write(on_tx(lambda tx: put_preference(tx, stored_secrets.FINGERPRINT, None)))
     settings = SimpleNamespace(data_dir=races.world.data)
     nodes = [(races.config.cipher, races.node.id), (Cipher(), "2")]
-    starts = [encryption.check_key(settings, races.store, *node) for node in nodes]
+    starts = [backends.check_key(settings, races.store, *node) for node in nodes]
     with pytest.raises(CannotStart, match="is not the one"):
         await races.run(*starts, before="SELECT nodes.id")
 
