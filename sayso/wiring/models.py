@@ -10,6 +10,7 @@ from dataclasses import replace
 from sayso.adapters import child_process
 from sayso.adapters.models import catalog, local_window
 from sayso.config import Settings
+from sayso.config.endpoints import endpoint
 from sayso.config.models import ModelSettings
 from sayso.config.registry import HostedProvider
 from sayso.datadir import CannotStart
@@ -72,7 +73,7 @@ async def create_model(
 def _fingerprint(entry: ModelSettings) -> str:
     """A digest of the settings that a model's stored adaptations depend on. It holds no secret."""
     ignored = {"api_key", "headers", "base_url", "fallback", "price", "timeout"}
-    address = entry.base_url and entry.address
+    address = entry.base_url and endpoint(entry.base_url).url
     shared = entry.model_dump(mode="json", exclude=ignored, exclude_defaults=True)
     return digest(address, shared | entry.options.model_dump(mode="json", exclude_defaults=True))
 

@@ -3,10 +3,14 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
-from sayso.config import SettingsError, load
+from sayso.config import Settings, SettingsError, load
+from sayso.runtime.tools.toolbox import Toolbox
+from sayso.wiring.models import open_models
 
 KEYS = {"OPENAI_API_KEY": "key-o", "ANTHROPIC_API_KEY": "key-a", "DASHSCOPE_API_KEY": "key-d"}
 LOCAL = "http://127.0.0.1:1"
@@ -107,6 +111,17 @@ def test_what_is_unclear_names_the_fix(read, table, told):
     with pytest.raises(SettingsError) as caught:
         read(table)
     assert told in str(caught.value) and "models.default" in str(caught.value)
+
+
+async def test_the_embedded_model_ignores_a_base_url(read, monkeypatch):
+    async def start(name, **options):
+        return SimpleNamespace(name="local", close=AsyncMock())
+
+    monkeypatch.setattr("sayso.adapters.models.embedded.start", start)
+    settings = Settings(models=read(f'provider = "embedded"\nbase_url = "{LOCAL}"'))
+    said = []
+    async with open_models(settings, Toolbox(), said.append):
+        assert said == ["Model: local (embedded)"]
 
 
 def test_anthropics_sdk_is_not_imported_for_other_providers():

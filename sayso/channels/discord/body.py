@@ -49,10 +49,10 @@ def _files(source: AnyMessage, message: discord.Message) -> tuple[Json, ...]:
     origin = {"origin": [str(message.channel.id), str(message.id)]}
     found = [
         attachment(
-            item.filename, item.url, item.size, item.content_type, voice=item.is_voice_message()
+            file.filename, file.url, file.size, file.content_type, voice=file.is_voice_message()
         )
         | origin
-        for item in source.attachments
+        for file in source.attachments
     ]
     found += [
         attachment(f"{sticker.name}.{sticker.format.file_extension}", sticker.url, None, None)
@@ -65,7 +65,7 @@ def _files(source: AnyMessage, message: discord.Message) -> tuple[Json, ...]:
 def _supplied_content(source: AnyMessage) -> tuple[str, tuple[Json, ...]]:
     """The text and media of embeds, components and stickers, none of which the sender typed."""
     embeds: list[Any] = [] if source.flags.suppress_embeds else [e.to_dict() for e in source.embeds]
-    parts = [part for item in components(source) for part in _parts(item)]
+    parts = [part for component in components(source) for part in _parts(component)]
     text = lines(
         *map(_embed, embeds),
         *map(_component, parts),
@@ -75,7 +75,7 @@ def _supplied_content(source: AnyMessage) -> tuple[str, tuple[Json, ...]]:
     addresses += [
         part.media.proxy_url or part.media.url for part in parts if hasattr(part, "media")
     ]
-    known = {URL(item.url).path for item in source.attachments}
+    known = {URL(file.url).path for file in source.attachments}
     hosted = [URL(url) for url in addresses if url and _is_discords(url)]
     return text, tuple(
         attachment(url.name, str(url), None, None) for url in hosted if url.path not in known

@@ -29,13 +29,13 @@ async def chats(client: DiscordConnection, since: float, people: Sequence[str]) 
     async with client.api_call():
         await client.guilds_loaded.wait()
     readable = [
-        item for item in client.get_all_channels() if isinstance(item, Chat) and may_read(item)
+        chat for chat in client.get_all_channels() if isinstance(chat, Chat) and may_read(chat)
     ]
-    known = [item for item in readable if _known_activity(client, item, since)]
-    found = [Address(client.name, str(item.id)) for item in known]
+    known = [chat for chat in readable if _known_activity(client, chat, since)]
+    found = [Address(client.name, str(chat.id)) for chat in known]
     found += [Address(client.name, who, private=True) for who in people if who.isdecimal()]
     if _archives_matter(since):
-        found += [Address(client.name, str(item.id)) for item in readable if item not in known]
+        found += [Address(client.name, str(chat.id)) for chat in readable if chat not in known]
     return found
 
 
@@ -51,8 +51,8 @@ async def activity(client: DiscordConnection, chat: Address, since: float) -> li
     found = _known_activity(client, channel, since)
     if _archives_matter(since):
         found += [
-            replace(chat, thread=str(item))
-            for item in await _archived_threads(client, channel, since)
+            replace(chat, thread=str(thread))
+            for thread in await _archived_threads(client, channel, since)
         ]
     return found
 
@@ -68,9 +68,11 @@ def _known_activity(client: DiscordConnection, channel: Chat, since: float) -> l
     holds_messages = not isinstance(channel, discord.ForumChannel)
     found = [chat] if holds_messages and (channel.last_message_id or 0) > after else []
     threads = [
-        item for item in getattr(channel, "threads", ()) if (item.last_message_id or 0) > after
+        thread
+        for thread in getattr(channel, "threads", ())
+        if (thread.last_message_id or 0) > after
     ]
-    return found + [replace(chat, thread=str(item.id)) for item in threads]
+    return found + [replace(chat, thread=str(thread.id)) for thread in threads]
 
 
 def _archives_matter(since: float) -> bool:

@@ -102,9 +102,8 @@ class DiscordConnection(discord.Client):
     async def ensure_thread(self, chat: int, thread: int) -> bool:
         """Open a thread if needed, and return whether it now exists."""
         if (text := await self.unopened_thread_text(chat, thread)) is not None:
-            with suppress(
-                DiscordRefused, MessageGone
-            ):  # The bot may not, or someone else was quicker.
+            # The bot may lack the permission, or someone else may open the thread first.
+            with suppress(DiscordRefused, MessageGone):
                 async with self.api_call():
                     parent = self.get_channel(chat) or await self.fetch_channel(chat)
                     if isinstance(parent, discord.TextChannel):
@@ -189,14 +188,18 @@ class DiscordConnection(discord.Client):
         async def report() -> None:
             if chat := await self._chat_of(channel_id):
                 receiver = self._relay.receiver
-                await asyncio.gather(*(receiver.deleted(chat, str(item)) for item in message_ids))
+                await asyncio.gather(
+                    *(receiver.deleted(chat, str(number)) for number in message_ids)
+                )
 
         with suppress(Exception):  # The relay ends `listen` with it.
             await self._relay.message(report)
 
     async def _chat_of(self, channel_id: int) -> str | None:
         """The `Address.chat` for a Discord channel's id, or None if the bot may not see it."""
-        if person := next((who for who, item in self.direct.items() if item == channel_id), None):
+        if person := next(
+            (who for who, direct in self.direct.items() if direct == channel_id), None
+        ):
             return person
         channel: Any = self.get_channel(channel_id)
         if channel is None:

@@ -78,7 +78,7 @@ def _read(message: discord.Message, place: Address, me: int, *, backlog: bool) -
         addressed=place.private or mentioned or answers_us,
         reply_to=quote(replied, me) if replied else None,
         files=files,
-        shared=tuple(replace(item, text=_readable(item.text, message)) for item in shared),
+        shared=tuple(replace(other, text=_readable(other.text, message)) for other in shared),
         forwards=bool(message.message_snapshots),
     )
 

@@ -52,24 +52,28 @@ def read(message: Json) -> tuple[str, tuple[Json, ...], tuple[Quote, ...]]:
     if message.get("bot_id"):  # With blocks, its `text` is only the notification's summary.
         text = _visible_text(blocks) or text
     else:  # A person's text is in both `text` and `rich_text`, but `text` omits tables.
-        text = text or _visible_text([item for item in blocks if item["type"] == "rich_text"])
-        text = lines(text, _visible_text([item for item in blocks if item["type"] == "table"]))
+        text = text or _visible_text([block for block in blocks if block["type"] == "rich_text"])
+        text = lines(text, _visible_text([block for block in blocks if block["type"] == "table"]))
         if rest := _visible_text(
-            [item for item in blocks if item["type"] not in ("rich_text", "table")]
+            [block for block in blocks if block["type"] not in ("rich_text", "table")]
         ):
             shared.append(Quote(message["ts"], "Shown in the message", rest))
-    for item in message.get("attachments") or ():
-        if item.keys() <= PASTED and {block["type"] for block in item.get("blocks", ())} == {
-            "table"
-        }:
-            text = lines(text, _visible_text(item["blocks"]))
-        elif (quote := _quote_attachment(message["ts"], item)).text or quote.files:
+    for extra in message.get("attachments") or ():
+        if _is_pasted_table(extra):
+            text = lines(text, _visible_text(extra["blocks"]))
+        elif (quote := _quote_attachment(message["ts"], extra)).text or quote.files:
             shared.append(quote)
     return text, attachments(message), tuple(shared)
 
 
+def _is_pasted_table(attachment: Json) -> bool:
+    if not attachment.keys() <= PASTED:
+        return False
+    return {block["type"] for block in attachment.get("blocks", ())} == {"table"}
+
+
 def forwards(message: Json) -> bool:
-    return any(item.get("is_share") for item in message.get("attachments") or ())
+    return any(extra.get("is_share") for extra in message.get("attachments") or ())
 
 
 def awaits_preview(message: Json) -> bool:
@@ -89,7 +93,7 @@ def _quote_attachment(ts: str, attachment: Json) -> Quote:
     else:
         source = "Attachment"
     inner = [
-        _visible_text(item.get("message")) for item in fields.pop("message_blocks", None) or ()
+        _visible_text(entry.get("message")) for entry in fields.pop("message_blocks", None) or ()
     ]
     if inner_text := lines(*inner):  # `text` repeats a person's blocks, and sums up a bot's.
         summary = fields.get("text") or ""

@@ -115,7 +115,7 @@ class SlackChannel(Hooked):
         # A file has no metadata, so this does not survive a restart.
         if tried := self._uploads.get(key):
             shown = await self._recent_messages(chat, address.thread) or ()
-            if any(item["id"] == tried for message in shown for item in message.get("files", ())):
+            if any(file["id"] == tried for message in shown for file in message.get("files", ())):
                 return tried
         self._uploads[key] = await files.upload(self._api, file.name, data)
         await files.share(self._api, self._uploads[key], file.name, chat, address.thread)
@@ -126,9 +126,9 @@ class SlackChannel(Hooked):
         if shown is None or isinstance(content, Part):  # `send` finds a text by its metadata.
             return None if shown is None else []
         me = (await self._identify()).identity["user_id"]
-        ours = (item for m in shown if m.get("user") == me for item in m.get("files", ()))
+        ours = (file for m in shown if m.get("user") == me for file in m.get("files", ()))
         same = (content.name, content.size)
-        return [item["id"] for item in ours if (item.get("name"), item.get("size")) == same]
+        return [file["id"] for file in ours if (file.get("name"), file.get("size")) == same]
 
     def can_edit_in(self, part: Part) -> bool:
         return not has_links(part)
@@ -219,12 +219,12 @@ class SlackChannel(Hooked):
         await self._api.call("auth.test")  # Refresh the scopes, which a reinstall may have changed.
         listed, unlisted = await chat_discovery.conversations(self._api)
         found = []
-        for item in sorted(listed, key=lambda item: not item.get("is_im")):
-            if not item.get("is_im"):
-                found.append(Address(self.name, item["id"]))
-            elif item["user"] != "USLACKBOT" and not item.get("is_user_deleted"):
-                self._direct[item["user"]] = item["id"]
-                found.append(Address(self.name, item["user"], private=True))
+        for chat in sorted(listed, key=lambda chat: not chat.get("is_im")):
+            if not chat.get("is_im"):
+                found.append(Address(self.name, chat["id"]))
+            elif chat["user"] != "USLACKBOT" and not chat.get("is_user_deleted"):
+                self._direct[chat["user"]] = chat["id"]
+                found.append(Address(self.name, chat["user"], private=True))
         if "im" in unlisted:
             found += [Address(self.name, person, private=True) for person in people]
         return list(dict.fromkeys([*found, *(known if unlisted else ())]))

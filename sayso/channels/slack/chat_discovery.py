@@ -27,7 +27,7 @@ async def conversations(api: Api) -> tuple[list[Json], set[str]]:
     try:
         if types:
             found = [
-                item async for item in api.paginate("users.conversations", "channels", **query)
+                chat async for chat in api.paginate("users.conversations", "channels", **query)
             ]
     except SlackRefused:
         types = []
@@ -53,7 +53,9 @@ async def activity(
     roots = [m["ts"] for m in messages if float(m.get("latest_reply", 0)) > since]
     found += [replace(chat, thread=root) for root in reversed(roots)]
     if messages and page.get("has_more"):
-        found += [item for item in threads if float(item.thread or 0) < float(messages[-1]["ts"])]
+        found += [
+            thread for thread in threads if float(thread.thread or 0) < float(messages[-1]["ts"])
+        ]
     return found
 
 

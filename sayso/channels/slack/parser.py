@@ -22,12 +22,8 @@ SKIP_NAMES_SECONDS = 10  # After a name lookup times out, messages wait for no n
 # refused anyway, and making those requests would delay every acknowledgement.
 LOOKUPS_AT_ONCE = 50
 NAMED_MENTIONS = 10  # Further mentions in one message stay ids, to spare the rate limit.
-USER_SUBTYPES = (
-    None,
-    "file_share",
-    "thread_broadcast",
-    "me_message",
-)  # The subtypes that people write.
+# The subtypes of the messages that people write.
+USER_SUBTYPES = (None, "file_share", "thread_broadcast", "me_message")
 # The fields that tell who sent a message and where, for when the rest cannot be parsed.
 ESSENTIAL_FIELDS = ("user", "ts", "thread_ts", "parent_user_id", "bot_id", "subtype")
 MENTION = re.compile(r"<@(\w+)")
@@ -121,7 +117,7 @@ class MessageParser:
             opens_thread=not private and root is None,
             reply_to=reply_to,
             files=files,
-            shared=tuple(replace(item, text=_as_typed(item.text, names)) for item in shared),
+            shared=tuple(replace(quote, text=_as_typed(quote.text, names)) for quote in shared),
             forwards=body.forwards(message),
             backlog=backlog,
             edited_at=float(message["edited"].get("ts", ts)) if "edited" in message else None,

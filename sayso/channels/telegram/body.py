@@ -90,7 +90,9 @@ def _own_text(message: Json) -> str:
     if dice := message.get("dice"):
         found.append(tagged("Dice", dice["emoji"], str(dice["value"])))
     if poll := message.get("poll"):
-        answers = ((formatted_text(item), item.get("voter_count")) for item in poll["options"])
+        answers = (
+            (formatted_text(option), option.get("voter_count")) for option in poll["options"]
+        )
         found.append(quotes.poll(formatted_text(poll, "question"), answers))
         found += [formatted_text(poll, "description"), formatted_text(poll, "explanation")]
         right = poll.get("correct_option_ids") or [poll.get("correct_option_id")]
@@ -141,7 +143,7 @@ def _supplied_text(message: Json) -> Iterator[str]:
 
 def _poll_media(message: Json) -> list[Json]:
     poll = message.get("poll", {})
-    return [item["media"] for item in (poll, *poll.get("options", ())) if "media" in item]
+    return [holder["media"] for holder in (poll, *poll.get("options", ())) if "media" in holder]
 
 
 def _button(button: Json) -> str:
@@ -160,7 +162,7 @@ def _files(holder: Json) -> tuple[Json, ...]:
         inner = [holder[key] for key in ("rich_message", "live_photo", "game") if key in holder]
         inner += [*_children(holder), *_poll_media(holder)]
         inner += holder.get("paid_media", {}).get("paid_media", ())
-        return tuple(file for item in inner for file in _files(item))
+        return tuple(file for child in inner for file in _files(child))
     file = holder[kind]
     if kind == "photo":  # It comes in several sizes.
         file = max(file, key=lambda size: size["width"]) | {"mime_type": "image/jpeg"}

@@ -145,8 +145,10 @@ def _replied_to(message: Json, replied: Json | None) -> Quote | None:
 
 def _quoted_part(message: Json, replied: Json) -> str:
     task, option = message.get("reply_to_checklist_task_id"), message.get("reply_to_poll_option_id")
-    parts = [item for item in replied.get("checklist", {}).get("tasks", ()) if item["id"] == task]
+    parts = [
+        entry for entry in replied.get("checklist", {}).get("tasks", ()) if entry["id"] == task
+    ]
     if option:
         options = replied.get("poll", {}).get("options", ())
-        parts += [item for item in options if item["persistent_id"] == option]
+        parts += [entry for entry in options if entry["persistent_id"] == option]
     return body.formatted_text(parts[0] if parts else message.get("quote", {}))

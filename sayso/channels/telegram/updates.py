@@ -19,9 +19,7 @@ from sayso.channels.telegram.parser import MessageParser
 from sayso.runtime.core.values import Json
 
 KINDS = ["message", "edited_message", "callback_query"]  # Telegram does not tell bots of deletions.
-ClickHandler = Callable[
-    [str, Click], Awaitable[None]
-]  # It takes the id of the callback query to answer.
+ClickHandler = Callable[[str, Click], Awaitable[None]]  # Takes the callback query's id.
 QUIET_SECONDS = 1.0
 FORWARD_SECONDS = 0.5  # Shorter, because the run for the forward's comment may have begun.
 SPLIT_CHARACTERS = 4000  # Telegram's apps split a text just short of 4096 characters.
@@ -176,6 +174,6 @@ def _translate(
         return partial(receiver.moved, str(messages[0]["chat"]["id"]), str(new))
     if old := messages[0].get("migrate_from_chat_id"):
         return partial(receiver.moved, str(old), str(messages[0]["chat"]["id"]))
-    read = (parser.read(item, backlog=item.get("date", 0) < before) for item in messages)
+    read = (parser.read(message, backlog=message.get("date", 0) < before) for message in messages)
     parsed = [incoming for incoming in read if incoming]
     return partial(receiver.message, multipart.join(parsed)) if parsed else None
