@@ -1,4 +1,4 @@
-"""Skills and Python tools are added after the built-in tools, whose names they may not take."""
+"""Add skills and Python tools to the toolbox. They may not take the name of a built-in tool."""
 
 from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import entry_points

@@ -1,9 +1,9 @@
-"""Let people in, remove them, and join one person's accounts."""
+"""Adds and removes people, and links the accounts that belong to one person."""
 
 from sayso.runtime.admin import tokens
 from sayso.runtime.approvals import grants
 from sayso.runtime.core import clock
-from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, about
+from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, for_field
 from sayso.runtime.core.i18n import Text, tr
 from sayso.runtime.core.records import Account, Member
 from sayso.runtime.core.states import UNFINISHED
@@ -22,35 +22,40 @@ def require_admin(person: Person) -> None:
         raise Forbidden("Only an admin can manage people.")
 
 
-def governs(admin: Person, channel: str) -> bool:
-    """A channel's admins manage its people; an admin by token manages the whole tenant's."""
+def manages_channel(admin: Person, channel: str) -> bool:
+    """Whether an admin manages this channel's people.
+
+    An admin with a token manages all channels.
+    """
     return admin.channel in (WEB, channel)
 
 
-def listed(tx: Tx, by: Person, known: identity.People) -> list[Json]:
+def listed(tx: Tx, by: Person, people: identity.People) -> list[Json]:
     require_admin(by)
     ids = {f"{member.channel}:{member.user}" for member in tx.members.find(tenant=by.tenant)}
     held = tx.tokens.find(tenant=by.tenant, kind="api")
     ids |= {token.person_id for token in held}
     live = (token.person for token in held if token.expires_at > clock.now())
-    by_token = {p.id: p.role for p in sorted(live, key=lambda person: identity.RANK(person.role))}
+    by_token = {
+        p.id: p.role for p in sorted(live, key=lambda person: identity.role_rank(person.role))
+    }
     if by.tenant == DEFAULT_TENANT:
-        for name, roster in known.rosters.items():
+        for name, roster in people.rosters.items():
             ids |= {f"{name}:{user}" for user in roster.admins | roster.allow - {"*"}}
     found = []
     for person_id in sorted(ids):
         channel, _, user = person_id.partition(":")
-        role = by_token.get(person_id) or known.role(tx, channel, user)
-        standing = "removed" if identity.removed(tx, by.tenant, person_id) else role or "no access"
+        role = by_token.get(person_id) or people.role(tx, channel, user)
+        status = "removed" if identity.removed(tx, by.tenant, person_id) else role or "no access"
         linked = identity.accounts(tx, by.tenant, person_id)[1:]
-        if governs(by, channel):
-            found.append({"id": person_id, "role": standing, "linked": linked})
+        if manages_channel(by, channel):
+            found.append({"id": person_id, "role": status, "linked": linked})
     return found
 
 
 def add(work: UnitOfWork, by: Person, person_id: str) -> None:
-    """Let someone chat. One who was removed gets back what the settings give them."""
-    channel, user = _managed(work, by, person_id)
+    """Let someone chat. A person who was removed gets back the role that the settings give them."""
+    channel, user = _lock_for_admin(work, by, person_id)
     if channel == WEB:
         raise Invalid("Someone who comes by token is let in by making them one.")
     where = {"tenant": by.tenant, "channel": channel, "user": user}
@@ -61,50 +66,31 @@ def add(work: UnitOfWork, by: Person, person_id: str) -> None:
 
 
 def remove(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, ...]:
-    """End all that a person can do, on each of their accounts, which it returns."""
-    _managed(work, by, person_id)
+    """Remove a person's access on each of their accounts, and return those accounts."""
+    _lock_for_admin(work, by, person_id)
     tx, tenant = work.tx, by.tenant
     ids = identity.accounts(tx, tenant, person_id)
     if by.id in ids:
         raise Conflict("You cannot remove yourself. Ask another admin.")
-    ids = tuple(i for i in ids if i != OPERATOR.id and governs(by, i.partition(":")[0]))
+    ids = tuple(i for i in ids if i != OPERATOR.id and manages_channel(by, i.partition(":")[0]))
     if not ids:
         raise Conflict("The admin token's holder cannot be removed. Change that token instead.")
     for account in ids:
         work.audit("person_removed", by, person=account)
-        _shut_out(work, by, account)
+        _revoke_access(work, by, account)
     decisions.recount(work, tenant)
     return ids
 
 
-def _shut_out(work: UnitOfWork, by: Person, person_id: str) -> None:
-    tx, tenant = work.tx, by.tenant
-    channel, _, user = person_id.partition(":")
-    identity.lock_as_subject(tx, tenant, person_id)
-    tx.members.put(Member(tenant=tenant, channel=channel, user=user, role="removed"))
-    tx.tokens.delete(tenant=tenant, person_id=person_id, kind=tuple(tokens.LIFETIME))
-    tx.tokens.update({"tenant": tenant, "person_id": person_id}, expires_at=0)
-    # The runs go first, because until its session is locked, a run can gain a grant or a schedule.
-    for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
-        if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
-            lifecycle.cancel(
-                work, run, Text("Stopped, as {name} no longer has access.", name=run.sender.name)
-            )
-    for grant in tx.grants.find(tenant=tenant):
-        if person_id in (grant.person_id, grant.given_by):
-            grants.drop(work, by, grant)
-    operations.remove_all_of(work, tenant, person_id)
-
-
 def offer_link(work: UnitOfWork, person: Person) -> str:
-    """A code to give from the person's other account. It replaces their last one."""
+    """Return a code to enter from the person's other account. It replaces their previous code."""
     identity.lock_quota(work.tx, "join codes", person)
     work.tx.tokens.delete(tenant=person.tenant, person_id=person.id, kind="join")
     return tokens.issue(work.tx, person, "join")
 
 
 def take_link(work: UnitOfWork, person: Person, code: str) -> Person:
-    """Join this account to the one that made the code, which it returns and tells."""
+    """Link this account with the account that made the code. Notify and return that account."""
     code = code.strip("` ").lower()
     unknown = NotFound("That code is not known, or is over 10 minutes old. /link makes another.")
     other = tokens.holder(work.tx, code, "join")
@@ -112,13 +98,12 @@ def take_link(work: UnitOfWork, person: Person, code: str) -> Person:
         raise unknown
     if other.id == person.id:
         raise Conflict("Give that code from your other account.")
-    identity.lock_membership(
-        work.tx, person.tenant
-    )  # Only now, so that a wrong code locks nothing.
+    # The lock is taken only now, so that a wrong code locks nothing.
+    identity.lock_membership(work.tx, person.tenant)
     identity.require_access(work.tx, person)
     if not tokens.revoke(work.tx, code):
         raise unknown
-    _join(work, person, person.id, other.id)
+    _link_accounts(work, person, person.id, other.id)
     if other.channel != WEB:
         with work.language_of(address := Address(other.channel, other.user, private=True)):
             text = tr(
@@ -130,19 +115,19 @@ def take_link(work: UnitOfWork, person: Person, code: str) -> Person:
 
 
 def link(work: UnitOfWork, by: Person, one: str, other: str) -> None:
-    """An admin's word that two accounts are one person."""
-    with about("personId"):
-        _managed(work, by, one)
-    with about("account"):
-        _managed(work, by, other)
+    """Link two accounts because an admin says that they belong to one person."""
+    with for_field("personId"):
+        _lock_for_admin(work, by, one)
+    with for_field("account"):
+        _lock_for_admin(work, by, other)
         if one == other:
             raise Invalid("Name two different accounts.")
-    _join(work, by, one, other)
+    _link_accounts(work, by, one, other)
 
 
 def unlink(work: UnitOfWork, by: Person, person_id: str) -> None:
-    """By an admin and for someone else, or a person could split in two to make up a quorum."""
-    _managed(work, by, person_id)
+    """Unlink an account. Only another admin may, or one person could count twice in a quorum."""
+    _lock_for_admin(work, by, person_id)
     if len(ids := identity.accounts(work.tx, by.tenant, person_id)) == 1:
         raise NotFound(Text("{person} is not linked with another account.", person=person_id))
     if by.id in ids and by.id != OPERATOR.id:
@@ -151,7 +136,26 @@ def unlink(work: UnitOfWork, by: Person, person_id: str) -> None:
     work.audit("unlinked", by, person=person_id)
 
 
-def _join(work: UnitOfWork, by: Person, one: str, other: str) -> None:
+def _revoke_access(work: UnitOfWork, by: Person, person_id: str) -> None:
+    tx, tenant = work.tx, by.tenant
+    channel, _, user = person_id.partition(":")
+    identity.lock_as_subject(tx, tenant, person_id)
+    tx.members.put(Member(tenant=tenant, channel=channel, user=user, role="removed"))
+    tx.tokens.delete(tenant=tenant, person_id=person_id, kind=tuple(tokens.LIFETIME))
+    tx.tokens.update({"tenant": tenant, "person_id": person_id}, expires_at=0)
+    # Stop the runs first, because a run can gain a grant or a schedule until its session is locked.
+    for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
+        if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
+            lifecycle.cancel(
+                work, run, Text("Stopped, as {name} no longer has access.", name=run.sender.name)
+            )
+    for grant in tx.grants.find(tenant=tenant):
+        if person_id in (grant.person_id, grant.given_by):
+            grants.drop(work, by, grant)
+    operations.remove_all_of(work, tenant, person_id)
+
+
+def _link_accounts(work: UnitOfWork, by: Person, one: str, other: str) -> None:
     tx, tenant, person = work.tx, by.tenant, new_id()
     ids = sorted({*identity.accounts(tx, tenant, one), *identity.accounts(tx, tenant, other)})
     if len(ids) > MAX_ACCOUNTS:
@@ -162,11 +166,11 @@ def _join(work: UnitOfWork, by: Person, one: str, other: str) -> None:
     decisions.recount(work, tenant)
 
 
-def _managed(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, str]:
+def _lock_for_admin(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, str]:
     """Check that an admin may change this person, and lock the tenant's membership for that."""
     require_admin(by)
     identity.lock_membership(work.tx, by.tenant)
-    identity.require_access(work.tx, by)  # Or two admins could remove each other.
+    identity.require_access(work.tx, by)  # Otherwise two admins could remove each other.
     channel, _, user = person_id.partition(":")
     channels = [WEB, *(work.people.rosters if by.tenant == DEFAULT_TENANT else ())]
     if channel not in channels or not tokens.NAME.fullmatch(user):
@@ -176,6 +180,6 @@ def _managed(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, str]:
                 choices=", ".join(channels),
             )
         )
-    if not governs(by, channel):
+    if not manages_channel(by, channel):
         raise Forbidden(Text("You manage only the people of {channel}.", channel=by.channel))
     return channel, user

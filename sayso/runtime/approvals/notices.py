@@ -1,4 +1,4 @@
-"""Get a request before the people who can decide it, and say when that fails."""
+"""Chooses the chats that get a decision's card, sends reminders, and reports failed deliveries."""
 
 from functools import partial
 
@@ -11,18 +11,25 @@ from sayso.runtime.people import identity
 from sayso.runtime.ports.store import Above
 from sayso.runtime.unit_of_work import UnitOfWork
 
-REMIND_AFTER = 0.75  # Of the time that a request is open.
+REMIND_AFTER = 0.75  # The fraction of a decision's time limit after which a reminder is sent.
 
 
 def lock_pending(work: UnitOfWork, decision_id: str, **where: object) -> Decision | None:
-    """The request as it stands under its session's lock, which every change to it needs."""
+    """Lock a decision's session, and return the decision if it is still pending.
+
+    Every change to a decision needs that lock.
+    """
     still_open = partial(work.tx.decisions.get, id=decision_id, status="pending", **where)
     found = still_open()
-    return still_open() if found and work.session_if_kept(found.session_id) else None
+    return still_open() if found and work.session_if_exists(found.session_id) else None
 
 
 def destinations(work: UnitOfWork, run: Run, decision: Decision) -> tuple[Address, ...]:
-    """The chat that asked and the rule's own; and the approvers who would see it in neither."""
+    """Return the chats for a card.
+
+    These are the chat that asked, the rule's `notify` chat, and a direct message to each approver
+    who would see neither.
+    """
     policy, origin = decision.policy, run.address
     if decision.tenant != DEFAULT_TENANT:
         return (origin,) if origin else ()
@@ -30,17 +37,18 @@ def destinations(work: UnitOfWork, run: Run, decision: Decision) -> tuple[Addres
     if policy.quorum > 1 or not voters.may_decide(run.sender, decision):
         shared = {WEB, *(address.channel for address in addresses if not address.private)}
         shared |= {run.sender.channel} if policy.notify else set()
-        for person_id in voters.electorate(work, decision):
+        for person_id in voters.eligible_voters(work, decision):
             channel, _, user = person_id.partition(":")
             if channel not in shared and person_id != run.sender_id:
                 addresses.append(Address(channel, user, private=True))
     return tuple(dict.fromkeys(addresses))
 
 
-def obstacles(work: UnitOfWork, run: Run, decision: Decision) -> tuple[str, ...]:
-    """What is known beforehand to keep the card from someone."""
+def delivery_warnings(work: UnitOfWork, run: Run, decision: Decision) -> tuple[str, ...]:
+    """Return a warning for each known reason why the card will not reach an approver."""
     found = []
-    for channel in {address.channel: 0 for address in decision.cards if address != run.address}:
+    channels = (address.channel for address in decision.cards if address != run.address)
+    for channel in dict.fromkeys(channels):
         if work.node.health().get(channel):
             found.append(
                 Text(
@@ -56,19 +64,19 @@ def obstacles(work: UnitOfWork, run: Run, decision: Decision) -> tuple[str, ...]
     return tuple(found)
 
 
-def undelivered(work: UnitOfWork, post: OutboxMessage, error: str) -> None:
-    """If this was a copy of an open card, tell the asker."""
-    if (decision := lock_pending(work, post.slot.partition(".")[0])) is None:
+def undelivered(work: UnitOfWork, message: OutboxMessage, error: str) -> None:
+    """If this undeliverable message was an open card, tell the person who asked."""
+    if (decision := lock_pending(work, message.slot.partition(".")[0])) is None:
         return
     run = work.run(decision.run_id, decision.session_id)
-    who = f"{post.address.channel}:{post.address.chat}"
+    who = f"{message.address.channel}:{message.address.chat}"
     if any(warning.startswith(f"{who} cannot be reached") for warning in decision.warnings):
         return
     error = work.secrets.mask(error).rstrip(".")[:200]
     warning = Text("{who} cannot be reached: {error}.", who=who, error=error)
     decision.warnings += (warning,)
     work.tx.decisions.update({"id": decision.id}, warnings=decision.warnings)
-    if post.address != run.address:
+    if message.address != run.address:
         short = decision.id[: cards.SHORT_ID]
         with work.language_of(run.address):
             advice = tr("An approver can send me `/request {id}` to see it.", id=short)
@@ -77,8 +85,10 @@ def undelivered(work: UnitOfWork, post: OutboxMessage, error: str) -> None:
 
 
 def copy_to(work: UnitOfWork, found: Decision, by: Person, address: Address) -> None:
-    """Show an open card in one more direct message, at the wish of someone who may decide it."""
-    if not (address.private and voters.may_decide(by, found)) or voters.barred(work, found, by.id):
+    """Post an open card in the direct chat of someone who may decide it and has asked for it."""
+    if not (address.private and voters.may_decide(by, found)) or voters.is_barred(
+        work, found, by.id
+    ):
         raise Forbidden("Only someone who can decide it gets its card, and in a direct message.")
     if decision := lock_pending(work, found.id):
         decision.cards = tuple(dict.fromkeys((*decision.cards, address)))
@@ -89,7 +99,7 @@ def copy_to(work: UnitOfWork, found: Decision, by: Person, address: Address) -> 
 
 
 def send_reminder(work: UnitOfWork, decision_id: str) -> None:
-    """Remind the people whose votes are awaited, once."""
+    """Remind the people who have not voted yet. Each decision gets one reminder."""
     if found := lock_pending(work, decision_id, remind_at=Above(0)):
         work.tx.decisions.update({"id": found.id}, remind_at=None)
         _remind(work, found)
@@ -103,7 +113,7 @@ def _remind(work: UnitOfWork, decision: Decision) -> None:
         for vote in decision.votes
         for account in identity.accounts(work.tx, decision.tenant, vote.person_id)
     }
-    awaited = set(voters.electorate(work, decision)) - voted
+    awaited = set(voters.eligible_voters(work, decision)) - voted
     for address in decision.cards:
         prefix = f"{address.channel}:"
         here = any(who.startswith(prefix) for who in awaited)

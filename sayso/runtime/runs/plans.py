@@ -1,7 +1,4 @@
-"""A run's plan: stored with it, announced as it changes, and shown in chat as one checklist."""
-
-from dataclasses import replace
-from typing import Any
+"""A run's plan is stored with the run, and is shown in the chat as one checklist."""
 
 from sayso.runtime.approvals import cards
 from sayso.runtime.core import views
@@ -13,8 +10,8 @@ from sayso.runtime.unit_of_work import UnitOfWork
 MARKS = {"pending": "○", "running": "▸", "completed": "✓", "failed": "✗"}
 
 
-def store(work: UnitOfWork, run: Run, plan: Plan) -> None:
-    """Its events follow from how it differs from the stored plan."""
+def store_plan(work: UnitOfWork, run: Run, plan: Plan) -> None:
+    """Save a run's plan, emit an event for each change, and update its checklist in the chat."""
     mask = work.secrets.mask
     steps = [
         PlanStep(mask(s.description), s.status, s.result and mask(s.result)) for s in plan.steps
@@ -24,8 +21,8 @@ def store(work: UnitOfWork, run: Run, plan: Plan) -> None:
     earlier = before.steps if before and before.id == plan.id else ()
     if [s.description for s in earlier] != [s.description for s in steps]:
         work.emit(run, "plan_created", views.plan(run.plan))
-    for index, (was, step) in enumerate(zip(earlier, steps, strict=False)):
-        if step.status == was.status or step.status == "pending":
+    for index, (previous, step) in enumerate(zip(earlier, steps, strict=False)):
+        if step.status == previous.status or step.status == "pending":
             continue
         if step.status == "running":
             work.emit(run, "step_start", {"index": index, "description": step.description})
@@ -45,14 +42,9 @@ def store(work: UnitOfWork, run: Run, plan: Plan) -> None:
     )
 
 
-def close(work: UnitOfWork, run: Run) -> None:
-    """At the run's end, a step that is still running has failed."""
+def close_plan(work: UnitOfWork, run: Run) -> None:
+    """Finish the plan of a run that has ended. A step that is still running is marked as failed."""
     if plan := run.plan:
         if (index := plan.first("running")) is not None:
-            plan = changed(plan, index, status="failed", result=run.error)
-        store(work, run, plan)
-
-
-def changed(plan: Plan, index: int, **values: Any) -> Plan:
-    steps = (*plan.steps[:index], replace(plan.steps[index], **values), *plan.steps[index + 1 :])
-    return Plan(plan.id, steps)
+            plan = plan.with_step(index, status="failed", result=run.error)
+        store_plan(work, run, plan)

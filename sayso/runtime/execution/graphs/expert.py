@@ -1,7 +1,8 @@
-"""`domain_expert`, and `chatbot`, which is the same shell without the planning.
+"""The `domain_expert` graph, and `chatbot`, which is the same graph without planning.
 
-load_config → intent_recognition → web_search_prefetch → planning
-  → init → reasoning ⇄ acting, reasoning → refining → checkpoint → init … → task_end
+It checks the agent's configuration, searches the web if the sender asked for that, and makes a
+plan. For each step it then alternates between `reasoning` and `acting`. After a failed step,
+`refining` may revise the remaining steps. `_EDGES` lists every transition.
 """
 
 from dataclasses import dataclass
@@ -12,8 +13,17 @@ from sayso.runtime.core.records import Plan, PlanStep
 from sayso.runtime.core.states import FinishReason
 from sayso.runtime.core.values import Message, ToolCall, new_id
 from sayso.runtime.execution.graphs import planning as planner
-from sayso.runtime.execution.graphs.graph import Edges, End, Graph, Next, Wait, act, answer
-from sayso.runtime.execution.graphs.progress import WRAP_UP, Progress
+from sayso.runtime.execution.graphs.graph import (
+    WRAP_UP,
+    Edges,
+    End,
+    Graph,
+    Next,
+    Progress,
+    Wait,
+    act,
+    answer,
+)
 from sayso.runtime.execution.model_calls import ask_model
 from sayso.runtime.execution.turn import Turn
 from sayso.runtime.ports.tool import SEARCH_TOOL
@@ -29,7 +39,7 @@ NO_SEARCH = "[A web search was asked for, but you have no search tool. Say so in
 
 @dataclass
 class State(Progress):
-    fault: str | None = None  # In the agent's configuration.
+    fault: str | None = None  # A problem in the agent's configuration.
     search: bool = False
     plan_first: bool = False
     revisions: int = 0
@@ -50,8 +60,11 @@ async def load_config(state: State, turn: Turn) -> Next:
 
 
 async def intent_recognition(state: State, turn: Turn) -> Next:
-    """From what the sender chose. Telling small talk from a task is left to the first model
-    call, which can answer at once, so that small talk never costs a second."""
+    """Decide whether to search and to plan, from the sender's choice and the agent's type.
+
+    This makes no model call. The first model call can answer small talk at once, so small talk
+    never needs a second call.
+    """
     state.search = turn.run.web_search == "on" and not state.iteration
     state.plan_first = turn.agent.agent_type != "chatbot"
     planner.start_over(state, turn)
@@ -81,13 +94,13 @@ async def planning(state: State, turn: Turn) -> Next:
 
 
 async def plan_approval(state: State, turn: Turn) -> Next:
-    if question := planner.undecided(turn):
+    if question := planner.approval_question(turn):
         return Wait(question, then=plan_approval)
-    return init if planner.approved(state, turn) else task_end
+    return init if planner.apply_decision(state, turn) else task_end
 
 
 async def init(state: State, turn: Turn) -> Next:
-    planner.begin_step(state, turn)  # Without a plan, the whole request is the one piece of work.
+    planner.begin_step(state, turn)  # Without a plan, the whole request is the only step.
     return reasoning
 
 
@@ -97,11 +110,10 @@ async def reasoning(state: State, turn: Turn) -> Next:
     if state.iteration >= turn.agent.max_iterations:
         state.reason = FinishReason.MAX_ITERATIONS_REACHED
         return task_end
-    if (
-        words := await planner.think(state, turn, limited=planner.running(turn) is not None)
-    ) is None:
+    in_step = planner.running_step(turn) is not None
+    if (text := await planner.think(state, turn, limited=in_step)) is None:
         return acting
-    state.answer = words
+    state.answer = text
     return refining
 
 
@@ -110,13 +122,16 @@ async def acting(state: State, turn: Turn) -> Next:
 
 
 async def refining(state: State, turn: Turn) -> Next:
-    """Close the step. If it failed, those that remain may be replaced, unless approved."""
-    if turn.plan is None or (index := planner.running(turn)) is None:
+    """Finish the step.
+
+    If it failed, revise the remaining steps, unless people approved the plan.
+    """
+    if turn.plan is None or (index := planner.running_step(turn)) is None:
         state.reason = FinishReason.ERROR_FALLBACK if state.stuck else state.reason
         return task_end
     room, revised = planner.MAX_STEPS - index - 1, None
     may_revise = room and state.revisions < MAX_REVISIONS and not turn.agent.approve_plan
-    if may_revise and not planner.went_well(state, state.answer):
+    if may_revise and not planner.step_succeeded(state, state.answer):
         revised = await planner.propose(turn, instruction=REVISE, steps=range(1, room + 1))
         state.revisions += 1
     planner.end_step(state, turn, state.answer)
@@ -140,7 +155,7 @@ async def task_end(state: State, turn: Turn) -> Next:
         raise Invalid(state.fault)
     if not state.answer and (turn.plan or state.iteration):
         cut_short = state.reason == FinishReason.MAX_ITERATIONS_REACHED
-        instruction = WRAP_UP if cut_short else planner.summing_up(turn)
+        instruction = WRAP_UP if cut_short else planner.summary_instruction(turn)
         state.answer = (await ask_model(turn, tools=(), instruction=instruction)).content
     return answer(state, turn)
 
