@@ -3,10 +3,14 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
-from sayso.config import SettingsError, load
+from sayso.config import Settings, SettingsError, load
+from sayso.runtime.tools.toolbox import Toolbox
+from sayso.wiring.models import open_models
 
 KEYS = {"OPENAI_API_KEY": "key-o", "ANTHROPIC_API_KEY": "key-a", "DASHSCOPE_API_KEY": "key-d"}
 LOCAL = "http://127.0.0.1:1"
@@ -109,8 +113,19 @@ def test_what_is_unclear_names_the_fix(read, table, told):
     assert told in str(caught.value) and "models.default" in str(caught.value)
 
 
+async def test_the_embedded_model_ignores_a_base_url(read, monkeypatch):
+    async def start(name, **options):
+        return SimpleNamespace(name="local", close=AsyncMock())
+
+    monkeypatch.setattr("sayso.adapters.models.embedded.start", start)
+    settings = Settings(models=read(f'provider = "embedded"\nbase_url = "{LOCAL}"'))
+    said = []
+    async with open_models(settings, Toolbox(), said.append):
+        assert said == ["Model: local (embedded)"]
+
+
 def test_anthropics_sdk_is_not_imported_for_other_providers():
-    code = "import sys, sayso.wiring.models, sayso.adapters.models.openai\n"
+    code = "import sys, sayso.wiring.models, sayso.adapters.models.openai.model\n"
     code += "print('anthropic' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
@@ -134,8 +149,9 @@ def test_anthropics_sdk_is_not_imported_for_other_providers():
 def test_a_pasted_address_gives_the_base_and_the_api(read, pasted, name, address, responses):
     table = f'base_url = "{pasted}"\nname = "{name}"\napi_key = "k"'
     model = read(table)["default"]
-    assert (model.address, model.uses_responses) == (address, responses)
-    assert not read(f'{table}\napi = "chat"')["default"].uses_responses
+    assert (model.address, model.spec.uses_responses(model)) == (address, responses)
+    model = read(f'{table}\napi = "chat"')["default"]
+    assert not model.spec.uses_responses(model)
 
 
 def test_a_pasted_messages_address_means_anthropic(read):
@@ -149,5 +165,5 @@ def test_a_pasted_messages_address_means_anthropic(read):
 )
 def test_a_server_nearby_gets_a_patient_timeout(read, host, seconds):
     table = f'base_url = "http://{host}:8000/v1"'
-    assert read(table)["default"].patience == seconds
-    assert read(f'{table}\ntimeout = "5s"')["default"].patience == 5
+    assert read(table)["default"].effective_timeout == seconds
+    assert read(f'{table}\ntimeout = "5s"')["default"].effective_timeout == 5
