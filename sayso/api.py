@@ -26,7 +26,7 @@ from sayso.runtime.admin import agents, tokens
 from sayso.runtime.core import records, views
 from sayso.runtime.core.errors import Conflict, Invalid, NotFound
 from sayso.runtime.core.secrets import Secrets
-from sayso.runtime.core.values import FIRST_AGENT, OPERATOR, WEB, Json, Person, Role, well_formed
+from sayso.runtime.core.values import FIRST_AGENT, OPERATOR, WEB, Json, Person, Role, fix_surrogates
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import lookup
@@ -169,7 +169,7 @@ class Gateway:
         submission = Submission(
             sender=_person(user, "member"),
             agent=agent,
-            content=well_formed(text),
+            content=fix_surrogates(text),
             conversation=conversation,
             client_message_id=message_id,
         )
@@ -209,7 +209,9 @@ class Gateway:
         """
         if choice not in get_args(Choice):
             raise Invalid(f"The choice should be one of: {', '.join(get_args(Choice))}.")
-        await self._engine.decide(approval_id, _person(by, "approver"), choice, well_formed(text))
+        await self._engine.decide(
+            approval_id, _person(by, "approver"), choice, fix_surrogates(text)
+        )
 
     @property
     def _engine(self) -> Engine:
@@ -243,7 +245,7 @@ async def start(
         loaded = loader.from_table(settings, channels)
     else:
         loaded = config.load(None if settings is None else Path(settings), channels=channels)
-    guest = app.Guest(extensions.given(tools), http)
+    guest = app.HostOptions(extensions.program_tools(tools), http)
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(_masked_logs(secrets := secrets_for(loaded)))
         starting = app.running(loaded, secrets, say or (lambda _: None), guest)

@@ -25,7 +25,7 @@ from sayso.runtime.engine import Engine
 from sayso.runtime.people.identity import People, Roster
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.unit_of_work import Configuration
-from sayso.web.listener import Port, Server
+from sayso.web.listener import HttpServer, Port
 from sayso.wiring import backends, channels, mcp, models, services
 from sayso.wiring.guard import agent_references, guard, warn_of_unknown_agents
 from sayso.wiring.tools import toolbox
@@ -44,19 +44,19 @@ class Gateway:
 
 
 @dataclass(frozen=True, slots=True)
-class Guest:
+class HostOptions:
     """The options of a program that embeds the gateway."""
 
     tools: Sequence[Tool]
     http: bool
 
 
-STANDALONE = Guest(tools=(), http=True)
+STANDALONE = HostOptions(tools=(), http=True)
 
 
 @contextlib.asynccontextmanager
 async def running(
-    settings: Settings, secrets: Secrets, say: Say, guest: Guest = STANDALONE
+    settings: Settings, secrets: Secrets, say: Say, guest: HostOptions = STANDALONE
 ) -> AsyncIterator[Gateway]:
     """Run a gateway for the length of an `async with`.
 
@@ -164,9 +164,9 @@ async def _open_engine(
 async def _start(engine: Engine, settings: Settings, node: str, admin_token: str) -> None:
     await engine.node.join(node)
     await backends.check_key(settings, engine.store, engine.config.cipher, engine.node.id)
-    await engine.config.models.recall(engine.store)
-    await engine.write(lambda work: call_audit.policy(work, settings.policy))
-    await engine.write(lambda work: tokens.note_admin_token(work.tx, admin_token))
+    await engine.config.models.load_adaptations(engine.store)
+    await engine.write(lambda work: call_audit.record_policy(work, settings.policy))
+    await engine.write(lambda work: tokens.record_admin_token(work.tx, admin_token))
     await engine.start()
     warn_of_unknown_agents(settings, await engine.read(lambda tx: tx.agents.find()))
 
@@ -177,7 +177,7 @@ def _create_web_server(
     backend: backends.Backends,
     metrics: Metrics,
     admin_token: str,
-) -> Server:
+) -> HttpServer:
     from sayso.web import app, server
 
     quart_app = app.create_app(engine, admin_token)
@@ -185,18 +185,18 @@ def _create_web_server(
         METRICS_TOKEN=settings.telemetry.token, HOOKED=settings.webhook_channels
     )
     quart_app.extensions.update(metrics=metrics.render, redis=backend.redis)
-    return server.Server(quart_app)
+    return server.UvicornServer(quart_app)
 
 
 async def _find_facts(engine: Engine, model: str) -> None:
     """Look up a model's window and price in the background, so that the start does not wait."""
-    with engine.node.faults.contained("looking up a model", math.inf):
+    with engine.node.faults.isolate("looking up a model", math.inf):
         await engine.config.models.find_facts(model, load=False)
 
 
 async def _run_mcp_server(faults: Faults, server: Coroutine[Any, Any, None]) -> None:
     """Run an MCP server's task, which reconnects by itself. Its death does not stop the rest."""
-    with faults.contained("an MCP server", math.inf):
+    with faults.isolate("an MCP server", math.inf):
         await server
 
 

@@ -119,7 +119,7 @@ def require_moved(settings: Settings) -> None:
             if found != database.REVISIONS[-1]:
                 return
             with postgres.transaction(settings.postgres, write=False) as tx:
-                if not database_copy.empty(tx):
+                if not database_copy.is_empty(tx):
                     return
         raise CannotStart(
             f"{postgres.label(settings.postgres)} is empty, and the data is in "

@@ -15,7 +15,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from sayso.adapters.models.openai.assembler import Assembler
+from sayso.adapters.models.openai.assembler import ChatAssembler
 from sayso.adapters.store import database
 from sayso.adapters.tools import bash
 from sayso.runtime.core.errors import Invalid
@@ -49,7 +49,7 @@ def test_a_stream_gives_the_same_reply_however_it_is_cut_and_interleaved(text, c
             function = {"name": f"tool{index}" if labelled else None, "arguments": piece}
             call = {"index": index, "id": f"id{index}" if labelled else None, "function": function}
             streams[-1].append(delta(tool_calls=[call]))
-    assembler = Assembler("m", heard := Heard())
+    assembler = ChatAssembler("m", heard := Heard())
     for stream in data.draw(st.permutations([s for s in streams for _ in s])):
         assembler.feed(stream.pop(0))
     message = assembler.result().message

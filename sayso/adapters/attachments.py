@@ -16,7 +16,7 @@ from sayso.adapters.documents import Unreadable, scans
 from sayso.runtime.core import folders
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.i18n import Text, as_text
-from sayso.runtime.core.values import Json, digest, well_formed
+from sayso.runtime.core.values import Json, digest, fix_surrogates
 from sayso.runtime.history import saved_files
 from sayso.runtime.ports.services import Download, Unfetchable, Unpacked
 from sayso.runtime.ports.store import Store
@@ -70,7 +70,7 @@ class Attachments:
             notice = Text("The last {count} did not get through. {why}", count=more, why=why)
             parts.append(_failure(notice))
         return Unpacked(
-            context.mask(well_formed("\n\n".join(part.text for part in parts))),
+            context.mask(fix_surrogates("\n\n".join(part.text for part in parts))),
             tuple(image for part in parts for image in part.images),
             tuple(context.mask(notice) for part in parts for notice in part.notices),
         )
@@ -107,7 +107,7 @@ class Attachments:
         """Save the file and record its sender. The caller shields this from cancellation."""
         path, sha256 = await asyncio.to_thread(self._write, context.workspace, name, data)
         job = partial(
-            saved_files.note_attachment,
+            saved_files.record_attachment,
             session_id=context.session_id,
             sender=context.person,
             path=path.as_posix(),

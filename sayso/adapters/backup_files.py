@@ -36,7 +36,7 @@ def pack(backup: Path, root: Path) -> tuple[int, list[str]]:
         file.execute(_CREATE)
         for parts, status in folders.walk(root, (), unreadable.append):
             try:
-                with folders.if_present():
+                with folders.ignore_missing():
                     count += _add(file, root, parts, status)
             except PermissionError:
                 unreadable.append(parts)
@@ -52,10 +52,10 @@ def _add(
     if stat.S_ISDIR(status.st_mode):
         file.execute(_INSERT, (*metadata, b""))
     elif stat.S_ISLNK(status.st_mode):
-        with folders.opened(root, parts[:-1]) as folder:
+        with folders.open_folder(root, parts[:-1]) as folder:
             file.execute(_INSERT, (*metadata, os.fsencode(os.readlink(parts[-1], dir_fd=folder))))
     elif stat.S_ISREG(status.st_mode):
-        with folders.reading(root, parts) as source:
+        with folders.open_file(root, parts) as source:
             # Stop at the present size, because a command may keep appending to the file.
             remaining = os.fstat(source.fileno()).st_size
             while True:
@@ -81,7 +81,7 @@ def unpack(backup: Path, root: Path) -> None:
 
 
 def _write(root: Path, parts: folders.Parts, mode: int, modified: int, data: bytes) -> None:
-    with folders.opened(root, parts[:-1]) as folder:
+    with folders.open_folder(root, parts[:-1]) as folder:
         if stat.S_ISDIR(mode):
             os.mkdir(parts[-1], 0o700, dir_fd=folder)
         elif stat.S_ISLNK(mode):

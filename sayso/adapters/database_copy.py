@@ -27,7 +27,7 @@ _CONSTRAINTS = """SELECT conrelid::regclass::text, quote_ident(conname), pg_get_
     FROM pg_constraint WHERE contype IN ('f', 'c') AND conrelid = ANY ($1::text[]::regclass[])"""
 
 
-def empty(tx: Tx) -> bool:
+def is_empty(tx: Tx) -> bool:
     return not any(_sql(tx).fetch(f"SELECT 1 FROM {table.name} LIMIT 1") for table in TABLES)
 
 
@@ -61,7 +61,7 @@ def difference(source: Tx, target: Tx) -> str | None:
     return None if _search_agrees(source, target) else "the search index"
 
 
-def verified(source: Tx, target: Tx) -> None:
+def copy_and_verify(source: Tx, target: Tx) -> None:
     copy(source, target)
     if part := difference(source, target):
         raise UnusableDatabase(f"The copy differs from the original in {part}.")

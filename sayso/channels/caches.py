@@ -11,7 +11,7 @@ from sayso.channels.port import RateLimited
 V = TypeVar("V")
 
 
-class Recent(OrderedDict[str, V]):
+class BoundedCache(OrderedDict[str, V]):
     """A dictionary that drops the entry that was set longest ago when it is full."""
 
     def __init__(self, size: int = 4096) -> None:
@@ -25,11 +25,11 @@ class Recent(OrderedDict[str, V]):
             self.popitem(last=False)
 
 
-class Waits:
+class RateLimits:
     """Remembers the platform's rate limits, so that other chats under a limit do not hit it too."""
 
     def __init__(self) -> None:
-        self._until: Recent[float] = Recent()
+        self._until: BoundedCache[float] = BoundedCache()
 
     @contextmanager
     def obeyed(self, scope: str) -> Iterator[None]:

@@ -19,7 +19,7 @@ class _Ticket:
     wake: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Relay:
+class EventRelay:
     """Passes a connection's events to the receiver in order, and raises its first failure."""
 
     def __init__(self, receiver: Receiver) -> None:

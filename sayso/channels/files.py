@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable
 
 from sayso.channels.port import ChannelError, RateLimited, Undeliverable
 from sayso.runtime.core.i18n import Text, with_full_stop
-from sayso.runtime.core.values import Json, well_formed
+from sayso.runtime.core.values import Json, fix_surrogates
 from sayso.runtime.ports.services import Unfetchable
 
 TRANSFER_SECONDS = 120  # The timeout for downloading or uploading one file.
 RETRY_WAITS = (0.5, 1, 3)
 
 
-class Denied(Unfetchable):
+class FileUnavailable(Unfetchable):
     """The URL no longer leads to the file, or the bot may not fetch it."""
 
 
@@ -24,10 +24,10 @@ def attachment(
     `ref` is whatever the channel's `download` needs. It is stored, so it must not hold a token.
     """
     claimed = {"size": size, "mediaType": media_type, "voice": voice}
-    return {"name": well_formed(name), "ref": ref} | {k: v for k, v in claimed.items() if v}
+    return {"name": fix_surrogates(name), "ref": ref} | {k: v for k, v in claimed.items() if v}
 
 
-def second_hand(file: Json) -> Json:
+def as_recording(file: Json) -> Json:
     """Mark a quoted or forwarded voice note as a mere recording, not the sender's own words."""
     return {key: value for key, value in file.items() if key != "voice"}
 
@@ -78,7 +78,7 @@ async def get(
             aiohttp.request("GET", url, headers=headers, connector=http_connector) as response,
         ):
             if response.status in (401, 403, 404, 410):
-                raise Denied(f"It is deleted, or closed to me (status {response.status}).")
+                raise FileUnavailable(f"It is deleted, or closed to me (status {response.status}).")
             if response.status != 200:
                 raise ChannelError(f"Its download failed with status {response.status}")
             if (response.content_length or 0) > limit:

@@ -17,12 +17,12 @@ def lines(*parts: str | None) -> str:
     return "\n".join(filter(None, parts))
 
 
-def linked(label: str | None, url: str | None) -> str:
+def describe_link(label: str | None, url: str | None) -> str:
     """Return a link's label together with its URL, which a person would see by pointing at it."""
     return f"{label} ({url})" if label and url and label != url else label or url or ""
 
 
-def tagged(kind: str, *details: str | None) -> str:
+def describe_content(kind: str, *details: str | None) -> str:
     """Describe content that is not running text, as in `[Poll: Lunch?]`."""
     shown = ", ".join(filter(None, details))
     return f"[{kind}: {shown}]" if shown else f"[{kind}]"
@@ -35,7 +35,7 @@ def block_quote(text: str, sign: str = "> ") -> str:
 def poll(question: str, answers: Iterable[tuple[str, int | None]]) -> str:
     """Describe a poll. `answers` holds the text and the number of votes of each answer."""
     shown = (f"{text} (votes: {votes})" if votes else text for text, votes in answers)
-    return tagged("Poll", f"{question} {' / '.join(shown)}")
+    return describe_content("Poll", f"{question} {' / '.join(shown)}")
 
 
 def with_shared(text: str, shared: Sequence[Quote]) -> str:
@@ -43,7 +43,7 @@ def with_shared(text: str, shared: Sequence[Quote]) -> str:
     return lines(text, *(f"[{quote.author}] {quote.text}".rstrip() for quote in shared))
 
 
-def whole(
+def as_quote(
     message_id: str, author: str, text: str, files: tuple[Json, ...], shared: Sequence[Quote]
 ) -> Quote:
     """Return an earlier message as one quote, including its forwards and previews."""

@@ -9,7 +9,7 @@ from sayso.channels import dead_letters, files
 from sayso.channels.inbound.handler import InboundHandler
 from sayso.channels.outbound.worker import OutboxWorker
 from sayso.channels.port import Channel, ChannelError, Click, Incoming, Misconfigured, RateLimited
-from sayso.channels.webhook import Hooked
+from sayso.channels.webhook import WebhookChannel
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.i18n import language
 from sayso.runtime.core.records import Run
@@ -43,7 +43,7 @@ class ChannelRunner:
         overhear: int,
     ) -> None:
         self.channel = channel
-        self.webhook = channel.hook if isinstance(channel, Hooked) else None
+        self.webhook = channel.hook if isinstance(channel, WebhookChannel) else None
         self._problem: str | None = "connecting"
         self._connected = asyncio.Event()
         self.inbound = InboundHandler(engine, channel, agent, other_agents, overhear)

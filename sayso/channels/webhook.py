@@ -71,7 +71,7 @@ class Webhook(ABC):
             self._opened.clear()
 
 
-class Hooked(Channel):
+class WebhookChannel(Channel):
     """A channel that can be set to receive its events by webhook."""
 
     hook: Webhook | None

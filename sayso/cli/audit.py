@@ -58,4 +58,4 @@ def export(
     as_csv = kind == "csv" if kind else bool(target and target.suffix.lower() == ".csv")
     with transaction(config, write=False) as tx:
         log = reports.entries(tx, tenant=tenant) if tenant else reports.entries(tx)
-        write_out(reports.table(log) if as_csv else reports.jsonl(log), target)
+        write_out(reports.csv_lines(log) if as_csv else reports.json_lines(log), target)

@@ -153,7 +153,7 @@ def _without_gateways(settings: Settings) -> Iterator[Tx | None]:
         return
     from sayso.adapters.store.postgres import database as postgres
 
-    with postgres.alone(settings.postgres) as tx:
+    with postgres.exclusive_transaction(settings.postgres) as tx:
         yield tx
 
 
@@ -175,7 +175,7 @@ def _prepare_restored(
 def _snapshot(settings: Settings, postgres_tx: Tx | None, target: Path) -> Path | None:
     """Copy the database that is being replaced. Returns None if it is missing or damaged."""
     if postgres_tx:
-        if database_copy.empty(postgres_tx):
+        if database_copy.is_empty(postgres_tx):
             return None
         _to_sqlite(postgres_tx, target)
         return target
@@ -189,7 +189,7 @@ def _snapshot(settings: Settings, postgres_tx: Tx | None, target: Path) -> Path 
 def _to_sqlite(source: Tx, target: Path) -> None:
     database.prepare(target)
     with database.transaction(target, write=True) as copy:
-        database_copy.verified(source, copy)
+        database_copy.copy_and_verify(source, copy)
 
 
 def _to_postgres(source: Path, postgres_tx: Tx) -> None:
@@ -197,7 +197,7 @@ def _to_postgres(source: Path, postgres_tx: Tx) -> None:
 
     postgres.clear(postgres_tx)
     with database.transaction(source, write=False) as saved:
-        database_copy.verified(saved, postgres_tx)
+        database_copy.copy_and_verify(saved, postgres_tx)
 
 
 def _add_missing(source: Path, target: Path) -> list[str]:

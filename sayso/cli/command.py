@@ -25,7 +25,7 @@ def loaded_settings(config: Path | None) -> Iterator["Settings"]:
     """Yield the settings. An expected error in the block exits with its message."""
     from sayso.config import load
 
-    with foreseen(config):
+    with exit_on_error(config):
         yield load(config)
 
 
@@ -61,7 +61,7 @@ def call_gateway(
 
 
 @contextlib.contextmanager
-def foreseen(config: Path | None) -> Iterator[None]:
+def exit_on_error(config: Path | None) -> Iterator[None]:
     """Print an expected error without a traceback, and exit: 2 for bad settings, otherwise 1."""
     from sayso.adapters.store.database import UnusableDatabase
     from sayso.config import SettingsError

@@ -86,7 +86,7 @@ def exclusive_transaction(settings: Settings) -> Iterator[Tx]:
         from sayso.adapters.store.postgres import database as postgres
 
         datadir.require_moved(settings)
-        with postgres.alone(settings.postgres) as tx:
+        with postgres.exclusive_transaction(settings.postgres) as tx:
             yield tx
     else:
         with (

@@ -28,11 +28,11 @@ def move(settings: Settings) -> None:
         with (
             _add_advice(f"{path} is still the database. Run this again when that is put right."),
             database.transaction(path, write=True) as source,  # Lock out other writers.
-            postgres.alone(url) as target,
+            postgres.exclusive_transaction(url) as target,
         ):
-            if database_copy.empty(target):
+            if database_copy.is_empty(target):
                 say(f"Copying {path} to {label}.")
-                database_copy.verified(source, target)
+                database_copy.copy_and_verify(source, target)
             # An identical copy means that an earlier move was interrupted after its commit.
             elif database_copy.difference(source, target):
                 raise Conflict(f"{label} already holds data. Give it an empty database.")

@@ -9,7 +9,7 @@ import sys
 from datetime import datetime
 
 from sayso.runtime.approvals import cards
-from sayso.runtime.core.safe_text import revealed
+from sayso.runtime.core.safe_text import reveal_hidden
 from sayso.runtime.core.values import Json, ToolCall
 
 BOLD, DIM, RED, GREEN, YELLOW = "1", "2", "31", "32", "33"
@@ -27,7 +27,7 @@ class Display:
         self._answer = ""  # The part of the current reply that has been printed.
 
     def write(self, text: str, style: str = "") -> None:
-        if text := _CONTROLS.sub(lambda found: revealed(found[0]), text.replace("\r\n", "\n")):
+        if text := _CONTROLS.sub(lambda found: reveal_hidden(found[0]), text.replace("\r\n", "\n")):
             self._print(text.translate(_LIGHT), style)
 
     def line(self, text: str = "", style: str = "") -> None:
@@ -81,7 +81,7 @@ class Display:
                 self._framed("┃", f"(That was {len(lines)} lines.)", YELLOW)
         if request["diff"]:
             self._framed("┣", "What it changes", YELLOW)
-            for line in revealed(request["diff"]).rstrip("\n").split("\n"):
+            for line in reveal_hidden(request["diff"]).rstrip("\n").split("\n"):
                 self._framed("┃", f"  {line}", _DIFF.get(line[:1], ""))
         if request["quorum"] > 1:
             agreed = ", ".join(f"{vote['name']} ({vote['by']})" for vote in request["votes"])
@@ -97,7 +97,7 @@ class Display:
     def question(self, request: Json) -> None:
         """Print the agent's question. It has no frame, because the model wrote all of it."""
         asked = request["arguments"]
-        self.line(f"The agent asks: {revealed(asked['question'])}", BOLD)
+        self.line(f"The agent asks: {reveal_hidden(asked['question'])}", BOLD)
         for number, choice in enumerate(asked.get("choices") or (), 1):
             self.line(f"  {number}. {_one_line(choice)}")
         if request["reason"]:
@@ -127,11 +127,13 @@ class Display:
 
 
 def _arguments(data: Json) -> list[tuple[str, str]]:
-    return cards.shown(ToolCall(data["callId"] or "", data["tool"], data["arguments"] or {}))
+    return cards.displayed_arguments(
+        ToolCall(data["callId"] or "", data["tool"], data["arguments"] or {})
+    )
 
 
 def _one_line(text: str) -> str:
-    return revealed(" ".join(text.split()))
+    return reveal_hidden(" ".join(text.split()))
 
 
 def _shorten(text: str) -> str:

@@ -12,7 +12,7 @@ from sayso.runtime.admin.agents import FIRST_NAME
 from sayso.runtime.approvals.guard import Asker, Rule, Verdict
 from sayso.runtime.core.errors import Invalid, NotFound
 from sayso.runtime.core.records import Agent
-from sayso.runtime.core.safe_text import revealed
+from sayso.runtime.core.safe_text import reveal_hidden
 from sayso.runtime.core.values import FIRST_AGENT, WEB, Json, Person
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolContext, ToolError, ToolSpec
 from sayso.wiring import mcp
@@ -78,7 +78,7 @@ def _finding(rule: Rule, call: CallInfo, inner: list[Json], asker: Asker, *, dec
         if asker.keys.isdisjoint(keys):
             return f"no, it is only for {', '.join(sorted(keys))}"
     if rule.fits(call.arguments):
-        wild = rule.action == "allow" and rule.match and not rule.spells_out(call.arguments)
+        wild = rule.action == "allow" and rule.match and not rule.matches_exactly(call.arguments)
         if wild and call.compound:
             return (
                 "no, a pattern cannot allow a command that chains, pipes, redirects or substitutes"
@@ -137,4 +137,4 @@ def _agent(settings: Settings, tenant: str, agent_name: str) -> Agent:
 
 
 def _json_text(arguments: Json) -> str:
-    return revealed(orjson.dumps(arguments).decode())
+    return reveal_hidden(orjson.dumps(arguments).decode())

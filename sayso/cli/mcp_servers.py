@@ -9,8 +9,8 @@ from typing import Any
 import typer
 from mcp.client import oauth
 
-from sayso.adapters.mcp.server import Server
-from sayso.adapters.mcp.transport import cause
+from sayso.adapters.mcp.server import McpServer
+from sayso.adapters.mcp.transport import root_cause
 from sayso.cli.output import printable, say, say_json
 from sayso.config import Settings
 from sayso.runtime.core.errors import Invalid, NotFound
@@ -33,12 +33,14 @@ def show(settings: Settings, only: str | None, *, as_json: bool = False) -> bool
     enabled = [name for name in names if settings.mcp[name].enabled]
     servers = [mcp.server(name, settings, Toolbox(), secrets) for name in enabled]
 
-    async def check(server: Server) -> None:
+    async def check(server: McpServer) -> None:
         await server.probe()
         if as_json:
             return
         lines = _lines(server, long=bool(only))
-        lines += [f"  {c.name} ({c.about}): {c.problem}" for c in mcp.idle_rules(settings, server)]
+        lines += [
+            f"  {c.name} ({c.about}): {c.problem}" for c in mcp.unmatched_rules(settings, server)
+        ]
         say("\n".join(map(printable, lines)))
 
     async def check_all() -> None:
@@ -93,13 +95,16 @@ def logout(settings: Settings, name: str) -> None:
     _run(sign_out())
 
 
-async def _challenge(server: Server) -> oauth.Challenge | None:
+async def _challenge(server: McpServer) -> oauth.Challenge | None:
     """Try to connect. If the server refuses, return where to sign in and for which scopes."""
     try:
-        async with asyncio.timeout(server.terms.start_timeout), server.endpoint.connect() as client:
+        async with (
+            asyncio.timeout(server.settings.start_timeout),
+            server.endpoint.connect() as client,
+        ):
             await client.list_tools()
     except Exception as errors:  # Any other error appears again during or after the sign-in.
-        if isinstance(error := cause(errors), oauth.AuthorizationRequiredError):
+        if isinstance(error := root_cause(errors), oauth.AuthorizationRequiredError):
             return error.challenge
     return None
 
@@ -119,7 +124,7 @@ def _run(work: Coroutine[Any, Any, None]) -> None:
         logging.disable(logging.NOTSET)
 
 
-def _lines(server: Server, *, long: bool) -> list[str]:
+def _lines(server: McpServer, *, long: bool) -> list[str]:
     state, *flaws = server.conditions()
     if state.problem:
         return [f"{state.name} is not working: {state.problem}"]
@@ -131,12 +136,12 @@ def _lines(server: Server, *, long: bool) -> list[str]:
     return lines + [f"  {flaw.name} is left out: {flaw.problem}" for flaw in flaws]
 
 
-def _view(server: Server) -> Json:
+def _view(server: McpServer) -> Json:
     tools = [
         {"name": name, "description": tool.spec.description, "readOnly": tool.spec.read_only}
         for name, tool in server.tools.items()
     ]
-    state = {"name": server.terms.name, "enabled": True, "problem": server.problem}
+    state = {"name": server.settings.name, "enabled": True, "problem": server.problem}
     return state | {"tools": tools, "leftOut": server.flaws}
 
 

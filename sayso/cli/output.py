@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from sayso.runtime.core.safe_text import revealed
+from sayso.runtime.core.safe_text import reveal_hidden
 
 
 def say(line: str) -> None:
@@ -32,7 +32,7 @@ def tabulate(rows: Sequence[Mapping[str, object]], empty: str, as_json: bool) ->
         say(empty)
         return
     cells = [[name.upper() for name in rows[0]]]
-    cells += [[revealed(_cell(value)) for value in row.values()] for row in rows]
+    cells += [[reveal_hidden(_cell(value)) for value in row.values()] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for line in cells:
         say("  ".join(map(str.ljust, line, widths)).rstrip())

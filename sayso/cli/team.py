@@ -53,7 +53,7 @@ def list_tokens(as_json: AsJson = False, config: Config = None) -> None:
     from sayso.runtime.core.values import OPERATOR
 
     with transaction(config, write=False) as tx:
-        rows = [views.token(record) for record in tokens.listed(tx, OPERATOR)]
+        rows = [views.token(record) for record in tokens.list_tokens(tx, OPERATOR)]
         tabulate(rows, "No tokens.", as_json)
 
 

@@ -14,7 +14,7 @@ from sayso.cli.display import DIM, RED, Display
 from sayso.config import Settings
 from sayso.runtime.approvals import cards
 from sayso.runtime.core.errors import Conflict, NotFound, Refused
-from sayso.runtime.core.states import IN_LANE
+from sayso.runtime.core.states import ACTIVE
 from sayso.runtime.core.values import Json
 from sayso.runtime.models.compaction import COMPACT
 
@@ -99,7 +99,7 @@ class Terminal:
         last = conversation.last_message()
         if last and self._interactive:
             self._display.line(f"Going on from: {last['content'][:60]!r}. /new starts afresh.", DIM)
-        if last and (run := conversation.run(last["runId"]))["status"] in IN_LANE:
+        if last and (run := conversation.run(last["runId"]))["status"] in ACTIVE:
             self._follow(run)
         else:
             self._ask_each(conversation.pending())

@@ -25,7 +25,7 @@ from sayso.runtime.audit import chain
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Forbidden, Refused
 from sayso.runtime.core.records import Agent, Choice, Decision, Run, Scope
-from sayso.runtime.core.states import IN_LANE, Status
+from sayso.runtime.core.states import ACTIVE, Status
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.execution import recovery
 from sayso.runtime.execution.turn import Services
@@ -92,7 +92,7 @@ class Engine:
         await self.write(lambda work: grants.drop_lapsed(work, self.guard))
         await last_restore.load(self.store, self.transactions)
         await self.node.start()
-        unfinished = await self.read(lambda tx: tx.runs.distinct("session_id", status=IN_LANE))
+        unfinished = await self.read(lambda tx: tx.runs.distinct("session_id", status=ACTIVE))
         for session_id in unfinished:
             self.node.dispatcher.wake(session_id)
         self.node.dispatcher.start(
@@ -127,11 +127,11 @@ class Engine:
         """Add a channel before `start`. It is connected whenever this node holds it."""
         self.node.channels[name] = channel
 
-    async def read_audit(self, job: Callable[[Tx], T], *, aside: bool = False) -> T:
+    async def read_audit(self, job: Callable[[Tx], T], *, in_thread: bool = False) -> T:
         """Like `read`, but first link every committed audit entry into the chain."""
         if await self.read(lambda tx: tx.audit_queue.count(), snapshot=False):
             await self.store.write(chain.link_queued)
-        return await self.read(job, aside=aside)
+        return await self.read(job, in_thread=in_thread)
 
     async def submit_local(self, submission: Submission) -> Run:
         """Store a message, and run it on this node."""

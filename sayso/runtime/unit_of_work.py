@@ -34,9 +34,9 @@ from sayso.runtime.core.records import (
     Session,
     Spending,
 )
-from sayso.runtime.core.safe_text import disarmed
+from sayso.runtime.core.safe_text import disarm_fake_cards
 from sayso.runtime.core.secrets import Secrets
-from sayso.runtime.core.states import IN_LANE, TRANSITIONS, WORKING, FinishReason, Status
+from sayso.runtime.core.states import ACTIVE, TRANSITIONS, WORKING, FinishReason, Status
 from sayso.runtime.core.values import (
     DEFAULT_TENANT,
     Address,
@@ -176,7 +176,7 @@ class UnitOfWork:
                     )
                 )
             log.debug("Run %s: %s -> %s", run.id, run.status, status, extra={"run": run})
-        if run.reserved and status not in IN_LANE:
+        if run.reserved and status not in ACTIVE:
             self.counters.change_reserved(run.tenant, run.reserved, -1)
             changes["reserved"] = None
         self.change(run, **changes)
@@ -292,7 +292,7 @@ class UnitOfWork:
             session_id=session_id,
             lane=address.key,
             address=address,
-            text=self.secrets.mask(text if card else disarmed(text)),
+            text=self.secrets.mask(text if card else disarm_fake_cards(text)),
             buttons=tuple(buttons),
             file=file,
             lasting=lasting,
@@ -309,7 +309,7 @@ class UnitOfWork:
         """Translate into this chat's language inside the block, whoever caused the message."""
         return use_language(self.config.languages.get(address.channel if address else "", "en"))
 
-    def first_sight(self, key: str) -> bool:
+    def record_first_delivery(self, key: str) -> bool:
         """Record the key of a message that starts no run. Returns False if it is a redelivery."""
         if self.tx.inbox.get(key=key):
             return False
@@ -318,7 +318,7 @@ class UnitOfWork:
         )
         return True
 
-    def note(self, key: str, run: Run) -> None:
+    def set_idempotency_key(self, key: str, run: Run) -> None:
         """Store an idempotency key for this run, replacing any earlier row with that key."""
         self.tx.inbox.put(
             IdempotencyKey(key=key, tenant=run.tenant, run_id=run.id, created_at=self.now)

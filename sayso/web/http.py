@@ -14,7 +14,7 @@ from werkzeug.exceptions import RequestEntityTooLarge, RequestTimeout
 
 from sayso.runtime.core import views
 from sayso.runtime.core.errors import Invalid, StoreUnavailable
-from sayso.runtime.core.json_checks import holds_over
+from sayso.runtime.core.json_checks import has_more_values_than
 from sayso.runtime.core.records import Event
 from sayso.runtime.core.values import Json
 from sayso.runtime.engine import Engine
@@ -148,7 +148,7 @@ def validate(kind: type[B], given: bytes | Json) -> B:
     try:
         if isinstance(given, dict):
             return kind.model_validate(given, strict=False)
-        if holds_over(given, MAX_VALUES):
+        if has_more_values_than(given, MAX_VALUES):
             raise Invalid(f"The body holds over {MAX_VALUES:,} JSON values.")
         return kind.model_validate_json(given.strip() or "{}")
     except ValidationError as error:

@@ -12,7 +12,7 @@ from typing import Protocol, Self
 RETRY_SECONDS = 5
 
 
-class Server(Protocol):
+class HttpServer(Protocol):
     should_exit: bool
 
     async def serve(self, sockets: list[socket.socket]) -> None: ...
@@ -30,7 +30,7 @@ class Port:
         self.problem: str | None = None
         self._host = host
         self._socket: socket.socket | None = None
-        self._server: Server | None = None
+        self._server: HttpServer | None = None
         self._serving: asyncio.Task[None]  # This is set together with `_server`.
 
     def __enter__(self) -> Self:
@@ -41,7 +41,7 @@ class Port:
         if self._socket:
             self._socket.close()
 
-    async def serve(self, load: Callable[[], Server]) -> None:
+    async def serve(self, load: Callable[[], HttpServer]) -> None:
         """Wait until the port is bound and a client connects. Then `load` the server and run it."""
         if self._socket and self._socket.fileno() < 0:  # A server that failed has closed it.
             self._socket = None

@@ -11,7 +11,7 @@ from collections.abc import AsyncGenerator
 from quart import request
 
 from sayso.runtime.core.records import LAST_EVENTS, Run
-from sayso.runtime.core.states import ENDED, RESTING
+from sayso.runtime.core.states import ENDED, SUSPENDED
 from sayso.runtime.core.values import digest
 from sayso.runtime.queries import streams
 from sayso.web import http
@@ -42,7 +42,7 @@ async def from_event(run: Run, seen: int) -> EventStream:
     more = await engine().read(lambda tx: streams.has_events_after(tx, run, seen))
     if not more and run.status in ENDED:
         return EventStream(status=204)
-    if not more and run.status in RESTING:
+    if not more and run.status in SUSPENDED:
         return http.stream(
             sse_frames(_after_suspension(engine().streams.after(run.session_id, seen), run))
         )

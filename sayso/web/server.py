@@ -47,7 +47,7 @@ class _LimitedProtocol(HttpToolsProtocol):
         super().on_message_complete()
 
 
-class Server(uvicorn.Server):
+class UvicornServer(uvicorn.Server):
     def __init__(self, app: Quart) -> None:
         config = uvicorn.Config(
             app,

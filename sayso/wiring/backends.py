@@ -83,7 +83,9 @@ async def check_key(settings: Settings, store: Store, cipher: Cipher, node_id: s
         return
     if known is None:  # The fingerprint is stored last, so an interrupted start repeats this step.
         await asyncio.to_thread(LocalBackups(settings.data_dir).encrypt, cipher)
-        found = await store.write(lambda tx: stored_secrets.encrypt_clear(tx, cipher), aside=True)
+        found = await store.write(
+            lambda tx: stored_secrets.encrypt_clear(tx, cipher), in_thread=True
+        )
         # The token of a run that has ended may be left in the file's unused space.
         if found or await store.read(lambda tx: bool(tx.runs.pluck("id", limit=1))):
             try:
@@ -109,4 +111,4 @@ async def check_key(settings: Settings, store: Store, cipher: Cipher, node_id: s
             )
         stored_secrets.adopt(tx, cipher)
 
-    await store.write(adopt, aside=True)
+    await store.write(adopt, in_thread=True)

@@ -16,7 +16,7 @@ from sayso.runtime.tools.toolbox import Toolbox
 _RESERVED = (catalog.NAME, "create_plan", "load_skill", "search_knowledge")
 
 
-def given(functions: Iterable[Callable[..., Any]]) -> list[Tool]:
+def program_tools(functions: Iterable[Callable[..., Any]]) -> list[Tool]:
     """Turn an embedding program's functions into tools. A faulty function stops the start."""
     from sayso.adapters.tools.python.function import FunctionTool
 

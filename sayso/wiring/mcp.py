@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 from sayso import datadir
 from sayso.config import Settings, SettingsError
 from sayso.runtime.core.secrets import Secrets
-from sayso.runtime.tools.toolbox import Condition, Toolbox, is_named
+from sayso.runtime.tools.toolbox import SourceStatus, Toolbox, is_named
 
 if TYPE_CHECKING:
     from mcp.client.oauth import UserAuth
 
-    from sayso.adapters.mcp.server import Server
+    from sayso.adapters.mcp.server import McpServer
     from sayso.adapters.mcp.transport import Endpoint
 
 
@@ -24,7 +24,7 @@ def server_tasks(
     names = [name for name, entry in settings.mcp.items() if entry.enabled]
     clients = [server(name, settings, toolbox, secrets) for name in names]
     for client in clients:
-        toolbox.report(partial(idle_rules, settings, client))
+        toolbox.report(partial(unmatched_rules, settings, client))
     return [client.run() for client in clients]
 
 
@@ -33,12 +33,12 @@ def prefixes(settings: Settings) -> list[str]:
     return [f"{name}__" for name in settings.mcp]
 
 
-def server(name: str, settings: Settings, toolbox: Toolbox, secrets: Secrets) -> "Server":
-    from sayso.adapters.mcp.server import Server, source
-    from sayso.adapters.mcp.tool import Terms
+def server(name: str, settings: Settings, toolbox: Toolbox, secrets: Secrets) -> "McpServer":
+    from sayso.adapters.mcp.server import McpServer, source
+    from sayso.adapters.mcp.tool import McpSettings
 
     entry = settings.mcp[name]
-    terms = Terms(
+    terms = McpSettings(
         name,
         tuple(entry.tools),
         frozenset(entry.tenants),
@@ -48,7 +48,7 @@ def server(name: str, settings: Settings, toolbox: Toolbox, secrets: Secrets) ->
         entry.start_timeout,
         local=not entry.url,
     )
-    client = Server(terms, _endpoint(name, settings, secrets), toolbox, secrets)
+    client = McpServer(terms, _endpoint(name, settings, secrets), toolbox, secrets)
     toolbox.expect(source(name))
     toolbox.report(client.conditions)
     return client
@@ -72,32 +72,34 @@ def account(name: str, settings: Settings, secrets: Secrets) -> "UserAuth | None
         raise SettingsError(f"mcp.{name}: {secrets.mask(str(error))}.") from None
 
 
-def idle_rules(settings: Settings, server: "Server") -> Iterator[Condition]:
+def unmatched_rules(settings: Settings, server: "McpServer") -> Iterator[SourceStatus]:
     """The guard rules that name this server but match none of its tools.
 
     A mistyped deny rule forbids nothing, and the start cannot check it before the server connects.
     """
     for number, rule in enumerate(settings.guard, 1):
-        if server.problem or not rule.tool.startswith(f"{server.terms.name}__"):
+        if server.problem or not rule.tool.startswith(f"{server.settings.name}__"):
             continue
         specs = [tool.spec for name, tool in server.tools.items() if is_named(name, [rule.tool])]
         arguments = {name for spec in specs for name in spec.parameters.get("properties", ())}
         if not specs or (unknown := rule.match.keys() - arguments):
             why = f"it has no argument {min(unknown)!r}" if specs else "no such tool is offered"
             problem = f"it never matches: {why}"
-            yield Condition("rule", f"guard[{number}]", rule.tool, problem, server.terms.tenants)
+            yield SourceStatus(
+                "rule", f"guard[{number}]", rule.tool, problem, server.settings.tenants
+            )
 
 
 def _endpoint(name: str, settings: Settings, secrets: Secrets) -> "Endpoint":
-    from sayso.adapters.mcp.http import Service
-    from sayso.adapters.mcp.stdio import Program
+    from sayso.adapters.mcp.http import HttpEndpoint
+    from sayso.adapters.mcp.stdio import StdioEndpoint
 
     entry = settings.mcp[name]
     if entry.url:
         auth, sse = account(name, settings, secrets), entry.transport == "sse"
-        return Service(name, entry.url, entry.headers, auth, sse=sse, timeout=entry.timeout)
+        return HttpEndpoint(name, entry.url, entry.headers, auth, sse=sse, timeout=entry.timeout)
     command = [
         f"{Path.home()}{word[1:]}" if word.startswith("~/") else word
         for word in (entry.command or "", *entry.args)
     ]
-    return Program(command, entry.env, entry.cwd, secrets)
+    return StdioEndpoint(command, entry.env, entry.cwd, secrets)

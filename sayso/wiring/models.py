@@ -17,9 +17,9 @@ from sayso.datadir import CannotStart
 from sayso.runtime.core import clock
 from sayso.runtime.core.values import Json, digest
 from sayso.runtime.models.adaptations import Adaptations
-from sayso.runtime.models.router import Facts, Models, Price
+from sayso.runtime.models.router import ModelFacts, Models, Price
 from sayso.runtime.ports.model import Model, ModelError
-from sayso.runtime.tools.toolbox import Condition, Toolbox
+from sayso.runtime.tools.toolbox import SourceStatus, Toolbox
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def _fingerprint(entry: ModelSettings) -> str:
     return digest(address, shared | entry.options.model_dump(mode="json", exclude_defaults=True))
 
 
-def _refused_tools(models: Mapping[str, Model], toolbox: Toolbox) -> Iterator[Condition]:
+def _refused_tools(models: Mapping[str, Model], toolbox: Toolbox) -> Iterator[SourceStatus]:
     """A condition for each tool whose schema some model has refused."""
     from sayso.adapters.models.remote import RemoteModel
 
@@ -86,7 +86,7 @@ def _refused_tools(models: Mapping[str, Model], toolbox: Toolbox) -> Iterator[Co
     for name, tool in toolbox.items():
         if refusing := [key for key, model in remote.items() if model.refuses(tool.spec)]:
             problem = f"The model {', '.join(refusing)} refuses its schema, and goes without it."
-            yield Condition("tool", name, "", problem, tool.tenants)
+            yield SourceStatus("tool", name, "", problem, tool.tenants)
 
 
 def stated_price(entry: ModelSettings) -> Price | None:
@@ -110,12 +110,12 @@ class FactFinder:
             self._endpoint.is_local and not _PROPRIETARY.search(self._name.lower())
         )
         self._lock = asyncio.Lock()
-        self._facts = Facts(self._window(None), stated_price(entry))
+        self._facts = ModelFacts(self._window(None), stated_price(entry))
         self._valid_until = 0.0
         self._window_stated = False  # Whether the server has ever stated a window.
         self._warned: set[str] = set()
 
-    async def __call__(self, load: bool) -> Facts:
+    async def __call__(self, load: bool) -> ModelFacts:
         """With `load`, a request is about to be sent, so a local server may load the model."""
         if clock.now() >= self._valid_until:
             async with self._lock:
@@ -136,7 +136,7 @@ class FactFinder:
         entry = self._entry
         headers = {"Authorization": f"Bearer {entry.key}"} | entry.request_headers
         try:
-            served = await local_window.served(
+            served = await local_window.fetch_window(
                 self._endpoint.url, self._name, headers, load_seconds=entry.effective_timeout * load
             )
         except local_window.Unreachable:
@@ -144,7 +144,7 @@ class FactFinder:
         if served is None and (self._window_stated or not self._endpoint.at_ollama_port):
             self._valid_until = clock.now() + RECHECK_SECONDS * (1 if self._window_stated else 10)
             return
-        served = served or local_window.Served("Ollama", None)
+        served = served or local_window.ServedWindow("Ollama", None)
         tokens = served.tokens
         self._window_stated = self._window_stated or bool(tokens)
         if tokens or (load and served.server == "Ollama"):
@@ -184,7 +184,7 @@ class FactFinder:
                 f"No price is known for {self._name}, so only the token budgets limit it. "
                 "Set its price to count it in the money budgets."
             )
-        self._facts = Facts(self._window(listing["context_tokens"]), price)
+        self._facts = ModelFacts(self._window(listing["context_tokens"]), price)
         self._valid_until = listing["until"]
 
     def _window(self, listed: int | None) -> int:

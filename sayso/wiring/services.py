@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from sayso.adapters.attachments import Attachments, Transcribe
-from sayso.adapters.knowledge.embedders import Embedder, Endpoint, Local
+from sayso.adapters.knowledge.embedders import Embedder, LocalEmbedder, RemoteEmbedder
 from sayso.adapters.knowledge.folders import Folder
 from sayso.adapters.knowledge.service import KnowledgeService
 from sayso.adapters.knowledge.tool import SearchKnowledge
@@ -90,8 +90,8 @@ def embedder(entry: Embeddings, settings: Settings) -> Embedder:
         raise CannotStart(f"[knowledge.embeddings] needs {extra}")
     if entry.base_url:
         api_key = entry.api_key.get_secret_value() if entry.api_key else "none"
-        return Endpoint(entry.model, entry.base_url, api_key)
-    return Local(entry.model, settings.data_dir / "models" / "embeddings", entry.path)
+        return RemoteEmbedder(entry.model, entry.base_url, api_key)
+    return LocalEmbedder(entry.model, settings.data_dir / "models" / "embeddings", entry.path)
 
 
 def tracing_problem() -> str | None:

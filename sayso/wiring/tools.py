@@ -20,7 +20,7 @@ from sayso.runtime.execution.builtin_tools import AskUser, Forget, Remember
 from sayso.runtime.execution.delegation import Delegate
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.schedules.tools import CancelSchedule, ListSchedules, MakeSchedule
-from sayso.runtime.tools.toolbox import Condition, Toolbox
+from sayso.runtime.tools.toolbox import SourceStatus, Toolbox
 from sayso.wiring import extensions
 from sayso.wiring.private_paths import private_paths, read_only_paths
 
@@ -64,7 +64,7 @@ def _web_tools(web: Web) -> list[Tool]:
     return [fetch, WebSearch(web.search, web.search_address, key, web.timeout)]
 
 
-def shell(settings: Settings) -> tuple[Shell, list[Condition]]:
+def shell(settings: Settings) -> tuple[Shell, list[SourceStatus]]:
     """Build the shell tool, and list its problem if it has one.
 
     Without a working sandbox the tool serves no tenant. It stays in the toolbox, so that the guard
@@ -80,7 +80,7 @@ def shell(settings: Settings) -> tuple[Shell, list[Condition]]:
             raise CannotStart(f'[shell] sandbox is "required", but {problem}') from None
         if options.sandbox == "auto":
             log.warning("The shell tool is not offered, because %s", problem)
-            trusted, conditions = [], [Condition("tool", "shell", problem=problem)]
+            trusted, conditions = [], [SourceStatus("tool", "shell", problem=problem)]
     else:
         bare = back_end(private=private_paths(settings), read_only=read_only_paths(settings))
         if options.sandbox != "off":

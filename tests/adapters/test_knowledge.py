@@ -240,7 +240,7 @@ async def test_chats_searches_and_backups_see_a_document_whole_while_it_is_repla
 
     async def pausing(job, **how):
         result = await write(job, **how)
-        if how.get("aside"):
+        if how.get("in_thread"):
             halfway.set()
             await go_on.wait()
         return result

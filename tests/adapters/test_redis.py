@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from sayso.adapters.redis import RedisBroker, Unusable
-from sayso.runtime.core.tasks import end
+from sayso.runtime.core.tasks import cancel_and_wait
 from tests.support import servers
 from tests.support.api import eventually
 
@@ -129,7 +129,7 @@ async def test_one_cancellation_ends_a_wait_whenever_it_comes(redis, waits_in):
             task.cancel()
             await eventually(task.cancelled, patience=10)
         finally:
-            await end([task])
+            await cancel_and_wait([task])
             await broker.close()
 
 

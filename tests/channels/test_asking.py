@@ -1,6 +1,6 @@
 """Questions in chat, and talk that is overheard."""
 
-from sayso.channels.markup.buttons import rows
+from sayso.channels.markup.layout import button_rows
 from sayso.runtime.core.values import Button
 from tests.fakes.model import call, texts
 from tests.support.api import eventually
@@ -11,7 +11,7 @@ def says(text):
 
 
 def layout(*labels, most=20):
-    laid = rows([Button(label, str(n)) for n, label in enumerate(labels)], most)
+    laid = button_rows([Button(label, str(n)) for n, label in enumerate(labels)], most)
     return [[button.label for button in row] for row in laid]
 
 

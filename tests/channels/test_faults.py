@@ -6,7 +6,7 @@ import importlib
 import pytest
 
 from sayso.channels import commands
-from sayso.channels.event_order import Relay
+from sayso.channels.event_order import EventRelay
 from sayso.channels.inbound.catchup import CatchUp
 from sayso.channels.outbound.worker import OutboxWorker
 from sayso.runtime.approvals import notices
@@ -101,7 +101,7 @@ async def test_a_click_that_fails_says_so_and_can_be_repeated(world, im, monkeyp
     await im.say(im.admin, "go")
     card = await im.wait_for(lambda post: post.buttons)
     with monkeypatch.context() as broken:
-        broken.setattr(decisions, "press", fault)
+        broken.setattr(decisions, "decide_by_button", fault)
         assert "try again" in await im.click(im.admin, card, "Approve")
     await is_reported(world)
     await im.click(im.admin, card, "Approve")
@@ -128,7 +128,7 @@ async def test_an_answer_that_cannot_be_sent_is_set_aside(world, im, monkeypatch
     render = (channel := world.gateway.channels[0].channel).render
     monkeypatch.setattr(channel, "render", lambda text: fault() if "odd" in text else render(text))
     if telling_fails:
-        monkeypatch.setattr(notices, "undelivered", fault)
+        monkeypatch.setattr(notices, "report_undelivered", fault)
     await im.say(im.admin, "odd")
     await still_works(im)
     if not telling_fails:
@@ -183,7 +183,7 @@ async def test_a_burst_is_handed_on_in_a_few_passes_of_the_loop():
             await first_name.wait()
         return number
 
-    relay = Relay(Receiver())
+    relay = EventRelay(Receiver())
     burst = asyncio.gather(*(relay.message(lambda n=n: translate(n)) for n in range(500)))
     await asyncio.sleep(0)
     first_name.set()

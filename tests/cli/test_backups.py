@@ -183,7 +183,9 @@ async def test_a_card_that_was_decided_since_says_so_and_its_old_button_is_void(
     again = await im.wait_for(lambda post: card(post) and "may have been done" in post.text)
     admin = Person("telegram", im.admin, "admin", "admin")
     with pytest.raises(Conflict, match="before a restore"):  # As Telegram would redeliver it.
-        await world.engine.write(lambda work: decisions.press(work, f"approve:{request}", admin))
+        await world.engine.write(
+            lambda work: decisions.decide_by_button(work, f"approve:{request}", admin)
+        )
     await im.click(im.admin, again, "Approve")
     await eventually(lambda: world.marks("m") == 2)
 

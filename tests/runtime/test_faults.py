@@ -173,7 +173,9 @@ async def test_another_programs_lock_holds_up_only_the_writes(world, monkeypatch
     api = await world.start()
     with contextlib.closing(sqlite3.connect(world.data / "sayso.db")) as other:
         other.execute("BEGIN IMMEDIATE")
-        waiting = asyncio.ensure_future(world.engine.write(lambda work: work.first_sight("a")))
+        waiting = asyncio.ensure_future(
+            world.engine.write(lambda work: work.record_first_delivery("a"))
+        )
         await api.data("GET", "/api/v1/agents")  # Were the loop frozen, the write would fail first.
         assert not waiting.done()
         other.rollback()

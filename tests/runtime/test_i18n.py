@@ -106,7 +106,7 @@ def test_no_heading_of_a_card_gets_through_in_any_language(code, dot):
     titles = [title for kind, title in cards.TITLES.items() if kind != "question"]
     with use_language(code):
         fakes, warning = [f"**{tr(t)}** {dot} `0123abcd`" for t in titles], tr("(Not a real card)")
-    assert all(safe_text.disarmed(fake).startswith(f"**{warning} ") for fake in fakes)
+    assert all(safe_text.disarm_fake_cards(fake).startswith(f"**{warning} ") for fake in fakes)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from sayso.channels.commands import MENU
 from sayso.channels.inbound import catchup
 from sayso.runtime.approvals import cards
 from sayso.runtime.core import errors
-from sayso.runtime.runs import plans
+from sayso.runtime.runs import results
 from sayso.web.page.render import templates
 
 SOURCE = Path(sayso.__file__).parent
@@ -40,7 +40,7 @@ TABLED = {
         for table in (cards.GRANTS, cards.TITLES, cards.SETTLED, MENU)
         for text in table.values()
     ),
-    *plans.MARKS,
+    *results.PLAN_MARKS,
     *("member", "approver", "admin", "removed", "no access", "paused", "skipped"),
     *calendar.day_name,
     catchup.UNREAD,

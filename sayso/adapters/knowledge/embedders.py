@@ -28,7 +28,7 @@ class Embedder(Protocol):
     async def close(self) -> None: ...
 
 
-class Endpoint:
+class RemoteEmbedder:
     """Calls the `/embeddings` route of an OpenAI-compatible server."""
 
     delay = None
@@ -65,7 +65,7 @@ class Endpoint:
         await self._client.close()
 
 
-class Local:
+class LocalEmbedder:
     """Runs a fastembed model in this process. The model is loaded on first use."""
 
     def __init__(self, model: str, cache: Path, files: Path | None) -> None:

@@ -18,7 +18,7 @@ from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Agent, Document
 from sayso.runtime.core.values import FIRST_AGENT
 from sayso.runtime.ports.store import Store, Tx
-from sayso.runtime.tools.toolbox import Condition
+from sayso.runtime.tools.toolbox import SourceStatus
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class Folder:
     _stored: dict[str, Document] = field(default_factory=dict)
     _has_synced: bool = False
 
-    def condition(self) -> Condition:
+    def condition(self) -> SourceStatus:
         """Describe the folder for the health report."""
         broken = [d for d in self._stored.values() if d.problem]
         about = f"{len(self._stored) - len(broken)} files"
@@ -75,7 +75,7 @@ class Folder:
         if len(broken) > 3:
             faults.append(f"{len(broken) - 3} more cannot be read.")
         problem = self.problem or " ".join(faults) or None
-        return Condition("knowledge", self.name, about, problem, frozenset({self.tenant}))
+        return SourceStatus("knowledge", self.name, about, problem, frozenset({self.tenant}))
 
     def owner(self, tx: Tx) -> Agent | None:
         wanted = self.agent or str(FIRST_AGENT)
@@ -130,7 +130,7 @@ class Folder:
         except (OSError, OverLimit):
             return []
         stored = await store.read(
-            lambda tx: tx.documents.find(folder=self.name, current=True), aside=True
+            lambda tx: tx.documents.find(folder=self.name, current=True), in_thread=True
         )
         return [document for document in stored if document.name not in listing]
 
@@ -168,7 +168,7 @@ class Folder:
 
     async def _load(self, listing: Listing, agent: Agent, store: Store) -> list[Document]:
         stored = await store.read(
-            lambda tx: tx.documents.find(folder=self.name, current=True), aside=True
+            lambda tx: tx.documents.find(folder=self.name, current=True), in_thread=True
         )
         self._stored = {d.name: d for d in stored if d.agent_id == agent.id and d.name in listing}
         return stored

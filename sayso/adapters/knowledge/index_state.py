@@ -11,7 +11,7 @@ class IndexStats(NamedTuple):
     size: int  # The number of passages.
 
 
-def tally(tx: Tx, agent_id: int) -> IndexStats:
+def get_stats(tx: Tx, agent_id: int) -> IndexStats:
     if found := get_preference(tx, f"knowledge/{agent_id}"):
         return IndexStats(*map(int, found.split()))
     return IndexStats(

@@ -22,7 +22,7 @@ from sayso.runtime.core.errors import NotFound, StoreUnavailable
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Document, Passage
 from sayso.runtime.node.local import LocalNode
-from sayso.runtime.ports.knowledge import lock_base
+from sayso.runtime.ports.knowledge import lock_knowledge_base
 from sayso.runtime.ports.store import Below, Store, Tx
 
 BATCH = 16
@@ -50,10 +50,11 @@ class Indexer:
 
         def read_stats(tx: Tx) -> dict[int, IndexStats]:
             return {
-                a: index_state.tally(tx, a) for a in tx.documents.distinct("agent_id", current=True)
+                a: index_state.get_stats(tx, a)
+                for a in tx.documents.distinct("agent_id", current=True)
             }
 
-        for agent_id, stats in (await self._store.read(read_stats, aside=True)).items():
+        for agent_id, stats in (await self._store.read(read_stats, in_thread=True)).items():
             self.note(agent_id, stats)
 
     async def refresh(self, agent_id: int | None = None) -> None:
@@ -62,7 +63,7 @@ class Indexer:
             return
         found = await self._store.read(
             lambda tx: (
-                {agent_id: index_state.tally(tx, agent_id)}
+                {agent_id: index_state.get_stats(tx, agent_id)}
                 if agent_id
                 else index_state.all_stats(tx)
             )
@@ -77,7 +78,7 @@ class Indexer:
             document = await self._store.write(partial(self._begin, document))
             passages = _passages(document, text)
             while batch := await asyncio.to_thread(list, itertools.islice(passages, BATCH)):
-                await self._store.write(partial(self._add, batch), aside=True)
+                await self._store.write(partial(self._add, batch), in_thread=True)
                 document.passages += len(batch)
             await self._store.write(partial(self._swap, document, document))
             await self._delete_stale(document.agent_id)
@@ -91,7 +92,7 @@ class Indexer:
     async def tidy(self) -> None:
         """Delete the documents left behind by deleted agents and interrupted writes."""
         for agent_id in await self._store.read(
-            lambda tx: tx.documents.distinct("agent_id", current=False), aside=True
+            lambda tx: tx.documents.distinct("agent_id", current=False), in_thread=True
         ):
             async with self._locks[agent_id]:
                 if not await self._store.read(partial(_exists, agent_id)):
@@ -110,22 +111,22 @@ class Indexer:
 
     def _record_change(self, agent_id: int, growth: int, tx: Tx) -> None:
         """Update and publish the statistics. Call this before the documents are changed."""
-        lock_base(tx, agent_id)
-        old = index_state.tally(tx, agent_id)
+        lock_knowledge_base(tx, agent_id)
+        old = index_state.get_stats(tx, agent_id)
         new = IndexStats(old.changes + 1, old.size + growth if _exists(agent_id, tx) else 0)
         index_state.set_stats(tx, agent_id, new)
         tx.after_commit(partial(self.note, agent_id, new))
         tx.after_commit(partial(self._node.publish, "stocked", agent_id, *new))
 
     def _begin(self, document: Document, tx: Tx) -> Document:
-        lock_base(tx, document.agent_id)
+        lock_knowledge_base(tx, document.agent_id)
         tx.documents.add(document)
         [added] = tx.documents.find(agent_id=document.agent_id, current=False, order="-id", limit=1)
         index_state.set_writer(tx, added.id, self._node.id)
         return replace(document, id=added.id)
 
     def _add(self, batch: list[Passage], tx: Tx) -> None:
-        lock_base(tx, batch[0].agent_id)
+        lock_knowledge_base(tx, batch[0].agent_id)
         self._require_writer(document_id := batch[0].document_id, tx)
         before = tx.passages.find(document_id=document_id, order="-id", limit=1)
         tx.passages.add(*batch)
@@ -134,7 +135,7 @@ class Indexer:
 
     def _swap(self, document: Document, new: Document | None, tx: Tx) -> None:
         """Hide the current document with this name, and make `new` current if it is given."""
-        lock_base(tx, document.agent_id)
+        lock_knowledge_base(tx, document.agent_id)
         if not _exists(document.agent_id, tx):
             raise NotFound(Text("There is no agent {name}.", name=document.agent_id))
         old = tx.documents.get(
@@ -156,7 +157,7 @@ class Indexer:
 
     async def _delete_stale(self, agent_id: int) -> None:
         while await self._store.read(partial(self._find_stale, agent_id)):
-            await self._store.write(partial(self._clear_some, agent_id), aside=True)
+            await self._store.write(partial(self._delete_batch, agent_id), in_thread=True)
 
     def _find_stale(self, agent_id: int, tx: Tx) -> int | None:
         """Return the id of a hidden document that no live node is writing, if there is one.
@@ -168,8 +169,8 @@ class Indexer:
         hidden = tx.documents.find(agent_id=agent_id, current=False, limit=len(others) + 1)
         return next((d.id for d in hidden if index_state.get_writer(tx, d.id) not in others), None)
 
-    def _clear_some(self, agent_id: int, tx: Tx) -> None:
-        lock_base(tx, agent_id)
+    def _delete_batch(self, agent_id: int, tx: Tx) -> None:
+        lock_knowledge_base(tx, agent_id)
         if (document_id := self._find_stale(agent_id, tx)) is None:
             return
         ids = [p.id for p in tx.passages.find(document_id=document_id, order="id", limit=BATCH)]
@@ -194,7 +195,7 @@ def clear_stale(tx: Tx) -> None:
         index_state.set_writer(tx, document.id, None)
         size = sum(tx.documents.pluck("passages", agent_id=agent_id, current=True))
         index_state.set_stats(
-            tx, agent_id, IndexStats(index_state.tally(tx, agent_id).changes + 1, size)
+            tx, agent_id, IndexStats(index_state.get_stats(tx, agent_id).changes + 1, size)
         )
 
 

@@ -18,9 +18,9 @@ from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.i18n import Text, as_text
 from sayso.runtime.core.records import Agent, Document
 from sayso.runtime.node.local import LocalNode
-from sayso.runtime.ports.knowledge import MAX_QUERY_CHARACTERS, Found, Hit
+from sayso.runtime.ports.knowledge import MAX_QUERY_CHARACTERS, Hit, SearchResult
 from sayso.runtime.ports.store import Store, Tx
-from sayso.runtime.tools.toolbox import Condition, Toolbox
+from sayso.runtime.tools.toolbox import SourceStatus, Toolbox
 
 if TYPE_CHECKING:
     from sayso.adapters.knowledge.vector_search import VectorSearch
@@ -113,7 +113,8 @@ class KnowledgeService:
 
     async def documents(self, agent: Agent) -> list[Document]:
         return await self._store.read(
-            lambda tx: tx.documents.find(agent_id=agent.id, current=True, order="name"), aside=True
+            lambda tx: tx.documents.find(agent_id=agent.id, current=True, order="name"),
+            in_thread=True,
         )
 
     async def put(self, agent: Agent, name: str, data: bytes, media_type: str) -> Document:
@@ -149,7 +150,7 @@ class KnowledgeService:
         finally:
             self._cleanup_needed.set()
 
-    async def search(self, agent_id: int, query: str, limit: int) -> Found:
+    async def search(self, agent_id: int, query: str, limit: int) -> SearchResult:
         if not 0 < len(query := query.strip()) <= MAX_QUERY_CHARACTERS:
             raise Invalid(
                 Text("query should be 1 to {limit} characters.", limit=f"{MAX_QUERY_CHARACTERS:,}")
@@ -171,7 +172,7 @@ class KnowledgeService:
                     why = self._vectors.problem or "They are still being embedded."
                     notes.append(f"Some documents were searched by words only. {why}")
         job = partial(self._hits, agent_id, query, nearest[:FUSION_DEPTH], limit)
-        return Found(await self._store.read(job, aside=True), notes)
+        return SearchResult(await self._store.read(job, in_thread=True), notes)
 
     def _hits(self, agent_id: int, query: str, nearest: list[int], limit: int, tx: Tx) -> list[Hit]:
         """Merge the keyword results with the `nearest` passage ids, by reciprocal rank fusion."""
@@ -252,7 +253,7 @@ class KnowledgeService:
             self._cleanup_needed.clear()
             try:
                 if self._indexer.is_leader:
-                    for document in await self._store.read(find_unconfigured, aside=True):
+                    for document in await self._store.read(find_unconfigured, in_thread=True):
                         await self._indexer.remove(document)
                 await self._indexer.tidy()
             except (NotFound, StoreUnavailable):
@@ -260,7 +261,7 @@ class KnowledgeService:
             else:
                 await self._cleanup_needed.wait()
 
-    def _conditions(self) -> Iterator[Condition]:
+    def _conditions(self) -> Iterator[SourceStatus]:
         yield from (folder.condition() for folder in self._folders)
         if self._vectors:
-            yield Condition("knowledge", "embeddings", "on", self._vectors.problem)
+            yield SourceStatus("knowledge", "embeddings", "on", self._vectors.problem)

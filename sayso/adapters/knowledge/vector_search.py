@@ -20,7 +20,7 @@ from sayso.adapters.knowledge.embedders import Embedder, EmbeddingFailed
 from sayso.adapters.knowledge.indexer import Indexer
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.records import Document, Passage, Vector
-from sayso.runtime.ports.knowledge import lock_base
+from sayso.runtime.ports.knowledge import lock_knowledge_base
 from sayso.runtime.ports.store import Above, Store, Tx
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class VectorSearch:
                 [vector] = await self._embed(agent_id, [query], query=True)
         except TimeoutError:
             raise EmbeddingFailed(f"No embedding came within {QUERY_SECONDS} seconds.") from None
-        return await self._store.read(partial(self._nearest, sketch, vector), aside=True)
+        return await self._store.read(partial(self._nearest, sketch, vector), in_thread=True)
 
     async def keep_up(self, indexer: Indexer) -> None:
         """Embed new passages until cancelled, and back off after failures."""
@@ -108,7 +108,7 @@ class VectorSearch:
         another call.
         """
         documents = await self._store.read(
-            lambda tx: tx.documents.find(agent_id=agent_id, current=True), aside=True
+            lambda tx: tx.documents.find(agent_id=agent_id, current=True), in_thread=True
         )
         waiting = [d for d in documents if d.embedded_by != self.model]
         if not (waiting and indexer.is_leader):
@@ -146,7 +146,7 @@ class VectorSearch:
             ids = pad_ids(passage.id for passage in page)
             return page, tx.vectors.distinct("passage_id", passage_id=ids, model=self.model)
 
-        page, done = await self._store.read(read_page, aside=True)
+        page, done = await self._store.read(read_page, in_thread=True)
         if not page:
             await self._store.write(
                 lambda tx: tx.documents.update({"id": document.id}, embedded_by=self.model)
@@ -155,7 +155,7 @@ class VectorSearch:
         if todo := [passage for passage in page if passage.id not in done]:
             texts = [f"{passage.section}\n{passage.text}".strip() for passage in todo]
             vectors = await self._embed(document.agent_id, texts, query=False)
-            await self._store.write(partial(self._keep, todo, vectors), aside=True)
+            await self._store.write(partial(self._keep, todo, vectors), in_thread=True)
         return page[-1].id
 
     async def _embed(self, agent_id: int, texts: Sequence[str], *, query: bool) -> Floats:
@@ -173,7 +173,7 @@ class VectorSearch:
 
     def _keep(self, passages: list[Passage], vectors: Floats, tx: Tx) -> None:
         """Store the passages' vectors, at half precision."""
-        lock_base(tx, passages[0].agent_id)
+        lock_knowledge_base(tx, passages[0].agent_id)
         if not tx.documents.count(id=passages[0].document_id, current=True):
             return  # The document was replaced or removed in the meantime.
         # Remove an earlier model's vectors.
@@ -208,7 +208,7 @@ class VectorSearch:
             centre = pages[0].centre if pages else vectors.mean(axis=0)
             return _Sketch(np.array([r.passage_id for r in rows]), _bits(vectors - centre), centre)
 
-        while page := await self._store.read(read_page, aside=True):
+        while page := await self._store.read(read_page, in_thread=True):
             pages.append(page)
         self._sketches.pop(agent_id, None)
         if pages:

@@ -19,7 +19,7 @@ CONNECT_SECONDS, CLOSE_SECONDS = 10, 2
 forwarded_token: ContextVar[str | None] = ContextVar("forwarded", default=None)
 
 
-class Service(Endpoint):
+class HttpEndpoint(Endpoint):
     def __init__(
         self,
         name: str,

@@ -13,13 +13,13 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from sayso.adapters.mcp import tool_list
-from sayso.adapters.mcp.tool import McpTool, Terms
-from sayso.adapters.mcp.transport import Endpoint, cause
+from sayso.adapters.mcp.tool import McpSettings, McpTool
+from sayso.adapters.mcp.transport import Endpoint, root_cause
 from sayso.runtime.core.secrets import Secrets
-from sayso.runtime.core.tasks import within
+from sayso.runtime.core.tasks import wait_for_event
 from sayso.runtime.core.values import Json
 from sayso.runtime.ports.tool import ToolError
-from sayso.runtime.tools.toolbox import Condition, Toolbox, is_named
+from sayso.runtime.tools.toolbox import SourceStatus, Toolbox, is_named
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +30,13 @@ CHECK_EVERY, CHECK_SECONDS, CHECK_GAP = 60, 20, 0.2
 RECONNECT_SECONDS = 15  # How long a call waits for a connection that is being rebuilt.
 
 
-class Server:
+class McpServer:
     """Connects to one server, reconnects with backoff, and keeps its tools in the toolbox."""
 
     def __init__(
-        self, settings: Terms, endpoint: Endpoint, toolbox: Toolbox, secrets: Secrets
+        self, settings: McpSettings, endpoint: Endpoint, toolbox: Toolbox, secrets: Secrets
     ) -> None:
-        self.terms, self.endpoint = settings, endpoint
+        self.settings, self.endpoint = settings, endpoint
         self.problem: str | None = "starting"
         self.tools: dict[str, McpTool] = {}
         self.flaws: dict[str, str] = {}  # The reason why each unusable tool is left out, by name.
@@ -48,12 +48,12 @@ class Server:
         self._relist = asyncio.Event()  # Set when the tool list should be fetched again.
         self._state_known = asyncio.Event()  # Set while it is known whether the connection works.
 
-    def conditions(self) -> list[Condition]:
-        name, tenants = self.terms.name, self.terms.tenants
+    def conditions(self) -> list[SourceStatus]:
+        name, tenants = self.settings.name, self.settings.tenants
         plural = "" if len(self.tools) == 1 else "s"
         about = f"{self.endpoint.about}, {len(self.tools)} tool{plural}"
-        return [Condition("mcp", name, about, self.problem, tenants)] + [
-            Condition("tool", tool, "", flaw, tenants) for tool, flaw in self.flaws.items()
+        return [SourceStatus("mcp", name, about, self.problem, tenants)] + [
+            SourceStatus("tool", tool, "", flaw, tenants) for tool, flaw in self.flaws.items()
         ]
 
     async def run(self) -> None:
@@ -84,9 +84,9 @@ class Server:
             self._record_failure(error)
 
     async def call(self, tool: McpTool, arguments: Json, meta: Any) -> types.CallToolResult:
-        await within(self._state_known, min(RECONNECT_SECONDS, tool.timeout / 2))
+        await wait_for_event(self._state_known, min(RECONNECT_SECONDS, tool.timeout / 2))
         if (client := self._client) is None:
-            text = f"The MCP server {self.terms.name} is not available. The call did not run."
+            text = f"The MCP server {self.settings.name} is not available. The call did not run."
             raise ToolError(text)
         if (current := self.tools.get(tool.spec.name)) is None or current.spec != tool.spec:
             raise ToolError("The server has just changed or removed this tool. It did not run.")
@@ -108,13 +108,13 @@ class Server:
     async def _connect(self) -> AsyncIterator[Client]:
         options = {"middleware": [self._lister], "message_handler": self._on_notification}
         async with (
-            asyncio.timeout(self.terms.start_timeout) as deadline,
+            asyncio.timeout(self.settings.start_timeout) as deadline,
             self.endpoint.connect(self._suspect_connection, **options) as client,
         ):
             try:
                 await self._refresh_tools(client)
                 deadline.reschedule(None)
-                log.info("MCP server %s: %d tools", self.terms.name, len(self.tools))
+                log.info("MCP server %s: %d tools", self.settings.name, len(self.tools))
                 self.problem = None
                 yield client
             finally:
@@ -133,9 +133,9 @@ class Server:
             ):
                 tasks.create_task(self._subscribe(client))
             while True:
-                was_stable = not await within(self._relist, CHECK_EVERY)
+                was_stable = not await wait_for_event(self._relist, CHECK_EVERY)
                 # Many servers handle one request at a time, so allow for a running call.
-                allowance = self.terms.timeout if self._calls else 0
+                allowance = self.settings.timeout if self._calls else 0
                 async with asyncio.timeout(CHECK_SECONDS + allowance):
                     await self._refresh_tools(client)
                 if was_stable:
@@ -168,14 +168,14 @@ class Server:
         flaws = {}
         # Sort by name, because a provider's prompt cache needs the request's prefix to be stable.
         for entry in sorted(entries, key=tool_list.name_of):
-            if is_named(name := tool_list.name_of(entry), self.terms.tools):
+            if is_named(name := tool_list.name_of(entry), self.settings.tools):
                 try:
                     tool = McpTool(
-                        tool_list.parse_definition(entry, self._secrets), self.terms, self.call
+                        tool_list.parse_definition(entry, self._secrets), self.settings, self.call
                     )
                     tools.setdefault(tool.spec.name, tool)
                 except tool_list.UnusableTool as flaw:
-                    flaws[f"{self.terms.name}__{name[: tool_list.MAX_NAME]}"] = str(flaw)
+                    flaws[f"{self.settings.name}__{name[: tool_list.MAX_NAME]}"] = str(flaw)
         return tools, flaws
 
     def _publish_tools(
@@ -184,12 +184,12 @@ class Server:
         for name in flaws.keys() - self.flaws.keys():
             log.warning("The MCP tool %s is left out: %s", name, flaws[name])
         self._entries, self.tools, self.flaws = entries, tools, flaws
-        self._toolbox.supply(source(self.terms.name), tools.values())
+        self._toolbox.supply(source(self.settings.name), tools.values())
 
     def _record_failure(self, error: Exception) -> None:
-        problem = self._secrets.mask(self.endpoint.explain(cause(error)))
+        problem = self._secrets.mask(self.endpoint.explain(root_cause(error)))
         if problem != self.problem:
-            log.error("MCP server %s: %s", self.terms.name, problem)
+            log.error("MCP server %s: %s", self.settings.name, problem)
         self.problem = problem
 
     def _suspect_connection(self) -> None:

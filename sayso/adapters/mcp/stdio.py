@@ -23,7 +23,7 @@ from mcp_types import jsonrpc_message_adapter
 
 from sayso.adapters.mcp.transport import MAX_MESSAGE_BYTES, TOO_LARGE, Endpoint, describe_error
 from sayso.runtime.core.secrets import Secrets
-from sayso.runtime.core.tasks import within
+from sayso.runtime.core.tasks import wait_for_event
 
 GRACE_SECONDS = 1  # The time to exit after stdin is closed, and again after SIGTERM.
 KEPT_LINES, LINE_LENGTH = 5, 300
@@ -57,14 +57,14 @@ class _Child(asyncio.subprocess.SubprocessStreamProtocol):
         self.stdin.close()
         try:
             for number in (signal.SIGTERM, signal.SIGKILL, 0):
-                await within(self.exited, GRACE_SECONDS)
+                await wait_for_event(self.exited, GRACE_SECONDS)
                 self.send(number)
         finally:
             self.send(signal.SIGKILL)
             self.process.close()
 
 
-class Program(Endpoint):
+class StdioEndpoint(Endpoint):
     # Try the legacy handshake first. Older servers crash on the newer one, or ignore it for ten
     # seconds.
     modes = ("legacy", "auto")
@@ -130,7 +130,7 @@ class Program(Endpoint):
                         await incoming_sender.send(message)
                     # A flood of non-JSON lines must not block the event loop.
                     await asyncio.sleep(0)
-                await within(child.exited, GRACE_SECONDS)
+                await wait_for_event(child.exited, GRACE_SECONDS)
                 status = child.process.get_returncode()
                 self._end_reason = (
                     "it closed its output" if status is None else _describe_exit(status)

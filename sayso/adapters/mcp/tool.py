@@ -23,7 +23,7 @@ MAX_FAULTS = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class McpSettings:
     """The settings of one MCP server."""
 
     name: str
@@ -43,7 +43,7 @@ Caller = Callable[["McpTool", Json, Any], Awaitable[types.CallToolResult]]
 class McpTool(Tool):
     added = True
 
-    def __init__(self, definition: Definition, settings: Terms, call: Caller) -> None:
+    def __init__(self, definition: Definition, settings: McpSettings, call: Caller) -> None:
         self.definition, self._settings, self._call = definition, settings, call
         self.timeout, self.tenants = settings.timeout, settings.tenants
         read_only = settings.trust_hints and definition.read_only

@@ -13,7 +13,7 @@ from mcp.client import Client, MCPMessage, SendNext
 from sayso.runtime.core import json_checks
 from sayso.runtime.core.json_checks import deeper_than
 from sayso.runtime.core.secrets import Secrets
-from sayso.runtime.core.values import Json, well_formed
+from sayso.runtime.core.values import Json, fix_surrogates
 
 MAX_TOOLS, MAX_PAGES = 2000, 500
 MAX_NAME, MAX_DESCRIPTION, MAX_SCHEMA_BYTES, MAX_DEPTH = 128, 2000, 100_000, 64
@@ -70,7 +70,7 @@ class ToolLister:
 
 def name_of(entry: object) -> str:
     name = entry.get("name") if isinstance(entry, dict) else None
-    return well_formed(name) if isinstance(name, str) else ""
+    return fix_surrogates(name) if isinstance(name, str) else ""
 
 
 def parse_definition(entry: Any, secrets: Secrets) -> Definition:
@@ -78,7 +78,7 @@ def parse_definition(entry: Any, secrets: Secrets) -> Definition:
     if not (0 < len(name) <= MAX_NAME and name.isprintable()):
         raise UnusableTool(f"its name is not 1 to {MAX_NAME} printable characters")
     text = entry.get("description") or entry.get("title")
-    about = secrets.mask(well_formed(text)).strip() if isinstance(text, str) else ""
+    about = secrets.mask(fix_surrogates(text)).strip() if isinstance(text, str) else ""
     hints = entry["annotations"] if isinstance(entry.get("annotations"), dict) else {}
     schema = _parse_schema(entry.get("inputSchema") or {})
     read_only, idempotent = (hints.get(key) is True for key in ("readOnlyHint", "idempotentHint"))
@@ -89,7 +89,7 @@ def parse_definition(entry: Any, secrets: Secrets) -> Definition:
 def _parse_schema(given: object) -> Json:
     if deeper_than(given, MAX_DEPTH):
         raise UnusableTool(f"its schema is nested over {MAX_DEPTH} levels deep")
-    if len(text := well_formed(json.dumps(given, ensure_ascii=False))) > MAX_SCHEMA_BYTES:
+    if len(text := fix_surrogates(json.dumps(given, ensure_ascii=False))) > MAX_SCHEMA_BYTES:
         raise UnusableTool(f"its schema is over {MAX_SCHEMA_BYTES:,} characters")
     try:
         repaired = json.dumps(json.loads(text, object_hook=_repair_node))
@@ -124,7 +124,7 @@ def _validator(schema: Json) -> Validator:
         except jsonschema.SchemaError as fault:
             faults.append(f"at {fault.json_path}, {fault.message}"[:200])
         else:
-            validator: Validator = json_checks.validator_of(schema, draft)
+            validator: Validator = json_checks.bounded_validator(schema, draft)
             return validator
     raise UnusableTool(f"its schema is invalid: {faults[0]}")
 

@@ -46,15 +46,15 @@ class Endpoint(ABC):
                     await stack.enter_async_context(client)
                     break
                 except Exception as errors:
-                    broken = isinstance(error := cause(errors), ConnectionClosedError)
+                    broken = isinstance(error := root_cause(errors), ConnectionClosedError)
                     if mode == self.modes[-1] or broken or not isinstance(error, MCPError):
                         raise
             yield client
 
 
-def cause(error: BaseException) -> BaseException:
+def root_cause(error: BaseException) -> BaseException:
     """Unwrap an error from the nested exception groups of the SDK's task groups."""
-    return cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+    return root_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def describe_error(error: BaseException) -> str:

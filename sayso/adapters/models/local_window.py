@@ -18,15 +18,15 @@ class Unreachable(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Served:
+class ServedWindow:
     server: str
     # None if the model is not loaded, or this server version does not report it.
     tokens: int | None
 
 
-async def served(
+async def fetch_window(
     base_url: str, model: str, headers: Mapping[str, str], *, load_seconds: float
-) -> Served | None:
+) -> ServedWindow | None:
     """Return the server's kind and window, or None if it is of no known kind or too slow.
 
     If `load_seconds` is not zero, Ollama is first given that long to load the model.
@@ -49,7 +49,7 @@ async def served(
 
 async def _ollama(
     http: aiohttp.ClientSession, root: str, model: str, load_seconds: float
-) -> Served | None:
+) -> ServedWindow | None:
     async def loaded() -> list[dict[str, Any]] | None:
         if "models" not in (reply := await _get(http, f"{root}/api/ps")):
             return None
@@ -65,28 +65,28 @@ async def _ollama(
         async with http.post(url, json=body, timeout=timeout, allow_redirects=False) as response:
             await response.read()
         rows = await loaded()
-    return Served("Ollama", _tokens(rows[0].get("context_length")) if rows else None)
+    return ServedWindow("Ollama", _tokens(rows[0].get("context_length")) if rows else None)
 
 
-async def _llama_cpp(http: aiohttp.ClientSession, root: str, model: str) -> Served | None:
+async def _llama_cpp(http: aiohttp.ClientSession, root: str, model: str) -> ServedWindow | None:
     # The parameters are for a server that routes among several models.
     props = await _get(http, f"{root}/props", model=model, autoload="false")
     if not isinstance(settings := props.get("default_generation_settings"), dict):
         return None
-    return Served("llama.cpp", _tokens(settings.get("n_ctx")))
+    return ServedWindow("llama.cpp", _tokens(settings.get("n_ctx")))
 
 
-async def _lm_studio(http: aiohttp.ClientSession, root: str, model: str) -> Served | None:
+async def _lm_studio(http: aiohttp.ClientSession, root: str, model: str) -> ServedWindow | None:
     for row in _rows((await _get(http, f"{root}/api/v0/models")).get("data")):
         if row.get("id") == model and "state" in row:
-            return Served("LM Studio", _tokens(row.get("loaded_context_length")))
+            return ServedWindow("LM Studio", _tokens(row.get("loaded_context_length")))
     return None
 
 
-async def _vllm(http: aiohttp.ClientSession, root: str, model: str) -> Served | None:
+async def _vllm(http: aiohttp.ClientSession, root: str, model: str) -> ServedWindow | None:
     for row in _rows((await _get(http, f"{root}/v1/models")).get("data")):
         if row.get("id") == model and "max_model_len" in row:
-            return Served("vLLM", _tokens(row["max_model_len"]))
+            return ServedWindow("vLLM", _tokens(row["max_model_len"]))
     return None
 
 

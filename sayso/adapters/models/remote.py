@@ -96,12 +96,12 @@ class RemoteModel(ABC):
 
     async def serialize(self, request: Request) -> bytes:
         dialect = self._dialect.with_adaptations(self._adaptations.group(_DIALECT_PREFIX))
-        return await self._worded(dialect.body, await self._vision.prepare(request))
+        return await self._build_body(dialect.body, await self._vision.prepare(request))
 
     async def close(self) -> None:
         await self._client.close()
 
-    async def _worded(self, build: Callable[[Request], _Body], request: Request) -> _Body:
+    async def _build_body(self, build: Callable[[Request], _Body], request: Request) -> _Body:
         """Build a request body. With pictures this encodes megabytes, so it runs in a thread."""
         return await asyncio.to_thread(build, request) if has_pictures(request) else build(request)
 

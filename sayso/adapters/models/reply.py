@@ -10,7 +10,7 @@ import orjson
 from sayso.adapters.models.dialect import wire_name
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.json_checks import deeper_than
-from sayso.runtime.core.values import Json, ToolCall, Usage, well_formed
+from sayso.runtime.core.values import Json, ToolCall, Usage, fix_surrogates
 from sayso.runtime.ports.model import Listener, ModelError
 from sayso.runtime.ports.tool import ToolSpec
 
@@ -40,7 +40,7 @@ class PartialCall:
 
     def parse_arguments(self) -> Json | None:
         try:
-            value = orjson.loads(well_formed("".join(self.pieces)).strip() or "{}")
+            value = orjson.loads(fix_surrogates("".join(self.pieces)).strip() or "{}")
         except orjson.JSONDecodeError:
             return None
         if value is None:
@@ -60,7 +60,7 @@ class PartialCall:
 
 
 @contextmanager
-def charged(usage: Usage) -> Iterator[None]:
+def attach_usage(usage: Usage) -> Iterator[None]:
     """Attach the usage to any `ModelError`, because an unusable reply is billed too."""
     try:
         yield

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sayso.adapters.skills.skill import InvalidSkill, Skill, read
-from sayso.runtime.tools.toolbox import Condition
+from sayso.runtime.tools.toolbox import SourceStatus
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +39,9 @@ class SkillLoader:
             self._scan()
         return self._skills
 
-    def conditions(self) -> list[Condition]:
-        working = [Condition("skill", s.name, s.description) for s in self.skills().values()]
-        broken = [Condition("skill", name, problem=why) for name, why in self._problems.items()]
+    def conditions(self) -> list[SourceStatus]:
+        working = [SourceStatus("skill", s.name, s.description) for s in self.skills().values()]
+        broken = [SourceStatus("skill", name, problem=why) for name, why in self._problems.items()]
         return broken + working
 
     def _scan(self) -> None:

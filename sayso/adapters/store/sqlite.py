@@ -2,7 +2,7 @@
 
 Statements take microseconds, so they run on the event loop. In a separate thread, each would have
 to wait for the GIL. Only the commit, which waits for the disk, runs in a thread, and so does a job
-that is marked `aside`.
+that is marked `in_thread`.
 """
 
 import asyncio
@@ -40,7 +40,7 @@ class _Job:
     work: Callable[[port.Tx], Any]
     future: asyncio.Future[Any]
     context: contextvars.Context
-    aside: bool
+    in_thread: bool
     result: Any = None
     error: Exception | None = None
     queued_at: float = field(default_factory=time.monotonic)
@@ -95,19 +95,19 @@ class SqliteStore:
         self._reading_thread = ThreadPoolExecutor(1, "read")
 
     async def read(
-        self, job: Callable[[port.Tx], T], *, aside: bool = False, snapshot: bool = True
+        self, job: Callable[[port.Tx], T], *, in_thread: bool = False, snapshot: bool = True
     ) -> T:
-        if not aside:
+        if not in_thread:
             return self._reader.run(job)
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._reading_thread, self._thread_reader.run, job)
 
     async def write(
-        self, job: Callable[[port.Tx], T], *, aside: bool = False, order_key: str | None = None
+        self, job: Callable[[port.Tx], T], *, in_thread: bool = False, order_key: str | None = None
     ) -> T:
         """Run a write job. `order_key` is ignored, since all but urgent jobs commit in order."""
         future = asyncio.get_running_loop().create_future()
-        self._enqueue(_Job(job, future, contextvars.copy_context(), aside))
+        self._enqueue(_Job(job, future, contextvars.copy_context(), in_thread))
         if self._flusher is None:
             self._flusher = asyncio.create_task(
                 self._flush(), name="store", context=contextvars.Context()
@@ -175,7 +175,7 @@ class SqliteStore:
     async def _run_batch(self, batch: list[_Job]) -> None:
         await self._begin(batch[0])
         for job in batch:  # The list grows while more jobs are waiting.
-            if job.aside:
+            if job.in_thread:
                 await asyncio.get_running_loop().run_in_executor(self._thread, self._apply, job)
             else:
                 self._apply(job)

@@ -116,7 +116,7 @@ class SpanBuilder:
             return tx.agents.get(id=session.agent_id) if session else None
 
         agent = None
-        with contextlib.suppress(StoreUnavailable), self._faults.contained("telemetry"):
+        with contextlib.suppress(StoreUnavailable), self._faults.isolate("telemetry"):
             agent = await store.read(agent_of_run)
         self._emit(RunSpan(run, run.created_at, event.created_at, agent))
 

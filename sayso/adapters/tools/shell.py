@@ -23,7 +23,7 @@ from sayso.adapters.tools.sandbox.base import (
     with_lifeline,
 )
 from sayso.adapters.tools.sandbox.usage import Caps
-from sayso.runtime.core.tasks import within
+from sayso.runtime.core.tasks import wait_for_event
 from sayso.runtime.core.values import Json, Pin
 from sayso.runtime.ports.tool import CallInfo, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
@@ -194,7 +194,7 @@ class Shell(TypedTool[ShellArguments]):
         """Wait until the command ends or exceeds a limit. Return a description of that limit."""
         try:
             async with asyncio.timeout(self._limit):
-                while launch.exceeded and not await within(output.ended, _MEASURE_SECONDS):
+                while launch.exceeded and not await wait_for_event(output.ended, _MEASURE_SECONDS):
                     if over := await asyncio.to_thread(launch.exceeded, process):
                         return over
                 await output.ended.wait()
@@ -238,8 +238,8 @@ async def _end(transport: asyncio.SubprocessTransport, output: _Output) -> None:
     """Close standard input, which makes the process kill everything that the command started."""
     if lifeline := transport.get_pipe_transport(0):
         lifeline.close()
-    await within(output.exited, _EXIT_SECONDS)
+    await wait_for_event(output.exited, _EXIT_SECONDS)
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(transport.get_pid(), signal.SIGKILL)
-    await within(output.closed, 1)  # Without a sandbox, a process may have left the group.
+    await wait_for_event(output.closed, 1)  # Without a sandbox, a process may have left the group.
     transport.close()

@@ -17,7 +17,7 @@ from sayso.runtime.unit_of_work import UnitOfWork
 _COMMAND = re.compile(r"([/!！])([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
 
 
-def named(incoming: Incoming) -> str | None:
+def command_name(incoming: Incoming) -> str | None:
     """Return the name of the command in a message, or None if the message is ordinary text.
 
     An unknown name counts only after a slash and without arguments. So `!important` is ordinary
@@ -35,7 +35,7 @@ def execute(work: UnitOfWork, name: str, incoming: Incoming, submission: Submiss
     if name not in _HANDLERS:
         raise Conflict(Text("There is no command /{name}. /help lists them.", name=name))
     # A replayed command could approve a call, or let someone back in.
-    if work.node.last_restore.follows(incoming.sent_at):
+    if work.node.last_restore.is_after(incoming.sent_at):
         raise Conflict(
             Text(
                 "/{name} was sent before a restore from a backup. Send it again if needed.",

@@ -54,7 +54,7 @@ def standing_grants(work: UnitOfWork, command: Command) -> str:
         case [_, *_]:
             raise Invalid("Use /grants or /grants revoke ID.")
     _require_private(command)
-    lines = [_describe_grant(grant) for grant in grants.listed(work.tx, command.sender)]
+    lines = [_describe_grant(grant) for grant in grants.list_grants(work.tx, command.sender)]
     return (
         _listing(lines, tr("`/grants revoke ID` ends one."))
         if lines
@@ -74,7 +74,7 @@ def _describe_grant(grant: Grant) -> str:
 
 def link(work: UnitOfWork, command: Command) -> str:
     if command.arguments and not command.address.private:
-        members.revoke_link_code(work.tx, tokens.hashed(command.arguments.strip("` ").lower()))
+        members.revoke_link_code(work.tx, tokens.hash_secret(command.arguments.strip("` ").lower()))
         return tr("Others can read this, so that code is void. Start again in a direct message.")
     _require_private(command)
     if command.arguments:
@@ -115,7 +115,7 @@ def people(work: UnitOfWork, command: Command) -> str:
     lines = [
         f"- `{member['id']}` {tr(member['role'])}"
         + "".join(tr(", also `{id}`", id=other) for other in member["linked"])
-        for member in membership.listed(work.tx, sender, work.people)
+        for member in membership.list_people(work.tx, sender, work.people)
     ]
     lines += [
         tr("- `{id}` asks to be let in", id=request.person_id)

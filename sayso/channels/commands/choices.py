@@ -12,7 +12,7 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 
 def agent(work: UnitOfWork, command: Command) -> str:
-    offered = access.usable(work.tx, command.sender, work.people.rosters)
+    offered = access.usable_agents(work.tx, command.sender, work.people.rosters)
     last = sessions.latest(work, command.sender.tenant, command.address.key)
     current = next((a.name for a in offered if a.is_named(command.submission.agent)), "")
     current = next((a.name for a in offered if last and a.id == last.agent_id), current)

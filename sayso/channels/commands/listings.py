@@ -17,7 +17,7 @@ def memory_facts(work: UnitOfWork, command: Command) -> str:
             return tr("Forgot 1 fact.") if count == 1 else tr("Forgot {count} facts.", count=count)
         case [_, *_]:
             raise Invalid("Use /memory, /memory forget ID or /memory forget all.")
-    known = memory.recall(work.tx, command.sender, address)
+    known = memory.visible_facts(work.tx, command.sender, address)
     lines = [f"- `{fact.id}` {cards.escape(fact.text)}" for fact in known]
     if not lines:
         if address.private:
@@ -36,7 +36,7 @@ def schedules(work: UnitOfWork, command: Command) -> str:
             return tr("Paused. `/schedules resume {id}` goes on.", id=schedule.id)
         case ["resume", schedule_id]:
             when = operations.resume(work, sender, schedule_id).timing
-            echo = timing.echo(work.config.calendar, when, work.now)
+            echo = timing.describe(work.config.calendar, when, work.now)
             return tr("Resumed. {when}.", when=cards.escape(translate(echo)))
         case ["delete" | "cancel", schedule_id]:
             return tr("Deleted `{id}`.", id=operations.delete(work, sender, schedule_id).id)
@@ -57,7 +57,7 @@ def schedules(work: UnitOfWork, command: Command) -> str:
 def tools(work: UnitOfWork, command: Command) -> str:
     sender, toolbox = command.sender, work.config.tools
     lines = [
-        tr("**Tools:** ") + ", ".join(f"`{name}`" for name in toolbox.serving(sender.tenant)),
+        tr("**Tools:** ") + ", ".join(f"`{name}`" for name in toolbox.for_tenant(sender.tenant)),
         "",
     ]
     for source in toolbox.conditions(sender.tenant):

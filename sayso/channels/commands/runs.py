@@ -9,11 +9,11 @@ from sayso.runtime.chats import conversations
 from sayso.runtime.core.errors import Conflict, Forbidden
 from sayso.runtime.core.i18n import Text, tr
 from sayso.runtime.core.records import Run
-from sayso.runtime.core.states import IN_LANE, RESTING, Status
+from sayso.runtime.core.states import ACTIVE, SUSPENDED, Status
+from sayso.runtime.core.workspaces import STEERED
 from sayso.runtime.models.compaction import COMPACT
 from sayso.runtime.runs import control, sessions
-from sayso.runtime.runs.run_files import STEERED
-from sayso.runtime.runs.submissions import admit, receipt_key
+from sayso.runtime.runs.submissions import admit, chat_message_key
 from sayso.runtime.unit_of_work import UnitOfWork
 
 
@@ -47,7 +47,7 @@ def steer(work: UnitOfWork, command: Command) -> str:
         work, _busy_session_id(work, command), command.sender, command.arguments, files
     )
     # Editing or deleting the instruction then stops the run.
-    work.note(receipt_key(command.address, command.incoming.id), run)
+    work.set_idempotency_key(chat_message_key(command.address, command.incoming.id), run)
     return tr("I will take that in at the next step.")
 
 
@@ -61,7 +61,7 @@ def retry(work: UnitOfWork, command: Command) -> str:
         raise Forbidden(
             Text("Only {name} or an admin can retry that message.", name=last.sender.name)
         )
-    if last.status in IN_LANE:
+    if last.status in ACTIVE:
         raise Conflict("That message is still being answered. /stop it first.")
     _start(
         work,
@@ -115,4 +115,4 @@ def _busy_session_id(work: UnitOfWork, command: Command) -> str:
     """Return the session of the chat's active run, or else of its latest suspended run."""
     if not (runs := conversations.unfinished_runs(work.tx, command.address)):
         raise Conflict("Nothing is running or paused here.")
-    return (runs[-1] if runs[0].status in RESTING else runs[0]).session_id
+    return (runs[-1] if runs[0].status in SUSPENDED else runs[0]).session_id

@@ -35,7 +35,7 @@ def decide(work: UnitOfWork, command: Command) -> str:
     if choice == "approve":
         decisions.check_unconditional(reason.strip("`.!。！ "))
     decision = decisions.decide(work, decision.id, command.sender, choice, reason)
-    return cards.escape(cards.receipt(decision))
+    return cards.escape(cards.vote_confirmation(decision))
 
 
 def _find_request(tx: Tx, command: Command) -> tuple[Decision, str]:

@@ -9,7 +9,7 @@ from yarl import URL
 from sayso.channels import quotes
 from sayso.channels.files import attachment
 from sayso.channels.port import Quote
-from sayso.channels.quotes import lines, linked, tagged
+from sayso.channels.quotes import describe_content, describe_link, lines
 from sayso.runtime.core.values import Json
 
 # An embed may name a picture on any host. Only Discord's own copy of it is fetched.
@@ -41,7 +41,9 @@ def components(source: AnyMessage) -> list[Any]:
 
 def _own_text(source: AnyMessage) -> str:
     described = (file for file in source.attachments if file.description)
-    return lines(source.content, *(tagged(file.filename, file.description) for file in described))
+    return lines(
+        source.content, *(describe_content(file.filename, file.description) for file in described)
+    )
 
 
 def _files(source: AnyMessage, message: discord.Message) -> tuple[Json, ...]:
@@ -69,7 +71,7 @@ def _supplied_content(source: AnyMessage) -> tuple[str, tuple[Json, ...]]:
     text = lines(
         *map(_embed, embeds),
         *map(_component, parts),
-        *(tagged("Sticker", sticker.name) for sticker in source.stickers),
+        *(describe_content("Sticker", sticker.name) for sticker in source.stickers),
     )
     addresses = [embed.get("image", {}).get("proxy_url") for embed in embeds]
     addresses += [
@@ -90,12 +92,12 @@ def _embed(embed: Json) -> str:
     author = embed.get("author", {})
     return lines(
         embed.get("provider", {}).get("name"),
-        linked(author.get("name"), author.get("url")),
-        linked(embed.get("title"), embed.get("url")),
+        describe_link(author.get("name"), author.get("url")),
+        describe_link(embed.get("title"), embed.get("url")),
         embed.get("description"),
         *(f"{field['name']}: {field['value']}" for field in embed.get("fields", ())),
         *(
-            tagged(kind.title(), embed[kind].get("description"), embed[kind].get("url"))
+            describe_content(kind.title(), embed[kind].get("description"), embed[kind].get("url"))
             for kind in ("image", "video")
             if kind in embed
         ),
@@ -118,12 +120,14 @@ def _component(part: Any) -> str:
         case discord.TextDisplay():
             return part.content
         case discord.Button():
-            return tagged("Button", linked(part.label or str(part.emoji or ""), part.url))
+            return describe_content(
+                "Button", describe_link(part.label or str(part.emoji or ""), part.url)
+            )
         case discord.SelectMenu():
-            options = (linked(option.label, option.description) for option in part.options)
-            return tagged("Menu", part.placeholder, " / ".join(options))
+            options = (describe_link(option.label, option.description) for option in part.options)
+            return describe_content("Menu", part.placeholder, " / ".join(options))
         case discord.ThumbnailComponent() | discord.MediaGalleryItem():
-            return tagged("Image", part.description, part.media.url)
+            return describe_content("Image", part.description, part.media.url)
         case discord.FileComponent():
-            return tagged("File", part.name or part.media.url)
+            return describe_content("File", part.name or part.media.url)
     return ""

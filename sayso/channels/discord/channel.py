@@ -13,7 +13,7 @@ import discord
 import yarl
 
 from sayso.channels import files
-from sayso.channels.caches import Recent
+from sayso.channels.caches import BoundedCache
 from sayso.channels.discord import chat_discovery, checks, internals, parser
 from sayso.channels.discord.connection import CALL_SECONDS, DiscordConnection
 from sayso.channels.discord.errors import (
@@ -25,8 +25,8 @@ from sayso.channels.discord.errors import (
     translate_errors,
 )
 from sayso.channels.markup import Part
-from sayso.channels.markup.buttons import rows
 from sayso.channels.markup.discord import render
+from sayso.channels.markup.layout import button_rows
 from sayso.channels.port import (
     Abilities,
     Channel,
@@ -84,7 +84,7 @@ class DiscordChannel(Channel):
         self._content = True  # Whether to ask for the Message Content intent.
         self._menu_set = False
         # The id to write to for each thread: its own, or its parent's if it cannot be opened.
-        self._threads: Recent[int] = Recent()
+        self._threads: BoundedCache[int] = BoundedCache()
         self._opening: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def listen(self, receiver: Receiver) -> None:
@@ -213,7 +213,7 @@ class DiscordChannel(Channel):
         url = attachment["ref"]  # It is signed, and needs no token.
         try:
             data, _ = await files.get(url, limit, self._proxy)
-        except files.Denied:
+        except files.FileUnavailable:
             if not (fresh := await self._renew_url(attachment)):
                 raise
             data, _ = await files.get(fresh, limit, self._proxy)
@@ -357,7 +357,7 @@ def _content(part: Part) -> str:
 
 def _view(buttons: Sequence[Button]) -> discord.ui.View:
     view = discord.ui.View(timeout=None)
-    for number, row in enumerate(rows(buttons, BUTTON_ROWS)):
+    for number, row in enumerate(button_rows(buttons, BUTTON_ROWS)):
         for button in row:
             label, style = button.label, STYLES[button.style]
             view.add_item(

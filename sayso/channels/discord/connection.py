@@ -13,11 +13,11 @@ import aiohttp
 import discord
 from discord import app_commands
 
-from sayso.channels.caches import Recent
+from sayso.channels.caches import BoundedCache
 from sayso.channels.commands import MENU
 from sayso.channels.discord import internals, parser
 from sayso.channels.discord.errors import DiscordRefused, translate_errors
-from sayso.channels.event_order import Relay
+from sayso.channels.event_order import EventRelay
 from sayso.channels.port import ChannelError, Click, Incoming, MessageGone, Receiver
 from sayso.runtime.core.i18n import tr
 from sayso.runtime.core.values import Address
@@ -45,13 +45,13 @@ class DiscordConnection(discord.Client):
         self.name = name
         self.live = asyncio.Event()
         self.guilds_loaded = asyncio.Event()  # The guilds' channels and open threads are known.
-        self.direct: Recent[int] = Recent()  # The direct channel's id, by user id.
+        self.direct: BoundedCache[int] = BoundedCache()  # The direct channel's id, by user id.
         self.tree = app_commands.CommandTree(self)
         for command, description in MENU.items():
             self.tree.add_command(self._command(command, tr(description)))
-        self._relay = Relay(receiver)
+        self._relay = EventRelay(receiver)
         self._forwards = parser.ForwardJoiner()
-        self._addresses: Recent[Address] = Recent()
+        self._addresses: BoundedCache[Address] = BoundedCache()
         self._dropped_at = -math.inf
 
     @property

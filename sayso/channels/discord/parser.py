@@ -84,7 +84,7 @@ def _read(message: discord.Message, place: Address, me: int, *, backlog: bool) -
 
 
 def quote(message: discord.Message, me: int | None = None) -> Quote:
-    whole = quotes.whole(str(message.id), message.author.display_name, *body.read(message))
+    whole = quotes.as_quote(str(message.id), message.author.display_name, *body.read(message))
     text, sent_at = _readable(whole.text, message), message.created_at.timestamp()
     return replace(whole, text=text, sent_at=sent_at, ours=message.author.id == me)
 
@@ -122,7 +122,7 @@ def _readable(text: str, message: discord.Message, *, without: Collection[int] =
 
 def _is_comment(incoming: Incoming, forward: Incoming) -> bool:
     soon = 0 <= incoming.sent_at - forward.sent_at <= multipart.COMMENT_SECONDS
-    apart = incoming.forwards or incoming.reply_to or commands.named(incoming)
+    apart = incoming.forwards or incoming.reply_to or commands.command_name(incoming)
     return forward.forwards and incoming.user == forward.user and soon and not apart
 
 

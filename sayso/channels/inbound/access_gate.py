@@ -52,7 +52,7 @@ class AccessGate:
         """Tell someone who has no access how to get it."""
         if not self._may_answer(incoming):
             return
-        if identity.removed(work.tx, person.tenant, person.id):
+        if identity.is_removed(work.tx, person.tenant, person.id):
             work.post(incoming.address, tr("You no longer have access. An admin can give it back."))
             return
         text = pairing.request(work, person, incoming.address)

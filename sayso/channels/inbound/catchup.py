@@ -28,13 +28,13 @@ from sayso.channels.inbound.chat_discovery import (
 from sayso.channels.inbound.pacer import Pacer
 from sayso.channels.inbound.rechecks import Rechecks
 from sayso.channels.port import Channel, ChannelError, Incoming, Receiver, Undeliverable
-from sayso.channels.webhook import Hooked
+from sayso.channels.webhook import WebhookChannel
 from sayso.runtime.chats import cursors, outbox
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.i18n import tr
 from sayso.runtime.core.records import ChatCursor
-from sayso.runtime.core.tasks import end
+from sayso.runtime.core.tasks import cancel_and_wait
 from sayso.runtime.core.values import Address
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Tx
@@ -70,7 +70,7 @@ class CatchUp:
         abilities = channel.abilities
         self._can_discover = abilities.catches_up and abilities.searches_per_minute > 0
         # Nothing tells us when the platform cannot reach a webhook, so discovery must repeat.
-        self._uses_webhook = isinstance(channel, Hooked) and channel.hook is not None
+        self._uses_webhook = isinstance(channel, WebhookChannel) and channel.hook is not None
         self._pacer = Pacer(abilities.searches_per_minute)
         thread_limit = abilities.thread_reads_per_minute
         self._has_thread_limit = bool(thread_limit)
@@ -274,7 +274,7 @@ class CatchUp:
                         del self._unread[key]
                         self._release_runs(key)
         finally:
-            await end(reads.values())
+            await cancel_and_wait(reads.values())
 
     def _start_reads(self, reads: dict[str, asyncio.Task[ChatCursor]], receive: Receive) -> None:
         for key in chain(self._waiting, self._unread):  # Chats in which a run waits go first.

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sayso.channels import commands
 from sayso.channels.port import Incoming
-from sayso.runtime.admin.retention import RECEIPT_SECONDS
+from sayso.runtime.admin.retention import IDEMPOTENCY_KEY_SECONDS
 from sayso.runtime.chats import inbox
 from sayso.runtime.core.records import ChatCursor
 from sayso.runtime.runs import edits
@@ -15,7 +15,7 @@ from sayso.runtime.runs.submissions import Submission
 from sayso.runtime.unit_of_work import UnitOfWork
 
 # An older message may have been answered even though it is no longer in the inbox.
-EDITABLE_SECONDS = RECEIPT_SECONDS - 86_400
+EDITABLE_SECONDS = IDEMPOTENCY_KEY_SECONDS - 86_400
 
 
 def counts_as_new(work: UnitOfWork, edited: Incoming, source: ChatCursor | None) -> bool:
@@ -39,7 +39,7 @@ def apply_edit(work: UnitOfWork, edited: Incoming, submission: Submission, *, fo
         return
     if (run := inbox.unanswered_run(work, edited.address, edited.id)) is None:
         return
-    command = commands.named(edited)
+    command = commands.command_name(edited)
     if inbox.is_piece(work.tx, edited.address, edited.id):
         # The text of this piece cannot be told apart from the text of the others.
         edits.withdraw(work, run, edits.EDITED)

@@ -10,15 +10,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sayso.channels import commands
-from sayso.channels.files import second_hand
+from sayso.channels.files import as_recording
 from sayso.channels.inbound.catchup import posted_in
 from sayso.channels.port import Channel, ChannelError, Incoming, Quote
-from sayso.channels.quotes import whole
+from sayso.channels.quotes import as_quote
 from sayso.runtime.admin.retention import OVERHEARD_SECONDS
 from sayso.runtime.chats import conversations, cursors, inbox
 from sayso.runtime.core import clock
 from sayso.runtime.core.records import Run
-from sayso.runtime.core.values import Json, well_formed
+from sayso.runtime.core.values import Json, fix_surrogates
 from sayso.runtime.engine import Engine
 from sayso.runtime.models.projection import clip
 from sayso.runtime.ports.store import Tx
@@ -82,7 +82,7 @@ class ContextBuilder:
         address, reply = incoming.address, incoming.reply_to
         if not conversations.has_session(tx, address):
             return True
-        calls_us = incoming.addressed or commands.named(incoming)
+        calls_us = incoming.addressed or commands.command_name(incoming)
         under_our_post = reply and reply.ours and reply.id == address.thread
         if not (calls_us and self._channel.abilities.catches_up):
             return False
@@ -116,7 +116,7 @@ class ContextBuilder:
         quotes += incoming.shared
         subjects += incoming.shared
         files = {
-            file["ref"]: second_hand(file) | {"quoted": True}
+            file["ref"]: as_recording(file) | {"quoted": True}
             for quote in subjects
             for file in quote.files
         }
@@ -132,7 +132,7 @@ class ContextBuilder:
                 limit = BACKGROUND_CHARACTERS // len(quotes)
             if text := self._excerpt(quote.text, quote.files, max(limit, MIN_CHARACTERS)):
                 lines.append(f"{quote.author}: {text}")
-        return well_formed("\n".join(lines))
+        return fix_surrogates("\n".join(lines))
 
     def _excerpt(self, text: str, files: Sequence[Json], limit: int) -> str:
         names = "".join(f" [attached: {file['name']}]" for file in files)
@@ -142,13 +142,13 @@ class ContextBuilder:
         """Keep a message that was not meant for the bot, if the channel is set to do so."""
         if not self._overhear:
             return
-        quote = whole(incoming.id, incoming.name, incoming.text, incoming.files, incoming.shared)
+        quote = as_quote(incoming.id, incoming.name, incoming.text, incoming.files, incoming.shared)
         conversations.store_overheard(
             work,
             posted_in(incoming),
             incoming.id,
             user=incoming.user,
-            author=well_formed(incoming.name),
+            author=fix_surrogates(incoming.name),
             text=self._excerpt(quote.text, quote.files, OVERHEARD_CHARACTERS),
             edited=incoming.edited_at is not None,
             limit=self._overhear,
@@ -193,7 +193,7 @@ def _last_run_with_thread(tx: Tx, incoming: Incoming) -> Run | None:
 
 def _had_thread(run: Run) -> bool:
     quotes_nothing = run.schedule_id or run.replaces or run.graph == "compact"
-    dropped = run.refused or retry.TAKEN_BACK in run.notices
+    dropped = run.refused or retry.RETRY_FORBIDDEN in run.notices
     return not (quotes_nothing or dropped or UNREAD.text in run.model_content)
 
 

@@ -33,7 +33,7 @@ from sayso.runtime.core.errors import Refused, RowLocked, StoreUnavailable
 from sayso.runtime.core.i18n import tr, translate, use_language
 from sayso.runtime.core.records import ChatCursor
 from sayso.runtime.core.tasks import urgently
-from sayso.runtime.core.values import Address, Person, Role, well_formed
+from sayso.runtime.core.values import Address, Person, Role, fix_surrogates
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.runs import decisions, edits
@@ -102,7 +102,7 @@ class InboundHandler:
         """Ask the platform for the messages of a thread that the agent has not seen."""
         if not incoming.address.thread or incoming.opens_thread:
             return []
-        if commands.named(incoming) not in (None, "plan"):
+        if commands.command_name(incoming) not in (None, "plan"):
             return []
 
         def is_needed(tx: Tx) -> bool:
@@ -121,7 +121,7 @@ class InboundHandler:
         """Act on a message and move its chat's cursor, all in one transaction."""
         if incoming.pieces:
             incoming = multipart.without_seen_pieces(work.tx, incoming)
-        incoming = route_answer(work.tx, replace(incoming, text=well_formed(incoming.text)))
+        incoming = route_answer(work.tx, replace(incoming, text=fix_surrogates(incoming.text)))
         role = self._role(work.tx, incoming)
         for_us = self._is_for_us(work.tx, incoming, role)
         claims_admin = self.access_gate.has_claim_code(incoming)
@@ -133,7 +133,7 @@ class InboundHandler:
                 changes.apply_edit(work, incoming, submission, for_us=for_us and role is not None)
             elif not for_us:
                 self._context.overhear(work, incoming)
-            elif role and not claims_admin and not commands.named(incoming):
+            elif role and not claims_admin and not commands.command_name(incoming):
                 self._submit(work, incoming, role, thread)
             elif inbox.mark_seen(work, incoming.address, incoming.id):
                 self._answer_directly(work, incoming, role, thread)
@@ -152,7 +152,7 @@ class InboundHandler:
     def _role(self, tx: Tx, incoming: Incoming) -> Role | None:
         """Return the sender's role, or None if the sender has no access."""
         role = self._engine.config.people.role(tx, self._channel.name, incoming.user)
-        if role is None and commands.named(incoming) in votes.FOR_APPROVERS:
+        if role is None and commands.command_name(incoming) in votes.FOR_APPROVERS:
             # An approver who is not allowed to chat may still type what a button would do.
             is_approver = self._person(incoming).id in self._engine.guard.approvers
             return "member" if is_approver else None
@@ -164,7 +164,7 @@ class InboundHandler:
             return True
         if role is None or incoming.opens_thread:
             return False
-        if commands.named(incoming) in commands.MENU:
+        if commands.command_name(incoming) in commands.MENU:
             # A command needs no mention where the bot already takes part.
             return conversations.has_session(tx, incoming.address)
         return cursors.is_own_thread(tx, incoming.address)
@@ -185,7 +185,7 @@ class InboundHandler:
         """Answer a claim code, a command or a stranger, none of which goes to the agent."""
         if self.access_gate.has_claim_code(incoming):
             self.access_gate.make_admin(self._person(incoming), incoming, work)
-        elif role and (name := commands.named(incoming)):
+        elif role and (name := commands.command_name(incoming)):
             quotation = Quotation()
             if name == "plan":
                 quotation = self._context.quotation(work.tx, incoming, thread)
@@ -195,7 +195,7 @@ class InboundHandler:
 
     def _refuse(self, work: UnitOfWork, incoming: Incoming, refusal: Refused) -> None:
         work.post(incoming.address, cards.escape(translate(str(refusal))))
-        if commands.named(incoming) in votes.VOTES:
+        if commands.command_name(incoming) in votes.VOTES:
             decisions.record_refusal(work, self._person(incoming), incoming.text, refusal)
 
     def _submission(self, incoming: Incoming, role: Role, quotation: Quotation) -> Submission:
@@ -215,7 +215,9 @@ class InboundHandler:
         )
 
     def _person(self, event: Incoming | Click, role: Role = "member") -> Person:
-        return Person(self._channel.name, event.user, well_formed(event.name) or event.user, role)
+        return Person(
+            self._channel.name, event.user, fix_surrogates(event.name) or event.user, role
+        )
 
     def _lock(self, address: Address) -> asyncio.Lock:
         return self._locks.setdefault(address.key, asyncio.Lock())
@@ -224,7 +226,7 @@ class InboundHandler:
 
     async def click(self, click: Click) -> str:
         """Store a button click, and return the line to show as soon as the click has committed."""
-        data = well_formed(click.data)
+        data = fix_surrogates(click.data)
 
         def job(work: UnitOfWork) -> str:
             # A rule may name an approver who is not allowed to chat.
@@ -235,7 +237,7 @@ class InboundHandler:
                 accept = pairing.BUTTONS[button]
                 pairing.settle(work, person, code, accept=accept)
                 return tr("Let in.") if accept else tr("Refused.")
-            return cards.receipt(decisions.press(work, data, person))
+            return cards.vote_confirmation(decisions.decide_by_button(work, data, person))
 
         with use_language(self.language), urgently():
             try:

@@ -3,7 +3,7 @@
 import re
 
 from sayso.channels.markup import Part
-from sayso.channels.markup.measure import utf16_length
+from sayso.channels.markup.layout import utf16_length
 from sayso.channels.markup.parse import URL, Span, Style, parse
 from sayso.channels.markup.split import split
 

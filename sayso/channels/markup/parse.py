@@ -15,8 +15,8 @@ from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 from sayso import dialect
-from sayso.channels.markup.measure import width_of
-from sayso.runtime.core.values import well_formed
+from sayso.channels.markup.layout import width_of
+from sayso.runtime.core.values import fix_surrogates
 
 _EMPHASIS = {"strong": "bold", "em": "italic", "s": "strike"}
 _LANGUAGE = re.compile(r"[A-Za-z0-9_+#.-]{0,32}")
@@ -215,7 +215,7 @@ def _pad(cell: str, width: int, alignment: str) -> str:
 
 
 def _tokenize(markdown: str) -> list[Token]:
-    return _MARKDOWN.parse(well_formed(markdown), {"block_steps": 0, "inline_steps": 0})
+    return _MARKDOWN.parse(fix_surrogates(markdown), {"block_steps": 0, "inline_steps": 0})
 
 
 def _limit_blocks(state: StateBlock, start: int, end: int, silent: bool) -> bool:

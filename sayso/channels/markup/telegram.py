@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from sayso.channels.markup import Part
-from sayso.channels.markup.measure import utf16_length
+from sayso.channels.markup.layout import utf16_length
 from sayso.channels.markup.parse import Span, Style, parse
 from sayso.channels.markup.split import split
 

@@ -21,8 +21,8 @@ from sayso.runtime.chats import outbox
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.i18n import tr, translate, use_language
 from sayso.runtime.core.records import OutboxMessage, Run
-from sayso.runtime.core.safe_text import disarmed
-from sayso.runtime.core.tasks import end, within
+from sayso.runtime.core.safe_text import disarm_fake_cards
+from sayso.runtime.core.tasks import cancel_and_wait, wait_for_event
 from sayso.runtime.core.values import Address
 from sayso.runtime.engine import Engine
 from sayso.runtime.node.hub import Draft
@@ -123,7 +123,7 @@ class OutboxWorker:
         if self._tasks and self._connected.is_set():
             await asyncio.wait(self._tasks, timeout=seconds)
         self._closed = True
-        await end(self._tasks)
+        await cancel_and_wait(self._tasks)
 
     async def finish(self, seconds: float) -> None:
         """Drain for an orderly stop, and save the list of unconfirmed sends for the next start."""
@@ -275,7 +275,9 @@ class OutboxWorker:
             log.debug("A preview failed: %s", error, exc_info=not isinstance(error, ChannelError))
             chat.next_update_at = time.monotonic() + 5
         if chat.following:
-            await within(chat.wake, max(chat.next_update_at - time.monotonic(), GRACE_SECONDS))
+            await wait_for_event(
+                chat.wake, max(chat.next_update_at - time.monotonic(), GRACE_SECONDS)
+            )
 
     async def _stop_following(self, chat: _Chat, progress: _Progress) -> None:
         chat.following.remove(progress)
@@ -286,7 +288,7 @@ class OutboxWorker:
         """Send a preview if the run has new text. Otherwise keep the typing indicator on."""
         abilities = self._channel.abilities
         rate = abilities.courtesies_per_minute / 60
-        text = disarmed(progress.draft.text[:PREVIEW_CHARACTERS])
+        text = disarm_fake_cards(progress.draft.text[:PREVIEW_CHARACTERS])
         if text.strip() and text != progress.previewed:
             if self._update_bucket.take(rate):
                 await self._writer.preview(progress.run, progress.slot, text)
@@ -303,7 +305,7 @@ def _dead_letter_and_notify(
 ) -> None:
     """Dead-letter a message, and tell the people who are waiting for it, where that can work."""
     outbox.dead_letter(message, reason, work)
-    notices.undelivered(work, message, reason)
+    notices.report_undelivered(work, message, reason)
     address, session_id = message.address, message.session_id
     if message.file:
         text = tr("I could not send {name}: {why}.", name=message.file.name, why=translate(reason))

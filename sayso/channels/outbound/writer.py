@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from sayso.channels.caches import Recent
+from sayso.channels.caches import BoundedCache
 from sayso.channels.files import megabytes
 from sayso.channels.markup import Part
 from sayso.channels.port import (
@@ -43,7 +43,7 @@ class UnconfirmedSends:
     def __init__(self, engine: Engine, channel: str) -> None:
         self._engine, self._channel = engine, channel
         # A slot's value is False if only a preview was being sent.
-        self._slots: Recent[bool] = Recent(MAX_UNCONFIRMED)
+        self._slots: BoundedCache[bool] = BoundedCache(MAX_UNCONFIRMED)
 
     def may_repeat(self, slot: str) -> bool:
         """Return whether the slot's message itself may have arrived, and not only its preview."""
@@ -74,7 +74,7 @@ class UnconfirmedSends:
             self._slots.update(dict.fromkeys(first_slots, True))
             return
         saved_at, slots = saved
-        if self._engine.node.last_restore.follows(saved_at):  # The list came from a backup.
+        if self._engine.node.last_restore.is_after(saved_at):  # The list came from a backup.
             slots = dict.fromkeys(first_slots, True)
         self._slots.update(slots)
         # The saved list is true only until the next send.

@@ -10,7 +10,7 @@ from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
-from sayso.channels.caches import Waits
+from sayso.channels.caches import RateLimits
 from sayso.channels.port import (
     ChannelError,
     MarkupRefused,
@@ -83,7 +83,7 @@ class Api:
         self._bot_token = bot_token.strip()
         self.app_token = app_token.strip()
         self._base = base.rstrip("/") + "/" if base else AsyncWebClient.BASE_URL
-        self._waits = Waits()
+        self._waits = RateLimits()
         self.scopes: set[str] | None = None  # The bot token's scopes, from the last `auth.test`.
 
     @cached_property

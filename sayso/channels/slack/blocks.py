@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sayso.channels.markup import Part
-from sayso.channels.markup.buttons import rows
+from sayso.channels.markup.layout import button_rows
 from sayso.runtime.core.values import Button, Json
 
 TEXT_BYTES = 4000  # Slack refuses a longer edit, and splits a longer post.
@@ -38,7 +38,7 @@ def content(part: Part, buttons: Sequence[Button], *, links: bool = True) -> Jso
         blocks += part.rich if links else _strip_links(part.rich)
     elif buttons or not _fits(text) or summary != part.plain:
         blocks += _sections(part.plain)
-    for row in rows(buttons, BUTTON_ROWS):
+    for row in button_rows(buttons, BUTTON_ROWS):
         blocks.append({"type": "actions", "elements": [_button(button) for button in row]})
     if blocks:
         text = escape(summary[:NOTIFICATION_CHARACTERS])

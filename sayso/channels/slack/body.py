@@ -9,7 +9,7 @@ from typing import Any
 
 from sayso.channels import quotes
 from sayso.channels.port import Quote
-from sayso.channels.quotes import lines, linked, tagged
+from sayso.channels.quotes import describe_content, describe_link, lines
 from sayso.channels.slack.blocks import escape
 from sayso.channels.slack.files import attachments
 from sayso.runtime.core.values import Json
@@ -124,10 +124,10 @@ def _visible_text(node: Any) -> str:
             )
             return lines(_field(node, "caption"), *rows)
         case "button" | "workflow_button":
-            return tagged("Button", linked(_field(node, "text"), node.get("url")))
+            return describe_content("Button", describe_link(_field(node, "text"), node.get("url")))
         case "image":
             label = _field(node, "title"), node.get("alt_text")
-            return tagged("Image", *label, node.get("image_url"))
+            return describe_content("Image", *label, node.get("image_url"))
     if node.get("value") is not None:  # An attachment's field, or a point of a chart.
         if name := _field(node, "title") or _field(node, "label"):
             return f"{name}: {node['value']}"
@@ -137,11 +137,11 @@ def _visible_text(node: Any) -> str:
     for key, value in node.items():
         if key.startswith(CHOSEN):
             chosen = _selected_value(key, value)
-            found.append(chosen and tagged("Selected", chosen))
+            found.append(chosen and describe_content("Selected", chosen))
         elif key not in TEXT_FIELDS + HIDDEN_FIELDS:
             found.append(_visible_text(value))
     if image := node.get("image_url"):
-        found.append(tagged("Image", image))
+        found.append(describe_content("Image", image))
     return lines(*found, node.get("url") or node.get("video_url"))
 
 
@@ -165,7 +165,7 @@ def _field(node: Json, key: str) -> str:
     text = value if isinstance(value, str) else _visible_text(value)
     stem = key.removesuffix("_name")
     url = node.get(f"{stem}_link") or node.get(f"{stem}_url")
-    return linked(text, url) if text else ""
+    return describe_link(text, url) if text else ""
 
 
 def _inline_text(run: Json) -> str:
@@ -175,5 +175,5 @@ def _inline_text(run: Json) -> str:
     if form := MENTIONS.get(run.get("type", "")):
         return form.format_map(run)
     label = run.get("text") or run.get("fallback") or run.get("label") or run.get("value")
-    text = escape(linked(label, run.get("url")))
+    text = escape(describe_link(label, run.get("url")))
     return f"~{text}~" if run.get("style", {}).get("strike") else text

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
 
-from sayso.channels.caches import Recent
+from sayso.channels.caches import BoundedCache
 from sayso.channels.markup import Part
 from sayso.channels.markup.slack import render
 from sayso.channels.port import Abilities, ChannelError, Incoming, MessageGone, Quote, Receiver
@@ -16,7 +16,7 @@ from sayso.channels.slack.blocks import NO_PREVIEWS, content, has_links
 from sayso.channels.slack.command_responder import NOT_A_MEMBER, RESPONSE, CommandResponder
 from sayso.channels.slack.connection import SlackConnection, SlackWebhook
 from sayso.channels.slack.parser import MessageParser
-from sayso.channels.webhook import Hooked
+from sayso.channels.webhook import WebhookChannel
 from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.i18n import tr
 from sayso.runtime.core.values import Address, Button, File, Json
@@ -25,7 +25,7 @@ WORKING_REACTION = "eyes"
 TIMESTAMP = re.compile(r"\d+\.\d+")
 
 
-class SlackChannel(Hooked):
+class SlackChannel(WebhookChannel):
     # `chat.update` allows 50 calls a minute for the whole workspace, and final answers and
     # settled cards need their share.
     abilities = Abilities(
@@ -54,8 +54,12 @@ class SlackChannel(Hooked):
         self.hook = SlackWebhook(signing_secret) if signing_secret else None
         self._responder = CommandResponder(self._api)
         self._parser: MessageParser | None = None
-        self._direct: Recent[str] = Recent()  # The direct conversation's id, by user id.
-        self._uploads: Recent[str] = Recent()  # The id of the last file uploaded, by send key.
+        self._direct: BoundedCache[str] = (
+            BoundedCache()
+        )  # The direct conversation's id, by user id.
+        self._uploads: BoundedCache[str] = (
+            BoundedCache()
+        )  # The id of the last file uploaded, by send key.
 
     async def listen(self, receiver: Receiver) -> None:
         parser = await self._identify()

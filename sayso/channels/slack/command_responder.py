@@ -10,7 +10,7 @@ from contextlib import suppress
 import aiohttp
 
 from sayso.channels import commands
-from sayso.channels.caches import Recent
+from sayso.channels.caches import BoundedCache
 from sayso.channels.port import ChannelError, Incoming, Undeliverable
 from sayso.channels.proxy import connector
 from sayso.channels.slack.api import CALL_SECONDS, Api, SlackRefused
@@ -26,7 +26,7 @@ CHECK_SECONDS = 1  # A command must be acknowledged within three seconds.
 class CommandResponder:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._urls: Recent[str] = Recent(256)  # The latest response URL of each chat.
+        self._urls: BoundedCache[str] = BoundedCache(256)  # The latest response URL of each chat.
 
     async def admit(self, command: Incoming, response_url: str) -> str:
         """Remember where to answer a command. Returns why it must not run, or "" if it may run."""
@@ -35,7 +35,7 @@ class CommandResponder:
             return ""
         if is_slacks(response_url, self._api.client.base_url):
             self._urls[chat] = response_url
-        if commands.named(command) == "plan" and await self._is_closed(chat):
+        if commands.command_name(command) == "plan" and await self._is_closed(chat):
             return tr("I am not a member of this conversation. Invite me, then try again.")
         return ""
 

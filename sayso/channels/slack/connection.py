@@ -16,8 +16,8 @@ from slack_sdk.socket_mode.request import SocketModeRequest
 from slack_sdk.socket_mode.response import SocketModeResponse
 
 from sayso.channels import webhook
-from sayso.channels.caches import Recent
-from sayso.channels.event_order import Relay
+from sayso.channels.caches import BoundedCache
+from sayso.channels.event_order import EventRelay
 from sayso.channels.markup import Part
 from sayso.channels.port import ChannelError, Click, Incoming, Receiver
 from sayso.channels.slack.api import Api, sdk_log
@@ -67,13 +67,13 @@ class SlackConnection:
         api: Api,
         parser: MessageParser,
         receiver: Receiver,
-        direct: Recent[str],
+        direct: BoundedCache[str],
         responder: CommandResponder,
     ) -> None:
         self._api = api
         self._responder = responder
         self._parser = parser
-        self._relay = Relay(receiver)
+        self._relay = EventRelay(receiver)
         self._direct = direct
         self._started_at = clock.now()
         self._notices: set[asyncio.Task[None]] = set()

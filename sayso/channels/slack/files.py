@@ -61,7 +61,7 @@ async def download(api: Api, attachment: Json, limit: int) -> bytes:
         if media_type != "text/html" or len(data) == size:
             return data
         reason = "Slack sent its sign-in page instead. My Slack app needs the scope files:read."
-    except files.Denied:
+    except files.FileUnavailable:
         reason = NO_ACCESS
     log.warning("A file could not be downloaded: %s", reason)
     raise Unfetchable(reason)

@@ -6,12 +6,12 @@ import time
 from dataclasses import replace
 
 from sayso.channels import quotes
-from sayso.channels.caches import Recent
+from sayso.channels.caches import BoundedCache
 from sayso.channels.port import Incoming, Quote
 from sayso.channels.slack import body
 from sayso.channels.slack.api import Api
 from sayso.runtime.core import clock
-from sayso.runtime.core.tasks import end
+from sayso.runtime.core.tasks import cancel_and_wait
 from sayso.runtime.core.values import Address, Json
 
 # An event must be acknowledged within three seconds, which these two waits must fit into.
@@ -37,11 +37,11 @@ class MessageParser:
         self.identity = identity  # The answer to `auth.test`.
         self._me = identity["user_id"]
         self._our_mention = re.compile(rf"<@{self._me}(?:\|[^<>]*)?> ?")
-        self._names: Recent[asyncio.Task[str]] = Recent()
+        self._names: BoundedCache[asyncio.Task[str]] = BoundedCache()
         self._lookups: set[asyncio.Task[str]] = set()
         self._skip_names_until = 0.0
         # Each is resolved with a message once its preview arrives.
-        self._previews: Recent[asyncio.Future[Json]] = Recent(64)
+        self._previews: BoundedCache[asyncio.Future[Json]] = BoundedCache(64)
 
     async def message(self, chat: str, message: Json, *, backlog: bool) -> Incoming | None:
         try:
@@ -144,7 +144,7 @@ class MessageParser:
         author = message.get("bot_profile", {}).get("name") or message.get("username")
         if not author:
             author = await self.name(message["user"]) if "user" in message else "a bot"
-        quote = quotes.whole(message["ts"], author, *body.read(message))
+        quote = quotes.as_quote(message["ts"], author, *body.read(message))
         names = await self._names_of(*MENTION.findall(quote.text)[:NAMED_MENTIONS])
         text, ours = _as_typed(quote.text, names), message.get("user") == self._me
         return replace(quote, text=text, sent_at=float(message["ts"]), ours=ours)
@@ -180,7 +180,7 @@ class MessageParser:
         return task
 
     async def close(self) -> None:
-        await end(self._names.values())
+        await cancel_and_wait(self._names.values())
 
 
 def is_direct(chat: str) -> bool:

@@ -14,7 +14,7 @@ from aiogram.methods import Response, TelegramMethod
 from aiogram.types import InputFile
 from aiogram.utils.token import TokenValidationError
 
-from sayso.channels.caches import Waits
+from sayso.channels.caches import RateLimits
 from sayso.channels.port import (
     ChannelError,
     Misconfigured,
@@ -91,7 +91,7 @@ class Api:
         self.proxy = proxy
         self.token = token.strip()
         self._server = TelegramAPIServer.from_base(base) if base else PRODUCTION
-        self._waits = Waits()
+        self._waits = RateLimits()
 
     @cached_property
     def _bot(self) -> Bot:

@@ -6,9 +6,9 @@ from typing import Any
 
 from sayso.channels import quotes
 from sayso.channels.files import attachment
-from sayso.channels.markup.measure import utf16_head
+from sayso.channels.markup.layout import utf16_head
 from sayso.channels.port import Quote
-from sayso.channels.quotes import lines, linked, tagged
+from sayso.channels.quotes import describe_content, describe_link, lines
 from sayso.runtime.core.values import Json
 
 # Each kind of attachment, and its default file name. An animation may also come as a `document`.
@@ -48,7 +48,7 @@ def full_name(user: Json) -> str:
 def author_of(origin: Json) -> str:
     chat = origin.get("chat") or origin.get("sender_chat") or {}
     name = origin.get("sender_user_name") or full_name(origin.get("sender_user", {}))
-    return linked(chat.get("title") or name or "someone", origin.get("author_signature"))
+    return describe_link(chat.get("title") or name or "someone", origin.get("author_signature"))
 
 
 def formatted_text(holder: Json, field: str = "text") -> str:
@@ -84,11 +84,11 @@ def _own_text(message: Json) -> str:
     found.append(message.get("sticker", {}).get("emoji"))
     if where := message.get("location") or message.get("venue", {}).get("location"):
         kind = "Live location" if where.get("live_period") else "Location"
-        found.append(tagged(kind, str(where["latitude"]), str(where["longitude"])))
+        found.append(describe_content(kind, str(where["latitude"]), str(where["longitude"])))
     if contact := message.get("contact"):
-        found.append(tagged("Contact", f"{full_name(contact)} {contact['phone_number']}"))
+        found.append(describe_content("Contact", f"{full_name(contact)} {contact['phone_number']}"))
     if dice := message.get("dice"):
-        found.append(tagged("Dice", dice["emoji"], str(dice["value"])))
+        found.append(describe_content("Dice", dice["emoji"], str(dice["value"])))
     if poll := message.get("poll"):
         answers = (
             (formatted_text(option), option.get("voter_count")) for option in poll["options"]
@@ -96,9 +96,11 @@ def _own_text(message: Json) -> str:
         found.append(quotes.poll(formatted_text(poll, "question"), answers))
         found += [formatted_text(poll, "description"), formatted_text(poll, "explanation")]
         right = poll.get("correct_option_ids") or [poll.get("correct_option_id")]
-        found += [tagged("Correct", poll["options"][n]["text"]) for n in right if n is not None]
+        found += [
+            describe_content("Correct", poll["options"][n]["text"]) for n in right if n is not None
+        ]
     if checklist := message.get("checklist"):
-        found.append(tagged("Checklist", formatted_text(checklist, "title")))
+        found.append(describe_content("Checklist", formatted_text(checklist, "title")))
         for task in checklist["tasks"]:
             done = task.get("completion_date") or task.get("completed_by_user")
             found.append(_checkbox(done) + formatted_text(task))
@@ -108,33 +110,35 @@ def _own_text(message: Json) -> str:
 def _supplied_text(message: Json) -> Iterator[str]:
     """Text that a directory, a bot or a file's creator supplied, even in a person's own message."""
     if venue := message.get("venue"):
-        yield tagged("Venue", venue["title"], venue["address"])
+        yield describe_content("Venue", venue["title"], venue["address"])
     if card := message.get("contact", {}).get("vcard"):
         yield card
     if (audio := message.get("audio", {})).keys() & {"performer", "title"}:
-        yield tagged("Audio", audio.get("performer"), audio.get("title"))
+        yield describe_content("Audio", audio.get("performer"), audio.get("title"))
     if game := message.get("game"):
-        yield lines(tagged("Game", game["title"], game["description"]), formatted_text(game))
+        yield lines(
+            describe_content("Game", game["title"], game["description"]), formatted_text(game)
+        )
     if bill := message.get("invoice"):
         price = f"{bill['total_amount']} in the smallest unit of {bill['currency']}"
-        yield tagged("Invoice", bill["title"], bill["description"], price)
+        yield describe_content("Invoice", bill["title"], bill["description"], price)
     if story := message.get("story"):
         owner = story["chat"].get("title") or full_name(story["chat"])
-        yield tagged("Story, which bots cannot see", owner)
+        yield describe_content("Story, which bots cannot see", owner)
     if paid := message.get("paid_media"):
-        yield tagged("Paid media", f"{paid['star_count']} stars")
+        yield describe_content("Paid media", f"{paid['star_count']} stars")
     if draw := message.get("giveaway") or message.get("giveaway_winners"):
         day = datetime.fromtimestamp(draw["winners_selection_date"], UTC).date()
         stars = draw.get("prize_star_count")
         months = draw.get("premium_subscription_month_count")
         prizes = [stars and f"{stars} stars", months and f"{months} months of Premium"]
         prizes += [draw.get("prize_description"), f"{draw['winner_count']} winners on {day}"]
-        yield tagged("Giveaway", *prizes, *map(full_name, draw.get("winners", ())))
+        yield describe_content("Giveaway", *prizes, *map(full_name, draw.get("winners", ())))
     # A bot gets a link preview's URL but not its text. The message need not contain that URL.
     preview = message.get("link_preview_options") or message.get("link") or {}
     url = None if preview.get("is_disabled") else preview.get("url")
     if url and url not in _own_text(message):
-        yield tagged(quotes.PREVIEW, url)
+        yield describe_content(quotes.PREVIEW, url)
     for row in message.get("reply_markup", {}).get("inline_keyboard", ()):
         yield " ".join(map(_button, row))
     for media in _poll_media(message):
@@ -149,7 +153,7 @@ def _poll_media(message: Json) -> list[Json]:
 def _button(button: Json) -> str:
     url = button.get("url") or (button.get("web_app") or button.get("login_url") or {}).get("url")
     copied = button.get("copy_text", {}).get("text")
-    return tagged("Button", linked(_flatten(button["text"]), url or copied))
+    return describe_content("Button", describe_link(_flatten(button["text"]), url or copied))
 
 
 def _checkbox(checked: object) -> str:
@@ -190,7 +194,9 @@ def _flatten(node: Any) -> str:
     found += [_own_text({"location": node.get("location")})]
     found += map(_flatten, [*_children(node), node.get("caption"), node.get("credit")])
     text = _MARKS.get(node.get("type", ""), "{}").format(lines(*found))
-    text = linked(text, node.get("url") or node.get("email_address") or node.get("phone_number"))
+    text = describe_link(
+        text, node.get("url") or node.get("email_address") or node.get("phone_number")
+    )
     if node.get("type") in _QUOTES:
         text = quotes.block_quote(text)
     if node.get("has_checkbox"):

@@ -13,8 +13,7 @@ from aiogram.types import BufferedInputFile
 from sayso.channels import files
 from sayso.channels.commands import MENU
 from sayso.channels.markup import Part
-from sayso.channels.markup.buttons import rows
-from sayso.channels.markup.measure import utf16_head
+from sayso.channels.markup.layout import button_rows, utf16_head
 from sayso.channels.markup.telegram import render
 from sayso.channels.port import (
     Abilities,
@@ -34,10 +33,10 @@ from sayso.channels.telegram.api import Api, BadRequest
 from sayso.channels.telegram.parser import COMMENTS, MessageParser
 from sayso.channels.telegram.updates import KINDS, UpdateGrouper, pass_on
 from sayso.channels.telegram.webhook import TelegramWebhook, is_ours
-from sayso.channels.webhook import Hooked
+from sayso.channels.webhook import WebhookChannel
 from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.i18n import tr
-from sayso.runtime.core.tasks import end
+from sayso.runtime.core.tasks import cancel_and_wait
 from sayso.runtime.core.values import Address, Button, File, Json
 from sayso.runtime.ports.services import Unfetchable
 
@@ -54,7 +53,7 @@ GONE_ERRORS = ("message to edit", "message to delete", "message can't be", "mess
 CHAT_ERRORS = ("not found", "rights", "topic_", "chat_", "peer_id_invalid")
 
 
-class TelegramChannel(Hooked):
+class TelegramChannel(WebhookChannel):
     # Telegram allows about 1 message a second in a chat, 20 a minute in a group and 30 a second in
     # all. Previews and typing indicators must leave room for the answers.
     abilities = Abilities(
@@ -203,7 +202,7 @@ class TelegramChannel(Hooked):
         if (data := await asyncio.to_thread(local_files.read, path, limit)) is not None:
             return data
         for served in (relative, path):  # A web server in front of it may serve either form.
-            with suppress(files.Denied):
+            with suppress(files.FileUnavailable):
                 return (await files.get(self._api.file_url(served), limit, self._api.proxy))[0]
         raise Unfetchable(
             "The Bot API server keeps it in a folder that I cannot read. "
@@ -245,7 +244,7 @@ class TelegramChannel(Hooked):
         return checks.check(self._api, self.name, uses_webhook=bool(self.hook), alone=alone)
 
     async def close(self) -> None:
-        await end(self._background_tasks)
+        await cancel_and_wait(self._background_tasks)
         await self._api.close()
 
 
@@ -264,7 +263,9 @@ def _content(part: Part, buttons: Sequence[Button]) -> Json:
     if part.rich is not None:
         fields |= {"text": part.rich["text"], "entities": part.rich["entities"] or None}
     if buttons:  # An edit without a keyboard removes the old keyboard.
-        keyboard = [[_button(button) for button in row] for row in rows(buttons, KEYBOARD_ROWS)]
+        keyboard = [
+            [_button(button) for button in row] for row in button_rows(buttons, KEYBOARD_ROWS)
+        ]
         fields["reply_markup"] = {"inline_keyboard": keyboard}
     return fields
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from sayso.channels import commands, quotes
-from sayso.channels.caches import Recent
+from sayso.channels.caches import BoundedCache
 from sayso.channels.inbound.multipart import COMMENT_SECONDS
 from sayso.channels.port import Incoming, Quote
 from sayso.channels.telegram import body
@@ -32,10 +32,12 @@ class MessageParser:
         self._username = me["username"].lower()
         self._mention = re.compile(rf"(?<![\w/])@{re.escape(self._username)}\b ?", re.IGNORECASE)
         # Whether each album was addressed to the bot, in case one of its messages comes late.
-        self._albums: Recent[bool] = Recent()
-        self._posts: Recent[Quote] = Recent(1024)  # Channel posts, as their groups show them.
+        self._albums: BoundedCache[bool] = BoundedCache()
+        self._posts: BoundedCache[Quote] = BoundedCache(
+            1024
+        )  # Channel posts, as their groups show them.
         # Each sender's last message: its id, its time and whether it was addressed to the bot.
-        self._comments: Recent[tuple[str, float, bool]] = Recent()
+        self._comments: BoundedCache[tuple[str, float, bool]] = BoundedCache()
 
     def read(self, message: Json, *, backlog: bool) -> Incoming | None:
         """Parse a message. Returns None for service messages, bots, and commands for other bots."""
@@ -102,7 +104,7 @@ class MessageParser:
             if addressed and 0 <= incoming.sent_at - sent_at <= COMMENT_SECONDS:
                 return replace(incoming, comment_id=comment, addressed=True)
         else:
-            for_us = incoming.addressed and not commands.named(incoming)
+            for_us = incoming.addressed and not commands.command_name(incoming)
             self._comments[sender] = incoming.id, incoming.sent_at, for_us
         return incoming
 
@@ -114,7 +116,7 @@ class MessageParser:
         for post in (message, replied):
             if post.get("is_automatic_forward"):
                 key = str(post["message_id"])
-                self._posts[f"{chat}/{key}"] = quotes.whole(key, _author(post), *body.read(post))
+                self._posts[f"{chat}/{key}"] = quotes.as_quote(key, _author(post), *body.read(post))
         root = message.get("message_thread_id") or replied.get("message_id")
         # The bot sends replies only under a post, so this test still works after a restart.
         ours = replied.get("from", {}).get("id") == self._id and replied["message_id"] != root
@@ -136,10 +138,12 @@ def _replied_to(message: Json, replied: Json | None) -> Quote | None:
         author, replied = "someone", {"story": story}
     else:
         return None
-    quote = quotes.whole(key, author, *body.read(replied))
+    quote = quotes.as_quote(key, author, *body.read(replied))
     part = _quoted_part(message, replied)
     if part and quote.text and part != quote.text:
-        part = quotes.lines(quote.text, quotes.tagged("The reply is about this part", part))
+        part = quotes.lines(
+            quote.text, quotes.describe_content("The reply is about this part", part)
+        )
     return replace(quote, text=part or quote.text)
 
 

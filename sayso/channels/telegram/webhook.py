@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import orjson
 
 from sayso.channels import webhook
-from sayso.channels.event_order import Relay
+from sayso.channels.event_order import EventRelay
 from sayso.channels.port import ChannelError, Misconfigured, Receiver
 from sayso.channels.telegram.api import Api, BadRequest
 from sayso.channels.telegram.parser import MessageParser
@@ -48,7 +48,7 @@ class TelegramWebhook(webhook.Webhook):
     async def run(
         self, parser: MessageParser, receiver: Receiver, on_click: ClickHandler
     ) -> NoReturn:
-        relay, self._gap_ended = Relay(receiver), clock.now()
+        relay, self._gap_ended = EventRelay(receiver), clock.now()
         with self.opened(partial(self._handle_update, parser, relay, on_click)):
             await self._register()
             receiver.connected()
@@ -80,7 +80,7 @@ class TelegramWebhook(webhook.Webhook):
     async def _handle_update(
         self,
         parser: MessageParser,
-        relay: Relay,
+        relay: EventRelay,
         on_click: ClickHandler,
         _: webhook.Headers,
         body: bytes,

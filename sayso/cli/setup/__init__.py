@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.command import AsJson, Config, foreseen
+from sayso.cli.command import AsJson, Config, exit_on_error
 from sayso.cli.output import say_json
 
 
@@ -43,7 +43,7 @@ def init(
         if not url or platform.lower() not in registry.built_in_channels():
             raise typer.BadParameter("write it like telegram=URL", param_hint="--api-base")
         given[f"{platform.lower()}.api_base"] = url
-    with foreseen(config):
+    with exit_on_error(config):
         init_command.run(config, given, asking=not yes, force=force, checking=check)
 
 

@@ -198,6 +198,6 @@ async def _mcp(settings: Settings, name: str, running: GatewayStatus, secrets: S
     yield Finding("ok", f"It answers: {state.about}.")
     for flaw in flaws:
         yield Finding("warning", f"{flaw.name} is left out: {flaw.problem}")
-    for rule in mcp.idle_rules(settings, server):
+    for rule in mcp.unmatched_rules(settings, server):
         fix = f"`sayso mcp list {name}` shows its tools."
         yield Finding("warning", f"{rule.name} ({rule.about}): {rule.problem}.", fix)

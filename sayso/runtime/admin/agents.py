@@ -8,12 +8,12 @@ from sayso.runtime.core import json_checks
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, for_field
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Agent, Run
-from sayso.runtime.core.states import RESTING, UNFINISHED, FinishReason, Status
+from sayso.runtime.core.states import SUSPENDED, UNFINISHED, FinishReason, Status
 from sayso.runtime.core.values import DEFAULT_TENANT, FIRST_AGENT, Person
 from sayso.runtime.execution.graphs import GRAPHS
 from sayso.runtime.people import access
-from sayso.runtime.people.identity import sees
-from sayso.runtime.ports.knowledge import lock_base
+from sayso.runtime.people.identity import can_see_session
+from sayso.runtime.ports.knowledge import lock_knowledge_base
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.runs import sessions
 from sayso.runtime.tools.toolbox import unmatched
@@ -67,13 +67,13 @@ def state(tx: Tx, person: Person, agent: Agent, session_id: str | None = None) -
     unfinished = tx.runs.find(status=UNFINISHED)
     among: dict[str, Any] = {"id": tuple({run.session_id for run in unfinished})} | where
     busy = tx.sessions.find(**among)
-    visible = {session.id for session in busy if sees(person, session)}
+    visible = {session.id for session in busy if can_see_session(person, session)}
     runs = [run for run in unfinished if run.session_id in visible]
     if not runs:
         where |= {} if person.role == "admin" else {"owner": person.id}
         for session in tx.sessions.find(order="-active_at", limit=1, **where):
             runs = tx.runs.find(session_id=session.id, order="-created_at", limit=1)
-    latest = max(runs, key=lambda run: (run.status not in RESTING, run.position), default=None)
+    latest = max(runs, key=lambda run: (run.status not in SUSPENDED, run.position), default=None)
     return _state_of(latest) if latest else "IDLE"
 
 
@@ -122,7 +122,7 @@ def delete(
     Its sessions stay readable, and its unfinished runs fail when they resume.
     """
     work.tx.agents.lock(id=agent_id)  # Adding a schedule locks its agent too.
-    lock_base(work.tx, agent_id)
+    lock_knowledge_base(work.tx, agent_id)
     agent = get(work.tx, by, agent_id)
     _require_admin(by)
     if agent.id == FIRST_AGENT:
@@ -174,7 +174,7 @@ def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
     if (schema := fields.get("output_schema")) is not None:
         with for_field("outputSchema"):
             json_checks.check_schema(schema)
-    tools = work.config.tools.nameable(agent.tenant)
+    tools = work.config.tools.listable(agent.tenant)
     for field, what, name, known in (
         ("agentType", "agent type", fields.get("agent_type"), GRAPHS),
         ("model", "model", fields.get("model"), work.config.models.by_name),

@@ -12,7 +12,7 @@ from typing import Self
 
 from sayso.runtime.admin import last_restore, pairing
 from sayso.runtime.core import clock
-from sayso.runtime.core.states import IN_LANE
+from sayso.runtime.core.states import ACTIVE
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.ports.store import Above, Store, Tx, get_preference, put_preference
 from sayso.runtime.schedules.scheduler import Scheduler, rewind_single_time
@@ -83,11 +83,11 @@ class ClockWatch:
         was_ahead = last is None or max(last.trusted, last.doubted) > now + SLACK_SECONDS
         if was_ahead and now > EARLIEST:
             await self._scheduler.rewind(now + SLACK_SECONDS)
-            with self._node.faults.contained("correcting deadlines"):
-                await self._store.write(partial(_rewind_deadlines, now), aside=True)
+            with self._node.faults.isolate("correcting deadlines"):
+                await self._store.write(partial(_rewind_deadlines, now), in_thread=True)
             if not state.doubted:  # If the clock is behind, this would make sessions look idle.
-                with self._node.faults.contained("correcting sessions' times"):
-                    await self._store.write(partial(_rewind_sessions, now), aside=True)
+                with self._node.faults.isolate("correcting sessions' times"):
+                    await self._store.write(partial(_rewind_sessions, now), in_thread=True)
             await last_restore.load(self._store, self._transactions)
             self._node.deadline_changed.set()
         await self._store.write(state.save)
@@ -125,7 +125,7 @@ def _rewind_sessions(now: float, tx: Tx) -> None:
         rewind_single_time(tx, schedule, now)
     for session_id in tx.sessions.pluck("id", active_at=future):
         tx.sessions.lock(id=session_id)
-        for field, where in (("created_at", {}), ("position", {"status": IN_LANE})):
+        for field, where in (("created_at", {}), ("position", {"status": ACTIVE})):
             ids = tx.runs.pluck(
                 "id",
                 order=f"-{field}",

@@ -14,7 +14,7 @@ from sayso.runtime.approvals import notices
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import RowLocked
 from sayso.runtime.core.faults import Faults
-from sayso.runtime.core.tasks import within
+from sayso.runtime.core.tasks import wait_for_event
 from sayso.runtime.core.values import Json
 from sayso.runtime.ports.store import Above, Below, Store, Tx
 from sayso.runtime.runs import decisions
@@ -40,9 +40,9 @@ class _Deadline:
 
 _PENDING = {"status": "pending"}
 _DEADLINES = (
-    _Deadline("expiring the request", "decisions", "id", "expires_at", decisions.lapse, _PENDING),
+    _Deadline("expiring the request", "decisions", "id", "expires_at", decisions.expire, _PENDING),
     _Deadline("the reminder of", "decisions", "id", "remind_at", notices.send_reminder, _PENDING),
-    _Deadline("expiring the pairing code", "pairings", "code", "expires_at", pairing.lapse),
+    _Deadline("expiring the pairing code", "pairings", "code", "expires_at", pairing.expire),
 )
 _Row = tuple[_Deadline, str]
 
@@ -73,7 +73,7 @@ class Deadlines:
             else:
                 waits = [until - time.monotonic() for until in postponed.values()]
                 waits += [] if next_at is None else [next_at - clock.now(), MAX_SLEEP_SECONDS]
-                await within(self._changed, max(min(waits), 0.01) if waits else None)
+                await wait_for_event(self._changed, max(min(waits), 0.01) if waits else None)
 
     async def _handle(self, deadline: _Deadline, key: str) -> float:
         """Handle one deadline.
@@ -81,7 +81,7 @@ class Deadlines:
         Returns 0 on success, and otherwise the seconds until the next try.
         """
         try:
-            with self._faults.contained(f"{deadline.label} {key}", RETRY_SECONDS):
+            with self._faults.isolate(f"{deadline.label} {key}", RETRY_SECONDS):
                 await self._transactions.write_with_retry(
                     lambda work: deadline.act(work, key), wait_for_locks=False
                 )

@@ -59,12 +59,14 @@ class Eraser:
         tenant, counts = by.tenant, Counter[str]()
         while True:  # The person may keep sending messages meanwhile.
             stopped = await self._transactions.write(partial(_stop, tenant, person_id))
-            deleted = await self._store.write(partial(_delete_turns, tenant, person_id), aside=True)
+            deleted = await self._store.write(
+                partial(_delete_turns, tenant, person_id), in_thread=True
+            )
             counts += stopped + (deleted or Counter())
             if deleted is None:
                 break
         counts += await self._store.write(
-            partial(_delete_rest, tenant, person_id, by.id), aside=True
+            partial(_delete_rest, tenant, person_id, by.id), in_thread=True
         )
         await self._transactions.write(
             lambda work: decisions.recount(work, tenant, erased=person_id)

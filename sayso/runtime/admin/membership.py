@@ -30,7 +30,7 @@ def manages_channel(admin: Person, channel: str) -> bool:
     return admin.channel in (WEB, channel)
 
 
-def listed(tx: Tx, by: Person, people: identity.People) -> list[Json]:
+def list_people(tx: Tx, by: Person, people: identity.People) -> list[Json]:
     require_admin(by)
     ids = {f"{member.channel}:{member.user}" for member in tx.members.find(tenant=by.tenant)}
     held = tx.tokens.find(tenant=by.tenant, kind="api")
@@ -46,7 +46,7 @@ def listed(tx: Tx, by: Person, people: identity.People) -> list[Json]:
     for person_id in sorted(ids):
         channel, _, user = person_id.partition(":")
         role = by_token.get(person_id) or people.role(tx, channel, user)
-        status = "removed" if identity.removed(tx, by.tenant, person_id) else role or "no access"
+        status = "removed" if identity.is_removed(tx, by.tenant, person_id) else role or "no access"
         linked = identity.accounts(tx, by.tenant, person_id)[1:]
         if manages_channel(by, channel):
             found.append({"id": person_id, "role": status, "linked": linked})

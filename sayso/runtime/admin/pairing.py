@@ -73,7 +73,7 @@ def settle(work: UnitOfWork, by: Person, code: str, *, accept: bool) -> Pairing:
     identity.lock_membership(work.tx, by.tenant)
     work.tx.pairings.lock(code=wanted)
     pairing = next((p for p in waiting(work.tx, by) if p.code == wanted), None)
-    lapsed = pairing and identity.removed(work.tx, pairing.tenant, pairing.person_id)
+    lapsed = pairing and identity.is_removed(work.tx, pairing.tenant, pairing.person_id)
     if pairing is None or pairing.expires_at <= work.now or lapsed:
         raise NotFound("No such pairing code is open. It may have expired or been used.")
     if accept:
@@ -101,7 +101,7 @@ def withdraw(work: UnitOfWork, tenant: str, person_id: str) -> None:
         _close(work, pairing, "Withdrawn")
 
 
-def lapse(work: UnitOfWork, code: str) -> None:
+def expire(work: UnitOfWork, code: str) -> None:
     if pairing := work.tx.pairings.lock(code=code, expires_at=Below(work.now)):
         _close(work, pairing, "Expired")
 

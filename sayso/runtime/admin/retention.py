@@ -25,7 +25,7 @@ from sayso.runtime.ports.store import Above, Below, Store, Tx
 CLEAN_UP_SECONDS = 3600
 SESSIONS_AT_ONCE, ROWS_AT_ONCE = 20, 512
 # Platforms redeliver for a day at most. A key holds no text, so keeping it longer is harmless.
-RECEIPT_SECONDS = 30 * 86_400
+IDEMPOTENCY_KEY_SECONDS = 30 * 86_400
 OVERHEARD_SECONDS = 86_400
 # After a slow rewrite, the next one waits this many times as long as it took, up to a day.
 REWRITE_PAUSE_FACTOR, QUICK_REWRITE_SECONDS = 10_000, 0.5
@@ -54,17 +54,17 @@ class CleanUp:
         while True:
             now = await store.read(clock_jumps.trusted_time)
             while any(keys := await store.read(partial(_expired_keys, now))):
-                await store.write(partial(_delete_keys, keys), aside=True)
+                await store.write(partial(_delete_keys, keys), in_thread=True)
             deleted = False
             if retention:
                 deleted |= await self._expire_sessions(now - retention)
                 deleted |= await self._expire_audit_text(now - retention)
                 if time.monotonic() >= next_search:  # This scans every folder, so it runs daily.
                     next_search = time.monotonic() + 86_400
-                    with self._faults.contained("deleting leftover files", 86_400):
+                    with self._faults.isolate("deleting leftover files", 86_400):
                         await self._delete_leftovers(now - retention)
                 if self._backups:
-                    with self._faults.contained("deleting old backups", CLEAN_UP_SECONDS):
+                    with self._faults.isolate("deleting old backups", CLEAN_UP_SECONDS):
                         await asyncio.to_thread(self._backups.expire, now - retention)
             await self.remove_discarded(strict=False)
             await purger.purge(deleted)
@@ -85,12 +85,12 @@ class CleanUp:
             return [saved_files.removal(tx, file) for file in files]
 
         count, after = 0, ""
-        while removals := await self._store.read(partial(page, after), aside=True):
+        while removals := await self._store.read(partial(page, after), in_thread=True):
             done, after = list[SavedFile](), removals[-1].file.id
             for removal in removals:
                 if (name := removal.file.workspace) and name not in self._workspaces.named:
                     continue  # It is deleted when that workspace is back in the settings.
-                report_faults = self._faults.contained(
+                report_faults = self._faults.isolate(
                     f"deleting the file {removal.file.id}", CLEAN_UP_SECONDS
                 )
                 with contextlib.nullcontext() if strict else report_faults:
@@ -117,16 +117,16 @@ class CleanUp:
             return True
 
         async def expire(session_id: str) -> bool:
-            report_faults = self._faults.contained(
+            report_faults = self._faults.isolate(
                 f"deleting the session {session_id}", CLEAN_UP_SECONDS
             )
             # A locked session is left for the next clean-up.
             with contextlib.suppress(RowLocked), report_faults:
-                return await self._store.write(partial(job, session_id), aside=True)
+                return await self._store.write(partial(job, session_id), in_thread=True)
             return False
 
         deleted, after = False, ""
-        while ids := await self._store.read(partial(page, after), aside=True):
+        while ids := await self._store.read(partial(page, after), in_thread=True):
             deleted, after = any(await asyncio.gather(*map(expire, ids))) or deleted, ids[-1]
         return deleted
 
@@ -134,7 +134,7 @@ class CleanUp:
         # A minute's grace lets an upload's message be stored first.
         root, cutoff = self._workspaces.root, min(cutoff, clock.now() - 60)
         for parts in await self._store.read(
-            partial(saved_files.leftovers, root, cutoff), aside=True
+            partial(saved_files.leftovers, root, cutoff), in_thread=True
         ):
             await asyncio.to_thread(folders.remove, root, parts)
 
@@ -142,7 +142,7 @@ class CleanUp:
         """Erase audit text from before `cutoff`. Returns whether there was any."""
         erased = False
         while await self._store.write(
-            lambda tx: chain.erase_old(tx, DEFAULT_TENANT, cutoff), aside=True
+            lambda tx: chain.erase_old(tx, DEFAULT_TENANT, cutoff), in_thread=True
         ):
             erased = True
         return erased
@@ -198,7 +198,7 @@ def _expired_keys(now: float, tx: Tx) -> list[list[str]]:
     """Return the keys of the inbox rows and overheard messages that are due for deletion."""
     return [
         rows.pluck("key", created_at=Below(now - age), limit=ROWS_AT_ONCE)
-        for rows, age in ((tx.inbox, RECEIPT_SECONDS), (tx.overheard, OVERHEARD_SECONDS))
+        for rows, age in ((tx.inbox, IDEMPOTENCY_KEY_SECONDS), (tx.overheard, OVERHEARD_SECONDS))
     ]
 
 

@@ -28,7 +28,7 @@ def issue(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None)
 
 def live(tx: Tx, secret: str, kind: TokenKind) -> Token | None:
     """Return the token with this secret, unless it has expired or been revoked."""
-    token = tx.tokens.get(hash=hashed(secret), kind=kind)
+    token = tx.tokens.get(hash=hash_secret(secret), kind=kind)
     return token if token and token.expires_at > clock.now() else None
 
 
@@ -38,11 +38,11 @@ def holder(tx: Tx, secret: str, kind: TokenKind) -> Person | None:
 
 
 def is_ours(tx: Tx, secret: str) -> bool:
-    return bool(tx.tokens.count(hash=hashed(secret)))
+    return bool(tx.tokens.count(hash=hash_secret(secret)))
 
 
 def revoke(tx: Tx, secret: str) -> bool:
-    return bool(tx.tokens.delete(hash=hashed(secret)))
+    return bool(tx.tokens.delete(hash=hash_secret(secret)))
 
 
 def sign_in(tx: Tx, link: str) -> str | None:
@@ -56,7 +56,7 @@ def sign_in(tx: Tx, link: str) -> str | None:
     return _new_secret(tx, person, "browser") if revoke(tx, link) else None
 
 
-def note_admin_token(tx: Tx, secret: str) -> None:
+def record_admin_token(tx: Tx, secret: str) -> None:
     """Record the admin token at start-up. If it has changed, sign out the operator's browsers."""
     identity.lock_as_subject(tx, OPERATOR.tenant, OPERATOR.id)
     if live(tx, secret, "admin"):
@@ -108,14 +108,14 @@ def create(
     identity.require_access(tx, by)
     tx.members.delete(tenant=tenant, channel=WEB, user=user)
     secret = issue(tx, person, "api", seconds)
-    [token] = tx.tokens.find(hash=hashed(secret))
+    [token] = tx.tokens.find(hash=hash_secret(secret))
     facts: Json = {"token": token.id, "person": person.id, "role": role, "seconds": seconds}
     facts |= {} if ids is None else {"agents": ids}
     chain.append(tx, tenant, "token_made", by.id, facts)
     return secret, token
 
 
-def listed(tx: Tx, by: Person) -> list[Token]:
+def list_tokens(tx: Tx, by: Person) -> list[Token]:
     _require_admin(by)
     return [t for t in tx.tokens.find(kind="api", order="created_at") if by.reaches(t.tenant)]
 
@@ -123,7 +123,7 @@ def listed(tx: Tx, by: Person) -> list[Token]:
 def withdraw(tx: Tx, by: Person, token_id: str) -> None:
     """Revoke an API token and the grants that depend on it, and sign out its user's browsers."""
     wanted = token_id.strip().lower()
-    if not (token := next((t for t in listed(tx, by) if t.id == wanted), None)):
+    if not (token := next((t for t in list_tokens(tx, by) if t.id == wanted), None)):
         raise NotFound("There is no token with that id.")
     identity.lock_as_subject(tx, token.tenant, token.person_id)
     tx.tokens.update({"hash": token.hash}, expires_at=0)
@@ -136,7 +136,7 @@ def withdraw(tx: Tx, by: Person, token_id: str) -> None:
             chain.append(tx, token.tenant, "grant_revoked", by.id, facts)
 
 
-def hashed(secret: str) -> str:
+def hash_secret(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
@@ -155,7 +155,7 @@ def _store(
     now = clock.now()
     tx.tokens.delete(kind=tuple(LIFETIME), expires_at=Below(now))
     token = Token(
-        hash=hashed(secret),
+        hash=hash_secret(secret),
         tenant=person.tenant,
         kind=kind,
         person=person,

@@ -16,7 +16,7 @@ def record_call(work: UnitOfWork, run: Run, step: Step, kind: str, **more: objec
     work.audit(kind, run.sender, text=orjson.dumps(shown.arguments).decode(), **facts)
 
 
-def policy(work: UnitOfWork, settings: Json) -> None:
+def record_policy(work: UnitOfWork, settings: Json) -> None:
     """At start-up, audit the access settings if they differ from the last audited ones."""
     chain.link_queued(work.tx)
     last, now = chain.latest(work.tx, kind="policy"), digest(settings)

@@ -11,7 +11,7 @@ import orjson
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core.i18n import tr, translate
 from sayso.runtime.core.records import Choice, Decision, DecisionKind, DecisionStatus
-from sayso.runtime.core.safe_text import CARD_MARK, revealed
+from sayso.runtime.core.safe_text import CARD_MARK, reveal_hidden
 from sayso.runtime.core.values import Button, Json, Person, ToolCall
 from sayso.runtime.unit_of_work import UnitOfWork
 
@@ -77,9 +77,13 @@ def markdown(decision: Decision) -> str:
     if call := decision.call:
         what = tr("A plan") if decision.kind == "plan" else f"`{call.tool}`"
         lines.append(tr("{what}, for {name}", what=what, name=name_with_id(decision.asker)))
-        lines += [f"{escape(name)}:\n{_code_block(value)}" for name, value in shown(call)]
+        lines += [
+            f"{escape(name)}:\n{_code_block(value)}" for name, value in displayed_arguments(call)
+        ]
     if decision.diff:
-        lines.append(tr("What it changes:") + "\n" + _code_block(revealed(decision.diff), "diff"))
+        lines.append(
+            tr("What it changes:") + "\n" + _code_block(reveal_hidden(decision.diff), "diff")
+        )
     lines.append(escape(translate(decision.reason)))
     if not pending:
         lines.append(f"**{escape(outcome(decision))}**")
@@ -135,7 +139,7 @@ def outcome(decision: Decision) -> str:
     return text
 
 
-def receipt(decision: Decision) -> str:
+def vote_confirmation(decision: Decision) -> str:
     """Return the confirmation for someone who has just voted."""
     if decision.status == "pending":
         count, quorum = len(decision.votes), decision.policy.quorum
@@ -143,13 +147,13 @@ def receipt(decision: Decision) -> str:
     return outcome(decision) + tr(".")
 
 
-def shown(call: ToolCall) -> list[tuple[str, str]]:
+def displayed_arguments(call: ToolCall) -> list[tuple[str, str]]:
     """Return each argument's name and full value, with hidden characters spelled out."""
     arguments = _plan_parts(call.arguments) if call.id.startswith(PLAN_ID) else call.arguments
     return [
         (
-            revealed(name),
-            revealed(value if isinstance(value, str) else orjson.dumps(value).decode()),
+            reveal_hidden(name),
+            reveal_hidden(value if isinstance(value, str) else orjson.dumps(value).decode()),
         )
         for name, value in arguments.items()
     ]
@@ -158,7 +162,7 @@ def shown(call: ToolCall) -> list[tuple[str, str]]:
 def escape(text: str) -> str:
     """Return one line of Markdown that displays this text literally."""
     # A closing bracket needs no escape. With one, `\[a=b\]` would be a formula.
-    return re.sub(r"[\\`*_\[<>~|&#!+$-]", r"\\\g<0>", revealed(" ".join(text.split())))
+    return re.sub(r"[\\`*_\[<>~|&#!+$-]", r"\\\g<0>", reveal_hidden(" ".join(text.split())))
 
 
 def _buttons(decision: Decision) -> list[Button]:
@@ -166,7 +170,7 @@ def _buttons(decision: Decision) -> list[Button]:
     if decision.status == "pending" and decision.kind == "question":
         # The labels are numbered, so that a choice cannot imitate an Approve button.
         for number, (choice, answer) in enumerate(answers(decision).items(), 1):
-            label = revealed(" ".join(f"{number}. {answer}".split()))
+            label = reveal_hidden(" ".join(f"{number}. {answer}".split()))
             label = label[: LABEL_CHARACTERS - 1] + "…" if len(label) > LABEL_CHARACTERS else label
             buttons.append(Button(label, f"{choice}:{target}"))
     elif decision.status == "pending":

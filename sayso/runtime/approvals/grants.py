@@ -84,7 +84,7 @@ def find_covering(
     ]
 
 
-def listed(tx: Tx, person: Person) -> list[Grant]:
+def list_grants(tx: Tx, person: Person) -> list[Grant]:
     """Return a member's own grants or, for an approver or an admin, all of the tenant's."""
     found = tx.grants.find(tenant=person.tenant, order="created_at")
     if person.role == "member":
@@ -95,7 +95,7 @@ def listed(tx: Tx, person: Person) -> list[Grant]:
 
 def revoke(work: UnitOfWork, by: Person, grant_id: str) -> None:
     wanted = grant_id.strip("` ").lower()
-    if not (grant := next((g for g in listed(work.tx, by) if g.id == wanted), None)):
+    if not (grant := next((g for g in list_grants(work.tx, by) if g.id == wanted), None)):
         raise NotFound("There is no grant with that id.")
     drop(work, by, grant)
 
@@ -119,7 +119,7 @@ def drop_lapsed(work: UnitOfWork, guard: Guard) -> None:
 
 def _giver_may_approve(tx: Tx, people: identity.People, grant: Grant) -> bool:
     """Whether the grant's giver could still approve a request under its policy."""
-    if grant.given_by is None or identity.removed(tx, grant.tenant, grant.given_by):
+    if grant.given_by is None or identity.is_removed(tx, grant.tenant, grant.given_by):
         return False
     channel, _, user = grant.given_by.partition(":")
     if channel == WEB:

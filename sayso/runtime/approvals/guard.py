@@ -67,7 +67,7 @@ class Rule:
                 return False
         return True
 
-    def spells_out(self, arguments: Json) -> bool:
+    def matches_exactly(self, arguments: Json) -> bool:
         """Whether the patterns equal these arguments exactly, without relying on a wildcard."""
         return bool(self.match) and all(
             _text(arguments[name]) == pattern for name, pattern in self.match.items()
@@ -189,7 +189,7 @@ class Guard:
         An `allow` rule with a wildcard never covers a compound command.
         """
         for number, rule in matching:
-            uses_wildcard = rule.match and not rule.spells_out(info.arguments)
+            uses_wildcard = rule.match and not rule.matches_exactly(info.arguments)
             if not (rule.action == "allow" and uses_wildcard and info.compound):
                 return _verdict(number, rule)
         if tool.read_only if info.harmless is None else info.harmless:

@@ -64,7 +64,7 @@ def delivery_warnings(work: UnitOfWork, run: Run, decision: Decision) -> tuple[s
     return tuple(found)
 
 
-def undelivered(work: UnitOfWork, message: OutboxMessage, error: str) -> None:
+def report_undelivered(work: UnitOfWork, message: OutboxMessage, error: str) -> None:
     """If this undeliverable message was an open card, tell the person who asked."""
     if (decision := lock_pending(work, message.slot.partition(".")[0])) is None:
         return

@@ -37,7 +37,7 @@ def may_see(tx: Tx, person: Person, decision: Decision) -> bool:
 def is_barred(work: UnitOfWork, decision: Decision, person_id: str) -> bool:
     """Whether this person was removed, or is the asker when self-approval is not allowed."""
     tx, tenant = work.tx, decision.tenant
-    return identity.removed(tx, tenant, person_id) or (
+    return identity.is_removed(tx, tenant, person_id) or (
         not decision.policy.self_approval
         and decision.asker.id in identity.accounts(tx, tenant, person_id)
     )

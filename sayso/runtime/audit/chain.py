@@ -14,7 +14,7 @@ import orjson
 
 from sayso.runtime.core import clock
 from sayso.runtime.core.records import AuditEntry, QueuedAuditEntry
-from sayso.runtime.core.values import Json, moment, well_formed
+from sayso.runtime.core.values import Json, fix_surrogates, iso_time
 from sayso.runtime.ports.store import Above, Below, Tx
 
 SAYSO = "sayso"  # The actor of entries that no person caused.
@@ -78,11 +78,11 @@ def erase_person(tx: Tx, tenant: str, person_id: str, by: str) -> None:
 def erase_old(tx: Tx, tenant: str, before: float) -> bool:
     """Erase one batch of text that is past retention. Returns whether there was any."""
     link_queued(tx)
-    last, cutoff = latest(tx, kind="retention"), moment(before)
+    last, cutoff = latest(tx, kind="retention"), iso_time(before)
     done = orjson.loads(last.facts)["through"] if last else 0
     with_text = tx.audit.find(seq=Above(done), seal=Above(""), order="seq", limit=BATCH)
     # An entry that was stamped by a clock that ran ahead counts as being as old as the next entry.
-    now = moment(clock.now())
+    now = iso_time(clock.now())
     due = [*itertools.takewhile(lambda entry: not cutoff <= entry.at <= now, with_text)]
     while due and due[-1].at > now and not (len(due) == BATCH and _has_older(tx, due[-1], cutoff)):
         due.pop()
@@ -95,7 +95,7 @@ def erase_old(tx: Tx, tenant: str, before: float) -> bool:
 
 
 def _new_entry(tenant: str, kind: str, actor: str, facts: Json, text: str = "") -> AuditEntry:
-    text = well_formed(text)
+    text = fix_surrogates(text)
     if len(text) > MAX_TEXT:
         whole = hashlib.sha256(text.encode()).hexdigest()
         text = f"{text[:MAX_TEXT]}… [{len(text):,} characters, SHA-256 {whole}]"
@@ -103,7 +103,7 @@ def _new_entry(tenant: str, kind: str, actor: str, facts: Json, text: str = "") 
     return AuditEntry(
         seq=0,
         tenant=tenant,
-        at=moment(clock.now()),
+        at=iso_time(clock.now()),
         kind=kind,
         actor=actor,
         facts=orjson.dumps(facts, option=orjson.OPT_SORT_KEYS).decode(),

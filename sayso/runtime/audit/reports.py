@@ -98,11 +98,11 @@ def brief(entry: AuditEntry) -> Json:
     return {"seq": entry.seq, "at": entry.at, "kind": entry.kind, "by": entry.actor, "what": what}
 
 
-def jsonl(log: Iterable[AuditEntry]) -> Iterator[bytes]:
+def json_lines(log: Iterable[AuditEntry]) -> Iterator[bytes]:
     return (orjson.dumps(view(entry)) + b"\n" for entry in log)
 
 
-def table(log: Iterable[AuditEntry]) -> Iterator[bytes]:
+def csv_lines(log: Iterable[AuditEntry]) -> Iterator[bytes]:
     """Yield CSV, starting with the byte-order mark by which spreadsheets recognise UTF-8."""
     yield _row(_COLUMNS).encode("utf-8-sig")
     for entry in log:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from sayso.runtime.approvals import cards
 from sayso.runtime.core.records import Decision, OutboxMessage, Overheard, Run, Session
-from sayso.runtime.core.states import RESTING, UNFINISHED
+from sayso.runtime.core.states import SUSPENDED, UNFINISHED
 from sayso.runtime.core.values import DEFAULT_TENANT, Address, Person
 from sayso.runtime.ports.store import Above, Tx
-from sayso.runtime.runs.submissions import receipt_key
+from sayso.runtime.runs.submissions import chat_message_key
 from sayso.runtime.unit_of_work import UnitOfWork
 
 RECENT_SESSIONS = 5  # `/new` starts another session, and may leave runs in the earlier ones.
@@ -27,7 +27,7 @@ def recent_runs(tx: Tx, address: Address, limit: int) -> list[Run]:
 def unfinished_runs(tx: Tx, address: Address) -> list[Run]:
     """Return the unfinished runs of a chat or thread in queue order, with suspended runs last."""
     runs = tx.runs.find(session_id=_recent_session_ids(tx, address), status=UNFINISHED)
-    return sorted(runs, key=lambda run: (run.status in RESTING, run.position))
+    return sorted(runs, key=lambda run: (run.status in SUSPENDED, run.position))
 
 
 def unfinished_runs_of_channel(tx: Tx, channel: str) -> Iterator[Run]:
@@ -96,7 +96,7 @@ def store_overheard(
     limit: int,
 ) -> None:
     """Store a message that was not meant for the bot. Only the latest `limit` are kept."""
-    rows, key = work.tx.overheard, receipt_key(address, message_id)
+    rows, key = work.tx.overheard, chat_message_key(address, message_id)
     if edited and rows.update({"key": key}, text=text):
         return
     if rows.count(key=key) or work.tx.inbox.count(key=key):

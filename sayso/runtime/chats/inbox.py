@@ -13,38 +13,38 @@ from sayso.runtime.core.records import DeferredEvent, IdempotencyKey, Run
 from sayso.runtime.core.values import DEFAULT_TENANT, Address
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.runs import edits
-from sayso.runtime.runs.submissions import receipt_key
+from sayso.runtime.runs.submissions import chat_message_key
 from sayso.runtime.unit_of_work import UnitOfWork
 
 
 def has_seen(tx: Tx, address: Address, message_id: str) -> bool:
-    return bool(tx.inbox.count(key=receipt_key(address, message_id)))
+    return bool(tx.inbox.count(key=chat_message_key(address, message_id)))
 
 
 def mark_seen(work: UnitOfWork, address: Address, message_id: str) -> bool:
     """Record a message that starts no run. Return False if the message was seen before."""
-    return work.first_sight(receipt_key(address, message_id))
+    return work.record_first_delivery(chat_message_key(address, message_id))
 
 
 def has_run(tx: Tx, address: Address, message_id: str) -> bool:
     """Return whether the message, alone or joined with others, became part of a run."""
-    keys = (receipt_key(address, message_id), _piece_key(address, message_id))
+    keys = (chat_message_key(address, message_id), _piece_key(address, message_id))
     return any(row.run_id for row in tx.inbox.find(key=keys))
 
 
 def unanswered_run(work: UnitOfWork, address: Address, message_id: str) -> Run | None:
     """Return the run that depends on a message, unless that run has completed."""
     row = work.tx.inbox.get(key=_piece_key(address, message_id))
-    row = row or work.tx.inbox.get(key=receipt_key(address, message_id))
-    return edits.unfinished(work, address, message_id, row.run_id) if row else None
+    row = row or work.tx.inbox.get(key=chat_message_key(address, message_id))
+    return edits.unanswered_run(work, address, message_id, row.run_id) if row else None
 
 
 def run_of_comment(work: UnitOfWork, address: Address, comment_id: str) -> Run | None:
     """Return the unanswered run that a comment started, if a forward may still be added to it."""
-    row = work.tx.inbox.get(key=receipt_key(address, comment_id))
+    row = work.tx.inbox.get(key=chat_message_key(address, comment_id))
     if row is None or not row.run_id:
         return None
-    run = edits.unfinished(work, address, comment_id, row.run_id)
+    run = edits.unanswered_run(work, address, comment_id, row.run_id)
     # A run that already shows a card is left unchanged for its approvers to decide.
     return run if run and run.client_message_id == comment_id and not run.decision_id else None
 
@@ -54,7 +54,7 @@ def delete_message(work: UnitOfWork, address: Address, message_id: str) -> None:
     if run := unanswered_run(work, address, message_id):
         edits.withdraw(work, run, edits.DELETED)
     mark_seen(work, address, message_id)  # The platform may still redeliver the message itself.
-    work.tx.overheard.delete(key=receipt_key(address, message_id))
+    work.tx.overheard.delete(key=chat_message_key(address, message_id))
 
 
 def last_edit_time(tx: Tx, address: Address, message_id: str) -> float | None:
@@ -68,7 +68,7 @@ def record_edit(tx: Tx, address: Address, message_id: str, edited_at: float) -> 
 
 
 def _edit_key(address: Address, message_id: str) -> str:
-    return f"{receipt_key(address, message_id)}/edited"
+    return f"{chat_message_key(address, message_id)}/edited"
 
 
 def is_piece(tx: Tx, address: Address, message_id: str) -> bool:
@@ -88,7 +88,7 @@ def record_pieces(
 
     The piece with `editable_id` is only marked as seen, so it can be edited like any message.
     """
-    joined = work.tx.inbox.get(key=receipt_key(address, message_id))
+    joined = work.tx.inbox.get(key=chat_message_key(address, message_id))
     for piece_id in piece_ids:
         mark_seen(work, address, piece_id)
         key = _piece_key(address, piece_id)
@@ -97,7 +97,7 @@ def record_pieces(
 
 
 def _piece_key(address: Address, message_id: str) -> str:
-    return f"{receipt_key(address, message_id)}/piece"
+    return f"{chat_message_key(address, message_id)}/piece"
 
 
 def defer_event(tx: Tx, channel: str, chat: str, *, user: str | None, event: str) -> None:

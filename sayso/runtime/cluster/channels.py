@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from sayso.runtime.core.records import ChannelLease, NodeLease
-from sayso.runtime.core.tasks import end
+from sayso.runtime.core.tasks import cancel_and_wait
 from sayso.runtime.core.values import DEFAULT_TENANT
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.ports.store import Store, Tx, with_retry
@@ -94,7 +94,9 @@ class HeldChannels:
         """Disconnect every channel at once. Their leases end with the node's lease."""
         tasks = [*self._tasks.values()]
         self._tasks.clear()
-        await asyncio.gather(end(tasks), *(channel.stop() for channel in self._channels.values()))
+        await asyncio.gather(
+            cancel_and_wait(tasks), *(channel.stop() for channel in self._channels.values())
+        )
 
     def _unclaimed(self, leases: Sequence[ChannelLease], timeout: float) -> list[str]:
         """Return the channels that their intended node, which may be dead, has not taken."""
@@ -105,7 +107,7 @@ class HeldChannels:
 
     async def _start(self, node_id: str, name: str) -> None:
         """Start a channel. If that fails, it is tried again after the next poll."""
-        with self._node.faults.contained(f"the channel {name}"):
+        with self._node.faults.isolate(f"the channel {name}"):
             await self._channels[name].start()
             log.info("%s: this node now holds it", name)
             self._wanted[name] = asyncio.Event()
@@ -121,10 +123,10 @@ class HeldChannels:
             while node.downloads[name]:
                 await asyncio.sleep(0.1)
             log.info("%s: it is moving to a node that has fewer channels", name)
-            with node.faults.contained(f"moving the channel {name}"):
+            with node.faults.isolate(f"moving the channel {name}"):
                 await channel.wind_down()
         finally:
-            await end([running])
+            await cancel_and_wait([running])
         await channel.stop()
         await with_retry(partial(self._store.write, partial(_hand_over, node_id, name)))
         self._tasks.pop(name, None)

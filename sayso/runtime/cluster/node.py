@@ -19,7 +19,7 @@ from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.records import NodeLease, Run
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.states import WORKING
-from sayso.runtime.core.tasks import within
+from sayso.runtime.core.tasks import wait_for_event
 from sayso.runtime.core.values import DEFAULT_TENANT, new_id
 from sayso.runtime.node.channels import Reply
 from sayso.runtime.node.local import LocalNode
@@ -136,7 +136,7 @@ class ClusterNode(LocalNode):
 
     async def _rejoin(self) -> None:
         while True:
-            with contextlib.suppress(StoreUnavailable), self.faults.contained("the lease"):
+            with contextlib.suppress(StoreUnavailable), self.faults.isolate("the lease"):
                 await self._join()
                 log.warning("This node has a lease again.")
                 return
@@ -155,7 +155,7 @@ class ClusterNode(LocalNode):
             polling.cancel()
 
     async def _renew(self) -> bool:
-        with contextlib.suppress(StoreUnavailable), self.faults.contained("the lease"):
+        with contextlib.suppress(StoreUnavailable), self.faults.isolate("the lease"):
             held = (name for name in self.channels if name in self._held)
             problems = {name: problem for name in held if (problem := self.channels[name].problem)}
             await self._registry.renew(problems)
@@ -165,11 +165,13 @@ class ClusterNode(LocalNode):
     async def _keep_polling(self) -> None:
         while True:
             self._poll_now.clear()
-            with contextlib.suppress(StoreUnavailable), self.faults.contained("the survey"):
+            with contextlib.suppress(StoreUnavailable), self.faults.isolate("the survey"):
                 await self._poll()
             # Poll again just after any node's lease expires, to take over its work.
             expiries = [node.expires_at - clock.now() for node in self.nodes]
-            await within(self._poll_now, min([self._tick, *(e + 0.02 for e in expiries if e > 0)]))
+            await wait_for_event(
+                self._poll_now, min([self._tick, *(e + 0.02 for e in expiries if e > 0)])
+            )
 
     async def _poll(self) -> None:
         drafts = list(self.hub.drafts.values())
@@ -179,7 +181,7 @@ class ClusterNode(LocalNode):
         for draft in drafts:
             if draft.open and draft.run.id not in poll.working:
                 self.dispatcher.interrupt(draft.run.session_id, draft.run.id)
-        for session_id in poll.lanes:
+        for session_id in poll.ready_sessions:
             self.dispatcher.wake(session_id)
         for address in poll.unsent:
             if channel_sender := self.senders.get(address.channel):

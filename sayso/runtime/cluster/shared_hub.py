@@ -70,9 +70,9 @@ class SharedHub(Hub):
                 self._remote_drafts.pop(session_id, None)
                 self._last_events.pop(session_id, None)
 
-    def so_far(self, session_id: str) -> PartialAnswer | None:
+    def partial_answer(self, session_id: str) -> PartialAnswer | None:
         if session_id in self.drafts or (remote := self._remote_drafts.get(session_id)) is None:
-            return super().so_far(session_id)
+            return super().partial_answer(session_id)
         remote.pieces[:] = ["".join(remote.pieces)]
         return PartialAnswer(
             remote.tenant, session_id, remote.run_id, remote.pieces[0], "".join(remote.thoughts)
@@ -111,7 +111,9 @@ class SharedHub(Hub):
     def _on_watch(self, node: str, sessions: list[str], wants_snapshot: bool) -> None:
         for session_id in sessions:
             nodes = self._watchers.setdefault(session_id, {})
-            if (wants_snapshot or node not in nodes) and (so_far := super().so_far(session_id)):
+            if (wants_snapshot or node not in nodes) and (
+                so_far := super().partial_answer(session_id)
+            ):
                 self._send("event", so_far.snapshot, len(so_far.text), to=node)
             nodes[node] = time.monotonic()
 

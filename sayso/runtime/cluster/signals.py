@@ -75,7 +75,7 @@ class Signals:
             reply = NO_ANSWER
             with (
                 contextlib.suppress(StoreUnavailable),
-                self._node.faults.contained(f"a forwarded event of {channel}"),
+                self._node.faults.isolate(f"a forwarded event of {channel}"),
             ):
                 managed = self._node.channels[channel]
                 reply = await managed.posted(headers, base64.b64decode(body))

@@ -51,7 +51,7 @@ class Faults:
         self._faults.pop(name, None)
 
     @contextlib.contextmanager
-    def contained(self, name: str, retry_seconds: float = 0) -> Iterator[None]:
+    def isolate(self, name: str, retry_seconds: float = 0) -> Iterator[None]:
         """Report and suppress an unexpected error in the block.
 
         If the block succeeds, clear the fault.
@@ -71,7 +71,7 @@ class Faults:
         while True:
             started_at = time.monotonic()
             try:
-                with self.contained(name):
+                with self.isolate(name):
                     # A separate task, so that `cancelling` below counts only outside cancellations.
                     await asyncio.ensure_future(task())
                     return

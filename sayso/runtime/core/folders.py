@@ -27,7 +27,7 @@ def parts_of(path: str) -> Parts:
 
 
 @contextlib.contextmanager
-def opened(root: Path, parts: Parts) -> Iterator[int]:
+def open_folder(root: Path, parts: Parts) -> Iterator[int]:
     """Open a folder below `root`, and yield its file descriptor."""
     folder = os.open(root, os.O_DIRECTORY)
     try:
@@ -40,7 +40,7 @@ def opened(root: Path, parts: Parts) -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def if_present() -> Iterator[None]:
+def ignore_missing() -> Iterator[None]:
     """Suppress the error for a file that is missing, or whose path now contains a link."""
     try:
         yield
@@ -50,9 +50,9 @@ def if_present() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def reading(root: Path, parts: Parts) -> Iterator[io.BufferedReader]:
+def open_file(root: Path, parts: Parts) -> Iterator[io.BufferedReader]:
     """Open a regular file for reading. Without O_NONBLOCK, a named pipe would block forever."""
-    with opened(root, parts[:-1]) as folder:
+    with open_folder(root, parts[:-1]) as folder:
         descriptor = os.open(parts[-1], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
     try:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -65,7 +65,7 @@ def reading(root: Path, parts: Parts) -> Iterator[io.BufferedReader]:
 
 def digest(root: Path, parts: Parts) -> str | None:
     """Return the SHA-256 of a file, or None if there is no such file."""
-    with if_present(), reading(root, parts) as file:
+    with ignore_missing(), open_file(root, parts) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
     return None
 
@@ -81,9 +81,9 @@ def walk(
     while pending:
         parts, found = pending.pop(), []
         try:
-            with if_present(), opened(root, parts) as folder:
+            with ignore_missing(), open_folder(root, parts) as folder:
                 for name in sorted(os.listdir(folder)):  # noqa: PTH208
-                    with if_present():
+                    with ignore_missing():
                         found.append(((*parts, name), os.lstat(name, dir_fd=folder)))
         except PermissionError:
             unreadable(parts)
@@ -93,7 +93,7 @@ def walk(
 
 def remove(root: Path, parts: Parts) -> bool:
     """Delete a file, a link or a whole folder. Returns whether it existed."""
-    with if_present(), opened(root, parts[:-1]) as folder:
+    with ignore_missing(), open_folder(root, parts[:-1]) as folder:
         if not stat.S_ISDIR(os.lstat(parts[-1], dir_fd=folder).st_mode):
             os.unlink(parts[-1], dir_fd=folder)
             return True
@@ -110,5 +110,5 @@ def remove(root: Path, parts: Parts) -> bool:
 
 
 def _make_writable(root: Path, parts: Parts) -> None:
-    with opened(root, parts[:-1]) as folder:
+    with open_folder(root, parts[:-1]) as folder:
         os.chmod(parts[-1], 0o700, dir_fd=folder, follow_symlinks=False)

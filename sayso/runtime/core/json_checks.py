@@ -49,7 +49,7 @@ def extract_valid_json(reply: str, schema: Json) -> str:
 
     fenced = re.fullmatch(r"```\w*\n(.*)```", reply.strip(), re.DOTALL)
     text = (fenced[1] if fenced else reply).strip()
-    validator = validator_of(schema, jsonschema.validators.validator_for(schema))
+    validator = bounded_validator(schema, jsonschema.validators.validator_for(schema))
     try:
         violation = jsonschema.exceptions.best_match(validator.iter_errors(orjson.loads(text)))
     except (referencing.exceptions.Unresolvable, RecursionError):
@@ -69,7 +69,7 @@ def extract_valid_json(reply: str, schema: Json) -> str:
     return text
 
 
-def validator_of(schema: Json, draft: Any) -> Any:
+def bounded_validator(schema: Json, draft: Any) -> Any:
     """Build a validator for this draft of JSON Schema that matches patterns in bounded time.
 
     The validator raises `re.error` for a pattern that is malformed or too slow.
@@ -127,7 +127,7 @@ def _matches(expression: str, text: str) -> bool:
         raise re.error(repr(expression[:200])) from None
 
 
-def holds_over(data: bytes, values: int) -> bool:
+def has_more_values_than(data: bytes, values: int) -> bool:
     """Whether a JSON document holds more than this many values, found without parsing it.
 
     Outside strings, each value follows a comma or an opening bracket, so those are counted.

@@ -13,7 +13,7 @@ MAX_LINKS = 200
 _LINK = re.compile(r"(?:https?://|(?<![\w./@-])www\.)[^\s<>\"`]{1,8000}", re.IGNORECASE | re.ASCII)
 
 
-def links(text: str) -> tuple[str, ...]:
+def find_links(text: str) -> tuple[str, ...]:
     """Return the addresses in a person's text, each with and without trailing punctuation."""
     found = _LINK.findall(text.replace("](", "] ("))[:MAX_LINKS]
     return tuple(dict.fromkeys(variant for link in found for variant in _variants(link)))

@@ -33,7 +33,7 @@ _LOOKALIKES = re.compile("[\u0370-\u052f]")  # Greek and Cyrillic letters, many 
 _PADDING = re.compile(r"[ \t]{80,}|(?:\n[ \t]{0,79}){6,}(?=\n)")
 
 
-def revealed(text: str) -> str:
+def reveal_hidden(text: str) -> str:
     """Spell out characters that could hide, reorder, push away or imitate other text."""
     if not (text.isascii() and text.isprintable()):
         text = re.sub(r"[^\n\t -~]", _spell_out_hidden, text)
@@ -41,7 +41,7 @@ def revealed(text: str) -> str:
     return _PADDING.sub(_describe_padding, text)
 
 
-def disarmed(text: str) -> str:
+def disarm_fake_cards(text: str) -> str:
     """Remove the card mark from an ordinary message, and label any card heading as fake."""
     lowered = text.lower()
     if CARD_MARK in text or "&#" in text or "passport" in lowered:

@@ -25,16 +25,16 @@ class FinishReason(StrEnum):
 
 
 WORKING = (Status.RUNNING, Status.PAUSE_REQUESTED)  # A worker has the run, or died while it did.
-IN_LANE = (Status.QUEUED, *WORKING)  # The run is in its session's queue.
+ACTIVE = (Status.QUEUED, *WORKING)  # The run is in its session's queue.
 # The run has left the queue until something resumes it.
-RESTING = (Status.PAUSED, Status.RECOVERY_BLOCKED)
-UNFINISHED = (*IN_LANE, *RESTING)
+SUSPENDED = (Status.PAUSED, Status.RECOVERY_BLOCKED)
+UNFINISHED = (*ACTIVE, *SUSPENDED)
 ENDED = (Status.COMPLETED, Status.FAILED, Status.CANCELLED)
 
 _STOPPED = {Status.FAILED, Status.CANCELLED}
 TRANSITIONS: dict[Status, set[Status]] = {
-    Status.QUEUED: {Status.RUNNING, *RESTING, *_STOPPED},
-    Status.RUNNING: {Status.QUEUED, Status.PAUSE_REQUESTED, *RESTING, *ENDED},
+    Status.QUEUED: {Status.RUNNING, *SUSPENDED, *_STOPPED},
+    Status.RUNNING: {Status.QUEUED, Status.PAUSE_REQUESTED, *SUSPENDED, *ENDED},
     Status.PAUSE_REQUESTED: {Status.RUNNING, Status.PAUSED, *_STOPPED},
     Status.PAUSED: {Status.QUEUED, Status.CANCELLED},
     Status.RECOVERY_BLOCKED: {Status.QUEUED, Status.CANCELLED},

@@ -12,7 +12,7 @@ CANCEL_AGAIN_SECONDS = 2
 is_urgent: ContextVar[bool] = ContextVar("is_urgent", default=False)
 
 
-async def end(tasks: Iterable[asyncio.Task[Any]]) -> None:
+async def cancel_and_wait(tasks: Iterable[asyncio.Task[Any]]) -> None:
     """Cancel the tasks repeatedly until they end, because a library may swallow a cancellation."""
     pending = set(tasks)
     while pending:
@@ -21,7 +21,7 @@ async def end(tasks: Iterable[asyncio.Task[Any]]) -> None:
         _, pending = await asyncio.wait(pending, timeout=CANCEL_AGAIN_SECONDS)
 
 
-async def within(event: asyncio.Event, seconds: float | None) -> bool:
+async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
     """Return whether the event is set within the timeout.
 
     This avoids `asyncio.wait_for`, which in Python 3.11 can lose a cancellation.
@@ -32,7 +32,7 @@ async def within(event: asyncio.Event, seconds: float | None) -> bool:
     return event.is_set()
 
 
-def mark_as_seen(task: asyncio.Task[Any]) -> None:
+def retrieve_exception(task: asyncio.Task[Any]) -> None:
     """A done callback that keeps asyncio from logging the error of a task whose caller has left."""
     if not task.cancelled():
         task.exception()

@@ -23,12 +23,12 @@ def new_id() -> str:
     return f"{int(clock.now() * 1000):012x}{os.urandom(10).hex()}"
 
 
-def moment(seconds: float) -> str:
+def iso_time(seconds: float) -> str:
     """Format a time as ISO 8601 in UTC."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def well_formed(text: str) -> str:
+def fix_surrogates(text: str) -> str:
     """Replace unpaired surrogates, which JSON can encode but which cannot be stored or sent."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 

@@ -17,7 +17,7 @@ from sayso.runtime.core.records import (
     Session,
     Token,
 )
-from sayso.runtime.core.values import Json, Usage, moment
+from sayso.runtime.core.values import Json, Usage, iso_time
 
 PRIVATE = "private"  # The key of an event's data that is never sent to clients.
 
@@ -76,7 +76,7 @@ def fact(fact: Fact) -> Json:
         "id": fact.id,
         "fact": fact.text,
         "group": fact.room,
-        "createdAt": moment(fact.created_at),
+        "createdAt": iso_time(fact.created_at),
     }
 
 
@@ -104,7 +104,7 @@ def decision(decision: Decision) -> Json:
         "offers": decision.offers,
         "warnings": decision.warnings,
         "tenant": decision.tenant,
-        "expiresAt": moment(decision.expires_at),
+        "expiresAt": iso_time(decision.expires_at),
     }
 
 
@@ -120,7 +120,7 @@ def grant(grant: Grant) -> Json:
         "scheduleId": grant.schedule_id,
         "workspace": grant.workspace,
         "givenBy": grant.given_by,
-        "createdAt": moment(grant.created_at),
+        "createdAt": iso_time(grant.created_at),
     }
 
 
@@ -131,8 +131,8 @@ def token(token: Token) -> Json:
         "tenant": token.tenant,
         "role": token.person.role,
         "agents": token.person.agents,
-        "createdAt": moment(token.created_at),
-        "expiresAt": moment(token.expires_at) if 0 < token.expires_at < math.inf else None,
+        "createdAt": iso_time(token.created_at),
+        "expiresAt": iso_time(token.expires_at) if 0 < token.expires_at < math.inf else None,
         "revoked": token.expires_at == 0,
     }
 
@@ -142,7 +142,7 @@ def pairing(pairing: Pairing) -> Json:
         "code": pairing.code,
         "person": pairing.person_id,
         "name": pairing.person.name,
-        "expiresAt": moment(pairing.expires_at),
+        "expiresAt": iso_time(pairing.expires_at),
     }
 
 
@@ -160,7 +160,7 @@ def session(session: Session) -> Json:
         "open": session.open,
         "turns": session.turns,
         "workspace": session.workspace,
-        "activeAt": moment(session.active_at),
+        "activeAt": iso_time(session.active_at),
     }
 
 

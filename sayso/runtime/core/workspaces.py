@@ -1,4 +1,7 @@
-"""Locates each session's working folder, and keeps copies of files that no tool can change."""
+"""Locates each session's working folder, and keeps copies of files that no tool can change.
+
+A run's attachments come either with its own message or with a later steering instruction.
+"""
 
 import hashlib
 import os
@@ -8,9 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from sayso.runtime.core.records import Session
-from sayso.runtime.core.values import DEFAULT_TENANT, File
+from sayso.runtime.core.records import Run, Session
+from sayso.runtime.core.values import DEFAULT_TENANT, File, Json
 
+STEERED = "steered"  # The key that marks an attachment that came with a steering instruction.
 KEPT = ".kept"  # A folder's kept copies are in a sibling folder whose name has this suffix.
 # Follows a person's folder prefix in the name for the files that they uploaded over HTTP.
 UPLOADS = "uploads"
@@ -45,7 +49,7 @@ class Workspaces:
     # The tenants that may use each named workspace.
     tenants: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
-    def serving(self, tenant: str) -> list[str]:
+    def for_tenant(self, tenant: str) -> list[str]:
         """Return the names of the workspaces that this tenant may use."""
         return [name for name in self.named if tenant in self.tenants.get(name, [DEFAULT_TENANT])]
 
@@ -75,3 +79,11 @@ class Workspaces:
             finally:
                 Path(temporary).unlink(missing_ok=True)
         return File(name, media_type, len(data), key)
+
+
+def own_files(run: Run) -> list[Json]:
+    return [file for file in run.attachments if STEERED not in file]
+
+
+def steered_files(run: Run) -> list[Json]:
+    return [file for file in run.attachments if STEERED in file]

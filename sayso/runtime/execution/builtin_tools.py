@@ -56,7 +56,7 @@ class Remember(StoreTool[RememberArguments]):
             created_at=work.now,
         )
         identity.lock_quota(work.tx, "facts", run.sender)
-        known = memory.recall(work.tx, run.sender, None)
+        known = memory.visible_facts(work.tx, run.sender, None)
         if all(other.id != fact.id for other in known):
             if len(known) >= memory.MAX_FACTS:
                 raise OverLimit(

@@ -13,8 +13,9 @@ from typing import Any
 from sayso.runtime.core.errors import Conflict, Forbidden, OverLimit, Refused, RowLocked
 from sayso.runtime.core.i18n import Text, sentences
 from sayso.runtime.core.records import Agent, Checkpoint, Run, Session
-from sayso.runtime.core.states import IN_LANE, UNFINISHED, WORKING, Status
+from sayso.runtime.core.states import ACTIVE, UNFINISHED, WORKING, Status
 from sayso.runtime.core.values import Address, Exposure, Message, digest
+from sayso.runtime.core.workspaces import own_files
 from sayso.runtime.execution import delegation, graphs, recovery
 from sayso.runtime.execution.graphs.graph import Graph
 from sayso.runtime.execution.turn import Claim
@@ -24,7 +25,6 @@ from sayso.runtime.people import memory
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.ports.tool import SEARCH_TOOL, Tool
 from sayso.runtime.runs import budget, decisions, lifecycle, results, retry, sessions
-from sayso.runtime.runs.run_files import own_files
 from sayso.runtime.tools import catalog
 from sayso.runtime.tools.toolbox import is_named
 from sayso.runtime.unit_of_work import UnitOfWork
@@ -86,7 +86,7 @@ def _session_queue(tx: Tx, session_id: str) -> list[Run]:
     worker or belongs to another node. Such a run comes first.
     """
     runs = partial(tx.runs.find, session_id=session_id)
-    first_runs = runs(status=IN_LANE, order="position", limit=3)
+    first_runs = runs(status=ACTIVE, order="position", limit=3)
     if len(first_runs) < 3:  # That is the whole queue, as usual, so one query is enough.
         return sorted(first_runs, key=lambda run: run.status not in WORKING)
     return runs(status=WORKING) + runs(status=Status.QUEUED, order="position", limit=2)
@@ -151,7 +151,7 @@ def _available_tools(work: UnitOfWork, run: Run, agent: Agent) -> dict[str, Tool
         withheld |= PERSONAL_TOOLS
     for names in (agent.tools for agent in agents if agent.tools is not None):
         withheld |= {name for name in work.config.tools if not is_named(name, names)}
-    served = work.config.tools.serving(run.tenant)
+    served = work.config.tools.for_tenant(run.tenant)
     return catalog.with_loader({name: served[name] for name in served if name not in withheld})
 
 
@@ -193,7 +193,7 @@ def _start(
     entries = ledger.recent(work.tx, session, resuming)
     delegates = delegation.available_agents(work, run.sender) if delegation.NAME in tools else ()
     uses_memory = not run.callers and agent.agent_type != "generation"
-    facts = memory.recall(work.tx, run.sender, run.address) if uses_memory else []
+    facts = memory.visible_facts(work.tx, run.sender, run.address) if uses_memory else []
     session.exposure |= _exposure(work, run, session) | Exposure(private=bool(facts))
     return Claim(
         run=run,

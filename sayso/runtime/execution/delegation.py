@@ -67,7 +67,7 @@ class Delegate(Tool):
 def available_agents(work: UnitOfWork, person: Person) -> list[Agent]:
     """Return the agents that this person's runs can delegate to."""
     rosters = work.people.rosters
-    return access.usable(work.tx, person, rosters, delegated=True, enabled=True)[:MAX_LISTED]
+    return access.usable_agents(work.tx, person, rosters, delegated=True, enabled=True)[:MAX_LISTED]
 
 
 def start(work: UnitOfWork, parent: Run, delegation: Delegation) -> None:

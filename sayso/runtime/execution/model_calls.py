@@ -12,11 +12,11 @@ from sayso.runtime.execution import request_log, text_calls
 from sayso.runtime.execution.request_log import Recipe
 from sayso.runtime.execution.text_calls import StreamFilter
 from sayso.runtime.execution.turn import Turn
-from sayso.runtime.models import compaction, system_prompt
+from sayso.runtime.models import compaction, projection
 from sayso.runtime.models.router import Attempt, Silent
 from sayso.runtime.ports.model import Listener, ModelError, Request
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.tools.repair import repaired
+from sayso.runtime.tools.repair import repair_call
 
 CALL_PROPERLY = (
     "[Your last reply wrote a tool call as text, so nothing ran. "
@@ -80,7 +80,7 @@ def _system_prompt(turn: Turn) -> str:
     if turn.model_calls.system_prompt is None:
         context, claim = turn.tool_context, turn.claim
         briefings = [tool.briefing(context) for tool in turn.tools.values()]
-        turn.model_calls.system_prompt = system_prompt.build_system_prompt(
+        turn.model_calls.system_prompt = projection.build_system_prompt(
             claim.agent, claim.session, claim.delegates, briefings
         )
     return turn.model_calls.system_prompt
@@ -154,7 +154,9 @@ async def _usable_reply(
             stream_filter.release()
         if calls:
             content = message.content if start is None else message.content[:start].rstrip()
-            return replace(message, content=content, calls=tuple(repaired(c, tools) for c in calls))
+            return replace(
+                message, content=content, calls=tuple(repair_call(c, tools) for c in calls)
+            )
         if start is not None:
             if had_text_call:
                 listener.restart()

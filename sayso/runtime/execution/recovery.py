@@ -14,7 +14,7 @@ import orjson
 from sayso.runtime.approvals import cards
 from sayso.runtime.core.i18n import Text, as_text, sentences, tr, translate
 from sayso.runtime.core.records import Checkpoint, Policy, Step
-from sayso.runtime.core.states import IN_LANE, WORKING, Status
+from sayso.runtime.core.states import ACTIVE, WORKING, Status
 from sayso.runtime.core.values import Address
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.runs import lifecycle
@@ -84,12 +84,12 @@ async def fail_stuck_run(transactions: Transactions, session_id: str, error: Bas
         if reset:
             work.tx.runs.update({"id": run_id}, **reset)
         run = work.run(run_id, session_id)
-        if run.status in IN_LANE and not work.node.defer_to_other_node(work.tx, run):
+        if run.status in ACTIVE and not work.node.defer_to_other_node(work.tx, run):
             lifecycle.fail(work, run, text)
 
     def mark_failed(work: UnitOfWork) -> None:
         ended = {"error": text, "checkpoint": None, "downstream_token": None}
-        work.tx.runs.update({"id": run_id, "status": IN_LANE}, status=Status.FAILED, **ended)
+        work.tx.runs.update({"id": run_id, "status": ACTIVE}, status=Status.FAILED, **ended)
         [stored] = work.tx.runs.pluck("address", id=run_id)
         with contextlib.suppress(ValueError, TypeError):
             with work.language_of(address := Address(**orjson.loads(stored))):

@@ -90,7 +90,7 @@ async def request_sent(
             raise NotFound("There is no such model call.")
         return call.data, _load_recipe(tx, run, call.data[views.PRIVATE])
 
-    call, recipe = await store.read(read, aside=True)
+    call, recipe = await store.read(read, in_thread=True)
     if (model := models.by_name.get(call["model"])) is None:
         raise NotFound(
             Text("The model {name} is no longer in the settings.", name=repr(call["model"]))

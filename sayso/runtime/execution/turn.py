@@ -39,9 +39,10 @@ from sayso.runtime.core.values import (
     Message,
     ToolCall,
     Usage,
+    fix_surrogates,
     join_paragraphs,
-    well_formed,
 )
+from sayso.runtime.core.workspaces import steered_files
 from sayso.runtime.models import projection
 from sayso.runtime.node.hub import Draft
 from sayso.runtime.node.local import LocalNode
@@ -49,8 +50,7 @@ from sayso.runtime.people import identity
 from sayso.runtime.ports.services import Unpacked, Unpacker
 from sayso.runtime.ports.store import Store
 from sayso.runtime.ports.tool import Tool, ToolContext, ToolSpec
-from sayso.runtime.runs import budget, decisions, lifecycle, plans, results
-from sayso.runtime.runs.run_files import steered_files
+from sayso.runtime.runs import budget, decisions, lifecycle, results
 from sayso.runtime.tools import catalog
 from sayso.runtime.unit_of_work import Configuration, Transactions, UnitOfWork
 
@@ -244,7 +244,7 @@ class Turn:
         """Set a call's outcome. `ran` is False if the call was refused before it started."""
         step = self.journal[call_id]
         # Mask before any clipping, because half a secret would no longer be recognised.
-        outcome = replace(outcome, text=self.mask(well_formed(outcome.text)))
+        outcome = replace(outcome, text=self.mask(fix_surrogates(outcome.text)))
         log.debug("%s %s: %.120r", step.call.tool, "ok" if outcome.ok else "failed", outcome.text)
         self.journal[call_id] = replace(step, outcome=outcome)
         self.write_at_checkpoint(
@@ -263,7 +263,7 @@ class Turn:
 
     def set_plan(self, plan: Plan) -> None:
         self.plan = plan
-        self.write_at_checkpoint(lambda work, run: plans.store_plan(work, run, plan))
+        self.write_at_checkpoint(lambda work, run: results.store_plan(work, run, plan))
 
     async def checkpoint(self, starting: Sequence[str] = ()) -> None:
         """Commit the turn, and mark the calls in `starting` as started.
@@ -284,7 +284,7 @@ class Turn:
                 return
             # Removing a person cannot stop a run that is accepted at the same instant, so check
             # here.
-            if steps and identity.removed(work.tx, run.tenant, run.sender_id):
+            if steps and identity.is_removed(work.tx, run.tenant, run.sender_id):
                 raise Forbidden(Text("{name} no longer has access.", name=run.sender.name))
             for step in steps:
                 work.emit(run, "tool_call_start", results.call_started(work, step))

@@ -13,6 +13,7 @@ from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import Message, join_paragraphs
+from sayso.runtime.core.workspaces import own_files
 from sayso.runtime.execution import delegation, graphs
 from sayso.runtime.execution.claim import Postponed, claim
 from sayso.runtime.execution.graphs.graph import END, End, Graph, Wait
@@ -20,7 +21,6 @@ from sayso.runtime.execution.tool_calls import replay_approved
 from sayso.runtime.execution.turn import ChannelMoved, Claim, Released, Services, Turn
 from sayso.runtime.ports.model import ModelError
 from sayso.runtime.runs import decisions, lifecycle, results
-from sayso.runtime.runs.run_files import own_files
 from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)

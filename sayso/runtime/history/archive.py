@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from sayso.runtime.core import records
 from sayso.runtime.core.errors import Invalid, NotFound
-from sayso.runtime.core.json_checks import holds_over
+from sayso.runtime.core.json_checks import has_more_values_than
 from sayso.runtime.core.states import UNFINISHED, Status
 from sayso.runtime.core.values import FIRST_AGENT
 from sayso.runtime.ports.store import Above, Rows, Tx
@@ -86,7 +86,7 @@ def import_(tx: Tx, file: BinaryIO) -> int:
         try:
             if len(line) > MAX_LINE_BYTES:
                 raise ValueError(f"it is over {MAX_LINE_BYTES // 2**20} MiB")
-            if holds_over(line, MAX_LINE_VALUES):
+            if has_more_values_than(line, MAX_LINE_VALUES):
                 raise ValueError(f"it holds over {MAX_LINE_VALUES:,} JSON values")
             if line := line.removeprefix(codecs.BOM_UTF8).strip():
                 importer.read_line(orjson.loads(line))

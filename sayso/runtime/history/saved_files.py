@@ -22,7 +22,7 @@ _SESSION_FOLDER = re.compile(
 )
 
 
-def note_attachment(
+def record_attachment(
     tx: Tx, session_id: str, sender: Person, path: str, sha256: str, size: int
 ) -> bool:
     """Record an attachment at `path` in the session's workspace.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.i18n import Text, sentences
-from sayso.runtime.core.values import Message, Usage, well_formed
+from sayso.runtime.core.values import Message, Usage, fix_surrogates
 from sayso.runtime.models import projection
 from sayso.runtime.models.adaptations import DAY, Adaptations
 from sayso.runtime.ports.model import (
@@ -52,7 +52,7 @@ class _RecordingListener:
 
     @property
     def reply(self) -> Message:
-        return Message("assistant", well_formed("".join(self.received)))
+        return Message("assistant", fix_surrogates("".join(self.received)))
 
 
 class Silent:
@@ -86,7 +86,7 @@ class Price:
 
 
 @dataclass(frozen=True, slots=True)
-class Facts:
+class ModelFacts:
     """A model's window and price, from its settings, its server or the price catalog."""
 
     context_tokens: int
@@ -95,7 +95,7 @@ class Facts:
 
 # Looks up a model's facts. If the argument is True, a request is about to be sent, so the server
 # may be made to load the model.
-FindFacts = Callable[[bool], Awaitable[Facts]]
+FindFacts = Callable[[bool], Awaitable[ModelFacts]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +133,7 @@ class Models:
         self._adaptations = {name: Adaptations() for name in models} | dict(adaptations or {})
         self._store: Store | None = None
 
-    async def recall(self, store: Store) -> None:
+    async def load_adaptations(self, store: Store) -> None:
         """Load the stored adaptations, and save new ones from now on."""
 
         def stored(tx: Tx) -> dict[str, str | None]:
@@ -295,6 +295,6 @@ def _fix_completion(completion: Completion) -> Completion:
     message = completion.message
     if message.content.isascii() and not message.extras:
         return completion
-    extras = json.loads(well_formed(json.dumps(message.extras, ensure_ascii=False)))
-    whole = replace(message, content=well_formed(message.content), extras=extras)
+    extras = json.loads(fix_surrogates(json.dumps(message.extras, ensure_ascii=False)))
+    whole = replace(message, content=fix_surrogates(message.content), extras=extras)
     return replace(completion, message=whole)

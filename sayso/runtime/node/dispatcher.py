@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sayso.runtime.core.faults import Faults
-from sayso.runtime.core.tasks import end
+from sayso.runtime.core.tasks import cancel_and_wait
 
 # Executes a session's next run, and returns whether another run is queued.
 Worker = Callable[[str], Coroutine[Any, Any, bool]]
@@ -94,7 +94,7 @@ class Dispatcher:
 
         Their sessions are checked again, unless the node is draining.
         """
-        await end(active.task for active in self._working.values())
+        await cancel_and_wait(active.task for active in self._working.values())
 
     def _start_workers(self) -> None:
         while self._waiting and len(self._working) < self._max_workers:

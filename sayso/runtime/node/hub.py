@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from sayso.runtime.core import clock
 from sayso.runtime.core.records import Decision, Event, EventType, Run
 from sayso.runtime.core.secrets import Secrets
-from sayso.runtime.core.values import Json, well_formed
+from sayso.runtime.core.values import Json, fix_surrogates
 
 MAILBOX_SIZE = 256
 
@@ -79,7 +79,7 @@ class Hub:
     def watched(self, session_id: str) -> bool:
         return session_id in self.mailboxes
 
-    def so_far(self, session_id: str) -> PartialAnswer | None:
+    def partial_answer(self, session_id: str) -> PartialAnswer | None:
         draft = self.drafts.get(session_id)
         if draft is None or not (draft.begun or draft.thinking):
             return None
@@ -153,8 +153,8 @@ class Draft:
 
     def flush(self) -> None:
         """Publish the text that was held back, because the reply has ended."""
-        self._append_thought(well_formed(self._held_thought))
-        self._append(well_formed(self._held))
+        self._append_thought(fix_surrogates(self._held_thought))
+        self._append(fix_surrogates(self._held))
         self._held = self._held_thought = ""
 
     def restart(self) -> None:
@@ -180,7 +180,7 @@ class Draft:
         high_surrogate = ""
         if not text.isascii():
             cut = len(text) - 1 if "\ud800" <= text[-1] <= "\udbff" else len(text)
-            text, high_surrogate = well_formed(text[:cut]), text[cut:]
+            text, high_surrogate = fix_surrogates(text[:cut]), text[cut:]
         shown, held = self._hub.secrets.split(text)
         return shown, held + high_surrogate
 

@@ -27,7 +27,7 @@ class LastRestore:
     # Until this time, a webhook delivery may repeat one that the restore lost all record of.
     webhooks_doubted_until: float = 0
 
-    def follows(self, sent_at: float | None) -> bool:
+    def is_after(self, sent_at: float | None) -> bool:
         """Whether the restore came after a message, which may then have been handled already."""
         return sent_at is not None and sent_at < self.at
 

@@ -33,7 +33,7 @@ def may_use(
     )
 
 
-def usable(
+def usable_agents(
     tx: Tx,
     person: Person,
     /,
@@ -52,12 +52,12 @@ def may_use_workspace(person: Person, agent: Agent, workspace: str | None) -> bo
     return person.role == "admin" or workspace in (None, agent.workspace)
 
 
-def within(person: Person) -> Json:
+def tenant_filter(person: Person) -> Json:
     """Return the `where` condition that limits rows to the tenants that this person can see."""
     return {} if person == OPERATOR else {"tenant": person.tenant}
 
 
-def of_agents(person: Person) -> Json:
+def agent_filter(person: Person) -> Json:
     """Return the `where` condition that limits rows to the agents that a token lists."""
     return {} if person.agents is None else {"agent_id": person.agents}
 

@@ -68,7 +68,7 @@ class People:
             return True
         # A program that embeds the engine identifies its own users, who have no tokens.
         lapsed = tokens_lapsed(tx, person.tenant, person.id, person.role)
-        return not (lapsed or removed(tx, person.tenant, person.id))
+        return not (lapsed or is_removed(tx, person.tenant, person.id))
 
 
 def lock_as_actor(tx: Tx, person: Person) -> None:
@@ -84,7 +84,7 @@ def lock_as_actor(tx: Tx, person: Person) -> None:
 def require_access(tx: Tx, person: Person) -> None:
     """Raise `Forbidden` if the person has been removed, or their token has been revoked."""
     if person.id != OPERATOR.id and (
-        removed(tx, person.tenant, person.id)
+        is_removed(tx, person.tenant, person.id)
         or (person.channel == WEB and tokens_lapsed(tx, person.tenant, person.id, person.role))
     ):
         raise Forbidden("You no longer have access.")
@@ -118,7 +118,7 @@ def givers_tokens_lapsed(tx: Tx, grant: Grant) -> bool:
     return tokens_lapsed(tx, grant.tenant, grant.given_by or "", role)
 
 
-def removed(tx: Tx, tenant: str, person_id: str) -> bool:
+def is_removed(tx: Tx, tenant: str, person_id: str) -> bool:
     channel, _, user = person_id.partition(":")
     return bool(tx.members.count(tenant=tenant, channel=channel, user=user, role="removed"))
 
@@ -137,7 +137,7 @@ def count_people(tx: Tx, tenant: str, person_ids: Iterable[str]) -> int:
     return len({min(accounts(tx, tenant, person_id)) for person_id in person_ids})
 
 
-def sees(person: Person, session: Session) -> bool:
+def can_see_session(person: Person, session: Session) -> bool:
     own = person.id == session.owner and (
         person.agents is None or session.agent_id in person.agents
     )

@@ -18,7 +18,7 @@ def room(address: Address | None) -> str | None:
     return f"{address.channel}/{address.chat}" if address and not address.private else None
 
 
-def recall(tx: Tx, person: Person, address: Address | None) -> list[Fact]:
+def visible_facts(tx: Tx, person: Person, address: Address | None) -> list[Fact]:
     """Return all of a person's facts in private. In a group, return only those told there."""
     ids = accounts(tx, person.tenant, person.id)
     facts = tx.facts.find(tenant=person.tenant, person_id=ids, order="created_at")
@@ -28,7 +28,9 @@ def recall(tx: Tx, person: Person, address: Address | None) -> list[Fact]:
 def forget(tx: Tx, person: Person, address: Address | None, fact_id: str) -> int:
     """Delete one fact or, for the id `all`, every fact that is visible here. Returns the count."""
     wanted = fact_id.strip("`[] ").lower()
-    ids = tuple(fact.id for fact in recall(tx, person, address) if wanted in ("all", fact.id))
+    ids = tuple(
+        fact.id for fact in visible_facts(tx, person, address) if wanted in ("all", fact.id)
+    )
     if not ids:
         raise NotFound("Nothing is remembered under that id.")
     return tx.facts.delete(tenant=person.tenant, id=ids)

@@ -20,7 +20,7 @@ class Poll:
     nodes: list[NodeLease]
     channel_leases: list[ChannelLease]
     working: frozenset[str]  # The ids of the runs that this node still owns.
-    lanes: list[str]  # Sessions that have work which this node may do, and no live worker.
+    ready_sessions: list[str]  # They have work that this node may do, and no live worker.
     unsent: list[Address]  # Chats on this node's channels that have messages in the outbox.
     last_events: dict[str, int]  # The latest event's `seq` for each session that was asked about.
     decisions_due: bool
@@ -49,7 +49,7 @@ class Registry(Protocol):
     async def renew(self, problems: Mapping[str, str]) -> None:
         """Extend the lease, and publish the problems of this node's channels."""
 
-    async def poll(self, lanes: int, sessions: Collection[str]) -> Poll:
+    async def poll(self, limit: int, sessions: Collection[str]) -> Poll:
         """Look for waiting work in at most this many sessions, and for new events in `sessions`."""
 
     async def reap(self) -> None:

@@ -21,12 +21,12 @@ class Hit:
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class SearchResult:
     hits: Sequence[Hit]  # The best match comes first.
     notes: Sequence[str]  # Reasons why the result may be incomplete.
 
 
-def lock_base(tx: Tx, agent_id: int) -> None:
+def lock_knowledge_base(tx: Tx, agent_id: int) -> None:
     """Take the lock that every change to an agent's documents needs, even a deleted agent's."""
     tx.lock(f"knowledge/{agent_id}")
 
@@ -56,6 +56,6 @@ class KnowledgeBases(Protocol):
 
     async def remove(self, agent: Agent, name: str) -> None: ...
 
-    async def search(self, agent_id: int, query: str, limit: int) -> Found: ...
+    async def search(self, agent_id: int, query: str, limit: int) -> SearchResult: ...
 
     def awaits_embedding(self, document: Document) -> bool: ...

@@ -194,12 +194,12 @@ class Store(Protocol):
         """A description of the locks that are holding up transactions, if any are."""
 
     async def read(
-        self, job: Callable[[Tx], T], *, aside: bool = False, snapshot: bool = True
+        self, job: Callable[[Tx], T], *, in_thread: bool = False, snapshot: bool = True
     ) -> T:
         """Run a read-only job on one snapshot. A job of one query is quicker without `snapshot`."""
 
     async def write(
-        self, job: Callable[[Tx], T], *, aside: bool = False, order_key: str | None = None
+        self, job: Callable[[Tx], T], *, in_thread: bool = False, order_key: str | None = None
     ) -> T:
         """Commit all of the job durably, or none of it if the job raises.
 

@@ -14,7 +14,7 @@ from sayso.runtime.core.records import Agent, Decision, Run, Schedule, Session
 from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.people import access
-from sayso.runtime.people.identity import sees
+from sayso.runtime.people.identity import can_see_session
 from sayso.runtime.ports.store import Above, Below, Between, Containing, Tx
 from sayso.runtime.queries import visibility
 from sayso.runtime.schedules import operations
@@ -26,13 +26,13 @@ _AFTER_ALL_IDS = "g"  # This letter sorts after every hexadecimal digit.
 
 def agents(tx: Tx, viewer: Person, after: int, limit: int | None) -> list[Agent]:
     """List the agents that the viewer may use. The operator gets those of all tenants."""
-    found = tx.agents.find(order="id", id=Above(after), **access.within(viewer))
+    found = tx.agents.find(order="id", id=Above(after), **access.tenant_filter(viewer))
     return [agent for agent in found if access.may_use(tx, viewer, agent)][:limit]
 
 
 def tenant_agents(tx: Tx, viewer: Person, after: int, limit: int) -> list[Agent]:
     """List the agents that the viewer may use in the tenant that they are acting in."""
-    return access.usable(tx, viewer, id=Above(after))[:limit]
+    return access.usable_agents(tx, viewer, id=Above(after))[:limit]
 
 
 def agent_names(tx: Tx, viewer: Person, sessions: Iterable[Session]) -> dict[int, str]:
@@ -45,7 +45,7 @@ def agent_names(tx: Tx, viewer: Person, sessions: Iterable[Session]) -> dict[int
 def schedules(tx: Tx, viewer: Person, after: str, limit: int) -> list[Schedule]:
     where = operations.scope(tx, viewer)
     found = tx.schedules.find(id=Above(after), order="id", limit=limit, **where)
-    return [operations.as_shown(tx, schedule) for schedule in found]
+    return [operations.with_agent_problem(tx, schedule) for schedule in found]
 
 
 def sessions(tx: Tx, viewer: Person, before: float | None, limit: int) -> list[Session]:
@@ -99,7 +99,7 @@ def _runs_with_id(tx: Tx, viewer: Person, query: str, before: str, limit: int) -
             where: Json = {"id": nearby, field: hex_id}
             found += tx.runs.find(**where)
     their_sessions = tx.sessions.find(id=tuple({run.session_id for run in found}))
-    visible = {session.id for session in their_sessions if sees(viewer, session)}
+    visible = {session.id for session in their_sessions if can_see_session(viewer, session)}
     bound = before or _AFTER_ALL_IDS
     return [run for run in found if run.session_id in visible and run.id < bound]
 

@@ -22,8 +22,8 @@ from sayso.runtime.core.records import (
 from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.history import ledger
-from sayso.runtime.people.access import within
-from sayso.runtime.people.identity import sees
+from sayso.runtime.people.access import tenant_filter
+from sayso.runtime.people.identity import can_see_session
 from sayso.runtime.ports.store import Below, Tx
 from sayso.runtime.queries import visibility
 from sayso.runtime.schedules import operations
@@ -35,7 +35,11 @@ MAX_OCCURRENCES = 50
 def session(tx: Tx, viewer: Person, session_id: str, agent_id: int | None = None) -> Session:
     """Return a session. If `agent_id` is given, the session must belong to that agent."""
     found = tx.sessions.get(id=session_id)
-    if found is None or not sees(viewer, found) or agent_id not in (None, found.agent_id):
+    if (
+        found is None
+        or not can_see_session(viewer, found)
+        or agent_id not in (None, found.agent_id)
+    ):
         raise NotFound("There is no such session.")
     return found
 
@@ -66,7 +70,7 @@ def run(tx: Tx, viewer: Person, run_id: str) -> Run:
     found = tx.runs.get(id=run_id)
     if found and (its_session := tx.sessions.get(id=found.session_id)):
         awaited = found.decision_id and tx.decisions.get(id=found.decision_id)
-        if sees(viewer, its_session) or (awaited and may_see(tx, viewer, awaited)):
+        if can_see_session(viewer, its_session) or (awaited and may_see(tx, viewer, awaited)):
             return found
     raise NotFound("There is no such run.")
 
@@ -78,7 +82,7 @@ def run_and_session(tx: Tx, viewer: Person, run_id: str) -> tuple[Run, Session]:
     """
     found = tx.runs.get(id=run_id)
     its_session = tx.sessions.get(id=found.session_id) if found else None
-    if found is None or its_session is None or not sees(viewer, its_session):
+    if found is None or its_session is None or not can_see_session(viewer, its_session):
         raise NotFound("There is no such run.")
     return found, its_session
 
@@ -134,7 +138,7 @@ def decisions(
 
     For the previous page, pass the id of the oldest decision as `before`.
     """
-    where = within(viewer) | ({"status": status} if status else {})
+    where = tenant_filter(viewer) | ({"status": status} if status else {})
     cursor = decision(tx, viewer, before) if before else None
     visible = (d for d in _decisions_before(tx, where, cursor, limit) if may_see(tx, viewer, d))
     return list(islice(visible, limit))[::-1]

@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator
 
 from sayso.runtime.core.errors import NotFound
 from sayso.runtime.core.records import LAST_EVENTS, Event, Run
-from sayso.runtime.core.states import IN_LANE, WORKING, Status
+from sayso.runtime.core.states import ACTIVE, WORKING, Status
 from sayso.runtime.core.values import Person
 from sayso.runtime.node.hub import Hub, Mailbox
 from sayso.runtime.ports.store import Above, Store, Tx
@@ -67,7 +67,7 @@ class Streams:
         """
         mailbox.behind = False
         mailbox.events.clear()
-        draft = self._hub.so_far(session_id)
+        draft = self._hub.partial_answer(session_id)
         page = await self._store.read(
             lambda tx: tx.events.find(
                 session_id=session_id, seq=Above(seen), order="seq", limit=PAGE
@@ -171,4 +171,4 @@ def has_events_after(tx: Tx, run: Run, seen: int) -> bool:
 
 def _continues(run: Run) -> bool:
     """Return whether the run will go on without any action by a person."""
-    return run.status in IN_LANE or run.pause_reason == "delegation"
+    return run.status in ACTIVE or run.pause_reason == "delegation"

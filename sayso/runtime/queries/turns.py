@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from sayso.runtime.core.records import Decision, Entry, Event, Run, Session
 from sayso.runtime.core.states import UNFINISHED
 from sayso.runtime.core.values import Person
-from sayso.runtime.people.identity import sees
+from sayso.runtime.people.identity import can_see_session
 from sayso.runtime.ports.store import Above, Below, Tx
 from sayso.runtime.queries import lookup
 
@@ -34,7 +34,7 @@ class Activity:
 def activity(tx: Tx, viewer: Person, session_id: str) -> Activity:
     """Read a session's activity. It is empty if the viewer can see no such session."""
     session = tx.sessions.get(id=session_id)
-    if session is None or not sees(viewer, session):
+    if session is None or not can_see_session(viewer, session):
         return Activity(None, [], [])
     runs = tx.runs.find(session_id=session.id, status=UNFINISHED)
     awaited = [lookup.awaited_decision(tx, run) for run in runs if run.decision_id]

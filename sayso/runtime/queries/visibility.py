@@ -9,7 +9,7 @@ Commands need the same rules for a single record, so those checks are in the lay
 
 from sayso.runtime.core.errors import Forbidden
 from sayso.runtime.core.values import Json, Person
-from sayso.runtime.people.access import of_agents, within
+from sayso.runtime.people.access import agent_filter, tenant_filter
 from sayso.runtime.people.identity import accounts
 from sayso.runtime.ports.store import Tx
 
@@ -21,11 +21,11 @@ def own_tenant(viewer: Person) -> Json:
 
 def own_sessions(viewer: Person) -> Json:
     """Match the sessions that the viewer owns, even for an admin."""
-    return own_tenant(viewer) | {"owner": viewer.id} | of_agents(viewer)
+    return own_tenant(viewer) | {"owner": viewer.id} | agent_filter(viewer)
 
 
 def sessions(viewer: Person) -> Json:
-    return _owned(viewer, "owner") | of_agents(viewer)
+    return _owned(viewer, "owner") | agent_filter(viewer)
 
 
 def runs(tx: Tx, viewer: Person) -> Json:
@@ -45,7 +45,7 @@ def spending(tx: Tx, viewer: Person) -> Json:
 def audit_entries(viewer: Person) -> Json:
     """Match the audit entries. The operator sees those of all tenants."""
     require_audit_reader(viewer)
-    return within(viewer)
+    return tenant_filter(viewer)
 
 
 def require_audit_reader(viewer: Person) -> None:

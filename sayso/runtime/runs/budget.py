@@ -15,7 +15,7 @@ from typing import Literal
 from sayso.runtime.core.errors import Forbidden, NotFound, OverLimit
 from sayso.runtime.core.i18n import Text, sentences
 from sayso.runtime.core.records import Agent, Reservation, Spending
-from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, Json, Person, Usage, moment
+from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, Json, Person, Usage, iso_time
 from sayso.runtime.people.identity import accounts
 from sayso.runtime.unit_of_work import UnitOfWork
 
@@ -207,7 +207,7 @@ def view(work: UnitOfWork, budget: Budget) -> Json:
         "maxTokens": budget.max_tokens and round(budget.max_tokens * allowed),
         "cost": round(budget.total("cost"), 6),
         "maxCost": budget.max_cost and round(budget.max_cost * allowed, 6),
-        "resetsAt": moment((_today(work) + 1) * DAY),
+        "resetsAt": iso_time((_today(work) + 1) * DAY),
     }
 
 

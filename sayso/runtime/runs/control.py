@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, OverLimit
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Run
-from sayso.runtime.core.states import ENDED, RESTING, WORKING, Status
+from sayso.runtime.core.states import ENDED, SUSPENDED, WORKING, Status
 from sayso.runtime.core.values import FULL_EXPOSURE, Json, Person
+from sayso.runtime.core.workspaces import STEERED
 from sayso.runtime.runs import lifecycle
-from sayso.runtime.runs.run_files import STEERED
 from sayso.runtime.unit_of_work import UnitOfWork
 
 MAX_STEERING = 16
@@ -19,7 +19,7 @@ def current(work: UnitOfWork, session_id: str) -> Run | None:
     for status, order in (
         (WORKING, "position"),
         (Status.QUEUED, "position"),
-        (RESTING, "-position"),
+        (SUSPENDED, "-position"),
     ):
         if runs := work.tx.runs.find(session_id=session_id, status=status, order=order, limit=1):
             return runs[0]

@@ -106,7 +106,7 @@ def ask(work: UnitOfWork, run: Run, question: Question) -> None:
     lifecycle.suspend(work, run, decision)
 
 
-def press(work: UnitOfWork, data: str, by: Person) -> Decision:
+def decide_by_button(work: UnitOfWork, data: str, by: Person) -> Decision:
     """Vote with the data of a card's button, which is `CHOICE:ID` or `CHOICE:ID:EDITION`."""
     choice, _, target = data.partition(":")
     decision_id, _, edition = target.partition(":")
@@ -215,7 +215,7 @@ def recount(work: UnitOfWork, tenant: str, erased: str | None = None) -> None:
             _show_votes(work, decision)
 
 
-def lapse(work: UnitOfWork, decision_id: str) -> None:
+def expire(work: UnitOfWork, decision_id: str) -> None:
     """Expire a decision that nobody made in time, and stop its run."""
     if decision := notices.lock_pending(work, decision_id, expires_at=Below(work.now)):
         run = _waiting_run(work, decision)
@@ -297,7 +297,7 @@ def _apply_to_step(work: UnitOfWork, run: Run, step: Step, decision: Decision) -
     elif vote.choice == "answer":
         offered = vote.reason in map(str.strip, cards.answers(decision).values())
         # An offered choice was written by a model, so its addresses are not trusted.
-        links = () if offered else provenance.links(vote.reason)
+        links = () if offered else provenance.find_links(vote.reason)
         outcome = Outcome(True, f"{vote.name} answers: {vote.reason}", links=links)
     else:
         reason = f" Reason: {vote.reason}" if vote.reason else ""

@@ -11,9 +11,15 @@ from sayso.runtime.core.errors import Refused
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.states import UNFINISHED, Status
 from sayso.runtime.core.values import Address, Json
+from sayso.runtime.core.workspaces import STEERED
 from sayso.runtime.runs import lifecycle, retry, sessions
-from sayso.runtime.runs.run_files import STEERED
-from sayso.runtime.runs.submissions import Submission, admit, new_run, receipt_key, with_quotation
+from sayso.runtime.runs.submissions import (
+    Submission,
+    admit,
+    chat_message_key,
+    new_run,
+    with_quotation,
+)
 from sayso.runtime.unit_of_work import UnitOfWork
 
 DELETED = "Stopped, as its message was deleted."
@@ -22,7 +28,9 @@ RESTARTED = "Starting again, as the message was edited."
 EXTENDED = "Starting again, as a forwarded message came with this one."
 
 
-def unfinished(work: UnitOfWork, chat: Address, message_id: str, run_id: str | None) -> Run | None:
+def unanswered_run(
+    work: UnitOfWork, chat: Address, message_id: str, run_id: str | None
+) -> Run | None:
     """Lock and return a message's run, unless it has been answered.
 
     `run_id` comes from the message's idempotency key. A command's key names no run, although
@@ -153,7 +161,7 @@ def _reassign_message(work: UnitOfWork, run: Run, restarted: Run) -> None:
     message_id = run.client_message_id
     work.tx.runs.update({"id": run.id}, client_message_id=run.message_id)
     work.tx.runs.update({"id": restarted.id}, outside=run.outside or restarted.outside)
-    work.tx.inbox.update({"key": receipt_key(run.address, message_id)}, run_id=restarted.id)
+    work.tx.inbox.update({"key": chat_message_key(run.address, message_id)}, run_id=restarted.id)
     work.wake(restarted.session_id)
 
 

@@ -21,9 +21,9 @@ from sayso.runtime.core.records import (
     PauseReason,
     Run,
 )
-from sayso.runtime.core.states import RESTING, UNFINISHED, WORKING, FinishReason, Status
+from sayso.runtime.core.states import SUSPENDED, UNFINISHED, WORKING, FinishReason, Status
 from sayso.runtime.core.values import Json, Message, join_paragraphs
-from sayso.runtime.runs import plans, results, retry
+from sayso.runtime.runs import results, retry
 from sayso.runtime.unit_of_work import RunChanges, UnitOfWork
 
 # A scheduled run answers with this marker when it has nothing to tell. People never see it.
@@ -43,8 +43,8 @@ def complete(work: UnitOfWork, run: Run, answer: str, reason: FinishReason) -> N
     silent = False
     # A model may imitate a scheduled run that it has seen in the history.
     if run.schedule_id or answer.strip(" \n.*`[]") == NOTHING_TO_REPORT:
-        content = without_word(answer)
-        answer, unsent = content or "Nothing to report.", without_word(unsent)
+        content = strip_nothing_to_report(answer)
+        answer, unsent = content or "Nothing to report.", strip_nothing_to_report(unsent)
         silent = bool(run.schedule_id and not content)
     results.close_journal(work, run, run.checkpoint.journal if run.checkpoint else ())
     _end(work, run, Status.COMPLETED, answer=answer, finish_reason=reason)
@@ -144,7 +144,7 @@ def settle(work: UnitOfWork, run: Run, decision: Decision, status: DecisionStatu
     _emit_decision_event(work, run, decision, "approval_resolved", data)
 
 
-def without_word(answer: str) -> str:
+def strip_nothing_to_report(answer: str) -> str:
     """Remove the marker from an answer. The result is empty if the answer says nothing else."""
     if _ONLY_MARKER.fullmatch(answer):
         return ""
@@ -181,7 +181,7 @@ def _report_to_parent(work: UnitOfWork, child: Run, outcome: Outcome) -> None:
     if not child.callers:
         return
     parent = work.run(child.callers[-1].run_id, child.callers[-1].session_id)
-    if parent.status not in RESTING or parent.checkpoint is None:
+    if parent.status not in SUSPENDED or parent.checkpoint is None:
         return
     work.session(parent.session_id).exposure |= work.session(child.session_id).exposure
     journal = []
@@ -237,7 +237,7 @@ def _end(work: UnitOfWork, run: Run, status: Status, **changes: Unpack[RunChange
     for ref in (step.child for step in journal if step.child and step.outcome is None):
         if (child := work.run(ref.run_id, ref.session_id)).status in UNFINISHED:
             cancel(work, child, "The run that delegated this has ended.")
-    plans.close_plan(work, run)
+    results.close_plan(work, run)
     if decision_id and (decision := notices.lock_pending(work, decision_id)):
         settle(work, run, decision, "void")
 

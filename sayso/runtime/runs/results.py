@@ -1,18 +1,22 @@
 """Records what a run produces while it works: call results, files and warnings.
 
 Every tool call gets exactly one result, even if its run ends first.
+
+A run's plan is stored with the run, and is shown in the chat as one checklist.
 """
 
 from collections.abc import Iterable
 
 from sayso.runtime.approvals import cards
 from sayso.runtime.core import provenance, views
-from sayso.runtime.core.i18n import translate
-from sayso.runtime.core.records import Outcome, Run, Step
+from sayso.runtime.core.i18n import tr, translate
+from sayso.runtime.core.records import Outcome, Plan, PlanStep, Run, Step
+from sayso.runtime.core.states import ENDED
 from sayso.runtime.core.values import File, Json, Message
 from sayso.runtime.models.projection import clip
 from sayso.runtime.unit_of_work import UnitOfWork
 
+PLAN_MARKS = {"pending": "○", "running": "▸", "completed": "✓", "failed": "✗"}
 NOT_RUN = Outcome(False, "This call did not run: its turn ended first.")
 CUT_SHORT = Outcome(False, "This call was stopped while it ran. Its outcome is unknown.")
 
@@ -72,6 +76,46 @@ def close_journal(work: UnitOfWork, run: Run, journal: Iterable[Step]) -> None:
 def take_steering(work: UnitOfWork, run: Run) -> None:
     """Move the run's waiting steering instructions into the ledger."""
     for instruction in run.steering:
-        work.record(run, Message("user", instruction, links=provenance.links(instruction)))
+        work.record(run, Message("user", instruction, links=provenance.find_links(instruction)))
     if run.steering:
         work.change(run, steering=())
+
+
+def store_plan(work: UnitOfWork, run: Run, plan: Plan) -> None:
+    """Save a run's plan, emit an event for each change, and update its checklist in the chat."""
+    mask = work.secrets.mask
+    steps = [
+        PlanStep(mask(s.description), s.status, s.result and mask(s.result)) for s in plan.steps
+    ]
+    before, run.plan = run.plan, Plan(plan.id, tuple(steps))
+    work.tx.runs.update({"id": run.id}, plan=run.plan)
+    earlier = before.steps if before and before.id == plan.id else ()
+    if [s.description for s in earlier] != [s.description for s in steps]:
+        work.emit(run, "plan_created", views.plan(run.plan))
+    for index, (previous, step) in enumerate(zip(earlier, steps, strict=False)):
+        if step.status == previous.status or step.status == "pending":
+            continue
+        if step.status == "running":
+            work.emit(run, "step_start", {"index": index, "description": step.description})
+        else:
+            work.emit(
+                run, "step_end", {"index": index, "status": step.status, "result": step.result}
+            )
+    lines = (f"{PLAN_MARKS[step.status]} {cards.escape(step.description)}" for step in steps)
+    with work.language_of(run.address):
+        title = tr("Plan")
+    work.post(
+        run.address,
+        "\n".join([f"**{title}**", *lines]),
+        slot=f"{run.id}.plan",
+        lasting=run.status not in ENDED,
+        session_id=run.session_id,
+    )
+
+
+def close_plan(work: UnitOfWork, run: Run) -> None:
+    """Finish the plan of a run that has ended. A step that is still running is marked as failed."""
+    if plan := run.plan:
+        if (index := plan.first("running")) is not None:
+            plan = plan.with_step(index, status="failed", result=run.error)
+        store_plan(work, run, plan)

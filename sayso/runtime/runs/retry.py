@@ -9,12 +9,14 @@ from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Checkpoint, Entry, Run
 from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import ToolCall, new_id
-from sayso.runtime.runs import plans
-from sayso.runtime.runs.run_files import own_files
+from sayso.runtime.core.workspaces import own_files
+from sayso.runtime.runs import results
 from sayso.runtime.unit_of_work import UnitOfWork
 
 MAX_LISTED, LABEL_CHARACTERS = 10, 80
-TAKEN_BACK = "That message was edited or deleted since. Send it again if you still want it done."
+RETRY_FORBIDDEN = (
+    "That message was edited or deleted since. Send it again if you still want it done."
+)
 
 
 def side_effects(work: UnitOfWork, run: Run) -> list[ToolCall]:
@@ -41,7 +43,9 @@ def turn_to_replace(replaced: Run) -> str:
 
 def forbid_retry(work: UnitOfWork, run: Run) -> None:
     """Prevent retries of a run whose message was edited or deleted."""
-    work.tx.runs.update({"id": run.id}, notices=tuple(dict.fromkeys((*run.notices, TAKEN_BACK))))
+    work.tx.runs.update(
+        {"id": run.id}, notices=tuple(dict.fromkeys((*run.notices, RETRY_FORBIDDEN)))
+    )
 
 
 def continue_earlier_attempt(work: UnitOfWork, run: Run, fresh: Checkpoint) -> Checkpoint | None:
@@ -77,7 +81,7 @@ def continue_earlier_attempt(work: UnitOfWork, run: Run, fresh: Checkpoint) -> C
         for index, step in enumerate(plan.steps):
             if (step.status, step.result) == ("failed", attempt.error):
                 plan = plan.with_step(index, status="running", result=None)
-        plans.store_plan(work, run, plan)
+        results.store_plan(work, run, plan)
     return replace(last, visits=0)
 
 

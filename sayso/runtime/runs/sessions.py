@@ -75,7 +75,7 @@ def why_unusable(work: UnitOfWork, session: Session) -> str | None:
 
 
 def check_workspace(work: UnitOfWork, tenant: str, name: str | None) -> None:
-    if name and name not in (named := work.config.workspaces.serving(tenant)):
+    if name and name not in (named := work.config.workspaces.for_tenant(tenant)):
         choices = ", ".join(named) or "none"
         raise Invalid(
             Text(

@@ -16,7 +16,7 @@ from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import OPERATOR, Address, Json, Person, digest, new_id
 from sayso.runtime.models.projection import BYTES_PER_TOKEN
 from sayso.runtime.people import access
-from sayso.runtime.people.identity import sees
+from sayso.runtime.people.identity import can_see_session
 from sayso.runtime.ports.services import Queue
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.runs import budget, decisions, lifecycle, retry, sessions
@@ -67,7 +67,7 @@ class Submission:
         return self.session_id or self.conversation or (self.address.key if self.address else None)
 
 
-def receipt_key(address: Address, message_id: str) -> str:
+def chat_message_key(address: Address, message_id: str) -> str:
     """Return the idempotency key of a chat message."""
     return f"{address.channel}/{address.chat}/{message_id}"
 
@@ -175,8 +175,8 @@ def new_run(work: UnitOfWork, session: Session, submission: Submission) -> Run:
         raise NotFound("This session has no such turn.")
     # A retry is trusted no more than the first attempt, whose text a model may have written.
     retried = replaced if replaced and replaced.content == submission.content else None
-    if retried and retry.TAKEN_BACK in retried.notices:
-        raise Conflict(retry.TAKEN_BACK)
+    if retried and retry.RETRY_FORBIDDEN in retried.notices:
+        raise Conflict(retry.RETRY_FORBIDDEN)
     # An edited goal is still to be planned, and a repeated command is still that command.
     keeps_graph = retried or (replaced and replaced.graph == "plan")
     message_id, position = new_id(), work.next_position(session)
@@ -196,7 +196,7 @@ def new_run(work: UnitOfWork, session: Session, submission: Submission) -> Run:
         attachments=tuple(secrets.mask_json(item) for item in submission.attachments),
         web_search=submission.web_search,
         late=work.now - (submission.sent_at or work.now) > LATE_SECONDS,
-        restored=work.node.last_restore.follows(
+        restored=work.node.last_restore.is_after(
             retried.created_at if retried else submission.sent_at
         ),
         replaces=retry.turn_to_replace(replaced) if replaced else None,
@@ -205,7 +205,7 @@ def new_run(work: UnitOfWork, session: Session, submission: Submission) -> Run:
         outside=bool(
             submission.quoted or submission.attachments or (replaced and replaced.outside)
         ),
-        links=retried.links if retried else provenance.links(secrets.mask(submission.content)),
+        links=retried.links if retried else provenance.find_links(secrets.mask(submission.content)),
         downstream_token=token and work.config.cipher.encrypt(token),
         position=submission.position or position,
         after_event=session.last_event,
@@ -223,7 +223,7 @@ def with_quotation(text: str, quoted: str) -> str:
 
 def _set_stream_key(work: UnitOfWork, run: Run, key: str | None) -> None:
     if key:
-        work.note(key, run)
+        work.set_idempotency_key(key, run)
 
 
 def _open_questions(tx: Tx, person: Person) -> list[Decision]:
@@ -263,7 +263,7 @@ def _idempotency_key(submission: Submission, session_id: str | None) -> str | No
     if submission.client_message_id is None:
         return None
     if submission.address:
-        return receipt_key(submission.address, submission.client_message_id)
+        return chat_message_key(submission.address, submission.client_message_id)
     sender = submission.sender
     scope = session_id or (submission.agent, submission.conversation)
     return digest(sender.tenant, sender.id, scope, submission.client_message_id)
@@ -322,7 +322,7 @@ def _named_session(
     work: UnitOfWork, agent: Agent, submission: Submission, session_id: str
 ) -> Session:
     session = work.session(session_id)
-    if not sees(submission.sender, session) or session.agent_id != agent.id:
+    if not can_see_session(submission.sender, session) or session.agent_id != agent.id:
         raise NotFound("There is no such session.")
     if (session.tenant, session.owner) != (submission.sender.tenant, submission.sender.id):
         raise Forbidden("Only its owner can write in a session.")

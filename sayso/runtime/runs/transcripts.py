@@ -45,7 +45,7 @@ class Transcript:
         return digest(self.through, self.instructions, self.idempotency_key)
 
 
-def extended(transcript: str, role: str, text: str, files: Sequence[str] = ()) -> str:
+def extend_digest(transcript: str, role: str, text: str, files: Sequence[str] = ()) -> str:
     """Return the digest after one more message.
 
     Clients trim replies, so their spaces are ignored.
@@ -53,48 +53,50 @@ def extended(transcript: str, role: str, text: str, files: Sequence[str] = ()) -
     return digest(transcript, role, "".join(text.split()) if role == "assistant" else text, files)
 
 
-def take(work: UnitOfWork, transcript: Transcript, submission: Submission) -> Run:
+def submit_transcript(work: UnitOfWork, transcript: Transcript, submission: Submission) -> Run:
     """Return the run that answers the transcript's new message, creating it if needed."""
     work.tx.lock(f"requests/{transcript.request}")  # A client's retry may arrive at the same time.
     if repeated := _retried_run(work, transcript):
         return repeated
-    question = shown(work.tx, transcript)
+    question = shown_decision(work.tx, transcript)
     answers = question and question.kind == "question" and not submission.attachments
     if question and answers and notices.lock_pending(work, question.id):
         decisions.decide(work, question.id, submission.sender, "answer", submission.content)
         run = work.run(question.run_id, question.session_id)
     else:
         run = _admit(work, transcript, submission)
-        work.note(f"next/{transcript.before}", run)
-        work.note(f"owed/{run.id}", run)
-    work.note(f"asked/{transcript.request}", run)
+        work.set_idempotency_key(f"next/{transcript.before}", run)
+        work.set_idempotency_key(f"owed/{run.id}", run)
+    work.set_idempotency_key(f"asked/{transcript.request}", run)
     return run
 
 
-def replied(work: UnitOfWork, transcript: Transcript, text: str, runs: Sequence[Run]) -> None:
+def record_reply(work: UnitOfWork, transcript: Transcript, text: str, runs: Sequence[Run]) -> None:
     """Record a reply that reported on these runs. The last run is its main subject."""
-    if subject := runs[-1] if runs else previous(work.tx, transcript):
-        work.note(f"reply/{extended(transcript.through, 'assistant', text)}", subject)
+    if subject := runs[-1] if runs else previous_run(work.tx, transcript):
+        work.set_idempotency_key(
+            f"reply/{extend_digest(transcript.through, 'assistant', text)}", subject
+        )
     work.tx.inbox.delete(key=tuple(f"owed/{run.id}" for run in runs if run.status in ENDED))
 
 
-def previous(tx: Tx, transcript: Transcript) -> Run | None:
+def previous_run(tx: Tx, transcript: Transcript) -> Run | None:
     """Return the run behind the transcript's last reply, if Sayso gave that reply."""
     return _run_for_key(tx, f"reply/{transcript.before}")
 
 
-def shown(tx: Tx, transcript: Transcript) -> Decision | None:
+def shown_decision(tx: Tx, transcript: Transcript) -> Decision | None:
     """Return the open decision whose card was the last reply.
 
     The run may have a newer one by now.
     """
-    run = previous(tx, transcript)
+    run = previous_run(tx, transcript)
     found = tx.decisions.get(id=run.decision_id) if run and run.decision_id else None
     seen = found and found.id[: cards.SHORT_ID] in transcript.earlier[-1].content
     return found if seen else None
 
 
-def owed(tx: Tx, session_id: str) -> list[Run]:
+def undelivered_runs(tx: Tx, session_id: str) -> list[Run]:
     """Return the once-suspended runs whose results no client has received, oldest first."""
     recent = tx.runs.find(session_id=session_id, order="-created_at", limit=RECENT_RUNS)
     return [run for run in reversed(recent) if run.rests and tx.inbox.count(key=f"owed/{run.id}")]
@@ -102,7 +104,7 @@ def owed(tx: Tx, session_id: str) -> list[Run]:
 
 def history(work: UnitOfWork, transcript: Transcript) -> list[Entry]:
     """Return the ledger of the session that can continue the transcript, or an empty list."""
-    run = previous(work.tx, transcript)
+    run = previous_run(work.tx, transcript)
     if run is None or (session := work.session_if_exists(run.session_id)) is None:
         return []
     entries = [] if sessions.why_unusable(work, session) else ledger.recent(work.tx, session, None)

@@ -9,7 +9,7 @@ from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core.errors import Conflict, Forbidden, NotFound, OverLimit, Refused
 from sayso.runtime.core.i18n import Text, as_text, tr, translate
 from sayso.runtime.core.records import Occurrence, Run, Schedule
-from sayso.runtime.core.states import RESTING, Status
+from sayso.runtime.core.states import SUSPENDED, Status
 from sayso.runtime.core.values import WEB, Person
 from sayso.runtime.runs import lifecycle, sessions
 from sayso.runtime.runs.submissions import Submission, admit, new_run
@@ -26,7 +26,7 @@ def start(
 
     If this raises `Refused`, the transaction must be rolled back.
     """
-    check_not_waiting(work.tx.runs.find(status=RESTING, schedule_id=schedule.id))
+    check_not_waiting(work.tx.runs.find(status=SUSPENDED, schedule_id=schedule.id))
     submission = Submission(
         sender=_current_creator(work, schedule.creator),
         agent=schedule.agent_id,
@@ -56,7 +56,7 @@ def start(
 
 
 def check_not_waiting(runs: list[Run]) -> None:
-    if any(run.status in RESTING and run.pause_reason != "delegation" for run in runs):
+    if any(run.status in SUSPENDED and run.pause_reason != "delegation" for run in runs):
         raise Conflict("Its last run still waits for a person.")
 
 

@@ -13,10 +13,10 @@ from sayso.runtime.core.encryption import SECRET_SLOT, Cipher
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, OverLimit
 from sayso.runtime.core.i18n import Text, tr, translate
 from sayso.runtime.core.records import Run, Schedule, Session, When
-from sayso.runtime.core.safe_text import disarmed
-from sayso.runtime.core.values import Address, Json, Person, moment, new_id, well_formed
+from sayso.runtime.core.safe_text import disarm_fake_cards
+from sayso.runtime.core.values import Address, Json, Person, fix_surrogates, iso_time, new_id
 from sayso.runtime.people import identity, memory
-from sayso.runtime.people.access import of_agents
+from sayso.runtime.people.access import agent_filter
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.schedules import timing
 from sayso.runtime.unit_of_work import UnitOfWork
@@ -69,8 +69,8 @@ def create(
                 limit=f"{limit:,}",
             )
         )
-    prompt = work.secrets.mask(well_formed(prompt.strip()))
-    links = provenance.links(prompt)
+    prompt = work.secrets.mask(fix_surrogates(prompt.strip()))
+    links = provenance.find_links(prompt)
     schedule = Schedule(
         id=schedule_id,
         tenant=by.tenant,
@@ -93,7 +93,7 @@ def create(
         created_at=work.now,
     )
     work.tx.schedules.add(schedule)
-    facts: Json = {"cron": when.cron, "at": when.at and moment(when.at), "timezone": when.zone}
+    facts: Json = {"cron": when.cron, "at": when.at and iso_time(when.at), "timezone": when.zone}
     work.audit("schedule_made", by, text=prompt, schedule=schedule_id, **facts)
     work.tx.after_commit(work.node.schedule_changed.set)
     return schedule
@@ -102,17 +102,17 @@ def create(
 def scope(tx: Tx, by: Person) -> Json:
     """Return the `where` condition for the schedules that this person may see."""
     own = {} if by.role == "admin" else {"creator_id": _account_ids(tx, by)}
-    return {"tenant": by.tenant} | own | of_agents(by)
+    return {"tenant": by.tenant} | own | agent_filter(by)
 
 
 def get(tx: Tx, by: Person, schedule_id: str) -> Schedule:
-    schedule_id = well_formed(schedule_id).strip("`[] ").lower()
+    schedule_id = fix_surrogates(schedule_id).strip("`[] ").lower()
     if (schedule := tx.schedules.get(id=schedule_id, **scope(tx, by))) is None:
         raise NotFound("There is no schedule of yours with that id.")
-    return as_shown(tx, schedule)
+    return with_agent_problem(tx, schedule)
 
 
-def as_shown(tx: Tx, schedule: Schedule) -> Schedule:
+def with_agent_problem(tx: Tx, schedule: Schedule) -> Schedule:
     """Set `problem` if the schedule's agent cannot run it, so people see that before it fires."""
     if schedule.status in LIVE:
         if (agent := tx.agents.get(tenant=schedule.tenant, id=schedule.agent_id)) is None:
@@ -131,7 +131,9 @@ def listing(tx: Tx, by: Person, address: Address | None, length: int = 120) -> l
     if room := memory.room(address):
         where["room"] = room
     found = tx.schedules.find(order="-created_at", limit=MAX_LISTED, **where)
-    lines = [_listing_line(as_shown(tx, schedule), by, length) for schedule in reversed(found)]
+    lines = [
+        _listing_line(with_agent_problem(tx, schedule), by, length) for schedule in reversed(found)
+    ]
     if more := tx.schedules.count(**where) - len(found):
         lines.append(tr("- and {count:,} older ones, which the HTTP API lists", count=more))
     return lines
@@ -159,7 +161,7 @@ def resume(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
         change(work, schedule, status="active", next_at=next_at, problem=None, told_at=0)
         work.audit("schedule_resumed", by, schedule=schedule.id)
         work.tx.after_commit(work.node.schedule_changed.set)
-    return as_shown(work.tx, schedule)
+    return with_agent_problem(work.tx, schedule)
 
 
 def delete(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
@@ -193,7 +195,7 @@ def send_secret(work: UnitOfWork, schedule: Schedule, creator: Person) -> None:
             path=f"{HOOKS}/{schedule.id}",
         )
     encrypted = work.config.cipher.encrypt(
-        f"{disarmed(text)}\n\n`{secret(work.config.cipher, schedule)}`"
+        f"{disarm_fake_cards(text)}\n\n`{secret(work.config.cipher, schedule)}`"
     )
     work.post(address, encrypted, slot=SECRET_SLOT + new_id(), card=True)
 

@@ -17,7 +17,7 @@ from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.i18n import Text, tr, translate
 from sayso.runtime.core.records import Occurrence, Schedule
 from sayso.runtime.core.states import UNFINISHED
-from sayso.runtime.core.tasks import within
+from sayso.runtime.core.tasks import wait_for_event
 from sayso.runtime.ports.services import Calendar
 from sayso.runtime.ports.store import Above, Below, Store, Tx
 from sayso.runtime.schedules import launch, operations, timing
@@ -74,7 +74,7 @@ class Scheduler:
                 }
             elif not damaged:
                 wait = soonest and min(soonest - clock.now(), MAX_SLEEP_SECONDS)
-                await within(self._changed, LOCKED_RETRY_SECONDS if locked else wait)
+                await wait_for_event(self._changed, LOCKED_RETRY_SECONDS if locked else wait)
 
     async def rewind(self, future: float) -> None:
         """Recompute the schedules' next times after the clock was set back.
@@ -101,8 +101,8 @@ class Scheduler:
 
         ids = await self._store.read(lambda tx: tx.schedules.pluck("id", next_at=Above(future)))
         for schedule_id in ids:
-            with self._faults.contained(f"the schedule {schedule_id}"):
-                if found := await self._store.read(partial(overshot, schedule_id), aside=True):
+            with self._faults.isolate(f"the schedule {schedule_id}"):
+                if found := await self._store.read(partial(overshot, schedule_id), in_thread=True):
                     await self._transactions.write_with_retry(partial(move, *found))
 
     def _tick(self, schedule: Schedule) -> _Tick | Exception:

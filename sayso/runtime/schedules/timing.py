@@ -15,7 +15,7 @@ MAX_YEARS, MAX_CHARACTERS = 10, 400
 DESCRIBED_TIMES = 3  # How many upcoming times a description lists.
 
 
-def read(
+def parse(
     calendar: Calendar,
     now: float,
     *,
@@ -66,7 +66,7 @@ def upcoming(
     return [] if when.at is None else [max(when.at, after)]
 
 
-def echo(calendar: Calendar, when: When, now: float) -> str:
+def describe(calendar: Calendar, when: When, now: float) -> str:
     """Describe when a schedule will run, as a sentence without its full stop."""
     if when.webhook:
         return "It runs whenever its signed webhook is called"

@@ -62,7 +62,7 @@ class MakeSchedule(StoreTool[ScheduleArguments]):
         now = clock.now()
         try:
             operations.check_prompt(arguments.prompt)
-            summary = timing.echo(self._calendar, self._when(arguments, now), now)
+            summary = timing.describe(self._calendar, self._when(arguments, now), now)
         except Invalid as error:
             raise ToolError(str(error)) from None
         calls = tuple((call.tool, call.arguments or {}) for call in arguments.grants or ())
@@ -82,7 +82,7 @@ class MakeSchedule(StoreTool[ScheduleArguments]):
         schedule_id = digest(run.id, step.call.id)[: operations.ID_LENGTH]
         schedule = work.tx.schedules.get(id=schedule_id)
         schedule = schedule or self._create(schedule_id, arguments, work, run, step)
-        summary = timing.echo(self._calendar, schedule.timing, work.now)
+        summary = timing.describe(self._calendar, schedule.timing, work.now)
         if schedule.secret and run.address:
             summary += ". Its address and secret went to the sender in a direct message"
         elif schedule.secret:
@@ -112,7 +112,7 @@ class MakeSchedule(StoreTool[ScheduleArguments]):
         return schedule
 
     def _when(self, arguments: ScheduleArguments, now: float) -> When:
-        return timing.read(
+        return timing.parse(
             self._calendar, now, **arguments.model_dump(exclude={"prompt", "grants"})
         )
 

@@ -29,7 +29,7 @@ _CONSTANTS = {"true": "true", "false": "false", "none": "null", "null": "null"}
 _WRAPPERS = ("arguments", "parameters", "args", "input")
 
 
-def repaired(call: ToolCall, specs: Mapping[str, ToolSpec]) -> ToolCall:
+def repair_call(call: ToolCall, specs: Mapping[str, ToolSpec]) -> ToolCall:
     if (spec := specs.get(tool_name(call.tool, specs))) is None:
         return call
     schema, arguments = spec.parameters, call.arguments

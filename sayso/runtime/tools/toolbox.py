@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from sayso.runtime.core.tasks import within
+from sayso.runtime.core.tasks import wait_for_event
 from sayso.runtime.ports.tool import Tool
 
 START_SECONDS = 10  # For this long after start-up, runs wait for sources that are still starting.
 
 
 @dataclass(frozen=True, slots=True)
-class Condition:
+class SourceStatus:
     """The status of something that tools depend on, such as an MCP server, a skill or a folder."""
 
     kind: str
@@ -40,7 +40,7 @@ class Toolbox(Mapping[str, Tool]):
         self.starting: set[str] = set()  # The sources that have not supplied their tools yet.
         self._sources: dict[str, list[Tool]] = {}
         self._tools: dict[str, Tool] = {}
-        self._reports: list[Callable[[], Iterable[Condition]]] = []
+        self._reports: list[Callable[[], Iterable[SourceStatus]]] = []
         self._started, self._deadline = asyncio.Event(), 0.0
         self.supply("", tools)
 
@@ -75,22 +75,22 @@ class Toolbox(Mapping[str, Tool]):
     async def started(self) -> None:
         """Wait until all expected sources have supplied their tools, or `START_SECONDS` pass."""
         if not self._started.is_set():
-            await within(self._started, self._deadline - time.monotonic())
+            await wait_for_event(self._started, self._deadline - time.monotonic())
             self._started.set()
 
-    def serving(self, tenant: str) -> dict[str, Tool]:
+    def for_tenant(self, tenant: str) -> dict[str, Tool]:
         """Return the tools that this tenant may use."""
         return {n: t for n, t in self._tools.items() if t.tenants is None or tenant in t.tenants}
 
-    def nameable(self, tenant: str) -> dict[str, Tool]:
+    def listable(self, tenant: str) -> dict[str, Tool]:
         """Return the tools that an agent may list, including those that nobody can use now."""
         return {n: t for n, t in self._tools.items() if not t.tenants or tenant in t.tenants}
 
-    def report(self, conditions: Callable[[], Iterable[Condition]]) -> None:
+    def report(self, conditions: Callable[[], Iterable[SourceStatus]]) -> None:
         """Register a function that reports statuses to admins. It runs on the event loop."""
         self._reports.append(conditions)
 
-    def conditions(self, tenant: str | None) -> list[Condition]:
+    def conditions(self, tenant: str | None) -> list[SourceStatus]:
         """Return the statuses that a tenant may see, or all of them if `tenant` is None."""
         found = (condition for report in self._reports for condition in report())
         return [c for c in found if tenant is None or c.tenants is None or tenant in c.tenants]

@@ -4,7 +4,7 @@ import asyncio
 from urllib.parse import quote
 
 from sayso.runtime.core.errors import NotFound
-from sayso.runtime.core.safe_text import revealed
+from sayso.runtime.core.safe_text import reveal_hidden
 from sayso.runtime.queries import lookup
 from sayso.web.auth import read_as_caller
 from sayso.web.http import PICTURES, Download, engine
@@ -37,7 +37,7 @@ async def _download(key: str, name: str, media_type: str | None) -> Download:
         data = await asyncio.to_thread((engine().config.workspaces.root / key).read_bytes)
     except FileNotFoundError:
         raise NotFound("That file is no longer kept.") from None
-    filename = quote(revealed(" ".join(name.split())), safe="")
+    filename = quote(reveal_hidden(" ".join(name.split())), safe="")
     headers = {
         "Content-Type": media_type if media_type in PICTURES else "application/octet-stream",
         "Content-Disposition": f"attachment; filename*=UTF-8''{filename}",

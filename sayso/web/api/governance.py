@@ -61,7 +61,7 @@ async def list_grants(
     after: After = "", limit: Limit | None = None
 ) -> Envelope[list[schemas.Grant]]:
     """List the grants that the caller may see, oldest first."""
-    found = await read_as_caller(grants.listed)
+    found = await read_as_caller(grants.list_grants)
     return envelope([views.grant(g) for g in page_after(found, lambda g: g.id, after, limit)])
 
 
@@ -111,6 +111,6 @@ async def verify_audit(body: EarlierHead) -> Envelope[Head]:
     viewer = caller()
     visibility.require_audit_verifier(viewer)  # Refuse early, because `read_audit` may write.
     head = await engine().read_audit(
-        lambda tx: overview.verify_audit(tx, viewer, body.head), aside=True
+        lambda tx: overview.verify_audit(tx, viewer, body.head), in_thread=True
     )
     return envelope({"head": head})

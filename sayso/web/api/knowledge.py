@@ -9,7 +9,7 @@ from quart import request
 from sayso.runtime.admin import agents
 from sayso.runtime.core.errors import Forbidden, Invalid, NotFound
 from sayso.runtime.core.records import Agent, Document
-from sayso.runtime.core.values import Json, moment
+from sayso.runtime.core.values import Json, iso_time
 from sayso.runtime.ports.knowledge import Hit, KnowledgeBases
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.http import AGENT_ID, Bytes, Envelope, engine, envelope
@@ -57,7 +57,7 @@ def _view(knowledge: KnowledgeBases, document: Document) -> Json:
         "passages": document.passages,
         "status": "unreadable" if document.problem else status,
         "problem": document.problem,
-        "updatedAt": moment(document.updated_at),
+        "updatedAt": iso_time(document.updated_at),
     }
 
 

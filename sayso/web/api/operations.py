@@ -12,7 +12,7 @@ from sayso.runtime.core.encryption import SECRET_SLOT
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.records import OutboxMessage
 from sayso.runtime.core.secrets import MASK
-from sayso.runtime.core.values import DEFAULT_TENANT, Json, moment, new_id
+from sayso.runtime.core.values import DEFAULT_TENANT, Json, iso_time, new_id
 from sayso.runtime.queries.lookup import MAX_LISTED
 from sayso.web import openapi
 from sayso.web.auth import public, read_as_caller, write_as_caller
@@ -77,7 +77,7 @@ async def readyz() -> Envelope[Readiness]:
         with contextlib.suppress(StoreUnavailable, TimeoutError):
             # A database that does not respond must not block this check.
             async with asyncio.timeout(0.5):
-                await engine().write(lambda work: work.first_sight(f"probe/{new_id()}"))
+                await engine().write(lambda work: work.record_first_delivery(f"probe/{new_id()}"))
     channels = current_engine.node.health()
     problems = [
         current_engine.store.problem,
@@ -146,5 +146,5 @@ def _view(message: OutboxMessage) -> Json:
         "text": MASK if message.slot.startswith(SECRET_SLOT) else message.text,
         "status": message.status,
         "error": message.error,
-        "createdAt": moment(message.created_at),
+        "createdAt": iso_time(message.created_at),
     }

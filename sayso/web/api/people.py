@@ -76,7 +76,7 @@ async def list_tokens(
     after: After = "", limit: Limit | None = None
 ) -> Envelope[list[schemas.Token]]:
     """List the tokens, oldest first. For admins."""
-    found = await read_as_caller(tokens.listed)
+    found = await read_as_caller(tokens.list_tokens)
     return envelope([views.token(t) for t in page_after(found, lambda t: t.id, after, limit)])
 
 
@@ -100,7 +100,7 @@ async def login_link() -> Envelope[LoginLink]:
 @routes.get("/people")
 async def list_people(after: After = "", limit: Limit | None = None) -> Envelope[list[Member]]:
     """List the people by id. For admins."""
-    found = await read_as_caller(membership.listed, engine().config.people)
+    found = await read_as_caller(membership.list_people, engine().config.people)
     return envelope([person for person in found if person["id"] > after][:limit])
 
 

@@ -61,7 +61,7 @@ async def list_approvals(
     """List the latest requests that the caller may see, oldest first."""
     by, wanted = caller(), None if status == "any" else status
     found = await engine().store.read(
-        lambda tx: lookup.decisions(tx, by, wanted, before, limit), aside=True
+        lambda tx: lookup.decisions(tx, by, wanted, before, limit), in_thread=True
     )
     return envelope([views.decision(decision) for decision in found])
 

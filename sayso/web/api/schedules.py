@@ -12,7 +12,7 @@ from sayso.runtime.approvals.guard import Asker
 from sayso.runtime.core.errors import Forbidden
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Occurrence, Schedule, Session
-from sayso.runtime.core.values import FIRST_AGENT, Json, Person, moment
+from sayso.runtime.core.values import FIRST_AGENT, Json, Person, iso_time
 from sayso.runtime.ports.tool import CallInfo
 from sayso.runtime.queries import listings, lookup
 from sayso.runtime.runs import sessions
@@ -116,7 +116,7 @@ async def create_schedule(body: NewSchedule) -> Envelope[ScheduleDetail]:
                     )
                 )
         fields = {name: value for name, value in arguments.items() if name != "prompt"}
-        when = timing.read(work.config.calendar, work.now, **fields)
+        when = timing.parse(work.config.calendar, work.now, **fields)
         return operations.create(work, schedule_id, by, body.prompt, when, session)
 
     return await _change(create, os.urandom(operations.ID_LENGTH // 2).hex(), with_secret=True)
@@ -201,14 +201,14 @@ def _view(schedule: Schedule) -> Json:
         "scheduleId": schedule.id,
         "prompt": schedule.prompt,
         "cron": when.cron,
-        "at": when.at and moment(when.at),
+        "at": when.at and iso_time(when.at),
         "webhookPath": f"{operations.HOOKS}/{schedule.id}" if when.webhook else None,
         "timezone": when.zone,
         "status": schedule.status,
-        "nextAt": next_at and moment(next_at),
+        "nextAt": next_at and iso_time(next_at),
         "problem": schedule.problem,
         "createdBy": schedule.creator_id,
-        "createdAt": moment(schedule.created_at),
+        "createdAt": iso_time(schedule.created_at),
         "agentId": schedule.agent_id,
         "sessionId": schedule.session_id,
         "chat": schedule.address and schedule.address.key,
@@ -220,13 +220,13 @@ def _detail(schedule: Schedule) -> Json:
     when, times = schedule.timing, []
     if schedule.status == "active" and schedule.next_at:
         times = timing.upcoming(engine().config.calendar, when, schedule.next_at - 1)
-    return _view(schedule) | {"nextRuns": [timing.iso(moment, when.zone) for moment in times]}
+    return _view(schedule) | {"nextRuns": [timing.iso(at, when.zone) for at in times]}
 
 
 def _occurrence(occurrence: Occurrence) -> Json:
     return {
-        "dueAt": moment(occurrence.due_at),
-        "handledAt": moment(occurrence.created_at),
+        "dueAt": iso_time(occurrence.due_at),
+        "handledAt": iso_time(occurrence.created_at),
         "missed": occurrence.missed,
         "runId": occurrence.run_id,
         "problem": occurrence.problem,

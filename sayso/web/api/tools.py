@@ -39,7 +39,7 @@ async def list_tools() -> Envelope[Toolbox]:
     by, current_engine = caller(), engine()
     tools = [
         {"name": name, "description": tool.spec.description, "readOnly": tool.spec.read_only}
-        for name, tool in current_engine.config.tools.serving(by.tenant).items()
+        for name, tool in current_engine.config.tools.for_tenant(by.tenant).items()
     ]
     parts = [
         {"kind": part.kind, "name": part.name, "about": part.about}
@@ -52,7 +52,7 @@ async def list_tools() -> Envelope[Toolbox]:
 @routes.get("/memory")
 async def list_facts() -> Envelope[list[schemas.Fact]]:
     """List the facts that are remembered about the caller."""
-    facts = await read_as_caller(memory.recall, None)
+    facts = await read_as_caller(memory.visible_facts, None)
     return envelope([views.fact(fact) for fact in facts])
 
 

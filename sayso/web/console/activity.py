@@ -56,7 +56,7 @@ async def search(q: SearchText = "", cursor: str = "") -> Json:
     def read(tx: Tx) -> list[Run]:
         return listings.search_runs(tx, viewer, words, cursor, FETCH_LIMIT)
 
-    found = await engine().store.read(read, aside=True) if words else []
+    found = await engine().store.read(read, in_thread=True) if words else []
     return {"runs": rows(found, lambda run: run.id), "words": words, "excerpt": _excerpt}
 
 
@@ -64,7 +64,7 @@ async def search(q: SearchText = "", cursor: str = "") -> Json:
 async def runs(status: Status | None = None, cursor: str = "") -> Json:
     viewer, store = caller(), engine().store
     found = await store.read(
-        lambda tx: listings.runs(tx, viewer, status, cursor, FETCH_LIMIT), aside=True
+        lambda tx: listings.runs(tx, viewer, status, cursor, FETCH_LIMIT), in_thread=True
     )
     return {"runs": rows(found, lambda run: run.id)}
 
@@ -85,7 +85,7 @@ async def run(run_id: str) -> Json:
             "children": listings.sub_agent_runs(tx, run, end),
         }
 
-    return await engine().store.read(read, aside=True)
+    return await engine().store.read(read, in_thread=True)
 
 
 @page("/runs/<run_id>/calls/<int(max=2147483647):seq>", admins=True)

@@ -5,9 +5,9 @@ from sayso.runtime.core.errors import Refused
 from sayso.runtime.core.records import Agent
 from sayso.runtime.core.values import Json
 from sayso.runtime.execution import graphs
-from sayso.runtime.models.system_prompt import DEFAULT_PROMPT
+from sayso.runtime.models.projection import DEFAULT_PROMPT
 from sayso.runtime.people import access
-from sayso.runtime.ports.knowledge import Found
+from sayso.runtime.ports.knowledge import SearchResult
 from sayso.runtime.queries import listings
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console import diagram
@@ -45,15 +45,15 @@ def _form(agent: Agent) -> Json:
         "diagram": diagram,
         "default_prompt": DEFAULT_PROMPT,
         "models": current_engine.config.models,
-        "workspaces": current_engine.config.workspaces.serving(agent.tenant),
-        "tools": list(current_engine.config.tools.nameable(agent.tenant)),
+        "workspaces": current_engine.config.workspaces.for_tenant(agent.tenant),
+        "tools": list(current_engine.config.tools.listable(agent.tenant)),
     }
 
 
 @page("/knowledge")
 async def knowledge(agent: AfterNumber = 0, q: str = "", cursor: str = "") -> Json:
     viewer, current_engine = caller(), engine()
-    choices = await read_as_caller(access.usable)
+    choices = await read_as_caller(access.usable_agents)
     chosen = next(
         (choice for choice in choices if choice.id == agent), choices[0] if choices else None
     )
@@ -63,7 +63,7 @@ async def knowledge(agent: AfterNumber = 0, q: str = "", cursor: str = "") -> Js
         try:
             found = await current_engine.knowledge.search(chosen.id, q, HITS) if q else None
         except Refused as refusal:
-            found = Found((), [str(refusal)])
+            found = SearchResult((), [str(refusal)])
     return {
         "agents": choices,
         "agent": chosen,

@@ -12,7 +12,7 @@ from sayso.runtime.people.identity import Roster
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import listings, lookup, overview
 from sayso.runtime.schedules import operations
-from sayso.runtime.tools.toolbox import Condition
+from sayso.runtime.tools.toolbox import SourceStatus
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console.pages import FETCH_LIMIT, page, rows, rows_after
 from sayso.web.http import engine
@@ -63,14 +63,14 @@ def _agent_problem(tx: Tx, viewer: Person, roster: Roster | None) -> str | None:
     if roster is None or not roster.agents:
         return None
     wanted = roster.agents[0]
-    if any(agent.is_named(wanted) for agent in access.usable(tx, viewer, enabled=True)):
+    if any(agent.is_named(wanted) for agent in access.usable_agents(tx, viewer, enabled=True)):
         return None
     return tr("Its agent {name} does not exist, or is switched off.", name=wanted)
 
 
 @page("/tools")
 async def tools(cursor: str = "") -> Json:
-    specs = [tool.spec for tool in engine().config.tools.serving(caller().tenant).values()]
+    specs = [tool.spec for tool in engine().config.tools.for_tenant(caller().tenant).values()]
     return {
         "tools": rows_after(specs, lambda spec: spec.name, cursor),
         "faults": [c for c in _conditions("python", "tool", "rule") if c.problem],
@@ -79,7 +79,7 @@ async def tools(cursor: str = "") -> Json:
 
 @page("/skills")
 async def skills(cursor: str = "") -> Json:
-    def broken_first(skill: Condition) -> str:
+    def broken_first(skill: SourceStatus) -> str:
         return f"{int(not skill.problem)}{skill.name}"
 
     return {"skills": rows_after(_conditions("skill"), broken_first, cursor)}
@@ -91,7 +91,7 @@ async def schedules(cursor: str = "") -> Json:
 
     def read(tx: Tx) -> Json:
         found = listings.schedules(tx, viewer, cursor, FETCH_LIMIT)
-        agents = access.usable(tx, viewer, enabled=True)
+        agents = access.usable_agents(tx, viewer, enabled=True)
         return {"schedules": rows(found, lambda schedule: schedule.id), "agents": agents}
 
     return await engine().read(read) | {"zone": calendar.default_zone() if calendar else ""}
@@ -103,7 +103,7 @@ async def schedule(schedule_id: str) -> Json:
     return {"schedule": found, "occurrences": past, "grants": grants, "hooks": operations.HOOKS}
 
 
-def _conditions(*kinds: str) -> list[Condition]:
+def _conditions(*kinds: str) -> list[SourceStatus]:
     """Return the state of these kinds of tool source. Only admins see the text of an error."""
     viewer, current_engine = caller(), engine()
 

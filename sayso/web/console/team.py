@@ -20,7 +20,7 @@ async def people(cursor: str = "") -> Json:
 
     def read(tx: Tx) -> Json:
         listed = rows_after(
-            membership.listed(tx, viewer, known), lambda person: person["id"], cursor
+            membership.list_people(tx, viewer, known), lambda person: person["id"], cursor
         )
         return {"people": listed, "pairings": pairing.waiting(tx, viewer)}
 
@@ -29,19 +29,19 @@ async def people(cursor: str = "") -> Json:
 
 @page("/tokens", admins=True)
 async def tokens(cursor: str = "") -> Json:
-    found = await read_as_caller(issued.listed)
+    found = await read_as_caller(issued.list_tokens)
     return {"tokens": rows_after(found, lambda token: f"{token.person_id} {token.id}", cursor)}
 
 
 @page("/grants")
 async def grants(cursor: str = "") -> Json:
-    found = await read_as_caller(granted.listed)
+    found = await read_as_caller(granted.list_grants)
     return {"grants": rows_after(found, lambda grant: f"{grant.tool} {grant.id}", cursor)}
 
 
 @page("/memory")
 async def memory() -> Json:
-    return {"facts": await read_as_caller(remembered.recall, None)}
+    return {"facts": await read_as_caller(remembered.visible_facts, None)}
 
 
 @page("/audit", admins=True)

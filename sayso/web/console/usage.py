@@ -39,7 +39,7 @@ async def usage(days: Annotated[int, Field(ge=1, le=366)] = 30) -> Json:
     period = tuple(range(today - days + 1, today + 1))
 
     def read(tx: Tx) -> Json:
-        agents = access.usable(tx, viewer)
+        agents = access.usable_agents(tx, viewer)
         names = {f"agent/{agent.id}": agent.name for agent in agents}
         by_day = {_date(day): Total() for day in period}
         by_agent, by_person = defaultdict[str, Total](Total), defaultdict[str, Total](Total)
@@ -64,7 +64,7 @@ async def usage(days: Annotated[int, Field(ge=1, le=366)] = 30) -> Json:
             "agents": agents,
         }
 
-    found = await current_engine.store.read(read, aside=True)
+    found = await current_engine.store.read(read, in_thread=True)
     return found | {
         "days": days,
         "priced": bool(current_engine.config.models.prices),

@@ -36,12 +36,12 @@ async def execute(
     """
 
     def read(tx: Tx) -> tuple[Run | None, Decision | None]:
-        if (run := transcripts.previous(tx, transcript)) is None:
+        if (run := transcripts.previous_run(tx, transcript)) is None:
             return None, None
-        waiting = transcripts.owed(tx, run.session_id)
+        waiting = transcripts.undelivered_runs(tx, run.session_id)
         if waiting and not run.rests:
             run = waiting[-1]
-        return run, transcripts.shown(tx, transcript)
+        return run, transcripts.shown_decision(tx, transcript)
 
     run, card = await engine.read(read)
     if run is None or not run.rests:
@@ -56,7 +56,7 @@ async def execute(
             if command not in ("deny", "abandon"):
                 decisions.check_unconditional(conditions)
             decided = await engine.decide(card.id, by, cast(Choice, command), reason)
-            return cards.escape(cards.receipt(decided)), run
+            return cards.escape(cards.vote_confirmation(decided)), run
     except Refused as refusal:
         return cards.escape(str(refusal)), run
     return "", run

@@ -8,8 +8,8 @@ from functools import partial
 from sayso.runtime.approvals import cards, voters
 from sayso.runtime.core import views
 from sayso.runtime.core.records import Run
-from sayso.runtime.core.safe_text import disarmed
-from sayso.runtime.core.states import ENDED, RESTING, Status
+from sayso.runtime.core.safe_text import disarm_fake_cards
+from sayso.runtime.core.states import ENDED, SUSPENDED, Status
 from sayso.runtime.core.values import Json
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Tx
@@ -50,12 +50,14 @@ class Reply:
         if (run := self.run) is None:
             await self._record_reply([])
             return
-        unreported = await self.engine.read(partial(transcripts.owed, session_id=run.session_id))
+        unreported = await self.engine.read(
+            partial(transcripts.undelivered_runs, session_id=run.session_id)
+        )
         # Report runs that ended while the client was away, for example after an approval elsewhere.
         late = [other for other in unreported if other.status in ENDED and other.id != run.id]
         for other in late:
             about = cards.escape(other.content[:80])
-            text = f"About “{about}”: {disarmed(other.error or other.answer)}"
+            text = f"About “{about}”: {disarm_fake_cards(other.error or other.answer)}"
             for delta in self._paragraph("\n\n".join([text, *self._links(other), "---"])):
                 yield delta
         notices, ran_tool = [], False
@@ -76,7 +78,7 @@ class Reply:
         status_text = await self.engine.read(partial(_status_text, run))
         for delta in self._paragraph("\n\n".join([*notices, *self._links(run), status_text])):
             yield delta
-        if run.status not in (*ENDED, *RESTING) or run.pause_reason == "delegation":
+        if run.status not in (*ENDED, *SUSPENDED) or run.pause_reason == "delegation":
             message = "Sayso is stopping. The same request gets this run's answer once it is back."
             raise CompletionFailed(503, message, "stopping")
         failed = run.status == Status.FAILED
@@ -87,7 +89,7 @@ class Reply:
     async def _record_reply(self, reported: list[Run]) -> None:
         text = "".join(self._sent)
         await self.engine.write(
-            lambda work: transcripts.replied(work, self.transcript, text, reported)
+            lambda work: transcripts.record_reply(work, self.transcript, text, reported)
         )
 
     def _follow(self, kind: str, data: Json) -> Iterator[Json]:
@@ -111,7 +113,7 @@ class Reply:
     def _write(self, text: str) -> Json:
         gap = "\n\n" if self._sent and not self._draft else ""
         self._draft.append(text)
-        self._sent.append(gap + disarmed(text))
+        self._sent.append(gap + disarm_fake_cards(text))
         return {"content": self._sent[-1]}
 
     def _paragraph(self, text: str) -> Iterator[Json]:

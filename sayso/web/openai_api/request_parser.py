@@ -76,7 +76,7 @@ def parse(
 def _digest(start: str, messages: Sequence[ChatMessage]) -> str:
     for message in messages:
         files = [file["data"] for file in _files(message)]
-        start = transcripts.extended(start, message.role, _text(message), files)
+        start = transcripts.extend_digest(start, message.role, _text(message), files)
     return start
 
 

@@ -46,7 +46,7 @@ async def handle_failure(error: CompletionFailed) -> Response:
 @routes.get("/models")
 async def list_models() -> Bare[ModelList]:
     """List the enabled agents that the caller may use."""
-    found = await read_as_caller(access.usable, enabled=True)
+    found = await read_as_caller(access.usable_agents, enabled=True)
     return bare({"object": "list", "data": [_model(agent) for agent in found]})
 
 
@@ -97,7 +97,7 @@ async def create_completion(
 
 
 async def _agent(name: str) -> Agent:
-    if not (found := await read_as_caller(access.usable, name=name)):
+    if not (found := await read_as_caller(access.usable_agents, name=name)):
         raise CompletionFailed(
             404, f"There is no agent {name!r}. See /v1/models.", "model_not_found"
         )
@@ -126,7 +126,9 @@ async def _submit(parsed: request_parser.ParsedRequest, agent: Agent, token: str
         attachments=await uploads.store(attachments, by),
         downstream_token=token,
     )
-    return await engine().write(lambda work: transcripts.take(work, transcript, submission))
+    return await engine().write(
+        lambda work: transcripts.submit_transcript(work, transcript, submission)
+    )
 
 
 async def _completion(reply: Reply, common_fields: Json) -> Json:

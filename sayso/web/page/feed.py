@@ -13,7 +13,7 @@ import orjson
 from sayso.runtime.admin import tokens
 from sayso.runtime.core import i18n
 from sayso.runtime.core.records import Run
-from sayso.runtime.core.states import ENDED, IN_LANE
+from sayso.runtime.core.states import ACTIVE, ENDED
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Tx
@@ -70,14 +70,14 @@ class Feed:
 
     @property
     def _busy(self) -> bool:
-        return any(turn.run.status in IN_LANE for turn in self._turns.values())
+        return any(turn.run.status in ACTIVE for turn in self._turns.values())
 
     async def _signed_in(self, cookie: str) -> bool:
         return bool(await self._engine.read(lambda tx: tokens.holder(tx, cookie, "browser")))
 
     async def _conversation_update(self) -> Json:
         update, stale = await self._engine.read(self._read_changes)
-        draft = self._engine.node.hub.so_far(self._session_id)
+        draft = self._engine.node.hub.partial_answer(self._session_id)
         drafts = {draft.run_id: (draft.text, draft.thinking)} if draft else {}
         if stale or drafts != self._drafts:
             update["turns"] = await asyncio.to_thread(self._render_turns, stale, drafts)

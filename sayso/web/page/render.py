@@ -12,11 +12,11 @@ from sayso.runtime.approvals import cards
 from sayso.runtime.approvals.voters import may_decide
 from sayso.runtime.core import clock, i18n, views
 from sayso.runtime.core.records import Run
-from sayso.runtime.core.safe_text import revealed
+from sayso.runtime.core.safe_text import reveal_hidden
 from sayso.runtime.core.states import WORKING, Status
-from sayso.runtime.core.values import Json, Person, moment
+from sayso.runtime.core.values import Json, Person, iso_time
 from sayso.runtime.queries.turns import StoredTurn
-from sayso.runtime.runs import plans
+from sayso.runtime.runs import results
 from sayso.runtime.runs.decisions import MAX_REASON
 from sayso.web.auth import PAGE_HEADER
 from sayso.web.http import PICTURES
@@ -58,12 +58,12 @@ templates.globals.update(
     cards=cards,
     marked=_group_diff,
     may_decide=may_decide,
-    moment=moment,
+    moment=iso_time,
     MAX_REASON=MAX_REASON,
-    MARKS=plans.MARKS,
+    MARKS=results.PLAN_MARKS,
     PICTURES=PICTURES,
 )
-templates.filters.update(revealed=revealed, json=_json, translate=i18n.translate)
+templates.filters.update(revealed=reveal_hidden, json=_json, translate=i18n.translate)
 
 
 def fragment(kind: str, viewer: Person, **values: object) -> str:

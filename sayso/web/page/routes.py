@@ -62,7 +62,7 @@ async def chat() -> Response:
 
     def read(tx: Tx) -> Json:
         session = lookup.session(tx, viewer, query["session"]) if query.get("session") else None
-        agents = access.usable(tx, viewer, enabled=True)
+        agents = access.usable_agents(tx, viewer, enabled=True)
         if session:
             agent = lookup.session_agent(tx, session)
         else:

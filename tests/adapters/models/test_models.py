@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sayso.adapters.models.openai.assembler import Assembler
+from sayso.adapters.models.openai.assembler import ChatAssembler
 from sayso.runtime.core.values import Usage
 from sayso.runtime.models import router
 from tests.fakes.model import API_KEY, Reply, call, delta, texts
@@ -18,7 +18,7 @@ def quick_retries(monkeypatch):
 
 
 def assemble(*chunks):
-    assembler = Assembler("m", heard := Heard())
+    assembler = ChatAssembler("m", heard := Heard())
     for chunk in chunks:
         assembler.feed(chunk)
     return assembler.result().message, heard
@@ -115,13 +115,13 @@ async def test_a_server_that_is_down_gives_way_to_the_fallback(world):
 
 @pytest.mark.parametrize(("total", "written"), [(None, 5), (25, 5), (625, 605)])
 def test_thinking_that_only_the_total_counts_is_output_too(total, written):
-    assembler = Assembler("m", Heard())
+    assembler = ChatAssembler("m", Heard())
     assembler.feed({"usage": {"prompt_tokens": 20, "completion_tokens": 5, "total_tokens": total}})
     assert assembler.result().usage == Usage(20, written)
 
 
 def test_thinking_among_the_parts_of_the_content_is_progress():
-    assembler = Assembler("m", heard := Heard())
+    assembler = ChatAssembler("m", heard := Heard())
     thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hmm"}]}
     assembler.feed(delta(content=[thought]))
     assert assembler.size > 0

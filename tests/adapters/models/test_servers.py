@@ -69,7 +69,7 @@ async def test_a_header_is_sent_and_its_value_is_a_secret(world, server):
 @pytest.mark.parametrize("kind", ["ollama", "llama.cpp", "vllm", "lm studio"])
 async def test_a_local_server_is_asked_for_its_window(server, kind, caplog):
     server.kind, server.window = kind, 8192
-    assert await finder(**server.settings)(True) == router.Facts(8192, None)
+    assert await finder(**server.settings)(True) == router.ModelFacts(8192, None)
     assert (await finder(**server.settings, context_tokens=2048)(True)).context_tokens == 2048
     assert (await finder(**server.settings, context_tokens=32_000)(True)).context_tokens == 8192
     assert "in place of context_tokens = 32000" in caplog.text

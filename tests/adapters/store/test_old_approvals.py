@@ -12,7 +12,7 @@ import pytest
 
 from tests.adapters.store.test_old_formats import FIXTURES
 from tests.fakes.model import call
-from tests.runtime.approval.test_binding import approve
+from tests.runtime.approvals.test_binding import approve
 
 
 @pytest.mark.parametrize("changed_since", [False, True])

@@ -162,7 +162,7 @@ async def test_values_come_back_as_they_were_given(store):
 
     await store.write(job)
     assert await store.read(lambda tx: [tx.inbox.get(tenant=text) for text in texts]) == receipts
-    assert await store.read(lambda tx: tx.vectors.find(), aside=True) == [vector]
+    assert await store.read(lambda tx: tx.vectors.find(), in_thread=True) == [vector]
 
 
 @both
@@ -226,7 +226,7 @@ async def test_lost_connections_are_replaced_without_a_failure(store, database_u
     servers.query(database_url, f"SELECT pg_terminate_backend(pid, 5000) {others}")
     assert await store.read(lambda tx: tx.inbox.count()) == 4
     await asyncio.gather(*(store.write(note(key)) for key in "efgh"))
-    assert await store.read(lambda tx: tx.inbox.count(), aside=True) == 8
+    assert await store.read(lambda tx: tx.inbox.count(), in_thread=True) == 8
 
 
 @pytest.mark.database("postgres")

@@ -65,7 +65,7 @@ async def test_functions_from_a_folder_and_a_package_pass_the_guard(world):
     spec = next(t["function"] for t in request["tools"] if t["function"]["name"] == "quote")
     assert spec["description"] == "Quote a price." and spec["parameters"]["required"] == ["day"]
     assert list(spec["parameters"]["properties"]) == ["day", "copy"]
-    assert "quote" not in world.engine.config.tools.serving("other")
+    assert "quote" not in world.engine.config.tools.for_tenant("other")
 
 
 def test_a_broken_file_is_named_with_its_line_and_the_others_load(tmp_path):

@@ -408,7 +408,7 @@ async def test_without_a_working_sandbox_there_is_no_shell(world, monkeypatch, c
         return config.load(world.config, {})
 
     tools = toolbox(settings := load("auto"))
-    assert "shell" not in tools.serving("default") and guard(settings, tools)
+    assert "shell" not in tools.for_tenant("default") and guard(settings, tools)
     assert "apt install bubblewrap" in caplog.text
     assert "no sandbox works" in tools.conditions("default")[0].problem
     with pytest.raises(ToolError, match="no working sandbox"):

@@ -176,7 +176,7 @@ def test_an_address_runs_unasked_only_as_a_person_typed_it(typed, url, action):
         Rule("web_fetch", "allow", {"url": "https://docs.test/open/*"}),
     ]
     reading = fetcher().describe_call(
-        {"url": url}, replace(CONTEXT, links=frozenset(provenance.links(typed)))
+        {"url": url}, replace(CONTEXT, links=frozenset(provenance.find_links(typed)))
     )
     assert Guard(rules).judge(fetcher().spec, reading).action == action
 

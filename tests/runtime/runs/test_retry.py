@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.fakes.model import Reply, call, texts
-from tests.runtime.graphs.test_agent_types import become, planner
+from tests.runtime.execution.test_agent_types import become, planner
 from tests.support.api import at, eventually
 from tests.support.team import card, says
 from tests.support.world import allow, mark

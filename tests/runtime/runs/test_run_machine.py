@@ -22,7 +22,7 @@ from sayso.runtime.approvals import cards
 from sayso.runtime.core.errors import Refused
 from sayso.runtime.core.limits import Limits
 from sayso.runtime.core.records import LAST_EVENTS
-from sayso.runtime.core.states import ENDED, IN_LANE, RESTING, WORKING, Status
+from sayso.runtime.core.states import ACTIVE, ENDED, SUSPENDED, WORKING, Status
 from sayso.runtime.core.values import OPERATOR, Message, ToolCall, new_id
 from sayso.runtime.models import projection
 from sayso.runtime.ports.model import Completion, ModelError
@@ -197,7 +197,7 @@ class RunMachine(RuleBasedStateMachine):
             if run.status in ENDED:
                 self.ended[run.id] = run.status
             assert run.status != Status.QUEUED or working[run.session_id]
-            assert (run.status in RESTING) == bool(run.decision_id or run.pause_reason)
+            assert (run.status in SUSPENDED) == bool(run.decision_id or run.pause_reason)
 
     @invariant()
     def ledgers_and_traces_have_no_gap_and_no_repeat(self):
@@ -219,7 +219,7 @@ class RunMachine(RuleBasedStateMachine):
         try:
             while self.outside.waiting:
                 self.let_the_outside_answer(0, 0)
-            assert not self.rows("runs", status=IN_LANE)
+            assert not self.rows("runs", status=ACTIVE)
             assert not [run for run in self.rows("runs") if "Sayso itself" in (run.error or "")]
         finally:
             self.die()

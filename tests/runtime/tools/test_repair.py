@@ -4,7 +4,7 @@ import pytest
 
 from sayso.runtime.core.values import ToolCall
 from sayso.runtime.ports.tool import ToolSpec
-from sayso.runtime.tools.repair import repaired
+from sayso.runtime.tools.repair import repair_call
 from tests.fakes.model import call, texts
 
 PROPERTIES = {
@@ -44,7 +44,7 @@ SPECS = {name: ToolSpec(name, "", SCHEMA) for name in ("read_file", "a__find", "
     ],
 )
 def test_names(written, meant):
-    assert repaired(ToolCall("id", written, {}), SPECS).tool == meant
+    assert repair_call(ToolCall("id", written, {}), SPECS).tool == meant
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_names(written, meant):
     ],
 )
 def test_arguments(written, meant):
-    assert repr(repaired(ToolCall("id", "a__find", written), SPECS).arguments) == repr(meant)
+    assert repr(repair_call(ToolCall("id", "a__find", written), SPECS).arguments) == repr(meant)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_arguments(written, meant):
     ],
 )
 def test_what_is_right_or_ambiguous_stays(written):
-    assert repr(repaired(ToolCall("id", "a__find", written), SPECS).arguments) == repr(written)
+    assert repr(repair_call(ToolCall("id", "a__find", written), SPECS).arguments) == repr(written)
 
 
 async def test_the_guard_and_the_card_see_the_mended_call(world):

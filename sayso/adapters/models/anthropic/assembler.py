@@ -32,7 +32,7 @@ class _Block:
         return self.start | {name: "".join(pieces) for name, pieces in self.pieces.items()}
 
 
-class Assembler:
+class MessagesAssembler:
     thinking = False  # Never set, because this API sends pings while the model thinks.
 
     def __init__(

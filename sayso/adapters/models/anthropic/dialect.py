@@ -26,9 +26,9 @@ class MessagesDialect(Dialect):
         self._thinking_options = _thinking_options(model, thinking, max_tokens or MAX_TOKENS)
 
     def body(self, request: Request) -> bytes:
-        return self.transcribed(request)[0]
+        return self.body_and_transcript(request)[0]
 
-    def transcribed(self, request: Request) -> tuple[bytes, Transcript]:
+    def body_and_transcript(self, request: Request) -> tuple[bytes, Transcript]:
         system, *history = request.messages
         body: Json = {"model": self._model, "stream": True}
         body |= self._thinking_option() | self._parameters_to_send()

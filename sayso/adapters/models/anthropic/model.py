@@ -10,7 +10,7 @@ import anthropic
 
 from sayso.adapters.http_client import http_client
 from sayso.adapters.models import reply
-from sayso.adapters.models.anthropic.assembler import Assembler
+from sayso.adapters.models.anthropic.assembler import MessagesAssembler
 from sayso.adapters.models.anthropic.dialect import MessagesDialect
 from sayso.adapters.models.remote import CONNECT_SECONDS, RemoteModel
 from sayso.runtime.core.values import Json
@@ -64,8 +64,8 @@ class AnthropicModel(RemoteModel):
     async def _ask(
         self, dialect: MessagesDialect, request: Request, listener: Listener
     ) -> Completion:
-        body, transcript = await self._worded(dialect.transcribed, request)
-        assembler = Assembler(self.name, listener, request.tools, self._adaptations)
+        body, transcript = await self._build_body(dialect.body_and_transcript, request)
+        assembler = MessagesAssembler(self.name, listener, request.tools, self._adaptations)
         await self._read("/v1/messages", body, assembler)
-        with reply.charged(assembler.usage):
+        with reply.attach_usage(assembler.usage):
             return replace(assembler.result(transcript), sent=body)

@@ -23,7 +23,7 @@ STATE_FIELDS = (*_REASONING_FIELDS, "reasoning_details", "extra_content")
 _FAILED = ("error", "abort", "insufficient_system_resource", "function_call_filter")
 
 
-class Assembler:
+class ChatAssembler:
     thinking = False  # This API does not announce hidden reasoning.
 
     def __init__(

@@ -14,7 +14,7 @@ from sayso.adapters.http_client import http_client
 from sayso.adapters.models import reply
 from sayso.adapters.models.dialect import Dialect
 from sayso.adapters.models.failures import Failure
-from sayso.adapters.models.openai.assembler import Assembler
+from sayso.adapters.models.openai.assembler import ChatAssembler
 from sayso.adapters.models.openai.dialect import ChatDialect
 from sayso.adapters.models.openai.responses_assembler import ResponsesAssembler
 from sayso.adapters.models.openai.responses_dialect import ResponsesDialect
@@ -63,8 +63,8 @@ class OpenAIModel(RemoteModel):
         )
 
     async def _ask(self, dialect: Dialect, request: Request, listener: Listener) -> Completion:
-        assembler = Assembler(self.name, listener, request.tools, self._adaptations)
-        body = await self._worded(dialect.body, request)
+        assembler = ChatAssembler(self.name, listener, request.tools, self._adaptations)
+        body = await self._build_body(dialect.body, request)
         done = await self._read(_path(dialect, "/chat/completions"), body, assembler)
         marks_ends = self._adaptations.get(_MARKS_ENDS)
         if done or assembler.ended:
@@ -76,7 +76,7 @@ class OpenAIModel(RemoteModel):
             self._adaptations.put(_MARKS_ENDS, False)
             if marks_ends is None:
                 raise reply.broken_off(self.name)
-        with reply.charged(assembler.usage):
+        with reply.attach_usage(assembler.usage):
             return replace(assembler.result(), sent=body)
 
     def _learn(self, dialect: Dialect, failure: Failure, request: Request) -> str | None:
@@ -100,9 +100,9 @@ class ResponsesModel(OpenAIModel):
 
     async def _ask(self, dialect: Dialect, request: Request, listener: Listener) -> Completion:
         assembler = ResponsesAssembler(self.name, listener, request.tools, self._adaptations)
-        body = await self._worded(dialect.body, request)
+        body = await self._build_body(dialect.body, request)
         await self._read(_path(dialect, "/responses"), body, assembler)
-        with reply.charged(assembler.usage):
+        with reply.attach_usage(assembler.usage):
             return replace(assembler.result(), sent=body)
 
 

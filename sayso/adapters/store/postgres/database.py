@@ -51,7 +51,7 @@ def transaction(url: str, *, write: bool) -> Iterator[port.Tx]:
 
 
 @contextlib.contextmanager
-def alone(url: str) -> Iterator[port.Tx]:
+def exclusive_transaction(url: str) -> Iterator[port.Tx]:
     """Migrate the database and open a write transaction, which requires that no node is running.
 
     A node that starts in the meantime waits for the transaction to end.

@@ -17,7 +17,7 @@ from sayso.adapters.store.transaction import Tx
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.records import NodeLease
-from sayso.runtime.core.tasks import mark_as_seen
+from sayso.runtime.core.tasks import retrieve_exception
 from sayso.runtime.ports.cluster import GRACE_SECONDS, Poll
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ SELECT json_build_object(
         FROM nodes ORDER BY started_at),
     'channel_leases', array(SELECT to_jsonb(channel_leases) FROM channel_leases ORDER BY channel),
     'working', array(SELECT id FROM runs WHERE {_WORKING} AND node = $1),
-    'lanes', array(
+    'ready_sessions', array(
         SELECT session_id FROM runs waiting
         WHERE status IN ('QUEUED', 'RUNNING', 'PAUSE_REQUESTED') AND position < due
           AND NOT EXISTS (SELECT FROM channel_leases WHERE channel = waiting.channel AND node <> $1)
@@ -121,8 +121,8 @@ class PostgresRegistry:
         elif self.seconds_left > 0:
             self._extend(sent_at, now)
 
-    async def poll(self, lanes: int, sessions: Collection[str]) -> Poll:
-        if (found := await self._scalar(_POLL, self.id, lanes, [*sessions])) is None:
+    async def poll(self, limit: int, sessions: Collection[str]) -> Poll:
+        if (found := await self._scalar(_POLL, self.id, limit, [*sessions])) is None:
             self.give_up()
         self.check()
         return _parse_poll(found)
@@ -174,7 +174,7 @@ class PostgresRegistry:
                 if not task.done():
                     self._abandoned.add(task)
                     task.add_done_callback(self._abandoned.discard)
-                    task.add_done_callback(mark_as_seen)
+                    task.add_done_callback(retrieve_exception)
                     self._pool.cut_connections()
         self.problem = None
         return result

@@ -28,7 +28,7 @@ from sayso.adapters.store.postgres.registry import PostgresRegistry
 from sayso.adapters.store.postgres.sql import NOW, READ_WRITE, SNAPSHOT, PostgresSql
 from sayso.adapters.store.transaction import Tx
 from sayso.runtime.core.errors import RowLocked, StoreUnavailable
-from sayso.runtime.core.tasks import is_urgent, mark_as_seen
+from sayso.runtime.core.tasks import is_urgent, retrieve_exception
 from sayso.runtime.ports import store as port
 
 log = logging.getLogger(__name__)
@@ -141,9 +141,9 @@ class PostgresStore:
         return self._lock_waits.describe()
 
     async def read(
-        self, job: Callable[[port.Tx], T], *, aside: bool = False, snapshot: bool = True
+        self, job: Callable[[port.Tx], T], *, in_thread: bool = False, snapshot: bool = True
     ) -> T:
-        if aside:
+        if in_thread:
             self.registry.check()
             loop = asyncio.get_running_loop()
             return await loop.run_in_executor(self._reading_thread, self._read_in_thread, job)
@@ -151,11 +151,11 @@ class PostgresStore:
         return await asyncio.shield(self._start(self._retry(attempt)))
 
     async def write(
-        self, job: Callable[[port.Tx], T], *, aside: bool = False, order_key: str | None = None
+        self, job: Callable[[port.Tx], T], *, in_thread: bool = False, order_key: str | None = None
     ) -> T:
         """Run a write job.
 
-        `aside` is ignored, since the event loop runs between any two statements.
+        `in_thread` is ignored, since the event loop runs between any two statements.
         """
         earlier = self._latest.get(order_key) if order_key else None
         # A conversation always uses the same stripe, so that a person's usage takes few rows.
@@ -188,7 +188,7 @@ class PostgresStore:
         """Run a transaction in its own task, so that a cancelled caller cannot interrupt it."""
         self._tasks.add(task := asyncio.create_task(transaction))
         task.add_done_callback(self._tasks.discard)
-        task.add_done_callback(mark_as_seen)
+        task.add_done_callback(retrieve_exception)
         return task
 
     def _forget(self, order_key: str, task: asyncio.Task[Any]) -> None:

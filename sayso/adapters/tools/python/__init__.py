@@ -16,7 +16,7 @@ from sayso.adapters.tools.python.function import FunctionTool
 from sayso.runtime.core.values import digest
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.tools.decorator import MARK, Declared
-from sayso.runtime.tools.toolbox import Condition
+from sayso.runtime.tools.toolbox import SourceStatus
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def load(
     points: Iterable[EntryPoint],
     taken: Iterable[str],
     workspaces: Sequence[Path] = (),
-) -> tuple[list[Tool], list[Condition]]:
+) -> tuple[list[Tool], list[SourceStatus]]:
     """Import the tools, and return them with a health condition for each tool and each problem.
 
     `taken` lists the tool names that are already in use.
@@ -40,11 +40,11 @@ def load(
         try:
             functions = _decorated_functions(load_source())
         except (Exception, SystemExit) as error:
-            conditions.append(Condition(KIND, source, problem=_describe_error(error, origin)))
+            conditions.append(SourceStatus(KIND, source, problem=_describe_error(error, origin)))
             continue
         if not functions:
             problem = f"{origin}: no function in it has @sayso.tool."
-            conditions.append(Condition(KIND, source, problem=problem))
+            conditions.append(SourceStatus(KIND, source, problem=problem))
         for function in (function for function in functions if function not in tools):
             try:
                 if (name := getattr(function, MARK).name) in names:
@@ -53,10 +53,10 @@ def load(
             except Exception as error:
                 fault = str(error).partition("\n")[0].rstrip(".")
                 problem = f"{_location(function, origin)}: {name}: {fault}."
-                conditions.append(Condition(KIND, source, problem=problem))
+                conditions.append(SourceStatus(KIND, source, problem=problem))
             else:
                 names.add(name)
-                conditions.append(Condition(KIND, source, name, tenants=tool.tenants))
+                conditions.append(SourceStatus(KIND, source, name, tenants=tool.tenants))
     for condition in conditions:
         if condition.problem:
             log.warning("Python tools: %s", condition.problem)

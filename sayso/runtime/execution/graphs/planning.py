@@ -17,7 +17,7 @@ from sayso.runtime.execution.turn import Turn
 from sayso.runtime.models.projection import clip
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.runs.decisions import Question
-from sayso.runtime.tools.repair import repaired
+from sayso.runtime.tools.repair import repair_call
 
 TOOL = "create_plan"
 MIN_STEPS, MAX_STEPS, CALLS_PER_STEP = 2, 6, 5
@@ -83,7 +83,7 @@ async def adopt(turn: Turn, proposal: Proposal) -> bool:
         return False
     specs = {name: tool.spec for name, tool in turn.tools.items()}
     planned_calls = (
-        repaired(ToolCall(new_id(), c.tool, c.arguments), specs) for c in proposal.calls
+        repair_call(ToolCall(new_id(), c.tool, c.arguments), specs) for c in proposal.calls
     )
     steps = [turn.step_for(call) for call in planned_calls]
     questions = _questions_for(turn, steps)

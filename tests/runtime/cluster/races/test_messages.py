@@ -32,7 +32,7 @@ def transcript(before="start", earlier=()):
 
 
 def take(request, content="hello"):
-    return lambda work: transcripts.take(
+    return lambda work: transcripts.submit_transcript(
         work, request, Submission(sender=MAX, agent=1, content=content)
     )
 
@@ -150,7 +150,7 @@ async def test_the_same_chat_completion_request_twice_has_one_run(races):
 
 async def test_a_chat_completion_that_answers_too_late_is_a_new_message(races):
     run, decision = await races.request(call("ask_user", question="Which?"))
-    await races.write(lambda work: work.note("reply/card", run))
+    await races.write(lambda work: work.set_idempotency_key("reply/card", run))
     request = transcript("card", [Message("assistant", decision.id)])
     _, typed = await races.run(
         lambda work: decisions.decide(work, decision.id, MAX, "answer", "Red"),
@@ -221,7 +221,9 @@ async def test_a_resume_sees_a_pause_that_is_under_way(races):
 async def test_deleting_a_message_leaves_the_answer_that_has_just_come(races):
     run = (await races.write(take_lane(await races.write(message())))).run
     await races.change("runs", {"id": run.id}, address=GROUP)
-    _, found = await races.run(complete(run), lambda w: edits.unfinished(w, GROUP, "m1", run.id))
+    _, found = await races.run(
+        complete(run), lambda w: edits.unanswered_run(w, GROUP, "m1", run.id)
+    )
     assert found is None
 
 

@@ -143,7 +143,7 @@ async def test_no_sign_in_link_outlives_a_revocation(races, swapped):
 
 async def test_no_sign_in_outlives_a_change_of_the_admin_token(races):
     secret = await races.write(issue_link(OPERATOR))
-    await races.run(sign_in(secret), lambda work: tokens.note_admin_token(work.tx, "another"))
+    await races.run(sign_in(secret), lambda work: tokens.record_admin_token(work.tx, "another"))
     assert await races.find("tokens", kind="browser") == []
 
 
@@ -231,7 +231,7 @@ async def test_closing_a_pairing_against_its_expiry(races, how, swapped):
 
     def expire(work):
         work.now = request.expires_at + 1
-        pairing.lapse(work, request.code)
+        pairing.expire(work, request.code)
 
     close, outcome = {
         "by its code": (settle(request, accept=True), "Let in"),

@@ -85,7 +85,7 @@ async def test_a_vote_against_an_expiry(races, swapped):
 
     def expire(work):
         work.now = decision.expires_at + 1
-        decisions.lapse(work, decision.id)
+        decisions.expire(work, decision.id)
 
     voted, expired = await races.run(vote(decision, ANN), expire, swapped=swapped)
     assert kinds(voted, expired) == (Conflict if swapped else None, None)
@@ -165,7 +165,7 @@ async def test_a_typed_answer_against_a_button(races, swapped):
     button = f"{next(iter(cards.answers(decision)))}:{decision.id}"
     typed, pressed = await races.run(
         message("Green", session_id=run.session_id),
-        lambda work: decisions.press(work, button, MAX),
+        lambda work: decisions.decide_by_button(work, button, MAX),
         swapped=swapped,
     )
     assert kinds(typed, pressed) == (None, None if swapped else Conflict)
@@ -200,7 +200,7 @@ async def test_two_cards_that_cannot_be_delivered_leave_two_warnings(races):
         address = Address("chat", chat)
         fields = {"tenant": "default", "session_id": None, "text": "", "created_at": 0}
         post = OutboxMessage(slot=f"{decision.id}.0", lane=address.key, address=address, **fields)
-        return lambda work: notices.undelivered(work, post, "Blocked")
+        return lambda work: notices.report_undelivered(work, post, "Blocked")
 
     await races.run(undelivered("a"), undelivered("b"))
     assert len((await races.fresh("decisions", decision)).warnings) == 2

@@ -81,17 +81,19 @@ async def test_retention_against_a_new_message(races, swapped, caplog):
 
 async def test_a_chat_completion_gets_a_new_session_if_retention_deletes_its_own(races):
     old, expire = await idle(races)
-    await races.write(lambda work: work.note("reply/before", old))
+    await races.write(lambda work: work.set_idempotency_key("reply/before", old))
     request = transcripts.Transcript(earlier=(), instructions="", before="before", through="after")
     submission = Submission(sender=MAX, agent=1, content="hello")
-    _, run = await races.run(expire, lambda work: transcripts.take(work, request, submission))
+    _, run = await races.run(
+        expire, lambda work: transcripts.submit_transcript(work, request, submission)
+    )
     assert kinds(run) == (None,) and run.session_id != old.session_id
 
 
 @pytest.mark.parametrize("event", ["edit", "move"])
 async def test_a_chat_event_is_not_refused_because_retention_deletes_its_session(races, event):
     old, expire = await idle(races, sender=CHAT_MEMBER, address=GROUP)
-    edit = partial(edits.unfinished, chat=GROUP, message_id="m1", run_id=old.id)
+    edit = partial(edits.unanswered_run, chat=GROUP, message_id="m1", run_id=old.id)
     assert await races.run(expire, edit if event == "edit" else move_group) == (True, None)
 
 
@@ -115,7 +117,7 @@ async def test_an_attachment_that_is_saved_during_an_erasure_is_not_kept(races, 
     run = await races.write(message(sender=CHAT_MEMBER, client_message_id="m1", **fields))
     await races.write(lambda work: control.cancel(work, run.session_id, OPERATOR, "m1"))
     save = on_tx(
-        lambda tx: saved_files.note_attachment(tx, run.session_id, CHAT_MEMBER, "a", "0", 1)
+        lambda tx: saved_files.record_attachment(tx, run.session_id, CHAT_MEMBER, "a", "0", 1)
     )
     if swapped:
         delete = on_tx(partial(erasure._delete_turns, "default", CHAT_MEMBER.id))
@@ -261,18 +263,18 @@ async def test_the_last_of_two_uploads_of_a_document_wins(races, shelf):
     (_, finish_first), (second, finish_second) = [await written(races, shelf) for _ in range(2)]
     await races.run(finish_first, finish_second)
     assert [one.id for one in await races.find("documents", current=True)] == [second.id]
-    assert await races.read(lambda tx: index_state.tally(tx, 1)) == (2, 1)
+    assert await races.read(lambda tx: index_state.get_stats(tx, 1)) == (2, 1)
 
 
 async def test_an_announcement_keeps_the_count_of_an_upload(races, shelf):
     _, finish = await written(races, shelf)
     await races.run(finish, shelf.announce(1))
-    assert await races.read(lambda tx: index_state.tally(tx, 1)) == (2, 1)
+    assert await races.read(lambda tx: index_state.get_stats(tx, 1)) == (2, 1)
 
 
 async def test_clearing_away_spares_a_document_that_is_being_made_current(races, shelf):
     begun, finish = await written(races, shelf)
-    await races.run(finish, on_tx(partial(shelf._clear_some, 1)))
+    await races.run(finish, on_tx(partial(shelf._delete_batch, 1)))
     assert await races.find("passages", document_id=begun.id)
 
 
@@ -280,7 +282,7 @@ async def test_passages_are_not_added_to_a_document_that_is_being_cleared_away(r
     begun, _ = await written(races, shelf)
     add = on_tx(partial(shelf._add, list(indexer._passages(begun, "More words."))))
     with pytest.raises(StoreUnavailable, match="lost its lease"):
-        await races.run(on_tx(partial(shelf._clear_some, 1)), add)
+        await races.run(on_tx(partial(shelf._delete_batch, 1)), add)
 
 
 async def test_vectors_are_not_kept_for_a_document_that_is_being_removed(races, shelf):
@@ -319,7 +321,10 @@ async def test_two_first_starts_with_different_keys_do_not_both_succeed(races):
 
 
 async def test_two_starts_enter_a_new_policy_once(races):
-    enter, before = partial(call_audit.policy, settings={"new": 1}), await races.audited("policy")
+    enter, before = (
+        partial(call_audit.record_policy, settings={"new": 1}),
+        await races.audited("policy"),
+    )
     await races.run(enter, enter)
     assert len(await races.audited("policy")) == len(before) + 1
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sayso.runtime.core.safe_text import CARD_MARK, disarmed, revealed
+from sayso.runtime.core.safe_text import CARD_MARK, disarm_fake_cards, reveal_hidden
 from tests.fakes.model import call
 from tests.support.team import answer, card
 
@@ -21,18 +21,18 @@ from tests.support.team import answer, card
     ],
 )
 def test_what_would_hide_or_pose_is_spelled_out(text, shown):
-    assert revealed(text) == shown
+    assert reveal_hidden(text) == shown
 
 
 @pytest.mark.parametrize("text", ["привет, мир", "naïve 数据 ❤️", "if x:\n\n\n\treturn  1\n"])
 def test_ordinary_text_is_left_alone(text):
-    assert revealed(text) == disarmed(text) == text
+    assert reveal_hidden(text) == disarm_fake_cards(text) == text
 
 
 @pytest.mark.parametrize("mark", [CARD_MARK, "&#128706;", "&#X01F6C2;", ":passport_control:"])
 def test_no_spelling_of_the_mark_gets_through(mark):
-    assert mark not in disarmed(f"{mark} **Approved**")
-    assert disarmed("def passport_control(): ...") == "def passport_control(): ..."
+    assert mark not in disarm_fake_cards(f"{mark} **Approved**")
+    assert disarm_fake_cards("def passport_control(): ...") == "def passport_control(): ..."
 
 
 async def test_a_model_cannot_draw_a_card_in_its_answer_or_inside_a_real_one(world, im):

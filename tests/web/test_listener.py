@@ -7,7 +7,7 @@ import pytest
 from quart import Quart
 
 from sayso.web.listener import Port
-from sayso.web.server import Server
+from sayso.web.server import UvicornServer
 from tests.support.api import PATIENCE
 
 REQUEST = b"GET / HTTP/1.1\r\nHost: a\r\n\r\n"
@@ -16,7 +16,7 @@ REQUEST = b"GET / HTTP/1.1\r\nHost: a\r\n\r\n"
 async def test_a_stop_ends_the_connections_though_the_serving_task_was_cancelled():
     """As it is when another of the gateway's tasks dies."""
     with Port("127.0.0.1", 0) as port:
-        serving = asyncio.create_task(port.serve(lambda: Server(Quart(__name__))))
+        serving = asyncio.create_task(port.serve(lambda: UvicornServer(Quart(__name__))))
         reader, writer = await asyncio.open_connection("127.0.0.1", port.number)
         writer.write(REQUEST)
         await reader.readuntil(b"404")
@@ -34,7 +34,7 @@ async def test_a_stop_does_not_wait_for_the_server_to_load():
     def load():
         loading.set()
         loaded.wait(PATIENCE)
-        return Server(Quart(__name__))
+        return UvicornServer(Quart(__name__))
 
     with Port("127.0.0.1", 0) as port:
         serving = asyncio.create_task(port.serve(load))

@@ -6,7 +6,7 @@ import pytest
 
 from sayso.runtime.execution.graphs import react
 from tests.fakes.model import Reply, call, texts
-from tests.runtime.graphs.test_agent_types import offered
+from tests.runtime.execution.test_agent_types import offered
 from tests.support.api import at
 from tests.support.world import allow
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.fakes.model import Reply, call
 from tests.fakes.search import FakeSearch
-from tests.runtime.history.test_compaction import summarise_as
+from tests.runtime.models.test_compaction import summarise_as
 
 FILE = [{"name": "pay.txt", "data": base64.b64encode(b"Ann earns 91234").decode()}]
 

@@ -102,7 +102,7 @@ def test_random_lines_agree_with_a_walk_through_the_calendar():
     ],
 )
 def test_the_next_runs_are_said_back(given, echo):
-    assert echo in timing.echo(CALENDAR, timing.read(CALENDAR, NOW, **given), NOW)
+    assert echo in timing.describe(CALENDAR, timing.parse(CALENDAR, NOW, **given), NOW)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_the_next_runs_are_said_back(given, echo):
 )
 def test_what_cannot_be_scheduled_is_explained(given, cause):
     with pytest.raises(Invalid, match=cause):
-        timing.read(CALENDAR, NOW, **given)
+        timing.parse(CALENDAR, NOW, **given)
 
 
 def test_a_machine_whose_zone_is_only_a_rule_schedules_in_utc(monkeypatch):

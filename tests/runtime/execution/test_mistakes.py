@@ -7,7 +7,7 @@ from sayso.runtime.execution.text_calls import StreamFilter
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.runs import lifecycle
 from tests.fakes.model import Reply, call, texts
-from tests.runtime.graphs.test_agent_types import become, planner
+from tests.runtime.execution.test_agent_types import become, planner
 from tests.support.api import at
 
 TOOLS = {
@@ -159,4 +159,4 @@ async def test_a_plan_s_summary_keeps_the_tools_and_invites_no_failure(world):
     ],
 )
 def test_the_word_for_silence_is_never_shown_and_swallows_no_news(answer, news):
-    assert lifecycle.without_word(answer) == news
+    assert lifecycle.strip_nothing_to_report(answer) == news

@@ -7,7 +7,7 @@ import re
 from sayso.runtime.models.projection import clip
 from tests.fakes.model import Reply, call, texts
 from tests.fakes.platform import Upload
-from tests.runtime.history.test_compaction import summarise_as, summarises
+from tests.runtime.models.test_compaction import summarise_as, summarises
 from tests.support.api import at, eventually
 from tests.support.team import card, says
 from tests.support.world import allow, mark
@@ -52,7 +52,9 @@ async def test_the_model_sees_the_answer_that_was_stopped(world):
     world.model.on("go", Reply("Option one. Option two.", midway=asyncio.Event()))
     async with api.watch(at("new", "chat?stream=true"), {"content": "go"}) as stream:
         run = (await stream.until("content_delta"))[0].data
-        await eventually(lambda: world.engine.node.hub.so_far(run["sessionId"]).text.endswith("."))
+        await eventually(
+            lambda: world.engine.node.hub.partial_answer(run["sessionId"]).text.endswith(".")
+        )
         await api.data("POST", at(run, "cancel"), {})
     await api.chat("take that one", run)
     cut = "Option one.\n\n[The answer was cut short here. Stopped by admin.]"

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.fakes.model import Reply, call, texts
-from tests.runtime.graphs.test_agent_types import become, planner
+from tests.runtime.execution.test_agent_types import become, planner
 from tests.support.api import eventually
 from tests.support.team import answer, ask, card, client, says
 from tests.support.world import mark
