@@ -58,7 +58,7 @@ async def test_every_task_of_a_single_node_is_restarted(world, redis, monkeypatc
         "tidying knowledge": "adapters.knowledge.indexer.Indexer.tidy",
         "the knowledge folder docs": "adapters.knowledge.folders.Folder._list",
         "embedding": "adapters.knowledge.vector_search.VectorSearch.keep_up",
-        "the web server": "app._web",
+        "the web server": "app._create_web_server",
     }
     calls = {name: fail_once(monkeypatch, f"sayso.{target}") for name, target in tasks.items()}
     await world.platform("telegram")

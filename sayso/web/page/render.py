@@ -56,14 +56,14 @@ templates.globals.update(
     LANGUAGES=i18n.LANGUAGES,
     PAGE_HEADER=PAGE_HEADER,
     cards=cards,
-    marked=_group_diff,
+    group_diff=_group_diff,
     may_decide=may_decide,
-    moment=iso_time,
+    iso_time=iso_time,
     MAX_REASON=MAX_REASON,
-    MARKS=results.PLAN_MARKS,
+    PLAN_MARKS=results.PLAN_MARKS,
     PICTURES=PICTURES,
 )
-templates.filters.update(revealed=reveal_hidden, json=_json, translate=i18n.translate)
+templates.filters.update(reveal_hidden=reveal_hidden, json=_json, translate=i18n.translate)
 
 
 def fragment(kind: str, viewer: Person, **values: object) -> str:
