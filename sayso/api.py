@@ -140,7 +140,8 @@ class Gateway:
     """A running Sayso gateway. Get one from `start`.
 
     A method raises `Refused` if it rejects the request, and `StoreUnavailable` if the database
-    cannot be written at the moment. In both cases nothing has changed.
+    cannot be written at the moment. Nothing has then changed, unless the connection to PostgreSQL
+    was lost during a commit. Pass `message_id` to `send`, so that repeating the call is safe.
     """
 
     def __init__(self, running: app.Gateway) -> None:

@@ -97,7 +97,7 @@ def _policy(verdict: Verdict, channel: str) -> Iterator[str]:
     admins = "tokens of role approver or admin"
     if channel != WEB:
         admins = f"the admins of {channel}, and {admins}"
-    self_vote = "The asker may vote" if policy.self_approval else "The asker may not vote"
+    self_vote = "The requester may vote" if policy.self_approval else "The requester may not vote"
     approvers = ", ".join(policy.approvers) or admins
     yield f"{policy.quorum} must approve, out of: {approvers}. {self_vote}."
     if policy.notify:

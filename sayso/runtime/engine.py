@@ -105,7 +105,7 @@ class Engine:
         faults = self.node.faults
         # `/readyz` reports a failing task under its key here.
         background: dict[str, Callable[[], Awaitable[None]]] = {
-            "site": self.node.run,
+            "node": self.node.run,
             "queue": self._take_from_queue,
             "deadlines": self._deadlines.run,
             "clean-up": self._clean_up.run,

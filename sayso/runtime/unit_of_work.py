@@ -2,7 +2,7 @@
 
 A job is a plain function that takes a `UnitOfWork`. Everything that the job stores commits
 together: an action, its events, its outbox messages, its use of the budgets and its audit entry.
-Workers, clients and chats are notified only after that commit.
+Clients and chats are notified only after that commit. A worker may be woken earlier; see `wake`.
 """
 
 import logging
@@ -95,7 +95,7 @@ class RunChanges(TypedDict, total=False):
     checkpoint: Checkpoint | None
     steering: tuple[str, ...]
     crashes: int
-    rests: int
+    rests: int  # How often the run has been suspended.
     pause_reason: PauseReason | None
     decision_id: str | None
     finish_reason: FinishReason
@@ -127,17 +127,17 @@ class UnitOfWork:
         # Each locked session with its original values, so that `flush` can write only the changes.
         self._sessions: dict[str, tuple[Session, tuple[object, ...]]] = {}
 
-    def session(self, session_id: str) -> Session:
+    def lock_session(self, session_id: str) -> Session:
         """Lock and return a session. Changes to the returned object are saved automatically.
 
         Every change to a session's runs, decisions or ledger needs this lock.
         """
-        if (session := self.session_if_exists(session_id)) is None:
+        if (session := self.lock_session_if_exists(session_id)) is None:
             raise NotFound("There is no such session.")
         return session
 
-    def session_if_exists(self, session_id: str) -> Session | None:
-        """Like `session`, but return None if retention or an erasure has deleted the session."""
+    def lock_session_if_exists(self, session_id: str) -> Session | None:
+        """Like `lock_session`, but return None if the session has just been deleted."""
         if tracked := self._sessions.get(session_id):
             return tracked[0]
         session = self.tx.sessions.lock(id=session_id)
@@ -147,9 +147,9 @@ class UnitOfWork:
         """Save later changes to a session that this transaction has already locked or added."""
         return self._sessions.setdefault(session.id, (session, _session_values(session)))[0]
 
-    def run(self, run_id: str, session_id: str) -> Run:
+    def lock_run(self, run_id: str, session_id: str) -> Run:
         """Lock the session, and then read the current state of one of its runs."""
-        self.session(session_id)
+        self.lock_session(session_id)
         if (run := self.tx.runs.get(id=run_id)) is None:
             raise NotFound("There is no such run.")
         return run
@@ -188,13 +188,17 @@ class UnitOfWork:
 
     def requeue(self, run: Run, **changes: Unpack[RunChanges]) -> None:
         """Put a suspended run at the back of its session's queue."""
-        position = self.next_position(self.session(run.session_id))
+        position = self.next_position(self.lock_session(run.session_id))
         self.change(run, **changes)
         self.move(run, Status.QUEUED, position=position, pause_reason=None, decision_id=None)
         self.wake(run.session_id)
 
     def wake(self, session_id: str) -> None:
-        """Have this node's dispatcher check the session's queue after the commit."""
+        """Have this node's dispatcher check the session's queue.
+
+        On SQLite this may happen before the commit, so that the worker's claim can share that
+        commit.
+        """
         self.tx.after_commit(partial(self.node.dispatcher.wake, session_id), early=True)
 
     def next_position(self, session: Session) -> float:
@@ -206,7 +210,7 @@ class UnitOfWork:
         self, run: Run, message: Message, kind: EntryKind = "message", parent: int | None = None
     ) -> None:
         """Append a message to the session's ledger, with secrets masked."""
-        session = self.session(run.session_id)
+        session = self.lock_session(run.session_id)
         session.last_entry += 1
         entry = Entry(
             tenant=run.tenant,
@@ -232,10 +236,10 @@ class UnitOfWork:
     ) -> None:
         """Store an event, and publish it after the commit.
 
-        `at` is when the event happened, if that was earlier. `about` is the decision that it
-        reports.
+        `at` is when the event happened, if that was earlier. If the event concerns a decision, pass
+        that decision as `about`.
         """
-        session = self.session(run.session_id)
+        session = self.lock_session(run.session_id)
         session.last_event += 1
         event = Event(
             tenant=run.tenant,
@@ -278,8 +282,9 @@ class UnitOfWork:
     ) -> None:
         """Put a message in the outbox. With a `slot`, it replaces the message in that slot.
 
-        This does nothing without an address, as for a run that came over HTTP. Unless `card` is
-        set, any text that imitates an approval card is disarmed.
+        Set `lasting` if the message will be edited later. This does nothing without an address, as
+        for a run that came over HTTP. Unless `card` is set, any text that imitates an approval card
+        is disarmed.
         """
         if address is None:
             return
@@ -376,9 +381,9 @@ class UsageCounters:
         return totals
 
     def addition(self, tenant: str, day: int, holder: str) -> Spending:
-        """Return the amounts that this job adds to a holder's counters.
+        """Return this job's pending addition to the counters of a person, an agent or a tenant.
 
-        Changes to them are saved.
+        The caller increases its fields, and `flush` writes them.
         """
         if (found := self._additions.get(key := (tenant, day, holder))) is None:
             found = self._additions[key] = Spending(tenant=tenant, holder=holder, day=day)

@@ -6,6 +6,9 @@ import re
 import pytest
 
 from sayso.channels.outbound import worker
+from sayso.channels.outbound.writer import MessageWriter
+from sayso.channels.port import Unreachable
+from sayso.runtime.core.values import Address
 from tests.fakes.model import Reply, call, texts
 from tests.support.api import eventually
 
@@ -230,6 +233,29 @@ async def test_a_message_that_keeps_failing_is_set_aside_in_the_end(world, monke
         await im.say(im.admin, text)
     await im.wait_for(says("echo: two"))
     assert (await api.data("GET", "/api/v1/outbox"))[0]["status"] == "dead"
+
+
+async def test_a_message_does_not_inherit_the_failures_of_one_that_it_replaced(world, monkeypatch):
+    monkeypatch.setattr(worker, "MAX_FAILURES", 2)
+    im = await world.platform("telegram")
+    await world.start()
+    address, texts = Address("telegram", str(im.admin), private=True), ["second", "first"]
+
+    async def post_next():
+        text = texts.pop()
+        await world.engine.write(lambda work: work.post(address, text, slot="one slot"))
+
+    async def replaced_while_failing(writer, message):
+        monkeypatch.setattr(MessageWriter, "deliver", deliver)
+        im.fail_next("server_error", 1)
+        await post_next()
+        raise Unreachable("The platform is busy.")
+
+    deliver = MessageWriter.deliver
+    monkeypatch.setattr(MessageWriter, "deliver", replaced_while_failing)
+    await post_next()
+    await im.wait_for(says("second"))
+    assert len(im.messages()) == 1
 
 
 async def test_a_cut_connection_is_rebuilt_and_nothing_said_meanwhile_is_lost(world, im):

@@ -51,7 +51,7 @@ async def test_every_task_of_a_single_node_is_restarted(world, redis, monkeypatc
         "clean-up": "runtime.admin.retention._expired_keys",
         "schedules": "runtime.schedules.scheduler._due",
         "clock": "runtime.admin.clock_jumps.ClockWatch._check_clock",
-        "site": "runtime.node.local.LocalNode.run",
+        "node": "runtime.node.local.LocalNode.run",
         "the channel telegram": "channels.runner.ChannelRunner.run",
         "knowledge": "adapters.knowledge.indexer.Indexer.count",
         "counting knowledge": "adapters.knowledge.service.KnowledgeService._keep_count",
@@ -87,7 +87,7 @@ async def test_every_task_of_a_cluster_node_is_restarted(world, redis, monkeypat
     api = await world.start(redis_url=redis.url())
     calls.append(fail_once(monkeypatch, "sayso.runtime.cluster.shared_hub.SharedHub.reconcile"))
     await eventually(lambda: all(len(made) > 1 for made in calls))
-    assert all(f"{name} failed" in caplog.text for name in (*tasks, "the survey"))
+    assert all(f"{name} failed" in caplog.text for name in (*tasks, "the database poll"))
     assert (await faults(api))["signals"] == FAILED
     await api.reaches(await api.submit("hi"), "COMPLETED")
 

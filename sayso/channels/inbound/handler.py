@@ -53,13 +53,19 @@ class InboundHandler:
         other_agents: Sequence[str],
         overhear: int,
     ) -> None:
-        """`agent` answers in a chat until `/agent` chooses one of `other_agents` there."""
+        """`agent` answers in a chat until `/agent` chooses one of `other_agents` there.
+
+        `overhear` is how many group messages that are not for the bot are kept as context.
+        """
         self._engine, self._channel = engine, channel
         self._agent, self._other_agents = agent, tuple(other_agents)
+        self._overhears = overhear > 0
         self.language = engine.config.languages.get(channel.name, "en")
         self.access_gate = AccessGate(channel.name, engine.config.people)
         self.catch_up = CatchUp(engine, channel)
-        self.sequencer = Sequencer(engine, channel.name, self._handle_event, self._report_deferred)
+        self.sequencer = Sequencer(
+            engine, channel.name, self._handle_event, self._report_deferred, self._is_ignored
+        )
         self._context = ContextBuilder(engine, channel, overhear)
         self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
@@ -85,12 +91,14 @@ class InboundHandler:
             raise incoming.fault
         chat = incoming.address.chat
         # The lock keeps a later message from overtaking this one while its thread is fetched.
+        # Nothing may be awaited between releasing it and queuing the write.
         async with self._lock(incoming.address):
             thread = await self._fetch_thread(incoming)
         if source is None:
             await self.sequencer.store(chat, NewMessage(incoming, thread))
             return
-        # The platform is not waiting for a missed message, so it can wait for a locked row.
+        # The platform is not waiting for a missed message, so it can wait for a locked row. The
+        # store pauses between its attempts, so this loop does not spin.
         while True:
             with suppress(RowLocked):
                 await self.sequencer.write(
@@ -169,10 +177,24 @@ class InboundHandler:
             return conversations.has_session(tx, incoming.address)
         return cursors.is_own_thread(tx, incoming.address)
 
+    def _is_ignored(self, tx: Tx, incoming: Incoming) -> bool:
+        """Return whether no earlier event that is still deferred can make this message matter."""
+        incoming = route_answer(tx, incoming)
+        if self._overhears or incoming.addressed or incoming.edited_at is not None:
+            return False
+        in_thread = incoming.address.thread and not incoming.opens_thread
+        return self._role(tx, incoming) is None or not (
+            in_thread or commands.command_name(incoming)
+        )
+
     def _submit(
         self, work: UnitOfWork, incoming: Incoming, role: Role, thread: list[Quote]
     ) -> None:
-        """Queue a run for the message. A forward may join the run of its comment instead."""
+        """Queue a run for the message.
+
+        Telegram delivers a forwarded message just after the text that its sender typed with it. The
+        forward is added to the run of that text if possible.
+        """
         quotation = self._context.quotation(work.tx, incoming, thread)
         submission = self._submission(incoming, role, quotation)
         if incoming.comment_id and changes.add_to_comment(work, incoming, submission):
@@ -182,7 +204,7 @@ class InboundHandler:
     def _answer_directly(
         self, work: UnitOfWork, incoming: Incoming, role: Role | None, thread: list[Quote]
     ) -> None:
-        """Answer a claim code, a command or a stranger, none of which goes to the agent."""
+        """Answer a command, a stranger, or the one-time code that makes the first admin."""
         if self.access_gate.has_claim_code(incoming):
             self.access_gate.make_admin(self._person(incoming), incoming, work)
         elif role and (name := commands.command_name(incoming)):
@@ -225,7 +247,7 @@ class InboundHandler:
     # Clicks, deletions and moved groups
 
     async def click(self, click: Click) -> str:
-        """Store a button click, and return the line to show as soon as the click has committed."""
+        """Store a button click, and return a short confirmation or error to show."""
         data = fix_surrogates(click.data)
 
         def job(work: UnitOfWork) -> str:
@@ -292,6 +314,7 @@ class InboundHandler:
             raise
 
     async def unreadable(self, error: Exception) -> None:
+        """List an event that could not be handled as a dead letter, for an admin."""
         with use_language(self.language):
             await dead_letters.report_event(self._engine, self._channel.name, error)
 

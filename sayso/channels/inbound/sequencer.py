@@ -12,7 +12,7 @@ PostgreSQL has such locks.
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 
 from pydantic import ConfigDict, TypeAdapter
@@ -22,6 +22,7 @@ from sayso.runtime.chats import inbox
 from sayso.runtime.core.errors import RowLocked, StoreUnavailable
 from sayso.runtime.core.records import DeferredEvent
 from sayso.runtime.engine import Engine
+from sayso.runtime.ports.store import Tx
 from sayso.runtime.unit_of_work import UnitOfWork
 
 
@@ -41,19 +42,35 @@ class Move:
     new_chat: str
 
 
+@dataclass(frozen=True, slots=True)
+class _AwaitMove:
+    """Keeps the events under a group's new id behind its deferred `Move`."""
+
+    old_chat: str
+
+
 ChatEvent = NewMessage | Deletion | Move
 # Handles an event of the given chat.
 HandleEvent = Callable[[UnitOfWork, str, ChatEvent], None]
 # Reports a deferred event that failed. The event is None if its stored form could not be read.
 ReportFailure = Callable[[ChatEvent | None, Exception], Awaitable[None]]
+# Returns whether a message is certain to be ignored, even after its chat's earlier events.
+IsIgnored = Callable[[Tx, Incoming], bool]
+MOVE_POLL_SECONDS = 0.1
 
 
 class Sequencer:
     def __init__(
-        self, engine: Engine, channel: str, handle: HandleEvent, report_failure: ReportFailure
+        self,
+        engine: Engine,
+        channel: str,
+        handle: HandleEvent,
+        report_failure: ReportFailure,
+        is_ignored: IsIgnored,
     ) -> None:
         self._engine, self._channel = engine, channel
         self._handle, self._report_failure = handle, report_failure
+        self._is_ignored = is_ignored
         self._halt_reason: str | None = None
         self._deferred_chats: set[str] = set()  # The chats that have deferred events.
         self._chats_to_drain = asyncio.Queue[str]()
@@ -104,8 +121,17 @@ class Sequencer:
     def _order_key(self, chat: str) -> str:
         return f"{self._channel}/{chat}"
 
-    def _defer(self, work: UnitOfWork, chat: str, event: ChatEvent) -> None:
-        user = event.incoming.user if isinstance(event, NewMessage) else None
+    def _defer(self, work: UnitOfWork, chat: str, event: ChatEvent | _AwaitMove) -> None:
+        user = None
+        if isinstance(event, Move):
+            self._defer(work, event.new_chat, _AwaitMove(chat))
+        elif isinstance(event, NewMessage):
+            if self._is_ignored(work.tx, event.incoming):
+                return  # Other people's talk is not stored, not even for a moment.
+            user = event.incoming.user
+            if event.incoming.edited_at is None:
+                # As backlog, it is read again before its run starts, in case it has changed since.
+                event = replace(event, incoming=replace(event.incoming, backlog=True))
         stored = json.dumps(work.secrets.mask_json(asdict(event)))
         inbox.defer_event(work.tx, self._channel, chat, user=user, event=stored)
         work.tx.after_commit(partial(self._mark_deferred, chat))
@@ -127,7 +153,12 @@ class Sequencer:
         while row := await write(partial(self._oldest, chat), order_key=self._order_key(chat)):
             event = None
             try:
-                event = _event_adapter().validate_python(json.loads(row.event))
+                stored = _event_adapter().validate_python(json.loads(row.event))
+                if isinstance(stored, _AwaitMove):
+                    while stored.old_chat in self._deferred_chats:
+                        await asyncio.sleep(MOVE_POLL_SECONDS)
+                else:
+                    event = stored
                 await write(partial(self._finish_deferred, row, event))
             except StoreUnavailable:
                 raise
@@ -152,5 +183,5 @@ class Sequencer:
 
 
 @cache
-def _event_adapter() -> TypeAdapter[ChatEvent]:
-    return TypeAdapter(ChatEvent, config=ConfigDict(arbitrary_types_allowed=True))
+def _event_adapter() -> TypeAdapter[ChatEvent | _AwaitMove]:
+    return TypeAdapter(ChatEvent | _AwaitMove, config=ConfigDict(arbitrary_types_allowed=True))

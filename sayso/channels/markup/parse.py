@@ -14,7 +14,7 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
-from sayso import dialect
+from sayso import markdown_rules
 from sayso.channels.markup.layout import width_of
 from sayso.runtime.core.values import fix_surrogates
 
@@ -276,7 +276,7 @@ class _Markdown(MarkdownIt):
         return link
 
 
-_MARKDOWN = _Markdown("commonmark", {"html": False}).use(dialect.plugin)
+_MARKDOWN = _Markdown("commonmark", {"html": False}).use(markdown_rules.plugin)
 _MARKDOWN.disable(["html_block", "html_inline"])
 _MARKDOWN.block.ruler.before(
     "formula", "bound_blocks", _limit_blocks, {"alt": ["paragraph", "blockquote", "list"]}

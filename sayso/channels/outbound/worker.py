@@ -35,9 +35,11 @@ GRACE_SECONDS = 0.4  # A run that answers within this time shows no progress.
 PREVIEW_CHARACTERS = 4000
 FIRST_BACKOFF, MAX_BACKOFF = 0.25, 60
 SAVE_SECONDS = 1  # The timeout for the last write of an orderly stop.
-APOLOGY_SUFFIX = ".unsent"  # Ends the slot of the notice that a message could not be sent.
+# Appended to a failed message's slot to make the slot of the apology for it.
+APOLOGY_SUFFIX = ".unsent"
 MAX_FAILURES = 30  # For one message, while the channel is connected. That takes some 25 minutes.
-MAX_FILE_FAILURES = 8  # Fewer, since text waits behind the file and may still get through.
+# A file is given up sooner, because it holds up later text that might still get through.
+MAX_FILE_FAILURES = 8
 
 
 @dataclass(slots=True)
@@ -60,7 +62,8 @@ class _Chat:
     has_pending: bool = False  # The outbox may hold messages for this chat.
     following: list[_Progress] = field(default_factory=list)
     next_update_at: float = 0
-    failures: int = 0  # How often the first pending message has failed.
+    failing_id: int | None = None  # The pending message that failed last.
+    failures: int = 0  # How often that message has failed in a row.
     problem: str | None = None  # The unexpected error that keeps the task from working, if any.
 
 
@@ -205,7 +208,10 @@ class OutboxWorker:
         chat.has_pending = len(messages) > 1 or chat.wake.is_set()
 
     async def _try_to_deliver(self, chat: _Chat, message: OutboxMessage) -> bool:
-        """Return False if the message must be tried again, after waiting for the backoff."""
+        """Try to send a message.
+
+        After a temporary failure, sleep for the backoff and return False.
+        """
         try:
             await self._writer.deliver(message)
         except RateLimited:
@@ -216,7 +222,8 @@ class OutboxWorker:
                 lambda work: move_chat(work, self._channel.name, old_chat, new_chat)
             )
         except Exception as error:
-            chat.failures += 1
+            chat.failures = chat.failures + 1 if message.id == chat.failing_id else 1
+            chat.failing_id = message.id
             temporary = isinstance(error, ChannelError) and not isinstance(error, Undeliverable)
             if temporary and chat.failures < (MAX_FILE_FAILURES if message.file else MAX_FAILURES):
                 log.warning("A message to %s will be tried again: %s", message.lane, error)
@@ -287,7 +294,7 @@ class OutboxWorker:
     async def _send_update(self, chat: _Chat, progress: _Progress, interval: float) -> None:
         """Send a preview if the run has new text. Otherwise keep the typing indicator on."""
         abilities = self._channel.abilities
-        rate = abilities.courtesies_per_minute / 60
+        rate = abilities.courtesies_per_minute / 60  # The limit on previews and typing indicators.
         text = disarm_fake_cards(progress.draft.text[:PREVIEW_CHARACTERS])
         if text.strip() and text != progress.previewed:
             if self._update_bucket.take(rate):

@@ -130,7 +130,7 @@ def _stop(tenant: str, person_id: str, work: UnitOfWork) -> Counter[str]:
     """Cancel the person's unfinished runs, and delete their pairing request and schedules."""
     pairing.withdraw(work, tenant, person_id)
     for run in work.tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
-        if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
+        if (run := work.lock_run(run.id, run.session_id)).status in UNFINISHED:
             lifecycle.cancel(work, run, "Stopped, as its data was erased.")
     return Counter(schedules=operations.remove_all_of(work, tenant, person_id))
 

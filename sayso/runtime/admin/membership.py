@@ -145,7 +145,7 @@ def _revoke_access(work: UnitOfWork, by: Person, person_id: str) -> None:
     tx.tokens.update({"tenant": tenant, "person_id": person_id}, expires_at=0)
     # Stop the runs first, because a run can gain a grant or a schedule until its session is locked.
     for run in tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
-        if (run := work.run(run.id, run.session_id)).status in UNFINISHED:
+        if (run := work.lock_run(run.id, run.session_id)).status in UNFINISHED:
             lifecycle.cancel(
                 work, run, Text("Stopped, as {name} no longer has access.", name=run.sender.name)
             )

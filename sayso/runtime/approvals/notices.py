@@ -21,7 +21,7 @@ def lock_pending(work: UnitOfWork, decision_id: str, **where: object) -> Decisio
     """
     still_open = partial(work.tx.decisions.get, id=decision_id, status="pending", **where)
     found = still_open()
-    return still_open() if found and work.session_if_exists(found.session_id) else None
+    return still_open() if found and work.lock_session_if_exists(found.session_id) else None
 
 
 def destinations(work: UnitOfWork, run: Run, decision: Decision) -> tuple[Address, ...]:
@@ -68,7 +68,7 @@ def report_undelivered(work: UnitOfWork, message: OutboxMessage, error: str) -> 
     """If this undeliverable message was an open card, tell the person who asked."""
     if (decision := lock_pending(work, message.slot.partition(".")[0])) is None:
         return
-    run = work.run(decision.run_id, decision.session_id)
+    run = work.lock_run(decision.run_id, decision.session_id)
     who = f"{message.address.channel}:{message.address.chat}"
     if any(warning.startswith(f"{who} cannot be reached") for warning in decision.warnings):
         return

@@ -92,7 +92,8 @@ class ClusterNode(LocalNode):
 
     def other_holder(self, channel: str) -> NodeLease | None:
         holder = self.holders.get(channel)
-        return next((node for node in self.nodes if node.id == holder and holder != self.id), None)
+        others = (node for node in self.nodes if node.id != self.id)
+        return next((n for n in others if n.id == holder and n.expires_at > clock.now()), None)
 
     def defer_to_other_node(self, tx: Tx, run: Run) -> bool:
         worker = run.node if run.status in WORKING and run.node != self.id else None
@@ -165,7 +166,7 @@ class ClusterNode(LocalNode):
     async def _keep_polling(self) -> None:
         while True:
             self._poll_now.clear()
-            with contextlib.suppress(StoreUnavailable), self.faults.isolate("the survey"):
+            with contextlib.suppress(StoreUnavailable), self.faults.isolate("the database poll"):
                 await self._poll()
             # Poll again just after any node's lease expires, to take over its work.
             expiries = [node.expires_at - clock.now() for node in self.nodes]

@@ -35,7 +35,8 @@ class OverLimit(Refused):
 class StoreUnavailable(Exception):
     """The store cannot be used right now, for example because the disk is full.
 
-    Nothing was changed. This class is public.
+    Nothing was changed, unless the connection to PostgreSQL was lost during a commit. The message
+    then says that the outcome is unknown. This class is public.
     """
 
 

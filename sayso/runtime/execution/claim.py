@@ -1,7 +1,7 @@
 """Claims a session's next run for a worker, in one transaction.
 
-A claim checks the run again, raises the session's fence so that any earlier worker can no longer
-write, and loads everything that the turn needs. It may instead fail the run, suspend it, or
+A claim checks the run again, increments the session's fence so that any earlier worker can no
+longer write, and loads everything that the turn needs. It may instead fail the run, suspend it, or
 postpone it.
 """
 
@@ -61,7 +61,8 @@ def claim(work: UnitOfWork, session_id: str) -> tuple[Claim | Postponed | None, 
         return None, False
     run, more = runs[0], len(runs) > 1
     if node.defer_to_other_node(tx, run):
-        if run.status in WORKING and run.node == node.id:  # Its channel has moved away.
+        if run.status in WORKING and run.node == node.id:
+            # Its channel has moved to another node, so release the run for that node to claim.
             work.move(run, run.status, node=None)
         return None, False
     try:
@@ -70,13 +71,14 @@ def claim(work: UnitOfWork, session_id: str) -> tuple[Claim | Postponed | None, 
         agent = _recheck(work, session, run)
         if warning := graphs.warning(agent.agent_type):
             log.warning(warning)
-        graph, tools = graphs.of(run.graph or agent.agent_type), _available_tools(work, run, agent)
+        graph, agents = graphs.of(run.graph or agent.agent_type), _agent_chain(work, run, agent)
+        tools = _available_tools(work, run, agents)
         if work.config.tools.starting and _lacks_tool(run, tools):
             return Postponed(None, TOOL_RETRY_SECONDS), False
     except Refused as refusal:
         lifecycle.fail(work, run, str(refusal))
         return None, more
-    return _start(work, session, run, agent, graph, tools), more
+    return _start(work, session, run, agents, graph, tools), more
 
 
 def _session_queue(tx: Tx, session_id: str) -> list[Run]:
@@ -122,7 +124,9 @@ def _recheck(work: UnitOfWork, session: Session, run: Run) -> Agent:
     sessions.check_workspace(work, session.tenant, session.workspace)
     if not run.callers:  # A sub-agent uses its parent's workspace, whatever its own agent names.
         sessions.check_workspace_use(run.sender, agent, session.workspace)
-    # A run that has already begun is suspended instead, before its next model call.
+    # The budget was checked when the message was accepted, so check it again only if the run has
+    # waited behind another run or for over a second. A run that has already begun is not failed
+    # here. It is suspended before its next model call.
     has_waited = session.last_event > run.after_event or work.now - run.created_at > 1
     if (
         run.checkpoint is None
@@ -139,11 +143,12 @@ def _agent_chain(work: UnitOfWork, run: Run, agent: Agent) -> list[Agent]:
     return [agent, *(sessions.agent(work, run.sender, s.agent_id) for s in callers if s)]
 
 
-def _available_tools(work: UnitOfWork, run: Run, agent: Agent) -> dict[str, Tool]:
+def _available_tools(work: UnitOfWork, run: Run, agents: list[Agent]) -> dict[str, Tool]:
     """Return the run's tools. A sub-agent gets only the tools that every agent above it has."""
-    if agent.agent_type == "generation":  # Even when `/plan` replaces its graph.
+    if (
+        agents[0].agent_type == "generation"
+    ):  # A `generation` agent never has tools, even with `/plan`.
         return {}
-    agents = _agent_chain(work, run, agent)
     withheld = {delegation.NAME} if len(run.callers) >= delegation.MAX_DEPTH else set()
     if run.web_search == "off":
         withheld.add(SEARCH_TOOL)
@@ -159,7 +164,7 @@ def _start(
     work: UnitOfWork,
     session: Session,
     run: Run,
-    agent: Agent,
+    agents: list[Agent],
     graph: Graph[Any],
     tools: dict[str, Tool],
 ) -> Claim | None:
@@ -167,6 +172,7 @@ def _start(
     if run.status == Status.PAUSE_REQUESTED:
         lifecycle.suspend(work, run)
         return None
+    agent = agents[0]
     checkpoint = fresh = _first_checkpoint(graph, agent)
     # A run that is still marked as running has lost its worker in a crash.
     crashes = run.crashes + 1 if run.status == Status.RUNNING else run.crashes
@@ -179,7 +185,7 @@ def _start(
             work.change(run, checkpoint=checkpoint, crashes=0)
             decisions.ask(work, run, question)
             return None
-        if not checkpoint.node:
+        if not checkpoint.node:  # The graph's version changed, so the run starts over.
             results.close_journal(work, run, checkpoint.journal)
             checkpoint = fresh
     else:
@@ -205,7 +211,7 @@ def _start(
         tools=tools,
         delegates=delegates,
         facts=facts,
-        agents=_agent_chain(work, run, agent),
+        agents=agents,
     )
 
 

@@ -106,7 +106,7 @@ def _spawn(work: UnitOfWork, parent: Run, context: ToolContext, agent: str, task
         raise NotFound(f"{error} There is: {names}.") from None
     reserved = budget.reserve(work, parent.sender, child_agent, 0, None, live=False)
     # The child works in its parent's workspace, even if its own agent names another.
-    parent_session = work.session(parent.session_id)
+    parent_session = work.lock_session(parent.session_id)
     session = sessions.create(
         work,
         replace(child_agent, workspace=parent_session.workspace),

@@ -21,7 +21,7 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
     """Check a call against the guard's rules.
 
     Returns the tool if the call is allowed, a failed `Outcome` if it cannot run, or a `Question` if
-    it needs approval. `resolve_question` then looks for an existing approval or grant.
+    it needs approval. `apply_existing_approval` then looks for an existing approval or grant.
     """
     call = step.call
     if (tool := turn.tools.get(call.tool)) is None:
@@ -47,7 +47,7 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
     return Question("call", reason, verdict.policy, step)
 
 
-async def resolve_question(turn: Turn, question: Question) -> Tool | Outcome | Question:
+async def apply_existing_approval(turn: Turn, question: Question) -> Tool | Outcome | Question:
     """Return the tool if an approval or a grant covers the call, with its files as they are now.
 
     Otherwise return the question with a diff added, or a failed `Outcome` if the call cannot work.

@@ -83,7 +83,7 @@ async def fail_stuck_run(transactions: Transactions, session_id: str, error: Bas
     def fail(work: UnitOfWork, **reset: object) -> None:
         if reset:
             work.tx.runs.update({"id": run_id}, **reset)
-        run = work.run(run_id, session_id)
+        run = work.lock_run(run_id, session_id)
         if run.status in ACTIVE and not work.node.defer_to_other_node(work.tx, run):
             lifecycle.fail(work, run, text)
 

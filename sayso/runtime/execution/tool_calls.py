@@ -35,9 +35,11 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
     for call_id in pending:
         checked = permission.check(turn, turn.journal[call_id])
         if isinstance(checked, Question):
-            # Reads go first, so that the files are checked just before use.
+            # The rules ask for approval, so look for an approval or a grant that covers the call.
+            # Finish the earlier reads first, so that the call's files are checked just before it
+            # runs.
             await _run_reads(turn, reads)
-            reads, checked = [], await permission.resolve_question(turn, checked)
+            reads, checked = [], await permission.apply_existing_approval(turn, checked)
         if isinstance(checked, AskUser):
             checked = Question("question", "", Policy((turn.run.sender_id,)), turn.journal[call_id])
         if isinstance(checked, Outcome):
@@ -65,9 +67,11 @@ async def replay_approved(turn: Turn) -> None:
     for call_id, step in pending.items():
         checked = permission.check(turn, step) if step.approved else None
         if isinstance(checked, Question):
-            checked = await permission.resolve_question(turn, checked)
+            checked = await permission.apply_existing_approval(turn, checked)
         if not isinstance(checked, Tool) or isinstance(checked, AskUser | Delegate):
-            turn.journal[call_id] = step  # The graph checks it again, and then asks or refuses.
+            # Undo `apply_existing_approval`'s change to the step. The graph checks the call again,
+            # and then asks or refuses.
+            turn.journal[call_id] = step
             return
         await _run_call(turn, call_id)
         await permission.update_plan_pins(turn, turn.journal[call_id])
@@ -88,7 +92,8 @@ async def _run_reads(turn: Turn, call_ids: list[str]) -> None:
     finally:
         for attempt in attempts.values():
             attempt.cancel()
-    for call_id in call_ids:  # Retry the calls that failed with a transient error.
+    for call_id in call_ids:
+        # Only the calls that failed with a transient error still lack an outcome. Retry those.
         await _run_call(turn, call_id)
 
 
@@ -98,7 +103,7 @@ async def _run_call(turn: Turn, call_id: str) -> None:
         if step.attempts:
             await asyncio.sleep(0.2 * step.attempts)
         await turn.checkpoint(starting=[call_id])
-        # The lease expired, so another node may have taken over.
+        # If the lease expired during that commit, another node may have taken over the run.
         if not turn.services.node.may_act:
             raise Released
         if outcome := await _attempt(turn, step):
@@ -106,7 +111,11 @@ async def _run_call(turn: Turn, call_id: str) -> None:
 
 
 async def _attempt(turn: Turn, step: Step) -> Result | Outcome | ToolError | None:
-    """Make one attempt at a call. Returns None if it should be retried."""
+    """Make one attempt at a call.
+
+    Returns a `Result` on success, a failed `Outcome` for the model, a `ToolError` if the person
+    must see the error too, or None if the call should be retried.
+    """
     call, tool = step.call, turn.tools[step.call.tool]
     unknown = "" if tool.spec.read_only else " Its outcome is unknown: it may have taken effect."
     try:

@@ -1,8 +1,9 @@
 """`Turn` is a running run's state in memory, which the graph's nodes read and change.
 
 A checkpoint commits all of those changes before anything slow or irreversible, which means before
-each model call and each side effect. After a crash or a pause, the current node is simply entered
-again. A node must therefore change nothing before its first model call or side effect.
+each model call and each side effect. After a crash or a pause, the current graph node runs again
+from its start. Changes that it made to the turn or the graph state before that checkpoint would be
+made twice, so it must make none until its first model call or side effect.
 """
 
 import contextlib
@@ -117,9 +118,10 @@ class Turn:
         self.claim, self.run, self.agent = claim, claim.run, claim.agent
         self.tools, self.model = claim.tools, claim.session.model or claim.agent.model
         self.entries = claim.entries  # The session's history, as of the last commit.
-        self.plan, self.permits = claim.run.plan, list(claim.checkpoint.permits)
+        self.plan = claim.run.plan
+        self.permits = list(claim.checkpoint.permits)  # Calls that were approved with the plan.
         self.journal = {step.call.id: step for step in claim.checkpoint.journal}
-        self.node, self.visits = claim.checkpoint.node, claim.checkpoint.visits
+        self.graph_node, self.visits = claim.checkpoint.node, claim.checkpoint.visits
         self.unsent_text = claim.checkpoint.said
         self.draft = Draft(services.node.hub, claim.run, resumed=claim.resumed)
         self.model_calls = ModelCallState()
@@ -177,7 +179,8 @@ class Turn:
     def count_usage(self, usage: Usage, *, is_context: bool) -> None:
         """Count a model call's usage.
 
-        With `is_context`, its size is the estimate for the next call.
+        With `is_context`, the call's token count is also kept as the estimated size of the next
+        request.
         """
         self._unsaved_usage += usage
         if is_context:
@@ -194,7 +197,7 @@ class Turn:
 
     def enter(self, node: str) -> None:
         """Move to another graph node."""
-        self.node, self.visits = node, self.visits + 1
+        self.graph_node, self.visits = node, self.visits + 1
         now = clock.now()
         self.write_at_checkpoint(lambda work, run: work.emit(run, "phase", {"phase": node}, at=now))
 
@@ -223,7 +226,7 @@ class Turn:
     def send_file(self, file: File) -> None:
         self.write_at_checkpoint(lambda work, run: results.send_file(work, run, file))
 
-    def plan_calls(self, message: Message) -> None:
+    def record_calls(self, message: Message) -> None:
         """Record a model's message with tool calls, and add its calls to the journal."""
         self.record(message)
         self.unsent_text = join_paragraphs(
@@ -282,8 +285,8 @@ class Turn:
             if not steps and (question := _over_budget(work, run, self.agent)):
                 decisions.ask(work, run, question)
                 return
-            # Removing a person cannot stop a run that is accepted at the same instant, so check
-            # here.
+            # Removing a person stops their runs, but can miss one that was accepted at the same
+            # moment. So check again before starting a call.
             if steps and identity.is_removed(work.tx, run.tenant, run.sender_id):
                 raise Forbidden(Text("{name} no longer has access.", name=run.sender.name))
             for step in steps:
@@ -309,7 +312,7 @@ class Turn:
         """
         checkpoint = replace(
             self.claim.checkpoint,
-            node=self.node,
+            node=self.graph_node,
             state=self._save_state(),
             visits=self.visits,
             journal=tuple(self.journal.values()),
@@ -325,7 +328,7 @@ class Turn:
                 lifecycle.suspend(work, run)
             else:
                 then(work, run)
-            return run, work.session(run.session_id), work.entries
+            return run, work.lock_session(run.session_id), work.entries
 
         stored, session, entries = await self.write(job)
         self.run.attachments, self._exposure = stored.attachments, session.exposure
@@ -340,7 +343,8 @@ class Turn:
         def job(work: UnitOfWork) -> None:
             run = self._store_pending(work)
             last = run.checkpoint or self.claim.checkpoint
-            # The calls have progressed since that commit, so a retry cannot start at its node.
+            # If the last checkpoint had pending calls, some may have run since then. An empty node
+            # name makes a retry start the graph over.
             node = "" if last.journal else last.node
             journal = tuple(self.journal.values())
             run.checkpoint = replace(last, node=node, journal=journal, said=self.unsent_text)
@@ -361,9 +365,10 @@ class Turn:
         """
 
         def job(work: UnitOfWork) -> None:
-            run = work.run(self.run.id, self.run.session_id)
-            has_fence = work.session(run.session_id).run_version == self.run.run_version
-            # Otherwise it is already recorded.
+            run = work.lock_run(self.run.id, self.run.session_id)
+            has_fence = work.lock_session(run.session_id).run_version == self.run.run_version
+            # If the stored total differs, a commit that was under way at the cancellation has
+            # already recorded this usage.
             if has_fence and run.usage.total == self._saved_tokens:
                 budget.spend(work, run.sender, self.agent, self._unsaved_usage)
                 work.tx.runs.update({"id": run.id}, usage=run.usage + self._unsaved_usage)
@@ -373,16 +378,19 @@ class Turn:
                 await self.services.transactions.write(job, order_key=self.run.session_id)
 
     async def write(self, job: Callable[[UnitOfWork], T]) -> T:
-        """Commit a job after this worker's earlier jobs, which a cancellation does not stop."""
+        """Commit a job after this worker's earlier jobs.
+
+        Those may still be running, because cancelling a caller does not cancel its job.
+        """
         return await self.services.transactions.write_with_retry(job, order_key=self.run.session_id)
 
     def lock_run(self, work: UnitOfWork) -> Run:
         """Lock and return the stored run. Raises `Released` if this worker no longer holds it."""
         try:
-            run = work.run(self.run.id, self.run.session_id)
+            run = work.lock_run(self.run.id, self.run.session_id)
         except NotFound:
             raise Released from None
-        has_fence = work.session(run.session_id).run_version == self.run.run_version
+        has_fence = work.lock_session(run.session_id).run_version == self.run.run_version
         if not has_fence or run.status not in WORKING:
             raise Released
         return run
@@ -407,7 +415,7 @@ class Turn:
         for write in self._pending_writes:
             write(work, run)
         budget.spend(work, run.sender, self.agent, self._unsaved_usage)
-        session = work.session(run.session_id)
+        session = work.lock_session(run.session_id)
         session.context = self._context_tokens or session.context
         session.exposure |= self._exposure
         work.change(run, usage=run.usage + self._unsaved_usage)

@@ -74,23 +74,25 @@ async def chat_with_replay(graph: Graph[Any], state: object, turn: Turn) -> None
 async def drive(graph: Graph[Any], state: object, turn: Turn) -> None:
     """Run graph nodes one after another, until one returns `Wait` or `End`."""
     while turn.visits <= VISITS_PER_ITERATION * turn.agent.max_iterations + VISITS_PER_PLAN:
-        result = await graph.nodes[turn.node](state, turn)
+        result = await graph.nodes[turn.graph_node](state, turn)
         target = result.then if isinstance(result, Wait) else result
         name = END if isinstance(target, End) else target.__name__
-        if name not in graph.successors[turn.node]:
-            raise RuntimeError(f"The {graph.name} graph has no edge from {turn.node} to {name}.")
+        if name not in graph.successors[turn.graph_node]:
+            raise RuntimeError(
+                f"The {graph.name} graph has no edge from {turn.graph_node} to {name}."
+            )
         if isinstance(result, Wait):
-            turn.node, turn.visits = name, 0
+            turn.graph_node, turn.visits = name, 0
             await turn.commit(partial(_suspend, result))
             return
         if isinstance(result, End):
             if await turn.commit(partial(_finish, graph, result)) != Status.RUNNING:
                 return
             # The run was steered, so the graph starts again.
-            turn.node, turn.visits = graph.start, 0
+            turn.graph_node, turn.visits = graph.start, 0
             turn.unsent_text = join_paragraphs(turn.unsent_text, result.answer)
         else:
-            log.debug("%s -> %s", turn.node, name)
+            log.debug("%s -> %s", turn.graph_node, name)
             turn.enter(name)
     raise RuntimeError(f"The {graph.name} graph does not end.")
 

@@ -16,7 +16,8 @@ from sayso.runtime.core.tasks import cancel_and_wait
 Worker = Callable[[str], Coroutine[Any, Any, bool]]
 # Fails a session's next run, after the worker has failed on it `MAX_FAILURES` times.
 GiveUp = Callable[[str, BaseException], Coroutine[Any, Any, None]]
-RETRY_SECONDS = (0.25, 1, 30)  # Delays after a session's first, second and later failures in a row.
+# The delays after the first and second failure in a row, and after `give_up` itself has failed.
+RETRY_SECONDS = (0.25, 1, 30)
 MAX_FAILURES = 3
 
 

@@ -22,11 +22,11 @@ def move_chat(work: UnitOfWork, channel: str, chat: str, new_chat: str) -> None:
     _move_sessions(work, old, new)
     for run in tx.runs.find(tenant=DEFAULT_TENANT, status=UNFINISHED):
         if run.address == old:  # A schedule's run may have a session of its own.
-            work.session(run.session_id)
+            work.lock_session(run.session_id)
             tx.runs.update({"id": run.id}, address=new)
     for found in tx.decisions.find(status="pending"):
         if old in found.cards:
-            work.session(found.session_id)
+            work.lock_session(found.session_id)
             for decision in tx.decisions.find(id=found.id):
                 tx.decisions.update({"id": decision.id}, cards=readdress(decision.cards))
     for request in tx.pairings.find(channel=channel):
@@ -47,7 +47,7 @@ def _move_sessions(work: UnitOfWork, old: Address, new: Address) -> None:
     # the one that continues.
     successor = sessions.of_conversation(work, DEFAULT_TENANT, new.key)
     for found in work.tx.sessions.find(tenant=DEFAULT_TENANT, conversation=old.key):
-        if (session := work.session_if_exists(found.id)) is None:
+        if (session := work.lock_session_if_exists(found.id)) is None:
             continue
         if successor and session.open:
             sessions.close(work, session)

@@ -53,7 +53,7 @@ def pause(
 def resume(
     work: UnitOfWork, session_id: str, by: Person, client_message_id: str | None = None
 ) -> Run:
-    work.session(session_id)
+    work.lock_session(session_id)
     # A paused run has left the queue, so another run may be the current one.
     if client_message_id is None:
         where = {"session_id": session_id, "status": Status.PAUSED, "pause_reason": "user"}
@@ -89,14 +89,14 @@ def steer(
     run = _run_to_control(work, session_id, by, None)
     if len(run.steering) >= MAX_STEERING:
         raise OverLimit(Text("{count} instructions already wait for this run.", count=MAX_STEERING))
-    if work.session(session_id).owner is None:
+    if work.lock_session(session_id).owner is None:
         instruction = f"{by.name}: {instruction}"
     secrets = work.secrets
     files = (secrets.mask_json(file) | {STEERED: True} for file in attachments)
     steering = (*run.steering, secrets.mask(instruction))
     work.move(run, run.status, steering=steering, attachments=(*run.attachments, *files))
     if attachments:
-        work.session(session_id).exposure |= FULL_EXPOSURE
+        work.lock_session(session_id).exposure |= FULL_EXPOSURE
     return run
 
 
@@ -104,7 +104,7 @@ def _run_to_control(
     work: UnitOfWork, session_id: str, by: Person, client_message_id: str | None
 ) -> Run:
     """Find the run, and check that it is unfinished and that this person may control it."""
-    work.session(session_id)
+    work.lock_session(session_id)
     if client_message_id is None:
         if (run := current(work, session_id)) is None:
             raise Conflict("Nothing is running or paused here.")

@@ -67,7 +67,7 @@ def ask(work: UnitOfWork, run: Run, question: Question) -> None:
     step, reason = question.step, question.reason
     root, child = run, None
     if run.callers:  # A sub-agent's question is shown in the person's own session.
-        root = work.run(run.callers[0].run_id, run.callers[0].session_id)
+        root = work.lock_run(run.callers[0].run_id, run.callers[0].session_id)
         child = RunRef(run.id, run.session_id)
         reason = sentences(
             reason, Text("A sub-agent asks, whose task is “{task}”.", task=clip(run.content, 200))
@@ -107,7 +107,10 @@ def ask(work: UnitOfWork, run: Run, question: Question) -> None:
 
 
 def decide_by_button(work: UnitOfWork, data: str, by: Person) -> Decision:
-    """Vote with the data of a card's button, which is `CHOICE:ID` or `CHOICE:ID:EDITION`."""
+    """Vote with the data of a card's button, which is `CHOICE:ID` or `CHOICE:ID:EDITION`.
+
+    Restoring a backup gives each open card a new edition, so that its old buttons stop working.
+    """
     choice, _, target = data.partition(":")
     decision_id, _, edition = target.partition(":")
     found = work.tx.decisions.get(id=decision_id, tenant=by.tenant)
@@ -168,7 +171,7 @@ def decide(
         lifecycle.cancel(work, run, why)
         return decision
     if decision.kind == "budget":
-        for agent in work.tx.agents.find(id=work.session(run.session_id).agent_id):
+        for agent in work.tx.agents.find(id=work.lock_session(run.session_id).agent_id):
             budget.extend(work, by, run.sender, agent)
     _resume(work, run, decision)
     return decision
@@ -185,7 +188,10 @@ def check_unconditional(words: str) -> None:
 
 
 def record_refusal(work: UnitOfWork, by: Person, attempt: str, refusal: Refused) -> None:
-    """Audit a refused vote. This needs its own transaction, since the vote's was rolled back."""
+    """Audit a refused vote.
+
+    Call this after the vote has been rolled back, or the entry is lost too.
+    """
     why = type(refusal).__name__.lower()
     work.audit("vote_refused", by, text=attempt[:200], why=why)
 
@@ -196,7 +202,9 @@ def recount(work: UnitOfWork, tenant: str, erased: str | None = None) -> None:
     Call this after a person is removed or erased, or after two accounts are linked.
     """
     for found in work.tx.decisions.find(tenant=tenant, status="pending", asked_of=None):
-        if found.policy == Policy():  # It has no votes, and the operator can always decide it.
+        if found.policy == Policy():
+            # Under the default policy the first vote settles a decision, so a pending one has no
+            # votes. The operator can always decide it.
             continue
         if (decision := notices.lock_pending(work, found.id)) is None:
             continue
@@ -251,10 +259,13 @@ def _resume(work: UnitOfWork, run: Run, decision: Decision) -> None:
 
 
 def _waiting_run(work: UnitOfWork, decision: Decision) -> Run:
-    """Lock and return the run that waits for the decision. The person's session is locked first."""
-    work.session(decision.session_id)
+    """Lock and return the run that waits for the decision.
+
+    For a sub-agent, lock the person's own session before the sub-agent's.
+    """
+    work.lock_session(decision.session_id)
     asking = decision.child or decision
-    return work.run(asking.run_id, asking.session_id)
+    return work.lock_run(asking.run_id, asking.session_id)
 
 
 def _check_vote(
@@ -296,7 +307,7 @@ def _apply_to_step(work: UnitOfWork, run: Run, step: Step, decision: Decision) -
         outcome = Outcome(True, f"{vote.name} confirms that this call ran. Its output was lost.")
     elif vote.choice == "answer":
         offered = vote.reason in map(str.strip, cards.answers(decision).values())
-        # An offered choice was written by a model, so its addresses are not trusted.
+        # An offered choice was written by a model, so its URLs are not trusted.
         links = () if offered else provenance.find_links(vote.reason)
         outcome = Outcome(True, f"{vote.name} answers: {vote.reason}", links=links)
     else:

@@ -39,7 +39,7 @@ def unanswered_run(
     where: Json = {"id": run_id} if run_id else {"client_message_id": message_id}
     for run in work.tx.runs.find(**where):
         if run.address and (run.address.channel, run.address.chat) == (chat.channel, chat.chat):
-            work.session_if_exists(run.session_id)
+            work.lock_session_if_exists(run.session_id)
             current = work.tx.runs.get(id=run.id)
             return current if current and current.status != Status.COMPLETED else None
     return None
@@ -130,7 +130,7 @@ def _with_context(run: Run, edited: Submission) -> Submission:
 
 
 def _replace_content(work: UnitOfWork, run: Run, edited: Submission) -> None:
-    new = new_run(work, work.session(run.session_id), edited)
+    new = new_run(work, work.lock_session(run.session_id), edited)
     _retitle(work, run, new.content)
     work.move(
         run,
@@ -149,7 +149,7 @@ def _restart(work: UnitOfWork, run: Run, edited: Submission) -> None:
         restarted = admit(work, replace(edited, address=run.address, position=run.position))
     except Refused:  # For example, the budget is used up. The old run must stop anyway.
         work.undo()
-        withdraw(work, work.run(run.id, run.session_id), EDITED)
+        withdraw(work, work.lock_run(run.id, run.session_id), EDITED)
         return
     lifecycle.cancel(work, run, RESTARTED)
     _reassign_message(work, run, restarted)
@@ -166,6 +166,6 @@ def _reassign_message(work: UnitOfWork, run: Run, restarted: Run) -> None:
 
 
 def _retitle(work: UnitOfWork, run: Run, content: str) -> None:
-    session = work.session(run.session_id)
+    session = work.lock_session(run.session_id)
     if session.title == sessions.title(run.content):
         session.title = sessions.title(content)

@@ -165,7 +165,7 @@ def _emit_decision_event(
     work.emit(run, kind, data, about=decision)
     if decision.child is None:
         return
-    root = work.run(decision.run_id, decision.session_id)
+    root = work.lock_run(decision.run_id, decision.session_id)
     work.emit(root, kind, data, about=decision)
     if root.status == Status.PAUSED:
         where = {"session_id": root.session_id, "run_id": root.id, "status": "pending"}
@@ -180,10 +180,10 @@ def _report_to_parent(work: UnitOfWork, child: Run, outcome: Outcome) -> None:
     """Give a sub-agent's result to its parent run, and queue the parent once it has all results."""
     if not child.callers:
         return
-    parent = work.run(child.callers[-1].run_id, child.callers[-1].session_id)
+    parent = work.lock_run(child.callers[-1].run_id, child.callers[-1].session_id)
     if parent.status not in SUSPENDED or parent.checkpoint is None:
         return
-    work.session(parent.session_id).exposure |= work.session(child.session_id).exposure
+    work.lock_session(parent.session_id).exposure |= work.lock_session(child.session_id).exposure
     journal = []
     for step in parent.checkpoint.journal:
         if step.child and step.child.run_id == child.id:
@@ -235,7 +235,7 @@ def _end(work: UnitOfWork, run: Run, status: Status, **changes: Unpack[RunChange
     work.change(run, checkpoint=None, pause_reason=None, decision_id=None, downstream_token=None)
     work.move(run, status, **changes)
     for ref in (step.child for step in journal if step.child and step.outcome is None):
-        if (child := work.run(ref.run_id, ref.session_id)).status in UNFINISHED:
+        if (child := work.lock_run(ref.run_id, ref.session_id)).status in UNFINISHED:
             cancel(work, child, "The run that delegated this has ended.")
     results.close_plan(work, run)
     if decision_id and (decision := notices.lock_pending(work, decision_id)):

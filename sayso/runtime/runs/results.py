@@ -45,7 +45,7 @@ def announce_result(
 def send_file(work: UnitOfWork, run: Run, file: File) -> None:
     """Send a file to the person. A sub-agent's file is attached to the person's own run."""
     if run.callers:
-        run = work.run(run.callers[0].run_id, run.callers[0].session_id)
+        run = work.lock_run(run.callers[0].run_id, run.callers[0].session_id)
     run.files += (file,)
     work.tx.runs.update({"id": run.id}, files=run.files)
     work.post(run.address, file.name, file=file, session_id=run.session_id)

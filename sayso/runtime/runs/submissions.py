@@ -47,7 +47,7 @@ class Submission:
     # Whether `quoted` is a forwarded message, which never answers a question.
     forwards: bool = False
     attachments: tuple[Json, ...] = ()
-    web_search: str | None = None
+    web_search: str | None = None  # "on" searches first, and "off" withholds the search tool.
     workspace: str | None = None
     replaces: str | None = None  # A turn to retry or edit.
     graph: str | None = None  # "plan" or "compact", to use that graph for this message only.
@@ -107,7 +107,8 @@ def accept(work: UnitOfWork, submission: Submission) -> tuple[Run, bool]:
         if address or not first.refused:
             _set_stream_key(work, first, submission.stream_key)
             return first, False
-        # Delete only the refused run's keys. A concurrent copy may have stored new ones.
+        # Release the refused run's keys and its client message id, so that the retry can use them.
+        # Match on the run, because a concurrent retry may already have stored new keys.
         keys = (
             key,
             _idempotency_key(submission, first.session_id),
@@ -122,7 +123,8 @@ def accept(work: UnitOfWork, submission: Submission) -> tuple[Run, bool]:
             raise
         work.undo()  # A copy of this message was accepted meanwhile, and used up the limit.
         return accept(work, submission)
-    # A client may repeat a first message either to "new" or to the session that it created.
+    # A client may retry a session's first message with or without the new session's id, so store a
+    # key for each case.
     for alias in filter(None, {key, _idempotency_key(submission, run.session_id)}):
         tx.inbox.add(
             IdempotencyKey(key=alias, tenant=run.tenant, run_id=run.id, created_at=work.now)
@@ -173,11 +175,12 @@ def new_run(work: UnitOfWork, session: Session, submission: Submission) -> Run:
     replaced = work.tx.runs.get(session_id=session.id, turn_id=replaces) if replaces else None
     if replaces and not replaced:
         raise NotFound("This session has no such turn.")
-    # A retry is trusted no more than the first attempt, whose text a model may have written.
+    # A retry keeps the first attempt's trusted URLs. They are not read from the text again, because
+    # a model may have written it, as in a schedule's prompt.
     retried = replaced if replaced and replaced.content == submission.content else None
     if retried and retry.RETRY_FORBIDDEN in retried.notices:
         raise Conflict(retry.RETRY_FORBIDDEN)
-    # An edited goal is still to be planned, and a repeated command is still that command.
+    # A retry uses the same graph as the first attempt. An edit does so only after `/plan`.
     keeps_graph = retried or (replaced and replaced.graph == "plan")
     message_id, position = new_id(), work.next_position(session)
     return Run(
@@ -251,11 +254,14 @@ def _answer_open_question(work: UnitOfWork, submission: Submission) -> Run | Non
         )
         if not (is_same_session and question.created_at < typed_at < question.expires_at):
             continue
-        if notices.lock_pending(work, question.id) and (session := work.session(session.id)).open:
+        if (
+            notices.lock_pending(work, question.id)
+            and (session := work.lock_session(session.id)).open
+        ):
             _check_content(work, submission)
             last_event = session.last_event
             decisions.decide(work, question.id, sender, "answer", text)
-            return replace(work.run(question.run_id, session.id), after_event=last_event)
+            return replace(work.lock_run(question.run_id, session.id), after_event=last_event)
     return None
 
 
@@ -321,7 +327,7 @@ def _find_or_create_session(work: UnitOfWork, agent: Agent, submission: Submissi
 def _named_session(
     work: UnitOfWork, agent: Agent, submission: Submission, session_id: str
 ) -> Session:
-    session = work.session(session_id)
+    session = work.lock_session(session_id)
     if not can_see_session(submission.sender, session) or session.agent_id != agent.id:
         raise NotFound("There is no such session.")
     if (session.tenant, session.owner) != (submission.sender.tenant, submission.sender.id):
@@ -337,7 +343,8 @@ def _named_session(
 def _why_overloaded(work: UnitOfWork, session: Session) -> str | None:
     """Return why no more runs can be queued, or None if there is room."""
     limits = work.limits
-    # With the order, PostgreSQL uses the session's index rather than the one of all queued runs.
+    # This avoids `count`, because ORDER BY makes PostgreSQL use the session's index instead of the
+    # index of all queued runs.
     positions = work.tx.runs.pluck(
         "position", order="position", session_id=session.id, status=Status.QUEUED
     )

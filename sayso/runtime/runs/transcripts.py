@@ -62,7 +62,7 @@ def submit_transcript(work: UnitOfWork, transcript: Transcript, submission: Subm
     answers = question and question.kind == "question" and not submission.attachments
     if question and answers and notices.lock_pending(work, question.id):
         decisions.decide(work, question.id, submission.sender, "answer", submission.content)
-        run = work.run(question.run_id, question.session_id)
+        run = work.lock_run(question.run_id, question.session_id)
     else:
         run = _admit(work, transcript, submission)
         work.set_idempotency_key(f"next/{transcript.before}", run)
@@ -105,7 +105,7 @@ def undelivered_runs(tx: Tx, session_id: str) -> list[Run]:
 def history(work: UnitOfWork, transcript: Transcript) -> list[Entry]:
     """Return the ledger of the session that can continue the transcript, or an empty list."""
     run = previous_run(work.tx, transcript)
-    if run is None or (session := work.session_if_exists(run.session_id)) is None:
+    if run is None or (session := work.lock_session_if_exists(run.session_id)) is None:
         return []
     entries = [] if sessions.why_unusable(work, session) else ledger.recent(work.tx, session, None)
     return entries if any(entry.run_id == run.id for entry in entries) else []
@@ -118,7 +118,7 @@ def _retried_run(work: UnitOfWork, transcript: Transcript) -> Run | None:
         return None
     if transcript.idempotency_key or run.status in UNFINISHED:
         return run
-    is_recent = work.now - work.session(run.session_id).active_at < RETRY_SECONDS
+    is_recent = work.now - work.lock_session(run.session_id).active_at < RETRY_SECONDS
     is_undelivered = transcript.retry or work.tx.inbox.count(key=f"owed/{run.id}")
     return run if is_recent and is_undelivered else None
 
@@ -145,7 +145,7 @@ def _recently_failed_run(work: UnitOfWork, transcript: Transcript) -> Run | None
     run = _run_for_key(work.tx, f"asked/{transcript.request}")
     if run is None or run.status != Status.FAILED or run.refused:
         return None
-    session = work.session(run.session_id)
+    session = work.lock_session(run.session_id)
     is_recent = work.now - session.active_at < RETRY_SECONDS
     return run if is_recent and not sessions.why_unusable(work, session) else None
 
@@ -166,7 +166,7 @@ def _import_history(work: UnitOfWork, run: Run, earlier: Sequence[Message]) -> N
     Each exchange becomes its own turn, so that old ones can be summarised or left out.
     """
     if earlier:  # The sources of those messages are unknown.
-        work.session(run.session_id).exposure = FULL_EXPOSURE
+        work.lock_session(run.session_id).exposure = FULL_EXPOSURE
     turn = replace(run, id=new_id(), turn_id=new_id())
     for message in (message for message in earlier if message.content):
         if message.role == "user":

@@ -40,7 +40,9 @@ def start(
     run = admit(work, _with_session(work, schedule, submission))
     if run.status == Status.FAILED:
         raise OverLimit(run.error or "")
-    work.session(run.session_id).folder = schedule.folder  # A new session keeps the same files.
+    work.lock_session(
+        run.session_id
+    ).folder = schedule.folder  # A new session keeps the same files.
     outside = schedule.outside or body is not None
     may_be_repeat = body is not None and work.now < work.node.last_restore.webhooks_doubted_until
     fields = {
@@ -76,7 +78,7 @@ def report(work: UnitOfWork, schedule: Schedule, refusal: Refused) -> None:
         label, why = operations.label(schedule), cards.escape(translate(problem))
         text = tr("⚠️ The schedule {label} was {what}. {why}", label=label, what=tr(what), why=why)
     work.post(schedule.address, text)
-    if schedule.address is None and (session := work.session_if_exists(schedule.session_id)):
+    if schedule.address is None and (session := work.lock_session_if_exists(schedule.session_id)):
         # There is no chat to tell, so store a failed run where the answer would have been.
         submission = Submission(
             sender=schedule.creator,
@@ -118,7 +120,7 @@ def _with_session(work: UnitOfWork, schedule: Schedule, submission: Submission) 
             return submission
         # The chat has switched to another agent, so the run gets a separate conversation.
         return replace(submission, conversation=f"schedule/{schedule.id}")
-    session = work.session_if_exists(schedule.session_id)
+    session = work.lock_session_if_exists(schedule.session_id)
     if session and not sessions.why_unusable(work, session):
         return replace(submission, session_id=session.id)
     return replace(submission, workspace=schedule.workspace)

@@ -98,7 +98,7 @@ class MakeSchedule(StoreTool[ScheduleArguments]):
             run.sender,
             arguments.prompt,
             self._when(arguments, work.now),
-            work.session(run.session_id),
+            work.lock_session(run.session_id),
             run.address,
             unapproved_run=None if step.approved else run,
         )

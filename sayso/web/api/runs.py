@@ -47,7 +47,7 @@ async def recover(run_id: str, body: Recovery) -> Envelope[schemas.Run]:
     def job(work: UnitOfWork) -> Run:
         run, decision_id = lookup.blocked_run(work.tx, by, run_id)
         decisions.decide(work, decision_id, by, action)
-        return work.run(run.id, run.session_id)
+        return work.lock_run(run.id, run.session_id)
 
     return envelope(views.run(await engine().vote(by, f"{action}:{run_id}", job)))
 

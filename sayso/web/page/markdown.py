@@ -10,7 +10,7 @@ from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from sayso import dialect
+from sayso import markdown_rules
 from sayso.runtime.core.i18n import tr
 
 # markdown-it needs a minute for a megabyte of brackets. Real answers stay far below these limits.
@@ -92,7 +92,7 @@ class _Markdown(MarkdownIt):
         return url.lower().startswith(("http://", "https://", "mailto:"))
 
 
-_MARKDOWN = _Markdown("commonmark", {"html": False, "breaks": True}).use(dialect.plugin)
+_MARKDOWN = _Markdown("commonmark", {"html": False, "breaks": True}).use(markdown_rules.plugin)
 _MARKDOWN.block.ruler.before(
     "formula", "spend", _count_step, {"alt": ["paragraph", "blockquote", "list"]}
 )

@@ -7,9 +7,10 @@ import psycopg
 import pytest
 
 from sayso.adapters.store.postgres import store
+from tests.fakes.model import texts
 from tests.support.api import at, eventually
 from tests.support.team import card, says
-from tests.support.world import mark
+from tests.support.world import allow, mark
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +24,22 @@ async def locked(world, rows):
     async with await psycopg.AsyncConnection.connect(world.database_url) as holder:
         assert (await holder.execute(f"SELECT FROM {rows} FOR UPDATE")).rowcount
         yield
+
+
+@contextlib.asynccontextmanager
+async def locked_table(world, table):
+    async with await psycopg.AsyncConnection.connect(world.database_url) as holder:
+        await holder.execute(f"LOCK TABLE {table}")
+        yield
+
+
+def waiting_backends(world):
+    waiting = "wait_event_type = 'Lock' AND datname = current_database()"
+    return world.rows(f"SELECT count(*) FROM pg_stat_activity WHERE {waiting}")[0][0]
+
+
+def deferred(world):
+    return [event for [event] in world.rows("SELECT event FROM deferred_events")]
 
 
 async def lock_waits(api):
@@ -159,3 +176,73 @@ async def test_no_act_waits_for_the_audit_chain(world):
     kinds = [entry["kind"] for entry in await api.data("GET", "/api/v1/audit")]
     assert kinds[-5:] == ["request", "vote", "settled", "execution", "result"]
     assert await api.code("POST", "/api/v1/audit/verify", {}) == 200
+
+
+async def test_a_deferred_message_that_is_deleted_during_downtime_does_not_run(world):
+    im = await world.platform("discord")
+    await world.start(guard=[allow("shell")])
+    world.model.on("regretted", mark("regretted"))
+    await im.say(im.admin, "first")
+    await im.wait_for(says("echo: first"))
+    await world.all_sent()
+    async with locked(world, "sessions"):
+        post = await im.say(im.admin, "regretted")
+        await eventually(lambda: deferred(world))
+        await world.stop()
+    await im.delete(post)
+    await world.start()
+    await im.wait_for(says("Stopped, as its message was deleted."))
+    assert not world.model.about("regretted")
+
+
+async def test_messages_wait_for_their_groups_deferred_move_and_other_talk_is_not_stored(world):
+    im = await world.platform("telegram")
+    new = im.group()
+    await world.start()
+    await im.say(im.admin, "walrus", group="-55", mention=True)
+    await im.wait_for(says("walrus"), "-55")
+    await world.all_sent()
+    async with locked(world, "sessions"):
+        im.upgrade(im.admin, "-55", new)
+        for user in (im.stranger, im.member):
+            await im.say(user, "private chatter", group=new)
+        await im.say(im.admin, "afterwards", group=new, mention=True)
+        await eventually(lambda: "afterwards" in str(deferred(world)))
+        assert "private chatter" not in str(deferred(world))
+    await im.wait_for(says("afterwards"), new)
+    assert "walrus" in texts(world.model.requests[-1], "user")[0]
+
+
+async def test_a_message_behind_a_blocked_catch_up_is_deferred_without_a_reconnect(world, caplog):
+    im = await world.platform("discord")
+    await world.start()
+    await im.say(im.admin, "first")
+    await im.wait_for(says("echo: first"))
+    await world.all_sent()
+    await world.stop()
+    await im.say(im.admin, "missed")
+    async with locked(world, "sessions"):
+        await world.start(ready=False)
+        await eventually(lambda: waiting_backends(world))
+        await im.say(im.admin, "live")
+        await eventually(lambda: deferred(world))
+    await im.wait_for(says("echo: live"))
+    assert answers(im, im.admin) == ["echo: first", "echo: missed", "echo: live"]
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+async def test_reads_of_a_locked_table_fail_and_leave_the_pool_to_others(world):
+    api = await world.start(cluster={"lease": "10m", "connections": 2})
+    async with locked_table(world, "tokens"):
+        reads = asyncio.gather(*(api.ask("GET", "/api/v1/tokens") for _ in "abc"))
+        assert (await api.chat("other"))["status"] == "COMPLETED"
+        told = {(answer["code"], answer["msg"].partition(".")[0]) for answer in await reads}
+    assert told == {(503, "Another transaction holds a lock on tokens")}
+
+
+async def test_a_blocked_poll_shows_in_health_and_leaves_no_connection_waiting(world):
+    api = await world.start(cluster={"lease": "4s"})
+    async with locked_table(world, "pairings"):
+        assert "pairings" in await eventually(lambda: lock_waits(api))
+        await eventually(lambda: not waiting_backends(world))
+        assert (await api.chat("hello"))["status"] == "COMPLETED"

@@ -2,9 +2,11 @@
 
 import asyncio
 
+from sayso.adapters.store.postgres import engines
 from sayso.runtime.core.errors import StoreUnavailable
 from tests.fakes.model import Reply
 from tests.support.api import at, eventually, shown_text
+from tests.support.relay import Relay
 from tests.support.team import says
 from tests.support.world import allow, mark
 
@@ -128,6 +130,21 @@ async def test_a_commit_that_is_cut_off_is_neither_lost_nor_repeated(world, clus
     assert world.rows("SELECT count(*), max(crashes) FROM runs") == [(6, 0)]
     budgets = await node.api.data("GET", "/api/v1/agents/1/usage")
     assert {budget["tokens"] for budget in budgets} == {6 * 2 * 15}
+
+
+async def test_a_connection_that_falls_silent_is_cut_and_its_job_runs_once(
+    world, postgres, monkeypatch
+):
+    monkeypatch.setattr(engines, "SILENCE_SECONDS", 1)
+    async with Relay(postgres.port) as relay:
+        url = world.database_url.replace(f":{postgres.port}/", f":{relay.port}/")
+        api = await world.start(database_url=url)
+        for trap in ((b"unanswered",), (b"unanswered", b"COMMIT")):
+            sprung = relay.trap(*trap, hang=True)
+            assert (await api.chat("unanswered"))["status"] == "COMPLETED"
+            assert sprung.is_set()
+        assert world.rows("SELECT count(*) FROM runs") == [(2,)]
+        await world.stop()
 
 
 async def test_a_message_that_was_not_stored_is_not_overtaken(world, im, monkeypatch):

@@ -130,3 +130,18 @@ async def test_children_spend_their_originators_allowance(world):
     world.model.on("costly", Reply("phew", tokens=5000))
     run = await api.chat("go")
     assert (run["pauseReason"], len(world.model.requests)) == ("budget", 2)
+
+
+async def test_a_child_without_tools_is_told_that_its_parent_was_switched_off(world):
+    api = await world.start()
+    await api.data("POST", "/api/v1/agents", {"name": "writer", "agentType": "generation"})
+    world.model.on("go", hand("task", agent="writer"))
+    world.model.on("task", Reply("never", before=asyncio.Event()))
+    await api.submit("go")
+    await world.model.asked("task")
+    await world.stop()
+    world.rows("UPDATE agents SET enabled = false WHERE id = 1")
+    await world.start()
+    failed = "SELECT error FROM runs WHERE content = 'task' AND status = 'FAILED'"
+    [[error]] = await eventually(lambda: world.rows(failed))
+    assert "switched off" in error

@@ -180,7 +180,7 @@ async def test_a_stale_worker_changes_nothing(world):
     run, go = await held(world, reply=mark("m"))
 
     def take_over(work):
-        work.session(run["sessionId"]).run_version += 1
+        work.lock_session(run["sessionId"]).run_version += 1
 
     await world.engine.write(take_over)
     go.set()

@@ -1,9 +1,10 @@
 """SQLAlchemy engines for PostgreSQL, and error messages that name the server."""
 
+import asyncio
 import contextlib
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import psycopg
@@ -16,6 +17,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from sayso.adapters.store.database import UnusableDatabase
 
 T = TypeVar("T")
+Progress = Callable[[], int]  # Returns the number of statements that a job has sent.
 
 # A placeholder. The real URL goes to libpq, so that all of libpq's options work.
 _URL = "postgresql+psycopg://"
@@ -32,6 +34,9 @@ _CONNECTION_DEFAULTS = {
     "tcp_user_timeout": 20_000,  # Otherwise a send to a dead host would wait for 15 minutes.
 }
 _MAX_PREPARED = 300
+# A connection is cut if a statement gets no answer for between this long and twice as long. TCP's
+# own checks do not help when a proxy keeps the connection open but forwards nothing.
+SILENCE_SECONDS = 10
 # PostgreSQL text cannot hold NUL, which people and tools do send, so it is escaped.
 _ESCAPE = "\uffff"
 
@@ -106,27 +111,30 @@ class Pool:
         )
         self._in_use: set[psycopg.AsyncConnection[Any]] = set()
 
-    async def run(self, job: Callable[[sa.Connection], T]) -> T:
+    async def run(self, job: Callable[[sa.Connection], T], progress: Progress | None = None) -> T:
+        """Run a job. With `progress`, cut its connection if that number stops changing."""
         async with self._engine.connect() as connection:
-            return await connection.run_sync(self._run_tracked, job)
+            return await connection.run_sync(self._run_tracked, job, progress)
 
     def cut_connections(self) -> None:
         """Make every running statement fail at once, even if the server has stopped responding."""
         for driver in self._in_use:
-            with (
-                contextlib.suppress(OSError, psycopg.Error),
-                socket.socket(fileno=os.dup(driver.fileno())) as duplicate,
-            ):
-                duplicate.shutdown(socket.SHUT_RDWR)
+            _cut(driver)
 
     async def close(self) -> None:
         await self._engine.dispose()
 
-    def _run_tracked(self, connection: sa.Connection, job: Callable[[sa.Connection], T]) -> T:
+    def _run_tracked(
+        self,
+        connection: sa.Connection,
+        job: Callable[[sa.Connection], T],
+        progress: Progress | None,
+    ) -> T:
         driver: Any = connection.connection.driver_connection
         self._in_use.add(driver)
         try:
-            return job(connection)
+            with _cut_if_silent(driver, progress) if progress else contextlib.nullcontext():
+                return job(connection)
         except Exception:
             if not (driver.closed or connection.invalidated):
                 # Otherwise the pool would log the failed rollback as an error.
@@ -144,9 +152,10 @@ class Pool:
         )
         self._in_use.add(driver)
         try:
-            cursor = await driver.execute(
-                "SELECT pg_backend_pid(), current_setting('synchronous_commit')"
-            )
+            with _cut_if_silent(driver, lambda: 0):  # A pooler may have no connection to give.
+                cursor = await driver.execute(
+                    "SELECT pg_backend_pid(), current_setting('synchronous_commit')"
+                )
             [[backend, self.synchronous_commit]] = await cursor.fetchall()
         except BaseException:
             await driver.close()
@@ -159,3 +168,31 @@ class Pool:
         if backend != driver.info.backend_pid:
             driver.prepare_threshold = None
         return driver
+
+
+@contextlib.contextmanager
+def _cut_if_silent(driver: psycopg.AsyncConnection[Any], progress: Progress) -> Iterator[None]:
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def check(earlier: int) -> None:
+        nonlocal timer
+        if progress() == earlier:
+            _cut(driver)
+        else:
+            timer = loop.call_later(SILENCE_SECONDS, check, progress())
+
+    timer = loop.call_later(SILENCE_SECONDS, check, progress())
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _cut(driver: psycopg.AsyncConnection[Any]) -> None:
+    """Shut a connection's socket down, so that the statement that waits on it fails."""
+    with (
+        contextlib.suppress(OSError, psycopg.Error),
+        socket.socket(fileno=os.dup(driver.fileno())) as duplicate,
+    ):
+        duplicate.shutdown(socket.SHUT_RDWR)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import orjson
@@ -12,7 +13,8 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from sayso.adapters.store.postgres import engines, upgrade
-from sayso.adapters.store.postgres.sql import NOW, READ_WRITE, PostgresSql
+from sayso.adapters.store.postgres.lock_waits import LOCK_TIMEOUT_MS, LockWaits
+from sayso.adapters.store.postgres.sql import NOW, READ_WRITE, PostgresSql, with_settings
 from sayso.adapters.store.transaction import Tx
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import StoreUnavailable
@@ -23,6 +25,7 @@ from sayso.runtime.ports.cluster import GRACE_SECONDS, Poll
 T = TypeVar("T")
 # The node works for this share of its lease. The rest is a margin in which to stop.
 USABLE_LEASE_SHARE = 0.8
+JOIN_LOCK_TIMEOUT_MS = 4000
 
 _RENEW = f"""UPDATE nodes SET expires_at = {NOW} + $2, problems = $3
     WHERE id = $1 AND expires_at > {NOW} RETURNING {NOW}"""
@@ -31,7 +34,6 @@ _TERMINATE_BACKENDS = f"""SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE starts_with(application_name, 'sayso ' || id || ' ')
       AND (expires_at <= {NOW} OR id = $1)"""
 _REMOVE = f"DELETE FROM nodes WHERE expires_at <= {NOW} OR id = $1"
-_IDLE_TIMEOUT = "SELECT set_config('idle_in_transaction_session_timeout', $1, true)"
 _ADD_MARKS = """INSERT INTO commit_marks (node, slot)
     SELECT $1, slot FROM generate_series(0, $2::int - 1) slot"""
 _WORKING = "status IN ('RUNNING', 'PAUSE_REQUESTED')"
@@ -76,12 +78,20 @@ _parse_poll = TypeAdapter(Poll).validate_json
 class PostgresRegistry:
     """Holds this node's lease. It has its own connections, so a busy pool cannot delay it."""
 
-    def __init__(self, url: str, lease: float, slots: int, on_lapse: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        url: str,
+        lease: float,
+        slots: int,
+        lock_waits: LockWaits,
+        on_lapse: Callable[[], None],
+    ) -> None:
         self.lease, self.id = lease, ""
         self.problem: str | None = None
         # A node that freezes inside a transaction holds its locks no longer than this.
         self.idle_timeout = f"{min(max(lease / 4, 1), 30) * 1000:.0f}ms"
         self._url, self._slots, self._on_lapse = url, slots, on_lapse
+        self._lock_waits = lock_waits
         self._until = 0.0
         self._pool = engines.Pool(url, pool_size=1, max_overflow=-1)
         self._lock = asyncio.Lock()
@@ -99,19 +109,16 @@ class PostgresRegistry:
             raise StoreUnavailable(self.problem or lapsed)
 
     async def join(self, node: NodeLease) -> None:
-        def job(connection: sa.Connection) -> tuple[float, float]:
-            _remove(connection, self.id)
-            self.id = node.id
-            (sql := PostgresSql()).begin(connection, READ_WRITE)
-            sql.fetch(_IDLE_TIMEOUT, (self.idle_timeout,))
-            upgrade.require_compatible(connection, self._url)
+        def job(sql: PostgresSql) -> tuple[float, float]:
+            upgrade.require_compatible(sql.connection, self._url)
             sent_at, [[now]] = time.monotonic(), sql.fetch(f"SELECT {NOW}")
             Tx(sql).nodes.add(replace(node, started_at=now, expires_at=now + self.lease))
             sql.change(_ADD_MARKS, (node.id, self._slots))
-            sql.commit()
             return sent_at, now
 
-        self._extend(*await self._run(job, max(self.lease, 5)))
+        await self._run(partial(_remove, self.id), is_patient=True)
+        self.id = node.id
+        self._extend(*await self._run(job, is_patient=True))
 
     async def renew(self, problems: Mapping[str, str]) -> None:
         sent_at = time.monotonic()
@@ -129,7 +136,7 @@ class PostgresRegistry:
 
     async def reap(self) -> None:
         """Remove the nodes whose leases have expired."""
-        await self._run(lambda connection: _remove(connection, ""))
+        await self._run(partial(_remove, ""))
 
     def give_up(self) -> None:
         self._until = 0
@@ -138,7 +145,7 @@ class PostgresRegistry:
     async def leave(self) -> None:
         self.give_up()
         try:
-            await self._run(lambda connection: _remove(connection, self.id))
+            await self._run(partial(_remove, self.id))
         finally:
             clock.stop_following()
             if self._abandoned:
@@ -150,20 +157,31 @@ class PostgresRegistry:
         clock.follow(now, within=time.monotonic() - sent_at)
 
     async def _scalar(self, statement: str, *values: object) -> Any:
-        return await self._run(
-            lambda connection: connection.exec_driver_sql(statement, values).scalar()
+        rows = await self._run(lambda sql: sql.fetch(statement, values))
+        return rows[0][0] if rows else None
+
+    async def _run(self, job: Callable[[PostgresSql], T], *, is_patient: bool = False) -> T:
+        """Run a job as one transaction. Only a patient job may use up a large part of the lease."""
+        timeout = max(self.lease, 5) if is_patient else max(self.lease / 4, 1)
+        begin_sql = with_settings(
+            READ_WRITE,
+            lock_timeout=JOIN_LOCK_TIMEOUT_MS if is_patient else LOCK_TIMEOUT_MS,
+            idle_in_transaction_session_timeout=self.idle_timeout,
         )
 
-    async def _run(self, job: Callable[[sa.Connection], T], timeout: float = 0) -> T:
         def unless_abandoned(connection: sa.Connection) -> T:
             if task in self._abandoned:  # Connecting took too long.
                 raise TimeoutError
-            return job(connection)
+            sql = PostgresSql(self._lock_waits.note)
+            sql.begin(connection, begin_sql)
+            result = job(sql)
+            sql.commit()
+            return result
 
         async with self._lock:
             task = asyncio.create_task(self._pool.run(unless_abandoned))
             try:
-                async with asyncio.timeout(timeout or max(self.lease / 4, 1)):
+                async with asyncio.timeout(timeout):
                     result = await asyncio.shield(task)
             except (psycopg.Error, sa.exc.DBAPIError, TimeoutError) as error:
                 reason = error if str(error) else TimeoutError("it does not answer")
@@ -180,7 +198,7 @@ class PostgresRegistry:
         return result
 
 
-def _remove(connection: sa.Connection, node_id: str) -> None:
+def _remove(node_id: str, sql: PostgresSql) -> None:
     """Remove the node with this id, and all nodes whose leases have expired."""
-    connection.exec_driver_sql(_TERMINATE_BACKENDS, (node_id,))
-    connection.exec_driver_sql(_REMOVE, (node_id,))
+    sql.fetch(_TERMINATE_BACKENDS, (node_id,))
+    sql.change(_REMOVE, (node_id,))

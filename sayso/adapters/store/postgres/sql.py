@@ -15,13 +15,19 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
 from sayso.adapters.store.rows import CHANGED, Values
+from sayso.adapters.store.schema import metadata
 from sayso.runtime.core.errors import Conflict, RowLocked
 
 MAX_BUFFERED = 24
 NOW = "extract(epoch FROM clock_timestamp())::float8"
 READ_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-_TABLE = re.compile(r"\b(?:FROM|INTO|UPDATE)\s+(\w+)")
+_TABLE = re.compile(r"\b(?:FROM|JOIN|INTO|UPDATE)\s+(\w+)")
+
+
+def with_settings(begin_sql: str, **settings: object) -> str:
+    """Add settings to a BEGIN. They end with the transaction, so they are safe with a pooler."""
+    return "; ".join([begin_sql, *(f"SET LOCAL {k} = '{v}'" for k, v in settings.items())])
 
 
 class _Write(NamedTuple):
@@ -39,29 +45,30 @@ class PostgresSql:
 
     def __init__(self, on_lock_wait: Callable[[str], object] = str) -> None:
         self._on_lock_wait = on_lock_wait
+        self.statements_sent = 0
 
-    def begin(self, connection: sa.Connection, opening: str | None) -> None:
+    def begin(self, connection: sa.Connection, begin_sql: str | None) -> None:
         """Start a job.
 
-        `opening` is the SQL that begins its transaction, or None to run without one.
+        `begin_sql` is the SQL that begins its transaction, or None to run without one.
         """
-        self._connection, self._opening = connection, opening
+        self.connection, self._begin_sql = connection, begin_sql
         self._cursor = connection.connection.cursor()
         self._buffer: list[_Write] = []
         self._failure: Exception | None = None
         self.has_written = False
-        if opening:
-            self._cursor.execute(opening)
+        if begin_sql:
+            self._cursor.execute(begin_sql)
 
     def commit(self) -> None:
         self.flush()
-        self._connection.connection.commit()
+        self.connection.connection.commit()
 
     def undo(self) -> None:
         if self._failure and not isinstance(self._failure, RowLocked):
             raise self._failure
-        self._connection.connection.rollback()
-        self.begin(self._connection, self._opening)
+        self.connection.connection.rollback()
+        self.begin(self.connection, self._begin_sql)
 
     def fetch(self, text: str, values: Values = (), table: sa.Table | None = None) -> list[Any]:
         if any(table in (write.table, None) for write in self._buffer):
@@ -129,15 +136,23 @@ class PostgresSql:
     def _execute(self, execute: Callable[..., Any], text: str, values: Any, lock: str = "") -> None:
         if self._failure:
             raise self._failure
+        self.statements_sent += 1
         try:
             execute(text, values)
         except psycopg.errors.LockNotAvailable as error:
-            named = re.search(r'relation "(\w+)"', error.diag.context or "") or _TABLE.search(text)
-            self._failure = self.locked(named[1] if named else lock)
+            self._failure = self.locked(lock or _locked_table(error, text))
             raise self._failure from None
         except psycopg.Error as error:
             self._failure = error
             raise
+
+
+def _locked_table(error: psycopg.Error, statement: str) -> str:
+    """Name the table whose lock was not granted. The server names it only for a locked row."""
+    if named := re.search(r'relation "(\w+)"', error.diag.context or ""):
+        return named[1]
+    tables = dict.fromkeys(name for name in _TABLE.findall(statement) if name in metadata.tables)
+    return " or ".join(tables) or "a table"
 
 
 @functools.lru_cache(maxsize=512)

@@ -24,8 +24,9 @@ import psycopg
 import sqlalchemy as sa
 
 from sayso.adapters.store.postgres import engines
+from sayso.adapters.store.postgres.lock_waits import LOCK_TIMEOUT_MS, LockWaits
 from sayso.adapters.store.postgres.registry import PostgresRegistry
-from sayso.adapters.store.postgres.sql import NOW, READ_WRITE, SNAPSHOT, PostgresSql
+from sayso.adapters.store.postgres.sql import NOW, READ_WRITE, SNAPSHOT, PostgresSql, with_settings
 from sayso.adapters.store.transaction import Tx
 from sayso.runtime.core.errors import RowLocked, StoreUnavailable
 from sayso.runtime.core.tasks import is_urgent, retrieve_exception
@@ -34,17 +35,14 @@ from sayso.runtime.ports import store as port
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-# A transaction waits this long for a lock. Then it releases its own locks and its connection, and
-# is retried. So a locked row blocks no other work, and most deadlocks end early.
-LOCK_TIMEOUT_MS = 400
 RETRY_SECONDS, URGENT_RETRY_SECONDS = 5, 1.5  # How long a job keeps being retried.
 RECONNECT_SECONDS = 0.5  # How long a job keeps being retried while no connection can be made.
 STRIPES = 16  # The number of rows over which each usage counter is split.
 MAX_DUPLICATES = 10  # After this many duplicate-key errors, the cause is the job and not a race.
 
-# Blocked work retries sooner than this, so a longer gap means the wait has ended.
-LOCK_GAP_SECONDS = 1.5
-LOCK_REPORT_SECONDS = 1  # Shorter lock waits are normal, and are not reported.
+_BEGIN_READ = with_settings(SNAPSHOT, lock_timeout=LOCK_TIMEOUT_MS)
+# A read in the thread is not retried, so it waits as long as the retries of other jobs take.
+_BEGIN_THREAD_READ = with_settings(SNAPSHOT, lock_timeout=RETRY_SECONDS * 1000)
 _CONFLICTS = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
 _OUTAGES = (psycopg.OperationalError, psycopg.InternalError)
 _ERRORS = (psycopg.Error, sa.exc.DBAPIError)
@@ -66,46 +64,22 @@ class _ConnectionSlot:
     def __post_init__(self) -> None:
         self.tx = Tx(self.sql)
 
+    def progress(self) -> int:
+        return self.sql.statements_sent
+
     def read(
-        self, job: Callable[[port.Tx], T], connection: sa.Connection, opening: str | None
+        self, job: Callable[[port.Tx], T], connection: sa.Connection, begin_sql: str | None
     ) -> T:
-        self.sql.begin(connection, opening)
+        self.sql.begin(connection, begin_sql)
         try:
             return job(self.tx)
         finally:  # Commit, because after a rollback psycopg would prepare all its statements again.
-            if opening and not _is_closed(connection):
+            if begin_sql and not _is_closed(connection):
                 self.sql.commit()
 
 
 class _ConnectionLost(Exception):
     """The connection was lost. The transaction can be retried at once unless it committed."""
-
-
-class LockWaits:
-    """Tracks which tables keep transactions waiting for a lock, for the health report."""
-
-    def __init__(self) -> None:
-        # The times of the first and the latest failed attempt, by table or kind of lock.
-        self._waits: dict[str, tuple[float, float]] = {}
-
-    def note(self, target: str) -> None:
-        """Record a failure to get a lock on this table, or a named lock of this kind."""
-        now = time.monotonic()
-        first, latest = self._waits.get(target, (now, now))
-        if now - latest > LOCK_GAP_SECONDS:
-            first = latest = now
-        if latest - first < LOCK_REPORT_SECONDS <= now - first:
-            log.warning("Work is waiting for a lock on %s. pg_locks shows who holds it.", target)
-        self._waits[target] = first, now
-
-    def describe(self) -> str | None:
-        now = time.monotonic()
-        found = [
-            f"{target} for {now - first:.0f} s"
-            for target, (first, latest) in self._waits.items()
-            if now - latest <= LOCK_GAP_SECONDS and latest - first >= LOCK_REPORT_SECONDS
-        ]
-        return f"work has been waiting for a lock on {', '.join(found)}" if found else None
 
 
 class PostgresStore:
@@ -114,8 +88,10 @@ class PostgresStore:
     def __init__(self, url: str, lease: float, connections: int) -> None:
         self._url, self._problem = url, ""
         self._pool = engines.Pool(url, pool_size=connections, max_overflow=0)
-        self.registry = PostgresRegistry(url, lease, connections, self._pool.cut_connections)
         self._lock_waits = LockWaits()
+        self.registry = PostgresRegistry(
+            url, lease, connections, self._lock_waits, self._pool.cut_connections
+        )
         self._slots = asyncio.LifoQueue[_ConnectionSlot]()
         for number in range(connections):
             self._slots.put_nowait(_ConnectionSlot(number, PostgresSql(self._lock_waits.note)))
@@ -147,22 +123,23 @@ class PostgresStore:
             self.registry.check()
             loop = asyncio.get_running_loop()
             return await loop.run_in_executor(self._reading_thread, self._read_in_thread, job)
-        attempt = partial(self._read, job, SNAPSHOT if snapshot else None)
-        return await asyncio.shield(self._start(self._retry(attempt)))
+        return await asyncio.shield(self._start(self._retry(partial(self._read, job, snapshot))))
 
     async def write(
         self, job: Callable[[port.Tx], T], *, in_thread: bool = False, order_key: str | None = None
     ) -> T:
         """Run a write job.
 
-        `in_thread` is ignored, since the event loop runs between any two statements.
+        The job is synchronous code, but SQLAlchemy's `run_sync` runs it in a greenlet that yields
+        to the event loop during each statement. So `in_thread` needs no thread here. It only says
+        that the job's statements may be slow.
         """
         earlier = self._latest.get(order_key) if order_key else None
         # A conversation always uses the same stripe, so that a person's usage takes few rows.
         stripe = (
             zlib.crc32(order_key.encode(errors="replace")) if order_key else random.getrandbits(16)
         )
-        attempt = partial(self._write, job, self.registry.id, stripe % STRIPES)
+        attempt = partial(self._write, job, self.registry.id, stripe % STRIPES, in_thread)
         task = self._start(self._retry(attempt, earlier))
         if order_key:
             self._latest[order_key] = task
@@ -215,8 +192,9 @@ class PostgresStore:
             now = time.monotonic()
             first_failure = first_failure or now
             retry_seconds = URGENT_RETRY_SECONDS if is_urgent.get() else RETRY_SECONDS
-            if isinstance(error, RowLocked):  # Time spent waiting behind earlier jobs counts too.
-                if now - queued_at > retry_seconds:
+            if isinstance(error, RowLocked):
+                # Time spent behind earlier jobs counts too, but every job gets a second attempt.
+                if now > first_failure and now - queued_at > retry_seconds:
                     raise error
             elif isinstance(error, psycopg.errors.UniqueViolation):
                 if (duplicates := duplicates + 1) > MAX_DUPLICATES:
@@ -232,17 +210,18 @@ class PostgresStore:
             if not isinstance(error, _ConnectionLost):
                 await asyncio.sleep(random.uniform(0, pause := min(pause * 2, 0.2)))
 
-    async def _read(
-        self, job: Callable[[port.Tx], T], opening: str | None, slot: _ConnectionSlot
-    ) -> T:
+    async def _read(self, job: Callable[[port.Tx], T], snapshot: bool, slot: _ConnectionSlot) -> T:
+        # A read without a transaction saves two round trips, but cannot limit its wait for a lock.
+        begin_sql = _BEGIN_READ if snapshot or self._lock_waits.any_recent else None
+
         def transaction(connection: sa.Connection) -> T:
             try:
-                return slot.read(job, connection, opening)
+                return slot.read(job, connection, begin_sql)
             except _ERRORS as error:
                 raise _ConnectionLost(error) if _is_closed(connection) else error from None
 
         self.registry.check()
-        result = await self._pool.run(transaction)
+        result = await self._pool.run(transaction, slot.progress)
         # If this process was frozen meanwhile, another node may have taken over what was read.
         self.registry.check()
         return result
@@ -250,16 +229,26 @@ class PostgresStore:
     def _read_in_thread(self, job: Callable[[port.Tx], T]) -> T:
         try:
             with self._thread_engine.connect() as connection:
-                return self._thread_slot.read(job, connection, SNAPSHOT)
+                try:
+                    return self._thread_slot.read(job, connection, _BEGIN_THREAD_READ)
+                finally:
+                    if _is_closed(connection):  # Otherwise the pool would log a failed rollback.
+                        connection.invalidate()
         except _ERRORS as error:
             if isinstance(engines.driver_error(error), _OUTAGES):
                 raise StoreUnavailable(engines.describe_error(self._url, error)) from None
             raise
 
     async def _write(
-        self, job: Callable[[port.Tx], T], node: str, stripe: int, slot: _ConnectionSlot
+        self,
+        job: Callable[[port.Tx], T],
+        node: str,
+        stripe: int,
+        is_slow: bool,
+        slot: _ConnectionSlot,
     ) -> T:
-        serial, results = next(self._serials), list[T]()
+        serial = next(self._serials)
+        results: list[T] = []  # Filled just before COMMIT. If it is empty, no COMMIT was sent.
         name = f"sayso {node} {serial}"
 
         def transaction(connection: sa.Connection) -> None:
@@ -286,7 +275,7 @@ class PostgresStore:
         slot.tx.discard_effects()
         slot.sql.stripe = stripe
         try:
-            await self._pool.run(transaction)
+            await self._pool.run(transaction, None if is_slow else slot.progress)
         except _ConnectionLost:
             if not (results and await self._has_committed(node, slot, serial)):
                 raise
@@ -298,10 +287,7 @@ class PostgresStore:
         return results[0]
 
     def _begin_sql(self, name: str) -> str:
-        """Build the SQL that begins a write.
-
-        Its settings are local, so they are safe with a pooler.
-        """
+        """Build the SQL that begins a write, which other nodes can find under this name."""
         settings = {
             "application_name": name,
             "lock_timeout": LOCK_TIMEOUT_MS,
@@ -309,12 +295,12 @@ class PostgresStore:
         }
         if self._pool.synchronous_commit == "off":
             settings["synchronous_commit"] = "on"
-        return "; ".join([READ_WRITE, *(f"SET LOCAL {k} = '{v}'" for k, v in settings.items())])
+        return with_settings(READ_WRITE, **settings)
 
     async def _has_committed(self, node: str, slot: _ConnectionSlot, serial: int) -> bool:
-        """Find out whether a COMMIT whose answer was lost happened.
+        """Find out whether a transaction committed, after its connection broke during COMMIT.
 
-        A guess could lose or repeat it.
+        Retrying without knowing could apply the job twice, and not retrying could lose it.
         """
 
         def ask(connection: sa.Connection) -> Any:
@@ -324,7 +310,7 @@ class PostgresStore:
 
         while self.registry.seconds_left > 0 and node == self.registry.id:
             with contextlib.suppress(*_ERRORS):
-                if (last := await self._pool.run(ask)) is None:
+                if (last := await self._pool.run(ask, slot.progress)) is None:
                     break
                 return bool(last == serial)
             await asyncio.sleep(0.1)

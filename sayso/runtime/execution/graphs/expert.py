@@ -78,7 +78,7 @@ async def web_search_prefetch(state: State, turn: Turn) -> Next:
             call = ToolCall(
                 f"call_{new_id()[-20:]}", SEARCH_TOOL, {"query": turn.run.content[:400]}
             )
-            turn.plan_calls(Message("assistant", calls=(call,)))
+            turn.record_calls(Message("assistant", calls=(call,)))
         else:
             turn.record(Message("user", NO_SEARCH), "aside")
     waiting = await act(state, turn, web_search_prefetch) if turn.journal else None

@@ -35,7 +35,7 @@ async def choose_tools(state: Progress, turn: Turn) -> Next:
     if not message.calls:
         state.answer = message.content
         return finish
-    turn.plan_calls(message)
+    turn.record_calls(message)
     return run_tools
 
 

@@ -101,7 +101,7 @@ async def adopt(turn: Turn, proposal: Proposal) -> bool:
     listed = [{"tool": p.call.tool, "arguments": p.call.arguments} for p in turn.permits]
     shown = {"steps": proposal.steps, "calls": listed}
     call = ToolCall(cards.PLAN_ID + new_id()[-20:], TOOL, shown)
-    turn.plan_calls(Message("assistant", calls=(call,)))
+    turn.record_calls(Message("assistant", calls=(call,)))
     return True
 
 
@@ -160,7 +160,7 @@ async def think(state: Progress, turn: Turn, *, limited: bool) -> str | None:
     message = await ask_model(turn, stream=stream)
     if not message.calls:
         return message.content
-    turn.plan_calls(message)
+    turn.record_calls(message)
     for call in message.calls[left:] if left else ():
         turn.finish_call(call.id, Outcome(False, f"Not run: {CALLS_PER_STEP} calls is the limit."))
     return None

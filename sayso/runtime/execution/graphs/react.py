@@ -39,7 +39,7 @@ async def reasoning(state: State, turn: Turn) -> Next:
     log.debug("iteration %d/%d", state.iteration + 1, turn.agent.max_iterations)
     message = await ask_model(turn)
     if message.calls:
-        turn.plan_calls(message)
+        turn.record_calls(message)
     state.answer = "" if message.calls else message.content
     return after_reasoning(state, turn)
 

@@ -47,7 +47,7 @@ def cancel(run):
 
 def complete(run):
     def job(work):
-        if (now := work.run(run.id, run.session_id)).status != Status.RUNNING:
+        if (now := work.lock_run(run.id, run.session_id)).status != Status.RUNNING:
             raise Conflict("The run has ended.")
         lifecycle.complete(work, now, "done", FinishReason.NORMAL)
 
