@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from sayso.channels import dead_letters, files
 from sayso.channels.inbound.handler import InboundHandler
+from sayso.channels.inbound.sequencer import DEFERRED_POLL_SECONDS
 from sayso.channels.outbound.worker import OutboxWorker
 from sayso.channels.port import Channel, ChannelError, Click, Incoming, Misconfigured, RateLimited
 from sayso.channels.webhook import WebhookChannel
@@ -64,6 +65,7 @@ class ChannelRunner:
         await self.stop()
         await self._engine.read(self.inbound.access_gate.prepare)
         await self.inbound.catch_up.prepare()
+        await self.inbound.sequencer.prepare()
         self._outbox_worker = OutboxWorker(self._engine, self.channel, self._connected)
         self._engine.node.senders[self.channel.name] = self
         await self._outbox_worker.start()
@@ -182,7 +184,12 @@ class ChannelRunner:
         return await files.download_with_retry(attempt)
 
     def behind(self, address: Address, sent_at: float) -> bool:
-        return self.inbound.catch_up.behind(address, sent_at)
+        # A deferred event may be the edit or deletion of the message whose run would start.
+        is_deferring = self.inbound.sequencer.is_deferring(address.chat)
+        return is_deferring or self.inbound.catch_up.behind(address, sent_at)
 
     def when_caught_up(self, address: Address, callback: Callable[[], None]) -> None:
-        self.inbound.catch_up.when_caught_up(address, callback)
+        if self.inbound.sequencer.is_deferring(address.chat):
+            asyncio.get_running_loop().call_later(DEFERRED_POLL_SECONDS, callback)
+        else:
+            self.inbound.catch_up.when_caught_up(address, callback)

@@ -70,7 +70,7 @@ class Races:
         held, release = asyncio.Event(), asyncio.Event()
 
         def pause(sql):
-            if not held.is_set() and (sql._opening or "").startswith(READ_WRITE):
+            if not held.is_set() and (sql._begin_sql or "").startswith(READ_WRITE):
                 held.set()
                 await_only(release.wait())
 

@@ -56,7 +56,7 @@ HandleEvent = Callable[[UnitOfWork, str, ChatEvent], None]
 ReportFailure = Callable[[ChatEvent | None, Exception], Awaitable[None]]
 # Returns whether a message is certain to be ignored, even after its chat's earlier events.
 IsIgnored = Callable[[Tx, Incoming], bool]
-MOVE_POLL_SECONDS = 0.1
+DEFERRED_POLL_SECONDS = 0.1  # How often to check whether a chat still has deferred events.
 
 
 class Sequencer:
@@ -77,9 +77,10 @@ class Sequencer:
 
     async def prepare(self) -> None:
         """Load the deferred chats and end any halt, before a connection delivers an event."""
-        self._deferred_chats, self._chats_to_drain = set(), asyncio.Queue()
         query = partial(inbox.chats_with_deferred_events, channel=self._channel)
-        for chat in await self._engine.read(query):
+        chats = await self._engine.read(query)
+        self._deferred_chats, self._chats_to_drain = set(), asyncio.Queue()
+        for chat in chats:
             self._mark_deferred(chat)
         self._halt_reason = None
 
@@ -91,7 +92,7 @@ class Sequencer:
             # The store runs a job again if it met a lock, which may happen as late as the commit.
             nonlocal first_try
             is_retry, first_try = not first_try, False
-            if is_retry or chat in self._deferred_chats:
+            if is_retry or self.is_deferring(chat):
                 self._defer(work, chat, event)
             else:
                 self._handle(work, chat, event)
@@ -117,6 +118,9 @@ class Sequencer:
     def halt(self, error: StoreUnavailable) -> None:
         """Refuse all events until the next connection, because one event was not stored."""
         self._halt_reason = str(error)
+
+    def is_deferring(self, chat: str) -> bool:
+        return chat in self._deferred_chats
 
     def _order_key(self, chat: str) -> str:
         return f"{self._channel}/{chat}"
@@ -155,8 +159,8 @@ class Sequencer:
             try:
                 stored = _event_adapter().validate_python(json.loads(row.event))
                 if isinstance(stored, _AwaitMove):
-                    while stored.old_chat in self._deferred_chats:
-                        await asyncio.sleep(MOVE_POLL_SECONDS)
+                    while self.is_deferring(stored.old_chat):
+                        await asyncio.sleep(DEFERRED_POLL_SECONDS)
                 else:
                     event = stored
                 await write(partial(self._finish_deferred, row, event))
