@@ -71,7 +71,7 @@ async def running(
             _open_engine(settings, secrets, say, backend, guest.tools)
         )
         # Import every SDK before any connects, or a slow import would make others miss deadlines.
-        runners = [channels.add_channel(engine, name, settings) for name in settings.channels]
+        runners = [await channels.add_channel(engine, name, settings) for name in settings.channels]
         servers = mcp.server_tasks(settings, engine.config.tools, secrets)
         metrics = await stack.enter_async_context(services.open_telemetry(settings, engine))
         for runner in runners:

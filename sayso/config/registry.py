@@ -79,6 +79,7 @@ class ChannelSpec:
     user_id_pattern: str = "(?s).*"
     setup_guides: tuple[Path, ...] = ()  # Text files that `sayso init` prints before it asks.
     rank: int = 100  # Lower ranks are listed first.
+    module: str | None = None  # The module that `create` imports, if importing it is slow.
 
 
 @cache

@@ -1,5 +1,8 @@
 """Build the configured channels. Built-in platforms and plug-ins are built in the same way."""
 
+import asyncio
+from importlib import import_module
+
 from sayso.channels.port import Abilities, Channel
 from sayso.channels.runner import ChannelRunner
 from sayso.config import Settings
@@ -10,9 +13,11 @@ from sayso.runtime.core.values import FIRST_AGENT
 from sayso.runtime.engine import Engine
 
 
-def add_channel(engine: Engine, name: str, settings: Settings) -> ChannelRunner:
+async def add_channel(engine: Engine, name: str, settings: Settings) -> ChannelRunner:
     """Build a channel and its runner, and register the runner with the engine."""
     entry = settings.channels[name]
+    if entry.spec.module:  # Importing an SDK can take seconds, so keep it off the event loop.
+        await asyncio.to_thread(import_module, entry.spec.module)
     channel = create_channel(name, entry, settings.server.public_url)
     runner = ChannelRunner(
         engine, channel, entry.agent or FIRST_AGENT, entry.agents, entry.overhear

@@ -59,5 +59,6 @@ SPEC = ChannelSpec(
     variables={"bot_token": "SLACK_BOT_TOKEN", "app_token": "SLACK_APP_TOKEN"},
     user_id_pattern=r"[UWB](?![a-z.]+$)[\w-]+",
     setup_guides=(MANIFEST, Path(__file__).with_name("setup.txt")),
+    module="sayso.channels.slack.channel",
     rank=20,
 )

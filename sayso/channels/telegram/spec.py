@@ -59,5 +59,6 @@ SPEC = ChannelSpec(
     variables={"token": "TELEGRAM_BOT_TOKEN"},
     user_id_pattern=r"-?[0-9]+",
     setup_guides=(Path(__file__).with_name("setup.txt"),),
+    module="sayso.channels.telegram.channel",
     rank=10,
 )
