@@ -73,7 +73,7 @@ def questions(place):
 
 
 class RandomVectors:
-    name = "random"
+    name, delay = "random", None
 
     async def embed(self, texts, *, query):
         return np.random.default_rng().standard_normal((len(texts), 384))
