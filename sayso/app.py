@@ -20,7 +20,6 @@ from sayso.runtime.approvals import call_audit
 from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.limits import Limits
 from sayso.runtime.core.secrets import Secrets
-from sayso.runtime.core.workspaces import Workspaces
 from sayso.runtime.engine import Engine
 from sayso.runtime.people.identity import People, Roster
 from sayso.runtime.ports.tool import Tool
@@ -29,6 +28,7 @@ from sayso.web.listener import HttpServer, Port
 from sayso.wiring import backends, channels, mcp, models, services
 from sayso.wiring.guard import agent_references, guard, warn_of_unknown_agents
 from sayso.wiring.tools import toolbox
+from sayso.wiring.workspaces import build_workspaces
 
 log = logging.getLogger(__name__)
 
@@ -128,9 +128,7 @@ async def _open_engine(
         name: Roster(frozenset(channel.admins), frozenset(channel.allow), channel.offered_agents)
         for name, channel in settings.channels.items()
     }
-    named = {name: workspace.path for name, workspace in settings.workspaces.items()}
-    served = {name: workspace.tenants for name, workspace in settings.workspaces.items()}
-    workspaces = Workspaces(settings.data_dir / "workspaces", named, served)
+    workspaces = build_workspaces(settings)
     async with models.open_models(settings, tools, say) as router:
         say(f"Data: {settings.data_dir}")
         config = Configuration(

@@ -145,6 +145,11 @@ HeaderValue = Annotated[
 Url = Annotated[Text, AfterValidator(_check_url)]
 Zone = Annotated[Text, AfterValidator(_check_zone)]
 Count = Annotated[int, Field(ge=1, le=10**12)]
+OneOrMore = Annotated[
+    list[Text],
+    Field(min_length=1),
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value], list[Text] | Text),
+]
 
 
 class UnknownKey(ValueError):

@@ -20,6 +20,7 @@ from sayso.config.models import ModelSettings
 from sayso.config.registry import HostedProvider
 from sayso.config.schema import Sources
 from sayso.config.services import telemetry_from_variables
+from sayso.config.shell import Shell
 
 DEFAULT_FILE = Path("sayso.toml")
 MAX_FILE_BYTES = 2**20
@@ -302,7 +303,7 @@ def _tables_with_key(key: str) -> list[str]:
         "under [models.NAME]": [*ModelSettings.model_fields, *registry.provider_option_keys()],
         "under [channels.NAME]": [*ChannelSettings.model_fields, *registry.channel_option_keys()],
         "under [[guard]]": schema.GuardRule.model_fields,
-        "under [shell]": schema.Shell.model_fields,
+        "under [shell]": Shell.model_fields,
         "under [mcp.NAME]": McpServer.model_fields,
         "under [limits]": schema.LimitSettings.model_fields,
     }

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import platformdirs
-from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, model_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
 from sayso.config.addresses import DatabaseUrl, RedisUrl, proxy_passwords, server_passwords
 from sayso.config.channels import ChannelSettings
@@ -17,11 +17,11 @@ from sayso.config.fields import (
     Count,
     Duration,
     Existing,
-    Folder,
     Language,
     Location,
     LongDuration,
     Off,
+    OneOrMore,
     Secret,
     Table,
     Text,
@@ -32,8 +32,11 @@ from sayso.config.fields import (
 from sayso.config.mcp import McpServer, check_names
 from sayso.config.models import ModelSettings, Money
 from sayso.config.services import Knowledge, Telemetry, Voice, Web
+from sayso.config.shell import Shell
+from sayso.config.workspaces import Workspace
 from sayso.runtime.core.limits import Limits
-from sayso.runtime.core.values import DEFAULT_TENANT, WEB
+from sayso.runtime.core.values import WEB
+from sayso.runtime.core.workspaces import DEFAULT_MAX_BYTES
 
 _DEFAULTS = Limits()
 DOTENV_DRAFT = ".env.draft"  # Holds the answers of an unfinished `sayso init`.
@@ -73,11 +76,6 @@ class Server(Table):
 
 
 Allowance = Annotated[Annotated[Money, Field(gt=0)] | None, Off]
-OneOrMore = Annotated[
-    list[Text],
-    Field(min_length=1),
-    BeforeValidator(lambda value: value if isinstance(value, list) else [value], list[Text] | Text),
-]
 
 
 class Approvals(Table):
@@ -88,6 +86,7 @@ class GuardRule(Table):
     tool: Text
     action: Annotated[Literal["allow", "ask", "deny"], AnyCase]
     match: dict[str, Text] = Field(default_factory=dict)
+    contained: bool | None = None
     approvers: list[Text] = Field(default_factory=list)
     quorum: Count = 1
     self_approval: bool = True
@@ -107,20 +106,9 @@ class GuardRule(Table):
         return self
 
 
-class Shell(Table):
-    sandbox: Annotated[Literal["auto", "required", "off"], AnyCase] = "auto"
-    network: bool = False
-    env: dict[str, str] = Field(default_factory=dict)
-    mounts: list[Existing] = Field(default_factory=list)
-    tenants: list[Text] = Field(default_factory=lambda: [DEFAULT_TENANT])
-    timeout: Duration = 120
-    max_memory_megabytes: Count = 2048
-    max_processes: Count = 256
-    max_output_megabytes: Count = 64
-
-
 class Files(Table):
     max_megabytes: Count = 25
+    max_folder_megabytes: Count = DEFAULT_MAX_BYTES // 2**20
 
     @property
     def max_bytes(self) -> int:
@@ -130,11 +118,6 @@ class Files(Table):
 class Cluster(Table):
     lease: Annotated[Duration, Field(ge=1, le=600)] = 15
     connections: Annotated[int, Field(ge=1, le=200)] = 20
-
-
-class Workspace(Table):
-    path: Folder
-    tenants: OneOrMore = Field(default_factory=lambda: [DEFAULT_TENANT])
 
 
 class LimitSettings(Table):

@@ -15,6 +15,7 @@ from typing import TypedDict, TypeVar, Unpack
 
 from sayso.runtime.audit import chain
 from sayso.runtime.core import clock
+from sayso.runtime.core.activity import Activity
 from sayso.runtime.core.encryption import Cipher
 from sayso.runtime.core.errors import Conflict, NotFound
 from sayso.runtime.core.i18n import Text, use_language
@@ -41,6 +42,7 @@ from sayso.runtime.core.values import (
     DEFAULT_TENANT,
     Address,
     Button,
+    ChangedFiles,
     File,
     Json,
     Message,
@@ -104,6 +106,9 @@ class RunChanges(TypedDict, total=False):
     error: str
     usage: Usage
     reserved: Reservation | None
+    activity: Activity | None
+    changed: ChangedFiles | None
+    writes_in: str | None
 
 
 class UnitOfWork:

@@ -73,7 +73,7 @@ async def test_an_imported_request_cannot_run_a_second_time(world):
     world.model.on("go", mark("m"), "done")
     run = await api.chat("go")
     _, output = await world.command("export", "--session", run["sessionId"])
-    assert json.loads(output.splitlines()[0]) == {"format": "sayso-sessions", "version": 4}
+    assert json.loads(output.splitlines()[0]) == {"format": "sayso-sessions", "version": 5}
     await world.stop()
     world.wipe()
     await imported(world, output.encode())

@@ -165,7 +165,7 @@ table(
     index("session_id"),
     references("session_id", "sessions"),
     one_of("status", typing.get_args(records.DecisionStatus)),
-    messages="reason warnings votes",
+    messages="summary reason warnings votes",
 )
 table(
     "outbox",

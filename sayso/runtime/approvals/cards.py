@@ -23,7 +23,11 @@ CHOICES: dict[DecisionKind, dict[Choice, str]] = {
     "question": {"answer": "Answer"},
     "budget": {"approve": "Extend", "deny": "Stop"},
 }
-GRANTS: dict[str, str] = {"session": "Allow in this session", "always": "Always allow"}
+GRANTS: dict[str, str] = {
+    "task": "Allow for this task",
+    "session": "Allow in this session",
+    "always": "Always allow",
+}
 TITLES: dict[DecisionKind, str] = {
     "call": "Approval needed",
     "plan": "Approve this plan?",

@@ -10,17 +10,21 @@ changing a nested value's class, unless the old JSON still loads.
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from sayso.runtime.core.activity import Activity
+from sayso.runtime.core.processes import BackgroundProcess
 from sayso.runtime.core.states import FinishReason, Status
 from sayso.runtime.core.values import (
     FULL_EXPOSURE,
     Address,
     Button,
+    ChangedFiles,
     Exposure,
     File,
     Json,
     Message,
     Person,
     Pin,
+    Proposal,
     ToolCall,
     Usage,
 )
@@ -46,6 +50,7 @@ class Agent:
     tools: tuple[str, ...] | None = None  # Names or globs. None means all tools.
     # A workspace from the settings. None gives each conversation its own folder.
     workspace: str | None = None
+    workspaces: tuple[str, ...] = ()  # Further workspaces that its users may choose.
     approve_plan: bool = False  # Whether a person must approve a plan before its first step.
     output_schema: Json | None = None  # The JSON Schema for the reply of a `generation` agent.
 
@@ -73,6 +78,7 @@ class Session:
     open: bool = True  # A closed session accepts no new messages.
     # The default is the cautious one, because an imported session may lack this field.
     exposure: Exposure = FULL_EXPOSURE
+    processes: tuple[BackgroundProcess, ...] = ()  # The background commands that it has started.
     turns: int = 0
     context: int = 0  # The tokens of the latest model call, used to estimate the next call.
     run_version: int = 0  # The fence. It increases whenever a worker claims one of the runs.
@@ -140,6 +146,7 @@ class Step:
     pins: tuple[Pin, ...] | None = None
     # Whether approval also allows the tool's later calls in the session.
     covers_session: bool = False
+    proposal: Proposal | None = None  # The stored changes that the call would apply.
 
     def result(self, outcome: Outcome, text: str) -> Message:
         """Build the ledger message for this call's outcome."""
@@ -161,6 +168,7 @@ class Checkpoint:
     permits: tuple[Step, ...] = ()  # Calls that were approved with a plan. Each may be made once.
     # Text that the model wrote before its answer, and that the chat has not received.
     said: str = ""
+    awaits_workspace: bool = False  # Whether it waits for another run to finish changing files.
     steered_files: int = 0  # How many of the files sent with steering instructions are unpacked.
 
 
@@ -252,6 +260,10 @@ class Run:
     thinking: str = ""  # The model's reasoning text, if it gave any.
     files: tuple[File, ...] = ()  # The files that the run sent to the person.
     notices: tuple[str, ...] = ()  # Sayso's own warnings to the sender.
+    activity: Activity | None = None  # What the progress message in its chat shows.
+    changed: ChangedFiles | None = None  # The files that it and its sub-agents have changed.
+    # The `WorkArea.key` of the folder that only this run and its sub-agents may change for now.
+    writes_in: str | None = None
     error: str | None = None
     usage: Usage = field(default_factory=Usage)
     reserved: Reservation | None = None
@@ -360,7 +372,7 @@ class Prompt:
 # What a decision asks: whether a call or a plan may run, what the outcome of an interrupted call
 # was, whether to continue after a change, an `ask_user` question, or whether to extend a budget.
 DecisionKind = Literal["call", "plan", "outcome", "change", "question", "budget"]
-Scope = Literal["session", "always"]  # How long a grant lasts.
+Scope = Literal["task", "session", "always"]  # How long a grant lasts.
 Choice = Literal["approve", "deny", "retry", "done", "continue", "abandon", "answer"]
 DecisionStatus = Literal[
     "pending",
@@ -402,7 +414,10 @@ class Decision:
     digest: str | None  # The digest of the journal's copy, which binds the decision to that call.
     # What the call would change, as computed when the decision was created.
     diff: str | None = None
+    summary: str | None = None  # What the call would do, in words.
     reason: str
+    contained: bool = False  # Whether the call is contained, so that a task can be allowed.
+    once: bool = False  # Whether the call can never be granted.
     asker: Person
     # For a question, the person whose next message in the session answers it.
     asked_of: str | None = None
@@ -424,12 +439,16 @@ class Decision:
         """
         is_schedule = self.call is not None and self.call.tool == "schedule"
         is_simple_call = self.kind == "call" and self.policy.quorum == 1 and not is_schedule
-        return ("session", "always") if is_simple_call else ()
+        if self.once or not is_simple_call:
+            return ()
+        # The approvers that a rule names decide only that rule's calls, and not a whole task.
+        offers_task = self.contained and self.policy.satisfies(Policy())
+        return ("task", "session", "always") if offers_task else ("session", "always")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Grant:
-    """Standing permission for one person's runs to make one exact call."""
+    """Standing permission for one person to make one exact call, or one run's contained calls."""
 
     id: str
     tenant: str
@@ -438,6 +457,7 @@ class Grant:
     # `session_id` may limit it to one session.
     schedule_id: str | None = None
     session_id: str | None = None
+    run_id: str | None = None  # For a task's grant, the run whose contained calls it covers.
     agent_id: int | None = None
     workspace: str | None = None
     given_by: str | None = None  # The person who approved it.
@@ -451,6 +471,8 @@ class Grant:
 
     @property
     def scope(self) -> str:
+        if self.run_id:
+            return "task"
         return "schedule" if self.schedule_id else "session" if self.session_id else "always"
 
 

@@ -186,3 +186,21 @@ class Usage:
     @property
     def total(self) -> int:
         return self.prompt_tokens + self.completion_tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """A stored snapshot of the changes that a call would make to a workspace's real folder."""
+
+    id: str
+    paths: tuple[str, ...]  # Every path that the changes or their commits touch.
+    summary: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ChangedFiles:
+    """A summary of the files that a run has changed. Ignored files are left out."""
+
+    paths: tuple[str, ...] = ()  # The first few paths.
+    count: int = 0
+    applied: int = 0  # How many files it has applied from its copy to the real folder.

@@ -8,16 +8,22 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from sayso.runtime.core.records import Run, Session
-from sayso.runtime.core.values import DEFAULT_TENANT, File, Json
+from sayso.runtime.core.records import Run
+from sayso.runtime.core.values import DEFAULT_TENANT, File, Json, digest
 
 STEERED = "steered"  # The key that marks an attachment that came with a steering instruction.
 KEPT = ".kept"  # A folder's kept copies are in a sibling folder whose name has this suffix.
+STATE = ".state"  # The suffix of the sibling folder with its checkpoints and logs.
+COPIES = ".copies"  # The suffix of the sibling folder with its private copies of workspaces.
 # Follows a person's folder prefix in the name for the files that they uploaded over HTTP.
 UPLOADS = "uploads"
+
+DEFAULT_MAX_BYTES = 5000 * 2**20
+DEFAULT_KEEP_IDLE = 7 * 86_400
 
 FileKind = Literal["attachment", "copy", "folder"]
 Discarded = Literal["expired", "erased"]
@@ -40,21 +46,69 @@ class SavedFile:
     discarded: Discarded | None = None  # Set once the file is due for deletion.
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NamedWorkspace:
+    """A workspace from the settings."""
+
+    name: str
+    path: Path  # The real folder.
+    mode: Literal["shared", "copy"] = "shared"
+    tenants: Sequence[str] = (DEFAULT_TENANT,)
+    setup: str | None = None  # The command that prepares each new copy.
+    toolchains: Sequence[Path] = ()  # Read-only folders whose programs are put on PATH.
+    cache: Path | None = None  # The package cache that lasts between copies.
+    env: Mapping[str, str] = field(default_factory=dict)  # Variables that hold no secret.
+    max_bytes: int = DEFAULT_MAX_BYTES
+    keep_idle: float = DEFAULT_KEEP_IDLE  # How many seconds an unused copy is kept.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WorkArea:
+    """The folders that one conversation uses in one workspace. None of them need exist yet."""
+
+    # "own" is the conversation's own folder, "shared" is a named workspace's real folder, and
+    # "copy" is the conversation's private copy of a named workspace.
+    kind: Literal["own", "shared", "copy"]
+    path: Path  # The folder in which tools work.
+    conversation: str  # The conversation's `Session.folder`, which its sub-agents share.
+    state: Path  # Holds Sayso's own data about the conversation. It is erased with it.
+    named: NamedWorkspace | None = None
+    max_bytes: int = DEFAULT_MAX_BYTES  # The limit on the size of `path`.
+
+    @property
+    def key(self) -> str:
+        """Identifies the folder. Two workspaces with the same path have the same key."""
+        return digest(str(self.path))[:16]
+
+    @property
+    def logs(self) -> Path:
+        """The folder that holds the whole output of long and background commands."""
+        return self.state / "logs"
+
+
 @dataclass(frozen=True, slots=True)
 class Workspaces:
     """The folders in which tools work."""
 
     root: Path  # Holds the sessions' own folders.
-    named: Mapping[str, Path] = field(default_factory=dict)  # The workspaces in the settings.
-    # The tenants that may use each named workspace.
-    tenants: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    named: Mapping[str, NamedWorkspace] = field(default_factory=dict)
+    max_bytes: int = DEFAULT_MAX_BYTES  # The limit on a conversation's own folder.
 
     def for_tenant(self, tenant: str) -> list[str]:
         """Return the names of the workspaces that this tenant may use."""
-        return [name for name in self.named if tenant in self.tenants.get(name, [DEFAULT_TENANT])]
+        return [name for name, named in self.named.items() if tenant in named.tenants]
 
-    def path(self, session: Session) -> Path:
-        return self.named[session.workspace] if session.workspace else self.root / session.folder
+    def area(self, folder: str, workspace: str | None) -> WorkArea:
+        """Locate the folders for a session's `folder` and `workspace`."""
+        area = partial(WorkArea, conversation=folder, state=self.root / f"{folder}{STATE}")
+        if workspace is None:
+            return area(kind="own", path=self.root / folder, max_bytes=self.max_bytes)
+        named = self.named[workspace]
+        path = named.path
+        if named.mode == "copy":
+            # If the settings give the name another path, the old copy must not be applied there.
+            path = self.root / f"{folder}{COPIES}" / digest(workspace, str(named.path))[:16]
+        return area(kind=named.mode, path=path, named=named, max_bytes=named.max_bytes)
 
     def keep(self, folder: str, name: str, data: bytes, media_type: str) -> File:
         """Store bytes durably beside a session's or a person's `folder`.

@@ -44,7 +44,7 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
     step = replace(step, covers_session=info.covers_session and verdict.rule is None)
     later = "Approving also allows this tool's later calls in this conversation"
     reason = _join_sentences(verdict.reason, info.caution, later if step.covers_session else None)
-    return Question("call", reason, verdict.policy, step)
+    return Question("call", reason, verdict.policy, step, summary=info.summary)
 
 
 async def apply_existing_approval(turn: Turn, question: Question) -> Tool | Outcome | Question:
@@ -114,6 +114,11 @@ def may_become(turn: Turn, step: Step, arguments: Json) -> bool:
     return verdict.rule is None and bool(tool.describe_call(step.call.arguments, context).harmless)
 
 
+def allows(turn: Turn, tool: str, arguments: Json) -> bool:
+    """Whether the rules would let this call run without asking."""
+    return isinstance(check(turn, turn.step_for(ToolCall("", tool, arguments))), Tool)
+
+
 async def current_pins(turn: Turn, step: Step) -> tuple[Pin, ...]:
     """Return the current state of the files that the call, or a call it would grant, uses."""
     call, context = step.call, turn.tool_context
@@ -155,7 +160,7 @@ def _may_see_failure(turn: Turn, tool: Tool, step: Step) -> bool:
     """Whether the model may see why a call would fail. A failed edit reveals the file's content."""
     if (read := tool.describe_call(step.call.arguments, turn.tool_context).reveals) is None:
         return True
-    return isinstance(check(turn, turn.step_for(ToolCall(step.call.id, *read))), Tool)
+    return allows(turn, *read)
 
 
 async def _requested_at(turn: Turn, step: Step) -> float:

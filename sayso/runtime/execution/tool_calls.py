@@ -143,7 +143,12 @@ async def _attempt(turn: Turn, step: Step) -> Result | Outcome | ToolError | Non
 async def _invoke(turn: Turn, tool: Tool, step: Step) -> str | Result:
     if not isinstance(tool, StoreTool):
         may_become = partial(permission.may_become, turn, step)
-        context = replace(turn.tool_context, pins=step.pins or (), may_become=may_become)
+        context = replace(
+            turn.tool_context,
+            pins=step.pins or (),
+            may_become=may_become,
+            allows=partial(permission.allows, turn),
+        )
         return await tool.run(step.call.arguments, context)
     arguments = tool.parse(step.call.arguments)
     return await turn.write(lambda work: tool.apply(arguments, work, turn.lock_run(work), step))

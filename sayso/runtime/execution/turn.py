@@ -125,6 +125,7 @@ class Turn:
         self.unsent_text = claim.checkpoint.said
         self.draft = Draft(services.node.hub, claim.run, resumed=claim.resumed)
         self.model_calls = ModelCallState()
+        self.area = self.config.workspaces.area(claim.session.folder, claim.session.workspace)
         self._save_state = save_state
         # A commit delivers steering instructions and checks the budget, so these cases need one
         # before the first model call.
@@ -143,7 +144,8 @@ class Turn:
             session.id,
             self.agent.id,
             run.sender,
-            workspaces.path(session),
+            self.area.path,
+            area=self.area,
             mask=self.mask,
             keep=partial(workspaces.keep, session.folder),
             links=provenance.trusted_links(self.entries),

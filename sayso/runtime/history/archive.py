@@ -15,7 +15,7 @@ from sayso.runtime.core.states import UNFINISHED, Status
 from sayso.runtime.core.values import FIRST_AGENT
 from sayso.runtime.ports.store import Above, Rows, Tx
 
-FORMAT, VERSION = "sayso-sessions", 4
+FORMAT, VERSION = "sayso-sessions", 5
 PAGE = 1000
 MAX_LINE_BYTES = 64 * 2**20
 MAX_LINE_VALUES = 4_000_000  # More than a model's longest reply can hold.
@@ -162,6 +162,7 @@ class _Importer:
             raise ValueError("a session's folder is a name of letters, digits and hyphens")
         # If the session's agent was deleted, use 0, since its id may belong to another agent here.
         session = replace(session, agent_id=self._agent_ids.get(session.agent_id, 0))
+        session.processes = ()
         same = {"tenant": session.tenant, "conversation": session.conversation, "open": True}
         if session.conversation and self._tx.sessions.count(**same):
             session.open = False  # The chat already has an open session here.
@@ -188,7 +189,7 @@ class _Importer:
             cleared = {"checkpoint": None, "pause_reason": None, "decision_id": None}
             record = replace(record, status=Status.CANCELLED, error=why, **cleared)
         if kind == "run":
-            record.reserved = None
+            record.reserved = record.writes_in = None
         if kind == "decision" and record.status == "pending":
             record = replace(record, status="void")
         rows.add(record)

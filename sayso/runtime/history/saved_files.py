@@ -154,7 +154,7 @@ def _attachment_targets(
     workspaces: Workspaces, removal: Removal
 ) -> Iterator[tuple[Path, folders.Parts]]:
     file, parts = removal.file, folders.parts_of(removal.file.path)
-    root = workspaces.named[file.workspace] if file.workspace else workspaces.root
+    root = workspaces.named[file.workspace].path if file.workspace else workspaces.root
     present = folders.digest(root, parts)
     original = file.digest or present
     # In a named workspace, a changed file is someone's work. Only erasing its sender deletes it.

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import orjson
 
-from sayso.runtime.core.values import Exposure, File, Json, Person, Pin, digest
+from sayso.runtime.core.values import Exposure, File, Json, Person, Pin, Proposal, digest
+from sayso.runtime.core.workspaces import WorkArea
 
 SEARCH_TOOL = "web_search"  # The tool that a message's `webSearch` mode controls.
 
@@ -72,6 +74,12 @@ class ToolContext:
     pins: tuple[Pin, ...] = ()  # The files as they were approved, if this call needed approval.
     # Tells whether the rules let this call continue with other arguments, as after a redirect.
     may_become: Callable[[Json], bool] = lambda arguments: True
+    # Tells whether the rules would allow another tool's call, given by name and arguments.
+    allows: Callable[[str, Json], bool] = lambda tool, arguments: True
+    area: WorkArea | None = None  # What kind of folder `workspace` is. None outside a run.
+    # Whether the call is allowed only because it is contained. The tool must then keep it so.
+    contained: bool = False
+    proposal: Proposal | None = None  # What `Tool.propose` stored for this call.
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +97,10 @@ class CallInfo:
     covers_session: bool = False
     # A read call, as a tool and its arguments, that would reveal as much as this call's failure.
     reveals: tuple[str, Json] | None = None
+    # Whether it can change only the workspace, and has no credential and no open network. The
+    # engine withdraws this if it cannot take a checkpoint, since the change could not be undone.
+    contained: bool = False
+    summary: str | None = None  # What the call would do, in words. It opens the call's card.
     grants: tuple[tuple[str, Json], ...] = ()  # Other calls that approving this one would permit.
 
 
@@ -113,6 +125,9 @@ class Tool(ABC):
     timeout: float = 30
     outside: bool = True  # Whether its results may contain text that an outsider wrote.
     added: bool = False  # True if it is not built in. `load_tools` may then defer its definition.
+    # A private copy is made before a call that uses the workspace. A call that changes it also
+    # waits for its turn to write, and runs between two checkpoints.
+    workspace_use: Literal["none", "reads", "changes"] = "none"
     tenants: frozenset[str] | None = None  # The tenants that may use it. None means all.
     # Increase a built-in tool's version when the same arguments start to do something else. That
     # voids its grants and open approvals. New wording or optional arguments need no new version.
@@ -138,6 +153,10 @@ class Tool(ABC):
 
     def is_offered_to(self, agent_id: int) -> bool:
         """Whether this agent's requests should include the tool. This must be quick."""
+        return True
+
+    def is_offered_in(self, area: WorkArea) -> bool:
+        """Whether the tool is of any use in this kind of workspace. This must be quick."""
         return True
 
     def briefing(self, context: ToolContext) -> str:

@@ -56,6 +56,9 @@ class Question:
     policy: Policy
     step: Step | None = None  # The call that the decision is about, if any.
     diff: str | None = None
+    summary: str | None = None
+    contained: bool = False
+    once: bool = False
 
 
 def ask(work: UnitOfWork, run: Run, question: Question) -> None:
@@ -82,7 +85,10 @@ def ask(work: UnitOfWork, run: Run, question: Question) -> None:
         call=work.secrets.mask_call(step.call) if step else None,
         digest=_digest(step) if step else None,
         diff=question.diff and work.secrets.mask(question.diff),
+        summary=question.summary and work.secrets.mask(question.summary),
         reason=work.secrets.mask(reason),
+        contained=question.contained,
+        once=question.once,
         asker=run.sender,
         asked_of=run.sender_id if question.kind == "question" else None,
         policy=question.policy,
