@@ -14,7 +14,7 @@ FROM python:3.13-slim
 # Commands are confined by Landlock and seccomp, since bubblewrap cannot work in a container.
 # Add here the programs that the agent's commands and your MCP servers need.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends libseccomp2 tini \
+    && apt-get install -y --no-install-recommends git libseccomp2 tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --home-dir /data --no-create-home sayso \
     && install -d -o sayso -g sayso -m 0700 /data \

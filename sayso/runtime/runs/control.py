@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, OverLimit
-from sayso.runtime.core.i18n import Text
+from sayso.runtime.core.i18n import Text, tr
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.states import ENDED, SUSPENDED, WORKING, Status
 from sayso.runtime.core.values import FULL_EXPOSURE, Json, Person
 from sayso.runtime.core.workspaces import STEERED
-from sayso.runtime.runs import lifecycle
+from sayso.runtime.runs import lifecycle, processes
 from sayso.runtime.unit_of_work import UnitOfWork
 
 MAX_STEERING = 16
@@ -29,7 +29,24 @@ def current(work: UnitOfWork, session_id: str) -> Run | None:
 def cancel(
     work: UnitOfWork, session_id: str, by: Person, client_message_id: str | None = None
 ) -> Run:
-    run = _run_to_control(work, session_id, by, client_message_id)
+    """Stop a run, and the conversation's background commands that this person may control.
+
+    If the run is named, only its own commands are stopped. If there are commands but no unfinished
+    run, this returns the run that started the latest of them.
+    """
+    session = work.lock_session(session_id)
+    run = _find_run(work, session_id, client_message_id)
+    only = run.id if run and client_message_id else None
+    if (run is None or run.status in ENDED) and (
+        origins := processes.stop(work, session, by, run_id=only)
+    ):
+        run = origins[-1]
+        with work.language_of(run.address):
+            text = tr("Background commands stopped: {count}.", count=len(origins))
+        work.post(run.address, text, session_id=run.session_id)
+        return run
+    run = _check_control(run, by)
+    processes.stop(work, session, by, run_id=only, must_be_allowed=False)
     lifecycle.cancel(work, run, Text("Stopped by {name}.", name=by.name))
     return run
 
@@ -105,13 +122,20 @@ def _run_to_control(
 ) -> Run:
     """Find the run, and check that it is unfinished and that this person may control it."""
     work.lock_session(session_id)
+    return _check_control(_find_run(work, session_id, client_message_id), by)
+
+
+def _find_run(work: UnitOfWork, session_id: str, client_message_id: str | None) -> Run | None:
     if client_message_id is None:
-        if (run := current(work, session_id)) is None:
-            raise Conflict("Nothing is running or paused here.")
-    else:
-        run = work.tx.runs.get(session_id=session_id, client_message_id=client_message_id)
-        if run is None:
-            raise NotFound("This session has no message with that clientMessageId.")
+        return current(work, session_id)
+    if run := work.tx.runs.get(session_id=session_id, client_message_id=client_message_id):
+        return run
+    raise NotFound("This session has no message with that clientMessageId.")
+
+
+def _check_control(run: Run | None, by: Person) -> Run:
+    if run is None:
+        raise Conflict("Nothing is running or paused here.")
     if by.id != run.sender_id and by.role != "admin":
         raise Forbidden(Text("Only {name} or an admin can control this run.", name=run.sender.name))
     if run.status in ENDED:

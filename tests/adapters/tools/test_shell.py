@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import shlex
-import shutil
 import socket
 import subprocess
 import sys
@@ -20,22 +19,16 @@ from sayso.adapters.tools.sandbox import selftest, supervisor, usage
 from sayso.adapters.tools.sandbox.base import Launch, with_lifeline
 from sayso.adapters.tools.sandbox.bubblewrap import Bubblewrap
 from sayso.adapters.tools.sandbox.nono import Nono
-from sayso.adapters.tools.shell import KEPT_CHARACTERS
 from sayso.datadir import CannotStart
 from sayso.runtime.core.values import OPERATOR
 from sayso.runtime.ports.tool import ToolContext, ToolError
-from sayso.wiring import tools as shell_part
+from sayso.wiring import shell as shell_part
 from sayso.wiring.guard import guard
 from sayso.wiring.tools import toolbox
 from tests.support.api import eventually
 from tests.support.commands import running
+from tests.support.shells import confined, confined_or_not, only_bubblewrap, only_nono
 
-needs_bwrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
-BUBBLEWRAP = pytest.param(Bubblewrap, marks=[needs_bwrap, pytest.mark.extended])
-confined = pytest.mark.parametrize("back_end", [BUBBLEWRAP, Nono])
-confined_or_not = pytest.mark.parametrize("back_end", [None, BUBBLEWRAP, Nono])
-only_bubblewrap = pytest.mark.parametrize("back_end", [BUBBLEWRAP])
-only_nono = pytest.mark.parametrize("back_end", [Nono])
 PYTHON = Path(sys.base_prefix, "bin/python3")
 SLEEP = f"sleep 600.{os.getpid()}"
 
@@ -63,7 +56,7 @@ def run(back_end, workspace, tmp_path, monkeypatch):
         (file := home / "sayso.toml").exists() or file.write_text(f"[shell]\n{text}")
         settings = config.load(file, {"SAYSO_DATA_DIR": str(home / "var/lib/data")})
         options = type(settings.shell).model_validate({"sandbox": settings.shell.sandbox} | table)
-        tool, _ = shell_part.shell(settings.model_copy(update={"shell": options}))
+        tool, _ = shell_part.build_shell(settings.model_copy(update={"shell": options}))
         context = ToolContext("s", 1, replace(OPERATOR, tenant=tenant), workspace)
         return await tool.run({"command": command}, context)
 
@@ -106,8 +99,8 @@ async def test_long_output_keeps_both_ends_and_counts_the_characters_between(
 ):
     (workspace / "long").write_text(text := f"start{letter * 300_001}end")
     head, count, tail = re.split(r"\n\[(\d+) characters left out\]\n", await run("cat long"))
-    assert (head, tail) == (text[:KEPT_CHARACTERS], text[-KEPT_CHARACTERS:])
-    assert int(count) == len(text) - 2 * KEPT_CHARACTERS
+    assert (head, tail) == (text[:7700], text[-7700:])
+    assert int(count) == len(text) - 2 * 7700
 
 
 @confined_or_not
@@ -145,11 +138,12 @@ async def test_nothing_outlives_a_killed_gateway(back_end, workspace):
     program = f"""
 import asyncio, pathlib
 from {back_end.__module__} import {back_end.__name__} as BackEnd
-from sayso.adapters.tools.shell import Shell, ToolContext
+from sayso.adapters.tools.shell import Shell
+from sayso.runtime.ports.tool import ToolContext
 from sayso.runtime.core.values import OPERATOR
 context = ToolContext("s", 1, OPERATOR, pathlib.Path({str(workspace)!r}))
 command = "echo $TMPDIR >temp; (setsid {SLEEP} &); {SLEEP}"
-asyncio.run(Shell(BackEnd(), env={{}}, timeout=60).run({{"command": command}}, context))
+asyncio.run(Shell(BackEnd(), env={{}}).run({{"command": command}}, context))
 """
     with subprocess.Popen([sys.executable, "-c", program]) as gateway:
         try:

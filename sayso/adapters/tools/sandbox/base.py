@@ -6,11 +6,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
 
 from sayso.adapters.tools.sandbox.usage import Caps
 from sayso.runtime.ports.tool import ToolError
 
+if TYPE_CHECKING:
+    from sayso.adapters.tools.sandbox.loopback import Loopback
+
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+TEMP_PREFIX = "sayso-shell-"  # Starts the name of a command's temporary folder on the host.
 THREADS_PER_PROCESS = 16  # The kernel's limit on processes counts threads too.
 
 # The files that programs need in order to start, look up users and the time, and check
@@ -27,14 +32,40 @@ _LIFELINE = 'exec 3<&0 </dev/null; (read _ <&3; kill -9 0) >/dev/null 2>&1 & exe
 
 
 @dataclass(frozen=True)
+class Mount:
+    """A path outside the workspace that one command may use."""
+
+    source: Path
+    target: Path  # Where the command finds it. Only a back end that `can_mount` may change this.
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Shield:
+    """A path in a writable folder that one command can neither change, create nor move."""
+
+    path: Path
+    # The content of the file that stands in for the path if it is missing. None means a folder.
+    placeholder: bytes | None = b""
+
+
+@dataclass(frozen=True)
 class Job:
     """One command to run."""
 
     argv: Sequence[str]
     workspace: Path  # An absolute path without symbolic links.
-    env: Mapping[str, str] = field(default_factory=dict)  # Extra variables from the settings.
-    skills: Mapping[str, Path] = field(default_factory=dict)  # Each skill's folder, by name.
+    env: Mapping[str, str] = field(default_factory=dict)  # They replace the back end's defaults.
+    programs: Sequence[Path] = ()  # The folders that are put in front of PATH.
+    mounts: Sequence[Mount] = ()  # A later mount may lie inside an earlier one.
     caps: Caps = field(default_factory=Caps)
+    # Only a back end that `can_mount` uses the last two fields.
+    shields: Sequence[Shield] = ()
+    loopback: "Loopback | None" = None  # The network to join, instead of getting a new one.
+
+    def environment(self, defaults: Mapping[str, str]) -> dict[str, str]:
+        env = {**defaults, **self.env}
+        return env | {"PATH": ":".join([*map(str, self.programs), env["PATH"]])}
 
 
 @dataclass(frozen=True)
@@ -51,6 +82,10 @@ class Launch:
 
 @dataclass(frozen=True)
 class Sandbox(ABC):
+    # Whether it has namespaces. Only then can it show a folder at another path, protect a path
+    # inside a writable folder, and give commands a loopback interface of their own.
+    can_mount: ClassVar[bool] = False
+
     network: bool = False
     mounts: Sequence[Path] = ()
     # These can be neither read nor written, even inside the workspace or a mount.
@@ -70,13 +105,9 @@ class Sandbox(ABC):
     def launch(self, job: Job, cleanup: ExitStack) -> Launch:
         """Prepare to run a job. The caller closes `cleanup` after the process has exited."""
 
-    def skill_folder(self, name: str, folder: Path) -> Path:
-        """The path at which a command finds a skill's folder."""
-        return folder
-
-    def briefing(self) -> str:
-        """Return instructions for the model on writing commands that work in this sandbox."""
-        return ""
+    def place(self, source: Path, wanted: Path) -> Path:
+        """The path at which a command finds `source`, which is `wanted` where that is possible."""
+        return wanted if self.can_mount else source
 
 
 def shell_program() -> str:

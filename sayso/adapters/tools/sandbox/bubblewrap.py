@@ -1,20 +1,16 @@
 """The bubblewrap back end: each command gets its own mounts, processes and network."""
 
 import errno
-import fcntl
 import os
-import re
 import shutil
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import IO
 
 from sayso.adapters.tools.confinement import SANDBOX_WORKSPACE
-from sayso.adapters.tools.sandbox import usage
+from sayso.adapters.tools.sandbox import placeholders, usage
 from sayso.adapters.tools.sandbox.base import (
     NETWORK_FILES,
     SYSTEM_FILES,
@@ -22,13 +18,14 @@ from sayso.adapters.tools.sandbox.base import (
     THREADS_PER_PROCESS,
     Job,
     Launch,
+    Mount,
     Sandbox,
     outermost_in,
     refusal,
     with_lifeline,
 )
 
-SANDBOX_SKILLS = Path("/skills")
+_HOSTS = Path(__file__).with_name("hosts")  # It names only localhost.
 # These limits apply between two usage measurements. The kernel refuses a flood of processes (except
 # from root), and if memory runs out it kills the command rather than the gateway. The loop closes
 # the descriptors that the gateway itself inherited, which uvloop would pass on.
@@ -40,14 +37,11 @@ for fd in /proc/self/fd/*; do
 done
 exec "$@"
 """
-_EXIT_SECONDS = 5
 
 
 class Bubblewrap(Sandbox):
     name = "bubblewrap"
-
-    def skill_folder(self, name: str, folder: Path) -> Path:
-        return SANDBOX_SKILLS / name
+    can_mount = True
 
     def check(self, workspace: Path) -> None:
         if workspace in self.private:
@@ -64,23 +58,31 @@ class Bubblewrap(Sandbox):
             raise FileNotFoundError(errno.ENOENT, "it is not installed")
         argv = [program, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
         argv += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
-        if self.network:
+        pass_fds: list[int] = []
+        if job.loopback:
+            argv[:0] = job.loopback.prefix
+            pass_fds += job.loopback.namespaces.values()
+        if self.network or job.loopback:
             argv.append("--share-net")
+        if not self.network:
+            argv += ["--ro-bind-try", str(_HOSTS), "/etc/hosts"]
         system_files = SYSTEM_FILES + (NETWORK_FILES if self.network else [])
         for path in (*map(Path, system_files), *self.mounts):
             argv += self._read_only_mount(path, path)
-        for name, folder in job.skills.items():
-            argv += self._read_only_mount(folder, self.skill_folder(name, folder))
 
-        pass_fds = []
-        protected = outermost_in(job.workspace, [*self.private, *self.read_only])
-        if protected:
+        mounts = [*job.mounts, Mount(job.workspace, SANDBOX_WORKSPACE, writable=True)]
+        protected = {mount: self._protected_in(mount, job) for mount in mounts if mount.writable}
+        if any(protected.values()):
             info = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             pass_fds.append(info.fileno())
             argv += ["--info-fd", str(info.fileno())]
-            for path in protected:
-                _hold_placeholder(job.workspace, path, cleanup, info)
-        argv += self._workspace_mounts(job.workspace, protected)
+            for path, content in _placeholders(protected, job):
+                placeholders.hold(path, content, cleanup, info)
+        for mount in mounts:
+            if mount.writable:
+                argv += self._writable_mount(mount, protected[mount])
+            else:
+                argv += self._read_only_mount(mount.source, mount.target)
 
         threads = str(job.caps.processes * THREADS_PER_PROCESS)
         argv += ["--chdir", str(SANDBOX_WORKSPACE), "--", job.argv[0], "-c", _PREPARE, threads]
@@ -90,7 +92,7 @@ class Bubblewrap(Sandbox):
         env = {"PATH": SYSTEM_PATH, "HOME": "/tmp", "PWD": str(SANDBOX_WORKSPACE)}
         return Launch(
             with_lifeline([*argv, *job.argv]),
-            {**env, **job.env},
+            job.environment(env),
             pass_fds=pass_fds,
             exceeded=partial(usage.exceeded_in_bubblewrap, caps=job.caps),
         )
@@ -103,25 +105,45 @@ class Bubblewrap(Sandbox):
                 argv += _cover(path, target / path.relative_to(source))
         return argv
 
-    def _workspace_mounts(self, workspace: Path, protected: list[Path]) -> Iterator[str]:
-        """Mount the workspace and cover its protected paths.
+    def _protected_in(self, mount: Mount, job: Job) -> list[Path]:
+        # A package cache is listed as read-only, but the job that fills it gets it as a mount.
+        read_only = (p for p in self.read_only if p != mount.source or p == job.workspace)
+        shielded = (shield.path for shield in job.shields)
+        return outermost_in(mount.source, [*self.private, *read_only, *shielded])
+
+    def _writable_mount(self, mount: Mount, protected: list[Path]) -> Iterator[str]:
+        """Mount a folder and cover its protected paths.
 
         Each parent of a protected path becomes a mount point, so that it cannot be renamed or
         removed.
         """
+        root = mount.source
 
         def inside(path: Path) -> Path:
-            return SANDBOX_WORKSPACE / path.relative_to(workspace)
+            return mount.target / path.relative_to(root)
 
-        parents = {step for path in protected for step in _path_steps(workspace, path)[:-1]}
-        for folder in (workspace, *sorted(filter(Path.is_dir, parents))):
+        parents = {step for path in protected for step in _path_steps(root, path)[:-1]}
+        for folder in (root, *sorted(filter(Path.is_dir, parents))):
             yield from ("--bind", str(folder), str(inside(folder)))
         for path in protected:
-            last = next((step for step in _path_steps(workspace, path) if not step.is_dir()), path)
+            last = next((step for step in _path_steps(root, path) if not step.is_dir()), path)
             if path not in self.private:
                 yield from self._read_only_mount(last, inside(last))
             elif last.exists():
                 yield from _cover(last, inside(last))
+
+
+def _placeholders(
+    protected: dict[Mount, list[Path]], job: Job
+) -> Iterator[tuple[Path, bytes | None]]:
+    """Yield each path that must exist for the protected paths to be mounted, and its content."""
+    contents = {shield.path: shield.placeholder for shield in job.shields}
+    for mount, paths in protected.items():
+        for path in paths:
+            for step in _path_steps(mount.source, path):
+                yield step, contents.get(path, b"") if step == path else None
+                if not step.is_dir():
+                    break
 
 
 def _path_steps(workspace: Path, path: Path) -> list[Path]:
@@ -135,61 +157,3 @@ def _cover(path: Path, target: Path) -> list[str]:
     if path.is_dir():
         return ["--perms", "0000", "--tmpfs", str(target), "--remount-ro", str(target)]
     return ["--ro-bind", os.devnull, str(target)]
-
-
-def _hold_placeholder(workspace: Path, path: Path, cleanup: ExitStack, info: IO[bytes]) -> None:
-    """Keep a command from creating a private file, such as a `.env` that does not exist yet.
-
-    Only an existing file can be mounted over, so an empty placeholder is created while commands
-    run. Removing it would undo the mount in every sandbox. So each command holds a shared lock on
-    it, and the last command to end removes it. A modification time of 1970 marks it as a
-    placeholder.
-    """
-    file = next((step for step in _path_steps(workspace, path) if not step.is_dir()), None)
-    if file is None:
-        return
-    while True:
-        try:
-            descriptor = os.open(file, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o600)
-            os.utime(descriptor, (0, 0))
-        except FileExistsError:
-            try:
-                if file.lstat().st_size:
-                    return
-                descriptor = os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-            except FileNotFoundError:  # Another command has just removed it.
-                continue
-        except OSError as error:
-            not_ours = error.errno == errno.EACCES and file.parent.stat().st_uid != os.getuid()
-            if not_ours or error.errno == errno.EROFS:
-                return  # The command cannot create the file either.
-            raise
-        cleanup.callback(os.close, descriptor)
-        fcntl.flock(descriptor, fcntl.LOCK_SH)
-        if os.fstat(descriptor).st_nlink:
-            cleanup.callback(_release_placeholder, file, descriptor, info)
-            return
-
-
-def _release_placeholder(file: Path, descriptor: int, info: IO[bytes]) -> None:
-    if not _has_ended(info):
-        return  # A later command removes the placeholder.
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        found = file.lstat()
-    except (BlockingIOError, FileNotFoundError):
-        return
-    if os.path.samestat(found, os.fstat(descriptor)) and found.st_size == found.st_mtime == 0:
-        file.unlink()
-
-
-def _has_ended(info: IO[bytes]) -> bool:
-    """Wait for the sandbox's first process, which ends last, a moment after bubblewrap itself."""
-    if not (first := re.search(rb'"child-pid": *(\d+)', os.pread(info.fileno(), 4096, 0))):
-        return False
-    deadline = time.monotonic() + _EXIT_SECONDS
-    while usage.is_running(int(first[1])):
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.002)
-    return True

@@ -20,6 +20,7 @@ from sayso.adapters.tools.sandbox.base import (
     NETWORK_FILES,
     SYSTEM_FILES,
     SYSTEM_PATH,
+    TEMP_PREFIX,
     THREADS_PER_PROCESS,
     Job,
     Launch,
@@ -48,12 +49,6 @@ _START = f"import sys; sys.path += sys.argv[1:]; from {supervisor.__name__} impo
 class Nono(Sandbox):
     name = "Seatbelt" if sys.platform == "darwin" else "Landlock"
 
-    def briefing(self) -> str:
-        return (
-            "In shell, use relative paths for the workspace and $TMPDIR for temporary files. "
-            "/workspace and /tmp are not available."
-        )
-
     def check(self, workspace: Path) -> None:
         """Refuse a workspace with Sayso's files in it. A folder's rights cover all its content."""
         if held := outermost_in(workspace, [*self.private, *self.read_only]):
@@ -69,21 +64,24 @@ class Nono(Sandbox):
             raise FileNotFoundError(errno.ENOENT, "the package nono-py is not installed")
         import_folders = [Path(library.origin).parents[1], Path(__file__).parents[4]]
 
-        temp = Path(tempfile.mkdtemp(prefix="sayso-shell-")).resolve()
+        temp = Path(tempfile.mkdtemp(prefix=TEMP_PREFIX)).resolve()
         cleanup.callback(supervisor.remove_folder, str(temp))
         system = SYSTEM_FILES + _MORE_SYSTEM_FILES + (NETWORK_FILES if self.network else [])
         path, devices = SYSTEM_PATH, _DEVICES
         if sys.platform == "darwin":
             system, devices = system + _MACOS_FILES, [*devices, "/dev/fd"]
             path = f"/opt/homebrew/bin:{path}"
-        readable = [*map(Path, system), *self.mounts, *job.skills.values()]
+        readable = [*map(Path, system), *self.mounts]
+        readable += [mount.source for mount in job.mounts if not mount.writable]
+        writable = [mount.source for mount in job.mounts if mount.writable]
         env = {"PATH": path, "HOME": str(temp), "TMPDIR": str(temp), "PWD": str(job.workspace)}
         request = supervisor.Request(
             argv=list(job.argv),
-            env={**env, **job.env},
+            env=job.environment(env),
             workspace=str(job.workspace),
             temp=str(temp),
             readable=[str(part) for whole in readable for part in self._without_private(whole)],
+            writable=[str(part) for whole in writable for part in self._without_private(whole)],
             devices=devices,
             network=self.network,
             max_threads=job.caps.processes * THREADS_PER_PROCESS,

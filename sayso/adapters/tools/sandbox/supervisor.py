@@ -44,6 +44,7 @@ class Request(TypedDict):
     workspace: str
     temp: str
     readable: list[str]
+    writable: list[str]  # Besides the workspace and the temporary folder.
     devices: list[str]
     network: bool
     max_threads: int
@@ -101,7 +102,7 @@ def _run_on_linux(request: Request) -> int:
     try:
         theirs.close()
         listeners = socket.recv_fds(ours, 1, 1)[1]  # Empty if the child could not be confined.
-        writable = [Path(request["workspace"]), Path(request["temp"])]
+        writable = [*map(Path, _writable_folders(request))]
         while (status := _exit_status(child)) is None:
             events = _wait(signals, *listeners)
             if events is None:
@@ -162,7 +163,7 @@ def _capabilities(request: Request) -> "CapabilitySet":
     from nono_py import AccessMode, CapabilitySet
 
     capabilities = CapabilitySet()
-    writable = [request["workspace"], request["temp"], *request["devices"]]
+    writable = [*_writable_folders(request), *request["devices"]]
     for mode, paths in ((AccessMode.READ, request["readable"]), (AccessMode.READ_WRITE, writable)):
         for path in filter(os.path.exists, paths):
             allow = capabilities.allow_path if Path(path).is_dir() else capabilities.allow_file
@@ -170,6 +171,10 @@ def _capabilities(request: Request) -> "CapabilitySet":
     if not request["network"]:
         capabilities.block_network()
     return capabilities
+
+
+def _writable_folders(request: Request) -> list[str]:
+    return [request["workspace"], request["temp"], *request["writable"]]
 
 
 def _prepare_child(request: Request) -> None:

@@ -1,0 +1,64 @@
+"""Build the shell tool, and connect it to the engine."""
+
+import logging
+from dataclasses import replace
+
+from sayso.adapters.tools.sandbox.selftest import NoSandbox, working_back_end
+from sayso.adapters.tools.sandbox.usage import Caps
+from sayso.adapters.tools.shell.tool import Shell, ShellLimits
+from sayso.config import Settings
+from sayso.datadir import CannotStart
+from sayso.runtime.engine import Engine
+from sayso.runtime.tools.toolbox import SourceStatus
+from sayso.wiring.private_paths import private_paths, read_only_paths
+
+log = logging.getLogger(__name__)
+
+
+def build_shell(settings: Settings) -> tuple[Shell, list[SourceStatus]]:
+    """Build the shell tool, and list its problem if it has one.
+
+    Without a working sandbox the tool serves no tenant. It stays in the toolbox, so that the guard
+    rules and agents that name it stay valid.
+    """
+    options = settings.shell
+    trusted, bare, sandbox, conditions = options.tenants, None, None, []
+    try:
+        back_end = working_back_end()
+    except NoSandbox as error:
+        problem = f"no sandbox works here ({error}). {error.advice}"
+        if options.sandbox == "required":
+            raise CannotStart(f'[shell] sandbox is "required", but {problem}') from None
+        if options.sandbox == "auto":
+            log.warning("The shell tool is not offered, because %s", problem)
+            trusted, conditions = [], [SourceStatus("tool", "shell", problem=problem)]
+    else:
+        bare = back_end(private=private_paths(settings), read_only=read_only_paths(settings))
+        if options.sandbox != "off":
+            sandbox = replace(bare, network=options.network, mounts=options.mounts)
+    limits = _limits(settings)
+    tool = Shell(sandbox, env=options.env, limits=limits, trusted=trusted, guest_sandbox=bare)
+    named = (workspace.path for workspace in settings.workspaces.values())
+    tool.agent_folders = [settings.data_dir.resolve(), *named]
+    return tool, conditions
+
+
+def connect_shell(engine: Engine) -> None:
+    """Give the shell what exists only once the engine does."""
+    tool = engine.config.tools["shell"]
+    assert isinstance(tool, Shell)
+    tool.background, tool.secrets = engine.background, engine.config.secrets
+
+
+def _limits(settings: Settings) -> ShellLimits:
+    options = settings.shell
+    return ShellLimits(
+        timeout=min(options.timeout, options.longest_timeout),
+        max_timeout=options.longest_timeout,
+        caps=Caps(
+            options.max_memory_megabytes, options.max_processes, options.max_output_megabytes
+        ),
+        max_background=options.max_background,
+        background_idle=options.background_idle,
+        result_characters=settings.limits.max_result_characters,
+    )
