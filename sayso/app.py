@@ -28,7 +28,7 @@ from sayso.web.listener import HttpServer, Port
 from sayso.wiring import backends, channels, mcp, models, services
 from sayso.wiring.guard import agent_references, guard, warn_of_unknown_agents
 from sayso.wiring.tools import toolbox
-from sayso.wiring.workspaces import build_workspaces
+from sayso.wiring.workspaces import build_workspaces, snapshots_of
 
 log = logging.getLogger(__name__)
 
@@ -141,6 +141,7 @@ async def _open_engine(
             cipher=datadir.cipher(settings),
             people=People(rosters),
             workspaces=workspaces,
+            snapshots=snapshots_of(tools),
             models=router,
             tools=tools,
             calendar=CronCalendar(settings.timezone),

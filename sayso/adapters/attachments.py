@@ -17,6 +17,7 @@ from sayso.runtime.core import folders
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.i18n import Text, as_text
 from sayso.runtime.core.values import Json, digest, fix_surrogates
+from sayso.runtime.core.workspaces import ATTACHMENTS, WorkArea
 from sayso.runtime.history import saved_files
 from sayso.runtime.ports.services import Download, Unfetchable, Unpacked
 from sayso.runtime.ports.store import Store
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 Transcribe = Callable[[bytes], Awaitable[str]]  # Raises `Unreadable`.
 
 # A subfolder, because a file such as `Makefile` at the top would affect commands.
-FOLDER = Path("attachments")
+FOLDER = Path(ATTACHMENTS)
 MAX_ATTACHMENTS = 20
 SHOWN_CHARACTERS = 15_000  # The total for all documents of one message.
 DOWNLOAD_SECONDS = 300
@@ -105,11 +106,13 @@ class Attachments:
 
     async def _save(self, context: ToolContext, name: str, data: bytes) -> Path:
         """Save the file and record its sender. The caller shields this from cancellation."""
-        path, sha256 = await asyncio.to_thread(self._write, context.workspace, name, data)
+        assert context.area  # Every run has one.
+        path, sha256 = await asyncio.to_thread(self._write, context.area, name, data)
         job = partial(
             saved_files.record_attachment,
             session_id=context.session_id,
             sender=context.person,
+            area=context.area,
             path=path.as_posix(),
             sha256=sha256,
             size=len(data),
@@ -121,10 +124,13 @@ class Attachments:
                 return path
             await asyncio.sleep(1)
 
-    def _write(self, folder: Path, name: str, data: bytes) -> tuple[Path, str]:
-        path = workspace.add(folder, FOLDER / name, data)
+    @staticmethod
+    def _write(area: WorkArea, name: str, data: bytes) -> tuple[Path, str]:
+        path = workspace.add(folder := area.path, FOLDER / name, data)
+        if area.kind == "copy":
+            area.attachment_mark(path.as_posix()).touch()
         # Only session folders are made private. A named workspace keeps its owner's modes.
-        if folder.parent == self._root:
+        if area.kind == "own":
             for inner, mode in ((Path(), 0o700), (FOLDER, 0o700), (path, 0o600)):
                 with (
                     contextlib.suppress(PermissionError),

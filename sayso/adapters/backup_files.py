@@ -13,6 +13,7 @@ from pathlib import Path
 
 from sayso.adapters.store.database import UnusableDatabase, read_only
 from sayso.runtime.core import folders
+from sayso.runtime.core.workspaces import COPIES, SHARED
 
 TABLE = "backup_files"
 PIECE_BYTES = 4 * 2**20
@@ -35,6 +36,8 @@ def pack(backup: Path, root: Path) -> tuple[int, list[str]]:
         file.execute("PRAGMA journal_mode = DELETE")  # So that the backup is a single file.
         file.execute(_CREATE)
         for parts, status in folders.walk(root, (), unreadable.append):
+            if parts[0] == SHARED:  # These are snapshots of real folders, which no backup has.
+                continue
             try:
                 with folders.ignore_missing():
                     count += _add(file, root, parts, status)
@@ -68,12 +71,20 @@ def _add(
 
 
 def unpack(backup: Path, root: Path) -> None:
-    """Extract the files into the new folder `root`, with permissions for the owner only."""
+    """Extract the files into the new folder `root`, with permissions for the owner only.
+
+    The files inside a private copy keep their permissions, or applying it would change them all.
+    """
     root.mkdir(mode=0o700)
     try:
         with contextlib.closing(read_only(backup)) as file:
             for path, mode, modified, data in file.execute(f"SELECT * FROM {TABLE} ORDER BY rowid"):
                 _write(root, folders.parts_of(os.fsdecode(path)), mode, modified, data)
+            for path, mode in file.execute(f"SELECT path, mode FROM {TABLE} ORDER BY rowid DESC"):
+                parts = folders.parts_of(os.fsdecode(path))
+                if parts[0].endswith(COPIES) and stat.S_ISREG(mode):
+                    with folders.open_file(root, parts) as restored:
+                        os.fchmod(restored.fileno(), mode & 0o777 | 0o400)
     except (sqlite3.Error, ValueError, TypeError, OSError) as error:
         if isinstance(error, OSError) and error.errno not in _MISPLACED:
             raise

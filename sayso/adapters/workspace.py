@@ -71,7 +71,7 @@ def put(workspace: Path, path: Path, data: bytes) -> None:
             ):
                 if os.fstat(old.fileno()).st_nlink > 1:
                     raise ToolError(f"{path} has hard links, which replacing it would break.")
-                _copy_attributes(old.fileno(), file.fileno())
+                copy_attributes(old.fileno(), file.fileno())
             write_and_sync(file, data)
             os.replace(draft.name, path.name, src_dir_fd=folder, dst_dir_fd=folder)
         except BaseException:
@@ -80,7 +80,7 @@ def put(workspace: Path, path: Path, data: bytes) -> None:
         os.fsync(folder)
 
 
-def _copy_attributes(source: int, target: int) -> None:
+def copy_attributes(source: int, target: int) -> None:
     """Copy the mode, and where permitted the owner, the group and the extended attributes."""
     old = os.fstat(source)
     for user, group in ((-1, old.st_gid), (old.st_uid, -1)):

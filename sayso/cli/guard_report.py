@@ -14,10 +14,12 @@ from sayso.runtime.core.errors import Invalid, NotFound
 from sayso.runtime.core.records import Agent
 from sayso.runtime.core.safe_text import reveal_hidden
 from sayso.runtime.core.values import FIRST_AGENT, WEB, Json, Person
+from sayso.runtime.core.workspaces import WorkArea
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolContext, ToolError, ToolSpec
 from sayso.wiring import mcp
 from sayso.wiring.guard import guard
 from sayso.wiring.tools import toolbox
+from sayso.wiring.workspaces import build_workspaces
 
 _ACTIONS = {"allow": "ALLOW: it runs", "ask": "ASK: it waits for approval", "deny": "DENY"}
 MAX_MISSES = 20
@@ -39,15 +41,19 @@ def explain(
     person, agent = Person(channel, user, user, tenant=tenant), _agent(settings, tenant, agent_name)
     tools = toolbox(settings)
     rules, asker = guard(settings, tools), Asker(person, agent.id, agent.name)
+    workspace = agent.workspace if agent.workspace in settings.workspaces else None
+    area = build_workspaces(settings).area("chat", workspace)
     if tool := tools.get(name):
-        spec, call = tool.spec, _describe_call(settings, tool, given, person, agent)
+        spec, call = tool.spec, _describe_call(area, tool, given, person, agent)
     elif name.startswith((*mcp.prefixes(settings), "search_knowledge")):
         spec, call = ToolSpec(name, "", {}, name == "search_knowledge"), CallInfo(dict(given))
     else:
         raise NotFound(f"There is no tool called {name!r}. There is: {', '.join(tools)}.")
-    verdict = rules.judge(spec, call, asker)
+    verdict = rules.judge(spec, call, asker, in_copy=area.kind == "copy")
     yield f"{_ACTIONS[verdict.action]}. {verdict.reason}."
-    yield from _policy(verdict, channel)
+    yield from _policy(verdict, channel, can_grant=call.applies is None)
+    if call.contained:
+        yield "The call is contained, provided that a checkpoint of the workspace can be taken."
     arguments = _json_text(call.arguments)
     yield f"\nFor {person.id} and the agent {agent.name}, the guard sees {arguments}"
     inner = [part for part in call.inner if part != call.arguments]
@@ -77,6 +83,8 @@ def _finding(rule: Rule, call: CallInfo, inner: list[Json], asker: Asker, *, dec
     for keys in rule.scope:
         if asker.keys.isdisjoint(keys):
             return f"no, it is only for {', '.join(sorted(keys))}"
+    if rule.contained not in (None, call.contained):
+        return f"no, the call is {'' if call.contained else 'not '}contained"
     if rule.fits(call.arguments):
         wild = rule.action == "allow" and rule.match and not rule.matches_exactly(call.arguments)
         if wild and call.compound:
@@ -89,7 +97,7 @@ def _finding(rule: Rule, call: CallInfo, inner: list[Json], asker: Asker, *, dec
     return _NO_MATCH
 
 
-def _policy(verdict: Verdict, channel: str) -> Iterator[str]:
+def _policy(verdict: Verdict, channel: str, *, can_grant: bool) -> Iterator[str]:
     """Yield the lines that say who must approve the call, if it needs approval."""
     if verdict.action != "ask":
         return
@@ -102,22 +110,22 @@ def _policy(verdict: Verdict, channel: str) -> Iterator[str]:
     yield f"{policy.quorum} must approve, out of: {approvers}. {self_vote}."
     if policy.notify:
         yield f"The card also goes to {policy.notify.channel}:{policy.notify.chat}."
-    if policy.quorum == 1:
+    if policy.quorum == 1 and can_grant:
         yield "A grant for this exact call would let it run unasked: see `sayso grants list`."
 
 
 def _describe_call(
-    settings: Settings, tool: Tool, given: dict[str, str], person: Person, agent: Agent
+    area: WorkArea, tool: Tool, given: dict[str, str], person: Person, agent: Agent
 ) -> CallInfo:
     arguments: Json = dict(given)
     for name, schema in tool.spec.parameters.get("properties", {}).items():
         if name in given and schema.get("type") != "string":
             with contextlib.suppress(ValueError):  # The tool reports a bad value below.
                 arguments[name] = orjson.loads(given[name])
-    named = settings.workspaces.get(agent.workspace or "")
-    folder = named.path if named else settings.data_dir / "workspaces" / "chat"
+    # A copy does not exist yet, so links are resolved in its real folder.
+    folder = area.named.path if area.named else area.path
     try:
-        return tool.describe_call(arguments, ToolContext("", agent.id, person, folder))
+        return tool.describe_call(arguments, ToolContext("", agent.id, person, folder, area=area))
     except ToolError as error:
         raise Invalid(f"The tool refuses this before any rule is tried. {error}") from None
 

@@ -18,6 +18,7 @@ from sayso.runtime.admin.agents import AgentReference
 from sayso.runtime.admin.clock_jumps import ClockWatch
 from sayso.runtime.admin.deadlines import Deadlines
 from sayso.runtime.admin.erasure import Eraser
+from sayso.runtime.admin.idle_copies import IdleCopies
 from sayso.runtime.admin.retention import CleanUp
 from sayso.runtime.approvals import grants
 from sayso.runtime.approvals.guard import Guard
@@ -83,6 +84,7 @@ class Engine:
         self._clock_watch = ClockWatch(store, transactions, self._scheduler, node)
         self._clean_up = CleanUp(store, workspaces, backups, config.limits.retention, faults)
         self._eraser = Eraser(store, transactions, self._clean_up, workspaces, knowledge, backups)
+        self._idle_copies = IdleCopies(store, transactions, config, faults)
         node.on_poll(lambda poll: default_model.adopt(config.models, poll.default_model))
 
     async def start(self) -> None:
@@ -109,6 +111,7 @@ class Engine:
             "queue": self._take_from_queue,
             "deadlines": self._deadlines.run,
             "clean-up": self._clean_up.run,
+            "copies": self._idle_copies.run,
             "schedules": self._scheduler.run,
             "clock": self._clock_watch.run,
         }

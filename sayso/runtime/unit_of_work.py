@@ -55,6 +55,7 @@ from sayso.runtime.models.router import Models
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.people.identity import People
 from sayso.runtime.ports.services import Calendar
+from sayso.runtime.ports.snapshots import Snapshots
 from sayso.runtime.ports.store import Store, Tx, with_retry
 from sayso.runtime.tools.toolbox import Toolbox
 
@@ -76,6 +77,7 @@ class Configuration:
     cipher: Cipher
     people: People
     workspaces: Workspaces
+    snapshots: Snapshots
     models: Models
     tools: Toolbox
     calendar: Calendar
@@ -169,7 +171,8 @@ class UnitOfWork:
         """Set a run's status, and write its pending changes.
 
         Raises `Conflict` if the transition is not allowed, or if the stored status has changed
-        meanwhile. A run that leaves its session's queue gives back its budget reservation.
+        meanwhile. A run that leaves its session's queue gives back its budget reservation and,
+        unless it only waits for its sub-agents, its turn to change a workspace.
         """
         if status != run.status:
             if status not in TRANSITIONS[run.status]:
@@ -184,6 +187,10 @@ class UnitOfWork:
         if run.reserved and status not in ACTIVE:
             self.counters.change_reserved(run.tenant, run.reserved, -1)
             changes["reserved"] = None
+        if run.writes_in and status not in ACTIVE:
+            waits_for_children = changes.get("pause_reason", run.pause_reason) == "delegation"
+            if run.callers or not waits_for_children:  # The person's own run holds it for them.
+                changes["writes_in"] = None
         self.change(run, **changes)
         changes = self._run_changes.pop(run.id)
         self.tx.runs.update_one({"id": run.id, "status": run.status}, status=status, **changes)

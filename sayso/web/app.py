@@ -13,6 +13,7 @@ from sayso.runtime.engine import Engine
 from sayso.web import auth, console, openai_api, page
 from sayso.web.api import (
     agents,
+    changes,
     channels,
     chat,
     files,
@@ -34,6 +35,7 @@ log = logging.getLogger(__name__)
 _ROUTES = (
     agents,
     models,
+    changes,
     chat,
     openai_api,
     runs,

@@ -11,6 +11,7 @@ from sayso.runtime.admin.agents import AgentReference
 from sayso.runtime.approvals.guard import Guard, Rule, scope_key
 from sayso.runtime.core.records import Agent, Policy
 from sayso.runtime.core.values import DEFAULT_TENANT, FIRST_AGENT, Address
+from sayso.runtime.ports.snapshots import APPLY_TOOL
 from sayso.runtime.ports.tool import Tool
 from sayso.wiring import mcp
 
@@ -27,7 +28,11 @@ def guard(settings: Settings, tools: Mapping[str, Tool]) -> Guard:
     for number, rule in enumerate(settings.guard, 1):
         if not _may_match_mcp_tool(rule.tool, mcp.prefixes(settings)):
             _check_rule(number, rule, tools)
-    rules = [Rule(r.tool, r.action, r.match, _policy(r), _scope(r)) for r in settings.guard]
+        if (rule.tool, rule.action) == (APPLY_TOOL, "allow"):
+            log.warning("guard[%d]: %s always asks, so no rule can allow it.", number, APPLY_TOOL)
+    rules = [
+        Rule(r.tool, r.action, r.match, _policy(r), _scope(r), r.contained) for r in settings.guard
+    ]
     return Guard(rules, tools)
 
 

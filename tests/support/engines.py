@@ -2,6 +2,8 @@
 
 from sayso.adapters.cron import CronCalendar
 from sayso.adapters.queue import MemoryQueue
+from sayso.adapters.tools.confinement import Protected
+from sayso.adapters.workspaces.service import Commands, LocalSnapshots
 from sayso.runtime.approvals.guard import Guard
 from sayso.runtime.core.encryption import Cipher
 from sayso.runtime.core.secrets import Secrets
@@ -23,7 +25,8 @@ def bare_engine(store, model, tools, folder, limits, rules=()):
         secrets=(secrets := Secrets()),
         cipher=Cipher(),
         people=People({}),
-        workspaces=Workspaces(folder),
+        workspaces=(workspaces := Workspaces(folder)),
+        snapshots=LocalSnapshots(workspaces, Protected(), Commands(None, lambda _: False, None)),
         models=Models({"default": model}),
         tools=Toolbox(tools),
         calendar=CronCalendar("UTC"),

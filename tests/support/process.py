@@ -66,10 +66,24 @@ def _main(arguments, folder, log, doom, typed, variables, skew):
     if skew is not None:
         true_time = time.time
         time.time = lambda: true_time() + skew.value
-    if doom:
+    if doom and doom[1] == "rename":
+        _die_at_a_rename(doom[0])
+    elif doom:
         _die_at_a_new_step(*doom, record=folder / "steps")
     sys.argv = ["sayso", *arguments]
     main()
+
+
+def _die_at_a_rename(number):
+    """`kill -9` just after this many files have been moved into or out of a workspace."""
+    rename, count = os.rename, itertools.count(1)
+
+    def dying(*paths, **folders):
+        rename(*paths, **folders)
+        if folders and next(count) == number:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    os.rename = dying
 
 
 def _die_at_a_new_step(message, side, record):

@@ -80,6 +80,8 @@ ROUTES = [
     ("POST /v1/chat/completions", {"model": "{model}", "messages": [HI]}, TENANT),
     (f"POST {SESSION}/chat", {"content": "hi"}, OWN_ALONE),
     (f"GET {SESSION}/messages", None, OWN),
+    (f"GET {SESSION}/diff", None, OWN),
+    ("POST /v1/chatbot/1/sessions/{changed}/undo", None, OWN),
     (f"GET {SESSION}/trace", None, OWN),
     (f"GET {SESSION}/sse/connect", None, OWN),
     (f"POST {RESTING}/cancel", None, OWN),
@@ -182,6 +184,10 @@ class Things:
         run = (await self.owner.chat(f"about {MINE}"))["runId"]
         where = f"type = 'model_call' AND run_id = '{run}'"
         return f"{run}/calls/{self.world.rows(f'SELECT seq FROM events WHERE {where}')[0][0]}"
+
+    async def changed(self):
+        await self.api.decide(run := await self.owner.chat("ask"))
+        return (await self.api.reaches(run, "COMPLETED"))["sessionId"]
 
     async def resting(self):
         return (await self.owner.chat("ask"))["sessionId"]

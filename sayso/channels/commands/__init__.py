@@ -65,6 +65,8 @@ _COMMANDS: dict[str, tuple[Callable[[UnitOfWork, Command], str | None], str]] = 
     "retry": (runs.retry, "Answer the last message again"),
     "plan": (runs.plan, "Make a plan for a goal, and work through it"),
     "compact": (runs.compact, "Summarise the conversation, to make room"),
+    "diff": (runs.diff, "Show what the last run changed"),
+    "undo": (runs.undo, "Take back the last run's changes"),
     "agent": (choices.agent, "List the agents, or switch to one"),
     "model": (choices.model, "List the models, or switch to one"),
     "approve": (votes.decide, "Approve a request: reply to its card, or give its id"),

@@ -87,6 +87,14 @@ def compact(work: UnitOfWork, command: Command) -> None:
     _start(work, command, content=COMPACT, graph="compact")
 
 
+def undo(work: UnitOfWork, command: Command) -> None:
+    _start(work, command, content="/undo", graph="undo", attachments=())
+
+
+def diff(work: UnitOfWork, command: Command) -> None:
+    _start(work, command, content="/diff", graph="diff", attachments=())
+
+
 def _start(work: UnitOfWork, command: Command, **changes: Any) -> None:
     """Queue a run. The command is already in the inbox, so this cannot be a redelivery."""
     work.wake(admit(work, replace(command.submission, **changes)).session_id)

@@ -17,7 +17,7 @@ from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.records import OutboxMessage, Session
 from sayso.runtime.core.states import UNFINISHED
 from sayso.runtime.core.values import DEFAULT_TENANT
-from sayso.runtime.core.workspaces import Discarded, SavedFile, Workspaces
+from sayso.runtime.core.workspaces import ATTACHMENTS, COPIES, Discarded, SavedFile, Workspaces
 from sayso.runtime.history import saved_files
 from sayso.runtime.ports.services import Backups
 from sayso.runtime.ports.store import Above, Below, Store, Tx
@@ -113,6 +113,8 @@ class CleanUp:
             session = tx.sessions.lock(id=session_id, active_at=Below(cutoff))
             if session is None or tx.runs.count(session_id=session_id, status=UNFINISHED):
                 return False
+            if self._has_copy(session):  # It may hold work, so its owner is warned first.
+                return False
             delete_session(tx, session, "expired")
             return True
 
@@ -129,6 +131,12 @@ class CleanUp:
         while ids := await self._store.read(partial(page, after), in_thread=True):
             deleted, after = any(await asyncio.gather(*map(expire, ids))) or deleted, ids[-1]
         return deleted
+
+    def _has_copy(self, session: Session) -> bool:
+        if session.workspace is None:
+            return False
+        copies = self._workspaces.root / f"{session.folder}{COPIES}"
+        return any(path.name != ATTACHMENTS for path in copies.glob("*/*"))
 
     async def _delete_leftovers(self, cutoff: float) -> None:
         # A minute's grace lets an upload's message be stored first.

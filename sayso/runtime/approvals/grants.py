@@ -1,4 +1,4 @@
-"""Grants: standing permission for one exact call.
+"""Grants: standing permission for one exact call, or for one run's contained calls.
 
 A grant takes the place of an approval when the guard says `ask`. It never overrides a `deny`.
 """
@@ -52,8 +52,12 @@ def give(
         pins=step.pins,
         created_at=work.now,
     )
+    if scope == "task":
+        grant = replace(
+            grant, run_id=run.root.run_id, key=_task_key(run), tool="*", arguments={}, pins=()
+        )
     if session and not schedule_id:
-        session_id = session.id if scope == "session" else None
+        session_id = None if scope == "always" else session.id
         grant = replace(
             grant, session_id=session_id, agent_id=session.agent_id, workspace=session.workspace
         )
@@ -82,6 +86,19 @@ def find_covering(
         and _applies_to(tx, grant, run)
         and _giver_may_approve(tx, people, grant)
     ]
+
+
+def find_for_task(tx: Tx, people: identity.People, run: Run) -> Grant | None:
+    """Return the grant that allows the contained calls of a run and of its sub-agents."""
+    found = tx.grants.find(tenant=run.tenant, person_id=run.sender_id, key=_task_key(run))
+    valid = (grant for grant in found if _giver_may_approve(tx, people, grant))
+    return None if run.restored else next(valid, None)
+
+
+def end_task(tx: Tx, run: Run) -> None:
+    """Delete the task's grant of a run that has ended."""
+    if run.rests:  # Only a run that has been suspended can have one.
+        tx.grants.delete(person_id=run.sender_id, run_id=run.id)
 
 
 def list_grants(tx: Tx, person: Person) -> list[Grant]:
@@ -117,6 +134,10 @@ def drop_lapsed(work: UnitOfWork, guard: Guard) -> None:
             drop(work, SAYSO, grant)
 
 
+def _task_key(run: Run) -> str:
+    return digest("task", run.root.run_id)
+
+
 def _giver_may_approve(tx: Tx, people: identity.People, grant: Grant) -> bool:
     """Whether the grant's giver could still approve a request under its policy."""
     if grant.given_by is None or identity.is_removed(tx, grant.tenant, grant.given_by):
@@ -141,4 +162,4 @@ def _applies_to(tx: Tx, grant: Grant, run: Run) -> bool:
 
 def _root_session(tx: Tx, run: Run) -> Session | None:
     """Return the person's own session, even for a sub-agent's run."""
-    return tx.sessions.get(id=(run.callers[0] if run.callers else run).session_id)
+    return tx.sessions.get(id=run.root.session_id)

@@ -1,6 +1,7 @@
 """The guard applies the operator's rules to a tool call, and returns `allow`, `ask` or `deny`.
 
-If no rule matches, a harmless call is allowed and any other call needs approval.
+If no rule matches, a harmless call is allowed and any other call needs approval. A rule that allows
+only contained calls has the lowest rank: it decides only if no other rule matches.
 """
 
 import fnmatch
@@ -8,6 +9,7 @@ import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 import orjson
@@ -15,9 +17,11 @@ import orjson
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Policy
 from sayso.runtime.core.values import Json, Person
+from sayso.runtime.ports.snapshots import APPLY_TOOL
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolSpec
 
 Action = Literal["allow", "ask", "deny"]
+READ_TOOL, WRITE_TOOLS = "read_file", ("write_file", "edit_file")
 
 
 def scope_key(kind: str, name: object) -> str:
@@ -52,6 +56,11 @@ class Rule:
     policy: Policy = field(default_factory=Policy)
     # Sets of `scope_key` values. The asker must have one key from each set.
     scope: tuple[frozenset[str], ...] = ()
+    contained: bool | None = None  # If set, it matches only calls that are, or are not, contained.
+
+    @property
+    def allows_contained(self) -> bool:
+        return self.action == "allow" and bool(self.contained)
 
     def covers(self, asker: frozenset[str]) -> bool:
         """Whether the rule's scope includes an asker with these keys."""
@@ -82,6 +91,8 @@ class Verdict:
     reason: str
     policy: Policy = field(default_factory=Policy)
     rule: int | None = None  # The number of the deciding rule, counted from 1.
+    contained: bool = False  # Whether the call is allowed only because it is contained.
+    is_explicit: bool = False  # Whether any rule asks, which no task's grant can override.
 
     @property
     def strictness(self) -> tuple[int, int, bool, bool]:
@@ -118,15 +129,22 @@ class _RuleIndex:
             else:
                 self._general.append(numbered)
 
-    def matching(self, arguments: Json, asker: frozenset[str]) -> list[NumberedRule]:
+    def matching(
+        self, arguments: Json, asker: frozenset[str], *, contained: bool = False
+    ) -> list[NumberedRule]:
+        """Return the rules that match, in the order in which they decide."""
         candidates = self._general + [rule for key in asker for rule in self._by_scope.get(key, ())]
         for name in self._by_text.keys() & arguments.keys():
             needles, text = self._by_text[name], _text(arguments[name])
             candidates += [
                 rule for needle in filter(text.__contains__, needles) for rule in needles[needle]
             ]
-        found = [(n, r) for n, r in candidates if r.covers(asker) and r.fits(arguments)]
-        return sorted(found, key=lambda numbered: numbered[0])
+        found = [
+            (number, rule)
+            for number, rule in candidates
+            if rule.contained in (None, contained) and rule.covers(asker) and rule.fits(arguments)
+        ]
+        return sorted(found, key=lambda numbered: (numbered[1].allows_contained, numbered[0]))
 
 
 class Guard:
@@ -137,29 +155,62 @@ class Guard:
         self._indexes: dict[str, _RuleIndex] = {}
 
     def judge(
-        self, tool: ToolSpec, info: CallInfo, asker: Asker | None = None, *, late: bool = False
+        self,
+        tool: ToolSpec,
+        info: CallInfo,
+        asker: Asker | None = None,
+        *,
+        late: bool = False,
+        in_copy: bool = False,
     ) -> Verdict:
         """Judge a call. The first rule that matches the whole call decides, unless one is stricter.
 
         A stricter verdict can come from a command inside the call, from a command that could not be
-        parsed, or from a message that arrived `late`.
+        parsed, or from a message that arrived `late`. `in_copy` says that the call is made in a
+        private copy, where a contained call needs no rule.
         """
         index, keys = self._index_for(tool.name), asker.keys if asker else frozenset()
-        whole = index.matching(info.arguments, keys)
-        verdicts = [self._judge_whole_call(whole, tool, info)]
+        if info.applies is not None:
+            return strictest(self._judge_apply(info.arguments, info.applies, keys))
+        matching = partial(index.matching, asker=keys, contained=info.contained)
+        whole = matching(info.arguments)
+        verdicts = [self._judge_whole_call(whole, tool, info, in_copy=in_copy)]
         for arguments in info.inner:
-            matching = whole if arguments == info.arguments else index.matching(arguments, keys)
+            found = whole if arguments == info.arguments else matching(arguments)
             # A rule without patterns applies only to whole calls, which were judged above.
-            if matching and matching[0][1].match:
-                verdicts.append(_verdict(*matching[0]))
+            if found and found[0][1].match:
+                verdicts.append(_verdict(*found[0]))
         if not info.understood:
             why = "The command could not be parsed, so the strictest rule applies"
             verdicts += [
-                Verdict(r.action, why, r.policy, n) for n, r in index.rules if r.covers(keys)
+                replace(_verdict(number, rule), reason=why)
+                for number, rule in index.rules
+                if rule.covers(keys) and rule.contained in (None, info.contained)
             ]
         if late and not tool.read_only:
             verdicts.append(Verdict("ask", "The message was over an hour old when it arrived"))
         return strictest(verdicts)
+
+    def may_read(self, askers: Sequence[Asker], path: str) -> bool:
+        """Whether `read_file` could read this path without asking."""
+        index = self._index_for(READ_TOOL)
+        found = (index.matching({"path": path}, asker.keys, contained=True) for asker in askers)
+        return all(rules[0][1].action == "allow" for rules in found if rules)
+
+    def _judge_apply(
+        self, arguments: Json, paths: Sequence[str], asker: frozenset[str]
+    ) -> list[Verdict]:
+        """Judge changes to a real folder. They always ask, and each path is judged as a write."""
+        own = self._index_for(APPLY_TOOL).matching(arguments, asker)[:1]
+        verdicts = {number: _verdict(number, rule) for number, rule in own}
+        for index in filter(lambda index: index.rules, map(self._index_for, WRITE_TOOLS)):
+            for path in paths:
+                for number, rule in index.matching({"path": path}, asker)[:1]:
+                    verdicts.setdefault(number, _verdict(number, rule, path))
+        return [
+            *verdicts.values(),
+            Verdict("ask", "Changes to the real folder always need approval"),
+        ]
 
     def _index_for(self, name: str) -> _RuleIndex:
         if name not in self._indexes:
@@ -183,7 +234,9 @@ class Guard:
         ]
 
     @staticmethod
-    def _judge_whole_call(matching: list[NumberedRule], tool: ToolSpec, info: CallInfo) -> Verdict:
+    def _judge_whole_call(
+        matching: list[NumberedRule], tool: ToolSpec, info: CallInfo, *, in_copy: bool
+    ) -> Verdict:
         """Judge the call as a whole.
 
         An `allow` rule with a wildcard never covers a compound command.
@@ -194,6 +247,8 @@ class Guard:
                 return _verdict(number, rule)
         if tool.read_only if info.harmless is None else info.harmless:
             return Verdict("allow", "No rule matches, and it is harmless")
+        if in_copy and info.contained:
+            return Verdict("allow", "It is contained in a private copy", contained=True)
         return Verdict("ask", "No rule allows this call")
 
 
@@ -201,7 +256,8 @@ def strictest(verdicts: Sequence[Verdict]) -> Verdict:
     """Combine verdicts into one that is at least as strict as each of them."""
     verdict = max(verdicts, key=lambda verdict: verdict.strictness)
     if verdict.action != "ask":
-        return verdict
+        return replace(verdict, contained=any(v.contained for v in verdicts))
+    verdict = replace(verdict, is_explicit=any(v.is_explicit for v in verdicts))
     return _combine_policies(verdict, [v.policy for v in verdicts if v.action == "ask"])
 
 
@@ -222,11 +278,16 @@ def _combine_policies(verdict: Verdict, policies: list[Policy]) -> Verdict:
     )
 
 
-def _verdict(number: int, rule: Rule) -> Verdict:
+def _verdict(number: int, rule: Rule, path: str | None = None) -> Verdict:
+    """Return a rule's verdict on a call or, with `path`, on one of the files that it changes."""
     if rule.action == "allow":
         reason = f"Guard rule {number} allows this call"
     elif rule.action == "deny":
-        reason = f"Guard rule {number} forbids this call, and any way around it"
-    else:  # Only this reason is shown to a person, on a card.
+        what = f"changing {path}" if path else "this call"
+        reason = f"Guard rule {number} forbids {what}, and any way around it"
+    elif path:  # Only the reasons for asking are shown to a person, on a card.
+        reason = Text("Guard rule {number} asks about {path}", number=number, path=path)
+    else:
         reason = Text("Guard rule {number} asks about this call", number=number)
-    return Verdict(rule.action, reason, rule.policy, number)
+    is_explicit = rule.action == "ask"
+    return Verdict(rule.action, reason, rule.policy, number, rule.allows_contained, is_explicit)

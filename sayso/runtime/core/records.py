@@ -147,6 +147,8 @@ class Step:
     # Whether approval also allows the tool's later calls in the session.
     covers_session: bool = False
     proposal: Proposal | None = None  # The stored changes that the call would apply.
+    area: str | None = None  # The `WorkArea.key` of the folder that its approval is for.
+    contained: bool = False  # Whether it is allowed only because it is contained.
 
     def result(self, outcome: Outcome, text: str) -> Message:
         """Build the ledger message for this call's outcome."""
@@ -273,6 +275,16 @@ class Run:
     @property
     def channel(self) -> str | None:
         return self.address.channel if self.address else None
+
+    @property
+    def uses_model(self) -> bool:
+        """False for `/undo` and `/diff`, which work even when a budget is used up."""
+        return self.graph not in ("undo", "diff")
+
+    @property
+    def root(self) -> RunRef:
+        """The person's own run: this one or, for a sub-agent, the one that first delegated."""
+        return self.callers[0] if self.callers else RunRef(self.id, self.session_id)
 
     @property
     def refused(self) -> bool:

@@ -190,11 +190,16 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
-    """A stored snapshot of the changes that a call would make to a workspace's real folder."""
+    """A stored snapshot of the changes that an apply or an undo would make."""
 
     id: str
-    paths: tuple[str, ...]  # Every path that the changes or their commits touch.
-    summary: str = ""
+    paths: tuple[str, ...]  # Every path in the real folder that the changes or commits touch.
+    is_real: bool = False  # False for an undo that changes only the conversation's work area.
+    files: int = 0  # How many files change in the real folder.
+    left_behind: int = 0  # How many ignored files and attachments are not applied.
+    branch: str | None = None  # The new branch, if there are commits.
+    commits: tuple[str, ...] = ()  # Their subjects.
+    only_in_commits: int = 0  # How many changes the commits hold that the diff does not show.
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,13 +12,18 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Run
-from sayso.runtime.core.values import DEFAULT_TENANT, File, Json, digest
+from sayso.runtime.core.values import DEFAULT_TENANT, File, Json, digest, fix_surrogates
 
 STEERED = "steered"  # The key that marks an attachment that came with a steering instruction.
 KEPT = ".kept"  # A folder's kept copies are in a sibling folder whose name has this suffix.
-STATE = ".state"  # The suffix of the sibling folder with its checkpoints and logs.
+STATE = ".state"  # The suffix of the sibling folder with its snapshots and logs.
 COPIES = ".copies"  # The suffix of the sibling folder with its private copies of workspaces.
+SNAPSHOTS = "snapshots"  # The folder, in a conversation's state, with its snapshot stores.
+SHARED = ".shared"  # The folder, in the root, with a snapshot store for each real folder.
+OBJECTS = "objects"  # The folder, in a snapshot store, whose files are named by their SHA-256.
+ATTACHMENTS = "attachments"  # The folder, in a work area, for the files that people send.
 # Follows a person's folder prefix in the name for the files that they uploaded over HTTP.
 UPLOADS = "uploads"
 
@@ -78,7 +83,30 @@ class WorkArea:
     @property
     def key(self) -> str:
         """Identifies the folder. Two workspaces with the same path have the same key."""
-        return digest(str(self.path))[:16]
+        own = (self.conversation, self.snapshots.name)
+        return self.snapshots.name if self.kind == "shared" else digest(*own)[:16]
+
+    @property
+    def name(self) -> str:
+        """The workspace's name in the settings. It is empty for a conversation's own folder."""
+        return self.named.name if self.named else ""
+
+    @property
+    def snapshots(self) -> Path:
+        """The store of this folder's snapshots."""
+        if self.kind == "shared":
+            return self.real_snapshots
+        return self.state / SNAPSHOTS / (self.path.name if self.named else "own")
+
+    @property
+    def real_snapshots(self) -> Path:
+        """The store of a named workspace's real folder, which all conversations share."""
+        assert self.named
+        return self.state.parent / SHARED / digest(str(self.named.path))[:16]
+
+    def attachment_mark(self, path: str) -> Path:
+        """The empty file which shows that a path in a copy is an attachment, and not work."""
+        return self.snapshots / f"attachment-{digest(fix_surrogates(path))}"
 
     @property
     def logs(self) -> Path:
@@ -133,6 +161,10 @@ class Workspaces:
             finally:
                 Path(temporary).unlink(missing_ok=True)
         return File(name, media_type, len(data), key)
+
+
+def count_files(count: int) -> Text:
+    return Text("1 file") if count == 1 else Text("{count} files", count=f"{count:,}")
 
 
 def own_files(run: Run) -> list[Json]:

@@ -22,9 +22,10 @@ from sayso.runtime.execution.turn import Claim
 from sayso.runtime.history import ledger
 from sayso.runtime.models.projection import clip
 from sayso.runtime.people import memory
+from sayso.runtime.ports.snapshots import UNDO_TOOL
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.ports.tool import SEARCH_TOOL, Tool
-from sayso.runtime.runs import budget, decisions, lifecycle, results, retry, sessions
+from sayso.runtime.runs import budget, decisions, lifecycle, results, retry, sessions, writers
 from sayso.runtime.tools import catalog
 from sayso.runtime.tools.toolbox import is_named
 from sayso.runtime.unit_of_work import UnitOfWork
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 
 LOCKED_RETRY_SECONDS = 0.05
 TOOL_RETRY_SECONDS = 0.5
+WORKSPACE_RETRY_SECONDS = 0.25
 # Tools that read or change the sender's own facts and schedules.
 PERSONAL_TOOLS = {"remember", "forget", "schedule", "list_schedules", "cancel_schedule"}
 
@@ -69,6 +71,8 @@ def claim(work: UnitOfWork, session_id: str) -> tuple[Claim | Postponed | None, 
         if postponed := _wait_for_channel(work, run):
             return postponed, False
         agent = _recheck(work, session, run)
+        if _awaits_workspace(work, session, run):
+            return Postponed(None, WORKSPACE_RETRY_SECONDS), False
         if warning := graphs.warning(agent.agent_type):
             log.warning(warning)
         graph, agents = graphs.of(run.graph or agent.agent_type), _agent_chain(work, run, agent)
@@ -110,6 +114,13 @@ def _wait_for_channel(work: UnitOfWork, run: Run) -> Postponed | None:
     )
 
 
+def _awaits_workspace(work: UnitOfWork, session: Session, run: Run) -> bool:
+    if not (run.checkpoint and run.checkpoint.awaits_workspace):
+        return False
+    area = work.config.workspaces.area(session.folder, session.workspace)
+    return writers.is_taken(work.tx, run, area.key)
+
+
 def _lacks_tool(run: Run, tools: dict[str, Tool]) -> bool:
     """Whether a pending call's tool is missing, perhaps because its server is starting."""
     journal = run.checkpoint.journal if run.checkpoint else ()
@@ -131,6 +142,7 @@ def _recheck(work: UnitOfWork, session: Session, run: Run) -> Agent:
     if (
         run.checkpoint is None
         and has_waited
+        and run.uses_model
         and (reason := budget.why_exhausted(work, budget.budgets(work, run.sender, agent)))
     ):
         raise OverLimit(reason)
@@ -145,9 +157,9 @@ def _agent_chain(work: UnitOfWork, run: Run, agent: Agent) -> list[Agent]:
 
 def _available_tools(work: UnitOfWork, run: Run, agents: list[Agent]) -> dict[str, Tool]:
     """Return the run's tools. A sub-agent gets only the tools that every agent above it has."""
-    if (
-        agents[0].agent_type == "generation"
-    ):  # A `generation` agent never has tools, even with `/plan`.
+    if not run.uses_model:
+        return {UNDO_TOOL: work.config.snapshots.undo_tool}
+    if agents[0].agent_type == "generation":  # It never has tools, even with `/plan`.
         return {}
     withheld = {delegation.NAME} if len(run.callers) >= delegation.MAX_DEPTH else set()
     if run.web_search == "off":

@@ -5,12 +5,14 @@ import logging
 from dataclasses import replace
 
 from sayso.runtime.approvals import grants, pins
-from sayso.runtime.approvals.guard import Asker, Verdict, strictest
+from sayso.runtime.approvals.guard import Guard, Verdict, strictest
+from sayso.runtime.core.errors import Refused
 from sayso.runtime.core.i18n import Text, sentences, with_full_stop
-from sayso.runtime.core.records import Outcome, Step
+from sayso.runtime.core.records import Outcome, Policy, Step
 from sayso.runtime.core.values import FULL_EXPOSURE, Json, Pin, ToolCall
 from sayso.runtime.execution.turn import Turn
-from sayso.runtime.ports.tool import CallInfo, Tool, ToolError
+from sayso.runtime.ports.snapshots import UNDO_TOOL
+from sayso.runtime.ports.tool import CallInfo, Tool, ToolContext, ToolError
 from sayso.runtime.runs.decisions import Question
 
 log = logging.getLogger(__name__)
@@ -32,19 +34,37 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
     if step.attempts >= MAX_ATTEMPTS:
         return Outcome(False, f"The call was cut short {MAX_ATTEMPTS} times, and was given up.")
     try:
-        info = tool.describe_call(call.arguments, turn.tool_context)
-        verdict = _judge(turn, tool, info)
+        info, verdict = _assess(turn, tool, step)
     except ToolError as error:
         return Outcome(False, str(error))
     log.debug("Guard on %s: %s. %s", call.tool, verdict.action, verdict.reason)
     if verdict.action == "deny":
         return Outcome(False, f"{verdict.reason}. It did not run.")
-    if verdict.action == "allow":
+    no_copy = turn.workspace.no_copy if tool.workspace_use != "none" else None
+    if verdict.action == "allow" and not no_copy:
         return tool
     step = replace(step, covers_session=info.covers_session and verdict.rule is None)
     later = "Approving also allows this tool's later calls in this conversation"
-    reason = _join_sentences(verdict.reason, info.caution, later if step.covers_session else None)
-    return Question("call", reason, verdict.policy, step, summary=info.summary)
+    asks = verdict.reason if verdict.action == "ask" else None
+    reasons = [with_full_stop(part) for part in (asks, info.caution) if part]
+    reasons += [with_full_stop(later)] if step.covers_session else []
+    if why := no_copy or (tool.workspace_use == "changes" and turn.workspace.why_not_contained):
+        reasons.append(why)
+    return Question(
+        "call",
+        sentences(*reasons),
+        verdict.policy if asks else Policy(),
+        step,
+        summary=info.summary,
+        contained=info.contained and not turn.run.restored,
+        once=info.applies is not None or bool(no_copy),
+    )
+
+
+def relies_on_containment(turn: Turn, step: Step) -> bool:
+    """Whether a call that may run now is allowed only because it is contained."""
+    verdict = _assess(turn, turn.tools[step.call.tool], step)[1]
+    return verdict.contained if verdict.action == "allow" else step.contained
 
 
 async def apply_existing_approval(turn: Turn, question: Question) -> Tool | Outcome | Question:
@@ -55,26 +75,32 @@ async def apply_existing_approval(turn: Turn, question: Question) -> Tool | Outc
     """
     assert question.step
     before, tool = question.step, turn.tools[question.step.call.tool]
+    area = turn.area.key if tool.workspace_use != "none" else None
+    step = replace(before, approved=None, basis=None, area=area, contained=False)
+    was_asked = (before.basis or "").startswith("request:")
+    if not was_asked and (by_task := await _allow_for_task(turn, question, step)):
+        turn.journal[step.call.id] = by_task
+        return tool
     try:
         current_files = await current_pins(turn, before)
     except ToolError as error:
         return Outcome(False, str(error))
-    step, changed = (
-        replace(before, approved=None, basis=None, pins=current_files),
-        list[pins.Change](),
-    )
+    step, changed = replace(step, pins=current_files), list[pins.Change]()
     # A grant is looked up again until the call has started, because it may have been revoked.
     by_grant = (before.basis or "").startswith("grant:") and not before.attempts
-    approval = None if by_grant else before.approved
+    # An approval for a private copy does not hold for the real folder, nor the reverse.
+    is_elsewhere = before.area != area and bool(before.area or turn.workspace.no_copy)
+    approval = None if by_grant or is_elsewhere else before.approved
     stricter = approval is not None and not approval.satisfies(question.policy)
     if approval and not stricter:
         changed = pins.changes(before.pins, current_files, await _requested_at(turn, before))
         if not changed:
             turn.journal[step.call.id] = replace(before, pins=current_files)
             return tool
-    for grant in await turn.services.store.read(
+    covering = await turn.services.store.read(
         lambda tx: grants.find_covering(tx, turn.config.people, turn.run, step, question.policy)
-    ):
+    )
+    for grant in () if question.once else covering:
         if not (
             grant_changes := pins.changes(grant.pins, current_files, grant.created_at, grant=True)
         ):
@@ -86,8 +112,8 @@ async def apply_existing_approval(turn: Turn, question: Question) -> Tool | Outc
 
     turn.journal[step.call.id] = step
     try:
-        diffs = [await tool.diff(step.call.arguments, turn.tool_context)]
-    except ToolError as error:
+        diffs = [await tool.diff(step.call.arguments, context_for(turn, step))]
+    except (ToolError, Refused) as error:
         if _may_see_failure(turn, tool, step):  # Do not ask anyone about a call that cannot work.
             return Outcome(False, f"{error} The call did not run.")
         diffs = [f"Nothing, because the call will fail. {error}"]
@@ -100,6 +126,12 @@ async def apply_existing_approval(turn: Turn, question: Question) -> Tool | Outc
         )
     reason = sentences(with_full_stop(why), question.reason) if why else question.reason
     return replace(question, reason=reason, step=step, diff="\n".join(filter(None, diffs)) or None)
+
+
+def context_for(turn: Turn, step: Step) -> ToolContext:
+    """Return the turn's context, with what is stored for this call."""
+    context = turn.tool_context
+    return replace(context, proposal=step.proposal) if step.proposal else context
 
 
 def may_become(turn: Turn, step: Step, arguments: Json) -> bool:
@@ -116,7 +148,13 @@ def may_become(turn: Turn, step: Step, arguments: Json) -> bool:
 
 def allows(turn: Turn, tool: str, arguments: Json) -> bool:
     """Whether the rules would let this call run without asking."""
-    return isinstance(check(turn, turn.step_for(ToolCall("", tool, arguments))), Tool)
+    if tool not in turn.tools:
+        return False
+    try:
+        step = turn.step_for(ToolCall("", tool, arguments))
+        return _assess(turn, turn.tools[tool], step)[1].action == "allow"
+    except ToolError:
+        return False
 
 
 async def current_pins(turn: Turn, step: Step) -> tuple[Pin, ...]:
@@ -156,9 +194,21 @@ async def update_plan_pins(turn: Turn, step: Step) -> None:
     turn.journal |= {call_id: updated(other) for call_id, other in turn.journal.items()}
 
 
+async def _allow_for_task(turn: Turn, question: Question, step: Step) -> Step | None:
+    """Return the step as allowed, if it is contained and its task has been allowed."""
+    if not question.contained or _assess(turn, turn.tools[step.call.tool], step)[1].is_explicit:
+        return None
+    grant = await turn.services.store.read(
+        lambda tx: grants.find_for_task(tx, turn.config.people, turn.run)
+    )
+    if grant is None:
+        return None
+    return replace(step, approved=grant.policy, basis=f"grant:{grant.id}", pins=(), contained=True)
+
+
 def _may_see_failure(turn: Turn, tool: Tool, step: Step) -> bool:
     """Whether the model may see why a call would fail. A failed edit reveals the file's content."""
-    if (read := tool.describe_call(step.call.arguments, turn.tool_context).reveals) is None:
+    if (read := tool.describe_call(step.call.arguments, context_for(turn, step)).reveals) is None:
         return True
     return allows(turn, *read)
 
@@ -172,11 +222,21 @@ async def _requested_at(turn: Turn, step: Step) -> float:
     return decision.created_at if decision else 0
 
 
+def _assess(turn: Turn, tool: Tool, step: Step) -> tuple[CallInfo, Verdict]:
+    """Describe and judge a call. It is not contained if its changes could not be undone."""
+    info, state = tool.describe_call(step.call.arguments, context_for(turn, step)), turn.workspace
+    if info.contained and (state.no_copy or (state.problem and not tool.spec.read_only)):
+        info = replace(info, contained=False)
+    return info, _judge(turn, tool, info)
+
+
 def _judge(turn: Turn, tool: Tool, info: CallInfo) -> Verdict:
     """Return the strictest verdict for any agent in the chain, and any call that this grants."""
-    guard, run = turn.services.guard, turn.run
-    askers = [Asker(run.sender, agent.id, agent.name) for agent in turn.claim.agents]
-    verdicts = [guard.judge(tool.spec, info, asker, late=run.late) for asker in askers]
+    guard, run, askers = turn.services.guard, turn.run, turn.askers
+    if tool.spec.name == UNDO_TOOL and info.applies is None:
+        guard = Guard()  # A person typed the command, and it only takes back their own changes.
+    facts = {"late": run.late, "in_copy": turn.area.kind == "copy"}
+    verdicts = [guard.judge(tool.spec, info, asker, **facts) for asker in askers]
     if run.restored and not tool.spec.read_only:  # First, so that the card gives this reason.
         why = "This began before a restore from a backup, so it may have been done already"
         verdicts.insert(0, Verdict("ask", why))
@@ -186,11 +246,7 @@ def _judge(turn: Turn, tool: Tool, info: CallInfo) -> Verdict:
         later = replace(turn.tool_context, exposure=FULL_EXPOSURE)
         inner = other.describe_call(arguments, later)
         verdict = strictest([guard.judge(other.spec, inner, asker) for asker in askers])
-        if inner.grants or verdict.policy.quorum > 1:
+        if inner.grants or inner.applies is not None or verdict.policy.quorum > 1:
             raise ToolError(f"That call of {name} cannot be granted ahead. Leave it out.")
         verdicts += [Verdict("ask", "Approving also permits the calls listed, each time"), verdict]
     return strictest(verdicts)
-
-
-def _join_sentences(*parts: str | None) -> str:
-    return sentences(*(with_full_stop(part) for part in parts if part))

@@ -11,7 +11,7 @@ from functools import partial
 
 from sayso.runtime.core.errors import Refused
 from sayso.runtime.core.records import Outcome, Policy, Step
-from sayso.runtime.execution import permission
+from sayso.runtime.execution import admission, permission, writing
 from sayso.runtime.execution.builtin_tools import AskUser
 from sayso.runtime.execution.delegation import Delegate, Delegation
 from sayso.runtime.execution.permission import MAX_ATTEMPTS
@@ -33,13 +33,15 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
     delegations: list[str] = []  # Sub-agents run concurrently too.
     pending = [call_id for call_id, step in turn.journal.items() if step.outcome is None]
     for call_id in pending:
-        checked = permission.check(turn, turn.journal[call_id])
-        if isinstance(checked, Question):
-            # The rules ask for approval, so look for an approval or a grant that covers the call.
+        checked = await admission.check(turn, call_id)
+        is_read = isinstance(checked, Tool) and checked.spec.read_only
+        if not (isinstance(checked, Outcome) or is_read):
+            if delegations and _uses_workspace(turn, call_id):
+                break  # Do not prepare the workspace for a call that cannot start yet.
             # Finish the earlier reads first, so that the call's files are checked just before it
             # runs.
             await _run_reads(turn, reads)
-            reads, checked = [], await permission.apply_existing_approval(turn, checked)
+            reads, checked = [], await admission.admit(turn, call_id, checked)
         if isinstance(checked, AskUser):
             checked = Question("question", "", Policy((turn.run.sender_id,)), turn.journal[call_id])
         if isinstance(checked, Outcome):
@@ -55,8 +57,7 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
             reads = []
             if isinstance(checked, Question):
                 return checked
-            await _run_call(turn, call_id)
-            await permission.update_plan_pins(turn, turn.journal[call_id])
+            await _run_admitted(turn, call_id)
     await _run_reads(turn, reads)
     return Delegation(tuple(delegations), turn.tool_context) if delegations else None
 
@@ -65,16 +66,27 @@ async def replay_approved(turn: Turn) -> None:
     """Run the stored calls that people have approved, up to the first call that may not run yet."""
     pending = {call_id: step for call_id, step in turn.journal.items() if step.outcome is None}
     for call_id, step in pending.items():
-        checked = permission.check(turn, step) if step.approved else None
-        if isinstance(checked, Question):
-            checked = await permission.apply_existing_approval(turn, checked)
+        checked = await admission.check(turn, call_id) if step.approved else None
+        if isinstance(checked, Tool | Question):
+            checked = await admission.admit(turn, call_id, checked)
+            if isinstance(checked, Outcome):
+                turn.finish_call(call_id, checked)
+                continue
         if not isinstance(checked, Tool) or isinstance(checked, AskUser | Delegate):
-            # Undo `apply_existing_approval`'s change to the step. The graph checks the call again,
-            # and then asks or refuses.
+            # Undo `admit`'s changes to the step. The graph checks it again, and asks or refuses.
             turn.journal[call_id] = step
             return
+        await _run_admitted(turn, call_id)
+
+
+def _uses_workspace(turn: Turn, call_id: str) -> bool:
+    return turn.tools[turn.journal[call_id].call.tool].workspace_use != "none"
+
+
+async def _run_admitted(turn: Turn, call_id: str) -> None:
+    async with writing.recording(turn, turn.tools[turn.journal[call_id].call.tool]):
         await _run_call(turn, call_id)
-        await permission.update_plan_pins(turn, turn.journal[call_id])
+    await permission.update_plan_pins(turn, turn.journal[call_id])
 
 
 async def _run_reads(turn: Turn, call_ids: list[str]) -> None:
@@ -144,8 +156,9 @@ async def _invoke(turn: Turn, tool: Tool, step: Step) -> str | Result:
     if not isinstance(tool, StoreTool):
         may_become = partial(permission.may_become, turn, step)
         context = replace(
-            turn.tool_context,
+            permission.context_for(turn, step),
             pins=step.pins or (),
+            contained=step.contained,
             may_become=may_become,
             allows=partial(permission.allows, turn),
         )

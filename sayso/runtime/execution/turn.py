@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 from sayso.runtime.approvals import call_audit, grants
-from sayso.runtime.approvals.guard import Guard
+from sayso.runtime.approvals.guard import Asker, Guard
 from sayso.runtime.core import clock, provenance
 from sayso.runtime.core.errors import Forbidden, NotFound, StoreUnavailable
 from sayso.runtime.core.i18n import Text, sentences
@@ -43,7 +43,8 @@ from sayso.runtime.core.values import (
     fix_surrogates,
     join_paragraphs,
 )
-from sayso.runtime.core.workspaces import steered_files
+from sayso.runtime.core.workspaces import WorkArea, steered_files
+from sayso.runtime.execution.work_area import AreaInUse
 from sayso.runtime.models import projection
 from sayso.runtime.node.hub import Draft
 from sayso.runtime.node.local import LocalNode
@@ -125,7 +126,9 @@ class Turn:
         self.unsent_text = claim.checkpoint.said
         self.draft = Draft(services.node.hub, claim.run, resumed=claim.resumed)
         self.model_calls = ModelCallState()
-        self.area = self.config.workspaces.area(claim.session.folder, claim.session.workspace)
+        area = self.config.workspaces.area(claim.session.folder, claim.session.workspace)
+        is_new_task = claim.run.uses_model and not (claim.resumed or claim.run.callers)
+        self.workspace = AreaInUse(area, may_update=is_new_task)
         self._save_state = save_state
         # A commit delivers steering instructions and checks the budget, so these cases need one
         # before the first model call.
@@ -138,6 +141,15 @@ class Turn:
         self._exposure_at_call = self._exposure = claim.session.exposure
 
     @property
+    def area(self) -> WorkArea:
+        return self.workspace.area
+
+    @property
+    def askers(self) -> list[Asker]:
+        """The sender with each agent whose rules apply."""
+        return [Asker(self.run.sender, agent.id, agent.name) for agent in self.claim.agents]
+
+    @property
     def tool_context(self) -> ToolContext:
         session, run, workspaces = self.claim.session, self.run, self.config.workspaces
         return ToolContext(
@@ -146,6 +158,7 @@ class Turn:
             run.sender,
             self.area.path,
             area=self.area,
+            task_id=run.root.run_id,
             mask=self.mask,
             keep=partial(workspaces.keep, session.folder),
             links=provenance.trusted_links(self.entries),
@@ -159,7 +172,9 @@ class Turn:
     def offered_tools(self) -> list[ToolSpec]:
         """The tool definitions to send with the next model request."""
         offered = {
-            name: tool for name, tool in self.tools.items() if tool.is_offered_to(self.agent.id)
+            name: tool
+            for name, tool in self.tools.items()
+            if tool.is_offered_to(self.agent.id) and tool.is_offered_in(self.area)
         }
         return catalog.offered_specs(offered, self.entries)
 
@@ -284,7 +299,7 @@ class Turn:
             if work.node.dispatcher.draining:
                 work.move(run, Status.QUEUED)
                 return
-            if not steps and (question := _over_budget(work, run, self.agent)):
+            if not steps and run.uses_model and (question := _over_budget(work, run, self.agent)):
                 decisions.ask(work, run, question)
                 return
             # Removing a person stops their runs, but can miss one that was accepted at the same
@@ -320,6 +335,7 @@ class Turn:
             journal=tuple(self.journal.values()),
             permits=tuple(self.permits),
             said=self.unsent_text,
+            awaits_workspace=False,
             steered_files=self._steered_files,
         )
 
@@ -402,6 +418,7 @@ class Turn:
         unpacker, node = self.services.unpacker, self.services.node
         if unpacker is None:
             return Unpacked("[Files were attached, but you cannot open any. Say so.]")
+        await self.workspace.open(self.config.snapshots)
         if (channel := self.run.channel) is None:
             return await unpacker.unpack(files, self.tool_context, None)
         if (channel_sender := node.senders.get(channel)) is None:

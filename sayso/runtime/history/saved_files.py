@@ -13,7 +13,20 @@ from pathlib import Path
 from sayso.runtime.core import folders
 from sayso.runtime.core.records import Session
 from sayso.runtime.core.values import Json, Person, digest
-from sayso.runtime.core.workspaces import KEPT, UPLOADS, Discarded, FileKind, SavedFile, Workspaces
+from sayso.runtime.core.workspaces import (
+    COPIES,
+    KEPT,
+    OBJECTS,
+    SHARED,
+    SNAPSHOTS,
+    STATE,
+    UPLOADS,
+    Discarded,
+    FileKind,
+    SavedFile,
+    WorkArea,
+    Workspaces,
+)
 from sayso.runtime.ports.store import Containing, Tx
 
 _MENTIONS_KEPT_COPY = Containing(f"{KEPT}/")
@@ -23,16 +36,17 @@ _SESSION_FOLDER = re.compile(
 
 
 def record_attachment(
-    tx: Tx, session_id: str, sender: Person, path: str, sha256: str, size: int
+    tx: Tx, session_id: str, sender: Person, area: WorkArea, path: str, sha256: str, size: int
 ) -> bool:
-    """Record an attachment at `path` in the session's workspace.
+    """Record an attachment at `path` in the session's work area.
 
     Returns False if the sender has been erased meanwhile.
     """
     session = tx.sessions.lock(id=session_id)
     if not (session and tx.runs.pluck("id", limit=1, session_id=session_id, sender_id=sender.id)):
         return False
-    path = path if session.workspace else f"{session.folder}/{path}"
+    is_shared = area.kind == "shared"
+    path = path if is_shared else f"{area.path.relative_to(area.state.parent)}/{path}"
     file = SavedFile(
         id=digest(session_id, sender.id, path, sha256),
         tenant=session.tenant,
@@ -40,7 +54,7 @@ def record_attachment(
         person_id=sender.id,
         kind="attachment",
         folder=session.folder,
-        workspace=session.workspace,
+        workspace=session.workspace if is_shared else None,
         path=path,
         digest=sha256,
         size=size,
@@ -145,8 +159,8 @@ def _targets(workspaces: Workspaces, removal: Removal) -> Iterator[tuple[Path, f
         return
     if file.kind == "attachment":
         yield from _attachment_targets(workspaces, removal)
-    else:  # A folder's kept copies are deleted with it, as is an image's scaled-down copy.
-        for suffix in ("", KEPT if file.kind == "folder" else ".fit"):
+    else:  # A folder's siblings are deleted with it, as is an image's scaled-down copy.
+        for suffix in ("", KEPT, STATE, COPIES) if file.kind == "folder" else ("", ".fit"):
             yield root, folders.parts_of(file.path + suffix)
 
 
@@ -165,8 +179,11 @@ def _attachment_targets(
         return
     for suffix in ("", ".fit"):
         yield workspaces.root, (file.folder + KEPT, original[:32] + suffix)
+    for stores in (f"{SHARED}/*", f"{file.folder}{STATE}/{SNAPSHOTS}/*"):
+        for stored in workspaces.root.glob(f"{stores}/{OBJECTS}/{original}"):
+            yield workspaces.root, stored.relative_to(workspaces.root).parts
     if not file.workspace:  # A command may have copied or moved it.
-        for path, status in folders.walk(root, (file.folder,), lambda _: None):
+        for path, status in folders.walk(root, parts[:1], lambda _: None):
             same_size = stat.S_ISREG(status.st_mode) and 0 < file.size == status.st_size
             if same_size and path != parts and folders.digest(root, path) == original:
                 yield root, path

@@ -79,6 +79,7 @@ class ToolContext:
     area: WorkArea | None = None  # What kind of folder `workspace` is. None outside a run.
     # Whether the call is allowed only because it is contained. The tool must then keep it so.
     contained: bool = False
+    task_id: str = ""  # The id of the person's own run, even for a sub-agent's call.
     proposal: Proposal | None = None  # What `Tool.propose` stored for this call.
 
 
@@ -101,6 +102,8 @@ class CallInfo:
     # engine withdraws this if it cannot take a checkpoint, since the change could not be undone.
     contained: bool = False
     summary: str | None = None  # What the call would do, in words. It opens the call's card.
+    # For a call that writes to a copy's real folder, the paths. Such a call always asks.
+    applies: tuple[str, ...] | None = None
     grants: tuple[tuple[str, Json], ...] = ()  # Other calls that approving this one would permit.
 
 
@@ -165,6 +168,13 @@ class Tool(ABC):
         It is called once per run, on the event loop.
         """
         return ""
+
+    async def propose(self, arguments: Json, context: ToolContext) -> Proposal | None:
+        """Store the changes that the call would make, so that its approval is for exactly those.
+
+        This is called once, before the guard sees the call. Raises `ToolError` if it cannot work.
+        """
+        return None
 
     async def diff(self, arguments: Json, context: ToolContext) -> str | None:
         """Describe what the call would change, for the approver.

@@ -18,8 +18,17 @@ export function edit(button) {
   composer.edit(messageOf(button), button.dataset.turn);
 }
 
-export async function retry(button) {
+export function retry(button) {
+  return submitOnce(button, messageOf(button), button.dataset.turn);
+}
+
+export function command(button) {
+  return submitOnce(button, button.dataset.command);
+}
+
+// Pressing again after a failure sends the same id, so that nothing happens twice.
+async function submitOnce(button, content, replaces) {
   button.dataset.attempt ??= newId();
-  await composer.submit(messageOf(button), button.dataset.attempt, button.dataset.turn);
+  await composer.submit(content, button.dataset.attempt, replaces);
   delete button.dataset.attempt;
 }

@@ -49,9 +49,9 @@ export function steer() {
 }
 
 export async function submit(content, clientMessageId, replacesTurnId, files = []) {
-  const [, command, rest] = content.trim().match(/^\/(plan|compact)(?:\s+([^]*))?$/) ?? [];
+  const [, command, rest] = content.trim().match(/^\/(plan|compact|diff|undo)(?:\s+([^]*))?$/) ?? [];
   if (command === "plan" && !rest) throw new Error(tr("Say what to plan: /plan GOAL."));
-  if (command) content = rest ?? "Summarise our conversation.";
+  if (command === "plan" || command === "compact") content = rest ?? "Summarise our conversation.";
   const body = { content, command, clientMessageId, replacesTurnId };
   if (replacesTurnId) body.keepAttachments = true;
   const run = await inSession("chat?stream=true&sse=async", files.length ? attachments.form(body, files) : body);
@@ -59,6 +59,7 @@ export async function submit(content, clientMessageId, replacesTurnId, files = [
   if (!page.session || page.before) {
     sessionStorage.removeItem(storageKey());
     Object.assign(page, { session: run.sessionId, before: "" });
+    byId("changes").hidden = false;
     history.replaceState(null, "", `/?session=${run.sessionId}`);
     connect();
   }

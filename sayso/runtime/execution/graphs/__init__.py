@@ -4,7 +4,7 @@ from typing import Any
 
 from sayso.runtime.core.errors import Invalid
 from sayso.runtime.core.i18n import Text
-from sayso.runtime.execution.graphs import expert, one_shot, plan_execute, react
+from sayso.runtime.execution.graphs import changes, expert, one_shot, plan_execute, react
 from sayso.runtime.execution.graphs.graph import Graph
 
 GRAPHS: dict[str, Graph[Any]] = {
@@ -18,8 +18,13 @@ GRAPHS: dict[str, Graph[Any]] = {
         one_shot.TOOL_CALL,
     )
 }
-# The graphs that `/plan` and `/compact` run, whatever the agent's type.
-COMMANDS: dict[str, Graph[Any]] = {"plan": plan_execute.GRAPH, "compact": one_shot.COMPACT}
+# The graphs that commands run, whatever the agent's type.
+COMMANDS: dict[str, Graph[Any]] = {
+    "plan": plan_execute.GRAPH,
+    "compact": one_shot.COMPACT,
+    "undo": changes.UNDO,
+    "diff": changes.DIFF,
+}
 
 
 def of(name: str) -> Graph[Any]:

@@ -1,0 +1,58 @@
+"""Reports what a run changed, for its progress message and for `/diff`."""
+
+from collections.abc import Callable, Iterable
+
+from sayso.adapters.workspaces import listing, patch, proposals, snapshots
+from sayso.adapters.workspaces.listing import Change
+from sayso.adapters.workspaces.store import Record, SnapshotStore
+from sayso.runtime.core.values import ChangedFiles
+from sayso.runtime.core.workspaces import WorkArea
+from sayso.runtime.ports.snapshots import LastChanges
+
+MAX_NAMED = 20
+
+
+def changed_files(store: SnapshotStore, area: WorkArea, run_id: str) -> ChangedFiles | None:
+    if (record := store.record_of(run_id)) is None:
+        return None
+    in_area, applied = _changes(store, area, record)
+    paths = _paths([*in_area, *applied])
+    return ChangedFiles(tuple(paths[:MAX_NAMED]), len(paths), len(_paths(applied)))
+
+
+def last_changes(
+    store: SnapshotStore,
+    area: WorkArea,
+    mask: Callable[[str], str],
+    may_show: Callable[[str], bool],
+) -> LastChanges:
+    """Describe the conversation's last changes. An applied file is shown as it was applied."""
+    if store.last_record(area.conversation) is None:
+        return LastChanges()
+    record = proposals.last_record(store, area)
+    in_area, applied = _changes(store, area, record)
+    applied_paths = {change.path for change in applied}
+    changes = [*applied, *(change for change in in_area if change.path not in applied_paths)]
+    changes.sort(key=lambda change: change.path)
+    everything = store.changes(record.lists.get("area"))
+    others = {change.path for change in everything if not change.is_of_folder}
+    others -= {change.path for change in changes}
+    return LastChanges(
+        record.author.run_id,
+        tuple(map(mask, _paths(changes))),
+        applied=len(applied_paths),
+        hidden=len(others),
+        diff=patch.render(changes, store.objects, mask, may_show).text,
+    )
+
+
+def _changes(
+    store: SnapshotStore, area: WorkArea, record: Record
+) -> tuple[list[Change], list[Change]]:
+    """Return the run's changes to files in its work area, and those in a copy's real folder."""
+    in_area = snapshots.worth_showing(store, area, store.changes(record.lists.get("area")))
+    return in_area, [c for c in store.changes(record.lists.get("real")) if not c.is_of_folder]
+
+
+def _paths(changes: Iterable[Change]) -> list[str]:
+    return sorted({listing.shown(change.path) for change in changes})
