@@ -6,8 +6,10 @@ from dataclasses import replace
 from sayso.adapters.tools.sandbox.selftest import NoSandbox, working_back_end
 from sayso.adapters.tools.sandbox.usage import Caps
 from sayso.adapters.tools.shell.tool import Shell, ShellLimits
+from sayso.adapters.workspaces.service import Commands
 from sayso.config import Settings
 from sayso.datadir import CannotStart
+from sayso.runtime.core.workspaces import WorkArea
 from sayso.runtime.engine import Engine
 from sayso.runtime.tools.toolbox import SourceStatus
 from sayso.wiring.private_paths import private_paths, read_only_paths
@@ -41,6 +43,19 @@ def build_shell(settings: Settings) -> tuple[Shell, list[SourceStatus]]:
     named = (workspace.path for workspace in settings.workspaces.values())
     tool.agent_folders = [settings.data_dir.resolve(), *named]
     return tool, conditions
+
+
+def commands_for_snapshots(tool: Shell) -> Commands:
+    """Return what the snapshots need from the shell. Nothing runs before `connect_shell`."""
+
+    def is_busy(area: WorkArea) -> bool:
+        return tool.background is not None and tool.background.local.is_busy(area)
+
+    async def stop_all(area: WorkArea) -> None:
+        if tool.background:
+            await tool.background.local.stop_all(area)
+
+    return Commands(tool.run_setup, is_busy, stop_all)
 
 
 def connect_shell(engine: Engine) -> None:

@@ -29,6 +29,7 @@ class BackgroundCommands:
     ) -> None:
         self._store, self._transactions = store, transactions
         self._people, self._node, self._running = people, node, node.processes.running
+        self.local = node.processes
         self._reports: set[asyncio.Task[None]] = set()
         self._changed, self._may_have_lost = asyncio.Event(), True
         self._known_nodes: set[str] = set()
@@ -54,7 +55,7 @@ class BackgroundCommands:
             process.session_id = processes.add(work, session_id, process.id, wake=wake)
 
         self._check_count(process.area, limit)
-        self._node.processes.add(process)
+        self.local.add(process)
         wake = process.wakes
         try:
             await self._transactions.write(job, order_key=session_id)
