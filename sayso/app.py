@@ -27,6 +27,7 @@ from sayso.runtime.unit_of_work import Configuration
 from sayso.web.listener import HttpServer, Port
 from sayso.wiring import backends, channels, mcp, models, services
 from sayso.wiring.guard import agent_references, guard, warn_of_unknown_agents
+from sayso.wiring.shell import connect_shell
 from sayso.wiring.tools import toolbox
 from sayso.wiring.workspaces import build_workspaces, snapshots_of
 
@@ -70,6 +71,7 @@ async def running(
         engine = await stack.enter_async_context(
             _open_engine(settings, secrets, say, backend, guest.tools)
         )
+        connect_shell(engine)
         # Import every SDK before any connects, or a slow import would make others miss deadlines.
         runners = [await channels.add_channel(engine, name, settings) for name in settings.channels]
         servers = mcp.server_tasks(settings, engine.config.tools, secrets)

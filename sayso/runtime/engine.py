@@ -29,6 +29,7 @@ from sayso.runtime.core.records import Agent, Choice, Decision, Run, Scope
 from sayso.runtime.core.states import ACTIVE, Status
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.execution import recovery
+from sayso.runtime.execution.background import BackgroundCommands
 from sayso.runtime.execution.turn import Services
 from sayso.runtime.execution.worker import do_next_run
 from sayso.runtime.node.channels import ManagedChannel
@@ -81,6 +82,7 @@ class Engine:
         self._scheduler = Scheduler(
             store, transactions, config.calendar, node.schedule_changed, faults
         )
+        self.background = BackgroundCommands(store, transactions, config.people, node)
         self._clock_watch = ClockWatch(store, transactions, self._scheduler, node)
         self._clean_up = CleanUp(store, workspaces, backups, config.limits.retention, faults)
         self._eraser = Eraser(store, transactions, self._clean_up, workspaces, knowledge, backups)
@@ -114,6 +116,7 @@ class Engine:
             "copies": self._idle_copies.run,
             "schedules": self._scheduler.run,
             "clock": self._clock_watch.run,
+            "background commands": self.background.run,
         }
         if self.knowledge:
             background["knowledge"] = partial(self.knowledge.run, faults)
@@ -124,6 +127,7 @@ class Engine:
     async def drain(self, seconds: float) -> None:
         """Start no more runs, and give each running run this long to reach a checkpoint."""
         await self.node.dispatcher.drain(seconds)
+        await self.background.close()
         self.node.hub.close()
 
     def add_channel(self, name: str, channel: ManagedChannel) -> None:
@@ -216,6 +220,7 @@ class Engine:
         """Delete one person's data, their sessions' own folders included."""
         if by.role != "admin":
             raise Forbidden("Only an admin can erase a person.")
+        await self.node.processes.stop_of(by.tenant, person_id)
         return await self._eraser.erase(by, person_id)
 
     async def sweep(self) -> None:

@@ -39,7 +39,7 @@ def read_only_paths(settings: Settings) -> tuple[Path, ...]:
     """The paths that tools may read, but not change.
 
     They hold code that runs with the gateway's rights, or skills, which the model takes as the
-    operator's own words.
+    operator's own words, or a package cache, from which every new copy is set up.
     """
     paths = [Path(__file__).absolute().parents[1]]  # The sayso package.
     paths += [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
@@ -52,7 +52,8 @@ def read_only_paths(settings: Settings) -> tuple[Path, ...]:
             programs = [server.command] if "/" in server.command else []
             paths += [server.cwd / os.path.expanduser(word) for word in (*programs, *scripts)]  # noqa: PTH111
     skills = [settings.skills_dir] if settings.skills_dir else []
-    return _resolved_with_links([*filter(Path.exists, paths), *skills], settings)
+    caches = [workspace.cache for workspace in settings.workspaces.values() if workspace.cache]
+    return _resolved_with_links([*filter(Path.exists, paths), *skills, *caches], settings)
 
 
 def _resolved_with_links(paths: Iterable[Path], settings: Settings) -> tuple[Path, ...]:

@@ -25,7 +25,10 @@ def new(work: UnitOfWork, command: Command) -> str:
 
 def stop(work: UnitOfWork, command: Command) -> None:
     # The cancelled run posts its own notice, so this command needs no answer.
-    control.cancel(work, _busy_session_id(work, command), command.sender)
+    idle = not conversations.unfinished_runs(work.tx, command.address)
+    # A chat without a run may still have background commands.
+    latest = sessions.latest(work, command.sender.tenant, command.address.key) if idle else None
+    control.cancel(work, latest.id if latest else _busy_session_id(work, command), command.sender)
 
 
 def pause(work: UnitOfWork, command: Command) -> str | None:

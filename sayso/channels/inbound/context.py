@@ -17,6 +17,7 @@ from sayso.channels.quotes import as_quote
 from sayso.runtime.admin.retention import OVERHEARD_SECONDS
 from sayso.runtime.chats import conversations, cursors, inbox
 from sayso.runtime.core import clock
+from sayso.runtime.core.processes import WAKE_UP
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.values import Json, fix_surrogates
 from sayso.runtime.engine import Engine
@@ -194,7 +195,8 @@ def _last_run_with_thread(tx: Tx, incoming: Incoming) -> Run | None:
 def _had_thread(run: Run) -> bool:
     quotes_nothing = run.schedule_id or run.replaces or run.graph == "compact"
     dropped = run.refused or retry.RETRY_FORBIDDEN in run.notices
-    return not (quotes_nothing or dropped or UNREAD.text in run.model_content)
+    is_wake_up = run.client_message_id.startswith(WAKE_UP)
+    return not (quotes_nothing or is_wake_up or dropped or UNREAD.text in run.model_content)
 
 
 def _sent_at(run: Run) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from sayso.runtime.approvals import cards
+from sayso.runtime.core.processes import WAKE_UP
 from sayso.runtime.core.records import Decision, OutboxMessage, Overheard, Run, Session
 from sayso.runtime.core.states import SUSPENDED, UNFINISHED
 from sayso.runtime.core.values import DEFAULT_TENANT, Address, Person
@@ -38,7 +39,7 @@ def unfinished_runs_of_channel(tx: Tx, channel: str) -> Iterator[Run]:
             run = tx.runs.get(id=run_id)
         except ValueError:  # The engine reports a damaged row. The channel must still connect.
             continue
-        if run and run.channel == channel:
+        if run and run.channel == channel and not run.client_message_id.startswith(WAKE_UP):
             yield run
 
 

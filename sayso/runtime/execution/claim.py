@@ -25,7 +25,16 @@ from sayso.runtime.people import memory
 from sayso.runtime.ports.snapshots import UNDO_TOOL
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.ports.tool import SEARCH_TOOL, Tool
-from sayso.runtime.runs import budget, decisions, lifecycle, results, retry, sessions, writers
+from sayso.runtime.runs import (
+    budget,
+    decisions,
+    lifecycle,
+    processes,
+    results,
+    retry,
+    sessions,
+    writers,
+)
 from sayso.runtime.tools import catalog
 from sayso.runtime.tools.toolbox import is_named
 from sayso.runtime.unit_of_work import UnitOfWork
@@ -200,6 +209,7 @@ def _start(
         if not checkpoint.node:  # The graph's version changed, so the run starts over.
             results.close_journal(work, run, checkpoint.journal)
             checkpoint = fresh
+        processes.tell_model(work, run)
     else:
         checkpoint = _begin(work, run, fresh)
     session.run_version += 1
@@ -251,6 +261,7 @@ def _begin(work: UnitOfWork, run: Run, fresh: Checkpoint) -> Checkpoint:
         _branch(work, run)
         if checkpoint := retry.continue_earlier_attempt(work, run, fresh):
             return checkpoint
+    processes.tell_model(work, run)
     if not own_files(run):  # With files, the worker records the message after unpacking them.
         work.record(run, Message("user", run.model_content, links=run.links))
     return fresh

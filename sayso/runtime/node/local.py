@@ -15,6 +15,7 @@ from sayso.runtime.core.records import NodeLease, Run
 from sayso.runtime.node.channels import ChannelSender, ManagedChannel, Reply
 from sayso.runtime.node.dispatcher import Dispatcher
 from sayso.runtime.node.hub import Hub
+from sayso.runtime.node.processes import LocalProcesses
 from sayso.runtime.ports.cluster import Poll
 from sayso.runtime.ports.store import Tx
 
@@ -44,6 +45,7 @@ class LocalNode:
         self.started_at, self.last_restore = clock.now(), LastRestore()
         self.channels: dict[str, ManagedChannel] = {}  # The channels in this node's settings.
         self.senders: dict[str, ChannelSender] = {}  # The channels that this node holds just now.
+        self.processes = LocalProcesses()
         self.downloads = Counter[str]()  # How many runs are downloading files, by channel.
         # These wake the tasks that sleep until the next deadline and the next schedule.
         self.deadline_changed, self.schedule_changed = asyncio.Event(), asyncio.Event()

@@ -1,7 +1,7 @@
 """People's roles on each channel, their linked accounts, and the locks that guard their rights."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from sayso.runtime.core import clock
@@ -69,6 +69,15 @@ class People:
         # A program that embeds the engine identifies its own users, who have no tokens.
         lapsed = tokens_lapsed(tx, person.tenant, person.id, person.role)
         return not (lapsed or is_removed(tx, person.tenant, person.id))
+
+    def with_current_role(self, tx: Tx, person: Person) -> Person | None:
+        """Return a stored person with the role that they have now, or None if they lack access."""
+        # On the web, the role is the highest one that a live token still allows.
+        in_chat = self.role(tx, person.channel, person.user)
+        for role in (person.role, "member") if person.channel == WEB else (in_chat,):
+            if role and self.has_access(tx, current := replace(person, role=role)):
+                return current
+        return None
 
 
 def lock_as_actor(tx: Tx, person: Person) -> None:

@@ -10,7 +10,7 @@ from sayso.runtime.core.errors import Conflict, Forbidden, NotFound, OverLimit, 
 from sayso.runtime.core.i18n import Text, as_text, tr, translate
 from sayso.runtime.core.records import Occurrence, Run, Schedule
 from sayso.runtime.core.states import SUSPENDED, Status
-from sayso.runtime.core.values import WEB, Person
+from sayso.runtime.core.values import Person
 from sayso.runtime.runs import lifecycle, sessions
 from sayso.runtime.runs.submissions import Submission, admit, new_run
 from sayso.runtime.schedules import operations, timing
@@ -101,12 +101,8 @@ def report(work: UnitOfWork, schedule: Schedule, refusal: Refused) -> None:
 
 def _current_creator(work: UnitOfWork, creator: Person) -> Person:
     """Return the creator with their current role. Raises `Forbidden` if they have lost access."""
-    people = work.people
-    # On the web, the role is the highest one that a live token still allows.
-    in_chat = people.role(work.tx, creator.channel, creator.user)
-    for role in (creator.role, "member") if creator.channel == WEB else (in_chat,):
-        if role and people.has_access(work.tx, current := replace(creator, role=role)):
-            return current
+    if current := work.people.with_current_role(work.tx, creator):
+        return current
     raise Forbidden(Text("{name} no longer has access.", name=creator.name))
 
 

@@ -20,7 +20,7 @@ def judge(tmp_path):
 
 
 def shell(**options):
-    return Shell(None, env={}, timeout=5, **options)
+    return Shell(None, env={}, **options)
 
 
 def on(command, action, **policy):

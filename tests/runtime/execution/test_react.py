@@ -86,7 +86,7 @@ async def test_long_results_are_cut_and_then_summarised(world):
     run, phases = await traced(api, "go")
     assert run["finishReason"] == "SUMMARIZED" and "summarizing" in phases
     [cut] = texts(world.model.requests[1], "tool")
-    assert cut.startswith("1\n2\n") and cut.endswith("5000") and len(cut) < 1100
+    assert cut.startswith("1\n2\n") and "5000\n[The whole output" in cut and len(cut) < 1100
     last = world.model.requests[-1]
     assert texts(last, "tool") == [] and texts(last, "user")[-1].endswith("the gist")
     assert [role for role, _ in await api.history(run)] == ["user", "tool", "tool", "assistant"]
