@@ -221,3 +221,14 @@ async def test_the_exit_status_and_json(world):
 async def test_the_documents_extra_is_missed(world, monkeypatch):
     monkeypatch.setitem(sys.modules, "anydoc", None)
     assert "'sayso[documents]'" in (await faults(world))["extras"]
+
+
+async def test_it_says_what_a_copy_lacks_and_what_makes_its_commands_ask(world, monkeypatch):
+    (world.folder / "shop" / ".git").mkdir(parents=True)
+    monkeypatch.setenv("PATH", "")
+    shell = {"sandbox": "off", "network": True, "env": {"A": "b"}, "mounts": ["shop"]}
+    assert "workspaces" not in await faults(world, workspaces={"a": {"path": "shop"}}, shell=shell)
+    found = await faults(world, workspaces={"shop": {"path": "shop", "mode": "copy"}})
+    assert found["workspaces"].startswith("problem: workspaces.shop has a .git, so")
+    for key in shell:
+        assert f"asks for approval, because [shell] {key} " in found["workspaces"]

@@ -2,12 +2,13 @@
 
 import json
 import stat
+import tomllib
 from pathlib import Path
 
 import pytest
 
 from sayso import config
-from sayso.cli.setup import validators
+from sayso.cli.setup import projects, validators
 from tests.fakes import discord, slack, telegram
 from tests.fakes.model import API_KEY, Reply, call
 
@@ -132,3 +133,39 @@ async def test_it_runs_without_questions(world):
 @pytest.mark.parametrize("pasted", ["abc", "“abc”", "KEY=abc", 'export KEY="abc"'])
 def test_a_token_is_taken_as_it_is_pasted(pasted):
     assert validators.secret("KEY", needed=True)(pasted) == "abc"
+
+
+async def test_the_first_agent_works_on_a_copy_of_the_project_until_an_admin_says_otherwise(world):
+    (project := world.folder / "My Shop").mkdir()
+    (project / "package-lock.json").touch()
+    status, output = await init(world, *model(world), "", "nowhere", "My\\ Shop", "")
+    assert status == 0 and "There is no folder 'nowhere'" in output, output
+    shop = loaded(world).workspaces["my-shop"]
+    assert (shop.path, shop.mode, shop.setup) == (project, "copy", "npm ci")
+
+    api = await world.start(workspaces=tomllib.loads(world.config.read_text())["workspaces"])
+    await api.chat("hi")
+    assert world.rows("SELECT workspace FROM sessions") == [("my-shop",)]
+    await api.data("PUT", "/api/v1/agents/1", {"workspace": None})
+    await world.start()
+    assert (await api.data("GET", "/api/v1/agents/1"))["workspace"] is None
+
+
+async def test_a_project_is_added_to_settings_that_exist(world):
+    (world.folder / "shop").mkdir()
+    world.config.write_text('[workspaces.shop]\npath = "shop"\nfirst_agent = true\n')
+    options = ["--workspace", "shop", "--setup", "./prepare"]
+    status, output = await init(world, "add", "none", options=options)
+    added = loaded(world).workspaces["shop-2"]
+    assert status == 0 and (added.setup, added.first_agent) == ("./prepare", False), output
+
+
+def test_a_toolchain_holds_its_program_and_never_the_home_folder(tmp_path, monkeypatch):
+    for name in (".local/bin/uv", "node/lib/npm.js", "node/bin/node"):
+        (program := tmp_path / name).parent.mkdir(parents=True)
+        program.touch(mode=0o755)
+    (tmp_path / "node/bin/npm").symlink_to("../lib/npm.js")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", f"{tmp_path}/.local/bin:{tmp_path}/node/bin:/bin")
+    found = [projects.toolchain_for(name) for name in ("uv", "npm", "sh")]
+    assert found == [tmp_path / ".local/bin", tmp_path / "node", None]

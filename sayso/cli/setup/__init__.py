@@ -20,6 +20,14 @@ def init(
     channels: Annotated[
         str | None, typer.Option(help="Such as telegram,slack,discord, or none.")
     ] = None,
+    workspace: Annotated[
+        str | None,
+        typer.Option(metavar="FOLDER", help="A project to work on, in private copies."),
+    ] = None,
+    setup: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="The command that prepares each copy, or none."),
+    ] = None,
     api_base: Annotated[
         list[str] | None,
         typer.Option(metavar="PLATFORM=URL", help="Where a platform's API is, if not as usual."),
@@ -31,13 +39,16 @@ def init(
     check: Annotated[bool, typer.Option(help="Try each key and token.")] = True,
     config: Config = None,
 ) -> None:
-    """Set up a model and chat platforms. Tests each key, then writes the settings."""
+    """Set up a model, chat platforms and a project. Tests each key, then writes the settings."""
     from sayso.cli.setup import init_command, interview
     from sayso.config import registry
 
     if provider is not None and provider.lower() not in (choices := interview.model_sources()):
         raise typer.BadParameter(f"choose from {', '.join(choices)}", param_hint="--provider")
     given = {"provider": provider, "name": model, "base_url": base_url, "channels": channels}
+    if setup is not None and workspace is None:
+        raise typer.BadParameter("it needs --workspace", param_hint="--setup")
+    given |= {"workspace": workspace, "setup": setup}
     for entry in api_base or ():
         platform, _, url = entry.partition("=")
         if not url or platform.lower() not in registry.built_in_channels():

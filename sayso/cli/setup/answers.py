@@ -31,25 +31,34 @@ class Answers:
         *,
         validate: Callable[[str], str] = str,
         secret: bool = False,
+        optional: bool = False,
     ) -> str:
         """Ask a question, and save the answer.
 
         A command-line option supplies the first answer. Enter keeps the previous answer or takes
         the default. If `validate` raises `ValueError`, its message is shown and the question is
-        asked again.
+        asked again. An `optional` question takes its default if piped input has run out.
         """
         default = self.known.get(key, default)
         while True:
             given = self.given.pop(key, None)
             if given is None:
-                given = _prompt(question, default, secret=secret) if self.asking else default
+                try:
+                    given = _prompt(question, default, secret=secret) if self.asking else default
+                except typer.Abort as stop:
+                    has_run_out = isinstance(stop.__context__, EOFError) and not sys.stdin.isatty()
+                    if not (optional and has_run_out):
+                        raise
+                    typer.echo()
+                    given = default
             try:
                 answer = validate(given.strip())
             except ValueError as error:
                 if not self.asking:
                     raise SettingsError(f"{question}: {error} Nothing was written.") from None
                 typer.secho(f"  {error}", fg="red")
-                default = "" if given == default else default
+                # A wrong answer must not be followed by a default that nobody chose.
+                default, optional = "" if given == default else default, False
             else:
                 self.save(key, answer)
                 return answer

@@ -56,6 +56,7 @@ async def examine(
         "redis": checks.redis(settings),
         "server": _as_async(_port(settings, running)),
         "sandbox": _as_async(checks.sandbox(settings)),
+        "workspaces": _as_async(checks.copies(settings)),
         "extras": _as_async(checks.missing_extras(settings)),
         "tools": _tools(settings),
         "knowledge": checks.embeddings(settings),

@@ -235,3 +235,50 @@ def sandbox(settings: Settings) -> Iterator[Finding]:
             confined.check(workspace.path)
         except ToolError as error:
             yield Finding("warning", f"workspaces.{name}: {error}")
+
+
+def copies(settings: Settings) -> Iterator[Finding]:
+    """Check the workspaces with `mode = "copy"`, and say what would make their commands ask."""
+    found = {name: each for name, each in settings.workspaces.items() if each.mode == "copy"}
+    if not found:
+        return
+    findings = [f for name, each in found.items() for f in git_for_copy(name, each.path)]
+    shell = settings.shell
+    for applies, cause, fix in (
+        (
+            shell.sandbox == "off",
+            'sandbox = "off" lets commands change anything',
+            'Set sandbox = "auto".',
+        ),
+        (
+            shell.network,
+            "network lets commands reach the network",
+            "Turn it off, and install packages with the workspace's setup, which has the network.",
+        ),
+        (
+            shell.env,
+            "env gives commands values that may be secret",
+            "Move the variables that hold no secret to the workspace's env.",
+        ),
+        (
+            shell.mounts,
+            "mounts shows commands files that may be secret",
+            "Move the folders that hold only programs to the workspace's toolchains.",
+        ),
+    ):
+        if applies:
+            text = f"Every command in a copy asks for approval, because [shell] {cause}."
+            findings.append(Finding("warning", text, fix))
+    yield from findings or [Finding("ok", f"Conversations get copies of: {', '.join(found)}.")]
+
+
+def git_for_copy(name: str, folder: Path) -> Iterator[Finding]:
+    if shutil.which("git"):
+        return
+    fix = "Install git, and put it on the gateway's PATH."
+    if found := next((n for n in (".git", ".gitignore") if os.path.lexists(folder / n)), None):
+        text = f"workspaces.{name} has a {found}, so its copies need git, which is missing."
+        yield Finding("problem", text, fix)
+    else:
+        text = f"Git is missing, so changes to workspaces.{name} cannot be merged line by line."
+        yield Finding("warning", text, fix)

@@ -13,7 +13,7 @@ import typer
 
 from sayso.cli.output import say
 from sayso.cli.setup.answers import Answers
-from sayso.cli.setup.interview import MODEL, Interview, heading
+from sayso.cli.setup.interview import Interview, heading
 from sayso.config import loader
 from sayso.config.schema import DOTENV_DRAFT
 from sayso.runtime.core.errors import Invalid
@@ -44,9 +44,12 @@ def run(
         if not adding:
             interview.choose_model()
         interview.choose_channels(_platforms_in(path) if adding else set())
+        if not force:
+            interview.confirm_replacing_secrets()
+        interview.choose_workspace(loader.load(path).workspaces if adding else {})
         if path.exists() and not (existed or force):  # The file was created during the questions.
             answers.confirm_replacing(f"{path}, keeping a copy of it")
-        interview.write(force=force, adding=adding)
+        interview.write(adding=adding)
     except (typer.Abort, KeyboardInterrupt):
         note = "\nStopped. Your settings are as they were."
         if answers.draft.exists():
@@ -58,14 +61,14 @@ def run(
     heading("Next")
     say(f"  sayso serve{option}    starts it, and prints a link to the chat page")
     say(f"  sayso doctor{option}   checks it all again, at any time")
-    if interview.tables.keys() - {MODEL}:
+    if any(name.startswith("channels.") for name in interview.tables):
         say("The start gives you a code. Send that to your bot in private, and you are its admin.")
 
 
 def _wants_to_add(path: Path, answers: Answers) -> bool:
     if not answers.asking:
         answers.confirm_replacing(f"{path}, keeping a copy of it")
-    say(f"{path} exists. You can add a chat platform to it, or replace it and keep a copy.")
+    say(f"{path} exists. You can add a platform or a project, or replace it and keep a copy.")
     choice = answers.choose(("add", "replace", "stop"), "stop")
     if choice == "stop":
         raise typer.Abort

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import shutil
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -10,12 +11,13 @@ from pathlib import Path
 import typer
 
 from sayso.cli.output import say
-from sayso.cli.setup import check_plan, checks, doctor_command, settings_files, validators
+from sayso.cli.setup import check_plan, checks, doctor_command, projects, settings_files, validators
 from sayso.cli.setup.answers import Answers
 from sayso.config import Settings, loader, registry
 from sayso.config.endpoints import OLLAMA_PORT
 from sayso.config.fields import SECRET_NAME
 from sayso.config.registry import ChannelSpec, LocalProvider
+from sayso.config.workspaces import Workspace
 from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.errors import Invalid
 from sayso.runtime.core.secrets import Secrets
@@ -122,7 +124,8 @@ class Interview:
             heading("Where should it chat? The browser and the terminal need nothing more.")
         specs = registry.built_in_channels()
         if not (free := [platform for platform in specs if platform not in taken]):
-            raise Invalid(f"{self._path} has them all. For a second bot, add a [channels.NAME].")
+            say(f"  {self._path} has them all. For a second bot, add a [channels.NAME].")
+            return
         present = [
             name for name in free if self._environment.keys() & specs[name].variables.values()
         ]
@@ -159,6 +162,44 @@ class Interview:
         ):
             del self.tables[part]
             say(f"  {platform.capitalize()} is left out.")
+
+    def choose_workspace(self, existing: Mapping[str, Workspace]) -> None:
+        """Offer a copy workspace for the first agent. `existing` are those that the file has."""
+        answers = self._answers
+        if answers.asking:
+            heading("Should it work on a project?")
+            say("  Each conversation gets a private copy, and you approve the diff.")
+        earlier = answers.known.get("workspace")
+        question = 'The project\'s folder, or "none"' if answers.asking else "--workspace"
+        path = answers.ask(
+            "workspace", question, "none", validate=validators.project_folder, optional=True
+        )
+        if path == "none":
+            return
+        if path != earlier:
+            answers.forget("setup")
+        name = projects.workspace_name(folder := Path(path), existing)
+        table = self.tables[f"workspaces.{name}"] = {"path": path, "mode": "copy"}
+        question = 'A command that prepares each copy, or "none"' if answers.asking else "--setup"
+        suggestion = projects.suggested_setup(folder) or "none"
+        setup = answers.ask("setup", question, suggestion, validate=validators.setup_command)
+        if not answers.asking:
+            heading("Workspace")
+            say(f"  Folder: {path}\n  Setup command: {setup}")
+        findings = list(checks.git_for_copy(name, folder))
+        if setup != "none":
+            table["setup"] = setup
+            if (program := projects.program_of(setup)) and not shutil.which(program):
+                text = f"{program} is not installed, so the setup command will fail."
+                findings.append(Finding("warning", text, "Install it, and list it in toolchains."))
+            elif program and (toolchain := projects.toolchain_for(program)):
+                table["toolchains"] = [str(toolchain)]
+                say(f"  Commands may read {toolchain}, which holds {program}.")
+        if any(workspace.first_agent for workspace in existing.values()):
+            say(f"  To use it, add {name} to an agent's workspaces in the console.")
+        else:
+            table["first_agent"] = True
+        doctor_command.show(findings)
 
     def _ask_variable(self, part: str, key: str, variable: str, *, optional: bool = False) -> bool:
         """Ask for the variable that supplies a key.
@@ -221,7 +262,13 @@ class Interview:
     def _parse(self, text: str, variables: Mapping[str, str]) -> Settings:
         return loader.parse(text, variables, self._folder, str(self._path))
 
-    def write(self, *, force: bool, adding: bool) -> None:
+    def confirm_replacing_secrets(self) -> None:
+        stored = loader.dotenv(dotenv := self._path.with_name(".env"))
+        secrets = self._secrets(self.tables).items()
+        if changed := sorted(name for name, value in secrets if stored.get(name, value) != value):
+            self._answers.confirm_replacing(f"{' and '.join(changed)} in {dotenv}")
+
+    def write(self, *, adding: bool) -> None:
         path, dotenv = self._path, self._path.with_name(".env")
         if not self.tables:
             raise typer.Abort
@@ -231,8 +278,6 @@ class Interview:
         secrets, stored = self._secrets(self.tables), loader.dotenv(dotenv)
         self._parse(text, {**self._environment, **secrets})
         fresh = {name: value for name, value in secrets.items() if stored.get(name) != value}
-        if (changed := sorted(fresh.keys() & stored.keys())) and not force:
-            self._answers.confirm_replacing(f"{' and '.join(changed)} in {dotenv}")
         heading("Written")
         if secrets:
             settings_files.write_file(dotenv, settings_files.dotenv_text(dotenv, fresh), mode=0o600)

@@ -14,7 +14,7 @@ from sayso.config.loader import read
 from sayso.config.schema import COPY_SUFFIX
 
 SCHEMA_FILE = "sayso.schema.json"
-Tables = dict[str, dict[str, str | int]]
+Tables = dict[str, dict[str, str | int | list[str]]]
 
 _HEAD = f"""\
 #:schema ./{SCHEMA_FILE}

@@ -3,8 +3,10 @@
 Each returns the cleaned answer, or raises `ValueError` with a message that says what to do.
 """
 
+import os
 import re
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from pydantic import TypeAdapter
 
@@ -60,6 +62,34 @@ def window(answer: str) -> str:
     if not found or (tokens := int(found[1]) * (1000 if found[2] else 1)) < 1024:
         raise ValueError("Give a number from 1024 up, such as 32000, or auto.")
     return str(tokens)
+
+
+def project_folder(answer: str) -> str:
+    """Accept a folder, as typed or as dropped on the terminal. Return its whole path, or "none"."""
+    typed = answer.strip(_QUOTES)
+    if typed.lower() in ("", "none", "no", "n"):
+        return "none"
+    for spelling in (typed, re.sub(r"\\(.)", r"\1", typed)):
+        if spelling.isprintable() and os.path.isdir(path := os.path.expanduser(spelling)):  # noqa: PTH111, PTH112
+            folder = Path(path).resolve()
+            if Path.home().resolve().is_relative_to(folder):
+                raise ValueError("That holds all of your files. Name the folder of one project.")
+            return _without_variables(str(folder))
+    raise ValueError(f'There is no folder {typed!r}. Name one that exists, or "none".')
+
+
+def setup_command(answer: str) -> str:
+    if answer.strip(_QUOTES).lower() in ("", "none", "no", "n"):
+        return "none"
+    if not answer.isprintable():
+        raise ValueError("Write the command on one line.")
+    return _without_variables(answer)
+
+
+def _without_variables(answer: str) -> str:
+    if "${" in answer:
+        raise ValueError("The settings would read ${…} as one of their own variables. Avoid it.")
+    return answer
 
 
 def secret(variable: str, *, needed: bool) -> Validator:
