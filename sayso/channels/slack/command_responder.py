@@ -20,6 +20,7 @@ from sayso.runtime.core.values import Json
 
 NOT_A_MEMBER = ("channel_not_found", "not_in_channel")
 RESPONSE = "response"  # A placeholder id, because Slack gives such a message no id.
+RUN_COMMANDS = ("plan", "diff", "undo")  # Their answers may need edits, cards or files.
 CHECK_SECONDS = 1  # A command must be acknowledged within three seconds.
 
 
@@ -35,7 +36,7 @@ class CommandResponder:
             return ""
         if is_slacks(response_url, self._api.client.base_url):
             self._urls[chat] = response_url
-        if commands.command_name(command) == "plan" and await self._is_closed(chat):
+        if commands.command_name(command) in RUN_COMMANDS and await self._is_closed(chat):
             return tr("I am not a member of this conversation. Invite me, then try again.")
         return ""
 

@@ -49,7 +49,7 @@ def usable_agents(
 
 def may_use_workspace(person: Person, agent: Agent, workspace: str | None) -> bool:
     """An admin may use any workspace. Others get the agent's, or the conversation's own folder."""
-    return person.role == "admin" or workspace in (None, agent.workspace)
+    return person.role == "admin" or workspace in (None, agent.workspace, *agent.workspaces)
 
 
 def tenant_filter(person: Person) -> Json:
@@ -69,5 +69,7 @@ def _token_allows(tx: Tx, holder: Person, agent: Agent) -> bool:
     if holder.agents is not None:
         return agent.id in holder.agents
     return agent.id == FIRST_AGENT or not (
-        agent.workspace or tx.documents.find(agent_id=agent.id, current=True, limit=1)
+        agent.workspace
+        or agent.workspaces
+        or tx.documents.find(agent_id=agent.id, current=True, limit=1)
     )

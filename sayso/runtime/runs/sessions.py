@@ -45,7 +45,7 @@ def of_conversation(work: UnitOfWork, tenant: str, conversation: str) -> Session
 
 
 def latest(work: UnitOfWork, tenant: str, conversation: str) -> Session | None:
-    """Return the newest session, open or closed. It carries the agent and model across `/new`."""
+    """Return the newest session, open or closed. It carries the choices of a chat across `/new`."""
     found = work.tx.sessions.find(
         tenant=tenant, conversation=conversation, order="-created_at", limit=1
     )
@@ -96,6 +96,23 @@ def check_workspace_use(person: Person, agent: Agent, name: str | None) -> None:
             ),
             field="workspace",
         )
+
+
+def offered_workspaces(work: UnitOfWork, agent: Agent) -> list[str | None]:
+    """Return the workspaces that a chat can choose from, starting with the agent's default.
+
+    None stands for the conversation's own folder. Names that the settings lack are left out.
+    """
+    known = (None, *work.config.workspaces.for_tenant(agent.tenant))
+    return [name for name in dict.fromkeys((agent.workspace, *agent.workspaces)) if name in known]
+
+
+def chosen_workspace(work: UnitOfWork, agent: Agent, conversation: str) -> str | None:
+    """Return the workspace that a chat chose for this agent, if the agent still offers it."""
+    last = latest(work, agent.tenant, conversation) if agent.workspaces else None
+    if last and last.agent_id == agent.id and last.workspace in offered_workspaces(work, agent):
+        return last.workspace
+    return None
 
 
 def close(work: UnitOfWork, session: Session) -> None:

@@ -314,13 +314,16 @@ def _find_or_create_session(work: UnitOfWork, agent: Agent, submission: Submissi
                 "Starting a fresh conversation, as the last one {why}.", why=translate(reason)
             )
         work.post(address, text)
-    sessions.check_workspace_use(sender, agent, submission.workspace)
+    workspace = submission.workspace
+    if address and conversation and not workspace:
+        workspace = sessions.chosen_workspace(work, agent, conversation)
+    sessions.check_workspace_use(sender, agent, workspace)
     return sessions.create(
         work,
         agent,
         owner=sender.id if address is None or address.private else None,
         conversation=conversation,
-        workspace=submission.workspace,
+        workspace=workspace,
     )
 
 

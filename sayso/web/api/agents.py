@@ -29,6 +29,10 @@ def _without_defaults(schema: Json) -> None:
         field.pop("default", None)
 
 
+def _unique(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
+
+
 class AgentFields(Body):
     # Only the fields that a request gives are used, so these defaults are never stored.
     model_config = ConfigDict(json_schema_extra=_without_defaults)
@@ -48,6 +52,7 @@ class AgentFields(Body):
     model: Name | None = None
     tools: tuple[Name, ...] | None = Field(None, max_length=1000)
     workspace: Name | None = None
+    workspaces: Annotated[tuple[Name, ...], Field(max_length=1000), AfterValidator(_unique)] = ()
     approve_plan: bool = False
     output_schema: Json | None = None
 

@@ -36,6 +36,8 @@ async def agent(agent_id: int) -> Json:
 
 def _form(agent: Agent) -> Json:
     current_engine = engine()
+    workspaces = current_engine.config.workspaces
+    names = workspaces.for_tenant(agent.tenant)
     return {
         "agent": agent,
         "warning": graphs.warning(agent.agent_type),
@@ -45,7 +47,8 @@ def _form(agent: Agent) -> Json:
         "diagram": diagram,
         "default_prompt": DEFAULT_PROMPT,
         "models": current_engine.config.models,
-        "workspaces": current_engine.config.workspaces.for_tenant(agent.tenant),
+        "workspaces": names,
+        "modes": {name: workspaces.named[name].mode for name in names},
         "tools": list(current_engine.config.tools.listable(agent.tenant)),
     }
 
