@@ -88,6 +88,9 @@ class Abilities:
     searches_per_minute: float = 0
     # How many threads may be read, if that has its own rate limit. 0 means no limit.
     thread_reads_per_minute: float = 0
+    # The line that answers a click is shown as a message, and not as a notice that fades. It is
+    # then left out where the chat already shows the outcome.
+    answers_clicks_with_messages: bool = False
 
 
 class Receiver(Protocol):
@@ -119,7 +122,10 @@ class Receiver(Protocol):
         """Report an event that could not be translated at all. It is listed for an admin."""
 
     async def click(self, click: Click) -> str:
-        """Store a click, and return a short line to show to the person who clicked."""
+        """Store a click, and return a short line to show to the person who clicked.
+
+        For a channel that `answers_clicks_with_messages`, the line may be empty. Show nothing then.
+        """
 
 
 class ChannelError(Exception):
@@ -140,10 +146,11 @@ class Misconfigured(ChannelError):
 class RateLimited(ChannelError):
     """The platform refused the request, and asks the bot to wait for `wait` seconds."""
 
-    def __init__(self, wait: float, *, everywhere: bool = False) -> None:
+    def __init__(self, wait: float, *, everywhere: bool = False, edits_only: bool = False) -> None:
         super().__init__(f"rate limited for {wait:g} s")
         self.wait = wait
         self.everywhere = everywhere  # The limit applies to every chat, not only to this one.
+        self.edits_only = edits_only  # New messages may still be sent meanwhile.
 
 
 class MarkupRefused(ChannelError):

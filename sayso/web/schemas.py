@@ -50,6 +50,14 @@ class File(Schema):
     url: str
 
 
+class ChangedFiles(Schema):
+    """The files that a run and its sub-agents have changed. Ignored files are left out."""
+
+    paths: list[str] = Field(description="The first few paths.")
+    count: int
+    applied: int = Field(description="How many files were applied to the real folder.")
+
+
 class Run(Schema):
     """One message, and the work of answering it."""
 
@@ -70,6 +78,7 @@ class Run(Schema):
     plan: Plan | None
     thinking: str
     files: list[File]
+    changed: ChangedFiles
     notices: list[str]
     schedule_id: str | None
 
@@ -92,6 +101,7 @@ class Approval(Schema):
     call_id: str | None
     tool: str | None
     arguments: Json | None
+    summary: str | None = Field(description="What the call or the plan would do, in words.")
     diff: str | None
     reason: str
     asked_by: str
@@ -108,12 +118,13 @@ class Approval(Schema):
 class Grant(Schema):
     id: str
     person: str
-    scope: Literal["session", "always", "schedule"]
+    scope: Literal["task", "session", "always", "schedule"]
     tool: str
     arguments: Json
     agent_id: int | None
     session_id: str | None
     schedule_id: str | None
+    run_id: str | None = Field(description="For a task, the run whose contained calls it covers.")
     workspace: str | None
     given_by: str | None
     created_at: Timestamp
@@ -158,6 +169,7 @@ class Agent(Schema):
     model: str | None
     tools: list[str] | None = Field(description="Null means all tools.")
     workspace: str | None
+    workspaces: list[str] = Field(description="Further workspaces that its users may choose.")
     approve_plan: bool
     output_schema: Json | None
     warning: str | None

@@ -3,8 +3,17 @@
 import asyncio
 import re
 
+import pytest
+
+from sayso.channels.markup.layout import button_rows
+from sayso.channels.outbound import worker
+from sayso.channels.port import ChannelError, Undeliverable
+from sayso.runtime.approvals import cards
+from sayso.runtime.core import diff_files
+from sayso.runtime.core.records import Decision, Policy, Vote
+from sayso.runtime.core.values import OPERATOR, Button, ToolCall
 from sayso.runtime.runs import submissions
-from tests.fakes.model import Reply, call, texts
+from tests.fakes.model import API_KEY, Reply, call, texts
 from tests.support.api import eventually
 from tests.support.world import allow, mark
 
@@ -24,11 +33,11 @@ async def test_two_clicks_run_it_once_and_the_card_says_who_decided(world, im):
     shown = await im.wait_for(card)
     assert "echo ran >> m" in shown.text and world.marks("m") == 0
     lines = await asyncio.gather(*(im.click(im.admin, shown, "Approve") for _ in range(2)))
-    assert all("Approved by User 1" in line for line in lines)
+    assert all(line == "" or "Approved by User 1" in line for line in lines)
     await im.wait_for(says("done"))
     assert "Approved by User 1" in await im.click(im.admin, shown, "Deny")
     assert not shown.buttons and "Approved by User 1" in shown.text
-    assert (world.marks("m"), len(im.messages())) == (1, 2)
+    assert (world.marks("m"), len(im.messages())) == (1, 3)
 
 
 async def test_a_bystanders_click_does_nothing(world, im):
@@ -84,8 +93,17 @@ async def test_a_quorum_counts_each_person_once(world):
     assert world.marks("m") == 1
 
 
-async def test_a_long_script_is_shown_to_its_last_line_before_any_button(world, im):
+@pytest.mark.parametrize("trouble", [Undeliverable, ChannelError])
+async def test_without_its_file_a_long_card_is_shown_whole_before_any_button(
+    world, im, monkeypatch, trouble
+):
+    async def refuse(*_, **__):
+        raise trouble("no files")
+
+    monkeypatch.setattr(worker, "FIRST_BACKOFF", 0.01)
+    monkeypatch.setattr(cards, "LONG_CHARACTERS", 100 if trouble is Undeliverable else 10**6)
     await world.start()
+    monkeypatch.setattr(world.gateway.channels[0].channel, "send_file", refuse)
     lines = [f"echo line{number:04}" for number in range(450)]
     world.model.on("go", call("shell", command="\n".join(lines)), "done")
     await im.say(im.admin, "go")
@@ -115,23 +133,24 @@ async def test_what_was_said_before_a_card_stays_above_it(world, im):
     go.set()
     await im.click(im.admin, await im.wait_for(card), "Approve")
     await im.wait_for(says("done"))
-    before, _, after = im.messages()
+    before, *_, after = im.messages()
+    assert sum("I will" in post.text for post in im.messages()) == 1
     assert (before.text, after.text) == ("I will mark it now.", "done")
 
 
 async def test_with_several_cards_a_typed_decision_needs_an_id_or_a_reply(world, im):
     await world.start()
-    cards = {}
+    shown = {}
     for name in "abc":
         world.model.on(name, mark(name), f"finished {name}")
         await im.say(im.admin, name)
-        cards[name] = await im.wait_for(lambda post, n=name: card(post) and f">> {n}" in post.text)
+        shown[name] = await im.wait_for(lambda post, n=name: card(post) and f">> {n}" in post.text)
     await world.all_sent()
     await im.say(im.admin, "!approve")
     await im.wait_for(says("Several requests"))
-    await im.say(im.admin, "!approve", reply_to=cards["b"])
+    await im.say(im.admin, "!approve", reply_to=shown["b"])
     await im.wait_for(says("finished b"))
-    await im.say(im.admin, f"!deny {re.search('[0-9a-f]{8}', cards['a'].text)[0]} too risky")
+    await im.say(im.admin, f"!deny {re.search('[0-9a-f]{8}', shown['a'].text)[0]} too risky")
     await im.wait_for(says("finished a"))
     assert "too risky" in texts(world.model.requests[-1], "tool")[-1]
     await im.say(im.admin, "!approve 123")
@@ -181,3 +200,122 @@ async def test_an_expired_card_loses_its_buttons(world, im):
     await im.say(im.admin, "go")
     assert not (await im.wait_for(says("Expired"))).buttons
     assert await im.wait_for(says("Nobody decided in time"))
+
+
+def stored(tool, arguments, **fields):
+    """A request as the store holds it."""
+    return Decision(
+        **{"id": "a" * 24, "tenant": "default", "session_id": "s", "run_id": "r", "kind": "call"}
+        | {"call": ToolCall("c", tool, arguments), "digest": "", "reason": "Why.", "cards": ()}
+        | {"asker": OPERATOR, "policy": Policy(), "created_at": 0, "expires_at": 0}
+        | fields
+    )
+
+
+async def test_the_asker_gets_no_second_message_about_their_own_click(world, im):
+    await world.start()
+    world.model.on("go", mark("m"), "done")
+    await im.say(im.admin, "go")
+    await im.click(im.admin, shown := await im.wait_for(card), "Approve")
+    await im.wait_for(says("done"))
+    assert "Approved by User 1" in shown.text and im.private_lines == []
+
+    await im.say(im.member, "go", group=im.group(), mention=True)
+    line = await im.click(im.admin, await im.wait_for(card, im.group()), "Approve")
+    assert line == "Approved by User 1."
+
+
+async def test_a_card_starts_with_words_and_shows_an_edit_once(world, im):
+    await world.start(guard=[allow("write_file")])
+    write = call("write_file", path="price.txt", content="discount = amount\n")
+    world.model.on("go", write, call("edit_file", path="price.txt", old="amount", new="percent"))
+    await im.say(im.admin, "go")
+    text = (await im.wait_for(card)).text
+    assert re.match(r"🛂 \w.*price\.txt", text) and "Approval needed" in text
+    assert "-discount = amount\n+discount = percent" in text
+    assert (text.count("amount"), text.count("percent")) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "opening"),
+    [
+        ("shell", {"command": "ls"}, "Run this command."),
+        ("write_file", {"path": "a*b.md"}, "Write a\\*b.md."),
+        ("git__commit", {"message": "m"}, "Use the tool commit of git."),
+        ("refund", {"order": 1}, "Use the tool refund."),
+    ],
+)
+def test_a_request_without_a_summary_gets_a_sentence(tool, arguments, opening):
+    assert cards.markdown(stored(tool, arguments)).startswith(f"🛂 {opening}\n")
+
+
+@pytest.mark.parametrize(
+    "diff",
+    [
+        "--- /dev/null\n+++ a\n@@ -0,0 +1,9 @@\n+first\n[120 characters left out]\n+last",
+        "--- a\n+++ a\n@@ -1 +1,900 @@\n-x\n+first\n[1,860 more lines are added here]\n+last",
+        "[The texts are too hard to compare. All 9 lines of a are replaced by 9 lines.]",
+        "Nothing, because the call will fail. No.",
+    ],
+)
+def test_a_diff_that_leaves_out_new_text_does_not_replace_the_arguments(diff):
+    request = stored("write_file", {"path": "a", "content": "first\nthe middle\nlast"}, diff=diff)
+    assert "the middle" in cards.markdown(request)
+
+
+async def test_a_long_diff_is_one_card_after_a_file_that_holds_all_of_it(world, im):
+    await world.start()
+    lines = [f"line {number}" for number in range(3000)]
+    lines[1500] = f"{API_KEY} \u202e"
+    world.model.on("go", call("write_file", path="big.txt", content="\n".join(lines)))
+    await im.say(im.admin, "go")
+    shown = await im.wait_for(card)
+    upload, last = im.messages()
+    [file] = upload.files
+    assert last is shown and file.name.endswith(".diff") and file.name in shown.text
+    lines[1500] = "[secret] ⟨U+202E⟩"
+    assert re.findall(r"^\+(?!\+)(.*)", file.data.decode(), re.M) == lines
+    assert "+3,000" in shown.text and "+line 0\n" in shown.text and "line 2999" not in shown.text
+    assert not list((world.data / "workspaces").glob("*.kept/*"))
+
+    await world.all_sent()
+    await world.start()
+    await im.click(im.admin, shown, "Deny")
+    await im.wait_for(says("The call was denied"))
+    assert "Denied by User 1" in shown.text and len(im.messages()) == 3
+
+
+async def test_a_long_command_shows_both_of_its_ends_and_is_attached_whole(world, im):
+    await world.start()
+    command = "\n".join(f"echo line{number:04}" for number in range(450))
+    world.model.on("go", call("shell", command=command), "done")
+    await im.say(im.admin, "go")
+    text = (await im.wait_for(card)).text
+    assert "line0000" in text and "characters left out" in text and "line0449" in text
+    upload, _ = im.messages()
+    assert command in upload.files[0].data.decode()
+
+
+def test_a_files_content_cannot_pass_for_another_file_in_the_list():
+    diff = (
+        "diff --git a/a b.py b/a b.py\n--- a/a b.py\n+++ b/a b.py\n@@ -1,2 +1,2 @@\n"
+        "--- a/fake\n+++ b/fake\n same\n"
+        "diff --git a/run.sh b/run.sh\nold mode 100644\nnew mode 100755\n"
+        "diff --git a/gone b/gone\n--- a/gone\n+++ /dev/null\n@@ -1 +0,0 @@\n-x\n"
+        "--- /dev/null\n+++ new\n@@ -0,0 +1 @@\n+y"
+    )
+    files = diff_files.split(diff)
+    listed = [(file.path, file.added, file.removed) for file in files]
+    assert listed == [("a b.py", 1, 1), ("run.sh", 0, 0), ("gone", 0, 1), ("new", 1, 0)]
+    assert [file.kinds for file in files] == [[], ["permissions changed"], ["deleted"], ["new"]]
+    assert "\n".join(line for file in files for line in file.lines) == diff
+
+
+def test_a_contained_calls_card_explains_the_task_and_names_it_in_the_outcome():
+    request = stored("shell", {"command": "ls"}, contained=True)
+    assert "“Allow for this task” also allows" in cards.markdown(request)
+    labels = ["Approve", "Deny", *(cards.GRANTS[scope] for scope in request.offers)]
+    rows = button_rows([Button(label, label) for label in labels], 5)
+    assert [len(row) for row in rows] == [2, 1, 1, 1]
+    request.status, request.votes = "approved", (Vote("web:a", "Ann", "approve", grant="task"),)
+    assert cards.outcome(request) == "Approved by Ann, and allowed for this task"

@@ -314,7 +314,7 @@ async def test_a_worn_out_session_rolls_over_and_says_so_and_keeps_its_files(wor
     await im.wait_for(says("written"))
     await im.say(im.admin, "list")
     await im.wait_for(says("listed"))
-    assert "limit of 1 turns" in im.messages()[1].text
+    assert "limit of 1 turns" in im.messages()[-2].text
     last = world.model.requests[-1]
     assert (texts(last, "user"), texts(last, "tool")) == (["list"], ["kept"])
 

@@ -40,7 +40,8 @@ async def test_calls_sockets_and_files_all_go_through_it(proxy, world, im, monke
 
     await im.say(im.admin, "read", files=[upload := Upload("in.txt")])
     await im.say(im.admin, "back")
-    assert await im.click(im.admin, await im.wait_for(lambda post: post.buttons), "Approve")
+    card = await im.wait_for(lambda post: post.buttons)
+    assert await im.click(im.admin, card, "Approve") is not None
     await im.wait_for(lambda post: post.files)
     await im.wait_for(lambda post: post.text.replace("\\", "") == "It is [secret].")
 

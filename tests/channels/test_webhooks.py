@@ -55,7 +55,7 @@ async def test_messages_clicks_and_commands_arrive_once_and_in_order(world, im):
         await im.say(im.admin, f"n{number} é", redeliver=True)
     await im.say(im.admin, "deploy")
     card = await im.wait_for(lambda post: post.buttons)
-    assert await im.click(im.admin, card, "Approve")
+    assert await im.click(im.admin, card, "Approve") is not None
     await im.wait_for(says("Deployed."))
     await im.command(im.admin, "/whoami")
     await im.wait_for(says(f"{im.kind}:{im.admin}"))

@@ -153,7 +153,8 @@ class FakeDiscord(Platform):
     async def click(self, user: str, post: Post, label: str) -> str | None:
         data = {"component_type": 2, "custom_id": post.data[label]}
         press = {"type": 3, "data": data, "message": post.wire}
-        return await self._interact(user, post.thread or post.chat, press)
+        answered = self._answered_in_place(user, post)
+        return await self._interact(user, post.thread or post.chat, press, answered)
 
     async def command(self, user: str, line: str, *, group: str | None = None) -> None:
         """`group` may also be a thread."""
@@ -262,7 +263,9 @@ class FakeDiscord(Platform):
         await self._dispatch("THREAD_CREATE", thread)
         return thread
 
-    async def _interact(self, user: str, place: str, event: Json) -> str | None:
+    async def _interact(
+        self, user: str, place: str, event: Json, answered=lambda: False
+    ) -> str | None:
         if not self.online:
             return None
         key = self._new_id()
@@ -274,9 +277,13 @@ class FakeDiscord(Platform):
         else:
             event |= {"guild_id": GUILD, "member": MEMBER | {"user": self._user(user)}}
         await self._dispatch("INTERACTION_CREATE", event)
+
+        def line() -> str | None:
+            return interaction.line or ("" if interaction.acknowledged and answered() else None)
+
         with suppress(TimeoutError):
-            await self.until(lambda: interaction.line or not self.online, ANSWER_SECONDS)
-        return interaction.line
+            await self.until(lambda: line() is not None or not self.online, ANSWER_SECONDS)
+        return line()
 
     # The gateway.
 
@@ -570,6 +577,7 @@ class FakeDiscord(Platform):
         if not body.get("flags", 0) & EPHEMERAL:
             self.violations.append("an acknowledgement is shown to everyone")
         interaction.line = self._content(body, body.get("flags", 0))[0]
+        self.private_lines.append(interaction.line)
         return {"id": self._new_id(), "type": 0, "channel_id": "1", "content": interaction.line}
 
     def _content(self, body: Json, flags: int) -> tuple[str, dict[str, str]]:

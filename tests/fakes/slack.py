@@ -134,6 +134,7 @@ class FakeSlack(Platform):
 
     async def click(self, user: str, post: Post, label: str) -> str | None:
         data, seen = post.data[label], len(self._notices)
+        answered = self._answered_in_place(user, post)
         press = {
             "type": "block_actions",
             "team": {"id": "T1"},
@@ -146,7 +147,8 @@ class FakeSlack(Platform):
             return None
 
         def notice() -> str | None:
-            return next((text for to, text in self._notices[seen:] if to == user), None)
+            lines = (text for to, text in self._notices[seen:] if to == user)
+            return next(lines, "" if answered() else None)
 
         return await self._shown(notice, ANSWER_SECONDS)
 
@@ -435,6 +437,7 @@ class FakeSlack(Platform):
     async def _whisper(self, request: web.Request, fields: Json) -> Json:
         self._chat(fields["channel"])
         self._notices.append((fields["user"], self._content(fields)[0]))
+        self.private_lines.append(self._notices[-1][1])
         return {}
 
     def _message(self, channel: str, ts: str) -> Post:

@@ -63,6 +63,9 @@ def standing_grants(work: UnitOfWork, command: Command) -> str:
 
 
 def _describe_grant(grant: Grant) -> str:
+    if grant.scope == "task":
+        covered = tr("for one task: every call that can change only the workspace")
+        return f"- `{grant.id}` {escape(grant.person_id)}, {covered}"
     scopes = {
         "always": tr("always"),
         "session": tr("in one session"),

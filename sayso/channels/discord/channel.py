@@ -64,6 +64,7 @@ class DiscordChannel(Channel):
         upload_bytes=20 * 2**20,
         catches_up=True,
         searches_per_minute=120,
+        answers_clicks_with_messages=True,
     )
     _listening: ClassVar[set["DiscordChannel"]] = set()
 

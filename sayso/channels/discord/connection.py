@@ -270,21 +270,26 @@ class DiscordConnection(discord.Client):
     ) -> None:
         """Store an interaction and show the outcome to its user.
 
-        Defer the response if that is slow.
+        Defer the response if that is slow. Deferring a click shows nothing, so it also serves to
+        acknowledge a click whose outcome needs no message.
         """
+        is_command = interaction.type is not discord.InteractionType.component
         stored = asyncio.create_task(storing, name=f"{self.name} interaction")
         await asyncio.wait([stored], timeout=ANSWER_SECONDS)
         if not stored.done():
             with suppress(ChannelError):
                 async with self.api_call():
-                    await interaction.response.defer(ephemeral=True, thinking=True)
+                    await interaction.response.defer(ephemeral=True, thinking=is_command)
         try:
             line = await stored
         except Exception:
             return  # The relay ends `listen` with it, and Discord shows that this failed.
         with suppress(ChannelError):  # The stored action counts even if the line is not shown.
             async with self.api_call():
-                if interaction.response.is_done():
+                if not line:
+                    if not interaction.response.is_done():
+                        await interaction.response.defer()
+                elif interaction.response.is_done():
                     await interaction.followup.send(line, ephemeral=True, suppress_embeds=True)
                 else:
                     await interaction.response.send_message(

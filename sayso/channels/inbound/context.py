@@ -192,7 +192,7 @@ def _last_run_with_thread(tx: Tx, incoming: Incoming) -> Run | None:
 
 
 def _had_thread(run: Run) -> bool:
-    quotes_nothing = run.schedule_id or run.replaces or run.graph == "compact"
+    quotes_nothing = run.schedule_id or run.replaces or run.graph not in (None, "plan")
     dropped = run.refused or retry.RETRY_FORBIDDEN in run.notices
     return not (quotes_nothing or dropped or UNREAD.text in run.model_content)
 

@@ -28,7 +28,7 @@ from sayso.channels.inbound.sequencer import ChatEvent, Deletion, Move, NewMessa
 from sayso.channels.port import Channel, Click, Incoming, Quote
 from sayso.runtime.admin import pairing
 from sayso.runtime.approvals import cards
-from sayso.runtime.chats import conversations, cursors, inbox, outbox
+from sayso.runtime.chats import conversations, cursors, inbox, outbox, progress_messages
 from sayso.runtime.core.errors import Refused, RowLocked, StoreUnavailable
 from sayso.runtime.core.i18n import tr, translate, use_language
 from sayso.runtime.core.records import ChatCursor
@@ -36,7 +36,7 @@ from sayso.runtime.core.tasks import urgently
 from sayso.runtime.core.values import Address, Person, Role, fix_surrogates
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.runs import decisions, edits
+from sayso.runtime.runs import decisions, edits, progress
 from sayso.runtime.runs.chat_moves import move_chat
 from sayso.runtime.runs.submissions import Submission, submit_local
 from sayso.runtime.unit_of_work import UnitOfWork
@@ -249,20 +249,29 @@ class InboundHandler:
     async def click(self, click: Click) -> str:
         """Store a button click, and return a short confirmation or error to show."""
         data = fix_surrogates(click.data)
+        button, _, code = data.partition(":")
+        avoids_repeats = self._channel.abilities.answers_clicks_with_messages
 
         def job(work: UnitOfWork) -> str:
             # A rule may name an approver who is not allowed to chat.
             role = work.people.role(work.tx, self._channel.name, click.user) or "member"
             person = self._person(click, role)
-            button, _, code = data.partition(":")
+            if button == progress.STOP:  # The run itself tells the chat who stopped it.
+                progress_messages.stop(work, code, person)
+                return "" if avoids_repeats else tr("Stopped") + tr(".")
             if button in pairing.BUTTONS:
                 accept = pairing.BUTTONS[button]
                 pairing.settle(work, person, code, accept=accept)
                 return tr("Let in.") if accept else tr("Refused.")
-            return cards.vote_confirmation(decisions.decide_by_button(work, data, person))
+            decision = decisions.decide_by_button(work, data, person)
+            if avoids_repeats and decision.status != "pending" and decision.asker.id == person.id:
+                return ""  # The card that the asker has just pressed now shows the outcome.
+            return cards.vote_confirmation(decision)
 
         with use_language(self.language), urgently():
             try:
+                if button == progress.STOP:
+                    return await self._engine.write(job)
                 return await self._engine.vote(self._person(click), data, job)
             except RowLocked:
                 return tr("That request is busy, so nothing was decided. Please press again.")

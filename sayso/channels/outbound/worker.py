@@ -1,8 +1,9 @@
 """The outbox worker: sends a channel's stored messages, with one task for each chat or thread.
 
 Stored messages go first, in order. Each is retried until it is sent or dead-lettered. Progress
-updates, which are previews of an answer and typing indicators, are sent only when no stored
-message waits and the channel's rate allows. Their failures are ignored.
+updates, which are previews of an answer, typing indicators and edits of a run's progress message,
+are sent only when no stored message waits and the channel's rate allows. Their failures are
+ignored.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from sayso.channels import dead_letters
+from sayso.channels.outbound.progress import ProgressEditor
 from sayso.channels.outbound.writer import MessageWriter, UnconfirmedSends
 from sayso.channels.port import Channel, ChannelError, Moved, RateLimited, Undeliverable
 from sayso.runtime.approvals import cards, notices
@@ -27,6 +29,7 @@ from sayso.runtime.core.values import Address
 from sayso.runtime.engine import Engine
 from sayso.runtime.node.hub import Draft
 from sayso.runtime.runs.chat_moves import move_chat
+from sayso.runtime.runs.progress import is_remark
 from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
@@ -73,11 +76,12 @@ class _TokenBucket:
     def __init__(self) -> None:
         self._tokens = self._filled_at = 0.0
 
-    def take(self, per_second: float) -> bool:
+    def take(self, per_second: float, spare: int = 0) -> bool:
+        """Take a token, if at least `spare` others remain for more important uses."""
         now = time.monotonic()
         self._tokens = min(self._tokens + (now - self._filled_at) * per_second, max(per_second, 4))
         self._filled_at = now
-        if self._tokens < 1:
+        if self._tokens < 1 + spare:
             return False
         self._tokens -= 1
         return True
@@ -94,6 +98,7 @@ class OutboxWorker:
         # When each rate limit ends, by chat id. The key None is for a limit on all chats.
         self._limited_until: dict[str | None, float] = {}
         self._update_bucket = _TokenBucket()
+        self._editor = ProgressEditor(engine, channel.name, self._writer, self._may_update)
         self._started = self._closed = False
         self._shows_progress = True
 
@@ -109,6 +114,8 @@ class OutboxWorker:
         query = partial(outbox.first_pending_per_chat, channel=self._channel.name)
         first_messages = await self._engine.read(query)
         await self._unconfirmed.load(message.slot for message in first_messages)
+        for address in await self._editor.load():
+            self._chat(address)
         self._started = True
         for chat in self._chats.values():
             self._start_task(chat)
@@ -123,6 +130,7 @@ class OutboxWorker:
 
     async def drain(self, seconds: float) -> None:
         """Send for at most this long, and stop. The rest stays in the outbox for the next start."""
+        self.stop_previews()
         if self._tasks and self._connected.is_set():
             await asyncio.wait(self._tasks, timeout=seconds)
         self._closed = True
@@ -144,6 +152,7 @@ class OutboxWorker:
         """Wake the task of a chat for which the outbox has a new message."""
         chat = self._chat(address)
         chat.has_pending = True
+        self._editor.wake(address)
         chat.wake.set()
 
     def _chat(self, address: Address) -> _Chat:
@@ -162,7 +171,7 @@ class OutboxWorker:
     async def _serve(self, chat: _Chat) -> None:
         """Send to one chat until it has no pending message and no run to follow."""
         backoff = FIRST_BACKOFF
-        while chat.has_pending or chat.following:
+        while chat.has_pending or self._has_progress(chat):
             chat.wake.clear()
             await self._connected.wait()
             if (wait := self._rate_limit_wait(chat.address)) > 0:
@@ -187,6 +196,11 @@ class OutboxWorker:
                 backoff = min(backoff * 2, MAX_BACKOFF)
                 await asyncio.sleep(backoff)
         del self._chats[chat.address.key]
+
+    def _has_progress(self, chat: _Chat) -> bool:
+        return bool(
+            chat.following or (self._shows_progress and self._editor.is_active(chat.address))
+        )
 
     def _rate_limit_wait(self, address: Address) -> float:
         """Return the seconds until this chat may be sent to. Zero or less means now."""
@@ -230,6 +244,8 @@ class OutboxWorker:
                 await asyncio.sleep(min(FIRST_BACKOFF * 2**chat.failures, MAX_BACKOFF))
                 return False
             await self._dead_letter(message, error)
+        else:
+            self._editor.delivered(message, self._preview_seconds(chat))
         chat.failures = 0
         return True
 
@@ -254,6 +270,9 @@ class OutboxWorker:
         assert run.address
         if draft.begun:  # The run is resuming, and may have crashed just after sending a preview.
             self._unconfirmed.add(run.slot, preview=True)
+        if self._editor.has_message(run.address, run.id):
+            self._editor.wake(run.address)
+            self._chat(run.address)
         progress = _Progress(run, run.slot, draft)
         timer = asyncio.get_running_loop().call_later(
             GRACE_SECONDS, self._start_following, run.address, progress
@@ -268,23 +287,35 @@ class OutboxWorker:
 
     async def _show_progress(self, chat: _Chat) -> None:
         """Update each run that the chat follows, and wait until the next update is due."""
-        abilities, private = self._channel.abilities, chat.address.private
-        interval = abilities.preview_seconds if private else abilities.group_preview_seconds
+        interval = self._preview_seconds(chat)
         try:
+            is_due = self._shows_progress and time.monotonic() >= chat.next_update_at
+            if is_due and await self._editor.update(chat.address, interval):
+                chat.next_update_at = time.monotonic() + interval
             for progress in list(chat.following):
                 if not (progress.draft.open and self._shows_progress):
                     await self._stop_following(chat, progress)
                 elif time.monotonic() >= chat.next_update_at:
                     await self._send_update(chat, progress, interval)
-        except RateLimited:
-            raise
+        except RateLimited as limit:
+            if not limit.edits_only:
+                raise
+            chat.next_update_at = time.monotonic() + limit.wait  # Cards and replies need not wait.
         except Exception as error:
             log.debug("A preview failed: %s", error, exc_info=not isinstance(error, ChannelError))
             chat.next_update_at = time.monotonic() + 5
-        if chat.following:
+        if self._has_progress(chat):
             await wait_for_event(
                 chat.wake, max(chat.next_update_at - time.monotonic(), GRACE_SECONDS)
             )
+
+    def _preview_seconds(self, chat: _Chat) -> float:
+        abilities, private = self._channel.abilities, chat.address.private
+        return abilities.preview_seconds if private else abilities.group_preview_seconds
+
+    def _may_update(self, spare: int = 0) -> bool:
+        """Count a progress update against the channel's limit, unless that limit is reached."""
+        return self._update_bucket.take(self._channel.abilities.courtesies_per_minute / 60, spare)
 
     async def _stop_following(self, chat: _Chat, progress: _Progress) -> None:
         chat.following.remove(progress)
@@ -294,14 +325,15 @@ class OutboxWorker:
     async def _send_update(self, chat: _Chat, progress: _Progress, interval: float) -> None:
         """Send a preview if the run has new text. Otherwise keep the typing indicator on."""
         abilities = self._channel.abilities
-        rate = abilities.courtesies_per_minute / 60  # The limit on previews and typing indicators.
         text = disarm_fake_cards(progress.draft.text[:PREVIEW_CHARACTERS])
+        if is_remark(text) and self._editor.has_message(chat.address, progress.run.id):
+            text = ""  # If a call follows, this text belongs in the progress message.
         if text.strip() and text != progress.previewed:
-            if self._update_bucket.take(rate):
+            if self._may_update():
                 await self._writer.preview(progress.run, progress.slot, text)
                 progress.previewed = text
                 chat.next_update_at = time.monotonic() + interval
-        elif time.monotonic() >= progress.typing_until and self._update_bucket.take(rate):
+        elif time.monotonic() >= progress.typing_until and self._may_update():
             progress.typing_until = time.monotonic() + abilities.typing_seconds - 1
             with use_language(self._language):
                 await self._channel.typing(chat.address, progress.run.client_message_id, on=True)

@@ -3,11 +3,15 @@
 A long text is shown as several parts. To make a slot show its text, the writer sends the missing
 parts, edits the changed parts and deletes the surplus. The id of each part is stored before the
 next part is sent, so a crash can repeat at most one part.
+
+A card that needs several parts is shown as a file and an excerpt instead, if the chat takes the
+file. The file then counts as the card's first part.
 """
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -19,18 +23,26 @@ from sayso.channels.port import (
     ChannelError,
     MarkupRefused,
     MessageGone,
+    Moved,
     RateLimited,
     Undeliverable,
     Unreachable,
 )
-from sayso.runtime.chats import outbox
+from sayso.runtime.approvals import cards, long_cards
+from sayso.runtime.chats import conversations, outbox
 from sayso.runtime.core.i18n import Text, tr, use_language
-from sayso.runtime.core.records import OutboxMessage, Run, SentMessage
+from sayso.runtime.core.records import Decision, OutboxMessage, Run, SentMessage
 from sayso.runtime.core.values import Button, File, digest
 from sayso.runtime.engine import Engine
 
+log = logging.getLogger(__name__)
+
 LONG_TEXT = 20_000  # A longer text is rendered in a thread, so that other chats are not held up.
 MAX_UNCONFIRMED = 10_000
+EXCERPT_ROOMS = (2400, 1200, 600, 300, 150)  # Tried in this order, until a card is one message.
+MAX_ATTACHMENT_FAILURES = 3  # After this many temporary failures, a long card is sent in parts.
+# These stand in `SentMessage.digest` for a card's file, and for a text that has changed since.
+ATTACHMENT, OUTDATED = "attachment", "outdated"
 
 
 class UnconfirmedSends:
@@ -90,12 +102,18 @@ class UnconfirmedSends:
 class MessageWriter:
     def __init__(self, engine: Engine, channel: Channel, unconfirmed: UnconfirmedSends) -> None:
         self._engine, self._channel, self._unconfirmed = engine, channel, unconfirmed
+        self._language = engine.config.languages.get(channel.name, "en")
+        self._attachment_failures: BoundedCache[int] = BoundedCache()  # By slot.
 
     async def deliver(self, message: OutboxMessage) -> None:
         if message.file:
             await self._send_file(message, message.file)
         else:
-            await self._show_text(message)
+            text = self._engine.config.cipher.text_of(message)
+            if decision := await self._decision_of(message):
+                await self._show_card(message, text, decision)
+            else:
+                await self._show_text(message, text, await self._render(text))
         self._unconfirmed.confirm(message.slot)
         await self._engine.write_with_retry(partial(outbox.mark_delivered, message))
 
@@ -108,13 +126,79 @@ class MessageWriter:
             return
         if parts := self._channel.render(f"{text} …"):
             ids_before = [sent.message_id for sent in message.shown]
-            await self._show_part(message, 0, parts[0], ())
+            await self._show_part(message, text, 0, parts[0], ())
             if ids_before != [sent.message_id for sent in message.shown]:
                 # Store no digest, since later edits of a preview are not stored.
                 message.shown = tuple(replace(sent, digest="") for sent in message.shown)
                 await self._engine.write_with_retry(partial(outbox.record_sent_parts, message))
 
-    async def _send_file(self, message: OutboxMessage, file: File) -> None:
+    async def update(self, message: OutboxMessage, text: str, *, is_lasting: bool) -> None:
+        """Show a new text in a message that was delivered, and keep its buttons.
+
+        Only the digest of a lasting text is stored, so that frequent edits cost no writes.
+        """
+        before = message.shown
+        await self._show_part(message, text, 0, self._channel.render(text)[0], message.buttons)
+        if not is_lasting:
+            message.shown = (replace(message.shown[0], digest=OUTDATED), *message.shown[1:])
+        if message.shown != before:
+            await self._engine.write_with_retry(partial(outbox.record_sent_parts, message))
+
+    # Cards
+
+    async def _decision_of(self, message: OutboxMessage) -> Decision | None:
+        """Return the decision about a call that this message is the card of, if it is one."""
+        if not (message.text and (decision_id := cards.decision_id_in(message.slot))):
+            return None
+        query = partial(conversations.decision, decision_id=decision_id)
+        decision = await self._engine.read(query, snapshot=False)
+        return decision if decision and decision.call and decision.kind != "question" else None
+
+    async def _show_card(self, message: OutboxMessage, text: str, decision: Decision) -> None:
+        """Show a card whole if it is one message, or else as an excerpt with a file if possible."""
+        parts = None if cards.is_long(decision) else await self._render(text)
+        if not message.shown and (parts is None or len(parts) > 1):
+            await self._attach(message, decision)
+        if message.shown and message.shown[0].digest == ATTACHMENT:
+            text, parts = await asyncio.to_thread(self._excerpt, decision)
+        elif parts is None:
+            text = await asyncio.to_thread(self._card_text, cards.markdown, decision)
+            parts = await self._render(text)
+        await self._show_text(message, text, parts)
+
+    async def _attach(self, message: OutboxMessage, decision: Decision) -> None:
+        """Send a card's file, and record it as the card's first part. A refusal records nothing."""
+        data = (await asyncio.to_thread(self._card_text, long_cards.file_text, decision)).encode()
+        file = File(long_cards.file_name(decision), "text/plain", len(data), key="")
+        try:
+            self._check_size(file)
+            sent_id = await self._upload(message, file, data, key=f"{message.slot}.file")
+        except (RateLimited, Moved):
+            raise
+        except ChannelError as error:
+            failures = self._attachment_failures.pop(message.slot, 0) + 1
+            if not isinstance(error, Undeliverable) and failures < MAX_ATTACHMENT_FAILURES:
+                self._attachment_failures[message.slot] = failures
+                raise
+            log.warning("A card for %s is sent in parts, without a file: %s", message.lane, error)
+            return
+        message.shown = (SentMessage(sent_id or "", ATTACHMENT),)
+        await self._engine.write_with_retry(partial(outbox.record_sent_parts, message))
+
+    def _excerpt(self, decision: Decision) -> tuple[str, list[Part]]:
+        for room in EXCERPT_ROOMS:
+            text = self._card_text(partial(long_cards.excerpt, room=room), decision)
+            if len(parts := self._channel.render(text)) == 1:
+                break
+        return text, parts
+
+    def _card_text(self, render: Callable[[Decision], str], decision: Decision) -> str:
+        with use_language(self._language):
+            return self._engine.config.secrets.mask(render(decision))
+
+    # Files
+
+    def _check_size(self, file: File) -> None:
         if file.size > (limit := self._channel.abilities.upload_bytes):
             sizes = Text(
                 "it is {size}, and this platform takes {limit}",
@@ -122,6 +206,9 @@ class MessageWriter:
                 limit=megabytes(limit),
             )
             raise Undeliverable(sizes)
+
+    async def _send_file(self, message: OutboxMessage, file: File) -> None:
+        self._check_size(file)
         path = self._engine.config.workspaces.root / file.key
         try:
             data = await asyncio.to_thread(path.read_bytes)
@@ -131,27 +218,36 @@ class MessageWriter:
             raise Undeliverable("it is empty")
         # The name goes into an HTTP header, which cannot hold control characters.
         file = replace(file, name="".join(c if c.isprintable() else " " for c in file.name))
+        await self._upload(message, file, data, key=message.slot)
+
+    async def _upload(
+        self, message: OutboxMessage, file: File, data: bytes, *, key: str
+    ) -> str | None:
         copies = await self._earlier_copies(message, file)
         with self._unconfirmed.track(message.slot) as doubtful:
             sent_id = await self._channel.send_file(
-                message.address, file, data, key=message.slot, doubtful=doubtful
+                message.address, file, data, key=key, doubtful=doubtful
             )
         if _may_be_duplicate(sent_id, copies):
-            await self._send_warning(message, message.slot)
+            await self._send_warning(message, key)
+        return sent_id
 
-    async def _show_text(self, message: OutboxMessage) -> None:
-        parts = await self._render(self._engine.config.cipher.text_of(message))
-        for index, part in enumerate(parts):
-            is_last = index == len(parts) - 1
+    # Text
+
+    async def _show_text(self, message: OutboxMessage, text: str, parts: list[Part]) -> None:
+        """Make the slot show these parts, which were rendered from `text`."""
+        end = (first := _first_text_index(message)) + len(parts)
+        for index, part in enumerate(parts, first):
+            is_last = index == end - 1
             # The buttons go on the last part, so that nobody decides before seeing the whole text.
             buttons = message.buttons if is_last else ()
-            changed = await self._show_part(message, index, part, buttons)
+            changed = await self._show_part(message, text, index, part, buttons)
             if changed and not is_last:
                 await self._engine.write_with_retry(partial(outbox.record_sent_parts, message))
-        for surplus in message.shown[len(parts) :]:
+        for surplus in message.shown[end:]:
             with contextlib.suppress(MessageGone):
                 await self._channel.delete(message.address, surplus.message_id)
-        message.shown = message.shown[: len(parts)]
+        message.shown = message.shown[:end]
 
     async def _render(self, text: str) -> list[Part]:
         if len(text) > LONG_TEXT:
@@ -159,17 +255,18 @@ class MessageWriter:
         return self._channel.render(text)
 
     async def _show_part(
-        self, message: OutboxMessage, index: int, part: Part, buttons: Sequence[Button]
+        self, message: OutboxMessage, text: str, index: int, part: Part, buttons: Sequence[Button]
     ) -> bool:
         """Update one part in the chat and in `message.shown`. Return whether it had to change."""
         wanted = digest(part.plain, part.rich, buttons)
         earlier = message.shown[index] if index < len(message.shown) else None
         if earlier and earlier.digest == wanted:
             return False
+        show = partial(self._edit_or_send, message, text, index, earlier)
         try:
-            sent_id = await self._edit_or_send(message, index, earlier, part, buttons)
+            sent_id = await show(part, buttons)
         except MarkupRefused:
-            sent_id = await self._edit_or_send(message, index, earlier, Part(part.plain), buttons)
+            sent_id = await show(Part(part.plain), buttons)
         sent = SentMessage(sent_id, wanted)
         message.shown = (*message.shown[:index], sent, *message.shown[index + 1 :])
         return True
@@ -177,6 +274,7 @@ class MessageWriter:
     async def _edit_or_send(
         self,
         message: OutboxMessage,
+        text: str,
         index: int,
         earlier: SentMessage | None,
         part: Part,
@@ -192,15 +290,22 @@ class MessageWriter:
                     return earlier.message_id
                 await self._channel.delete(message.address, earlier.message_id)
             key += f".{earlier.message_id}"  # This is a new message, not a retry of the old one.
-        return await self._send_part(message, index, part, buttons, key)
+        return await self._send_part(message, text, index, part, buttons, key)
 
     async def _send_part(
-        self, message: OutboxMessage, index: int, part: Part, buttons: Sequence[Button], key: str
+        self,
+        message: OutboxMessage,
+        text: str,
+        index: int,
+        part: Part,
+        buttons: Sequence[Button],
+        key: str,
     ) -> str:
         """Send a part, with a warning if it may duplicate an earlier try. Return its id."""
         address, preview = message.address, _is_preview(message)
         copies = [] if preview else await self._earlier_copies(message, part)
-        with_warning = await self._with_warning(message, index, part) if copies != [] else None
+        number = index - _first_text_index(message)
+        with_warning = await self._with_warning(text, number, part) if copies != [] else None
         # If the platform cannot be searched for copies, the warning is included from the start.
         content = with_warning if with_warning and copies is None else part
         with self._unconfirmed.track(message.slot, preview=preview) as doubtful:
@@ -224,12 +329,11 @@ class MessageWriter:
         return await self._channel.copies(message.address, content)
 
     def _warning(self) -> str:
-        with use_language(self._engine.config.languages.get(self._channel.name, "en")):
+        with use_language(self._language):
             return tr("(This may be a repeat: I could not tell whether my first try arrived.)")
 
-    async def _with_warning(self, message: OutboxMessage, index: int, part: Part) -> Part | None:
+    async def _with_warning(self, text: str, index: int, part: Part) -> Part | None:
         """Return the part with the warning at its end, if it is the last part and has room."""
-        text = self._engine.config.cipher.text_of(message)
         parts = await self._render(f"{text}\n\n{self._warning()}")
         if len(parts) != index + 1 or parts[index].plain == part.plain:
             return None
@@ -240,6 +344,10 @@ class MessageWriter:
         part = self._channel.render(self._warning())[0]
         with contextlib.suppress(ChannelError):  # A retry would send a third copy.
             await self._channel.send(message.address, part, (), key=f"{key}.repeat", doubtful=False)
+
+
+def _first_text_index(message: OutboxMessage) -> int:
+    return 1 if message.shown and message.shown[0].digest == ATTACHMENT else 0
 
 
 def _is_preview(message: OutboxMessage) -> bool:

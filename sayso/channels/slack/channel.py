@@ -9,7 +9,15 @@ from decimal import Decimal
 from sayso.channels.caches import BoundedCache
 from sayso.channels.markup import Part
 from sayso.channels.markup.slack import render
-from sayso.channels.port import Abilities, ChannelError, Incoming, MessageGone, Quote, Receiver
+from sayso.channels.port import (
+    Abilities,
+    ChannelError,
+    Incoming,
+    MessageGone,
+    Quote,
+    RateLimited,
+    Receiver,
+)
 from sayso.channels.slack import chat_discovery, checks, files
 from sayso.channels.slack.api import PAGE, Api, SlackRefused
 from sayso.channels.slack.blocks import NO_PREVIEWS, content, has_links
@@ -37,6 +45,7 @@ class SlackChannel(WebhookChannel):
         catches_up=True,
         searches_per_minute=20,  # Of the 50 that `conversations.history` allows.
         thread_reads_per_minute=20,  # Of the 50 that `conversations.replies` allows.
+        answers_clicks_with_messages=True,
     )
 
     def __init__(
@@ -161,7 +170,11 @@ class SlackChannel(WebhookChannel):
         chat = await self._conversation_for_edit(address, message_id)
         # Slack documents no way to turn previews off in an edit, so an edit carries no link.
         fields = NO_PREVIEWS | content(part, buttons, links=False)
-        await self._api.call("chat.update", channel=chat, ts=message_id, **fields)
+        try:
+            await self._api.call("chat.update", channel=chat, ts=message_id, **fields)
+        except RateLimited as limit:  # Slack limits each method separately.
+            limit.edits_only = True
+            raise
 
     async def delete(self, address: Address, message_id: str) -> None:
         chat = await self._conversation_for_edit(address, message_id)

@@ -206,6 +206,8 @@ class SlackConnection:
         click = Click(user, await self._parser.name(user), action.get("value", ""))
         line = await self._relay.click(click)
         await ack()
+        if not line:
+            return
         # The acknowledgement of a click cannot carry text, and must not wait for another call.
         notice = asyncio.create_task(self._show_to_clicker(body, line), name="slack notice")
         self._notices.add(notice)

@@ -170,14 +170,13 @@ class TelegramChannel(WebhookChannel):
 
     async def send_file(
         self, address: Address, file: File, data: bytes, *, key: str, doubtful: bool
-    ) -> None:
+    ) -> str:
         upload, seconds = BufferedInputFile(data, file.name), files.TRANSFER_SECONDS
         if file.media_type in PHOTO_TYPES and file.size <= PHOTO_BYTES:
             # An image too long or thin for a photo is sent as a document.
             with suppress(BadRequest):
-                await self._post("sendPhoto", address, seconds=seconds, photo=upload)
-                return
-        await self._post("sendDocument", address, seconds=seconds, document=upload)
+                return await self._post("sendPhoto", address, seconds=seconds, photo=upload)
+        return await self._post("sendDocument", address, seconds=seconds, document=upload)
 
     async def _post(self, method: str, address: Address, **fields: Any) -> str:
         if address.thread and (post := address.thread.removeprefix(COMMENTS)) != address.thread:

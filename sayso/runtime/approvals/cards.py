@@ -1,18 +1,21 @@
 """Renders a decision as a card, which is a chat message with buttons.
 
-A card is rendered again from its `Decision` record after every change.
+A card is rendered again from its `Decision` record after every change. `long_cards.py`
+renders the excerpt and the file for a card that does not fit in one message.
 """
 
 import re
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import orjson
 
 from sayso.runtime.audit.chain import SAYSO
+from sayso.runtime.core import call_words
 from sayso.runtime.core.i18n import tr, translate
 from sayso.runtime.core.records import Choice, Decision, DecisionKind, DecisionStatus
 from sayso.runtime.core.safe_text import CARD_MARK, reveal_hidden
-from sayso.runtime.core.values import Button, Json, Person, ToolCall
+from sayso.runtime.core.values import Button, Json, Person, ToolCall, join_paragraphs
 from sayso.runtime.unit_of_work import UnitOfWork
 
 CHOICES: dict[DecisionKind, dict[Choice, str]] = {
@@ -49,7 +52,13 @@ SETTLED: dict[DecisionStatus, str] = {
 }
 SHORT_ID = 8  # The number of characters of a decision's id that people see.
 MAX_CHOICES, LABEL_CHARACTERS = 10, 40
+PATH_CHARACTERS, CODE_SPAN_CHARACTERS = 60, 130
+LONG_CHARACTERS = 16_000
 PLAN_ID = "plan_"  # The id prefix of the call that represents a whole plan.
+_CARD_SLOT = re.compile(r"([0-9a-f]{24})\.\d+")
+# The file tools whose diff shows a call's text, with the arguments that hold that text.
+_EDITS = {"write_file": ("content",), "edit_file": ("old", "new")}
+_OMISSION = re.compile(r"^\[[\d,]+ (more lines are added here|characters left out)\]", re.MULTILINE)
 
 
 def show(work: UnitOfWork, decision: Decision) -> None:
@@ -57,8 +66,26 @@ def show(work: UnitOfWork, decision: Decision) -> None:
     session_id = decision.session_id
     for slot, address in zip(slots(decision), decision.cards, strict=True):
         with work.language_of(address):
-            text, buttons = markdown(decision), _buttons(decision)
+            text = _placeholder(decision) if is_long(decision) else markdown(decision)
+            buttons = _buttons(decision)
         work.post(address, text, slot=slot, buttons=buttons, session_id=session_id, card=True)
+
+
+def is_long(decision: Decision) -> bool:
+    """Whether a card is too long to render in a transaction. The channel's sender renders it."""
+    length = length_of_call(decision) + len(decision.diff or "")
+    return decision.kind != "question" and length > LONG_CHARACTERS
+
+
+def length_of_call(decision: Decision) -> int:
+    """Return the length of the summary and of the arguments that the card shows."""
+    call = decision.call and beside_diff(decision.call, decision.diff, decision.summary)
+    return len(decision.summary or "") + (len(orjson.dumps(call.arguments)) if call else 0)
+
+
+def decision_id_in(slot: str) -> str | None:
+    """Return the id of the decision whose card is in this outbox slot, if the slot is a card's."""
+    return found[1] if (found := _CARD_SLOT.fullmatch(slot)) else None
 
 
 def answers(decision: Decision) -> dict[str, str]:
@@ -72,22 +99,28 @@ def slots(decision: Decision) -> tuple[str, ...]:
     return tuple(f"{decision.id}.{number}" for number in range(len(decision.cards)))
 
 
-def markdown(decision: Decision) -> str:
-    pending = decision.status == "pending"
+def markdown(decision: Decision, *, has_buttons: bool = True) -> str:
+    """Render the whole card. For a long call, this is slow enough to need a thread."""
     if decision.call and decision.kind == "question":
         return _question(decision, decision.call.arguments["question"])
-    title = tr(TITLES[decision.kind]) if pending else tr("Request")
-    lines = [f"{CARD_MARK} **{title}** · `{decision.id[:SHORT_ID]}`"]
-    if call := decision.call:
-        what = tr("A plan") if decision.kind == "plan" else f"`{call.tool}`"
-        lines.append(tr("{what}, for {name}", what=what, name=name_with_id(decision.asker)))
-        lines += [
-            f"{escape(name)}:\n{_code_block(value)}" for name, value in displayed_arguments(call)
-        ]
+    body = [argument(name, value) for name, value in arguments_of(decision)]
     if decision.diff:
-        lines.append(
-            tr("What it changes:") + "\n" + _code_block(reveal_hidden(decision.diff), "diff")
-        )
+        body.append(diff_block(reveal_hidden(decision.diff)))
+    return frame(
+        decision, translate(call_words.summary_of(decision) or ""), body, has_buttons=has_buttons
+    )
+
+
+def frame(decision: Decision, summary: str, body: list[str], *, has_buttons: bool = True) -> str:
+    """Put a card's opening lines above its body, and its reason and state below it."""
+    pending = decision.status == "pending"
+    title = tr(TITLES[decision.kind]) if pending else tr("Request")
+    heading = f"**{title}** · `{decision.id[:SHORT_ID]}`"
+    if call := decision.call:
+        what = tr("A plan") if decision.kind == "plan" else code_span(call.tool)
+        heading += "\n" + tr("{what}, for {name}", what=what, name=name_with_id(decision.asker))
+    opening = "\n".join(escape(line) for line in summary.split("\n") if line.strip())
+    lines = [f"{CARD_MARK} {join_paragraphs(opening, heading)}", *filter(None, body)]
     lines.append(escape(translate(decision.reason)))
     if not pending:
         lines.append(f"**{escape(outcome(decision))}**")
@@ -97,8 +130,25 @@ def markdown(decision: Decision) -> str:
             quorum = decision.policy.quorum
             lines.append(tr("{count} people must agree. So far: {who}.", count=quorum, who=agreed))
         lines += [f"⚠️ {escape(translate(warning))}" for warning in decision.warnings]
+        if has_buttons and "task" in decision.offers:
+            lines.append(task_offer())
         lines.append(tr("Open until {time}.", time=_expiry_time(decision)))
     return "\n\n".join(lines)
+
+
+def task_offer() -> str:
+    return tr(
+        "“Allow for this task” also allows the later calls for this message that can change only "
+        "the workspace."
+    )
+
+
+def argument(name: str, value: str) -> str:
+    return f"{escape(name)}:\n{_code_block(value)}"
+
+
+def diff_block(diff: str) -> str:
+    return tr("What it changes:") + "\n" + _code_block(diff, "diff")
 
 
 def reminder(decision: Decision) -> str:
@@ -130,7 +180,9 @@ def outcome(decision: Decision) -> str:
         last = decision.votes[-1]
         names = ", ".join(v.name for v in decision.votes if v.choice == last.choice)
         text = tr("{verdict} by {names}", verdict=text, names=names)
-        if last.grant == "session":
+        if last.grant == "task":
+            text += tr(", and allowed for this task")
+        elif last.grant == "session":
             text += tr(", and allowed in this session")
         elif last.grant:
             text += tr(", and allowed always")
@@ -163,10 +215,50 @@ def displayed_arguments(call: ToolCall) -> list[tuple[str, str]]:
     ]
 
 
+def arguments_of(decision: Decision) -> list[tuple[str, str]]:
+    """Return the arguments that a card shows, as `displayed_arguments` does."""
+    if decision.call is None:
+        return []
+    return displayed_arguments(beside_diff(decision.call, decision.diff, decision.summary))
+
+
+def beside_diff(call: ToolCall, diff: str | None, summary: str | None) -> ToolCall:
+    """Return the call without the arguments that its diff or its summary already shows in full."""
+    arguments = call.arguments
+    shown: set[str] = set()
+    # A card that an earlier version stored may have a diff that leaves out some of the new text.
+    if call.tool in _EDITS and diff and diff.startswith("--- ") and not _OMISSION.search(diff):
+        shown = set(_EDITS[call.tool])
+        if diff.split("\n", 2)[1:2] == [f"+++ {arguments.get('path')}"]:
+            shown.add("path")
+    elif call.tool == "apply_changes" and summary and str(arguments.get("summary")) in summary:
+        shown = {"summary"}
+    return replace(call, arguments={k: v for k, v in arguments.items() if k not in shown})
+
+
+def short_path(path: str) -> str:
+    return path if len(path) <= PATH_CHARACTERS else "…" + path[1 - PATH_CHARACTERS :]
+
+
+def code_span(text: str) -> str:
+    """Return Markdown that displays this text literally, as code on one line."""
+    shown = reveal_hidden(" ".join(text.split())) or "…"
+    shown = call_words.shorten(shown, CODE_SPAN_CHARACTERS)
+    if "`" not in shown:
+        return f"`{shown}`"
+    fence = "`" * (1 + max(map(len, re.findall("`+", shown))))
+    return f"{fence} {shown} {fence}"
+
+
 def escape(text: str) -> str:
     """Return one line of Markdown that displays this text literally."""
     # A closing bracket needs no escape. With one, `\[a=b\]` would be a formula.
     return re.sub(r"[\\`*_\[<>~|&#!+$-]", r"\\\g<0>", reveal_hidden(" ".join(text.split())))
+
+
+def _placeholder(decision: Decision) -> str:
+    """Return the text that stands for a long card in the outbox, where an admin may see it."""
+    return frame(decision, "", [])
 
 
 def _buttons(decision: Decision) -> list[Button]:

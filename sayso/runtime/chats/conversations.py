@@ -67,6 +67,10 @@ def open_questions(tx: Tx, channel: str, user: str) -> list[Decision]:
     return tx.decisions.find(tenant=DEFAULT_TENANT, asked_of=f"{channel}:{user}", status="pending")
 
 
+def decision(tx: Tx, decision_id: str) -> Decision | None:
+    return tx.decisions.get(id=decision_id)
+
+
 def cards_of(tx: Tx, decision: Decision) -> list[OutboxMessage]:
     """Return the copies of a decision's card, in all chats."""
     return tx.outbox.find(slot=cards.slots(decision))

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import orjson
 
+from sayso.runtime.core.activity import BELOW_PROGRESS
 from sayso.runtime.core.records import OutboxMessage, Run
 from sayso.runtime.core.values import DEFAULT_TENANT, Address, new_id
 from sayso.runtime.ports.store import Tx, get_preference, put_preference
@@ -32,7 +33,10 @@ def first_pending_per_chat(tx: Tx, channel: str) -> list[OutboxMessage]:
 def preview_message(tx: Tx, run: Run, slot: str) -> OutboxMessage:
     """Return the message in a run's slot, or a new, unstored message for the run's preview."""
     assert run.address
-    return tx.outbox.get(slot=slot) or OutboxMessage(
+    found = tx.outbox.get(slot=slot)
+    if found and found.buttons:  # The progress message has taken the slot since the run began.
+        found = tx.outbox.get(slot=(slot := slot + BELOW_PROGRESS))
+    return found or OutboxMessage(
         tenant=run.tenant,
         slot=slot,
         session_id=run.session_id,

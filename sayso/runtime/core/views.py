@@ -5,6 +5,7 @@ These shapes are public.
 
 import math
 
+from sayso.runtime.core import call_words
 from sayso.runtime.core.records import (
     Agent,
     Decision,
@@ -17,7 +18,7 @@ from sayso.runtime.core.records import (
     Session,
     Token,
 )
-from sayso.runtime.core.values import Json, Usage, iso_time
+from sayso.runtime.core.values import ChangedFiles, Json, Usage, iso_time
 
 PRIVATE = "private"  # The key of an event's data that is never sent to clients.
 
@@ -58,9 +59,14 @@ def run(run: Run) -> Json:
         "plan": plan(run.plan) if run.plan else None,
         "thinking": run.thinking,
         "files": files(run),
+        "changed": changed(run.changed or ChangedFiles()),
         "notices": run.notices,
         "scheduleId": run.schedule_id,
     }
+
+
+def changed(files: ChangedFiles) -> Json:
+    return {"paths": files.paths, "count": files.count, "applied": files.applied}
 
 
 def files(run: Run) -> list[Json]:
@@ -90,6 +96,7 @@ def decision(decision: Decision) -> Json:
         "callId": call and call.id,
         "tool": call and call.tool,
         "arguments": call and call.arguments,
+        "summary": call_words.summary_of(decision),
         "diff": decision.diff,
         "reason": decision.reason,
         "askedBy": decision.asker.id,
@@ -118,6 +125,7 @@ def grant(grant: Grant) -> Json:
         "agentId": grant.agent_id,
         "sessionId": grant.session_id,
         "scheduleId": grant.schedule_id,
+        "runId": grant.run_id,
         "workspace": grant.workspace,
         "givenBy": grant.given_by,
         "createdAt": iso_time(grant.created_at),
@@ -179,6 +187,7 @@ def agent(agent: Agent) -> Json:
         "model": agent.model,
         "tools": agent.tools,
         "workspace": agent.workspace,
+        "workspaces": agent.workspaces,
         "approvePlan": agent.approve_plan,
         "outputSchema": agent.output_schema,
     }

@@ -23,7 +23,7 @@ from sayso.runtime.core.records import (
 )
 from sayso.runtime.core.states import SUSPENDED, UNFINISHED, WORKING, FinishReason, Status
 from sayso.runtime.core.values import Json, Message, join_paragraphs
-from sayso.runtime.runs import results, retry
+from sayso.runtime.runs import progress, results, retry
 from sayso.runtime.unit_of_work import RunChanges, UnitOfWork
 
 # A scheduled run answers with this marker when it has nothing to tell. People never see it.
@@ -49,13 +49,11 @@ def complete(work: UnitOfWork, run: Run, answer: str, reason: FinishReason) -> N
     results.close_journal(work, run, run.checkpoint.journal if run.checkpoint else ())
     _end(work, run, Status.COMPLETED, answer=answer, finish_reason=reason)
     work.record(run, Message("assistant", answer))
-    if run.graph == "compact":  # This answer is Sayso's own text, so it is translated.
+    if run.graph in ("compact", "diff", "undo"):  # Sayso wrote this answer, so it is translated.
         with work.language_of(run.address):
             work.post(run.address, translate(answer), slot=run.slot, session_id=run.session_id)
     elif not silent:
-        work.post(
-            run.address, join_paragraphs(unsent, answer), slot=run.slot, session_id=run.session_id
-        )
+        progress.post_last_reply(work, run, join_paragraphs(unsent, answer))
     work.emit(run, "snapshot", {"content": answer})
     _emit_last_event(work, run, "complete")
     _report_to_parent(work, run, Outcome(True, answer))
@@ -69,7 +67,7 @@ def fail(work: UnitOfWork, run: Run, error: str) -> None:
         work.record(run, Message("assistant", error), "note")
     with work.language_of(run.address):
         text = tr("⚠️ I could not answer that. {why}", why=cards.escape(translate(error)))
-    work.post(run.address, join_paragraphs(unsent, text), slot=run.slot, session_id=run.session_id)
+    progress.post_last_reply(work, run, join_paragraphs(unsent, text))
     _emit_last_event(work, run, "error")
     _report_to_parent(work, run, Outcome(False, f"The sub-agent failed: {error}"))
 
@@ -81,7 +79,8 @@ def cancel(work: UnitOfWork, run: Run, why: str, *, announce: bool = True) -> No
         _unsent_text(run),
         _streamed_text(work, run),
     )
-    unrecorded = "" if unsent.endswith(streamed.strip()) else streamed
+    recorded = (unsent, *(run.activity.remarks[-1:] if run.activity else ()))
+    unrecorded = "" if any(text.endswith(streamed.strip()) for text in recorded) else streamed
     if run.status in WORKING:
         work.tx.after_commit(partial(work.node.dispatcher.interrupt, run.session_id, run.id))
         work.tx.after_commit(partial(work.node.publish, "interrupt", run.session_id, run.id))
@@ -91,9 +90,7 @@ def cancel(work: UnitOfWork, run: Run, why: str, *, announce: bool = True) -> No
     _end_without_answer(work, run, Status.CANCELLED, why)
     if begun:
         work.record(run, Message("assistant", why), "note")
-    work.post(
-        run.address, join_paragraphs(unsent, unrecorded), slot=run.slot, session_id=run.session_id
-    )
+    progress.post_last_reply(work, run, join_paragraphs(unsent, unrecorded))
     if announce:
         with work.language_of(run.address):
             work.post(run.address, cards.escape(translate(why)), session_id=run.session_id)
@@ -189,6 +186,7 @@ def _report_to_parent(work: UnitOfWork, child: Run, outcome: Outcome) -> None:
         if step.child and step.child.run_id == child.id:
             results.announce_result(work, parent, step, outcome)
             call_audit.record_result(work, parent, step, ok=outcome.ok, ran=True)
+            progress.add_sub_agent(work, parent, child)
             step = replace(step, outcome=outcome)
         journal.append(step)
     checkpoint = replace(parent.checkpoint, journal=tuple(journal))
@@ -201,11 +199,13 @@ def _report_to_parent(work: UnitOfWork, child: Run, outcome: Outcome) -> None:
 def _close_reply(work: UnitOfWork, run: Run) -> None:
     """Finish or delete the chat message that the run was writing. Later text goes in a new one.
 
-    Text that came before a tool call stays. A paused answer is sent when the run resumes.
+    Text that came before a tool call stays, unless the progress message shows it. A paused answer
+    is sent when the run resumes.
     """
-    unsent = _unsent_text(run)
-    work.post(run.address, unsent, slot=run.slot, session_id=run.session_id)
-    if run.checkpoint and unsent:
+    progress.show_if_due(work, run)
+    work.post(run.address, _unsent_text(run), slot=run.slot, session_id=run.session_id)
+    progress.forget_sent_remarks(work, run)
+    if run.checkpoint and run.checkpoint.said:
         work.change(run, checkpoint=replace(run.checkpoint, said=""))
     work.change(run, rests=run.rests + 1)
 
@@ -243,7 +243,7 @@ def _end(work: UnitOfWork, run: Run, status: Status, **changes: Unpack[RunChange
 
 
 def _unsent_text(run: Run) -> str:
-    return run.checkpoint.said if run.checkpoint else ""
+    return progress.without_remarks(run, run.checkpoint.said) if run.checkpoint else ""
 
 
 def _streamed_text(work: UnitOfWork, run: Run) -> str:

@@ -14,6 +14,7 @@ from sayso.runtime.core.records import Outcome, Plan, PlanStep, Run, Step
 from sayso.runtime.core.states import ENDED
 from sayso.runtime.core.values import File, Json, Message
 from sayso.runtime.models.projection import clip
+from sayso.runtime.runs import progress
 from sayso.runtime.unit_of_work import UnitOfWork
 
 PLAN_MARKS = {"pending": "○", "running": "▸", "completed": "✓", "failed": "✗"}
@@ -30,7 +31,7 @@ def call_started(work: UnitOfWork, step: Step) -> Json:
 def announce_result(
     work: UnitOfWork, run: Run, step: Step, outcome: Outcome, at: float | None = None
 ) -> None:
-    """Emit `tool_call_end`.
+    """Emit `tool_call_end`, and note the call for the progress message.
 
     A call that never started gets a start event too, so that they pair up.
     """
@@ -40,6 +41,7 @@ def announce_result(
     result = clip(work.secrets.mask(outcome.text), work.limits.max_result_characters)
     end = {"callId": step.call.id, "tool": started["tool"], "ok": outcome.ok, "result": result}
     work.emit(run, "tool_call_end", end, at=at)
+    progress.add_call(work, run, step, outcome)
 
 
 def send_file(work: UnitOfWork, run: Run, file: File) -> None:
