@@ -193,7 +193,7 @@ def _last_run_with_thread(tx: Tx, incoming: Incoming) -> Run | None:
 
 
 def _had_thread(run: Run) -> bool:
-    quotes_nothing = run.schedule_id or run.replaces or run.graph == "compact"
+    quotes_nothing = run.schedule_id or run.replaces or run.graph not in (None, "plan")
     dropped = run.refused or retry.RETRY_FORBIDDEN in run.notices
     is_wake_up = run.client_message_id.startswith(WAKE_UP)
     return not (quotes_nothing or is_wake_up or dropped or UNREAD.text in run.model_content)
