@@ -15,7 +15,7 @@ from sayso.adapters.cron import CronCalendar
 from sayso.adapters.telemetry.metrics import Metrics
 from sayso.channels.runner import ChannelRunner
 from sayso.config import Settings
-from sayso.runtime.admin import tokens
+from sayso.runtime.admin import first_workspace, tokens
 from sayso.runtime.approvals import call_audit
 from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.limits import Limits
@@ -169,6 +169,9 @@ async def _start(engine: Engine, settings: Settings, node: str, admin_token: str
     await engine.write(lambda work: call_audit.record_policy(work, settings.policy))
     await engine.write(lambda work: tokens.record_admin_token(work.tx, admin_token))
     await engine.start()
+    for name, workspace in settings.workspaces.items():
+        if workspace.first_agent:
+            await engine.write(partial(first_workspace.assign, name=name))
     warn_of_unknown_agents(settings, await engine.read(lambda tx: tx.agents.find()))
 
 

@@ -73,7 +73,10 @@ class Display:
         self._framed(
             "┏", f"{title}  {_one_line(request['tool'] or '')}".rstrip(), f"{BOLD};{YELLOW}"
         )
-        for name, value in _arguments(request):
+        for line in (request["summary"] or "").splitlines():
+            self._framed("┃", _one_line(line), BOLD)
+        call = cards.beside_diff(_call(request), request["diff"], request["summary"])
+        for name, value in cards.displayed_arguments(call):
             self._framed("┃", f"{' '.join(name.split())}:", DIM)
             for line in (lines := value.split("\n")):
                 self._framed("┃", f"  {line}")
@@ -89,6 +92,8 @@ class Display:
             self._framed("┣", _one_line(f"{votes}: {agreed or 'nobody yet'}"), YELLOW)
         for warning in request["warnings"]:
             self._framed("┣", _one_line(warning), RED)
+        if "task" in request["offers"]:
+            self._framed("┣", cards.task_offer(), DIM)
         until = datetime.fromisoformat(request["expiresAt"]).astimezone()
         self._framed(
             "┗", f"{_one_line(request['reason'])} Open until {until:%Y-%m-%d %H:%M}.", YELLOW
@@ -127,9 +132,11 @@ class Display:
 
 
 def _arguments(data: Json) -> list[tuple[str, str]]:
-    return cards.displayed_arguments(
-        ToolCall(data["callId"] or "", data["tool"], data["arguments"] or {})
-    )
+    return cards.displayed_arguments(_call(data))
+
+
+def _call(data: Json) -> ToolCall:
+    return ToolCall(data["callId"] or "", data["tool"], data["arguments"] or {})
 
 
 def _one_line(text: str) -> str:

@@ -180,6 +180,8 @@ class Settings(Table):
         self._check_models()
         check_names(self.mcp)
         self._check_channels()
+        if len(marked := [name for name, each in self.workspaces.items() if each.first_agent]) > 1:
+            raise ValueError(f"workspaces: only one of {', '.join(marked)} can have first_agent")
         for number, rule in enumerate(self.guard, 1):
             self._check_rule(number, rule)
         return self

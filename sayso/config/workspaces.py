@@ -23,6 +23,7 @@ class Workspace(Table):
     path: Folder
     mode: Annotated[Literal["shared", "copy"], AnyCase] = "shared"
     tenants: OneOrMore = Field(default_factory=lambda: [DEFAULT_TENANT])
+    first_agent: bool = False
     setup: Text | None = None
     toolchains: list[Folder] = Field(default_factory=list)
     cache: Location | None = None
@@ -35,6 +36,8 @@ class Workspace(Table):
         for_copies = self.model_fields_set & {"setup", "cache", "keep_idle"}
         if for_copies and self.mode != "copy":
             raise ValueError(f'{min(for_copies)} goes only with mode = "copy"')
+        if self.first_agent and DEFAULT_TENANT not in self.tenants:
+            raise ValueError(f'first_agent needs "{DEFAULT_TENANT}" among the tenants')
         for name, value in self.env.items():
             if SECRET_NAME.search(name) or ("://" in value and "@" in value):
                 raise ValueError(

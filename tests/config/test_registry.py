@@ -97,7 +97,7 @@ def test_init_offers_them(new_folders, monkeypatch):
 
     interview.choose_model()
     interview.choose_channels(set())
-    interview.write(force=False, adding=False)
+    interview.write(adding=False)
 
     settings = load(None, {})
     assert settings.models["default"].provider == "acme"

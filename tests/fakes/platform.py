@@ -97,6 +97,7 @@ class Platform(ABC):
         self.violations: list[str] = []
         self.peers: set[int] = set()  # The ports from which requests came.
         self.blocked: set[str] = set()  # Chats that refuse the bot's messages.
+        self.private_lines: list[str] = []  # The messages that only a click's user has seen.
         self.typing: list[tuple[str, str | None]] = []  # The chat and thread of each sign shown.
         self.commands: list[str] = []  # The menu that the bot has set.
         self.names = {self.bot: "Sayso", self.other_bot: "Pager"}
@@ -185,7 +186,10 @@ class Platform(ABC):
 
     @abstractmethod
     async def click(self, user: str, post: Post, label: str) -> str | None:
-        """Press a button, one since removed too. Returns the line shown, or None if none came."""
+        """Press a button, one since removed too. Returns the line shown, or None if none came.
+
+        The line is empty if the bot answered only by changing the post.
+        """
 
     @abstractmethod
     async def command(self, user: str, line: str, *, group: str | None = None) -> None:
@@ -362,6 +366,12 @@ class Platform(ABC):
     def _find(self, chat: str, message_id: str) -> Post | None:
         post = self._posts.get((chat, message_id))
         return None if post is None or post.deleted else post
+
+    def _answered_in_place(self, user: str, post: Post) -> Callable[[], bool]:
+        """Tells when a post has lost its buttons, after a click that need not get a line."""
+        near = (p for (chat, _), posts in self._places.items() if chat == post.chat for p in posts)
+        is_own = post.buttons == ["Stop"] or (post.buttons and any(p.author == user for p in near))
+        return lambda: bool(is_own) and not post.buttons
 
     async def _shown(self, line: Callable[[], str | None], seconds: float) -> str | None:
         """What a click or a command was answered with, if that came in time."""

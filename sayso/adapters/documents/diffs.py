@@ -14,7 +14,8 @@ from sayso.runtime.models.projection import clip
 
 SHORT_LINES, SHORT_CHARACTERS = 100, 100_000
 COMPARING = child_process.Bounds(seconds=10)
-# In a diff longer than this, long stretches of added or removed text are counted, not shown.
+# In a diff longer than this, long stretches of removed text are counted, not shown. Added text is
+# always shown, because the card shows it nowhere else.
 FOLD_CHARACTERS, FOLD_LINES, FOLD_LINE_CHARACTERS = 20_000, 20, 1000
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
@@ -62,11 +63,11 @@ def _fold(lines: list[str]) -> list[str]:
             _shorten_common_parts(old, new)
     shown: list[str] = []
     for number, stretch in enumerate(groups):
-        if number not in replaced:
+        is_added = stretch[0][0] == "+"
+        if number not in replaced and not is_added:
             stretch = [clip(line, FOLD_LINE_CHARACTERS) for line in stretch]
-        if (more := len(stretch) - 2 * FOLD_LINES) > 1:
-            verb = "added" if stretch[0][0] == "+" else "removed"
-            stretch[FOLD_LINES:-FOLD_LINES] = [f"[{more:,} more lines are {verb} here]"]
+        if (more := len(stretch) - 2 * FOLD_LINES) > 1 and not is_added:
+            stretch[FOLD_LINES:-FOLD_LINES] = [f"[{more:,} more lines are removed here]"]
         shown += stretch
     return shown
 

@@ -21,14 +21,12 @@ from sayso.adapters.tools.text_file import TextFile
 from sayso.adapters.workspace import open_descriptor, open_file
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import Json, Pin
-from sayso.runtime.models.projection import clip
 from sayso.runtime.ports.tool import CallInfo, Result, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
 
 MAX_FILE_BYTES = 10 * 2**20
 PAGE_CHARACTERS = 15_000
 MAX_LISTED = 500
-NEW_FILE_CHARACTERS = 300
 
 
 class PathArguments(Arguments):
@@ -212,10 +210,12 @@ class WritingTool(FileTool[P]):
             old, new, path, same = await asyncio.to_thread(versions, self.parse(arguments))
         except OSError as error:
             raise ToolError(f"{arguments['path']}: {error.strerror}.") from error
-        if old is None:  # The card already shows a new file's whole content.
-            return clip(await diffs.between(None, new, str(path)), NEW_FILE_CHARACTERS)
         return await diffs.between(old, new, str(path)) or (
-            "Nothing." if same else "One secret in it is replaced by another."
+            "Nothing."
+            if same
+            else "An empty file is created."
+            if old is None
+            else "One secret in it is replaced by another."
         )
 
     def write_change(self, arguments: P, context: ToolContext, path: Path) -> int:

@@ -69,6 +69,7 @@ _COMMANDS: dict[str, tuple[Callable[[UnitOfWork, Command], str | None], str]] = 
     "undo": (runs.undo, "Take back the last run's changes"),
     "agent": (choices.agent, "List the agents, or switch to one"),
     "model": (choices.model, "List the models, or switch to one"),
+    "workspace": (choices.workspace, "List the workspaces, or start afresh in one"),
     "approve": (votes.decide, "Approve a request: reply to its card, or give its id"),
     "deny": (votes.decide, "Deny a request, with a reason if you like"),
     "request": (votes.request, "Show a request's card here, by its id"),

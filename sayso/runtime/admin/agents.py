@@ -171,6 +171,9 @@ def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
         )
     with for_field("workspace"):
         sessions.check_workspace(work, agent.tenant, fields.get("workspace"))
+    with for_field("workspaces"):
+        for workspace in fields.get("workspaces", ()):
+            sessions.check_workspace(work, agent.tenant, workspace)
     if (schema := fields.get("output_schema")) is not None:
         with for_field("outputSchema"):
             json_checks.check_schema(schema)

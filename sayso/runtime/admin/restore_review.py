@@ -149,6 +149,8 @@ def _lost_rights(then: Agent, now: Agent) -> Json:
     """Return the later values of the fields through which an agent may have lost a right."""
     lost: Json = {"enabled": False} if then.enabled and not now.enabled else {}
     lost |= {"workspace": now.workspace} if then.workspace not in (None, now.workspace) else {}
+    if not set(then.workspaces) <= set(now.workspaces):
+        lost["workspaces"] = now.workspaces
     return lost | ({"tools": now.tools} if now.tools not in (None, then.tools) else {})
 
 

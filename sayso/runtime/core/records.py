@@ -10,7 +10,7 @@ changing a nested value's class, unless the old JSON still loads.
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from sayso.runtime.core.activity import Activity
+from sayso.runtime.core.activity import BELOW_PROGRESS, Activity
 from sayso.runtime.core.processes import BackgroundProcess
 from sayso.runtime.core.states import FinishReason, Status
 from sayso.runtime.core.values import (
@@ -294,7 +294,8 @@ class Run:
     @property
     def slot(self) -> str:
         """The outbox slot for the run's reply. Each suspension starts a new slot."""
-        return f"{self.id}.{self.rests}"
+        slot = f"{self.id}.{self.rests}"
+        return slot + BELOW_PROGRESS if self.activity and self.activity.slot == slot else slot
 
 
 # --- History ---

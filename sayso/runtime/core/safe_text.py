@@ -37,7 +37,8 @@ def reveal_hidden(text: str) -> str:
     """Spell out characters that could hide, reorder, push away or imitate other text."""
     if not (text.isascii() and text.isprintable()):
         text = re.sub(r"[^\n\t -~]", _spell_out_hidden, text)
-        text = re.sub(r"[^\W\d_]+", _spell_out_lookalikes, text)
+        if _LOOKALIKES.search(text):
+            text = re.sub(r"[^\W\d_]+", _spell_out_lookalikes, text)
     return _PADDING.sub(_describe_padding, text)
 
 

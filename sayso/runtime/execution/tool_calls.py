@@ -17,6 +17,7 @@ from sayso.runtime.execution.delegation import Delegate, Delegation
 from sayso.runtime.execution.permission import MAX_ATTEMPTS
 from sayso.runtime.execution.turn import Released, Turn
 from sayso.runtime.ports.tool import Result, Tool, ToolError
+from sayso.runtime.runs import progress
 from sayso.runtime.runs.decisions import Question
 from sayso.runtime.runs.store_tool import StoreTool
 
@@ -98,6 +99,10 @@ async def _run_reads(turn: Turn, call_ids: list[str]) -> None:
         _, slow = await asyncio.wait(attempts.values(), timeout=QUICK_SECONDS)
         if slow or any(attempt.result() is None for attempt in attempts.values()):
             await turn.checkpoint(starting=call_ids)
+        if slow and progress.is_wanted(turn.run):
+            _, slow = await asyncio.wait(slow, timeout=progress.SLOW_SECONDS)
+            if slow:
+                await turn.write(lambda work: progress.show(work, turn.lock_run(work)))
         for call_id, attempt in attempts.items():
             if outcome := await attempt:
                 _finish(turn, call_id, outcome)

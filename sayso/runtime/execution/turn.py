@@ -52,7 +52,7 @@ from sayso.runtime.people import identity
 from sayso.runtime.ports.services import Unpacked, Unpacker
 from sayso.runtime.ports.store import Store
 from sayso.runtime.ports.tool import Tool, ToolContext, ToolSpec
-from sayso.runtime.runs import budget, decisions, lifecycle, results
+from sayso.runtime.runs import budget, decisions, lifecycle, progress, results
 from sayso.runtime.tools import catalog
 from sayso.runtime.unit_of_work import Configuration, Transactions, UnitOfWork
 
@@ -246,6 +246,7 @@ class Turn:
     def record_calls(self, message: Message) -> None:
         """Record a model's message with tool calls, and add its calls to the journal."""
         self.record(message)
+        self.write_at_checkpoint(partial(progress.add_remark, text=message.content))
         self.unsent_text = join_paragraphs(
             self.unsent_text, self.config.secrets.mask(message.content.strip())
         )
@@ -346,10 +347,12 @@ class Turn:
                 lifecycle.suspend(work, run)
             else:
                 then(work, run)
+                progress.show_if_due(work, run)
             return run, work.lock_session(run.session_id), work.entries
 
         stored, session, entries = await self.write(job)
         self.run.attachments, self._exposure = stored.attachments, session.exposure
+        self.unsent_text = progress.without_remarks(stored, self.unsent_text)
         self.entries += entries
         self._saved_tokens += self._unsaved_usage.total
         self._pending_writes, self._unsaved_usage, self._commit_due = [], Usage(), False

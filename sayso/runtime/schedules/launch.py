@@ -112,9 +112,20 @@ def _with_session(work: UnitOfWork, schedule: Schedule, submission: Submission) 
         chat = (work, schedule.tenant, schedule.address.key)
         # Lock first, so that `/agent` cannot switch the chat between this check and the run.
         last = sessions.of_conversation(*chat) or sessions.latest(*chat)
-        if last is None or last.agent_id == schedule.agent_id:
+        agent = work.tx.agents.get(id=schedule.agent_id)
+        if (
+            agent
+            and agent.workspaces
+            and schedule.workspace in sessions.offered_workspaces(work, agent)
+        ):
+            submission = replace(submission, workspace=schedule.workspace)
+            has_moved = last is not None and last.workspace != schedule.workspace
+        else:
+            has_moved = False
+        if last is None or (last.agent_id == schedule.agent_id and not has_moved):
             return submission
-        # The chat has switched to another agent, so the run gets a separate conversation.
+        # The chat has switched to another agent or workspace, so the run gets a conversation of
+        # its own.
         return replace(submission, conversation=f"schedule/{schedule.id}")
     session = work.lock_session_if_exists(schedule.session_id)
     if session and not sessions.why_unusable(work, session):

@@ -131,7 +131,8 @@ def _status_text(run: Run, tx: Tx) -> str:
     if decision := lookup.awaited_decision(tx, run):
         voted = any(vote.person_id == run.sender_id for vote in decision.votes)
         may_decide = voters.may_decide(run.sender, decision) and not voted
-        return f"{cards.markdown(decision)}\n\n{commands.hint(decision, may_decide=may_decide)}"
+        card = cards.markdown(decision, has_buttons=False)
+        return f"{card}\n\n{commands.hint(decision, may_decide=may_decide)}"
     if run.pause_reason == "user":
         return "This run was paused. Once it is resumed, `!status` gets the result."
     return cards.escape(run.error or "") if run.status == Status.CANCELLED else ""

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from sayso.runtime.approvals import cards
 from sayso.runtime.approvals.voters import may_decide
-from sayso.runtime.core import clock, i18n, views
+from sayso.runtime.core import call_words, clock, diff_files, i18n, views
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.safe_text import reveal_hidden
 from sayso.runtime.core.states import WORKING, Status
@@ -28,7 +28,8 @@ Fragments = dict[str, str]  # HTML elements by key, in display order.
 def _group_diff(diff: str) -> list[tuple[str, str]]:
     """Group consecutive lines of a diff by kind. Return each group's CSS class and text."""
     kinds = {"+": "added", "-": "removed", "@": "place"}
-    diff = re.sub(r"\A--- .*\n\+\+\+ .*\n", "", diff)  # The card names the file already.
+    # The card names the file already. Lines about its mode or its kind stay.
+    diff = re.sub(r"\A(?:diff --git .*\n((?:[a-z].*\n)*))?--- .*\n\+\+\+ .*\n", r"\1", diff)
     groups = groupby(diff.rstrip("\n").split("\n"), lambda line: kinds.get(line[:1], "same"))
     return [(kind, "\n".join(lines)) for kind, lines in groups]
 
@@ -57,6 +58,8 @@ templates.globals.update(
     PAGE_HEADER=PAGE_HEADER,
     cards=cards,
     group_diff=_group_diff,
+    split_diff=diff_files.split,
+    summary_of=call_words.summary_of,
     may_decide=may_decide,
     iso_time=iso_time,
     MAX_REASON=MAX_REASON,

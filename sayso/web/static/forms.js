@@ -4,6 +4,7 @@
 // question to confirm, `data-then` where to go next, and `data-keep` keeps the fields afterwards.
 // `method="dialog"` keeps a submit before this script has loaded from reloading the page and losing input.
 // On a control: `data-as` names one of `READERS`, and a file input is sent file by file.
+// A named fieldset with `data-as="checked"` sends the values of its checked boxes as a list.
 // Inside a form: `data-show` displays that response field, `data-if` shows when those fields are set
 // (or with `!`, unset), and `data-when="name=value"` shows while that control has that value.
 
@@ -75,6 +76,7 @@ async function submit(form) {
 
 function read(control) {
   if (control.type === "checkbox") return control.checked;
+  if (control.dataset.as === "checked") return [...control.querySelectorAll(":checked")].map((box) => box.value);
   try {
     return READERS[control.dataset.as ?? (control.type === "number" ? "number" : "text")](control.value);
   } catch (error) {

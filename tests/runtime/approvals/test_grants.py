@@ -15,10 +15,13 @@ async def test_a_button_grants_and_a_command_lists_and_revokes(world, im):
     await im.say(im.admin, "go")
     shown = await im.wait_for(card)
     assert shown.buttons[2:] == ["Allow in this session", "Always allow"]
-    assert "allowed always" in await im.click(im.admin, shown, "Always allow")
+    await im.click(im.admin, shown, "Always allow")
     await im.wait_for(says("done"))
+    assert "allowed always" in shown.text
     await answer(im, im.admin, "!new")
-    assert await answer(im, im.admin, "go") == "done" and world.marks("m") == 2
+    said = await im.say(im.admin, "go")
+    await im.until(lambda: any(post.text == "done" for post in im.answers(said)))
+    assert world.marks("m") == 2
     assert await answer(im, im.member, "!grants") == "There are no grants."
     [grant] = re.findall(r"\b[0-9a-f]{12}\b", await answer(im, im.admin, "!grants"))
     assert audited(world, "execution")[-1][1]["basis"] == f"grant:{grant}"

@@ -61,7 +61,7 @@ async def test_a_grandchilds_card_comes_to_the_chat_and_outlives_a_kill(world, i
     await world.spawn()
     await im.click(im.admin, card, "Approve")
     await im.wait_for(lambda post: post.text == "all done", im.member)
-    assert world.marks("m") == 1 and len(im.messages(im.member)) == 3
+    assert world.marks("m") == 1 and len(im.messages(im.member)) == 4
 
 
 async def test_over_http_the_parent_shows_each_of_its_childrens_requests_in_turn(world):
