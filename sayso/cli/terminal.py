@@ -24,6 +24,8 @@ HELP = """\
 /retry          Answer the last message again, on a new branch
 /plan GOAL      Make a plan for a goal, and work through it
 /compact        Summarise the conversation, to make room
+/diff           Show what the last run changed
+/undo           Take back the last run's changes
 /attach [PATH]  Send a file with the next message; alone, drop those attached
 /save [FOLDER]  Save the files that the agent sent last, by default here
 /approve        Look at a waiting request or question again, and decide it
@@ -126,6 +128,8 @@ class Terminal:
                 self._send(rest, command="plan")
             case "/compact":
                 self._follow(self._conversation.send(COMPACT, command="compact"))
+            case "/diff" | "/undo":
+                self._follow(self._conversation.send(command, command=command.removeprefix("/")))
             case "/attach":
                 self._attach(rest.strip())
             case "/save":

@@ -229,6 +229,6 @@ async def test_it_says_what_a_copy_lacks_and_what_makes_its_commands_ask(world, 
     shell = {"sandbox": "off", "network": True, "env": {"A": "b"}, "mounts": ["shop"]}
     assert "workspaces" not in await faults(world, workspaces={"a": {"path": "shop"}}, shell=shell)
     found = await faults(world, workspaces={"shop": {"path": "shop", "mode": "copy"}})
-    assert found["workspaces"].startswith("problem: workspaces.shop has a .git, so")
+    assert found["workspaces"].startswith("problem: The copies of workspaces.shop need git")
     for key in shell:
         assert f"asks for approval, because [shell] {key} " in found["workspaces"]

@@ -49,7 +49,7 @@ class ApplyChanges(TypedTool[ApplyArguments]):
 
     def inspect(self, arguments: ApplyArguments, context: ToolContext) -> CallInfo:
         name, proposal = _name_of_copy(context), context.proposal
-        summary = _describe_apply(proposal, name) if proposal else None
+        summary = _describe_apply(proposal, name, arguments.summary) if proposal else None
         paths = proposal.paths if proposal else ()
         return CallInfo(arguments.model_dump(), summary=summary, applies=paths)
 
@@ -145,7 +145,7 @@ def _name_of_copy(context: ToolContext) -> str:
     return area.named.name
 
 
-def _describe_apply(proposal: Proposal, name: str) -> Text:
+def _describe_apply(proposal: Proposal, name: str, summary: str) -> Text:
     files = count_files(proposal.files)
     parts = [Text("Change {files} in the real folder of {name}.", files=files, name=name)]
     if proposal.branch:
@@ -162,7 +162,7 @@ def _describe_apply(proposal: Proposal, name: str) -> Text:
     if proposal.left_behind:
         files = count_files(proposal.left_behind)
         parts.append(Text("Left behind, as ignored or attached: {files}.", files=files))
-    return sentences(*parts)
+    return sentences(*parts, Text("The agent says: “{summary}”", summary=summary))
 
 
 def _advice(conflict: MergeConflict) -> ToolError:

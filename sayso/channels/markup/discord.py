@@ -34,7 +34,7 @@ def _render_part(spans: list[Span]) -> tuple[Part, float]:
     content = ""
     for text, style, _ in spans:
         if style.fence is not None:
-            content += _code_block(text, style.fence)
+            content += code_block(text, style.fence)
             continue
         for number, line in enumerate(text.split("\n")):
             if number:
@@ -48,7 +48,7 @@ def _render_part(spans: list[Span]) -> tuple[Part, float]:
     return Part(content, content), utf16_length(content) / _MAX_UNITS
 
 
-def _code_block(code: str, language: str) -> str:
+def code_block(code: str, language: str) -> str:
     # Any three backticks end a block, whatever its fence, and nothing escapes them.
     code = re.sub("`{3,}", lambda ticks: _ZERO_WIDTH.join(ticks[0]), code)
     return f"```{language}\n{code}\n```"

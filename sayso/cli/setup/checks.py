@@ -19,6 +19,7 @@ from sayso import datadir
 from sayso.adapters.knowledge.embedders import EmbeddingFailed
 from sayso.adapters.store import database
 from sayso.adapters.tools.sandbox.selftest import NoSandbox, working_back_end
+from sayso.adapters.tools.shell.explanations import HARMLESS_VARIABLE
 from sayso.channels.port import ChannelError
 from sayso.config import Settings, loader
 from sayso.config.endpoints import endpoint
@@ -242,7 +243,7 @@ def copies(settings: Settings) -> Iterator[Finding]:
     found = {name: each for name, each in settings.workspaces.items() if each.mode == "copy"}
     if not found:
         return
-    findings = [f for name, each in found.items() for f in git_for_copy(name, each.path)]
+    findings = [f for name in found for f in git_for_copy(name)]
     shell = settings.shell
     for applies, cause, fix in (
         (
@@ -256,7 +257,7 @@ def copies(settings: Settings) -> Iterator[Finding]:
             "Turn it off, and install packages with the workspace's setup, which has the network.",
         ),
         (
-            shell.env,
+            not all(map(HARMLESS_VARIABLE.fullmatch, shell.env)),
             "env gives commands values that may be secret",
             "Move the variables that hold no secret to the workspace's env.",
         ),
@@ -272,13 +273,7 @@ def copies(settings: Settings) -> Iterator[Finding]:
     yield from findings or [Finding("ok", f"Conversations get copies of: {', '.join(found)}.")]
 
 
-def git_for_copy(name: str, folder: Path) -> Iterator[Finding]:
-    if shutil.which("git"):
-        return
-    fix = "Install git, and put it on the gateway's PATH."
-    if found := next((n for n in (".git", ".gitignore") if os.path.lexists(folder / n)), None):
-        text = f"workspaces.{name} has a {found}, so its copies need git, which is missing."
-        yield Finding("problem", text, fix)
-    else:
-        text = f"Git is missing, so changes to workspaces.{name} cannot be merged line by line."
-        yield Finding("warning", text, fix)
+def git_for_copy(name: str) -> Iterator[Finding]:
+    if not shutil.which("git"):
+        text = f"The copies of workspaces.{name} need git, which is missing."
+        yield Finding("problem", text, "Install git, and put it on the gateway's PATH.")

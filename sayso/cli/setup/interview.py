@@ -186,7 +186,7 @@ class Interview:
         if not answers.asking:
             heading("Workspace")
             say(f"  Folder: {path}\n  Setup command: {setup}")
-        findings = list(checks.git_for_copy(name, folder))
+        findings = list(checks.git_for_copy(name))
         if setup != "none":
             table["setup"] = setup
             if (program := projects.program_of(setup)) and not shutil.which(program):

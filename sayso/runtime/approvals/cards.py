@@ -144,11 +144,11 @@ def task_offer() -> str:
 
 
 def argument(name: str, value: str) -> str:
-    return f"{escape(name)}:\n{_code_block(value)}"
+    return f"{escape(name)}:\n{code_block(value)}"
 
 
 def diff_block(diff: str) -> str:
-    return tr("What it changes:") + "\n" + _code_block(diff, "diff")
+    return tr("What it changes:") + "\n" + code_block(diff, "diff")
 
 
 def reminder(decision: Decision) -> str:
@@ -303,7 +303,7 @@ def _plan_parts(plan: Json) -> Json:
     return parts
 
 
-def _code_block(text: str, language: str = "") -> str:
+def code_block(text: str, language: str = "") -> str:
     if not text.strip():
         return tr("({count} blank characters)", count=len(text))
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))

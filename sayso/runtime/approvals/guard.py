@@ -207,10 +207,8 @@ class Guard:
             for path in paths:
                 for number, rule in index.matching({"path": path}, asker)[:1]:
                     verdicts.setdefault(number, _verdict(number, rule, path))
-        return [
-            *verdicts.values(),
-            Verdict("ask", "Changes to the real folder always need approval"),
-        ]
+        always = Verdict("ask", Text("Changes to the real folder always need approval"))
+        return [*verdicts.values(), always]
 
     def _index_for(self, name: str) -> _RuleIndex:
         if name not in self._indexes:

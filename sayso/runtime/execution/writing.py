@@ -17,7 +17,7 @@ from sayso.runtime.core.values import ChangedFiles
 from sayso.runtime.execution.turn import Released, Turn
 from sayso.runtime.ports.snapshots import Author
 from sayso.runtime.ports.tool import Tool, ToolError
-from sayso.runtime.runs import writers
+from sayso.runtime.runs import progress, writers
 from sayso.runtime.unit_of_work import UnitOfWork
 
 
@@ -33,6 +33,8 @@ async def prepare(turn: Turn) -> None:
     if await turn.commit(take_turn, has_progressed=False) != Status.RUNNING:
         raise Released
     if turn.area.kind == "copy":
+        if progress.is_wanted(turn.run):  # The setup may take minutes.
+            await turn.write(lambda work: progress.show(work, turn.lock_run(work)))
         try:
             await turn.config.snapshots.set_up(turn.tool_context)
         except ToolError as error:

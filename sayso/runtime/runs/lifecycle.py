@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Unpack
 
-from sayso.runtime.approvals import call_audit, cards, notices
+from sayso.runtime.approvals import call_audit, cards, grants, notices
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core import views
 from sayso.runtime.core.i18n import sentences, tr, translate
@@ -238,6 +238,7 @@ def _end(work: UnitOfWork, run: Run, status: Status, **changes: Unpack[RunChange
         if (child := work.lock_run(ref.run_id, ref.session_id)).status in UNFINISHED:
             cancel(work, child, "The run that delegated this has ended.")
     results.close_plan(work, run)
+    grants.end_task(work.tx, run)
     if decision_id and (decision := notices.lock_pending(work, decision_id)):
         settle(work, run, decision, "void")
 

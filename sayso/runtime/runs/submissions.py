@@ -143,7 +143,8 @@ def admit(work: UnitOfWork, submission: Submission) -> Run:
     run = new_run(work, session, submission)
     live = not (submission.backlog or submission.schedule_id)
     prompt = session.context + len(run.model_content) // BYTES_PER_TOKEN
-    run.reserved = budget.reserve(work, run.sender, agent, prompt, session.model, live=live)
+    if run.uses_model:
+        run.reserved = budget.reserve(work, run.sender, agent, prompt, session.model, live=live)
     work.tx.runs.add(run)
     if refusal:
         lifecycle.fail(work, run, refusal)
@@ -180,6 +181,8 @@ def new_run(work: UnitOfWork, session: Session, submission: Submission) -> Run:
     retried = replaced if replaced and replaced.content == submission.content else None
     if retried and retry.RETRY_FORBIDDEN in retried.notices:
         raise Conflict(retry.RETRY_FORBIDDEN)
+    if replaced and replaced.graph == "undo":  # The model must keep knowing that it happened.
+        raise Conflict("An undo cannot be retried or edited. Send /undo again to reverse it.")
     # A retry uses the same graph as the first attempt. An edit does so only after `/plan`.
     keeps_graph = retried or (replaced and replaced.graph == "plan")
     message_id, position = new_id(), work.next_position(session)
@@ -333,7 +336,9 @@ def _named_session(
     session = work.lock_session(session_id)
     if not can_see_session(submission.sender, session) or session.agent_id != agent.id:
         raise NotFound("There is no such session.")
-    if (session.tenant, session.owner) != (submission.sender.tenant, submission.sender.id):
+    is_admins_undo = submission.graph == "undo" and submission.sender.role == "admin"
+    is_owner = session.owner == submission.sender.id
+    if session.tenant != submission.sender.tenant or not (is_owner or is_admins_undo):
         raise Forbidden("Only its owner can write in a session.")
     if reason := sessions.why_unusable(work, session):
         raise Conflict(Text("This session {state}. Start a new one.", state=as_text(reason)))

@@ -10,7 +10,7 @@ from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.workspaces import WorkArea
 
 # A `[shell] env` variable with any other name may be a credential.
-_HARMLESS_VARIABLE = re.compile(
+HARMLESS_VARIABLE = re.compile(
     "LANG|LANGUAGE|LC_[A-Z]+|TZ|CI|PATH|TERM|COLUMNS|LINES|NO_COLOR|FORCE_COLOR|PAGER|EDITOR|"
     "NODE_ENV|PYTHON(UNBUFFERED|DONTWRITEBYTECODE|UTF8|PATH)|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)"
 )
@@ -25,7 +25,7 @@ def why_exposed(access: Access, mask: Callable[[str], str]) -> Text | None:
     if access.sandbox.mounts:
         return Text("It can read files outside the workspace, because of [shell] mounts")
     for name, value in access.env.items():
-        if not _HARMLESS_VARIABLE.fullmatch(name) or mask(value) != value:
+        if not HARMLESS_VARIABLE.fullmatch(name) or mask(value) != value:
             return Text("It gets {name} from [shell] env, which may be a credential", name=name)
     return None
 

@@ -70,11 +70,8 @@ async def show_diff(state: Progress, turn: Turn) -> Next:
         data = last.diff.encode() + b"\n"
         turn.send_file(await asyncio.to_thread(context.keep, "changes.diff", data, "text/x-diff"))
     elif last.diff:
-        about = Text(
-            "{about}\n\n{diff}",
-            about=about,
-            diff=cards._code_block(reveal_hidden(last.diff), "diff"),
-        )
+        block = cards.code_block(reveal_hidden(last.diff), "diff")
+        about = Text("{about}\n\n{diff}", about=about, diff=block)
     return _reply(about)
 
 
