@@ -1,11 +1,13 @@
 """Resolves paths within a workspace, and protects Sayso's own files from the file tools."""
 
+import os
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sayso.runtime.ports.tool import ToolError
+from sayso.adapters.tools import logs
+from sayso.runtime.ports.tool import ToolContext, ToolError
 
 SANDBOX_WORKSPACE = Path("/workspace")  # The workspace's path inside a sandbox.
 
@@ -24,13 +26,21 @@ def confine(path: str, workspace: Path) -> Path:
     return real.relative_to(root)
 
 
-def path_patterns(pattern: str) -> list[str]:
+def locate(path: Path, context: ToolContext) -> tuple[Path, Path]:
+    """Return the real folder that a confined path or a log's path is in, and the path within it."""
+    if context.area and path.is_absolute():
+        return context.area.logs, path.relative_to(logs.FOLDER)
+    return context.workspace, path
+
+
+def path_patterns(pattern: str, *, with_logs: bool = False) -> list[str]:
     """Convert a guard rule's pattern to the form of the paths that `confine` returns."""
     written = pattern.strip()
     normal = posixpath.normpath(written)
     if Path(normal).is_relative_to(SANDBOX_WORKSPACE):
         normal = str(Path(normal).relative_to(SANDBOX_WORKSPACE))
-    if not written or normal.startswith(("/", "~/", "../")) or normal == "..":
+    is_outside = normal.startswith(("/", "~/", "../")) or normal == ".."
+    if not written or (is_outside and not (with_logs and Path(normal).is_relative_to(logs.FOLDER))):
         raise ValueError("a path is matched relative to the workspace")
     if "\\" in normal:
         raise ValueError("the parts of a path are separated by /")
@@ -50,20 +60,30 @@ class Protected:
 
     def check(self, workspace: Path, path: Path, *, writing: bool) -> None:
         """Raise `ToolError` if a path from `confine` must not be read, or written."""
-        root = _casefold(workspace.resolve())
-        target = root / _casefold(path)
+        root, target = _prefix(os.path.realpath(workspace)), _prefix(path)
 
         def is_among(paths: Sequence[Path]) -> bool:
-            return any(
-                target.is_relative_to(p) for p in map(_casefold, paths) if p.is_relative_to(root)
-            )
+            return any(target.startswith(inner) for inner in _inside(root, paths))
 
         if is_among(self.private):
             raise ToolError(f"{path} is Sayso's own, so no tool may read or change it.")
         if writing and is_among(self.read_only):
             raise ToolError(f"{path} is code that Sayso runs, so no tool may change it.")
 
+    def private_in(self, workspace: Path) -> list[str]:
+        """Return the private paths inside a workspace, relative to it and case-folded."""
+        root = _prefix(os.path.realpath(workspace))
+        return [inner.removesuffix("/") for inner in _inside(root, self.private)]
 
-def _casefold(path: Path) -> Path:
-    """Ignore letter case, as some file systems do, such as the default one on macOS."""
-    return Path(str(path).casefold())
+
+def _inside(root: str, paths: Sequence[Path]) -> list[str]:
+    """Return the prefixes, relative to `root`, of the paths that are `root` or lie inside it."""
+    return [prefix.removeprefix(root) for prefix in map(_prefix, paths) if prefix.startswith(root)]
+
+
+def _prefix(path: Path | str) -> str:
+    """Return the text with which everything at or below a path begins.
+
+    Letter case is ignored, as some file systems do, such as the default one on macOS.
+    """
+    return f"{str(path).casefold().rstrip('/')}/"

@@ -4,43 +4,47 @@ import asyncio
 import contextlib
 import hashlib
 import os
-import posixpath
 import threading
 from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any
 
 from pydantic import Field
 
 from sayso.adapters import documents, workspace
 from sayso.adapters.documents import diffs
-from sayso.adapters.tools.confinement import Protected, confine, path_patterns
-from sayso.adapters.tools.pagination import document_page
+from sayso.adapters.tools import edit_errors, logs
+from sayso.adapters.tools.confinement import Protected
+from sayso.adapters.tools.file_tool import (
+    MAX_FILE_BYTES,
+    FileTool,
+    P,
+    PathArguments,
+    list_names,
+    load,
+)
+from sayso.adapters.tools.pagination import document_page, line_span
+from sayso.adapters.tools.search import SearchFiles
 from sayso.adapters.tools.text_file import TextFile
-from sayso.adapters.workspace import open_descriptor, open_file
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import Json, Pin
 from sayso.runtime.models.projection import clip
 from sayso.runtime.ports.tool import CallInfo, Result, ToolContext, ToolError
-from sayso.runtime.tools.typed import Arguments, TypedTool
 
-MAX_FILE_BYTES = 10 * 2**20
 PAGE_CHARACTERS = 15_000
 MAX_LISTED = 500
 NEW_FILE_CHARACTERS = 300
 
 
-class PathArguments(Arguments):
-    path: str = Field(description="Relative to the workspace")
-
-
 class ReadArguments(PathArguments):
-    offset: int = Field(0, ge=0, description="Characters to skip, to read on in a long file")
+    offset: int = Field(0, ge=0, description="Characters to skip")
+    start_line: int | None = None
+    end_line: int | None = None
 
 
 class ListArguments(PathArguments):
-    path: str = Field(".", description="Relative to the workspace")
+    path: str = "."
 
 
 class WriteArguments(PathArguments):
@@ -50,57 +54,7 @@ class WriteArguments(PathArguments):
 class EditArguments(PathArguments):
     old: str = Field(min_length=1, description="Text that occurs exactly once")
     new: str
-
-
-P = TypeVar("P", bound=PathArguments)
-
-
-def _read_limited(file: BinaryIO, path: Path, limit: int) -> bytes:
-    if len(data := file.read(limit + 1)) > limit:
-        raise ToolError(f"{path} is over the limit of {limit // 2**20} MiB.")
-    return data
-
-
-def _load(context: ToolContext, path: Path, limit: int) -> bytes:
-    with open_file(context.workspace, path, os.O_RDONLY) as file:
-        return _read_limited(file, path, limit)
-
-
-class FileTool(TypedTool[P]):
-    """The base class of the file tools. It confines the path before `work` is called."""
-
-    protected = Protected()
-    writes = False
-
-    def patterns(self, argument: str, pattern: str) -> list[str]:
-        return path_patterns(pattern) if argument == "path" else [pattern]
-
-    def inspect(self, arguments: P, context: ToolContext) -> CallInfo:
-        path, given = str(self.resolve_path(arguments, context)), arguments.model_dump()
-        caution = (
-            None
-            if Path(path) == Path(arguments.path)
-            else Text("The path leads to {path}", path=path)
-        )
-        # A guard rule may also name a link, rather than its target.
-        written = posixpath.normpath(arguments.path)
-        inner = () if written == path else (given | {"path": written},)
-        return CallInfo(given | {"path": path}, inner, caution=caution)
-
-    def resolve_path(self, arguments: P, context: ToolContext) -> Path:
-        path = confine(arguments.path, context.workspace)
-        self.protected.check(context.workspace, path, writing=self.writes)
-        return path
-
-    async def call(self, arguments: P, context: ToolContext) -> str | Result:
-        path = self.resolve_path(arguments, context)
-        try:
-            return await self.work(arguments, context, path)
-        except OSError as error:
-            raise ToolError(f"{path}: {error.strerror}.") from error
-
-    @abstractmethod
-    async def work(self, arguments: P, context: ToolContext, path: Path) -> str | Result: ...
+    replace_all: bool = False
 
 
 class ReadFile(FileTool[ReadArguments]):
@@ -113,14 +67,20 @@ class ReadFile(FileTool[ReadArguments]):
         # The last file's digest and text, so that reading the next page does not parse it again.
         self._latest = (b"", "")
 
+    def summary(self, arguments: ReadArguments, path: str) -> Text:
+        return Text("Read {path}.", path=path)
+
     async def work(
         self, arguments: ReadArguments, context: ToolContext, path: Path
     ) -> str | Result:
-        def load() -> tuple[bytes, bytes, str]:
-            data = _load(context, path, self._limit)
+        def load_file() -> tuple[bytes, bytes, str]:
+            data = load(context, path, self._limit)
             return data, hashlib.sha256(data).digest(), documents.media_type_of(data, path.name)
 
-        data, digest, kind = await asyncio.to_thread(load)
+        if path.is_absolute():  # A log can be too large to keep in memory between calls.
+            log = await asyncio.to_thread(lambda: logs.decode(load(context, path, logs.MAX_BYTES)))
+            return await _page(arguments, context, path, b"", log)
+        data, digest, kind = await asyncio.to_thread(load_file)
         if kind.startswith("image/"):
             picture = await asyncio.to_thread(context.keep, str(path), data, kind)
             return Result(f"{path} is a picture.{documents.picture_note(kind)}", images=(picture,))
@@ -130,27 +90,36 @@ class ReadFile(FileTool[ReadArguments]):
             except documents.Unreadable as error:
                 absent = isinstance(error, documents.MissingParser)
                 raise ToolError(f"{path} cannot be read. {error}", tell=absent) from None
-        text = await asyncio.to_thread(context.mask, self._latest[1])
-        return await document_page(
-            data, str(path), text, arguments.offset, context, PAGE_CHARACTERS
-        )
+        return await _page(arguments, context, path, data, self._latest[1])
+
+
+async def _page(
+    arguments: ReadArguments, context: ToolContext, path: Path, data: bytes, text: str
+) -> str | Result:
+    """Return the part of the text that a call asks for. `offset` always counts from its start."""
+
+    def select() -> tuple[str, int]:
+        masked = context.mask(text)
+        if arguments.start_line is None and arguments.end_line is None:
+            return masked, arguments.offset
+        lines = documents.without_note(masked)  # The note about an encoding is not a line.
+        note = len(masked) - len(lines)
+        start, end = line_span(lines, arguments.start_line, arguments.end_line, str(path))
+        return masked[: note + end], max(note + start if start else 0, arguments.offset)
+
+    shown, offset = await asyncio.to_thread(select)
+    return await document_page(data, str(path), shown, offset, context, PAGE_CHARACTERS)
 
 
 class ListFiles(FileTool[ListArguments]):
     def __init__(self) -> None:
         super().__init__("list_files", "List a folder.", ListArguments, read_only=True)
 
-    async def work(self, arguments: ListArguments, context: ToolContext, path: Path) -> str:
-        def list_names() -> list[str]:
-            with (
-                open_descriptor(context.workspace, path, os.O_DIRECTORY) as folder,
-                os.scandir(folder) as entries,
-            ):
-                return sorted(
-                    f"{e.name}/" if e.is_dir(follow_symlinks=False) else e.name for e in entries
-                )
+    def summary(self, arguments: ListArguments, path: str) -> Text:
+        return Text("List the folder {path}.", path=path)
 
-        if len(names := await asyncio.to_thread(list_names)) > MAX_LISTED:
+    async def work(self, arguments: ListArguments, context: ToolContext, path: Path) -> str:
+        if len(names := await asyncio.to_thread(list_names, context, path)) > MAX_LISTED:
             names[MAX_LISTED:] = [f"[and {len(names) - MAX_LISTED} more]"]
         return "\n".join(names) or "The folder is empty."
 
@@ -164,12 +133,18 @@ class SendFile(FileTool[PathArguments]):
         super().__init__("send_file", "Send a file to the person.", PathArguments, repeatable=True)
         self._limit = limit
 
+    def summary(self, arguments: PathArguments, path: str) -> Text:
+        return Text("Send the file {path}.", path=path)
+
+    def is_contained(self, path: Path, context: ToolContext) -> bool:
+        return False  # The file leaves the workspace, which cannot be undone.
+
     def inspect(self, arguments: PathArguments, context: ToolContext) -> CallInfo:
         return replace(super().inspect(arguments, context), harmless=True)
 
     async def work(self, arguments: PathArguments, context: ToolContext, path: Path) -> Result:
         def store_copy() -> Result:
-            if not (data := _load(context, path, self._limit)):
+            if not (data := load(context, path, self._limit)):
                 raise ToolError(f"{path} is empty.")
             kind, data = (
                 documents.media_type_of(data, path.name),
@@ -185,12 +160,22 @@ class WritingTool(FileTool[P]):
     """The base class of the tools that change a file. Their approval card shows a diff."""
 
     outside = False
-    writes = True
+    workspace_use = "changes"
     _writing = threading.Lock()  # Several sessions may share one workspace.
 
     @abstractmethod
     def new_text(self, arguments: P, file: TextFile, context: ToolContext) -> str:
         """Return the file's text after this call."""
+
+    def is_contained(self, path: Path, context: ToolContext) -> bool:
+        """Checkpoints do not cover the top-level `.git` of a shared workspace."""
+        if context.area and context.area.kind != "shared":
+            return True
+        root = context.workspace.resolve()
+        target = Path(str(root / path).casefold())
+        # `.git` may be a link to another folder of the workspace.
+        spellings = str(root / ".git"), os.path.realpath(root / ".git")
+        return not any(target.is_relative_to(git.casefold()) for git in spellings)
 
     def inspect(self, arguments: P, context: ToolContext) -> CallInfo:
         read = "read_file", {"path": arguments.path}
@@ -218,8 +203,8 @@ class WritingTool(FileTool[P]):
             "Nothing." if same else "One secret in it is replaced by another."
         )
 
-    def write_change(self, arguments: P, context: ToolContext, path: Path) -> int:
-        """Write the change and return the file's new size. Call this in a thread."""
+    def write_change(self, arguments: P, context: ToolContext, path: Path) -> tuple[TextFile, int]:
+        """Write the change, and return the old file and the new size. Call this in a thread."""
         with self._writing:
             data, file = self._current(context, path)
             now = str(path), None if data is None else hashlib.sha256(data).hexdigest()
@@ -227,12 +212,12 @@ class WritingTool(FileTool[P]):
                 raise ToolError(f"{path} changed just after the approval, so it was not written.")
             new = file.encode_text(self.new_text(arguments, file, context))
             workspace.put(context.workspace, path, new)
-        return len(new)
+        return file, len(new)
 
     @staticmethod
     def _current(context: ToolContext, path: Path) -> tuple[bytes | None, TextFile]:
         try:
-            data = _load(context, path, MAX_FILE_BYTES)
+            data = load(context, path, MAX_FILE_BYTES)
         except FileNotFoundError:
             return None, TextFile(str(path))
         return data, TextFile.of(str(path), data)
@@ -242,31 +227,52 @@ class WriteFile(WritingTool[WriteArguments]):
     def __init__(self) -> None:
         super().__init__("write_file", "Create or replace a text file.", WriteArguments)
 
+    def summary(self, arguments: WriteArguments, path: str) -> Text:
+        return Text("Write {path}.", path=path)
+
     def new_text(self, arguments: WriteArguments, file: TextFile, context: ToolContext) -> str:
         return file.rewrite(arguments.content, context.mask)
 
     async def work(self, arguments: WriteArguments, context: ToolContext, path: Path) -> str:
-        size = await asyncio.to_thread(self.write_change, arguments, context, path)
+        _, size = await asyncio.to_thread(self.write_change, arguments, context, path)
         return f"Wrote {size} bytes to {path}."
 
 
 class EditFile(WritingTool[EditArguments]):
     def __init__(self) -> None:
-        super().__init__("edit_file", "Replace one passage of a text file.", EditArguments)
+        super().__init__("edit_file", "Replace a passage of a text file.", EditArguments)
+
+    def summary(self, arguments: EditArguments, path: str) -> Text:
+        if arguments.replace_all:
+            return Text("Edit {path}, replacing every match.", path=path)
+        return Text("Edit {path}.", path=path)
 
     def new_text(self, arguments: EditArguments, file: TextFile, context: ToolContext) -> str:
         if not (context.workspace / file.name).exists():
-            raise ToolError(f"{file.name}: No such file or directory.")
-        return file.edit(arguments.old, arguments.new, context.mask)
+            raise ToolError(
+                f"{file.name}: No such file or directory. Use list_files or search_files to find "
+                "the right path, or write_file to create the file."
+            )
+        old, count = arguments.old, file.count(arguments.old, arguments.new, context.mask)
+        if count == 1 or (count and arguments.replace_all):
+            return file.edit(old, arguments.new, context.mask)
+        may_read = context.allows("read_file", {"path": arguments.path})
+        shown = context.mask(file.text.replace("\r\n", "\n")) if may_read else ""
+        if count:
+            raise edit_errors.not_unique(file.name, old, shown, count)
+        raise edit_errors.not_found(file.name, old, shown)
 
     async def work(self, arguments: EditArguments, context: ToolContext, path: Path) -> str:
-        await asyncio.to_thread(self.write_change, arguments, context, path)
-        return f"Edited {path}."
+        before, _ = await asyncio.to_thread(self.write_change, arguments, context, path)
+        if not arguments.replace_all:
+            return f"Edited {path}."
+        count = await asyncio.to_thread(before.count, arguments.old, arguments.new, context.mask)
+        return f"Edited {path} in {count} {'place' if count == 1 else 'places'}."
 
 
 def tools(max_bytes: int, protected: Protected) -> list[FileTool[Any]]:
-    file_tools: list[FileTool[Any]]
-    file_tools = [ReadFile(max_bytes), ListFiles(), WriteFile(), EditFile(), SendFile(max_bytes)]
+    file_tools: list[FileTool[Any]] = [ReadFile(max_bytes), ListFiles(), SearchFiles(max_bytes)]
+    file_tools += [WriteFile(), EditFile(), SendFile(max_bytes)]
     for tool in file_tools:
         tool.protected = protected
     return file_tools

@@ -5,6 +5,7 @@ writes has to be converted back to the file's own form, and is refused if that c
 """
 
 import codecs
+import operator
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
@@ -31,6 +32,7 @@ _DECLARES_LEGACY = re.compile(
     rb"""["']?(?!utf|["'])""",
     re.IGNORECASE | re.MULTILINE,
 )
+_LONGEST_SECRET = 20_000
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
@@ -75,18 +77,34 @@ class TextFile:
             lines = self._unmask(lines, old, mask)
         return "".join(lines if "\r\n" in content else _with_line_ends(lines, old))
 
+    def count(self, old: str, new: str, mask: Mask) -> int:
+        """Return how many passages `edit` would replace.
+
+        They are counted in the masked text, or a model could use the count to guess a secret.
+        """
+        shown = mask(self._text_for(old + new))
+        return sum(part.count(old) for part in ([shown] if MASK in old else shown.split(MASK)))
+
     def edit(self, old: str, new: str, mask: Mask) -> str:
-        """Return the file's new text after the single occurrence of `old` has been replaced."""
-        exact = "\r" in old + new
-        text = self.text if exact else self.text.replace("\r\n", "\n")
-        # Count in the masked text, or a model could use the count to guess a secret.
+        """Return the file's new text after each occurrence of `old` has been replaced."""
+        text = self._text_for(old + new)
         shown = mask(text)
-        if (count := shown.count(old)) != 1:
-            raise ToolError(f"The old text occurs {count} times in {self.name}, not exactly once.")
-        if shown != text and (MASK in old + new or text.count(old) != 1):
-            return self.rewrite(shown.replace(old, new), mask)
-        lines = _LINE.findall(text.replace(old, new))
-        return "".join(lines if exact else _with_line_ends(lines, _LINE.findall(self.text)))
+        parts = [part.replace(old, new) for part in shown.split(MASK)]
+        if MASK in old:
+            if shown != text:
+                return self.rewrite(shown.replace(old, new), mask)
+            edited = text.replace(old, new)
+        elif (shown != text and MASK in new) or (secrets := _masked_values(text, mask)) is None:
+            return self.rewrite(MASK.join(parts), mask)
+        else:
+            edited = "".join(map(operator.add, parts, [*secrets, ""]))
+        lines = _LINE.findall(edited)
+        is_exact = "\r" in old + new
+        return "".join(lines if is_exact else _with_line_ends(lines, _LINE.findall(self.text)))
+
+    def _text_for(self, passages: str) -> str:
+        """Return the text with plain line feeds, unless the passages hold a carriage return."""
+        return self.text if "\r" in passages else self.text.replace("\r\n", "\n")
 
     def encode_text(self, text: str) -> bytes:
         """Encode text as the file is.
@@ -126,6 +144,21 @@ class TextFile:
             else line
             for line in lines
         ]
+
+
+def _masked_values(text: str, mask: Mask) -> list[str] | None:
+    """Return the text that each mask stands for, in order, or None if that cannot be told."""
+    first, *following = mask(text).split(MASK)
+    values, start = [], len(first)
+    for part in following:
+        end = text.find(part, start + 1)
+        while 0 <= end < start + _LONGEST_SECRET and mask(text[start:end]) != MASK:
+            end = text.find(part, end + 1)
+        if not 0 <= end < start + _LONGEST_SECRET:
+            return None
+        values.append(text[start:end])
+        start = end + len(part)
+    return values if start == len(text) else None
 
 
 def _contexts(shown: str, lines: list[str]) -> list[tuple[str, str]]:

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from sayso.adapters.tools import files
+from sayso.adapters.tools import file_tool, files
 from sayso.runtime.core.values import OPERATOR
 from sayso.runtime.ports.tool import ToolContext, ToolError
 
@@ -67,14 +67,14 @@ async def test_no_path_leads_out(use, workspace, path):
 
 
 async def test_a_link_made_after_the_check_is_not_followed(use, workspace, monkeypatch):
-    confine = files.confine
+    confine = file_tool.confine
 
     def swapped(path, root):
         resolved = confine(path, root)
         (workspace / "folder").symlink_to("..")
         return resolved
 
-    monkeypatch.setattr(files, "confine", swapped)
+    monkeypatch.setattr(file_tool, "confine", swapped)
     with pytest.raises(ToolError):
         await use(files.ReadFile(), path="folder/outside.txt")
 
