@@ -20,6 +20,7 @@ from sayso.runtime.tools.toolbox import unmatched
 from sayso.runtime.unit_of_work import UnitOfWork
 
 FIRST_NAME = "assistant"
+FIRST_MAX_ITERATIONS = 100  # Enough to find a fault in a project, fix it and test the fix.
 AgentState = Literal[
     "IDLE", "PLANNING", "EXECUTING", "RUNNING", "WAITING_USER_INPUT", "DONE", "FAILED", "ERROR"
 ]
@@ -50,8 +51,13 @@ class AgentReference:
 
 def ensure_first(work: UnitOfWork) -> None:
     if not work.tx.agents.count(tenant=DEFAULT_TENANT):
-        description = "A general assistant with every tool."
-        work.tx.agents.add(Agent(tenant=DEFAULT_TENANT, name=FIRST_NAME, description=description))
+        first = Agent(
+            tenant=DEFAULT_TENANT,
+            name=FIRST_NAME,
+            description="A general assistant with every tool.",
+            max_iterations=FIRST_MAX_ITERATIONS,
+        )
+        work.tx.agents.add(first)
 
 
 def get(tx: Tx, person: Person, agent_id: int) -> Agent:

@@ -12,12 +12,12 @@ class Limits:
     max_message_characters: int = 200_000
     max_file_bytes: int = 25 * 2**20  # This one comes from the `[files]` settings.
     max_result_characters: int = 16_000
-    summarize_after_results: int = 20
-    summarize_after_characters: int = 100_000
+    summarize_after_results: int = 100
+    summarize_after_characters: int | None = None  # None: when the model's window is nearly full.
     messages_per_minute: int | None = 1200  # For each person.
-    daily_tokens_per_user: int | None = 2_000_000
-    daily_tokens_per_agent: int | None = 50_000_000
-    daily_tokens_per_tenant: int | None = 100_000_000
+    daily_tokens_per_user: int | None = 10_000_000
+    daily_tokens_per_agent: int | None = 100_000_000
+    daily_tokens_per_tenant: int | None = 250_000_000
     daily_cost_per_user: float | None = 20  # In the currency of the models' prices.
     daily_cost_per_agent: float | None = 200
     daily_cost_per_tenant: float | None = 500

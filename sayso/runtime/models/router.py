@@ -29,6 +29,8 @@ RETRY_WAITS = (0.5, 2.0)
 MAX_STATED_WAIT = 30  # Seconds. If a server asks for a longer wait, the model counts as failed.
 MAX_SHRINKS = 4
 MIN_WINDOW = 1024
+# What a cached token counts for in the token budgets, if no lower price is known for it.
+CACHED_SHARE = 0.1
 
 
 class _RecordingListener:
@@ -192,7 +194,7 @@ class Models:
         return price.cost(usage) if price else 0
 
     def _with_cost(self, name: str, request: Request, completion: Completion) -> Completion:
-        """Add the cost to a completion.
+        """Add the cost to a completion, and the discount for its cached tokens.
 
         If the server reported no usage, estimate it for the budgets.
         """
@@ -202,6 +204,12 @@ class Models:
             usage = Usage(projection.tokens(request), projection.tokens(reply))
         if name in self.prices:
             usage = replace(usage, cost=self.cost(name, usage))
+        if cached := min(usage.cached_tokens, usage.prompt_tokens):
+            price = self.prices.get(name)
+            share = CACHED_SHARE
+            if price and price.cached < price.input:
+                share = price.cached / price.input
+            usage = replace(usage, discount=round(cached * (1 - share)))
         return completion if usage is completion.usage else replace(completion, usage=usage)
 
     def _with_fallbacks(self, name: str) -> Iterator[str]:

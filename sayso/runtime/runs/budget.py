@@ -154,7 +154,7 @@ def spend(work: UnitOfWork, person: Person, agent: Agent, usage: Usage) -> None:
         return
     for holder in (person.id, _holder(agent), TENANT):
         addition = work.counters.addition(person.tenant, _today(work), holder)
-        addition.tokens += usage.total
+        addition.tokens += usage.counted
         addition.cost += usage.cost
 
 
