@@ -281,8 +281,14 @@ class FakeAnthropic:
         flat = _flat(request)
         marks = [n for n, (*_, block) in enumerate(flat, 1) if "cache_control" in block]
         tried = {n for mark in marks for n in range(max(mark - LOOK_BACK, 1), mark + 1)}
-        read = max((n for n in tried if _hash(_bare(flat[:n])) in self._cache), default=0)
-        self._cache |= {_hash(_bare(flat[:mark])) for mark in marks}
+
+        def key(length):
+            """Cached messages hold only for one `tool_choice`."""
+            choice = request.get("tool_choice") if flat[length - 1][0] else None
+            return _hash([_bare(flat[:length]), choice])
+
+        read = max((n for n in tried if key(n) in self._cache), default=0)
+        self._cache |= set(map(key, marks))
         kept = max(marks, default=0)
         return {
             "input_tokens": 10 * (len(flat) - kept) + 3,

@@ -3,12 +3,14 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 
+from sayso.runtime.core import clock
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Entry
 from sayso.runtime.core.values import Json, Message, join_paragraphs
-from sayso.runtime.execution import request_log, text_calls
+from sayso.runtime.execution import instructions, request_log, text_calls
 from sayso.runtime.execution.request_log import Recipe
 from sayso.runtime.execution.text_calls import StreamFilter
 from sayso.runtime.execution.turn import Turn
@@ -48,7 +50,7 @@ async def ask_model(
     # Even when no call is allowed, the usual tools are sent, so that the provider's cache still
     # hits.
     specs, may_call = tools or turn.offered_tools, tools is None or bool(tools)
-    system = turn.config.secrets.mask(f"{_system_prompt(turn)}\n\n{guidance}".rstrip())
+    system = turn.config.secrets.mask(f"{await _system_prompt(turn)}\n\n{guidance}".rstrip())
     entries, facts = list(turn.entries), turn.claim.facts
     recipe = Recipe(turn.run.id, entries, system, specs, facts, instruction, schema, may_call)
     known = {} if tools else {name: tool.spec for name, tool in turn.tools.items()}
@@ -65,10 +67,11 @@ async def compact_history(turn: Turn, *, everything: bool) -> bool:
     Returns False if there was nothing to summarise.
     """
     turn.model_calls.has_tried_compaction = True
+    fixed = 0 if everything else await fixed_size(turn)
     for rounds in range(compaction.MAX_ROUNDS):
         window = turn.config.models.window(turn.model)
         old = compaction.entries_to_compact(
-            turn.entries, turn.run.id, window, everything=everything
+            turn.entries, turn.run.id, window, fixed, everything=everything
         )
         if not old:
             return rounds > 0
@@ -76,12 +79,20 @@ async def compact_history(turn: Turn, *, everything: bool) -> bool:
     return True
 
 
-def _system_prompt(turn: Turn) -> str:
+async def fixed_size(turn: Turn) -> int:
+    """Return the bytes of a request that are not history: the system message, tools and facts."""
+    texts = [await _system_prompt(turn), *(fact.text for fact in turn.claim.facts)]
+    return sum(len(text.encode()) for text in texts) + sum(t.size for t in turn.offered_tools)
+
+
+async def _system_prompt(turn: Turn) -> str:
     if turn.model_calls.system_prompt is None:
         context, claim = turn.tool_context, turn.claim
         briefings = [tool.briefing(context) for tool in turn.tools.values()]
+        now = datetime.fromtimestamp(clock.now(), UTC).astimezone(turn.config.timezone)
+        of_workspace = await instructions.for_run(turn)
         turn.model_calls.system_prompt = projection.build_system_prompt(
-            claim.agent, claim.session, claim.delegates, briefings
+            claim.agent, claim.session, claim.delegates, briefings, now, of_workspace
         )
     return turn.model_calls.system_prompt
 
@@ -141,7 +152,7 @@ def _warn_of_omissions(turn: Turn, request: Request) -> None:
 async def _usable_reply(
     turn: Turn, recipe: Recipe, listener: Listener, tools: Mapping[str, ToolSpec]
 ) -> Message:
-    """Get a reply. Ask once more if it is empty, or if it holds a tool call written as text."""
+    """Get a reply. Ask again if it is empty, or holds a call that is forbidden or is text."""
     stream_filter = (
         StreamFilter(listener, tools) if tools and not isinstance(listener, Silent) else None
     )
@@ -167,6 +178,8 @@ async def _usable_reply(
             advice = CALL_PROPERLY if recipe.may_call else NO_CALLS
             recipe = replace(recipe, instruction=join_paragraphs(recipe.instruction or "", advice))
             had_text_call = True
+        elif message.calls and recipe.tools and not recipe.may_call and recipe.is_long:
+            pass  # The server may have allowed the call, and the text then only introduces it.
         elif message.content.strip() or was_empty:
             return replace(message, calls=()) if message.calls else message
         else:

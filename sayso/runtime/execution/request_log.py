@@ -24,6 +24,8 @@ from sayso.runtime.ports.store import Above, Store, Tx
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.unit_of_work import UnitOfWork
 
+LONG_HISTORY = 50_000  # Characters. See `Request.is_long`.
+
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
@@ -38,6 +40,10 @@ class Recipe:
     schema: Json | None = None
     may_call: bool = True
 
+    @property
+    def is_long(self) -> bool:
+        return sum(len(entry.message.content) for entry in self.entries) >= LONG_HISTORY
+
     def request(self, files: Path, window: int) -> Request:
         if self.system is None:
             return compaction.request(self.entries, window)
@@ -49,7 +55,9 @@ class Recipe:
             tools=self.tools,
             instruction=self.instruction,
         )
-        return replace(request, schema=self.schema, files=files, may_call=self.may_call)
+        return replace(
+            request, schema=self.schema, files=files, may_call=self.may_call, is_long=self.is_long
+        )
 
 
 def record(work: UnitOfWork, run: Run, recipe: Recipe, attempt: Attempt) -> None:

@@ -1,8 +1,11 @@
 """Reads a session's current branch from its ledger.
 
 The ledger is append-only. A retry or an edit adds a `branch` entry, which makes readers skip back
-to an earlier entry.
+to an earlier entry. A run's summary of its tool calls points back too, past the entries that it
+covers, so that a long run does not read them again each time that it resumes.
 """
+
+from collections.abc import Iterator
 
 from sayso.runtime.core.records import Entry, Run, Session
 from sayso.runtime.ports.store import Below, Tx
@@ -25,21 +28,39 @@ def branch(tx: Tx, session_id: str, *, before: int, limit: int) -> list[Entry]:
     return found[::-1]
 
 
+def is_summarized_with(entry: Entry, run_id: str) -> bool:
+    """Whether a later summary of this run's tool calls replaces the entry."""
+    message = entry.message
+    is_call = bool(message.calls or message.call_id)
+    return entry.run_id == run_id and (is_call or entry.kind == "summary")
+
+
+def last_not_summarized(tx: Tx, session: Session, run_id: str) -> int:
+    """Return the `parent` for a run's new summary: the last entry that stays in view."""
+    for entry in _backwards(tx, session):
+        if not is_summarized_with(entry, run_id):
+            return entry.seq
+    return 0
+
+
 def recent(tx: Tx, session: Session, resuming: Run | None) -> list[Entry]:
-    """Return a run's history: the entries that no compaction covers, and all of its own."""
-    entries: list[Entry] = []
-    before, start = session.last_entry + 1, 0
-    while before > start + 1:
-        limit = max(PAGE, len(entries) // 2)
-        page = branch(tx, session.id, before=before, limit=limit)
-        entries[:0] = page
-        start = max([start, *(e.parent or 0 for e in page if e.kind == "compaction")])
-        before = page[0].seq if len(page) == limit else 0
+    """Return a run's history: the entries that no compaction covers, and all of its own.
+
+    Most of the tool calls that a summary covers are left out.
+    """
+    entries, start = [], 0
+    for entry in _backwards(tx, session):
+        if entry.seq <= start:
+            break
+        entries.append(entry)
+        if entry.kind == "compaction":
+            start = max(start, entry.parent or 0)
+    entries.reverse()
     # A turn that began before the compaction's end, and continued after it, is needed whole.
-    entries = [entry for entry in entries if entry.seq > start]
     asked = {None, *(call.id for entry in entries for call in entry.message.calls)}
     ids = {entry.run_id for entry in entries if entry.message.call_id not in asked}
-    ids |= {resuming.id} if resuming else set()
+    if resuming and not _has_opening(entries, resuming):
+        ids.add(resuming.id)
     if ids and start:
         where = {
             "seq": Below(start + 1),
@@ -48,3 +69,22 @@ def recent(tx: Tx, session: Session, resuming: Run | None) -> list[Entry]:
         }
         entries[:0] = tx.entries.find(session_id=session.id, order="seq", limit=None, **where)
     return entries
+
+
+def _backwards(tx: Tx, session: Session) -> Iterator[Entry]:
+    """Yield the current branch, newest first, without the entries that a summary points past."""
+    before = session.last_entry + 1
+    while before > 1 and (page := branch(tx, session.id, before=before, limit=PAGE)):
+        for entry in reversed(page):
+            if entry.seq < before:
+                yield entry
+                skips = entry.kind == "summary" and entry.parent is not None
+                before = (entry.parent or 0) + 1 if skips else entry.seq
+        if len(page) < PAGE:
+            return
+
+
+def _has_opening(entries: list[Entry], run: Run) -> bool:
+    """Whether the entries include the run's first one, so that no earlier ones need be sought."""
+    first = next((entry.message for entry in entries if entry.run_id == run.id), None)
+    return first is not None and (first.role, first.content) == ("user", run.model_content)

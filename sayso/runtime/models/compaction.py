@@ -14,6 +14,7 @@ from sayso.runtime.ports.model import Request
 # Compaction starts when the history reaches the first fraction of the window or of `MAX_ENTRIES`,
 # and leaves about the second.
 START_FRACTION, KEPT_FRACTION = 0.75, 0.25
+FULL_FRACTION = 0.95  # It also starts when a whole request would fill this much of the window.
 MAX_ENTRIES = 500  # Every turn reads all the entries that no summary covers, so they are limited.
 MAX_ROUNDS = 8  # Per turn. Several are needed after a switch to a model with a smaller window.
 COMPACT = "Summarise our conversation."  # The message that represents `/compact` in the history.
@@ -25,14 +26,19 @@ INSTRUCTION = (
 
 
 def entries_to_compact(
-    entries: Sequence[Entry], run_id: str, window: int, *, everything: bool
+    entries: Sequence[Entry], run_id: str, window: int, fixed_size: int, *, everything: bool
 ) -> list[Entry]:
-    """Return the entries to summarise next, with any earlier summary. Empty while there is room."""
-    earlier = [e for e in projection.apply_compaction(entries, run_id) if e.run_id != run_id]
+    """Return the entries to summarise next, with any earlier summary. Empty while there is room.
+
+    `fixed_size` is the bytes of a request that are not history. They matter in a small window.
+    """
+    shown = projection.apply_summaries(projection.apply_compaction(entries, run_id))
+    earlier = [entry for entry in shown if entry.run_id != run_id]
     room = window * projection.BYTES_PER_TOKEN
     sizes = [projection.size(entry.message) / room for entry in earlier]
     shares = [max(size, 1 / MAX_ENTRIES) for size in sizes]
-    if sum(shares) < (0 if everything else START_FRACTION):
+    start = min(START_FRACTION, max(FULL_FRACTION - fixed_size / room, KEPT_FRACTION))
+    if sum(shares) < (0 if everything else start):
         return []
     # Take no more than fits in one request. A long message counts for less, as it can be clipped.
     count, taken, left = 0, 0.0, sum(shares)

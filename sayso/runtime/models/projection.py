@@ -3,18 +3,19 @@
 It applies summaries, puts each tool call directly before its result, and drops or clips messages
 until the request fits the model's window.
 
-`build_system_prompt` gives the same text in every turn, so that providers can cache it.
+`build_system_prompt` gives the same text all day, so that providers can cache it.
 """
 
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 import orjson
 
 from sayso.runtime.core.records import Agent, Entry, Session
-from sayso.runtime.core.values import Message, ToolCall
+from sayso.runtime.core.values import Message, ToolCall, join_paragraphs
 from sayso.runtime.ports.model import Request
 from sayso.runtime.ports.tool import ToolSpec
 
@@ -122,10 +123,11 @@ def apply_summaries(entries: Sequence[Entry]) -> list[Entry]:
     ]
 
 
-def size(message: Message) -> int:
+def size(message: Message, *, with_pictures: bool = True) -> int:
     """Return a message's approximate size in a request, in bytes."""
     total = _OVERHEAD + len(message.content.encode())
-    total += len(message.images) * PICTURE_TOKENS * BYTES_PER_TOKEN
+    if with_pictures:
+        total += len(message.images) * PICTURE_TOKENS * BYTES_PER_TOKEN
     if message.calls:
         total += len(orjson.dumps(message.extras))
         total += sum(_OVERHEAD * 2 + len(orjson.dumps(call.arguments)) for call in message.calls)
@@ -265,8 +267,14 @@ def _tools_size(tools: Sequence[ToolSpec]) -> int:
 
 
 def build_system_prompt(
-    agent: Agent, session: Session, delegates: Sequence[Agent], briefings: Sequence[str]
+    agent: Agent,
+    session: Session,
+    delegates: Sequence[Agent],
+    briefings: Sequence[str],
+    now: datetime,
+    instructions: str,
 ) -> str:
+    """Build the system message. `instructions` are those of the workspace, if it has any."""
     parts = [agent.system_prompt or DEFAULT_PROMPT]
     if agent.agent_type != "generation":
         parts.append(GROUND_RULES)
@@ -278,4 +286,5 @@ def build_system_prompt(
     parts += filter(None, dict.fromkeys(briefings))
     if session.owner is None:
         parts.append("Several people talk here; each message starts with its speaker's name.")
-    return "\n\n".join(parts)
+    parts.append(f"Today is {now:%A, %Y-%m-%d} ({getattr(now.tzinfo, 'key', now.tzname())}).")
+    return join_paragraphs(*parts, instructions)

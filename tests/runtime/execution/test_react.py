@@ -35,7 +35,8 @@ async def test_a_tools_own_error_is_an_observation(world):
     run, phases = await traced(await world.start(), "go")
     assert phases == ["reasoning", "action", "observation", "reasoning", "final_answer"]
     assert run["finishReason"] == "NORMAL"
-    assert texts(world.model.requests[1], "tool") == ["Error: absent: No such file or directory."]
+    [result] = texts(world.model.requests[1], "tool")
+    assert result.startswith("Error: absent: No such file or directory. Use list_files")
 
 
 async def test_at_the_limit_it_asks_once_more_without_tools(world):

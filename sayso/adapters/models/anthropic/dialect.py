@@ -36,7 +36,8 @@ class MessagesDialect(Dialect):
         eager = {} if _BUFFERED in self.adaptations else {"eager_input_streaming": True}
         if tools := self._tools(request, **eager):
             body["tools"] = tools
-            if not request.may_call:
+            # A change of `tool_choice` discards the cached messages.
+            if not request.may_call and not request.is_long:
                 body["tool_choice"] = {"type": "none"}
         elif called := {wire_name(call.tool) for message in history for call in message.calls}:
             # If the history has tool calls, the API requires tools even when none may be called

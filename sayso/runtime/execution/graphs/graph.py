@@ -78,7 +78,7 @@ class Progress:
     results: int = 0  # Call results since the last summary, or since the step began.
     characters: int = 0  # The total length of those results.
     successes: int = 0  # How many of those calls succeeded.
-    # Failures of each distinct call since the last success.
+    # Failures of each distinct call, since the last success or new attempt to change something.
     failures: dict[str, int] = field(default_factory=dict)
     answer: str = ""
     reason: FinishReason = FinishReason.NORMAL
@@ -131,4 +131,9 @@ def _record_result(state: Progress, turn: Turn, step: Step, outcome: Outcome) ->
         return
     # A tool that does not exist fails in the same way, whatever its arguments.
     key = digest(call.tool, call.arguments if step.definition else None)
+    tool = turn.tools.get(call.tool)
+    if key not in state.failures and step.attempts and tool and tool.has_effects:
+        # A command that edits and then tests may fail and still be progress. The keys are kept, so
+        # that two failing calls in turn are not taken for new ones.
+        state.failures = dict.fromkeys(state.failures, 0)
     state.failures[key] = state.failures.get(key, 0) + 1

@@ -10,7 +10,7 @@ from sayso.runtime.approvals.guard import Verdict
 from sayso.runtime.core.i18n import sentences
 from sayso.runtime.core.records import Outcome, Plan, PlanStep, Policy, Step
 from sayso.runtime.core.values import Json, Message, ToolCall, new_id
-from sayso.runtime.execution import permission
+from sayso.runtime.execution import permission, summaries
 from sayso.runtime.execution.graphs.graph import Progress, observe
 from sayso.runtime.execution.model_calls import ask_model
 from sayso.runtime.execution.turn import Turn
@@ -152,6 +152,8 @@ async def think(state: Progress, turn: Turn, *, limited: bool) -> str | None:
     Inside a plan's step, the text is the step's result, and is not streamed to the person. If
     `limited`, at most `CALLS_PER_STEP` calls are run.
     """
+    if state.iteration and await summaries.needs_room(turn):
+        await summaries.summarize_calls(turn)
     stream = running_step(turn) is None
     left = CALLS_PER_STEP - state.results if limited else None
     if left is not None and left <= 0:

@@ -1,11 +1,12 @@
 """The `react` graph: call the model, run the tools it asks for, and repeat until it answers."""
 
 import logging
+import math
 from dataclasses import dataclass
 from typing import Any
 
 from sayso.runtime.core.states import FinishReason
-from sayso.runtime.core.values import Message
+from sayso.runtime.execution import summaries
 from sayso.runtime.execution.graphs.graph import (
     WRAP_UP,
     End,
@@ -19,14 +20,8 @@ from sayso.runtime.execution.graphs.graph import (
 from sayso.runtime.execution.model_calls import ask_model
 from sayso.runtime.execution.tool_calls import run_calls
 from sayso.runtime.execution.turn import Turn
-from sayso.runtime.ports.model import ModelError
 
 log = logging.getLogger(__name__)
-
-SUMMARIZE = (
-    "Summarise what the tool calls in this turn did and found. Keep every fact, name and number "
-    "that the request needs, and say what is still to do."
-)
 
 
 @dataclass
@@ -37,6 +32,8 @@ class State(Progress):
 
 async def reasoning(state: State, turn: Turn) -> Next:
     log.debug("iteration %d/%d", state.iteration + 1, turn.agent.max_iterations)
+    if state.results and await summaries.needs_room(turn):
+        return summarizing
     message = await ask_model(turn)
     if message.calls:
         turn.record_calls(message)
@@ -99,26 +96,14 @@ async def final_answer(state: State, turn: Turn) -> Next:
 
 def _needs_summary(state: State, turn: Turn) -> bool:
     limits = turn.config.limits
-    return (
-        state.results >= limits.summarize_after_results
-        or state.characters >= limits.summarize_after_characters
-    )
+    most_characters = limits.summarize_after_characters or math.inf
+    return state.results >= limits.summarize_after_results or state.characters >= most_characters
 
 
 async def _summarize(state: State, turn: Turn) -> None:
-    """Summarise the turn's calls.
-
-    This only saves tokens, so a failed or empty summary is ignored.
-    """
-    try:
-        summary = (await ask_model(turn, tools=(), instruction=SUMMARIZE, stream=False)).content
-    except ModelError:
-        summary = ""
-    state.results = state.characters = 0
-    if summary:
-        note = f"[Your own summary of this turn's tool calls so far. Go on from it.]\n{summary}"
-        turn.record(Message("user", note), "summary")
+    if await summaries.summarize_calls(turn):
         state.reason = FinishReason.SUMMARIZED
+    state.results = state.characters = 0
 
 
 GRAPH = Graph(
