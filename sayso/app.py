@@ -15,7 +15,7 @@ from sayso.adapters.cron import CronCalendar
 from sayso.adapters.telemetry.metrics import Metrics
 from sayso.channels.runner import ChannelRunner
 from sayso.config import Settings
-from sayso.runtime.admin import tokens
+from sayso.runtime.admin import first_workspace, tokens
 from sayso.runtime.approvals import call_audit
 from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.limits import Limits
@@ -27,8 +27,9 @@ from sayso.runtime.unit_of_work import Configuration
 from sayso.web.listener import HttpServer, Port
 from sayso.wiring import backends, channels, mcp, models, services
 from sayso.wiring.guard import agent_references, guard, warn_of_unknown_agents
+from sayso.wiring.shell import connect_shell
 from sayso.wiring.tools import toolbox
-from sayso.wiring.workspaces import build_workspaces
+from sayso.wiring.workspaces import build_workspaces, snapshots_of
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +71,7 @@ async def running(
         engine = await stack.enter_async_context(
             _open_engine(settings, secrets, say, backend, guest.tools)
         )
+        connect_shell(engine)
         # Import every SDK before any connects, or a slow import would make others miss deadlines.
         runners = [await channels.add_channel(engine, name, settings) for name in settings.channels]
         servers = mcp.server_tasks(settings, engine.config.tools, secrets)
@@ -141,6 +143,7 @@ async def _open_engine(
             cipher=datadir.cipher(settings),
             people=People(rosters),
             workspaces=workspaces,
+            snapshots=snapshots_of(tools),
             models=router,
             tools=tools,
             calendar=CronCalendar(settings.timezone),
@@ -166,6 +169,9 @@ async def _start(engine: Engine, settings: Settings, node: str, admin_token: str
     await engine.write(lambda work: call_audit.record_policy(work, settings.policy))
     await engine.write(lambda work: tokens.record_admin_token(work.tx, admin_token))
     await engine.start()
+    for name, workspace in settings.workspaces.items():
+        if workspace.first_agent:
+            await engine.write(partial(first_workspace.assign, name=name))
     warn_of_unknown_agents(settings, await engine.read(lambda tx: tx.agents.find()))
 
 

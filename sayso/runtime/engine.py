@@ -18,6 +18,7 @@ from sayso.runtime.admin.agents import AgentReference
 from sayso.runtime.admin.clock_jumps import ClockWatch
 from sayso.runtime.admin.deadlines import Deadlines
 from sayso.runtime.admin.erasure import Eraser
+from sayso.runtime.admin.idle_copies import IdleCopies
 from sayso.runtime.admin.retention import CleanUp
 from sayso.runtime.approvals import grants
 from sayso.runtime.approvals.guard import Guard
@@ -28,6 +29,7 @@ from sayso.runtime.core.records import Agent, Choice, Decision, Run, Scope
 from sayso.runtime.core.states import ACTIVE, Status
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.execution import recovery
+from sayso.runtime.execution.background import BackgroundCommands
 from sayso.runtime.execution.turn import Services
 from sayso.runtime.execution.worker import do_next_run
 from sayso.runtime.node.channels import ManagedChannel
@@ -80,9 +82,11 @@ class Engine:
         self._scheduler = Scheduler(
             store, transactions, config.calendar, node.schedule_changed, faults
         )
+        self.background = BackgroundCommands(store, transactions, config.people, node)
         self._clock_watch = ClockWatch(store, transactions, self._scheduler, node)
         self._clean_up = CleanUp(store, workspaces, backups, config.limits.retention, faults)
         self._eraser = Eraser(store, transactions, self._clean_up, workspaces, knowledge, backups)
+        self._idle_copies = IdleCopies(store, transactions, config, faults)
         node.on_poll(lambda poll: default_model.adopt(config.models, poll.default_model))
 
     async def start(self) -> None:
@@ -109,8 +113,10 @@ class Engine:
             "queue": self._take_from_queue,
             "deadlines": self._deadlines.run,
             "clean-up": self._clean_up.run,
+            "copies": self._idle_copies.run,
             "schedules": self._scheduler.run,
             "clock": self._clock_watch.run,
+            "background commands": self.background.run,
         }
         if self.knowledge:
             background["knowledge"] = partial(self.knowledge.run, faults)
@@ -121,6 +127,7 @@ class Engine:
     async def drain(self, seconds: float) -> None:
         """Start no more runs, and give each running run this long to reach a checkpoint."""
         await self.node.dispatcher.drain(seconds)
+        await self.background.close()
         self.node.hub.close()
 
     def add_channel(self, name: str, channel: ManagedChannel) -> None:
@@ -213,6 +220,7 @@ class Engine:
         """Delete one person's data, their sessions' own folders included."""
         if by.role != "admin":
             raise Forbidden("Only an admin can erase a person.")
+        await self.node.processes.stop_of(by.tenant, person_id)
         return await self._eraser.erase(by, person_id)
 
     async def sweep(self) -> None:

@@ -25,7 +25,10 @@ def new(work: UnitOfWork, command: Command) -> str:
 
 def stop(work: UnitOfWork, command: Command) -> None:
     # The cancelled run posts its own notice, so this command needs no answer.
-    control.cancel(work, _busy_session_id(work, command), command.sender)
+    idle = not conversations.unfinished_runs(work.tx, command.address)
+    # A chat without a run may still have background commands.
+    latest = sessions.latest(work, command.sender.tenant, command.address.key) if idle else None
+    control.cancel(work, latest.id if latest else _busy_session_id(work, command), command.sender)
 
 
 def pause(work: UnitOfWork, command: Command) -> str | None:
@@ -85,6 +88,14 @@ def plan(work: UnitOfWork, command: Command) -> None:
 
 def compact(work: UnitOfWork, command: Command) -> None:
     _start(work, command, content=COMPACT, graph="compact")
+
+
+def undo(work: UnitOfWork, command: Command) -> None:
+    _start(work, command, content="/undo", graph="undo", attachments=())
+
+
+def diff(work: UnitOfWork, command: Command) -> None:
+    _start(work, command, content="/diff", graph="diff", attachments=())
 
 
 def _start(work: UnitOfWork, command: Command, **changes: Any) -> None:

@@ -10,7 +10,7 @@ changing a nested value's class, unless the old JSON still loads.
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from sayso.runtime.core.activity import Activity
+from sayso.runtime.core.activity import BELOW_PROGRESS, Activity
 from sayso.runtime.core.processes import BackgroundProcess
 from sayso.runtime.core.states import FinishReason, Status
 from sayso.runtime.core.values import (
@@ -147,6 +147,8 @@ class Step:
     # Whether approval also allows the tool's later calls in the session.
     covers_session: bool = False
     proposal: Proposal | None = None  # The stored changes that the call would apply.
+    area: str | None = None  # The `WorkArea.key` of the folder that its approval is for.
+    contained: bool = False  # Whether it is allowed only because it is contained.
 
     def result(self, outcome: Outcome, text: str) -> Message:
         """Build the ledger message for this call's outcome."""
@@ -275,6 +277,16 @@ class Run:
         return self.address.channel if self.address else None
 
     @property
+    def uses_model(self) -> bool:
+        """False for `/undo` and `/diff`, which work even when a budget is used up."""
+        return self.graph not in ("undo", "diff")
+
+    @property
+    def root(self) -> RunRef:
+        """The person's own run: this one or, for a sub-agent, the one that first delegated."""
+        return self.callers[0] if self.callers else RunRef(self.id, self.session_id)
+
+    @property
     def refused(self) -> bool:
         """Whether the run failed before any work began, for example because its queue was full."""
         return self.status == Status.FAILED and not self.run_version
@@ -282,7 +294,8 @@ class Run:
     @property
     def slot(self) -> str:
         """The outbox slot for the run's reply. Each suspension starts a new slot."""
-        return f"{self.id}.{self.rests}"
+        slot = f"{self.id}.{self.rests}"
+        return slot + BELOW_PROGRESS if self.activity and self.activity.slot == slot else slot
 
 
 # --- History ---

@@ -10,7 +10,7 @@ from sayso.runtime.core.errors import Conflict, Forbidden, NotFound, OverLimit, 
 from sayso.runtime.core.i18n import Text, as_text, tr, translate
 from sayso.runtime.core.records import Occurrence, Run, Schedule
 from sayso.runtime.core.states import SUSPENDED, Status
-from sayso.runtime.core.values import WEB, Person
+from sayso.runtime.core.values import Person
 from sayso.runtime.runs import lifecycle, sessions
 from sayso.runtime.runs.submissions import Submission, admit, new_run
 from sayso.runtime.schedules import operations, timing
@@ -101,12 +101,8 @@ def report(work: UnitOfWork, schedule: Schedule, refusal: Refused) -> None:
 
 def _current_creator(work: UnitOfWork, creator: Person) -> Person:
     """Return the creator with their current role. Raises `Forbidden` if they have lost access."""
-    people = work.people
-    # On the web, the role is the highest one that a live token still allows.
-    in_chat = people.role(work.tx, creator.channel, creator.user)
-    for role in (creator.role, "member") if creator.channel == WEB else (in_chat,):
-        if role and people.has_access(work.tx, current := replace(creator, role=role)):
-            return current
+    if current := work.people.with_current_role(work.tx, creator):
+        return current
     raise Forbidden(Text("{name} no longer has access.", name=creator.name))
 
 
@@ -116,9 +112,20 @@ def _with_session(work: UnitOfWork, schedule: Schedule, submission: Submission) 
         chat = (work, schedule.tenant, schedule.address.key)
         # Lock first, so that `/agent` cannot switch the chat between this check and the run.
         last = sessions.of_conversation(*chat) or sessions.latest(*chat)
-        if last is None or last.agent_id == schedule.agent_id:
+        agent = work.tx.agents.get(id=schedule.agent_id)
+        if (
+            agent
+            and agent.workspaces
+            and schedule.workspace in sessions.offered_workspaces(work, agent)
+        ):
+            submission = replace(submission, workspace=schedule.workspace)
+            has_moved = last is not None and last.workspace != schedule.workspace
+        else:
+            has_moved = False
+        if last is None or (last.agent_id == schedule.agent_id and not has_moved):
             return submission
-        # The chat has switched to another agent, so the run gets a separate conversation.
+        # The chat has switched to another agent or workspace, so the run gets a conversation of
+        # its own.
         return replace(submission, conversation=f"schedule/{schedule.id}")
     session = work.lock_session_if_exists(schedule.session_id)
     if session and not sessions.why_unusable(work, session):
