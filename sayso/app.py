@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequen
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from sayso import datadir
 from sayso.adapters.backups import LocalBackups
@@ -27,6 +28,7 @@ from sayso.runtime.unit_of_work import Configuration
 from sayso.web.listener import HttpServer, Port
 from sayso.wiring import backends, channels, mcp, models, services
 from sayso.wiring.guard import agent_references, guard, warn_of_unknown_agents
+from sayso.wiring.instructions import instructions_reader
 from sayso.wiring.shell import connect_shell
 from sayso.wiring.tools import toolbox
 from sayso.wiring.workspaces import build_workspaces, snapshots_of
@@ -148,6 +150,8 @@ async def _open_engine(
             tools=tools,
             calendar=CronCalendar(settings.timezone),
             languages=settings.languages,
+            timezone=ZoneInfo(settings.timezone) if settings.timezone else None,
+            read_instructions=instructions_reader(settings),
         )
         yield Engine(
             config,

@@ -128,7 +128,7 @@ class LimitSettings(Table):
     max_message_characters: Count = _DEFAULTS.max_message_characters
     max_result_characters: Annotated[Count, Field(ge=100)] = _DEFAULTS.max_result_characters
     summarize_after_results: Count = _DEFAULTS.summarize_after_results
-    summarize_after_characters: Count = _DEFAULTS.summarize_after_characters
+    summarize_after_characters: Count | None = _DEFAULTS.summarize_after_characters
     messages_per_minute: Annotated[Count | None, Off] = _DEFAULTS.messages_per_minute
     daily_tokens_per_user: Annotated[Count | None, Off] = _DEFAULTS.daily_tokens_per_user
     daily_tokens_per_agent: Annotated[Count | None, Off] = _DEFAULTS.daily_tokens_per_agent

@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from datetime import tzinfo
 from functools import partial
 from typing import TypedDict, TypeVar, Unpack
 
@@ -54,6 +55,7 @@ from sayso.runtime.core.workspaces import Workspaces
 from sayso.runtime.models.router import Models
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.people.identity import People
+from sayso.runtime.ports.instructions import ReadInstructions
 from sayso.runtime.ports.services import Calendar
 from sayso.runtime.ports.snapshots import Snapshots
 from sayso.runtime.ports.store import Store, Tx, with_retry
@@ -82,6 +84,8 @@ class Configuration:
     tools: Toolbox
     calendar: Calendar
     languages: Mapping[str, str]  # Each channel's language.
+    timezone: tzinfo | None = None  # None means the machine's.
+    read_instructions: ReadInstructions | None = None
 
 
 class RunChanges(TypedDict, total=False):

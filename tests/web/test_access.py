@@ -90,6 +90,7 @@ ROUTES = [
     ("GET /api/v1/runs/{run}/files/0", None, OWN),
     ("GET /api/v1/runs/{run}/attachments/0", None, OWN),
     ("POST /api/v1/runs/{blocked}/recover", {"action": "abandon"}, DECIDERS),
+    ("POST /api/v1/runs/{limited}/continue", None, OWN_ALONE),
     ("GET /api/v1/approvals", None, SIGNED_IN),
     ("POST /api/v1/approvals/{approval}/deny", None, DECIDERS),
     ("POST /api/v1/approvals/{question}/answer", {"answer": "a"}, ASKER),
@@ -204,6 +205,13 @@ class Things:
         await self.api.decide(run)
         return (await self.api.reaches(run, "RECOVERY_BLOCKED"))["runId"]
 
+    async def limited(self):
+        run = (await self.owner.chat("hi"))["runId"]
+        self.world.rows(
+            f"UPDATE runs SET finish_reason = 'MAX_ITERATIONS_REACHED' WHERE id = '{run}'"
+        )
+        return run
+
     async def grant(self):
         await self.api.decide(run := await self.owner.chat("grant"), grant="session")
         await self.api.reaches(run, "COMPLETED")
@@ -235,7 +243,7 @@ class Things:
     async def spent(self):
         person = await self._someone()
         await self.someone.chat("hi")
-        self.world.rows(f"UPDATE spending SET tokens = 9000000 WHERE holder = '{person}'")
+        self.world.rows(f"UPDATE spending SET tokens = 90000000 WHERE holder = '{person}'")
         return person
 
     async def linked(self):

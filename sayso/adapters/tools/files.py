@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import hashlib
-import os
 import threading
 from abc import abstractmethod
 from dataclasses import replace
@@ -26,6 +25,7 @@ from sayso.adapters.tools.file_tool import (
 )
 from sayso.adapters.tools.pagination import document_page, line_span
 from sayso.adapters.tools.search import SearchFiles
+from sayso.adapters.tools.shell import git
 from sayso.adapters.tools.text_file import TextFile
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import Json, Pin
@@ -165,15 +165,11 @@ class WritingTool(FileTool[P]):
     def new_text(self, arguments: P, file: TextFile, context: ToolContext) -> str:
         """Return the file's text after this call."""
 
-    def is_contained(self, path: Path, context: ToolContext) -> bool:
-        """Checkpoints do not cover the top-level `.git` of a shared workspace."""
-        if context.area and context.area.kind != "shared":
-            return True
-        root = context.workspace.resolve()
-        target = Path(str(root / path).casefold())
-        # `.git` may be a link to another folder of the workspace.
-        spellings = str(root / ".git"), os.path.realpath(root / ".git")
-        return not any(target.is_relative_to(git.casefold()) for git in spellings)
+    def resolve_path(self, arguments: P, context: ToolContext) -> Path:
+        path = super().resolve_path(arguments, context)
+        if context.area and context.area.kind == "shared":
+            git.check_write(context.workspace, path)
+        return path
 
     def inspect(self, arguments: P, context: ToolContext) -> CallInfo:
         read = "read_file", {"path": arguments.path}

@@ -36,7 +36,7 @@ from sayso.runtime.core.tasks import urgently
 from sayso.runtime.core.values import Address, Person, Role, fix_surrogates
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.runs import decisions, edits, progress
+from sayso.runtime.runs import continuation, decisions, edits, progress
 from sayso.runtime.runs.chat_moves import move_chat
 from sayso.runtime.runs.submissions import Submission, submit_local
 from sayso.runtime.unit_of_work import UnitOfWork
@@ -263,6 +263,9 @@ class InboundHandler:
                 accept = pairing.BUTTONS[button]
                 pairing.settle(work, person, code, accept=accept)
                 return tr("Let in.") if accept else tr("Refused.")
+            if button == continuation.BUTTON:
+                continuation.continue_run(work, person, code)
+                return "" if avoids_repeats else tr("Going on.")
             decision = decisions.decide_by_button(work, data, person)
             if avoids_repeats and decision.status != "pending" and decision.asker.id == person.id:
                 return ""  # The card that the asker has just pressed now shows the outcome.

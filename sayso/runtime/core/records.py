@@ -80,7 +80,7 @@ class Session:
     exposure: Exposure = FULL_EXPOSURE
     processes: tuple[BackgroundProcess, ...] = ()  # The background commands that it has started.
     turns: int = 0
-    context: int = 0  # The tokens of the latest model call, used to estimate the next call.
+    context: int = 0  # The latest model call's `Usage.counted`, used to estimate the next call.
     run_version: int = 0  # The fence. It increases whenever a worker claims one of the runs.
     last_entry: int = 0  # The `seq` of the latest ledger entry.
     last_event: int = 0  # The `seq` of the latest stored event.
@@ -172,6 +172,8 @@ class Checkpoint:
     said: str = ""
     awaits_workspace: bool = False  # Whether it waits for another run to finish changing files.
     steered_files: int = 0  # How many of the files sent with steering instructions are unpacked.
+    # The key of the `Prompt` that holds the run's AGENTS.md. Empty if it has none, None if unread.
+    instructions_key: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -322,7 +324,8 @@ class Entry:
     turn_id: str
     kind: EntryKind
     message: Message
-    # For a compaction or a branch, the `seq` of the entry that it refers to.
+    # For a compaction or a branch, the `seq` of the entry that it refers to. For a summary, the
+    # `seq` of the last earlier entry that it does not replace.
     parent: int | None = None
     created_at: float
 

@@ -173,6 +173,7 @@ class Usage:
     cached_tokens: int = 0
     cost: float = 0  # In the currency of the models' prices.
     cache_write_tokens: int = 0  # Like `cached_tokens`, these are included in `prompt_tokens`.
+    discount: int = 0  # The tokens that budgets do not count, because cached tokens cost less.
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -181,11 +182,17 @@ class Usage:
             self.cached_tokens + other.cached_tokens,
             self.cost + other.cost,
             self.cache_write_tokens + other.cache_write_tokens,
+            self.discount + other.discount,
         )
 
     @property
     def total(self) -> int:
         return self.prompt_tokens + self.completion_tokens
+
+    @property
+    def counted(self) -> int:
+        """The tokens that count toward budgets."""
+        return self.total - self.discount
 
 
 @dataclass(frozen=True, slots=True)

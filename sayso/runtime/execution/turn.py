@@ -35,6 +35,7 @@ from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.states import WORKING, Status
 from sayso.runtime.core.values import (
     OPERATOR,
+    Exposure,
     File,
     Json,
     Message,
@@ -104,6 +105,7 @@ class ModelCallState:
 
     system_prompt: str | None = None
     has_tried_compaction: bool = False
+    has_failed_summary: bool = False
     warnings_given: set[str] = field(default_factory=set)
 
 
@@ -126,6 +128,7 @@ class Turn:
         self.unsent_text = claim.checkpoint.said
         self.draft = Draft(services.node.hub, claim.run, resumed=claim.resumed)
         self.model_calls = ModelCallState()
+        self.instructions_key = claim.checkpoint.instructions_key
         area = self.config.workspaces.area(claim.session.folder, claim.session.workspace)
         is_new_task = claim.run.uses_model and not (claim.resumed or claim.run.callers)
         self.workspace = AreaInUse(area, may_update=is_new_task)
@@ -201,7 +204,12 @@ class Turn:
         """
         self._unsaved_usage += usage
         if is_context:
-            self._context_tokens = usage.total
+            self._context_tokens = usage.counted
+
+    def expose(self, exposure: Exposure) -> None:
+        """Count text that the next model request holds besides the history."""
+        self._exposure |= exposure
+        self._exposure_at_call |= exposure
 
     async def prepare_for_model(self) -> None:
         """Commit, and unpack the files of any steering instructions that have arrived."""
@@ -338,6 +346,7 @@ class Turn:
             said=self.unsent_text,
             awaits_workspace=False,
             steered_files=self._steered_files,
+            instructions_key=self.instructions_key,
         )
 
         def job(work: UnitOfWork) -> tuple[Run, Session, list[Entry]]:

@@ -20,7 +20,7 @@ from sayso.runtime.execution.graphs.graph import END, End, Graph, Wait
 from sayso.runtime.execution.tool_calls import replay_approved
 from sayso.runtime.execution.turn import ChannelMoved, Claim, Released, Services, Turn
 from sayso.runtime.ports.model import ModelError
-from sayso.runtime.runs import decisions, lifecycle, results
+from sayso.runtime.runs import continuation, decisions, lifecycle, results
 from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
@@ -150,6 +150,7 @@ def _finish(graph: Graph[Any], end: End, work: UnitOfWork, run: Run) -> None:
     if not (run.steering and run.checkpoint):
         work.change(run, thinking=end.thinking)
         lifecycle.complete(work, run, end.answer, end.reason)
+        continuation.offer(work, run)
         return
     # An instruction arrived while the answer was being written, so this answer is not final.
     work.record(run, Message("assistant", end.answer))

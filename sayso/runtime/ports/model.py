@@ -24,6 +24,9 @@ class Request:
     characters_left_out: int = 0
     # When False, the tools are still sent, so that the cached prefix holds, but none may be called.
     may_call: bool = True
+    # Whether the history is so long that keeping it cached matters more than enforcing `may_call`.
+    # The last message forbids calls too, and a reply that makes one is asked for again.
+    is_long: bool = False
 
 
 @dataclass(frozen=True, slots=True)

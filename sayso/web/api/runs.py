@@ -7,10 +7,10 @@ from pydantic import Field
 from sayso.runtime.core import views
 from sayso.runtime.core.records import DecisionStatus, Run, Scope
 from sayso.runtime.queries import lookup
-from sayso.runtime.runs import decisions
+from sayso.runtime.runs import continuation, decisions
 from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web import schemas
-from sayso.web.auth import caller, read_as_caller
+from sayso.web.auth import Downstream, caller, downstream_token, read_as_caller
 from sayso.web.http import Body, Envelope, engine, envelope
 from sayso.web.pagination import Limit
 from sayso.web.router import ANY_CASE, Routes
@@ -50,6 +50,20 @@ async def recover(run_id: str, body: Recovery) -> Envelope[schemas.Run]:
         return work.lock_run(run.id, run.session_id)
 
     return envelope(views.run(await engine().vote(by, f"{action}:{run_id}", job)))
+
+
+@routes.post("/runs/<run_id>/continue")
+async def continue_run(run_id: str, downstream: Downstream = None) -> Envelope[schemas.Run]:
+    """Continue a run that reached its limit of rounds. Returns the new run, once it is queued.
+
+    Repeating the request returns the same new run.
+    """
+    by, token = caller(), await downstream_token(downstream)
+
+    def job(work: UnitOfWork) -> Run:
+        return continuation.continue_run(work, by, lookup.run(work.tx, by, run_id).id, token)
+
+    return envelope(views.run(await engine().write(job)))
 
 
 @routes.get("/approvals")

@@ -1,6 +1,6 @@
 // The actions of the chat page's buttons.
 
-import { inSession, newId } from "./api.js";
+import { call, inSession, newId } from "./api.js";
 import * as composer from "./composer.js";
 
 export { pickFiles, removeFile } from "./attachments.js";
@@ -12,6 +12,10 @@ const messageOf = (button) => button.closest(".turn").querySelector(".bubble").t
 
 export function control({ dataset }) {
   return inSession(dataset.verb, { clientMessageId: dataset.message });
+}
+
+export function continueRun({ dataset }) {
+  return call("POST", `/api/v1/runs/${dataset.run}/continue`, {});
 }
 
 export function edit(button) {
