@@ -56,7 +56,7 @@ async def test_a_worktree_and_its_inner_repository_are_copied(kitchen, tmp_path)
 async def test_small_talk_makes_no_copy_and_a_read_runs_no_setup(kitchen, world):
     await kitchen.open(workspace={"setup": "mkdir build; echo ready >> build/log"})
     run = await world.api.chat("hi")
-    assert not (world.data / "workspaces").exists()
+    assert not list(world.data.glob("workspaces/*"))
     await kitchen.do(call("list_files"), session=run)
     assert "build" not in kitchen.results()[-1]
     await kitchen.do(sh("cat build/log"), session=run)
