@@ -44,7 +44,8 @@ async def decide(world, im, choices):
     while True:
         newest = {str(post.data): post for post in im.messages(im.admin) if post.data}
         for post in newest.values():
-            if post.buttons and im.online and time.monotonic() - pressed.get(post, 0) > 3:
+            is_open = post.buttons and not post.is_progress
+            if is_open and im.online and time.monotonic() - pressed.get(post, 0) > 3:
                 label = post.buttons[0]
                 if label == "Run again" and world.marks(re.search(r"m\d{5}", post.text)[0]):
                     label = "It ran"
@@ -69,12 +70,17 @@ def damage(world, own, answers, order):
     }
 
 
+def is_summary(post):
+    """Whether a post is a progress message that has reached its final form."""
+    return bool(re.match(r"[✅⏹⚠].* · .*call", post.text))
+
+
 def count(world, plan):
     totals = {im.kind: Counter() for im in world.platforms}
     for im, user in dict.fromkeys((im, user) for im, user, _ in plan if im in world.platforms):
         own = {n: acts for n, (*where, acts) in enumerate(plan) if where == [im, user]}
         # A copy of a card that is delivered after it was settled never has buttons.
-        texts = [post.text for post in im.messages(user)]
+        texts = [post.text for post in im.messages(user) if not is_summary(post)]
         shown = [text for text in texts if not CARD.match(text)]
         answers = [int(n) for text in shown for n in re.findall(r"done-m(\d+)$", text)]
         # A turn that waits for a person lets later ones pass, so only the others have an order.

@@ -65,6 +65,11 @@ class Post:
     def edits(self) -> int:
         return len(self.earlier)
 
+    @property
+    def is_progress(self) -> bool:
+        """Whether it is a run's progress message, now or in its first form."""
+        return (self.earlier or [self.text])[0].startswith("⏳") or list(self.data) == ["Stop"]
+
 
 @dataclass(frozen=True)
 class Call:

@@ -220,5 +220,6 @@ def _delete_rest(tenant: str, person_id: str, by: str, tx: Tx) -> Counter[str]:
 
 
 def _remove_folders(root: Path, tenant: str, person_id: str) -> int:
-    own = [path.name for path in root.glob(sessions.folder_prefix(tenant, person_id) + "*")]
-    return sum(folders.remove(root, (name,)) for name in own)
+    """Delete the person's folders, and count them. A folder and its siblings count as one."""
+    own = list(root.glob(sessions.folder_prefix(tenant, person_id) + "*"))
+    return len({path.stem for path in own if folders.remove(root, (path.name,))})

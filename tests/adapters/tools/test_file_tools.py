@@ -139,17 +139,22 @@ async def test_a_logs_path_leads_nowhere_else(use, context):
     [
         ("shared", "write_file", "a/.git/x", True, "Write a/.git/x."),
         ("shared", "write_file", ".gitignore", True, "Write .gitignore."),
-        ("shared", "write_file", "a/../.GIT/HEAD", False, "Write .GIT/HEAD."),
-        ("shared", "edit_file", "link/HEAD", False, "Edit .git/HEAD."),
         ("copy", "edit_file", ".git/HEAD", True, "Edit .git/HEAD."),
         ("shared", "read_file", ".git/HEAD", True, "Read .git/HEAD."),
         ("copy", "send_file", "a", False, "Send the file a."),
     ],
 )
 def test_a_call_is_described(context, kind, tool, path, contained, summary):
-    (context.workspace / "link").symlink_to(".git")
     more = {"write_file": {"content": ""}, "edit_file": {"old": "a", "new": "b"}}.get(tool, {})
     context = replace(context, area=replace(context.area, kind=kind))
     info = TOOLS[tool].describe_call({"path": path} | more, context)
     assert (info.contained, info.summary) == (contained, summary)
     assert TOOLS[tool].workspace_use == ("changes" if more else "reads")
+
+
+@pytest.mark.parametrize("path", [".git/config", "a/../.GIT/HEAD", "link/hooks/pre-commit"])
+def test_no_file_tool_writes_into_a_shared_workspaces_repository(context, path):
+    (context.workspace / "link").symlink_to(".git")
+    context = replace(context, area=replace(context.area, kind="shared"))
+    with pytest.raises(ToolError, match="part of git's own data"):
+        TOOLS["write_file"].describe_call({"path": path, "content": ""}, context)

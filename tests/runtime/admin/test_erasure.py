@@ -13,6 +13,7 @@ from sayso.adapters.store import database, sqlite
 from sayso.runtime.admin import retention
 from sayso.runtime.core.records import IdempotencyKey
 from sayso.runtime.core.values import digest
+from sayso.runtime.core.workspaces import SHARED, SNAPSHOTS
 from tests.fakes.model import call
 from tests.fakes.platform import Upload
 from tests.support.api import eventually
@@ -25,7 +26,8 @@ both = pytest.mark.both_databases
 
 
 def files_under(folder):
-    return sorted(path.name for path in folder.rglob("*") if path.is_file())
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return sorted(path.name for path in files if {SHARED, SNAPSHOTS}.isdisjoint(path.parts))
 
 
 @both

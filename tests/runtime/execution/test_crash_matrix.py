@@ -1,6 +1,7 @@
 """`kill -9` just before and just after every durable step of a turn with an approval.
 
-Whatever the point, the person ends up with one settled card, one answer and one side effect.
+Whatever the point, the person ends up with one settled card, one progress message, one answer and
+one side effect.
 """
 
 import asyncio
@@ -39,7 +40,7 @@ async def play(world, im, name):
         # Telegram may show a card twice, and only the later copy is known to us.
         newest = {tuple(post.data): post for post in posts if post.data}.values()
         for post in newest:
-            if post.buttons and post not in clicked:
+            if post.buttons and not post.is_progress and post not in clicked:
                 label = post.buttons[0]
                 if label == "Run again" and world.marks(name):
                     label = "It ran"
@@ -72,9 +73,11 @@ async def test_a_kill_at_every_commit(world, im, side):
         cards = [post for post in posts if "Approve" in post.data]
         doubts = [post for post in posts if "It ran" in post.data]
         assert world.marks(name) == 1, name
-        assert len(answers) + len(cards) + len(doubts) == len(posts), posts
+        progress = [post for post in posts if post not in (*answers, *cards, *doubts)]
+        assert all(post.text.startswith("⏳") for post in progress[:-1]), posts
+        assert "1 call" in progress[-1].text and not progress[-1].buttons, posts
         # Only Telegram has no way to tell whether a send arrived, and so may repeat one message.
-        repeats = len(answers) + len(cards) - 2
+        repeats = len(answers) + len(cards) + len(progress) - 3
         assert repeats <= (im.kind == "telegram" and side == "before"), posts
         assert all("may be a repeat" in post.text for post in answers[1:]), posts
         blocked += len(doubts)

@@ -86,7 +86,7 @@ async def adopt(turn: Turn, proposal: Proposal) -> bool:
         repair_call(ToolCall(new_id(), c.tool, c.arguments), specs) for c in proposal.calls
     )
     steps = [turn.step_for(call) for call in planned_calls]
-    questions = _questions_for(turn, steps)
+    questions = [q for q in _questions_for(turn, steps) if not q.once]
     # A call that needs other approvers, or a card in another chat, gets its own decision later.
     policy = _strictest(questions)
     covered = [

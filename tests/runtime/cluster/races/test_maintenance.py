@@ -4,6 +4,7 @@ import asyncio
 import logging
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,6 +23,7 @@ from sayso.runtime.core.encryption import Cipher
 from sayso.runtime.core.errors import NotFound, StoreUnavailable
 from sayso.runtime.core.records import Document, SentMessage, When
 from sayso.runtime.core.values import OPERATOR, Address, Button
+from sayso.runtime.core.workspaces import Workspaces
 from sayso.runtime.history import saved_files
 from sayso.runtime.ports.store import put_preference
 from sayso.runtime.runs import chat_moves, control, decisions, edits, sessions, transcripts
@@ -116,8 +118,9 @@ async def test_an_attachment_that_is_saved_during_an_erasure_is_not_kept(races, 
     await races.write(message("first", CHAT_ADMIN, **fields))  # It gives a group its title.
     run = await races.write(message(sender=CHAT_MEMBER, client_message_id="m1", **fields))
     await races.write(lambda work: control.cancel(work, run.session_id, OPERATOR, "m1"))
+    area = Workspaces(Path("workspaces")).area("folder", None)
     save = on_tx(
-        lambda tx: saved_files.record_attachment(tx, run.session_id, CHAT_MEMBER, "a", "0", 1)
+        lambda tx: saved_files.record_attachment(tx, run.session_id, CHAT_MEMBER, area, "a", "0", 1)
     )
     if swapped:
         delete = on_tx(partial(erasure._delete_turns, "default", CHAT_MEMBER.id))
