@@ -41,7 +41,8 @@ def median_ms(job):
 
 
 def compare_with_git(folder, real):
-    area = Workspaces(folder / "alone", {"real": NamedWorkspace("real", real)}).area("bench", "real")
+    named = {"real": NamedWorkspace(name="real", path=real)}
+    area = Workspaces(folder / "alone", named).area("bench", "real")
 
     def checkpoint(number):
         (real / "menu.txt").write_text(f"dish {number}\n")
