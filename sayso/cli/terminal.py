@@ -26,6 +26,7 @@ HELP = """\
 /compact        Summarise the conversation, to make room
 /diff           Show what the last run changed
 /undo           Take back the last run's changes
+/apply          Ask to apply the private copy's changes
 /attach [PATH]  Send a file with the next message; alone, drop those attached
 /save [FOLDER]  Save the files that the agent sent last, by default here
 /approve        Look at a waiting request or question again, and decide it
@@ -128,7 +129,7 @@ class Terminal:
                 self._send(rest, command="plan")
             case "/compact":
                 self._follow(self._conversation.send(COMPACT, command="compact"))
-            case "/diff" | "/undo":
+            case "/diff" | "/undo" | "/apply":
                 self._follow(self._conversation.send(command, command=command.removeprefix("/")))
             case "/attach":
                 self._attach(rest.strip())

@@ -65,6 +65,12 @@ class ReadFile(FileTool[ReadArguments]):
         # The last file's digest and text, so that reading the next page does not parse it again.
         self._latest = (b"", "")
 
+    def briefing(self, context: ToolContext) -> str:
+        return (
+            "The files that the user mentions are in your workspace. Use read_file before you edit "
+            "a file, and search_files to find something."
+        )
+
     def summary(self, arguments: ReadArguments, path: str) -> Text:
         return Text("Read {path}.", path=path)
 

@@ -21,12 +21,11 @@ def page(text: str, offset: int, size: int = PAGE_CHARACTERS, name: str = "it") 
 def line_span(text: str, first: int | None, last: int | None, name: str) -> tuple[int, int]:
     """Return the offsets at which a range of lines starts and ends. Both lines are included.
 
-    Lines count from 1. A negative number counts from the end, so that -1 is the last line.
+    Lines count from 1. A negative number counts from the end, so that -1 is the last line. Models
+    write 0 for a bound that they do not want.
     """
     total = text.count("\n") + bool(text and not text.endswith("\n"))
-    first, last = (
-        n + total + 1 if n < 0 else n for n in (first or 1, -1 if last is None else last)
-    )
+    first, last = (n + total + 1 if n < 0 else n for n in (first or 1, last or -1))
     first = max(first, 1)
     if first > max(total, 1):
         raise ToolError(f"{name} has only {total} lines, so there is no line {first}.")

@@ -17,7 +17,8 @@ def changed_files(store: SnapshotStore, area: WorkArea, run_id: str) -> ChangedF
         return None
     in_area, applied = _changes(store, area, record)
     paths = _paths([*in_area, *applied])
-    return ChangedFiles(tuple(paths[:MAX_NAMED]), len(paths), len(_paths(applied)))
+    named = tuple(paths[:MAX_NAMED])
+    return ChangedFiles(named, len(paths), len(_paths(applied)), in_copy=area.kind == "copy")
 
 
 def last_changes(

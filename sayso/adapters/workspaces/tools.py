@@ -162,7 +162,7 @@ def _describe_apply(proposal: Proposal, name: str, summary: str) -> Text:
     if proposal.left_behind:
         files = count_files(proposal.left_behind)
         parts.append(Text("Left behind, as ignored or attached: {files}.", files=files))
-    return sentences(*parts, Text("The agent says: “{summary}”", summary=summary))
+    return Text("{facts}\nThe agent says: “{summary}”", facts=sentences(*parts), summary=summary)
 
 
 def _advice(conflict: MergeConflict) -> ToolError:

@@ -67,6 +67,7 @@ _COMMANDS: dict[str, tuple[Callable[[UnitOfWork, Command], str | None], str]] = 
     "compact": (runs.compact, "Summarise the conversation, to make room"),
     "diff": (runs.diff, "Show what the last run changed"),
     "undo": (runs.undo, "Take back the last run's changes"),
+    "apply": (runs.apply, "Ask to apply the private copy's changes"),
     "agent": (choices.agent, "List the agents, or switch to one"),
     "model": (choices.model, "List the models, or switch to one"),
     "workspace": (choices.workspace, "List the workspaces, or start afresh in one"),

@@ -94,6 +94,10 @@ def undo(work: UnitOfWork, command: Command) -> None:
     _start(work, command, content="/undo", graph="undo", attachments=())
 
 
+def apply(work: UnitOfWork, command: Command) -> None:
+    _start(work, command, content="/apply", graph="apply", attachments=())
+
+
 def diff(work: UnitOfWork, command: Command) -> None:
     _start(work, command, content="/diff", graph="diff", attachments=())
 

@@ -20,7 +20,7 @@ from sayso.runtime.core.values import Json
 
 NOT_A_MEMBER = ("channel_not_found", "not_in_channel")
 RESPONSE = "response"  # A placeholder id, because Slack gives such a message no id.
-RUN_COMMANDS = ("plan", "diff", "undo")  # Their answers may need edits, cards or files.
+RUN_COMMANDS = ("plan", "diff", "undo", "apply")  # Their answers may need edits, cards or files.
 CHECK_SECONDS = 1  # A command must be acknowledged within three seconds.
 
 

@@ -280,8 +280,8 @@ class Run:
 
     @property
     def uses_model(self) -> bool:
-        """False for `/undo` and `/diff`, which work even when a budget is used up."""
-        return self.graph not in ("undo", "diff")
+        """False for `/undo`, `/diff` and `/apply`, which work even when a budget is used up."""
+        return self.graph not in ("undo", "diff", "apply")
 
     @property
     def root(self) -> RunRef:

@@ -216,3 +216,8 @@ class ChangedFiles:
     paths: tuple[str, ...] = ()  # The first few paths.
     count: int = 0
     applied: int = 0  # How many files it has applied from its copy to the real folder.
+    in_copy: bool = False
+
+    @property
+    def awaits_apply(self) -> bool:
+        return self.in_copy and bool(self.count) and not self.applied

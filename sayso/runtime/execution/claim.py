@@ -166,7 +166,7 @@ def _agent_chain(work: UnitOfWork, run: Run, agent: Agent) -> list[Agent]:
 
 def _available_tools(work: UnitOfWork, run: Run, agents: list[Agent]) -> dict[str, Tool]:
     """Return the run's tools. A sub-agent gets only the tools that every agent above it has."""
-    if not run.uses_model:
+    if run.graph in ("undo", "diff"):
         return {UNDO_TOOL: work.config.snapshots.undo_tool}
     if agents[0].agent_type == "generation":  # It never has tools, even with `/plan`.
         return {}

@@ -20,10 +20,10 @@ from sayso.runtime.ports.model import Listener, ModelError, Request
 from sayso.runtime.ports.tool import ToolSpec
 from sayso.runtime.tools.repair import repair_call
 
+# This must not suggest a code block. A small model then puts its call in one, and reports success.
 CALL_PROPERLY = (
-    "[Your last reply wrote a tool call as text, so nothing ran. "
-    "Make a real tool call, or answer in words. If it was an example, put it in a code block "
-    "and add a sentence after it.]"
+    "[Your last reply wrote a tool call as text, so nothing ran. Make the call again, in exactly "
+    "the format for tool calls that you were given. If it was only an example, say so after it.]"
 )
 NO_CALLS = "[No tool can be called now. Answer in words.]"
 

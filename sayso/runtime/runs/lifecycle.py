@@ -49,7 +49,7 @@ def complete(work: UnitOfWork, run: Run, answer: str, reason: FinishReason) -> N
     results.close_journal(work, run, run.checkpoint.journal if run.checkpoint else ())
     _end(work, run, Status.COMPLETED, answer=answer, finish_reason=reason)
     work.record(run, Message("assistant", answer))
-    if run.graph in ("compact", "diff", "undo"):  # Sayso wrote this answer, so it is translated.
+    if run.graph == "compact" or not run.uses_model:  # Sayso wrote this, so it is translated.
         with work.language_of(run.address):
             work.post(run.address, translate(answer), slot=run.slot, session_id=run.session_id)
     elif not silent:

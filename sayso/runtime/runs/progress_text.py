@@ -151,7 +151,13 @@ def _changed_files(changed: ChangedFiles, secrets: Secrets) -> str:
             if count == 1
             else tr("Changed {count} files: {names}", count=f"{count:,}", names=names)
         )
-    if changed.applied == 1:
+    if changed.awaits_apply:
+        lines.append(
+            tr(
+                "That is only in this conversation's copy so far. `/apply` shows the diff for approval."
+            )
+        )
+    elif changed.applied == 1:
         lines.append(tr("Applied 1 file to the real folder."))
     elif changed.applied:
         lines.append(tr("Applied {count} files to the real folder.", count=f"{changed.applied:,}"))

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import WithJsonSchema
+from pydantic import Field, WithJsonSchema
 
 from sayso.runtime.approvals import grants
 from sayso.runtime.core import clock
@@ -35,7 +35,7 @@ class ScheduleArguments(Arguments):
     prompt: str
     cron: str | None = None
     at: str | None = None
-    in_seconds: float | None = None
+    in_seconds: float | None = Field(None, description="An hour is 3600")
     webhook: bool | None = None
     timezone: str | None = None
     grants: list[Annotated[Granted, WithJsonSchema(_CALL)]] | None = None
@@ -59,6 +59,8 @@ class MakeSchedule(StoreTool[ScheduleArguments]):
     def inspect(self, arguments: ScheduleArguments, context: ToolContext) -> CallInfo:
         if context.scheduled:  # The tool is still offered, so that the provider's cache still hits.
             raise ToolError("A scheduled run cannot make schedules. Do the task itself now.")
+        if not (arguments.cron or arguments.at or arguments.in_seconds or arguments.webhook):
+            raise ToolError("Call schedule again, and add in_seconds, at, cron or webhook.")
         now = clock.now()
         try:
             operations.check_prompt(arguments.prompt)

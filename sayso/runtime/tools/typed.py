@@ -15,6 +15,8 @@ class Arguments(BaseModel):
 
 
 A = TypeVar("A", bound=Arguments)
+# A built-in tool's bounds are far from real use, so the model hears of one only if it exceeds it.
+_BOUNDS = ("minLength", "maxLength", "minimum", "exclusiveMinimum")
 
 
 class TypedTool(Tool, Generic[A]):
@@ -30,6 +32,8 @@ class TypedTool(Tool, Generic[A]):
         schema = arguments.model_json_schema()
         for part in (schema, *schema["properties"].values()):
             part.pop("title", None)  # Every request pays for each byte of the schema.
+            for bound in () if self.added else _BOUNDS:
+                part.pop(bound, None)
             alternatives = part.get("anyOf", [])
             if part.get("default", "") is None and alternatives[1:] == [{"type": "null"}]:
                 del part["default"], part["anyOf"]  # It is enough that the argument is optional.

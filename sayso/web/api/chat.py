@@ -52,7 +52,7 @@ class ChatRequest(uploads.WithFiles):
     workspace: Name | None = None
     replaces_turn_id: Name | None = None
     keep_attachments: bool = False  # Keep the replaced turn's files, besides any new files.
-    command: Literal["plan", "compact", "diff", "undo"] | None = None
+    command: Literal["plan", "compact", "diff", "undo", "apply"] | None = None
 
 
 class Target(Body):

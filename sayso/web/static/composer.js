@@ -49,7 +49,7 @@ export function steer() {
 }
 
 export async function submit(content, clientMessageId, replacesTurnId, files = []) {
-  const [, command, rest] = content.trim().match(/^\/(plan|compact|diff|undo)(?:\s+([^]*))?$/) ?? [];
+  const [, command, rest] = content.trim().match(/^\/(plan|compact|diff|undo|apply)(?:\s+([^]*))?$/) ?? [];
   if (command === "plan" && !rest) throw new Error(tr("Say what to plan: /plan GOAL."));
   if (command === "plan" || command === "compact") content = rest ?? "Summarise our conversation.";
   const body = { content, command, clientMessageId, replacesTurnId };

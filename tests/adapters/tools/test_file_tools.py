@@ -46,6 +46,7 @@ async def error_of(call):
         ({"start_line": 2, "end_line": 3}, "b\fb\nc\n"),
         ({"start_line": 3}, "c\nd"),
         ({"start_line": 0, "end_line": 1}, "a\n"),
+        ({"start_line": 4, "end_line": 0}, "d"),
         ({"start_line": 4, "end_line": 99}, "d"),
         ({"start_line": -2, "end_line": -1}, "c\nd"),
     ],

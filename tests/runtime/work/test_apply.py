@@ -210,3 +210,20 @@ async def test_each_path_is_judged_as_a_write(kitchen, tool, change):
     await kitchen.open(guard=[rule | {"action": "deny"}])
     assert (await kitchen.do(FIX, sh(change), APPLY))["status"] == "COMPLETED"
     assert "forbids changing docs/" in kitchen.results()[-1]
+
+
+async def test_a_person_can_apply_what_the_model_left_in_the_copy(kitchen, world):
+    im = await world.platform("telegram")
+    await kitchen.open()
+    await im.say(im.admin, "/apply")
+    await im.wait_for(lambda post: "Nothing was applied" in post.text)
+    await im.say(im.admin, kitchen.script(FIX))
+    await im.wait_for(lambda post: "only in this conversation's copy" in post.text)
+    requests = len(world.model.requests)
+    await im.say(im.admin, "/apply")
+    card = await im.wait_for(lambda post: "Approve" in post.buttons)
+    assert "+soup" in card.text and "soup" not in kitchen.read("menu.txt")
+    await im.click(im.admin, card, "Approve")
+    await im.wait_for(lambda post: "Applied the changes to 1 file" in post.text)
+    assert "soup" in kitchen.read("menu.txt")
+    assert len(world.model.requests) == requests

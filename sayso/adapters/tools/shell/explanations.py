@@ -59,7 +59,7 @@ def summary(area: WorkArea | None, *, background: bool) -> Text:
 def briefing(access: Access, area: WorkArea | None, timeout: float, max_timeout: float) -> str:
     """Describe the shell for the system message. It must be the same in every turn."""
     longer = f" (up to {max_timeout:g} s with timeout)" if max_timeout > timeout else ""
-    parts = [f"A shell command is killed after {timeout:g} s{longer}."]
+    parts = [f"Use shell to run programs. A command is killed after {timeout:g} s{longer}."]
     if (sandbox := access.sandbox) is None:
         return f"{parts[0]} It has no sandbox, and has the machine's files and network."
     if sandbox.network:

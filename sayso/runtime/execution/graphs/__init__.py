@@ -23,6 +23,7 @@ COMMANDS: dict[str, Graph[Any]] = {
     "plan": plan_execute.GRAPH,
     "compact": one_shot.COMPACT,
     "undo": changes.UNDO,
+    "apply": changes.APPLY,
     "diff": changes.DIFF,
 }
 

@@ -1,4 +1,4 @@
-"""The graphs that `/undo` and `/diff` run. Neither calls a model.
+"""The graphs that `/undo`, `/diff` and `/apply` run. None of them calls a model.
 
 As runs, they wait for the session's earlier messages, survive a crash, and enter the history. So
 the model learns of an undo in the same way as of any other turn.
@@ -18,7 +18,7 @@ from sayso.runtime.core.workspaces import count_files
 from sayso.runtime.execution.graphs.graph import End, Graph, Next, Progress, Wait
 from sayso.runtime.execution.tool_calls import run_calls
 from sayso.runtime.execution.turn import Turn
-from sayso.runtime.ports.snapshots import UNDO_TOOL
+from sayso.runtime.ports.snapshots import APPLY_TOOL, UNDO_TOOL
 from sayso.runtime.ports.tool import ToolError
 
 SHOWN_CHARACTERS = 2500  # A longer diff is sent as a file.
@@ -49,6 +49,24 @@ async def undo(state: Progress, turn: Turn) -> Next:
     if (changed := turn.workspace.changed or turn.run.changed) and changed.count:
         parts.append(_list_files(changed.paths, changed.count, changed.applied))
     return _reply(sentences(*parts, "`/undo` again brings them back."))
+
+
+async def propose_apply(state: Progress, turn: Turn) -> Next:
+    if turn.area.kind != "copy" or APPLY_TOOL not in turn.tools:
+        return _reply(Text("This conversation has no private copy to apply."))
+    call = ToolCall(f"call_{new_id()[-20:]}", APPLY_TOOL, {"summary": "Requested with /apply."})
+    turn.journal[call.id] = turn.step_for(call)
+    return apply
+
+
+async def apply(state: Progress, turn: Turn) -> Next:
+    if waiting := await run_calls(turn):
+        return Wait(waiting, then=apply)
+    [step] = turn.journal.values()
+    assert step.outcome
+    turn.journal.clear()
+    text = cards.escape(step.outcome.text)
+    return _reply(text if step.outcome.ok else Text("Nothing was applied. {why}", why=text))
 
 
 async def show_diff(state: Progress, turn: Turn) -> Next:
@@ -96,3 +114,10 @@ UNDO = Graph(
     {propose_undo: [undo], undo: [undo, End]},
 )
 DIFF = Graph("diff", 1, "Shows the last run's changes", Progress, {show_diff: [End]})
+APPLY = Graph(
+    "apply",
+    1,
+    "Asks to apply a private copy's changes",
+    Progress,
+    {propose_apply: [apply, End], apply: [apply, End]},
+)
