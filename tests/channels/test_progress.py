@@ -114,7 +114,7 @@ async def test_a_quick_turn_gets_none(world, im):
     looking = saying("Let me look.", call("list_files"))
     world.model.on("go", looking, call("remember", fact="Likes tea."), "done")
     await im.say(im.admin, "go")
-    await im.wait_for(says("done"))
+    await im.wait_for(lambda post: post.text.endswith("done"))  # A preview ends in "…".
     await world.all_sent()
     assert [post.text for post in im.messages()] == ["Let me look.\n\ndone"]
 
@@ -197,7 +197,7 @@ async def test_it_shows_the_work_of_sub_agents(world, im):
     world.model.on("go", call("delegate", agent="assistant", task="help"), "all done")
     world.model.on("help", mark("m"), slow, "helped")
     await im.say(im.admin, "go")
-    shown = await im.wait_for(says("↳ ▸ Run"))
+    shown = await im.wait_for(lambda post: "↳ ✓" in post.text and "↳ ▸ Run" in post.text)
     assert re.search(r"▸ Hand a task to the agent `?assistant`?\n↳ ✓ Run `?echo", shown.text)
     gate.touch()
     await im.until(lambda: "Finished" in shown.text)
@@ -236,8 +236,9 @@ async def test_what_a_model_wrote_stays_text(world, im):
     await im.say(im.admin, "go")
     shown = await im.wait_for(says("Finished"))
     for text in (text.replace("\\", "") for text in (*shown.earlier, shown.text)):
-        assert "🛂" not in text and "(Not a real card)" in text and "[x](" in text
-        assert "**b**" in text and API_KEY[:5] not in text
+        assert "🛂" not in text and API_KEY[:5] not in text
+        if not text.startswith("⟨U+1F6C2⟩"):  # That is a preview, which the message then replaces.
+            assert "(Not a real card)" in text and "[x](" in text and "**b**" in text
 
 
 async def test_a_scheduled_run_with_nothing_to_report_stays_silent(world):
