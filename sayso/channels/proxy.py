@@ -2,7 +2,6 @@
 
 import ssl
 from typing import Any
-from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
 from aiohttp.connector import Connection
@@ -10,6 +9,7 @@ from aiohttp_socks import ProxyConnector, ProxyType
 from yarl import URL
 
 from sayso.channels.port import ChannelError, Misconfigured, Unreachable
+from sayso.proxy_variables import proxy_for
 
 # This is shorter than any call's timeout, so that the error names a silent proxy.
 CONNECT_SECONDS = 8
@@ -39,15 +39,10 @@ def connector(setting: str | None, target: str, **options: Any) -> aiohttp.TCPCo
 
 
 def _from_environment(target: str) -> str:
-    proxies = getproxies_environment()
     try:
-        url = URL(target)
+        return proxy_for(URL(target)) or "off"
     except ValueError:
         return "off"  # The request itself will report the bad URL.
-    if proxy_bypass_environment(f"{url.host}:{url.port}", proxies):
-        return "off"
-    secure = url.scheme in ("https", "wss")
-    return str(proxies.get("https" if secure else "http") or proxies.get("all") or "off").strip()
 
 
 class Tunnel(ProxyConnector):

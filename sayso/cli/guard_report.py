@@ -9,7 +9,7 @@ import orjson
 from sayso.cli.data import revision, shared_transaction
 from sayso.config import Settings
 from sayso.runtime.admin.agents import FIRST_NAME
-from sayso.runtime.approvals.guard import Asker, Rule, Verdict
+from sayso.runtime.approvals.guard import Asker, Rule, Verdict, with_single_rights
 from sayso.runtime.core.errors import Invalid, NotFound
 from sayso.runtime.core.records import Agent
 from sayso.runtime.core.safe_text import reveal_hidden
@@ -62,8 +62,9 @@ def explain(
     misses = 0
     for number, rule in tool_rules:
         findings = [
-            _finding(spelling, call, inner, asker, decides=number == verdict.rule)
+            _finding(spelling, single, asker, decides=number == verdict.rule)
             for spelling in rules.spellings(name, rule)
+            for single in with_single_rights(call)
         ]
         finding = next((text for text in findings if text != _NO_MATCH), _NO_MATCH)
         missed = finding.startswith("no")
@@ -76,7 +77,7 @@ def explain(
         yield f"  and {misses - MAX_MISSES} more rules that do not match"
 
 
-def _finding(rule: Rule, call: CallInfo, inner: list[Json], asker: Asker, *, decides: bool) -> str:
+def _finding(rule: Rule, call: CallInfo, asker: Asker, *, decides: bool) -> str:
     """Say whether a rule matches the call, and why or why not."""
     if decides:
         return "DECIDES"
@@ -86,13 +87,14 @@ def _finding(rule: Rule, call: CallInfo, inner: list[Json], asker: Asker, *, dec
     if rule.contained not in (None, call.contained):
         return f"no, the call is {'' if call.contained else 'not '}contained"
     if rule.fits(call.arguments):
-        wild = rule.action == "allow" and rule.match and not rule.matches_exactly(call.arguments)
-        if wild and call.compound:
+        if rule.overlooks(call.rights):
+            return f"no, it does not name the call's {' and '.join(call.rights)}"
+        if rule.is_too_loose_for(call):
             return (
                 "no, a pattern cannot allow a command that chains, pipes, redirects or substitutes"
             )
         return "matches, but an earlier or a stricter rule decides"
-    if any(rule.fits(part) for part in inner):
+    if any(rule.fits(part) for part in call.inner):
         return "matches only a part, and the strictest verdict on the whole and its parts decides"
     return _NO_MATCH
 
@@ -125,7 +127,8 @@ def _describe_call(
     # A copy does not exist yet, so links are resolved in its real folder.
     folder = area.named.path if area.named else area.path
     try:
-        return tool.describe_call(arguments, ToolContext("", agent.id, person, folder, area=area))
+        context = ToolContext("", agent.id, person, folder, area=area, agent_name=agent.name)
+        return tool.describe_call(arguments, context)
     except ToolError as error:
         raise Invalid(f"The tool refuses this before any rule is tried. {error}") from None
 

@@ -11,6 +11,7 @@ from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
 from sayso.config.addresses import DatabaseUrl, RedisUrl, proxy_passwords, server_passwords
 from sayso.config.channels import ChannelSettings
+from sayso.config.credentials import CredentialSettings, check_credential_names
 from sayso.config.fields import (
     SECRET_NAME,
     AnyCase,
@@ -156,6 +157,7 @@ class Settings(Table):
     approvals: Approvals = Approvals()
     guard: list[GuardRule] = Field(default_factory=list)
     shell: Shell = Shell()
+    credentials: dict[str, CredentialSettings] = Field(default_factory=dict)
     skills_dir: Location | None = None
     python_tools: list[Existing] = Field(default_factory=list)
     mcp: dict[str, McpServer] = Field(default_factory=dict)
@@ -179,6 +181,7 @@ class Settings(Table):
     def _check_across_tables(self) -> Self:
         self._check_models()
         check_names(self.mcp)
+        check_credential_names(self.credentials)
         self._check_channels()
         if len(marked := [name for name, each in self.workspaces.items() if each.first_agent]) > 1:
             raise ValueError(f"workspaces: only one of {', '.join(marked)} can have first_agent")
@@ -258,7 +261,8 @@ class Settings(Table):
                 "workspaces": True,
                 "channels": {"__all__": {"admins", "allow", "agent", "agents"}},
                 "mcp": {"__all__": mcp_keys},
-                "shell": {"sandbox", "network", "mounts", "tenants"},
+                "shell": {"sandbox", "network", "hosts", "mounts", "tenants"},
+                "credentials": {"__all__": {"url", "methods", "agents", "tenants"}},
                 "web": {"allow_private", "tenants"},
                 "python_tools": True,
             },
@@ -272,6 +276,7 @@ class Settings(Table):
             *(secret for model in self.models.values() for secret in model.secrets),
             *(secret for channel in self.channels.values() for secret in channel.secrets),
             *(secret for server in self.mcp.values() for secret in server.secrets),
+            *(secret for each in self.credentials.values() for secret in each.secrets),
             *(value for name, value in self.shell.env.items() if SECRET_NAME.search(name)),
             *proxy_passwords(value for value in self.shell.env.values() if "://" in value),
             *proxy_passwords(v for k, v in os.environ.items() if k.lower().endswith("_proxy")),

@@ -2,15 +2,19 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from sayso.config.fields import AnyCase, Count, Duration, Existing, Table, Text
+from sayso.runtime.core.hosts import Host
 from sayso.runtime.core.values import DEFAULT_TENANT
+
+HostName = Annotated[Text, AfterValidator(lambda text: str(Host.parse(text)))]
 
 
 class Shell(Table):
     sandbox: Annotated[Literal["auto", "required", "off"], AnyCase] = "auto"
     network: bool = False
+    hosts: list[HostName] = Field(default_factory=list)
     env: dict[str, str] = Field(default_factory=dict)
     mounts: list[Existing] = Field(default_factory=list)
     tenants: list[Text] = Field(default_factory=lambda: [DEFAULT_TENANT])

@@ -37,7 +37,7 @@ def guard(settings: Settings, tools: Mapping[str, Tool]) -> Guard:
 
 
 def agent_references(settings: Settings) -> list[AgentReference]:
-    """Every agent that a guard rule, a channel or a knowledge folder names."""
+    """Every agent that a guard rule, a channel, a knowledge folder or a credential names."""
     references = [
         AgentReference(f"guard[{number}].agent", agent, tuple(rule.tenant or ()), any_case=True)
         for number, rule in enumerate(settings.guard, 1)
@@ -50,17 +50,22 @@ def agent_references(settings: Settings) -> list[AgentReference]:
     for name, folder in settings.knowledge.folders.items():
         setting, agent_name = f"knowledge.folders.{name}.agent", folder.agent or FIRST_AGENT
         references.append(AgentReference(setting, agent_name, (folder.tenant,), any_case=True))
+    for name, credential in settings.credentials.items():
+        setting, tenants = f"credentials.{name}.agents", tuple(credential.tenants)
+        agents = credential.agents or ()
+        references += [AgentReference(setting, agent, tenants, any_case=True) for agent in agents]
     return references
 
 
 def warn_of_unknown_agents(settings: Settings, agents: Iterable[Agent]) -> None:
-    """Warn of rules that name an unknown agent. It is no error: the agent may be created later."""
+    """Warn of rules and credentials that name an unknown agent, which may be created later."""
     known = {scope_key("agent", name) for agent in agents for name in (agent.id, agent.name)}
-    for number, rule in enumerate(settings.guard, 1):
-        for name in rule.agent or ():
+    named = {f"guard[{number}].agent": rule.agent for number, rule in enumerate(settings.guard, 1)}
+    named |= {f"credentials.{name}.agents": c.agents for name, c in settings.credentials.items()}
+    for setting, names in named.items():
+        for name in names or ():
             if scope_key("agent", name) not in known:
-                text = "guard[%d].agent: there is no agent %r yet. Check its spelling."
-                log.warning(text, number, name)
+                log.warning("%s: there is no agent %r yet. Check its spelling.", setting, name)
 
 
 def _scope(rule: GuardRule) -> tuple[frozenset[str], ...]:
@@ -82,14 +87,14 @@ def _check_rule(number: int, rule: GuardRule, tools: Mapping[str, Tool]) -> None
 
     A mistyped deny or ask rule would protect nothing. A mistyped allow rule gets only a warning.
     """
-    covered = [tool.spec for name, tool in tools.items() if fnmatch.fnmatchcase(name, rule.tool)]
-    arguments = {name for spec in covered for name in spec.parameters.get("properties", ())}
+    covered = [tool for name, tool in tools.items() if fnmatch.fnmatchcase(name, rule.tool)]
+    arguments = {name for tool in covered for name in tool.argument_names}
     if not covered:
         problem = f"tool: no tool matches {rule.tool!r}. The tools are: {', '.join(tools)}"
     elif unknown := rule.match.keys() - arguments:
         known = ", ".join(sorted(arguments)) or "none"
         problem = f"match: {rule.tool} has no argument {min(unknown)!r}. It has: {known}"
-    elif not (problem := _explain_unmatchable(rule, [tools[spec.name] for spec in covered])):
+    elif not (problem := _explain_unmatchable(rule, covered)):
         return
     if rule.action != "allow":
         raise BadRule(f"guard[{number}].{problem}.")
@@ -100,9 +105,7 @@ def _explain_unmatchable(rule: GuardRule, covered: list[Tool]) -> str:
     """Explain why one of the rule's patterns can match no call of a covered tool, or return ""."""
     for name, pattern in rule.match.items():
         problems = []
-        with_argument = [
-            tool for tool in covered if name in tool.spec.parameters.get("properties", ())
-        ]
+        with_argument = [tool for tool in covered if name in tool.argument_names]
         for tool in with_argument:
             try:
                 tool.patterns(name, pattern)

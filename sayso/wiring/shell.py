@@ -9,9 +9,11 @@ from sayso.adapters.tools.shell.tool import Shell, ShellLimits
 from sayso.adapters.workspaces.service import Commands
 from sayso.config import Settings
 from sayso.datadir import CannotStart
+from sayso.runtime.core.hosts import Host
 from sayso.runtime.core.workspaces import WorkArea
 from sayso.runtime.engine import Engine
 from sayso.runtime.tools.toolbox import SourceStatus
+from sayso.wiring.network import network_settings, why_no_proxy
 from sayso.wiring.private_paths import private_paths, read_only_paths
 
 log = logging.getLogger(__name__)
@@ -38,8 +40,18 @@ def build_shell(settings: Settings) -> tuple[Shell, list[SourceStatus]]:
         bare = back_end(private=private_paths(settings), read_only=read_only_paths(settings))
         if options.sandbox != "off":
             sandbox = replace(bare, network=options.network, mounts=options.mounts)
-    limits = _limits(settings)
-    tool = Shell(sandbox, env=options.env, limits=limits, trusted=trusted, guest_sandbox=bare)
+            if not bare.can_mount and (lacking := why_no_proxy(settings, bare.name)):
+                log.warning("%s.", lacking)
+                conditions = [SourceStatus("tool", "shell", problem=lacking)]
+    tool = Shell(
+        sandbox,
+        env=options.env,
+        limits=_limits(settings),
+        trusted=trusted,
+        guest_sandbox=bare,
+        hosts=[Host.parse(host) for host in options.hosts],
+        network=network_settings(settings),
+    )
     named = (workspace.path for workspace in settings.workspaces.values())
     tool.agent_folders = [settings.data_dir.resolve(), *named]
     return tool, conditions

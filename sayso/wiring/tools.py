@@ -17,6 +17,7 @@ from sayso.runtime.ports.tool import Tool
 from sayso.runtime.schedules.tools import CancelSchedule, ListSchedules, MakeSchedule
 from sayso.runtime.tools.toolbox import Toolbox
 from sayso.wiring import extensions
+from sayso.wiring.network import credential_tools
 from sayso.wiring.private_paths import private_paths, read_only_paths
 from sayso.wiring.shell import build_shell, commands_for_snapshots
 from sayso.wiring.workspaces import copy_tools
@@ -34,6 +35,7 @@ def toolbox(settings: Settings, own: Sequence[Tool] = ()) -> Toolbox:
             Processes(shell_tool),
             *copy_tools(settings, protected, commands_for_snapshots(shell_tool)),
             *_web_tools(settings.web),
+            *credential_tools(settings),
             Delegate(),
             AskUser(),
             Remember(),

@@ -2,6 +2,7 @@
 
 from sayso.adapters.knowledge.service import KnowledgeService
 from sayso.runtime.core.errors import Invalid, StoreUnavailable
+from sayso.runtime.core.records import Agent
 from sayso.runtime.ports.tool import ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
 
@@ -21,8 +22,8 @@ class SearchKnowledge(TypedTool[SearchArguments]):
         super().__init__("search_knowledge", about, SearchArguments, read_only=True)
         self._service = service
 
-    def is_offered_to(self, agent_id: int) -> bool:
-        return self._service.has_any(agent_id)
+    def is_offered_to(self, agent: Agent) -> bool:
+        return self._service.has_any(agent.id)
 
     async def call(self, arguments: SearchArguments, context: ToolContext) -> str:
         try:

@@ -150,7 +150,7 @@ class PrivateCopy:
         """Delete the copy, apart from its attachments. The next use makes a new one."""
         state = self.store.state
         state.copy, state.latest, state.author, state.proposals = None, None, None, []
-        state.history = []
+        state.history, state.earlier_paths = [], {}
         self.store.sweep()
         for path in list(self.area.path.iterdir()):
             if path.name != ATTACHMENTS:

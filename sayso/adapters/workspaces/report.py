@@ -1,13 +1,13 @@
-"""Reports what a run changed, for its progress message and for `/diff`."""
+"""Reports what a run changed, for its progress message, for `/diff` and for cards."""
 
 from collections.abc import Callable, Iterable
 
 from sayso.adapters.workspaces import listing, patch, proposals, snapshots
 from sayso.adapters.workspaces.listing import Change
-from sayso.adapters.workspaces.store import Record, SnapshotStore
-from sayso.runtime.core.values import ChangedFiles
+from sayso.adapters.workspaces.store import UNRECORDED, Record, SnapshotStore, fingerprint
+from sayso.runtime.core.values import ChangedFiles, digest
 from sayso.runtime.core.workspaces import WorkArea
-from sayso.runtime.ports.snapshots import LastChanges
+from sayso.runtime.ports.snapshots import AllChanges, LastChanges
 
 MAX_NAMED = 20
 
@@ -45,6 +45,19 @@ def last_changes(
         hidden=len(others),
         diff=patch.render(changes, store.objects, mask, may_show).text,
     )
+
+
+def all_changes(store: SnapshotStore, area: WorkArea) -> AllChanges:
+    """Find the files that a conversation has changed, and that still differ from before."""
+    before, latest = store.changed_paths(area.conversation), store.listing(store.state.latest)
+    is_complete = before.pop(UNRECORDED, None) is None
+    now = {path: fingerprint(listing.entry_in(latest, path)) for path in sorted(before)}
+    now = {path: state for path, state in now.items() if state != before[path]}
+    shown = {path for path in now if not snapshots.is_in_git_folder(path)}
+    shown -= snapshots.ignored(store, area, shown)
+    hidden = [(listing.shown(path), state) for path, state in now.items() if path not in shown]
+    files = {listing.shown(path): now[path] for path in sorted(shown)}
+    return AllChanges(files, len(hidden), digest(hidden) if hidden else "", is_complete)
 
 
 def _changes(

@@ -21,7 +21,7 @@ from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.tasks import retrieve_exception
 from sayso.runtime.core.values import ChangedFiles, Proposal
 from sayso.runtime.core.workspaces import WorkArea, Workspaces
-from sayso.runtime.ports.snapshots import Author, CallWatch, LastChanges, StoredCopy
+from sayso.runtime.ports.snapshots import AllChanges, Author, CallWatch, LastChanges, StoredCopy
 from sayso.runtime.ports.tool import Tool, ToolContext, ToolError
 
 T = TypeVar("T")
@@ -111,6 +111,17 @@ class LocalSnapshots:
     ) -> LastChanges:
         await self._catch_up(area)
         return await self._in_store(area, lambda s: report.last_changes(s, area, mask, may_show))
+
+    async def all_changes(self, area: WorkArea) -> AllChanges:
+        is_busy = self._commands.is_busy(area)
+
+        def job(store: SnapshotStore) -> AllChanges:
+            if not (store.state.author or store.changed_paths(area.conversation)):
+                return AllChanges()
+            snapshots.take(store, area, self._protected, is_busy=is_busy)
+            return report.all_changes(store, area)
+
+        return await self._in_store(area, job)
 
     # For the tools
 

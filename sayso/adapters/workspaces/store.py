@@ -26,13 +26,14 @@ from sayso.adapters.workspaces.listing import Change, Entry, Listing
 from sayso.adapters.workspaces.objects import Objects, replace_file
 from sayso.adapters.workspaces.writer import Writer
 from sayso.runtime.core import clock, folders
-from sayso.runtime.core.values import new_id
+from sayso.runtime.core.values import digest, new_id
 from sayso.runtime.core.workspaces import OBJECTS
 from sayso.runtime.ports.snapshots import Author
 
 RUNS_KEPT = 5  # For each conversation.
 KEPT_SECONDS = 30 * 86_400
 SWEEP_AFTER_BYTES = 512 * 2**20
+UNRECORDED = "/"  # Among changed paths, it stands for changes that have no record.
 # Running a test or `git status` changes these, which is no reason to count that run as a change.
 _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".cache", ".vite"}
 
@@ -71,6 +72,8 @@ class State:
     author: Author | None = None
     skips_git: bool = False  # Whether the latest snapshot left out the top-level `.git`.
     history: list[Record] = field(default_factory=list)  # The latest change comes last.
+    # For each conversation, the list of paths that were changed by runs no longer in `history`.
+    earlier_paths: dict[str, str] = field(default_factory=dict)
     proposals: list[str] = field(default_factory=list)
     written: list[str] = field(default_factory=list)  # The keys of the latest completed writes.
     copy: CopyState | None = None
@@ -143,7 +146,31 @@ class SnapshotStore:
         history = [other for other in self.state.history if other is not record]
         history += [record] if record.lists or record.problem else []
         own = [r for r in history if r.author.conversation == record.author.conversation]
-        self.state.history = [other for other in history if other not in own[:-RUNS_KEPT]]
+        self.state.history = history
+        self._forget(own[:-RUNS_KEPT])
+
+    def changed_paths(self, conversation: str) -> dict[str, str]:
+        """Return each path that a conversation has changed, with its `fingerprint` before that."""
+        return self._paths_with(conversation, self.state.history)
+
+    def _paths_with(self, conversation: str, records: Iterable[Record]) -> dict[str, str]:
+        earlier = self.state.earlier_paths.get(conversation)
+        paths: dict[str, str] = self.get(earlier) if earlier else {}
+        for record in records:
+            if record.author.conversation == conversation:
+                if record.problem:
+                    paths[UNRECORDED] = ""
+                for change in self.changes(record.lists.get("area")):
+                    if not (change.is_of_folder or is_incidental(change.path)):
+                        paths.setdefault(change.path, fingerprint(change.before))
+        return paths
+
+    def _forget(self, records: Sequence[Record]) -> None:
+        """Drop records, which can then no longer be undone. Only the paths in them are kept."""
+        for conversation in {record.author.conversation for record in records}:
+            paths = self._paths_with(conversation, records)
+            self.state.earlier_paths[conversation] = self.put(paths)
+        self.state.history = [record for record in self.state.history if record not in records]
 
     def save(self) -> None:
         if (data := _STATE.dump_json(self.state)) == self._saved:
@@ -159,7 +186,7 @@ class SnapshotStore:
     def sweep(self) -> None:
         """Forget old runs, and delete the contents that nothing refers to."""
         state, used = self.state, set[str]()
-        state.history = [r for r in state.history if r.at > clock.now() - KEPT_SECONDS]
+        self._forget([r for r in state.history if r.at <= clock.now() - KEPT_SECONDS])
         state.unswept_bytes = self.objects.added_bytes = 0
         self.save()
         for list_id in self._list_ids():
@@ -221,6 +248,7 @@ class SnapshotStore:
         state = self.state
         copy = (state.copy.base, state.copy.set_up) if state.copy else ()
         yield from filter(None, (state.latest, *copy, *state.proposals))
+        yield from state.earlier_paths.values()
         for record in state.history:
             yield from record.lists.values()
 
@@ -260,6 +288,11 @@ def is_locked(file: Path) -> bool:
 
 def is_incidental(path: str) -> bool:
     return path.endswith(".git/index") or not _CACHES.isdisjoint(path.split("/"))
+
+
+def fingerprint(entry: Entry | None) -> str:
+    """Identify a file's state, without referring to its stored content."""
+    return digest(*entry)[:32] if entry and not entry.is_folder else ""
 
 
 def parse_changes(rows: Iterable[Any]) -> list[Change]:

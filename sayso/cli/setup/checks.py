@@ -18,6 +18,7 @@ import aiohttp
 from sayso import datadir
 from sayso.adapters.knowledge.embedders import EmbeddingFailed
 from sayso.adapters.store import database
+from sayso.adapters.tools.sandbox.base import SYSTEM_PATH
 from sayso.adapters.tools.sandbox.selftest import NoSandbox, working_back_end
 from sayso.adapters.tools.shell.explanations import HARMLESS_VARIABLE
 from sayso.channels.port import ChannelError
@@ -32,6 +33,7 @@ from sayso.runtime.models.router import Silent
 from sayso.runtime.ports.model import KeyRefused, ModelError, Request
 from sayso.runtime.ports.tool import ToolError, ToolSpec
 from sayso.wiring import channels, models, services
+from sayso.wiring.network import why_no_proxy
 from sayso.wiring.private_paths import private_paths, read_only_paths
 
 Findings = AsyncIterator[Finding]
@@ -231,6 +233,11 @@ def sandbox(settings: Settings) -> Iterator[Finding]:
         return
     confined = back_end(private=private_paths(settings), read_only=read_only_paths(settings))
     yield Finding("ok", f"Commands are confined by {confined.name}.")
+    if not confined.can_mount and (lacking := why_no_proxy(settings, confined.name)):
+        yield Finding("warning", f"{lacking}.", "Install bubblewrap, and allow it user namespaces.")
+    elif (shell.hosts or settings.credentials) and not shutil.which("nsenter", path=SYSTEM_PATH):
+        text = "Commands cannot use hosts or credentials, because nsenter is missing."
+        yield Finding("problem", text, "Install util-linux.")
     for name, workspace in settings.workspaces.items():
         try:
             confined.check(workspace.path)
@@ -254,7 +261,7 @@ def copies(settings: Settings) -> Iterator[Finding]:
         (
             shell.network,
             "network lets commands reach the network",
-            "Turn it off, and install packages with the workspace's setup, which has the network.",
+            "Turn it off, and list the hosts that commands download from in [shell] hosts.",
         ),
         (
             not all(map(HARMLESS_VARIABLE.fullmatch, shell.env)),

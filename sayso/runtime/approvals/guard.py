@@ -1,13 +1,15 @@
 """The guard applies the operator's rules to a tool call, and returns `allow`, `ask` or `deny`.
 
 If no rule matches, a harmless call is allowed and any other call needs approval. A rule that allows
-only contained calls has the lowest rank: it decides only if no other rule matches.
+only contained calls has the lowest rank: it decides only if no other rule matches. A call that asks
+for more rights, such as a credential, is allowed only by a rule that names them.
 """
 
 import fnmatch
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
@@ -66,21 +68,25 @@ class Rule:
         """Whether the rule's scope includes an asker with these keys."""
         return not any(asker.isdisjoint(keys) for keys in self.scope)
 
+    def overlooks(self, rights: Collection[str]) -> bool:
+        """Whether this is an allow rule that says nothing about one of these arguments."""
+        return self.action == "allow" and not self.match.keys() >= set(rights)
+
     def fits(self, arguments: Json) -> bool:
         """Whether the rule's patterns match these arguments."""
         for name, pattern in self.match.items():
             if name not in arguments:
                 return False
-            text = _text(arguments[name])
+            text, pattern = _text(arguments[name]), _text(pattern)
             if text != pattern and not fnmatch.fnmatchcase(text, pattern):
                 return False
         return True
 
-    def matches_exactly(self, arguments: Json) -> bool:
-        """Whether the patterns equal these arguments exactly, without relying on a wildcard."""
-        return bool(self.match) and all(
-            _text(arguments[name]) == pattern for name, pattern in self.match.items()
-        )
+    def is_too_loose_for(self, call: CallInfo) -> bool:
+        """Whether this rule fits a compound command only by a wildcard, and so cannot allow it."""
+        patterns = (item for item in self.match.items() if item[0] not in call.rights)
+        uses_wildcard = any(_text(call.arguments[name]) != _text(pattern) for name, pattern in patterns)
+        return self.action == "allow" and call.compound and uses_wildcard
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +108,9 @@ class Verdict:
 
 
 def _text(value: object) -> str:
-    return value if isinstance(value, str) else orjson.dumps(value).decode()
+    """Return a value as rules see it. An accent matches however it is encoded."""
+    text = value if isinstance(value, str) else orjson.dumps(value).decode()
+    return unicodedata.normalize("NFC", text)
 
 
 NumberedRule = tuple[int, Rule]
@@ -124,13 +132,18 @@ class _RuleIndex:
                     self._by_scope.setdefault(key, []).append(numbered)
             elif rule.match:
                 name, pattern = next(iter(rule.match.items()))
-                needle = max(re.split(r"[*?]", pattern.partition("[")[0]), key=len)
+                needle = max(re.split(r"[*?]", _text(pattern).partition("[")[0]), key=len)
                 self._by_text.setdefault(name, {}).setdefault(needle, []).append(numbered)
             else:
                 self._general.append(numbered)
 
     def matching(
-        self, arguments: Json, asker: frozenset[str], *, contained: bool = False
+        self,
+        arguments: Json,
+        asker: frozenset[str],
+        *,
+        contained: bool = False,
+        rights: Collection[str] = (),
     ) -> list[NumberedRule]:
         """Return the rules that match, in the order in which they decide."""
         candidates = self._general + [rule for key in asker for rule in self._by_scope.get(key, ())]
@@ -142,7 +155,10 @@ class _RuleIndex:
         found = [
             (number, rule)
             for number, rule in candidates
-            if rule.contained in (None, contained) and rule.covers(asker) and rule.fits(arguments)
+            if rule.contained in (None, contained)
+            and rule.covers(asker)
+            and rule.fits(arguments)
+            and not rule.overlooks(rights)
         ]
         return sorted(found, key=lambda numbered: (numbered[1].allows_contained, numbered[0]))
 
@@ -172,14 +188,16 @@ class Guard:
         index, keys = self._index_for(tool.name), asker.keys if asker else frozenset()
         if info.applies is not None:
             return strictest(self._judge_apply(info.arguments, info.applies, keys))
-        matching = partial(index.matching, asker=keys, contained=info.contained)
-        whole = matching(info.arguments)
-        verdicts = [self._judge_whole_call(whole, tool, info, in_copy=in_copy)]
-        for arguments in info.inner:
-            found = whole if arguments == info.arguments else matching(arguments)
-            # A rule without patterns applies only to whole calls, which were judged above.
-            if found and found[0][1].match:
-                verdicts.append(_verdict(*found[0]))
+        matching = partial(index.matching, asker=keys, contained=info.contained, rights=info.rights)
+        verdicts = []
+        for call in with_single_rights(info):
+            whole = matching(call.arguments)
+            verdicts.append(self._judge_whole_call(whole, tool, call, in_copy=in_copy))
+            for arguments in call.inner:
+                found = whole if arguments == call.arguments else matching(arguments)
+                # A rule without patterns applies only to whole calls, which were judged above.
+                if found and found[0][1].match:
+                    verdicts.append(_verdict(*found[0]))
         if not info.understood:
             why = "The command could not be parsed, so the strictest rule applies"
             verdicts += [
@@ -240,14 +258,24 @@ class Guard:
         An `allow` rule with a wildcard never covers a compound command.
         """
         for number, rule in matching:
-            uses_wildcard = rule.match and not rule.matches_exactly(info.arguments)
-            if not (rule.action == "allow" and uses_wildcard and info.compound):
+            if not rule.is_too_loose_for(info):
                 return _verdict(number, rule)
         if tool.read_only if info.harmless is None else info.harmless:
             return Verdict("allow", "No rule matches, and it is harmless")
         if in_copy and info.contained:
             return Verdict("allow", "It is contained in a private copy", contained=True)
         return Verdict("ask", "No rule allows this call")
+
+
+def with_single_rights(info: CallInfo) -> list[CallInfo]:
+    """Repeat a call for each combination of its rights, so that rules match one name at a time."""
+    if not info.rights:
+        return [info]
+    choices = itertools.product(*(info.arguments[name] for name in info.rights))
+    return [
+        replace(info, arguments=info.arguments | one, inner=tuple(i | one for i in info.inner))
+        for one in (dict(zip(info.rights, choice, strict=True)) for choice in choices)
+    ]
 
 
 def strictest(verdicts: Sequence[Verdict]) -> Verdict:

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sayso.runtime.approvals.changed_files import PIN_PATH
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.values import Pin
 
 MAX_NAMED = 5
@@ -32,12 +34,14 @@ def changes(
     return [
         Change(before.get(pin.path), pin)
         for pin in now
-        if pin.path not in before or (pin in compared and pin.digest != before[pin.path].digest)
+        if (pin.path not in before and (pin.path, pin.digest) != (PIN_PATH, None))
+        or (pin.path in before and pin in compared and pin.digest != before[pin.path].digest)
     ]
 
 
 def names(found: Sequence[Change]) -> str:
-    paths = [change.now.path for change in found]
+    if not (paths := [change.now.path for change in found if change.now.path != PIN_PATH]):
+        return Text("the agent's files")
     return ", ".join(paths[:MAX_NAMED]) + (", …" if len(paths) > MAX_NAMED else "")
 
 
@@ -51,12 +55,13 @@ def diff(found: Sequence[Change]) -> str:
 
 def _diff(change: Change) -> str:
     before, now = change.before, change.now
-    heading = f"[How {now.path} has changed since the earlier approval]"
+    name = "the list of the agent's files" if now.path == PIN_PATH else now.path
+    heading = f"[How {name} has changed since the earlier approval]"
     old = "" if before is None or before.digest is None else before.text
     new = "" if now.digest is None else now.text
     if old is None or new is None:
         return f"{heading}\n[It is too long to compare, or is not text.]"
     if before is None:
-        heading = f"[The whole of {now.path}, as it is now]"
+        heading = f"[The whole of {name}, as it is now]"
     lines = list(difflib.unified_diff(old.split("\n"), new.split("\n"), lineterm=""))[2:]
     return "\n".join([heading, *(lines or ["[Only a secret in it, or its encoding, differs.]"])])

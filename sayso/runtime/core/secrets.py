@@ -26,11 +26,11 @@ class Secrets:
 
     def add(self, value: str) -> None:
         if len(value) >= MIN_LENGTH:
-            self._set_values({*self._values, *_spellings(value)})
+            self._set_values({*self._values, *spellings(value)})
 
     def discard(self, value: str) -> None:
         """Stop masking a value, such as a token that was replaced long ago."""
-        self._set_values({*self._values} - _spellings(value))
+        self._set_values({*self._values} - spellings(value))
 
     def _set_values(self, values: set[str]) -> None:
         self._values = sorted(values, key=len, reverse=True)
@@ -92,5 +92,6 @@ class Secrets:
         return text[:cut], text[cut:]
 
 
-def _spellings(value: str) -> set[str]:
-    return {value, quote(value, safe=""), json.dumps(value)[1:-1]}
+def spellings(value: str) -> set[str]:
+    escaped = json.dumps(value)[1:-1]
+    return {value, quote(value, safe=""), quote(value), escaped, escaped.replace("/", "\\/")}

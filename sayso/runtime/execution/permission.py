@@ -4,14 +4,14 @@ import asyncio
 import logging
 from dataclasses import replace
 
-from sayso.runtime.approvals import grants, pins
+from sayso.runtime.approvals import changed_files, grants, pins
 from sayso.runtime.approvals.guard import Guard, Verdict, strictest
-from sayso.runtime.core.errors import Refused
+from sayso.runtime.core.errors import Conflict, Refused
 from sayso.runtime.core.i18n import Text, sentences, with_full_stop
 from sayso.runtime.core.records import Outcome, Policy, Step
 from sayso.runtime.core.values import FULL_EXPOSURE, Json, Pin, ToolCall
 from sayso.runtime.execution.turn import Turn
-from sayso.runtime.ports.snapshots import UNDO_TOOL
+from sayso.runtime.ports.snapshots import UNDO_TOOL, AllChanges
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolContext, ToolError
 from sayso.runtime.runs.decisions import Question
 
@@ -85,6 +85,18 @@ async def apply_existing_approval(turn: Turn, question: Question) -> Tool | Outc
         current_files = await current_pins(turn, before)
     except ToolError as error:
         return Outcome(False, str(error))
+    info = tool.describe_call(before.call.arguments, context_for(turn, before))
+    for_grant = for_approval = current_files
+    if info.lists_changes:
+        agents_changes = await _agents_changes(turn)
+        summary = changed_files.add_to(question.summary or "", agents_changes)
+        question = replace(question, summary=summary)
+        current_files = (*current_files, changed_files.pin(agents_changes))
+        if info.rights:
+            for_grant = for_approval = current_files
+        elif changed_files.is_among(before.pins) and not before.attempts:
+            # The settings open the network for every command, so only its own card is bound.
+            for_approval = current_files
     step, changed = replace(step, pins=current_files), list[pins.Change]()
     # A grant is looked up again until the call has started, because it may have been revoked.
     by_grant = (before.basis or "").startswith("grant:") and not before.attempts
@@ -93,19 +105,17 @@ async def apply_existing_approval(turn: Turn, question: Question) -> Tool | Outc
     approval = None if by_grant or is_elsewhere else before.approved
     stricter = approval is not None and not approval.satisfies(question.policy)
     if approval and not stricter:
-        changed = pins.changes(before.pins, current_files, await _requested_at(turn, before))
+        changed = pins.changes(before.pins, for_approval, await _requested_at(turn, before))
         if not changed:
-            turn.journal[step.call.id] = replace(before, pins=current_files)
+            turn.journal[step.call.id] = replace(before, pins=for_approval)
             return tool
     covering = await turn.services.store.read(
         lambda tx: grants.find_covering(tx, turn.config.people, turn.run, step, question.policy)
     )
     for grant in () if question.once else covering:
-        if not (
-            grant_changes := pins.changes(grant.pins, current_files, grant.created_at, grant=True)
-        ):
+        if not (grant_changes := pins.changes(grant.pins, for_grant, grant.created_at, grant=True)):
             turn.journal[step.call.id] = replace(
-                step, approved=grant.policy, basis=f"grant:{grant.id}"
+                step, approved=grant.policy, basis=f"grant:{grant.id}", pins=for_grant
             )
             return tool
         changed = changed or grant_changes
@@ -167,6 +177,20 @@ async def current_pins(turn: Turn, step: Step) -> tuple[Pin, ...]:
     return tuple(found)
 
 
+async def check_files(turn: Turn, step: Step) -> None:
+    """Raise `ToolError` if the files that a starting call's approval is bound to have changed."""
+    if not step.pins:
+        return
+    now = await current_pins(turn, step)
+    if changed_files.is_among(step.pins):
+        now = (*now, changed_files.pin(await _agents_changes(turn)))
+    if changed := pins.changes(step.pins, now, 0):
+        raise ToolError(
+            f"The call did not run, because {pins.names(changed)} changed just before. Stop any "
+            "background command that keeps changing files, and call again."
+        )
+
+
 async def update_plan_pins(turn: Turn, step: Step) -> None:
     """Update the pins of the calls that were approved together with this finished call.
 
@@ -192,6 +216,15 @@ async def update_plan_pins(turn: Turn, step: Step) -> None:
 
     turn.permits = list(map(updated, turn.permits))
     turn.journal |= {call_id: updated(other) for call_id, other in turn.journal.items()}
+
+
+async def _agents_changes(turn: Turn) -> AllChanges:
+    if turn.workspace.no_copy:
+        return AllChanges(is_complete=False)
+    try:
+        return await turn.config.snapshots.all_changes(turn.area)
+    except Conflict:
+        return AllChanges(is_complete=False)
 
 
 async def _allow_for_task(turn: Turn, question: Question, step: Step) -> Step | None:

@@ -9,8 +9,9 @@ import logging
 from dataclasses import replace
 from functools import partial
 
-from sayso.runtime.core.errors import Refused
+from sayso.runtime.core.errors import Refused, StoreUnavailable
 from sayso.runtime.core.records import Outcome, Policy, Step
+from sayso.runtime.core.values import Json
 from sayso.runtime.execution import admission, permission, writing
 from sayso.runtime.execution.builtin_tools import AskUser
 from sayso.runtime.execution.delegation import Delegate, Delegation
@@ -20,6 +21,7 @@ from sayso.runtime.ports.tool import Result, Tool, ToolError
 from sayso.runtime.runs import progress
 from sayso.runtime.runs.decisions import Question
 from sayso.runtime.runs.store_tool import StoreTool
+from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
 QUICK_SECONDS = 0.02  # A read that finishes within this time needs no checkpoint first.
@@ -166,10 +168,24 @@ async def _invoke(turn: Turn, tool: Tool, step: Step) -> str | Result:
             contained=step.contained,
             may_become=may_become,
             allows=partial(permission.allows, turn),
+            audit=partial(_audit, turn, step),
+            check_files=partial(permission.check_files, turn, step),
         )
         return await tool.run(step.call.arguments, context)
     arguments = tool.parse(step.call.arguments)
     return await turn.write(lambda work: tool.apply(arguments, work, turn.lock_run(work), step))
+
+
+async def _audit(turn: Turn, step: Step, kind: str, text: str, **facts: object) -> None:
+    def job(work: UnitOfWork) -> None:
+        run = turn.lock_run(work)
+        about: Json = {"run": run.id, "call": step.call.id} | facts
+        work.audit(kind, run.sender, text=text, **about)
+
+    try:
+        await turn.write(job)
+    except (Released, StoreUnavailable):
+        raise ToolError("The audit log could not record it.") from None
 
 
 def _finish(turn: Turn, call_id: str, result: Result | Outcome | ToolError) -> None:

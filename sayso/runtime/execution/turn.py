@@ -160,6 +160,7 @@ class Turn:
             self.agent.id,
             run.sender,
             self.area.path,
+            agent_name=self.agent.name,
             area=self.area,
             task_id=run.root.run_id,
             mask=self.mask,
@@ -177,7 +178,7 @@ class Turn:
         offered = {
             name: tool
             for name, tool in self.tools.items()
-            if tool.is_offered_to(self.agent.id) and tool.is_offered_in(self.area)
+            if tool.is_offered_to(self.agent) and tool.is_offered_in(self.area)
         }
         return catalog.offered_specs(offered, self.entries)
 

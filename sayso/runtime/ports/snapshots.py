@@ -3,9 +3,9 @@
 Users know a snapshot as a *checkpoint*. In the code, that word means the saved state of a run.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from sayso.runtime.core.values import ChangedFiles
@@ -46,6 +46,16 @@ class LastChanges:
 
 
 @dataclass(frozen=True, slots=True)
+class AllChanges:
+    """What all of a conversation's runs have changed in its work area, as it is now."""
+
+    files: Mapping[str, str] = field(default_factory=dict)  # A digest of each, by its path.
+    hidden: int = 0  # How many ignored files, and files of git's own, they changed as well.
+    hidden_digest: str = ""
+    is_complete: bool = True  # False if some run's changes could not be recorded.
+
+
+@dataclass(frozen=True, slots=True)
 class StoredCopy:
     area: WorkArea
     used_at: float
@@ -77,6 +87,8 @@ class Snapshots(Protocol):
         self, area: WorkArea, mask: Callable[[str], str], may_show: Callable[[str], bool]
     ) -> LastChanges:
         """Describe the last changes. A file's content is included only if `may_show` its path."""
+
+    async def all_changes(self, area: WorkArea) -> AllChanges: ...
 
     async def recover(self) -> None:
         """Roll back any write to a real folder that a crash interrupted."""

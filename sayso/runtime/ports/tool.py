@@ -1,7 +1,7 @@
 """The port for tools: the `Tool` base class, and the values that a tool takes and returns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Literal
 
 import orjson
 
+from sayso.runtime.core.records import Agent
 from sayso.runtime.core.values import Exposure, File, Json, Person, Pin, Proposal, digest
 from sayso.runtime.core.workspaces import WorkArea
 
@@ -38,6 +39,10 @@ class ToolSpec:
 
 def _cannot_keep(name: str, data: bytes, media_type: str) -> File:
     raise ToolError("Files cannot be kept here.")
+
+
+async def _do_nothing(*_: object, **__: object) -> None:
+    """Stands in for the engine when a tool is called outside a run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +86,12 @@ class ToolContext:
     contained: bool = False
     task_id: str = ""  # The id of the person's own run, even for a sub-agent's call.
     proposal: Proposal | None = None  # What `Tool.propose` stored for this call.
+    agent_name: str = ""
+    # Commits an audit entry for this call. It takes the kind, a text that can be erased later, and
+    # facts by name. Raises `ToolError` if the run has ended.
+    audit: Callable[..., Awaitable[None]] = _do_nothing
+    # Raises `ToolError` if the files that the call's approval is bound to have changed.
+    check_files: Callable[[], Awaitable[None]] = _do_nothing
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +116,12 @@ class CallInfo:
     # For a call that writes to a copy's real folder, the paths. Such a call always asks.
     applies: tuple[str, ...] | None = None
     grants: tuple[tuple[str, Json], ...] = ()  # Other calls that approving this one would permit.
+    # The arguments, each a list of names, that give the call more rights than others of its tool.
+    # An allow rule covers the call only if it names them, and any approval of it is bound to the
+    # files that the agent has changed.
+    rights: tuple[str, ...] = ()
+    # Whether it has a credential or an open network, so that its card lists the agent's files.
+    lists_changes: bool = False
 
 
 class ToolError(Exception):
@@ -135,6 +152,7 @@ class Tool(ABC):
     # Increase a built-in tool's version when the same arguments start to do something else. That
     # voids its grants and open approvals. New wording or optional arguments need no new version.
     version: int = 1
+    other_arguments: tuple[str, ...] = ()  # Rules can match these, though the schema lacks them.
 
     @property
     def has_effects(self) -> bool:
@@ -154,7 +172,12 @@ class Tool(ABC):
         """
         return self.spec.digest if self.added else f"{self.spec.name}/{self.version}"
 
-    def is_offered_to(self, agent_id: int) -> bool:
+    @property
+    def argument_names(self) -> set[str]:
+        """The arguments that a guard rule can match."""
+        return {*self.spec.parameters.get("properties", ()), *self.other_arguments}
+
+    def is_offered_to(self, agent: Agent) -> bool:
         """Whether this agent's requests should include the tool. This must be quick."""
         return True
 

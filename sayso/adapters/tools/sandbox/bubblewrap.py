@@ -83,6 +83,12 @@ class Bubblewrap(Sandbox):
                 argv += self._writable_mount(mount, protected[mount])
             else:
                 argv += self._read_only_mount(mount.source, mount.target)
+        for target, content in job.overlays.items():
+            if content is None:
+                argv += ["--tmpfs", str(target), "--remount-ro", str(target)]
+            else:
+                pass_fds.append(_in_memory(content, cleanup))
+                argv += ["--ro-bind-data", str(pass_fds[-1]), str(target)]
 
         threads = str(job.caps.processes * THREADS_PER_PROCESS)
         argv += ["--chdir", str(SANDBOX_WORKSPACE), "--", job.argv[0], "-c", _PREPARE, threads]
@@ -144,6 +150,13 @@ def _placeholders(
                 yield step, contents.get(path, b"") if step == path else None
                 if not step.is_dir():
                     break
+
+
+def _in_memory(content: bytes, cleanup: ExitStack) -> int:
+    descriptor = os.memfd_create("overlay")
+    cleanup.callback(os.close, descriptor)
+    os.pwrite(descriptor, content, 0)
+    return descriptor
 
 
 def _path_steps(workspace: Path, path: Path) -> list[Path]:

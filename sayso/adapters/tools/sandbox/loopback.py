@@ -8,7 +8,9 @@ and then starts its own sandbox there, with its own mounts, processes and limits
 import errno
 import os
 import shutil
+import socket
 import subprocess
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +20,12 @@ from sayso.adapters.tools.sandbox.base import SYSTEM_PATH
 
 # With --dev, bubblewrap would add a second user namespace, which does not own the network.
 _OPTIONS = "--unshare-user-try --unshare-net --dev-bind / / --".split()
+# A socket stays in the network in which it was made, whichever process holds it.
+_LISTEN = """
+import socket, sys
+listener = socket.create_server(("127.0.0.1", 0), backlog=512)
+socket.send_fds(socket.socket(fileno=int(sys.argv[1])), [b"."], [listener.fileno()])
+"""
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,25 @@ class Loopback:
         """The start of a command line that enters the network. It must inherit the descriptors."""
         options = (f"--{kind}=/proc/self/fd/{number}" for kind, number in self.namespaces.items())
         return [self.nsenter, *options, "--preserve-credentials"]
+
+    def listen(self) -> socket.socket:
+        """Return a socket that listens inside the network, or raise `OSError`. Use a thread."""
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                result = subprocess.run(
+                    [*self.prefix, sys.executable, "-I", "-S", "-c", _LISTEN, str(theirs.fileno())],
+                    pass_fds=[theirs.fileno(), *self.namespaces.values()],
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    check=False,
+                )
+            if not (received := socket.recv_fds(ours, 1, 1)[1]):
+                reason = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+                raise OSError(errno.EPERM, reason)
+        listener = socket.socket(fileno=received[0])
+        listener.set_inheritable(False)
+        return listener
 
     def close(self) -> None:
         for descriptor in self.namespaces.values():

@@ -62,9 +62,14 @@ def exceeded_without_proc(ancestor: int, file_kilobytes: int, caps: Caps) -> str
     return caps.too_much_memory if used > caps.memory_megabytes * 2**20 else None
 
 
+def state(process: int) -> str:
+    """Return the kernel's letter for a process's state. It is X if the process is gone."""
+    fields = _read(Path(f"/proc/{process}/stat")).rpartition(b")")[2].split()
+    return fields[0].decode() if fields else "X"
+
+
 def is_running(process: int) -> bool:
-    state = _read(Path(f"/proc/{process}/stat")).rpartition(b")")[2].split()[:1]
-    return state not in ([], [b"Z"], [b"X"])
+    return state(process) not in "ZX"
 
 
 def children(process: int) -> list[int]:

@@ -5,17 +5,19 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
+from sayso.adapters.tools.sandbox import pausing
 from sayso.adapters.tools.sandbox.base import Launch
 from sayso.adapters.tools.sandbox.loopback import Loopback
 from sayso.adapters.tools.shell.disk import DiskWatch
 from sayso.adapters.tools.shell.networks import Network
 from sayso.adapters.tools.shell.output import Output
+from sayso.adapters.tools.shell.proxying import CommandProxy
 from sayso.runtime.core.processes import Ending
 from sayso.runtime.core.tasks import wait_for_event
 
@@ -29,7 +31,7 @@ class TimeLimit:
     source: str  # The setting or the argument that gave it.
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class Command:
     """One command. Call `start` once, and never cancel its task: call `stop` instead."""
 
@@ -40,6 +42,7 @@ class Command:
     time_limit: TimeLimit | None
     disk: DiskWatch | None
     join_network: AbstractAsyncContextManager[Network | None]
+    proxy: CommandProxy | None = None
     background: bool = False
 
     network: Network | None = field(default=None, init=False)
@@ -48,6 +51,7 @@ class Command:
     launched: asyncio.Event = field(default_factory=asyncio.Event, init=False)  # Or failed to.
     _exited: asyncio.Event = field(default_factory=asyncio.Event, init=False)
     _ended: asyncio.Event = field(default_factory=asyncio.Event, init=False)  # Or is to be killed.
+    _process: int | None = field(default=None, init=False)  # Its id, while it runs.
     _why_killed: str | None = field(default=None, init=False)
 
     def start(self) -> asyncio.Task[Ending]:
@@ -59,14 +63,35 @@ class Command:
         self._why_killed = self._why_killed or why
         self._ended.set()
 
+    @property
+    def network_problems(self) -> list[str]:
+        return self.proxy.problems if self.proxy else []
+
+    @contextlib.asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        """Keep a command under bubblewrap from running. It is killed if it will not stop."""
+        await self.launched.wait()
+        try:
+            if self._process and not await asyncio.to_thread(pausing.pause, self._process):
+                self.stop("it could not be paused for a command with hosts or credentials")
+                await self._exited.wait()
+            yield
+        finally:
+            if self._process:
+                await asyncio.shield(asyncio.to_thread(pausing.resume, self._process))
+
     async def _run(self) -> Ending:
         async with AsyncExitStack() as outer:
             self.network = await outer.enter_async_context(self.join_network)
+            if self.proxy and self.network:
+                await outer.enter_async_context(self.proxy.running(self.network))
             cleanup = ExitStack()
             try:
                 launch = await asyncio.to_thread(self._prepare, cleanup)
                 async with AsyncExitStack() as stack:
                     transport = await self._spawn(launch, stack)
+                    self._process = transport.get_pid()
+                    stack.callback(setattr, self, "_process", None)
                     self.launched.set()
                     await self._watch(launch, transport.get_pid())
                     code = transport.get_returncode()
@@ -98,7 +123,8 @@ class Command:
             else:
                 status, self.succeeded = f"exit status {code}", code == 0
             if self.background and self.output.log:
-                self.output.log.write(f"\n[{status}]\n")
+                notes = [*self.network_problems, status]
+                self.output.log.write("".join(f"\n[{note}]" for note in notes) + "\n")
             return status
 
     async def _spawn(self, launch: Launch, stack: AsyncExitStack) -> asyncio.SubprocessTransport:

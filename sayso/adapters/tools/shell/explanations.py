@@ -6,7 +6,8 @@ from collections.abc import Callable
 from sayso.adapters.tools.confinement import SANDBOX_WORKSPACE
 from sayso.adapters.tools.shell.cache import SANDBOX_CACHE
 from sayso.adapters.tools.shell.jobs import Access
-from sayso.runtime.core.i18n import Text
+from sayso.adapters.tools.shell.rights import Rights
+from sayso.runtime.core.i18n import Text, sentences
 from sayso.runtime.core.workspaces import WorkArea
 
 # A `[shell] env` variable with any other name may be a credential.
@@ -44,7 +45,7 @@ def why_not_undoable(access: Access, *, background: bool, write_git: bool) -> Te
     return None
 
 
-def summary(area: WorkArea | None, *, background: bool) -> Text:
+def summary(area: WorkArea | None, rights: Rights, *, background: bool) -> Text:
     if area is None or area.named is None:
         place = Text("this conversation's folder")
     elif area.kind == "copy":
@@ -53,7 +54,14 @@ def summary(area: WorkArea | None, *, background: bool) -> Text:
         place = Text("the shared workspace {name}", name=area.named.name)
     if background:
         return Text("Start a command that keeps running in {place}.", place=place)
-    return Text("Run a command in {place}.", place=place)
+    parts = [Text("Run a command in {place}.", place=place)]
+    for each in rights.credentials:
+        where = f"{each.url} ({', '.join(each.methods)})" if each.methods else each.url
+        parts.append(Text("It can use the credential {name} at {url}.", name=each.name, url=where))
+    if rights.hosts:
+        hosts = ", ".join(map(str, rights.hosts))
+        parts.append(Text("It can send anything to {hosts}.", hosts=hosts))
+    return sentences(*parts)
 
 
 def briefing(access: Access, area: WorkArea | None, timeout: float, max_timeout: float) -> str:
@@ -64,6 +72,10 @@ def briefing(access: Access, area: WorkArea | None, timeout: float, max_timeout:
         return f"{parts[0]} It has no sandbox, and has the machine's files and network."
     if sandbox.network:
         parts.append("It has the network.")
+    elif sandbox.can_mount and access.hosts:
+        hosts = ", ".join(map(str, access.hosts))
+        parts.append(f"It can download from {hosts}, and reaches your background commands on")
+        parts.append("localhost. For another host, or to send data, set hosts; a person is asked.")
     elif sandbox.can_mount:
         parts.append("It has no network, but reaches your background commands on localhost.")
     else:

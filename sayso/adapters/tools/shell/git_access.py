@@ -95,13 +95,16 @@ def identity(person: Person) -> dict[str, str]:
     }
 
 
-def with_settings(env: Mapping[str, str], safe_directory: str) -> dict[str, str]:
+def with_settings(
+    env: Mapping[str, str], safe_directory: str, more: Mapping[str, str]
+) -> dict[str, str]:
     """Add Sayso's git settings to any that the variables already give."""
     settings = {
         "safe.directory": safe_directory,  # The workspace may belong to another user.
         # Git would clean up in a process that is killed with the command, and leave its locks.
         "gc.auto": "0",
         "maintenance.auto": "false",
+        **more,
     }
     given = env.get("GIT_CONFIG_COUNT", "")
     first = int(given) if given.isdecimal() else 0

@@ -17,8 +17,14 @@ from sayso.adapters.tools.sandbox.base import (
 )
 from sayso.adapters.tools.sandbox.loopback import Loopback
 from sayso.adapters.tools.sandbox.usage import Caps
-from sayso.adapters.tools.shell import cache, git_access
+from sayso.adapters.tools.shell import cache, git_access, git_isolation
 from sayso.adapters.tools.shell.git_access import GitAccess
+from sayso.adapters.tools.shell.proxying import (
+    CERTIFICATE_VARIABLES,
+    SANDBOX_CERTIFICATE,
+    CommandProxy,
+)
+from sayso.runtime.core.hosts import Host
 from sayso.runtime.core.workspaces import NamedWorkspace
 from sayso.runtime.ports.tool import ToolContext, ToolError
 
@@ -28,10 +34,8 @@ _PROXY_VARIABLES = [
     for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
     for spelling in (name, name.upper())
 ]
-_CERTIFICATE_VARIABLES = (
-    "SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT "
-    "NODE_EXTRA_CA_CERTS CARGO_HTTP_CAINFO"
-).split()
+# Python would run compiled files that the agent wrote, and that no card lists.
+_WITH_RIGHTS = {"PYTHONPYCACHEPREFIX": "/tmp/pycache", **git_isolation.VARIABLES}
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class Access:
 
     sandbox: Sandbox | None  # None means no confinement.
     env: Mapping[str, str]
+    hosts: Sequence[Host] = ()  # The hosts from which any command may download.
+    may_ask_for_hosts: bool = False
 
     @property
     def online(self) -> bool:
@@ -65,6 +71,8 @@ class JobPlan:
     agent_folders: Sequence[Path]  # All the folders in which any conversation's tools can write.
     writes_git: bool = False  # Whether a shared workspace's git data is writable.
     is_setup: bool = False
+    proxy: CommandProxy | None = None
+    has_rights: bool = False  # Whether the call named hosts or credentials.
     git: GitAccess = field(default_factory=GitAccess, init=False)  # `launch` sets it.
 
     def launch(self, cleanup: ExitStack, loopback: Loopback | None) -> Launch:
@@ -103,15 +111,26 @@ class JobPlan:
         if self.is_setup:
             _add_gateway_network(mounts, env)
         env |= {**access.env, **(named.env if named else {})}
+        overlays: dict[Path, bytes | None] = {}
+        if self.proxy:
+            env |= self.proxy.variables
+            overlays[SANDBOX_CERTIFICATE] = self.proxy.certificate
+        if self.has_rights:
+            env |= _WITH_RIGHTS
+            real_folder = named.path if named and area and area.kind == "copy" else None
+            protected = {shield.path for shield in self.git.shields}
+            overlays |= git_isolation.overlays(workspace, real_folder, protected)
+        git_settings = git_isolation.SETTINGS if self.has_rights else {}
         return Job(
             [shell_program(), "-c", self.command],
             workspace,
-            git_access.with_settings(env, "*" if sandbox else str(workspace)),
+            git_access.with_settings(env, "*" if sandbox else str(workspace), git_settings),
             programs,
             [*mounts, *self.git.mounts],
             self.caps,
             self.git.shields,
             loopback,
+            overlays,
         )
 
     def _add_cache(
@@ -125,7 +144,8 @@ class JobPlan:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             env |= cache.setup_variables(seen_at)
         else:
-            env |= cache.command_variables(folder, seen_at, online=self.access.online)
+            online = self.access.online or self.proxy is not None
+            env |= cache.command_variables(folder, seen_at, online=online)
         mounts.append(Mount(folder, seen_at, writable=self.is_setup))
         programs += [seen_at / name for name in cache.PROGRAM_FOLDERS]
 
@@ -133,7 +153,7 @@ class JobPlan:
 def _add_gateway_network(mounts: list[Mount], env: dict[str, str]) -> None:
     """Pass on the proxy and the certificates with which the gateway reaches the network."""
     env |= {name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ}
-    for name in _CERTIFICATE_VARIABLES:
+    for name in ("SSL_CERT_DIR", *CERTIFICATE_VARIABLES):
         if os.environ.get(name) and (path := Path(os.environ[name]).resolve()).exists():
             env[name] = str(path)
             if (mount := Mount(path, path)) not in mounts:

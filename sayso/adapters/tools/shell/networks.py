@@ -1,4 +1,7 @@
-"""Lets a conversation's commands share a loopback interface while one runs in the background."""
+"""The private networks of commands.
+
+A conversation's commands share one while any of them runs in the background.
+"""
 
 import asyncio
 import contextlib
@@ -21,15 +24,23 @@ class Networks:
     """The networks in use on this node. A conversation has one for each of its workspaces."""
 
     def __init__(self) -> None:
-        self._networks: dict[tuple[str, str], Network] = {}
+        self._networks: dict[object, Network] = {}
 
     @contextlib.asynccontextmanager
-    async def join(self, area: WorkArea, *, create: bool) -> AsyncIterator[Network | None]:
-        """Use the conversation's network for one command. It is closed when its last user ends."""
-        key = area.conversation, area.key
-        if not (create or key in self._networks):
-            yield None
-            return
+    async def join(
+        self, area: WorkArea | None, *, shares: bool, needed: bool
+    ) -> AsyncIterator[Network | None]:
+        """Use a network for one command. It is closed when its last user ends.
+
+        The command joins the network of `area` if there is one, or if it `shares` its own with
+        later commands. Otherwise it gets a network for itself, if that is `needed`.
+        """
+        key: object = area and (area.conversation, area.key)
+        if not (area and (shares or key in self._networks)):
+            if not needed:
+                yield None
+                return
+            key = object()
         network = self._networks.setdefault(key, Network())
         network.users += 1
         try:

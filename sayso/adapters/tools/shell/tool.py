@@ -13,10 +13,11 @@ from collections.abc import (
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from sayso.adapters.tools import bash, scripts
 from sayso.adapters.tools.confinement import Protected
+from sayso.adapters.tools.network.access import NetworkSettings
 from sayso.adapters.tools.sandbox.base import Sandbox
 from sayso.adapters.tools.sandbox.usage import Caps
 from sayso.adapters.tools.shell import cache, explanations, results
@@ -25,6 +26,9 @@ from sayso.adapters.tools.shell.disk import DiskUsage
 from sayso.adapters.tools.shell.jobs import SANDBOX_LOGS, SANDBOX_SKILLS, Access, JobPlan
 from sayso.adapters.tools.shell.networks import Networks
 from sayso.adapters.tools.shell.output import Log, Output, StreamMask
+from sayso.adapters.tools.shell.proxying import CommandProxy
+from sayso.adapters.tools.shell.rights import Rights, host_patterns
+from sayso.runtime.core.hosts import Host
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.limits import Limits
 from sayso.runtime.core.processes import Ending
@@ -40,6 +44,7 @@ MAX_COMMAND_CHARACTERS = 30_000  # Linux allows one argument 128 KiB.
 # A background command's call waits this long, so that it can report a failure to start.
 STARTUP_SECONDS = 1.0
 SETUP_SECONDS = 3600
+MAX_RIGHTS = 20  # For the hosts of one call, and for its credentials.
 _CLEAN_UP_SECONDS = 120
 _NOTE_CHARACTERS = 600  # The part of a result that is kept free for the lines after the output.
 _DESCRIPTION = "Run a bash command in the workspace. Its processes end with it."
@@ -51,6 +56,13 @@ class ShellArguments(Arguments):
     background: bool | None = Field(None, description="Keep it running, as for a server")
     wake: bool | None = Field(None, description="Run in background; wake me when it ends")
     write_git: bool | None = None
+    hosts: list[str] | None = Field(None, max_length=MAX_RIGHTS, description="Hosts to open")
+    credentials: list[str] | None = Field(None, max_length=MAX_RIGHTS, description="Their names")
+
+    @field_validator("hosts", "credentials", mode="before")
+    @classmethod
+    def _as_list(cls, value: object) -> object:
+        return value.replace(",", " ").split() if isinstance(value, str) else value
 
     @property
     def in_background(self) -> bool:
@@ -74,6 +86,7 @@ class ShellLimits:
 
 class Shell(TypedTool[ShellArguments]):
     workspace_use = "changes"
+    other_arguments = ("hosts", "credentials")
     protected = Protected()  # A card never shows these files, even if a command names them.
     agent_folders: Sequence[Path] = ()  # All the folders in which any conversation can write.
     # The wiring sets these two once the engine exists.
@@ -88,13 +101,22 @@ class Shell(TypedTool[ShellArguments]):
         limits: ShellLimits | None = None,
         trusted: Collection[str] = ("default",),
         guest_sandbox: Sandbox | None = None,
+        hosts: Sequence[Host] = (),
+        network: NetworkSettings | None = None,
     ) -> None:
-        """The `trusted` tenants get `env` and `sandbox`, where None means no confinement.
+        """The `trusted` tenants get `env`, `hosts` and `sandbox`, where None means no confinement.
 
         Other tenants get `guest_sandbox`, or no shell if that is None.
         """
         super().__init__("shell", _DESCRIPTION, ShellArguments)
-        self._trusted, self._trusted_access = trusted, Access(sandbox, env)
+        self._trusted, self._network = trusted, network or NetworkSettings()
+        self._trusted_access = Access(sandbox, env, hosts, may_ask_for_hosts=True)
+        # An argument that the settings do not use costs no bytes in a request.
+        has_proxy = self._trusted_access.can_mount
+        for name, is_used in (("hosts", hosts), ("credentials", self._network.credentials.all)):
+            if not (has_proxy and is_used):
+                del self.spec.parameters["properties"][name]
+        self._in_background: dict[Command, Path] = {}  # Each with its workspace.
         self._guest_access = Access(guest_sandbox, {})
         self._disk, self._networks = DiskUsage(), Networks()
         self.limits = limits or ShellLimits()
@@ -114,7 +136,15 @@ class Shell(TypedTool[ShellArguments]):
 
     def briefing(self, context: ToolContext) -> str:
         timeout, longest = self.limits.timeout, self.limits.max_timeout
-        return explanations.briefing(self._access(context), context.area, timeout, longest)
+        access = self._access(context)
+        text = explanations.briefing(access, context.area, timeout, longest)
+        if access.can_mount and (usable := self._network.credentials.usable(context)):
+            listed = ", ".join(f"{each.name} ({each.url})" for each in usable)
+            text += (
+                f" To let curl, git or gh use one of these, name it in credentials: {listed}. "
+                "Git then ignores settings that you wrote, so give it a remote's address."
+            )
+        return text
 
     def inspect(self, arguments: ShellArguments, context: ToolContext) -> CallInfo:
         access, area, background = self._access(context), context.area, arguments.in_background
@@ -123,6 +153,7 @@ class Shell(TypedTool[ShellArguments]):
             raise ToolError("A command cannot hold a NUL character.")
         if is_shared and background and arguments.write_git:
             raise ToolError("A background command cannot have write_git. Run git by itself.")
+        rights = self._rights(arguments, context)
         if access.sandbox:
             access.sandbox.check(context.workspace.resolve())
         exposed = explanations.why_exposed(access, context.mask)
@@ -135,6 +166,7 @@ class Shell(TypedTool[ShellArguments]):
         surprises = access.sandbox is None or (area is not None and area.kind == "copy")
         given = {name: value for name, value in arguments.model_dump().items() if value}
         given |= {"background": True} if background else {}
+        given |= rights.arguments
         parsed = bash.parse(arguments.command)
         return CallInfo(
             given,
@@ -142,20 +174,40 @@ class Shell(TypedTool[ShellArguments]):
             compound=parsed.compound,
             understood=parsed.understood,
             caution=(exposed if surprises else None) or lasting or full,
-            contained=not (exposed or lasting or full),
-            summary=explanations.summary(area, background=background),
+            contained=not (exposed or lasting or full or rights.arguments),
+            summary=explanations.summary(area, rights, background=background),
+            rights=tuple(rights.arguments),
+            lists_changes=bool(rights.arguments) or access.online,
         )
 
     def patterns(self, argument: str, pattern: str) -> list[str]:
-        return bash.command_patterns(pattern)
+        if argument == "credentials":
+            return self._network.credentials.patterns(pattern)
+        return host_patterns(pattern) if argument == "hosts" else bash.command_patterns(pattern)
 
     async def pins(self, arguments: Json, context: ToolContext) -> tuple[Pin, ...]:
         command = self.parse(arguments).command
         return await asyncio.to_thread(scripts.pins, command, context, self.protected)
 
     async def call(self, arguments: ShellArguments, context: ToolContext) -> str:
-        background, name = arguments.in_background, _new_name()
-        plan = self._plan(arguments.command, context)
+        plan, rights = self._plan(arguments.command, context), self._rights(arguments, context)
+        plan.proxy = CommandProxy(rights.policy, context) if rights.policy else None
+        if not rights.arguments:
+            return await self._execute(arguments, plan)
+        assert plan.access.sandbox
+        plan.access = replace(plan.access, sandbox=replace(plan.access.sandbox, network=False))
+        plan.has_rights = True
+        # A background command could otherwise swap a file that this one is about to run.
+        others = [c for c, folder in self._in_background.items() if folder == context.workspace]
+        async with contextlib.AsyncExitStack() as stack:
+            for other in others:
+                await stack.enter_async_context(other.paused())
+            if others:
+                await context.check_files()
+            return await self._execute(arguments, plan)
+
+    async def _execute(self, arguments: ShellArguments, plan: JobPlan) -> str:
+        background, name, context = arguments.in_background, _new_name(), plan.context
         # A mount that protects a file is lost when someone outside replaces that file. So a
         # command that stays for hours never gets to write next to git's settings.
         plan.writes_git = not (context.contained or background)
@@ -169,6 +221,9 @@ class Shell(TypedTool[ShellArguments]):
                     context, self.limits.max_background, arguments.wake
                 )
         task = command.start()
+        if background and plan.access.can_mount:
+            self._in_background[command] = context.workspace
+            task.add_done_callback(lambda _: self._in_background.pop(command))
         async with _stopped_on_error(command, task):
             await command.launched.wait()
             await asyncio.wait([task], timeout=STARTUP_SECONDS if background else None)
@@ -186,7 +241,7 @@ class Shell(TypedTool[ShellArguments]):
                 )
                 await self.background.adopt(process, context.session_id, self.limits.max_background)
                 return results.of_running(process, command, plan.access)
-        return results.of_ended(task.result(), command, plan.git, self.limits.max_timeout)
+        return results.of_ended(task.result(), command, plan, self.limits.max_timeout)
 
     async def run_setup(self, area: WorkArea, context: ToolContext) -> None:
         """Run the workspace's `setup` command, if it has one, in a new copy at `area.path`.
@@ -218,6 +273,12 @@ class Shell(TypedTool[ShellArguments]):
             self._trusted_access if context.person.tenant in self._trusted else self._guest_access
         )
 
+    def _rights(self, arguments: ShellArguments, context: ToolContext) -> Rights:
+        hosts, names = arguments.hosts or (), arguments.credentials or ()
+        if (hosts or names) and arguments.in_background:
+            raise ToolError("A background command cannot have hosts or credentials.")
+        return Rights.of(hosts, names, self._access(context), self._network, context)
+
     def _plan(self, command: str, context: ToolContext) -> JobPlan:
         access = self._access(context)
         if access is self._guest_access and access.sandbox is None:
@@ -235,7 +296,7 @@ class Shell(TypedTool[ShellArguments]):
         self, name: str, plan: JobPlan, limit: TimeLimit | None, *, background: bool = False
     ) -> Command:
         context, area = plan.context, plan.context.area
-        shares_loopback = area and plan.access.can_mount and not plan.access.online
+        can_share = plan.access.can_mount and not (plan.access.online or plan.has_rights)
         return Command(
             prepare=plan.launch,
             workspace=context.workspace,
@@ -247,9 +308,10 @@ class Shell(TypedTool[ShellArguments]):
             max_output_megabytes=self.limits.caps.output_megabytes,
             time_limit=limit,
             disk=self._disk.watch(area) if area else None,
-            join_network=self._networks.join(area, create=background)
-            if area and shares_loopback
-            else contextlib.nullcontext(),
+            join_network=self._networks.join(
+                area if can_share else None, shares=background, needed=plan.proxy is not None
+            ),
+            proxy=plan.proxy,
             background=background,
         )
 

@@ -1,8 +1,6 @@
 """Downloads a URL from a permitted address, with limits on size, time and redirects."""
 
 import asyncio
-import errno
-import socket
 from collections.abc import Callable, Sequence
 
 import aiohttp
@@ -10,6 +8,7 @@ from yarl import URL
 
 from sayso.adapters.documents import MissingParser, Unreadable, text_of
 from sayso.adapters.tools.web.addresses import canonical, is_permitted
+from sayso.adapters.tools.web.dialling import AddressCheck
 from sayso.runtime.ports.tool import ToolError
 
 MAX_REDIRECTS = 10
@@ -77,17 +76,8 @@ async def _request_once(
     url: URL, private: Sequence[str], cookies: aiohttp.CookieJar, max_bytes: int
 ) -> tuple[aiohttp.ClientResponse, bytes] | URL:
     """Make one request. Return the response and its body, or the URL that it redirects to."""
-    refused = []
-
-    def create_checked_socket(info: aiohttp.AddrInfoType) -> socket.socket:
-        """Check the address that is about to be connected to, so that DNS rebinding cannot work."""
-        family, kind, protocol, _, (address, *_) = info
-        if not is_permitted(url.host or "", address, private):
-            refused.append(address)
-            raise OSError(errno.EACCES, "not a public address")
-        return socket.socket(family, kind, protocol)
-
-    connector = aiohttp.TCPConnector(socket_factory=create_checked_socket)
+    check = AddressCheck(lambda address: is_permitted(url.host or "", address, private))
+    connector = aiohttp.TCPConnector(socket_factory=check.create_socket)
     try:
         async with (
             aiohttp.ClientSession(
@@ -111,7 +101,7 @@ async def _request_once(
                 )
             return response, await read_body(response, max_bytes, " ([web] max_megabytes)")
     except aiohttp.ClientError as error:
-        if refused and getattr(error, "errno", None) == errno.EACCES:
+        if check.explains(error):
             raise ToolError(
                 f"{url.host} is not a public address, so it was not contacted. "
                 "The operator can list it in [web] allow_private."
