@@ -22,6 +22,7 @@ from sayso.runtime.core.i18n import Text
 MAX_FILES, MAX_DEPTH = 300_000, 100
 NOT_KEPT = "?"  # Begins the `content` of a file that was too large or could not be read.
 SPARE_BYTES = 256 * 2**20  # A snapshot must leave this much of the disk free.
+_READ_AND_ENTER = stat.S_IRUSR | stat.S_IXUSR
 
 
 class Entry(NamedTuple):
@@ -77,14 +78,27 @@ class Scan:
     problem: str | None = None  # Why some files were not kept, if the scan was a lenient one.
 
 
-def walk(root: Path, skip: Callable[[str], bool]) -> Iterator[tuple[str, os.stat_result]]:
-    """Yield every path below `root`, apart from those to skip and everything in them."""
+def walk(
+    root: Path, skip: Callable[[str], bool], problems: list[Text] | None = None
+) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield every path below `root`, apart from those to skip and everything in them.
+
+    Raises `Conflict` at a folder that is unreadable or too deep. With a list for `problems`, the
+    walk is lenient: it makes a folder readable if it can, and otherwise notes why and goes on.
+    """
+
+    def give_up(problem: Text) -> None:
+        if problems is None:
+            raise Conflict(problem) from None
+        problems.append(problem)
+
     pending: list[folders.Parts] = [()]
     while pending:
         parts = pending.pop()
         prefix = "/".join((*parts, ""))
         if len(parts) > MAX_DEPTH:
-            raise Conflict(Text("{path} has too many levels of folders.", path=shown(parts[0])))
+            give_up(Text("{path} has too many levels of folders.", path=shown(parts[0])))
+            continue
         try:
             with (
                 folders.ignore_missing(),
@@ -102,7 +116,10 @@ def walk(root: Path, skip: Callable[[str], bool]) -> Iterator[tuple[str, os.stat
                         pending.append((*parts, entry.name))
                     yield path, status
         except PermissionError:
-            raise Conflict(_unreadable(prefix or ".")) from None
+            if problems is not None and folders.allow_owner(root, parts, _READ_AND_ENTER):
+                pending.append(parts)
+            else:
+                give_up(_unreadable(prefix or "./"))
 
 
 def look_up(root: Path, paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:

@@ -21,6 +21,7 @@ from sayso.adapters.workspaces.store import (
     open_lock,
 )
 from sayso.runtime.core import clock
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.workspaces import ATTACHMENTS, WorkArea
 from sayso.runtime.ports.snapshots import Author
 
@@ -45,7 +46,8 @@ def take(
         state.skips_git = area.kind == "shared" and os.path.lexists(area.path / ".git")
     skipped = relative_to(area.path, [*protected.private, *protected.read_only])
     skipped |= {".git"} if state.skips_git else set()
-    previous, found = store.listing(state.latest), listing.walk(area.path, skipped.__contains__)
+    previous, problems = store.listing(state.latest), list[Text]()
+    found = listing.walk(area.path, skipped.__contains__, problems if author else None)
     scan = listing.scan(
         area.path, found, previous, store.objects, max_bytes=area.max_bytes, lenient=bool(author)
     )
@@ -59,7 +61,7 @@ def take(
     store.save()
     if state.unswept_bytes > SWEEP_AFTER_BYTES:
         store.sweep()
-    return scan.problem
+    return problems[0] if problems else scan.problem
 
 
 def begin_call(store: SnapshotStore, author: Author, problem: str | None) -> int | None:

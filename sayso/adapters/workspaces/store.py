@@ -24,7 +24,7 @@ from pydantic import TypeAdapter
 from sayso.adapters.workspaces import git, listing
 from sayso.adapters.workspaces.listing import Change, Entry, Listing
 from sayso.adapters.workspaces.objects import Objects, replace_file
-from sayso.adapters.workspaces.writer import Writer
+from sayso.adapters.workspaces.writer import Writer, read_only_folders
 from sayso.runtime.core import clock, folders
 from sayso.runtime.core.values import new_id
 from sayso.runtime.core.workspaces import OBJECTS
@@ -183,18 +183,19 @@ class SnapshotStore:
         among its completed writes, and that is the moment at which the changes count as made.
         `new_branch` is a ref and its commit, which the block creates and a rollback deletes.
         """
-        key = key or new_id()
+        key, read_only = key or new_id(), read_only_folders(root, changes)
         journal = {
             "root": str(root),
             "staging": f".sayso-{new_id()}",
             "changes": changes,
+            "read_only": read_only,
             "owner": os.path.relpath(owner.folder, self.folder),
             "key": key,
             "branch": new_branch,
         }
         replace_file(self.folder / "journal.json", json.dumps(journal).encode())
         try:
-            Writer(root, str(journal["staging"]), changes).write(owner.objects)
+            Writer(root, str(journal["staging"]), changes, read_only).write(owner.objects)
             yield
             owner.state.written = [*owner.state.written[-50:], key]
             owner.save()
@@ -207,8 +208,8 @@ class SnapshotStore:
         if not file.exists():
             return
         journal = json.loads(file.read_bytes())
-        root = Path(journal["root"])
-        writer = Writer(root, journal["staging"], parse_changes(journal["changes"]))
+        root, changes = Path(journal["root"]), parse_changes(journal["changes"])
+        writer = Writer(root, journal["staging"], changes, journal["read_only"])
         if journal["key"] in read_state(self.folder / journal["owner"]).written:
             writer.finish()
         else:

@@ -5,6 +5,7 @@ renamed into that folder, and each new file out of it. Until the staging folder 
 step can be reversed by renames alone, which works after a crash and on a full disk.
 
 Every path is opened one name at a time without following links, so nothing is written outside.
+A read-only folder is made writable for the duration of the write, if Sayso's user owns it.
 """
 
 import contextlib
@@ -13,7 +14,7 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from sayso.adapters.workspace import copy_attributes
@@ -23,38 +24,60 @@ from sayso.adapters.workspaces.objects import MANY_FILES, Objects
 from sayso.runtime.core import folders
 
 
+def read_only_folders(root: Path, changes: Sequence[Change]) -> dict[str, int]:
+    """Return the mode of each read-only folder that these changes are in. `root` is named ""."""
+    found = listing.look_up(root, listing.with_parents(change.path for change in changes))
+    return {
+        path: status.st_mode
+        for path, status in (("", root.stat()), *found)
+        if stat.S_ISDIR(status.st_mode)
+        and stat.S_IRWXU & ~status.st_mode
+        and status.st_uid == os.geteuid()
+    }
+
+
 class Writer:
-    def __init__(self, root: Path, staging: str, changes: Sequence[Change]) -> None:
-        """`staging` is the staging folder's name. `changes` must be sorted by path."""
+    def __init__(
+        self, root: Path, staging: str, changes: Sequence[Change], read_only: Mapping[str, int]
+    ) -> None:
+        """`staging` is the staging folder's name, and `changes` must be sorted by path.
+
+        `read_only` is what `read_only_folders` returned before anything was written.
+        """
         self._root, self._staging, self._changes = root, staging, changes
+        self._read_only = read_only
         self._is_large = len(changes) >= MANY_FILES
 
     def write(self, objects: Objects) -> None:
         """Make the changes. Afterwards call `finish`, or `roll_back` if anything has failed."""
-        (self._root / self._staging).mkdir(mode=0o700)
+        self._make_writable()
+        with _naming("./"):
+            (self._root / self._staging).mkdir(mode=0o700)
         with folders.open_folder(self._root, (self._staging,)) as staging:
             for number, (path, before, after) in enumerate(self._changes):
                 if after and not after.is_folder:
                     with _naming(path):
                         self._stage(staging, f"new-{number}", path, after, objects)
-                elif after and before and before.is_folder:
-                    self._set_folder_mode(path, after.mode | stat.S_IRWXU)
             if self._is_large:
                 os.sync()
             for number, change in reversed(list(enumerate(self._changes))):
                 self._take_out(staging, f"old-{number}", change)
             for number, change in enumerate(self._changes):
                 self._put_in(staging, f"new-{number}", change)
-        for path, _, after in reversed(self._changes):
-            if after and after.is_folder:
-                self._set_folder_mode(path, after.mode)
         self._sync_folders()
+        self._set_folder_modes({change.path: change.after for change in self._changes})
 
     def finish(self) -> None:
+        """Delete the staging folder, after which the changes can no longer be rolled back."""
+        if "" in self._read_only:
+            folders.allow_owner(self._root, (), stat.S_IRWXU)
         folders.remove(self._root, (self._staging,))
+        if "" in self._read_only:
+            self._set_folder_mode("", self._read_only[""])
 
     def roll_back(self) -> None:
         """Reverse whichever steps were made. A file that someone has edited since is kept."""
+        self._make_writable()
         with folders.ignore_missing(), folders.open_folder(self._root, (self._staging,)) as staging:
             staged = set(os.listdir(staging))  # noqa: PTH208
             for number, (path, before, after) in reversed(list(enumerate(self._changes))):
@@ -68,11 +91,11 @@ class Writer:
                 with folders.ignore_missing(), self._parent_of(path) as (folder, name):
                     if before and before.is_folder:
                         with contextlib.suppress(FileExistsError):
-                            os.mkdir(name, dir_fd=folder)
-                        self._set_folder_mode(path, before.mode)
+                            os.mkdir(name, 0o700, dir_fd=folder)
                     elif f"old-{number}" in staged and not _exists(folder, name):
                         os.rename(f"old-{number}", name, src_dir_fd=staging, dst_dir_fd=folder)
             self._sync_folders()
+        self._set_folder_modes({change.path: change.before for change in self._changes})
         self.finish()
 
     def _stage(self, staging: int, name: str, path: str, entry: Entry, objects: Objects) -> None:
@@ -129,17 +152,37 @@ class Writer:
             elif folders.digest(self._root, folders.parts_of(path)) == entry.content:
                 os.unlink(name, dir_fd=folder)
 
+    def _make_writable(self) -> None:
+        """Make writable each folder that was read-only, or that the changes make so."""
+        changed = (path for path, _, after in self._changes if after and after.is_folder)
+        for path in sorted({*self._read_only, *changed}):
+            folders.allow_owner(self._root, _parts_of(path), stat.S_IRWXU)
+
+    def _set_folder_modes(self, changed: Mapping[str, Entry | None]) -> None:
+        """Give the changed folders their modes, and make the others read-only again."""
+        entries = {path: Entry(mode) for path, mode in self._read_only.items()} | dict(changed)
+        for path, entry in sorted(entries.items(), reverse=True):
+            # A folder that was to be deleted stays if it holds files that the changes do not cover.
+            if mode := entry.mode if entry and entry.is_folder else self._read_only.get(path):
+                self._set_folder_mode(path, mode)
+
     def _set_folder_mode(self, path: str, mode: int) -> None:
-        with _naming(path), folders.open_folder(self._root, folders.parts_of(path)) as folder:
-            inherited = os.fstat(folder).st_mode & stat.S_ISGID
-            os.fchmod(folder, stat.S_IMODE(mode) | inherited)
+        with (
+            _naming(path),
+            folders.ignore_missing(),
+            folders.open_folder(self._root, _parts_of(path)) as folder,
+        ):
+            present = stat.S_IMODE(os.fstat(folder).st_mode)
+            # Another user's folder refuses even the mode that it already has.
+            if (mode := stat.S_IMODE(mode) | present & stat.S_ISGID) != present:
+                os.fchmod(folder, mode)
 
     def _sync_folders(self) -> None:
         if self._is_large:
             os.sync()
             return
         for parent in {change.path.rpartition("/")[0] for change in self._changes}:
-            parts = folders.parts_of(parent) if parent else ()
+            parts = _parts_of(parent)
             with folders.ignore_missing(), folders.open_folder(self._root, parts) as folder:
                 os.fsync(folder)
 
@@ -158,6 +201,10 @@ def _naming(path: str) -> Iterator[None]:
     except OSError as error:
         error.filename = listing.shown(path)
         raise
+
+
+def _parts_of(path: str) -> folders.Parts:
+    return folders.parts_of(path) if path else ()
 
 
 def _both_folders(before: Entry | None, after: Entry | None) -> bool:

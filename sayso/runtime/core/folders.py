@@ -100,15 +100,30 @@ def remove(root: Path, parts: Parts) -> bool:
         try:
             shutil.rmtree(parts[-1], dir_fd=folder)
         except PermissionError:  # Some tools, such as Go, make their folders read-only.
-            _make_writable(root, parts)
+            set_mode(root, parts, stat.S_IRWXU)
             for path, status in walk(root, parts, lambda _: None):
                 if stat.S_ISDIR(status.st_mode):
-                    _make_writable(root, path)
+                    set_mode(root, path, stat.S_IRWXU)
             shutil.rmtree(parts[-1], dir_fd=folder)
         return True
     return False
 
 
-def _make_writable(root: Path, parts: Parts) -> None:
+def allow_owner(root: Path, parts: Parts, permissions: int) -> bool:
+    """Add permissions to a folder of this user's. Returns whether that changed anything."""
+    with contextlib.suppress(PermissionError), ignore_missing():
+        with open_folder(root, parts[:-1]) if parts else contextlib.nullcontext() as folder:
+            mode = os.lstat(parts[-1], dir_fd=folder).st_mode if parts else root.stat().st_mode
+        if stat.S_ISDIR(mode) and permissions & ~mode:
+            set_mode(root, parts, stat.S_IMODE(mode) | permissions)
+            return True
+    return False
+
+
+def set_mode(root: Path, parts: Parts, mode: int) -> None:
+    """Set the permissions of a folder, even of one that cannot be opened."""
+    if not parts:
+        root.chmod(mode)
+        return
     with open_folder(root, parts[:-1]) as folder:
-        os.chmod(parts[-1], 0o700, dir_fd=folder, follow_symlinks=False)
+        os.chmod(parts[-1], mode, dir_fd=folder, follow_symlinks=False)
