@@ -5,7 +5,7 @@ change what an approval applies.
 """
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -218,22 +218,30 @@ def _move_base(store: SnapshotStore, changes: Iterable[Change], author: Author) 
     store.record(author, "base", made)
 
 
-def _plan(root: Path, changes: Sequence[Change], store: SnapshotStore) -> list[Change]:
-    plan = merge.plan(root, changes, store.objects, optional=is_incidental)
+def _plan(
+    root: Path,
+    changes: Sequence[Change],
+    store: SnapshotStore,
+    optional: Callable[[str], bool] = lambda path: False,
+) -> list[Change]:
+    plan = merge.plan(root, changes, store.objects, optional=optional)
     if plan.conflicts:
         raise MergeConflict(plan.conflicts)
     return plan.changes
 
 
 def _plan_in_area(area: WorkArea, changes: Sequence[Change], store: SnapshotStore) -> list[Change]:
-    """Plan an undo. If the repository has moved on, it is left whole, and only files go back."""
+    """Plan an undo, which leaves alone any cache that has changed since.
+
+    If the repository has moved on, it is left whole, and only files go back.
+    """
     try:
-        return _plan(area.path, changes, store)
+        return _plan(area.path, changes, store, is_incidental)
     except MergeConflict:
         files = [change for change in changes if change.path.partition("/")[0] != ".git"]
         if not files:
             raise
-        return _plan(area.path, files, store)
+        return _plan(area.path, files, store, is_incidental)
 
 
 def _check_writable(real: Path, changes: Iterable[Change], protected: Protected) -> None:

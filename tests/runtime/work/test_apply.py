@@ -227,3 +227,13 @@ async def test_a_person_can_apply_what_the_model_left_in_the_copy(kitchen, world
     await im.wait_for(lambda post: "Applied the changes to 1 file" in post.text)
     assert "soup" in kitchen.read("menu.txt")
     assert len(world.model.requests) == requests
+
+
+async def test_a_conflict_in_a_project_file_that_looks_like_a_cache_applies_nothing(kitchen):
+    write(kitchen.real, {".vite/settings": "old\n"})
+    await kitchen.open()
+    run = await kitchen.do(FIX, sh("echo ours > .vite/settings"), APPLY)
+    write(kitchen.real, {".vite/settings": "theirs\n"})
+    before = tree(kitchen.real)
+    await kitchen.approve(run)
+    assert "conflict" in kitchen.results()[-1] and tree(kitchen.real) == before
