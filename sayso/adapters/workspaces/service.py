@@ -53,7 +53,7 @@ class LocalSnapshots:
                 copy.create()
             elif update:
                 # The copy is still usable, and `update_copy` or an apply would name the cause.
-                with contextlib.suppress(Conflict):
+                with contextlib.suppress(Conflict, OSError):
                     copy.update(None)
             copy.store.state.used_at, copy.state.warned_at = clock.now(), None
             copy.store.save()

@@ -2,9 +2,11 @@
 
 import asyncio
 import base64
+import errno
 
 import pytest
 
+from sayso.adapters.workspaces.writer import Writer
 from sayso.runtime.core import clock
 from tests.fakes.model import call, texts
 from tests.support.projects import APPLY, FIX, REAL_WORK, Kitchen, git, sh, tree, write
@@ -212,3 +214,15 @@ async def test_many_conversations_work_at_once_without_seeing_each_other(kitchen
     runs = await asyncio.gather(*(kitchen.do(sh(f"echo {n} > mine{n}")) for n in range(6)))
     assert [(await kitchen.diff(run))["files"] for run in runs] == [[f"mine{n}"] for n in range(6)]
     assert git(kitchen.real, "status", "-s") == ""
+
+
+async def test_a_copy_that_cannot_be_updated_is_still_used(world, monkeypatch):
+    def fail(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    kitchen = await Kitchen(world).open()
+    first = await kitchen.do(call("list_files"))
+    write(kitchen.real, {"docs/guide.md": "Cook quickly.\n"})
+    monkeypatch.setattr(Writer, "write", fail)
+    run = await kitchen.do(FIX, session=first)
+    assert run["status"] == "COMPLETED" and "soup" not in kitchen.read("menu.txt")
