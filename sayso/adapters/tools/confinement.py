@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,12 +19,30 @@ def confine(path: str, workspace: Path) -> Path:
     if given.is_relative_to(SANDBOX_WORKSPACE) and not given.is_relative_to(root):
         given = given.relative_to(SANDBOX_WORKSPACE)
     try:
-        real = (root / given).resolve()
+        real = _as_stored(root / given).resolve()
     except (OSError, RuntimeError, ValueError) as error:
         raise ToolError(f"{path!r} is not a usable path.") from error
     if not real.is_relative_to(root):
         raise ToolError(f"{path} is outside the workspace.")
     return real.relative_to(root)
+
+
+def spellings(text: str) -> list[str]:
+    """Return the text, and the other ways to store its accents: joined to letters, or apart.
+
+    They look the same. A model writes the first kind, and macOS often saves the second.
+    """
+    return list(dict.fromkeys([text, *(unicodedata.normalize(f, text) for f in ("NFC", "NFD"))]))
+
+
+def _as_stored(path: Path) -> Path:
+    """Spell each name in an absolute path as an existing file or folder does."""
+    if str(path).isascii():
+        return path
+    stored = Path()
+    for name in path.parts:
+        stored /= next((s for s in spellings(name) if os.path.lexists(stored / s)), name)
+    return stored
 
 
 def locate(path: Path, context: ToolContext) -> tuple[Path, Path]:
@@ -48,7 +67,8 @@ def path_patterns(pattern: str, *, with_logs: bool = False) -> list[str]:
     if written.endswith("/"):  # A trailing slash means the folder and everything in it.
         variants.append("*" if normal == "." else f"{normal}/*")
     # As in .gitignore, `**/` may stand for no folder at all.
-    return list(dict.fromkeys([*variants, *(variant.replace("**/", "") for variant in variants)]))
+    variants += [variant.replace("**/", "") for variant in variants]
+    return list(dict.fromkeys(spelling for one in variants for spelling in spellings(one)))
 
 
 @dataclass(frozen=True, slots=True)

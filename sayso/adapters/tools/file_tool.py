@@ -5,6 +5,7 @@ import difflib
 import errno
 import os
 import posixpath
+import unicodedata
 from abc import abstractmethod
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -47,7 +48,8 @@ class FileTool(TypedTool[P]):
         resolved = self.resolve_path(arguments, context)
         path, given = str(resolved), arguments.model_dump()
         written = path if resolved.is_absolute() else posixpath.normpath(arguments.path)
-        is_plain = written == path and ".." not in arguments.path.split("/")
+        looks_alike = unicodedata.normalize("NFC", written) == unicodedata.normalize("NFC", path)
+        is_plain = looks_alike and ".." not in arguments.path.split("/")
         return CallInfo(
             given | {"path": path},
             # A guard rule may also name a link, rather than its target.

@@ -14,7 +14,7 @@ from pydantic import Field
 from sayso.adapters import documents, workspace
 from sayso.adapters.documents import diffs
 from sayso.adapters.tools import edit_errors, logs
-from sayso.adapters.tools.confinement import Protected
+from sayso.adapters.tools.confinement import Protected, spellings
 from sayso.adapters.tools.file_tool import (
     MAX_FILE_BYTES,
     FileTool,
@@ -255,7 +255,7 @@ class EditFile(WritingTool[EditArguments]):
                 f"{file.name}: No such file or directory. Use list_files or search_files to find "
                 "the right path, or write_file to create the file."
             )
-        old, count = arguments.old, file.count(arguments.old, arguments.new, context.mask)
+        old, count = self._find(arguments, file, context)
         if count == 1 or (count and arguments.replace_all):
             return file.edit(old, arguments.new, context.mask)
         may_read = context.allows("read_file", {"path": arguments.path})
@@ -268,8 +268,16 @@ class EditFile(WritingTool[EditArguments]):
         before, _ = await asyncio.to_thread(self.write_change, arguments, context, path)
         if not arguments.replace_all:
             return f"Edited {path}."
-        count = await asyncio.to_thread(before.count, arguments.old, arguments.new, context.mask)
+        _, count = await asyncio.to_thread(self._find, arguments, before, context)
         return f"Edited {path} in {count} {'place' if count == 1 else 'places'}."
+
+    @staticmethod
+    def _find(arguments: EditArguments, file: TextFile, context: ToolContext) -> tuple[str, int]:
+        """Return the old text as the file spells it, and how often it occurs."""
+        for old in spellings(arguments.old):
+            if count := file.count(old, arguments.new, context.mask):
+                return old, count
+        return arguments.old, 0
 
 
 def tools(max_bytes: int, protected: Protected) -> list[FileTool[Any]]:

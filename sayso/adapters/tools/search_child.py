@@ -133,10 +133,15 @@ def _glob_matcher(glob: str) -> Callable[..., bool]:
     if not (glob := glob.strip()):
         return lambda *spellings: True
     is_inverted = glob.startswith("!")
-    alternatives = _expand_braces(glob.removeprefix("!").removeprefix("./"))
+    alternatives = _expand_braces(_join_accents(glob).removeprefix("!").removeprefix("./"))
     # In the syntax of .gitignore, which has the usual meaning of `*.py` and of `src/**/*.py`.
     spec = GitIgnoreSpec.from_lines(alternatives, backend="simple")
-    return lambda *spellings: any(map(spec.match_file, spellings)) != is_inverted
+    return lambda *spellings: any(map(spec.match_file, map(_join_accents, spellings))) != is_inverted
+
+
+def _join_accents(text: str) -> str:
+    """Some programs store an accented letter as a plain letter and a separate accent."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _expand_braces(glob: str) -> list[str]:
@@ -154,29 +159,27 @@ def match_lines(batch: bytes, most_lines: str, most_per_file: str) -> str:
     `batch` is the pattern and the texts, separated by NUL. For each text with a match, the answer
     has its index, its number of matching lines, and the first of those lines with their numbers.
     """
-    pattern, *texts = batch.split(b"\0")
+    first, *texts = batch.split(b"\0")
+    pattern = _join_accents(first.decode())
     found: list[tuple[int, int, list[tuple[int, str]]]] = []
     index, room, syntax_error, too_slow_at = 0, int(most_lines), None, None
     signal.signal(signal.SIGVTALRM, _raise_timeout)
     signal.setitimer(signal.ITIMER_VIRTUAL, MATCH_SECONDS)
     try:
         try:
-            compiled = regex.compile(pattern.decode())
+            compiled = regex.compile(pattern)
         except regex.error as error:  # A model that writes `price(` means those characters.
-            compiled, syntax_error = regex.compile(regex.escape(pattern.decode())), str(error)
+            compiled, syntax_error = regex.compile(regex.escape(pattern)), str(error)
         is_plain = _PLAIN.fullmatch(compiled.pattern)
-        # Some programs store an accented letter as a plain letter and a separate accent.
-        decomposed = unicodedata.normalize("NFD", compiled.pattern)
-        if is_plain and decomposed != compiled.pattern:
-            compiled = regex.compile(f"{compiled.pattern}|{decomposed}")
-        for index, text in enumerate(map(bytes.decode, texts)):
+        for index, data in enumerate(texts):
+            text = data.decode() if pattern.isascii() else _join_accents(data.decode())
             if not text or (is_plain and not compiled.search(text)):
                 continue
             lines = text.removesuffix("\n").split("\n")
             numbers = list(itertools.compress(itertools.count(1), map(compiled.search, lines)))
             if numbers:
-                first = numbers[: min(room, int(most_per_file))]
-                shown = [(number, _excerpt(lines[number - 1], compiled)) for number in first]
+                listed = numbers[: min(room, int(most_per_file))]
+                shown = [(number, _excerpt(lines[number - 1], compiled)) for number in listed]
                 found.append((index, len(numbers), shown))
                 room -= len(shown)
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)

@@ -159,3 +159,17 @@ def test_no_file_tool_writes_into_a_shared_workspaces_repository(context, path):
     context = replace(context, area=replace(context.area, kind="shared"))
     with pytest.raises(ToolError, match="part of git's own data"):
         TOOLS["write_file"].describe_call({"path": path, "content": ""}, context)
+
+
+async def test_accents_that_are_stored_apart_from_their_letters_are_found(use, context):
+    apart = context.workspace / "re\u0301sume\u0301s" / "Zoe\u0308 2.txt"
+    apart.parent.mkdir()
+    apart.write_text("cafe\u0301\ntea\n")
+    path = "résumés/Zoë 2.txt"
+    assert await use("read_file", path=path, start_line=2) == "tea\n"
+    assert ":1:café" in await use("search_files", pattern="^café$", glob="Zoë*")
+    assert TOOLS["read_file"].describe_call({"path": path}, context).caution is None
+    await use("edit_file", path=path, old="café", new="milk")
+    await use("write_file", path="résumés/new.txt", content="new")
+    assert apart.read_text() == "milk\ntea\n"
+    assert list(context.workspace.iterdir()) == [apart.parent]

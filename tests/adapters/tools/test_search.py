@@ -173,3 +173,15 @@ async def test_the_rules_for_read_file_hold_for_each_file(world):
     assert await result(pattern="pin [23]") == await result(pattern="pin [78]")
     for path in ("keys", "hr.csv", "alias"):
         assert "pin" not in await result(pattern="pin", path=path)
+
+
+async def test_a_rule_covers_a_name_whose_accents_are_stored_apart(world):
+    folder, name = world.folder / "project", "prive\u0301/pay.txt"
+    fill(folder, {name: "salary 9"})
+    rule = {"tool": "read_file", "match": {"path": "privé/"}, "action": "deny"}
+    api = await world.start(guard=[rule], workspaces={"project": {"path": str(folder)}})
+    calls = call("search_files", pattern="salary"), call("read_file", path=name)
+    world.model.on("go", *calls, "done")
+    await api.chat("go", workspace="project")
+    searched, read = texts(world.model.requests[-1], "tool")
+    assert "1 that you may not read" in searched and "forbids" in read
