@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from sayso.config import Settings
 from sayso.config.schema import GuardRule
 from sayso.runtime.admin.agents import AgentReference
-from sayso.runtime.approvals.guard import Guard, Rule, scope_key
+from sayso.runtime.approvals.guard import READ_TOOL, Guard, Rule, scope_key
 from sayso.runtime.core.records import Agent, Policy
 from sayso.runtime.core.values import DEFAULT_TENANT, FIRST_AGENT, Address
 from sayso.runtime.ports.snapshots import APPLY_TOOL
@@ -34,6 +34,11 @@ def guard(settings: Settings, tools: Mapping[str, Tool]) -> Guard:
         Rule(r.tool, r.action, r.match, _policy(r), _scope(r), r.contained) for r in settings.guard
     ]
     return Guard(rules, tools)
+
+
+def reading_depends_on_path(settings: Settings) -> bool:
+    """Whether the rules might let `read_file` read one file of a workspace, but not another."""
+    return any(rule.match and fnmatch.fnmatchcase(READ_TOOL, rule.tool) for rule in settings.guard)
 
 
 def agent_references(settings: Settings) -> list[AgentReference]:

@@ -17,6 +17,7 @@ from sayso.runtime.ports.tool import Tool
 from sayso.runtime.schedules.tools import CancelSchedule, ListSchedules, MakeSchedule
 from sayso.runtime.tools.toolbox import Toolbox
 from sayso.wiring import extensions
+from sayso.wiring.guard import reading_depends_on_path
 from sayso.wiring.private_paths import private_paths, read_only_paths
 from sayso.wiring.shell import build_shell, commands_for_snapshots
 from sayso.wiring.workspaces import copy_tools
@@ -29,7 +30,9 @@ def toolbox(settings: Settings, own: Sequence[Tool] = ()) -> Toolbox:
     tools = Toolbox(
         [
             CurrentTime(ZoneInfo(settings.timezone) if settings.timezone else None),
-            *files.tools(settings.files.max_bytes, protected),
+            *files.tools(
+                settings.files.max_bytes, protected, rules_vary=reading_depends_on_path(settings)
+            ),
             shell_tool,
             Processes(shell_tool),
             *copy_tools(settings, protected, commands_for_snapshots(shell_tool)),

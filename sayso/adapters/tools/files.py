@@ -280,8 +280,9 @@ class EditFile(WritingTool[EditArguments]):
         return arguments.old, 0
 
 
-def tools(max_bytes: int, protected: Protected) -> list[FileTool[Any]]:
-    file_tools: list[FileTool[Any]] = [ReadFile(max_bytes), ListFiles(), SearchFiles(max_bytes)]
+def tools(max_bytes: int, protected: Protected, *, rules_vary: bool = True) -> list[FileTool[Any]]:
+    search = SearchFiles(max_bytes, rules_vary=rules_vary)
+    file_tools: list[FileTool[Any]] = [ReadFile(max_bytes), ListFiles(), search]
     file_tools += [WriteFile(), EditFile(), SendFile(max_bytes)]
     for tool in file_tools:
         tool.protected = protected

@@ -48,10 +48,11 @@ class SearchArguments(PathArguments):
 class SearchFiles(FileTool[SearchArguments]):
     timeout = 120  # The call may have to wait for other searches.
 
-    def __init__(self, limit: int = MAX_FILE_BYTES) -> None:
+    def __init__(self, limit: int = MAX_FILE_BYTES, *, rules_vary: bool = True) -> None:
+        """`rules_vary` is False if the rules for `read_file` are the same for every path."""
         about = "Find the lines in files that match a regular expression."
         super().__init__("search_files", about, SearchArguments, read_only=True)
-        self._limit = max(limit, MAX_FILE_BYTES)
+        self._limit, self._rules_vary = max(limit, MAX_FILE_BYTES), rules_vary
         self._slots = asyncio.Semaphore(_BOUNDS.at_once)  # Each search also occupies a thread.
 
     def summary(self, arguments: SearchArguments, path: str) -> Text:
@@ -64,7 +65,7 @@ class SearchFiles(FileTool[SearchArguments]):
 
     async def work(self, arguments: SearchArguments, context: ToolContext, path: Path) -> str:
         async with self._slots:
-            search = _Search(arguments, context, path, self._limit)
+            search = _Search(arguments, context, path, self._limit, rules_vary=self._rules_vary)
             try:
                 await search.list_files(self.protected.private_in(context.workspace))
                 await search.match_files()
@@ -82,13 +83,21 @@ class _Search:
     """The state of one call. Files are named by their paths relative to `_root`."""
 
     def __init__(
-        self, arguments: SearchArguments, context: ToolContext, path: Path, limit: int
+        self,
+        arguments: SearchArguments,
+        context: ToolContext,
+        path: Path,
+        limit: int,
+        *,
+        rules_vary: bool,
     ) -> None:
         self.deadline = time.monotonic() + SEARCH_SECONDS
         self._arguments, self._context, self._path = arguments, context, path
         self._root, self._top = locate(path, context)
         self._is_log = path.is_absolute()
         self._limit = logs.MAX_BYTES if self._is_log else limit
+        # Judging a file takes several times as long as reading it, so ask only once if possible.
+        self._may_read_all = not (rules_vary or self._is_log) and self._allows(arguments.path)
         self._pending: deque[str] = deque()
         self._lines: list[str] = []
         self._room = PAGE_CHARACTERS - 1000  # The rest is for the notes.
@@ -192,7 +201,7 @@ class _Search:
         try:
             name.encode()  # A model could not name a file whose name is not UTF-8.
             # The rules come first, so that no result depends on a forbidden file's text.
-            if not self._context.allows("read_file", {"path": self._as_written(name)}):
+            if not (self._may_read_all or self._allows(self._as_written(name))):
                 why = "forbidden"
             elif (data := self._load(name)) is None:
                 why = "large"
@@ -204,6 +213,9 @@ class _Search:
             why = "unreadable"
         self._skipped[why] += 1
         return None
+
+    def _allows(self, path: str) -> bool:
+        return self._context.allows("read_file", {"path": path})
 
     def _load(self, name: str) -> bytes | None:
         with folders.open_file(self._root, tuple(name.split("/"))) as file:

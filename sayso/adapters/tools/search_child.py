@@ -136,7 +136,9 @@ def _glob_matcher(glob: str) -> Callable[..., bool]:
     alternatives = _expand_braces(_join_accents(glob).removeprefix("!").removeprefix("./"))
     # In the syntax of .gitignore, which has the usual meaning of `*.py` and of `src/**/*.py`.
     spec = GitIgnoreSpec.from_lines(alternatives, backend="simple")
-    return lambda *spellings: any(map(spec.match_file, map(_join_accents, spellings))) != is_inverted
+    return lambda *spellings: (
+        any(map(spec.match_file, map(_join_accents, spellings))) != is_inverted
+    )
 
 
 def _join_accents(text: str) -> str:

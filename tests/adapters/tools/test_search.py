@@ -185,3 +185,17 @@ async def test_a_rule_covers_a_name_whose_accents_are_stored_apart(world):
     await api.chat("go", workspace="project")
     searched, read = texts(world.model.requests[-1], "tool")
     assert "1 that you may not read" in searched and "forbids" in read
+
+
+@pytest.mark.parametrize("is_allowed", [True, False])
+async def test_rules_that_name_no_path_are_not_asked_about_each_allowed_file(workspace, is_allowed):
+    asked = []
+
+    def allows(tool, arguments):
+        asked.append(arguments["path"])
+        return is_allowed
+
+    fill(workspace, {"a": "hit", "b": "hit"})
+    context = ToolContext("s", 1, OPERATOR, workspace, allows=allows)
+    result = await search.SearchFiles(rules_vary=False).run({"pattern": "hit"}, context)
+    assert ("a:1:hit" in result) == is_allowed == (asked == ["."])
