@@ -44,10 +44,11 @@ def cancel(
         with work.language_of(run.address):
             text = tr("Background commands stopped: {count}.", count=len(origins))
         work.post(run.address, text, session_id=run.session_id)
-        return run
-    run = _check_control(run, by)
-    processes.stop(work, session, by, run_id=only, must_be_allowed=False)
-    lifecycle.cancel(work, run, Text("Stopped by {name}.", name=by.name))
+    else:
+        run = _check_control(run, by)
+        processes.stop(work, session, by, run_id=only, must_be_allowed=False)
+        lifecycle.cancel(work, run, Text("Stopped by {name}.", name=by.name))
+    work.audit("stopped", by, tenant=run.tenant, run=run.id)
     return run
 
 
