@@ -17,6 +17,7 @@ class Conversation:
     def __init__(self, runner: asyncio.Runner, client: ApiClient, session_file: Path) -> None:
         """`session_file` stores the id of the terminal's last session."""
         self.session_id = ""  # Empty until the first message creates a session.
+        self.workspace: str | None = None  # For new sessions. None means the agent's own choice.
         self._runner, self._client, self._session_file = runner, client, session_file
         self._seen = 0  # The id of the last event that was shown.
         self._stopped_at: str | None = None  # The id of the request at which `follow` last stopped.
@@ -36,10 +37,16 @@ class Conversation:
 
     def send(self, content: str | None, **more: object) -> Json:
         path = f"{_path(self.session_id or 'new')}/chat?stream=true&sse=async"
-        run: Json = self._call("POST", path, {"content": content} | more)
+        workspace = None if self.session_id else self.workspace
+        run: Json = self._call("POST", path, {"content": content, "workspace": workspace} | more)
         if not self.session_id:
             self.switch(run["sessionId"])
         return run
+
+    def workspaces(self) -> list[str | None]:
+        """Return the agent's workspaces, its default first. None is a conversation's own folder."""
+        agent = self._call("GET", f"/api/v1/agents/{FIRST_AGENT}")
+        return list(dict.fromkeys([agent["workspace"], *agent["workspaces"]]))
 
     def cancel(self, run: Json) -> None:
         with contextlib.suppress(Conflict):  # The run may have ended meanwhile.

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import io
+import re
 import signal
 import sys
 import termios
@@ -16,6 +17,7 @@ from sayso.runtime.approvals import cards
 from sayso.runtime.core.errors import Conflict, NotFound, Refused
 from sayso.runtime.core.states import ACTIVE
 from sayso.runtime.core.values import Json
+from sayso.runtime.core.workspaces import OWN_FOLDER
 from sayso.runtime.models.compaction import COMPACT
 
 HELP = """\
@@ -27,13 +29,15 @@ HELP = """\
 /diff           Show what the last run changed
 /undo           Take back the last run's changes
 /apply          Ask to apply the private copy's changes
+/workspace [NAME]
+                List the workspaces, or start a new conversation in one
 /attach [PATH]  Send a file with the next message; alone, drop those attached
 /save [FOLDER]  Save the files that the agent sent last, by default here
 /approve        Look at a waiting request or question again, and decide it
 /deny [REASON]  Deny the waiting call
 /quit           Leave, as do Ctrl-D and, at the prompt, Ctrl-C
 Ctrl-C stops a running turn. Start a message with // to send one that begins with /."""
-COMMANDS = {"/help", "/exit", *(line.split()[0] for line in HELP.splitlines())}
+COMMANDS = {"/help", "/exit", *re.findall(r"^/\w+", HELP, re.MULTILINE)}
 SYNONYMS = {"y": "approve", "yes": "approve", "n": "deny", "no": "deny"}
 
 
@@ -131,6 +135,8 @@ class Terminal:
                 self._follow(self._conversation.send(COMPACT, command="compact"))
             case "/diff" | "/undo" | "/apply":
                 self._follow(self._conversation.send(command, command=command.removeprefix("/")))
+            case "/workspace":
+                self._workspace(rest.strip())
             case "/attach":
                 self._attach(rest.strip())
             case "/save":
@@ -144,6 +150,21 @@ class Terminal:
         run = self._conversation.send(content, command=command, attachments=self._attached)
         self._attached = []
         self._follow(run)
+
+    def _workspace(self, typed: str) -> None:
+        offered = self._conversation.workspaces()
+        own = OWN_FOLDER if OWN_FOLDER not in offered else f"({OWN_FOLDER})"
+        choices = {name or own: name for name in offered}
+        listed = f"The workspaces are: {', '.join(choices)}."
+        if not typed:
+            chosen = self._conversation.workspace or offered[0] or own
+            self._display.line(f"{listed} New conversations begin in {chosen}.")
+        elif typed in choices:
+            self._conversation.switch("")
+            self._conversation.workspace = choices[typed]
+            self._display.line(f"This is a new conversation in {typed}.", DIM)
+        else:
+            raise NotFound(f"The agent has no workspace {typed}. {listed}")
 
     def _attach(self, path: str) -> None:
         if path:

@@ -208,3 +208,16 @@ async def test_a_card_takes_a_grant_shows_its_votes_and_extends_a_budget(world):
     assert "┣ 1 of 2 approvals: admin (web:admin)" in output
     assert output.endswith("That is not one of the choices.\n")
     assert (world.marks("one"), world.marks("two")) == (2, 0)
+
+
+async def test_a_workspace_can_be_chosen_and_outlasts_new(world):
+    (shop := world.folder / "shop").mkdir()
+    (shop / "menu.txt").touch()
+    api = await world.start(workspaces={"shop": {"path": str(shop)}})
+    await api.data("PUT", "/api/v1/agents/1", {"workspaces": ["shop"]})
+    world.model.on("look", call("list_files"), "seen")
+    lines = "/workspace\n/workspace bar\n/workspace shop\nlook\n/new\nlook\n/workspace own\nlook\n"
+    output = await piped(world, lines, status=1)
+    assert "own, shop. New conversations begin in own." in output and "no workspace bar" in output
+    listed = [text for request in world.model.requests for text in texts(request, "tool")]
+    assert listed == ["menu.txt", "menu.txt", "The folder is empty."]

@@ -5,12 +5,11 @@ from sayso.runtime.approvals import cards
 from sayso.runtime.core.errors import Invalid
 from sayso.runtime.core.i18n import Text, as_text, sentences, tr
 from sayso.runtime.core.records import Agent, Session
+from sayso.runtime.core.workspaces import OWN_FOLDER
 from sayso.runtime.people import access
 from sayso.runtime.runs import sessions
 from sayso.runtime.runs.submissions import chosen_agent
 from sayso.runtime.unit_of_work import UnitOfWork
-
-OWN_FOLDER = "own"  # The name by which `/workspace` offers the conversation's own folder.
 
 
 def agent(work: UnitOfWork, command: Command) -> str:

@@ -27,6 +27,7 @@ ATTACHMENTS = "attachments"  # The folder, in a work area, for the files that pe
 # Follows a person's folder prefix in the name for the files that they uploaded over HTTP.
 UPLOADS = "uploads"
 
+OWN_FOLDER = "own"  # The name by which `/workspace` offers the conversation's own folder.
 DEFAULT_MAX_BYTES = 5000 * 2**20
 DEFAULT_KEEP_IDLE = 7 * 86_400
 
