@@ -22,7 +22,6 @@ from sayso.runtime.core.i18n import Text
 MAX_FILES, MAX_DEPTH = 300_000, 100
 NOT_KEPT = "?"  # Begins the `content` of a file that was too large or could not be read.
 SPARE_BYTES = 256 * 2**20  # A snapshot must leave this much of the disk free.
-_READ_AND_ENTER = stat.S_IRUSR | stat.S_IXUSR
 
 
 class Entry(NamedTuple):
@@ -116,7 +115,7 @@ def walk(
                         pending.append((*parts, entry.name))
                     yield path, status
         except PermissionError:
-            if problems is not None and folders.allow_owner(root, parts, _READ_AND_ENTER):
+            if problems is not None and folders.allow_owner(root, parts, stat.S_IRWXU):
                 pending.append(parts)
             else:
                 give_up(_unreadable(prefix or "./"))

@@ -106,6 +106,7 @@ def test_a_call_that_makes_something_unreadable_is_undone(folder, hidden, mode):
     folder.call(change)
     folder.undo()
     assert folder.state()[1] == before
+    write(folder.path, {"later": "The owner can still write here."})
 
 
 def test_a_call_that_nests_folders_too_deeply_does_not_keep_its_other_changes(folder):
