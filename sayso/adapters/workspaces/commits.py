@@ -17,6 +17,7 @@ from pathlib import Path
 from sayso.adapters.workspaces import git
 from sayso.adapters.workspaces.listing import Change, Entry, Listing
 from sayso.adapters.workspaces.objects import Objects
+from sayso.adapters.workspaces.patch import MAX_TEXT_BYTES
 from sayso.adapters.workspaces.repository import Repository
 from sayso.runtime.ports.tool import ToolError
 
@@ -84,7 +85,9 @@ def has_other_commits(
     return bool(result.stdout or result.returncode)
 
 
-def beyond_diff(commits: Sequence[Commit], diff: Sequence[Change]) -> list[list[Change]]:
+def beyond_diff(
+    commits: Sequence[Commit], diff: Sequence[Change], objects: Objects
+) -> list[list[Change]]:
     """Return, for each commit, the changes whose content the diff does not show.
 
     That is a version in between, a file that was removed again or is ignored, or a change that the
@@ -96,8 +99,8 @@ def beyond_diff(commits: Sequence[Commit], diff: Sequence[Change]) -> list[list[
         hidden = []
         for change in commit.changes:
             same = shown.get(change.path)
-            ends_alike = same and _as_git_sees(same.after) == change.after
-            starts_alike = same and _as_git_sees(same.before) == change.before
+            ends_alike = same and _is_committed_as(same.after, change.after, objects)
+            starts_alike = same and _is_committed_as(same.before, change.before, objects)
             if not (ends_alike and (starts_alike or change.path in committed)):
                 hidden.append(change)
             committed.add(change.path)
@@ -164,6 +167,17 @@ def _entries(
         return Entry(mode, digests[blob])
 
     return [entry(mode, blob) if mode else None for mode, blob in sides]
+
+
+def _is_committed_as(entry: Entry | None, committed: Entry | None, objects: Objects) -> bool:
+    """Whether a commit holds this file. Git may have turned its CRLF line endings into LF."""
+    if (entry := _as_git_sees(entry)) == committed:
+        return True
+    if not (entry and committed and entry.is_file and entry.mode == committed.mode):
+        return False
+    if objects.path(entry.content).stat().st_size > MAX_TEXT_BYTES:
+        return False
+    return objects.read(entry.content).replace(b"\r\n", b"\n") == objects.read(committed.content)
 
 
 def _as_git_sees(entry: Entry | None) -> Entry | None:

@@ -93,9 +93,8 @@ def to_apply(copy: PrivateCopy, context: ToolContext) -> Proposal:
     stored = _Stored(real=real, base=work.changes)
     paths, unshown = [change.path for change in _files(real)], 0
     new_commits = branch.commits if branch else ()
-    for commit, hidden in zip(
-        new_commits, commits.beyond_diff(new_commits, work.changes), strict=True
-    ):
+    beyond_diff = commits.beyond_diff(new_commits, work.changes, store.objects)
+    for commit, hidden in zip(new_commits, beyond_diff, strict=True):
         parts.append(_describe(commit, _whole_patch(hidden, store, context)))
         paths += [change.path for change in commit.changes]
         unshown += len(hidden)

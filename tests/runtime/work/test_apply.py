@@ -237,3 +237,16 @@ async def test_a_conflict_in_a_project_file_that_looks_like_a_cache_applies_noth
     before = tree(kitchen.real)
     await kitchen.approve(run)
     assert "conflict" in kitchen.results()[-1] and tree(kitchen.real) == before
+
+
+async def test_line_endings_that_git_converts_are_not_further_changes(kitchen):
+    write(kitchen.real, {".gitattributes": "*.bat text eol=crlf\n", "my job.bat": "a\r\nb\r\n"})
+    git(kitchen.real, "add", ".")
+    git(kitchen.real, "commit", "-qm", "Add a script")
+    await kitchen.open()
+    edit = call("edit_file", path="my job.bat", old="b", new="c")
+    run = await kitchen.do(edit, sh("git commit -qam Fix"), APPLY)
+    card = await kitchen.card(run)
+    assert "further changes" not in card["summary"] and card["diff"].count("+c") == 1
+    await kitchen.approve(run)
+    assert (kitchen.real / "my job.bat").read_bytes() == b"a\r\nc\r\n"
