@@ -113,7 +113,7 @@ class PrivateCopy:
         base, latest = store.listing(self.state.base), store.listing(store.state.latest)
         changes = [
             change
-            for change in map(_without_special_bits, listing.compare(base, latest))
+            for change in map(_with_safe_modes, listing.compare(base, latest))
             if change.before != change.after and change.path.partition("/")[0] != ".git"
         ]
         files = [change for change in changes if not change.is_of_folder]
@@ -188,7 +188,10 @@ class PrivateCopy:
         return {change.path: change.after for change in self.store.changes(self.state.set_up)}
 
 
-def _without_special_bits(change: Change) -> Change:
+def _with_safe_modes(change: Change) -> Change:
+    """Drop the permissions that a diff would not show: special bits, and a folder's odd ones."""
     path, *entries = change
     before, after = (e and e._replace(mode=e.mode & ~_SPECIAL_BITS) for e in entries)
+    if after and after.is_folder:
+        after = after._replace(mode=after.mode & ~stat.S_IWOTH | stat.S_IRWXU)
     return Change(path, before, after)

@@ -250,3 +250,11 @@ async def test_line_endings_that_git_converts_are_not_further_changes(kitchen):
     assert "further changes" not in card["summary"] and card["diff"].count("+c") == 1
     await kitchen.approve(run)
     assert (kitchen.real / "my job.bat").read_bytes() == b"a\r\nc\r\n"
+
+
+async def test_a_new_folder_gets_no_odd_permissions_since_the_card_shows_none(kitchen):
+    await kitchen.open()
+    make = sh("mkdir open shut; touch open/a shut/a; chmod 777 open; chmod 500 shut")
+    await kitchen.approve(await kitchen.do(make, APPLY))
+    modes = [(kitchen.real / name).stat().st_mode & 0o777 for name in ("open", "shut")]
+    assert modes == [0o775, 0o700]
