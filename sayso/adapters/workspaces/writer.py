@@ -54,7 +54,7 @@ class Writer:
         with _naming("./"):
             (self._root / self._staging).mkdir(mode=0o700)
         with folders.open_folder(self._root, (self._staging,)) as staging:
-            for number, (path, before, after) in enumerate(self._changes):
+            for number, (path, _, after) in enumerate(self._changes):
                 if after and not after.is_folder:
                     with _naming(path):
                         self._stage(staging, f"new-{number}", path, after, objects)

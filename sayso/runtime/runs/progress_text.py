@@ -154,7 +154,8 @@ def _changed_files(changed: ChangedFiles, secrets: Secrets) -> str:
     if changed.awaits_apply:
         lines.append(
             tr(
-                "That is only in this conversation's copy so far. `/apply` shows the diff for approval."
+                "That is only in this conversation's copy so far. "
+                "`/apply` shows the diff for approval."
             )
         )
     elif changed.applied == 1:
