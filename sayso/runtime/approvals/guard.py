@@ -85,7 +85,9 @@ class Rule:
     def is_too_loose_for(self, call: CallInfo) -> bool:
         """Whether this rule fits a compound command only by a wildcard, and so cannot allow it."""
         patterns = (item for item in self.match.items() if item[0] not in call.rights)
-        uses_wildcard = any(_text(call.arguments[name]) != _text(pattern) for name, pattern in patterns)
+        uses_wildcard = any(
+            _text(call.arguments[name]) != _text(pattern) for name, pattern in patterns
+        )
         return self.action == "allow" and call.compound and uses_wildcard
 
 

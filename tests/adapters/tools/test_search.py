@@ -173,3 +173,29 @@ async def test_the_rules_for_read_file_hold_for_each_file(world):
     assert await result(pattern="pin [23]") == await result(pattern="pin [78]")
     for path in ("keys", "hr.csv", "alias"):
         assert "pin" not in await result(pattern="pin", path=path)
+
+
+async def test_a_rule_covers_a_name_whose_accents_are_stored_apart(world):
+    folder, name = world.folder / "project", "prive\u0301/pay.txt"
+    fill(folder, {name: "salary 9"})
+    rule = {"tool": "read_file", "match": {"path": "privé/"}, "action": "deny"}
+    api = await world.start(guard=[rule], workspaces={"project": {"path": str(folder)}})
+    calls = call("search_files", pattern="salary"), call("read_file", path=name)
+    world.model.on("go", *calls, "done")
+    await api.chat("go", workspace="project")
+    searched, read = texts(world.model.requests[-1], "tool")
+    assert "1 that you may not read" in searched and "forbids" in read
+
+
+@pytest.mark.parametrize("is_allowed", [True, False])
+async def test_rules_that_name_no_path_are_not_asked_about_each_allowed_file(workspace, is_allowed):
+    asked = []
+
+    def allows(tool, arguments):
+        asked.append(arguments["path"])
+        return is_allowed
+
+    fill(workspace, {"a": "hit", "b": "hit"})
+    context = ToolContext("s", 1, OPERATOR, workspace, allows=allows)
+    result = await search.SearchFiles(rules_vary=False).run({"pattern": "hit"}, context)
+    assert ("a:1:hit" in result) == is_allowed == (asked == ["."])

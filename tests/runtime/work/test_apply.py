@@ -227,3 +227,34 @@ async def test_a_person_can_apply_what_the_model_left_in_the_copy(kitchen, world
     await im.wait_for(lambda post: "Applied the changes to 1 file" in post.text)
     assert "soup" in kitchen.read("menu.txt")
     assert len(world.model.requests) == requests
+
+
+async def test_a_conflict_in_a_project_file_that_looks_like_a_cache_applies_nothing(kitchen):
+    write(kitchen.real, {".vite/settings": "old\n"})
+    await kitchen.open()
+    run = await kitchen.do(FIX, sh("echo ours > .vite/settings"), APPLY)
+    write(kitchen.real, {".vite/settings": "theirs\n"})
+    before = tree(kitchen.real)
+    await kitchen.approve(run)
+    assert "conflict" in kitchen.results()[-1] and tree(kitchen.real) == before
+
+
+async def test_line_endings_that_git_converts_are_not_further_changes(kitchen):
+    write(kitchen.real, {".gitattributes": "*.bat text eol=crlf\n", "my job.bat": "a\r\nb\r\n"})
+    git(kitchen.real, "add", ".")
+    git(kitchen.real, "commit", "-qm", "Add a script")
+    await kitchen.open()
+    edit = call("edit_file", path="my job.bat", old="b", new="c")
+    run = await kitchen.do(edit, sh("git commit -qam Fix"), APPLY)
+    card = await kitchen.card(run)
+    assert "further changes" not in card["summary"] and card["diff"].count("+c") == 1
+    await kitchen.approve(run)
+    assert (kitchen.real / "my job.bat").read_bytes() == b"a\r\nc\r\n"
+
+
+async def test_a_new_folder_gets_no_odd_permissions_since_the_card_shows_none(kitchen):
+    await kitchen.open()
+    make = sh("mkdir open shut; touch open/a shut/a; chmod 777 open; chmod 500 shut")
+    await kitchen.approve(await kitchen.do(make, APPLY))
+    modes = [(kitchen.real / name).stat().st_mode & 0o777 for name in ("open", "shut")]
+    assert modes == [0o775, 0o700]

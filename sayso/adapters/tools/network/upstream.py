@@ -67,7 +67,7 @@ class Upstream:
         check = AddressCheck(functools.partial(self._policy.may_dial, origin))
         if proxy := proxy_for(origin):
             await self._judge_by_own_lookup(origin)
-        tls = await asyncio.to_thread(_tls_settings) if origin.scheme == "https" else True
+        tls = await asyncio.to_thread(tls_settings) if origin.scheme == "https" else True
         if origin not in self._routes:  # Another request may have been quicker.
             self._routes[origin] = _session(proxy, check, tls), check
         return self._routes[origin]
@@ -107,7 +107,7 @@ def _session(
 
 
 @functools.cache
-def _tls_settings() -> ssl.SSLContext:
+def tls_settings() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
