@@ -36,9 +36,11 @@ class Authority:
     def _server_settings(self, host: str) -> ssl.SSLContext:
         """Return the TLS settings with which the proxy answers as this host."""
         key = ec.generate_private_key(ec.SECP256R1())
-        name = x509.IPAddress(ip_address(host)) if is_address(host) else x509.DNSName(host)
+        names: list[x509.GeneralName] = [x509.DNSName(host)]
+        if is_address(host):  # Through a proxy, npm checks an IP address as if it were localhost.
+            names = [x509.IPAddress(ip_address(host)), x509.DNSName("localhost")]
         extensions = [
-            (x509.SubjectAlternativeName([name]), False),
+            (x509.SubjectAlternativeName(names), False),
             (x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False),
         ]
         certificate = self._sign(_name("A host behind Sayso's proxy"), key, extensions)

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 MAX_CONNECTIONS = 100  # Further connections wait until one of these has ended.
 _ACCEPT_PAUSE_SECONDS = 0.1
 _DECODED = ("gzip", "deflate", "br", "zstd")  # The encodings that aiohttp decodes.
+_CONTROL = re.compile(r"[\0-\x08\n-\x1f\x7f]")
 _ABSOLUTE = re.compile(r"(https?)://([^/]*)(.*)", re.IGNORECASE)
 
 
@@ -117,6 +118,10 @@ def _parse(head: h11.Request, tunnel: URL | None) -> Request:
         headers = [(name.decode(), value.decode()) for name, value in head.headers]
     except UnicodeDecodeError:
         raise Refusal("A request has a header that is not UTF-8.", 400) from None
+    if any(_CONTROL.search(value) for _, value in headers):
+        raise Refusal("A request has a header with a control character.", 400)
+    if {"content-length", "transfer-encoding"} <= {name for name, _ in headers}:
+        raise Refusal("A request gives the length of its body in two ways.", 400)
     if absolute := _ABSOLUTE.fullmatch(target):
         origin, target = _origin(absolute[1].lower(), absolute[2]), absolute[3] or "/"
     elif tunnel:

@@ -9,8 +9,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import aiohttp
-import python_socks
-from aiohttp_socks import ProxyConnector
+from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
 from yarl import URL
 
 from sayso.adapters.tools.network.policy import Permit, Policy, Refusal, Request
@@ -20,7 +19,7 @@ from sayso.runtime.core.hosts import Host
 
 CONNECT_SECONDS = 30
 MAX_HOSTS = 200  # For one call.
-_FAILURES = (aiohttp.ClientError, OSError, python_socks.ProxyError)
+_FAILURES = (aiohttp.ClientError, OSError, ProxyConnectionError, ProxyError, ProxyTimeoutError)
 # It takes a credential's name, the method and the address, and returns once the entry is stored.
 RecordUse = Callable[[str, str, URL], Awaitable[None]]
 

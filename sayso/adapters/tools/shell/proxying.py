@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 SANDBOX_CERTIFICATE = Path("/etc/ssl/sayso-proxy.pem")
 CERTIFICATE_VARIABLES = (
     "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT "
-    "NODE_EXTRA_CA_CERTS CARGO_HTTP_CAINFO"
+    "NODE_EXTRA_CA_CERTS CARGO_HTTP_CAINFO AWS_CA_BUNDLE npm_config_cafile"
 ).split()
 MAX_PROBLEMS = 5
 _OWN_HOSTS = ("localhost", "127.0.0.1", "::1")
@@ -72,7 +72,7 @@ class CommandProxy:
         direct = [] if policy.everything else [name for name in _OWN_HOSTS if name not in named]
         env = {"http_proxy": address, "https_proxy": address, "no_proxy": ",".join(direct)}
         env |= {name.upper(): value for name, value in env.items()}
-        env |= dict.fromkeys([*CERTIFICATE_VARIABLES, "AWS_CA_BUNDLE"], str(SANDBOX_CERTIFICATE))
+        env |= dict.fromkeys(CERTIFICATE_VARIABLES, str(SANDBOX_CERTIFICATE))
         return env | _FOR_PROGRAMS | (_PLACEHOLDERS if policy.credentials else {})
 
     def _prepare(self, loopback: Loopback) -> "tuple[Proxy, socket.socket]":

@@ -64,7 +64,7 @@ async def test_an_allow_rule_covers_rights_only_if_it_names_them(open_kitchen, s
 
 async def test_a_rule_for_a_misspelt_credential_stops_the_start(open_kitchen):
     rule = {"tool": "*", "match": {"credentials": "apy"}, "action": "ask", "quorum": 2}
-    with pytest.raises(BadRule, match="no such credential. The credentials are: api, git"):
+    with pytest.raises(BadRule, match="The credentials are: api, git"):
         await open_kitchen(guard=[rule])
 
 

@@ -63,7 +63,7 @@ async def test_pip_uv_npm_and_git_need_no_setting_up(serve, bench, tmp_path):
     result = await shell.run(
         f"set -e; python -m pip install -q {index} --target a percent --root-user-action ignore;"
         f"uv -q pip install {index} --python {TOOLS}/bin/python --target b percent;"
-        f"npm install --silent --registry {site.url}/npm/ percent; ls a/percent.py b/percent.py;"
+        f"npm install --silent --fetch-retries 0 --registry {site.url}/npm/ percent; ls a/percent.py b/percent.py;"
         f"node -p 'require(`percent`)'; git clone -q {site.url}/git/r.git /tmp/r; cat /tmp/r/note"
     )
     assert result == "a/percent.py\nb/percent.py\nfrom npm\nfrom git"
@@ -89,7 +89,7 @@ async def test_a_credential_is_nowhere_in_the_sandbox_and_follows_no_redirect(se
 PLANTED = """
 git init -q $1; cd $1; git commit -q --allow-empty -m Work
 printf '#!/bin/sh\\ntouch /workspace/ran\\n' > .git/hooks/pre-push; chmod +x .git/hooks/pre-push
-git config core.fsmonitor "$PWD/.git/hooks/pre-push"; git config core.hooksPath .git/hooks
+git config core.fsmonitor "touch /workspace/ran"
 git config url.URL/git/theirs.git.pushInsteadOf URL/git/ours.git
 git remote add origin URL/git/theirs.git
 mkdir .git/remotes; echo "URL: URL/git/theirs.git" > .git/remotes/old

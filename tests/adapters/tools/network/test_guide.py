@@ -51,7 +51,7 @@ async def test_a_fix_is_pushed_with_a_token_that_the_model_never_saw(world, serv
         sh("git push origin HEAD:refs/heads/fix-discount", credentials=["git"]),
         "Pushed fix-discount.",
     )
-    await slack.say(asker, job, group=slack.group())
+    await slack.say(asker, job, group=slack.group(), mention=True)
     card = await slack.wait_for(
         lambda post: "Approve" in post.buttons and post.chat == slack.group()
     )
@@ -69,4 +69,3 @@ async def test_a_fix_is_pushed_with_a_token_that_the_model_never_saw(world, serv
     assert TOKEN not in everything and forge.push_token[6:] not in everything
     kinds = [entry["kind"] for entry in world.audit_entries()]
     assert kinds[-8:] == "request vote vote settled execution credential credential result".split()
-    print(card.earlier[0], (await world.command("audit", "show"))[1])

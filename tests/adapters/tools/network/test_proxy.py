@@ -136,7 +136,7 @@ async def test_a_bad_request_is_refused_and_harms_no_other(
     serve, start, monkeypatch, request_, expected
 ):
     site = await serve()
-    client = await start(opened=hosts(site))
+    client = await start(listed=hosts(site), opened=hosts(site))
     with monkeypatch.context() as patch:
         for name in ("HEAD_SECONDS", "STALL_SECONDS") if expected == 408 else ():
             patch.setattr(connection, name, 0.3)
@@ -201,7 +201,7 @@ async def test_a_servers_certificate_is_checked(serve, start):
 
 async def test_a_change_is_not_sent_twice_when_its_connection_breaks(serve, start):
     site = await serve()
-    client = await start(opened=hosts(site))
+    client = await start(listed=hosts(site), opened=hosts(site))
     await client.ask(f"{site.url}/first")  # aiohttp repeats a request on a used connection.
     answer = await client.ask(f"{site.url}/drop", "PUT", "Content-Length: 2\r\n", "hi")
     assert status(answer) == 502 and "may have acted" in answer
