@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import time
 from collections.abc import AsyncIterator, Sequence
 
 import anyio
@@ -16,6 +17,8 @@ MAX_HEAD_BYTES = 64 * 1024
 HEAD_SECONDS = 30  # For a whole head to arrive, or for an idle connection to be used again.
 STALL_SECONDS = 300  # For the next part of a body. Git may think for minutes during a push.
 CHUNK_BYTES = 64 * 1024
+BYTES_PER_SECOND = 125_000_000  # One gigabit.
+_SHORTEST_PAUSE = 0.001
 _TLS_HANDSHAKE = 0x16  # The first byte of every TLS connection.
 
 
@@ -24,6 +27,22 @@ class Gone(Exception):
 
 
 _BROKEN = (anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.BusyResourceError, OSError)
+
+
+class _Pace:
+    """Limits the speed of all connections together, since they share the event loop with chats."""
+
+    def __init__(self) -> None:
+        self._busy_until = 0.0
+
+    async def take(self, size: int) -> None:
+        now = time.monotonic()
+        self._busy_until = max(self._busy_until, now) + size / BYTES_PER_SECOND
+        if self._busy_until - now > _SHORTEST_PAUSE:
+            await asyncio.sleep(self._busy_until - now)
+
+
+_pace = _Pace()
 
 
 class Connection:
@@ -64,6 +83,7 @@ class Connection:
                 return
             if (size := size + len(event.data)) > max_bytes:
                 raise body_too_large(max_bytes)
+            await _pace.take(len(event.data))
             yield bytes(event.data)
 
     async def end_empty_body(self) -> None:
@@ -76,6 +96,7 @@ class Connection:
         try:
             if data := self._http.send(event):
                 await self._stream.send(data)
+                await _pace.take(len(data))
         except _BROKEN:
             raise Gone from None
 

@@ -10,7 +10,9 @@ from tests.fakes.site import FakeSite
 @pytest.fixture
 async def serve(tmp_path, monkeypatch):
     """Starts a site. The gateway trusts the certificate of a secure one, unless told not to."""
-    (trusted := tmp_path / "trusted.pem").write_bytes(Authority().certificate)  # It cannot be empty.
+    (trusted := tmp_path / "trusted.pem").write_bytes(
+        Authority().certificate
+    )  # It cannot be empty.
     (repositories := tmp_path / "repositories").mkdir()
     monkeypatch.setenv("SSL_CERT_FILE", str(trusted))
     for name in ("no_proxy", "NO_PROXY"):
