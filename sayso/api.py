@@ -23,6 +23,7 @@ from sayso.config import loader
 from sayso.config.tool_secrets import secrets_for
 from sayso.datadir import CannotStart
 from sayso.runtime.admin import agents, tokens
+from sayso.runtime.approvals import connect_links, private_messages
 from sayso.runtime.core import records, views
 from sayso.runtime.core.errors import Conflict, Invalid, NotFound
 from sayso.runtime.core.secrets import Secrets
@@ -65,7 +66,7 @@ class Approval:
 
     id: str
     run_id: str
-    kind: str  # call, plan, question, budget, outcome or change
+    kind: str  # call, plan, question, budget, connect, outcome or change
     tool: str | None
     arguments: dict[str, Any]
     reason: str
@@ -213,6 +214,19 @@ class Gateway:
         await self._engine.decide(
             approval_id, _person(by, "approver"), choice, fix_surrogates(text)
         )
+
+    async def connect_link(self, approval_id: str) -> str:
+        """Return the link for a `connect` request. Show it only to the request's `asked_by`."""
+        found = await self._engine.read(lambda tx: lookup.decision(tx, OPERATOR, approval_id))
+        if (found.kind, found.status) != ("connect", "pending"):
+            raise Conflict("That request does not wait for a sign-in.")
+        return connect_links.link(self._engine.config, found)
+
+    async def private_messages(self, user: str | None = None) -> list[str]:
+        """Return what tools have sent to this user alone in the last seven days, newest first."""
+        person, cipher = _person(user, "member"), self._engine.config.cipher
+        kept = await self._engine.read(lambda tx: private_messages.kept_for(tx, person, cipher))
+        return [message["text"] for message in kept]
 
     @property
     def _engine(self) -> Engine:

@@ -76,7 +76,7 @@ async def running(
         connect_shell(engine)
         # Import every SDK before any connects, or a slow import would make others miss deadlines.
         runners = [await channels.add_channel(engine, name, settings) for name in settings.channels]
-        servers = mcp.server_tasks(settings, engine.config.tools, secrets)
+        servers = mcp.server_tasks(settings, engine, port.number, say)
         metrics = await stack.enter_async_context(services.open_telemetry(settings, engine))
         for runner in runners:
             stack.push_async_callback(runner.channel.close)
@@ -109,9 +109,13 @@ def _reserve_port(settings: Settings, http: bool) -> Iterator[Port]:
     port = Port(settings.server.host, settings.server.port)
     if (webhooks := settings.webhook_channels) and not http:
         raise datadir.CannotStart(f"channels.{webhooks[0]} has a webhook, so pass http=True.")
+    if (personal := mcp.personal_names(settings)) and not http:
+        raise datadir.CannotStart(
+            f"People sign in to mcp.{personal[0]} in a browser, so pass http=True."
+        )
     with port if http else contextlib.nullcontext():
         if port.problem:
-            if webhooks or not settings.channels:
+            if webhooks or personal or not settings.channels:
                 raise datadir.CannotStart(port.problem)
             log.error("%s The chat channels go on.", port.problem)
         yield port

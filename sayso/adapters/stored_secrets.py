@@ -8,6 +8,7 @@ from pathlib import Path
 from sayso.adapters.store import database
 from sayso.runtime.core.encryption import PREFIX, SECRET_SLOT, Cipher
 from sayso.runtime.core.states import UNFINISHED
+from sayso.runtime.ports.personal import CONNECTED
 from sayso.runtime.ports.store import Above, Between, Containing, Tx, put_preference
 from sayso.runtime.schedules.operations import SECRET_PREFIX
 
@@ -60,6 +61,17 @@ def unreadable(tx: Tx, cipher: Cipher, *, drop: bool = False) -> list[str]:
             )
             if drop:
                 tx.runs.update({"id": run.id}, downstream_token=None)
+    for row in tx.personal_secrets.find():
+        if not cipher.can_decrypt(row.value):
+            if row.kind == CONNECTED:
+                lines.append(
+                    f"The connection of {row.person_id} to {row.service}. They get a new Connect "
+                    "link at their next call."
+                )
+            if drop:
+                tx.personal_secrets.delete(
+                    tenant=row.tenant, person_id=row.person_id, key=row.key, value=row.value
+                )
     if drop:
         for message in tx.outbox.find(slot=_SECRET_SLOTS):
             if not cipher.can_decrypt(message.text):

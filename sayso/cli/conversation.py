@@ -64,6 +64,12 @@ class Conversation:
         requests = self._call("GET", "/api/v1/approvals?status=pending")
         return [request for request in requests if request["sessionId"] == self.session_id]
 
+    def connections(self) -> list[Json]:
+        return list(self._call("GET", "/api/v1/connections"))
+
+    def disconnect(self, service: str) -> None:
+        self._call("DELETE", f"/api/v1/connections/{quote(service, safe='')}")
+
     def last_message(self) -> Json | None:
         """Return the message that began the latest turn."""
         return next(reversed(self._first_messages()), None)

@@ -9,11 +9,11 @@ from typing import Any
 import typer
 from mcp.client import oauth
 
+from sayso.adapters.mcp.oauth import find_challenge
 from sayso.adapters.mcp.server import McpServer
-from sayso.adapters.mcp.transport import root_cause
 from sayso.cli.output import printable, say, say_json
 from sayso.config import Settings
-from sayso.runtime.core.errors import Invalid, NotFound
+from sayso.runtime.core.errors import Conflict, Invalid, NotFound
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import Json
 from sayso.runtime.tools.toolbox import Toolbox
@@ -31,7 +31,21 @@ def show(settings: Settings, only: str | None, *, as_json: bool = False) -> bool
         say("There are no MCP servers. Add [mcp.NAME] or mcp_file to the settings.")
     names, secrets = [only] if only else list(settings.mcp), Secrets(settings.secrets)
     enabled = [name for name in names if settings.mcp[name].enabled]
-    servers = [mcp.server(name, settings, Toolbox(), secrets) for name in enabled]
+    personal = [name for name in enabled if settings.mcp[name].personal]
+    servers = [
+        mcp.server(name, settings, Toolbox(), secrets) for name in enabled if name not in personal
+    ]
+    problems: dict[str, str | None] = dict.fromkeys(personal)
+
+    async def check_personal(name: str) -> None:
+        try:
+            await mcp.find_redirect_uri(name, settings, secrets)
+            line = f"{name}: each person signs in, and gets the tools of their own account"
+        except Conflict as problem:
+            problems[name] = secrets.mask(str(problem))
+            line = f"{name} is not working. {problems[name]}"
+        if not as_json:
+            say(printable(line))
 
     async def check(server: McpServer) -> None:
         await server.probe()
@@ -44,15 +58,19 @@ def show(settings: Settings, only: str | None, *, as_json: bool = False) -> bool
         say("\n".join(map(printable, lines)))
 
     async def check_all() -> None:
-        await asyncio.gather(*map(check, servers))
+        await asyncio.gather(*map(check, servers), *map(check_personal, personal))
 
     _run(check_all())
     disabled = [name for name in names if name not in enabled]
     if as_json:
-        say_json([*map(_view, servers), *({"name": name, "enabled": False} for name in disabled)])
+        views = list(map(_view, servers))
+        for name, problem in problems.items():
+            state = {"name": name, "enabled": True, "personal": True, "problem": problem}
+            views.append(state | {"tools": [], "leftOut": {}})
+        say_json([*views, *({"name": name, "enabled": False} for name in disabled)])
     elif disabled:
         say("\n".join(f"{name}: switched off" for name in disabled))
-    return not any(server.problem for server in servers)
+    return not (any(server.problem for server in servers) or any(problems.values()))
 
 
 def login(settings: Settings, name: str, *, paste: bool) -> None:
@@ -62,7 +80,7 @@ def login(settings: Settings, name: str, *, paste: bool) -> None:
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     async def sign_in() -> None:
-        challenge = await _challenge(server)
+        challenge = await find_challenge(server.endpoint, server.settings.start_timeout)
         if paste:
             redirect = settings.mcp[name].oauth.redirect_uri or PASTED_REDIRECT
             request = await account.start_authorization(
@@ -93,20 +111,6 @@ def logout(settings: Settings, name: str) -> None:
             say(f"Signed out of {name}. It did not revoke the tokens; they are deleted here.")
 
     _run(sign_out())
-
-
-async def _challenge(server: McpServer) -> oauth.Challenge | None:
-    """Try to connect. If the server refuses, return where to sign in and for which scopes."""
-    try:
-        async with (
-            asyncio.timeout(server.settings.start_timeout),
-            server.endpoint.connect() as client,
-        ):
-            await client.list_tools()
-    except Exception as errors:  # Any other error appears again during or after the sign-in.
-        if isinstance(error := root_cause(errors), oauth.AuthorizationRequiredError):
-            return error.challenge
-    return None
 
 
 def _run(work: Coroutine[Any, Any, None]) -> None:
@@ -147,6 +151,11 @@ def _view(server: McpServer) -> Json:
 
 def _account(settings: Settings, name: str, secrets: Secrets) -> oauth.UserAuth:
     _check_name(settings, name)
+    if settings.mcp[name].personal:
+        raise Invalid(
+            f"{name} has no shared account. Each person signs in from their chat, "
+            "and signs out with /connections."
+        )
     if (account := mcp.account(name, settings, secrets)) is None:
         raise Invalid(f"{name} takes no sign-in: that is for a url with no Authorization header.")
     return account

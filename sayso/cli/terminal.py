@@ -31,6 +31,7 @@ HELP = """\
 /save [FOLDER]  Save the files that the agent sent last, by default here
 /approve        Look at a waiting request or question again, and decide it
 /deny [REASON]  Deny the waiting call
+/connections    List your connected accounts; with end NAME, end one
 /quit           Leave, as do Ctrl-D and, at the prompt, Ctrl-C
 Ctrl-C stops a running turn. Start a message with // to send one that begins with /."""
 COMMANDS = {"/help", "/exit", *(line.split()[0] for line in HELP.splitlines())}
@@ -135,6 +136,8 @@ class Terminal:
                 self._attach(rest.strip())
             case "/save":
                 self._save(rest.strip())
+            case "/connections":
+                self._connections(rest.split())
             case "/approve" | "/deny":
                 self._decide_pending(command == "/deny", rest)
             case _:
@@ -166,6 +169,30 @@ class Terminal:
         if last := conversation.last_message():
             self._display.line(f"Last turn: {conversation.run(last['runId'])['status']}")
         self._display.line(f"Waiting for a decision: {len(conversation.pending())}")
+
+    def _connections(self, words: list[str]) -> None:
+        if len(words) == 2 and words[0] == "end":
+            self._conversation.disconnect(words[1])
+        elif words:
+            raise Conflict("Use /connections or /connections end NAME.")
+        if not (found := self._conversation.connections()):
+            self._display.line("No service here uses personal accounts.")
+        for one in found:
+            since = one["connectedAt"] and f"connected since {one['connectedAt']}"
+            self._display.line(f"{one['service']}: {one['link'] or since or 'not connected'}")
+
+    def _await_sign_in(self, request: Json) -> bool:
+        """Show the Connect link, and return whether the request was settled meanwhile."""
+        links = {one["service"]: one["link"] for one in self._conversation.connections()}
+        if link := links.get(request["service"]):
+            self._display.line(f"To connect your account at {request['service']}, open {link}")
+            self._discard_typeahead()
+            if self._read("Press Enter when you have signed in, or type deny: ") == "deny":
+                return self._conversation.decide(request, "deny", {})
+        if self._conversation.run(request["runId"])["approvalId"] != request["approvalId"]:
+            return True
+        self._display.line("Left waiting. /approve brings it back.", DIM)
+        return False
 
     def _decide_pending(self, deny: bool, reason: str) -> None:
         """Handle /approve and /deny. Only denying the one pending call skips showing its card."""
@@ -203,6 +230,8 @@ class Terminal:
 
     def _ask(self, request: Json) -> bool:
         """Ask the person to decide a request, and return whether it is now settled."""
+        if request["kind"] == "connect":
+            return self._await_sign_in(request)
         ask = self._answer if request["kind"] == "question" else self._choose
         if (answer := ask(request)) is None:
             self._display.line("Left waiting. /approve brings it back.", DIM)

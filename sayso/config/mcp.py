@@ -1,5 +1,6 @@
 """The [mcp.NAME] tables, each of which describes one MCP server."""
 
+import ipaddress
 import json
 import re
 from collections.abc import Iterable
@@ -60,6 +61,7 @@ class McpServer(Table):
     transport: Annotated[Literal["http", "sse"], AnyCase] = "http"
     headers: dict[Text, Text] = Field(default_factory=dict, repr=False)
     oauth: OAuth = OAuth()
+    personal: bool = False
     tools: list[Text] = Field(default_factory=lambda: ["*"])
     tenants: list[Text] = Field(default_factory=lambda: [DEFAULT_TENANT])
     trust_hints: bool = False
@@ -71,7 +73,7 @@ class McpServer(Table):
     def _check_command_or_url(self) -> Self:
         if self.enabled and bool(self.command) == bool(self.url):
             raise ValueError("give either a command that starts the server, or its url")
-        own, others = "command", {"transport", "headers", "oauth"}
+        own, others = "command", {"transport", "headers", "oauth", "personal"}
         if self.url:
             own, others = "url", {"args", "env", "cwd"}
         if self.enabled and (misplaced := others & self.model_fields_set):
@@ -82,6 +84,32 @@ class McpServer(Table):
             if not (re.fullmatch(r"[\w-]+", name, re.ASCII) and re.fullmatch(r"[ -~]+", value)):
                 raise ValueError(f"the header {name!r} holds an unusual character. Copy it again")
         return self
+
+    @model_validator(mode="after")
+    def _check_personal(self) -> Self:
+        if not (self.personal and self.url):
+            return self
+        if self.has_credentials:
+            raise ValueError(
+                "personal does not go with an Authorization header, or a password in url"
+            )
+        if self.oauth.redirect_uri:
+            raise ValueError(
+                "personal does not go with oauth.redirect_uri. Sayso makes that address from "
+                "[server] public_url, and `sayso doctor` prints it"
+            )
+        if not is_protected(self.url):
+            raise ValueError(
+                "a personal server's url must start with https://, unless it is on this machine"
+            )
+        return self
+
+    @property
+    def has_credentials(self) -> bool:
+        """Whether the settings themselves give the account, so that nobody signs in."""
+        return "@" in urlsplit(self.url or "").netloc or "authorization" in map(
+            str.lower, self.headers
+        )
 
     @property
     def secrets(self) -> list[str]:
@@ -95,6 +123,19 @@ class McpServer(Table):
             found += re.findall(r"://[^/:@\s]*:([^/@\s]+)@", text)
             found += re.findall(r"\bBearer ([\w.~+/=-]+)", text)
         return [*found, *secrets_in(self.oauth)]
+
+
+def is_protected(url: str) -> bool:
+    """Whether OAuth may use this address: it is HTTPS, or it does not leave this machine."""
+    return url.lower().startswith("https://") or is_on_this_machine(url)
+
+
+def is_on_this_machine(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def check_names(names: Iterable[str]) -> None:

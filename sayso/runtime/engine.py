@@ -157,12 +157,15 @@ class Engine:
         choice: Choice,
         reason: str = "",
         grant: Scope | None = None,
+        downstream_token: str | None = None,
     ) -> Decision:
         """Vote on a decision. The run resumes once the vote settles the decision."""
         return await self.vote(
             by,
             f"{choice}:{decision_id}",
-            lambda work: decisions.decide(work, decision_id, by, choice, reason, grant),
+            lambda work: decisions.decide(
+                work, decision_id, by, choice, reason, grant, downstream_token
+            ),
         )
 
     async def vote(self, by: Person, attempt: str, job: Callable[[UnitOfWork], T]) -> T:

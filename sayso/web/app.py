@@ -12,6 +12,7 @@ from sayso.runtime.core.i18n import translate
 from sayso.runtime.engine import Engine
 from sayso.web import auth, console, openai_api, page
 from sayso.web.api import (
+    account,
     agents,
     changes,
     channels,
@@ -28,7 +29,7 @@ from sayso.web.api import (
     tools,
 )
 from sayso.web.http import envelope, release_body_lock, upload_limit
-from sayso.web.page import frame
+from sayso.web.page import connect, frame
 
 log = logging.getLogger(__name__)
 
@@ -45,10 +46,12 @@ _ROUTES = (
     schedules,
     channels,
     people,
+    account,
     governance,
     operations,
     metrics,
     page,
+    connect,
     console,
 )
 _STATUS: dict[type[Exception], int] = {

@@ -40,7 +40,7 @@ Downstream = Annotated[
         min_length=8,
         max_length=8192,
         pattern="^[ -~]+$",
-        description="The caller's token for the MCP servers that are set to get it.",
+        description="The caller's token for Python tools, and for MCP servers with forward_token.",
     ),
 ]
 

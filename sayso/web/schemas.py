@@ -69,7 +69,7 @@ class Run(Schema):
     trace_id: str
     run_version: int
     status: Status
-    pause_reason: Literal["approval", "question", "budget", "user", "delegation"] | None
+    pause_reason: Literal["approval", "question", "budget", "connect", "user", "delegation"] | None
     finish_reason: FinishReason | None
     content: str = Field(description="The answer.")
     error: str | None
@@ -92,12 +92,13 @@ class Vote(Schema):
 
 
 class Approval(Schema):
-    """A request for a decision on a call, a plan, a question, a budget or a recovery."""
+    """A request about a call, a plan, a question, a budget, a recovery or a sign-in."""
 
     approval_id: str
     run_id: str
     session_id: str
     kind: DecisionKind
+    service: str | None = Field(description="For `connect`, the service to sign in to.")
     call_id: str | None
     tool: str | None
     arguments: Json | None

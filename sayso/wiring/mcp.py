@@ -1,31 +1,68 @@
 """Build the clients of the configured MCP servers."""
 
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sayso import datadir
 from sayso.config import Settings, SettingsError
+from sayso.config.mcp import is_on_this_machine, is_protected
+from sayso.runtime.approvals import connect_links
 from sayso.runtime.core.secrets import Secrets
+from sayso.runtime.engine import Engine
 from sayso.runtime.tools.toolbox import SourceStatus, Toolbox, is_named
 
 if TYPE_CHECKING:
+    import httpx2
     from mcp.client.oauth import UserAuth
 
+    from sayso.adapters.mcp.oauth import OAuthClient
+    from sayso.adapters.mcp.personal import PersonalServer
     from sayso.adapters.mcp.server import McpServer
+    from sayso.adapters.mcp.tool import McpSettings
     from sayso.adapters.mcp.transport import Endpoint
+
+SET_PUBLIC_URL = "Set [server] public_url to the https address at which people reach Sayso."
 
 
 def server_tasks(
-    settings: Settings, toolbox: Toolbox, secrets: Secrets
+    settings: Settings, engine: Engine, port: int, say: Callable[[str], None]
 ) -> list[Coroutine[Any, Any, None]]:
-    """One coroutine for each enabled server, which keeps that server connected."""
-    names = [name for name, entry in settings.mcp.items() if entry.enabled]
+    """One coroutine for each enabled server, which looks after its connections."""
+    toolbox, secrets = engine.config.tools, engine.config.secrets
+    names = [name for name, entry in settings.mcp.items() if entry.enabled and not entry.personal]
     clients = [server(name, settings, toolbox, secrets) for name in names]
     for client in clients:
         toolbox.report(partial(unmatched_rules, settings, client))
-    return [client.run() for client in clients]
+    personal = [_personal_server(name, settings, engine, port) for name in personal_names(settings)]
+    if personal and (warning := reach_warning(settings, port)):
+        say(f"{warning} {SET_PUBLIC_URL}")
+    return [client.run() for client in clients] + [client.run() for client in personal]
+
+
+def personal_names(settings: Settings) -> list[str]:
+    """The enabled servers at which each person signs in."""
+    return [name for name, entry in settings.mcp.items() if entry.enabled and entry.personal]
+
+
+def gateway_url(name: str, settings: Settings, port: int | None = None) -> str:
+    """The address that a personal server's Connect links start with."""
+    url = (settings.server.public_url or settings.server.url(port)).rstrip("/")
+    if not is_protected(url):
+        raise SettingsError(
+            f"mcp.{name}.personal: a sign-in cannot return to {url}, as that is not https. "
+            f"{SET_PUBLIC_URL}"
+        )
+    return url
+
+
+def reach_warning(settings: Settings, port: int | None = None) -> str | None:
+    """Warn if Connect links cannot be opened from another device."""
+    url = settings.server.public_url or settings.server.url(port)
+    if not is_on_this_machine(url):
+        return None
+    return f"Connect links lead to {url}, so they work only in a browser on this machine."
 
 
 def prefixes(settings: Settings) -> list[str]:
@@ -35,20 +72,9 @@ def prefixes(settings: Settings) -> list[str]:
 
 def server(name: str, settings: Settings, toolbox: Toolbox, secrets: Secrets) -> "McpServer":
     from sayso.adapters.mcp.server import McpServer, source
-    from sayso.adapters.mcp.tool import McpSettings
 
-    entry = settings.mcp[name]
-    terms = McpSettings(
-        name,
-        tuple(entry.tools),
-        frozenset(entry.tenants),
-        entry.trust_hints,
-        entry.forward_token,
-        entry.timeout,
-        entry.start_timeout,
-        local=not entry.url,
-    )
-    client = McpServer(terms, _endpoint(name, settings, secrets), toolbox, secrets)
+    endpoint = _endpoint(name, settings, secrets)
+    client = McpServer(_terms(name, settings), endpoint, toolbox, secrets)
     toolbox.expect(source(name))
     toolbox.report(client.conditions)
     return client
@@ -59,17 +85,52 @@ def account(name: str, settings: Settings, secrets: Secrets) -> "UserAuth | None
     from sayso.adapters.mcp import oauth
 
     entry = settings.mcp[name]
-    if not entry.url or "@" in entry.url.split("/")[2]:
+    if not entry.url or entry.has_credentials:
         return None
-    if "authorization" in map(str.lower, entry.headers):
-        return None
+    folder, cipher = settings.data_dir / "mcp", datadir.cipher(settings)
+    return oauth.account(name, oauth_client(name, settings, secrets), folder, secrets, cipher)
+
+
+def oauth_client(
+    name: str, settings: Settings, secrets: Secrets, port: int | None = None
+) -> "OAuthClient":
+    """How Sayso signs in to a remote server. Raises `SettingsError` if that cannot work."""
+    from mcp.client.oauth import InMemoryOAuthStore
+
+    from sayso.adapters.mcp.oauth import ISSUER_HASH, OAuthClient
+
+    entry = settings.mcp[name]
     secret = entry.oauth.client_secret
     options = dict(entry.oauth) | {"client_secret": secret.get_secret_value() if secret else None}
-    folder, cipher = settings.data_dir / "mcp", datadir.cipher(settings)
+    if entry.personal:
+        base = gateway_url(name, settings, port) + connect_links.PATH
+        options["redirect_uri"] = f"{base}/{ISSUER_HASH}/callback"
+    client = OAuthClient(url=entry.url or "", **options)
     try:
-        return oauth.account(name, entry.url, folder, secrets, cipher, **options)
+        client.auth(InMemoryOAuthStore(), name)
     except ValueError as error:
         raise SettingsError(f"mcp.{name}: {secrets.mask(str(error))}.") from None
+    return client
+
+
+def http_endpoint(name: str, settings: Settings, auth: "httpx2.Auth | None") -> "Endpoint":
+    from sayso.adapters.mcp.http import HttpEndpoint
+
+    entry = settings.mcp[name]
+    sse = entry.transport == "sse"
+    return HttpEndpoint(name, entry.url or "", entry.headers, auth, sse=sse, timeout=entry.timeout)
+
+
+async def find_redirect_uri(name: str, settings: Settings, secrets: Secrets) -> str:
+    """Check that people could sign in to a personal server, and return where that returns to.
+
+    Raises `Conflict` with the reason if they could not.
+    """
+    from sayso.adapters.mcp.oauth import check_sign_in
+
+    endpoint = partial(http_endpoint, name, settings)
+    client, seconds = oauth_client(name, settings, secrets), settings.mcp[name].start_timeout
+    return await check_sign_in(client, endpoint, seconds)
 
 
 def unmatched_rules(settings: Settings, server: "McpServer") -> Iterator[SourceStatus]:
@@ -90,14 +151,45 @@ def unmatched_rules(settings: Settings, server: "McpServer") -> Iterator[SourceS
             )
 
 
+def _personal_server(name: str, settings: Settings, engine: Engine, port: int) -> "PersonalServer":
+    from sayso.adapters.mcp.personal import PersonalServer
+    from sayso.adapters.mcp.server import source
+
+    toolbox = engine.config.tools
+    toolbox.personal[name] = client = PersonalServer(
+        _terms(name, settings),
+        oauth_client(name, settings, engine.config.secrets, port),
+        partial(http_endpoint, name, settings),
+        engine,
+        gateway_url(name, settings, port),
+    )
+    toolbox.supply(source(name), [client.connect_tool])
+    toolbox.report(client.conditions)
+    return client
+
+
+def _terms(name: str, settings: Settings) -> "McpSettings":
+    from sayso.adapters.mcp.tool import McpSettings
+
+    entry = settings.mcp[name]
+    return McpSettings(
+        name,
+        tuple(entry.tools),
+        frozenset(entry.tenants),
+        entry.trust_hints,
+        entry.forward_token,
+        entry.timeout,
+        entry.start_timeout,
+        local=not entry.url,
+    )
+
+
 def _endpoint(name: str, settings: Settings, secrets: Secrets) -> "Endpoint":
-    from sayso.adapters.mcp.http import HttpEndpoint
     from sayso.adapters.mcp.stdio import StdioEndpoint
 
     entry = settings.mcp[name]
     if entry.url:
-        auth, sse = account(name, settings, secrets), entry.transport == "sse"
-        return HttpEndpoint(name, entry.url, entry.headers, auth, sse=sse, timeout=entry.timeout)
+        return http_endpoint(name, settings, account(name, settings, secrets))
     command = [
         f"{Path.home()}{word[1:]}" if word.startswith("~/") else word
         for word in (entry.command or "", *entry.args)

@@ -1,9 +1,11 @@
 """Every route, tried by every role and by another tenant."""
 
 import itertools
+import math
 import re
 
 from sayso.runtime.admin import pairing
+from sayso.runtime.core.records import PersonalSecret
 from sayso.runtime.core.values import Address, Person
 from sayso.web.app import create_app
 from tests.fakes.model import call
@@ -32,7 +34,7 @@ ASKER = (401, 404, 404, 403, 200, 403, 403)
 DECIDERS = (401, 404, 404, 200, 403, 200, 200)
 EVERYONES_PAGES = (
     "approvals conversations runs schedules agents models tools skills knowledge grants memory "
-    "usage"
+    "usage account"
 )
 ADMINS_PAGES = "agents/new connections people tokens audit"
 
@@ -97,6 +99,15 @@ ROUTES = [
     ("GET /api/v1/grants", None, SIGNED_IN),
     ("DELETE /api/v1/grants/{grant}", None, (401, 404, 404, 200, 200, 200, 200)),
     ("GET /api/v1/tools", None, SIGNED_IN),
+    ("GET /api/v1/connections", None, SIGNED_IN),
+    ("DELETE /api/v1/connections/{connection}", None, (401, 404, 404, 404, 200, 404, 404)),
+    ("GET /api/v1/private-messages", None, SIGNED_IN),
+    ("DELETE /api/v1/private-messages/{private}", None, (401, 404, 404, 404, 200, 404, 404)),
+    # Only a link or a sign-in that is under way opens these. `test_connections.py` has both.
+    ("GET /connect/unknown", None, (404,) * 7),
+    ("POST /connect/unknown", None, (404,) * 7),
+    ("GET /connect/unknown/callback", None, (403,) * 7),
+    ("GET /connect/requests/{approval}", None, (401, 404, 404, 404, 404, 404, 404)),
     ("GET /api/v1/memory", None, SIGNED_IN),
     ("DELETE /api/v1/memory/{fact}", None, (401, 404, 404, 404, 200, 404, 404)),
     ("GET /api/v1/schedules", None, SIGNED_IN),
@@ -220,6 +231,27 @@ class Things:
     async def fact(self):
         await self.owner.chat("note")
         return (await self.owner.data("GET", "/api/v1/memory"))[0]["id"]
+
+    async def connection(self):
+        await self._personal_secret("tickets", "tokens")
+        return "tickets"
+
+    async def private(self):
+        return await self._personal_secret("", "message")
+
+    async def _personal_secret(self, service, kind):
+        row = PersonalSecret(
+            tenant="default",
+            person_id="web:owner",
+            service=service,
+            kind=kind,
+            key=await self.name(),
+            value=self.world.engine.config.cipher.encrypt("a secret"),
+            created_at=1,
+            expires_at=math.inf,
+        )
+        await self.world.engine.write(lambda work: work.tx.personal_secrets.add(row))
+        return row.key
 
     async def schedule(self):
         return (await self.owner.data("POST", "/api/v1/schedules", HOOK))["scheduleId"]

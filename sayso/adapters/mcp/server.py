@@ -17,9 +17,9 @@ from sayso.adapters.mcp.tool import McpSettings, McpTool
 from sayso.adapters.mcp.transport import Endpoint, root_cause
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.tasks import wait_for_event
-from sayso.runtime.core.values import Json
+from sayso.runtime.core.values import Json, Person
 from sayso.runtime.ports.tool import ToolError
-from sayso.runtime.tools.toolbox import SourceStatus, Toolbox, is_named
+from sayso.runtime.tools.toolbox import SourceStatus, Toolbox
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,9 @@ class McpServer:
         except Exception as error:
             self._record_failure(error)
 
-    async def call(self, tool: McpTool, arguments: Json, meta: Any) -> types.CallToolResult:
+    async def call(
+        self, tool: McpTool, arguments: Json, meta: Any, person: Person
+    ) -> types.CallToolResult:
         await wait_for_event(self._state_known, min(RECONNECT_SECONDS, tool.timeout / 2))
         if (client := self._client) is None:
             text = f"The MCP server {self.settings.name} is not available. The call did not run."
@@ -164,19 +166,10 @@ class McpServer:
         self._state_known.set()
 
     def _build(self, entries: list[Any]) -> tuple[dict[str, McpTool], dict[str, str]]:
-        tools: dict[str, McpTool] = {}
-        flaws = {}
-        # Sort by name, because a provider's prompt cache needs the request's prefix to be stable.
-        for entry in sorted(entries, key=tool_list.name_of):
-            if is_named(name := tool_list.name_of(entry), self.settings.tools):
-                try:
-                    tool = McpTool(
-                        tool_list.parse_definition(entry, self._secrets), self.settings, self.call
-                    )
-                    tools.setdefault(tool.spec.name, tool)
-                except tool_list.UnusableTool as flaw:
-                    flaws[f"{self.settings.name}__{name[: tool_list.MAX_NAME]}"] = str(flaw)
-        return tools, flaws
+        definitions, flaws = tool_list.parse_all(entries, self.settings.tools, self._secrets)
+        tools = (McpTool(definition, self.settings, self.call) for definition in definitions)
+        named_flaws = {f"{self.settings.name}__{name}": flaw for name, flaw in flaws.items()}
+        return {tool.spec.name: tool for tool in tools}, named_flaws
 
     def _publish_tools(
         self, entries: list[Any] | None, tools: dict[str, McpTool], flaws: dict[str, str]

@@ -16,7 +16,7 @@ from sayso.adapters.mcp import results
 from sayso.adapters.mcp.http import forwarded_token
 from sayso.adapters.mcp.tool_list import Definition
 from sayso.adapters.mcp.transport import describe_error
-from sayso.runtime.core.values import Json
+from sayso.runtime.core.values import Json, Person
 from sayso.runtime.ports.tool import CallInfo, Result, Tool, ToolContext, ToolError, ToolSpec
 
 MAX_FAULTS = 5
@@ -36,8 +36,8 @@ class McpSettings:
     local: bool  # Whether Sayso starts the server, which then shares Sayso's file system.
 
 
-# Calls a tool with its arguments and the request's metadata.
-Caller = Callable[["McpTool", Json, Any], Awaitable[types.CallToolResult]]
+# Calls a tool with its arguments and the request's metadata, for a person.
+Caller = Callable[["McpTool", Json, Any, Person], Awaitable[types.CallToolResult]]
 
 
 class McpTool(Tool):
@@ -93,7 +93,7 @@ class McpTool(Tool):
             meta["sayso/downstreamToken"] = token
         reset_token = forwarded_token.set(token)
         try:
-            answer = await self._call(self, arguments, meta)
+            answer = await self._call(self, arguments, meta, context.person)
         except (MCPError, OAuthError, ValueError) as error:
             raise self._failure(error) from None
         finally:

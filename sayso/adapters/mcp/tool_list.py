@@ -2,8 +2,9 @@
 
 import asyncio
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import jsonschema
 import orjson
@@ -14,6 +15,7 @@ from sayso.runtime.core import json_checks
 from sayso.runtime.core.json_checks import deeper_than
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import Json, fix_surrogates
+from sayso.runtime.tools.toolbox import is_named
 
 MAX_TOOLS, MAX_PAGES = 2000, 500
 MAX_NAME, MAX_DESCRIPTION, MAX_SCHEMA_BYTES, MAX_DEPTH = 128, 2000, 100_000, 64
@@ -36,6 +38,16 @@ class Definition:
     validator: Validator
     read_only: bool  # This and `idempotent` are the server's own unverified hints.
     idempotent: bool
+    draft: str  # The address of the JSON Schema draft that accepts the schema.
+
+    def to_json(self) -> Json:
+        return {name: getattr(self, name) for name in self.__slots__ if name != "validator"}
+
+    @classmethod
+    def from_json(cls, stored: Json) -> Self:
+        """Rebuild a definition quickly, without checking its schema again."""
+        draft = jsonschema.validators.validator_for({"$schema": stored["draft"]}, _DRAFTS[0])
+        return cls(**stored, validator=json_checks.bounded_validator(stored["schema"], draft))
 
 
 class ToolLister:
@@ -73,6 +85,22 @@ def name_of(entry: object) -> str:
     return fix_surrogates(name) if isinstance(name, str) else ""
 
 
+def parse_all(
+    entries: list[Any], globs: Sequence[str], secrets: Secrets
+) -> tuple[list[Definition], dict[str, str]]:
+    """Return the usable tools that the globs select, and why each other selected tool is not."""
+    definitions: dict[str, Definition] = {}
+    flaws = {}
+    # Sort by name, because a provider's prompt cache needs the request's prefix to be stable.
+    for entry in sorted(entries, key=name_of):
+        if is_named(name := name_of(entry), globs):
+            try:
+                definitions.setdefault(name, parse_definition(entry, secrets))
+            except UnusableTool as flaw:
+                flaws[name[:MAX_NAME]] = str(flaw)
+    return list(definitions.values()), flaws
+
+
 def parse_definition(entry: Any, secrets: Secrets) -> Definition:
     name = name_of(entry)
     if not (0 < len(name) <= MAX_NAME and name.isprintable()):
@@ -82,8 +110,14 @@ def parse_definition(entry: Any, secrets: Secrets) -> Definition:
     hints = entry["annotations"] if isinstance(entry.get("annotations"), dict) else {}
     schema = _parse_schema(entry.get("inputSchema") or {})
     read_only, idempotent = (hints.get(key) is True for key in ("readOnlyHint", "idempotentHint"))
-    validator, shown = _validator(schema), secrets.mask_json(schema)
-    return Definition(name, about[:MAX_DESCRIPTION], shown, validator, read_only, idempotent)
+    draft, shown = _draft_of(schema), secrets.mask_json(schema)
+    validator, draft_id = (
+        json_checks.bounded_validator(schema, draft),
+        draft.ID_OF(draft.META_SCHEMA),
+    )
+    return Definition(
+        name, about[:MAX_DESCRIPTION], shown, validator, read_only, idempotent, draft_id
+    )
 
 
 def _parse_schema(given: object) -> Json:
@@ -109,8 +143,8 @@ def _repair_node(node: Json) -> Json:
     return {k: v for k, v in node.items() if v is not None or k in ("default", "const")}
 
 
-def _validator(schema: Json) -> Validator:
-    """Use the first JSON Schema draft that accepts the schema.
+def _draft_of(schema: Json) -> Any:
+    """Return the first JSON Schema draft that accepts the schema.
 
     Servers often write an older draft than the one they declare, or declare none.
     """
@@ -124,8 +158,7 @@ def _validator(schema: Json) -> Validator:
         except jsonschema.SchemaError as fault:
             faults.append(f"at {fault.json_path}, {fault.message}"[:200])
         else:
-            validator: Validator = json_checks.bounded_validator(schema, draft)
-            return validator
+            return draft
     raise UnusableTool(f"its schema is invalid: {faults[0]}")
 
 

@@ -195,6 +195,12 @@ table(
     check("not_negative", "tokens >= 0 AND cost >= 0 AND messages >= 0"),
 )
 table("facts", records.Fact, "id tenant", index("person_id"))
+table(
+    "personal_secrets",
+    records.PersonalSecret,
+    "tenant person_id service kind key",
+    index("expires_at"),
+)
 table("grants", records.Grant, "id", index("person_id"))
 table("overheard", records.Overheard, "key", index("place created_at"), index("created_at"))
 table("prompts", records.Prompt, "key")

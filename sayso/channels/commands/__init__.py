@@ -6,7 +6,7 @@ A command acts as soon as it arrives, in one transaction with its inbox record a
 import re
 from collections.abc import Callable
 
-from sayso.channels.commands import access, choices, listings, runs, votes
+from sayso.channels.commands import access, choices, connections, listings, runs, votes
 from sayso.channels.commands.command import Command
 from sayso.channels.port import Incoming
 from sayso.runtime.core.errors import Conflict
@@ -77,6 +77,7 @@ _COMMANDS: dict[str, tuple[Callable[[UnitOfWork, Command], str | None], str]] = 
     "grants": (access.standing_grants, "List the calls that need no approval, or revoke one"),
     "usage": (access.usage, "Show today's use of the budgets"),
     "link": (access.link, "Join your accounts on different platforms"),
+    "connections": (connections.list_or_end, "List your connected accounts, or end one"),
     "people": (access.people, "For admins: list, add or remove people"),
     "memory": (listings.memory_facts, "List what I remember about you, or forget some"),
     "schedules": (listings.schedules, "List your schedules, or pause, resume or delete one"),

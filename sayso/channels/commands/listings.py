@@ -57,7 +57,7 @@ def schedules(work: UnitOfWork, command: Command) -> str:
 def tools(work: UnitOfWork, command: Command) -> str:
     sender, toolbox = command.sender, work.config.tools
     lines = [
-        tr("**Tools:** ") + ", ".join(f"`{name}`" for name in toolbox.for_tenant(sender.tenant)),
+        tr("**Tools:** ") + ", ".join(f"`{name}`" for name in toolbox.for_person(work.tx, sender)),
         "",
     ]
     for source in toolbox.conditions(sender.tenant):

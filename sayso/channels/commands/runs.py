@@ -116,6 +116,8 @@ def status(work: UnitOfWork, command: Command) -> str:
 
 
 def _describe(run: Run) -> str:
+    if run.pause_reason == "connect":
+        return tr("Waiting for a sign-in")
     if run.decision_id:
         return tr("Waiting for a decision on `{id}`", id=run.decision_id[: cards.SHORT_ID])
     if run.pause_reason == "delegation":

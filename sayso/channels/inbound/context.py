@@ -19,6 +19,7 @@ from sayso.runtime.chats import conversations, cursors, inbox
 from sayso.runtime.core import clock
 from sayso.runtime.core.processes import WAKE_UP
 from sayso.runtime.core.records import Run
+from sayso.runtime.core.safe_text import is_private
 from sayso.runtime.core.values import Json, fix_surrogates
 from sayso.runtime.engine import Engine
 from sayso.runtime.models.projection import clip
@@ -37,6 +38,7 @@ SUBJECT_CHARACTERS = 60_000  # Shared by the quoted messages that a turn is prob
 BACKGROUND_CHARACTERS = 40_000  # Shared by the other quoted messages.
 MIN_CHARACTERS = 2000  # Each quoted message gets this many, however many messages there are.
 RECENT_RUNS = 20  # How far back to look for the last run that quoted a thread.
+WITHHELD = "[A private message, which you may not see.]"
 UNREAD = Quote("", "Note", "The earlier messages here could not be read; say so.")
 
 
@@ -131,7 +133,8 @@ class ContextBuilder:
                 limit = SUBJECT_CHARACTERS // len(subjects)
             else:
                 limit = BACKGROUND_CHARACTERS // len(quotes)
-            if text := self._excerpt(quote.text, quote.files, max(limit, MIN_CHARACTERS)):
+            shown = WITHHELD if quote.ours and is_private(quote.text) else quote.text
+            if text := self._excerpt(shown, quote.files, max(limit, MIN_CHARACTERS)):
                 lines.append(f"{quote.author}: {text}")
         return fix_surrogates("\n".join(lines))
 

@@ -152,7 +152,7 @@ class MessageWriter:
             return None
         query = partial(conversations.decision, decision_id=decision_id)
         decision = await self._engine.read(query, snapshot=False)
-        return decision if decision and decision.call and decision.kind != "question" else None
+        return decision if decision and cards.shows_call(decision) else None
 
     async def _show_card(self, message: OutboxMessage, text: str, decision: Decision) -> None:
         """Show a card whole if it is one message, or else as an excerpt with a file if possible."""

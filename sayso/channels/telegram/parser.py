@@ -80,7 +80,7 @@ class MessageParser:
             text=text.strip(),
             sent_at=float(message["date"]),
             addressed=addressed,
-            reply_to=_replied_to(message, replied),
+            reply_to=_replied_to(message, replied, ours=answers_us),
             files=files,
             backlog=backlog,
             shared=shared,
@@ -127,7 +127,7 @@ def _author(message: Json) -> str:
     return message.get("sender_chat", {}).get("title") or body.full_name(message.get("from", {}))
 
 
-def _replied_to(message: Json, replied: Json | None) -> Quote | None:
+def _replied_to(message: Json, replied: Json | None, *, ours: bool) -> Quote | None:
     # The id of a message in another chat could equal a card's id in this chat, so it is not used.
     key = str((replied or message)["message_id"])
     if replied:
@@ -144,7 +144,7 @@ def _replied_to(message: Json, replied: Json | None) -> Quote | None:
         part = quotes.lines(
             quote.text, quotes.describe_content("The reply is about this part", part)
         )
-    return replace(quote, text=part or quote.text)
+    return replace(quote, text=part or quote.text, ours=ours)
 
 
 def _quoted_part(message: Json, replied: Json) -> str:

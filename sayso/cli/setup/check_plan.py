@@ -17,6 +17,7 @@ from sayso.cli.setup.checks import Findings
 from sayso.config import Settings, SettingsError
 from sayso.config.services import Knowledge
 from sayso.runtime.core.diagnostics import Finding
+from sayso.runtime.core.errors import Conflict
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import DEFAULT_TENANT, Json
 from sayso.runtime.node.hub import Hub
@@ -184,6 +185,17 @@ async def _channel(settings: Settings, name: str, running: GatewayStatus) -> Fin
 
 async def _mcp(settings: Settings, name: str, running: GatewayStatus, secrets: Secrets) -> Findings:
     if not settings.mcp[name].enabled:
+        return
+    if settings.mcp[name].personal:
+        try:
+            redirect = await mcp.find_redirect_uri(name, settings, secrets)
+        except Conflict as problem:
+            fix = f"Correct [mcp.{name}], or set enabled = false there."
+            yield Finding("problem", f"Nobody can sign in. {secrets.mask(str(problem))}", fix)
+        else:
+            yield Finding("ok", f"Each person signs in, and then returns to {redirect}")
+        if warning := mcp.reach_warning(settings):
+            yield Finding("warning", warning, mcp.SET_PUBLIC_URL)
         return
     # A second copy of the server could conflict with the first over its files.
     if running.state_of("mcp", name) == "ok":

@@ -16,7 +16,6 @@ from sayso.runtime.people.identity import can_see_session
 from sayso.runtime.ports.knowledge import lock_knowledge_base
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.runs import sessions
-from sayso.runtime.tools.toolbox import unmatched
 from sayso.runtime.unit_of_work import UnitOfWork
 
 FIRST_NAME = "assistant"
@@ -153,7 +152,7 @@ def _state_of(run: Run) -> AgentState:
         return "ERROR"
     if run.status in _ENDED_AS:
         return _ENDED_AS[run.status]
-    if run.pause_reason in ("approval", "question", "budget", "user"):
+    if run.pause_reason in ("approval", "question", "budget", "connect", "user"):
         return "WAITING_USER_INPUT"
     if run.checkpoint and run.checkpoint.node in ("plan_generation", "planning", "refining"):
         return "PLANNING"
@@ -184,10 +183,11 @@ def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
         with for_field("outputSchema"):
             json_checks.check_schema(schema)
     tools = work.config.tools.listable(agent.tenant)
+    unknown_tools = work.config.tools.unmatched(fields.get("tools") or (), tools)
     for field, what, name, known in (
         ("agentType", "agent type", fields.get("agent_type"), GRAPHS),
         ("model", "model", fields.get("model"), work.config.models.by_name),
-        ("tools", "tool", next(iter(unmatched(fields.get("tools") or (), tools)), None), tools),
+        ("tools", "tool", next(iter(unknown_tools), None), tools),
     ):
         if name is not None and name not in known:
             choices = ", ".join(known)

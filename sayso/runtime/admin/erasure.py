@@ -22,7 +22,7 @@ from sayso.runtime.people import identity
 from sayso.runtime.ports.knowledge import KnowledgeBases
 from sayso.runtime.ports.services import Backups
 from sayso.runtime.ports.store import Above, Between, Containing, Store, Tx
-from sayso.runtime.runs import decisions, lifecycle, sessions
+from sayso.runtime.runs import connections, decisions, lifecycle, sessions
 from sayso.runtime.schedules import operations
 from sayso.runtime.unit_of_work import Transactions, UnitOfWork, UsageCounters
 
@@ -127,11 +127,12 @@ def erase_from_copy(tx: Tx, root: Path, tenant: str, person_id: str, by: str) ->
 
 
 def _stop(tenant: str, person_id: str, work: UnitOfWork) -> Counter[str]:
-    """Cancel the person's unfinished runs, and delete their pairing request and schedules."""
+    """Cancel the person's unfinished runs, and delete their pairing, connections and schedules."""
     pairing.withdraw(work, tenant, person_id)
     for run in work.tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
         if (run := work.lock_run(run.id, run.session_id)).status in UNFINISHED:
             lifecycle.cancel(work, run, "Stopped, as its data was erased.")
+    connections.remove_all_of(work, tenant, person_id)
     return Counter(schedules=operations.remove_all_of(work, tenant, person_id))
 
 
@@ -211,7 +212,7 @@ def _delete_rest(tenant: str, person_id: str, by: str, tx: Tx) -> Counter[str]:
     tx.members.delete(tenant=tenant, channel=channel, user=user, role=("member", "admin"))
     tx.spending.delete(tenant=tenant, holder=person_id)
     tx.grants.delete(tenant=tenant, given_by=person_id)
-    for rows in (tx.tokens, tx.accounts, tx.grants, tx.overheard):
+    for rows in (tx.tokens, tx.accounts, tx.grants, tx.overheard, tx.personal_secrets):
         rows.delete(tenant=tenant, person_id=person_id)
     tx.files.update({"tenant": tenant, "person_id": person_id}, discarded="erased")
     counts["facts"] = tx.facts.delete(tenant=tenant, person_id=person_id)

@@ -10,7 +10,7 @@ from sayso.runtime.core.states import UNFINISHED
 from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, WEB, Address, Json, Person, new_id
 from sayso.runtime.people import identity
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.runs import decisions, lifecycle
+from sayso.runtime.runs import connections, decisions, lifecycle
 from sayso.runtime.schedules import operations
 from sayso.runtime.unit_of_work import UnitOfWork
 
@@ -153,6 +153,7 @@ def _revoke_access(work: UnitOfWork, by: Person, person_id: str) -> None:
         if person_id in (grant.person_id, grant.given_by):
             grants.drop(work, by, grant)
     operations.remove_all_of(work, tenant, person_id)
+    connections.remove_all_of(work, tenant, person_id)
 
 
 def _link_accounts(work: UnitOfWork, by: Person, one: str, other: str) -> None:

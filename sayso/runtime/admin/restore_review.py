@@ -17,6 +17,7 @@ from sayso.runtime.core.i18n import sentences
 from sayso.runtime.core.records import Agent
 from sayso.runtime.core.states import UNFINISHED
 from sayso.runtime.core.values import DEFAULT_TENANT, Json
+from sayso.runtime.ports.personal import CONNECTED
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.schedules.operations import LIVE
 
@@ -56,6 +57,9 @@ def prepare(tx: Tx, replaced: Tx | None, root: Path) -> Report:
     if later:
         _update_schedules(tx, later, report)
     _withdraw_approvals(tx, later, now, report)
+    # Since the backup, people may have ended these connections, or their tokens were replaced.
+    if ended := tx.personal_secrets.delete(kind=CONNECTED):
+        report.notes.append(f"Personal connections, which ask for a new sign-in: {ended}.")
     where = {"status": "pending", "text": Above("")}
     if held := tx.outbox.update(where, status="dead", error=MAYBE_SENT):
         report.notes.append(f"Unsent messages, set aside in /api/v1/outbox: {held}.")
@@ -91,7 +95,9 @@ def _keep_revocations(tx: Tx, replaced: Tx, root: Path, report: Report) -> None:
         if not tx.members.count(role="removed", **same):
             tx.members.delete(**same)
             tx.members.add(member)
-            report.notes.append(f"{member.channel}:{member.user} stays removed.")
+            person_id = f"{member.channel}:{member.user}"
+            tx.personal_secrets.delete(tenant=member.tenant, person_id=person_id)
+            report.notes.append(f"{person_id} stays removed.")
     for token in replaced.tokens.find(kind="api", expires_at=0):
         if tx.tokens.update({"hash": token.hash, "expires_at": Above(0)}, expires_at=0):
             report.notes.append(f"The token {token.id} of {token.person_id} stays revoked.")
@@ -186,6 +192,8 @@ def _withdraw_approvals(tx: Tx, later: Tx | None, now: float, report: Report) ->
         # The new `created_at` keeps an older message, fetched during catch-up, from answering it.
         tx.decisions.update({"id": decision.id}, votes=(), created_at=now)
         if not (later and later.decisions.count(id=decision.id, status="pending")):
-            warned = decision.kind in ("question", "budget") or MAYBE_DONE in decision.reason
+            warned = (
+                decision.kind in ("question", "budget", "connect") or MAYBE_DONE in decision.reason
+            )
             reason = decision.reason if warned else sentences(MAYBE_DONE, decision.reason)
             tx.decisions.update({"id": decision.id}, reason=reason, edition=os.urandom(3).hex())

@@ -55,6 +55,7 @@ class CleanUp:
             now = await store.read(clock_jumps.trusted_time)
             while any(keys := await store.read(partial(_expired_keys, now))):
                 await store.write(partial(_delete_keys, keys), in_thread=True)
+            await self._expire_personal_secrets(now)
             deleted = False
             if retention:
                 deleted |= await self._expire_sessions(now - retention)
@@ -98,6 +99,11 @@ class CleanUp:
                     done.append(removal.file)
             await self._store.write(partial(_forget_files, done))
         return count
+
+    async def _expire_personal_secrets(self, now: float) -> None:
+        """Delete old private messages, and what is left of sign-ins that nobody finished."""
+        if await self._store.read(lambda tx: tx.personal_secrets.count(expires_at=Below(now))):
+            await self._store.write(lambda tx: tx.personal_secrets.delete(expires_at=Below(now)))
 
     async def _expire_sessions(self, cutoff: float) -> bool:
         """Delete the sessions that have been idle since `cutoff`.

@@ -15,7 +15,7 @@ from sayso.runtime.core import call_words
 from sayso.runtime.core.i18n import tr, translate
 from sayso.runtime.core.records import Choice, Decision, DecisionKind, DecisionStatus
 from sayso.runtime.core.safe_text import CARD_MARK, reveal_hidden
-from sayso.runtime.core.values import Button, Json, Person, ToolCall, join_paragraphs
+from sayso.runtime.core.values import WEB, Button, Json, Person, ToolCall, join_paragraphs
 from sayso.runtime.unit_of_work import UnitOfWork
 
 CHOICES: dict[DecisionKind, dict[Choice, str]] = {
@@ -25,6 +25,7 @@ CHOICES: dict[DecisionKind, dict[Choice, str]] = {
     "change": {"continue": "Continue", "abandon": "Abandon"},
     "question": {"answer": "Answer"},
     "budget": {"approve": "Extend", "deny": "Stop"},
+    "connect": {"deny": "Not now"},  # No vote can stand in for a sign-in.
 }
 GRANTS: dict[str, str] = {
     "task": "Allow for this task",
@@ -38,6 +39,7 @@ TITLES: dict[DecisionKind, str] = {
     "change": "Go on with this run?",
     "question": "A question",
     "budget": "Budget reached",
+    "connect": "Connect your account",
 }
 SETTLED: dict[DecisionStatus, str] = {
     "approved": "Approved",
@@ -74,7 +76,12 @@ def show(work: UnitOfWork, decision: Decision) -> None:
 def is_long(decision: Decision) -> bool:
     """Whether a card is too long to render in a transaction. The channel's sender renders it."""
     length = length_of_call(decision) + len(decision.diff or "")
-    return decision.kind != "question" and length > LONG_CHARACTERS
+    return shows_call(decision) and length > LONG_CHARACTERS
+
+
+def shows_call(decision: Decision) -> bool:
+    """Whether the card shows a call's arguments, for people to decide on."""
+    return decision.call is not None and decision.kind not in ("question", "connect")
 
 
 def length_of_call(decision: Decision) -> int:
@@ -103,6 +110,9 @@ def markdown(decision: Decision, *, has_buttons: bool = True) -> str:
     """Render the whole card. For a long call, this is slow enough to need a thread."""
     if decision.call and decision.kind == "question":
         return _question(decision, decision.call.arguments["question"])
+    if decision.kind == "connect":
+        is_sent = decision.status == "pending" and decision.asker.channel != WEB
+        return frame(decision, "", [tr("I send the link in a direct message.")] * is_sent)
     body = [argument(name, value) for name, value in arguments_of(decision)]
     if decision.diff:
         body.append(diff_block(reveal_hidden(decision.diff)))
@@ -152,6 +162,13 @@ def diff_block(diff: str) -> str:
 
 
 def reminder(decision: Decision) -> str:
+    if decision.kind == "connect":
+        return tr(
+            "Reminder: I still wait for {name} to connect {service}. The link expires at {time}.",
+            name=escape(decision.asker.name),
+            service=escape(decision.service or ""),
+            time=_expiry_time(decision),
+        )
     if decision.asked_of:
         return tr(
             "Reminder: my question is still open. It expires at {time}.",
@@ -176,6 +193,8 @@ def outcome(decision: Decision) -> str:
     text = tr(SETTLED[decision.status])
     if decision.kind == "budget":
         text = {"approved": tr("Extended"), "denied": tr("Stopped")}.get(decision.status, text)
+    if decision.kind == "connect":
+        text = {"approved": tr("Connected"), "denied": tr("Declined")}.get(decision.status, text)
     if decision.votes and decision.status not in ("expired", "void"):
         last = decision.votes[-1]
         names = ", ".join(v.name for v in decision.votes if v.choice == last.choice)

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from sayso.runtime.approvals import cards, voters
+from sayso.runtime.approvals import cards, connect_links, private_messages, voters
 from sayso.runtime.core.errors import Forbidden
 from sayso.runtime.core.i18n import Text, tr, translate
 from sayso.runtime.core.records import Decision, OutboxMessage, Run
@@ -57,7 +57,7 @@ def delivery_warnings(work: UnitOfWork, run: Run, decision: Decision) -> tuple[s
                 )
             )
     live = {"tenant": decision.tenant, "kind": "api", "expires_at": Above(work.now)}
-    for who in () if decision.asked_of else decision.policy.approvers:
+    for who in () if decision.kind in ("question", "connect") else decision.policy.approvers:
         by_token = who.startswith(f"{WEB}:") and who != OPERATOR.id
         if by_token and not work.tx.tokens.count(person_id=who, **live):
             found.append(Text("{who} cannot be reached: they have no token.", who=who))
@@ -65,7 +65,9 @@ def delivery_warnings(work: UnitOfWork, run: Run, decision: Decision) -> tuple[s
 
 
 def report_undelivered(work: UnitOfWork, message: OutboxMessage, error: str) -> None:
-    """If this undeliverable message was an open card, tell the person who asked."""
+    """If this undeliverable message was an open card or a private one, tell the chat that asked."""
+    connect_links.report_undelivered(work, message)
+    private_messages.report_undelivered(work, message)
     if (decision := lock_pending(work, message.slot.partition(".")[0])) is None:
         return
     run = work.lock_run(decision.run_id, decision.session_id)

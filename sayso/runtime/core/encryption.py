@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import hmac
 import secrets
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -33,6 +34,10 @@ class Cipher:
     def fingerprint(self) -> str:
         """A hash that identifies the key, and is safe to store beside the encrypted values."""
         return hashlib.sha256(b"sayso fingerprint " + self._key).hexdigest()[:16]
+
+    def sign(self, text: str) -> str:
+        """Return a signature of the text, which only a holder of the key can compute."""
+        return hmac.new(b"sayso signature " + self._key, text.encode(), "sha256").hexdigest()[:40]
 
     def encrypt(self, text: str) -> str:
         return PREFIX + self._fernet.encrypt(text.encode()).decode()

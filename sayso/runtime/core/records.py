@@ -211,7 +211,7 @@ class Reservation:
     cost: float
 
 
-PauseReason = Literal["approval", "question", "budget", "user", "delegation"]
+PauseReason = Literal["approval", "question", "budget", "connect", "user", "delegation"]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -387,7 +387,8 @@ class Prompt:
 
 # What a decision asks: whether a call or a plan may run, what the outcome of an interrupted call
 # was, whether to continue after a change, an `ask_user` question, or whether to extend a budget.
-DecisionKind = Literal["call", "plan", "outcome", "change", "question", "budget"]
+# A "connect" decision waits for the asker to sign in to a service, which settles it as approved.
+DecisionKind = Literal["call", "plan", "outcome", "change", "question", "budget", "connect"]
 Scope = Literal["task", "session", "always"]  # How long a grant lasts.
 Choice = Literal["approve", "deny", "retry", "done", "continue", "abandon", "answer"]
 DecisionStatus = Literal[
@@ -437,6 +438,7 @@ class Decision:
     asker: Person
     # For a question, the person whose next message in the session answers it.
     asked_of: str | None = None
+    service: str | None = None  # For a "connect" decision, the service to sign in to.
     policy: Policy
     cards: tuple[Address, ...]  # The chats that show its card.
     votes: tuple[Vote, ...] = ()
@@ -645,6 +647,24 @@ class Fact:
     room: str | None  # The group chat in which the person said it, or None if in private.
     text: str
     created_at: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PersonalSecret:
+    """An encrypted value that belongs to one account, and is deleted when that loses access.
+
+    The kind "tokens" is a connection to a service, and "message" is a private message for someone
+    who has no chat. A service's adapter chooses further kinds for its own values.
+    """
+
+    tenant: str
+    person_id: str
+    service: str  # Empty for a private message.
+    kind: str
+    key: str
+    value: str = field(repr=False)
+    created_at: float
+    expires_at: float  # Infinite if the value never expires.
 
 
 @dataclass(slots=True, kw_only=True)

@@ -11,6 +11,7 @@ import unicodedata
 from sayso.runtime.core.i18n import LANGUAGES, tr, use_language
 
 CARD_MARK = "🛂"
+PRIVATE_MARK = "🔐"  # Opens a direct message that is never quoted to a model.
 # Every spelling of the card's mark that Markdown or a platform would render.
 _MARKS = re.compile(r"🛂|&#0{0,8}128706;|&#x0{0,8}1f6c2;|passport(\\?)_control", re.IGNORECASE)
 # The dot that follows a card's heading, and its East Asian look-alikes.
@@ -20,6 +21,7 @@ HEADINGS = (
     "Approve this plan?",
     "Did this run?",
     "Go on with this run?",
+    "Connect your account",
     "Budget reached",
     "Request",
 )
@@ -40,6 +42,11 @@ def reveal_hidden(text: str) -> str:
         if _LOOKALIKES.search(text):
             text = re.sub(r"[^\W\d_]+", _spell_out_lookalikes, text)
     return _PADDING.sub(_describe_padding, text)
+
+
+def is_private(text: str) -> bool:
+    """Whether the bot's own message is a private one. Slack returns the mark by its name."""
+    return text.lstrip().startswith((PRIVATE_MARK, ":closed_lock_with_key:"))
 
 
 def disarm_fake_cards(text: str) -> str:

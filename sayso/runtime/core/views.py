@@ -93,6 +93,7 @@ def decision(decision: Decision) -> Json:
         "runId": decision.run_id,
         "sessionId": decision.session_id,
         "kind": decision.kind,
+        "service": decision.service,
         "callId": call and call.id,
         "tool": call and call.tool,
         "arguments": call and call.arguments,

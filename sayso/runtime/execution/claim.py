@@ -36,7 +36,6 @@ from sayso.runtime.runs import (
     writers,
 )
 from sayso.runtime.tools import catalog
-from sayso.runtime.tools.toolbox import is_named
 from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
@@ -175,9 +174,10 @@ def _available_tools(work: UnitOfWork, run: Run, agents: list[Agent]) -> dict[st
         withheld.add(SEARCH_TOOL)
     if run.callers:  # A sub-agent does not know which chat its answer will reach.
         withheld |= PERSONAL_TOOLS
+    toolbox = work.config.tools
+    served = toolbox.for_person(work.tx, run.sender)
     for names in (agent.tools for agent in agents if agent.tools is not None):
-        withheld |= {name for name in work.config.tools if not is_named(name, names)}
-    served = work.config.tools.for_tenant(run.tenant)
+        withheld |= served.keys() - toolbox.selected(served, names)
     return catalog.with_loader({name: served[name] for name in served if name not in withheld})
 
 

@@ -10,19 +10,21 @@ from dataclasses import replace
 from functools import partial
 
 from sayso.runtime.core.errors import Refused
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Outcome, Policy, Step
-from sayso.runtime.execution import admission, permission, writing
+from sayso.runtime.execution import admission, caller, permission, writing
 from sayso.runtime.execution.builtin_tools import AskUser
 from sayso.runtime.execution.delegation import Delegate, Delegation
 from sayso.runtime.execution.permission import MAX_ATTEMPTS
 from sayso.runtime.execution.turn import Released, Turn
-from sayso.runtime.ports.tool import Result, Tool, ToolError
+from sayso.runtime.ports.tool import Result, SignInRequired, Tool, ToolError
 from sayso.runtime.runs import progress
 from sayso.runtime.runs.decisions import Question
 from sayso.runtime.runs.store_tool import StoreTool
 
 log = logging.getLogger(__name__)
 QUICK_SECONDS = 0.02  # A read that finishes within this time needs no checkpoint first.
+Ending = Result | Outcome | ToolError | SignInRequired  # How an attempt at a call can end.
 
 
 async def run_calls(turn: Turn) -> Question | Delegation | None:
@@ -34,6 +36,8 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
     delegations: list[str] = []  # Sub-agents run concurrently too.
     pending = [call_id for call_id, step in turn.journal.items() if step.outcome is None]
     for call_id in pending:
+        if turn.missing_sign_ins:
+            break
         checked = await admission.check(turn, call_id)
         is_read = isinstance(checked, Tool) and checked.spec.read_only
         if not (isinstance(checked, Outcome) or is_read):
@@ -42,6 +46,8 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
             # Finish the earlier reads first, so that the call's files are checked just before it
             # runs.
             await _run_reads(turn, reads)
+            if turn.missing_sign_ins:
+                return _sign_in_question(turn)
             reads, checked = [], await admission.admit(turn, call_id, checked)
         if isinstance(checked, AskUser):
             checked = Question("question", "", Policy((turn.run.sender_id,)), turn.journal[call_id])
@@ -60,6 +66,8 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
                 return checked
             await _run_admitted(turn, call_id)
     await _run_reads(turn, reads)
+    if turn.missing_sign_ins:
+        return _sign_in_question(turn)
     return Delegation(tuple(delegations), turn.tool_context) if delegations else None
 
 
@@ -78,6 +86,18 @@ async def replay_approved(turn: Turn) -> None:
             turn.journal[call_id] = step
             return
         await _run_admitted(turn, call_id)
+        if turn.missing_sign_ins:
+            return
+
+
+def _sign_in_question(turn: Turn) -> Question:
+    """Ask for the sign-in that the first such call needs. The others try again afterwards."""
+    call_id, service = next(iter(turn.missing_sign_ins.items()))
+    name, policy = turn.run.sender.name, Policy((turn.run.sender_id,))
+    reason = Text(
+        "{name} must sign in to {service} with their own account.", name=name, service=service
+    )
+    return Question("connect", reason, policy, turn.journal[call_id], service=service)
 
 
 def _uses_workspace(turn: Turn, call_id: str) -> bool:
@@ -116,7 +136,7 @@ async def _run_reads(turn: Turn, call_ids: list[str]) -> None:
 
 async def _run_call(turn: Turn, call_id: str) -> None:
     """Run a call until it has an outcome. Each attempt is committed before it starts."""
-    while (step := turn.journal[call_id]).outcome is None:
+    while (step := turn.journal[call_id]).outcome is None and call_id not in turn.missing_sign_ins:
         if step.attempts:
             await asyncio.sleep(0.2 * step.attempts)
         await turn.checkpoint(starting=[call_id])
@@ -127,11 +147,12 @@ async def _run_call(turn: Turn, call_id: str) -> None:
             _finish(turn, call_id, outcome)
 
 
-async def _attempt(turn: Turn, step: Step) -> Result | Outcome | ToolError | None:
+async def _attempt(turn: Turn, step: Step) -> Ending | None:
     """Make one attempt at a call.
 
     Returns a `Result` on success, a failed `Outcome` for the model, a `ToolError` if the person
-    must see the error too, or None if the call should be retried.
+    must see the error too, `SignInRequired` if the call must wait for the person, or None if the
+    call should be retried.
     """
     call, tool = step.call, turn.tools[step.call.tool]
     unknown = "" if tool.spec.read_only else " Its outcome is unknown: it may have taken effect."
@@ -140,6 +161,8 @@ async def _attempt(turn: Turn, step: Step) -> Result | Outcome | ToolError | Non
             result = await _invoke(turn, tool, step)
     except Released:
         raise
+    except SignInRequired as missing:
+        return missing
     except Refused as refusal:
         return Outcome(False, str(refusal))
     except ToolError as error:
@@ -167,16 +190,24 @@ async def _invoke(turn: Turn, tool: Tool, step: Step) -> str | Result:
             may_become=may_become,
             allows=partial(permission.allows, turn),
         )
+        if tool.needs_caller:
+            context = await caller.add_details(turn, step, context)
         return await tool.run(step.call.arguments, context)
     arguments = tool.parse(step.call.arguments)
     return await turn.write(lambda work: tool.apply(arguments, work, turn.lock_run(work), step))
 
 
-def _finish(turn: Turn, call_id: str, result: Result | Outcome | ToolError) -> None:
+def _finish(turn: Turn, call_id: str, result: Ending) -> None:
     """Record a call's result.
 
-    Its files enter the outbox in the same commit, so each is sent once.
+    Its files and private messages enter the outbox in the same commit, so each is sent once.
     """
+    if isinstance(result, SignInRequired):
+        # The call certainly did not run, so recovery must not treat it as interrupted.
+        turn.journal[call_id] = replace(turn.journal[call_id], attempts=0)
+        turn.missing_sign_ins[call_id] = result.service
+        return
+    caller.send_private_texts(turn, call_id)
     if isinstance(result, ToolError):
         turn.warn(str(result))
         result = Outcome(False, str(result))

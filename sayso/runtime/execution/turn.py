@@ -128,6 +128,12 @@ class Turn:
         self.unsent_text = claim.checkpoint.said
         self.draft = Draft(services.node.hub, claim.run, resumed=claim.resumed)
         self.model_calls = ModelCallState()
+        self.private_texts: dict[
+            str, list[str]
+        ] = {}  # What each running call will send, by its id.
+        self.missing_sign_ins: dict[
+            str, str
+        ] = {}  # The service that each call waits for, by its id.
         self.instructions_key = claim.checkpoint.instructions_key
         area = self.config.workspaces.area(claim.session.folder, claim.session.workspace)
         is_new_task = claim.run.uses_model and not (claim.resumed or claim.run.callers)

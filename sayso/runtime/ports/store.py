@@ -143,6 +143,7 @@ class Tx(Protocol):
     tokens: Rows[records.Token]
     spending: SpendingRows
     facts: Rows[records.Fact]
+    personal_secrets: Rows[records.PersonalSecret]
     grants: Rows[records.Grant]
     overheard: Rows[records.Overheard]
     prompts: Rows[records.Prompt]

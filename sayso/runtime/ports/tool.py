@@ -40,6 +40,10 @@ def _cannot_keep(name: str, data: bytes, media_type: str) -> File:
     raise ToolError("Files cannot be kept here.")
 
 
+def _cannot_send(text: str) -> None:
+    raise ToolError("Private messages cannot be sent here.")
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     """A call's result, when it is more than text. `text`, `images` and `files` are public."""
@@ -71,6 +75,13 @@ class ToolContext:
     scheduled: bool = False  # Whether a schedule started the run.
     # A token that the HTTP caller passed for tools to use on their behalf.
     downstream_token: str | None = field(default=None, repr=False)
+    # The next five fields are set only while a tool with `needs_caller` runs.
+    accounts: tuple[str, ...] = ()  # The person's id, and then the ids of their linked accounts.
+    private: bool = False  # Whether the answer goes to the person alone, and not to a group.
+    approved_by: tuple[str, ...] = ()  # The ids of the people who approved or granted the call.
+    call_id: str = ""  # The same for every attempt at this call, and different for any other call.
+    # Sends the person a text that no model or group sees. It leaves when the call has ended.
+    send_private: Callable[[str], None] = _cannot_send
     pins: tuple[Pin, ...] = ()  # The files as they were approved, if this call needed approval.
     # Tells whether the rules let this call continue with other arguments, as after a redirect.
     may_become: Callable[[Json], bool] = lambda arguments: True
@@ -118,6 +129,14 @@ class ToolError(Exception):
         self.transient, self.tell = transient, tell
 
 
+class SignInRequired(Exception):
+    """The call did not run, because the person must first connect their account at a service."""
+
+    def __init__(self, service: str) -> None:
+        super().__init__(service)
+        self.service = service
+
+
 class Tool(ABC):
     """The base class of all tools.
 
@@ -132,6 +151,7 @@ class Tool(ABC):
     # waits for its turn to write, and runs between two checkpoints.
     workspace_use: Literal["none", "reads", "changes"] = "none"
     tenants: frozenset[str] | None = None  # The tenants that may use it. None means all.
+    needs_caller: bool = False  # Whether its context needs the details that cost a query.
     # Increase a built-in tool's version when the same arguments start to do something else. That
     # voids its grants and open approvals. New wording or optional arguments need no new version.
     version: int = 1

@@ -59,6 +59,7 @@ class Question:
     summary: str | None = None
     contained: bool = False
     once: bool = False
+    service: str | None = None  # The service at which the asker must sign in.
 
 
 def ask(work: UnitOfWork, run: Run, question: Question) -> None:
@@ -91,6 +92,7 @@ def ask(work: UnitOfWork, run: Run, question: Question) -> None:
         once=question.once,
         asker=run.sender,
         asked_of=run.sender_id if question.kind == "question" else None,
+        service=question.service,
         policy=question.policy,
         cards=(),
         created_at=work.now,
@@ -136,8 +138,12 @@ def decide(
     choice: Choice,
     reason: str = "",
     grant: Scope | None = None,
+    downstream_token: str | None = None,
 ) -> Decision:
-    """Record a vote. If it settles the decision, queue the run again or stop it."""
+    """Record a vote. If it settles the decision, queue the run again or stop it.
+
+    If the voter is the asker, their `downstream_token` replaces the one that the run has.
+    """
     found = work.tx.decisions.get(id=decision_id)
     if not (found and by.reaches(found.tenant)) or (
         by.channel == WEB and not may_see(work.tx, by, found)
@@ -163,6 +169,8 @@ def decide(
         Vote(by.id, by.name, choice, reason, grant),
     )
     work.audit("vote", by, tenant=run.tenant, text=reason, request=decision.id, choice=choice)
+    if downstream_token and (by.id, by.tenant) == (run.sender_id, run.tenant):
+        _replace_downstream_token(work, run, downstream_token)
     # Only a choice that lets a call run needs a quorum.
     if choice in ("approve", "retry") and len(decision.votes) < decision.policy.quorum:
         _show_votes(work, decision)
@@ -181,6 +189,15 @@ def decide(
             budget.extend(work, by, run.sender, agent)
     _resume(work, run, decision)
     return decision
+
+
+def resume_after_sign_in(work: UnitOfWork, decision_id: str) -> None:
+    """Settle a "connect" decision whose asker has signed in, and queue its run again."""
+    if decision := notices.lock_pending(work, decision_id, kind="connect"):
+        run = _waiting_run(work, decision)
+        decision.votes = (Vote(decision.asker.id, decision.asker.name, "approve"),)
+        lifecycle.settle(work, run, decision, "approved")
+        work.requeue(run)  # The journal stays as it is, because a sign-in approves no call.
 
 
 def check_unconditional(words: str) -> None:
@@ -234,7 +251,20 @@ def expire(work: UnitOfWork, decision_id: str) -> None:
     if decision := notices.lock_pending(work, decision_id, expires_at=Below(work.now)):
         run = _waiting_run(work, decision)
         lifecycle.settle(work, run, decision, "expired")
-        lifecycle.cancel(work, run, "Nobody decided in time, so this was stopped.")
+        if decision.kind == "connect":
+            lifecycle.cancel(
+                work, run, "The account was not connected in time, so this was stopped."
+            )
+        else:
+            lifecycle.cancel(work, run, "Nobody decided in time, so this was stopped.")
+
+
+def _replace_downstream_token(work: UnitOfWork, run: Run, token: str) -> None:
+    """Give a fresh token to the waiting run, and to the runs that delegated down to it."""
+    encrypted = work.config.cipher.encrypt(token)
+    for ref in run.callers:
+        work.change(work.lock_run(ref.run_id, ref.session_id), downstream_token=encrypted)
+    work.change(run, downstream_token=encrypted)
 
 
 def _deny_without_asking(work: UnitOfWork, run: Run, step: Step, why: str) -> None:
@@ -316,6 +346,9 @@ def _apply_to_step(work: UnitOfWork, run: Run, step: Step, decision: Decision) -
         # An offered choice was written by a model, so its URLs are not trusted.
         links = () if offered else provenance.find_links(vote.reason)
         outcome = Outcome(True, f"{vote.name} answers: {vote.reason}", links=links)
+    elif decision.kind == "connect":
+        why = f"The user chose not to connect their account at {decision.service}"
+        outcome = Outcome(False, f"{why}, so the call did not run. {vote.reason}".strip())
     else:
         reason = f" Reason: {vote.reason}" if vote.reason else ""
         # This wording keeps a model from mistaking the denial for a lack of permissions.

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Unpack
 
-from sayso.runtime.approvals import call_audit, cards, grants, notices
+from sayso.runtime.approvals import call_audit, cards, connect_links, grants, notices
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core import views
 from sayso.runtime.core.i18n import sentences, tr, translate
@@ -109,13 +109,15 @@ def suspend(work: UnitOfWork, run: Run, decision: Decision | None = None) -> Non
         with work.language_of(run.address):
             work.post(run.address, tr("Paused. `/resume` goes on."), session_id=run.session_id)
     else:
-        if decision.kind in ("call", "plan", "question", "budget"):
+        if decision.kind in ("call", "plan", "question", "budget", "connect"):
             work.move(run, Status.PAUSED, **_waiting_for(decision))
         else:
             work.move(run, Status.RECOVERY_BLOCKED, decision_id=decision.id)
         work.tx.decisions.add(decision)
         work.tx.after_commit(work.node.deadline_changed.set)
         cards.show(work, decision)
+        if decision.kind == "connect":
+            connect_links.send(work, decision)
         _emit_decision_event(work, run, decision, "approval_required", views.decision(decision))
     _emit_last_event(work, run, "paused")
 
@@ -131,6 +133,8 @@ def settle(work: UnitOfWork, run: Run, decision: Decision, status: DecisionStatu
     decision.status = status
     work.tx.decisions.update({"id": decision.id}, status=status, votes=decision.votes)
     cards.show(work, decision)
+    if decision.kind == "connect":
+        connect_links.withdraw(work, decision)
     by = (
         decision.votes[-1].person_id
         if decision.votes and status not in ("expired", "void")
@@ -150,7 +154,11 @@ def strip_nothing_to_report(answer: str) -> str:
 
 
 def _waiting_for(decision: Decision) -> RunChanges:
-    reasons: dict[str, PauseReason] = {"question": "question", "budget": "budget"}
+    reasons: dict[str, PauseReason] = {
+        "question": "question",
+        "budget": "budget",
+        "connect": "connect",
+    }
     reason = reasons.get(decision.kind, "approval")
     return {"pause_reason": reason, "decision_id": decision.id}
 

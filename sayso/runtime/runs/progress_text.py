@@ -101,6 +101,8 @@ def _quotation(remark: str, limit: int) -> str:
 def _state(run: Run, sub_agents: Sequence[Run]) -> str:
     if run.pause_reason == "question":
         return f"⏸ **{tr('Waiting for an answer')}**"
+    if run.pause_reason == "connect":
+        return f"⏸ **{tr('Waiting for a sign-in')}**"
     if run.decision_id:
         return f"⏸ **{tr('Waiting for a decision')}**"
     if run.pause_reason == "user":

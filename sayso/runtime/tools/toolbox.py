@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from sayso.runtime.core.tasks import wait_for_event
+from sayso.runtime.core.values import Person
+from sayso.runtime.ports.personal import PersonalService
+from sayso.runtime.ports.store import Tx
 from sayso.runtime.ports.tool import Tool
 
 START_SECONDS = 10  # For this long after start-up, runs wait for sources that are still starting.
@@ -28,16 +31,12 @@ def is_named(tool: str, names: Iterable[str]) -> bool:
     return any(fnmatch.fnmatchcase(tool, name) for name in names)
 
 
-def unmatched(names: Iterable[str], tools: Mapping[str, Tool]) -> list[str]:
-    """Return the names and globs that match no tool."""
-    return [name for name in names if not any(is_named(tool, [name]) for tool in tools)]
-
-
 class Toolbox(Mapping[str, Tool]):
     """All the tools, by name."""
 
     def __init__(self, tools: Iterable[Tool] = ()) -> None:
         self.starting: set[str] = set()  # The sources that have not supplied their tools yet.
+        self.personal: dict[str, PersonalService] = {}  # Their tools differ from person to person.
         self._sources: dict[str, list[Tool]] = {}
         self._tools: dict[str, Tool] = {}
         self._reports: list[Callable[[], Iterable[SourceStatus]]] = []
@@ -81,6 +80,39 @@ class Toolbox(Mapping[str, Tool]):
     def for_tenant(self, tenant: str) -> dict[str, Tool]:
         """Return the tools that this tenant may use."""
         return {n: t for n, t in self._tools.items() if t.tenants is None or tenant in t.tenants}
+
+    def for_person(self, tx: Tx, person: Person) -> dict[str, Tool]:
+        """Return the tenant's tools, and those that this person has through their own accounts."""
+        tools = self.for_tenant(person.tenant)
+        for service in self.services_for(person.tenant):
+            tools |= {tool.spec.name: tool for tool in service.tools_of(tx, person)}
+        return tools
+
+    def services_for(self, tenant: str) -> list[PersonalService]:
+        """Return the services at which this tenant's people can connect their own accounts."""
+        return [service for service in self.personal.values() if tenant in service.tenants]
+
+    def selected(self, tools: Iterable[str], names: Iterable[str]) -> set[str]:
+        """Return the tools that an agent's list selects.
+
+        Naming any tool of a personal service also selects the tool that connects to it.
+        """
+        names = list(names)
+        named_services = filter(None, map(self._service_of, names))
+        names += [service.connect_tool.spec.name for service in named_services]
+        return {tool for tool in tools if is_named(tool, names)}
+
+    def unmatched(self, names: Iterable[str], tools: Iterable[str]) -> list[str]:
+        """Return the names and globs that match none of these tools.
+
+        A personal service's tools are not known in advance, so any name with its prefix passes.
+        """
+        known = list(tools)
+        return [name for name in names if not self.selected(known, [name])]
+
+    def _service_of(self, tool: str) -> PersonalService | None:
+        prefix, separator, _ = tool.partition("__")
+        return self.personal.get(prefix) if separator else None
 
     def listable(self, tenant: str) -> dict[str, Tool]:
         """Return the tools that an agent may list, including those that nobody can use now."""

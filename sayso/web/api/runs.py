@@ -40,13 +40,15 @@ async def get_run(run_id: str) -> Envelope[schemas.Run]:
 
 
 @routes.post("/runs/<run_id>/recover")
-async def recover(run_id: str, body: Recovery) -> Envelope[schemas.Run]:
+async def recover(
+    run_id: str, body: Recovery, downstream: Downstream = None
+) -> Envelope[schemas.Run]:
     """Choose how a blocked run continues."""
-    by, action = caller(), body.action
+    by, action, token = caller(), body.action, await downstream_token(downstream)
 
     def job(work: UnitOfWork) -> Run:
         run, decision_id = lookup.blocked_run(work.tx, by, run_id)
-        decisions.decide(work, decision_id, by, action)
+        decisions.decide(work, decision_id, by, action, downstream_token=token)
         return work.lock_run(run.id, run.session_id)
 
     return envelope(views.run(await engine().vote(by, f"{action}:{run_id}", job)))
@@ -82,18 +84,26 @@ async def list_approvals(
 
 @routes.post("/approvals/<approval_id>/<any(approve, deny):choice>")
 async def approval(
-    approval_id: str, choice: Literal["approve", "deny"], body: Verdict
+    approval_id: str,
+    choice: Literal["approve", "deny"],
+    body: Verdict,
+    downstream: Downstream = None,
 ) -> Envelope[schemas.Approval]:
     """Vote on a request. Approving a budget request extends the budget.
 
-    A request that is already settled gives a 409.
+    A request that is already settled gives a 409. An `X-Downstream-Token` replaces the run's
+    token if the voter is the person who asked, and is ignored otherwise.
     """
-    decided = await engine().decide(approval_id, caller(), choice, body.reason or "", body.grant)
+    reason, token = body.reason or "", await downstream_token(downstream)
+    decided = await engine().decide(approval_id, caller(), choice, reason, body.grant, token)
     return envelope(views.decision(decided))
 
 
 @routes.post("/approvals/<approval_id>/answer")
-async def answer_question(approval_id: str, body: Reply) -> Envelope[schemas.Approval]:
+async def answer_question(
+    approval_id: str, body: Reply, downstream: Downstream = None
+) -> Envelope[schemas.Approval]:
     """Answer the agent's question."""
-    decided = await engine().decide(approval_id, caller(), "answer", body.answer)
+    token = await downstream_token(downstream)
+    decided = await engine().decide(approval_id, caller(), "answer", body.answer, None, token)
     return envelope(views.decision(decided))

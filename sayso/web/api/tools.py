@@ -37,9 +37,10 @@ class Forgetting(Schema):
 async def list_tools() -> Envelope[Toolbox]:
     """List the caller's tools, and the state of the MCP servers and skills."""
     by, current_engine = caller(), engine()
+    own_tools = await read_as_caller(current_engine.config.tools.for_person)
     tools = [
         {"name": name, "description": tool.spec.description, "readOnly": tool.spec.read_only}
-        for name, tool in current_engine.config.tools.for_tenant(by.tenant).items()
+        for name, tool in own_tools.items()
     ]
     parts = [
         {"kind": part.kind, "name": part.name, "about": part.about}

@@ -70,7 +70,8 @@ def _agent_problem(tx: Tx, viewer: Person, roster: Roster | None) -> str | None:
 
 @page("/tools")
 async def tools(cursor: str = "") -> Json:
-    specs = [tool.spec for tool in engine().config.tools.for_tenant(caller().tenant).values()]
+    own_tools = await read_as_caller(engine().config.tools.for_person)
+    specs = [tool.spec for tool in own_tools.values()]
     return {
         "tools": rows_after(specs, lambda spec: spec.name, cursor),
         "faults": [c for c in _conditions("python", "tool", "rule") if c.problem],

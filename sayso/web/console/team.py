@@ -1,13 +1,15 @@
-"""Console pages for people, tokens, grants, the viewer's memory and the audit log."""
+"""Console pages for people, tokens, grants, the viewer's memory and account, and the audit log."""
 
 from sayso.runtime.admin import membership, pairing
 from sayso.runtime.admin import tokens as issued
 from sayso.runtime.approvals import grants as granted
+from sayso.runtime.approvals import private_messages
 from sayso.runtime.audit import reports
 from sayso.runtime.core.values import Json
 from sayso.runtime.people import memory as remembered
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import overview
+from sayso.runtime.runs import connections
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console.pages import FETCH_LIMIT, page, rows, rows_after
 from sayso.web.http import engine
@@ -42,6 +44,15 @@ async def grants(cursor: str = "") -> Json:
 @page("/memory")
 async def memory() -> Json:
     return {"facts": await read_as_caller(remembered.visible_facts, None)}
+
+
+@page("/account")
+async def account() -> Json:
+    config = engine().config
+    return {
+        "connections": await read_as_caller(connections.list_for, config),
+        "messages": await read_as_caller(private_messages.kept_for, config.cipher),
+    }
 
 
 @page("/audit", admins=True)

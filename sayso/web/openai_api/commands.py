@@ -3,7 +3,7 @@
 import re
 from typing import cast
 
-from sayso.runtime.approvals import cards
+from sayso.runtime.approvals import cards, connect_links
 from sayso.runtime.core.errors import Refused
 from sayso.runtime.core.records import Choice, Decision, Run
 from sayso.runtime.core.states import UNFINISHED
@@ -27,7 +27,12 @@ def parse(content: str) -> tuple[str, str] | None:
 
 
 async def execute(
-    engine: Engine, by: Person, transcript: Transcript, command: str, reason: str
+    engine: Engine,
+    by: Person,
+    transcript: Transcript,
+    command: str,
+    reason: str,
+    downstream_token: str | None,
 ) -> tuple[str, Run] | None:
     """Carry out a command. Return the reply's opening text and the run to report on.
 
@@ -55,17 +60,26 @@ async def execute(
             conditions = reason.strip("` ").removeprefix(card.id[: cards.SHORT_ID])
             if command not in ("deny", "abandon"):
                 decisions.check_unconditional(conditions)
-            decided = await engine.decide(card.id, by, cast(Choice, command), reason)
+            decided = await engine.decide(
+                card.id, by, cast(Choice, command), reason, None, downstream_token
+            )
             return cards.escape(cards.vote_confirmation(decided)), run
     except Refused as refusal:
         return cards.escape(str(refusal)), run
     return "", run
 
 
-def hint(decision: Decision, *, may_decide: bool) -> str:
+def hint(decision: Decision, origin: str, *, may_decide: bool) -> str:
     """Return the instructions that follow a card: which commands the person can send next."""
     if decision.kind == "question":
         return f"`!stop` ends this instead. (`{decision.id[: cards.SHORT_ID]}`)"
+    if decision.kind == "connect":
+        # The link itself stays out of the reply, which a client stores and sends back as history.
+        page = f"{origin}{connect_links.PATH}/requests/{decision.id}"
+        return (
+            f"Open <{page}> where you are signed in to the console, and then send `!status`. "
+            "`!deny` goes on without it."
+        )
     if not may_decide:
         who = ", ".join(decision.policy.approvers) or "an approver"
         who = "an admin" if decision.kind == "budget" else cards.escape(who)

@@ -75,7 +75,7 @@ class Reply:
         if run.status == Status.COMPLETED:
             for delta in self._rewrite(run.answer):
                 yield delta
-        status_text = await self.engine.read(partial(_status_text, run))
+        status_text = await self.engine.read(partial(_status_text, run, self.origin))
         for delta in self._paragraph("\n\n".join([*notices, *self._links(run), status_text])):
             yield delta
         if run.status not in (*ENDED, *SUSPENDED) or run.pause_reason == "delegation":
@@ -126,13 +126,13 @@ class Reply:
         return [f"[{cards.escape(f['name'])}]({self.origin}{f['url']})" for f in views.files(run)]
 
 
-def _status_text(run: Run, tx: Tx) -> str:
+def _status_text(run: Run, origin: str, tx: Tx) -> str:
     """Explain why a run has no answer: it waits for a decision, is paused or was cancelled."""
     if decision := lookup.awaited_decision(tx, run):
         voted = any(vote.person_id == run.sender_id for vote in decision.votes)
         may_decide = voters.may_decide(run.sender, decision) and not voted
         card = cards.markdown(decision, has_buttons=False)
-        return f"{card}\n\n{commands.hint(decision, may_decide=may_decide)}"
+        return f"{card}\n\n{commands.hint(decision, origin, may_decide=may_decide)}"
     if run.pause_reason == "user":
         return "This run was paused. Once it is resumed, `!status` gets the result."
     return cards.escape(run.error or "") if run.status == Status.CANCELLED else ""

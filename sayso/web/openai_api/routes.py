@@ -72,7 +72,7 @@ async def create_completion(
     else:
         parsed = await asyncio.to_thread(request_parser.parse, body, by, key, retry=retries > 0)
     if command := commands.parse(parsed.content):
-        outcome = await commands.execute(engine(), by, parsed.transcript, *command)
+        outcome = await commands.execute(engine(), by, parsed.transcript, *command, token)
         opening, run = outcome or (commands.NOTHING, None)
     else:
         opening, run = "", await _submit(parsed, agent, token)

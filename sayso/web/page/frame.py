@@ -57,6 +57,11 @@ def notice(status: int, text: str, *, used_link: bool = False) -> Response:
     return Response(_render("notice.html", values), status)
 
 
+def plain(template: str, status: int = 200, /, **values: object) -> Response:
+    """Render a page that has no navigation, for someone who need not be signed in."""
+    return Response(_render(template, values), status)
+
+
 def _render(template: str, values: Json) -> str:
     theme = request.cookies.get("sayso_theme")
     with i18n.use_language(code := language()):

@@ -32,8 +32,9 @@ def parts(turn: StoredTurn) -> Parts:
         else:
             _add_event(found, item, turn)
     for decision in turn.decisions.values():
-        # The question's card already shows everything that the call would.
-        if decision.call and decision.kind == "question":
+        # A question's card shows all that the call would. A call that awaits a sign-in has not run.
+        awaits_sign_in = (decision.kind, decision.status) == ("connect", "pending")
+        if decision.call and (decision.kind == "question" or awaits_sign_in):
             found.pop(f"call-{decision.call.id}", None)
     return found
 

@@ -1,6 +1,6 @@
 // The message box. A draft is kept, even across a reload, until the gateway has stored the message.
 
-import { inSession, newId } from "./api.js";
+import { call, inSession, newId } from "./api.js";
 import * as attachments from "./attachments.js";
 import { connect } from "./connection.js";
 import { byId, keepFocus, tr } from "./dom.js";
@@ -33,10 +33,20 @@ box.addEventListener("keydown", (event) => {
 export async function send() {
   const files = attachments.chosen();
   if (!draft.text.trim() && !files.length && !draft.replaces) return;
+  const connections = draft.text.trim().match(/^\/connections(?:\s+([^]*))?$/);
+  if (connections) return showConnections(connections[1]);
   await handOver(async ({ text, id, replaces }) => {
     await submit(text, id, replaces, files);
     attachments.remove(files);
   });
+}
+
+/** Handle `/connections`, whose answer is a page, so that it stays out of the conversation. */
+async function showConnections(words) {
+  const [, service] = words?.match(/^end\s+([\w-]+)$/) ?? [];
+  if (words && !service) throw new Error(tr("Use /connections or /connections end NAME."));
+  await handOver(() => service && call("DELETE", `/api/v1/connections/${service}`));
+  location.assign("/console/account");
 }
 
 export function steer() {

@@ -40,6 +40,7 @@ class FunctionTool(TypedTool[Arguments]):
             repeatable=declared.repeatable,
         )
         self.timeout, self.tenants = declared.timeout, declared.tenants
+        self.needs_caller = bool(self._contexts)
         self.workspace_use = "reads" if self._contexts else "none"
 
     def inspect(self, arguments: Arguments, context: ToolContext) -> CallInfo:

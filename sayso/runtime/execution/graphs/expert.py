@@ -27,7 +27,6 @@ from sayso.runtime.execution.graphs.graph import (
 from sayso.runtime.execution.model_calls import ask_model
 from sayso.runtime.execution.turn import Turn
 from sayso.runtime.ports.tool import SEARCH_TOOL
-from sayso.runtime.tools.toolbox import unmatched
 
 MAX_REVISIONS = 2
 REVISE = (
@@ -46,7 +45,8 @@ class State(Progress):
 
 
 async def load_config(state: State, turn: Turn) -> Next:
-    missing = [f"the tool {n!r}" for n in unmatched(turn.agent.tools or (), turn.config.tools)]
+    toolbox = turn.config.tools
+    missing = [f"the tool {n!r}" for n in toolbox.unmatched(turn.agent.tools or (), toolbox)]
     if turn.model and turn.model not in turn.config.models.by_name:
         missing.append(f"the model {turn.model!r}")
     if missing:
