@@ -7,6 +7,7 @@ import re
 
 import pytest
 
+import sayso
 from sayso.adapters.mcp import pool
 from sayso.config import SettingsError
 from tests.fakes.model import Reply, call
@@ -244,6 +245,44 @@ async def test_the_wait_ends_and_takes_the_link_with_it(world, tickets, browser,
     assert (await browser.open(link))[0] == 404
     assert (await browser.open(sign_in_page, {"user": "ann"}))[0] == 404
     assert not stored(world)
+
+
+async def test_a_server_that_wants_a_further_scope_leads_to_a_new_link(world, tickets):
+    api = await world.start()
+    await connect(world, api, "ann")
+    tickets.required_scopes.append("audit")
+    run = await api.chat("who")
+    await sign_in(await link_of(api), "ann")
+    await api.reaches(run, "COMPLETED")
+    assert last_result(world).startswith("ann,")
+
+
+async def test_a_restore_ends_connections_and_keeps_the_way_back(world, tickets):
+    api = await world.start()
+    await connect(world, api, "ann")
+    await world.stop()
+    assert (await world.command("backup", "copy.db"))[0] == 0
+    status, output = await world.command("restore", "copy.db")
+    assert status == 0 and "ask for a new sign-in: 1" in output
+    await world.start()
+    assert (await api.chat("who"))["pauseReason"] == "connect"
+
+
+async def test_a_program_gets_the_link_and_needs_http(world, tickets):
+    world.model.on("first", CONNECT, WHOAMI, "Done.")
+    with pytest.raises(sayso.CannotStart, match="http=True"):
+        async with sayso.start(world.config):
+            pass
+    async with sayso.start(world.config, http=True) as gateway:
+        run = await gateway.agent(user="pat").chat("first")
+        await sign_in(await gateway.connect_link(run.approval_id), "pat")
+        assert (await gateway.wait(run.id)).answer == "Done."
+        with pytest.raises(sayso.Refused):
+            await gateway.connect_link(run.approval_id)
+        tickets.revokes = False
+        pat = await client(world, "pat")
+        await pat.data("DELETE", "/api/v1/connections/tickets")
+        assert "did not confirm" in (await eventually(lambda: gateway.private_messages("pat")))[0]
 
 
 async def test_a_server_that_is_down_is_an_error_and_not_a_sign_in(world, tickets):

@@ -8,7 +8,9 @@ import socket
 import sys
 
 from tests.fakes.model import Reply, call, texts
+from tests.fakes.tickets import Tickets
 from tests.support.api import eventually
+from tests.support.connecting import CONNECT, link_of, sign_in
 from tests.support.world import allow, mark
 
 
@@ -208,3 +210,19 @@ async def test_a_card_takes_a_grant_shows_its_votes_and_extends_a_budget(world):
     assert "┣ 1 of 2 approvals: admin (web:admin)" in output
     assert output.endswith("That is not one of the choices.\n")
     assert (world.marks("one"), world.marks("two")) == (2, 0)
+
+
+async def test_the_terminal_shows_a_connect_link_and_goes_on_after_the_sign_in(world):
+    async with Tickets() as tickets:
+        api = await world.start(mcp={"tickets": tickets.settings})
+        world.model.on("first", CONNECT, "All done.")
+        pipe = asyncio.subprocess.PIPE
+        process = await command(world, stdin=pipe, stdout=pipe)
+        process.stdin.write(b"first\n")
+        link = await eventually(lambda: link_of(api))
+        await process.stdout.readuntil(link.encode())
+        await sign_in(link, "ann")
+        output, _ = await process.communicate(b"\n/connections\n/connections end tickets\n")
+        expected = (b"All done.", b"tickets: connected since", b"tickets: not connected")
+        assert all(text in output for text in expected), output
+        await world.stop()

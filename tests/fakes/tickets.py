@@ -28,7 +28,7 @@ class Tickets:
         self.refreshes = self.reused_refresh_tokens = 0
         self.registers, self.revokes = True, True
         self.clients = {}  # Each client's redirect addresses.
-        self._codes = {}
+        self._codes, self._scopes = {}, {}  # Each user's scopes are those of their last sign-in.
 
     async def __aenter__(self):
         self._stack = contextlib.AsyncExitStack()
@@ -50,7 +50,11 @@ class Tickets:
     async def verify_token(self, token):
         if user := self.access.get(token):
             return AccessToken(
-                token=token, client_id=user, subject=user, scopes=["tickets"], resource=self.url
+                token=token,
+                client_id=user,
+                subject=user,
+                scopes=self._scopes[user],
+                resource=self.url,
             )
         return None
 
@@ -63,6 +67,7 @@ class Tickets:
             required_scopes=["tickets"],
             validate_token_resource=True,
         )
+        self.required_scopes = auth.required_scopes
         self.sdk = sdk = MCPServer("tickets", token_verifier=self, auth=auth, log_level="ERROR")
 
         @sdk.tool(annotations=ToolAnnotations(read_only_hint=True))
@@ -121,7 +126,7 @@ class Tickets:
     async def _authorize(self, http):
         asked, user = http.query, (await http.post())["user"]
         assert asked["redirect_uri"] in self.clients[asked["client_id"]]
-        assert "tickets" in asked["scope"]
+        self._scopes[user] = asked["scope"].split()
         self._codes[code := secrets.token_hex(8)] = user, asked["code_challenge"]
         answer = {"code": code} if user else {"error": "access_denied"}
         raise web.HTTPFound(URL(asked["redirect_uri"]).with_query(state=asked["state"], **answer))

@@ -1,6 +1,7 @@
 """What a Python tool learns about its caller, and what it can send them in private."""
 
 import json
+import re
 
 import pytest
 
@@ -95,7 +96,9 @@ async def test_a_private_message_reaches_no_group_and_no_model(world, im):
     await world.start()
     await im.say(im.member, "reset", group=im.group(), mention=True)
     done, private = await im.wait_for(says("Done.")), await im.wait_for(says("hunter"))
-    assert private.chat != done.chat and "*hunter_2* <b>" in private.text.replace("\u200b", "")
+    assert private.chat != done.chat and "*hunter_2* <b>" in re.sub(
+        "[\u200b\\\\]", "", private.text
+    )
     await im.say(im.member, "thanks", reply_to=private)
     await world.model.asked("thanks")
     stored = [world.rows(f"SELECT * FROM {table}") for table in ("entries", "events", "runs")]
