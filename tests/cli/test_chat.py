@@ -8,7 +8,9 @@ import socket
 import sys
 
 from tests.fakes.model import Reply, call, texts
+from tests.fakes.tickets import Tickets
 from tests.support.api import eventually
+from tests.support.connecting import CONNECT, link_of, sign_in
 from tests.support.world import allow, mark
 
 
@@ -221,3 +223,19 @@ async def test_a_workspace_can_be_chosen_and_outlasts_new(world):
     assert "own, shop. New conversations begin in own." in output and "no workspace bar" in output
     listed = [text for request in world.model.requests for text in texts(request, "tool")]
     assert listed == ["menu.txt", "menu.txt", "The folder is empty."]
+
+
+async def test_the_terminal_shows_a_connect_link_and_goes_on_after_the_sign_in(world):
+    async with Tickets() as tickets:
+        api = await world.start(mcp={"tickets": tickets.settings})
+        world.model.on("first", CONNECT, "All done.")
+        pipe = asyncio.subprocess.PIPE
+        process = await command(world, stdin=pipe, stdout=pipe)
+        process.stdin.write(b"first\n")
+        link = await eventually(lambda: link_of(api))
+        await process.stdout.readuntil(link.encode())
+        await sign_in(link, "ann")
+        output, _ = await process.communicate(b"\n/connections\n/connections end tickets\n")
+        expected = (b"All done.", b"tickets: connected since", b"tickets: not connected")
+        assert all(text in output for text in expected), output
+        await world.stop()

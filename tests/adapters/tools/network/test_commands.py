@@ -63,7 +63,8 @@ async def test_pip_uv_npm_and_git_need_no_setting_up(serve, bench, tmp_path):
     result = await shell.run(
         f"set -e; python -m pip install -q {index} --target a percent --root-user-action ignore;"
         f"uv -q pip install {index} --python {TOOLS}/bin/python --target b percent;"
-        f"npm install --silent --fetch-retries 0 --registry {site.url}/npm/ percent; ls a/percent.py b/percent.py;"
+        f"npm install --silent --fetch-retries 0 --registry {site.url}/npm/ percent;"
+        "ls a/percent.py b/percent.py;"
         f"node -p 'require(`percent`)'; git clone -q {site.url}/git/r.git /tmp/r; cat /tmp/r/note"
     )
     assert result == "a/percent.py\nb/percent.py\nfrom npm\nfrom git"
