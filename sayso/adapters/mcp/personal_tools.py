@@ -11,6 +11,7 @@ import orjson
 from sayso.adapters.mcp.personal_store import PersonalStore
 from sayso.adapters.mcp.tool import Caller, McpSettings, McpTool
 from sayso.adapters.mcp.tool_list import Definition
+from sayso.runtime.core.records import Agent
 from sayso.runtime.core.values import Json, Person, digest
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolContext, ToolSpec
@@ -77,7 +78,7 @@ class ConnectTool(Tool):
             repeatable=True,
         )
 
-    def is_offered_to(self, agent_id: int) -> bool:
+    def is_offered_to(self, agent: Agent) -> bool:
         return not self._has_tools
 
     def describe_call(self, arguments: Json, context: ToolContext) -> CallInfo:
