@@ -131,6 +131,7 @@ async def _open_engine(
 ) -> AsyncIterator[Engine]:
     tools = toolbox(settings, program_tools)
     knowledge = services.knowledge_service(settings, backend.store, backend.node, tools)
+    search = services.conversation_index(backend.store, backend.node, tools)
     rules = guard(settings, tools)
     rosters = {
         name: Roster(frozenset(channel.admins), frozenset(channel.allow), channel.offered_agents)
@@ -165,6 +166,7 @@ async def _open_engine(
             guard=rules,
             unpacker=services.unpacker(settings, backend.store, workspaces),
             knowledge=knowledge,
+            search=search,
             backups=LocalBackups(settings.data_dir),
             agent_references=agent_references(settings),
         )

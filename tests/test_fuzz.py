@@ -106,6 +106,8 @@ def test_no_program_that_bash_runs_is_hidden_from_the_guard(programs_run_by, com
         assert set(ran) <= {seen.split()[0] for seen in parsed.commands if seen.strip()}
     if command.startswith("safe ") and not parsed.compound:  # Then `safe *` would allow it.
         assert ran == ["safe"]
+    if parsed.chain and all(part.startswith("safe ") for part in parsed.chain):
+        assert set(ran) <= {"safe"}
 
 
 def paths(value, path=()):

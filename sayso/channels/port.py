@@ -231,6 +231,10 @@ class Channel(ABC):
         """
         return True
 
+    async def is_open_thread(self, address: Address) -> bool:
+        """Return whether everyone in a chat can read this thread of it, and so may search it."""
+        return False
+
     async def download(self, attachment: Json, limit: int) -> bytes:
         """Return the bytes of an attachment that this channel made. May raise `Unfetchable`."""
         raise Undeliverable("this channel fetches no files")

@@ -183,6 +183,13 @@ class ChannelRunner:
             raise files.too_large(limit)
         return await files.download_with_retry(attempt)
 
+    async def is_open_thread(self, address: Address) -> bool:
+        await self._connected.wait()
+        try:
+            return await self.channel.is_open_thread(address)
+        except ChannelError:
+            return False
+
     def behind(self, address: Address, sent_at: float) -> bool:
         # A deferred event may be the edit or deletion of the message whose run would start.
         is_deferring = self.inbound.sequencer.is_deferring(address.chat)

@@ -1,5 +1,6 @@
-"""The options of `sayso guard explain`. `guard_report` does the work, and is imported on use."""
+"""The options of `sayso guard`. The modules that do the work are imported on use."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,10 +20,12 @@ def explain(
     person: Annotated[str, typer.Option(help="Who asks, as CHANNEL:ID.")] = "web:admin",
     agent: Annotated[str, typer.Option(help="The agent's name or id.")] = "1",
     tenant: str = "default",
+    chat: Annotated[str | None, typer.Option(help="Where they ask, as CHANNEL:ID.")] = None,
     config: Config = None,
 ) -> None:
     """Show which rule decides a call, and why. Nothing is run."""
     from sayso.cli import guard_report
+    from sayso.cli.guard_trial import Trial
 
     given: dict[str, str] = {}
     for argument in arguments or ():
@@ -31,5 +34,49 @@ def explain(
             raise typer.BadParameter(f"{argument!r} should be NAME=VALUE.")
         given[name] = value
     with loaded_settings(config) as settings:
-        for line in guard_report.explain(settings, tool, given, person, agent, tenant):
+        trial = Trial(settings)
+        call = trial.typed_call(tool, dict(given), person, agent, tenant, chat)
+        for line in guard_report.explain(trial.rules, call):
             say(line)
+
+
+@app.command("test")
+def check_cases(
+    file: Annotated[Path, typer.Argument(help="A TOML file with one table for each call.")],
+    config: Config = None,
+) -> None:
+    """Check calls against the verdicts that a file expects. Exits with 1 on a mismatch."""
+    from sayso.cli import guard_cases
+    from sayso.cli.guard_trial import Trial
+
+    with loaded_settings(config) as settings:
+        cases = guard_cases.read(file)
+        mismatches = list(guard_cases.mismatches(Trial(settings), cases))
+    for line in mismatches:
+        say(line)
+    say(f"{len(cases) - len(mismatches)} of {len(cases)} calls are judged as expected.")
+    raise typer.Exit(1 if mismatches else 0)
+
+
+@app.command()
+def replay(
+    since: Annotated[str, typer.Option(help="How far to look back, such as 12h.")] = "7d",
+    config: Config = None,
+) -> None:
+    """Show the past calls that the settings file would now judge differently."""
+    from sayso.cli import guard_replay
+    from sayso.cli.data import shared_transaction
+    from sayso.cli.guard_trial import Trial
+    from sayso.config.fields import duration
+    from sayso.runtime.core import clock
+
+    try:
+        start = max(0, clock.now() - duration(since))
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--since") from None
+    with loaded_settings(config) as settings:
+        trial = Trial(settings)
+        with shared_transaction(settings, write=False) as tx:
+            result = guard_replay.replay(tx, trial, start)
+    for line in result.lines():
+        say(line)

@@ -1,61 +1,32 @@
-"""Judges a call as the gateway would, and explains the guard's reasoning."""
+"""Explains the guard's reasoning about one call."""
 
-import contextlib
 import fnmatch
 from collections.abc import Iterator
 
 import orjson
 
-from sayso.cli.data import revision, shared_transaction
-from sayso.config import Settings
-from sayso.runtime.admin.agents import FIRST_NAME
-from sayso.runtime.approvals.guard import Asker, Rule, Verdict, with_single_rights
-from sayso.runtime.core.errors import Invalid, NotFound
-from sayso.runtime.core.records import Agent
+from sayso.cli.guard_trial import TrialCall
+from sayso.runtime.approvals.guard import Asker, Guard, Rule, Verdict, with_single_rights
 from sayso.runtime.core.safe_text import reveal_hidden
-from sayso.runtime.core.values import FIRST_AGENT, WEB, Json, Person
-from sayso.runtime.core.workspaces import WorkArea
-from sayso.runtime.ports.tool import CallInfo, Tool, ToolContext, ToolError, ToolSpec
-from sayso.wiring import mcp
-from sayso.wiring.guard import guard
-from sayso.wiring.tools import toolbox
-from sayso.wiring.workspaces import build_workspaces
+from sayso.runtime.core.values import WEB, Json
+from sayso.runtime.ports.tool import CallInfo
 
 _ACTIONS = {"allow": "ALLOW: it runs", "ask": "ASK: it waits for approval", "deny": "DENY"}
 MAX_MISSES = 20
+_ONLY_A_PART = "matches only a part, and the strictest verdict on the whole and its parts decides"
 _NO_MATCH = "no, its pattern does not match"
 
 
-def explain(
-    settings: Settings,
-    name: str,
-    given: dict[str, str],
-    person_id: str,
-    agent_name: str,
-    tenant: str,
-) -> Iterator[str]:
-    """Yield the lines of the report for a call of the tool `name` with the `given` arguments."""
-    channel, _, user = person_id.partition(":")
-    if channel not in (channels := [*settings.channels, WEB]) or not user:
-        raise Invalid(f"--person is CHANNEL:ID, where CHANNEL is one of: {', '.join(channels)}.")
-    person, agent = Person(channel, user, user, tenant=tenant), _agent(settings, tenant, agent_name)
-    tools = toolbox(settings)
-    rules, asker = guard(settings, tools), Asker(person, agent.id, agent.name)
-    workspace = agent.workspace if agent.workspace in settings.workspaces else None
-    area = build_workspaces(settings).area("chat", workspace)
-    if tool := tools.get(name):
-        spec, call = tool.spec, _describe_call(area, tool, given, person, agent)
-    elif name.startswith((*mcp.prefixes(settings), "search_knowledge")):
-        spec, call = ToolSpec(name, "", {}, name == "search_knowledge"), CallInfo(dict(given))
-    else:
-        raise NotFound(f"There is no tool called {name!r}. There is: {', '.join(tools)}.")
-    verdict = rules.judge(spec, call, asker, in_copy=area.kind == "copy")
+def explain(rules: Guard, tried: TrialCall) -> Iterator[str]:
+    """Yield the lines of the report."""
+    name, call, asker = tried.spec.name, tried.info, tried.asker
+    verdict, channel = tried.judged_by(rules), asker.person.channel
     yield f"{_ACTIONS[verdict.action]}. {verdict.reason}."
     yield from _policy(verdict, channel, can_grant=call.applies is None)
     if call.contained:
         yield "The call is contained, provided that a checkpoint of the workspace can be taken."
     arguments = _json_text(call.arguments)
-    yield f"\nFor {person.id} and the agent {agent.name}, the guard sees {arguments}"
+    yield f"\nFor {asker.person.id} and the agent {asker.agent_name}, the guard sees {arguments}"
     inner = [part for part in call.inner if part != call.arguments]
     yield from (f"  and inside it: {_json_text(part)}" for part in inner)
     tool_rules = [(n, rule) for n, rule in rules.rules if fnmatch.fnmatchcase(name, rule.tool)]
@@ -72,6 +43,7 @@ def explain(
             misses += 1
         if not missed or misses <= MAX_MISSES:
             pattern = f" {_json_text(dict(rule.match))}" if rule.match else ""
+            pattern += f" with the words {' '.join(rule.words)}" if rule.words else ""
             yield f"  rule {number} ({rule.action} {rule.tool}{pattern}): {finding}"
     if misses > MAX_MISSES:
         yield f"  and {misses - MAX_MISSES} more rules that do not match"
@@ -90,12 +62,12 @@ def _finding(rule: Rule, call: CallInfo, asker: Asker, *, decides: bool) -> str:
         if rule.overlooks(call.rights):
             return f"no, it does not name the call's {' and '.join(call.rights)}"
         if rule.is_too_loose_for(call):
-            return (
-                "no, a pattern cannot allow a command that chains, pipes, redirects or substitutes"
-            )
+            if any(map(rule.fits, call.inner)) and (call.chain or rule.words):
+                return _ONLY_A_PART
+            return "no, a pattern cannot allow a command that writes a file or is not a plain chain"
         return "matches, but an earlier or a stricter rule decides"
     if any(rule.fits(part) for part in call.inner):
-        return "matches only a part, and the strictest verdict on the whole and its parts decides"
+        return _ONLY_A_PART
     return _NO_MATCH
 
 
@@ -114,37 +86,6 @@ def _policy(verdict: Verdict, channel: str, *, can_grant: bool) -> Iterator[str]
         yield f"The card also goes to {policy.notify.channel}:{policy.notify.chat}."
     if policy.quorum == 1 and can_grant:
         yield "A grant for this exact call would let it run unasked: see `sayso grants list`."
-
-
-def _describe_call(
-    area: WorkArea, tool: Tool, given: dict[str, str], person: Person, agent: Agent
-) -> CallInfo:
-    arguments: Json = dict(given)
-    for name, schema in tool.spec.parameters.get("properties", {}).items():
-        if name in given and schema.get("type") != "string":
-            with contextlib.suppress(ValueError):  # The tool reports a bad value below.
-                arguments[name] = orjson.loads(given[name])
-    # A copy does not exist yet, so links are resolved in its real folder.
-    folder = area.named.path if area.named else area.path
-    try:
-        context = ToolContext("", agent.id, person, folder, area=area, agent_name=agent.name)
-        return tool.describe_call(arguments, context)
-    except ToolError as error:
-        raise Invalid(f"The tool refuses this before any rule is tried. {error}") from None
-
-
-def _agent(settings: Settings, tenant: str, agent_name: str) -> Agent:
-    agents = [Agent(id=FIRST_AGENT, tenant=tenant, name=FIRST_NAME)]
-    if revision(settings):
-        with shared_transaction(settings, write=False) as tx:
-            # Before the first start there are none, so assume the default agent.
-            if tx.agents.count():
-                agents = tx.agents.find(tenant=tenant, order="id")
-    for agent in agents:
-        if agent_name.casefold() in (str(agent.id), agent.name.casefold()):
-            return agent
-    names = ", ".join(agent.name for agent in agents) or "none"
-    raise NotFound(f"The tenant {tenant} has no agent {agent_name!r}. It has: {names}.")
 
 
 def _json_text(arguments: Json) -> str:

@@ -58,7 +58,7 @@ def from_table(table: Mapping[str, Any], channels: ChannelClasses = None) -> sch
     specs = registry.built_in_channels().values()
     tokens = {name for spec in specs for name in spec.variables.values()}
     implied = {name: value for name, value in variables.items() if name not in tokens}
-    with _explain_errors("the settings"):
+    with explain_errors("the settings"):
         return _validate(_expand(dict(table), variables, ""), implied, Path.cwd(), channels)
 
 
@@ -84,7 +84,7 @@ def _env_files(folder: Path) -> list[Path]:
 def parse(
     text: str, variables: Environment, folder: Path, origin: str, channels: ChannelClasses = None
 ) -> schema.Settings:
-    with _explain_errors(origin):
+    with explain_errors(origin):
         if re.search(r"(?:\.[\w-]++){200}", text):  # tomllib takes quadratic time over such a key.
             raise RecursionError
         return _validate(_expand(tomllib.loads(text), variables, ""), variables, folder, channels)
@@ -101,7 +101,7 @@ def _validate(
 
 
 @contextlib.contextmanager
-def _explain_errors(origin: str) -> Iterator[None]:
+def explain_errors(origin: str) -> Iterator[None]:
     """Turn any error from reading or validating the settings into a `SettingsError`."""
     try:
         yield

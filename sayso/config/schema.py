@@ -1,5 +1,6 @@
 """The tables and keys of `sayso.toml`. `docs/settings.md` describes each key."""
 
+import fnmatch
 import os
 import re
 from dataclasses import dataclass, field
@@ -87,6 +88,7 @@ class GuardRule(Table):
     tool: Text
     action: Annotated[Literal["allow", "ask", "deny"], AnyCase]
     match: dict[str, Text] = Field(default_factory=dict)
+    words: Text | None = None
     contained: bool | None = None
     approvers: list[Text] = Field(default_factory=list)
     quorum: Count = 1
@@ -95,7 +97,16 @@ class GuardRule(Table):
     person: OneOrMore | None = None
     agent: OneOrMore | None = None
     channel: OneOrMore | None = None
+    chat: OneOrMore | None = None
     tenant: OneOrMore | None = None
+
+    @model_validator(mode="after")
+    def _check_words(self) -> Self:
+        if self.words and self.action == "allow":
+            raise ValueError("words cannot allow a command, since its other words may change it")
+        if self.words and not fnmatch.fnmatchcase("shell", self.tool):
+            raise ValueError('words goes only with tool = "shell"')
+        return self
 
     @model_validator(mode="after")
     def _check_approval_keys(self) -> Self:
@@ -214,6 +225,7 @@ class Settings(Table):
             )
         references = [("approvers", person, all_channels) for person in rule.approvers]
         references += [("person", person, all_channels) for person in rule.person or ()]
+        references += [("chat", chat, set(self.channels)) for chat in rule.chat or ()]
         if rule.notify:
             references.append(("notify", rule.notify, set(self.channels)))
         for key, reference, channels in references:
@@ -223,7 +235,7 @@ class Settings(Table):
                     f"guard[{number}].{key}: {reference!r} should be CHANNEL:ID, "
                     f"where CHANNEL is one of: {', '.join(sorted(channels))}"
                 )
-            if key != "notify" and channel in self.channels:
+            if key not in ("notify", "chat") and channel in self.channels:
                 self.channels[channel].check_user_id(f"guard[{number}].{key}", platform_id)
 
     @property

@@ -36,6 +36,7 @@ from sayso.runtime.node.channels import ManagedChannel
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.ports.cluster import GRACE_SECONDS
 from sayso.runtime.ports.knowledge import KnowledgeBases
+from sayso.runtime.ports.search import ConversationIndex
 from sayso.runtime.ports.services import Backups, Queue, Unpacker
 from sayso.runtime.ports.store import Below, Store, Tx
 from sayso.runtime.queries import lookup
@@ -66,11 +67,12 @@ class Engine:
         guard: Guard,
         unpacker: Unpacker | None = None,
         knowledge: KnowledgeBases | None = None,
+        search: ConversationIndex | None = None,
         backups: Backups | None = None,
         agent_references: Sequence[AgentReference] = (),
     ) -> None:
         self.config, self.store, self.node = config, store, node
-        self.guard, self.knowledge = guard, knowledge
+        self.guard, self.knowledge, self.search = guard, knowledge, search
         self.transactions = transactions = Transactions(store, config, node)
         self.write, self.write_with_retry = transactions.write, transactions.write_with_retry
         self.read = store.read
@@ -118,6 +120,8 @@ class Engine:
             "clock": self._clock_watch.run,
             "background commands": self.background.run,
         }
+        if self.search:
+            background["search index"] = self.search.run
         if self.knowledge:
             background["knowledge"] = partial(self.knowledge.run, faults)
         async with asyncio.TaskGroup() as tasks:

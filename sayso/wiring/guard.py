@@ -17,7 +17,7 @@ from sayso.wiring import mcp
 
 log = logging.getLogger(__name__)
 
-SCOPES = ("person", "agent", "channel", "tenant")  # The most selective scope comes first.
+SCOPES = ("person", "chat", "agent", "channel", "tenant")  # The most selective scope comes first.
 
 
 class BadRule(Exception):
@@ -30,10 +30,14 @@ def guard(settings: Settings, tools: Mapping[str, Tool]) -> Guard:
             _check_rule(number, rule, tools)
         if (rule.tool, rule.action) == (APPLY_TOOL, "allow"):
             log.warning("guard[%d]: %s always asks, so no rule can allow it.", number, APPLY_TOOL)
-    rules = [
-        Rule(r.tool, r.action, r.match, _policy(r), _scope(r), r.contained) for r in settings.guard
-    ]
-    return Guard(rules, tools)
+    return Guard([rule_from(rule) for rule in settings.guard], tools)
+
+
+def rule_from(rule: GuardRule) -> Rule:
+    words = tuple((rule.words or "").split())
+    return Rule(
+        rule.tool, rule.action, rule.match, _policy(rule), _scope(rule), rule.contained, words
+    )
 
 
 def reading_depends_on_path(settings: Settings) -> bool:

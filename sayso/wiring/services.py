@@ -7,6 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from sayso.adapters.attachments import Attachments, Transcribe
+from sayso.adapters.conversation_search.index import MessageIndex
+from sayso.adapters.conversation_search.tool import SearchConversations
 from sayso.adapters.knowledge.embedders import Embedder, LocalEmbedder, RemoteEmbedder
 from sayso.adapters.knowledge.folders import Folder
 from sayso.adapters.knowledge.service import KnowledgeService
@@ -74,6 +76,13 @@ def knowledge_service(
     service = KnowledgeService(store, node, toolbox, folders, _vector_search(settings, store))
     toolbox.supply("knowledge", [SearchKnowledge(service)])
     return service
+
+
+def conversation_index(store: Store, node: LocalNode, toolbox: Toolbox) -> MessageIndex:
+    """Build the index of conversations, and add the tool that searches it to the toolbox."""
+    index = MessageIndex(store)
+    toolbox.supply("conversations", [SearchConversations(index, store, node)])
+    return index
 
 
 def _vector_search(settings: Settings, store: Store) -> "VectorSearch | None":

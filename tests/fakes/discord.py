@@ -30,6 +30,9 @@ def error(status: int, code: int, message: str, *, fair: bool = False) -> Refusa
     return Refusal(status, {"code": code, "message": message}, fair=fair)
 
 
+PRIVATE_THREAD = 12
+
+
 @dataclass
 class Session:
     id: str
@@ -144,6 +147,11 @@ class FakeDiscord(Platform):
         guild = {} if self._is_private(post.chat) else {"guild_id": GUILD}
         gone = {"id": post.id, "channel_id": post.wire["channel_id"]}
         await self._dispatch("MESSAGE_DELETE", gone | guild)
+
+    async def make_private(self, thread: str) -> None:
+        self.channels[thread]["type"] = PRIVATE_THREAD
+        await self._dispatch("THREAD_DELETE", self.channels[thread])
+        await self._dispatch("THREAD_CREATE", self.channels[thread])
 
     async def open_thread(self, user: str, group: str, text: str) -> str:
         root = await self.say(user, text, group=group)

@@ -1,4 +1,4 @@
-"""Splits text into search terms. Stored passages must be indexed again if this changes.
+"""Splits text into search terms. If this changes, everything must be indexed again.
 
 A term contains only letters, digits and combining marks. In scripts that are written without
 spaces, each character and each pair of adjacent characters is a term, so no dictionary is needed.
@@ -34,13 +34,14 @@ def of_passage(text: str) -> str:
 
     Each frequent term is repeated once at the end, with the `STRESSED` mark.
     """
-    found = list(_terms(text))
+    found = list(terms(text))
     threshold = 1 + len(found) / 50
     stressed = [term + STRESSED for term, count in Counter(found).items() if count > threshold]
     return " ".join(["", *found, *stressed, ""])
 
 
-def _terms(text: str) -> Iterator[str]:
+def terms(text: str) -> Iterator[str]:
+    """Yield a text's terms in order, with repeats."""
     stem = _stemmer()
     for run, word in _runs(text):
         if word:

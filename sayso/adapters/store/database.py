@@ -213,8 +213,9 @@ def rewrite_file(path: Path) -> None:
     """
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
         database.execute("PRAGMA secure_delete = ON")
-        if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'fts'").fetchone():
-            database.execute("INSERT INTO fts (fts) VALUES ('optimize')")
+        indexes = "SELECT name FROM sqlite_master WHERE name IN ('fts', 'fts_messages')"
+        for [name] in database.execute(indexes).fetchall():
+            database.execute(f"INSERT INTO {name} ({name}) VALUES ('optimize')")
         database.execute("VACUUM")
 
 
@@ -251,7 +252,8 @@ def _create(connection: sa.Connection) -> None:
     checks that the result equals what Alembic's migrations make.
     """
     schema.metadata.create_all(connection, checkfirst=False)
-    connection.exec_driver_sql(schema.FTS5)
+    for statement in schema.FTS5:
+        connection.exec_driver_sql(statement)
     connection.exec_driver_sql(
         "CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL, "
         "CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num))"

@@ -130,9 +130,10 @@ table(
     index("tenant owner active_at"),
     index("tenant active_at"),
     index("folder"),
-    # The migrations give this condition for PostgreSQL. Naming it here would load that dialect,
+    # The migrations give these conditions for PostgreSQL. Naming it here would load that dialect,
     # which takes 3 MiB.
     index("tenant conversation", unique=True, sqlite_where=sa.column("open", sa.Boolean)),
+    index("active_at", sqlite_where=sa.text("indexed_entry < last_entry")),
 )
 table(
     "runs",
@@ -151,6 +152,15 @@ table(
     messages="error",
 )
 table("entries", records.Entry, "session_id seq", references("session_id", "sessions"))
+table(
+    "message_terms",
+    records.MessageTerms,
+    "id",
+    index("session_id seq", unique=True),
+    sa.ForeignKeyConstraint(
+        ["session_id", "seq"], ["entries.session_id", "entries.seq"], ondelete="CASCADE"
+    ).ddl_if(dialect="postgresql"),
+)
 table(
     "events", records.Event, "session_id seq", references("session_id", "sessions"), messages="data"
 )
@@ -242,8 +252,16 @@ table(
 )
 table("files", SavedFile, "id", index("session_id"), index("path"), index("discarded id"))
 
-# SQLite's search index, which `knowledge/fts/sqlite.py` fills.
+# SQLite's search indexes. `knowledge/fts/sqlite.py` fills the first, and triggers the second.
 FTS5 = (
     "CREATE VIRTUAL TABLE fts USING fts5"
-    "(terms, content = '', detail = none, columnsize = 0, tokenize = ascii)"
+    "(terms, content = '', detail = none, columnsize = 0, tokenize = ascii)",
+    "CREATE VIRTUAL TABLE fts_messages USING fts5"
+    "(terms, content = '', detail = none, columnsize = 0, tokenize = ascii)",
+    "CREATE TRIGGER fts_messages_add AFTER INSERT ON message_terms BEGIN "
+    "INSERT INTO fts_messages (rowid, terms) VALUES (new.id, new.terms); END",
+    "CREATE TRIGGER fts_messages_remove AFTER DELETE ON message_terms BEGIN INSERT INTO "
+    "fts_messages (fts_messages, rowid, terms) VALUES ('delete', old.id, old.terms); END",
+    "CREATE TRIGGER fts_messages_cascade AFTER DELETE ON entries BEGIN "
+    "DELETE FROM message_terms WHERE session_id = old.session_id AND seq = old.seq; END",
 )

@@ -18,6 +18,9 @@ MAX_STARTS = 12  # The most words after a wrapper that are tried as the start of
 # A command is plain if its syntax tree has only these types of node.
 _PLAIN = {"program", "command", "command_name", "word", "number", "string", "string_content"}
 _PLAIN |= {"raw_string", "concatenation", '"'}
+MAX_CHAIN = 20
+_JOINING = {"list", "pipeline", "redirected_statement", ";", "&&", "||", "|", "|&"}
+_HARMLESS_REDIRECT = re.compile(rb"([12&]?>>? ?/dev/null|[12]?>&[12])")
 # These programs run the command that is given in their arguments.
 _WRAPPERS = {"sudo", "doas", "env", "nohup", "nice", "time", "timeout", "xargs", "exec", "command"}
 _WRAPPERS |= {"setsid", "stdbuf", "builtin", "busybox", "watch", "flock", "ionice", "coproc"}
@@ -38,6 +41,8 @@ class Parsed:
     # `sudo` are guesses, since any of the wrapper's arguments may start the command.
     calls: tuple[tuple[str, ...], ...] = ()
     wrapped_calls: tuple[tuple[str, ...], ...] = ()
+    # If the script only chains and pipes plain commands, and writes no file: each as it is written.
+    chain: tuple[str, ...] = ()
 
 
 class _Word(NamedTuple):
@@ -69,6 +74,7 @@ def parse(script: str) -> Parsed:
         nodes = list(_walk(root))
         calls = [node for node in nodes if node.type == "command"]
         if number == 0:
+            chain = _chain(root)
             # The regular expression is a safeguard, in case the shell reads a line differently.
             plain = (
                 len(calls) == 1
@@ -98,7 +104,8 @@ def parse(script: str) -> Parsed:
                 understood &= all(word.literal for word in found)
                 scripts += [word.text for word in found]
     compound = not (plain and understood)
-    return Parsed(tuple(commands), compound, understood, tuple(direct), tuple(wrapped))
+    chain = chain if compound and understood else ()
+    return Parsed(tuple(commands), compound, understood, tuple(direct), tuple(wrapped), chain)
 
 
 def command_patterns(pattern: str) -> list[str]:
@@ -110,6 +117,34 @@ def command_patterns(pattern: str) -> list[str]:
             if words and not any(len(word.split()) != 1 for word in words):
                 return list(dict.fromkeys([pattern, " ".join(words)]))
     return list(dict.fromkeys([pattern, pattern.strip()]))
+
+
+def patterns_with_options(pattern: str) -> list[str]:
+    """Widen a pattern so that options may come before its first few words.
+
+    So `kubectl delete*` also matches `kubectl -n prod delete pod web`.
+    """
+    first, *rest = pattern.split(" ")
+    choices = [
+        (word, f"-* {word}") if n < 3 and word[:1] not in ("", "-", "*") else (word,)
+        for n, word in enumerate(rest)
+    ]
+    return [" ".join([first, *words]) for words in itertools.product(*choices)]
+
+
+def _chain(root: Node) -> tuple[str, ...]:
+    """Return the commands that a script joins, or nothing if it does anything else."""
+    commands, pending = [], list(reversed(root.children))
+    while pending:
+        node = pending.pop()
+        if node.type in _JOINING:
+            pending += reversed(node.children)
+        elif node.type == "command" and _is_literal(node):
+            commands.append(_text(node).decode())
+        elif not (node.type == "file_redirect" and _HARMLESS_REDIRECT.fullmatch(_text(node))):
+            return ()
+    is_odd = re.search(rb"[\r`]|\$\(|\\\n", _text(root)) or any("\n" in c for c in commands)
+    return () if is_odd or len(commands) > MAX_CHAIN else tuple(commands)
 
 
 def _is_misparsed(node: Node) -> bool:

@@ -210,6 +210,12 @@ class DiscordChannel(Channel):
             return None  # Discord then gives an empty list, and no error.
         return [str(m.id) for m in latest if m.author.id == self._client.me and is_copy(m)]
 
+    async def is_open_thread(self, address: Address) -> bool:
+        client, thread_id = self._client, _snowflake(address.thread or "")
+        async with client.api_call():
+            found = client.get_channel(thread_id) or await client.fetch_channel(thread_id)
+        return isinstance(found, discord.Thread) and not found.is_private()
+
     async def download(self, attachment: Json, limit: int) -> bytes:
         url = attachment["ref"]  # It is signed, and needs no token.
         try:

@@ -146,6 +146,9 @@ class SlackChannel(WebhookChannel):
     def can_edit_in(self, part: Part) -> bool:
         return not has_links(part)
 
+    async def is_open_thread(self, address: Address) -> bool:
+        return True  # Slack has no private threads.
+
     async def download(self, attachment: Json, limit: int) -> bytes:
         return await files.download(self._api, attachment, limit)
 

@@ -187,6 +187,9 @@ class TelegramChannel(WebhookChannel):
         sent = await self._api.call(method, chat_id=address.chat, **fields)
         return str(sent["message_id"])
 
+    async def is_open_thread(self, address: Address) -> bool:
+        return True  # Every member of a group can read all its topics.
+
     async def download(self, attachment: Json, limit: int) -> bytes:
         try:  # A file's id stays valid, but its path expires after an hour.
             seconds = files.TRANSFER_SECONDS  # The server answers once it has the whole file.

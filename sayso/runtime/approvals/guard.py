@@ -9,7 +9,7 @@ import fnmatch
 import itertools
 import re
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
@@ -18,7 +18,7 @@ import orjson
 
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Policy
-from sayso.runtime.core.values import Json, Person
+from sayso.runtime.core.values import Address, Json, Person
 from sayso.runtime.ports.snapshots import APPLY_TOOL
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolSpec
 
@@ -27,8 +27,8 @@ READ_TOOL, WRITE_TOOLS = "read_file", ("write_file", "edit_file")
 
 
 def scope_key(kind: str, name: object) -> str:
-    """Return the key by which a rule's scope matches. Only a person's id is case-sensitive."""
-    return f"{kind} {name if kind == 'person' else str(name).casefold()}"
+    """Return the key by which a rule's scope matches. Only ids are case-sensitive."""
+    return f"{kind} {name if kind in ('person', 'chat') else str(name).casefold()}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,12 +38,14 @@ class Asker:
     person: Person
     agent_id: int
     agent_name: str
+    chat: Address | None = None  # Where the person's own run answers.
 
     @property
     def keys(self) -> frozenset[str]:
         person = self.person
         facts = [("person", person.id), ("channel", person.channel), ("tenant", person.tenant)]
         agent = [("agent", self.agent_id), ("agent", self.agent_name)]
+        facts += [("chat", f"{self.chat.channel}:{self.chat.chat}")] if self.chat else []
         return frozenset(scope_key(*fact) for fact in (*facts, *agent))
 
 
@@ -59,6 +61,9 @@ class Rule:
     # Sets of `scope_key` values. The asker must have one key from each set.
     scope: tuple[frozenset[str], ...] = ()
     contained: bool | None = None  # If set, it matches only calls that are, or are not, contained.
+    # Globs for a command's program, and for words that it must have in any position.
+    words: tuple[str, ...] = ()
+    is_widened: bool = False  # Whether this is a wider spelling of a rule, for single commands.
 
     @property
     def allows_contained(self) -> bool:
@@ -74,6 +79,8 @@ class Rule:
 
     def fits(self, arguments: Json) -> bool:
         """Whether the rule's patterns match these arguments."""
+        if self.words and not _has_words(_text(arguments.get("command", "")), self.words):
+            return False
         for name, pattern in self.match.items():
             if name not in arguments:
                 return False
@@ -83,12 +90,13 @@ class Rule:
         return True
 
     def is_too_loose_for(self, call: CallInfo) -> bool:
-        """Whether this rule fits a compound command only by a wildcard, and so cannot allow it."""
+        """Whether this rule fits a compound command only loosely, and so applies to its parts."""
         patterns = (item for item in self.match.items() if item[0] not in call.rights)
         uses_wildcard = any(
             _text(call.arguments[name]) != _text(pattern) for name, pattern in patterns
         )
-        return self.action == "allow" and call.compound and uses_wildcard
+        is_for_parts = bool(self.words) or self.is_widened
+        return call.compound and (is_for_parts or (self.action == "allow" and uses_wildcard))
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +121,12 @@ def _text(value: object) -> str:
     """Return a value as rules see it. An accent matches however it is encoded."""
     text = value if isinstance(value, str) else orjson.dumps(value).decode()
     return unicodedata.normalize("NFC", text)
+
+
+def _has_words(command: str, patterns: Sequence[str]) -> bool:
+    program, *words = command.split() or [""]
+    is_program = fnmatch.fnmatchcase(program, patterns[0])
+    return is_program and all(fnmatch.filter(words, pattern) for pattern in patterns[1:])
 
 
 NumberedRule = tuple[int, Rule]
@@ -191,6 +205,9 @@ class Guard:
         if info.applies is not None:
             return strictest(self._judge_apply(info.arguments, info.applies, keys))
         matching = partial(index.matching, asker=keys, contained=info.contained, rights=info.rights)
+        parts = [self.judge(tool, part, asker, late=late, in_copy=in_copy) for part in info.chain]
+        if parts and all(part.action == "allow" for part in parts):
+            return strictest([*_judge_chain(info, matching), *parts])
         verdicts = []
         for call in with_single_rights(info):
             whole = matching(call.arguments)
@@ -198,7 +215,7 @@ class Guard:
             for arguments in call.inner:
                 found = whole if arguments == call.arguments else matching(arguments)
                 # A rule without patterns applies only to whole calls, which were judged above.
-                if found and found[0][1].match:
+                if found and (found[0][1].match or found[0][1].words):
                     verdicts.append(_verdict(*found[0]))
         if not info.understood:
             why = "The command could not be parsed, so the strictest rule applies"
@@ -246,9 +263,16 @@ class Guard:
             patterns = [tool.patterns(*item) for item in rule.match.items()]
         except ValueError:  # The pattern is meant for another tool that the rule's glob covers.
             return [rule]
+        exact = list(itertools.product(*patterns))
+        wider = [
+            spelling
+            for own in (exact if rule.action != "allow" else ())
+            for spelling in itertools.product(*map(tool.wider_patterns, rule.match, own))
+            if spelling not in exact
+        ]
         return [
-            replace(rule, match=dict(zip(rule.match, spelling, strict=True)))
-            for spelling in itertools.product(*patterns)
+            replace(rule, match=dict(zip(rule.match, s, strict=True)), is_widened=s not in exact)
+            for s in (*exact, *wider)
         ]
 
     @staticmethod
@@ -267,6 +291,17 @@ class Guard:
         if in_copy and info.contained:
             return Verdict("allow", "It is contained in a private copy", contained=True)
         return Verdict("ask", "No rule allows this call")
+
+
+def _judge_chain(info: CallInfo, matching: Callable[[Json], list[NumberedRule]]) -> list[Verdict]:
+    """Judge a chain of allowed commands by the rules that match it, but none of its parts."""
+    verdicts = []
+    for call in with_single_rights(info):
+        commands = (call.arguments | {"command": part.arguments["command"]} for part in info.chain)
+        of_parts = {number for arguments in commands for number, _ in matching(arguments)}
+        own = (n for n in matching(call.arguments) if not n[1].is_too_loose_for(call))
+        verdicts += [_verdict(number, rule) for number, rule in own if number not in of_parts][:1]
+    return [*verdicts, Verdict("allow", "Every command in it is allowed, and it writes no file")]
 
 
 def with_single_rights(info: CallInfo) -> list[CallInfo]:

@@ -20,6 +20,7 @@ _SUBJECTS = {
     "http_request": "url",
     "web_search": "query",
     "search_knowledge": "query",
+    "search_conversations": "query",
     "load_skill": "name",
     "delegate": "agent",
 }
@@ -76,6 +77,7 @@ def _with_subject(tool: str, subject: str) -> Text | None:
         "http_request": Text("Send a request to {url}", url=subject),
         "web_search": Text("Search the web for {query}", query=subject),
         "search_knowledge": Text("Search the knowledge base for {query}", query=subject),
+        "search_conversations": Text("Search earlier conversations for {query}", query=subject),
         "load_skill": Text("Read the skill {name}", name=subject),
         "delegate": Text("Hand a task to the agent {name}", name=subject),
     }.get(tool)

@@ -83,6 +83,7 @@ class Session:
     context: int = 0  # The latest model call's `Usage.counted`, used to estimate the next call.
     run_version: int = 0  # The fence. It increases whenever a worker claims one of the runs.
     last_entry: int = 0  # The `seq` of the latest ledger entry.
+    indexed_entry: int = 0  # The `seq` up to which the search index has its entries.
     last_event: int = 0  # The `seq` of the latest stored event.
     created_at: float
     active_at: float
@@ -328,6 +329,17 @@ class Entry:
     # `seq` of the last earlier entry that it does not replace.
     parent: int | None = None
     created_at: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MessageTerms:
+    """A ledger entry's row in the search index. The database deletes it with its entry."""
+
+    id: int = 0
+    tenant: str
+    session_id: str
+    seq: int
+    terms: str  # Its scopes and its distinct words, separated by spaces.
 
 
 EventType = Literal[

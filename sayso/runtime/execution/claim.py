@@ -223,6 +223,7 @@ def _start(
     uses_memory = not run.callers and agent.agent_type != "generation"
     facts = memory.visible_facts(work.tx, run.sender, run.address) if uses_memory else []
     session.exposure |= _exposure(work, run, session) | Exposure(private=bool(facts))
+    root = work.tx.runs.get(id=run.root.run_id) if run.callers else None
     return Claim(
         run=run,
         session=session,
@@ -234,6 +235,7 @@ def _start(
         delegates=delegates,
         facts=facts,
         agents=agents,
+        chat=(root or run).address,
     )
 
 

@@ -35,6 +35,7 @@ from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.states import WORKING, Status
 from sayso.runtime.core.values import (
     OPERATOR,
+    Address,
     Exposure,
     File,
     Json,
@@ -85,6 +86,7 @@ class Claim:
     delegates: Sequence[Agent]  # The agents that it can delegate to.
     facts: Sequence[Fact]  # What is remembered about the sender.
     agents: Sequence[Agent]  # Its agent and those that delegated to it. All their rules apply.
+    chat: Address | None  # Where the person's own run answers, even if this is a sub-agent's run.
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,7 +158,8 @@ class Turn:
     @property
     def askers(self) -> list[Asker]:
         """The sender with each agent whose rules apply."""
-        return [Asker(self.run.sender, agent.id, agent.name) for agent in self.claim.agents]
+        sender, chat = self.run.sender, self.claim.chat
+        return [Asker(sender, agent.id, agent.name, chat) for agent in self.claim.agents]
 
     @property
     def tool_context(self) -> ToolContext:

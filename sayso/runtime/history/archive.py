@@ -162,7 +162,7 @@ class _Importer:
             raise ValueError("a session's folder is a name of letters, digits and hyphens")
         # If the session's agent was deleted, use 0, since its id may belong to another agent here.
         session = replace(session, agent_id=self._agent_ids.get(session.agent_id, 0))
-        session.processes = ()
+        session.processes, session.indexed_entry = (), 0
         same = {"tenant": session.tenant, "conversation": session.conversation, "open": True}
         if session.conversation and self._tx.sessions.count(**same):
             session.open = False  # The chat already has an open session here.

@@ -52,6 +52,9 @@ class ChannelSender(Protocol):
     async def download(self, attachment: Json, limit: int) -> bytes:
         """Download an attachment of at most `limit` bytes. Raises `Unfetchable`."""
 
+    async def is_open_thread(self, address: Address) -> bool:
+        """Whether everyone in a chat can read this thread of it. False if that is not known."""
+
     def behind(self, address: Address, sent_at: float) -> bool:
         """Whether the channel may still fetch missed messages that were sent before this time."""
 

@@ -129,6 +129,7 @@ class Tx(Protocol):
     sessions: Rows[records.Session]
     runs: Rows[records.Run]
     entries: Rows[records.Entry]
+    message_terms: Rows[records.MessageTerms]
     events: Rows[records.Event]
     decisions: Rows[records.Decision]
     outbox: Rows[records.OutboxMessage]

@@ -112,6 +112,7 @@ class CallInfo:
     arguments: Json  # With paths resolved.
     inner: tuple[Json, ...] = ()  # For a shell command, the arguments for each command inside it.
     compound: bool = False  # Whether the command chains, pipes, redirects or substitutes.
+    chain: tuple["CallInfo", ...] = ()  # The calls that it consists of, if it only joins them.
     understood: bool = True  # False if the command could not be parsed.
     caution: str | None = None  # A warning for the approver.
     # Whether it may run when no rule matches. If None, `read_only` decides.
@@ -235,6 +236,10 @@ class Tool(ABC):
 
         The rule matches if any of the results does. Raises `ValueError` if it can never match.
         """
+        return [pattern]
+
+    def wider_patterns(self, argument: str, pattern: str) -> list[str]:
+        """Add the spellings that a rule which asks or denies should also catch."""
         return [pattern]
 
     @abstractmethod

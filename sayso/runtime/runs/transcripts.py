@@ -132,6 +132,10 @@ def _admit(work: UnitOfWork, transcript: Transcript, submission: Submission) -> 
                 submission, entries = replace(submission, replaces=edited.turn_id), entries[:start]
     elif failed := _recently_failed_run(work, transcript):  # Its retry continues where it stopped.
         submission = replace(submission, session_id=failed.session_id, replaces=failed.turn_id)
+    else:
+        # A front end may serve many people with one token. A named conversation is not searched
+        # from any other.
+        submission = replace(submission, conversation=f"openai-{new_id()}")
     if instructions := _new_instructions(work.secrets.mask(transcript.instructions), entries):
         submission = replace(submission, model_content=f"{instructions}\n\n{submission.content}")
     run = submissions.admit(work, submission)

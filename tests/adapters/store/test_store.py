@@ -282,7 +282,7 @@ def test_the_migrations_build_the_schema_that_the_code_uses(path, database_url):
     else:
         connection = database.connect(path.with_name("migrated.db"))
         database.upgrade(connection)
-        made = "SELECT name, iif(name = 'fts', sql, '') FROM sqlite_master ORDER BY name"
+        made = "SELECT name, iif(name LIKE 'fts%', sql, '') FROM sqlite_master ORDER BY name"
         with database.connect(path) as fresh:  # A new file is made without the migrations.
             assert fresh.exec_driver_sql(made).all() == connection.exec_driver_sql(made).all()
     with connection:

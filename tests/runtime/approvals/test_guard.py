@@ -14,7 +14,7 @@ from sayso.runtime.ports.tool import ToolContext
 def judge(tmp_path):
     def judge(rules, tool, **arguments):
         reading = tool.describe_call(arguments, ToolContext("session", 1, OPERATOR, tmp_path))
-        return Guard(rules).judge(tool.spec, reading)
+        return Guard(rules, {tool.spec.name: tool}).judge(tool.spec, reading)
 
     return judge
 
@@ -51,6 +51,52 @@ def test_an_allow_pattern_matches_no_compound_command_unless_exactly(judge, tail
     command = "git status" + tail
     assert judge([on("git status*", "allow")], shell(), command=command).action == "ask"
     assert judge([on(command, "allow")], shell(), command=command).action == "allow"
+
+
+READING = [on("ls*", "allow"), on("head*", "allow"), on("git status", "allow")]
+
+
+@pytest.mark.parametrize(
+    ("command", "action"),
+    [
+        ("ls -a | head -3 && git status", "allow"),
+        ("ls 2>&1 |& head; ls x 2>/dev/null || ls\nhead 'a;b' *.py", "allow"),
+        *((command, "deny") for command in ("ls | head > x", "ls > x | head", "ls; touch x")),
+        *((command, "deny") for command in ("ls >&x", "ls >/dev/null x; ls", "ls >/dev/nullx")),
+        *((command, "deny") for command in ("ls & ls", "(ls; ls)", "X=1 ls; ls", "X=1; ls")),
+        *((command, "deny") for command in ("ls $(ls); ls", "ls $X | head", "head < x; ls")),
+        ("git status >/dev/null -s; ls", "deny"),
+        ("ls; " * 21, "deny"),
+    ],
+)
+def test_a_chain_is_allowed_if_every_command_is_and_it_writes_no_file(judge, command, action):
+    assert judge([*READING, on("*", "deny")], shell(), command=command).action == action
+
+
+def test_a_rule_about_the_chain_itself_still_applies(judge):
+    assert judge([*READING, on("*| head*", "ask")], shell(), command="ls | head").action == "ask"
+
+
+@pytest.mark.parametrize(
+    ("command", "by_pattern", "by_words"),
+    [
+        ("kubectl -n prod delete pod web", True, True),
+        ("ls; sudo /bin/kubectl --context=a 'delete' pod", True, True),
+        ("kubectl plugin delete x", False, True),
+        ("kubectl get pods | grep delete", False, False),
+        ("kubectl -n prod get pods | grep delete", False, False),
+        ("echo kubectl delete", False, False),
+    ],
+)
+def test_a_deny_rule_sees_past_options_and_can_match_words(judge, command, by_pattern, by_words):
+    words = Rule("shell", "deny", words=("kubectl", "delete"))
+    for rule, matches in ((on("kubectl delete*", "deny"), by_pattern), (words, by_words)):
+        assert (judge([rule], shell(), command=command).action == "deny") == matches
+
+
+def test_an_allow_rule_does_not_see_past_options(judge):
+    command = "git -c core.pager=evil log"
+    assert judge([on("git log*", "allow")], shell(), command=command).action == "ask"
 
 
 @pytest.mark.parametrize(

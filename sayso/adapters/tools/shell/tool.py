@@ -167,23 +167,23 @@ class Shell(TypedTool[ShellArguments]):
         given = {name: value for name, value in arguments.model_dump().items() if value}
         given |= {"background": True} if background else {}
         given |= rights.arguments
-        parsed = bash.parse(arguments.command)
-        return CallInfo(
+        info = CallInfo(
             given,
-            inner=tuple(given | {"command": command} for command in parsed.commands),
-            compound=parsed.compound,
-            understood=parsed.understood,
             caution=(exposed if surprises else None) or lasting or full,
             contained=not (exposed or lasting or full or rights.arguments),
             summary=explanations.summary(area, rights, background=background),
             rights=tuple(rights.arguments),
             lists_changes=bool(rights.arguments) or access.online,
         )
+        return _with_command(info, arguments.command)
 
     def patterns(self, argument: str, pattern: str) -> list[str]:
         if argument == "credentials":
             return self._network.credentials.patterns(pattern)
         return host_patterns(pattern) if argument == "hosts" else bash.command_patterns(pattern)
+
+    def wider_patterns(self, argument: str, pattern: str) -> list[str]:
+        return bash.patterns_with_options(pattern) if argument == "command" else [pattern]
 
     async def pins(self, arguments: Json, context: ToolContext) -> tuple[Pin, ...]:
         command = self.parse(arguments).command
@@ -333,6 +333,20 @@ async def _stopped_on_error(command: Command, task: asyncio.Task[Ending]) -> Asy
         command.stop("its call was stopped")
         await asyncio.shield(asyncio.gather(task, return_exceptions=True))
         raise
+
+
+def _with_command(info: CallInfo, command: str, *, is_part: bool = False) -> CallInfo:
+    """Add a command, and what the guard needs to know about its parts, to a call's description."""
+    parsed, given = bash.parse(command), info.arguments
+    parts = () if is_part else parsed.chain
+    return replace(
+        info,
+        arguments=given | {"command": command},
+        inner=tuple(given | {"command": inner} for inner in parsed.commands),
+        compound=parsed.compound,
+        understood=parsed.understood,
+        chain=tuple(_with_command(info, part, is_part=True) for part in parts),
+    )
 
 
 def _new_name() -> str:

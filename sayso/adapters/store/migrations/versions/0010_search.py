@@ -1,0 +1,52 @@
+"""Adds the full-text index of conversations. The gateway fills it in the background."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0010"
+down_revision = "0009"
+
+_INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+_SEARCH_ON_SQLITE = (
+    "CREATE VIRTUAL TABLE fts_messages USING fts5"
+    "(terms, content = '', detail = none, columnsize = 0, tokenize = ascii)",
+    "CREATE TRIGGER fts_messages_add AFTER INSERT ON message_terms BEGIN "
+    "INSERT INTO fts_messages (rowid, terms) VALUES (new.id, new.terms); END",
+    "CREATE TRIGGER fts_messages_remove AFTER DELETE ON message_terms BEGIN INSERT INTO "
+    "fts_messages (fts_messages, rowid, terms) VALUES ('delete', old.id, old.terms); END",
+    "CREATE TRIGGER fts_messages_cascade AFTER DELETE ON entries BEGIN "
+    "DELETE FROM message_terms WHERE session_id = old.session_id AND seq = old.seq; END",
+)
+# For `conversation_search/matching.py`. With `fastupdate`, each lookup would read a backlog.
+_SEARCH_ON_POSTGRES = (
+    "CREATE INDEX fts_messages ON message_terms USING gin "
+    "((string_to_array(terms, ' ') || ('#' || (id >> 11)::text))) WITH (fastupdate = off)",
+    "ALTER TABLE message_terms ADD CONSTRAINT fk_message_terms_session_id "
+    "FOREIGN KEY (session_id, seq) REFERENCES entries (session_id, seq) ON DELETE CASCADE",
+)
+
+
+def upgrade() -> None:
+    _conversation_search()
+
+
+def _conversation_search() -> None:
+    column = sa.Column("indexed_entry", _INTEGER, nullable=False, server_default="0")
+    op.add_column("sessions", column)
+    op.execute(
+        "CREATE INDEX ix_sessions_active_at ON sessions (active_at) "
+        "WHERE indexed_entry < last_entry"
+    )
+    op.create_table(
+        "message_terms",
+        sa.Column("id", _INTEGER, primary_key=True),
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("tenant", "session_id", "terms")),
+        sa.Column("seq", _INTEGER, nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(
+        "ix_message_terms_session_id_seq", "message_terms", ["session_id", "seq"], unique=True
+    )
+    is_sqlite = op.get_bind().dialect.name == "sqlite"
+    for statement in _SEARCH_ON_SQLITE if is_sqlite else _SEARCH_ON_POSTGRES:
+        op.execute(statement)
