@@ -14,7 +14,7 @@ from pathlib import Path
 
 import uvloop
 
-from sayso.adapters.conversation_search.index import scope_terms
+from sayso.adapters.conversation_search.index import scope_term
 from sayso.runtime.core.records import Entry, MessageTerms
 from sayso.runtime.core.values import Message
 from tests.support.world import World
@@ -32,7 +32,7 @@ QUERIES = {
 
 
 def add_messages(tx, session_id: str, first: int, rng: random.Random) -> None:
-    chats, entries, rows = scope_terms([f"chat {number}" for number in range(20)]), [], []
+    chats, entries, rows = [scope_term(f"chat {number}") for number in range(20)], [], []
     for seq in range(first, first + PAGE):
         words = rng.choices(WORDS, cum_weights=WEIGHTS, k=12)
         place = {"tenant": "default", "session_id": session_id, "seq": seq}
@@ -56,7 +56,7 @@ async def main(folder: Path, database_url: str | None) -> None:
                 found = []
                 for _ in range(REPEATS):
                     began = time.perf_counter()
-                    await engine.search.find_closest(["chat 7"], query, 40)
+                    await engine.search.find_closest("chat 7", query, 40)
                     found.append((time.perf_counter() - began) * 1000)
                 times[name].append(statistics.median(found))
         for name, (small, large) in times.items():

@@ -12,7 +12,7 @@ from tests.fakes.model import call, texts
 from tests.support.api import eventually
 
 both = pytest.mark.both_databases
-EVERYTHING = [search.tenant_scope("default")]
+EVERYTHING = search.tenant_scope("default")
 _numbers = itertools.count()
 
 

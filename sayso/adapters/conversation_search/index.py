@@ -52,25 +52,25 @@ class MessageIndex:
                 return False
         return True
 
-    async def find(self, scopes: Sequence[str], query: str, limit: int) -> list[Entry]:
+    async def find(self, scope: str, query: str, limit: int) -> list[Entry]:
         def job(tx: Tx) -> list[Entry]:
             terms = query_terms(query)
-            ids = matching.newest(tx, scope_terms(scopes), terms, limit) if terms else []
+            ids = matching.newest(tx, [scope_term(scope), *terms], limit) if terms else []
             return _entries(tx, tx.message_terms.find(id=tuple(ids), order="-id"))
 
         return await self._store.read(job, in_thread=True)
 
-    async def find_closest(self, scopes: Sequence[str], query: str, limit: int) -> list[Entry]:
+    async def find_closest(self, scope: str, query: str, limit: int) -> list[Entry]:
         """Like `find`, but follow its results with messages that have only some of the words."""
 
         def job(tx: Tx) -> list[Entry]:
             if not (terms := query_terms(query)):
                 return []
-            newest = partial(matching.newest, tx, scope_terms(scopes), limit=limit)
-            ids, weights = set(newest(terms)), dict.fromkeys(terms, 1.0)
+            own = scope_term(scope)
+            ids, weights = set(matching.newest(tx, [own, *terms], limit)), dict.fromkeys(terms, 1.0)
             if len(ids) < limit and len(terms) > 1:
                 for term in terms[:MAX_PARTIAL_TERMS]:
-                    ids.update(found := newest([term]))
+                    ids.update(found := matching.newest(tx, [own, term], limit))
                     weights[term] += len(found) < limit  # A rare word counts double.
             rows = tx.message_terms.find(id=tuple(ids), order="-id")
             rows.sort(key=lambda row: -sum(weights.get(term, 0) for term in row.terms.split()))
@@ -93,9 +93,9 @@ def query_terms(query: str) -> list[str]:
     return ([term for term, weight in weights.items() if weight >= 1] or list(weights))[:MAX_TERMS]
 
 
-def scope_terms(scopes: Sequence[str]) -> list[str]:
-    """Turn scopes into terms that no text can produce."""
-    return [f"§{digest(scope)[:24]}" for scope in scopes]
+def scope_term(scope: str) -> str:
+    """Turn a scope into a term that no text can produce."""
+    return f"§{digest(scope)[:24]}"
 
 
 def _entries(tx: Tx, rows: Sequence[MessageTerms]) -> list[Entry]:
@@ -136,7 +136,7 @@ def _rows(tx: Tx, session: Session, through: int) -> list[MessageTerms]:
             seq=entry.seq,
             terms=" ".join(
                 [
-                    *scope_terms(scopes_of(session, runs.get(entry.run_id), entry)),
+                    *map(scope_term, scopes_of(session, runs.get(entry.run_id), entry)),
                     *dict.fromkeys(tokenizer.terms(entry.message.content)),
                 ]
             ),

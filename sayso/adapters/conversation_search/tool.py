@@ -43,7 +43,7 @@ class SearchConversations(TypedTool[SearchArguments]):
     async def call(self, arguments: SearchArguments, context: ToolContext) -> str:
         scope, group = await self._store.read(partial(_scope, context))
         is_complete = await self._index.catch_up()
-        entries = await self._index.find_closest([scope], arguments.query, CANDIDATES)
+        entries = await self._index.find_closest(scope, arguments.query, CANDIDATES)
         hits: list[_Hit] = []
         for hit in await self._store.read(partial(_one_for_each_turn, entries, context.task_id)):
             if len(hits) < RESULTS and (group is None or await self._is_visible(hit, group)):

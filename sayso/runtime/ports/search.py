@@ -1,10 +1,9 @@
 """The port for the full-text search of conversations.
 
-Each message is indexed under *scopes*, which say who may find it. A search names its scopes, so it
+Each message is indexed under *scopes*, which say who may find it. A search names one scope, so it
 never reads a message that its caller may not see.
 """
 
-from collections.abc import Sequence
 from typing import Protocol
 
 from sayso.runtime.core.records import Entry, Run, Session
@@ -61,5 +60,5 @@ class ConversationIndex(Protocol):
     async def catch_up(self) -> bool:
         """Index the waiting messages for a short while, and return whether none is left."""
 
-    async def find(self, scopes: Sequence[str], query: str, limit: int) -> list[Entry]:
-        """Return the newest messages, in any of the scopes, that have all of the query's words."""
+    async def find(self, scope: str, query: str, limit: int) -> list[Entry]:
+        """Return the newest messages in this scope that have all of the query's words."""
