@@ -18,6 +18,11 @@ if TYPE_CHECKING:
         Channel,
         ChannelError,
         Click,
+        FilledForm,
+        Form,
+        FormField,
+        FormLimits,
+        FormResult,
         Incoming,
         MarkupRefused,
         MessageGone,
@@ -49,6 +54,7 @@ __all__ = [  # noqa: RUF022
     "Incoming", "Click", "Quote", "attachment", "Address", "Part", "Button", "File",
     "ChannelError", "MarkupRefused", "MessageGone", "Misconfigured", "RateLimited", "Undeliverable",
     "Moved", "Unreachable",
+    "Form", "FormField", "FormLimits", "FilledForm", "FormResult",
 ]  # fmt: skip
 
 _EXPORTS_BY_MODULE = {
@@ -56,7 +62,8 @@ _EXPORTS_BY_MODULE = {
     "channels.files": "attachment",
     "channels.markup": "Part",
     "channels.port": "Abilities Channel ChannelError Click Incoming MarkupRefused MessageGone "
-    "Misconfigured Moved Quote RateLimited Receiver Undeliverable Unreachable",
+    "Misconfigured Moved Quote RateLimited Receiver Undeliverable Unreachable "
+    "FilledForm Form FormField FormLimits FormResult",
     "config": "SettingsError",
     "config.registry": "ChannelOptions",
     "config.tool_secrets": "secret",

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from sayso.channels.port import ChannelError, Click, Incoming, Receiver
+from sayso.channels.port import ChannelError, Click, FilledForm, FormResult, Incoming, Receiver
 from sayso.runtime.core.errors import StoreUnavailable
 
 
@@ -88,6 +88,13 @@ class EventRelay:
     async def click(self, click: Click) -> str:
         try:
             return await self.receiver.click(click)
+        except Exception as error:
+            self.fail(error)
+            raise
+
+    async def submit(self, form: FilledForm) -> FormResult:
+        try:
+            return await self.receiver.submit(form)
         except Exception as error:
             self.fail(error)
             raise

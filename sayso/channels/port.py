@@ -6,8 +6,8 @@ catches its SDK's exceptions, and raises the errors below instead.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from sayso.channels.markup import Part
@@ -61,12 +61,61 @@ class Incoming:
 
 
 @dataclass(frozen=True, slots=True)
+class FormField:
+    """A text field of a form, which may hold several lines and may be left empty."""
+
+    key: str  # At most 32 letters and digits.
+    label: str
+    text: str
+    hint: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """A form that fits the channel's `FormLimits`. An adapter may shorten labels, but no text."""
+
+    data: str  # To be returned in the `FilledForm`.
+    title: str
+    submit: str  # The label of its button.
+    fields: tuple[FormField, ...]
+    note: str = ""  # Plain text to show with the fields. It counts as one of them.
+
+
+@dataclass(frozen=True, slots=True)
+class FormLimits:
+    fields: int
+    characters: int  # In one field, counted in UTF-16.
+
+
+@dataclass(frozen=True, slots=True)
+class FilledForm:
+    """A form that a person has submitted."""
+
+    user: str
+    name: str
+    data: str
+    texts: Mapping[str, str]  # By the key of each field.
+
+
+@dataclass(frozen=True, slots=True)
+class FormResult:
+    """What became of a submitted form. If it was refused, try to keep what the person typed."""
+
+    ok: bool
+    line: str = ""  # Plain text to show to that person. It may be empty if the form was accepted.
+    key: str | None = None  # The field that is at fault, if one is.
+
+
+@dataclass(frozen=True, slots=True)
 class Click:
     """A click on one of the bot's buttons."""
 
     user: str
     name: str
     data: str  # The `data` of the button that was clicked.
+    # Shows a form to the person who clicked, on a channel that has `forms`. If this raises
+    # `ChannelError`, they are asked to type their answer instead.
+    open_form: Callable[[Form], Awaitable[None]] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +140,9 @@ class Abilities:
     # The line that answers a click is shown as a message, and not as a notice that fades. It is
     # then left out where the chat already shows the outcome.
     answers_clicks_with_messages: bool = False
+    # Set if a click can open a form. Without forms, people edit a call by replying to a message,
+    # which needs `Incoming.reply_to` with its `text` and `ours`, or by typing a command.
+    forms: FormLimits | None = None
 
 
 class Receiver(Protocol):
@@ -126,6 +178,9 @@ class Receiver(Protocol):
 
         For a channel that `answers_clicks_with_messages`, the line may be empty. Show nothing then.
         """
+
+    async def submit(self, form: FilledForm) -> FormResult:
+        """Act on a form that `Click.open_form` showed. This can take longer than a click."""
 
 
 class ChannelError(Exception):

@@ -9,7 +9,16 @@ from sayso.channels import dead_letters, files
 from sayso.channels.inbound.handler import InboundHandler
 from sayso.channels.inbound.sequencer import DEFERRED_POLL_SECONDS
 from sayso.channels.outbound.worker import OutboxWorker
-from sayso.channels.port import Channel, ChannelError, Click, Incoming, Misconfigured, RateLimited
+from sayso.channels.port import (
+    Channel,
+    ChannelError,
+    Click,
+    FilledForm,
+    FormResult,
+    Incoming,
+    Misconfigured,
+    RateLimited,
+)
 from sayso.channels.webhook import WebhookChannel
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.i18n import language
@@ -164,6 +173,9 @@ class ChannelRunner:
 
     async def click(self, click: Click) -> str:
         return await self.inbound.click(click)
+
+    async def submit(self, form: FilledForm) -> FormResult:
+        return await self.inbound.submit(form)
 
     # As a `ChannelSender`
 

@@ -54,10 +54,13 @@ class Conversation:
             self._call("POST", f"{_path(self.session_id)}/cancel", body)
 
     def decide(self, request: Json, choice: str, body: Json) -> bool:
-        """Vote on a request, and return whether that settled it."""
+        """Vote on a request or edit it, and return whether that settled it."""
         if request["kind"] not in ("outcome", "change"):
             path = f"/api/v1/approvals/{request['approvalId']}/{choice}"
-            return bool(self._call("POST", path, body)["status"] != "pending")
+            after = self._call("POST", path, body)  # An edit returns the request that it made.
+            return bool(
+                after["status"] != "pending" or after["approvalId"] != request["approvalId"]
+            )
         run = self._call("POST", f"/api/v1/runs/{request['runId']}/recover", {"action": choice})
         return bool(run["approvalId"] != request["approvalId"])
 

@@ -86,6 +86,8 @@ class Display:
             self._framed("┣", "What it changes", YELLOW)
             for line in reveal_hidden(request["diff"]).rstrip("\n").split("\n"):
                 self._framed("┃", f"  {line}", _DIFF.get(line[:1], ""))
+        if editors := dict.fromkeys(request["editedBy"]):
+            self._framed("┣", _one_line(f"Edited by {', '.join(editors)}"), YELLOW)
         if request["quorum"] > 1:
             agreed = ", ".join(f"{vote['name']} ({vote['by']})" for vote in request["votes"])
             votes = f"{len(request['votes'])} of {request['quorum']} approvals"

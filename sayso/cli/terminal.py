@@ -19,6 +19,7 @@ from sayso.runtime.core.states import ACTIVE
 from sayso.runtime.core.values import Json
 from sayso.runtime.core.workspaces import OWN_FOLDER
 from sayso.runtime.models.compaction import COMPACT
+from sayso.runtime.ports.snapshots import APPLY_TOOL, UNDO_TOOL
 
 HELP = """\
 /new            Start a new conversation
@@ -287,6 +288,9 @@ class Terminal:
         choices = cards.CHOICES[request["kind"]]
         labels = [*choices.items(), *((scope, cards.GRANTS[scope]) for scope in request["offers"])]
         named = [c if c == label.lower() else f"{c} ({label})" for c, label in labels]
+        is_editable = request["kind"] == "call" and request["tool"] not in (APPLY_TOOL, UNDO_TOOL)
+        if is_editable and request["arguments"]:
+            named.insert(len(choices), "edit NAME VALUE")
         question = f"{', '.join(named)}, or Enter for later? ".replace("deny,", "deny [reason],")
         synonyms = SYNONYMS | {label.lower(): choice for choice, label in choices.items()}
         self._discard_typeahead()
@@ -298,6 +302,9 @@ class Terminal:
                 return choice, {"reason": reason}
             if choice in request["offers"] and not reason:
                 return "approve", {"grant": choice}
+            if choice == "edit" and reason.strip():
+                name, _, value = reason.strip().partition(" ")
+                return choice, {"fields": {name.removesuffix(":"): value.strip()}}
             if choice == "quit":
                 raise EOFError
             self._display.line("That is not one of the choices.", RED)

@@ -28,7 +28,7 @@ from sayso.runtime.core.errors import Forbidden, Refused
 from sayso.runtime.core.records import Agent, Choice, Decision, Run, Scope
 from sayso.runtime.core.states import ACTIVE, Status
 from sayso.runtime.core.values import Json, Person
-from sayso.runtime.execution import recovery
+from sayso.runtime.execution import call_edits, recovery
 from sayso.runtime.execution.background import BackgroundCommands
 from sayso.runtime.execution.turn import Services
 from sayso.runtime.execution.worker import do_next_run
@@ -41,6 +41,7 @@ from sayso.runtime.ports.store import Below, Store, Tx
 from sayso.runtime.queries import lookup
 from sayso.runtime.queries.streams import Streams
 from sayso.runtime.runs import control, decisions
+from sayso.runtime.runs.decisions import Question
 from sayso.runtime.runs.submissions import Submission, submit, submit_local
 from sayso.runtime.schedules import webhooks
 from sayso.runtime.schedules.scheduler import Scheduler
@@ -167,6 +168,37 @@ class Engine:
                 work, decision_id, by, choice, reason, grant, downstream_token
             ),
         )
+
+    async def edit(
+        self,
+        decision_id: str,
+        by: Person,
+        arguments: Callable[[call_edits.Editable], Json],
+    ) -> Decision:
+        """Replace a request with one for the same call with other arguments, and return that one.
+
+        `arguments` is given the open request, and returns all of the new call's arguments.
+        """
+        request = await self.open_for_edit(decision_id, by)
+        question = await self.review_edit(request, arguments(request))
+        store = partial(call_edits.store, request=request, question=question)
+        return await self.vote(by, f"edit:{decision_id}", store)
+
+    async def open_for_edit(self, decision_id: str, by: Person) -> call_edits.Editable:
+        """Read a request that this person wants to edit, or raise `Refused`."""
+        load = partial(call_edits.load, decision_id=decision_id, by=by)
+        return await self.vote(by, f"edit:{decision_id}", load)
+
+    async def review_edit(self, request: call_edits.Editable, arguments: Json) -> Question:
+        """Judge an edit, for `call_edits.store`. An edit that a rule denies is audited."""
+        try:
+            return await call_edits.review(self._services, request, arguments)
+        except Forbidden as refusal:
+            by, attempt = request.editor, f"edit:{request.decision.id}"
+            await self.write(
+                partial(decisions.record_refusal, by=by, attempt=attempt, refusal=refusal)
+            )
+            raise
 
     async def vote(self, by: Person, attempt: str, job: Callable[[UnitOfWork], T]) -> T:
         """Run a job that casts a vote.

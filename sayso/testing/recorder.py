@@ -3,7 +3,7 @@
 import asyncio
 from typing import Self
 
-from sayso.channels.port import Channel, Click, Incoming
+from sayso.channels.port import Channel, Click, FilledForm, FormResult, Incoming
 from sayso.runtime.core.values import Button, new_id
 from sayso.testing.platform import Platform, Post
 
@@ -16,6 +16,7 @@ class Recorder:
         self.platform = platform
         self.channel = channel
         self.clicks: list[Click] = []
+        self.forms: list[FilledForm] = []
         self.deletions: list[tuple[str, str]] = []  # The chat and the id of each deleted message.
         self.moves: list[tuple[str, str]] = []
         self.faults: list[Exception] = []  # The errors of the events that could not be read.
@@ -57,6 +58,11 @@ class Recorder:
         self.clicks.append(click)
         await self._store()
         return f"Noted <{click.data}>"
+
+    async def submit(self, form: FilledForm) -> FormResult:
+        self.forms.append(form)
+        await self._store()
+        return FormResult(True)
 
     async def _store(self) -> None:
         await self.storing.wait()

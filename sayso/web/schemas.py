@@ -106,6 +106,9 @@ class Approval(Schema):
     diff: str | None
     reason: str
     asked_by: str
+    edited_by: list[str] = Field(description="Who edited the call, in order.")
+    replaces: str | None = Field(description="The request that the latest edit replaced.")
+    replaced_by: str | None = Field(description="For a `void` request, what an edit made of it.")
     status: DecisionStatus
     votes: list[Vote]
     approvers: list[str]

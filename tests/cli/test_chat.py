@@ -30,6 +30,14 @@ async def piped(world, text, *arguments, status=0):
     return output
 
 
+async def test_a_card_is_edited_and_then_approved(world):
+    await world.start()
+    world.model.on("go", mark("old"), "done")
+    output = await piped(world, "go\nedit command echo ran >> new\napprove\n")
+    assert "Edited by web:admin" in output and "done" in output
+    assert (world.marks("old"), world.marks("new")) == (0, 1)
+
+
 class Keyboard:
     def __init__(self, process, terminal):
         self.process, self._terminal, self._unread = process, terminal, b""

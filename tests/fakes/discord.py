@@ -11,7 +11,17 @@ from typing import Any, Literal
 
 from aiohttp import WSMsgType, web
 
-from tests.fakes.platform import Failure, Json, Platform, Post, Refusal, Upload, cut, utf16
+from tests.fakes.platform import (
+    Failure,
+    Json,
+    OpenForm,
+    Platform,
+    Post,
+    Refusal,
+    Upload,
+    cut,
+    utf16,
+)
 
 TOKEN = "fake.discord.secret"
 GUILD = "900"
@@ -42,6 +52,18 @@ class Interaction:
     at: float = field(default_factory=time.monotonic)
     acknowledged: bool = False
     line: str | None = None
+    modal: Json | None = None
+
+
+def _checked_modal(modal: Json) -> Json:
+    labels = [part for part in modal["components"] if part["type"] == 18]
+    limited = [(modal["title"], 45), (modal["custom_id"], 100)]
+    for label in labels:
+        limited += [(label["label"], 45), (label.get("description") or "", 100)]
+        limited.append((label["component"].get("value", ""), 4000))
+    if not 1 <= len(modal["components"]) <= 5 or any(utf16(t) > most for t, most in limited):
+        raise error(400, 50035, "Invalid Form Body: data")
+    return modal
 
 
 class FakeDiscord(Platform):
@@ -63,6 +85,7 @@ class FakeDiscord(Platform):
         self._socket: tuple[web.WebSocketResponse, web.Request] | None = None
         self._nonces: dict[str, Post] = {}
         self._interactions: dict[str, Interaction] = {}
+        self.forms: dict[str, OpenForm] = {}  # The one that each person has open.
         self._last_id = 0
         self._signature = 0  # Of the addresses of files that still work.
 
@@ -154,7 +177,28 @@ class FakeDiscord(Platform):
         data = {"component_type": 2, "custom_id": post.data[label]}
         press = {"type": 3, "data": data, "message": post.wire}
         answered = self._answered_in_place(user, post)
-        return await self._interact(user, post.thread or post.chat, press, answered)
+        self.forms.pop(user, None)
+        line = await self._interact(user, post.thread or post.chat, press, answered)
+        if (pressed := self._interactions.get(press.get("id"))) and (modal := pressed.modal):
+            labels = [part for part in modal["components"] if part["type"] == 18]
+            texts = {label["label"]: label["component"].get("value", "") for label in labels}
+            note = " ".join(part["content"] for part in modal["components"] if part["type"] == 10)
+            self.forms[user] = OpenForm(user, post, modal, texts, note)
+        return line
+
+    async def submit(self, form: OpenForm, **changes: str) -> str | None:
+        """Submit a form with these fields changed, which closes it. Returns the line shown."""
+        texts, parts = form.texts | changes, []
+        assert texts.keys() == form.texts.keys()
+        for number, part in enumerate(form.wire["components"]):
+            parts.append({"type": part["type"], "id": number})
+            if box := part.get("component"):
+                value = texts[part["label"]][:4000].strip()
+                parts[-1]["component"] = {"type": 4, "custom_id": box["custom_id"], "value": value}
+        data = {"custom_id": form.wire["custom_id"], "components": parts}
+        self.forms.pop(form.user, None)
+        event = {"type": 5, "data": data, "message": form.post.wire}
+        return await self._interact(form.user, form.post.thread or form.post.chat, event)
 
     async def command(self, user: str, line: str, *, group: str | None = None) -> None:
         """`group` may also be a thread."""
@@ -279,7 +323,8 @@ class FakeDiscord(Platform):
         await self._dispatch("INTERACTION_CREATE", event)
 
         def line() -> str | None:
-            return interaction.line or ("" if interaction.acknowledged and answered() else None)
+            is_answered = interaction.modal or (interaction.acknowledged and answered())
+            return interaction.line or ("" if is_answered else None)
 
         with suppress(TimeoutError):
             await self.until(lambda: line() is not None or not self.online, ANSWER_SECONDS)
@@ -565,6 +610,8 @@ class FakeDiscord(Platform):
             raise error(400, 40060, "Interaction has already been acknowledged")
         if time.monotonic() - interaction.at > 3:
             raise error(404, 10062, "Unknown interaction")
+        if body["type"] == 9:
+            interaction.modal = _checked_modal(body["data"])
         interaction.acknowledged = True
         if body["type"] == 4:  # Any other asks for more time.
             await self._follow_up(request, body["data"])

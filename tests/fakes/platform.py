@@ -387,6 +387,17 @@ class Platform(ABC):
         return line()
 
 
+@dataclass
+class OpenForm:
+    """A form on a person's screen."""
+
+    user: str
+    post: Post  # The message whose button opened it.
+    wire: Json
+    texts: dict[str, str]  # By label.
+    note: str = ""
+
+
 def cut(request: web.Request) -> None:
     if request.transport is not None:
         request.transport.abort()

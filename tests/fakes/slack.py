@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from aiohttp import WSMsgType, web
 
-from tests.fakes.platform import Failure, Json, Platform, Post, Refusal, Upload, cut
+from tests.fakes.platform import Failure, Json, OpenForm, Platform, Post, Refusal, Upload, cut
 
 BOT_TOKEN = "xoxb-fake-slack-bot-secret"
 APP_TOKEN = "xapp-fake-slack-app-secret"
@@ -56,6 +56,9 @@ class FakeSlack(Platform):
         self._sockets: dict[web.WebSocketResponse, web.Request] = {}
         self._pending: dict[str, Json] = {}  # Envelopes that await their acknowledgement.
         self._notices: list[tuple[str, str]] = []  # Who alone was shown what.
+        self.forms: dict[str, OpenForm] = {}  # The one that each person has open.
+        self._triggers: dict[str, tuple[str, Post, float]] = {}  # Who pressed what, and when.
+        self._answers: dict[str, Json] = {}  # What the last form was acknowledged with.
         self._serials = itertools.count(1)
         self._microseconds = 0
 
@@ -135,7 +138,10 @@ class FakeSlack(Platform):
     async def click(self, user: str, post: Post, label: str) -> str | None:
         data, seen = post.data[label], len(self._notices)
         answered = self._answered_in_place(user, post)
+        self._triggers[trigger := f"2.{next(self._serials)}"] = user, post, time.monotonic()
+        self.forms.pop(user, None)
         press = {
+            "trigger_id": trigger,
             "type": "block_actions",
             "team": {"id": "T1"},
             "user": {"id": user, "team_id": "T1"},
@@ -148,9 +154,62 @@ class FakeSlack(Platform):
 
         def notice() -> str | None:
             lines = (text for to, text in self._notices[seen:] if to == user)
-            return next(lines, "" if answered() else None)
+            return next(lines, "" if answered() or user in self.forms else None)
 
         return await self._shown(notice, ANSWER_SECONDS)
+
+    async def submit(self, form: OpenForm, **changes: str) -> str:
+        """Submit a form with these fields changed. Returns what it then shows, if it stays open."""
+        texts, view = form.texts | changes, form.wire
+        assert texts.keys() == form.texts.keys()
+        values = {
+            block["block_id"]: {
+                block["element"]["action_id"]: {
+                    "value": texts[block["label"]["text"]][:3000] or None
+                }
+            }
+            for block in view["blocks"]
+            if block["type"] == "input"
+        }
+        submission = {
+            "type": "view_submission",
+            "team": {"id": "T1"},
+            "user": {"id": form.user, "team_id": "T1"},
+            "view": view | {"state": {"values": values}},
+        }
+        self.forms[form.user] = form
+        assert await self._interact("interactive", submission)
+        answer = self._answers.pop("view_submission", {})
+        if not answer:
+            del self.forms[form.user]
+            return ""
+        if answer["response_action"] == "errors":
+            assert answer["errors"].keys() <= values.keys()
+            return " ".join(answer["errors"].values())
+        if self.forms[form.user] is form:
+            self._show_view(form.user, form.post, answer["view"])
+        return self.forms[form.user].note
+
+    def _show_view(self, user: str, post: Post, view: Json) -> Json:
+        inputs = [block for block in view["blocks"] if block["type"] == "input"]
+        texts = {b["label"]["text"]: b["element"].get("initial_value", "") for b in inputs}
+        is_too_large = len(view["blocks"]) > 100 or any(len(t) > 3000 for t in texts.values())
+        if is_too_large or len(view["title"]["text"]) > 24 or (inputs and "submit" not in view):
+            raise error("invalid_arguments")
+        note = " ".join(b["text"]["text"] for b in view["blocks"] if b["type"] == "section")
+        self.forms[user] = OpenForm(user, post, view | {"id": f"V{user}"}, texts, note)
+        return {"view": self.forms[user].wire}
+
+    async def _open_view(self, request: web.Request, fields: Json) -> Json:
+        user, post, pressed_at = self._triggers.pop(fields["trigger_id"])
+        if time.monotonic() - pressed_at > 3:
+            raise error("expired_trigger_id", fair=True)
+        return self._show_view(user, post, fields["view"])
+
+    async def _update_view(self, request: web.Request, fields: Json) -> Json:
+        if (form := self.forms.get(fields["view_id"][1:])) is None:
+            raise error("not_found", fair=True)
+        return self._show_view(form.user, form.post, fields["view"])
 
     async def command(self, user: str, line: str, *, group: str | None = None) -> None:
         """Gives `/stop now` as the manifest has it, `/sayso stop now`."""
@@ -302,6 +361,8 @@ class FakeSlack(Platform):
                 if frame.type is WSMsgType.TEXT:
                     if text := frame.json().get("payload", {}).get("text"):
                         self.acknowledgements.append(text)
+                    if "response_action" in (payload := frame.json().get("payload", {})):
+                        self._answers["view_submission"] = payload
                     self._acknowledged(frame.json()["envelope_id"])
         except ConnectionError:
             pass  # The bot was killed.
@@ -331,6 +392,8 @@ class FakeSlack(Platform):
             "chat.postMessage": self._send,
             "chat.postEphemeral": self._whisper,
             "chat.update": self._edit,
+            "views.open": self._open_view,
+            "views.update": self._update_view,
             "chat.delete": self._delete,
             "files.info": self._describe_file,
             "files.getUploadURLExternal": self._begin_upload,

@@ -94,6 +94,7 @@ ROUTES = [
     ("POST /api/v1/runs/{blocked}/recover", {"action": "abandon"}, DECIDERS),
     ("POST /api/v1/runs/{limited}/continue", None, OWN_ALONE),
     ("GET /api/v1/approvals", None, SIGNED_IN),
+    ("POST /api/v1/approvals/{approval}/edit", {"arguments": {"command": "true"}}, DECIDERS),
     ("POST /api/v1/approvals/{approval}/deny", None, DECIDERS),
     ("POST /api/v1/approvals/{question}/answer", {"answer": "a"}, ASKER),
     ("GET /api/v1/grants", None, SIGNED_IN),

@@ -73,6 +73,7 @@ _COMMANDS: dict[str, tuple[Callable[[UnitOfWork, Command], str | None], str]] = 
     "workspace": (choices.workspace, "List the workspaces, or start afresh in one"),
     "approve": (votes.decide, "Approve a request: reply to its card, or give its id"),
     "deny": (votes.decide, "Deny a request, with a reason if you like"),
+    "edit": (votes.edit_too_late, "Change a request's arguments before it is approved"),
     "request": (votes.request, "Show a request's card here, by its id"),
     "grants": (access.standing_grants, "List the calls that need no approval, or revoke one"),
     "usage": (access.usage, "Show today's use of the budgets"),

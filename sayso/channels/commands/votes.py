@@ -18,27 +18,32 @@ _AFTER_ID = re.compile(r"[\s,:，：]+")
 _ID = re.compile(rf"[0-9a-f]{{{cards.SHORT_ID},}}")
 VOTES = ("approve", "deny")
 # An approver whom a rule names can use these commands without being allowed to chat.
-FOR_APPROVERS = (*VOTES, "request")
+FOR_APPROVERS = (*VOTES, "request", "edit")
 
 
 def request(work: UnitOfWork, command: Command) -> None:
     """Show a request's card here, for an approver whom the card did not reach."""
     if not command.arguments:
         raise Conflict("Give the request's id: /request ID.")
-    decision, _ = _find_request(work.tx, command)
+    decision, _ = find_request(work.tx, command)
     notices.copy_to(work, decision, command.sender, command.address)
 
 
 def decide(work: UnitOfWork, command: Command) -> str:
     choice: Choice = "approve" if command.name == "approve" else "deny"
-    decision, reason = _find_request(work.tx, command)
+    decision, reason = find_request(work.tx, command)
     if choice == "approve":
         decisions.check_unconditional(reason.strip("`.!。！ "))
     decision = decisions.decide(work, decision.id, command.sender, choice, reason)
     return cards.escape(cards.vote_confirmation(decision))
 
 
-def _find_request(tx: Tx, command: Command) -> tuple[Decision, str]:
+def edit_too_late(work: UnitOfWork, command: Command) -> None:
+    """`inbound.call_editor` takes every new `/edit`, so only a changed message gets here."""
+    raise Conflict("To edit a call, send a new message. Changing an old one does nothing.")
+
+
+def find_request(tx: Tx, command: Command) -> tuple[Decision, str]:
     """Return the open request that a command is about, and the text that is not the request's id.
 
     The command names the request by its id, or replies to its card. With neither, it is about the

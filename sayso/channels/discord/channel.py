@@ -14,7 +14,7 @@ import yarl
 
 from sayso.channels import files
 from sayso.channels.caches import BoundedCache
-from sayso.channels.discord import chat_discovery, checks, internals, parser
+from sayso.channels.discord import chat_discovery, checks, forms, internals, parser
 from sayso.channels.discord.connection import CALL_SECONDS, DiscordConnection
 from sayso.channels.discord.errors import (
     HOLDS_NO_MESSAGES,
@@ -65,6 +65,7 @@ class DiscordChannel(Channel):
         catches_up=True,
         searches_per_minute=120,
         answers_clicks_with_messages=True,
+        forms=forms.LIMITS,
     )
     _listening: ClassVar[set["DiscordChannel"]] = set()
 

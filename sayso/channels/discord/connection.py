@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import AsyncIterator, Coroutine, Iterable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -15,12 +16,20 @@ from discord import app_commands
 
 from sayso.channels.caches import BoundedCache
 from sayso.channels.commands import MENU
-from sayso.channels.discord import internals, parser
+from sayso.channels.discord import forms, internals, parser
 from sayso.channels.discord.errors import DiscordRefused, translate_errors
 from sayso.channels.event_order import EventRelay
-from sayso.channels.port import ChannelError, Click, Incoming, MessageGone, Receiver
+from sayso.channels.port import (
+    ChannelError,
+    Click,
+    FilledForm,
+    Form,
+    Incoming,
+    MessageGone,
+    Receiver,
+)
 from sayso.runtime.core.i18n import tr
-from sayso.runtime.core.values import Address
+from sayso.runtime.core.values import Address, Json
 
 CALL_SECONDS = 60  # The library waits out rate limits of up to 30 s inside a call.
 READY_SECONDS = 30
@@ -52,6 +61,8 @@ class DiscordConnection(discord.Client):
         self._relay = EventRelay(receiver)
         self._forwards = parser.ForwardJoiner()
         self._addresses: BoundedCache[Address] = BoundedCache()
+        # The texts of refused forms, by user and form. Discord closes a form when it is submitted.
+        self._refused: BoundedCache[dict[str, str]] = BoundedCache(64)
         self._dropped_at = -math.inf
 
     @property
@@ -239,8 +250,30 @@ class DiscordConnection(discord.Client):
     async def on_interaction(self, interaction: discord.Interaction) -> None:
         if interaction.type is discord.InteractionType.component and interaction.data:
             user = interaction.user
-            click = Click(str(user.id), user.display_name, str(interaction.data.get("custom_id")))
+            data, open_form = (
+                str(interaction.data.get("custom_id")),
+                partial(self._open_form, interaction),
+            )
+            click = Click(str(user.id), user.display_name, data, open_form)
             await self._answer(interaction, self._relay.click(click))
+        elif interaction.type is discord.InteractionType.modal_submit and interaction.data:
+            await self._answer(
+                interaction, self._pass_form(interaction.user, dict(interaction.data))
+            )
+
+    async def _open_form(self, interaction: discord.Interaction, form: Form) -> None:
+        if interaction.response.is_done():  # A form can only be the first answer to a click.
+            raise ChannelError("it is too late to open a form")
+        typed = self._refused.pop(f"{interaction.user.id}/{form.data}", {})
+        async with self.api_call():
+            await interaction.response.send_modal(forms.modal(form, typed))
+
+    async def _pass_form(self, user: discord.abc.User, submitted: Json) -> str:
+        data, texts = submitted["custom_id"], forms.texts_in(submitted)
+        result = await self._relay.submit(FilledForm(str(user.id), user.display_name, data, texts))
+        if not result.ok:
+            self._refused[f"{user.id}/{data}"] = texts
+        return result.line or tr("Done.")
 
     def _command(self, name: str, description: str) -> app_commands.Command[Any, ..., None]:
         @app_commands.describe(text=tr("What follows the command, if anything"))

@@ -20,12 +20,14 @@ from functools import partial
 
 from sayso.channels import commands, dead_letters
 from sayso.channels.commands import votes
+from sayso.channels.commands.command import Command
 from sayso.channels.inbound import changes, multipart
 from sayso.channels.inbound.access_gate import AccessGate
+from sayso.channels.inbound.call_editor import CallEditor, as_edit_command
 from sayso.channels.inbound.catchup import CatchUp
 from sayso.channels.inbound.context import ContextBuilder, Quotation, route_answer
 from sayso.channels.inbound.sequencer import ChatEvent, Deletion, Move, NewMessage, Sequencer
-from sayso.channels.port import Channel, Click, Incoming, Quote
+from sayso.channels.port import Channel, Click, FilledForm, FormResult, Incoming, Quote
 from sayso.runtime.admin import pairing
 from sayso.runtime.approvals import cards
 from sayso.runtime.chats import conversations, cursors, inbox, outbox, progress_messages
@@ -67,6 +69,7 @@ class InboundHandler:
             engine, channel.name, self._handle_event, self._report_deferred, self._is_ignored
         )
         self._context = ContextBuilder(engine, channel, overhear)
+        self._editor = CallEditor(engine, channel)
         self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
     # Messages
@@ -93,6 +96,9 @@ class InboundHandler:
         # The lock keeps a later message from overtaking this one while its thread is fetched.
         # Nothing may be awaited between releasing it and queuing the write.
         async with self._lock(incoming.address):
+            if edit := as_edit_command(incoming):
+                incoming = edit
+                await self._editor.take_command(partial(self._edit_command, edit))
             thread = await self._fetch_thread(incoming)
         if source is None:
             await self.sequencer.store(chat, NewMessage(incoming, thread))
@@ -105,6 +111,17 @@ class InboundHandler:
                     chat, lambda work: self._handle_message(work, incoming, thread, source)
                 )
                 return
+
+    def _edit_command(self, incoming: Incoming, tx: Tx) -> Command | None:
+        """Return an `/edit` to act on, or None to leave the message to `_handle_message`."""
+        role = self._role(tx, incoming)
+        if role is None or not self._is_for_us(tx, incoming, role):
+            return None
+        is_replayed = self._engine.node.last_restore.is_after(incoming.sent_at)
+        if is_replayed or incoming.edited_at or inbox.has_seen(tx, incoming.address, incoming.id):
+            return None
+        arguments = "".join(incoming.text.split(maxsplit=1)[1:])
+        return Command("edit", arguments, incoming, self._submission(incoming, role, Quotation()))
 
     async def _fetch_thread(self, incoming: Incoming) -> list[Quote]:
         """Ask the platform for the messages of a thread that the agent has not seen."""
@@ -236,7 +253,7 @@ class InboundHandler:
             backlog=incoming.backlog,
         )
 
-    def _person(self, event: Incoming | Click, role: Role = "member") -> Person:
+    def _person(self, event: Incoming | Click | FilledForm, role: Role = "member") -> Person:
         return Person(
             self._channel.name, event.user, fix_surrogates(event.name) or event.user, role
         )
@@ -273,6 +290,8 @@ class InboundHandler:
 
         with use_language(self.language), urgently():
             try:
+                if button == cards.EDIT:
+                    return await self._editor.begin(await self._presser(click), code, click)
                 if button == progress.STOP:
                     return await self._engine.write(job)
                 return await self._engine.vote(self._person(click), data, job)
@@ -285,6 +304,24 @@ class InboundHandler:
             except Exception as error:
                 await self.unreadable(error)
                 return tr("A fault in Sayso kept that from counting. Please try again.")
+
+    async def submit(self, form: FilledForm) -> FormResult:
+        """Store the edit that a form holds, or return why it was refused."""
+        with use_language(self.language), urgently():
+            try:
+                return await self._editor.take_form(await self._presser(form), form)
+            except StoreUnavailable:
+                raise
+            except Exception as error:
+                await self.unreadable(error)
+                fault = tr("A fault in Sayso kept that from counting. Please try again.")
+                return FormResult(False, fault)
+
+    async def _presser(self, event: Click | FilledForm) -> Person:
+        """Return who pressed a button. A rule may name an approver who is not allowed to chat."""
+        people, channel = self._engine.config.people, self._channel.name
+        role = await self._engine.read(lambda tx: people.role(tx, channel, event.user))
+        return self._person(event, role or "member")
 
     async def deleted(self, chat: str, message_id: str) -> None:
         async with self._handling_event():

@@ -39,6 +39,8 @@ JSON_METHODS = {
     "chat.update",
     "chat.postEphemeral",
     "assistant.threads.setStatus",
+    "views.open",
+    "views.update",
 }
 
 BAD_TOKEN = {

@@ -18,7 +18,7 @@ from sayso.channels.port import (
     RateLimited,
     Receiver,
 )
-from sayso.channels.slack import chat_discovery, checks, files
+from sayso.channels.slack import chat_discovery, checks, files, forms
 from sayso.channels.slack.api import PAGE, Api, SlackRefused
 from sayso.channels.slack.blocks import NO_PREVIEWS, content, has_links
 from sayso.channels.slack.command_responder import NOT_A_MEMBER, RESPONSE, CommandResponder
@@ -46,6 +46,7 @@ class SlackChannel(WebhookChannel):
         searches_per_minute=20,  # Of the 50 that `conversations.history` allows.
         thread_reads_per_minute=20,  # Of the 50 that `conversations.replies` allows.
         answers_clicks_with_messages=True,
+        forms=forms.LIMITS,
     )
 
     def __init__(

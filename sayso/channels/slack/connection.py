@@ -5,9 +5,12 @@ Each is stored first and acknowledged afterwards.
 
 import asyncio
 import re
+from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
+import orjson
 from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltRequest
 from slack_bolt.authorization import AuthorizeResult
 from slack_sdk.signature import Clock, SignatureVerifier
@@ -19,7 +22,8 @@ from sayso.channels import webhook
 from sayso.channels.caches import BoundedCache
 from sayso.channels.event_order import EventRelay
 from sayso.channels.markup import Part
-from sayso.channels.port import ChannelError, Click, Incoming, Receiver
+from sayso.channels.port import ChannelError, Click, FilledForm, FormResult, Incoming, Receiver
+from sayso.channels.slack import forms
 from sayso.channels.slack.api import Api, sdk_log
 from sayso.channels.slack.blocks import NO_PREVIEWS, content
 from sayso.channels.slack.command_responder import CommandResponder
@@ -30,6 +34,7 @@ from sayso.runtime.core.values import Json
 
 CONNECT_SECONDS = 10
 CHECK_SECONDS = 0.25  # How often to check the socket. The SDK has no callback for a lost one.
+FORM_SECONDS = 2  # A submitted form must be acknowledged within three seconds.
 ANY = re.compile(".*")
 
 
@@ -139,6 +144,7 @@ class SlackConnection:
         app.event(ANY)(self._on_event)  # Slack retries an event that has no listener.
         app.command(ANY)(self._on_command)
         app.action(ANY)(self._on_action)
+        app.view_submission(ANY)(self._on_form)
         app.error(leave_to_listen)
         return app
 
@@ -156,6 +162,8 @@ class SlackConnection:
         )
         if response.status == 200:
             payload = {"text": response.body} if response.body else None
+            if response.body and request.payload.get("type") == "view_submission":
+                payload = orjson.loads(response.body)
             await socket.send_socket_mode_response(SocketModeResponse(request.envelope_id, payload))
 
     async def _on_event(self, event: Json) -> None:
@@ -203,13 +211,34 @@ class SlackConnection:
 
     async def _on_action(self, ack: AsyncAck, body: Json, action: Json) -> None:
         user = body["user"]["id"]
-        click = Click(user, await self._parser.name(user), action.get("value", ""))
+        open_form = partial(forms.show, self._api, body.get("trigger_id", ""))
+        click = Click(user, await self._parser.name(user), action.get("value", ""), open_form)
         line = await self._relay.click(click)
         await ack()
         if not line:
             return
         # The acknowledgement of a click cannot carry text, and must not wait for another call.
-        notice = asyncio.create_task(self._show_to_clicker(body, line), name="slack notice")
+        self._after_acknowledging(self._show_to_clicker(body, line))
+
+    async def _on_form(self, ack: AsyncAck, body: Json, view: Json) -> None:
+        """Acknowledge a form with its result. If that is slow, keep the form open for it."""
+
+        async def submit() -> FormResult:
+            user = body["user"]["id"]
+            name = await self._parser.name(user)
+            filled = FilledForm(user, name, view["private_metadata"], forms.texts_in(view))
+            return await self._relay.submit(filled)
+
+        submitted = asyncio.create_task(submit(), name="slack form")
+        await asyncio.wait([submitted], timeout=FORM_SECONDS)
+        if submitted.done():
+            await ack(**forms.acknowledgement(view, submitted.result()))
+        else:
+            await ack(response_action="update", view=forms.waiting(view))
+            self._after_acknowledging(forms.show_late_result(self._api, view, submitted))
+
+    def _after_acknowledging(self, call: Coroutine[Any, Any, None]) -> None:
+        notice = asyncio.create_task(call, name="slack notice")
         self._notices.add(notice)
         notice.add_done_callback(self._notices.discard)
 

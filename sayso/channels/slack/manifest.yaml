@@ -15,7 +15,7 @@ features:
   slash_commands:
     - command: /sayso
       description: Give Sayso a command
-      usage_hint: help | new | stop | status | diff | undo | workspace | approve | deny | connections | whoami
+      usage_hint: help | new | stop | status | diff | undo | workspace | approve | deny | edit | connections | whoami
       should_escape: false
 oauth_config:
   scopes:

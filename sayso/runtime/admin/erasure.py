@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import orjson
+
 from sayso.runtime.admin import pairing, retention
 from sayso.runtime.admin.retention import CleanUp
 from sayso.runtime.approvals import cards
@@ -13,7 +15,7 @@ from sayso.runtime.audit import chain
 from sayso.runtime.core import folders
 from sayso.runtime.core.errors import Conflict, Invalid, StoreUnavailable
 from sayso.runtime.core.i18n import Text
-from sayso.runtime.core.records import OutboxMessage, Run, Vote
+from sayso.runtime.core.records import Edit, OutboxMessage, Run, Vote
 from sayso.runtime.core.states import ENDED, UNFINISHED, Status
 from sayso.runtime.core.values import Address, Json, Person
 from sayso.runtime.core.workspaces import Workspaces
@@ -202,6 +204,7 @@ def _delete_rest(tenant: str, person_id: str, by: str, tx: Tx) -> Counter[str]:
                 # A card shows the reason.
                 for message in tx.outbox.find(slot=cards.slots(decision)):
                     retention.delete_post(tx, message)
+    _remove_editors_name(tx, tenant, person_id)
     direct = Address(channel, user, private=True)
     in_direct = Between(direct.key, direct.key + "\U0010ffff")  # Includes its threads.
     for cursor in tx.places.find(tenant=tenant, key=in_direct):
@@ -218,6 +221,36 @@ def _delete_rest(tenant: str, person_id: str, by: str, tx: Tx) -> Counter[str]:
     counts["facts"] = tx.facts.delete(tenant=tenant, person_id=person_id)
     chain.erase_person(tx, tenant, person_id, by)
     return counts
+
+
+def _remove_editors_name(tx: Tx, tenant: str, person_id: str) -> None:
+    """Remove the person's name from the calls that they edited.
+
+    Their id stays, as it does in the audit log, so that they still cannot approve their own edit.
+    """
+
+    def unnamed(edit: Edit | None) -> Edit | None:
+        if edit is None:
+            return None
+        editors = (
+            replace(p, name="someone erased") if p.id == person_id else p for p in edit.editors
+        )
+        return replace(edit, editors=tuple(editors))
+
+    user = Containing(f'"user":{orjson.dumps(person_id.partition(":")[2]).decode()}')
+    for found in tx.decisions.find(tenant=tenant, edit=user):
+        if unnamed(found.edit) == found.edit:
+            continue
+        waiting = found.child or found
+        for session_id in (found.session_id, waiting.session_id):
+            tx.sessions.lock(id=session_id)
+        tx.decisions.update({"id": found.id}, edit=unnamed(found.edit))
+        if (run := tx.runs.get(id=waiting.run_id)) and (checkpoint := run.checkpoint):
+            journal = tuple(replace(step, edit=unnamed(step.edit)) for step in checkpoint.journal)
+            tx.runs.update({"id": run.id}, checkpoint=replace(checkpoint, journal=journal))
+        if found.status != "pending":  # An open card is written again when it is settled.
+            for message in tx.outbox.find(slot=cards.slots(found)):
+                retention.delete_post(tx, message)
 
 
 def _remove_folders(root: Path, tenant: str, person_id: str) -> int:

@@ -12,10 +12,11 @@ import orjson
 
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core import call_words
-from sayso.runtime.core.i18n import tr, translate
+from sayso.runtime.core.i18n import Text, tr, translate
 from sayso.runtime.core.records import Choice, Decision, DecisionKind, DecisionStatus
 from sayso.runtime.core.safe_text import CARD_MARK, reveal_hidden
 from sayso.runtime.core.values import WEB, Button, Json, Person, ToolCall, join_paragraphs
+from sayso.runtime.ports.snapshots import APPLY_TOOL, UNDO_TOOL
 from sayso.runtime.unit_of_work import UnitOfWork
 
 CHOICES: dict[DecisionKind, dict[Choice, str]] = {
@@ -52,6 +53,7 @@ SETTLED: dict[DecisionStatus, str] = {
     "expired": "Expired undecided",
     "void": "Withdrawn, as its run ended",
 }
+EDIT = "edit"  # The Edit button's data is `edit:ID:N`, where N numbers the copy of the card.
 SHORT_ID = 8  # The number of characters of a decision's id that people see.
 MAX_CHOICES, LABEL_CHARACTERS = 10, 40
 PATH_CHARACTERS, CODE_SPAN_CHARACTERS = 60, 130
@@ -66,10 +68,10 @@ _OMISSION = re.compile(r"^\[[\d,]+ (more lines are added here|characters left ou
 def show(work: UnitOfWork, decision: Decision) -> None:
     """Post or update every copy of the card."""
     session_id = decision.session_id
-    for slot, address in zip(slots(decision), decision.cards, strict=True):
+    for copy, (slot, address) in enumerate(zip(slots(decision), decision.cards, strict=True)):
         with work.language_of(address):
             text = _placeholder(decision) if is_long(decision) else markdown(decision)
-            buttons = _buttons(decision)
+            buttons = _buttons(decision, copy)
         work.post(address, text, slot=slot, buttons=buttons, session_id=session_id, card=True)
 
 
@@ -82,6 +84,33 @@ def is_long(decision: Decision) -> bool:
 def shows_call(decision: Decision) -> bool:
     """Whether the card shows a call's arguments, for people to decide on."""
     return decision.call is not None and decision.kind not in ("question", "connect")
+
+
+def why_not_editable(decision: Decision) -> str | None:
+    """Return why a request has no arguments that a person could edit, or None if it has."""
+    if decision.kind == "plan":
+        return Text("A plan cannot be edited. Deny it with a reason instead.")
+    if decision.kind != "call" or decision.call is None:
+        return Text("Only a tool call that waits for approval can be edited.")
+    if decision.call.tool in (APPLY_TOOL, UNDO_TOOL):
+        return Text("These changes cannot be edited. Deny them with a reason instead.")
+    return None
+
+
+def offers_edit(decision: Decision) -> bool:
+    return bool(decision.call and decision.call.arguments) and not why_not_editable(decision)
+
+
+def edit_note(decision: Decision) -> str:
+    """Say who edited a request's call, and what the latest edit changed. Empty if nobody did."""
+    if not (edit := decision.edit):
+        return ""
+    return tr(
+        "Edited by {names}. It replaces request {id}, with a change to: {arguments}.",
+        names=", ".join(dict.fromkeys(f"{person.name} ({person.id})" for person in edit.editors)),
+        id=edit.replaces[:SHORT_ID],
+        arguments=call_words.shorten(", ".join(edit.changed), CODE_SPAN_CHARACTERS),
+    )
 
 
 def length_of_call(decision: Decision) -> int:
@@ -131,6 +160,7 @@ def frame(decision: Decision, summary: str, body: list[str], *, has_buttons: boo
         heading += "\n" + tr("{what}, for {name}", what=what, name=name_with_id(decision.asker))
     opening = "\n".join(escape(line) for line in summary.split("\n") if line.strip())
     lines = [f"{CARD_MARK} {join_paragraphs(opening, heading)}", *filter(None, body)]
+    lines += [f"✏️ {escape(edit_note(decision))}"] if decision.edit else []
     lines.append(escape(translate(decision.reason)))
     if not pending:
         lines.append(f"**{escape(outcome(decision))}**")
@@ -190,6 +220,8 @@ def name_with_id(person: Person) -> str:
 
 def outcome(decision: Decision) -> str:
     """Describe in one line who decided what."""
+    if decision.replaced_by:
+        return tr("Edited, and replaced by request {id}", id=decision.replaced_by[:SHORT_ID])
     text = tr(SETTLED[decision.status])
     if decision.kind == "budget":
         text = {"approved": tr("Extended"), "denied": tr("Stopped")}.get(decision.status, text)
@@ -280,7 +312,7 @@ def _placeholder(decision: Decision) -> str:
     return frame(decision, "", [])
 
 
-def _buttons(decision: Decision) -> list[Button]:
+def _buttons(decision: Decision, copy: int) -> list[Button]:
     buttons, target = [], ":".join(filter(None, (decision.id, decision.edition)))
     if decision.status == "pending" and decision.kind == "question":
         # The labels are numbered, so that a choice cannot imitate an Approve button.
@@ -295,6 +327,8 @@ def _buttons(decision: Decision) -> list[Button]:
                 buttons.append(Button(tr(label), data, "danger"))
             else:
                 buttons.append(Button(tr(label), data, "plain" if number else "primary"))
+        if offers_edit(decision):
+            buttons.append(Button(tr("Edit"), f"{EDIT}:{decision.id}:{copy}"))
         buttons += [Button(tr(GRANTS[s]), f"{s}:{target}") for s in decision.offers]
     return buttons
 

@@ -14,7 +14,8 @@ from sayso.runtime.unit_of_work import UnitOfWork
 def may_decide(person: Person, decision: Decision) -> bool:
     """Whether the policy lets this person vote. `is_barred` adds the checks that need the store."""
     policy, asker = decision.policy, decision.asker
-    if not person.reaches(decision.tenant) or (person.id == asker.id and not policy.self_approval):
+    is_asker = person.id in decision.askers
+    if not person.reaches(decision.tenant) or (is_asker and not policy.self_approval):
         return False
     if decision.kind == "budget" and (policy.approvers or person.role != "admin"):
         return person == OPERATOR
@@ -35,11 +36,11 @@ def may_see(tx: Tx, person: Person, decision: Decision) -> bool:
 
 
 def is_barred(work: UnitOfWork, decision: Decision, person_id: str) -> bool:
-    """Whether this person was removed, or is the asker when self-approval is not allowed."""
+    """Whether this person was removed, or asked or edited when self-approval is not allowed."""
     tx, tenant = work.tx, decision.tenant
     return identity.is_removed(tx, tenant, person_id) or (
         not decision.policy.self_approval
-        and decision.asker.id in identity.accounts(tx, tenant, person_id)
+        and not decision.askers.isdisjoint(identity.accounts(tx, tenant, person_id))
     )
 
 

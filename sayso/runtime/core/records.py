@@ -128,6 +128,16 @@ class RunRef:
 
 
 @dataclass(frozen=True, slots=True)
+class Edit:
+    """How people changed a call's arguments while it waited for approval."""
+
+    editors: tuple[Person, ...]  # One for each edit, in order.
+    replaces: str  # The id of the request that the latest edit replaced.
+    changed: tuple[str, ...]  # The arguments that the latest edit changed.
+    policy: Policy  # What the call must meet, even if the rules ask for less.
+
+
+@dataclass(frozen=True, slots=True)
 class Step:
     """One tool call in a run's journal.
 
@@ -149,6 +159,7 @@ class Step:
     proposal: Proposal | None = None  # The stored changes that the call would apply.
     area: str | None = None  # The `WorkArea.key` of the folder that its approval is for.
     contained: bool = False  # Whether it is allowed only because it is contained.
+    edit: Edit | None = None  # Set if `call` no longer has the arguments that the model gave.
 
     def result(self, outcome: Outcome, text: str) -> Message:
         """Build the ledger message for this call's outcome."""
@@ -401,7 +412,7 @@ DecisionStatus = Literal[
     "abandoned",
     "answered",
     "expired",
-    "void",  # The run ended before anyone decided.
+    "void",  # The run ended, or an edit replaced the request, before anyone decided.
 ]
 
 
@@ -435,6 +446,8 @@ class Decision:
     reason: str
     contained: bool = False  # Whether the call is contained, so that a task can be allowed.
     once: bool = False  # Whether the call can never be granted.
+    edit: Edit | None = None  # Set if people have edited the call.
+    replaced_by: str | None = None  # The id of the request that an edit made in its place.
     asker: Person
     # For a question, the person whose next message in the session answers it.
     asked_of: str | None = None
@@ -448,6 +461,11 @@ class Decision:
     created_at: float
     remind_at: float | None = None
     expires_at: float
+
+    @property
+    def askers(self) -> set[str]:
+        """The ids of those who may not vote without `self_approval`: the asker, and each editor."""
+        return {person.id for person in (self.asker, *(self.edit.editors if self.edit else ()))}
 
     @property
     def offers(self) -> tuple[Scope, ...]:

@@ -101,6 +101,9 @@ def decision(decision: Decision) -> Json:
         "diff": decision.diff,
         "reason": decision.reason,
         "askedBy": decision.asker.id,
+        "editedBy": [person.id for person in decision.edit.editors] if decision.edit else [],
+        "replaces": decision.edit and decision.edit.replaces,
+        "replacedBy": decision.replaced_by,
         "status": decision.status,
         "votes": [
             {"by": v.person_id, "name": v.name, "choice": v.choice, "reason": v.reason}

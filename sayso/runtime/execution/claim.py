@@ -93,6 +93,25 @@ def claim(work: UnitOfWork, session_id: str) -> tuple[Claim | Postponed | None, 
     return _start(work, session, run, agents, graph, tools), more
 
 
+def load_waiting(work: UnitOfWork, run: Run) -> Claim:
+    """Load what the guard needs to judge a suspended run's calls, without claiming the run."""
+    assert run.checkpoint
+    session = work.lock_session(run.session_id)
+    agents = _agent_chain(work, run, _recheck(work, session, run))
+    return Claim(
+        run=run,
+        session=session,
+        agent=agents[0],
+        checkpoint=run.checkpoint,
+        entries=ledger.recent(work.tx, session, run),
+        resumed=True,
+        tools=_available_tools(work, run, agents),
+        delegates=(),
+        facts=(),
+        agents=agents,
+    )
+
+
 def _session_queue(tx: Tx, session_id: str) -> list[Run]:
     """Return the first runs in the session's queue.
 

@@ -8,8 +8,8 @@ from sayso.runtime.approvals import changed_files, grants, pins
 from sayso.runtime.approvals.guard import Guard, Verdict, strictest
 from sayso.runtime.core.errors import Conflict, Refused
 from sayso.runtime.core.i18n import Text, sentences, with_full_stop
-from sayso.runtime.core.records import Outcome, Policy, Step
-from sayso.runtime.core.values import FULL_EXPOSURE, Json, Pin, ToolCall
+from sayso.runtime.core.records import Edit, Outcome, Policy, Step
+from sayso.runtime.core.values import FULL_EXPOSURE, Json, Person, Pin, ToolCall
 from sayso.runtime.execution.turn import Turn
 from sayso.runtime.ports.snapshots import UNDO_TOOL, AllChanges
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolContext, ToolError
@@ -43,7 +43,8 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
     no_copy = turn.workspace.no_copy if tool.workspace_use != "none" else None
     if verdict.action == "allow" and not no_copy:
         return tool
-    step = replace(step, covers_session=info.covers_session and verdict.rule is None)
+    covers_session = info.covers_session and verdict.rule is None and not step.edit
+    step = replace(step, covers_session=covers_session)
     later = "Approving also allows this tool's later calls in this conversation"
     asks = verdict.reason if verdict.action == "ask" else None
     reasons = [with_full_stop(part) for part in (asks, info.caution) if part]
@@ -59,6 +60,12 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
         contained=info.contained and not turn.run.restored,
         once=info.applies is not None or bool(no_copy),
     )
+
+
+def verdict_for(turn: Turn, step: Step, person: Person) -> Verdict:
+    """Judge a call as if it were made for this person. Raises `ToolError` for bad arguments."""
+    tool = turn.tools[step.call.tool]
+    return _judge(turn, tool, _describe(turn, tool, step), person)
 
 
 def relies_on_containment(turn: Turn, step: Step) -> bool:
@@ -112,7 +119,7 @@ async def apply_existing_approval(turn: Turn, question: Question) -> Tool | Outc
     covering = await turn.services.store.read(
         lambda tx: grants.find_covering(tx, turn.config.people, turn.run, step, question.policy)
     )
-    for grant in () if question.once else covering:
+    for grant in () if question.once or step.edit else covering:
         if not (grant_changes := pins.changes(grant.pins, for_grant, grant.created_at, grant=True)):
             turn.journal[step.call.id] = replace(
                 step, approved=grant.policy, basis=f"grant:{grant.id}", pins=for_grant
@@ -256,16 +263,35 @@ async def _requested_at(turn: Turn, step: Step) -> float:
 
 
 def _assess(turn: Turn, tool: Tool, step: Step) -> tuple[CallInfo, Verdict]:
-    """Describe and judge a call. It is not contained if its changes could not be undone."""
+    """Describe and judge a call."""
+    info = _describe(turn, tool, step)
+    verdict = _judge(turn, tool, info)
+    return info, _judge_edited(turn, tool, info, verdict, step.edit) if step.edit else verdict
+
+
+def _describe(turn: Turn, tool: Tool, step: Step) -> CallInfo:
+    """Describe a call. It is not contained if its changes could not be undone."""
     info, state = tool.describe_call(step.call.arguments, context_for(turn, step)), turn.workspace
     if info.contained and (state.no_copy or (state.problem and not tool.spec.read_only)):
         info = replace(info, contained=False)
-    return info, _judge(turn, tool, info)
+    return info
 
 
-def _judge(turn: Turn, tool: Tool, info: CallInfo) -> Verdict:
+def _judge_edited(turn: Turn, tool: Tool, info: CallInfo, own: Verdict, edit: Edit) -> Verdict:
+    """An edited call always asks, under its edit's policy at least, and no editor may be denied."""
+    always = Verdict(
+        "ask", Text("An edited call always needs approval"), edit.policy, is_explicit=True
+    )
+    for_editors = (_judge(turn, tool, info, editor) for editor in edit.editors)
+    verdict = strictest([always, own, *(v for v in for_editors if v.action == "deny")])
+    return replace(verdict, reason=own.reason) if verdict.action == own.action else verdict
+
+
+def _judge(turn: Turn, tool: Tool, info: CallInfo, person: Person | None = None) -> Verdict:
     """Return the strictest verdict for any agent in the chain, and any call that this grants."""
     guard, run, askers = turn.services.guard, turn.run, turn.askers
+    if person:  # The operator may edit in any tenant, and that tenant's rules then apply.
+        askers = [replace(asker, person=replace(person, tenant=run.tenant)) for asker in askers]
     if tool.spec.name == UNDO_TOOL and info.applies is None:
         guard = Guard()  # A person typed the command, and it only takes back their own changes.
     facts = {"late": run.late, "in_copy": turn.area.kind == "copy"}

@@ -116,7 +116,15 @@ class Turn:
     store everything, and raise `Released` if the worker has lost the run.
     """
 
-    def __init__(self, services: Services, claim: Claim, save_state: Callable[[], Json]) -> None:
+    def __init__(
+        self,
+        services: Services,
+        claim: Claim,
+        save_state: Callable[[], Json],
+        *,
+        is_working: bool = True,
+    ) -> None:
+        """Without `is_working`, the turn only serves to judge a call of a run that is waiting."""
         self.services, self.config = services, services.config
         self.claim, self.run, self.agent = claim, claim.run, claim.agent
         self.tools, self.model = claim.tools, claim.session.model or claim.agent.model
@@ -126,7 +134,9 @@ class Turn:
         self.journal = {step.call.id: step for step in claim.checkpoint.journal}
         self.graph_node, self.visits = claim.checkpoint.node, claim.checkpoint.visits
         self.unsent_text = claim.checkpoint.said
-        self.draft = Draft(services.node.hub, claim.run, resumed=claim.resumed)
+        self.draft = Draft(
+            services.node.hub, claim.run, resumed=claim.resumed, is_current=is_working
+        )
         self.model_calls = ModelCallState()
         self.private_texts: dict[
             str, list[str]

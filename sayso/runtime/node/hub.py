@@ -123,7 +123,7 @@ class Hub:
 class Draft:
     """The answer that a run is streaming. It masks secrets, and publishes each piece to the hub."""
 
-    def __init__(self, hub: Hub, run: Run, *, resumed: bool) -> None:
+    def __init__(self, hub: Hub, run: Run, *, resumed: bool, is_current: bool = True) -> None:
         self.run, self.open, self.length = run, True, 0
         self.begun = resumed  # Whether a subscriber may already have some text from this run.
         self.on_close: Callable[[], object] | None = None
@@ -132,7 +132,8 @@ class Draft:
         self._pieces: list[str] = []
         self._thoughts: list[str] = []
         self._held = self._held_thought = ""
-        hub.drafts[run.session_id] = self
+        if is_current:  # The session shows one draft at a time.
+            hub.drafts[run.session_id] = self
 
     @property
     def text(self) -> str:

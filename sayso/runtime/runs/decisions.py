@@ -8,6 +8,8 @@ import os
 from dataclasses import dataclass, replace
 from typing import cast
 
+import orjson
+
 from sayso.runtime.approvals import call_audit, cards, grants, notices, voters
 from sayso.runtime.approvals.voters import may_decide, may_see
 from sayso.runtime.audit.chain import SAYSO
@@ -67,6 +69,45 @@ def ask(work: UnitOfWork, run: Run, question: Question) -> None:
 
     If too few people could ever approve the call, it is denied at once instead.
     """
+    root, decision = _new_decision(work, run, question)
+    if question.step and (why := voters.why_unapprovable(work, decision)):
+        _deny_without_asking(work, run, question.step, why)
+    else:
+        _open(work, run, root, decision, question.step)
+
+
+def ask_instead(work: UnitOfWork, run: Run, question: Question, replaced: Decision) -> Decision:
+    """Withdraw a request, and ask about its edited call in its place. The run keeps waiting."""
+    root, decision = _new_decision(work, run, question)
+    if why := voters.why_unapprovable(work, decision):
+        raise Invalid(Text("That edit leaves too few approvers: {why}.", why=why))
+    edit, call = decision.edit, decision.call
+    assert edit and call
+    # The entry of each request holds its whole call. This one holds what the editor wrote.
+    written = {name: call.arguments.get(name) for name in edit.changed}
+    facts: Json = {"run": run.id, "call": call.id, "tool": call.tool}
+    facts |= {"request": replaced.id, "replacedBy": decision.id}
+    text = orjson.dumps(written).decode()
+    work.audit("edit", edit.editors[-1], tenant=run.tenant, text=text, **facts)
+    decision.cards, replaced.replaced_by = replaced.cards, decision.id
+    work.tx.decisions.update({"id": replaced.id}, replaced_by=decision.id)
+    lifecycle.settle(work, run, replaced, "void")
+    _open(work, run, root, decision, question.step)
+    return decision
+
+
+def lock_for_edit(work: UnitOfWork, decision_id: str, by: Person) -> tuple[Run, Decision, Step]:
+    """Lock an open request that this person may edit. Returns it with its run and its call."""
+    run, decision = _lock_as_voter(work, decision_id, by)
+    _check_may_decide_now(work, decision, by)
+    if why := cards.why_not_editable(decision):
+        raise Invalid(why)
+    assert run.checkpoint  # The call is in its journal.
+    return run, decision, next(s for s in run.checkpoint.journal if _digest(s) == decision.digest)
+
+
+def _new_decision(work: UnitOfWork, run: Run, question: Question) -> tuple[Run, Decision]:
+    """Return the person's own run, and a decision that is not stored yet."""
     timeout = work.limits.approval_timeout
     step, reason = question.step, question.reason
     root, child = run, None
@@ -90,6 +131,7 @@ def ask(work: UnitOfWork, run: Run, question: Question) -> None:
         reason=work.secrets.mask(reason),
         contained=question.contained,
         once=question.once,
+        edit=step.edit if step else None,
         asker=run.sender,
         asked_of=run.sender_id if question.kind == "question" else None,
         service=question.service,
@@ -99,10 +141,13 @@ def ask(work: UnitOfWork, run: Run, question: Question) -> None:
         remind_at=work.now + timeout * notices.REMIND_AFTER,
         expires_at=work.now + timeout,
     )
-    if step and (why := voters.why_unapprovable(work, decision)):
-        _deny_without_asking(work, run, step, why)
-        return
-    decision.cards = notices.destinations(work, root, decision)
+    return root, decision
+
+
+def _open(work: UnitOfWork, run: Run, root: Run, decision: Decision, step: Step | None) -> None:
+    """Store and audit a decision, post its cards and suspend the run."""
+    chats = (*notices.destinations(work, root, decision), *decision.cards)
+    decision.cards = tuple(dict.fromkeys(chats))
     decision.warnings = notices.delivery_warnings(work, root, decision)
     policy = decision.policy
     facts: Json = {"request": decision.id, "about": decision.kind, "quorum": policy.quorum}
@@ -144,15 +189,7 @@ def decide(
 
     If the voter is the asker, their `downstream_token` replaces the one that the run has.
     """
-    found = work.tx.decisions.get(id=decision_id)
-    if not (found and by.reaches(found.tenant)) or (
-        by.channel == WEB and not may_see(work.tx, by, found)
-    ):
-        raise NotFound("There is no such request.")
-    identity.lock_as_actor(work.tx, by)
-    run = _waiting_run(work, found)
-    # Read it again, now that it is locked.
-    decision = work.tx.decisions.get(id=decision_id) or found
+    run, decision = _lock_as_voter(work, decision_id, by)
     _check_vote(work, decision, by, choice, grant)
     reason = work.secrets.mask(reason.strip())
     if choice != "answer" and len(reason) > MAX_REASON:
@@ -304,10 +341,23 @@ def _waiting_run(work: UnitOfWork, decision: Decision) -> Run:
     return work.lock_run(asking.run_id, asking.session_id)
 
 
-def _check_vote(
-    work: UnitOfWork, decision: Decision, by: Person, choice: Choice, grant: Scope | None
-) -> None:
+def _lock_as_voter(work: UnitOfWork, decision_id: str, by: Person) -> tuple[Run, Decision]:
+    """Lock a decision that this person may know of, and return it with the run that waits."""
+    found = work.tx.decisions.get(id=decision_id)
+    if not (found and by.reaches(found.tenant)) or (
+        by.channel == WEB and not may_see(work.tx, by, found)
+    ):
+        raise NotFound("There is no such request.")
+    identity.lock_as_actor(work.tx, by)
+    run = _waiting_run(work, found)
+    # Read it again, now that it is locked.
+    return run, work.tx.decisions.get(id=decision_id) or found
+
+
+def _check_may_decide_now(work: UnitOfWork, decision: Decision, by: Person) -> None:
     if not may_decide(by, decision) or voters.is_barred(work, decision, by.id):
+        if not decision.policy.self_approval and by.id in decision.askers - {decision.asker.id}:
+            raise Forbidden("You edited this call, so someone else must decide it.")
         if decision.asked_of:
             raise Forbidden(Text("This question is for {name}.", name=decision.asker.name))
         who = ", ".join(decision.policy.approvers) or Text("an admin")
@@ -318,6 +368,12 @@ def _check_vote(
         raise Conflict(Text("Already settled. {outcome}.", outcome=cards.outcome(decision)))
     if decision.expires_at <= work.now:
         raise Conflict("This request has expired.")
+
+
+def _check_vote(
+    work: UnitOfWork, decision: Decision, by: Person, choice: Choice, grant: Scope | None
+) -> None:
+    _check_may_decide_now(work, decision, by)
     if choice not in (choices := cards.CHOICES[decision.kind]):
         raise Invalid(Text("The choices here are: {choices}.", choices=", ".join(choices)))
     if grant and (choice != "approve" or grant not in decision.offers):

@@ -142,6 +142,7 @@ def settle(work: UnitOfWork, run: Run, decision: Decision, status: DecisionStatu
     )
     work.audit("settled", SAYSO, tenant=run.tenant, request=decision.id, status=status)
     data = {"approvalId": decision.id, "decision": status, "by": by}
+    data |= {"replacedBy": decision.replaced_by} if decision.replaced_by else {}
     _emit_decision_event(work, run, decision, "approval_resolved", data)
 
 

@@ -7,9 +7,12 @@ A run's plan is stored with the run, and is shown in the chat as one checklist.
 
 from collections.abc import Iterable
 
+import orjson
+
 from sayso.runtime.approvals import cards
 from sayso.runtime.core import provenance, views
 from sayso.runtime.core.i18n import tr, translate
+from sayso.runtime.core.limits import Limits
 from sayso.runtime.core.records import Outcome, Plan, PlanStep, Run, Step
 from sayso.runtime.core.states import ENDED
 from sayso.runtime.core.values import File, Json, Message
@@ -72,7 +75,21 @@ def close_journal(work: UnitOfWork, run: Run, journal: Iterable[Step]) -> None:
             if step.attempts:
                 announce_result(work, run, step, outcome)
         text = clip(outcome.text, work.limits.max_result_characters)
-        work.record(run, step.result(outcome, text))
+        work.record(run, step.result(outcome, with_edit(step, text, work.limits)))
+
+
+def with_edit(step: Step, result: str, limits: Limits) -> str:
+    """If people edited a call, begin its result with the arguments that it really had.
+
+    The model's own message stays as it was, because some providers sign a message's calls.
+    """
+    if step.edit is None:
+        return result
+    arguments = clip(orjson.dumps(step.call.arguments).decode(), limits.max_result_characters)
+    return (
+        "[An approver edited this call, so your version of it did not run. Do not repeat yours. "
+        f"The result below is that of {step.call.tool} with these arguments: {arguments}]\n{result}"
+    )
 
 
 def take_steering(work: UnitOfWork, run: Run) -> None:

@@ -21,7 +21,15 @@ RETRY_FORBIDDEN = (
 
 def side_effects(work: UnitOfWork, run: Run) -> list[ToolCall]:
     """Return the run's calls that were started and may have changed something."""
-    return _side_effects(work, _entries(work, run))
+    calls = _side_effects(work, _entries(work, run))
+    if not calls:
+        return []
+    # The ledger has the model's version of a call that people edited.
+    approved = work.tx.decisions.find(
+        session_id=run.root.session_id, kind="call", status="approved", order="created_at"
+    )
+    edited = {found.call.id: found.call for found in approved if found.edit and found.call}
+    return [edited.get(call.id, call) for call in calls]
 
 
 def describe_side_effects(calls: list[ToolCall]) -> str:

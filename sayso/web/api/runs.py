@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from sayso.runtime.core import views
+from sayso.runtime.core.errors import Invalid
 from sayso.runtime.core.records import DecisionStatus, Run, Scope
+from sayso.runtime.core.values import Json
 from sayso.runtime.queries import lookup
 from sayso.runtime.runs import continuation, decisions
 from sayso.runtime.unit_of_work import UnitOfWork
@@ -23,6 +25,14 @@ Before = Annotated[str | None, Field(description="The oldest `approvalId` that y
 class Verdict(Body):
     reason: str | None = Field(None, max_length=decisions.MAX_REASON)
     grant: Scope | None = None
+
+
+class Changes(Body):
+    arguments: Json | None = Field(None, description="All of the new call's arguments.")
+    fields: dict[str, str] | None = Field(
+        None,
+        description="In place of `arguments`: only those to change, each as a form would hold it.",
+    )
 
 
 class Reply(Body):
@@ -97,6 +107,24 @@ async def approval(
     reason, token = body.reason or "", await downstream_token(downstream)
     decided = await engine().decide(approval_id, caller(), choice, reason, body.grant, token)
     return envelope(views.decision(decided))
+
+
+@routes.post("/approvals/<approval_id>/edit")
+async def edit_call(approval_id: str, body: Changes) -> Envelope[schemas.Approval]:
+    """Replace a request with one for the same tool with other arguments. Returns the new request.
+
+    The old request becomes void, and the new one still needs approval. If the edit is refused, the
+    old request stays as it was.
+    """
+    arguments, fields = body.arguments, body.fields
+    if (arguments is None) == (fields is None):
+        raise Invalid("Give either arguments or fields.", field="arguments")
+    edited = await engine().edit(
+        approval_id,
+        caller(),
+        lambda request: request.with_texts(fields or {}) if arguments is None else arguments,
+    )
+    return envelope(views.decision(edited))
 
 
 @routes.post("/approvals/<approval_id>/answer")

@@ -1,15 +1,17 @@
 """Console pages for approvals, conversations, search and runs."""
 
+from functools import partial
 from typing import Annotated
 
 import orjson
 from pydantic import Field
 
+from sayso.runtime.approvals.edit_fields import hint_for
 from sayso.runtime.core import clock
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.states import ENDED, Status
 from sayso.runtime.core.values import Json
-from sayso.runtime.execution import request_log
+from sayso.runtime.execution import call_edits, request_log
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import listings, lookup, turns
 from sayso.web.auth import caller, read_as_caller
@@ -35,6 +37,13 @@ async def approvals(cursor: str = "") -> Json:
         }
 
     return await engine().read_audit(read)
+
+
+@page("/approvals/<approval_id>/edit")
+async def edit_call(approval_id: str) -> Json:
+    # Loading a page is no attempt at a vote, so a refusal here is not audited.
+    request = await engine().write(partial(call_edits.load, decision_id=approval_id, by=caller()))
+    return {"decision": request.decision, "fields": request.fields, "hint_for": hint_for}
 
 
 @page("/conversations")

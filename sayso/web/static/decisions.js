@@ -1,7 +1,7 @@
 // The actions of a card's buttons.
 
 import { call } from "./api.js";
-import { tr } from "./dom.js";
+import { leave, tr } from "./dom.js";
 
 const groupOf = (button) => button.closest("[data-approval]");
 
@@ -13,6 +13,15 @@ export function decide(button) {
     throw new Error(tr("Nothing was approved. This text is for a denial, and cannot change what runs. Clear it to approve, or press Deny to send it to the agent."));
   }
   return vote(button, `/api/v1/approvals/${approval}/${choice}`, { reason, grant });
+}
+
+/** Send only the fields that were changed, since a browser alters the line endings of the rest. */
+export async function saveEdit({ form }) {
+  const lines = (text) => text.replace(/\r\n?/g, "\n");
+  const changed = [...form.querySelectorAll("textarea")].filter((area) => area.value !== lines(area.defaultValue));
+  const fields = Object.fromEntries(changed.map((area) => [JSON.parse(area.dataset.name), area.value]));
+  await call("POST", `/api/v1/approvals/${form.dataset.approval}/edit`, { fields });
+  return leave(form.dataset.then);
 }
 
 export function answer(button) {

@@ -45,6 +45,14 @@ async def test_the_card_shows_every_kind_of_change_and_approval_applies_them(kit
     assert tree(kitchen.real) == expected | {".env": before[".env"]}
 
 
+async def test_the_diff_cannot_be_edited(kitchen, world):
+    await kitchen.open()
+    run = await kitchen.do(FIX, APPLY)
+    path = f"/api/v1/approvals/{run['approvalId']}/edit"
+    answer = await world.api.ask("POST", path, {"arguments": {"summary": "Other words."}})
+    assert answer["code"] == 400 and "Deny them with a reason" in answer["msg"]
+
+
 async def test_a_later_change_to_the_copy_is_not_applied(kitchen):
     await kitchen.open()
     run = await kitchen.do(FIX, APPLY)

@@ -20,6 +20,7 @@ from sayso.runtime.execution.turn import Turn
 from sayso.runtime.models.projection import clip
 from sayso.runtime.ports.model import ModelError
 from sayso.runtime.runs.decisions import Question
+from sayso.runtime.runs.results import with_edit
 
 S = TypeVar("S")
 END = "end"
@@ -121,7 +122,7 @@ def _record_result(state: Progress, turn: Turn, step: Step, outcome: Outcome) ->
     call = step.call
     text = clip(outcome.text, turn.config.limits.max_result_characters)
     text = text if text.strip() else "The call gave no output."
-    turn.record(step.result(outcome, text))
+    turn.record(step.result(outcome, with_edit(step, text, turn.config.limits)))
     del turn.journal[call.id]
     state.results += 1
     state.characters += len(text)

@@ -34,6 +34,17 @@ def changing(name, text="x"):
     return call("write_file", path=name, content=text)
 
 
+async def test_an_edit_that_adds_a_credential_gets_the_card_of_such_a_call(open_kitchen, world):
+    kitchen = await open_kitchen()
+    run = await kitchen.do(changing("made.sh"), call("shell", command="echo 1", hosts=["a.test"]))
+    path = f"/api/v1/approvals/{run['approvalId']}/edit"
+    assert await world.api.code("POST", path, {"fields": {"credentials": "unknown"}}) == 400
+    edited = await world.api.data("POST", path, {"fields": {"credentials": '["api"]'}})
+    assert "api" in edited["summary"] and "made.sh" in edited["summary"]
+    await world.api.decide(edited)
+    await world.api.reaches(run, "COMPLETED")
+
+
 async def test_an_allow_rule_covers_rights_only_if_it_names_them(open_kitchen, site):
     rules = [
         {"tool": "shell", "match": {"hosts": "*.BAD.test"}, "action": "deny"},
