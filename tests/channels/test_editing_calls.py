@@ -75,7 +75,8 @@ async def test_a_call_that_fits_no_form_is_edited_by_command(world, im):
     assert "how to edit" in await im.click(im.admin, shown, "Edit")
     prompt = await im.wait_for(says("send me"))
     [request] = await world.api.pending()
-    assert (command := f"!edit {request['approvalId'][:8]}") in prompt.text
+    command = f"!edit {request['approvalId'][:8]}"
+    assert command in prompt.text
     await im.say(im.admin, f"{command} `{NEW}`")
     await approve_edited(world, im)
 

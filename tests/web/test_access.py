@@ -53,6 +53,7 @@ ROUTES = [
     *((f"GET /console/{name}", None, ADMINS) for name in ADMINS_PAGES.split()),
     ("GET /console/search?q={run}", None, SIGNED_IN),
     ("GET /console/search?q=own-words", None, SIGNED_IN),
+    ("GET /console/approvals/{approval}/edit", None, DECIDERS),
     ("GET /console/runs/{run}", None, OWN),
     ("GET /console/runs/{call}", None, TENANTS_ADMINS),
     ("GET /console/agents/{agent}", None, TENANT),

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sayso.runtime.core.values import OPERATOR
-from tests.fakes.model import API_KEY, call, texts
+from tests.fakes.model import API_KEY, Reply, call, texts
 from tests.support.api import at, eventually
 from tests.support.team import ask, audited, client
 from tests.support.world import allow, mark
@@ -206,7 +206,7 @@ async def test_the_calls_that_an_edited_schedule_would_grant_are_judged_and_gran
 
 async def test_a_failed_run_lists_the_edited_call_as_the_one_that_ran(world):
     api = await world.start()
-    world.model.on("go", mark("old"), *[""] * 4)
+    world.model.on("go", mark("old"), Reply("Bad request.", status=400))
     run = await api.chat("go")
     await api.decide(await edited(api, run))
     assert "shell(echo ran >> new)" in (await api.reaches(run, "FAILED"))["error"]

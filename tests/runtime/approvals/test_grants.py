@@ -14,7 +14,7 @@ async def test_a_button_grants_and_a_command_lists_and_revokes(world, im):
     world.model.on("go", mark("m"), "done")
     await im.say(im.admin, "go")
     shown = await im.wait_for(card)
-    assert shown.buttons[2:] == ["Allow in this session", "Always allow"]
+    assert shown.buttons[2:] == ["Edit", "Allow in this session", "Always allow"]
     await im.click(im.admin, shown, "Always allow")
     await im.wait_for(says("done"))
     assert "allowed always" in shown.text

@@ -16,7 +16,7 @@ async def test_asked_in_telegram_and_approved_in_slack_and_discord_across_a_kill
     world.model.on("deploy", mark("m"), "deployed")
     await telegram.say(telegram.member, "deploy")
     copies = [await im.wait_for(card) for im in (telegram, slack, discord)]
-    assert all(copy.buttons == ["Approve", "Deny"] for copy in copies)  # No grants.
+    assert all(copy.buttons == ["Approve", "Deny", "Edit"] for copy in copies)  # No grants.
     assert "1 of 2" in await slack.click(slack.admin, copies[1], "Approve")
     for im in (telegram, slack, discord):
         await im.wait_for(says("So far: User 1"))
