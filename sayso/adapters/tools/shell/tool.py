@@ -173,7 +173,7 @@ class Shell(TypedTool[ShellArguments]):
             contained=not (exposed or lasting or full or rights.arguments),
             summary=explanations.summary(area, rights, background=background),
             rights=tuple(rights.arguments),
-            lists_changes=bool(rights.arguments) or access.online,
+            lists_changes=bool(rights.arguments or (access.sandbox and access.sandbox.network)),
         )
         return _with_command(info, arguments.command)
 
