@@ -28,6 +28,7 @@ _SEARCH_ON_POSTGRES = (
 
 def upgrade() -> None:
     _conversation_search()
+    _edited_calls()
 
 
 def _conversation_search() -> None:
@@ -50,3 +51,8 @@ def _conversation_search() -> None:
     is_sqlite = op.get_bind().dialect.name == "sqlite"
     for statement in _SEARCH_ON_SQLITE if is_sqlite else _SEARCH_ON_POSTGRES:
         op.execute(statement)
+
+
+def _edited_calls() -> None:
+    op.add_column("decisions", sa.Column("edit", sa.Text))
+    op.add_column("decisions", sa.Column("replaced_by", sa.Text))
