@@ -74,6 +74,7 @@ async def running(
             _open_engine(settings, secrets, say, backend, guest.tools)
         )
         connect_shell(engine)
+        channels.connect_chat_tools(engine)
         # Import every SDK before any connects, or a slow import would make others miss deadlines.
         runners = [await channels.add_channel(engine, name, settings) for name in settings.channels]
         servers = mcp.server_tasks(settings, engine, port.number, say)
@@ -133,7 +134,12 @@ async def _open_engine(
     knowledge = services.knowledge_service(settings, backend.store, backend.node, tools)
     rules = guard(settings, tools)
     rosters = {
-        name: Roster(frozenset(channel.admins), frozenset(channel.allow), channel.offered_agents)
+        name: Roster(
+            frozenset(channel.admins),
+            frozenset(channel.allow),
+            channel.offered_agents,
+            chats=channels.chat_profiles(channel),
+        )
         for name, channel in settings.channels.items()
     }
     workspaces = build_workspaces(settings)

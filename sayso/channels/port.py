@@ -58,6 +58,9 @@ class Incoming:
     edited_at: float | None = None  # When its sender last changed it. `sent_at` stays the same.
     # Why the message could not be read in full. It is then dead-lettered, and nothing acts on it.
     fault: Exception | None = None
+    # It is `addressed` only as a reply to the bot, or because it is under one of the bot's posts.
+    unmentioned: bool = False
+    for_others: bool = False  # It speaks to, or replies to, someone other than the bot.
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +94,7 @@ class Abilities:
     # The line that answers a click is shown as a message, and not as a notice that fades. It is
     # then left out where the chat already shows the outcome.
     answers_clicks_with_messages: bool = False
+    reads_history: bool = False  # The channel has `recent`.
 
 
 class Receiver(Protocol):
@@ -291,6 +295,28 @@ class Channel(ABC):
         of them that cannot be ruled out.
         """
         raise NotImplementedError
+
+    async def recent(self, place: Address, limit: int) -> list[Quote]:
+        """Return the latest messages of a chat or thread, oldest first, with those of bots.
+
+        This is called only on a channel that `reads_history`.
+        """
+        raise NotImplementedError
+
+    async def group_name(self, chat: str) -> str | None:
+        """Return a group chat's name, or None if the platform cannot tell.
+
+        Raise `Undeliverable` if there is no such group, or the bot is not in it.
+        """
+        return None
+
+    async def group_names(self) -> dict[str, str]:
+        """Return the names of the bot's group chats by their ids, if the platform lists them."""
+        return {}
+
+    async def may_write(self, chat: str, user: str) -> bool:
+        """Return True only if the platform confirms that this user can write in this group."""
+        return False
 
     def cursor_at(self, moment: float) -> str:
         """Return the id that a message sent at this time would have, for `history`."""

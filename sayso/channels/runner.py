@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from sayso.channels import dead_letters, files
+from sayso.channels.directory import Directory
 from sayso.channels.inbound.handler import InboundHandler
 from sayso.channels.inbound.sequencer import DEFERRED_POLL_SECONDS
 from sayso.channels.outbound.worker import OutboxWorker
@@ -48,6 +49,7 @@ class ChannelRunner:
         self._problem: str | None = "connecting"
         self._connected = asyncio.Event()
         self.inbound = InboundHandler(engine, channel, agent, other_agents, overhear)
+        self.directory = Directory(engine, channel)
         self._outbox_worker = OutboxWorker(engine, channel, self._connected)
         self._engine = engine
         self.on_start: Callable[[], None] | None = None
@@ -64,6 +66,7 @@ class ChannelRunner:
     async def start(self) -> None:
         await self.stop()
         await self._engine.read(self.inbound.access_gate.prepare)
+        await self._engine.read(self.inbound.silences.prepare)
         await self.inbound.catch_up.prepare()
         await self.inbound.sequencer.prepare()
         self._outbox_worker = OutboxWorker(self._engine, self.channel, self._connected)
@@ -123,6 +126,7 @@ class ChannelRunner:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.inbound.sequencer.run())
                 tasks.create_task(self._catch_up())
+                tasks.create_task(self._check_chats())
                 await self.channel.listen(self)
                 raise ChannelError("the connection ended")
         except Exception as error:
@@ -133,6 +137,10 @@ class ChannelRunner:
     async def _catch_up(self) -> None:
         await self._connected.wait()
         await self.inbound.catch_up.run(self.inbound.message, self)
+
+    async def _check_chats(self) -> None:
+        await self._connected.wait()
+        await self.directory.keep_checking()
 
     def _report_disconnect(self, error: Exception) -> None:
         self._connected.clear()
@@ -158,6 +166,7 @@ class ChannelRunner:
 
     async def moved(self, chat: str, new_chat: str) -> None:
         await self.inbound.moved(chat, new_chat)
+        self.directory.moved(chat, new_chat)
 
     async def unreadable(self, error: Exception) -> None:
         await self.inbound.unreadable(error)

@@ -18,7 +18,20 @@ from sayso.config.fields import (
     split_table,
 )
 from sayso.config.registry import BuiltInOptions, ChannelOptions, ChannelSpec
+from sayso.runtime.core.chat_profile import PostsFrom
 from sayso.runtime.core.values import FIRST_AGENT
+
+MAX_INSTRUCTIONS_CHARACTERS = 20_000
+
+
+class ChatSettings(Table):
+    """The keys of one group chat, under [channels.NAME.chats.ID]."""
+
+    agent: Text | None = None
+    instructions: str = Field("", max_length=MAX_INSTRUCTIONS_CHARACTERS)
+    workspace: Text | None = None
+    mentions_only: bool = False
+    posts_from: Annotated[PostsFrom, AnyCase] = "members"
 
 
 class ChannelSettings(Table):
@@ -31,6 +44,7 @@ class ChannelSettings(Table):
     allow: list[Text] = Field(default_factory=list)
     overhear: int = Field(0, ge=0, le=100)
     language: Language | None = None
+    chats: dict[str, ChatSettings] = Field(default_factory=dict)
     _spec: ChannelSpec = PrivateAttr()
     _options: ChannelOptions = PrivateAttr()
 
@@ -66,6 +80,13 @@ class ChannelSettings(Table):
         """Refuse a handle such as @ann, or several ids in one string, which would match nobody."""
         if user != "*" and not re.fullmatch(self._spec.user_id_pattern, user):
             raise ValueError(f"{key}: {user!r} is not one person's id. /whoami shows theirs")
+
+    def check_chat_id(self, key: str, chat: str) -> None:
+        """Refuse a name such as #ops, or a person's id, which would match no group chat."""
+        if not re.fullmatch(self._spec.chat_id_pattern, chat):
+            raise ValueError(
+                f"{key}: {chat!r} is not a group chat's id. Send /whoami in the chat to see its id"
+            )
 
     @property
     def spec(self) -> ChannelSpec:

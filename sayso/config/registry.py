@@ -77,6 +77,7 @@ class ChannelSpec:
     # them starts a channel without any settings file.
     variables: Mapping[str, str] = field(default_factory=dict)
     user_id_pattern: str = "(?s).*"
+    chat_id_pattern: str = r"[^#\s]\S*"  # For the id of a group chat.
     setup_guides: tuple[Path, ...] = ()  # Text files that `sayso init` prints before it asks.
     rank: int = 100  # Lower ranks are listed first.
     module: str | None = None  # The module that `create` imports, if importing it is slow.

@@ -36,7 +36,7 @@ from sayso.config.services import Knowledge, Telemetry, Voice, Web
 from sayso.config.shell import Shell
 from sayso.config.workspaces import Workspace
 from sayso.runtime.core.limits import Limits
-from sayso.runtime.core.values import WEB
+from sayso.runtime.core.values import DEFAULT_TENANT, WEB
 from sayso.runtime.core.workspaces import DEFAULT_MAX_BYTES
 
 _DEFAULTS = Limits()
@@ -203,6 +203,17 @@ class Settings(Table):
                 raise ValueError(f"channels.{name}.webhook: {problem}")
             if name == WEB or not re.fullmatch(r"[\w-]{1,40}", name):
                 raise ValueError(f"channels.{name}: choose a name of letters and digits, not {WEB}")
+            self._check_chats(name, channel)
+
+    def _check_chats(self, name: str, channel: ChannelSettings) -> None:
+        usable = [key for key, each in self.workspaces.items() if DEFAULT_TENANT in each.tenants]
+        for chat_id, chat in channel.chats.items():
+            channel.check_chat_id(f"channels.{name}.chats", chat_id)
+            if chat.workspace and chat.workspace not in usable:
+                raise ValueError(
+                    f"channels.{name}.chats.{chat_id}.workspace: chats can use no workspace "
+                    f"{chat.workspace!r}. They can use: {', '.join(usable) or 'none'}"
+                )
 
     def _check_rule(self, number: int, rule: GuardRule) -> None:
         """Check that a guard rule names only channels that exist, and well-formed ids."""
@@ -259,7 +270,7 @@ class Settings(Table):
                 "approvals": True,
                 "limits": True,
                 "workspaces": True,
-                "channels": {"__all__": {"admins", "allow", "agent", "agents"}},
+                "channels": {"__all__": {"admins", "allow", "agent", "agents", "chats"}},
                 "mcp": {"__all__": mcp_keys},
                 "shell": {"sandbox", "network", "hosts", "mounts", "tenants"},
                 "credentials": {"__all__": {"url", "methods", "agents", "tenants"}},

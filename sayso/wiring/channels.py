@@ -8,9 +8,11 @@ from sayso.channels.runner import ChannelRunner
 from sayso.config import Settings
 from sayso.config.channels import ChannelSettings
 from sayso.datadir import CannotStart
+from sayso.runtime.core.chat_profile import ChatProfile
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import FIRST_AGENT
 from sayso.runtime.engine import Engine
+from sayso.runtime.execution.chat_tools import ChatTool
 
 
 async def add_channel(engine: Engine, name: str, settings: Settings) -> ChannelRunner:
@@ -24,6 +26,17 @@ async def add_channel(engine: Engine, name: str, settings: Settings) -> ChannelR
     )
     engine.add_channel(name, runner)
     return runner
+
+
+def chat_profiles(entry: ChannelSettings) -> dict[str, ChatProfile]:
+    return {chat_id: ChatProfile(**dict(chat)) for chat_id, chat in entry.chats.items()}
+
+
+def connect_chat_tools(engine: Engine) -> None:
+    """Give the chat tools their channels. The toolbox is built before the engine exists."""
+    for tool in engine.config.tools.values():
+        if isinstance(tool, ChatTool):
+            tool.channels, tool.people = engine.node.channels, engine.config.people
 
 
 def create_channel(name: str, entry: ChannelSettings, public_url: str | None = None) -> Channel:

@@ -52,6 +52,11 @@ def agent_references(settings: Settings) -> list[AgentReference]:
         for key, agents in (("agent", channel.offered_agents[:1]), ("agents", channel.agents)):
             setting = f"channels.{name}.{key}"
             references += [AgentReference(setting, agent, (DEFAULT_TENANT,)) for agent in agents]
+        references += [
+            AgentReference(f"channels.{name}.chats.{chat_id}.agent", chat.agent, (DEFAULT_TENANT,))
+            for chat_id, chat in channel.chats.items()
+            if chat.agent
+        ]
     for name, folder in settings.knowledge.folders.items():
         setting, agent_name = f"knowledge.folders.{name}.agent", folder.agent or FIRST_AGENT
         references.append(AgentReference(setting, agent_name, (folder.tenant,), any_case=True))

@@ -12,6 +12,7 @@ from sayso.adapters.tools.web import WebFetch, WebSearch
 from sayso.config import Settings
 from sayso.config.services import Web
 from sayso.runtime.execution.builtin_tools import AskUser, Forget, Remember
+from sayso.runtime.execution.chat_tools import PostMessage, ReadChat
 from sayso.runtime.execution.delegation import Delegate
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.schedules.tools import CancelSchedule, ListSchedules, MakeSchedule
@@ -43,6 +44,8 @@ def toolbox(settings: Settings, own: Sequence[Tool] = ()) -> Toolbox:
             AskUser(),
             Remember(),
             Forget(),
+            ReadChat(),
+            PostMessage(),
             MakeSchedule(CronCalendar(settings.timezone)),
             ListSchedules(),
             CancelSchedule(),

@@ -351,7 +351,13 @@ class FakeDiscord(Platform):
         guild = {"id": GUILD, "name": "Test", "unavailable": False, "channels": channels}
         guild["threads"] = [t for t in threads if not t["thread_metadata"]["archived"]]
         role = {"id": BOT_ROLE, "name": "Sayso", "managed": True, "tags": {"bot_id": self.bot}}
-        guild["roles"] = [role]
+        everyone = {"id": GUILD, "name": "@everyone", "permissions": str(self.rights or 0)}
+        guild["roles"] = [everyone, role]
+        for channel in channels:  # An outsider is denied View Channel.
+            hidden_from = (user for chat, user in self.outsiders if chat == channel["id"])
+            channel["permission_overwrites"] = [
+                {"id": user, "type": 1, "allow": "0", "deny": "1024"} for user in hidden_from
+            ]
         await self._dispatch("GUILD_CREATE", guild)
 
     # The REST API.
@@ -366,6 +372,7 @@ class FakeDiscord(Platform):
             "PUT /applications/{application}/commands": self._set_commands,
             "POST /users/@me/channels": self._open_direct,
             "GET /channels/{channel}": self._describe,
+            "GET /guilds/{guild}/members/{user}": self._describe_member,
             "GET /channels/{channel}/threads/archived/public": self._list_archived,
             "GET /channels/{channel}/users/@me/threads/archived/private": self._list_private,
             "POST /channels/{channel}/typing": self._type,
@@ -483,6 +490,11 @@ class FakeDiscord(Platform):
     async def _describe(self, request: web.Request, body: Json) -> Json:
         chat, thread = self._place(request)
         return self._channel(thread or chat)
+
+    async def _describe_member(self, request: web.Request, body: Json) -> Json:
+        if (user := request.match_info["user"]) not in self.names:
+            raise error(404, 10007, "Unknown Member", fair=True)
+        return MEMBER | {"user": self._user(user)}
 
     async def _list_archived(self, request: web.Request, body: Json) -> Json:
         chat, _ = self._place(request)

@@ -102,6 +102,9 @@ class Platform(ABC):
         self.violations: list[str] = []
         self.peers: set[int] = set()  # The ports from which requests came.
         self.blocked: set[str] = set()  # Chats that refuse the bot's messages.
+        self.outsiders: set[tuple[str, str]] = (
+            set()
+        )  # Each is a group, and a user who is not in it.
         self.private_lines: list[str] = []  # The messages that only a click's user has seen.
         self.typing: list[tuple[str, str | None]] = []  # The chat and thread of each sign shown.
         self.commands: list[str] = []  # The menu that the bot has set.

@@ -36,6 +36,10 @@ def error(code: str, *, fair: bool = False, status: int = 200, wait: float = 0) 
     return Refusal(status, {"ok": False, "error": code}, fair=fair, wait=wait)
 
 
+def _name_of(chat: str) -> str:
+    return f"group-{chat[1:].lstrip('0')}"
+
+
 class FakeSlack(Platform):
     kind = "slack"
     bot = "UBOT"
@@ -325,6 +329,7 @@ class FakeSlack(Platform):
             "users.conversations": self._list_chats,
             "conversations.open": self._open_direct,
             "conversations.info": self._describe_chat,
+            "conversations.members": self._list_members,
             "assistant.threads.setStatus": self._set_status,
             "conversations.history": self._history,
             "conversations.replies": self._replies,
@@ -366,8 +371,14 @@ class FakeSlack(Platform):
         return {"channel": {"id": self._channel(fields["users"])}}
 
     async def _describe_chat(self, request: web.Request, fields: Json) -> Json:
-        self._chat(fields["channel"])
-        return {"channel": {"id": fields["channel"]}}
+        if self._is_private(chat := self._chat(fields["channel"])):
+            return {"channel": {"id": fields["channel"], "is_im": True, "user": chat}}
+        return {"channel": {"id": chat, "name": _name_of(chat), "is_member": True}}
+
+    async def _list_members(self, request: web.Request, fields: Json) -> Json:
+        chat = self._chat(fields["channel"])
+        members = [user for user in self.names if (chat, user) not in self.outsiders]
+        return {"members": members, "response_metadata": {"next_cursor": ""}}
 
     async def _set_status(self, request: web.Request, fields: Json) -> Json:
         place = self._chat(fields["channel_id"]), fields["thread_ts"]
@@ -384,7 +395,8 @@ class FakeSlack(Platform):
         found = []
         for chat in dict.fromkeys(chat for chat, _ in self._posts):
             if not self._is_private(chat):
-                found += [{"id": chat, "is_im": False}] * ("public_channel" in types)
+                listed = {"id": chat, "name": _name_of(chat), "is_im": False}
+                found += [listed] * ("public_channel" in types)
             elif "im" in types:
                 found.append({"id": self._channel(chat), "is_im": True, "user": chat})
         return {"channels": found, "response_metadata": {"next_cursor": ""}}

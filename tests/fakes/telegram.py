@@ -43,6 +43,7 @@ class FakeTelegram(Platform):
         self.webhook = False
         self.privacy_mode = False  # Only as `getMe` reports it.
         self.migrated: dict[str, str] = {}  # A group -> the supergroup that it became.
+        self.closed: set[str] = set()  # Groups that `getChat` does not find.
         self.local: Path | None = None  # The working directory of a server in `--local` mode.
         self._updates: deque[Json] = deque()
         self._update_ids = itertools.count(500)
@@ -246,6 +247,8 @@ class FakeTelegram(Platform):
             "sendDocument": self._send_file,
             "sendPhoto": self._send_file,
             "getFile": self._locate_file,
+            "getChat": self._describe_chat,
+            "getChatMember": self._describe_member,
             "editMessageText": self._edit,
             "deleteMessage": self._delete,
             "sendChatAction": self._act,
@@ -300,6 +303,19 @@ class FakeTelegram(Platform):
                 raise bad("BOT_COMMAND_DESCRIPTION_INVALID")
         self.commands = [entry["command"] for entry in commands]
         return True
+
+    def _describe_chat(self, request: web.Request, form: Json) -> Json:
+        chat, _ = self._place(form)
+        if chat in self.closed:
+            raise bad("chat not found", fair=True)
+        if self._is_private(chat):
+            return {"id": int(chat), "type": "private"}
+        return {"id": int(chat), "type": "supergroup", "title": f"group-{chat[-3:].lstrip('0')}"}
+
+    def _describe_member(self, request: web.Request, form: Json) -> Json:
+        chat, user = self._place(form)[0], form["user_id"]
+        status = "left" if (chat, user) in self.outsiders else "member"
+        return {"status": status, "user": {"id": int(user), "is_bot": False, "first_name": "User"}}
 
     def _place(self, form: Json) -> tuple[str, str | None]:
         chat, thread = form["chat_id"], form.get("message_thread_id")

@@ -117,6 +117,7 @@ ROUTES = [
     ("POST /api/v1/schedules/{schedule}/resume", None, OWN),
     ("POST /api/v1/schedules/{schedule}/secret", None, OWN_ALONE),
     ("DELETE /api/v1/schedules/{schedule}", None, OWN),
+    ("GET /api/v1/unanswered", None, ADMINS),
     ("GET /api/v1/outbox", None, ADMINS),
     ("POST /api/v1/outbox/{post}/retry", None, TENANTS_ADMINS),
     ("DELETE /api/v1/outbox/{post}", None, TENANTS_ADMINS),

@@ -203,6 +203,7 @@ table(
 )
 table("grants", records.Grant, "id", index("person_id"))
 table("overheard", records.Overheard, "key", index("place created_at"), index("created_at"))
+table("unanswered", records.Unanswered, "key")
 table("prompts", records.Prompt, "key")
 table("preferences", records.Preference, "tenant name")
 table("nodes", records.NodeLease, "id")

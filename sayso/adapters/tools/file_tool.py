@@ -10,8 +10,6 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from pydantic import Field
-
 from sayso.adapters.tools import logs
 from sayso.adapters.tools.confinement import Protected, confine, locate, path_patterns
 from sayso.adapters.workspace import open_descriptor, open_file
@@ -24,7 +22,7 @@ MAX_COMPARED_NAMES = 2000
 
 
 class PathArguments(Arguments):
-    path: str = Field(description="Relative to the workspace")
+    path: str
 
 
 P = TypeVar("P", bound=PathArguments)

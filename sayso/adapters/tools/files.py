@@ -36,6 +36,7 @@ MAX_LISTED = 500
 
 
 class ReadArguments(PathArguments):
+    path: str = Field(description="Relative to the workspace")  # A model then assumes it elsewhere.
     offset: int = Field(0, ge=0, description="Characters to skip")
     start_line: int | None = None
     end_line: int | None = None
@@ -50,7 +51,7 @@ class WriteArguments(PathArguments):
 
 
 class EditArguments(PathArguments):
-    old: str = Field(min_length=1, description="Text that occurs exactly once")
+    old: str = Field(min_length=1, description="Must occur exactly once")
     new: str
     replace_all: bool = False
 

@@ -50,7 +50,7 @@ class SearchFiles(FileTool[SearchArguments]):
 
     def __init__(self, limit: int = MAX_FILE_BYTES, *, rules_vary: bool = True) -> None:
         """`rules_vary` is False if the rules for `read_file` are the same for every path."""
-        about = "Find the lines in files that match a regular expression."
+        about = "Find lines in files by regular expression."
         super().__init__("search_files", about, SearchArguments, read_only=True)
         self._limit, self._rules_vary = max(limit, MAX_FILE_BYTES), rules_vary
         self._slots = asyncio.Semaphore(_BOUNDS.at_once)  # Each search also occupies a thread.

@@ -6,7 +6,7 @@ A command acts as soon as it arrives, in one transaction with its inbox record a
 import re
 from collections.abc import Callable
 
-from sayso.channels.commands import access, choices, connections, listings, runs, votes
+from sayso.channels.commands import access, choices, connections, listings, runs, tools, votes, why
 from sayso.channels.commands.command import Command
 from sayso.channels.port import Incoming
 from sayso.runtime.core.errors import Conflict
@@ -81,7 +81,8 @@ _COMMANDS: dict[str, tuple[Callable[[UnitOfWork, Command], str | None], str]] = 
     "people": (access.people, "For admins: list, add or remove people"),
     "memory": (listings.memory_facts, "List what I remember about you, or forget some"),
     "schedules": (listings.schedules, "List your schedules, or pause, resume or delete one"),
-    "tools": (listings.tools, "List the tools, servers and skills"),
+    "tools": (tools.list_tools, "List the tools, servers and skills"),
+    "why": (why.explain, "For admins: show why messages were not answered"),
     "whoami": (access.whoami, "Show your id and your role"),
 }
 # The platforms' own command menus use this too.

@@ -139,6 +139,8 @@ def whoami(work: UnitOfWork, command: Command) -> str:
     others = identity.accounts(work.tx, sender.tenant, sender.id)[1:]
     if others and command.address.private:
         text += tr(" You are also {ids}.", ids=escape(", ".join(others)))
+    if not (address := command.address).private:
+        text += tr(" This chat is `{id}`.", id=f"{address.channel}:{address.chat}")
     return text
 
 

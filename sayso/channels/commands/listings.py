@@ -1,4 +1,4 @@
-"""The commands that list and manage things: `/memory`, `/schedules` and `/tools`."""
+"""The commands that list and manage things: `/memory` and `/schedules`."""
 
 from sayso.channels.commands.command import Command
 from sayso.runtime.approvals import cards
@@ -19,13 +19,17 @@ def memory_facts(work: UnitOfWork, command: Command) -> str:
             raise Invalid("Use /memory, /memory forget ID or /memory forget all.")
     known = memory.visible_facts(work.tx, command.sender, address)
     lines = [f"- `{fact.id}` {cards.escape(fact.text)}" for fact in known]
-    if not lines:
-        if address.private:
-            return tr("I remember nothing about you.")
-        return tr("I remember nothing about you from this group.")
-    return "\n".join(
-        [*lines, "", tr("`/memory forget ID` removes one, and `/memory forget all` all.")]
-    )
+    if lines:
+        lines += ["", tr("`/memory forget ID` removes one, and `/memory forget all` all.")]
+    elif address.private:
+        lines = [tr("I remember nothing about you.")]
+    else:
+        lines = [tr("I remember nothing about you from this group.")]
+    if shared := memory.group_facts(work.tx, command.sender.tenant, address):
+        lines += ["", tr("**For everyone in this chat:**"), ""]
+        lines += [f"- `{fact.id}` {cards.escape(fact.text)} (`{fact.added_by}`)" for fact in shared]
+        lines += ["", tr("Whoever added one, or an admin, can remove it with `/memory forget ID`.")]
+    return "\n".join(lines)
 
 
 def schedules(work: UnitOfWork, command: Command) -> str:
@@ -52,18 +56,3 @@ def schedules(work: UnitOfWork, command: Command) -> str:
             hint = tr("`/schedules pause ID` pauses one. There are also `resume` and `delete`.")
             return "\n".join([*lines, "", hint])
     raise Invalid("Use /schedules alone, or with pause, resume, delete or secret and an id.")
-
-
-def tools(work: UnitOfWork, command: Command) -> str:
-    sender, toolbox = command.sender, work.config.tools
-    lines = [
-        tr("**Tools:** ") + ", ".join(f"`{name}`" for name in toolbox.for_person(work.tx, sender)),
-        "",
-    ]
-    for source in toolbox.conditions(sender.tenant):
-        state = cards.escape(source.about[:100])
-        if source.problem:  # Only admins see the problem, which may name the machine's paths.
-            problem = cards.escape(source.problem) if sender.role == "admin" else tr("not working")
-            state = f"⚠️ {problem}"
-        lines.append(f"- {source.kind} {cards.escape(source.name)}: {state}")
-    return "\n".join(lines)

@@ -14,7 +14,7 @@ import yarl
 
 from sayso.channels import files
 from sayso.channels.caches import BoundedCache
-from sayso.channels.discord import chat_discovery, checks, internals, parser
+from sayso.channels.discord import chat_discovery, checks, group_chats, internals, parser
 from sayso.channels.discord.connection import CALL_SECONDS, DiscordConnection
 from sayso.channels.discord.errors import (
     HOLDS_NO_MESSAGES,
@@ -65,6 +65,7 @@ class DiscordChannel(Channel):
         catches_up=True,
         searches_per_minute=120,
         answers_clicks_with_messages=True,
+        reads_history=True,
     )
     _listening: ClassVar[set["DiscordChannel"]] = set()
 
@@ -331,6 +332,29 @@ class DiscordChannel(Channel):
         self, chat: Address, since: float, threads: Sequence[Address]
     ) -> list[Address]:
         return await chat_discovery.activity(self._client, chat, since)
+
+    async def recent(self, place: Address, limit: int) -> list[Quote]:
+        client = self._client
+        source = client.get_partial_messageable(
+            int(place.thread or await self._chat(client, place))
+        )
+        try:
+            async with client.api_call():
+                latest = [message async for message in source.history(limit=limit)]
+        except DiscordRefused as refusal:
+            if refusal.code in (UNKNOWN_CHANNEL, HOLDS_NO_MESSAGES):
+                return []  # A thread that is not open yet, or a forum.
+            raise
+        return [parser.quote(m, client.me) for m in reversed(latest) if not m.is_system()]
+
+    async def group_name(self, chat: str) -> str | None:
+        return f"#{(await group_chats.find(self._client, chat)).name}"
+
+    async def group_names(self) -> dict[str, str]:
+        return group_chats.names(self._client)
+
+    async def may_write(self, chat: str, user: str) -> bool:
+        return await group_chats.may_write(self._client, chat, _snowflake(user))
 
     def cursor_at(self, moment: float) -> str:
         return str(chat_discovery.snowflake_at(moment))

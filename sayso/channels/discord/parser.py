@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import discord
 
-from sayso.channels import commands, quotes
+from sayso.channels import addressing, commands, quotes
 from sayso.channels.discord import body
 from sayso.channels.inbound import multipart
 from sayso.channels.port import Incoming, Quote
@@ -17,6 +17,7 @@ from sayso.runtime.core.values import Address, Json
 FORWARD_WAIT_SECONDS = 1
 USER_MESSAGE_TYPES = (discord.MessageType.default, discord.MessageType.reply)
 MENTION = re.compile(r"<(@[!&]?|#)(\d+)>( ?)")
+ANY_MENTION = re.compile(r"<@[!&]?\d+>|@here\b|@everyone\b")
 TIME = re.compile(r"<t:(\d{1,11})(?::[A-Za-z])?>")
 
 
@@ -70,12 +71,19 @@ def _read(message: discord.Message, place: Address, me: int, *, backlog: bool) -
     if not isinstance(replied, discord.Message):
         replied = None
     answers_us = replied is not None and replied.author.id == me
+    # A reply to another bot's alert, or to one's own message, is addressed to no colleague.
+    answers_colleague = replied is not None and not (
+        replied.author.bot or replied.author.id == message.author.id
+    )
 
     text, files, shared = body.read(message)
     return replace(
         _essentials(message, place, me, backlog=backlog),
         text=_readable(text, message, without=ours),
         addressed=place.private or mentioned or answers_us,
+        unmentioned=answers_us and not (place.private or mentioned),
+        for_others=not mentioned
+        and (answers_colleague or addressing.speaks_to_others(message.content, ANY_MENTION)),
         reply_to=quote(replied, me) if replied else None,
         files=files,
         shared=tuple(replace(other, text=_readable(other.text, message)) for other in shared),

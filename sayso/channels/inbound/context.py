@@ -51,14 +51,19 @@ def route_answer(tx: Tx, incoming: Incoming) -> Incoming:
     address, reply = incoming.address, incoming.reply_to
     if incoming.files or incoming.forwards or (incoming.addressed and not reply):
         return incoming
+    # A bare name may be the answer, but a question that is put to a colleague is not.
+    asks_colleague = incoming.for_others and incoming.text.endswith(("?", "？"))
+    if asks_colleague and (incoming.unmentioned or not incoming.addressed):
+        return incoming
+    follows_card = reply is None or (reply.ours and reply.id == address.thread)
     for question in conversations.open_questions(tx, address.channel, incoming.user):
+        answer = replace(incoming, addressed=True, unmentioned=False)
         for card in conversations.cards_of(tx, question):
-            if reply is None:
-                in_time = -CLOCK_SLACK < incoming.sent_at - question.created_at < ANSWER_SECONDS
-                if card.address == address and card.shown and in_time:
-                    return replace(incoming, addressed=True)
-            elif conversations.is_shown_as(card, address.chat, reply.id):
-                return replace(incoming, address=card.address, addressed=True, opens_thread=False)
+            if reply and conversations.is_shown_as(card, address.chat, reply.id):
+                return replace(answer, address=card.address, opens_thread=False)
+            in_time = -CLOCK_SLACK < incoming.sent_at - question.created_at < ANSWER_SECONDS
+            if follows_card and card.address == address and card.shown and in_time:
+                return answer
     return incoming
 
 

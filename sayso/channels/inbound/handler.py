@@ -23,12 +23,13 @@ from sayso.channels.commands import votes
 from sayso.channels.inbound import changes, multipart
 from sayso.channels.inbound.access_gate import AccessGate
 from sayso.channels.inbound.catchup import CatchUp
-from sayso.channels.inbound.context import ContextBuilder, Quotation, route_answer
+from sayso.channels.inbound.context import UNREAD, ContextBuilder, Quotation, route_answer
 from sayso.channels.inbound.sequencer import ChatEvent, Deletion, Move, NewMessage, Sequencer
+from sayso.channels.inbound.silences import Silences
 from sayso.channels.port import Channel, Click, Incoming, Quote
 from sayso.runtime.admin import pairing
 from sayso.runtime.approvals import cards
-from sayso.runtime.chats import conversations, cursors, inbox, outbox, progress_messages
+from sayso.runtime.chats import inbox, outbox, progress_messages
 from sayso.runtime.core.errors import Refused, RowLocked, StoreUnavailable
 from sayso.runtime.core.i18n import tr, translate, use_language
 from sayso.runtime.core.records import ChatCursor
@@ -53,7 +54,7 @@ class InboundHandler:
         other_agents: Sequence[str],
         overhear: int,
     ) -> None:
-        """`agent` answers in a chat until `/agent` chooses one of `other_agents` there.
+        """`agent` answers in a chat that has none of its own, until `/agent` chooses another.
 
         `overhear` is how many group messages that are not for the bot are kept as context.
         """
@@ -62,6 +63,7 @@ class InboundHandler:
         self._overhears = overhear > 0
         self.language = engine.config.languages.get(channel.name, "en")
         self.access_gate = AccessGate(channel.name, engine.config.people)
+        self.silences = Silences(channel.name, engine.config.people)
         self.catch_up = CatchUp(engine, channel)
         self.sequencer = Sequencer(
             engine, channel.name, self._handle_event, self._report_deferred, self._is_ignored
@@ -113,15 +115,22 @@ class InboundHandler:
         if commands.command_name(incoming) not in (None, "plan"):
             return []
 
+        self.silences.note_gap(incoming)
+        has_gap = self._channel.abilities.catches_up and self.silences.has_gap(incoming.address)
+
         def is_needed(tx: Tx) -> bool:
-            if not self._context.may_have_missed(tx, incoming):
+            if not (has_gap or self._context.may_have_missed(tx, incoming)):
+                return False
+            if has_gap and inbox.has_seen(tx, incoming.address, incoming.id):
                 return False
             role = self._role(tx, incoming)
             return role is not None and self._is_for_us(tx, incoming, role)
 
-        if await self._engine.read(is_needed):
-            return await self._context.fetch_thread(incoming)
-        return []
+        if not await self._engine.read(is_needed):
+            return []
+        if (thread := await self._context.fetch_thread(incoming)) != [UNREAD]:
+            self.silences.close_gap(incoming.address)
+        return thread
 
     def _handle_message(
         self, work: UnitOfWork, incoming: Incoming, thread: list[Quote], source: ChatCursor | None
@@ -131,7 +140,8 @@ class InboundHandler:
             incoming = multipart.without_seen_pieces(work.tx, incoming)
         incoming = route_answer(work.tx, replace(incoming, text=fix_surrogates(incoming.text)))
         role = self._role(work.tx, incoming)
-        for_us = self._is_for_us(work.tx, incoming, role)
+        silence = self.silences.reason(work.tx, incoming, role)
+        for_us = silence is None
         claims_admin = self.access_gate.has_claim_code(incoming)
         edited = incoming.edited_at is not None
 
@@ -139,8 +149,9 @@ class InboundHandler:
             if edited and not changes.counts_as_new(work, incoming, source):
                 submission = self._submission(incoming, role or "member", Quotation())
                 changes.apply_edit(work, incoming, submission, for_us=for_us and role is not None)
-            elif not for_us:
+            elif silence:
                 self._context.overhear(work, incoming)
+                self.silences.record(work, incoming, silence)
             elif role and not claims_admin and not commands.command_name(incoming):
                 self._submit(work, incoming, role, thread)
             elif inbox.mark_seen(work, incoming.address, incoming.id):
@@ -168,14 +179,7 @@ class InboundHandler:
 
     def _is_for_us(self, tx: Tx, incoming: Incoming, role: Role | None) -> bool:
         """Return whether the message is meant for the bot."""
-        if incoming.addressed:
-            return True
-        if role is None or incoming.opens_thread:
-            return False
-        if commands.command_name(incoming) in commands.MENU:
-            # A command needs no mention where the bot already takes part.
-            return conversations.has_session(tx, incoming.address)
-        return cursors.is_own_thread(tx, incoming.address)
+        return self.silences.reason(tx, incoming, role) is None
 
     def _is_ignored(self, tx: Tx, incoming: Incoming) -> bool:
         """Return whether no earlier event that is still deferred can make this message matter."""
@@ -214,6 +218,7 @@ class InboundHandler:
             commands.execute(work, name, incoming, self._submission(incoming, role, quotation))
         else:
             self.access_gate.answer_stranger(self._person(incoming), incoming, work)
+            self.silences.record(work, incoming, "no_access")
 
     def _refuse(self, work: UnitOfWork, incoming: Incoming, refusal: Refused) -> None:
         work.post(incoming.address, cards.escape(translate(str(refusal))))
@@ -223,7 +228,7 @@ class InboundHandler:
     def _submission(self, incoming: Incoming, role: Role, quotation: Quotation) -> Submission:
         return Submission(
             sender=self._person(incoming, role),
-            agent=self._agent,
+            agent=self._engine.config.people.chat_profile(incoming.address).agent or self._agent,
             choices=self._other_agents,
             content=incoming.text,
             address=incoming.address,

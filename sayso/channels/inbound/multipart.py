@@ -26,6 +26,7 @@ def join(pieces: Sequence[Incoming]) -> Incoming:
         shared=tuple(quote for piece in pieces for quote in piece.shared),
         forwards=any(piece.forwards for piece in pieces),
         addressed=any(piece.addressed for piece in pieces),
+        unmentioned=all(piece.unmentioned for piece in pieces if piece.addressed),
         pieces=tuple(pieces),
         fault=next((piece.fault for piece in pieces if piece.fault), None),
     )

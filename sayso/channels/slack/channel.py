@@ -1,5 +1,6 @@
 """The Slack channel, which sends and edits messages and reads the history of conversations."""
 
+import asyncio
 import math
 import re
 from collections.abc import AsyncIterator, Sequence
@@ -18,7 +19,7 @@ from sayso.channels.port import (
     RateLimited,
     Receiver,
 )
-from sayso.channels.slack import chat_discovery, checks, files
+from sayso.channels.slack import chat_discovery, checks, files, group_chats
 from sayso.channels.slack.api import PAGE, Api, SlackRefused
 from sayso.channels.slack.blocks import NO_PREVIEWS, content, has_links
 from sayso.channels.slack.command_responder import NOT_A_MEMBER, RESPONSE, CommandResponder
@@ -46,6 +47,7 @@ class SlackChannel(WebhookChannel):
         searches_per_minute=20,  # Of the 50 that `conversations.history` allows.
         thread_reads_per_minute=20,  # Of the 50 that `conversations.replies` allows.
         answers_clicks_with_messages=True,
+        reads_history=True,
     )
 
     def __init__(
@@ -251,6 +253,24 @@ class SlackChannel(WebhookChannel):
     ) -> list[Address]:
         conversation = await self._conversation(chat)
         return await chat_discovery.activity(self._api, conversation, chat, since, threads)
+
+    async def recent(self, place: Address, limit: int) -> list[Quote]:
+        parser, chat = await self._identify(), await self._conversation(place)
+        if place.thread:
+            messages = (await self._read(chat, place.thread))[-limit:]
+        else:
+            page = await self._api.call("conversations.history", channel=chat, limit=limit)
+            messages = page["messages"][::-1]
+        return list(await asyncio.gather(*map(parser.quote, messages)))
+
+    async def group_name(self, chat: str) -> str | None:
+        return await group_chats.name(self._api, chat)
+
+    async def group_names(self) -> dict[str, str]:
+        return await group_chats.names(self._api)
+
+    async def may_write(self, chat: str, user: str) -> bool:
+        return await group_chats.has_member(self._api, chat, user)
 
     def cursor_at(self, moment: float) -> str:
         return f"{moment:.6f}"

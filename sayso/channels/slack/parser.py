@@ -5,7 +5,7 @@ import re
 import time
 from dataclasses import replace
 
-from sayso.channels import quotes
+from sayso.channels import addressing, quotes
 from sayso.channels.caches import BoundedCache
 from sayso.channels.port import Incoming, Quote
 from sayso.channels.slack import body
@@ -27,6 +27,8 @@ USER_SUBTYPES = (None, "file_share", "thread_broadcast", "me_message")
 # The fields that tell who sent a message and where, for when the rest cannot be parsed.
 ESSENTIAL_FIELDS = ("user", "ts", "thread_ts", "parent_user_id", "bot_id", "subtype")
 MENTION = re.compile(r"<@(\w+)")
+# A mention of a person, a user group or the whole channel.
+ANY_MENTION = re.compile(r"<(?:@|!subteam|!here|!channel|!everyone)[^<>]*>")
 BRACKETS = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 
 
@@ -114,6 +116,8 @@ class MessageParser:
             text=_as_typed(text, names),
             sent_at=float(ts),
             addressed=private or bool(mentions or reply_to),
+            unmentioned=bool(reply_to) and not (private or mentions),
+            for_others=addressing.speaks_to_others(text, ANY_MENTION),
             opens_thread=not private and root is None,
             reply_to=reply_to,
             files=files,

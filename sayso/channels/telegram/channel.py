@@ -28,7 +28,7 @@ from sayso.channels.port import (
     RateLimited,
     Receiver,
 )
-from sayso.channels.telegram import checks, local_files
+from sayso.channels.telegram import checks, group_chats, local_files
 from sayso.channels.telegram.api import Api, BadRequest
 from sayso.channels.telegram.parser import COMMENTS, MessageParser
 from sayso.channels.telegram.updates import KINDS, UpdateGrouper, pass_on
@@ -238,6 +238,12 @@ class TelegramChannel(WebhookChannel):
     async def thread(self, incoming: Incoming, limit: int) -> list[Quote]:
         post = self._parser and self._parser.post_above(incoming.address)
         return [post] if post else []
+
+    async def group_name(self, chat: str) -> str | None:
+        return (await group_chats.find(self._api, chat)).get("title")
+
+    async def may_write(self, chat: str, user: str) -> bool:
+        return await group_chats.may_write(self._api, chat, user)
 
     def check(self, *, alone: bool) -> AsyncIterator[Finding]:
         return checks.check(self._api, self.name, uses_webhook=bool(self.hook), alone=alone)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from sayso.channels import commands, quotes
+from sayso.channels import addressing, commands, quotes
 from sayso.channels.caches import BoundedCache
 from sayso.channels.inbound.multipart import COMMENT_SECONDS
 from sayso.channels.port import Incoming, Quote
@@ -11,6 +11,7 @@ from sayso.channels.telegram import body
 from sayso.runtime.core.values import Address, Json
 
 COMMAND = re.compile(r"(/[A-Za-z0-9_]+)(?:@(\w+))?(?=\s|$)")
+ANY_MENTION = re.compile(r"(?<![\w/])@[A-Za-z]\w{3,}")
 # The prefix of the `thread` for comments under a Telegram channel's post, which are not a topic.
 COMMENTS = "post"
 # The fields that tell who sent a message and where, for when the rest cannot be parsed.
@@ -80,6 +81,8 @@ class MessageParser:
             text=text.strip(),
             sent_at=float(message["date"]),
             addressed=addressed,
+            unmentioned=answers_us and not (private or command or mentions),
+            for_others=addressing.speaks_to_others(text, ANY_MENTION),
             reply_to=_replied_to(message, replied, ours=answers_us),
             files=files,
             backlog=backlog,
@@ -102,7 +105,7 @@ class MessageParser:
         if incoming.forwards:
             comment, sent_at, addressed = self._comments.get(sender, ("", 0, False))
             if addressed and 0 <= incoming.sent_at - sent_at <= COMMENT_SECONDS:
-                return replace(incoming, comment_id=comment, addressed=True)
+                return replace(incoming, comment_id=comment, addressed=True, unmentioned=False)
         else:
             for_us = incoming.addressed and not commands.command_name(incoming)
             self._comments[sender] = incoming.id, incoming.sent_at, for_us

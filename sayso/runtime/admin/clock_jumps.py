@@ -114,7 +114,7 @@ def _rewind_deadlines(now: float, tx: Tx) -> None:
         tx.tokens.update(unrevoked, created_at=now, expires_at=expires_at)
     overlong = Above(now + pairing.REFUSED_SECONDS + SLACK_SECONDS)
     tx.pairings.update({"expires_at": overlong}, expires_at=now + pairing.OPEN_SECONDS)
-    for rows in (tx.outbox, tx.overheard):
+    for rows in (tx.outbox, tx.overheard, tx.unanswered):
         rows.update({"created_at": future}, created_at=now)
 
 

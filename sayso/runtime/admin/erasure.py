@@ -216,6 +216,9 @@ def _delete_rest(tenant: str, person_id: str, by: str, tx: Tx) -> Counter[str]:
         rows.delete(tenant=tenant, person_id=person_id)
     tx.files.update({"tenant": tenant, "person_id": person_id}, discarded="erased")
     counts["facts"] = tx.facts.delete(tenant=tenant, person_id=person_id)
+    counts["facts"] += tx.facts.delete(tenant=tenant, added_by=person_id)
+    tx.unanswered.delete(tenant=tenant, person_id=person_id)
+    tx.sessions.update({"tenant": tenant, "owner": None, "started_by": person_id}, started_by=None)
     chain.erase_person(tx, tenant, person_id, by)
     return counts
 

@@ -6,6 +6,7 @@ It works in small transactions off the event loop, so chats continue meanwhile.
 
 import asyncio
 import contextlib
+import math
 import time
 from functools import partial
 
@@ -27,6 +28,7 @@ SESSIONS_AT_ONCE, ROWS_AT_ONCE = 20, 512
 # Platforms redeliver for a day at most. A key holds no text, so keeping it longer is harmless.
 IDEMPOTENCY_KEY_SECONDS = 30 * 86_400
 OVERHEARD_SECONDS = 86_400
+UNANSWERED_SECONDS = 7 * 86_400
 # After a slow rewrite, the next one waits this many times as long as it took, up to a day.
 REWRITE_PAUSE_FACTOR, QUICK_REWRITE_SECONDS = 10_000, 0.5
 
@@ -56,6 +58,7 @@ class CleanUp:
             while any(keys := await store.read(partial(_expired_keys, now))):
                 await store.write(partial(_delete_keys, keys), in_thread=True)
             await self._expire_personal_secrets(now)
+            await self._expire_unanswered(now - min(retention or math.inf, UNANSWERED_SECONDS))
             deleted = False
             if retention:
                 deleted |= await self._expire_sessions(now - retention)
@@ -104,6 +107,10 @@ class CleanUp:
         """Delete old private messages, and what is left of sign-ins that nobody finished."""
         if await self._store.read(lambda tx: tx.personal_secrets.count(expires_at=Below(now))):
             await self._store.write(lambda tx: tx.personal_secrets.delete(expires_at=Below(now)))
+
+    async def _expire_unanswered(self, cutoff: float) -> None:
+        if await self._store.read(lambda tx: tx.unanswered.count(created_at=Below(cutoff))):
+            await self._store.write(lambda tx: tx.unanswered.delete(created_at=Below(cutoff)))
 
     async def _expire_sessions(self, cutoff: float) -> bool:
         """Delete the sessions that have been idle since `cutoff`.

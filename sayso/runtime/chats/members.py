@@ -30,3 +30,9 @@ def named_users(tx: Tx, people: identity.People, channel: str) -> list[str]:
 def revoke_link_code(tx: Tx, code_hash: str) -> None:
     """Revoke a `/link` code that others have seen, no matter who made it."""
     tx.tokens.delete(kind="join", hash=code_hash)
+
+
+def has_enabled_agent(tx: Tx, name_or_id: str) -> bool:
+    """Return whether the agent that a chat's settings name can answer."""
+    enabled = tx.agents.find(tenant=DEFAULT_TENANT, enabled=True)
+    return any(agent.is_named(name_or_id) for agent in enabled)

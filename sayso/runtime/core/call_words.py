@@ -22,6 +22,7 @@ _SUBJECTS = {
     "search_knowledge": "query",
     "load_skill": "name",
     "delegate": "agent",
+    "post_message": "chat",
 }
 
 
@@ -78,6 +79,7 @@ def _with_subject(tool: str, subject: str) -> Text | None:
         "search_knowledge": Text("Search the knowledge base for {query}", query=subject),
         "load_skill": Text("Read the skill {name}", name=subject),
         "delegate": Text("Hand a task to the agent {name}", name=subject),
+        "post_message": Text("Post a message to {chat}", chat=subject),
     }.get(tool)
 
 
@@ -90,6 +92,7 @@ def _without_subject(tool: str) -> Text | None:
         "load_tools": Text("Load more tools"),
         "remember": Text("Remember a fact"),
         "forget": Text("Forget a fact"),
+        "read_chat": Text("Read the chat's recent messages"),
         "schedule": Text("Set up a schedule"),
         "list_schedules": Text("List the schedules"),
         "cancel_schedule": Text("Delete a schedule"),

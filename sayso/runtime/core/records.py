@@ -75,6 +75,7 @@ class Session:
     folder: str  # The conversation's own folder, under the root of the `Workspaces`.
     model: str | None = None  # Chosen with `/model`. It overrides the agent's model.
     parent_id: str | None = None  # For a sub-agent's session, the session that delegated to it.
+    started_by: str | None = None  # For a shared session, the person whose message created it.
     open: bool = True  # A closed session accepts no new messages.
     # The default is the cautious one, because an imported session may lack this field.
     exposure: Exposure = FULL_EXPOSURE
@@ -578,6 +579,26 @@ class Overheard:
     created_at: float
 
 
+# Why the bot did not answer a message. `chats/unanswered.py` explains each reason.
+Silence = Literal["not_addressed", "mentions_only", "for_others", "thanks", "no_access"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Unanswered:
+    """A chat message that the bot received and did not answer. It holds none of the text."""
+
+    key: str  # One of a fixed number for each channel, which are reused in turn.
+    tenant: str
+    channel: str
+    chat: str
+    thread: str | None
+    message_id: str
+    person_id: str
+    reason: Silence
+    sent_at: float
+    created_at: float
+
+
 # --- People ---
 
 
@@ -639,12 +660,13 @@ class Token:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Fact:
-    """Something that the agent was asked to remember about a person."""
+    """Something that the agent was asked to remember about a person, or for a group chat."""
 
     id: str
     tenant: str
-    person_id: str
+    person_id: str  # For a group's fact it repeats `room`, so that one query finds both kinds.
     room: str | None  # The group chat in which the person said it, or None if in private.
+    added_by: str | None = None  # Set only for a group's fact: the id of the person who gave it.
     text: str
     created_at: float
 

@@ -15,10 +15,15 @@ from sayso.runtime.runs.decisions import Question
 
 
 async def check(turn: Turn, call_id: str) -> Tool | Outcome | Question:
-    """Check a call against the rules alone. This changes no file."""
+    """Check a call against the rules, without looking for an approval. This changes no file."""
     step = turn.journal[call_id]
     if (tool := turn.tools.get(step.call.tool)) and tool.workspace_use != "none":
         await turn.workspace.open(turn.config.snapshots)
+    if tool and tool.needs_verifying and not step.call.defect:
+        try:
+            await tool.verify(step.call.arguments, turn.tool_context)
+        except ToolError as error:
+            return Outcome(False, str(error))
     return permission.check(turn, step)
 
 

@@ -139,7 +139,9 @@ def _recheck(work: UnitOfWork, session: Session, run: Run) -> Agent:
     """Repeat the checks that were made when the message was accepted, and return the agent."""
     if not work.people.has_access(work.tx, run.sender):
         raise Forbidden(Text("{name} no longer has access.", name=run.sender.name))
-    agent = sessions.agent(work, run.sender, session.agent_id, delegated=bool(run.callers))
+    agent = sessions.agent(
+        work, run.sender, session.agent_id, delegated=bool(run.callers), at=run.address
+    )
     sessions.check_workspace(work, session.tenant, session.workspace)
     if not run.callers:  # A sub-agent uses its parent's workspace, whatever its own agent names.
         sessions.check_workspace_use(run.sender, agent, session.workspace)
@@ -160,24 +162,21 @@ def _recheck(work: UnitOfWork, session: Session, run: Run) -> Agent:
 def _agent_chain(work: UnitOfWork, run: Run, agent: Agent) -> list[Agent]:
     """Return this agent, and the agents that delegated down to it."""
     callers = [work.tx.sessions.get(id=ref.session_id) for ref in run.callers]
-    return [agent, *(sessions.agent(work, run.sender, s.agent_id) for s in callers if s)]
+    root = work.tx.runs.get(id=run.root.run_id) if run.callers else None
+    at = root.address if root else None  # The first of them may be a chat's own agent.
+    return [agent, *(sessions.agent(work, run.sender, s.agent_id, at=at) for s in callers if s)]
 
 
 def _available_tools(work: UnitOfWork, run: Run, agents: list[Agent]) -> dict[str, Tool]:
     """Return the run's tools. A sub-agent gets only the tools that every agent above it has."""
     if run.graph in ("undo", "diff"):
         return {UNDO_TOOL: work.config.snapshots.undo_tool}
-    if agents[0].agent_type == "generation":  # It never has tools, even with `/plan`.
-        return {}
     withheld = {delegation.NAME} if len(run.callers) >= delegation.MAX_DEPTH else set()
     if run.web_search == "off":
         withheld.add(SEARCH_TOOL)
     if run.callers:  # A sub-agent does not know which chat its answer will reach.
         withheld |= PERSONAL_TOOLS
-    toolbox = work.config.tools
-    served = toolbox.for_person(work.tx, run.sender)
-    for names in (agent.tools for agent in agents if agent.tools is not None):
-        withheld |= served.keys() - toolbox.selected(served, names)
+    served = work.config.tools.for_agents(work.tx, run.sender, agents)
     return catalog.with_loader({name: served[name] for name in served if name not in withheld})
 
 
@@ -221,7 +220,7 @@ def _start(
     entries = ledger.recent(work.tx, session, resuming)
     delegates = delegation.available_agents(work, run.sender) if delegation.NAME in tools else ()
     uses_memory = not run.callers and agent.agent_type != "generation"
-    facts = memory.visible_facts(work.tx, run.sender, run.address) if uses_memory else []
+    facts = memory.facts_for_turn(work.tx, run.sender, run.address) if uses_memory else []
     session.exposure |= _exposure(work, run, session) | Exposure(private=bool(facts))
     return Claim(
         run=run,

@@ -36,8 +36,8 @@ class Delegate(Tool):
     outside = False  # The sub-agent's own exposure is added when its result comes back.
     spec = ToolSpec(
         NAME,
-        "Hand a task to another agent and get its answer. It shares your files but sees nothing "
-        "of this conversation. Several calls at once run side by side.",
+        "Have another agent do a task and answer. It sees your files, but not this "
+        "conversation. Calls run in parallel.",
         {
             "type": "object",
             "properties": {"agent": {"type": "string"}, "task": {"type": "string"}},

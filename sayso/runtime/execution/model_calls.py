@@ -26,6 +26,7 @@ CALL_PROPERLY = (
     "the format for tool calls that you were given. If it was only an example, say so after it.]"
 )
 NO_CALLS = "[No tool can be called now. Answer in words.]"
+CHAT_HEADING = "Instructions for this chat:"
 
 
 async def ask_model(
@@ -91,8 +92,10 @@ async def _system_prompt(turn: Turn) -> str:
         briefings = [tool.briefing(context) for tool in turn.tools.values()]
         now = datetime.fromtimestamp(clock.now(), UTC).astimezone(turn.config.timezone)
         of_workspace = await instructions.for_run(turn)
+        of_chat = turn.config.people.chat_profile(turn.run.address).instructions.strip()
+        own = join_paragraphs(of_chat and f"{CHAT_HEADING}\n{of_chat}", of_workspace)
         turn.model_calls.system_prompt = projection.build_system_prompt(
-            claim.agent, claim.session, claim.delegates, briefings, now, of_workspace
+            claim.agent, claim.session, claim.delegates, briefings, now, own
         )
     return turn.model_calls.system_prompt
 

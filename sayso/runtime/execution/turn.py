@@ -176,6 +176,7 @@ class Turn:
             typed="" if run.callers or run.schedule_id else run.content,
             scheduled=bool(run.schedule_id),
             downstream_token=self._downstream_token,
+            address=run.address,
         )
 
     @property
@@ -186,7 +187,8 @@ class Turn:
             for name, tool in self.tools.items()
             if tool.is_offered_to(self.agent) and tool.is_offered_in(self.area)
         }
-        return catalog.offered_specs(offered, self.entries)
+        names = (spec.name for spec in catalog.offered_specs(offered, self.entries))
+        return [spec for name in names if (spec := offered[name].spec_at(self.run.address))]
 
     @cached_property
     def _downstream_token(self) -> str | None:

@@ -274,7 +274,7 @@ def build_system_prompt(
     now: datetime,
     instructions: str,
 ) -> str:
-    """Build the system message. `instructions` are those of the workspace, if it has any."""
+    """Build the system message. `instructions` are those of the chat and the workspace."""
     parts = [agent.system_prompt or DEFAULT_PROMPT]
     if agent.agent_type != "generation":
         parts.append(GROUND_RULES)

@@ -1,6 +1,7 @@
 """The interfaces through which a node manages a chat channel and passes work to it."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Protocol
 
 from sayso.runtime.core.records import Run
@@ -11,8 +12,46 @@ from sayso.runtime.node.hub import Draft
 Reply = tuple[int, str]
 
 
+@dataclass(frozen=True, slots=True)
+class ChatLine:
+    """One message of a chat's history, as a model may see it."""
+
+    author: str
+    text: str
+    sent_at: float
+
+
+class ChatDirectory(Protocol):
+    """What a platform can tell about a channel's chats. Each request may raise `Conflict`."""
+
+    @property
+    def reads_history(self) -> bool: ...
+
+    @property
+    def problems(self) -> Mapping[str, str]:
+        """For each chat in the settings that cannot be used, by its id, the reason."""
+
+    def known_name(self, chat: str) -> str | None:
+        """Return the name that a group chat had when it was last looked up."""
+
+    async def look_up(self, chat: str) -> None:
+        """Check that this is a group chat that the bot is in."""
+
+    async def ids_named(self, name: str) -> list[str]:
+        """Return the ids of the bot's group chats that have this name."""
+
+    async def may_write(self, chat: str, user: str) -> bool:
+        """Whether the platform confirms that this user can write in the group chat."""
+
+    async def recent(self, place: Address, limit: int) -> list[ChatLine]:
+        """Return the latest messages of a chat or thread, oldest first."""
+
+
 class ManagedChannel(Protocol):
     """A channel as its node manages it. One node holds it at a time, and it can be restarted."""
+
+    @property
+    def directory(self) -> ChatDirectory: ...
 
     @property
     def problem(self) -> str | None:

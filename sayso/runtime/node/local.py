@@ -81,6 +81,15 @@ class LocalNode:
         """Return each channel's problem, on whichever node holds it. None means that it works."""
         return {name: channel.problem for name, channel in self.channels.items()}
 
+    def chat_problems(self) -> dict[str, str]:
+        """Return why chats in the settings cannot be used, for the channels on this node."""
+        return {
+            f"{name}:{chat}": problem
+            for name, channel in self.channels.items()
+            if name in self.senders
+            for chat, problem in channel.directory.problems.items()
+        }
+
     def other_holder(self, channel: str) -> NodeLease | None:
         """Return the node that holds a channel, unless it is this node."""
         return None

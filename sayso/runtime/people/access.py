@@ -47,6 +47,12 @@ def usable_agents(
     return [agent for agent in found if may_use(tx, person, agent, rosters, delegated=delegated)]
 
 
+def named_agents(tx: Tx, person: Person, *names: int | str) -> list[Agent]:
+    """Return the agents that a chat's settings name, in order of id."""
+    found = tx.agents.find(tenant=person.tenant, order="id")
+    return [agent for agent in found if agent.is_named(*names)]
+
+
 def may_use_workspace(person: Person, agent: Agent, workspace: str | None) -> bool:
     """An admin may use any workspace. Others get the agent's, or the conversation's own folder."""
     return person.role == "admin" or workspace in (None, agent.workspace, *agent.workspaces)

@@ -1,13 +1,14 @@
 """People's roles on each channel, their linked accounts, and the locks that guard their rights."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from sayso.runtime.core import clock
+from sayso.runtime.core.chat_profile import NO_PROFILE, ChatProfile
 from sayso.runtime.core.errors import Forbidden
 from sayso.runtime.core.records import Grant, Session
-from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, WEB, Person, Role
+from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, WEB, Address, Person, Role
 from sayso.runtime.ports.store import Above, Tx
 
 role_rank = get_args(Role).index  # Gives a role's rank. A higher rank has more rights.
@@ -24,6 +25,7 @@ class Roster:
     allow: frozenset[str] = frozenset()  # "*" allows anyone.
     # The channel's agent and the choices for `/agent`, by id or name.
     agents: tuple[int | str, ...] = ()
+    chats: Mapping[str, ChatProfile] = field(default_factory=dict)  # By the chat's id.
 
 
 class People:
@@ -31,6 +33,12 @@ class People:
 
     def __init__(self, rosters: Mapping[str, Roster]) -> None:
         self.rosters = rosters
+
+    def chat_profile(self, address: Address | None) -> ChatProfile:
+        """Return the settings of the group chat at this address, or else the defaults."""
+        if address is None or address.private or address.channel not in self.rosters:
+            return NO_PROFILE
+        return self.rosters[address.channel].chats.get(address.chat, NO_PROFILE)
 
     def admins(self, tx: Tx, channel: str) -> frozenset[str]:
         if (roster := self.rosters.get(channel)) is None:

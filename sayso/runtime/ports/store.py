@@ -146,6 +146,7 @@ class Tx(Protocol):
     personal_secrets: Rows[records.PersonalSecret]
     grants: Rows[records.Grant]
     overheard: Rows[records.Overheard]
+    unanswered: Rows[records.Unanswered]
     prompts: Rows[records.Prompt]
     preferences: Rows[records.Preference]
     nodes: Rows[records.NodeLease]

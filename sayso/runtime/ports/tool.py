@@ -10,7 +10,7 @@ from typing import Literal
 import orjson
 
 from sayso.runtime.core.records import Agent
-from sayso.runtime.core.values import Exposure, File, Json, Person, Pin, Proposal, digest
+from sayso.runtime.core.values import Address, Exposure, File, Json, Person, Pin, Proposal, digest
 from sayso.runtime.core.workspaces import WorkArea
 
 SEARCH_TOOL = "web_search"  # The tool that a message's `webSearch` mode controls.
@@ -103,6 +103,7 @@ class ToolContext:
     audit: Callable[..., Awaitable[None]] = _do_nothing
     # Raises `ToolError` if the files that the call's approval is bound to have changed.
     check_files: Callable[[], Awaitable[None]] = _do_nothing
+    address: Address | None = None  # The run's chat. None over HTTP, and for a sub-agent.
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,6 +169,7 @@ class Tool(ABC):
     # waits for its turn to write, and runs between two checkpoints.
     workspace_use: Literal["none", "reads", "changes"] = "none"
     tenants: frozenset[str] | None = None  # The tenants that may use it. None means all.
+    needs_verifying: bool = False  # Whether it implements `verify`.
     needs_caller: bool = False  # Whether its context needs the details that cost a query.
     # Increase a built-in tool's version when the same arguments start to do something else. That
     # voids its grants and open approvals. New wording or optional arguments need no new version.
@@ -204,6 +206,17 @@ class Tool(ABC):
     def is_offered_in(self, area: WorkArea) -> bool:
         """Whether the tool is of any use in this kind of workspace. This must be quick."""
         return True
+
+    def spec_at(self, address: Address | None) -> ToolSpec | None:
+        """Return the definition to offer in this chat, or None if the tool is of no use there."""
+        return self.spec
+
+    async def verify(self, arguments: Json, context: ToolContext) -> None:
+        """Raise `ToolError` if another service says that this person may not make the call.
+
+        It is called before the guard sees the call, and again after an approval.
+        """
+        return
 
     def briefing(self, context: ToolContext) -> str:
         """Return a paragraph for the system message.

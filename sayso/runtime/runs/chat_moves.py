@@ -38,6 +38,7 @@ def move_chat(work: UnitOfWork, channel: str, chat: str, new_chat: str) -> None:
     for schedule in tx.schedules.find(room=room(old)):
         tx.schedules.update({"id": schedule.id}, address=new, room=room(new))
     tx.facts.update({"room": room(old)}, room=room(new))
+    tx.facts.update({"person_id": room(old)}, person_id=room(new))  # The group's own facts.
     tx.overheard.update({"place": old.key}, place=new.key)
     _move_outbox(work, old, new)
 

@@ -1,31 +1,43 @@
 """Finds, creates and closes sessions, and checks the agent and workspace that they use."""
 
 import re
+from dataclasses import replace
 
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Agent, Session
-from sayso.runtime.core.values import Exposure, Person, digest, new_id
+from sayso.runtime.core.values import Address, Exposure, Person, digest, new_id
 from sayso.runtime.people import access
+from sayso.runtime.runs import chat_defaults
 from sayso.runtime.unit_of_work import UnitOfWork
 
 TITLE_LENGTH = 80
 
 
 def agent(
-    work: UnitOfWork, person: Person, name_or_id: int | str, *, delegated: bool = False
+    work: UnitOfWork,
+    person: Person,
+    name_or_id: int | str,
+    *,
+    delegated: bool = False,
+    at: Address | None = None,
 ) -> Agent:
     """Look up an agent by id or name.
 
-    Raises `Refused` unless it is enabled and this person may use it.
+    Raises `Refused` unless it is enabled and this person may use it. With `at`, that chat's own
+    agent may be used too, and the result has the chat's own workspace as its default.
     """
+    chat = work.people.chat_profile(at)
     agents, rosters = work.tx.agents, work.people.rosters
     found = (
         None if isinstance(name_or_id, int) else agents.get(tenant=person.tenant, name=name_or_id)
     )
     if found is None and re.fullmatch("[0-9]{1,10}", str(name_or_id)):
         found = agents.get(tenant=person.tenant, id=int(name_or_id))
-    if found is None or not access.may_use(work.tx, person, found, rosters, delegated=delegated):
+    if found is None or not (
+        (chat.agent and found.is_named(chat.agent))
+        or access.may_use(work.tx, person, found, rosters, delegated=delegated)
+    ):
         raise NotFound(
             Text(
                 "There is no agent {name} that {person} may use.",
@@ -35,7 +47,7 @@ def agent(
         )
     if not found.enabled:
         raise Conflict(Text("The agent {name} is switched off.", name=repr(found.name)))
-    return found
+    return replace(found, workspace=chat.workspace) if chat.workspace else found
 
 
 def of_conversation(work: UnitOfWork, tenant: str, conversation: str) -> Session | None:
@@ -107,12 +119,29 @@ def offered_workspaces(work: UnitOfWork, agent: Agent) -> list[str | None]:
     return [name for name in dict.fromkeys((agent.workspace, *agent.workspaces)) if name in known]
 
 
-def chosen_workspace(work: UnitOfWork, agent: Agent, conversation: str) -> str | None:
+def chosen_workspace(
+    work: UnitOfWork, agent: Agent, conversation: str, address: Address
+) -> str | None:
     """Return the workspace that a chat chose for this agent, if the agent still offers it."""
-    last = latest(work, agent.tenant, conversation) if agent.workspaces else None
-    if last and last.agent_id == agent.id and last.workspace in offered_workspaces(work, agent):
-        return last.workspace
-    return None
+    if not agent.workspaces:
+        return None
+    if last := latest(work, agent.tenant, conversation):
+        chosen = last.workspace if last.agent_id == agent.id else None
+    else:
+        chosen = chat_defaults.get(work.tx, address).workspace
+    return chosen if chosen in offered_workspaces(work, agent) else None
+
+
+def starter(work: UnitOfWork, tenant: str, conversation: str) -> str | None:
+    """Return the id of the person who started a shared conversation. `/new` does not change it."""
+    first = work.tx.sessions.find(
+        tenant=tenant, conversation=conversation, order="created_at", limit=1
+    )
+    if not first:
+        return None
+    # A session from an earlier version names nobody, and nor does one whose starter was erased.
+    senders = work.tx.runs.pluck("sender_id", session_id=first[0].id, order="created_at", limit=1)
+    return first[0].started_by or next(iter(senders), "")
 
 
 def close(work: UnitOfWork, session: Session) -> None:
@@ -129,6 +158,8 @@ def create(
     owner: str | None,
     conversation: str | None,
     workspace: str | None,
+    address: Address | None = None,
+    started_by: str | None = None,
 ) -> Session:
     check_workspace(work, agent.tenant, workspace := workspace or agent.workspace)
     session_id = new_id()
@@ -136,6 +167,9 @@ def create(
     name = conversation or session_id
     folder = folder_prefix(agent.tenant, owner or name) + digest(name)[:12]
     last = latest(work, agent.tenant, conversation) if conversation else None
+    model = last.model if last and last.agent_id == agent.id else None
+    if address and not last and len(models := work.config.models.by_name) > 1:
+        model = chosen if (chosen := chat_defaults.get(work.tx, address).model) in models else None
     session = Session(
         id=session_id,
         tenant=agent.tenant,
@@ -144,7 +178,8 @@ def create(
         conversation=conversation,
         title="",
         exposure=Exposure(),
-        model=last.model if last and last.agent_id == agent.id else None,
+        model=model,
+        started_by=None if owner else started_by,
         workspace=workspace,
         folder=last.folder if last else folder,
         created_at=work.now,

@@ -19,7 +19,7 @@ from sayso.runtime.people import access
 from sayso.runtime.people.identity import can_see_session
 from sayso.runtime.ports.services import Queue
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.runs import budget, decisions, lifecycle, retry, sessions
+from sayso.runtime.runs import budget, chat_defaults, decisions, lifecycle, retry, sessions
 from sayso.runtime.unit_of_work import UnitOfWork
 
 LATE_SECONDS = 3600  # A message that is older than this on arrival needs approval for side effects.
@@ -155,18 +155,24 @@ def admit(work: UnitOfWork, submission: Submission) -> Run:
 
 def chosen_agent(work: UnitOfWork, submission: Submission) -> Agent:
     """Return the submission's agent, or the allowed agent that its chat has switched to."""
-    tenant, name_or_id = submission.sender.tenant, submission.agent
-    if submission.choices and submission.address:
-        last = sessions.latest(work, tenant, submission.address.key)
-        chosen = last and work.tx.agents.get(id=last.agent_id)
-        if chosen and chosen.is_named(*submission.choices):
-            name_or_id = chosen.id
+    tenant, name_or_id = submission.sender.tenant, agent_in_chat(work, submission)
     may_be_foreign = isinstance(name_or_id, int) and submission.sender == OPERATOR
     if may_be_foreign and (found := work.tx.agents.get(id=name_or_id)) and found.tenant != tenant:
         raise Forbidden(
             Text("That agent is another tenant's. Send `X-Tenant: {tenant}`.", tenant=found.tenant)
         )
-    return sessions.agent(work, submission.sender, name_or_id)
+    return sessions.agent(work, submission.sender, name_or_id, at=submission.address)
+
+
+def agent_in_chat(work: UnitOfWork, submission: Submission) -> int | str:
+    """Return the id or name of the agent that `chosen_agent` looks up, without checking it."""
+    if submission.choices and (address := submission.address):
+        last = sessions.latest(work, submission.sender.tenant, address.key)
+        agent_id = last.agent_id if last else chat_defaults.get(work.tx, address).agent_id
+        chosen = work.tx.agents.get(id=agent_id) if agent_id else None
+        if chosen and chosen.is_named(*submission.choices):
+            return chosen.id
+    return submission.agent
 
 
 def new_run(work: UnitOfWork, session: Session, submission: Submission) -> Run:
@@ -307,6 +313,10 @@ def _find_or_create_session(work: UnitOfWork, agent: Agent, submission: Submissi
             reason = "was with another agent"
         elif not access.may_use_workspace(sender, agent, session.workspace):
             reason = "was in a workspace that its agent no longer has"
+        elif work.people.chat_profile(address).workspace and (
+            session.workspace not in sessions.offered_workspaces(work, agent)
+        ):
+            reason = Text("was not in this chat's workspace")
         if reason is None:
             return session
         if address is None:
@@ -319,7 +329,7 @@ def _find_or_create_session(work: UnitOfWork, agent: Agent, submission: Submissi
         work.post(address, text)
     workspace = submission.workspace
     if address and conversation and not workspace:
-        workspace = sessions.chosen_workspace(work, agent, conversation)
+        workspace = sessions.chosen_workspace(work, agent, conversation, address)
     sessions.check_workspace_use(sender, agent, workspace)
     return sessions.create(
         work,
@@ -327,6 +337,8 @@ def _find_or_create_session(work: UnitOfWork, agent: Agent, submission: Submissi
         owner=sender.id if address is None or address.private else None,
         conversation=conversation,
         workspace=workspace,
+        address=address,
+        started_by=sender.id,
     )
 
 

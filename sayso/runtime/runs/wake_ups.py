@@ -72,7 +72,7 @@ def _wake(work: UnitOfWork, session: Session, origin: Run, name: str, ending: En
     run.outside, run.late = True, origin.late
     run.restored = origin.restored or work.node.last_restore.is_after(origin.created_at)
     try:
-        agent = sessions.agent(work, sender, session.agent_id)
+        agent = sessions.agent(work, sender, session.agent_id, at=origin.address)
         run.reserved = budget.reserve(
             work, sender, agent, session.context, session.model, live=False
         )

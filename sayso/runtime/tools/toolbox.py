@@ -3,9 +3,10 @@
 import asyncio
 import fnmatch
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from sayso.runtime.core.records import Agent
 from sayso.runtime.core.tasks import wait_for_event
 from sayso.runtime.core.values import Person
 from sayso.runtime.ports.personal import PersonalService
@@ -87,6 +88,16 @@ class Toolbox(Mapping[str, Tool]):
         for service in self.services_for(person.tenant):
             tools |= {tool.spec.name: tool for tool in service.tools_of(tx, person)}
         return tools
+
+    def for_agents(self, tx: Tx, person: Person, agents: Sequence[Agent]) -> dict[str, Tool]:
+        """Return the person's tools that the first agent, and every agent above it, has."""
+        if agents[0].agent_type == "generation":  # It never has tools, even with `/plan`.
+            return {}
+        served = self.for_person(tx, person)
+        for names in (agent.tools for agent in agents if agent.tools is not None):
+            selected = self.selected(served, names)
+            served = {name: tool for name, tool in served.items() if name in selected}
+        return served
 
     def services_for(self, tenant: str) -> list[PersonalService]:
         """Return the services at which this tenant's people can connect their own accounts."""

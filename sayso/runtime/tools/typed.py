@@ -17,6 +17,7 @@ class Arguments(BaseModel):
 A = TypeVar("A", bound=Arguments)
 # A built-in tool's bounds are far from real use, so the model hears of one only if it exceeds it.
 _BOUNDS = ("minLength", "maxLength", "minimum", "exclusiveMinimum")
+_OBVIOUS_DEFAULTS = (0, False, ".")  # A model assumes these for an argument that it leaves out.
 
 
 class TypedTool(Tool, Generic[A]):
@@ -32,12 +33,12 @@ class TypedTool(Tool, Generic[A]):
         schema = arguments.model_json_schema()
         for part in (schema, *schema["properties"].values()):
             part.pop("title", None)  # Every request pays for each byte of the schema.
-            for bound in () if self.added else _BOUNDS:
-                part.pop(bound, None)
             alternatives = part.get("anyOf", [])
             if part.get("default", "") is None and alternatives[1:] == [{"type": "null"}]:
                 del part["default"], part["anyOf"]  # It is enough that the argument is optional.
                 part |= alternatives[0]
+            if not self.added:
+                _shorten(part)
         self.spec = ToolSpec(name, description, schema, read_only, repeatable or read_only)
         self._arguments = arguments
 
@@ -61,3 +62,12 @@ class TypedTool(Tool, Generic[A]):
         except ValidationError as error:
             problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             raise ToolError(f"Invalid arguments. {'; '.join(problems)}.") from None
+
+
+def _shorten(schema: Json) -> None:
+    """Drop what a model need not be told about an argument of a built-in tool."""
+    for bound in _BOUNDS:
+        schema.pop(bound, None)
+        schema.get("items", {}).pop(bound, None)
+    if schema.get("default") in _OBVIOUS_DEFAULTS:
+        del schema["default"]

@@ -32,6 +32,7 @@ class Readiness(Schema):
 
     store: str
     channels: dict[str, str]
+    chats: dict[str, str] | None = None
     locks: str | None = None
     redis: str | None = None
     mcp: dict[str, str] | None = None
@@ -93,6 +94,8 @@ async def readyz() -> Envelope[Readiness]:
         "store": current_engine.store.problem or "ok",
         "channels": {n: p or "ok" for n, p in channels.items()},
     }
+    if chats := current_engine.node.chat_problems():  # Still ready: the other chats work.
+        parts["chats"] = chats
     # Still ready: only the work that needs the locked rows waits.
     if waits := current_engine.store.lock_waits:
         parts["locks"] = waits

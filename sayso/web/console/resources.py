@@ -49,6 +49,7 @@ async def connections(cursor: AfterNumber = 0) -> Json:
         }
 
     return await engine().read(read) | {
+        "chats": this_node.chat_problems() if viewer.hosts else {},
         "servers": _conditions("mcp"),
         "nodes": nodes,
         "holdings": holdings,
