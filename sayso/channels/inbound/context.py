@@ -55,15 +55,19 @@ def route_answer(tx: Tx, incoming: Incoming) -> Incoming:
     asks_colleague = incoming.for_others and incoming.text.endswith(("?", "？"))
     if asks_colleague and (incoming.unmentioned or not incoming.addressed):
         return incoming
-    follows_card = reply is None or (reply.ours and reply.id == address.thread)
     for question in conversations.open_questions(tx, address.channel, incoming.user):
         answer = replace(incoming, addressed=True, unmentioned=False)
-        for card in conversations.cards_of(tx, question):
+        copies = conversations.cards_of(tx, question)
+        for card in copies:
             if reply and conversations.is_shown_as(card, address.chat, reply.id):
                 return replace(answer, address=card.address, opens_thread=False)
-            in_time = -CLOCK_SLACK < incoming.sent_at - question.created_at < ANSWER_SECONDS
-            if follows_card and card.address == address and card.shown and in_time:
-                return answer
+        # A card without buttons leaves the outbox once it has been sent.
+        is_shown = all(card.shown for card in copies if card.address == address)
+        in_time = -CLOCK_SLACK < incoming.sent_at - question.created_at < ANSWER_SECONDS
+        # Such a card cannot be told from the bot's other messages, so a reply to any may answer it.
+        follows = reply is None or (reply.ours and (reply.id == address.thread or not copies))
+        if follows and address in question.cards and is_shown and in_time:
+            return answer
     return incoming
 
 
