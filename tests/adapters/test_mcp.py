@@ -417,5 +417,5 @@ async def test_a_tool_that_the_provider_refuses_for_good_is_listed_as_broken(wor
     await im.say(im.admin, "hi")
     await im.wait_for(lambda post: post.text == "echo: hi")
     await im.say(im.admin, "/tools")
-    listed = await im.wait_for(lambda post: "Tools:" in post.text)
+    listed = await im.wait_for(lambda post: "Tools of" in post.text)
     assert "desk__say: ⚠️ The model default refuses its schema" in listed.text

@@ -252,8 +252,8 @@ async def test_a_comment_under_a_channels_post_is_answered_there_also_after_a_re
     answer = await im.wait_for(lambda one: "News: Prices rise" in one.text)
     await world.all_sent()
     await world.start()
-    await im.say(im.admin, "thanks", reply_to=answer)
-    second = await im.wait_for(lambda one: "thanks" in one.text)
+    await im.say(im.admin, "and then", reply_to=answer)
+    second = await im.wait_for(lambda one: "and then" in one.text)
     assert [one.wire["message_thread_id"] for one in (answer, second)] == [int(post.id)] * 2
     assert len(world.rows("SELECT id FROM sessions")) == 1
 
