@@ -51,14 +51,23 @@ def route_answer(tx: Tx, incoming: Incoming) -> Incoming:
     address, reply = incoming.address, incoming.reply_to
     if incoming.files or incoming.forwards or (incoming.addressed and not reply):
         return incoming
+    # A bare name may be the answer, but a question that is put to a colleague is not.
+    asks_colleague = incoming.for_others and incoming.text.endswith(("?", "？"))
+    if asks_colleague and (incoming.unmentioned or not incoming.addressed):
+        return incoming
     for question in conversations.open_questions(tx, address.channel, incoming.user):
-        for card in conversations.cards_of(tx, question):
-            if reply is None:
-                in_time = -CLOCK_SLACK < incoming.sent_at - question.created_at < ANSWER_SECONDS
-                if card.address == address and card.shown and in_time:
-                    return replace(incoming, addressed=True)
-            elif conversations.is_shown_as(card, address.chat, reply.id):
-                return replace(incoming, address=card.address, addressed=True, opens_thread=False)
+        answer = replace(incoming, addressed=True, unmentioned=False)
+        copies = conversations.cards_of(tx, question)
+        for card in copies:
+            if reply and conversations.is_shown_as(card, address.chat, reply.id):
+                return replace(answer, address=card.address, opens_thread=False)
+        # A card without buttons leaves the outbox once it has been sent.
+        is_shown = all(card.shown for card in copies if card.address == address)
+        in_time = -CLOCK_SLACK < incoming.sent_at - question.created_at < ANSWER_SECONDS
+        # Such a card cannot be told from the bot's other messages, so a reply to any may answer it.
+        follows = reply is None or (reply.ours and (reply.id == address.thread or not copies))
+        if follows and address in question.cards and is_shown and in_time:
+            return answer
     return incoming
 
 

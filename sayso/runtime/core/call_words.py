@@ -23,6 +23,7 @@ _SUBJECTS = {
     "search_conversations": "query",
     "load_skill": "name",
     "delegate": "agent",
+    "post_message": "chat",
 }
 
 
@@ -80,6 +81,7 @@ def _with_subject(tool: str, subject: str) -> Text | None:
         "search_conversations": Text("Search earlier conversations for {query}", query=subject),
         "load_skill": Text("Read the skill {name}", name=subject),
         "delegate": Text("Hand a task to the agent {name}", name=subject),
+        "post_message": Text("Post a message to {chat}", chat=subject),
     }.get(tool)
 
 
@@ -92,6 +94,7 @@ def _without_subject(tool: str) -> Text | None:
         "load_tools": Text("Load more tools"),
         "remember": Text("Remember a fact"),
         "forget": Text("Forget a fact"),
+        "read_chat": Text("Read the chat's recent messages"),
         "schedule": Text("Set up a schedule"),
         "list_schedules": Text("List the schedules"),
         "cancel_schedule": Text("Delete a schedule"),

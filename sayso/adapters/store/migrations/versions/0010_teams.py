@@ -29,6 +29,7 @@ _SEARCH_ON_POSTGRES = (
 def upgrade() -> None:
     _conversation_search()
     _edited_calls()
+    _group_chats()
 
 
 def _conversation_search() -> None:
@@ -56,3 +57,16 @@ def _conversation_search() -> None:
 def _edited_calls() -> None:
     op.add_column("decisions", sa.Column("edit", sa.Text))
     op.add_column("decisions", sa.Column("replaced_by", sa.Text))
+
+
+def _group_chats() -> None:
+    op.add_column("sessions", sa.Column("started_by", sa.Text))
+    op.add_column("facts", sa.Column("added_by", sa.Text))
+    texts = ("key", "tenant", "channel", "chat", "message_id", "person_id", "reason")
+    op.create_table(
+        "unanswered",
+        *(sa.Column(name, sa.Text, nullable=False) for name in texts),
+        sa.Column("thread", sa.Text),
+        *(sa.Column(name, sa.Double, nullable=False) for name in ("sent_at", "created_at")),
+        sa.PrimaryKeyConstraint("key"),
+    )
