@@ -17,7 +17,7 @@ from sayso.adapters.telemetry.metrics import Metrics
 from sayso.channels.runner import ChannelRunner
 from sayso.config import Settings
 from sayso.runtime.admin import first_workspace, tokens
-from sayso.runtime.approvals import call_audit
+from sayso.runtime.approvals import call_audit, own_schedules
 from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.limits import Limits
 from sayso.runtime.core.secrets import Secrets
@@ -156,6 +156,7 @@ async def _open_engine(
             languages=settings.languages,
             timezone=ZoneInfo(settings.timezone) if settings.timezone else None,
             read_instructions=instructions_reader(settings),
+            check_schedule=partial(own_schedules.check, rules, tools),
         )
         yield Engine(
             config,

@@ -33,7 +33,7 @@ class Incoming:
     """A person's message.
 
     An adapter passes on every person's message, whether or not it is addressed to the bot. It
-    passes on no message that a bot wrote.
+    passes on no message that a bot wrote, except those that `Channel.heard_bots` names.
     """
 
     id: str  # The platform's id. It is unique within the chat, and the same on a redelivery.
@@ -58,6 +58,7 @@ class Incoming:
     edited_at: float | None = None  # When its sender last changed it. `sent_at` stays the same.
     # Why the message could not be read in full. It is then dead-lettered, and nothing acts on it.
     fault: Exception | None = None
+    from_bot: bool = False  # Another bot wrote it. It is then never `addressed`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,6 +183,8 @@ class Channel(ABC):
 
     name: str
     abilities: Abilities
+    # The other bots whose messages triggers want, as pairs of a chat's id and a bot's id.
+    heard_bots: frozenset[tuple[str, str]] = frozenset()
 
     @abstractmethod
     async def listen(self, receiver: Receiver) -> None:
@@ -256,6 +259,14 @@ class Channel(ABC):
         `ours`.
         """
         return []
+
+    def thread_under(self, address: Address, message_id: str) -> Address | None:
+        """Return the thread that a message at this address starts, or None if it can start none."""
+        return None
+
+    async def outside_thread(self, address: Address) -> Address:
+        """Return where to post so that the same people see a message that can start a thread."""
+        return address
 
     def history(self, place: Address, after: str) -> AsyncIterator[Incoming]:
         """Yield people's messages in a chat or thread after the one with this id, oldest first.

@@ -34,6 +34,7 @@ from sayso.config.mcp import McpServer, check_names
 from sayso.config.models import ModelSettings, Money
 from sayso.config.services import Knowledge, Telemetry, Voice, Web
 from sayso.config.shell import Shell
+from sayso.config.triggers import TriggerSettings, check_triggers
 from sayso.config.workspaces import Workspace
 from sayso.runtime.core.limits import Limits
 from sayso.runtime.core.values import WEB
@@ -126,6 +127,7 @@ class LimitSettings(Table):
     max_waiting_sessions: Count = _DEFAULTS.max_waiting_sessions
     max_queued_per_session: Count = _DEFAULTS.max_queued_per_session
     max_schedules_per_user: Count = _DEFAULTS.max_schedules_per_user
+    alert_runs_per_minute: Count = _DEFAULTS.alert_runs_per_minute
     max_message_characters: Count = _DEFAULTS.max_message_characters
     max_result_characters: Annotated[Count, Field(ge=100)] = _DEFAULTS.max_result_characters
     summarize_after_results: Count = _DEFAULTS.summarize_after_results
@@ -156,6 +158,7 @@ class Settings(Table):
     channels: dict[str, ChannelSettings] = Field(default_factory=dict)
     approvals: Approvals = Approvals()
     guard: list[GuardRule] = Field(default_factory=list)
+    triggers: dict[str, TriggerSettings] = Field(default_factory=dict)
     shell: Shell = Shell()
     credentials: dict[str, CredentialSettings] = Field(default_factory=dict)
     skills_dir: Location | None = None
@@ -183,6 +186,7 @@ class Settings(Table):
         check_names(self.mcp)
         check_credential_names(self.credentials)
         self._check_channels()
+        check_triggers(self.triggers, self.channels)
         if len(marked := [name for name, each in self.workspaces.items() if each.first_agent]) > 1:
             raise ValueError(f"workspaces: only one of {', '.join(marked)} can have first_agent")
         for number, rule in enumerate(self.guard, 1):
@@ -265,6 +269,7 @@ class Settings(Table):
                 "credentials": {"__all__": {"url", "methods", "agents", "tenants"}},
                 "web": {"allow_private", "tenants"},
                 "python_tools": True,
+                "triggers": {"__all__": {"chat", "bot", "person", "agent"}},
             },
         )
 

@@ -214,7 +214,7 @@ class Engine:
     async def deliver_webhook(
         self, schedule_id: str, headers: Mapping[str, str], body: bytes
     ) -> str:
-        """Start a schedule's run for a signed delivery to its webhook. Returns the run's id."""
+        """Store a delivery to a schedule's webhook. Returns the id of the run that takes it."""
         return await webhooks.deliver(
             self.store, self.transactions, self.config.cipher, schedule_id, headers, body
         )

@@ -22,6 +22,7 @@ from sayso.runtime.core.errors import Conflict, NotFound
 from sayso.runtime.core.i18n import Text, use_language
 from sayso.runtime.core.limits import Limits
 from sayso.runtime.core.records import (
+    Agent,
     Checkpoint,
     Decision,
     Entry,
@@ -86,6 +87,8 @@ class Configuration:
     languages: Mapping[str, str]  # Each channel's language.
     timezone: tzinfo | None = None  # None means the machine's.
     read_instructions: ReadInstructions | None = None
+    # Raises `Forbidden` if the rules do not let a person set up a schedule with these arguments.
+    check_schedule: Callable[[Person, Agent, Json], None]
 
 
 class RunChanges(TypedDict, total=False):

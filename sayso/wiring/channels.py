@@ -9,8 +9,9 @@ from sayso.config import Settings
 from sayso.config.channels import ChannelSettings
 from sayso.datadir import CannotStart
 from sayso.runtime.core.secrets import Secrets
-from sayso.runtime.core.values import FIRST_AGENT
+from sayso.runtime.core.values import FIRST_AGENT, Person
 from sayso.runtime.engine import Engine
+from sayso.runtime.schedules.triggers import Trigger
 
 
 async def add_channel(engine: Engine, name: str, settings: Settings) -> ChannelRunner:
@@ -22,8 +23,28 @@ async def add_channel(engine: Engine, name: str, settings: Settings) -> ChannelR
     runner = ChannelRunner(
         engine, channel, entry.agent or FIRST_AGENT, entry.agents, entry.overhear
     )
+    runner.inbound.bot_messages.listen_for(_triggers(name, settings))
     engine.add_channel(name, runner)
     return runner
+
+
+def _triggers(channel: str, settings: Settings) -> list[Trigger]:
+    """Return the triggers that listen in this channel's chats."""
+    found = []
+    for name, entry in settings.triggers.items():
+        own_channel, _, chat = entry.chat.partition(":")
+        if own_channel == channel:
+            persons_channel, _, user = entry.person.partition(":")
+            trigger = Trigger(
+                name=name,
+                chat=chat,
+                bot=entry.bot,
+                person=Person(persons_channel, user, user),
+                agent=entry.agent or settings.channels[channel].agent or FIRST_AGENT,
+                prompt=entry.prompt,
+            )
+            found.append(trigger)
+    return found
 
 
 def create_channel(name: str, entry: ChannelSettings, public_url: str | None = None) -> Channel:

@@ -31,6 +31,7 @@ def bare_engine(store, model, tools, folder, limits, rules=()):
         tools=Toolbox(tools),
         calendar=CronCalendar("UTC"),
         languages={},
+        check_schedule=lambda *_: None,
     )
     node = LocalNode(Hub(secrets), limits.max_concurrent_runs)
     return Engine(config, store=store, queue=MemoryQueue(), node=node, guard=Guard(rules))

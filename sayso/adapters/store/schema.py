@@ -240,6 +240,17 @@ table(
     references("schedule_id", "schedules"),
     messages="problem",
 )
+table(
+    "deliveries",
+    records.Delivery,
+    "id",
+    index("source id"),
+    index("source key id"),
+    index("source role created_at"),
+    index("run_id"),
+    index("session_id"),
+    index("created_at"),
+)
 table("files", SavedFile, "id", index("session_id"), index("path"), index("discarded id"))
 
 # SQLite's search index, which `knowledge/fts/sqlite.py` fills.

@@ -80,7 +80,7 @@ _COMMANDS: dict[str, tuple[Callable[[UnitOfWork, Command], str | None], str]] = 
     "connections": (connections.list_or_end, "List your connected accounts, or end one"),
     "people": (access.people, "For admins: list, add or remove people"),
     "memory": (listings.memory_facts, "List what I remember about you, or forget some"),
-    "schedules": (listings.schedules, "List your schedules, or pause, resume or delete one"),
+    "schedules": (listings.schedules, "List your schedules, or run, edit, pause or delete one"),
     "tools": (listings.tools, "List the tools, servers and skills"),
     "whoami": (access.whoami, "Show your id and your role"),
 }

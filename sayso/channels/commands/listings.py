@@ -5,8 +5,10 @@ from sayso.runtime.approvals import cards
 from sayso.runtime.core.errors import Invalid
 from sayso.runtime.core.i18n import tr, translate
 from sayso.runtime.people import memory
-from sayso.runtime.schedules import operations, timing
+from sayso.runtime.schedules import editing, operations, timing
 from sayso.runtime.unit_of_work import UnitOfWork
+
+SCHEDULE_FIELDS = ("prompt", "cron", "at", "timezone", "chat", "group_by")
 
 
 def memory_facts(work: UnitOfWork, command: Command) -> str:
@@ -40,6 +42,11 @@ def schedules(work: UnitOfWork, command: Command) -> str:
             return tr("Resumed. {when}.", when=cards.escape(translate(echo)))
         case ["delete" | "cancel", schedule_id]:
             return tr("Deleted `{id}`.", id=operations.delete(work, sender, schedule_id).id)
+        case ["run", schedule_id]:
+            editing.run_now(work, sender, schedule_id)
+            return tr("Its run is queued.")
+        case ["edit", *_]:
+            return _edit_schedule(work, command)
         case ["secret", schedule_id]:
             operations.send_secret(work, operations.renew_secret(work, sender, schedule_id), sender)
             return tr("The old secret no longer works. The new one is in your direct messages.")
@@ -49,9 +56,36 @@ def schedules(work: UnitOfWork, command: Command) -> str:
                 if address.private:
                     return tr("You have no schedules.") + hint
                 return tr("You have no schedules in this group.") + hint
-            hint = tr("`/schedules pause ID` pauses one. There are also `resume` and `delete`.")
+            hint = tr(
+                "`/schedules pause ID` pauses one. There are also `resume`, `run`, `edit` and "
+                "`delete`."
+            )
             return "\n".join([*lines, "", hint])
-    raise Invalid("Use /schedules alone, or with pause, resume, delete or secret and an id.")
+    raise Invalid(
+        "Use /schedules alone, or with pause, resume, run, edit, delete or secret and an id."
+    )
+
+
+def _edit_schedule(work: UnitOfWork, command: Command) -> str:
+    words, address = command.arguments.split(maxsplit=3), command.address
+    if len(words) < 4 or (field := words[2].lower()) not in SCHEDULE_FIELDS:
+        raise Invalid(
+            "Use /schedules edit ID FIELD VALUE. FIELD is prompt, cron, at, timezone, chat or "
+            "group_by."
+        )
+    shorthands = {("chat", "here"): f"{address.channel}:{address.chat}", ("group_by", "none"): ""}
+    value = shorthands.get((field, words[3].lower()), words[3])
+    before = operations.get(work.tx, command.sender, words[1])
+    own_grants = {"person_id": before.creator_id, "schedule_id": before.id}
+    had_grants = work.tx.grants.count(**own_grants)
+    schedule = editing.edit_as_person(work, command.sender, before.id, {field: value})
+    echo = timing.describe(work.config.calendar, schedule.timing, work.now)
+    answer = tr("Changed. {when}.", when=cards.escape(translate(echo)))
+    if schedule.status == "paused":
+        answer = tr("Changed. It is still paused.")
+    if had_grants and not work.tx.grants.count(**own_grants):
+        answer += tr(" Its grants have ended, so those calls will ask again.")
+    return answer
 
 
 def tools(work: UnitOfWork, command: Command) -> str:

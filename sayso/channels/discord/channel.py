@@ -112,6 +112,7 @@ class DiscordChannel(Channel):
         client = self._connection = DiscordConnection(
             self.name, receiver, route, content=self._content
         )
+        client.heard_bots = self.heard_bots
         try:
             async with client.api_call():
                 await client.login(self._token)
@@ -274,6 +275,24 @@ class DiscordChannel(Channel):
         me = client.user.id if client.user else None
         return [parser.quote(m, me) for m in roots + rest[: limit - len(roots)][::-1]]
 
+    def thread_under(self, address: Address, message_id: str) -> Address | None:
+        return None if address.private or address.thread else replace(address, thread=message_id)
+
+    async def outside_thread(self, address: Address) -> Address:
+        if not address.thread:
+            return address
+        client, thread_id = self._client, _snowflake(address.thread)
+        thread: object = None
+        with suppress(DiscordRefused):  # The bot may not have been allowed to open the thread.
+            async with client.api_call():
+                await client.guilds_loaded.wait()
+                thread = client.get_channel(thread_id) or await client.fetch_channel(thread_id)
+        # A forum holds no messages of its own, and a private thread has fewer readers.
+        in_forum = isinstance(client.get_channel(_snowflake(address.chat)), discord.ForumChannel)
+        if in_forum or (isinstance(thread, discord.Thread) and thread.is_private()):
+            return address
+        return replace(address, thread=None) if thread else address
+
     async def history(self, place: Address, after: str) -> AsyncIterator[Incoming]:
         client = self._client
         chat = await self._chat(client, place)
@@ -294,6 +313,10 @@ class DiscordChannel(Channel):
                 raise
             from_people = filter(parser.is_from_person, page)
             read = [parser.read(message, place, client.me, backlog=True) for message in from_people]
+            for message in () if place.thread else page:
+                if from_bot := parser.read_bot(message, place, client.me, self.heard_bots):
+                    read.append(replace(from_bot, backlog=True))
+            read.sort(key=lambda incoming: int(incoming.id))
             for incoming in parser.with_comments(read):
                 yield incoming
             if len(page) < PAGE:

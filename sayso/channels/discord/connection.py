@@ -43,6 +43,7 @@ class DiscordConnection(discord.Client):
             max_ratelimit_timeout=30,
         )
         self.name = name
+        self.heard_bots: frozenset[tuple[str, str]] = frozenset()
         self.live = asyncio.Event()
         self.guilds_loaded = asyncio.Event()  # The guilds' channels and open threads are known.
         self.direct: BoundedCache[int] = BoundedCache()  # The direct channel's id, by user id.
@@ -164,7 +165,8 @@ class DiscordConnection(discord.Client):
     async def on_message(self, message: discord.Message) -> None:
         async def translate() -> Incoming | None:
             if not parser.is_from_person(message):
-                return None
+                place = Address(self.name, str(message.channel.id))
+                return parser.read_bot(message, place, self.me, self.heard_bots)
             place = await self._address_of(message.channel, message.author)
             incoming = parser.read(message, place, self.me, backlog=False)
             return await self._forwards.gather(message.channel.id, incoming)

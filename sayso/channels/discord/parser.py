@@ -35,6 +35,18 @@ def is_from_person(message: discord.Message) -> bool:
     )
 
 
+def read_bot(
+    message: discord.Message, place: Address, me: int, heard: Collection[tuple[str, str]]
+) -> Incoming | None:
+    """Parse another bot's message, if it is among the `heard` pairs of a chat and a bot."""
+    author = message.author
+    if not author.bot or author.id == me or (place.chat, str(author.id)) not in heard:
+        return None
+    if message.type != discord.MessageType.default:  # This leaves out replies.
+        return None
+    return replace(read(message, place, me, backlog=False), addressed=False, from_bot=True)
+
+
 def read(message: discord.Message, place: Address, me: int, *, backlog: bool) -> Incoming:
     """Parse a message. `place` is the chat or thread that contains it."""
     try:

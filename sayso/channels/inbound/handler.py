@@ -22,6 +22,7 @@ from sayso.channels import commands, dead_letters
 from sayso.channels.commands import votes
 from sayso.channels.inbound import changes, multipart
 from sayso.channels.inbound.access_gate import AccessGate
+from sayso.channels.inbound.alerts import BotMessages, route_reply
 from sayso.channels.inbound.catchup import CatchUp
 from sayso.channels.inbound.context import ContextBuilder, Quotation, route_answer
 from sayso.channels.inbound.sequencer import ChatEvent, Deletion, Move, NewMessage, Sequencer
@@ -63,6 +64,7 @@ class InboundHandler:
         self.language = engine.config.languages.get(channel.name, "en")
         self.access_gate = AccessGate(channel.name, engine.config.people)
         self.catch_up = CatchUp(engine, channel)
+        self.bot_messages = BotMessages(channel, self.catch_up)
         self.sequencer = Sequencer(
             engine, channel.name, self._handle_event, self._report_deferred, self._is_ignored
         )
@@ -108,7 +110,7 @@ class InboundHandler:
 
     async def _fetch_thread(self, incoming: Incoming) -> list[Quote]:
         """Ask the platform for the messages of a thread that the agent has not seen."""
-        if not incoming.address.thread or incoming.opens_thread:
+        if not incoming.address.thread or incoming.opens_thread or incoming.from_bot:
             return []
         if commands.command_name(incoming) not in (None, "plan"):
             return []
@@ -127,6 +129,10 @@ class InboundHandler:
         self, work: UnitOfWork, incoming: Incoming, thread: list[Quote], source: ChatCursor | None
     ) -> None:
         """Act on a message and move its chat's cursor, all in one transaction."""
+        if incoming.from_bot:
+            self.bot_messages.handle(work, incoming, source)
+            return
+        incoming = route_reply(work.tx, self._channel, incoming)
         if incoming.pieces:
             incoming = multipart.without_seen_pieces(work.tx, incoming)
         incoming = route_answer(work.tx, replace(incoming, text=fix_surrogates(incoming.text)))
@@ -179,6 +185,8 @@ class InboundHandler:
 
     def _is_ignored(self, tx: Tx, incoming: Incoming) -> bool:
         """Return whether no earlier event that is still deferred can make this message matter."""
+        if incoming.from_bot:
+            return False
         incoming = route_answer(tx, incoming)
         if self._overhears or incoming.addressed or incoming.edited_at is not None:
             return False

@@ -29,7 +29,7 @@ from sayso.channels.port import (
     Unreachable,
 )
 from sayso.runtime.approvals import cards, long_cards
-from sayso.runtime.chats import conversations, outbox
+from sayso.runtime.chats import alert_threads, conversations, outbox
 from sayso.runtime.core.i18n import Text, tr, use_language
 from sayso.runtime.core.records import Decision, OutboxMessage, Run, SentMessage
 from sayso.runtime.core.values import Button, File, digest
@@ -106,6 +106,9 @@ class MessageWriter:
         self._attachment_failures: BoundedCache[int] = BoundedCache()  # By slot.
 
     async def deliver(self, message: OutboxMessage) -> None:
+        if alert_threads.is_opening(message):
+            await self._open_thread(message)
+            return
         if message.file:
             await self._send_file(message, message.file)
         else:
@@ -116,6 +119,19 @@ class MessageWriter:
                 await self._show_text(message, text, await self._render(text))
         self._unconfirmed.confirm(message.slot)
         await self._engine.write_with_retry(partial(outbox.mark_delivered, message))
+
+    async def _open_thread(self, message: OutboxMessage) -> None:
+        """Post an alert, and move its conversation to the thread under it."""
+        channel = self._channel
+        message = replace(message, address=await channel.outside_thread(message.address))
+        await self._show_text(message, message.text, await self._render(message.text))
+        self._unconfirmed.confirm(message.slot)
+        root = message.shown[0].message_id if message.shown else None
+        thread = channel.thread_under(message.address, root) if root else None
+        needs_cursor = channel.abilities.catches_up
+        await self._engine.write_with_retry(
+            partial(alert_threads.mark_opened, message, thread, needs_cursor=needs_cursor)
+        )
 
     async def preview(self, run: Run, slot: str, text: str) -> None:
         """Show the beginning of an unfinished answer, in the slot that the answer will fill."""

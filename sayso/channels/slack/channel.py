@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
 
 from sayso.channels.caches import BoundedCache
@@ -77,7 +78,8 @@ class SlackChannel(WebhookChannel):
 
     async def _identify(self) -> MessageParser:
         if self._parser is None:
-            self._parser = MessageParser(self.name, self._api, await self._api.call("auth.test"))
+            identity = await self._api.call("auth.test")
+            self._parser = MessageParser(self.name, self._api, identity, self.heard_bots)
         return self._parser
 
     async def _conversation(self, address: Address) -> str:
@@ -209,6 +211,14 @@ class SlackChannel(WebhookChannel):
         earlier = [m for m in messages if Decimal(m["ts"]) < Decimal(incoming.id)]
         del earlier[1 : max(1, len(earlier) - limit + 1)]
         return [await parser.quote(message) for message in earlier]
+
+    def thread_under(self, address: Address, message_id: str) -> Address | None:
+        if address.thread or not TIMESTAMP.fullmatch(message_id):
+            return None
+        return replace(address, thread=message_id)
+
+    async def outside_thread(self, address: Address) -> Address:
+        return replace(address, thread=None)
 
     async def history(self, place: Address, after: str) -> AsyncIterator[Incoming]:
         parser = await self._identify()

@@ -31,7 +31,10 @@ BRACKETS = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 
 
 class MessageParser:
-    def __init__(self, channel: str, api: Api, identity: Json) -> None:
+    def __init__(
+        self, channel: str, api: Api, identity: Json, heard_bots: frozenset[tuple[str, str]]
+    ) -> None:
+        self._heard_bots = heard_bots
         self._channel = channel
         self._api = api
         self.identity = identity  # The answer to `auth.test`.
@@ -87,7 +90,7 @@ class MessageParser:
     async def _message(self, chat: str, message: Json, *, backlog: bool) -> Incoming | None:
         user, ts = message.get("user"), message["ts"]
         if user in (None, self._me, "USLACKBOT", "USLACK") or message.get("bot_id"):
-            return None
+            return self._bot_message(chat, message, backlog=backlog)
         if message.get("subtype") not in USER_SUBTYPES:
             return None
 
@@ -121,6 +124,29 @@ class MessageParser:
             forwards=body.forwards(message),
             backlog=backlog,
             edited_at=float(message["edited"].get("ts", ts)) if "edited" in message else None,
+        )
+
+    def _bot_message(self, chat: str, message: Json, *, backlog: bool) -> Incoming | None:
+        """Parse another bot's message outside a thread, if a trigger names one of its ids."""
+        user, bot_id, ts = message.get("user"), message.get("bot_id"), message["ts"]
+        ids = (bot_id, user, message.get("app_id"))
+        bot = next((each for each in ids if (chat, each) in self._heard_bots), None)
+        is_ours = user == self._me or (bot_id and bot_id == self.identity.get("bot_id"))
+        is_post = message.get("subtype") in (*USER_SUBTYPES, "bot_message")
+        if bot is None or is_ours or not is_post or message.get("thread_ts", ts) != ts:
+            return None
+        return Incoming(
+            id=ts,
+            address=Address(self._channel, chat, ts),
+            user=bot,
+            name=bot,
+            text=_as_typed(quotes.as_quote(ts, bot, *body.read(message)).text, {}),
+            sent_at=float(ts),
+            addressed=False,
+            opens_thread=True,
+            backlog=backlog,
+            edited_at=float(message["edited"].get("ts", ts)) if "edited" in message else None,
+            from_bot=True,
         )
 
     async def command(self, command: Json) -> Incoming:

@@ -83,7 +83,8 @@ class TelegramChannel(WebhookChannel):
         self._parser: MessageParser | None = None
 
     async def listen(self, receiver: Receiver) -> None:
-        parser = self._parser = MessageParser(self.name, await self._api.call("getMe"))
+        me = await self._api.call("getMe")
+        parser = self._parser = MessageParser(self.name, me, self.heard_bots)
         if not self._menu_set:
             self._run_in_background(self._set_menu())
         if self.hook:
@@ -180,12 +181,19 @@ class TelegramChannel(WebhookChannel):
 
     async def _post(self, method: str, address: Address, **fields: Any) -> str:
         if address.thread and (post := address.thread.removeprefix(COMMENTS)) != address.thread:
-            reply = {"message_id": int(post), "allow_sending_without_reply": True}
+            reply = {"message_id": int(post.partition(":")[0]), "allow_sending_without_reply": True}
             # A comment appears under the post only if it is a reply.
             fields["reply_parameters"] = reply
         fields["message_thread_id"] = _topic(address)
         sent = await self._api.call(method, chat_id=address.chat, **fields)
         return str(sent["message_id"])
+
+    def thread_under(self, address: Address, message_id: str) -> Address | None:
+        # Telegram has no threads under messages, so each message is sent as a reply to this one.
+        if (address.thread or "").startswith(COMMENTS):
+            return None
+        thread = ":".join(filter(None, (COMMENTS + message_id, address.thread)))
+        return Address(address.channel, address.chat, thread, address.private)
 
     async def download(self, attachment: Json, limit: int) -> bytes:
         try:  # A file's id stays valid, but its path expires after an hour.
@@ -248,7 +256,9 @@ class TelegramChannel(WebhookChannel):
 
 
 def _topic(address: Address) -> str | None:
-    return None if (address.thread or "").startswith(COMMENTS) else address.thread
+    if address.thread and address.thread.startswith(COMMENTS):
+        return address.thread.partition(":")[2] or None
+    return address.thread
 
 
 def _locate(address: Address, message_id: str) -> Json:

@@ -12,6 +12,7 @@ from sayso.runtime.core.values import Address, Json
 
 COMMAND = re.compile(r"(/[A-Za-z0-9_]+)(?:@(\w+))?(?=\s|$)")
 # The prefix of the `thread` for comments under a Telegram channel's post, which are not a topic.
+# The replies to an alert use it too. In a topic, `:` and the topic's id follow the message's id.
 COMMENTS = "post"
 # The fields that tell who sent a message and where, for when the rest cannot be parsed.
 ESSENTIAL_FIELDS = (
@@ -26,7 +27,10 @@ ESSENTIAL_FIELDS = (
 
 
 class MessageParser:
-    def __init__(self, channel: str, me: Json) -> None:
+    def __init__(
+        self, channel: str, me: Json, heard_bots: frozenset[tuple[str, str]] = frozenset()
+    ) -> None:
+        self._heard_bots = heard_bots
         self._channel = channel
         self._id = me["id"]
         self._username = me["username"].lower()
@@ -51,8 +55,12 @@ class MessageParser:
 
     def _read(self, message: Json, *, backlog: bool) -> Incoming | None:
         sender, thread = message.get("from"), self._thread(message)
-        if sender is None or sender.get("is_bot") or message.get("is_automatic_forward"):
+        if sender is None or message.get("is_automatic_forward"):
             return None
+        if from_bot := bool(sender.get("is_bot")):
+            is_heard = (str(message["chat"]["id"]), str(sender["id"])) in self._heard_bots
+            if sender["id"] == self._id or not is_heard:
+                return None
         text, files, shared = body.read(message)
         if not (text or files or shared):
             return None
@@ -87,6 +95,8 @@ class MessageParser:
             forwards="forward_origin" in message,
             edited_at=float(message["edit_date"]) if "edit_date" in message else None,
         )
+        if from_bot:
+            return replace(incoming, addressed=False, from_bot=True)
         return incoming if incoming.edited_at else self._with_comment(incoming)
 
     def post_above(self, comments: Address) -> Quote | None:

@@ -22,7 +22,7 @@ from sayso.runtime.people import identity
 from sayso.runtime.ports.knowledge import KnowledgeBases
 from sayso.runtime.ports.services import Backups
 from sayso.runtime.ports.store import Above, Between, Containing, Store, Tx
-from sayso.runtime.runs import connections, decisions, lifecycle, sessions
+from sayso.runtime.runs import connections, decisions, deliveries, lifecycle, sessions
 from sayso.runtime.schedules import operations
 from sayso.runtime.unit_of_work import Transactions, UnitOfWork, UsageCounters
 
@@ -182,6 +182,8 @@ def _is_about(message: OutboxMessage, run: Run, requests: list[str]) -> bool:
         return message.file in run.files
     if message.slot.startswith((run.id, *requests)):
         return True
+    if run.schedule_id and message.text.startswith(deliveries.MARKS):
+        return True
     about_a_file = bool(run.attachments) and message.text.startswith("⚠️")
     return "." not in message.slot and (
         about_a_file or any(request in message.text for request in requests)
@@ -214,6 +216,7 @@ def _delete_rest(tenant: str, person_id: str, by: str, tx: Tx) -> Counter[str]:
     tx.grants.delete(tenant=tenant, given_by=person_id)
     for rows in (tx.tokens, tx.accounts, tx.grants, tx.overheard, tx.personal_secrets):
         rows.delete(tenant=tenant, person_id=person_id)
+    tx.deliveries.delete(tenant=tenant, person_id=person_id)
     tx.files.update({"tenant": tenant, "person_id": person_id}, discarded="erased")
     counts["facts"] = tx.facts.delete(tenant=tenant, person_id=person_id)
     chain.erase_person(tx, tenant, person_id, by)

@@ -27,6 +27,7 @@ SESSIONS_AT_ONCE, ROWS_AT_ONCE = 20, 512
 # Platforms redeliver for a day at most. A key holds no text, so keeping it longer is harmless.
 IDEMPOTENCY_KEY_SECONDS = 30 * 86_400
 OVERHEARD_SECONDS = 86_400
+DELIVERY_SECONDS = 7 * 86_400
 # After a slow rewrite, the next one waits this many times as long as it took, up to a day.
 REWRITE_PAUSE_FACTOR, QUICK_REWRITE_SECONDS = 10_000, 0.5
 
@@ -56,6 +57,7 @@ class CleanUp:
             while any(keys := await store.read(partial(_expired_keys, now))):
                 await store.write(partial(_delete_keys, keys), in_thread=True)
             await self._expire_personal_secrets(now)
+            await self._expire_deliveries(now)
             deleted = False
             if retention:
                 deleted |= await self._expire_sessions(now - retention)
@@ -104,6 +106,18 @@ class CleanUp:
         """Delete old private messages, and what is left of sign-ins that nobody finished."""
         if await self._store.read(lambda tx: tx.personal_secrets.count(expires_at=Below(now))):
             await self._store.write(lambda tx: tx.personal_secrets.delete(expires_at=Below(now)))
+
+    async def _expire_deliveries(self, now: float) -> None:
+        old = Below(now - min(self._retention or DELIVERY_SECONDS, DELIVERY_SECONDS))
+
+        def page(tx: Tx) -> list[int]:
+            return tx.deliveries.pluck("id", created_at=old, limit=ROWS_AT_ONCE)
+
+        def delete(ids: list[int], tx: Tx) -> None:
+            tx.deliveries.delete(id=tuple(ids))
+
+        while ids := await self._store.read(page):
+            await self._store.write(partial(delete, ids), in_thread=True)
 
     async def _expire_sessions(self, cutoff: float) -> bool:
         """Delete the sessions that have been idle since `cutoff`.
@@ -189,7 +203,7 @@ class _Purger:
 def delete_session(tx: Tx, session: Session, why: Discarded) -> None:
     """Delete a session with all its records. The caller must have locked it."""
     saved_files.discard_session(tx, session, why)
-    for rows in (tx.entries, tx.events, tx.decisions, tx.runs, tx.grants):
+    for rows in (tx.entries, tx.events, tx.decisions, tx.runs, tx.grants, tx.deliveries):
         rows.delete(session_id=session.id)
     for message in tx.outbox.find(session_id=session.id):
         delete_post(tx, message)

@@ -9,6 +9,7 @@ class Limits:
     max_waiting_sessions: int = 10_000  # Sessions that wait for a worker. Further messages fail.
     max_queued_per_session: int = 32
     max_schedules_per_user: int = 100
+    alert_runs_per_minute: int = 10  # For each webhook or trigger. Further deliveries share runs.
     max_message_characters: int = 200_000
     max_file_bytes: int = 25 * 2**20  # This one comes from the `[files]` settings.
     max_result_characters: int = 16_000

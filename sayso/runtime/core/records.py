@@ -240,7 +240,7 @@ class Run:
     graph: str | None = None  # A graph that a command chose in place of the agent's.
     # For a sub-agent: the runs that delegated down to it, starting with the person's own.
     callers: tuple[RunRef, ...] = ()
-    schedule_id: str | None = None  # The schedule that started the run, if no person did.
+    schedule_id: str | None = None  # The schedule or `trigger:NAME` that started the run.
     outside: bool = False  # The message contains text that someone other than the sender wrote.
     links: tuple[str, ...] = ()  # The addresses in the message that a person typed.
     # The caller's token for tools to use. It is encrypted, and deleted when the run ends.
@@ -790,6 +790,9 @@ class Schedule:
     session_id: str
     workspace: str | None
     folder: str
+    named_chat: bool = False  # Its creator chose `address` by name, and `room` follows it.
+    keeps_session: bool = False  # All deliveries to its webhook go to `session_id`.
+    group_by: str | None = None  # The JSON field whose value groups a webhook's deliveries.
     status: Literal["active", "paused", "done"] = "active"
     # When it next fires. For a schedule that is done, when it is deleted.
     next_at: float | None = None
@@ -797,6 +800,12 @@ class Schedule:
     problem: str | None = None  # Why the latest occurrence did not run.
     told_at: float = 0  # When the creator was last told of a problem.
     created_at: float
+
+    @property
+    def chat_name(self) -> str | None:
+        """The chat that its creator named, as `CHANNEL:CHAT_ID`."""
+        address = self.address
+        return f"{address.channel}:{address.chat}" if address and self.named_chat else None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -810,6 +819,30 @@ class Occurrence:
     missed: int = 0  # How many further due times had passed, and were merged into this one.
     run_id: str | None = None
     problem: str | None = None  # Why there is no run.
+    created_at: float
+
+
+@dataclass(slots=True, kw_only=True)
+class Delivery:
+    """A body that a webhook received, or a bot's message that a trigger took."""
+
+    id: int = 0  # Assigned by the store in increasing order.
+    tenant: str
+    source: str  # A schedule's id, or `trigger:NAME`.
+    person_id: str  # The person in whose name it runs.
+    key: str  # Shared by the deliveries of one group or, without a group, by equal bodies.
+    digest: str  # Of the body as it was sent.
+    headline: str
+    body: str  # With secrets masked.
+    resolved: bool  # It says that its alert is over.
+    # Whether it started a run, started a storm's run, was folded into a run, or got no run.
+    role: Literal["run", "storm", "folded", "unanswered"] = "folded"
+    session_id: str | None = None  # The conversation that the rest of its group joins.
+    run_id: str | None = None
+    pending: bool = True  # Its run has not been given it yet.
+    # How its run shows it in the chat: by opening a thread, or by a note in that thread.
+    announcement: Literal["opening", "note"] | None = None
+    streak: int = 0  # For a trigger, which run in a row this is.
     created_at: float
 
 

@@ -28,6 +28,7 @@ from sayso.runtime.ports.tool import SEARCH_TOOL, Tool
 from sayso.runtime.runs import (
     budget,
     decisions,
+    deliveries,
     lifecycle,
     processes,
     results,
@@ -75,6 +76,8 @@ def claim(work: UnitOfWork, session_id: str) -> tuple[Claim | Postponed | None, 
             # Its channel has moved to another node, so release the run for that node to claim.
             work.move(run, run.status, node=None)
         return None, False
+    if seconds := deliveries.prepare(work, run):
+        return Postponed(None, seconds), False
     try:
         if postponed := _wait_for_channel(work, run):
             return postponed, False

@@ -155,6 +155,7 @@ class Tx(Protocol):
     vectors: Rows[Vector]
     schedules: Rows[Schedule]
     occurrences: Rows[Occurrence]
+    deliveries: Rows[records.Delivery]
     files: Rows[SavedFile]
 
     def lock(self, name: str, *, shared: bool = False) -> None:

@@ -12,6 +12,7 @@ from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import (
     Agent,
     Decision,
+    Delivery,
     Entry,
     Grant,
     Occurrence,
@@ -24,7 +25,7 @@ from sayso.runtime.core.values import Json, Person
 from sayso.runtime.history import ledger
 from sayso.runtime.people.access import tenant_filter
 from sayso.runtime.people.identity import can_see_session
-from sayso.runtime.ports.store import Below, Tx
+from sayso.runtime.ports.store import Above, Below, Tx
 from sayso.runtime.queries import visibility
 from sayso.runtime.schedules import operations
 
@@ -113,6 +114,12 @@ def blocked_run(tx: Tx, viewer: Person, run_id: str) -> tuple[Run, str]:
 def awaited_decision(tx: Tx, run: Run) -> Decision | None:
     """Return the decision that the run waits for, which may be a sub-agent's."""
     return tx.decisions.get(id=run.decision_id, tenant=run.tenant) if run.decision_id else None
+
+
+def deliveries(tx: Tx, viewer: Person, schedule_id: str, after: int, limit: int) -> list[Delivery]:
+    """Return a page of a webhook's stored deliveries, oldest first."""
+    source = operations.get(tx, viewer, schedule_id).id
+    return tx.deliveries.find(source=source, id=Above(after), order="id", limit=limit)
 
 
 def schedule_details(

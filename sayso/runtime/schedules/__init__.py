@@ -1,5 +1,6 @@
-"""Schedules, which start runs at set times or when a webhook is called.
+"""Runs that no person starts: at set times, by a webhook, or by another bot's message.
 
-`operations` and `tools` create and change them. `scheduler` and `webhooks` decide when one fires,
-and `launch` starts its run.
+`operations`, `editing` and `tools` create and change schedules. `scheduler` and `webhooks` decide
+when one fires, and `launch` starts its run. `triggers` does both for other bots. `alerts` gives
+each delivery to a webhook or a trigger its conversation and its run.
 """

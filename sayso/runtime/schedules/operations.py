@@ -5,6 +5,8 @@ Members manage their own, and admins their tenant's.
 
 import base64
 import os
+import re
+from dataclasses import replace
 
 from sayso.runtime.approvals import cards
 from sayso.runtime.audit.chain import SAYSO
@@ -18,7 +20,7 @@ from sayso.runtime.core.values import Address, Json, Person, fix_surrogates, iso
 from sayso.runtime.people import identity, memory
 from sayso.runtime.people.access import agent_filter
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.schedules import timing
+from sayso.runtime.schedules import destinations, timing
 from sayso.runtime.unit_of_work import UnitOfWork
 
 MAX_PROMPT_CHARACTERS, MAX_LISTED = 10_000, 100
@@ -26,6 +28,8 @@ ID_LENGTH = 12
 LIVE = ("active", "paused")
 HOOKS = "/api/v1/hooks"
 SECRET_PREFIX = "whsec_"
+MAX_PATH_CHARACTERS = 200
+_FIELD_PATH = re.compile(r"[\w@/:-]+(\.[\w@/:-]+)*")
 
 
 def check_prompt(prompt: str) -> None:
@@ -47,10 +51,15 @@ def create(
     session: Session,
     address: Address | None = None,
     unapproved_run: Run | None = None,
+    *,
+    chat: str | None = None,
+    group_by: str | None = None,
+    keeps_session: bool = False,
 ) -> Schedule:
     """Create a schedule.
 
-    `unapproved_run` is the run whose model wrote the prompt, if unapproved.
+    `unapproved_run` is the run whose model wrote the prompt, if unapproved. `chat` names a chat
+    to deliver to in place of `address`.
     """
     check_prompt(prompt)
     identity.lock_as_actor(work.tx, by)
@@ -89,14 +98,42 @@ def create(
         session_id=session.id,
         workspace=session.workspace,
         folder=session.folder,
-        next_at=_first_time(work, when),
+        next_at=first_time(work, when),
+        keeps_session=keeps_session,
         created_at=work.now,
     )
+    schedule.group_by = checked_group_by(schedule, group_by)
+    if chat:
+        schedule = replace(schedule, **chat_fields(work, schedule, chat))
     work.tx.schedules.add(schedule)
     facts: Json = {"cron": when.cron, "at": when.at and iso_time(when.at), "timezone": when.zone}
+    facts |= {"chat": schedule.chat_name} if chat else {}
     work.audit("schedule_made", by, text=prompt, schedule=schedule_id, **facts)
     work.tx.after_commit(work.node.schedule_changed.set)
     return schedule
+
+
+def chat_fields(work: UnitOfWork, schedule: Schedule, chat: str) -> Json:
+    """Return the fields with which a schedule delivers to a named chat, if its creator may."""
+    if schedule.keeps_session:
+        raise Invalid("A schedule that was given a session cannot deliver to a chat.", field="chat")
+    creator = work.people.with_current_role(work.tx, schedule.creator) or schedule.creator
+    address = destinations.resolve(work, creator, fix_surrogates(chat))
+    return {"address": address, "room": memory.room(address), "named_chat": True}
+
+
+def checked_group_by(schedule: Schedule, path: str | None) -> str | None:
+    """Return the field that groups a schedule's deliveries. A blank path means none."""
+    if not (path := (path or "").strip()):
+        return None
+    if not schedule.timing.webhook or schedule.keeps_session:
+        raise Invalid("Only a webhook without a fixed session can group.", field="groupBy")
+    if len(path) > MAX_PATH_CHARACTERS or not _FIELD_PATH.fullmatch(path):
+        raise Invalid(
+            "Name a field of the JSON body, such as groupKey or commonLabels.alertname.",
+            field="groupBy",
+        )
+    return path
 
 
 def scope(tx: Tx, by: Person) -> Json:
@@ -125,7 +162,7 @@ def with_agent_problem(tx: Tx, schedule: Schedule) -> Schedule:
 def listing(tx: Tx, by: Person, address: Address | None, length: int = 120) -> list[str]:
     """List schedules as lines of Markdown.
 
-    A group sees only the schedules that were created in it.
+    A group sees only the schedules that deliver to it.
     """
     where = scope(tx, by) | {"status": LIVE}
     if room := memory.room(address):
@@ -140,7 +177,7 @@ def listing(tx: Tx, by: Person, address: Address | None, length: int = 120) -> l
 
 
 def pause(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
-    if (schedule := _lock_live(work, by, schedule_id)).status == "active":
+    if (schedule := lock_live(work, by, schedule_id)).status == "active":
         set_paused(work, by, schedule)
     return schedule
 
@@ -155,9 +192,9 @@ def resume(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
 
     A cron schedule continues from now. A one-off that is overdue runs at once.
     """
-    schedule = _lock_live(work, by, schedule_id)
+    schedule = lock_live(work, by, schedule_id)
     if schedule.status == "paused":
-        next_at = _first_time(work, schedule.timing)
+        next_at = first_time(work, schedule.timing)
         change(work, schedule, status="active", next_at=next_at, problem=None, told_at=0)
         work.audit("schedule_resumed", by, schedule=schedule.id)
         work.tx.after_commit(work.node.schedule_changed.set)
@@ -165,13 +202,13 @@ def resume(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
 
 
 def delete(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
-    remove(work, schedule := _lock(work, by, schedule_id))
+    remove(work, schedule := lock(work, by, schedule_id))
     work.audit("schedule_deleted", by, schedule=schedule.id)
     return schedule
 
 
 def renew_secret(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
-    schedule = _lock(work, by, schedule_id)
+    schedule = lock(work, by, schedule_id)
     if not schedule.timing.webhook:
         raise Conflict("That schedule runs by the clock, so it has no secret.")
     # Anyone who has the secret can start runs in the creator's name.
@@ -190,7 +227,8 @@ def send_secret(work: UnitOfWork, schedule: Schedule, creator: Person) -> None:
     with work.language_of(address := Address(creator.channel, creator.user, private=True)):
         text = tr(
             "The webhook {label} takes POST requests at `{path}` on this gateway, "
-            "signed as Standard Webhooks or GitHub sign them. Its secret:",
+            "with its secret as a bearer token, or signed as Standard Webhooks or GitHub sign "
+            "them. Its secret:",
             label=label(schedule),
             path=f"{HOOKS}/{schedule.id}",
         )
@@ -216,6 +254,8 @@ def remove(work: UnitOfWork, schedule: Schedule) -> None:
     tx = work.tx
     tx.grants.delete(person_id=schedule.creator_id, schedule_id=schedule.id)
     tx.occurrences.delete(schedule_id=schedule.id)
+    # A run that has not begun still needs its deliveries.
+    tx.deliveries.delete(source=schedule.id, pending=False)
     tx.schedules.delete(id=schedule.id)
 
 
@@ -241,6 +281,10 @@ def _listing_line(schedule: Schedule, reader: Person, length: int) -> str:
     elif schedule.next_at:
         due = translate(timing.local(schedule.next_at, when.zone))
         facts.append(tr("next {time} (`{zone}`)", time=due, zone=when.zone))
+    if schedule.chat_name:
+        facts.append(tr("to {chat}", chat=cards.code_span(schedule.chat_name)))
+    if schedule.group_by:
+        facts.append(tr("grouped by {field}", field=cards.code_span(schedule.group_by)))
     if schedule.creator_id != reader.id:
         facts.append(tr("by {name}", name=cards.escape(schedule.creator.name)))
     problem = f" ⚠️ {cards.escape(translate(schedule.problem))}" if schedule.problem else ""
@@ -254,18 +298,18 @@ def _account_ids(tx: Tx, person: Person) -> tuple[str, ...]:
     return identity.accounts(tx, person.tenant, person.id)
 
 
-def _lock(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
+def lock(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
     work.tx.schedules.lock(id=get(work.tx, by, schedule_id).id)
     return get(work.tx, by, schedule_id)
 
 
-def _lock_live(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
-    if (schedule := _lock(work, by, schedule_id)).status not in LIVE:
+def lock_live(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
+    if (schedule := lock(work, by, schedule_id)).status not in LIVE:
         raise Conflict("That schedule's one time is over.")
     return schedule
 
 
-def _first_time(work: UnitOfWork, when: When) -> float | None:
+def first_time(work: UnitOfWork, when: When) -> float | None:
     return next(iter(timing.upcoming(work.config.calendar, when, work.now, 1)), None)
 
 

@@ -69,7 +69,7 @@ def upcoming(
 def describe(calendar: Calendar, when: When, now: float) -> str:
     """Describe when a schedule will run, as a sentence without its full stop."""
     if when.webhook:
-        return "It runs whenever its signed webhook is called"
+        return "It runs whenever its webhook is called"
     times, *later = [local(at, when.zone) for at in upcoming(calendar, when, now)] or [""]
     for time in later:
         times = Text("{times}; {time}", times=times, time=time)

@@ -1,5 +1,6 @@
 """The built-in tools `schedule`, `list_schedules` and `cancel_schedule`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field, WithJsonSchema
@@ -13,13 +14,18 @@ from sayso.runtime.core.values import Json, ToolCall, digest
 from sayso.runtime.ports.services import Calendar
 from sayso.runtime.ports.tool import CallInfo, ToolContext, ToolError
 from sayso.runtime.runs.store_tool import StoreTool
-from sayso.runtime.schedules import operations, timing
+from sayso.runtime.schedules import editing, operations, timing
 from sayso.runtime.tools.typed import Arguments
 from sayso.runtime.unit_of_work import UnitOfWork
 
 NAME = "schedule"
 MAX_GRANTS = 10
-LISTED_CHARACTERS = 1000  # Of each prompt. A model needs the prompt to recreate a changed schedule.
+LISTED_CHARACTERS = 1000  # Of each prompt. A model needs the prompt in order to change it.
+# This is in a result, because every request would pay for it in the description.
+HOW_TO_CHANGE = (
+    "To change one, call schedule with its id and only the new values. With the id alone, it runs "
+    "now. chat is CHANNEL:CHAT_ID. group_by is a webhook's JSON field (Alertmanager: groupKey)."
+)
 _CALL = {
     "type": "object",
     "properties": {"tool": {"type": "string"}, "arguments": {"type": "object"}},
@@ -32,12 +38,15 @@ class Granted(Arguments):
 
 
 class ScheduleArguments(Arguments):
-    prompt: str
+    prompt: str | None = None
     cron: str | None = None
     at: str | None = None
     in_seconds: float | None = Field(None, description="An hour is 3600")
     webhook: bool | None = None
     timezone: str | None = None
+    chat: str | None = None
+    group_by: str | None = None
+    id: str | None = None
     grants: list[Annotated[Granted, WithJsonSchema(_CALL)]] | None = None
 
 
@@ -59,28 +68,52 @@ class MakeSchedule(StoreTool[ScheduleArguments]):
     def inspect(self, arguments: ScheduleArguments, context: ToolContext) -> CallInfo:
         if context.scheduled:  # The tool is still offered, so that the provider's cache still hits.
             raise ToolError("A scheduled run cannot make schedules. Do the task itself now.")
+        if arguments.id:
+            return self._inspect_change(arguments)
         if not (arguments.cron or arguments.at or arguments.in_seconds or arguments.webhook):
             raise ToolError("Call schedule again, and add in_seconds, at, cron or webhook.")
         now = clock.now()
         try:
-            operations.check_prompt(arguments.prompt)
+            operations.check_prompt(arguments.prompt or "")
             summary = timing.describe(self._calendar, self._when(arguments, now), now)
         except Invalid as error:
             raise ToolError(str(error)) from None
+        return self._info(arguments, summary)
+
+    def _inspect_change(self, arguments: ScheduleArguments) -> CallInfo:
+        changes, now = _changes(arguments), clock.now()
+        has_time = bool(changes.keys() & editing.TIMES)
+        if arguments.grants and not (arguments.prompt and has_time):
+            raise ToolError("With grants, give the prompt and the time too, for the approver.")
+        if not changes:
+            return self._info(arguments, "The schedule runs once now, as well as at its own times")
+        summary: str = "This changes the schedule. A new prompt, time or chat ends its grants"
+        try:
+            if arguments.prompt:
+                operations.check_prompt(arguments.prompt)
+            # Without `timezone`, the stored one applies, and is not known here.
+            if has_time and (arguments.timezone or not arguments.at):
+                times = timing.describe(self._calendar, self._when(arguments, now), now)
+                if arguments.timezone:
+                    summary = sentences(with_full_stop(summary), times)
+        except Invalid as error:
+            raise ToolError(str(error)) from None
+        return self._info(arguments, summary)
+
+    def _info(self, arguments: ScheduleArguments, summary: str) -> CallInfo:
         calls = tuple((call.tool, call.arguments or {}) for call in arguments.grants or ())
         if len(calls) > MAX_GRANTS:
             raise ToolError(f"A schedule can be granted at most {MAX_GRANTS} calls.")
-        summary = (
-            Text("{time}, if approved now", time=as_text(summary))
-            if arguments.in_seconds
-            else summary
-        )
+        if arguments.in_seconds and not arguments.id:
+            summary = Text("{time}, if approved now", time=as_text(summary))
         if calls:
             grants = "Each run may make the calls under grants without asking"
             summary = sentences(with_full_stop(summary), grants)
         return CallInfo(arguments.model_dump(exclude_none=True), caution=summary, grants=calls)
 
     def apply(self, arguments: ScheduleArguments, work: UnitOfWork, run: Run, step: Step) -> str:
+        if arguments.id:
+            return self._change(arguments.id, arguments, work, run, step)
         schedule_id = digest(run.id, step.call.id)[: operations.ID_LENGTH]
         schedule = work.tx.schedules.get(id=schedule_id)
         schedule = schedule or self._create(schedule_id, arguments, work, run, step)
@@ -98,25 +131,52 @@ class MakeSchedule(StoreTool[ScheduleArguments]):
             work,
             schedule_id,
             run.sender,
-            arguments.prompt,
+            arguments.prompt or "",
             self._when(arguments, work.now),
             work.lock_session(run.session_id),
             run.address,
             unapproved_run=None if step.approved else run,
+            chat=arguments.chat,
+            group_by=arguments.group_by if arguments.webhook else None,
         )
-        for call in arguments.grants or ():
-            if step.approved and (tool := work.config.tools.get(call.tool)):
-                exact = ToolCall(step.call.id, call.tool, call.arguments or {})
-                granted = Step(exact, tool.identity, basis=step.basis, pins=step.pins)
-                grants.give(work, run, granted, step.approved, schedule_id=schedule.id)
+        _give_grants(schedule, arguments, work, run, step)
         if schedule.secret and run.address:
             operations.send_secret(work, schedule, run.sender)
         return schedule
 
+    def _change(
+        self, schedule_id: str, arguments: ScheduleArguments, work: UnitOfWork, run: Run, step: Step
+    ) -> str:
+        if not (changes := _changes(arguments)):
+            editing.run_now(work, run.sender, schedule_id, digest(run.id, step.call.id))
+            return "Its run is queued, and will answer by itself. Do not do its task here."
+        unapproved_run = None if step.approved else run
+        schedule = editing.edit(work, run.sender, schedule_id, changes, unapproved_run)
+        _give_grants(schedule, arguments, work, run, step)
+        summary = timing.describe(self._calendar, schedule.timing, work.now)
+        count = work.tx.grants.count(person_id=schedule.creator_id, schedule_id=schedule.id)
+        return f"Changed {schedule.id}. It is {schedule.status}, with {count} grants. {summary}."
+
     def _when(self, arguments: ScheduleArguments, now: float) -> When:
-        return timing.parse(
-            self._calendar, now, **arguments.model_dump(exclude={"prompt", "grants"})
-        )
+        fields = arguments.model_dump(include={*editing.TIMES, "timezone"})
+        return timing.parse(self._calendar, now, **fields)
+
+
+def _changes(arguments: ScheduleArguments) -> Json:
+    """Return the new values. Blank ones are ignored, since some models fill in every field."""
+    given = arguments.model_dump(exclude={"id", "grants"})
+    return {name: value for name, value in given.items() if value}
+
+
+def _give_grants(
+    schedule: Schedule, arguments: ScheduleArguments, work: UnitOfWork, run: Run, step: Step
+) -> None:
+    for call in arguments.grants or ():
+        if step.approved and (tool := work.config.tools.get(call.tool)):
+            exact = ToolCall(step.call.id, call.tool, call.arguments or {})
+            granted = Step(exact, tool.identity, basis=step.basis, pins=step.pins)
+            as_creator = replace(run, sender=schedule.creator, sender_id=schedule.creator_id)
+            grants.give(work, as_creator, granted, step.approved, schedule_id=schedule.id)
 
 
 class ListSchedules(StoreTool[Arguments]):
@@ -125,7 +185,7 @@ class ListSchedules(StoreTool[Arguments]):
 
     def apply(self, arguments: Arguments, work: UnitOfWork, run: Run, step: Step) -> str:
         lines = operations.listing(work.tx, run.sender, run.address, LISTED_CHARACTERS)
-        return "\n".join(lines) or "There are none."
+        return "\n".join([*lines, HOW_TO_CHANGE]) if lines else "There are none."
 
 
 class CancelSchedule(StoreTool[CancelArguments]):

@@ -8,26 +8,24 @@ from pydantic import Field
 from quart import request
 from werkzeug.exceptions import Unauthorized
 
-from sayso.runtime.approvals.guard import Asker
 from sayso.runtime.core.errors import Forbidden
-from sayso.runtime.core.i18n import Text
+from sayso.runtime.core.records import Delivery as StoredDelivery
 from sayso.runtime.core.records import Occurrence, Schedule, Session
 from sayso.runtime.core.values import FIRST_AGENT, Json, Person, iso_time
-from sayso.runtime.ports.tool import CallInfo
 from sayso.runtime.queries import listings, lookup
 from sayso.runtime.runs import sessions
-from sayso.runtime.schedules import operations, timing, tools, webhooks
+from sayso.runtime.schedules import editing, operations, timing, webhooks
 from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web.auth import public, read_as_caller, write_as_caller
 from sayso.web.http import Body, Bytes, Envelope, engine, envelope
-from sayso.web.pagination import After, Limit
+from sayso.web.pagination import After, AfterNumber, Limit
 from sayso.web.router import Routes
 from sayso.web.schemas import Schema, Timestamp
 
 routes = Routes("schedules")
 SCHEDULES = "/api/v1/schedules"
 ONE = f"{SCHEDULES}/<schedule_id>"
-PAGE = 200
+PAGE, DELIVERIES_PAGE = 200, 50
 
 
 class NewSchedule(Body):
@@ -37,8 +35,20 @@ class NewSchedule(Body):
     in_seconds: float | None = None
     webhook: bool | None = None
     timezone: str | None = None
+    chat: str | None = Field(None, description="The chat to deliver to, as CHANNEL:CHAT_ID.")
+    group_by: str | None = Field(None, description="The JSON field that groups deliveries.")
     session_id: str | None = None
     agent_id: int | None = Field(None, ge=1, le=2**31 - 1)
+
+
+class ScheduleChanges(Body):
+    prompt: str | None = None
+    cron: str | None = None
+    at: str | None = None
+    in_seconds: float | None = None
+    timezone: str | None = None
+    chat: str | None = None
+    group_by: str | None = Field(None, description="An empty string ends the grouping.")
 
 
 class ScheduleSummary(Schema):
@@ -56,6 +66,8 @@ class ScheduleSummary(Schema):
     agent_id: int
     session_id: str
     chat: str | None
+    named_chat: str | None
+    group_by: str | None
     last_run_id: str | None
 
 
@@ -86,6 +98,17 @@ class Delivery(Schema):
     run_id: str | None
 
 
+class PastDelivery(Schema):
+    delivery_id: int
+    received_at: Timestamp
+    headline: str
+    body: str
+    resolved: bool
+    folded: bool = Field(description="Whether it joined a run that another delivery started.")
+    run_id: str | None
+    session_id: str | None
+
+
 @routes.get(SCHEDULES)
 async def list_schedules(after: After = "", limit: Limit = PAGE) -> Envelope[list[ScheduleSummary]]:
     """List the schedules that the caller may see, by id."""
@@ -100,24 +123,19 @@ async def create_schedule(body: NewSchedule) -> Envelope[ScheduleDetail]:
 
     def create(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
         session = _session_for(work, by, body)
-        asker = Asker(by, session.agent_id, sessions.agent(work, by, session.agent_id).name)
-        # A person's own request needs nobody's approval, unless a rule says otherwise.
-        if tool := work.config.tools.get(tools.NAME):
-            verdict = engine().guard.judge(tool.spec, CallInfo(arguments), asker)
-            if verdict.action == "deny":
-                raise Forbidden(
-                    Text("Guard rule {number} forbids this schedule.", number=verdict.rule)
-                )
-            if verdict.action == "ask" and verdict.rule:
-                raise Forbidden(
-                    Text(
-                        "Guard rule {number} wants it approved. Ask the agent for it.",
-                        number=verdict.rule,
-                    )
-                )
-        fields = {name: value for name, value in arguments.items() if name != "prompt"}
-        when = timing.parse(work.config.calendar, work.now, **fields)
-        return operations.create(work, schedule_id, by, body.prompt, when, session)
+        work.config.check_schedule(by, sessions.agent(work, by, session.agent_id), arguments)
+        fields = body.model_dump(include={*editing.TIMES, "timezone"})
+        return operations.create(
+            work,
+            schedule_id,
+            by,
+            body.prompt,
+            timing.parse(work.config.calendar, work.now, **fields),
+            session,
+            chat=body.chat,
+            group_by=body.group_by,
+            keeps_session=bool(body.session_id),
+        )
 
     return await _change(create, os.urandom(operations.ID_LENGTH // 2).hex(), with_secret=True)
 
@@ -131,6 +149,30 @@ async def get_schedule(schedule_id: str) -> Envelope[ScheduleHistory]:
         "occurrences": [_occurrence(occurrence) for occurrence in occurrences],
     }
     return envelope(_detail(schedule) | history)
+
+
+@routes.put(ONE)
+async def edit_schedule(schedule_id: str, body: ScheduleChanges) -> Envelope[ScheduleDetail]:
+    """Change the given fields of a schedule. A new prompt, time or chat ends its grants."""
+    changes = body.model_dump(exclude_none=True)
+    return envelope(_detail(await write_as_caller(editing.edit_as_person, schedule_id, changes)))
+
+
+@routes.post(f"{ONE}/run")
+async def run_schedule(schedule_id: str) -> Envelope[Delivery]:
+    """Run a schedule now. A webhook gets a test delivery."""
+    return envelope({"runId": await write_as_caller(editing.run_now, schedule_id)})
+
+
+@routes.get(f"{ONE}/deliveries")
+async def list_deliveries(
+    schedule_id: str,
+    after: AfterNumber = 0,
+    limit: Limit = DELIVERIES_PAGE,
+) -> Envelope[list[PastDelivery]]:
+    """List a webhook's deliveries of the last week, oldest first, after a `deliveryId`."""
+    found = await read_as_caller(lookup.deliveries, schedule_id, after, limit)
+    return envelope([_delivery(delivery) for delivery in found])
 
 
 @routes.post(f"{ONE}/pause")
@@ -161,7 +203,7 @@ async def delete_schedule(schedule_id: str) -> Envelope[None]:
 @routes.post(f"{operations.HOOKS}/<schedule_id>")
 @public
 async def take_delivery(schedule_id: str, body: Bytes) -> Envelope[Delivery]:
-    """Start a webhook's run. A signature made with its secret takes the place of a token."""
+    """Store a delivery. It needs the webhook's secret as its bearer token, or a signature."""
     data = await body.read(webhooks.MAX_BODY_BYTES)
     headers = {name.lower(): value for name, value in request.headers.items()}
     try:
@@ -212,6 +254,8 @@ def _view(schedule: Schedule) -> Json:
         "agentId": schedule.agent_id,
         "sessionId": schedule.session_id,
         "chat": schedule.address and schedule.address.key,
+        "namedChat": schedule.chat_name,
+        "groupBy": schedule.group_by,
         "lastRunId": schedule.last_run_id,
     }
 
@@ -230,4 +274,17 @@ def _occurrence(occurrence: Occurrence) -> Json:
         "missed": occurrence.missed,
         "runId": occurrence.run_id,
         "problem": occurrence.problem,
+    }
+
+
+def _delivery(delivery: StoredDelivery) -> Json:
+    return {
+        "deliveryId": delivery.id,
+        "receivedAt": iso_time(delivery.created_at),
+        "headline": delivery.headline,
+        "body": delivery.body,
+        "resolved": delivery.resolved,
+        "folded": delivery.role == "folded",
+        "runId": delivery.run_id,
+        "sessionId": delivery.session_id,
     }

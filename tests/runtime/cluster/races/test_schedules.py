@@ -120,11 +120,17 @@ async def test_the_same_webhook_delivery_twice_has_one_run(races):
     assert not races.collided
 
 
-async def test_two_deliveries_do_not_both_take_the_last_of_a_minute(races, monkeypatch):
-    monkeypatch.setattr(webhooks, "MAX_PER_MINUTE", 1)
+async def test_two_deliveries_do_not_both_take_the_last_run_of_a_minute(races):
+    races.limit(alert_runs_per_minute=1)
     schedule = await races.write(create(WEBHOOK))
-    outcomes = await races.run(deliver(schedule, "a"), deliver(schedule, "b"))
-    assert kinds(*outcomes) == (None, OverLimit)
+    await races.run(deliver(schedule, "a"), deliver(schedule, "b"))
+    assert sorted(each.role for each in await races.find("deliveries")) == ["run", "storm"]
+
+
+async def test_the_same_unsigned_body_twice_has_one_run(races):
+    schedule = await races.write(create(WEBHOOK))
+    first, second = await races.run(deliver(schedule, None), deliver(schedule, None))
+    assert first == second and len(await races.find("deliveries")) == 1
 
 
 async def test_two_refused_deliveries_are_reported_once(races):
