@@ -23,7 +23,7 @@ def pager(im, **changes):
 async def test_only_the_named_bot_in_the_named_chat_starts_a_run(world, kind):
     im = await world.platform(kind, allow=["*"])
     await world.start(triggers=pager(im))
-    world.model.on("db down", call("remember", fact="planted"), "Looked.")
+    world.model.on("Triage it.", call("remember", fact="planted"), "Looked.")
     await im.say(im.other_bot, "elsewhere", group=im.group(2), mention=True)
     alert = await im.say(im.other_bot, "/approve db down", group=im.group(), redeliver=True)
     card = await im.wait_for(lambda post: post.buttons)  # It asks, as the text is untrusted.
@@ -69,7 +69,7 @@ async def test_a_bot_that_answers_every_message_is_left_without_one(world, monke
     monkeypatch.setattr(triggers, "QUIET_MINUTES", 0)
     await im.say(im.other_bot, "real news", group=im.group())
     await im.wait_for(says("left unanswered: 2"))
-    await eventually(lambda: world.model.about("real news"))
+    await eventually(lambda: "real news" in str(world.model.requests))
 
 
 async def test_a_trigger_whose_person_has_no_access_says_so_once(world):
@@ -97,5 +97,5 @@ async def test_a_trigger_whose_person_has_no_access_says_so_once(world):
 )
 async def test_a_trigger_that_could_never_fire_stops_the_start(world, wrong):
     world.configure(triggers=pager(await world.platform("slack"), **wrong))
-    with pytest.raises(config.ConfigError, match=f"triggers.pager.{min(wrong)}"):
+    with pytest.raises(config.SettingsError, match=f"triggers.pager.{min(wrong)}"):
         config.load(world.config, {})

@@ -27,6 +27,7 @@ class Alertmanager(Server):
         receiver = {
             "url": self._url,
             "send_resolved": True,
+            "max_alerts": 100,
             "http_config": {"authorization": {"credentials_file": str(self.folder / "secret")}},
         }
         route = {"receiver": "sayso", "group_by": ["alertname"]}

@@ -1,6 +1,7 @@
 """A webhook as an alerting system uses it, and where its alerts appear in a chat."""
 
 SCHEDULES = "/api/v1/schedules"
+PROMPT = "Triage this."
 
 
 def notification(name, status="firing", summary="It is down", **labels):
@@ -23,7 +24,7 @@ class Hook:
         self.path, self.url = schedule["webhookPath"], api.url + schedule["webhookPath"]
 
     @classmethod
-    async def create(cls, api, prompt="Triage this.", **fields):
+    async def create(cls, api, prompt=PROMPT, **fields):
         body = {"prompt": prompt, "webhook": True} | fields
         return cls(api, await api.data("POST", SCHEDULES, body))
 

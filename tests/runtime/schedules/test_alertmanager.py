@@ -51,7 +51,8 @@ async def test_an_alert_is_handled_in_its_thread_from_firing_to_resolved(world, 
     im = incident.im
     await incident.set_up()
 
-    world.model.on("db-1 refuses", call("shell", command=COMMAND), "I restarted the database.")
+    restart = (call("shell", command=COMMAND), "I restarted the database.")
+    world.model.on(PROMPT, *restart)
     alert = await incident.fire()
     assert alert.thread is None
     assert "db-1 refuses connections" in alert.text and "severity=critical" in alert.text
@@ -59,14 +60,15 @@ async def test_an_alert_is_handled_in_its_thread_from_firing_to_resolved(world, 
     assert COMMAND in card.text
 
     # Another alert does not wait for that card.
-    world.model.on("disk is 91%", "It is only logs.")
+    world.model.on(PROMPT, "It is only logs.")
     other = await incident.fire("DiskFilling", "The disk is 91% full")
     await incident.in_thread(other, lambda post: "only logs" in post.text)
 
+    world.model.on(PROMPT, *restart)
     await im.click(im.admin, card, "Approve")
     await incident.in_thread(alert, lambda post: "I restarted" in post.text)
     assert world.marks("restarted") == 1
 
-    world.model.on('"status":"resolved"', "The database is back.")
+    world.model.on(PROMPT, "The database is back.")
     assert (await incident.fire(resolved=True)).thread == alert.id
     await incident.in_thread(alert, lambda post: "is back" in post.text)

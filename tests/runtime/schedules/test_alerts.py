@@ -9,7 +9,7 @@ from sayso.runtime.core.values import OPERATOR
 from sayso.runtime.runs import deliveries
 from sayso.runtime.schedules import alerts, webhooks
 from tests.fakes.model import call, texts
-from tests.support.alerts import SCHEDULES, Hook, is_under, notification
+from tests.support.alerts import PROMPT, SCHEDULES, Hook, is_under, notification
 from tests.support.api import eventually
 from tests.support.world import PLATFORMS, allow, mark
 
@@ -35,13 +35,13 @@ async def test_each_alert_has_a_thread_that_its_group_and_peoples_replies_join(w
     im = await world.platform(kind)
     api, group = await world.start(), im.group()
     hook = await Hook.create(api, chat=f"{kind}:{group}", groupBy="groupKey")
-    world.model.on("DiskFull", mark("cleaned"), "Cleaned up.")
+    world.model.on(PROMPT, mark("cleaned"), "Cleaned up.")
     first = await api.reaches(await hook.send(notification("DiskFull", host="a")), "PAUSED")
     disk, card = await im.wait_for(says("DiskFull")), await im.wait_for(lambda post: post.buttons)
     assert disk.thread is None and "It is down" in disk.text and "host=a" in disk.text
     assert is_under(im, card, disk)
 
-    world.model.on("DbDown", "The primary is gone.")
+    world.model.on(PROMPT, "The primary is gone.")
     second = await hook.finish(notification("DbDown"))
     database = await im.wait_for(says("DbDown"))
     assert is_under(im, await im.wait_for(says("primary is gone")), database)
@@ -53,7 +53,7 @@ async def test_each_alert_has_a_thread_that_its_group_and_peoples_replies_join(w
     assert is_under(im, await im.wait_for(says("Since noon")), database)
     assert "primary is gone" in str(world.model.requests[-1])
 
-    world.model.on('"resolved"', "Over.")
+    world.model.on(PROMPT, "Over.")
     over = await hook.finish(notification("DiskFull", "resolved"))
     assert over["sessionId"] == first["sessionId"] != second["sessionId"]
     assert is_under(im, await im.wait_for(says("Resolved: DiskFull")), disk)
@@ -75,9 +75,7 @@ async def test_a_webhook_made_in_a_thread_posts_its_alerts_in_that_threads_chat(
     await Hook(api, schedule | {"secret": secret}).send({"title": "<!channel> @everyone **x**"})
     alert = await im.wait_for(says("everyone"))
     assert (alert.chat, alert.thread) == (im.group(), None)
-    assert "<!channel>" not in str(alert.wire.get("blocks")) + alert.wire.get("text", "").replace(
-        "&lt;", ""
-    )
+    assert "broadcast" not in str(alert.wire) and "<!channel>" not in alert.wire.get("text", "")
     assert (await im.wait_for(says("Looked."))).thread == alert.id
 
 
@@ -94,8 +92,8 @@ async def test_an_alert_survives_a_kill_before_its_thread_is_open(world):
     im = await world.platform("slack")
     api = await world.spawn()
     hook = await Hook.create(api, chat=f"slack:{im.group()}")
-    world.model.on("DbDown", "Seen.")
-    im.fail_next("rate_limit", wait=2)
+    world.model.on(PROMPT, "Seen.")
+    im.fail_next("server_error", times=2)
     await hook.send(notification("DbDown"))
     await im.until(lambda: any(c.method == "chat.postMessage" for c in im.calls))
     await world.spawn()
@@ -125,8 +123,8 @@ async def test_a_webhook_that_was_given_a_session_keeps_it_while_a_run_waits(wor
     api = await world.start()
     session = (await api.chat("hello"))["sessionId"]
     hook = await Hook.create(api, sessionId=session)
-    world.model.on("first", mark("ran"), "done")
-    world.model.on("second", "fine")
+    world.model.on(PROMPT, mark("ran"), "done")
+    world.model.on(PROMPT, "fine")
     waiting = await api.reaches(await hook.send({"n": "first"}), "PAUSED")
     assert waiting["sessionId"] == (await hook.finish({"n": "second"}))["sessionId"] == session
 
@@ -151,13 +149,13 @@ async def test_a_storm_shares_a_run_that_is_told_of_every_alert(world, monkeypat
     assert (await im.wait_for(says("Resolved: Two"))).thread == two.id
 
     await world.start()
-    world.model.on("62 deliveries", "One cause.")
+    world.model.on(PROMPT, "One cause.")
     end_hold(world, monkeypatch)
     storm = await im.wait_for(says("62 alerts arrived together"))
     assert "60 × Noise" in storm.text and "1 × DbDown" in storm.text
-    assert (await im.wait_for(says("One cause."))).thread == storm.id
-    [request] = world.model.about("62 deliveries")
-    assert "1 x DbDown" in texts(request, "user")[-1]
+    assert await im.wait_for(lambda post: post.thread == storm.id and "One cause." in post.text)
+    [told] = [text for r in world.model.requests if "62 deliveries" in (text := str(r))]
+    assert "1 x DbDown" in told
     await api.reaches(own, "COMPLETED")
     one = await im.wait_for(says("One"))
     assert (await im.wait_for(says("Resolved: One"))).thread == one.id

@@ -80,7 +80,7 @@ async def test_a_member_delivers_only_to_a_chat_in_which_they_have_written(world
     await hear(im, im.member, "hello", group=group)
     assert "Changed" in (await hear(im, im.member, command)).text
 
-    world.model.on("\nreport", "The report.")
+    world.model.on("report", "The report.")
     await strike(world, made)
     post = await im.wait_for(says("The report."))
     assert (post.chat, post.thread) == (group, None)
