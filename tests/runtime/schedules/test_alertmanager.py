@@ -49,7 +49,8 @@ async def incident(world):
 
 async def test_an_alert_is_handled_in_its_thread_from_firing_to_resolved(world, incident):
     im = incident.im
-    await incident.set_up()
+    rule = {"tool": "shell", "action": "ask", "approvers": [f"slack:{im.member}"]}
+    await incident.set_up(guard=[rule])
 
     restart = (call("shell", command=COMMAND), "I restarted the database.")
     world.model.on(PROMPT, *restart)
@@ -65,7 +66,7 @@ async def test_an_alert_is_handled_in_its_thread_from_firing_to_resolved(world, 
     await incident.in_thread(other, lambda post: "only logs" in post.text)
 
     world.model.on(PROMPT, *restart)
-    await im.click(im.admin, card, "Approve")
+    await im.click(im.member, card, "Approve")
     await incident.in_thread(alert, lambda post: "I restarted" in post.text)
     assert world.marks("restarted") == 1
 

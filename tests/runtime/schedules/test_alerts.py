@@ -124,8 +124,8 @@ async def test_a_webhook_that_was_given_a_session_keeps_it_while_a_run_waits(wor
     session = (await api.chat("hello"))["sessionId"]
     hook = await Hook.create(api, sessionId=session)
     world.model.on(PROMPT, mark("ran"), "done")
-    world.model.on(PROMPT, "fine")
     waiting = await api.reaches(await hook.send({"n": "first"}), "PAUSED")
+    world.model.on(PROMPT, "fine")
     assert waiting["sessionId"] == (await hook.finish({"n": "second"}))["sessionId"] == session
 
 
