@@ -76,14 +76,13 @@ def _edit_schedule(work: UnitOfWork, command: Command) -> str:
     shorthands = {("chat", "here"): f"{address.channel}:{address.chat}", ("group_by", "none"): ""}
     value = shorthands.get((field, words[3].lower()), words[3])
     before = operations.get(work.tx, command.sender, words[1])
-    own_grants = {"person_id": before.creator_id, "schedule_id": before.id}
-    had_grants = work.tx.grants.count(**own_grants)
+    had_grants = operations.count_grants(work.tx, before)
     schedule = editing.edit_as_person(work, command.sender, before.id, {field: value})
     echo = timing.describe(work.config.calendar, schedule.timing, work.now)
     answer = tr("Changed. {when}.", when=cards.escape(translate(echo)))
     if schedule.status == "paused":
         answer = tr("Changed. It is still paused.")
-    if had_grants and not work.tx.grants.count(**own_grants):
+    if had_grants and not operations.count_grants(work.tx, schedule):
         answer += tr(" Its grants have ended, so those calls will ask again.")
     return answer
 

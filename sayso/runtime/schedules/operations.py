@@ -218,6 +218,10 @@ def renew_secret(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
     return change(work, schedule, secret=_new_secret(work), problem=None)
 
 
+def count_grants(tx: Tx, schedule: Schedule) -> int:
+    return tx.grants.count(person_id=schedule.creator_id, schedule_id=schedule.id)
+
+
 def secret(cipher: Cipher, schedule: Schedule) -> str | None:
     return schedule.secret and cipher.decrypt(schedule.secret)
 

@@ -154,7 +154,7 @@ class MakeSchedule(StoreTool[ScheduleArguments]):
         schedule = editing.edit(work, run.sender, schedule_id, changes, unapproved_run)
         _give_grants(schedule, arguments, work, run, step)
         summary = timing.describe(self._calendar, schedule.timing, work.now)
-        count = work.tx.grants.count(person_id=schedule.creator_id, schedule_id=schedule.id)
+        count = operations.count_grants(work.tx, schedule)
         return f"Changed {schedule.id}. It is {schedule.status}, with {count} grants. {summary}."
 
     def _when(self, arguments: ScheduleArguments, now: float) -> When:

@@ -6,7 +6,6 @@ import pytest
 
 from sayso.runtime.admin import clock_jumps, retention
 from sayso.runtime.audit import chain
-from sayso.runtime.schedules import webhooks
 from tests.support.api import eventually
 from tests.support.stored import SCHEDULES, deliver, set_clock
 from tests.support.world import mark
@@ -35,8 +34,7 @@ def quick_looks(monkeypatch):
 
 
 async def test_what_was_planned_or_stamped_meanwhile_comes_back(world, monkeypatch):
-    monkeypatch.setattr(webhooks, "MAX_PER_MINUTE", 1)
-    api = await world.start()
+    api = await world.start(limits={"alert_runs_per_minute": 1})
     await api.data("POST", SCHEDULES, {"prompt": "tick", "cron": "0 * * * *"})
     hook = await api.data("POST", SCHEDULES, {"prompt": "hook", "webhook": True})
     await move_clock(world, monkeypatch, 0)
@@ -56,6 +54,7 @@ async def test_what_was_planned_or_stamped_meanwhile_comes_back(world, monkeypat
     assert now < remind_at < expires_at <= now + DAY
     assert world.rows(f"SELECT 1 FROM sessions WHERE active_at > {now} OR created_at > {now}") == []
     assert (await deliver(api, hook, b"2"))["code"] == 200
+    assert world.rows("SELECT role FROM deliveries WHERE body = '2'") == [("run",)]
     await api.chat("last", waiting)
     ordered = (
         f"SELECT content FROM runs WHERE session_id = '{waiting['sessionId']}' ORDER BY created_at"
