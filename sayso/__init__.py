@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from sayso.datadir import CannotStart
     from sayso.runtime.core.diagnostics import Finding
     from sayso.runtime.core.errors import Refused, StoreUnavailable
-    from sayso.runtime.core.values import Address, Button, File
+    from sayso.runtime.core.values import Address, Button, File, Mention
     from sayso.runtime.ports.tool import Result, ToolContext, ToolError
 
 __all__ = [  # noqa: RUF022
@@ -46,7 +46,7 @@ __all__ = [  # noqa: RUF022
     "tool", "secret", "Result", "ToolContext", "ToolError",
     # To add a channel.
     "Channel", "ChannelOptions", "Abilities", "Receiver", "Finding",
-    "Incoming", "Click", "Quote", "attachment", "Address", "Part", "Button", "File",
+    "Incoming", "Click", "Quote", "attachment", "Address", "Part", "Button", "File", "Mention",
     "ChannelError", "MarkupRefused", "MessageGone", "Misconfigured", "RateLimited", "Undeliverable",
     "Moved", "Unreachable",
 ]  # fmt: skip
@@ -64,7 +64,7 @@ _EXPORTS_BY_MODULE = {
     "runtime.core.errors": "Refused StoreUnavailable",
     "runtime.core.diagnostics": "Finding",
     "runtime.ports.tool": "Result ToolContext ToolError",
-    "runtime.core.values": "Address Button File",
+    "runtime.core.values": "Address Button File Mention",
 }
 
 if not TYPE_CHECKING:  # If type checkers saw `__getattr__`, they would accept any mistyped name.

@@ -22,13 +22,13 @@ from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.limits import Limits
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.engine import Engine
-from sayso.runtime.people.identity import People, Roster
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.unit_of_work import Configuration
 from sayso.web.listener import HttpServer, Port
 from sayso.wiring import backends, channels, mcp, models, services
 from sayso.wiring.guard import agent_references, guard, warn_of_unknown_agents
 from sayso.wiring.instructions import instructions_reader
+from sayso.wiring.people import people
 from sayso.wiring.shell import connect_shell
 from sayso.wiring.tools import toolbox
 from sayso.wiring.workspaces import build_workspaces, snapshots_of
@@ -132,10 +132,6 @@ async def _open_engine(
     tools = toolbox(settings, program_tools)
     knowledge = services.knowledge_service(settings, backend.store, backend.node, tools)
     rules = guard(settings, tools)
-    rosters = {
-        name: Roster(frozenset(channel.admins), frozenset(channel.allow), channel.offered_agents)
-        for name, channel in settings.channels.items()
-    }
     workspaces = build_workspaces(settings)
     async with models.open_models(settings, tools, say) as router:
         say(f"Data: {settings.data_dir}")
@@ -147,7 +143,7 @@ async def _open_engine(
             ),
             secrets=secrets,
             cipher=datadir.cipher(settings),
-            people=People(rosters),
+            people=people(settings),
             workspaces=workspaces,
             snapshots=snapshots_of(tools),
             models=router,

@@ -6,13 +6,14 @@ catches its SDK's exceptions, and raises the errors below instead.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from sayso.channels.markup import Part
+from sayso.runtime.approvals.cards import escape
 from sayso.runtime.core.diagnostics import Finding
-from sayso.runtime.core.values import Address, Button, File, Json
+from sayso.runtime.core.values import Address, Button, File, Json, Mention
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +92,8 @@ class Abilities:
     # The line that answers a click is shown as a message, and not as a notice that fades. It is
     # then left out where the chat already shows the outcome.
     answers_clicks_with_messages: bool = False
+    # `render_with_mentions` notifies people. Otherwise approvers get a direct message.
+    mentions: bool = False
 
 
 class Receiver(Protocol):
@@ -196,11 +199,17 @@ class Channel(ABC):
     def render(self, markdown: str) -> list[Part]:
         """Split Markdown into messages that fit the platform's limit. Blank text gives none."""
 
+    def render_with_mentions(self, markdown: str, mentions: Sequence[Mention]) -> list[Part]:
+        """Like `render`, but turn the texts of these mentions into real ones."""
+        for mention in mentions:
+            markdown = markdown.replace(mention.text, escape(mention.label))
+        return self.render(markdown)
+
     @abstractmethod
     async def send(
         self, address: Address, part: Part, buttons: Sequence[Button], *, key: str, doubtful: bool
     ) -> str:
-        """Post a message that pings nobody and previews no link, and return its id.
+        """Post a message that pings only `part.mentions` and previews no link. Return its id.
 
         `key` is the same for each try at the same message. `doubtful` says that an earlier try may
         have arrived, perhaps with other content. If the platform can find that earlier message,
@@ -243,6 +252,21 @@ class Channel(ABC):
 
     @abstractmethod
     async def delete(self, address: Address, message_id: str) -> None: ...
+
+    async def link_to(self, address: Address) -> str | None:
+        """Return a web address that opens a group chat or a thread, if the platform has one."""
+        return None
+
+    async def group_members(self, group: str) -> Collection[str] | None:
+        """Return the ids of the users in one of the platform's groups.
+
+        Return None if the group exists but cannot be listed. `is_in_group` is then asked about each
+        person. Raise `Undeliverable` if there is no such group, or if the bot may not read it.
+        """
+        raise Undeliverable("this channel has no groups")
+
+    async def is_in_group(self, group: str, user: str) -> bool:
+        return user in (await self.group_members(group) or ())
 
     async def typing(self, address: Address, message_id: str, *, on: bool) -> None:
         """Show or remove a typing indicator for the person's message with this id."""
@@ -302,6 +326,14 @@ class Channel(ABC):
         Unless `alone` is true, a gateway may be using this bot, and must not be disturbed.
         """
         yield Finding("ok", "This type of channel has no checks of its own.")
+
+    async def check_group(self, group: str) -> Finding:
+        """Check for `sayso doctor` that one of the platform's groups can be looked up."""
+        try:
+            count = len(await self.group_members(group) or ())
+        except Undeliverable as error:
+            return Finding("problem", f"The group {group} cannot be looked up: {error}.")
+        return Finding("ok" if count else "warning", f"People in the group {group}: {count}.")
 
     @abstractmethod
     async def close(self) -> None: ...

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from sayso.channels import dead_letters, files
+from sayso.channels.caches import BoundedCache
 from sayso.channels.inbound.handler import InboundHandler
 from sayso.channels.inbound.sequencer import DEFERRED_POLL_SECONDS
 from sayso.channels.outbound.worker import OutboxWorker
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 FIRST_BACKOFF, MAX_BACKOFF = 0.25, 120  # Discord resets a token after 1000 logins in a day.
 MAX_STORE_BACKOFF = 5  # While the store is unavailable.
 WIND_DOWN_SECONDS = 5
+LINK_SECONDS = 5
 STABLE_SECONDS = 60  # A connection that lasts this long resets the backoff.
 MISCONFIGURED_SECONDS = 300
 
@@ -50,6 +52,7 @@ class ChannelRunner:
         self.inbound = InboundHandler(engine, channel, agent, other_agents, overhear)
         self._outbox_worker = OutboxWorker(engine, channel, self._connected)
         self._engine = engine
+        self._links: BoundedCache[str | None] = BoundedCache()  # By address key.
         self.on_start: Callable[[], None] | None = None
 
     # As a `ManagedChannel`
@@ -60,6 +63,23 @@ class ChannelRunner:
         return (
             self._problem or trouble or self._outbox_worker.problem or self.inbound.catch_up.problem
         )
+
+    @property
+    def can_mention(self) -> bool:
+        return self.channel.abilities.mentions
+
+    @property
+    def group_problems(self) -> Mapping[str, str]:
+        return self.inbound.group_lookup.problems
+
+    async def link_to(self, address: Address) -> str | None:
+        if address.key not in self._links:
+            try:
+                async with asyncio.timeout(LINK_SECONDS):
+                    self._links[address.key] = await self.channel.link_to(address)
+            except (ChannelError, TimeoutError) as error:  # The card is of use without it.
+                log.warning("There is no link to %s: %s", address.key, error)
+        return self._links.get(address.key)
 
     async def start(self) -> None:
         await self.stop()
@@ -81,6 +101,7 @@ class ChannelRunner:
         self._engine.node.senders.pop(self.channel.name, None)
         self._problem = "connecting"
         self._connected.clear()
+        self.inbound.group_lookup.problems.clear()
         await self._outbox_worker.drain(0)
 
     def refusal(self, headers: Mapping[str, str], body: bytes) -> str | None:
@@ -123,6 +144,7 @@ class ChannelRunner:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.inbound.sequencer.run())
                 tasks.create_task(self._catch_up())
+                tasks.create_task(self._refresh_groups())
                 await self.channel.listen(self)
                 raise ChannelError("the connection ended")
         except Exception as error:
@@ -133,6 +155,10 @@ class ChannelRunner:
     async def _catch_up(self) -> None:
         await self._connected.wait()
         await self.inbound.catch_up.run(self.inbound.message, self)
+
+    async def _refresh_groups(self) -> None:
+        await self._connected.wait()
+        await self.inbound.group_lookup.run()
 
     def _report_disconnect(self, error: Exception) -> None:
         self._connected.clear()

@@ -11,9 +11,9 @@ from sayso.config import Settings
 from sayso.runtime.admin.agents import FIRST_NAME
 from sayso.runtime.approvals.guard import Asker, Rule, Verdict, with_single_rights
 from sayso.runtime.core.errors import Invalid, NotFound
-from sayso.runtime.core.records import Agent
+from sayso.runtime.core.records import Agent, Names
 from sayso.runtime.core.safe_text import reveal_hidden
-from sayso.runtime.core.values import FIRST_AGENT, WEB, Json, Person
+from sayso.runtime.core.values import FIRST_AGENT, GROUP, WEB, Json, Person, as_written
 from sayso.runtime.core.workspaces import WorkArea
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolContext, ToolError, ToolSpec
 from sayso.wiring import mcp
@@ -51,7 +51,7 @@ def explain(
         raise NotFound(f"There is no tool called {name!r}. There is: {', '.join(tools)}.")
     verdict = rules.judge(spec, call, asker, in_copy=area.kind == "copy")
     yield f"{_ACTIONS[verdict.action]}. {verdict.reason}."
-    yield from _policy(verdict, channel, can_grant=call.applies is None)
+    yield from _policy(settings, verdict, channel, can_grant=call.applies is None)
     if call.contained:
         yield "The call is contained, provided that a checkpoint of the workspace can be taken."
     arguments = _json_text(call.arguments)
@@ -99,7 +99,9 @@ def _finding(rule: Rule, call: CallInfo, asker: Asker, *, decides: bool) -> str:
     return _NO_MATCH
 
 
-def _policy(verdict: Verdict, channel: str, *, can_grant: bool) -> Iterator[str]:
+def _policy(
+    settings: Settings, verdict: Verdict, channel: str, *, can_grant: bool
+) -> Iterator[str]:
     """Yield the lines that say who must approve the call, if it needs approval."""
     if verdict.action != "ask":
         return
@@ -108,12 +110,27 @@ def _policy(verdict: Verdict, channel: str, *, can_grant: bool) -> Iterator[str]
     if channel != WEB:
         admins = f"the admins of {channel}, and {admins}"
     self_vote = "The requester may vote" if policy.self_approval else "The requester may not vote"
-    approvers = ", ".join(policy.approvers) or admins
+    approvers = _people(policy.lists) or admins
     yield f"{policy.quorum} must approve, out of: {approvers}. {self_vote}."
+    if later := policy.escalation:
+        yield f"After {_duration(later.after)}, these may decide too: {_people(later.lists)}."
+    for name, members in settings.groups.items():
+        if GROUP + name in policy.names:
+            yield f"{GROUP}{name} is {', '.join(members)}."
+    if policy.remind:
+        yield f"Those who have not voted are reminded after {_duration(policy.remind)}."
     if policy.notify:
         yield f"The card also goes to {policy.notify.channel}:{policy.notify.chat}."
     if policy.quorum == 1 and can_grant:
         yield "A grant for this exact call would let it run unasked: see `sayso grants list`."
+
+
+def _people(lists: tuple[Names, ...]) -> str:
+    return ", if also among ".join(", ".join(map(as_written, names)) for names in lists)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:g}s" if seconds % 60 else f"{seconds / 60:g}m"
 
 
 def _describe_call(

@@ -18,7 +18,7 @@ from sayso.config.fields import (
     split_table,
 )
 from sayso.config.registry import BuiltInOptions, ChannelOptions, ChannelSpec
-from sayso.runtime.core.values import FIRST_AGENT
+from sayso.runtime.core.values import FIRST_AGENT, GROUP
 
 
 class ChannelSettings(Table):
@@ -59,8 +59,14 @@ class ChannelSettings(Table):
             raise ValueError('admins cannot be "*". List their ids; /whoami shows them')
         for key, users in (("admins", self.admins), ("allow", self.allow)):
             for user in users:
-                self.check_user_id(key, user)
+                if not (user.startswith(GROUP) or self.is_group_id(user)):
+                    self.check_user_id(key, user)
         return self
+
+    def is_group_id(self, name: str) -> bool:
+        """Whether this is the id of one of the platform's own groups."""
+        pattern = self._spec.group_id_pattern
+        return bool(pattern and re.fullmatch(pattern, name))
 
     def check_user_id(self, key: str, user: str) -> None:
         """Refuse a handle such as @ann, or several ids in one string, which would match nobody."""

@@ -77,6 +77,7 @@ class ChannelSpec:
     # them starts a channel without any settings file.
     variables: Mapping[str, str] = field(default_factory=dict)
     user_id_pattern: str = "(?s).*"
+    group_id_pattern: str | None = None  # For a platform that has groups of its own.
     setup_guides: tuple[Path, ...] = ()  # Text files that `sayso init` prints before it asks.
     rank: int = 100  # Lower ranks are listed first.
     module: str | None = None  # The module that `create` imports, if importing it is slow.

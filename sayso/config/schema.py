@@ -30,13 +30,14 @@ from sayso.config.fields import (
     Zone,
     secrets_in,
 )
+from sayso.config.groups import check_approver, check_groups, count_people
 from sayso.config.mcp import McpServer, check_names
 from sayso.config.models import ModelSettings, Money
 from sayso.config.services import Knowledge, Telemetry, Voice, Web
 from sayso.config.shell import Shell
 from sayso.config.workspaces import Workspace
 from sayso.runtime.core.limits import Limits
-from sayso.runtime.core.values import WEB
+from sayso.runtime.core.values import ASKER, WEB
 from sayso.runtime.core.workspaces import DEFAULT_MAX_BYTES
 
 _DEFAULTS = Limits()
@@ -83,6 +84,11 @@ class Approvals(Table):
     timeout: Duration = _DEFAULTS.approval_timeout
 
 
+class Escalate(Table):
+    after: Duration
+    to: OneOrMore
+
+
 class GuardRule(Table):
     tool: Text
     action: Annotated[Literal["allow", "ask", "deny"], AnyCase]
@@ -92,6 +98,8 @@ class GuardRule(Table):
     quorum: Count = 1
     self_approval: bool = True
     notify: Text | None = None
+    remind: Duration | None = None
+    escalate: Escalate | None = None
     person: OneOrMore | None = None
     agent: OneOrMore | None = None
     channel: OneOrMore | None = None
@@ -100,10 +108,11 @@ class GuardRule(Table):
     @model_validator(mode="after")
     def _check_approval_keys(self) -> Self:
         extras = self.model_fields_set & {"approvers", "quorum", "self_approval", "notify"}
+        extras |= self.model_fields_set & {"remind", "escalate"}
         if extras and self.action != "ask":
             raise ValueError(f'{min(extras)} goes only with action = "ask"')
-        if self.approvers and self.quorum > len(set(self.approvers)):
-            raise ValueError(f"quorum is {self.quorum}, more than its approvers. Lower it")
+        if ASKER in self.approvers and not self.self_approval:
+            raise ValueError(f'the approver "{ASKER}" can match nobody if self_approval is false')
         return self
 
 
@@ -154,6 +163,7 @@ class Settings(Table):
     server: Server = Server()
     models: dict[str, ModelSettings] = Field(default_factory=dict)
     channels: dict[str, ChannelSettings] = Field(default_factory=dict)
+    groups: dict[str, OneOrMore] = Field(default_factory=dict)
     approvals: Approvals = Approvals()
     guard: list[GuardRule] = Field(default_factory=list)
     shell: Shell = Shell()
@@ -183,10 +193,12 @@ class Settings(Table):
         check_names(self.mcp)
         check_credential_names(self.credentials)
         self._check_channels()
+        check_groups(self.groups, self.channels)
         if len(marked := [name for name, each in self.workspaces.items() if each.first_agent]) > 1:
             raise ValueError(f"workspaces: only one of {', '.join(marked)} can have first_agent")
         for number, rule in enumerate(self.guard, 1):
             self._check_rule(number, rule)
+            self._check_approvers(f"guard[{number}]", rule)
         return self
 
     def _check_models(self) -> None:
@@ -203,6 +215,26 @@ class Settings(Table):
                 raise ValueError(f"channels.{name}.webhook: {problem}")
             if name == WEB or not re.fullmatch(r"[\w-]{1,40}", name):
                 raise ValueError(f"channels.{name}: choose a name of letters and digits, not {WEB}")
+            if name == "group":
+                raise ValueError("channels.group: choose another name, as group:NAME is a group")
+
+    def _check_approvers(self, key: str, rule: GuardRule) -> None:
+        """Check that a rule's approvers exist, and that its deadlines come before the timeout."""
+        for name in rule.approvers:
+            if name != ASKER:
+                check_approver(f"{key}.approvers", name, self.groups, self.channels)
+        for name in rule.escalate.to if rule.escalate else ():
+            check_approver(f"{key}.escalate.to", name, self.groups, self.channels)
+        count = count_people(rule.approvers, self.groups, self.channels)
+        if count and rule.quorum > count:
+            raise ValueError(f"{key}: quorum is {rule.quorum}, more than its approvers. Lower it")
+        waits = {"remind": rule.remind, "escalate.after": rule.escalate and rule.escalate.after}
+        for name, seconds in waits.items():
+            if seconds and seconds >= self.approvals.timeout:
+                raise ValueError(
+                    f"{key}.{name}: the request would expire first. "
+                    "Shorten this, or raise [approvals] timeout"
+                )
 
     def _check_rule(self, number: int, rule: GuardRule) -> None:
         """Check that a guard rule names only channels that exist, and well-formed ids."""
@@ -212,8 +244,7 @@ class Settings(Table):
                 f"guard[{number}].channel: there is no channel {min(unknown)!r}. "
                 f"There is: {', '.join([*self.channels, WEB])}"
             )
-        references = [("approvers", person, all_channels) for person in rule.approvers]
-        references += [("person", person, all_channels) for person in rule.person or ()]
+        references = [("person", person, all_channels) for person in rule.person or ()]
         if rule.notify:
             references.append(("notify", rule.notify, set(self.channels)))
         for key, reference, channels in references:
@@ -256,6 +287,7 @@ class Settings(Table):
             exclude_defaults=True,
             include={
                 "guard": True,
+                "groups": True,
                 "approvals": True,
                 "limits": True,
                 "workspaces": True,

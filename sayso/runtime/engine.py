@@ -93,6 +93,7 @@ class Engine:
         """Prepare the store, start the channels, and resume any unfinished runs."""
         await self.write(agents.ensure_first)
         await self.write(default_model.restore)
+        await self.write(lambda work: work.people.store_groups(work.tx))
         await self.write(lambda work: grants.drop_lapsed(work, self.guard))
         await last_restore.load(self.store, self.transactions)
         await self.node.start()

@@ -83,6 +83,12 @@ class Run(Schema):
     schedule_id: str | None
 
 
+class Escalation(Schema):
+    to: list[str] = Field(description="The further people and groups who may then decide.")
+    at: Timestamp
+    happened: bool
+
+
 class Vote(Schema):
     by: str
     name: str
@@ -109,6 +115,7 @@ class Approval(Schema):
     status: DecisionStatus
     votes: list[Vote]
     approvers: list[str]
+    escalation: Escalation | None
     quorum: int
     offers: list[Scope] = Field(description="The grants that an approver can choose.")
     warnings: list[str]

@@ -9,11 +9,11 @@ from sayso.config import Settings
 from sayso.config.schema import GuardRule
 from sayso.runtime.admin.agents import AgentReference
 from sayso.runtime.approvals.guard import READ_TOOL, Guard, Rule, scope_key
-from sayso.runtime.core.records import Agent, Policy
+from sayso.runtime.core.records import Agent, Escalation, Policy
 from sayso.runtime.core.values import DEFAULT_TENANT, FIRST_AGENT, Address
 from sayso.runtime.ports.snapshots import APPLY_TOOL
 from sayso.runtime.ports.tool import Tool
-from sayso.wiring import mcp
+from sayso.wiring import mcp, people
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,8 @@ def guard(settings: Settings, tools: Mapping[str, Tool]) -> Guard:
         if (rule.tool, rule.action) == (APPLY_TOOL, "allow"):
             log.warning("guard[%d]: %s always asks, so no rule can allow it.", number, APPLY_TOOL)
     rules = [
-        Rule(r.tool, r.action, r.match, _policy(r), _scope(r), r.contained) for r in settings.guard
+        Rule(r.tool, r.action, r.match, _policy(settings, r), _scope(r), r.contained)
+        for r in settings.guard
     ]
     return Guard(rules, tools)
 
@@ -121,9 +122,17 @@ def _explain_unmatchable(rule: GuardRule, covered: list[Tool]) -> str:
     return ""
 
 
-def _policy(rule: GuardRule) -> Policy:
+def _policy(settings: Settings, rule: GuardRule) -> Policy:
     notify = None
     if rule.notify:
         channel_name, _, chat = rule.notify.partition(":")
         notify = Address(channel_name, chat)
-    return Policy(tuple(dict.fromkeys(rule.approvers)), rule.quorum, rule.self_approval, notify)
+    later = rule.escalate
+    return Policy(
+        people.ids(settings, rule.approvers),
+        rule.quorum,
+        rule.self_approval,
+        notify,
+        remind=rule.remind,
+        escalation=Escalation(later.after, people.ids(settings, later.to)) if later else None,
+    )

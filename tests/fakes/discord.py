@@ -351,7 +351,7 @@ class FakeDiscord(Platform):
         guild = {"id": GUILD, "name": "Test", "unavailable": False, "channels": channels}
         guild["threads"] = [t for t in threads if not t["thread_metadata"]["archived"]]
         role = {"id": BOT_ROLE, "name": "Sayso", "managed": True, "tags": {"bot_id": self.bot}}
-        guild["roles"] = [role]
+        guild["roles"] = [role, *self._roles()]
         await self._dispatch("GUILD_CREATE", guild)
 
     # The REST API.
@@ -361,6 +361,8 @@ class FakeDiscord(Platform):
         handlers: dict[str, Handler] = {
             "GET /users/@me": self._identify,
             "GET /users/@me/guilds": self._list_guilds,
+            "GET /guilds/{guild}/roles": self._list_roles,
+            "GET /guilds/{guild}/members/{user}": self._describe_member,
             "GET /oauth2/applications/@me": self._application,
             "GET /gateway/bot": self._locate_gateway,
             "PUT /applications/{application}/commands": self._set_commands,
@@ -451,6 +453,20 @@ class FakeDiscord(Platform):
         guild = {"id": GUILD, "name": "The Guild", "permissions": str(self.rights)}
         return [] if self.rights is None else [guild]
 
+    def _roles(self) -> list[Json]:
+        return [{"id": role, "name": f"role{role}", "mentionable": True} for role in self.groups]
+
+    async def _list_roles(self, request: web.Request, body: Json) -> list[Json]:
+        return self._roles()
+
+    async def _describe_member(self, request: web.Request, body: Json) -> Json:
+        if self.groups_fail:
+            raise error(503, 0, "upstream connect error", fair=True)
+        if (user := request.match_info["user"]) not in self.names:
+            raise error(404, 10007, "Unknown Member", fair=True)
+        roles = [role for role, users in self.groups.items() if user in users]
+        return MEMBER | {"user": self._user(user), "roles": roles}
+
     async def _application(self, request: web.Request, body: Json) -> Json:
         return {
             "id": self.bot,
@@ -524,6 +540,9 @@ class FakeDiscord(Platform):
         post = self._add(self._post(chat, thread, None, text), buttons)
         post.wire |= {"flags": body.get("flags", 0), "components": body.get("components", [])}
         post.rows = [[b["label"] for b in row["components"]] for row in post.wire["components"]]
+        allowed = body.get("allowed_mentions") or {}
+        for kind, sign in (("users", "@"), ("roles", "@&")):
+            post.notified += [str(i) for i in allowed.get(kind, ()) if f"<{sign}{i}>" in text]
         self._attach(post, files)
         self._nonces[body.get("nonce", "")] = post
         if thread:
@@ -588,7 +607,7 @@ class FakeDiscord(Platform):
             raise error(400, 50035, "Invalid Form Body: content")
         if not flags & NO_EMBEDS:
             self.violations.append("link previews are on")
-        if body.get("allowed_mentions") != {"parse": []}:
+        if (body.get("allowed_mentions") or {}).get("parse") != []:
             self.violations.append("mentions may ping")
 
         buttons = [button for row in rows for button in row["components"]]

@@ -57,6 +57,7 @@ class Post:
     files: list[Upload] = field(default_factory=list)
     earlier: list[str] = field(default_factory=list)  # The text before each edit.
     deleted: bool = False
+    notified: list[str] = field(default_factory=list)  # Whom it mentioned when it was first sent.
     at: float = field(default_factory=time.monotonic)
     data: dict[str, str] = field(default_factory=dict, repr=False)  # Of every button it has had.
     wire: Json = field(default_factory=dict, repr=False)  # In the platform's own form.
@@ -101,6 +102,8 @@ class Platform(ABC):
         self.calls: list[Call] = []
         self.violations: list[str] = []
         self.peers: set[int] = set()  # The ports from which requests came.
+        self.groups: dict[str, set[str]] = {}  # The users of each user group or role, by its id.
+        self.groups_fail = False
         self.blocked: set[str] = set()  # Chats that refuse the bot's messages.
         self.private_lines: list[str] = []  # The messages that only a click's user has seen.
         self.typing: list[tuple[str, str | None]] = []  # The chat and thread of each sign shown.

@@ -20,7 +20,7 @@ APP_TOKEN = "xapp-fake-slack-app-secret"
 SCOPES = (
     "app_mentions:read channels:history chat:write chat:write.public commands files:read "
     "files:write groups:history im:history im:write mpim:history reactions:write users:read "
-    "channels:read groups:read im:read mpim:read"
+    "channels:read groups:read im:read mpim:read usergroups:read"
 ).split()
 LISTING_SCOPES = {
     "public_channel": "channels:read",
@@ -322,6 +322,8 @@ class FakeSlack(Platform):
             "apps.connections.open": self._open_socket,
             "auth.test": self._identify,
             "users.info": self._describe,
+            "usergroups.users.list": self._list_group,
+            "chat.getPermalink": self._permalink,
             "users.conversations": self._list_chats,
             "conversations.open": self._open_direct,
             "conversations.info": self._describe_chat,
@@ -359,6 +361,18 @@ class FakeSlack(Platform):
         if user not in self.names:
             raise error("user_not_found", fair=True)
         return {"user": {"id": user, "profile": {"display_name": self.names[user]}}}
+
+    async def _list_group(self, request: web.Request, fields: Json) -> Json:
+        if self.groups_fail:
+            raise self._refusal("server_error")
+        if fields["usergroup"] not in self.groups:
+            raise error("no_such_subteam", fair=True)
+        return {"users": sorted(self.groups[fields["usergroup"]])}
+
+    async def _permalink(self, request: web.Request, fields: Json) -> Json:
+        post = self._message(fields["channel"], fields["message_ts"])
+        path = f"archives/{fields['channel']}/p{post.id.replace('.', '')}"
+        return {"permalink": f"https://test.slack.com/{path}"}
 
     async def _open_direct(self, request: web.Request, fields: Json) -> Json:
         if fields["users"] not in self.names:
@@ -410,6 +424,8 @@ class FakeSlack(Platform):
         text, buttons = self._content(fields)
         post = self._add(self._post(chat, thread, None, text), buttons)
         post.wire |= {key: fields[key] for key in ("text", "blocks", "metadata") if key in fields}
+        sections = (s for b in fields["blocks"] if b["type"] == "rich_text" for s in b["elements"])
+        post.notified = [who for s in sections for run in s["elements"] if (who := _mentioned(run))]
         rows = (block["elements"] for block in fields["blocks"] if block["type"] == "actions")
         post.rows = [[button["text"]["text"] for button in row] for row in rows]
         await self._announce(post)
@@ -516,11 +532,17 @@ class FakeSlack(Platform):
                 runs = section["elements"]
                 if not runs or any(run.get("text") == "" for run in runs):
                     raise error("invalid_blocks")
-                pings = [run for run in runs if run["type"] in ("broadcast", "user", "usergroup")]
+                pings = [run for run in runs if run["type"] == "broadcast"]
                 self.violations += [f"pings {ping}" for ping in pings]
-                yield "".join(run.get("text") or run.get("url", "") for run in runs)
+                yield "".join(
+                    run.get("text") or run.get("url") or f"@{_mentioned(run)}" for run in runs
+                )
         elif block["type"] != "actions":
             raise error(f"this fake cannot show a {block['type']} block")
+
+
+def _mentioned(run: Json) -> str | None:
+    return run[f"{run['type']}_id"] if run["type"] in ("user", "usergroup") else None
 
 
 def _has_markup(fields: Json) -> bool:

@@ -319,6 +319,8 @@ class FakeTelegram(Platform):
         text, entities, buttons = self._content(form)
         post = self._add(self._post(chat, thread, None, text), buttons)
         post.wire["entities"] = entities
+        links = (entity.get("url", "").partition("tg://user?id=") for entity in entities)
+        post.notified = [user for _, _, user in links if user]
         if reply := json.loads(form.get("reply_parameters", "null")):
             post.wire["message_thread_id"] = reply["message_id"]
         rows = json.loads(form.get("reply_markup", "{}")).get("inline_keyboard", [])

@@ -160,6 +160,7 @@ table(
     "id",
     index("status expires_at"),
     index("status remind_at"),
+    index("status escalate_at"),
     index("status created_at"),
     index("asked_of status"),
     index("session_id"),
@@ -183,6 +184,7 @@ table("places", records.ChatCursor, "key")
 table(
     "members", records.Member, "tenant channel user", one_of("role", ("member", "admin", "removed"))
 )
+table("group_members", records.GroupMember, "tenant group_id member_id", index("member_id"))
 table("accounts", records.Account, "tenant person_id", index("person"))
 table("pairings", records.Pairing, "code")
 table("audit", records.AuditEntry, "seq", index("kind tenant seq"), index("tenant seq"))

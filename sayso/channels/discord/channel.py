@@ -14,7 +14,7 @@ import yarl
 
 from sayso.channels import files
 from sayso.channels.caches import BoundedCache
-from sayso.channels.discord import chat_discovery, checks, internals, parser
+from sayso.channels.discord import chat_discovery, checks, internals, parser, roles
 from sayso.channels.discord.connection import CALL_SECONDS, DiscordConnection
 from sayso.channels.discord.errors import (
     HOLDS_NO_MESSAGES,
@@ -40,7 +40,7 @@ from sayso.channels.port import (
 )
 from sayso.channels.proxy import connector
 from sayso.runtime.core.diagnostics import Finding
-from sayso.runtime.core.values import Address, Button, File, Json, digest
+from sayso.runtime.core.values import Address, Button, File, Json, Mention, digest
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +65,7 @@ class DiscordChannel(Channel):
         catches_up=True,
         searches_per_minute=120,
         answers_clicks_with_messages=True,
+        mentions=True,
     )
     _listening: ClassVar[set["DiscordChannel"]] = set()
 
@@ -172,6 +173,9 @@ class DiscordChannel(Channel):
     def render(self, markdown: str) -> list[Part]:
         return render(markdown)
 
+    def render_with_mentions(self, markdown: str, mentions: Sequence[Mention]) -> list[Part]:
+        return render(markdown, mentions)
+
     async def send(
         self, address: Address, part: Part, buttons: Sequence[Button], *, key: str, doubtful: bool
     ) -> str:
@@ -179,7 +183,11 @@ class DiscordChannel(Channel):
             # For some minutes, Discord answers a repeated nonce with the message that it first
             # created. That also makes the library's own retries harmless.
             sent = await target.send(
-                _content(part), view=_view(buttons), nonce=digest(key)[:25], suppress_embeds=True
+                _content(part),
+                view=_view(buttons),
+                nonce=digest(key)[:25],
+                suppress_embeds=True,
+                allowed_mentions=roles.allowed_mentions(part),
             )
         if doubtful and (sent.content != _content(part) or buttons or sent.components):
             await self.edit(address, str(sent.id), part, buttons)
@@ -250,6 +258,17 @@ class DiscordChannel(Channel):
     async def delete(self, address: Address, message_id: str) -> None:
         async with self._write_to(address) as target:
             await target.get_partial_message(int(message_id)).delete()
+
+    async def link_to(self, address: Address) -> str | None:
+        guild = await self._client.guild_of(_snowflake(address.chat))
+        place = self._threads.get(address.thread or "") or address.thread or address.chat
+        return f"https://discord.com/channels/{guild}/{place}" if guild else None
+
+    async def group_members(self, group: str) -> None:
+        await roles.find(self._client, group)
+
+    async def is_in_group(self, group: str, user: str) -> bool:
+        return await roles.has_role(self._client, group, user)
 
     async def typing(self, address: Address, message_id: str, *, on: bool) -> None:
         if on:  # The indicator ends by itself, or with our next message.
@@ -336,10 +355,15 @@ class DiscordChannel(Channel):
         return str(chat_discovery.snowflake_at(moment))
 
     def check(self, *, alone: bool) -> AsyncIterator[Finding]:
+        return checks.check(self._client_for_checks(), self._token)
+
+    async def check_group(self, group: str) -> Finding:
+        return await roles.check(self._client_for_checks(), self._token, group)
+
+    def _client_for_checks(self) -> discord.Client:
         internals.set_api_base(self._api_base)
         route = connector(self._proxy, self._api_base)
-        client = discord.Client(intents=discord.Intents(guilds=True), connector=route)
-        return checks.check(client, self._token)
+        return discord.Client(intents=discord.Intents(guilds=True), connector=route)
 
     async def close(self) -> None:
         if self._connection is not None:

@@ -15,7 +15,9 @@ from sayso.channels.port import (
 )
 
 UNKNOWN_CHANNEL = 10003
+UNKNOWN_MEMBER = 10007
 UNKNOWN_MESSAGE = 10008
+UNKNOWN_USER = 10013
 OPENING_TOO_FAST = 40003  # For opening direct chats. It comes as a 403, and states no wait.
 HOLDS_NO_MESSAGES = 50008
 THREAD_ARCHIVED = 50083

@@ -45,6 +45,7 @@ SPEC = ChannelSpec(
     create,
     variables={"token": "DISCORD_BOT_TOKEN"},
     user_id_pattern=r"[0-9]+",
+    group_id_pattern=r"role:[0-9]+",
     setup_guides=(Path(__file__).with_name("setup.txt"),),
     module="sayso.channels.discord.channel",
     rank=30,

@@ -27,7 +27,8 @@ class AccessGate:
 
     def prepare(self, tx: Tx) -> None:
         """Make a new claim code if the channel has no admin."""
-        self.claim_code = None if self._people.admins(tx, self._channel) else pairing.new_code(12)
+        is_needed = self._people.needs_first_admin(tx, self._channel)
+        self.claim_code = pairing.new_code(12) if is_needed else None
 
     def has_claim_code(self, incoming: Incoming) -> bool:
         code = self.claim_code

@@ -2,7 +2,7 @@
 
 A message takes these steps:
 
-1. `message` fetches the earlier messages of its thread, if they are needed.
+1. `message` fetches the sender's groups and the thread's earlier messages, if they are needed.
 2. The `Sequencer` starts a transaction, in the order in which the chat's events arrived.
 3. `_handle_message` checks the sender, and decides whether the message is an edit, talk among
    other people, a turn for the agent or a command. A turn goes to `submit_local`.
@@ -24,12 +24,13 @@ from sayso.channels.inbound import changes, multipart
 from sayso.channels.inbound.access_gate import AccessGate
 from sayso.channels.inbound.catchup import CatchUp
 from sayso.channels.inbound.context import ContextBuilder, Quotation, route_answer
+from sayso.channels.inbound.group_lookup import GroupLookup
 from sayso.channels.inbound.sequencer import ChatEvent, Deletion, Move, NewMessage, Sequencer
 from sayso.channels.port import Channel, Click, Incoming, Quote
 from sayso.runtime.admin import pairing
 from sayso.runtime.approvals import cards
-from sayso.runtime.chats import conversations, cursors, inbox, outbox, progress_messages
-from sayso.runtime.core.errors import Refused, RowLocked, StoreUnavailable
+from sayso.runtime.chats import conversations, cursors, inbox, members, outbox, progress_messages
+from sayso.runtime.core.errors import Forbidden, Refused, RowLocked, StoreUnavailable
 from sayso.runtime.core.i18n import tr, translate, use_language
 from sayso.runtime.core.records import ChatCursor
 from sayso.runtime.core.tasks import urgently
@@ -62,6 +63,7 @@ class InboundHandler:
         self._overhears = overhear > 0
         self.language = engine.config.languages.get(channel.name, "en")
         self.access_gate = AccessGate(channel.name, engine.config.people)
+        self.group_lookup = GroupLookup(engine, channel)
         self.catch_up = CatchUp(engine, channel)
         self.sequencer = Sequencer(
             engine, channel.name, self._handle_event, self._report_deferred, self._is_ignored
@@ -93,6 +95,8 @@ class InboundHandler:
         # The lock keeps a later message from overtaking this one while its thread is fetched.
         # Nothing may be awaited between releasing it and queuing the write.
         async with self._lock(incoming.address):
+            if self.group_lookup.groups:
+                await self._look_up_groups(incoming)
             thread = await self._fetch_thread(incoming)
         if source is None:
             await self.sequencer.store(chat, NewMessage(incoming, thread))
@@ -105,6 +109,14 @@ class InboundHandler:
                     chat, lambda work: self._handle_message(work, incoming, thread, source)
                 )
                 return
+
+    async def _look_up_groups(self, incoming: Incoming) -> None:
+        """Ask the platform about the sender's groups, if the message may be for the bot."""
+        command = commands.command_name(incoming)
+        if command in votes.FOR_APPROVERS:
+            await self.group_lookup.for_vote(incoming.user)
+        elif command or incoming.addressed or not incoming.opens_thread:
+            await self.group_lookup.for_access(incoming.user, fresh=command is not None)
 
     async def _fetch_thread(self, incoming: Incoming) -> list[Quote]:
         """Ask the platform for the messages of a thread that the agent has not seen."""
@@ -162,7 +174,7 @@ class InboundHandler:
         role = self._engine.config.people.role(tx, self._channel.name, incoming.user)
         if role is None and commands.command_name(incoming) in votes.FOR_APPROVERS:
             # An approver who is not allowed to chat may still type what a button would do.
-            is_approver = self._person(incoming).id in self._engine.guard.approvers
+            is_approver = members.is_named(tx, self._person(incoming), self._engine.guard.approvers)
             return "member" if is_approver else None
         return role
 
@@ -272,7 +284,9 @@ class InboundHandler:
             return cards.vote_confirmation(decision)
 
         with use_language(self.language), urgently():
+            knows_groups = True
             try:
+                knows_groups = await self.group_lookup.for_vote(click.user, code.partition(":")[0])
                 if button == progress.STOP:
                     return await self._engine.write(job)
                 return await self._engine.vote(self._person(click), data, job)
@@ -281,6 +295,8 @@ class InboundHandler:
             except StoreUnavailable:
                 raise
             except Refused as refusal:
+                if isinstance(refusal, Forbidden) and not knows_groups:
+                    return tr("Your groups could not be looked up, so nothing was decided.")
                 return translate(str(refusal))
             except Exception as error:
                 await self.unreadable(error)

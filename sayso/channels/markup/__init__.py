@@ -7,6 +7,8 @@ the module of each platform renders those messages.
 from dataclasses import dataclass
 from typing import Any
 
+from sayso.runtime.core.values import Mention
+
 
 @dataclass(frozen=True, slots=True)
 class Part:
@@ -14,3 +16,4 @@ class Part:
 
     plain: str  # This is sent if `rich` is None, or if the platform has refused the markup.
     rich: Any = None  # The platform's own format, as JSON values.
+    mentions: tuple[Mention, ...] = ()  # Whom the rich form notifies.

@@ -1,12 +1,15 @@
 """Renders Markdown in Discord's own dialect, escaping whatever was literal in the source."""
 
 import re
+from collections.abc import Sequence
 
 from sayso.channels.markup import Part
 from sayso.channels.markup.layout import utf16_length
-from sayso.channels.markup.parse import URL, Span, Style, parse
+from sayso.channels.markup.parse import URL, Span, Style, mentions_in, parse
 from sayso.channels.markup.split import split
+from sayso.runtime.core.values import Mention
 
+ROLE = "role:"  # Tells a role's id from a user's, as both are numbers.
 _MAX_UNITS = 2000
 _ZERO_WIDTH = "\N{ZERO WIDTH SPACE}"
 _SPECIAL = re.compile(
@@ -23,8 +26,8 @@ _URL_END = re.compile(r"""[.,:;"')]*(?:\s|$)""")
 _CLOSING_UNDERSCORE = re.compile(r"_(?![A-Za-z0-9])")
 
 
-def render(markdown: str) -> list[Part]:
-    return split(parse(markdown), _render_part, _MAX_UNITS)
+def render(markdown: str, mentions: Sequence[Mention] = ()) -> list[Part]:
+    return split(parse(markdown, mentions), _render_part, _MAX_UNITS)
 
 
 def _render_part(spans: list[Span]) -> tuple[Part, float]:
@@ -36,6 +39,9 @@ def _render_part(spans: list[Span]) -> tuple[Part, float]:
         if style.fence is not None:
             content += code_block(text, style.fence)
             continue
+        if mention := style.mention:
+            content += f"<@{'&' * mention.is_group}{mention.id.removeprefix(ROLE)}>"
+            continue
         for number, line in enumerate(text.split("\n")):
             if number:
                 content += "\n"
@@ -45,7 +51,7 @@ def _render_part(spans: list[Span]) -> tuple[Part, float]:
             if content.endswith(("*", "~", "`")) and marked.startswith(content[-1]):
                 content += _ZERO_WIDTH  # Otherwise the two markers would be read as one.
             content += marked
-    return Part(content, content), utf16_length(content) / _MAX_UNITS
+    return Part(content, content, mentions_in(spans)), utf16_length(content) / _MAX_UNITS
 
 
 def code_block(code: str, language: str) -> str:

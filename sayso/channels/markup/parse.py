@@ -4,7 +4,7 @@ The tokenizer is markdown-it, set up so that it drops no text and its work is li
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from markdown_it.token import Token
 
 from sayso import markdown_rules
 from sayso.channels.markup.layout import width_of
-from sayso.runtime.core.values import fix_surrogates
+from sayso.runtime.core.values import Mention, fix_surrogates
 
 _EMPHASIS = {"strong": "bold", "em": "italic", "s": "strike"}
 _LANGUAGE = re.compile(r"[A-Za-z0-9_+#.-]{0,32}")
@@ -43,6 +43,7 @@ class Style(NamedTuple):
     url: str = ""
     quote: bool = False
     fence: str | None = None  # In a code block, its language or "".
+    mention: Mention | None = None
 
 
 class Span(NamedTuple):
@@ -53,14 +54,37 @@ class Span(NamedTuple):
     gap: bool = False  # The span is the line breaks between two blocks.
 
 
-def parse(markdown: str) -> list[Span]:
+def parse(markdown: str, mentions: Sequence[Mention] = ()) -> list[Span]:
     """Parse Markdown. Headings become bold, list items get markers, and tables become code."""
     writer = _SpanWriter()
     tokens = iter(_tokenize(markdown))
     for token in tokens:
         writer.read(token, tokens)
     # An answer of only `#` gives no spans, but must still be shown.
-    return writer.spans or [Span(" ".join(markdown.split()))]
+    spans = writer.spans or [Span(" ".join(markdown.split()))]
+    return list(_with_mentions(spans, mentions)) if mentions else spans
+
+
+def mentions_in(spans: list[Span]) -> tuple[Mention, ...]:
+    return tuple(dict.fromkeys(span.style.mention for span in spans if span.style.mention))
+
+
+def _with_mentions(spans: list[Span], mentions: Sequence[Mention]) -> Iterator[Span]:
+    """Give each mention a span of its own. Code, quotes, links and longer words stay as text."""
+    by_text = {mention.text: mention for mention in mentions}
+    texts = "|".join(map(re.escape, sorted(by_text, key=len, reverse=True)))
+    pattern = re.compile(rf"{URL.pattern}|(?<![\w/@])(?P<text>{texts})(?![-.]?\w)", re.ASCII)
+    for span in spans:
+        text, style, position = span.text, span.style, 0
+        if not (style.code or style.quote or style.url or style.fence is not None):
+            for found in pattern.finditer(text):
+                if mention := by_text.get(found["text"]):
+                    if found.start() > position:
+                        yield Span(text[position : found.start()], style)
+                    yield Span(mention.label, Style(mention=mention))
+                    position = found.end()
+        if position < len(text) or not position:
+            yield span._replace(text=text[position:])
 
 
 def as_plain_text(span: Span) -> str:

@@ -1,19 +1,21 @@
 """Renders Markdown as Slack `rich_text` blocks, in which text is literal and pings nobody."""
 
 import html
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
 from sayso.channels.markup import Part
-from sayso.channels.markup.parse import URL, Span, as_plain_text, parse
+from sayso.channels.markup.parse import URL, Span, as_plain_text, mentions_in, parse
 from sayso.channels.markup.split import split
+from sayso.runtime.core.values import Mention
 
 _MAX_BYTES = 4000  # The limit of `chat.update` on the escaped text. Blocks may hold far more.
 _STYLES = ("bold", "italic", "strike", "code")
 
 
-def render(markdown: str) -> list[Part]:
-    return split(parse(markdown), _render_part, _MAX_BYTES)
+def render(markdown: str, mentions: Sequence[Mention] = ()) -> list[Part]:
+    return split(parse(markdown, mentions), _render_part, _MAX_BYTES)
 
 
 def _render_part(spans: list[Span]) -> tuple[Part, float]:
@@ -28,15 +30,20 @@ def _render_part(spans: list[Span]) -> tuple[Part, float]:
             sections.append({"type": kind, "elements": elements})
     plain = "".join(map(as_plain_text, spans))
     size = len(html.escape(plain, quote=False).encode())
-    return Part(plain, [{"type": "rich_text", "elements": sections}]), size / _MAX_BYTES
+    blocks = [{"type": "rich_text", "elements": sections}]
+    return Part(plain, blocks, mentions_in(spans)), size / _MAX_BYTES
 
 
 def _elements(spans: list[Span]) -> list[dict[str, Any]]:
     # A section starts and ends its own line.
     spans[0] = Span(spans[0].text.lstrip("\n"), spans[0].style)
     spans[-1] = Span(spans[-1].text.rstrip("\n"), spans[-1].style)
-    elements = []
+    elements: list[dict[str, Any]] = []
     for text, style, _ in spans:
+        if mention := style.mention:
+            kind = "usergroup" if mention.is_group else "user"
+            elements.append({"type": kind, f"{kind}_id": mention.id})
+            continue
         flags = {name: True for name in _STYLES if getattr(style, name)}
         for piece, url in [(text, style.url)] if style.url or style.code else _find_links(text):
             element: dict[str, Any] = {"type": "link", "url": url} if url else {"type": "text"}

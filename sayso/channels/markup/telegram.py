@@ -1,12 +1,14 @@
 """Renders Markdown for Telegram as plain text with a list of entities, so nothing is escaped."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from sayso.channels.markup import Part
 from sayso.channels.markup.layout import utf16_length
-from sayso.channels.markup.parse import Span, Style, parse
+from sayso.channels.markup.parse import Span, Style, mentions_in, parse
 from sayso.channels.markup.split import split
+from sayso.runtime.core.values import Mention
 
 _MAX_UNITS = 4096
 _MAX_ENTITIES = 100
@@ -16,8 +18,8 @@ _MAX_URL_CHARACTERS = 8000
 _MENTION = re.compile(r"(https?://(?:[\w-]+\.)+[a-z]{2,}/(?:[\w.-]*/)*@)|(?<!\w)@(?=\w|\Z)")
 
 
-def render(markdown: str) -> list[Part]:
-    return split(parse(markdown), _render_part, _MAX_UNITS)
+def render(markdown: str, mentions: Sequence[Mention] = ()) -> list[Part]:
+    return split(parse(markdown, mentions), _render_part, _MAX_UNITS)
 
 
 def _render_part(spans: list[Span]) -> tuple[Part, float]:
@@ -44,7 +46,8 @@ def _render_part(spans: list[Span]) -> tuple[Part, float]:
     fullness = max(
         units / _MAX_UNITS, len(entities) / _MAX_ENTITIES, url_characters / _MAX_URL_CHARACTERS
     )
-    return Part(text, {"text": text, "entities": entities} if entities else None), fullness
+    rich = {"text": text, "entities": entities} if entities else None
+    return Part(text, rich, mentions_in(spans)), fullness
 
 
 def _without_mentions(text: str) -> str:
@@ -56,6 +59,8 @@ def _without_mentions(text: str) -> str:
 def _entities(style: Style) -> list[dict[str, str]]:
     if style.fence is not None:
         return [{"type": "pre", "language": style.fence} if style.fence else {"type": "pre"}]
+    if style.mention:
+        return [{"type": "text_link", "url": f"tg://user?id={style.mention.id}"}]
     entities = [{"type": "blockquote"}] if style.quote else []
     # Code combines with neither a link nor emphasis.
     if style.url:

@@ -113,7 +113,7 @@ class MessageWriter:
             if decision := await self._decision_of(message):
                 await self._show_card(message, text, decision)
             else:
-                await self._show_text(message, text, await self._render(text))
+                await self._show_text(message, text, await self._render(message, text))
         self._unconfirmed.confirm(message.slot)
         await self._engine.write_with_retry(partial(outbox.mark_delivered, message))
 
@@ -154,16 +154,30 @@ class MessageWriter:
         decision = await self._engine.read(query, snapshot=False)
         return decision if decision and cards.shows_call(decision) else None
 
+    async def _link_to_origin(self, message: OutboxMessage, decision: Decision) -> str:
+        """Return the paragraph with which a copy of a card links to the thread that asked."""
+        origin = cards.origin(decision)
+        if origin is None or origin.private or origin == message.address:
+            return ""
+        channel = self._engine.node.channels.get(origin.channel)
+        if not (url := channel and await channel.link_to(origin)):
+            return ""
+        with use_language(self._language):
+            return f"\n\n[{tr('Open the conversation')}](<{url}>)"
+
     async def _show_card(self, message: OutboxMessage, text: str, decision: Decision) -> None:
         """Show a card whole if it is one message, or else as an excerpt with a file if possible."""
-        parts = None if cards.is_long(decision) else await self._render(text)
+        link = await self._link_to_origin(message, decision)
+        text += link
+        parts = None if cards.is_long(decision) else await self._render(message, text)
         if not message.shown and (parts is None or len(parts) > 1):
             await self._attach(message, decision)
         if message.shown and message.shown[0].digest == ATTACHMENT:
-            text, parts = await asyncio.to_thread(self._excerpt, decision)
+            text, parts = await asyncio.to_thread(self._excerpt, message, decision, link)
         elif parts is None:
-            text = await asyncio.to_thread(self._card_text, cards.markdown, decision)
-            parts = await self._render(text)
+            whole = partial(cards.markdown, address=message.address)
+            text = await asyncio.to_thread(self._card_text, whole, decision) + link
+            parts = await self._render(message, text)
         await self._show_text(message, text, parts)
 
     async def _attach(self, message: OutboxMessage, decision: Decision) -> None:
@@ -185,10 +199,13 @@ class MessageWriter:
         message.shown = (SentMessage(sent_id or "", ATTACHMENT),)
         await self._engine.write_with_retry(partial(outbox.record_sent_parts, message))
 
-    def _excerpt(self, decision: Decision) -> tuple[str, list[Part]]:
+    def _excerpt(
+        self, message: OutboxMessage, decision: Decision, link: str
+    ) -> tuple[str, list[Part]]:
         for room in EXCERPT_ROOMS:
-            text = self._card_text(partial(long_cards.excerpt, room=room), decision)
-            if len(parts := self._channel.render(text)) == 1:
+            excerpt = partial(long_cards.excerpt, room=room, address=message.address)
+            text = self._card_text(excerpt, decision) + link
+            if len(parts := self._parts(message, text)) == 1:
                 break
         return text, parts
 
@@ -249,9 +266,14 @@ class MessageWriter:
                 await self._channel.delete(message.address, surplus.message_id)
         message.shown = message.shown[:end]
 
-    async def _render(self, text: str) -> list[Part]:
+    async def _render(self, message: OutboxMessage, text: str) -> list[Part]:
         if len(text) > LONG_TEXT:
-            return await asyncio.to_thread(self._channel.render, text)
+            return await asyncio.to_thread(self._parts, message, text)
+        return self._parts(message, text)
+
+    def _parts(self, message: OutboxMessage, text: str) -> list[Part]:
+        if message.mentions:
+            return self._channel.render_with_mentions(text, message.mentions)
         return self._channel.render(text)
 
     async def _show_part(
@@ -285,7 +307,8 @@ class MessageWriter:
         if earlier:
             replaces_preview = not earlier.digest and not _is_preview(message)
             with contextlib.suppress(MessageGone):
-                if not replaces_preview or self._channel.can_edit_in(part):
+                # A mention that an edit adds notifies nobody.
+                if not replaces_preview or (self._channel.can_edit_in(part) and not part.mentions):
                     await self._channel.edit(message.address, earlier.message_id, part, buttons)
                     return earlier.message_id
                 await self._channel.delete(message.address, earlier.message_id)
@@ -305,7 +328,9 @@ class MessageWriter:
         address, preview = message.address, _is_preview(message)
         copies = [] if preview else await self._earlier_copies(message, part)
         number = index - _first_text_index(message)
-        with_warning = await self._with_warning(text, number, part) if copies != [] else None
+        with_warning = (
+            await self._with_warning(message, text, number, part) if copies != [] else None
+        )
         # If the platform cannot be searched for copies, the warning is included from the start.
         content = with_warning if with_warning and copies is None else part
         with self._unconfirmed.track(message.slot, preview=preview) as doubtful:
@@ -332,9 +357,11 @@ class MessageWriter:
         with use_language(self._language):
             return tr("(This may be a repeat: I could not tell whether my first try arrived.)")
 
-    async def _with_warning(self, text: str, index: int, part: Part) -> Part | None:
+    async def _with_warning(
+        self, message: OutboxMessage, text: str, index: int, part: Part
+    ) -> Part | None:
         """Return the part with the warning at its end, if it is the last part and has room."""
-        parts = await self._render(f"{text}\n\n{self._warning()}")
+        parts = await self._render(message, f"{text}\n\n{self._warning()}")
         if len(parts) != index + 1 or parts[index].plain == part.plain:
             return None
         return Part(parts[index].plain) if part.rich is None else parts[index]

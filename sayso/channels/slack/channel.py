@@ -27,7 +27,7 @@ from sayso.channels.slack.parser import MessageParser
 from sayso.channels.webhook import WebhookChannel
 from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.i18n import tr
-from sayso.runtime.core.values import Address, Button, File, Json
+from sayso.runtime.core.values import Address, Button, File, Json, Mention
 
 WORKING_REACTION = "eyes"
 TIMESTAMP = re.compile(r"\d+\.\d+")
@@ -46,6 +46,7 @@ class SlackChannel(WebhookChannel):
         searches_per_minute=20,  # Of the 50 that `conversations.history` allows.
         thread_reads_per_minute=20,  # Of the 50 that `conversations.replies` allows.
         answers_clicks_with_messages=True,
+        mentions=True,
     )
 
     def __init__(
@@ -90,6 +91,9 @@ class SlackChannel(WebhookChannel):
 
     def render(self, markdown: str) -> list[Part]:
         return render(markdown)
+
+    def render_with_mentions(self, markdown: str, mentions: Sequence[Mention]) -> list[Part]:
+        return render(markdown, mentions)
 
     async def send(
         self, address: Address, part: Part, buttons: Sequence[Button], *, key: str, doubtful: bool
@@ -184,6 +188,15 @@ class SlackChannel(WebhookChannel):
         if message_id == RESPONSE:
             raise MessageGone("the answer to a command cannot be changed")
         return await self._conversation(address)
+
+    async def link_to(self, address: Address) -> str | None:
+        if not address.thread:
+            return f"https://slack.com/app_redirect?channel={address.chat}"
+        where = {"channel": address.chat, "message_ts": address.thread}
+        return str((await self._api.call("chat.getPermalink", **where))["permalink"])
+
+    async def group_members(self, group: str) -> list[str]:
+        return list((await self._api.call("usergroups.users.list", usergroup=group))["users"])
 
     async def typing(self, address: Address, message_id: str, *, on: bool) -> None:
         if not TIMESTAMP.fullmatch(message_id):

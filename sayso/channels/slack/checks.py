@@ -14,6 +14,7 @@ from sayso.channels.slack.spec import MANIFEST
 from sayso.runtime.core.diagnostics import Finding
 
 ESSENTIAL = {"app_mentions:read", "chat:write", "im:history"}
+FOR_GROUPS = {"usergroups:read"}  # `check_group` reports it, if the settings name a user group.
 UNLISTED = " So a first message that is sent while Sayso is down may go unanswered."
 BOT_TOKEN = "Copy the Bot User OAuth Token, which starts with xoxb-, from OAuth & Permissions."
 APP_TOKEN = (
@@ -49,7 +50,7 @@ async def _bot(api: Api) -> AsyncIterator[Finding]:
     manifest = yaml.safe_load(MANIFEST.read_bytes())
     if api.scopes is None:
         yield Finding("warning", "Slack did not say which scopes the app has.")
-    elif missing := set(manifest["oauth_config"]["scopes"]["bot"]) - api.scopes:
+    elif missing := set(manifest["oauth_config"]["scopes"]["bot"]) - api.scopes - FOR_GROUPS:
         yield Finding(
             "problem" if missing & ESSENTIAL else "warning",
             f"The app lacks the scope{'s' * (len(missing) > 1)} {', '.join(sorted(missing))}."

@@ -36,6 +36,7 @@ oauth_config:
       - mpim:history
       - mpim:read
       - reactions:write
+      - usergroups:read # To look up the user groups that the settings name.
       - users:read
 settings:
   event_subscriptions:

@@ -58,6 +58,7 @@ SPEC = ChannelSpec(
     create,
     variables={"bot_token": "SLACK_BOT_TOKEN", "app_token": "SLACK_APP_TOKEN"},
     user_id_pattern=r"[UWB](?![a-z.]+$)[\w-]+",
+    group_id_pattern=r"S[A-Z0-9]+",
     setup_guides=(MANIFEST, Path(__file__).with_name("setup.txt")),
     module="sayso.channels.slack.channel",
     rank=20,

@@ -37,7 +37,7 @@ from sayso.channels.webhook import WebhookChannel
 from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.i18n import tr
 from sayso.runtime.core.tasks import cancel_and_wait
-from sayso.runtime.core.values import Address, Button, File, Json
+from sayso.runtime.core.values import Address, Button, File, Json, Mention
 from sayso.runtime.ports.services import Unfetchable
 
 log = logging.getLogger(__name__)
@@ -48,6 +48,7 @@ GRACE_SECONDS = 10  # A poll that is this much overdue is on a dead connection.
 # The pause between polls while an album is held back, as those return at once.
 GATHER_SECONDS = 0.1
 KEYBOARD_ROWS = 20
+SUPERGROUP = "-100"  # The start of a supergroup's id.
 PHOTO_TYPES, PHOTO_BYTES = ("image/jpeg", "image/png"), 10 * 2**20
 GONE_ERRORS = ("message to edit", "message to delete", "message can't be", "message_id_invalid")
 CHAT_ERRORS = ("not found", "rights", "topic_", "chat_", "peer_id_invalid")
@@ -62,6 +63,7 @@ class TelegramChannel(WebhookChannel):
         group_preview_seconds=4,
         courtesies_per_minute=900,
         upload_bytes=50 * 2**20,
+        mentions=True,
     )
 
     def __init__(
@@ -159,6 +161,9 @@ class TelegramChannel(WebhookChannel):
     def render(self, markdown: str) -> list[Part]:
         return render(markdown)
 
+    def render_with_mentions(self, markdown: str, mentions: Sequence[Mention]) -> list[Part]:
+        return render(markdown, mentions)
+
     async def send(
         self, address: Address, part: Part, buttons: Sequence[Button], *, key: str, doubtful: bool
     ) -> str:
@@ -225,6 +230,13 @@ class TelegramChannel(WebhookChannel):
             await self._api.call("deleteMessage", **_locate(address, message_id))
         except (BadRequest, Moved) as error:
             raise MessageGone(str(error)) from None
+
+    async def link_to(self, address: Address) -> str | None:
+        if not address.chat.startswith(SUPERGROUP):  # A basic group has no address.
+            return None
+        # A link must name a message. The first one stands for the group.
+        message = (address.thread or "1").removeprefix(COMMENTS)
+        return f"https://t.me/c/{address.chat.removeprefix(SUPERGROUP)}/{message}"
 
     async def typing(self, address: Address, message_id: str, *, on: bool) -> None:
         if on:  # The indicator ends by itself, or with our next message.

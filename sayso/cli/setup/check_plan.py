@@ -24,7 +24,7 @@ from sayso.runtime.node.hub import Hub
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.tools.toolbox import Toolbox
 from sayso.web.listener import Port
-from sayso.wiring import mcp, services, tools
+from sayso.wiring import mcp, people, services, tools
 from sayso.wiring.guard import BadRule, guard
 
 ANSWER_SECONDS = 5
@@ -174,6 +174,9 @@ async def _channel(settings: Settings, name: str, running: GatewayStatus) -> Fin
         faulty |= finding.status == "problem"
         yield finding
     state = running.state_of("channels", name)
+    for group in () if faulty else people.platform_groups(settings, name):
+        if why := running.state_of("groups", f"{name}:{group}"):
+            yield Finding("problem", f"The running gateway cannot look up {group}: {why}.")
     if state == "ok":
         yield Finding("ok", "The running gateway is connected.")
     elif state and not faulty:

@@ -32,7 +32,7 @@ from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.models.router import Silent
 from sayso.runtime.ports.model import KeyRefused, ModelError, Request
 from sayso.runtime.ports.tool import ToolError, ToolSpec
-from sayso.wiring import channels, models, services
+from sayso.wiring import channels, models, people, services
 from sayso.wiring.network import why_no_proxy
 from sayso.wiring.private_paths import private_paths, read_only_paths
 
@@ -126,6 +126,8 @@ async def channel(settings: Settings, name: str, *, alone: bool) -> Findings:
         async with asyncio.timeout(TIMEOUT_SECONDS):
             async for finding in client.check(alone=alone):
                 yield finding
+            for group in people.platform_groups(settings, name):
+                yield await client.check_group(group)
     except (ChannelError, TimeoutError) as error:
         fix = "Check the network, and any proxy or api_base that is set."
         yield Finding("problem", f"{str(error).rstrip('.') or 'No answer came'}.", fix)

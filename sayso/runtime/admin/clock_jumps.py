@@ -106,6 +106,7 @@ def _rewind_deadlines(now: float, tx: Tx) -> None:
             {"id": decision.id},
             created_at=now,
             remind_at=decision.remind_at and decision.remind_at - ahead,
+            escalate_at=decision.escalate_at and decision.escalate_at - ahead,
             expires_at=decision.expires_at - ahead,
         )
     for token in tx.tokens.find(created_at=future):

@@ -1,4 +1,4 @@
-"""The background task that expires decisions and pairing codes, and sends reminders.
+"""The background task that expires decisions and pairing codes, reminds and escalates.
 
 Each deadline is handled in its own transaction.
 """
@@ -42,6 +42,7 @@ _PENDING = {"status": "pending"}
 _DEADLINES = (
     _Deadline("expiring the request", "decisions", "id", "expires_at", decisions.expire, _PENDING),
     _Deadline("the reminder of", "decisions", "id", "remind_at", notices.send_reminder, _PENDING),
+    _Deadline("escalating", "decisions", "id", "escalate_at", notices.escalate, _PENDING),
     _Deadline("expiring the pairing code", "pairings", "code", "expires_at", pairing.expire),
 )
 _Row = tuple[_Deadline, str]

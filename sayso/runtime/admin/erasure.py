@@ -18,7 +18,7 @@ from sayso.runtime.core.states import ENDED, UNFINISHED, Status
 from sayso.runtime.core.values import Address, Json, Person
 from sayso.runtime.core.workspaces import Workspaces
 from sayso.runtime.history import saved_files
-from sayso.runtime.people import identity
+from sayso.runtime.people import groups, identity
 from sayso.runtime.ports.knowledge import KnowledgeBases
 from sayso.runtime.ports.services import Backups
 from sayso.runtime.ports.store import Above, Between, Containing, Store, Tx
@@ -210,6 +210,7 @@ def _delete_rest(tenant: str, person_id: str, by: str, tx: Tx) -> Counter[str]:
     for message in tx.outbox.find(tenant=tenant, lane=in_direct, session_id=None):
         retention.delete_post(tx, message)
     tx.members.delete(tenant=tenant, channel=channel, user=user, role=("member", "admin"))
+    groups.forget_person(tx, tenant, person_id)
     tx.spending.delete(tenant=tenant, holder=person_id)
     tx.grants.delete(tenant=tenant, given_by=person_id)
     for rows in (tx.tokens, tx.accounts, tx.grants, tx.overheard, tx.personal_secrets):

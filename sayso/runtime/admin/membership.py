@@ -42,6 +42,8 @@ def list_people(tx: Tx, by: Person, people: identity.People) -> list[Json]:
     if by.tenant == DEFAULT_TENANT:
         for name, roster in people.rosters.items():
             ids |= {f"{name}:{user}" for user in roster.admins | roster.allow - {"*"}}
+            in_groups = identity.users_in(tx, name, roster.admin_groups | roster.allowed_groups)
+            ids |= {f"{name}:{user}" for user in in_groups}
     found = []
     for person_id in sorted(ids):
         channel, _, user = person_id.partition(":")

@@ -5,6 +5,7 @@ renders the excerpt and the file for a card that does not fit in one message.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -15,7 +16,18 @@ from sayso.runtime.core import call_words
 from sayso.runtime.core.i18n import tr, translate
 from sayso.runtime.core.records import Choice, Decision, DecisionKind, DecisionStatus
 from sayso.runtime.core.safe_text import CARD_MARK, reveal_hidden
-from sayso.runtime.core.values import WEB, Button, Json, Person, ToolCall, join_paragraphs
+from sayso.runtime.core.values import (
+    WEB,
+    Address,
+    Button,
+    Json,
+    Mention,
+    Person,
+    ToolCall,
+    as_written,
+    is_platform_group,
+    join_paragraphs,
+)
 from sayso.runtime.unit_of_work import UnitOfWork
 
 CHOICES: dict[DecisionKind, dict[Choice, str]] = {
@@ -56,6 +68,7 @@ SHORT_ID = 8  # The number of characters of a decision's id that people see.
 MAX_CHOICES, LABEL_CHARACTERS = 10, 40
 PATH_CHARACTERS, CODE_SPAN_CHARACTERS = 60, 130
 LONG_CHARACTERS = 16_000
+MAX_NAMED = 15  # How many approvers a message names.
 PLAN_ID = "plan_"  # The id prefix of the call that represents a whole plan.
 _CARD_SLOT = re.compile(r"([0-9a-f]{24})\.\d+")
 # The file tools whose diff shows a call's text, with the arguments that hold that text.
@@ -68,9 +81,18 @@ def show(work: UnitOfWork, decision: Decision) -> None:
     session_id = decision.session_id
     for slot, address in zip(slots(decision), decision.cards, strict=True):
         with work.language_of(address):
-            text = _placeholder(decision) if is_long(decision) else markdown(decision)
+            text = _placeholder(decision) if is_long(decision) else markdown(decision, address)
             buttons = _buttons(decision)
-        work.post(address, text, slot=slot, buttons=buttons, session_id=session_id, card=True)
+        mentioned = mentions(_named(decision), address)
+        work.post(
+            address,
+            text,
+            slot=slot,
+            buttons=buttons,
+            mentions=mentioned,
+            session_id=session_id,
+            card=True,
+        )
 
 
 def is_long(decision: Decision) -> bool:
@@ -106,8 +128,10 @@ def slots(decision: Decision) -> tuple[str, ...]:
     return tuple(f"{decision.id}.{number}" for number in range(len(decision.cards)))
 
 
-def markdown(decision: Decision, *, has_buttons: bool = True) -> str:
-    """Render the whole card. For a long call, this is slow enough to need a thread."""
+def markdown(
+    decision: Decision, address: Address | None = None, *, has_buttons: bool = True
+) -> str:
+    """Render the whole card for a chat. For a long call, this is slow enough to need a thread."""
     if decision.call and decision.kind == "question":
         return _question(decision, decision.call.arguments["question"])
     if decision.kind == "connect":
@@ -116,12 +140,18 @@ def markdown(decision: Decision, *, has_buttons: bool = True) -> str:
     body = [argument(name, value) for name, value in arguments_of(decision)]
     if decision.diff:
         body.append(diff_block(reveal_hidden(decision.diff)))
-    return frame(
-        decision, translate(call_words.summary_of(decision) or ""), body, has_buttons=has_buttons
-    )
+    summary = translate(call_words.summary_of(decision) or "")
+    return frame(decision, summary, body, address, has_buttons=has_buttons)
 
 
-def frame(decision: Decision, summary: str, body: list[str], *, has_buttons: bool = True) -> str:
+def frame(
+    decision: Decision,
+    summary: str,
+    body: list[str],
+    address: Address | None = None,
+    *,
+    has_buttons: bool = True,
+) -> str:
     """Put a card's opening lines above its body, and its reason and state below it."""
     pending = decision.status == "pending"
     title = tr(TITLES[decision.kind]) if pending else tr("Request")
@@ -131,10 +161,13 @@ def frame(decision: Decision, summary: str, body: list[str], *, has_buttons: boo
         heading += "\n" + tr("{what}, for {name}", what=what, name=name_with_id(decision.asker))
     opening = "\n".join(escape(line) for line in summary.split("\n") if line.strip())
     lines = [f"{CARD_MARK} {join_paragraphs(opening, heading)}", *filter(None, body)]
+    lines += _background(decision) if address and is_copy(decision, address) else ()
     lines.append(escape(translate(decision.reason)))
     if not pending:
         lines.append(f"**{escape(outcome(decision))}**")
     else:
+        if named := _named(decision):
+            lines.append(tr("Approvers: {who}", who=name_list(named, address)))
         if decision.policy.quorum > 1:
             agreed = ", ".join(escape(vote.name) for vote in decision.votes) or tr("nobody yet")
             quorum = decision.policy.quorum
@@ -144,6 +177,51 @@ def frame(decision: Decision, summary: str, body: list[str], *, has_buttons: boo
             lines.append(task_offer())
         lines.append(tr("Open until {time}.", time=_expiry_time(decision)))
     return "\n\n".join(lines)
+
+
+def origin(decision: Decision) -> Address | None:
+    """Return the chat that the request came from, if it is known."""
+    return decision.cards[0] if decision.briefing and decision.briefing.from_chat else None
+
+
+def is_copy(decision: Decision, address: Address) -> bool:
+    """Whether the card's readers in this chat have not seen the conversation that led to it."""
+    return decision.briefing is not None and address != origin(decision)
+
+
+def mentions(names: Sequence[str], address: Address | None) -> list[Mention]:
+    """Return the mentions for `name_list`. Only someone on the chat's own platform has one."""
+    found = []
+    for number, name in enumerate(names[:MAX_NAMED]):
+        channel, _, platform_id = (label := as_written(name)).partition(":")
+        if address and channel == address.channel:
+            # `escape` spells out this bracket, so nobody's words can imitate the placeholder.
+            found.append(Mention(f"⟨{number}⟩", platform_id, label, is_platform_group(name)))
+    return found
+
+
+def name_list(names: Sequence[str], address: Address | None) -> str:
+    """Name people and groups. Post the text together with their `mentions`."""
+    placeholders = {mention.label: mention.text for mention in mentions(names, address)}
+    shown = (placeholders.get(label) or escape(label) for label in map(as_written, names))
+    text = ", ".join(list(shown)[:MAX_NAMED])
+    more = len(names) - MAX_NAMED
+    return tr("{names} and {count} more", names=text, count=more) if more > 0 else text
+
+
+def _named(decision: Decision) -> Sequence[str]:
+    is_open = decision.status == "pending"
+    return decision.briefing.approvers if decision.briefing and is_open else ()
+
+
+def _background(decision: Decision) -> list[str]:
+    """Return the paragraphs that tell a copy's readers what led to the call."""
+    assert decision.briefing
+    quoted = (
+        (tr("The request:"), decision.briefing.request),
+        (tr("The agent's reason, in its own words:"), decision.briefing.agents_reason),
+    )
+    return [f"{label}\n> {escape(words)}" for label, words in quoted if words]
 
 
 def task_offer() -> str:

@@ -10,8 +10,8 @@ from sayso.runtime.approvals.guard import Guard
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core.errors import NotFound
 from sayso.runtime.core.records import Grant, Policy, Run, Scope, Session, Step
-from sayso.runtime.core.values import WEB, Person, digest
-from sayso.runtime.people import identity
+from sayso.runtime.core.values import ASKER, WEB, Person, digest
+from sayso.runtime.people import groups, identity
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.unit_of_work import UnitOfWork
 
@@ -52,6 +52,9 @@ def give(
         pins=step.pins,
         created_at=work.now,
     )
+    if policy.escalation:  # A regular approver's grant outlasts a change to the escalation.
+        regular = replace(grant, policy=replace(policy, escalation=None))
+        grant = regular if _giver_may_approve(work.tx, work.people, regular) else grant
     if scope == "task":
         grant = replace(
             grant, run_id=run.root.run_id, key=_task_key(run), tool="*", arguments={}, pins=()
@@ -129,8 +132,9 @@ def drop_lapsed(work: UnitOfWork, guard: Guard) -> None:
         giver = grant.given_by or ""
         if giver and giver.partition(":")[0] not in (WEB, *people.rosters):
             continue  # Only a node that has the giver's channel knows its admins.
-        no_longer_named = grant.policy.approvers and giver not in guard.approvers
-        if no_longer_named or not _giver_may_approve(work.tx, people, grant):
+        names = _givers_names(work.tx, grant, last_known=True)
+        no_longer_named = grant.policy.approvers and names.isdisjoint(guard.approvers)
+        if no_longer_named or not _giver_may_approve(work.tx, people, grant, last_known=True):
             drop(work, SAYSO, grant)
 
 
@@ -138,14 +142,36 @@ def _task_key(run: Run) -> str:
     return digest("task", run.root.run_id)
 
 
-def _giver_may_approve(tx: Tx, people: identity.People, grant: Grant) -> bool:
-    """Whether the grant's giver could still approve a request under its policy."""
+def _givers_names(tx: Tx, grant: Grant, *, last_known: bool) -> set[str]:
+    """Return the names by which a policy can mean the grant's giver."""
+    giver = grant.given_by or ""
+    names = {giver, ASKER} if giver == grant.person_id else {giver}
+    if groups.any_among(grant.policy.names):
+        names |= groups.of(tx, grant.tenant, giver, last_known=last_known)
+    return names
+
+
+def _giver_may_approve(
+    tx: Tx, people: identity.People, grant: Grant, *, last_known: bool = False
+) -> bool:
+    """Whether the grant's giver could still approve a request under its policy.
+
+    With `last_known`, a group that cannot be looked up still has its earlier members.
+    """
     if grant.given_by is None or identity.is_removed(tx, grant.tenant, grant.given_by):
         return False
     channel, _, user = grant.given_by.partition(":")
+    policy, names = grant.policy, _givers_names(tx, grant, last_known=last_known)
+    ways = (policy.lists, policy.escalation.lists if policy.escalation else ())
+    if any(lists and not any(map(names.isdisjoint, lists)) for lists in ways):
+        return channel != WEB or not identity.givers_tokens_lapsed(tx, grant)
+    if policy.approvers:
+        return False
     if channel == WEB:
-        return not identity.givers_tokens_lapsed(tx, grant)
-    return bool(grant.policy.approvers) or user in people.admins(tx, channel)
+        return not identity.tokens_lapsed(tx, grant.tenant, grant.given_by, "approver")
+    if last_known:
+        return user in people.admins(tx, channel)
+    return people.role(tx, channel, user) == "admin"
 
 
 def _applies_to(tx: Tx, grant: Grant, run: Run) -> bool:

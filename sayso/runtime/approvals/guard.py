@@ -16,9 +16,10 @@ from typing import Literal
 
 import orjson
 
+from sayso.runtime.approvals import joined_policies
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Policy
-from sayso.runtime.core.values import Json, Person
+from sayso.runtime.core.values import ASKER, Json, Person
 from sayso.runtime.ports.snapshots import APPLY_TOOL
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolSpec
 
@@ -169,7 +170,7 @@ class Guard:
     def __init__(self, rules: Sequence[Rule] = (), tools: Mapping[str, Tool] | None = None) -> None:
         """`tools` is used to normalise the rules' patterns."""
         self.rules, self._tools = list(enumerate(rules, 1)), tools or {}
-        self.approvers = {who for rule in rules for who in rule.policy.approvers}
+        self.approvers = {who for rule in rules for who in rule.policy.names}
         self._indexes: dict[str, _RuleIndex] = {}
 
     def judge(
@@ -227,7 +228,8 @@ class Guard:
             for path in paths:
                 for number, rule in index.matching({"path": path}, asker)[:1]:
                     verdicts.setdefault(number, _verdict(number, rule, path))
-        always = Verdict("ask", Text("Changes to the real folder always need approval"))
+        policy = own[0][1].policy if own else Policy()
+        always = Verdict("ask", Text("Changes to the real folder always need approval"), policy)
         return [*verdicts.values(), always]
 
     def _index_for(self, name: str) -> _RuleIndex:
@@ -261,7 +263,7 @@ class Guard:
         """
         for number, rule in matching:
             if not rule.is_too_loose_for(info):
-                return _verdict(number, rule)
+                return _limit_asker(_verdict(number, rule), rule, info)
         if tool.read_only if info.harmless is None else info.harmless:
             return Verdict("allow", "No rule matches, and it is harmless")
         if in_copy and info.contained:
@@ -294,16 +296,21 @@ def _combine_policies(verdict: Verdict, policies: list[Policy]) -> Verdict:
 
     Otherwise, joining two commands would let the approvers of one decide the other.
     """
-    named = [policy.approvers for policy in policies if policy.approvers]
-    common = tuple(who for who in named[0] if all(who in other for other in named)) if named else ()
-    if named and len(common) < verdict.policy.quorum:
+    if (policy := joined_policies.join([verdict.policy, *policies])) is None:
         return Verdict(
             "deny", "Its parts need different approvers, so each must be a call of its own"
         )
-    self_approval = all(policy.self_approval for policy in policies)
-    return replace(
-        verdict, policy=replace(verdict.policy, approvers=common, self_approval=self_approval)
-    )
+    return replace(verdict, policy=policy)
+
+
+def _limit_asker(verdict: Verdict, rule: Rule, call: CallInfo) -> Verdict:
+    """Let the asker confirm only a call that the same rule could have allowed outright."""
+    if ASKER not in rule.policy.approvers:
+        return verdict
+    as_allow = replace(rule, action="allow")
+    if as_allow.is_too_loose_for(call) or as_allow.overlooks(call.rights):
+        return replace(verdict, policy=joined_policies.without_asker(verdict.policy))
+    return verdict
 
 
 def _verdict(number: int, rule: Rule, path: str | None = None) -> Verdict:

@@ -9,7 +9,7 @@ from sayso.runtime.core import call_words, diff_files
 from sayso.runtime.core.i18n import tr, translate
 from sayso.runtime.core.records import Decision
 from sayso.runtime.core.safe_text import reveal_hidden
-from sayso.runtime.core.values import join_paragraphs
+from sayso.runtime.core.values import Address, join_paragraphs
 
 # Beside a diff, a summary and arguments up to this length are shown whole, and are not in the file.
 WHOLE_CALL_CHARACTERS = 800
@@ -35,7 +35,7 @@ def file_text(decision: Decision) -> str:
     return join_paragraphs(*parts) + "\n"
 
 
-def excerpt(decision: Decision, room: int) -> str:
+def excerpt(decision: Decision, room: int, address: Address | None = None) -> str:
     """Return the card with about `room` characters of the call, and a pointer to the file."""
     summary, arguments, body = _summary(decision), cards.arguments_of(decision), []
     if _is_call_abridged(decision):
@@ -55,7 +55,7 @@ def excerpt(decision: Decision, room: int) -> str:
     name = cards.code_span(file_name(decision))
     warning, pointer = tr("This is only an excerpt."), tr("All of it is in {file}.", file=name)
     body.append(f"📎 **{warning}** {pointer}")
-    return cards.frame(decision, summary, body)
+    return cards.frame(decision, summary, body, address)
 
 
 def _summary(decision: Decision) -> str:

@@ -3,23 +3,77 @@
 A quorum counts people rather than accounts, so linked accounts have one vote between them.
 """
 
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
 from sayso.runtime.core.i18n import Text
-from sayso.runtime.core.records import Decision, Vote
-from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, WEB, Person
-from sayso.runtime.people import identity
+from sayso.runtime.core.records import Decision, Names, Vote
+from sayso.runtime.core.values import (
+    ASKER,
+    DEFAULT_TENANT,
+    OPERATOR,
+    WEB,
+    Person,
+    as_written,
+    is_platform_group,
+)
+from sayso.runtime.people import groups, identity
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.unit_of_work import UnitOfWork
 
 
-def may_decide(person: Person, decision: Decision) -> bool:
-    """Whether the policy lets this person vote. `is_barred` adds the checks that need the store."""
+def alternatives(decision: Decision) -> list[tuple[Names, ...]]:
+    """Return the ways of being a named approver now. Each is some lists that one must all be in."""
+    policy, asker = decision.policy, decision.asker.id
+    later = policy.escalation.lists if policy.escalation and decision.escalated_at else ()
+    return [
+        tuple(tuple(asker if name == ASKER else name for name in names) for names in lists)
+        for lists in (policy.lists, later)
+        if lists
+    ]
+
+
+def named_approvers(decision: Decision) -> list[str]:
+    """Return the people and groups who are named as approvers now, as the settings spell them."""
+    names = (
+        " & ".join(f"({' | '.join(map(as_written, names))})" for names in lists)
+        if len(lists) > 1
+        else as_written(name)
+        for lists in alternatives(decision)
+        for name in lists[0]
+    )
+    return list(dict.fromkeys(names))
+
+
+def groups_for(tx: Tx, person: Person, *decisions: Decision) -> frozenset[str]:
+    """Return a person's groups, unless they cannot matter to any of these decisions."""
+    if any(groups.any_among(decision.policy.names) for decision in decisions):
+        return groups.of(tx, person.tenant, person.id)
+    return frozenset()
+
+
+def may_vote(work: UnitOfWork, person: Person, decision: Decision) -> bool:
+    """Whether this person may vote now."""
+    in_groups = groups_for(work.tx, person, decision)
+    return may_decide(person, decision, in_groups) and not is_barred(work, decision, person.id)
+
+
+def _is_named(person: Person, decision: Decision, in_groups: Collection[str]) -> bool:
+    own = {person.id, *in_groups}
+    return any(not any(map(own.isdisjoint, lists)) for lists in alternatives(decision))
+
+
+def may_decide(person: Person, decision: Decision, in_groups: Collection[str]) -> bool:
+    """Whether the policy lets this person vote. `may_vote` adds the checks that need the store."""
     policy, asker = decision.policy, decision.asker
     if not person.reaches(decision.tenant) or (person.id == asker.id and not policy.self_approval):
         return False
     if decision.kind == "budget" and (policy.approvers or person.role != "admin"):
         return person == OPERATOR
+    if _is_named(person, decision, in_groups):
+        return True
     if policy.approvers:
-        return person.id in policy.approvers
+        return False
     if person.channel == WEB:
         return person.role != "member"
     return person.role == "admin" and person.channel == asker.channel
@@ -30,8 +84,11 @@ def may_see(tx: Tx, person: Person, decision: Decision) -> bool:
         id=decision.session_id, agent_id=person.agents
     ):
         return False
-    involved = person.id in (decision.asker.id, *decision.policy.approvers)
-    return person.reaches(decision.tenant) and (involved or person.role != "member")
+    return person.reaches(decision.tenant) and (
+        person.role != "member"
+        or person.id == decision.asker.id
+        or _is_named(person, decision, groups_for(tx, person, decision))
+    )
 
 
 def is_barred(work: UnitOfWork, decision: Decision, person_id: str) -> bool:
@@ -44,17 +101,43 @@ def is_barred(work: UnitOfWork, decision: Decision, person_id: str) -> bool:
 
 
 def eligible_voters(work: UnitOfWork, decision: Decision) -> list[str]:
-    """Return the accounts that may vote now. Only the default tenant has chat channels."""
-    tenant = decision.tenant
-    named = decision.policy.approvers or sorted(
-        work.people.deciders(work.tx, tenant, decision.asker.channel)
-    )
+    """Return the accounts that may vote now, as far as the members of groups are known.
+
+    Only the default tenant has chat channels.
+    """
+    tx, tenant = work.tx, decision.tenant
+    named: list[str] = []
+    if not decision.policy.approvers:
+        named = sorted(work.people.deciders(tx, tenant, decision.asker.channel))
+    for lists in alternatives(decision):
+        first, *others = (groups.people_in(tx, tenant, names) for names in lists)
+        named += [who for who in first if all(who in other for other in others)]
+    return _unless_barred(work, decision, named)
+
+
+def _unless_barred(work: UnitOfWork, decision: Decision, accounts: Iterable[str]) -> list[str]:
     return [
         who
-        for who in named
-        if (tenant == DEFAULT_TENANT or who.startswith(f"{WEB}:"))
+        for who in dict.fromkeys(accounts)
+        if (decision.tenant == DEFAULT_TENANT or who.startswith(f"{WEB}:"))
         and not is_barred(work, decision, who)
     ]
+
+
+def platform_groups(work: UnitOfWork, decision: Decision) -> list[str]:
+    """Return the platforms' groups in which there may be voters who are not known yet."""
+    if decision.tenant != DEFAULT_TENANT:
+        return []
+    ways = alternatives(decision)
+    roster = work.people.rosters.get(decision.asker.channel)
+    if roster and not decision.policy.approvers:
+        ways.append((tuple(sorted(roster.admin_groups)),))
+    found: list[str] = []
+    for lists in ways:
+        spelled_out = (groups.spelled_out(work.tx, decision.tenant, names) for names in lists)
+        in_each = [list(filter(is_platform_group, names)) for names in spelled_out]
+        found += in_each[0] if all(in_each) else ()
+    return list(dict.fromkeys(found))
 
 
 def valid_votes(work: UnitOfWork, decision: Decision) -> tuple[Vote, ...]:
@@ -72,7 +155,16 @@ def why_unapprovable(work: UnitOfWork, decision: Decision) -> str | None:
     """Return why the decision can never reach its quorum, or None if it can."""
     if decision.kind not in ("call", "plan"):
         return None
-    count = identity.count_people(work.tx, decision.tenant, eligible_voters(work, decision))
+    decision = replace(decision, escalated_at=work.now)  # An escalation is worth waiting for.
+    if platform_groups(work, decision):
+        return None
+    possible = eligible_voters(work, decision)
+    for lists in alternatives(decision):  # Anyone in a fixed list may be in a platform's group.
+        spelled_out = [groups.spelled_out(work.tx, decision.tenant, names) for names in lists]
+        fixed = [set(names) for names in spelled_out if not any(map(is_platform_group, names))]
+        if fixed and len(fixed) < len(lists):
+            possible += _unless_barred(work, decision, set.intersection(*fixed))
+    count = identity.count_people(work.tx, decision.tenant, possible)
     quorum = decision.policy.quorum
     if count >= quorum:
         return None

@@ -6,7 +6,7 @@ from sayso.runtime.approvals import cards
 from sayso.runtime.core.processes import WAKE_UP
 from sayso.runtime.core.records import Decision, OutboxMessage, Overheard, Run, Session
 from sayso.runtime.core.states import SUSPENDED, UNFINISHED
-from sayso.runtime.core.values import DEFAULT_TENANT, Address, Person
+from sayso.runtime.core.values import DEFAULT_TENANT, Address, Json, Person
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.runs.submissions import chat_message_key
 from sayso.runtime.unit_of_work import UnitOfWork
@@ -61,6 +61,12 @@ def _recent_session_ids(tx: Tx, address: Address) -> tuple[str, ...]:
 def open_requests(tx: Tx, person: Person) -> list[Decision]:
     """Return the pending decisions of the person's tenant, except the questions of `ask_user`."""
     return tx.decisions.find(tenant=person.tenant, status="pending", asked_of=None)
+
+
+def open_decisions(tx: Tx, decision_id: str | None) -> list[Decision]:
+    """Return the chats' pending decision with this id or, without an id, all of them."""
+    where: Json = {"id": decision_id} if decision_id else {}
+    return tx.decisions.find(tenant=DEFAULT_TENANT, status="pending", **where)
 
 
 def open_questions(tx: Tx, channel: str, user: str) -> list[Decision]:

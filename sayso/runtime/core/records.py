@@ -14,6 +14,7 @@ from sayso.runtime.core.activity import BELOW_PROGRESS, Activity
 from sayso.runtime.core.processes import BackgroundProcess
 from sayso.runtime.core.states import FinishReason, Status
 from sayso.runtime.core.values import (
+    ASKER,
     FULL_EXPOSURE,
     Address,
     Button,
@@ -21,6 +22,7 @@ from sayso.runtime.core.values import (
     Exposure,
     File,
     Json,
+    Mention,
     Message,
     Person,
     Pin,
@@ -88,22 +90,63 @@ class Session:
     active_at: float
 
 
+Names = tuple[str, ...]  # The ids of people and of groups, and perhaps `ASKER`.
+
+
+def _is_within(narrow: tuple[Names, ...], wide: tuple[Names, ...]) -> bool:
+    """Whether anyone who is in every `narrow` list is sure to be in every `wide` list."""
+    return all(any(set(inner) <= set(outer) for inner in narrow) for outer in wide)
+
+
+@dataclass(frozen=True, slots=True)
+class Escalation:
+    """The further people who may decide a request that has waited for `after` seconds."""
+
+    after: float
+    to: Names
+    also: tuple[Names, ...] = ()  # As in `Policy`.
+
+    @property
+    def lists(self) -> tuple[Names, ...]:
+        return (self.to, *self.also)
+
+
 @dataclass(frozen=True, slots=True)
 class Policy:
     """Who must approve a call."""
 
-    # Person ids. If empty, the admins of the asker's channel and holders of approver or admin
-    # tokens decide.
+    # If empty, the admins of the asker's channel and holders of approver or admin tokens decide.
     approvers: tuple[str, ...] = ()
     quorum: int = 1  # How many different people must approve.
     self_approval: bool = True  # Whether the person who asked may vote.
     notify: Address | None = None  # A further chat that gets the card.
+    # Further lists that a voter must be in. They come from joining policies that name groups,
+    # whose common members are known only when someone votes.
+    also: tuple[Names, ...] = ()
+    remind: float | None = None  # The seconds until the reminder, if not the default.
+    escalation: Escalation | None = None
+
+    @property
+    def lists(self) -> tuple[Names, ...]:
+        """The lists that a voter must all be in. There are none if the admins decide."""
+        return (self.approvers, *self.also) if self.approvers else ()
+
+    @property
+    def names(self) -> set[str]:
+        """Everyone whom the policy names, before or after an escalation."""
+        later = self.escalation.lists if self.escalation else ()
+        return {name for names in (*self.lists, *later) for name in names}
 
     def satisfies(self, other: "Policy") -> bool:
         """Whether an approval under this policy is also valid under the other policy."""
-        same_people = self.approvers == other.approvers or (
-            bool(self.approvers) and set(self.approvers) <= set(other.approvers)
-        )
+        same_people = _is_within(self.lists, other.lists) if other.lists else not self.lists
+        if later := self.escalation:
+            same_people &= bool(
+                (other.lists and _is_within(later.lists, other.lists))
+                or (other.escalation and _is_within(later.lists, other.escalation.lists))
+            )
+        # A confirmation by the asker is the least that a rule can ask for.
+        same_people |= other.lists == ((ASKER,),)
         self_approval_allowed = other.self_approval or not self.self_approval
         return same_people and self_approval_allowed and self.quorum >= other.quorum
 
@@ -416,6 +459,16 @@ class Vote:
     grant: Scope | None = None  # The grant that the voter gave with an approval.
 
 
+@dataclass(frozen=True, slots=True)
+class Briefing:
+    """What a card tells its approvers besides the call."""
+
+    approvers: Names = ()  # The people and the platforms' groups that it names and mentions.
+    request: str = ""  # The start of the message that led to the call.
+    agents_reason: str = ""  # The start of the agent's last words before the call.
+    from_chat: bool = False  # Whether the first of the decision's `cards` is the chat that asked.
+
+
 @dataclass(slots=True, kw_only=True)
 class Decision:
     """A stored request for people to decide something, such as whether a call may run."""
@@ -446,7 +499,10 @@ class Decision:
     edition: str | None = None  # Set by a restore. Only buttons that carry this value are accepted.
     warnings: tuple[str, ...] = ()  # Which approvers the card does not reach, and why.
     created_at: float
+    briefing: Briefing | None = None
     remind_at: float | None = None
+    escalate_at: float | None = None  # When the policy's escalation is due, until it has happened.
+    escalated_at: float | None = None
     expires_at: float
 
     @property
@@ -517,6 +573,7 @@ class OutboxMessage:
     address: Address
     text: str  # Markdown. If it is blank, the slot's messages are deleted from the chat.
     buttons: tuple[Button, ...] = ()
+    mentions: tuple[Mention, ...] | None = None
     file: File | None = None  # Sent in place of the text.
     lasting: bool = False  # The content will change, as a checklist does. Buttons imply this.
     shown: tuple[SentMessage, ...] = ()  # The messages that the slot has in the chat now.
@@ -589,6 +646,16 @@ class Member:
     channel: str
     user: str
     role: Literal["member", "admin", "removed"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GroupMember:
+    """Says that someone is in a group, according to the settings or to a platform's last answer."""
+
+    tenant: str
+    group_id: str
+    member_id: str  # A person's id or, in a group from the settings, also a platform's group.
+    confirmed: bool = True  # False while the platform cannot be asked.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

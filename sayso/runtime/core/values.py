@@ -16,6 +16,8 @@ Role = Literal["member", "approver", "admin"]
 DEFAULT_TENANT = "default"
 FIRST_AGENT = 1  # The id of the agent that answers when no other agent is named.
 WEB = "web"  # The channel name of people who use an API token or the console.
+GROUP = "group:"  # A group's id is `group:NAME` or, for a platform's own, `group:CHANNEL:ID`.
+ASKER = "asker"  # As an approver, the person whose message led to the call.
 
 
 def new_id() -> str:
@@ -35,6 +37,16 @@ def fix_surrogates(text: str) -> str:
 
 def join_paragraphs(*paragraphs: str) -> str:
     return "\n\n".join(paragraph for paragraph in paragraphs if paragraph.strip())
+
+
+def as_written(name: str) -> str:
+    """Return a person's or a group's id as the settings spell it."""
+    return name.removeprefix(GROUP) if is_platform_group(name) else name
+
+
+def is_platform_group(name: str) -> bool:
+    """Whether this is the id of a group that a platform keeps, such as a Discord role."""
+    return name.startswith(GROUP) and name.count(":") > 1
 
 
 def digest(*parts: object) -> str:
@@ -96,6 +108,16 @@ class Button:
     label: str
     data: str  # Sent back with a click. ASCII, at most 64 bytes, and unique within its message.
     style: Literal["primary", "danger", "plain"] = "plain"
+
+
+@dataclass(frozen=True, slots=True)
+class Mention:
+    """Makes a piece of a message's text a real mention. No other text notifies anyone."""
+
+    text: str  # The literal text to replace, wherever it stands outside code, links and quotes.
+    id: str  # The platform's id for the person or the group.
+    label: str  # What to show where the platform does not fill in a name.
+    is_group: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ from sayso.runtime.core.records import (
     Session,
     Token,
 )
-from sayso.runtime.core.values import ChangedFiles, Json, Usage, iso_time
+from sayso.runtime.core.values import ChangedFiles, Json, Usage, as_written, iso_time
 
 PRIVATE = "private"  # The key of an event's data that is never sent to clients.
 
@@ -107,13 +107,22 @@ def decision(decision: Decision) -> Json:
             | {"grant": v.grant}
             for v in decision.votes
         ],
-        "approvers": decision.policy.approvers,
+        "approvers": [as_written(name) for name in decision.policy.approvers],
+        "escalation": _escalation(decision),
         "quorum": decision.policy.quorum,
         "offers": decision.offers,
         "warnings": decision.warnings,
         "tenant": decision.tenant,
         "expiresAt": iso_time(decision.expires_at),
     }
+
+
+def _escalation(decision: Decision) -> Json | None:
+    escalation, at = decision.policy.escalation, decision.escalated_at or decision.escalate_at
+    if not (escalation and at):
+        return None
+    to = [as_written(name) for name in escalation.to]
+    return {"to": to, "at": iso_time(at), "happened": decision.escalated_at is not None}
 
 
 def grant(grant: Grant) -> Json:

@@ -286,5 +286,6 @@ def build_system_prompt(
     parts += filter(None, dict.fromkeys(briefings))
     if session.owner is None:
         parts.append("Several people talk here; each message starts with its speaker's name.")
+        parts.append("Write @NAME to notify one of them, only if they need to act.")
     parts.append(f"Today is {now:%A, %Y-%m-%d} ({getattr(now.tzinfo, 'key', now.tzname())}).")
     return join_paragraphs(*parts, instructions)

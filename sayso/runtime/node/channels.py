@@ -18,6 +18,17 @@ class ManagedChannel(Protocol):
     def problem(self) -> str | None:
         """Why the channel is not working, or None if it is."""
 
+    @property
+    def can_mention(self) -> bool:
+        """Whether a message in a group chat can notify a person."""
+
+    @property
+    def group_problems(self) -> Mapping[str, str]:
+        """Why each of the platform's groups that cannot be looked up cannot be, by its name."""
+
+    async def link_to(self, address: Address) -> str | None:
+        """Return a web address that opens a chat or thread, if one can be had just now."""
+
     async def start(self) -> None:
         """Register as this channel's `ChannelSender` on the node."""
 

@@ -1,6 +1,6 @@
 """People's roles on each channel, their linked accounts, and the locks that guard their rights."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import get_args
 
@@ -8,6 +8,7 @@ from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Forbidden
 from sayso.runtime.core.records import Grant, Session
 from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, WEB, Person, Role
+from sayso.runtime.people import groups
 from sayso.runtime.ports.store import Above, Tx
 
 role_rank = get_args(Role).index  # Gives a role's rank. A higher rank has more rights.
@@ -24,20 +25,41 @@ class Roster:
     allow: frozenset[str] = frozenset()  # "*" allows anyone.
     # The channel's agent and the choices for `/agent`, by id or name.
     agents: tuple[int | str, ...] = ()
+    # The ids of the groups in `admins` and in `allow`.
+    admin_groups: frozenset[str] = frozenset()
+    allowed_groups: frozenset[str] = frozenset()
+    # The ids of the platform's own groups that the settings name anywhere.
+    platform_groups: frozenset[str] = frozenset()
 
 
 class People:
     """Combines the settings' rosters with the members that were added or removed at run time."""
 
-    def __init__(self, rosters: Mapping[str, Roster]) -> None:
-        self.rosters = rosters
+    def __init__(
+        self, rosters: Mapping[str, Roster], groups: Mapping[str, Collection[str]] | None = None
+    ) -> None:
+        """`groups` holds the members of each group of the settings, by the group's id."""
+        self.rosters, self.groups = rosters, groups or {}
 
     def admins(self, tx: Tx, channel: str) -> frozenset[str]:
         if (roster := self.rosters.get(channel)) is None:
             return frozenset()
         known = tx.members.find(tenant=DEFAULT_TENANT, channel=channel, role=("admin", "removed"))
-        named = roster.admins - {member.user for member in known if member.role == "removed"}
-        return named or frozenset(member.user for member in known if member.role == "admin")
+        named = roster.admins | users_in(tx, channel, roster.admin_groups)
+        named -= {member.user for member in known if member.role == "removed"}
+        if named or roster.admin_groups:
+            return named
+        return frozenset(member.user for member in known if member.role == "admin")
+
+    def store_groups(self, tx: Tx) -> None:
+        """Store the groups of the settings. Call this at start-up."""
+        looked_up = {name: roster.platform_groups for name, roster in self.rosters.items()}
+        groups.store_settings(tx, self.groups, looked_up)
+
+    def needs_first_admin(self, tx: Tx, channel: str) -> bool:
+        """Whether a one-time code may make an admin. A group's members may not be known yet."""
+        roster = self.rosters.get(channel)
+        return not (roster and roster.admin_groups) and not self.admins(tx, channel)
 
     def deciders(
         self, tx: Tx, tenant: str, channel: str, roles: tuple[Role, ...] = ("approver", "admin")
@@ -58,7 +80,13 @@ class People:
         if user in roster.admins or (claimed and user in self.admins(tx, channel)):
             return "admin"
         paired = member and not claimed
-        return "member" if paired or user in roster.allow or "*" in roster.allow else None
+        is_allowed = paired or user in roster.allow or "*" in roster.allow
+        person_id = f"{channel}:{user}"
+        if roster.admin_groups and roster.admin_groups & groups.of(tx, DEFAULT_TENANT, person_id):
+            return "admin"
+        if not is_allowed and (wanted := roster.admin_groups | roster.allowed_groups):
+            is_allowed = bool(wanted & groups.of(tx, DEFAULT_TENANT, person_id, last_known=True))
+        return "member" if is_allowed else None
 
     def has_access(self, tx: Tx, person: Person) -> bool:
         """Whether someone who was let in earlier still has access."""
@@ -78,6 +106,12 @@ class People:
             if role and self.has_access(tx, current := replace(person, role=role)):
                 return current
         return None
+
+
+def users_in(tx: Tx, channel: str, group_ids: Iterable[str]) -> frozenset[str]:
+    """Return the platform's ids of the channel's people who are known to be in these groups."""
+    people = (person.partition(":") for person in groups.people_in(tx, DEFAULT_TENANT, group_ids))
+    return frozenset(user for their_channel, _, user in people if their_channel == channel)
 
 
 def lock_as_actor(tx: Tx, person: Person) -> None:
@@ -123,7 +157,7 @@ def tokens_lapsed(tx: Tx, tenant: str, person_id: str, role: Role = "member") ->
 
 def givers_tokens_lapsed(tx: Tx, grant: Grant) -> bool:
     """Whether the grant's giver lacks the token to approve it. A named approver needs any token."""
-    role: Role = "member" if grant.policy.approvers else "approver"
+    role: Role = "member" if grant.policy.names else "approver"
     return tokens_lapsed(tx, grant.tenant, grant.given_by or "", role)
 
 

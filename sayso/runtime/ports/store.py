@@ -136,6 +136,7 @@ class Tx(Protocol):
     deferred_events: Rows[records.DeferredEvent]
     places: Rows[records.ChatCursor]
     members: Rows[records.Member]
+    group_members: Rows[records.GroupMember]
     accounts: Rows[records.Account]
     pairings: Rows[records.Pairing]
     audit: Rows[records.AuditEntry]

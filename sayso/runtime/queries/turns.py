@@ -1,7 +1,8 @@
 """Read a session's turns, a page at a time, with their messages, events and decisions."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from sayso.runtime.approvals import voters
 from sayso.runtime.core.records import Decision, Entry, Event, Run, Session
 from sayso.runtime.core.states import UNFINISHED
 from sayso.runtime.core.values import Person
@@ -20,6 +21,7 @@ class StoredTurn:
     entries: list[Entry] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     decisions: dict[str, Decision] = field(default_factory=dict)
+    viewers_groups: frozenset[str] = frozenset()  # Read only if a decision names a group.
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +78,7 @@ def page(
     return found[:PAGE][::-1], len(found) > PAGE
 
 
-def load(tx: Tx, runs: list[Run]) -> list[StoredTurn]:
+def load(tx: Tx, runs: list[Run], viewer: Person | None = None) -> list[StoredTurn]:
     """Read everything that is stored about these runs, which must belong to one session."""
     if not runs:
         return []
@@ -89,6 +91,9 @@ def load(tx: Tx, runs: list[Run]) -> list[StoredTurn]:
         found[event.run_id].events.append(event)
     for decision in tx.decisions.find(session_id=session_id, run_id=ids):
         found[decision.run_id].decisions[decision.id] = decision
+    decisions = (decision for turn in found.values() for decision in turn.decisions.values())
+    if viewer and (in_groups := voters.groups_for(tx, viewer, *decisions)):
+        return [replace(turn, viewers_groups=in_groups) for turn in found.values()]
     return list(found.values())
 
 

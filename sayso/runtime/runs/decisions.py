@@ -8,8 +8,8 @@ import os
 from dataclasses import dataclass, replace
 from typing import cast
 
-from sayso.runtime.approvals import call_audit, cards, grants, notices, voters
-from sayso.runtime.approvals.voters import may_decide, may_see
+from sayso.runtime.approvals import briefings, call_audit, cards, grants, notices, voters
+from sayso.runtime.approvals.voters import may_see
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core import provenance
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, Refused
@@ -96,17 +96,18 @@ def ask(work: UnitOfWork, run: Run, question: Question) -> None:
         policy=question.policy,
         cards=(),
         created_at=work.now,
-        remind_at=work.now + timeout * notices.REMIND_AFTER,
         expires_at=work.now + timeout,
     )
     if step and (why := voters.why_unapprovable(work, decision)):
         _deny_without_asking(work, run, step, why)
         return
+    notices.set_deadlines(work, decision)
+    decision.briefing = briefings.for_decision(work, run, root, decision)
     decision.cards = notices.destinations(work, root, decision)
     decision.warnings = notices.delivery_warnings(work, root, decision)
     policy = decision.policy
     facts: Json = {"request": decision.id, "about": decision.kind, "quorum": policy.quorum}
-    facts |= {"approvers": policy.approvers, "selfApproval": policy.self_approval}
+    facts |= {"approvers": voters.named_approvers(decision), "selfApproval": policy.self_approval}
     if step:
         call_audit.record_call(work, run, step, "request", **facts)
     else:
@@ -307,10 +308,12 @@ def _waiting_run(work: UnitOfWork, decision: Decision) -> Run:
 def _check_vote(
     work: UnitOfWork, decision: Decision, by: Person, choice: Choice, grant: Scope | None
 ) -> None:
-    if not may_decide(by, decision) or voters.is_barred(work, decision, by.id):
+    if not voters.may_vote(work, by, decision):
         if decision.asked_of:
             raise Forbidden(Text("This question is for {name}.", name=decision.asker.name))
-        who = ", ".join(decision.policy.approvers) or Text("an admin")
+        who = ", ".join(voters.named_approvers(decision))
+        if not decision.policy.approvers:
+            who = Text("an admin or {who}", who=who) if who else Text("an admin")
         if not decision.policy.self_approval:
             raise Forbidden(Text("Only {who} other than the asker can decide this.", who=who))
         raise Forbidden(Text("Only {who} can decide this.", who=who))

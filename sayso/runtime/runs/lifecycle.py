@@ -23,6 +23,7 @@ from sayso.runtime.core.records import (
 )
 from sayso.runtime.core.states import SUSPENDED, UNFINISHED, WORKING, FinishReason, Status
 from sayso.runtime.core.values import Json, Message, join_paragraphs
+from sayso.runtime.people import mentions
 from sayso.runtime.runs import progress, results, retry
 from sayso.runtime.unit_of_work import RunChanges, UnitOfWork
 
@@ -211,7 +212,8 @@ def _close_reply(work: UnitOfWork, run: Run) -> None:
     is sent when the run resumes.
     """
     progress.show_if_due(work, run)
-    work.post(run.address, _unsent_text(run), slot=run.slot, session_id=run.session_id)
+    mentioned = mentions.in_answer(work.tx, run, text := _unsent_text(run))
+    work.post(run.address, text, slot=run.slot, mentions=mentioned, session_id=run.session_id)
     progress.forget_sent_remarks(work, run)
     if run.checkpoint and run.checkpoint.said:
         work.change(run, checkpoint=replace(run.checkpoint, said=""))

@@ -12,6 +12,7 @@ from sayso.runtime.core.i18n import tr
 from sayso.runtime.core.records import OutboxMessage, Outcome, Run, Step
 from sayso.runtime.core.states import ACTIVE
 from sayso.runtime.core.values import Button
+from sayso.runtime.people import mentions
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.runs import progress_text
 from sayso.runtime.runs.progress_text import FEW, LINES, NESTED_LINES, REMARK_CHARACTERS
@@ -133,7 +134,8 @@ def post_last_reply(work: UnitOfWork, run: Run, text: str) -> None:
     is_in_chat = bool(slot and (row := work.tx.outbox.get(slot=slot)) and row.shown)
     if not is_in_chat:
         _post_summary(work, run)
-    work.post(run.address, text, slot=run.slot, session_id=run.session_id)
+    mentioned = mentions.in_answer(work.tx, run, text)
+    work.post(run.address, text, slot=run.slot, mentions=mentioned, session_id=run.session_id)
     if is_in_chat:
         _post_summary(work, run)
 

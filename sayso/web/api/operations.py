@@ -32,6 +32,7 @@ class Readiness(Schema):
 
     store: str
     channels: dict[str, str]
+    groups: dict[str, str] | None = None
     locks: str | None = None
     redis: str | None = None
     mcp: dict[str, str] | None = None
@@ -93,6 +94,10 @@ async def readyz() -> Envelope[Readiness]:
         "store": current_engine.store.problem or "ok",
         "channels": {n: p or "ok" for n, p in channels.items()},
     }
+    # Still ready: only the rights that come from these groups are missing.
+    own = current_engine.node.channels.values()
+    if groups := {name: why for channel in own for name, why in channel.group_problems.items()}:
+        parts["groups"] = groups
     # Still ready: only the work that needs the locked rows waits.
     if waits := current_engine.store.lock_waits:
         parts["locks"] = waits

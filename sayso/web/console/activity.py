@@ -5,6 +5,7 @@ from typing import Annotated
 import orjson
 from pydantic import Field
 
+from sayso.runtime.approvals import voters
 from sayso.runtime.core import clock
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.states import ENDED, Status
@@ -30,6 +31,7 @@ async def approvals(cursor: str = "") -> Json:
         pending = lookup.decisions(tx, viewer, "pending", cursor or None, MAX_PENDING + 1)
         return {
             "pending": pending[-MAX_PENDING:],
+            "in_groups": voters.groups_for(tx, viewer, *pending),
             "older": pending[1].id if len(pending) > MAX_PENDING else None,
             "decided": listings.recently_decided(tx, viewer, MAX_DECIDED),
         }

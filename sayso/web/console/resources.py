@@ -5,8 +5,9 @@ from dataclasses import replace
 from quart import current_app
 
 from sayso.runtime.admin import outbox
-from sayso.runtime.core.i18n import tr
+from sayso.runtime.core.i18n import Text, tr
 from sayso.runtime.core.values import Json, Person
+from sayso.runtime.node.channels import ManagedChannel
 from sayso.runtime.people import access
 from sayso.runtime.people.identity import Roster
 from sayso.runtime.ports.store import Tx
@@ -43,7 +44,9 @@ async def connections(cursor: AfterNumber = 0) -> Json:
             "unsent": outbox.count_pending(tx, viewer),
             "working": overview.working_runs(tx, viewer, [node.id for node in nodes]),
             "channels": {
-                name: problem or _agent_problem(tx, viewer, rosters.get(name))
+                name: problem
+                or _agent_problem(tx, viewer, rosters.get(name))
+                or _group_problem(this_node.channels.get(name))
                 for name, problem in health.items()
             },
         }
@@ -56,6 +59,12 @@ async def connections(cursor: AfterNumber = 0) -> Json:
         "redis": current_app.extensions.get("redis") if viewer.hosts else None,
         "mask": mask,
     }
+
+
+def _group_problem(channel: ManagedChannel | None) -> str | None:
+    for group, why in channel.group_problems.items() if channel else ():
+        return Text("{group} cannot be looked up: {why}", group=group, why=why)
+    return None
 
 
 def _agent_problem(tx: Tx, viewer: Person, roster: Roster | None) -> str | None:

@@ -3,7 +3,7 @@
 import re
 from typing import cast
 
-from sayso.runtime.approvals import cards, connect_links
+from sayso.runtime.approvals import cards, connect_links, voters
 from sayso.runtime.core.errors import Refused
 from sayso.runtime.core.records import Choice, Decision, Run
 from sayso.runtime.core.states import UNFINISHED
@@ -81,7 +81,7 @@ def hint(decision: Decision, origin: str, *, may_decide: bool) -> str:
             "`!deny` goes on without it."
         )
     if not may_decide:
-        who = ", ".join(decision.policy.approvers) or "an approver"
+        who = ", ".join(voters.named_approvers(decision)) or "an approver"
         who = "an admin" if decision.kind == "budget" else cards.escape(who)
         return f"This waits for {who}. Send `!status` for the result, or `!stop` to withdraw it."
     choices = [

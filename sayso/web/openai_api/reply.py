@@ -130,7 +130,8 @@ def _status_text(run: Run, origin: str, tx: Tx) -> str:
     """Explain why a run has no answer: it waits for a decision, is paused or was cancelled."""
     if decision := lookup.awaited_decision(tx, run):
         voted = any(vote.person_id == run.sender_id for vote in decision.votes)
-        may_decide = voters.may_decide(run.sender, decision) and not voted
+        in_groups = voters.groups_for(tx, run.sender, decision)
+        may_decide = voters.may_decide(run.sender, decision, in_groups) and not voted
         card = cards.markdown(decision, has_buttons=False)
         return f"{card}\n\n{commands.hint(decision, origin, may_decide=may_decide)}"
     if run.pause_reason == "user":

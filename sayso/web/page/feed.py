@@ -102,7 +102,9 @@ class Feed:
         for run_id in self._turns.keys() - runs.keys():
             del self._turns[run_id], self._sent[run_id]
         stale = [run for run in runs.values() if run.id in followed or run.id not in self._turns]
-        return {"order": [run.id for run in page], "more": more}, turns.load(tx, stale)
+        return {"order": [run.id for run in page], "more": more}, turns.load(
+            tx, stale, self._viewer
+        )
 
     def _render_turns(self, stale: list[turns.StoredTurn], drafts: Drafts) -> list[Json]:
         with i18n.use_language(self._language):

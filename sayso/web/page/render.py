@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from sayso.runtime.approvals import cards
-from sayso.runtime.approvals.voters import may_decide
+from sayso.runtime.approvals.voters import may_decide, named_approvers
 from sayso.runtime.core import call_words, clock, diff_files, i18n, views
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.safe_text import reveal_hidden
@@ -61,6 +61,7 @@ templates.globals.update(
     split_diff=diff_files.split,
     summary_of=call_words.summary_of,
     may_decide=may_decide,
+    named_approvers=named_approvers,
     iso_time=iso_time,
     MAX_REASON=MAX_REASON,
     PLAN_MARKS=results.PLAN_MARKS,
@@ -108,6 +109,8 @@ def turn(stored: StoredTurn, viewer: Person) -> RenderedTurn:
     for key, part in timeline.parts(stored).items():
         if part.kind == "markdown":
             above |= _markdown(key, part.values["text"])
+        elif part.kind == "card":
+            above[key] = fragment("card", viewer, in_groups=stored.viewers_groups, **part.values)
         else:
             above[key] = fragment(part.kind, viewer, **part.values)
     below = {

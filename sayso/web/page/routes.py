@@ -106,7 +106,7 @@ async def turns_before(run_id: str) -> Response:
     def read(tx: Tx) -> tuple[list[turns.StoredTurn], bool]:
         run, session = lookup.run_and_session(tx, viewer, run_id)
         runs, more = turns.page(tx, session, before=run)
-        return turns.load(tx, runs), more
+        return turns.load(tx, runs, viewer), more
 
     def render_all(stored: list[turns.StoredTurn]) -> list[Json]:
         with i18n.use_language(frame.language()):

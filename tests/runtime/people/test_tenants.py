@@ -78,7 +78,7 @@ async def test_a_namesake_in_another_tenant_neither_sees_nor_decides_a_request(w
     request = await world.engine.read(lambda tx: tx.decisions.get(id=run["approvalId"]))
     for person, may in ((request.asker, True), (replace(request.asker, tenant="acme"), False)):
         sees = await world.engine.read(lambda tx, who=person: voters.may_see(tx, who, request))
-        assert sees == voters.may_decide(person, request) == may
+        assert sees == voters.may_decide(person, request, ()) == may
 
 
 async def test_a_workspace_serves_the_tenants_that_it_names(world):

@@ -62,6 +62,7 @@ SELECT json_build_object(
     'decisions_due', least(
         (SELECT min(expires_at) FROM decisions WHERE status = 'pending'),
         (SELECT min(remind_at) FROM decisions WHERE status = 'pending'),
+        (SELECT min(escalate_at) FROM decisions WHERE status = 'pending'),
         (SELECT min(expires_at) FROM pairings), 'infinity') < due,
     'schedules_due', least((SELECT min(next_at) FROM schedules), 'infinity') < due,
     'audit_due', EXISTS (SELECT FROM audit_queue),
