@@ -36,7 +36,7 @@ def explain(
     with loaded_settings(config) as settings:
         trial = Trial(settings)
         call = trial.typed_call(tool, dict(given), person, agent, tenant, chat)
-        for line in guard_report.explain(trial.rules, call):
+        for line in guard_report.explain(settings, trial.rules, call):
             say(line)
 
 

@@ -13,7 +13,7 @@ from sayso.config import loader
 from sayso.config.fields import AnyCase, Count, Table, Text
 from sayso.runtime.core.errors import Refused
 from sayso.runtime.core.safe_text import reveal_hidden
-from sayso.runtime.core.values import DEFAULT_TENANT, FIRST_AGENT, OPERATOR
+from sayso.runtime.core.values import DEFAULT_TENANT, FIRST_AGENT, OPERATOR, as_written
 
 
 class Case(Table):
@@ -59,6 +59,7 @@ def _problem(trial: Trial, case: Case) -> str | None:
         return f"expected {case.expect}, but got {verdict.action}. {why}"
     if case.quorum not in (None, policy.quorum):
         return f"expected a quorum of {case.quorum}, but got {policy.quorum}. {why}"
-    if case.approvers is not None and set(case.approvers) != set(policy.approvers):
-        return f"expected other approvers than {', '.join(policy.approvers) or 'the admins'}. {why}"
+    approvers = [as_written(name) for name in policy.approvers]
+    if case.approvers is not None and set(case.approvers) != set(approvers):
+        return f"expected other approvers than {', '.join(approvers) or 'the admins'}. {why}"
     return None

@@ -18,7 +18,7 @@ from sayso.runtime.audit import chain, reports
 from sayso.runtime.core.errors import Refused
 from sayso.runtime.core.records import AuditEntry
 from sayso.runtime.core.safe_text import reveal_hidden
-from sayso.runtime.core.values import Json, iso_time
+from sayso.runtime.core.values import Json, as_written, iso_time
 from sayso.runtime.ports.snapshots import APPLY_TOOL, UNDO_TOOL
 from sayso.runtime.ports.store import Above, Below, Tx
 from sayso.wiring.guard import rule_from
@@ -83,7 +83,7 @@ def _first_entry(tx: Tx, since: float) -> int:
 def _rules_in(entry: AuditEntry, trial: Trial) -> Guard:
     stored = orjson.loads(entry.facts)["settings"].get("guard", [])
     rules = (GuardRule.model_construct(**_without_timing(rule)) for rule in stored)
-    return Guard([rule_from(rule) for rule in rules], trial.tools)
+    return Guard([rule_from(trial.settings, rule) for rule in rules], trial.tools)
 
 
 def _without_timing(rule: Json) -> Json:
@@ -108,5 +108,7 @@ def _outcome(verdict: Verdict) -> str:
     if verdict.action != "ask":
         return verdict.action
     policy = verdict.policy
-    who = ", ".join(sorted(policy.approvers)) or "the admins"
+    who = (
+        " and of ".join(", ".join(map(as_written, sorted(n))) for n in policy.lists) or "the admins"
+    )
     return f"ask ({policy.quorum} of {who}{'' if policy.self_approval else ', not the asker'})"

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 import orjson
 
 from sayso.cli.guard_trial import TrialCall
+from sayso.config import Settings
 from sayso.runtime.approvals.guard import Asker, Guard, Rule, Verdict, with_single_rights
+from sayso.runtime.core.records import Names
 from sayso.runtime.core.safe_text import reveal_hidden
-from sayso.runtime.core.values import WEB, Json
+from sayso.runtime.core.values import GROUP, WEB, Json, as_written
 from sayso.runtime.ports.tool import CallInfo
 
 _ACTIONS = {"allow": "ALLOW: it runs", "ask": "ASK: it waits for approval", "deny": "DENY"}
@@ -17,12 +19,12 @@ _ONLY_A_PART = "matches only a part, and the strictest verdict on the whole and 
 _NO_MATCH = "no, its pattern does not match"
 
 
-def explain(rules: Guard, tried: TrialCall) -> Iterator[str]:
+def explain(settings: Settings, rules: Guard, tried: TrialCall) -> Iterator[str]:
     """Yield the lines of the report."""
     name, call, asker = tried.spec.name, tried.info, tried.asker
     verdict, channel = tried.judged_by(rules), asker.person.channel
     yield f"{_ACTIONS[verdict.action]}. {verdict.reason}."
-    yield from _policy(verdict, channel, can_grant=call.applies is None)
+    yield from _policy(settings, verdict, channel, can_grant=call.applies is None)
     if call.contained:
         yield "The call is contained, provided that a checkpoint of the workspace can be taken."
     arguments = _json_text(call.arguments)
@@ -71,7 +73,9 @@ def _finding(rule: Rule, call: CallInfo, asker: Asker, *, decides: bool) -> str:
     return _NO_MATCH
 
 
-def _policy(verdict: Verdict, channel: str, *, can_grant: bool) -> Iterator[str]:
+def _policy(
+    settings: Settings, verdict: Verdict, channel: str, *, can_grant: bool
+) -> Iterator[str]:
     """Yield the lines that say who must approve the call, if it needs approval."""
     if verdict.action != "ask":
         return
@@ -80,12 +84,27 @@ def _policy(verdict: Verdict, channel: str, *, can_grant: bool) -> Iterator[str]
     if channel != WEB:
         admins = f"the admins of {channel}, and {admins}"
     self_vote = "The requester may vote" if policy.self_approval else "The requester may not vote"
-    approvers = ", ".join(policy.approvers) or admins
+    approvers = _people(policy.lists) or admins
     yield f"{policy.quorum} must approve, out of: {approvers}. {self_vote}."
+    if later := policy.escalation:
+        yield f"After {_duration(later.after)}, these may decide too: {_people(later.lists)}."
+    for name, members in settings.groups.items():
+        if GROUP + name in policy.names:
+            yield f"{GROUP}{name} is {', '.join(members)}."
+    if policy.remind:
+        yield f"Those who have not voted are reminded after {_duration(policy.remind)}."
     if policy.notify:
         yield f"The card also goes to {policy.notify.channel}:{policy.notify.chat}."
     if policy.quorum == 1 and can_grant:
         yield "A grant for this exact call would let it run unasked: see `sayso grants list`."
+
+
+def _people(lists: tuple[Names, ...]) -> str:
+    return ", if also among ".join(", ".join(map(as_written, names)) for names in lists)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:g}s" if seconds % 60 else f"{seconds / 60:g}m"
 
 
 def _json_text(arguments: Json) -> str:

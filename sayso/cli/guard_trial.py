@@ -35,7 +35,7 @@ class TrialCall:
 
 class Trial:
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._workspaces = settings, build_workspaces(settings)
+        self.settings, self._workspaces = settings, build_workspaces(settings)
         self.tools = toolbox(settings)
         self.rules = guard(settings, self.tools)
         self._agents: list[Agent] = []
@@ -49,9 +49,9 @@ class Trial:
         """Describe a call that a person has typed. Raises `Refused` if it cannot be judged."""
         found, address = self._agent(tenant, agent), None
         if chat:
-            channel, chat_id = self._split("chat", chat, [*self._settings.channels])
+            channel, chat_id = self._split("chat", chat, [*self.settings.channels])
             address = Address(channel, chat_id)
-        channel, user = self._split("person", person, [*self._settings.channels, WEB])
+        channel, user = self._split("person", person, [*self.settings.channels, WEB])
         asker = Asker(Person(channel, user, user, tenant=tenant), found.id, found.name, address)
         if tool in self.tools:
             arguments = _with_declared_types(self.tools[tool], arguments)
@@ -63,7 +63,7 @@ class Trial:
             "chat", workspace if workspace in self._workspaces.named else None
         )
         if (tool := self.tools.get(name)) is None:
-            if not name.startswith((*mcp.prefixes(self._settings), *_SEARCH_TOOLS)):
+            if not name.startswith((*mcp.prefixes(self.settings), *_SEARCH_TOOLS)):
                 known = ", ".join(self.tools)
                 raise NotFound(f"There is no tool called {name!r}. There is: {known}.")
             spec = ToolSpec(name, "", {}, read_only=name in _SEARCH_TOOLS)
@@ -89,7 +89,7 @@ class Trial:
 
     def _agent(self, tenant: str, name: str) -> Agent:
         # Before the first start there are none, so assume the first agent as it will be made.
-        marked = (key for key, each in self._settings.workspaces.items() if each.first_agent)
+        marked = (key for key, each in self.settings.workspaces.items() if each.first_agent)
         first = Agent(id=FIRST_AGENT, tenant=tenant, name=FIRST_NAME, workspace=next(marked, None))
         agents = [agent for agent in self._agents or [first] if agent.tenant == tenant]
         for agent in agents:

@@ -78,6 +78,7 @@ class ChannelSpec:
     variables: Mapping[str, str] = field(default_factory=dict)
     user_id_pattern: str = "(?s).*"
     chat_id_pattern: str = r"[^#\s]\S*"  # For the id of a group chat.
+    group_id_pattern: str | None = None  # For a platform that has groups of its own.
     setup_guides: tuple[Path, ...] = ()  # Text files that `sayso init` prints before it asks.
     rank: int = 100  # Lower ranks are listed first.
     module: str | None = None  # The module that `create` imports, if importing it is slow.

@@ -31,6 +31,7 @@ from sayso.config.fields import (
     Zone,
     secrets_in,
 )
+from sayso.config.groups import check_approver, check_groups, count_people
 from sayso.config.mcp import McpServer, check_names
 from sayso.config.models import ModelSettings, Money
 from sayso.config.services import Knowledge, Telemetry, Voice, Web
@@ -38,7 +39,7 @@ from sayso.config.shell import Shell
 from sayso.config.triggers import TriggerSettings, check_triggers
 from sayso.config.workspaces import Workspace
 from sayso.runtime.core.limits import Limits
-from sayso.runtime.core.values import DEFAULT_TENANT, WEB
+from sayso.runtime.core.values import ASKER, DEFAULT_TENANT, WEB
 from sayso.runtime.core.workspaces import DEFAULT_MAX_BYTES
 
 _DEFAULTS = Limits()
@@ -85,6 +86,11 @@ class Approvals(Table):
     timeout: Duration = _DEFAULTS.approval_timeout
 
 
+class Escalate(Table):
+    after: Duration
+    to: OneOrMore
+
+
 class GuardRule(Table):
     tool: Text
     action: Annotated[Literal["allow", "ask", "deny"], AnyCase]
@@ -95,6 +101,8 @@ class GuardRule(Table):
     quorum: Count = 1
     self_approval: bool = True
     notify: Text | None = None
+    remind: Duration | None = None
+    escalate: Escalate | None = None
     person: OneOrMore | None = None
     agent: OneOrMore | None = None
     channel: OneOrMore | None = None
@@ -112,10 +120,11 @@ class GuardRule(Table):
     @model_validator(mode="after")
     def _check_approval_keys(self) -> Self:
         extras = self.model_fields_set & {"approvers", "quorum", "self_approval", "notify"}
+        extras |= self.model_fields_set & {"remind", "escalate"}
         if extras and self.action != "ask":
             raise ValueError(f'{min(extras)} goes only with action = "ask"')
-        if self.approvers and self.quorum > len(set(self.approvers)):
-            raise ValueError(f"quorum is {self.quorum}, more than its approvers. Lower it")
+        if ASKER in self.approvers and not self.self_approval:
+            raise ValueError(f'the approver "{ASKER}" can match nobody if self_approval is false')
         return self
 
 
@@ -167,6 +176,7 @@ class Settings(Table):
     server: Server = Server()
     models: dict[str, ModelSettings] = Field(default_factory=dict)
     channels: dict[str, ChannelSettings] = Field(default_factory=dict)
+    groups: dict[str, OneOrMore] = Field(default_factory=dict)
     approvals: Approvals = Approvals()
     guard: list[GuardRule] = Field(default_factory=list)
     triggers: dict[str, TriggerSettings] = Field(default_factory=dict)
@@ -198,10 +208,12 @@ class Settings(Table):
         check_credential_names(self.credentials)
         self._check_channels()
         check_triggers(self.triggers, self.channels)
+        check_groups(self.groups, self.channels)
         if len(marked := [name for name, each in self.workspaces.items() if each.first_agent]) > 1:
             raise ValueError(f"workspaces: only one of {', '.join(marked)} can have first_agent")
         for number, rule in enumerate(self.guard, 1):
             self._check_rule(number, rule)
+            self._check_approvers(f"guard[{number}]", rule)
         return self
 
     def _check_models(self) -> None:
@@ -218,6 +230,8 @@ class Settings(Table):
                 raise ValueError(f"channels.{name}.webhook: {problem}")
             if name == WEB or not re.fullmatch(r"[\w-]{1,40}", name):
                 raise ValueError(f"channels.{name}: choose a name of letters and digits, not {WEB}")
+            if name == "group":
+                raise ValueError("channels.group: choose another name, as group:NAME is a group")
             self._check_chats(name, channel)
 
     def _check_chats(self, name: str, channel: ChannelSettings) -> None:
@@ -230,6 +244,24 @@ class Settings(Table):
                     f"{chat.workspace!r}. They can use: {', '.join(usable) or 'none'}"
                 )
 
+    def _check_approvers(self, key: str, rule: GuardRule) -> None:
+        """Check that a rule's approvers exist, and that its deadlines come before the timeout."""
+        for name in rule.approvers:
+            if name != ASKER:
+                check_approver(f"{key}.approvers", name, self.groups, self.channels)
+        for name in rule.escalate.to if rule.escalate else ():
+            check_approver(f"{key}.escalate.to", name, self.groups, self.channels)
+        count = count_people(rule.approvers, self.groups, self.channels)
+        if count and rule.quorum > count:
+            raise ValueError(f"{key}: quorum is {rule.quorum}, more than its approvers. Lower it")
+        waits = {"remind": rule.remind, "escalate.after": rule.escalate and rule.escalate.after}
+        for name, seconds in waits.items():
+            if seconds and seconds >= self.approvals.timeout:
+                raise ValueError(
+                    f"{key}.{name}: the request would expire first. "
+                    "Shorten this, or raise [approvals] timeout"
+                )
+
     def _check_rule(self, number: int, rule: GuardRule) -> None:
         """Check that a guard rule names only channels that exist, and well-formed ids."""
         all_channels = {*self.channels, WEB}
@@ -238,8 +270,7 @@ class Settings(Table):
                 f"guard[{number}].channel: there is no channel {min(unknown)!r}. "
                 f"There is: {', '.join([*self.channels, WEB])}"
             )
-        references = [("approvers", person, all_channels) for person in rule.approvers]
-        references += [("person", person, all_channels) for person in rule.person or ()]
+        references = [("person", person, all_channels) for person in rule.person or ()]
         references += [("chat", chat, set(self.channels)) for chat in rule.chat or ()]
         if rule.notify:
             references.append(("notify", rule.notify, set(self.channels)))
@@ -250,6 +281,8 @@ class Settings(Table):
                     f"guard[{number}].{key}: {reference!r} should be CHANNEL:ID, "
                     f"where CHANNEL is one of: {', '.join(sorted(channels))}"
                 )
+            if key == "chat" and not re.fullmatch(r"[^#\s]\S*", platform_id):
+                raise ValueError(f"guard[{number}].chat: give the chat's id, which /whoami shows")
             if key not in ("notify", "chat") and channel in self.channels:
                 self.channels[channel].check_user_id(f"guard[{number}].{key}", platform_id)
 
@@ -283,6 +316,7 @@ class Settings(Table):
             exclude_defaults=True,
             include={
                 "guard": True,
+                "groups": True,
                 "approvals": True,
                 "limits": True,
                 "workspaces": True,

@@ -8,7 +8,6 @@ from sayso.channels.runner import ChannelRunner
 from sayso.config import Settings
 from sayso.config.channels import ChannelSettings
 from sayso.datadir import CannotStart
-from sayso.runtime.core.chat_profile import ChatProfile
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import FIRST_AGENT, Person
 from sayso.runtime.engine import Engine
@@ -28,10 +27,6 @@ async def add_channel(engine: Engine, name: str, settings: Settings) -> ChannelR
     runner.inbound.bot_messages.listen_for(_triggers(name, settings))
     engine.add_channel(name, runner)
     return runner
-
-
-def chat_profiles(entry: ChannelSettings) -> dict[str, ChatProfile]:
-    return {chat_id: ChatProfile(**dict(chat)) for chat_id, chat in entry.chats.items()}
 
 
 def connect_chat_tools(engine: Engine) -> None:

@@ -405,7 +405,7 @@ class FakeDiscord(Platform):
         guild["threads"] = [t for t in threads if not t["thread_metadata"]["archived"]]
         role = {"id": BOT_ROLE, "name": "Sayso", "managed": True, "tags": {"bot_id": self.bot}}
         everyone = {"id": GUILD, "name": "@everyone", "permissions": str(self.rights or 0)}
-        guild["roles"] = [everyone, role]
+        guild["roles"] = [everyone, role, *self._roles()]
         for channel in channels:  # An outsider is denied View Channel.
             hidden_from = (user for chat, user in self.outsiders if chat == channel["id"])
             channel["permission_overwrites"] = [
@@ -420,12 +420,13 @@ class FakeDiscord(Platform):
         handlers: dict[str, Handler] = {
             "GET /users/@me": self._identify,
             "GET /users/@me/guilds": self._list_guilds,
+            "GET /guilds/{guild}/roles": self._list_roles,
+            "GET /guilds/{guild}/members/{user}": self._describe_member,
             "GET /oauth2/applications/@me": self._application,
             "GET /gateway/bot": self._locate_gateway,
             "PUT /applications/{application}/commands": self._set_commands,
             "POST /users/@me/channels": self._open_direct,
             "GET /channels/{channel}": self._describe,
-            "GET /guilds/{guild}/members/{user}": self._describe_member,
             "GET /channels/{channel}/threads/archived/public": self._list_archived,
             "GET /channels/{channel}/users/@me/threads/archived/private": self._list_private,
             "POST /channels/{channel}/typing": self._type,
@@ -511,6 +512,20 @@ class FakeDiscord(Platform):
         guild = {"id": GUILD, "name": "The Guild", "permissions": str(self.rights)}
         return [] if self.rights is None else [guild]
 
+    def _roles(self) -> list[Json]:
+        return [{"id": role, "name": f"role{role}", "mentionable": True} for role in self.groups]
+
+    async def _list_roles(self, request: web.Request, body: Json) -> list[Json]:
+        return self._roles()
+
+    async def _describe_member(self, request: web.Request, body: Json) -> Json:
+        if self.groups_fail:
+            raise error(503, 0, "upstream connect error", fair=True)
+        if (user := request.match_info["user"]) not in self.names:
+            raise error(404, 10007, "Unknown Member", fair=True)
+        roles = [role for role, users in self.groups.items() if user in users]
+        return MEMBER | {"user": self._user(user), "roles": roles}
+
     async def _application(self, request: web.Request, body: Json) -> Json:
         return {
             "id": self.bot,
@@ -543,11 +558,6 @@ class FakeDiscord(Platform):
     async def _describe(self, request: web.Request, body: Json) -> Json:
         chat, thread = self._place(request)
         return self._channel(thread or chat)
-
-    async def _describe_member(self, request: web.Request, body: Json) -> Json:
-        if (user := request.match_info["user"]) not in self.names:
-            raise error(404, 10007, "Unknown Member", fair=True)
-        return MEMBER | {"user": self._user(user)}
 
     async def _list_archived(self, request: web.Request, body: Json) -> Json:
         chat, _ = self._place(request)
@@ -589,6 +599,9 @@ class FakeDiscord(Platform):
         post = self._add(self._post(chat, thread, None, text), buttons)
         post.wire |= {"flags": body.get("flags", 0), "components": body.get("components", [])}
         post.rows = [[b["label"] for b in row["components"]] for row in post.wire["components"]]
+        allowed = body.get("allowed_mentions") or {}
+        for kind, sign in (("users", "@"), ("roles", "@&")):
+            post.notified += [str(i) for i in allowed.get(kind, ()) if f"<{sign}{i}>" in text]
         self._attach(post, files)
         self._nonces[body.get("nonce", "")] = post
         if thread:
@@ -655,7 +668,7 @@ class FakeDiscord(Platform):
             raise error(400, 50035, "Invalid Form Body: content")
         if not flags & NO_EMBEDS:
             self.violations.append("link previews are on")
-        if body.get("allowed_mentions") != {"parse": []}:
+        if (body.get("allowed_mentions") or {}).get("parse") != []:
             self.violations.append("mentions may ping")
 
         buttons = [button for row in rows for button in row["components"]]

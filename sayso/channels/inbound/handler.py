@@ -2,7 +2,7 @@
 
 A message takes these steps:
 
-1. `message` fetches the earlier messages of its thread, if they are needed.
+1. `message` fetches the sender's groups and the thread's earlier messages, if they are needed.
 2. The `Sequencer` starts a transaction, in the order in which the chat's events arrived.
 3. `_handle_message` checks the sender, and decides whether the message is an edit, talk among
    other people, a turn for the agent or a command. A turn goes to `submit_local`.
@@ -27,13 +27,14 @@ from sayso.channels.inbound.alerts import BotMessages, route_reply
 from sayso.channels.inbound.call_editor import CallEditor, as_edit_command
 from sayso.channels.inbound.catchup import CatchUp
 from sayso.channels.inbound.context import UNREAD, ContextBuilder, Quotation, route_answer
+from sayso.channels.inbound.group_lookup import GroupLookup
 from sayso.channels.inbound.sequencer import ChatEvent, Deletion, Move, NewMessage, Sequencer
 from sayso.channels.inbound.silences import Silences
 from sayso.channels.port import Channel, Click, FilledForm, FormResult, Incoming, Quote
 from sayso.runtime.admin import pairing
 from sayso.runtime.approvals import cards
-from sayso.runtime.chats import inbox, outbox, progress_messages
-from sayso.runtime.core.errors import Refused, RowLocked, StoreUnavailable
+from sayso.runtime.chats import inbox, members, outbox, progress_messages
+from sayso.runtime.core.errors import Forbidden, Refused, RowLocked, StoreUnavailable
 from sayso.runtime.core.i18n import tr, translate, use_language
 from sayso.runtime.core.records import ChatCursor
 from sayso.runtime.core.tasks import urgently
@@ -67,6 +68,7 @@ class InboundHandler:
         self.language = engine.config.languages.get(channel.name, "en")
         self.access_gate = AccessGate(channel.name, engine.config.people)
         self.silences = Silences(channel.name, engine.config.people)
+        self.group_lookup = GroupLookup(engine, channel)
         self.catch_up = CatchUp(engine, channel)
         self.bot_messages = BotMessages(channel, self.catch_up)
         self.sequencer = Sequencer(
@@ -100,8 +102,10 @@ class InboundHandler:
         # The lock keeps a later message from overtaking this one while its thread is fetched.
         # Nothing may be awaited between releasing it and queuing the write.
         async with self._lock(incoming.address):
-            if edit := as_edit_command(incoming):
-                incoming = edit
+            incoming = (edit := as_edit_command(incoming)) or incoming
+            if self.group_lookup.groups:
+                await self._look_up_groups(incoming)
+            if edit:
                 await self._editor.take_command(partial(self._edit_command, edit))
             thread = await self._fetch_thread(incoming)
         if source is None:
@@ -126,6 +130,14 @@ class InboundHandler:
             return None
         arguments = "".join(incoming.text.split(maxsplit=1)[1:])
         return Command("edit", arguments, incoming, self._submission(incoming, role, Quotation()))
+
+    async def _look_up_groups(self, incoming: Incoming) -> None:
+        """Ask the platform about the sender's groups, if the message may be for the bot."""
+        command = commands.command_name(incoming)
+        if command in votes.FOR_APPROVERS:
+            await self.group_lookup.for_vote(incoming.user)
+        elif command or incoming.addressed or not incoming.opens_thread:
+            await self.group_lookup.for_access(incoming.user, fresh=command is not None)
 
     async def _fetch_thread(self, incoming: Incoming) -> list[Quote]:
         """Ask the platform for the messages of a thread that the agent has not seen."""
@@ -196,7 +208,7 @@ class InboundHandler:
         role = self._engine.config.people.role(tx, self._channel.name, incoming.user)
         if role is None and commands.command_name(incoming) in votes.FOR_APPROVERS:
             # An approver who is not allowed to chat may still type what a button would do.
-            is_approver = self._person(incoming).id in self._engine.guard.approvers
+            is_approver = members.is_named(tx, self._person(incoming), self._engine.guard.approvers)
             return "member" if is_approver else None
         return role
 
@@ -302,7 +314,9 @@ class InboundHandler:
             return cards.vote_confirmation(decision)
 
         with use_language(self.language), urgently():
+            knows_groups = True
             try:
+                knows_groups = await self.group_lookup.for_vote(click.user, code.partition(":")[0])
                 if button == cards.EDIT:
                     return await self._editor.begin(await self._presser(click), code, click)
                 if button == progress.STOP:
@@ -313,6 +327,8 @@ class InboundHandler:
             except StoreUnavailable:
                 raise
             except Refused as refusal:
+                if isinstance(refusal, Forbidden) and not knows_groups:
+                    return tr("Your groups could not be looked up, so nothing was decided.")
                 return translate(str(refusal))
             except Exception as error:
                 await self.unreadable(error)
@@ -322,6 +338,7 @@ class InboundHandler:
         """Store the edit that a form holds, or return why it was refused."""
         with use_language(self.language), urgently():
             try:
+                await self.group_lookup.for_vote(form.user)
                 return await self._editor.take_form(await self._presser(form), form)
             except StoreUnavailable:
                 raise

@@ -112,7 +112,13 @@ def load_waiting(work: UnitOfWork, run: Run) -> Claim:
         delegates=(),
         facts=(),
         agents=agents,
+        chat=_chat_of(work, run),
     )
+
+
+def _chat_of(work: UnitOfWork, run: Run) -> Address | None:
+    root = work.tx.runs.get(id=run.root.run_id) if run.callers else None
+    return (root or run).address
 
 
 def _session_queue(tx: Tx, session_id: str) -> list[Run]:
@@ -184,8 +190,7 @@ def _recheck(work: UnitOfWork, session: Session, run: Run) -> Agent:
 def _agent_chain(work: UnitOfWork, run: Run, agent: Agent) -> list[Agent]:
     """Return this agent, and the agents that delegated down to it."""
     callers = [work.tx.sessions.get(id=ref.session_id) for ref in run.callers]
-    root = work.tx.runs.get(id=run.root.run_id) if run.callers else None
-    at = root.address if root else None  # The first of them may be a chat's own agent.
+    at = _chat_of(work, run)  # The first of them may be a chat's own agent.
     return [agent, *(sessions.agent(work, run.sender, s.agent_id, at=at) for s in callers if s)]
 
 
@@ -244,7 +249,6 @@ def _start(
     uses_memory = not run.callers and agent.agent_type != "generation"
     facts = memory.facts_for_turn(work.tx, run.sender, run.address) if uses_memory else []
     session.exposure |= _exposure(work, run, session) | Exposure(private=bool(facts))
-    root = work.tx.runs.get(id=run.root.run_id) if run.callers else None
     return Claim(
         run=run,
         session=session,
@@ -256,7 +260,7 @@ def _start(
         delegates=delegates,
         facts=facts,
         agents=agents,
-        chat=(root or run).address,
+        chat=_chat_of(work, run),
     )
 
 

@@ -10,8 +10,8 @@ from typing import cast
 
 import orjson
 
-from sayso.runtime.approvals import call_audit, cards, grants, notices, voters
-from sayso.runtime.approvals.voters import may_decide, may_see
+from sayso.runtime.approvals import briefings, call_audit, cards, grants, notices, voters
+from sayso.runtime.approvals.voters import may_see
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core import provenance
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, Refused
@@ -79,6 +79,7 @@ def ask(work: UnitOfWork, run: Run, question: Question) -> None:
 def ask_instead(work: UnitOfWork, run: Run, question: Question, replaced: Decision) -> Decision:
     """Withdraw a request, and ask about its edited call in its place. The run keeps waiting."""
     root, decision = _new_decision(work, run, question)
+    notices.keep_escalation(work, decision, replaced)
     if why := voters.why_unapprovable(work, decision):
         raise Invalid(Text("That edit leaves too few approvers: {why}.", why=why))
     edit, call = decision.edit, decision.call
@@ -138,20 +139,21 @@ def _new_decision(work: UnitOfWork, run: Run, question: Question) -> tuple[Run, 
         policy=question.policy,
         cards=(),
         created_at=work.now,
-        remind_at=work.now + timeout * notices.REMIND_AFTER,
         expires_at=work.now + timeout,
     )
+    notices.set_deadlines(work, decision)
     return root, decision
 
 
 def _open(work: UnitOfWork, run: Run, root: Run, decision: Decision, step: Step | None) -> None:
     """Store and audit a decision, post its cards and suspend the run."""
+    decision.briefing = briefings.for_decision(work, run, root, decision)
     chats = (*notices.destinations(work, root, decision), *decision.cards)
     decision.cards = tuple(dict.fromkeys(chats))
     decision.warnings = notices.delivery_warnings(work, root, decision)
     policy = decision.policy
     facts: Json = {"request": decision.id, "about": decision.kind, "quorum": policy.quorum}
-    facts |= {"approvers": policy.approvers, "selfApproval": policy.self_approval}
+    facts |= {"approvers": voters.named_approvers(decision), "selfApproval": policy.self_approval}
     if step:
         call_audit.record_call(work, run, step, "request", **facts)
     else:
@@ -355,12 +357,14 @@ def _lock_as_voter(work: UnitOfWork, decision_id: str, by: Person) -> tuple[Run,
 
 
 def _check_may_decide_now(work: UnitOfWork, decision: Decision, by: Person) -> None:
-    if not may_decide(by, decision) or voters.is_barred(work, decision, by.id):
+    if not voters.may_vote(work, by, decision):
         if not decision.policy.self_approval and by.id in decision.askers - {decision.asker.id}:
             raise Forbidden("You edited this call, so someone else must decide it.")
         if decision.asked_of:
             raise Forbidden(Text("This question is for {name}.", name=decision.asker.name))
-        who = ", ".join(decision.policy.approvers) or Text("an admin")
+        who = ", ".join(voters.named_approvers(decision))
+        if not decision.policy.approvers:
+            who = Text("an admin or {who}", who=who) if who else Text("an admin")
         if not decision.policy.self_approval:
             raise Forbidden(Text("Only {who} other than the asker can decide this.", who=who))
         raise Forbidden(Text("Only {who} can decide this.", who=who))

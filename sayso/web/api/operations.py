@@ -33,6 +33,7 @@ class Readiness(Schema):
     store: str
     channels: dict[str, str]
     chats: dict[str, str] | None = None
+    groups: dict[str, str] | None = None
     locks: str | None = None
     redis: str | None = None
     mcp: dict[str, str] | None = None
@@ -96,6 +97,10 @@ async def readyz() -> Envelope[Readiness]:
     }
     if chats := current_engine.node.chat_problems():  # Still ready: the other chats work.
         parts["chats"] = chats
+    # Still ready: only the rights that come from these groups are missing.
+    own = current_engine.node.channels.values()
+    if groups := {name: why for channel in own for name, why in channel.group_problems.items()}:
+        parts["groups"] = groups
     # Still ready: only the work that needs the locked rows waits.
     if waits := current_engine.store.lock_waits:
         parts["locks"] = waits

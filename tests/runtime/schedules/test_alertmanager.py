@@ -4,9 +4,10 @@ import contextlib
 
 import pytest
 
-from tests.fakes.model import call
+from tests.fakes.model import Reply, call, texts
 from tests.support.alertmanager import Alertmanager
 from tests.support.alerts import Hook
+from tests.support.api import eventually
 from tests.support.servers import Missing
 
 pytestmark = pytest.mark.extended
@@ -73,3 +74,28 @@ async def test_an_alert_is_handled_in_its_thread_from_firing_to_resolved(world, 
     world.model.on(PROMPT, "The database is back.")
     assert (await incident.fire(resolved=True)).thread == alert.id
     await incident.in_thread(alert, lambda post: "is back" in post.text)
+
+
+async def test_the_request_escalates_and_the_second_approver_edits_it(world, incident):
+    im = incident.im
+    asleep, awake = im.members[:2]
+    rule = {"tool": "shell", "action": "ask", "approvers": [f"slack:{asleep}"], "remind": "100ms"}
+    await incident.set_up(guard=[rule | {"escalate": {"after": "300ms", "to": [f"slack:{awake}"]}}])
+    world.model.on(PROMPT, call("shell", command=COMMAND), "I restarted the database.")
+    world.model.intercept = lambda request: texts(request, "tool") and Reply("It is restarted.")
+    alert = await incident.fire()
+    card = await incident.in_thread(alert, lambda post: "Approve" in post.buttons)
+    await eventually(lambda: any(entry["kind"] == "escalated" for entry in world.audit_entries()))
+
+    await world.start()
+    await im.connected()
+    await im.click(awake, card, "Edit")
+    await im.submit(im.forms[awake], command="echo ran >> reloaded")
+    edited = await incident.in_thread(alert, lambda p: "Edited by" in p.text and p.buttons)
+    await im.click(awake, edited, "Approve")
+    await incident.in_thread(alert, lambda post: "It is restarted" in post.text)
+    assert (world.marks("restarted"), world.marks("reloaded")) == (0, 1)
+    assert ">> reloaded" in str(world.model.requests[-1])
+    for post in im.messages():
+        print("-----", post.chat, post.thread, "\n", post.text)
+    print((await world.command("audit", "show"))[1])

@@ -1,4 +1,4 @@
-"""Adds the full-text index of conversations. The gateway fills it in the background."""
+"""Adds the search index, edits of calls, group chats, alerts, and groups of approvers."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -31,6 +31,7 @@ def upgrade() -> None:
     _edited_calls()
     _group_chats()
     _alerts()
+    _approvers()
 
 
 def _conversation_search() -> None:
@@ -105,3 +106,19 @@ def _alerts() -> None:
         ("created_at",),
     ):
         op.create_index(f"ix_deliveries_{'_'.join(columns)}", "deliveries", list(columns))
+
+
+def _approvers() -> None:
+    op.add_column("decisions", sa.Column("briefing", sa.Text))
+    op.add_column("decisions", sa.Column("escalate_at", sa.Double))
+    op.add_column("decisions", sa.Column("escalated_at", sa.Double))
+    op.create_index("ix_decisions_status_escalate_at", "decisions", ["status", "escalate_at"])
+    op.add_column("outbox", sa.Column("mentions", sa.Text))
+    key = ("tenant", "group_id", "member_id")
+    op.create_table(
+        "group_members",
+        *(sa.Column(name, sa.Text, nullable=False) for name in key),
+        sa.Column("confirmed", sa.Boolean, nullable=False),
+        sa.PrimaryKeyConstraint(*key),
+    )
+    op.create_index("ix_group_members_member_id", "group_members", ["member_id"])
