@@ -1,5 +1,7 @@
 """Reaching approvers: mentions, copies of a card, groups, reminders and escalation."""
 
+import asyncio
+
 import pytest
 
 from sayso.channels.inbound import group_lookup
@@ -171,8 +173,9 @@ async def test_a_group_from_the_settings_counts_as_it_is_at_the_vote(world):
     await world.start(groups={"ops": ["web:ada"]})
     assert "Only group:ops" in await im.click(first, copy, "Approve")
     [waiting] = await ada.pending()
-    path = f"/api/v1/approvals/{waiting['id']}"
-    await ada.data("POST", path, {"decision": "approve"})
+    async with ada.request("GET", "/console/approvals") as page:
+        assert ">Approve<" in await page.text()
+    assert await ada.decide(waiting) == 200
     await im.wait_for(says("go is done"))
 
 
@@ -251,3 +254,14 @@ async def test_the_agent_mentions_only_people_who_take_part(world, im):
     ):
         await im.say(im.member, text, group=group, mention=True)
         assert (await im.wait_for(says(start))).notified == notified
+
+
+async def test_a_previewed_answer_with_a_mention_is_sent_anew(world, im):
+    await world.start()
+    midway = asyncio.Event()
+    world.model.on("go", Reply("Here is what I found out so far. Over to @User 2.", midway=midway))
+    await im.say(im.member, "go", group=im.group(), mention=True)
+    preview = await im.wait_for(says("Here is"))
+    midway.set()
+    assert (await im.wait_for(says("Over to"))).notified == [im.member]
+    assert preview.deleted
