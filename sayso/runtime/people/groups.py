@@ -76,8 +76,8 @@ def store(tx: Tx, group: str, members: Collection[str], only: str | None = None)
     """
     tx.lock(_LOCK)
     where: Json = {"tenant": DEFAULT_TENANT, "group_id": group}
-    where |= {"member_id": only} if only else {}
-    rows = tx.group_members.find(**where)
+    asked_about: Json = {"member_id": only} if only else {}
+    rows = tx.group_members.find(**where, **asked_about)
     for member in set(members) - {row.member_id for row in rows if row.confirmed}:
         tx.group_members.put(GroupMember(tenant=DEFAULT_TENANT, group_id=group, member_id=member))
     left = {row.member_id for row in rows} - set(members)
