@@ -96,6 +96,3 @@ async def test_the_request_escalates_and_the_second_approver_edits_it(world, inc
     await incident.in_thread(alert, lambda post: "It is restarted" in post.text)
     assert (world.marks("restarted"), world.marks("reloaded")) == (0, 1)
     assert ">> reloaded" in str(world.model.requests[-1])
-    for post in im.messages():
-        print("-----", post.chat, post.thread, "\n", post.text)
-    print((await world.command("audit", "show"))[1])
