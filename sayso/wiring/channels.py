@@ -43,12 +43,14 @@ def _triggers(channel: str, settings: Settings) -> list[Trigger]:
         own_channel, _, chat = entry.chat.partition(":")
         if own_channel == channel:
             persons_channel, _, user = entry.person.partition(":")
+            of_chat = settings.channels[channel].chats.get(chat)
+            agent = entry.agent or (of_chat and of_chat.agent) or settings.channels[channel].agent
             trigger = Trigger(
                 name=name,
                 chat=chat,
                 bot=entry.bot,
                 person=Person(persons_channel, user, user),
-                agent=entry.agent or settings.channels[channel].agent or FIRST_AGENT,
+                agent=agent or FIRST_AGENT,
                 prompt=entry.prompt,
             )
             found.append(trigger)

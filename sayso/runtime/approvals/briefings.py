@@ -19,9 +19,12 @@ def for_decision(work: UnitOfWork, run: Run, root: Run, decision: Decision) -> B
     is_at_hand = not (decision.policy.approvers or root.schedule_id) and decides_alone(
         work, decision
     )
+    request = root.content
+    if root.schedule_id and root.outside:  # An alert's headline is the title of its session.
+        request = f"{work.lock_session(root.session_id).title}: {request}"
     return Briefing(
         approvers=() if is_at_hand else approvers(work, decision),
-        request=_start_of(work, root.content),
+        request=_start_of(work, request),
         agents_reason=_start_of(work, _last_words(work, run)),
         from_chat=root.address is not None,
     )

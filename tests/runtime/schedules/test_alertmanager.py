@@ -7,7 +7,6 @@ import pytest
 from tests.fakes.model import Reply, call, texts
 from tests.support.alertmanager import Alertmanager
 from tests.support.alerts import Hook
-from tests.support.api import eventually
 from tests.support.servers import Missing
 
 pytestmark = pytest.mark.extended
@@ -84,12 +83,12 @@ async def test_the_request_escalates_and_the_second_approver_edits_it(world, inc
     world.model.on(PROMPT, call("shell", command=COMMAND), "I restarted the database.")
     world.model.intercept = lambda request: texts(request, "tool") and Reply("It is restarted.")
     alert = await incident.fire()
-    card = await incident.in_thread(alert, lambda post: "Approve" in post.buttons)
-    await eventually(lambda: any(entry["kind"] == "escalated" for entry in world.audit_entries()))
+    copy = await im.wait_for(lambda post: "Approve" in post.buttons, awake)
+    assert "DatabaseDown" in copy.text
 
     await world.start()
     await im.connected()
-    await im.click(awake, card, "Edit")
+    await im.click(awake, copy, "Edit")
     await im.submit(im.forms[awake], command="echo ran >> reloaded")
     edited = await incident.in_thread(alert, lambda p: "Edited by" in p.text and p.buttons)
     await im.click(awake, edited, "Approve")
