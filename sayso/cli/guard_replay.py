@@ -7,7 +7,7 @@ description of the call, so a difference always comes from the rules.
 import bisect
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import orjson
 
@@ -16,7 +16,7 @@ from sayso.config.schema import GuardRule
 from sayso.runtime.approvals.guard import Asker, Guard, Verdict
 from sayso.runtime.audit import chain, reports
 from sayso.runtime.core.errors import Refused
-from sayso.runtime.core.records import AuditEntry
+from sayso.runtime.core.records import AuditEntry, Session
 from sayso.runtime.core.safe_text import reveal_hidden
 from sayso.runtime.core.values import Json, iso_time
 from sayso.runtime.ports.snapshots import APPLY_TOOL, UNDO_TOOL
@@ -96,12 +96,18 @@ def _call(tx: Tx, trial: Trial, entry: AuditEntry, run_id: str, tool: str) -> Tr
     # The paths of an apply were in its snapshot, which is not kept.
     if not (run and session and entry.text) or tool in (APPLY_TOOL, UNDO_TOOL):
         return None
-    agent, root = tx.agents.get(id=session.agent_id), tx.runs.get(id=run.root.run_id) or run
-    asker = Asker(run.sender, session.agent_id, agent.name if agent else "", root.address)
+    root = tx.runs.get(id=run.root.run_id) or run
+
+    def asker_in(each: Session) -> Asker:
+        agent = tx.agents.get(id=each.agent_id)
+        return Asker(run.sender, each.agent_id, agent.name if agent else "", root.address)
+
+    above = [found for ref in run.callers if (found := tx.sessions.get(id=ref.session_id))]
     try:
-        return trial.call(tool, orjson.loads(entry.text), asker, session.workspace)
+        call = trial.call(tool, orjson.loads(entry.text), asker_in(session), session.workspace)
     except (Refused, ValueError):
         return None
+    return replace(call, callers=tuple(map(asker_in, above)))
 
 
 def _outcome(verdict: Verdict) -> str:

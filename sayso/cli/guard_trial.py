@@ -8,18 +8,15 @@ import orjson
 from sayso.cli.data import revision, shared_transaction
 from sayso.config import Settings
 from sayso.runtime.admin.agents import FIRST_NAME
-from sayso.runtime.approvals.guard import Asker, Guard, Verdict
+from sayso.runtime.approvals.guard import Asker, Guard, Verdict, strictest
 from sayso.runtime.core.errors import Invalid, NotFound
 from sayso.runtime.core.records import Agent
 from sayso.runtime.core.values import FIRST_AGENT, WEB, Address, Json, Person
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolContext, ToolError, ToolSpec
-from sayso.wiring import mcp
+from sayso.wiring import mcp, stand_ins
 from sayso.wiring.guard import guard
 from sayso.wiring.tools import toolbox
 from sayso.wiring.workspaces import build_workspaces
-
-# These tools exist only in a running gateway. Both only read.
-_SEARCH_TOOLS = ("search_knowledge", "search_conversations")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,15 +25,20 @@ class TrialCall:
     info: CallInfo
     asker: Asker
     in_copy: bool
+    callers: tuple[Asker, ...] = ()  # For a sub-agent's call, the agents above it.
 
     def judged_by(self, rules: Guard) -> Verdict:
-        return rules.judge(self.spec, self.info, self.asker, in_copy=self.in_copy)
+        askers = (self.asker, *self.callers)
+        return strictest(
+            [rules.judge(self.spec, self.info, asker, in_copy=self.in_copy) for asker in askers]
+        )
 
 
 class Trial:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._workspaces = settings, build_workspaces(settings)
         self.tools = toolbox(settings)
+        stand_ins.add_search_tools(self.tools)
         self.rules = guard(settings, self.tools)
         self._agents: list[Agent] = []
         if revision(settings):
@@ -63,11 +65,12 @@ class Trial:
             "chat", workspace if workspace in self._workspaces.named else None
         )
         if (tool := self.tools.get(name)) is None:
-            if not name.startswith((*mcp.prefixes(self._settings), *_SEARCH_TOOLS)):
+            if not name.startswith(tuple(mcp.prefixes(self._settings))):
                 known = ", ".join(self.tools)
                 raise NotFound(f"There is no tool called {name!r}. There is: {known}.")
-            spec = ToolSpec(name, "", {}, read_only=name in _SEARCH_TOOLS)
-            return TrialCall(spec, CallInfo(arguments), asker, area.kind == "copy")
+            return TrialCall(
+                ToolSpec(name, "", {}), CallInfo(arguments), asker, area.kind == "copy"
+            )
         # A copy does not exist yet, so links are resolved in its real folder.
         folder = area.named.path if area.named else area.path
         context = ToolContext(

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import shlex
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -87,6 +88,18 @@ def _check_header_value(value: SecretStr) -> SecretStr:
     return value
 
 
+def _parse_words(value: object) -> object:
+    """Read a command's words, from a list or with quotes, as the guard sees them in a command."""
+    if isinstance(value, list) and all(isinstance(word, str) for word in value):
+        value = " ".join(value)
+    if not isinstance(value, str):
+        return value
+    words = shlex.split(value)
+    if words and words[0].endswith(","):
+        raise ValueError('put only spaces between the words, as in "kubectl delete"')
+    return " ".join(words)
+
+
 def _refuse_months(value: object) -> object:
     if str(value).strip().endswith("M"):
         raise ValueError(f'{value!r} could mean minutes or months. Write it like "30m" or "180d"')
@@ -142,6 +155,7 @@ Secret = Annotated[SecretStr, BeforeValidator(_parse_text), AfterValidator(_chec
 HeaderValue = Annotated[
     SecretStr, BeforeValidator(_parse_text), AfterValidator(_check_header_value)
 ]
+Words = Annotated[Text, BeforeValidator(_parse_words, list[str] | Text)]
 Url = Annotated[Text, AfterValidator(_check_url)]
 Zone = Annotated[Text, AfterValidator(_check_zone)]
 Count = Annotated[int, Field(ge=1, le=10**12)]

@@ -28,6 +28,7 @@ from sayso.config.fields import (
     Table,
     Text,
     Url,
+    Words,
     Zone,
     secrets_in,
 )
@@ -88,7 +89,7 @@ class GuardRule(Table):
     tool: Text
     action: Annotated[Literal["allow", "ask", "deny"], AnyCase]
     match: dict[str, Text] = Field(default_factory=dict)
-    words: Text | None = None
+    words: Words | None = None
     contained: bool | None = None
     approvers: list[Text] = Field(default_factory=list)
     quorum: Count = 1

@@ -180,13 +180,14 @@ async def test_the_machine_and_the_tools(world, monkeypatch):
             knowledge={"embeddings": {"model": "m", "base_url": world.model.url}},
             guard=[
                 {"tool": "search_knowledge", "action": "deny"},
+                {"tool": "search_conversations", "action": "deny"},
                 {"tool": "shel", "action": "deny"},
             ],
         )
     assert "not a folder" in found["data"] and "already in use" in found["server"]
     assert "will not start" in found["sandbox"] and "user namespaces" in found["sandbox"]
     assert "bubblewrap: No permissions; Landlock: the package nono-py" in found["sandbox"]
-    assert "SKILL.md" in found["tools"] and "guard[2]" in found["tools"]
+    assert "SKILL.md" in found["tools"] and "guard[3]" in found["tools"]
     assert "no-such-server" in found["mcp.desk"]
     assert "chmod 600" in found[".env"] and "HTTPS_PROXY has no effect" in found[".env"]
     assert "404" in found["knowledge"]

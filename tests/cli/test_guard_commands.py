@@ -1,6 +1,7 @@
 """`sayso guard test` and `sayso guard replay`, and rules that are limited to a chat."""
 
 from tests.fakes.model import call, texts
+from tests.support.api import eventually
 from tests.support.world import allow, mark
 
 CASES = """
@@ -65,7 +66,11 @@ async def test_replay_shows_the_past_calls_that_new_rules_would_judge_differentl
         '  web:admin shell {"command":"true"}',
         "3 of 4 calls would now be judged differently.",
     ]
-    assert "0 of 0" in (await world.command("guard", "replay", "--since", "1ms"))[1]
+
+    async def finds_nothing():  # The log's times are in whole seconds.
+        return "0 of 0" in (await world.command("guard", "replay", "--since", "1ms"))[1]
+
+    await eventually(finds_nothing)
     assert "is not a duration" in (await world.command("guard", "replay", "--since", "week"))[1]
 
 
@@ -80,3 +85,35 @@ async def test_a_rule_for_a_chat_binds_its_threads_and_sub_agents_only(world):
         await im.wait_for(lambda post: "finished" in post.text, group)
         assert expected in texts(world.model.about("help")[-1], "tool")[-1]
     assert world.marks("m") == 1
+
+
+async def test_a_rule_may_name_a_search_tool(world):
+    for tool in ("search_conversations", "search_knowledge"):
+        world.configure(guard=[{"tool": tool, "match": {"query": "pay*"}, "action": "deny"}])
+        for query, verdict in (("payroll", "DENY"), ("lunch", "ALLOW")):
+            status, output = await world.command("guard", "explain", tool, f"query={query}")
+            assert status == 0 and output.startswith(verdict)
+
+
+async def test_words_are_read_as_people_type_them(world):
+    for words, expected in [
+        (["kubectl", "delete"], "DENY"),
+        ("kubectl  'delete'", "DENY"),
+        ("kubectl, delete", "guard[1].words: put only spaces"),
+        ("kubectl 'delete", "guard[1].words"),
+    ]:
+        world.configure(guard=[{"tool": "shell", "words": words, "action": "deny"}])
+        output = (await world.command("guard", "explain", "shell", "command=kubectl -v delete"))[1]
+        assert expected in output
+
+
+async def test_replay_applies_an_agents_rules_to_its_sub_agents(world):
+    api = await world.start(guard=[allow("*")])
+    await api.data("POST", "/api/v1/agents", {"name": "helper", "description": "It helps."})
+    world.model.on("go", call("delegate", agent="helper", task="assist"), "finished")
+    world.model.on("assist", mark("m"), "helped")
+    await api.chat("go")
+    await world.audit_linked()
+    world.configure(guard=[{"tool": "shell", "agent": "assistant", "action": "deny"}, allow("*")])
+    assert world.marks("m") == 1
+    assert "Was allow, now deny" in (await world.command("guard", "replay"))[1]

@@ -11,7 +11,6 @@ import aiohttp
 
 from sayso import datadir
 from sayso.adapters.store.database import UnusableDatabase
-from sayso.adapters.store.sqlite import SqliteStore
 from sayso.cli.setup import checks
 from sayso.cli.setup.checks import Findings
 from sayso.config import Settings, SettingsError
@@ -20,11 +19,9 @@ from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.errors import Conflict
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import DEFAULT_TENANT, Json
-from sayso.runtime.node.hub import Hub
-from sayso.runtime.node.local import LocalNode
 from sayso.runtime.tools.toolbox import Toolbox
 from sayso.web.listener import Port
-from sayso.wiring import mcp, services, tools
+from sayso.wiring import mcp, stand_ins, tools
 from sayso.wiring.guard import BadRule, guard
 
 ANSWER_SECONDS = 5
@@ -156,10 +153,7 @@ async def _tools(settings: Settings) -> Findings:
     if settings.skills_dir:
         count = sum(condition.kind == "skill" and not condition.problem for condition in conditions)
         yield Finding("ok" if count else "warning", f"Skills in {settings.skills_dir}: {count}.")
-    unused = SqliteStore(Path(":memory:"))
-    # This adds the search tool, which guard rules may name.
-    services.knowledge_service(settings, unused, LocalNode(Hub(Secrets()), 1), toolbox)
-    await unused.close()
+    stand_ins.add_search_tools(toolbox)
     with checks.warnings_of("guard") as logged:
         guard(settings, toolbox)
     for record in logged:

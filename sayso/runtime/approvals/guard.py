@@ -9,7 +9,7 @@ import fnmatch
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
@@ -215,8 +215,8 @@ class Guard:
             for arguments in call.inner:
                 found = whole if arguments == call.arguments else matching(arguments)
                 # A rule without patterns applies only to whole calls, which were judged above.
-                if found and (found[0][1].match or found[0][1].words):
-                    verdicts.append(_verdict(*found[0]))
+                with_patterns = (n for n in _contenders(found) if n[1].match or n[1].words)
+                verdicts += _strictest_rule(with_patterns)
         if not info.understood:
             why = "The command could not be parsed, so the strictest rule applies"
             verdicts += [
@@ -283,14 +283,31 @@ class Guard:
 
         An `allow` rule with a wildcard never covers a compound command.
         """
-        for number, rule in matching:
-            if not rule.is_too_loose_for(info):
-                return _verdict(number, rule)
+        fitting = (numbered for numbered in matching if not numbered[1].is_too_loose_for(info))
+        if verdicts := _strictest_rule(_contenders(fitting)):
+            return verdicts[0]
         if tool.read_only if info.harmless is None else info.harmless:
             return Verdict("allow", "No rule matches, and it is harmless")
         if in_copy and info.contained:
             return Verdict("allow", "It is contained in a private copy", contained=True)
         return Verdict("ask", "No rule allows this call")
+
+
+def _contenders(matching: Iterable[NumberedRule]) -> Iterator[NumberedRule]:
+    """Yield the first rule that matches as it was written, and the widened ones before it.
+
+    A widened rule may match by accident, so it must never hide a stricter rule that comes later.
+    """
+    for numbered in matching:
+        yield numbered
+        if not numbered[1].is_widened:
+            return
+
+
+def _strictest_rule(rules: Iterable[NumberedRule]) -> list[Verdict]:
+    """Return the verdict of the first of the strictest rules, or nothing if there is no rule."""
+    verdicts = (_verdict(number, rule) for number, rule in rules)
+    return sorted(verdicts, key=lambda verdict: verdict.strictness, reverse=True)[:1]
 
 
 def _judge_chain(info: CallInfo, matching: Callable[[Json], list[NumberedRule]]) -> list[Verdict]:

@@ -94,6 +94,22 @@ def test_a_deny_rule_sees_past_options_and_can_match_words(judge, command, by_pa
         assert (judge([rule], shell(), command=command).action == "deny") == matches
 
 
+@pytest.mark.parametrize(
+    "command", ["kubectl -n prod delete pod getter", "ls; sudo kubectl -v get"]
+)
+def test_a_rule_that_sees_past_options_hides_no_stricter_rule(judge, command):
+    rules = [on("kubectl get*", "ask"), on("kubectl -*", "deny")]
+    assert judge(rules, shell(), command=command).action == "deny"
+
+
+def test_a_rule_that_sees_past_options_keeps_its_own_approvers(judge):
+    rules = [
+        on("kubectl delete*", "ask", approvers=("web:a",)),
+        on("kubectl *", "ask", approvers=("web:b",)),
+    ]
+    assert judge(rules, shell(), command="kubectl -n x delete").policy.approvers == ("web:a",)
+
+
 def test_an_allow_rule_does_not_see_past_options(judge):
     command = "git -c core.pager=evil log"
     assert judge([on("git log*", "allow")], shell(), command=command).action == "ask"
