@@ -14,6 +14,7 @@ from sayso.runtime.core.secrets import MIN_LENGTH
 from sayso.runtime.core.values import DEFAULT_TENANT
 
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_MIN_PART_LENGTH = 12  # A shorter part may be an ordinary word, as in "realm=production".
 _FRAMING_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "upgrade", "te")
 
 
@@ -73,8 +74,12 @@ class CredentialSettings(Table):
 
     @property
     def secrets(self) -> list[str]:
-        """The token without its scheme and, for Basic authentication, the password in it."""
-        found = [self._token]
+        """The token without its scheme, and the parts of it that a server may echo by themselves.
+
+        Those are the password of Basic authentication, and `KEY` in `token="KEY"` or `id:KEY`.
+        """
+        parts = re.findall(r'[=:]"?([^\s=:",;]+)', self._token)
+        found = [self._token, *(part for part in parts if len(part) >= _MIN_PART_LENGTH)]
         scheme, _, encoded = self.header_value.partition(" ")
         if scheme.lower() == "basic":
             found.append(encoded)
@@ -88,7 +93,7 @@ class CredentialSettings(Table):
     @property
     def _token(self) -> str:
         value = self.value.get_secret_value()
-        return value if self.username else re.sub(r"^[A-Za-z-]+ +", "", value)
+        return value if self.username else re.sub(r"^[A-Za-z][A-Za-z0-9-]{0,19} +", "", value)
 
 
 def check_credential_names(names: Iterable[str]) -> None:

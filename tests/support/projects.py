@@ -14,7 +14,7 @@ from tests.support.api import at, eventually
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 needs_bwrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
 REAL_WORK = [pytest.mark.extended, needs_git, needs_bwrap]
-TOOLS = Path(__file__).parents[2] / ".tools"  # `make` installs pip and uv there.
+TOOLS = (Path(__file__).parents[2] / ".tools").resolve()  # `make` installs pip and uv there.
 
 FILES = {
     "menu.txt": "".join(f"dish {number}\n" for number in range(1, 13)),

@@ -30,6 +30,11 @@ def is_among(pins: Sequence[Pin] | None) -> bool:
     return any(each.path == PIN_PATH for each in pins or ())
 
 
+def without_empty_pin(pins: Sequence[Pin]) -> list[Pin]:
+    """Leave out the pin if it says that the agent has changed no file."""
+    return [each for each in pins if (each.path, each.digest) != (PIN_PATH, None)]
+
+
 def add_to(summary: str, changes: AllChanges) -> str:
     """Add a line about the files to a card's summary."""
     paths, parts = list(changes.files), list[str]()

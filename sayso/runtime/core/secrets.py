@@ -94,4 +94,6 @@ class Secrets:
 
 def spellings(value: str) -> set[str]:
     escaped = json.dumps(value)[1:-1]
-    return {value, quote(value, safe=""), quote(value), escaped, escaped.replace("/", "\\/")}
+    # PHP also escapes a slash in JSON, and .NET a plus sign. Base64 tokens have both.
+    in_json = {escaped, escaped.replace("/", "\\/"), escaped.replace("+", "\\u002B")}
+    return {value, quote(value, safe=""), quote(value), *in_json}

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from sayso.runtime.approvals import changed_files, grants, pins
 from sayso.runtime.approvals.guard import Guard, Verdict, strictest
+from sayso.runtime.core import call_words
 from sayso.runtime.core.errors import Conflict, Refused
 from sayso.runtime.core.i18n import Text, sentences, with_full_stop
 from sayso.runtime.core.records import Outcome, Policy, Step
@@ -87,13 +88,17 @@ async def apply_existing_approval(turn: Turn, question: Question) -> Tool | Outc
         return Outcome(False, str(error))
     info = tool.describe_call(before.call.arguments, context_for(turn, before))
     for_grant = for_approval = current_files
-    if info.lists_changes:
+    has_rights, is_unlisted = _has_rights(turn, info), False
+    if info.lists_changes or has_rights:
         agents_changes = await _agents_changes(turn)
-        summary = changed_files.add_to(question.summary or "", agents_changes)
-        question = replace(question, summary=summary)
+        opening = question.summary or with_full_stop(call_words.describe(step.call.tool, ""))
+        question = replace(question, summary=changed_files.add_to(opening, agents_changes))
         current_files = (*current_files, changed_files.pin(agents_changes))
-        if info.rights:
+        if has_rights:
             for_grant = for_approval = current_files
+            if not agents_changes.is_complete:  # Only a card of its own can warn of that.
+                question = replace(question, once=True)
+                is_unlisted = not changed_files.is_among(before.pins)
         elif changed_files.is_among(before.pins) and not before.attempts:
             # The settings open the network for every command, so only its own card is bound.
             for_approval = current_files
@@ -102,7 +107,7 @@ async def apply_existing_approval(turn: Turn, question: Question) -> Tool | Outc
     by_grant = (before.basis or "").startswith("grant:") and not before.attempts
     # An approval for a private copy does not hold for the real folder, nor the reverse.
     is_elsewhere = before.area != area and bool(before.area or turn.workspace.no_copy)
-    approval = None if by_grant or is_elsewhere else before.approved
+    approval = None if by_grant or is_elsewhere or is_unlisted else before.approved
     stricter = approval is not None and not approval.satisfies(question.policy)
     if approval and not stricter:
         changed = pins.changes(before.pins, for_approval, await _requested_at(turn, before))
@@ -113,7 +118,9 @@ async def apply_existing_approval(turn: Turn, question: Question) -> Tool | Outc
         lambda tx: grants.find_covering(tx, turn.config.people, turn.run, step, question.policy)
     )
     for grant in () if question.once else covering:
-        if not (grant_changes := pins.changes(grant.pins, for_grant, grant.created_at, grant=True)):
+        # A schedule may run in another conversation than its own card's, with no changed files.
+        bound = changed_files.without_empty_pin(for_grant) if grant.schedule_id else for_grant
+        if not (grant_changes := pins.changes(grant.pins, bound, grant.created_at, grant=True)):
             turn.journal[step.call.id] = replace(
                 step, approved=grant.policy, basis=f"grant:{grant.id}", pins=for_grant
             )
@@ -177,6 +184,12 @@ async def current_pins(turn: Turn, step: Step) -> tuple[Pin, ...]:
     return tuple(found)
 
 
+async def needs_own_card(turn: Turn, step: Step) -> bool:
+    """Whether a plan cannot cover this call, because its card must list the agent's files."""
+    info = turn.tools[step.call.tool].describe_call(step.call.arguments, turn.tool_context)
+    return _has_rights(turn, info) and await _agents_changes(turn) != AllChanges()
+
+
 async def check_files(turn: Turn, step: Step) -> None:
     """Raise `ToolError` if the files that a starting call's approval is bound to have changed."""
     if not step.pins:
@@ -216,6 +229,13 @@ async def update_plan_pins(turn: Turn, step: Step) -> None:
 
     turn.permits = list(map(updated, turn.permits))
     turn.journal |= {call_id: updated(other) for call_id, other in turn.journal.items()}
+
+
+def _has_rights(turn: Turn, info: CallInfo) -> bool:
+    """Whether the call, or a call that it would grant, names hosts or credentials."""
+    context = turn.tool_context
+    granted = (turn.tools[name].describe_call(given, context) for name, given in info.grants)
+    return any(each.rights for each in (info, *granted))
 
 
 async def _agents_changes(turn: Turn) -> AllChanges:

@@ -19,7 +19,8 @@ class NetworkSettings:
     def policy(self, context: ToolContext, credentials: Sequence[Credential]) -> Policy:
         """Return the policy of a call that may reach only the addresses of these credentials."""
         private = self.private if context.person.tenant in self.private_tenants else ()
-        return Policy(credentials=credentials, private=private, known=self.credentials.all)
+        known, usable = self.credentials.all, self.credentials.usable(context)
+        return Policy(credentials=credentials, private=private, known=known, usable=usable)
 
 
 async def record_use(context: ToolContext, credential: str, method: str, url: URL) -> None:

@@ -1,13 +1,14 @@
 """The `http_request` tool, which calls an API with the credential for its address."""
 
 import contextlib
+import json
 import re
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 from urllib.parse import unquote
 
 import orjson
-from pydantic import Field
+from pydantic import Field, field_validator
 from yarl import URL
 
 from sayso.adapters.tools.network.access import NetworkSettings, record_use
@@ -15,6 +16,7 @@ from sayso.adapters.tools.network.credentials import Credential, best_for
 from sayso.adapters.tools.network.policy import (
     HOP_HEADERS,
     NOT_WITH_A_CREDENTIAL,
+    NOT_WITH_A_MASK,
     Headers,
     Refusal,
     Request,
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     import aiohttp
 
 MAX_BODY_CHARACTERS, MAX_HEADERS = 2**20, 50
-_SET_BY_SAYSO = {"host", "content-length", "expect", "accept-encoding", *HOP_HEADERS}
+_SET_BY_SAYSO = {"host", "content-length", "expect", *NOT_WITH_A_MASK, *HOP_HEADERS}
 _SHOWN_HEADERS = ("Location", "Link", "Retry-After", "ETag", "WWW-Authenticate")
 
 
@@ -38,6 +40,20 @@ class RequestArguments(Arguments):
     url: str
     body: str | None = Field(None, max_length=MAX_BODY_CHARACTERS)
     headers: dict[str, str] | None = Field(None, max_length=MAX_HEADERS)
+
+    @field_validator("body", mode="before")
+    @classmethod
+    def _as_json(cls, value: object) -> object:
+        """Models often give a JSON body as an object."""
+        is_json = isinstance(value, dict | list)
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":")) if is_json else value
+
+    @field_validator("headers", mode="before")
+    @classmethod
+    def _numbers_as_text(cls, value: object) -> object:
+        if not isinstance(value, dict):
+            return value
+        return {name: str(item) if type(item) is int else item for name, item in value.items()}
 
 
 class HttpRequest(TypedTool[RequestArguments]):

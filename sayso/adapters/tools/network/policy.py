@@ -26,10 +26,11 @@ _DOWNLOAD_HEADERS = frozenset(
     "content-type git-protocol if-match if-modified-since if-none-match if-range "
     "if-unmodified-since pragma range user-agent".split()
 )
-# With these, a server may use another method or address than the one that was judged. With a range,
-# it could echo a credential in pieces that are too short to be masked.
+# With these, a server could echo a credential in a form, or in pieces, that cannot be masked.
+NOT_WITH_A_MASK = frozenset(("accept-encoding", "if-range", "range"))
+# With these, a server may use another method or address than the one that was judged.
 NOT_WITH_A_CREDENTIAL = frozenset(
-    "forwarded if-range range x-forwarded-host x-forwarded-prefix x-http-method "
+    "forwarded x-forwarded-host x-forwarded-prefix x-http-method "
     "x-http-method-override x-method-override x-original-method x-original-url "
     "x-rewrite-url".split()
 )
@@ -78,12 +79,13 @@ class Policy:
     private: Sequence[str] = ()  # More private names and networks, from `[web] allow_private`.
     # Every credential. A server may show later what it was sent, so its answers are always masked.
     known: Sequence[Credential] = ()
+    usable: Sequence[Credential] = ()  # The credentials that another call could ask for.
 
     def check_host(self, url: URL) -> None:
         """Raise `Refusal` if no request to this host and port can be permitted."""
         hosts = [*self.listed, *self.opened, *map(_exactly, self.credentials)]
         if not (self.everything or any(host.covers(url) for host in hosts)):
-            raise Refusal(f"{Host.of(url)} is not an allowed host. {_how_to_ask(url)}")
+            raise Refusal(f"{Host.of(url)} is not an allowed host. {self._how_to_ask(url)}")
 
     def may_dial(self, url: URL, address: str) -> bool:
         """Whether the URL's host may be reached at this IP address.
@@ -100,8 +102,9 @@ class Policy:
         """Return how to send a request, or raise `Refusal`."""
         method, url = request.method, request.url
         self.check_host(url)
-        secrets = [s for each in self.known if same_origin(url, each.url) for s in each.secrets]
-        dropped = {"host", "expect", *HOP_HEADERS, *(["accept-encoding"] if secrets else [])}
+        masked = (each for each in (*self.known, *self.credentials) if same_origin(url, each.url))
+        secrets = list(dict.fromkeys(secret for each in masked for secret in each.secrets))
+        dropped = {"host", "expect", *HOP_HEADERS, *(NOT_WITH_A_MASK if secrets else ())}
         headers = [(name, value) for name, value in request.headers if name not in dropped]
         if credential := best_for(self.credentials, method, url):
             dropped = {credential.header.lower(), *NOT_WITH_A_CREDENTIAL}
@@ -124,7 +127,18 @@ class Policy:
             if _exactly(each).covers(url):
                 asked = str(url.with_query(None))[:100]
                 return f"{asked} is not under {each.url}, the address of {each.name}."
-        return f"{Host.of(url)} is open only for downloads, not for {method}. {_how_to_ask(url)}"
+        how = self._how_to_ask(url)
+        return f"{Host.of(url)} is open only for downloads, not for {method}. {how}"
+
+    def _how_to_ask(self, url: URL) -> str:
+        """Name a credential first, since opening its host would lead only to a 401."""
+        by_host = f'hosts=["{Host.of(url)}"]'
+        on_host = [each for each in self.usable if _exactly(each).covers(url)]
+        # The path of an HTTPS request is not yet known when its tunnel is refused.
+        fitting = [each for each in on_host if each.covers(url)] or on_host
+        if not (ways := [f'credentials=["{each.name}"] for {each.url}' for each in fitting[:3]]):
+            return f"To ask for it, call shell with {by_host}."
+        return f"Call shell with {', or '.join(ways)}, or with {by_host} to use no credential."
 
 
 def _is_download(request: Request) -> bool:
@@ -138,7 +152,3 @@ def _is_download(request: Request) -> bool:
 
 def _exactly(credential: Credential) -> Host:
     return Host(name_in(credential.url), credential.url.port)
-
-
-def _how_to_ask(url: URL) -> str:
-    return f'To ask for it, call shell with hosts=["{Host.of(url)}"].'

@@ -147,7 +147,7 @@ def _origin(scheme: str, name: str) -> URL:
 
 
 def _headers_of(response: aiohttp.ClientResponse, mask: ByteMask) -> list[tuple[bytes, bytes]]:
-    dropped = {*HOP_HEADERS, "alt-svc"}
+    dropped = {*HOP_HEADERS, "alt-svc", *(["accept-ranges"] if mask.is_needed else [])}
     encoding = response.headers.get("Content-Encoding", "identity").lower()
     if mask.is_needed and encoding != "identity":
         if encoding not in _DECODED:

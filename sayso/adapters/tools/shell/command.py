@@ -5,6 +5,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
@@ -53,6 +54,8 @@ class Command:
     _ended: asyncio.Event = field(default_factory=asyncio.Event, init=False)  # Or is to be killed.
     _process: int | None = field(default=None, init=False)  # Its id, while it runs.
     _why_killed: str | None = field(default=None, init=False)
+    _pauses: int = field(default=0, init=False)  # How many callers are inside `paused`.
+    _signalling: threading.Lock = field(default_factory=threading.Lock, init=False)
 
     def start(self) -> asyncio.Task[Ending]:
         task = asyncio.create_task(self._run(), name="shell")
@@ -69,16 +72,32 @@ class Command:
 
     @contextlib.asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
-        """Keep a command under bubblewrap from running. It is killed if it will not stop."""
+        """Keep a command under bubblewrap from running. It is killed if it will not stop.
+
+        It runs again when the last of several callers has left.
+        """
         await self.launched.wait()
+        self._pauses += 1
         try:
-            if self._process and not await asyncio.to_thread(pausing.pause, self._process):
+            if not await asyncio.to_thread(self._pause_or_resume):
                 self.stop("it could not be paused for a command with hosts or credentials")
                 await self._exited.wait()
             yield
         finally:
-            if self._process:
-                await asyncio.shield(asyncio.to_thread(pausing.resume, self._process))
+            self._pauses -= 1
+            await asyncio.shield(asyncio.to_thread(self._pause_or_resume))
+
+    def _pause_or_resume(self) -> bool:
+        """Bring the processes into the state that is wanted now, and return whether that worked.
+
+        A cancelled caller's thread keeps running, so the threads can get here in any order.
+        """
+        with self._signalling:
+            if process := self._process:
+                if self._pauses:
+                    return pausing.pause(process)
+                pausing.resume(process)
+            return True
 
     async def _run(self) -> Ending:
         async with AsyncExitStack() as outer:

@@ -25,6 +25,7 @@ CERTIFICATE_VARIABLES = (
     "NODE_EXTRA_CA_CERTS CARGO_HTTP_CAINFO AWS_CA_BUNDLE npm_config_cafile"
 ).split()
 MAX_PROBLEMS = 5
+_MORE_PROBLEMS = "More requests were refused or failed, which are not named here."
 _OWN_HOSTS = ("localhost", "127.0.0.1", "::1")
 _FOR_PROGRAMS = {
     "NODE_USE_ENV_PROXY": "1",
@@ -84,8 +85,8 @@ class CommandProxy:
         return Proxy(self.policy, partial(record_use, self.context), self._report), listener
 
     def _report(self, problem: str) -> None:
-        if problem not in self.problems and len(self.problems) < MAX_PROBLEMS:
-            self.problems.append(problem)
+        if problem not in self.problems and len(self.problems) <= MAX_PROBLEMS:
+            self.problems.append(problem if len(self.problems) < MAX_PROBLEMS else _MORE_PROBLEMS)
 
 
 def _cannot_start(reason: str | None) -> ToolError:

@@ -86,7 +86,11 @@ async def adopt(turn: Turn, proposal: Proposal) -> bool:
         repair_call(ToolCall(new_id(), c.tool, c.arguments), specs) for c in proposal.calls
     )
     steps = [turn.step_for(call) for call in planned_calls]
-    questions = [q for q in _questions_for(turn, steps) if not q.once]
+    questions = [
+        q
+        for q in _questions_for(turn, steps)
+        if q.step and not (q.once or await permission.needs_own_card(turn, q.step))
+    ]
     # A call that needs other approvers, or a card in another chat, gets its own decision later.
     policy = _strictest(questions)
     covered = [

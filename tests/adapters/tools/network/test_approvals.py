@@ -8,6 +8,7 @@ import pytest
 from sayso.wiring.guard import BadRule
 from tests.fakes.model import call, texts
 from tests.fakes.site import TOKEN
+from tests.runtime.execution.test_agent_types import become, planner
 from tests.support.api import eventually
 from tests.support.projects import REAL_WORK, Kitchen, sh
 from tests.support.world import allow
@@ -173,3 +174,59 @@ async def test_each_use_is_audited_and_the_value_is_stored_nowhere(world, open_k
     assert f"- api: {site.url}/api/" in system and f"download from {site.host}" in system
     stored = b"".join(path.read_bytes() for path in world.data.rglob("*") if path.is_file())
     assert TOKEN not in str(world.model.requests) and TOKEN.encode() not in stored
+
+
+def as_listed(reply):
+    return [{"tool": tool, "arguments": arguments} for tool, arguments in reply.calls]
+
+
+@pytest.mark.parametrize("is_changed_later", [False, True])
+async def test_a_schedule_that_grants_a_credential_lists_the_files_and_is_bound_to_them(
+    world, open_kitchen, site, is_changed_later
+):
+    kitchen = await open_kitchen()
+    use = sh(f"curl -s {site.url}/api/x", credentials=["api"])
+    world.model.on("tick", *[changing("helper", "y")] * is_changed_later, use, "done")
+    schedule = call("schedule", prompt="tick", in_seconds=0.1, grants=as_listed(use))
+    run = await kitchen.do(changing("helper"), schedule)
+    assert (await kitchen.card(run))["summary"] == (
+        "Set up a schedule.\nIn this conversation the agent has changed: helper."
+    )
+    await kitchen.approve(run)
+    if is_changed_later:
+        [card] = await eventually(kitchen.api.pending)
+        assert "the agent's files changed" in card["reason"] and site.seen == []
+    else:
+        await eventually(lambda: site.seen)
+
+
+@pytest.mark.parametrize("has_changes", [False, True])
+async def test_a_plan_covers_a_credential_only_while_no_file_is_changed(
+    world, open_kitchen, site, has_changes
+):
+    kitchen = await open_kitchen()
+    run = await kitchen.do(*[changing("helper")] * has_changes)
+    use = sh(f"curl -s {site.url}/api/x", credentials=["api"])
+    await become(world, "plan_execute", approvePlan=True)
+    planner(world, {"One": [use], "Two": []}, calls=as_listed(use))
+    run = await kitchen.api.chat("go", run)
+    assert (await kitchen.card(run))["arguments"]["calls"] == as_listed(use) * (not has_changes)
+    run = await kitchen.approve(run)
+    if has_changes:
+        card = await kitchen.card(run)
+        assert "has changed: helper" in card["summary"] and "approved before" not in card["reason"]
+        run = await kitchen.approve(run)
+    assert run["status"] == "COMPLETED" and len(site.seen) == 1
+
+
+async def test_no_grant_covers_a_credential_if_the_changes_are_unknown(open_kitchen, site):
+    kitchen = await open_kitchen(
+        "shared", workspace={"max_megabytes": 1}, guard=[allow("write_file")]
+    )
+    use = sh(f"curl -s {site.url}/api/x", credentials=["api"])
+    await kitchen.approve(await kitchen.do(use), grant="always")
+    (kitchen.real / "large").write_bytes(b"x" * 2**21)
+    run = await kitchen.do(changing(".curlrc"), use)
+    card = await kitchen.card(run)
+    assert "changes may be missing" in card["summary"] and card["offers"] == []
+    assert (await kitchen.approve(run))["status"] == "COMPLETED" and len(site.seen) == 2

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from sayso.adapters.tools.sandbox import pausing
 from sayso.adapters.tools.sandbox.bubblewrap import Bubblewrap
 from sayso.adapters.tools.sandbox.nono import Nono
 from sayso.runtime.ports.tool import ToolError
@@ -184,3 +185,34 @@ async def test_unused_it_costs_no_prompt_bytes_and_a_failure_says_how_to_ask(ben
     assert "hosts" not in str(shell.tool.spec) + shell.tool.briefing(shell.context)
     assert "call shell with hosts=" in await shell.failure("curl -sS http://nowhere.invalid")
     assert shell.describe(hosts="A.test:443, b.test").arguments["hosts"] == ["a.test", "b.test"]
+
+
+async def test_a_background_command_runs_again_only_when_the_last_pause_ends(bench, monkeypatch):
+    signals = []
+    monkeypatch.setattr(pausing, "pause", lambda process: not signals.append("pause"))
+    monkeypatch.setattr(pausing, "resume", lambda process: signals.append("resume"))
+    shell = bench()
+    command = shell.tool._command("name", shell.tool._plan("sleep 60", shell.context), None)
+    task = command.start()
+    try:
+        async with command.paused():
+            async with command.paused():
+                pass
+            assert "resume" not in signals
+        assert signals[-1] == "resume"
+    finally:
+        command.stop("the test is over")
+        await task
+
+
+async def test_a_refusal_names_the_credential_for_its_host_and_says_if_there_were_more(
+    serve, bench
+):
+    site, other = await serve(secure=True), await serve()
+    shell = bench([other], api=site.credential())
+    assert f'credentials=["api"] for {site.url}/api/' in await shell.failure(
+        f"curl {site.url}/api/"
+    )
+    many = "".join(f"curl -s -X {method} {other.url};" for method in "ABCDEFG")
+    notes = [line for line in (await shell.run(many)).split("\n") if line.startswith("[")]
+    assert len(notes) == 6 and "More requests were refused" in notes[-1]

@@ -107,3 +107,12 @@ async def test_it_is_offered_only_with_a_credential_for_this_agent(world, site, 
         agent = await api.data("POST", "/api/v1/agents", {"name": "Ops"})
         await request(world, f"{site.url}/api/x", agent["id"])
         assert is_offered(world) and len(site.seen) == 1
+
+
+async def test_a_body_may_be_an_object_and_a_header_a_number(world, site):
+    await world.start(credentials={"tickets": site.credential()}, guard=[allow("http_request")])
+    given = {"body": {"a": [1, "é"]}, "headers": {"X-Page": 2}}
+    await request(world, f"{site.url}/api/a%2Fb?q=x%26y", method="POST", **given)
+    [seen] = site.seen
+    assert (seen.path, seen.body.decode()) == ("/api/a%2Fb?q=x%26y", '{"a":[1,"é"]}')
+    assert (seen.headers["content-type"], seen.headers["x-page"]) == ("application/json", "2")

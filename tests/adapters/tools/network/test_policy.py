@@ -214,3 +214,22 @@ def test_a_secret_is_masked_wherever_the_stream_is_cut(parts, size):
     data, mask = "".join(parts).encode(), ByteMask([TOKEN])
     masked = b"".join(mask.feed(data[at : at + size]) for at in range(0, len(data), size))
     assert masked + mask.held == data.replace(TOKEN.encode(), b"*" * len(TOKEN))
+
+
+def test_a_later_download_cannot_fetch_an_echo_in_pieces():
+    policy = Policy(listed=hosts("api.test", "other.test"), known=[credential()])
+    piece = [("range", "bytes=0-3")]
+    assert permit(policy, "GET", "https://api.test/log", piece).headers == []
+    assert permit(policy, "GET", "https://other.test/log", piece).headers == piece
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["Token token=KEY", 'Token token="KEY", realm=production', "sso-key me:KEY", "OAuth2 KEY"],
+)
+def test_a_key_is_masked_without_the_words_around_it(tmp_path, value):
+    key = "k3y+0123456789"
+    entry = {"url": "https://api.test/", "value": value.replace("KEY", key)}
+    mask = ByteMask(load(tmp_path, credentials={"api": entry}).credentials["api"].secrets)
+    for echo in (key, key.replace("+", "\\u002B")):
+        assert mask.mask(f"production {echo}".encode()) == b"production " + b"*" * len(echo)
