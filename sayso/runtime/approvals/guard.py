@@ -9,7 +9,7 @@ import fnmatch
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
@@ -216,8 +216,9 @@ class Guard:
             for arguments in call.inner:
                 found = whole if arguments == call.arguments else matching(arguments)
                 # A rule without patterns applies only to whole calls, which were judged above.
-                if found and (found[0][1].match or found[0][1].words):
-                    verdicts.append(_verdict(*found[0]))
+                with_patterns = (n for n in _contenders(found) if n[1].match or n[1].words)
+                if deciding := _strictest_rule(with_patterns):
+                    verdicts.append(_verdict(*deciding))
         if not info.understood:
             why = "The command could not be parsed, so the strictest rule applies"
             verdicts += [
@@ -285,14 +286,31 @@ class Guard:
 
         An `allow` rule with a wildcard never covers a compound command.
         """
-        for number, rule in matching:
-            if not rule.is_too_loose_for(info):
-                return _limit_asker(_verdict(number, rule), rule, info)
+        fitting = (numbered for numbered in matching if not numbered[1].is_too_loose_for(info))
+        if found := _strictest_rule(_contenders(fitting)):
+            number, rule = found
+            return _limit_asker(_verdict(number, rule), rule, info)
         if tool.read_only if info.harmless is None else info.harmless:
             return Verdict("allow", "No rule matches, and it is harmless")
         if in_copy and info.contained:
             return Verdict("allow", "It is contained in a private copy", contained=True)
         return Verdict("ask", "No rule allows this call")
+
+
+def _contenders(matching: Iterable[NumberedRule]) -> Iterator[NumberedRule]:
+    """Yield the first rule that matches as it was written, and the widened ones before it.
+
+    A widened rule may match by accident, so it must never hide a stricter rule that comes later.
+    """
+    for numbered in matching:
+        yield numbered
+        if not numbered[1].is_widened:
+            return
+
+
+def _strictest_rule(rules: Iterable[NumberedRule]) -> NumberedRule | None:
+    """Return the first of the strictest rules, or `None` if there is no rule."""
+    return max(rules, key=lambda numbered: _verdict(*numbered).strictness, default=None)
 
 
 def _judge_chain(info: CallInfo, matching: Callable[[Json], list[NumberedRule]]) -> list[Verdict]:
