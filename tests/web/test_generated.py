@@ -112,4 +112,5 @@ async def test_no_request_fails_and_every_answer_fits(world, loopback_only):
         except BaseExceptionGroup as group:
             failures.append(f"{operation.label}: {group}")
     assert not failures, "\n".join(failures)
-    assert statuses.count(200) > len(operations)
+    # The requests get past the checks of their form, and reach the handlers.
+    assert sum(200 <= status < 300 for status in statuses) > len(operations)

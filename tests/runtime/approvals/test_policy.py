@@ -158,9 +158,11 @@ async def test_guard_explain_names_the_rule_and_why_others_did_not_decide(world)
     world.configure(guard=rules)
     status, output = await world.command("guard", "explain", "shell", "command=git log; kubectl x")
     assert status == 0 and output.startswith("ASK")
-    for line in ("2 must approve, out of: web:a, web:b", "cannot allow a command that chains"):
+    for line in ("2 must approve, out of: web:a, web:b", '"git *"}): matches only a part'):
         assert line in output
     assert "only for person web:ada" in output and '"kubectl *"}): DECIDES' in output
+    status, output = await world.command("guard", "explain", "shell", "command=git log > notes")
+    assert output.startswith("ASK") and "cannot allow a command that writes a file" in output
     status, output = await world.command("guard", "explain", "shel")
     assert status == 1 and "no tool called 'shel'" in output
 
