@@ -230,6 +230,23 @@ class Guard:
             verdicts.append(Verdict("ask", "The message was over an hour old when it arrived"))
         return strictest(verdicts)
 
+    def judge_alone(
+        self, tool: ToolSpec, info: CallInfo, asker: Asker, *, in_copy: bool = False
+    ) -> list[Verdict]:
+        """Judge a call only by the rules that fit it as closely as an `allow` rule must.
+
+        A rule does not count if it matches only a command inside the call, or matches a compound
+        command by a wildcard.
+        """
+        index, verdicts = self._index_for(tool.name), []
+        for call in with_single_rights(info):
+            found = index.matching(
+                call.arguments, asker.keys, contained=info.contained, rights=info.rights
+            )
+            close = [n for n in found if not replace(n[1], action="allow").is_too_loose_for(call)]
+            verdicts.append(self._judge_whole_call(close, tool, call, in_copy=in_copy))
+        return verdicts
+
     def may_read(self, askers: Sequence[Asker], path: str) -> bool:
         """Whether `read_file` could read this path without asking."""
         index = self._index_for(READ_TOOL)

@@ -13,7 +13,7 @@ vote, an expiry or another edit that comes first makes the edit fail.
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from sayso.runtime.approvals import edit_fields
+from sayso.runtime.approvals import edit_fields, joined_policies
 from sayso.runtime.approvals.edit_fields import EditField
 from sayso.runtime.approvals.guard import Verdict, strictest
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid
@@ -21,7 +21,7 @@ from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.json_checks import deeper_than
 from sayso.runtime.core.records import Decision, Edit, Outcome, Policy, Step
 from sayso.runtime.core.secrets import MASK
-from sayso.runtime.core.values import Json, Person, digest
+from sayso.runtime.core.values import ASKER, Json, Person, digest
 from sayso.runtime.execution import admission, permission
 from sayso.runtime.execution.claim import load_waiting
 from sayso.runtime.execution.turn import Claim, Services, Turn
@@ -74,8 +74,9 @@ async def review(services: Services, request: Editable, arguments: Json) -> Ques
     step = turn.journal[old.call.id] = turn.step_for(replace(old.call, arguments=arguments))
     await admission.check(turn, step.call.id)  # This opens the workspace, to resolve paths in it.
     editors = (*(old.edit.editors if old.edit else ()), request.editor)
-    own = _own_verdict(turn, step, editors)
-    policy = _join_policies(request, own.policy) if own.action == "ask" else request.decision.policy
+    own, policy = _own_verdict(turn, step, editors), request.decision.policy
+    if own.action == "ask":
+        policy = _join_policies(request, own.policy, _policies_of_new_parts(turn, old, step))
     edit = Edit(editors, request.decision.id, changed, policy)
     turn.journal[step.call.id] = replace(step, edit=edit)
     checked = await admission.check(turn, step.call.id)
@@ -138,11 +139,30 @@ def _own_verdict(turn: Turn, step: Step, editors: tuple[Person, ...]) -> Verdict
     except ToolError as error:
         raise Invalid(_tools_refusal(turn, str(error)), field="arguments") from None
     for person, verdict in verdicts:
-        if verdict.action == "deny":
-            raise Forbidden(
-                Text("That call is denied for {name}. {why}.", name=person.name, why=verdict.reason)
-            )
+        _check_not_denied(verdict, person)
     return verdicts[0][1]
+
+
+def _policies_of_new_parts(turn: Turn, old: Step, new: Step) -> list[Policy]:
+    """Return the policy that each command which the editor wrote would have as a call of its own.
+
+    A rule for `kubectl *` also gives its approvers `kubectl get pods; rm x`. That is safe only
+    while someone else writes the command that they approve.
+    """
+    try:
+        verdicts = permission.verdicts_on_new_parts(turn, old, new)
+    except ToolError as error:
+        raise Invalid(_tools_refusal(turn, str(error)), field="arguments") from None
+    for verdict in verdicts:
+        _check_not_denied(verdict, turn.run.sender)
+    return [verdict.policy for verdict in verdicts if verdict.action == "ask"]
+
+
+def _check_not_denied(verdict: Verdict, person: Person) -> None:
+    if verdict.action == "deny":
+        raise Forbidden(
+            Text("That call is denied for {name}. {why}.", name=person.name, why=verdict.reason)
+        )
 
 
 def _tools_refusal(turn: Turn, reason: str) -> Text:
@@ -151,14 +171,16 @@ def _tools_refusal(turn: Turn, reason: str) -> Text:
     return Text("That call cannot work. {why}", why=reason[:1000])
 
 
-def _join_policies(request: Editable, own: Policy) -> Policy:
-    """Return a policy that meets both the replaced request's policy and the new call's own."""
-    policies = [request.decision.policy, own]
-    if any(policy.approvers for policy in policies):
+def _join_policies(request: Editable, own: Policy, of_parts: list[Policy]) -> Policy:
+    """Return a policy that meets the replaced request's, the new call's and those of its parts."""
+    old, new = request.decision.policy, [own, *of_parts]
+    policies = [old, *new]
+    differ = len({(policy.lists, policy.escalation) for policy in policies}) > 1
+    if differ and not all(ASKER in policy.approvers for policy in policies):
         # Naming nobody means the admins. Otherwise, the approver of one kind of command could edit
         # it into any other command, and approve that.
-        admins = request.default_approvers
-        policies = [replace(policy, approvers=policy.approvers or admins) for policy in policies]
+        old = replace(old, approvers=old.approvers or request.default_approvers)
+        policies = [old, *(_spelled_out(request, policy) for policy in new)]
     joined = strictest([Verdict("ask", "", policy) for policy in policies])
     if joined.action == "deny":
         raise Invalid(
@@ -166,3 +188,11 @@ def _join_policies(request: Editable, own: Policy) -> Policy:
             "both. Deny this request with a reason instead."
         )
     return replace(joined.policy, notify=own.notify or request.decision.policy.notify)
+
+
+def _spelled_out(request: Editable, policy: Policy) -> Policy:
+    """Name a policy's people, so that joining it does not leave the choice to another policy."""
+    others = joined_policies.without_asker(policy)
+    asker = (request.decision.asker.id,) if ASKER in policy.approvers else ()
+    approvers = (*(others.approvers or request.default_approvers), *asker)
+    return replace(others, approvers=tuple(dict.fromkeys(approvers)))

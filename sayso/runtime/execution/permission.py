@@ -10,7 +10,7 @@ from sayso.runtime.core import call_words
 from sayso.runtime.core.errors import Conflict, Refused
 from sayso.runtime.core.i18n import Text, sentences, with_full_stop
 from sayso.runtime.core.records import Edit, Outcome, Policy, Step
-from sayso.runtime.core.values import FULL_EXPOSURE, Json, Person, Pin, ToolCall
+from sayso.runtime.core.values import FULL_EXPOSURE, Json, Person, Pin, ToolCall, digest
 from sayso.runtime.execution.turn import Turn
 from sayso.runtime.ports.snapshots import UNDO_TOOL, AllChanges
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolContext, ToolError
@@ -67,6 +67,43 @@ def verdict_for(turn: Turn, step: Step, person: Person) -> Verdict:
     """Judge a call as if it were made for this person. Raises `ToolError` for bad arguments."""
     tool = turn.tools[step.call.tool]
     return _judge(turn, tool, _describe(turn, tool, step), person)
+
+
+def verdicts_on_new_parts(turn: Turn, old: Step, new: Step) -> list[Verdict]:
+    """Judge by itself each command or granted call that an edit has changed or added."""
+    guard, known = turn.services.guard, _parts(turn, old)
+    return [
+        verdict
+        for key, (tool, part) in _parts(turn, new).items()
+        if key not in known
+        for asker in turn.askers
+        for verdict in guard.judge_alone(tool.spec, part, asker, in_copy=turn.area.kind == "copy")
+    ]
+
+
+def _parts(turn: Turn, step: Step) -> dict[str, tuple[Tool, CallInfo]]:
+    """Split a call and the calls that it grants into single commands, keyed by what each does.
+
+    A compound command that is no plain chain is a part too, since it may write a file, for example.
+    """
+    tool = turn.tools[step.call.tool]
+    calls = [(tool, info := _describe(turn, tool, step))]
+    later = replace(turn.tool_context, exposure=FULL_EXPOSURE)
+    for name, arguments in info.grants:
+        if other := turn.tools.get(name):
+            calls.append((other, other.describe_call(arguments, later)))
+    found = {}
+    for tool, call in calls:
+        parts = list(call.chain) or [call]
+        if call.compound and not call.chain:
+            parts += [replace(call, arguments=inner, compound=False) for inner in call.inner]
+        for part in parts:
+            what = part.arguments.get("command", part.arguments) if part.inner else part.arguments
+            if part is call and call.compound and call.understood:
+                what = None  # Only becoming such a command is new. The commands in it follow.
+            rights = [part.arguments[name] for name in part.rights]
+            found[digest(tool.spec.name, what, rights)] = tool, part
+    return found
 
 
 def relies_on_containment(turn: Turn, step: Step) -> bool:

@@ -135,6 +135,73 @@ async def test_a_named_approver_cannot_edit_their_way_to_a_call_that_needs_an_ad
     assert (await edited(ann, run, {"command": "cat old"}))["approvers"] == TEAM
 
 
+async def test_a_named_approver_cannot_add_a_command_that_is_not_theirs(world):
+    rules = [allow("shell", command="head *"), ask(match={"command": "echo *"}, approvers=TEAM)]
+    rules += [ask(match={"command": "mail *"}, approvers=["asker"]), ask(match={"command": "rm *"})]
+    await world.start(guard=rules)
+    ann = await client(world, "ann")
+    run = await waiting(world, call("shell", command="echo a | sort"))
+    for command in (
+        "echo a; touch x",
+        "touch x; echo a",
+        "echo a; rm x",
+        "echo $(touch x)",
+        "echo a > x",
+        "PATH=. echo a",
+        "./x/echo a",
+        "mail eve",
+        "echo a; mail eve",
+    ):
+        answer = await edit(ann, run, {"command": command})
+        assert answer["code"] == 400 and "other approvers" in answer["msg"], command
+    new = await edited(ann, run, {"command": "echo b | sort | head -1"})
+    assert new["approvers"] == TEAM
+
+    run = await waiting(world, call("shell", command="echo a > x"))
+    assert (await edit(ann, run, {"command": "echo $(touch y) > x"}))["code"] == 400
+    assert (await edited(ann, run, {"command": "echo b > x"}))["approvers"] == TEAM
+
+
+async def test_an_added_command_keeps_the_quorum_or_the_denial_that_it_has_by_itself(world):
+    rules = [ask(match={"command": "echo *"}), ask(match={"command": "cat *"}, quorum=2)]
+    await world.start(guard=[*rules, ask(action="deny")])
+    ann, *_ = await team(world)
+    run = await waiting(world, call("shell", command="echo a"))
+    assert (await edit(ann, run, {"command": "echo a; touch x"}))["code"] == 403
+    assert (await edited(ann, run, {"command": "echo a; cat x"}))["quorum"] == 2
+
+
+async def test_an_approver_of_schedules_cannot_make_one_grant_a_command_of_their_own(world):
+    rules = [ask(tool="schedule", approvers=TEAM), ask(match={"command": "echo *"}, approvers=TEAM)]
+    await world.start(guard=rules)
+    ann, plain = await client(world, "ann"), {"prompt": "Check.", "cron": "0 9 * * *"}
+    run = await waiting(world, call("schedule", **plain))
+    for command, code in (("echo a; touch x", 400), ("echo a", 200)):
+        grants = [{"tool": "shell", "arguments": {"command": command}}]
+        assert (await edit(ann, run, plain | {"grants": grants}))["code"] == code
+
+
+async def test_an_escalation_does_not_follow_an_edit_to_a_call_that_needs_an_admin(world):
+    later = {"after": "1s", "to": ["web:ann"]}
+    api = await world.start(guard=[ask(match={"command": "echo *"}, escalate=later)])
+    ann = await client(world, "ann")
+    run = await waiting(world, call("shell", command="echo a"))
+    await eventually(ann.pending)
+    same_rule = await edited(ann, run, {"command": "echo b"})
+    other = await edited(ann, same_rule, {"command": "touch x"})
+    assert await ann.decide(other) in (403, 404)
+    assert await api.decide(other) == 200
+
+
+async def test_the_asker_confirms_their_own_edit_only_under_the_same_rule(world):
+    await world.start(guard=[ask(match={"command": "echo *"}, approvers=["asker"])])
+    asker = await client(world, "max")
+    run = await waiting(world, call("shell", command="echo a"), asker)
+    new = await edited(asker, run, {"command": "echo b"})
+    assert new["approvers"] == ["asker"]
+    assert await asker.decide(await edited(asker, new, {"command": "touch x"})) == 403
+
+
 async def test_every_editor_counts_as_an_asker(world):
     api = await world.start(guard=[ask(approvers=TEAM, self_approval=False)])
     ann, bob, cat = await team(world)
@@ -249,3 +316,14 @@ async def test_erasing_an_editor_removes_their_name(world):
     await world.engine.erase(f"telegram:{im.admin}", OPERATOR)
     stored = str(world.rows("SELECT edit FROM decisions UNION SELECT checkpoint FROM runs"))
     assert "someone erased" in stored and "User 1" not in stored
+
+
+async def test_a_call_whose_path_has_two_spellings_can_be_edited(world):
+    await world.start(guard=[ask(tool="write_file", match={"path": "*.txt"}, approvers=TEAM)])
+    run = await waiting(world, call("write_file", path="a.txt", content="one"))
+    [[folder]] = world.rows("SELECT folder FROM sessions")
+    (workspace := world.data / "workspaces" / folder).mkdir(parents=True, exist_ok=True)
+    (workspace / "b.txt").write_text("old")
+    (workspace / "link.txt").symlink_to("b.txt")
+    new = await edited(await client(world, "ann"), run, fields={"path": "link.txt"})
+    assert new["approvers"] == TEAM
