@@ -9,7 +9,7 @@ from tests.fakes.model import Reply, texts
 from tests.fakes.webhooks import SIGNING_SECRET, PostingSlack, PostingTelegram
 from tests.support import world as worlds
 from tests.support.api import at, eventually, shown_text
-from tests.support.team import says
+from tests.support.team import ask, audited, card, says
 from tests.support.world import mark
 
 ANSWER = "one two three four five six"
@@ -168,3 +168,27 @@ async def test_webhooks_are_taken_by_a_node_that_does_not_hold_them(world, clust
     holder.thaw()
     await telegram.wait_for(says("echo: again"))
     assert world.rows("SELECT count(*) FROM runs") == [(3,)]
+
+
+async def test_two_nodes_remind_and_escalate_once(world, cluster):
+    im = await world.platform("telegram")
+    first, second = im.user(50), im.user(51)
+    later = {"after": "3s", "to": [f"telegram:{second}"]}
+    rules = [ask(approvers=[f"telegram:{first}"], remind="2s", escalate=later)]
+    nodes = await cluster.start(2, guard=rules)
+    await cluster.settles(0, 1)
+    world.model.on("deploy", mark("deployed"), "Deployed.")
+    # Each node makes a request of its own, so both watch the deadlines.
+    runs = await asyncio.gather(*(node.api.chat("deploy") for node in nodes))
+    due = "SELECT 1 FROM decisions WHERE remind_at IS NOT NULL OR escalated_at IS NULL"
+    await eventually(lambda: not world.rows(due), 30)
+    await world.all_sent()
+    copies = list(filter(card, im.messages(second)))
+    for copy in copies:
+        await im.click(second, copy, "Approve")
+    for run in runs:
+        await nodes[0].api.reaches(run, "COMPLETED")
+    await world.all_sent()
+    assert len(copies) == len(im.messages(second)) == len(runs)
+    assert sum(map(says("Reminder"), im.messages(first))) == len(runs)
+    assert len(audited(world, "escalated")) == len(runs)

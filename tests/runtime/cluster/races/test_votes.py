@@ -1,11 +1,13 @@
 """Two transactions that decide, or change, the same request."""
 
+from dataclasses import replace
+
 import pytest
 
 from sayso.runtime.admin import membership, tokens
 from sayso.runtime.approvals import cards, notices
 from sayso.runtime.core.errors import Conflict, Forbidden
-from sayso.runtime.core.records import OutboxMessage
+from sayso.runtime.core.records import Escalation, OutboxMessage
 from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import OPERATOR, Address
 from sayso.runtime.runs import control, decisions
@@ -183,6 +185,19 @@ async def test_two_nodes_send_one_reminder(races):
     before = len(await races.find("outbox"))
     await races.run(remind, remind)
     assert len(await races.find("outbox")) == before + 1
+
+
+async def test_two_nodes_escalate_once(races):
+    _, decision = await races.request(sender=CHAT_MEMBER)
+    policy = replace(decision.policy, escalation=Escalation(60, ("chat:9",)))
+    await races.change("decisions", {"id": decision.id}, policy=policy, escalate_at=1)
+
+    def escalate(work):
+        notices.escalate(work, decision.id)
+
+    await races.run(escalate, escalate)
+    assert races.waited and len(await races.audited("escalated")) == 1
+    assert [message.address.chat for message in await races.find("outbox")].count("9") == 1
 
 
 @both_orders
