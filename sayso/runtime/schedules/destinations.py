@@ -44,7 +44,7 @@ def resolve(work: UnitOfWork, person: Person, name: str) -> Address:
 
 
 def check_access(work: UnitOfWork, person: Person, address: Address) -> bool:
-    """Raise `Forbidden` unless the person may use the chat's channel. Returns if they are admin."""
+    """Raise `Forbidden` if the settings bar the person from the chat. Returns if they are admin."""
     if person.channel == WEB and person.hosts:
         return True
     accounts = (
@@ -64,6 +64,9 @@ def check_access(work: UnitOfWork, person: Person, address: Address) -> bool:
             ),
             field="chat",
         )
+    if "admin" not in roles and work.people.chat_profile(address).posts_from == "nobody":
+        chat = f"{address.channel}:{address.chat}"
+        raise Forbidden(Text("The settings allow no posts to {chat}.", chat=chat), field="chat")
     return "admin" in roles
 
 

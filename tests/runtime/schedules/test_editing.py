@@ -88,3 +88,15 @@ async def test_a_member_delivers_only_to_a_chat_in_which_they_have_written(world
     folders = world.rows("SELECT folder FROM sessions WHERE owner IS NULL AND turns > 0")
     [(own_folder,)] = world.rows("SELECT folder FROM schedules")
     assert folders.count((own_folder,)) == 1  # The group's own conversations keep their files.
+
+
+async def test_a_member_cannot_deliver_to_a_chat_that_takes_no_posts(world):
+    im = await world.platform("telegram")
+    group = im.group()
+    world.channels["telegram"]["chats"] = {group: {"posts_from": "nobody"}}
+    await world.start(guard=[allow("schedule")])
+    for user, answer in ((im.member, "allow no posts"), (im.admin, "Changed")):
+        made = await ask_for(world, im, user, f"report {user}", cron=YEARLY)
+        await hear(im, user, "hello", group=group)
+        command = f"/schedules edit {made} chat telegram:{group}"
+        assert answer in (await hear(im, user, command)).text
