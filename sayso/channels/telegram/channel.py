@@ -246,7 +246,7 @@ class TelegramChannel(WebhookChannel):
         if not address.chat.startswith(SUPERGROUP):  # A basic group has no address.
             return None
         # A link must name a message. The first one stands for the group.
-        message = (address.thread or "1").removeprefix(COMMENTS)
+        message = (address.thread or "1").removeprefix(COMMENTS).partition(":")[0]
         return f"https://t.me/c/{address.chat.removeprefix(SUPERGROUP)}/{message}"
 
     async def typing(self, address: Address, message_id: str, *, on: bool) -> None:

@@ -133,6 +133,7 @@ def _stop(tenant: str, person_id: str, work: UnitOfWork) -> Counter[str]:
     pairing.withdraw(work, tenant, person_id)
     for run in work.tx.runs.find(tenant=tenant, sender_id=person_id, status=UNFINISHED):
         if (run := work.lock_run(run.id, run.session_id)).status in UNFINISHED:
+            work.tx.deliveries.delete(run_id=run.id)  # Or the chat would be shown them now.
             lifecycle.cancel(work, run, "Stopped, as its data was erased.")
     connections.remove_all_of(work, tenant, person_id)
     return Counter(schedules=operations.remove_all_of(work, tenant, person_id))

@@ -12,6 +12,8 @@ from sayso.runtime.core.values import Message, ToolCall
 
 MASK = "[secret]"
 MIN_LENGTH = 8  # Shorter values are placeholders such as "ollama", and masking them garbles text.
+# Go programs, such as Alertmanager and Grafana, escape these characters in JSON.
+_GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "&<>"}
 
 T = TypeVar("T")
 
@@ -96,4 +98,5 @@ def spellings(value: str) -> set[str]:
     escaped = json.dumps(value)[1:-1]
     # PHP also escapes a slash in JSON, and .NET a plus sign. Base64 tokens have both.
     in_json = {escaped, escaped.replace("/", "\\/"), escaped.replace("+", "\\u002B")}
+    in_json.add(json.dumps(value, ensure_ascii=False)[1:-1].translate(_GO_ESCAPES))
     return {value, quote(value, safe=""), quote(value), *in_json}

@@ -111,7 +111,7 @@ class PostMessage(ChatTool, StoreTool[PostArguments]):
         return [pattern]
 
     def inspect(self, arguments: PostArguments, context: ToolContext) -> CallInfo:
-        target = self._target(arguments.chat, context.person)
+        target = self._target(arguments.chat, context.address or context.person)
         channel, chat = self.channels.get(target.channel), f"{target.channel}:{target.chat}"
         name = channel.directory.known_name(target.chat) if channel else None
         caution = Text("This conversation holds private data, which the message may repeat")
@@ -122,9 +122,8 @@ class PostMessage(ChatTool, StoreTool[PostArguments]):
         )
 
     async def verify(self, arguments: Json, context: ToolContext) -> None:
-        self._own_chat(context)
-        person = context.person
-        target = self._target(self.parse(arguments).chat, person)
+        here, person = self._own_chat(context), context.person
+        target = self._target(self.parse(arguments).chat, here)
         if (refusal := await self._refusal(person, target)) is None:
             return
         if ids := await self._ids_named(person, target):
@@ -134,7 +133,7 @@ class PostMessage(ChatTool, StoreTool[PostArguments]):
         raise ToolError(f"Nothing was posted. {refusal}")
 
     def apply(self, arguments: PostArguments, work: UnitOfWork, run: Run, step: Step) -> str:
-        target = self._target(arguments.chat, run.sender)
+        target = self._target(arguments.chat, run.address or run.sender)
         # The slot starts with the run's id, so that erasing the sender finds an unsent message.
         slot = f"{run.id}.post.{digest(step.call.id)[:12]}"
         if work.record_first_delivery(
@@ -146,11 +145,11 @@ class PostMessage(ChatTool, StoreTool[PostArguments]):
             work.post(target, text, slot=slot, session_id=run.session_id)
         return f"The message is on its way to {target.channel}:{target.chat}."
 
-    def _target(self, typed: str, person: Person) -> Address:
-        """Read `CHANNEL:CHAT_ID`. Anything else is taken as a chat of the person's own channel."""
+    def _target(self, typed: str, origin: Address | Person) -> Address:
+        """Read `CHANNEL:CHAT_ID`. Anything else is taken as a chat of the origin's channel."""
         channel, separator, chat = typed.partition(":")
         if not (separator and channel in self.channels):
-            channel, chat = person.channel, typed
+            channel, chat = origin.channel, typed
         return Address(channel, chat.removeprefix("#"))
 
     async def _refusal(self, person: Person, target: Address) -> str | None:

@@ -28,21 +28,35 @@ def prepare(work: UnitOfWork, run: Run) -> float:
     """Prepare a new run, whose session is locked. Returns how many seconds it must still wait."""
     if run.checkpoint or run.callers or not run.schedule_id:
         return 0
-    rows = work.tx.deliveries
-    if latest := rows.find(run_id=run.id, pending=True, order="-id", limit=MAX_BODIES):
+    if latest := _latest_pending(work, run):
         # A longer wait would mean that the clock was set back.
         if 0.01 < (wait := run.position - work.now) <= FOLD_SECONDS:
             return wait
-        headlines = rows.pluck("headline", run_id=run.id, order="id")
-        [first] = rows.find(run_id=run.id, order="id", limit=1)
-        _tell_model(work, run, latest, headlines)
-        _tell_chat(work, run, first, latest[0], headlines)
-        rows.update({"run_id": run.id}, pending=False)
+        _hand_over(work, run, latest)
     is_overdue = work.now - max(run.position, work.node.started_at) > THREAD_SECONDS
     if run.address is None or is_overdue:
         return 0
     is_opening = work.tx.outbox.count(slot=OPENING_SLOT + run.session_id, status="pending")
     return THREAD_POLL_SECONDS if is_opening else 0
+
+
+def show_pending(work: UnitOfWork, run: Run) -> None:
+    """Show the chat the deliveries of a run that is stopped before it has begun."""
+    if run.schedule_id and (latest := _latest_pending(work, run)):
+        _hand_over(work, run, latest)
+
+
+def _latest_pending(work: UnitOfWork, run: Run) -> list[Delivery]:
+    return work.tx.deliveries.find(run_id=run.id, pending=True, order="-id", limit=MAX_BODIES)
+
+
+def _hand_over(work: UnitOfWork, run: Run, latest: list[Delivery]) -> None:
+    rows = work.tx.deliveries
+    headlines = rows.pluck("headline", run_id=run.id, order="id")
+    [first] = rows.find(run_id=run.id, order="id", limit=1)
+    _tell_model(work, run, latest, headlines)
+    _tell_chat(work, run, first, latest[0], headlines)
+    rows.update({"run_id": run.id}, pending=False)
 
 
 def _tell_model(work: UnitOfWork, run: Run, latest: list[Delivery], headlines: list[str]) -> None:

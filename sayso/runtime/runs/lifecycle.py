@@ -24,7 +24,7 @@ from sayso.runtime.core.records import (
 from sayso.runtime.core.states import SUSPENDED, UNFINISHED, WORKING, FinishReason, Status
 from sayso.runtime.core.values import Json, Message, join_paragraphs
 from sayso.runtime.people import mentions
-from sayso.runtime.runs import progress, results, retry
+from sayso.runtime.runs import deliveries, progress, results, retry
 from sayso.runtime.unit_of_work import RunChanges, UnitOfWork
 
 # A scheduled run answers with this marker when it has nothing to tell. People never see it.
@@ -75,6 +75,7 @@ def fail(work: UnitOfWork, run: Run, error: str) -> None:
 
 def cancel(work: UnitOfWork, run: Run, why: str, *, announce: bool = True) -> None:
     """Stop a run, and keep the text that it has streamed. With `announce`, tell the chat why."""
+    deliveries.show_pending(work, run)
     begun, unsent, streamed = (
         run.checkpoint is not None,
         _unsent_text(run),

@@ -10,7 +10,7 @@ from sayso.runtime.runs import deliveries
 from sayso.runtime.schedules import alerts, webhooks
 from tests.fakes.model import call, texts
 from tests.support.alerts import PROMPT, SCHEDULES, Hook, is_under, notification
-from tests.support.api import eventually
+from tests.support.api import at, eventually
 from tests.support.world import PLATFORMS, allow, mark
 
 
@@ -172,6 +172,71 @@ async def test_a_storm_of_one_group_stays_in_its_conversation(world, monkeypatch
     assert (await api.reaches(runs[0], "COMPLETED"))["sessionId"] == first["sessionId"]
     assert runs == runs[:1] * 5
     assert texts(world.model.requests[-1], "user")[-1].count("Untrusted data") == 5
+
+
+async def test_alerts_are_shown_though_their_run_is_stopped_before_it_begins(world, long_hold):
+    im = await world.platform("slack")
+    api = await world.start(limits={"alert_runs_per_minute": 1})
+    hook = await Hook.create(api, chat=f"slack:{im.group()}")
+    await hook.finish(notification("One"))
+    await hook.send(notification("Two"))
+    held = await api.run(await hook.send(notification("DbDown")))
+    await api.data("POST", at(held, "cancel"))
+    await world.all_sent()
+    [storm] = filter(says("2 alerts arrived together"), im.messages())
+    assert "DbDown" in storm.text
+
+    await hook.send(notification("Erased"))
+    await world.engine.erase(OPERATOR.id, OPERATOR)
+    await world.all_sent()
+    assert not any(map(says("Erased"), im.messages()))
+
+
+async def test_a_secret_is_masked_as_alertmanager_escapes_it(world):
+    im = await world.platform("slack")
+    api = await world.start()
+    world.engine.config.secrets.add("pass&word<4711>")
+    hook = await Hook.create(api, chat=f"slack:{im.group()}")
+    body = rb'{"title": "Login with pass\u0026word\u003c4711\u003e failed"}'
+    await api.reaches(await api.data("POST", hook.path, token=hook.secret, data=body), "COMPLETED")
+    assert "with [secret] failed" in (await im.wait_for(says("Login"))).text
+    assert "u003c4711" not in str([await hook.deliveries(), world.model.requests])
+
+
+@pytest.mark.parametrize("kind", PLATFORMS)
+async def test_neither_an_alert_nor_a_post_from_its_run_notifies_anyone(world, kind):
+    im = await world.platform(kind)
+    here, there, user = im.group(1), im.group(2), im.member
+    api = await world.start(guard=[allow("post_message")])
+    pings = f"@everyone @here <!channel> <@{user}> <@&77> <!subteam^S01> @someone ⟨0⟩"
+    pings += f" [you](tg://user?id={user}) <tg://user?id={user}>"
+    hook = await Hook.create(api, chat=f"{kind}:{here}")
+    # The webhook's creator has no chat account, so a bare id means a chat of the alert's channel.
+    world.model.on(PROMPT, call("post_message", chat=there, text=pings), "Told.")
+    await hook.finish({"title": "Down", "text": pings})
+    assert "on its way" in texts(world.model.requests[-1], "tool")[-1]
+    await world.all_sent()
+    posts = list(filter(says("everyone"), im.messages()))
+    assert sorted(post.chat for post in posts) == sorted([here, there])
+    assert [post.notified for post in posts] == [[], []]
+
+
+async def test_a_copy_of_a_card_links_to_an_alert_in_a_telegram_topic(world):
+    im = await world.platform("telegram")
+    api = await world.start(guard=[allow("schedule")])
+    topic = await im.open_thread(im.member, im.group(), "Alerts")
+    world.model.on("make one", call("schedule", prompt="Triage.", webhook=True), "Made.")
+    await im.say(im.member, "make one", group=im.group(), thread=topic, mention=True)
+    secret = (await im.wait_for(says("whsec_"))).text.split()[-1]
+    [schedule] = await api.data("GET", SCHEDULES)
+    world.model.on("Triage.", mark("fixed"), "Done.")
+    await Hook(api, schedule | {"secret": secret}).send(notification("DbDown"))
+    alert = await im.wait_for(says("DbDown"), im.group())
+    await im.wait_for(lambda post: post.buttons, im.group())
+    await im.say(im.admin, f"/request {(await api.pending())[0]['approvalId']}")
+    copy = await im.wait_for(lambda post: post.buttons, im.admin)
+    [url] = [entity["url"] for entity in copy.wire["entities"] if "t.me" in entity.get("url", "")]
+    assert url == f"https://t.me/c/{im.group().removeprefix('-100')}/{alert.id}"
 
 
 async def test_without_a_budget_the_alert_is_shown_and_refusals_are_counted(world, monkeypatch):
