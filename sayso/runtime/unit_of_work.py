@@ -89,7 +89,8 @@ class Configuration:
     timezone: tzinfo | None = None  # None means the machine's.
     read_instructions: ReadInstructions | None = None
     # Raises `Forbidden` if the rules do not let a person set up a schedule with these arguments.
-    check_schedule: Callable[[Person, Agent, Json], None]
+    # The address is that of the chat in which they ask, if any.
+    check_schedule: Callable[[Person, Agent, Json, Address | None], None]
 
 
 class RunChanges(TypedDict, total=False):

@@ -81,7 +81,7 @@ def _edit_schedule(work: UnitOfWork, command: Command) -> str:
     value = shorthands.get((field, words[3].lower()), words[3])
     before = operations.get(work.tx, command.sender, words[1])
     had_grants = operations.count_grants(work.tx, before)
-    schedule = editing.edit_as_person(work, command.sender, before.id, {field: value})
+    schedule = editing.edit_as_person(work, command.sender, before.id, {field: value}, address)
     echo = timing.describe(work.config.calendar, schedule.timing, work.now)
     answer = tr("Changed. {when}.", when=cards.escape(translate(echo)))
     if schedule.status == "paused":

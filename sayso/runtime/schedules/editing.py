@@ -7,7 +7,7 @@ from sayso.runtime.core.errors import Conflict, Forbidden, Invalid
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Occurrence, Run, Schedule, When
 from sayso.runtime.core.states import UNFINISHED
-from sayso.runtime.core.values import Json, Person, fix_surrogates, new_id
+from sayso.runtime.core.values import Address, Json, Person, fix_surrogates, new_id
 from sayso.runtime.people import identity
 from sayso.runtime.schedules import launch, operations, timing
 from sayso.runtime.unit_of_work import UnitOfWork
@@ -16,11 +16,13 @@ TIMES = ("cron", "at", "in_seconds", "webhook")
 TEST_BODY = '{"title": "Test delivery", "note": "A person ran this webhook by hand."}'
 
 
-def edit_as_person(work: UnitOfWork, by: Person, schedule_id: str, changes: Json) -> Schedule:
+def edit_as_person(
+    work: UnitOfWork, by: Person, schedule_id: str, changes: Json, typed_in: Address | None = None
+) -> Schedule:
     """Make a change that a person typed. The rules for the `schedule` tool judge the result."""
     schedule = edit(work, by, schedule_id, changes)
     if agent := work.tx.agents.get(id=schedule.agent_id):
-        work.config.check_schedule(by, agent, _arguments(schedule) | changes)
+        work.config.check_schedule(by, agent, _arguments(schedule) | changes, typed_in)
     return schedule
 
 

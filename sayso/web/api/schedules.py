@@ -123,7 +123,8 @@ async def create_schedule(body: NewSchedule) -> Envelope[ScheduleDetail]:
 
     def create(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
         session = _session_for(work, by, body)
-        work.config.check_schedule(by, sessions.agent(work, by, session.agent_id), arguments)
+        agent = sessions.agent(work, by, session.agent_id)
+        work.config.check_schedule(by, agent, arguments, None)
         fields = body.model_dump(include={*editing.TIMES, "timezone"})
         return operations.create(
             work,

@@ -53,6 +53,19 @@ async def test_a_change_ends_the_grants_and_only_the_creator_may_make_it(world):
     await im.wait_for(says("Hi there."))
 
 
+async def test_a_rule_for_one_chat_judges_a_change_that_is_typed_there(world):
+    im = await world.platform("telegram")
+    group = im.group()
+    rule = {"tool": "schedule", "match": {"cron": "1 1 *"}, "action": "deny"}
+    await world.start(guard=[rule | {"chat": f"telegram:{group}"}, allow("schedule")])
+    made = await ask_for(world, im, im.member, "report", cron=YEARLY, place={"group": group})
+    change = f"/schedules edit {made} cron 1 1 * * *"
+    await world.all_sent()
+    assert "rule 1 forbids" in (await hear(im, im.member, change, group=group)).text
+    await world.all_sent()
+    assert "Changed." in (await hear(im, im.member, change)).text
+
+
 async def test_the_agent_changes_and_runs_a_schedule(world):
     im = await world.platform("telegram")
     await world.start(guard=[allow("schedule")])
