@@ -64,6 +64,28 @@ async def test_read_chat_keeps_the_latest_that_fit_and_no_private_message(world)
     assert "4711" not in await result(world, im, im.member, call("read_chat"))
 
 
+@pytest.mark.parametrize("kind", ["slack", "discord"])
+@pytest.mark.parametrize("reading", [call("read_chat"), call("search_conversations", query="plan")])
+async def test_the_schedule_of_someone_who_left_does_not_read_the_chat(world, kind, reading):
+    im = await world.platform(kind)
+    group = im.group()
+    api = await world.start(guard=[allow("schedule")])
+    await conversation(im, im.admin, group, "the plan is blue")
+    made = call("schedule", prompt="sum up", cron="0 8 1 1 *")
+    await result(world, im, im.member, made, group=group, mention=True)
+    [(schedule,)] = world.rows("SELECT id FROM schedules")
+    world.model.on("sum up", reading, "summed")
+
+    async def scheduled_read():
+        await api.reaches(await api.data("POST", f"/api/v1/schedules/{schedule}/run"), "COMPLETED")
+        return texts(world.model.requests[-1], "tool")[-1]
+
+    assert "the plan is blue" in await scheduled_read()
+    im.outsiders.add((group, im.member))
+    api = await world.start()  # The simulated Discord sends permissions only when a bot connects.
+    assert "does not confirm that User 2 is still" in await scheduled_read()
+
+
 async def test_read_chat_says_that_telegram_has_no_history(world):
     im = await world.platform("telegram")
     await world.start()

@@ -13,6 +13,7 @@ from sayso.adapters.conversation_search.index import MessageIndex, query_terms
 from sayso.adapters.knowledge import tokenizer
 from sayso.runtime.core.records import Entry, Run
 from sayso.runtime.core.values import Address
+from sayso.runtime.execution.chat_tools import ChatTool
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.ports import search
 from sayso.runtime.ports.store import Store, Tx
@@ -34,7 +35,9 @@ class _Hit:
     run: Run | None
 
 
-class SearchConversations(TypedTool[SearchArguments]):
+class SearchConversations(ChatTool, TypedTool[SearchArguments]):
+    needs_caller = True
+
     def __init__(self, index: MessageIndex, store: Store, node: LocalNode) -> None:
         about = "Search earlier conversations by keywords."
         super().__init__("search_conversations", about, SearchArguments, read_only=True)
@@ -42,6 +45,8 @@ class SearchConversations(TypedTool[SearchArguments]):
 
     async def call(self, arguments: SearchArguments, context: ToolContext) -> str:
         scope, group = await self._store.read(partial(_scope, context))
+        if group and context.scheduled:
+            await self.check_still_in(group, context)
         is_complete = await self._index.catch_up()
         entries = await self._index.find_closest(scope, arguments.query, CANDIDATES)
         hits: list[_Hit] = []

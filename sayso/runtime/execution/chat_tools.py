@@ -36,6 +36,27 @@ class ChatTool:
             raise ToolError("This tool works only in a conversation on a chat platform.")
         return context.address
 
+    async def check_still_in(self, group: Address, context: ToolContext) -> None:
+        """Raise `ToolError` unless a schedule's creator is an admin, or is still in its group.
+
+        A schedule outlasts their membership, and they can read its runs over HTTP. A tool that
+        calls this must set `needs_caller`.
+        """
+        if context.person.role == "admin":
+            return
+        managed = self.channels.get(group.channel)
+        for channel, _, user in (account.partition(":") for account in context.accounts):
+            if (
+                managed
+                and channel == group.channel
+                and await managed.directory.may_write(group.chat, user)
+            ):
+                return
+        raise ToolError(
+            f"The platform does not confirm that {context.person.name} is still in this chat, so "
+            "their schedule cannot read it."
+        )
+
 
 class ReadArguments(Arguments):
     limit: int = Field(DEFAULT_MESSAGES, ge=1)
@@ -43,6 +64,8 @@ class ReadArguments(Arguments):
 
 class ReadChat(ChatTool, TypedTool[ReadArguments]):
     """Its result is other people's text and the team's own talk, so it gives full exposure."""
+
+    needs_caller = True
 
     def __init__(self) -> None:
         description = "Read the latest messages of this chat and thread."
@@ -58,6 +81,8 @@ class ReadChat(ChatTool, TypedTool[ReadArguments]):
         directory, limit = self.channels[here.channel].directory, min(arguments.limit, MAX_MESSAGES)
         if not directory.reads_history:
             raise ToolError("This platform does not let a bot read a chat's history.")
+        if context.scheduled and not here.private:
+            await self.check_still_in(here, context)
         chat = await directory.recent(Address(here.channel, here.chat, private=here.private), limit)
         thread = await directory.recent(here, limit) if here.thread else []
         thread = [line for line in thread if line not in chat]
