@@ -7,6 +7,8 @@ import shlex
 import socket
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -90,6 +92,29 @@ async def test_a_command_runs_in_the_workspace_with_a_clean_environment(
 @confined_or_not
 def test_output_can_be_opened_by_name_on_the_gateways_event_loop(run):
     assert uvloop.run(run("echo out >/dev/stdout; echo err >/dev/stderr")) == "out\nerr"
+
+
+@pytest.mark.parametrize("back_end", [None])
+def test_a_command_that_ends_closes_no_file_of_another_thread(run):
+    """A descriptor that is closed twice may belong to another thread by the second time."""
+    ended = threading.Event()
+
+    def use_files():
+        while not ended.is_set():
+            for descriptor in [os.open(os.devnull, os.O_RDONLY) for _ in range(50)]:
+                os.close(descriptor)
+
+    async def run_many():
+        for _ in range(10):
+            assert await asyncio.gather(*(run("echo ok") for _ in range(20))) == ["ok"] * 20
+
+    with ThreadPoolExecutor() as threads:
+        users = [threads.submit(use_files) for _ in range(2)]
+        try:
+            uvloop.run(run_many())
+        finally:
+            ended.set()
+    assert [user.exception() for user in users] == [None, None]
 
 
 @pytest.mark.parametrize("back_end", [None])

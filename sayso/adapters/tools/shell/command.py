@@ -154,10 +154,9 @@ class Command:
         """
         loop, self.output.on_data = asyncio.get_running_loop(), self._check_output
         # Create the pipe here, because uvloop would use a socket, on which `>/dev/stderr` fails.
-        reading, writing = os.pipe()
+        writing = self.output.open_pipe()
+        stack.push_async_callback(self.output.finish)
         try:
-            await loop.connect_read_pipe(lambda: self.output, os.fdopen(reading, "rb", 0))
-            stack.push_async_callback(self.output.finish)
             transport, _ = await loop.subprocess_exec(
                 lambda: _Exit(self._exited, self._ended),
                 *launch.argv,

@@ -6,13 +6,14 @@ import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.tasks import wait_for_event
 
 MAX_LOG_BYTES, MAX_LOGS = 256 * 2**20, 200  # For all the logs of one conversation.
 _MAX_WAITING_BYTES = 2**20  # The command is held up while this much has not been written.
+_READ_BYTES = 256 * 1024
 _WIDE_SECRET_CHARACTERS = 16 * 1024  # The room for a secret in UTF-16 or UTF-32.
 
 _open_logs: set[Path] = set()
@@ -85,7 +86,7 @@ def read_end(path: Path, characters: int) -> str:
         return file.read(4 * characters).decode(errors="replace")[-characters:]
 
 
-class Output(asyncio.Protocol):
+class Output:
     """Reads the command's pipe. Call `finish` after the command has ended."""
 
     def __init__(self, mask: StreamMask, log: Log | None, *, characters: int) -> None:
@@ -95,42 +96,63 @@ class Output(asyncio.Protocol):
         self.on_data: Callable[[], object] = lambda: None
         self._mask, self._limit = mask, characters
         self._waiting, self._arrived, self._closed = bytearray(), asyncio.Event(), asyncio.Event()
-        self._paused = self._finishing = False
+        self._paused, self._finishing = True, False
         self._head, self._tail, self._characters = "", "", 0
 
     @property
     def is_shortened(self) -> bool:
         return self._characters > self._limit
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._pipe = cast(asyncio.ReadTransport, transport)
+    def open_pipe(self) -> int:
+        """Start reading a new pipe, and return its other end, which the caller must close.
+
+        `loop.connect_read_pipe` is not safe here. uvloop closes that pipe's descriptor twice, and
+        by the second time the number may belong to another thread's file.
+        """
+        self._pipe, writing = os.pipe()
+        os.set_blocking(self._pipe, False)
+        self._resume()
         self._collecting = asyncio.create_task(self._collect(), name="shell output")
-
-    def data_received(self, data: bytes) -> None:
-        self._waiting += data
-        self.received += len(data)
-        if len(self._waiting) > _MAX_WAITING_BYTES and not (self._paused or self._finishing):
-            self._paused = True
-            self._pipe.pause_reading()
-        self._arrived.set()
-        self.on_data()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._closed.set()
-        self._arrived.set()
+        return writing
 
     async def finish(self) -> None:
         """Store the rest of the output, and close the pipe."""
         self._finishing = True
         self._resume()
         await wait_for_event(self._closed, 1)  # Without a sandbox, a process may have escaped.
-        self._pipe.close()
+        self._close()
         await self._collecting
 
+    def _read(self) -> None:
+        try:
+            data = os.read(self._pipe, _READ_BYTES)
+        except BlockingIOError:
+            return
+        if not data:
+            self._close()
+            return
+        self._waiting += data
+        self.received += len(data)
+        if len(self._waiting) > _MAX_WAITING_BYTES and not self._finishing:
+            self._pause()
+        self._arrived.set()
+        self.on_data()
+
+    def _pause(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._pipe)
+        self._paused = True
+
     def _resume(self) -> None:
-        if self._paused and not self._pipe.is_closing():
-            self._pipe.resume_reading()
-        self._paused = False
+        if self._paused and not self._closed.is_set():
+            asyncio.get_running_loop().add_reader(self._pipe, self._read)
+            self._paused = False
+
+    def _close(self) -> None:
+        if not self._closed.is_set():
+            self._pause()
+            os.close(self._pipe)
+            self._closed.set()
+            self._arrived.set()
 
     async def _collect(self) -> None:
         """Mask and store the output as it arrives, until the pipe has closed."""
