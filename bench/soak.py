@@ -21,7 +21,8 @@ from tests.fakes.model import Reply
 from tests.support.api import eventually
 from tests.support.world import PLATFORMS, World, mark
 
-CARD = re.compile(r".* · `?[0-9a-f]{8}")
+CARD = re.compile(r".* · `?[0-9a-f]{8}", re.DOTALL)  # A card has its id after the summary.
+ANSWER = re.compile(r"done-m(\d+)$", re.MULTILINE)  # A notice of a possible repeat may follow.
 
 
 async def talk(world, chance, plan, stop_at):
@@ -82,7 +83,7 @@ def count(world, plan):
         # A copy of a card that is delivered after it was settled never has buttons.
         texts = [post.text for post in im.messages(user) if not is_summary(post)]
         shown = [text for text in texts if not CARD.match(text)]
-        answers = [int(n) for text in shown for n in re.findall(r"done-m(\d+)$", text)]
+        answers = [int(n) for text in shown for n in ANSWER.findall(text)]
         # A turn that waits for a person lets later ones pass, so only the others have an order.
         cards = " ".join(filter(CARD.match, texts))
         plain = [number for number in dict.fromkeys(answers) if f"m{number:05}" not in cards]
