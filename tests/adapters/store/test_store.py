@@ -17,6 +17,7 @@ from alembic.migration import MigrationContext
 from sayso.adapters.store import database
 from sayso.adapters.store.database import UnusableDatabase
 from sayso.adapters.store.postgres import database as pg
+from sayso.adapters.store.postgres import engines
 from sayso.adapters.store.postgres.store import PostgresStore
 from sayso.adapters.store.schema import metadata
 from sayso.adapters.store.sqlite import SqliteStore
@@ -388,3 +389,13 @@ async def test_a_late_commit_does_not_reset_the_count_of_the_next_minute(store):
 
     assert [await count_after(minute, 8) for minute in (7, 8, 8, 7, 8)] == [0, 1, 2, 2, 3]
     assert await count_after(2, 2) == 1  # The clock was set back.
+
+
+@pytest.mark.database("postgres")
+async def test_a_connection_that_is_cut_as_its_job_ends_is_not_used_again(database_url):
+    pool = engines.Pool(database_url, pool_size=1, max_overflow=0)
+    try:
+        await pool.run(lambda _: pool.cut_connections())
+        assert await pool.run(lambda connection: connection.scalar(sa.text("SELECT 1"))) == 1
+    finally:
+        await pool.close()

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import socket
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -110,6 +111,8 @@ class Pool:
             _URL, async_creator=self._connect, pool_use_lifo=True, **_ENGINE_OPTIONS | options
         )
         self._in_use: set[psycopg.AsyncConnection[Any]] = set()
+        # A job may still finish after its connection was cut, and the driver then does not notice.
+        self._was_cut: weakref.WeakSet[psycopg.AsyncConnection[Any]] = weakref.WeakSet()
 
     async def run(self, job: Callable[[sa.Connection], T], progress: Progress | None = None) -> T:
         """Run a job. With `progress`, cut its connection if that number stops changing."""
@@ -119,7 +122,7 @@ class Pool:
     def cut_connections(self) -> None:
         """Make every running statement fail at once, even if the server has stopped responding."""
         for driver in self._in_use:
-            _cut(driver)
+            self._cut(driver)
 
     async def close(self) -> None:
         await self._engine.dispose()
@@ -133,7 +136,7 @@ class Pool:
         driver: Any = connection.connection.driver_connection
         self._in_use.add(driver)
         try:
-            with _cut_if_silent(driver, progress) if progress else contextlib.nullcontext():
+            with self._cut_if_silent(driver, progress) if progress else contextlib.nullcontext():
                 return job(connection)
         except Exception:
             if not (driver.closed or connection.invalidated):
@@ -143,7 +146,7 @@ class Pool:
             raise
         finally:
             self._in_use.discard(driver)
-            if driver.closed:
+            if driver.closed or driver in self._was_cut:
                 connection.invalidate()
 
     async def _connect(self) -> psycopg.AsyncConnection[Any]:
@@ -152,7 +155,7 @@ class Pool:
         )
         self._in_use.add(driver)
         try:
-            with _cut_if_silent(driver, lambda: 0):  # A pooler may have no connection to give.
+            with self._cut_if_silent(driver, lambda: 0):  # A pooler may have no free connection.
                 cursor = await driver.execute(
                     "SELECT pg_backend_pid(), current_setting('synchronous_commit')"
                 )
@@ -169,30 +172,31 @@ class Pool:
             driver.prepare_threshold = None
         return driver
 
+    @contextlib.contextmanager
+    def _cut_if_silent(
+        self, driver: psycopg.AsyncConnection[Any], progress: Progress
+    ) -> Iterator[None]:
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
-@contextlib.contextmanager
-def _cut_if_silent(driver: psycopg.AsyncConnection[Any], progress: Progress) -> Iterator[None]:
-    loop = asyncio.get_running_loop()
-    timer: asyncio.TimerHandle
+        def check(earlier: int) -> None:
+            nonlocal timer
+            if progress() == earlier:
+                self._cut(driver)
+            else:
+                timer = loop.call_later(SILENCE_SECONDS, check, progress())
 
-    def check(earlier: int) -> None:
-        nonlocal timer
-        if progress() == earlier:
-            _cut(driver)
-        else:
-            timer = loop.call_later(SILENCE_SECONDS, check, progress())
+        timer = loop.call_later(SILENCE_SECONDS, check, progress())
+        try:
+            yield
+        finally:
+            timer.cancel()
 
-    timer = loop.call_later(SILENCE_SECONDS, check, progress())
-    try:
-        yield
-    finally:
-        timer.cancel()
-
-
-def _cut(driver: psycopg.AsyncConnection[Any]) -> None:
-    """Shut a connection's socket down, so that the statement that waits on it fails."""
-    with (
-        contextlib.suppress(OSError, psycopg.Error),
-        socket.socket(fileno=os.dup(driver.fileno())) as duplicate,
-    ):
-        duplicate.shutdown(socket.SHUT_RDWR)
+    def _cut(self, driver: psycopg.AsyncConnection[Any]) -> None:
+        """Shut a connection's socket down, so that the statement that waits on it fails."""
+        self._was_cut.add(driver)
+        with (
+            contextlib.suppress(OSError, psycopg.Error),
+            socket.socket(fileno=os.dup(driver.fileno())) as duplicate,
+        ):
+            duplicate.shutdown(socket.SHUT_RDWR)
