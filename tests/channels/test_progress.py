@@ -155,6 +155,7 @@ async def test_stop_needs_the_rights_of_the_command_and_stops_only_its_own_run(w
     assert world.rows("SELECT status FROM runs ORDER BY id") == [("CANCELLED",), ("RUNNING",)]
     await im.click(im.admin, second, "Stop")
     await im.wait_for(says("Stopped by User 1"))
+    await world.audit_linked()
     assert len(set(world.rows("SELECT actor FROM audit WHERE kind = 'stopped'"))) == 2
 
 

@@ -36,7 +36,8 @@ async def test_a_chat_s_people_delegate_only_to_its_agents(world):
     assert "no agent 'hr'" in texts(world.model.requests[-1], "tool")[0]
     world.channels["telegram"]["agents"] = ["2"]
     await world.start()
-    await answer(im, im.member, "pass it on")
+    said = await im.say(im.member, "pass it on")
+    await im.until(lambda: any(post.text == "done" for post in im.answers(said)))
     assert world.model.about("tell all")
     assert "talking to hr" in await answer(im, im.member, "/agent hr")
 
