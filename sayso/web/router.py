@@ -6,8 +6,8 @@
 
 A parameter comes from the path if the URL rule names it, from the body (a `Body` or `Bytes`)
 if it is called `body`, and from a header if it is annotated with `Header`. Any other parameter is a
-query parameter, named in camelCase. The return type is `Envelope`, `Bare`, `EventStream` or
-`Download`, or a union of them.
+query parameter, named in camelCase. A request with a query parameter that the handler does not name
+is refused. The return type is `Envelope`, `Bare`, `EventStream` or `Download`, or a union of them.
 """
 
 import inspect
@@ -20,9 +20,10 @@ from urllib.parse import unquote_to_bytes
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 from pydantic.alias_generators import to_camel
-from quart import Blueprint, Response, request
+from quart import Blueprint, Response, g, request
 
 from sayso.runtime.core.errors import Invalid
+from sayso.runtime.core.i18n import Text
 from sayso.web import schemas
 from sayso.web.http import Body, Bytes, validate
 
@@ -75,13 +76,39 @@ class Handler:
             arguments["body"] = await self.body.from_request()
         return await self.function(**arguments)
 
+    def refuse_unused_query(self) -> None:
+        """Raise `Invalid` for a query parameter that would be ignored: unknown, or repeated."""
+        known = [name for name in self._names.values() if name not in self.headers]
+        for name, values in request.args.lists():
+            if name not in known:
+                raise Invalid(
+                    Text(
+                        "There is no query parameter {name}. This route takes: {known}.",
+                        name=repr(name[:100]),
+                        known=", ".join(known) or "none",
+                    ),
+                    field=name[:100],
+                )
+            if len(values) > 1:
+                raise Invalid(Text("Give {name} only once.", name=name), field=name)
+
 
 class Routes(Blueprint):
-    """A blueprint whose routes appear in `/openapi.json`, with its name as their tag."""
+    """A blueprint whose routes appear in `/openapi.json`, with its name as their tag.
 
-    def __init__(self, name: str, prefix: str = "", error: type[BaseModel] = schemas.Error) -> None:
+    Turn off `strict` for someone else's protocol, whose clients add query parameters of their own.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        prefix: str = "",
+        error: type[BaseModel] = schemas.Error,
+        *,
+        strict: bool = True,
+    ) -> None:
         super().__init__(name, __name__, url_prefix=prefix or None)
-        self.error = error
+        self.error, self._strict = error, strict
         self.handlers: dict[str, Handler] = {}  # By endpoint name.
 
     def route(self, rule: str, **options: Any) -> Callable[[Any], Any]:
@@ -90,6 +117,9 @@ class Routes(Blueprint):
 
             @wraps(function)
             async def view(**arguments: object) -> Response:
+                # Routes without a caller are for probes and webhooks, whose senders choose the URL.
+                if self._strict and request.query_string and "caller" in g:
+                    handler.refuse_unused_query()
                 return await handler(**arguments)
 
             self.handlers[function.__name__] = handler

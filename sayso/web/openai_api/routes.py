@@ -26,7 +26,7 @@ from sayso.web.openai_api.protocol import Chunks, Completion, CompletionRequest,
 from sayso.web.openai_api.reply import CompletionFailed, Reply
 from sayso.web.router import Header, Routes
 
-routes = Routes("openai", "/v1", error=protocol.CompletionError)
+routes = Routes("openai", "/v1", error=protocol.CompletionError, strict=False)
 
 Key = Annotated[
     str | None,
