@@ -239,9 +239,13 @@ class Engine:
         action = partial(control.steer, attachments=attachments)
         return await self._control(action, session_id, by, instruction)
 
-    async def update_agent(self, by: Person, agent_id: int, fields: Json) -> Agent:
+    async def update_agent(
+        self, by: Person, agent_id: int, fields: Json, version: str | None = None
+    ) -> Agent:
         references = self._agent_references
-        return await self.write(lambda work: agents.update(work, by, agent_id, fields, references))
+        return await self.write(
+            lambda work: agents.update(work, by, agent_id, fields, references, version)
+        )
 
     async def delete_agent(self, by: Person, agent_id: int) -> None:
         await self.write(lambda work: agents.delete(work, by, agent_id, self._agent_references))

@@ -59,6 +59,7 @@ _STATUS: dict[type[Exception], int] = {
     errors.Forbidden: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,
+    errors.Outdated: 412,
     errors.OverLimit: 429,
     errors.StoreUnavailable: 503,
     errors.RowLocked: 503,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from sayso.runtime.core import json_checks
+from sayso.runtime.core import json_checks, versions
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, for_field
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Agent, Run
@@ -98,10 +98,12 @@ def update(
     agent_id: int,
     fields: dict[str, Any],
     references: Sequence[AgentReference],
+    version: str | None = None,
 ) -> Agent:
     work.tx.agents.lock(id=agent_id)
     agent = replace(before := get(work.tx, by, agent_id), **fields)
     _require_admin(by)
+    versions.check(version, before)
     _check(work, agent, fields)
     if lost := [r.key for r in references if r.names(before) and not r.names(agent)]:
         raise Conflict(

@@ -28,6 +28,10 @@ class Conflict(Refused):
     """The object's current state does not allow the request."""
 
 
+class Outdated(Refused):
+    """The change is based on a version of the object that has since been replaced."""
+
+
 class OverLimit(Refused):
     """A budget, a quota or a rate limit has been reached."""
 

@@ -13,6 +13,7 @@ from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import listings, lookup
 from sayso.web import schemas
 from sayso.web.auth import caller, read_as_caller, write_as_caller
+from sayso.web.etags import IfMatch, tagged
 from sayso.web.http import AGENT_ID, Body, Envelope, engine, envelope
 from sayso.web.pagination import AfterNumber, Limit
 from sayso.web.router import Routes
@@ -78,6 +79,11 @@ def _view(agent: Agent) -> Json:
     return views.agent(agent) | {"warning": graphs.warning(agent.agent_type)} | hidden
 
 
+def _respond(agent: Agent) -> Envelope[schemas.Agent]:
+    response = envelope(_view(agent))
+    return tagged(response, agent) if caller().role == "admin" else response
+
+
 def _given_fields(body: AgentFields) -> dict[str, Any]:
     return body.model_dump(exclude_unset=True, exclude={"id", "tenant", "warning"})
 
@@ -94,19 +100,21 @@ async def list_agents(
 @routes.post("/agents")
 async def create_agent(body: NewAgent) -> Envelope[schemas.Agent]:
     """Create an agent. For admins."""
-    return envelope(_view(await write_as_caller(agents.create, _given_fields(body))))
+    return _respond(await write_as_caller(agents.create, _given_fields(body)))
 
 
 @routes.get(f"/agents/{AGENT_ID}")
 async def get_agent(agent_id: int) -> Envelope[schemas.Agent]:
     """Read an agent."""
-    return envelope(_view(await read_as_caller(agents.get, agent_id)))
+    return _respond(await read_as_caller(agents.get, agent_id))
 
 
 @routes.put(f"/agents/{AGENT_ID}")
-async def update_agent(agent_id: int, body: AgentFields) -> Envelope[schemas.Agent]:
+async def update_agent(
+    agent_id: int, body: AgentFields, version: IfMatch = None
+) -> Envelope[schemas.Agent]:
     """Change the fields that the body gives. For admins."""
-    return envelope(_view(await engine().update_agent(caller(), agent_id, _given_fields(body))))
+    return _respond(await engine().update_agent(caller(), agent_id, _given_fields(body), version))
 
 
 @routes.delete(f"/agents/{AGENT_ID}")

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from sayso.runtime.approvals import cards
 from sayso.runtime.approvals.voters import may_decide, named_approvers
-from sayso.runtime.core import call_words, clock, diff_files, i18n, views
+from sayso.runtime.core import call_words, clock, diff_files, i18n, versions, views
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.safe_text import reveal_hidden
 from sayso.runtime.core.states import WORKING, Status
@@ -63,6 +63,7 @@ templates.globals.update(
     may_decide=may_decide,
     named_approvers=named_approvers,
     iso_time=iso_time,
+    version_of=versions.of,
     MAX_REASON=MAX_REASON,
     PLAN_MARKS=results.PLAN_MARKS,
     PICTURES=PICTURES,

@@ -4,14 +4,14 @@ import { tr } from "./dom.js";
 
 const page = document.body.dataset;
 
-/** Return the response's data. Throws an error with a message to show, and perhaps the `field` at fault. */
-export async function call(method, path, body) {
+/** Return the response's data. Throws an error with a message to show, a `code`, and perhaps the `field` at fault. */
+export async function call(method, path, body, headers = {}) {
   const upload = body instanceof FormData || body instanceof File;
   let envelope;
   try {
     const response = await fetch(path, {
       method,
-      headers: { [page.pageHeader]: "1", ...(upload ? {} : { "Content-Type": "application/json" }) },
+      headers: { ...headers, [page.pageHeader]: "1", ...(upload ? {} : { "Content-Type": "application/json" }) },
       body: upload ? body : JSON.stringify(body),
       signal: AbortSignal.timeout(upload ? 600_000 : 30_000),
     });
@@ -19,7 +19,7 @@ export async function call(method, path, body) {
   } catch {
     throw new Error(tr("Sayso could not be reached. Try again."));
   }
-  if (envelope.code !== 200) throw Object.assign(new Error(envelope.msg), envelope.data);
+  if (envelope.code !== 200) throw Object.assign(new Error(envelope.msg), envelope.data, { code: envelope.code });
   return envelope.data;
 }
 

@@ -1,7 +1,8 @@
-// Fetches the page again at intervals, and updates its `data-live` elements.
+// Fetches the page again at intervals, and updates its title, its forms and its `data-live` elements.
 
 import { adopt, byId, partsOf, patch } from "./dom.js";
 import { showWaiting } from "./frame.js";
+import { mergeForms } from "./merging.js";
 
 const RETRY_MS = 1000;
 const STEADY_MS = 700; // A card ignores clicks for this long after it moves, as they were aimed elsewhere.
@@ -23,11 +24,13 @@ export async function refresh() {
   byId("offline").hidden = Boolean(page);
   if (!page) return later(RETRY_MS);
   const places = new Map([...document.querySelectorAll(".card")].map((card) => [card, card.offsetTop]));
+  showWaiting(Number(page.getElementById("waiting").textContent));
+  document.title = page.title;
+  mergeForms(page);
   for (const fresh of page.querySelectorAll("[data-live]")) {
     if (byId(fresh.id)) patch(byId(fresh.id), partsOf(fresh));
   }
   for (const [card, top] of places) if (card.isConnected && card.offsetTop !== top) steady(card);
-  showWaiting(Number(page.getElementById("waiting").textContent));
   every = Number(page.body.dataset.every);
   later(every * 1000);
 }
@@ -36,7 +39,8 @@ function later(milliseconds) {
   if (milliseconds) timer = setTimeout(refresh, milliseconds);
 }
 
-async function fetched() {
+/** Return a new copy of the page, or nothing if it cannot be had. */
+export async function fetched() {
   try {
     const response = await fetch(location.href, { signal: AbortSignal.timeout(15_000) });
     // If retrying cannot help, reload to show the error page, unless a running action may navigate away.
