@@ -272,7 +272,7 @@ async def start(
             raise CannotStart(str(error)) from None
         if say:
             watched = is_watched(sys.stdout)
-            await greet(running.engine, running.channels, running.url, loaded, say, watched=watched)
+            await greet(running.engine, running.settings, running.url, say, watched=watched)
         gateway = Gateway(running)
         try:
             yield gateway

@@ -5,7 +5,7 @@ It also checks the chats that the settings name, since only the platform knows w
 
 import asyncio
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from typing import TypeVar
 
 from sayso.channels import dead_letters
@@ -13,6 +13,7 @@ from sayso.channels.caches import BoundedCache
 from sayso.channels.inbound.context import WITHHELD
 from sayso.channels.port import Channel, ChannelError, Moved, Quote, Undeliverable
 from sayso.runtime.chats import members
+from sayso.runtime.core.chat_profile import ChatProfile
 from sayso.runtime.core.errors import Conflict
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.safe_text import is_private
@@ -34,9 +35,11 @@ class Directory:
         self.problems: dict[str, str] = {}
         self.reads_history = channel.abilities.reads_history
         self._engine, self._channel = engine, channel
-        roster = engine.config.people.rosters.get(channel.name)
-        self._profiles = roster.chats if roster else {}
         self._names: BoundedCache[str] = BoundedCache()
+
+    @property
+    def _profiles(self) -> Mapping[str, ChatProfile]:
+        return self._engine.config.people.roster(self._channel.name).chats
 
     def known_name(self, chat: str) -> str | None:
         return self._names.get(chat)
@@ -87,17 +90,18 @@ class Directory:
 
     async def keep_checking(self) -> None:
         """Keep `problems` up to date, for as long as a connection lasts."""
+        self.problems = {chat: why for chat, why in self.problems.items() if chat in self._profiles}
         while self._profiles:
             with self._engine.node.faults.isolate(f"checking the chats of {self._channel.name}"):
-                for chat in self._profiles:
-                    self._report(chat, await self._problem_of(chat))
+                for chat, profile in self._profiles.items():
+                    self._report(chat, await self._problem_of(chat, profile.agent))
             await asyncio.sleep(RECHECK_SECONDS if self.problems else CHECK_SECONDS)
 
     def moved(self, chat: str, new_chat: str) -> None:
         if chat in self._profiles:
             self._report(chat, _has_moved(new_chat))
 
-    async def _problem_of(self, chat: str) -> str | None:
+    async def _problem_of(self, chat: str, agent: str | None) -> str | None:
         try:
             await self._fetch_name(chat)
         except Moved as move:
@@ -106,7 +110,6 @@ class Directory:
             return f"check the id, and add the bot to the chat ({self._describe(refusal)})"
         except ChannelError as error:
             return f"it could not be looked up ({self._describe(error)})"
-        agent = self._profiles[chat].agent
         if agent and not await self._engine.read(lambda tx: members.has_enabled_agent(tx, agent)):
             return "its agent does not exist, or is switched off"
         return None

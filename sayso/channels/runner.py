@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 from sayso.channels import dead_letters, files
 from sayso.channels.caches import BoundedCache
@@ -25,6 +25,7 @@ from sayso.channels.webhook import WebhookChannel
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.i18n import language
 from sayso.runtime.core.records import Run
+from sayso.runtime.core.tasks import cancel_and_wait
 from sayso.runtime.core.values import Address, Json
 from sayso.runtime.engine import Engine
 from sayso.runtime.node.channels import Reply
@@ -47,24 +48,26 @@ class ChannelRunner:
     `Receiver`. While the node holds the channel, the engine uses it as a `ChannelSender`.
     """
 
-    def __init__(
-        self,
-        engine: Engine,
-        channel: Channel,
-        agent: int | str,
-        other_agents: Sequence[str],
-        overhear: int,
-    ) -> None:
+    def __init__(self, engine: Engine, channel: Channel, overhear: int) -> None:
         self.channel = channel
         self.webhook = channel.hook if isinstance(channel, WebhookChannel) else None
         self._problem: str | None = "connecting"
-        self._connected = asyncio.Event()
-        self.inbound = InboundHandler(engine, channel, agent, other_agents, overhear)
+        self._connected, self._roster_changed = asyncio.Event(), asyncio.Event()
+        self.inbound = InboundHandler(engine, channel, overhear)
         self.directory = Directory(engine, channel)
         self._outbox_worker = OutboxWorker(engine, channel, self._connected)
         self._engine = engine
         self._links: BoundedCache[str | None] = BoundedCache()  # By address key.
         self.on_start: Callable[[], None] | None = None
+
+    async def roster_changed(self) -> None:
+        """Take up a reload's changes to the channel's people and chats, without reconnecting."""
+        self._roster_changed.set()
+        gate, earlier = self.inbound.access_gate, self.inbound.access_gate.claim_code
+        if self.channel.name in self._engine.node.senders:
+            await self._engine.read(gate.prepare)
+            if self.on_start and gate.claim_code != earlier:
+                self.on_start()
 
     # As a `ManagedChannel`
 
@@ -74,6 +77,10 @@ class ChannelRunner:
         return (
             self._problem or trouble or self._outbox_worker.problem or self.inbound.catch_up.problem
         )
+
+    @property
+    def has_webhook(self) -> bool:
+        return self.webhook is not None
 
     @property
     def can_mention(self) -> bool:
@@ -156,8 +163,7 @@ class ChannelRunner:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.inbound.sequencer.run())
                 tasks.create_task(self._catch_up())
-                tasks.create_task(self._check_chats())
-                tasks.create_task(self._refresh_groups())
+                tasks.create_task(self._watch_roster())
                 await self.channel.listen(self)
                 raise ChannelError("the connection ended")
         except Exception as error:
@@ -169,13 +175,16 @@ class ChannelRunner:
         await self._connected.wait()
         await self.inbound.catch_up.run(self.inbound.message, self)
 
-    async def _check_chats(self) -> None:
+    async def _watch_roster(self) -> None:
+        """Keep checking the chats and groups in the settings, and start over when they change."""
         await self._connected.wait()
-        await self.directory.keep_checking()
-
-    async def _refresh_groups(self) -> None:
-        await self._connected.wait()
-        await self.inbound.group_lookup.run()
+        while True:
+            self._roster_changed.clear()
+            async with asyncio.TaskGroup() as tasks:
+                checks = (self.directory.keep_checking(), self.inbound.group_lookup.run())
+                running = [tasks.create_task(check) for check in checks]
+                await self._roster_changed.wait()
+                await cancel_and_wait(running)
 
     def _report_disconnect(self, error: Exception) -> None:
         self._connected.clear()

@@ -1,4 +1,4 @@
-"""`sayso serve`, which runs the gateway until a signal arrives and then shuts it down in order."""
+"""`sayso serve`, which runs the gateway. SIGHUP reloads it, and SIGTERM stops it in order."""
 
 import asyncio
 import contextlib
@@ -29,23 +29,49 @@ def serve(settings: Settings) -> None:
 
 async def _serve(settings: Settings, secrets: Secrets) -> None:
     say = logs.announce if settings.log_format == "json" else output.say
-    stop, started, task = asyncio.Event(), False, asyncio.current_task()
+    stop, task = asyncio.Event(), asyncio.current_task()
+    gateway: app.Gateway | None = None
+    is_reload_due = False
+    # `nohup` ignores SIGHUP, so that the gateway outlives its terminal.
+    ends_with_terminal = _has_terminal() and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
 
     def on_signal() -> None:
         if stop.is_set():
             os._exit(1)  # A second signal exits at once. The next start resumes the stored work.
         stop.set()
-        if task and not started:
+        if task and not gateway:
             task.cancel()
+
+    def on_hang_up() -> None:
+        nonlocal is_reload_due
+        if ends_with_terminal and not _has_terminal():
+            if not stop.is_set():  # Both the shell and the kernel may send this signal.
+                on_signal()
+        elif gateway:
+            gateway.settings.reload_soon()
+        else:
+            is_reload_due = True
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, on_hang_up)
     async with app.running(settings, secrets, say) as gateway:
         gc.freeze()  # Keep later collections from scanning the SDKs' million objects.
         gc.set_threshold(GC_THRESHOLD)
         gc.enable()
-        started = True
         watched = is_watched(sys.stderr if settings.log_format == "json" else sys.stdout)
-        await greet(gateway.engine, gateway.channels, gateway.url, settings, say, watched=watched)
+        await greet(gateway.engine, gateway.settings, gateway.url, say, watched=watched)
+        if is_reload_due:
+            gateway.settings.reload_soon()
         await stop.wait()
-        say("Stopping: runs go on to their next checkpoint.")
+        with contextlib.suppress(OSError):  # The terminal may have closed.
+            say("Stopping: runs go on to their next checkpoint.")
+
+
+def _has_terminal() -> bool:
+    """Whether the process has a terminal. Closing one sends SIGHUP too, and that is no reload."""
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return True

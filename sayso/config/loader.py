@@ -5,6 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,7 @@ def load(
     origin = str(path or "the environment")
     settings = parse(read(path) if path else "", variables, folder, origin, channels)
     settings.sources.settings_file = (path or DEFAULT_FILE).absolute()
+    settings.sources.load_again = partial(load, path and path.absolute(), environment, channels)
     return settings
 
 

@@ -72,7 +72,7 @@ class ChannelSpec:
     name: str
     options: type[ChannelOptions]
     # Builds the `Channel` from its name, its options and the gateway's public URL.
-    create: Callable[[str, Any, str | None], object]
+    create: Callable[[str, Any, str | None], object] = field(compare=False)
     # The environment variable for each required option. `sayso init` asks for these, and setting
     # them starts a channel without any settings file.
     variables: Mapping[str, str] = field(default_factory=dict)

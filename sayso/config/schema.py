@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -59,6 +60,8 @@ class Sources:
     env_files: list[Path] = field(default_factory=list)
     mcp_env_files: list[Path] = field(default_factory=list)  # Each is for one server only.
     named_paths: list[Path] = field(default_factory=list)  # Every path that a setting names.
+    # Loads the settings as they are now. None when a program gave them as a dict.
+    load_again: "Callable[[], Settings] | None" = None
 
 
 class Server(Table):
@@ -203,7 +206,12 @@ class Settings(Table):
         return self
 
     @model_validator(mode="after")
-    def _check_across_tables(self) -> Self:
+    def _check_on_loading(self) -> Self:
+        self.check_across_tables()
+        return self
+
+    def check_across_tables(self) -> None:
+        """Raise `ValueError` if one table names something that another lacks."""
         self._check_models()
         check_names(self.mcp)
         check_credential_names(self.credentials)
@@ -215,7 +223,6 @@ class Settings(Table):
         for number, rule in enumerate(self.guard, 1):
             self._check_rule(number, rule)
             self._check_approvers(f"guard[{number}]", rule)
-        return self
 
     def _check_models(self) -> None:
         if "default" not in self.models:

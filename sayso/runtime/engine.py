@@ -21,7 +21,7 @@ from sayso.runtime.admin.erasure import Eraser
 from sayso.runtime.admin.idle_copies import IdleCopies
 from sayso.runtime.admin.retention import CleanUp
 from sayso.runtime.approvals import grants
-from sayso.runtime.approvals.guard import Guard
+from sayso.runtime.approvals.guard import Guard, Rule
 from sayso.runtime.audit import chain
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Forbidden, Refused
@@ -85,9 +85,9 @@ class Engine:
         self._scheduler = Scheduler(
             store, transactions, config.calendar, node.schedule_changed, faults
         )
-        self.background = BackgroundCommands(store, transactions, config.people, node)
+        self.background = BackgroundCommands(store, transactions, config, node)
         self._clock_watch = ClockWatch(store, transactions, self._scheduler, node)
-        self._clean_up = CleanUp(store, workspaces, backups, config.limits.retention, faults)
+        self._clean_up = CleanUp(store, config, backups, faults)
         self._eraser = Eraser(store, transactions, self._clean_up, workspaces, knowledge, backups)
         self._idle_copies = IdleCopies(store, transactions, config, faults)
         node.on_poll(lambda poll: default_model.adopt(config.models, poll.default_model))
@@ -95,18 +95,41 @@ class Engine:
     async def start(self) -> None:
         """Prepare the store, start the channels, and resume any unfinished runs."""
         await self.write(agents.ensure_first)
-        await self.write(default_model.restore)
-        await self.write(lambda work: work.people.store_groups(work.tx))
-        await self.write(lambda work: grants.drop_lapsed(work, self.guard))
+        await self.write(self.store_settings)
         await last_restore.load(self.store, self.transactions)
         await self.node.start()
-        unfinished = await self.read(lambda tx: tx.runs.distinct("session_id", status=ACTIVE))
-        for session_id in unfinished:
-            self.node.dispatcher.wake(session_id)
+        await self.wake_unfinished()
         self.node.dispatcher.start(
             partial(do_next_run, self._services),
             partial(recovery.fail_stuck_run, self.transactions),
         )
+
+    def reconfigure(
+        self,
+        config: Configuration,
+        rules: Sequence[Rule],
+        agent_references: Sequence[AgentReference],
+    ) -> None:
+        """Put new settings in force. Each running turn takes them up at its next checkpoint."""
+        config.version = self.config.version + 1
+        default_model.adopt(config.models, self.config.models.default)
+        for name in Configuration.__slots__:
+            setattr(self.config, name, getattr(config, name))
+        self.guard.set_rules(rules)
+        self._agent_references = agent_references
+        self.node.dispatcher.resize(config.limits.max_concurrent_runs)
+
+    def store_settings(self, work: UnitOfWork) -> None:
+        """A job that brings the stored data into line with the settings in force."""
+        default_model.restore(work)
+        work.people.store_groups(work.tx)
+        grants.drop_lapsed(work, self.guard)
+
+    async def wake_unfinished(self) -> None:
+        """Have a worker look at each session that has work to do."""
+        unfinished = await self.read(lambda tx: tx.runs.distinct("session_id", status=ACTIVE))
+        for session_id in unfinished:
+            self.node.dispatcher.wake(session_id)
 
     async def run(self) -> None:
         """Run the engine's background tasks until cancelled. A task that fails is restarted."""

@@ -72,10 +72,15 @@ _session_values = operator.attrgetter(*Session.__slots__)
 _SUMMED_FIELDS = ("tokens", "cost", "reserved_tokens", "reserved_cost", "extra", "messages")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Configuration:
-    """The settings and shared objects that any job may use. The wiring builds it once."""
+    """The settings and shared objects that any job may use.
 
+    A reload replaces the values of its fields, so read them when they are needed, and keep no copy.
+    Only `secrets`, `cipher` and `tools` stay the same objects.
+    """
+
+    version: int = 0  # How many reloads have changed it.
     limits: Limits
     secrets: Secrets
     cipher: Cipher

@@ -15,18 +15,26 @@ from sayso.runtime.execution.chat_tools import ChatTool
 from sayso.runtime.schedules.triggers import Trigger
 
 
-async def add_channel(engine: Engine, name: str, settings: Settings) -> ChannelRunner:
-    """Build a channel and its runner, and register the runner with the engine."""
+async def new_channel(name: str, settings: Settings) -> Channel:
     entry = settings.channels[name]
     if entry.spec.module:  # Importing an SDK can take seconds, so keep it off the event loop.
         await asyncio.to_thread(import_module, entry.spec.module)
-    channel = create_channel(name, entry, settings.server.public_url)
-    runner = ChannelRunner(
-        engine, channel, entry.agent or FIRST_AGENT, entry.agents, entry.overhear
-    )
-    runner.inbound.bot_messages.listen_for(_triggers(name, settings))
-    engine.add_channel(name, runner)
+    return create_channel(name, entry, settings.server.public_url)
+
+
+def new_runner(engine: Engine, channel: Channel, settings: Settings) -> ChannelRunner:
+    """Build a channel's runner. These settings must already be in force in the engine."""
+    runner = ChannelRunner(engine, channel, settings.channels[channel.name].overhear)
+    runner.inbound.bot_messages.listen_for(triggers(channel.name, settings))
     return runner
+
+
+def connection_settings(name: str, settings: Settings) -> object:
+    """The settings that a channel must reconnect for. Its people, chats and agents are not."""
+    if (entry := settings.channels.get(name)) is None:
+        return None
+    bots = {(trigger.chat, trigger.bot) for trigger in triggers(name, settings)}
+    return entry.type, entry.options, entry.overhear, settings.languages[name], bots
 
 
 def connect_chat_tools(engine: Engine) -> None:
@@ -36,7 +44,7 @@ def connect_chat_tools(engine: Engine) -> None:
             tool.channels, tool.people = engine.node.channels, engine.config.people
 
 
-def _triggers(channel: str, settings: Settings) -> list[Trigger]:
+def triggers(channel: str, settings: Settings) -> list[Trigger]:
     """Return the triggers that listen in this channel's chats."""
     found = []
     for name, entry in settings.triggers.items():

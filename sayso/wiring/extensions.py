@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import entry_points
 from typing import Any
 
-from sayso.adapters.tools.shell import Shell
 from sayso.config import Settings
 from sayso.datadir import CannotStart
 from sayso.runtime.ports.tool import Tool
 from sayso.runtime.tools import catalog
 from sayso.runtime.tools.decorator import MARK
 from sayso.runtime.tools.toolbox import Toolbox
+from sayso.wiring.shell import shell_of
 
+SKILLS = "skills"  # The source under which the toolbox has `load_skill`.
 # The names of built-in tools that are not always in the toolbox. No Python tool may use them.
 _RESERVED = (catalog.NAME, "create_plan", "load_skill", "search_knowledge")
 
@@ -32,23 +33,26 @@ def program_tools(functions: Iterable[Callable[..., Any]]) -> list[Tool]:
     return tools
 
 
+def install_skills(settings: Settings, toolbox: Toolbox) -> None:
+    if not settings.skills_dir:
+        return
+    from sayso.adapters.skills import LoadSkill
+    from sayso.adapters.skills.loader import SkillLoader
+
+    shell_tool, loader = shell_of(toolbox), SkillLoader(settings.skills_dir)
+    loader.skills()  # Load them now, so that broken skills are reported at the start.
+    load_skill = LoadSkill(loader, shell_tool.skill_folder)
+    shell_tool.skills = load_skill.folders
+    toolbox.supply(SKILLS, [load_skill])
+    toolbox.report(SKILLS, loader.conditions)
+
+
 def install_extensions(settings: Settings, toolbox: Toolbox, own: Sequence[Tool]) -> None:
-    """Add the embedding program's `own` tools, the skills and the Python tools to the toolbox."""
-    names = [*toolbox, *_RESERVED, *(tool.spec.name for tool in own)]
+    """Add the embedding program's `own` tools and the Python tools to the toolbox."""
+    names = [*{*toolbox, *_RESERVED}, *(tool.spec.name for tool in own)]
     if twice := [tool.spec.name for tool in own if names.count(tool.spec.name) > 1]:
         raise CannotStart(f"Two tools are named {twice[0]}. Use @sayso.tool(name=…) on yours.")
     toolbox.supply("program", own)
-    if settings.skills_dir:
-        from sayso.adapters.skills import LoadSkill
-        from sayso.adapters.skills.loader import SkillLoader
-
-        shell_tool, loader = toolbox["shell"], SkillLoader(settings.skills_dir)
-        assert isinstance(shell_tool, Shell)
-        loader.skills()  # Load them now, so that broken skills are reported at the start.
-        load_skill = LoadSkill(loader, shell_tool.skill_folder)
-        shell_tool.skills = load_skill.folders
-        toolbox.supply("skills", [load_skill])
-        toolbox.report(loader.conditions)
     points = entry_points(group="sayso.tools")
     if settings.python_tools or points:
         from sayso.adapters.tools import python
@@ -56,4 +60,4 @@ def install_extensions(settings: Settings, toolbox: Toolbox, own: Sequence[Tool]
         taken, workspaces = [*toolbox, *_RESERVED], [w.path for w in settings.workspaces.values()]
         tools, conditions = python.load(settings.python_tools, points, taken, workspaces)
         toolbox.supply("python", tools)
-        toolbox.report(lambda: conditions)
+        toolbox.report("python", lambda: conditions)

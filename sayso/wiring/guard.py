@@ -25,12 +25,16 @@ class BadRule(Exception):
 
 
 def guard(settings: Settings, tools: Mapping[str, Tool]) -> Guard:
+    return Guard(checked_rules(settings, tools), tools)
+
+
+def checked_rules(settings: Settings, tools: Mapping[str, Tool]) -> list[Rule]:
     for number, rule in enumerate(settings.guard, 1):
         if not _may_match_mcp_tool(rule.tool, mcp.prefixes(settings)):
             _check_rule(number, rule, tools)
         if (rule.tool, rule.action) == (APPLY_TOOL, "allow"):
             log.warning("guard[%d]: %s always asks, so no rule can allow it.", number, APPLY_TOOL)
-    return Guard([rule_from(settings, rule) for rule in settings.guard], tools)
+    return [rule_from(settings, rule) for rule in settings.guard]
 
 
 def rule_from(settings: Settings, rule: GuardRule) -> Rule:

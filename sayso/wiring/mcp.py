@@ -1,9 +1,9 @@
 """Build the clients of the configured MCP servers."""
 
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sayso import datadir
 from sayso.config import Settings, SettingsError
@@ -24,21 +24,6 @@ if TYPE_CHECKING:
     from sayso.adapters.mcp.transport import Endpoint
 
 SET_PUBLIC_URL = "Set [server] public_url to the https address at which people reach Sayso."
-
-
-def server_tasks(
-    settings: Settings, engine: Engine, port: int, say: Callable[[str], None]
-) -> list[Coroutine[Any, Any, None]]:
-    """One coroutine for each enabled server, which looks after its connections."""
-    toolbox, secrets = engine.config.tools, engine.config.secrets
-    names = [name for name, entry in settings.mcp.items() if entry.enabled and not entry.personal]
-    clients = [server(name, settings, toolbox, secrets) for name in names]
-    for client in clients:
-        toolbox.report(partial(unmatched_rules, settings, client))
-    personal = [_personal_server(name, settings, engine, port) for name in personal_names(settings)]
-    if personal and (warning := reach_warning(settings, port)):
-        say(f"{warning} {SET_PUBLIC_URL}")
-    return [client.run() for client in clients] + [client.run() for client in personal]
 
 
 def personal_names(settings: Settings) -> list[str]:
@@ -71,13 +56,9 @@ def prefixes(settings: Settings) -> list[str]:
 
 
 def server(name: str, settings: Settings, toolbox: Toolbox, secrets: Secrets) -> "McpServer":
-    from sayso.adapters.mcp.server import McpServer, source
+    from sayso.adapters.mcp.server import McpServer
 
-    endpoint = _endpoint(name, settings, secrets)
-    client = McpServer(_terms(name, settings), endpoint, toolbox, secrets)
-    toolbox.expect(source(name))
-    toolbox.report(client.conditions)
-    return client
+    return McpServer(_terms(name, settings), _endpoint(name, settings, secrets), toolbox, secrets)
 
 
 def account(name: str, settings: Settings, secrets: Secrets) -> "UserAuth | None":
@@ -151,21 +132,16 @@ def unmatched_rules(settings: Settings, server: "McpServer") -> Iterator[SourceS
             )
 
 
-def _personal_server(name: str, settings: Settings, engine: Engine, port: int) -> "PersonalServer":
+def personal_server(name: str, settings: Settings, engine: Engine, port: int) -> "PersonalServer":
     from sayso.adapters.mcp.personal import PersonalServer
-    from sayso.adapters.mcp.server import source
 
-    toolbox = engine.config.tools
-    toolbox.personal[name] = client = PersonalServer(
+    return PersonalServer(
         _terms(name, settings),
         oauth_client(name, settings, engine.config.secrets, port),
         partial(http_endpoint, name, settings),
         engine,
         gateway_url(name, settings, port),
     )
-    toolbox.supply(source(name), [client.connect_tool])
-    toolbox.report(client.conditions)
-    return client
 
 
 def _terms(name: str, settings: Settings) -> "McpSettings":

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import logging
 import re
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from sayso.adapters import child_process
 from sayso.adapters.models import catalog, local_window
@@ -32,31 +32,56 @@ _PROPRIETARY = re.compile(
 )
 
 
-@contextlib.asynccontextmanager
-async def open_models(
-    settings: Settings, toolbox: Toolbox, say: Callable[[str], None]
-) -> AsyncIterator[Models]:
-    models, fallbacks, prices, finders, adaptations = {}, {}, {}, {}, {}
-    async with contextlib.AsyncExitStack() as stack:
+@dataclass(frozen=True, slots=True)
+class LoadedModel:
+    """A model's client, with the settings that it was built from and what is known about it."""
+
+    entry: ModelSettings
+    model: Model
+    adaptations: Adaptations
+    finder: "FactFinder | None"
+
+
+async def load_models(
+    settings: Settings, say: Callable[[str], None], earlier: Mapping[str, LoadedModel]
+) -> dict[str, LoadedModel]:
+    """Build the models. Each earlier one whose settings are unchanged is used again."""
+    loaded = {}
+    async with contextlib.AsyncExitStack() as on_error:
         for name, entry in settings.models.items():
-            adaptations[name] = Adaptations(_fingerprint(entry))
+            if name in earlier and earlier[name].entry == entry:
+                loaded[name] = earlier[name]
+                continue
+            adaptations = Adaptations(_fingerprint(entry))
             try:
-                models[name] = await create_model(entry, settings, say, adaptations[name])
+                model = await create_model(entry, settings, say, adaptations)
             except ModelError as error:
                 raise CannotStart(str(error)) from None
-            stack.push_async_callback(models[name].close)
-            if entry.fallback:
-                fallbacks[name] = entry.fallback
-            if price := stated_price(entry):
-                prices[name] = price
-            if isinstance(entry.spec, HostedProvider):
-                finders[name] = FactFinder(entry, adaptations[name])
-        toolbox.report(lambda: _refused_tools(models, toolbox))
-        say(f"Model: {models['default'].name} ({settings.models['default'].provider})")
-        others = [f"{name} ({model.name})" for name, model in models.items() if name != "default"]
-        if others:
-            say(f"Also, for /model and for agents: {', '.join(others)}")
-        yield Models(models, fallbacks, prices, finders, adaptations)
+            on_error.push_async_callback(model.close)
+            is_hosted = isinstance(entry.spec, HostedProvider)
+            finder = FactFinder(entry, adaptations) if is_hosted else None
+            loaded[name] = LoadedModel(entry, model, adaptations, finder)
+        on_error.pop_all()
+    return loaded
+
+
+def router(loaded: Mapping[str, LoadedModel]) -> Models:
+    entries = {name: each.entry for name, each in loaded.items()}
+    return Models(
+        {name: each.model for name, each in loaded.items()},
+        {name: entry.fallback for name, entry in entries.items() if entry.fallback},
+        {name: price for name, entry in entries.items() if (price := stated_price(entry))},
+        {name: each.finder for name, each in loaded.items() if each.finder},
+        {name: each.adaptations for name, each in loaded.items()},
+        {name: entry.spec.trace_name or entry.provider for name, entry in entries.items()},
+    )
+
+
+def announce(loaded: Mapping[str, LoadedModel], say: Callable[[str], None]) -> None:
+    say(f"Model: {loaded['default'].model.name} ({loaded['default'].entry.provider})")
+    others = [f"{name} ({each.model.name})" for name, each in loaded.items() if name != "default"]
+    if others:
+        say(f"Also, for /model and for agents: {', '.join(others)}")
 
 
 async def create_model(
@@ -78,7 +103,7 @@ def _fingerprint(entry: ModelSettings) -> str:
     return digest(address, shared | entry.options.model_dump(mode="json", exclude_defaults=True))
 
 
-def _refused_tools(models: Mapping[str, Model], toolbox: Toolbox) -> Iterator[SourceStatus]:
+def refused_tools(models: Mapping[str, Model], toolbox: Toolbox) -> Iterator[SourceStatus]:
     """A condition for each tool whose schema some model has refused."""
     from sayso.adapters.models.remote import RemoteModel
 

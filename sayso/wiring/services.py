@@ -127,9 +127,7 @@ async def open_telemetry(settings: Settings, engine: Engine) -> AsyncIterator[Me
         headers=entry.headers,
         service=entry.service_name,
         content=entry.content,
-        providers={name: m.spec.trace_name or m.provider for name, m in settings.models.items()},
-        models=config.models,
-        secrets=config.secrets,
+        config=config,
         lost=metrics.lost_spans.inc,
     )
     builder = SpanBuilder(config.tools, node.faults, metrics.count, traces.record, agents_in=store)

@@ -1,6 +1,7 @@
 """Build the shell tool, and connect it to the engine."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 
 from sayso.adapters.tools.sandbox.selftest import NoSandbox, working_back_end
@@ -12,6 +13,7 @@ from sayso.datadir import CannotStart
 from sayso.runtime.core.hosts import Host
 from sayso.runtime.core.workspaces import WorkArea
 from sayso.runtime.engine import Engine
+from sayso.runtime.ports.tool import Tool
 from sayso.runtime.tools.toolbox import SourceStatus
 from sayso.wiring.network import network_settings, why_no_proxy
 from sayso.wiring.private_paths import private_paths, read_only_paths
@@ -70,10 +72,15 @@ def commands_for_snapshots(tool: Shell) -> Commands:
     return Commands(tool.run_setup, is_busy, stop_all)
 
 
+def shell_of(tools: Mapping[str, Tool]) -> Shell:
+    tool = tools["shell"]
+    assert isinstance(tool, Shell)
+    return tool
+
+
 def connect_shell(engine: Engine) -> None:
     """Give the shell what exists only once the engine does."""
-    tool = engine.config.tools["shell"]
-    assert isinstance(tool, Shell)
+    tool = shell_of(engine.config.tools)
     tool.background, tool.secrets = engine.background, engine.config.secrets
 
 

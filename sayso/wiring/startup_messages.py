@@ -5,7 +5,7 @@ person is watching, because a service's output is kept in logs that others can r
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import TextIO
 
@@ -16,6 +16,7 @@ from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.values import OPERATOR
 from sayso.runtime.engine import Engine
 from sayso.web.listener import sign_in_link
+from sayso.wiring.live import LiveSettings
 
 Say = Callable[[str], None]
 
@@ -26,20 +27,10 @@ def is_watched(output: TextIO | None) -> bool:
 
 
 async def greet(
-    engine: Engine,
-    runners: Sequence[ChannelRunner],
-    url: str | None,
-    settings: Settings,
-    say: Say,
-    *,
-    watched: bool,
+    engine: Engine, live: LiveSettings, url: str | None, say: Say, *, watched: bool
 ) -> None:
-    for runner in runners:
-        show_code = partial(_show_claim_code, runner, settings, say, watched)
-        show_code()
-        runner.on_start = (
-            show_code  # It runs again when this node takes the channel over from another.
-        )
+    settings = live.current
+    live.channels.on_start(partial(_show_claim_code, settings=settings, say=say, watched=watched))
     if not url:
         return
     url = settings.server.public_url or url

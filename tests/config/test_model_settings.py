@@ -9,8 +9,7 @@ from unittest.mock import AsyncMock
 import pytest
 
 from sayso.config import Settings, SettingsError, load
-from sayso.runtime.tools.toolbox import Toolbox
-from sayso.wiring.models import open_models
+from sayso.wiring.models import announce, load_models
 
 KEYS = {"OPENAI_API_KEY": "key-o", "ANTHROPIC_API_KEY": "key-a", "DASHSCOPE_API_KEY": "key-d"}
 LOCAL = "http://127.0.0.1:1"
@@ -120,8 +119,8 @@ async def test_the_embedded_model_ignores_a_base_url(read, monkeypatch):
     monkeypatch.setattr("sayso.adapters.models.embedded.start", start)
     settings = Settings(models=read(f'provider = "embedded"\nbase_url = "{LOCAL}"'))
     said = []
-    async with open_models(settings, Toolbox(), said.append):
-        assert said == ["Model: local (embedded)"]
+    announce(await load_models(settings, said.append, {}), said.append)
+    assert said == ["Model: local (embedded)"]
 
 
 def test_anthropics_sdk_is_not_imported_for_other_providers():

@@ -119,12 +119,7 @@ class World:
             async with app.running(loaded, Secrets(loaded.secrets), self.said.append) as gateway:
                 self.gateway, self.engine = gateway, gateway.engine
                 await greet(
-                    self.engine,
-                    gateway.channels,
-                    gateway.url,
-                    loaded,
-                    self.said.append,
-                    watched=True,
+                    self.engine, gateway.settings, gateway.url, self.said.append, watched=True
                 )
                 started.set()
                 await self._stopping.wait()

@@ -51,7 +51,7 @@ class KnowledgeService:
         self._stats_loaded, self._cleanup_needed = asyncio.Event(), asyncio.Event()
         self._stats_outdated = asyncio.Event()
         toolbox.expect(__name__)  # The first runs must know which agents have knowledge.
-        toolbox.report(self._conditions)
+        toolbox.report(__name__, self._conditions)
 
     async def run(self, faults: Faults) -> None:
         try:

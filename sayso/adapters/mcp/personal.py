@@ -19,6 +19,7 @@ from sayso.adapters.mcp.oauth import OAuthClient, TokenMasks, find_challenge
 from sayso.adapters.mcp.personal_store import PersonalStore
 from sayso.adapters.mcp.personal_tools import ConnectTool, ToolLists
 from sayso.adapters.mcp.pool import MAX_OPEN, PooledSession, SessionPool
+from sayso.adapters.mcp.server import source
 from sayso.adapters.mcp.tool import McpSettings, McpTool
 from sayso.adapters.mcp.transport import Endpoint, describe_error, root_cause
 from sayso.runtime.approvals import private_messages
@@ -72,6 +73,21 @@ class PersonalServer:
     def conditions(self) -> list[SourceStatus]:
         about = f"{self.host}, with each person's own account"
         return [SourceStatus("mcp", self.name, about, None, self.tenants)]
+
+    @property
+    def is_busy(self) -> bool:
+        return self.pool.is_busy
+
+    def attach(self) -> None:
+        toolbox = self._engine.config.tools
+        toolbox.personal[self.name] = self
+        toolbox.supply(source(self.name), [self.connect_tool])
+        toolbox.report(source(self.name), self.conditions)
+
+    def detach(self) -> None:
+        """Withdraw the tools, because the server has left the settings. Running calls go on."""
+        self._engine.config.tools.withdraw(source(self.name))
+        del self._engine.config.tools.personal[self.name]
 
     async def run(self) -> None:
         """Wait until cancelled, and then close the sessions."""

@@ -71,6 +71,10 @@ class SessionPool:
     def __len__(self) -> int:
         return len(self._tasks)
 
+    @property
+    def is_busy(self) -> bool:
+        return any(session.users for session in self._open.values())
+
     @contextlib.asynccontextmanager
     async def use(
         self, key: Hashable, endpoint: Callable[[], Endpoint]

@@ -75,6 +75,20 @@ class McpServer:
             await asyncio.sleep(self._backoff)
             self._backoff = min(self._backoff * 2, MAX_BACKOFF)
 
+    @property
+    def is_busy(self) -> bool:
+        return self._calls > 0
+
+    def attach(self) -> None:
+        """Make runs wait for this server's tools, which `run` supplies."""
+        self._toolbox.expect(source(self.settings.name))
+        self._toolbox.report(source(self.settings.name), self.conditions)
+
+    def detach(self) -> None:
+        """Withdraw the tools, because the server has left the settings. Running calls go on."""
+        self._toolbox.withdraw(source(self.settings.name))
+        self._toolbox = Toolbox()
+
     async def probe(self) -> None:
         """Connect once, to find the server's tools or its problem."""
         try:

@@ -19,11 +19,10 @@ from opentelemetry.sdk.trace.sampling import Decision
 
 from sayso.adapters.telemetry.spans import ApprovalSpan, ModelCallSpan, RunSpan, Span, ToolCallSpan
 from sayso.runtime.core.records import Run
-from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import Json, Usage
 from sayso.runtime.models.projection import clip
-from sayso.runtime.models.router import Models
+from sayso.runtime.unit_of_work import Configuration
 
 MAX_TEXT = 16_000  # Characters per message. A collector refuses a whole batch that is too large.
 
@@ -64,14 +63,11 @@ class Traces:
         headers: Mapping[str, str],
         service: str,
         content: bool,
-        providers: Mapping[str, str],
-        models: Models,
-        secrets: Secrets,
+        config: Configuration,
         lost: Callable[[int], object],
     ) -> None:
-        """`providers` maps each model to its provider. `lost` receives counts of lost spans."""
-        self._content, self._providers = content, providers
-        self._models, self._secrets = models, secrets
+        """`lost` receives counts of lost spans."""
+        self._content, self._config, self._secrets = content, config, config.secrets
         self._ids, exporter = _PresetIds(), _Exporter(url, headers=headers)
         exporter.lost = lost
         resource = Resource.create({"service.name": service, "service.version": version("sayso")})
@@ -112,9 +108,8 @@ class Traces:
                 str(agent.id),
                 agent.name,
             )
-            attributes["gen_ai.provider.name"] = self._providers.get(
-                agent.model or self._models.default
-            )
+            models = self._config.models
+            attributes["gen_ai.provider.name"] = models.providers.get(agent.model or models.default)
         if run.status == Status.FAILED:
             attributes["error.type"] = "run_failed"
         if self._content:
@@ -126,10 +121,11 @@ class Traces:
         self._export(span, name, attributes, error=run.error)
 
     def _record_model_call(self, call: ModelCallSpan) -> None:
-        model = self._models.by_name[call.entry].name
+        models = self._config.models  # A reload may have removed the model during its call.
+        model = models.by_name[call.entry].name if call.entry in models.by_name else call.entry
         attributes: Json = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": self._providers.get(call.entry),
+            "gen_ai.provider.name": models.providers.get(call.entry),
             "gen_ai.request.model": model,
             "gen_ai.response.time_to_first_chunk": call.first_token,
         }

@@ -10,7 +10,7 @@ from sayso.runtime.core.i18n import tr
 from sayso.runtime.core.values import Person
 from sayso.runtime.people import identity
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.unit_of_work import UnitOfWork
+from sayso.runtime.unit_of_work import Configuration, UnitOfWork
 
 log = logging.getLogger(__name__)
 
@@ -19,16 +19,16 @@ MAX_STRANGERS = 200  # At most this many strangers are answered within that time
 
 
 class AccessGate:
-    def __init__(self, channel: str, people: identity.People) -> None:
+    def __init__(self, channel: str, config: Configuration) -> None:
         self.claim_code: str | None = None  # It is None if the channel has an admin.
-        self._channel, self._people = channel, people
+        self._channel, self._config = channel, config
         # For each stranger and chat: when we answered, and the id of the message that we answered.
         self._answered: dict[str, tuple[float, str]] = {}
 
     def prepare(self, tx: Tx) -> None:
-        """Make a new claim code if the channel has no admin."""
-        is_needed = self._people.needs_first_admin(tx, self._channel)
-        self.claim_code = pairing.new_code(12) if is_needed else None
+        """Make a claim code if the channel has no admin, unless it already has a code."""
+        is_needed = self._config.people.needs_first_admin(tx, self._channel)
+        self.claim_code = (self.claim_code or pairing.new_code(12)) if is_needed else None
 
     def has_claim_code(self, incoming: Incoming) -> bool:
         code = self.claim_code

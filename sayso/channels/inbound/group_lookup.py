@@ -36,13 +36,19 @@ class GroupLookup:
 
     def __init__(self, engine: Engine, channel: Channel) -> None:
         self._engine, self._channel = engine, channel
-        self._roster = engine.config.people.rosters.get(channel.name) or identity.Roster()
-        self.groups = self._roster.platform_groups
         self.problems: dict[str, str] = {}  # By the group's name in the settings.
         self._unlisted: set[str] = set()  # The groups that must be asked about person by person.
         # When the latest stored answer was asked for, by group, or by group and person.
         self._asked_at: BoundedCache[float] = BoundedCache()
         self._requests: set[asyncio.Task[Collection[str] | None]] = set()
+
+    @property
+    def _roster(self) -> identity.Roster:
+        return self._engine.config.people.roster(self._channel.name)
+
+    @property
+    def groups(self) -> frozenset[str]:
+        return self._roster.platform_groups
 
     async def for_access(self, user: str, *, fresh: bool) -> bool:
         """Look up a person in the groups of `admins` and `allow`. Return whether that worked."""
@@ -78,6 +84,9 @@ class GroupLookup:
         This finds a mistyped group, and ends the grants of people who have left theirs.
         """
         name = self._channel.name
+        self._unlisted &= self.groups
+        for unused in self.problems.keys() - set(map(as_written, self.groups)):
+            del self.problems[unused]
         while self.groups:
             for group in self.groups:
                 await self._look_up(group, None)

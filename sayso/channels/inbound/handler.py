@@ -13,7 +13,7 @@ A message takes these steps:
 import asyncio
 import logging
 import weakref
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -50,24 +50,13 @@ log = logging.getLogger(__name__)
 
 
 class InboundHandler:
-    def __init__(
-        self,
-        engine: Engine,
-        channel: Channel,
-        agent: int | str,
-        other_agents: Sequence[str],
-        overhear: int,
-    ) -> None:
-        """`agent` answers in a chat that has none of its own, until `/agent` chooses another.
-
-        `overhear` is how many group messages that are not for the bot are kept as context.
-        """
+    def __init__(self, engine: Engine, channel: Channel, overhear: int) -> None:
+        """`overhear` is how many group messages that are not for the bot are kept as context."""
         self._engine, self._channel = engine, channel
-        self._agent, self._other_agents = agent, tuple(other_agents)
         self._overhears = overhear > 0
         self.language = engine.config.languages.get(channel.name, "en")
-        self.access_gate = AccessGate(channel.name, engine.config.people)
-        self.silences = Silences(channel.name, engine.config.people)
+        self.access_gate = AccessGate(channel.name, engine.config)
+        self.silences = Silences(channel.name, engine.config)
         self.group_lookup = GroupLookup(engine, channel)
         self.catch_up = CatchUp(engine, channel)
         self.bot_messages = BotMessages(channel, self.catch_up)
@@ -263,10 +252,12 @@ class InboundHandler:
             decisions.record_refusal(work, self._person(incoming), incoming.text, refusal)
 
     def _submission(self, incoming: Incoming, role: Role, quotation: Quotation) -> Submission:
+        people = self._engine.config.people
+        agent, *other_agents = people.roster(self._channel.name).agents
         return Submission(
             sender=self._person(incoming, role),
-            agent=self._engine.config.people.chat_profile(incoming.address).agent or self._agent,
-            choices=self._other_agents,
+            agent=people.chat_profile(incoming.address).agent or agent,
+            choices=tuple(map(str, other_agents)),
             content=incoming.text,
             address=incoming.address,
             client_message_id=incoming.id,

@@ -7,14 +7,13 @@ from sayso.channels.port import Incoming
 from sayso.runtime.chats import conversations, cursors, unanswered
 from sayso.runtime.core.records import Silence
 from sayso.runtime.core.values import Address, Role
-from sayso.runtime.people.identity import People
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.unit_of_work import UnitOfWork
+from sayso.runtime.unit_of_work import Configuration, UnitOfWork
 
 
 class Silences:
-    def __init__(self, channel: str, people: People) -> None:
-        self._people, self._log = people, unanswered.Log(channel)
+    def __init__(self, channel: str, config: Configuration) -> None:
+        self._config, self._log = config, unanswered.Log(channel)
         # The keys of the threads in which the bot has stayed out of a message since its last turn.
         self._gaps: BoundedCache[bool] = BoundedCache()
 
@@ -41,7 +40,7 @@ class Silences:
                 return "no_access"
         if command:
             return None
-        if self._people.chat_profile(incoming.address).mentions_only:
+        if self._config.people.chat_profile(incoming.address).mentions_only:
             return "mentions_only"
         if incoming.for_others:
             return "for_others"
@@ -58,7 +57,7 @@ class Silences:
         This is not left to `record`, because the next message may arrive before that commit.
         """
         if (not incoming.addressed or incoming.unmentioned) and (
-            incoming.for_others or self._people.chat_profile(incoming.address).mentions_only
+            incoming.for_others or self._config.people.chat_profile(incoming.address).mentions_only
         ):
             self._gaps[incoming.address.key] = True
 

@@ -25,23 +25,26 @@ class IdleCopies:
         self, store: Store, transactions: Transactions, config: Configuration, faults: Faults
     ) -> None:
         self._store, self._transactions, self._faults = store, transactions, faults
-        self._snapshots, self._retention = config.snapshots, config.limits.retention
-        limits = [named.keep_idle for named in config.workspaces.named.values()]
-        self._pause = min(CLEAN_UP_SECONDS, self._retention or CLEAN_UP_SECONDS, *limits)
+        self._config = config
+
+    @property
+    def _retention(self) -> float | None:
+        return self._config.limits.retention
 
     async def run(self) -> None:
         with self._faults.isolate("rolling back an interrupted change", CLEAN_UP_SECONDS):
-            await self._snapshots.recover()
+            await self._config.snapshots.recover()
         while True:
             await self.clean_up()
-            await asyncio.sleep(self._pause)
+            limits = [named.keep_idle for named in self._config.workspaces.named.values()]
+            await asyncio.sleep(min(CLEAN_UP_SECONDS, self._retention or CLEAN_UP_SECONDS, *limits))
 
     async def clean_up(self) -> None:
         now = await self._store.read(clock_jumps.trusted_time)
-        for copy in await self._snapshots.copies():
+        for copy in await self._config.snapshots.copies():
             with self._faults.isolate(f"deleting the copy {copy.area.key}", CLEAN_UP_SECONDS):
                 await self._clean_up(copy, now)
-        await self._snapshots.sweep()
+        await self._config.snapshots.sweep()
 
     async def _clean_up(self, copy: StoredCopy, now: float) -> None:
         area = copy.area
@@ -55,12 +58,12 @@ class IdleCopies:
             # Under retention the whole conversation is due, so any warning is enough.
             is_due = self._retention is not None and now - copy.used_at > self._retention
             if is_due or await self._store.read(partial(_was_warned_in_chat, area)):
-                await self._snapshots.delete_copy(copy)
-        elif await self._snapshots.has_work(area):
+                await self._config.snapshots.delete_copy(copy)
+        elif await self._config.snapshots.has_work(area):
             await self._transactions.write(partial(_warn, area, now + limit))
-            await self._snapshots.note_warning(area)
+            await self._config.snapshots.note_warning(area)
         else:
-            await self._snapshots.delete_copy(copy)
+            await self._config.snapshots.delete_copy(copy)
 
 
 def _is_in_use(area: WorkArea, tx: Tx) -> bool:

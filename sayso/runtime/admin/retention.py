@@ -18,10 +18,11 @@ from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.records import OutboxMessage, Session
 from sayso.runtime.core.states import UNFINISHED
 from sayso.runtime.core.values import DEFAULT_TENANT
-from sayso.runtime.core.workspaces import ATTACHMENTS, COPIES, Discarded, SavedFile, Workspaces
+from sayso.runtime.core.workspaces import ATTACHMENTS, COPIES, Discarded, SavedFile
 from sayso.runtime.history import saved_files
 from sayso.runtime.ports.services import Backups
 from sayso.runtime.ports.store import Above, Below, Store, Tx
+from sayso.runtime.unit_of_work import Configuration
 
 CLEAN_UP_SECONDS = 3600
 SESSIONS_AT_ONCE, ROWS_AT_ONCE = 20, 512
@@ -35,26 +36,25 @@ REWRITE_PAUSE_FACTOR, QUICK_REWRITE_SECONDS = 10_000, 0.5
 
 
 class CleanUp:
-    """Deletes expired data. `retention` is in seconds, or None to keep sessions forever."""
+    """Deletes expired data."""
 
     def __init__(
         self,
         store: Store,
-        workspaces: Workspaces,
+        config: Configuration,
         backups: Backups | None,
-        retention: float | None,
         faults: Faults,
     ) -> None:
         self._store = store
-        self._workspaces = workspaces
+        self._config = config
         self._backups = backups
-        self._retention = retention
         self._faults = faults
 
     async def run(self) -> None:
-        store, retention, purger = self._store, self._retention, _Purger(self._store, self._faults)
+        store, purger = self._store, _Purger(self._store, self._faults)
         next_search = 0.0
         while True:
+            retention = self._config.limits.retention
             now = await store.read(clock_jumps.trusted_time)
             while any(keys := await store.read(partial(_expired_keys, now))):
                 await store.write(partial(_delete_keys, keys), in_thread=True)
@@ -94,13 +94,15 @@ class CleanUp:
         while removals := await self._store.read(partial(page, after), in_thread=True):
             done, after = list[SavedFile](), removals[-1].file.id
             for removal in removals:
-                if (name := removal.file.workspace) and name not in self._workspaces.named:
+                if (name := removal.file.workspace) and name not in self._config.workspaces.named:
                     continue  # It is deleted when that workspace is back in the settings.
                 report_faults = self._faults.isolate(
                     f"deleting the file {removal.file.id}", CLEAN_UP_SECONDS
                 )
                 with contextlib.nullcontext() if strict else report_faults:
-                    count += await asyncio.to_thread(saved_files.remove, self._workspaces, removal)
+                    count += await asyncio.to_thread(
+                        saved_files.remove, self._config.workspaces, removal
+                    )
                     done.append(removal.file)
             await self._store.write(partial(_forget_files, done))
         return count
@@ -115,7 +117,7 @@ class CleanUp:
             await self._store.write(lambda tx: tx.unanswered.delete(created_at=Below(cutoff)))
 
     async def _expire_deliveries(self, now: float) -> None:
-        old = Below(now - min(self._retention or DELIVERY_SECONDS, DELIVERY_SECONDS))
+        old = Below(now - min(self._config.limits.retention or DELIVERY_SECONDS, DELIVERY_SECONDS))
 
         def page(tx: Tx) -> list[int]:
             return tx.deliveries.pluck("id", created_at=old, limit=ROWS_AT_ONCE)
@@ -162,12 +164,12 @@ class CleanUp:
     def _has_copy(self, session: Session) -> bool:
         if session.workspace is None:
             return False
-        copies = self._workspaces.root / f"{session.folder}{COPIES}"
+        copies = self._config.workspaces.root / f"{session.folder}{COPIES}"
         return any(path.name != ATTACHMENTS for path in copies.glob("*/*"))
 
     async def _delete_leftovers(self, cutoff: float) -> None:
         # A minute's grace lets an upload's message be stored first.
-        root, cutoff = self._workspaces.root, min(cutoff, clock.now() - 60)
+        root, cutoff = self._config.workspaces.root, min(cutoff, clock.now() - 60)
         for parts in await self._store.read(
             partial(saved_files.leftovers, root, cutoff), in_thread=True
         ):

@@ -17,7 +17,7 @@ def record_call(work: UnitOfWork, run: Run, step: Step, kind: str, **more: objec
 
 
 def record_policy(work: UnitOfWork, settings: Json) -> None:
-    """At start-up, audit the access settings if they differ from the last audited ones."""
+    """Audit the access settings if they differ from the last audited ones."""
     chain.link_queued(work.tx)
     last, now = chain.latest(work.tx, kind="policy"), digest(settings)
     if last is None or orjson.loads(last.facts)["digest"] != now:

@@ -183,7 +183,11 @@ class _RuleIndex:
 class Guard:
     def __init__(self, rules: Sequence[Rule] = (), tools: Mapping[str, Tool] | None = None) -> None:
         """`tools` is used to normalise the rules' patterns."""
-        self.rules, self._tools = list(enumerate(rules, 1)), tools or {}
+        self._tools = {} if tools is None else tools
+        self.set_rules(rules)
+
+    def set_rules(self, rules: Sequence[Rule]) -> None:
+        self.rules = list(enumerate(rules, 1))
         self.approvers = {who for rule in rules for who in rule.policy.names}
         self._indexes: dict[str, _RuleIndex] = {}
 

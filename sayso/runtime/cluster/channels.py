@@ -15,6 +15,7 @@ from functools import partial
 from sayso.runtime.core.records import ChannelLease, NodeLease
 from sayso.runtime.core.tasks import cancel_and_wait
 from sayso.runtime.core.values import DEFAULT_TENANT
+from sayso.runtime.node.channels import ManagedChannel
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.ports.store import Store, Tx, with_retry
 
@@ -59,6 +60,7 @@ class HeldChannels:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._wanted: dict[str, asyncio.Event] = {}  # Set when another node asks for the channel.
         self._free_since: dict[str, float] = {}
+        self._starting = asyncio.Lock()  # Keeps a channel from being replaced while it starts.
 
     def __contains__(self, channel: str) -> bool:
         return channel in self._tasks
@@ -79,16 +81,35 @@ class HeldChannels:
             if lease.wanted_by and lease.channel in self:
                 self._wanted[lease.channel].set()
         to_start = {lease.channel for lease in own}
+        if removed := to_start - self._channels.keys():
+            await self._store.write(partial(_give_up, node_id, sorted(removed)))
+            self._changed()
         if not self._node.dispatcher.draining:
             to_start |= {*share_of_free(node_id, nodes, leases), *self._unclaimed(leases, timeout)}
-        if to_start := {name for name in to_start if name not in self}:
+        if to_start := {name for name in to_start if name in self._channels and name not in self}:
             for name in await self._store.write(partial(_take, node_id, sorted(to_start))):
-                await self._start(node_id, name)
+                async with self._starting:
+                    if name in self._channels:
+                        await self._start(node_id, name)
         elif not self._node.dispatcher.draining and (
             wanted := lease_to_ask_for(node_id, self._channels, leases)
         ):
             await self._store.write(partial(_ask_for, node_id, wanted))
             self._changed()
+
+    async def replace(self, name: str, channel: ManagedChannel | None) -> None:
+        """Put another channel, or none, in this one's place. The next poll connects it."""
+        async with self._starting:
+            if task := self._tasks.get(name):
+                await self._node.wind_down(name)
+                await cancel_and_wait([task])
+                await self._channels[name].stop()
+                self._tasks.pop(name, None)
+            if channel is None:
+                del self._channels[name]
+            else:
+                self._channels[name] = channel
+        self._changed()
 
     async def release_all(self) -> None:
         """Disconnect every channel at once. Their leases end with the node's lease."""
@@ -120,11 +141,8 @@ class HeldChannels:
         running = asyncio.create_task(node.faults.supervise(f"the channel {name}", channel.run))
         try:
             await self._wanted[name].wait()
-            while node.downloads[name]:
-                await asyncio.sleep(0.1)
             log.info("%s: it is moving to a node that has fewer channels", name)
-            with node.faults.isolate(f"moving the channel {name}"):
-                await channel.wind_down()
+            await node.wind_down(name)
         finally:
             await cancel_and_wait([running])
         await channel.stop()
@@ -140,6 +158,10 @@ def _take(node_id: str, channels: list[str], tx: Tx) -> list[str]:
         if not leases.count(channel=channel):
             leases.add(ChannelLease(channel=channel, tenant=DEFAULT_TENANT, node=node_id))
     return leases.pluck("channel", order="channel", channel=tuple(channels), node=node_id)
+
+
+def _give_up(node_id: str, channels: list[str], tx: Tx) -> None:
+    tx.channel_leases.delete(channel=tuple(channels), node=node_id)
 
 
 def _ask_for(node_id: str, lease: ChannelLease, tx: Tx) -> None:

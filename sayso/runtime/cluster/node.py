@@ -21,9 +21,9 @@ from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.states import WORKING
 from sayso.runtime.core.tasks import wait_for_event
 from sayso.runtime.core.values import DEFAULT_TENANT, new_id
-from sayso.runtime.node.channels import Reply
+from sayso.runtime.node.channels import ManagedChannel, Reply
 from sayso.runtime.node.local import LocalNode
-from sayso.runtime.ports.cluster import Bus, Poll, Registry
+from sayso.runtime.ports.cluster import SETTINGS, Bus, Poll, Registry
 from sayso.runtime.ports.store import Store, Tx
 
 log = logging.getLogger(__name__)
@@ -80,6 +80,9 @@ class ClusterNode(LocalNode):
                     await self._rejoin()
             finally:
                 await self._held.release_all()
+
+    async def replace_channel(self, name: str, channel: ManagedChannel | None) -> None:
+        await self._held.replace(name, channel)
 
     def health(self) -> dict[str, str | None]:
         found: dict[str, str | None] = dict.fromkeys(self.channels, "no node holds it yet")
@@ -159,7 +162,9 @@ class ClusterNode(LocalNode):
         with contextlib.suppress(StoreUnavailable), self.faults.isolate("the lease"):
             held = (name for name in self.channels if name in self._held)
             problems = {name: problem for name in held if (problem := self.channels[name].problem)}
-            await self._registry.renew(problems)
+            if self.settings_problem:
+                problems[SETTINGS] = self.settings_problem
+            await self._registry.renew(tuple(self.channels), problems)
             return self._registry.seconds_left > 0
         return False
 

@@ -1,15 +1,55 @@
-"""Helpers for asyncio tasks: cancelling and waiting reliably, and marking writes as urgent."""
+"""Helpers for asyncio tasks: owning, cancelling and waiting for them, and urgent writes."""
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Iterator
-from contextvars import ContextVar
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 CANCEL_AGAIN_SECONDS = 2
 
 
 is_urgent: ContextVar[bool] = ContextVar("is_urgent", default=False)
+
+
+class TaskSet:
+    """Background tasks that can be added and removed while the gateway runs.
+
+    They run only while `run` does, and an error in one of them is raised there.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: dict[object, Callable[[], Coroutine[Any, Any, object]]] = {}
+        self._tasks: dict[object, asyncio.Task[object]] = {}
+        self._group: asyncio.TaskGroup | None = None
+        self._context = copy_context()  # A task must not inherit the request that added it.
+
+    def add(self, key: object, job: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        self._jobs[key] = job
+        if self._group:
+            task = self._group.create_task(job(), context=self._context.copy())
+            self._tasks[key] = task
+            task.add_done_callback(lambda _: self._forget(key, task))
+
+    async def remove(self, key: object) -> None:
+        """Cancel the task with this key, if there is one, and wait for its end."""
+        self._jobs.pop(key, None)
+        if task := self._tasks.pop(key, None):
+            await cancel_and_wait([task])
+
+    async def run(self) -> None:
+        """Run the tasks until cancelled."""
+        async with asyncio.TaskGroup() as self._group:
+            try:
+                for key, job in list(self._jobs.items()):
+                    self.add(key, job)
+                await asyncio.Event().wait()
+            finally:
+                self._group = None
+
+    def _forget(self, key: object, task: asyncio.Task[object]) -> None:
+        if self._group and self._tasks.get(key) is task:
+            del self._jobs[key], self._tasks[key]
 
 
 async def cancel_and_wait(tasks: Iterable[asyncio.Task[Any]]) -> None:

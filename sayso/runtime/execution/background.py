@@ -11,12 +11,11 @@ from sayso.runtime.core.workspaces import WorkArea
 from sayso.runtime.node import processes as local
 from sayso.runtime.node.local import LocalNode
 from sayso.runtime.node.processes import LocalProcess
-from sayso.runtime.people.identity import People
 from sayso.runtime.ports.cluster import Poll
 from sayso.runtime.ports.store import Store, Tx
 from sayso.runtime.ports.tool import ToolContext, ToolError
 from sayso.runtime.runs import processes, wake_ups
-from sayso.runtime.unit_of_work import Transactions, UnitOfWork
+from sayso.runtime.unit_of_work import Configuration, Transactions, UnitOfWork
 
 CHECK_SECONDS = 1.0  # How often running commands are compared with their records.
 CONVERSATIONS_AT_LIMIT = 8  # A node runs at most this many times one conversation's limit.
@@ -25,10 +24,10 @@ _LISTED_CHARACTERS = 200
 
 class BackgroundCommands:
     def __init__(
-        self, store: Store, transactions: Transactions, people: People, node: LocalNode
+        self, store: Store, transactions: Transactions, config: Configuration, node: LocalNode
     ) -> None:
         self._store, self._transactions = store, transactions
-        self._people, self._node, self._running = people, node, node.processes.running
+        self._config, self._node, self._running = config, node, node.processes.running
         self.local = node.processes
         self._reports: set[asyncio.Task[None]] = set()
         self._changed, self._may_have_lost = asyncio.Event(), True
@@ -176,7 +175,9 @@ class BackgroundCommands:
             return processes.STOPPED
         if record.node != processes.owner_id(self._node):
             return "its node lost contact with the database"
-        if not (tx.runs.count(id=record.run_id) and self._people.has_access(tx, process.person)):
+        if not (
+            tx.runs.count(id=record.run_id) and self._config.people.has_access(tx, process.person)
+        ):
             return "the person who started it no longer has access"
         return None
 

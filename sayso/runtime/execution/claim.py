@@ -42,7 +42,7 @@ from sayso.runtime.unit_of_work import UnitOfWork
 log = logging.getLogger(__name__)
 
 LOCKED_RETRY_SECONDS = 0.05
-TOOL_RETRY_SECONDS = 0.5
+TOOL_RETRY_SECONDS = CHANNEL_RETRY_SECONDS = 0.5
 WORKSPACE_RETRY_SECONDS = 0.25
 # Tools that read or change the sender's own facts and schedules.
 PERSONAL_TOOLS = {"remember", "forget", "schedule", "list_schedules", "cancel_schedule"}
@@ -142,6 +142,8 @@ def _wait_for_channel(work: UnitOfWork, run: Run) -> Postponed | None:
         if run.checkpoint is None and channel_sender.behind(address, run.position):
             return Postponed(address)
         return None
+    if address.channel in work.node.channels:  # It is being connected, here or on another node.
+        return Postponed(address, CHANNEL_RETRY_SECONDS)
     since = max(work.node.started_at, run.position)
     if (remaining := since + work.limits.channel_wait - work.now) > 0:
         return Postponed(address, remaining)
@@ -261,6 +263,7 @@ def _start(
         facts=facts,
         agents=agents,
         chat=_chat_of(work, run),
+        config_version=work.config.version,
     )
 
 

@@ -40,6 +40,8 @@ async def run_calls(turn: Turn) -> Question | Delegation | None:
     for call_id in pending:
         if turn.missing_sign_ins:
             break
+        if turn.is_outdated:  # Even a read must not use a tool that was built from old settings.
+            await turn.checkpoint()
         checked = await admission.check(turn, call_id)
         is_read = isinstance(checked, Tool) and checked.spec.read_only
         if not (isinstance(checked, Outcome) or is_read):

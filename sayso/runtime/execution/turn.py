@@ -87,6 +87,7 @@ class Claim:
     facts: Sequence[Fact]  # What is remembered about the sender.
     agents: Sequence[Agent]  # Its agent and those that delegated to it. All their rules apply.
     chat: Address | None  # Where the person's own run answers, even if this is a sub-agent's run.
+    config_version: int = 0  # The `Configuration.version` with which it was loaded.
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +165,11 @@ class Turn:
     @property
     def area(self) -> WorkArea:
         return self.workspace.area
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the settings have been reloaded since the turn was given its tools."""
+        return self.claim.config_version != self.config.version
 
     @property
     def askers(self) -> list[Asker]:
@@ -319,16 +325,18 @@ class Turn:
     async def checkpoint(self, starting: Sequence[str] = ()) -> None:
         """Commit the turn, and mark the calls in `starting` as started.
 
-        Raises `Released` if the run was suspended or stopped instead, or if the node is draining.
+        Raises `Released` if the run was suspended or stopped instead, if the node is draining, or
+        if the settings have been reloaded. The next claim then goes on with the new settings.
         """
-        if not (self._pending_writes or starting or self._commit_due):
+        if not (self._pending_writes or starting or self._commit_due or self.is_outdated):
             return
         steps = [self.journal[call_id] for call_id in starting]
         started = {step.call.id: replace(step, attempts=step.attempts + 1) for step in steps}
 
         def continue_run(work: UnitOfWork, run: Run) -> None:
-            if work.node.dispatcher.draining:
+            if work.node.dispatcher.draining or self.is_outdated:
                 work.move(run, Status.QUEUED)
+                work.wake(run.session_id)
                 return
             if not steps and run.uses_model and (question := _over_budget(work, run, self.agent)):
                 decisions.ask(work, run, question)

@@ -127,7 +127,9 @@ class Models:
         prices: Mapping[str, Price] | None = None,
         finders: Mapping[str, FindFacts] | None = None,
         adaptations: Mapping[str, Adaptations] | None = None,
+        providers: Mapping[str, str] | None = None,
     ) -> None:
+        self.providers = providers or {}  # Each model's provider, as traces name it.
         self.by_name, self.prices = models, dict(prices or {})
         self.fallbacks = fallbacks or {}
         self.default = DEFAULT  # The model that answers when none is named.

@@ -58,6 +58,9 @@ class ManagedChannel(Protocol):
         """Why the channel is not working, or None if it is."""
 
     @property
+    def has_webhook(self) -> bool: ...
+
+    @property
     def can_mention(self) -> bool:
         """Whether a message in a group chat can notify a person."""
 

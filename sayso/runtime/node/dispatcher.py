@@ -55,6 +55,16 @@ class Dispatcher:
         self._started = True
         self._start_workers()
 
+    def resize(self, max_workers: int) -> None:
+        """Change the limit on workers. Those above a lower limit finish their runs."""
+        self._max_workers = max_workers
+        self._start_workers()
+
+    async def wait_for_workers(self) -> None:
+        """Wait until each worker that is busy now has left its run."""
+        if tasks := [active.task for active in self._working.values()]:
+            await asyncio.wait(tasks)
+
     def wake(self, session_id: str) -> None:
         """Have a worker check the session's queue as soon as possible."""
         if active := self._working.get(session_id):

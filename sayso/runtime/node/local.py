@@ -5,19 +5,24 @@ None of this state is stored. `LocalNode` is a gateway that runs by itself, and 
 """
 
 import asyncio
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from sayso.runtime.core import clock
 from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.records import NodeLease, Run
+from sayso.runtime.core.tasks import TaskSet
 from sayso.runtime.node.channels import ChannelSender, ManagedChannel, Reply
 from sayso.runtime.node.dispatcher import Dispatcher
 from sayso.runtime.node.hub import Hub
 from sayso.runtime.node.processes import LocalProcesses
 from sayso.runtime.ports.cluster import Poll
-from sayso.runtime.ports.store import Tx
+from sayso.runtime.ports.store import Tx, with_retry
+
+DOWNLOAD_WAIT_SECONDS = 30  # How long a channel that is to disconnect waits for its downloads.
 
 
 @dataclass(slots=True)
@@ -52,6 +57,8 @@ class LocalNode:
         # The live nodes, this one included, and each channel's node. Both are empty on SQLite.
         self.nodes: list[NodeLease] = []
         self.holders: dict[str, str] = {}
+        self.settings_problem: str | None = None  # Why the last reload failed, if it did.
+        self._connections = TaskSet()
 
     @property
     def id(self) -> str | None:
@@ -68,14 +75,39 @@ class LocalNode:
 
     async def start(self) -> None:
         """Start the channels that no other node holds."""
-        for channel in self.channels.values():
+        for name, channel in self.channels.items():
             await channel.start()
+            self._keep_connected(name)
 
     async def run(self) -> None:
         """Keep the channels connected, until cancelled."""
-        async with asyncio.TaskGroup() as tasks:
-            for name, channel in self.channels.items():
-                tasks.create_task(self.faults.supervise(f"the channel {name}", channel.run))
+        await self._connections.run()
+
+    async def replace_channel(self, name: str, channel: ManagedChannel | None) -> None:
+        """Add, replace or remove a channel after `start`. The earlier one disconnects first."""
+        if earlier := self.channels.get(name):
+            await self.wind_down(name)
+            await self._connections.remove(name)
+            await earlier.stop()
+        if channel is None:
+            del self.channels[name]
+            return
+        self.channels[name] = channel
+        await with_retry(channel.start)
+        self._keep_connected(name)
+
+    async def wind_down(self, name: str) -> None:
+        """Let a channel finish its downloads and its messages, before it disconnects."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(DOWNLOAD_WAIT_SECONDS):
+                while self.downloads[name]:
+                    await asyncio.sleep(0.1)
+        with self.faults.isolate(f"disconnecting the channel {name}"):
+            await self.channels[name].wind_down()
+
+    def _keep_connected(self, name: str) -> None:
+        run = self.channels[name].run
+        self._connections.add(name, partial(self.faults.supervise, f"the channel {name}", run))
 
     def health(self) -> dict[str, str | None]:
         """Return each channel's problem, on whichever node holds it. None means that it works."""

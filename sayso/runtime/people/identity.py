@@ -8,7 +8,15 @@ from sayso.runtime.core import clock
 from sayso.runtime.core.chat_profile import NO_PROFILE, ChatProfile
 from sayso.runtime.core.errors import Forbidden
 from sayso.runtime.core.records import Grant, Session
-from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, WEB, Address, Person, Role
+from sayso.runtime.core.values import (
+    DEFAULT_TENANT,
+    FIRST_AGENT,
+    OPERATOR,
+    WEB,
+    Address,
+    Person,
+    Role,
+)
 from sayso.runtime.people import groups
 from sayso.runtime.ports.store import Above, Tx
 
@@ -34,6 +42,9 @@ class Roster:
     platform_groups: frozenset[str] = frozenset()
 
 
+_NOBODY = Roster(agents=(FIRST_AGENT,))
+
+
 class People:
     """Combines the settings' rosters with the members that were added or removed at run time."""
 
@@ -42,6 +53,10 @@ class People:
     ) -> None:
         """`groups` holds the members of each group of the settings, by the group's id."""
         self.rosters, self.groups = rosters, groups or {}
+
+    def roster(self, channel: str) -> Roster:
+        """Return a channel's roster. One that has just left the settings has an empty one."""
+        return self.rosters.get(channel, _NOBODY)
 
     def chat_profile(self, address: Address | None) -> ChatProfile:
         """Return the settings of the group chat at this address, or else the defaults."""
@@ -60,7 +75,7 @@ class People:
         return frozenset(member.user for member in known if member.role == "admin")
 
     def store_groups(self, tx: Tx) -> None:
-        """Store the groups of the settings. Call this at start-up."""
+        """Store the groups of the settings. Call this whenever they are loaded."""
         looked_up = {name: roster.platform_groups for name, roster in self.rosters.items()}
         groups.store_settings(tx, self.groups, looked_up)
 

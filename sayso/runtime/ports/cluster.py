@@ -1,6 +1,6 @@
 """The ports for a cluster: leases in the database, and signals between nodes that may be lost."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
@@ -8,6 +8,7 @@ from sayso.runtime.core.records import ChannelLease, NodeLease
 from sayso.runtime.core.values import Address
 
 GRACE_SECONDS = 0.5  # If work has waited longer than this, its signal may have been lost.
+SETTINGS = "[settings]"  # The key, among the problems of a node's channels, for its failed reload.
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,7 @@ class Poll:
     schedules_due: bool
     audit_due: bool  # Whether audit entries are waiting to be linked into the chain.
     default_model: str | None
+    settings: dict[str, str]  # The preferences under `settings/`, which ask nodes to reload.
     knowledge: str  # A value that changes whenever an agent's name or knowledge base does.
 
 
@@ -46,8 +48,8 @@ class Registry(Protocol):
     async def join(self, node: NodeLease) -> None:
         """Take a new lease, and end the earlier one."""
 
-    async def renew(self, problems: Mapping[str, str]) -> None:
-        """Extend the lease, and publish the problems of this node's channels."""
+    async def renew(self, channels: Sequence[str], problems: Mapping[str, str]) -> None:
+        """Extend the lease, and publish this node's channels and their problems."""
 
     async def poll(self, limit: int, sessions: Collection[str]) -> Poll:
         """Look for waiting work in at most this many sessions, and for new events in `sessions`."""

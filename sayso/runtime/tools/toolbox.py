@@ -13,7 +13,8 @@ from sayso.runtime.ports.personal import PersonalService
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.ports.tool import Tool
 
-START_SECONDS = 10  # For this long after start-up, runs wait for sources that are still starting.
+BUILT_IN = ""  # The source of the built-in tools. It sorts first, so their names always win.
+START_SECONDS = 10  # For this long, runs wait for a source that is starting.
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,9 +41,9 @@ class Toolbox(Mapping[str, Tool]):
         self.personal: dict[str, PersonalService] = {}  # Their tools differ from person to person.
         self._sources: dict[str, list[Tool]] = {}
         self._tools: dict[str, Tool] = {}
-        self._reports: list[Callable[[], Iterable[SourceStatus]]] = []
+        self._reports: dict[str, Callable[[], Iterable[SourceStatus]]] = {}  # By source.
         self._started, self._deadline = asyncio.Event(), 0.0
-        self.supply("", tools)
+        self.supply(BUILT_IN, tools)
 
     def __getitem__(self, name: str) -> Tool:
         return self._tools[name]
@@ -54,7 +55,7 @@ class Toolbox(Mapping[str, Tool]):
         return len(self._tools)
 
     def expect(self, source: str) -> None:
-        """Announce, before the engine starts, that this source will soon call `supply`."""
+        """Announce that this source will soon call `supply`, so that runs wait for it."""
         self.starting.add(source)
         self._started.clear()
         self._deadline = time.monotonic() + START_SECONDS
@@ -64,13 +65,28 @@ class Toolbox(Mapping[str, Tool]):
 
         The order of tools never depends on which source was quickest.
         """
-        self._sources[source], self._tools = list(tools), {}
+        self._sources[source] = list(tools)
+        by_name: dict[str, Tool] = {}
         for name in sorted(self._sources):
             for tool in self._sources[name]:
-                self._tools.setdefault(tool.spec.name, tool)
+                by_name.setdefault(tool.spec.name, tool)
+        self._tools = by_name
         self.starting.discard(source)
         if not self.starting:
             self._started.set()
+
+    def withdraw(self, source: str) -> None:
+        """Remove a source's tools and its report."""
+        self.supply(source, ())
+        self._reports.pop(source, None)
+
+    def supplied_by(self, source: str) -> Sequence[Tool]:
+        return self._sources.get(source, ())
+
+    def take_from(self, other: "Toolbox", source: str) -> None:
+        """Replace a source's tools and its report by those that it has in another toolbox."""
+        self.supply(source, other.supplied_by(source))
+        self.report(source, other._reports.get(source, tuple))
 
     async def started(self) -> None:
         """Wait until all expected sources have supplied their tools, or `START_SECONDS` pass."""
@@ -129,11 +145,11 @@ class Toolbox(Mapping[str, Tool]):
         """Return the tools that an agent may list, including those that nobody can use now."""
         return {n: t for n, t in self._tools.items() if not t.tenants or tenant in t.tenants}
 
-    def report(self, conditions: Callable[[], Iterable[SourceStatus]]) -> None:
-        """Register a function that reports statuses to admins. It runs on the event loop."""
-        self._reports.append(conditions)
+    def report(self, source: str, conditions: Callable[[], Iterable[SourceStatus]]) -> None:
+        """Set the function that reports a source's statuses to admins. It runs on the event loop."""
+        self._reports[source] = conditions
 
     def conditions(self, tenant: str | None) -> list[SourceStatus]:
         """Return the statuses that a tenant may see, or all of them if `tenant` is None."""
-        found = (condition for report in self._reports for condition in report())
+        found = (condition for report in self._reports.values() for condition in report())
         return [c for c in found if tenant is None or c.tenants is None or tenant in c.tenants]

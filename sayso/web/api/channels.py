@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from pydantic import Field
-from quart import abort, current_app, request
+from quart import abort, request
 
 from sayso.runtime.chats import unanswered
 from sayso.runtime.core.errors import NotFound
@@ -63,7 +63,7 @@ async def take_event(channel: str, body: Bytes) -> Bare[dict[str, Any]]:
 
     The platform's secret token or signature takes the place of a bearer token.
     """
-    if channel not in current_app.config["HOOKED"]:
+    if not ((managed := engine().node.channels.get(channel)) and managed.has_webhook):
         raise NotFound("No channel of that name has `webhook = true`.")
     headers = {name.lower(): value for name, value in request.headers.items()}
     status, text = await engine().node.webhook(channel, headers, await body.read(MAX_BODY_BYTES))

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -27,7 +27,7 @@ T = TypeVar("T")
 USABLE_LEASE_SHARE = 0.8
 JOIN_LOCK_TIMEOUT_MS = 4000
 
-_RENEW = f"""UPDATE nodes SET expires_at = {NOW} + $2, problems = $3
+_RENEW = f"""UPDATE nodes SET expires_at = {NOW} + $2, channels = $3, problems = $4
     WHERE id = $1 AND expires_at > {NOW} RETURNING {NOW}"""
 # End the transactions of a node that is being removed. If it is frozen, they may hold locks.
 _TERMINATE_BACKENDS = f"""SELECT pg_terminate_backend(pid) FROM pg_stat_activity, nodes
@@ -70,6 +70,9 @@ SELECT json_build_object(
         (SELECT sum(hashtextextended(name, id)) FROM agents), ' ',
         (SELECT sum(hashtextextended(name || value, 0)) FROM preferences
          WHERE tenant = 'default' AND starts_with(name, 'knowledge/'))),
+    'settings', (
+        SELECT coalesce(json_object_agg(name, value), '{{}}') FROM preferences
+        WHERE tenant = 'default' AND starts_with(name, 'settings/')),
     'default_model', (
         SELECT value FROM preferences WHERE tenant = 'default' AND name = 'default_model'))::text
 FROM me"""
@@ -121,9 +124,10 @@ class PostgresRegistry:
         self.id = node.id
         self._extend(*await self._run(job, is_patient=True))
 
-    async def renew(self, problems: Mapping[str, str]) -> None:
+    async def renew(self, channels: Sequence[str], problems: Mapping[str, str]) -> None:
         sent_at = time.monotonic()
-        now = await self._scalar(_RENEW, self.id, self.lease, orjson.dumps(problems).decode())
+        published = (orjson.dumps(value).decode() for value in (channels, problems))
+        now = await self._scalar(_RENEW, self.id, self.lease, *published)
         if now is None:
             self.give_up()
         elif self.seconds_left > 0:

@@ -125,6 +125,11 @@ class Shell(TypedTool[ShellArguments]):
         # The tool's own timeout must fire first, so that it can report the output so far.
         self.timeout = self.limits.max_timeout + _CLEAN_UP_SECONDS
 
+    def succeed(self, earlier: "Shell") -> None:
+        """Take over the running commands of the shell that this one replaces at a reload."""
+        self._in_background = earlier._in_background
+        self._disk, self._networks = earlier._disk, earlier._networks
+
     def skill_folder(self, name: str, folder: Path, context: ToolContext) -> Path:
         """The path at which this person's commands find a skill's folder."""
         return self._access(context).place(folder, SANDBOX_SKILLS / name)

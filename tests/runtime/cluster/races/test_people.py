@@ -252,7 +252,7 @@ async def test_an_old_pairing_code_does_not_undo_a_removal(races):
 
 
 async def test_two_claims_make_one_admin(races):
-    access_gate = AccessGate("unclaimed", races.config.people)
+    access_gate = AccessGate("unclaimed", races.config)
 
     def claim_admin(user):
         person = Person("unclaimed", user, user)
