@@ -61,6 +61,16 @@ def serve(config: Config = None) -> None:
 
 
 @app.command()
+def reload(config: Config = None) -> None:
+    """Make the running gateway read its settings again. Running work goes on."""
+    from sayso.runtime.ports.settings import Reloaded
+
+    outcome = call_gateway(config, "POST", "settings", "reload")
+    for line in Reloaded(outcome["changed"], outcome["needsRestart"]).lines():
+        say(line)
+
+
+@app.command()
 def chat(
     session: Annotated[
         str | None,

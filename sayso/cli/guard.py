@@ -26,6 +26,7 @@ def explain(
     """Show which rule decides a call, and why. Nothing is run."""
     from sayso.cli import guard_report
     from sayso.cli.guard_trial import Trial
+    from sayso.cli.running_gateway import warn_of_other_settings
 
     given: dict[str, str] = {}
     for argument in arguments or ():
@@ -38,6 +39,7 @@ def explain(
         call = trial.typed_call(tool, dict(given), person, agent, tenant, chat)
         for line in guard_report.explain(settings, trial.rules, call):
             say(line)
+        warn_of_other_settings(settings)
 
 
 @app.command("test")

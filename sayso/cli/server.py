@@ -30,7 +30,7 @@ def serve(settings: Settings) -> None:
 async def _serve(settings: Settings, secrets: Secrets) -> None:
     say = logs.announce if settings.log_format == "json" else output.say
     stop, task = asyncio.Event(), asyncio.current_task()
-    gateway: app.Gateway | None = None
+    started: app.Gateway | None = None
     is_reload_due = False
     # `nohup` ignores SIGHUP, so that the gateway outlives its terminal.
     ends_with_terminal = _has_terminal() and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
@@ -39,7 +39,7 @@ async def _serve(settings: Settings, secrets: Secrets) -> None:
         if stop.is_set():
             os._exit(1)  # A second signal exits at once. The next start resumes the stored work.
         stop.set()
-        if task and not gateway:
+        if task and not started:
             task.cancel()
 
     def on_hang_up() -> None:
@@ -47,8 +47,8 @@ async def _serve(settings: Settings, secrets: Secrets) -> None:
         if ends_with_terminal and not _has_terminal():
             if not stop.is_set():  # Both the shell and the kernel may send this signal.
                 on_signal()
-        elif gateway:
-            gateway.settings.reload_soon()
+        elif started:
+            started.settings.reload_soon()
         else:
             is_reload_due = True
 
@@ -59,6 +59,7 @@ async def _serve(settings: Settings, secrets: Secrets) -> None:
         gc.freeze()  # Keep later collections from scanning the SDKs' million objects.
         gc.set_threshold(GC_THRESHOLD)
         gc.enable()
+        started = gateway
         watched = is_watched(sys.stderr if settings.log_format == "json" else sys.stdout)
         await greet(gateway.engine, gateway.settings, gateway.url, say, watched=watched)
         if is_reload_due:

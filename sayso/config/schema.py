@@ -61,7 +61,7 @@ class Sources:
     mcp_env_files: list[Path] = field(default_factory=list)  # Each is for one server only.
     named_paths: list[Path] = field(default_factory=list)  # Every path that a setting names.
     # Loads the settings as they are now. None when a program gave them as a dict.
-    load_again: "Callable[[], Settings] | None" = None
+    load_again: "Callable[[], Settings] | None" = field(default=None, compare=False)
 
 
 class Server(Table):

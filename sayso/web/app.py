@@ -26,6 +26,7 @@ from sayso.web.api import (
     people,
     runs,
     schedules,
+    settings,
     tools,
 )
 from sayso.web.http import envelope, release_body_lock, upload_limit
@@ -44,6 +45,7 @@ _ROUTES = (
     tools,
     knowledge,
     schedules,
+    settings,
     channels,
     people,
     account,

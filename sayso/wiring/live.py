@@ -102,7 +102,11 @@ class LiveSettings:
         file, found = self.current.sources.settings_file, _sorted_out(keys)
         problem = problem or (self._engine.node.settings_problem if keys else None)
         return SettingsStatus(
-            file and str(file), self._loaded_at, found.changed, found.needs_restart, problem
+            str(file) if file else None,
+            self._loaded_at,
+            found.changed,
+            found.needs_restart,
+            problem,
         )
 
     async def reload(self, by: Person) -> Reloaded:

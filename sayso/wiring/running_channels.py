@@ -36,7 +36,7 @@ class RunningChannels:
     async def open(self, settings: Settings) -> None:
         """Give the engine its channels, before it starts.
 
-        Every SDK is imported before any connects, or a slow import would make others miss deadlines.
+        Every SDK is imported first, or a slow import would make a connected channel miss deadlines.
         """
         for name, channel in (await self.build(settings)).items():
             self.runners[name] = channels.new_runner(self._engine, channel, settings)
@@ -44,7 +44,7 @@ class RunningChannels:
         self._settings = settings
 
     async def switch(self, settings: Settings, built: dict[str, Channel]) -> None:
-        """Connect the channels from `build`, and disconnect those that they replace or that left."""
+        """Connect the channels from `build`, and disconnect those that are no longer used."""
         self._settings = settings
         names = dict.fromkeys((*self.runners, *built))
         await asyncio.gather(*(self._switch(name, settings, built.get(name)) for name in names))

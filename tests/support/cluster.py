@@ -22,7 +22,10 @@ class Node:
         self.api = Api(world.api.http, f"http://127.0.0.1:{port}")
         self.skew = multiprocessing.RawValue("d")
         self.process, self.port, self._world = None, port, world
-        self.config = world.folder / f"node-{port}.toml"
+        self.config, self.own_settings = world.folder / f"node-{port}.toml", {}
+
+    def write_settings(self):
+        self._world.write_settings(self.config, self.port, **self.own_settings)
 
     def launch(self):
         arguments = "serve", "--config", self.config.name
@@ -90,7 +93,8 @@ class Cluster:
             to_redis = await self._stack.enter_async_context(Relay(self.redis.port))
             own["redis_url"] = f"redis://127.0.0.1:{to_redis.port}/0"
         self.nodes.append(node := Node(self.world, holder.getsockname()[1], to_database, to_redis))
-        self.world.write_settings(node.config, node.port, **own | settings)
+        node.own_settings = own | settings
+        node.write_settings()
         return node
 
     async def node(self, lease=LONG, **settings):

@@ -169,11 +169,12 @@ async def test_each_role_is_shown_its_own_and_is_offered_no_page_that_it_cannot_
     both, asked = ["other's", "member's"], ["echo ran >> members", "echo ran >> others"]
     everywhere = set(links(await read(api, "/"), "//nav//li/a"))
     admins = {f"/console/{name}" for name in ("connections", "people", "tokens", "audit")}
+    admins |= (hosts := {"/console/settings"})
     for role, runs, calls, buttons, tokens, hidden in [
         ("member", both[1:], asked[:1], 0, "15", admins),
         ("approver", [], asked, 2, "0", admins),
         ("admin", both, asked, 2, "30", set()),
-        ("foreign", [], [], 0, "0", set()),
+        ("foreign", [], [], 0, "0", hosts),
     ]:
         who = roles[role]
         for path in ("/console/runs", "/console/conversations"):

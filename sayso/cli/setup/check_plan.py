@@ -10,7 +10,7 @@ from pathlib import Path
 import aiohttp
 
 from sayso import datadir
-from sayso.adapters.store.database import UnusableDatabase
+from sayso.cli.running_gateway import ANSWER_SECONDS, RUN_RELOAD, compare_settings, find_gateways
 from sayso.cli.setup import checks
 from sayso.cli.setup.checks import Findings
 from sayso.config import Settings, SettingsError
@@ -23,8 +23,6 @@ from sayso.runtime.tools.toolbox import Toolbox
 from sayso.web.listener import Port
 from sayso.wiring import mcp, people, stand_ins, tools
 from sayso.wiring.guard import BadRule, guard
-
-ANSWER_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ async def examine(
 ) -> AsyncIterator[tuple[str, list[Finding]]]:
     """Yield the name and the findings of each part, in a fixed order."""
     running = GatewayStatus(
-        *await asyncio.to_thread(_find_gateways, settings), await _health(settings)
+        *await asyncio.to_thread(find_gateways, settings), await _health(settings)
     )
     parts = {
         ".env": _as_async(checks.dotenv(folder / ".env")),
@@ -53,6 +51,7 @@ async def examine(
         "database": checks.postgres(settings),
         "redis": checks.redis(settings),
         "server": _as_async(_port(settings, running)),
+        "settings in force": _settings_in_force(settings, running),
         "sandbox": _as_async(checks.sandbox(settings)),
         "workspaces": _as_async(checks.copies(settings)),
         "extras": _as_async(checks.missing_extras(settings)),
@@ -86,22 +85,11 @@ async def _as_async(findings: Iterable[Finding]) -> Findings:
         yield finding
 
 
-def _find_gateways(settings: Settings) -> tuple[bool, bool]:
-    """Whether a gateway is running on this machine, and whether one is running anywhere.
-
-    Errors are ignored here, because the checks of the data folder and the database report them.
-    """
-    if settings.postgres:
-        from sayso.adapters.store.postgres import database
-
-        try:
-            nodes = database.nodes(settings.postgres)
-        except UnusableDatabase:
-            return False, True  # Nodes may hold the channels, which must not be disturbed.
-        return datadir.node_name(settings.server.port) in nodes, bool(nodes)
-    with contextlib.suppress(OSError, datadir.CannotStart):
-        return (here := settings.database.exists() and datadir.locked(settings)), here
-    return False, False
+async def _settings_in_force(settings: Settings, running: GatewayStatus) -> Findings:
+    if running.locked and running.health:
+        findings = await compare_settings(settings)
+        for finding in findings or [Finding("ok", "The running gateway uses these settings.")]:
+            yield finding
 
 
 async def _health(settings: Settings) -> Json | None:
@@ -177,7 +165,7 @@ async def _channel(settings: Settings, name: str, running: GatewayStatus) -> Fin
         fix = "If that has been put right, restart it."
         yield Finding("problem", f"The running gateway says: {state}.", fix)
     elif running.locked and running.health and not state:
-        yield Finding("warning", "The running gateway does not have this channel.", "Restart it.")
+        yield Finding("warning", "The running gateway does not have this channel.", RUN_RELOAD)
 
 
 async def _mcp(settings: Settings, name: str, running: GatewayStatus, secrets: Secrets) -> Findings:

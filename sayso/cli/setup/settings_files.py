@@ -19,7 +19,7 @@ Tables = dict[str, dict[str, str | int | list[str]]]
 _HEAD = f"""\
 #:schema ./{SCHEMA_FILE}
 # Sayso's settings. "${{NAME}}" reads .env or the environment. After a change, run `sayso doctor`
-# and restart.
+# and `sayso reload`.
 
 # data_dir = "data"             # Default: your user's data folder.
 # timezone = "Europe/Berlin"    # For schedules. Default: this machine's.

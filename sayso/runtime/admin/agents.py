@@ -108,7 +108,7 @@ def update(
     if lost := [r.key for r in references if r.names(before) and not r.names(agent)]:
         raise Conflict(
             Text(
-                "The settings name this agent in {keys}. Put its id, {id}, there and restart "
+                "The settings name this agent in {keys}. Put its id, {id}, there and reload "
                 "before you rename it.",
                 keys=", ".join(lost),
                 id=agent.id,

@@ -1,8 +1,8 @@
 """Answers whether a person is in a group. Every right that comes from a group is decided here.
 
 All members are rows of one table, so that a transaction on any node can read them. The groups of
-the settings are written as they load. A platform's groups are written by the channel, which asks the
-platform just before a transaction that depends on the answer.
+the settings are written as they load. A platform's groups are written by the channel, which asks
+the platform just before a transaction that depends on the answer.
 
 If the platform cannot be asked, the rows stay but are no longer `confirmed`. Such a member keeps
 what they have, such as their schedules, but can decide nothing.

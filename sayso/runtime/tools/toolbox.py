@@ -146,7 +146,7 @@ class Toolbox(Mapping[str, Tool]):
         return {n: t for n, t in self._tools.items() if not t.tenants or tenant in t.tenants}
 
     def report(self, source: str, conditions: Callable[[], Iterable[SourceStatus]]) -> None:
-        """Set the function that reports a source's statuses to admins. It runs on the event loop."""
+        """Set the function that reports a source's statuses. It runs on the event loop."""
         self._reports[source] = conditions
 
     def conditions(self, tenant: str | None) -> list[SourceStatus]:

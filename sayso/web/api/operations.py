@@ -36,6 +36,7 @@ class Readiness(Schema):
     groups: dict[str, str] | None = None
     locks: str | None = None
     redis: str | None = None
+    settings: str | None = None
     mcp: dict[str, str] | None = None
     skills: str | None = None
     python_tools: str | None = None
@@ -107,6 +108,8 @@ async def readyz() -> Envelope[Readiness]:
     # Still ready: without Redis, work only slows down.
     if redis := current_app.extensions.get("redis"):
         parts["redis"] = redis.problem or "ok"
+    if current_engine.node.settings_problem:  # Still ready: the earlier settings are in force.
+        parts["settings"] = "the last reload failed; see /api/v1/settings"
     # Still ready: tools are optional. Their errors may be private, so only /api/v1/tools has them.
     conditions = current_engine.config.tools.conditions(DEFAULT_TENANT)
     if servers := [c for c in conditions if c.kind == "mcp"]:
