@@ -139,7 +139,7 @@ async def authenticate() -> None:
     view = getattr(view, "__wrapped__", view)  # `Routes` wraps the function that was marked.
     if view in public or request.endpoint == "static":
         return
-    tenant = request.headers.get("X-Tenant", "").strip()
+    tenant = unquote(request.headers.get("X-Tenant", "")).strip()
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         given, config = token.strip().encode(errors="replace"), current_app.config

@@ -74,6 +74,11 @@ class WithFiles(Body):
         )
 
 
+def max_total_bytes() -> int:
+    """Return how many bytes of files fit in one multipart form, beside its text."""
+    return upload_limit(engine()) - MAX_BODY_BYTES
+
+
 async def _read_large_body() -> bytes:
     request.body_timeout = UPLOAD_SECONDS
     return await raw_body(upload_limit(engine()))

@@ -104,7 +104,7 @@ def update(
     agent = replace(before := get(work.tx, by, agent_id), **fields)
     _require_admin(by)
     versions.check(version, before)
-    _check(work, agent, fields)
+    _check(work, agent, _new_values(before, fields))
     if lost := [r.key for r in references if r.names(before) and not r.names(agent)]:
         raise Conflict(
             Text(
@@ -166,11 +166,17 @@ def _require_admin(person: Person) -> None:
         raise Forbidden("Only an admin can change agents.")
 
 
-def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
-    """Validate the fields that are being set.
+def _new_values(before: Agent, fields: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields that differ from the agent's. Of a list, return only the added items."""
+    new = {name: value for name, value in fields.items() if value != getattr(before, name)}
+    for name in new.keys() & {"tools", "workspaces"}:
+        had = getattr(before, name) or ()
+        new[name] = [item for item in new[name] or () if item not in had]
+    return new
 
-    Other fields may refer to settings that have changed.
-    """
+
+def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
+    """Validate new values. Old ones may name things that have gone, and must not block a change."""
     same_name = work.tx.agents.get(tenant=agent.tenant, name=agent.name)
     if same_name and same_name.id != agent.id:
         raise Conflict(
@@ -185,7 +191,11 @@ def _check(work: UnitOfWork, agent: Agent, fields: dict[str, Any]) -> None:
         with for_field("outputSchema"):
             json_checks.check_schema(schema)
     tools = work.config.tools.listable(agent.tenant)
-    unknown_tools = work.config.tools.unmatched(fields.get("tools") or (), tools)
+    # Nobody knows the tools of a server that is down, so any name with its prefix passes.
+    sources = work.config.tools.conditions(agent.tenant)
+    down = tuple(f"{s.name}__" for s in sources if s.kind == "mcp" and s.problem)
+    named = [name for name in fields.get("tools") or () if not name.startswith(down)]
+    unknown_tools = work.config.tools.unmatched(named, tools)
     for field, what, name, known in (
         ("agentType", "agent type", fields.get("agent_type"), GRAPHS),
         ("model", "model", fields.get("model"), work.config.models.by_name),

@@ -1,11 +1,13 @@
 """Routes to create, read, update and delete agents."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, StringConstraints
 
-from sayso.runtime.admin import agents
+from sayso.runtime.admin import agent_warnings, agents
 from sayso.runtime.core import views
+from sayso.runtime.core.i18n import sentences
 from sayso.runtime.core.records import Agent
 from sayso.runtime.core.values import Json
 from sayso.runtime.execution import graphs
@@ -73,14 +75,21 @@ class AgentType(Schema):
     nodes: list[str]
 
 
-def _view(agent: Agent) -> Json:
-    """Return an agent as JSON. The system prompt may be confidential, so only admins get it."""
+async def _views(found: Sequence[Agent]) -> list[Json]:
+    """Return agents as JSON. The system prompt may be confidential, so only admins get it."""
+    config = engine().config
     hidden = {} if caller().role == "admin" else {"systemPrompt": ""}
-    return views.agent(agent) | {"warning": graphs.warning(agent.agent_type)} | hidden
+
+    def view(tx: Tx, agent: Agent) -> Json:
+        warnings = agent_warnings.find(tx, config, agent)
+        return views.agent(agent) | {"warning": sentences(*warnings) if warnings else None} | hidden
+
+    return await engine().read(lambda tx: [view(tx, agent) for agent in found])
 
 
-def _respond(agent: Agent) -> Envelope[schemas.Agent]:
-    response = envelope(_view(agent))
+async def _respond(agent: Agent) -> Envelope[schemas.Agent]:
+    [view] = await _views([agent])
+    response = envelope(view)
     return tagged(response, agent) if caller().role == "admin" else response
 
 
@@ -94,19 +103,19 @@ async def list_agents(
 ) -> Envelope[list[schemas.Agent]]:
     """List the agents that the caller may use."""
     found = await read_as_caller(listings.agents, after, limit)
-    return envelope([_view(agent) for agent in found])
+    return envelope(await _views(found))
 
 
 @routes.post("/agents")
 async def create_agent(body: NewAgent) -> Envelope[schemas.Agent]:
     """Create an agent. For admins."""
-    return _respond(await write_as_caller(agents.create, _given_fields(body)))
+    return await _respond(await write_as_caller(agents.create, _given_fields(body)))
 
 
 @routes.get(f"/agents/{AGENT_ID}")
 async def get_agent(agent_id: int) -> Envelope[schemas.Agent]:
     """Read an agent."""
-    return _respond(await read_as_caller(agents.get, agent_id))
+    return await _respond(await read_as_caller(agents.get, agent_id))
 
 
 @routes.put(f"/agents/{AGENT_ID}")
@@ -114,7 +123,9 @@ async def update_agent(
     agent_id: int, body: AgentFields, version: IfMatch = None
 ) -> Envelope[schemas.Agent]:
     """Change the fields that the body gives. For admins."""
-    return _respond(await engine().update_agent(caller(), agent_id, _given_fields(body), version))
+    return await _respond(
+        await engine().update_agent(caller(), agent_id, _given_fields(body), version)
+    )
 
 
 @routes.delete(f"/agents/{AGENT_ID}")

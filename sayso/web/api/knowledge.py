@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 from quart import request
 
-from sayso.runtime.admin import agents
+from sayso.runtime.admin import agent_warnings, agents
 from sayso.runtime.core.errors import Forbidden, Invalid, NotFound
 from sayso.runtime.core.records import Agent, Document
 from sayso.runtime.core.values import Json, iso_time
@@ -31,6 +31,10 @@ class KnownDocument(Schema):
     status: Literal["ready", "embedding", "unreadable"]
     problem: str | None
     updated_at: Timestamp
+
+
+class StoredDocument(KnownDocument):
+    warning: str | None = Field(description="Why the agent cannot read it, if it cannot.")
 
 
 class Search(Schema):
@@ -72,7 +76,7 @@ async def list_documents(
 
 
 @routes.put("/documents/<path:name>")
-async def put_document(agent_id: int, name: str, body: Bytes) -> Envelope[KnownDocument]:
+async def put_document(agent_id: int, name: str, body: Bytes) -> Envelope[StoredDocument]:
     """Add a document, or replace the one of this name. For admins."""
     knowledge, agent = await _open(agent_id, to_write=True)
     if request.mimetype.startswith("multipart/"):
@@ -80,7 +84,8 @@ async def put_document(agent_id: int, name: str, body: Bytes) -> Envelope[KnownD
     # `curl --data-binary` sends this type for any file, so it says nothing about the content.
     media_type = "" if request.mimetype == "application/x-www-form-urlencoded" else request.mimetype
     data = await body.read(engine().config.limits.max_file_bytes)
-    return envelope(_view(knowledge, await knowledge.put(agent, name, data, media_type)))
+    document = await knowledge.put(agent, name, data, media_type)
+    return envelope(_view(knowledge, document) | {"warning": agent_warnings.why_no_search(agent)})
 
 
 @routes.delete("/documents/<path:name>")

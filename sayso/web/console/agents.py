@@ -1,5 +1,8 @@
 """Console pages for agents and their knowledge bases."""
 
+from collections.abc import Sequence
+
+from sayso.runtime.admin import agent_warnings
 from sayso.runtime.admin import agents as stored_agents
 from sayso.runtime.core.errors import Refused
 from sayso.runtime.core.records import Agent
@@ -21,26 +24,31 @@ HITS = 8
 @page("/agents")
 async def agents(cursor: AfterNumber = 0) -> Json:
     found = await read_as_caller(listings.tenant_agents, cursor, FETCH_LIMIT)
-    return {"agents": rows(found, lambda agent: agent.id)}
+    return {"agents": rows(found, lambda agent: agent.id), "warnings": await _warnings(found)}
 
 
 @page("/agents/new", admins=True)
 async def new_agent() -> Json:
-    return _form(Agent(tenant=caller().tenant, name=""))
+    return await _form(Agent(tenant=caller().tenant, name=""))
 
 
 @page(f"/agents/{AGENT_ID}")
 async def agent(agent_id: int) -> Json:
-    return _form(await read_as_caller(stored_agents.get, agent_id))
+    return await _form(await read_as_caller(stored_agents.get, agent_id))
 
 
-def _form(agent: Agent) -> Json:
+async def _warnings(found: Sequence[Agent]) -> dict[int, list[str]]:
+    config = engine().config
+    return await engine().read(lambda tx: {a.id: agent_warnings.find(tx, config, a) for a in found})
+
+
+async def _form(agent: Agent) -> Json:
     current_engine = engine()
     workspaces = current_engine.config.workspaces
     names = workspaces.for_tenant(agent.tenant)
     return {
         "agent": agent,
-        "warning": graphs.warning(agent.agent_type),
+        "warnings": (await _warnings([agent]))[agent.id],
         "types": {
             name: (graph.about, diagram.layout(graph)) for name, graph in graphs.GRAPHS.items()
         },
@@ -70,6 +78,8 @@ async def knowledge(agent: AfterNumber = 0, q: str = "", cursor: str = "") -> Js
     return {
         "agents": choices,
         "agent": chosen,
+        "no_search": chosen and agent_warnings.why_no_search(chosen),
+        "max_bytes": current_engine.config.limits.max_file_bytes,
         "library": current_engine.knowledge,
         "documents": rows_after(documents, lambda document: document.name, cursor),
         "found": found,

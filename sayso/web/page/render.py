@@ -1,6 +1,7 @@
 """Renders records as HTML. These functions change no shared state, so they can run in a thread."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -32,6 +33,16 @@ def _group_diff(diff: str) -> list[tuple[str, str]]:
     diff = re.sub(r"\A(?:diff --git .*\n((?:[a-z].*\n)*))?--- .*\n\+\+\+ .*\n", r"\1", diff)
     groups = groupby(diff.rstrip("\n").split("\n"), lambda line: kinds.get(line[:1], "same"))
     return [(kind, "\n".join(lines)) for kind, lines in groups]
+
+
+def _label_cells(row: Markup, headings: Sequence[tuple[str, str]]) -> Markup:
+    """Give a row's cells their headings as `data-label`, except the cell that identifies it."""
+    labels = iter(["" if kind in ("main", "name") else text for text, kind in headings])
+
+    def opening(_: re.Match[str]) -> str:
+        return Markup('<td data-label="{}"').format(label) if (label := next(labels, "")) else "<td"
+
+    return Markup(re.sub(r"<td\b", opening, row))  # In text, `<` is escaped already.
 
 
 def _json(value: object) -> str:
@@ -68,7 +79,9 @@ templates.globals.update(
     PLAN_MARKS=results.PLAN_MARKS,
     PICTURES=PICTURES,
 )
-templates.filters.update(reveal_hidden=reveal_hidden, json=_json, translate=i18n.translate)
+templates.filters.update(
+    reveal_hidden=reveal_hidden, json=_json, translate=i18n.translate, label_cells=_label_cells
+)
 
 
 def fragment(kind: str, viewer: Person, **values: object) -> str:

@@ -81,6 +81,7 @@ async def chat() -> Response:
         model=model.name if model else "",
         max_files=uploads.MAX_FILES,
         max_file_bytes=engine().config.limits.max_file_bytes,
+        max_total_bytes=uploads.max_total_bytes(),
         **found,
     )
 

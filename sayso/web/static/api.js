@@ -3,6 +3,9 @@
 import { tr } from "./dom.js";
 
 const page = document.body.dataset;
+// A page stays in the tenant that it was opened in, even if another tab switches.
+export const inTenant = page.tenant ? { "X-Tenant": encodeURIComponent(page.tenant) } : {};
+export const UNREACHABLE = tr("Sayso could not be reached. Try again.");
 
 /** Return the response's data. Throws an error with a message to show, a `code`, and perhaps the `field` at fault. */
 export async function call(method, path, body, headers = {}) {
@@ -11,13 +14,13 @@ export async function call(method, path, body, headers = {}) {
   try {
     const response = await fetch(path, {
       method,
-      headers: { ...headers, [page.pageHeader]: "1", ...(upload ? {} : { "Content-Type": "application/json" }) },
+      headers: { ...headers, ...inTenant, [page.pageHeader]: "1", ...(upload ? {} : { "Content-Type": "application/json" }) },
       body: upload ? body : JSON.stringify(body),
       signal: AbortSignal.timeout(upload ? 600_000 : 30_000),
     });
     envelope = await response.json();
   } catch {
-    throw new Error(tr("Sayso could not be reached. Try again."));
+    throw new Error(UNREACHABLE);
   }
   if (envelope.code !== 200) throw Object.assign(new Error(envelope.msg), envelope.data, { code: envelope.code });
   return envelope.data;

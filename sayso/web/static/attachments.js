@@ -1,9 +1,10 @@
 // The attachments of the next message, which can be picked, pasted or dropped.
 
 import { byId, keepFocus, tr } from "./dom.js";
+import { whyUnsendable } from "./uploading.js";
 
 const picker = byId("picker");
-const { maxFiles, maxBytes } = picker.dataset;
+const { maxFiles, maxBytes, maxTotal } = picker.dataset;
 let files = [];
 let listener;
 
@@ -48,17 +49,17 @@ export function form(fields, attached) {
 async function add(offered) {
   const problems = [];
   for (const file of [...offered]) {
-    const problem = await refusal(file);
+    const problem = (await whyUnsendable(file, maxBytes)) ?? whyNoRoom(file);
     if (problem) problems.push(tr("{name} was not attached: {problem}.", { name: file.name, problem }));
     else set([...files, file]);
   }
   byId("problem").textContent = problems.join(" ");
 }
 
-async function refusal(file) {
+function whyNoRoom(file) {
   if (files.length >= maxFiles) return tr("a message takes {count} files at most", { count: maxFiles });
-  if (file.size > maxBytes) return tr("it is over the limit of {size} MiB", { size: maxBytes / 2 ** 20 });
-  return file.slice(0, 1).arrayBuffer().then(() => null, () => tr("it is a folder, or cannot be read"));
+  if (files.reduce((total, { size }) => total + size, file.size) <= maxTotal) return null;
+  return tr("a message takes {size} MiB of files at most, so send it in the next one", { size: maxTotal / 2 ** 20 });
 }
 
 function set(now) {

@@ -1,6 +1,6 @@
 // The event stream of updates. Each new connection starts with the page's full state.
 
-import { byId } from "./dom.js";
+import { showOffline } from "./frame.js";
 
 const RETRY_MS = 1000;
 const SILENCE_MS = 25_000; // The server sends an update at least every ten seconds.
@@ -23,7 +23,7 @@ export function connect() {
   source.onmessage = ({ data }) => {
     clearTimeout(timer);
     timer = setTimeout(lost, SILENCE_MS);
-    byId("offline").hidden = true;
+    showOffline(false);
     listener(JSON.parse(data));
   };
 }
@@ -35,7 +35,7 @@ function close() {
 
 async function lost() {
   close();
-  byId("offline").hidden = false;
+  showOffline(true);
   timer = setTimeout(connect, RETRY_MS);
   // An EventSource does not say why it failed. If retrying cannot help, reload to show the error page.
   const response = await fetch(location.href, { method: "HEAD" }).catch(() => null);

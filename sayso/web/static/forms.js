@@ -6,15 +6,18 @@
 // A form that edits something has an `id`, and the thing's version in `data-version`, which is sent as
 // `If-Match`. It follows changes made elsewhere, as `merging.js` explains, and cannot undo them.
 // With `data-partial` it sends only the fields that were changed.
-// On a control: `data-as` names one of `READERS`, and a file input is sent file by file.
+// On a control: `data-as` names one of `READERS`, and `data-sends` is the API's field, if that is not its name.
+// `data-unlisted` is a question to confirm if the value is not in its datalist. A file input is sent file by file.
 // A named fieldset with `data-as="checked"` sends the values of its checked boxes as a list.
-// Inside a form: `data-show` displays that response field, `data-if` shows when those fields are set
-// (or with `!`, unset), and `data-when="name=a|b"` shows while that control has one of those values.
+// Inside a form: `data-show` displays that response field, and `data-href` is a link with such fields in it.
+// `data-if` shows when those fields are set (or with `!`, unset), and `data-when="name=a|b"` shows while that
+// control has one of those values.
 
-import { call, newId } from "./api.js";
+import { call, newId, UNREACHABLE } from "./api.js";
 import { announce, leave, tr } from "./dom.js";
 import { fetched } from "./live.js";
 import { checkedIn, controlsOf, isChanged, merge, sending } from "./merging.js";
+import { sendEach } from "./uploading.js";
 
 const OUTDATED = 412;
 
@@ -24,6 +27,7 @@ const READERS = {
   number: (text) => (text ? Number(text) : null),
   json: (text) => (text.trim() ? JSON.parse(text) : null),
   list: (text) => (text.trim() ? (text.match(/[^\s,，、\[\]]+/g) ?? []) : null),
+  names: (text) => (text.trim() ? text.split(/[,，、]/).map((name) => name.trim()).filter(Boolean) : null),
   unsent: () => undefined,
 };
 
@@ -38,7 +42,7 @@ showChosen(); // A browser may have restored the controls.
 
 export async function send({ form }) {
   const { ask, then, keep, version } = form.dataset;
-  if (ask && !confirm(ask)) return;
+  if ([ask, ...unlisted(form)].some((question) => question && !confirm(question))) return;
   for (const part of form.querySelectorAll("[data-if]")) part.hidden = true;
   for (const control of form.elements) clearFault(control);
   let data;
@@ -46,7 +50,9 @@ export async function send({ form }) {
     data = (await save(form)) ?? {};
   } catch (error) {
     // If the error names no field and the form has only one, which is in the path, mark that field.
-    const control = form.elements[error.field ?? form.dataset.call.match(/{(\w+)}/)?.[1]];
+    const field = error.field ?? form.dataset.call.match(/{(\w+)}/)?.[1];
+    const control = [...form.elements].findLast((one) => fieldOf(one) === field && !one.matches(":disabled"));
+    if (error.message === UNREACHABLE) throw error;
     if (!control?.closest(".field, .check") || (!error.field && form.querySelectorAll(".field").length > 1)) throw error;
     return markFault(control, error.message);
   }
@@ -54,6 +60,7 @@ export async function send({ form }) {
   if (keep === undefined && !version) form.reset();
   showChosen();
   for (const part of form.querySelectorAll("[data-show]")) part.textContent = data[part.dataset.show];
+  for (const link of form.querySelectorAll("[data-href]")) link.href = filled(link.dataset.href, data);
   for (const part of form.querySelectorAll("[data-if]")) {
     const tests = part.dataset.if.match(/\S+/g) ?? [];
     part.hidden = !tests.every((test) => (test[0] === "!" ? !data[test.slice(1)] : data[test]));
@@ -88,26 +95,40 @@ async function save(form) {
 async function submit(form) {
   const [method, path] = form.dataset.call.split(" ");
   const files = form.querySelector("[type=file]");
-  if (files) {
-    for (const file of files.files) await call(method, filled(path, { [files.name]: file.name }), file);
-    return {};
-  }
-  const controls = controlsOf(form).filter((control) => !control.matches(":disabled"));
-  const values = Object.fromEntries(controls.map((control) => [control.name, read(control)]));
+  if (files) return sendEach(files, (file) => call(method, filled(path, { [files.name]: file.name }), file));
+  const values = valuesOf(form);
   const url = filled(path, values);
   for (const [, name] of path.matchAll(/{(\w+)}/g)) delete values[name];
   const { partial, version } = form.dataset;
-  if (partial !== undefined) for (const control of controls) if (!isEdited(control)) delete values[control.name];
+  if (partial !== undefined) {
+    for (const control of enabledIn(form)) if (!isEdited(control)) delete values[fieldOf(control)];
+    if (!Object.keys(values).length) return {};
+  }
   const saved = sending(form);
   const data = await call(method, url, values, version ? { "If-Match": `"${version}"` } : {});
   if (version) saved();
   return data;
 }
 
-/** A control also counts as edited if a changed choice has revealed it. */
+/** Return the values that a form, or a part of one, would send. */
+export function valuesOf(part) {
+  return Object.fromEntries(enabledIn(part).map((control) => [fieldOf(control), read(control)]));
+}
+
+const enabledIn = (part) => controlsOf(part).filter((control) => !control.matches(":disabled"));
+const fieldOf = (control) => control.dataset.sends ?? control.name;
+
+/** A choice and the controls that it reveals make sense only together, so a change of one sends them all. */
 function isEdited(control) {
-  const part = control.closest("[data-when]");
-  return isChanged(control) || (part !== null && isChanged(chooserOf(part)));
+  const chooser = chooserOf(control);
+  if (!chooser) return isChanged(control);
+  return enabledIn(control.form).some((other) => [other, chooserOf(other)].includes(chooser) && isChanged(other));
+}
+
+function unlisted(form) {
+  const isListed = ({ list, value }) => [...list.options].some((option) => option.value === value.trim());
+  const controls = enabledIn(form).filter((control) => control.dataset.unlisted && !isListed(control));
+  return controls.map(({ dataset, value }) => dataset.unlisted.replace("{value}", () => value));
 }
 
 function shown(control) {
@@ -122,7 +143,7 @@ function read(control) {
   try {
     return READERS[control.dataset.as ?? (control.type === "number" ? "number" : "text")](control.value);
   } catch (error) {
-    throw Object.assign(new Error(`${tr("This is not JSON.")} ${error.message}`), { field: control.name });
+    throw Object.assign(new Error(`${tr("This is not JSON.")} ${error.message}`), { field: fieldOf(control) });
   }
 }
 
@@ -136,9 +157,10 @@ function showChosen() {
   }
 }
 
-function chooserOf(part) {
-  const [name] = part.dataset.when.split("=");
-  return part.closest("form")?.elements[name] ?? document.getElementById(name);
+/** Return the control whose value decides whether this element shows, if there is one. */
+function chooserOf(element) {
+  const [name] = element.closest("[data-when]")?.dataset.when.split("=") ?? [];
+  return name && (element.closest("form")?.elements[name] ?? document.getElementById(name));
 }
 
 function markFault(control, text) {
@@ -149,7 +171,7 @@ function markFault(control, text) {
   control.ariaInvalid = "true";
   control.setAttribute("aria-errormessage", note.id);
   control.closest("details")?.setAttribute("open", "");
-  control.focus();
+  (control.elements?.[0] ?? control).focus();
 }
 
 function clearFault(control) {

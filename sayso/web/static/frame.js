@@ -1,6 +1,6 @@
 // Behaviour that all pages share: running button actions, storing preferences and signing out.
 
-import { call } from "./api.js";
+import { call, UNREACHABLE } from "./api.js";
 import { announce, byId, leave, tr } from "./dom.js";
 
 const YEAR = 365 * 86_400;
@@ -24,6 +24,14 @@ export function wire(actions, afterwards = () => {}) {
 export function showWaiting(count) {
   if (count > Number(byId("waiting").textContent)) announce(tr("A request waits for a decision."));
   byId("waiting").textContent = count || "";
+}
+
+/** Show whether the connection is lost. When it is back, remove the errors that said otherwise. */
+export function showOffline(offline) {
+  if (!offline && !byId("offline").hidden) {
+    for (const problem of document.querySelectorAll(".problem")) if (problem.textContent === UNREACHABLE) problem.textContent = "";
+  }
+  byId("offline").hidden = !offline;
 }
 
 document.addEventListener("change", ({ target }) => {

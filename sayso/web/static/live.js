@@ -1,7 +1,8 @@
 // Fetches the page again at intervals, and updates its title, its forms and its `data-live` elements.
 
+import { inTenant } from "./api.js";
 import { adopt, byId, partsOf, patch } from "./dom.js";
-import { showWaiting } from "./frame.js";
+import { showOffline, showWaiting } from "./frame.js";
 import { mergeForms } from "./merging.js";
 
 const RETRY_MS = 1000;
@@ -21,8 +22,10 @@ export async function refresh() {
   const own = ++latest;
   const page = await fetched();
   if (own !== latest) return;
-  byId("offline").hidden = Boolean(page);
+  showOffline(!page);
   if (!page) return later(RETRY_MS);
+  // The menu and the forms were drawn for another person or role.
+  if (page.body.dataset.viewer !== document.body.dataset.viewer) return location.reload();
   const places = new Map([...document.querySelectorAll(".card")].map((card) => [card, card.offsetTop]));
   showWaiting(Number(page.getElementById("waiting").textContent));
   document.title = page.title;
@@ -42,7 +45,7 @@ function later(milliseconds) {
 /** Return a new copy of the page, or nothing if it cannot be had. */
 export async function fetched() {
   try {
-    const response = await fetch(location.href, { signal: AbortSignal.timeout(15_000) });
+    const response = await fetch(location.href, { headers: inTenant, signal: AbortSignal.timeout(15_000) });
     // If retrying cannot help, reload to show the error page, unless a running action may navigate away.
     if ([401, 403, 404].includes(response.status) && !document.querySelector("[aria-disabled]")) location.reload();
     return response.ok && new DOMParser().parseFromString(await response.text(), "text/html");

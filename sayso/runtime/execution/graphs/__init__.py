@@ -18,6 +18,7 @@ GRAPHS: dict[str, Graph[Any]] = {
         one_shot.TOOL_CALL,
     )
 }
+PLANNERS = (plan_execute.GRAPH.name, expert.DOMAIN_EXPERT.name)  # They plan without being asked.
 # The graphs that commands run, whatever the agent's type.
 COMMANDS: dict[str, Graph[Any]] = {
     "plan": plan_execute.GRAPH,
