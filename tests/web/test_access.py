@@ -97,6 +97,7 @@ ROUTES = [
     ("GET /api/v1/runs/{run}/attachments/0", None, OWN),
     ("POST /api/v1/runs/{blocked}/recover", {"action": "abandon"}, DECIDERS),
     ("POST /api/v1/runs/{limited}/continue", None, OWN_ALONE),
+    ("POST /api/v1/runs/{last}/retry", None, OWN_ALONE),
     ("GET /api/v1/approvals", None, SIGNED_IN),
     ("POST /api/v1/approvals/{approval}/edit", {"arguments": {"command": "true"}}, DECIDERS),
     ("POST /api/v1/approvals/{approval}/deny", None, DECIDERS),
@@ -186,6 +187,9 @@ class Things:
 
     async def session(self):
         return (await self.owner.chat(f"about {MINE}"))["sessionId"]
+
+    async def last(self):
+        return (await self.owner.chat(f"about {MINE}"))["runId"]
 
     async def run(self):
         path = self.world.folder / "site" / "a.txt"

@@ -127,7 +127,7 @@ async def test_the_inbox_follows_requests_and_votes_and_catches_up_after_an_outa
     world.model.on("run", mark("m"), "done")
     world.model.on("write", call("write_file", path="a.txt", content="new\n"), "done")
     await follow(page, "Approvals")
-    await expect(page.get_by_text("Nothing waits for a decision")).to_be_visible()
+    await expect(page.get_by_text("Nothing waits for your decision")).to_be_visible()
     run = await ada.chat("run")
     await expect(page.locator("#waiting")).to_have_text("1")
     await page.get_by_label("Reason").fill("half typed")

@@ -32,7 +32,7 @@ async def test_a_card_opens_with_its_summary_and_lists_the_files_of_a_large_diff
     await expect(button(page, "Allow for this task")).to_be_visible()
     assert (await Axe().run(page)).violations_count == 0
     await expect(last_line := card.get_by_text("uv.lock line 4999")).to_be_hidden()
-    await card.locator("summary", has_text="uv.lock").click()
+    await card.get_by_text("Show the remaining lines").click()
     await expect(last_line).to_be_visible()
 
 

@@ -31,7 +31,7 @@ from sayso.runtime.core.values import Json, Person
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.personal import SignInStart
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.ports.tool import SignInRequired, Tool, ToolError
+from sayso.runtime.ports.tool import NotRun, SignInRequired, Tool, ToolError
 from sayso.runtime.tools.toolbox import SourceStatus
 from sayso.runtime.unit_of_work import UnitOfWork
 
@@ -142,7 +142,7 @@ class PersonalServer:
             async with self._session(store) as client:
                 listed = await self._engine.read(partial(self._lists.load, store=store))
                 if all(other.spec != tool.spec for other in listed):
-                    raise ToolError(
+                    raise NotRun(
                         "The server has just changed or removed this tool. It did not run."
                     )
                 return await client.call_tool(tool.definition.name, arguments, meta=meta)
@@ -188,7 +188,7 @@ class PersonalServer:
                     raise error from None
                 why = session.endpoint.explain(error).rstrip(".")
                 text = f"The MCP server {self.name} is not available: {why}. The call did not run."
-                raise ToolError(text, transient=True) from None
+                raise NotRun(text, transient=True) from None
 
     async def _update_list(self, session: PooledSession, store: PersonalStore) -> None:
         client = await session.client()

@@ -9,7 +9,7 @@ from mcp import Client
 
 from sayso.adapters.mcp.tool_list import ToolLister
 from sayso.adapters.mcp.transport import Endpoint, root_cause
-from sayso.runtime.ports.tool import ToolError
+from sayso.runtime.ports.tool import NotRun
 
 MAX_OPEN = 64  # For one server, on one node.
 IDLE_SECONDS = 300
@@ -108,7 +108,7 @@ class SessionPool:
             idle = next((item for item in self._open.items() if not item[1].users), None)
             if idle is None:
                 text = f"{MAX_OPEN} people are using this server right now. The call did not run."
-                raise ToolError(text, transient=True)
+                raise NotRun(text, transient=True)
             self._drop(*idle)
         session = PooledSession(endpoint, self._start_timeout)
         self._tasks.add(session.task)

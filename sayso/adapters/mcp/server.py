@@ -18,7 +18,7 @@ from sayso.adapters.mcp.transport import Endpoint, root_cause
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.tasks import wait_for_event
 from sayso.runtime.core.values import Json, Person
-from sayso.runtime.ports.tool import ToolError
+from sayso.runtime.ports.tool import NotRun
 from sayso.runtime.tools.toolbox import SourceStatus, Toolbox
 
 log = logging.getLogger(__name__)
@@ -103,9 +103,9 @@ class McpServer:
         await wait_for_event(self._state_known, min(RECONNECT_SECONDS, tool.timeout / 2))
         if (client := self._client) is None:
             text = f"The MCP server {self.settings.name} is not available. The call did not run."
-            raise ToolError(text)
+            raise NotRun(text)
         if (current := self.tools.get(tool.spec.name)) is None or current.spec != tool.spec:
-            raise ToolError("The server has just changed or removed this tool. It did not run.")
+            raise NotRun("The server has just changed or removed this tool. It did not run.")
         self._calls += 1
         try:
             answer = await client.call_tool(tool.definition.name, arguments, meta=meta)

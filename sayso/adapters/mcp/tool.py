@@ -17,7 +17,15 @@ from sayso.adapters.mcp.http import forwarded_token
 from sayso.adapters.mcp.tool_list import Definition
 from sayso.adapters.mcp.transport import describe_error
 from sayso.runtime.core.values import Json, Person
-from sayso.runtime.ports.tool import CallInfo, Result, Tool, ToolContext, ToolError, ToolSpec
+from sayso.runtime.ports.tool import (
+    CallInfo,
+    NotRun,
+    Result,
+    Tool,
+    ToolContext,
+    ToolError,
+    ToolSpec,
+)
 
 MAX_FAULTS = 5
 
@@ -107,24 +115,19 @@ class McpTool(Tool):
         """Convert an SDK error. The text says that the call did not run only if that is certain."""
         name, not_run = self._settings.name, "The call did not run."
         server = f"The MCP server {name}"
-        unknown = (
-            "" if self.spec.read_only else " Its outcome is unknown: it may have taken effect."
-        )
         if isinstance(error, OAuthError):
             fix = f"An admin may need to run `sayso mcp login {name}`"
-            return ToolError(
-                f"{server} did not let us in: {describe_error(error)}. {fix}. {not_run}"
-            )
+            return NotRun(f"{server} did not let us in: {describe_error(error)}. {fix}. {not_run}")
         if isinstance(error, SessionNotFoundError):
             text = f"{server} had forgotten our session. {not_run} It can be made again."
-            return ToolError(text, transient=True)
+            return NotRun(text, transient=True)
         if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
-            return ToolError(f"{server} cannot be reached. {not_run}", transient=True)
+            return NotRun(f"{server} cannot be reached. {not_run}", transient=True)
         if isinstance(error, ConnectionClosedError):
-            text = f"The connection to the MCP server {name} broke during the call.{unknown}"
-            return ToolError(text, transient=True)
+            text = f"The connection to the MCP server {name} broke during the call."
+            return self.broke_off(text, transient=True)
         if not isinstance(error, MCPError):
-            return ToolError(f"{server} gave an answer that is not valid MCP.{unknown}")
+            return self.broke_off(f"{server} gave an answer that is not valid MCP.")
         if error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND):
             return ToolError(f"{server} refused the call: {error}")
-        return ToolError(f"{server} failed: {str(error).rstrip('.')}.{unknown}")
+        return self.broke_off(f"{server} failed: {str(error).rstrip('.')}.")

@@ -173,9 +173,12 @@ table(
     index("status escalate_at"),
     index("status created_at"),
     index("asked_of status"),
+    index("tenant settled_at"),
+    index("tenant asker_id settled_at"),
     index("session_id"),
     references("session_id", "sessions"),
     one_of("status", typing.get_args(records.DecisionStatus)),
+    derived="asker_id",
     messages="summary reason warnings votes",
 )
 table(
@@ -197,7 +200,14 @@ table(
 table("group_members", records.GroupMember, "tenant group_id member_id", index("member_id"))
 table("accounts", records.Account, "tenant person_id", index("person"))
 table("pairings", records.Pairing, "code")
-table("audit", records.AuditEntry, "seq", index("kind tenant seq"), index("tenant seq"))
+table(
+    "audit",
+    records.AuditEntry,
+    "seq",
+    index("kind tenant seq"),
+    index("tenant seq"),
+    index("actor kind tenant seq"),
+)
 table("audit_queue", records.QueuedAuditEntry, "id")
 table("tokens", records.Token, "hash", index("person_id"))
 table(

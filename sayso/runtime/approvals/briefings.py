@@ -32,7 +32,7 @@ def for_decision(work: UnitOfWork, run: Run, root: Run, decision: Decision) -> B
 
 def decides_alone(work: UnitOfWork, decision: Decision) -> bool:
     """Whether the asker's own vote is enough."""
-    return decision.policy.quorum == 1 and voters.may_vote(work, decision.asker, decision)
+    return decision.policy.quorum == 1 and voters.may_vote(work.tx, decision.asker, decision)
 
 
 def approvers(work: UnitOfWork, decision: Decision) -> Names:

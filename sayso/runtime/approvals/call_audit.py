@@ -3,7 +3,7 @@
 import orjson
 
 from sayso.runtime.audit import chain
-from sayso.runtime.core.records import Run, Step
+from sayso.runtime.core.records import Outcome, Run, Step
 from sayso.runtime.core.values import Json, digest
 from sayso.runtime.unit_of_work import UnitOfWork
 
@@ -24,11 +24,12 @@ def record_policy(work: UnitOfWork, settings: Json) -> None:
         work.audit("policy", chain.SAYSO, digest=now, settings=settings)
 
 
-def record_result(work: UnitOfWork, run: Run, step: Step, *, ok: bool, ran: bool) -> None:
+def record_result(work: UnitOfWork, run: Run, step: Step, outcome: Outcome, *, ran: bool) -> None:
     """Audit how a call ended: with a result, or refused before it started."""
+    status: Json = {} if outcome.ok else {"status": outcome.status}
     if step.attempts:
-        work.audit("result", run.sender, run=run.id, call=step.call.id, ok=ok)
+        work.audit("result", run.sender, run=run.id, call=step.call.id, ok=outcome.ok, **status)
     elif ran:  # A quick read, which finished before its start was stored.
-        record_call(work, run, step, "execution", ok=ok)
+        record_call(work, run, step, "execution", ok=outcome.ok, **status)
     else:
-        record_call(work, run, step, "refusal")
+        record_call(work, run, step, "refusal", **status)

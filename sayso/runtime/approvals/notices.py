@@ -131,7 +131,7 @@ def report_undelivered(work: UnitOfWork, message: OutboxMessage, error: str) -> 
 
 def copy_to(work: UnitOfWork, found: Decision, by: Person, address: Address) -> None:
     """Post an open card in the direct chat of someone who may decide it and has asked for it."""
-    if not (address.private and voters.may_vote(work, by, found)):
+    if not (address.private and voters.may_vote(work.tx, by, found)):
         raise Forbidden("Only someone who can decide it gets its card, and in a direct message.")
     if decision := lock_pending(work, found.id):
         decision.cards = tuple(dict.fromkeys((*decision.cards, address)))

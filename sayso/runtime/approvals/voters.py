@@ -52,10 +52,10 @@ def groups_for(tx: Tx, person: Person, *decisions: Decision) -> frozenset[str]:
     return frozenset()
 
 
-def may_vote(work: UnitOfWork, person: Person, decision: Decision) -> bool:
+def may_vote(tx: Tx, person: Person, decision: Decision) -> bool:
     """Whether this person may vote now."""
-    in_groups = groups_for(work.tx, person, decision)
-    return may_decide(person, decision, in_groups) and not is_barred(work, decision, person.id)
+    in_groups = groups_for(tx, person, decision)
+    return may_decide(person, decision, in_groups) and not _is_barred(tx, decision, person.id)
 
 
 def _is_named(person: Person, decision: Decision, in_groups: Collection[str]) -> bool:
@@ -81,6 +81,19 @@ def may_decide(person: Person, decision: Decision, in_groups: Collection[str]) -
 
 
 def may_see(tx: Tx, person: Person, decision: Decision) -> bool:
+    """Whether this person may read a request. An approver may not if it is reserved for others."""
+    if not may_know_of(tx, person, decision):
+        return False
+    involved = decision.askers | {vote.person_id for vote in decision.votes}
+    return (
+        person.role != "approver"
+        or person.id in involved
+        or may_decide(person, decision, groups_for(tx, person, decision))
+    )
+
+
+def may_know_of(tx: Tx, person: Person, decision: Decision) -> bool:
+    """Whether a refusal may tell this person that the request exists, and who can decide it."""
     if person.agents is not None and not tx.sessions.count(
         id=decision.session_id, agent_id=person.agents
     ):
@@ -92,9 +105,9 @@ def may_see(tx: Tx, person: Person, decision: Decision) -> bool:
     )
 
 
-def is_barred(work: UnitOfWork, decision: Decision, person_id: str) -> bool:
+def _is_barred(tx: Tx, decision: Decision, person_id: str) -> bool:
     """Whether this person was removed, or asked or edited when self-approval is not allowed."""
-    tx, tenant = work.tx, decision.tenant
+    tenant = decision.tenant
     return identity.is_removed(tx, tenant, person_id) or (
         not decision.policy.self_approval
         and not decision.askers.isdisjoint(identity.accounts(tx, tenant, person_id))
@@ -121,7 +134,7 @@ def _unless_barred(work: UnitOfWork, decision: Decision, accounts: Iterable[str]
         who
         for who in dict.fromkeys(accounts)
         if (decision.tenant == DEFAULT_TENANT or who.startswith(f"{WEB}:"))
-        and not is_barred(work, decision, who)
+        and not _is_barred(work.tx, decision, who)
     ]
 
 

@@ -13,7 +13,7 @@ class CallLine:
 
     tool: str
     subject: str  # The start of its main argument, with secrets masked.
-    state: Literal["running", "succeeded", "failed", "skipped"]
+    state: Literal["running", "succeeded", "failed", "skipped", "denied", "unknown"]
     nested: bool = False  # Whether a sub-agent made it.
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from sayso.runtime.core import diff_files
 from sayso.runtime.core.i18n import Text, with_full_stop
 from sayso.runtime.core.records import Decision
 from sayso.runtime.core.values import ToolCall
@@ -34,6 +35,22 @@ def subject_of(call: ToolCall, mask: Callable[[str], str] = str) -> str:
         return "." if call.tool == "list_files" else ""
     # Mask before cutting, because half a secret would no longer be recognised.
     return shorten(" ".join(mask(value)[: SUBJECT_CHARACTERS * 8].split()), SUBJECT_CHARACTERS)
+
+
+def subject_of_request(decision: Decision) -> str:
+    """Say in one line what a request is about: its main argument, or else the files it changes."""
+    call = decision.call
+    if call and call.tool in ("write_file", "edit_file"):
+        return " ".join(str(call.arguments.get("path", "")).split())  # Its end matters most.
+    if call and call.tool == "shell":  # Joined lines would read as another command.
+        first, _, more = str(call.arguments.get("command", "")).strip().partition("\n")
+        return shorten(first + " …" * bool(more), SUBJECT_CHARACTERS)
+    if subject := subject_of(call) if call else "":
+        return subject
+    paths = [file.path for file in diff_files.split(decision.diff or "") if file.path]
+    if len(paths) > 1:
+        return Text("{names} and {count} more", names=paths[0], count=len(paths) - 1)
+    return paths[0] if paths else ""
 
 
 def shorten(text: str, limit: int) -> str:

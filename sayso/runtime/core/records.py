@@ -153,6 +153,12 @@ class Policy:
         return same_people and self_approval_allowed and self.quorum >= other.quorum
 
 
+# Why a call did not succeed. A call that is "denied" by a person or a rule, or is "not_run" for
+# another reason, had no effect. With "unknown", it may have done all, part or none of its work.
+CallFailure = Literal["failed", "denied", "not_run", "unknown"]
+CallStatus = Literal["succeeded", CallFailure]
+
+
 @dataclass(frozen=True, slots=True)
 class Outcome:
     """The result of a tool call, as stored in the journal."""
@@ -162,6 +168,11 @@ class Outcome:
     images: tuple[File, ...] = ()
     links: tuple[str, ...] = ()  # Addresses that the call found, which may now be fetched.
     loaded: tuple[str, ...] = ()  # The names of the tools that `load_tools` loaded.
+    failure: CallFailure = "failed"  # It has no meaning if the call is `ok`.
+
+    @property
+    def status(self) -> CallStatus:
+        return "succeeded" if self.ok else self.failure
 
 
 @dataclass(frozen=True, slots=True)
@@ -530,6 +541,11 @@ class Decision:
     escalate_at: float | None = None  # When the policy's escalation is due, until it has happened.
     escalated_at: float | None = None
     expires_at: float
+    settled_at: float | None = None
+
+    @property
+    def asker_id(self) -> str:
+        return self.asker.id
 
     @property
     def askers(self) -> set[str]:

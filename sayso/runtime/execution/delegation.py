@@ -86,8 +86,9 @@ def start(work: UnitOfWork, parent: Run, delegation: Delegation) -> None:
                     step, child=_spawn(work, parent, delegation.context, **step.call.arguments)
                 )
             except Refused as refusal:
-                results.announce_result(work, parent, step, outcome := Outcome(False, str(refusal)))
-                call_audit.record_result(work, parent, step, ok=False, ran=True)
+                outcome = Outcome(False, str(refusal), failure="not_run")
+                results.announce_result(work, parent, step, outcome)
+                call_audit.record_result(work, parent, step, outcome, ran=True)
                 step = replace(step, outcome=outcome)
         journal.append(step)
     work.change(parent, checkpoint=replace(checkpoint, journal=tuple(journal)))

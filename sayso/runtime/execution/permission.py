@@ -13,7 +13,7 @@ from sayso.runtime.core.records import Edit, Outcome, Policy, Step
 from sayso.runtime.core.values import FULL_EXPOSURE, Json, Person, Pin, ToolCall, digest
 from sayso.runtime.execution.turn import Turn
 from sayso.runtime.ports.snapshots import UNDO_TOOL, AllChanges
-from sayso.runtime.ports.tool import CallInfo, Tool, ToolContext, ToolError
+from sayso.runtime.ports.tool import CallInfo, NotRun, Tool, ToolContext, ToolError
 from sayso.runtime.runs.decisions import Question
 
 log = logging.getLogger(__name__)
@@ -33,14 +33,15 @@ def check(turn: Turn, step: Step) -> Tool | Outcome | Question:
     if call.defect:
         return Outcome(False, f"{call.defect} The call did not run.")
     if step.attempts >= MAX_ATTEMPTS:
-        return Outcome(False, f"The call was cut short {MAX_ATTEMPTS} times, and was given up.")
+        text = f"The call was cut short {MAX_ATTEMPTS} times, and was given up."
+        return Outcome(False, text, failure="unknown")
     try:
         info, verdict = _assess(turn, tool, step)
     except ToolError as error:
         return Outcome(False, str(error))
     log.debug("Guard on %s: %s. %s", call.tool, verdict.action, verdict.reason)
     if verdict.action == "deny":
-        return Outcome(False, f"{verdict.reason}. It did not run.")
+        return Outcome(False, f"{verdict.reason}. It did not run.", failure="denied")
     no_copy = turn.workspace.no_copy if tool.workspace_use != "none" else None
     if verdict.action == "allow" and not no_copy:
         return tool
@@ -242,7 +243,7 @@ async def check_files(turn: Turn, step: Step) -> None:
     if changed_files.is_among(step.pins):
         now = (*now, changed_files.pin(await _agents_changes(turn)))
     if changed := pins.changes(step.pins, now, 0):
-        raise ToolError(
+        raise NotRun(
             f"The call did not run, because {pins.names(changed)} changed just before. Stop any "
             "background command that keeps changing files, and call again."
         )

@@ -159,7 +159,6 @@ async def _attempt(turn: Turn, step: Step) -> Ending | None:
     call should be retried.
     """
     call, tool = step.call, turn.tools[step.call.tool]
-    unknown = "" if tool.spec.read_only else " Its outcome is unknown: it may have taken effect."
     try:
         async with asyncio.timeout(tool.timeout):
             result = await _invoke(turn, tool, step)
@@ -172,16 +171,16 @@ async def _attempt(turn: Turn, step: Step) -> Ending | None:
     except ToolError as error:
         if error.tell:
             return error
-        text, transient = str(error), error.transient
+        problem = error
     except TimeoutError:
-        text, transient = f"The call timed out after {tool.timeout:g} s.{unknown}", True
+        problem = tool.broke_off(f"The call timed out after {tool.timeout:g} s.", transient=True)
     except Exception as error:
         log.exception("The tool %s failed", call.tool)
-        text, transient = f"The tool failed: {error!r}.{unknown}", False
+        problem = tool.broke_off(f"The tool failed: {error!r}.")
     else:
         return Result(result) if isinstance(result, str) else result
-    should_retry = transient and tool.spec.repeatable and step.attempts + 1 < MAX_ATTEMPTS
-    return None if should_retry else Outcome(False, text)
+    should_retry = problem.transient and tool.spec.repeatable and step.attempts + 1 < MAX_ATTEMPTS
+    return None if should_retry else Outcome(False, str(problem), failure=problem.failure)
 
 
 async def _invoke(turn: Turn, tool: Tool, step: Step) -> str | Result:
@@ -228,7 +227,7 @@ def _finish(turn: Turn, call_id: str, result: Ending) -> None:
     caller.send_private_texts(turn, call_id)
     if isinstance(result, ToolError):
         turn.warn(str(result))
-        result = Outcome(False, str(result))
+        result = Outcome(False, str(result), failure=result.failure)
     elif isinstance(result, Result):
         for file in result.files:
             turn.send_file(file)

@@ -300,6 +300,8 @@ class Turn:
     def finish_call(self, call_id: str, outcome: Outcome, *, ran: bool = False) -> None:
         """Set a call's outcome. `ran` is False if the call was refused before it started."""
         step = self.journal[call_id]
+        if outcome.status == "failed" and not (ran or step.attempts):
+            outcome = replace(outcome, failure="not_run")
         # Mask before any clipping, because half a secret would no longer be recognised.
         outcome = replace(outcome, text=self.mask(fix_surrogates(outcome.text)))
         log.debug("%s %s: %.120r", step.call.tool, "ok" if outcome.ok else "failed", outcome.text)
@@ -308,7 +310,7 @@ class Turn:
             partial(results.announce_result, step=step, outcome=outcome, at=clock.now())
         )
         self.write_at_checkpoint(
-            partial(call_audit.record_result, step=step, ok=outcome.ok, ran=ran)
+            partial(call_audit.record_result, step=step, outcome=outcome, ran=ran)
         )
         if ran:
             self._exposure |= self.tools[step.call.tool].exposure

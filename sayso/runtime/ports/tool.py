@@ -9,7 +9,7 @@ from typing import Literal
 
 import orjson
 
-from sayso.runtime.core.records import Agent
+from sayso.runtime.core.records import Agent, CallFailure
 from sayso.runtime.core.values import Address, Exposure, File, Json, Person, Pin, Proposal, digest
 from sayso.runtime.core.workspaces import WorkArea
 
@@ -143,9 +143,23 @@ class ToolError(Exception):
     Set `tell` to show the message to the person too, when only they can fix the cause.
     """
 
+    failure: CallFailure = "failed"
+
     def __init__(self, text: str, *, transient: bool = False, tell: bool = False) -> None:
         super().__init__(text)
         self.transient, self.tell = transient, tell
+
+
+class NotRun(ToolError):
+    """The call failed before it could have any effect."""
+
+    failure = "not_run"
+
+
+class OutcomeUnknown(ToolError):
+    """The call broke off, and may have done all, part or none of its work."""
+
+    failure = "unknown"
 
 
 class SignInRequired(Exception):
@@ -199,6 +213,13 @@ class Tool(ABC):
     def argument_names(self) -> set[str]:
         """The arguments that a guard rule can match."""
         return {*self.spec.parameters.get("properties", ()), *self.other_arguments}
+
+    def broke_off(self, text: str, *, transient: bool = False) -> ToolError:
+        """Build the error for a call that ended without an answer, and so may have had effects."""
+        if self.spec.read_only:
+            return ToolError(text, transient=transient)
+        text += " Its outcome is unknown: it may have taken effect."
+        return OutcomeUnknown(text, transient=transient)
 
     def is_offered_to(self, agent: Agent) -> bool:
         """Whether this agent's requests should include the tool. This must be quick."""

@@ -7,10 +7,7 @@ Sessions, runs and decisions are listed newest first, and agents and schedules b
 import re
 from collections.abc import Iterable
 
-import orjson
-
-from sayso.runtime.approvals.voters import may_see
-from sayso.runtime.core.records import Agent, Decision, Run, Schedule, Session
+from sayso.runtime.core.records import Agent, Run, Schedule, Session
 from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.people import access
@@ -73,15 +70,6 @@ def sub_agent_runs(tx: Tx, run: Run, until: float) -> list[Run]:
     child_sessions = tx.sessions.distinct("id", id=meanwhile, parent_id=run.session_id)
     found = tx.runs.find(session_id=tuple(child_sessions), order="id")
     return [child for child in found if child.callers and child.callers[-1].run_id == run.id]
-
-
-def recently_decided(tx: Tx, viewer: Person, limit: int) -> list[Decision]:
-    """Take the tenant's last `limit` settled decisions, and list those that the viewer may see."""
-    where = visibility.own_tenant(viewer)
-    entries = tx.audit.find(kind="settled", order="-seq", limit=limit, **where)
-    ids = tuple(orjson.loads(entry.facts)["request"] for entry in entries)
-    found = [decision for decision in tx.decisions.find(id=ids) if may_see(tx, viewer, decision)]
-    return sorted(found, key=lambda decision: ids.index(decision.id))
 
 
 def _runs_with_id(tx: Tx, viewer: Person, query: str, before: str, limit: int) -> list[Run]:

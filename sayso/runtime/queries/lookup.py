@@ -145,10 +145,16 @@ def decisions(
 
     For the previous page, pass the id of the oldest decision as `before`.
     """
+    return list(islice(newest_decisions(tx, viewer, status, before, limit), limit))[::-1]
+
+
+def newest_decisions(
+    tx: Tx, viewer: Person, status: str | None, before: str | None, batch_size: int
+) -> Iterator[Decision]:
+    """Yield the decisions that the viewer may see, newest first."""
     where = tenant_filter(viewer) | ({"status": status} if status else {})
     cursor = decision(tx, viewer, before) if before else None
-    visible = (d for d in _decisions_before(tx, where, cursor, limit) if may_see(tx, viewer, d))
-    return list(islice(visible, limit))[::-1]
+    return (d for d in _decisions_before(tx, where, cursor, batch_size) if may_see(tx, viewer, d))
 
 
 def _decisions_before(

@@ -48,12 +48,6 @@ def runs_by_id(tx: Tx, session: Session, run_ids: tuple[str, ...]) -> list[Run]:
     return [run for run in tx.runs.find(id=run_ids) if run.session_id == session.id]
 
 
-def events(tx: Tx, run: Run) -> list[Event]:
-    return tx.events.find(
-        session_id=run.session_id, seq=Above(run.after_event), run_id=run.id, order="seq"
-    )
-
-
 def page(
     tx: Tx, session: Session, before: Run | None = None, *, fork: Run | None = None
 ) -> tuple[list[Run], bool]:

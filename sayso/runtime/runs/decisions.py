@@ -11,7 +11,6 @@ from typing import cast
 import orjson
 
 from sayso.runtime.approvals import briefings, call_audit, cards, grants, notices, voters
-from sayso.runtime.approvals.voters import may_see
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core import provenance
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, Refused
@@ -307,8 +306,8 @@ def _replace_downstream_token(work: UnitOfWork, run: Run, token: str) -> None:
 
 
 def _deny_without_asking(work: UnitOfWork, run: Run, step: Step, why: str) -> None:
-    outcome = Outcome(False, f"Denied: {why}. The call did not run.")
-    call_audit.record_call(work, run, step, "refusal", why=why)
+    outcome = Outcome(False, f"Denied: {why}. The call did not run.", failure="denied")
+    call_audit.record_call(work, run, step, "refusal", why=why, status=outcome.status)
     results.announce_result(work, run, step, outcome)
     checkpoint = run.checkpoint
     assert checkpoint  # The step is from its journal.
@@ -347,7 +346,7 @@ def _lock_as_voter(work: UnitOfWork, decision_id: str, by: Person) -> tuple[Run,
     """Lock a decision that this person may know of, and return it with the run that waits."""
     found = work.tx.decisions.get(id=decision_id)
     if not (found and by.reaches(found.tenant)) or (
-        by.channel == WEB and not may_see(work.tx, by, found)
+        by.channel == WEB and not voters.may_know_of(work.tx, by, found)
     ):
         raise NotFound("There is no such request.")
     identity.lock_as_actor(work.tx, by)
@@ -357,7 +356,7 @@ def _lock_as_voter(work: UnitOfWork, decision_id: str, by: Person) -> tuple[Run,
 
 
 def _check_may_decide_now(work: UnitOfWork, decision: Decision, by: Person) -> None:
-    if not voters.may_vote(work, by, decision):
+    if not voters.may_vote(work.tx, by, decision):
         if not decision.policy.self_approval and by.id in decision.askers - {decision.asker.id}:
             raise Forbidden("You edited this call, so someone else must decide it.")
         if decision.asked_of:
@@ -408,15 +407,15 @@ def _apply_to_step(work: UnitOfWork, run: Run, step: Step, decision: Decision) -
         outcome = Outcome(True, f"{vote.name} answers: {vote.reason}", links=links)
     elif decision.kind == "connect":
         why = f"The user chose not to connect their account at {decision.service}"
-        outcome = Outcome(False, f"{why}, so the call did not run. {vote.reason}".strip())
+        text = f"{why}, so the call did not run. {vote.reason}".strip()
+        outcome = Outcome(False, text, failure="not_run")
     else:
         reason = f" Reason: {vote.reason}" if vote.reason else ""
         # This wording keeps a model from mistaking the denial for a lack of permissions.
         who = "The user" if vote.person_id == run.sender_id else f"The approver {vote.name}"
         why = "It cannot be approved" if vote.person_id == SAYSO else f"{who} chose not to allow it"
-        outcome = Outcome(
-            False, f"The {decision.kind} was denied. {why}, so it did not run.{reason}"
-        )
+        text = f"The {decision.kind} was denied. {why}, so it did not run.{reason}"
+        outcome = Outcome(False, text, failure="denied")
     results.announce_result(work, run, step, outcome)
     return replace(step, outcome=outcome)
 

@@ -132,8 +132,10 @@ def await_children(work: UnitOfWork, run: Run) -> None:
 
 def settle(work: UnitOfWork, run: Run, decision: Decision, status: DecisionStatus) -> None:
     """Close a decision, and update every copy of its card."""
-    decision.status = status
-    work.tx.decisions.update({"id": decision.id}, status=status, votes=decision.votes)
+    decision.status, decision.settled_at = status, work.now
+    work.tx.decisions.update(
+        {"id": decision.id}, status=status, votes=decision.votes, settled_at=work.now
+    )
     cards.show(work, decision)
     if decision.kind == "connect":
         connect_links.withdraw(work, decision)
@@ -196,7 +198,7 @@ def _report_to_parent(work: UnitOfWork, child: Run, outcome: Outcome) -> None:
     for step in parent.checkpoint.journal:
         if step.child and step.child.run_id == child.id:
             results.announce_result(work, parent, step, outcome)
-            call_audit.record_result(work, parent, step, ok=outcome.ok, ran=True)
+            call_audit.record_result(work, parent, step, outcome, ran=True)
             progress.add_sub_agent(work, parent, child)
             step = replace(step, outcome=outcome)
         journal.append(step)

@@ -49,13 +49,10 @@ def add_call(work: UnitOfWork, run: Run, step: Step, outcome: Outcome) -> None:
     """Note that a call has ended. A sub-agent's calls are shown in its caller's message."""
     if not (is_wanted(run) or run.callers):
         return
-    tool = work.config.tools.get(step.call.tool)
-    # A quick read ends before its start is stored, so it has no attempt although it ran.
-    has_run = step.attempts or (tool and tool.spec.read_only and step.pins is None)
     line = CallLine(
         work.secrets.mask(step.call.tool),
         call_words.subject_of(step.call, work.secrets.mask),
-        "succeeded" if outcome.ok else "failed" if has_run else "skipped",
+        "skipped" if outcome.status == "not_run" else outcome.status,
     )
     _add_lines(work, run, 1, (line,))
 

@@ -23,7 +23,14 @@ NESTED_LINES = 2  # How many of each sub-agent's calls it shows.
 FEW = 3  # A summary keeps all the calls, and all the remarks, if there are no more than this.
 REMARK_CHARACTERS = 300
 LISTED_FILES = 8
-_MARKS = {"running": "▸", "succeeded": "✓", "failed": "✗", "skipped": "○"}
+_MARKS = {
+    "running": "▸",
+    "succeeded": "✓",
+    "failed": "✗",
+    "skipped": "○",
+    "denied": "○",
+    "unknown": "?",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +95,10 @@ def _line(call: CallLine) -> str:
     words = translate(call_words.describe(call.tool, call.subject, cards.code_span))
     if call.state == "skipped":
         words = tr("{call} (not run)", call=words)
+    elif call.state == "denied":
+        words = tr("{call} (denied)", call=words)
+    elif call.state == "unknown":
+        words = tr("{call} (outcome unknown)", call=words)
     return f"{'↳ ' * call.nested}{_MARKS[call.state]} {words}"
 
 

@@ -21,8 +21,10 @@ from sayso.runtime.runs import progress
 from sayso.runtime.unit_of_work import UnitOfWork
 
 PLAN_MARKS = {"pending": "○", "running": "▸", "completed": "✓", "failed": "✗"}
-NOT_RUN = Outcome(False, "This call did not run: its turn ended first.")
-CUT_SHORT = Outcome(False, "This call was stopped while it ran. Its outcome is unknown.")
+NOT_RUN = Outcome(False, "This call did not run: its turn ended first.", failure="not_run")
+CUT_SHORT = Outcome(
+    False, "This call was stopped while it ran. Its outcome is unknown.", failure="unknown"
+)
 
 
 def call_started(work: UnitOfWork, step: Step) -> Json:
@@ -43,7 +45,7 @@ def announce_result(
         work.emit(run, "tool_call_start", started, at=at)
     result = clip(work.secrets.mask(outcome.text), work.limits.max_result_characters)
     end = {"callId": step.call.id, "tool": started["tool"], "ok": outcome.ok, "result": result}
-    work.emit(run, "tool_call_end", end, at=at)
+    work.emit(run, "tool_call_end", end | {"status": outcome.status}, at=at)
     progress.add_call(work, run, step, outcome)
 
 

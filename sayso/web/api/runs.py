@@ -9,7 +9,7 @@ from sayso.runtime.core.errors import Invalid
 from sayso.runtime.core.records import DecisionStatus, Run, Scope
 from sayso.runtime.core.values import Json
 from sayso.runtime.queries import lookup
-from sayso.runtime.runs import continuation, decisions
+from sayso.runtime.runs import continuation, decisions, reruns
 from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web import schemas
 from sayso.web.auth import Downstream, caller, downstream_token, read_as_caller
@@ -74,6 +74,21 @@ async def continue_run(run_id: str, downstream: Downstream = None) -> Envelope[s
 
     def job(work: UnitOfWork) -> Run:
         return continuation.continue_run(work, by, lookup.run(work.tx, by, run_id).id, token)
+
+    return envelope(views.run(await engine().write(job)))
+
+
+@routes.post("/runs/<run_id>/retry")
+async def retry_run(run_id: str, downstream: Downstream = None) -> Envelope[schemas.Run]:
+    """Send the message of a conversation's last run again. Returns the new run, once it is queued.
+
+    An admin may retry someone else's run if it failed. The new run is then that person's too.
+    Repeating the request returns the same new run.
+    """
+    by, token = caller(), await downstream_token(downstream)
+
+    def job(work: UnitOfWork) -> Run:
+        return reruns.rerun(work, by, lookup.run_and_session(work.tx, by, run_id)[0], token)
 
     return envelope(views.run(await engine().write(job)))
 

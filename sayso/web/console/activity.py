@@ -9,16 +9,19 @@ from pydantic import Field
 from sayso.runtime.approvals import voters
 from sayso.runtime.approvals.edit_fields import hint_for
 from sayso.runtime.core import clock
-from sayso.runtime.core.records import Run
+from sayso.runtime.core.records import Decision, Run
 from sayso.runtime.core.states import ENDED, Status
 from sayso.runtime.core.values import Json
 from sayso.runtime.execution import call_edits, request_log
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.queries import approvals as requests
 from sayso.runtime.queries import listings, lookup, turns
+from sayso.runtime.runs import reruns
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console import waterfall
-from sayso.web.console.pages import FETCH_LIMIT, page, rows
+from sayso.web.console.pages import FETCH_LIMIT, Rows, page, rows
 from sayso.web.http import engine
+from sayso.web.page import timeline
 
 SearchText = Annotated[str, Field(max_length=500)]
 MAX_PENDING, MAX_DECIDED = 20, 15
@@ -26,16 +29,23 @@ MAX_SHOWN = 2**20  # The number of characters shown of each field of a model req
 
 
 @page("/approvals")
-async def approvals(cursor: str = "") -> Json:
+async def approvals(cursor: str = "", others: bool = False) -> Json:
+    """List the requests. With `others`, page through those that wait for someone else."""
     viewer = caller()
 
+    def waiting(tx: Tx, *, for_viewer: bool) -> Rows[Decision]:
+        before = cursor if cursor and for_viewer != others else None
+        found = requests.pending(tx, viewer, before, MAX_PENDING + 1, for_viewer=for_viewer)
+        return Rows(found[-MAX_PENDING:], found[1].id if len(found) > MAX_PENDING else None)
+
     def read(tx: Tx) -> Json:
-        pending = lookup.decisions(tx, viewer, "pending", cursor or None, MAX_PENDING + 1)
+        pending, for_others = waiting(tx, for_viewer=True), waiting(tx, for_viewer=False)
         return {
-            "pending": pending[-MAX_PENDING:],
-            "in_groups": voters.groups_for(tx, viewer, *pending),
-            "older": pending[1].id if len(pending) > MAX_PENDING else None,
-            "decided": listings.recently_decided(tx, viewer, MAX_DECIDED),
+            "pending": pending,
+            "for_others": for_others,
+            "only_others": others,
+            "in_groups": voters.groups_for(tx, viewer, *pending.items, *for_others.items),
+            "decided": requests.decided(tx, viewer, MAX_DECIDED),
         }
 
     return await engine().read_audit(read)
@@ -86,13 +96,20 @@ async def run(run_id: str) -> Json:
 
     def read(tx: Tx) -> Json:
         run, session = lookup.run_and_session(tx, viewer, run_id)
-        events = turns.events(tx, run)
+        [turn] = turns.load(tx, [run], viewer)
+        events, no_retry = turn.events, reruns.refusal(tx, viewer, run)
         end = events[-1].created_at if events and run.status in ENDED else clock.now()
         return {
             "run": run,
             "agent": lookup.session_agent(tx, session),
             "seconds": max(end - run.created_at, 0),
-            "bars": waterfall.bars(run, events, end),
+            "bars": waterfall.bars(turn, end),
+            "call_state": timeline.call_state,
+            "decisions": turn.decisions,
+            "pending": [d for d in turn.decisions.values() if d.status == "pending"],
+            "in_groups": turn.viewers_groups,
+            "agent_id": session.agent_id,
+            "no_retry": no_retry and no_retry.args[0],
             "children": listings.sub_agent_runs(tx, run, end),
         }
 

@@ -17,8 +17,8 @@ from sayso.runtime.core.states import ACTIVE, ENDED
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.queries import lookup, turns
-from sayso.web.page import frame, render
+from sayso.runtime.queries import approvals, lookup, turns
+from sayso.web.page import render
 
 FRAME_SECONDS = 0.08  # The minimum time between updates.
 BACKOFF_FACTOR = 4  # The pause is also at least this many times as long as the last update took.
@@ -121,7 +121,7 @@ class Feed:
         """Return any changes to the viewer's conversations and to the count of pending requests."""
         viewer = self._viewer
         sessions, waiting = await self._engine.read(
-            lambda tx: (lookup.own_sessions(tx, viewer), frame.count_pending(tx, viewer))
+            lambda tx: (lookup.own_sessions(tx, viewer), approvals.count_awaiting(tx, viewer))
         )
 
         def render_links() -> render.Fragments:

@@ -5,14 +5,12 @@ import asyncio
 from quart import Response, request
 
 from sayso.runtime.core import i18n
-from sayso.runtime.core.values import Json, Person
+from sayso.runtime.core.values import Json
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.queries import lookup, overview
+from sayso.runtime.queries import approvals, overview
 from sayso.web import auth
 from sayso.web.http import engine
 from sayso.web.page.render import templates
-
-MAX_COUNTED = 100
 
 
 def language() -> str:
@@ -28,18 +26,14 @@ async def set_language() -> None:
         i18n.language.set(language())
 
 
-def count_pending(tx: Tx, viewer: Person) -> int:
-    """Count the pending requests that the viewer may see, up to `MAX_COUNTED`."""
-    return len(lookup.decisions(tx, viewer, "pending", limit=MAX_COUNTED))
-
-
 async def show(template: str, **values: object) -> Response:
     """Render a page's template, with the values that the navigation needs."""
     viewer, authenticated = auth.caller(), auth.authenticated()
 
     def read(tx: Tx) -> Json:
         tenants = overview.tenants(tx, authenticated) | {viewer.tenant}
-        return {"viewer": viewer, "waiting": count_pending(tx, viewer), "tenants": sorted(tenants)}
+        waiting = approvals.count_awaiting(tx, viewer)
+        return {"viewer": viewer, "waiting": waiting, "tenants": sorted(tenants)}
 
     values |= await engine().read(read)
     return Response(await asyncio.to_thread(_render, template, values))

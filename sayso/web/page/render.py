@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 import orjson
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -11,7 +10,7 @@ from markupsafe import Markup
 
 from sayso.runtime.approvals import cards
 from sayso.runtime.approvals.voters import may_decide, named_approvers
-from sayso.runtime.core import call_words, clock, diff_files, i18n, versions, views
+from sayso.runtime.core import call_words, clock, i18n, versions, views
 from sayso.runtime.core.records import Run
 from sayso.runtime.core.safe_text import reveal_hidden
 from sayso.runtime.core.states import WORKING, Status
@@ -21,18 +20,9 @@ from sayso.runtime.runs import results
 from sayso.runtime.runs.decisions import MAX_REASON
 from sayso.web.auth import PAGE_HEADER
 from sayso.web.http import PICTURES
-from sayso.web.page import markdown, timeline
+from sayso.web.page import folding, markdown, timeline
 
 Fragments = dict[str, str]  # HTML elements by key, in display order.
-
-
-def _group_diff(diff: str) -> list[tuple[str, str]]:
-    """Group consecutive lines of a diff by kind. Return each group's CSS class and text."""
-    kinds = {"+": "added", "-": "removed", "@": "place"}
-    # The card names the file already. Lines about its mode or its kind stay.
-    diff = re.sub(r"\A(?:diff --git .*\n((?:[a-z].*\n)*))?--- .*\n\+\+\+ .*\n", r"\1", diff)
-    groups = groupby(diff.rstrip("\n").split("\n"), lambda line: kinds.get(line[:1], "same"))
-    return [(kind, "\n".join(lines)) for kind, lines in groups]
 
 
 def _label_cells(row: Markup, headings: Sequence[tuple[str, str]]) -> Markup:
@@ -68,9 +58,8 @@ templates.globals.update(
     LANGUAGES=i18n.LANGUAGES,
     PAGE_HEADER=PAGE_HEADER,
     cards=cards,
-    group_diff=_group_diff,
-    split_diff=diff_files.split,
-    summary_of=call_words.summary_of,
+    folding=folding,
+    call_words=call_words,
     may_decide=may_decide,
     named_approvers=named_approvers,
     iso_time=iso_time,

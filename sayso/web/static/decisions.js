@@ -30,6 +30,13 @@ export function answer(button) {
   return vote(button, `/api/v1/approvals/${approval}/answer`, { answer });
 }
 
+export function unfold(button) {
+  const card = button.closest(".card");
+  for (const part of card.querySelectorAll("details")) part.open = true;
+  card.querySelector("summary").focus({ preventScroll: true }); // The button is hidden now.
+  card.scrollIntoView();
+}
+
 export function recover(button) {
   const { run } = groupOf(button).dataset;
   return vote(button, `/api/v1/runs/${run}/recover`, { action: button.dataset.choice });

@@ -103,6 +103,8 @@ function build(html) {
 function succeed(old, element) {
   const focused = old.contains(document.activeElement) && document.activeElement;
   if (old.open) element.open = true;
+  const [before, after] = [old, element].map((root) => root.querySelectorAll("details"));
+  if (before.length === after.length) before.forEach(({ open }, place) => (after[place].open = open));
   const field = element.querySelector(TYPED);
   if (field) field.value = old.querySelector(TYPED)?.value ?? "";
   old.replaceWith(element);

@@ -20,11 +20,12 @@ from sayso.adapters.tools.network.policy import (
     Headers,
     Refusal,
     Request,
+    Unanswered,
 )
 from sayso.adapters.tools.web.addresses import canonical, url_patterns
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Agent
-from sayso.runtime.ports.tool import CallInfo, ToolContext, ToolError
+from sayso.runtime.ports.tool import CallInfo, OutcomeUnknown, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
 
 if TYPE_CHECKING:
@@ -105,7 +106,8 @@ class HttpRequest(TypedTool[RequestArguments]):
             async with upstream.send(request, policy.permit(request), body) as response:
                 data = await read_body(response, self._max_bytes, " ([web] max_megabytes)")
         except Refusal as refusal:
-            raise ToolError(str(refusal)) from None
+            may_have_acted = isinstance(refusal, Unanswered) and request.method != "GET"
+            raise (OutcomeUnknown if may_have_acted else ToolError)(str(refusal)) from None
         finally:
             await upstream.close()
         if response.status >= 400:

@@ -44,6 +44,10 @@ class Refusal(Exception):
         self.status = status
 
 
+class Unanswered(Refusal):
+    """A request broke off after it may have reached its server."""
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     method: str

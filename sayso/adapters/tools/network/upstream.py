@@ -12,7 +12,7 @@ import aiohttp
 from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
 from yarl import URL
 
-from sayso.adapters.tools.network.policy import Permit, Policy, Refusal, Request
+from sayso.adapters.tools.network.policy import Permit, Policy, Refusal, Request, Unanswered
 from sayso.adapters.tools.web.dialling import AddressCheck
 from sayso.proxy_variables import proxy_for
 from sayso.runtime.core.hosts import Host
@@ -133,6 +133,8 @@ def _failure(host: Host, error: BaseException) -> Refusal:
         return Refusal(f"The gateway's own proxy answered {error.status} for {host}.", 502)
     if isinstance(error, aiohttp.ClientResponseError | aiohttp.ClientPayloadError):
         # Their text quotes a piece of the answer, which may be a piece of a credential.
-        return Refusal(f"The answer of {host} is malformed or incomplete.", 502)
+        return Unanswered(f"The answer of {host} is malformed or incomplete.", 502)
     cause = " ".join(str(error).split())[:200] or type(error).__name__
-    return Refusal(f"The request to {host} failed: {cause}.", 502)
+    never_connected = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
+    kind = Refusal if isinstance(error, never_connected) else Unanswered
+    return kind(f"The request to {host} failed: {cause}.", 502)

@@ -48,6 +48,7 @@ class Command:
 
     network: Network | None = field(default=None, init=False)
     succeeded: bool = field(default=False, init=False)
+    was_killed: bool = field(default=False, init=False)
     timed_out: bool = field(default=False, init=False)
     launched: asyncio.Event = field(default_factory=asyncio.Event, init=False)  # Or failed to.
     _exited: asyncio.Event = field(default_factory=asyncio.Event, init=False)
@@ -135,6 +136,7 @@ class Command:
         with cleanup:
             too_large = self.disk.exceeded(final=True) if self.disk else None
             if code is None:
+                self.was_killed = True
                 status = f"Killed: {self._why_killed}. Its outcome is unknown: "
                 status += "it may have done some or all of its work."
             elif too_large:

@@ -8,7 +8,7 @@ from sayso.adapters.tools.shell.jobs import Access, JobPlan
 from sayso.adapters.tools.shell.output import Output
 from sayso.runtime.core.processes import Ending
 from sayso.runtime.node.processes import LocalProcess
-from sayso.runtime.ports.tool import ToolError
+from sayso.runtime.ports.tool import OutcomeUnknown, ToolError
 
 _SETUP_CHARACTERS = 1500
 _NO_NETWORK = re.compile(
@@ -36,7 +36,7 @@ def of_ended(ending: Ending, command: Command, plan: JobPlan, max_timeout: float
         notes += _where_logged(command.output)
     text = _with_notes(ending.output, notes)
     if not command.succeeded:
-        raise ToolError(text)
+        raise (OutcomeUnknown if command.was_killed else ToolError)(text)
     return text or "[exit status 0, no output]"
 
 

@@ -1,8 +1,28 @@
 """Adds what the console stores: settings, the names of conversations, and sign-ins."""
 
+import sqlalchemy as sa
+from alembic import op
+
 revision = "0011"
 down_revision = "0010"
 
 
 def upgrade() -> None:
-    pass
+    _settled_requests()
+
+
+def _settled_requests() -> None:
+    """Index settled requests by who asked. An old one counts as settled when it was made."""
+    op.add_column("decisions", sa.Column("settled_at", sa.Double))
+    op.add_column("decisions", sa.Column("asker_id", sa.Text, nullable=False, server_default=""))
+    if op.get_bind().dialect.name == "sqlite":
+        part = "iif(json_valid(asker), json_extract(asker, '$.{}'), NULL)"
+    else:
+        part = """substring(asker FROM '"{}":"([^"]*)"')"""
+    op.execute(
+        "UPDATE decisions SET settled_at = CASE WHEN status <> 'pending' THEN created_at END, "
+        f"asker_id = coalesce({part.format('channel')} || ':' || {part.format('user')}, '')"
+    )
+    for columns in (["tenant", "settled_at"], ["tenant", "asker_id", "settled_at"]):
+        op.create_index(f"ix_decisions_{'_'.join(columns)}", "decisions", columns)
+    op.create_index("ix_audit_actor_kind_tenant_seq", "audit", ["actor", "kind", "tenant", "seq"])
