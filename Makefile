@@ -2,16 +2,19 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 SYNC := $(UV) sync --locked --inexact --compile-bytecode --python $(PYTHON)
-INSTALL := $(SYNC) --no-dev --extra documents --extra otel
+INSTALL := $(SYNC) --no-dev --extra documents --extra otel --extra sso
 # Large packages that only `make test-all` and `make lint` need.
 HEAVY := av axe-playwright-python ctranslate2 fastembed faster-whisper gguf hf-xet mypy \
 	onnxruntime playwright ruff tokenizers xllamacpp
+# The programs from npm that `make test-all` runs.
+NODE := .tools/node
+NODE_PACKAGES := oidc-provider@9.16.1
 # Tests spend much of their time waiting, so there are more workers than a small machine has cores.
 WORKERS ?= 4
 # With bytecode on disk, each worker and each child process starts sooner.
 PYTEST := PYTHONDONTWRITEBYTECODE= .venv/bin/pytest -n $(WORKERS) --dist worksteal
 
-.PHONY: run test test-all lint install dev
+.PHONY: run test test-all lint install dev node-packages
 
 run: install
 	@SAYSO_PRINT_LOGIN=1 .venv/bin/sayso serve
@@ -21,7 +24,7 @@ test: $(UV)
 	$(SYNC) --quiet --all-extras $(addprefix --no-install-package ,$(HEAVY))
 	$(PYTEST) -m "not extended" $(ARGS)
 
-test-all: dev
+test-all: dev node-packages
 	$(PYTEST) $(ARGS)
 
 lint: dev
@@ -38,6 +41,12 @@ install: .venv/.installed
 
 dev: $(UV)
 	$(SYNC) --quiet --all-extras
+
+# Without npm, the tests that need these are skipped.
+node-packages:
+	@[ "$$(cat $(NODE)/installed 2>/dev/null)" = "$(NODE_PACKAGES)" ] || ! command -v npm >/dev/null || { \
+		mkdir -p $(NODE) && npm install --prefix $(NODE) --ignore-scripts --no-audit --no-fund \
+		--loglevel=error $(NODE_PACKAGES) && echo "$(NODE_PACKAGES)" >$(NODE)/installed; }
 
 $(UV):
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Sayso needs Python 3.11 or later. Name one: make run PYTHON=python3.12")'

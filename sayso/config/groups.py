@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from sayso.config.channels import ChannelSettings
-from sayso.runtime.core.values import GROUP, WEB
+from sayso.runtime.core.values import GROUP, SSO, WEB
 
 Groups = Mapping[str, Sequence[str]]
 Channels = Mapping[str, ChannelSettings]
@@ -35,6 +35,8 @@ def check_approver(key: str, name: str, groups: Groups, channels: Channels) -> N
         _members(key, name, groups)
     elif name.lstrip("@") in groups:
         raise ValueError(f'{key}: write the group {name!r} as "{GROUP}{name.lstrip("@")}"')
+    elif is_platform_group(name, channels):
+        return
     elif channel not in (known := {*channels, WEB}) or not platform_id:
         raise ValueError(
             f"{key}: {name!r} should be CHANNEL:ID, "
@@ -42,14 +44,16 @@ def check_approver(key: str, name: str, groups: Groups, channels: Channels) -> N
         )
     elif "*" in platform_id or (channel == WEB and not _WEB_USER.fullmatch(platform_id)):
         raise ValueError(f"{key}: {name!r} can match nobody. Name each person, or a group")
-    elif channel != WEB and not is_platform_group(name, channels):
+    elif channel != WEB:
         channels[channel].check_user_id(key, platform_id)
 
 
 def is_platform_group(name: str, channels: Channels) -> bool:
-    """Whether `CHANNEL:ID` names a group that the channel's platform keeps."""
+    """Whether `CHANNEL:ID` names a group that a platform or the identity provider keeps."""
     channel, _, platform_id = name.partition(":")
-    return channel in channels and channels[channel].is_group_id(platform_id)
+    if channel in channels:
+        return channels[channel].is_group_id(platform_id)
+    return channel == SSO and bool(platform_id) and "*" not in platform_id
 
 
 def count_people(names: Sequence[str], groups: Groups, channels: Channels) -> int | None:

@@ -34,14 +34,15 @@ from sayso.config.fields import (
     secrets_in,
 )
 from sayso.config.groups import check_approver, check_groups, count_people
-from sayso.config.mcp import McpServer, check_names
+from sayso.config.mcp import McpServer, check_names, is_protected
 from sayso.config.models import ModelSettings, Money
 from sayso.config.services import Knowledge, Telemetry, Voice, Web
 from sayso.config.shell import Shell
+from sayso.config.single_sign_on import SsoSettings
 from sayso.config.triggers import TriggerSettings, check_triggers
 from sayso.config.workspaces import Workspace
 from sayso.runtime.core.limits import Limits
-from sayso.runtime.core.values import ASKER, DEFAULT_TENANT, WEB
+from sayso.runtime.core.values import ASKER, DEFAULT_TENANT, SSO, WEB
 from sayso.runtime.core.workspaces import DEFAULT_MAX_BYTES
 
 _DEFAULTS = Limits()
@@ -178,6 +179,7 @@ class Settings(Table):
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
     log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
     server: Server = Server()
+    sso: SsoSettings | None = None
     models: dict[str, ModelSettings] = Field(default_factory=dict)
     channels: dict[str, ChannelSettings] = Field(default_factory=dict)
     groups: dict[str, OneOrMore] = Field(default_factory=dict)
@@ -218,6 +220,7 @@ class Settings(Table):
         self._check_channels()
         check_triggers(self.triggers, self.channels)
         check_groups(self.groups, self.channels)
+        self._check_single_sign_on()
         if len(marked := [name for name, each in self.workspaces.items() if each.first_agent]) > 1:
             raise ValueError(f"workspaces: only one of {', '.join(marked)} can have first_agent")
         for number, rule in enumerate(self.guard, 1):
@@ -241,6 +244,16 @@ class Settings(Table):
             if name == "group":
                 raise ValueError("channels.group: choose another name, as group:NAME is a group")
             self._check_chats(name, channel)
+
+    def _check_single_sign_on(self) -> None:
+        if self.sso is None:
+            named = [name for name in self.named_approvers if name.startswith(f"{SSO}:")]
+            if named and SSO not in self.channels:
+                raise ValueError(f"{named[0]!r} names a group of single sign-on, so add [sso]")
+        elif SSO in self.channels:
+            raise ValueError(f"channels.{SSO}: choose another name, as {SSO}:NAME is a group")
+        elif not is_protected(self.server.public_url or self.server.url()):
+            raise ValueError("sso: set [server] public_url to the https address of Sayso")
 
     def _check_chats(self, name: str, channel: ChannelSettings) -> None:
         usable = [key for key, each in self.workspaces.items() if DEFAULT_TENANT in each.tenants]
@@ -299,6 +312,14 @@ class Settings(Table):
         return self._sources
 
     @property
+    def named_approvers(self) -> list[str]:
+        """Every person and group that `[groups]` or a guard rule names."""
+        named = [member for members in self.groups.values() for member in members]
+        for rule in self.guard:
+            named += [*rule.approvers, *(rule.escalate.to if rule.escalate else ())]
+        return named
+
+    @property
     def languages(self) -> dict[str, str]:
         return {name: channel.language or self.language for name, channel in self.channels.items()}
 
@@ -325,6 +346,7 @@ class Settings(Table):
             include={
                 "guard": True,
                 "groups": True,
+                "sso": set(SsoSettings.model_fields) - {"client_secret"},
                 "approvals": True,
                 "limits": True,
                 "workspaces": True,
@@ -343,6 +365,7 @@ class Settings(Table):
         """Every value in the settings that must be masked in output."""
         return [
             *secrets_in([self.server, self.models, self.web, self.voice, self.knowledge]),
+            *secrets_in([self.sso]),
             *(secret for model in self.models.values() for secret in model.secrets),
             *(secret for channel in self.channels.values() for secret in channel.secrets),
             *(secret for server in self.mcp.values() for secret in server.secrets),

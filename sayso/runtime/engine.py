@@ -13,6 +13,7 @@ from sayso.runtime.admin import (
     agents,
     default_model,
     last_restore,
+    single_sign_on,
 )
 from sayso.runtime.admin.agents import AgentReference
 from sayso.runtime.admin.clock_jumps import ClockWatch
@@ -122,6 +123,7 @@ class Engine:
     def store_settings(self, work: UnitOfWork) -> None:
         """A job that brings the stored data into line with the settings in force."""
         default_model.restore(work)
+        single_sign_on.apply_settings(work)
         work.people.store_groups(work.tx)
         grants.drop_lapsed(work, self.guard)
 

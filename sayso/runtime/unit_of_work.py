@@ -59,6 +59,7 @@ from sayso.runtime.node.local import LocalNode
 from sayso.runtime.people.identity import People
 from sayso.runtime.ports.instructions import ReadInstructions
 from sayso.runtime.ports.services import Calendar
+from sayso.runtime.ports.single_sign_on import SingleSignOn
 from sayso.runtime.ports.snapshots import Snapshots
 from sayso.runtime.ports.store import Store, Tx, with_retry
 from sayso.runtime.tools.toolbox import Toolbox
@@ -92,6 +93,7 @@ class Configuration:
     calendar: Calendar
     languages: Mapping[str, str]  # Each channel's language.
     timezone: tzinfo | None = None  # None means the machine's.
+    single_sign_on: SingleSignOn | None = None
     read_instructions: ReadInstructions | None = None
     # Raises `Forbidden` if the rules do not let a person set up a schedule with these arguments.
     # The address is that of the chat in which they ask, if any.

@@ -30,7 +30,7 @@ from sayso.web.api import (
     tools,
 )
 from sayso.web.http import envelope, release_body_lock, upload_limit
-from sayso.web.page import connect, frame
+from sayso.web.page import connect, frame, single_sign_on
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +54,7 @@ _ROUTES = (
     metrics,
     page,
     connect,
+    single_sign_on,
     console,
 )
 _STATUS: dict[type[Exception], int] = {

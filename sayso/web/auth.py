@@ -76,6 +76,21 @@ def cookie_name() -> str:
     return f"sayso{request.server[1] if request.server else ''}"
 
 
+def signed_in(secret: str, seconds: float, location: str = "/") -> Response:
+    """Return a redirect that gives the browser the cookie of its session."""
+    response = Response("", 303, {"Location": location})
+    response.set_cookie(
+        cookie_name(),
+        secret,
+        max_age=round(seconds),
+        httponly=True,
+        samesite="Lax",
+        # Any proxy's header is trusted here, because a false value only makes the cookie stricter.
+        secure="https" in (request.scheme, request.headers.get("X-Forwarded-Proto")),
+    )
+    return response
+
+
 def caller() -> Person:
     """Return the person who made this request, in the tenant that they are acting in."""
     return cast(Person, g.caller)

@@ -17,6 +17,7 @@ from sayso.runtime.tools.toolbox import Toolbox
 from sayso.runtime.unit_of_work import Configuration
 from sayso.wiring.instructions import instructions_reader
 from sayso.wiring.people import people
+from sayso.wiring.single_sign_on import single_sign_on
 from sayso.wiring.workspaces import build_workspaces, snapshots_of
 
 
@@ -47,6 +48,7 @@ def configuration(
         calendar=CronCalendar(settings.timezone),
         languages=settings.languages,
         timezone=ZoneInfo(settings.timezone) if settings.timezone else None,
+        single_sign_on=single_sign_on(settings),
         read_instructions=instructions_reader(settings),
         check_schedule=partial(own_schedules.check, guard, tools),
     )

@@ -208,15 +208,15 @@ class LiveSettings:
                 loaded = await models.load_models(settings, self._say, self._models)
                 for model in _models_only_in(loaded, self._models):
                     on_error.push_async_callback(model.close)
-            config = configuration(
-                settings,
-                secrets=running.secrets,
-                cipher=running.cipher,
-                guard=engine.guard,
-                models=models.router(loaded),
-                tools=running.tools,
-                built_in=built_in,
-            )
+                config = configuration(
+                    settings,
+                    secrets=running.secrets,
+                    cipher=running.cipher,
+                    guard=engine.guard,
+                    models=models.router(loaded),
+                    tools=running.tools,
+                    built_in=built_in,
+                )
             await config.models.load_adaptations(engine.store)
             await engine.write(record)
             on_error.pop_all()

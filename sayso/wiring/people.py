@@ -25,9 +25,7 @@ def ids(settings: Settings, names: Iterable[str]) -> tuple[str, ...]:
 def platform_groups(settings: Settings, name: str) -> list[str]:
     """Return the platform's ids for those of a channel's groups that the settings name."""
     channel = settings.channels[name]
-    named = [member for members in settings.groups.values() for member in members]
-    for rule in settings.guard:
-        named += [*rule.approvers, *(rule.escalate.to if rule.escalate else ())]
+    named = settings.named_approvers
     own = [each.partition(":")[2] for each in named if each.startswith(f"{name}:")]
     return sorted(set(filter(channel.is_group_id, (*own, *channel.admins, *channel.allow))))
 

@@ -1,4 +1,4 @@
-"""A PostgreSQL, a PgBouncer and a Redis of our own, on loopback."""
+"""A PostgreSQL, a PgBouncer, a Redis and an OpenID provider of our own, on loopback."""
 
 import contextlib
 import itertools
@@ -14,6 +14,8 @@ from pathlib import Path
 
 import psycopg
 import redis
+
+NODE_MODULES = Path(__file__).parents[2] / ".tools/node/node_modules"
 
 
 class Missing(Exception):
@@ -176,3 +178,16 @@ def query(url, statement):
 
 def empty(url):
     query(url, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+
+
+class OpenIdProvider(Server):
+    abrupt = signal.SIGKILL
+
+    def __init__(self, redirect_uri):
+        self._redirect_uri = redirect_uri
+
+    def _command(self):
+        if not (module := NODE_MODULES / "oidc-provider/lib/index.js").exists():
+            raise Missing("oidc-provider is not installed. `make node-packages` needs npm")
+        script = Path(__file__).with_name("openid_provider.mjs")
+        return [program("node"), script, module, str(self.port), self._redirect_uri]

@@ -47,6 +47,9 @@ ROUTES = [
     ("GET /login", None, (401,) * 7),  # These two take no bearer token.
     ("POST /api/v1/hooks/{schedule}", None, (401,) * 7),
     ("POST /api/v1/channels/telegram/events", None, (404,) * 7),  # It polls.
+    # Without `[sso]` these do not exist. `test_single_sign_on.py` tries them with it.
+    ("GET /login/sso", None, (404,) * 7),
+    ("GET /login/sso/callback", None, (404,) * 7),
     ("POST /logout", None, SIGNED_IN),
     ("GET /?session={session}", None, OWN),
     *((f"GET /console/{name}", None, SIGNED_IN) for name in EVERYONES_PAGES.split()),

@@ -52,6 +52,7 @@ async def examine(
         "redis": checks.redis(settings),
         "server": _as_async(_port(settings, running)),
         "settings in force": _settings_in_force(settings, running),
+        "sso": checks.single_sign_on(settings),
         "sandbox": _as_async(checks.sandbox(settings)),
         "workspaces": _as_async(checks.copies(settings)),
         "extras": _as_async(checks.missing_extras(settings)),

@@ -27,12 +27,14 @@ from sayso.config.endpoints import endpoint
 from sayso.config.registry import LocalProvider
 from sayso.runtime.core import diagnostics
 from sayso.runtime.core.diagnostics import Finding
+from sayso.runtime.core.errors import Conflict
 from sayso.runtime.core.values import Message
 from sayso.runtime.models.adaptations import Adaptations
 from sayso.runtime.models.router import Silent
 from sayso.runtime.ports.model import KeyRefused, ModelError, Request
 from sayso.runtime.ports.tool import ToolError, ToolSpec
 from sayso.wiring import channels, models, people, services
+from sayso.wiring import single_sign_on as sso_wiring
 from sayso.wiring.network import why_no_proxy
 from sayso.wiring.private_paths import private_paths, read_only_paths
 
@@ -200,6 +202,18 @@ async def redis(settings: Settings) -> Findings:
         problem = str(error)
     fix = "Check redis_url, and the server. One that uses TLS needs rediss://."
     yield Finding("problem", problem, fix) if problem else Finding("ok", "It answers.")
+
+
+async def single_sign_on(settings: Settings) -> Findings:
+    if (sso := sso_wiring.single_sign_on(settings)) is None:
+        return
+    try:
+        await sso.provider.begin()
+    except Conflict as error:
+        yield Finding("problem", str(error), "Check [sso] issuer.")
+    else:
+        uri = sso_wiring.redirect_uri(settings)
+        yield Finding("ok", f"The provider answers. It must allow the redirect URI {uri}")
 
 
 def missing_extras(settings: Settings) -> Iterator[Finding]:

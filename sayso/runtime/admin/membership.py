@@ -1,6 +1,6 @@
 """Adds and removes people, and links the accounts that belong to one person."""
 
-from sayso.runtime.admin import tokens
+from sayso.runtime.admin import single_sign_on, tokens
 from sayso.runtime.approvals import grants
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, for_field
@@ -58,11 +58,11 @@ def list_people(tx: Tx, by: Person, people: identity.People) -> list[Json]:
 def add(work: UnitOfWork, by: Person, person_id: str) -> None:
     """Let someone chat. A person who was removed gets back the role that the settings give them."""
     channel, user = _lock_for_admin(work, by, person_id)
-    if channel == WEB:
+    if channel == WEB and not (by.hosts and single_sign_on.token_of(work.tx, person_id)):
         raise Invalid("Someone who comes by token is let in by making them one.")
     where = {"tenant": by.tenant, "channel": channel, "user": user}
     work.tx.members.delete(role="removed", **where)
-    if work.people.role(work.tx, channel, user) is None:
+    if channel != WEB and work.people.role(work.tx, channel, user) is None:
         work.tx.members.put(Member(role="member", **where))
     work.audit("person_added", by, person=person_id)
 

@@ -26,6 +26,11 @@ def issue(tx: Tx, person: Person, kind: TokenKind, seconds: float | None = None)
     return _new_secret(tx, person, kind, seconds)
 
 
+def issue_unseen(tx: Tx, person: Person, seconds: float, subject: str) -> None:
+    """Store the API token that stands for a single sign-on. Its secret is thrown away."""
+    _store(tx, secrets.token_urlsafe(32), person, "api", seconds, subject)
+
+
 def live(tx: Tx, secret: str, kind: TokenKind) -> Token | None:
     """Return the token with this secret, unless it has expired or been revoked."""
     token = tx.tokens.get(hash=hash_secret(secret), kind=kind)
@@ -117,7 +122,8 @@ def create(
 
 def list_tokens(tx: Tx, by: Person) -> list[Token]:
     _require_admin(by)
-    return [t for t in tx.tokens.find(kind="api", order="created_at") if by.reaches(t.tenant)]
+    made = tx.tokens.find(kind="api", subject=None, order="created_at")
+    return [token for token in made if by.reaches(token.tenant)]
 
 
 def withdraw(tx: Tx, by: Person, token_id: str) -> None:
@@ -150,7 +156,12 @@ def _new_secret(tx: Tx, person: Person, kind: TokenKind, seconds: float | None =
 
 
 def _store(
-    tx: Tx, secret: str, person: Person, kind: TokenKind, seconds: float | None = None
+    tx: Tx,
+    secret: str,
+    person: Person,
+    kind: TokenKind,
+    seconds: float | None = None,
+    subject: str | None = None,
 ) -> None:
     now = clock.now()
     tx.tokens.delete(kind=tuple(LIFETIME), expires_at=Below(now))
@@ -162,6 +173,7 @@ def _store(
         person_id=person.id,
         created_at=now,
         expires_at=now + (seconds or LIFETIME.get(kind, math.inf)),
+        subject=subject,
     )
     tx.tokens.add(token)
 

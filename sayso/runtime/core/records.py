@@ -723,6 +723,7 @@ class GroupMember:
     group_id: str
     member_id: str  # A person's id or, in a group from the settings, also a platform's group.
     confirmed: bool = True  # False while the platform cannot be asked.
+    confirmed_until: float | None = None  # For an answer that cannot be asked for again.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -765,6 +766,9 @@ class Token:
     person_id: str
     created_at: float
     expires_at: float  # Infinite if the token never expires, and 0 once it is revoked.
+    # Set on the API token that stands for someone's single sign-on, and whose secret nobody has.
+    # It is the provider's address and its id for the person, with a space between them.
+    subject: str | None = None
 
     @property
     def id(self) -> str:

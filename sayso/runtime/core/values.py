@@ -17,6 +17,7 @@ DEFAULT_TENANT = "default"
 FIRST_AGENT = 1  # The id of the agent that answers when no other agent is named.
 WEB = "web"  # The channel name of people who use an API token or the console.
 GROUP = "group:"  # A group's id is `group:NAME` or, for a platform's own, `group:CHANNEL:ID`.
+SSO = "sso"  # `sso:NAME` is a group of the provider of single sign-on.
 ASKER = "asker"  # As an approver, the person whose message led to the call.
 
 

@@ -9,7 +9,9 @@ what they have, such as their schedules, but can decide nothing.
 """
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 
+from sayso.runtime.core import clock
 from sayso.runtime.core.records import GroupMember
 from sayso.runtime.core.values import DEFAULT_TENANT, GROUP, Json, is_platform_group
 from sayso.runtime.ports.store import Tx
@@ -29,7 +31,7 @@ def any_among(names: Iterable[str]) -> bool:
 def of(tx: Tx, tenant: str, person_id: str, *, last_known: bool = False) -> frozenset[str]:
     """Return the groups that a person is in. `last_known` adds those that are not confirmed."""
     rows = tx.group_members.find(tenant=tenant, member_id=person_id)
-    found = {row.group_id for row in rows if row.confirmed or last_known}
+    found = {row.group_id for row in rows if last_known or _is_confirmed(row)}
     if inner := tuple(filter(is_platform_group, found)):
         found.update(tx.group_members.pluck("group_id", tenant=tenant, member_id=inner))
     return frozenset(found)
@@ -86,6 +88,14 @@ def store(tx: Tx, group: str, members: Collection[str], only: str | None = None)
     return bool(left)
 
 
+def replace_groups_of(tx: Tx, person_id: str, group_ids: Iterable[str], until: float) -> None:
+    """Store all of a person's groups at once, as their sign-in at a provider reports them."""
+    tx.lock(_LOCK)
+    forget_person(tx, DEFAULT_TENANT, person_id)
+    row = partial(GroupMember, tenant=DEFAULT_TENANT, member_id=person_id, confirmed_until=until)
+    tx.group_members.add(*(row(group_id=group) for group in set(group_ids)))
+
+
 def mark_unconfirmed(tx: Tx, group: str, only: str | None = None) -> None:
     """Record that the platform could not be asked about a group, or about one of its members."""
     tx.lock(_LOCK)
@@ -97,6 +107,10 @@ def forget_person(tx: Tx, tenant: str, person_id: str) -> None:
     """Delete what the platforms have said about a person. The settings are the operator's."""
     known = tuple(filter(is_platform_group, of(tx, tenant, person_id, last_known=True)))
     tx.group_members.delete(tenant=tenant, group_id=known, member_id=person_id)
+
+
+def _is_confirmed(row: GroupMember) -> bool:
+    return row.confirmed and (row.confirmed_until is None or row.confirmed_until > clock.now())
 
 
 def _members(tx: Tx, tenant: str, group: str) -> list[str]:

@@ -1,11 +1,13 @@
 """The frame around every page: its language, theme and navigation. Also the error page."""
 
 import asyncio
+from urllib.parse import urlencode
 
 from quart import Response, request
 
 from sayso.runtime.core import i18n
 from sayso.runtime.core.values import Json
+from sayso.runtime.ports import single_sign_on
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import approvals, overview
 from sayso.web import auth
@@ -45,9 +47,16 @@ def wants_page() -> bool:
     return unknown or auth.is_page()
 
 
-def notice(status: int, text: str, *, used_link: bool = False) -> Response:
+def notice(
+    status: int, text: str, *, used_link: bool = False, sso_failed: bool = False
+) -> Response:
     """Render the error page, which is the sign-in page if the status is 401."""
-    values = {"status": status, "text": text, "used_link": used_link}
+    values = {"status": status, "text": text, "used_link": used_link, "sso_failed": sso_failed}
+    values["sso_link"] = None
+    if sso := engine().config.single_sign_on:
+        # The link is absolute, because the provider returns to that host, and needs its cookie.
+        back = urlencode({"next": request.full_path.rstrip("?")})
+        values["sso_link"] = f"{sso.gateway_url}{single_sign_on.PATH}?{back}"
     return Response(_render("notice.html", values), status)
 
 

@@ -32,17 +32,7 @@ async def sign_in() -> Response:
     secret = await engine().write(lambda work: tokens.sign_in(work.tx, link)) if known else None
     if secret is None:
         return frame.notice(401, "", used_link=True)
-    response = Response("", 303, {"Location": "/"})
-    response.set_cookie(
-        auth.cookie_name(),
-        secret,
-        max_age=tokens.LIFETIME["browser"],
-        httponly=True,
-        samesite="Lax",
-        # Any proxy's header is trusted here, because a false value only makes the cookie stricter.
-        secure="https" in (request.scheme, request.headers.get("X-Forwarded-Proto")),
-    )
-    return response
+    return auth.signed_in(secret, tokens.LIFETIME["browser"])
 
 
 @routes.post("/logout")

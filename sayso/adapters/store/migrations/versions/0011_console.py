@@ -9,6 +9,7 @@ down_revision = "0010"
 
 def upgrade() -> None:
     _settled_requests()
+    _single_sign_on()
 
 
 def _settled_requests() -> None:
@@ -26,3 +27,8 @@ def _settled_requests() -> None:
     for columns in (["tenant", "settled_at"], ["tenant", "asker_id", "settled_at"]):
         op.create_index(f"ix_decisions_{'_'.join(columns)}", "decisions", columns)
     op.create_index("ix_audit_actor_kind_tenant_seq", "audit", ["actor", "kind", "tenant", "seq"])
+
+
+def _single_sign_on() -> None:
+    op.add_column("tokens", sa.Column("subject", sa.Text))
+    op.add_column("group_members", sa.Column("confirmed_until", sa.Double))
