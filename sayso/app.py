@@ -163,7 +163,9 @@ def _create_web_server(
     from sayso.web import app, server
 
     quart_app = app.create_app(engine, admin_token)
-    quart_app.config.update(METRICS_TOKEN=live.current.telemetry.token)
+    quart_app.config.update(
+        METRICS_TOKEN=live.current.telemetry.token, PUBLIC_URL=live.current.server.public_url
+    )
     quart_app.extensions.update(metrics=metrics.render, redis=backend.redis, reloader=live)
     return server.UvicornServer(quart_app)
 

@@ -121,6 +121,7 @@ ROUTES = [
     ("DELETE /api/v1/memory/{fact}", None, (401, 404, 404, 404, 200, 404, 404)),
     ("GET /api/v1/schedules", None, SIGNED_IN),
     ("POST /api/v1/schedules", HOOK | {"sessionId": "{session}"}, OWN_ALONE),
+    ("POST /api/v1/schedules/preview", {"time": "09:00"}, SIGNED_IN),
     ("GET /api/v1/schedules/{schedule}", None, OWN),
     ("PUT /api/v1/schedules/{schedule}", {"groupBy": "groupKey"}, OWN_ALONE),
     ("POST /api/v1/schedules/{schedule}/run", None, OWN),

@@ -207,6 +207,7 @@ async def test_a_schedule_a_document_and_a_token_are_made_and_the_token_signs_in
     await follow(page, "Schedules")
     await page.get_by_text("New schedule").click()
     await field(page, "What should the agent do?").fill("Report")
+    await field(page, "When").select_option("cron")
     await field(page, "Cron line").fill("0 25 * * *")
     await button(page, "Make the schedule").click()
     await expect_fault(field(page, "Cron line"), "0 25 * * *", "hour")

@@ -14,10 +14,7 @@ from sayso.runtime.core.records import (
     Decision,
     Delivery,
     Entry,
-    Grant,
-    Occurrence,
     Run,
-    Schedule,
     Session,
 )
 from sayso.runtime.core.states import Status
@@ -30,7 +27,6 @@ from sayso.runtime.queries import visibility
 from sayso.runtime.schedules import operations
 
 MAX_LISTED = 1000
-MAX_OCCURRENCES = 50
 
 
 def session(tx: Tx, viewer: Person, session_id: str, agent_id: int | None = None) -> Session:
@@ -120,15 +116,6 @@ def deliveries(tx: Tx, viewer: Person, schedule_id: str, after: int, limit: int)
     """Return a page of a webhook's stored deliveries, oldest first."""
     source = operations.get(tx, viewer, schedule_id).id
     return tx.deliveries.find(source=source, id=Above(after), order="id", limit=limit)
-
-
-def schedule_details(
-    tx: Tx, viewer: Person, schedule_id: str
-) -> tuple[Schedule, list[Occurrence], list[Grant]]:
-    """Return a schedule, its latest occurrences (newest first) and its grants."""
-    found = operations.get(tx, viewer, schedule_id)
-    past = tx.occurrences.find(schedule_id=found.id, order="-created_at", limit=MAX_OCCURRENCES)
-    return found, past, tx.grants.find(person_id=found.creator_id, schedule_id=found.id)
 
 
 def decision(tx: Tx, viewer: Person, decision_id: str) -> Decision:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sayso.runtime.core import provenance
+from sayso.runtime.core import provenance, versions
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Occurrence, Run, Schedule, When
@@ -16,11 +16,21 @@ TIMES = ("cron", "at", "in_seconds", "webhook")
 TEST_BODY = '{"title": "Test delivery", "note": "A person ran this webhook by hand."}'
 
 
+def editable(schedule: Schedule) -> object:
+    """Return what an edit can change. A schedule's version depends on this alone."""
+    return schedule.prompt, schedule.timing, schedule.chat_name, schedule.group_by
+
+
 def edit_as_person(
-    work: UnitOfWork, by: Person, schedule_id: str, changes: Json, typed_in: Address | None = None
+    work: UnitOfWork,
+    by: Person,
+    schedule_id: str,
+    changes: Json,
+    typed_in: Address | None = None,
+    version: str | None = None,
 ) -> Schedule:
     """Make a change that a person typed. The rules for the `schedule` tool judge the result."""
-    schedule = edit(work, by, schedule_id, changes)
+    schedule = edit(work, by, schedule_id, changes, version=version)
     if agent := work.tx.agents.get(id=schedule.agent_id):
         work.config.check_schedule(by, agent, _arguments(schedule) | changes, typed_in)
     return schedule
@@ -32,6 +42,7 @@ def edit(
     schedule_id: str,
     changes: Json,
     unapproved_run: Run | None = None,
+    version: str | None = None,
 ) -> Schedule:
     """Apply `changes`, which are named as the arguments of the `schedule` tool.
 
@@ -44,6 +55,7 @@ def edit(
         raise Forbidden(
             Text("It runs as {name}, so only they can change it.", name=schedule.creator.name)
         )
+    versions.check(version, editable(schedule))
     if not changes:
         raise Invalid("Give at least one field to change.")
     values: Json = {}

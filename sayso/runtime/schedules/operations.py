@@ -38,7 +38,8 @@ def check_prompt(prompt: str) -> None:
             Text(
                 "The prompt should have 1 to {limit} characters.",
                 limit=f"{MAX_PROMPT_CHARACTERS:,}",
-            )
+            ),
+            field="prompt",
         )
 
 

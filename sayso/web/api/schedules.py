@@ -2,21 +2,24 @@
 
 import os
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
-from quart import request
+from quart import current_app, request
 from werkzeug.exceptions import Unauthorized
 
-from sayso.runtime.core.errors import Forbidden
+from sayso.runtime.core import clock
+from sayso.runtime.core.errors import Forbidden, Invalid
 from sayso.runtime.core.records import Delivery as StoredDelivery
-from sayso.runtime.core.records import Occurrence, Schedule, Session
+from sayso.runtime.core.records import Schedule, Session
+from sayso.runtime.core.states import FinishReason, Status
 from sayso.runtime.core.values import FIRST_AGENT, Json, Person, iso_time
-from sayso.runtime.queries import listings, lookup
+from sayso.runtime.queries import listings, lookup, occurrences
 from sayso.runtime.runs import sessions
-from sayso.runtime.schedules import editing, operations, timing, webhooks
+from sayso.runtime.schedules import editing, operations, timing, webhooks, weekly
 from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web.auth import public, read_as_caller, write_as_caller
+from sayso.web.etags import IfMatch, tagged
 from sayso.web.http import Body, Bytes, Envelope, engine, envelope
 from sayso.web.pagination import After, AfterNumber, Limit
 from sayso.web.router import Routes
@@ -28,25 +31,37 @@ ONE = f"{SCHEDULES}/<schedule_id>"
 PAGE, DELIVERIES_PAGE = 200, 50
 
 
-class NewSchedule(Body):
-    prompt: str
+class Times(Body):
     cron: str | None = None
+    time: str | None = Field(None, description="A time of day, as HH:MM, in place of `cron`.")
+    weekdays: list[Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]] | None = Field(
+        None, description="The days for `time`. By default, every day."
+    )
     at: str | None = None
     in_seconds: float | None = None
-    webhook: bool | None = None
     timezone: str | None = None
+
+    def arguments(self) -> Json:
+        """Return the given fields as arguments of the `schedule` tool, which knows only `cron`."""
+        given = self.model_dump(exclude_none=True, exclude={"time", "weekdays"})
+        if self.time is None and self.weekdays is None:
+            return given
+        if self.cron:
+            raise Invalid("Give either a cron line or a time of day.", field="cron")
+        return given | {"cron": weekly.to_cron(self.time or "", self.weekdays)}
+
+
+class NewSchedule(Times):
+    prompt: str
+    webhook: bool | None = None
     chat: str | None = Field(None, description="The chat to deliver to, as CHANNEL:CHAT_ID.")
     group_by: str | None = Field(None, description="The JSON field that groups deliveries.")
     session_id: str | None = None
     agent_id: int | None = Field(None, ge=1, le=2**31 - 1)
 
 
-class ScheduleChanges(Body):
+class ScheduleChanges(Times):
     prompt: str | None = None
-    cron: str | None = None
-    at: str | None = None
-    in_seconds: float | None = None
-    timezone: str | None = None
     chat: str | None = None
     group_by: str | None = Field(None, description="An empty string ends the grouping.")
 
@@ -57,6 +72,7 @@ class ScheduleSummary(Schema):
     cron: str | None
     at: Timestamp | None
     webhook_path: str | None
+    webhook_url: str | None
     timezone: str
     status: Literal["active", "paused", "done"]
     next_at: Timestamp | None
@@ -86,7 +102,16 @@ class PastOccurrence(Schema):
     handled_at: Timestamp
     missed: int
     run_id: str | None
-    problem: str | None
+    problem: str | None = Field(description="Why no run was started.")
+    status: Status | None = Field(description="The run's status, while the run is stored.")
+    finish_reason: FinishReason | None
+    error: str | None
+
+
+class Preview(Schema):
+    cron: str | None
+    timezone: str
+    next_runs: list[str]
 
 
 class ScheduleHistory(ScheduleDetail):
@@ -118,14 +143,14 @@ async def list_schedules(after: After = "", limit: Limit = PAGE) -> Envelope[lis
 
 @routes.post(SCHEDULES)
 async def create_schedule(body: NewSchedule) -> Envelope[ScheduleDetail]:
-    """Create a schedule, with one of `cron`, `at`, `inSeconds` and `webhook`."""
-    arguments = body.model_dump(exclude_none=True, exclude={"session_id", "agent_id"})
+    """Create a schedule, with one of `cron`, `time`, `at`, `inSeconds` and `webhook`."""
+    arguments = {k: v for k, v in body.arguments().items() if k not in ("session_id", "agent_id")}
 
     def create(work: UnitOfWork, by: Person, schedule_id: str) -> Schedule:
         session = _session_for(work, by, body)
         agent = sessions.agent(work, by, session.agent_id)
         work.config.check_schedule(by, agent, arguments, None)
-        fields = body.model_dump(include={*editing.TIMES, "timezone"})
+        fields = {name: arguments.get(name) for name in (*editing.TIMES, "timezone")}
         return operations.create(
             work,
             schedule_id,
@@ -141,22 +166,35 @@ async def create_schedule(body: NewSchedule) -> Envelope[ScheduleDetail]:
     return await _change(create, os.urandom(operations.ID_LENGTH // 2).hex(), with_secret=True)
 
 
+@routes.post(f"{SCHEDULES}/preview")
+async def preview_schedule(body: Times) -> Envelope[Preview]:
+    """List the next times at which such a schedule would run. Nothing is stored."""
+    calendar, now = engine().config.calendar, clock.now()
+    when = timing.parse(calendar, now, **body.arguments())
+    times = [timing.iso(at, when.zone) for at in timing.upcoming(calendar, when, now)]
+    return envelope({"cron": when.cron, "timezone": when.zone, "nextRuns": times})
+
+
 @routes.get(ONE)
 async def get_schedule(schedule_id: str) -> Envelope[ScheduleHistory]:
     """Read a schedule, with its grants and its latest occurrences."""
-    schedule, occurrences, grants = await read_as_caller(lookup.schedule_details, schedule_id)
+    schedule, past, grants = await read_as_caller(occurrences.schedule_details, schedule_id)
     history = {
         "grants": [{"tool": grant.tool, "arguments": grant.arguments} for grant in grants],
-        "occurrences": [_occurrence(occurrence) for occurrence in occurrences],
+        "occurrences": [_occurrence(outcome) for outcome in past],
     }
-    return envelope(_detail(schedule) | history)
+    return _respond(schedule, history)
 
 
 @routes.put(ONE)
-async def edit_schedule(schedule_id: str, body: ScheduleChanges) -> Envelope[ScheduleDetail]:
+async def edit_schedule(
+    schedule_id: str, body: ScheduleChanges, version: IfMatch = None
+) -> Envelope[ScheduleDetail]:
     """Change the given fields of a schedule. A new prompt, time or chat ends its grants."""
-    changes = body.model_dump(exclude_none=True)
-    return envelope(_detail(await write_as_caller(editing.edit_as_person, schedule_id, changes)))
+    changes = body.arguments()
+    return _respond(
+        await write_as_caller(editing.edit_as_person, schedule_id, changes, None, version), {}
+    )
 
 
 @routes.post(f"{ONE}/run")
@@ -222,7 +260,7 @@ async def _change(
     """Run a command on a schedule as the caller, and respond with the schedule."""
     schedule = await write_as_caller(command, schedule_id)
     secret = {"secret": operations.secret(engine().config.cipher, schedule)} if with_secret else {}
-    return envelope(_detail(schedule) | secret)
+    return _respond(schedule, secret)
 
 
 def _session_for(work: UnitOfWork, by: Person, body: NewSchedule) -> Session:
@@ -246,6 +284,7 @@ def _view(schedule: Schedule) -> Json:
         "cron": when.cron,
         "at": when.at and iso_time(when.at),
         "webhookPath": f"{operations.HOOKS}/{schedule.id}" if when.webhook else None,
+        "webhookUrl": webhook_url(schedule),
         "timezone": when.zone,
         "status": schedule.status,
         "nextAt": next_at and iso_time(next_at),
@@ -261,20 +300,33 @@ def _view(schedule: Schedule) -> Json:
     }
 
 
-def _detail(schedule: Schedule) -> Json:
+def webhook_url(schedule: Schedule) -> str | None:
+    """Return a webhook's address: at `[server] public_url`, or else at this request's host."""
+    base = current_app.config.get("PUBLIC_URL") or request.host_url
+    return (
+        f"{base.rstrip('/')}{operations.HOOKS}/{schedule.id}" if schedule.timing.webhook else None
+    )
+
+
+def _respond(schedule: Schedule, more: Json) -> Envelope[Any]:
     when, times = schedule.timing, []
     if schedule.status == "active" and schedule.next_at:
         times = timing.upcoming(engine().config.calendar, when, schedule.next_at - 1)
-    return _view(schedule) | {"nextRuns": [timing.iso(at, when.zone) for at in times]}
+    view = _view(schedule) | {"nextRuns": [timing.iso(at, when.zone) for at in times]}
+    return tagged(envelope(view | more), editing.editable(schedule))
 
 
-def _occurrence(occurrence: Occurrence) -> Json:
+def _occurrence(outcome: occurrences.Outcome) -> Json:
+    occurrence, run = outcome.occurrence, outcome.run
     return {
         "dueAt": iso_time(occurrence.due_at),
         "handledAt": iso_time(occurrence.created_at),
         "missed": occurrence.missed,
         "runId": occurrence.run_id,
         "problem": occurrence.problem,
+        "status": run and run.status,
+        "finishReason": run and run.finish_reason,
+        "error": run and run.error,
     }
 
 

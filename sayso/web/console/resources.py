@@ -1,4 +1,4 @@
-"""Console pages for models, connections, tools, skills and schedules."""
+"""Console pages for models, connections, tools and skills."""
 
 from dataclasses import replace
 
@@ -11,8 +11,7 @@ from sayso.runtime.node.channels import ManagedChannel
 from sayso.runtime.people import access
 from sayso.runtime.people.identity import Roster
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.queries import listings, lookup, overview
-from sayso.runtime.schedules import operations
+from sayso.runtime.queries import overview
 from sayso.runtime.tools.toolbox import SourceStatus
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console.pages import FETCH_LIMIT, page, rows, rows_after
@@ -94,24 +93,6 @@ async def skills(cursor: str = "") -> Json:
         return f"{int(not skill.problem)}{skill.name}"
 
     return {"skills": rows_after(_conditions("skill"), broken_first, cursor)}
-
-
-@page("/schedules")
-async def schedules(cursor: str = "") -> Json:
-    viewer, calendar = caller(), engine().config.calendar
-
-    def read(tx: Tx) -> Json:
-        found = listings.schedules(tx, viewer, cursor, FETCH_LIMIT)
-        agents = access.usable_agents(tx, viewer, enabled=True)
-        return {"schedules": rows(found, lambda schedule: schedule.id), "agents": agents}
-
-    return await engine().read(read) | {"zone": calendar.default_zone() if calendar else ""}
-
-
-@page("/schedules/<schedule_id>")
-async def schedule(schedule_id: str) -> Json:
-    found, past, grants = await read_as_caller(lookup.schedule_details, schedule_id)
-    return {"schedule": found, "occurrences": past, "grants": grants, "hooks": operations.HOOKS}
 
 
 def _conditions(*kinds: str) -> list[SourceStatus]:

@@ -5,7 +5,7 @@ export const byId = (id) => document.getElementById(id);
 const TYPED = "input:not([type=hidden])";
 const words = JSON.parse(byId("words").textContent);
 const { lang } = document.documentElement;
-const locale = navigator.languages.find((tag) => tag.startsWith(lang)) ?? lang;
+export const locale = navigator.languages.find((tag) => tag.startsWith(lang)) ?? lang;
 const drawn = new WeakMap(); // Maps a container to its parts: the element and HTML for each key.
 const dates = new Intl.DateTimeFormat(locale, { dateStyle: "medium", timeStyle: "short" });
 
