@@ -9,7 +9,9 @@ from sayso.cli.command import AsJson, Config, call_gateway, transaction
 from sayso.cli.output import say, say_json, tabulate
 
 token = typer.Typer(help="Make, list and revoke API tokens.", no_args_is_help=True)
-people = typer.Typer(help="List, add, remove and link people.", no_args_is_help=True)
+people = typer.Typer(
+    help="List, add, remove and link people, and change their roles.", no_args_is_help=True
+)
 grants = typer.Typer(help="List and revoke calls that need no approval.", no_args_is_help=True)
 
 Who = Annotated[str, typer.Argument(help="As /whoami shows it, such as telegram:4711.")]
@@ -34,13 +36,17 @@ def create_token(
     from sayso.config.fields import duration
     from sayso.runtime.admin import tokens
     from sayso.runtime.core.values import OPERATOR
+    from sayso.runtime.queries import overview
 
     try:
         seconds = None if expires is None else duration(expires)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--expires") from None
     with transaction(config, write=True) as tx:
+        is_new = tenant not in overview.tenants(tx, OPERATOR)
         secret, created = tokens.create(tx, OPERATOR, user, tenant, role, seconds, agent or None)
+    if is_new:
+        print(f"There was no tenant {tenant}, so this token creates it.", file=sys.stderr)
     print(f"Token {created.id}, for {created.person_id}, {role} in {tenant}:", file=sys.stderr)
     say(secret)
 
@@ -103,6 +109,18 @@ def remove(person: Who, tenant: Tenant = "default", config: Config = None) -> No
     """End someone's access. Their runs, open votes, grants, tokens and schedules end with it."""
     done = call_gateway(config, "DELETE", "people", person, "access", tenant=tenant)
     say(f"Removed {', '.join(done['removed'])}.")
+
+
+@people.command("role")
+def change_role(
+    person: Who,
+    role: Literal["member", "approver", "admin"],
+    tenant: Tenant = "default",
+    config: Config = None,
+) -> None:
+    """Change someone's role, at once."""
+    call_gateway(config, "PUT", "people", person, "role", body={"role": role}, tenant=tenant)
+    say(f"{person} now has the role {role}.")
 
 
 @people.command()

@@ -130,11 +130,17 @@ async def downstream_token(token: str | None) -> str | None:
 
 
 def _token_check(secret: str, kind: TokenKind) -> Callable[[], Awaitable[Person | None]]:
-    """Return a function that looks up the token's person. It also works after the request ends."""
-    current_engine = engine()
+    """Return a function that looks up the token's person. It also works after the request ends.
+
+    It returns None once the person's role has changed, so that a stream cannot keep the old one.
+    """
+    current_engine, first = engine(), None
 
     def read(tx: Tx) -> Person | None:
+        nonlocal first
         person = tokens.holder(tx, secret, kind)
+        if person != (first := first or person):
+            return None
         return person if person and current_engine.config.people.has_access(tx, person) else None
 
     return partial(current_engine.read, read)

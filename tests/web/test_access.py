@@ -141,6 +141,8 @@ ROUTES = [
     ("POST /api/v1/login-links", None, SIGNED_IN),
     ("POST /api/v1/link", {"code": "{join}"}, TENANT),
     ("GET /api/v1/people", None, ADMINS),
+    ("GET /api/v1/people/web:owner", None, ADMINS),
+    ("PUT /api/v1/people/{person}/role", {"role": "approver"}, (401, 409, 403, 403, 403, 200, 200)),
     ("PUT /api/v1/people/telegram:{name}/access", None, (401, 400, 403, 403, 403, 200, 200)),
     ("DELETE /api/v1/people/{person}/access", None, ADMINS),
     ("DELETE /api/v1/people/{person}", None, ADMINS),

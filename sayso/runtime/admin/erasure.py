@@ -216,6 +216,7 @@ def _delete_rest(tenant: str, person_id: str, by: str, tx: Tx) -> Counter[str]:
     for message in tx.outbox.find(tenant=tenant, lane=in_direct, session_id=None):
         retention.delete_post(tx, message)
     tx.members.delete(tenant=tenant, channel=channel, user=user, role=("member", "admin"))
+    tx.members.update({"tenant": tenant, "channel": channel, "user": user}, erased=True)
     groups.forget_person(tx, tenant, person_id)
     tx.spending.delete(tenant=tenant, holder=person_id)
     tx.grants.delete(tenant=tenant, given_by=person_id)

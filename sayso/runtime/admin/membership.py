@@ -2,14 +2,23 @@
 
 from sayso.runtime.admin import single_sign_on, tokens
 from sayso.runtime.approvals import grants
-from sayso.runtime.core import clock
+from sayso.runtime.core import clock, versions
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, for_field
 from sayso.runtime.core.i18n import Text, tr
-from sayso.runtime.core.records import Account, Member
+from sayso.runtime.core.records import Account, Member, Token
 from sayso.runtime.core.states import UNFINISHED
-from sayso.runtime.core.values import DEFAULT_TENANT, OPERATOR, WEB, Address, Json, Person, new_id
+from sayso.runtime.core.values import (
+    DEFAULT_TENANT,
+    OPERATOR,
+    WEB,
+    Address,
+    Json,
+    Person,
+    Role,
+    new_id,
+)
 from sayso.runtime.people import identity
-from sayso.runtime.ports.store import Tx
+from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.runs import connections, decisions, lifecycle
 from sayso.runtime.schedules import operations
 from sayso.runtime.unit_of_work import UnitOfWork
@@ -30,34 +39,76 @@ def manages_channel(admin: Person, channel: str) -> bool:
     return admin.channel in (WEB, channel)
 
 
-def list_people(tx: Tx, by: Person, people: identity.People) -> list[Json]:
+def list_people(
+    tx: Tx, by: Person, people: identity.People, after: str = "", limit: int | None = None
+) -> list[Json]:
+    """List the people whom this admin manages, in order of id."""
     require_admin(by)
     ids = {f"{member.channel}:{member.user}" for member in tx.members.find(tenant=by.tenant)}
-    held = tx.tokens.find(tenant=by.tenant, kind="api")
-    ids |= {token.person_id for token in held}
-    live = (token.person for token in held if token.expires_at > clock.now())
-    by_token = {
-        p.id: p.role for p in sorted(live, key=lambda person: identity.role_rank(person.role))
-    }
+    ids.update(tx.tokens.distinct("person_id", tenant=by.tenant, kind="api"))
     if by.tenant == DEFAULT_TENANT:
         for name, roster in people.rosters.items():
             ids |= {f"{name}:{user}" for user in roster.admins | roster.allow - {"*"}}
             in_groups = identity.users_in(tx, name, roster.admin_groups | roster.allowed_groups)
             ids |= {f"{name}:{user}" for user in in_groups}
-    found = []
-    for person_id in sorted(ids):
-        channel, _, user = person_id.partition(":")
-        role = by_token.get(person_id) or people.role(tx, channel, user)
-        status = "removed" if identity.is_removed(tx, by.tenant, person_id) else role or "no access"
-        linked = identity.accounts(tx, by.tenant, person_id)[1:]
-        if manages_channel(by, channel):
-            found.append({"id": person_id, "role": status, "linked": linked})
-    return found
+    listed = sorted(i for i in ids if i > after and manages_channel(by, i.partition(":")[0]))
+    return [_describe(tx, by.tenant, people, person_id) for person_id in listed[:limit]]
+
+
+def get_person(tx: Tx, by: Person, people: identity.People, person_id: str) -> Json:
+    """Describe one account. One that Sayso does not know has no access."""
+    require_admin(by)
+    return _describe(tx, by.tenant, people, person_id)
+
+
+def editable(person: Json) -> object:
+    """Return what a person's version depends on: what a change of role or a removal affects."""
+    return person["role"], person["linked"]
+
+
+def name_of(tx: Tx, tenant: str, person_id: str) -> str | None:
+    """Return an account's latest known name, unless that only repeats its id."""
+    channel, _, user = person_id.partition(":")
+    runs = tx.runs.find(tenant=tenant, sender_id=person_id, order="-id", limit=1)
+    member = tx.members.get(tenant=tenant, channel=channel, user=user)
+    names = [*(run.sender.name for run in runs), member.name if member else ""]
+    if token := sign_on_token(tx, tenant, person_id):
+        names.insert(0, token.person.name)
+    return next((name for name in names if name not in ("", user)), None)
+
+
+def sign_on_token(tx: Tx, tenant: str, person_id: str) -> Token | None:
+    """Return the token that stands for an account's single sign-on, which only one tenant has."""
+    return single_sign_on.token_of(tx, person_id) if tenant == DEFAULT_TENANT else None
+
+
+def is_erased(tx: Tx, tenant: str, person_id: str) -> bool:
+    channel, _, user = person_id.partition(":")
+    return bool(tx.members.count(tenant=tenant, channel=channel, user=user, erased=True))
+
+
+def _describe(tx: Tx, tenant: str, people: identity.People, person_id: str) -> Json:
+    channel, _, user = person_id.partition(":")
+    if person_id == OPERATOR.id:
+        role: Role | None = OPERATOR.role
+    elif channel == WEB:
+        live = tx.tokens.find(
+            tenant=tenant, person_id=person_id, kind="api", expires_at=Above(clock.now())
+        )
+        role = max((token.person.role for token in live), key=identity.role_rank, default=None)
+    else:
+        role = people.role(tx, channel, user) if tenant == DEFAULT_TENANT else None
+    return {
+        "id": person_id,
+        "name": name_of(tx, tenant, person_id),
+        "role": "removed" if identity.is_removed(tx, tenant, person_id) else role or "no access",
+        "linked": identity.accounts(tx, tenant, person_id)[1:],
+    }
 
 
 def add(work: UnitOfWork, by: Person, person_id: str) -> None:
     """Let someone chat. A person who was removed gets back the role that the settings give them."""
-    channel, user = _lock_for_admin(work, by, person_id)
+    channel, user = lock_for_admin(work, by, person_id)
     if channel == WEB and not (by.hosts and single_sign_on.token_of(work.tx, person_id)):
         raise Invalid("Someone who comes by token is let in by making them one.")
     where = {"tenant": by.tenant, "channel": channel, "user": user}
@@ -67,10 +118,13 @@ def add(work: UnitOfWork, by: Person, person_id: str) -> None:
     work.audit("person_added", by, person=person_id)
 
 
-def remove(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, ...]:
+def remove(
+    work: UnitOfWork, by: Person, person_id: str, version: str | None = None
+) -> tuple[str, ...]:
     """Remove a person's access on each of their accounts, and return those accounts."""
-    _lock_for_admin(work, by, person_id)
+    lock_for_admin(work, by, person_id)
     tx, tenant = work.tx, by.tenant
+    versions.check(version, editable(get_person(tx, by, work.people, person_id)))
     ids = identity.accounts(tx, tenant, person_id)
     if by.id in ids:
         raise Conflict("You cannot remove yourself. Ask another admin.")
@@ -119,9 +173,9 @@ def take_link(work: UnitOfWork, person: Person, code: str) -> Person:
 def link(work: UnitOfWork, by: Person, one: str, other: str) -> None:
     """Link two accounts because an admin says that they belong to one person."""
     with for_field("personId"):
-        _lock_for_admin(work, by, one)
+        lock_for_admin(work, by, one)
     with for_field("account"):
-        _lock_for_admin(work, by, other)
+        lock_for_admin(work, by, other)
         if one == other:
             raise Invalid("Name two different accounts.")
     _link_accounts(work, by, one, other)
@@ -129,7 +183,7 @@ def link(work: UnitOfWork, by: Person, one: str, other: str) -> None:
 
 def unlink(work: UnitOfWork, by: Person, person_id: str) -> None:
     """Unlink an account. Only another admin may, or one person could count twice in a quorum."""
-    _lock_for_admin(work, by, person_id)
+    lock_for_admin(work, by, person_id)
     if len(ids := identity.accounts(work.tx, by.tenant, person_id)) == 1:
         raise NotFound(Text("{person} is not linked with another account.", person=person_id))
     if by.id in ids and by.id != OPERATOR.id:
@@ -169,7 +223,7 @@ def _link_accounts(work: UnitOfWork, by: Person, one: str, other: str) -> None:
     decisions.recount(work, tenant)
 
 
-def _lock_for_admin(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, str]:
+def lock_for_admin(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, str]:
     """Check that an admin may change this person, and lock the tenant's membership for that."""
     require_admin(by)
     identity.lock_membership(work.tx, by.tenant)

@@ -90,6 +90,8 @@ def let_in(work: UnitOfWork, by: Person, person_id: str) -> None:
     """Give a person access, and close their pairing request if they have one."""
     membership.add(work, by, person_id)
     if pairing := work.tx.pairings.lock(tenant=by.tenant, person_id=person_id):
+        member = {"tenant": by.tenant, "channel": pairing.channel, "user": pairing.person.user}
+        work.tx.members.update(member, name=pairing.person.name)
         _close(work, pairing, Text("Let in by {name}", name=by.name))
         with work.language_of(pairing.address):
             text = tr("You have been let in. Send your message again, or `/help`.")

@@ -17,6 +17,7 @@ from sayso.runtime.core.i18n import sentences
 from sayso.runtime.core.records import Agent
 from sayso.runtime.core.states import UNFINISHED
 from sayso.runtime.core.values import DEFAULT_TENANT, Json
+from sayso.runtime.people.identity import role_rank
 from sayso.runtime.ports.personal import CONNECTED
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.schedules.operations import LIVE
@@ -135,6 +136,10 @@ def _review_access(tx: Tx, later: Tx | None, report: Report) -> None:
         report.notes.append(f"The {grant.tool} grant {grant.id} of {grant.person_id} {fate}.")
     if later is None:
         return
+    for token in tx.tokens.find(kind=("api", "browser")):
+        changed = later.tokens.get(hash=token.hash)
+        if changed and role_rank(changed.person.role) < role_rank(token.person.role):
+            tx.tokens.update({"hash": token.hash}, person=changed.person)
     for member in tx.members.find(role=("member", "admin")):
         same: Json = {"tenant": member.tenant, "channel": member.channel, "user": member.user}
         if not later.members.count(role=member.role, **same):

@@ -138,6 +138,13 @@ def drop_lapsed(work: UnitOfWork, guard: Guard) -> None:
             drop(work, SAYSO, grant)
 
 
+def drop_lapsed_of(work: UnitOfWork, by: Person, giver: str) -> None:
+    """Delete the grants that this person gave and can no longer give, so they cannot revive."""
+    for grant in work.tx.grants.find(tenant=by.tenant, given_by=giver):
+        if not _giver_may_approve(work.tx, work.people, grant, last_known=True):
+            drop(work, by, grant)
+
+
 def _task_key(run: Run) -> str:
     return digest("task", run.root.run_id)
 

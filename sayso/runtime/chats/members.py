@@ -1,6 +1,7 @@
 """The members of a channel, as its chat code needs them. `admin.membership` manages members."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from sayso.runtime.core.records import Member
 from sayso.runtime.core.values import DEFAULT_TENANT, Person
@@ -15,7 +16,7 @@ def add_first_admin(work: UnitOfWork, person: Person) -> bool:
     if not work.people.needs_first_admin(work.tx, person.channel):
         return False
     admin = Member(tenant=person.tenant, channel=person.channel, user=person.user, role="admin")
-    work.tx.members.put(admin)
+    work.tx.members.put(replace(admin, name=person.name))
     return True
 
 

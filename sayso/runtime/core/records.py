@@ -713,6 +713,10 @@ class Member:
     channel: str
     user: str
     role: Literal["member", "admin", "removed"]
+    name: str = ""  # Their name on the platform when they were let in, if it is known.
+    # Another admin made them one. An admin by the one-time code yields to those of the settings.
+    appointed: bool = False
+    erased: bool = False  # Their data was erased after they were removed.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

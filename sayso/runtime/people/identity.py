@@ -71,7 +71,7 @@ class People:
         named = roster.admins | users_in(tx, channel, roster.admin_groups)
         named -= {member.user for member in known if member.role == "removed"}
         if named or roster.admin_groups:
-            return named
+            return named | {member.user for member in known if member.appointed}
         return frozenset(member.user for member in known if member.role == "admin")
 
     def store_groups(self, tx: Tx) -> None:

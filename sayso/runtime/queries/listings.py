@@ -39,6 +39,11 @@ def agent_names(tx: Tx, viewer: Person, sessions: Iterable[Session]) -> dict[int
     return {agent.id: agent.name for agent in found}
 
 
+def all_agent_names(tx: Tx, viewer: Person) -> dict[int, str]:
+    """Return agents' names by id, to label the things that the viewer can see."""
+    return {agent.id: agent.name for agent in tx.agents.find(**access.tenant_filter(viewer))}
+
+
 def schedules(tx: Tx, viewer: Person, after: str, limit: int) -> list[Schedule]:
     where = operations.scope(tx, viewer)
     found = tx.schedules.find(id=Above(after), order="id", limit=limit, **where)

@@ -5,11 +5,12 @@ from typing import Literal
 from pydantic import Field
 from quart import request
 
-from sayso.runtime.admin import membership, pairing, tokens
+from sayso.runtime.admin import membership, pairing, roles, tokens
 from sayso.runtime.core import views
 from sayso.runtime.core.values import Role
 from sayso.web import schemas
 from sayso.web.auth import bearer_only, caller, read_as_caller, write_as_caller
+from sayso.web.etags import IfMatch, tagged
 from sayso.web.http import Body, Envelope, engine, envelope
 from sayso.web.listener import sign_in_link
 from sayso.web.pagination import After, Limit, page_after
@@ -37,6 +38,10 @@ class Other(Body):
     account: str
 
 
+class NewRole(Body):
+    role: Role
+
+
 class IssuedToken(schemas.Token):
     token: str
 
@@ -47,6 +52,7 @@ class LoginLink(Schema):
 
 class Member(Schema):
     id: str
+    name: str | None
     role: Role | Literal["removed", "no access"]
     linked: list[str]
 
@@ -100,8 +106,22 @@ async def login_link() -> Envelope[LoginLink]:
 @routes.get("/people")
 async def list_people(after: After = "", limit: Limit | None = None) -> Envelope[list[Member]]:
     """List the people by id. For admins."""
-    found = await read_as_caller(membership.list_people, engine().config.people)
-    return envelope([person for person in found if person["id"] > after][:limit])
+    people = engine().config.people
+    return envelope(await read_as_caller(membership.list_people, people, after, limit))
+
+
+@routes.get("/people/<person_id>")
+async def get_person(person_id: str) -> Envelope[Member]:
+    """Read one person. For admins."""
+    person = await read_as_caller(membership.get_person, engine().config.people, person_id)
+    return tagged(envelope(person), membership.editable(person))
+
+
+@routes.put("/people/<person_id>/role")
+async def change_role(person_id: str, body: NewRole, version: IfMatch = None) -> Envelope[Member]:
+    """Change a person's role, in their live tokens or on their channel. For admins."""
+    person = await write_as_caller(roles.change, person_id, body.role, version)
+    return tagged(envelope(person), membership.editable(person))
 
 
 @routes.put("/people/<person_id>/access")
@@ -112,9 +132,9 @@ async def add_person(person_id: str) -> Envelope[None]:
 
 
 @routes.delete("/people/<person_id>/access")
-async def remove_person(person_id: str) -> Envelope[Removal]:
+async def remove_person(person_id: str, version: IfMatch = None) -> Envelope[Removal]:
     """End someone's access, on each of their accounts. For admins."""
-    return envelope({"removed": await write_as_caller(membership.remove, person_id)})
+    return envelope({"removed": await write_as_caller(membership.remove, person_id, version)})
 
 
 @routes.delete("/people/<person_id>")

@@ -24,7 +24,7 @@ async def schedules(cursor: str = "") -> Json:
             "schedules": found,
             "latest": {one.id: occurrences.latest(tx, one, 1) for one in found.items},
             "agents": access.usable_agents(tx, viewer, enabled=True),
-            "agent_names": {a.id: a.name for a in tx.agents.find(tenant=viewer.tenant)},
+            "agent_names": listings.all_agent_names(tx, viewer),
         }
 
     return await engine().read(read) | _for_the_form()
@@ -41,7 +41,7 @@ async def schedule(schedule_id: str) -> Json:
             "schedule": found,
             "past": past,
             "grants": grants,
-            "agent": tx.agents.get(id=found.agent_id),
+            "agent": listings.all_agent_names(tx, viewer).get(found.agent_id),
             "is_own": found.creator_id in identity.accounts(tx, viewer.tenant, viewer.id),
             "editable": editing.editable(found),
             "local_time": when.at and timing.iso(when.at, when.zone)[:16],

@@ -1,6 +1,6 @@
 """Console pages for people, tokens, grants, the viewer's memory and account, and the audit log."""
 
-from sayso.runtime.admin import membership, pairing
+from sayso.runtime.admin import membership, pairing, roles
 from sayso.runtime.admin import tokens as issued
 from sayso.runtime.approvals import grants as granted
 from sayso.runtime.approvals import private_messages
@@ -8,7 +8,7 @@ from sayso.runtime.audit import reports
 from sayso.runtime.core.values import Json
 from sayso.runtime.people import memory as remembered
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.queries import overview
+from sayso.runtime.queries import listings, overview
 from sayso.runtime.runs import connections
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console.pages import FETCH_LIMIT, page, rows, rows_after
@@ -20,10 +20,18 @@ from sayso.web.pagination import AfterNumber
 async def people(cursor: str = "") -> Json:
     viewer, known = caller(), engine().config.people
 
+    def details(tx: Tx, person: Json) -> Json:
+        return person | {
+            "editable": membership.editable(person),
+            "why_fixed": roles.why_fixed(tx, viewer, known, person["id"]),
+            "names": {one: membership.name_of(tx, viewer.tenant, one) for one in person["linked"]},
+            "signs_on": bool(membership.sign_on_token(tx, viewer.tenant, person["id"])),
+            "erased": membership.is_erased(tx, viewer.tenant, person["id"]),
+        }
+
     def read(tx: Tx) -> Json:
-        listed = rows_after(
-            membership.list_people(tx, viewer, known), lambda person: person["id"], cursor
-        )
+        found = membership.list_people(tx, viewer, known, cursor, FETCH_LIMIT)
+        listed = rows([details(tx, person) for person in found], lambda person: person["id"])
         return {"people": listed, "pairings": pairing.waiting(tx, viewer)}
 
     return await engine().read(read) | {"channels": list(known.rosters) if viewer.hosts else []}
@@ -32,7 +40,8 @@ async def people(cursor: str = "") -> Json:
 @page("/tokens", admins=True)
 async def tokens(cursor: str = "") -> Json:
     found = await read_as_caller(issued.list_tokens)
-    return {"tokens": rows_after(found, lambda token: f"{token.person_id} {token.id}", cursor)}
+    listed = rows_after(found, lambda token: f"{token.person_id} {token.id}", cursor)
+    return {"tokens": listed, "agent_names": await read_as_caller(listings.all_agent_names)}
 
 
 @page("/grants")

@@ -40,15 +40,15 @@ async function nextRuns() {
   try {
     const { nextRuns, timezone } = await call("POST", "/api/v1/schedules/preview", valuesOf(timing));
     return nextRuns.map((time) => {
-      const [there, yours] = [timezone, here].map((zone) => inWords(time, zone));
-      return there === yours ? there : tr("{time}, which is {yours} for you", { time: there, yours });
+      const full = inWords(time, { timeZone: timezone, year: "numeric", month: "short", day: "numeric" });
+      const [there, yours] = [timezone, here].map((timeZone) => inWords(time, { timeZone }));
+      return there === yours ? full : tr("{time} ({yours} for you)", { time: full, yours });
     });
   } catch (error) {
     return [error.message];
   }
 }
 
-function inWords(time, timeZone) {
-  const day = { weekday: "short", year: "numeric", month: "short", day: "numeric" };
-  return new Date(time).toLocaleString(locale, { ...day, hour: "numeric", minute: "2-digit", timeZone });
+function inWords(time, options) {
+  return new Date(time).toLocaleString(locale, { weekday: "short", hour: "numeric", minute: "2-digit", ...options });
 }

@@ -10,6 +10,7 @@ down_revision = "0010"
 def upgrade() -> None:
     _settled_requests()
     _single_sign_on()
+    _members()
 
 
 def _settled_requests() -> None:
@@ -32,3 +33,10 @@ def _settled_requests() -> None:
 def _single_sign_on() -> None:
     op.add_column("tokens", sa.Column("subject", sa.Text))
     op.add_column("group_members", sa.Column("confirmed_until", sa.Double))
+
+
+def _members() -> None:
+    op.add_column("members", sa.Column("name", sa.Text, nullable=False, server_default=""))
+    for name in ("appointed", "erased"):
+        flag = sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
+        op.add_column("members", flag)
