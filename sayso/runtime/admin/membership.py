@@ -111,7 +111,7 @@ def add(work: UnitOfWork, by: Person, person_id: str) -> None:
     channel, user = lock_for_admin(work, by, person_id)
     if channel == WEB and not (by.hosts and single_sign_on.token_of(work.tx, person_id)):
         raise Invalid("Someone who comes by token is let in by making them one.")
-    where = {"tenant": by.tenant, "channel": channel, "user": user}
+    where: Json = {"tenant": by.tenant, "channel": channel, "user": user}
     work.tx.members.delete(role="removed", **where)
     if channel != WEB and work.people.role(work.tx, channel, user) is None:
         work.tx.members.put(Member(role="member", **where))

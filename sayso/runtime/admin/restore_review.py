@@ -82,7 +82,7 @@ def access(tx: Tx) -> list[str]:
 
 
 def _keep_revocations(tx: Tx, replaced: Tx, root: Path, report: Report) -> None:
-    """Carry over erasures, removals and revoked tokens, whichever backup is being restored."""
+    """Carry over erasures, removals, revoked tokens and lowered roles, whatever the backup."""
     erased = {
         (entry.tenant, orjson.loads(entry.facts)["person"]): entry.actor
         for entry in replaced.audit.find(kind="erasure", order="seq")
@@ -102,6 +102,11 @@ def _keep_revocations(tx: Tx, replaced: Tx, root: Path, report: Report) -> None:
     for token in replaced.tokens.find(kind="api", expires_at=0):
         if tx.tokens.update({"hash": token.hash, "expires_at": Above(0)}, expires_at=0):
             report.notes.append(f"The token {token.id} of {token.person_id} stays revoked.")
+    for token in tx.tokens.find():
+        later = replaced.tokens.get(hash=token.hash)
+        if later and role_rank(role := later.person.role) < role_rank(token.person.role):
+            tx.tokens.update({"hash": token.hash}, person=later.person)
+            report.notes.append(f"The token {token.id} of {token.person_id} keeps the role {role}.")
 
 
 def _keep_idempotency_keys(tx: Tx, replaced: Tx) -> None:
@@ -136,10 +141,6 @@ def _review_access(tx: Tx, later: Tx | None, report: Report) -> None:
         report.notes.append(f"The {grant.tool} grant {grant.id} of {grant.person_id} {fate}.")
     if later is None:
         return
-    for token in tx.tokens.find(kind=("api", "browser")):
-        changed = later.tokens.get(hash=token.hash)
-        if changed and role_rank(changed.person.role) < role_rank(token.person.role):
-            tx.tokens.update({"hash": token.hash}, person=changed.person)
     for member in tx.members.find(role=("member", "admin")):
         same: Json = {"tenant": member.tenant, "channel": member.channel, "user": member.user}
         if not later.members.count(role=member.role, **same):

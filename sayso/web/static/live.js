@@ -25,7 +25,7 @@ export async function refresh() {
   showOffline(!page);
   if (!page) return later(RETRY_MS);
   // The menu and the forms were drawn for another person or role.
-  if (page.body.dataset.viewer !== document.body.dataset.viewer) return location.reload();
+  if (page.body.dataset.drawnFor !== document.body.dataset.drawnFor) return location.reload();
   const places = new Map([...document.querySelectorAll(".card")].map((card) => [card, card.offsetTop]));
   showWaiting(Number(page.getElementById("waiting").textContent));
   document.title = page.title;
