@@ -231,7 +231,9 @@ async def test_what_was_revoked_since_stays_revoked(world):
         await api.reaches(run, "COMPLETED")
     old = await api.data("POST", SCHEDULES, {"prompt": "x", "webhook": True})
     deleted = await api.data("POST", SCHEDULES, {"prompt": "x", "cron": "0 9 1 1 *"})
+    lowered = await client(world, "eve", "admin")
     await back_up(world)
+    await api.data("PUT", "/api/v1/people/web:eve/role", {"role": "member"})
     kept, revoked = world.rows("SELECT id FROM grants ORDER BY created_at")
     for path in ("people/web:ann", "people/web:bob/access", f"tokens/{cy.token_id}"):
         await api.data("DELETE", f"/api/v1/{path}")
@@ -243,6 +245,7 @@ async def test_what_was_revoked_since_stays_revoked(world):
     await world.start()
     codes = [await one.code("GET", "/api/v1/memory") for one in (ann, bob, cy, dee)]
     assert (codes, world.rows("SELECT id FROM grants")) == ([401, 401, 401, 200], [kept])
+    assert await lowered.code("GET", "/api/v1/people") == 403
     assert [(await deliver(api, hook))["code"] for hook in (old, new)] == [401, 200]
     assert (await api.data("GET", f"{SCHEDULES}/{deleted['scheduleId']}"))["status"] == "paused"
     assert "The log is whole" in (await world.command("audit", "verify"))[1]
