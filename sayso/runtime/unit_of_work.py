@@ -335,10 +335,7 @@ class UnitOfWork:
             created_at=self.now,
         )
         self.tx.outbox.add(message)
-        if channel_sender := self.node.senders.get(address.channel):
-            self.tx.after_commit(partial(channel_sender.deliver, address))
-        else:
-            self.tx.after_commit(partial(self.node.publish, "deliver", address))
+        self.tx.after_commit(partial(self.node.deliver, address))
 
     def language_of(self, address: Address | None) -> AbstractContextManager[None]:
         """Translate into this chat's language inside the block, whoever caused the message."""

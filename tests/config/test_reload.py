@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from sayso.config.changes import RESTART_KEYS
+from sayso.runtime.core.values import Address
 from tests.fakes import mcp as desk
 from tests.fakes.model import FakeModel, Reply, call, texts
 from tests.support.api import at, eventually
@@ -262,6 +263,19 @@ async def test_a_channel_is_added_reconnected_and_removed(world, kind):
     await reload(world)
     assert (await api.data("GET", "/readyz"))["channels"] == {}
     assert kind == "telegram" or await eventually(lambda: not im.online)
+
+
+async def test_a_message_is_sent_if_its_channel_starts_while_it_is_being_stored(world):
+    im = await world.platform("telegram")
+    await world.start()
+    sender = (senders := world.engine.node.senders).pop("telegram")
+
+    def job(work):
+        work.post(Address("telegram", im.admin, private=True), "In between.")
+        senders["telegram"] = sender
+
+    await world.engine.write(job)
+    await im.wait_for(lambda post: post.text == "In between.")
 
 
 async def test_people_and_agents_change_without_a_reconnect(world):

@@ -15,6 +15,7 @@ from sayso.runtime.core import clock
 from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.records import NodeLease, Run
 from sayso.runtime.core.tasks import TaskSet
+from sayso.runtime.core.values import Address
 from sayso.runtime.node.channels import ChannelSender, ManagedChannel, Reply
 from sayso.runtime.node.dispatcher import Dispatcher
 from sayso.runtime.node.hub import Hub
@@ -121,6 +122,17 @@ class LocalNode:
             if name in self.senders
             for chat, problem in channel.directory.problems.items()
         }
+
+    def deliver(self, address: Address) -> None:
+        """Have the outbox's new messages for this chat sent. Call this after their commit.
+
+        The sender is looked up only then, because a channel that starts before the commit does not
+        find the messages by itself.
+        """
+        if channel_sender := self.senders.get(address.channel):
+            channel_sender.deliver(address)
+        else:
+            self.publish("deliver", address)
 
     def other_holder(self, channel: str) -> NodeLease | None:
         """Return the node that holds a channel, unless it is this node."""

@@ -66,5 +66,4 @@ def _move_outbox(work: UnitOfWork, old: Address, new: Address) -> None:
         status = "pending" if message.status == "standing" and message.buttons else message.status
         unmoved = {"id": message.id, "lane": old.key}
         work.tx.outbox.update(unmoved, address=new, lane=new.key, shown=(), status=status)
-    if channel_sender := work.node.senders.get(new.channel):
-        work.tx.after_commit(partial(channel_sender.deliver, new))
+    work.tx.after_commit(partial(work.node.deliver, new))
